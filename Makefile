@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format bench wheel-check install
+
+demo: install  ## watch gpuco work on simulated cards
+	$(BIN)/gpuco demo
+
+test: install  ## needs no GPU
+	$(BIN)/pytest --numprocesses 3
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+
+bench: install  ## speed and memory against their targets; run nothing else meanwhile
+	$(BIN)/python -m benchmarks
+
+wheel-check: install  ## one job through the built wheel, outside the checkout
+	PYTHON=$(PYTHON) .ci/wheel-check
+
+# Compiled ahead, as pip does for a wheel, or PYTHONDONTWRITEBYTECODE would slow every command.
+install: .venv/installed
+	@$(BIN)/python -m compileall -q gpuco
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

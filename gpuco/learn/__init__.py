@@ -1,0 +1,1 @@
+"""Estimators: pure functions and small accumulators over samples and past runs."""

@@ -1,0 +1,56 @@
+"""Is a job compute-intensive, memory-intensive or light?"""
+
+from __future__ import annotations
+
+from gpuco.model.gpu import Counters
+from gpuco.model.profile import Verdict
+
+LIGHT_BELOW_PCT = 30.0
+COMPUTE_MARGIN = 0.08  # by which power share must exceed memory utilisation
+ASSUMED_IDLE_SHARE = 0.1  # of the power limit, until the card has been seen idle
+ENOUGH_S = 30.0  # of work, for full confidence
+
+
+def power_share(power_w: float, limit_w: float, idle_w: float | None) -> float:
+    """Where `power_w` lies between idle (0) and the limit (1)."""
+    if idle_w is None or idle_w >= limit_w / 2:
+        idle_w = ASSUMED_IDLE_SHARE * limit_w
+    return (power_w - idle_w) / (limit_w - idle_w)
+
+
+def by_counters(counters: Counters, observed_s: float = ENOUGH_S) -> Verdict:
+    """The study's rule: the busiest functional unit against DRAM. A tie is memory."""
+    compute, memory = counters.compute_pct, counters.memory_pct
+    clarity = abs(compute - memory) / max(compute, memory, 1.0) / 0.3
+    return Verdict(
+        "compute" if compute > memory else "memory",
+        _confidence(clarity, observed_s, at_best=0.99),
+        "counters",
+        f"busiest functional unit {compute:.0f}% against DRAM {memory:.0f}%",
+    )
+
+
+def by_activity(
+    utilization_pct: float, share: float | None, memory_utilization_pct: float | None, observed_s: float
+) -> Verdict:
+    """NVML's utilisation is near 100% for almost any real work, so power tells the classes apart."""
+    if utilization_pct < LIGHT_BELOW_PCT:
+        clarity = (LIGHT_BELOW_PCT - utilization_pct) / 10
+        evidence = f"kernels ran {utilization_pct:.0f}% of the time"
+        return Verdict("light", _confidence(clarity, observed_s, at_best=0.9), "nvml", evidence)
+    if share is None:
+        return Verdict(evidence="power or its limit is not reported")
+    if memory_utilization_pct is None:
+        return Verdict(evidence="memory utilisation is not reported")
+    lead = share - memory_utilization_pct / 100 - COMPUTE_MARGIN
+    return Verdict(
+        "compute" if lead > 0 else "memory",
+        _confidence(abs(lead) / 0.15, observed_s, at_best=0.9),
+        "nvml",
+        f"power at {share:.0%} of its range against memory activity of {memory_utilization_pct:.0f}%",
+    )
+
+
+def _confidence(clarity: float, observed_s: float, at_best: float) -> float:
+    """From a coin toss at the class boundary or with no data, up to `at_best`. A score, not a probability."""
+    return round(0.5 + (at_best - 0.5) * min(1.0, clarity) * min(1.0, observed_s / ENOUGH_S), 2)

@@ -1,0 +1,112 @@
+"""Follows one card's samples: is it throttling, and what is normal for it?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from gpuco.model import gpu
+from gpuco.model.gpu import NEAR_C, GpuSample
+from gpuco.model.profile import Habits
+
+LOADED_PCT = 50.0
+IDLE_PCT = 5.0
+CLOCK_DIP = 0.97  # of the cool clock; less is a slowdown, more is jitter
+AT_POWER_CAP = 0.97  # of the limit
+SETTLED_S = 90.0  # idle without getting cooler: this is the card's resting temperature
+SENSOR_LAG_S = 2.0  # NVML averages power and utilisation over up to a second
+MEMORY_S = 30.0  # time constant of the running means
+
+
+def is_heat_throttled(sample: GpuSample, cool_clock_mhz: float | None) -> bool | None:
+    """NVML's reasons decide. Only without them is it inferred from the clock. None: cannot be told."""
+    near = sample.headroom_c is not None and sample.headroom_c <= NEAR_C
+    if sample.clock_reasons is not None:
+        if sample.clock_reasons & gpu.IDLE or sample.utilization_pct == 0:
+            return False  # some cards leave the thermal bit set while they idle
+        if sample.clock_reasons & (gpu.SOFTWARE_THERMAL | gpu.HARDWARE_THERMAL):
+            return True
+        return near and sample.clock_reasons & (gpu.HARDWARE_SLOWDOWN | gpu.POWER_BRAKE) == gpu.HARDWARE_SLOWDOWN
+    if sample.sm_clock_mhz is None or sample.temperature_c is None:
+        return None
+    return (
+        near
+        and _is_loaded(sample)
+        and not is_power_capped(sample)
+        and cool_clock_mhz is not None
+        and sample.sm_clock_mhz < CLOCK_DIP * cool_clock_mhz
+    )
+
+
+def is_power_capped(sample: GpuSample) -> bool:
+    if sample.clock_reasons is not None:
+        return bool(sample.clock_reasons & gpu.POWER_CAP)
+    if sample.power_w is None or sample.power_limit_w is None:
+        return False
+    return sample.power_w >= AT_POWER_CAP * sample.power_limit_w
+
+
+def _is_loaded(sample: GpuSample) -> bool:
+    return sample.utilization_pct is not None and sample.utilization_pct >= LOADED_PCT
+
+
+class HeatTracker:
+    def __init__(self, habits: Habits, recover_by_c: float) -> None:
+        self.habits = habits
+        self.recover_by_c = recover_by_c
+        self.throttled: bool | None = None
+        self.overheated = False  # it throttled, and has not recovered since
+        self.throttled_s = 0.0  # since it last recovered
+        self._idle_s = 0.0
+        self._lowest_idle_c = math.inf
+        self._not_cooler_s = 0.0
+
+    def observe(self, sample: GpuSample, elapsed_s: float) -> None:
+        self.throttled = is_heat_throttled(sample, self.habits.cool_clock_mhz)
+        if self.throttled:
+            self.overheated = True
+            self.throttled_s += elapsed_s
+            self._learn(elapsed_s, throttled_w=sample.power_w, throttled_clock_mhz=sample.sm_clock_mhz)
+        elif sample.headroom_c is not None and sample.headroom_c >= self.recover_by_c:
+            self.forget_throttling()
+        cool = sample.headroom_c is None or sample.headroom_c > NEAR_C
+        if cool and not self.throttled and _is_loaded(sample):
+            self._learn(elapsed_s, cool_clock_mhz=sample.sm_clock_mhz)
+        self._observe_idling(sample, elapsed_s)
+
+    def forget_throttling(self) -> None:
+        self.overheated, self.throttled_s = False, 0.0
+
+    def unthrottled_power_w(self, sample: GpuSample) -> float | None:
+        """What the work would draw on a cool card, so that a hot card does not make a job look mild."""
+        cool_mhz = self.habits.cool_clock_mhz
+        if sample.power_w is None or not (self.throttled and cool_mhz and sample.sm_clock_mhz):
+            return sample.power_w
+        restored_w = sample.power_w * max(1.0, cool_mhz / sample.sm_clock_mhz) ** 2  # voltage falls with the clock
+        return min(restored_w, sample.power_limit_w or restored_w)
+
+    def _observe_idling(self, sample: GpuSample, elapsed_s: float) -> None:
+        idle = not sample.processes if sample.utilization_pct is None else sample.utilization_pct < IDLE_PCT
+        if not idle:
+            self._idle_s, self._lowest_idle_c = 0.0, math.inf
+            return
+        if self._idle_s >= SENSOR_LAG_S:
+            self._learn(elapsed_s, idle_w=sample.power_w)
+        self._idle_s += elapsed_s
+        if sample.temperature_c is None:
+            return
+        if sample.temperature_c < self._lowest_idle_c:
+            self._lowest_idle_c, self._not_cooler_s = sample.temperature_c, 0.0
+        self._not_cooler_s += elapsed_s
+        resting_c = self.habits.resting_c
+        if resting_c is None or sample.temperature_c < resting_c or self._not_cooler_s >= SETTLED_S:
+            self.habits = replace(self.habits, resting_c=sample.temperature_c)
+
+    def _learn(self, elapsed_s: float, **readings: float | None) -> None:
+        weight = -math.expm1(-elapsed_s / MEMORY_S)
+        means = {}
+        for name, reading in readings.items():
+            if reading is not None:
+                before = getattr(self.habits, name)
+                means[name] = reading if before is None else before + weight * (reading - before)
+        self.habits = replace(self.habits, **means)

@@ -1,0 +1,136 @@
+"""Adds up what one attempt does on its cards, from the samples that can be traced to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gpuco.learn import classify
+from gpuco.learn.heat import IDLE_PCT, SENSOR_LAG_S, HeatTracker
+from gpuco.model.gpu import Counters, GpuSample
+from gpuco.model.profile import Usage, Verdict
+
+MIN_WORK_S = 3.0  # before a class is given
+MIN_IDLE_RUN_S = 10.0  # before a job that never touched its card is called light
+
+
+@dataclass(frozen=True)
+class CardReading:
+    sample: GpuSample
+    heat: HeatTracker
+    alone: bool  # nothing else of any size is on the card
+    own_sensors: bool = True  # False for a MIG instance, whose power is the whole card's
+
+
+@dataclass
+class Mean:
+    total: float = 0.0
+    seconds: float = 0.0
+
+    def add(self, value: float | None, seconds: float) -> None:
+        if value is not None:
+            self.total += value * seconds
+            self.seconds += seconds
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.seconds if self.seconds else None
+
+
+@dataclass
+class Meter:
+    """Plain numbers throughout, so that it can be stored and survive a restart of the agent."""
+
+    energy_j: float | None = None
+    throttled_s: float | None = None
+    peak_mib: int | None = None
+    seen: bool = False  # NVML has listed one of its processes
+    untraced: bool = False  # something that could not be traced was on its card
+    interrupted: bool = False  # part of the run was not observed
+    warm: bool = False
+    active_streak_s: float = 0.0
+    pause_s: float = 0.0  # counted only if work follows, so that the tear-down is skipped too
+    overall_utilization: Mean = field(default_factory=Mean)
+    utilization: Mean = field(default_factory=Mean)
+    power_w: Mean = field(default_factory=Mean)
+    power_share: Mean = field(default_factory=Mean)
+    memory_utilization: Mean = field(default_factory=Mean)
+    counter_compute: Mean = field(default_factory=Mean)
+    counter_memory: Mean = field(default_factory=Mean)
+
+    def observe(self, job_id: int, readings: Sequence[CardReading], elapsed_s: float) -> None:
+        for reading in readings:
+            self._count(job_id, reading, elapsed_s)
+        throttled = [reading.heat.throttled for reading in readings if reading.heat.throttled is not None]
+        if throttled:
+            self.throttled_s = (self.throttled_s or 0.0) + elapsed_s * any(throttled)
+        if not all(reading.alone for reading in readings):
+            self.untraced = True
+            return
+        busiest = max(readings, key=lambda reading: reading.sample.utilization_pct or 0)
+        self._profile(busiest, elapsed_s)
+
+    def verdict(self, ended: bool = False) -> Verdict:
+        utilization, worked_s = self.utilization.value, self.utilization.seconds
+        compute, memory = self.counter_compute.value, self.counter_memory.value
+        if utilization is not None and worked_s >= MIN_WORK_S:
+            if compute is not None and memory is not None and utilization >= classify.LIGHT_BELOW_PCT:
+                return classify.by_counters(Counters(compute, memory), worked_s)
+            return classify.by_activity(utilization, self.power_share.value, self.memory_utilization.value, worked_s)
+        if self.untraced:
+            return Verdict(evidence="its card was in use by processes that could not be traced to it")
+        overall = self.overall_utilization
+        if overall.value is None:
+            return Verdict(evidence="no utilisation was read")
+        if ended and not self.interrupted and overall.seconds >= MIN_IDLE_RUN_S:
+            return classify.by_activity(overall.value, None, None, overall.seconds)
+        return Verdict(evidence="it ended too soon to measure" if ended else "it is warming up")
+
+    def usage(self, ended: bool = False) -> Usage:
+        return Usage(
+            verdict=self.verdict(ended),
+            power_w=self.power_w.value if self.power_w.seconds >= MIN_WORK_S else None,
+            peak_mib=self.peak_mib,
+            energy_wh=None if self.energy_j is None else self.energy_j / 3600,
+            throttled_s=self.throttled_s,
+        )
+
+    def _count(self, job_id: int, reading: CardReading, elapsed_s: float) -> None:
+        sample = reading.sample
+        if sample.power_w is not None and reading.own_sensors:
+            self.energy_j = (self.energy_j or 0.0) + sample.power_w * elapsed_s
+        sizes = [process.used_mib for process in sample.processes or () if process.job_id == job_id]
+        self.seen |= bool(sizes)
+        if sizes and None not in sizes:
+            self.peak_mib = max(self.peak_mib or 0, sum(size or 0 for size in sizes))
+
+    def _profile(self, reading: CardReading, elapsed_s: float) -> None:
+        sample = reading.sample
+        if sample.utilization_pct is None:
+            return
+        # Until the job shows up in the process list, any activity is the previous job's or a desktop's.
+        present = self.seen or sample.processes is None
+        utilization = sample.utilization_pct if present else 0.0
+        self.overall_utilization.add(utilization, elapsed_s)
+        if utilization < IDLE_PCT:
+            self.active_streak_s = 0.0
+            self.pause_s += elapsed_s * self.warm
+            return
+        if not self.warm:  # a blip, such as loading the weights, does not end the warm-up
+            self.warm = self.active_streak_s >= SENSOR_LAG_S
+            self.active_streak_s += elapsed_s
+            if not self.warm:
+                return
+        idle_w = reading.heat.habits.idle_w
+        self.utilization.add(0.0, self.pause_s)
+        self.power_w.add(idle_w, self.pause_s)
+        self.pause_s = 0.0
+        self.utilization.add(utilization, elapsed_s)
+        self.memory_utilization.add(sample.memory_utilization_pct, elapsed_s)
+        power_w = reading.heat.unthrottled_power_w(sample)
+        self.power_w.add(power_w, elapsed_s)
+        if power_w is not None and sample.power_limit_w:
+            self.power_share.add(classify.power_share(power_w, sample.power_limit_w, idle_w), elapsed_s)
+        if sample.counters:
+            self.counter_compute.add(sample.counters.compute_pct, elapsed_s)
+            self.counter_memory.add(sample.counters.memory_pct, elapsed_s)

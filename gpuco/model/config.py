@@ -1,0 +1,78 @@
+"""The keys of config.toml."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+from gpuco.model.plain import Between, Count, Percent, Seconds
+
+Backend = Literal["nvml", "mock"]
+Sensor = Literal[
+    "temperature",
+    "thresholds",
+    "power",
+    "power_limit",
+    "clock",
+    "clock_reasons",
+    "fan",
+    "utilization",
+    "memory",
+    "processes",
+    "process_utilization",
+    "counters",
+    "topology",
+]
+
+
+@dataclass(frozen=True)
+class GpuSettings:
+    exclude: tuple[Count, ...] = ()
+    order: tuple[Count, ...] = ()  # equal cards are taken in this order
+    visible_as: Literal["auto", "uuid"] = "auto"
+
+
+@dataclass(frozen=True)
+class OutsideSettings:
+    """Processes that gpuco did not start."""
+
+    small_mib: Count = 1024
+    active_pct: Percent = 5.0
+    graphics_active_pct: Percent = 50.0  # a desktop is never quite still
+    run_beside: bool = False
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    grace_s: Seconds = 10.0
+    cpu_slots: Annotated[int, Between(1, 100_000)] | None = None  # by default the CPU count, at least 4
+
+
+@dataclass(frozen=True)
+class MockCard:
+    profile: str = "titan-v"
+    airflow: Annotated[float, Between(0.1, 10)] = 1.0  # less is a slot that runs hotter
+    mig_instances: Annotated[int, Between(0, 7)] = 0
+    lacks: tuple[Sensor, ...] = ()
+    errors: dict[str, Count] = field(default_factory=dict)  # NVML error code, by call name or "*"
+
+
+@dataclass(frozen=True)
+class MockSettings:
+    gpus: Annotated[int, Between(1, 64)] = 2  # unless `cards` lists them
+    contention: Annotated[float, Between(0, 10)] = 1.0  # 1 is the study's; 0 is none
+    cards: tuple[MockCard, ...] = ()
+
+    def with_count(self, count: int) -> MockSettings:
+        return replace(self, cards=(*self.cards, *[MockCard()] * count)[:count])
+
+
+@dataclass(frozen=True)
+class Config:
+    policy: str = "balanced"
+    backend: Backend = "nvml"
+    sample_interval_s: Annotated[float, Between(0.1, 10)] = 1.0
+    gpus: GpuSettings = GpuSettings()
+    outside: OutsideSettings = OutsideSettings()
+    jobs: JobSettings = JobSettings()
+    mock: MockSettings = MockSettings()

@@ -1,0 +1,138 @@
+"""What is known of kinds of job, of card models, and of the cards in this node."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from gpuco.model.job import JobClass, KnownClass
+from gpuco.model.plain import Between, Celsius, Count, Seconds, Share, Watts
+
+EvidenceSource = Literal["declared", "counters", "nvml", "history", "none"]
+Positive = Annotated[float, Between(1e-6)]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A class, and the grounds for it."""
+
+    job_class: JobClass = "unknown"
+    confidence: Share = 0.0
+    source: EvidenceSource = "none"
+    evidence: str = "nothing measured yet"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What an attempt was seen to use. Watts and memory are for one card, energy for all."""
+
+    verdict: Verdict = Verdict()
+    power_w: float | None = None
+    peak_mib: int | None = None
+    energy_wh: float | None = None
+    throttled_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One past run of a kind of job. Run time and peak memory are kept only if it completed."""
+
+    job_class: JobClass = "unknown"
+    confidence: Share = 0.5
+    source: EvidenceSource = "nvml"
+    power_w: Watts | None = None
+    power_limit_w: Watts | None = None
+    peak_mib: Count | None = None
+    run_s: Seconds | None = None
+    gpus: Count = 1
+    gpu_name: str = ""
+    ended_at: Seconds = 0.0
+    fingerprint: str = ""
+    arguments: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobProfile:
+    """A kind of job and its runs, as exported. Whoever imports it becomes its user."""
+
+    directory: str
+    program: str
+    script: str = ""
+    run: tuple[Run, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobProfiles:
+    format: Annotated[int, Between(1, 1)] = 1
+    profile: tuple[JobProfile, ...] = ()
+
+
+@dataclass(frozen=True)
+class ThermalModel:
+    """Temperature is the room's plus two rises that follow power: the die's, fast, and the heat sink's, slow."""
+
+    ambient_c: Celsius
+    die_c_per_w: Annotated[float, Between(0, 10)]
+    die_tau_s: Positive
+    sink_c_per_w: Annotated[float, Between(1e-6, 10)]
+    sink_tau_s: Positive
+
+
+@dataclass(frozen=True)
+class GpuProfile:
+    """A model of card. It fills in what NVML or a log does not report, and shapes the mock."""
+
+    name: str
+    power_limit_w: Annotated[float, Between(1, 10_000)]
+    idle_w: Watts
+    matches: tuple[str, ...] = ()  # words in NVML's name for the card
+    memory_mib: Count | None = None
+    throttle_c: Celsius | None = None
+    hard_limit_c: Celsius | None = None
+    loaded_clock_mhz: Positive | None = None
+    features: tuple[Literal["fan", "t_limit", "gpm", "unified_memory"], ...] = ()
+    thermal: ThermalModel | None = None
+    source: str = ""
+
+
+def match_gpu_profile(profiles: Iterable[GpuProfile], gpu_name: str) -> GpuProfile | None:
+    """The profile with the longest match that ends at a word's end, so that "A10" is no "A100"."""
+    found = [
+        (len(words), position, profile)
+        for position, profile in enumerate(profiles)
+        for words in profile.matches
+        if re.search(rf"(?<!\w){re.escape(words)}(?!\w| Ti| SUPER| Ada| Laptop)", gpu_name, re.IGNORECASE)
+    ]
+    return max(found)[2] if found else None
+
+
+@dataclass(frozen=True)
+class WorkloadProfile:
+    """A reference workload: what the mock and the simulator run."""
+
+    description: str
+    job_class: KnownClass
+    utilization: Share  # of time with a kernel running, when alone
+    memory_utilization: Share  # of that time with memory traffic
+    power_share: Share  # of the span from idle to the power limit, while kernels run
+    clock_sensitivity: Share  # 1: speed follows the clock
+    slowdown_beside_twin: Annotated[float, Between(1, 10)]  # run time with the same job on another card
+    setup_s: Seconds
+    work_s: Seconds
+    vram_mib: Count
+    functional_unit_level: Annotated[float, Between(0, 10)] | None = None
+    dram_level: Annotated[float, Between(0, 10)] | None = None
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What one physical card has shown so far."""
+
+    idle_w: float | None = None
+    resting_c: float | None = None
+    cool_clock_mhz: float | None = None  # under load, while cool
+    throttled_w: float | None = None  # None: it has never throttled
+    throttled_clock_mhz: float | None = None

@@ -1,0 +1,59 @@
+"""What the core asks of its driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuco.model.job import Job, JobState, Kind
+from gpuco.model.profile import Run, Usage
+from gpuco.model.reason import Reason
+
+
+@dataclass(frozen=True)
+class Start:
+    job: Job
+    gpus: tuple[str, ...]
+    reason: Reason
+    why_now: tuple[Reason, ...]
+    why_here: tuple[Reason, ...]
+
+
+@dataclass(frozen=True)
+class Stop:
+    job_id: int
+    grace_s: float
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The job leaves the queue or its cards. With the state `queued`, it waits again."""
+
+    job_id: int
+    state: JobState
+    ended_at: float
+    reason: Reason
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Remember:
+    kind: Kind
+    run: Run
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something worth telling, with nothing to do."""
+
+    reason: Reason
+    job_id: int | None = None
+    gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class WakeAt:
+    at: float
+
+
+Action = Start | Stop | Finish | Remember | Note | WakeAt

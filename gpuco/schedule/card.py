@@ -1,0 +1,100 @@
+"""The core's picture of one card."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from gpuco.learn.heat import HeatTracker
+from gpuco.model.gpu import NEAR_C, GpuInfo, GpuSample
+from gpuco.model.job import JobClass
+from gpuco.model.reason import Reason
+from gpuco.schedule.occupancy import Occupancy
+
+CLEAR_OF_LIMIT_C = NEAR_C + 2  # hysteresis
+SPELL_GAP_S = 5.0  # a longer rest ends a busy spell
+STAYS_WARM_S = 60.0
+HOT_SHARE_OF_LIMIT = 0.65  # until the card has shown what it can sustain
+HOT_SHARE_OF_SUSTAINED = 0.9
+
+
+@dataclass(frozen=True)
+class Rest:
+    """A cooldown that keeps a job off a card."""
+
+    until: float
+    reason: Reason
+
+
+@dataclass
+class Card:
+    info: GpuInfo
+    heat: HeatTracker
+    occupancy: Occupancy
+    sample: GpuSample | None = None
+    job_ids: list[int] = field(default_factory=list)
+    near_limit: bool = False
+    rest: Rest | None = None
+    rest_began_at: float | None = None  # outlasts the rest, until the next start
+    busy_since: float = 0.0
+    idle_since: float = -math.inf
+    spell_s: float = 0.0  # busy time since the last real rest
+    last_class: JobClass = "unknown"
+    last_was_hot: bool = False
+
+    @property
+    def lost(self) -> bool:
+        return self.info.access != "ok" or (self.sample is not None and self.sample.lost)
+
+    @property
+    def headroom_c(self) -> float | None:
+        return self.sample.headroom_c if self.sample else None
+
+    @property
+    def temperature_c(self) -> float | None:
+        return self.sample.temperature_c if self.sample else None
+
+    @property
+    def throttles(self) -> bool:
+        habits = self.heat.habits
+        return self.heat.overheated or habits.throttled_w is not None or habits.throttled_clock_mhz is not None
+
+    @property
+    def hot_above_w(self) -> float | None:
+        if self.heat.habits.throttled_w is not None:
+            return HOT_SHARE_OF_SUSTAINED * self.heat.habits.throttled_w
+        limit_w = self.sample and self.sample.power_limit_w
+        return HOT_SHARE_OF_LIMIT * limit_w if limit_w else None
+
+    def is_warm(self, now: float) -> bool:
+        """Whether a hot job started now would soon be throttled."""
+        just_hot = self.last_was_hot and now - self.idle_since < STAYS_WARM_S
+        return self.heat.overheated or (self.throttles and just_hot)
+
+    def observe(self, sample: GpuSample, elapsed_s: float) -> None:
+        self.sample = sample
+        if sample.lost:
+            return
+        self.heat.observe(sample, elapsed_s)
+        self.occupancy.observe(sample, self.job_ids)
+        if sample.temperature_c is None or sample.hard_limit_c is None:
+            self.near_limit = False
+        else:
+            margin_c = sample.hard_limit_c - sample.temperature_c
+            self.near_limit = margin_c <= NEAR_C or (self.near_limit and margin_c < CLEAR_OF_LIMIT_C)
+
+    def take(self, job_id: int, now: float) -> None:
+        if self.rest_began_at is not None:
+            self.heat.forget_throttling()
+        if self.rest_began_at is not None or now - self.idle_since > SPELL_GAP_S:
+            self.spell_s = 0.0
+        self.rest = self.rest_began_at = None
+        self.busy_since = now
+        self.job_ids.append(job_id)
+        self.occupancy.move_in()
+
+    def give_back(self, job_id: int, ended_at: float, now: float) -> None:
+        self.job_ids.remove(job_id)
+        self.spell_s += max(0.0, ended_at - self.busy_since)
+        self.idle_since = ended_at
+        self.occupancy.move_out(job_id, now)

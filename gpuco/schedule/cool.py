@@ -1,0 +1,86 @@
+"""Whether a free card should idle before it takes a job."""
+
+from __future__ import annotations
+
+from gpuco.learn import thermal
+from gpuco.learn.kinds import Estimate
+from gpuco.model.gpu import ASSUMED_THROTTLE_C
+from gpuco.model.reason import because
+from gpuco.schedule.card import Card, Rest
+from gpuco.schedule.node import Node, is_hot, power_on
+
+REST_STEP_S = 2.0
+
+
+def rest_before(node: Node, card: Card, estimate: Estimate) -> Rest | None:
+    """The rest that the policy wants. It runs from the end of the last job, so idle time counts."""
+    rules = node.policy.cooldown
+    match rules.mode:
+        case "fixed":
+            return _fixed_rest(node, card)
+        case "same_temperature":
+            return _levelling_rest(node, card)
+        case "budget" if card.heat.overheated and is_hot(estimate, card):
+            return _recovery(node, card, card.idle_since + min(rules.max_s, rules.busy_share * card.spell_s))
+        case "when_it_pays" if card.heat.overheated and is_hot(estimate, card):
+            return _recovery(node, card, node.now + _paying_rest_s(node, card, estimate))
+    return None
+
+
+def _throttle_c(card: Card) -> float:
+    return (card.sample and card.sample.throttle_c) or ASSUMED_THROTTLE_C
+
+
+def _recovery(node: Node, card: Card, until: float) -> Rest | None:
+    """It ends early when the card has recovered, since the card is then no longer `overheated`."""
+    if until <= node.now:
+        return None
+    reason = because(
+        "cooling",
+        temperature_c=card.temperature_c,
+        throttled_s=card.heat.throttled_s,
+        resume_c=_throttle_c(card) - node.policy.cooldown.recover_by_c,
+        left_s=until - node.now,
+    )
+    return Rest(until, reason)
+
+
+def _fixed_rest(node: Node, card: Card) -> Rest | None:
+    rules = node.policy.cooldown
+    until = card.idle_since + rules.rest_s
+    if until <= node.now or rules.rest_after not in ("any", card.last_class):
+        return None
+    return Rest(until, because("resting", left_s=until - node.now))
+
+
+def _levelling_rest(node: Node, card: Card) -> Rest | None:
+    rules, resting_c = node.policy.cooldown, card.heat.habits.resting_c
+    start_c = rules.start_c
+    if start_c is None and resting_c is not None:
+        start_c = resting_c + rules.above_resting_c
+    until = card.idle_since + rules.max_s
+    if start_c is None or card.temperature_c is None or card.temperature_c <= start_c or until <= node.now:
+        return None
+    return Rest(
+        until,
+        because("levelling", temperature_c=card.temperature_c, resume_c=start_c, left_s=until - node.now),
+    )
+
+
+def _paying_rest_s(node: Node, card: Card, estimate: Estimate) -> float:
+    """The rest that the job would more than win back by running unthrottled for longer; 0 if none."""
+    habits, now_c, power_w = card.heat.habits, card.temperature_c, power_on(estimate, card)
+    model = thermal.rough_model(habits, _throttle_c(card))
+    if not (model and now_c and power_w and habits.cool_clock_mhz and habits.throttled_clock_mhz):
+        return 0.0
+    slowdown = 1 - habits.throttled_clock_mhz / habits.cool_clock_mhz
+    idle_w = habits.idle_w or 0.0
+
+    def unthrottled_s(rest_s: float) -> float:
+        start_c = thermal.temperature_after(model, now_c, idle_w, rest_s)
+        seconds = thermal.seconds_to_reach(model, start_c, idle_w, power_w, _throttle_c(card))
+        return min(seconds, estimate.run_s or 3 * model.sink_tau_s)
+
+    allowed_s = max(0.0, card.idle_since + node.policy.cooldown.max_s - node.now)
+    rests = [step * REST_STEP_S for step in range(int(allowed_s / REST_STEP_S) + 1)]
+    return max(rests, key=lambda rest_s: slowdown * unthrottled_s(rest_s) - rest_s)

@@ -1,0 +1,71 @@
+"""What the core is told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuco.learn.usage import Meter
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.job import Job, Kind, Outcome
+from gpuco.model.profile import Run
+
+
+@dataclass(frozen=True)
+class Discovered:
+    """The node's cards: all of them, each time."""
+
+    gpus: tuple[GpuInfo, ...]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    samples: tuple[GpuSample, ...]
+
+
+@dataclass(frozen=True)
+class Submitted:
+    jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """A job that an earlier agent started."""
+
+    job: Job
+    gpus: tuple[str, ...]
+    started_at: float
+    meter: Meter
+
+
+@dataclass(frozen=True)
+class Launched:
+    """The program has begun, with these files."""
+
+    job_id: int
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Exited:
+    job_id: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class CancelAsked:
+    job_ids: tuple[int, ...]
+    grace_s: float
+
+
+@dataclass(frozen=True)
+class ProfileEdited:
+    kind: Kind
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Timer:
+    pass
+
+
+Event = Discovered | Sampled | Submitted | Adopted | Launched | Exited | CancelAsked | ProfileEdited | Timer

@@ -1,0 +1,71 @@
+"""Why a job waits, and what each card is doing. Asked for on demand, and changes nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuco.model.job import Job
+from gpuco.model.reason import Reason, because
+from gpuco.schedule import admit
+from gpuco.schedule.card import Card
+from gpuco.schedule.cool import rest_before
+from gpuco.schedule.node import Node
+
+CardState = Literal["idle", "busy", "cooling", "drained", "lost"]
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: Reason
+    by_card: dict[int, Reason]  # by index
+
+
+def why_waiting(node: Node, job: Job) -> Wait:
+    if node.policy.order.one_at_a_time and node.running:
+        return Wait(because("one_at_a_time", job=next(iter(node.running))), {})
+    if job.request.gpus == 0:
+        full = sum(not attempt.gpus for attempt in node.running.values()) >= node.cpu_slots
+        return Wait(because("no_cpu_slot", slots=node.cpu_slots) if full else because("its_turn"), {})
+    need_mib = admit.needed_mib(node, job)
+    cards = sorted(node.cards.values(), key=lambda card: card.info.index)
+    by_card = {card.info.index: _why_not_here(node, card, job, need_mib) for card in cards}
+    usable = sum(reason.code == "free" for reason in by_card.values())
+    if usable >= job.request.gpus:
+        return Wait(because("its_turn"), by_card)
+    # A card that merely runs a job is no news, unless it is the only one that matters.
+    relevant = {
+        index: reason for index, reason in by_card.items() if reason.code not in ("free", "not_asked_for", "excluded")
+    }
+    unusual = [index for index, reason in relevant.items() if reason.code not in ("running", "too_small")]
+    if unusual or len(relevant) == 1:
+        index = (unusual or list(relevant))[0]
+        return Wait(because("card_blocked", gpu=index, why=relevant[index].text), by_card)
+    return Wait(because("no_card", gpus=job.request.gpus, usable=usable), by_card)
+
+
+def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
+    reason = admit.obstacle(node, card)
+    if reason is None:
+        holder = node.reserved.get(card.info.uuid)
+        if card.rest:
+            return "cooling", card.rest.reason
+        return "idle", because("reserved", job=holder.id, gpus=holder.request.gpus) if holder else because("free")
+    states: dict[str, CardState] = {
+        "excluded": "drained",
+        "lost": "lost",
+        "denied": "lost",
+        "no_reading": "busy" if card.job_ids else "lost",
+        "near_limit": "cooling",
+    }
+    return states.get(reason.code, "busy"), reason
+
+
+def _why_not_here(node: Node, card: Card, job: Job, need_mib: int) -> Reason:
+    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card) or admit.short_of_memory(card, need_mib)
+    if reason:
+        return reason
+    if rest := rest_before(node, card, node.expect(job)):
+        return rest.reason
+    holder = node.reserved.get(card.info.uuid, job)
+    return because("free") if holder.id == job.id else because("reserved", job=holder.id, gpus=holder.request.gpus)

@@ -1,0 +1,117 @@
+"""Who else is on a card: outside processes, and what a job that has ended still holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpuco.learn.heat import SENSOR_LAG_S
+from gpuco.model.config import OutsideSettings
+from gpuco.model.gpu import GpuProcess, GpuSample
+from gpuco.model.reason import Reason, because
+
+STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
+RELEASE_PATIENCE_S = 60.0  # after which what remains is judged like any outside process
+MEMORY_SLACK_MIB = 128
+UNIDENTIFIED = 0  # stands in for a pid
+
+
+@dataclass(frozen=True)
+class _Release:
+    job_id: int
+    at: float
+    pids: frozenset[int]
+
+
+class Occupancy:
+    def __init__(self, settings: OutsideSettings) -> None:
+        self.settings = settings
+        self.outside: tuple[GpuProcess, ...] = ()
+        self.strays: tuple[int, ...] = ()  # jobs that are here without having been given this card
+        self.unlisted_mib = 0  # in use, but not by any listed process
+        self._release: _Release | None = None
+        self._active_at: dict[int, float] = {}
+        self._pids: frozenset[int] = frozenset()
+        self._vacated_at = -math.inf
+        self._pids_before: frozenset[int] = frozenset()
+        self._unlisted_before_mib = 0
+        self._tenant_pids: set[int] = set()
+
+    def move_in(self) -> None:
+        self._pids_before, self._unlisted_before_mib = self._pids, self.unlisted_mib
+        self._tenant_pids = set()
+
+    def move_out(self, job_id: int, now: float) -> None:
+        # A job that NVML never listed may have worked through a container, which newcomers then belong to.
+        self._release = _Release(job_id, now, frozenset(self._tenant_pids or self._newcomers()))
+        self._vacated_at = now
+
+    def observe(self, sample: GpuSample, tenants: Collection[int]) -> None:
+        processes = sample.processes or ()
+        pids = frozenset(process.pid for process in processes)
+        if self._pids - pids:
+            self._vacated_at = sample.at
+        self._pids = pids
+        self._tenant_pids.update(process.pid for process in processes if process.job_id in tenants)
+        self.outside = tuple(process for process in processes if process.job_id is None)
+        strays = {p.job_id for p in processes if p.job_id is not None and p.job_id not in tenants}
+        self.strays = tuple(sorted(strays))
+        listed_mib = sum(process.used_mib or 0 for process in processes)
+        self.unlisted_mib = max(0, (sample.used_mib or 0) - listed_mib)
+        self._observe_activity(sample, vacant=not tenants and not strays)
+        if self._release and sample.at >= self._release.at:
+            held = self._release.pids & pids or self._unlisted_grew() or (not self._tenant_pids and self._newcomers())
+            if not held or sample.at - self._release.at > RELEASE_PATIENCE_S:
+                self._release = None
+
+    @property
+    def releasing(self) -> Reason | None:
+        return because("releasing", job=self._release.job_id) if self._release else None
+
+    @property
+    def outside_mib(self) -> int:
+        return sum(process.used_mib or 0 for process in self.outside)
+
+    def outside_use(self, with_unlisted: bool = True) -> Reason | None:
+        """The outside process that keeps jobs off this card, if there is one."""
+        for pid in self._active_at:
+            return because("outside_hidden") if pid == UNIDENTIFIED else because("outside_active", pid=pid)
+        for process in self.outside:
+            if process.used_mib is None and not process.graphics:
+                return because("outside_hidden")
+            if process.used_mib is not None and process.used_mib >= self.settings.small_mib:
+                return because("outside_large", pid=process.pid, used_mib=process.used_mib)
+        if with_unlisted and self.unlisted_mib >= self.settings.small_mib:
+            return because("outside_hidden")
+        return None
+
+    @property
+    def tenant_is_alone(self) -> bool:
+        """Whether the card's readings can be put down to the job on it."""
+        if self.strays or self.outside_use(with_unlisted=False):
+            return False
+        return bool(self._tenant_pids) or not (self._newcomers() or self._unlisted_grew())
+
+    def _newcomers(self) -> set[int]:
+        return {p.pid for p in self.outside if not p.graphics and p.pid not in self._pids_before}
+
+    def _unlisted_grew(self) -> bool:
+        return self.unlisted_mib > self._unlisted_before_mib + MEMORY_SLACK_MIB
+
+    def _observe_activity(self, sample: GpuSample, vacant: bool) -> None:
+        active = [p.pid for p in self.outside if (p.utilization_pct or 0) >= self._threshold_pct(p.graphics)]
+        # The card's own figure lags, so it says nothing just after a process has left.
+        if vacant and not active and sample.at - self._vacated_at >= SENSOR_LAG_S:
+            suspect = max(self.outside, key=lambda p: (not p.graphics, p.used_mib or 0), default=None)
+            desktop = any(process.graphics for process in self.outside)
+            if (sample.utilization_pct or 0) >= self._threshold_pct(desktop):
+                active = [suspect.pid if suspect else UNIDENTIFIED]
+        self._active_at = {
+            pid: at
+            for pid, at in (self._active_at | dict.fromkeys(active, sample.at)).items()
+            if sample.at - at < STAYS_ACTIVE_S and (pid in self._pids or pid == UNIDENTIFIED)
+        }
+
+    def _threshold_pct(self, graphics: bool) -> float:
+        return max(1.0, self.settings.graphics_active_pct if graphics else self.settings.active_pct)

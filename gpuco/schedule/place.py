@@ -1,0 +1,120 @@
+"""Which of the free cards a job gets. Each rule narrows the choice that the one before it left."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpuco.learn.kinds import Estimate
+from gpuco.model import gpu
+from gpuco.model.job import Job
+from gpuco.model.reason import Reason, because
+from gpuco.schedule.card import Card
+from gpuco.schedule.node import Attempt, Node, is_hot
+
+HOT_NEIGHBOUR_C = 5.0  # the headroom that a hot card in the next slot is taken to cost
+EQUAL_WITHIN_C = 3.0
+
+Group = tuple[Card, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    cards: Group
+    why: tuple[Reason, ...]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What runs and waits, worked out once for each decision."""
+
+    memory_intensive: Sequence[Attempt]
+    hot_indices: frozenset[int]
+    hot_job_waits: bool
+
+    @staticmethod
+    def of(node: Node, waiting: Sequence[Estimate]) -> Surroundings:
+        hot = {card.info.index for card in node.cards.values() if card.heat.throttled}
+        for attempt in node.running.values():
+            behaviour = node.behaviour(attempt)
+            # A job not yet measured may well be hot, and keeping away from it costs nothing.
+            hot |= {card.info.index for card in node.cards_of(attempt) if is_hot(behaviour, card) is not False}
+        hot_job_waits = any(is_hot(estimate, card) for estimate in waiting for card in node.cards.values())
+        return Surroundings(node.memory_intensive(), frozenset(hot), hot_job_waits)
+
+    def hot_neighbours(self, card: Card) -> int:
+        return len(self.hot_indices & {card.info.index - 1, card.info.index + 1})
+
+
+def place(node: Node, job: Job, estimate: Estimate, free: Sequence[Card], around: Surroundings) -> Placement:
+    """`free` holds at least as many cards as the job needs, in the order that equal ones are taken."""
+    count, rules = job.request.gpus, node.policy.place
+    if count == 0:
+        return Placement((), (because("no_gpu"),))
+    if len(free) == count:
+        return Placement(tuple(free), (because("asked_for" if len(job.request.on) == count else "only_choice"),))
+    choice = _Choice(_groups(free, count, around) if rules.by_topology or rules.by_heat else [tuple(free[:count])])
+    why = []
+    if rules.by_topology and count > 1 and choice.keep_best(lambda group: -_spread(group)):
+        why.append(because("closest_cards"))
+    if rules.by_topology and estimate.verdict.job_class == "memory":
+        rivals = [card for attempt in around.memory_intensive for card in node.cards_of(attempt)]
+        if rivals and choice.keep_best(lambda group: min(distance(a, b) for a in group for b in rivals)):
+            why.append(because("away_from_memory", rivals=[attempt.job.id for attempt in around.memory_intensive]))
+    if rules.by_heat:
+        why += _narrow_by_heat(choice, is_hot(estimate, free[0]), around)
+    return Placement(choice.groups[0], tuple(why) or (because("first_of_equals"),))
+
+
+def distance(one: Card, other: Card) -> int:
+    if one.info.mig_parent and one.info.mig_parent == other.info.mig_parent:
+        return gpu.SAME_BOARD
+    if other.info.uuid in one.info.distances:
+        return one.info.distances[other.info.uuid]
+    same_node = one.info.numa_node is not None and one.info.numa_node == other.info.numa_node
+    return gpu.NUMA_NODE if same_node else gpu.WHOLE_SYSTEM
+
+
+class _Choice:
+    def __init__(self, groups: list[Group]) -> None:
+        self.groups = groups
+
+    def keep_best(self, merit: Callable[[Group], float], within: float = 0.0) -> bool:
+        """True if that ruled any group out."""
+        merits = [merit(group) for group in self.groups]
+        least = max(merits) - within
+        self.groups = [group for group, value in zip(self.groups, merits, strict=True) if value >= least]
+        return len(self.groups) < len(merits)
+
+
+def _narrow_by_heat(choice: _Choice, hot: bool | None, around: Surroundings) -> list[Reason]:
+    def room_c(group: Group) -> float:
+        return min(_room_c(card, around) for card in group)
+
+    if hot is not False and choice.keep_best(room_c, EQUAL_WITHIN_C):
+        tightest = min(choice.groups[0], key=lambda card: _room_c(card, around))
+        return [because("most_headroom", headroom_c=tightest.headroom_c, hot=around.hot_neighbours(tightest))]
+    if hot is False and around.hot_job_waits and choice.keep_best(lambda group: -room_c(group), EQUAL_WITHIN_C):
+        return [because("spares_cool_card")]
+    return []
+
+
+def _room_c(card: Card, around: Surroundings) -> float:
+    return (card.headroom_c or 0.0) - HOT_NEIGHBOUR_C * around.hot_neighbours(card)
+
+
+def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Group]:
+    """Each free card with its nearest companions, the cooler of equally near ones first."""
+    if count == 1:
+        return [(card,) for card in free]
+    groups = []
+    for seed in free:
+        others = [card for card in free if card is not seed]
+        others.sort(key=lambda card: (distance(seed, card), -(_room_c(card, around) // EQUAL_WITHIN_C)))
+        groups.append((seed, *others[: count - 1]))
+    return groups
+
+
+def _spread(group: Group) -> int:
+    return sum(distance(one, other) for one, other in itertools.combinations(group, 2))
