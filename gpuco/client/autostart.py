@@ -1,0 +1,81 @@
+"""Starts a per-user agent in the background, once however many clients ask, and stops it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from gpuco.client.connection import answers, call
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.paths import Home
+
+START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
+POLL_S = 0.02
+
+
+def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
+    """True if this call started it."""
+    try:
+        home.make_folders()
+        with open(home.start_lock, "w", opener=_private) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if answers(home):
+                return False
+            _start(home, options)
+            return True
+    except OSError as error:
+        raise GpucoError(
+            f"Cannot start an agent in {home.state_dir}: {error.strerror}. Set GPUCO_HOME to a folder you can write."
+        ) from None
+
+
+def stop_agent(home: Home) -> int:
+    """Returns once it has gone, with the number of jobs that it left running."""
+    running: int = call(home, "shutdown")["running"]
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while _lock_is_held(home) and not answers(home):  # one that answers is its successor
+        if time.monotonic() > deadline:
+            raise GpucoError(f"The agent did not end within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
+        time.sleep(POLL_S)
+    return running
+
+
+def _start(home: Home, options: Sequence[str]) -> None:
+    with open(home.agent_log, "ab+", opener=_private) as log:
+        start_of_output = log.tell()
+        agent = subprocess.Popen(
+            [sys.executable, "-m", "gpuco", "agent", *options],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=os.environ | ({"GPUCO_HOME": home.chosen} if home.chosen else {}),
+            start_new_session=True,
+        )
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not answers(home):
+            if agent.poll() is not None and not _lock_is_held(home):
+                log.seek(start_of_output)
+                said = log.read().decode(errors="replace").strip().rpartition("gpuco: ")[2]
+                failure = InputError if agent.returncode == InputError.exit_status else GpucoError
+                raise failure(said or f"The agent ended with status {agent.returncode}. See {home.agent_log}.")
+            if time.monotonic() > deadline:
+                raise GpucoError(f"The agent did not answer within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
+            time.sleep(POLL_S)
+
+
+def _lock_is_held(home: Home) -> bool:
+    with open(home.agent_lock, "a", opener=_private) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

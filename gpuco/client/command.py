@@ -1,0 +1,63 @@
+"""Reads a command line: which program and script it runs, and which small files it names."""
+
+from __future__ import annotations
+
+import os
+import stat
+import zlib
+
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".r", ".lua", ".m", ".ipynb")
+SMALL_FILE_BYTES = 1 << 20
+FILES_READ = 64
+
+
+def plain_words(argv: list[str]) -> list[str]:
+    """The words of the command, looking inside `sh -c '...'`."""
+    if len(argv) == 3 and os.path.basename(argv[0]) in SHELLS and argv[1] in ("-c", "-lc"):
+        import shlex
+
+        try:
+            return shlex.split(argv[2]) or argv
+        except ValueError:
+            return argv
+    return argv
+
+
+def split_script(words: list[str]) -> tuple[str, list[str]]:
+    """The script or module that the command runs, and the other arguments. "" if there is none."""
+    if words[0].endswith(SCRIPT_ENDINGS):
+        return words[0], words[1:]
+    for position, word in enumerate(words[1:], 1):
+        if word.endswith(SCRIPT_ENDINGS) and "=" not in word:
+            return word, words[1:position] + words[position + 1 :]
+    if "-m" in words[1:-1] and any(os.path.basename(word).startswith(("python", "torchrun")) for word in words):
+        position = words.index("-m", 1)
+        return words[position + 1], words[1:position] + words[position + 2 :]
+    return "", words[1:]
+
+
+def digest_files(words: list[str], script: str) -> dict[str, str]:
+    """A checksum of the script and of each small file among the arguments, relative to the working directory."""
+    module_file = script.replace(".", "/") + ".py"
+    digests = {}
+    if digest := _digest(script or words[0]) or _digest(module_file):
+        digests[script or words[0]] = digest
+    for word in words[1 : FILES_READ + 1]:
+        path = word.partition("=")[2] or word
+        if path not in digests and (digest := _digest(path)):
+            digests[path] = digest
+    return digests
+
+
+def _digest(path: str) -> str | None:
+    try:
+        status = os.stat(path)
+        # Opening a pipe or a device could block, or use up its data. Files under /proc claim to be empty.
+        if not stat.S_ISREG(status.st_mode) or not 0 < status.st_size <= SMALL_FILE_BYTES:
+            return None
+        with open(path, "rb") as file:
+            data = file.read(SMALL_FILE_BYTES)
+    except (OSError, ValueError):
+        return None
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"  # hashlib would load OpenSSL

@@ -1,0 +1,60 @@
+"""Where config and state live."""
+
+from __future__ import annotations
+
+import os
+
+SOCKET_PATH_MAX = 107
+
+
+class Home:
+    def __init__(self, folder: str | None = None) -> None:
+        """Everything in `folder` or $GPUCO_HOME; otherwise the XDG places."""
+        folder = folder or os.environ.get("GPUCO_HOME")
+        self.chosen = os.path.abspath(folder) if folder else None
+        self.config_dir = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
+        # One folder a host, since a lab's machines often share home directories. The socket is there too:
+        # XDG_RUNTIME_DIR goes at logout and is unset under cron.
+        host = os.uname().nodename.partition(".")[0]
+        self.state_dir = self.chosen or os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "gpuco", host)
+        self.config = os.path.join(self.config_dir, "config.toml")
+        self.profiles = os.path.join(self.config_dir, "profiles")
+        self.database = os.path.join(self.state_dir, "gpuco.db")
+        self.socket = os.path.join(self.state_dir, "agent.sock")
+        self.agent_lock = os.path.join(self.state_dir, "agent.lock")
+        self.start_lock = os.path.join(self.state_dir, "start.lock")
+        self.agent_log = os.path.join(self.state_dir, "agent.log")
+        self.logs = os.path.join(self.state_dir, "logs")
+        self.running = os.path.join(self.state_dir, "running")
+        self.mock = os.path.join(self.state_dir, "mock")
+
+    def make_folders(self) -> None:
+        for folder in (self.state_dir, self.logs, self.running):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+
+    def log_of(self, job_id: int, attempt: int) -> str:
+        return os.path.join(self.logs, f"{job_id}.{attempt}.log")
+
+
+class SocketAddress:
+    """A name for a Unix socket that fits the kernel's limit, however deep its folder is."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._folder_fd: int | None = None
+
+    def __enter__(self) -> str:
+        if len(os.fsencode(self._path)) <= SOCKET_PATH_MAX:
+            return self._path
+        folder, name = os.path.split(self._path)
+        self._folder_fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        return f"/proc/self/fd/{self._folder_fd}/{name}"
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder_fd is not None:
+            os.close(self._folder_fd)
+
+
+def _xdg(variable: str, default: str) -> str:
+    value = os.environ.get(variable, "")
+    return value if os.path.isabs(value) else os.path.expanduser(default)

@@ -1,0 +1,37 @@
+"""Calls that outlast a restart of the agent."""
+
+from __future__ import annotations
+
+import time
+
+from gpuco.client.connection import call
+from gpuco.client.errors import NoAgentError
+from gpuco.client.paths import Home
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+RESTART_PATIENCE_S = 60.0
+POLL_S = 0.03
+
+
+def await_agent(home: Home, patience_s: float) -> Any:
+    """The agent's answer to a ping."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            return call(home, "ping")
+        except NoAgentError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(POLL_S)
+
+
+def call_across_restarts(home: Home, request: str, timeout_s: float | None = None, **arguments: Any) -> Any:
+    """Only for requests that are safe to repeat."""
+    while True:
+        try:
+            return call(home, request, timeout_s, **arguments)
+        except NoAgentError:
+            await_agent(home, RESTART_PATIENCE_S)

@@ -1,0 +1,1 @@
+"""The one NVML adapter, and what can stand behind it."""

@@ -1,0 +1,76 @@
+"""For each card: what can be read, and what gpuco does without the rest."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from gpuco.devices.gpm import MIN_GAP_S
+from gpuco.devices.nvml import Adapter, Device
+from gpuco.model.config import Sensor
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.units import memory_text
+
+WITHOUT: dict[Sensor, str] = {
+    "temperature": "no placement by headroom or check of the hard limit; cooldowns run their full length",
+    "thresholds": "the GPU profile's are used, or else 83 °C and no hard limit",
+    "power": "no watts or energy; compute and memory jobs are told apart only by GPM or --class",
+    "power_limit": "the GPU profile's is used; without one, classes need GPM or --class",
+    "clock": "throttling is known from the clock reasons alone",
+    "clock_reasons": "throttling is inferred from a clock that falls near the throttle point",
+    "fan": "nothing is lost",
+    "utilization": "jobs are not profiled; use --class",
+    "memory": "--vram cannot be checked",
+    "processes": "jobs are not profiled, and outside use is told from memory and utilisation",
+    "process_utilization": "an outside process counts as active when its card is",
+    "counters": "jobs are classed by power against memory activity",
+    "topology": "all cards count as equally far apart",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    sensor: Sensor
+    reading: str | None  # None: it cannot be read
+    without_it: str | None
+
+
+def examine(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
+    """A card that cannot be used has no findings; its `problem` says why."""
+    adapter.discover()
+    adapter.sample(0.0)
+    time.sleep(MIN_GAP_S)  # counters are the difference of two samples
+    samples = adapter.sample(0.0, fall_back=False)
+    return [
+        (device.info, [] if sample.lost else _findings(device, sample, len(samples)))
+        for device, sample in zip(adapter.devices, samples, strict=True)
+    ]
+
+
+def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Finding]:
+    def shown(value: float | None, unit: str) -> str | None:
+        return None if value is None else f"{value:.0f}{unit}"
+
+    info = device.info
+    limits = {"throttles at": sample.throttle_c, "hard limit": sample.hard_limit_c}
+    memory = None
+    if sample.free_mib is not None and info.capacity_mib is not None:
+        memory = f"{memory_text(sample.free_mib)} free of {memory_text(info.capacity_mib)}"
+        memory += " (the host's)" * info.unified_memory
+    knows_topology = info.distances or info.numa_node is not None
+    readings: dict[Sensor, str | None] = {
+        "temperature": shown(sample.temperature_c, " °C"),
+        "thresholds": ", ".join(f"{name} {limit_c:.0f} °C" for name, limit_c in limits.items() if limit_c) or None,
+        "power": shown(sample.power_w, " W"),
+        "power_limit": shown(sample.power_limit_w, " W"),
+        "clock": shown(sample.sm_clock_mhz, " MHz"),
+        "clock_reasons": None if sample.clock_reasons is None else hex(sample.clock_reasons),
+        "fan": shown(sample.fan_pct, "%"),
+        "utilization": shown(sample.utilization_pct, "%"),
+        "memory": memory,
+        "processes": None if sample.processes is None else f"{len(sample.processes)} listed",
+        "process_utilization": "available" if device.sensors and device.sensors.reports_process_activity() else None,
+        "counters": "GPM" if sample.counters else None,
+        "topology": "one card" if card_count == 1 else "available" if knows_topology else None,
+    }
+    return [Finding(sensor, reading, None if reading else WITHOUT[sensor]) for sensor, reading in readings.items()]

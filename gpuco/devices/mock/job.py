@@ -1,0 +1,36 @@
+"""The program that stands in for a CUDA job. It works as fast as its mock card lets it."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import replace
+
+from gpuco.devices.mock.exchange import Claim, Exchange
+from gpuco.model.profile import WorkloadProfile
+
+POLL_S = 0.02
+EPOCHS = 10
+
+
+def run(workload: WorkloadProfile, exchange: Exchange, clock_speed: float) -> None:
+    claim = Claim(os.getpid(), workload, os.environ.get("CUDA_VISIBLE_DEVICES", "0"), workload.vram_mib)
+    done_s, then = 0.0, time.monotonic()
+
+    def work_until(goal_s: float) -> None:
+        nonlocal done_s, then
+        while done_s < goal_s:
+            rate = exchange.speed(claim.pid) * clock_speed
+            time.sleep(min(POLL_S, (goal_s - done_s) / rate) if rate else POLL_S)
+            now = time.monotonic()
+            done_s, then = done_s + rate * (now - then), now
+
+    try:
+        exchange.announce(claim)
+        work_until(workload.setup_s)
+        exchange.announce(replace(claim, working=True))
+        for epoch in range(1, EPOCHS + 1):
+            work_until(workload.setup_s + workload.work_s * epoch / EPOCHS)
+            print(f"Epoch {epoch}/{EPOCHS}", flush=True)
+    finally:
+        exchange.withdraw(claim.pid)

@@ -1,0 +1,242 @@
+"""pynvml's calls, answered from a mock node."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace as Struct
+from typing import Any, TypeVar, cast
+
+from gpuco.devices import calls, gpm, sensors
+from gpuco.devices.mock.node import MockNode, Slot
+from gpuco.model import gpu
+from gpuco.model.config import Sensor
+from gpuco.sim.physics import Load, SimCard
+
+MIB = 1 << 20
+RESERVED_MIB = 500
+MIG_SLOTS = 7
+SIGNED_INT = 5
+FP32 = 12
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+
+class NVMLError(Exception):
+    def __init__(self, value: int) -> None:
+        super().__init__(calls.meaning(value))
+        self.value = value
+
+
+def _device_call(sensor: Sensor | None = None, feature: str = "", with_mig: bool = True) -> Callable[[Call], Call]:
+    """Raises what this card would for the call, before the call itself runs."""
+
+    def decorate(method: Call) -> Call:
+        @functools.wraps(method)
+        def checked(self: MockNvml, handle: Slot, *arguments: Any) -> Any:
+            self.check(method.__name__, handle.index)
+            spec = self.node.specs[handle.index]
+            lacks_feature = feature and feature not in self.card(handle).profile.features
+            if sensor in spec.lacks or lacks_feature or (spec.mig_instances and not with_mig):
+                raise NVMLError(calls.NOT_SUPPORTED)
+            return method(self, handle, *arguments)
+
+        return cast(Call, checked)
+
+    return decorate
+
+
+class MockNvml:
+    def __init__(self, node: MockNode) -> None:
+        self.node = node
+
+    def check(self, call: str, index: int) -> None:
+        self.node.catch_up()
+        errors = self.node.specs[index].errors
+        if code := calls.GPU_IS_LOST if index in self.node.lost else errors.get(call, errors.get("*")):
+            raise NVMLError(code)
+
+    def card(self, handle: Slot) -> SimCard:
+        return self.node.physics.cards[handle.index]
+
+    def nvmlInit(self) -> None:
+        if code := self.node.specs[0].errors.get("nvmlInit"):
+            raise NVMLError(code)
+
+    def nvmlSystemGetDriverVersion(self) -> str:
+        return "mock"
+
+    def nvmlDeviceGetCount(self) -> int:
+        return len(self.node.specs)
+
+    def nvmlDeviceGetHandleByIndex(self, index: int) -> Slot:
+        self.check("nvmlDeviceGetHandleByIndex", index)
+        return Slot(index)
+
+    @_device_call()
+    def nvmlDeviceGetUUID(self, handle: Slot) -> str:
+        return handle.uuid
+
+    @_device_call()
+    def nvmlDeviceGetName(self, handle: Slot) -> str:
+        return f"{self.card(handle).profile.name}{'' if handle.instance is None else ' MIG'} (mock)"
+
+    @_device_call()
+    def nvmlDeviceGetPciInfo(self, handle: Slot) -> Struct:
+        return Struct(domain=0, bus=1 + handle.index, device=0)
+
+    @_device_call()
+    def nvmlDeviceGetComputeMode(self, handle: Slot) -> int:
+        return 0
+
+    @_device_call("topology")
+    def nvmlDeviceGetMemoryAffinity(self, handle: Slot, nodeSetSize: int, scope: int) -> list[int]:
+        return [1 << handle.index // 4]
+
+    @_device_call("topology")
+    def nvmlDeviceGetTopologyCommonAncestor(self, device1: Slot, device2: Slot) -> int:
+        """Two cards to a switch, four to a NUMA node."""
+        if device1.index // 2 == device2.index // 2:
+            return gpu.ONE_SWITCH
+        return gpu.NUMA_NODE if device1.index // 4 == device2.index // 4 else gpu.WHOLE_SYSTEM
+
+    @_device_call()
+    def nvmlDeviceGetMigMode(self, device: Slot) -> list[int]:
+        if not self.node.specs[device.index].mig_instances:
+            raise NVMLError(calls.NOT_SUPPORTED)
+        return [1, 1]
+
+    @_device_call()
+    def nvmlDeviceGetMaxMigDeviceCount(self, device: Slot) -> int:
+        return MIG_SLOTS
+
+    @_device_call()
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, device: Slot, index: int) -> Slot:
+        if index >= self.node.specs[device.index].mig_instances:
+            raise NVMLError(calls.NOT_FOUND)
+        return Slot(device.index, index)
+
+    @_device_call("temperature")
+    def nvmlDeviceGetTemperature(self, handle: Slot, sensor: int) -> int:
+        return round(self.card(handle).temperature_c)
+
+    @_device_call("temperature")
+    def nvmlDeviceGetTemperatureV(self, handle: Slot, sensor: int) -> int:
+        return round(self.card(handle).temperature_c)
+
+    @_device_call("thresholds")
+    def nvmlDeviceGetTemperatureThreshold(self, handle: Slot, threshold: int) -> int:
+        card = self.card(handle)
+        known = {sensors.ACOUSTIC_TARGET: card.throttle_c} if card.throttle_c < card.hard_limit_c else {}
+        if "t_limit" not in card.profile.features:
+            known |= {sensors.GPU_MAX: card.hard_limit_c, sensors.SLOWDOWN: card.hard_limit_c + 4}
+        if threshold not in known:
+            raise NVMLError(calls.NOT_SUPPORTED)
+        return round(known[threshold])
+
+    @_device_call("thresholds", feature="t_limit")
+    def nvmlDeviceGetMarginTemperature(self, handle: Slot) -> int:
+        return round(self.card(handle).hard_limit_c) - round(self.card(handle).temperature_c)
+
+    @_device_call("thresholds")
+    def nvmlDeviceGetFieldValues(self, handle: Slot, fieldIds: list[int]) -> list[Struct]:
+        offsets_c = {193: -5, 194: -2, 196: 0} if "t_limit" in self.card(handle).profile.features else {}
+        return [
+            Struct(
+                fieldId=field,
+                nvmlReturn=0 if field in offsets_c else calls.NOT_SUPPORTED,
+                valueType=SIGNED_INT,
+                value=Struct(siVal=offsets_c.get(field, 0)),
+            )
+            for field in fieldIds
+        ]
+
+    @_device_call("power")
+    def nvmlDeviceGetPowerUsage(self, handle: Slot) -> int:
+        return round(self.card(handle).power_w * 1000)
+
+    @_device_call("power_limit")
+    def nvmlDeviceGetEnforcedPowerLimit(self, handle: Slot) -> int:
+        return round(self.card(handle).power_limit_w * 1000)
+
+    @_device_call("clock")
+    def nvmlDeviceGetClockInfo(self, handle: Slot, type: int) -> int:
+        return round(self.card(handle).clock * self.card(handle).loaded_clock_mhz)
+
+    @_device_call("clock_reasons")
+    def nvmlDeviceGetCurrentClocksEventReasons(self, handle: Slot) -> int:
+        return self.card(handle).reasons
+
+    @_device_call("fan", feature="fan")
+    def nvmlDeviceGetFanSpeed(self, handle: Slot) -> int:
+        return round(min(100, max(30, self.card(handle).temperature_c - 15)))
+
+    @_device_call("utilization", with_mig=False)
+    def nvmlDeviceGetUtilizationRates(self, handle: Slot) -> Struct:
+        loads = self.node.loads_on(handle)
+        return Struct(gpu=_percent(sum(load.utilization for load in loads)), memory=_percent(sum(map(_traffic, loads))))
+
+    @_device_call("memory")
+    def nvmlDeviceGetMemoryInfo(self, handle: Slot, version: int | None = None) -> Struct:
+        total_mib = self.card(handle).profile.memory_mib
+        if total_mib is None:
+            raise NVMLError(calls.NOT_SUPPORTED)
+        total, reserved = total_mib * MIB, RESERVED_MIB * MIB
+        if handle.instance is not None:
+            total, reserved = total // self.node.specs[handle.index].mig_instances, 0
+        used = min(total - reserved, sum(load.held_mib for load in self.node.loads_on(handle)) * MIB)
+        free = total - reserved - used
+        return (
+            Struct(total=total, free=free, used=used, reserved=reserved)
+            if version
+            else Struct(total=total, free=free, used=used + reserved)
+        )
+
+    @_device_call("processes")
+    def nvmlDeviceGetComputeRunningProcesses(self, handle: Slot) -> list[Struct]:
+        return [Struct(pid=load.pid, usedGpuMemory=load.held_mib * MIB) for load in self.node.loads_on(handle)]
+
+    @_device_call("processes")
+    def nvmlDeviceGetGraphicsRunningProcesses(self, handle: Slot) -> list[Struct]:
+        return []
+
+    @_device_call("process_utilization", with_mig=False)
+    def nvmlDeviceGetProcessUtilization(self, handle: Slot, timeStamp: int) -> list[Struct]:
+        busy = [load for load in self.node.loads_on(handle) if load.utilization]
+        if not busy:
+            raise NVMLError(calls.NOT_FOUND)
+        return [
+            Struct(pid=load.pid, smUtil=_percent(load.utilization), memUtil=_percent(_traffic(load))) for load in busy
+        ]
+
+    @_device_call("counters")
+    def nvmlGpmQueryDeviceSupport(self, device: Slot) -> Struct:
+        return Struct(isSupportedDevice=int("gpm" in self.card(device).profile.features))
+
+    def nvmlGpmSampleAlloc(self) -> Struct:
+        return Struct(percentages={})
+
+    @_device_call("counters", feature="gpm")
+    def nvmlGpmSampleGet(self, device: Slot, gpmSample: Struct) -> Struct:
+        loads = self.node.loads_on(device)
+        gpmSample.percentages = dict.fromkeys(gpm.FUNCTIONAL_UNITS, 0.0) | {
+            FP32: sum(10 * load.utilization * (load.workload.functional_unit_level or 0) for load in loads),
+            gpm.DRAM_BANDWIDTH: sum(10 * load.utilization * (load.workload.dram_level or 0) for load in loads),
+        }
+        return gpmSample
+
+    def c_nvmlGpmMetricsGet_t(self) -> Struct:
+        return Struct(metrics=[Struct(metricId=0, nvmlReturn=0, value=0.0) for _ in range(16)])
+
+    def nvmlGpmMetricsGet(self, metricsGet: Struct) -> Struct:
+        for metric in metricsGet.metrics[: metricsGet.numMetrics]:
+            metric.value = metricsGet.sample2.percentages.get(metric.metricId, 0.0)
+            metric.nvmlReturn = 0 if metric.metricId in metricsGet.sample2.percentages else calls.NOT_SUPPORTED
+        return metricsGet
+
+
+def _traffic(load: Load) -> float:
+    return load.utilization * load.workload.memory_utilization
+
+
+def _percent(share: float) -> int:
+    return min(100, round(100 * share))

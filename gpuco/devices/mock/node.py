@@ -1,0 +1,92 @@
+"""The mock's cards and processes, kept in step with the clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from gpuco.devices.mock.exchange import Claim, Exchange
+from gpuco.model.config import MockCard, MockSettings
+from gpuco.model.profile import GpuProfile
+from gpuco.sim.physics import Load, SimCard, SimNode
+
+SHORTEST_STEP_S = 0.25
+LONGEST_GAP_S = 1000.0  # by then every temperature has settled
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What a handle points to: a card, or one of its MIG instances."""
+
+    index: int
+    instance: int | None = None
+
+    @property
+    def uuid(self) -> str:
+        prefix, instance = ("GPU", 0) if self.instance is None else ("MIG", self.instance + 1)
+        return f"{prefix}-6d6f636b-0000-4000-8000-{instance:06x}{self.index:06x}"
+
+
+class MockNode:
+    def __init__(
+        self,
+        settings: MockSettings,
+        find_profile: Callable[[str], GpuProfile],
+        clock: Callable[[], float],
+        exchange: Exchange,
+    ) -> None:
+        self.specs = settings.cards or (MockCard(),) * settings.gpus
+        self.physics = SimNode(
+            [SimCard(find_profile(spec.profile), spec.airflow) for spec in self.specs], settings.contention
+        )
+        self.lost: set[int] = set()
+        self._clock, self._exchange = clock, exchange
+        self._loads: dict[int, tuple[Load, list[Slot]]] = {}  # by pid
+        self._stepped_at = clock()
+        self._slots = {str(index): Slot(index) for index in range(len(self.specs))}
+        for index, spec in enumerate(self.specs):
+            for slot in (Slot(index), *(Slot(index, instance) for instance in range(spec.mig_instances))):
+                self._slots[slot.uuid] = slot
+        self._read_exchange()
+
+    def loads_on(self, slot: Slot) -> list[Load]:
+        return [
+            load
+            for load, slots in self._loads.values()
+            if slot in slots or (slot.instance is None and slot.index in load.cards)
+        ]
+
+    def catch_up(self) -> None:
+        now = self._clock()
+        if now - self._stepped_at < SHORTEST_STEP_S:
+            return
+        self._read_exchange()
+        loads = [load for load, _ in self._loads.values()]
+        self.physics.step(min(now - self._stepped_at, LONGEST_GAP_S), loads)
+        self._stepped_at = now
+        for load in loads:
+            self._exchange.set_speed(load.pid, load.speed)
+
+    def _read_exchange(self) -> None:
+        self.lost = self._exchange.lost_cards()
+        self._loads = {}
+        for claim in self._exchange.claims():
+            status = _status(claim.pid)
+            if status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE):
+                self._exchange.withdraw(claim.pid)
+            else:
+                self._loads[claim.pid] = self._load(claim, stopped=status == psutil.STATUS_STOPPED)
+
+    def _load(self, claim: Claim, stopped: bool) -> tuple[Load, list[Slot]]:
+        slots = [self._slots[name] for name in claim.visible_devices.split(",") if name in self._slots]
+        cards = tuple(slot.index for slot in slots)
+        return Load(claim.pid, claim.workload, cards, claim.vram_mib, claim.working, stopped), slots
+
+
+def _status(pid: int) -> str:
+    try:
+        return psutil.Process(pid).status()
+    except psutil.Error:
+        return psutil.STATUS_DEAD

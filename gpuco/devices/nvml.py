@@ -1,0 +1,146 @@
+"""The NVML adapter: finds the cards, and samples them. A card's fault stays that card's."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuco.client.errors import GpucoError
+from gpuco.devices import calls
+from gpuco.devices.calls import Calls
+from gpuco.devices.sensors import Sensors
+from gpuco.model.gpu import Access, GpuInfo, GpuSample
+from gpuco.model.profile import GpuProfile, match_gpu_profile
+
+PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
+NUMA_SCOPE = 0
+UNIFIED_BOARDS = re.compile(r"GB10|Orin|Thor|Tegra|Xavier")
+TRY_THE_DEMO = "To try gpuco without a GPU, run `gpuco demo`."
+INIT_PROBLEMS = {
+    calls.LIBRARY_NOT_FOUND: "No NVIDIA driver was found: libnvidia-ml.so.1 is missing. Install the driver, "
+    "or start the container with --gpus.",
+    calls.DRIVER_NOT_LOADED: "The NVIDIA driver is installed but not loaded. See what `nvidia-smi` says.",
+    calls.VERSION_MISMATCH: "The NVIDIA library and the kernel driver differ, as after an upgrade. Reboot.",
+    calls.NO_PERMISSION: "You have no permission to use the NVIDIA driver. Check your access to /dev/nvidiactl.",
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    info: GpuInfo
+    sensors: Sensors | None = None
+    handle: Any = None
+    bus: tuple[int, int, int] | None = None
+
+
+class Adapter:
+    def __init__(
+        self, library: Any, profiles: Sequence[GpuProfile] = (), real_clock: Callable[[], float] = time.time
+    ) -> None:
+        self.library = library
+        self.devices: list[Device] = []
+        self._profiles = profiles
+        self._real_clock = real_clock
+        self._boards: dict[int, list[Device]] = {}  # by NVML's index
+        call = Calls(library)
+        call("nvmlInit")
+        if call.code:
+            problem = INIT_PROBLEMS.get(
+                call.code, f"NVML did not start: {calls.meaning(call.code)}. See what `nvidia-smi` says."
+            )
+            raise GpucoError(f"{problem} {TRY_THE_DEMO}")
+        self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
+
+    def discover(self) -> tuple[GpuInfo, ...]:
+        """Call it again to pick up cards that have come back."""
+        count = Calls(self.library)("nvmlDeviceGetCount")
+        if not count and not self._boards:
+            raise GpucoError(f"The NVIDIA driver reports no GPU. See what `nvidia-smi` says. {TRY_THE_DEMO}")
+        for position in sorted({*range(count or 0), *self._boards}):
+            self._boards[position] = self._open_board(position)
+        self.devices = self._with_distances(self._numbered())
+        return tuple(device.info for device in self.devices)
+
+    def sample(self, at: float, fall_back: bool = True) -> tuple[GpuSample, ...]:
+        real_now = self._real_clock()
+        return tuple(
+            device.sensors.read(device.info.uuid, at, real_now, fall_back)
+            if device.sensors
+            else GpuSample(device.info.uuid, at, lost=True)
+            for device in self.devices
+        )
+
+    def _open_board(self, position: int) -> list[Device]:
+        call, before = Calls(self.library), self._boards.get(position)
+        handle = call("nvmlDeviceGetHandleByIndex", position)
+        uuid = None if call.code else call("nvmlDeviceGetUUID", handle)
+        if uuid is None:
+            access: Access = "denied" if call.code == calls.NO_PERMISSION else "lost"
+            before = before or [Device(GpuInfo(f"unidentified-{position}", position, "unidentified card"))]
+            return [
+                Device(replace(old.info, access=access, problem=calls.meaning(call.code)), bus=old.bus)
+                for old in before
+            ]
+        if before and before[0].sensors and uuid in (before[0].info.uuid, before[0].info.mig_parent):
+            return before
+        name = call("nvmlDeviceGetName", handle) or "unnamed NVIDIA GPU"
+        pci = call("nvmlDeviceGetPciInfo", handle)
+        nodes = call("nvmlDeviceGetMemoryAffinity", handle, 1, NUMA_SCOPE)
+        mode = call("nvmlDeviceGetComputeMode", handle)
+        numa_node = int(nodes[0]).bit_length() - 1 if nodes and int(nodes[0]).bit_count() == 1 else None
+        board = Device(
+            GpuInfo(uuid, position, name, exclusive_process=mode == EXCLUSIVE_PROCESS, numa_node=numa_node),
+            handle=handle,
+            bus=(pci.domain, pci.bus, pci.device) if pci else None,
+        )
+        if mode == PROHIBITED:
+            return [_denied(board, "its compute mode is Prohibited")]
+        if (mig_mode := call("nvmlDeviceGetMigMode", handle)) and mig_mode[0]:
+            return self._open_instances(call, board) or [_denied(board, "MIG is on, but it has no instances")]
+        return [self._with_sensors(call, board, handle)]
+
+    def _open_instances(self, call: Calls, board: Device) -> list[Device]:
+        instances = []
+        for slot in range(call("nvmlDeviceGetMaxMigDeviceCount", board.handle) or 0):
+            handle = call("nvmlDeviceGetMigDeviceHandleByIndex", board.handle, slot)
+            if not call.code and (uuid := call("nvmlDeviceGetUUID", handle)):
+                name = call("nvmlDeviceGetName", handle) or f"{board.info.name} MIG"
+                info = replace(board.info, uuid=uuid, name=name, mig_parent=board.info.uuid)
+                instances.append(self._with_sensors(call, replace(board, info=info), handle))
+        return instances
+
+    def _with_sensors(self, call: Calls, device: Device, handle: Any) -> Device:
+        name = device.info.name
+        profile = match_gpu_profile(self._profiles, name)
+        unified = bool(UNIFIED_BOARDS.search(name) or (profile and "unified_memory" in profile.features))
+        sensors = Sensors(call, handle, device.handle, profile, unified)
+        info = replace(device.info, capacity_mib=sensors.capacity_mib, unified_memory=sensors.unified_memory)
+        return replace(device, info=info, sensors=sensors)
+
+    def _numbered(self) -> list[Device]:
+        """Cards are numbered in PCI order. A card's second and later MIG instances follow the last card."""
+        boards = list(self._boards.values())
+        if all(board[0].bus for board in boards):
+            boards.sort(key=lambda board: board[0].bus or ())
+        ordered = [board[0] for board in boards] + [instance for board in boards for instance in board[1:]]
+        return [replace(device, info=replace(device.info, index=index)) for index, device in enumerate(ordered)]
+
+    def _with_distances(self, devices: list[Device]) -> list[Device]:
+        call = Calls(self.library)
+
+        def distances(one: Device) -> dict[str, int]:
+            levels = {
+                other.info.uuid: call("nvmlDeviceGetTopologyCommonAncestor", one.handle, other.handle)
+                for other in devices
+                if one.sensors and other.sensors and other.handle is not one.handle
+            }
+            return {uuid: level for uuid, level in levels.items() if level is not None}
+
+        return [replace(device, info=replace(device.info, distances=distances(device))) for device in devices]
+
+
+def _denied(device: Device, problem: str) -> Device:
+    return replace(device, info=replace(device.info, access="denied", problem=problem))

@@ -1,0 +1,161 @@
+"""Reads one card, or one MIG instance, in gpuco's units."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import psutil
+
+from gpuco.devices.calls import NOT_FOUND, Calls, field_value
+from gpuco.devices.gpm import CounterReader
+from gpuco.model.gpu import GpuProcess, GpuSample
+from gpuco.model.profile import GpuProfile
+
+MIB = 1 << 20
+MEMORY_V2 = 0x02000028
+GPU_SENSOR, SM_CLOCK = 0, 1
+SLOWDOWN, GPU_MAX, ACOUSTIC_TARGET = 1, 3, 5
+GPU_MAX_OFFSET_FIELD = 196
+PID_MAX = 1 << 22
+LARGEST_RESERVATION_MIB = 1024
+ACTIVITY_WINDOW_S = 2.0  # real time
+
+
+class Sensors:
+    def __init__(self, call: Calls, handle: Any, board: Any, profile: GpuProfile | None, unified: bool) -> None:
+        """`board` is the physical card: `handle` itself, unless that is a MIG instance."""
+        self._library = call.library
+        self._handle, self._board, self._profile = handle, board, profile
+        self._counters = CounterReader.open(call, handle) if handle is board else None
+        self._target_c, self._gpu_max_c, self._slowdown_c = (
+            _plausible_c(call("nvmlDeviceGetTemperatureThreshold", board, kind))
+            for kind in (ACOUSTIC_TARGET, GPU_MAX, SLOWDOWN)
+        )
+        offsets = call("nvmlDeviceGetFieldValues", board, [GPU_MAX_OFFSET_FIELD])
+        offset_c = field_value(offsets[0]) if offsets else None
+        self._gpu_max_offset_c = offset_c if offset_c is not None and abs(offset_c) < 30 else 0.0
+        self.unified_memory = unified
+        self._reserved_mib = 0
+        self.capacity_mib = self._find_capacity_mib(call)
+
+    def read(self, uuid: str, at: float, real_now: float, fall_back: bool = True) -> GpuSample:
+        """With `fall_back`, the GPU profile stands in for limits that the card does not report."""
+        call, board = Calls(self._library), self._board
+        temperature_c = _within(
+            call.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), board, GPU_SENSOR), 1, 150
+        )
+        throttle_c, hard_limit_c = self._limits_c(call, temperature_c)
+        rates = call("nvmlDeviceGetUtilizationRates", self._handle)
+        used_mib, free_mib = self._memory_mib(call)
+        sample = GpuSample(
+            uuid,
+            at,
+            temperature_c=temperature_c,
+            throttle_c=throttle_c,
+            hard_limit_c=hard_limit_c,
+            power_w=_watts(call("nvmlDeviceGetPowerUsage", board)),
+            power_limit_w=_watts(
+                call.first(("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementLimit"), board)
+            ),
+            sm_clock_mhz=_within(call("nvmlDeviceGetClockInfo", board, SM_CLOCK), 1, 10_000),
+            clock_reasons=call.first(
+                ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), board
+            ),
+            fan_pct=_within(call("nvmlDeviceGetFanSpeed", board), 0, 200),
+            utilization_pct=_within(rates and rates.gpu, 0, 100),
+            memory_utilization_pct=_within(rates and rates.memory, 0, 100),
+            used_mib=used_mib,
+            free_mib=free_mib,
+            processes=self._processes(call, real_now),
+        )
+        if call.card_is_lost:
+            return GpuSample(uuid, at, lost=True)
+        if self._counters:
+            sample = dataclasses.replace(sample, counters=self._counters.read(call, real_now))
+        if fall_back and self._profile and None in (throttle_c, hard_limit_c, sample.power_limit_w):
+            return dataclasses.replace(
+                sample,
+                throttle_c=throttle_c or self._profile.throttle_c,
+                hard_limit_c=hard_limit_c or self._profile.hard_limit_c,
+                power_limit_w=sample.power_limit_w or self._profile.power_limit_w,
+            )
+        return sample
+
+    def reports_process_activity(self) -> bool:
+        return self._activity(Calls(self._library), 0.0) is not None
+
+    def _limits_c(self, call: Calls, temperature_c: float | None) -> tuple[float | None, float | None]:
+        """Ada and newer give the distance to the limit (T.Limit), and not the limit."""
+        margin_c = _within(call("nvmlDeviceGetMarginTemperature", self._board), -50, 150)
+        zero_margin_c = None if margin_c is None or temperature_c is None else temperature_c + margin_c
+        hard_limit_c = self._gpu_max_c or (zero_margin_c and zero_margin_c - self._gpu_max_offset_c) or self._slowdown_c
+        known = [limit_c for limit_c in (self._target_c, self._gpu_max_c, zero_margin_c) if limit_c]
+        return min(known, default=None), hard_limit_c
+
+    def _find_capacity_mib(self, call: Calls) -> int | None:
+        if (memory := call("nvmlDeviceGetMemoryInfo", self._handle, MEMORY_V2)) and memory.total:
+            return int(memory.total - memory.reserved) // MIB
+        memory = call("nvmlDeviceGetMemoryInfo", self._handle)
+        if memory and memory.total:
+            # The old call counts the driver's reservation as used. An empty card shows its size.
+            if memory.used // MIB < LARGEST_RESERVATION_MIB and self._processes(call, 0.0) == ():
+                self._reserved_mib = memory.used // MIB
+            return int(memory.total) // MIB - self._reserved_mib
+        self.unified_memory |= memory is not None
+        return int(psutil.virtual_memory().total) // MIB if self.unified_memory else None
+
+    def _memory_mib(self, call: Calls) -> tuple[int | None, int | None]:
+        """Used and free."""
+        if (memory := call("nvmlDeviceGetMemoryInfo", self._handle, MEMORY_V2)) and memory.total:
+            return memory.used // MIB, memory.free // MIB
+        if (memory := call("nvmlDeviceGetMemoryInfo", self._handle)) and memory.total:
+            return max(0, memory.used // MIB - self._reserved_mib), memory.free // MIB
+        return None, psutil.virtual_memory().available // MIB if self.unified_memory else None
+
+    def _processes(self, call: Calls, real_now: float) -> tuple[GpuProcess, ...] | None:
+        def listed(sort: str) -> Any:
+            name = f"nvmlDeviceGet{sort}RunningProcesses"
+            return call.first((name, f"{name}_v2"), self._handle)
+
+        computing = listed("Compute")
+        if computing is None:
+            return None
+        entries = [(entry, True) for entry in listed("Graphics") or ()]
+        entries += [(entry, False) for entry in (*computing, *(listed("MPSCompute") or ()))]
+        activity = self._activity(call, real_now) if entries else None
+        processes = {}
+        for entry, graphics in entries:
+            # Some drivers garble the list. Such an entry is still a process, of unknown size.
+            sound = 0 < entry.pid <= PID_MAX and entry.usedGpuMemory is not None
+            processes[entry.pid] = GpuProcess(
+                entry.pid,
+                used_mib=entry.usedGpuMemory // MIB if sound else None,
+                utilization_pct=None if activity is None else activity.get(entry.pid, 0.0),
+                graphics=graphics,
+            )
+        return tuple(processes.values())
+
+    def _activity(self, call: Calls, real_now: float) -> dict[int, float] | None:
+        since_us = max(0, int((real_now - ACTIVITY_WINDOW_S) * 1e6))
+        samples = call("nvmlDeviceGetProcessUtilization", self._handle, since_us)
+        if samples is None:
+            return {} if call.code == NOT_FOUND else None  # NotFound: nothing ran
+        activity: dict[int, float] = {}
+        for sample in samples:
+            if sample.smUtil <= 100:
+                activity[sample.pid] = max(activity.get(sample.pid, 0.0), float(sample.smUtil))
+        return activity
+
+
+def _within(value: float | None, low: float, high: float) -> float | None:
+    return float(value) if value is not None and low <= value <= high else None
+
+
+def _plausible_c(value: float | None) -> float | None:
+    """Cards on the T.Limit scale answer with small offsets, which are no temperatures."""
+    return _within(value, 40, 130)
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return _within(None if milliwatts is None else milliwatts / 1000, 0.001, 10_000)

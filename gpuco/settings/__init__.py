@@ -1,0 +1,1 @@
+"""Reads the TOML that users write: the config, policies and profiles."""

@@ -1,0 +1,19 @@
+"""GPUCO_SPEED: how many times as fast the agent's clock runs."""
+
+from __future__ import annotations
+
+import os
+
+from gpuco.client.errors import InputError
+
+SLOWEST, FASTEST = 0.01, 10_000
+
+
+def clock_speed() -> float:
+    text = os.environ.get("GPUCO_SPEED") or "1"
+    try:
+        if SLOWEST <= float(text) <= FASTEST:
+            return float(text)
+    except ValueError:
+        pass
+    raise InputError(f"GPUCO_SPEED must be a number from {SLOWEST} to {FASTEST}, not {text!r}. Unset it for real time.")

@@ -1,0 +1,45 @@
+"""The one reader of TOML files. Its errors name the file, the key and what is allowed."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+
+from gpuco.client.errors import InputError
+from gpuco.model.plain import SchemaError, from_plain
+
+T = TypeVar("T")
+MAX_BYTES = 32 << 20
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
+        return tomli.loads(decode(data))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Lines look like: key = "text", or key = 1.5') from None
+
+
+def build(cls: type[T], table: dict[str, Any], path: Path) -> T:
+    try:
+        return from_plain(cls, table)
+    except SchemaError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def decode(data: bytes) -> str:
+    """Editors on Windows save with a byte-order mark, as UTF-16, or in their own code page."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")

@@ -1,0 +1,139 @@
+"""Cards that heat and throttle, and jobs that slow each other down."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuco.model import gpu
+from gpuco.model.profile import GpuProfile, ThermalModel, WorkloadProfile
+
+CONTEXT_MIB = 320  # held during set-up
+BASE_CLOCK = 0.9  # of the loaded clock: the least that the temperature target alone can force
+LOWEST_CLOCK = 0.4
+IDLE_CLOCK = 0.1
+NEIGHBOUR_HEAT = 0.05  # of the next card's power warms this one's heat sink
+TIME_SLICE_COST = 0.07  # for each further process that computes on a card
+LONGEST_STEP_S = 1.0
+
+
+@dataclass
+class Load:
+    """One process on the node. The physics sets `speed` and `utilization`."""
+
+    pid: int
+    workload: WorkloadProfile
+    cards: tuple[int, ...]
+    vram_mib: int
+    working: bool = False  # False during set-up
+    stopped: bool = False
+    speed: float = 1.0
+    utilization: float = 0.0
+
+    @property
+    def held_mib(self) -> int:
+        return self.vram_mib if self.working else min(self.vram_mib, CONTEXT_MIB)
+
+    @property
+    def computing(self) -> bool:
+        return self.working and not self.stopped
+
+    @property
+    def pressure(self) -> float:
+        """Two jobs on different cards lengthen each other by the product of their pressures."""
+        return 0.0 if self.stopped else math.sqrt(self.workload.slowdown_beside_twin - 1)
+
+
+class SimCard:
+    def __init__(self, profile: GpuProfile, airflow: float = 1.0) -> None:
+        self.profile = profile
+        self.airflow = airflow
+        self.throttle_c = profile.throttle_c or gpu.ASSUMED_THROTTLE_C
+        self.hard_limit_c = profile.hard_limit_c or self.throttle_c + 8
+        self.loaded_clock_mhz = profile.loaded_clock_mhz or 1700.0
+        self.model = profile.thermal or _adequate_cooler(profile.power_limit_w, self.throttle_c)
+        self.power_limit_w = profile.power_limit_w
+        self.power_w = profile.idle_w
+        self.clock = IDLE_CLOCK  # as a share of the loaded clock
+        self.reasons = gpu.IDLE
+        self.throttled_s = 0.0
+        self.energy_j = 0.0
+        self._die_c = self.model.die_c_per_w * profile.idle_w
+        self._sink_c = self.model.sink_c_per_w * profile.idle_w / airflow
+
+    @property
+    def temperature_c(self) -> float:
+        return self.model.ambient_c + self._die_c + self._sink_c
+
+    def step(self, seconds: float, power_share: float | None, neighbours_w: float) -> None:
+        """`power_share` is None while no process holds the card."""
+        model, idle_w = self.model, self.profile.idle_w
+        die_gain, sink_gain = (-math.expm1(-seconds / tau_s) for tau_s in (model.die_tau_s, model.sink_tau_s))
+        sink_c_per_w = model.sink_c_per_w / self.airflow
+        # The next temperature is linear in this step's power, which lets the governor solve for it.
+        self._die_c *= 1 - die_gain
+        self._sink_c += sink_gain * (sink_c_per_w * NEIGHBOUR_HEAT * neighbours_w - self._sink_c)
+        c_per_w = die_gain * model.die_c_per_w + sink_gain * sink_c_per_w
+        if power_share is None:
+            self.clock, self.reasons, self.power_w = IDLE_CLOCK, gpu.IDLE, idle_w
+        else:
+            self._govern(power_share * (self.profile.power_limit_w - idle_w), c_per_w)
+        self._die_c += die_gain * model.die_c_per_w * self.power_w
+        self._sink_c += sink_gain * sink_c_per_w * self.power_w
+        self.energy_j += self.power_w * seconds
+        self.throttled_s += seconds * (self.reasons == gpu.SOFTWARE_THERMAL)
+
+    def _govern(self, dynamic_w: float, c_per_w: float) -> None:
+        def clock_for(power_w: float) -> float:
+            return math.sqrt(max(0.0, power_w - self.profile.idle_w) / dynamic_w) if dynamic_w else 1.0
+
+        def clock_to_hold(limit_c: float) -> float:
+            return clock_for((limit_c - self.temperature_c) / c_per_w)
+
+        by_heat = min(max(BASE_CLOCK, clock_to_hold(self.throttle_c)), clock_to_hold(self.hard_limit_c))
+        by_power = clock_for(self.power_limit_w)
+        self.clock = max(LOWEST_CLOCK, min(1.0, by_heat, by_power))
+        self.reasons = 0 if self.clock == 1 else gpu.POWER_CAP if by_power <= by_heat else gpu.SOFTWARE_THERMAL
+        self.power_w = self.profile.idle_w + dynamic_w * self.clock**2
+
+
+class SimNode:
+    def __init__(self, cards: Sequence[SimCard], contention: float = 1.0) -> None:
+        self.cards = list(cards)
+        self.contention = contention
+
+    def step(self, seconds: float, loads: Sequence[Load]) -> None:
+        steps = math.ceil(seconds / LONGEST_STEP_S)
+        for _ in range(steps):
+            for load in loads:
+                self._pace(load, loads)
+            powers_w = [card.power_w for card in self.cards]
+            for index, card in enumerate(self.cards):
+                shares = [load.utilization * load.workload.power_share for load in loads if index in load.cards]
+                neighbours_w = sum(powers_w[max(0, index - 1) : index + 2]) - powers_w[index]
+                card.step(seconds / steps, sum(shares) if shares else None, neighbours_w)
+
+    def _pace(self, load: Load, loads: Sequence[Load]) -> None:
+        elsewhere = sum(
+            other.pressure for other in loads if set(other.cards).isdisjoint(load.cards) and other is not load
+        )
+        load.speed = 0.0 if load.stopped else 1 / (1 + self.contention * load.pressure * elsewhere)
+        load.utilization = 0.0
+        if load.computing and load.cards:
+            load.speed /= max(_time_slicing(index, loads) for index in load.cards)
+            load.utilization = load.workload.utilization * load.speed
+            clock = max(LOWEST_CLOCK, min(self.cards[index].clock for index in load.cards))
+            load.speed *= clock**load.workload.clock_sensitivity
+
+
+def _time_slicing(index: int, loads: Sequence[Load]) -> float:
+    """How many times longer work takes on this card than it would alone."""
+    demands = [load.workload.utilization for load in loads if load.computing and index in load.cards]
+    return max(1.0, sum(demands)) * (1 + TIME_SLICE_COST * (len(demands) - 1))
+
+
+def _adequate_cooler(power_limit_w: float, throttle_c: float) -> ThermalModel:
+    """For a profile without a measured one: the card just reaches its throttle point at its power limit."""
+    c_per_w = max(1.0, throttle_c - 30.0) / power_limit_w
+    return ThermalModel(30.0, 0.2 * c_per_w, 1.0, 0.8 * c_per_w, 70.0)
