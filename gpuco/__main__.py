@@ -1,0 +1,3 @@
+from gpuco.cli.main import main
+
+raise SystemExit(main())

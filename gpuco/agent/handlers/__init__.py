@@ -1,0 +1,25 @@
+"""One small handler for each request. Its arguments are checked against its annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuco.agent.handlers import jobs, node, profiles, submit
+
+HANDLERS: dict[str, Callable[..., Any]] = {
+    "ping": node.ping,
+    "shutdown": node.shutdown,
+    "gpus": node.gpus,
+    "decisions": node.decisions,
+    "submit": submit.submit,
+    "queue": jobs.queue,
+    "show": jobs.show,
+    "why": jobs.why,
+    "wait": jobs.wait,
+    "cancel": jobs.cancel,
+    "profiles": profiles.list_all,
+    "export_profiles": profiles.export,
+    "import_profiles": profiles.merge,
+    "forget_profiles": profiles.forget,
+}

@@ -1,0 +1,63 @@
+"""Requests about what has been learned of the caller's kinds of job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.views import profile_view
+from gpuco.client.errors import InputError
+from gpuco.model.job import Kind
+from gpuco.model.plain import to_plain
+from gpuco.model.profile import JobProfile, JobProfiles, Run
+from gpuco.schedule import events
+
+
+def list_all(caller: Caller) -> list[dict[str, Any]]:
+    histories = caller.agent.node.knowledge.histories
+    return [profile_view(kind, histories[kind]) for kind in _kinds(caller, ())]
+
+
+def export(caller: Caller, names: tuple[str, ...] = ()) -> Any:
+    runs_of = caller.agent.node.knowledge.runs_of
+    profiles = (JobProfile(kind.directory, kind.program, kind.script, runs_of(kind)) for kind in _kinds(caller, names))
+    return to_plain(JobProfiles(profile=tuple(profiles)))
+
+
+def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
+    """Importing a file twice changes nothing the second time."""
+    merged: dict[Kind, Sequence[Run]] = {}
+    for profile in profiles.profile:
+        kind = Kind(caller.user, profile.directory, profile.program, profile.script)
+        known = merged.get(kind, caller.agent.node.knowledge.runs_of(kind))
+        merged[kind] = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
+    return _replace(caller, merged)
+
+
+def forget(caller: Caller, names: tuple[str, ...] = ()) -> list[str]:
+    return _replace(caller, dict.fromkeys(_kinds(caller, names), ()))
+
+
+def _replace(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
+    agent = caller.agent
+    with agent.store.transaction:
+        for kind, its_runs in runs.items():
+            agent.store.replace_runs(kind, its_runs)
+    agent.feed(*(events.ProfileEdited(kind, tuple(its_runs)) for kind, its_runs in runs.items()))
+    return [kind.label for kind in runs]
+
+
+def _kinds(caller: Caller, names: tuple[str, ...]) -> list[Kind]:
+    """By id or by name; all of the caller's if there are no names."""
+    mine = [kind for kind in caller.agent.node.knowledge.histories if kind.user == caller.user]
+    chosen = []
+    for name in names:
+        matches = [kind for kind in mine if name in (kind.short_id, kind.label, kind.script)]
+        if not matches:
+            raise InputError(f"There is no learned profile {name!r}. `gpuco profiles` lists them.")
+        if len(matches) > 1:
+            choices = ", ".join(f"{kind.short_id} (in {kind.directory})" for kind in matches)
+            raise InputError(f"{name!r} fits several profiles. Give an id: {choices}.")
+        chosen += matches
+    return chosen if names else sorted(mine, key=lambda kind: (kind.directory, kind.label))

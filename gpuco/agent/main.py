@@ -1,0 +1,91 @@
+"""Runs an agent in the foreground until it is told to end."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import sqlite3
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gpuco.agent.clock import Clock
+from gpuco.agent.server import serve
+from gpuco.agent.service import Agent
+from gpuco.agent.store import Store
+from gpuco.client.errors import GpucoError
+from gpuco.client.paths import Home
+from gpuco.devices.backends import open_adapter
+from gpuco.model.config import Config
+from gpuco.model.policy import Policy
+from gpuco.model.units import counted
+from gpuco.settings.catalog import Catalog
+from gpuco.settings.speed import clock_speed
+
+LOCK_PATIENCE_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
+log = logging.getLogger(__name__)
+
+
+def run_agent(home: Home, config: Config, policy: Policy) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    os.umask(0o077)
+    if config.jobs.cpu_slots is None:
+        config = replace(config, jobs=replace(config.jobs, cpu_slots=max(4, len(os.sched_getaffinity(0)))))
+    try:
+        home.make_folders()
+        _lock(home)
+        asyncio.run(_run(home, config, policy))
+    except (OSError, sqlite3.Error) as error:
+        raise GpucoError(
+            f"The agent cannot keep its state in {home.state_dir}: {error}. Running jobs go on. "
+            "Make room there, or set GPUCO_HOME to a folder that you can write, and start it again."
+        ) from None
+
+
+def _lock(home: Home) -> None:
+    """Held until the process ends, however it ends."""
+    descriptor = os.open(home.agent_lock, os.O_CREAT | os.O_RDWR, 0o600)
+    deadline = time.monotonic() + LOCK_PATIENCE_S
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise GpucoError(
+                    f"An agent is already running in {home.state_dir}. `gpuco agent --stop` ends it."
+                ) from None
+            time.sleep(0.02)
+
+
+async def _run(home: Home, config: Config, policy: Policy) -> None:
+    store = Store(home.database)
+    clock = Clock(clock_speed(), store.anchor(), store.latest_time())
+    adapter = open_adapter(config, Catalog(home), clock.now)
+    with store.transaction:
+        store.save_anchor(clock.anchor)
+    agent = Agent(home, config, policy, store, clock, adapter)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, agent.stop)
+    try:
+        agent.start()
+        server = await serve(agent)
+        simulated = " (simulated)" * (config.backend == "mock")
+        log.info(
+            "Agent %d is ready: %s%s, policy %s",
+            os.getpid(),
+            counted(len(agent.node.cards), "GPU"),
+            simulated,
+            policy.name,
+        )
+        try:
+            await agent.ended
+        finally:
+            server.close()
+            Path(home.socket).unlink(missing_ok=True)
+        log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
+    finally:
+        agent.close()
+        store.database.close()

@@ -1,0 +1,80 @@
+"""Run the agent in the foreground. SIGTERM ends it and leaves jobs running; the next agent adopts them.
+
+You rarely need this: `gpuco submit` starts an agent in the background if none is running.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import typing
+from dataclasses import replace
+
+from gpuco.agent.main import run_agent
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.paths import Home
+from gpuco.model.config import Backend, Config
+from gpuco.model.units import counted
+from gpuco.settings.catalog import Catalog
+
+EXAMPLES = """
+gpuco agent --policy benchmark
+gpuco agent --detach --backend mock --mock-gpus 4
+gpuco agent --stop
+"""
+MOST_MOCK_GPUS = 64
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--backend", choices=typing.get_args(Backend), help="real cards (nvml, the default) or simulated ones")
+    add("--mock-gpus", type=int, metavar="N", help="how many cards the mock has (default: 2)")
+    add("--policy", metavar="NAME", help="a name from `gpuco profiles`, or a .toml file (default: balanced)")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--detach", action="store_true", help="start it in the background, and return once it answers")
+    mode.add_argument("--stop", action="store_true", help="end the running agent; its jobs go on")
+
+
+def run(options: argparse.Namespace) -> None:
+    home = Home()
+    if options.stop:
+        from gpuco.client.autostart import stop_agent
+
+        output.say(f"The agent has ended, and left {counted(stop_agent(home), 'job')} running.")
+        return
+    catalog = Catalog(home)
+    config = _with_options(catalog.config(), options)
+    policy = catalog.policy(config.policy)
+    if options.detach:
+        _detach(home, options)
+    else:
+        run_agent(home, config, policy)
+
+
+def _with_options(config: Config, options: argparse.Namespace) -> Config:
+    config = replace(config, backend=options.backend or config.backend, policy=options.policy or config.policy)
+    if options.mock_gpus is None:
+        return config
+    if config.backend != "mock":
+        raise InputError("--mock-gpus needs --backend mock.")
+    if not 1 <= options.mock_gpus <= MOST_MOCK_GPUS:
+        raise InputError(f"--mock-gpus must be from 1 to {MOST_MOCK_GPUS}.")
+    return replace(config, mock=config.mock.with_count(options.mock_gpus))
+
+
+def _detach(home: Home, options: argparse.Namespace) -> None:
+    from gpuco.client.autostart import ensure_agent
+
+    policy = options.policy and (
+        os.path.abspath(options.policy) if options.policy.endswith(".toml") else options.policy
+    )
+    given = {"--backend": options.backend, "--mock-gpus": options.mock_gpus, "--policy": policy}
+    words = [f"{flag}={value}" for flag, value in given.items() if value]
+    if ensure_agent(home, words):
+        output.say(f"The agent is running. Its log is {home.agent_log}")
+    elif words:
+        raise GpucoError("An agent is already running, with its own options. `gpuco agent --stop` ends it.")
+    else:
+        output.say("An agent is already running.")

@@ -1,0 +1,43 @@
+"""List the cards: their readings, and what each is doing or waiting for."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.paths import Home
+
+EXAMPLES = """
+gpuco gpus
+gpuco gpus --json | jq '.[].temperature_c'
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    cards = call(Home(), "gpus")
+    if options.json:
+        output.print_json(cards)
+        return
+    headers = ("gpu", "name", "state", "temp", "power", "clock", "busy", "free", "detail")
+    output.print_table(headers, [_row(card) for card in cards], wrapping=("name", "detail"))
+
+
+def _row(card: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        card["index"],
+        card["name"].removeprefix("NVIDIA ").removeprefix("GeForce "),
+        card["state"],
+        output.quantity(card["temperature_c"], " °C"),
+        output.quantity(card["power_w"], " W"),
+        output.quantity(card["sm_clock_mhz"], " MHz"),
+        output.quantity(card["utilization_pct"], "%"),
+        output.memory(card["free_mib"]),
+        card["reason"] + ("; throttled by heat" if card["throttled"] else ""),
+    )

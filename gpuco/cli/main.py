@@ -1,0 +1,80 @@
+"""Picks the command and loads that one alone, so that `submit` pays for nothing else."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import gpuco
+from gpuco.cli.parser import Parser
+from gpuco.cli.text import printable
+from gpuco.client.errors import GpucoError, InputError
+
+COMMANDS = {
+    "submit": "queue a command",
+    "queue": "list the jobs that run and wait",
+    "show": "show all about one job",
+    "why": "tell why a job waits, or why it ran where and when it did",
+    "logs": "print a job's output",
+    "wait": "wait until jobs have ended",
+    "cancel": "cancel jobs",
+    "gpus": "list the cards and what they are doing",
+    "profiles": "list, export, import or forget what gpuco knows of jobs and cards",
+    "config": "check the config, and print the settings in force",
+    "doctor": "list what can and cannot be read from each card",
+    "agent": "run the agent, or start or stop one in the background",
+    "ping": "check that an agent answers",
+    "demo": "watch gpuco work on simulated cards",
+    "mock-job": "stand in for a CUDA program on the mock's cards",
+}
+OVERVIEW = """\
+usage: gpuco COMMAND [OPTIONS]
+
+{description}
+
+commands:
+{commands}
+
+examples:
+  gpuco submit -- python train.py   queue a job, and print its id
+  gpuco why @                       @ is your last job
+  gpuco demo                        try it without a GPU
+  gpuco submit --help               each command has its own help"""
+
+
+def main(words: list[str] | None = None) -> int:
+    try:
+        status = _dispatch(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+        return status
+    except GpucoError as error:
+        print(f"gpuco: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `gpuco queue | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _dispatch(words: list[str]) -> int:
+    if sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if words[:1] == ["help"] and len(words) > 1:
+        words = [words[1], "--help"]
+    if not words or words[0] in ("-h", "--help", "help"):
+        listing = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+        print(OVERVIEW.format(description=gpuco.__doc__, commands=listing))
+        return 0 if words else InputError.exit_status
+    if words[0] == "--version":
+        print(f"gpuco {gpuco.__version__}")
+        return 0
+    name = words[0]
+    if name not in COMMANDS:
+        from gpuco.model.plain import suggest
+
+        raise InputError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
+    module = __import__(f"gpuco.cli.commands.{name.replace('-', '_')}", fromlist=["run"])
+    parser = Parser(f"gpuco {name}", module.__doc__, module.EXAMPLES)
+    module.configure(parser)
+    return int(module.run(parser.parse_args(words[1:])) or 0)

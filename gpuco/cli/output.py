@@ -1,0 +1,104 @@
+"""Tables and lines: rich on a terminal, plain and never cut short in a pipe or with NO_COLOR."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Collection, Sequence
+
+from gpuco.cli.text import printable
+from gpuco.model.units import duration_text, memory_text
+
+MISSING = "-"
+STYLES = {
+    "running": "cyan",
+    "busy": "cyan",
+    "done": "green",
+    "idle": "green",
+    "failed": "red",
+    "lost": "red",
+    "cancelled": "dim",
+    "drained": "dim",
+    "unknown": "dim",
+    "cooling": "blue",
+    "compute": "red",
+    "memory": "magenta",
+    "light": "green",
+}
+STYLED_COLUMNS = ("state", "class")
+
+
+def is_rich() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def print_table(
+    headers: Sequence[str], rows: Sequence[Sequence[object]], wrapping: Collection[str] = (), title: str = ""
+) -> None:
+    """Only the `wrapping` columns give way on a narrow terminal. Headers that are all empty are not shown."""
+    cells = [[MISSING if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    if is_rich():
+        _print_rich(headers, cells, wrapping, printable(title))
+        return
+    if any(headers):
+        cells.insert(0, [header.upper() for header in headers])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    say(*([title] if title else []))
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_facts(title: str, facts: Sequence[tuple[str, object]]) -> None:
+    """Those that are None are left out."""
+    print_table(("", ""), [(f"  {name}", value) for name, value in facts if value is not None], title=title)
+
+
+def _print_rich(headers: Sequence[str], cells: list[list[str]], wrapping: Collection[str], title: str) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=any(headers), header_style="bold")
+    for position, header in enumerate(headers):
+        wraps = header in wrapping or (not any(headers) and position > 0)
+        table.add_column(Text(header.upper()), no_wrap=not wraps, overflow="fold" if wraps else "ellipsis")
+    for row in cells:
+        styles = (
+            STYLES.get(cell, "") if header in STYLED_COLUMNS else "" for header, cell in zip(headers, row, strict=True)
+        )
+        table.add_row(*map(Text, row, styles))
+    console = Console()
+    if title:
+        console.print(Text(title, "bold"))
+    console.print(table)
+
+
+def quantity(value: float | None, unit: str, digits: int = 0) -> str | None:
+    return None if value is None else f"{value:.{digits}f}{unit}"
+
+
+def duration(seconds: float | None) -> str | None:
+    return None if seconds is None else duration_text(seconds)
+
+
+def memory(mib: float | None) -> str | None:
+    return None if mib is None else memory_text(mib)
+
+
+def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
+    return None if epoch_s is None else time.strftime(form, time.localtime(epoch_s))
+
+
+def listed(values: Sequence[object]) -> str | None:
+    return ",".join(map(str, values)) or None

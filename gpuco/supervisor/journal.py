@@ -1,0 +1,29 @@
+"""An attempt's facts, as lines of JSON that each add to those before.
+
+| key | written when |
+|---|---|
+| supervisor, files, git_commit | just before the program starts |
+| pid, started_ticks | by the job's own process, before its exec: without them, nothing has run |
+| cause, exit_code, signal, detail, leftovers, ran_s | when the job and all its descendants have ended |
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def encode(facts: dict[str, Any]) -> bytes:
+    return b"\n" + json.dumps(facts).encode() + b"\n"  # a line cut short must not spoil the next
+
+
+def decode(data: bytes) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for line in data.splitlines():
+        with contextlib.suppress(ValueError, TypeError):
+            facts.update(json.loads(line))
+    return facts

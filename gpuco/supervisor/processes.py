@@ -1,0 +1,72 @@
+"""Processes as /proc shows them. A process is its pid plus its start time, within one boot."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Process:
+    def __init__(self, pid: int, stat: bytes) -> None:
+        fields = stat.rpartition(b")")[2].split()  # the name before it can hold anything
+        self.pid = pid
+        self.parent = int(fields[1])
+        self.session = int(fields[3])
+        self.started_ticks = int(fields[19])
+        self.ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
+
+
+def look_up(pid: int) -> Process | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return Process(pid, file.read())
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def everyone() -> list[Process]:
+    return [process for name in os.listdir("/proc") if name.isdigit() and (process := look_up(int(name)))]
+
+
+def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for process in among:
+        children.setdefault(process.parent, []).append(process)
+    found = [child for root in roots for child in children.pop(root, [])]
+    for process in found:
+        found += children.pop(process.pid, [])
+    return [process for process in found if not process.ended]
+
+
+def terminate(targets: Iterable[Process], kill: bool) -> None:
+    numbers = (signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)  # a stopped one must wake to end
+    for process in targets:
+        for number in numbers:
+            with contextlib.suppress(OSError):
+                os.kill(process.pid, number)
+
+
+def adopt_orphans() -> None:
+    """From now on no descendant can leave this process's tree, whether by setsid or by a double fork."""
+    _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _libc.prctl(PR_SET_NAME, b"gpuco-job", 0, 0, 0)
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def uptime_s() -> float:
+    """Never steps, counts time suspended, and is the same for every process."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,0 +1,109 @@
+"""Starts the user's program, exactly as it was submitted."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import resource
+import select
+import signal
+
+from gpuco.client.submission import from_wire
+from gpuco.supervisor import journal, processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+GIT_TIMEOUT_S = 2.0
+
+
+class CannotStartError(Exception):
+    pass
+
+
+def enter_directory(spec: dict[str, Any]) -> None:
+    try:
+        os.chdir(from_wire(spec["directory"]))
+    except OSError as error:
+        raise CannotStartError(f"its directory {spec['directory']}: {error.strerror}") from None
+
+
+def start(spec: dict[str, Any], journal_fd: int) -> int:
+    """The job's pid. Its process writes that to the journal itself, so no job can run unrecorded."""
+    errors_out, errors_in = os.pipe()
+    try:
+        pid = os.fork()
+    except OSError as error:
+        raise CannotStartError(f"no new process: {error.strerror}") from None
+    if pid == 0:
+        try:
+            _become_job(spec, journal_fd)
+        except BaseException as error:
+            os.write(errors_in, ascii(_describe(error, spec["argv"][0]))[1:-1].encode())
+        finally:
+            os._exit(127)
+    os.close(errors_in)
+    with open(errors_out, "rb") as errors:
+        problem = errors.read()  # empty once the exec has closed the pipe
+    if problem:
+        os.waitpid(pid, 0)
+        raise CannotStartError(problem.decode())
+    return pid
+
+
+def git_commit(environment: dict[str, str]) -> str | None:
+    """HEAD of the repository around the working directory."""
+    folder = os.getcwd()
+    while not os.path.exists(os.path.join(folder, ".git")):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    answer_out, answer_in = os.pipe()
+    try:
+        pid = os.posix_spawnp(
+            "git",
+            ["git", "rev-parse", "--verify", "--quiet", "HEAD"],
+            {"HOME": from_wire(environment.get("HOME", "/"))},
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, answer_in, 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ],
+        )
+    except OSError:
+        pid = None
+    os.close(answer_in)
+    answer = os.read(answer_out, 100) if select.select([answer_out], [], [], GIT_TIMEOUT_S)[0] else b""
+    os.close(answer_out)
+    if pid:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    return answer.decode(errors="replace").strip() or None
+
+
+def _become_job(spec: dict[str, Any], journal_fd: int) -> None:
+    os.setsid()
+    itself = processes.look_up(os.getpid())
+    record = journal.encode({"pid": os.getpid(), "started_ticks": itself and itself.started_ticks})
+    if os.write(journal_fd, record) < len(record):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)  # Python ignores SIGPIPE, and nohup SIGHUP; both would be inherited
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.umask(spec["umask"])
+    argv = [from_wire(word) for word in spec["argv"]]
+    environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
+    for name, soft in spec["limits"].items():
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # above the agent's hard limit
+            resource.setrlimit(getattr(resource, name), (soft, resource.getrlimit(getattr(resource, name))[1]))
+    os.execvpe(argv[0], argv, environment)
+
+
+def _describe(error: BaseException, program: str) -> str:
+    if isinstance(error, OSError) and error.errno == errno.ENOEXEC:
+        return f"{program} is no binary and has no #! line. Add one, or put its interpreter in front"
+    if isinstance(error, FileNotFoundError) and os.path.exists(program):
+        return f"the interpreter in the #! line of {program} is missing"
+    return f"{program}: {error.strerror if isinstance(error, OSError) else error}"

@@ -1,0 +1,159 @@
+"""Watches one attempt, from its start until its last descendant has ended.
+
+The first agent to connect sends the job. Any agent may connect later, to get the facts or to stop the job.
+Whoever holds the listening socket can still run the job, so an agent that is refused knows that the journal is final.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import select
+import signal
+import socket
+
+from gpuco.client import command
+from gpuco.client.submission import from_wire, to_wire
+from gpuco.supervisor import journal, processes, program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LINGER_S = 1.0  # for helpers such as `tee` to finish by themselves after the main process
+KILL_ROUND_S = 0.05
+UNKILLABLE_AFTER_S = 30.0
+LONGEST_SLEEP_S = 60.0  # select's timer stands still while the machine is suspended
+
+
+class Supervisor:
+    def __init__(self, listener: socket.socket, journal_fd: int) -> None:
+        self._listener, self._journal_fd = listener, journal_fd
+        self._agent: socket.socket | None = None
+        self._unread = b""
+        self._facts: dict[str, Any] = {}
+        self._ending: dict[str, Any] = {"cause": "exited"}
+        self._main_ended = False
+        self._terminate_at = self._kill_at = math.inf
+        listener.set_inheritable(False)
+        os.set_inheritable(journal_fd, False)
+
+    def run(self) -> None:
+        wake_out, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake_in, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)  # only SIGKILL takes a job's supervisor away
+        self._agent = self._listener.accept()[0]
+        while b"\n" not in self._unread:
+            if not self._receive():
+                return
+        line, _, self._unread = self._unread.partition(b"\n")
+        self._spec = json.loads(line)
+        try:
+            self._start()
+        except program.CannotStartError as error:
+            self._ending = {"cause": "cannot_start", "detail": str(error)}
+            with contextlib.suppress(OSError):
+                os.write(2, b"gpuco: could not start: " + from_wire(str(error)) + b"\n")
+        else:
+            self._watch(wake_out)
+        self._record(
+            ran_s=(processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
+            **self._ending,
+        )
+
+    def _start(self) -> None:
+        spec = self._spec
+        program.enter_directory(spec)
+        words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
+        digests = command.digest_files(words, os.fsdecode(from_wire(spec["script"])))
+        files = {to_wire(path): digest for path, digest in digests.items()}
+        self._record(supervisor=os.getpid(), files=files, git_commit=program.git_commit(spec["environment"]))
+        self._pid = program.start(spec, self._journal_fd)
+        os.chdir("/")
+        if spec["time_limit_s"] is not None:
+            self._terminate_at = processes.uptime_s() + spec["time_limit_s"] / spec["speed"]
+
+    def _watch(self, wake_out: int) -> None:
+        while self._reap():
+            self._obey()
+            now = processes.uptime_s()
+            if now >= self._terminate_at:
+                self._stop("time_limit", self._spec["grace_s"])
+            if now >= self._kill_at:
+                if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
+                    return
+                processes.terminate(self._descendants(), kill=True)
+            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._terminate_at, self._kill_at) - now
+            sources: list[Any] = [wake_out, self._listener, *([self._agent] if self._agent else [])]
+            ready = select.select(sources, [], [], max(0.0, min(due_s, LONGEST_SLEEP_S)))[0]
+            if wake_out in ready:
+                os.read(wake_out, 4096)
+            if self._agent in ready:
+                self._receive()
+            if self._listener in ready:
+                self._agent, self._unread = self._listener.accept()[0], b""
+                self._tell(self._facts)
+
+    def _reap(self) -> bool:
+        """False once no descendant is left: every orphan becomes this process's child."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._pid and not self._main_ended:
+                self._main_ended = True
+                self._ending |= _exit_facts(status)
+                if self._kill_at == math.inf:
+                    self._terminate_at = processes.uptime_s() + LINGER_S
+
+    def _obey(self) -> None:
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            self._stop("cancelled", json.loads(line)["stop_grace_s"])
+
+    def _stop(self, cause: str, grace_s: float) -> None:
+        """Asked again, it can only bring the kill forward."""
+        if self._kill_at == math.inf:
+            targets = self._descendants()
+            self._ending |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
+            processes.terminate(targets, kill=False)
+        self._terminate_at = math.inf
+        self._kill_at = min(self._kill_at, processes.uptime_s() + grace_s / self._spec["speed"])
+
+    def _descendants(self) -> list[processes.Process]:
+        return processes.descendants([os.getpid()], processes.everyone())
+
+    def _receive(self) -> bool:
+        try:
+            data = self._agent.recv(1 << 16) if self._agent else b""
+        except OSError:
+            data = b""
+        self._unread += data
+        if not data:
+            self._agent = None
+        return bool(data)
+
+    def _record(self, **facts: Any) -> None:
+        self._facts |= facts
+        with contextlib.suppress(OSError):  # on a full disk the agent still hears of it
+            os.write(self._journal_fd, journal.encode(facts))
+        self._tell(facts)
+
+    def _tell(self, facts: dict[str, Any]) -> None:
+        if self._agent:
+            with contextlib.suppress(OSError):
+                self._agent.sendall(journal.encode(facts))
+
+
+def _exit_facts(status: int) -> dict[str, Any]:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return {"exit_code": code}
+    names = {number.value: number.name for number in signal.Signals}
+    return {"exit_code": 128 - code, "signal": names.get(-code, f"signal {-code}")}
