@@ -11,7 +11,8 @@ from gpuco.client.errors import GpucoError
 MIGRATIONS = (
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-    CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, variables TEXT NOT NULL);
+    CREATE TABLE environments (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, variables TEXT NOT NULL);
+    CREATE INDEX environments_by_checksum ON environments (checksum);
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         user TEXT NOT NULL,

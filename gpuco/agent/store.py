@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -42,13 +42,9 @@ class Store:
 
     def add_job(self, job: Job, command: Command, environment: dict[str, str]) -> Job:
         """Returns the job with its id."""
-        variables = _dump(environment)
-        digest = hashlib.sha256(variables.encode()).digest()
-        self._sql("INSERT OR IGNORE INTO environments (digest, variables) VALUES (?, ?)", (digest, variables))
         row = self._sql(
-            "INSERT INTO jobs (user, state, job, command, environment_id)"
-            " SELECT ?, 'queued', ?, ?, id FROM environments WHERE digest = ?",
-            (job.kind.user, _dump(job), _dump(command), digest),
+            "INSERT INTO jobs (user, state, job, command, environment_id) VALUES (?, 'queued', ?, ?, ?)",
+            (job.kind.user, _dump(job), _dump(command), self._environment_id(environment)),
         )
         return replace(job, id=row.lastrowid or 0)
 
@@ -96,6 +92,13 @@ class Store:
         query = "SELECT variables FROM environments WHERE id = (SELECT environment_id FROM jobs WHERE id = ?)"
         variables: dict[str, str] = json.loads(self._sql(query, (job_id,)).fetchone()[0])
         return variables
+
+    def _environment_id(self, environment: dict[str, str]) -> int | None:
+        """The jobs of a sweep share one copy."""
+        variables = _dump(environment)
+        values = (zlib.crc32(variables.encode()), variables)
+        row = self._sql("SELECT id FROM environments WHERE checksum = ? AND variables = ?", values).fetchone()
+        return row[0] if row else self._sql("INSERT INTO environments VALUES (NULL, ?, ?)", values).lastrowid
 
     def _jobs(self, condition: str, *values: Any) -> list[JobRecord]:
         attempts: dict[int, list[AttemptRecord]] = {}

@@ -26,14 +26,13 @@ def plain_words(argv: list[str]) -> list[str]:
 
 def split_script(words: list[str]) -> tuple[str, list[str]]:
     """The script or module that the command runs, and the other arguments. "" if there is none."""
-    if words[0].endswith(SCRIPT_ENDINGS):
-        return words[0], words[1:]
-    for position, word in enumerate(words[1:], 1):
+    in_python = False
+    for position, word in enumerate(words):
+        if word == "-m" and in_python and position + 1 < len(words):
+            return words[position + 1], words[1:position] + words[position + 2 :]
         if word.endswith(SCRIPT_ENDINGS) and "=" not in word:
             return word, words[1:position] + words[position + 1 :]
-    if "-m" in words[1:-1] and any(os.path.basename(word).startswith(("python", "torchrun")) for word in words):
-        position = words.index("-m", 1)
-        return words[position + 1], words[1:position] + words[position + 2 :]
+        in_python |= os.path.basename(word).startswith(("python", "torchrun"))
     return "", words[1:]
 
 

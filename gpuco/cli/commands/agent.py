@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 import typing
 from dataclasses import replace
 
-from gpuco.agent.main import run_agent
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.errors import GpucoError, InputError
@@ -49,8 +49,12 @@ def run(options: argparse.Namespace) -> None:
     policy = catalog.policy(config.policy)
     if options.detach:
         _detach(home, options)
-    else:
-        run_agent(home, config, policy)
+        return
+    # asyncio loads OpenSSL if it can, which costs an agent with no network 4 MiB.
+    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    from gpuco.agent.main import run_agent
+
+    run_agent(home, config, policy)
 
 
 def _with_options(config: Config, options: argparse.Namespace) -> Config:
