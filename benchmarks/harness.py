@@ -1,0 +1,56 @@
+"""What the benchmarks share: a throwaway agent, and timing against a yardstick."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+GPUCO = str(Path(sys.executable).with_name("gpuco"))
+PYTHON_PASS = (sys.executable, "-c", "pass")
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    value: float
+    target: float
+    detail: str
+
+
+@contextlib.contextmanager
+def mock_agent(cards: int) -> Iterator[subprocess.Popen[bytes]]:
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["GPUCO_HOME"] = home
+        agent = subprocess.Popen(
+            [GPUCO, "agent", "--backend", "mock", "--mock-gpus", str(cards)], stderr=subprocess.DEVNULL
+        )
+        try:
+            run([GPUCO, "ping", "--wait", "30"])
+            yield agent
+            run([GPUCO, "cancel", "--all", "--grace", "0"])
+            subprocess.run([GPUCO, "wait", "--all"], capture_output=True)
+        finally:
+            agent.terminate()
+            agent.wait()
+
+
+def run(argv: Sequence[str]) -> float:
+    """Its wall time in seconds."""
+    began = time.perf_counter()
+    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def compare(name: str, argv: Sequence[str], yardstick: Sequence[str], target: float, repeats: int) -> Result:
+    """The two take turns, so that a busy machine slows both alike. Medians."""
+    pairs = [(run(argv), run(yardstick)) for _ in range(repeats)]
+    ours_s, theirs_s = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return Result(name, ours_s / theirs_s, target, f"{ours_s * 1000:.1f} ms against {theirs_s * 1000:.1f} ms")

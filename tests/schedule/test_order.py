@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import pytest
+
+from gpuco.model.config import Config, JobSettings
+from gpuco.model.gpu import GpuProcess
+from tests.support.rig import THROTTLING, Rig, policy
+
+
+def run_hot(rig, job_id, seconds=100):
+    rig.work(rig.cards_of(job_id)[0], job_id, **THROTTLING)
+    rig.tick(seconds)
+    rig.finish(job_id)
+
+
+def test_a_card_that_throttles_alternates_hot_and_cool_jobs():
+    rig = Rig()
+    rig.submit("hot", "hot", "hot", "cool", "cool")
+    for _ in range(5):
+        job_id = rig.started[-1]
+        if job_id <= 3:
+            run_hot(rig, job_id)
+        else:
+            rig.set(0, temperature_c=55)
+            rig.tick(50)
+            rig.finish(job_id)
+    assert rig.started == [1, 4, 2, 5, 3]
+    assert "cooling" not in rig.notes
+
+
+def test_a_card_that_never_throttles_keeps_the_order_of_submission():
+    rig = Rig()
+    rig.submit("hot", "hot", "hot", "cool", "cool")
+    rig.drain()
+    assert rig.started == [1, 2, 3, 4, 5]
+
+
+def test_one_job_of_an_unknown_sweep_is_tried_early():
+    rig = Rig()
+    rig.submit("hot")
+    rig.submit("hot", "hot", "single", "new", "new")
+    rig.drain()
+    assert rig.started == [1, 5, 2, 3, 4, 6]
+    assert rig.start_of(5).why_now[0].code == "try_unknown"
+
+
+def test_waiting_jobs_take_their_class_from_a_sibling_that_still_runs():
+    rig = Rig()
+    rig.submit("new", "new")
+    rig.work(0, 1)
+    rig.tick(10)
+    assert rig.node.expect(rig.node.backlog.jobs[2]).verdict.job_class == "compute"
+
+
+def test_memory_jobs_are_kept_apart_while_other_work_can_run():
+    rig = Rig(cards=2)
+    rig.submit("membound", "membound", "hot")
+    assert rig.started == [1, 3]
+    assert rig.start_of(3).why_now[0].text == "job 2 would have contended for memory with job 1"
+
+
+def test_memory_jobs_run_together_rather_than_leave_a_card_idle():
+    rig = Rig(cards=2)
+    rig.submit("membound", "membound")
+    assert rig.started == [1, 2]
+
+
+def test_priority_comes_before_age_and_before_heat():
+    rig = Rig()
+    rig.submit("hot")
+    rig.submit("cool")
+    urgent = rig.submit("hot", priority=1)
+    run_hot(rig, 1)
+    assert rig.started == [1]
+    assert rig.why(2) == {0: "reserved for job 3, which needs 1 GPU"}
+    rig.tick(5)
+    assert rig.started == [1, urgent]
+
+
+@pytest.mark.parametrize("name", ["balanced", "throughput", "benchmark", "fifo"])
+def test_a_multi_gpu_job_is_not_starved_by_a_stream_of_small_ones(name):
+    rig = Rig(cards=2, rules=name)
+    rig.submit("cool", "cool")
+    wide = rig.submit("cool", gpus=2)
+    while wide not in rig.started:
+        rig.submit("cool")
+        rig.finish(next(iter(rig.node.running)))
+        assert len(rig.started) <= 3 + policy(name).order.max_overtakes
+
+
+def test_a_low_priority_job_is_not_starved_either():
+    rig = Rig()
+    rig.submit("cool")
+    low = rig.submit("cool", priority=-5)
+    while low not in rig.started:
+        rig.submit("cool")
+        rig.finish(rig.started[-1])
+    assert len(rig.started) == 2 + policy("balanced").order.max_priority_overtakes
+
+
+def test_an_overtaken_job_gets_a_reservation_once_it_has_waited_long():
+    rules = policy("balanced")
+    rig = Rig(cards=2, rules=replace(rules, order=replace(rules.order, patience_s=50)))
+    rig.submit("cool")
+    rig.submit("cool", gpus=2)
+    rig.submit("cool", "cool")
+    rig.tick(60)
+    rig.finish(3)
+    assert rig.why(4)[1] == "reserved for job 2, which needs 2 GPUs"
+    rig.finish(1)
+    assert rig.started == [1, 3, 2]
+
+
+def test_no_card_is_reserved_for_a_job_that_an_outside_process_blocks():
+    rig = Rig(cards=2)
+    rig.set(1, processes=(GpuProcess(77, 5000, 0),))
+    rig.tick()
+    rig.submit("cool", gpus=2, priority=9)
+    rig.submit(*["cool"] * 10)
+    rig.drain()
+    assert rig.started == list(range(2, 12))
+
+
+def test_fifo_starts_the_oldest_that_fits_and_never_rests():
+    rig = Rig(cards=2, rules="fifo")
+    rig.submit("hot")
+    rig.submit("hot", gpus=2)
+    rig.submit("hot", "hot", "cool", "new", "new")
+    run_hot(rig, 3)
+    assert rig.started == [1, 3, 4]
+
+
+def test_benchmark_runs_one_job_on_the_node_at_a_time():
+    rig = Rig(cards=2, rules="benchmark")
+    rig.submit("hot", "cool")
+    rig.submit("cool", gpus=0)
+    assert rig.started == [1]
+    rig.drain()
+    assert rig.started == [1, 2, 3]
+
+
+def test_cpu_jobs_have_slots_of_their_own():
+    rig = Rig(config=Config(jobs=JobSettings(cpu_slots=2)))
+    rig.submit("a", "b", "c", gpus=0)
+    rig.submit("hot")
+    assert rig.started == [1, 2, 4]
+    assert rig.cards_of(1) == []

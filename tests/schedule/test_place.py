@@ -1,0 +1,86 @@
+from gpuco.model import gpu
+from gpuco.model.config import Config, GpuSettings
+from gpuco.model.job import Request
+from gpuco.model.profile import Run
+from gpuco.schedule import admit, events
+from tests.support.rig import Rig, kind
+
+
+def two_switches():
+    def level(one, other):
+        return gpu.ONE_SWITCH if one // 2 == other // 2 else gpu.WHOLE_SYSTEM
+
+    return {i: {"distances": {f"u{j}": level(i, j) for j in range(4) if j != i}} for i in range(4)}
+
+
+def test_a_hot_job_gets_the_most_headroom_and_not_merely_the_coolest_card():
+    rig = Rig(cards=3)
+    rig.set(0, temperature_c=60)
+    rig.set(1, temperature_c=45, throttle_c=65)
+    rig.set(2, temperature_c=50)
+    rig.tick()
+    assert rig.cards_of(rig.submit("hot")) == [2]
+    assert "33 °C of headroom" in rig.start_of(1).why_here[0].text
+
+
+def test_a_hot_job_keeps_away_from_a_hot_neighbour():
+    rig = Rig(cards=3)
+    rig.submit("hot", "hot")
+    assert [rig.cards_of(1), rig.cards_of(2)] == [[0], [2]]
+
+
+def test_a_cool_job_leaves_the_cooler_card_to_a_hot_one():
+    rig = Rig(cards=2)
+    rig.set(1, temperature_c=65)
+    rig.tick()
+    rig.submit("cool", "hot")
+    assert [rig.cards_of(1), rig.cards_of(2)] == [[1], [0]]
+
+
+def test_memory_jobs_go_to_separate_switches():
+    rig = Rig(cards=4, infos=two_switches())
+    rig.submit("membound", "membound")
+    assert [rig.cards_of(1), rig.cards_of(2)] == [[0], [2]]
+
+
+def test_memory_jobs_go_to_separate_numa_nodes_where_that_is_all_that_is_known():
+    rig = Rig(cards=4, infos={index: {"numa_node": int(index == 3)} for index in range(4)})
+    rig.submit("membound", "membound")
+    assert rig.cards_of(2) == [3]
+
+
+def test_a_multi_gpu_job_gets_close_cards_even_if_they_are_warmer():
+    rig = Rig(cards=4, infos=two_switches())
+    rig.submit("cool")
+    rig.set(3, temperature_c=60)
+    rig.tick()
+    assert rig.cards_of(rig.submit("hot", gpus=2)) == [2, 3]
+
+
+def test_the_config_leaves_cards_out_and_orders_equal_ones():
+    rig = Rig(cards=4, config=Config(gpus=GpuSettings(exclude=(2,), order=(3, 1))))
+    rig.submit("cool", "cool", "cool", "cool")
+    assert [rig.cards_of(job_id) for job_id in rig.started] == [[3], [1], [0]]
+    assert rig.state(2) == "drained"
+    assert "has 3" in admit.refusal(rig.node, Request(gpus=4))
+    assert "left out by the config" in admit.refusal(rig.node, Request(on=("u2",)))
+
+
+def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
+    rig = Rig(cards=2, infos={0: {"capacity_mib": 6000}})
+    rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=9000),)))
+    rig.submit("big", "big")
+    assert rig.started == [1]
+    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB free", 1: "running job 1"}
+
+
+def test_a_learned_peak_that_fits_nowhere_does_not_strand_the_job():
+    rig = Rig()
+    rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=50_000),)))
+    assert rig.submit("big") in rig.started
+
+
+def test_mig_instances_cannot_be_combined():
+    rig = Rig(cards=2, infos={index: {"mig_parent": "board"} for index in range(2)})
+    assert "MIG instance" in admit.refusal(rig.node, Request(gpus=2))
+    assert admit.refusal(rig.node, Request(gpus=1)) is None

@@ -1,0 +1,123 @@
+"""Drives the installed `gpuco` command, as a user would."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from gpuco.client.connection import call
+from gpuco.client.paths import Home
+
+GPUCO = str(Path(sys.executable).with_name("gpuco"))
+PATIENCE_S = 60
+
+
+def until(condition):
+    """Waits for a true value, and returns it."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Live:
+    def __init__(self, folder):
+        self.home = folder / "home"
+        self.work = folder / "work"
+        self.home.mkdir(exist_ok=True)
+        self.work.mkdir()
+        self.env = {"PATH": os.environ["PATH"], "GPUCO_HOME": str(self.home), "GPUCO_SPEED": "20", "LANG": "C.UTF-8"}
+        self.process = None
+        self._children = []
+
+    def configure(self, text):
+        (self.home / "config.toml").write_text(text)
+
+    def start(self, *options, env=None):
+        with (self.work.parent / "agent.out").open("a") as out:
+            self.process = self.spawn("agent", "--backend", "mock", *options, stdout=out, stderr=out, env=env)
+        self.run("ping", "--wait", PATIENCE_S)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def spawn(self, *words, env=None, **options):
+        child = subprocess.Popen([GPUCO, *map(str, words)], env=self.env | (env or {}), cwd=self.work, **options)
+        self._children.append(child)
+        return child
+
+    def run(self, *words, status=0, env=None, **options):
+        options = {"cwd": self.work, "text": True, "timeout": 2 * PATIENCE_S} | options
+        argv = [GPUCO, *(word if isinstance(word, bytes) else str(word) for word in words)]
+        result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
+        assert "Traceback" not in str(result.stderr)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def submit(self, *words, **options):
+        return int(self.run("submit", *words, **options).stdout)
+
+    def submit_mock(self, workload, work, *flags, vram="3G"):
+        return self.submit(*flags, "--", GPUCO, "mock-job", workload, "--setup", 1, "--work", work, "--vram", vram)
+
+    def submit_gated(self, *flags, gate="go", status=0):
+        """A job that prints its pid, and ends once the file `gate` exists."""
+        script = f"echo $$; until [ -e {gate} ]; do sleep 0.02; done; exit {status}"
+        return self.submit(*flags, "--", "sh", "-c", script)
+
+    def open_gate(self, gate="go"):
+        (self.work / gate).touch()
+
+    def ask(self, request, **arguments):
+        return call(Home(str(self.home)), request, **arguments)
+
+    def show(self, job_id):
+        return self.ask("show", job=str(job_id))
+
+    def ended(self, job_id):
+        return until(lambda: (job := self.show(job_id))["ended_at"] and job)
+
+    def log(self, job_id):
+        path = self.home / "logs" / f"{job_id}.1.log"
+        return path.read_text() if path.exists() else ""
+
+    def pids(self, job_id, count=1):
+        """The pids that the job prints, one a line."""
+        until(lambda: self.log(job_id).count("\n") >= count)
+        return [int(line) for line in self.log(job_id).split()[:count]]
+
+    def processes(self):
+        """All that were started for this home: agents, launchers, supervisors and jobs."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("GPUCO_HOME") == self.env["GPUCO_HOME"] and process.pid != os.getpid():
+                    found.append(process)
+        return found
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            child.communicate() if child.stdout is None else child.wait()
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        output = self.work.parent / "agent.out"
+        assert not output.exists() or "Traceback" not in output.read_text()

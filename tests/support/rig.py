@@ -1,0 +1,134 @@
+"""The core, with cards whose readings a test sets by hand."""
+
+from dataclasses import replace
+
+from gpuco.client.paths import Home
+from gpuco.model import gpu
+from gpuco.model.config import Config
+from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
+from gpuco.model.job import Job, Kind, Outcome, Request
+from gpuco.model.profile import Run
+from gpuco.schedule import events, explain
+from gpuco.schedule.actions import Finish, Note, Start
+from gpuco.schedule.core import Core
+from gpuco.settings.catalog import Catalog
+
+CAPACITY_MIB = 12000
+IDLE = GpuSample(
+    "",
+    0.0,
+    temperature_c=40,
+    throttle_c=83,
+    hard_limit_c=91,
+    power_w=25,
+    power_limit_w=250,
+    sm_clock_mhz=135,
+    clock_reasons=gpu.IDLE,
+    utilization_pct=0,
+    memory_utilization_pct=0,
+    processes=(),
+)
+WORKING = {
+    "power_w": 220,
+    "sm_clock_mhz": 1300,
+    "clock_reasons": 0,
+    "utilization_pct": 100,
+    "memory_utilization_pct": 50,
+}
+THROTTLING = WORKING | {
+    "temperature_c": 84,
+    "power_w": 190,
+    "sm_clock_mhz": 1200,
+    "clock_reasons": gpu.SOFTWARE_THERMAL,
+}
+KNOWN = {
+    "hot": Run("compute", 0.9, power_w=220, power_limit_w=250),
+    "cool": Run("light", 0.9, power_w=60, power_limit_w=250),
+    "membound": Run("memory", 0.9, power_w=110, power_limit_w=250),
+}
+
+
+def kind(script):
+    return Kind("ada", "/project", "python", script)
+
+
+def policy(name):
+    return Catalog(Home("/nonexistent")).policy(name)
+
+
+class Rig:
+    def __init__(self, cards=1, rules="balanced", config=Config(), infos=None):
+        self.core = Core(policy(rules) if isinstance(rules, str) else rules, config)
+        self.node = self.core.node
+        self.now = 1000.0
+        self.actions = []
+        self.readings = [replace(IDLE, uuid=f"u{index}") for index in range(cards)]
+        self._last_id = 0
+        gpus = [GpuInfo(f"u{index}", index, "card", capacity_mib=CAPACITY_MIB) for index in range(cards)]
+        self.send(events.Discovered(tuple(replace(g, **(infos or {}).get(g.index, {})) for g in gpus)))
+        self.send(*(events.ProfileEdited(kind(script), (run,)) for script, run in KNOWN.items()))
+        self.tick()
+
+    def send(self, *batch):
+        actions = self.core.handle(self.now, *batch)
+        self.actions += actions
+        return actions
+
+    def set(self, index, **readings):
+        self.readings[index] = replace(self.readings[index], **readings)
+
+    def work(self, index, job_id, used_mib=4000, **readings):
+        self.set(index, **(WORKING | readings), processes=(GpuProcess(5000 + job_id, used_mib, 90, job_id=job_id),))
+
+    def tick(self, seconds=1):
+        for _ in range(seconds):
+            self.now += 1
+            self.send(events.Sampled(tuple(self._sample(index) for index in range(len(self.readings)))))
+
+    def submit(self, *scripts, **request):
+        jobs = []
+        for script in scripts or ("new",):
+            self._last_id += 1
+            jobs.append(Job(self._last_id, script, kind(script), self.now, Request(**request)))
+        self.send(events.Submitted(tuple(jobs)))
+        return self._last_id
+
+    def finish(self, job_id, exit_code=0, vacate=True):
+        for index in self.cards_of(job_id) if vacate else ():
+            self.readings[index] = replace(IDLE, uuid=f"u{index}", temperature_c=self.readings[index].temperature_c)
+        self.send(events.Exited(job_id, Outcome("exited", self.now, exit_code)))
+        self.tick()
+
+    def drain(self):
+        while self.node.running:
+            self.finish(next(iter(self.node.running)))
+
+    @property
+    def started(self):
+        return [action.job.id for action in self.actions if isinstance(action, Start)]
+
+    @property
+    def notes(self):
+        return [action.reason.code for action in self.actions if isinstance(action, Note)]
+
+    def start_of(self, job_id):
+        return next(a for a in self.actions if isinstance(a, Start) and a.job.id == job_id)
+
+    def finish_of(self, job_id):
+        return next(a for a in self.actions if isinstance(a, Finish) and a.job_id == job_id)
+
+    def cards_of(self, job_id):
+        return [int(uuid[1:]) for uuid in self.start_of(job_id).gpus]
+
+    def why(self, job_id):
+        wait = explain.why_waiting(self.node, self.node.backlog.jobs[job_id])
+        return {index: reason.text for index, reason in wait.by_card.items()}
+
+    def state(self, index):
+        return explain.card_status(self.node, self.node.cards[f"u{index}"])[0]
+
+    def _sample(self, index):
+        reading = self.readings[index]
+        used_mib = reading.used_mib or sum(process.used_mib or 0 for process in reading.processes or ())
+        capacity_mib = self.node.cards[reading.uuid].info.capacity_mib
+        return replace(reading, at=self.now, used_mib=used_mib, free_mib=capacity_mib and capacity_mib - used_mib)
