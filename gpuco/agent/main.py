@@ -22,6 +22,7 @@ from gpuco.devices.backends import open_adapter
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
 from gpuco.model.units import counted
+from gpuco.schedule.node import DEFAULT_CPU_SLOTS
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
@@ -32,8 +33,11 @@ log = logging.getLogger(__name__)
 def run_agent(home: Home, config: Config, policy: Policy) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     os.umask(0o077)
+    os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
     if config.jobs.cpu_slots is None:
-        config = replace(config, jobs=replace(config.jobs, cpu_slots=max(4, len(os.sched_getaffinity(0)))))
+        config = replace(
+            config, jobs=replace(config.jobs, cpu_slots=max(DEFAULT_CPU_SLOTS, len(os.sched_getaffinity(0))))
+        )
     try:
         home.make_folders()
         _lock(home)
@@ -70,7 +74,9 @@ async def _run(home: Home, config: Config, policy: Policy) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.stop)
     try:
-        agent.start()
+        await agent.start()
+        for problem in config.gpus.problems(card.info.index for card in agent.node.cards.values()):
+            log.warning("%s: %s", home.config, problem)
         server = await serve(agent)
         simulated = " (simulated)" * (config.backend == "mock")
         log.info(

@@ -14,6 +14,7 @@ from gpuco.agent.clock import Clock
 from gpuco.agent.follower import Follower
 from gpuco.agent.launch import Launcher, connect
 from gpuco.agent.records import AttemptRecord, JobRecord
+from gpuco.agent.tasks import Tasks
 from gpuco.client.paths import Home
 from gpuco.model.job import Outcome
 from gpuco.model.plain import to_plain
@@ -31,13 +32,12 @@ class Runner:
         grace_s: float,
         on_launch: Callable[[int, Follower], None],
         on_exit: Callable[[int, Outcome], None],
-        fail: Callable[[BaseException], None],
+        tasks: Tasks,
     ) -> None:
         self.followers: dict[int, Follower] = {}
         self._home, self._clock, self._grace_s = home, clock, grace_s
-        self._on_launch, self._on_exit, self._fail = on_launch, on_exit, fail
+        self._on_launch, self._on_exit, self._tasks = on_launch, on_exit, tasks
         self._launcher = Launcher()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._retry_s = FIRST_RETRY_S
 
     def launch(self, record: JobRecord, attempt: AttemptRecord, environment: dict[str, str]) -> None:
@@ -78,17 +78,15 @@ class Runner:
             path.unlink()
 
     def roots(self) -> dict[int, int]:
-        """Each job by the pids that its processes descend from. Safe to call from another thread."""
+        """Each job by the pids that its processes descend from."""
         return {
             pid: job_id
-            for job_id, follower in list(self.followers.items())
+            for job_id, follower in self.followers.items()
             for pid in (follower.orphans or [follower.facts.get("supervisor")])
             if pid and follower.same_boot
         }
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
         self._launcher.close()
 
     def _follow(
@@ -112,11 +110,4 @@ class Runner:
                 report_launch()
             self._on_exit(job_id, outcome)
 
-        task = asyncio.create_task(follow())
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._fail(error)
+        self._tasks.start(follow())

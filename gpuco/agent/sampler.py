@@ -1,92 +1,100 @@
-"""Samples the cards on a thread of its own, since NVML can block, and traces each process to its job."""
+"""Samples the cards. Each has a thread of its own, since an NVML call can block, and must hold up no other."""
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
+import functools
+import queue
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from typing import Any
 
 from gpuco.agent.clock import Clock
-from gpuco.devices.nvml import Adapter
+from gpuco.agent.tracer import Tracer
+from gpuco.devices.backends import Cards
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.schedule.events import Discovered, Event, Sampled
-from gpuco.supervisor import processes
 
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
+PATIENCE_S = 0.5  # real time; a slower card's sample comes with a later round
 REDISCOVER_S = 10.0
 
 
-class Tracer:
+class _Worker:
+    """Runs one call at a time. Unlike an executor's, its thread cannot keep the agent from ending."""
+
     def __init__(self) -> None:
-        self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
+        self.pending: asyncio.Future[Any] | None = None
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], concurrent.futures.Future[Any]]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
 
-    def trace(self, samples: tuple[GpuSample, ...], roots: Mapping[int, int]) -> tuple[GpuSample, ...]:
-        """`roots` gives the job of each supervisor's pid."""
-        pids = {process.pid for sample in samples for process in sample.processes or ()}
-        jobs = {pid: self._known.get(pid) or _job_of(pid, roots) for pid in pids}
-        self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}
-        return tuple(
-            replace(sample, processes=tuple(replace(p, job_id=self._known.get(p.pid)) for p in sample.processes))
-            if sample.processes
-            else sample
-            for sample in samples
-        )
+    def begin(self, call: Callable[[], Any]) -> asyncio.Future[Any]:
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+        self.pending = asyncio.wrap_future(future)
+        self._calls.put((call, future))
+        return self.pending
 
-
-def _job_of(pid: int, roots: Mapping[int, int]) -> int | None:
-    while pid not in roots:
-        process = processes.look_up(pid) if roots else None
-        if process is None:
+    def collect(self) -> Any:
+        """The call's result, once; None until it has one."""
+        if self.pending is None or not self.pending.done():
             return None
-        pid = process.parent
-    return roots[pid]
+        finished, self.pending = self.pending, None
+        return finished.result()
+
+    def _work(self) -> None:
+        while True:
+            call, future = self._calls.get()
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
 
 
 class Sampler:
-    def __init__(
-        self, adapter: Adapter, clock: Clock, interval_s: float, roots: Callable[[], Mapping[int, int]]
-    ) -> None:
-        self._adapter, self._clock, self._roots = adapter, clock, roots
+    def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Mapping[int, int]]) -> None:
+        self._cards, self._clock, self._roots = cards, clock, roots
         self._interval_real_s = max(SHORTEST_INTERVAL_S, clock.real_s(interval_s))
-        self._tracer = Tracer()
-        self._gpus: tuple[GpuInfo, ...] = ()
-        self._rediscover_at: float | None = 0.0
-        self._wanted = threading.Event()
-        self._delivered = threading.Event()
+        self._readers: dict[str, _Worker] = defaultdict(_Worker)
+        self._tracers: dict[str, Tracer] = defaultdict(Tracer)
+        self._discoverer = _Worker()
+        self._discovered_at = clock.now()
+        self._wanted = asyncio.Event()
+        self.gpus: tuple[GpuInfo, ...] = cards.discover()
 
-    def take(self) -> list[Event]:
-        events: list[Event] = []
-        if self._rediscover_at is not None and self._clock.now() >= self._rediscover_at:
-            self._rediscover_at = None
-            if (gpus := self._adapter.discover()) != self._gpus:
-                self._gpus = gpus
-                events.append(Discovered(gpus))
-        samples = self._adapter.sample(self._clock.now())
-        if self._rediscover_at is None and any(sample.lost for sample in samples):
-            self._rediscover_at = self._clock.now() + REDISCOVER_S
-        return [*events, Sampled(self._tracer.trace(samples, self._roots()))]
+    async def take(self) -> Sampled:
+        roots = self._roots()
+        readers = {info.uuid: self._readers[info.uuid] for info in self.gpus}
+        begun = [
+            reader.begin(functools.partial(self._read, uuid, self._tracers[uuid], roots))
+            for uuid, reader in readers.items()
+            if reader.pending is None
+        ]
+        if begun:
+            await asyncio.wait(begun, timeout=PATIENCE_S)
+        return Sampled(tuple(sample for reader in readers.values() if (sample := reader.collect())))
 
     def sample_now(self) -> None:
         self._wanted.set()
 
-    def start(self, deliver: Callable[[list[Event]], None], fail: Callable[[Exception], None]) -> None:
-        loop = asyncio.get_running_loop()
+    async def run(self, deliver: Callable[..., None]) -> None:
+        while True:
+            timer = asyncio.get_running_loop().call_later(self._interval_real_s, self._wanted.set)
+            await self._wanted.wait()
+            self._wanted.clear()
+            timer.cancel()
+            events: list[Event] = []
+            if (gpus := self._discoverer.collect()) and gpus != self.gpus:
+                self.gpus = gpus
+                events.append(Discovered(gpus))
+            sampled = await self.take()
+            deliver(*events, sampled)
+            due = self._clock.now() - self._discovered_at >= REDISCOVER_S and self._discoverer.pending is None
+            if due and any(sample.lost for sample in sampled.samples):
+                self._discovered_at = self._clock.now()
+                self._discoverer.begin(self._cards.discover)
 
-        def hand_over(events: list[Event]) -> None:
-            deliver(events)
-            self._delivered.set()
-
-        def keep_sampling() -> None:
-            try:
-                while True:
-                    self._wanted.wait(self._interval_real_s)
-                    self._wanted.clear()
-                    self._delivered.clear()
-                    loop.call_soon_threadsafe(hand_over, self.take())
-                    self._delivered.wait()
-            except Exception as error:
-                if not loop.is_closed():
-                    loop.call_soon_threadsafe(fail, error)
-
-        threading.Thread(target=keep_sampling, name="sampler", daemon=True).start()
+    def _read(self, uuid: str, tracer: Tracer, roots: Mapping[int, int]) -> GpuSample:
+        return tracer.trace(self._cards.read(uuid, self._clock.now()), roots)

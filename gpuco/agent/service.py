@@ -16,8 +16,9 @@ from gpuco.agent.records import AttemptRecord, DecisionRecord, Topic
 from gpuco.agent.runner import Runner
 from gpuco.agent.sampler import Sampler
 from gpuco.agent.store import Store
+from gpuco.agent.tasks import Tasks
 from gpuco.client.paths import Home
-from gpuco.devices.nvml import Adapter
+from gpuco.devices.backends import Cards
 from gpuco.learn.kinds import Knowledge
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
@@ -35,23 +36,23 @@ Effect = Callable[[], object]
 
 
 class Agent:
-    def __init__(
-        self, home: Home, config: Config, policy: Policy, store: Store, clock: Clock, adapter: Adapter
-    ) -> None:
+    def __init__(self, home: Home, config: Config, policy: Policy, store: Store, clock: Clock, cards: Cards) -> None:
         self.home, self.store, self.clock = home, store, clock
         self.core = Core(policy, config, Knowledge(store.runs()), store.habits())
         self.node = self.core.node
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._runner = Runner(home, clock, config.jobs.grace_s, self._on_launch, self._on_exit, self.fail)
-        self._sampler = Sampler(adapter, clock, config.sample_interval_s, self._runner.roots)
+        self._tasks = Tasks(self.fail)
+        self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self._runner.roots())
+        self._runner = Runner(home, clock, config.jobs.grace_s, self._on_launch, self._on_exit, self._tasks)
         self._timer: asyncio.TimerHandle | None = None
         self._job_ended = asyncio.Event()
         self._outcomes: dict[int, Outcome] = {}
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Takes over whatever the last agent left: its queue, and its running jobs."""
         records = self.store.jobs()
+        self.feed(events.Discovered(self._sampler.gpus))
         adoptions: list[events.Event] = []
         for record in records:
             if record.state == "running":
@@ -66,10 +67,10 @@ class Agent:
                 if record.stop_grace_s is not None:
                     adoptions.append(events.CancelAsked((job.id,), record.stop_grace_s))
         self._runner.remove_stale_files()
-        discovery, sample = self._sampler.take()
-        waiting = events.Submitted(tuple(record.job for record in records if record.state == "queued"))
-        self.feed(discovery, *adoptions, sample, waiting)
-        self._sampler.start(lambda batch: self.feed(*batch), self.fail)
+        self.feed(*adoptions)  # before the first await, when their followers begin to report
+        self.feed(await self._sampler.take())
+        self.feed(events.Submitted(tuple(record.job for record in records if record.state == "queued")))
+        self._tasks.start(self._sampler.run(self.feed))
         self._save_regularly()
 
     def feed(self, *batch: events.Event) -> None:
@@ -97,6 +98,7 @@ class Agent:
             self.ended.set_exception(error)
 
     def close(self) -> None:
+        self._tasks.cancel()
         self._runner.close()
 
     def _record(self, action: actions.Action) -> Iterator[Effect]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Collection, Sequence
 
@@ -39,8 +41,14 @@ def print_json(value: object) -> None:
 
 
 def say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line))
+    """On a terminal, a long line breaks between words, and goes on under its last column."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    for line in map(printable, lines):
+        if width and len(line) > width:
+            last_column = line.rfind("  ", 0, width // 2)
+            indent = " " * (last_column + 2 if last_column >= 0 else 0)
+            line = textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        print(line)
 
 
 def print_table(

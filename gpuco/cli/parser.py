@@ -47,7 +47,7 @@ def require_jobs_or_all(options: argparse.Namespace) -> None:
 
 def memory_mib(text: str) -> int:
     match = re.fullmatch(_NUMBER + r" ?(?:([MGT])(?:I?B)?)?", text.strip().upper())
-    if match and not match[2] and float(match[1]) < 200:
+    if match and not match[2] and 1 <= float(match[1]) < 200:
         raise argparse.ArgumentTypeError(f"{text!r} needs a unit: {match[1]}G or {match[1]}M")
     mib = float(match[1]) * {"M": 1, "G": 1 << 10, "T": 1 << 20}[match[2] or "M"] if match else 0
     if not 1 <= mib < 2**31:

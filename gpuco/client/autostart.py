@@ -10,8 +10,9 @@ import time
 from collections.abc import Sequence
 
 from gpuco.client.connection import answers, call
-from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.errors import GpucoError, InputError, NoAgentError
 from gpuco.client.paths import Home
+from gpuco.client.patience import RESTART_PATIENCE_S, await_agent
 
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
 POLL_S = 0.02
@@ -19,6 +20,15 @@ POLL_S = 0.02
 
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
     """True if this call started it."""
+    if _inside_a_job(home):
+        try:
+            await_agent(home, RESTART_PATIENCE_S)
+        except NoAgentError:
+            raise GpucoError(
+                "No agent is running, and one started from inside a job would end with that job. "
+                "Run `gpuco agent --detach` outside it."
+            ) from None
+        return False
     try:
         home.make_folders()
         with open(home.start_lock, "w", opener=_private) as lock:
@@ -66,6 +76,11 @@ def _start(home: Home, options: Sequence[str]) -> None:
             if time.monotonic() > deadline:
                 raise GpucoError(f"The agent did not answer within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
             time.sleep(POLL_S)
+
+
+def _inside_a_job(home: Home) -> bool:
+    attempt = f"{os.environ.get('GPUCO_JOB_ID')}.{os.environ.get('GPUCO_ATTEMPT')}"
+    return os.path.exists(os.path.join(home.running, f"{attempt}.journal"))
 
 
 def _lock_is_held(home: Home) -> bool:

@@ -18,7 +18,9 @@ def plain_words(argv: list[str]) -> list[str]:
         import shlex
 
         try:
-            return shlex.split(argv[2]) or argv
+            lexer = shlex.shlex(argv[2], posix=True, punctuation_chars=True)
+            lexer.whitespace_split = True
+            return list(lexer) or argv
         except ValueError:
             return argv
     return argv

@@ -68,6 +68,8 @@ def capture(argv: list[str], environment: Mapping[bytes, bytes]) -> dict[str, An
             "directory": to_wire(directory),
             "umask": umask,
             "limits": {name: resource.getrlimit(getattr(resource, name))[0] for name in LIMITS},
+            "cpus": sorted(os.sched_getaffinity(0)),
+            "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "program": to_wire(words[0]),
             "script": to_wire(script),
             "files": {to_wire(path): digest for path, digest in command.digest_files(words, script).items()},

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Config
+from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.settings.catalog import Catalog
+
+
+class Cards(Protocol):
+    def discover(self) -> tuple[GpuInfo, ...]: ...
+
+    def read(self, uuid: str, at: float) -> GpuSample: ...
 
 
 def open_adapter(config: Config, catalog: Catalog, clock: Callable[[], float]) -> Adapter:

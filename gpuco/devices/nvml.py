@@ -64,14 +64,13 @@ class Adapter:
         self.devices = self._with_distances(self._numbered())
         return tuple(device.info for device in self.devices)
 
+    def read(self, uuid: str, at: float, fall_back: bool = True) -> GpuSample:
+        """Different cards may be read from different threads."""
+        sensors = next((device.sensors for device in self.devices if device.info.uuid == uuid), None)
+        return sensors.read(uuid, at, self._real_clock(), fall_back) if sensors else GpuSample(uuid, at, lost=True)
+
     def sample(self, at: float, fall_back: bool = True) -> tuple[GpuSample, ...]:
-        real_now = self._real_clock()
-        return tuple(
-            device.sensors.read(device.info.uuid, at, real_now, fall_back)
-            if device.sensors
-            else GpuSample(device.info.uuid, at, lost=True)
-            for device in self.devices
-        )
+        return tuple(self.read(device.info.uuid, at, fall_back) for device in self.devices)
 
     def _open_board(self, position: int) -> list[Device]:
         call, before = Calls(self.library), self._boards.get(position)

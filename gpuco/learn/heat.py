@@ -13,6 +13,7 @@ LOADED_PCT = 50.0
 IDLE_PCT = 5.0
 CLOCK_DIP = 0.97  # of the cool clock; less is a slowdown, more is jitter
 AT_POWER_CAP = 0.97  # of the limit
+COOL_C = 45.0  # a warmer card may still be cooling, so its temperature is not yet taken as its resting one
 SETTLED_S = 90.0  # idle without getting cooler: this is the card's resting temperature
 SENSOR_LAG_S = 2.0  # NVML averages power and utilisation over up to a second
 MEMORY_S = 30.0  # time constant of the running means
@@ -99,7 +100,7 @@ class HeatTracker:
             self._lowest_idle_c, self._not_cooler_s = sample.temperature_c, 0.0
         self._not_cooler_s += elapsed_s
         resting_c = self.habits.resting_c
-        if resting_c is None or sample.temperature_c < resting_c or self._not_cooler_s >= SETTLED_S:
+        if sample.temperature_c < (COOL_C if resting_c is None else resting_c) or self._not_cooler_s >= SETTLED_S:
             self.habits = replace(self.habits, resting_c=sample.temperature_c)
 
     def _learn(self, elapsed_s: float, **readings: float | None) -> None:

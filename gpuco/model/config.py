@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -30,6 +31,16 @@ class GpuSettings:
     exclude: tuple[Count, ...] = ()
     order: tuple[Count, ...] = ()  # equal cards are taken in this order
     visible_as: Literal["auto", "uuid"] = "auto"
+
+    def problems(self, indices: Iterable[int]) -> list[str]:
+        """Not an error, since a card can be missing after a reboot."""
+        present = sorted(indices)
+        return [
+            f"gpus.{key}: there is no GPU {index}. This node has: {', '.join(map(str, present))}."
+            for key, named in (("exclude", self.exclude), ("order", self.order))
+            for index in named
+            if index not in present
+        ]
 
 
 @dataclass(frozen=True)

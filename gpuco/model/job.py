@@ -70,6 +70,8 @@ class Command:
     directory: str
     umask: int
     limits: dict[str, int]  # soft resource limits, by their names in `resource`
+    cpus: tuple[int, ...]
+    niceness: int
     program: str
     script: str
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path

@@ -90,7 +90,7 @@ def _reader(hint: Any) -> _Reader:
 def _scalar_reader(kind: type, bounds: Between) -> _Reader:
     wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}[kind]
     if bounds.high < 2**31:
-        wanted += f" from {bounds.low:g} to {bounds.high:g}"
+        wanted += f" from {bounds.low:.10g} to {bounds.high:.10g}"
     elif bounds.low > -math.inf:
         wanted += f", {bounds.low:g} or more"
     accepted = (int, float) if kind is float else (kind,)
@@ -131,7 +131,7 @@ def _keywords_reader(function: Any, skipped: int) -> _Reader:
         values = {}
         for name, item in _table(data, key).items():
             if name not in readers:
-                raise SchemaError(_below(key, name), f"unknown key. {suggest(name, readers)}")
+                raise SchemaError(_below(key, name), f"unknown key. {_home_of(name, hints) or suggest(name, readers)}")
             values[name] = readers[name](item, _below(key, name))
         for name in required:
             if name not in values:
@@ -139,6 +139,13 @@ def _keywords_reader(function: Any, skipped: int) -> _Reader:
         return values
 
     return read
+
+
+def _home_of(name: str, hints: dict[str, Any]) -> str | None:
+    for table, hint in hints.items():
+        if dataclasses.is_dataclass(hint) and name in {field.name for field in dataclasses.fields(hint)}:
+            return f"It belongs under [{table}]."
+    return None
 
 
 def _table(data: Any, key: str) -> dict[str, Any]:

@@ -40,6 +40,7 @@ WORDING = {
     "no_cpu_slot": "all {slots} slots for CPU jobs are taken",
     "one_at_a_time": "the policy runs one job at a time, and job {job} is running",
     "card_blocked": "GPU {gpu}: {why}",
+    "cannot_run": "it no longer fits this node. {problem}",
     "its_turn": "waiting for its turn",
     # Why a job went next
     "oldest": "it was the oldest job that could start",

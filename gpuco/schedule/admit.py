@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from gpuco.model.job import Job, Request
 from gpuco.model.reason import Reason, because
 from gpuco.model.units import counted, memory_text
@@ -24,6 +26,8 @@ def out_of_reach(node: Node, card: Card) -> Reason | None:
         code = "denied" if card.info.access == "denied" else "lost"
         return because(code, problem=card.info.problem or "it does not answer")
     if card.sample is None or node.now - card.sample.at > STALE_AFTER_SAMPLES * node.config.sample_interval_s:
+        return because("no_reading")
+    if card.occupancy.is_blind:
         return because("no_reading")
     if card.job_ids or card.occupancy.releasing:
         # What cannot be traced may be the job's own.
@@ -62,34 +66,58 @@ def unsuited(card: Card, request: Request) -> Reason | None:
     return None
 
 
-def needed_mib(node: Node, job: Job) -> int:
-    """The declared memory, or else the learned peak. That is only a guess, so it never strands a job."""
-    if job.request.vram_mib:
-        return job.request.vram_mib
-    peak_mib = node.expect(job).peak_mib or 0
-    return peak_mib if peak_mib and len(attainable(node, job, peak_mib)) >= job.request.gpus else 0
+@dataclass(frozen=True)
+class Need:
+    """What a job needs of each card's memory."""
+
+    capacity_mib: int = 0
+    free_mib: int = 0
 
 
-def short_of_memory(card: Card, need_mib: int) -> Reason | None:
+def need_of(node: Node, job: Job) -> Need:
+    """The declared memory, or else the learned peak. That is only a guess, so it gives way before it strands a job."""
+    request = job.request
+    if request.vram_mib:
+        return Need(request.vram_mib, request.vram_mib)
+    if peak_mib := node.expect(job).peak_mib:
+        cards = [card for card in node.cards.values() if is_offered(node, card) and not unsuited(card, request)]
+        for need in (Need(peak_mib, peak_mib), Need(peak_mib)):
+            fits = [_is_large_enough(c, need) if out_of_reach(node, c) else _has_room(c, need) for c in cards]
+            if sum(fits) >= request.gpus:
+                return need
+    return Need()
+
+
+def short_of_memory(card: Card, need: Need) -> Reason | None:
     free_mib = card.sample.free_mib if card.sample else None
-    if free_mib is not None and need_mib > free_mib:
-        return because("short_of_memory", need_mib=need_mib, free_mib=free_mib)
+    if not _is_large_enough(card, need):
+        return because("too_small", need_mib=need.capacity_mib, capacity_mib=card.info.capacity_mib)
+    if free_mib is not None and need.free_mib > free_mib:
+        return because("short_of_memory", need_mib=need.free_mib, free_mib=free_mib)
     return None
 
 
-def attainable(node: Node, job: Job, need_mib: int) -> list[Card]:
+def attainable(node: Node, job: Job, need: Need) -> list[Card]:
     """The cards that the job can have by waiting for gpuco's own jobs."""
-
-    def has_room(card: Card) -> bool:
-        if card.job_ids or card.occupancy.releasing:
-            return card.info.capacity_mib is None or need_mib <= card.info.capacity_mib
-        return not short_of_memory(card, need_mib)
-
     return [
         card
         for card in node.cards.values()
-        if not unsuited(card, job.request) and not out_of_reach(node, card) and has_room(card)
+        if not unsuited(card, job.request) and not out_of_reach(node, card) and _has_room(card, need)
     ]
+
+
+def _is_large_enough(card: Card, need: Need) -> bool:
+    return card.info.capacity_mib is None or need.capacity_mib <= card.info.capacity_mib
+
+
+def _has_room(card: Card, need: Need) -> bool:
+    """Once gpuco's own jobs have left it."""
+    if not (card.job_ids or card.occupancy.releasing):
+        return not short_of_memory(card, need)
+    capacity_mib = card.info.capacity_mib
+    return _is_large_enough(card, need) and (
+        capacity_mib is None or need.free_mib <= capacity_mib - card.occupancy.resident_mib
+    )
 
 
 def refusal(node: Node, request: Request) -> str | None:
@@ -100,7 +128,7 @@ def refusal(node: Node, request: Request) -> str | None:
             f"The job asks for {counted(request.gpus, 'GPU')}, but this node has {len(offered)} that gpuco "
             "can use. Ask for fewer; `gpuco gpus` lists them."
         )
-    for card in (node.cards[uuid] for uuid in request.on):
+    for card in (node.cards[uuid] for uuid in request.on if uuid in node.cards):
         if not is_offered(node, card) and (reason := out_of_reach(node, card)):
             return f"GPU {card.info.index} is {reason.text}. Pick another; `gpuco gpus` lists them."
     if request.on and request.gpus > len(request.on):

@@ -71,12 +71,17 @@ class Card:
         just_hot = self.last_was_hot and now - self.idle_since < STAYS_WARM_S
         return self.heat.overheated or (self.throttles and just_hot)
 
+    def rested_s(self, now: float) -> float:
+        return 0.0 if self.rest_began_at is None else now - self.rest_began_at
+
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
         self.sample = sample
         if sample.lost:
             return
         self.heat.observe(sample, elapsed_s)
         self.occupancy.observe(sample, self.job_ids)
+        if self.occupancy.outside_use():
+            self.rest_began_at = None
         if sample.temperature_c is None or sample.hard_limit_c is None:
             self.near_limit = False
         else:

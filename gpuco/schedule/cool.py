@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuco.learn import thermal
+from gpuco.learn.heat import COOL_C
 from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import ASSUMED_THROTTLE_C
 from gpuco.model.reason import because
@@ -56,10 +57,11 @@ def _fixed_rest(node: Node, card: Card) -> Rest | None:
 def _levelling_rest(node: Node, card: Card) -> Rest | None:
     rules, resting_c = node.policy.cooldown, card.heat.habits.resting_c
     start_c = rules.start_c
-    if start_c is None and resting_c is not None:
-        start_c = resting_c + rules.above_resting_c
-    until = card.idle_since + rules.max_s
-    if start_c is None or card.temperature_c is None or card.temperature_c <= start_c or until <= node.now:
+    if start_c is None:
+        start_c = (COOL_C if resting_c is None else resting_c) + rules.above_resting_c
+    # The heat may be an outside process's, or from before a restart, so the last job's end says nothing.
+    until = (node.now if card.rest_began_at is None else card.rest_began_at) + rules.max_s
+    if card.temperature_c is None or card.temperature_c <= start_c or until <= node.now:
         return None
     return Rest(
         until,

@@ -149,10 +149,10 @@ class Core:
 
     def _set_rest(self, card: Card, rest: Rest | None) -> Iterator[Action]:
         if rest and not card.rest:
-            card.rest_began_at = self.node.now
+            card.rest_began_at = card.rest_began_at or self.node.now
             yield Note(rest.reason, gpu=card.info.uuid)
         elif card.rest and not rest:
-            rested_s = self.node.now - card.idle_since
+            rested_s = card.rested_s(self.node.now)
             yield Note(because("cooled", rested_s=rested_s, temperature_c=card.temperature_c), gpu=card.info.uuid)
         card.rest = rest
 
@@ -164,7 +164,7 @@ class Core:
             why_now.append(because("expected", job_class=verdict.job_class, evidence=verdict.evidence))
         for card in cards:
             if card.rest:
-                why_now.append(because("after_cooldown", gpu=card.info.index, rested_s=node.now - card.idle_since))
+                why_now.append(because("after_cooldown", gpu=card.info.index, rested_s=card.rested_s(node.now)))
             yield from self._set_rest(card, None)
         count_overtakes(node, job, cards)
         node.backlog.remove(job)

@@ -27,17 +27,18 @@ def why_waiting(node: Node, job: Job) -> Wait:
     if job.request.gpus == 0:
         full = sum(not attempt.gpus for attempt in node.running.values()) >= node.cpu_slots
         return Wait(because("no_cpu_slot", slots=node.cpu_slots) if full else because("its_turn"), {})
-    need_mib = admit.needed_mib(node, job)
+    need = admit.need_of(node, job)
     cards = sorted(node.cards.values(), key=lambda card: card.info.index)
-    by_card = {card.info.index: _why_not_here(node, card, job, need_mib) for card in cards}
+    by_card = {card.info.index: _why_not_here(node, card, job, need) for card in cards}
     usable = sum(reason.code == "free" for reason in by_card.values())
     if usable >= job.request.gpus:
         return Wait(because("its_turn"), by_card)
+    if problem := admit.refusal(node, job.request):
+        return Wait(because("cannot_run", problem=problem), by_card)
     # A card that merely runs a job is no news, unless it is the only one that matters.
-    relevant = {
-        index: reason for index, reason in by_card.items() if reason.code not in ("free", "not_asked_for", "excluded")
-    }
-    unusual = [index for index, reason in relevant.items() if reason.code not in ("running", "too_small")]
+    beside_the_point = ("free", "not_asked_for", "excluded", "denied", "mig_instance", "too_small")
+    relevant = {index: reason for index, reason in by_card.items() if reason.code not in beside_the_point}
+    unusual = [index for index, reason in relevant.items() if reason.code != "running"]
     if unusual or len(relevant) == 1:
         index = (unusual or list(relevant))[0]
         return Wait(because("card_blocked", gpu=index, why=relevant[index].text), by_card)
@@ -61,8 +62,8 @@ def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
     return states.get(reason.code, "busy"), reason
 
 
-def _why_not_here(node: Node, card: Card, job: Job, need_mib: int) -> Reason:
-    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card) or admit.short_of_memory(card, need_mib)
+def _why_not_here(node: Node, card: Card, job: Job, need: admit.Need) -> Reason:
+    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card) or admit.short_of_memory(card, need)
     if reason:
         return reason
     if rest := rest_before(node, card, node.expect(job)):

@@ -13,6 +13,7 @@ from gpuco.model.reason import Reason, because
 
 STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
 RELEASE_PATIENCE_S = 60.0  # after which what remains is judged like any outside process
+BLIND_PATIENCE_S = 30.0
 MEMORY_SLACK_MIB = 128
 UNIDENTIFIED = 0  # stands in for a pid
 
@@ -30,6 +31,8 @@ class Occupancy:
         self.outside: tuple[GpuProcess, ...] = ()
         self.strays: tuple[int, ...] = ()  # jobs that are here without having been given this card
         self.unlisted_mib = 0  # in use, but not by any listed process
+        self.is_blind = False
+        self._senses, self._sighted_at = (False, False), -math.inf
         self._release: _Release | None = None
         self._active_at: dict[int, float] = {}
         self._pids: frozenset[int] = frozenset()
@@ -48,6 +51,8 @@ class Occupancy:
         self._vacated_at = now
 
     def observe(self, sample: GpuSample, tenants: Collection[int]) -> None:
+        if self._lost_sight(sample):
+            return
         processes = sample.processes or ()
         pids = frozenset(process.pid for process in processes)
         if self._pids - pids:
@@ -62,7 +67,10 @@ class Occupancy:
         self._observe_activity(sample, vacant=not tenants and not strays)
         if self._release and sample.at >= self._release.at:
             held = self._release.pids & pids or self._unlisted_grew() or (not self._tenant_pids and self._newcomers())
-            if not held or sample.at - self._release.at > RELEASE_PATIENCE_S:
+            if (
+                not (held or self._cannot_yet_tell_activity(sample))
+                or sample.at - self._release.at > RELEASE_PATIENCE_S
+            ):
                 self._release = None
 
     @property
@@ -70,8 +78,9 @@ class Occupancy:
         return because("releasing", job=self._release.job_id) if self._release else None
 
     @property
-    def outside_mib(self) -> int:
-        return sum(process.used_mib or 0 for process in self.outside)
+    def resident_mib(self) -> int:
+        """Held by what was here before the present job, and so will be here after it."""
+        return self._unlisted_before_mib + sum(p.used_mib or 0 for p in self.outside if p.pid in self._pids_before)
 
     def outside_use(self, with_unlisted: bool = True) -> Reason | None:
         """The outside process that keeps jobs off this card, if there is one."""
@@ -89,9 +98,22 @@ class Occupancy:
     @property
     def tenant_is_alone(self) -> bool:
         """Whether the card's readings can be put down to the job on it."""
-        if self.strays or self.outside_use(with_unlisted=False):
+        if self.is_blind or self.strays or self.outside_use(with_unlisted=False):
             return False
         return bool(self._tenant_pids) or not (self._newcomers() or self._unlisted_grew())
+
+    def _lost_sight(self, sample: GpuSample) -> bool:
+        """A call that fails does not empty the card. One that keeps failing is a sensor that it lacks."""
+        senses = (sample.processes is not None, sample.used_mib is not None)
+        self.is_blind = any(had and not has for had, has in zip(self._senses, senses, strict=True))
+        self.is_blind &= sample.at - self._sighted_at < BLIND_PATIENCE_S
+        if not self.is_blind:
+            self._senses, self._sighted_at = senses, sample.at
+        return self.is_blind
+
+    def _cannot_yet_tell_activity(self, sample: GpuSample) -> bool:
+        unmeasured = any(process.utilization_pct is None and not process.graphics for process in self.outside)
+        return unmeasured and sample.at - self._vacated_at < SENSOR_LAG_S
 
     def _newcomers(self) -> set[int]:
         return {p.pid for p in self.outside if not p.graphics and p.pid not in self._pids_before}

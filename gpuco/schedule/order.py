@@ -97,14 +97,14 @@ class Decision:
         node = self.node
         if node.policy.order.one_at_a_time and any(other.id != job.id for other in self.reserved.values()):
             return None
-        estimate, need_mib = node.expect(job), admit.needed_mib(node, job)
+        estimate, need = node.expect(job), admit.need_of(node, job)
         fitting = [
             card
             for card in self._free
             if job.request.gpus
             and self.reserved.get(card.info.uuid, job).id == job.id
             and not admit.unsuited(card, job.request)
-            and not admit.short_of_memory(card, need_mib)
+            and not admit.short_of_memory(card, need)
         ]
         if len(fitting) < job.request.gpus:
             return None
@@ -121,7 +121,7 @@ class Decision:
         """Keep cards for a job that cannot start yet, unless waiting would not get it enough of them."""
         if any(holder.id == job.id for holder in self.reserved.values()):
             return
-        cards = admit.attainable(self.node, job, admit.needed_mib(self.node, job))
+        cards = admit.attainable(self.node, job, admit.need_of(self.node, job))
         if len(cards) >= job.request.gpus:
             cards = [card for card in cards if card.info.uuid not in self.reserved]
             cards.sort(key=lambda card: (bool(card.job_ids), card.busy_since))

@@ -95,10 +95,23 @@ def _become_job(spec: dict[str, Any], journal_fd: int) -> None:
     os.umask(spec["umask"])
     argv = [from_wire(word) for word in spec["argv"]]
     environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
-    for name, soft in spec["limits"].items():
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # above the agent's hard limit
-            resource.setrlimit(getattr(resource, name), (soft, resource.getrlimit(getattr(resource, name))[1]))
+    _inherit_scheduling(spec)
     os.execvpe(argv[0], argv, environment)
+
+
+def _inherit_scheduling(spec: dict[str, Any]) -> None:
+    """As far as the kernel allows: only root can go below the agent's niceness or above its hard limits."""
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, spec["cpus"])
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, spec["niceness"])
+    for name, soft in spec["limits"].items():
+        limit = getattr(resource, name)
+        hard = resource.getrlimit(limit)[1]
+        for limits in ((soft, hard), (soft, soft), (hard, hard)):
+            with contextlib.suppress(OSError, ValueError):
+                resource.setrlimit(limit, limits)
+                break
 
 
 def _describe(error: BaseException, program: str) -> str:

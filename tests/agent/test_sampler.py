@@ -1,19 +1,38 @@
-import os
-import subprocess
+import asyncio
+import threading
 
-from gpuco.agent.sampler import Tracer
-from gpuco.model.gpu import GpuProcess, GpuSample
-
-
-def jobs_of(tracer, pids, roots):
-    (sample,) = tracer.trace((GpuSample("u", 0, processes=tuple(map(GpuProcess, pids))),), roots)
-    return [process.job_id for process in sample.processes]
+from gpuco.agent.clock import Clock
+from gpuco.agent.sampler import Sampler
+from gpuco.model.gpu import GpuInfo, GpuSample
 
 
-def test_pids_are_traced_up_the_tree_and_odd_ones_are_nobodys():
-    tracer, roots = Tracer(), {os.getppid(): 7}
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        assert jobs_of(tracer, [child.pid, 0, 4294967295], roots) == [7, None, None]
-    assert jobs_of(Tracer(), [child.pid], roots) == [None], "it ended before it was looked up"
-    assert jobs_of(tracer, [child.pid], roots) == [7], "NVML still lists it"
-    assert jobs_of(tracer, [child.pid], {}) == [None], "its job is over"
+class OneCardHangs:
+    def __init__(self):
+        self.unstuck = threading.Event()
+
+    def discover(self):
+        return (GpuInfo("stuck", 0, ""), GpuInfo("fine", 1, ""))
+
+    def read(self, uuid, at):
+        if uuid == "stuck":
+            self.unstuck.wait()
+        return GpuSample(uuid, at)
+
+
+def test_a_card_that_hangs_holds_up_no_other():
+    async def rounds_until_heard_from(uuid):
+        heard = set()
+        while uuid not in heard:
+            heard |= {sample.uuid for sample in (await sampler.take()).samples}
+            await asyncio.sleep(0)
+        return heard
+
+    async def scenario():
+        assert await rounds_until_heard_from("fine") == {"fine"}
+        assert await rounds_until_heard_from("fine") == {"fine"}
+        cards.unstuck.set()
+        assert "stuck" in await rounds_until_heard_from("stuck")
+
+    cards = OneCardHangs()
+    sampler = Sampler(cards, Clock(1), 1, dict)
+    asyncio.run(asyncio.wait_for(scenario(), 60))

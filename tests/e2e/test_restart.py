@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.live import is_alive, until
+from tests.support.live import GPUCO, is_alive, until
 
 
 def kill_job_and_supervisor(pid):
@@ -125,3 +125,16 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(live, damage):
     before = path.read_bytes()
     assert "left as it is" in live.run("agent", "--backend", "mock", status=1).stderr
     assert path.read_bytes() == before
+
+
+def test_a_job_that_submits_while_no_agent_runs_waits_for_one(agent):
+    agent.configure('backend = "mock"')
+    agent.submit("--shell", "--", f"echo $$; until [ -e go ]; do sleep 0.02; done; exec {GPUCO} submit -- true")
+    (pid,) = agent.pids(1)
+    agent.kill()
+    agent.open_gate()
+    until(lambda: "submit" in psutil.Process(pid).cmdline())
+    agent.start()
+    agent.run("wait", 1)
+    agent.run("wait", 2)
+    assert agent.ask("ping")["pid"] == agent.process.pid

@@ -205,3 +205,13 @@ def test_submit_loads_nothing_heavy(agent):
     loaded = set(json.loads(output.splitlines()[-1]))
     assert "gpuco.client.connection" in loaded
     assert not loaded & {"dataclasses", "typing", "rich", "asyncio", "subprocess", "shutil", "gpuco.model"}
+
+
+def test_a_job_has_its_submitters_cpus_and_niceness_whoever_started_the_agent(live):
+    live.configure('backend = "mock"')
+    probe = ["--", sys.executable, "-c", "import os; print(sorted(os.sched_getaffinity(0)), os.nice(0))"]
+    cpus, niceness = sorted(os.sched_getaffinity(0)), os.nice(0)
+    live.submit(*probe, preexec_fn=lambda: os.sched_setaffinity(0, cpus[:1]))
+    live.submit(*probe, preexec_fn=lambda: os.nice(3))
+    live.run("wait", "--all")
+    assert [live.log(1), live.log(2)] == [f"{cpus[:1]} {niceness}\n", f"{cpus} {min(19, niceness + 3)}\n"]

@@ -107,7 +107,7 @@ def test_a_policy_can_ask_for_a_fixed_rest():
 
 
 @pytest.mark.parametrize(
-    ("name", "starts"), [("balanced", False), ("throughput", False), ("benchmark", False), ("fifo", True)]
+    ("name", "starts"), [("balanced", False), ("throughput", False), ("fifo", True)]
 )
 def test_only_fifo_starts_a_job_near_the_hard_limit(name, starts):
     rig = Rig(rules=name)
@@ -119,3 +119,14 @@ def test_only_fifo_starts_a_job_near_the_hard_limit(name, starts):
     rig.set(0, temperature_c=86)
     rig.tick()
     assert rig.started == [1]
+
+
+def test_benchmark_also_waits_out_heat_that_was_not_its_own_for_a_bounded_time():
+    rig = Rig(rules=replace(policy("benchmark"), cooldown=CooldownRules("same_temperature", max_s=50)))
+    rig.set(0, temperature_c=80)
+    rig.tick()
+    rig.submit("cool")
+    rig.tick(49)
+    assert rig.started == []
+    rig.tick()
+    assert rig.start_of(1).why_now[-1].text == "GPU 0 had cooled for 50 s first"

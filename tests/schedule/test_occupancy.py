@@ -55,7 +55,7 @@ def test_a_desktop_in_light_use_is_no_obstacle():
 def test_use_that_nvml_does_not_identify_is_not_taken_for_none(readings):
     rig = Rig()
     rig.set(0, **readings)
-    rig.tick(3)
+    rig.tick(60)
     rig.submit("cool")
     assert (rig.started, rig.state(0)) == ([], "busy")
 
@@ -127,3 +127,23 @@ def test_nothing_starts_on_stale_readings_or_on_a_lost_card():
     rig.set(0, lost=False)
     rig.tick()
     assert rig.started == [1, 2]
+
+
+def test_a_call_that_fails_does_not_empty_the_card_but_cannot_block_it_for_ever():
+    rig = beside(GpuProcess(77, 640, 60), utilization_pct=60)
+    rig.set(0, processes=None, utilization_pct=None)
+    rig.tick(20)
+    assert rig.started == []
+    rig.tick(15)
+    assert rig.started == [1]
+
+
+def test_an_outsider_without_a_figure_of_its_own_is_noticed_between_jobs():
+    rig = Rig()
+    rig.submit("cool", "cool")
+    rig.work(0, 1)
+    rig.tick(5)
+    rig.set(0, processes=(GpuProcess(77, 640),))
+    rig.finish(1, vacate=False)
+    rig.tick(5)
+    assert rig.why(2) == {0: "in use outside gpuco: pid 77 is active"}

@@ -145,3 +145,13 @@ def test_cpu_jobs_have_slots_of_their_own():
     rig.submit("hot")
     assert rig.started == [1, 2, 4]
     assert rig.cards_of(1) == []
+
+
+def test_no_card_is_reserved_for_a_job_that_a_desktop_leaves_no_room_for():
+    rig = Rig(cards=2)
+    rig.set(1, processes=(GpuProcess(77, 640, 0, graphics=True),))
+    rig.tick()
+    rig.submit("cool", gpus=2, vram_mib=11500, priority=1)
+    rig.submit("cool", on=("u1",))
+    rig.submit("cool")
+    assert rig.started == [2, 3]

@@ -1,5 +1,6 @@
 from gpuco.model import gpu
 from gpuco.model.config import Config, GpuSettings
+from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Request
 from gpuco.model.profile import Run
 from gpuco.schedule import admit, events
@@ -71,7 +72,7 @@ def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
     rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=9000),)))
     rig.submit("big", "big")
     assert rig.started == [1]
-    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB free", 1: "running job 1"}
+    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB in all", 1: "running job 1"}
 
 
 def test_a_learned_peak_that_fits_nowhere_does_not_strand_the_job():
@@ -84,3 +85,17 @@ def test_mig_instances_cannot_be_combined():
     rig = Rig(cards=2, infos={index: {"mig_parent": "board"} for index in range(2)})
     assert "MIG instance" in admit.refusal(rig.node, Request(gpus=2))
     assert admit.refusal(rig.node, Request(gpus=1)) is None
+
+
+def test_a_job_is_not_sent_to_a_card_too_small_because_the_large_one_is_taken():
+    rig = Rig(cards=2, infos={0: {"capacity_mib": 6000}})
+    rig.set(1, processes=(GpuProcess(77, 5000, 50),))
+    rig.tick()
+    rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=9000),)))
+    rig.submit("big")
+    assert rig.started == []
+    rig.set(
+        1, processes=(GpuProcess(78, 900, 0), GpuProcess(79, 900, 0), GpuProcess(80, 900, 0), GpuProcess(81, 900, 0))
+    )
+    rig.tick()
+    assert rig.cards_of(1) == [1]

@@ -24,6 +24,7 @@ def write(catalog, name, content):
         ("config.toml", "[jobs]\ncpu_slots = true", "must be a whole number from 1 to 100000, not true"),
         ("config.toml", "[gpus]\nexclude = 1", "gpus.exclude: must be a list"),
         ("config.toml", '[gpus]\nexclude = [1, "2"]', "gpus.exclude[1]: must be a whole number"),
+        ("config.toml", "grace_s = 2", "It belongs under [jobs]"),
         ("config.toml", "gpus = 2", "gpus: must be a table"),
         ("config.toml", "backend = []", "backend: cannot be []"),
         ("config.toml", "policy = fifo", "is not valid TOML"),

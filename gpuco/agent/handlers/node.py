@@ -19,6 +19,7 @@ def ping(caller: Caller) -> dict[str, Any]:
         "backend": agent.node.config.backend,
         "policy": agent.node.policy.name,
         "gpus": len(agent.node.cards),
+        "boards": len({card.info.mig_parent or uuid for uuid, card in agent.node.cards.items()}),
         "speed": agent.clock.speed,
         "now": agent.clock.now(),
     }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 from typing import Annotated
 
 from gpuco.agent.handlers.caller import Caller
@@ -43,7 +45,7 @@ def submit(
     kind = Kind(caller.user, command.directory, _tidy(command.program), _tidy(command.script))
     job = Job(
         0,
-        name or kind.label,
+        name or _default_name(kind, arguments),
         kind,
         agent.clock.now(),
         request,
@@ -69,6 +71,12 @@ def _uuids(node: Node, indices: tuple[int, ...]) -> tuple[str, ...]:
 def _usable_count(node: Node) -> int:
     usable = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
     return max(1, sum(not card.info.mig_parent for card in usable))
+
+
+def _default_name(kind: Kind, arguments: tuple[str, ...]) -> str:
+    """The script, or the program with its subcommand, as in `make train`."""
+    subcommand = itertools.takewhile(re.compile(r"[A-Za-z][\w-]{0,19}").fullmatch, () if kind.script else arguments[:2])
+    return " ".join((kind.label, *subcommand))
 
 
 def _tidy(path: str) -> str:

@@ -1,5 +1,5 @@
 """Check the config, the agent and the driver. For each card, list what can and cannot be read,
-and what gpuco does without it. Exits 1 if no job could run on a GPU.
+and what gpuco does without it. Exits 1 if it finds a problem.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
         report["problems"].append(str(error))
     config = dataclasses.replace(config, backend=backend or (agent["backend"] if agent else config.backend))
     if agent and config.backend == agent["backend"] == "mock":
-        config = dataclasses.replace(config, mock=config.mock.with_count(agent["gpus"]))
+        config = dataclasses.replace(config, mock=config.mock.with_count(agent["boards"]))
     report |= {"agent": agent, "backend": config.backend}
     try:
         adapter = open_adapter(config, catalog, time.monotonic)
@@ -67,6 +67,8 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
             card = {"index": info.index, "uuid": info.uuid, "name": info.name}
             problem = None if findings else info.problem or "it does not answer"
             report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
+        for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
+            report["problems"].append(f"{home.config}: {problem}")
         if all(card["problem"] for card in report["gpus"]):
             report["problems"].append("No card can be used. See what `nvidia-smi` says.")
     except GpucoError as error:

@@ -25,14 +25,17 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         output.print_json(cards)
         return
-    headers = ("gpu", "name", "state", "temp", "power", "clock", "busy", "free", "detail")
-    output.print_table(headers, [_row(card) for card in cards], wrapping=("name", "detail"))
+    headers = ("gpu", "state", "temp", "power", "clock", "busy", "free", "detail")
+    output.print_table(headers, [_row(card) for card in cards], wrapping=("detail",))
+    models: dict[str, list[int]] = {}
+    for card in cards:
+        models.setdefault(card["name"], []).append(card["index"])
+    output.say("", *(f"GPU {output.listed(indices)}: {name}" for name, indices in models.items()))
 
 
 def _row(card: dict[str, Any]) -> tuple[object, ...]:
     return (
         card["index"],
-        card["name"].removeprefix("NVIDIA ").removeprefix("GeForce "),
         card["state"],
         output.quantity(card["temperature_c"], " °C"),
         output.quantity(card["power_w"], " W"),

@@ -42,8 +42,9 @@ def _headline(answer: dict[str, Any]) -> str:
     known_class = "" if answer["class"] == "unknown" else f", {answer['class']}"
     subject = f"Job {answer['id']} ({answer['name']}{known_class})"
     if answer["state"] == "queued":
+        cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
-        return f"{subject} is waiting, {ahead}" + ("." if answer["gpus"] else f": {answer['reason']}.")
+        return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
     verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}
     return f"{subject} {verb[answer['state']]}."
 

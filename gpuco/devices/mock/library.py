@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from types import SimpleNamespace as Struct
 from typing import Any, TypeVar, cast
 
+from gpuco.client.errors import InputError
 from gpuco.devices import calls, gpm, sensors
 from gpuco.devices.mock.node import MockNode, Slot
 from gpuco.model import gpu
 from gpuco.model.config import Sensor
+from gpuco.model.plain import suggest
 from gpuco.sim.physics import Load, SimCard
 
 MIB = 1 << 20
@@ -33,12 +36,13 @@ def _device_call(sensor: Sensor | None = None, feature: str = "", with_mig: bool
     def decorate(method: Call) -> Call:
         @functools.wraps(method)
         def checked(self: MockNvml, handle: Slot, *arguments: Any) -> Any:
-            self.check(method.__name__, handle.index)
-            spec = self.node.specs[handle.index]
-            lacks_feature = feature and feature not in self.card(handle).profile.features
-            if sensor in spec.lacks or lacks_feature or (spec.mig_instances and not with_mig):
-                raise NVMLError(calls.NOT_SUPPORTED)
-            return method(self, handle, *arguments)
+            with self._lock:
+                self.check(method.__name__, handle.index)
+                spec = self.node.specs[handle.index]
+                lacks_feature = feature and feature not in self.card(handle).profile.features
+                if sensor in spec.lacks or lacks_feature or (spec.mig_instances and not with_mig):
+                    raise NVMLError(calls.NOT_SUPPORTED)
+                return method(self, handle, *arguments)
 
         return cast(Call, checked)
 
@@ -48,6 +52,10 @@ def _device_call(sensor: Sensor | None = None, feature: str = "", with_mig: bool
 class MockNvml:
     def __init__(self, node: MockNode) -> None:
         self.node = node
+        self._lock = threading.Lock()  # NVML is thread-safe
+        for name in {name for spec in node.specs for name in spec.errors} - {"*", *vars(MockNvml)}:
+            known = (call for call in vars(MockNvml) if call.startswith("nvml"))
+            raise InputError(f"config.toml: mock.cards.errors: the mock has no call {name!r}. {suggest(name, known)}")
 
     def check(self, call: str, index: int) -> None:
         self.node.catch_up()
@@ -69,7 +77,8 @@ class MockNvml:
         return len(self.node.specs)
 
     def nvmlDeviceGetHandleByIndex(self, index: int) -> Slot:
-        self.check("nvmlDeviceGetHandleByIndex", index)
+        with self._lock:
+            self.check("nvmlDeviceGetHandleByIndex", index)
         return Slot(index)
 
     @_device_call()
