@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench wheel-check install
+.PHONY: demo test lint format bench wheel-check fixtures install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -21,6 +21,9 @@ format: install
 
 bench: install  ## speed and memory against their targets; run nothing else meanwhile
 	$(BIN)/python -m benchmarks
+
+fixtures: install
+	$(BIN)/python fixtures/make.py
 
 wheel-check: install  ## one job through the built wheel, outside the checkout
 	PYTHON=$(PYTHON) .ci/wheel-check

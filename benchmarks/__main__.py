@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import overhead
+from benchmarks import logs, overhead
 from benchmarks.harness import Result
 
-SUITES: dict[str, Callable[[], Iterator[Result]]] = {"overhead": overhead.measure}
+SUITES: dict[str, Callable[[], Iterator[Result]]] = {"overhead": overhead.measure, "logs": logs.measure}
 
 
 def main(names: list[str]) -> int:

@@ -11,6 +11,7 @@ import sqlite3
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuco.agent.clock import Clock
 from gpuco.agent.server import serve
@@ -18,7 +19,7 @@ from gpuco.agent.service import Agent
 from gpuco.agent.store import Store
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
-from gpuco.devices.backends import open_adapter
+from gpuco.devices.backends import open_cards
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
 from gpuco.model.units import counted
@@ -26,11 +27,14 @@ from gpuco.schedule.node import DEFAULT_CPU_SLOTS
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
+if TYPE_CHECKING:
+    from gpuco.recordings.trace import Recording
+
 LOCK_PATIENCE_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
 log = logging.getLogger(__name__)
 
 
-def run_agent(home: Home, config: Config, policy: Policy) -> None:
+def run_agent(home: Home, config: Config, policy: Policy, recording: Recording | None) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     os.umask(0o077)
     os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
@@ -41,7 +45,7 @@ def run_agent(home: Home, config: Config, policy: Policy) -> None:
     try:
         home.make_folders()
         _lock(home)
-        asyncio.run(_run(home, config, policy))
+        asyncio.run(_run(home, config, policy, recording))
     except (OSError, sqlite3.Error) as error:
         raise GpucoError(
             f"The agent cannot keep its state in {home.state_dir}: {error}. Running jobs go on. "
@@ -64,13 +68,13 @@ def _lock(home: Home) -> None:
             time.sleep(0.02)
 
 
-async def _run(home: Home, config: Config, policy: Policy) -> None:
+async def _run(home: Home, config: Config, policy: Policy, recording: Recording | None) -> None:
     store = Store(home.database)
     clock = Clock(clock_speed(), store.anchor(), store.latest_time())
-    adapter = open_adapter(config, Catalog(home), clock.now)
+    cards = open_cards(config, Catalog(home), clock.now, recording)
     with store.transaction:
         store.save_anchor(clock.anchor)
-    agent = Agent(home, config, policy, store, clock, adapter)
+    agent = Agent(home, config, policy, store, clock, cards)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.stop)
     try:
@@ -78,7 +82,7 @@ async def _run(home: Home, config: Config, policy: Policy) -> None:
         for problem in config.gpus.problems(card.info.index for card in agent.node.cards.values()):
             log.warning("%s: %s", home.config, problem)
         server = await serve(agent)
-        simulated = " (simulated)" * (config.backend == "mock")
+        simulated = {"mock": " (simulated)", "replay": " (recorded: they do not react to jobs)"}.get(config.backend, "")
         log.info(
             "Agent %d is ready: %s%s, policy %s",
             os.getpid(),

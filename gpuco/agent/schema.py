@@ -26,6 +26,7 @@ MIGRATIONS = (
         usage TEXT
     );
     CREATE INDEX jobs_by_state ON jobs (state, user);
+    CREATE INDEX jobs_by_end ON jobs (ended_at);
     CREATE INDEX jobs_by_user ON jobs (user);
     CREATE TABLE attempts (
         job_id INTEGER NOT NULL REFERENCES jobs,
@@ -42,7 +43,18 @@ MIGRATIONS = (
     CREATE INDEX decisions_by_job ON decisions (job_id);
     CREATE TABLE runs (id INTEGER PRIMARY KEY, kind TEXT NOT NULL, run TEXT NOT NULL);
     CREATE INDEX runs_by_kind ON runs (kind);
-    CREATE TABLE cards (uuid TEXT PRIMARY KEY, habits TEXT NOT NULL);
+    CREATE TABLE cards (id INTEGER PRIMARY KEY, uuid TEXT NOT NULL UNIQUE, habits TEXT NOT NULL);
+    CREATE TABLE telemetry (
+        tier INTEGER NOT NULL,
+        at REAL NOT NULL,
+        card INTEGER NOT NULL REFERENCES cards,
+        span_s REAL NOT NULL,
+        temperature_c REAL, power_w REAL, sm_clock_mhz REAL, utilization_pct REAL,
+        memory_utilization_pct REAL, fan_pct REAL, power_limit_w REAL, throttle_c REAL,
+        heat_share REAL, power_cap_share REAL,
+        peak_temperature_c REAL, peak_power_w REAL, peak_sm_clock_mhz REAL, peak_utilization_pct REAL,
+        PRIMARY KEY (tier, at, card)
+    ) WITHOUT ROWID;
     """,
 )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpuco.agent.clock import Clock
+from gpuco.agent.fitter import Fitter
 from gpuco.agent.follower import Follower
 from gpuco.agent.launch import job_environment
 from gpuco.agent.records import AttemptRecord, DecisionRecord, Topic
@@ -17,6 +18,7 @@ from gpuco.agent.runner import Runner
 from gpuco.agent.sampler import Sampler
 from gpuco.agent.store import Store
 from gpuco.agent.tasks import Tasks
+from gpuco.agent.telemetry import Telemetry
 from gpuco.client.paths import Home
 from gpuco.devices.backends import Cards
 from gpuco.learn.kinds import Knowledge
@@ -26,10 +28,12 @@ from gpuco.model.job import Outcome, fingerprint_of
 from gpuco.model.policy import Policy
 from gpuco.model.reason import Reason
 from gpuco.schedule import actions, events
+from gpuco.schedule.admit import STALE_AFTER_SAMPLES
 from gpuco.schedule.core import Core
 from gpuco.supervisor.processes import boot_id
 
-SAVE_EVERY_S = 30.0  # real time; a crash loses this much of the running jobs' energy and evidence
+SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
+MOST_UNSAVED_ROWS = 1000
 log = logging.getLogger(__name__)
 
 Effect = Callable[[], object]
@@ -45,6 +49,8 @@ class Agent:
         self._tasks = Tasks(self.fail)
         self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self._runner.roots())
         self._runner = Runner(home, clock, config.jobs.grace_s, self._on_launch, self._on_exit, self._tasks)
+        self.telemetry = Telemetry(store.database, STALE_AFTER_SAMPLES * config.sample_interval_s)
+        self._fitter = Fitter(home, config.sample_interval_s)
         self._timer: asyncio.TimerHandle | None = None
         self._job_ended = asyncio.Event()
         self._outcomes: dict[int, Outcome] = {}
@@ -70,7 +76,8 @@ class Agent:
         self.feed(*adoptions)  # before the first await, when their followers begin to report
         self.feed(await self._sampler.take())
         self.feed(events.Submitted(tuple(record.job for record in records if record.state == "queued")))
-        self._tasks.start(self._sampler.run(self.feed))
+        self._tasks.start(self._sampler.run(self._on_samples))
+        self._tasks.start(self._fitter.run(self.save, self.feed))
         self._save_regularly()
 
     def feed(self, *batch: events.Event) -> None:
@@ -90,7 +97,7 @@ class Agent:
 
     def stop(self) -> None:
         if not self.ended.done():
-            self._save()
+            self.save()
             self.ended.set_result(None)
 
     def fail(self, error: BaseException) -> None:
@@ -161,6 +168,14 @@ class Agent:
         if topic in ("start", "note", "end"):
             log.info("%s: %s", f"GPU {gpu}" if job_id is None else f"Job {job_id}", text)
 
+    def _on_samples(self, *batch: events.Event) -> None:
+        self.feed(*batch)
+        for sample in (sample for event in batch if isinstance(event, events.Sampled) for sample in event.samples):
+            self.telemetry.add(sample, self.node.cards[sample.uuid].heat.throttled)
+            self._fitter.observe(sample)
+        if self.telemetry.unsaved_rows > MOST_UNSAVED_ROWS:
+            self.save()
+
     def _on_launch(self, job_id: int, follower: Follower) -> None:
         files = follower.facts["files"]
         follower.attempt = replace(follower.attempt, files=files, git_commit=follower.facts["git_commit"])
@@ -173,17 +188,19 @@ class Agent:
         self.feed(events.Exited(job_id, outcome))
 
     def _save_regularly(self) -> None:
-        self._save()
+        self.save()
         self._loop.call_later(SAVE_EVERY_S, self._save_regularly)
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """What is only measured, and so need not be on disk at once."""
         try:
             with self.store.transaction:
                 for uuid, card in self.node.cards.items():
                     self.store.save_habits(uuid, card.heat.habits)
+                self.telemetry.save(self.node.now)
                 for job_id, attempt in self.node.running.items():
                     self.store.save_attempt(
                         job_id, replace(self._runner.followers[job_id].attempt, meter=attempt.meter)
                     )
         except sqlite3.Error as error:
-            log.warning("Could not save the running jobs' measurements: %s", error)
+            log.warning("Could not save the latest measurements: %s", error)

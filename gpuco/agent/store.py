@@ -75,6 +75,9 @@ class Store:
     def jobs(self, ended_too: bool = False) -> list[JobRecord]:
         return self._jobs("1" if ended_too else _OPEN)
 
+    def jobs_active_since(self, since: float) -> list[JobRecord]:
+        return self._jobs("(state = 'running' OR ended_at >= ?)", since)
+
     def state_of(self, job_id: int) -> JobState | None:
         row = self._sql("SELECT state FROM jobs WHERE id = ?", (job_id,)).fetchone()
         return row[0] if row else None
@@ -129,10 +132,13 @@ class Store:
     def decisions_on(self, job_id: int) -> list[dict[str, Any]]:
         return self._decisions("job_id = ? ORDER BY id", job_id)
 
+    def decisions_on_cards(self, since: float) -> list[dict[str, Any]]:
+        return self._decisions("job_id IS NULL AND at >= ? ORDER BY id", since)
+
     def latest_decisions(self, after_id: int, most: int) -> list[dict[str, Any]]:
         return self._decisions("id > ? ORDER BY id DESC LIMIT ?", after_id, most)[::-1]
 
-    def _decisions(self, condition: str, *values: int) -> list[dict[str, Any]]:
+    def _decisions(self, condition: str, *values: float) -> list[dict[str, Any]]:
         rows = self._sql(f"SELECT id, at, job_id, decision FROM decisions WHERE {condition}", values)
         return [{"id": id_, "at": at, "job": job_id, "gpu": None} | json.loads(text) for id_, at, job_id, text in rows]
 
@@ -156,7 +162,10 @@ class Store:
         return by_kind
 
     def save_habits(self, uuid: str, habits: Habits) -> None:
-        self._sql("REPLACE INTO cards VALUES (?, ?)", (uuid, _dump(habits)))
+        upsert = (
+            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.habits"
+        )
+        self._sql(upsert, (uuid, _dump(habits)))
 
     def habits(self) -> dict[str, Habits]:
         return {uuid: _load(Habits, habits) for uuid, habits in self._sql("SELECT uuid, habits FROM cards")}

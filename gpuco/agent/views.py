@@ -9,6 +9,7 @@ from gpuco.agent.records import AttemptRecord, JobRecord
 from gpuco.client.paths import Home
 from gpuco.learn import kinds
 from gpuco.model.job import Job, Kind
+from gpuco.model.plain import to_plain
 from gpuco.model.profile import Usage
 from gpuco.schedule import explain
 from gpuco.schedule.card import Card
@@ -124,6 +125,7 @@ def card_view(node: Node, card: Card) -> dict[str, Any]:
         "reason": reason.text,
         **{name: getattr(card.sample, name, None) for name in readings},
         "capacity_mib": card.info.capacity_mib,
+        "thermal_model": to_plain(card.model),
         "throttled": None if card.lost else card.heat.throttled,
         "jobs": list(card.job_ids),
         "outside": [{"pid": process.pid, "used_mib": process.used_mib} for process in card.occupancy.outside],

@@ -7,8 +7,8 @@ import sys
 
 import gpuco
 from gpuco.cli.parser import Parser
-from gpuco.cli.text import printable
 from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.text import printable
 
 COMMANDS = {
     "submit": "queue a command",
@@ -20,6 +20,13 @@ COMMANDS = {
     "cancel": "cancel jobs",
     "gpus": "list the cards and what they are doing",
     "profiles": "list, export, import or forget what gpuco knows of jobs and cards",
+    "profile": "run a command briefly to class it, or measure how two slow each other",
+    "report": "analyse the agent's own telemetry, for a job or a period",
+    "record": "write the cards' readings as nvidia-smi CSV",
+    "analyze": "tell from nvidia-smi logs whether heat slows a job, and what to do",
+    "replay": "list when a policy would have cooled a logged card",
+    "calibrate": "fit a thermal model to each card in a log",
+    "classify": "class jobs from Nsight Compute or nvprof exports",
     "config": "check the config, and print the settings in force",
     "doctor": "list what can and cannot be read from each card",
     "agent": "run the agent, or start or stop one in the background",

@@ -9,6 +9,7 @@ from gpuco.client.errors import InputError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
 HELP_WIDTH = 100
@@ -28,6 +29,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+
+    def add_report_options(self) -> None:
+        self.add_argument("--html", metavar="FILE", help="also write one page that works offline")
+        self.add_argument("--png", metavar="FILE", help="also save the figure")
+        self.add_argument("--no-plots", action="store_true", help="leave out the terminal's plots")
+        self.add_json()
 
     def add_job(self) -> None:
         self.add_argument("job", metavar="ID", help="a job's id, or @ for your last job")
@@ -62,10 +69,10 @@ def seconds(text: str) -> float:
         words = "{}d{}h{}m{}s".format(*clock.groups("0"))
     if re.fullmatch(_NUMBER, words):
         words += "s"
-    part = _NUMBER + "(s|min|m|h|d|w)"
+    part = _NUMBER + "(ms|s|min|m|h|d|w)"
     if len(words) > 20 or not re.fullmatch(f"(?:{part})+", words):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 45m, 1h30m, 7d or 1:30:00")
-    units_s = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+    units_s = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
     return sum(float(number) * units_s[unit] for number, unit in re.findall(part, words))
 
 
@@ -79,3 +86,17 @@ def indices(text: str) -> list[int]:
     if not re.fullmatch(r"\d{1,4}( *, *\d{1,4})*", text.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of GPU indices such as 1,3")
     return [int(word) for word in text.split(",")]
+
+
+def positive(kind: type[int] | type[float], most: float) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            if 0 < kind(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a {'whole ' * (kind is int)}number above 0 and up to {most:.10g}"
+        )
+
+    return read

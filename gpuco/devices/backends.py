@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from gpuco.client.errors import InputError
 from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Config
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.settings.catalog import Catalog
+
+if TYPE_CHECKING:
+    from gpuco.recordings.trace import Recording
 
 
 class Cards(Protocol):
@@ -18,14 +22,28 @@ class Cards(Protocol):
     def read(self, uuid: str, at: float) -> GpuSample: ...
 
 
+def open_cards(config: Config, catalog: Catalog, clock: Callable[[], float], log: Recording | None) -> Cards:
+    if log is None:
+        return open_adapter(config, catalog, clock)
+    from gpuco.devices.replay import ReplayedCards
+
+    return ReplayedCards(log, list(catalog.gpus().values()), clock())
+
+
 def open_adapter(config: Config, catalog: Catalog, clock: Callable[[], float]) -> Adapter:
-    profiles = list(catalog.gpus().values())
+    if config.backend == "replay":
+        raise InputError("The replay backend needs a log: `gpuco agent --backend replay --log FILE`.")
+    assigned = {int(index): catalog.gpu(name) for index, name in config.gpus.profiles.items()}
+    return Adapter(_library(config, catalog, clock), list(catalog.gpus().values()), assigned=assigned)
+
+
+def _library(config: Config, catalog: Catalog, clock: Callable[[], float]) -> object:
     if config.backend == "mock":
         from gpuco.devices.mock.exchange import Exchange
         from gpuco.devices.mock.library import MockNvml
         from gpuco.devices.mock.node import MockNode
 
-        return Adapter(MockNvml(MockNode(config.mock, catalog.gpu, clock, Exchange(Path(catalog.home.mock)))), profiles)
+        return MockNvml(MockNode(config.mock, catalog.gpu, clock, Exchange(Path(catalog.home.mock))))
     import pynvml
 
-    return Adapter(pynvml, profiles)
+    return pynvml

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,11 +38,15 @@ class Device:
 
 class Adapter:
     def __init__(
-        self, library: Any, profiles: Sequence[GpuProfile] = (), real_clock: Callable[[], float] = time.time
+        self,
+        library: Any,
+        profiles: Sequence[GpuProfile] = (),
+        real_clock: Callable[[], float] = time.time,
+        assigned: Mapping[int, GpuProfile] | None = None,
     ) -> None:
         self.library = library
         self.devices: list[Device] = []
-        self._profiles = profiles
+        self._profiles, self._assigned = profiles, assigned or {}
         self._real_clock = real_clock
         self._boards: dict[int, list[Device]] = {}  # by NVML's index
         call = Calls(library)
@@ -112,11 +116,14 @@ class Adapter:
         return instances
 
     def _with_sensors(self, call: Calls, device: Device, handle: Any) -> Device:
-        name = device.info.name
-        profile = match_gpu_profile(self._profiles, name)
+        name, index = device.info.name, device.info.index
+        profile = self._assigned.get(index) or match_gpu_profile(self._profiles, name, device.info.uuid, index)
         unified = bool(UNIFIED_BOARDS.search(name) or (profile and "unified_memory" in profile.features))
+        thermal = profile.thermal if profile and profile.calibrated else None
         sensors = Sensors(call, handle, device.handle, profile, unified)
-        info = replace(device.info, capacity_mib=sensors.capacity_mib, unified_memory=sensors.unified_memory)
+        info = replace(
+            device.info, capacity_mib=sensors.capacity_mib, unified_memory=sensors.unified_memory, thermal=thermal
+        )
         return replace(device, info=info, sensors=sensors)
 
     def _numbered(self) -> list[Device]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from gpuco.model import gpu
 from gpuco.model.gpu import NEAR_C, GpuSample
@@ -105,7 +106,7 @@ class HeatTracker:
 
     def _learn(self, elapsed_s: float, **readings: float | None) -> None:
         weight = -math.expm1(-elapsed_s / MEMORY_S)
-        means = {}
+        means: dict[str, Any] = {}
         for name, reading in readings.items():
             if reading is not None:
                 before = getattr(self.habits, name)

@@ -15,6 +15,10 @@ def steady_c(model: ThermalModel, power_w: float) -> float:
     return model.ambient_c + (model.die_c_per_w + model.sink_c_per_w) * power_w
 
 
+def sustainable_w(model: ThermalModel, limit_c: float) -> float:
+    return (limit_c - model.ambient_c) / (model.die_c_per_w + model.sink_c_per_w)
+
+
 def temperature_after(model: ThermalModel, start_c: float, power_w: float, seconds: float) -> float:
     end_c = steady_c(model, power_w)
     return end_c + (start_c - end_c) * math.exp(-seconds / model.sink_tau_s)

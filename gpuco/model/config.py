@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from gpuco.model.plain import Between, Count, Percent, Seconds
 
-Backend = Literal["nvml", "mock"]
+Backend = Literal["nvml", "mock", "replay"]
 Sensor = Literal[
     "temperature",
     "thresholds",
@@ -30,6 +30,7 @@ Sensor = Literal[
 class GpuSettings:
     exclude: tuple[Count, ...] = ()
     order: tuple[Count, ...] = ()  # equal cards are taken in this order
+    profiles: dict[str, str] = field(default_factory=dict)  # GPU profile by index, where the name does not tell
     visible_as: Literal["auto", "uuid"] = "auto"
 
     def problems(self, indices: Iterable[int]) -> list[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuco.model.profile import ThermalModel
+
 NEAR_C = 3.0  # "near" a temperature threshold
 ASSUMED_THROTTLE_C = 83.0  # where neither the card nor a GPU profile says
 
@@ -36,6 +38,7 @@ class GpuInfo:
     mig_parent: str | None = None
     exclusive_process: bool = False
     numa_node: int | None = None
+    thermal: ThermalModel | None = None  # from a calibrated GPU profile
     distances: dict[str, int] = field(default_factory=dict)  # topology level, by the other card's UUID
 
 

@@ -10,6 +10,9 @@ JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
 
+# A trial is meant to be cut short by its time limit. An experiment is not the job as it usually runs.
+Purpose = Literal["work", "trial", "experiment"]
+
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
     "queued": ("running", "cancelled"),
     "running": ("done", "failed", "cancelled", "queued"),  # queued: its launch never happened
@@ -49,6 +52,7 @@ class Request:
     exclusive: bool = False
     priority: int = 0
     time_limit_s: float | None = None
+    purpose: Purpose = "work"
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,12 @@ class GpuProfile:
     """A model of card. It fills in what NVML or a log does not report, and shapes the mock."""
 
     name: str
-    power_limit_w: Annotated[float, Between(1, 10_000)]
     idle_w: Watts
+    power_limit_w: Annotated[float, Between(1, 10_000)] | None = None
     matches: tuple[str, ...] = ()  # words in NVML's name for the card
+    uuid: str | None = None  # these two narrow it to one physical card
+    index: Count | None = None
+    calibrated: bool = False  # its thermal model is this node's card's, and not some other card's of the model
     memory_mib: Count | None = None
     throttle_c: Celsius | None = None
     hard_limit_c: Celsius | None = None
@@ -97,15 +100,21 @@ class GpuProfile:
     source: str = ""
 
 
-def match_gpu_profile(profiles: Iterable[GpuProfile], gpu_name: str) -> GpuProfile | None:
-    """The profile with the longest match that ends at a word's end, so that "A10" is no "A100"."""
-    found = [
-        (len(words), position, profile)
-        for position, profile in enumerate(profiles)
-        for words in profile.matches
-        if re.search(rf"(?<!\w){re.escape(words)}(?!\w| Ti| SUPER| Ada| Laptop)", gpu_name, re.IGNORECASE)
-    ]
-    return max(found)[2] if found else None
+def match_gpu_profile(
+    profiles: Iterable[GpuProfile], gpu_name: str, uuid: str | None = None, index: int | None = None
+) -> GpuProfile | None:
+    """This very card's, or else the one with the longest match. "A10" does not match "A100"."""
+
+    def matched_length(profile: GpuProfile) -> int:
+        if profile.uuid and uuid:
+            return 1000 * (profile.uuid == uuid)
+        if profile.index not in (None, index):
+            return 0
+        patterns = (rf"(?<!\w){re.escape(words)}(?!\w| Ti| SUPER| Ada| Laptop)" for words in profile.matches)
+        return max((len(match[0]) for p in patterns if (match := re.search(p, gpu_name, re.IGNORECASE))), default=0)
+
+    matching = [profile for profile in profiles if matched_length(profile)]
+    return max(reversed(matching), key=lambda profile: (profile.calibrated, matched_length(profile)), default=None)
 
 
 @dataclass(frozen=True)
@@ -136,3 +145,4 @@ class Habits:
     cool_clock_mhz: float | None = None  # under load, while cool
     throttled_w: float | None = None  # None: it has never throttled
     throttled_clock_mhz: float | None = None
+    thermal: ThermalModel | None = None  # fitted by the agent

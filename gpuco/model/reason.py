@@ -58,6 +58,7 @@ WORDING = {
     "asked_for": "those were the cards asked for",
     "first_of_equals": "the free cards were equally good, so it took the first",
     "most_headroom": "it had the best thermal position: {headroom_c:celsius} of headroom, {hot} hot neighbours",
+    "best_forecast": "its thermal model forecast the most headroom for this job: {headroom_c:celsius}",
     "spares_cool_card": "a cool job takes the warm card, which leaves the cooler ones to hot jobs",
     "away_from_memory": "it was furthest from memory-intensive {rivals:jobs}",
     "closest_cards": "those were the closest free cards to each other",
@@ -72,12 +73,14 @@ WORDING = {
     "exit_code": "exited with code {code}",
     "signalled": "killed by {signal}",
     "time_limit": "reached its time limit of {limit_s:duration}",
+    "trial_over": "profiled for {limit_s:duration}, and then ended",
     "cancelled": "cancelled",
     "cannot_start": "could not start: {detail}",
     "never_launched": "its launch was interrupted before the program began, so it is queued again",
     "reboot": "the machine rebooted while it ran",
     "unsupervised": "its supervisor was killed, so its exit code is unknown",
     "leftovers": "ended {count:processes} that it left behind",
+    "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "card_back": "answers again",
 }
 

@@ -9,6 +9,9 @@ def duration_text(seconds: float) -> str:
         return f"{round(seconds, 1):g} s"
     if seconds < 179.5:
         return f"{seconds:.0f} s"
+    if seconds < 599.5:
+        minutes, rest_s = divmod(round(seconds), 60)
+        return f"{minutes} min {rest_s} s" if rest_s else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
     if hours == 0:
         return f"{minutes} min"

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from gpuco.learn import thermal
 from gpuco.learn.heat import HeatTracker
-from gpuco.model.gpu import NEAR_C, GpuInfo, GpuSample
+from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C, GpuInfo, GpuSample
 from gpuco.model.job import JobClass
+from gpuco.model.profile import ThermalModel
 from gpuco.model.reason import Reason
 from gpuco.schedule.occupancy import Occupancy
 
@@ -55,16 +57,36 @@ class Card:
         return self.sample.temperature_c if self.sample else None
 
     @property
+    def throttle_c(self) -> float:
+        return (self.sample and self.sample.throttle_c) or ASSUMED_THROTTLE_C
+
+    @property
+    def model(self) -> ThermalModel | None:
+        """The agent's own fit, or else a calibrated profile's."""
+        return self.heat.habits.thermal or self.info.thermal
+
+    @property
     def throttles(self) -> bool:
-        habits = self.heat.habits
-        return self.heat.overheated or habits.throttled_w is not None or habits.throttled_clock_mhz is not None
+        """It has, or its model says that it would below its power limit."""
+        habits, limit_w = self.heat.habits, self.sample and self.sample.power_limit_w
+        if self.heat.overheated or habits.throttled_w is not None or habits.throttled_clock_mhz is not None:
+            return True
+        return bool(self.model and limit_w and thermal.sustainable_w(self.model, self.throttle_c) < limit_w)
 
     @property
     def hot_above_w(self) -> float | None:
-        if self.heat.habits.throttled_w is not None:
-            return HOT_SHARE_OF_SUSTAINED * self.heat.habits.throttled_w
-        limit_w = self.sample and self.sample.power_limit_w
-        return HOT_SHARE_OF_LIMIT * limit_w if limit_w else None
+        throttled_w, limit_w = self.heat.habits.throttled_w, self.sample and self.sample.power_limit_w
+        bounds_w = [HOT_SHARE_OF_SUSTAINED * throttled_w] if throttled_w is not None else []
+        if self.model:
+            bounds_w.append(thermal.sustainable_w(self.model, self.throttle_c - NEAR_C))
+        return min(bounds_w, default=HOT_SHARE_OF_LIMIT * limit_w if limit_w else None)
+
+    def forecast_c(self, power_w: float | None, run_s: float | None) -> float | None:
+        """Its temperature at the end of such a job if nothing throttled it; None without a model."""
+        if not self.model or power_w is None or self.temperature_c is None:
+            return None
+        start_c = self.temperature_c + self.model.die_c_per_w * (power_w - (self.heat.habits.idle_w or 0.0))
+        return thermal.temperature_after(self.model, start_c, power_w, run_s or math.inf)
 
     def is_warm(self, now: float) -> bool:
         """Whether a hot job started now would soon be throttled."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpuco.learn import thermal
 from gpuco.learn.heat import COOL_C
 from gpuco.learn.kinds import Estimate
-from gpuco.model.gpu import ASSUMED_THROTTLE_C
+from gpuco.model.gpu import NEAR_C
 from gpuco.model.reason import because
 from gpuco.schedule.card import Card, Rest
 from gpuco.schedule.node import Node, is_hot, power_on
@@ -21,15 +21,19 @@ def rest_before(node: Node, card: Card, estimate: Estimate) -> Rest | None:
             return _fixed_rest(node, card)
         case "same_temperature":
             return _levelling_rest(node, card)
-        case "budget" if card.heat.overheated and is_hot(estimate, card):
+        case "budget" if _would_throttle(card, estimate):
             return _recovery(node, card, card.idle_since + min(rules.max_s, rules.busy_share * card.spell_s))
-        case "when_it_pays" if card.heat.overheated and is_hot(estimate, card):
+        case "when_it_pays" if _would_throttle(card, estimate):
             return _recovery(node, card, node.now + _paying_rest_s(node, card, estimate))
     return None
 
 
-def _throttle_c(card: Card) -> float:
-    return (card.sample and card.sample.throttle_c) or ASSUMED_THROTTLE_C
+def _would_throttle(card: Card, estimate: Estimate) -> bool:
+    """A hot job that the model sees ending before the card gets hot again needs no rest."""
+    if not (card.heat.overheated and is_hot(estimate, card)):
+        return False
+    forecast_c = card.forecast_c(power_on(estimate, card), estimate.run_s)
+    return forecast_c is None or forecast_c >= card.throttle_c - NEAR_C
 
 
 def _recovery(node: Node, card: Card, until: float) -> Rest | None:
@@ -40,7 +44,7 @@ def _recovery(node: Node, card: Card, until: float) -> Rest | None:
         "cooling",
         temperature_c=card.temperature_c,
         throttled_s=card.heat.throttled_s,
-        resume_c=_throttle_c(card) - node.policy.cooldown.recover_by_c,
+        resume_c=card.throttle_c - node.policy.cooldown.recover_by_c,
         left_s=until - node.now,
     )
     return Rest(until, reason)
@@ -72,7 +76,7 @@ def _levelling_rest(node: Node, card: Card) -> Rest | None:
 def _paying_rest_s(node: Node, card: Card, estimate: Estimate) -> float:
     """The rest that the job would more than win back by running unthrottled for longer; 0 if none."""
     habits, now_c, power_w = card.heat.habits, card.temperature_c, power_on(estimate, card)
-    model = thermal.rough_model(habits, _throttle_c(card))
+    model = card.model or thermal.rough_model(habits, card.throttle_c)
     if not (model and now_c and power_w and habits.cool_clock_mhz and habits.throttled_clock_mhz):
         return 0.0
     slowdown = 1 - habits.throttled_clock_mhz / habits.cool_clock_mhz
@@ -80,7 +84,7 @@ def _paying_rest_s(node: Node, card: Card, estimate: Estimate) -> float:
 
     def unthrottled_s(rest_s: float) -> float:
         start_c = thermal.temperature_after(model, now_c, idle_w, rest_s)
-        seconds = thermal.seconds_to_reach(model, start_c, idle_w, power_w, _throttle_c(card))
+        seconds = thermal.seconds_to_reach(model, start_c, idle_w, power_w, card.throttle_c)
         return min(seconds, estimate.run_s or 3 * model.sink_tau_s)
 
     allowed_s = max(0.0, card.idle_since + node.policy.cooldown.max_s - node.now)

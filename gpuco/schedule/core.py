@@ -58,6 +58,10 @@ class Core:
                 yield from self._end(self.node.running[job_id], outcome)
             case events.CancelAsked(job_ids, grace_s):
                 yield from self._cancel(job_ids, grace_s)
+            case events.ThermalFitted(uuid, model, error_c) if uuid in self.node.cards:
+                heat = self.node.cards[uuid].heat
+                heat.habits = replace(heat.habits, thermal=model)
+                yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
             case events.ProfileEdited(kind, runs):
                 self.node.knowledge.replace(kind, runs)
 
@@ -123,7 +127,7 @@ class Core:
     def _end(self, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
         node, job = self.node, attempt.job
         state, reason = ending.judge(outcome, job.request, attempt.stopping)
-        completed = state == "done"
+        completed = state == "done" and outcome.cause == "exited"
         usage, behaviour = node.usage(attempt, completed), node.behaviour(attempt, completed)
         del node.running[job.id]
         for card in node.cards_of(attempt):

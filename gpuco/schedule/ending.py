@@ -17,6 +17,8 @@ def judge(outcome: Outcome, request: Request, stopping: bool) -> tuple[JobState,
             return "failed", because("signalled", signal=outcome.signal)
         case "exited":
             return "failed", because("exit_code", code=outcome.exit_code)
+        case "time_limit" if request.purpose == "trial":
+            return "done", because("trial_over", limit_s=request.time_limit_s or 0.0)
         case "time_limit":
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0)
         case cause if stopping or cause == "cancelled":
@@ -33,7 +35,7 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
     """A run cut short, or seen only in part, says nothing of the peak memory: jobs take more late."""
     job, meter = attempt.job, attempt.meter
     usage = meter.usage(ended=completed)
-    if not completed and usage.verdict.job_class == "unknown":
+    if job.request.purpose == "experiment" or (not completed and usage.verdict.job_class == "unknown"):
         return None
     card = next(iter(node.cards_of(attempt)), None)
     return Run(

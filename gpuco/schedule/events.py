@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpuco.learn.usage import Meter
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome
-from gpuco.model.profile import Run
+from gpuco.model.profile import Run, ThermalModel
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,17 @@ class ProfileEdited:
 
 
 @dataclass(frozen=True)
+class ThermalFitted:
+    uuid: str
+    model: ThermalModel
+    error_c: float
+
+
+@dataclass(frozen=True)
 class Timer:
     pass
 
 
-Event = Discovered | Sampled | Submitted | Adopted | Launched | Exited | CancelAsked | ProfileEdited | Timer
+Event = (
+    Discovered | Sampled | Submitted | Adopted | Launched | Exited | CancelAsked | ProfileEdited | ThermalFitted | Timer
+)

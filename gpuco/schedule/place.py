@@ -11,7 +11,7 @@ from gpuco.model import gpu
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
 from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Node, is_hot
+from gpuco.schedule.node import Attempt, Node, is_hot, power_on
 
 HOT_NEIGHBOUR_C = 5.0  # the headroom that a hot card in the next slot is taken to cost
 EQUAL_WITHIN_C = 3.0
@@ -63,7 +63,7 @@ def place(node: Node, job: Job, estimate: Estimate, free: Sequence[Card], around
         if rivals and choice.keep_best(lambda group: min(distance(a, b) for a in group for b in rivals)):
             why.append(because("away_from_memory", rivals=[attempt.job.id for attempt in around.memory_intensive]))
     if rules.by_heat:
-        why += _narrow_by_heat(choice, is_hot(estimate, free[0]), around)
+        why += _narrow_by_heat(choice, estimate, around)
     return Placement(choice.groups[0], tuple(why) or (because("first_of_equals"),))
 
 
@@ -88,20 +88,34 @@ class _Choice:
         return len(self.groups) < len(merits)
 
 
-def _narrow_by_heat(choice: _Choice, hot: bool | None, around: Surroundings) -> list[Reason]:
-    def room_c(group: Group) -> float:
-        return min(_room_c(card, around) for card in group)
+def _narrow_by_heat(choice: _Choice, estimate: Estimate, around: Surroundings) -> list[Reason]:
+    cards = [card for group in choice.groups for card in group]
+    hot = any(is_hot(estimate, card) is not False for card in cards)
+    headrooms_c = {
+        card.info.uuid: card.throttle_c - forecast_c
+        for card in cards
+        if (forecast_c := card.forecast_c(power_on(estimate, card), estimate.run_s)) is not None
+    }
+    # A forecast cannot be compared with another card's present headroom.
+    by_forecast = hot and all(card.info.uuid in headrooms_c for card in cards)
 
-    if hot is not False and choice.keep_best(room_c, EQUAL_WITHIN_C):
-        tightest = min(choice.groups[0], key=lambda card: _room_c(card, around))
+    def room_c(group: Group) -> float:
+        return min(_room_c(card, around, headrooms_c[card.info.uuid] if by_forecast else None) for card in group)
+
+    if hot and choice.keep_best(room_c, EQUAL_WITHIN_C):
+        tightest = min(choice.groups[0], key=lambda card: room_c((card,)))
+        if by_forecast:
+            return [because("best_forecast", headroom_c=headrooms_c[tightest.info.uuid])]
         return [because("most_headroom", headroom_c=tightest.headroom_c, hot=around.hot_neighbours(tightest))]
-    if hot is False and around.hot_job_waits and choice.keep_best(lambda group: -room_c(group), EQUAL_WITHIN_C):
+    if not hot and around.hot_job_waits and choice.keep_best(lambda group: -room_c(group), EQUAL_WITHIN_C):
         return [because("spares_cool_card")]
     return []
 
 
-def _room_c(card: Card, around: Surroundings) -> float:
-    return (card.headroom_c or 0.0) - HOT_NEIGHBOUR_C * around.hot_neighbours(card)
+def _room_c(card: Card, around: Surroundings, forecast_c: float | None = None) -> float:
+    return (card.headroom_c or 0.0 if forecast_c is None else forecast_c) - HOT_NEIGHBOUR_C * around.hot_neighbours(
+        card
+    )
 
 
 def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Group]:

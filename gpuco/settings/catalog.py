@@ -28,6 +28,12 @@ class Catalog:
         policy_path = self._find("policies", config.policy, f"{path}: policy: ")
         if config.policy.endswith(".toml"):
             config = replace(config, policy=str(policy_path))
+        for index, name in config.gpus.profiles.items():
+            if not index.isdecimal():
+                raise InputError(
+                    f'{path}: gpus.profiles: {index!r} is no GPU index. Write: profiles = {{ 0 = "NAME" }}'
+                )
+            self._find("gpus", name, f"{path}: gpus.profiles.{index}: ")
         for position, card in enumerate(config.mock.cards):
             self._find("gpus", card.profile, f"{path}: mock.cards[{position}].profile: ")
         return config

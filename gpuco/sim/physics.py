@@ -52,8 +52,8 @@ class SimCard:
         self.throttle_c = profile.throttle_c or gpu.ASSUMED_THROTTLE_C
         self.hard_limit_c = profile.hard_limit_c or self.throttle_c + 8
         self.loaded_clock_mhz = profile.loaded_clock_mhz or 1700.0
-        self.model = profile.thermal or _adequate_cooler(profile.power_limit_w, self.throttle_c)
-        self.power_limit_w = profile.power_limit_w
+        self.rated_w = self.power_limit_w = profile.power_limit_w or 250.0
+        self.model = profile.thermal or _adequate_cooler(self.rated_w, self.throttle_c)
         self.power_w = profile.idle_w
         self.clock = IDLE_CLOCK  # as a share of the loaded clock
         self.reasons = gpu.IDLE
@@ -78,7 +78,7 @@ class SimCard:
         if power_share is None:
             self.clock, self.reasons, self.power_w = IDLE_CLOCK, gpu.IDLE, idle_w
         else:
-            self._govern(power_share * (self.profile.power_limit_w - idle_w), c_per_w)
+            self._govern(power_share * (self.rated_w - idle_w), c_per_w)
         self._die_c += die_gain * model.die_c_per_w * self.power_w
         self._sink_c += sink_gain * sink_c_per_w * self.power_w
         self.energy_j += self.power_w * seconds

@@ -4,7 +4,7 @@ import pytest
 
 from gpuco.model import gpu
 from gpuco.model.policy import CooldownRules
-from gpuco.model.profile import Run
+from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule import events
 from gpuco.schedule.actions import WakeAt
 from tests.support.rig import THROTTLING, Rig, kind, policy
@@ -106,9 +106,7 @@ def test_a_policy_can_ask_for_a_fixed_rest():
     assert rest_s(after_a_job(50, rules=rules, clock_reasons=0, temperature_c=50, power_w=230)) == 240
 
 
-@pytest.mark.parametrize(
-    ("name", "starts"), [("balanced", False), ("throughput", False), ("fifo", True)]
-)
+@pytest.mark.parametrize(("name", "starts"), [("balanced", False), ("throughput", False), ("fifo", True)])
 def test_only_fifo_starts_a_job_near_the_hard_limit(name, starts):
     rig = Rig(rules=name)
     for temperature_c in (88, 87):
@@ -130,3 +128,15 @@ def test_benchmark_also_waits_out_heat_that_was_not_its_own_for_a_bounded_time()
     assert rig.started == []
     rig.tick()
     assert rig.start_of(1).why_now[-1].text == "GPU 0 had cooled for 50 s first"
+
+
+@pytest.mark.parametrize(("run_s", "state"), [(3, "busy"), (300, "cooling")])
+def test_a_job_that_the_model_sees_ending_before_it_throttles_needs_no_rest(run_s, state):
+    rig = after_a_job(1000)
+    rig.set(0, temperature_c=73)
+    rig.tick()
+    rig.send(
+        events.ThermalFitted("u0", ThermalModel(30, 0.02, 1, 0.25, 60), 0.5),
+        events.ProfileEdited(kind("hot"), (Run("compute", power_w=220, power_limit_w=250, run_s=run_s),)),
+    )
+    assert rig.state(0) == state

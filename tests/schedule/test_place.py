@@ -2,7 +2,7 @@ from gpuco.model import gpu
 from gpuco.model.config import Config, GpuSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Request
-from gpuco.model.profile import Run
+from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule import admit, events
 from tests.support.rig import Rig, kind
 
@@ -99,3 +99,13 @@ def test_a_job_is_not_sent_to_a_card_too_small_because_the_large_one_is_taken():
     )
     rig.tick()
     assert rig.cards_of(1) == [1]
+
+
+def test_thermal_models_outrank_the_present_temperature():
+    rig = Rig(cards=2)
+    rig.set(1, temperature_c=50)
+    rig.tick()
+    for uuid, c_per_w in (("u0", 0.25), ("u1", 0.15)):
+        rig.send(events.ThermalFitted(uuid, ThermalModel(30, 0.02, 1, c_per_w, 60), 0.5))
+    assert rig.cards_of(rig.submit("hot")) == [1]
+    assert rig.start_of(1).why_here[0].text.endswith("16 °C")

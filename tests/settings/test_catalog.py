@@ -33,7 +33,7 @@ def write(catalog, name, content):
         ("profiles/policies/mine.toml", '[cooldown]\nmode = "fix"', "cooldown.mode: cannot be 'fix'. Did you mean"),
         ("profiles/policies/mine.toml", 'extends = "mine"', "leads back"),
         ("profiles/policies/mine.toml", 'extends = "ballanced"', "extends: There is no policy"),
-        ("profiles/gpus/mine.toml", 'name = "x"', "power_limit_w: is missing"),
+        ("profiles/gpus/mine.toml", 'name = "x"', "idle_w: is missing"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_key_and_what_is_allowed(catalog, name, content, expected):

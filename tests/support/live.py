@@ -69,7 +69,7 @@ class Live:
         return result
 
     def json(self, *words, **options):
-        return json.loads(self.run(*words, "--json", **options).stdout)
+        return json.loads(self.run(words[0], "--json", *words[1:], **options).stdout)
 
     def submit(self, *words, **options):
         return int(self.run("submit", *words, **options).stdout)

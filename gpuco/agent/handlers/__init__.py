@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gpuco.agent.handlers import jobs, node, profiles, submit
+from gpuco.agent.handlers import history, jobs, node, profiles, submit
 
 HANDLERS: dict[str, Callable[..., Any]] = {
     "ping": node.ping,
     "shutdown": node.shutdown,
     "gpus": node.gpus,
     "decisions": node.decisions,
+    "samples": history.samples,
+    "telemetry": history.telemetry,
     "submit": submit.submit,
     "queue": jobs.queue,
     "show": jobs.show,
@@ -21,5 +23,6 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "profiles": profiles.list_all,
     "export_profiles": profiles.export,
     "import_profiles": profiles.merge,
+    "remember_counters": profiles.remember_counters,
     "forget_profiles": profiles.forget,
 }

@@ -8,6 +8,8 @@ from typing import Any
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.views import profile_view
 from gpuco.client.errors import InputError
+from gpuco.learn import classify
+from gpuco.model.gpu import Counters
 from gpuco.model.job import Kind
 from gpuco.model.plain import to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
@@ -33,6 +35,22 @@ def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
         known = merged.get(kind, caller.agent.node.knowledge.runs_of(kind))
         merged[kind] = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
     return _replace(caller, merged)
+
+
+def remember_counters(caller: Caller, job: str, counters: Counters) -> list[str]:
+    """What a profiler found of a job, as a run of its kind."""
+    record, verdict = caller.record(job), classify.by_counters(counters)
+    profiled = record.job
+    run = Run(
+        verdict.job_class,
+        verdict.confidence,
+        verdict.source,
+        gpus=profiled.request.gpus,
+        ended_at=round(caller.agent.node.now, 2),
+        fingerprint=profiled.fingerprint,
+        arguments=profiled.arguments,
+    )
+    return _replace(caller, {profiled.kind: (*caller.agent.node.knowledge.runs_of(profiled.kind), run)})
 
 
 def forget(caller: Caller, names: tuple[str, ...] = ()) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Annotated
 from gpuco.agent.handlers.caller import Caller
 from gpuco.client.errors import InputError
 from gpuco.learn.arguments import name_arguments
-from gpuco.model.job import Command, Job, Kind, KnownClass, Request, fingerprint_of
+from gpuco.model.job import Command, Job, Kind, KnownClass, Purpose, Request, fingerprint_of
 from gpuco.model.plain import Between, Count, Seconds
 from gpuco.schedule import admit, events
 from gpuco.schedule.node import Node
@@ -30,6 +30,7 @@ def submit(
     exclusive: bool = False,
     priority: Annotated[int, Between(-1_000_000, 1_000_000)] = 0,
     time_limit_s: Seconds | None = None,
+    purpose: Purpose = "work",
 ) -> list[int]:
     agent = caller.agent
     if not command.argv:
@@ -39,7 +40,7 @@ def submit(
         gpus = len(uuids) or (_usable_count(agent.node) if all_gpus else 1)
     if gpus == 0 and (uuids or vram_mib):
         raise InputError("--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other.")
-    request = Request(gpus, uuids, vram_mib, declared_class, exclusive, priority, time_limit_s)
+    request = Request(gpus, uuids, vram_mib, declared_class, exclusive, priority, time_limit_s, purpose)
     if problem := admit.refusal(agent.node, request):
         raise InputError(problem)
     kind = Kind(caller.user, command.directory, _tidy(command.program), _tidy(command.script))

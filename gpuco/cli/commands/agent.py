@@ -12,6 +12,7 @@ import typing
 from dataclasses import replace
 
 from gpuco.cli import output
+from gpuco.cli.log_options import add_reading_options, read_log
 from gpuco.cli.parser import Parser
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
@@ -22,6 +23,7 @@ from gpuco.settings.catalog import Catalog
 EXAMPLES = """
 gpuco agent --policy benchmark
 gpuco agent --detach --backend mock --mock-gpus 4
+gpuco agent --backend replay --log gpu.csv
 gpuco agent --stop
 """
 MOST_MOCK_GPUS = 64
@@ -29,8 +31,12 @@ MOST_MOCK_GPUS = 64
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("--backend", choices=typing.get_args(Backend), help="real cards (nvml, the default) or simulated ones")
+    add(
+        "--backend", choices=typing.get_args(Backend), help="real cards (nvml, the default), simulated or recorded ones"
+    )
     add("--mock-gpus", type=int, metavar="N", help="how many cards the mock has (default: 2)")
+    add("--log", metavar="FILE", help="the nvidia-smi log that the replay backend serves, over and over")
+    add_reading_options(parser)
     add("--policy", metavar="NAME", help="a name from `gpuco profiles`, or a .toml file (default: balanced)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--detach", action="store_true", help="start it in the background, and return once it answers")
@@ -51,14 +57,19 @@ def run(options: argparse.Namespace) -> None:
         _detach(home, options)
         return
     # asyncio loads OpenSSL if it can, which costs an agent with no network 4 MiB.
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    if not options.log:
+        sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
     from gpuco.agent.main import run_agent
 
-    run_agent(home, config, policy)
+    run_agent(home, config, policy, read_log(options.log, options) if options.log else None)
 
 
 def _with_options(config: Config, options: argparse.Namespace) -> Config:
     config = replace(config, backend=options.backend or config.backend, policy=options.policy or config.policy)
+    if (config.backend == "replay") != bool(options.log):
+        raise InputError("--backend replay and --log FILE go together.")
+    if config.backend == "replay":  # or the recorded work would keep every job waiting
+        config = replace(config, outside=replace(config.outside, run_beside=True))
     if options.mock_gpus is None:
         return config
     if config.backend != "mock":
@@ -75,6 +86,8 @@ def _detach(home: Home, options: argparse.Namespace) -> None:
         os.path.abspath(options.policy) if options.policy.endswith(".toml") else options.policy
     )
     given = {"--backend": options.backend, "--mock-gpus": options.mock_gpus, "--policy": policy}
+    given |= {"--log": options.log and os.path.abspath(options.log), "--fields": options.fields}
+    given |= {"--interval": options.interval, "--gpus": options.gpus}
     words = [f"{flag}={value}" for flag, value in given.items() if value]
     if ensure_agent(home, words):
         output.say(f"The agent is running. Its log is {home.agent_log}")

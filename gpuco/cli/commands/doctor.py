@@ -7,7 +7,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import time
-import typing
 from typing import Any
 
 from gpuco.cli import output
@@ -27,7 +26,7 @@ gpuco doctor --backend mock --json
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--backend", choices=typing.get_args(Backend), help="default: the agent's, or the config's")
+    parser.add_argument("--backend", choices=("nvml", "mock"), help="default: the agent's, or the config's")
     parser.add_json()
 
 
@@ -56,7 +55,9 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
         pass
     except GpucoError as error:
         report["problems"].append(str(error))
-    config = dataclasses.replace(config, backend=backend or (agent["backend"] if agent else config.backend))
+    config = dataclasses.replace(
+        config, backend=backend or (agent["backend"] if agent and agent["backend"] != "replay" else config.backend)
+    )
     if agent and config.backend == agent["backend"] == "mock":
         config = dataclasses.replace(config, mock=config.mock.with_count(agent["boards"]))
     report |= {"agent": agent, "backend": config.backend}

@@ -13,7 +13,7 @@ import tomli_w
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
-from gpuco.client.autostart import ensure_agent
+from gpuco.cli.sending import call_or_start
 from gpuco.client.connection import call
 from gpuco.client.errors import InputError, NoAgentError
 from gpuco.client.paths import Home
@@ -61,8 +61,7 @@ def _import(home: Home, files: list[str]) -> Any:
     profiles = [profile for path in map(Path, files) for profile in build(JobProfiles, read_table(path), path).profile]
     if not profiles:
         raise InputError(f"{', '.join(files)} holds no [[profile]]. Give a file written by `gpuco profiles export`.")
-    ensure_agent(home)
-    return call(home, "import_profiles", profiles=to_plain(JobProfiles(profile=tuple(profiles))))
+    return call_or_start(home, "import_profiles", {"profiles": to_plain(JobProfiles(profile=tuple(profiles)))})
 
 
 def _forget(home: Home, options: argparse.Namespace) -> Any:
@@ -86,7 +85,8 @@ def _list(home: Home, as_json: bool) -> None:
         output.print_json({"jobs": learned} | plain)
         return
     rows: list[Any] = [
-        (name, f"{p.power_limit_w:.0f} W", output.quantity(p.throttle_c, " °C"), p.name) for name, p in gpus.items()
+        (name, output.quantity(p.power_limit_w, " W"), output.quantity(p.throttle_c, " °C"), p.name)
+        for name, p in gpus.items()
     ]
     output.print_table(("name", "limit", "throttles at", "card"), rows, ("card",), "GPU profiles")
     rows = [(name, workload.job_class, workload.description) for name, workload in workloads.items()]

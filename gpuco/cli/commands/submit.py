@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 
 from gpuco.cli.parser import Parser, indices, memory_mib, positive_seconds
+from gpuco.cli.sending import call_or_start, command_after_dashes
 from gpuco.client import submission
-from gpuco.client.connection import call
-from gpuco.client.errors import InputError, NotListeningError
 from gpuco.client.paths import Home
 
 EXAMPLES = """
@@ -41,9 +39,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    argv = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not argv or not argv[0].strip():
-        raise InputError("There is no command. Put it after `--`, as in `gpuco submit -- python train.py`.")
+    argv = command_after_dashes(options.command, "submit")
     environment = submission.inherited_environment()
     if options.shell:
         argv = submission.shell_command(" ".join(argv), environment)
@@ -59,15 +55,7 @@ def run(options: argparse.Namespace) -> None:
         "priority": options.priority,
         "time_limit_s": options.time,
     }
-    home = Home()
-    try:
-        job_ids = call(home, "submit", **request)
-    except NotListeningError:
-        from gpuco.client.autostart import ensure_agent
-
-        if ensure_agent(home):
-            print("gpuco: started an agent in the background; `gpuco agent --stop` ends it.", file=sys.stderr)
-        job_ids = call(home, "submit", **request)
+    job_ids = call_or_start(Home(), "submit", request)
     print(json.dumps({"ids": job_ids}) if options.json else "\n".join(map(str, job_ids)))
 
 

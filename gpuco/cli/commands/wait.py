@@ -7,10 +7,10 @@ import sys
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser, require_jobs_or_all
-from gpuco.cli.text import printable
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
 from gpuco.client.patience import call_across_restarts
+from gpuco.client.text import printable
 
 EXAMPLES = """
 gpuco wait 41 42 && python plot.py

@@ -17,7 +17,7 @@ from gpuco.model.plain import suggest
 from gpuco.sim.physics import Load, SimCard
 
 MIB = 1 << 20
-RESERVED_MIB = 500
+ASSUMED_MEMORY_MIB, RESERVED_MIB = 16384, 500
 MIG_SLOTS = 7
 SIGNED_INT = 5
 FP32 = 12
@@ -186,8 +186,8 @@ class MockNvml:
 
     @_device_call("memory")
     def nvmlDeviceGetMemoryInfo(self, handle: Slot, version: int | None = None) -> Struct:
-        total_mib = self.card(handle).profile.memory_mib
-        if total_mib is None:
+        total_mib = self.card(handle).profile.memory_mib or ASSUMED_MEMORY_MIB
+        if "unified_memory" in self.card(handle).profile.features:
             raise NVMLError(calls.NOT_SUPPORTED)
         total, reserved = total_mib * MIB, RESERVED_MIB * MIB
         if handle.instance is not None:

@@ -1,0 +1,79 @@
+"""Requests about what the cards did."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpuco.agent.handlers.caller import Caller
+from gpuco.client.errors import GpucoError
+from gpuco.model.plain import Seconds, to_plain
+from gpuco.schedule.card import Card
+
+COOLDOWN_CODES = ("cooling", "levelling", "resting")
+
+
+def samples(caller: Caller) -> list[dict[str, Any]]:
+    cards = sorted(caller.agent.node.cards.values(), key=lambda card: card.info.index)
+    return [{"info": to_plain(card.info), "sample": to_plain(card.sample)} for card in cards if card.sample]
+
+
+def telemetry(caller: Caller, job: str | None = None, last_s: Seconds = 0.0) -> list[dict[str, Any]]:
+    """Of a job's cards while it ran, or of every card over the last `last_s`."""
+    agent, node = caller.agent, caller.agent.node
+    since, until, uuids = node.now - last_s, node.now, tuple(node.cards)
+    if job is not None:
+        record = caller.record(job)
+        if not record.attempts or not record.attempts[-1].gpu_uuids:
+            raise GpucoError(
+                f"Job {record.job.id} has not run on a GPU, so there is nothing to report. Try `gpuco show`."
+            )
+        attempt = record.attempts[-1]
+        since, until, uuids = attempt.started_at, record.ended_at or node.now, attempt.gpu_uuids
+    agent.save()
+    marks = _job_marks(caller, since) + _cooldown_marks(caller, since)
+    cards = sorted((node.cards[uuid] for uuid in uuids if uuid in node.cards), key=lambda card: card.info.index)
+    views = [_card(card, agent.telemetry.read(card.info.uuid, since, until), marks) for card in cards]
+    return [view for view in views if view["columns"]["at"]]
+
+
+def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> dict[str, Any]:
+    info, habits = card.info, card.heat.habits
+    return {
+        "index": info.index,
+        "uuid": info.uuid,
+        "name": info.name,
+        "columns": columns,
+        "habits": {"idle_w": habits.idle_w, "cool_clock_mhz": habits.cool_clock_mhz},
+        "marks": [mark for mark in marks if mark["gpu"] == info.index],
+    }
+
+
+def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
+    return [
+        {
+            "gpu": index,
+            "start": attempt.started_at,
+            "end": attempt.outcome.ended_at if attempt.outcome else caller.agent.node.now,
+            "label": f"{record.job.id} {record.job.name}",
+            "job_id": record.job.id,
+        }
+        for record in caller.agent.store.jobs_active_since(since)
+        for attempt in record.attempts
+        for index in attempt.gpu_indices
+    ]
+
+
+def _cooldown_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
+    marks = []
+    open_marks: dict[int, dict[str, Any]] = {}
+    for decision in caller.agent.store.decisions_on_cards(since):
+        if decision["code"] in COOLDOWN_CODES:
+            mark = {"gpu": decision["gpu"], "start": decision["at"], "end": caller.agent.node.now}
+            if unended := open_marks.get(decision["gpu"]):  # the agent was restarted during it
+                unended["end"] = unended["start"]
+            open_marks[decision["gpu"]] = mark = mark | {"label": "cooldown", "job_id": None}
+            marks.append(mark)
+        elif decision["code"] == "cooled" and (mark := open_marks.pop(decision["gpu"], {})):
+            mark["end"] = decision["at"]
+    resting = {card.info.index for card in caller.agent.node.cards.values() if card.rest}
+    return [mark for mark in marks if mark["gpu"] in resting or mark is not open_marks.get(mark["gpu"])]

@@ -1,0 +1,46 @@
+"""Analyse the agent's own telemetry, as `analyze` does a log, with jobs and cooldowns marked."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser, positive_seconds
+from gpuco.client.connection import call
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.paths import Home
+from gpuco.model.units import duration_text
+
+EXAMPLES = """
+gpuco report @
+gpuco report --since 7d --html week.html
+"""
+DEFAULT_SINCE_S = 86400.0
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("job", metavar="JOB", nargs="?", help="its cards while it ran; @ is your last job")
+    parser.add_argument(
+        "--since", type=positive_seconds, metavar="DURATION", help="all cards, this far back (default: 1d)"
+    )
+    parser.add_report_options()
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.job and options.since:
+        raise InputError("Give either a job or --since.")
+    output.refuse_to_overwrite((options.html, options.png), ())
+    home, last_s = Home(), options.since or DEFAULT_SINCE_S
+    job = call(home, "show", job=options.job) if options.job else None
+    cards = call(home, "telemetry", job=str(job["id"])) if job else call(home, "telemetry", last_s=last_s)
+    subject = f"job {job['id']} ({job['name']})" if job else f"the last {duration_text(last_s)}"
+    if not cards:
+        raise GpucoError(f"The agent has no readings for {subject}. Try a longer --since.")
+    from gpuco.cli.findings import present
+    from gpuco.recordings.analysis import Knowns, analyse
+    from gpuco.recordings.telemetry import from_telemetry
+
+    recording = from_telemetry(subject, cards)
+    if (backend := call(home, "ping")["backend"]) != "nvml":
+        recording.warnings.append(f"The agent's backend is {backend}, so these are no live cards.")
+    present(analyse(recording, Knowns()), f"GPU report: {subject}", options)

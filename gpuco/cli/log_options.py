@@ -1,0 +1,67 @@
+"""The options of every command that reads an nvidia-smi log. The readers load only when one is read."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from gpuco.cli.parser import Parser, positive, positive_seconds
+from gpuco.client.paths import Home
+from gpuco.client.text import printable
+from gpuco.settings.catalog import Catalog
+
+if TYPE_CHECKING:
+    from gpuco.recordings.analysis import CardAnalysis
+    from gpuco.recordings.trace import Recording
+
+LONG_FILE_BYTES = 8 << 20
+
+
+def add_reading_options(parser: Parser) -> None:
+    add = parser.add_argument_group("for a log that does not say").add_argument
+    add("--fields", metavar="A,B,...", help="its --query-gpu fields in order, if it has no header")
+    add("--interval", type=positive_seconds, metavar="SECONDS", help="time between rounds, if it has no timestamps")
+    add("--gpus", type=positive(int, 64), metavar="N", help="how many GPUs take turns, if it has no index")
+
+
+def add_log_options(parser: Parser) -> None:
+    parser.add_argument("--power-limit", type=positive(float, 10_000), metavar="W", help="the cards' power limit")
+    parser.add_argument("--gpu-profile", metavar="NAME", help="the model of card, from `gpuco profiles`")
+    add_reading_options(parser)
+
+
+def read_log(path: str, options: argparse.Namespace) -> Recording:
+    from gpuco.recordings.reader import Hints, read_recording
+
+    names = re.sub(r"^\s*(--)?query-gpu=", "", options.fields or "")
+    hints = Hints(tuple(name.strip() for name in names.split(",")) if names else (), options.interval, options.gpus)
+    with _progress_bar(path) as progress:
+        return read_recording(path, hints, progress)
+
+
+def analyse_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
+    from gpuco.recordings.analysis import Knowns, analyse
+
+    catalog = Catalog(Home())
+    profile = catalog.gpu(options.gpu_profile) if options.gpu_profile else None
+    return analyse(read_log(path, options), Knowns(options.power_limit, profile, list(catalog.gpus().values())))
+
+
+@contextlib.contextmanager
+def _progress_bar(path: str) -> Iterator[Callable[[int], None] | None]:
+    size = os.path.getsize(path) if os.path.isfile(path) else 0
+    if size * (10 if path.endswith(".gz") else 1) < LONG_FILE_BYTES or not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(escape(printable(os.path.basename(path))), total=size)
+        yield lambda read_bytes: bar.update(task, completed=read_bytes)

@@ -1,0 +1,83 @@
+"""The study's co-location experiment. Run as a job, this module times two commands alone and together."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gpuco.cli import output
+
+NAMES = ("A", "B")
+ARRANGEMENTS = {"one_card": "both on one card", "two_cards": "on two cards"}
+
+Timing = tuple[float, int]  # seconds and exit status
+
+
+def conduct(results_path: str, commands: list[list[str]]) -> int:
+    cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    results = {"alone": [_timed(command, cards[0]) for command in commands]}
+    for name, (_, status) in zip(NAMES, results["alone"], strict=True):
+        if status:
+            print(f"gpuco: command {name} failed by itself, with status {status}.", file=sys.stderr)
+            return 1
+    with ThreadPoolExecutor(2) as pool:
+        results["one_card"] = list(pool.map(_timed, commands, [cards[0]] * 2))
+        if len(cards) > 1:
+            results["two_cards"] = list(pool.map(_timed, commands, cards))
+    with open(results_path, "w") as file:
+        json.dump(results, file)
+    return 0
+
+
+def summarise(results: dict[str, list[Timing]], clock_speed: float) -> dict[str, Any]:
+    alone_s = [seconds * clock_speed for seconds, _ in results["alone"]]
+    summary: dict[str, Any] = {"alone_s": alone_s}
+    for arrangement in ARRANGEMENTS:
+        timings = results.get(arrangement)
+        summary[arrangement] = timings and _compared(timings, alone_s, clock_speed)
+    return summary
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    rows = [("each alone", *(f"{seconds:.1f} s" for seconds in summary["alone_s"]), "1.00")]
+    for arrangement, label in ARRANGEMENTS.items():
+        result = summary[arrangement]
+        if result and result["slowdown"]:
+            times = (
+                f"{s:.1f} s ({factor - 1:+.0%})" for s, factor in zip(result["run_s"], result["slowdown"], strict=True)
+            )
+            rows.append((label, *times, f"{result['throughput']:.2f}"))
+        elif result:
+            rows.append((label, *(f"failed with {code}" if code else "finished" for code in result["exit_codes"]), "-"))
+    output.print_table(
+        ("", *NAMES, "throughput"), rows, title=f"Job {summary['id']}, on GPU {output.listed(summary['gpus'])}"
+    )
+    output.say("Throughput is against running one after the other. Each figure is from a single run.")
+    if not summary["two_cards"]:
+        output.say("Only one card could be used, so two cards were not tried.")
+    output.notes(summary["warnings"])
+
+
+def _timed(command: list[str], card: str) -> Timing:
+    began = time.monotonic()
+    status = subprocess.call(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": card})
+    return time.monotonic() - began, status
+
+
+def _compared(timings: list[Timing], alone_s: list[float], clock_speed: float) -> dict[str, Any]:
+    run_s, codes = [seconds * clock_speed for seconds, _ in timings], [code for _, code in timings]
+    return {
+        "run_s": run_s,
+        "exit_codes": codes,
+        "slowdown": None if any(codes) else [together / alone for together, alone in zip(run_s, alone_s, strict=True)],
+        "throughput": None if any(codes) else sum(alone_s) / max(run_s),
+    }
+
+
+if __name__ == "__main__":
+    sys.exit(conduct(sys.argv[1], json.loads(sys.argv[2])))

@@ -1,0 +1,40 @@
+"""A recording, served as live cards. It repeats when it ends, and does not react to anything."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.profile import GpuProfile
+from gpuco.recordings.analysis import Knowns, analyse
+from gpuco.recordings.trace import Recording
+
+
+class ReplayedCards:
+    def __init__(self, recording: Recording, profiles: Sequence[GpuProfile], began_at: float) -> None:
+        self._cards = {
+            f"GPU-replayed-{card.trace.index}": card for card in analyse(recording, Knowns(profiles=profiles))
+        }
+        self._length_s = max(trace.end_s for trace in recording.traces)
+        self._began_at = began_at
+
+    def discover(self) -> tuple[GpuInfo, ...]:
+        return tuple(
+            GpuInfo(
+                uuid,
+                card.trace.index,
+                f"{card.trace.name or 'unnamed card'} (replayed)",
+                capacity_mib=round(card.trace.typical("total_mib") or 0) or None,
+            )
+            for uuid, card in self._cards.items()
+        )
+
+    def read(self, uuid: str, at: float) -> GpuSample:
+        card = self._cards[uuid]
+        row = max(0, int(card.trace.at_s.searchsorted((at - self._began_at) % self._length_s, "right")) - 1)
+        sample = card.trace.sample(row, uuid, at)
+        # The recorded work holds no memory here, or no job would ever find the card free.
+        return dataclasses.replace(
+            sample, throttle_c=sample.throttle_c or card.throttling.throttle_c, used_mib=None, free_mib=None
+        )

@@ -1,0 +1,152 @@
+"""Fits the thermal model to a card's power and temperature. It loads SciPy, so the live agent never imports it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_banded
+from scipy.ndimage import median_filter
+from scipy.optimize import least_squares
+
+from gpuco.model.profile import ThermalModel
+
+Array = NDArray[np.float64]
+
+# Lowest, first guess and highest. Looser bounds can fit better, with a room at 50 °C that predicts cooling wrongly.
+BOUNDS = {
+    "ambient_c": (10.0, 30.0, 45.0),
+    "die_c_per_w": (0.0, 0.03, 1.0),
+    "die_tau_s": (0.2, 1.0, 8.0),
+    "sink_c_per_w": (0.001, 0.2, 3.0),
+    "sink_tau_s": (10.0, 60.0, 600.0),
+}
+FAN_GAIN_BOUNDS = (0.0, 0.5, 4.0)
+LEAST_SECONDS, LEAST_RISE_C, LEAST_POWER_STEP = 60.0, 5.0, 0.15
+LEAST_FAN_CHANGE_PCT = 5.0
+LONGEST_GAP_S = 60.0  # after a longer one, the model starts again from the measured temperature
+TRUSTED_RMSE_C = 2.0
+COOLING_S = 15.0
+
+
+class TooLittleVariationError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Readings:
+    """One row a second, or less often."""
+
+    at_s: Array
+    gap_before_s: Array
+    power_w: Array
+    temperature_c: Array
+    fan_pct: Array | None
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: ThermalModel  # at the fan's usual speed under load, if the fan was used
+    fan_gain: float | None  # the heat sink's conductance grows by e to this power, from fan 0 to 100%
+    fit_rmse_c: float
+    holdout_rmse_c: float
+    cooling_doubt: str | None  # why it cannot predict cooling
+
+    @property
+    def is_trusted(self) -> bool:
+        model = self.model
+        plausible = model.sink_c_per_w > model.die_c_per_w / 3 and model.ambient_c > BOUNDS["ambient_c"][0] + 0.1
+        return plausible and self.holdout_rmse_c <= TRUSTED_RMSE_C
+
+
+def fit_thermal_model(readings: Readings) -> Fit:
+    """Fitted on the first half; then run once from the first row, and scored on the second half."""
+    half = len(readings.at_s) // 2
+    _require_variation(readings, half)
+    fan = _fan_change(readings, half)
+    low, guess, high = zip(*BOUNDS.values(), *([] if fan is None else [FAN_GAIN_BOUNDS]), strict=True)
+    solutions = [
+        least_squares(
+            lambda values: _predict(values, readings, fan, half) - readings.temperature_c[:half],
+            [*guess[:4], sink_tau_s, *guess[5:]],
+            bounds=(low, high),
+            x_scale=guess,
+        )
+        for sink_tau_s in (40.0, 200.0)
+    ]
+    values = min(solutions, key=lambda solution: solution.cost).x
+    errors_c = _predict(values, readings, fan, len(readings.at_s)) - readings.temperature_c
+    model = ThermalModel(*(round(float(value), 4) for value in values[:5]))
+    holdout_rmse_c = _rms(errors_c[half:])
+    return Fit(
+        model,
+        None if fan is None else round(float(values[5]), 4),
+        _rms(errors_c[:half]),
+        holdout_rmse_c,
+        _cooling_doubt(readings, model, errors_c, holdout_rmse_c),
+    )
+
+
+def _require_variation(readings: Readings, half: int) -> None:
+    if half < 10 or readings.at_s[half] - readings.at_s[0] < LEAST_SECONDS:
+        raise TooLittleVariationError(f"it is too short: a fit needs {2 * LEAST_SECONDS:.0f} s and 20 samples")
+    rise_c = float(np.ptp(readings.temperature_c[:half]))
+    settled_w = median_filter(readings.power_w[:half], 5, mode="nearest")  # a dip of one sample teaches nothing
+    low_w, high_w = settled_w.min(), np.quantile(settled_w, 0.9)
+    if rise_c < LEAST_RISE_C:
+        raise TooLittleVariationError(
+            f"too little variation: in its first half the temperature moves by {rise_c:.0f} °C"
+        )
+    if high_w - low_w < LEAST_POWER_STEP * high_w:
+        raise TooLittleVariationError(f"too little variation: in its first half the power stays near {high_w:.0f} W")
+
+
+def _fan_change(readings: Readings, half: int) -> Array | None:
+    """From its usual speed under load, as a share of full speed."""
+    if readings.fan_pct is None or np.ptp(readings.fan_pct[:half]) < LEAST_FAN_CHANGE_PCT:
+        return None
+    loaded = readings.power_w >= np.median(readings.power_w)
+    return (readings.fan_pct - float(np.quantile(readings.fan_pct[loaded], 0.9))) / 100
+
+
+def _predict(values: Array, readings: Readings, fan: Array | None, rows: int) -> Array:
+    ambient_c, die_c_per_w, die_tau_s, sink_c_per_w, sink_tau_s = values[:5]
+    power_w, steps_s = readings.power_w[:rows], np.diff(readings.at_s[:rows], prepend=readings.at_s[0])
+    restarts = readings.gap_before_s[:rows] > LONGEST_GAP_S
+    restarts[0] = True
+    conductance = 1.0 if fan is None else np.exp(values[5] * fan[:rows])
+    die_c = _follow(die_c_per_w * power_w, steps_s / die_tau_s, restarts, die_c_per_w * power_w)
+    measured_sink_c = readings.temperature_c[:rows] - ambient_c - die_c
+    sink_c = _follow(
+        sink_c_per_w * power_w / conductance, steps_s * conductance / sink_tau_s, restarts, measured_sink_c
+    )
+    return np.asarray(ambient_c + die_c + sink_c)
+
+
+def _follow(targets: Array, time_constants: Array, restarts: NDArray[np.bool_], initial: Array) -> Array:
+    """A first-order lag. The recurrence is a bidiagonal system, which is solved without a Python loop."""
+    kept = np.where(restarts, 0.0, np.exp(-time_constants))
+    bands = np.stack([np.ones(len(kept)), np.append(-kept[1:], 0.0)])
+    return np.asarray(
+        solve_banded((1, 0), bands, np.where(restarts, initial, (1 - kept) * targets), check_finite=False)
+    )
+
+
+def _cooling_doubt(readings: Readings, model: ThermalModel, errors_c: Array, holdout_rmse_c: float) -> str | None:
+    power_w, temperature_c = readings.power_w, readings.temperature_c
+    resting = power_w < power_w.min() + 0.35 * (np.quantile(power_w, 0.9) - power_w.min())
+    cooling = resting & (np.maximum.accumulate(temperature_c) - temperature_c >= LEAST_RISE_C)
+    is_seen = np.diff(readings.at_s, prepend=readings.at_s[0])[cooling].sum() >= COOLING_S
+    if (error_c := max(holdout_rmse_c, _rms(errors_c[cooling]) if is_seen else 0.0)) > TRUSTED_RMSE_C:
+        hint = "; if its fan changes speed, record fan.speed" if readings.fan_pct is None else ""
+        return f"the model is off by {error_c:.1f} °C{hint}"
+    if not is_seen:
+        return "the card is never seen cooling down"
+    if not BOUNDS["ambient_c"][0] + 0.1 < model.ambient_c < BOUNDS["ambient_c"][2] - 0.1:
+        return "the fit needs an implausible room temperature"
+    return None
+
+
+def _rms(errors_c: Array) -> float:
+    return float(np.sqrt(np.mean(errors_c**2)))

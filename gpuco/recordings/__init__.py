@@ -1,0 +1,1 @@
+"""nvidia-smi and Nsight Compute files: readers, the writer, analysis and reports."""

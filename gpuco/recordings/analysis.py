@@ -1,0 +1,198 @@
+"""What a recording says of each card: its figures, its busy spells, and what heat cost it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuco.learn import classify
+from gpuco.learn.heat import IDLE_PCT
+from gpuco.model.profile import GpuProfile, Verdict, match_gpu_profile
+from gpuco.recordings.throttling import Throttling, find_throttling
+from gpuco.recordings.trace import Array, Mask, Recording, Trace, runs_of
+
+QUANTITIES = {
+    "temperature_c": ("temperature", "°C"),
+    "power_w": ("power", "W"),
+    "sm_clock_mhz": ("SM clock", "MHz"),
+    "utilization_pct": ("utilisation", "%"),
+}
+SHORTEST_PAUSE_S = 5.0  # a shorter one does not end a busy spell
+SHORTEST_SPELL_S = 3.0
+BUSY_SHARE_OF_LIMIT = 0.3  # where utilisation was not recorded
+SMALLEST_LIMIT_W = 200.0
+
+
+@dataclass(frozen=True)
+class Knowns:
+    """What the user says of the cards, and the profiles to look them up in."""
+
+    power_limit_w: float | None = None
+    profile: GpuProfile | None = None
+    profiles: Sequence[GpuProfile] = ()
+
+
+@dataclass(frozen=True)
+class Figures:
+    max: float
+    mean: float
+
+
+@dataclass(frozen=True)
+class Spell:
+    rows: slice
+    start_s: float
+    duration_s: float
+    verdict: Verdict
+    power_w: float | None
+    throttled_s: float | None
+
+
+class CardAnalysis:
+    """A figure that the log cannot give is None."""
+
+    def __init__(self, recording: Recording, trace: Trace, knowns: Knowns) -> None:
+        self.recording, self.trace = recording, trace
+        self.profile = knowns.profile or match_gpu_profile(knowns.profiles, trace.name or "", trace.uuid, trace.index)
+        # A card's limit is often changed, so a profile that merely matches its name does not supply one.
+        stated_w = knowns.profile and knowns.profile.power_limit_w
+        limit_w = np.nan_to_num(trace["power_limit_w"], nan=trace.typical("power_limit_w") or stated_w or np.nan)
+        self._limit_w = np.full(len(trace), knowns.power_limit_w) if knowns.power_limit_w else limit_w
+        self.power_limit_w = _median(self._limit_w)
+        self.throttling: Throttling = find_throttling(
+            trace, self._limit_w, self.profile.throttle_c if self.profile else None
+        )
+        self._slowdown = self.throttling.slowdown(trace)
+        self._most_w = self.power_limit_w or float(np.nanmax(trace["power_w"], initial=0))
+        self._active = self._find_activity()
+        self.idle_w = self._find_idle_w()
+        self.spells = [self._spell(rows) for rows in self._spell_rows()]
+        self.busy: Mask = np.zeros(len(trace), dtype=bool)
+        for spell in self.spells:
+            self.busy[spell.rows] = True
+        self.verdict = self._verdict(self.busy)
+
+    def figures(self, quantity: str) -> Figures | None:
+        trace = self.trace
+        mean = _mean(trace[quantity], trace.span_s if trace.averaged else None)
+        peaks = trace.columns.get(f"peak_{quantity}", trace[quantity])
+        return None if mean is None else Figures(float(np.nanmax(peaks)), mean)
+
+    def seconds(self, share: Array | Mask, rows: slice = slice(None)) -> float | None:
+        """Without timestamps, only "never" can be given in seconds."""
+        if np.isnan(share[rows]).all():
+            return None
+        total_s = float(np.nansum(share[rows] * self.trace.span_s[rows]))
+        if not total_s and np.isnan(share[rows]).mean() > 0.05:
+            return None
+        return total_s if self.recording.timed or not total_s else None
+
+    @property
+    def duration_s(self) -> float | None:
+        return self.seconds(np.ones(len(self.trace)))
+
+    @property
+    def throttled_s(self) -> float | None:
+        return self.seconds(self.throttling.heat)
+
+    def share_of_work(self, share: Array) -> float:
+        """Of the time that the card was busy or slowed."""
+        working = self.busy | (share > 0)
+        return _mean(np.nan_to_num(share[working]), self.trace.span_s[working]) or 0.0
+
+    @property
+    def speed_lost(self) -> float | None:
+        """The share of clock cycles lost to heat while busy: the most that better cooling could win."""
+        if self.throttled_s == 0:
+            return 0.0
+        measurable = self.throttling.cool_clock_mhz and np.nansum(self.throttling.heat) > 0
+        return self.share_of_work(self._slowdown) if measurable else None
+
+    @property
+    def energy_wh(self) -> float | None:
+        joules = float(np.nansum(self.trace["power_w"] * self.trace.span_s))
+        return joules / 3600 if "power_w" in self.trace and self.recording.timed else None
+
+    @property
+    def sustained_w(self) -> float | None:
+        """What the card drew while heat held it back."""
+        return _median(self.trace["power_w"][self.throttling.heat > 0.5])
+
+    def _find_activity(self) -> Mask:
+        trace = self.trace
+        if "utilization_pct" in trace:
+            return trace["utilization_pct"] >= IDLE_PCT
+        # Without a limit to compare with, a card that draws little throughout is taken to be idle.
+        full_w = self.power_limit_w or max(SMALLEST_LIMIT_W, float(np.nanmax(trace["power_w"], initial=0)))
+        return trace["power_w"] > BUSY_SHARE_OF_LIMIT * full_w
+
+    def _find_idle_w(self) -> float | None:
+        idle_w = self.trace["power_w"][~self._active & ~np.isnan(self.trace["power_w"])]
+        if len(idle_w):
+            return float(np.quantile(idle_w, 0.1))
+        return self.trace.typical("idle_w") or (self.profile.idle_w if self.profile else None)
+
+    def _spell_rows(self) -> list[slice]:
+        trace = self.trace
+        starts, ends = runs_of(self._active)
+        if not len(starts):
+            return []
+        ends_s = trace.at_s[ends - 1] + trace.span_s[ends - 1]
+        pauses = trace.at_s[starts[1:]] - ends_s[:-1] >= (SHORTEST_PAUSE_S if self.recording.timed else 0)
+        first, last = np.append(True, pauses), np.append(pauses, True)
+        starts, ends = starts[first], ends[last]
+        active_s = np.append(0, np.cumsum(trace.span_s * self._active))
+        lasting = active_s[ends] - active_s[starts] >= min(SHORTEST_SPELL_S, trace.span_s.sum() / 2)
+        return list(map(slice, starts[lasting].tolist(), ends[lasting].tolist()))
+
+    def _spell(self, rows: slice) -> Spell:
+        span_s = self.trace.span_s[rows]
+        return Spell(
+            rows,
+            float(self.trace.at_s[rows.start]),
+            float(span_s.sum()),
+            self._verdict(rows),
+            _mean(self.trace["power_w"][rows], span_s),
+            self.seconds(self.throttling.heat, rows),
+        )
+
+    def unthrottled_w(self, rows: slice | Mask) -> float | None:
+        """The mean power of the work in these rows, had the card been cool."""
+        restored_w = self.trace["power_w"][rows] / np.maximum(0.1, 1 - self._slowdown[rows]) ** 2
+        capped_w = np.where(self._slowdown[rows] > 0, np.fmin(restored_w, self._most_w), restored_w)
+        return _mean(capped_w, self.trace.span_s[rows] * self._active[rows])
+
+    def _verdict(self, rows: slice | Mask) -> Verdict:
+        trace, span_s = self.trace, self.trace.span_s[rows]
+        utilization_pct = _mean(trace["utilization_pct"][rows], span_s)
+        if "utilization_pct" not in trace:
+            return Verdict(evidence="utilization.gpu was not recorded")
+        if utilization_pct is None:
+            return Verdict(evidence="it was never busy")
+        lacking = {"power.draw": "power_w" not in trace, "utilization.memory": "memory_utilization_pct" not in trace}
+        missing = [f"{name} was not recorded" for name, lacks in lacking.items() if lacks]
+        if self.power_limit_w is None:
+            return Verdict(evidence="; ".join([*missing, "the power limit is not known"]))
+        power_w = self.unthrottled_w(rows)
+        share = None if power_w is None else classify.power_share(power_w, self.power_limit_w, self.idle_w)
+        memory_pct = _mean(trace["memory_utilization_pct"][rows], span_s * self._active[rows])
+        verdict = classify.by_activity(utilization_pct, share, memory_pct, float(span_s.sum()))
+        return Verdict(evidence="; ".join(missing)) if verdict.job_class == "unknown" and missing else verdict
+
+
+def analyse(recording: Recording, knowns: Knowns) -> list[CardAnalysis]:
+    return [CardAnalysis(recording, trace, knowns) for trace in recording.traces]
+
+
+def _mean(values: Array, weights: Array | None) -> float | None:
+    known = ~np.isnan(values)
+    if not known.any() or (weights is not None and not weights[known].any()):
+        return None
+    return float(np.average(values[known], weights=None if weights is None else weights[known]))
+
+
+def _median(values: Array) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else None

@@ -1,0 +1,109 @@
+"""A recorded card's thermal model, what it predicts, and the GPU profile that holds it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuco.learn import thermal
+from gpuco.learn.thermal_fit import Fit, Readings, TooLittleVariationError, fit_thermal_model
+from gpuco.model.policy import CooldownRules
+from gpuco.model.profile import GpuProfile
+from gpuco.recordings.analysis import CardAnalysis
+from gpuco.recordings.trace import Trace
+
+MOST_SECONDS = 200_000  # the latest of a longer log
+
+
+@dataclass(frozen=True)
+class Calibration:
+    card: CardAnalysis
+    fit: Fit
+    idle_w: float
+    load_w: float
+
+    @property
+    def steady_c(self) -> float:
+        return thermal.steady_c(self.fit.model, self.load_w)
+
+    @property
+    def sustainable_w(self) -> float:
+        return thermal.sustainable_w(self.fit.model, self.card.throttling.throttle_c)
+
+    @property
+    def time_to_throttle_s(self) -> float | None:
+        """From idle, under the log's load. None: never."""
+        model = self.fit.model
+        idle_c = thermal.steady_c(model, self.idle_w)
+        seconds = thermal.seconds_to_reach(model, idle_c, self.idle_w, self.load_w, self.card.throttling.throttle_c)
+        return seconds if math.isfinite(seconds) else None
+
+    @property
+    def cooling_c(self) -> tuple[float, float]:
+        """From its temperature under that load to where the `benchmark` policy starts a job."""
+        hot_c = min(self.steady_c, self.card.throttling.throttle_c)
+        return hot_c, min(hot_c, thermal.steady_c(self.fit.model, self.idle_w) + CooldownRules().above_resting_c)
+
+    @property
+    def time_to_cool_s(self) -> float | None:
+        hot_c, cool_c = self.cooling_c
+        seconds = thermal.seconds_to_reach(
+            self.fit.model, hot_c, min(self.load_w, self.sustainable_w), self.idle_w, cool_c
+        )
+        return seconds if math.isfinite(seconds) and not self.fit.cooling_doubt else None
+
+    def as_profile(self, name: str) -> GpuProfile:
+        card, trace = self.card, self.card.trace
+        base = card.profile or GpuProfile(name, idle_w=self.idle_w)
+        total_mib = trace.typical("total_mib")
+        return dataclasses.replace(
+            base,
+            name=trace.name or base.name,
+            matches=(trace.name,) if trace.name else base.matches,
+            uuid=trace.uuid,
+            index=trace.index,
+            calibrated=True,
+            power_limit_w=card.power_limit_w or base.power_limit_w,
+            idle_w=round(self.idle_w, 1),
+            memory_mib=round(total_mib) if total_mib else base.memory_mib,
+            throttle_c=None if card.throttling.throttle_c_is_assumed else card.throttling.throttle_c,
+            hard_limit_c=trace.typical("hard_limit_c") or base.hard_limit_c,
+            loaded_clock_mhz=card.throttling.cool_clock_mhz or base.loaded_clock_mhz,
+            thermal=self.fit.model,
+            source=f"gpuco calibrate: off by {self.fit.holdout_rmse_c:.2f} °C on the log's unseen half.",
+        )
+
+
+def calibrate(card: CardAnalysis) -> Calibration:
+    """Raises TooLittleVariationError, which says what the log lacks."""
+    if not card.recording.timed:
+        raise TooLittleVariationError("it has no timestamps; give --interval")
+    fit = fit_trace(card.trace)
+    loads_w = [card.unthrottled_w(spell.rows) or 0.0 for spell in card.spells if spell.duration_s >= 10]
+    load_w = max(loads_w, default=0.0) or float(np.nanquantile(card.trace["power_w"], 0.9))
+    return Calibration(card, fit, min(card.idle_w or math.inf, float(np.nanmin(card.trace["power_w"])) + 5), load_w)
+
+
+def fit_trace(trace: Trace) -> Fit:
+    for column, name in (("temperature_c", "temperature.gpu"), ("power_w", "power.draw")):
+        if column not in trace:
+            raise TooLittleVariationError(f"{name} was not recorded")
+    frame = pd.DataFrame({name: trace[name] for name in ("power_w", "temperature_c", "fan_pct")})
+    frame["gap_s"] = np.append(0, np.diff(trace.at_s) - trace.span_s[:-1])
+    groups = frame.groupby(np.floor(trace.at_s - trace.at_s[0]))
+    seconds = (
+        groups.mean().assign(gap_s=groups.gap_s.sum()).dropna(subset=["power_w", "temperature_c"]).tail(MOST_SECONDS)
+    )
+    fan_pct = seconds.fan_pct.ffill().bfill().to_numpy()
+    readings = Readings(
+        seconds.index.to_numpy(),
+        seconds.gap_s.to_numpy(),
+        seconds.power_w.to_numpy(),
+        seconds.temperature_c.to_numpy(),
+        None if np.isnan(fan_pct).all() else fan_pct,
+    )
+    return fit_thermal_model(readings)

@@ -1,0 +1,47 @@
+"""A trace thinned to what a plot can show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuco.recordings.trace import Array, Trace, runs_of
+
+
+@dataclass(frozen=True)
+class Curve:
+    """With a NaN in each gap, so that no line is drawn across it."""
+
+    at_s: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def curve_of(trace: Trace, values: Array, points: int) -> Curve:
+    step_s = max((trace.end_s - trace.at_s[0]) / points, 1e-6)
+    frame = pd.DataFrame({"at_s": trace.at_s, "end_s": trace.at_s + trace.span_s, "value": values})
+    groups = frame.groupby((trace.at_s - trace.at_s[0]) // step_s)
+    at_s, ends_s = groups.at_s.first().to_numpy(), groups.end_s.last().to_numpy()
+    gaps = np.flatnonzero(at_s[1:] - ends_s[:-1] > step_s) + 1
+    series = (groups.value.mean(), groups.value.min(), groups.value.max())
+    return Curve(np.insert(at_s, gaps, ends_s[gaps - 1]), *(np.insert(s.to_numpy(), gaps, np.nan) for s in series))
+
+
+def throttled_spans(trace: Trace, heat: Array, points: int) -> list[tuple[float, float]]:
+    """Start and length. Spans closer together than a plot can show are joined."""
+    starts, ends = runs_of(heat > 0)
+    if not len(starts):
+        return []
+    starts_s, ends_s = trace.at_s[starts], trace.at_s[ends - 1] + trace.span_s[ends - 1]
+    apart = starts_s[1:] - ends_s[:-1] > (trace.end_s - trace.at_s[0]) / points
+    starts_s, ends_s = starts_s[np.append(True, apart)], ends_s[np.append(apart, True)]
+    return list(zip(starts_s.tolist(), (ends_s - starts_s).tolist(), strict=True))
+
+
+def time_ticks(start_s: float, end_s: float, most: int) -> list[float]:
+    steps_s = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800, 2592000)
+    step_s = next((step for step in steps_s if (end_s - start_s) / step <= most), (end_s - start_s) / most)
+    return [float(tick) for tick in np.arange(np.ceil(start_s / step_s) * step_s, end_s, step_s)]

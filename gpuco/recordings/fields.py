@@ -1,0 +1,91 @@
+"""nvidia-smi's field names, old and new, and the column of a trace that each one fills."""
+
+from __future__ import annotations
+
+import difflib
+import re
+
+from gpuco.model import gpu
+
+TIME = "timestamp"
+IDENTITIES = ("uuid", "bus", "serial")
+TEXTS = (*IDENTITIES, "name")
+REASON_BITS = {
+    "gpu_idle": gpu.IDLE,
+    "sw_power_cap": gpu.POWER_CAP,
+    "hw_slowdown": gpu.HARDWARE_SLOWDOWN,
+    "sw_thermal_slowdown": gpu.SOFTWARE_THERMAL,
+    "hw_thermal_slowdown": gpu.HARDWARE_THERMAL,
+    "hw_power_brake_slowdown": gpu.POWER_BRAKE,
+}
+_REASON_PREFIXES = ("clocks_event_reasons", "clocks_throttle_reasons")
+
+# A "|" in a column's name marks a stand-in, used where the column before it has no value.
+_NAMES = {
+    TIME: ("timestamp", "time", "datetime"),
+    "index": ("index", "gpu_index", "gpu", "gpu_id"),
+    "uuid": ("uuid", "gpu_uuid"),
+    "bus": ("pci.bus_id", "gpu_bus_id"),
+    "serial": ("serial", "gpu_serial"),
+    "name": ("name", "gpu_name"),
+    "temperature_c": ("temperature.gpu",),
+    "margin_c": ("temperature.gpu.tlimit",),
+    "throttle_c": ("temperature.target",),  # these two are in the XML alone
+    "hard_limit_c": ("temperature.max_operating",),
+    "power_w": ("power.draw",),
+    "power_w|1": ("power.draw.average",),
+    "power_w|2": ("power.draw.instant",),
+    "power_limit_w": ("enforced.power.limit",),
+    "power_limit_w|1": ("power.limit",),
+    "power_limit_w|2": ("power.default_limit",),
+    "sm_clock_mhz": ("clocks.current.sm", "clocks.sm"),
+    "sm_clock_mhz|1": ("clocks.current.graphics", "clocks.gr"),
+    "fan_pct": ("fan.speed",),
+    "utilization_pct": ("utilization.gpu",),
+    "memory_utilization_pct": ("utilization.memory",),
+    "used_mib": ("memory.used",),
+    "free_mib": ("memory.free",),
+    "total_mib": ("memory.total",),
+    "clock_reasons": tuple(f"{prefix}.active" for prefix in _REASON_PREFIXES),
+    **{flag: tuple(f"{prefix}.{flag}" for prefix in _REASON_PREFIXES) for flag in REASON_BITS},
+}
+# What a value can be, by the ending of its column's name.
+RANGES = {
+    "margin_c": (-100, 200),
+    "_c": (-40, 150),
+    "_w": (0, 10_000),
+    "_mhz": (0, 20_000),
+    "_pct": (0, 200),
+    "_mib": (0, 1e7),
+}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\[(].*|[\W_]", "", name.lower())
+
+
+_COLUMNS = {_key(name): column for column, names in _NAMES.items() for name in names}
+KNOWN_NAMES = tuple(name for names in _NAMES.values() for name in names)
+
+
+def column_of(name: str) -> str | None:
+    """Letter case, punctuation and a unit in brackets make no difference."""
+    return _COLUMNS.get(_key(name))
+
+
+def misspelling_of(name: str) -> str | None:
+    return next(iter(difflib.get_close_matches(name.lower(), KNOWN_NAMES, n=1, cutoff=0.9)), None)
+
+
+def name_of(column: str) -> str:
+    return _NAMES[column][0]
+
+
+def range_of(column: str) -> tuple[float, float] | None:
+    """None for a column that is no measurement."""
+    base = column.partition("|")[0]
+    return next((limits for ending, limits in RANGES.items() if base.endswith(ending)), None)
+
+
+def is_reading(column: str | None) -> bool:
+    return column is not None and (range_of(column) is not None or column == "clock_reasons" or column in REASON_BITS)

@@ -1,0 +1,48 @@
+"""What both profilers' readers produce, and the CSV that both write."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuco.recordings.cells import tidy
+
+SECONDS_IN = {
+    "ns": 1e-9,
+    "nsecond": 1e-9,
+    "us": 1e-6,
+    "usecond": 1e-6,
+    "μs": 1e-6,
+    "ms": 1e-3,
+    "msecond": 1e-3,
+    "s": 1.0,
+    "second": 1.0,
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    compute_pct: float | None
+    memory_pct: float | None
+    duration_s: float | None
+    launches: int = 1
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """One line at a time, since the program's own output is mixed in and may hold a stray quote."""
+    try:
+        return [tidy(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    except csv.Error:
+        return []
+
+
+def find_header(line: str, wanted: Sequence[str]) -> tuple[str, list[str]] | None:
+    """The separator and the names in lower case, if the line has all of `wanted`."""
+    lowered = line.lower()
+    if all(name in lowered for name in wanted):
+        for separator in ",;\t":
+            names = split_line(lowered, separator)
+            if all(name in names for name in wanted):
+                return separator, names
+    return None

@@ -1,0 +1,124 @@
+"""Drives the real core from a recording, in virtual time.
+
+Each busy spell is a job that runs as it was recorded. Whenever one ends, a hot job is waiting, and the core says
+whether it would start it. The recorded card does not react: the next spell comes when it came.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuco.learn.kinds import Knowledge
+from gpuco.learn.usage import Meter
+from gpuco.model.config import Config, OutsideSettings
+from gpuco.model.gpu import GpuInfo, GpuProcess
+from gpuco.model.job import Job, Kind, Outcome, Request
+from gpuco.model.policy import Policy
+from gpuco.model.profile import Habits, Run
+from gpuco.model.units import duration_text
+from gpuco.recordings.analysis import CardAnalysis
+from gpuco.schedule import events, explain
+from gpuco.schedule.actions import Start, WakeAt
+from gpuco.schedule.core import Core
+
+UUID = "recorded"
+RECORDED, HOT = Kind("", "", "recorded"), Kind("", "", "hot")
+HOT_JOB_ID = 0
+
+
+@dataclass(frozen=True)
+class Moment:
+    at_s: float
+    gpu: int
+    code: str  # throttling, start, held, released, overtaken or log_ended
+    text: str
+    held_s: float = 0.0  # with the moment that ends a hold
+
+
+def replay(card: CardAnalysis, policy: Policy) -> list[Moment]:
+    return list(_Replay(card, policy).run())
+
+
+class _Replay:
+    def __init__(self, card: CardAnalysis, policy: Policy) -> None:
+        self._card, self._trace = card, card.trace
+        config = Config(sample_interval_s=max(1.0, card.trace.span_s.max()), outside=OutsideSettings(run_beside=True))
+        hottest_w = max((card.unthrottled_w(spell.rows) or 0 for spell in card.spells), default=0)
+        knowledge = Knowledge({HOT: [Run("compute", power_w=hottest_w or None)]})
+        habits = Habits(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
+        self._core = Core(policy, config, knowledge, {UUID: habits})
+        self._core.handle(0.0, events.Discovered((GpuInfo(UUID, card.trace.index, card.trace.name or ""),)))
+        self._node = self._core.node
+        self._held_since: float | None = None
+        self._hold_code = ""
+        self._wake_at: float | None = None
+
+    def run(self) -> Iterator[Moment]:
+        trace, heat = self._trace, self._node.cards[UUID].heat
+        spell_starts = {spell.rows.start for spell in self._card.spells}
+        edges = spell_starts | {spell.rows.stop for spell in self._card.spells if spell.rows.stop < len(trace)}
+        for row in sorted({*trace.rows_a_second(), *edges}):
+            now, was_overheated = float(trace.at_s[row]), heat.overheated
+            if self._wake_at is not None and self._wake_at < now:
+                yield from self._feed(self._wake_at, events.Timer())
+            if row in spell_starts:
+                yield from self._give_up(now, "overtaken", "the recorded work went on, {held} into the hold")
+                self._core.handle(now, events.Adopted(Job(row + 1, "", RECORDED, now), (UUID,), now, Meter()))
+            ending = self._ending(now) if row in edges and row not in spell_starts else []
+            yield from self._feed(now, *ending, self._sampled(row, now))
+            if heat.overheated and not was_overheated:
+                at_c = self._node.cards[UUID].temperature_c
+                yield Moment(
+                    now, trace.index, "throttling", "throttling began" + (f", at {at_c:.0f} °C" if at_c else "")
+                )
+        if self._node.running:  # as if the work had ended with the log
+            yield from self._feed(
+                trace.end_s, *self._ending(trace.end_s), self._sampled(len(trace) - 1, trace.end_s, vacant=True)
+            )
+        yield from self._give_up(trace.end_s, "log_ended", "the log ended, {held} into the hold")
+
+    def _ending(self, now: float) -> list[events.Event]:
+        exits = [events.Exited(job_id, Outcome("exited", now, 0)) for job_id in self._node.running]
+        return [*exits, events.Submitted((Job(HOT_JOB_ID, "", HOT, now, Request(declared_class="compute")),))]
+
+    def _sampled(self, row: int, now: float, vacant: bool = False) -> events.Sampled:
+        sample = self._trace.sample(row, UUID, now)
+        job_ids = list(self._node.running) if self._card.busy[row] and not vacant else []
+        sample = dataclasses.replace(
+            sample,
+            throttle_c=sample.throttle_c or self._card.throttling.throttle_c,
+            hard_limit_c=sample.hard_limit_c or (self._card.profile and self._card.profile.hard_limit_c) or None,
+            power_limit_w=self._card.power_limit_w,
+            used_mib=None,
+            processes=tuple(GpuProcess(job_id, 0, job_id=job_id) for job_id in job_ids),
+        )
+        return events.Sampled((sample,))
+
+    def _feed(self, now: float, *batch: events.Event) -> Iterator[Moment]:
+        actions = self._core.handle(now, *batch)
+        self._wake_at = next((action.at for action in actions if isinstance(action, WakeAt)), None)
+        index, temperature_c = self._trace.index, self._node.cards[UUID].temperature_c
+        if any(isinstance(action, Start) for action in actions):
+            at = "" if temperature_c is None else f", at {temperature_c:.0f} °C"
+            if self._held_since is None:
+                yield Moment(now, index, "start", f"a hot job would have started at once{at}")
+            else:
+                held_s = now - self._held_since
+                yield Moment(now, index, "released", f"it would have started after {duration_text(held_s)}{at}", held_s)
+            self._held_since, self._hold_code = None, ""
+            self._core.handle(now, events.Exited(HOT_JOB_ID, Outcome("cancelled", now)))
+        elif waiting := self._node.backlog.jobs.get(HOT_JOB_ID):
+            reason = explain.why_waiting(self._node, waiting).by_card[index]
+            if reason.code != self._hold_code:
+                self._held_since, self._hold_code = now if self._held_since is None else self._held_since, reason.code
+                yield Moment(now, index, "held", f"a hot job would have been held: {reason.text}")
+
+    def _give_up(self, now: float, code: str, wording: str) -> Iterator[Moment]:
+        if self._held_since is not None:
+            held_s = now - self._held_since
+            if held_s:
+                yield Moment(now, self._trace.index, code, wording.format(held=duration_text(held_s)), held_s)
+            self._held_since, self._hold_code = None, ""
+            self._core.handle(now, events.CancelAsked((HOT_JOB_ID,), 0))

@@ -1,0 +1,92 @@
+"""One GPU's readings over time, in columns named as a sample's fields are."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuco.model.gpu import GpuSample
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_WHOLE = ("clock_reasons", "used_mib", "free_mib")
+_SAMPLED = {item.name for item in dataclasses.fields(GpuSample)}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A job or a cooldown, to be drawn on a trace."""
+
+    start_s: float
+    end_s: float
+    label: str
+    job_id: int | None = None
+
+
+@dataclass
+class Trace:
+    index: int
+    at_s: Array  # since the recording began; never decreasing
+    span_s: Array  # the time that each row stands for; gaps count for nothing
+    columns: dict[str, Array]  # NaN where there is no reading; a column with none at all is left out
+    name: str | None = None
+    uuid: str | None = None
+    averaged: bool = False  # its rows are means over spans of unequal length
+    marks: list[Mark] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.at_s)
+
+    def __getitem__(self, column: str) -> Array:
+        return self.columns.get(column, np.broadcast_to(np.nan, len(self)))
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.columns
+
+    @functools.cached_property
+    def interval_s(self) -> float:
+        return float(np.median(self.span_s))
+
+    @property
+    def end_s(self) -> float:
+        return float(self.at_s[-1] + self.span_s[-1])
+
+    def typical(self, column: str) -> float | None:
+        return float(np.nanmedian(self[column])) if column in self else None
+
+    def sample(self, row: int, uuid: str, at: float) -> GpuSample:
+        """The row as the live adapter would have given it."""
+        readings: dict[str, Any] = {
+            name: int(values[row]) if name in _WHOLE else float(values[row])
+            for name, values in self.columns.items()
+            if name in _SAMPLED and not math.isnan(values[row])
+        }
+        return GpuSample(uuid, at, **readings)
+
+    def rows_a_second(self) -> Iterator[int]:
+        """The first row of each second, which is as often as an agent looks."""
+        yield from np.flatnonzero(np.diff(np.floor(self.at_s), prepend=-1)).tolist()
+
+
+@dataclass
+class Recording:
+    name: str
+    traces: list[Trace]
+    warnings: list[str] = field(default_factory=list)
+    skipped_rows: int = 0
+    timed: bool = True  # False: nothing says how far apart the rows are
+    clock_time: str | None = None  # when it began, as text
+
+
+def runs_of(mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each run of True starts, and the row after its last."""
+    edges = np.diff(mask.astype(np.int8), prepend=0, append=0)
+    return np.flatnonzero(edges == 1), np.flatnonzero(edges == -1)
