@@ -71,6 +71,8 @@ def _entries(lines: Sequence[str]) -> Iterator[tuple[object, str, str, str]]:
             yield launch, row.get("metric name", "").lower(), row.get("metric value", ""), row.get("metric unit", "")
         elif len(row) > len(names) / 2:
             yield from ((launch, name, value, units.get(name, "")) for name, value in row.items())
+        elif len(row) > 1:
+            yield launch, "", "", ""  # a row cut short still counts, as a kernel without figures
 
 
 def _is_share(name: str) -> bool:
