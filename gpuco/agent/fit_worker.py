@@ -1,4 +1,4 @@
-"""Fits the named cards to their telemetry, as `gpuco calibrate` would, and prints the fits that can be trusted."""
+"""Fits the named cards to their telemetry, and the run-time tree if named. Prints the fits that can be trusted."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from gpuco.agent.fitter import TREE
+from gpuco.agent.store import Store
 from gpuco.agent.telemetry import TIERS, Telemetry
 from gpuco.learn.heat import IDLE_PCT
+from gpuco.learn.tree import fit_tree
 from gpuco.model.plain import to_plain
 
 LEAD_IN_S = 60.0
@@ -27,8 +30,10 @@ def main(database_path: str, *uuids: str) -> None:
 
     database = sqlite3.connect(f"{Path(database_path).as_uri()}?mode=ro", uri=True)
     (latest_at,) = database.execute("SELECT max(at) FROM telemetry WHERE tier = 0").fetchone()
-    fits = []
-    for uuid in uuids:
+    fits: list[dict[str, Any]] = []
+    if TREE in uuids and (tree := fit_tree(Store(database).runs())):
+        fits.append({TREE: to_plain(tree)})
+    for uuid in set(uuids) - {TREE}:
         columns = _since_work_began(Telemetry(database), uuid, (latest_at or 0) - TIERS[0][1])
         if columns["at"]:
             card = {"index": 0, "name": "", "uuid": uuid, "columns": columns, "habits": {}, "marks": []}

@@ -1,4 +1,4 @@
-"""Has the cards' thermal models fitted in a short-lived worker, so that SciPy never enters the agent."""
+"""Has the thermal models and the run-time tree fitted in a short-lived worker, and never in the agent."""
 
 from __future__ import annotations
 
@@ -11,19 +11,25 @@ from collections.abc import Callable
 
 from gpuco.client.paths import Home
 from gpuco.learn.heat import LOADED_PCT
+from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.tree import LEAST_KINDS, RunTimeTree
 from gpuco.model.gpu import GpuSample
 from gpuco.model.plain import from_plain
 from gpuco.model.profile import ThermalModel
-from gpuco.schedule.events import ThermalFitted
+from gpuco.schedule.events import Event, ThermalFitted, TreeFitted
 
 FIRST_FIT_AFTER_S, REFIT_AFTER_S = 600.0, 6 * 3600.0  # of load; the wait doubles from one to the other
 REST_REAL_S = 30.0  # between workers, however fast the clock
+REFIT_AFTER_RUNS = 100
+TREE = "tree"  # asked for beside the cards' UUIDs
 WORKER_TIMEOUT_S = 300.0
 log = logging.getLogger(__name__)
 
 
 class Fitter:
-    def __init__(self, home: Home, interval_s: float) -> None:
+    def __init__(self, home: Home, interval_s: float, knowledge: Knowledge) -> None:
+        self._knowledge = knowledge
+        self._new_runs = 0
         self._home, self._interval_s = home, interval_s
         self._loaded_samples: Counter[str] = Counter()
         self._wait_s: dict[str, float] = {}
@@ -39,6 +45,15 @@ class Fitter:
             self._due.add(uuid)
             self._some_due.set()
 
+    def count_run(self) -> None:
+        """The tree is fitted again when the kinds have grown by a fifth, or after many runs."""
+        self._new_runs += 1
+        kinds, tree = len(self._knowledge.histories), self._knowledge.tree
+        if kinds >= LEAST_KINDS and (tree is None or kinds >= 1.2 * tree.kinds or self._new_runs >= REFIT_AFTER_RUNS):
+            self._new_runs = 0
+            self._due.add(TREE)
+            self._some_due.set()
+
     async def run(self, save_telemetry: Callable[[], None], deliver: Callable[..., None]) -> None:
         while True:
             await self._some_due.wait()
@@ -48,12 +63,12 @@ class Fitter:
             try:
                 fits = await self._fit(uuids)
             except (OSError, ValueError, asyncio.TimeoutError) as error:
-                log.warning("The thermal fit failed, so the cards keep the models they have: %r", error)
+                log.warning("A fit failed, so the models stay as they are: %r", error)
             else:
                 deliver(*fits)
             await asyncio.sleep(REST_REAL_S)
 
-    async def _fit(self, uuids: list[str]) -> list[ThermalFitted]:
+    async def _fit(self, uuids: list[str]) -> list[Event]:
         argv = (sys.executable, "-m", "gpuco.agent.fit_worker", self._home.database, *uuids)
         worker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE, cwd="/")
         try:
@@ -63,6 +78,8 @@ class Fitter:
                 worker.kill()
                 await worker.wait()
         return [
-            ThermalFitted(fit["uuid"], from_plain(ThermalModel, fit["model"]), fit["error_c"])
+            TreeFitted(from_plain(RunTimeTree, fit[TREE]))
+            if TREE in fit
+            else ThermalFitted(fit["uuid"], from_plain(ThermalModel, fit["model"]), fit["error_c"])
             for fit in json.loads(output)
         ]

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import math
+import signal
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -33,8 +34,11 @@ class Follower:
 
     def stop(self, grace_s: float) -> None:
         self._stop_grace_s = grace_s
-        if self._writer:
-            self._writer.write(json.dumps({"stop_grace_s": grace_s}).encode() + b"\n")
+        self.send(stop_grace_s=grace_s)
+
+    def send(self, **command: object) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(json.dumps(command).encode() + b"\n")
 
     async def listen(self, link: socket.socket, spec: dict[str, Any] | None, on_news: Callable[[], None]) -> None:
         """Returns when the supervisor has gone."""
@@ -81,6 +85,9 @@ class Follower:
             signal=facts.get("signal"),
             detail=facts.get("detail", ""),
             leftovers=facts.get("leftovers", 0),
+            out_of_memory=facts.get("out_of_memory", False),
+            cpus=facts.get("cpus"),
+            ram_mib=facts.get("ram_mib"),
         )
 
     def remove_files(self) -> None:
@@ -90,6 +97,7 @@ class Follower:
     async def _outlast_orphans(self, time_limit_s: float | None, grace_s: float) -> EndCause:
         """The job goes on without its supervisor, and keeps its cards, its time limit and its cancel."""
         self.orphans = {self.facts["pid"]: self.facts["started_ticks"]}
+        processes.send(self._living_orphans(), signal.SIGCONT)  # nobody is left to end a pause
         cause: EndCause = "unsupervised"
         kill_at = math.inf
         while alive := self._living_orphans():

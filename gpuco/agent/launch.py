@@ -1,4 +1,4 @@
-"""The agent's end of the launcher, and what a job is launched with."""
+"""The agent's end of the launcher."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import gpuco
 from gpuco.client.paths import SocketAddress
-from gpuco.model.config import GpuSettings
-from gpuco.schedule.card import Card
 
 # Without site-packages it starts in half the time and memory, and no .pth file can start a thread in it.
 _LAUNCHER = "import sys; sys.path.append(sys.argv[1]); from gpuco.supervisor.launcher import main; main()"
@@ -31,7 +28,7 @@ class Launcher:
         with contextlib.ExitStack() as cleanup:
             descriptors = [os.open(journal_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)]
             cleanup.callback(os.close, descriptors[0])
-            descriptors.append(os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+            descriptors.append(os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600))
             cleanup.callback(os.close, descriptors[1])
             listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
             Path(socket_path).unlink(missing_ok=True)
@@ -68,24 +65,3 @@ def connect(socket_path: str) -> socket.socket:
         link.close()
         raise
     return link
-
-
-def job_environment(
-    submitted: dict[str, str],
-    job_id: int,
-    attempt: int,
-    given: Sequence[Card],
-    cards: Collection[Card],
-    settings: GpuSettings,
-) -> dict[str, str]:
-    uuids = ",".join(card.info.uuid for card in given)
-    # CUDA numbers only the cards that it can open, so one missing card shifts every index after it.
-    by_uuid = settings.visible_as == "uuid" or any(card.lost or card.info.mig_parent for card in cards)
-    return submitted | {
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": uuids if by_uuid else ",".join(str(card.info.index) for card in given),
-        "GPUCO_GPU_UUIDS": uuids,
-        "GPUCO_JOB_ID": str(job_id),
-        "GPUCO_ATTEMPT": str(attempt),
-        "PYTHONUNBUFFERED": submitted.get("PYTHONUNBUFFERED", "1"),
-    }

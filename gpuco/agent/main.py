@@ -13,7 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
+
 from gpuco.agent.clock import Clock
+from gpuco.agent.schema import open_database
 from gpuco.agent.server import serve
 from gpuco.agent.service import Agent
 from gpuco.agent.store import Store
@@ -38,10 +41,9 @@ def run_agent(home: Home, config: Config, policy: Policy, recording: Recording |
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     os.umask(0o077)
     os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
-    if config.jobs.cpu_slots is None:
-        config = replace(
-            config, jobs=replace(config.jobs, cpu_slots=max(DEFAULT_CPU_SLOTS, len(os.sched_getaffinity(0))))
-        )
+    cpus, jobs = len(os.sched_getaffinity(0)), config.jobs
+    jobs = replace(jobs, cpu_slots=jobs.cpu_slots or max(DEFAULT_CPU_SLOTS, cpus), cpus=jobs.cpus or cpus)
+    config = replace(config, jobs=replace(jobs, ram_mib=jobs.ram_mib or psutil.virtual_memory().total >> 20))
     try:
         home.make_folders()
         _lock(home)
@@ -69,11 +71,11 @@ def _lock(home: Home) -> None:
 
 
 async def _run(home: Home, config: Config, policy: Policy, recording: Recording | None) -> None:
-    store = Store(home.database)
+    store = Store(open_database(home.database))
     clock = Clock(clock_speed(), store.anchor(), store.latest_time())
     cards = open_cards(config, Catalog(home), clock.now, recording)
     with store.transaction:
-        store.save_anchor(clock.anchor)
+        store.keep("clock", clock.anchor)
     agent = Agent(home, config, policy, store, clock, cards)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.stop)

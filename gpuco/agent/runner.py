@@ -7,6 +7,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from gpuco.agent.launch import Launcher, connect
 from gpuco.agent.records import AttemptRecord, JobRecord
 from gpuco.agent.tasks import Tasks
 from gpuco.client.paths import Home
-from gpuco.model.job import Outcome
+from gpuco.model.job import Progress, fingerprint_of
 from gpuco.model.plain import to_plain
+from gpuco.schedule import events
 from gpuco.supervisor.processes import uptime_s
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0
@@ -30,21 +32,21 @@ class Runner:
         home: Home,
         clock: Clock,
         grace_s: float,
-        on_launch: Callable[[int, Follower], None],
-        on_exit: Callable[[int, Outcome], None],
+        deliver: Callable[..., None],
         tasks: Tasks,
     ) -> None:
         self.followers: dict[int, Follower] = {}
         self._home, self._clock, self._grace_s = home, clock, grace_s
-        self._on_launch, self._on_exit, self._tasks = on_launch, on_exit, tasks
+        self._deliver, self._tasks = deliver, tasks
         self._launcher = Launcher()
         self._retry_s = FIRST_RETRY_S
 
-    def launch(self, record: JobRecord, attempt: AttemptRecord, environment: dict[str, str]) -> None:
+    def launch(self, record: JobRecord, attempt: AttemptRecord, additions: dict[str, Any]) -> None:
         job_id = record.job.id
         follower = self.followers[job_id] = Follower(Path(self._home.running), job_id, attempt, self._clock)
         spec = to_plain(record.command) | {
-            "environment": environment,
+            **additions,
+            "wants_loss": record.job.request.until_loss is not None,
             "time_limit_s": record.job.request.time_limit_s,
             "grace_s": self._grace_s,
             "speed": self._clock.speed,
@@ -94,20 +96,25 @@ class Runner:
     ) -> None:
         job_id = record.job.id
 
-        def report_launch() -> None:
+        def report_news() -> None:
             if follower.attempt.files is None and "files" in follower.facts:
-                self._on_launch(job_id, follower)
+                files = follower.facts["files"]
+                follower.attempt = replace(follower.attempt, files=files, git_commit=follower.facts["git_commit"])
+                self._deliver(events.Launched(job_id, fingerprint_of(files)))
+            if progress := follower.facts.pop("progress", None):
+                self._deliver(events.Progressed(job_id, Progress(**progress)))
 
         async def follow() -> None:
             if link:
-                await follower.listen(link, spec, report_launch)
+                await follower.listen(link, spec, report_news)
             outcome = await follower.outcome(record.job.request.time_limit_s, self._grace_s)
             if outcome.cause == "never_launched":
                 await asyncio.sleep(self._retry_s)
                 self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
             else:
                 self._retry_s = FIRST_RETRY_S
-                report_launch()
-            self._on_exit(job_id, outcome)
+                report_news()
+            follower.attempt = replace(follower.attempt, outcome=outcome)
+            self._deliver(events.Exited(job_id, outcome))
 
         self._tasks.start(follow())

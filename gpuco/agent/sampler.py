@@ -22,7 +22,7 @@ PATIENCE_S = 0.5  # real time; a slower card's sample comes with a later round
 REDISCOVER_S = 10.0
 
 
-class _Worker:
+class Worker:
     """Runs one call at a time. Unlike an executor's, its thread cannot keep the agent from ending."""
 
     def __init__(self) -> None:
@@ -57,9 +57,9 @@ class Sampler:
     def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Mapping[int, int]]) -> None:
         self._cards, self._clock, self._roots = cards, clock, roots
         self._interval_real_s = max(SHORTEST_INTERVAL_S, clock.real_s(interval_s))
-        self._readers: dict[str, _Worker] = defaultdict(_Worker)
+        self._readers: dict[str, Worker] = defaultdict(Worker)
         self._tracers: dict[str, Tracer] = defaultdict(Tracer)
-        self._discoverer = _Worker()
+        self._discoverer = Worker()
         self._discovered_at = clock.now()
         self._wanted = asyncio.Event()
         self.gpus: tuple[GpuInfo, ...] = cards.discover()

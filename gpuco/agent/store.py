@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 
 from gpuco.agent.clock import Anchor
 from gpuco.agent.records import AttemptRecord, DecisionRecord, JobRecord
-from gpuco.agent.schema import open_database
 from gpuco.learn.kinds import RUNS_KEPT
+from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.slowdown import Slowdowns
+from gpuco.learn.tree import RunTimeTree
 from gpuco.model.job import NEXT_STATES, OPEN_STATES, Command, Job, JobState, Kind
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.model.profile import Habits, Run, Usage
@@ -30,8 +32,8 @@ def _load(cls: type[T], text: str) -> T:
 
 
 class Store:
-    def __init__(self, path: str) -> None:
-        self.database = open_database(path)
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
         self._sql = self.database.execute
 
     @property
@@ -47,6 +49,9 @@ class Store:
             (job.kind.user, _dump(job), _dump(command), self._environment_id(environment)),
         )
         return replace(job, id=row.lastrowid or 0)
+
+    def update_job(self, job: Job) -> None:
+        self._sql("UPDATE jobs SET job = ? WHERE id = ?", (_dump(job), job.id))
 
     def move(self, job_id: int, state: JobState, reason: str) -> None:
         sources = [source for source, following in NEXT_STATES.items() if state in following]
@@ -170,14 +175,23 @@ class Store:
     def habits(self) -> dict[str, Habits]:
         return {uuid: _load(Habits, habits) for uuid, habits in self._sql("SELECT uuid, habits FROM cards")}
 
-    # The clock
+    def knowledge(self) -> Knowledge:
+        slowdowns, tree = self.recall("slowdowns"), self.recall("tree")
+        return Knowledge(
+            self.runs(), slowdowns and from_plain(Slowdowns, slowdowns), tree and from_plain(RunTimeTree, tree)
+        )
 
-    def save_anchor(self, anchor: Anchor) -> None:
-        self._sql("REPLACE INTO meta VALUES ('clock', ?)", (_dump(anchor),))
+    # Single values
+
+    def keep(self, key: str, value: object) -> None:
+        self._sql("REPLACE INTO meta VALUES (?, ?)", (key, _dump(value)))
+
+    def recall(self, key: str) -> Any:
+        row = self._sql("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        return row and json.loads(row[0])
 
     def anchor(self) -> Anchor | None:
-        row = self._sql("SELECT value FROM meta WHERE key = 'clock'").fetchone()
-        return _load(Anchor, row[0]) if row else None
+        return from_plain(Anchor, anchor) if (anchor := self.recall("clock")) else None
 
     def latest_time(self) -> float:
         decided = self._sql("SELECT at FROM decisions ORDER BY id DESC LIMIT 1").fetchone()

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
 
 from gpuco.agent.records import AttemptRecord, JobRecord
 from gpuco.client.paths import Home
 from gpuco.learn import kinds
+from gpuco.learn.duration import Duration
+from gpuco.learn.knowledge import Knowledge
 from gpuco.model.job import Job, Kind
 from gpuco.model.plain import to_plain
 from gpuco.model.profile import Usage
-from gpuco.schedule import explain
+from gpuco.model.reason import because
+from gpuco.schedule import explain, plan
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Node
 
@@ -28,14 +32,14 @@ class JobViews:
         job, request, usage = record.job, record.job.request, self._usage(record)
         attempts = [self._attempt(record, attempt) for attempt in record.attempts]
         last = attempts[-1] if attempts and record.state != "queued" else {}
-        cards = self._node.cards
+        cards, running = self._node.cards, self._node.running.get(job.id)
         return {
             "id": job.id,
             "name": job.name,
             "user": job.kind.user,
             "group": None,
             "node": self._host,
-            "state": record.state,
+            "state": "paused" if running and running.paused else record.state,
             "exit_code": last.get("exit_code"),
             "signal": last.get("signal"),
             "attempts": attempts,
@@ -44,7 +48,7 @@ class JobViews:
             "class_source": usage.verdict.source,
             "class_evidence": usage.verdict.evidence,
             "gpus": last.get("gpus", []),
-            "reason": self._waiting_reason(job) if record.state == "queued" else record.reason,
+            "reason": self._reason(record),
             "submitted_at": job.submitted_at,
             "started_at": last.get("started_at"),
             "ended_at": record.ended_at,
@@ -60,7 +64,14 @@ class JobViews:
                 "class": request.declared_class,
                 "exclusive": request.exclusive,
                 "time_limit_s": request.time_limit_s,
+                "fraction": request.fraction,
+                "cpus": request.cpus,
+                "ram_mib": request.ram_mib,
+                "preemptible": request.preemptible,
             },
+            **self._outlook(record),
+            "shared_s": usage.shared_s,
+            "lost_to_ceiling_s": usage.lost_to_ceiling_s,
             "peak_memory_mib": usage.peak_mib,
             "power_w": usage.power_w,
             "energy_wh": usage.energy_wh,
@@ -76,8 +87,40 @@ class JobViews:
             return self._node.usage(attempt)
         return record.usage or Usage(self._node.expect(record.job).verdict)
 
+    @functools.cached_property
+    def _timeline(self) -> dict[int, plan.Slot]:
+        return plan.timeline(self._node)
+
+    def _outlook(self, record: JobRecord) -> dict[str, Any]:
+        """Times that rest on no evidence are left out."""
+        node, attempt = self._node, self._node.running.get(record.job.id)
+        is_open = record.ended_at is None
+        left = node.left(attempt) if attempt else node.expect(record.job).duration if is_open else None
+        slot = self._timeline.get(record.job.id) if is_open else None
+        seen = attempt.progress if attempt and attempt.progress.latest else None
+        return {
+            "progress": seen
+            and seen.latest
+            and {"done": seen.latest.done, "total": seen.goal, "loss": seen.latest.loss},
+            "work_left": left and duration_view(left),
+            "expected_start_at": slot.start_at if slot and not attempt and self._has_any_evidence else None,
+            "expected_end_at": slot.end_at if slot and left and left.is_evidence and self._has_any_evidence else None,
+            "now": node.now if is_open else None,
+        }
+
+    @functools.cached_property
+    def _has_any_evidence(self) -> bool:
+        running = self._node.running.values()
+        return not running or any(self._node.left(attempt).is_evidence for attempt in running)
+
+    def _reason(self, record: JobRecord) -> str | None:
+        attempt = self._node.running.get(record.job.id)
+        if attempt and attempt.paused:
+            return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for).text
+        return self._waiting_reason(record.job) if record.state == "queued" else record.reason
+
     def _waiting_reason(self, job: Job) -> str:
-        holds_cards = any(holder.id == job.id for holder in self._node.reserved.values())
+        holds_cards = any(held.job.id == job.id for held in self._node.reserved.values())
         key = (job.request, self._node.expect(job), holds_cards and job.id)
         if key not in self._reasons:
             self._reasons[key] = explain.why_waiting(self._node, job).reason.text
@@ -101,6 +144,11 @@ class JobViews:
             "changed_files": changed,
             "log": self._home.log_of(record.job.id, attempt.number),
         }
+
+
+def duration_view(duration: Duration) -> dict[str, Any]:
+    low_s, high_s = duration.range_s
+    return {"seconds": duration.seconds, "low_s": low_s, "high_s": high_s, "source": duration.source}
 
 
 def card_view(node: Node, card: Card) -> dict[str, Any]:
@@ -132,7 +180,13 @@ def card_view(node: Node, card: Card) -> dict[str, Any]:
     }
 
 
-def profile_view(kind: Kind, history: kinds.KindHistory) -> dict[str, Any]:
+def profile_view(kind: Kind, knowledge: Knowledge) -> dict[str, Any]:
+    history, slowdowns = knowledge.histories[kind], knowledge.slowdowns
+    latest = history.runs[-1]
+    usual = history.estimate(
+        latest.arguments, latest.fingerprint, latest.gpus, slowdowns.contention, knowledge.card_speeds
+    )
+    pairs = ((other, slowdowns.summed_speed(kind.short_id, other.short_id)) for other in knowledge.histories)
     runs, verdict = history.runs, kinds.vote(history.runs)
     return {
         "id": kind.short_id,
@@ -146,6 +200,15 @@ def profile_view(kind: Kind, history: kinds.KindHistory) -> dict[str, Any]:
         "runs": len(runs),
         "power_w": kinds.median(run.power_w for run in runs),
         "peak_memory_mib": max((run.peak_mib for run in runs if run.peak_mib is not None), default=None),
-        "run_s": kinds.median(run.run_s for run in runs),
+        "run_s": usual.run_s,
+        "run_range_s": usual.duration.range_s if usual.run_s else None,
+        "utilization": usual.utilization,
+        "cpus": usual.cpus,
+        "ram_mib": usual.ram_mib,
+        "pairs": [
+            {"name": other.label, "id": other.short_id, "summed_speed": speed}
+            for other, speed in pairs
+            if speed is not None
+        ],
         "harmless_arguments": sorted(history.harmless_arguments),
     }

@@ -8,16 +8,20 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from gpuco.client.errors import InputError
 from gpuco.client.text import printable
+from gpuco.learn.duration import SOURCES
 from gpuco.model.units import duration_text, memory_text
 
+T = TypeVar("T")
 MISSING = "-"
 STYLES = {
     "running": "cyan",
     "busy": "cyan",
+    "paused": "yellow",
     "done": "green",
     "idle": "green",
     "failed": "red",
@@ -155,3 +159,22 @@ def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None
 
 def listed(values: Sequence[object]) -> str | None:
     return ",".join(map(str, values)) or None
+
+
+def with_progress(items: Sequence[T], description: str) -> Iterable[T]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, description, console=Console(stderr=True), transient=True)
+
+
+def roughly(seconds: float) -> str:
+    """An estimate deserves no second unit."""
+    return duration_text(round(seconds / 60) * 60 if seconds > 100 else max(1, round(seconds)))
+
+
+def estimate(work: dict[str, Any]) -> str:
+    likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
+    return f"{roughly(work['seconds'])} ({likely}; {SOURCES[work['source']]})"

@@ -21,6 +21,11 @@ class Cards(Protocol):
 
     def read(self, uuid: str, at: float) -> GpuSample: ...
 
+    def power_limit(self, uuid: str) -> float | None: ...
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
+        """The problem, if there is one."""
+
 
 def open_cards(config: Config, catalog: Catalog, clock: Callable[[], float], log: Recording | None) -> Cards:
     if log is None:

@@ -76,6 +76,22 @@ class Adapter:
     def sample(self, at: float, fall_back: bool = True) -> tuple[GpuSample, ...]:
         return tuple(self.read(device.info.uuid, at, fall_back) for device in self.devices)
 
+    def power_limit(self, uuid: str) -> float | None:
+        """The one that was set, which the enforced one may lie below."""
+        handle = self._handle(uuid)
+        milliwatts = None if handle is None else Calls(self.library)("nvmlDeviceGetPowerManagementLimit", handle)
+        return milliwatts / 1000 if milliwatts else None
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
+        call, handle = Calls(self.library), self._handle(uuid)
+        if handle is None:
+            return "the card is not there"
+        call("nvmlDeviceSetPowerManagementLimit", handle, round(limit_w * 1000))
+        return calls.meaning(call.code) if call.code else None
+
+    def _handle(self, uuid: str) -> Any:
+        return next((device.handle for device in self.devices if device.info.uuid == uuid), None)
+
     def _open_board(self, position: int) -> list[Device]:
         call, before = Calls(self.library), self._boards.get(position)
         handle = call("nvmlDeviceGetHandleByIndex", position)
@@ -103,6 +119,8 @@ class Adapter:
             return [_denied(board, "its compute mode is Prohibited")]
         if (mig_mode := call("nvmlDeviceGetMigMode", handle)) and mig_mode[0]:
             return self._open_instances(call, board) or [_denied(board, "MIG is on, but it has no instances")]
+        if limits_mw := call("nvmlDeviceGetPowerManagementLimitConstraints", handle):
+            board = replace(board, info=replace(board.info, least_power_limit_w=limits_mw[0] / 1000))
         return [self._with_sensors(call, board, handle)]
 
     def _open_instances(self, call: Calls, board: Device) -> list[Device]:

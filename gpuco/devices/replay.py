@@ -38,3 +38,9 @@ class ReplayedCards:
         return dataclasses.replace(
             sample, throttle_c=sample.throttle_c or card.throttling.throttle_c, used_mib=None, free_mib=None
         )
+
+    def power_limit(self, uuid: str) -> float | None:
+        return self._cards[uuid].power_limit_w
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
+        return "the card is a recording"

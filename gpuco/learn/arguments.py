@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _SEED = re.compile(r"(^|[-_.+])(seeds?|random[-_]state)$", re.IGNORECASE)
 _SIZE = re.compile(
@@ -11,6 +12,7 @@ _SIZE = re.compile(
     r"|(^|[-_.])(bs|b|n)$",
     re.IGNORECASE,
 )
+_SIZE_VARIABLE = re.compile(r"(?!.*(KEY|TOKEN|SECRET|PASS))\w*(BATCH|MODEL|SEQ_?LEN|MAX_LEN)\w*")
 _OPTION = re.compile(r"--?[^\W\d]")  # "-1" is a value
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[^\W\d][-\w./]*)=(.*)", re.DOTALL)
 
@@ -36,6 +38,16 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
         if not _SEED.search(name):
             named[name] = f"{named[name]} {value}" if name in named else value
     return named
+
+
+def subcommand_of(words: Sequence[str]) -> str:
+    """What stands in for the script of a command such as `make train`."""
+    return " ".join(itertools.takewhile(re.compile(r"[A-Za-z][\w-]{0,19}").fullmatch, words[:2]))
+
+
+def size_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """`BATCH_SIZE=64 python train.py` is an argument in all but name."""
+    return {f"${name}": value for name, value in environment.items() if _SIZE_VARIABLE.fullmatch(name)}
 
 
 def differing(one: dict[str, str], other: dict[str, str]) -> frozenset[str]:

@@ -63,7 +63,8 @@ class HeatTracker:
         self._lowest_idle_c = math.inf
         self._not_cooler_s = 0.0
 
-    def observe(self, sample: GpuSample, elapsed_s: float) -> None:
+    def observe(self, sample: GpuSample, elapsed_s: float, limited: bool = False) -> None:
+        """`limited`: gpuco has lowered its power limit, so its clock is not the usual one."""
         self.throttled = is_heat_throttled(sample, self.habits.cool_clock_mhz)
         if self.throttled:
             self.overheated = True
@@ -72,7 +73,7 @@ class HeatTracker:
         elif sample.headroom_c is not None and sample.headroom_c >= self.recover_by_c:
             self.forget_throttling()
         cool = sample.headroom_c is None or sample.headroom_c > NEAR_C
-        if cool and not self.throttled and _is_loaded(sample):
+        if cool and not (self.throttled or limited) and _is_loaded(sample):
             self._learn(elapsed_s, cool_clock_mhz=sample.sm_clock_mhz)
         self._observe_idling(sample, elapsed_s)
 

@@ -6,11 +6,12 @@ import functools
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuco.learn.arguments import differing, suggests_size
-from gpuco.model.job import JobClass, Kind
+from gpuco.learn.duration import UNKNOWN_DURATION, Duration
+from gpuco.model.job import JobClass
 from gpuco.model.profile import Run, Verdict
 from gpuco.model.units import counted
 
@@ -25,7 +26,17 @@ class Estimate:
     power_w: float | None = None
     power_limit_w: float | None = None  # of the cards that `power_w` was measured on
     peak_mib: int | None = None
-    run_s: float | None = None
+    agreeing_runs: int = 0  # that peaked near `peak_mib`
+    duration: Duration = UNKNOWN_DURATION
+    setup_s: float | None = None
+    utilization: float | None = None
+    memory_utilization: float | None = None
+    cpus: float | None = None
+    ram_mib: int | None = None
+
+    @property
+    def run_s(self) -> float | None:
+        return self.duration.seconds if self.duration.is_evidence else None
 
 
 class KindHistory:
@@ -39,7 +50,8 @@ class KindHistory:
         """Those that were seen to leave the peak memory as it is, and never to change it."""
         harmless: set[str] = set()
         harmful: set[str] = set()
-        measured = [run for run in self.runs if run.peak_mib]
+        # Runs that differ in nothing but their seed need comparing only once.
+        measured = list({(str(r.arguments), r.fingerprint, r.gpus): r for r in self.runs if r.peak_mib}.values())[-20:]
         for one, other in itertools.combinations(measured, 2):
             if (one.fingerprint, one.gpus) != (other.fingerprint, other.gpus):
                 continue
@@ -53,24 +65,43 @@ class KindHistory:
                 harmful |= names
         return frozenset(harmless - harmful)
 
-    def estimate(self, arguments: dict[str, str], fingerprint: str, gpus: int) -> Estimate:
-        """Class, watts and run time come from the most similar runs; memory only from equal ones."""
+    def estimate(
+        self,
+        arguments: dict[str, str],
+        fingerprint: str,
+        gpus: int,
+        contention: float = 0.0,
+        card_speeds: Mapping[str, float] | None = None,
+    ) -> Estimate:
+        """Memory comes only from equal runs, and all else from the most similar. Times are for an undisturbed run."""
         changes = [(len(differing(run.arguments, arguments) - self.harmless_arguments), run) for run in self.runs]
 
-        def nearest(candidates: Sequence[tuple[int, Run]]) -> list[Run]:
+        def nearest(known: Callable[[Run], bool]) -> list[Run]:
+            candidates = [(count, run) for count, run in changes if known(run)]
             least = min((count for count, _ in candidates), default=0)
             return [run for count, run in candidates if count == least]
 
-        powered = nearest([(count, run) for count, run in changes if run.power_w is not None])
+        powered = nearest(lambda run: run.power_w is not None)
         powered = [run for run in powered if run.power_limit_w == powered[-1].power_limit_w]
-        timed = nearest([(count, run) for count, run in changes if run.run_s is not None])
+        timed, active = nearest(lambda run: run.run_s is not None), nearest(lambda run: run.utilization is not None)
         equal = [run for count, run in changes if not count and (run.fingerprint, run.gpus) == (fingerprint, gpus)]
+        since_failure = list(itertools.takewhile(lambda run: not run.out_of_memory, reversed(equal)))
+        peaks_mib = [run.peak_mib for run in since_failure if run.peak_mib is not None]
+        times_s = [
+            (r.run_s or 0) * (card_speeds or {}).get(r.gpu_name, 1) / (1 + contention * r.pressure) for r in timed
+        ]
         return Estimate(
-            verdict=vote(nearest([(count, run) for count, run in changes if run.job_class != "unknown"])),
+            verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
             power_limit_w=powered[-1].power_limit_w if powered else None,
-            peak_mib=max((run.peak_mib for run in equal if run.peak_mib is not None), default=None),
-            run_s=median(run.run_s for run in timed),
+            peak_mib=max(peaks_mib, default=None),
+            agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
+            duration=Duration.of_runs(times_s, same_arguments=any(not count and run.run_s for count, run in changes)),
+            setup_s=median(run.setup_s / (1 + contention * run.pressure) for run in active if run.setup_s is not None),
+            utilization=median(min(1.0, (run.utilization or 0) * (1 + contention * run.pressure)) for run in active),
+            memory_utilization=median(run.memory_utilization for run in active),
+            cpus=median(run.cpus for run in nearest(lambda run: run.cpus is not None)),
+            ram_mib=max((run.ram_mib or 0 for run in nearest(lambda run: run.ram_mib is not None)), default=None),
         )
 
 
@@ -95,38 +126,3 @@ def vote(runs: Sequence[Run]) -> Verdict:
 def median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return statistics.median(known) if known else None
-
-
-class Knowledge:
-    """Every kind's history."""
-
-    def __init__(self, runs: Mapping[Kind, Iterable[Run]] | None = None) -> None:
-        self.histories = {kind: KindHistory(its_runs) for kind, its_runs in (runs or {}).items()}
-        self._estimates: dict[Kind, dict[object, Estimate]] = {}
-
-    def record(self, kind: Kind, run: Run) -> None:
-        self.replace(kind, (*self.runs_of(kind), run))
-
-    def replace(self, kind: Kind, runs: Sequence[Run]) -> None:
-        self._estimates.pop(kind, None)
-        if runs:
-            self.histories[kind] = KindHistory(runs)
-        else:
-            self.histories.pop(kind, None)
-
-    def runs_of(self, kind: Kind) -> tuple[Run, ...]:
-        return self.histories[kind].runs if kind in self.histories else ()
-
-    def estimate(self, kind: Kind, arguments: dict[str, str], fingerprint: str, gpus: int) -> Estimate:
-        history = self.histories.get(kind)
-        if history is None:
-            return Estimate()
-        key = (
-            frozenset(item for item in arguments.items() if item[0] not in history.harmless_arguments),
-            fingerprint,
-            gpus,
-        )
-        known = self._estimates.setdefault(kind, {})
-        if key not in known:
-            known[key] = history.estimate(arguments, fingerprint, gpus)
-        return known[key]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from gpuco.learn import classify
 from gpuco.learn.heat import IDLE_PCT, SENSOR_LAG_S, HeatTracker
+from gpuco.learn.mean import Mean
+from gpuco.learn.pace import Pace
 from gpuco.model.gpu import Counters, GpuSample
 from gpuco.model.profile import Usage, Verdict
 
@@ -18,23 +20,10 @@ MIN_IDLE_RUN_S = 10.0  # before a job that never touched its card is called ligh
 class CardReading:
     sample: GpuSample
     heat: HeatTracker
-    alone: bool  # nothing else of any size is on the card
+    traced: bool  # all that is on the card, of any size, is gpuco's jobs
+    portion: float = 1.0  # of the card's energy: less than 1 while it is shared
+    undisturbed: bool = True  # the job has the card to itself, at its full power limit, and is not paused
     own_sensors: bool = True  # False for a MIG instance, whose power is the whole card's
-
-
-@dataclass
-class Mean:
-    total: float = 0.0
-    seconds: float = 0.0
-
-    def add(self, value: float | None, seconds: float) -> None:
-        if value is not None:
-            self.total += value * seconds
-            self.seconds += seconds
-
-    @property
-    def value(self) -> float | None:
-        return self.total / self.seconds if self.seconds else None
 
 
 @dataclass
@@ -46,8 +35,10 @@ class Meter:
     peak_mib: int | None = None
     seen: bool = False  # NVML has listed one of its processes
     untraced: bool = False  # something that could not be traced was on its card
+    disturbed: bool = False  # some samples were not learned from
     interrupted: bool = False  # part of the run was not observed
     warm: bool = False
+    setup_s: float | None = None
     active_streak_s: float = 0.0
     pause_s: float = 0.0  # counted only if work follows, so that the tear-down is skipped too
     overall_utilization: Mean = field(default_factory=Mean)
@@ -57,6 +48,7 @@ class Meter:
     memory_utilization: Mean = field(default_factory=Mean)
     counter_compute: Mean = field(default_factory=Mean)
     counter_memory: Mean = field(default_factory=Mean)
+    pace: Pace = field(default_factory=Pace)
 
     def observe(self, job_id: int, readings: Sequence[CardReading], elapsed_s: float) -> None:
         for reading in readings:
@@ -64,8 +56,9 @@ class Meter:
         throttled = [reading.heat.throttled for reading in readings if reading.heat.throttled is not None]
         if throttled:
             self.throttled_s = (self.throttled_s or 0.0) + elapsed_s * any(throttled)
-        if not all(reading.alone for reading in readings):
-            self.untraced = True
+        self.untraced |= not all(reading.traced for reading in readings)
+        if not all(reading.traced and reading.undisturbed for reading in readings):
+            self.disturbed = True
             return
         busiest = max(readings, key=lambda reading: reading.sample.utilization_pct or 0)
         self._profile(busiest, elapsed_s)
@@ -81,8 +74,8 @@ class Meter:
             return Verdict(evidence="its card was in use by processes that could not be traced to it")
         overall = self.overall_utilization
         if overall.value is None:
-            return Verdict(evidence="no utilisation was read")
-        if ended and not self.interrupted and overall.seconds >= MIN_IDLE_RUN_S:
+            return Verdict(evidence="it never had its card to itself" if self.disturbed else "no utilisation was read")
+        if ended and not (self.interrupted or self.disturbed) and overall.seconds >= MIN_IDLE_RUN_S:
             return classify.by_activity(overall.value, None, None, overall.seconds)
         return Verdict(evidence="it ended too soon to measure" if ended else "it is warming up")
 
@@ -93,12 +86,14 @@ class Meter:
             peak_mib=self.peak_mib,
             energy_wh=None if self.energy_j is None else self.energy_j / 3600,
             throttled_s=self.throttled_s,
+            lost_to_ceiling_s=self.pace.lost_to_ceiling_s or None,
+            shared_s=self.pace.shared_s or None,
         )
 
     def _count(self, job_id: int, reading: CardReading, elapsed_s: float) -> None:
         sample = reading.sample
         if sample.power_w is not None and reading.own_sensors:
-            self.energy_j = (self.energy_j or 0.0) + sample.power_w * elapsed_s
+            self.energy_j = (self.energy_j or 0.0) + sample.power_w * reading.portion * elapsed_s
         sizes = [process.used_mib for process in sample.processes or () if process.job_id == job_id]
         self.seen |= bool(sizes)
         if sizes and None not in sizes:
@@ -121,6 +116,7 @@ class Meter:
             self.active_streak_s += elapsed_s
             if not self.warm:
                 return
+            self.setup_s = None if self.disturbed else self.overall_utilization.seconds - self.active_streak_s
         idle_w = reading.heat.habits.idle_w
         self.utilization.add(0.0, self.pause_s)
         self.power_w.add(idle_w, self.pause_s)

@@ -58,6 +58,18 @@ class OutsideSettings:
 class JobSettings:
     grace_s: Seconds = 10.0
     cpu_slots: Annotated[int, Between(1, 100_000)] | None = None  # by default the CPU count, at least 4
+    cpus: Annotated[float, Between(0.1)] | None = None  # that jobs may have; by default all
+    ram_mib: Annotated[int, Between(1)] | None = None  # by default all
+    checkpoint_s: Seconds = 120.0  # from the signal to checkpoint until SIGTERM
+    bind_numa: bool = True
+
+
+@dataclass(frozen=True)
+class SharingSettings:
+    enabled: bool = True
+    margin: Annotated[float, Between(0, 10)] = 0.1  # on each job's memory
+    long_margin: Annotated[float, Between(0, 10)] = 0.25
+    long_s: Seconds = 3600.0
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,7 @@ class MockCard:
 class MockSettings:
     gpus: Annotated[int, Between(1, 64)] = 2  # unless `cards` lists them
     contention: Annotated[float, Between(0, 10)] = 1.0  # 1 is the study's; 0 is none
+    may_set_power_limit: bool = True
     cards: tuple[MockCard, ...] = ()
 
     def with_count(self, count: int) -> MockSettings:
@@ -87,4 +100,9 @@ class Config:
     gpus: GpuSettings = GpuSettings()
     outside: OutsideSettings = OutsideSettings()
     jobs: JobSettings = JobSettings()
+    sharing: SharingSettings = SharingSettings()
     mock: MockSettings = MockSettings()
+
+    def for_simulation(self) -> Config:
+        """Its rules, without what it says of this machine's cards and CPUs."""
+        return Config(sharing=self.sharing)

@@ -36,6 +36,7 @@ class GpuInfo:
     capacity_mib: int | None = None  # what jobs can have: the total less the driver's reservation
     unified_memory: bool = False
     mig_parent: str | None = None
+    least_power_limit_w: float | None = None  # None: the limit cannot be changed
     exclusive_process: bool = False
     numa_node: int | None = None
     thermal: ThermalModel | None = None  # from a calibrated GPU profile

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from gpuco.model.plain import Between, Count, Seconds
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
@@ -15,7 +18,7 @@ Purpose = Literal["work", "trial", "experiment"]
 
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
     "queued": ("running", "cancelled"),
-    "running": ("done", "failed", "cancelled", "queued"),  # queued: its launch never happened
+    "running": ("done", "failed", "cancelled", "queued"),  # queued: it never began, or is to run again
     "done": (),
     "failed": (),
     "cancelled": (),
@@ -38,7 +41,12 @@ class Kind:
 
     @property
     def short_id(self) -> str:
-        return f"{zlib.crc32(ascii((self.user, self.directory, self.program, self.script)).encode()):08x}"
+        return _short_id(self.user, self.directory, self.program, self.script)
+
+
+@functools.lru_cache(maxsize=4096)
+def _short_id(*parts: str) -> str:
+    return f"{zlib.crc32(ascii(parts).encode()):08x}"
 
 
 @dataclass(frozen=True)
@@ -47,12 +55,23 @@ class Request:
 
     gpus: int = 1
     on: tuple[str, ...] = ()  # UUIDs of the cards to choose from; empty for any
-    vram_mib: int | None = None
+    vram_mib: Count | None = None
     declared_class: KnownClass | None = None
     exclusive: bool = False
-    priority: int = 0
-    time_limit_s: float | None = None
+    priority: Annotated[int, Between(-1_000_000, 1_000_000)] = 0
+    time_limit_s: Seconds | None = None
     purpose: Purpose = "work"
+    fraction: Annotated[float, Between(0.01, 1)] | None = None  # of one card
+    estimate_s: Seconds | None = None
+    until_loss: float | None = None
+    cpus: Annotated[float, Between(0)] | None = None
+    ram_mib: Count | None = None
+    preemptible: bool = False
+    checkpoint_signal: Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"] | None = (
+        None  # without one, a preemptible job is paused
+    )
+    may_requeue: bool = True
+    mps: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,7 @@ class Job:
     request: Request = Request()
     arguments: dict[str, str] = field(default_factory=dict)  # by name, without seeds
     fingerprint: str = ""  # of its script and config files
+    done_before_s: float = 0.0  # work that it checkpointed in earlier attempts
 
 
 @dataclass(frozen=True)
@@ -79,13 +99,24 @@ class Command:
     program: str
     script: str
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path
+    progress_pattern: str | None = None
 
 
 def fingerprint_of(files: dict[str, str]) -> str:
     return " ".join(files.values())
 
 
-EndCause = Literal["exited", "time_limit", "cancelled", "cannot_start", "never_launched", "reboot", "unsupervised"]
+EndCause = Literal[
+    "exited",
+    "time_limit",
+    "cancelled",
+    "cannot_start",
+    "never_launched",
+    "reboot",
+    "unsupervised",
+    "preempted",
+    "files_changed",
+]
 
 
 @dataclass(frozen=True)
@@ -98,3 +129,15 @@ class Outcome:
     signal: str | None = None
     detail: str = ""
     leftovers: int = 0  # processes that outlived the job's main one and were ended
+    out_of_memory: bool = False  # of the GPU's, as the end of its log says
+    cpus: float | None = None  # busy, on average
+    ram_mib: int | None = None  # at its peak
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a job's output says."""
+
+    done: float
+    total: float | None = None
+    loss: float | None = None

@@ -12,20 +12,33 @@ Degrees = Annotated[float, Between(0, 60)]
 
 @dataclass(frozen=True)
 class OrderRules:
+    rank_by: Literal["run_time", "age", "queue_length"] = "run_time"
+    ageing: Annotated[float, Between(0, 1000)] = 0.1  # seconds of run time that a second of waiting makes up for
     interleave: bool = True
     try_unknown_early: bool = True
     separate_memory_jobs: bool = True
+    reserve: bool = True  # cards for the job that ranks first; an overdue job always does
+    preempt: bool = True
+    look_ahead_steps: Annotated[int, Between(0, 100_000)] = 120
     one_at_a_time: bool = False
-    max_overtakes: Count = 6
-    max_priority_overtakes: Count = 100
-    patience_s: Seconds = 3600.0  # a job that was overtaken and has waited this long goes next; 0 for no limit
+    max_overtakes: Count = 100
+    max_multi_gpu_overtakes: Count = 6
 
 
 @dataclass(frozen=True)
 class PlaceRules:
+    strategy: Literal["spread", "pack"] = "spread"
+    by_speed: bool = True
     by_heat: bool = True
     by_topology: bool = True
     avoid_hard_limit: bool = True
+
+
+@dataclass(frozen=True)
+class ShareRules:
+    enabled: bool = True
+    least_gain: Annotated[float, Between(0, 1)] = 0.1  # in work done, as a share of one card's
+    most_jobs: Annotated[int, Between(2, 64)] = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class CooldownRules:
     above_resting_c: Degrees = 5.0
     rest_s: Seconds = 120.0  # fixed
     rest_after: Literal["compute", "any"] = "compute"  # fixed
+    ceiling_c: Annotated[float, Between(30, 110)] | None = None  # held while jobs run
+    use_power_limit: bool = True  # for that, where permitted; otherwise pauses
 
 
 @dataclass(frozen=True)
@@ -46,4 +61,5 @@ class Policy:
     description: str = ""
     order: OrderRules = OrderRules()
     place: PlaceRules = PlaceRules()
+    share: ShareRules = ShareRules()
     cooldown: CooldownRules = CooldownRules()

@@ -33,11 +33,16 @@ class Usage:
     peak_mib: int | None = None
     energy_wh: float | None = None
     throttled_s: float | None = None
+    lost_to_ceiling_s: float | None = None
+    shared_s: float | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """One past run of a kind of job. Run time and peak memory are kept only if it completed."""
+    """One past run of a kind of job. Run time and peak memory are kept only if it completed.
+
+    The run time is less what sharing, throttling and pauses cost it.
+    """
 
     job_class: JobClass = "unknown"
     confidence: Share = 0.5
@@ -46,6 +51,14 @@ class Run:
     power_limit_w: Watts | None = None
     peak_mib: Count | None = None
     run_s: Seconds | None = None
+    utilization: Share | None = None  # while at work, and alone on its card
+    memory_utilization: Share | None = None
+    setup_s: Seconds | None = None
+    pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for
+    cpus: Annotated[float, Between(0)] | None = None
+    ram_mib: Count | None = None
+    out_of_memory: bool = False
+    asked: dict[str, float] = field(default_factory=dict)  # the resources in its request
     gpus: Count = 1
     gpu_name: str = ""
     ended_at: Seconds = 0.0

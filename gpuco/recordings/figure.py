@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import matplotlib
@@ -59,6 +59,20 @@ def draw_classes(jobs: Sequence[tuple[str, Counters]], form: Form) -> bytes:
         axes.text(97, 3, "memory-intensive", ha="right", color=GUIDE)
         axes.set(xlim=(0, 102), ylim=(0, 102), xlabel="DRAM (%)", ylabel="busiest functional unit (%)")
         return _saved(figure, form)
+
+
+def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> bytes:
+    """For each measure, each policy's mean and error, as ratios to the first policy's mean."""
+    with _style():
+        figure = Figure(figsize=(2.2 * len(panels) + 1, 3.2), layout="constrained")
+        for axes, (label, figures) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
+            unit = next(iter(figures.values()))["mean"] or max(1.0, *(value["mean"] for value in figures.values()))
+            means, errors = ([(value[key] or 0) / unit for value in figures.values()] for key in ("mean", "error"))
+            axes.barh([printable(name) for name in figures], means, xerr=errors, color=COLOURS["sm_clock_mhz"])
+            axes.set_title(label)
+        figure.axes[0].invert_yaxis()
+        figure.supxlabel("simulated, as ratios to the first policy, with 95% intervals", size=9)
+        return _saved(figure, "png")
 
 
 @contextlib.contextmanager

@@ -10,12 +10,12 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuco.learn.kinds import Knowledge
+from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config, OutsideSettings
 from gpuco.model.gpu import GpuInfo, GpuProcess
 from gpuco.model.job import Job, Kind, Outcome, Request
-from gpuco.model.policy import Policy
+from gpuco.model.policy import Policy, ShareRules
 from gpuco.model.profile import Habits, Run
 from gpuco.model.units import duration_text
 from gpuco.recordings.analysis import CardAnalysis
@@ -48,6 +48,10 @@ class _Replay:
         hottest_w = max((card.unthrottled_w(spell.rows) or 0 for spell in card.spells), default=0)
         knowledge = Knowledge({HOT: [Run("compute", power_w=hottest_w or None)]})
         habits = Habits(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
+        # Recorded work can be neither joined nor slowed.
+        policy = dataclasses.replace(
+            policy, share=ShareRules(enabled=False), cooldown=dataclasses.replace(policy.cooldown, ceiling_c=None)
+        )
         self._core = Core(policy, config, knowledge, {UUID: habits})
         self._core.handle(0.0, events.Discovered((GpuInfo(UUID, card.trace.index, card.trace.name or ""),)))
         self._node = self._core.node

@@ -16,6 +16,32 @@ class Start:
     reason: Reason
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
+    rests_on_files: bool = False  # it shares by what earlier runs showed, so it must not start if its files changed
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A lease: the job runs again by itself unless this is repeated."""
+
+    job_id: int
+
+
+@dataclass(frozen=True)
+class Resume:
+    job_id: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    job_id: int
+    signal: str
+    patience_s: float
+
+
+@dataclass(frozen=True)
+class SetPowerLimit:
+    gpu: str
+    limit_w: float | None  # None restores the one that it had
 
 
 @dataclass(frozen=True)
@@ -34,6 +60,7 @@ class Finish:
     ended_at: float
     reason: Reason
     usage: Usage
+    requeued: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -56,4 +83,4 @@ class WakeAt:
     at: float
 
 
-Action = Start | Stop | Finish | Remember | Note | WakeAt
+Action = Start | Pause | Resume | Checkpoint | SetPowerLimit | Stop | Finish | Remember | Note | WakeAt

@@ -39,11 +39,11 @@ def out_of_reach(node: Node, card: Card) -> Reason | None:
     return None if node.config.outside.run_beside else card.occupancy.outside_use()
 
 
-def obstacle(node: Node, card: Card) -> Reason | None:
-    """Why no job at all can start on the card now."""
+def obstacle(node: Node, card: Card, beside_jobs: bool = False) -> Reason | None:
+    """Why no job at all can start on the card now; with `beside_jobs`, gpuco's own do not count."""
     if reason := out_of_reach(node, card):
         return reason
-    if card.job_ids:
+    if card.job_ids and not beside_jobs:
         return because("running", jobs=list(card.job_ids))
     if card.occupancy.releasing:
         return card.occupancy.releasing

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from gpuco.model.job import Job, Kind
 
-OLDEST_CONSIDERED = 16
-KINDS_CONSIDERED = 32
+LOOKED_AT_IN_A_KIND, KEPT_OF_A_KIND = 12, 3
+KINDS_CONSIDERED = 10
+KINDS_RANKED_AT_ONCE = 40  # the rest follow in later decisions
+
+Rank = Callable[[Job], tuple[float, object]]  # lower goes first; and what makes two jobs interchangeable
 
 
 @dataclass
 class Lane:
-    """Jobs that ask for the same resources at the same priority, oldest first.
+    """Jobs that ask for the same cards at the same priority, oldest first.
 
     Only the head counts how often it was overtaken. If all did, a long sweep would fall due at once, and
     nothing could be interleaved with it.
@@ -24,26 +29,35 @@ class Lane:
     jobs: OrderedDict[int, Job] = field(default_factory=OrderedDict)
     by_kind: dict[Kind, OrderedDict[int, Job]] = field(default_factory=dict)
     overtakes: int = 0
-    priority_overtakes: int = 0
-    first_overtaken_at: float | None = None
+    stale: OrderedDict[Kind, None] = field(default_factory=OrderedDict)
+    _fronts: dict[Kind, tuple[tuple[float, int], list[Job]]] = field(default_factory=dict)
+    _ranked: list[tuple[tuple[float, int], list[Job]]] = field(default_factory=list)
 
     @property
     def head(self) -> Job:
         return next(iter(self.jobs.values()))
 
-    def candidates(self) -> list[Job]:
-        oldest = itertools.islice(self.jobs.values(), OLDEST_CONSIDERED)
-        kinds = itertools.islice(self.by_kind.values(), KINDS_CONSIDERED)
-        firsts = (next(iter(jobs.values())) for jobs in kinds)
-        return list({job.id: job for job in itertools.chain(oldest, firsts)}.values())
+    def candidates(self, rank: Rank) -> list[Job]:
+        """The oldest job, and the best few of each of the best kinds."""
+        for kind in list(itertools.islice(self.stale, KINDS_RANKED_AT_ONCE)):
+            self._rank(kind, rank)
+        best = (job for _, front in self._ranked[:KINDS_CONSIDERED] for job in front if job.id in self.jobs)
+        return list({job.id: job for job in (self.head, *best)}.values())
 
-    def overtake(self, by: Job, now: float) -> None:
-        if by.request.priority > self.priority:
-            self.priority_overtakes += 1
-        elif by.request.priority == self.priority:
-            self.overtakes += 1
-            if self.first_overtaken_at is None:
-                self.first_overtaken_at = now
+    def unrank(self, kind: Kind) -> None:
+        if entry := self._fronts.pop(kind, None):
+            del self._ranked[bisect.bisect_left(self._ranked, entry[0], key=lambda other: other[0])]
+
+    def _rank(self, kind: Kind, rank: Rank) -> None:
+        del self.stale[kind]
+        self.unrank(kind)
+        distinct: dict[object, tuple[tuple[float, int], Job]] = {}
+        for job in itertools.islice(self.by_kind[kind].values(), LOOKED_AT_IN_A_KIND):
+            value, likeness = rank(job)
+            distinct.setdefault(likeness, ((value, job.id), job))
+        front = sorted(distinct.values(), key=lambda pair: pair[0])[:KEPT_OF_A_KIND]
+        entry = self._fronts[kind] = (front[0][0], [job for _, job in front])
+        bisect.insort(self._ranked, entry, key=lambda other: other[0])
 
 
 class Backlog:
@@ -53,19 +67,35 @@ class Backlog:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
-        lane = self.lanes.setdefault(_lane_key(job), Lane(job.request.priority))
+        if _lane_key(job) not in self.lanes:
+            self.lanes[_lane_key(job)] = Lane(job.request.priority)
+        lane = self.lane_of(job)
         _insert(lane.jobs, job)
         _insert(lane.by_kind.setdefault(job.kind, OrderedDict()), job)
+        lane.stale[job.kind] = None
 
     def remove(self, job: Job) -> None:
         lane = self.lane_of(job)
         if lane.head.id == job.id:
-            lane.overtakes, lane.priority_overtakes, lane.first_overtaken_at = 0, 0, None
+            lane.overtakes = 0
         del self.jobs[job.id], lane.jobs[job.id], lane.by_kind[job.kind][job.id]
+        self.rank_again([job.kind])
         if not lane.by_kind[job.kind]:
-            del lane.by_kind[job.kind]
+            del lane.by_kind[job.kind], lane.stale[job.kind]
+            lane.unrank(job.kind)
         if not lane.jobs:
             del self.lanes[_lane_key(job)]
+
+    def rank_again(self, kinds: Iterable[Kind] | None = None) -> None:
+        """What is known of these kinds has changed; they are ranked before any others that are due. None: all."""
+        if kinds is None:
+            for lane in self.lanes.values():
+                lane.stale.update(dict.fromkeys(lane.by_kind))
+        for kind in kinds or ():
+            for lane in self.lanes.values():
+                if kind in lane.by_kind:
+                    lane.stale[kind] = None
+                    lane.stale.move_to_end(kind, last=False)
 
     def lane_of(self, job: Job) -> Lane:
         return self.lanes[_lane_key(job)]
@@ -73,7 +103,7 @@ class Backlog:
 
 def _lane_key(job: Job) -> object:
     request = job.request
-    return (request.priority, request.gpus, request.on, request.vram_mib)
+    return (request.priority, request.gpus, request.on, request.vram_mib, request.fraction is None)
 
 
 def _insert(jobs: OrderedDict[int, Job], job: Job) -> None:

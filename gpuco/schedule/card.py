@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuco.learn import thermal
 from gpuco.learn.heat import HeatTracker
@@ -29,6 +29,21 @@ class Rest:
 
 
 @dataclass
+class Ceiling:
+    """Where the holding of a temperature ceiling stands."""
+
+    limit_w: float | None = None  # as lowered by gpuco
+    usual_w: float | None = None
+    refused: bool = False
+    previous_c: float | None = None
+    switched_at: float = -math.inf  # between paused and running
+    warned_of: list[int] = field(default_factory=list)
+
+    def is_biting(self, sample: GpuSample) -> bool:
+        return self.limit_w is not None and (sample.power_w or math.inf) >= 0.95 * self.limit_w
+
+
+@dataclass
 class Card:
     info: GpuInfo
     heat: HeatTracker
@@ -36,6 +51,7 @@ class Card:
     sample: GpuSample | None = None
     job_ids: list[int] = field(default_factory=list)
     near_limit: bool = False
+    ceiling: Ceiling = field(default_factory=Ceiling)
     rest: Rest | None = None
     rest_began_at: float | None = None  # outlasts the rest, until the next start
     busy_since: float = 0.0
@@ -93,14 +109,23 @@ class Card:
         just_hot = self.last_was_hot and now - self.idle_since < STAYS_WARM_S
         return self.heat.overheated or (self.throttles and just_hot)
 
+    def utilization_of(self, job_id: int) -> float | None:
+        """None if the card has no figure for each process."""
+        processes = (self.sample and self.sample.processes) or ()
+        if any(process.utilization_pct is None for process in processes) or not processes:
+            return None
+        return sum(process.utilization_pct or 0.0 for process in processes if process.job_id == job_id)
+
     def rested_s(self, now: float) -> float:
         return 0.0 if self.rest_began_at is None else now - self.rest_began_at
 
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
+        if self.ceiling.limit_w is not None:  # shares of the limit must keep their meaning
+            sample = replace(sample, power_limit_w=self.ceiling.usual_w)
         self.sample = sample
         if sample.lost:
             return
-        self.heat.observe(sample, elapsed_s)
+        self.heat.observe(sample, elapsed_s, limited=self.ceiling.limit_w is not None)
         self.occupancy.observe(sample, self.job_ids)
         if self.occupancy.outside_use():
             self.rest_began_at = None
@@ -111,17 +136,19 @@ class Card:
             self.near_limit = margin_c <= NEAR_C or (self.near_limit and margin_c < CLEAR_OF_LIMIT_C)
 
     def take(self, job_id: int, now: float) -> None:
-        if self.rest_began_at is not None:
-            self.heat.forget_throttling()
-        if self.rest_began_at is not None or now - self.idle_since > SPELL_GAP_S:
-            self.spell_s = 0.0
-        self.rest = self.rest_began_at = None
-        self.busy_since = now
+        if not self.job_ids:
+            if self.rest_began_at is not None:
+                self.heat.forget_throttling()
+            if self.rest_began_at is not None or now - self.idle_since > SPELL_GAP_S:
+                self.spell_s = 0.0
+            self.rest = self.rest_began_at = None
+            self.busy_since = now
         self.job_ids.append(job_id)
-        self.occupancy.move_in()
+        self.occupancy.move_in(job_id)
 
     def give_back(self, job_id: int, ended_at: float, now: float) -> None:
         self.job_ids.remove(job_id)
-        self.spell_s += max(0.0, ended_at - self.busy_since)
-        self.idle_since = ended_at
         self.occupancy.move_out(job_id, now)
+        if not self.job_ids:
+            self.spell_s += max(0.0, ended_at - self.busy_since)
+            self.idle_since = ended_at

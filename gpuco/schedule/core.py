@@ -1,25 +1,23 @@
-"""The one entry point: an event and the time go in, actions come out."""
+"""The one entry point: events and the time go in, actions come out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gpuco.learn.heat import HeatTracker
-from gpuco.learn.kinds import Knowledge
-from gpuco.learn.usage import CardReading
+from gpuco.learn.knowledge import Knowledge
 from gpuco.model.config import Config
-from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Habits, Usage
 from gpuco.model.reason import because
-from gpuco.schedule import admit, ending, events
-from gpuco.schedule.actions import Action, Finish, Note, Remember, Start, Stop, WakeAt
+from gpuco.schedule import ending, events, preempt, watch
+from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
 from gpuco.schedule.card import Card, Rest
 from gpuco.schedule.node import Attempt, Node, is_hot
-from gpuco.schedule.occupancy import Occupancy
-from gpuco.schedule.order import Choice, Decision, count_overtakes
+from gpuco.schedule.options import Choice
+from gpuco.schedule.order import Decision, count_overtakes
+from gpuco.schedule.place import Placement
 
 
 class Core:
@@ -36,83 +34,53 @@ class Core:
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
         """Take in all the events, then decide once."""
         self.node.now = max(self.node.now, now)
-        actions = [action for event in batch for action in self._apply(event)]
+        actions: list[Action] = []
+        for event in batch:
+            actions.extend(self._apply_to_jobs(event))
+            actions.extend(self._apply_to_node(event))
+        self.node.look_again()
         actions.extend(self._decide())
         return actions
 
-    def _apply(self, event: events.Event) -> Iterator[Action]:
+    def _apply_to_jobs(self, event: events.Event) -> Iterator[Action]:
+        node = self.node
         match event:
-            case events.Discovered(gpus):
-                yield from self._discover(gpus)
-            case events.Sampled(samples):
-                yield from self._observe(samples)
             case events.Submitted(jobs):
                 for job in jobs:
-                    self.node.backlog.add(job)
+                    node.backlog.add(job)
             case events.Adopted(job, gpus, started_at, meter):
-                self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True)))
-            case events.Launched(job_id, fingerprint) if job_id in self.node.running:
-                attempt = self.node.running[job_id]
-                attempt.job = replace(attempt.job, fingerprint=fingerprint)
-            case events.Exited(job_id, outcome) if job_id in self.node.running:
-                yield from self._end(self.node.running[job_id], outcome)
+                self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True), launched=True))
+            case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
+                attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
+            case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
+                attempt.progress.report(progress, node.worked_s(attempt))
+            case events.Exited(job_id, outcome) if attempt := node.running.get(job_id):
+                node.look_again()
+                yield from self._end(attempt, outcome)
             case events.CancelAsked(job_ids, grace_s):
                 yield from self._cancel(job_ids, grace_s)
-            case events.ThermalFitted(uuid, model, error_c) if uuid in self.node.cards:
-                heat = self.node.cards[uuid].heat
-                heat.habits = replace(heat.habits, thermal=model)
-                yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
-            case events.ProfileEdited(kind, runs):
-                self.node.knowledge.replace(kind, runs)
 
-    def _discover(self, gpus: tuple[GpuInfo, ...]) -> Iterator[Action]:
-        node, order = self.node, self.node.config.gpus.order
-        before, node.cards = node.cards, {}
-        self._habits |= {uuid: card.heat.habits for uuid, card in before.items()}
-        for info in sorted(gpus, key=lambda g: (order.index(g.index) if g.index in order else len(order), g.index)):
-            if card := before.get(info.uuid):
-                card.info = info
-            else:
-                heat = HeatTracker(self._habits.get(info.uuid, Habits()), node.policy.cooldown.recover_by_c)
-                tenants = [job_id for job_id, attempt in node.running.items() if info.uuid in attempt.gpus]
-                card = Card(info, heat, Occupancy(node.config.outside), job_ids=tenants, busy_since=node.now)
-                if info.access != "ok":
-                    yield Note(because(info.access, problem=info.problem), gpu=info.uuid)
-            node.cards[info.uuid] = card
-
-    def _observe(self, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
+    def _apply_to_node(self, event: events.Event) -> Iterator[Action]:
         node = self.node
-        longest_s = admit.STALE_AFTER_SAMPLES * node.config.sample_interval_s
-        previous_at: dict[str, float] = {}
-        for sample in samples:
-            if card := node.cards.get(sample.uuid):
-                was_lost = card.lost
-                previous_at[sample.uuid] = max(card.sample.at if card.sample else sample.at, sample.at - longest_s)
-                card.observe(sample, max(0.0, sample.at - previous_at[sample.uuid]))
-                if card.lost != was_lost:
-                    reason = because("lost", problem="it does not answer") if card.lost else because("card_back")
-                    yield Note(reason, gpu=sample.uuid)
-                yield from self._report_strays(card)
-        for attempt in node.running.values():
-            self._measure(attempt, previous_at)
-
-    def _measure(self, attempt: Attempt, previous_at: Mapping[str, float]) -> None:
-        readings = [
-            CardReading(card.sample, card.heat, card.occupancy.tenant_is_alone, not card.info.mig_parent)
-            for card in self.node.cards_of(attempt)
-            if card.sample and card.info.uuid in previous_at and not card.lost
-        ]
-        if readings:
-            sample = readings[0].sample
-            elapsed_s = sample.at - max(previous_at[sample.uuid], attempt.started_at)
-            attempt.meter.observe(attempt.job.id, readings, max(0.0, elapsed_s))
-
-    def _report_strays(self, card: Card) -> Iterator[Action]:
-        for job_id in card.occupancy.strays:
-            attempt = self.node.running.get(job_id)
-            if attempt and card.info.uuid not in attempt.strayed_to:
-                attempt.strayed_to.add(card.info.uuid)
-                yield Note(because("strayed", gpu=card.info.index), job_id)
+        match event:
+            case events.Discovered(gpus):
+                yield from watch.discover(node, gpus, self._habits)
+            case events.Sampled(samples):
+                yield from watch.observe(node, samples)
+            case events.ThermalFitted(uuid, model, error_c) if card := node.cards.get(uuid):
+                card.heat.habits = replace(card.heat.habits, thermal=model)
+                yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
+            case events.PowerLimitRefused(uuid, problem) if (card := node.cards.get(uuid)) and not card.ceiling.refused:
+                card.ceiling.refused, card.ceiling.limit_w = True, None
+                yield Note(
+                    because("limit_refused", problem=problem, ceiling_c=node.policy.cooldown.ceiling_c), gpu=uuid
+                )
+            case events.TreeFitted(tree):
+                node.knowledge.tree = tree
+                node.backlog.rank_again()
+            case events.ProfileEdited(kind, runs):
+                node.knowledge.replace(kind, runs)
+                node.backlog.rank_again([kind])
 
     def _cancel(self, job_ids: tuple[int, ...], grace_s: float) -> Iterator[Action]:
         node = self.node
@@ -121,35 +89,73 @@ class Core:
                 node.backlog.remove(job)
                 yield Finish(job_id, "cancelled", node.now, because("cancelled"), Usage(node.expect(job).verdict))
             elif attempt := node.running.get(job_id):
-                attempt.stopping = True
+                attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
                 yield Stop(job_id, grace_s, because("stopping"))
 
     def _end(self, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
         node, job = self.node, attempt.job
-        state, reason = ending.judge(outcome, job.request, attempt.stopping)
+        state, reason = ending.judge(attempt, outcome)
         completed = state == "done" and outcome.cause == "exited"
-        usage, behaviour = node.usage(attempt, completed), node.behaviour(attempt, completed)
+        usage, behaviour, worked_s = node.usage(attempt, completed), node.behaviour(attempt), node.worked_s(attempt)
+        run = ending.lesson(node, attempt, outcome, completed)
+        ending.learn_slowdowns(node, attempt, outcome, run)
         del node.running[job.id]
         for card in node.cards_of(attempt):
             card.give_back(job.id, outcome.ended_at, node.now)
             card.last_class, card.last_was_hot = behaviour.verdict.job_class, bool(is_hot(behaviour, card))
-        if run := ending.lesson(node, attempt, outcome, completed):
+        if run:
             node.knowledge.record(job.kind, run)
             yield Remember(job.kind, run)
         if state == "queued":
-            node.backlog.add(job)
+            node.backlog.add(job := ending.requeued(job, outcome, worked_s))
+        node.backlog.rank_again([job.kind])
         if outcome.leftovers:
             yield Note(because("leftovers", count=outcome.leftovers), job.id)
-        yield Finish(job.id, state, outcome.ended_at, reason, usage)
+        if lost_s := usage.lost_to_ceiling_s:
+            share = lost_s / max(lost_s, outcome.ended_at - attempt.started_at)
+            yield Note(
+                because("ceiling_cost", ceiling_c=node.policy.cooldown.ceiling_c, lost_s=lost_s, share=share), job.id
+            )
+        yield Finish(job.id, state, outcome.ended_at, reason, usage, job if state == "queued" else None)
 
     def _decide(self) -> Iterator[Action]:
-        while choice := (decision := Decision(self.node)).choose():
+        node = self.node
+        yield from self._resume_displaced()
+        node.backlog.rank_again(
+            {a.job.kind: None for a in node.running.values() if not node.knowledge.runs_of(a.job.kind)}
+        )
+        while choice := (decision := Decision(node)).choose():
             yield from self._start(choice)
-        self.node.reserved = decision.reserved
-        for card in self.node.cards.values():
-            yield from self._set_rest(card, decision.rests.get(card.info.uuid))
-        if decision.rests:
-            yield WakeAt(min(rest.until for rest in decision.rests.values()))
+        if preemption := preempt.find(node):
+            yield from self._preempt(preemption)
+        rests, node.reserved = decision.options.rests, decision.options.reserved
+        for card in node.cards.values():
+            yield from self._set_rest(card, rests.get(card.info.uuid))
+        if rests:
+            yield WakeAt(min(rest.until for rest in rests.values()))
+
+    def _resume_displaced(self) -> Iterator[Action]:
+        node = self.node
+        for attempt in node.running.values():
+            if attempt.paused_for is None or attempt.paused_for in node.running:
+                continue
+            if not any(card.occupancy.releasing and not card.lost for card in node.cards_of(attempt)):
+                attempt.paused_for = None
+                yield Resume(attempt.job.id)
+                yield Note(because("resumed"), attempt.job.id)
+
+    def _preempt(self, preemption: preempt.Preemption) -> Iterator[Action]:
+        victim, job = preemption.victim, preemption.job
+        if signal := victim.job.request.checkpoint_signal:
+            victim.checkpointing = True
+            yield Checkpoint(victim.job.id, signal, self.node.config.jobs.checkpoint_s)
+            yield Note(because("checkpointing", signal=signal, job=job.id), victim.job.id)
+            return
+        victim.paused_for = job.id
+        yield Pause(victim.job.id)
+        yield Note(because("paused_for", job=job.id), victim.job.id)
+        why = because("preempts", job=victim.job.id, saved_s=preemption.saved_s)
+        yield from self._start(Choice(job, self.node.expect(job), Placement((preemption.card,), ()), 0.0, {}, (why,)))
 
     def _set_rest(self, card: Card, rest: Rest | None) -> Iterator[Action]:
         if rest and not card.rest:
@@ -175,9 +181,12 @@ class Core:
         attempt = Attempt(job, tuple(card.info.uuid for card in cards), node.now)
         self._occupy(attempt)
         reason = because("started", gpus=[card.info.index for card in cards], waited_s=node.now - job.submitted_at)
-        yield Start(job, attempt.gpus, reason, tuple(why_now), choice.placement.why)
+        rests_on_files = attempt.meter.pace.was_shared and not (job.request.vram_mib or job.request.fraction)
+        yield Start(job, attempt.gpus, reason, tuple(why_now), choice.placement.why, rests_on_files)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt
         for card in self.node.cards_of(attempt):
             card.take(attempt.job.id, attempt.started_at)
+            for tenant in self.node.tenants(card):
+                tenant.meter.pace.was_shared |= len(card.job_ids) > 1

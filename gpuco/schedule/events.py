@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
 from gpuco.model.gpu import GpuInfo, GpuSample
-from gpuco.model.job import Job, Kind, Outcome
+from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.profile import Run, ThermalModel
 
 
@@ -71,10 +72,39 @@ class ThermalFitted:
 
 
 @dataclass(frozen=True)
+class TreeFitted:
+    tree: RunTimeTree
+
+
+@dataclass(frozen=True)
+class Progressed:
+    job_id: int
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class PowerLimitRefused:
+    uuid: str
+    problem: str
+
+
+@dataclass(frozen=True)
 class Timer:
     pass
 
 
 Event = (
-    Discovered | Sampled | Submitted | Adopted | Launched | Exited | CancelAsked | ProfileEdited | ThermalFitted | Timer
+    Discovered
+    | Sampled
+    | Submitted
+    | Adopted
+    | Launched
+    | Exited
+    | CancelAsked
+    | ProfileEdited
+    | ThermalFitted
+    | TreeFitted
+    | Progressed
+    | PowerLimitRefused
+    | Timer
 )

@@ -7,9 +7,10 @@ from typing import Literal
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit
+from gpuco.schedule import admit, share
 from gpuco.schedule.card import Card
 from gpuco.schedule.cool import rest_before
+from gpuco.schedule.host import Host
 from gpuco.schedule.node import Node
 
 CardState = Literal["idle", "busy", "cooling", "drained", "lost"]
@@ -24,6 +25,8 @@ class Wait:
 def why_waiting(node: Node, job: Job) -> Wait:
     if node.policy.order.one_at_a_time and node.running:
         return Wait(because("one_at_a_time", job=next(iter(node.running))), {})
+    if shortage := Host(node).shortage(job):
+        return Wait(shortage, {})
     if job.request.gpus == 0:
         full = sum(not attempt.gpus for attempt in node.running.values()) >= node.cpu_slots
         return Wait(because("no_cpu_slot", slots=node.cpu_slots) if full else because("its_turn"), {})
@@ -38,7 +41,7 @@ def why_waiting(node: Node, job: Job) -> Wait:
     # A card that merely runs a job is no news, unless it is the only one that matters.
     beside_the_point = ("free", "not_asked_for", "excluded", "denied", "mig_instance", "too_small")
     relevant = {index: reason for index, reason in by_card.items() if reason.code not in beside_the_point}
-    unusual = [index for index, reason in relevant.items() if reason.code != "running"]
+    unusual = [index for index, reason in relevant.items() if reason.code not in ("running", "unshared")]
     if unusual or len(relevant) == 1:
         index = (unusual or list(relevant))[0]
         return Wait(because("card_blocked", gpu=index, why=relevant[index].text), by_card)
@@ -51,7 +54,9 @@ def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
         holder = node.reserved.get(card.info.uuid)
         if card.rest:
             return "cooling", card.rest.reason
-        return "idle", because("reserved", job=holder.id, gpus=holder.request.gpus) if holder else because("free")
+        return "idle", because("reserved", job=holder.job.id, gpus=holder.job.request.gpus) if holder else because(
+            "free"
+        )
     states: dict[str, CardState] = {
         "excluded": "drained",
         "lost": "lost",
@@ -63,10 +68,23 @@ def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
 
 
 def _why_not_here(node: Node, card: Card, job: Job, need: admit.Need) -> Reason:
-    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card) or admit.short_of_memory(card, need)
-    if reason:
-        return reason
-    if rest := rest_before(node, card, node.expect(job)):
-        return rest.reason
-    holder = node.reserved.get(card.info.uuid, job)
-    return because("free") if holder.id == job.id else because("reserved", job=holder.id, gpus=holder.request.gpus)
+    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card)
+    if reason and reason.code == "running" and share.is_allowed(node) and job.request.gpus == 1:
+        reason = _why_not_beside(node, card, job)
+    elif not reason:
+        rest = rest_before(node, card, node.expect(job))
+        reason = admit.short_of_memory(card, need) or (rest.reason if rest else None)
+    holder = node.reserved[card.info.uuid].job if card.info.uuid in node.reserved else job
+    if reason or holder.id == job.id:
+        return reason or because("free")
+    return because("reserved", job=holder.id, gpus=holder.request.gpus)
+
+
+def _why_not_beside(node: Node, card: Card, job: Job) -> Reason | None:
+    room = share.room_on(node, card)
+    refusal = room if isinstance(room, Reason) else share.offer(node, job, room, share.Crowd(node))
+    if not isinstance(refusal, Reason):
+        return None
+    return (
+        refusal if refusal.code == "no_room_beside" else because("unshared", jobs=list(card.job_ids), why=refusal.text)
+    )

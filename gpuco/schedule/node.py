@@ -4,16 +4,38 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from gpuco.learn.kinds import Estimate, Knowledge
+from gpuco.learn.duration import Duration
+from gpuco.learn.kinds import Estimate
+from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.mean import Mean
+from gpuco.learn.progress import ProgressTracker
+from gpuco.learn.slowdown import PRESSURE, Demand
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
-from gpuco.model.job import Job
+from gpuco.model.job import Job, JobClass
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Usage, Verdict
 from gpuco.schedule.backlog import Backlog
 from gpuco.schedule.card import Card
 
 DEFAULT_CPU_SLOTS = 4
+ESTIMATE_SPREAD = 0.4
+# Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
+TYPICAL: dict[JobClass, tuple[float, float]] = {
+    "compute": (1.0, 0.55),
+    "memory": (0.75, 0.6),
+    "light": (0.25, 0.1),
+    "unknown": (1.0, 0.55),
+}
+
+
+@dataclass
+class Company:
+    """The time that an attempt spent at work beside one other job."""
+
+    other: Demand
+    seconds: float = 0.0
+    speed: Mean = field(default_factory=Mean)  # where its own utilisation shows it
 
 
 @dataclass
@@ -22,8 +44,26 @@ class Attempt:
     gpus: tuple[str, ...]
     started_at: float
     meter: Meter = field(default_factory=Meter)
+    launched: bool = False  # its files have been fingerprinted
     stopping: bool = False
+    checkpointing: bool = False
+    paused_for: int | None = None  # another job
+    paused_by_heat: bool = False
     strayed_to: set[str] = field(default_factory=set)
+    company: dict[str, Company] = field(default_factory=dict)  # by the other's kind
+
+    def __post_init__(self) -> None:
+        self.progress = ProgressTracker(self.job.request.until_loss)
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_for is not None or self.paused_by_heat
+
+
+@dataclass(frozen=True)
+class Reservation:
+    job: Job
+    ready_at: float | None  # when its cards should all be free; None if nothing may be backfilled
 
 
 @dataclass
@@ -35,7 +75,14 @@ class Node:
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     backlog: Backlog = field(default_factory=Backlog)
     running: dict[int, Attempt] = field(default_factory=dict)
-    reserved: dict[str, Job] = field(default_factory=dict)  # by UUID, as of the latest decision
+    reserved: dict[str, Reservation] = field(default_factory=dict)  # by UUID, as of the latest decision
+    _expected: dict[int, Estimate] = field(default_factory=dict)
+    _behaviours: dict[int, Estimate] = field(default_factory=dict)
+    _left: dict[int, Duration] = field(default_factory=dict)
+
+    def look_again(self) -> None:
+        """Estimates are kept until the next event."""
+        self._expected, self._behaviours, self._left = {}, {}, {}
 
     @property
     def cpu_slots(self) -> int:
@@ -44,43 +91,117 @@ class Node:
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
 
+    def tenants(self, card: Card) -> list[Attempt]:
+        return [self.running[job_id] for job_id in card.job_ids]
+
+    def speed_of(self, card: Card) -> float:
+        """A model that has not been compared yet is taken to be the fastest, so that it gets tried."""
+        return self.knowledge.card_speeds.get(card.info.name, 1.0)
+
     def expect(self, job: Job) -> Estimate:
         """What a job is expected to do: the user's word, earlier runs, or a run of its kind in progress."""
-        estimate = self.knowledge.estimate(job.kind, job.arguments, job.fingerprint, job.request.gpus)
-        if estimate.verdict.job_class == "unknown":
-            estimate = self._from_running_sibling(job, estimate)
-        if job.request.declared_class:
-            return replace(
-                estimate,
-                verdict=Verdict(job.request.declared_class, 1.0, "declared", "declared with --class"),
-            )
-        return estimate
+        if job.id not in self._expected:
+            self._expected[job.id] = self._expect(job)
+        return self._expected[job.id]
 
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
         """What a job is doing, with its class taken from the strongest evidence."""
         usage = attempt.meter.usage(ended) if attempt.gpus else Usage(Verdict(evidence="it uses no GPU"))
         expected = self.expect(attempt.job).verdict
-        if expected.source == "declared" or (usage.verdict.source == "none" and expected.source != "none"):
+        # A job that shares its card is seen alone only for moments, such as its partner's set-up.
+        glimpsed = attempt.meter.disturbed and usage.verdict.confidence < expected.confidence
+        if expected.source == "declared" or (
+            expected.source != "none" and (usage.verdict.source == "none" or glimpsed)
+        ):
             return replace(usage, verdict=expected)
         return usage
 
-    def behaviour(self, attempt: Attempt, ended: bool = False) -> Estimate:
-        usage, expected = self.usage(attempt, ended), self.expect(attempt.job)
-        if usage.power_w is None:
-            return replace(expected, verdict=usage.verdict)
-        return replace(expected, verdict=usage.verdict, power_w=usage.power_w, power_limit_w=None)
+    def behaviour(self, attempt: Attempt) -> Estimate:
+        """What was expected of a running job, corrected by what it has shown."""
+        if attempt.job.id not in self._behaviours:
+            expected = replace(self.expect(attempt.job), verdict=self.usage(attempt).verdict)
+            self._behaviours[attempt.job.id] = self._as_measured(expected, attempt)
+        return self._behaviours[attempt.job.id]
+
+    def worked_s(self, attempt: Attempt) -> float:
+        """How long it would have taken to get this far, alone on the fastest card."""
+        pace, cards = attempt.meter.pace, self.cards_of(attempt)
+        crowding = 1 + self.knowledge.slowdowns.contention * (pace.pressure.value or 0.0)
+        speed = min(map(self.speed_of, cards), default=1.0)
+        return max(0.0, self.now - attempt.started_at - pace.lost_s) * speed / crowding
+
+    def left(self, attempt: Attempt) -> Duration:
+        """The work that it has left, in the same seconds."""
+        if attempt.job.id not in self._left:
+            worked_s, limit_s = self.worked_s(attempt), attempt.job.request.time_limit_s
+            left = attempt.progress.left(worked_s) or self.expect(attempt.job).duration.left_after(worked_s)
+            if limit_s is not None and limit_s - (self.now - attempt.started_at) < left.seconds:
+                left = replace(left, seconds=max(0.0, limit_s - (self.now - attempt.started_at)))
+            self._left[attempt.job.id] = left
+        return self._left[attempt.job.id]
 
     def memory_intensive(self) -> list[Attempt]:
-        return [a for a in self.running.values() if a.gpus and self.usage(a).verdict.job_class == "memory"]
+        return [a for a in self.running.values() if a.gpus and self.behaviour(a).verdict.job_class == "memory"]
 
-    def _from_running_sibling(self, job: Job, estimate: Estimate) -> Estimate:
+    def _expect(self, job: Job) -> Estimate:
+        estimate, request = self.knowledge.estimate(job), job.request
+        if estimate.verdict.job_class == "unknown" or estimate.duration.source != "history":
+            estimate = self._from_running_siblings(job, estimate)
+        duration = (
+            Duration(request.estimate_s, ESTIMATE_SPREAD, "estimate") if request.estimate_s else estimate.duration
+        )
+        duration = duration.left_after(job.done_before_s) if duration.is_evidence else duration
+        if request.time_limit_s is not None and request.time_limit_s < duration.seconds:
+            duration = Duration(request.time_limit_s, 0.1, "estimate")
+        if request.declared_class:
+            estimate = replace(
+                estimate, verdict=Verdict(request.declared_class, 1.0, "declared", "declared with --class")
+            )
+        return estimate if duration is estimate.duration else replace(estimate, duration=duration)
+
+    def _from_running_siblings(self, job: Job, estimate: Estimate) -> Estimate:
         for attempt in self.running.values():
-            if attempt.job.kind == job.kind and attempt.job.id != job.id:
-                usage = attempt.meter.usage()
-                if usage.verdict.job_class != "unknown":
-                    verdict = replace(usage.verdict, source="history", evidence=f"like job {attempt.job.id}")
-                    return replace(estimate, verdict=verdict, power_w=usage.power_w, power_limit_w=None)
+            if attempt.job.id == job.id or attempt.job.kind != job.kind:
+                continue
+            if estimate.verdict.job_class == "unknown" and (verdict := attempt.meter.verdict()).job_class != "unknown":
+                verdict = replace(verdict, source="history", evidence=f"like job {attempt.job.id}")
+                estimate = self._as_measured(replace(estimate, verdict=verdict), attempt)
+            worked_s, duration = self.worked_s(attempt), estimate.duration
+            if duration.source in ("history", "sibling"):
+                continue
+            if left := attempt.progress.left(worked_s):
+                estimate = replace(estimate, duration=Duration(worked_s + left.seconds, 0.4, "sibling"))
+            elif 2 * worked_s > duration.seconds:
+                estimate = replace(estimate, duration=Duration(2 * worked_s, 1.0, "elapsed"))
         return estimate
+
+    def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:
+        meter = attempt.meter
+        if meter.utilization.seconds < (30 if estimate.utilization is not None else 3):
+            return estimate
+        crowding = 1 + self.knowledge.slowdowns.contention * (meter.pace.pressure.value or 0.0)
+        return replace(
+            estimate,
+            power_w=meter.power_w.value,
+            power_limit_w=None,
+            utilization=min(1.0, (meter.utilization.value or 0.0) / 100 * crowding),
+            memory_utilization=(meter.memory_utilization.value or 0.0) / 100,
+            setup_s=estimate.setup_s if meter.setup_s is None else meter.setup_s,
+        )
+
+
+def demand_of(job: Job, estimate: Estimate) -> Demand:
+    job_class = estimate.verdict.job_class
+    typical, typical_memory = TYPICAL[job_class]
+    utilization = estimate.utilization if estimate.utilization is not None else job.request.fraction or typical
+    work_share = 1 - (estimate.setup_s or 0.0) / estimate.run_s if estimate.run_s else 1.0
+    return Demand(
+        job.kind.short_id,
+        round(utilization, 2),
+        round(typical_memory if estimate.memory_utilization is None else estimate.memory_utilization, 2),
+        round(max(0.2, work_share), 2),
+        PRESSURE[job_class] if job.request.gpus else 0.0,
+    )
 
 
 def power_on(estimate: Estimate, card: Card) -> float | None:

@@ -23,6 +23,7 @@ class _Release:
     job_id: int
     at: float
     pids: frozenset[int]
+    unseen: bool  # NVML never listed it. It may have worked through a container, which newcomers then belong to.
 
 
 class Occupancy:
@@ -39,15 +40,17 @@ class Occupancy:
         self._vacated_at = -math.inf
         self._pids_before: frozenset[int] = frozenset()
         self._unlisted_before_mib = 0
-        self._tenant_pids: set[int] = set()
+        self._tenant_pids: dict[int, set[int]] = {}  # by job
 
-    def move_in(self) -> None:
-        self._pids_before, self._unlisted_before_mib = self._pids, self.unlisted_mib
-        self._tenant_pids = set()
+    def move_in(self, job_id: int) -> None:
+        if not self._tenant_pids:
+            self._pids_before, self._unlisted_before_mib = self._pids, self.unlisted_mib
+        self._tenant_pids[job_id] = set()
 
     def move_out(self, job_id: int, now: float) -> None:
-        # A job that NVML never listed may have worked through a container, which newcomers then belong to.
-        self._release = _Release(job_id, now, frozenset(self._tenant_pids or self._newcomers()))
+        pids = frozenset(self._tenant_pids.pop(job_id, ()))
+        earlier = self._release or _Release(job_id, now, frozenset(), False)
+        self._release = _Release(job_id, now, pids | earlier.pids, not pids or earlier.unseen)
         self._vacated_at = now
 
     def observe(self, sample: GpuSample, tenants: Collection[int]) -> None:
@@ -58,7 +61,9 @@ class Occupancy:
         if self._pids - pids:
             self._vacated_at = sample.at
         self._pids = pids
-        self._tenant_pids.update(process.pid for process in processes if process.job_id in tenants)
+        for process in processes:
+            if process.job_id is not None and process.job_id in tenants:
+                self._tenant_pids.setdefault(process.job_id, set()).add(process.pid)
         self.outside = tuple(process for process in processes if process.job_id is None)
         strays = {p.job_id for p in processes if p.job_id is not None and p.job_id not in tenants}
         self.strays = tuple(sorted(strays))
@@ -66,7 +71,7 @@ class Occupancy:
         self.unlisted_mib = max(0, (sample.used_mib or 0) - listed_mib)
         self._observe_activity(sample, vacant=not tenants and not strays)
         if self._release and sample.at >= self._release.at:
-            held = self._release.pids & pids or self._unlisted_grew() or (not self._tenant_pids and self._newcomers())
+            held = self._release.pids & pids or self._unlisted_grew() or (self._release.unseen and self._newcomers())
             if (
                 not (held or self._cannot_yet_tell_activity(sample))
                 or sample.at - self._release.at > RELEASE_PATIENCE_S
@@ -82,6 +87,10 @@ class Occupancy:
         """Held by what was here before the present job, and so will be here after it."""
         return self._unlisted_before_mib + sum(p.used_mib or 0 for p in self.outside if p.pid in self._pids_before)
 
+    @property
+    def foreign_mib(self) -> int:
+        return self.unlisted_mib + sum(process.used_mib or 0 for process in self.outside)
+
     def outside_use(self, with_unlisted: bool = True) -> Reason | None:
         """The outside process that keeps jobs off this card, if there is one."""
         for pid in self._active_at:
@@ -96,11 +105,11 @@ class Occupancy:
         return None
 
     @property
-    def tenant_is_alone(self) -> bool:
-        """Whether the card's readings can be put down to the job on it."""
+    def is_traced(self) -> bool:
+        """Whether the card's readings can be put down to the jobs on it."""
         if self.is_blind or self.strays or self.outside_use(with_unlisted=False):
             return False
-        return bool(self._tenant_pids) or not (self._newcomers() or self._unlisted_grew())
+        return all(self._tenant_pids.values()) or not (self._newcomers() or self._unlisted_grew())
 
     def _lost_sight(self, sample: GpuSample) -> bool:
         """A call that fails does not empty the card. One that keeps failing is a sensor that it lacks."""

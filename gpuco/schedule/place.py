@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from gpuco.schedule.node import Attempt, Node, is_hot, power_on
 
 HOT_NEIGHBOUR_C = 5.0  # the headroom that a hot card in the next slot is taken to cost
 EQUAL_WITHIN_C = 3.0
+EQUAL_WITHIN_SPEED = 0.1
+LEAST_CONTENTION = 0.1
 
 Group = tuple[Card, ...]
 
@@ -25,23 +28,31 @@ class Placement:
     why: tuple[Reason, ...]
 
 
-@dataclass(frozen=True)
 class Surroundings:
-    """What runs and waits, worked out once for each decision."""
+    """What runs and waits, worked out at most once for each decision."""
 
-    memory_intensive: Sequence[Attempt]
-    hot_indices: frozenset[int]
-    hot_job_waits: bool
+    def __init__(self, node: Node, waiting: Sequence[Job]) -> None:
+        self._node, self._waiting = node, waiting
 
-    @staticmethod
-    def of(node: Node, waiting: Sequence[Estimate]) -> Surroundings:
+    @functools.cached_property
+    def memory_intensive(self) -> Sequence[Attempt]:
+        """None on a node that has shown that its cards do not slow each other."""
+        node = self._node
+        return node.memory_intensive() if node.knowledge.slowdowns.contention >= LEAST_CONTENTION else ()
+
+    @functools.cached_property
+    def hot_indices(self) -> frozenset[int]:
+        node = self._node
         hot = {card.info.index for card in node.cards.values() if card.heat.throttled}
         for attempt in node.running.values():
-            behaviour = node.behaviour(attempt)
             # A job not yet measured may well be hot, and keeping away from it costs nothing.
+            behaviour = node.behaviour(attempt)
             hot |= {card.info.index for card in node.cards_of(attempt) if is_hot(behaviour, card) is not False}
-        hot_job_waits = any(is_hot(estimate, card) for estimate in waiting for card in node.cards.values())
-        return Surroundings(node.memory_intensive(), frozenset(hot), hot_job_waits)
+        return frozenset(hot)
+
+    @functools.cached_property
+    def hot_job_waits(self) -> bool:
+        return any(is_hot(self._node.expect(job), card) for job in self._waiting for card in self._node.cards.values())
 
     def hot_neighbours(self, card: Card) -> int:
         return len(self.hot_indices & {card.info.index - 1, card.info.index + 1})
@@ -56,6 +67,10 @@ def place(node: Node, job: Job, estimate: Estimate, free: Sequence[Card], around
         return Placement(tuple(free), (because("asked_for" if len(job.request.on) == count else "only_choice"),))
     choice = _Choice(_groups(free, count, around) if rules.by_topology or rules.by_heat else [tuple(free[:count])])
     why = []
+    if rules.by_speed and choice.keep_best(lambda group: min(map(node.speed_of, group)), EQUAL_WITHIN_SPEED):
+        why.append(because("fastest"))
+    if rules.strategy == "pack" and choice.keep_best(lambda group: -_openness(group, free)):
+        why.append(because("packed"))
     if rules.by_topology and count > 1 and choice.keep_best(lambda group: -_spread(group)):
         why.append(because("closest_cards"))
     if rules.by_topology and estimate.verdict.job_class == "memory":
@@ -128,6 +143,12 @@ def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Grou
         others.sort(key=lambda card: (distance(seed, card), -(_room_c(card, around) // EQUAL_WITHIN_C)))
         groups.append((seed, *others[: count - 1]))
     return groups
+
+
+def _openness(group: Group, free: Sequence[Card]) -> float:
+    """How much the choice breaks into what bigger jobs will need: large cards, and free cards close together."""
+    near = sum(distance(card, other) < gpu.NUMA_NODE for card in group for other in free if other is not card)
+    return near + sum(card.info.capacity_mib or 0 for card in group) / 1024
 
 
 def _spread(group: Group) -> int:

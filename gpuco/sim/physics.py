@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from gpuco.model import gpu
 from gpuco.model.profile import GpuProfile, ThermalModel, WorkloadProfile
 
+ASSUMED_MEMORY_MIB, RESERVED_MIB = 16384, 500
 CONTEXT_MIB = 320  # held during set-up
 BASE_CLOCK = 0.9  # of the loaded clock: the least that the temperature target alone can force
 LOWEST_CLOCK = 0.4
 IDLE_CLOCK = 0.1
 NEIGHBOUR_HEAT = 0.05  # of the next card's power warms this one's heat sink
 TIME_SLICE_COST = 0.07  # for each further process that computes on a card
-LONGEST_STEP_S = 1.0
 
 
 @dataclass
@@ -46,13 +46,16 @@ class Load:
 
 
 class SimCard:
-    def __init__(self, profile: GpuProfile, airflow: float = 1.0) -> None:
+    def __init__(self, profile: GpuProfile, airflow: float = 1.0, speed: float = 1.0) -> None:
+        self.speed = speed
+        self.memory_mib = profile.memory_mib or ASSUMED_MEMORY_MIB
         self.profile = profile
         self.airflow = airflow
         self.throttle_c = profile.throttle_c or gpu.ASSUMED_THROTTLE_C
         self.hard_limit_c = profile.hard_limit_c or self.throttle_c + 8
         self.loaded_clock_mhz = profile.loaded_clock_mhz or 1700.0
         self.rated_w = self.power_limit_w = profile.power_limit_w or 250.0
+        self.least_limit_w = 0.4 * self.rated_w
         self.model = profile.thermal or _adequate_cooler(self.rated_w, self.throttle_c)
         self.power_w = profile.idle_w
         self.clock = IDLE_CLOCK  # as a share of the loaded clock
@@ -103,33 +106,56 @@ class SimNode:
         self.cards = list(cards)
         self.contention = contention
 
-    def step(self, seconds: float, loads: Sequence[Load]) -> None:
-        steps = math.ceil(seconds / LONGEST_STEP_S)
+    def step(self, seconds: float, loads: Sequence[Load], longest_step_s: float = 1.0) -> None:
+        steps = math.ceil(seconds / longest_step_s)
         for _ in range(steps):
-            for load in loads:
-                self._pace(load, loads)
+            by_card = self.pace(loads)
             powers_w = [card.power_w for card in self.cards]
             for index, card in enumerate(self.cards):
-                shares = [load.utilization * load.workload.power_share for load in loads if index in load.cards]
+                shares = [load.utilization * load.workload.power_share for load in by_card[index]]
                 neighbours_w = sum(powers_w[max(0, index - 1) : index + 2]) - powers_w[index]
                 card.step(seconds / steps, sum(shares) if shares else None, neighbours_w)
 
-    def _pace(self, load: Load, loads: Sequence[Load]) -> None:
-        elsewhere = sum(
-            other.pressure for other in loads if set(other.cards).isdisjoint(load.cards) and other is not load
-        )
-        load.speed = 0.0 if load.stopped else 1 / (1 + self.contention * load.pressure * elsewhere)
-        load.utilization = 0.0
-        if load.computing and load.cards:
-            load.speed /= max(_time_slicing(index, loads) for index in load.cards)
-            load.utilization = load.workload.utilization * load.speed
-            clock = max(LOWEST_CLOCK, min(self.cards[index].clock for index in load.cards))
-            load.speed *= clock**load.workload.clock_sensitivity
+    def pace(self, loads: Sequence[Load]) -> list[list[Load]]:
+        """Sets each load's speed and utilisation. Returns the loads of each card."""
+        by_card: list[list[Load]] = [[] for _ in self.cards]
+        for load in loads:
+            for index in load.cards:
+                by_card[index].append(load)
+        pressure = sum(load.pressure for load in loads)
+        for load in loads:
+            here = {id(other): other.pressure for index in load.cards for other in by_card[index]} or {0: load.pressure}
+            load.speed = (
+                0.0 if load.stopped else 1 / (1 + self.contention * load.pressure * (pressure - sum(here.values())))
+            )
+            load.utilization = 0.0
+            if load.computing and load.cards:
+                load.speed /= max(_time_slicing(by_card[index]) for index in load.cards)
+                load.utilization = load.workload.utilization * load.speed
+                cards, sensitivity = [self.cards[index] for index in load.cards], load.workload.clock_sensitivity
+                # A card that was idle a moment ago is at its full clock as soon as work arrives.
+                load.speed *= min(c.speed * (1.0 if c.reasons == gpu.IDLE else c.clock) ** sensitivity for c in cards)
+        return by_card
+
+    def without_memory(self, loads: Sequence[Load], granted_mib: dict[int, int]) -> list[Load]:
+        """The loads that ask for more than their cards have left. `granted_mib`, by pid, is kept up to date."""
+        refused = []
+        for pid in granted_mib.keys() - {load.pid for load in loads}:
+            del granted_mib[pid]
+        for load in (load for load in loads if load.held_mib > granted_mib.get(load.pid, 0)):
+            others_mib = {
+                i: sum(granted_mib.get(o.pid, 0) for o in loads if o is not load and i in o.cards) for i in load.cards
+            }
+            if all(load.held_mib + mib <= self.cards[i].memory_mib - RESERVED_MIB for i, mib in others_mib.items()):
+                granted_mib[load.pid] = load.held_mib
+            else:
+                refused.append(load)
+        return refused
 
 
-def _time_slicing(index: int, loads: Sequence[Load]) -> float:
-    """How many times longer work takes on this card than it would alone."""
-    demands = [load.workload.utilization for load in loads if load.computing and index in load.cards]
+def _time_slicing(loads: Sequence[Load]) -> float:
+    """How many times longer work takes on their card than it would alone."""
+    demands = [load.workload.utilization for load in loads if load.computing]
     return max(1.0, sum(demands)) * (1 + TIME_SLICE_COST * (len(demands) - 1))
 
 

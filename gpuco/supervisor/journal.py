@@ -4,7 +4,7 @@
 |---|---|
 | supervisor, files, git_commit | just before the program starts |
 | pid, started_ticks | by the job's own process, before its exec: without them, nothing has run |
-| cause, exit_code, signal, detail, leftovers, ran_s | when the job and all its descendants have ended |
+| cause, exit_code, ran_s and the rest of its outcome | when the job and all its descendants have ended |
 """
 
 from __future__ import annotations

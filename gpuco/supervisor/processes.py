@@ -23,6 +23,7 @@ class Process:
         self.parent = int(fields[1])
         self.session = int(fields[3])
         self.started_ticks = int(fields[19])
+        self.caught_signals = int(fields[31])
         self.ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
 
 
@@ -48,12 +49,21 @@ def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
     return [process for process in found if not process.ended]
 
 
-def terminate(targets: Iterable[Process], kill: bool) -> None:
-    numbers = (signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)  # a stopped one must wake to end
+def send(targets: Iterable[Process], *numbers: int) -> None:
     for process in targets:
         for number in numbers:
             with contextlib.suppress(OSError):
                 os.kill(process.pid, number)
+
+
+def terminate(targets: Iterable[Process], kill: bool) -> None:
+    send(targets, *((signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)))  # a stopped one must wake to end
+
+
+def ask_to_checkpoint(main_pid: int, family: list[Process], number: int) -> None:
+    """Those that handle the signal get it, since it would kill a wrapper script. If none does, the main one."""
+    handlers = [process for process in family if process.caught_signals >> (number - 1) & 1]
+    send(handlers or [process for process in family if process.pid == main_pid], number)
 
 
 def adopt_orphans() -> None:

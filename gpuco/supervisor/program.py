@@ -23,6 +23,10 @@ class CannotStartError(Exception):
     pass
 
 
+class FilesChangedError(Exception):
+    pass
+
+
 def enter_directory(spec: dict[str, Any]) -> None:
     try:
         os.chdir(from_wire(spec["directory"]))

@@ -1,6 +1,6 @@
 """Watches one attempt, from its start until its last descendant has ended.
 
-The first agent to connect sends the job. Any agent may connect later, to get the facts or to stop the job.
+The first agent to connect sends the job. Any agent may connect later, to get the facts or to give orders.
 Whoever holds the listening socket can still run the job, so an agent that is refused knows that the journal is final.
 """
 
@@ -17,6 +17,8 @@ import socket
 from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor import journal, processes, program
+from gpuco.supervisor.appetite import Appetite
+from gpuco.supervisor.output import Output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +26,9 @@ if TYPE_CHECKING:
 
 LINGER_S = 1.0  # for helpers such as `tee` to finish by themselves after the main process
 KILL_ROUND_S = 0.05
+LONGEST_LEASE_S = 60.0
 UNKILLABLE_AFTER_S = 30.0
-LONGEST_SLEEP_S = 60.0  # select's timer stands still while the machine is suspended
+READ_EVERY_S, READ_EVERY_REAL_S = 1.0, 0.05  # the log; whichever is longer
 
 
 class Supervisor:
@@ -37,6 +40,7 @@ class Supervisor:
         self._ending: dict[str, Any] = {"cause": "exited"}
         self._main_ended = False
         self._terminate_at = self._kill_at = math.inf
+        self._paused_at, self._resume_at = 0.0, math.inf
         listener.set_inheritable(False)
         os.set_inheritable(journal_fd, False)
 
@@ -53,12 +57,16 @@ class Supervisor:
         self._spec = json.loads(line)
         try:
             self._start()
+        except program.FilesChangedError:
+            self._ending = {"cause": "files_changed"}
         except program.CannotStartError as error:
             self._ending = {"cause": "cannot_start", "detail": str(error)}
             with contextlib.suppress(OSError):
                 os.write(2, b"gpuco: could not start: " + from_wire(str(error)) + b"\n")
         else:
             self._watch(wake_out)
+            self._ending |= self._appetite.facts()
+            self._ending["out_of_memory"] = self._ending.get("exit_code") != 0 and self._output.ran_out_of_memory()
         self._record(
             ran_s=(processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             **self._ending,
@@ -71,6 +79,10 @@ class Supervisor:
         digests = command.digest_files(words, os.fsdecode(from_wire(spec["script"])))
         files = {to_wire(path): digest for path, digest in digests.items()}
         self._record(supervisor=os.getpid(), files=files, git_commit=program.git_commit(spec["environment"]))
+        if spec["required_fingerprint"] not in (None, " ".join(files.values())):
+            raise program.FilesChangedError
+        self._output, self._appetite = Output(1, spec.get("progress_pattern"), spec["wants_loss"]), Appetite()
+        self._read_at = 0.0
         self._pid = program.start(spec, self._journal_fd)
         os.chdir("/")
         if spec["time_limit_s"] is not None:
@@ -80,15 +92,18 @@ class Supervisor:
         while self._reap():
             self._obey()
             now = processes.uptime_s()
-            if now >= self._terminate_at:
-                self._stop("time_limit", self._spec["grace_s"])
+            if now >= self._resume_at or not self._agent:
+                self._resume()
+            if now >= self._terminate_at and self._resume_at == math.inf:
+                self._stop("preempted" if self._ending["cause"] == "preempted" else "time_limit", self._spec["grace_s"])
+            self._look(now)
             if now >= self._kill_at:
                 if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
                     return
                 processes.terminate(self._descendants(), kill=True)
-            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._terminate_at, self._kill_at) - now
+            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._next_duty_at(), self._kill_at) - now
             sources: list[Any] = [wake_out, self._listener, *([self._agent] if self._agent else [])]
-            ready = select.select(sources, [], [], max(0.0, min(due_s, LONGEST_SLEEP_S)))[0]
+            ready = select.select(sources, [], [], max(0.0, due_s))[0]
             if wake_out in ready:
                 os.read(wake_out, 4096)
             if self._agent in ready:
@@ -109,17 +124,59 @@ class Supervisor:
             if pid == self._pid and not self._main_ended:
                 self._main_ended = True
                 self._ending |= _exit_facts(status)
-                if self._kill_at == math.inf:
+                if (
+                    self._kill_at == math.inf and self._ending["cause"] != "preempted"
+                ):  # its workers may still be saving
                     self._terminate_at = processes.uptime_s() + LINGER_S
 
     def _obey(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
-            self._stop("cancelled", json.loads(line)["stop_grace_s"])
+            match json.loads(line):
+                case {"stop_grace_s": grace_s}:
+                    self._ending |= {"cause": "cancelled"} if self._ending["cause"] == "preempted" else {}
+                    self._stop("cancelled", grace_s)
+                case {"pause_s": lease_s} if lease_s and not self._main_ended and self._kill_at == math.inf:
+                    self._pause(min(lease_s, LONGEST_LEASE_S))
+                case {"pause_s": _}:
+                    self._resume()
+                case {"checkpoint": name, "patience_s": patience_s} if (
+                    not self._main_ended and self._kill_at == math.inf
+                ):
+                    self._resume()
+                    self._ending["cause"] = "preempted"
+                    self._terminate_at = processes.uptime_s() + patience_s / self._spec["speed"]
+                    processes.ask_to_checkpoint(self._pid, self._descendants(), getattr(signal, name))
+
+    def _next_duty_at(self) -> float:
+        return min(self._read_at, self._terminate_at if self._resume_at == math.inf else self._resume_at)
+
+    def _look(self, now: float) -> None:
+        if now >= self._read_at:
+            self._read_at = now + max(READ_EVERY_S / self._spec["speed"], READ_EVERY_REAL_S)
+            if self._agent and (progress := self._output.progress()):
+                with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
+                    self._agent.send(journal.encode({"progress": progress}), socket.MSG_DONTWAIT)
+        if now >= self._appetite.look_at:
+            self._appetite.look(self._descendants())
+
+    def _pause(self, lease_s: float) -> None:
+        if self._resume_at == math.inf:
+            self._paused_at = processes.uptime_s()
+            processes.send(self._descendants(), signal.SIGSTOP)
+        self._resume_at = processes.uptime_s() + lease_s / self._spec["speed"]
+
+    def _resume(self) -> None:
+        """Time spent paused does not count against the job's limit."""
+        if self._resume_at < math.inf:
+            self._resume_at = math.inf
+            self._terminate_at += processes.uptime_s() - self._paused_at
+            processes.send(self._descendants(), signal.SIGCONT)
 
     def _stop(self, cause: str, grace_s: float) -> None:
         """Asked again, it can only bring the kill forward."""
         if self._kill_at == math.inf:
+            self._resume()
             targets = self._descendants()
             self._ending |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
             processes.terminate(targets, kill=False)

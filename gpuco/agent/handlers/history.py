@@ -6,8 +6,13 @@ from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.client.errors import GpucoError
+from gpuco.learn.thermal import rough_model
 from gpuco.model.plain import Seconds, to_plain
+from gpuco.model.profile import GpuProfile
+from gpuco.schedule import admit
 from gpuco.schedule.card import Card
+from gpuco.schedule.node import Node
+from gpuco.sim.physics import RESERVED_MIB
 
 COOLDOWN_CODES = ("cooling", "levelling", "resting")
 
@@ -34,6 +39,52 @@ def telemetry(caller: Caller, job: str | None = None, last_s: Seconds = 0.0) -> 
     cards = sorted((node.cards[uuid] for uuid in uuids if uuid in node.cards), key=lambda card: card.info.index)
     views = [_card(card, agent.telemetry.read(card.info.uuid, since, until), marks) for card in cards]
     return [view for view in views if view["columns"]["at"]]
+
+
+def past_work(caller: Caller, last_s: Seconds) -> dict[str, Any]:
+    """The cards, and the jobs that ran to their end, with what was learned of each: enough to simulate them."""
+    node, jobs = caller.agent.node, []
+    for record in caller.agent.store.jobs_active_since(node.now - last_s):
+        outcome = record.attempts[-1].outcome if record.attempts else None
+        if outcome and record.usage and record.ended_at and record.job.request.gpus:
+            usage, estimate, attempt = record.usage, node.knowledge.estimate(record.job), record.attempts[-1]
+            run = next(
+                (r for r in node.knowledge.runs_of(record.job.kind) if r.ended_at == round(record.ended_at, 2)), None
+            )
+            run_s = run.run_s / (1 + node.knowledge.slowdowns.contention * run.pressure) if run and run.run_s else None
+            jobs.append(
+                {
+                    "job": to_plain(record.job),
+                    "run_s": run_s or outcome.ended_at - attempt.started_at,
+                    "class": usage.verdict.job_class,
+                    "peak_mib": usage.peak_mib,
+                    **{
+                        name: getattr(estimate, name)
+                        for name in ("power_w", "setup_s", "utilization", "memory_utilization")
+                    },
+                }
+            )
+    cards = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
+    return {
+        "jobs": jobs,
+        "cards": [_card_to_simulate(node, card) for card in cards],
+        "contention": node.knowledge.slowdowns.contention,
+    }
+
+
+def _card_to_simulate(node: Node, card: Card) -> dict[str, Any]:
+    habits, sample = card.heat.habits, card.sample
+    profile = GpuProfile(
+        card.info.name,
+        idle_w=habits.idle_w or 20.0,
+        power_limit_w=sample.power_limit_w if sample else None,
+        memory_mib=card.info.capacity_mib and card.info.capacity_mib + RESERVED_MIB,
+        throttle_c=card.throttle_c,
+        hard_limit_c=sample.hard_limit_c if sample else None,
+        loaded_clock_mhz=habits.cool_clock_mhz,
+        thermal=card.model or rough_model(habits, card.throttle_c),
+    )
+    return {"uuid": card.info.uuid, "profile": to_plain(profile), "speed": node.speed_of(card)}
 
 
 def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
-from gpuco.model.job import NEXT_STATES, OPEN_STATES
-from gpuco.model.plain import Seconds
-from gpuco.schedule import events, explain
+from gpuco.agent.views import duration_view
+from gpuco.model.job import NEXT_STATES, OPEN_STATES, Job
+from gpuco.model.plain import Seconds, to_plain
+from gpuco.schedule import events, explain, rank
+from gpuco.schedule.plan import timeline
 
 
 def queue(caller: Caller, ended_too: bool = False) -> list[dict[str, Any]]:
@@ -24,14 +26,44 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
     view = caller.views.of(record)
     waiting = record.state == "queued"
     by_card = explain.why_waiting(node, record.job).by_card if waiting else {}
-    rank = (-record.job.request.priority, record.job.id)
-    ahead = sum((-other.request.priority, other.id) < rank for other in node.backlog.jobs.values())
+
+    def place_in_line(waiting: Job) -> tuple[int, float, int]:
+        return (-waiting.request.priority, rank.front_rank(node, waiting)[0], waiting.id)
+
+    own = place_in_line(node.backlog.jobs[record.job.id]) if waiting else None
+    ahead = own and sum(place_in_line(other) < own for other in node.backlog.jobs.values())
     return {
-        **{key: view[key] for key in ("id", "name", "state", "class", "reason")},
-        "jobs_ahead": ahead if waiting else None,
+        **{
+            key: view[key]
+            for key in (
+                "id",
+                "name",
+                "state",
+                "class",
+                "reason",
+                "work_left",
+                "expected_start_at",
+                "expected_end_at",
+                "now",
+            )
+        },
+        "jobs_ahead": ahead,
         "gpus": [{"index": index, "code": reason.code, "text": reason.text} for index, reason in by_card.items()],
         "decisions": caller.agent.store.decisions_on(record.job.id),
     }
+
+
+def plan(caller: Caller) -> dict[str, Any]:
+    node, slots = caller.agent.node, []
+    for job_id, slot in sorted(timeline(node).items(), key=lambda item: (item[1].start_at, item[0])):
+        attempt = node.running.get(job_id)
+        job = attempt.job if attempt else node.backlog.jobs[job_id]
+        left = node.left(attempt) if attempt else node.expect(job).duration
+        state = "running" if attempt else "queued"
+        slots.append(
+            {"id": job_id, "name": job.name, "state": state, **to_plain(slot), "work_left": duration_view(left)}
+        )
+    return {"now": node.now, "jobs": slots, "unplanned": len(node.backlog.jobs) + len(node.running) - len(slots)}
 
 
 def cancel(

@@ -17,8 +17,17 @@ from gpuco.schedule import events
 
 
 def list_all(caller: Caller) -> list[dict[str, Any]]:
-    histories = caller.agent.node.knowledge.histories
-    return [profile_view(kind, histories[kind]) for kind in _kinds(caller, ())]
+    return [profile_view(kind, caller.agent.node.knowledge) for kind in _kinds(caller, ())]
+
+
+def of_the_node(caller: Caller) -> dict[str, Any]:
+    knowledge = caller.agent.node.knowledge
+    return {
+        "contention": knowledge.slowdowns.contention,
+        "contention_error": knowledge.slowdowns.contention_error,
+        "card_speeds": knowledge.card_speeds,
+        "tree_kinds": knowledge.tree and knowledge.tree.kinds,
+    }
 
 
 def export(caller: Caller, names: tuple[str, ...] = ()) -> Any:

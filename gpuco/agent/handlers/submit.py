@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import re
-from typing import Annotated
+from dataclasses import replace
 
 from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.surroundings import mps_daemon_runs
 from gpuco.client.errors import InputError
-from gpuco.learn.arguments import name_arguments
-from gpuco.model.job import Command, Job, Kind, KnownClass, Purpose, Request, fingerprint_of
-from gpuco.model.plain import Between, Count, Seconds
-from gpuco.schedule import admit, events
+from gpuco.learn.arguments import name_arguments, size_variables, subcommand_of
+from gpuco.model.job import Command, Job, Kind, Request, fingerprint_of
+from gpuco.model.plain import Count
+from gpuco.schedule import admit, events, host
 from gpuco.schedule.node import Node
 
 
@@ -25,12 +24,7 @@ def submit(
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
-    vram_mib: Count | None = None,
-    declared_class: KnownClass | None = None,
-    exclusive: bool = False,
-    priority: Annotated[int, Between(-1_000_000, 1_000_000)] = 0,
-    time_limit_s: Seconds | None = None,
-    purpose: Purpose = "work",
+    wishes: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
 ) -> list[int]:
     agent = caller.agent
     if not command.argv:
@@ -38,25 +32,38 @@ def submit(
     uuids = _uuids(agent.node, on)
     if gpus is None:
         gpus = len(uuids) or (_usable_count(agent.node) if all_gpus else 1)
-    if gpus == 0 and (uuids or vram_mib):
-        raise InputError("--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other.")
-    request = Request(gpus, uuids, vram_mib, declared_class, exclusive, priority, time_limit_s, purpose)
-    if problem := admit.refusal(agent.node, request):
+    request = replace(wishes, gpus=gpus, on=uuids)
+    if (
+        problem := _contradiction(request, environment)
+        or admit.refusal(agent.node, request)
+        or host.refusal(agent.node, request)
+    ):
         raise InputError(problem)
-    kind = Kind(caller.user, command.directory, _tidy(command.program), _tidy(command.script))
-    job = Job(
-        0,
-        name or _default_name(kind, arguments),
-        kind,
-        agent.clock.now(),
-        request,
-        name_arguments(arguments),
-        fingerprint_of(command.files),
+    kind = Kind(
+        caller.user, command.directory, _tidy(command.program), _tidy(command.script) or subcommand_of(arguments)
     )
+    named = name_arguments(arguments) | size_variables(environment)
+    job = Job(0, name or kind.label, kind, agent.clock.now(), request, named, fingerprint_of(command.files))
+    if kind.script and not (name or command.script):
+        job = replace(job, name=f"{os.path.basename(kind.program)} {kind.script}")
     with agent.store.transaction:
         job = agent.store.add_job(job, command, environment)
     agent.feed(events.Submitted((job,)))
     return [job.id]
+
+
+def _contradiction(request: Request, environment: dict[str, str]) -> str | None:
+    if request.gpus == 0 and (request.on or request.vram_mib):
+        return "--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other."
+    if request.fraction and request.exclusive:
+        return "A fraction of a card cannot be --exclusive. Drop one or the other."
+    if request.preemptible and request.gpus != 1:
+        return "Only a job with one GPU can be preempted. Drop --preemptible or --checkpoint."
+    if request.mps and (request.gpus != 1 or not mps_daemon_runs(environment)):
+        return (
+            "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop --mps."
+        )
+    return None
 
 
 def _uuids(node: Node, indices: tuple[int, ...]) -> tuple[str, ...]:
@@ -72,12 +79,6 @@ def _uuids(node: Node, indices: tuple[int, ...]) -> tuple[str, ...]:
 def _usable_count(node: Node) -> int:
     usable = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
     return max(1, sum(not card.info.mig_parent for card in usable))
-
-
-def _default_name(kind: Kind, arguments: tuple[str, ...]) -> str:
-    """The script, or the program with its subcommand, as in `make train`."""
-    subcommand = itertools.takewhile(re.compile(r"[A-Za-z][\w-]{0,19}").fullmatch, () if kind.script else arguments[:2])
-    return " ".join((kind.label, *subcommand))
 
 
 def _tidy(path: str) -> str:

@@ -7,11 +7,12 @@ import shutil
 import sys
 import time
 
-from gpuco.cli.parser import Parser
+from gpuco.cli.parser import Parser, positive
 from gpuco.client.connection import call
-from gpuco.client.errors import GpucoError
+from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
 from gpuco.client.patience import call_across_restarts
+from gpuco.model.units import counted
 
 EXAMPLES = """
 gpuco logs 42
@@ -22,19 +23,32 @@ POLL_S = 0.1
 
 def configure(parser: Parser) -> None:
     parser.add_job()
+    parser.add_argument(
+        "--attempt", type=positive(int, 1e6), metavar="N", help="of a job that ran again (default: the last)"
+    )
     parser.add_argument("-f", "--follow", action="store_true", help="wait for it to start, and go on until it ends")
 
 
 def run(options: argparse.Namespace) -> None:
     home = Home()
     job = call(home, "show", job=options.job)
+    if options.attempt:
+        if options.attempt > len(job["attempts"]):
+            raise InputError(
+                f"Job {job['id']} has had {counted(len(job['attempts']), 'attempt')}. Leave out --attempt."
+            )
+        _copy_from(job["attempts"][options.attempt - 1]["log"], 0, must_exist=True)
+        return
     if not job["log"]:
         print(f"gpuco: Job {job['id']} has not started: {job['reason']}.", file=sys.stderr)
-    offset = 0
+    offset, path = 0, job["log"]
     while True:
         ended = job["ended_at"] is not None
-        if job["log"]:
-            offset = _copy_from(job["log"], offset, must_exist=ended)
+        if path:
+            offset = _copy_from(path, offset, must_exist=ended)
+        if job["log"] not in (None, path):  # its next attempt has begun
+            offset, path = 0, job["log"]
+            continue
         if ended or not options.follow:
             return
         time.sleep(POLL_S)

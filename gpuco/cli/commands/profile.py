@@ -70,12 +70,14 @@ def run(options: argparse.Namespace) -> None:
 
 def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
     request = submission.capture(command_after_dashes(options.command, "profile"), submission.inherited_environment())
-    job = _run_job(home, options, request | {"purpose": "trial", "time_limit_s": options.time or TRIAL_S})
+    job = _run_job(home, options, request, "trial", options.time or TRIAL_S)
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} did not get through: {job['reason']}. See `gpuco logs {job['id']}`.")
     if job["class_source"] not in ("nvml", "counters"):
+        was_cut = job["attempts"][-1]["cause"] != "exited"
+        remedy = f"{'Try a longer --time' if was_cut else 'Give it more to do'}, or see `gpuco doctor`."
         why = job["class_evidence"] if job["class"] == "unknown" else "it did too little on its card"
-        raise GpucoError(f"Job {job['id']} could not be classed: {why}. Try a longer --time, or see `gpuco doctor`.")
+        raise GpucoError(f"Job {job['id']} could not be classed: {why}. {remedy}")
     completed = job["attempts"][-1]["cause"] == "exited"
     result = {key: job[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", "power_w")}
     _report(options, result | {key: job[key] if completed else None for key in ("peak_memory_mib", "run_s")})
@@ -91,7 +93,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
     window = ["--launch-skip", str(options.skip), "--launch-count", str(options.launches), "--kill", "yes"]
     wrapper = [program, *ncu.OPTIONS, "--target-processes", "all", *window, "--log-file", results_path]
     request["command"]["argv"][:0] = map(submission.to_wire, wrapper)
-    job = _run_job(home, options, request | {"purpose": "experiment", "time_limit_s": options.time or NCU_S})
+    job = _run_job(home, options, request, "experiment", options.time or NCU_S)
     see_log = f"See `gpuco logs {job['id']}`."
     if not os.path.exists(results_path) or not os.path.getsize(results_path):
         raise GpucoError(f"ncu wrote no results, and job {job['id']} {_ending(job)}. {see_log}")
@@ -112,8 +114,8 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     cards = [card for card in call_or_start(home, "gpus", {}) if card["state"] not in ("lost", "drained")]
     usable = [card for card in cards if card["index"] in options.on or not options.on]
     request = submission.capture([sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)], environment)
-    request |= {"purpose": "experiment", "name": "profile --pair", "time_limit_s": options.time}
-    job = _run_job(home, options, request | {"gpus": 2 if len(usable) > 1 else 1})
+    request |= {"name": "profile --pair", "gpus": 2 if len(usable) > 1 else 1}
+    job = _run_job(home, options, request, "experiment", options.time)
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} {_ending(job)}. See `gpuco logs {job['id']}`.")
     with open(results_path) as file:
@@ -131,8 +133,11 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     output.print_json(result) if options.json else pair.print_summary(result)
 
 
-def _run_job(home: Home, options: argparse.Namespace, request: dict[str, Any]) -> dict[str, Any]:
-    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "exclusive": True} | request)
+def _run_job(
+    home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
+) -> dict[str, Any]:
+    wishes = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
+    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "wishes": wishes} | request)
     try:
         state = call(home, "show", job=str(job_id))["reason"]
         print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)

@@ -74,15 +74,15 @@ def _list(home: Home, as_json: bool) -> None:
     catalog = Catalog(home)
     policies, workloads, gpus = catalog.policies(), catalog.workloads(), catalog.gpus()
     try:
-        learned = call(home, "profiles")
+        learned, node = call(home, "profiles"), call(home, "node_profile")
     except NoAgentError:
-        learned = None
+        learned = node = None
     if as_json:
         shipped: dict[str, Any] = {"policies": policies, "workloads": workloads, "gpus": gpus}
         plain = {
             sort: {name: dataclasses.asdict(item) for name, item in items.items()} for sort, items in shipped.items()
         }
-        output.print_json({"jobs": learned} | plain)
+        output.print_json({"jobs": learned, "node": node} | plain)
         return
     rows: list[Any] = [
         (name, output.quantity(p.power_limit_w, " W"), output.quantity(p.throttle_c, " °C"), p.name)
@@ -102,11 +102,29 @@ def _list(home: Home, as_json: bool) -> None:
     output.say("")
     if learned:
         headers = ("id", "name", "class", "power", "memory", "time", "runs", "directory")
-        output.print_table(headers, list(map(_learned_row, learned)), ("name", "directory"), "Your kinds of job")
+        output.print_table(
+            headers, list(map(_learned_row, learned)), ("name", "time", "directory"), "Your kinds of job"
+        )
+        _print_slowdowns(learned, node)
     else:
         output.say(
             "No agent is running, so learned profiles are not shown." if learned is None else "Nothing learned yet."
         )
+
+
+def _print_slowdowns(learned: list[dict[str, Any]], node: Any) -> None:
+    pairs = [
+        (kind["name"], pair["name"], f"{pair['summed_speed']:.2f}" if pair["summed_speed"] else "ran out of memory")
+        for kind in learned
+        for pair in kind["pairs"]
+        if kind["id"] <= pair["id"]
+    ]
+    if pairs:
+        output.say("")
+        output.print_table(("job", "beside", "summed speed"), pairs, title="Pairs on one card; above 1, sharing pays")
+    contention = f"{node['contention']:.2f} ± {node['contention_error']:.2f}"
+    output.say("", f"Contention across cards: {contention}, where 0 is none and 1 is the study's node.")
+    output.say(*(f"Speed of {name}: {speed:.2f} of the fastest card's." for name, speed in node["card_speeds"].items()))
 
 
 def _learned_row(kind: dict[str, Any]) -> tuple[object, ...]:
@@ -116,7 +134,7 @@ def _learned_row(kind: dict[str, Any]) -> tuple[object, ...]:
         kind["class"],
         output.quantity(kind["power_w"], " W"),
         output.memory(kind["peak_memory_mib"]),
-        output.duration(kind["run_s"]),
+        kind["run_s"] and "{} ({} to {})".format(*map(output.roughly, (kind["run_s"], *kind["run_range_s"]))),
         kind["runs"],
         kind["directory"],
     )

@@ -1,8 +1,9 @@
-"""List the jobs that run and wait, with the reason for each wait."""
+"""List the jobs that run and wait, with their progress, expected start and end, and the reason for each wait."""
 
 from __future__ import annotations
 
 import argparse
+import math
 from typing import Any
 
 from gpuco.cli import output
@@ -33,12 +34,19 @@ def run(options: argparse.Namespace) -> None:
         )
         return
     if not options.all:
-        jobs.sort(key=lambda job: (job["state"] == "queued", -job["priority"], job["id"]))
+        jobs.sort(
+            key=lambda job: (
+                job["state"] == "queued",
+                -job["priority"],
+                job["expected_start_at"] or math.inf,
+                job["id"],
+            )
+        )
     shown = jobs
     if output.is_rich():
         shown = jobs[-ROWS_ON_A_TERMINAL:] if options.all else jobs[:ROWS_ON_A_TERMINAL]
-    headers = ("id", "name", "state", "class", "gpus", "time", "reason")
-    output.print_table(headers, [_row(job) for job in shown], wrapping=("name", "reason"))
+    headers = ("id", "name", "state", "class", "gpus", "time", "expected", "reason")
+    output.print_table(headers, [_row(job) for job in shown], wrapping=("name", "expected", "reason"))
     if len(shown) < len(jobs):
         output.say(f"And {len(jobs) - len(shown)} more. A pipe or --json gets them all.")
 
@@ -52,5 +60,16 @@ def _row(job: dict[str, Any]) -> tuple[object, ...]:
         job["class"],
         output.listed(job["gpus"]),
         time,
+        _outlook(job),
         job["reason"],
     )
+
+
+def _outlook(job: dict[str, Any]) -> str | None:
+    progress, parts = job["progress"], []
+    if progress and progress["total"]:
+        parts.append(f"{min(1.0, progress['done'] / progress['total']):.0%}")
+    for verb in ("start", "end"):
+        if at := job[f"expected_{verb}_at"]:
+            parts.append(f"{verb}s in {output.roughly(at - job['now'])}")
+    return ", ".join(parts) or None

@@ -32,6 +32,8 @@ def run(options: argparse.Namespace) -> None:
     elif options.job:
         output.say(_headline(answer), *(f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"]))
         _tell(answer["decisions"], with_subject=False)
+        if answer["work_left"]:
+            output.say(f"  Work left, alone on a card: {output.estimate(answer['work_left'])}")
     elif answer:
         _tell(answer, with_subject=True)
     else:
@@ -44,7 +46,11 @@ def _headline(answer: dict[str, Any]) -> str:
     if answer["state"] == "queued":
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
+        if answer["expected_start_at"]:
+            ahead += f", expected to start in about {output.roughly(answer['expected_start_at'] - answer['now'])}"
         return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
+    if answer["state"] == "paused":
+        return f"{subject} is {answer['reason']}."
     verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}
     return f"{subject} {verb[answer['state']]}."
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.model.profile import WorkloadProfile
 
+OUT_OF_MEMORY = -1.0  # in place of a speed
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -28,7 +30,6 @@ class Exchange:
         self.folder = folder
 
     def announce(self, claim: Claim) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
         self._write(f"{claim.pid}.claim", json.dumps(to_plain(claim)))
 
     def withdraw(self, pid: int) -> None:
@@ -43,20 +44,27 @@ class Exchange:
         return found
 
     def set_speed(self, pid: int, speed: float) -> None:
-        with contextlib.suppress(OSError):
-            self._write(f"{pid}.speed", repr(speed))
+        self.write_number(f"{pid}.speed", speed)
 
     def speed(self, pid: int) -> float:
+        return self.read_number(f"{pid}.speed", 1.0)
+
+    def write_number(self, name: str, value: float) -> None:
+        with contextlib.suppress(OSError):
+            self._write(name, repr(value))
+
+    def read_number(self, name: str, default: float) -> float:
         try:
-            return float((self.folder / f"{pid}.speed").read_text())
+            return float((self.folder / name).read_text())
         except (OSError, ValueError):
-            return 1.0
+            return default
 
     def lost_cards(self) -> set[int]:
         numbers = (path.name.removeprefix("lost-") for path in self.folder.glob("lost-*"))
         return {int(number) for number in numbers if number.isdecimal()}
 
     def _write(self, name: str, text: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / f"{name}.new"
         draft.write_text(text)
         draft.replace(self.folder / name)

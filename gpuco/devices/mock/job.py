@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from dataclasses import replace
 
-from gpuco.devices.mock.exchange import Claim, Exchange
+from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange
 from gpuco.model.profile import WorkloadProfile
 
 POLL_S = 0.02
@@ -21,16 +22,23 @@ def run(workload: WorkloadProfile, exchange: Exchange, clock_speed: float) -> No
         nonlocal done_s, then
         while done_s < goal_s:
             rate = exchange.speed(claim.pid) * clock_speed
+            if rate == OUT_OF_MEMORY * clock_speed:
+                raise SystemExit("RuntimeError: CUDA out of memory, on the mock")
             time.sleep(min(POLL_S, (goal_s - done_s) / rate) if rate else POLL_S)
             now = time.monotonic()
             done_s, then = done_s + rate * (now - then), now
 
+    def discount_pause(*_: object) -> None:
+        nonlocal then
+        then = time.monotonic()
+
+    signal.signal(signal.SIGCONT, discount_pause)
     try:
         exchange.announce(claim)
         work_until(workload.setup_s)
         exchange.announce(replace(claim, working=True))
         for epoch in range(1, EPOCHS + 1):
             work_until(workload.setup_s + workload.work_s * epoch / EPOCHS)
-            print(f"Epoch {epoch}/{EPOCHS}", flush=True)
+            print(f"Epoch {epoch}/{EPOCHS} loss={0.2 + 1 / epoch:.3f}", flush=True)
     finally:
         exchange.withdraw(claim.pid)

@@ -14,10 +14,9 @@ from gpuco.devices.mock.node import MockNode, Slot
 from gpuco.model import gpu
 from gpuco.model.config import Sensor
 from gpuco.model.plain import suggest
-from gpuco.sim.physics import Load, SimCard
+from gpuco.sim.physics import RESERVED_MIB, Load, SimCard
 
 MIB = 1 << 20
-ASSUMED_MEMORY_MIB, RESERVED_MIB = 16384, 500
 MIG_SLOTS = 7
 SIGNED_INT = 5
 FP32 = 12
@@ -167,6 +166,22 @@ class MockNvml:
     def nvmlDeviceGetEnforcedPowerLimit(self, handle: Slot) -> int:
         return round(self.card(handle).power_limit_w * 1000)
 
+    @_device_call("power_limit")
+    def nvmlDeviceGetPowerManagementLimit(self, handle: Slot) -> int:
+        return round(self.card(handle).power_limit_w * 1000)
+
+    @_device_call("power_limit")
+    def nvmlDeviceGetPowerManagementLimitConstraints(self, handle: Slot) -> list[int]:
+        return [round(self.card(handle).least_limit_w * 1000), round(self.card(handle).rated_w * 1000)]
+
+    @_device_call("power_limit")
+    def nvmlDeviceSetPowerManagementLimit(self, handle: Slot, limit: int) -> None:
+        if not self.node.may_set_power_limit:
+            raise NVMLError(calls.NO_PERMISSION)
+        if not self.card(handle).least_limit_w <= limit / 1000 <= self.card(handle).rated_w:
+            raise NVMLError(calls.INVALID_ARGUMENT)
+        self.node.set_power_limit(handle.index, limit / 1000)
+
     @_device_call("clock")
     def nvmlDeviceGetClockInfo(self, handle: Slot, type: int) -> int:
         return round(self.card(handle).clock * self.card(handle).loaded_clock_mhz)
@@ -186,7 +201,7 @@ class MockNvml:
 
     @_device_call("memory")
     def nvmlDeviceGetMemoryInfo(self, handle: Slot, version: int | None = None) -> Struct:
-        total_mib = self.card(handle).profile.memory_mib or ASSUMED_MEMORY_MIB
+        total_mib = self.card(handle).memory_mib
         if "unified_memory" in self.card(handle).profile.features:
             raise NVMLError(calls.NOT_SUPPORTED)
         total, reserved = total_mib * MIB, RESERVED_MIB * MIB

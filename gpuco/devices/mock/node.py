@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from gpuco.devices.mock.exchange import Claim, Exchange
+from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange
 from gpuco.model.config import MockCard, MockSettings
 from gpuco.model.profile import GpuProfile
 from gpuco.sim.physics import Load, SimCard, SimNode
@@ -41,9 +41,13 @@ class MockNode:
         self.physics = SimNode(
             [SimCard(find_profile(spec.profile), spec.airflow) for spec in self.specs], settings.contention
         )
+        self.may_set_power_limit = settings.may_set_power_limit
+        for index, card in enumerate(self.physics.cards):  # like a driver's, a limit outlasts whoever set it
+            card.power_limit_w = exchange.read_number(f"limit-{index}", card.rated_w)
         self.lost: set[int] = set()
         self._clock, self._exchange = clock, exchange
         self._loads: dict[int, tuple[Load, list[Slot]]] = {}  # by pid
+        self._granted_mib: dict[int, int] = {}
         self._stepped_at = clock()
         self._slots = {str(index): Slot(index) for index in range(len(self.specs))}
         for index, spec in enumerate(self.specs):
@@ -58,16 +62,21 @@ class MockNode:
             if slot in slots or (slot.instance is None and slot.index in load.cards)
         ]
 
+    def set_power_limit(self, index: int, limit_w: float) -> None:
+        self.physics.cards[index].power_limit_w = limit_w
+        self._exchange.write_number(f"limit-{index}", limit_w)
+
     def catch_up(self) -> None:
         now = self._clock()
         if now - self._stepped_at < SHORTEST_STEP_S:
             return
         self._read_exchange()
         loads = [load for load, _ in self._loads.values()]
+        refused = {load.pid for load in self.physics.without_memory(loads, self._granted_mib)}
         self.physics.step(min(now - self._stepped_at, LONGEST_GAP_S), loads)
         self._stepped_at = now
         for load in loads:
-            self._exchange.set_speed(load.pid, load.speed)
+            self._exchange.set_speed(load.pid, OUT_OF_MEMORY if load.pid in refused else load.speed)
 
     def _read_exchange(self) -> None:
         self.lost = self._exchange.lost_cards()

@@ -1,0 +1,74 @@
+"""Show when and where the running and the next waiting jobs are expected to run.
+
+It is a forecast from the learned run times and slowdowns. It changes as jobs arrive and as gpuco learns.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.paths import Home
+from gpuco.model.units import counted
+
+EXAMPLES = """
+gpuco plan
+gpuco plan --json | jq '.jobs[-1].end_at'
+"""
+MARGIN = 8
+
+
+def configure(parser: Parser) -> None:
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    plan = call(Home(), "plan")
+    if options.json:
+        output.print_json(plan)
+        return
+    jobs, now = plan["jobs"], plan["now"]
+    if jobs:
+        _print_lanes(jobs, now)
+        rows = [
+            (
+                job["id"],
+                job["name"],
+                output.listed(job["gpus"]),
+                "running" if job["state"] == "running" else f"in {output.roughly(job['start_at'] - now)}",
+                f"in {output.roughly(job['end_at'] - now)}",
+                output.estimate(job["work_left"]),
+            )
+            for job in jobs
+        ]
+        output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
+    if plan["unplanned"]:
+        output.say(
+            f"{counted(plan['unplanned'], 'more job')} not planned: too far back, or waiting for a card out of reach."
+        )
+    elif not jobs:
+        output.say("No job runs or waits.")
+
+
+def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:
+    """A line for each card, and further lines where jobs share it."""
+    columns, span_s = min(output.width(), 120) - MARGIN, max(1.0, *(job["end_at"] - now for job in jobs))
+    for index in sorted({index for job in jobs for index in job["gpus"]}):
+        lines: list[str] = []
+        for job in (job for job in jobs if index in job["gpus"]):
+            first, last = (round(max(0.0, job[key] - now) / span_s * columns) for key in ("start_at", "end_at"))
+            bar = (
+                f"|{job['id']}".ljust(last - first, "=")
+                if last - first > len(str(job["id"]))
+                else "|".ljust(last - first, "=")
+            )
+            if all(len(line) > first for line in lines):
+                lines.append("")
+            at = next(at for at, line in enumerate(lines) if len(line) <= first)
+            lines[at] = lines[at].ljust(first) + bar[: last - first]
+        for at, line in enumerate(lines):
+            print(f"{'' if at else f'GPU {index}':{MARGIN}}{line}")
+    print(f"{'':{MARGIN}}now{f'in {output.roughly(span_s)}':>{columns - 3}}\n")

@@ -1,0 +1,133 @@
+"""How jobs slow each other, on one card and across cards: the study's figures first, then this node's own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuco.model.job import JobClass
+
+# Two jobs on different cards lengthen each other by the product of their pressures, times the node's contention.
+# At a contention of 1 that is the study's +31% for two BERT jobs, and +13% for two ResNet-50 jobs.
+PRESSURE: dict[JobClass, float] = {
+    "memory": math.sqrt(0.31),
+    "compute": math.sqrt(0.13),
+    "light": 0.1,
+    "unknown": math.sqrt(0.13),
+}
+SWITCH_COST = 1.075  # for each further job at work on a card, beyond plain time slicing
+PRIOR_PRECISION, MOST_PRECISION_A_RUN, FORGETTING = 4.0, 25.0, 0.98
+PRIOR_PAIRS = 3.0  # how many measured pairs the time-slicing rule is worth
+BAD_BELOW = 1.05  # summed speed
+PAIRS_KEPT = 2000
+FEATURES = 6
+
+
+class Demand(NamedTuple):
+    """What a job asks of its card. The utilisations are shares of the time that it is at work."""
+
+    kind_id: str
+    utilization: float
+    memory_utilization: float
+    work_share: float  # of its run; the rest is set-up
+    pressure: float
+
+
+@dataclass
+class Slowdowns:
+    """Plain numbers, so that it can be stored."""
+
+    contention_precision: float = 0.0
+    contention_total: float = 0.0
+    gram: tuple[float, ...] = (0.0,) * FEATURES**2  # a ridge regression's sums, for the error of time slicing
+    moments: tuple[float, ...] = (0.0,) * FEATURES
+    weights: tuple[float, ...] = (0.0,) * FEATURES
+    speeds: dict[str, float] = field(default_factory=dict)  # measured, by "kind beside kind"
+
+    @property
+    def contention(self) -> float:
+        """1 is the study's node, and 0 one whose cards do not slow each other."""
+        return max(0.0, (PRIOR_PRECISION + self.contention_total) / (PRIOR_PRECISION + self.contention_precision))
+
+    @property
+    def contention_error(self) -> float:
+        return float((PRIOR_PRECISION + self.contention_precision) ** -0.5)
+
+    def learn_contention(self, value: float, precision: float) -> None:
+        precision = min(precision, MOST_PRECISION_A_RUN)
+        self.contention_precision = FORGETTING * self.contention_precision + precision
+        self.contention_total = FORGETTING * self.contention_total + precision * min(3.0, max(-1.0, value))
+
+    def speed_at_work(self, job: Demand, others: Sequence[Demand]) -> float:
+        """While all of them are at work on one card."""
+        if not others:
+            return 1.0
+        if len(others) == 1 and (measured := self.speeds.get(_pair(job.kind_id, others[0].kind_id))):
+            return measured
+        sliced, features = _time_slicing(job, others)
+        correction = sum(weight * feature for weight, feature in zip(self.weights, features, strict=True))
+        return min(1.0, max(sliced / 2, sliced + correction))
+
+    def on_one_card(self, jobs: Sequence[Demand]) -> list[float]:
+        """Each job's speed over its whole run, part of which it or the others spend setting up."""
+        speeds = []
+        for position, job in enumerate(jobs):
+            others = [*jobs[:position], *jobs[position + 1 :]]
+            overlap = job.work_share * sum(other.work_share for other in others) / max(1, len(others))
+            speeds.append(1 / (1 + overlap * (1 / self.speed_at_work(job, others) - 1)))
+        return speeds
+
+    def learn_pair(self, job: Demand, other: Demand, speed: float) -> None:
+        speed = min(1.0, max(0.02, speed))
+        sliced, features = _time_slicing(job, [other])
+        products = (one * another for one in features for another in features)
+        self.gram = tuple(total + product for total, product in zip(self.gram, products, strict=True))
+        self.moments = tuple(
+            total + feature * (speed - sliced) for total, feature in zip(self.moments, features, strict=True)
+        )
+        self.weights = _solve_ridge(self.gram, self.moments, self.weights)
+        key = _pair(job.kind_id, other.kind_id)
+        before = self.speeds.pop(key, speed)
+        self.speeds[key] = before and (before + speed) / 2
+        if len(self.speeds) > PAIRS_KEPT:
+            del self.speeds[next(iter(self.speeds))]
+
+    def forbid(self, kind_id: str, other_id: str) -> None:
+        self.speeds[_pair(kind_id, other_id)] = self.speeds[_pair(other_id, kind_id)] = 0.0
+
+    def forget(self, kind_id: str) -> None:
+        self.speeds = {key: speed for key, speed in self.speeds.items() if kind_id not in key.split()}
+
+    def summed_speed(self, kind_id: str, other_id: str) -> float | None:
+        """As measured. If only one of the two was, the other is given the benefit of the doubt."""
+        both = (self.speeds.get(_pair(kind_id, other_id)), self.speeds.get(_pair(other_id, kind_id)))
+        return None if both == (None, None) else sum(1.0 if speed is None else speed for speed in both)
+
+    def went_badly(self, kind_id: str, other_id: str) -> bool:
+        summed = self.summed_speed(kind_id, other_id)
+        return summed is not None and summed < BAD_BELOW
+
+
+def _pair(kind_id: str, other_id: str) -> str:
+    return f"{kind_id} beside {other_id}"
+
+
+def _time_slicing(job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[float, ...]]:
+    """The speed that it predicts, and the features that its error is learned from."""
+    busy = sum(other.utilization for other in others)
+    speed = 1 / (max(1.0, job.utilization + busy) * SWITCH_COST ** len(others))
+    traffic = sum(other.memory_utilization for other in others)
+    return speed, (1.0, 1 - speed, min(busy, 1.0), min(traffic, 1.0), job.utilization, job.memory_utilization)
+
+
+def _solve_ridge(gram: Sequence[float], moments: Sequence[float], start: Sequence[float]) -> tuple[float, ...]:
+    """Gauss-Seidel from the last solution: the agent has no NumPy, and one pair moves it little."""
+    weights = list(start)
+    for _ in range(30):
+        for row in range(FEATURES):
+            sums = gram[row * FEATURES : (row + 1) * FEATURES]
+            fitted = sum(total * weight for total, weight in zip(sums, weights, strict=True))
+            weights[row] += (moments[row] - fitted - PRIOR_PAIRS * weights[row]) / (sums[row] + PRIOR_PAIRS)
+    return tuple(weights)

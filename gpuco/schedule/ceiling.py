@@ -1,0 +1,97 @@
+"""Holds a card under the policy's ceiling while jobs run: by its power limit, or else by short pauses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpuco.model.reason import because
+from gpuco.schedule.actions import Action, Note, Pause, Resume, SetPowerLimit
+from gpuco.schedule.card import Card
+from gpuco.schedule.node import Attempt, Node
+from gpuco.schedule.preempt import can_pause
+
+AIM_BELOW_C, ENGAGE_BELOW_C = 1.0, 6.0
+# As shares of the card's usual limit. The die answers within a sample, so a higher first gain would ring.
+GAIN_PER_C, GAIN_PER_C_S = 0.03, 0.006
+RESUME_BELOW_C = 7.0  # about half of that returns the moment that work does
+LONGEST_PAUSE_S, SHORTEST_RUN_S = 20.0, 2.0
+
+
+def hold(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
+    """After each of the card's samples."""
+    ceiling_c, state = node.policy.cooldown.ceiling_c, card.ceiling
+    if ceiling_c is None:
+        return
+    temperature_c = None if card.lost else card.temperature_c
+    tenants = [tenant for tenant in node.tenants(card) if tenant.paused_for is None]
+    if temperature_c is None or not tenants:
+        yield from _set_limit(card, None, ceiling_c)
+        yield from _resume(node, card, tenants)
+        return
+    least_w = card.info.least_power_limit_w if node.policy.cooldown.use_power_limit and not state.refused else None
+    if least_w is not None:
+        yield from _set_limit(card, _next_limit_w(card, temperature_c, ceiling_c, least_w, elapsed_s), ceiling_c)
+    state.previous_c = temperature_c
+    limit_is_spent = least_w is None or (state.limit_w is not None and state.limit_w <= least_w)
+    yield from _pause_or_resume(node, card, tenants, temperature_c - ceiling_c, limit_is_spent)
+
+
+def _next_limit_w(card: Card, temperature_c: float, ceiling_c: float, least_w: float, elapsed_s: float) -> float | None:
+    state, sample = card.ceiling, card.sample
+    usual_w = sample and sample.power_limit_w
+    if not (sample and usual_w) or (state.limit_w is None and temperature_c < ceiling_c - ENGAGE_BELOW_C):
+        return None
+    warming_c = temperature_c - (temperature_c if state.previous_c is None else state.previous_c)
+    step_w = usual_w * (
+        GAIN_PER_C_S * (ceiling_c - AIM_BELOW_C - temperature_c) * min(elapsed_s, 5.0) - GAIN_PER_C * warming_c
+    )
+    limit_w = state.limit_w or usual_w
+    if step_w < 0:  # a limit above the draw does nothing, so start from the draw
+        limit_w = min(limit_w, 1.05 * (sample.power_w or limit_w))
+    return (
+        None
+        if limit_w + step_w >= usual_w and temperature_c < ceiling_c - ENGAGE_BELOW_C
+        else min(usual_w, max(least_w, limit_w + step_w))
+    )
+
+
+def _set_limit(card: Card, limit_w: float | None, ceiling_c: float) -> Iterator[Action]:
+    state, uuid = card.ceiling, card.info.uuid
+    before_w, state.limit_w = state.limit_w, limit_w
+    if before_w is None and limit_w is not None:
+        state.usual_w = card.sample.power_limit_w if card.sample else None
+        yield Note(because("limiting", ceiling_c=ceiling_c), gpu=uuid)
+    elif before_w is not None and limit_w is None:
+        yield Note(because("limit_restored"), gpu=uuid)
+    if (before_w and round(before_w)) != (limit_w and round(limit_w)):
+        yield SetPowerLimit(uuid, limit_w and round(limit_w))
+
+
+def _pause_or_resume(
+    node: Node, card: Card, tenants: list[Attempt], over_c: float, may_pause: bool
+) -> Iterator[Action]:
+    state, ceiling_c = card.ceiling, node.policy.cooldown.ceiling_c
+    lasted_s = node.now - state.switched_at
+    if any(tenant.paused_by_heat for tenant in tenants):
+        if over_c <= -RESUME_BELOW_C or lasted_s >= LONGEST_PAUSE_S:
+            yield from _resume(node, card, tenants)
+        return
+    if over_c < 0 or not may_pause or lasted_s < SHORTEST_RUN_S:
+        return
+    pausable = [tenant for tenant in tenants if can_pause(tenant, card) and not tenant.checkpointing]
+    for tenant in pausable:
+        if not tenant.meter.pace.lost_to_ceiling_s:
+            yield Note(because("pausing", gpu=card.info.index, ceiling_c=ceiling_c), tenant.job.id)
+        tenant.paused_by_heat, state.switched_at = True, node.now
+        yield Pause(tenant.job.id)
+    if not pausable and over_c > 0 and state.warned_of != card.job_ids:
+        state.warned_of = list(card.job_ids)
+        for job_id in card.job_ids:
+            yield Note(because("cannot_hold", ceiling_c=ceiling_c, gpu=card.info.index), job_id)
+
+
+def _resume(node: Node, card: Card, tenants: list[Attempt]) -> Iterator[Action]:
+    for tenant in tenants:
+        if tenant.paused_by_heat:
+            tenant.paused_by_heat, card.ceiling.switched_at = False, node.now
+            yield Resume(tenant.job.id)

@@ -1,0 +1,105 @@
+"""Puts each round of samples down to the jobs: what they used, and what held them back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from gpuco.learn.heat import IDLE_PCT
+from gpuco.learn.slowdown import Demand
+from gpuco.learn.usage import CardReading
+from gpuco.schedule.card import Card
+from gpuco.schedule.node import Attempt, Company, Node, demand_of
+
+SATURATED_PCT = 95.0  # above it, utilisation cannot show a slowdown
+CLOCK_SENSITIVITY = {"compute": 1.0, "unknown": 0.6, "memory": 0.3, "light": 0.3}
+
+
+def measure(node: Node, previous_at: Mapping[str, float]) -> None:
+    """`previous_at` has the cards that were just sampled, and when each was before."""
+    demands = {
+        job_id: demand_of(a.job, node.behaviour(a)) for job_id, a in node.running.items() if a.gpus and not a.paused
+    }
+    total_pressure = sum(demand.pressure for demand in demands.values())
+    for attempt in node.running.values():
+        cards = [card for card in node.cards_of(attempt) if card.info.uuid in previous_at and not card.lost]
+        if not cards or not cards[0].sample:
+            continue
+        elapsed_s = max(0.0, cards[0].sample.at - max(previous_at[cards[0].info.uuid], attempt.started_at))
+        attempt.meter.observe(attempt.job.id, [_reading(node, attempt, card) for card in cards], elapsed_s)
+        pace = attempt.meter.pace
+        if attempt.paused_by_heat:
+            pace.lost_to_ceiling_s += elapsed_s
+        elif attempt.paused:
+            pace.lost_otherwise_s += elapsed_s
+        else:
+            here = {job_id: demands[job_id] for job_id in cards[0].job_ids if job_id in demands}
+            pressure = here[attempt.job.id].pressure * (total_pressure - sum(d.pressure for d in here.values()))
+            pace.pressure.add(pressure, elapsed_s)
+            _follow_pace(node, attempt, cards[0], here, pressure, elapsed_s)
+
+
+def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
+    assert card.sample is not None
+    working = [tenant for tenant in node.tenants(card) if not tenant.paused]
+    loads = {tenant.job.id: 1 + (card.utilization_of(tenant.job.id) or 0.0) for tenant in working or node.tenants(card)}
+    return CardReading(
+        card.sample,
+        card.heat,
+        traced=card.occupancy.is_traced,
+        portion=loads.get(attempt.job.id, 0.0) / sum(loads.values()),
+        undisturbed=len(working) == 1 and not attempt.paused and not card.ceiling.is_biting(card.sample),
+        own_sensors=not card.info.mig_parent,
+    )
+
+
+def _follow_pace(
+    node: Node, attempt: Attempt, card: Card, here: dict[int, Demand], pressure: float, elapsed_s: float
+) -> None:
+    pace, sample, job_id = attempt.meter.pace, card.sample, attempt.job.id
+    assert sample is not None
+    pace.shared_s += elapsed_s * (len(here) > 1)
+    if not _is_at_work(card, job_id):
+        return
+    others = [demand for other_id, demand in here.items() if other_id != job_id and _is_at_work(card, other_id)]
+    speed = _speed_beside(node, attempt, card, here[job_id], others, pressure, elapsed_s) if others else 1.0
+    pace.lost_to_sharing_s += elapsed_s * (1 - speed)
+    utilization_pct = sample.utilization_pct or 0.0
+    if (
+        len(here) == 1
+        and attempt.meter.warm
+        and card.occupancy.is_traced
+        and IDLE_PCT <= utilization_pct < SATURATED_PCT
+    ):
+        pace.trend.add(pressure, utilization_pct, elapsed_s)
+    cool_mhz = card.heat.habits.cool_clock_mhz
+    if cool_mhz and sample.sm_clock_mhz and (card.heat.throttled or card.ceiling.is_biting(sample)):
+        sensitivity = CLOCK_SENSITIVITY[node.behaviour(attempt).verdict.job_class]
+        lost_s = elapsed_s * speed * (1 - min(1.0, sample.sm_clock_mhz / cool_mhz) ** sensitivity)
+        if card.heat.throttled:
+            pace.lost_otherwise_s += lost_s
+        else:
+            pace.lost_to_ceiling_s += lost_s
+
+
+def _is_at_work(card: Card, job_id: int) -> bool:
+    """Without a figure for each process, every job on a busy card is taken to be."""
+    own_pct = card.utilization_of(job_id)
+    return (own_pct if own_pct is not None else (card.sample and card.sample.utilization_pct) or 0.0) > 0
+
+
+def _speed_beside(
+    node: Node, attempt: Attempt, card: Card, demand: Demand, others: list[Demand], pressure: float, elapsed_s: float
+) -> float:
+    """A job that gets half its usual time on the card goes at half its speed."""
+    slowdowns, own_pct = node.knowledge.slowdowns, card.utilization_of(attempt.job.id)
+    usual = node.behaviour(attempt).utilization
+    seen = (
+        min(1.0, own_pct / 100 * (1 + slowdowns.contention * pressure) / usual)
+        if own_pct is not None and usual
+        else None
+    )
+    if len(others) == 1:
+        company = attempt.company.setdefault(others[0].kind_id, Company(others[0]))
+        company.seconds += elapsed_s
+        company.speed.add(seen, elapsed_s)
+    return slowdowns.speed_at_work(demand, others) if seen is None else seen

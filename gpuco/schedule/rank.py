@@ -1,0 +1,39 @@
+"""The order of waiting jobs of one priority, before anything about the cards is considered."""
+
+from __future__ import annotations
+
+from gpuco.learn.duration import UNKNOWN_DURATION
+from gpuco.model.job import Job
+from gpuco.schedule.node import Node
+
+
+def size_s(node: Node, job: Job) -> float:
+    """The card time that the job is taken to need."""
+    match node.policy.order.rank_by:
+        case "run_time":
+            return node.expect(job).duration.mean_s * (job.request.fraction or max(1, job.request.gpus))
+        case "queue_length":
+            return UNKNOWN_DURATION.seconds / (1 + siblings(node, job))
+    return UNKNOWN_DURATION.seconds
+
+
+def rank(node: Node, job: Job, size: float | None = None) -> float:
+    """Lower goes first. All jobs age alike, so their order does not change while they wait."""
+    return (size_s(node, job) if size is None else size) + node.policy.order.ageing * job.submitted_at
+
+
+def siblings(node: Node, job: Job) -> int:
+    return len(node.backlog.lane_of(job).by_kind[job.kind]) - 1
+
+
+def would_teach(node: Node, job: Job) -> bool:
+    """Whether it is the first of a sweep whose kind has never been seen."""
+    if not (node.policy.order.try_unknown_early and job.request.gpus) or job.request.estimate_s:
+        return False
+    seen = node.knowledge.runs_of(job.kind) or any(attempt.job.kind == job.kind for attempt in node.running.values())
+    return not seen and siblings(node, job) > 0
+
+
+def front_rank(node: Node, job: Job) -> tuple[float, object]:
+    """For the backlog."""
+    return rank(node, job, 0.0 if would_teach(node, job) else None), (node.expect(job), job.request)

@@ -1,0 +1,59 @@
+"""Takes in what the cards report: which there are, and their samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpuco.learn.heat import HeatTracker
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.profile import Habits
+from gpuco.model.reason import because
+from gpuco.schedule import admit, ceiling
+from gpuco.schedule.actions import Action, Note, Pause
+from gpuco.schedule.card import Card
+from gpuco.schedule.measure import measure
+from gpuco.schedule.node import Node
+from gpuco.schedule.occupancy import Occupancy
+
+
+def discover(node: Node, gpus: tuple[GpuInfo, ...], habits: dict[str, Habits]) -> Iterator[Action]:
+    order = node.config.gpus.order
+    before, node.cards = node.cards, {}
+    habits |= {uuid: card.heat.habits for uuid, card in before.items()}
+    for info in sorted(gpus, key=lambda g: (order.index(g.index) if g.index in order else len(order), g.index)):
+        if card := before.get(info.uuid):
+            card.info = info
+        else:
+            heat = HeatTracker(habits.get(info.uuid, Habits()), node.policy.cooldown.recover_by_c)
+            tenants = [job_id for job_id, attempt in node.running.items() if info.uuid in attempt.gpus]
+            card = Card(info, heat, Occupancy(node.config.outside), job_ids=tenants, busy_since=node.now)
+            if info.access != "ok":
+                yield Note(because(info.access, problem=info.problem), gpu=info.uuid)
+        node.cards[info.uuid] = card
+
+
+def observe(node: Node, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
+    longest_s = admit.STALE_AFTER_SAMPLES * node.config.sample_interval_s
+    previous_at: dict[str, float] = {}
+    for sample in samples:
+        if card := node.cards.get(sample.uuid):
+            was_lost = card.lost
+            previous_at[sample.uuid] = max(card.sample.at if card.sample else sample.at, sample.at - longest_s)
+            card.observe(sample, max(0.0, sample.at - previous_at[sample.uuid]))
+            if card.lost != was_lost:
+                reason = because("lost", problem="it does not answer") if card.lost else because("card_back")
+                yield Note(reason, gpu=sample.uuid)
+            yield from _report_strays(node, card)
+    measure(node, previous_at)
+    for sample in (sample for sample in samples if sample.uuid in previous_at):
+        card = node.cards[sample.uuid]
+        yield from ceiling.hold(node, card, sample.at - previous_at[sample.uuid])
+        yield from (Pause(tenant.job.id) for tenant in node.tenants(card) if tenant.paused)  # renews the lease
+
+
+def _report_strays(node: Node, card: Card) -> Iterator[Action]:
+    for job_id in card.occupancy.strays:
+        attempt = node.running.get(job_id)
+        if attempt and card.info.uuid not in attempt.strayed_to:
+            attempt.strayed_to.add(card.info.uuid)
+            yield Note(because("strayed", gpu=card.info.index), job_id)

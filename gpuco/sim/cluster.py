@@ -1,0 +1,114 @@
+"""The simulated node at work: its processes, and what NVML would show of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
+from gpuco.model.job import Outcome, Progress
+from gpuco.schedule import events
+from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
+from gpuco.sim.scenario import Scenario, SimJob
+
+LATE_FROM = 2 / 3  # of its work
+INSTANT_S = 1e-6
+
+
+@dataclass
+class Process:
+    truth: SimJob
+    load: Load
+    done_s: float = 0.0
+    epoch: int = 0
+
+    @property
+    def next_change_s(self) -> float:
+        """Until its set-up or its work ends."""
+        goal_s = self.truth.run_s if self.load.working else self.truth.workload.setup_s
+        return max(0.0, goal_s - self.done_s) / self.load.speed if self.load.speed else math.inf
+
+
+class Cluster:
+    def __init__(self, scenario: Scenario) -> None:
+        self._has_physics = scenario.has_physics
+        self.physics = SimNode(
+            [SimCard(spec.profile, spec.airflow, spec.speed) for spec in scenario.cards], scenario.contention
+        )
+        self.gpus = tuple(
+            GpuInfo(
+                spec.uuid or f"GPU-{i}",
+                i,
+                spec.profile.name,
+                capacity_mib=card.memory_mib - RESERVED_MIB,
+                least_power_limit_w=card.least_limit_w,
+            )
+            for i, (spec, card) in enumerate(zip(scenario.cards, self.physics.cards, strict=True))
+        )
+        self.index_of = {info.uuid: info.index for info in self.gpus}
+        self.processes: dict[int, Process] = {}  # by job
+        self.busy_s = 0.0  # summed over the cards
+        self._granted_mib: dict[int, int] = {}
+        self._by_card: list[list[Load]] = [[] for _ in self.gpus]
+
+    def start(self, truth: SimJob, uuids: Iterable[str], done_s: float) -> None:
+        cards = tuple(self.index_of[uuid] for uuid in uuids)
+        load = Load(truth.job.id, truth.workload, cards, truth.workload.vram_mib, working=not truth.workload.setup_s)
+        self.processes[truth.job.id] = Process(truth, load, done_s)
+
+    def pace(self) -> float:
+        """The time until some process changes."""
+        self._by_card = self.physics.pace([process.load for process in self.processes.values()])
+        return min((process.next_change_s for process in self.processes.values()), default=math.inf)
+
+    def advance(self, seconds: float, now: float, step_s: float) -> Iterator[events.Event]:
+        """`now` is the time afterwards."""
+        self.busy_s += seconds * sum(map(bool, self._by_card))
+        for job_id, process in list(self.processes.items()):
+            process.done_s += seconds * process.load.speed
+            yield from self._follow(job_id, process, now)
+        loads = [process.load for process in self.processes.values()]
+        if self._has_physics:
+            for load in self.physics.without_memory(loads, self._granted_mib):
+                del self.processes[load.pid]
+                yield events.Exited(load.pid, Outcome("exited", now, 1, out_of_memory=True))
+            self.physics.step(seconds, loads, step_s)
+
+    def sample(self, index: int, now: float) -> GpuSample:
+        card, info = self.physics.cards[index], self.gpus[index]
+        loads = [load for load in self._by_card[index] if load.pid in self.processes]
+        if not self._has_physics:
+            return GpuSample(info.uuid, now, processes=())
+        used_mib = sum(load.held_mib for load in loads)
+        return GpuSample(
+            info.uuid,
+            now,
+            temperature_c=round(card.temperature_c),
+            throttle_c=card.throttle_c,
+            hard_limit_c=card.hard_limit_c,
+            power_w=card.power_w,
+            power_limit_w=card.power_limit_w,
+            sm_clock_mhz=card.clock * card.loaded_clock_mhz,
+            clock_reasons=card.reasons,
+            utilization_pct=min(100.0, 100 * sum(load.utilization for load in loads)),
+            memory_utilization_pct=100 * sum(load.utilization * load.workload.memory_utilization for load in loads),
+            used_mib=used_mib,
+            free_mib=(info.capacity_mib or 0) - used_mib,
+            processes=tuple(
+                GpuProcess(load.pid, load.held_mib, 100 * load.utilization, job_id=load.pid) for load in loads
+            ),
+        )
+
+    def _follow(self, job_id: int, process: Process, now: float) -> Iterator[events.Event]:
+        truth, load = process.truth, process.load
+        if process.done_s >= truth.run_s - INSTANT_S:
+            del self.processes[job_id]
+            yield events.Exited(job_id, Outcome("exited", now, 0))
+            return
+        load.working = process.done_s >= truth.workload.setup_s - INSTANT_S
+        share = (process.done_s - truth.workload.setup_s) / max(truth.workload.work_s, INSTANT_S)
+        load.vram_mib = truth.workload.vram_mib + truth.late_vram_mib * (share >= LATE_FROM)
+        if int(share * truth.epochs) > process.epoch:
+            process.epoch = int(share * truth.epochs)
+            yield events.Progressed(job_id, Progress(process.epoch, truth.epochs))

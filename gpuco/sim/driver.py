@@ -1,0 +1,177 @@
+"""Runs the real core against a simulated node, in virtual time."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpuco.learn.tree import LEAST_KINDS, fit_tree
+from gpuco.model.config import Config
+from gpuco.model.job import Outcome
+from gpuco.model.policy import Policy
+from gpuco.schedule import actions, events
+from gpuco.schedule.core import Core
+from gpuco.sim.cluster import Cluster
+from gpuco.sim.scenario import Scenario, SimJob
+
+SAMPLES_A_JOB, LONGEST_STEP_S = 200, 30.0
+SETTLED_S = 600.0  # an idle node changes no more after this
+NEVER_STALE_S = 1e12
+
+
+@dataclass(frozen=True)
+class Measures:
+    mean_completion_s: float
+    tail_completion_s: float  # the 95th percentile
+    longest_wait_s: float
+    makespan_s: float
+    utilization: float  # of the cards' time, the share with a job on them
+    throttled_s: float | None
+    energy_wh: float | None
+    peak_c: float | None
+    out_of_memory: int  # attempts
+    unfinished: int
+
+
+def simulate(scenario: Scenario, policy: Policy, config: Config) -> Measures:
+    driver = _Driver(scenario, policy, config)
+    if scenario.warm_up:
+        driver.play(scenario.warm_up)
+        driver.pass_time(SETTLED_S)
+    return driver.play(scenario.jobs)
+
+
+class _Driver:
+    def __init__(self, scenario: Scenario, policy: Policy, config: Config) -> None:
+        self._has_physics = scenario.has_physics
+        # Long jobs are sampled less often, so that a week does not take 600,000 steps.
+        self._step_s = min(
+            LONGEST_STEP_S, max(1.0, statistics.fmean(job.run_s for job in scenario.jobs) // SAMPLES_A_JOB)
+        )
+        if policy.cooldown.ceiling_c:
+            self._step_s = min(self._step_s, 2.0)
+        self._core = Core(
+            policy, replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S)
+        )
+        self._cluster = Cluster(scenario)
+        self._now = self._idle_s = 0.0
+        self._wake_at = math.inf
+        self._truths: dict[int, SimJob] = {}
+        self._started_at: dict[int, float] = {}
+        self._ended_at: dict[int, float] = {}
+        self._checkpointed_s: dict[int, float] = {}
+        self._out_of_memory, self._peak_c = 0, 0.0
+        self._tree_due_at_kinds = LEAST_KINDS
+        self._feed([events.Discovered(self._cluster.gpus), self._sampled(range(len(scenario.cards)))])
+
+    def play(self, jobs: Sequence[SimJob]) -> Measures:
+        began_at, cards = self._now, self._cluster.physics.cards
+        arrivals = deque(
+            sorted(
+                (replace(j, job=replace(j.job, submitted_at=j.job.submitted_at + began_at)) for j in jobs),
+                key=lambda j: j.job.submitted_at,
+            )
+        )
+        self._truths = {truth.job.id: truth for truth in arrivals}
+        self._started_at, self._ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
+        for card in cards:
+            card.throttled_s = card.energy_j = 0.0
+        node = self._core.node
+        while arrivals or node.running or (node.backlog.jobs and (self._wake_at < math.inf or self._is_settling)):
+            due = []
+            while arrivals and arrivals[0].job.submitted_at <= self._now:
+                due.append(arrivals.popleft().job)
+            self._feed([events.Submitted(tuple(due))] if due else [])
+            self._step(arrivals[0].job.submitted_at if arrivals else math.inf)
+        return self._measures()
+
+    def pass_time(self, seconds: float) -> None:
+        until = self._now + seconds
+        while self._now < until:
+            self._step(until)
+
+    @property
+    def _is_settling(self) -> bool:
+        return self._has_physics and self._idle_s < SETTLED_S
+
+    def _step(self, until: float) -> None:
+        cluster = self._cluster
+        is_sampled = self._has_physics and (cluster.processes or self._is_settling)
+        next_at = min(
+            until, self._wake_at, self._now + cluster.pace(), self._now + self._step_s if is_sampled else math.inf
+        )
+        if next_at == math.inf:
+            return
+        seconds, self._now = max(0.0, next_at - self._now), max(next_at, self._now)
+        self._idle_s = 0.0 if cluster.processes else self._idle_s + seconds
+        before = {job_id: process.load.cards for job_id, process in cluster.processes.items()}
+        news = list(cluster.advance(seconds, self._now, self._step_s if is_sampled else max(seconds, 1.0)))
+        vacated = {index for job_id, cards in before.items() if job_id not in cluster.processes for index in cards}
+        self._feed([*news, self._sampled(range(len(cluster.gpus)) if self._has_physics else sorted(vacated))])
+
+    def _sampled(self, indices: Sequence[int]) -> events.Sampled:
+        samples = tuple(self._cluster.sample(index, self._now) for index in indices)
+        self._peak_c = max([self._peak_c, *(sample.temperature_c or 0.0 for sample in samples)])
+        return events.Sampled(samples)
+
+    def _feed(self, batch: list[events.Event]) -> None:
+        while batch:
+            self._out_of_memory += sum(
+                isinstance(event, events.Exited) and event.outcome.out_of_memory for event in batch
+            )
+            self._wake_at = math.inf
+            batch = [event for action in self._core.handle(self._now, *batch) for event in self._carry_out(action)]
+
+    def _carry_out(self, action: actions.Action) -> list[events.Event]:
+        cluster = self._cluster
+        match action:
+            case actions.Start(job, gpus):
+                cluster.start(self._truths[job.id], gpus, self._checkpointed_s.pop(job.id, 0.0))
+                self._started_at[job.id] = self._now
+                return [events.Launched(job.id, job.fingerprint)]
+            case actions.Pause(job_id) | actions.Resume(job_id) if job_id in cluster.processes:
+                cluster.processes[job_id].load.stopped = isinstance(action, actions.Pause)
+            case actions.Checkpoint(job_id):
+                process = cluster.processes.pop(job_id)
+                self._checkpointed_s[job_id] = max(0.0, process.done_s - process.truth.workload.setup_s)
+                return [events.Exited(job_id, Outcome("preempted", self._now, 0)), self._sampled(process.load.cards)]
+            case actions.SetPowerLimit(uuid, limit_w):
+                card = cluster.physics.cards[cluster.index_of[uuid]]
+                card.power_limit_w = limit_w or card.rated_w
+            case actions.WakeAt(at):
+                self._wake_at = at
+            case actions.Finish(job_id, "done", ended_at):
+                self._ended_at[job_id] = ended_at
+                return self._fit_tree()
+        return []
+
+    def _fit_tree(self) -> list[events.Event]:
+        """As often as the agent's worker would."""
+        node = self._core.node
+        histories = node.knowledge.histories
+        if node.policy.order.rank_by != "run_time" or len(histories) < self._tree_due_at_kinds:
+            return []
+        self._tree_due_at_kinds = math.ceil(1.2 * len(histories))
+        tree = fit_tree({kind: history.runs for kind, history in histories.items()})
+        return [events.TreeFitted(tree)] if tree else []
+
+    def _measures(self) -> Measures:
+        cards = self._cluster.physics.cards
+        submitted_at = {job_id: truth.job.submitted_at for job_id, truth in self._truths.items()}
+        completions_s = sorted(at - submitted_at[job_id] for job_id, at in self._ended_at.items()) or [0.0]
+        makespan_s = max(self._ended_at.values(), default=self._now) - min(submitted_at.values())
+        return Measures(
+            mean_completion_s=statistics.fmean(completions_s),
+            tail_completion_s=completions_s[math.ceil(0.95 * len(completions_s)) - 1],
+            longest_wait_s=max((at - submitted_at[job_id] for job_id, at in self._started_at.items()), default=0.0),
+            makespan_s=makespan_s,
+            utilization=self._cluster.busy_s / len(cards) / makespan_s if makespan_s else 0.0,
+            throttled_s=sum(card.throttled_s for card in cards) if self._has_physics else None,
+            energy_wh=sum(card.energy_j for card in cards) / 3600 if self._has_physics else None,
+            peak_c=self._peak_c if self._has_physics else None,
+            out_of_memory=self._out_of_memory,
+            unfinished=len(self._truths) - len(self._ended_at),
+        )

@@ -1,0 +1,37 @@
+"""What a simulation runs: the cards, and the truth about each job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuco.model.job import Job
+from gpuco.model.profile import GpuProfile, WorkloadProfile
+
+
+@dataclass(frozen=True)
+class CardSpec:
+    profile: GpuProfile
+    airflow: float = 1.0
+    speed: float = 1.0
+    uuid: str | None = None
+
+
+@dataclass(frozen=True)
+class SimJob:
+    job: Job  # all that the core is told; it arrives at `submitted_at`
+    workload: WorkloadProfile
+    late_vram_mib: int = 0  # taken on top for its last third, as validation does
+    epochs: int = 0  # progress lines that it prints
+
+    @property
+    def run_s(self) -> float:
+        return self.workload.setup_s + self.workload.work_s
+
+
+@dataclass(frozen=True)
+class Scenario:
+    cards: tuple[CardSpec, ...]
+    jobs: tuple[SimJob, ...]
+    contention: float = 1.0
+    has_physics: bool = True  # False for a trace, which says nothing of heat, utilisation or memory
+    warm_up: tuple[SimJob, ...] = ()  # run first and not measured, so that the queue has learned

@@ -1,0 +1,151 @@
+"""Scenarios from a workload file, from random arrivals, or from what this node has run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from gpuco.learn.slowdown import PRESSURE
+from gpuco.model.job import Job, Kind, Request
+from gpuco.model.plain import Between, Count, Seconds, from_plain
+from gpuco.model.profile import GpuProfile, WorkloadProfile
+from gpuco.schedule.measure import CLOCK_SENSITIVITY
+from gpuco.schedule.node import TYPICAL
+from gpuco.sim.scenario import CardSpec, Scenario, SimJob
+
+MEMORY_JITTER = 0.01
+ARRIVAL_JITTER = 0.3
+
+
+@dataclass(frozen=True)
+class CardEntry:
+    profile: str = "titan-v"
+    count: Annotated[int, Between(1, 1024)] = 1
+    airflow: Annotated[float, Between(0.1, 10)] = 1.0
+    speed: Annotated[float, Between(0.01, 100)] = 1.0
+
+
+@dataclass(frozen=True)
+class JobEntry:
+    script: str
+    workload: str
+    count: Annotated[int, Between(1, 100_000)] = 1
+    at_s: Seconds = 0.0
+    every_s: Seconds = 0.0
+    gpus: Annotated[int, Between(1, 1024)] = 1
+    setup_s: Seconds | None = None
+    work_s: Seconds | None = None
+    jitter: Annotated[float, Between(0, 3)] = 0.05
+    vram_mib: Count | None = None
+    late_vram_mib: Count = 0
+    epochs: Count = 0
+    priority: int = 0
+    preemptible: bool = False
+    version: str = ""  # of the script's text
+    arguments: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WorkloadFile:
+    job: tuple[JobEntry, ...]
+    card: tuple[CardEntry, ...] = (CardEntry(count=4),)
+    contention: Annotated[float, Between(0, 10)] = 1.0
+    learned: bool = False  # the queue has already seen such a day once
+
+
+def from_file(
+    file: WorkloadFile,
+    find_gpu: Callable[[str], GpuProfile],
+    find_workload: Callable[[str], WorkloadProfile],
+    seed: int,
+) -> Scenario:
+    cards = tuple(
+        # Models of card are told apart by name, so two speeds must not share one.
+        CardSpec(
+            replace(p := find_gpu(entry.profile), name=f"{p.name}{f' x{entry.speed:g}' * (entry.speed != 1)}"),
+            entry.airflow,
+            entry.speed,
+        )
+        for entry in file.card
+        for _ in range(entry.count)
+    )
+
+    def day(rng: random.Random, first_id: int) -> tuple[SimJob, ...]:
+        arrivals = sorted(
+            ((e.at_s + n * e.every_s, e) for e in file.job for n in range(e.count)), key=lambda pair: pair[0]
+        )
+        return tuple(
+            _job(number, at_s, e, find_workload(e.workload), rng) for number, (at_s, e) in enumerate(arrivals, first_id)
+        )
+
+    warm_up = day(random.Random(f"before {seed}"), 1) if file.learned else ()
+    return Scenario(cards, day(random.Random(seed), len(warm_up) + 1), file.contention, warm_up=warm_up)
+
+
+def from_arrivals(
+    cards: Sequence[CardSpec], workloads: Mapping[str, WorkloadProfile], times_s: Iterator[float], count: int, seed: int
+) -> Scenario:
+    """Each job is one of the workloads, with equal chances."""
+    rng, names = random.Random(f"jobs {seed}"), sorted(workloads)
+    entries = (
+        (at_s, JobEntry(name := rng.choice(names), name, jitter=ARRIVAL_JITTER))
+        for at_s in itertools.islice(times_s, count)
+    )
+    return Scenario(
+        tuple(cards), tuple(_job(n, at_s, e, workloads[e.workload], rng) for n, (at_s, e) in enumerate(entries, 1))
+    )
+
+
+def poisson_times(per_hour: float, seed: int) -> Iterator[float]:
+    rng = random.Random(seed)
+    return itertools.accumulate(rng.expovariate(per_hour / 3600) for _ in itertools.count())
+
+
+def bernoulli_times(chance: float, slot_s: float, seed: int) -> Iterator[float]:
+    rng = random.Random(seed)
+    gaps = (1 if chance >= 1 else 1 + math.log(1 - rng.random()) // math.log(1 - chance) for _ in itertools.count())
+    return itertools.accumulate(gap * slot_s for gap in gaps)
+
+
+def from_history(past: dict[str, Any]) -> Scenario:
+    """`past` is the agent's reply to `past_work`."""
+    cards = tuple(
+        CardSpec(from_plain(GpuProfile, c["profile"]), speed=c["speed"], uuid=c["uuid"]) for c in past["cards"]
+    )
+    profile, began_at = cards[0].profile, min(entry["job"]["submitted_at"] for entry in past["jobs"])
+    jobs = []
+    for entry in past["jobs"]:
+        job, job_class = from_plain(Job, entry["job"]), entry["class"]
+        utilization = max(0.01, entry["utilization"] if entry["utilization"] is not None else TYPICAL[job_class][0])
+        power_share = ((entry["power_w"] or 0) - profile.idle_w) / ((profile.power_limit_w or 250) - profile.idle_w)
+        setup_s = min(entry["setup_s"] or 0.0, entry["run_s"] / 2)
+        workload = WorkloadProfile(
+            job.name,
+            "compute" if job_class == "unknown" else job_class,
+            utilization,
+            min(1.0, (entry["memory_utilization"] or TYPICAL[job_class][1]) / utilization),
+            max(0.0, power_share / utilization) if entry["power_w"] else 0.6,
+            CLOCK_SENSITIVITY[job_class],
+            1 + PRESSURE[job_class] ** 2,
+            setup_s,
+            entry["run_s"] - setup_s,
+            entry["peak_mib"] or 0,
+        )
+        jobs.append(SimJob(replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0), workload))
+    return Scenario(cards, tuple(jobs), past["contention"])
+
+
+def _job(number: int, at_s: float, entry: JobEntry, workload: WorkloadProfile, rng: random.Random) -> SimJob:
+    request = Request(entry.gpus, priority=entry.priority, preemptible=entry.preemptible)
+    job = Job(number, entry.script, Kind("", "", "", entry.script), at_s, request, entry.arguments, entry.version)
+    truth = replace(
+        workload,
+        setup_s=workload.setup_s if entry.setup_s is None else entry.setup_s,
+        work_s=(workload.work_s if entry.work_s is None else entry.work_s) * rng.lognormvariate(0, entry.jitter),
+        vram_mib=round((entry.vram_mib or workload.vram_mib) * (1 + rng.uniform(-MEMORY_JITTER, MEMORY_JITTER))),
+    )
+    return SimJob(job, truth, entry.late_vram_mib, entry.epochs)

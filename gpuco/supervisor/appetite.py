@@ -1,0 +1,39 @@
+"""How much of the host a job's processes take."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+
+from gpuco.supervisor.processes import Process, uptime_s
+
+LOOK_EVERY_S = 10.0  # real time; reading a large process's memory map is slow
+SHORTEST_RUN_S = 10.0  # a shorter one is mostly start-up
+
+
+class Appetite:
+    def __init__(self) -> None:
+        self.look_at = uptime_s() + LOOK_EVERY_S
+        self._began_at = uptime_s()
+        self._peak_kib = 0
+
+    def look(self, family: list[Process]) -> None:
+        self.look_at = uptime_s() + LOOK_EVERY_S
+        self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
+
+    def facts(self) -> dict[str, float]:
+        """Once all of them have been reaped."""
+        usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), uptime_s() - self._began_at
+        if ran_s < SHORTEST_RUN_S:
+            return {}
+        return {
+            "cpus": (usage.ru_utime + usage.ru_stime) / ran_s,
+            "ram_mib": max(self._peak_kib, usage.ru_maxrss) // 1024,
+        }
+
+
+def _proportional_kib(pid: int) -> int:
+    """Pages that data loaders share with their parent count once."""
+    with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
+        return next((int(line.split()[1]) for line in file if line.startswith(b"Pss:")), 0)
+    return 0
