@@ -65,7 +65,7 @@ WORDING = {
     "oldest": "it was the oldest job that could start",
     "shortest": "it was expected to take {run_s:duration} ({source}), the least for how long it had waited",
     "longest_queue": "its kind had the most jobs waiting",
-    "looked_ahead": "looking ahead, jobs finish {saved_s:duration} sooner in all than with job {job} next",
+    "looked_ahead": "looking ahead, the queue finishes sooner this way than with job {job} next",
     "backfill": "it should end before job {job}, for which the card is reserved, can start",
     "preempts": "job {job} is preemptible, and making way saves {saved_s:duration} of waiting",
     "priority": "its priority of {priority} came first",

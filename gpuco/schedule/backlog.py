@@ -64,9 +64,11 @@ class Backlog:
     def __init__(self) -> None:
         self.jobs: dict[int, Job] = {}
         self.lanes: dict[object, Lane] = {}
+        self.latest_submission_at = 0.0
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
+        self.latest_submission_at = max(self.latest_submission_at, job.submitted_at)
         if _lane_key(job) not in self.lanes:
             self.lanes[_lane_key(job)] = Lane(job.request.priority)
         lane = self.lane_of(job)

@@ -74,20 +74,10 @@ class Decision:
         rivals = by_cost[: plan.BRANCHES]
         if len(rivals) > 1 and all(choice.estimate.run_s and choice.placement.cards for choice in rivals):
             moves = [(choice.job, [card.info.uuid for card in choice.placement.cards]) for choice in rivals]
-            number, saved_s = (
-                plan.look_ahead(node, moves, self._with_siblings(jobs))
-                if node.policy.order.look_ahead_steps
-                else (0, 0.0)
-            )
+            number, saved_s = plan.look_ahead(node, moves)
             if number:
                 best, why = rivals[number], because("looked_ahead", saved_s=saved_s, job=best.job.id)
         return replace(best, why=(why or self._why_chosen(best, choices, jobs), *best.why))
-
-    def _with_siblings(self, jobs: Sequence[Job]) -> list[Job]:
-        """The queue as it would run: the candidates stand for the rest of their kinds."""
-        backlog = self.node.backlog
-        kinds = (backlog.lane_of(job).by_kind[job.kind].values() for job in jobs[: plan.SEARCHED_JOBS])
-        return list(itertools.islice(itertools.chain.from_iterable(kinds), 2 * plan.SEARCHED_JOBS))
 
     def _why_chosen(self, best: Choice, choices: Sequence[Choice], jobs: Sequence[Job]) -> Reason:
         node, job = self.node, best.job

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuco.model.job import Job
@@ -13,9 +13,8 @@ from gpuco.schedule.node import Node
 from gpuco.schedule.rank import front_rank
 
 PLANNED_JOBS = 200
-SEARCHED_JOBS = 10
 BRANCHES, DEPTH = 3, 3
-LEAST_SAVING = 0.02  # of the summed completion times; the models cannot tell less
+LEAST_SAVING = 0.01  # of the summed completion times; the models cannot tell less
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,7 @@ def timeline(node: Node) -> dict[int, Slot]:
         for jobs in itertools.islice(lane.by_kind.values(), PLANNED_JOBS)
         for job in itertools.islice(jobs.values(), PLANNED_JOBS)
     )
-    jobs = heapq.nsmallest(
-        PLANNED_JOBS,
-        itertools.islice(nearest, 5 * PLANNED_JOBS),
-        key=lambda job: (-job.request.priority, front_rank(node, job)[0], job.id),
-    )
+    jobs = _in_order(node, itertools.islice(nearest, 5 * PLANNED_JOBS))
     future = present(model, [task for job in jobs if len((task := model.waiting(job)).suited) >= job.request.gpus])
     future.run_out()
     return {
@@ -51,38 +46,43 @@ def timeline(node: Node) -> dict[int, Slot]:
     }
 
 
-def look_ahead(node: Node, options: Sequence[tuple[Job, Sequence[str]]], queue: Sequence[Job]) -> tuple[int, float]:
-    """The best of `options`, each a job and its cards, and the completion time that it saves over the first.
+def look_ahead(node: Node, options: Sequence[tuple[Job, Sequence[str]]]) -> tuple[int, float]:
+    """The best of `options`, each a job and its cards, and what it saves over the first.
 
-    Each branch ends in a run of the plain rules, which takes a step for each job. Shallow branches go first, and
-    the search stops when the steps are spent.
+    It searches only when the whole queue fits the budget, and jobs have stopped arriving: blind to part of the work,
+    it chooses worse than the plain rules. Each branch ends in a run of those rules, which is a step for each job.
     """
-    queue = list({job.id: job for job in (*queue[:SEARCHED_JOBS], *(job for job, _ in options))}.values())
-    branches_left = node.policy.order.look_ahead_steps // (len(queue) + len(node.running))
-    if branches_left < 2:
+    branches_left = node.policy.order.look_ahead_steps // (len(node.backlog.jobs) + len(node.running))
+    quiet_s = node.now - node.backlog.latest_submission_at
+    if branches_left < 2 * len(options) or quiet_s < min(node.expect(job).duration.seconds for job, _ in options):
         return 0, 0.0
     model = Model(node)
-    tasks = {job.id: model.waiting(job) for job in queue}
-    root = present(model, list(tasks.values()))
-    firsts = [(tasks[job.id], tuple(model.positions[uuid] for uuid in uuids)) for job, uuids in options]
-    frontier = [(number, 1, _after(root, move), True) for number, move in enumerate(firsts)]
-    costs_s: dict[int, float] = {}
-    for number, depth, future, is_new in frontier:
-        if is_new:
-            costs_s[number] = min(
-                costs_s.get(number, float("inf")), _cost_s(future, len(node.backlog.jobs) - len(queue))
-            )
-            branches_left -= 1
-        # Each option gets the same depth, or the first would gain from the search alone.
-        if (number == len(firsts) - 1 and branches_left < len(firsts)) or branches_left <= 0:
+    tasks = {job.id: model.waiting(job) for job in _in_order(node, node.backlog.jobs.values())}
+    root = present(model, [task for task in tasks.values() if len(task.suited) >= task.job.request.gpus])
+    level = [
+        (number, _after(root, (tasks[job.id], tuple(model.positions[uuid] for uuid in uuids))))
+        for number, (job, uuids) in enumerate(options)
+    ]
+    costs_s = [_cost_s(future) for _, future in level]
+    branches_left -= len(level)
+    for _ in range(DEPTH - 1):
+        if branches_left < len(level):  # every option gets the same depth, or the first would gain from that alone
             break
-        if depth < DEPTH and branches_left >= len(firsts):
-            frontier += [
-                (number, depth + 1, _after(future, move), rank > 0) for rank, move in enumerate(_next_moves(future))
-            ]
-    best = min(costs_s, key=costs_s.__getitem__)
-    saved_s = costs_s[0] - costs_s[best]
-    return (best, saved_s) if saved_s > LEAST_SAVING * costs_s[0] else (0, 0.0)
+        branches_left -= len(level)
+        parents, level = level, []
+        for number, future in parents:
+            # The first move is the plain rules', and has been scored with its parent.
+            children = [_after(future, move) for move in _next_moves(future)]
+            costs_s[number] = min([costs_s[number], *map(_cost_s, children[1:])])
+            level += [(number, child) for child in children]
+    saved_s = costs_s[0] - min(costs_s)
+    return (costs_s.index(min(costs_s)), saved_s) if saved_s > LEAST_SAVING * costs_s[0] else (0, 0.0)
+
+
+def _in_order(node: Node, jobs: Iterable[Job]) -> list[Job]:
+    return heapq.nsmallest(
+        PLANNED_JOBS, jobs, key=lambda job: (-job.request.priority, front_rank(node, job)[0], job.id)
+    )
 
 
 def _after(future: Future, move: Move) -> Future:
@@ -99,9 +99,8 @@ def _next_moves(future: Future) -> list[Move]:
             return sorted(distinct.values(), key=lambda move: future.waiting.index(move[0]))[:2]
 
 
-def _cost_s(future: Future, jobs_beyond: int) -> float:
-    """The sum of completion times. Jobs beyond the horizon wait for the cards to come free."""
+def _cost_s(future: Future) -> float:
+    """The sum of the completion times, and the end of the whole batch, which counts as one job for each card."""
     future = future.copy()
     future.run_out()
-    free_s = {at: end_s for task, end_s in future.ends_s.items() for at in future.places[task]}
-    return sum(future.ends_s.values()) + min(jobs_beyond, SEARCHED_JOBS) * sum(free_s.values()) / len(future.tenants)
+    return sum(future.ends_s.values()) + len(future.tenants) * future.now_s
