@@ -21,7 +21,7 @@ WORDING = {
     "outside_large": "in use outside gpuco: pid {pid} holds {used_mib:memory}",
     "outside_exclusive": "in use outside gpuco: pid {pid}, and the card takes one process only",
     "outside_hidden": "in use by a process that NVML does not identify",
-    "near_limit": "cooling: {temperature_c:celsius}, near its hard limit of {limit_c:celsius}",
+    "near_limit": "cooling: {temperature_c:celsius}, and its hard limit is {limit_c:celsius}",
     "not_asked_for": "not among the cards asked for",
     "mig_instance": "a MIG instance, which a multi-GPU job cannot use",
     "too_small": "needs {need_mib:memory}, has {capacity_mib:memory} in all",

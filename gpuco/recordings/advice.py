@@ -21,7 +21,7 @@ def advise(card: CardAnalysis) -> list[str]:
         advice = _when_throttled(card)
     elif card.throttled_s is None:
         advice = _when_unknown(card)
-    elif not card.spells:
+    elif not card.spells and "utilization_pct" in card.trace:
         return ["The card was idle, so there is nothing to cool."]
     else:
         advice = _when_cool(card)
@@ -31,7 +31,9 @@ def advise(card: CardAnalysis) -> list[str]:
 def _when_throttled(card: CardAnalysis) -> list[str]:
     lost, share = card.speed_lost, card.share_of_work(card.throttling.heat)
     how_long = f"{duration_text(card.throttled_s)}, " if card.throttled_s else ""
-    cost = f", and cost up to {lost:.1%} of its speed" if lost else ""
+    cost = (
+        f", and cost {'up to' if card.throttling.was_seen_cool else 'at least'} {lost:.1%} of its speed" if lost else ""
+    )
     advice = [f"Heat slowed this card for {how_long}{share:.0%} of its busy time{cost}."]
     if lost is None:
         advice.append("Record clocks.sm from before the job starts, to see what that costs.")
@@ -40,6 +42,8 @@ def _when_throttled(card: CardAnalysis) -> list[str]:
             "Its cooling is failing, and no scheduling makes up for that. Check the fans, dust, the airflow "
             "through the case and the room's temperature. A card without a fan of its own needs a server's airflow."
         )
+    elif not card.throttling.was_seen_cool:
+        advice.append("Check its airflow. Record from before the job starts to see the whole cost.")
     elif lost >= SLIGHT_LOSS:
         advice.append(
             "Idling between jobs would cost more time than it wins. Improve the airflow, or run cooler jobs "
@@ -66,7 +70,7 @@ def _when_unknown(card: CardAnalysis) -> list[str]:
         ]
     return [
         f"Heat may be slowing this card: it reached {temperature.max:.0f} °C, against {_throttle_point(card)}. "
-        f"Record clocks.sm and {REASONS_FIELD} to find out."
+        f"Record {REASONS_FIELD}{'' if 'sm_clock_mhz' in card.trace else ' and clocks.sm'} to find out."
     ]
 
 
@@ -75,15 +79,15 @@ def _when_cool(card: CardAnalysis) -> list[str]:
     if temperature is None:
         return ["Cooling would not help here: heat never slowed this card."]
     seen = "clock_reasons" in card.trace or "sm_clock_mhz" in card.trace
-    evidence = "and never throttled" if seen else "which is too cool to throttle"
+    evidence = "and never throttled" if seen else "so it had no cause to throttle"
     advice = [
         f"Cooling would not help here: it peaked at {temperature.max:.0f} °C, against {_throttle_point(card)}, "
         f"{evidence}."
     ]
     if temperature.max >= card.throttling.throttle_c - NEAR_C:
         advice.append("It has little room, though: a warmer day or a longer job could change that.")
-    elif _is_still_warming(card):
-        advice.append("It was still warming up when the log ended, so a longer run may differ.")
+    elif card.spells and _is_still_warming(card):
+        advice.append("The log ends before its temperature had time to settle, so a longer run may differ.")
     return advice
 
 
@@ -102,6 +106,11 @@ def _on_other_limits(card: CardAnalysis) -> list[str]:
     advice = []
     if (capped := card.share_of_work(card.throttling.power_cap)) >= 0.1:
         advice.append(f"It ran at its power limit for {capped:.0%} of its busy time. That is normal, and is not heat.")
+    if (unexplained := card.share_of_work(card.throttling.unexplained)) >= 0.1:
+        advice.append(
+            f"Its clock was well below its usual one for {unexplained:.0%} of its busy time, away from its throttle "
+            f"point. Hot memory, a lower target or a power cap could do that; {REASONS_FIELD} tells which."
+        )
     if np.nansum(card.throttling.hardware) > 0:
         advice.append("Its hardware slowdown came on without heat. Check the power supply and its cables.")
     utilization_pct = card.trace["utilization_pct"][card.busy]
@@ -113,7 +122,7 @@ def _on_other_limits(card: CardAnalysis) -> list[str]:
 
 
 def _on_the_class(card: CardAnalysis) -> list[str]:
-    if card.verdict.job_class != "unknown" or not card.spells:
+    if card.verdict.job_class != "unknown" or (not card.spells and "utilization_pct" in card.trace):
         return []
     needed = {
         "utilization_pct": "utilization.gpu",

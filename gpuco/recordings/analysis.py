@@ -19,9 +19,10 @@ QUANTITIES = {
     "sm_clock_mhz": ("SM clock", "MHz"),
     "utilization_pct": ("utilisation", "%"),
 }
-SHORTEST_PAUSE_S = 5.0  # a shorter one does not end a busy spell
+SHORTEST_PAUSE_S = 5.0  # a shorter one, or one of a single sample, does not end a busy spell
 SHORTEST_SPELL_S = 3.0
 BUSY_SHARE_OF_LIMIT = 0.3  # where utilisation was not recorded
+IDLE_CLOCK_MHZ = 500.0  # where power was not recorded either
 SMALLEST_LIMIT_W = 200.0
 
 
@@ -61,9 +62,7 @@ class CardAnalysis:
         limit_w = np.nan_to_num(trace["power_limit_w"], nan=trace.typical("power_limit_w") or stated_w or np.nan)
         self._limit_w = np.full(len(trace), knowns.power_limit_w) if knowns.power_limit_w else limit_w
         self.power_limit_w = _median(self._limit_w)
-        self.throttling: Throttling = find_throttling(
-            trace, self._limit_w, self.profile.throttle_c if self.profile else None
-        )
+        self.throttling: Throttling = find_throttling(trace, self._limit_w, self.profile)
         self._slowdown = self.throttling.slowdown(trace)
         self._most_w = self.power_limit_w or float(np.nanmax(trace["power_w"], initial=0))
         self._active = self._find_activity()
@@ -124,8 +123,11 @@ class CardAnalysis:
         trace = self.trace
         if "utilization_pct" in trace:
             return trace["utilization_pct"] >= IDLE_PCT
+        if "power_w" not in trace:
+            return trace["sm_clock_mhz"] > IDLE_CLOCK_MHZ
         # Without a limit to compare with, a card that draws little throughout is taken to be idle.
-        full_w = self.power_limit_w or max(SMALLEST_LIMIT_W, float(np.nanmax(trace["power_w"], initial=0)))
+        rated_w = self.profile.power_limit_w if self.profile else None
+        full_w = self.power_limit_w or rated_w or max(SMALLEST_LIMIT_W, float(np.nanmax(trace["power_w"], initial=0)))
         return trace["power_w"] > BUSY_SHARE_OF_LIMIT * full_w
 
     def _find_idle_w(self) -> float | None:
@@ -140,7 +142,9 @@ class CardAnalysis:
         if not len(starts):
             return []
         ends_s = trace.at_s[ends - 1] + trace.span_s[ends - 1]
-        pauses = trace.at_s[starts[1:]] - ends_s[:-1] >= (SHORTEST_PAUSE_S if self.recording.timed else 0)
+        pauses = trace.at_s[starts[1:]] - ends_s[:-1] >= max(
+            SHORTEST_PAUSE_S * self.recording.timed, 1.5 * trace.interval_s
+        )
         first, last = np.append(True, pauses), np.append(pauses, True)
         starts, ends = starts[first], ends[last]
         active_s = np.append(0, np.cumsum(trace.span_s * self._active))

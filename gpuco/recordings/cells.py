@@ -14,7 +14,7 @@ CACHE_SIZE = 200_000
 
 _NUMBER = re.compile(r"([-+]?[\d.,' ]*\d\.?(?:e[-+]?\d+)?) ?(?:w|mhz|%|mib|mb|°? ?c)?")
 _NOT_REPORTED = re.compile(
-    r"|-+|\[.*\]?|#?n/?a|nan|none|null|not supported|err!|unknown error|insufficient permissions"
+    r"|-+|\[(?!.*(lost|error|reset)).*\]?|#?n/?a|nan|none|null|not supported|insufficient permissions"
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _FLAGS = {"active": 1.0, "true": 1.0, "not active": 0.0, "false": 0.0}

@@ -40,6 +40,9 @@ _NAMES = {
     "power_limit_w|2": ("power.default_limit",),
     "sm_clock_mhz": ("clocks.current.sm", "clocks.sm"),
     "sm_clock_mhz|1": ("clocks.current.graphics", "clocks.gr"),
+    "max_clock_mhz": ("clocks.max.sm",),
+    "max_clock_mhz|1": ("clocks.max.graphics", "clocks.max.gr"),
+    "power_cap_pct": ("power.violation",),  # dmon's pviol
     "fan_pct": ("fan.speed",),
     "utilization_pct": ("utilization.gpu",),
     "memory_utilization_pct": ("utilization.memory",),

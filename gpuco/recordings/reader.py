@@ -106,6 +106,11 @@ def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
         # Without the flag for software throttling, silence does not mean that heat is ruled out.
         telling = ~np.isnan(flags[gpu.SOFTWARE_THERMAL]) if gpu.SOFTWARE_THERMAL in flags else bits > 0
         fill("clock_reasons", np.where(telling, bits, np.nan))
+    if "power_cap_pct" in columns:
+        columns["power_cap_share"] = columns.pop("power_cap_pct") / 100
+    for name in ("utilization_pct", "memory_utilization_pct", "fan_pct"):
+        if name in columns and np.nanmax(columns[name]) <= 1 and np.nansum(columns[name] % 1):
+            columns[name] = columns[name] * 100  # nvidia-smi gives whole per cents, and a spreadsheet fractions
     if "margin_c" in columns and "temperature_c" in columns:
         fill("hard_limit_c", columns["temperature_c"] + columns.pop("margin_c"))
     if "hard_limit_c" in columns:
@@ -117,6 +122,13 @@ def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
 
 
 def _gpus(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Recording) -> Array:
+    if "index" in columns and "uuid" in columns and np.nanmax(columns["uuid"]) >= len(np.unique(columns["index"])):
+        recording.warnings.append("Several cards share an index, as on several hosts, so they are numbered by UUID.")
+        del columns["index"]
+    if "bus" in columns and "index" not in columns and not np.isnan(columns["bus"]).any():  # PCI order is nvidia-smi's
+        columns["index"] = np.argsort(np.argsort(list(sheet.texts["bus"].codes)))[columns["bus"].astype(int)].astype(
+            float
+        )
     for name in ("index", *fields.IDENTITIES):
         if name in columns and not np.isnan(columns[name]).any():
             if len(np.unique(columns[name])) > MOST_GPUS:
@@ -129,6 +141,10 @@ def _gpus(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Reco
     if gpus.max() > 0 and not hints.gpus:
         recording.warnings.append(
             f"The log has no index, and its rows look like {gpus.max() + 1} GPUs in turn. If not, use --gpus N."
+        )
+    elif fields.TIME in columns and not hints.gpus and np.mean(np.diff(columns[fields.TIME], prepend=0) == 0) > 0.4:
+        recording.warnings.append(
+            "Rows share timestamps, and are taken as one card's. If they are several cards', use --gpus N."
         )
     return gpus.astype(float)
 

@@ -17,8 +17,9 @@ from gpuco.recordings.trace import Array
 
 MOST_GPUS = 16
 ROWS_COMPARED = 20_000
-SLOWEST_QUERY_S = 0.5  # between two rows of one round
-STEADY_COLUMNS = ("name", "total_mib", "power_limit_w", "temperature_c", "used_mib", "fan_pct")
+USUAL_QUERY_S, SLOWEST_QUERY_S = 0.5, 3.0  # between two rows of one round
+FIXED_COLUMNS = ("name", "total_mib", "power_limit_w")
+STEADY_COLUMNS = (*FIXED_COLUMNS, "temperature_c", "used_mib", "fan_pct")
 LIVELY_COLUMNS = ("power_w", "sm_clock_mhz", "utilization_pct", "memory_utilization_pct")
 
 Whole = NDArray[np.int64]
@@ -66,16 +67,20 @@ def _count(table: Mapping[str, Array], rounds: Whole) -> int:
     at_s = table.get(TIME)
     # Rows that share a coarse timestamp may as well be one card sampled quickly.
     coarse = at_s is not None and np.allclose(at_s * 10, np.round(at_s * 10), rtol=0, atol=1e-3, equal_nan=True)
+    is_slow = at_s is not None and len(at_s) > 1 and np.nanquantile(np.abs(np.diff(at_s)), 0.4) > USUAL_QUERY_S
     least = min(unlikeness.values(), default=0.0)
     by_values = next(
         (lag for lag, value in unlikeness.items() if value <= 1.5 * least and value < 0.5 * unlikeness[1]), 1
     )
     if by_rounds and by_rounds > 1:
-        if not coarse:
+        if not (coarse or is_slow):
             return by_rounds
         if by_values == 1:
             return by_rounds if unlikeness.get(by_rounds, 0.0) <= unlikeness.get(1, 0.0) else 1
-    if at_s is not None and len(at_s) > 1 and np.nanmedian(np.abs(np.diff(at_s))) > SLOWEST_QUERY_S:
+        if by_values == by_rounds:
+            return by_rounds
+    fixed = _features(table, FIXED_COLUMNS, slice(ROWS_COMPARED))
+    if is_slow and not (len(fixed) > 1 and np.diff(fixed, axis=0).any(axis=1).mean() > 0.2):
         return 1
     return by_values if by_rounds != 1 or at_s is not None else 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -69,6 +70,16 @@ class Sheet:
         self._block_is_used = True
         if len(self._rows) >= BATCH_ROWS:
             self._convert()
+
+    def ends_mid_value(self, last_cell: str) -> bool:
+        """For a last line with no line end: its last cell lacks the unit, or the digits, of those above it."""
+        cell, above = last_cell.strip(), [row[-1].strip() for row in self._rows[-16:]]
+        if not above or not re.fullmatch(r"[\d.]+ ?M?i?H?", cell):
+            return False
+        has_units = all(re.search(r"\d ?(W|MHz|%|MiB)$", other) for other in above)
+        return has_units or (
+            all(len(cell) < len(other) for other in above) and any(other.startswith(cell) for other in above)
+        )
 
     def end_block(self) -> None:
         if self._block_is_used:

@@ -9,11 +9,13 @@ import numpy as np
 from gpuco.learn.heat import AT_POWER_CAP, CLOCK_DIP, LOADED_PCT
 from gpuco.model import gpu
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
+from gpuco.model.profile import GpuProfile
 from gpuco.recordings.trace import Array, Mask, Trace
 
 SURELY_COOL_C = 8.0  # below the throttle point
 LOWEST_THROTTLE_C = 72.0
-CLEAR_DIP = 0.9
+CLEAR_DIP, UNEXPLAINED_DIP = 0.9, 0.85
+LEAST_SHARE_OF_MAX_CLOCK = 0.65  # a healthy Titan V computes at 0.7 of its advertised maximum
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,9 @@ class Throttling:
     heat: Array
     power_cap: Array
     hardware: Array  # a power brake, or a hardware slowdown far from the throttle point
+    unexplained: Array  # a low clock under load, with neither heat nor a power cap to account for it
     inferred: bool
+    was_seen_cool: bool  # under load; if not, `cool_clock_mhz` is only a lower bound
     throttle_c: float
     throttle_c_is_assumed: bool
     cool_clock_mhz: float | None
@@ -36,11 +40,11 @@ class Throttling:
         return np.nan_to_num(np.where(self.heat > 0, dip, 0.0))
 
 
-def find_throttling(trace: Trace, limit_w: Array, profile_throttle_c: float | None) -> Throttling:
+def find_throttling(trace: Trace, limit_w: Array, profile: GpuProfile | None) -> Throttling:
     temperature_c, clock_mhz, reasons = trace["temperature_c"], trace["sm_clock_mhz"], trace["clock_reasons"]
     loaded, has_reasons = _loaded(trace), ~np.isnan(reasons)
-    known_c = trace.typical("throttle_c") or profile_throttle_c
-    throttle_c = known_c or _apparent_throttle_c(trace, loaded)
+    rated_c = profile.throttle_c if profile else None
+    throttle_c = trace.typical("throttle_c") or _apparent_throttle_c(trace, loaded, rated_c or ASSUMED_THROTTLE_C)
     near = temperature_c >= np.nan_to_num(trace["throttle_c"], nan=throttle_c) - NEAR_C
     bits = np.nan_to_num(reasons).astype(np.int64)
 
@@ -51,9 +55,14 @@ def find_throttling(trace: Trace, limit_w: Array, profile_throttle_c: float | No
     slowed_by_hardware = flagged(gpu.HARDWARE_SLOWDOWN) & ~flagged(gpu.POWER_BRAKE)
     by_reasons = working & (flagged(gpu.SOFTWARE_THERMAL | gpu.HARDWARE_THERMAL) | (near & slowed_by_hardware))
     capped = np.where(has_reasons, flagged(gpu.POWER_CAP), trace["power_w"] >= AT_POWER_CAP * limit_w)
-    cool_clock_mhz = trace.typical("cool_clock_mhz") or _cool_clock_mhz(trace, loaded & ~by_reasons, throttle_c)
+    seen_mhz = trace.typical("cool_clock_mhz") or _cool_clock_mhz(trace, loaded & ~by_reasons, throttle_c)
+    cool_clock_mhz = seen_mhz or _least_cool_clock_mhz(trace, loaded, profile)
     by_clock = near & loaded & ~capped & (clock_mhz < CLOCK_DIP * (cool_clock_mhz or 0))
-    undecided = np.isnan(temperature_c) | (near & np.isnan(clock_mhz))
+    unexplained = loaded & ~has_reasons & ~near & ~capped & (clock_mhz < UNEXPLAINED_DIP * (cool_clock_mhz or 0))
+    undecided = (
+        np.isnan(temperature_c) | (near & np.isnan(clock_mhz)) | (unexplained & (temperature_c >= LOWEST_THROTTLE_C))
+    )
+    undecided |= near & loaded & ~capped & ~by_clock & (seen_mhz is None)
     heat = np.where(has_reasons, by_reasons, np.where(undecided, np.nan, by_clock))
     cap_is_known = has_reasons | ~np.isnan(trace["power_w"] + limit_w)
     hardware = flagged(gpu.HARDWARE_SLOWDOWN | gpu.POWER_BRAKE) & ~by_reasons
@@ -63,7 +72,9 @@ def find_throttling(trace: Trace, limit_w: Array, profile_throttle_c: float | No
         hardware=np.where(has_reasons, hardware, np.nan),
         inferred=not has_reasons.any() and "heat_share" not in trace,
         throttle_c=throttle_c,
-        throttle_c_is_assumed=known_c is None,
+        throttle_c_is_assumed="throttle_c" not in trace and throttle_c != rated_c,
+        unexplained=unexplained.astype(float),
+        was_seen_cool=seen_mhz is not None,
         cool_clock_mhz=cool_clock_mhz,
     )
 
@@ -73,28 +84,38 @@ def _loaded(trace: Trace) -> Mask:
         return trace["utilization_pct"] >= LOADED_PCT
     if "power_w" in trace:
         return trace["power_w"] >= 0.25 * float(np.nanmax(trace["power_w"]))
-    return np.ones(len(trace), dtype=bool)
+    return trace["sm_clock_mhz"] >= 0.3 * float(np.nanmax(trace["sm_clock_mhz"], initial=0))
 
 
 def _cool_clock_mhz(trace: Trace, loaded: Mask, throttle_c: float) -> float | None:
-    """The usual clock under load while cool. If the card never was, the best that it showed."""
     clock_mhz = trace["sm_clock_mhz"]
     loaded = loaded & ~np.isnan(clock_mhz)
     cool = loaded & ~(trace["temperature_c"] > throttle_c - SURELY_COOL_C)
-    if cool.sum() >= 3:
-        return float(np.median(clock_mhz[cool]))
-    return float(clock_mhz[loaded].max()) if loaded.any() else None
+    return float(np.median(clock_mhz[cool])) if cool.sum() >= min(3, len(trace)) else None
 
 
-def _apparent_throttle_c(trace: Trace, loaded: Mask) -> float:
+def _least_cool_clock_mhz(trace: Trace, loaded: Mask, profile: GpuProfile | None) -> float | None:
+    """For a log that begins when the card is already hot."""
+    best_mhz = float(np.nanmax(trace["sm_clock_mhz"][loaded], initial=0))
+    rated_mhz = (profile and profile.loaded_clock_mhz) or LEAST_SHARE_OF_MAX_CLOCK * (
+        trace.typical("max_clock_mhz") or 0
+    )
+    return max(best_mhz, rated_mhz) or None
+
+
+def _apparent_throttle_c(trace: Trace, loaded: Mask, expected_c: float) -> float:
     """A card that stops getting hotter while its clock and power both fall has met its throttle point."""
     temperature_c, clock_mhz, power_w = trace["temperature_c"], trace["sm_clock_mhz"], trace["power_w"]
-    loaded = loaded & ~np.isnan(temperature_c + clock_mhz + power_w)
+    loaded = loaded & ~np.isnan(temperature_c + clock_mhz)
     hottest_c = float(temperature_c[loaded].max(initial=0))
     hot = loaded & (temperature_c >= hottest_c - 1)
     before = loaded & ~hot
-    if LOWEST_THROTTLE_C <= hottest_c < ASSUMED_THROTTLE_C and before.any():
-        dips = (np.median(values[hot]) < CLEAR_DIP * np.median(values[before]) for values in (clock_mhz, power_w))
+    if LOWEST_THROTTLE_C <= hottest_c < expected_c and before.any():
+        dips = (
+            np.median(values[hot]) < CLEAR_DIP * np.median(values[before])
+            for values in (clock_mhz, power_w)
+            if not np.isnan(values[loaded]).any()
+        )
         if all(dips):
             return hottest_c
-    return ASSUMED_THROTTLE_C
+    return expected_c

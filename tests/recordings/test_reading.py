@@ -252,3 +252,31 @@ def test_no_mangling_ends_in_a_traceback(tmp_path, name, recwarn):
             statuses.add(status)
     assert 0 in statuses
     assert [str(warning.message) for warning in recwarn] == []
+
+
+@pytest.mark.parametrize(
+    ("header", "cards", "second_at_s"),
+    [
+        ("temperature.gpu", ("80", "35"), 0.7),
+        ("name, temperature.gpu", ("K80, 80", "P400, 35"), 2.4),
+        ("index, uuid, temperature.gpu", ("0, GPU-a, 80", "0, GPU-b, 35"), 0.01),
+    ],
+)
+def test_cards_that_answer_slowly_or_share_an_index_stay_apart(analyze, header, cards, second_at_s):
+    rows = (f"{5 * turn + 0.123 + second_at_s * n:.3f}, {card}\n" for turn in range(50) for n, card in enumerate(cards))
+    assert peaks(analyze(f"timestamp, {header}\n{''.join(rows)}")) == [(50, 80), (50, 35)]
+
+
+def test_cards_are_numbered_by_bus_whichever_comes_first(analyze):
+    assert peaks(analyze("pci.bus_id, temperature.gpu\n0000:02:00.0, 35\n0000:01:00.0, 80\n")) == [(1, 80), (1, 35)]
+
+
+@pytest.mark.parametrize("text", ["temperature.gpu, clocks.sm\n" + "83, 1800\n" * 9 + "83, 18", "# gpu gtemp pclk\n" + "0 83 1800\n" * 9 + "0 83 18"])
+def test_a_last_number_that_was_cut_is_skipped(analyze, text):
+    result = analyze(text)
+    assert (result["gpus"][0]["sm_clock_mhz"]["mean"], result["skipped_rows"]) == (1800, 1)
+
+
+def test_dmons_power_violation_is_a_share_and_a_failing_card_is_reported(analyze):
+    assert analyze("# gpu sm pviol\n" + "0 99 3\n" * 100)["gpus"][0]["slowed_s"]["power_cap"] == 3
+    assert "[GPU is lost]" in analyze("temperature.gpu, fan.speed\n50, 30\n50, [GPU is lost]\n")["warnings"][0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, positive_seconds
+from gpuco.cli.parser import Parser, positive, positive_seconds
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
@@ -23,6 +23,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--since", type=positive_seconds, metavar="DURATION", help="all cards, this far back (default: 1d)"
     )
+    parser.add_argument("--power-limit", type=positive(float, 10_000), metavar="W", help="for cards that report none")
     parser.add_report_options()
 
 
@@ -43,4 +44,4 @@ def run(options: argparse.Namespace) -> None:
     recording = from_telemetry(subject, cards)
     if (backend := call(home, "ping")["backend"]) != "nvml":
         recording.warnings.append(f"The agent's backend is {backend}, so these are no live cards.")
-    present(analyse(recording, Knowns()), f"GPU report: {subject}", options)
+    present(analyse(recording, Knowns(options.power_limit)), f"GPU report: {subject}", options)

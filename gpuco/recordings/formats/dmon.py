@@ -17,7 +17,7 @@ FIELDS = {
     "mem": "utilization.memory",
     "pclk": "clocks.sm",
     "fb": "memory.used",
-    "pviol": "clocks_event_reasons.sw_power_cap",
+    "pviol": "power.violation",
     "tviol": "clocks_event_reasons.sw_thermal_slowdown",
 }
 _CELL = re.compile(r"-|[\d:./-]+")
@@ -41,10 +41,10 @@ def read(lines: Iterable[str], sheet: Sheet, header: list[str]) -> None:
                 header, stamp_cells = names, _use(names, sheet)
         elif not (cells and _CELL.fullmatch(cells[0]) and _CELL.fullmatch(cells[-1]) and len(cells) > 2):
             sheet.take_other_line(line, number)
-        elif len(cells) == len(header):
+        elif len(cells) == len(header) and (line[-1] == "\n" or not sheet.ends_mid_value(cells[-1])):
             sheet.add([" ".join(cells[:stamp_cells]), *cells[stamp_cells:]], number)
         else:
-            sheet.skip("cut short" if len(cells) < len(header) else "with too many fields", number)
+            sheet.skip("cut short" if len(cells) <= len(header) else "with too many fields", number)
 
 
 def _use(header: list[str], sheet: Sheet) -> int:

@@ -14,7 +14,6 @@ from gpuco.recordings.sheet import Sheet
 
 SEPARATORS = (",", ";", "\t", "|")
 _VALUE = re.compile(r'\s*"?(\d[\d.,/: -]*(W|MHz|%|MiB)?|\[.*\])"?\s*')
-_UNIT = re.compile(r"(?<=\d) ?(W|MHz|%|MiB)\W*$")
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,15 @@ def first_layout(lines: Sequence[str]) -> Layout:
 
 def read(lines: Iterable[str], sheet: Sheet, layout: Layout) -> None:
     reader = _Reader(sheet, layout)
-    previous: Sequence[str] = ()
     for number, line in enumerate(lines, 1):
         cells = line.split(reader.separator)
         plain = len(cells) == reader.width and reader.probe[cells[reader.probe_at]] < UNREADABLE  # False for NaN
         if plain and line[-1] == "\n" and '"' not in line:
             sheet.add(cells, number)
-        elif line[-1] != "\n" and len(cells) == len(previous) and _lost_its_unit(cells[-1], previous[-1]):
+        elif line[-1] != "\n" and len(cells) == reader.width and sheet.ends_mid_value(cells[-1]):
             sheet.skip("cut short", number)
         else:
             reader.take_unusual(line, number)
-        previous = cells
 
 
 class _Reader:
@@ -132,7 +129,3 @@ def _commonest_rows(lines: Sequence[str]) -> tuple[str, list[list[str]]]:
     for cells in (_split(line.rstrip().rstrip(separator), separator) for line in with_digits):
         by_width.setdefault(len(cells), []).append(cells)
     return separator, max(by_width.values(), key=lambda rows: len(rows) * len(rows[0]), default=[])
-
-
-def _lost_its_unit(cell: str, cell_above: str) -> bool:
-    return bool(_UNIT.search(cell_above)) and not _UNIT.search(cell) and "N/A" not in cell

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass
 
 from gpuco.client.errors import InputError
@@ -40,16 +41,18 @@ def read_profile(path: str) -> Profiled:
     warnings = list(source.warnings)
     if len(whole) < len(kernels):
         warnings.append(f"Left out {counted(len(kernels) - len(whole), 'kernel')} without both figures.")
-    timed = all(kernel.duration_s for kernel in whole)
-    if not timed and len(whole) > 1:
-        warnings.append(
-            f"Not every kernel has a duration, so each launch counts the same. To weight them: {reader.COMMAND}"
-        )
-    return Profiled(_weighted(whole, timed), len(whole), warnings)
+    durations_s = [kernel.duration_s for kernel in whole if kernel.duration_s]
+    if len(durations_s) < len(whole) > 1:
+        rule = "those count as the median one" if durations_s else "each launch counts the same"
+        warnings.append(f"Not every kernel has a duration, so {rule}. To weight them: {reader.COMMAND}")
+    counters = _weighted(whole, statistics.median(durations_s) if durations_s else None)
+    if counters.compute_pct <= counters.memory_pct and any(kernel.is_partial for kernel in whole):
+        warnings.append(f"Only some functional units were collected; another may be busier. To be sure: {reader.COMMAND}")
+    return Profiled(counters, len(whole), warnings)
 
 
-def _weighted(kernels: list[Kernel], timed: bool) -> Counters:
-    weights = [(kernel.duration_s or 0.0) if timed else kernel.launches for kernel in kernels]
+def _weighted(kernels: list[Kernel], usual_s: float | None) -> Counters:
+    weights = [(kernel.duration_s or usual_s) if usual_s else kernel.launches for kernel in kernels]
 
     def mean(values: list[float | None]) -> float:
         return round(

@@ -27,6 +27,7 @@ class Kernel:
     memory_pct: float | None
     duration_s: float | None
     launches: int = 1
+    is_partial: bool = False  # some functional units were not collected, and one of those may be the busiest
 
 
 def split_line(line: str, separator: str) -> list[str]:

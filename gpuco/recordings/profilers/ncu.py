@@ -26,7 +26,7 @@ _SM = (METRICS[0], "compute (sm) throughput", "compute (sm) [%]", "sm [%]", "sol
 _DRAM = (METRICS[1], "dram__throughput.avg.pct_of_peak_sustained_elapsed", "dram throughput", "sol dram", "sol fb")
 _DURATION = (METRICS[2], "duration")
 _PIPE = re.compile(
-    r"sm__(pipe_(fma|alu|fp64|fp16|tensor)_cycles_active|inst_executed_pipe_(lsu|xu|tex))\.avg\.pct_of_peak_sustained_(active|elapsed)"
+    r"sm__(pipe_(fma|fmaheavy|alu|fp64|fp16|tensor\w*)_cycles_active|inst_executed_pipe_(lsu|xu|tex))\.avg\.pct_of_peak_sustained_(active|elapsed)"
 )
 _DIGITS = re.compile(r"\d[\d.,' ]*(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -37,7 +37,7 @@ def read(lines: Sequence[str]) -> list[Kernel]:
     launches: dict[object, Metrics] = {}
     for launch, name, value, unit in _entries(lines):
         metrics = launches.setdefault(launch, {})
-        if _DIGITS.fullmatch(value) and (name in _DURATION or (unit in ("%", "") and _is_share(name))):
+        if _DIGITS.fullmatch(value) and (name in (*_DURATION, "invocations") or (unit in ("%", "") and _is_share(name))):
             metrics[name] = (value, unit)
     decimal_mark = _decimal_mark(
         [value for m in launches.values() for name, (value, _) in m.items() if name not in _DURATION]
@@ -60,12 +60,16 @@ def _entries(lines: Sequence[str]) -> Iterator[tuple[object, str, str, str]]:
     names: list[str] = []
     units: dict[str, str] = {}
     for line in lines:
-        if header := find_header(line, ("id", "kernel name")):
+        if header := find_header(line, ("id", "kernel name")) or find_header(line, ("invocations", "average")):
             (separator, names), units, table = header, {}, table + 1
             continue
         row = dict(zip(names, split_line(line, separator), strict=False))
         launch = (table, row.get("process id"), row.get("id"))
-        if not re.fullmatch(r"\d[\d.,]*", row.get("id", "")):
+        if "average" in row and row.get("invocations", "").isdecimal():  # --print-summary per-kernel
+            launch = (table, row.get("kernel name"), f"{row.get('block size')} {row.get('grid size')}")
+            yield launch, row.get("metric name", "").lower(), row["average"], row.get("metric unit", "")
+            yield launch, "invocations", row["invocations"], ""
+        elif not re.fullmatch(r"\d[\d.,]*", row.get("id", "")):
             units = units or (row if row.get("id") == "" and any(row.values()) else {})
         elif "metric name" in names:
             yield launch, row.get("metric name", "").lower(), row.get("metric value", ""), row.get("metric unit", "")
@@ -100,7 +104,6 @@ def _kernel(metrics: Metrics, decimal_mark: str) -> Kernel:
     shares = (first(_SM) if first(_SM) is not None else max(pipes, default=None), first(_DRAM))
     compute_pct, memory_pct = (share if share is not None and share < 1000 else None for share in shares)
     unit = next((metrics[name][1] for name in _DURATION if name in metrics), "")
-    duration = first(_DURATION)
-    return Kernel(
-        compute_pct, memory_pct, duration * SECONDS_IN.get(unit.lower(), 1e-9) if duration and duration < 1e18 else None
-    )
+    duration_s = (first(_DURATION) or 0) * (first(("invocations",)) or 1) * SECONDS_IN.get(unit.lower(), 1e-9)
+    is_partial = first(_SM) is None and not all(any(pipe in name for name in metrics) for pipe in ("fma", "fp64", "tensor"))
+    return Kernel(compute_pct, memory_pct, duration_s if 0 < duration_s < 1e9 else None, is_partial=is_partial)

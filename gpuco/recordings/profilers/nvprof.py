@@ -71,6 +71,7 @@ class _Tally:
                 levels.get(DRAM),
                 self.durations_s.get(kernel),
                 self.launches[kernel],
+                is_partial=not set(UNITS[:3]) <= set(levels),
             )
             for kernel, levels in self.levels.items()
         ]
