@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuco.learn.pace import contention_between
 from gpuco.learn.tree import asked_by
 from gpuco.model.job import Job, JobState, Outcome
-from gpuco.model.profile import Run
+from gpuco.model.profile import Run, Verdict
 from gpuco.model.reason import Reason, because
 from gpuco.schedule.node import Attempt, Node, demand_of
 
@@ -63,9 +63,9 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
     ):
         return None
     card, whole = next(iter(node.cards_of(attempt)), None), completed and not job.done_before_s
-    # A glimpse between other jobs must not outvote runs that were seen whole.
-    classed = usage.verdict.source != "none" and not (meter.disturbed and meter.utilization.seconds < 30)
-    verdict = usage.verdict if classed or not node.knowledge.runs_of(job.kind) else Run()
+    verdict = (
+        Verdict() if node.is_doubtful(attempt, usage.verdict) and node.knowledge.runs_of(job.kind) else usage.verdict
+    )
     classed = verdict.job_class != "unknown"
     return Run(
         job_class=verdict.job_class,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import Duration
 from gpuco.learn.kinds import Estimate
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.mean import Mean
 from gpuco.learn.progress import ProgressTracker
 from gpuco.learn.slowdown import PRESSURE, Demand
-from gpuco.learn.usage import Meter
+from gpuco.learn.usage import MIN_WORK_S, Meter
 from gpuco.model.config import Config
 from gpuco.model.job import Job, JobClass
 from gpuco.model.policy import Policy
@@ -19,6 +20,7 @@ from gpuco.schedule.backlog import Backlog
 from gpuco.schedule.card import Card
 
 DEFAULT_CPU_SLOTS = 4
+GLIMPSE_S = 30.0
 ESTIMATE_SPREAD = 0.4
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
 TYPICAL: dict[JobClass, tuple[float, float]] = {
@@ -108,13 +110,21 @@ class Node:
         """What a job is doing, with its class taken from the strongest evidence."""
         usage = attempt.meter.usage(ended) if attempt.gpus else Usage(Verdict(evidence="it uses no GPU"))
         expected = self.expect(attempt.job).verdict
-        # A job that shares its card is seen alone only for moments, such as its partner's set-up.
-        glimpsed = attempt.meter.disturbed and usage.verdict.confidence < expected.confidence
-        if expected.source == "declared" or (
-            expected.source != "none" and (usage.verdict.source == "none" or glimpsed)
-        ):
+        if expected.source == "declared" or (expected.source != "none" and self.is_doubtful(attempt, usage.verdict)):
             return replace(usage, verdict=expected)
         return usage
+
+    def is_doubtful(self, attempt: Attempt, verdict: Verdict) -> bool:
+        """Whether its own measurement should give way to what earlier runs showed."""
+        meter = attempt.meter
+        if verdict.source == "none" or (meter.disturbed and meter.utilization.seconds < GLIMPSE_S):
+            return True
+        # Held up by its neighbours, any job looks light.
+        looks_light = (
+            verdict.job_class == "light"
+            and (meter.utilization.value or 0.0) * self._crowding(attempt) >= LIGHT_BELOW_PCT
+        )
+        return looks_light and self.expect(attempt.job).verdict.job_class not in ("light", "unknown")
 
     def behaviour(self, attempt: Attempt) -> Estimate:
         """What was expected of a running job, corrected by what it has shown."""
@@ -126,9 +136,8 @@ class Node:
     def worked_s(self, attempt: Attempt) -> float:
         """How long it would have taken to get this far, alone on the fastest card."""
         pace, cards = attempt.meter.pace, self.cards_of(attempt)
-        crowding = 1 + self.knowledge.slowdowns.contention * (pace.pressure.value or 0.0)
         speed = min(map(self.speed_of, cards), default=1.0)
-        return max(0.0, self.now - attempt.started_at - pace.lost_s) * speed / crowding
+        return max(0.0, self.now - attempt.started_at - pace.lost_s) * speed / self._crowding(attempt)
 
     def left(self, attempt: Attempt) -> Duration:
         """The work that it has left, in the same seconds."""
@@ -142,6 +151,10 @@ class Node:
 
     def memory_intensive(self) -> list[Attempt]:
         return [a for a in self.running.values() if a.gpus and self.behaviour(a).verdict.job_class == "memory"]
+
+    def _crowding(self, attempt: Attempt) -> float:
+        """How many times longer jobs on other cards have made it take."""
+        return 1 + self.knowledge.slowdowns.contention * (attempt.meter.pace.pressure.value or 0.0)
 
     def _expect(self, job: Job) -> Estimate:
         estimate, request = self.knowledge.estimate(job), job.request
@@ -177,14 +190,13 @@ class Node:
 
     def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:
         meter = attempt.meter
-        if meter.utilization.seconds < (30 if estimate.utilization is not None else 3):
+        if meter.utilization.seconds < (GLIMPSE_S if estimate.utilization is not None else MIN_WORK_S):
             return estimate
-        crowding = 1 + self.knowledge.slowdowns.contention * (meter.pace.pressure.value or 0.0)
         return replace(
             estimate,
             power_w=meter.power_w.value,
             power_limit_w=None,
-            utilization=min(1.0, (meter.utilization.value or 0.0) / 100 * crowding),
+            utilization=min(1.0, (meter.utilization.value or 0.0) / 100 * self._crowding(attempt)),
             memory_utilization=(meter.memory_utilization.value or 0.0) / 100,
             setup_s=estimate.setup_s if meter.setup_s is None else meter.setup_s,
         )

@@ -204,11 +204,27 @@ def test_a_missing_metric_gets_the_command_that_collects_it(tmp_path):
         ("temperature.gpu, clocks.sm, clocks.max.sm", [(82, 400, 1597)] * 60, "cost at least 61"),
         ("temperature.gpu, clocks.sm", [(40, 210)] * 99 + [(60, 1900)] * 50 + [(84, 1300)] * 50, "Heat slowed"),
         ("temperature.gpu", [(40 + second // 2,) for second in range(60)], "record utilization.gpu"),
-        ("name, temperature.gpu, clocks.sm", [("H100 80GB HBM3", 60, 1980)] * 50 + [("H100 80GB HBM3", 81, 1400)] * 50, "Heat slowed"),
+        (
+            "name, temperature.gpu, clocks.sm",
+            [("H100 80GB HBM3", 60, 1980)] * 50 + [("H100 80GB HBM3", 81, 1400)] * 50,
+            "Heat slowed",
+        ),
         ("temperature.gpu, clocks.sm, utilization.gpu", [(74, 1900, 99)] * 70 + [(74, 950, 99)] * 50, "Hot memory"),
-        ("temperature.gpu, clocks.sm, utilization.gpu", [(60, 1800, 0.99)] * 50 + [(84, 1200, 0.99)] * 50, "Heat slowed"),
+        (
+            "temperature.gpu, clocks.sm, utilization.gpu",
+            [(60, 1800, 0.99)] * 50 + [(84, 1200, 0.99)] * 50,
+            "Heat slowed",
+        ),
     ],
-    ids=["always hot", "always hot, with its maximum", "no utilisation", "temperature alone", "below its profile", "unexplained", "fractions"],
+    ids=[
+        "always hot",
+        "always hot, with its maximum",
+        "no utilisation",
+        "temperature alone",
+        "below its profile",
+        "unexplained",
+        "fractions",
+    ],
 )
 def test_a_thin_log_is_never_cleared_or_called_idle_without_grounds(tmp_path, header, rows, words):
     advice = " ".join(answer("analyze", write_log(tmp_path / "log", header, rows))["gpus"][0]["advice"])
@@ -217,7 +233,11 @@ def test_a_thin_log_is_never_cleared_or_called_idle_without_grounds(tmp_path, he
 
 def test_ncus_summary_is_weighted_by_invocations_and_partial_pipes_are_doubted(tmp_path):
     fp64 = "sm__pipe_fp64_cycles_active.avg.pct_of_peak_sustained_active"
-    rows = [(k, n, *m) for k, n, dram in (("a", 9, 80), ("b", 1, 0)) for m in (("Duration", "us", 5), ("DRAM Throughput", "%", dram), (fp64, "%", 1))]
+    rows = [
+        (k, n, *m)
+        for k, n, dram in (("a", 9, 80), ("b", 1, 0))
+        for m in (("Duration", "us", 5), ("DRAM Throughput", "%", dram), (fp64, "%", 1))
+    ]
     lines = ["Kernel Name,Invocations,Metric Name,Metric Unit,Average", *(",".join(map(str, row)) for row in rows)]
     (tmp_path / "p").write_text("\n".join(lines))
     result = answer("classify", tmp_path / "p")

@@ -271,7 +271,13 @@ def test_cards_are_numbered_by_bus_whichever_comes_first(analyze):
     assert peaks(analyze("pci.bus_id, temperature.gpu\n0000:02:00.0, 35\n0000:01:00.0, 80\n")) == [(1, 80), (1, 35)]
 
 
-@pytest.mark.parametrize("text", ["temperature.gpu, clocks.sm\n" + "83, 1800\n" * 9 + "83, 18", "# gpu gtemp pclk\n" + "0 83 1800\n" * 9 + "0 83 18"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "temperature.gpu, clocks.sm\n" + "83, 1800\n" * 9 + "83, 18",
+        "# gpu gtemp pclk\n" + "0 83 1800\n" * 9 + "0 83 18",
+    ],
+)
 def test_a_last_number_that_was_cut_is_skipped(analyze, text):
     result = analyze(text)
     assert (result["gpus"][0]["sm_clock_mhz"]["mean"], result["skipped_rows"]) == (1800, 1)

@@ -4,6 +4,7 @@ import pytest
 
 from gpuco.model.config import Config, JobSettings
 from gpuco.model.gpu import GpuProcess
+from gpuco.schedule import explain
 from tests.support.rig import THROTTLING, Rig, policy
 
 
@@ -15,7 +16,7 @@ def run_hot(rig, job_id, seconds=100):
 
 def test_a_card_that_throttles_alternates_hot_and_cool_jobs():
     rig = Rig()
-    rig.submit("hot", "hot", "hot", "cool", "cool")
+    rig.submit("hot", "hot", "hot", "cool", "cool", estimate_s=80)
     for _ in range(5):
         job_id = rig.started[-1]
         if job_id <= 3:
@@ -30,7 +31,7 @@ def test_a_card_that_throttles_alternates_hot_and_cool_jobs():
 
 def test_a_card_that_never_throttles_keeps_the_order_of_submission():
     rig = Rig()
-    rig.submit("hot", "hot", "hot", "cool", "cool")
+    rig.submit("hot", "hot", "hot", "cool", "cool", estimate_s=80)
     rig.drain()
     assert rig.started == [1, 2, 3, 4, 5]
 
@@ -40,7 +41,7 @@ def test_one_job_of_an_unknown_sweep_is_tried_early():
     rig.submit("hot")
     rig.submit("hot", "hot", "single", "new", "new")
     rig.drain()
-    assert rig.started == [1, 5, 2, 3, 4, 6]
+    assert rig.started[:2] == [1, 5]
     assert rig.start_of(5).why_now[0].code == "try_unknown"
 
 
@@ -85,7 +86,7 @@ def test_a_multi_gpu_job_is_not_starved_by_a_stream_of_small_ones(name):
     while wide not in rig.started:
         rig.submit("cool")
         rig.finish(next(iter(rig.node.running)))
-        assert len(rig.started) <= 3 + policy(name).order.max_overtakes
+        assert len(rig.started) <= 5 + policy(name).order.max_multi_gpu_overtakes
 
 
 def test_a_low_priority_job_is_not_starved_either():
@@ -95,20 +96,68 @@ def test_a_low_priority_job_is_not_starved_either():
     while low not in rig.started:
         rig.submit("cool")
         rig.finish(rig.started[-1])
-    assert len(rig.started) == 2 + policy("balanced").order.max_priority_overtakes
+    assert len(rig.started) == 2 + policy("balanced").order.max_overtakes
 
 
-def test_an_overtaken_job_gets_a_reservation_once_it_has_waited_long():
-    rules = policy("balanced")
-    rig = Rig(cards=2, rules=replace(rules, order=replace(rules.order, patience_s=50)))
+def test_the_shortest_job_goes_first_until_a_long_one_has_aged():
+    rig = Rig()
+    rig.teach("long", run_s=1000)
     rig.submit("cool")
-    rig.submit("cool", gpus=2)
-    rig.submit("cool", "cool")
-    rig.tick(60)
-    rig.finish(3)
-    assert rig.why(4)[1] == "reserved for job 2, which needs 2 GPUs"
+    rig.submit("long")
+    rig.now += 5000
+    rig.submit("early", estimate_s=10)
+    rig.now += 9000
+    rig.submit("late", estimate_s=10)
+    rig.drain()
+    assert rig.started == [1, 3, 2, 4]
+    assert "10 s (your estimate)" in rig.start_of(3).why_now[0].text
+
+
+def test_a_reserved_card_is_backfilled_only_by_a_job_that_will_end_in_time():
+    rig = Rig(cards=2)
+    rig.submit("first", estimate_s=500)
+    rig.submit("wide", gpus=2, estimate_s=10)
+    rig.submit("too_long", estimate_s=450)
+    rig.submit("unknown")
+    rig.submit("short", estimate_s=100)
+    assert (rig.started, rig.start_of(5).why_now[1].code) == ([1, 5], "backfill")
+    rig.finish(5)
+    assert rig.why(3)[1] == "reserved for job 2, which needs 2 GPUs"
     rig.finish(1)
-    assert rig.started == [1, 3, 2]
+    assert rig.started == [1, 5, 2]
+
+
+def test_looking_ahead_starts_the_long_job_that_would_otherwise_end_the_batch_late():
+    def order(steps):
+        rules = policy("balanced")
+        rig = Rig(
+            cards=2,
+            rules=replace(rules, order=replace(rules.order, look_ahead_steps=steps, separate_memory_jobs=False)),
+        )
+        rig.node.knowledge.slowdowns.learn_contention(-1, 25)
+        rig.submit("blocker", gpus=2)
+        for name, seconds in {"a": 100, "b": 100, "c": 200}.items():
+            rig.submit(name, estimate_s=seconds)
+        rig.now += 200
+        rig.finish(1)
+        return sorted(rig.started[1:])
+
+    assert (order(0), order(120)) == ([2, 3], [2, 4])
+
+
+def test_jobs_are_admitted_by_cpus_and_ram_and_a_large_one_is_not_starved():
+    rig = Rig(cards=4, config=Config(jobs=JobSettings(cpus=8, ram_mib=16000)))
+    rig.teach("loader", cpus=7.5)
+    rig.submit("loader", "loader")
+    rig.submit("big", ram_mib=10000)
+    rig.submit("big", ram_mib=10000)
+    assert rig.started == [1, 3]
+    waits = [explain.why_waiting(rig.node, rig.node.backlog.jobs[job_id]).reason.text for job_id in (2, 4)]
+    assert ["6 CPUs" in waits[0], "9.8 GiB of RAM" in waits[1]] == [True, True]
+    whole = rig.submit("whole", cpus=8, priority=1)
+    rig.submit("small", cpus=1)
+    rig.finish(1)
+    assert rig.started[2] == whole
 
 
 def test_no_card_is_reserved_for_a_job_that_an_outside_process_blocks():

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
+import pytest
+
 from gpuco.model import gpu
 from gpuco.model.config import Config, GpuSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Request
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule import admit, events
-from tests.support.rig import Rig, kind
+from gpuco.schedule.place import Surroundings
+from tests.support.rig import Rig, kind, policy
 
 
 def two_switches():
@@ -72,7 +77,7 @@ def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
     rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=9000),)))
     rig.submit("big", "big")
     assert rig.started == [1]
-    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB in all", 1: "running job 1"}
+    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB in all", 1: "needs 9.7 GiB, has 2.1 GiB free beside job 1"}
 
 
 def test_a_learned_peak_that_fits_nowhere_does_not_strand_the_job():
@@ -109,3 +114,34 @@ def test_thermal_models_outrank_the_present_temperature():
         rig.send(events.ThermalFitted(uuid, ThermalModel(30, 0.02, 1, c_per_w, 60), 0.5))
     assert rig.cards_of(rig.submit("hot")) == [1]
     assert rig.start_of(1).why_here[0].text.endswith("16 °C")
+
+
+def test_a_job_goes_to_the_model_of_card_that_has_proved_faster():
+    rig = Rig(cards=2, infos={0: {"name": "old"}, 1: {"name": "new"}})
+    rig.send(events.ProfileEdited(kind("a"), (Run(run_s=300, gpu_name="old"), Run(run_s=100, gpu_name="new"))))
+    assert rig.cards_of(rig.submit("cool")) == [1]
+    assert rig.node.knowledge.card_speeds == pytest.approx({"old": 1 / 3, "new": 1})
+
+
+@pytest.mark.parametrize(("strategy", "cards"), [("spread", [1]), ("pack", [0])])
+def test_pack_shares_while_a_card_is_still_free_and_spread_does_not(strategy, cards):
+    rules = policy("balanced")
+    rig = Rig(cards=2, rules=replace(rules, place=replace(rules.place, strategy=strategy)))
+    rig.submit("cool", vram_mib=2000)
+    assert rig.cards_of(rig.submit("cool", vram_mib=2000)) == cards
+
+
+def test_a_node_learns_that_its_cards_do_not_slow_each_other_and_stops_avoiding_it():
+    rig = Rig(cards=2)
+    for _ in range(4):
+        watched = rig.submit("membound", on=("u0",))
+        rig.work(0, watched, utilization_pct=70, memory_utilization_pct=60, power_w=110)
+        rig.tick(60)
+        rival = rig.submit("membound", on=("u1",), exclusive=True)
+        rig.tick(60)
+        rig.finish(watched)
+        rig.finish(rival, exit_code=1)
+    assert rig.node.knowledge.slowdowns.contention < 0.1
+    rig.submit("membound", "membound", estimate_s=100, exclusive=True)
+    assert [rig.start_of(job_id).job.name for job_id in rig.started[-2:]] == ["membound"] * 2
+    assert Surroundings(rig.node, ()).memory_intensive == ()

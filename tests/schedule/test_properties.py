@@ -8,21 +8,23 @@ import pytest
 
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
-from gpuco.schedule import events
+from gpuco.schedule import events, plan
 from gpuco.schedule.actions import Finish, Start
 from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, policy
 
-POLICIES = ["balanced", "throughput", "benchmark", "fifo"]
+POLICIES = ["balanced", "throughput", "benchmark", "fifo", "cool"]
 SCRIPTS = ["hot", "cool", "membound", "a", "b"]
 
 
 class Audited(Rig):
     def __init__(self, *arguments):
         self.holding, self.ended, self.starts = {}, {}, Counter()
+        self.jobs, self.shared = {}, 0
         super().__init__(*arguments)
 
     def send(self, *batch):
-        actions = super().send(*batch)
+        actions = self.core.handle(self.now, *batch)
+        self.actions += actions
         for action in actions:
             if isinstance(action, Start):
                 self._audit_start(action)
@@ -36,6 +38,8 @@ class Audited(Rig):
             assert not hasattr(action, "reason") or action.reason.text
         places = [*self.holding, *self.ended, *self.node.backlog.jobs]
         assert sorted(places) == list(range(1, self._last_id + 1)), "a job is lost, or in two places"
+        if launches := [events.Launched(action.job.id, "") for action in actions if isinstance(action, Start)]:
+            self.send(*launches)
         return actions
 
     def _audit_start(self, start):
@@ -45,13 +49,20 @@ class Audited(Rig):
         assert job.id not in self.ended
         assert len(set(start.gpus)) == request.gpus
         assert not request.on or set(start.gpus) <= set(request.on)
-        assert set(start.gpus).isdisjoint(uuid for held in self.holding.values() for uuid in held)
+        partners = [self.jobs[job_id] for job_id, held in self.holding.items() if set(held) & set(start.gpus)]
+        if partners:
+            assert self.node.policy.share.enabled
+            assert all(other.request.gpus == 1 and not other.request.exclusive for other in (job, *partners))
+            self.shared += 1
+            if all(other.request.vram_mib for other in (job, *partners)):
+                assert sum(other.request.vram_mib * 1.1 for other in (job, *partners)) <= CAPACITY_MIB
+        self.jobs[job.id] = job
         assert all(reason.text for reason in (*start.why_now, *start.why_here))
         for uuid in start.gpus:
             sample = self.node.cards[uuid].sample
             assert not sample.lost
-            assert sample.free_mib >= (request.vram_mib or 0)
-            assert all(process.used_mib < 1024 for process in sample.processes)
+            assert partners or sample.free_mib >= (request.vram_mib or 0)
+            assert all(p.used_mib < 1024 for p in sample.processes if p.job_id is None)
         self.holding[job.id] = start.gpus
 
 
@@ -63,8 +74,11 @@ def submit_random(rig, rng, priorities):
         if gpus and rng.random() < 0.2
         else ()
     )
-    vram_mib = rng.choice([None, None, 4000, CAPACITY_MIB]) if gpus else None
-    return rig.submit(rng.choice(SCRIPTS), gpus=gpus, on=on, vram_mib=vram_mib, priority=rng.choice(priorities))
+    vram_mib = rng.choice([None, 2500, 4000, 4000, CAPACITY_MIB]) if gpus else None
+    extras = rng.choice([{}, {}, {"estimate_s": rng.choice([5, 500])}, {"exclusive": True}, {"preemptible": gpus == 1}])
+    return rig.submit(
+        rng.choice(SCRIPTS), gpus=gpus, on=on, vram_mib=vram_mib, priority=rng.choice(priorities), **extras
+    )
 
 
 def heat_a_job(rig, rng):
@@ -108,6 +122,7 @@ def storm(seed, name):
             rig.tick(rng.randint(1, 5))
         for job_id in list(rig.node.backlog.jobs)[:2]:
             rig.why(job_id)
+            assert all(slot.start_at <= slot.end_at for slot in plan.timeline(rig.node).values())
     return rig, rng
 
 
@@ -135,7 +150,7 @@ def test_the_same_events_give_the_same_decisions(seed, name):
 @pytest.mark.parametrize("seed", range(8))
 def test_no_job_starves_while_work_keeps_arriving(seed, name):
     rng, rules = random.Random(seed), policy(name)
-    order = replace(rules.order, max_overtakes=min(6, rules.order.max_overtakes), max_priority_overtakes=10)
+    order = replace(rules.order, max_overtakes=min(10, rules.order.max_overtakes))
     rig = Audited(rng.randint(2, 4), replace(rules, order=order))
     early = {submit_random(rig, rng, [0, 0, -1]) for _ in range(8)}
     while not early <= set(rig.started):
@@ -149,3 +164,7 @@ def test_no_job_starves_while_work_keeps_arriving(seed, name):
         rig.tick()
         assert len(rig.started) < 250
         assert rig.now < 100_000
+
+
+def test_the_storms_do_share_cards():
+    assert sum(storm(seed, "balanced")[0].shared for seed in range(5)) > 5

@@ -72,6 +72,8 @@ class Rig:
     def send(self, *batch):
         actions = self.core.handle(self.now, *batch)
         self.actions += actions
+        if launches := [events.Launched(a.job.id, a.job.fingerprint) for a in actions if isinstance(a, Start)]:
+            self.send(*launches)
         return actions
 
     def set(self, index, **readings):
@@ -79,6 +81,17 @@ class Rig:
 
     def work(self, index, job_id, used_mib=4000, **readings):
         self.set(index, **(WORKING | readings), processes=(GpuProcess(5000 + job_id, used_mib, 90, job_id=job_id),))
+
+    def teach(self, script, job_class="light", runs=1, **facts):
+        self.send(events.ProfileEdited(kind(script), (Run(job_class, 0.9, **facts),) * runs))
+
+    def share(self, index, utilizations_pct, used_mib=3000):
+        processes = tuple(
+            GpuProcess(5000 + job_id, used_mib, pct, job_id=job_id) for job_id, pct in utilizations_pct.items()
+        )
+        self.set(
+            index, **(WORKING | {"utilization_pct": min(100, sum(utilizations_pct.values()))}), processes=processes
+        )
 
     def tick(self, seconds=1):
         for _ in range(seconds):
@@ -93,10 +106,12 @@ class Rig:
         self.send(events.Submitted(tuple(jobs)))
         return self._last_id
 
-    def finish(self, job_id, exit_code=0, vacate=True):
+    def finish(self, job_id, exit_code=0, vacate=True, cause="exited", **outcome):
         for index in self.cards_of(job_id) if vacate else ():
-            self.readings[index] = replace(IDLE, uuid=f"u{index}", temperature_c=self.readings[index].temperature_c)
-        self.send(events.Exited(job_id, Outcome("exited", self.now, exit_code)))
+            others = tuple(p for p in self.readings[index].processes or () if p.job_id not in (job_id, None))
+            emptied = replace(IDLE, uuid=f"u{index}", temperature_c=self.readings[index].temperature_c)
+            self.readings[index] = replace(self.readings[index], processes=others) if others else emptied
+        self.send(events.Exited(job_id, Outcome(cause, self.now, exit_code, **outcome)))
         self.tick()
 
     def drain(self):

@@ -53,6 +53,8 @@ def run(options: argparse.Namespace) -> None:
     for index, story in stories.items():
         holds = sum(moment.code == "held" for moment in story)
         held = f"{counted(holds, 'hold')}, {duration_text(sum(moment.held_s for moment in story))} within the log"
-        output.heading(f"GPU {index}: {held if holds else 'no job would have been held' if story else 'no busy spell was found'}")
+        output.heading(
+            f"GPU {index}: {held if holds else 'no job would have been held' if story else 'no busy spell was found'}"
+        )
         output.say(*(f"  {offset_text(moment.at_s):>8}  {moment.text}" for moment in story))
     output.notes(warnings_of(cards))

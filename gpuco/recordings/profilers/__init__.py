@@ -47,7 +47,9 @@ def read_profile(path: str) -> Profiled:
         warnings.append(f"Not every kernel has a duration, so {rule}. To weight them: {reader.COMMAND}")
     counters = _weighted(whole, statistics.median(durations_s) if durations_s else None)
     if counters.compute_pct <= counters.memory_pct and any(kernel.is_partial for kernel in whole):
-        warnings.append(f"Only some functional units were collected; another may be busier. To be sure: {reader.COMMAND}")
+        warnings.append(
+            f"Only some functional units were collected; another may be busier. To be sure: {reader.COMMAND}"
+        )
     return Profiled(counters, len(whole), warnings)
 
 

@@ -37,7 +37,9 @@ def read(lines: Sequence[str]) -> list[Kernel]:
     launches: dict[object, Metrics] = {}
     for launch, name, value, unit in _entries(lines):
         metrics = launches.setdefault(launch, {})
-        if _DIGITS.fullmatch(value) and (name in (*_DURATION, "invocations") or (unit in ("%", "") and _is_share(name))):
+        if _DIGITS.fullmatch(value) and (
+            name in (*_DURATION, "invocations") or (unit in ("%", "") and _is_share(name))
+        ):
             metrics[name] = (value, unit)
     decimal_mark = _decimal_mark(
         [value for m in launches.values() for name, (value, _) in m.items() if name not in _DURATION]
@@ -105,5 +107,7 @@ def _kernel(metrics: Metrics, decimal_mark: str) -> Kernel:
     compute_pct, memory_pct = (share if share is not None and share < 1000 else None for share in shares)
     unit = next((metrics[name][1] for name in _DURATION if name in metrics), "")
     duration_s = (first(_DURATION) or 0) * (first(("invocations",)) or 1) * SECONDS_IN.get(unit.lower(), 1e-9)
-    is_partial = first(_SM) is None and not all(any(pipe in name for name in metrics) for pipe in ("fma", "fp64", "tensor"))
+    is_partial = first(_SM) is None and not all(
+        any(pipe in name for name in metrics) for pipe in ("fma", "fp64", "tensor")
+    )
     return Kernel(compute_pct, memory_pct, duration_s if 0 < duration_s < 1e9 else None, is_partial=is_partial)

@@ -1,0 +1,53 @@
+"""What each part of the scheduler is worth: `balanced` with that part switched off. Simulated."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from gpuco.client.paths import Home
+from gpuco.model.config import Config
+from gpuco.settings.catalog import Catalog
+from gpuco.settings.toml_file import build, read_table
+from gpuco.sim.driver import simulate
+from gpuco.sim.workloads import WorkloadFile, from_file
+
+WORKLOADS = Path(__file__).parents[1] / "fixtures/workloads"
+SEEDS = range(5)
+MEASURES = ("mean_completion_s", "makespan_s", "throttled_s")
+
+
+def main() -> None:
+    catalog = Catalog(Home("/nonexistent"))
+    full, order = catalog.policy("balanced"), catalog.policy("balanced").order
+    policies = {
+        "fifo": catalog.policy("fifo"),
+        "balanced": full,
+        "no sharing": replace(full, share=replace(full.share, enabled=False)),
+        "no prediction": replace(full, order=replace(order, rank_by="age", look_ahead_steps=0)),
+        "no interleaving": replace(full, order=replace(order, interleave=False)),
+        "no contention": replace(full, order=replace(order, separate_memory_jobs=False)),
+        "no look-ahead": replace(full, order=replace(order, look_ahead_steps=0)),
+    }
+    print("Mean completion / makespan / time throttled, as ratios to fifo")
+    for name in ("morning", "unequal", "hot_then_cool"):
+        path = WORKLOADS / f"{name}.toml"
+        scenarios = [
+            from_file(build(WorkloadFile, read_table(path), path), catalog.gpu, catalog.workload, seed)
+            for seed in SEEDS
+        ]
+        yardsticks: list[float] = []
+        for label, policy in policies.items():
+            runs = [simulate(scenario, policy, Config()) for scenario in scenarios]
+            means = [statistics.fmean(getattr(run, measure) for run in runs) for measure in MEASURES]
+            yardsticks = yardsticks or means
+            ratios = (
+                f"{mean / yardstick:.2f}" if yardstick else "-"
+                for mean, yardstick in zip(means, yardsticks, strict=True)
+            )
+            print(f"{name:14}{label:17}{' / '.join(ratios)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

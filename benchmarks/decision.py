@@ -1,0 +1,92 @@
+"""One decision with 10,000 jobs queued on 8 GPUs, and whether fitting holds up a start."""
+
+from __future__ import annotations
+
+import random
+import statistics
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from benchmarks.harness import GPUCO, PYTHON_PASS, Result, mock_agent, run
+from gpuco.client import submission
+from gpuco.client.connection import call
+from gpuco.client.paths import Home
+from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.tree import LEAST_KINDS
+from gpuco.model.config import Config
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.job import Job, Kind, Outcome, Request
+from gpuco.model.policy import Policy
+from gpuco.model.profile import Run
+from gpuco.schedule import events
+from gpuco.schedule.actions import Start
+from gpuco.schedule.core import Core
+
+JOBS, CARDS, DECISIONS = 10_000, 8, 300
+
+
+def measure() -> Iterator[Result]:
+    yardstick_s = statistics.median(run(PYTHON_PASS) for _ in range(30))
+    for kinds in (20, JOBS):
+        times_s = sorted(_decision_times_s(kinds))
+        slow_s = times_s[int(0.95 * len(times_s))]
+        detail = f"95th percentile {slow_s * 1000:.1f} ms, median {statistics.median(times_s) * 1000:.1f} ms"
+        yield Result(f"a decision among {kinds} kinds / python -c pass", slow_s / yardstick_s, 1, detail)
+    yield _start_while_fitting()
+
+
+def _decision_times_s(kinds: int) -> Iterator[float]:
+    """Each is a job's end, the samples that follow it, and the starts that it allows."""
+    rng = random.Random(0)
+    known = [Kind("ada", "/", "python", f"{number}.py") for number in range(kinds)]
+    runs = {
+        kind: [
+            Run("memory", run_s=rng.uniform(50, 500), peak_mib=rng.choice([2000, 5000, 9000]), utilization=rng.random())
+        ]
+        for kind in known
+    }
+    core, now = Core(Policy(), Config(), Knowledge(runs)), 0.0
+    gpus = tuple(GpuInfo(str(index), index, "card", capacity_mib=12000) for index in range(CARDS))
+    jobs = (
+        Job(n, "", known[n % kinds], 0.0, Request(rng.choice([1] * 9 + [2])), {"--lr": str(n % 7)} if n % 2 else {})
+        for n in range(JOBS)
+    )
+    batch: list[events.Event] = [events.Discovered(gpus), events.Submitted(tuple(jobs))]
+    for number in range(DECISIONS + 1):
+        now += 20
+        samples = tuple(
+            GpuSample(gpu.uuid, now, temperature_c=60, free_mib=12000, used_mib=0, processes=()) for gpu in gpus
+        )
+        began = time.perf_counter()
+        actions = core.handle(now, *batch, events.Sampled(samples))
+        if number:
+            yield time.perf_counter() - began
+        while launches := [events.Launched(action.job.id, "") for action in actions if isinstance(action, Start)]:
+            actions = core.handle(now, *launches)
+        batch = [events.Exited(rng.choice(list(core.node.running)), Outcome("exited", now, 0))]
+
+
+def _start_while_fitting() -> Result:
+    with mock_agent(CARDS) as process:
+        home, agent = Home(), psutil.Process(process.pid)
+
+        def start_delay_s(word: str) -> float:
+            began = time.perf_counter()
+            (job_id,) = call(home, "submit", **submission.capture(["true", word], {b"PATH": b"/usr/bin:/bin"}))
+            call(home, "wait", jobs=[str(job_id)])
+            return time.perf_counter() - began
+
+        quiet_s = statistics.median(start_delay_s("same") for _ in range(50))
+        for number in range(LEAST_KINDS):
+            run([GPUCO, "submit", "--", "true", f"kind{number}"])
+        during_s = []
+        while not call(home, "node_profile")["tree_kinds"]:
+            delay_s = start_delay_s("same")
+            during_s += [delay_s] * any(
+                "gpuco.agent.fit_worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()
+            )
+        busy_s = statistics.median(during_s)
+        detail = f"{busy_s * 1000:.1f} ms against {quiet_s * 1000:.1f} ms, over {len(during_s)} jobs"
+        return Result("a job's turnaround while a fit runs / without", busy_s / quiet_s, 1.5, detail)

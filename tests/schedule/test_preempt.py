@@ -1,0 +1,103 @@
+import pytest
+
+from gpuco.model.gpu import GpuProcess
+from gpuco.schedule import events
+from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
+from tests.support.rig import Rig
+
+
+def busy(estimate_s=3000, used_mib=4000, rules="balanced", **request):
+    rig = Rig(rules=rules)
+    rig.submit("hot", estimate_s=estimate_s, **request)
+    rig.work(0, 1, used_mib)
+    rig.tick(10)
+    return rig
+
+
+def of_sort(rig, sort):
+    return [action for action in rig.actions if isinstance(action, sort)]
+
+
+def test_a_preemptible_job_is_paused_for_a_much_shorter_one_and_resumed_after_it():
+    rig = busy(preemptible=True)
+    rig.submit("hot", estimate_s=60, vram_mib=4000)
+    assert (rig.started, of_sort(rig, Pause)) == ([1, 2], [Pause(1)])
+    rig.tick(3)
+    assert len(of_sort(rig, Pause)) == 4, "the lease is renewed"
+    rig.finish(2)
+    assert of_sort(rig, Resume) == [Resume(1)]
+
+
+@pytest.mark.parametrize(
+    ("victim", "newcomer"),
+    [
+        ({}, {"estimate_s": 60, "vram_mib": 4000, "priority": 9}),
+        ({"preemptible": True}, {"estimate_s": 1500, "vram_mib": 4000}),
+        ({"preemptible": True}, {"estimate_s": 60}),
+        ({"preemptible": True}, {"vram_mib": 4000}),
+        ({"preemptible": True, "used_mib": 8000}, {"estimate_s": 60, "vram_mib": 4000}),
+        ({"preemptible": True, "priority": 1}, {"estimate_s": 60, "vram_mib": 4000}),
+        ({"preemptible": True, "checkpoint_signal": "SIGUSR1", "estimate_s": 70}, {"estimate_s": 5}),
+    ],
+    ids=["not marked", "not much shorter", "memory unknown", "length unknown", "no room", "less urgent", "costs more"],
+)
+def test_nothing_makes_way_without_cause(victim, newcomer):
+    rig = busy(**victim)
+    rig.submit("hot", **newcomer)
+    assert (rig.started, of_sort(rig, (Pause, Checkpoint))) == ([1], [])
+
+
+def test_a_checkpointed_job_waits_again_and_teaches_no_run_time():
+    rig = busy(preemptible=True, checkpoint_signal="SIGUSR1", used_mib=11000)
+    rig.submit("urgent", priority=1)
+    rig.tick(5)
+    assert of_sort(rig, Checkpoint) == [Checkpoint(1, "SIGUSR1", 120)]
+    rig.finish(1, cause="preempted")
+    rig.drain()
+    assert rig.started == [1, 2, 1]
+    assert rig.node.knowledge.runs_of(rig.start_of(1).job.kind)[-1].run_s is None
+
+
+def test_a_stream_of_short_jobs_cannot_pause_a_job_for_ever():
+    rig = busy(preemptible=True)
+    while (newcomer := rig.submit("hot", estimate_s=100, vram_mib=4000)) in rig.started:
+        rig.now += 100
+        rig.finish(newcomer, vacate=False)
+        assert rig.now < 100_000
+    assert not rig.node.running[1].paused
+
+
+def two_cards_one_too_hot(**info):
+    rig = Rig(cards=2, rules="cool", infos=dict.fromkeys((0, 1), info))
+    rig.submit("hot", "hot")
+    rig.work(0, 1, temperature_c=77)
+    rig.work(1, 2, temperature_c=60)
+    rig.tick(3)
+    return rig
+
+
+def test_only_the_card_over_the_ceiling_is_limited_and_its_limit_is_restored():
+    rig = two_cards_one_too_hot(least_power_limit_w=100)
+    rig.finish(1)
+    limits = of_sort(rig, SetPowerLimit)
+    assert ({limit.gpu for limit in limits}, limits[0].limit_w < 230, limits[-1].limit_w) == ({"u0"}, True, None)
+
+
+def test_without_the_right_to_limit_only_that_cards_job_is_paused():
+    rig = two_cards_one_too_hot(least_power_limit_w=10)
+    assert of_sort(rig, Pause) == []
+    rig.send(events.PowerLimitRefused("u0", "no permission"))
+    rig.tick()
+    assert set(of_sort(rig, Pause)) == {Pause(1)}
+    rig.set(0, temperature_c=68)
+    rig.tick()
+    assert of_sort(rig, Resume) == [Resume(1)]
+
+
+@pytest.mark.parametrize(("gpus", "job_id"), [(2, 1), (1, None)], ids=["multi-GPU", "untraced"])
+def test_a_job_that_must_not_be_paused_is_told_so_once(gpus, job_id):
+    rig = Rig(cards=2, rules="cool")
+    rig.submit("hot", gpus=gpus)
+    rig.set(0, temperature_c=80, processes=(GpuProcess(900, 4000, 90, job_id=job_id),))
+    rig.tick(10)
+    assert (of_sort(rig, Pause), rig.notes) == ([], ["cannot_hold"])

@@ -1,0 +1,85 @@
+import pytest
+
+from tests.support.logs import FIXTURES, REAL, answer, needs_real_logs, refusal, run
+
+WORKLOADS = FIXTURES / "workloads"
+SACCT = """User|JobName|Submit|Start|End|Timelimit|AllocTRES
+ada|long|2026-01-01T09:00:00|2026-01-01T09:00:00|2026-01-01T10:00:00|1-00:00:00|cpu=4,gres/gpu=1
+ada|long|2026-01-01T09:00:10|2026-01-01T10:00:00|2026-01-01T11:00:00|1-00:00:00|cpu=4,gres/gpu:a100=1
+bo|short|2026-01-01T09:00:20|2026-01-01T11:00:00|2026-01-01T11:01:00|00:02:00|cpu=4,gres/gpu=1
+bo|cpu|2026-01-01T09:00:30|2026-01-01T09:00:30|2026-01-01T09:01:00|00:02:00|cpu=4
+bo|wide|2026-01-01T09:00:40|2026-01-01T09:00:40|2026-01-01T09:01:00|00:02:00|gres/gpu=8
+bo|waiting|2026-01-01T09:00:50|Unknown|Unknown|00:02:00|gres/gpu=1
+"""
+
+
+def means(source, *policies, flags=()):
+    words = [word for policy in policies for word in ("--policy", policy)]
+    results = answer("simulate", source, "--seeds", 1, *words, *flags)["policies"]
+    return [{name: figure and figure["mean"] for name, figure in results[policy].items()} for policy in policies]
+
+
+@pytest.mark.parametrize("name", ["morning", "unequal"])
+def test_balanced_gets_results_much_sooner_than_fifo_with_nothing_lost(name):
+    fifo, balanced = means(WORKLOADS / f"{name}.toml", "fifo", "balanced")
+    assert balanced["mean_completion_s"] < 0.75 * fifo["mean_completion_s"]
+    assert (balanced["out_of_memory"], balanced["unfinished"]) == (0, 0)
+
+
+def test_an_edit_that_doubles_memory_crashes_nothing():
+    fifo, balanced = means(WORKLOADS / "edited.toml", "fifo", "balanced")
+    assert (balanced["out_of_memory"], balanced["unfinished"]) == (0, 0)
+    assert balanced["makespan_s"] < 0.95 * fifo["makespan_s"], "it did share before the edit"
+
+
+def test_interleaving_cuts_throttling_for_free_and_fixed_rests_do_not():
+    fifo, balanced, rests = means(WORKLOADS / "hot_then_cool.toml", "fifo", "balanced", "fixed-rests")
+    assert balanced["throttled_s"] < 0.65 * fifo["throttled_s"]
+    assert balanced["makespan_s"] < 1.02 * fifo["makespan_s"] < rests["makespan_s"] / 1.2
+
+
+@pytest.mark.parametrize("by_limit", ["true", "false"])
+@pytest.mark.parametrize("card", ["titan-v", "quadro-rtx-5000", "h100"])
+def test_cool_holds_its_ceiling_on_any_card(tmp_path, card, by_limit):
+    (tmp_path / "mine.toml").write_text(f'extends = "cool"\n[cooldown]\nuse_power_limit = {by_limit}')
+    (tmp_path / "work.toml").write_text(
+        f'card = [{{ profile = "{card}" }}]\njob = [{{ script = "a", workload = "sgemm", count = 3 }}]'
+    )
+    fifo, cool = means(tmp_path / "work.toml", "fifo", str(tmp_path / "mine.toml"))
+    assert cool["peak_c"] <= 77 < fifo["peak_c"]
+    assert cool["makespan_s"] < (1.2 if by_limit == "true" else 1.7) * fifo["makespan_s"]
+
+
+@pytest.mark.parametrize("arrivals", [("--poisson", 150), ("--bernoulli", 0.9)])
+def test_random_arrivals_give_every_baseline_with_intervals_and_repeat_exactly(tmp_path, arrivals):
+    words = ("simulate", *arrivals, "--jobs", 8, "--gpus", 2, "--seeds", 2)
+    result = answer(*words)
+    assert list(result["policies"]) == ["fifo", "balanced", "round-robin", "max-weight", "fixed-rests", "true-shortest"]
+    assert all(
+        figures["mean_completion_s"]["error"] > 0 == figures["unfinished"]["mean"]
+        for figures in result["policies"].values()
+    )
+    assert answer(*words, "--png", tmp_path / "p.png") == result
+    assert "Simulated: 8 jobs" in run(*words, "--policy", "fifo")[1]
+
+
+def test_a_slurm_trace_is_run_exactly(tmp_path):
+    (tmp_path / "sacct").write_text(SACCT)
+    fifo, balanced = means(tmp_path / "sacct", "fifo", "balanced", flags=("--gpus", 1))
+    assert fifo["mean_completion_s"] == pytest.approx((3600 + 7190 + 7240) / 3)
+    assert balanced["mean_completion_s"] == pytest.approx((3600 + 3640 + 7250) / 3)
+    assert (fifo["makespan_s"], fifo["energy_wh"]) == (pytest.approx(7260), None)
+
+
+def test_wrong_input_is_named(tmp_path):
+    (tmp_path / "w.toml").write_text('job = [{ script = "a", workload = "bert", cuont = 3 }]')
+    assert "Did you mean 'count'?" in refusal("simulate", tmp_path / "w.toml")
+    assert "sacct" in refusal("simulate", FIXTURES / "query.csv")
+    assert "Did you mean 'round-robin'?" in refusal("simulate", "--poisson", 5, "--policy", "roundrobin")
+
+
+@needs_real_logs
+@pytest.mark.parametrize("name", ["philly.csv.gz", "supercloud.csv.gz", "alibaba_2023_pods.csv"])
+def test_real_traces_run_to_the_end(name):
+    (balanced,) = means(REAL / "traces" / name, "balanced", flags=("--jobs", 150, "--gpus", 16))
+    assert balanced["unfinished"] == 0 < balanced["mean_completion_s"]
