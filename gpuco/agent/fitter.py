@@ -6,7 +6,7 @@ import asyncio
 import json
 import logging
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 
 from gpuco.client.paths import Home
@@ -20,6 +20,7 @@ from gpuco.schedule.events import Event, ThermalFitted, TreeFitted
 
 FIRST_FIT_AFTER_S, REFIT_AFTER_S = 600.0, 6 * 3600.0  # of load; the wait doubles from one to the other
 REST_REAL_S = 30.0  # between workers, however fast the clock
+LONGEST_GAP_S = 30.0
 REFIT_AFTER_RUNS = 100
 TREE = "tree"  # asked for beside the cards' UUIDs
 WORKER_TIMEOUT_S = 300.0
@@ -27,21 +28,24 @@ log = logging.getLogger(__name__)
 
 
 class Fitter:
-    def __init__(self, home: Home, interval_s: float, knowledge: Knowledge) -> None:
+    def __init__(self, home: Home, knowledge: Knowledge) -> None:
         self._knowledge = knowledge
         self._new_runs = 0
-        self._home, self._interval_s = home, interval_s
-        self._loaded_samples: Counter[str] = Counter()
+        self._home = home
+        self._loaded_s: defaultdict[str, float] = defaultdict(float)
+        self._sampled_at: dict[str, float] = {}
         self._wait_s: dict[str, float] = {}
         self._due: set[str] = set()
         self._some_due = asyncio.Event()
 
     def observe(self, sample: GpuSample) -> None:
         uuid = sample.uuid
-        self._loaded_samples[uuid] += (sample.utilization_pct or 0) >= LOADED_PCT
+        gap_s, self._sampled_at[uuid] = sample.at - self._sampled_at.get(uuid, sample.at), sample.at
+        if (sample.utilization_pct or 0) >= LOADED_PCT:
+            self._loaded_s[uuid] += min(gap_s, LONGEST_GAP_S)
         wait_s = self._wait_s.get(uuid, FIRST_FIT_AFTER_S)
-        if self._loaded_samples[uuid] * self._interval_s >= wait_s:
-            self._loaded_samples[uuid], self._wait_s[uuid] = 0, min(2 * wait_s, REFIT_AFTER_S)
+        if self._loaded_s[uuid] >= wait_s:
+            self._loaded_s[uuid], self._wait_s[uuid] = 0.0, min(2 * wait_s, REFIT_AFTER_S)
             self._due.add(uuid)
             self._some_due.set()
 

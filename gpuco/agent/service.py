@@ -44,7 +44,7 @@ class Agent:
         self._recorder = Recorder(self.node, store, self._runner)
         self._power_limits = PowerLimits(store, cards)
         self.telemetry = Telemetry(store.database, STALE_AFTER_SAMPLES * config.sample_interval_s)
-        self._fitter = Fitter(home, config.sample_interval_s, self.node.knowledge)
+        self._fitter = Fitter(home, self.node.knowledge)
         self._timer: asyncio.TimerHandle | None = None
         self._job_ended = asyncio.Event()
 

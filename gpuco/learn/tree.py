@@ -75,7 +75,11 @@ def fit_tree(runs: Mapping[Kind, Sequence[Run]]) -> RunTimeTree | None:
         targets += [math.log(run.run_s or 1) for run in its]
         weights += [1 / len(its)] * len(its)
     regressor = DecisionTreeRegressor(
-        max_depth=6, min_weight_fraction_leaf=min(0.5, max(0.03, 4 / len(timed))), random_state=0
+        max_depth=6,
+        min_weight_fraction_leaf=min(0.5, max(0.03, 4 / len(timed))),
+        # Leaving a long kind out lowers its names' means. The tree must not learn that backwards.
+        monotonic_cst=[1] * len(means) + [0] * len(RESOURCES),
+        random_state=0,
     )
     tree = regressor.fit(rows, targets, weights).tree_
     columns = (

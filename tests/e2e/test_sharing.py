@@ -130,7 +130,7 @@ def test_without_the_right_to_limit_cool_pauses_and_says_what_it_cost(live):
     live.configure("[mock]\nmay_set_power_limit = false")
     live.env["GPUCO_SPEED"] = "50"
     live.start("--policy", "cool")
-    live.submit_mock("sgemm", "150s")
+    live.submit_mock("sgemm", "400s")
     live.submit_mock("evaluate", "150s")
     live.run("wait", "--all")
     assert [bool(live.show(job_id)["lost_to_ceiling_s"]) for job_id in (1, 2)] == [True, False]
