@@ -21,7 +21,7 @@ class OrderRules:
     preempt: bool = True
     look_ahead_steps: Annotated[int, Between(0, 100_000)] = 120
     one_at_a_time: bool = False
-    max_overtakes: Count = 100
+    max_overtakes: Count = 100  # for every four cards
     max_multi_gpu_overtakes: Count = 6
 
 

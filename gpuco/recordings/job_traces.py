@@ -160,6 +160,8 @@ def _number(text: str) -> float:
 
 
 def _moment(text: str) -> float:
+    if re.match(r"\d\d?[./-]\d\d?[./-]", text):
+        raise InputError(f"The trace's date {text!r} could be day or month first. Write it as 2026-01-31 09:00:00.")
     if math.isnan(seconds := read_stamp(text)[0]):
         raise ValueError(text)
     return seconds

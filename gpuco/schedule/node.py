@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass, field, replace
 
 from gpuco.learn.classify import LIGHT_BELOW_PCT
@@ -21,6 +23,7 @@ from gpuco.schedule.card import Card
 
 DEFAULT_CPU_SLOTS = 4
 GLIMPSE_S = 30.0
+SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
 ESTIMATE_SPREAD = 0.4
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
 TYPICAL: dict[JobClass, tuple[float, float]] = {
@@ -89,6 +92,11 @@ class Node:
     @property
     def cpu_slots(self) -> int:
         return self.config.jobs.cpu_slots or DEFAULT_CPU_SLOTS
+
+    @property
+    def max_overtakes(self) -> int:
+        """More cards start more jobs in the same wait."""
+        return self.policy.order.max_overtakes * max(1, math.ceil(len(self.cards) / 4))
 
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
@@ -173,9 +181,8 @@ class Node:
         return estimate if duration is estimate.duration else replace(estimate, duration=duration)
 
     def _from_running_siblings(self, job: Job, estimate: Estimate) -> Estimate:
-        for attempt in self.running.values():
-            if attempt.job.id == job.id or attempt.job.kind != job.kind:
-                continue
+        siblings = (a for a in self.running.values() if a.job.id != job.id and a.job.kind == job.kind)
+        for attempt in itertools.islice(siblings, SIBLINGS_CONSULTED):
             if estimate.verdict.job_class == "unknown" and (verdict := attempt.meter.verdict()).job_class != "unknown":
                 verdict = replace(verdict, source="history", evidence=f"like job {attempt.job.id}")
                 estimate = self._as_measured(replace(estimate, verdict=verdict), attempt)

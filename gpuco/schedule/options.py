@@ -100,7 +100,7 @@ class Options:
         }
         soonest = sorted(waits_s, key=waits_s.__getitem__)[: job.request.gpus]
         # Estimates can be wrong time after time, so backfilling must end somewhere.
-        exhausted = node.backlog.lane_of(job).overtakes >= node.policy.order.max_overtakes
+        exhausted = node.backlog.lane_of(job).overtakes >= node.max_overtakes
         ready_at = None if exhausted else node.now + max((waits_s[uuid] for uuid in soonest), default=0.0)
         self.reserved |= dict.fromkeys(soonest, Reservation(job, ready_at))
 

@@ -30,9 +30,7 @@ class Decision:
             return None
         lanes = [lane for lane in node.backlog.lanes.values() if self.options.has_room_for(lane.head)]
         lanes.sort(key=lambda lane: (-lane.priority, lane.head.id))
-        if choice := self._first_overdue(
-            [lane for lane in lanes if 0 < lane.overtakes >= node.policy.order.max_overtakes]
-        ):
+        if choice := self._first_overdue([lane for lane in lanes if 0 < lane.overtakes >= node.max_overtakes]):
             return choice
         for _, group in itertools.groupby(lanes, key=lambda lane: lane.priority):
             level = list(group)
@@ -50,7 +48,7 @@ class Decision:
         node, head, rules = self.node, lane.head, self.node.policy.order
         if head.request.gpus > 1 and lane.overtakes >= rules.max_multi_gpu_overtakes:
             return node.now - head.submitted_at >= (node.expect(head).run_s or 0.0) * head.request.gpus
-        return lane.overtakes >= rules.max_overtakes
+        return lane.overtakes >= node.max_overtakes
 
     def _first_overdue(self, lanes: Sequence[Lane]) -> Choice | None:
         for lane in sorted(lanes, key=lambda lane: lane.head.id):

@@ -89,14 +89,16 @@ def test_a_multi_gpu_job_is_not_starved_by_a_stream_of_small_ones(name):
         assert len(rig.started) <= 5 + policy(name).order.max_multi_gpu_overtakes
 
 
-def test_a_low_priority_job_is_not_starved_either():
-    rig = Rig()
-    rig.submit("cool")
+@pytest.mark.parametrize(("cards", "overtakes"), [(1, 100), (8, 200)])
+def test_a_low_priority_job_is_not_starved_either(cards, overtakes):
+    rig = Rig(cards)
+    for _ in range(cards):
+        rig.submit("cool")
     low = rig.submit("cool", priority=-5)
     while low not in rig.started:
         rig.submit("cool")
         rig.finish(rig.started[-1])
-    assert len(rig.started) == 2 + policy("balanced").order.max_overtakes
+    assert len(rig.started) == cards + overtakes + 1
 
 
 def test_the_shortest_job_goes_first_until_a_long_one_has_aged():

@@ -61,7 +61,7 @@ def _row(job: dict[str, Any]) -> tuple[object, ...]:
         output.listed(job["gpus"]),
         time,
         _outlook(job),
-        job["reason"],
+        "" if job["state"] == "running" else job["reason"],
     )
 
 
