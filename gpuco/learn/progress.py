@@ -13,6 +13,7 @@ LEAST_LOSSES = 4
 EXPONENTS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)
 DELAYS = (0.0, 0.1, 0.3, 1.0)  # as shares of the steps seen
 FURTHEST = 1000.0  # times the steps seen
+LOSS_FIT_SPREAD = 1.2  # on real curves it is often out by a factor of three
 
 
 class ProgressTracker:
@@ -47,7 +48,9 @@ class ProgressTracker:
             return None
         by_loss = self.latest is not None and self.goal != self.latest.total
         return Duration(
-            max(left_s, 0.1), 0.6 if by_loss else 0.05 + 0.3 * max(0.0, 1 - 3 * steps / self.goal), "progress"
+            max(left_s, 0.1),
+            LOSS_FIT_SPREAD if by_loss else 0.05 + 0.3 * max(0.0, 1 - 3 * steps / self.goal),
+            "progress",
         )
 
 
