@@ -15,6 +15,7 @@ from gpuco.model.profile import Run
 
 NOTHING = Estimate()
 CONTENTION_STEP = 0.1  # estimates are worked out afresh when the contention has moved this far
+SPEED_STEP = 0.02  # or a card's speed this far
 
 
 class Knowledge:
@@ -27,6 +28,7 @@ class Knowledge:
         self.histories = {kind: KindHistory(its_runs) for kind, its_runs in (runs or {}).items()}
         self.slowdowns = slowdowns or Slowdowns()
         self.tree = tree
+        self._leads = {kind: leads for kind, history in self.histories.items() if (leads := _leads_of(history))}
         self.card_speeds = self._compare_cards()  # by model; 1 is the fastest
         self._estimates: dict[Kind, dict[object, Estimate]] = {}
 
@@ -40,8 +42,14 @@ class Knowledge:
         else:
             self.histories.pop(kind, None)
             self.slowdowns.forget(kind.short_id)
-        if len({run.gpu_name for run in runs}) > 1:
-            self.card_speeds, self._estimates = self._compare_cards(), {}
+        before = self._leads.pop(kind, [])
+        if leads := _leads_of(self.histories[kind]) if runs else []:
+            self._leads[kind] = leads
+        speeds = self._compare_cards() if leads != before else self.card_speeds
+        if speeds.keys() != self.card_speeds.keys() or any(
+            abs(speed - self.card_speeds[name]) > SPEED_STEP for name, speed in speeds.items()
+        ):
+            self.card_speeds, self._estimates = speeds, {}
 
     def runs_of(self, kind: Kind) -> tuple[Run, ...]:
         return self.histories[kind].runs if kind in self.histories else ()
@@ -64,21 +72,23 @@ class Knowledge:
         return known[key]
 
     def _compare_cards(self) -> dict[str, float]:
-        """From equal runs that were timed on different models of card."""
-        leads: dict[str, list[float]] = {}
-        for history in self.histories.values():
-            logs: dict[str, dict[str, list[float]]] = {}
-            for run in history.runs if len({run.gpu_name for run in history.runs}) > 1 else ():
-                if run.run_s and run.gpu_name:
-                    telling = sorted(
-                        item for item in run.arguments.items() if item[0] not in history.harmless_arguments
-                    )
-                    logs.setdefault(str((telling, run.gpus)), {}).setdefault(run.gpu_name, []).append(
-                        math.log(run.run_s)
-                    )
-            for by_model in (by_model for by_model in logs.values() if len(by_model) > 1):
-                means = {name: statistics.fmean(values) for name, values in by_model.items()}
-                for name, mean in means.items():
-                    leads.setdefault(name, []).append(statistics.fmean(means.values()) - mean)
-        speeds = {name: math.exp(statistics.fmean(values)) for name, values in leads.items()}
+        by_model: dict[str, list[float]] = {}
+        for leads in self._leads.values():
+            for name, lead in leads:
+                by_model.setdefault(name, []).append(lead)
+        speeds = {name: math.exp(statistics.fmean(values)) for name, values in by_model.items()}
         return {name: speed / max(speeds.values()) for name, speed in speeds.items()}
+
+
+def _leads_of(history: KindHistory) -> list[tuple[str, float]]:
+    """Each model of card's lead in log time, among equal runs that were timed on several."""
+    timed = [run for run in history.runs if run.run_s and run.gpu_name]
+    logs: dict[str, dict[str, list[float]]] = {}
+    for run in timed if len({run.gpu_name for run in timed}) > 1 else ():
+        telling = sorted(item for item in run.arguments.items() if item[0] not in history.harmless_arguments)
+        logs.setdefault(str((telling, run.gpus)), {}).setdefault(run.gpu_name, []).append(math.log(run.run_s or 1))
+    leads = []
+    for by_model in (by_model for by_model in logs.values() if len(by_model) > 1):
+        means = {name: statistics.fmean(values) for name, values in by_model.items()}
+        leads += [(name, statistics.fmean(means.values()) - mean) for name, mean in means.items()]
+    return leads
