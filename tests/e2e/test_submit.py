@@ -2,6 +2,7 @@ import ast
 import json
 import os
 import resource
+import signal
 import stat
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def test_a_job_gets_the_submitters_world_byte_for_byte_and_nothing_of_the_agents
 
 def test_a_job_ignores_and_blocks_no_signal(agent):
     agent.run("wait", agent.submit("--", "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"))
-    assert [int(line.split()[1], 16) for line in agent.log(1).splitlines()] == [0, 0]
+    settable = sum(1 << (number - 1) for number in signal.valid_signals())  # glibc keeps two for itself
+    assert [int(line.split()[1], 16) & settable for line in agent.log(1).splitlines()] == [0, 0]
 
 
 def test_state_is_readable_by_its_owner_alone(agent):
