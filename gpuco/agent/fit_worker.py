@@ -22,7 +22,7 @@ LEAD_IN_S = 60.0
 
 
 def main(database_path: str, *uuids: str) -> None:
-    os.nice(19)
+    os.nice(10)  # at 19, a busy host would starve it past its timeout
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the CPUs are the jobs'
     from gpuco.learn.thermal_fit import TooLittleVariationError
     from gpuco.recordings.calibration import fit_trace

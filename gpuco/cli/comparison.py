@@ -37,7 +37,7 @@ def present(
     for policy, figures in summary.items():
         if figures["unfinished"]["mean"]:
             warnings.append(
-                f"Under {policy}, {figures['unfinished']['mean']:g} jobs failed or never ran, and are left out."
+                f"Under {policy}, the times leave out jobs that failed or never ran: {figures['unfinished']['mean']:g}."
             )
     if options.png:
         from gpuco.recordings.figure import draw_policies

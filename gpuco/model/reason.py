@@ -38,7 +38,7 @@ WORDING = {
     "making_way": "job {job} is starting, ending or paused",
     "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside {jobs:jobs}",
     "card_full": "it takes no more jobs",
-    "no_gain": "sharing would get only {gain:+.0%} of a card more done",
+    "no_gain": "sharing would change the work done by {gain:+.0%} of a card, too little",
     "bad_pair": "it went badly beside job {job}'s kind before",
     # Cooldowns
     "limiting": "lowering its power limit, to hold {ceiling_c:celsius}",
@@ -46,7 +46,7 @@ WORDING = {
     "limit_refused": "its power limit cannot be set ({problem}), so {ceiling_c:celsius} is held by pauses",
     "pausing": "paused now and then, to hold GPU {gpu} under {ceiling_c:celsius}",
     "cannot_hold": "GPU {gpu} is over {ceiling_c:celsius}, but no power limit can help, and this job cannot be paused",
-    "ceiling_cost": "holding {ceiling_c:celsius} cost it up to {lost_s:duration}, {share:.0%} of its run",
+    "ceiling_cost": "holding {ceiling_c:celsius} cost it about {lost_s:duration}, {share:.0%} of its run",
     "cooling": "cooling: {temperature_c:celsius}, throttled for {throttled_s:duration}; "
     "resumes at {resume_c:celsius} or in {left_s:duration}",
     "levelling": "cooling: {temperature_c:celsius}; every job starts from {resume_c:celsius}, "
@@ -101,6 +101,7 @@ WORDING = {
     "resumed": "resumed",
     "checkpointing": "sent {signal} to checkpoint and make way for job {job}",
     "preempted": "it made way, and is queued again",
+    "preempted_by_force": "signal {signal} ended it as it made way, so it may not have saved; it is queued again",
     "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
     "out_of_memory": "ran out of GPU memory (exit code {code})",
     "retry_alone": "ran out of memory early on a shared card, so it is queued again to run alone",

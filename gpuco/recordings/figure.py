@@ -77,7 +77,7 @@ def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> by
 
 @contextlib.contextmanager
 def _style() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks, or a crowded layout
         yield
 

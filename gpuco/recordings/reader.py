@@ -190,7 +190,7 @@ def _stamps(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Re
             min(stamps_s[0], stamps_s[-1]) if np.median(np.diff(stamps_s, prepend=stamps_s[0])) < 0 else stamps_s[0]
         )
         recording.clock_time = time.strftime("%H:%M:%S", time.gmtime(began_s % 86400))
-        return np.round(stamps_s - float(began_s), 3)
+        return np.asarray(np.round(stamps_s - float(began_s), 3))
     if sheet.assumed_interval_s and not hints.interval_s:
         recording.warnings.append(
             "The log has no timestamps, so dmon's default of one row a second is assumed. Use --interval."

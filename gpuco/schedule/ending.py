@@ -28,6 +28,8 @@ def judge(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0)
         case cause if attempt.stopping or cause == "cancelled":
             return "cancelled", because("cancelled")
+        case "preempted" if outcome.signal:
+            return "queued", because("preempted_by_force", signal=outcome.signal)
         case "never_launched" | "files_changed" | "preempted" as cause:
             return "queued", because(cause)
         case cause:

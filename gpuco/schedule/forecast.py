@@ -25,6 +25,7 @@ class Task:
     claim_mib: float  # infinite for a job that does not share
     suited: tuple[int, ...]  # cards, by their position
     hot: bool
+    paused_for: int | None  # it gets no work done until that job ends
 
 
 Move = tuple[Task, tuple[int, ...]]
@@ -72,7 +73,8 @@ class Model:
         card = self.cards[suited[0]] if suited else None
         claim = share.claim_mib(self.node, job, card, attempt) if card and share.is_allowed(self.node) else None
         hot = bool(card and is_hot(estimate, card))
-        return Task(job, work_s, demand_of(job, estimate), claim if isinstance(claim, int) else math.inf, suited, hot)
+        claim_mib, paused_for = claim if isinstance(claim, int) else math.inf, attempt.paused_for if attempt else None
+        return Task(job, work_s, demand_of(job, estimate), claim_mib, suited, hot, paused_for)
 
 
 class Future:
@@ -135,9 +137,10 @@ class Future:
         """To the next end of a job. False if none runs."""
         if not self.left_s:
             return False
-        model, total = self.model, sum(task.demand.pressure for task in self.left_s)
-        speeds = dict.fromkeys(self.left_s, 1.0)
-        for tenants in filter(None, self.tenants):
+        unfinished = {task.job.id for task in self.left_s}
+        speeds = {task: 1.0 for task in self.left_s if task.paused_for not in unfinished}
+        model, total = self.model, sum(task.demand.pressure for task in speeds)
+        for tenants in filter(None, ([task for task in all_on if task in speeds] for all_on in self.tenants)):
             elsewhere = model.contention * (total - sum(task.demand.pressure for task in tenants))
             shared = model.shared_speeds(tuple(task.demand for task in tenants)) if len(tenants) > 1 else (1.0,)
             for task, speed in zip(tenants, shared, strict=True):
@@ -146,7 +149,7 @@ class Future:
         step_s = self.left_s[first] / speeds[first]
         self.now_s += step_s
         self.left_s = {
-            task: left_s - step_s * speeds[task] for task, left_s in self.left_s.items() if task is not first
+            task: left_s - step_s * speeds.get(task, 0.0) for task, left_s in self.left_s.items() if task is not first
         }
         self.ends_s[first] = self.now_s
         for at in self.places[first]:

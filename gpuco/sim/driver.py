@@ -75,6 +75,7 @@ class _Driver:
                 key=lambda j: j.job.submitted_at,
             )
         )
+        self.pass_time(arrivals[0].job.submitted_at - began_at)  # the measures begin with the first job
         self._truths = {truth.job.id: truth for truth in arrivals}
         self._started_at, self._ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
         for card in cards:

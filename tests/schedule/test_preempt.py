@@ -3,6 +3,7 @@ import pytest
 from gpuco.model.gpu import GpuProcess
 from gpuco.schedule import events
 from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
+from gpuco.schedule.plan import timeline
 from tests.support.rig import Rig
 
 
@@ -101,3 +102,17 @@ def test_a_job_that_must_not_be_paused_is_told_so_once(gpus, job_id):
     rig.set(0, temperature_c=80, processes=(GpuProcess(900, 4000, 90, job_id=job_id),))
     rig.tick(10)
     assert (of_sort(rig, Pause), rig.notes) == ([], ["cannot_hold"])
+
+
+def test_a_paused_job_is_expected_to_do_its_work_after_the_other():
+    rig = busy(preemptible=True)
+    rig.submit("hot", estimate_s=7200, vram_mib=4000, priority=1)
+    ends_s = {job_id: slot.end_at - rig.now for job_id, slot in timeline(rig.node).items()}
+    assert ends_s == pytest.approx({1: 7200 + 3000, 2: 7200}, rel=0.02)
+
+
+def test_a_job_that_had_to_be_ended_is_not_said_to_have_saved():
+    rig = busy(preemptible=True, checkpoint_signal="SIGUSR1", used_mib=11000)
+    rig.submit("urgent", priority=1)
+    rig.finish(1, 143, cause="preempted", signal=15)
+    assert (rig.finish_of(1).state, rig.finish_of(1).reason.code) == ("queued", "preempted_by_force")

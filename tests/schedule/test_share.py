@@ -29,7 +29,7 @@ def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
         (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside job 1"),
         (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory is not known"),
         (BERT, BERT | {"peak_mib": None}, {}, "job 2's memory is not known"),
-        (BERT | {"utilization": 1.0}, None, {}, "sharing would get only -7%"),
+        (BERT | {"utilization": 1.0}, None, {}, "by -7% of a card, too little"),
         (BERT, None, {"exclusive": True}, "job 2 runs alone"),
         (BERT | {"run_s": 4000}, BERT, {}, "two runs have yet to agree"),
     ],

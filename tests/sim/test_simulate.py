@@ -88,3 +88,9 @@ def test_real_traces_run_to_the_end(name):
 def test_a_date_that_could_be_read_two_ways_is_refused(tmp_path):
     (tmp_path / "sacct").write_text(SACCT.replace("2026-01-01T", "01/02/2026 "))
     assert "day or month first" in refusal("simulate", tmp_path / "sacct")
+
+
+def test_energy_counts_from_the_first_arrival(tmp_path):
+    (tmp_path / "late.toml").write_text('job = [{ script = "a", workload = "bert", work_s = 9, at_s = 1e6 }]')
+    (fifo,) = means(tmp_path / "late.toml", "fifo")
+    assert 0 < fifo["energy_wh"] < 4 * 250 * fifo["makespan_s"] / 3600

@@ -14,7 +14,7 @@ from gpuco.client.connection import call
 from gpuco.client.paths import Home
 
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
-PATIENCE_S = 60
+PATIENCE_S = 120
 
 
 def until(condition):

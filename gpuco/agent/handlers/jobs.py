@@ -59,7 +59,7 @@ def plan(caller: Caller) -> dict[str, Any]:
         attempt = node.running.get(job_id)
         job = attempt.job if attempt else node.backlog.jobs[job_id]
         left = node.left(attempt) if attempt else node.expect(job).duration
-        state = "running" if attempt else "queued"
+        state = "queued" if attempt is None else "running" if attempt.paused_for is None else "paused"
         slots.append(
             {"id": job_id, "name": job.name, "state": state, **to_plain(slot), "work_left": duration_view(left)}
         )

@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
                 job["id"],
                 job["name"],
                 output.listed(job["gpus"]),
-                "running" if job["state"] == "running" else f"in {output.roughly(job['start_at'] - now)}",
+                job["state"] if job["state"] != "queued" else f"in {output.roughly(job['start_at'] - now)}",
                 f"in {output.roughly(job['end_at'] - now)}",
                 output.estimate(job["work_left"]),
             )
