@@ -12,7 +12,7 @@ from collections.abc import Callable
 from gpuco.client.paths import Home
 from gpuco.learn.heat import LOADED_PCT
 from gpuco.learn.knowledge import Knowledge
-from gpuco.learn.tree import LEAST_KINDS, RunTimeTree
+from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, RunTimeTree
 from gpuco.model.gpu import GpuSample
 from gpuco.model.plain import from_plain
 from gpuco.model.profile import ThermalModel
@@ -53,7 +53,9 @@ class Fitter:
         """The tree is fitted again when the kinds have grown by a fifth, or after many runs."""
         self._new_runs += 1
         kinds, tree = len(self._knowledge.histories), self._knowledge.tree
-        if kinds >= LEAST_KINDS and (tree is None or kinds >= 1.2 * tree.kinds or self._new_runs >= REFIT_AFTER_RUNS):
+        if kinds >= LEAST_KINDS and (
+            tree is None or kinds >= REFIT_AT_GROWTH * tree.kinds or self._new_runs >= REFIT_AFTER_RUNS
+        ):
             self._new_runs = 0
             self._due.add(TREE)
             self._some_due.set()

@@ -18,6 +18,7 @@ from gpuco.model.profile import Run
 
 RESOURCES = ("gpus", "vram_mib", "cpus", "ram_mib", "time_limit_s")
 LEAST_KINDS = 8
+REFIT_AT_GROWTH = 1.2  # in the number of kinds
 RUNS_A_KIND = 5
 LEAST_SPREAD = 0.5
 PRIOR_KINDS = 0.5  # a name's mean is drawn towards everyone's by this many kinds

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gpuco.model.job import Job
 from gpuco.schedule.forecast import Future, Model, Move, present
 from gpuco.schedule.node import Node
-from gpuco.schedule.rank import front_rank
+from gpuco.schedule.rank import place_in_line
 
 PLANNED_JOBS = 200
 BRANCHES, DEPTH = 3, 3
@@ -80,9 +80,7 @@ def look_ahead(node: Node, options: Sequence[tuple[Job, Sequence[str]]]) -> tupl
 
 
 def _in_order(node: Node, jobs: Iterable[Job]) -> list[Job]:
-    return heapq.nsmallest(
-        PLANNED_JOBS, jobs, key=lambda job: (-job.request.priority, front_rank(node, job)[0], job.id)
-    )
+    return heapq.nsmallest(PLANNED_JOBS, jobs, key=lambda job: place_in_line(node, job))
 
 
 def _after(future: Future, move: Move) -> Future:

@@ -37,3 +37,7 @@ def would_teach(node: Node, job: Job) -> bool:
 def front_rank(node: Node, job: Job) -> tuple[float, object]:
     """For the backlog."""
     return rank(node, job, 0.0 if would_teach(node, job) else None), (node.expect(job), job.request)
+
+
+def place_in_line(node: Node, job: Job) -> tuple[int, float, int]:
+    return -job.request.priority, front_rank(node, job)[0], job.id

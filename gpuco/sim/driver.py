@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpuco.learn.tree import LEAST_KINDS, fit_tree
+from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, fit_tree
 from gpuco.model.config import Config
 from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
@@ -155,7 +155,7 @@ class _Driver:
         histories = node.knowledge.histories
         if node.policy.order.rank_by != "run_time" or len(histories) < self._tree_due_at_kinds:
             return []
-        self._tree_due_at_kinds = math.ceil(1.2 * len(histories))
+        self._tree_due_at_kinds = math.ceil(REFIT_AT_GROWTH * len(histories))
         tree = fit_tree({kind: history.runs for kind, history in histories.items()})
         return [events.TreeFitted(tree)] if tree else []
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.views import duration_view
-from gpuco.model.job import NEXT_STATES, OPEN_STATES, Job
+from gpuco.model.job import NEXT_STATES, OPEN_STATES
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.schedule import events, explain, rank
 from gpuco.schedule.plan import timeline
@@ -26,12 +26,8 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
     view = caller.views.of(record)
     waiting = record.state == "queued"
     by_card = explain.why_waiting(node, record.job).by_card if waiting else {}
-
-    def place_in_line(waiting: Job) -> tuple[int, float, int]:
-        return (-waiting.request.priority, rank.front_rank(node, waiting)[0], waiting.id)
-
-    own = place_in_line(node.backlog.jobs[record.job.id]) if waiting else None
-    ahead = own and sum(place_in_line(other) < own for other in node.backlog.jobs.values())
+    own = rank.place_in_line(node, node.backlog.jobs[record.job.id]) if waiting else None
+    ahead = own and sum(rank.place_in_line(node, other) < own for other in node.backlog.jobs.values())
     return {
         **{
             key: view[key]
