@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench wheel-check fixtures install
+.PHONY: demo test lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -20,10 +20,14 @@ format: install
 	$(BIN)/ruff format
 
 bench: install  ## speed and memory against their targets; run nothing else meanwhile
-	$(BIN)/python -m benchmarks
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(ONLY)
 
 fixtures: install
 	$(BIN)/python fixtures/make.py
+
+screenshot: install  ## renews the README's
+	$(BIN)/python docs/screenshot.py
 
 wheel-check: install  ## one job through the built wheel, outside the checkout
 	PYTHON=$(PYTHON) .ci/wheel-check

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import decision, logs, overhead
+from benchmarks import decision, logs, overhead, top
 from benchmarks.harness import Result
 
 SUITES: dict[str, Callable[[], Iterator[Result]]] = {
     "overhead": overhead.measure,
     "logs": logs.measure,
     "decision": decision.measure,
+    "top": top.measure,
 }
 
 

@@ -74,7 +74,7 @@ def _start_while_fitting() -> Result:
 
         def start_delay_s(word: str) -> float:
             began = time.perf_counter()
-            (job_id,) = call(home, "submit", **submission.capture(["true", word], {b"PATH": b"/usr/bin:/bin"}))
+            (job_id,) = call(home, "submit", **submission.capture(["true", word], {b"PATH": b"/usr/bin:/bin"}))["ids"]
             call(home, "wait", jobs=[str(job_id)])
             return time.perf_counter() - began
 

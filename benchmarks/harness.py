@@ -13,6 +13,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
 PYTHON_PASS = (sys.executable, "-c", "pass")
 
@@ -26,12 +28,12 @@ class Result:
 
 
 @contextlib.contextmanager
-def mock_agent(cards: int) -> Iterator[subprocess.Popen[bytes]]:
+def mock_agent(cards: int | None) -> Iterator[subprocess.Popen[bytes]]:
+    """With None, it is on NVML."""
+    backend = ["--backend", "mock", "--mock-gpus", str(cards)] if cards else []
     with tempfile.TemporaryDirectory() as home:
         os.environ["GPUCO_HOME"] = home
-        agent = subprocess.Popen(
-            [GPUCO, "agent", "--backend", "mock", "--mock-gpus", str(cards)], stderr=subprocess.DEVNULL
-        )
+        agent = subprocess.Popen([GPUCO, "agent", *backend], stderr=subprocess.DEVNULL)
         try:
             run([GPUCO, "ping", "--wait", "30"])
             yield agent
@@ -47,6 +49,11 @@ def run(argv: Sequence[str]) -> float:
     began = time.perf_counter()
     subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - began
+
+
+def cpu_s(process: psutil.Process) -> float:
+    """By the scheduler's own count, which is finer than ticks."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
 
 
 def compare(name: str, argv: Sequence[str], yardstick: Sequence[str], target: float, repeats: int) -> Result:

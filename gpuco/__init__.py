@@ -1,6 +1,21 @@
 """A GPU job queue that learns what jobs do, keeps heat and contention down, and says why."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+__all__ = ["Client", "Event", "GpucoError", "InputError", "Job", "progress"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.client.api import Client
+    from gpuco.client.api_types import Event, Job
+    from gpuco.client.errors import GpucoError, InputError
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, since every command imports this module."""
+        modules = {"Client": "api", "Event": "api_types", "Job": "api_types"}
+        if name not in __all__:
+            raise AttributeError(f"module 'gpuco' has no attribute {name!r}")
+        return getattr(__import__(f"gpuco.client.{modules.get(name, 'errors')}", fromlist=[name]), name)
 
 
 def progress(done: float, total: float | None = None, loss: float | None = None) -> None:

@@ -6,14 +6,13 @@ import contextlib
 import json
 import math
 import os
-import sqlite3
 import sys
-from pathlib import Path
 from typing import Any
 
 from gpuco.agent.fitter import TREE
-from gpuco.agent.store import Store
-from gpuco.agent.telemetry import TIERS, Telemetry
+from gpuco.agent.store.learned import Learned
+from gpuco.agent.store.schema import open_to_read
+from gpuco.agent.store.telemetry import TIERS, Telemetry
 from gpuco.learn.heat import IDLE_PCT
 from gpuco.learn.tree import fit_tree
 from gpuco.model.plain import to_plain
@@ -28,10 +27,10 @@ def main(database_path: str, *uuids: str) -> None:
     from gpuco.recordings.calibration import fit_trace
     from gpuco.recordings.telemetry import from_telemetry
 
-    database = sqlite3.connect(f"{Path(database_path).as_uri()}?mode=ro", uri=True)
+    database = open_to_read(database_path)
     (latest_at,) = database.execute("SELECT max(at) FROM telemetry WHERE tier = 0").fetchone()
     fits: list[dict[str, Any]] = []
-    if TREE in uuids and (tree := fit_tree(Store(database).runs())):
+    if TREE in uuids and (tree := fit_tree(Learned(database).runs())):
         fits.append({TREE: to_plain(tree)})
     for uuid in set(uuids) - {TREE}:
         columns = _since_work_began(Telemetry(database), uuid, (latest_at or 0) - TIERS[0][1])

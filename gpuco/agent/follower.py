@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuco.agent.clock import Clock
-from gpuco.agent.records import AttemptRecord
+from gpuco.agent.store.records import AttemptRecord
 from gpuco.model.job import EndCause, Outcome
 from gpuco.supervisor import journal, processes
 
@@ -21,10 +21,10 @@ ORPHAN_POLL_S = 0.2
 
 
 class Follower:
-    def __init__(self, folder: Path, job_id: int, attempt: AttemptRecord, clock: Clock) -> None:
+    def __init__(self, folder: Path, name: str, attempt: AttemptRecord, clock: Clock) -> None:
         self.attempt = attempt
-        self.socket_path = folder / f"{job_id}.{attempt.number}.sock"
-        self.journal_path = folder / f"{job_id}.{attempt.number}.journal"
+        self.socket_path = folder / f"{name}.{attempt.number}.sock"
+        self.journal_path = folder / f"{name}.{attempt.number}.journal"
         self.facts: dict[str, Any] = {}
         self.orphans: dict[int, int] = {}  # start ticks by pid
         self.same_boot = attempt.boot_id == processes.boot_id()
@@ -86,6 +86,7 @@ class Follower:
             detail=facts.get("detail", ""),
             leftovers=facts.get("leftovers", 0),
             out_of_memory=facts.get("out_of_memory", False),
+            oom_killed=facts.get("oom_killed", False),
             cpus=facts.get("cpus"),
             ram_mib=facts.get("ram_mib"),
         )
@@ -115,8 +116,9 @@ class Follower:
     def _living_orphans(self) -> list[processes.Process]:
         everyone = processes.everyone()
         known = [p for p in everyone if self.orphans.get(p.pid) == p.started_ticks and not p.ended]
-        sessions = {process.session for process in known}
-        family = [p for p in everyone if p.session in sessions and not p.ended]
+        # A job in a terminal has the session of its user's shell.
+        sessions = {process.session for process in known if process.session in (self.facts["pid"], *self.orphans)}
+        family = [p for p in everyone if (p.session in sessions or p in known) and not p.ended]
         family += processes.descendants([process.pid for process in family], everyone)
         self.orphans = {process.pid: process.started_ticks for process in family}
         return family

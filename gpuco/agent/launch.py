@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import gpuco
@@ -20,24 +21,16 @@ class Launcher:
     def __init__(self) -> None:
         self._start()
 
-    def launch(self, socket_path: str, journal_path: str, log_path: str) -> socket.socket:
-        """A connection to a new supervisor. If the launcher dies first, the connection just closes."""
+    def hand_over(self, descriptors: list[int], log_path: str) -> None:
+        """If the launcher dies before it has forked a supervisor, the link just closes."""
         if self._process.poll() is not None:
             self._requests.close()
             self._start()
-        with contextlib.ExitStack() as cleanup:
-            descriptors = [os.open(journal_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)]
-            cleanup.callback(os.close, descriptors[0])
-            descriptors.append(os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600))
-            cleanup.callback(os.close, descriptors[1])
-            listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-            Path(socket_path).unlink(missing_ok=True)
-            with SocketAddress(socket_path) as address:
-                listener.bind(address)
-            listener.listen()
-            link = connect(socket_path)
-            socket.send_fds(self._requests, [b"!"], [listener.fileno(), *descriptors])
-        return link
+        log_fd = os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            socket.send_fds(self._requests, [b"!"], [*descriptors, log_fd])
+        finally:
+            os.close(log_fd)
 
     def close(self) -> None:
         self._requests.close()
@@ -56,10 +49,29 @@ class Launcher:
             )
 
 
-def connect(socket_path: str) -> socket.socket:
+@contextlib.contextmanager
+def new_link(socket_path: Path, journal_path: Path) -> Iterator[tuple[socket.socket, list[int]]]:
+    """A connection to a supervisor that is yet to be, and what to hand it: its listening socket and its journal."""
+    with contextlib.ExitStack() as cleanup:
+        journal_fd = os.open(journal_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        cleanup.callback(os.close, journal_fd)
+        listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        socket_path.unlink(missing_ok=True)
+        with SocketAddress(str(socket_path)) as address:
+            listener.bind(address)
+        listener.listen()
+        link = connect(socket_path)
+        try:
+            yield link, [listener.fileno(), journal_fd]
+        except BaseException:
+            link.close()
+            raise
+
+
+def connect(socket_path: Path) -> socket.socket:
     link = socket.socket(socket.AF_UNIX)
     try:
-        with SocketAddress(socket_path) as address:
+        with SocketAddress(str(socket_path)) as address:
             link.connect(address)
     except OSError:
         link.close()

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 import psutil
 
 from gpuco.agent.clock import Clock
-from gpuco.agent.schema import open_database
 from gpuco.agent.server import serve
 from gpuco.agent.service import Agent
 from gpuco.agent.store import Store
+from gpuco.agent.store.schema import open_database
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
 from gpuco.devices.backends import open_cards

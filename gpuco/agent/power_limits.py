@@ -6,8 +6,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from gpuco.agent.sampler import Worker
 from gpuco.agent.store import Store
+from gpuco.agent.worker import Worker
 from gpuco.devices.backends import Cards
 from gpuco.schedule.events import PowerLimitRefused
 

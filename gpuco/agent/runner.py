@@ -13,66 +13,76 @@ from typing import Any
 
 from gpuco.agent.clock import Clock
 from gpuco.agent.follower import Follower
-from gpuco.agent.launch import Launcher, connect
-from gpuco.agent.records import AttemptRecord, JobRecord
+from gpuco.agent.launch import Launcher, connect, new_link
+from gpuco.agent.store.records import AttemptRecord, JobRecord
 from gpuco.agent.tasks import Tasks
+from gpuco.agent.terminals import Terminals
 from gpuco.client.paths import Home
-from gpuco.model.job import Progress, fingerprint_of
+from gpuco.model.config import JobSettings
+from gpuco.model.job import Outcome, Progress, fingerprint_of
 from gpuco.model.plain import to_plain
 from gpuco.schedule import events
-from gpuco.supervisor.processes import uptime_s
+from gpuco.supervisor.processes import boot_id, uptime_s
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0
+LINE_LIMIT_S = 300.0  # real time
 log = logging.getLogger(__name__)
 
 
 class Runner:
     def __init__(
-        self,
-        home: Home,
-        clock: Clock,
-        grace_s: float,
-        deliver: Callable[..., None],
-        tasks: Tasks,
+        self, home: Home, clock: Clock, settings: JobSettings, deliver: Callable[..., None], tasks: Tasks
     ) -> None:
         self.followers: dict[int, Follower] = {}
-        self._home, self._clock, self._grace_s = home, clock, grace_s
+        self.terminals = Terminals()
+        self.settings = settings
+        self._home, self._clock = home, clock
         self._deliver, self._tasks = deliver, tasks
         self._launcher = Launcher()
         self._retry_s = FIRST_RETRY_S
 
     def launch(self, record: JobRecord, attempt: AttemptRecord, additions: dict[str, Any]) -> None:
-        job_id = record.job.id
-        follower = self.followers[job_id] = Follower(Path(self._home.running), job_id, attempt, self._clock)
-        spec = to_plain(record.command) | {
+        job, follower = record.job, self._follower(record, attempt)
+        spec = self._spec(record) | {
             **additions,
-            "wants_loss": record.job.request.until_loss is not None,
-            "time_limit_s": record.job.request.time_limit_s,
-            "grace_s": self._grace_s,
+            "wants_loss": job.request.until_loss is not None,
+            "time_limit_s": job.request.time_limit_s,
             "speed": self._clock.speed,
             "launched_uptime_s": uptime_s() - self._clock.real_s(self._clock.now() - attempt.started_at),
         }
-        link = None
-        try:
-            self._home.make_folders()
-            log_path = self._home.log_of(job_id, attempt.number)
-            link = self._launcher.launch(str(follower.socket_path), str(follower.journal_path), log_path)
-        except OSError as error:
-            log.error("Job %d could not be launched, and will be tried again: %s", job_id, error)
-        self._follow(record, follower, link, spec)
+        if job.request.attached:
+            self._tasks.start(self._follow_terminal(record, follower, spec))
+        else:
+            log_path = self._home.log_of(job.id, attempt.number)
+            link = self._link(follower, lambda descriptors: self._launcher.hand_over(descriptors, log_path))
+            self._tasks.start(self._follow(record, follower, link, spec))
 
     def adopt(self, record: JobRecord) -> None:
-        job_id = record.job.id
-        follower = self.followers[job_id] = Follower(Path(self._home.running), job_id, record.attempts[-1], self._clock)
-        link = None
+        follower, link = self._follower(record, record.attempts[-1]), None
         if follower.same_boot:
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-                link = connect(str(follower.socket_path))
+                link = connect(follower.socket_path)
         if link:
             follower.read_journal()
         if record.stop_grace_s is not None:
             follower.stop(record.stop_grace_s)
-        self._follow(record, follower, link, None)
+        self._tasks.start(self._follow(record, follower, link, None))
+
+    async def run_line(
+        self, record: JobRecord, name: str, line: str, environment: dict[str, str], log_path: str
+    ) -> str | None:
+        """Runs a line of shell as the job would be run. Returns what went wrong."""
+        attempt = AttemptRecord(1, (), (), self._clock.now(), boot_id())
+        follower = Follower(Path(self._home.running), name, attempt, self._clock)
+        spec = self._spec(record) | {"argv": ["/bin/sh", "-c", line], "environment": environment}
+        spec |= {"time_limit_s": LINE_LIMIT_S, "speed": 1.0, "launched_uptime_s": uptime_s()}
+        if link := self._link(follower, lambda descriptors: self._launcher.hand_over(descriptors, log_path)):
+            await follower.listen(link, spec, lambda: None)
+        outcome = await follower.outcome(None, 0.0)
+        follower.remove_files()
+        if outcome.cause == "exited":
+            return f"exit code {outcome.exit_code}" if outcome.exit_code else None
+        return outcome.detail or outcome.cause.replace("_", " ")
 
     def remove_stale_files(self) -> None:
         kept = {path for f in self.followers.values() for path in (f.socket_path, f.journal_path)}
@@ -91,7 +101,33 @@ class Runner:
     def close(self) -> None:
         self._launcher.close()
 
-    def _follow(
+    def _follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
+        self.followers[record.job.id] = Follower(Path(self._home.running), str(record.job.id), attempt, self._clock)
+        return self.followers[record.job.id]
+
+    def _spec(self, record: JobRecord) -> dict[str, Any]:
+        defaults = {"grace_s": self.settings.grace_s, "required_fingerprint": None, "wants_loss": False}
+        return dict(to_plain(record.command)) | defaults
+
+    def _link(self, follower: Follower, hand_over: Callable[[list[int]], None]) -> socket.socket | None:
+        try:
+            self._home.make_folders()
+            with new_link(follower.socket_path, follower.journal_path) as (link, descriptors):
+                hand_over(descriptors)
+        except OSError as error:
+            log.error("%s could not be launched: %s", follower.journal_path.stem, error)
+            return None
+        return link
+
+    async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: dict[str, Any]) -> None:
+        job_id = record.job.id
+        if await self.terminals.await_arrival(job_id):
+            link = self._link(follower, lambda descriptors: self.terminals.hand_over(job_id, descriptors))
+            await self._follow(record, follower, link, spec)
+        else:
+            self._report_end(job_id, follower, Outcome("terminal_gone", self._clock.now()))
+
+    async def _follow(
         self, record: JobRecord, follower: Follower, link: socket.socket | None, spec: dict[str, Any] | None
     ) -> None:
         job_id = record.job.id
@@ -104,17 +140,17 @@ class Runner:
             if progress := follower.facts.pop("progress", None):
                 self._deliver(events.Progressed(job_id, Progress(**progress)))
 
-        async def follow() -> None:
-            if link:
-                await follower.listen(link, spec, report_news)
-            outcome = await follower.outcome(record.job.request.time_limit_s, self._grace_s)
-            if outcome.cause == "never_launched":
-                await asyncio.sleep(self._retry_s)
-                self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
-            else:
-                self._retry_s = FIRST_RETRY_S
-                report_news()
-            follower.attempt = replace(follower.attempt, outcome=outcome)
-            self._deliver(events.Exited(job_id, outcome))
+        if link:
+            await follower.listen(link, spec, report_news)
+        outcome = await follower.outcome(record.job.request.time_limit_s, self.settings.grace_s)
+        if outcome.cause == "never_launched":
+            await asyncio.sleep(self._retry_s)
+            self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
+        else:
+            self._retry_s = FIRST_RETRY_S
+            report_news()
+        self._report_end(job_id, follower, outcome)
 
-        self._tasks.start(follow())
+    def _report_end(self, job_id: int, follower: Follower, outcome: Outcome) -> None:
+        follower.attempt = replace(follower.attempt, outcome=outcome)
+        self._deliver(events.Exited(job_id, outcome))

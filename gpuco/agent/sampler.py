@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import functools
-import queue
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from gpuco.agent.clock import Clock
 from gpuco.agent.tracer import Tracer
+from gpuco.agent.worker import Worker
 from gpuco.devices.backends import Cards
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.schedule.events import Discovered, Event, Sampled
@@ -20,37 +17,6 @@ from gpuco.schedule.events import Discovered, Event, Sampled
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
 PATIENCE_S = 0.5  # real time; a slower card's sample comes with a later round
 REDISCOVER_S = 10.0
-
-
-class Worker:
-    """Runs one call at a time. Unlike an executor's, its thread cannot keep the agent from ending."""
-
-    def __init__(self) -> None:
-        self.pending: asyncio.Future[Any] | None = None
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], concurrent.futures.Future[Any]]] = queue.SimpleQueue()
-        threading.Thread(target=self._work, daemon=True).start()
-
-    def begin(self, call: Callable[[], Any]) -> asyncio.Future[Any]:
-        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        future.set_running_or_notify_cancel()
-        self.pending = asyncio.wrap_future(future)
-        self._calls.put((call, future))
-        return self.pending
-
-    def collect(self) -> Any:
-        """The call's result, once; None until it has one."""
-        if self.pending is None or not self.pending.done():
-            return None
-        finished, self.pending = self.pending, None
-        return finished.result()
-
-    def _work(self) -> None:
-        while True:
-            call, future = self._calls.get()
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
 
 
 class Sampler:

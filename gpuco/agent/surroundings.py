@@ -29,8 +29,9 @@ def job_environment(
         "GPUCO_GPU_UUIDS": uuids,
         "GPUCO_JOB_ID": str(job.id),
         "GPUCO_ATTEMPT": str(attempt),
-        "PYTHONUNBUFFERED": submitted.get("PYTHONUNBUFFERED", "1"),
     }
+    if not job.request.attached:
+        added["PYTHONUNBUFFERED"] = submitted.get("PYTHONUNBUFFERED", "1")
     fraction = job.request.fraction
     if mps and fraction:
         added["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(max(1, round(100 * fraction)))

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuco.client import submission
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError
+from gpuco.client.expansion import add_sweep
 from gpuco.client.paths import Home
 from gpuco.client.patience import await_agent
+from gpuco.client.submission import Submission
 
 CARDS = 2
 SPEED = 40
@@ -40,16 +41,16 @@ WORK = (
 
 
 class DemoNode:
-    def __init__(self, folder: Path, policy: str) -> None:
-        self._folder, self._policy = folder, policy
-        self._home = Home(str(folder))
+    def __init__(self, folder: Path, policy: str, cards: int = CARDS) -> None:
+        self._folder, self._policy, self._cards = folder, policy, cards
+        self.home = Home(str(folder))
         self._environment = os.environb | {b"GPUCO_HOME": os.fsencode(folder), b"GPUCO_SPEED": b"%d" % SPEED}
         self.began_at = 0.0
 
     def __enter__(self) -> DemoNode:
         self._folder.mkdir()
-        options = ["--backend", "mock", "--mock-gpus", str(CARDS), "--policy", self._policy]
-        with open(self._home.agent_log, "wb") as log:
+        options = ["--backend", "mock", "--mock-gpus", str(self._cards), "--policy", self._policy]
+        with open(self.home.agent_log, "wb") as log:
             self._agent = subprocess.Popen(
                 [sys.executable, "-m", "gpuco", "agent", *options],
                 env=self._environment,
@@ -69,18 +70,19 @@ class DemoNode:
         self._agent.wait()
 
     def ask(self, request: str, **arguments: Any) -> Any:
-        return call(self._home, request, **arguments)
+        return call(self.home, request, **arguments)
 
     def submit_work(self) -> None:
-        self.began_at = await_agent(self._home, 30)["now"]
+        self.began_at = await_agent(self.home, 30)["now"]
         for sweep in WORK:
             script = self._folder / sweep.script
             script.write_text(SCRIPT.format(words=["mock-job", sweep.workload, "--work", str(sweep.work_s)]))
-            for seed in range(sweep.count):
-                self.ask(
-                    "submit",
-                    **submission.capture([sys.executable, str(script), "--seed", str(seed)], self._environment),
-                )
+            jobs, seeds = Submission(self._environment), [{"seed": str(seed)} for seed in range(sweep.count)]
+            add_sweep(jobs, [[sys.executable, str(script), "--seed", "{seed}"]], seeds, None)
+            self.ask("submit", **jobs.request(), terms={"is_sweep": True})
+
+    def is_working(self) -> bool:
+        return any(self.ask("overview", most=1)["counts"].values())
 
     def results(self) -> dict[str, Any]:
         jobs = self.ask("queue", ended_too=True)
@@ -89,7 +91,7 @@ class DemoNode:
             "done": sum(job["state"] == "done" for job in jobs),
             "mean_completion_s": statistics.mean(job["ended_at"] - job["submitted_at"] for job in jobs),
             "makespan_s": max(job["ended_at"] for job in jobs) - jobs[0]["submitted_at"],
-            "mean_run_s": statistics.mean(job["run_s"] for job in jobs),
+            "mean_run_s": statistics.mean(job["run_s"] or 0.0 for job in jobs),
             "throttled_s": sum(job["throttled_s"] or 0 for job in jobs),
             "energy_wh": sum(job["energy_wh"] or 0 for job in jobs),
         }

@@ -10,9 +10,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from gpuco.cli.parser import Parser, positive, positive_seconds
+from gpuco.cli.parser import Parser
+from gpuco.client.errors import InputError
 from gpuco.client.paths import Home
 from gpuco.client.text import printable
+from gpuco.client.values import positive, positive_seconds
 from gpuco.settings.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -50,6 +52,13 @@ def analyse_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
     catalog = Catalog(Home())
     profile = catalog.gpu(options.gpu_profile) if options.gpu_profile else None
     return analyse(read_log(path, options), Knowns(options.power_limit, profile, list(catalog.gpus().values())))
+
+
+def analyse_timed_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
+    cards = analyse_log(path, options)
+    if not (recording := cards[0].recording).timed:
+        raise InputError(f"{recording.name} has no timestamps. Give the time between its rounds with --interval.")
+    return cards
 
 
 @contextlib.contextmanager

@@ -4,44 +4,67 @@ from __future__ import annotations
 
 import os
 import sys
+from types import ModuleType
 
 import gpuco
 from gpuco.cli.parser import Parser
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.text import printable
 
-COMMANDS = {
-    "submit": "queue a command",
-    "queue": "list the jobs that run and wait",
-    "show": "show all about one job",
-    "why": "tell why a job waits, or why it ran where and when it did",
-    "plan": "show the expected timeline",
-    "logs": "print a job's output",
-    "wait": "wait until jobs have ended",
-    "cancel": "cancel jobs",
-    "gpus": "list the cards and what they are doing",
-    "profiles": "list, export, import or forget what gpuco knows of jobs and cards",
-    "profile": "run a command briefly to class it, or measure how two slow each other",
-    "report": "analyse the agent's own telemetry, for a job or a period",
-    "record": "write the cards' readings as nvidia-smi CSV",
-    "analyze": "tell from nvidia-smi logs whether heat slows a job, and what to do",
-    "replay": "list when a policy would have cooled a logged card",
-    "calibrate": "fit a thermal model to each card in a log",
-    "classify": "class jobs from Nsight Compute or nvprof exports",
-    "simulate": "compare policies on a workload, a trace or this node's history",
-    "config": "check the config, and print the settings in force",
-    "doctor": "list what can and cannot be read from each card",
-    "agent": "run the agent, or start or stop one in the background",
-    "ping": "check that an agent answers",
-    "demo": "watch gpuco work on simulated cards",
-    "mock-job": "stand in for a CUDA program on the mock's cards",
+SECTIONS = {
+    "running jobs": {
+        "submit": "queue a command, or a sweep",
+        "run": "wait for a card, then run a command in this terminal",
+        "wait": "wait until jobs have ended",
+        "cancel": "cancel jobs",
+        "hold": "keep queued jobs from starting",
+        "release": "let held jobs start",
+        "retry": "queue failed jobs again",
+        "edit": "change what waiting jobs ask for",
+        "clean": "remove ended jobs and their logs",
+    },
+    "looking": {
+        "top": "watch the cards and the queue, live",
+        "queue": "list the jobs that run and wait",
+        "show": "show all about one job",
+        "logs": "print a job's output",
+        "why": "tell why a job waits, or why it ran where and when it did",
+        "plan": "show the expected timeline",
+        "gpus": "list the cards and what they are doing",
+        "history": "list the jobs that have ended",
+        "stats": "sum up GPU hours, energy, waiting and throttling",
+    },
+    "measuring": {
+        "profiles": "list, export, import or forget what gpuco knows of jobs and cards",
+        "profile": "run a command briefly to class it, or measure how two slow each other",
+        "report": "analyse the agent's own telemetry, for a job or a period",
+        "record": "write the cards' readings as nvidia-smi CSV",
+        "analyze": "tell from nvidia-smi logs whether heat slows a job, and what to do",
+        "replay": "list when a policy would have cooled a logged card",
+        "calibrate": "fit a thermal model to each card in a log",
+        "classify": "class jobs from Nsight Compute or nvprof exports",
+        "simulate": "compare policies on a workload, a trace or this node's history",
+    },
+    "the node": {
+        "drain": "start no new job on some cards, or on any",
+        "resume": "end a drain",
+        "policy": "show or switch the policy",
+        "config": "check the config, and print the settings in force",
+        "doctor": "list what can and cannot be read from each card",
+        "agent": "run the agent, or start or stop one in the background",
+        "ping": "check that an agent answers",
+        "completion": "print the completion script for bash, zsh or fish",
+        "demo": "watch gpuco work on simulated cards",
+        "mock-job": "stand in for a CUDA program on the mock's cards",
+    },
 }
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+
 OVERVIEW = """\
 usage: gpuco COMMAND [OPTIONS]
 
 {description}
 
-commands:
 {commands}
 
 examples:
@@ -69,10 +92,17 @@ def main(words: list[str] | None = None) -> int:
 def _dispatch(words: list[str]) -> int:
     if sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if "_ARGCOMPLETE" in os.environ:
+        from gpuco.cli.completer import complete
+
+        complete(COMMANDS, _load)
     if words[:1] == ["help"] and len(words) > 1:
         words = [words[1], "--help"]
     if not words or words[0] in ("-h", "--help", "help"):
-        listing = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+        listing = "\n\n".join(
+            "\n".join((f"{title}:", *(f"  {name:<11} {summary}" for name, summary in section.items())))
+            for title, section in SECTIONS.items()
+        )
         print(OVERVIEW.format(description=gpuco.__doc__, commands=listing))
         return 0 if words else InputError.exit_status
     if words[0] == "--version":
@@ -83,7 +113,12 @@ def _dispatch(words: list[str]) -> int:
         from gpuco.model.plain import suggest
 
         raise InputError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
+    module, parser = _load(name)
+    return int(module.run(parser.parse_args(words[1:])) or 0)
+
+
+def _load(name: str) -> tuple[ModuleType, Parser]:
     module = __import__(f"gpuco.cli.commands.{name.replace('-', '_')}", fromlist=["run"])
     parser = Parser(f"gpuco {name}", module.__doc__, module.EXAMPLES)
     module.configure(parser)
-    return int(module.run(parser.parse_args(words[1:])) or 0)
+    return module, parser

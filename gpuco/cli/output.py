@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import sys
-import textwrap
-import time
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeVar
 
 from gpuco.client.errors import InputError
 from gpuco.client.text import printable
-from gpuco.learn.duration import SOURCES
-from gpuco.model.units import duration_text, memory_text
 
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterable, Sequence
+    from typing import TypeVar
+
+    T = TypeVar("T")
 MISSING = "-"
 STYLES = {
     "running": "cyan",
     "busy": "cyan",
     "paused": "yellow",
+    "held": "yellow",
     "done": "green",
     "idle": "green",
     "failed": "red",
@@ -37,8 +36,16 @@ STYLES = {
 STYLED_COLUMNS = ("state", "class")
 
 
+SGR_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
+NARROWEST_NAME = 16
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
 def is_rich() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def print_json(value: object) -> None:
@@ -50,6 +57,8 @@ def say(*lines: str) -> None:
     columns = width() if sys.stdout.isatty() else None
     for line in map(printable, lines):
         if columns and len(line) > columns:
+            import textwrap
+
             last_column = line.rfind("  ", 0, columns // 2)
             indent = " " * (last_column + 2 if last_column >= 0 else 0)
             line = textwrap.fill(
@@ -59,7 +68,11 @@ def say(*lines: str) -> None:
 
 
 def heading(text: str) -> None:
-    print(f"\n\x1b[1m{printable(text)}\x1b[0m" if is_rich() else f"\n{printable(text)}")
+    print(f"\n{_styled(printable(text), 'bold')}")
+
+
+def _styled(text: str, style: str | None) -> str:
+    return f"\x1b[{SGR_CODES[style]}m{text}\x1b[0m" if style and is_rich() else text
 
 
 def notes(lines: Sequence[str]) -> None:
@@ -69,7 +82,11 @@ def notes(lines: Sequence[str]) -> None:
 
 
 def width() -> int:
-    return shutil.get_terminal_size((160, 24)).columns
+    """As shutil has it, which is slow to import."""
+    try:
+        return int(os.environ.get("COLUMNS") or os.get_terminal_size(sys.stdout.fileno()).columns) or 160
+    except (OSError, ValueError):
+        return 160
 
 
 def write_file(path: str, data: bytes) -> None:
@@ -114,6 +131,42 @@ def print_table(
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def print_rows(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A table without rich, which alone would use up `queue`'s time. The second column gives way, and the last
+    moves to a line of its own."""
+    if not is_terminal():
+        print_table(headers, rows)
+        return
+    table = [[MISSING if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    *widths, last_width = (max(map(len, column)) for column in zip(headers, *table, strict=True))
+    room = width() - sum(widths) - 2 * len(widths)
+    widths[1] = min(widths[1], max(NARROWEST_NAME, widths[1] + room + 2))
+    is_beside, before = room >= last_width, ""
+    for position, (*cells, last) in enumerate([[header.upper() for header in headers], *table]):
+        fitted = (c.ljust(w) if len(c) <= w else c[: w - 1] + "…" for c, w in zip(cells, widths, strict=True))
+        styles = (STYLES.get(c) if h in STYLED_COLUMNS else None for h, c in zip(headers, cells, strict=False))
+        line = "  ".join((*map(_styled, fitted, styles), *[last] * is_beside)).rstrip()
+        print(line if position else _styled(line, "bold"))
+        if position and last and not is_beside:
+            print(_styled(" " * (widths[0] + 2) + ("likewise" if last == before else last), "dim"))
+        before = last
+
+
+def print_csv(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    import csv
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows([headers, *(map(_as_cell, row) for row in rows)])
+
+
+def _as_cell(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if isinstance(value, str):
+        text = printable(value)
+        is_number = text.lstrip("-").replace(".", "", 1).isdecimal() and not text.startswith("--")
+        return "'" + text if text.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number else text
+    return round(value, 4) if isinstance(value, float) else value
+
+
 def print_facts(title: str, facts: Sequence[tuple[str, object]]) -> None:
     """Those that are None are left out."""
     print_table(("", ""), [(f"  {name}", value) for name, value in facts if value is not None], title=title)
@@ -141,26 +194,6 @@ def _print_rich(
     console.print(table)
 
 
-def quantity(value: float | None, unit: str, digits: int = 0) -> str | None:
-    return None if value is None else f"{value:.{digits}f}{unit}"
-
-
-def duration(seconds: float | None) -> str | None:
-    return None if seconds is None else duration_text(seconds)
-
-
-def memory(mib: float | None) -> str | None:
-    return None if mib is None else memory_text(mib)
-
-
-def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
-    return None if epoch_s is None else time.strftime(form, time.localtime(epoch_s))
-
-
-def listed(values: Sequence[object]) -> str | None:
-    return ",".join(map(str, values)) or None
-
-
 def with_progress(items: Sequence[T], description: str) -> Iterable[T]:
     if not sys.stderr.isatty():
         return items
@@ -168,13 +201,3 @@ def with_progress(items: Sequence[T], description: str) -> Iterable[T]:
     from rich.progress import track
 
     return track(items, description, console=Console(stderr=True), transient=True)
-
-
-def roughly(seconds: float) -> str:
-    """An estimate deserves no second unit."""
-    return duration_text(round(seconds / 60) * 60 if seconds > 100 else max(1, round(seconds)))
-
-
-def estimate(work: dict[str, Any]) -> str:
-    likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
-    return f"{roughly(work['seconds'])} ({likely}; {SOURCES[work['source']]})"

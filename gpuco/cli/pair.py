@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.display import figures
 
 NAMES = ("A", "B")
 ARRANGEMENTS = {"one_card": "both on one card", "two_cards": "on two cards"}
@@ -55,7 +56,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         elif result:
             rows.append((label, *(f"failed with {code}" if code else "finished" for code in result["exit_codes"]), "-"))
     output.print_table(
-        ("", *NAMES, "throughput"), rows, title=f"Job {summary['id']}, on GPU {output.listed(summary['gpus'])}"
+        ("", *NAMES, "throughput"), rows, title=f"Job {summary['id']}, on GPU {figures.listed(summary['gpus'])}"
     )
     output.say("Throughput is against running one after the other. Each figure is from a single run.")
     if not summary["two_cards"]:

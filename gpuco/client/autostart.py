@@ -15,6 +15,7 @@ from gpuco.client.paths import Home
 from gpuco.client.patience import RESTART_PATIENCE_S, await_agent
 
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
+SUCCESSOR_PATIENCE_S = 5.0
 POLL_S = 0.02
 
 
@@ -43,15 +44,31 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
         ) from None
 
 
+def await_restart(home: Home) -> bool:
+    """For an agent that has just gone away: whoever ran it may be starting the next."""
+    try:
+        await_agent(home, SUCCESSOR_PATIENCE_S)
+    except NoAgentError:
+        return False
+    return True
+
+
 def stop_agent(home: Home) -> int:
     """Returns once it has gone, with the number of jobs that it left running."""
-    running: int = call(home, "shutdown")["running"]
+    agent = call(home, "shutdown")
     deadline = time.monotonic() + START_TIMEOUT_S
-    while _lock_is_held(home) and not answers(home):  # one that answers is its successor
+    while _lock_is_held(home) and not _has_successor(home, agent["pid"]):
         if time.monotonic() > deadline:
             raise GpucoError(f"The agent did not end within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
         time.sleep(POLL_S)
-    return running
+    return int(agent["running"])
+
+
+def _has_successor(home: Home, pid: int) -> bool:
+    try:
+        return bool(call(home, "ping")["pid"] != pid)
+    except GpucoError:
+        return False
 
 
 def _start(home: Home, options: Sequence[str]) -> None:

@@ -38,17 +38,28 @@ def split_script(words: list[str]) -> tuple[str, list[str]]:
     return "", words[1:]
 
 
-def digest_files(words: list[str], script: str) -> dict[str, str]:
-    """A checksum of the script and of each small file among the arguments, relative to the working directory."""
-    module_file = script.replace(".", "/") + ".py"
-    digests = {}
-    if digest := _digest(script or words[0]) or _digest(module_file):
-        digests[script or words[0]] = digest
-    for word in words[1 : FILES_READ + 1]:
-        path = word.partition("=")[2] or word
-        if path not in digests and (digest := _digest(path)):
-            digests[path] = digest
-    return digests
+class Digests:
+    """Checksums of small files, each read once however many commands name it."""
+
+    def __init__(self, directory: str = "") -> None:
+        self._directory = directory
+        self._known: dict[str, str | None] = {}
+
+    def of(self, words: list[str], script: str) -> dict[str, str]:
+        """The script, and each small file among the arguments."""
+        digests = {}
+        if digest := self._of_file(script or words[0]) or self._of_file(script.replace(".", "/") + ".py"):
+            digests[script or words[0]] = digest
+        for word in words[1 : FILES_READ + 1]:
+            path = word.partition("=")[2] or word
+            if path not in digests and (digest := self._of_file(path)):
+                digests[path] = digest
+        return digests
+
+    def _of_file(self, path: str) -> str | None:
+        if path not in self._known:
+            self._known[path] = _digest(os.path.join(self._directory, path))
+        return self._known[path]
 
 
 def _digest(path: str) -> str | None:

@@ -1,39 +1,97 @@
-"""One request and one reply, each a line of JSON, over the agent's Unix socket."""
+"""A request is a line of JSON over the agent's Unix socket. So is its reply, which lines of parts may precede."""
 
 from __future__ import annotations
 
 import _socket  # `socket` would add a fifth to the time of a submit
 import json
 
-from gpuco.client.errors import GpucoError, InputError, NoAgentError, NotListeningError
+from gpuco.client.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
+from gpuco.client.limits import MOST_REQUEST_BYTES
 from gpuco.client.paths import Home, SocketAddress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
-PROTOCOL = 1
+PROTOCOL = 2
 REPLY_TIMEOUT_S = 60.0
+_GONE = "The agent went away before it answered. Start it with `gpuco agent --detach`, then check `gpuco queue`."
+
+
+class Exchange:
+    """One request, sent at once, and what comes back."""
+
+    def __init__(self, home: Home, request: str, timeout_s: float | None, arguments: dict[str, Any]) -> None:
+        line = json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
+        if len(line) > MOST_REQUEST_BYTES:
+            raise InputError(f"The request is over {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
+        self.result: Any = None
+        self.link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self._home = home
+        try:
+            _connect(self.link, home)
+            self.link.settimeout(timeout_s)
+            self.link.sendall(line)
+        except (ConnectionError, TimeoutError):
+            pass  # the agent may have refused it, and said why
+        except BaseException:
+            self.link.close()
+            raise
+
+    def __enter__(self) -> Exchange:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.link.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        """The items of a list that comes in parts. Any other reply is left in `result`."""
+        for line in self._lines():
+            reply = json.loads(line)
+            if "error" in reply:
+                raise (InputError if reply.get("input") else GpucoError)(reply["error"])
+            if "result" in reply:
+                self.result = reply["result"]
+                return
+            yield from reply["part"]
+
+    def whole(self) -> Any:
+        return list(self) or self.result
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        try:
+            self.link.shutdown(_socket.SHUT_RDWR)
+        except OSError:
+            return
+
+    def _lines(self) -> Iterator[bytes]:
+        unended: list[bytes] = []
+        try:
+            while chunk := self.link.recv(1 << 18):
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    yield b"".join((*unended, end))
+                    unended = []
+                unended.append(rest)
+        except TimeoutError:
+            raise NoAnswerError(
+                f"The agent did not answer in time. Its log may say why: {self._home.agent_log}"
+            ) from None
+        except ConnectionError:
+            pass
+        raise NoAgentError(_GONE)
 
 
 def call(home: Home, request: str, timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any) -> Any:
-    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    try:
-        _connect(link, home)
-        link.settimeout(timeout_s)
-        link.sendall(json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n")
-        reply = json.loads(_read_line(link))
-    except TimeoutError:
-        raise GpucoError(f"The agent did not answer in time. Its log may say why: {home.agent_log}") from None
-    except (ConnectionError, EOFError):
-        raise NoAgentError(
-            "The agent went away before it answered. Start it with `gpuco agent --detach`, then check `gpuco queue`."
-        ) from None
-    finally:
-        link.close()
-    if "error" in reply:
-        raise (InputError if reply.get("input") else GpucoError)(reply["error"])
-    return reply["result"]
+    with Exchange(home, request, timeout_s, arguments) as exchange:
+        return exchange.whole()
+
+
+def stream(home: Home, request: str, timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any) -> Iterator[Any]:
+    with Exchange(home, request, timeout_s, arguments) as exchange:
+        yield from exchange
 
 
 def answers(home: Home) -> bool:
@@ -54,12 +112,3 @@ def _connect(link: _socket.socket, home: Home) -> None:
         raise GpucoError(
             f"Cannot reach the agent at {home.socket}: {error.strerror}. Set GPUCO_HOME to a folder of your own."
         ) from None
-
-
-def _read_line(link: _socket.socket) -> bytes:
-    chunks = [b""]
-    while not chunks[-1].endswith(b"\n"):
-        chunks.append(link.recv(1 << 20))
-        if not chunks[-1]:
-            raise EOFError
-    return b"".join(chunks)

@@ -17,3 +17,7 @@ class NoAgentError(GpucoError):
 
 class NotListeningError(NoAgentError):
     """The request was never sent, so it is safe to send again."""
+
+
+class NoAnswerError(GpucoError):
+    """The time for an answer ran out."""

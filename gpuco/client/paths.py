@@ -35,6 +35,9 @@ class Home:
     def log_of(self, job_id: int, attempt: int) -> str:
         return os.path.join(self.logs, f"{job_id}.{attempt}.log")
 
+    def notify_log_of(self, job_id: int) -> str:
+        return os.path.join(self.logs, f"{job_id}.notify.log")
+
 
 class SocketAddress:
     """A name for a Unix socket that fits the kernel's limit, however deep its folder is."""

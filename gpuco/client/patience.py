@@ -30,8 +30,9 @@ def await_agent(home: Home, patience_s: float) -> Any:
 
 def call_across_restarts(home: Home, request: str, timeout_s: float | None = None, **arguments: Any) -> Any:
     """Only for requests that are safe to repeat."""
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
     while True:
         try:
-            return call(home, request, timeout_s, **arguments)
+            return call(home, request, deadline and max(POLL_S, deadline - time.monotonic()), **arguments)
         except NoAgentError:
             await_agent(home, RESTART_PATIENCE_S)

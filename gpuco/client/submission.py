@@ -1,4 +1,4 @@
-"""Captures a command with all that it would inherit from this process."""
+"""Captures commands with all that they would inherit from this process."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ LIMITS = (
 
 def to_wire(value: str | bytes) -> str:
     """Any bytes as text for JSON, whatever the locale at either end."""
+    if isinstance(value, str) and value.isascii():
+        return value
     return os.fsencode(value).decode("utf-8", "surrogateescape")
 
 
@@ -51,46 +53,83 @@ def shell_command(line: str, environment: Mapping[bytes, bytes]) -> list[str]:
     return [shell if usable else "/bin/sh", "-c", line]
 
 
-def capture(argv: list[str], environment: Mapping[bytes, bytes]) -> dict[str, Any]:
-    """The `command` and `environment` of a submit request. Refuses a program that could not be run."""
-    try:
-        directory = os.getcwd()
-    except OSError:
-        raise InputError("The current directory no longer exists. Change to one that does.") from None
-    _check_program(argv[0], os.fsdecode(environment.get(b"PATH", os.fsencode(os.defpath))))
-    umask = os.umask(0)
-    os.umask(umask)
-    words = command.plain_words(argv)
-    script, arguments = command.split_script(words)
-    return {
-        "command": {
-            "argv": [to_wire(word) for word in argv],
-            "directory": to_wire(directory),
-            "umask": umask,
+class Submission:
+    """The `jobs` and `surroundings` of a submit request."""
+
+    def __init__(self, environment: Mapping[bytes, bytes], directory: str | None = None) -> None:
+        try:
+            self.directory = os.path.realpath(directory) if directory else os.getcwd()
+        except OSError:
+            raise InputError("The current directory no longer exists. Change to one that does.") from None
+        if not os.path.isdir(self.directory):
+            raise InputError(f"There is no directory {self.directory}. Check the path.")
+        self.environment = environment
+        self.jobs: list[dict[str, Any]] = []
+        self._programs: set[str] = set()
+        self._files = command.Digests(self.directory)
+
+    def add(self, argv: list[str], name: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
+        """Refuses a program that could not be run."""
+        if any("\0" in word for word in (*argv, *(parameters or {}).values())):
+            raise InputError("A command cannot hold a NUL character. Check the values that go into it.")
+        if argv[0] not in self._programs:
+            self._check_program(argv[0])
+            self._programs.add(argv[0])
+        words = command.plain_words(argv)
+        script, arguments = command.split_script(words)
+        self.jobs.append(
+            {
+                "argv": [to_wire(word) for word in argv],
+                "arguments": [to_wire(word) for word in arguments],
+                "program": to_wire(words[0]),
+                "script": to_wire(script),
+                "files": {to_wire(path): digest for path, digest in self._files.of(words, script).items()},
+                "name": name and to_wire(name),
+                "parameters": {name: to_wire(value) for name, value in (parameters or {}).items()},
+            }
+        )
+
+    def request(self) -> dict[str, Any]:
+        surroundings = {
+            "directory": to_wire(self.directory),
+            "umask": _umask(),
             "limits": {name: resource.getrlimit(getattr(resource, name))[0] for name in LIMITS},
             "cpus": sorted(os.sched_getaffinity(0)),
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
-            "program": to_wire(words[0]),
-            "script": to_wire(script),
-            "files": {to_wire(path): digest for path, digest in command.digest_files(words, script).items()},
-        },
-        "arguments": [to_wire(word) for word in arguments],
-        "environment": {to_wire(name): to_wire(value) for name, value in environment.items()},
-    }
+            "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
+        }
+        return {"jobs": self.jobs, "surroundings": surroundings, "token": os.urandom(16).hex()}
+
+    def _check_program(self, program: str) -> None:
+        search_path = os.fsdecode(self.environment.get(b"PATH", os.fsencode(os.defpath)))
+        places = [program] if "/" in program else [os.path.join(folder, program) for folder in search_path.split(":")]
+        files = [place for place in places if os.path.isfile(os.path.join(self.directory, place))]
+        if any(os.access(os.path.join(self.directory, file), os.X_OK) for file in files):
+            return
+        if files:
+            remedy = "Run `chmod +x` on it, or put its interpreter in front."
+            raise InputError(f"{files[0]!r} is not executable. {remedy}")
+        if " " in program or "=" in program:
+            remedy = "To run a shell command line, add --shell."
+        elif os.path.isfile(os.path.join(self.directory, program)):
+            remedy = f"Write ./{program}, or put its interpreter in front."
+        else:
+            remedy = "Check the spelling, and that its environment is activated."
+        raise InputError(f"There is no program {program!r}{'' if '/' in program else ' on your PATH'}. {remedy}")
 
 
-def _check_program(program: str, search_path: str) -> None:
-    places = [program] if "/" in program else [os.path.join(folder, program) for folder in search_path.split(":")]
-    files = [place for place in places if os.path.isfile(place)]
-    if any(os.access(file, os.X_OK) for file in files):
-        return
-    if files:
-        remedy = "Run `chmod +x` on it, or put its interpreter in front."
-        raise InputError(f"{files[0]!r} is not executable. {remedy}")
-    if " " in program or "=" in program:
-        remedy = "To run a shell command line, add --shell."
-    elif os.path.isfile(program):
-        remedy = f"Write ./{program}, or put its interpreter in front."
-    else:
-        remedy = "Check the spelling, and that its environment is activated."
-    raise InputError(f"There is no program {program!r}{'' if '/' in program else ' on your PATH'}. {remedy}")
+def capture(argv: list[str], environment: Mapping[bytes, bytes], name: str | None = None) -> dict[str, Any]:
+    """The request for one job."""
+    submission = Submission(environment)
+    submission.add(argv, name)
+    return submission.request()
+
+
+def _umask() -> int:
+    """`os.umask` reads it only by changing it, which another thread could see."""
+    with open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"Umask:"):
+                return int(line.split()[1], 8)
+    os.umask(umask := os.umask(0o077))
+    return umask

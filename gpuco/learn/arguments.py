@@ -50,6 +50,11 @@ def size_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {f"${name}": value for name, value in environment.items() if _SIZE_VARIABLE.fullmatch(name)}
 
 
+def name_parameters(parameters: Mapping[str, str]) -> dict[str, str]:
+    """So is a sweep's parameter that the job reads from its environment."""
+    return {f"${name}": value for name, value in parameters.items() if not _SEED.search(name)}
+
+
 def differing(one: dict[str, str], other: dict[str, str]) -> frozenset[str]:
     return frozenset(name for name, _ in one.items() ^ other.items())
 

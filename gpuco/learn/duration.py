@@ -13,15 +13,6 @@ PRIOR_SPREAD, OTHER_ARGUMENTS_SPREAD = 0.3, 0.8  # each counts as one run
 _NORMAL = statistics.NormalDist()
 
 Source = Literal["progress", "estimate", "history", "sibling", "tree", "elapsed", "default"]
-SOURCES: dict[Source, str] = {
-    "progress": "from its progress",
-    "estimate": "your estimate",
-    "history": "from earlier runs",
-    "sibling": "from a run of its kind in progress",
-    "tree": "from other kinds of job",
-    "elapsed": "from how long it has run",
-    "default": "a default",
-}
 
 
 @dataclass(frozen=True)

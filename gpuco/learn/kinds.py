@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from gpuco.learn.arguments import differing, suggests_size
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
+from gpuco.learn.slowdown import stretch
 from gpuco.model.job import JobClass
 from gpuco.model.profile import Run, Verdict
 from gpuco.model.units import counted
@@ -88,7 +89,7 @@ class KindHistory:
         since_failure = list(itertools.takewhile(lambda run: not run.out_of_memory, reversed(equal)))
         peaks_mib = [run.peak_mib for run in since_failure if run.peak_mib is not None]
         times_s = [
-            (r.run_s or 0) * (card_speeds or {}).get(r.gpu_name, 1) / (1 + contention * r.pressure) for r in timed
+            (r.run_s or 0) * (card_speeds or {}).get(r.gpu_name, 1) / stretch(contention, r.pressure) for r in timed
         ]
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
@@ -97,8 +98,10 @@ class KindHistory:
             peak_mib=max(peaks_mib, default=None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
             duration=Duration.of_runs(times_s, same_arguments=any(not count and run.run_s for count, run in changes)),
-            setup_s=median(run.setup_s / (1 + contention * run.pressure) for run in active if run.setup_s is not None),
-            utilization=median(min(1.0, (run.utilization or 0) * (1 + contention * run.pressure)) for run in active),
+            setup_s=median(
+                run.setup_s / stretch(contention, run.pressure) for run in active if run.setup_s is not None
+            ),
+            utilization=median(min(1.0, (run.utilization or 0) * stretch(contention, run.pressure)) for run in active),
             memory_utilization=median(run.memory_utilization for run in active),
             cpus=median(run.cpus for run in nearest(lambda run: run.cpus is not None)),
             ram_mib=max((run.ram_mib or 0 for run in nearest(lambda run: run.ram_mib is not None)), default=None),

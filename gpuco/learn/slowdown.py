@@ -25,6 +25,11 @@ PAIRS_KEPT = 2000
 FEATURES = 6
 
 
+def stretch(contention: float, pressure: float) -> float:
+    """How many times longer a job takes, where `pressure` is its own times the sum of those on other cards."""
+    return 1 + contention * pressure
+
+
 class Demand(NamedTuple):
     """What a job asks of its card. The utilisations are shares of the time that it is at work."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from gpuco.model.profile import ThermalModel
 
@@ -22,6 +22,19 @@ POWER_BRAKE = 0x80
 SAME_BOARD, ONE_SWITCH, SEVERAL_SWITCHES, HOST_BRIDGE, NUMA_NODE, WHOLE_SYSTEM = 0, 10, 20, 30, 40, 50
 
 Access = Literal["ok", "lost", "denied"]
+_READINGS = (
+    "temperature_c",
+    "throttle_c",
+    "hard_limit_c",
+    "power_w",
+    "power_limit_w",
+    "sm_clock_mhz",
+    "fan_pct",
+    "utilization_pct",
+    "memory_utilization_pct",
+    "used_mib",
+    "free_mib",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,17 @@ class GpuInfo:
     numa_node: int | None = None
     thermal: ThermalModel | None = None  # from a calibrated GPU profile
     distances: dict[str, int] = field(default_factory=dict)  # topology level, by the other card's UUID
+
+
+@dataclass(frozen=True)
+class Drain:
+    """What takes no new jobs."""
+
+    whole_node: bool = False
+    uuids: tuple[str, ...] = ()
+
+    def covers(self, uuid: str) -> bool:
+        return self.whole_node or uuid in self.uuids
 
 
 @dataclass(frozen=True)
@@ -85,3 +109,9 @@ class GpuSample:
         if self.temperature_c is None:
             return None
         return (self.throttle_c or ASSUMED_THROTTLE_C) - self.temperature_c
+
+
+def card_readings(info: GpuInfo, sample: GpuSample | None) -> dict[str, Any]:
+    """As clients get them."""
+    identity = {"index": info.index, "uuid": info.uuid, "name": info.name, "capacity_mib": info.capacity_mib}
+    return identity | {name: getattr(sample, name, None) for name in _READINGS}

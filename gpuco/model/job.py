@@ -9,21 +9,25 @@ from typing import Annotated, Literal
 
 from gpuco.model.plain import Between, Count, Seconds
 
-JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+JobState = Literal["queued", "held", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
+CheckpointSignal = Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"]
 
 # A trial is meant to be cut short by its time limit. An experiment is not the job as it usually runs.
 Purpose = Literal["work", "trial", "experiment"]
 
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
-    "queued": ("running", "cancelled"),
+    "queued": ("running", "held", "cancelled"),
+    "held": ("queued", "cancelled"),
     "running": ("done", "failed", "cancelled", "queued"),  # queued: it never began, or is to run again
-    "done": (),
-    "failed": (),
-    "cancelled": (),
+    "done": ("queued",),  # these three by `retry`
+    "failed": ("queued",),
+    "cancelled": ("queued",),
 }
-OPEN_STATES = tuple(state for state, following in NEXT_STATES.items() if following)
+WAITING_STATES: tuple[JobState, ...] = ("queued", "held")
+OPEN_STATES: tuple[JobState, ...] = (*WAITING_STATES, "running")
+ENDED_STATES: tuple[JobState, ...] = ("done", "failed", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -67,11 +71,13 @@ class Request:
     cpus: Annotated[float, Between(0)] | None = None
     ram_mib: Count | None = None
     preemptible: bool = False
-    checkpoint_signal: Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"] | None = (
-        None  # without one, a preemptible job is paused
-    )
+    checkpoint_signal: CheckpointSignal | None = None  # without one, a preemptible job is paused
     may_requeue: bool = True
     mps: bool = False
+    retries: Annotated[int, Between(0, 1000)] = 0
+    max_running: Annotated[int, Between(1, 1_000_000)] | None = None  # of its group
+    fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
+    attached: bool = False  # it runs in its user's terminal
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,8 @@ class Job:
     arguments: dict[str, str] = field(default_factory=dict)  # by name, without seeds
     fingerprint: str = ""  # of its script and config files
     done_before_s: float = 0.0  # work that it checkpointed in earlier attempts
+    group: int | None = None
+    retries_used: int = 0
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,12 @@ class Command:
     script: str
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path
     progress_pattern: str | None = None
+    parameters: dict[str, str] = field(default_factory=dict)  # its place in a sweep
+    notify: str | None = None
+
+    @property
+    def parameter_variables(self) -> dict[str, str]:
+        return {f"GPUCO_PARAM_{name}": value for name, value in self.parameters.items()}
 
 
 def fingerprint_of(files: dict[str, str]) -> str:
@@ -116,6 +130,7 @@ EndCause = Literal[
     "unsupervised",
     "preempted",
     "files_changed",
+    "terminal_gone",
 ]
 
 
@@ -130,6 +145,7 @@ class Outcome:
     detail: str = ""
     leftovers: int = 0  # processes that outlived the job's main one and were ended
     out_of_memory: bool = False  # of the GPU's, as the end of its log says
+    oom_killed: bool = False  # the kernel's OOM killer struck as it ended
     cpus: float | None = None  # busy, on average
     ram_mib: int | None = None  # at its peak
 

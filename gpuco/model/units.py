@@ -2,6 +2,21 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+ESTIMATE_SOURCES = {
+    "progress": "from its progress",
+    "estimate": "your estimate",
+    "history": "from earlier runs",
+    "sibling": "from a run of its kind in progress",
+    "tree": "from other kinds of job",
+    "elapsed": "from how long it has run",
+    "default": "a default",
+}
+
 
 def duration_text(seconds: float) -> str:
     seconds = max(0.0, seconds)
@@ -26,3 +41,21 @@ def memory_text(mib: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def tally_text(counts: Mapping[Any, int]) -> str:
+    """Of a group's jobs, by state."""
+    order = ("running", "queued", "held", "done", "failed", "cancelled")
+    return ", ".join(f"{counts[state]:,} {state}" for state in order if counts.get(state))
+
+
+def ranges_text(numbers: Iterable[int], most: int = 8) -> str:
+    """As in 3-7, 9."""
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    shown = [str(first) if first == last else f"{first}-{last}" for first, last in spans[:most]]
+    return ", ".join(shown) + ", ..." * (len(spans) > most)

@@ -125,4 +125,4 @@ class _Replay:
             if held_s:
                 yield Moment(now, self._trace.index, code, wording.format(held=duration_text(held_s)), held_s)
             self._held_since, self._hold_code = None, ""
-            self._core.handle(now, events.CancelAsked((HOT_JOB_ID,), 0))
+            self._core.handle(now, events.Withdrawn((HOT_JOB_ID,)))

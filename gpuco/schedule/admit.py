@@ -10,8 +10,6 @@ from gpuco.model.units import counted, memory_text
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Node
 
-STALE_AFTER_SAMPLES = 10
-
 
 def is_offered(node: Node, card: Card) -> bool:
     """Whether jobs can hope for it. A lost card may come back."""
@@ -25,7 +23,9 @@ def out_of_reach(node: Node, card: Card) -> Reason | None:
     if card.lost:
         code = "denied" if card.info.access == "denied" else "lost"
         return because(code, problem=card.info.problem or "it does not answer")
-    if card.sample is None or node.now - card.sample.at > STALE_AFTER_SAMPLES * node.config.sample_interval_s:
+    if node.drain.covers(card.info.uuid):
+        return because("draining", jobs=list(card.job_ids)) if card.job_ids else because("drained")
+    if card.sample is None or node.now - card.sample.at > node.stale_after_s:
         return because("no_reading")
     if card.occupancy.is_blind:
         return because("no_reading")

@@ -69,9 +69,8 @@ class Backlog:
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.latest_submission_at = max(self.latest_submission_at, job.submitted_at)
-        if _lane_key(job) not in self.lanes:
-            self.lanes[_lane_key(job)] = Lane(job.request.priority)
-        lane = self.lane_of(job)
+        if (lane := self.lanes.get(key := _lane_key(job))) is None:
+            lane = self.lanes[key] = Lane(job.request.priority)
         _insert(lane.jobs, job)
         _insert(lane.by_kind.setdefault(job.kind, OrderedDict()), job)
         lane.stale[job.kind] = None
@@ -99,13 +98,27 @@ class Backlog:
                     lane.stale[kind] = None
                     lane.stale.move_to_end(kind, last=False)
 
+    def count_alike(self, job: Job) -> int:
+        """Those of its kind in its lane."""
+        lane = self.lanes.get(_lane_key(job))
+        return len(lane.by_kind.get(job.kind, ())) if lane else 0
+
     def lane_of(self, job: Job) -> Lane:
         return self.lanes[_lane_key(job)]
 
 
 def _lane_key(job: Job) -> object:
     request = job.request
-    return (request.priority, request.gpus, request.on, request.vram_mib, request.fraction is None)
+    limit = request.max_running and (job.group, request.max_running)
+    return (
+        request.priority,
+        request.fronted_at,
+        request.gpus,
+        request.on,
+        request.vram_mib,
+        not request.fraction,
+        limit,
+    )
 
 
 def _insert(jobs: OrderedDict[int, Job], job: Job) -> None:

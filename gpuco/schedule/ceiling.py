@@ -20,11 +20,9 @@ LONGEST_PAUSE_S, SHORTEST_RUN_S = 20.0, 2.0
 def hold(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
     """After each of the card's samples."""
     ceiling_c, state = node.policy.cooldown.ceiling_c, card.ceiling
-    if ceiling_c is None:
-        return
     temperature_c = None if card.lost else card.temperature_c
     tenants = [tenant for tenant in node.tenants(card) if tenant.paused_for is None]
-    if temperature_c is None or not tenants:
+    if ceiling_c is None or temperature_c is None or not tenants:
         yield from _set_limit(card, None, ceiling_c)
         yield from _resume(node, card, tenants)
         return
@@ -55,7 +53,7 @@ def _next_limit_w(card: Card, temperature_c: float, ceiling_c: float, least_w: f
     )
 
 
-def _set_limit(card: Card, limit_w: float | None, ceiling_c: float) -> Iterator[Action]:
+def _set_limit(card: Card, limit_w: float | None, ceiling_c: float | None) -> Iterator[Action]:
     state, uuid = card.ceiling, card.info.uuid
     before_w, state.limit_w = state.limit_w, limit_w
     if before_w is None and limit_w is not None:

@@ -9,7 +9,7 @@ from gpuco.learn.knowledge import Knowledge
 from gpuco.model.config import Config
 from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
-from gpuco.model.profile import Habits, Usage
+from gpuco.model.profile import Habits
 from gpuco.model.reason import because
 from gpuco.schedule import ending, events, preempt, watch
 from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
@@ -38,6 +38,7 @@ class Core:
         for event in batch:
             actions.extend(self._apply_to_jobs(event))
             actions.extend(self._apply_to_node(event))
+            self._apply_to_settings(event)
         self.node.look_again()
         actions.extend(self._decide())
         return actions
@@ -48,6 +49,9 @@ class Core:
             case events.Submitted(jobs):
                 for job in jobs:
                     node.backlog.add(job)
+            case events.Withdrawn(job_ids):
+                for job in filter(None, map(node.backlog.jobs.get, job_ids)):
+                    node.backlog.remove(job)
             case events.Adopted(job, gpus, started_at, meter):
                 self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True), launched=True))
             case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
@@ -82,21 +86,29 @@ class Core:
                 node.knowledge.replace(kind, runs)
                 node.backlog.rank_again([kind])
 
+    def _apply_to_settings(self, event: events.Event) -> None:
+        node = self.node
+        match event:
+            case events.DrainChanged(drain):
+                node.drain = drain
+            case events.PolicyChanged(policy):
+                node.policy = policy
+                node.backlog.rank_again()
+                for card in node.cards.values():
+                    card.heat.recover_by_c = policy.cooldown.recover_by_c
+
     def _cancel(self, job_ids: tuple[int, ...], grace_s: float) -> Iterator[Action]:
         node = self.node
         for job_id in job_ids:
-            if job := node.backlog.jobs.get(job_id):
-                node.backlog.remove(job)
-                yield Finish(job_id, "cancelled", node.now, because("cancelled"), Usage(node.expect(job).verdict))
-            elif attempt := node.running.get(job_id):
+            if attempt := node.running.get(job_id):
                 attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
                 yield Stop(job_id, grace_s, because("stopping"))
 
     def _end(self, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
         node, job = self.node, attempt.job
-        state, reason = ending.judge(attempt, outcome)
+        state, reason, requeued = ending.judge(attempt, outcome, node.worked_s(attempt))
         completed = state == "done" and outcome.cause == "exited"
-        usage, behaviour, worked_s = node.usage(attempt, completed), node.behaviour(attempt), node.worked_s(attempt)
+        usage, behaviour = node.usage(attempt, completed), node.behaviour(attempt)
         run = ending.lesson(node, attempt, outcome, completed)
         ending.learn_slowdowns(node, attempt, outcome, run)
         del node.running[job.id]
@@ -106,8 +118,8 @@ class Core:
         if run:
             node.knowledge.record(job.kind, run)
             yield Remember(job.kind, run)
-        if state == "queued":
-            node.backlog.add(job := ending.requeued(job, outcome, worked_s))
+        if requeued:
+            node.backlog.add(requeued)
         node.backlog.rank_again([job.kind])
         if outcome.leftovers:
             yield Note(because("leftovers", count=outcome.leftovers), job.id)
@@ -116,7 +128,7 @@ class Core:
             yield Note(
                 because("ceiling_cost", ceiling_c=node.policy.cooldown.ceiling_c, lost_s=lost_s, share=share), job.id
             )
-        yield Finish(job.id, state, outcome.ended_at, reason, usage, job if state == "queued" else None)
+        yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued)
 
     def _decide(self) -> Iterator[Action]:
         node = self.node

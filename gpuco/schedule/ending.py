@@ -16,16 +16,35 @@ LEAST_COMPANY_S = 10.0
 LEAST_SHARED = 0.5  # of a run, before its length says anything about the pair
 
 
-def judge(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
+def judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobState, Reason, Job | None]:
+    """With the state `queued` comes the job as it waits again."""
+    job, (state, reason) = attempt.job, _result(attempt, outcome)
+    # Without its supervisor it may well have succeeded.
+    may_retry = state == "failed" and outcome.cause != "unsupervised" and not attempt.stopping
+    if may_retry and job.retries_used < job.request.retries:
+        job = replace(job, retries_used=job.retries_used + 1)
+        reason = because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries)
+    elif state != "queued":
+        return state, reason, None
+    if outcome.out_of_memory:
+        job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
+    elif outcome.cause == "preempted":
+        job = replace(job, done_before_s=job.done_before_s + worked_s)
+    return "queued", reason, job
+
+
+def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
     """A job that had ended by itself before a cancel reached it keeps its own result."""
     request = attempt.job.request
     match outcome.cause:
         case "exited":
-            return _judge_exit(attempt, outcome)
+            return _result_of_exit(attempt, outcome)
         case "time_limit" if request.purpose == "trial":
             return "done", because("trial_over", limit_s=request.time_limit_s or 0.0)
         case "time_limit":
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0)
+        case "terminal_gone":
+            return "cancelled", because("terminal_gone")
         case cause if attempt.stopping or cause == "cancelled":
             return "cancelled", because("cancelled")
         case "preempted" if outcome.signal:
@@ -36,24 +55,16 @@ def judge(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
             return "failed", because(cause, detail=outcome.detail)
 
 
-def _judge_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
+def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
     if outcome.exit_code == 0:
         return "done", because("finished")
-    if not outcome.out_of_memory:
-        return "failed", because("signalled", signal=outcome.signal) if outcome.signal else because(
-            "exit_code", code=outcome.exit_code
-        )
-    caused_by_gpuco = attempt.meter.pace.was_shared and outcome.ended_at - attempt.started_at <= EARLY_S
-    if caused_by_gpuco and attempt.job.request.may_requeue and not attempt.stopping:
-        return "queued", because("retry_alone")
-    return "failed", because("out_of_memory", code=outcome.exit_code)
-
-
-def requeued(job: Job, outcome: Outcome, worked_s: float) -> Job:
-    """The job as it waits again after such an attempt."""
     if outcome.out_of_memory:
-        return replace(job, request=replace(job.request, exclusive=True, fraction=None))
-    return replace(job, done_before_s=job.done_before_s + worked_s) if outcome.cause == "preempted" else job
+        caused_by_gpuco = attempt.meter.pace.was_shared and outcome.ended_at - attempt.started_at <= EARLY_S
+        if caused_by_gpuco and attempt.job.request.may_requeue and not attempt.stopping:
+            return "queued", because("retry_alone")
+        return "failed", because("out_of_memory", code=outcome.exit_code)
+    code = "oom_killed" if outcome.oom_killed else "signalled" if outcome.signal else "exit_code"
+    return "failed", because(code, signal=outcome.signal, code=outcome.exit_code)
 
 
 def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
-from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.gpu import Drain, GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Progress
+from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
 
 
@@ -26,6 +27,13 @@ class Sampled:
 @dataclass(frozen=True)
 class Submitted:
     jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """Those of them that wait are no longer to be started."""
+
+    job_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class Exited:
 
 @dataclass(frozen=True)
 class CancelAsked:
+    """Of running jobs."""
+
     job_ids: tuple[int, ...]
     grace_s: float
 
@@ -89,6 +99,16 @@ class PowerLimitRefused:
 
 
 @dataclass(frozen=True)
+class DrainChanged:
+    drain: Drain
+
+
+@dataclass(frozen=True)
+class PolicyChanged:
+    policy: Policy
+
+
+@dataclass(frozen=True)
 class Timer:
     pass
 
@@ -97,6 +117,9 @@ Event = (
     Discovered
     | Sampled
     | Submitted
+    | Withdrawn
+    | DrainChanged
+    | PolicyChanged
     | Adopted
     | Launched
     | Exited

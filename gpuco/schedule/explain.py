@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit, share
+from gpuco.schedule import admit, quota, share
 from gpuco.schedule.card import Card
 from gpuco.schedule.cool import rest_before
 from gpuco.schedule.host import Host
@@ -23,6 +23,8 @@ class Wait:
 
 
 def why_waiting(node: Node, job: Job) -> Wait:
+    if limit := quota.over_limit(node, job):
+        return Wait(limit, {})
     if node.policy.order.one_at_a_time and node.running:
         return Wait(because("one_at_a_time", job=next(iter(node.running))), {})
     if shortage := Host(node).shortage(job):
@@ -42,6 +44,8 @@ def why_waiting(node: Node, job: Job) -> Wait:
     beside_the_point = ("free", "not_asked_for", "excluded", "denied", "mig_instance", "too_small")
     relevant = {index: reason for index, reason in by_card.items() if reason.code not in beside_the_point}
     unusual = [index for index, reason in relevant.items() if reason.code not in ("running", "unshared")]
+    if any(reason.code in ("running", "unshared") for reason in relevant.values()):
+        unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
     if unusual or len(relevant) == 1:
         index = (unusual or list(relevant))[0]
         return Wait(because("card_blocked", gpu=index, why=relevant[index].text), by_card)
@@ -54,11 +58,13 @@ def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
         holder = node.reserved.get(card.info.uuid)
         if card.rest:
             return "cooling", card.rest.reason
-        return "idle", because("reserved", job=holder.job.id, gpus=holder.job.request.gpus) if holder else because(
-            "free"
-        )
+        if holder:
+            return "idle", because("reserved", job=holder.job.id, gpus=holder.job.request.gpus)
+        return "idle", because("free")
     states: dict[str, CardState] = {
         "excluded": "drained",
+        "drained": "drained",
+        "draining": "drained",
         "lost": "lost",
         "denied": "lost",
         "no_reading": "busy" if card.job_ids else "lost",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from gpuco.learn.kinds import Estimate
 from gpuco.learn.slowdown import Demand
 from gpuco.model.job import Job
-from gpuco.schedule import admit, share
+from gpuco.schedule import admit, quota, share
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Attempt, Node, demand_of, is_hot
 
@@ -58,9 +59,10 @@ class Model:
 
     def running(self, attempt: Attempt) -> Move:
         cards = tuple(self.positions[uuid] for uuid in attempt.gpus if uuid in self.positions)
-        return self._task(
-            attempt.job, self.node.behaviour(attempt), self.node.left(attempt).seconds, cards, attempt
-        ), cards
+        left_s = self.node.left(attempt).seconds
+        if attempt.checkpointing:
+            left_s = min(left_s, self.node.config.jobs.checkpoint_s)
+        return self._task(attempt.job, self.node.behaviour(attempt), left_s, cards, attempt), cards
 
     def shared_speeds(self, demands: tuple[Demand, ...]) -> list[float]:
         if demands not in self._shared_speeds:
@@ -121,7 +123,9 @@ class Future:
             for at, tenants in enumerate(self.tenants)
             if tenants and (room_mib := self.model.capacities_mib[at] - sum(task.claim_mib for task in tenants)) > 0
         ]
-        for position, task in enumerate(self.waiting[:WINDOW]):
+        running = [task.job for task in self.left_s]
+        allowed = (task for task in self.waiting if not quota.over_limit(node, task.job, running))
+        for position, task in enumerate(itertools.islice(allowed, WINDOW)):
             count = task.job.request.gpus
             cards = [at for at in task.suited if at in free] if free else []
             if len(cards) >= count and (count or sum(not self.places[other] for other in self.left_s) < node.cpu_slots):

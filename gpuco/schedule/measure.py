@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gpuco.learn.heat import IDLE_PCT
-from gpuco.learn.slowdown import Demand
+from gpuco.learn.slowdown import Demand, stretch
 from gpuco.learn.usage import CardReading
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Attempt, Company, Node, demand_of
@@ -94,7 +94,7 @@ def _speed_beside(
     slowdowns, own_pct = node.knowledge.slowdowns, card.utilization_of(attempt.job.id)
     usual = node.behaviour(attempt).utilization
     seen = (
-        min(1.0, own_pct / 100 * (1 + slowdowns.contention * pressure) / usual)
+        min(1.0, own_pct / 100 * stretch(slowdowns.contention, pressure) / usual)
         if own_pct is not None and usual
         else None
     )

@@ -12,9 +12,10 @@ from gpuco.learn.kinds import Estimate
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.mean import Mean
 from gpuco.learn.progress import ProgressTracker
-from gpuco.learn.slowdown import PRESSURE, Demand
+from gpuco.learn.slowdown import PRESSURE, Demand, stretch
 from gpuco.learn.usage import MIN_WORK_S, Meter
 from gpuco.model.config import Config
+from gpuco.model.gpu import Drain
 from gpuco.model.job import Job, JobClass
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Usage, Verdict
@@ -23,6 +24,7 @@ from gpuco.schedule.card import Card
 
 DEFAULT_CPU_SLOTS = 4
 GLIMPSE_S = 30.0
+STALE_AFTER_SAMPLES = 10
 SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
 ESTIMATE_SPREAD = 0.4
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
@@ -77,6 +79,8 @@ class Node:
     config: Config
     knowledge: Knowledge
     now: float = 0.0
+    drain: Drain = Drain()
+    clock_speed: float = 1.0
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     backlog: Backlog = field(default_factory=Backlog)
     running: dict[int, Attempt] = field(default_factory=dict)
@@ -88,6 +92,11 @@ class Node:
     def look_again(self) -> None:
         """Estimates are kept until the next event."""
         self._expected, self._behaviours, self._left = {}, {}, {}
+
+    @property
+    def stale_after_s(self) -> float:
+        """Never under a real second, or a fast clock on a busy host would find every reading stale."""
+        return max(STALE_AFTER_SAMPLES * self.config.sample_interval_s, self.clock_speed)
 
     @property
     def cpu_slots(self) -> int:
@@ -162,7 +171,7 @@ class Node:
 
     def _crowding(self, attempt: Attempt) -> float:
         """How many times longer jobs on other cards have made it take."""
-        return 1 + self.knowledge.slowdowns.contention * (attempt.meter.pace.pressure.value or 0.0)
+        return stretch(self.knowledge.slowdowns.contention, attempt.meter.pace.pressure.value or 0.0)
 
     def _expect(self, job: Job) -> Estimate:
         estimate, request = self.knowledge.estimate(job), job.request

@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuco.learn.duration import SOURCES
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit, plan, rank
+from gpuco.model.units import ESTIMATE_SOURCES
+from gpuco.schedule import admit, plan, quota, rank
 from gpuco.schedule.backlog import Lane
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Node
@@ -28,15 +28,18 @@ class Decision:
         node = self.node
         if node.policy.order.one_at_a_time and node.running:
             return None
-        lanes = [lane for lane in node.backlog.lanes.values() if self.options.has_room_for(lane.head)]
-        lanes.sort(key=lambda lane: (-lane.priority, lane.head.id))
+        lanes = [
+            lane
+            for lane in node.backlog.lanes.values()
+            if self.options.has_room_for(lane.head) and not quota.over_limit(node, lane.head)
+        ]
+        lanes.sort(key=lambda lane: (rank.level(node, lane.head), lane.head.id))
         if choice := self._first_overdue([lane for lane in lanes if 0 < lane.overtakes >= node.max_overtakes]):
             return choice
-        for _, group in itertools.groupby(lanes, key=lambda lane: lane.priority):
+        for _, group in itertools.groupby(lanes, key=lambda lane: rank.level(node, lane.head)):
             level = list(group)
-            if choice := self._first_overdue([lane for lane in level if self._is_overdue(lane)]) or self._best_of(
-                level
-            ):
+            overdue = [lane for lane in level if self._is_overdue(lane)]
+            if choice := self._first_overdue(overdue) or self._best_of(level):
                 return choice
             if level[-1] is not lanes[-1]:
                 for lane in level:
@@ -62,9 +65,10 @@ class Decision:
         node, options = self.node, self.options
         jobs = ranked_candidates(node, level)
         options.waiting = jobs
-        if node.policy.order.reserve and not options.consider(jobs[0]) and jobs[0].id not in options.held_by_rest:
+        first = options.consider(jobs[0])
+        if node.policy.order.reserve and not first and jobs[0].id not in options.held_by_rest:
             options.reserve(jobs[0], firmly=False)
-        choices = [choice for job in jobs if (choice := options.consider(job))]
+        choices = [choice for choice in (first, *map(options.consider, jobs[1:])) if choice]
         if not choices:
             return None
         by_cost = sorted(choices, key=lambda choice: (choice.cost, choice.job.id))
@@ -79,6 +83,8 @@ class Decision:
 
     def _why_chosen(self, best: Choice, choices: Sequence[Choice], jobs: Sequence[Job]) -> Reason:
         node, job = self.node, best.job
+        if job.request.fronted_at:
+            return because("fronted")
         if rank.would_teach(node, job) and any(other.id < job.id for other in jobs):
             return because("try_unknown", others=rank.siblings(node, job))
         if best is not (first := choices[0]):
@@ -97,7 +103,7 @@ class Decision:
             if node.policy.order.rank_by == "queue_length":
                 return because("longest_queue")
             duration = best.estimate.duration
-            return because("shortest", run_s=duration.seconds, source=SOURCES[duration.source])
+            return because("shortest", run_s=duration.seconds, source=ESTIMATE_SOURCES[duration.source])
         if any(lane.priority < job.request.priority and lane.head.id < job.id for lane in node.backlog.lanes.values()):
             return because("priority", priority=job.request.priority)
         return because("oldest")
@@ -117,5 +123,6 @@ def count_overtakes(node: Node, started: Job, cards: Sequence[Card]) -> None:
         same_cards = head.request.gpus and any(not admit.unsuited(card, head.request) for card in cards)
         same_slots = not head.request.gpus and not cards
         same_host = head.request.cpus or head.request.ram_mib
-        if head.id < started.id and (same_cards or same_slots or same_host or node.policy.order.one_at_a_time):
+        competes = same_cards or same_slots or same_host or node.policy.order.one_at_a_time
+        if head.id < started.id and competes and not quota.over_limit(node, head):
             lane.overtakes += 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason
-from gpuco.schedule import admit, rank, share
+from gpuco.schedule import admit, quota, rank, share
 from gpuco.schedule.card import Card
 from gpuco.schedule.host import Host
 from gpuco.schedule.node import Attempt, Node
@@ -33,6 +33,7 @@ def find(node: Node) -> Preemption | None:
         return None
     victims = [(attempt, card) for attempt in running if (card := _yieldable_card(node, attempt))]
     lanes = [lane for lane in node.backlog.lanes.values() if lane.head.request.gpus == 1] if victims else []
+    lanes = [lane for lane in lanes if not quota.over_limit(node, lane.head)]
     jobs = sorted(ranked_candidates(node, lanes), key=lambda job: -job.request.priority)
     for job in jobs[:JOBS_CONSIDERED]:
         options = [option for victim, card in victims if (option := _weigh(node, job, victim, card))]
@@ -42,8 +43,12 @@ def find(node: Node) -> Preemption | None:
 
 
 def can_pause(attempt: Attempt, card: Card) -> bool:
-    """A multi-GPU job's collectives would time out, and work that cannot be traced would not stop."""
-    return len(attempt.gpus) == 1 and attempt.meter.seen and card.occupancy.is_traced and not attempt.stopping
+    """A multi-GPU job's collectives would time out, and work that cannot be traced would not stop.
+
+    A shell in a terminal would take the pause for Ctrl-Z.
+    """
+    is_seen = attempt.meter.seen and card.occupancy.is_traced
+    return len(attempt.gpus) == 1 and is_seen and not (attempt.stopping or attempt.job.request.attached)
 
 
 def _yieldable_card(node: Node, attempt: Attempt) -> Card | None:

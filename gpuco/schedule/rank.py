@@ -23,7 +23,7 @@ def rank(node: Node, job: Job, size: float | None = None) -> float:
 
 
 def siblings(node: Node, job: Job) -> int:
-    return len(node.backlog.lane_of(job).by_kind[job.kind]) - 1
+    return max(0, node.backlog.count_alike(job) - 1)
 
 
 def would_teach(node: Node, job: Job) -> bool:
@@ -39,5 +39,10 @@ def front_rank(node: Node, job: Job) -> tuple[float, object]:
     return rank(node, job, 0.0 if would_teach(node, job) else None), (node.expect(job), job.request)
 
 
-def place_in_line(node: Node, job: Job) -> tuple[int, float, int]:
-    return -job.request.priority, front_rank(node, job)[0], job.id
+def level(node: Node, job: Job) -> tuple[float, ...]:
+    """No job goes while one of a lower level could."""
+    return -job.request.priority, -job.request.fronted_at
+
+
+def place_in_line(node: Node, job: Job) -> tuple[tuple[float, ...], float, int]:
+    return level(node, job), front_rank(node, job)[0], job.id

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuco.learn.slowdown import Demand
+from gpuco.learn.slowdown import Demand, stretch
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
 from gpuco.schedule import admit
@@ -58,9 +58,9 @@ class Crowd:
             lost = 0.0
             for gpus, theirs in self._jobs if self.contention else ():
                 if uuid not in gpus:
-                    before = 1 + self.contention * theirs * self.elsewhere(gpus[0])
+                    before = stretch(self.contention, theirs * self.elsewhere(gpus[0]))
                     lost += 1 / before - 1 / (before + self.contention * theirs * pressure)
-            self._effects[key] = (1 / (1 + self.contention * pressure * self.elsewhere(uuid)), lost)
+            self._effects[key] = (1 / stretch(self.contention, pressure * self.elsewhere(uuid)), lost)
         return self._effects[key]
 
 

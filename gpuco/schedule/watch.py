@@ -8,7 +8,7 @@ from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import Habits
 from gpuco.model.reason import because
-from gpuco.schedule import admit, ceiling
+from gpuco.schedule import ceiling
 from gpuco.schedule.actions import Action, Note, Pause
 from gpuco.schedule.card import Card
 from gpuco.schedule.measure import measure
@@ -33,12 +33,11 @@ def discover(node: Node, gpus: tuple[GpuInfo, ...], habits: dict[str, Habits]) -
 
 
 def observe(node: Node, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
-    longest_s = admit.STALE_AFTER_SAMPLES * node.config.sample_interval_s
     previous_at: dict[str, float] = {}
     for sample in samples:
         if card := node.cards.get(sample.uuid):
             was_lost = card.lost
-            previous_at[sample.uuid] = max(card.sample.at if card.sample else sample.at, sample.at - longest_s)
+            previous_at[sample.uuid] = max(card.sample.at if card.sample else sample.at, sample.at - node.stale_after_s)
             card.observe(sample, max(0.0, sample.at - previous_at[sample.uuid]))
             if card.lost != was_lost:
                 reason = because("lost", problem="it does not answer") if card.lost else because("card_back")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli
 
 from gpuco.client.errors import InputError
+from gpuco.client.text import decoded
 from gpuco.model.plain import SchemaError, from_plain
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ def read_table(path: Path) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
-        return tomli.loads(decode(data))
+        return tomli.loads(decoded(data))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -33,13 +33,3 @@ def build(cls: type[T], table: dict[str, Any], path: Path) -> T:
         return from_plain(cls, table)
     except SchemaError as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def decode(data: bytes) -> str:
-    """Editors on Windows save with a byte-order mark, as UTF-16, or in their own code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")

@@ -16,10 +16,15 @@ class Appetite:
         self.look_at = uptime_s() + LOOK_EVERY_S
         self._began_at = uptime_s()
         self._peak_kib = 0
+        self._oom_kills = [oom_kills()]  # at the last few looks
 
     def look(self, family: list[Process]) -> None:
         self.look_at = uptime_s() + LOOK_EVERY_S
+        self._oom_kills = [*self._oom_kills[-2:], oom_kills()]
         self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
+
+    def oom_killer_just_struck(self) -> bool:
+        return oom_kills() > self._oom_kills[0]
 
     def facts(self) -> dict[str, float]:
         """Once all of them have been reaped."""
@@ -30,6 +35,13 @@ class Appetite:
             "cpus": (usage.ru_utime + usage.ru_stime) / ran_s,
             "ram_mib": max(self._peak_kib, usage.ru_maxrss) // 1024,
         }
+
+
+def oom_kills() -> int:
+    """On the whole machine: only root may read which process it was."""
+    with contextlib.suppress(OSError), open("/proc/vmstat", "rb") as file:
+        return next((int(line.split()[1]) for line in file if line.startswith(b"oom_kill ")), 0)
+    return 0
 
 
 def _proportional_kib(pid: int) -> int:

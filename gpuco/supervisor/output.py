@@ -57,6 +57,10 @@ class Output:
     def ran_out_of_memory(self) -> bool:
         return bool(_OUT_OF_MEMORY.search(self._tail(0)))
 
+    def tells_of_a_kill(self) -> bool:
+        """As shells, torchrun and data loaders do when one of their children has had SIGKILL."""
+        return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail(0)))
+
     def _tail(self, start: int) -> bytes:
         try:
             size = os.fstat(self._log_fd).st_size

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.supervisor.terminal import Terminal
+
 GIT_TIMEOUT_S = 2.0
 
 
@@ -34,7 +36,7 @@ def enter_directory(spec: dict[str, Any]) -> None:
         raise CannotStartError(f"its directory {spec['directory']}: {error.strerror}") from None
 
 
-def start(spec: dict[str, Any], journal_fd: int) -> int:
+def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> int:
     """The job's pid. Its process writes that to the journal itself, so no job can run unrecorded."""
     errors_out, errors_in = os.pipe()
     try:
@@ -43,7 +45,7 @@ def start(spec: dict[str, Any], journal_fd: int) -> int:
         raise CannotStartError(f"no new process: {error.strerror}") from None
     if pid == 0:
         try:
-            _become_job(spec, journal_fd)
+            _become_job(spec, journal_fd, terminal)
         except BaseException as error:
             os.write(errors_in, ascii(_describe(error, spec["argv"][0]))[1:-1].encode())
         finally:
@@ -86,8 +88,8 @@ def git_commit(environment: dict[str, str]) -> str | None:
     return answer.decode(errors="replace").strip() or None
 
 
-def _become_job(spec: dict[str, Any], journal_fd: int) -> None:
-    os.setsid()
+def _become_job(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> None:
+    os.setpgid(0, terminal.process_group) if terminal else os.setsid()
     itself = processes.look_up(os.getpid())
     record = journal.encode({"pid": os.getpid(), "started_ticks": itself and itself.started_ticks})
     if os.write(journal_fd, record) < len(record):
@@ -95,6 +97,8 @@ def _become_job(spec: dict[str, Any], journal_fd: int) -> None:
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)  # Python ignores SIGPIPE, and nohup SIGHUP; both would be inherited
+    for ignored in terminal.ignored_signals if terminal else ():
+        signal.signal(ignored, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.umask(spec["umask"])
     argv = [from_wire(word) for word in spec["argv"]]

@@ -24,6 +24,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.supervisor.terminal import Terminal
+
 LINGER_S = 1.0  # for helpers such as `tee` to finish by themselves after the main process
 KILL_ROUND_S = 0.05
 LONGEST_LEASE_S = 60.0
@@ -32,8 +34,9 @@ READ_EVERY_S, READ_EVERY_REAL_S = 1.0, 0.05  # the log; whichever is longer
 
 
 class Supervisor:
-    def __init__(self, listener: socket.socket, journal_fd: int) -> None:
-        self._listener, self._journal_fd = listener, journal_fd
+    def __init__(self, listener: socket.socket, journal_fd: int, terminal: Terminal | None = None) -> None:
+        self._listener, self._journal_fd, self._terminal = listener, journal_fd, terminal
+        self._lifelines = [terminal.lifeline] if terminal else []
         self._agent: socket.socket | None = None
         self._unread = b""
         self._facts: dict[str, Any] = {}
@@ -66,24 +69,31 @@ class Supervisor:
         else:
             self._watch(wake_out)
             self._ending |= self._appetite.facts()
-            self._ending["out_of_memory"] = self._ending.get("exit_code") != 0 and self._output.ran_out_of_memory()
+            if exit_code := self._ending.get("exit_code", 1):
+                was_killed = exit_code == 128 + signal.SIGKILL or self._output.tells_of_a_kill()
+                self._ending["out_of_memory"] = self._output.ran_out_of_memory()
+                self._ending["oom_killed"] = was_killed and self._appetite.oom_killer_just_struck()
         self._record(
             ran_s=(processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             **self._ending,
         )
+        if self._terminal:
+            self._terminal.tell(**self._ending)
 
     def _start(self) -> None:
         spec = self._spec
         program.enter_directory(spec)
         words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
-        digests = command.digest_files(words, os.fsdecode(from_wire(spec["script"])))
+        digests = command.Digests().of(words, os.fsdecode(from_wire(spec["script"])))
         files = {to_wire(path): digest for path, digest in digests.items()}
         self._record(supervisor=os.getpid(), files=files, git_commit=program.git_commit(spec["environment"]))
         if spec["required_fingerprint"] not in (None, " ".join(files.values())):
             raise program.FilesChangedError
         self._output, self._appetite = Output(1, spec.get("progress_pattern"), spec["wants_loss"]), Appetite()
         self._read_at = 0.0
-        self._pid = program.start(spec, self._journal_fd)
+        self._pid = program.start(spec, self._journal_fd, self._terminal)
+        if self._terminal:
+            self._terminal.tell(pid=self._pid)
         os.chdir("/")
         if spec["time_limit_s"] is not None:
             self._terminate_at = processes.uptime_s() + spec["time_limit_s"] / spec["speed"]
@@ -102,15 +112,22 @@ class Supervisor:
                     return
                 processes.terminate(self._descendants(), kill=True)
             due_s = KILL_ROUND_S if now >= self._kill_at else min(self._next_duty_at(), self._kill_at) - now
-            sources: list[Any] = [wake_out, self._listener, *([self._agent] if self._agent else [])]
-            ready = select.select(sources, [], [], max(0.0, due_s))[0]
-            if wake_out in ready:
-                os.read(wake_out, 4096)
-            if self._agent in ready:
-                self._receive()
-            if self._listener in ready:
-                self._agent, self._unread = self._listener.accept()[0], b""
-                self._tell(self._facts)
+            self._listen(wake_out, max(0.0, due_s))
+
+    def _listen(self, wake_out: int, timeout_s: float) -> None:
+        sources: list[Any] = [wake_out, self._listener, *self._lifelines, *([self._agent] if self._agent else [])]
+        ready = select.select(sources, [], [], timeout_s)[0]
+        if wake_out in ready:
+            os.read(wake_out, 4096)
+        if self._agent in ready:
+            self._receive()
+        if self._listener in ready:
+            self._agent, self._unread = self._listener.accept()[0], b""
+            self._tell(self._facts)
+        if any(lifeline in ready for lifeline in self._lifelines):
+            self._lifelines = []
+            self._stop("terminal_gone", self._spec["grace_s"])
+            processes.send(self._descendants(), signal.SIGHUP)  # an interactive shell ignores SIGTERM
 
     def _reap(self) -> bool:
         """False once no descendant is left: every orphan becomes this process's child."""

@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from gpuco.agent.schema import open_database
 from gpuco.agent.store import Store
-from gpuco.agent.telemetry import DAY_S, Telemetry
+from gpuco.agent.store.schema import open_database
+from gpuco.agent.store.telemetry import DAY_S, Telemetry
 from gpuco.model.profile import Habits
 from tests.support.rig import IDLE
 
 
 def test_thinning_keeps_energy_peaks_and_time_throttled_and_bounds_the_rows(tmp_path):
     store = Store(open_database(str(tmp_path / "db")))
-    store.save_habits("u", Habits())
+    store.learned.save_habits("u", Habits())
     telemetry = Telemetry(store.database)
     for second in range(3601):
         hot = second % 4 == 0

@@ -3,7 +3,7 @@ import argparse
 import pytest
 
 from gpuco.cli.main import COMMANDS, main
-from gpuco.cli.parser import memory_mib, seconds
+from gpuco.client.values import memory_mib, seconds
 from gpuco.model.units import duration_text
 
 

@@ -28,4 +28,4 @@ def test_only_small_regular_files_are_read(tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(b"x" * size)
     os.mkfifo("pipe")
     words = ["python", "train.py", "--config=a.yaml", "weights.pt", "pipe", "/dev/stdin", ".", "x" * 5000]
-    assert list(command.digest_files(words, "train.py")) == ["train.py", "a.yaml"]
+    assert list(command.Digests().of(words, "train.py")) == ["train.py", "a.yaml"]

@@ -74,8 +74,8 @@ def test_only_submit_starts_an_agent(live):
         b"\xff\n",
         b"[]\n",
         b"5\n",
-        b'{"protocol": 99, "request": "ping"}\n',
-        b'{"protocol": 1, "request": "show", "job": []}\n',
+        b'{"protocol": 99, "request": "gpus"}\n',
+        b'{"protocol": 2, "request": "show", "job": []}\n',
     ],
 )
 def test_a_bad_request_gets_an_error_and_the_agent_carries_on(agent, line):

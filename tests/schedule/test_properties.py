@@ -23,6 +23,8 @@ class Audited(Rig):
         super().__init__(*arguments)
 
     def send(self, *batch):
+        withdrawn = (job_id for event in batch if isinstance(event, events.Withdrawn) for job_id in event.job_ids)
+        self.ended |= {job_id: "cancelled" for job_id in withdrawn if job_id in self.node.backlog.jobs}
         actions = self.core.handle(self.now, *batch)
         self.actions += actions
         for action in actions:
@@ -114,7 +116,7 @@ def storm(seed, name):
         elif step < 0.67:
             upset_a_card(rig, rng)
         elif step < 0.72:
-            rig.send(events.CancelAsked((rng.randint(1, 60),), 10))
+            rig.send(events.CancelAsked(victims := (rng.randint(1, 60),), 10), events.Withdrawn(victims))
         elif step < 0.75:
             rig.now += rng.choice([0.1, 30, 5000])
             rig.send(events.Timer())

@@ -14,7 +14,7 @@ from gpuco.client.connection import call
 from gpuco.client.paths import Home
 
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
-PATIENCE_S = 120
+PATIENCE_S = int(os.environ.get("GPUCO_TEST_PATIENCE_S", 120))
 
 
 def until(condition):
@@ -90,6 +90,9 @@ class Live:
 
     def show(self, job_id):
         return self.ask("show", job=str(job_id))
+
+    def states(self):
+        return [job["state"] for job in self.ask("queue", ended_too=True)]
 
     def ended(self, job_id):
         return until(lambda: (job := self.show(job_id))["ended_at"] and job)

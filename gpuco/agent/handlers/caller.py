@@ -2,35 +2,88 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpuco.agent.records import JobRecord
+from gpuco.agent.job_view import JobViews
 from gpuco.agent.service import Agent
-from gpuco.agent.views import JobViews
+from gpuco.agent.store.records import GroupRecord, JobRecord
 from gpuco.client.errors import InputError
+
+_ID = re.compile(r"[0-9]{1,17}")
+_RANGE = re.compile(r"([0-9]{1,17})(?:-|\.\.)([0-9]{1,17})")
+_GROUP_ID = re.compile(r"g([0-9]{1,17})")
+_GROUP_NAME = re.compile(r"[^\W\d_][\w.+-]{0,63}")
+
+
+def check_group_name(name: str) -> None:
+    if not _GROUP_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a group. Begin with a letter, and use up to 64 letters, digits, and . + - _"
+        )
 
 
 @dataclass(frozen=True)
 class Caller:
     agent: Agent
     user: str
+    connection_fd: int
 
     @property
     def views(self) -> JobViews:
-        return JobViews(self.agent.node, self.agent.home)
+        return JobViews(self.agent)
 
     def job_id(self, reference: str) -> int:
         if reference == "@":
-            if last_id := self.agent.store.last_id_of(self.user):
+            if last_id := self.agent.store.jobs.last_id_of(self.user):
                 return last_id
             raise InputError("@ means your last job, but you have submitted none. Try `gpuco submit -- COMMAND`.")
-        if not (reference.isascii() and reference.isdecimal() and len(reference) < 18):
+        if not _ID.fullmatch(reference):
+            if group := self.group(reference):
+                raise InputError(
+                    f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them."
+                )
             raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
-        if self.agent.store.state_of(int(reference)) is None:
+        if self.agent.store.jobs.state_of(int(reference)) is None:
             raise InputError(f"There is no job {reference}. `gpuco queue --all` lists them.")
         return int(reference)
 
     def record(self, reference: str) -> JobRecord:
-        record = self.agent.store.job(self.job_id(reference))
+        record = self.agent.store.jobs.get(self.job_id(reference))
         assert record is not None
         return record
+
+    def group(self, reference: str) -> GroupRecord | None:
+        groups = self.agent.store.groups
+        if number := _GROUP_ID.fullmatch(reference):
+            if group := groups.get(int(number[1])):
+                return group
+            raise InputError(f"There is no group {reference}. `gpuco queue --all` lists the jobs with their groups.")
+        return groups.named(self.user, reference) if _GROUP_NAME.fullmatch(reference) else None
+
+    def job_ids(self, references: Iterable[str]) -> list[int]:
+        """Ids, ranges and groups. Here @ is the caller's last submission, so all of a sweep."""
+        return list(dict.fromkeys(job_id for word in split(references) for job_id in self._ids_of(word)))
+
+    def _ids_of(self, word: str) -> list[int]:
+        jobs = self.agent.store.jobs
+        if word == "@":
+            return jobs.ids_where("batch_id = ?", self.record(word).batch_id)
+        if _ID.fullmatch(word):
+            return [self.job_id(word)]
+        if span := _RANGE.fullmatch(word):
+            if job_ids := jobs.ids_where("id BETWEEN ? AND ?", int(span[1]), int(span[2])):
+                return job_ids
+            raise InputError(f"There is no job from {span[1]} up to {span[2]}. `gpuco queue --all` lists them.")
+        if group := self.group(word):
+            return jobs.ids_where("group_id = ?", group.id)
+        raise InputError(
+            f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."
+        )
+
+
+def split(references: Iterable[str]) -> Iterator[str]:
+    """`3,5` is two, and so is what `"$(gpuco submit ...)"` gives for a sweep."""
+    for reference in references:
+        yield from reference.replace(",", " ").split() or [reference]

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.client.errors import GpucoError
+from gpuco.learn.slowdown import stretch
 from gpuco.learn.thermal import rough_model
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
@@ -44,14 +45,16 @@ def telemetry(caller: Caller, job: str | None = None, last_s: Seconds = 0.0) -> 
 def past_work(caller: Caller, last_s: Seconds) -> dict[str, Any]:
     """The cards, and the jobs that ran to their end, with what was learned of each: enough to simulate them."""
     node, jobs = caller.agent.node, []
-    for record in caller.agent.store.jobs_active_since(node.now - last_s):
+    for record in caller.agent.store.jobs.active_since(node.now - last_s):
         outcome = record.attempts[-1].outcome if record.attempts else None
         if outcome and record.usage and record.ended_at and record.job.request.gpus:
             usage, estimate, attempt = record.usage, node.knowledge.estimate(record.job), record.attempts[-1]
             run = next(
                 (r for r in node.knowledge.runs_of(record.job.kind) if r.ended_at == round(record.ended_at, 2)), None
             )
-            run_s = run.run_s / (1 + node.knowledge.slowdowns.contention * run.pressure) if run and run.run_s else None
+            run_s = (
+                run.run_s / stretch(node.knowledge.slowdowns.contention, run.pressure) if run and run.run_s else None
+            )
             jobs.append(
                 {
                     "job": to_plain(record.job),
@@ -108,7 +111,7 @@ def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
             "label": f"{record.job.id} {record.job.name}",
             "job_id": record.job.id,
         }
-        for record in caller.agent.store.jobs_active_since(since)
+        for record in caller.agent.store.jobs.active_since(since)
         for attempt in record.attempts
         for index in attempt.gpu_indices
     ]
@@ -117,7 +120,7 @@ def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
 def _cooldown_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
     marks = []
     open_marks: dict[int, dict[str, Any]] = {}
-    for decision in caller.agent.store.decisions_on_cards(since):
+    for decision in caller.agent.store.decisions.on_cards(since):
         if decision["code"] in COOLDOWN_CODES:
             mark = {"gpu": decision["gpu"], "start": decision["at"], "end": caller.agent.node.now}
             if unended := open_marks.get(decision["gpu"]):  # the agent was restarted during it

@@ -1,51 +1,81 @@
-"""Requests about jobs that are already in."""
+"""Questions about jobs."""
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
-from gpuco.agent.views import duration_view
-from gpuco.model.job import NEXT_STATES, OPEN_STATES
-from gpuco.model.plain import Seconds, to_plain
-from gpuco.schedule import events, explain, rank
+from gpuco.agent.job_view import duration_view
+from gpuco.agent.store.documents import LISTED, listed
+from gpuco.agent.store.jobs import in_states
+from gpuco.agent.store.keys import strand_of
+from gpuco.client.errors import GpucoError
+from gpuco.client.logs import LogFile, last_lines
+from gpuco.model.job import ENDED_STATES, OPEN_STATES, Job, JobState
+from gpuco.model.plain import Count, Seconds, to_plain
+from gpuco.schedule import explain, rank
 from gpuco.schedule.plan import timeline
 
+PAGE = 500  # between pages, other work has its turn
+LAST_LINES = 12
+_IN_WHY = ("id", "name", "state", "class", "reason", "work_left", "expected_start_at", "expected_end_at", "now")
 
-def queue(caller: Caller, ended_too: bool = False) -> list[dict[str, Any]]:
-    views = caller.views
-    return [views.of(record) for record in caller.agent.store.jobs(ended_too)]
+Pages = AsyncIterator[list[dict[str, Any]]]
+
+
+def queue(caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] = ()) -> Pages:
+    condition = "1" if ended_too else in_states(OPEN_STATES)
+    if not jobs:
+        return _pages(caller, caller.agent.store.jobs.ids_where(condition))
+    chosen = listed(caller.job_ids(jobs))
+    return _pages(caller, caller.agent.store.jobs.ids_where(f"id IN {LISTED} AND +{condition}", chosen))
+
+
+def history(
+    caller: Caller,
+    last_s: Seconds | None = None,
+    user: str | None = None,
+    state: JobState | None = None,
+    jobs: tuple[str, ...] = (),
+    most: Count | None = None,
+) -> Pages:
+    """The jobs that have ended, in that order."""
+    filters = {
+        "ended_at >= ?": caller.agent.clock.now() - last_s if last_s else 0.0,
+        "+user = ?": user,
+        "+state = ?": state,
+        f"id IN {LISTED}": listed(caller.job_ids(jobs)) if jobs else None,
+    }
+    given = {condition: value for condition, value in filters.items() if value is not None}
+    newest_first = caller.agent.store.jobs.ids_where(
+        " AND ".join(given), *given.values(), order="ended_at DESC, id DESC", most=most or -1
+    )
+    return _pages(caller, newest_first[::-1])
+
+
+def last_submission(caller: Caller) -> str:
+    """What @ means now, as a range."""
+    job_ids = caller.job_ids(["@"])
+    return f"{job_ids[0]}-{job_ids[-1]}"
 
 
 def show(caller: Caller, job: str) -> dict[str, Any]:
-    return caller.views.of(caller.record(job))
+    view = caller.views.of(caller.record(job))
+    return view | {"last_lines": _last_lines(view["log"]) if view["state"] == "failed" and view["log"] else None}
 
 
 def why(caller: Caller, job: str) -> dict[str, Any]:
     record, node = caller.record(job), caller.agent.node
     view = caller.views.of(record)
-    waiting = record.state == "queued"
-    by_card = explain.why_waiting(node, record.job).by_card if waiting else {}
-    own = rank.place_in_line(node, node.backlog.jobs[record.job.id]) if waiting else None
-    ahead = own and sum(rank.place_in_line(node, other) < own for other in node.backlog.jobs.values())
+    in_line = record.state == "queued" and record.gate is None
+    by_card = explain.why_waiting(node, record.job).by_card if in_line else {}
     return {
-        **{
-            key: view[key]
-            for key in (
-                "id",
-                "name",
-                "state",
-                "class",
-                "reason",
-                "work_left",
-                "expected_start_at",
-                "expected_end_at",
-                "now",
-            )
-        },
-        "jobs_ahead": ahead,
+        **{key: view[key] for key in _IN_WHY},
+        "jobs_ahead": _jobs_ahead(caller, record.job) if in_line else None,
         "gpus": [{"index": index, "code": reason.code, "text": reason.text} for index, reason in by_card.items()],
-        "decisions": caller.agent.store.decisions_on(record.job.id),
+        "decisions": caller.agent.store.decisions.on_job(record.job.id),
     }
 
 
@@ -55,38 +85,86 @@ def plan(caller: Caller) -> dict[str, Any]:
         attempt = node.running.get(job_id)
         job = attempt.job if attempt else node.backlog.jobs[job_id]
         left = node.left(attempt) if attempt else node.expect(job).duration
-        state = "queued" if attempt is None else "running" if attempt.paused_for is None else "paused"
+        state = "queued" if attempt is None else "paused" if attempt.paused else "running"
         slots.append(
             {"id": job_id, "name": job.name, "state": state, **to_plain(slot), "work_left": duration_view(left)}
         )
-    return {"now": node.now, "jobs": slots, "unplanned": len(node.backlog.jobs) + len(node.running) - len(slots)}
+    unplanned = caller.agent.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
+    return {"now": node.now, "jobs": slots, "unplanned": unplanned}
 
 
-def cancel(
-    caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False, grace_s: Seconds | None = None
-) -> list[dict[str, Any]]:
-    agent = caller.agent
-    job_ids = agent.store.ids_of(caller.user, OPEN_STATES) if all_mine else _ids(caller, jobs)
-    before = {job_id: agent.store.state_of(job_id) for job_id in job_ids}
-    agent.feed(events.CancelAsked(tuple(job_ids), agent.node.config.jobs.grace_s if grace_s is None else grace_s))
-    return [{"id": job_id, "was": before[job_id], "state": agent.store.state_of(job_id)} for job_id in job_ids]
-
-
-async def wait(caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False) -> list[dict[str, Any]]:
-    """Replies once the jobs have ended. With `all_mine`, that includes those submitted meanwhile."""
-    agent, node = caller.agent, caller.agent.node
-    job_ids = _ids(caller, jobs)
-    pending = list(job_ids)
-    while pending or (all_mine and (pending := agent.store.ids_of(caller.user, OPEN_STATES))):
-        if pending[-1] in node.running or pending[-1] in node.backlog.jobs:
-            await agent.until_a_job_ends()
-        else:
-            pending.pop()
+async def wait(
+    caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False, unsuccessful_only: bool = False
+) -> Pages:
+    """Replies once the jobs have ended, those that joined meanwhile included, or a failing sweep is held."""
+    store = caller.agent.store.jobs
+    while True:
+        job_ids = store.ids_where(f"user = ? AND {in_states(OPEN_STATES)}", caller.user) if all_mine else None
+        job_ids = caller.job_ids(jobs) if job_ids is None else job_ids
+        pending = store.ids_where(f"id IN {LISTED} AND +{in_states(OPEN_STATES)}", listed(job_ids))
+        if not pending or not await _until_ended(caller, pending):
+            break
     if all_mine:
-        job_ids = agent.store.ids_of(caller.user, list(NEXT_STATES))
+        job_ids = store.ids_where("user = ?" + " AND +state != 'done'" * unsuccessful_only, caller.user)
+    elif unsuccessful_only:
+        job_ids = store.ids_where(f"id IN {LISTED} AND +state != 'done'", listed(job_ids))
+    async for page in _pages(caller, job_ids):
+        yield page
+
+
+def read_log(caller: Caller, job: str, attempt: Count, offset: float = 0, most: Count = 0) -> dict[str, Any]:
+    """For a client that cannot open the file. Each byte is one character."""
+    log = LogFile(caller.agent.home.log_of(caller.record(job).job.id, attempt))
+    try:
+        return {"size": log.size(), "data": log.read(int(offset), min(most, 1 << 20)).decode("latin-1")}
+    except OSError as error:
+        raise GpucoError(f"The log of job {job} cannot be read: {error.strerror}.") from None
+
+
+async def _until_ended(caller: Caller, pending: list[int]) -> bool:
+    """False if only a held sweep keeps them from ending."""
+    changed, store = caller.agent.changed, caller.agent.store.jobs
+    while pending:
+        seen = changed.count
+        if store.state_of(pending[-1]) in (*ENDED_STATES, None):
+            pending.pop()
+            continue
+        if store.any_where("mark = 'tripped'"):
+            among = f"id IN {LISTED} AND "
+            can_go_on = among + "(+state = 'running' OR (+state = 'queued' AND +gate IS NOT 'needs'))"
+            if store.any_where(among + "+mark = 'tripped'", listed(pending)):
+                if not store.any_where(can_go_on, listed(pending)):
+                    return False
+                await asyncio.sleep(len(pending) / 100_000)  # those looks were as slow as the list is long
+        await changed.after(seen)
+    return True
+
+
+async def _pages(caller: Caller, job_ids: Sequence[int]) -> Pages:
     views = caller.views
-    return [views.of(caller.record(str(job_id))) for job_id in job_ids]
+    for first in range(0, len(job_ids), PAGE):
+        yield [views.of(record) for record in caller.agent.store.jobs.get_all(job_ids[first : first + PAGE])]
+        await asyncio.sleep(0)
 
 
-def _ids(caller: Caller, references: tuple[str, ...]) -> list[int]:
-    return list(dict.fromkeys(caller.job_id(reference) for reference in references))
+def _jobs_ahead(caller: Caller, job: Job) -> int:
+    """Where the core sees only the oldest of a strand, the rest are taken to rank with them."""
+    node, store = caller.agent.node, caller.agent.store.jobs
+    own, ahead = rank.place_in_line(node, job), 0
+    for lane in node.backlog.lanes.values():
+        for alike in lane.by_kind.values():
+            count = sum(rank.place_in_line(node, other) < own for other in alike.values())
+            if count == len(alike):
+                youngest = alike[next(reversed(alike))]
+                strand = strand_of(youngest)
+                until_id = job.id if strand == strand_of(job) else store.next_id()
+                count += store.count_ready(strand, youngest.id, until_id)
+            ahead += count
+    return ahead
+
+
+def _last_lines(path: str) -> list[str] | None:
+    try:
+        return last_lines(LogFile(path), LAST_LINES)
+    except OSError:
+        return None

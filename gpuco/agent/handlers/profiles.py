@@ -70,7 +70,7 @@ def _replace(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
     agent = caller.agent
     with agent.store.transaction:
         for kind, its_runs in runs.items():
-            agent.store.replace_runs(kind, its_runs)
+            agent.store.learned.replace_runs(kind, its_runs)
     agent.feed(*(events.ProfileEdited(kind, tuple(its_runs)) for kind, its_runs in runs.items()))
     return [kind.label for kind in runs]
 

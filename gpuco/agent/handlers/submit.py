@@ -1,84 +1,197 @@
-"""Takes a job in, or refuses one that could never run."""
+"""Takes in a job or a sweep, whole or not at all."""
 
 from __future__ import annotations
 
+import functools
 import os
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from gpuco.agent.handlers.caller import Caller
-from gpuco.agent.surroundings import mps_daemon_runs
+from gpuco.agent.handlers.caller import Caller, check_group_name, split
+from gpuco.agent.handlers.wishes import checked, with_cards
+from gpuco.agent.store.keys import identity_of
+from gpuco.agent.store.records import GroupRecord, NewJob
 from gpuco.client.errors import InputError
-from gpuco.learn.arguments import name_arguments, size_variables, subcommand_of
-from gpuco.model.job import Command, Job, Kind, Request, fingerprint_of
-from gpuco.model.plain import Count
-from gpuco.schedule import admit, events, host
-from gpuco.schedule.node import Node
+from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP, MOST_NEEDS, NAME_LENGTH
+from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
+from gpuco.model.job import OPEN_STATES, Command, Job, Kind, Request, fingerprint_of
+from gpuco.model.plain import Count, Seconds
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One job's own part of a submission."""
+
+    argv: tuple[str, ...]
+    arguments: tuple[str, ...]
+    program: str
+    script: str
+    files: dict[str, str]
+    name: str | None = None
+    parameters: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all of a submission's jobs inherit."""
+
+    directory: str
+    umask: int
+    limits: dict[str, int]
+    cpus: tuple[int, ...]
+    niceness: int
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Terms:
+    group: str | None = None
+    is_sweep: bool = False
+    unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    delay_s: Seconds | None = None
+    hold: bool = False
+    skip_done: bool = False
+    keep_going: bool = False
+    notify: str | None = None
+    progress_pattern: str | None = None
 
 
 def submit(
     caller: Caller,
-    command: Command,
-    arguments: tuple[str, ...],
-    environment: dict[str, str],
-    name: str | None = None,
+    jobs: tuple[Variant, ...],
+    surroundings: Surroundings,
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
     wishes: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
-) -> list[int]:
-    agent = caller.agent
-    if not command.argv:
+    terms: Terms = Terms(),
+    token: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    agent, store = caller.agent, caller.agent.store
+    if token and (earlier := store.receipts.reply_to(caller.user, token)):
+        return dict(earlier)
+    _check(jobs, wishes, terms)
+    request = with_cards(agent.node, replace(wishes, gpus=1, fronted_at=0.0), gpus, all_gpus, on)
+    new = list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
+    needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
+    group = _existing_group(caller, terms.group)
+    twins = store.jobs.twins(each.identity for each in new) if terms.skip_done else []
+    covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
+    covered |= {identity: state for identity, _, state, _ in twins if state == "done"}
+    positions = [position for position, each in enumerate(new) if each.identity not in covered]
+    skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
+    reply: dict[str, Any] = {"ids": [], "group": group and group.label, "skipped": dict(skipped)}
+    if dry_run or not positions:
+        return reply | {"positions": positions}
+    with agent.changing() as now:
+        if group:  # or its earlier failures would still count against it
+            store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
+        elif terms.group or terms.is_sweep:
+            group = store.groups.get(store.groups.add(caller.user, terms.group, _title(new)))
+        ids = _add(caller, [new[position] for position in positions], group, surroundings.environment, terms, now)
+        for need in dict.fromkeys(needs):
+            store.needs.add(ids[0], *need)
+        if needs:
+            agent.lifecycle.review_batch(ids[0], now)
+        reply |= {"ids": ids, "group": group and group.label, "stranded": _stranded(caller, ids[0]) if needs else None}
+        if token:
+            store.receipts.add(caller.user, token, reply)
+    return reply
+
+
+def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
+    if not (jobs and all(variant.argv for variant in jobs)):
         raise InputError("There is no command. Put one after `--`.")
-    uuids = _uuids(agent.node, on)
-    if gpus is None:
-        gpus = len(uuids) or (_usable_count(agent.node) if all_gpus else 1)
-    request = replace(wishes, gpus=gpus, on=uuids)
-    if (
-        problem := _contradiction(request, environment)
-        or admit.refusal(agent.node, request)
-        or host.refusal(agent.node, request)
-    ):
-        raise InputError(problem)
-    kind = Kind(
-        caller.user, command.directory, _tidy(command.program), _tidy(command.script) or subcommand_of(arguments)
-    )
-    named = name_arguments(arguments) | size_variables(environment)
-    job = Job(0, name or kind.label, kind, agent.clock.now(), request, named, fingerprint_of(command.files))
-    if kind.script and not (name or command.script):
-        job = replace(job, name=f"{os.path.basename(kind.program)} {kind.script}")
-    with agent.store.transaction:
-        job = agent.store.add_job(job, command, environment)
-    agent.feed(events.Submitted((job,)))
-    return [job.id]
+    if len(jobs) > MOST_JOBS_IN_A_SWEEP:
+        raise InputError(f"A sweep holds at most {MOST_JOBS_IN_A_SWEEP:,} jobs. Submit it in parts.")
+    if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
+        raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
+    if wishes.max_running and not (terms.is_sweep or terms.group):
+        raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
 
 
-def _contradiction(request: Request, environment: dict[str, str]) -> str | None:
-    if request.gpus == 0 and (request.on or request.vram_mib):
-        return "--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other."
-    if request.fraction and request.exclusive:
-        return "A fraction of a card cannot be --exclusive. Drop one or the other."
-    if request.preemptible and request.gpus != 1:
-        return "Only a job with one GPU can be preempted. Drop --preemptible or --checkpoint."
-    if request.mps and (request.gpus != 1 or not mps_daemon_runs(environment)):
-        return (
-            "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop --mps."
+def _new_jobs(
+    caller: Caller, variants: tuple[Variant, ...], around: Surroundings, request: Request, terms: Terms
+) -> Iterator[NewJob]:
+    sizes, now = size_variables(around.environment), caller.agent.clock.now()
+
+    @functools.cache
+    def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
+        kind = Kind(caller.user, around.directory, _tidy(program), _tidy(script) or subcommand)
+        return kind, (f"{os.path.basename(kind.program)} {subcommand}" if subcommand else kind.label)[:NAME_LENGTH]
+
+    for each in variants:
+        kind, usual_name = kind_of(each.program, each.script, "" if each.script else subcommand_of(each.arguments))
+        unused = {name: each.parameters.get(name, "") for name in terms.unused_parameters}
+        arguments = name_arguments(each.arguments) | name_parameters(unused) | sizes
+        command = Command(
+            each.argv,
+            around.directory,
+            around.umask,
+            around.limits,
+            around.cpus,
+            around.niceness,
+            each.program,
+            each.script,
+            each.files,
+            terms.progress_pattern,
+            each.parameters,
+            None if terms.is_sweep else terms.notify,
         )
-    return None
+        job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
+        yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
 
 
-def _uuids(node: Node, indices: tuple[int, ...]) -> tuple[str, ...]:
-    by_index = {card.info.index: card.info for card in node.cards.values()}
-    for index in indices:
-        if index not in by_index:
-            raise InputError(f"There is no GPU {index}. This node has: {', '.join(map(str, sorted(by_index)))}.")
-        if by_index[index].access == "lost":
-            raise InputError(f"GPU {index} is lost: {by_index[index].problem}. Pick another; `gpuco gpus` lists them.")
-    return tuple(by_index[index].uuid for index in sorted(set(indices)))
+def _add(
+    caller: Caller, new: list[NewJob], group: GroupRecord | None, environment: dict[str, str], terms: Terms, now: float
+) -> list[int]:
+    store = caller.agent.store
+    not_before = now + terms.delay_s if terms.delay_s else None
+    ids = store.jobs.add(new, environment, group.id if group else None, terms.hold, not_before)
+    if group:
+        store.groups.set_ended(group.id, None)
+    if group and terms.is_sweep:
+        store.groups.set_quick_failures(group.id, None if terms.keep_going else 0)
+        if terms.notify:
+            store.groups.set_notify(group.id, terms.notify, ids[0])
+    return ids
 
 
-def _usable_count(node: Node) -> int:
-    usable = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
-    return max(1, sum(not card.info.mig_parent for card in usable))
+def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[tuple[int | None, int | None, bool]]:
+    needs: list[tuple[int | None, int | None, bool]] = []
+    for word in split(references):
+        if group := caller.group(word):
+            needs.append((None, group.id, any_end))
+        elif len(job_ids := caller.job_ids([word])) > 1 and word == "@":
+            needs.append((None, caller.record(word).job.group, any_end))
+        else:
+            needs += [(job_id, None, any_end) for job_id in job_ids]
+        if len(needs) > MOST_NEEDS:
+            raise InputError(f"A job can wait for at most {MOST_NEEDS:,} others by id. Name their group instead.")
+    return needs
+
+
+def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
+    if name is None:
+        return None
+    check_group_name(name)
+    return caller.group(name)
+
+
+def _stranded(caller: Caller, job_id: int) -> str | None:
+    record = caller.record(str(job_id))
+    return record.reason if record.mark == "stranded" else None
+
+
+def _title(new: list[NewJob]) -> str:
+    names = list({each.job.name: None for each in new})
+    shared = os.path.commonprefix(names).strip()  # noqa: RUF071  # they are no paths
+    return names[0] if len(names) == 1 else f"{shared or names[0]}…"
 
 
 def _tidy(path: str) -> str:

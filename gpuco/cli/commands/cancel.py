@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 
-from gpuco.cli import output
-from gpuco.cli.parser import Parser, require_jobs_or_all, seconds
-from gpuco.client.connection import call
-from gpuco.client.paths import Home
+from gpuco.cli.changes import change_jobs
+from gpuco.cli.parser import Parser
+from gpuco.client.values import seconds
 
 EXAMPLES = """
-gpuco cancel 41 42
+gpuco cancel 41 50-60 g3
 gpuco cancel --grace 2m @
 gpuco cancel --all
 """
+COMPLETES = ("queued", "held", "running")
 
 
 def configure(parser: Parser) -> None:
@@ -23,13 +23,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    require_jobs_or_all(options)
-    results = call(Home(), "cancel", jobs=options.jobs, all_mine=options.all, grace_s=options.grace)
-    if options.json:
-        output.print_json(results)
-        return
-    for result in results:
-        news = {"queued": "is cancelled", "running": "was told to end"}
-        output.say(f"Job {result['id']} {news.get(result['was']) or 'had already ended: ' + result['was']}.")
-    if not results:
-        output.say("None of your jobs runs or waits.")
+    change_jobs("cancel", options, "None of your jobs runs or waits.", grace_s=options.grace)

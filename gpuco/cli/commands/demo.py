@@ -1,7 +1,7 @@
 """Run a mixed workload through the real agent on simulated cards, and show each decision as it is made.
 
-A second agent runs the same work under `fifo`, for comparison. It takes about half a minute, needs
-no GPU, and leaves nothing behind.
+On a terminal it opens `gpuco top`. A second agent runs the same work under `fifo`, for comparison. It takes
+about half a minute, needs no GPU, and leaves nothing behind.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.demo_node import CARDS, SPEED, WORK, DemoNode
 from gpuco.cli.parser import Parser
-from gpuco.cli.story import story_line
+from gpuco.display.story import GO_WITHOUT_SAYING, story_line
 
 EXAMPLES = """
 gpuco demo
@@ -36,6 +36,7 @@ MEASURES = {
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--policy", choices=("balanced", "throughput"), default="balanced", help="to compare with fifo")
+    parser.add_argument("--plain", action="store_true", help="print the decisions, even on a terminal")
     parser.add_json()
 
 
@@ -52,7 +53,11 @@ def run(options: argparse.Namespace) -> int:
         }
         for node in nodes.values():
             node.submit_work()
-        _watch(nodes[options.policy], list(nodes.values()), quiet=options.json)
+        if not (sys.stdin.isatty() and output.is_terminal()) or options.json or options.plain:
+            _watch(nodes[options.policy], list(nodes.values()), quiet=options.json)
+        elif not _watch_in_top(nodes[options.policy], list(nodes.values())):
+            output.say("It was ended before all its jobs were done, so there is nothing to compare.")
+            return 0
         results = {policy: node.results() for policy, node in nodes.items()}
     if options.json:
         output.print_json({"simulated": True, "results": results})
@@ -61,18 +66,34 @@ def run(options: argparse.Namespace) -> int:
     return 0 if all(result["done"] == result["jobs"] for result in results.values()) else 1
 
 
+def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
+    """True if all the work got done."""
+    from gpuco.tui.app import Top
+    from gpuco.tui.live_source import LiveSource
+
+    app = Top(LiveSource(shown.home, interval_s=0.25))
+
+    def look() -> None:
+        is_working = any(node.is_working() for node in nodes)
+        app.dashboard.status.hint = "" if is_working else "Done. q compares it with fifo."
+
+    app.call_later(app.set_interval, 1.0, look)
+    app.run()
+    return all(job["state"] == "done" for node in nodes for job in node.ask("queue", ended_too=True))
+
+
 def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
     last_id, working = 0, True
     while working:
         time.sleep(POLL_S)
-        working = any(node.ask("queue") for node in nodes)
+        working = any(node.is_working() for node in nodes)
         for decision in [] if quiet else shown.ask("decisions", after=last_id):
             last_id = decision["id"]
             if decision["topic"] in ("start", "end"):
                 job = shown.ask("show", job=str(decision["job"]))
                 learned = f", classed {job['class']}" if decision["topic"] == "end" else ""
                 decision["text"] = f"({job['name']}) {decision['text']}{learned}"
-            if decision["code"] not in ("only_choice", "first_of_equals"):
+            if decision["code"] not in GO_WITHOUT_SAYING:
                 minutes, seconds = divmod(round(decision["at"] - shown.began_at), 60)
                 output.say(story_line(decision, f"{minutes:2}:{seconds:02}", with_subject=True))
         sys.stdout.flush()

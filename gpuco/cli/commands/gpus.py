@@ -9,6 +9,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.display import figures
 
 EXAMPLES = """
 gpuco gpus
@@ -30,17 +31,17 @@ def run(options: argparse.Namespace) -> None:
     models: dict[str, list[int]] = {}
     for card in cards:
         models.setdefault(card["name"], []).append(card["index"])
-    output.say("", *(f"GPU {output.listed(indices)}: {name}" for name, indices in models.items()))
+    output.say("", *(f"GPU {figures.listed(indices)}: {name}" for name, indices in models.items()))
 
 
 def _row(card: dict[str, Any]) -> tuple[object, ...]:
     return (
         card["index"],
         card["state"],
-        output.quantity(card["temperature_c"], " °C"),
-        output.quantity(card["power_w"], " W"),
-        output.quantity(card["sm_clock_mhz"], " MHz"),
-        output.quantity(card["utilization_pct"], "%"),
-        output.memory(card["free_mib"]),
+        figures.quantity(card["temperature_c"], " °C"),
+        figures.quantity(card["power_w"], " W"),
+        figures.quantity(card["sm_clock_mhz"], " MHz"),
+        figures.quantity(card["utilization_pct"], "%"),
+        figures.memory(card["free_mib"]),
         card["reason"] + ("; throttled by heat" if card["throttled"] else ""),
     )

@@ -10,8 +10,9 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from gpuco.cli.parser import Parser, memory_mib, seconds
+from gpuco.cli.parser import Parser
 from gpuco.client.paths import Home
+from gpuco.client.values import memory_mib, seconds
 from gpuco.devices.mock import job
 from gpuco.devices.mock.exchange import Exchange
 from gpuco.settings.catalog import Catalog

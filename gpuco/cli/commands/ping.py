@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, seconds
+from gpuco.cli.parser import Parser
 from gpuco.client.paths import Home
 from gpuco.client.patience import await_agent
+from gpuco.client.values import seconds
 from gpuco.model.units import counted
 
 EXAMPLES = """

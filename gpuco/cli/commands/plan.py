@@ -12,6 +12,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.display import figures
 from gpuco.model.units import counted
 
 EXAMPLES = """
@@ -37,10 +38,10 @@ def run(options: argparse.Namespace) -> None:
             (
                 job["id"],
                 job["name"],
-                output.listed(job["gpus"]),
-                job["state"] if job["state"] != "queued" else f"in {output.roughly(job['start_at'] - now)}",
-                f"in {output.roughly(job['end_at'] - now)}",
-                output.estimate(job["work_left"]),
+                figures.listed(job["gpus"]),
+                job["state"] if job["state"] != "queued" else f"in {figures.roughly(job['start_at'] - now)}",
+                f"in {figures.roughly(job['end_at'] - now)}",
+                figures.estimate(job["work_left"]),
             )
             for job in jobs
         ]
@@ -71,4 +72,4 @@ def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:
             lines[at] = lines[at].ljust(first) + bar[: last - first]
         for at, line in enumerate(lines):
             print(f"{'' if at else f'GPU {index}':{MARGIN}}{line}")
-    print(f"{'':{MARGIN}}now{f'in {output.roughly(span_s)}':>{columns - 3}}\n")
+    print(f"{'':{MARGIN}}now{f'in {figures.roughly(span_s)}':>{columns - 3}}\n")

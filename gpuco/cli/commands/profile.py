@@ -16,14 +16,16 @@ import tempfile
 from typing import Any
 
 from gpuco.cli import output, pair
-from gpuco.cli.parser import Parser, indices, positive, positive_seconds
-from gpuco.cli.sending import call_or_start, command_after_dashes
+from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import submission
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
 from gpuco.client.patience import call_across_restarts
+from gpuco.client.sending import call_or_start
 from gpuco.client.text import printable
+from gpuco.client.values import indices, positive, positive_seconds
+from gpuco.display import figures
 from gpuco.learn.classify import by_counters
 from gpuco.model.plain import to_plain
 
@@ -56,7 +58,7 @@ def configure(parser: Parser) -> None:
         help="--ncu: launches to measure (default: 1000)",
     )
     parser.add_json()
-    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_command()
 
 
 def run(options: argparse.Namespace) -> None:
@@ -92,7 +94,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
         raise InputError("There is no `ncu` on your PATH. Install Nsight Compute, or leave out --ncu to use NVML.")
     window = ["--launch-skip", str(options.skip), "--launch-count", str(options.launches), "--kill", "yes"]
     wrapper = [program, *ncu.OPTIONS, "--target-processes", "all", *window, "--log-file", results_path]
-    request["command"]["argv"][:0] = map(submission.to_wire, wrapper)
+    request["jobs"][0]["argv"][:0] = map(submission.to_wire, wrapper)
     job = _run_job(home, options, request, "experiment", options.time or NCU_S)
     see_log = f"See `gpuco logs {job['id']}`."
     if not os.path.exists(results_path) or not os.path.getsize(results_path):
@@ -113,8 +115,8 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     commands = [submission.shell_command(line, environment) for line in options.pair]
     cards = [card for card in call_or_start(home, "gpus", {}) if card["state"] not in ("lost", "drained")]
     usable = [card for card in cards if card["index"] in options.on or not options.on]
-    request = submission.capture([sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)], environment)
-    request |= {"name": "profile --pair", "gpus": 2 if len(usable) > 1 else 1}
+    argv = [sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)]
+    request = submission.capture(argv, environment, "profile --pair") | {"gpus": 2 if len(usable) > 1 else 1}
     job = _run_job(home, options, request, "experiment", options.time)
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} {_ending(job)}. See `gpuco logs {job['id']}`.")
@@ -126,7 +128,7 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
         if other["id"] != job["id"] and other["started_at"] and other["started_at"] < job["ended_at"]
         if (other["ended_at"] or job["ended_at"]) > job["started_at"]
     ]
-    warnings = [f"Other jobs ran on the node meanwhile, and may have slowed these: {output.listed(company)}."] * bool(
+    warnings = [f"Other jobs ran on the node meanwhile, and may have slowed these: {figures.listed(company)}."] * bool(
         company
     )
     result |= {"id": job["id"], "gpus": job["gpus"], "warnings": warnings}
@@ -137,7 +139,7 @@ def _run_job(
     home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
 ) -> dict[str, Any]:
     wishes = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
-    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "wishes": wishes} | request)
+    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "wishes": wishes} | request)["ids"]
     try:
         state = call(home, "show", job=str(job_id))["reason"]
         print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)
@@ -161,8 +163,8 @@ def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
         f"Job {result['id']} is {result['class']}, confidence {result['class_confidence']:.2f}. Its profile is stored.",
         [
             ("evidence", result["class_evidence"]),
-            ("power", output.quantity(result["power_w"], " W")),
-            ("peak memory", output.memory(result["peak_memory_mib"]) or not_learned),
-            ("run time", output.duration(result["run_s"]) or not_learned),
+            ("power", figures.quantity(result["power_w"], " W")),
+            ("peak memory", figures.memory(result["peak_memory_mib"]) or not_learned),
+            ("run time", figures.duration(result["run_s"]) or not_learned),
         ],
     )

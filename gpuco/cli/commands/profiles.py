@@ -13,10 +13,12 @@ import tomli_w
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
-from gpuco.cli.sending import call_or_start
 from gpuco.client.connection import call
 from gpuco.client.errors import InputError, NoAgentError
 from gpuco.client.paths import Home
+from gpuco.client.sending import call_or_start
+from gpuco.display import figures
+from gpuco.display.job import usual_time
 from gpuco.model.plain import to_plain
 from gpuco.model.profile import JobProfiles
 from gpuco.model.units import counted
@@ -85,7 +87,7 @@ def _list(home: Home, as_json: bool) -> None:
         output.print_json({"jobs": learned, "node": node} | plain)
         return
     rows: list[Any] = [
-        (name, output.quantity(p.power_limit_w, " W"), output.quantity(p.throttle_c, " °C"), p.name)
+        (name, figures.quantity(p.power_limit_w, " W"), figures.quantity(p.throttle_c, " °C"), p.name)
         for name, p in gpus.items()
     ]
     output.print_table(("name", "limit", "throttles at", "card"), rows, ("card",), "GPU profiles")
@@ -132,9 +134,9 @@ def _learned_row(kind: dict[str, Any]) -> tuple[object, ...]:
         kind["id"],
         kind["name"],
         kind["class"],
-        output.quantity(kind["power_w"], " W"),
-        output.memory(kind["peak_memory_mib"]),
-        kind["run_s"] and "{} ({} to {})".format(*map(output.roughly, (kind["run_s"], *kind["run_range_s"]))),
+        figures.quantity(kind["power_w"], " W"),
+        figures.memory(kind["peak_memory_mib"]),
+        usual_time(kind),
         kind["runs"],
         kind["directory"],
     )

@@ -15,10 +15,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from gpuco.cli.parser import Parser, positive, positive_seconds
+from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError, NoAgentError
 from gpuco.client.paths import Home
+from gpuco.client.values import positive, positive_seconds
 from gpuco.devices.backends import open_adapter
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.plain import from_plain

@@ -10,9 +10,8 @@ import argparse
 import dataclasses
 
 from gpuco.cli import output
-from gpuco.cli.log_options import add_log_options, analyse_log
+from gpuco.cli.log_options import add_log_options, analyse_timed_log
 from gpuco.cli.parser import Parser
-from gpuco.client.errors import InputError
 from gpuco.client.paths import Home
 from gpuco.model.units import counted, duration_text
 from gpuco.settings.catalog import Catalog
@@ -39,11 +38,7 @@ def run(options: argparse.Namespace) -> None:
 
     catalog = Catalog(Home())
     policy = catalog.policy(options.policy or catalog.config().policy)
-    cards = analyse_log(options.log, options)
-    if not cards[0].recording.timed:
-        raise InputError(
-            f"{cards[0].recording.name} has no timestamps. Give the time between its rounds with --interval."
-        )
+    cards = analyse_timed_log(options.log, options)
     stories = {card.trace.index: replay(card, policy) for card in cards}
     if options.json:
         moments = [dataclasses.asdict(moment) for story in stories.values() for moment in story]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, positive, positive_seconds
+from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
+from gpuco.client.values import positive, positive_seconds
 from gpuco.model.units import duration_text
 
 EXAMPLES = """

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from gpuco.cli import output
 from gpuco.cli.comparison import present
-from gpuco.cli.parser import Parser, positive, positive_seconds
+from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
+from gpuco.client.values import positive, positive_seconds
 from gpuco.model.plain import suggest
 from gpuco.model.units import duration_text
 from gpuco.settings.catalog import Catalog

@@ -1,26 +1,30 @@
-"""Queue a command, and print the job's id.
+"""Queue a command, or a sweep of them, and print the ids.
 
 The job gets your arguments, directory, umask and environment as they are now. No shell is involved
-unless you ask for one. If no agent is running, one is started.
+unless you ask for one. If no agent is running, one is started. A script can carry options of its own,
+in lines such as `#gpuco --gpus 2` at its top.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import re
+import sys
 
-from gpuco.cli.parser import Parser, indices, memory_mib, positive, positive_seconds
-from gpuco.cli.sending import call_or_start, command_after_dashes
-from gpuco.client import submission
-from gpuco.client.errors import InputError
+from gpuco.cli import directives, job_options
+from gpuco.cli.parser import Parser, command_after_dashes
+from gpuco.client import values, wishes
 from gpuco.client.paths import Home
+from gpuco.client.sending import call_or_start
+from gpuco.client.submission import Submission, inherited_environment, shell_command
+from gpuco.client.text import printable
 
 EXAMPLES = """
 gpuco submit -- python train.py --lr 0.1
 gpuco submit --gpus 2 --time 12h -- torchrun --nproc-per-node 2 train.py
-gpuco submit --gpus 1 --on 1,3 --vram 10G -- python train.py
-gpuco submit --gpus 0.25 -- python evaluate.py
+gpuco submit --param lr=0.1,0.01 --param seed=1..10 -- python train.py --lr {lr} --seed {seed}
+gpuco submit --array 1-100 --max-running 4 -- python shard.py {i}
+gpuco submit --after @ --gpus 0 -- python plot.py
 gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
@@ -28,112 +32,78 @@ gpuco submit --shell -- 'python prepare.py && python train.py'
 
 def configure(parser: Parser) -> None:
     parser.usage = "gpuco submit [OPTIONS] -- COMMAND..."
-    add = parser.add_argument
-    add(
-        "--gpus",
-        type=_gpu_count,
-        metavar="N",
-        help="how many GPUs: 0 for a CPU job, 0.25 for a part, or all (default: 1)",
-    )
-    add("--on", type=indices, default=[], metavar="1,3", help="use these cards; with --gpus, any N of them")
-    add(
-        "--vram",
-        type=memory_mib,
-        metavar="SIZE",
-        help="its peak memory on each card, such as 4G; lets it share at once",
-    )
-    add("--cpus", type=positive(float, 1e5), metavar="N", help="CPUs that it keeps busy (default: as learned)")
-    add("--mem", type=memory_mib, metavar="SIZE", help="RAM that it needs (default: as learned)")
-    add("--class", dest="job_class", choices=("compute", "memory", "light"), help="its class, if you know it")
-    add("--exclusive", action="store_true", help="never share its cards with another job")
-    add("--mps", action="store_true", help="have the MPS daemon hold it to its fraction and memory")
-    add("--name", help="a name for lists (default: its script's)")
-    add("--priority", type=int, default=0, metavar="N", help="higher goes first (default: 0)")
-    add("--time", type=positive_seconds, metavar="DURATION", help="end it after this long, such as 90m or 2d")
-    add("--estimate", type=positive_seconds, metavar="DURATION", help="how long you expect it to take; it is not ended")
+    job_options.add_resources(parser)
+    order = parser.add_argument_group("when it runs")
+    job_options.add_dependencies(order)
+    job_options.add_timing(order)
+    order.add_argument("--hold", action="store_true", help="not before `gpuco release`")
+    add = parser.add_argument_group("sweeps").add_argument
+    add("--param", action="append", metavar="NAME=A,B", help="a job for each value in {NAME}; 1..10 is a range")
+    add("--array", metavar="1-100", help="a job for each number in {i}")
+    add("--csv", metavar="FILE", help="a job for each row; the first row has the names")
+    add("--commands", metavar="FILE", help="a job for each line of shell; - is standard input")
+    add("--group", metavar="NAME", help="add the jobs to your group of this name")
+    add("--skip-done", action="store_true", help="leave out what is done, running or waiting")
+    add("--keep-going", action="store_true", help="do not hold the rest if the first few fail at once")
+    add("--dry-run", action="store_true", help="print the commands, and submit nothing")
+    add = parser.add_argument_group("how it runs").add_argument
+    add("--shell", action="store_true", help="run the command as a line of your shell")
+    add("--notify", metavar="COMMAND", help="a line of shell to run when it has ended; see $GPUCO_MESSAGE")
     add(
         "--progress",
-        type=_pattern,
+        type=values.progress_pattern,
         metavar="REGEX",
-        help="finds its progress in its output: two groups, done and total",
+        help="its groups find done and total, or a percentage",
     )
-    add(
-        "--until-loss",
-        type=float,
-        metavar="X",
-        help="it stops at this loss, so predict its end from the loss it prints",
-    )
+    add("--until-loss", type=float, metavar="X", help="it stops at this loss, so predict its end from the loss")
     add("--preemptible", action="store_true", help="it may be paused for a much shorter or more urgent job")
-    add(
-        "--checkpoint",
-        type=_signal,
-        metavar="SIGNAL",
-        help="or be sent this, such as USR1, to save, exit and run again",
-    )
+    add("--checkpoint", type=values.checkpoint_signal, metavar="SIGNAL", help="or be sent USR1, say, to save and exit")
     add("--no-requeue", action="store_true", help="do not run it again alone if sharing makes it run out of memory")
-    add("--shell", action="store_true", help="run the command as a line of your shell")
+    add("--mps", action="store_true", help="have the MPS daemon hold it to its fraction and memory")
+    add("--no-directives", action="store_true", help="ignore the script's #gpuco lines")
     parser.add_json()
-    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_command()
+    parser.set_defaults(parser=parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    argv = command_after_dashes(options.command, "submit")
-    environment = submission.inherited_environment()
-    if options.shell:
-        argv = submission.shell_command(" ".join(argv), environment)
-    request = submission.capture(argv, environment)
-    if options.checkpoint and options.no_requeue:
-        raise InputError("--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other.")
-    fraction = options.gpus if isinstance(options.gpus, float) else None
-    request["command"]["progress_pattern"] = options.progress
-    request |= {
-        "name": options.name and submission.to_wire(options.name),
-        "gpus": None if options.gpus == "all" else 1 if fraction else options.gpus,
-        "all_gpus": options.gpus == "all",
-        "on": options.on,
-        "wishes": {
-            "fraction": fraction,
-            "vram_mib": options.vram,
-            "cpus": options.cpus,
-            "ram_mib": options.mem,
-            "declared_class": options.job_class,
-            "exclusive": options.exclusive,
-            "mps": options.mps,
-            "priority": options.priority,
-            "time_limit_s": options.time,
-            "estimate_s": options.estimate,
-            "until_loss": options.until_loss,
-            "preemptible": options.preemptible or bool(options.checkpoint),
-            "checkpoint_signal": options.checkpoint,
-            "may_requeue": not options.no_requeue,
-        },
-    }
-    job_ids = call_or_start(Home(), "submit", request)
-    print(json.dumps({"ids": job_ids}) if options.json else "\n".join(map(str, job_ids)))
+    argv = [] if options.commands and not options.command else command_after_dashes(options.command, "submit")
+    submission = Submission(inherited_environment())
+    one_job = shell_command(" ".join(argv), submission.environment) if options.shell else argv
+    if argv and not options.no_directives:
+        directives.apply(options, one_job, options.parser)
+    terms = wishes.terms(vars(options))
+    if is_sweep := bool(options.param or options.array or options.csv or options.commands):
+        from gpuco.cli.sweeps import expand
+
+        terms |= expand(submission, argv, options)
+    else:
+        submission.add(one_job, options.name)
+    request = submission.request() | wishes.resources(vars(options)) | {"terms": terms}
+    if options.dry_run:
+        _dry_run(request, options)
+        return
+    reply = call_or_start(Home(), "submit", request)
+    if options.json:
+        print(json.dumps({key: reply[key] for key in ("ids", "group", "skipped") if key == "ids" or reply[key]}))
+    elif reply["ids"]:
+        print("\n".join(map(str, reply["ids"])), flush=True)
+    if is_sweep or reply["skipped"]:
+        from gpuco.cli.sweeps import tell
+
+        tell(reply)
+    if reply.get("stranded"):
+        print(f"gpuco: it {printable(reply['stranded'])}.", file=sys.stderr)
 
 
-def _gpu_count(text: str) -> float | str:
-    if text == "all":
-        return text
-    if re.fullmatch(r"\d{1,6}(\.0*)?", text):
-        return int(float(text))
-    if re.fullmatch(r"0?\.\d+", text) and float(text) >= 0.01:
-        return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of GPUs, a part of one from 0.01 up, or all")
+def _dry_run(request: dict[str, object], options: argparse.Namespace) -> None:
+    """An agent checks it too, if one runs. Only --skip-done needs one."""
+    from gpuco.cli.sweeps import print_dry_run
+    from gpuco.client.connection import answers
 
-
-def _pattern(text: str) -> str:
-    try:
-        groups = re.compile(text).groups
-    except (re.error, RecursionError, OverflowError) as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
-    if not groups:
-        raise argparse.ArgumentTypeError(r"it needs groups, as in 'batch (\d+) of (\d+)', or one for a percentage")
-    return text
-
-
-def _signal(text: str) -> str:
-    name = "SIG" + text.upper().removeprefix("SIG")
-    if name not in ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
-        raise argparse.ArgumentTypeError(f"{text!r} is not one of USR1, USR2, TERM, INT and HUP")
-    return name
+    home, jobs, skipped = Home(), request["jobs"], {}
+    assert isinstance(jobs, list)
+    if options.skip_done or answers(home):
+        reply = call_or_start(home, "submit", request | {"dry_run": True})
+        jobs, skipped = [jobs[position] for position in reply["positions"]], reply["skipped"]
+    print_dry_run(jobs, skipped, options.json)

@@ -14,7 +14,8 @@ TIERS = ((0, 3 * HOUR_S), (30, 7 * DAY_S), (600, 400 * DAY_S))
 MOST_ROWS = 5000  # for each card, in a reply
 
 _PEAKED = ("temperature_c", "power_w", "sm_clock_mhz", "utilization_pct")
-_READINGS = (*_PEAKED, "memory_utilization_pct", "fan_pct", "power_limit_w", "throttle_c")
+_CHARTED = (*_PEAKED, "used_mib")
+_READINGS = (*_CHARTED, "memory_utilization_pct", "fan_pct", "power_limit_w", "throttle_c")
 _MEANS = (*_READINGS, "heat_share", "power_cap_share")
 COLUMNS = ("at", "span_s", *_MEANS, *(f"peak_{name}" for name in _PEAKED))
 _AGGREGATES = ", ".join(
@@ -75,3 +76,12 @@ class Telemetry:
         bucket = f"CAST(at / {(last_at - first_at) / most_rows} AS INTEGER)" if count > most_rows else "at"
         table = self._database.execute(f"SELECT {_AGGREGATES} {rows} GROUP BY {bucket} ORDER BY 1", values).fetchall()
         return {name: [row[position] for row in table] for position, name in enumerate(COLUMNS)}
+
+    def recent(self, uuid: str, since: float, step_s: float) -> dict[str, list[float | None]]:
+        """The means of each step."""
+        means = ", ".join(f"avg({name})" for name in _CHARTED)
+        query = (
+            f"SELECT {means} FROM telemetry WHERE tier = 0 AND at >= ? AND card = {_CARD} GROUP BY CAST(at / ? AS INT)"
+        )
+        table = self._database.execute(query, (since, uuid, step_s)).fetchall()
+        return {name: [row[position] for row in table] for position, name in enumerate(_CHARTED)}

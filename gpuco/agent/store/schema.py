@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from pathlib import Path
 
+from gpuco.agent.store.upgrade import index_old_jobs
 from gpuco.client.errors import GpucoError
 
-# Documents and users' text are stored as JSON, which can hold bytes that are not UTF-8.
 MIGRATIONS = (
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -56,6 +57,59 @@ MIGRATIONS = (
         PRIMARY KEY (tier, at, card)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN group_id INTEGER;
+    ALTER TABLE jobs ADD COLUMN batch_id INTEGER;
+    ALTER TABLE jobs ADD COLUMN strand INTEGER;
+    ALTER TABLE jobs ADD COLUMN identity INTEGER;
+    ALTER TABLE jobs ADD COLUMN gate TEXT;
+    ALTER TABLE jobs ADD COLUMN mark TEXT;
+    ALTER TABLE jobs ADD COLUMN not_before REAL;
+    ALTER TABLE jobs ADD COLUMN ready_at REAL;
+    ALTER TABLE telemetry ADD COLUMN used_mib REAL;
+    CREATE INDEX jobs_ready ON jobs (strand) WHERE state = 'queued' AND gate IS NULL;
+    CREATE INDEX jobs_by_group ON jobs (group_id, state);
+    CREATE INDEX jobs_by_batch ON jobs (batch_id);
+    CREATE INDEX jobs_by_identity ON jobs (identity);
+    CREATE INDEX jobs_by_environment ON jobs (environment_id);
+    CREATE INDEX jobs_by_time_gate ON jobs (not_before) WHERE gate = 'time';
+    CREATE INDEX jobs_by_mark ON jobs (mark, group_id) WHERE mark IS NOT NULL;
+    CREATE TABLE groups (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        user TEXT NOT NULL,
+        name TEXT,
+        title TEXT NOT NULL,
+        notify TEXT,
+        notify_as INTEGER,
+        quick_failures INTEGER,
+        ended_at REAL,
+        UNIQUE (user, name)
+    );
+    CREATE INDEX groups_by_end ON groups (ended_at);
+    CREATE TABLE needs (
+        id INTEGER PRIMARY KEY,
+        batch_id INTEGER NOT NULL,
+        on_job INTEGER,
+        on_group INTEGER,
+        any_end INTEGER NOT NULL,
+        status TEXT NOT NULL
+    );
+    CREATE INDEX needs_by_batch ON needs (batch_id);
+    CREATE INDEX needs_by_job ON needs (on_job);
+    CREATE INDEX needs_by_group ON needs (on_group);
+    CREATE TABLE notices (id INTEGER PRIMARY KEY AUTOINCREMENT, job_id INTEGER NOT NULL, notice TEXT NOT NULL);
+    CREATE TABLE receipts (
+        user TEXT NOT NULL, number INTEGER NOT NULL, token TEXT NOT NULL, reply TEXT NOT NULL,
+        PRIMARY KEY (user, number)
+    );
+    CREATE INDEX receipts_by_token ON receipts (token);
+    CREATE TABLE ledger (
+        ended_at REAL NOT NULL, run_s REAL NOT NULL, user TEXT NOT NULL, kind TEXT NOT NULL, card TEXT,
+        attempts REAL NOT NULL, failed REAL NOT NULL, gpu_s REAL NOT NULL, energy_wh REAL, wait_s REAL NOT NULL,
+        throttled_s REAL
+    );
+    CREATE INDEX ledger_by_end ON ledger (ended_at);
+    """,
 )
 
 
@@ -68,11 +122,21 @@ def open_database(path: str) -> sqlite3.Connection:
             raise GpucoError(f"{path} was written by a newer gpuco, and is left as it is. Upgrade gpuco.")
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        if version < len(MIGRATIONS):
+            with database:  # all steps or none
+                database.executescript(
+                    f"BEGIN; {''.join(MIGRATIONS[version:])} PRAGMA user_version = {len(MIGRATIONS)};"
+                )
+                if version == 1:
+                    index_old_jobs(database)
     except sqlite3.Error as error:
         raise GpucoError(
             f"Cannot open {path}: {error}. It is left as it is. Make room if the disk is full; "
             "if the file is damaged, move it away to start with an empty queue."
         ) from None
     return database
+
+
+def open_to_read(path: str) -> sqlite3.Connection:
+    """For slow queries, away from the agent's loop."""
+    return sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)

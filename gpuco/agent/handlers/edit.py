@@ -1,0 +1,72 @@
+"""Changes what waiting jobs ask for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.handlers.changes import Changes, Chosen
+from gpuco.agent.handlers.wishes import checked, with_cards
+from gpuco.agent.store.records import DecisionRecord
+from gpuco.client.errors import InputError
+from gpuco.model.job import WAITING_STATES, Request
+from gpuco.model.plain import Count, Seconds
+from gpuco.model.reason import because
+
+EDITABLE = (
+    "fraction",
+    "vram_mib",
+    "cpus",
+    "ram_mib",
+    "declared_class",
+    "exclusive",
+    "priority",
+    "time_limit_s",
+    "estimate_s",
+    "retries",
+    "max_running",
+)
+
+
+def edit(
+    caller: Caller,
+    jobs: tuple[str, ...],
+    wishes: Request = Request(),  # noqa: B008
+    fields: tuple[str, ...] = (),  # of `wishes`, to be taken over
+    gpus: Count | None = None,
+    all_gpus: bool = False,
+    on: tuple[Count, ...] | None = None,
+    name: str | None = None,
+    delay_s: Seconds | None = None,
+    front: bool = False,
+) -> Changes:
+    """All of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
+    agent, store, chosen = caller.agent, caller.agent.store, Chosen(caller, jobs, None)
+    editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled"))
+    changes: dict[str, Any] = {field: getattr(wishes, field) for field in fields if field in EDITABLE}
+    if changes.get("max_running") and not all(job.group for job in editable):
+        raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
+    if front:
+        own = (lane.head for lane in agent.node.backlog.lanes.values() if lane.head.kind.user == caller.user)
+        top = max(job.request.priority for job in (*own, *editable)) if editable else 0
+        changes = {"priority": top} | changes | {"fronted_at": agent.clock.now()}
+    requests = {
+        job.request: checked(
+            caller,
+            with_cards(agent.node, replace(job.request, **changes), gpus, all_gpus, on),
+            store.jobs.environment(job.id),
+        )
+        for job in {job.request: job for job in editable}.values()
+    }
+    job_ids = [job.id for job in editable]
+    with agent.changing() as now:
+        for job in editable:
+            store.jobs.update(replace(job, request=requests[job.request], name=name or job.name))
+        if delay_s is not None:
+            store.jobs.set_not_before(job_ids, now + delay_s)
+            for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
+                agent.lifecycle.review_batch(batch_id, now)
+        reason = because("moved_to_front" if front else "edited")
+        store.decisions.add(now, job_ids, DecisionRecord("note", reason.code, reason.text))
+    return [change | {"edited": change["was"] not in ("running", "done")} for change in chosen.changes()]

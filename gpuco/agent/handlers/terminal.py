@@ -1,0 +1,31 @@
+"""The request that `gpuco run` waits in."""
+
+from __future__ import annotations
+
+import asyncio
+
+from gpuco.agent.handlers.caller import Caller
+from gpuco.client.errors import InputError
+from gpuco.model.job import ENDED_STATES, WAITING_STATES
+from gpuco.model.reason import because
+
+
+async def attend(caller: Caller, job: str) -> str | None:
+    """When its turn comes, the supervisor's descriptors go ahead of the reply. Otherwise it says why they will not."""
+    agent, record = caller.agent, caller.record(job)
+    job_id, terminals = record.job.id, agent.runner.terminals
+    if not record.job.request.attached or record.job.kind.user != caller.user or terminals.is_attended(job_id):
+        raise InputError(f"Job {job_id} does not wait for this terminal. Use `gpuco run`.")
+    try:
+        with terminals.attending(job_id, caller.connection_fd) as turn:
+            turn.add_done_callback(lambda _: agent.changed.fire())
+            while not turn.done():
+                if agent.store.jobs.state_of(job_id) in ENDED_STATES:
+                    return caller.record(job).reason
+                await agent.changed.after(agent.changed.count)
+    except asyncio.CancelledError:
+        if not agent.ended.done() and agent.store.jobs.state_of(job_id) in WAITING_STATES:
+            with agent.changing() as now:
+                agent.lifecycle.move([job_id], "cancelled", because("terminal_gone"), now)
+        raise
+    return None

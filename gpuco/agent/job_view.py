@@ -1,0 +1,198 @@
+"""The JSON that clients get for a job. Keys are only ever added."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from gpuco.agent.service import Agent
+from gpuco.agent.store.records import AttemptRecord, JobRecord
+from gpuco.learn.duration import Duration
+from gpuco.model.job import WAITING_STATES, Job, Outcome
+from gpuco.model.profile import Usage
+from gpuco.model.reason import because
+from gpuco.schedule import explain, plan
+
+
+class JobViews:
+    """For one reply: jobs that wait for the same reason have it worked out once."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._node, self._home = agent, agent.node, agent.home
+        self._labels: dict[int | None, str | None] = {None: None}
+        self._needs: dict[int, tuple[list[str], str]] = {}
+        self._host = os.uname().nodename
+        self._reasons: dict[object, str] = {}
+
+    def of(self, record: JobRecord) -> dict[str, Any]:
+        job, request, usage = record.job, record.job.request, self.usage(record)
+        attempts = [self._attempt(record, attempt) for attempt in record.attempts]
+        last = attempts[-1] if attempts and record.state not in WAITING_STATES else {}
+        outcome = record.attempts[-1].outcome if last else None
+        cards, running = self._node.cards, self._node.running.get(job.id)
+        return {
+            "id": job.id,
+            "name": self.name_of(job),
+            "user": job.kind.user,
+            "group": self.group_label(job.group),
+            "node": self._host,
+            "state": "paused" if running and running.paused else record.state,
+            "exit_code": last.get("exit_code"),
+            "signal": last.get("signal"),
+            "likely_cause": _likely_cause(outcome) if outcome and record.state == "failed" else None,
+            "last_lines": None,  # only `show` reads them
+            "attempts": attempts,
+            "class": usage.verdict.job_class,
+            "class_confidence": usage.verdict.confidence,
+            "class_source": usage.verdict.source,
+            "class_evidence": usage.verdict.evidence,
+            "gpus": last.get("gpus", []),
+            "reason": self.reason(record),
+            "submitted_at": job.submitted_at,
+            "started_at": last.get("started_at"),
+            "ended_at": record.ended_at,
+            "wait_s": (last.get("started_at") or record.ended_at or self._node.now) - job.submitted_at,
+            "run_s": (record.ended_at or self._node.now) - last["started_at"] if last else None,
+            "gpu_hours": sum(len(a["gpus"]) * ((a["ended_at"] or self._node.now) - a["started_at"]) for a in attempts)
+            * (request.fraction or 1)
+            / 3600,
+            "kind": job.kind.short_id,
+            "command": list(record.command.argv),
+            "parameters": record.command.parameters,
+            "after": self._needs_of(record)[0],
+            "not_before": record.not_before,
+            "directory": record.command.directory,
+            "priority": request.priority,
+            "request": {
+                "gpus": request.gpus,
+                "on": [cards[uuid].info.index for uuid in request.on if uuid in cards],
+                "vram_mib": request.vram_mib,
+                "class": request.declared_class,
+                "exclusive": request.exclusive,
+                "time_limit_s": request.time_limit_s,
+                "fraction": request.fraction,
+                "cpus": request.cpus,
+                "ram_mib": request.ram_mib,
+                "preemptible": request.preemptible,
+                "estimate_s": request.estimate_s,
+                "retries": request.retries,
+                "max_running": request.max_running,
+                "attached": request.attached,
+            },
+            **self.outlook(record),
+            "shared_s": usage.shared_s,
+            "lost_to_ceiling_s": usage.lost_to_ceiling_s,
+            "peak_memory_mib": usage.peak_mib,
+            "power_w": usage.power_w,
+            "energy_wh": usage.energy_wh,
+            "throttled_s": usage.throttled_s,
+            "git_commit": last.get("git_commit"),
+            "script_changed": last.get("script_changed"),
+            "changed_files": last.get("changed_files", []),
+            "log": last.get("log"),
+        }
+
+    def name_of(self, job: Job) -> str:
+        return job.name
+
+    def group_label(self, group_id: int | None) -> str | None:
+        if group_id not in self._labels:
+            group = self._agent.store.groups.get(group_id or 0)
+            self._labels[group_id] = group.label if group else None
+        return self._labels[group_id]
+
+    def usage(self, record: JobRecord) -> Usage:
+        if attempt := self._node.running.get(record.job.id):
+            return self._node.usage(attempt)
+        return record.usage or Usage(self._node.expect(record.job).verdict)
+
+    @functools.cached_property
+    def timeline(self) -> dict[int, plan.Slot]:
+        return plan.timeline(self._node)
+
+    def outlook(self, record: JobRecord) -> dict[str, Any]:
+        """Times that rest on no evidence are left out."""
+        node, attempt = self._node, self._node.running.get(record.job.id)
+        is_open = record.ended_at is None
+        left = node.left(attempt) if attempt else node.expect(record.job).duration if is_open else None
+        slot = self.timeline.get(record.job.id) if is_open else None
+        seen = attempt.progress if attempt and attempt.progress.latest else None
+        return {
+            "progress": seen
+            and seen.latest
+            and {"done": seen.latest.done, "total": seen.goal, "loss": seen.latest.loss},
+            "work_left": left and duration_view(left),
+            "expected_start_at": slot.start_at
+            if slot and record.state == "queued" and self._has_any_evidence
+            else None,
+            "expected_end_at": slot.end_at if slot and left and left.is_evidence and self._has_any_evidence else None,
+            "now": node.now if is_open else None,
+        }
+
+    @functools.cached_property
+    def _has_any_evidence(self) -> bool:
+        running = self._node.running.values()
+        return not running or any(self._node.left(attempt).is_evidence for attempt in running)
+
+    def reason(self, record: JobRecord) -> str | None:
+        attempt = self._node.running.get(record.job.id)
+        if attempt and attempt.paused:
+            return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for).text
+        if record.state != "queued":
+            return record.reason or because("held").text
+        if record.gate == "needs":
+            return self._needs_of(record)[1]
+        if record.gate == "time":
+            return because("not_yet", left_s=(record.not_before or 0.0) - self._node.now).text
+        return self._waiting_reason(record.job)
+
+    def _needs_of(self, record: JobRecord) -> tuple[list[str], str]:
+        """All that it comes after, and the reason if it still waits for any."""
+        if record.batch_id not in self._needs:
+            needs, reason = self._agent.store.needs.of_batch(record.batch_id), ""
+            if pending := [need for need in needs if need.status == "pending"]:
+                what = self._agent.lifecycle.name_of(pending[0]) + f" and {len(pending) - 1} more" * (len(pending) > 1)
+                reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed").text
+            names = [self.group_label(need.on_group) or str(need.on_job or f"g{need.on_group}") for need in needs]
+            self._needs[record.batch_id] = (names, reason)
+        return self._needs[record.batch_id]
+
+    def _waiting_reason(self, job: Job) -> str:
+        holds_cards = any(held.job.id == job.id for held in self._node.reserved.values())
+        key = (job.request, self._node.expect(job), holds_cards and job.id, job.group)
+        if key not in self._reasons:
+            self._reasons[key] = explain.why_waiting(self._node, job).reason.text
+        return self._reasons[key]
+
+    def _attempt(self, record: JobRecord, attempt: AttemptRecord) -> dict[str, Any]:
+        outcome, command = attempt.outcome, record.command
+        before, after = command.files, command.files if attempt.files is None else attempt.files
+        changed = [path for path in before | after if before.get(path) != after.get(path)]
+        return {
+            "number": attempt.number,
+            "gpus": list(attempt.gpu_indices),
+            "gpu_uuids": list(attempt.gpu_uuids),
+            "started_at": attempt.started_at,
+            "ended_at": outcome and outcome.ended_at,
+            "cause": outcome and outcome.cause,
+            "exit_code": outcome and outcome.exit_code,
+            "signal": outcome and outcome.signal,
+            "git_commit": attempt.git_commit,
+            "script_changed": None if attempt.files is None else (command.script or command.program) in changed,
+            "changed_files": changed,
+            "log": None if record.job.request.attached else self._home.log_of(record.job.id, attempt.number),
+        }
+
+
+def duration_view(duration: Duration) -> dict[str, Any]:
+    low_s, high_s = duration.range_s
+    return {"seconds": duration.seconds, "low_s": low_s, "high_s": high_s, "source": duration.source}
+
+
+def _likely_cause(outcome: Outcome) -> str | None:
+    if outcome.cause != "exited":
+        return outcome.cause
+    if outcome.out_of_memory:
+        return "gpu_memory"
+    return "oom_killer" if outcome.oom_killed else "signal" if outcome.signal else "exit_code"

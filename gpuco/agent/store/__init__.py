@@ -1,0 +1,61 @@
+"""The agent's state on disk. Callers group their writes with `transaction`."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from typing import Any
+
+from gpuco.agent.clock import Anchor
+from gpuco.agent.store.decisions import Decisions
+from gpuco.agent.store.documents import dump, load
+from gpuco.agent.store.groups import Groups
+from gpuco.agent.store.jobs import Jobs
+from gpuco.agent.store.learned import Learned
+from gpuco.agent.store.ledger import Ledger
+from gpuco.agent.store.needs import Needs
+from gpuco.agent.store.outbox import Notices, Receipts
+from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.slowdown import Slowdowns
+from gpuco.learn.tree import RunTimeTree
+from gpuco.model.job import Job
+from gpuco.model.plain import from_plain
+
+
+class Store:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+        self.jobs = Jobs(database)
+        self.groups = Groups(database)
+        self.needs = Needs(database)
+        self.decisions = Decisions(database)
+        self.learned = Learned(database)
+        self.ledger = Ledger(database)
+        self.notices = Notices(database)
+        self.receipts = Receipts(database)
+        self._sql = database.execute
+
+    @property
+    def transaction(self) -> sqlite3.Connection:
+        return self.database
+
+    def keep(self, key: str, value: object) -> None:
+        self._sql("REPLACE INTO meta VALUES (?, ?)", (key, dump(value)))
+
+    def recall(self, key: str) -> Any:
+        row = self._sql("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        return row and json.loads(row[0])
+
+    def knowledge(self) -> Knowledge:
+        slowdowns, tree = self.recall("slowdowns"), self.recall("tree")
+        return Knowledge(
+            self.learned.runs(), slowdowns and from_plain(Slowdowns, slowdowns), tree and from_plain(RunTimeTree, tree)
+        )
+
+    def anchor(self) -> Anchor | None:
+        return from_plain(Anchor, anchor) if (anchor := self.recall("clock")) else None
+
+    def latest_time(self) -> float:
+        decided = self._sql("SELECT at FROM decisions ORDER BY id DESC LIMIT 1").fetchone()
+        submitted = self._sql("SELECT job FROM jobs ORDER BY id DESC LIMIT 1").fetchone()
+        return max(decided[0] if decided else 0.0, load(Job, submitted[0]).submitted_at if submitted else 0.0)

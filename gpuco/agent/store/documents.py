@@ -1,0 +1,45 @@
+"""Dataclasses and users' text are stored as JSON, which can hold bytes that are not UTF-8."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from _blake2 import blake2b  # hashlib would load OpenSSL
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from gpuco.model.plain import from_plain
+
+T = TypeVar("T")
+LISTED = "(SELECT value FROM json_each(?))"  # any number of values, as one parameter
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return {key: item for key, item in vars(value).items() if item is not None}
+
+
+dump = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False).encode
+
+
+def load(cls: type[T], text: str) -> T:
+    return from_plain(cls, json.loads(text))
+
+
+def listed(values: Iterable[object]) -> str:
+    return dump(list(values))
+
+
+def digest(value: object) -> int:
+    return int.from_bytes(blake2b(dump(value).encode(), digest_size=8).digest(), "big", signed=True)
+
+
+class Table:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._sql, self._sql_many = database.execute, database.executemany
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        return [row[0] for row in self._sql(query, values)]
+
+    def _value(self, query: str, *values: object) -> Any:
+        row = self._sql(query, values).fetchone()
+        return row and row[0]

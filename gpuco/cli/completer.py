@@ -1,0 +1,69 @@
+"""Answers a shell that asks how a command line may go on. It never starts an agent."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from argcomplete.completers import FilesCompleter
+from argcomplete.finders import CompletionFinder
+
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.errors import GpucoError
+from gpuco.client.paths import Home
+from gpuco.client.text import printable
+
+PATIENCE_S = 1.0
+PATHS = ("FILE", "LOG", "WORKLOAD")
+
+
+def complete(commands: Mapping[str, str], load: Callable[[str], tuple[ModuleType, Parser]]) -> None:
+    root = argparse.ArgumentParser("gpuco")
+    subcommands, typed = root.add_subparsers(), os.environ.get("COMP_LINE", "").split()[1:2]
+    for name, summary in commands.items():
+        if name not in typed:
+            subcommands.add_parser(name, help=summary)
+            continue
+        module, parser = load(name)
+        for action in parser._actions:
+            if completer := _completer_of(action, getattr(module, "COMPLETES", None)):
+                action.completer = completer  # type: ignore[attr-defined]
+        subcommands.add_parser(name, help=summary, parents=[parser], add_help=False)
+    CompletionFinder()(root, always_complete_options=False, default_completer=lambda **_: ())  # type: ignore[arg-type]
+
+
+def _completer_of(action: argparse.Action, states: tuple[str, ...] | None) -> Callable[..., Any] | None:
+    if action.dest in ("job", "jobs", "after", "after_any", "group"):
+        sorts = {"job": ("jobs",), "group": ("groups",)}.get(action.dest, ("jobs", "groups"))
+        return functools.partial(_jobs, sorts, {"states": states} if states else {})
+    if action.dest in ("cards", "on"):
+        return lambda **_: {str(card["index"]): printable(card["name"]) for card in _ask("gpus") or ()}
+    if action.dest == "policy":
+        return _policies
+    return FilesCompleter() if action.metavar in PATHS or action.dest == "command" else None
+
+
+def _jobs(sorts: tuple[str, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:
+    found = _ask("candidates", prefix=prefix, **which)
+    return {word: printable(text) for sort in sorts if found for word, text in found[sort].items()}
+
+
+def _policies(**_: object) -> dict[str, str]:
+    from gpuco.settings.catalog import Catalog
+
+    try:
+        return {name: printable(policy.description) for name, policy in Catalog(Home()).policies().items()}
+    except GpucoError:
+        return {}
+
+
+def _ask(request: str, **arguments: Any) -> Any:
+    try:
+        return call(Home(), request, PATIENCE_S, **arguments)
+    except GpucoError:
+        return None

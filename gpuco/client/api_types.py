@@ -1,0 +1,93 @@
+"""What `gpuco.Client` takes and gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+State = Literal["queued", "held", "running", "paused", "done", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job as it was when it was asked for. Times are epoch seconds."""
+
+    id: int
+    name: str
+    state: State
+    exit_code: int | None
+    reason: str
+    group: str | None
+    parameters: dict[str, str]
+    gpus: list[int] = field(repr=False)
+    submitted_at: float = field(repr=False)
+    started_at: float | None = field(repr=False)
+    ended_at: float | None = field(repr=False)
+    details: dict[str, Any] = field(repr=False)  # all that `gpuco show --json` prints
+
+    @property
+    def ok(self) -> bool:
+        return self.state == "done"
+
+    @staticmethod
+    def from_view(view: dict[str, Any]) -> Job:
+        return Job(**{each.name: view[each.name] for each in fields(Job) if each.name != "details"}, details=view)
+
+
+@dataclass(frozen=True)
+class Event:
+    """A decision, as `gpuco why` tells it."""
+
+    id: int
+    at: float
+    topic: Literal["start", "why_now", "why_here", "note", "end"]
+    job: int | None
+    gpu: int | None  # for an event of a card
+    state: State | None  # if the job's changed
+    code: str
+    text: str
+
+    @staticmethod
+    def from_view(view: dict[str, Any]) -> Event:
+        return Event(**{each.name: view[each.name] for each in fields(Event)})
+
+
+Reference = int | str | Job  # a string is what the command line takes: a range, a group or @
+Command = str | Sequence[object]
+
+
+class Options(TypedDict, total=False):
+    """Those of `gpuco submit`. A number is MiB for memory, seconds for a duration, and epoch seconds for `at`."""
+
+    gpus: float | Literal["all"]
+    on: int | Iterable[int]
+    vram: int | str
+    cpus: float
+    mem: int | str
+    job_class: Literal["compute", "memory", "light"]
+    exclusive: bool
+    mps: bool
+    name: str
+    priority: int
+    time: float | str
+    estimate: float | str
+    progress: str
+    until_loss: float
+    preemptible: bool
+    checkpoint: str
+    no_requeue: bool
+    retries: int
+    at: float | str | datetime
+    hold: bool
+    after: Reference | Iterable[Reference]
+    after_any: Reference | Iterable[Reference]
+    notify: str
+    group: str
+    max_running: int
+    skip_done: bool
+    keep_going: bool
+    cwd: str | os.PathLike[str]
+    env: Mapping[str, object]  # added to this process's

@@ -1,0 +1,151 @@
+"""Reads logs of any size and content in bounded memory."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+from gpuco.client.connection import call
+from gpuco.client.errors import GpucoError
+from gpuco.client.paths import Home
+from gpuco.client.patience import call_across_restarts
+from gpuco.client.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+BLOCK_BYTES = 1 << 20
+LONGEST_LINE_BYTES = 1 << 16
+POLL_S = 0.1
+_STYLING = re.compile(r"\x1b\[[0-9;]*[mKA]|\x1b\[\?25[hl]")  # colours, and what progress bars redraw with
+
+
+class LogFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def size(self) -> int:
+        return os.stat(self.path).st_size
+
+    def read(self, offset: int, most: int) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), most, offset)
+
+
+class RelayedLog(LogFile):
+    """Another user's, which the agent reads for an administrator."""
+
+    def __init__(self, home: Home, job_id: int, attempt: dict[str, Any]) -> None:
+        super().__init__(attempt["log"])
+        self._home, self._which = home, {"job": str(job_id), "attempt": attempt["number"]}
+
+    def size(self) -> int:
+        return int(call(self._home, "read_log", **self._which)["size"])
+
+    def read(self, offset: int, most: int) -> bytes:
+        return str(call(self._home, "read_log", **self._which, offset=offset, most=most)["data"]).encode("latin-1")
+
+
+def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFile:
+    if job["request"]["attached"]:
+        raise GpucoError(f"Job {job['id']} ran in a terminal, so it has no log.")
+    path = attempt["log"]
+    if os.access(path, os.R_OK) or not os.path.exists(path):
+        return LogFile(path)
+    return RelayedLog(home, job["id"], attempt)
+
+
+def is_own(home: Home, job: dict[str, Any]) -> bool:
+    """Only one's own job may write to one's terminal unfiltered."""
+    return bool(job["user"] == call(home, "ping")["user"])
+
+
+def output_of(
+    home: Home, job: dict[str, Any], attempt_number: int | None = None, tail: int | None = None, follow: bool = False
+) -> Iterator[bytes]:
+    """Of the latest attempt by default. Following waits for it to start, and goes on through those after it."""
+    is_to_come = follow and job["state"] in ("queued", "held")
+    number, offset = attempt_number or max(1, len(job["attempts"]) + is_to_come), None
+    while True:
+        attempt = next((each for each in job["attempts"] if each["number"] == number), None)
+        is_over = attempt["ended_at"] is not None if attempt else job["ended_at"] is not None
+        if attempt:
+            log = open_log(home, job, attempt)
+            try:
+                if offset is None and tail is not None:
+                    offset = log.size()
+                    yield from (piece for span in tail_spans(log, tail, offset) for piece in _read_span(log, *span))
+                    tail = None
+                size = log.size()
+                # The job or the size limit may have cut it back.
+                yield from _read_span(log, offset if offset and offset <= size else 0, size)
+                offset = size
+            except FileNotFoundError:
+                if is_over and attempt["cause"] != "reboot":
+                    raise GpucoError(f"The log {log.path} has been deleted.") from None
+        is_last = job["ended_at"] is not None and number >= len(job["attempts"])
+        if not follow or is_last or (is_over and attempt_number):
+            return
+        if is_over:
+            number, offset = number + 1, None
+        else:
+            time.sleep(POLL_S)
+            job = call_across_restarts(home, "show", job=str(job["id"]))
+
+
+def tail_spans(log: LogFile, lines: int, size: int, furthest: int = 0) -> list[tuple[int, int]]:
+    """Where the last lines are. Of a line that a progress bar drew over and over, only the last drawing counts."""
+    spans: list[tuple[int, int]] = []
+    block_start, block = size, b""
+
+    def last_of(byte: bytes, before: int, not_before: int) -> int:
+        nonlocal block_start, block
+        while before > not_before:
+            if not block_start < before <= block_start + len(block):
+                block_start = max(0, before - BLOCK_BYTES)
+                block = log.read(block_start, before - block_start).ljust(before - block_start)
+            if (found := block.rfind(byte, max(0, not_before - block_start), before - block_start)) >= 0:
+                return block_start + found
+            before = block_start
+        return not_before - 1
+
+    end = size
+    while len(spans) < lines and end > furthest:
+        start = last_of(b"\n", end - 1, furthest) + 1
+        spans.append((last_of(b"\r", end - 2, start) + 1, end))  # a CR at its end overwrites nothing
+        end = start
+    return spans[::-1]
+
+
+def last_lines(log: LogFile, count: int) -> list[str]:
+    """As safe text, and quickly, whatever the log holds."""
+    size = log.size()
+    spans = tail_spans(log, count, size, furthest=max(0, size - 4 * BLOCK_BYTES))
+    return [plain_line(log.read(max(start, end - 2000), min(end - start, 2000))) for start, end in spans]
+
+
+def plain_line(line: bytes) -> str:
+    """What a terminal would be left showing, without colours, and with any other control character spelled out."""
+    text = _STYLING.sub("", line.decode("utf-8", "surrogateescape")).rstrip("\r\n")
+    return printable(text.rpartition("\r")[2].expandtabs())
+
+
+def plain_lines(pieces: Iterable[bytes]) -> Iterator[str]:
+    unended = b""
+    for piece in pieces:
+        *lines, unended = (unended + piece).split(b"\n")
+        yield from map(plain_line, lines)
+        unended = unended[unended.rfind(b"\r", 0, -1) + 1 :]
+        if len(unended) > LONGEST_LINE_BYTES:
+            yield plain_line(unended)
+            unended = b""
+    if unended:
+        yield plain_line(unended)
+
+
+def _read_span(log: LogFile, start: int, end: int) -> Iterator[bytes]:
+    for offset in range(start, end, BLOCK_BYTES):
+        yield log.read(offset, min(BLOCK_BYTES, end - offset))

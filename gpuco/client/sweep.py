@@ -1,0 +1,126 @@
+"""Turns a command with {names} in it, and values for those names, into many commands."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import shlex
+
+from gpuco.client.errors import InputError
+from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+    Axis = Sequence[Mapping[str, str]]  # each job of a sweep takes one row of every axis
+
+ARRAY_NAME = "i"
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_WHOLE = r"-?[0-9]{1,18}"
+
+
+def check_name(name: str, where: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise InputError(f"{where}: {name!r} cannot name a parameter. Use letters, digits and _, as in batch_size.")
+    return name
+
+
+def check_size(count: int) -> None:
+    if count > MOST_JOBS_IN_A_SWEEP:
+        raise InputError(
+            f"That would be {count:,} jobs, and a sweep holds at most {MOST_JOBS_IN_A_SWEEP:,}. "
+            "Narrow the ranges, or submit it in parts."
+        )
+
+
+class Values:
+    """A parameter's values. Ranges are counted before they are spelled out."""
+
+    def __init__(self, name: str, parts: list[str | tuple[range, int]]) -> None:
+        self.name, self._parts = name, parts  # a range comes with its width in digits
+        self.count = sum(1 if isinstance(part, str) else len(part[0]) for part in parts)
+
+    def axis(self) -> Axis:
+        spelled = ([part] if isinstance(part, str) else (f"{n:0{part[1]}}" for n in part[0]) for part in self._parts)
+        return [{self.name: value} for values in spelled for value in values]
+
+
+def parse_param(text: str) -> Values:
+    r"""`lr=0.1,0.01`, `seed=1..10` or `size=32..256..32`. `\,` is a comma within a value."""
+    name, equals, listing = text.partition("=")
+    if not (equals and listing):
+        raise InputError(f"--param {text}: give a name and its values, as in lr=0.1,0.01 or seed=1..10.")
+    parts: list[str | tuple[range, int]] = []
+    for word in re.split(r"(?<!\\),", listing):
+        if span := re.fullmatch(rf"({_WHOLE})\.\.({_WHOLE})(?:\.\.({_WHOLE}))?", word.strip()):
+            parts.append(_span(f"--param {text}", *span.groups()))
+        elif re.fullmatch(r"-?[\d.e-]*\d\.\.-?\d[\d.e-]*", word):
+            raise InputError(f"--param {text}: a range is of whole numbers, of up to 18 digits. List other values.")
+        else:
+            parts.append(word.replace("\\,", ","))
+    return Values(check_name(name, "--param"), parts)
+
+
+def parse_array(text: str) -> tuple[Values, int | None]:
+    """As in Slurm: `1-100`, `0-30:5`, `1,3,5-7`, and `%4` at the end for the most that may run at once."""
+    listing, _, most = text.partition("%")
+    spans = [
+        re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18})(?::(\d{1,18}))?)?", w.strip()) for w in listing.split(",")
+    ]
+    if not all(spans) or not re.fullmatch(r"([1-9]\d{0,5})?", most):
+        raise InputError(f"--array {text}: write it as 1-100, 0-30:5 or 1,3,5-7.")
+    parts: list[str | tuple[range, int]] = []
+    for first, last, step in (span.groups() for span in spans if span):
+        if int(last or first) < int(first):
+            raise InputError(f"--array {text}: a range must go up, as in {last}-{first}.")
+        parts.append(_span(f"--array {text}", first, last or first, step))
+    return Values(ARRAY_NAME, parts), int(most) if most else None
+
+
+def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
+    """The last axis changes fastest."""
+    check_size(math.prod(map(len, axes)))
+    names = [name for axis in axes for name in next(iter(axis), ())]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"The parameter {twice[0]} is given twice. Put all its values in one place.")
+    return [{name: value for row in rows for name, value in row.items()} for rows in itertools.product(*axes)]
+
+
+class Template:
+    """Only the given names are filled in, and only once: a value that looks like {name} stays as it is."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._placeholder = re.compile(r"\{(" + ("|".join(map(re.escape, names)) or "(?!)") + r")\}")
+
+    def names_in(self, words: Iterable[str]) -> set[str]:
+        return {name for word in words for name in self._placeholder.findall(word)}
+
+    def fill(self, word: str, values: Mapping[str, str]) -> str:
+        return self._placeholder.sub(lambda match: values[match[1]], word) if "{" in word else word
+
+    def fill_line(self, line: str, values: Mapping[str, str]) -> str:
+        """For a shell. Each value stays one piece of text, whatever quotes it stands in."""
+        return "".join(self._quoted(self._placeholder.split(line), values))
+
+    def _quoted(self, pieces: list[str], values: Mapping[str, str]) -> Iterator[str]:
+        open_quote = ""
+        for literal, name in itertools.zip_longest(pieces[::2], pieces[1::2]):
+            escaped = False
+            for character in literal:
+                if not escaped and character in "'\"" and open_quote in ("", character):
+                    open_quote = "" if open_quote else character
+                escaped = character == "\\" and not escaped and open_quote != "'"
+            yield literal
+            if name is not None:
+                quoted = shlex.quote(values[name])
+                yield quoted if quoted == values[name] else open_quote + quoted + open_quote
+
+
+def _span(where: str, first: str, last: str, step: str | None) -> tuple[range, int]:
+    if step is not None and int(step) == 0:
+        raise InputError(f"{where}: the step cannot be 0.")
+    direction = 1 if int(last) >= int(first) else -1
+    width = len(first) if len(first) > 1 and first.startswith("0") else 0
+    return range(int(first), int(last) + direction, direction * abs(int(step or 1))), width

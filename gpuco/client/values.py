@@ -1,0 +1,90 @@
+"""The values that options take, as people type them."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+
+
+def memory_mib(text: str) -> int:
+    match = re.fullmatch(_NUMBER + r" ?(?:([MGT])(?:I?B)?)?", text.strip().upper())
+    if match and not match[2] and 1 <= float(match[1]) < 200:
+        raise argparse.ArgumentTypeError(f"{text!r} needs a unit: {match[1]}G or {match[1]}M")
+    mib = float(match[1]) * {"M": 1, "G": 1 << 10, "T": 1 << 20}[match[2] or "M"] if match else 0
+    if not 1 <= mib < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4G or 3500M")
+    return round(mib)
+
+
+def seconds(text: str) -> float:
+    """90, 90s, 1h30m, 7d, or a clock's 1:30:00."""
+    words = text.strip().lower().replace(" ", "")
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", words):
+        words = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    if re.fullmatch(_NUMBER, words):
+        words += "s"
+    part = _NUMBER + "(ms|s|min|m|h|d|w)"
+    if len(words) > 20 or not re.fullmatch(f"(?:{part})+", words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 45m, 1h30m, 7d or 1:30:00")
+    units_s = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+    return sum(float(number) * units_s[unit] for number, unit in re.findall(part, words))
+
+
+def positive_seconds(text: str) -> float:
+    if value := seconds(text):
+        return value
+    raise argparse.ArgumentTypeError("must be longer than zero")
+
+
+def indices(text: str) -> list[int]:
+    spans = [re.fullmatch(r" *(\d{1,4})(?:-(\d{1,4}))? *", word) for word in text.split(",")]
+    if not all(span and int(span[1]) <= int(span[2] or span[1]) for span in spans):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of GPU indices such as 1,3 or 0-3")
+    return [index for span in spans if span for index in range(int(span[1]), int(span[2] or span[1]) + 1)]
+
+
+def positive(kind: type[int] | type[float], most: float) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            if 0 < kind(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a {'whole ' * (kind is int)}number above 0 and up to {most:.10g}"
+        )
+
+    return read
+
+
+def gpu_count(text: str) -> float | str:
+    if text == "all":
+        return text
+    if re.fullmatch(r"\d{1,6}(\.0*)?", text):
+        return int(float(text))
+    if re.fullmatch(r"0?\.\d+", text) and float(text) >= 0.01:
+        return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of GPUs, a part of one from 0.01 up, or all")
+
+
+def progress_pattern(text: str) -> str:
+    try:
+        groups = re.compile(text).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+    if not groups:
+        raise argparse.ArgumentTypeError(r"it needs groups, as in 'batch (\d+) of (\d+)', or one for a percentage")
+    return text
+
+
+def checkpoint_signal(text: str) -> str:
+    name = "SIG" + text.upper().removeprefix("SIG")
+    if name not in ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of USR1, USR2, TERM, INT and HUP")
+    return name

@@ -1,0 +1,42 @@
+"""What a request did to the jobs that it named."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuco.model.units import ranges_text
+
+# By the state that a job had. "{is}" follows the number of jobs. Any other state gets the last.
+NEWS = {
+    "cancel": (
+        {"queued": "{is} cancelled", "held": "{is} cancelled", "running": "{was} told to end"},
+        "had already ended: {state}",
+    ),
+    "hold": ({"queued": "{is} held", "held": "{was} held already"}, "cannot be held: {state}"),
+    "release": ({"held": "{is} released", "queued": "{was} not held"}, "{is} not held, but {state}"),
+    "retry": ({}, "{is} left alone: {state}"),
+    "edit": (
+        {"queued": "{is} changed", "held": "{is} changed"}
+        | dict.fromkeys(("failed", "cancelled"), "{is} changed, for `gpuco retry`"),
+        "cannot be changed: {state}",
+    ),
+}
+
+
+def took_effect(request: str, change: dict[str, Any]) -> bool:
+    return change["was"] in NEWS[request][0] or change["was"] != change["state"]
+
+
+def change_lines(request: str, changes: list[dict[str, Any]]) -> Iterator[str]:
+    by_news: dict[str, list[int]] = {}
+    for change in changes:
+        usual, otherwise = NEWS[request]
+        if request == "retry" and took_effect(request, change):
+            otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
+        by_news.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
+            change["id"]
+        )
+    for news, ids in by_news.items():
+        verbs = {"is": "is", "was": "was"} if len(ids) == 1 else {"is": "are", "was": "were"}
+        yield f"Job{'s' * (len(ids) > 1)} {ranges_text(ids)} {news.format_map(verbs)}."

@@ -1,0 +1,56 @@
+"""Figures as people read them. What is missing stays None."""
+
+from __future__ import annotations
+
+import time
+
+from gpuco.model.units import ESTIMATE_SOURCES, duration_text, memory_text, ranges_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+
+def quantity(value: float | None, unit: str, digits: int = 0) -> str | None:
+    return None if value is None else f"{value:.{digits}f}{unit}"
+
+
+def duration(seconds: float | None) -> str | None:
+    return None if seconds is None else duration_text(seconds)
+
+
+def memory(mib: float | None) -> str | None:
+    return None if mib is None else memory_text(mib)
+
+
+def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
+    return None if epoch_s is None else time.strftime(form, time.localtime(epoch_s))
+
+
+def listed(values: Sequence[object]) -> str | None:
+    return ",".join(map(str, values)) or None
+
+
+def cards(indices: Sequence[Any]) -> str | None:
+    """As in 0-3,6."""
+    is_long = len(indices) > 2 and isinstance(indices[0], int)
+    return ranges_text(indices).replace(" ", "") if is_long else listed(indices)
+
+
+def roughly(seconds: float) -> str:
+    """An estimate deserves no second unit."""
+    return duration_text(round(seconds / 60) * 60 if seconds > 100 else max(1, round(seconds)))
+
+
+def briefly(seconds: float) -> str:
+    """In at most four characters."""
+    for unit, unit_s, below_s in (("s", 1, 99.5), ("m", 60, 5970), ("h", 3600, 171_000)):
+        if seconds < below_s:
+            return f"{max(0.0, seconds) / unit_s:.0f}{unit}"
+    return f"{min(999, seconds / 86400):.0f}d"
+
+
+def estimate(work: dict[str, Any]) -> str:
+    likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
+    return f"{roughly(work['seconds'])} ({likely}; {ESTIMATE_SOURCES[work['source']]})"

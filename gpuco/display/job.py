@@ -1,0 +1,87 @@
+"""All about one job: what `show` tells."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from gpuco.display import figures
+from gpuco.model.units import counted
+
+Facts = list[tuple[str, object]]
+
+LIKELY_CAUSES = {
+    "gpu_memory": "out of GPU memory. Try a smaller batch, --exclusive, or --vram to get a larger card",
+    "oom_killer": "out of RAM: the kernel's OOM killer struck. Use less, or declare it with --mem",
+    "signal": "the signal {signal}, which gpuco did not send",
+    "time_limit": "its time limit. `gpuco edit {id} --time DURATION` and `gpuco retry {id}` give it longer",
+}
+
+
+def job_facts(job: dict[str, Any]) -> Facts:
+    """What is not known is None."""
+    progress, changed, state = job["progress"], ", ".join(job["changed_files"]), job["state"]
+    return [
+        ("state", job["reason"] if job["reason"].startswith(state) else f"{state}: {job['reason']}"),
+        ("likely cause", LIKELY_CAUSES.get(job["likely_cause"], "").format_map(job) or None),
+        ("exit code", job["exit_code"]),
+        ("command", shlex.join(job["command"]) or None),
+        ("group", job["group"]),
+        ("parameters", " ".join(f"{name}={value}" for name, value in job["parameters"].items()) or None),
+        ("after", figures.listed(job["after"])),
+        ("directory", job["directory"]),
+        ("git commit", job["git_commit"]),
+        ("warning", f"{changed} changed between submission and start" if changed else None),
+        ("asked for", _request(job)),
+        ("GPUs", figures.listed(job["gpus"])),
+        ("submitted", f"{figures.moment(job['submitted_at'])} by {job['user']} on {job['node']}"),
+        ("not before", figures.moment(job["not_before"])),
+        ("started", figures.moment(job["started_at"])),
+        ("ended", figures.moment(job["ended_at"])),
+        ("run time", figures.duration(job["run_s"])),
+        ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
+        ("work left", job["work_left"] and figures.estimate(job["work_left"])),
+        ("expected start", figures.moment(job["expected_start_at"])),
+        ("expected end", figures.moment(job["expected_end_at"])),
+        ("attempts", len(job["attempts"]) if len(job["attempts"]) > 1 else None),
+        *usage_facts(job),
+        ("log", job["log"]),
+    ]
+
+
+def usage_facts(job: dict[str, Any]) -> Facts:
+    confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
+    return [
+        ("shared its card", figures.duration(job["shared_s"])),
+        ("lost to the ceiling", figures.duration(job["lost_to_ceiling_s"])),
+        ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
+        ("peak memory", figures.memory(job["peak_memory_mib"])),
+        ("power", figures.quantity(job["power_w"], " W at work, unthrottled")),
+        ("energy", figures.quantity(job["energy_wh"], " Wh", 1)),
+        ("throttled", figures.duration(job["throttled_s"])),
+    ]
+
+
+def usual_time(profile: dict[str, Any]) -> str | None:
+    if not profile["run_s"]:
+        return None
+    return "{} ({} to {})".format(*map(figures.roughly, (profile["run_s"], *profile["run_range_s"])))
+
+
+def _request(job: dict[str, Any]) -> str:
+    request = job["request"]
+    parts = (
+        (f"{request['fraction']:g} of a GPU" if request["fraction"] else counted(request["gpus"], "GPU"))
+        + (f" of {figures.listed(request['on'])}" if request["on"] else ""),
+        request["vram_mib"] and figures.memory(request["vram_mib"]),
+        request["cpus"] and f"{request['cpus']:g} CPUs",
+        request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
+        request["preemptible"] and "preemptible",
+        request["exclusive"] and "exclusive",
+        request["time_limit_s"] and f"at most {figures.duration(request['time_limit_s'])}",
+        request["retries"] and f"up to {request['retries']} more tries",
+        request["max_running"] and f"{request['max_running']} of its group at a time",
+        request["attached"] and "a terminal",
+        job["priority"] and f"priority {job['priority']}",
+    )
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,48 @@
+"""Decisions as a story: what `why` tells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuco.display import figures
+from gpuco.model.units import counted
+
+GROUNDS = {"why_now": "why then:", "why_here": "why there:"}
+GO_WITHOUT_SAYING = ("only_choice", "first_of_equals")
+
+
+def story_line(decision: dict[str, Any], when: str, with_subject: bool) -> str:
+    if decision["topic"] in GROUNDS:
+        return f"{' ' * len(when)}    {GROUNDS[decision['topic']]:<10} {decision['text']}"
+    subject = "node: " if decision["gpu"] is None else f"GPU {decision['gpu']} "
+    subject = subject if decision["job"] is None else f"job {decision['job']} "
+    return f"{when}  {subject * with_subject}{decision['text']}"
+
+
+def dated_lines(decisions: list[dict[str, Any]], with_subject: bool) -> Iterator[str]:
+    for decision in decisions:
+        yield story_line(decision, f"  {figures.moment(decision['at'], '%b %d %H:%M:%S')}", with_subject)
+
+
+def why_lines(answer: dict[str, Any]) -> Iterator[str]:
+    yield _headline(answer)
+    yield from (f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"])
+    yield from dated_lines(answer["decisions"], with_subject=False)
+    if answer["work_left"]:
+        yield f"  Work left, alone on a card: {figures.estimate(answer['work_left'])}"
+
+
+def _headline(answer: dict[str, Any]) -> str:
+    known_class = "" if answer["class"] == "unknown" else f", {answer['class']}"
+    subject = f"Job {answer['id']} ({answer['name']}{known_class})"
+    if answer["state"] == "queued" and answer["jobs_ahead"] is not None:
+        cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
+        ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
+        if answer["expected_start_at"]:
+            ahead += f", expected to start in about {figures.roughly(answer['expected_start_at'] - answer['now'])}"
+        return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
+    if answer["state"] in ("queued", "held", "paused"):
+        return f"{subject} is {answer['reason']}."
+    verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}
+    return f"{subject} {verb[answer['state']]}."

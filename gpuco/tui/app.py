@@ -1,0 +1,55 @@
+"""The app: it runs a source of frames in a thread, and hands them to the dashboard."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from gpuco.tui.board import Board, Frame
+from gpuco.tui.dashboard import Dashboard
+from gpuco.tui.live_source import LiveSource
+
+if TYPE_CHECKING:
+    from gpuco.tui.replay_source import ReplaySource
+
+
+class Top(App[None]):
+    CSS_PATH = "top.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    TITLE = "gpuco top"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
+
+    @dataclass
+    class Framed(Message):
+        frame: Frame
+
+    def __init__(self, source: LiveSource | ReplaySource) -> None:
+        super().__init__()
+        board = Board(source.interval_s) if isinstance(source, LiveSource) else Board(is_replay=True)
+        self.source, self.dashboard = source, Dashboard(source, board)
+        self.theme = "ansi-dark"  # it leaves the foreground and background to the terminal, be that light or dark
+        self.animation_level = "none"
+
+    def get_default_screen(self) -> Dashboard:
+        return self.dashboard
+
+    def on_mount(self) -> None:
+        # Not a worker, which the app would wait for at its end: a call to NVML can hang.
+        threading.Thread(target=self._run_source, daemon=True).start()
+
+    def on_unmount(self) -> None:
+        self.source.stop()
+
+    def on_top_framed(self, message: Framed) -> None:
+        self.dashboard.take(message.frame)
+
+    def _run_source(self) -> None:
+        try:
+            self.source.run(lambda frame: self.post_message(self.Framed(frame)))
+        except Exception as error:
+            self.call_from_thread(self.exit, return_code=1, message=f"gpuco: top failed ({error!r}). This is a bug.")

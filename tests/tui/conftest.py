@@ -1,0 +1,49 @@
+import asyncio
+import time
+
+import pytest
+
+from gpuco.client.paths import Home
+from gpuco.tui.app import Top
+from gpuco.tui.live_source import LiveSource
+from tests.support.live import PATIENCE_S
+
+
+class Viewer:
+    """A pilot that can also read the screen."""
+
+    def __init__(self, pilot):
+        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+
+    @property
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
+
+    async def until(self, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert time.monotonic() < deadline, self.text
+            await self.pilot.pause(0.02)
+
+    async def sees(self, *words, but_not="\0"):
+        await self.until(lambda: all(word in self.text for word in words) and but_not not in self.text)
+
+    async def choose(self, key):
+        await self.press("home")
+        await self.until(lambda: key in [row["key"] for row in self.app.dashboard.queue.rows])
+        while self.app.dashboard.queue.chosen["key"] != key:
+            await self.press("j")
+
+
+@pytest.fixture
+def top(live):
+    """Runs a coroutine function with a viewer of `gpuco top`."""
+
+    def run(scenario, size=(80, 24), source=None, interval_s=0.2):
+        async def drive():
+            async with Top(source or LiveSource(Home(str(live.home)), interval_s)).run_test(size=size) as pilot:
+                await scenario(Viewer(pilot))
+
+        asyncio.run(drive())
+
+    return run

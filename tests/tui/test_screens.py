@@ -1,0 +1,27 @@
+"""Snapshots of a real agent on the mock, with its clock all but stopped. `pytest --snapshot-update` renews them."""
+
+import os
+import re
+
+import pytest
+
+import gpuco
+
+
+@pytest.mark.parametrize(
+    ("cards", "size"), [(1, (80, 24)), (8, (80, 24)), (16, (80, 24)), (4, (180, 50)), (16, (180, 50))]
+)
+def test_the_dashboard(live, top, snapshot, cards, size):
+    live.start("--mock-gpus", cards, env={"GPUCO_SPEED": "0.01"})
+    client, options = gpuco.Client(live.home), {"estimate": "70m", "cwd": live.work, "env": live.env}
+    client.submit(["sleep", 999], name="[red]x[/bold]", job_class="memory", **options)
+    client.map(["sleep", "99{n}"], {"n": range(cards + 2)}, name="train.py", job_class="compute", **options)
+    client.submit(["true"], name="plot", after="g1", gpus=0, **options)
+    client.submit(["true"], name="later", hold=True, **options)
+
+    async def scenario(viewer):
+        await viewer.sees("Queue", "later", "Policy")
+        text = viewer.text.replace(f"gpuco {os.uname().nodename} ", "gpuco node ")
+        assert re.sub(r"\d\d:\d\d:\d\d", "00:00:00", text) == snapshot
+
+    top(scenario, size, interval_s=3600)
