@@ -10,7 +10,7 @@ import sys
 from gpuco.client.errors import InputError
 from gpuco.client.limits import MOST_REQUEST_BYTES
 from gpuco.client.sweep import check_name
-from gpuco.client.text import decoded
+from gpuco.client.text import decoded, printable
 
 DELIMITERS = ",;\t"
 
@@ -35,6 +35,8 @@ def read_parameters(path: str) -> list[dict[str, str]]:
                 f"{path}, line {number}: {len(cells)} values for {len(names)} names. "
                 f'Give each name one, and put a value that holds {delimiter!r} in "quotes".'
             )
+    for number, cell in [(n, c) for n, row in rows for c in row if re.fullmatch(r"-?\d+,\d+", c)][: delimiter == ";"]:
+        print(printable(f"gpuco: {path}, line {number}: {cell} is passed on with its comma."), file=sys.stderr)
     return [dict(zip(names, cells, strict=False)) for _, cells in rows[1:]]
 
 

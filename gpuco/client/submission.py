@@ -30,7 +30,10 @@ def to_wire(value: str | bytes) -> str:
     """Any bytes as text for JSON, whatever the locale at either end."""
     if isinstance(value, str) and value.isascii():
         return value
-    return os.fsencode(value).decode("utf-8", "surrogateescape")
+    try:
+        return os.fsencode(value).decode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:  # read from a file, and beyond the locale
+        return str(value)
 
 
 def from_wire(text: str) -> bytes:

@@ -55,8 +55,9 @@ def test_a_csv_is_read_as_spreadsheets_save_it(live, data):
 
 
 def test_a_file_of_commands(live):
-    lines = "# first\necho a | cat\n\necho b \\\n c\n"
-    assert [argv[2] for argv in planned(live, "--commands", "-", input=lines)] == ["echo a | cat", "echo b  c"]
+    lines, ascii_only = "# first\necho é | cat\n\necho b \\\n c\n", {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    commands = planned(live, "--commands", "-", input=lines, env=ascii_only)
+    assert [argv[2] for argv in commands] == ["echo é | cat", "echo b  c"]
 
 
 @pytest.mark.parametrize(
