@@ -75,7 +75,14 @@ class Fitter:
             await asyncio.sleep(REST_REAL_S)
 
     async def _fit(self, uuids: list[str]) -> list[Event]:
-        argv = (sys.executable, "-m", "gpuco.agent.fit_worker", self._home.database, *uuids)
+        argv = (
+            sys.executable,
+            *["-I"] * sys.flags.isolated,
+            "-m",
+            "gpuco.agent.fit_worker",
+            self._home.database,
+            *uuids,
+        )
         worker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE, cwd="/")
         try:
             output, _ = await asyncio.wait_for(worker.communicate(), WORKER_TIMEOUT_S)

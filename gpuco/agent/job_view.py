@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from typing import Any
 
 from gpuco.agent.service import Agent
@@ -14,11 +15,15 @@ from gpuco.model.profile import Usage
 from gpuco.model.reason import because
 from gpuco.schedule import explain, plan
 
+_DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOTALL)  # it names paths
+
 
 class JobViews:
     """For one reply: jobs that wait for the same reason have it worked out once."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, viewer: str | None) -> None:
+        """A `viewer` sees what other users' jobs take of the node, and nothing that they typed but a name."""
+        self.viewer = viewer
         self._agent, self._node, self._home = agent, agent.node, agent.home
         self._labels: dict[int | None, str | None] = {None: None}
         self._needs: dict[int, tuple[list[str], str]] = {}
@@ -31,7 +36,7 @@ class JobViews:
         last = attempts[-1] if attempts and record.state not in WAITING_STATES else {}
         outcome = record.attempts[-1].outcome if last else None
         cards, running = self._node.cards, self._node.running.get(job.id)
-        return {
+        view = {
             "id": job.id,
             "name": self.name_of(job),
             "user": job.kind.user,
@@ -92,9 +97,20 @@ class JobViews:
             "changed_files": last.get("changed_files", []),
             "log": last.get("log"),
         }
+        return view if self.may_see(job.kind.user) else _for_others(view)
+
+    def may_see(self, user: str) -> bool:
+        return self.viewer in (None, user)
+
+    def told(self, decisions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        private = [each for each in decisions if self.viewer and _DETAIL.search(each["text"])]
+        users = self._agent.store.jobs.column_of("user", [each["job"] for each in private]) if private else {}
+        for decision in (each for each in private if users.get(each["job"]) != self.viewer):
+            decision["text"] = _DETAIL.sub("", decision["text"])
+        return decisions
 
     def name_of(self, job: Job) -> str:
-        return job.name
+        return job.name if self.may_see(job.kind.user) else job.public_name or job.name
 
     def group_label(self, group_id: int | None) -> str | None:
         if group_id not in self._labels:
@@ -183,6 +199,13 @@ class JobViews:
             "changed_files": changed,
             "log": None if record.job.request.attached else self._home.log_of(record.job.id, attempt.number),
         }
+
+
+def _for_others(view: dict[str, Any]) -> dict[str, Any]:
+    hidden: dict[str, Any] = {"git_commit": None, "changed_files": [], "log": None}
+    attempts = [attempt | hidden for attempt in view["attempts"]]
+    hidden |= {"command": [], "parameters": {}, "directory": None, "kind": None, "attempts": attempts}
+    return view | hidden | {"reason": _DETAIL.sub("", view["reason"])}
 
 
 def duration_view(duration: Duration) -> dict[str, Any]:

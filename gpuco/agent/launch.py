@@ -12,6 +12,7 @@ from pathlib import Path
 
 import gpuco
 from gpuco.client.paths import SocketAddress
+from gpuco.model.job import Owner
 
 # Without site-packages it starts in half the time and memory, and no .pth file can start a thread in it.
 _LAUNCHER = "import sys; sys.path.append(sys.argv[1]); from gpuco.supervisor.launcher import main; main()"
@@ -21,14 +22,16 @@ class Launcher:
     def __init__(self) -> None:
         self._start()
 
-    def hand_over(self, descriptors: list[int], log_path: str) -> None:
+    def hand_over(self, descriptors: list[int], log_path: str, owner: Owner | None, lock_fds: list[int]) -> None:
         """If the launcher dies before it has forked a supervisor, the link just closes."""
         if self._process.poll() is not None:
             self._requests.close()
             self._start()
-        log_fd = os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        log_fd = os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
         try:
-            socket.send_fds(self._requests, [b"!"], [*descriptors, log_fd])
+            if owner:
+                os.fchown(log_fd, owner.uid, owner.gid)
+            socket.send_fds(self._requests, [b"!"], [*descriptors, log_fd, *lock_fds])
         finally:
             os.close(log_fd)
 

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import fcntl
 import logging
 import os
 import signal
 import sqlite3
 import time
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
+from gpuco.agent import systemd
 from gpuco.agent.clock import Clock
 from gpuco.agent.server import serve
 from gpuco.agent.service import Agent
+from gpuco.agent.settings import Settings
 from gpuco.agent.store import Store
-from gpuco.agent.store.schema import open_database
+from gpuco.agent.store.schema import damaged, is_damage, open_database
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
-from gpuco.devices.backends import open_cards
+from gpuco.devices.backends import LateCards, open_cards
 from gpuco.model.config import Config
-from gpuco.model.policy import Policy
 from gpuco.model.units import counted
-from gpuco.schedule.node import DEFAULT_CPU_SLOTS
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
@@ -34,21 +33,43 @@ if TYPE_CHECKING:
     from gpuco.recordings.trace import Recording
 
 LOCK_PATIENCE_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
+SIMULATED = {"mock": " (simulated)", "replay": " (recorded: they do not react to jobs)"}
+
 log = logging.getLogger(__name__)
 
 
-def run_agent(home: Home, config: Config, policy: Policy, recording: Recording | None) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    os.umask(0o077)
+def run_agent(home: Home, read_config: Callable[[], Config], recording: Recording | None, for_all_users: bool) -> None:
+    systemd.start_logging()
     os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
-    cpus, jobs = len(os.sched_getaffinity(0)), config.jobs
-    jobs = replace(jobs, cpu_slots=jobs.cpu_slots or max(DEFAULT_CPU_SLOTS, cpus), cpus=jobs.cpus or cpus)
-    config = replace(config, jobs=replace(jobs, ram_mib=jobs.ram_mib or psutil.virtual_memory().total >> 20))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    settings = Settings(home, read_config)
+    with _as_the_only_agent(home):
+        home.open_to_all_users(for_all_users, with_mock=settings.config.backend == "mock")
+        asyncio.run(_run(home, settings, recording, for_all_users))
+
+
+def recover(home: Home) -> list[str]:
+    from gpuco.agent.store.salvage import salvage
+
+    with _as_the_only_agent(home):
+        saved = salvage(home)
+    lines = [f"Recovered {counted(saved.jobs, 'job')}. The old file is kept as {saved.kept_as}"]
+    held = (
+        f"Held: {counted(saved.held, 'waiting job')}. Start the agent, check `gpuco queue`, and `gpuco release` them."
+    )
+    return [*lines, held if saved.held else "Start the agent again."]
+
+
+@contextlib.contextmanager
+def _as_the_only_agent(home: Home) -> Iterator[None]:
+    os.umask(0o077)
     try:
         home.make_folders()
         _lock(home)
-        asyncio.run(_run(home, config, policy, recording))
+        yield
     except (OSError, sqlite3.Error) as error:
+        if is_damage(error):
+            raise damaged(home.database, error) from None
         raise GpucoError(
             f"The agent cannot keep its state in {home.state_dir}: {error}. Running jobs go on. "
             "Make room there, or set GPUCO_HOME to a folder that you can write, and start it again."
@@ -70,34 +91,46 @@ def _lock(home: Home) -> None:
             time.sleep(0.02)
 
 
-async def _run(home: Home, config: Config, policy: Policy, recording: Recording | None) -> None:
-    store = Store(open_database(home.database))
+async def _run(home: Home, settings: Settings, recording: Recording | None, for_all_users: bool) -> None:
+    manager, store, config = systemd.Manager(), Store(open_database(home.database)), settings.config
+    manager.feed_watchdog()
     clock = Clock(clock_speed(), store.anchor(), store.latest_time())
-    cards = open_cards(config, Catalog(home), clock.now, recording)
-    with store.transaction:
-        store.keep("clock", clock.anchor)
-    agent = Agent(home, config, policy, store, clock, cards)
+    cards = LateCards(lambda: open_cards(config, Catalog(home), clock.now, recording))
+    agent, loop = Agent(home, settings, store, clock, cards, for_all_users), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, agent.stop)
+        loop.add_signal_handler(number, agent.stop)
+    loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
     try:
-        await agent.start()
-        for problem in config.gpus.problems(card.info.index for card in agent.node.cards.values()):
-            log.warning("%s: %s", home.config, problem)
+        await agent.start(waits_for_driver=for_all_users or manager.is_present)
         server = await serve(agent)
-        simulated = {"mock": " (simulated)", "replay": " (recorded: they do not react to jobs)"}.get(config.backend, "")
-        log.info(
-            "Agent %d is ready: %s%s, policy %s",
-            os.getpid(),
-            counted(len(agent.node.cards), "GPU"),
-            simulated,
-            policy.name,
-        )
+        cards_text = f"{counted(len(agent.node.cards), 'GPU')}{SIMULATED.get(config.backend, '')}"
+        log.info("Agent %d is ready: %s, policy %s", os.getpid(), cards_text, settings.policy.name)
+        manager.tell("READY=1")
         try:
+            while not agent.ended.done():
+                manager.tell(f"STATUS={_status(agent)}")
+                await asyncio.wait([agent.ended], timeout=5.0 if manager.is_present else None)
             await agent.ended
         finally:
+            manager.tell("STOPPING=1")
             server.close()
             Path(home.socket).unlink(missing_ok=True)
         log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
     finally:
         agent.close()
         store.database.close()
+
+
+def _reload(agent: Agent, manager: systemd.Manager) -> None:
+    manager.tell("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+    with contextlib.suppress(GpucoError):  # it is logged
+        agent.reload()
+    manager.tell("READY=1")
+
+
+def _status(agent: Agent) -> str:
+    node, conditions = agent.node, agent.node.conditions
+    if conditions.driver_problem:
+        return f"Waiting for the driver. {conditions.driver_problem}"
+    running = f"{counted(len(node.running), 'job')} on {counted(len(node.cards), 'GPU')}"
+    return running + "; the disk is full" * bool(conditions.disk_problem)

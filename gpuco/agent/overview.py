@@ -9,15 +9,20 @@ from gpuco.agent.job_view import JobViews
 from gpuco.agent.service import Agent
 from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.records import GroupRecord, JobRecord
-from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, Job, JobState
+from gpuco.client.text import printable
+from gpuco.model.job import OPEN_STATES, WAITING_STATES, Job, JobState
 from gpuco.model.units import tally_text
 from gpuco.schedule.rank import place_in_line
 
 RECENT_S = 24 * 3600.0
 ENDED_SEARCHED = 5000
-_SEARCHED = (
-    "id || ' ' || state || ' ' || user || ' ' || json_extract(job, '$.name') || ' ' || "
-    "coalesce((SELECT coalesce(name, 'g' || groups.id) FROM groups WHERE groups.id = group_id), '') || ' ' || "
+_PUBLIC = (
+    "id || ' ' || state || ' ' || user || ' ' || "
+    "coalesce(json_extract(job, '$.public_name'), json_extract(job, '$.name'))"
+    " || ' ' || coalesce((SELECT coalesce(name, 'g' || groups.id) FROM groups WHERE groups.id = group_id), '')"
+)
+_PRIVATE = (
+    "json_extract(job, '$.name') || ' ' || "
     "coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, '$.parameters')), '')"
 )
 
@@ -59,14 +64,16 @@ class Overview:
 
     def matching(self, text: str) -> list[Row]:
         """The jobs in whose id, state, user, name, group or parameters all the words are found."""
-        jobs, words = self._store.jobs, text.lower().split()[:8]
-        matches = " AND ".join([f"instr(lower({_SEARCHED}), ?)"] * len(words))
+        jobs, words = self._store.jobs, printable(text).lower().split()[:8]
+        searched = f"lower({_PUBLIC} || ' ' || CASE WHEN user = coalesce(?, user) THEN {_PRIVATE} ELSE '' END)"
+        matches = " AND ".join([f"instr({searched}, ?)"] * len(words))
+        values = [value for word in words for value in (self._views.viewer, word)]
 
         def among(job_ids: list[int]) -> list[int]:
-            found = set(jobs.ids_where(f"id IN {LISTED} AND {matches}", listed(job_ids), *words))
+            found = set(jobs.ids_where(f"id IN {LISTED} AND {matches}", listed(job_ids), *values))
             return [job_id for job_id in job_ids if job_id in found]
 
-        job_ids = among([job.id for job in self._in_order]) + self._oldest(matches, *words, order="user, id")
+        job_ids = among([job.id for job in self._in_order]) + self._oldest(matches, *values, order="user, id")
         job_ids += among(self._latest_ended(ENDED_SEARCHED))
         return list(map(self._job_row, jobs.get_all(list(dict.fromkeys(job_ids))[: self._most])))
 
@@ -98,13 +105,13 @@ class Overview:
         if not rows:
             return
         running = [attempt for job_id in ahead if (attempt := self._node.running.get(job_id))]
-        detail = "" if running or rows[0]["state"] == "done" else f"; {rows[0]['reason']}"
+        detail = "" if running or rows[0]["reason"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
         yield rows[0] | {
             "key": f"g{group.id}",
             "id": None,
-            "name": f"{group.title} ×{sum(counts.values()):,}",
+            "name": f"{group.title if self._views.may_see(group.user) else rows[0]['name']} ×{sum(counts.values()):,}",
             "gpus": sorted({card.info.index for attempt in running for card in self._node.cards_of(attempt)}),
-            "progress": sum(counts[state] for state in ENDED_STATES) / sum(counts.values()),
+            "progress": counts["done"] / sum(counts.values()),
             "run_s": None,
             "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
             "reason": tally_text(counts) + detail,

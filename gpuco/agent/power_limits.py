@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import sqlite3
 from collections.abc import Callable
 
 from gpuco.agent.store import Store
@@ -52,14 +54,18 @@ class PowerLimits:
                 return None
             if (original_w := await worker.begin(lambda: self._cards.power_limit(uuid))) is None:
                 return "it cannot be read"
-            self._remember(uuid, original_w)
+            if not self._remember(uuid, original_w):
+                return "the old one cannot be stored"
         wanted_w = min(limit_w or self._originals_w[uuid], self._originals_w[uuid])
         problem: str | None = await worker.begin(lambda: self._cards.set_power_limit(uuid, wanted_w))
         if is_first if problem else limit_w is None:  # the card has its own limit
             self._remember(uuid, None)
         return problem
 
-    def _remember(self, uuid: str, original_w: float | None) -> None:
+    def _remember(self, uuid: str, original_w: float | None) -> bool:
         self._originals_w = {key: value for key, value in (self._originals_w | {uuid: original_w}).items() if value}
-        with self._store.transaction:
-            self._store.keep(KEY, self._originals_w)
+        with contextlib.suppress(sqlite3.OperationalError):
+            with self._store.transaction:
+                self._store.keep(KEY, self._originals_w)
+            return True
+        return False

@@ -21,12 +21,20 @@ from gpuco.supervisor.processes import boot_id
 
 log = logging.getLogger(__name__)
 
+ALARMING = ("lost", "xid", "fatal_xid", "failing")
 Effect = Callable[[], object]
 
 
 class Recorder:
     def __init__(self, node: Node, store: Store, lifecycle: Lifecycle, runner: Runner) -> None:
         self._node, self._store, self._lifecycle, self._runner = node, store, lifecycle, runner
+        self.launched: set[int] = set()  # whose supervisors have reported since the last write
+
+    def record_launches(self) -> None:
+        """With whatever is written next: the journal has these facts already."""
+        launched, self.launched = self.launched & self._node.running.keys(), set()
+        for job_id in launched & self._runner.followers.keys():
+            self._store.jobs.save_attempt(job_id, self._runner.followers[job_id].attempt)
 
     def record(self, action: actions.Action) -> Iterator[Effect]:
         """It changes nothing but the store, so that it can be repeated after a rollback."""
@@ -45,6 +53,8 @@ class Recorder:
             case actions.Note(reason, job_id, uuid):
                 index = self._node.cards[uuid].info.index if uuid in self._node.cards else None
                 self._tell("note", reason, job_id, index)
+                if reason.code in ("fatal_xid", "failing"):
+                    self._store.keep_faults(self._node.faults)
                 subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
                 yield functools.partial(_log, subject, reason)
 
@@ -64,7 +74,7 @@ class Recorder:
         for reason in start.why_here:
             self._tell("why_here", reason, job.id)
         submitted = jobs.environment(job.id)
-        mps = job.request.mps and mps_daemon_runs(submitted)
+        mps = job.request.mps and mps_daemon_runs(None if node.has_users else submitted)
         if job.request.mps and not mps:
             self._tell("note", because("no_mps"), job.id)
         submitted |= record.command.parameter_variables
@@ -98,4 +108,4 @@ class Recorder:
 
 
 def _log(subject: str, reason: Reason) -> None:
-    log.info("%s: %s", subject, printable(reason.text))
+    log.log(logging.WARNING if reason.code in ALARMING else logging.INFO, "%s: %s", subject, printable(reason.text))

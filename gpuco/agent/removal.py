@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuco.agent.store import Store
+from gpuco.agent.store.documents import LISTED, listed
+
 if TYPE_CHECKING:
     from gpuco.agent.service import Agent
 
@@ -18,3 +21,17 @@ def remove_jobs(agent: Agent, job_ids: Sequence[int]) -> None:
         Path(agent.home.notify_log_of(job_id)).unlink(missing_ok=True)
     with agent.changing():
         agent.store.jobs.delete(job_ids)
+
+
+def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[int]:
+    """Those that a retry would bring others back by, or that a notification is to run as."""
+    stranded = f"SELECT batch_id FROM jobs WHERE mark = 'stranded' AND id NOT IN {LISTED}"
+    needed = f"SELECT {{}} FROM needs WHERE status != 'met' AND (status = 'pending' OR batch_id IN ({stranded}))"
+    conditions = [
+        f"+state != 'done' AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
+        "id IN (SELECT job_id FROM notices)",
+        "id IN (SELECT notify_as FROM groups WHERE ended_at IS NULL)",
+        *["+group_id IN (SELECT id FROM groups WHERE ended_at IS NULL)"] * in_open_groups,
+    ]
+    ids = listed(job_ids)
+    return set(store.jobs.ids_where(f"id IN {LISTED} AND ({' OR '.join(conditions)})", ids, ids, ids))

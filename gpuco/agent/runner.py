@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuco.agent.card_locks import CardLocks
 from gpuco.agent.clock import Clock
 from gpuco.agent.follower import Follower
 from gpuco.agent.launch import Launcher, connect, new_link
@@ -18,10 +20,10 @@ from gpuco.agent.store.records import AttemptRecord, JobRecord
 from gpuco.agent.tasks import Tasks
 from gpuco.agent.terminals import Terminals
 from gpuco.client.paths import Home
-from gpuco.model.config import JobSettings
-from gpuco.model.job import Outcome, Progress, fingerprint_of
+from gpuco.model.job import Outcome, fingerprint_of
 from gpuco.model.plain import to_plain
 from gpuco.schedule import events
+from gpuco.schedule.node import Node
 from gpuco.supervisor.processes import boot_id, uptime_s
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0
@@ -31,11 +33,11 @@ log = logging.getLogger(__name__)
 
 class Runner:
     def __init__(
-        self, home: Home, clock: Clock, settings: JobSettings, deliver: Callable[..., None], tasks: Tasks
+        self, home: Home, clock: Clock, node: Node, locks: CardLocks, deliver: Callable[..., None], tasks: Tasks
     ) -> None:
         self.followers: dict[int, Follower] = {}
         self.terminals = Terminals()
-        self.settings = settings
+        self._node, self._locks = node, locks
         self._home, self._clock = home, clock
         self._deliver, self._tasks = deliver, tasks
         self._launcher = Launcher()
@@ -54,7 +56,7 @@ class Runner:
             self._tasks.start(self._follow_terminal(record, follower, spec))
         else:
             log_path = self._home.log_of(job.id, attempt.number)
-            link = self._link(follower, lambda descriptors: self._launcher.hand_over(descriptors, log_path))
+            link = self._through_launcher(record, follower, log_path)
             self._tasks.start(self._follow(record, follower, link, spec))
 
     def adopt(self, record: JobRecord) -> None:
@@ -63,7 +65,7 @@ class Runner:
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
                 link = connect(follower.socket_path)
         if link:
-            follower.read_journal()
+            follower.read_journal(is_alive=True)
         if record.stop_grace_s is not None:
             follower.stop(record.stop_grace_s)
         self._tasks.start(self._follow(record, follower, link, None))
@@ -73,11 +75,11 @@ class Runner:
     ) -> str | None:
         """Runs a line of shell as the job would be run. Returns what went wrong."""
         attempt = AttemptRecord(1, (), (), self._clock.now(), boot_id())
-        follower = Follower(Path(self._home.running), name, attempt, self._clock)
+        follower = Follower(Path(self._home.running), name, attempt, self._clock, record.command.owner)
         spec = self._spec(record) | {"argv": ["/bin/sh", "-c", line], "environment": environment}
         spec |= {"time_limit_s": LINE_LIMIT_S, "speed": 1.0, "launched_uptime_s": uptime_s()}
-        if link := self._link(follower, lambda descriptors: self._launcher.hand_over(descriptors, log_path)):
-            await follower.listen(link, spec, lambda: None)
+        if link := self._through_launcher(record, follower, log_path):
+            await follower.listen(link, spec, self._node.config.jobs.start_timeout_s, lambda: None)
         outcome = await follower.outcome(None, 0.0)
         follower.remove_files()
         if outcome.cause == "exited":
@@ -94,7 +96,7 @@ class Runner:
         return {
             pid: job_id
             for job_id, follower in self.followers.items()
-            for pid in (follower.orphans or [follower.facts.get("supervisor")])
+            for pid in (follower.orphans or [follower.supervisor.pid if follower.supervisor else 0])
             if pid and follower.same_boot
         }
 
@@ -102,16 +104,30 @@ class Runner:
         self._launcher.close()
 
     def _follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
-        self.followers[record.job.id] = Follower(Path(self._home.running), str(record.job.id), attempt, self._clock)
+        folder, owner = Path(self._home.running), record.command.owner
+        self.followers[record.job.id] = Follower(folder, str(record.job.id), attempt, self._clock, owner)
         return self.followers[record.job.id]
 
     def _spec(self, record: JobRecord) -> dict[str, Any]:
-        defaults = {"grace_s": self.settings.grace_s, "required_fingerprint": None, "wants_loss": False}
-        return dict(to_plain(record.command)) | defaults
+        settings = self._node.config.jobs
+        rules = {
+            "grace_s": settings.grace_s,
+            "log_limit_mib": settings.log_limit_mib,
+            "needs_owner": self._node.has_users,
+        }
+        return dict(to_plain(record.command)) | rules | {"required_fingerprint": None, "wants_loss": False}
+
+    def _through_launcher(self, record: JobRecord, follower: Follower, log_path: str) -> socket.socket | None:
+        owner, lock_fds = record.command.owner, self._locks.descriptors(follower.attempt.gpu_uuids)
+        return self._link(
+            follower, lambda descriptors: self._launcher.hand_over(descriptors, log_path, owner, lock_fds)
+        )
 
     def _link(self, follower: Follower, hand_over: Callable[[list[int]], None]) -> socket.socket | None:
         try:
-            self._home.make_folders()
+            if not (os.path.isdir(self._home.logs) and os.path.isdir(self._home.running)):
+                self._home.make_folders()
+                self._home.open_to_all_users(self._node.has_users, with_mock=False)
             with new_link(follower.socket_path, follower.journal_path) as (link, descriptors):
                 hand_over(descriptors)
         except OSError as error:
@@ -135,14 +151,14 @@ class Runner:
         def report_news() -> None:
             if follower.attempt.files is None and "files" in follower.facts:
                 files = follower.facts["files"]
-                follower.attempt = replace(follower.attempt, files=files, git_commit=follower.facts["git_commit"])
+                follower.attempt = replace(follower.attempt, files=files, git_commit=follower.facts.get("git_commit"))
                 self._deliver(events.Launched(job_id, fingerprint_of(files)))
             if progress := follower.facts.pop("progress", None):
-                self._deliver(events.Progressed(job_id, Progress(**progress)))
+                self._deliver(events.Progressed(job_id, progress))
 
         if link:
-            await follower.listen(link, spec, report_news)
-        outcome = await follower.outcome(record.job.request.time_limit_s, self.settings.grace_s)
+            await follower.listen(link, spec, self._node.config.jobs.start_timeout_s, report_news)
+        outcome = await follower.outcome(record.job.request.time_limit_s, self._node.config.jobs.grace_s)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)

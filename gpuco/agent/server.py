@@ -6,28 +6,29 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import json
 import logging
 import os
-import pwd
 import socket
 import sqlite3
-import struct
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from gpuco.agent.access import Peer, peer_of
+from gpuco.agent.connections import Connections
 from gpuco.agent.handlers import HANDLERS
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.service import Agent
+from gpuco.agent.store.schema import is_damage
 from gpuco.client.connection import PROTOCOL
 from gpuco.client.errors import GpucoError, InputError
-from gpuco.client.limits import MOST_REQUEST_BYTES
 from gpuco.client.paths import SocketAddress
 from gpuco.model.plain import SchemaError, keyword_arguments
 
 IN_EVERY_PROTOCOL = ("shutdown", "ping", "show", "wait")  # `wait` and `logs -f` outlast an upgrade
 RESTART = "After an upgrade, restart it: `gpuco agent --stop`, then `gpuco agent --detach`. Jobs keep running."
+
+Send = Callable[[dict[str, Any]], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
@@ -36,60 +37,66 @@ async def serve(agent: Agent) -> asyncio.Server:
     Path(agent.home.socket).unlink(missing_ok=True)  # left by a crash; the agent's lock is held
     with SocketAddress(agent.home.socket) as address:
         listener.bind(address)
-    talk = functools.partial(_talk, agent)
-    return await asyncio.start_unix_server(talk, sock=listener, limit=MOST_REQUEST_BYTES, backlog=1024)
+    if agent.node.has_users:
+        os.chmod(agent.home.socket, 0o666)
+    server = await asyncio.start_unix_server(functools.partial(_talk, agent, Connections()), sock=listener, backlog=64)
+    listener.listen(4096)  # asyncio takes its own figure also for how many it accepts at once
+    return server
 
 
-async def _talk(agent: Agent, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.suppress(ConnectionError, asyncio.CancelledError), contextlib.closing(writer):
-        reply: dict[str, Any]
+async def _talk(agent: Agent, limits: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+        connection = writer.get_extra_info("socket")
+        peer = peer_of(connection)
+        send, reply = functools.partial(limits.send, peer.owner.uid, writer), dict[str, Any]()
         try:
-            reply = {"result": await _answer(agent, reader, writer)}
-        except GpucoError as error:
-            reply = {"error": str(error), "input": isinstance(error, InputError)}
-        except sqlite3.Error as error:
-            reply = {"error": f"The agent cannot use its database: {error}. Check the disk of {agent.home.state_dir}."}
+            with limits.admitted(peer.owner.uid):
+                message = await limits.receive(peer.owner.uid, reader, writer)
+                result = _begin(agent, peer, connection.fileno(), message, send)
+                reply["result"] = await _unless_hung_up(result, reader) if inspect.iscoroutine(result) else result
         except ConnectionError:
             raise
         except Exception as error:
-            log.exception("A request failed")
-            reply = {"error": f"The agent failed on this request ({error!r}). This is a bug; its log has the details."}
-        await _send(writer, reply)
+            reply = {"error": _explained(agent, error), "input": isinstance(error, InputError)}
+        await send(reply)
 
 
-async def _send(writer: asyncio.StreamWriter, message: dict[str, Any]) -> None:
-    writer.write(json.dumps(message).encode() + b"\n")
-    await writer.drain()
+def _explained(agent: Agent, error: Exception) -> str:
+    if isinstance(error, GpucoError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The agent has too little memory for this request. Send it in parts."
+    if is_damage(error):
+        agent.fail(error)
+        return f"The agent's database is damaged ({error}), so it ends. Jobs go on. See `gpuco agent --recover`."
+    if isinstance(error, sqlite3.OperationalError):
+        return f"Nothing was stored: {error}. Make room on the disk of {agent.home.state_dir}. Running jobs go on."
+    log.error("A request failed", exc_info=error)
+    return f"The agent failed on this request ({error!r}). This is a bug; its log has the details."
 
 
-async def _answer(agent: Agent, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Any:
-    connection = writer.get_extra_info("socket")
-    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    try:
-        message = dict(json.loads(await reader.readline()))
-    except (ValueError, TypeError, RecursionError):
-        raise InputError(
-            f"A request is one line with a JSON object, of at most {MOST_REQUEST_BYTES >> 20} MiB."
-        ) from None
-    if uid != os.geteuid():
+def _begin(agent: Agent, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
+    if peer.owner.uid != os.geteuid() and not agent.node.has_users:
         raise GpucoError("This agent belongs to another user. Unset GPUCO_HOME, or set it to a folder of your own.")
     protocol, name = message.pop("protocol", None), str(message.pop("request", None))
     if name not in HANDLERS or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
-        raise GpucoError(f"The agent does not know the request {name!r} of protocol {protocol!r}. {RESTART}")
+        raise GpucoError(f"The agent does not know the request {name[:40]!r} of protocol {protocol!r:.20}. {RESTART}")
     try:
         arguments = keyword_arguments(HANDLERS[name], message)
     except SchemaError as error:
         raise InputError(f"The agent refused the request: {error}") from None
-    result = HANDLERS[name](Caller(agent, _user_name(uid), connection.fileno()), **arguments)
+    message.clear()
+    agent.catch_up()
+    result = HANDLERS[name](Caller(agent, peer, connection_fd), **arguments)
     if isinstance(result, AsyncGenerator):
-        result = _in_parts(result, writer) if protocol == PROTOCOL else _at_once(result)
-    return await _unless_hung_up(result, reader) if inspect.iscoroutine(result) else result
+        return _in_parts(result, send) if protocol == PROTOCOL else _at_once(result)
+    return result
 
 
-async def _in_parts(parts: AsyncGenerator[list[Any], None], writer: asyncio.StreamWriter) -> list[Any]:
+async def _in_parts(parts: AsyncGenerator[list[Any], None], send: Send) -> list[Any]:
     async with contextlib.aclosing(parts):
         async for part in parts:
-            await _send(writer, {"part": part})
+            await send({"part": part})
     return []
 
 
@@ -101,18 +108,11 @@ async def _unless_hung_up(work: Any, reader: asyncio.StreamReader) -> Any:
     working, hanging_up = asyncio.ensure_future(work), asyncio.ensure_future(reader.read(1))
     try:
         await asyncio.wait((working, hanging_up), return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
+        if hanging_up.done():
             hanging_up.exception()  # it is no news
+        if not working.done():
             raise ConnectionResetError
         return working.result()
     finally:
         working.cancel()
         hanging_up.cancel()
-
-
-@functools.cache
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:  # as in a container
-        return str(uid)

@@ -6,69 +6,83 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuco.agent.access import group_problems
+from gpuco.agent.card_locks import CardLocks
 from gpuco.agent.clock import Clock
+from gpuco.agent.committer import Committer
 from gpuco.agent.fitter import Fitter
+from gpuco.agent.housekeeping import keep_house
 from gpuco.agent.intake import Intake
 from gpuco.agent.lifecycle import Lifecycle
+from gpuco.agent.metrics import keep_metrics_file
 from gpuco.agent.notifier import Notifier
 from gpuco.agent.power_limits import PowerLimits
 from gpuco.agent.pulse import Pulse
 from gpuco.agent.recorder import Recorder
 from gpuco.agent.runner import Runner
 from gpuco.agent.sampler import Sampler
+from gpuco.agent.settings import Settings
 from gpuco.agent.store import Store
 from gpuco.agent.store.records import JobRecord
 from gpuco.agent.store.telemetry import Telemetry
 from gpuco.agent.tasks import Tasks
+from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
 from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
-from gpuco.model.config import Config
-from gpuco.model.gpu import Drain
-from gpuco.model.job import fingerprint_of
-from gpuco.model.plain import from_plain
-from gpuco.model.policy import Policy
+from gpuco.model.job import Outcome, fingerprint_of
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
+from gpuco.schedule.node import Conditions
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
 MOST_UNSAVED_ROWS = 1000
 LEASE_S = 30.0
+
 log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, home: Home, config: Config, policy: Policy, store: Store, clock: Clock, cards: Cards) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, store: Store, clock: Clock, cards: Cards, has_users: bool
+    ) -> None:
         self.home, self.store, self.clock = home, store, clock
-        self.core = Core(policy, config, store.knowledge(), store.learned.habits())
+        self._settings, config = settings, settings.config
+        self.core = Core(settings.policy, config, store.knowledge(), store.learned.habits(), has_users)
         self.node = self.core.node
-        self.node.clock_speed = clock.speed
+        self.node.clock_speed, self.node.shares = clock.speed, store.shares()
         self.lifecycle = Lifecycle(store)
         self.changed = Pulse()  # a job or a card's state has, or something was decided
+        self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._tasks = Tasks(self.fail)
         self._intake = Intake(store, self.node)
+        self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
         self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self.runner.roots())
-        self.runner: Runner = Runner(home, clock, config.jobs, self.feed, self._tasks)
+        self.runner: Runner = Runner(home, clock, self.node, self._locks, self.feed, self._tasks)
         self._recorder = Recorder(self.node, store, self.lifecycle, self.runner)
+        self._committer = Committer(store, self._recorder, home.state_dir)
         self._notifier = Notifier(home, store, self.runner, clock.now)
         self._power_limits = PowerLimits(store, cards)
         self.telemetry = Telemetry(store.database, self.node.stale_after_s)
         self._fitter = Fitter(home, self.node.knowledge)
         self._timer: asyncio.TimerHandle | None = None
 
-    async def start(self) -> None:
+    async def start(self, waits_for_driver: bool) -> None:
         """Takes over whatever the last agent left: its queue, and its running jobs."""
-        self._power_limits.restore_all()
-        drain = from_plain(Drain, self.store.recall("drain") or {})
-        self.feed(events.Discovered(self._sampler.gpus), events.DrainChanged(drain))
+        await self._sampler.find_cards(waits_for_driver)
+        self._committer.look_for_room(self.clock.now())
+        self.feed(
+            *self._on_discovery(), events.DrainChanged(self.store.drain()), events.FaultsChanged(self.store.faults())
+        )
         adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
         self.runner.remove_stale_files()
-        self.feed(*adoptions)  # before the first await, when their followers begin to report
+        self.feed(*adoptions)  # before the next await, when their followers begin to report
         self.feed(await self._sampler.take())
         self._intake.begin()
         self.feed()
@@ -76,35 +90,51 @@ class Agent:
         self._tasks.start(self._fitter.run(self.save, self._on_fits))
         self._tasks.start(self._power_limits.run(self.feed))
         self._tasks.start(self._notifier.run())
+        self._tasks.start(keep_house(self))
+        self._tasks.start(keep_metrics_file(self))
         self._save_regularly()
 
     def feed(self, *batch: events.Event) -> None:
         if self.ended.done():
             return
         try:
-            with self.store.transaction:
-                decided = self.core.handle(self.clock.now(), *self._intake.news(), *batch)
-                for event in batch:
-                    if isinstance(event, events.Launched):
-                        self.store.jobs.save_attempt(event.job_id, self.runner.followers[event.job_id].attempt)
-                effects = [effect for action in decided for effect in self._recorder.record(action)]
-            for effect in effects:
-                effect()
-            for action in decided:
-                self._carry_out(action)
-            if effects:
-                self.changed.fire()
+            if any(isinstance(event, events.Exited) for event in batch):  # an end can hold or free other jobs
+                self._act_on(self.core.take_in(self.clock.now(), *batch))
+                batch = ()
+            self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
+            self._act_on(self._decide(*batch))
+            self._locks.keep_only([uuid for uuid, card in self.node.cards.items() if card.job_ids])
         except Exception as error:  # the core and the disk may now disagree, and only a restart mends that
             self.fail(error)
+
+    def catch_up(self) -> None:
+        """Before a request, so that it sees what a full disk had kept out of the store."""
+        if self._committer.pending:
+            self.feed()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:
         """For a change to the store that was asked for. It gives the time, and the core hears of the change."""
+        self.catch_up()
+        if self._committer.pending:
+            raise sqlite3.OperationalError(self._committer.problem)
         with self.store.transaction:
             yield self.clock.now()
         self.feed()
         self.changed.fire()
         self._notifier.look()
+
+    def reload(self) -> list[str]:
+        """Returns its warnings."""
+        try:
+            waiting = self._settings.read_again()
+        except GpucoError as error:
+            log.error("The old settings stay. %s", error)
+            raise
+        self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
+        self.changed.fire()
+        log.info("The config has been read again: policy %s", self.node.policy.name)
+        return self._warn([f"{key}: this takes effect at the next restart." for key in waiting])
 
     def stop(self) -> None:
         if not self.ended.done():
@@ -119,6 +149,43 @@ class Agent:
         self._tasks.cancel()
         self.runner.close()
         self._power_limits.restore_all()
+
+    def save(self) -> None:
+        """What is only measured, and so need not be on disk at once."""
+        with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:  # a full disk is told of elsewhere
+            for uuid, card in self.node.cards.items():
+                self.store.learned.save_habits(uuid, card.heat.habits)
+            self.telemetry.save(self.node.now)
+            self.store.keep("clock", self.clock.anchor)
+            self.store.keep("slowdowns", self.node.knowledge.slowdowns)
+            self.store.keep("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
+            for job_id, attempt in self.node.running.items():
+                record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
+                self.store.jobs.save_attempt(job_id, record)
+
+    def _decide(self, *batch: events.Event) -> list[actions.Action]:
+        locked = self._locks.take(info.uuid for info in self._sampler.gpus)
+        conditions = Conditions(self._committer.problem, self._sampler.problem, locked)
+        news = [] if self._committer.pending else self._intake.news()  # the store is behind the core
+        return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *news, *batch)
+
+    def _act_on(self, decided: list[actions.Action]) -> None:
+        effects = self._committer.commit(decided)
+        if effects is None:
+            decided += self._take_back(decided)
+        for effect in effects or ():
+            effect()
+        for action in decided:
+            self._carry_out(action)
+        if effects:
+            self.changed.fire()
+            self._notifier.look()
+
+    def _take_back(self, decided: list[actions.Action]) -> list[actions.Action]:
+        """The starts that could not be stored never happened."""
+        never = Outcome("never_launched", self.node.now)
+        undone = [events.Exited(action.job.id, never) for action in decided if isinstance(action, actions.Start)]
+        return [action for action in self._decide(*undone) if isinstance(action, actions.Resume)] if undone else []
 
     def _adopt(self, record: JobRecord) -> Iterator[events.Event]:
         job, attempt = record.job, record.attempts[-1]
@@ -144,44 +211,57 @@ class Agent:
                 self._power_limits.want(uuid, limit_w)
             case actions.Remember():
                 self._fitter.count_run()
-            case actions.Finish():
-                self._sampler.sample_now()
-                self._notifier.look()
+            case actions.Finish(state=state, gpus=gpus):
+                self._sampler.sample_now(gpus)
+                self.attempts_ended["requeued" if state == "queued" else state] += 1
             case actions.WakeAt(at):
                 if self._timer:
                     self._timer.cancel()
                 self._timer = self._loop.call_later(self.clock.real_s(at - self.clock.now()), self.feed, events.Timer())
 
-    def _on_samples(self, *batch: events.Event) -> None:
-        if (due_at := self.store.jobs.next_time_gate()) and due_at <= self.clock.now():
-            with self.changing() as now:
-                self.store.jobs.open_time_gates(now)
-        self.feed(*batch)
-        for sample in (sample for event in batch if isinstance(event, events.Sampled) for sample in event.samples):
-            self.telemetry.add(sample, self.node.cards[sample.uuid].heat.throttled)
-            self._fitter.observe(sample)
+    def _on_discovery(self) -> Iterator[events.Event]:
+        if self._sampler.gpus:
+            self._power_limits.restore_all()
+            self._warn([])
+            yield events.Discovered(self._sampler.gpus)
+
+    def _warn(self, warnings: list[str]) -> list[str]:
+        config = self.node.config
+        warnings += config.gpus.problems(info.index for info in self._sampler.gpus) + group_problems(config.users)
+        for warning in warnings:
+            log.warning("%s: %s", self.home.config, warning)
+        return warnings
+
+    def _on_samples(self, sampled: events.Sampled, has_discovered: bool, is_full_round: bool) -> None:
+        if is_full_round:
+            self._do_chores()
+        if has_discovered:
+            self.feed(*[events.Discovered(self._sampler.gpus)] if self.node.cards else self._on_discovery())
+        self.feed(sampled)
+        for sample in sampled.samples:
+            if card := self.node.cards.get(sample.uuid):
+                self.telemetry.add(sample, card.heat.throttled)
+                self._fitter.observe(sample)
         if self.telemetry.unsaved_rows > MOST_UNSAVED_ROWS:
             self.save()
 
+    def _do_chores(self) -> None:
+        self._committer.look_for_room(self.clock.now())
+        with contextlib.suppress(sqlite3.OperationalError):
+            if (due_at := self.store.jobs.next_time_gate()) and due_at <= self.clock.now():
+                with self.changing() as now:
+                    self.store.jobs.open_time_gates(now)
+            with self.store.transaction:
+                self._recorder.record_launches()
+
     def _on_fits(self, *batch: events.Event) -> None:
         self.feed(*batch)
-        with self.store.transaction:
+        with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:
             self.store.keep("tree", self.node.knowledge.tree)
 
     def _save_regularly(self) -> None:
-        self.save()
         self._loop.call_later(SAVE_EVERY_S, self._save_regularly)
-
-    def save(self) -> None:
-        """What is only measured, and so need not be on disk at once."""
         try:
-            with self.store.transaction:
-                for uuid, card in self.node.cards.items():
-                    self.store.learned.save_habits(uuid, card.heat.habits)
-                self.store.keep("slowdowns", self.node.knowledge.slowdowns)
-                self.telemetry.save(self.node.now)
-                for job_id, attempt in self.node.running.items():
-                    record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
-                    self.store.jobs.save_attempt(job_id, record)
+            self.save()
         except sqlite3.Error as error:
-            log.warning("Could not save the latest measurements: %s", error)
+            self.fail(error)

@@ -40,8 +40,12 @@ def job_environment(
     return submitted | added
 
 
-def mps_daemon_runs(environment: dict[str, str]) -> bool:
-    """Without it, CUDA ignores the MPS limits in silence."""
+def mps_daemon_runs(environment: dict[str, str] | None) -> bool:
+    """Without it, CUDA ignores the MPS limits in silence. With None any will do: root opens no user's path."""
+    if environment is None:
+        return any(
+            (process.info["name"] or "").startswith("nvidia-cuda-mps") for process in psutil.process_iter(["name"])
+        )
     pid_file = Path(environment.get("CUDA_MPS_PIPE_DIRECTORY", DEFAULT_MPS_PIPES), "nvidia-cuda-mps-control.pid")
     try:
         return pid_file.is_file() and psutil.Process(int(pid_file.read_text()[:20])).name().startswith(

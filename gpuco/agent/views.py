@@ -29,7 +29,7 @@ def _card_view(node: Node, card: Card) -> dict[str, Any]:
         "throttled": None if card.lost else card.heat.throttled,
         "jobs": list(card.job_ids),
         "outside": list(map(describe, card.occupancy.outside)),
-        "drained": node.drain.covers(card.info.uuid),
+        "drained": node.drain.covers(card.info.uuid) or card.info.uuid in node.faults,
         "cooldown_ends_at": card.rest and card.rest.until,
     }
 
@@ -40,7 +40,8 @@ def profile_view(kind: Kind, knowledge: Knowledge) -> dict[str, Any]:
     usual = history.estimate(
         latest.arguments, latest.fingerprint, latest.gpus, slowdowns.contention, knowledge.card_speeds
     )
-    pairs = ((other, slowdowns.summed_speed(kind.short_id, other.short_id)) for other in knowledge.histories)
+    own = (other for other in knowledge.histories if other.user == kind.user)
+    pairs = ((other, slowdowns.summed_speed(kind.short_id, other.short_id)) for other in own)
     runs, verdict = history.runs, kinds.vote(history.runs)
     return {
         "id": kind.short_id,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import functools
+import glob
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +47,15 @@ def _completer_of(action: argparse.Action, states: tuple[str, ...] | None) -> Ca
         return lambda **_: {str(card["index"]): printable(card["name"]) for card in _ask("gpus") or ()}
     if action.dest == "policy":
         return _policies
-    return FilesCompleter() if action.metavar in PATHS or action.dest == "command" else None
+    if action.dest == "command":
+        return _programs_or_files
+    return FilesCompleter() if action.metavar in PATHS else None
+
+
+def _programs_or_files(prefix: str, parsed_args: argparse.Namespace, **_: object) -> list[str]:
+    if prefix and "/" not in prefix and getattr(parsed_args, "command", None) in (None, [], ["--"]):
+        return [path.name for folder in os.get_exec_path() for path in Path(folder).glob(f"{glob.escape(prefix)}*")]
+    return list(FilesCompleter()(prefix=prefix))
 
 
 def _jobs(sorts: tuple[str, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:

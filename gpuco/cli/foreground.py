@@ -17,6 +17,7 @@ from typing import Any
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
+from gpuco.client.text import printable
 from gpuco.supervisor import journal
 from gpuco.supervisor.terminal import Terminal, supervise_in_terminal
 
@@ -24,11 +25,15 @@ FORWARDED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signa
 RECORDING_PATIENCE_S = 5.0
 
 
-def run_in_foreground(home: Home, job_id: int, announce: bool) -> int:
-    ignored = {number for number in FORWARDED if signal.getsignal(number) == signal.SIG_IGN}  # as under nohup
-    awaited = (FORWARDED - ignored) | {signal.SIGCHLD}
+def run_in_foreground(home: Home, job_id: int) -> int:
+    ignored = {
+        number for number in (*FORWARDED, signal.SIGTSTP) if signal.getsignal(number) == signal.SIG_IGN
+    }  # as under nohup
+    awaited = {*FORWARDED, signal.SIGTSTP, signal.SIGCHLD} - ignored
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    if announce := (job := call(home, "show", job=str(job_id)))["state"] == "queued":
+        print(printable(f"gpuco: job {job_id} is queued: {job['reason']}. Ctrl-C gives up."), file=sys.stderr)
     lifeline, theirs = socket.socketpair()
     terminal = Terminal(theirs, os.getpgrp(), ignored, announce)
     if (supervisor := os.fork()) == 0:
@@ -40,9 +45,11 @@ def run_in_foreground(home: Home, job_id: int, announce: bool) -> int:
         facts |= _news(lifeline)
         if received.si_signo == signal.SIGCHLD:
             continue
+        if received.si_signo == signal.SIGTSTP:
+            _suspend(home, None if "pid" in facts else job_id)
+            continue
         if "pid" not in facts:
-            with contextlib.suppress(GpucoError):
-                call(home, "cancel", jobs=[str(job_id)])
+            _ask(home, "cancel", job_id)
             return _die_of(received.si_signo)
         if received.si_code <= 0 or received.si_signo == signal.SIGHUP:  # the others came from the keyboard
             with contextlib.suppress(OSError):
@@ -50,6 +57,21 @@ def run_in_foreground(home: Home, job_id: int, announce: bool) -> int:
         if received.si_signo == signal.SIGHUP:
             lifeline.shutdown(socket.SHUT_WR)
     return _end_like(facts | _news(lifeline), home, job_id)
+
+
+def _suspend(home: Home, waiting_job_id: int | None) -> None:
+    """Until `fg` or `bg`. Meanwhile a job that has not started must not."""
+    _ask(home, "hold", waiting_job_id)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
+    os.kill(os.getpid(), signal.SIGTSTP)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
+    _ask(home, "release", waiting_job_id)
+
+
+def _ask(home: Home, request: str, job_id: int | None) -> None:
+    with contextlib.suppress(GpucoError):
+        if job_id:
+            call(home, request, jobs=[str(job_id)])
 
 
 def _has_ended(child: int) -> bool:

@@ -52,6 +52,8 @@ SECTIONS = {
         "config": "check the config, and print the settings in force",
         "doctor": "list what can and cannot be read from each card",
         "agent": "run the agent, or start or stop one in the background",
+        "service": "install, remove or check the systemd service",
+        "metrics": "print the node's state for Prometheus",
         "ping": "check that an agent answers",
         "completion": "print the completion script for bash, zsh or fish",
         "demo": "watch gpuco work on simulated cards",

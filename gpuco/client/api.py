@@ -130,13 +130,14 @@ class Client:
 
 def _submission(options: Options) -> Submission:
     for name in options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no option {name!r}. There are: {', '.join(Options.__annotations__)}.")
+        raise InputError(f"There is no option {name!r}. There are: {', '.join(Options.__annotations__)}.")
     added = {os.fsencode(name): os.fsencode(str(value)) for name, value in (options.get("env") or {}).items()}
     directory = options.get("cwd")
     return Submission(dict(os.environb) | added, None if directory is None else os.fspath(directory))
 
 
 def _words(command: Command) -> list[str] | str:
+    command = command or ""
     words = (
         command if isinstance(command, str) else [os.fsdecode(w) if isinstance(w, bytes) else str(w) for w in command]
     )
@@ -180,8 +181,6 @@ def _parsed(name: str, value: Any) -> Any:
         return [value] if isinstance(value, int) else list(value)
     if name == "at" and not isinstance(value, str):
         value = f"{value.timestamp() if isinstance(value, datetime) else value:.3f}"
-    elif name in ("vram", "mem") and not isinstance(value, str):
-        value = f"{value}M"
     try:
         return readers[name](f"{value:f}" if isinstance(value, float) else str(value)) if name in readers else value
     except ArgumentTypeError as error:
@@ -193,4 +192,4 @@ def _reference(job: Reference) -> str:
 
 
 def _references(jobs: References) -> list[str]:
-    return [_reference(jobs)] if isinstance(jobs, (int, str, Job)) else list(map(_reference, jobs))
+    return [_reference(jobs)] if isinstance(jobs, (int, str, Job)) or jobs is None else list(map(_reference, jobs))

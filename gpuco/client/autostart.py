@@ -17,10 +17,14 @@ from gpuco.client.patience import RESTART_PATIENCE_S, await_agent
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
 SUCCESSOR_PATIENCE_S = 5.0
 POLL_S = 0.02
+LONGEST_LOG_BYTES = 16 << 20
 
 
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
     """True if this call started it."""
+    if home.is_system and "--system" not in options:  # it may be restarting
+        await_agent(home, SUCCESSOR_PATIENCE_S)
+        return False
     if _inside_a_job(home):
         try:
             await_agent(home, RESTART_PATIENCE_S)
@@ -36,7 +40,8 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if answers(home):
                 return False
-            _start(home, options)
+            if options or not _start_user_unit(home):
+                _start(home, options)
             return True
     except OSError as error:
         raise GpucoError(
@@ -57,7 +62,9 @@ def stop_agent(home: Home) -> int:
     """Returns once it has gone, with the number of jobs that it left running."""
     agent = call(home, "shutdown")
     deadline = time.monotonic() + START_TIMEOUT_S
-    while _lock_is_held(home) and not _has_successor(home, agent["pid"]):
+    while (answers(home) if home.is_system and os.geteuid() else _lock_is_held(home)) and not _has_successor(
+        home, agent["pid"]
+    ):
         if time.monotonic() > deadline:
             raise GpucoError(f"The agent did not end within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
         time.sleep(POLL_S)
@@ -71,7 +78,18 @@ def _has_successor(home: Home, pid: int) -> bool:
         return False
 
 
+def _start_user_unit(home: Home) -> bool:
+    if home.chosen or not os.path.exists(home.user_unit):
+        return False
+    try:
+        return subprocess.run(["systemctl", "--user", "start", "gpuco"], capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
 def _start(home: Home, options: Sequence[str]) -> None:
+    if os.path.exists(home.agent_log) and os.path.getsize(home.agent_log) > LONGEST_LOG_BYTES:
+        os.replace(home.agent_log, f"{home.agent_log}.old")
     with open(home.agent_log, "ab+", opener=_private) as log:
         start_of_output = log.tell()
         agent = subprocess.Popen(

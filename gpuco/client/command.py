@@ -12,9 +12,13 @@ SMALL_FILE_BYTES = 1 << 20
 FILES_READ = 64
 
 
+def is_shell_line(argv: list[str]) -> bool:
+    return len(argv) >= 3 and argv[1] in ("-c", "-lc") and os.path.basename(argv[0]) in SHELLS
+
+
 def plain_words(argv: list[str]) -> list[str]:
     """The words of the command, looking inside `sh -c '...'`."""
-    if len(argv) == 3 and os.path.basename(argv[0]) in SHELLS and argv[1] in ("-c", "-lc"):
+    if len(argv) == 3 and is_shell_line(argv):
         import shlex
 
         try:

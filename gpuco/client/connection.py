@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 PROTOCOL = 2
 REPLY_TIMEOUT_S = 60.0
-_GONE = "The agent went away before it answered. Start it with `gpuco agent --detach`, then check `gpuco queue`."
+NO_SYSTEM_AGENT = "This machine's gpuco service is not running. An administrator can `systemctl start gpuco`."
+_NO_AGENT = "No agent is running. `gpuco submit` or `gpuco agent --detach` starts one."
+_GONE = "The agent went away before it answered. Once it runs again, check `gpuco queue`."
 
 
 class Exchange:
@@ -107,7 +109,7 @@ def _connect(link: _socket.socket, home: Home) -> None:
         with SocketAddress(home.socket) as address:
             link.connect(address)
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        raise NotListeningError("No agent is running. `gpuco submit` or `gpuco agent --detach` starts one.") from None
+        raise NotListeningError(NO_SYSTEM_AGENT if home.is_system else _NO_AGENT) from None
     except OSError as error:
         raise GpucoError(
             f"Cannot reach the agent at {home.socket}: {error.strerror}. Set GPUCO_HOME to a folder of your own."

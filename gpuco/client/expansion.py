@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpuco.client.command import is_shell_line
 from gpuco.client.submission import Submission, shell_command
 from gpuco.client.sweep import Template, check_size
 
@@ -22,6 +23,12 @@ def add_sweep(
         for row in rows:
             if isinstance(command, str):
                 argv = shell_command(template.fill_line(command, row), submission.environment)
+            elif is_shell_line(command):
+                argv = [
+                    *command[:2],
+                    template.fill_line(command[2], row),
+                    *(template.fill(w, row) for w in command[3:]),
+                ]
             else:
                 argv = [template.fill(word, row) for word in command]
             submission.add(argv, name and template.fill(name, row), row)

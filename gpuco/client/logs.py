@@ -53,6 +53,8 @@ def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFil
     if job["request"]["attached"]:
         raise GpucoError(f"Job {job['id']} ran in a terminal, so it has no log.")
     path = attempt["log"]
+    if path is None:
+        raise GpucoError(f"Job {job['id']} is {job['user']}'s. Only its owner or an administrator may read its log.")
     if os.access(path, os.R_OK) or not os.path.exists(path):
         return LogFile(path)
     return RelayedLog(home, job["id"], attempt)
@@ -80,8 +82,9 @@ def output_of(
                     yield from (piece for span in tail_spans(log, tail, offset) for piece in _read_span(log, *span))
                     tail = None
                 size = log.size()
-                # The job or the size limit may have cut it back.
-                yield from _read_span(log, offset if offset and offset <= size else 0, size)
+                if offset and offset > size:  # the job or the size limit has cut it back
+                    offset = max(0, size - BLOCK_BYTES)
+                yield from _read_span(log, offset or 0, size)
                 offset = size
             except FileNotFoundError:
                 if is_over and attempt["cause"] != "reboot":

@@ -10,6 +10,7 @@ from argparse import ArgumentTypeError
 from gpuco.client.values import seconds
 
 LATE_BY_S = 60.0  # such a time was still to come when it was worked out
+FURTHEST_S = 3653 * 86_400.0
 
 
 def seconds_until(text: str, now: float | None = None) -> float:
@@ -29,6 +30,8 @@ def seconds_until(text: str, now: float | None = None) -> float:
         raise ArgumentTypeError(f"{text!r} is not a time such as {examples}") from None
     if at < now - LATE_BY_S:
         raise ArgumentTypeError(f"{text!r} is in the past. Give a time that is to come, or `now`")
+    if at > now + FURTHEST_S:
+        raise ArgumentTypeError(f"{text!r} is more than ten years ahead. Check it")
     return max(0.0, at - now)
 
 

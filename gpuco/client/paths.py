@@ -7,20 +7,32 @@ import os
 SOCKET_PATH_MAX = 107
 
 
+SYSTEM_CONFIG_DIR, SYSTEM_STATE_DIR, SYSTEM_RUN_DIR = "/etc/gpuco", "/var/lib/gpuco", "/run/gpuco"
+SYSTEM_UNIT = "/etc/systemd/system/gpuco.service"
+
+
 class Home:
-    def __init__(self, folder: str | None = None) -> None:
-        """Everything in `folder` or $GPUCO_HOME; otherwise the XDG places."""
+    def __init__(self, folder: str | None = None, system: bool | None = None) -> None:
+        """Everything in `folder` or $GPUCO_HOME; otherwise the system agent's places, if there is one, or XDG's."""
         folder = folder or os.environ.get("GPUCO_HOME")
         self.chosen = os.path.abspath(folder) if folder else None
-        self.config_dir = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
+        signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
+        self.is_system = any(map(os.path.exists, signs)) if system is None else system
+        own_config = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:
         # XDG_RUNTIME_DIR goes at logout and is unset under cron.
         host = os.uname().nodename.partition(".")[0]
-        self.state_dir = self.chosen or os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "gpuco", host)
+        self.own_dir = self.chosen or os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "gpuco", host)
+        self.config_dir, self.state_dir, self._run_dir = self.chosen or own_config, self.own_dir, self.own_dir
+        if self.is_system and not self.chosen:
+            self.config_dir, self.state_dir, self._run_dir = SYSTEM_CONFIG_DIR, SYSTEM_STATE_DIR, SYSTEM_RUN_DIR
         self.config = os.path.join(self.config_dir, "config.toml")
-        self.profiles = os.path.join(self.config_dir, "profiles")
+        config_dirs = [self.config_dir, *[own_config] * bool(self.config_dir == SYSTEM_CONFIG_DIR and os.geteuid())]
+        self.profile_dirs = [os.path.join(config_dir, "profiles") for config_dir in config_dirs]
+        self.profiles = self.profile_dirs[-1]
+        self.user_unit = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "systemd/user/gpuco.service")
         self.database = os.path.join(self.state_dir, "gpuco.db")
-        self.socket = os.path.join(self.state_dir, "agent.sock")
+        self.socket = os.path.join(self._run_dir, "agent.sock")
         self.agent_lock = os.path.join(self.state_dir, "agent.lock")
         self.start_lock = os.path.join(self.state_dir, "start.lock")
         self.agent_log = os.path.join(self.state_dir, "agent.log")
@@ -29,8 +41,22 @@ class Home:
         self.mock = os.path.join(self.state_dir, "mock")
 
     def make_folders(self) -> None:
-        for folder in (self.state_dir, self.logs, self.running):
+        for folder in (self.state_dir, self._run_dir, self.logs, self.running):
             os.makedirs(folder, mode=0o700, exist_ok=True)
+
+    def open_to_all_users(self, is_open: bool, with_mock: bool) -> None:
+        """They can then reach the socket and their own logs, and list nothing. Clients also learn to start no agent."""
+        marker = os.path.join(self.state_dir, "system")
+        if not is_open:
+            if os.path.exists(marker):
+                os.unlink(marker)
+            return
+        os.close(os.open(marker, os.O_CREAT | os.O_WRONLY, 0o600))
+        for folder in (self.state_dir, self._run_dir, self.logs):
+            os.chmod(folder, 0o711 | (os.stat(folder).st_mode & 0o044))
+        if with_mock:
+            os.makedirs(self.mock, exist_ok=True)
+            os.chmod(self.mock, 0o1777)
 
     def log_of(self, job_id: int, attempt: int) -> str:
         return os.path.join(self.logs, f"{job_id}.{attempt}.log")

@@ -89,10 +89,13 @@ def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
 
 
 class Template:
-    """Only the given names are filled in, and only once: a value that looks like {name} stays as it is."""
+    """Only the given names are filled in, and only once: a value that looks like {name} stays as it is.
+
+    So does ${name}, which is a shell's.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._placeholder = re.compile(r"\{(" + ("|".join(map(re.escape, names)) or "(?!)") + r")\}")
+        self._placeholder = re.compile(r"(?<!\$)\{(" + ("|".join(map(re.escape, names)) or "(?!)") + r")\}")
 
     def names_in(self, words: Iterable[str]) -> set[str]:
         return {name for word in words for name in self._placeholder.findall(word)}

@@ -27,6 +27,27 @@ class Cards(Protocol):
         """The problem, if there is one."""
 
 
+class LateCards:
+    """Opened at the first look that succeeds, since a driver may load after the agent."""
+
+    def __init__(self, open_them: Callable[[], Cards]) -> None:
+        self._open = open_them
+        self._cards: Cards | None = None
+
+    def discover(self) -> tuple[GpuInfo, ...]:
+        self._cards = self._cards or self._open()
+        return self._cards.discover()
+
+    def read(self, uuid: str, at: float) -> GpuSample:
+        return self._cards.read(uuid, at) if self._cards else GpuSample(uuid, at, lost=True)
+
+    def power_limit(self, uuid: str) -> float | None:
+        return self._cards.power_limit(uuid) if self._cards else None
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
+        return self._cards.set_power_limit(uuid, limit_w) if self._cards else "there is no driver"
+
+
 def open_cards(config: Config, catalog: Catalog, clock: Callable[[], float], log: Recording | None) -> Cards:
     if log is None:
         return open_adapter(config, catalog, clock)

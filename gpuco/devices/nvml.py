@@ -11,6 +11,7 @@ from typing import Any
 from gpuco.client.errors import GpucoError
 from gpuco.devices import calls
 from gpuco.devices.calls import Calls
+from gpuco.devices.installed import InstalledLibrary
 from gpuco.devices.sensors import Sensors
 from gpuco.model.gpu import Access, GpuInfo, GpuSample
 from gpuco.model.profile import GpuProfile, match_gpu_profile
@@ -56,6 +57,7 @@ class Adapter:
                 call.code, f"NVML did not start: {calls.meaning(call.code)}. See what `nvidia-smi` says."
             )
             raise GpucoError(f"{problem} {TRY_THE_DEMO}")
+        self.installed = InstalledLibrary()
         self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
 
     def discover(self) -> tuple[GpuInfo, ...]:
@@ -66,12 +68,17 @@ class Adapter:
         for position in sorted({*range(count or 0), *self._boards}):
             self._boards[position] = self._open_board(position)
         self.devices = self._with_distances(self._numbered())
+        if self.installed.was_replaced():
+            problem = "the driver was upgraded, and new jobs cannot use it before a reboot"
+            return tuple(replace(device.info, access="lost", problem=problem) for device in self.devices)
         return tuple(device.info for device in self.devices)
 
     def read(self, uuid: str, at: float, fall_back: bool = True) -> GpuSample:
         """Different cards may be read from different threads."""
         sensors = next((device.sensors for device in self.devices if device.info.uuid == uuid), None)
-        return sensors.read(uuid, at, self._real_clock(), fall_back) if sensors else GpuSample(uuid, at, lost=True)
+        if sensors is None or self.installed.was_replaced():
+            return GpuSample(uuid, at, lost=True)
+        return sensors.read(uuid, at, self._real_clock(), fall_back)
 
     def sample(self, at: float, fall_back: bool = True) -> tuple[GpuSample, ...]:
         return tuple(self.read(device.info.uuid, at, fall_back) for device in self.devices)

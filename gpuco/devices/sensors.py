@@ -9,6 +9,7 @@ import psutil
 
 from gpuco.devices.calls import NOT_FOUND, Calls, field_value
 from gpuco.devices.gpm import CounterReader
+from gpuco.devices.xids import XidReader
 from gpuco.model.gpu import GpuProcess, GpuSample
 from gpuco.model.profile import GpuProfile
 
@@ -28,6 +29,7 @@ class Sensors:
         self._library = call.library
         self._handle, self._board, self._profile = handle, board, profile
         self._counters = CounterReader.open(call, handle) if handle is board else None
+        self._xids = XidReader(call.library, board)
         self._target_c, self._gpu_max_c, self._slowdown_c = (
             _plausible_c(call("nvmlDeviceGetTemperatureThreshold", board, kind))
             for kind in (ACOUSTIC_TARGET, GPU_MAX, SLOWDOWN)
@@ -68,9 +70,10 @@ class Sensors:
             used_mib=used_mib,
             free_mib=free_mib,
             processes=self._processes(call, real_now),
+            xids=self._xids.read(),
         )
         if call.card_is_lost:
-            return GpuSample(uuid, at, lost=True)
+            return GpuSample(uuid, at, lost=True, xids=sample.xids)
         if self._counters:
             sample = dataclasses.replace(sample, counters=self._counters.read(call, real_now))
         if fall_back and self._profile and None in (throttle_c, hard_limit_c, sample.power_limit_w):

@@ -34,6 +34,8 @@ def change_lines(request: str, changes: list[dict[str, Any]]) -> Iterator[str]:
         usual, otherwise = NEWS[request]
         if request == "retry" and took_effect(request, change):
             otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
+        elif request == "retry" and change.get("stranded"):
+            otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
         by_news.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
             change["id"]
         )

@@ -77,7 +77,7 @@ class Meter:
             return Verdict(evidence="it never had its card to itself" if self.disturbed else "no utilisation was read")
         if ended and not (self.interrupted or self.disturbed) and overall.seconds >= MIN_IDLE_RUN_S:
             return classify.by_activity(overall.value, None, None, overall.seconds)
-        return Verdict(evidence="it ended too soon to measure" if ended else "it is warming up")
+        return Verdict(evidence="it ended too soon to measure" if ended else "it has run too briefly to measure")
 
     def usage(self, ended: bool = False) -> Usage:
         return Usage(

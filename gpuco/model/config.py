@@ -62,6 +62,49 @@ class JobSettings:
     ram_mib: Annotated[int, Between(1)] | None = None  # by default all
     checkpoint_s: Seconds = 120.0  # from the signal to checkpoint until SIGTERM
     bind_numa: bool = True
+    log_limit_mib: Annotated[int, Between(1)] = 10_240  # of one attempt
+    start_timeout_s: Annotated[float, Between(0.1)] = 120.0  # real time, for its directory and files to answer
+
+
+@dataclass(frozen=True)
+class UserLimits:
+    max_gpus: Count | None = None  # at one time
+    max_running: Count | None = None
+    max_queued: Count | None = None
+
+
+@dataclass(frozen=True)
+class UserSettings(UserLimits):
+    """For an agent that serves all users. Its own limits are everyone's."""
+
+    admin_group: str | None = None
+    submit_group: str | None = None
+    fair_share: bool = True
+    half_life_s: Annotated[float, Between(1)] = 86_400.0
+    share_cards: bool = False
+    limits: dict[str, UserLimits] = field(default_factory=dict)  # by user
+
+    def limits_of(self, user: str) -> UserLimits:
+        own = vars(self.limits[user]) if user in self.limits else {}
+        return replace(self, **{name: most for name, most in own.items() if most is not None}) if own else self
+
+
+@dataclass(frozen=True)
+class HistorySettings:
+    """When ended jobs and their logs are removed."""
+
+    keep_jobs: Annotated[int, Between(1)] = 1_000_000
+    keep_days: Annotated[float, Between(0.01)] | None = None
+
+    @property
+    def keep_s(self) -> float | None:
+        return self.keep_days and self.keep_days * 86_400
+
+
+@dataclass(frozen=True)
+class MetricsSettings:
+    file: str | None = None
+    interval_s: Annotated[float, Between(1, 3600)] = 15.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +129,7 @@ class MockSettings:
     gpus: Annotated[int, Between(1, 64)] = 2  # unless `cards` lists them
     contention: Annotated[float, Between(0, 10)] = 1.0  # 1 is the study's; 0 is none
     may_set_power_limit: bool = True
+    machine: str | None = None  # agents that give the same name take turns at the cards, as on one machine
     cards: tuple[MockCard, ...] = ()
 
     def with_count(self, count: int) -> MockSettings:
@@ -101,6 +145,9 @@ class Config:
     outside: OutsideSettings = OutsideSettings()
     jobs: JobSettings = JobSettings()
     sharing: SharingSettings = SharingSettings()
+    users: UserSettings = UserSettings()
+    history: HistorySettings = HistorySettings()
+    metrics: MetricsSettings = MetricsSettings()
     mock: MockSettings = MockSettings()
 
     def for_simulation(self) -> Config:

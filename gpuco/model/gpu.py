@@ -68,6 +68,14 @@ class Drain:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """Why gpuco has set a card aside: an Xid, or else jobs that failed on it."""
+
+    xid: int | None = None
+    until: float | None = None
+
+
+@dataclass(frozen=True)
 class GpuProcess:
     pid: int
     used_mib: int | None = None
@@ -103,6 +111,7 @@ class GpuSample:
     free_mib: int | None = None
     processes: tuple[GpuProcess, ...] | None = None
     counters: Counters | None = None
+    xids: tuple[int, ...] = ()  # since the last sample
 
     @property
     def headroom_c(self) -> float | None:

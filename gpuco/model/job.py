@@ -44,6 +44,12 @@ class Kind:
         return (self.script or self.program).rpartition("/")[2]
 
     @property
+    def title(self) -> str:
+        """Its script, or its program with what stands in for one, as in `make train`."""
+        is_script = "." in self.script or "/" in self.script
+        return self.label if is_script else f"{self.program.rpartition('/')[2]} {self.script}".strip()
+
+    @property
     def short_id(self) -> str:
         return _short_id(self.user, self.directory, self.program, self.script)
 
@@ -79,6 +85,10 @@ class Request:
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
 
+    @property
+    def cards(self) -> float:
+        return self.fraction or self.gpus
+
 
 @dataclass(frozen=True)
 class Job:
@@ -92,6 +102,16 @@ class Job:
     done_before_s: float = 0.0  # work that it checkpointed in earlier attempts
     group: int | None = None
     retries_used: int = 0
+    public_name: str | None = None  # for other users, where its name was made from its arguments
+
+
+@dataclass(frozen=True)
+class Owner:
+    """As the kernel reported them when the job was submitted."""
+
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -110,6 +130,7 @@ class Command:
     progress_pattern: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)  # its place in a sweep
     notify: str | None = None
+    owner: Owner | None = None  # None: it runs as the agent does
 
     @property
     def parameter_variables(self) -> dict[str, str]:
@@ -146,6 +167,8 @@ class Outcome:
     leftovers: int = 0  # processes that outlived the job's main one and were ended
     out_of_memory: bool = False  # of the GPU's, as the end of its log says
     oom_killed: bool = False  # the kernel's OOM killer struck as it ended
+    device_error: bool = False  # the end of its log says that CUDA could not use the card
+    suspended_s: float = 0.0  # the machine was
     cpus: float | None = None  # busy, on average
     ram_mib: int | None = None  # at its peak
 

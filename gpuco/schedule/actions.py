@@ -61,6 +61,7 @@ class Finish:
     reason: Reason
     usage: Usage
     requeued: Job | None = None
+    gpus: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

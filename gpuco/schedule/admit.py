@@ -8,6 +8,7 @@ from gpuco.model.job import Job, Request
 from gpuco.model.reason import Reason, because
 from gpuco.model.units import counted, memory_text
 from gpuco.schedule.card import Card
+from gpuco.schedule.health import fault_reason
 from gpuco.schedule.node import Node
 
 
@@ -25,6 +26,10 @@ def out_of_reach(node: Node, card: Card) -> Reason | None:
         return because(code, problem=card.info.problem or "it does not answer")
     if node.drain.covers(card.info.uuid):
         return because("draining", jobs=list(card.job_ids)) if card.job_ids else because("drained")
+    if fault := node.faults.get(card.info.uuid):
+        return fault_reason(node, fault)
+    if card.info.uuid in node.conditions.locked and not card.job_ids:
+        return because("locked")
     if card.sample is None or node.now - card.sample.at > node.stale_after_s:
         return because("no_reading")
     if card.occupancy.is_blind:

@@ -61,7 +61,8 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, by_user: bool = False) -> None:
+        self._by_user = by_user
         self.jobs: dict[int, Job] = {}
         self.lanes: dict[object, Lane] = {}
         self.latest_submission_at = 0.0
@@ -69,7 +70,7 @@ class Backlog:
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.latest_submission_at = max(self.latest_submission_at, job.submitted_at)
-        if (lane := self.lanes.get(key := _lane_key(job))) is None:
+        if (lane := self.lanes.get(key := self._lane_key(job))) is None:
             lane = self.lanes[key] = Lane(job.request.priority)
         _insert(lane.jobs, job)
         _insert(lane.by_kind.setdefault(job.kind, OrderedDict()), job)
@@ -85,7 +86,7 @@ class Backlog:
             del lane.by_kind[job.kind], lane.stale[job.kind]
             lane.unrank(job.kind)
         if not lane.jobs:
-            del self.lanes[_lane_key(job)]
+            del self.lanes[self._lane_key(job)]
 
     def rank_again(self, kinds: Iterable[Kind] | None = None) -> None:
         """What is known of these kinds has changed; they are ranked before any others that are due. None: all."""
@@ -100,25 +101,24 @@ class Backlog:
 
     def count_alike(self, job: Job) -> int:
         """Those of its kind in its lane."""
-        lane = self.lanes.get(_lane_key(job))
+        lane = self.lanes.get(self._lane_key(job))
         return len(lane.by_kind.get(job.kind, ())) if lane else 0
 
     def lane_of(self, job: Job) -> Lane:
-        return self.lanes[_lane_key(job)]
+        return self.lanes[self._lane_key(job)]
 
-
-def _lane_key(job: Job) -> object:
-    request = job.request
-    limit = request.max_running and (job.group, request.max_running)
-    return (
-        request.priority,
-        request.fronted_at,
-        request.gpus,
-        request.on,
-        request.vram_mib,
-        not request.fraction,
-        limit,
-    )
+    def _lane_key(self, job: Job) -> object:
+        request = job.request
+        turn = (request.priority, request.fronted_at, self._by_user and job.kind.user)
+        limit = request.max_running and (job.group, request.max_running)
+        return (
+            turn,
+            request.gpus,
+            request.on,
+            request.vram_mib,
+            request.fraction if self._by_user else not request.fraction,
+            limit,
+        )
 
 
 def _insert(jobs: OrderedDict[int, Job], job: Job) -> None:

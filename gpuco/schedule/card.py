@@ -59,6 +59,7 @@ class Card:
     spell_s: float = 0.0  # busy time since the last real rest
     last_class: JobClass = "unknown"
     last_was_hot: bool = False
+    device_failures: int = 0  # of jobs, in a row
 
     @property
     def lost(self) -> bool:

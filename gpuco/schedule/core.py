@@ -11,8 +11,9 @@ from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Habits
 from gpuco.model.reason import because
-from gpuco.schedule import ending, events, preempt, watch
+from gpuco.schedule import ending, events, health, preempt, watch
 from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
+from gpuco.schedule.backlog import Backlog
 from gpuco.schedule.card import Card, Rest
 from gpuco.schedule.node import Attempt, Node, is_hot
 from gpuco.schedule.options import Choice
@@ -27,20 +28,26 @@ class Core:
         config: Config,
         knowledge: Knowledge | None = None,
         habits: Mapping[str, Habits] | None = None,
+        has_users: bool = False,
     ) -> None:
-        self.node = Node(policy, config, knowledge or Knowledge())
+        self.node = Node(policy, config, knowledge or Knowledge(), has_users=has_users, backlog=Backlog(has_users))
         self._habits = dict(habits or {})
 
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
         """Take in all the events, then decide once."""
+        return [*self.take_in(now, *batch), *self._decide()]
+
+    def take_in(self, now: float, *batch: events.Event) -> list[Action]:
+        """Without deciding: for a driver to whom a job's end may bring further news."""
         self.node.now = max(self.node.now, now)
+        if self.node.has_users:
+            self.node.shares.advance(self.node.now, self.node.running_jobs, self.node.config.users.half_life_s)
         actions: list[Action] = []
         for event in batch:
             actions.extend(self._apply_to_jobs(event))
             actions.extend(self._apply_to_node(event))
             self._apply_to_settings(event)
         self.node.look_again()
-        actions.extend(self._decide())
         return actions
 
     def _apply_to_jobs(self, event: events.Event) -> Iterator[Action]:
@@ -91,6 +98,18 @@ class Core:
         match event:
             case events.DrainChanged(drain):
                 node.drain = drain
+            case events.ConditionsChanged(conditions):
+                node.conditions = conditions
+            case events.FaultsChanged(faults):
+                node.faults = dict(faults)
+            case events.ConfigChanged(config):
+                node.config = config
+                node.cards = {
+                    info.uuid: node.cards[info.uuid]
+                    for info in watch.in_order(node, [c.info for c in node.cards.values()])
+                }
+                for card in node.cards.values():
+                    card.occupancy.settings = config.outside
             case events.PolicyChanged(policy):
                 node.policy = policy
                 node.backlog.rank_again()
@@ -128,7 +147,8 @@ class Core:
             yield Note(
                 because("ceiling_cost", ceiling_c=node.policy.cooldown.ceiling_c, lost_s=lost_s, share=share), job.id
             )
-        yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued)
+        yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued, attempt.gpus)
+        yield from health.after_attempt(node, attempt, outcome)
 
     def _decide(self) -> Iterator[Action]:
         node = self.node

@@ -87,7 +87,9 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
         power_w=_rounded(usage.power_w) if classed or not meter.disturbed else None,
         power_limit_w=card.sample.power_limit_w if card and card.sample else None,
         peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
-        run_s=_rounded(max(0.0, outcome.ended_at - attempt.started_at - meter.pace.lost_s)) if whole else None,
+        run_s=_rounded(max(0.0, outcome.ended_at - attempt.started_at - meter.pace.lost_s - outcome.suspended_s))
+        if whole
+        else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if classed else None,
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if classed

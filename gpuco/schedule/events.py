@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
-from gpuco.model.gpu import Drain, GpuInfo, GpuSample
+from gpuco.model.config import Config
+from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
+from gpuco.schedule.node import Conditions
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,21 @@ class PolicyChanged:
 
 
 @dataclass(frozen=True)
+class ConfigChanged:
+    config: Config
+
+
+@dataclass(frozen=True)
+class ConditionsChanged:
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class FaultsChanged:
+    faults: dict[str, Fault]
+
+
+@dataclass(frozen=True)
 class Timer:
     pass
 
@@ -120,6 +137,9 @@ Event = (
     | Withdrawn
     | DrainChanged
     | PolicyChanged
+    | ConfigChanged
+    | ConditionsChanged
+    | FaultsChanged
     | Adopted
     | Launched
     | Exited

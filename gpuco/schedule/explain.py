@@ -32,6 +32,8 @@ def why_waiting(node: Node, job: Job) -> Wait:
     if job.request.gpus == 0:
         full = sum(not attempt.gpus for attempt in node.running.values()) >= node.cpu_slots
         return Wait(because("no_cpu_slot", slots=node.cpu_slots) if full else because("its_turn"), {})
+    if problem := node.conditions.driver_problem:
+        return Wait(because("no_driver", problem=problem), {})
     need = admit.need_of(node, job)
     cards = sorted(node.cards.values(), key=lambda card: card.info.index)
     by_card = {card.info.index: _why_not_here(node, card, job, need) for card in cards}
@@ -65,6 +67,8 @@ def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
         "excluded": "drained",
         "drained": "drained",
         "draining": "drained",
+        "fatal_xid": "drained",
+        "failing": "drained",
         "lost": "lost",
         "denied": "lost",
         "no_reading": "busy" if card.job_ids else "lost",

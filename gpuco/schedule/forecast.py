@@ -169,6 +169,8 @@ class Future:
 
     def _gain(self, task: Task, at: int) -> float:
         model, tenants = self.model, self.tenants[at]
+        if not quota.may_share(model.node, task.job, tenants[0].job):
+            return 0.0
         if task.job.request.fraction and all(other.job.request.fraction for other in tenants):
             return 1.0
         if len(tenants) >= model.node.policy.share.most_jobs:

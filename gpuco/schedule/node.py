@@ -15,12 +15,13 @@ from gpuco.learn.progress import ProgressTracker
 from gpuco.learn.slowdown import PRESSURE, Demand, stretch
 from gpuco.learn.usage import MIN_WORK_S, Meter
 from gpuco.model.config import Config
-from gpuco.model.gpu import Drain
+from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job, JobClass
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Usage, Verdict
 from gpuco.schedule.backlog import Backlog
 from gpuco.schedule.card import Card
+from gpuco.schedule.fair import Shares
 
 DEFAULT_CPU_SLOTS = 4
 GLIMPSE_S = 30.0
@@ -73,6 +74,15 @@ class Reservation:
     ready_at: float | None  # when its cards should all be free; None if nothing may be backfilled
 
 
+@dataclass(frozen=True)
+class Conditions:
+    """What only the driver of the core can know."""
+
+    disk_problem: str | None = None
+    driver_problem: str | None = None
+    locked: frozenset[str] = frozenset()  # cards that another agent has
+
+
 @dataclass
 class Node:
     policy: Policy
@@ -81,6 +91,10 @@ class Node:
     now: float = 0.0
     drain: Drain = Drain()
     clock_speed: float = 1.0
+    conditions: Conditions = Conditions()
+    faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
+    has_users: bool = False  # several, who are to be kept apart and treated fairly
+    shares: Shares = field(default_factory=Shares)
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     backlog: Backlog = field(default_factory=Backlog)
     running: dict[int, Attempt] = field(default_factory=dict)
@@ -106,6 +120,16 @@ class Node:
     def max_overtakes(self) -> int:
         """More cards start more jobs in the same wait."""
         return self.policy.order.max_overtakes * max(1, math.ceil(len(self.cards) / 4))
+
+    @property
+    def running_jobs(self) -> list[Job]:
+        return [attempt.job for attempt in self.running.values()]
+
+    def standing(self, user: str) -> float:
+        """Lower goes first."""
+        if not (self.has_users and self.config.users.fair_share):
+            return 0.0
+        return self.shares.standing(user, self.running_jobs, 2 * max(2, len(self.cards)))
 
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]

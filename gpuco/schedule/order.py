@@ -13,6 +13,7 @@ from gpuco.model.units import ESTIMATE_SOURCES
 from gpuco.schedule import admit, plan, quota, rank
 from gpuco.schedule.backlog import Lane
 from gpuco.schedule.card import Card
+from gpuco.schedule.fair import OWED
 from gpuco.schedule.node import Node
 from gpuco.schedule.options import Choice, Options
 
@@ -81,8 +82,17 @@ class Decision:
                 best, why = rivals[number], because("looked_ahead", saved_s=saved_s, job=best.job.id)
         return replace(best, why=(why or self._why_chosen(best, choices, jobs), *best.why))
 
+    def _why_its_user(self, job: Job) -> Reason | None:
+        node, standing = self.node, self.node.standing(job.kind.user)
+        heads = (lane.head for lane in node.backlog.lanes.values() if lane.priority == job.request.priority)
+        if not any(head.id < job.id and node.standing(head.kind.user) > standing for head in heads):
+            return because("users_turn", times=node.shares.passed_over[job.kind.user]) if standing == OWED else None
+        return because("fair_share")
+
     def _why_chosen(self, best: Choice, choices: Sequence[Choice], jobs: Sequence[Job]) -> Reason:
         node, job = self.node, best.job
+        if node.has_users and (turn := self._why_its_user(job)):
+            return turn
         if job.request.fronted_at:
             return because("fronted")
         if rank.would_teach(node, job) and any(other.id < job.id for other in jobs):
@@ -118,11 +128,15 @@ def ranked_candidates(node: Node, lanes: Sequence[Lane]) -> list[Job]:
 
 def count_overtakes(node: Node, started: Job, cards: Sequence[Card]) -> None:
     """A start overtakes each older head of a lane that could have used what it takes."""
+    passed_over = set()
     for lane in node.backlog.lanes.values():
         head = lane.head
         same_cards = head.request.gpus and any(not admit.unsuited(card, head.request) for card in cards)
         same_slots = not head.request.gpus and not cards
         same_host = head.request.cpus or head.request.ram_mib
         competes = same_cards or same_slots or same_host or node.policy.order.one_at_a_time
-        if head.id < started.id and competes and not quota.over_limit(node, head):
-            lane.overtakes += 1
+        if competes and (node.has_users or head.id < started.id) and not quota.over_limit(node, head):
+            lane.overtakes += head.id < started.id
+            passed_over.add(head.kind.user)
+    node.shares.passed_over.update(passed_over)
+    del node.shares.passed_over[started.kind.user]

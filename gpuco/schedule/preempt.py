@@ -89,6 +89,8 @@ def _can_make_room(node: Node, job: Job, victim: Attempt, card: Card) -> bool:
         return not Host(node, without=victim).shortage(job)
     if not can_pause(victim, card) or card.info.exclusive_process or Host(node).shortage(job):
         return False
+    if not quota.may_share(node, job, victim.job):
+        return False
     # A paused job keeps its memory, and runs again if the agent dies.
     held, claim = share.claim_mib(node, victim.job, card, victim), share.claim_mib(node, job, card)
     held_mib = (

@@ -41,7 +41,7 @@ def front_rank(node: Node, job: Job) -> tuple[float, object]:
 
 def level(node: Node, job: Job) -> tuple[float, ...]:
     """No job goes while one of a lower level could."""
-    return -job.request.priority, -job.request.fronted_at
+    return -job.request.priority, node.standing(job.kind.user), -job.request.fronted_at
 
 
 def place_in_line(node: Node, job: Job) -> tuple[tuple[float, ...], float, int]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpuco.learn.slowdown import Demand, stretch
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit
+from gpuco.schedule import admit, quota
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Attempt, Node, demand_of
 
@@ -114,6 +114,9 @@ def room_on(node: Node, card: Card) -> Room | Reason:
 def offer(node: Node, job: Job, room: Room, crowd: Crowd) -> Offer | Reason:
     if isinstance(claim := claim_mib(node, job, room.card), Reason):
         return claim
+    for tenant in room.tenants:
+        if not quota.may_share(node, job, tenant.job):
+            return because("other_user", job=tenant.job.id)
     job_ids = list(room.card.job_ids)
     if claim > room.free_mib:
         return because("no_room_beside", need_mib=claim, free_mib=max(0, room.free_mib), jobs=job_ids)

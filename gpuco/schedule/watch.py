@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import Habits
 from gpuco.model.reason import because
-from gpuco.schedule import ceiling
+from gpuco.schedule import ceiling, health
 from gpuco.schedule.actions import Action, Note, Pause
 from gpuco.schedule.card import Card
 from gpuco.schedule.measure import measure
@@ -16,11 +16,15 @@ from gpuco.schedule.node import Node
 from gpuco.schedule.occupancy import Occupancy
 
 
-def discover(node: Node, gpus: tuple[GpuInfo, ...], habits: dict[str, Habits]) -> Iterator[Action]:
+def in_order(node: Node, gpus: Iterable[GpuInfo]) -> list[GpuInfo]:
     order = node.config.gpus.order
+    return sorted(gpus, key=lambda gpu: (order.index(gpu.index) if gpu.index in order else len(order), gpu.index))
+
+
+def discover(node: Node, gpus: tuple[GpuInfo, ...], habits: dict[str, Habits]) -> Iterator[Action]:
     before, node.cards = node.cards, {}
     habits |= {uuid: card.heat.habits for uuid, card in before.items()}
-    for info in sorted(gpus, key=lambda g: (order.index(g.index) if g.index in order else len(order), g.index)):
+    for info in in_order(node, gpus):
         if card := before.get(info.uuid):
             card.info = info
         else:
@@ -43,6 +47,7 @@ def observe(node: Node, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
                 reason = because("lost", problem="it does not answer") if card.lost else because("card_back")
                 yield Note(reason, gpu=sample.uuid)
             yield from _report_strays(node, card)
+            yield from health.after_sample(node, card, sample.xids)
     measure(node, previous_at)
     for sample in (sample for sample in samples if sample.uuid in previous_at):
         card = node.cards[sample.uuid]

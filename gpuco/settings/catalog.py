@@ -69,7 +69,7 @@ class Catalog:
         return {name: self.workload(name) for name in self._files("workloads")}
 
     def _files(self, folder: str) -> dict[str, Path]:
-        roots = (SHIPPED, Path(self.home.profiles))
+        roots = (SHIPPED, *map(Path, self.home.profile_dirs))
         return {path.stem: path for root in roots for path in sorted((root / folder).glob("[!.]*.toml"))}
 
     def _find(self, folder: str, name: str, where: str = "") -> Path:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import resource
+import time
 
-from gpuco.supervisor.processes import Process, uptime_s
+from gpuco.supervisor.processes import Process
 
 LOOK_EVERY_S = 10.0  # real time; reading a large process's memory map is slow
 SHORTEST_RUN_S = 10.0  # a shorter one is mostly start-up
@@ -13,13 +14,13 @@ SHORTEST_RUN_S = 10.0  # a shorter one is mostly start-up
 
 class Appetite:
     def __init__(self) -> None:
-        self.look_at = uptime_s() + LOOK_EVERY_S
-        self._began_at = uptime_s()
+        self.look_at = time.monotonic() + LOOK_EVERY_S
+        self._began_at = time.monotonic()
         self._peak_kib = 0
         self._oom_kills = [oom_kills()]  # at the last few looks
 
     def look(self, family: list[Process]) -> None:
-        self.look_at = uptime_s() + LOOK_EVERY_S
+        self.look_at = time.monotonic() + LOOK_EVERY_S
         self._oom_kills = [*self._oom_kills[-2:], oom_kills()]
         self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
 
@@ -28,7 +29,7 @@ class Appetite:
 
     def facts(self) -> dict[str, float]:
         """Once all of them have been reaped."""
-        usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), uptime_s() - self._began_at
+        usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic() - self._began_at
         if ran_s < SHORTEST_RUN_S:
             return {}
         return {

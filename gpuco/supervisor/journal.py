@@ -2,7 +2,8 @@
 
 | key | written when |
 |---|---|
-| supervisor, files, git_commit | just before the program starts |
+| supervisor, is_preparing | as soon as it has become the job's user; is_preparing turns false once the program runs |
+| files, git_commit | just before the program starts |
 | pid, started_ticks | by the job's own process, before its exec: without them, nothing has run |
 | cause, exit_code, ran_s and the rest of its outcome | when the job and all its descendants have ended |
 """
@@ -24,6 +25,6 @@ def encode(facts: dict[str, Any]) -> bytes:
 def decode(data: bytes) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for line in data.splitlines():
-        with contextlib.suppress(ValueError, TypeError):
-            facts.update(json.loads(line))
+        with contextlib.suppress(ValueError, RecursionError):
+            facts |= more if line and isinstance(more := json.loads(line), dict) else {}
     return facts

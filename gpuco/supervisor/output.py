@@ -24,6 +24,12 @@ _OUT_OF_MEMORY = re.compile(
     rb"(?i)CUDA(?: error:)? out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|OutOfMemoryError: (?!Java)"
     rb"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating|RESOURCE_EXHAUSTED: Out of memory"
 )
+_DEVICE_ERROR = re.compile(
+    rb"(?i)no CUDA-capable device|No CUDA GPUs are available|CUDA (?:error: )?unknown error|uncorrectable ECC error"
+    rb"|CUDA driver initialization failed|CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable"
+    rb"|CUDA_ERROR_(?:NO_DEVICE|UNKNOWN|ECC_UNCORRECTABLE|SYSTEM_DRIVER_MISMATCH)|Driver/library version mismatch"
+    rb"|unsupported display driver / cuda driver combination|GPU is lost"
+)
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 
 
@@ -56,6 +62,9 @@ class Output:
 
     def ran_out_of_memory(self) -> bool:
         return bool(_OUT_OF_MEMORY.search(self._tail(0)))
+
+    def tells_of_a_device_error(self) -> bool:
+        return bool(_DEVICE_ERROR.search(self._tail(0)))
 
     def tells_of_a_kill(self) -> bool:
         """As shells, torchrun and data loaders do when one of their children has had SIGKILL."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+FALLOC_FL_KEEP_SIZE = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -33,6 +35,13 @@ def look_up(pid: int) -> Process | None:
             return Process(pid, file.read())
     except (OSError, IndexError, ValueError):
         return None
+
+
+def uid_of(pid: int) -> int | None:
+    """The real one."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        return next((int(line.split()[1]) for line in file if line.startswith(b"Uid:")), None)
+    return None
 
 
 def everyone() -> list[Process]:
@@ -72,6 +81,13 @@ def adopt_orphans() -> None:
     _libc.prctl(PR_SET_NAME, b"gpuco-job", 0, 0, 0)
 
 
+def allocate(descriptor: int, offset: int, length: int) -> int:
+    """Disk space for a file, without making it longer. Returns errno."""
+    failed = _libc.fallocate(descriptor, FALLOC_FL_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length))
+    return ctypes.get_errno() if failed else 0
+
+
+@functools.cache
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuco.supervisor.terminal import Terminal
 
 GIT_TIMEOUT_S = 2.0
+_SETTABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class CannotStartError(Exception):
@@ -29,11 +30,28 @@ class FilesChangedError(Exception):
     pass
 
 
+def become_owner(spec: dict[str, Any]) -> None:
+    """Before anything that a user chose is looked at. The kernel's OOM killer is to spare the agent, not its jobs."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as file:
+        if file.read().startswith(b"-"):
+            os.pwrite(file.fileno(), b"0", 0)
+    owner = spec.get("owner")
+    if spec.get("needs_owner") and not owner:
+        raise CannotStartError("it was submitted to a private agent, and has no owner. Submit it again")
+    if owner and (os.geteuid() == 0 or os.geteuid() != owner["uid"]):
+        try:
+            os.setgroups(owner["groups"])
+            os.setresgid(owner["gid"], owner["gid"], owner["gid"])
+            os.setresuid(owner["uid"], owner["uid"], owner["uid"])
+        except OSError as error:
+            raise CannotStartError(f"the agent cannot become its user: {error.strerror}") from None
+
+
 def enter_directory(spec: dict[str, Any]) -> None:
     try:
         os.chdir(from_wire(spec["directory"]))
-    except OSError as error:
-        raise CannotStartError(f"its directory {spec['directory']}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise CannotStartError(f"its directory {spec['directory']}: {getattr(error, 'strerror', error)}") from None
 
 
 def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> int:
@@ -95,7 +113,7 @@ def _become_job(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None
     if os.write(journal_fd, record) < len(record):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+    for number in _SETTABLE_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # Python ignores SIGPIPE, and nohup SIGHUP; both would be inherited
     for ignored in terminal.ignored_signals if terminal else ():
         signal.signal(ignored, signal.SIG_IGN)

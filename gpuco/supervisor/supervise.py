@@ -10,14 +10,17 @@ import contextlib
 import json
 import math
 import os
+import re
 import select
 import signal
 import socket
+import time
 
 from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor import journal, processes, program
 from gpuco.supervisor.appetite import Appetite
+from gpuco.supervisor.log_keeper import LogKeeper
 from gpuco.supervisor.output import Output
 
 TYPE_CHECKING = False
@@ -57,24 +60,28 @@ class Supervisor:
             if not self._receive():
                 return
         line, _, self._unread = self._unread.partition(b"\n")
-        self._spec = json.loads(line)
+        self._spec, suspended_before_s = json.loads(line), _suspended_s()
         try:
             self._start()
         except program.FilesChangedError:
             self._ending = {"cause": "files_changed"}
-        except program.CannotStartError as error:
+        except (program.CannotStartError, ValueError, re.error) as error:
             self._ending = {"cause": "cannot_start", "detail": str(error)}
             with contextlib.suppress(OSError):
-                os.write(2, b"gpuco: could not start: " + from_wire(str(error)) + b"\n")
+                os.write(2, b"gpuco: could not start: " + str(error).encode(errors="replace") + b"\n")
         else:
             self._watch(wake_out)
             self._ending |= self._appetite.facts()
+            if self._log:
+                self._log.release()
             if exit_code := self._ending.get("exit_code", 1):
                 was_killed = exit_code == 128 + signal.SIGKILL or self._output.tells_of_a_kill()
                 self._ending["out_of_memory"] = self._output.ran_out_of_memory()
+                self._ending["device_error"] = self._output.tells_of_a_device_error()
                 self._ending["oom_killed"] = was_killed and self._appetite.oom_killer_just_struck()
         self._record(
-            ran_s=(processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
+            ran_s=max(0.0, processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
+            suspended_s=max(0, int(_suspended_s() - suspended_before_s)) * self._spec["speed"],
             **self._ending,
         )
         if self._terminal:
@@ -82,26 +89,32 @@ class Supervisor:
 
     def _start(self) -> None:
         spec = self._spec
+        program.become_owner(spec)
+        self._record(supervisor=os.getpid(), is_preparing=True)
         program.enter_directory(spec)
         words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
         digests = command.Digests().of(words, os.fsdecode(from_wire(spec["script"])))
         files = {to_wire(path): digest for path, digest in digests.items()}
-        self._record(supervisor=os.getpid(), files=files, git_commit=program.git_commit(spec["environment"]))
+        self._record(files=files, git_commit=program.git_commit(spec["environment"]))
         if spec["required_fingerprint"] not in (None, " ".join(files.values())):
             raise program.FilesChangedError
         self._output, self._appetite = Output(1, spec.get("progress_pattern"), spec["wants_loss"]), Appetite()
-        self._read_at = 0.0
+        self._read_at = time.monotonic() + READ_EVERY_REAL_S
+        self._log = None if self._terminal else LogKeeper(1, spec["log_limit_mib"] << 20)
+        if self._log:
+            self._log.look()
         self._pid = program.start(spec, self._journal_fd, self._terminal)
         if self._terminal:
             self._terminal.tell(pid=self._pid)
+        self._record(is_preparing=False)
         os.chdir("/")
         if spec["time_limit_s"] is not None:
-            self._terminate_at = processes.uptime_s() + spec["time_limit_s"] / spec["speed"]
+            self._terminate_at = time.monotonic() + spec["time_limit_s"] / spec["speed"]
 
     def _watch(self, wake_out: int) -> None:
         while self._reap():
             self._obey()
-            now = processes.uptime_s()
+            now = time.monotonic()
             if now >= self._resume_at or not self._agent:
                 self._resume()
             if now >= self._terminate_at and self._resume_at == math.inf:
@@ -144,7 +157,7 @@ class Supervisor:
                 if (
                     self._kill_at == math.inf and self._ending["cause"] != "preempted"
                 ):  # its workers may still be saving
-                    self._terminate_at = processes.uptime_s() + LINGER_S
+                    self._terminate_at = time.monotonic() + LINGER_S
 
     def _obey(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
@@ -162,7 +175,7 @@ class Supervisor:
                 ):
                     self._resume()
                     self._ending["cause"] = "preempted"
-                    self._terminate_at = processes.uptime_s() + patience_s / self._spec["speed"]
+                    self._terminate_at = time.monotonic() + patience_s / self._spec["speed"]
                     processes.ask_to_checkpoint(self._pid, self._descendants(), getattr(signal, name))
 
     def _next_duty_at(self) -> float:
@@ -170,7 +183,9 @@ class Supervisor:
 
     def _look(self, now: float) -> None:
         if now >= self._read_at:
-            self._read_at = now + max(READ_EVERY_S / self._spec["speed"], READ_EVERY_REAL_S)
+            self._read_at = now + max(READ_EVERY_S / max(1.0, self._spec["speed"]), READ_EVERY_REAL_S)
+            if self._log:
+                self._log.look()
             if self._agent and (progress := self._output.progress()):
                 with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
                     self._agent.send(journal.encode({"progress": progress}), socket.MSG_DONTWAIT)
@@ -179,15 +194,15 @@ class Supervisor:
 
     def _pause(self, lease_s: float) -> None:
         if self._resume_at == math.inf:
-            self._paused_at = processes.uptime_s()
+            self._paused_at = time.monotonic()
             processes.send(self._descendants(), signal.SIGSTOP)
-        self._resume_at = processes.uptime_s() + lease_s / self._spec["speed"]
+        self._resume_at = time.monotonic() + lease_s / self._spec["speed"]
 
     def _resume(self) -> None:
         """Time spent paused does not count against the job's limit."""
         if self._resume_at < math.inf:
             self._resume_at = math.inf
-            self._terminate_at += processes.uptime_s() - self._paused_at
+            self._terminate_at += time.monotonic() - self._paused_at
             processes.send(self._descendants(), signal.SIGCONT)
 
     def _stop(self, cause: str, grace_s: float) -> None:
@@ -198,7 +213,7 @@ class Supervisor:
             self._ending |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
             processes.terminate(targets, kill=False)
         self._terminate_at = math.inf
-        self._kill_at = min(self._kill_at, processes.uptime_s() + grace_s / self._spec["speed"])
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_s / self._spec["speed"])
 
     def _descendants(self) -> list[processes.Process]:
         return processes.descendants([os.getpid()], processes.everyone())
@@ -223,6 +238,11 @@ class Supervisor:
         if self._agent:
             with contextlib.suppress(OSError):
                 self._agent.sendall(journal.encode(facts))
+
+
+def _suspended_s() -> float:
+    """Since the boot. It counts against no limit and no grace period."""
+    return processes.uptime_s() - time.monotonic()
 
 
 def _exit_facts(status: int) -> dict[str, Any]:

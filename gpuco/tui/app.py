@@ -29,7 +29,7 @@ class Top(App[None]):
         frame: Frame
 
     def __init__(self, source: LiveSource | ReplaySource) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)  # or NO_COLOR would turn the terminal's own colours black
         board = Board(source.interval_s) if isinstance(source, LiveSource) else Board(is_replay=True)
         self.source, self.dashboard = source, Dashboard(source, board)
         self.theme = "ansi-dark"  # it leaves the foreground and background to the terminal, be that light or dark

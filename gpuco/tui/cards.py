@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpuco.tui.panel import Panel
 from gpuco.tui.text import Line, fitted, piece
 
 NARROWEST_TILE, NARROWEST_ROW, GAP = 38, 38, 2
+NOTICE_ROWS = 3  # where there are no cards to show
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,10 @@ class Grid:
 
 
 def grid_for(count: int, width: int, most_height: int, insist_on_tiles: bool = False) -> Grid:
+    if not count:
+        return Grid(1, False, NOTICE_ROWS)
     tile_rows = math.ceil(count / max(1, (width + GAP) // (NARROWEST_TILE + GAP)))
-    if count and (insist_on_tiles or tile_rows * TILE_HEIGHT <= most_height):
+    if insist_on_tiles or tile_rows * TILE_HEIGHT <= most_height:
         return Grid(math.ceil(count / tile_rows), True, tile_rows * TILE_HEIGHT)
     most_columns = max(1, (width + GAP) // (NARROWEST_ROW + GAP))
     columns = max(1, min(most_columns, math.ceil(count / max(1, most_height - 1))))
@@ -42,10 +46,12 @@ class Cards(Panel):
     grid = Grid(1, False, 1)
 
     def is_stale(self) -> bool:
-        return not self.board.cards_are_live
+        return bool(self.board.cards) and not self.board.cards_are_live
 
     def draw(self, width: int, height: int) -> list[Line]:
         board, grid = self.board, self.grid
+        if not board.cards:
+            return [[piece(line)] for line in textwrap.wrap(board.notice, width)]
         cell_width = (width + GAP) // grid.columns - GAP
         self.first_row = min(self.first_row, max(0, math.ceil((grid.height - height) / self._row_height)))
         shown = board.cards[self.first_row * grid.columns :][: math.ceil(height / self._row_height) * grid.columns]

@@ -40,7 +40,7 @@ KEYS = [
     Binding("3", "view('timeline')", show=False),
     Binding("4", "view('feed')", show=False),
     Binding("enter", "open", show=False, key_display="Enter", tooltip="open a job, or unfold a sweep"),
-    Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user or parameter"),
+    Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user, group or parameter"),
     Binding("escape", "clear", show=False, key_display="Escape", tooltip="go back, or clear the filter"),
     Binding("c", "change('cancel')", "Cancel", tooltip="cancel the job or sweep, after a question"),
     Binding("h", "change('hold')", "Hold", tooltip="hold it"),

@@ -19,6 +19,7 @@ from gpuco.tui.text import NO_SENSOR, chart
 Job = dict[str, Any]
 
 LOG_LINES = 300
+LEAST_SPAN = 10.0  # of a plot, or noise would fill it
 PLOTS = {
     "temperature_c": ("temperature", " °C", "red"),
     "sm_clock_mhz": ("clock", " MHz", "cyan"),
@@ -51,7 +52,13 @@ def plots_page(home: Home, job: Job, size: tuple[int, int]) -> Text:
             low, high, width = min(known), max(known), size[0] - 2
             page.append(f"{name}: {low:.0f} to {high:.0f}{unit}, last {known[-1]:.0f}{unit}\n")
             stretched = [values[column * len(values) // width] for column in range(width)]
-            rows = chart(stretched, low - 0.1 * (high - low) - 1, high, width, max(1, (size[1] - 2) // len(PLOTS) - 1))
+            rows = chart(
+                stretched,
+                low - 0.1 * (high - low),
+                max(high, low + LEAST_SPAN),
+                width,
+                max(1, (size[1] - 2) // len(PLOTS) - 1),
+            )
             page.append("\n".join(rows) + "\n", colour)
     return page or Text("There are no readings yet.")
 

@@ -17,9 +17,15 @@ from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
 from gpuco.client.text import printable
 from gpuco.display.job import LIKELY_CAUSES
+from gpuco.tui.help import Help
 from gpuco.tui.job_pages import PAGES
 
 REFRESH_S, PLOTS_REFRESH_S = 0.5, 3.0
+KEYS = (
+    Binding("1", "", key_display="1 to 5 ← →", tooltip="turn the page"),
+    Binding("up", "", key_display="↑ ↓", tooltip="scroll; at its end the log follows the job"),
+    Binding("escape", "", key_display="Escape", tooltip="go back"),
+)
 
 
 class JobScreen(Screen[None]):
@@ -28,6 +34,7 @@ class JobScreen(Screen[None]):
         Binding("escape,q", "dismiss", "Back"),
         Binding("right,tab", "turn(1)", "Next page", priority=True),
         Binding("left,shift+tab", "turn(-1)", "Previous", priority=True),
+        Binding("question_mark", "help", "Help", key_display="?"),
         *(Binding(str(number), f"show('{page}')", page, show=False) for number, page in enumerate(PAGES, 1)),
     ]
 
@@ -42,6 +49,9 @@ class JobScreen(Screen[None]):
         with VerticalScroll():
             yield Static(id="page")
         yield Footer(compact=True)
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(KEYS))
 
     def action_show(self, page: str) -> None:
         self.query_one(Tabs).active = page

@@ -24,4 +24,9 @@ class Status(Panel):
             speed = f"×{agent['speed']:g}" if agent["speed"] != 1 else None
             facts = (agent["node"], f"policy {agent['policy']}", NOT_REAL.get(agent["backend"]), speed)
             line += [piece(" · ".join(filter(None, facts)) + " "), piece(" DRAINED " * agent["drained"], "reverse")]
-        return [[*line, piece(f" {board.notice or self.hint}", "bold" if self.hint else "none")]]
+        return [
+            [
+                *line,
+                piece(f" {board.notice or (agent and agent['problem']) or self.hint}", "bold" if self.hint else "none"),
+            ]
+        ]

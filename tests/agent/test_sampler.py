@@ -28,6 +28,7 @@ def test_a_card_that_hangs_holds_up_no_other():
         return heard
 
     async def scenario():
+        await sampler.find_cards(waits_for_driver=False)
         assert await rounds_until_heard_from("fine") == {"fine"}
         assert await rounds_until_heard_from("fine") == {"fine"}
         cards.unstuck.set()

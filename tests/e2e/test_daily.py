@@ -147,6 +147,7 @@ def test_ctrl_c_in_wait_and_logs_leaves_the_job_alone(agent):
         ("gpuco logs ", ["1", "2"]),
         ("gpuco submit --after-a", ["--after-any"]),
         ("gpuco policy b", ["balanced", "benchmark"]),
+        ("gpuco submit -- mkfif", ["mkfifo"]),
         ("gpuco drain ", ["0", "1"]),
     ],
 )
@@ -157,4 +158,4 @@ def test_bash_completes_commands_options_and_ids(agent, line, words):
         $(complete -p gpuco | sed 's/.*-F \\([^ ]*\\).*/\\1/') gpuco 2>/dev/null; echo "${COMPREPLY[@]}" """
     env = agent.env | {"PATH": f"{os.path.dirname(GPUCO)}:{agent.env['PATH']}"}
     offered = subprocess.run(["bash", "-c", script, "-", line], env=env, capture_output=True, text=True).stdout
-    assert sorted(offered.split()) == words
+    assert sorted(set(offered.split())) == words

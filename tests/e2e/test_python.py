@@ -47,7 +47,7 @@ def test_a_timeout_leaves_the_job_alone_and_events_tell_its_story(client, agent)
 def test_bad_input_raises_and_submits_nothing(client):
     with pytest.raises(gpuco.InputError, match="this node has 2"):
         client.submit(["true"], gpus=3)
-    with pytest.raises(TypeError, match="no option 'gpu'"):
+    with pytest.raises(gpuco.InputError, match="no option 'gpu'"):
         client.submit(["true"], gpu=1)
     with pytest.raises(gpuco.InputError, match="at most"):
         client.map(["true"], {"a": range(10**12)})

@@ -1,3 +1,4 @@
+import re
 import signal
 import sys
 
@@ -89,3 +90,25 @@ def test_the_demo_opens_top_on_a_terminal(live):
     terminal.expect("Timeline")
     terminal.type("q")
     assert terminal.status() == 0
+
+
+def test_ctrl_z_keeps_a_waiting_job_from_starting_until_fg(agent):
+    agent.run("drain")
+    terminal = Terminal(agent, "bash", "--norc")
+    terminal.type(f"{GPUCO} run -- sh -c 'echo ran$((1+1))'\n")
+    terminal.expect("is queued")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    agent.run("resume")
+    assert agent.states() == ["held"]
+    terminal.type("fg\n")
+    terminal.expect("ran2")
+
+
+def test_top_without_colour_leaves_the_colours_to_the_terminal(agent):
+    agent.env["NO_COLOR"] = "1"
+    terminal = Terminal(agent, GPUCO, "top")
+    terminal.expect("Policy")
+    terminal.type("q")
+    assert terminal.status() == 0
+    assert not re.search(r"\x1b\[[\d;]*\b(3[0-8]|4[0-8]|9[0-7])[;m]", terminal.seen)

@@ -163,3 +163,20 @@ def test_a_job_waits_for_all_of_a_group_and_every_after(agent):
     assert agent.show(last)["state"] == "queued"
     agent.open_gate()
     agent.run("wait", last)
+
+
+@pytest.mark.parametrize("flags", [("--max-running", 1), ("--gpus", 0)])
+def test_the_end_that_holds_a_sweep_starts_none_of_it(agent, flags):
+    agent.run("submit", *flags, "--array", "1-99", "--", "false")
+    assert "all failed at once" in agent.run("wait", "g1", status=1).stderr
+
+
+def test_a_group_whose_jobs_were_all_skipped_can_be_waited_for(agent):
+    for group in ("first", "second"):
+        agent.run("submit", "--group", group, "--skip-done", "--array", "1-2", "--", "true")
+        agent.run("wait", group)
+    agent.run("wait", agent.submit("--after", "second", "--", "true"))
+
+
+def test_a_shells_own_variable_stays_and_its_line_is_quoted(live):
+    assert planned(live, "--param", "x=a;b", "--", "sh", "-c", "echo ${x} {x}") == [["sh", "-c", "echo ${x} 'a;b'"]]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuco.client.connection import call
+from gpuco.client.connection import answers, call
 from gpuco.client.paths import Home
 
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
@@ -41,6 +41,7 @@ class Live:
         self.work.mkdir()
         self.env = {"PATH": os.environ["PATH"], "GPUCO_HOME": str(self.home), "GPUCO_SPEED": "20", "LANG": "C.UTF-8"}
         self.process = None
+        self.prefix = []  # of every command
         self._children = []
 
     def configure(self, text):
@@ -49,20 +50,23 @@ class Live:
     def start(self, *options, env=None):
         with (self.work.parent / "agent.out").open("a") as out:
             self.process = self.spawn("agent", "--backend", "mock", *options, stdout=out, stderr=out, env=env)
-        self.run("ping", "--wait", PATIENCE_S)
+        until(lambda: self.process.poll() is not None or answers(Home(str(self.home))))
+        assert self.process.poll() is None, (self.work.parent / "agent.out").read_text()
 
     def kill(self):
         self.process.kill()
         self.process.wait()
 
     def spawn(self, *words, env=None, **options):
-        child = subprocess.Popen([GPUCO, *map(str, words)], env=self.env | (env or {}), cwd=self.work, **options)
+        child = subprocess.Popen(
+            [*self.prefix, GPUCO, *map(str, words)], env=self.env | (env or {}), cwd=self.work, **options
+        )
         self._children.append(child)
         return child
 
     def run(self, *words, status=0, env=None, **options):
         options = {"cwd": self.work, "text": True, "timeout": 2 * PATIENCE_S} | options
-        argv = [GPUCO, *(word if isinstance(word, bytes) else str(word) for word in words)]
+        argv = [*self.prefix, GPUCO, *(word if isinstance(word, bytes) else str(word) for word in words)]
         result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
         assert "Traceback" not in str(result.stderr)
         assert result.returncode == status, result.stderr

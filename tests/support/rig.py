@@ -57,8 +57,8 @@ def policy(name):
 
 
 class Rig:
-    def __init__(self, cards=1, rules="balanced", config=Config(), infos=None):
-        self.core = Core(policy(rules) if isinstance(rules, str) else rules, config)
+    def __init__(self, cards=1, rules="balanced", config=Config(), infos=None, has_users=False):
+        self.core = Core(policy(rules) if isinstance(rules, str) else rules, config, has_users=has_users)
         self.node = self.core.node
         self.now = 1000.0
         self.actions = []

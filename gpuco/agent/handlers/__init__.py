@@ -10,6 +10,8 @@ from gpuco.agent.handlers import changes, edit, history, jobs, live, node, profi
 HANDLERS: dict[str, Callable[..., Any]] = {
     "ping": node.ping,
     "shutdown": node.shutdown,
+    "reload": node.reload,
+    "metrics": node.metrics,
     "gpus": node.gpus,
     "decisions": node.decisions,
     "samples": history.samples,

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from gpuco.agent.access import Peer
 from gpuco.agent.job_view import JobViews
 from gpuco.agent.service import Agent
+from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.records import GroupRecord, JobRecord
-from gpuco.client.errors import InputError
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.model.units import ranges_text
 
 _ID = re.compile(r"[0-9]{1,17}")
 _RANGE = re.compile(r"([0-9]{1,17})(?:-|\.\.)([0-9]{1,17})")
@@ -27,12 +31,33 @@ def check_group_name(name: str) -> None:
 @dataclass(frozen=True)
 class Caller:
     agent: Agent
-    user: str
+    peer: Peer
     connection_fd: int
 
     @property
+    def user(self) -> str:
+        return self.peer.name
+
+    @functools.cached_property
+    def is_admin(self) -> bool:
+        return self.peer.is_admin(self.agent.node.config.users)
+
+    @property
     def views(self) -> JobViews:
-        return JobViews(self.agent)
+        return JobViews(self.agent, None if self.is_admin else self.user)
+
+    def must_be_admin(self, deed: str) -> None:
+        if not self.is_admin:
+            raise GpucoError(f"Only an administrator may {deed}.")
+
+    def must_own(self, job_ids: Iterable[int], deed: str) -> None:
+        theirs = f"id IN {LISTED} AND +user != ?"
+        if not self.is_admin and (others := self.agent.store.jobs.ids_where(theirs, listed(job_ids), self.user)):
+            raise GpucoError(f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {deed}.")
+
+    def must_be_able_to_submit(self) -> None:
+        if not self.peer.may_submit(users := self.agent.node.config.users):
+            raise GpucoError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
 
     def job_id(self, reference: str) -> int:
         if reference == "@":

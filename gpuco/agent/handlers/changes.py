@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
-from gpuco.agent.removal import remove_jobs
+from gpuco.agent.handlers.wishes import check_room
+from gpuco.agent.removal import remove_jobs, still_needed
 from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.jobs import in_states
 from gpuco.client.errors import InputError
@@ -30,7 +31,7 @@ class Chosen:
         if all_mine_in:
             job_ids = self._store.ids_where(f"user = ? AND {in_states(all_mine_in)}", caller.user)
         else:
-            job_ids = caller.job_ids(jobs)
+            caller.must_own(job_ids := caller.job_ids(jobs), "change it")
         states = self._store.column_of("state", job_ids)
         self.before: dict[int, JobState] = {job_id: states[job_id] for job_id in job_ids}
 
@@ -88,6 +89,7 @@ def retry(
         raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
     again = [job for job in again if not job.request.attached]
     job_ids = [job.id for job in again]
+    check_room(caller, len(job_ids))
     with agent.changing() as now:
         for job in (job for job in again if job.retries_used):
             store.jobs.update(replace(job, retries_used=0))
@@ -99,7 +101,8 @@ def retry(
                 chosen.before |= dict.fromkeys(held, "held")
                 agent.lifecycle.move(held, "queued", because("released"), now)
                 store.groups.set_quick_failures(group_id, 0)
-    return chosen.changes()
+    stranded = set(chosen.where("+mark = 'stranded'"))
+    return [change | {"stranded": change["id"] in stranded} for change in chosen.changes()]
 
 
 async def clean(
@@ -114,23 +117,10 @@ async def clean(
     states = tuple(state for state in states if state in ENDED_STATES)
     removable = f"+{in_states(states)} AND +ended_at <= {agent.clock.now() - older_than_s!r}"
     ended = Chosen(caller, jobs, None if jobs else states).where(removable)
-    kept = _still_needed(caller, ended, named=bool(jobs))
+    kept = still_needed(store, ended, in_open_groups=not jobs)
     going = [job_id for job_id in ended if job_id not in kept]
     for first in range(0, 0 if dry_run else len(going), CLEANED_AT_ONCE):
         some = listed(going[first : first + CLEANED_AT_ONCE])
         remove_jobs(caller.agent, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
     return {"removed": going, "kept": sorted(kept)}
-
-
-def _still_needed(caller: Caller, job_ids: list[int], named: bool) -> set[int]:
-    stranded = f"SELECT batch_id FROM jobs WHERE mark = 'stranded' AND id NOT IN {LISTED}"
-    needed = f"SELECT {{}} FROM needs WHERE status != 'met' AND (status = 'pending' OR batch_id IN ({stranded}))"
-    conditions = [
-        f"+state != 'done' AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
-        "id IN (SELECT job_id FROM notices)",
-        "id IN (SELECT notify_as FROM groups WHERE ended_at IS NULL)",
-        *["+group_id IN (SELECT id FROM groups WHERE ended_at IS NULL)"] * (not named),
-    ]
-    ids = listed(job_ids)
-    return set(caller.agent.store.jobs.ids_where(f"id IN {LISTED} AND ({' OR '.join(conditions)})", ids, ids, ids))

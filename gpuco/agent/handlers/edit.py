@@ -10,7 +10,8 @@ from gpuco.agent.handlers.changes import Changes, Chosen
 from gpuco.agent.handlers.wishes import checked, with_cards
 from gpuco.agent.store.records import DecisionRecord
 from gpuco.client.errors import InputError
-from gpuco.model.job import WAITING_STATES, Request
+from gpuco.client.limits import NAME_LENGTH
+from gpuco.model.job import WAITING_STATES, Job, Request
 from gpuco.model.plain import Count, Seconds
 from gpuco.model.reason import because
 
@@ -44,13 +45,15 @@ def edit(
     """All of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
     agent, store, chosen = caller.agent, caller.agent.store, Chosen(caller, jobs, None)
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled"))
+    if len(name or "") > NAME_LENGTH:
+        raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
     changes: dict[str, Any] = {field: getattr(wishes, field) for field in fields if field in EDITABLE}
     if changes.get("max_running") and not all(job.group for job in editable):
         raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
-    if front:
-        own = (lane.head for lane in agent.node.backlog.lanes.values() if lane.head.kind.user == caller.user)
-        top = max(job.request.priority for job in (*own, *editable)) if editable else 0
-        changes = {"priority": top} | changes | {"fronted_at": agent.clock.now()}
+    if any(changes.get("priority", 0) > max(0, job.request.priority) for job in editable):
+        caller.must_be_admin("raise a priority above 0")
+    if front and editable:
+        changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": agent.clock.now()}
     requests = {
         job.request: checked(
             caller,
@@ -62,7 +65,14 @@ def edit(
     job_ids = [job.id for job in editable]
     with agent.changing() as now:
         for job in editable:
-            store.jobs.update(replace(job, request=requests[job.request], name=name or job.name))
+            store.jobs.update(
+                replace(
+                    job,
+                    request=requests[job.request],
+                    name=name or job.name,
+                    public_name=None if name else job.public_name,
+                )
+            )
         if delay_s is not None:
             store.jobs.set_not_before(job_ids, now + delay_s)
             for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
@@ -70,3 +80,12 @@ def edit(
         reason = because("moved_to_front" if front else "edited")
         store.decisions.add(now, job_ids, DecisionRecord("note", reason.code, reason.text))
     return [change | {"edited": change["was"] not in ("running", "done")} for change in chosen.changes()]
+
+
+def _front_priority(caller: Caller, jobs: list[Job]) -> int:
+    node = caller.agent.node
+    if node.has_users and not node.config.users.fair_share:
+        caller.must_be_admin("move a job to the front, where there is no fair share")
+    own = (lane.head for lane in node.backlog.lanes.values() if lane.head.kind.user == jobs[0].kind.user)
+    top = max(job.request.priority for job in (*own, *jobs))
+    return top if caller.is_admin else min(top, max(0, min(job.request.priority for job in jobs)))

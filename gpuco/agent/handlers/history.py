@@ -8,6 +8,7 @@ from gpuco.agent.handlers.caller import Caller
 from gpuco.client.errors import GpucoError
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.thermal import rough_model
+from gpuco.model.job import Job, Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
 from gpuco.schedule import admit
@@ -57,7 +58,7 @@ def past_work(caller: Caller, last_s: Seconds) -> dict[str, Any]:
             )
             jobs.append(
                 {
-                    "job": to_plain(record.job),
+                    "job": to_plain(record.job if caller.views.may_see(record.job.kind.user) else _unnamed(record.job)),
                     "run_s": run_s or outcome.ended_at - attempt.started_at,
                     "class": usage.verdict.job_class,
                     "peak_mib": usage.peak_mib,
@@ -73,6 +74,11 @@ def past_work(caller: Caller, last_s: Seconds) -> dict[str, Any]:
         "cards": [_card_to_simulate(node, card) for card in cards],
         "contention": node.knowledge.slowdowns.contention,
     }
+
+
+def _unnamed(job: Job) -> Job:
+    kind = Kind(job.kind.user, "", job.kind.short_id)
+    return Job(job.id, job.public_name or job.name, kind, job.submitted_at, job.request, group=job.group)
 
 
 def _card_to_simulate(node: Node, card: Card) -> dict[str, Any]:
@@ -103,12 +109,13 @@ def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> d
 
 
 def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
+    views = caller.views
     return [
         {
             "gpu": index,
             "start": attempt.started_at,
             "end": attempt.outcome.ended_at if attempt.outcome else caller.agent.node.now,
-            "label": f"{record.job.id} {record.job.name}",
+            "label": f"{record.job.id} {views.name_of(record.job)}",
             "job_id": record.job.id,
         }
         for record in caller.agent.store.jobs.active_since(since)

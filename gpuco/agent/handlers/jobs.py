@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import array
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.job_view import duration_view
@@ -14,11 +15,11 @@ from gpuco.agent.store.keys import strand_of
 from gpuco.client.errors import GpucoError
 from gpuco.client.logs import LogFile, last_lines
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, Job, JobState
-from gpuco.model.plain import Count, Seconds, to_plain
+from gpuco.model.plain import Between, Count, Seconds, to_plain
 from gpuco.schedule import explain, rank
 from gpuco.schedule.plan import timeline
 
-PAGE = 500  # between pages, other work has its turn
+PAGE = 200  # between pages, other work has its turn
 LAST_LINES = 12
 _IN_WHY = ("id", "name", "state", "class", "reason", "work_left", "expected_start_at", "expected_end_at", "now")
 
@@ -75,19 +76,25 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
         **{key: view[key] for key in _IN_WHY},
         "jobs_ahead": _jobs_ahead(caller, record.job) if in_line else None,
         "gpus": [{"index": index, "code": reason.code, "text": reason.text} for index, reason in by_card.items()],
-        "decisions": caller.agent.store.decisions.on_job(record.job.id),
+        "decisions": caller.views.told(caller.agent.store.decisions.on_job(record.job.id)),
     }
 
 
 def plan(caller: Caller) -> dict[str, Any]:
-    node, slots = caller.agent.node, []
+    node, views, slots = caller.agent.node, caller.views, []
     for job_id, slot in sorted(timeline(node).items(), key=lambda item: (item[1].start_at, item[0])):
         attempt = node.running.get(job_id)
         job = attempt.job if attempt else node.backlog.jobs[job_id]
         left = node.left(attempt) if attempt else node.expect(job).duration
         state = "queued" if attempt is None else "paused" if attempt.paused else "running"
         slots.append(
-            {"id": job_id, "name": job.name, "state": state, **to_plain(slot), "work_left": duration_view(left)}
+            {
+                "id": job_id,
+                "name": views.name_of(job),
+                "state": state,
+                **to_plain(slot),
+                "work_left": duration_view(left),
+            }
         )
     unplanned = caller.agent.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
     return {"now": node.now, "jobs": slots, "unplanned": unplanned}
@@ -112,11 +119,14 @@ async def wait(
         yield page
 
 
-def read_log(caller: Caller, job: str, attempt: Count, offset: float = 0, most: Count = 0) -> dict[str, Any]:
+def read_log(
+    caller: Caller, job: str, attempt: Count, offset: Annotated[int, Between(0)] = 0, most: Count = 0
+) -> dict[str, Any]:
     """For a client that cannot open the file. Each byte is one character."""
-    log = LogFile(caller.agent.home.log_of(caller.record(job).job.id, attempt))
+    caller.must_own([job_id := caller.job_id(job)], "read its log")
+    log = LogFile(caller.agent.home.log_of(job_id, attempt))
     try:
-        return {"size": log.size(), "data": log.read(int(offset), min(most, 1 << 20)).decode("latin-1")}
+        return {"size": log.size(), "data": log.read(offset, min(most, 1 << 20)).decode("latin-1")}
     except OSError as error:
         raise GpucoError(f"The log of job {job} cannot be read: {error.strerror}.") from None
 
@@ -141,7 +151,7 @@ async def _until_ended(caller: Caller, pending: list[int]) -> bool:
 
 
 async def _pages(caller: Caller, job_ids: Sequence[int]) -> Pages:
-    views = caller.views
+    views, job_ids = caller.views, array.array("q", job_ids)  # a slow reader keeps them in memory
     for first in range(0, len(job_ids), PAGE):
         yield [views.of(record) for record in caller.agent.store.jobs.get_all(job_ids[first : first + PAGE])]
         await asyncio.sleep(0)

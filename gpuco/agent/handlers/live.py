@@ -51,7 +51,7 @@ async def watch(
             }
             built_at = time.monotonic()
             cost_s = built_at - began_at
-        decisions = agent.store.decisions.latest(decision_id, DECISIONS_AT_ONCE)
+        decisions = views.told(agent.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
         decision_id = decisions[-1]["id"] if decisions else decision_id
         yield [frame | {"agent": ping(caller), "cards": _cards(caller, views), "decisions": decisions}]
         frame = {}
@@ -67,7 +67,7 @@ async def events(caller: Caller, after: Count | None = None) -> AsyncIterator[li
         seen = agent.changed.count
         if decisions := agent.store.decisions.following(last_id, DECISIONS_AT_ONCE):
             last_id = decisions[-1]["id"]
-            yield decisions
+            yield caller.views.told(decisions)
             await asyncio.sleep(0)
         else:
             await agent.changed.after(seen)

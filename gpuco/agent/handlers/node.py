@@ -8,6 +8,7 @@ from typing import Any
 import gpuco
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.handlers.wishes import card_at
+from gpuco.agent.metrics import metrics_text
 from gpuco.agent.store.records import DecisionRecord
 from gpuco.agent.views import card_views
 from gpuco.client.errors import InputError
@@ -16,6 +17,8 @@ from gpuco.model.plain import Count
 from gpuco.model.reason import because
 from gpuco.schedule import events
 from gpuco.settings.catalog import Catalog
+
+MOST_DECISIONS = 10_000
 
 
 def ping(caller: Caller) -> dict[str, Any]:
@@ -32,12 +35,25 @@ def ping(caller: Caller) -> dict[str, Any]:
         "drained": agent.node.drain.whole_node,
         "node": os.uname().nodename,
         "user": caller.user,
+        "system": agent.node.has_users,
+        "admin": caller.is_admin,
+        "problem": agent.node.conditions.driver_problem or (agent.node.conditions.disk_problem and "The disk is full."),
     }
 
 
 def shutdown(caller: Caller) -> dict[str, Any]:
+    caller.must_be_admin("stop the agent")
     caller.agent.stop()
     return {"pid": os.getpid(), "running": len(caller.agent.node.running)}
+
+
+def reload(caller: Caller) -> list[str]:
+    caller.must_be_admin("have the config read again")
+    return caller.agent.reload()
+
+
+def metrics(caller: Caller) -> str:
+    return metrics_text(caller.agent)
 
 
 def gpus(caller: Caller) -> list[dict[str, Any]]:
@@ -45,12 +61,13 @@ def gpus(caller: Caller) -> list[dict[str, Any]]:
 
 
 def decisions(caller: Caller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:
-    return caller.agent.store.decisions.latest(after, most)
+    return caller.views.told(caller.agent.store.decisions.latest(after, min(most, MOST_DECISIONS)))
 
 
 def drain(caller: Caller, indices: tuple[Count, ...] = (), on: bool = True) -> dict[str, Any]:
     """Without indices, the whole node: jobs that need no card are then kept back too."""
     agent, node = caller.agent, caller.agent.node
+    caller.must_be_admin("drain or resume")
     named = {card_at(node, index).info.uuid for index in indices}
     if not named:
         wanted = Drain(True, node.drain.uuids) if on else Drain()
@@ -59,11 +76,13 @@ def drain(caller: Caller, indices: tuple[Count, ...] = (), on: bool = True) -> d
     else:
         wanted = Drain(False, tuple(sorted({*node.drain.uuids, *filter(node.drain.covers, node.cards)} - named)))
     reason = because("drained" if on else "undrained")
+    faults = {uuid: fault for uuid, fault in node.faults.items() if on or (named and uuid not in named)}
     with agent.changing() as now:
         agent.store.keep("drain", wanted)
-        for index in (indices or [None]) if wanted != node.drain else ():
+        agent.store.keep_faults(faults)
+        for index in (indices or [None]) if (wanted, faults) != (node.drain, node.faults) else ():
             agent.store.decisions.add(now, [None], DecisionRecord("note", reason.code, reason.text, index))
-    agent.feed(events.DrainChanged(wanted))
+    agent.feed(events.DrainChanged(wanted), events.FaultsChanged(faults))
     drained = [card for card in node.cards.values() if wanted.covers(card.info.uuid)]
     running = node.running if wanted.whole_node else {job_id for card in drained for job_id in card.job_ids}
     return {
@@ -77,6 +96,7 @@ def policy(caller: Caller, name: str | None = None) -> dict[str, Any]:
     """It lasts until the agent reads its config again."""
     agent, catalog = caller.agent, Catalog(caller.agent.home)
     if name is not None:
+        caller.must_be_admin("switch the policy")
         if name.endswith(".toml"):
             raise InputError(f"Give a policy's name. Put a file of your own in {agent.home.profiles}/policies first.")
         chosen, reason = catalog.policy(name), because("policy_changed", name=name)

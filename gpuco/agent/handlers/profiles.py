@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.housekeeping import MOST_KINDS
 from gpuco.agent.views import profile_view
 from gpuco.client.errors import InputError
 from gpuco.learn import classify
+from gpuco.learn.kinds import RUNS_KEPT
 from gpuco.model.gpu import Counters
 from gpuco.model.job import Kind
 from gpuco.model.plain import to_plain
@@ -38,11 +40,16 @@ def export(caller: Caller, names: tuple[str, ...] = ()) -> Any:
 
 def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
     """Importing a file twice changes nothing the second time."""
+    caller.must_be_able_to_submit()
+    if len(profiles.profile) > MOST_KINDS:
+        raise InputError(f"At most {MOST_KINDS:,} profiles are kept for a user. Import fewer.")
     merged: dict[Kind, Sequence[Run]] = {}
     for profile in profiles.profile:
         kind = Kind(caller.user, profile.directory, profile.program, profile.script)
         known = merged.get(kind, caller.agent.node.knowledge.runs_of(kind))
-        merged[kind] = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
+        merged[kind] = sorted(
+            [*known, *(run for run in profile.run[-10 * RUNS_KEPT :] if run not in known)], key=lambda run: run.ended_at
+        )
     return _replace(caller, merged)
 
 
@@ -50,6 +57,8 @@ def remember_counters(caller: Caller, job: str, counters: Counters) -> list[str]
     """What a profiler found of a job, as a run of its kind."""
     record, verdict = caller.record(job), classify.by_counters(counters)
     profiled = record.job
+    if profiled.kind.user != caller.user:
+        raise InputError(f"Job {job} is not yours.")
     run = Run(
         verdict.job_class,
         verdict.confidence,

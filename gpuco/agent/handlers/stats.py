@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpuco.agent.store.schema import open_to_read
 from gpuco.agent.worker import in_a_thread
 from gpuco.model.plain import Seconds
 
+_ONE_AT_A_TIME = asyncio.Lock()
 BREAKDOWNS = {"user": ("user",), "kind": ("user", "kind"), "card": ("card",)}
 
 
@@ -28,7 +30,10 @@ async def stats(caller: Caller, last_s: Seconds | None = None, user: str | None 
         with contextlib.closing(open_to_read(agent.home.database)) as database:
             return Ledger(database).totals(since, running)
 
-    rows = [row for row in await in_a_thread(read) if user in (None, row["user"])]
+    async with _ONE_AT_A_TIME:
+        rows = await in_a_thread(read)
+    rows = [row for row in rows if user in (None, row["user"])]
+    rows = [row if caller.views.may_see(row["user"]) else row | {"kind": "(private)"} for row in rows]
     indices = {uuid: card.info.index for uuid, card in node.cards.items()}
     tables = {name: _sum_by(rows, keys) for name, keys in BREAKDOWNS.items()}
     cards = [{"gpu": indices.get(row["card"])} | row for row in tables["card"] if row["card"]]

@@ -10,14 +10,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller, check_group_name, split
-from gpuco.agent.handlers.wishes import checked, with_cards
+from gpuco.agent.handlers.wishes import check_room, checked, with_cards
+from gpuco.agent.store.documents import dump
 from gpuco.agent.store.keys import identity_of
 from gpuco.agent.store.records import GroupRecord, NewJob
+from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.errors import InputError
 from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP, MOST_NEEDS, NAME_LENGTH
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
 from gpuco.model.job import OPEN_STATES, Command, Job, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
+
+LONGEST_SHARED_TEXT = 4000
+MOST_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,14 @@ def submit(
     if token and (earlier := store.receipts.reply_to(caller.user, token)):
         return dict(earlier)
     _check(jobs, wishes, terms)
+    if (
+        len(jobs) * len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
+        > MOST_STORED_BYTES
+    ):
+        raise InputError("The sweep is too large to store. Submit it in parts.")
+    caller.must_be_able_to_submit()
+    if wishes.priority > 0:
+        caller.must_be_admin("give a priority above 0")
     request = with_cards(agent.node, replace(wishes, gpus=1, fronted_at=0.0), gpus, all_gpus, on)
     new = list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
@@ -86,6 +99,10 @@ def submit(
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     reply: dict[str, Any] = {"ids": [], "group": group and group.label, "skipped": dict(skipped)}
+    check_room(caller, len(positions))
+    if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
+        with agent.changing() as now:
+            store.groups.set_ended(store.groups.add(caller.user, terms.group, _title(new)), now)
     if dry_run or not positions:
         return reply | {"positions": positions}
     with agent.changing() as now:
@@ -111,6 +128,8 @@ def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
         raise InputError(f"A sweep holds at most {MOST_JOBS_IN_A_SWEEP:,} jobs. Submit it in parts.")
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
+    if len(terms.notify or "") + len(terms.progress_pattern or "") > LONGEST_SHARED_TEXT:
+        raise InputError("--notify or --progress is too long. Put it in a script.")
     if wishes.max_running and not (terms.is_sweep or terms.group):
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
 
@@ -119,6 +138,7 @@ def _new_jobs(
     caller: Caller, variants: tuple[Variant, ...], around: Surroundings, request: Request, terms: Terms
 ) -> Iterator[NewJob]:
     sizes, now = size_variables(around.environment), caller.agent.clock.now()
+    owner = caller.peer.owner if caller.agent.node.has_users else None
 
     @functools.cache
     def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
@@ -142,8 +162,11 @@ def _new_jobs(
             terms.progress_pattern,
             each.parameters,
             None if terms.is_sweep else terms.notify,
+            owner,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
+        if owner and not each.name and not each.script.endswith(SCRIPT_ENDINGS):
+            job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
         yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
 
 
@@ -180,7 +203,9 @@ def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
     if name is None:
         return None
     check_group_name(name)
-    return caller.group(name)
+    if (group := caller.group(name)) and group.user != caller.user:
+        raise InputError(f"The group {name} is {group.user}'s. Name one of your own.")
+    return group
 
 
 def _stranded(caller: Caller, job_id: int) -> str | None:

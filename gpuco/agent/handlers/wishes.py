@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.store.jobs import in_states
 from gpuco.agent.surroundings import mps_daemon_runs
-from gpuco.client.errors import InputError
-from gpuco.model.job import Request
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.model.job import WAITING_STATES, Request
+from gpuco.model.units import counted
 from gpuco.schedule import admit, host
 from gpuco.schedule.card import Card
 from gpuco.schedule.node import Node
@@ -27,9 +29,29 @@ def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, o
 
 def checked(caller: Caller, request: Request, environment: dict[str, str]) -> Request:
     node = caller.agent.node
-    if problem := _contradiction(request, environment) or admit.refusal(node, request) or host.refusal(node, request):
+    if request.gpus and node.conditions.driver_problem:
+        raise GpucoError(f"The agent is waiting for the driver. {node.conditions.driver_problem}")
+    most = node.config.users.limits_of(caller.user).max_gpus if node.has_users else None
+    if most is not None and request.cards > most:
+        raise InputError(f"You may have at most {counted(most, 'GPU')} at a time. Ask for fewer.")
+    if (
+        problem := _contradiction(request, None if node.has_users else environment)
+        or admit.refusal(node, request)
+        or host.refusal(node, request)
+    ):
         raise InputError(problem)
     return request
+
+
+def check_room(caller: Caller, count: int) -> None:
+    """For that many more jobs of the caller's."""
+    caller.must_be_able_to_submit()
+    node = caller.agent.node
+    most = node.config.users.limits_of(caller.user).max_queued if node.has_users else None
+    if most is not None and count:
+        waiting = caller.agent.store.jobs.count_where(f"{in_states(WAITING_STATES)} AND user = ?", caller.user)
+        if waiting + count > most:
+            raise GpucoError(f"You may have {most:,} jobs waiting, and have {waiting:,}. Submit fewer, or later.")
 
 
 def card_at(node: Node, index: int) -> Card:
@@ -39,7 +61,7 @@ def card_at(node: Node, index: int) -> Card:
     return by_index[index]
 
 
-def _contradiction(request: Request, environment: dict[str, str]) -> str | None:
+def _contradiction(request: Request, environment: dict[str, str] | None) -> str | None:
     if request.gpus == 0 and (request.on or request.vram_mib):
         return "--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other."
     if request.fraction and request.exclusive:

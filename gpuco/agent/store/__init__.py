@@ -18,8 +18,11 @@ from gpuco.agent.store.outbox import Notices, Receipts
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.slowdown import Slowdowns
 from gpuco.learn.tree import RunTimeTree
+from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
+from gpuco.schedule.fair import Shares
+from gpuco.supervisor.processes import boot_id
 
 
 class Store:
@@ -51,6 +54,20 @@ class Store:
         return Knowledge(
             self.learned.runs(), slowdowns and from_plain(Slowdowns, slowdowns), tree and from_plain(RunTimeTree, tree)
         )
+
+    def drain(self) -> Drain:
+        return from_plain(Drain, self.recall("drain") or {})
+
+    def shares(self) -> Shares:
+        return from_plain(Shares, self.recall("shares") or {})
+
+    def keep_faults(self, faults: dict[str, Fault]) -> None:
+        self.keep("faults", {boot_id(): faults})
+
+    def faults(self) -> dict[str, Fault]:
+        """A reboot resets every card."""
+        stored = (self.recall("faults") or {}).get(boot_id(), {})
+        return {uuid: from_plain(Fault, fault) for uuid, fault in stored.items()}
 
     def anchor(self) -> Anchor | None:
         return from_plain(Anchor, anchor) if (anchor := self.recall("clock")) else None

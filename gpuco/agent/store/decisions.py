@@ -16,6 +16,10 @@ class Decisions(Table):
         rows = ((at, job_id, text) for job_id in job_ids)
         self._sql_many("INSERT INTO decisions (at, job_id, decision) VALUES (?, ?, ?)", rows)
 
+    def forget_cards_before(self, at: float) -> None:
+        oldest = "SELECT id FROM decisions WHERE job_id IS NULL ORDER BY id LIMIT 1000"
+        self._sql(f"DELETE FROM decisions WHERE id IN ({oldest}) AND at < ?", (at,))
+
     def on_job(self, job_id: int) -> list[dict[str, Any]]:
         return self._read("job_id = ? ORDER BY id", job_id)
 

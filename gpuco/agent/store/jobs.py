@@ -11,7 +11,7 @@ from typing import Any
 from gpuco.agent.store.documents import LISTED, Table, dump, listed, load
 from gpuco.agent.store.keys import strand_of
 from gpuco.agent.store.records import AttemptRecord, Gate, JobRecord, Mark, NewJob
-from gpuco.model.job import ENDED_STATES, NEXT_STATES, Command, Job, JobState
+from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
 from gpuco.model.plain import from_plain
 from gpuco.model.profile import Usage
 
@@ -150,6 +150,16 @@ class Jobs(Table):
     def state_of(self, job_id: int) -> JobState | None:
         state: JobState | None = self._value("SELECT state FROM jobs WHERE id = ?", job_id)
         return state
+
+    def open_counts(self) -> list[tuple[JobState, str, int]]:
+        return self._sql(
+            f"SELECT state, user, count(*) FROM jobs WHERE {in_states(OPEN_STATES)} GROUP BY 1, 2"
+        ).fetchall()
+
+    def end_of_newest_but(self, count: int) -> float | None:
+        query = "SELECT ended_at FROM jobs WHERE ended_at > 0 ORDER BY ended_at DESC LIMIT 1 OFFSET ?"
+        at: float | None = self._value(query, count)
+        return at
 
     def last_id_of(self, user: str) -> int | None:
         last_id: int | None = self._value("SELECT max(id) FROM jobs WHERE user = ?", user)

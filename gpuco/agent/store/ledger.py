@@ -38,7 +38,7 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
             ended_at,
             run_s,
             job.kind.user,
-            printable(job.kind.label),
+            printable(job.kind.title),
             card,
             attempts=part,
             failed=part * failed,
@@ -54,6 +54,19 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
 class Ledger(Table):
     def add(self, entries: Iterable[Entry]) -> None:
         self._sql_many(f"INSERT INTO ledger VALUES ({', '.join('?' * len(Entry._fields))})", entries)
+
+    def sum_up_a_day(self, before: float) -> None:
+        """The oldest day that is still in detail becomes a row for each user, kind and card, with no length."""
+        done_until = self._value("SELECT CAST(value AS REAL) FROM meta WHERE key = 'ledger summed until'") or 0.0
+        first_at = self._value("SELECT min(ended_at) FROM ledger WHERE ended_at >= ?", done_until)
+        if first_at is None or (until := (first_at // 86_400 + 1) * 86_400) > before:
+            return
+        day, sums = "FROM ledger WHERE ended_at >= ? AND ended_at < ?", ", ".join(f"sum({name})" for name in MEASURES)
+        query = f"SELECT max(ended_at), 0, user, kind, card, {sums} {day} GROUP BY user, kind, card"
+        rows = self._sql(query, (first_at, until)).fetchall()
+        self._sql(f"DELETE {day}", (first_at, until))
+        self.add(rows)
+        self._sql("REPLACE INTO meta VALUES ('ledger summed until', ?)", (until,))
 
     def totals(self, since: float, running: Iterable[Entry]) -> list[dict[str, Any]]:
         """By user, kind and card at once. Of an attempt that began before `since`, the later part counts."""

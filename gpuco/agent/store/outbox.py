@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuco.agent.store.documents import Table, dump
 
-RECEIPTS_KEPT = 10_000  # for each user
+RECEIPTS_KEPT = 2000  # for each user
 
 
 class Notices(Table):
@@ -26,11 +26,12 @@ class Notices(Table):
 class Receipts(Table):
     """A submission that is sent again, because the reply was lost, gets the first reply."""
 
-    def add(self, user: str, token: str, reply: object) -> None:
+    def add(self, user: str, token: str, reply: dict[str, Any]) -> None:
+        reply = reply | {"ids": (reply["ids"][0], reply["ids"][-1] + 1)}  # they are consecutive
         number = (self._value("SELECT max(number) FROM receipts WHERE user = ?", user) or 0) + 1
         self._sql("INSERT INTO receipts VALUES (?, ?, ?, ?)", (user, number, dump(token), dump(reply)))
         self._sql("DELETE FROM receipts WHERE user = ? AND number <= ?", (user, number - RECEIPTS_KEPT))
 
     def reply_to(self, user: str, token: str) -> Any:
         reply = self._value("SELECT reply FROM receipts WHERE token = ? AND +user = ?", dump(token), user)
-        return reply and json.loads(reply)
+        return reply and (stored := json.loads(reply)) | {"ids": list(range(*stored["ids"]))}

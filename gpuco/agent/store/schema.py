@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sqlite3
 from pathlib import Path
@@ -113,28 +114,58 @@ MIGRATIONS = (
 )
 
 
+CHECKED_UP_TO_BYTES = 16 << 20  # a larger one would slow the start, and is checked once damage has been met
+
+
 def open_database(path: str) -> sqlite3.Connection:
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # it holds environments; the WAL copies this mode
-    database = sqlite3.connect(path)
     try:
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise GpucoError(f"{path} was written by a newer gpuco, and is left as it is. Upgrade gpuco.")
+        with contextlib.closing(open_to_read(path)) as untouched:
+            version = refuse_newer(untouched, path)
+            if os.path.getsize(path) <= CHECKED_UP_TO_BYTES or os.path.exists(damage_marker(path)):
+                if (verdict := untouched.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+                Path(damage_marker(path)).unlink(missing_ok=True)
+        database = sqlite3.connect(path)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         if version < len(MIGRATIONS):
             with database:  # all steps or none
-                database.executescript(
-                    f"BEGIN; {''.join(MIGRATIONS[version:])} PRAGMA user_version = {len(MIGRATIONS)};"
-                )
+                steps = "".join(MIGRATIONS[version:])
+                database.executescript(f"BEGIN; {steps} PRAGMA user_version = {len(MIGRATIONS)};")
                 if version == 1:
                     index_old_jobs(database)
     except sqlite3.Error as error:
-        raise GpucoError(
-            f"Cannot open {path}: {error}. It is left as it is. Make room if the disk is full; "
-            "if the file is damaged, move it away to start with an empty queue."
-        ) from None
+        if is_damage(error):
+            raise damaged(path, error) from None
+        raise GpucoError(f"Cannot open {path}: {error}. It is left as it is. Make room if the disk is full.") from None
     return database
+
+
+def refuse_newer(database: sqlite3.Connection, path: str) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise GpucoError(f"{path} was written by a newer gpuco, and is left as it is. Upgrade gpuco.")
+    return version
+
+
+def is_damage(error: BaseException) -> bool:
+    """Every other error of SQLite's has a subclass."""
+    return type(error) is sqlite3.DatabaseError
+
+
+def damage_marker(path: str) -> str:
+    return f"{path}.suspect"
+
+
+def damaged(path: str, error: BaseException) -> GpucoError:
+    with contextlib.suppress(OSError):
+        Path(damage_marker(path)).touch()
+    return GpucoError(
+        f"{path} is damaged ({error}), and is left as it is. Running jobs go on. "
+        "`gpuco agent --recover` sets it aside and saves what can be read."
+    )
 
 
 def open_to_read(path: str) -> sqlite3.Connection:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from gpuco.cli import output
 from gpuco.cli.log_options import add_reading_options, read_log
 from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.paths import Home
 from gpuco.model.config import Backend, Config
@@ -38,22 +39,40 @@ def configure(parser: Parser) -> None:
     add("--log", metavar="FILE", help="the nvidia-smi log that the replay backend serves, over and over")
     add_reading_options(parser)
     add("--policy", metavar="NAME", help="a name from `gpuco profiles`, or a .toml file (default: balanced)")
+    add("--system", action="store_true", help="as root: serve all users, and run each job as its submitter")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--detach", action="store_true", help="start it in the background, and return once it answers")
     mode.add_argument("--stop", action="store_true", help="end the running agent; its jobs go on")
+    mode.add_argument("--reload", action="store_true", help="have it read its config again, as SIGHUP does")
+    mode.add_argument("--recover", action="store_true", help="set a damaged database aside, and save what can be read")
 
 
 def run(options: argparse.Namespace) -> None:
-    home = Home()
+    home = Home(system=options.system or None)
     if options.stop:
         from gpuco.client.autostart import stop_agent
 
         output.say(f"The agent has ended, and left {counted(stop_agent(home), 'job')} running.")
-        return
-    catalog = Catalog(home)
-    config = _with_options(catalog.config(), options)
-    policy = catalog.policy(config.policy)
+    elif options.reload:
+        output.say("The agent has read its config again.", *call(home, "reload"))
+    elif options.system and os.geteuid():
+        raise InputError("--system runs each job as its submitter, which only root can. See `gpuco service --help`.")
+    elif options.recover:
+        from gpuco.agent.main import recover
+
+        output.say(*recover(home))
+    elif home.is_system and not options.system and not (home.chosen and os.geteuid() == 0):
+        raise GpucoError("This machine has a system agent, so you need none. `gpuco ping` tells whether it runs.")
+    else:
+        _start(home, options)
+
+
+def _start(home: Home, options: argparse.Namespace) -> None:
+    def read_config() -> Config:
+        return _with_options(Catalog(home).config(), options)
+
     if options.detach:
+        Catalog(home).policy(read_config().policy)
         _detach(home, options)
         return
     # asyncio loads OpenSSL if it can, which costs an agent with no network 4 MiB.
@@ -61,7 +80,8 @@ def run(options: argparse.Namespace) -> None:
         sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
     from gpuco.agent.main import run_agent
 
-    run_agent(home, config, policy, read_log(options.log, options) if options.log else None)
+    read_config()
+    run_agent(home, read_config, read_log(options.log, options) if options.log else None, options.system)
 
 
 def _with_options(config: Config, options: argparse.Namespace) -> Config:
@@ -89,7 +109,7 @@ def _detach(home: Home, options: argparse.Namespace) -> None:
     given |= {"--log": options.log and os.path.abspath(options.log), "--fields": options.fields}
     given |= {"--interval": options.interval, "--gpus": options.gpus}
     words = [f"{flag}={value}" for flag, value in given.items() if value]
-    if ensure_agent(home, words):
+    if ensure_agent(home, words + ["--system"] * options.system):
         output.say(f"The agent is running. Its log is {home.agent_log}")
     elif words:
         raise GpucoError("An agent is already running, with its own options. `gpuco agent --stop` ends it.")

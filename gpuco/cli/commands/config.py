@@ -1,6 +1,6 @@
 """Check config.toml and your own policies and profiles, and print the settings that a new agent would use.
 
-The output is itself a valid config.toml. A running agent keeps its settings until it is restarted.
+The output is itself a valid config.toml. `gpuco agent --reload` has a running agent read it again.
 """
 
 from __future__ import annotations

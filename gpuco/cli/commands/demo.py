@@ -75,7 +75,7 @@ def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
 
     def look() -> None:
         is_working = any(node.is_working() for node in nodes)
-        app.dashboard.status.hint = "" if is_working else "Done. q compares it with fifo."
+        app.dashboard.status.hint = "" if is_working else "Done: press q"
 
     app.call_later(app.set_interval, 1.0, look)
     app.run()
@@ -103,7 +103,8 @@ def _compare(results: dict[str, dict[str, Any]], policy: str) -> None:
     ours, fifo = results[policy], results["fifo"]
     rows = [("jobs done", f"{ours['done']} of {ours['jobs']}", f"{fifo['done']} of {fifo['jobs']}", "")]
     for key, (label, unit) in MEASURES.items():
+        digits = int(unit == " Wh")
         change = f"{ours[key] / fifo[key] - 1:+.0%}" if fifo[key] else ""
-        rows.append((label, f"{ours[key]:.0f}{unit}", f"{fifo[key]:.0f}{unit}", change))
+        rows.append((label, f"{ours[key]:.{digits}f}{unit}", f"{fifo[key]:.{digits}f}{unit}", change))
     output.say("")
     output.print_table(("measure", policy, "fifo", "change"), rows, title="Measured in this run, on simulated cards")

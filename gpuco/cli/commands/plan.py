@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
         output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
     if plan["unplanned"]:
         output.say(
-            f"{counted(plan['unplanned'], 'more job')} not planned: too far back, or waiting for a card out of reach."
+            f"{counted(plan['unplanned'], 'more job')} not planned: held, far back, or waiting for more than a turn."
         )
     elif not jobs:
         output.say("No job runs or waits.")

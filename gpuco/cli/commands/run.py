@@ -7,18 +7,15 @@ The card is released when the command ends or the terminal goes. It has the card
 from __future__ import annotations
 
 import argparse
-import sys
 
 from gpuco.cli import directives, job_options
 from gpuco.cli.commands import submit
 from gpuco.cli.foreground import run_in_foreground
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import wishes
-from gpuco.client.connection import call
 from gpuco.client.paths import Home
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import capture, inherited_environment, shell_command
-from gpuco.client.text import printable
 
 EXAMPLES = """
 gpuco run -- python -m pdb train.py
@@ -46,6 +43,4 @@ def run(options: argparse.Namespace) -> int:
     # Time at a prompt says nothing of the job as it usually runs.
     request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
     (job_id,) = call_or_start(home, "submit", request | {"terms": wishes.terms(vars(options))})["ids"]
-    if (job := call(home, "show", job=str(job_id)))["state"] == "queued":
-        print(printable(f"gpuco: job {job_id} is queued: {job['reason']}. Ctrl-C gives up."), file=sys.stderr)
-    return run_in_foreground(home, job_id, announce=job["state"] == "queued")
+    return run_in_foreground(home, job_id)

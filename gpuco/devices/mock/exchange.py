@@ -1,16 +1,17 @@
 """How mock jobs and mock cards talk: through files, so that either side can restart.
 
-A job writes `PID.claim`, and reads its speed from `PID.speed`. A file named `lost-N` makes card N fall off the bus.
+A job writes `PID.claim`, and reads its speed from `PID.speed`. Other files cause faults; see docs/mock.md.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuco.model.plain import from_plain, to_plain
+from gpuco.model.plain import Count, from_plain, to_plain
 from gpuco.model.profile import WorkloadProfile
 
 OUT_OF_MEMORY = -1.0  # in place of a speed
@@ -18,7 +19,7 @@ OUT_OF_MEMORY = -1.0  # in place of a speed
 
 @dataclass(frozen=True)
 class Claim:
-    pid: int
+    pid: Count
     workload: WorkloadProfile
     visible_devices: str
     vram_mib: int
@@ -34,13 +35,20 @@ class Exchange:
 
     def withdraw(self, pid: int) -> None:
         for ending in ("claim", "speed"):
-            (self.folder / f"{pid}.{ending}").unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it may be another user's
+                (self.folder / f"{pid}.{ending}").unlink()
 
-    def claims(self) -> list[Claim]:
+    def names(self) -> list[str]:
+        try:
+            return sorted(os.listdir(self.folder))
+        except OSError:
+            return []
+
+    def claims(self, names: list[str]) -> list[Claim]:
         found = []
-        for path in sorted(self.folder.glob("*.claim")):
-            with contextlib.suppress(OSError, ValueError):  # withdrawn meanwhile
-                found.append(from_plain(Claim, json.loads(path.read_text())))
+        for name in (name for name in names if name.endswith(".claim")):
+            with contextlib.suppress(OSError, ValueError, RecursionError):  # withdrawn meanwhile
+                found.append(from_plain(Claim, json.loads(self._read(name))))
         return found
 
     def set_speed(self, pid: int, speed: float) -> None:
@@ -55,16 +63,30 @@ class Exchange:
 
     def read_number(self, name: str, default: float) -> float:
         try:
-            return float((self.folder / name).read_text())
+            return float(self._read(name))
         except (OSError, ValueError):
             return default
 
-    def lost_cards(self) -> set[int]:
-        numbers = (path.name.removeprefix("lost-") for path in self.folder.glob("lost-*"))
-        return {int(number) for number in numbers if number.isdecimal()}
+    def take_number(self, name: str) -> float:
+        if number := self.read_number(name, 0.0):
+            (self.folder / name).unlink(missing_ok=True)
+        return number
+
+    def _read(self, name: str) -> bytes:
+        """Under --system all users can write the folder, so no link is followed, here or in `_write`."""
+        with open(os.open(self.folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return file.read(1 << 16) or b""
 
     def _write(self, name: str, text: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / f"{name}.new"
-        draft.write_text(text)
+        draft.unlink(missing_ok=True)
+        with draft.open("x") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text)
         draft.replace(self.folder / name)
+
+
+def numbered(names: list[str], word: str) -> set[int]:
+    numbers = (name.removeprefix(f"{word}-") for name in names if name.startswith(word))
+    return {int(number) for number in numbers if number.isdecimal()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 from types import SimpleNamespace as Struct
 from typing import Any, TypeVar, cast
@@ -18,6 +19,7 @@ from gpuco.sim.physics import RESERVED_MIB, Load, SimCard
 
 MIB = 1 << 20
 MIG_SLOTS = 7
+HUNG_POLL_S = 0.05
 SIGNED_INT = 5
 FP32 = 12
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -35,6 +37,8 @@ def _device_call(sensor: Sensor | None = None, feature: str = "", with_mig: bool
     def decorate(method: Call) -> Call:
         @functools.wraps(method)
         def checked(self: MockNvml, handle: Slot, *arguments: Any) -> Any:
+            while handle.index in self.node.hung:
+                self._catch_up_after(HUNG_POLL_S)
             with self._lock:
                 self.check(method.__name__, handle.index)
                 spec = self.node.specs[handle.index]
@@ -59,14 +63,23 @@ class MockNvml:
     def check(self, call: str, index: int) -> None:
         self.node.catch_up()
         errors = self.node.specs[index].errors
-        if code := calls.GPU_IS_LOST if index in self.node.lost else errors.get(call, errors.get("*")):
+        if (
+            code := calls.GPU_IS_LOST
+            if index in self.node.lost
+            else self.node.driver_error or errors.get(call, errors.get("*"))
+        ):
             raise NVMLError(code)
+
+    def _catch_up_after(self, seconds: float) -> None:
+        time.sleep(seconds)
+        with self._lock:
+            self.node.catch_up()
 
     def card(self, handle: Slot) -> SimCard:
         return self.node.physics.cards[handle.index]
 
     def nvmlInit(self) -> None:
-        if code := self.node.specs[0].errors.get("nvmlInit"):
+        if code := self.node.driver_error or self.node.specs[0].errors.get("nvmlInit"):
             raise NVMLError(code)
 
     def nvmlSystemGetDriverVersion(self) -> str:
@@ -231,6 +244,19 @@ class MockNvml:
         return [
             Struct(pid=load.pid, smUtil=_percent(load.utilization), memUtil=_percent(_traffic(load))) for load in busy
         ]
+
+    def nvmlEventSetCreate(self) -> Struct:
+        return Struct(index=None)
+
+    @_device_call()
+    def nvmlDeviceRegisterEvents(self, handle: Slot, eventTypes: int, eventSet: Struct) -> None:
+        eventSet.index = handle.index
+
+    def nvmlEventSetWait_v2(self, eventSet: Struct, timeoutms: int) -> Struct:
+        with self._lock:
+            if xid := self.node.take_xid(eventSet.index):
+                return Struct(eventData=xid)
+        raise NVMLError(calls.TIMEOUT)
 
     @_device_call("counters")
     def nvmlGpmQueryDeviceSupport(self, device: Slot) -> Struct:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange
+from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange, numbered
 from gpuco.model.config import MockCard, MockSettings
 from gpuco.model.profile import GpuProfile
 from gpuco.sim.physics import Load, SimCard, SimNode
@@ -44,7 +44,6 @@ class MockNode:
         self.may_set_power_limit = settings.may_set_power_limit
         for index, card in enumerate(self.physics.cards):  # like a driver's, a limit outlasts whoever set it
             card.power_limit_w = exchange.read_number(f"limit-{index}", card.rated_w)
-        self.lost: set[int] = set()
         self._clock, self._exchange = clock, exchange
         self._loads: dict[int, tuple[Load, list[Slot]]] = {}  # by pid
         self._granted_mib: dict[int, int] = {}
@@ -66,6 +65,9 @@ class MockNode:
         self.physics.cards[index].power_limit_w = limit_w
         self._exchange.write_number(f"limit-{index}", limit_w)
 
+    def take_xid(self, index: int) -> int:
+        return round(self._exchange.take_number(f"xid-{index}")) if index in self._with_xids else 0
+
     def catch_up(self) -> None:
         now = self._clock()
         if now - self._stepped_at < SHORTEST_STEP_S:
@@ -79,9 +81,11 @@ class MockNode:
             self._exchange.set_speed(load.pid, OUT_OF_MEMORY if load.pid in refused else load.speed)
 
     def _read_exchange(self) -> None:
-        self.lost = self._exchange.lost_cards()
+        names = self._exchange.names()
+        self.lost, self.hung, self._with_xids = (numbered(names, word) for word in ("lost", "hang", "xid"))
+        self.driver_error = min(numbered(names, "driver-error"), default=0)
         self._loads = {}
-        for claim in self._exchange.claims():
+        for claim in self._exchange.claims(names):
             status = _status(claim.pid)
             if status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE):
                 self._exchange.withdraw(claim.pid)

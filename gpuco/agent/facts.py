@@ -1,0 +1,48 @@
+"""What a supervisor may report. It runs as the job's user, who can make it say anything."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from gpuco.model.job import EndCause, Progress
+from gpuco.model.plain import Between, Count, SchemaError, Seconds, from_plain
+
+LONGEST_DETAIL = 2000
+
+
+@dataclass(frozen=True)
+class Facts:
+    supervisor: Count | None = None
+    is_preparing: bool = False
+    files: dict[str, str] = field(default_factory=dict)
+    git_commit: str | None = None
+    pid: Count = 0
+    started_ticks: int = 0
+    progress: Progress | None = None
+    cause: EndCause = "exited"
+    ran_s: Seconds = 0.0
+    suspended_s: Seconds = 0.0
+    exit_code: Annotated[int, Between(0, 255)] | None = None
+    signal: str | None = None
+    detail: str = ""
+    leftovers: Count = 0
+    out_of_memory: bool = False
+    oom_killed: bool = False
+    device_error: bool = False
+    cpus: Annotated[float, Between(0, 1e5)] | None = None
+    ram_mib: Count | None = None
+
+
+def sound(reported: dict[str, Any]) -> dict[str, Any]:
+    """Without what is unknown or of the wrong type."""
+    try:
+        checked = from_plain(Facts, reported)
+        return {name: getattr(checked, name) for name in reported}
+    except SchemaError:
+        facts = {}
+        for name, value in reported.items():
+            with contextlib.suppress(SchemaError):
+                facts[name] = getattr(from_plain(Facts, {name: value}), name)
+        return facts

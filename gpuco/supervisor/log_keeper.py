@@ -1,0 +1,57 @@
+"""Keeps a job's log within its limit, and keeps room ahead of it: a print that fails would end most jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+
+from gpuco.supervisor import processes
+
+MIB = 1 << 20
+FIRST_RESERVE_BYTES, RESERVE_BYTES, TAIL_BYTES = MIB // 4, 16 * MIB, 4 * MIB
+LEAST_RESERVE_BYTES = 16384
+NOTICE = b"\n[gpuco: %d bytes were cut out here, since %s]\n"
+
+
+class LogKeeper:
+    def __init__(self, log_fd: int, limit_bytes: int) -> None:
+        self._fd, self._limit_bytes = log_fd, limit_bytes
+        self._reserved_to = 0
+        self._is_file = stat.S_ISREG(os.fstat(log_fd).st_mode)
+        self._wanted_bytes = FIRST_RESERVE_BYTES
+
+    def look(self) -> None:
+        with contextlib.suppress(OSError):
+            size = os.fstat(self._fd).st_size if self._is_file else 0
+            if size > self._limit_bytes:
+                size = self._cut(size, self._limit_bytes // 2, b"the log had passed jobs.log_limit_mib")
+            if self._is_file and self._reserved_to - size < self._wanted_bytes // 2:
+                is_full = not self._reserve(size)
+                if is_full and self._reserved_to - size < FIRST_RESERVE_BYTES // 2 < size // 2:
+                    self._reserve(self._cut(size, size // 4, b"the disk was full"))
+            self._wanted_bytes = RESERVE_BYTES
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._reserved_to:
+                os.ftruncate(self._fd, os.fstat(self._fd).st_size)
+
+    def _reserve(self, size: int) -> bool:
+        """False if the disk is full. On a small one it takes less."""
+        disk = os.fstatvfs(self._fd)
+        self._wanted_bytes = max(LEAST_RESERVE_BYTES, min(self._wanted_bytes, disk.f_blocks * disk.f_frsize // 64))
+        code = processes.allocate(self._fd, size, self._wanted_bytes)
+        if code in (errno.ENOSPC, errno.EDQUOT):
+            return False
+        self._reserved_to = size + self._wanted_bytes  # also where the file system cannot, so as not to ask again
+        return True
+
+    def _cut(self, size: int, head_bytes: int, cause: bytes) -> int:
+        """The job appends, so it goes on at the new end."""
+        tail_bytes = min(TAIL_BYTES, head_bytes // 2)
+        tail = os.pread(self._fd, tail_bytes, size - tail_bytes)
+        os.ftruncate(self._fd, head_bytes)
+        self._reserved_to = 0
+        return head_bytes + os.write(self._fd, NOTICE % (size - head_bytes - tail_bytes, cause) + tail)

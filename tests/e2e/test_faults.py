@@ -1,0 +1,236 @@
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.live import GPUCO, Live, is_alive, until
+
+CUDA_FAILS_ON_CARD_0 = 'test $CUDA_VISIBLE_DEVICES = 1 || { echo "RuntimeError: CUDA unknown error"; exit 1; }'
+
+
+def fault(live, name, text=""):
+    (live.home / "mock").mkdir(exist_ok=True)
+    (live.home / "mock" / name).write_text(text)
+    return live.home / "mock" / name
+
+
+def card_states(live):
+    return [card["state"] for card in live.ask("gpus")]
+
+
+@pytest.fixture
+def small_disk(live):
+    """The home is on 12 MiB of its own. It is mounted in a namespace, and reached through the holder's root."""
+    script = f"mount -t tmpfs -o size=12m none {live.home} && echo ready && exec cat"
+    with subprocess.Popen(
+        ["unshare", "-Urm", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this machine allows no user namespace")
+        live.prefix = ["nsenter", "-U", "-m", "--preserve-credentials", f"--wd={live.work}", "-t", str(holder.pid)]
+        live.home = Path(f"/proc/{holder.pid}/root{live.home}")
+        live.start()
+        yield live
+
+
+def fill(folder):
+    with contextlib.suppress(OSError), open(folder / "filler", "ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+
+
+def test_on_a_full_disk_jobs_go_on_and_nothing_is_lost(small_disk):
+    live = small_disk
+    talker = live.submit("--", "sh", "-ec", "echo $$; until [ -e go ]; do sleep 0.02; done; seq 10000; touch talked")
+    cancelled, waiting = live.submit_gated(gate="never"), live.submit("--", "true")
+    pids = live.pids(talker) + live.pids(cancelled)
+    fill(live.home)
+    refusal = live.run("submit", "--array", "1-5000", "--", "true", status=1).stderr
+    assert "Nothing was stored" in refusal
+    assert "Make room" in refusal
+    live.run("cancel", cancelled)
+    live.open_gate()
+    until(lambda: not any(map(is_alive, pids)))
+    until(lambda: "until the agent's disk has room" in live.show(waiting)["reason"])
+    assert (live.work / "talked").exists()
+    (live.home / "filler").unlink()
+    live.run("wait", talker, waiting)
+    assert live.states() == ["done", "cancelled", "done"]
+    assert live.log(talker).endswith("\n10000\n")
+
+
+def test_a_start_that_cannot_be_stored_is_taken_back(agent):
+    job = agent.submit("--hold", "--", "sh", "-c", "echo once >> ran")
+    with contextlib.closing(sqlite3.connect(agent.home / "gpuco.db", isolation_level=None)) as database:
+        database.execute("CREATE TRIGGER broken BEFORE INSERT ON attempts BEGIN SELECT json('{'); END")
+        agent.run("release", job)
+        until(lambda: "No job starts until" in (agent.work.parent / "agent.out").read_text())
+        assert not (agent.work / "ran").exists()
+        database.execute("DROP TRIGGER broken")
+    agent.run("wait", job)
+    assert ((agent.work / "ran").read_text(), len(agent.show(job)["attempts"])) == ("once\n", 1)
+
+
+def test_a_damaged_database_is_kept_and_what_can_be_read_is_recovered(agent):
+    running = agent.submit_gated()
+    agent.run("submit", "--array", "1-300", "--after", running, "--", "true", "{i}")
+    agent.run("agent", "--stop")
+    agent.process.wait()
+    path = agent.home / "gpuco.db"
+    data = bytearray(path.read_bytes())
+    page = data.index(b'"argv":["true","150"]') // 4096 * 4096
+    data[page : page + 4096] = b"\xff" * 4096
+    path.write_bytes(data)
+    assert "--recover" in agent.run("agent", "--backend", "mock", status=1).stderr
+    assert "Held: " in agent.run("agent", "--recover").stdout
+    assert [kept.read_bytes() == data for kept in agent.home.glob("gpuco.db.damaged-*[0-9]")] == [True]
+    agent.start()
+    assert 280 < agent.states().count("held") < 300
+    agent.open_gate()
+    agent.run("wait", running)
+    assert agent.submit("--", "true") == 302
+
+
+def test_after_a_total_loss_no_id_comes_twice(agent):
+    agent.ended(agent.submit("--", "true"))
+    agent.run("agent", "--stop")
+    agent.process.wait()
+    (agent.home / "gpuco.db").write_bytes(b"garbage" * 1000)
+    agent.run("agent", "--recover")
+    agent.start()
+    assert agent.submit("--", "true") == 2
+
+
+def test_a_fatal_xid_sets_a_card_aside_until_it_is_resumed_and_a_programs_own_does_not(agent):
+    job = agent.submit_gated("--on", 0)
+    fault(agent, "xid-0", "31")
+    until(lambda: "Xid 31 on GPU 0" in agent.run("why", job).stdout)
+    agent.open_gate()
+    until(lambda: card_states(agent) == ["idle", "idle"])
+    fault(agent, "xid-0", "48")
+    until(lambda: card_states(agent) == ["drained", "idle"])
+    agent.kill()
+    agent.start()
+    assert agent.ended(agent.submit("--", "true"))["gpus"] == [1]
+    assert "Xid 48" in agent.run("gpus").stdout
+    agent.run("resume", 0)
+    assert card_states(agent)[0] == "idle"
+
+
+def test_the_queue_does_not_drain_itself_into_a_card_on_which_cuda_fails(agent):
+    script = f"{CUDA_FAILS_ON_CARD_0}; until [ -e go ]; do sleep 0.02; done"
+    agent.run("submit", "--keep-going", "--array", "1-20", "--", "sh", "-c", script)
+    until(lambda: card_states(agent)[0] == "drained")
+    agent.open_gate()
+    agent.run("wait", "g1", status=1)
+    assert agent.states().count("failed") == 3
+
+
+@pytest.mark.parametrize("name", ["lost-0", "hang-0"])
+def test_a_card_that_is_gone_or_hangs_holds_up_nothing(agent, name):
+    cause = fault(agent, name)
+    until(lambda: card_states(agent) == ["lost", "idle"])
+    agent.run("submit", "--array", "1-4", "--", "true")
+    assert [job["gpus"] for job in agent.json("wait", "g1")] == [[1]] * 4
+    cause.unlink()
+    until(lambda: card_states(agent) == ["idle", "idle"])
+
+
+def test_a_driver_that_no_longer_matches_stops_starts_but_not_jobs_or_the_socket(agent):
+    running = agent.submit_gated()
+    cause = fault(agent, "driver-error-18")
+    until(lambda: "library and the kernel driver differ" in agent.ask("gpus")[1]["reason"])
+    waiting = agent.submit("--", "true")
+    agent.run("wait", agent.submit("--gpus", 0, "--", "true"))
+    agent.open_gate()
+    agent.run("wait", running)
+    assert agent.show(waiting)["state"] == "queued"
+    cause.unlink()
+    agent.run("wait", waiting)
+
+
+def test_a_pid_that_was_reused_is_not_signalled(agent):
+    (pid,) = agent.pids(agent.submit_gated())
+    agent.kill()
+    supervisor = psutil.Process(pid).parent()
+    supervisor.kill()
+    os.killpg(pid, signal.SIGKILL)
+    until(lambda: not is_alive(pid) and not is_alive(supervisor.pid))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+        with (agent.home / "running/1.1.journal").open("a") as journal:
+            print(json.dumps({"pid": stranger.pid}), file=journal)
+        agent.start()
+        agent.run("cancel", 1, "--grace", 0)
+        assert (agent.ended(1)["exit_code"], stranger.poll()) == (None, None)
+
+
+def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
+    live.configure("[jobs]\nstart_timeout_s = 2\n")
+    live.start("--mock-gpus", 1)
+    (live.work / "gone").mkdir()
+    (live.work / "job.sh").write_text("true\n")
+    gone, hung = (
+        live.submit("--hold", "--", "true", cwd=live.work / "gone"),
+        live.submit("--hold", "--", "sh", "job.sh"),
+    )
+    (live.work / "gone").rmdir()
+    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with (live.work / "job.sh").open("r+") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # whoever opens it now waits, as for a dead file server
+        live.run("release", gone, hung)
+        assert "did not answer within 2 s" in live.ended(hung)["reason"]
+    signal.signal(signal.SIGIO, before)
+    assert "No such file" in live.ended(gone)["reason"]
+    live.run("wait", live.submit("--", "true"))
+
+
+def test_a_job_that_prints_without_end_runs_on_within_the_limit(live):
+    live.configure("[jobs]\nlog_limit_mib = 2\n")
+    live.start()
+    job = live.submit("--", "sh", "-c", "echo first; until [ -e go ]; do seq 100000; sleep 0.05; done; echo last")
+    until(lambda: "were cut out here" in live.log(job))
+    live.open_gate()
+    live.run("wait", job)
+    assert (live.log(job)[:6], live.log(job)[-5:]) == ("first\n", "last\n")
+
+
+def test_a_child_left_holding_gpu_memory_is_ended_before_the_next_job(live):
+    live.start("--mock-gpus", 1)
+    script = f"trap '' TERM; setsid {GPUCO} mock-job bert --work 9h & echo $!; until [ -e go ]; do sleep 0.02; done"
+    (child,) = live.pids(live.submit("--", "sh", "-c", script))
+    until(lambda: live.ask("gpus")[0]["used_mib"])
+    after = live.submit("--", sys.executable, "-c", f"import os; assert not os.path.exists('/proc/{child}')")
+    live.open_gate()
+    live.run("wait", after)
+    assert "left behind" in live.run("why", 1).stdout
+
+
+def test_two_agents_on_one_machine_never_take_the_same_card(live, tmp_path):
+    (tmp_path / "other").mkdir()
+    with contextlib.closing(Live(tmp_path / "other")) as other:
+        for node in (live, other):
+            node.configure(f'[mock]\nmachine = "{os.getpid()}"\n')
+            node.start("--mock-gpus", 1)
+        live.pids(live.submit_gated())
+        live.kill()  # its job's supervisor has the lock too
+        job = other.submit("--", "true")
+        assert "taken by another gpuco agent" in other.show(job)["reason"]
+        live.open_gate()
+        other.run("wait", job)
+
+
+def test_old_jobs_go_with_their_logs(live):
+    live.configure("[history]\nkeep_jobs = 2\n")
+    live.start(env={"GPUCO_SPEED": "1000"})
+    for _ in range(4):
+        live.ended(live.submit("--", "echo"))
+    until(lambda: [job["id"] for job in live.ask("queue", ended_too=True)] == [3, 4])
+    assert sorted(path.name for path in (live.home / "logs").iterdir()) == ["3.1.log", "4.1.log"]

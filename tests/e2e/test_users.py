@@ -1,0 +1,182 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.live import Live, is_alive, until
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as several users")
+
+AS_USER = str(Path(__file__).parents[1] / "support/as_user.py")
+ADMINS, LAB = 61_900, 61_901
+GATED = ("sh", "-c", "echo $$; until [ -e go ]; do sleep 0.02; done")
+
+
+class User:
+    def __init__(self, node, uid, *groups):
+        self.node, self.uid, self.groups = node, uid, (uid + 100, *groups)
+        self.work = node.work / str(uid)
+        self.work.mkdir(mode=0o700, exist_ok=True)
+        os.chown(self.work, uid, uid)
+
+    def run(self, *words, status=0, env=None):
+        argv = [sys.executable, AS_USER, str(self.uid), ",".join(map(str, self.groups)), *map(str, words)]
+        env = self.node.env | {"PATH": "/usr/bin:/bin"} | (env or {})
+        result = subprocess.run(argv, env=env, cwd=self.work, capture_output=True, text=True, timeout=120)
+        assert result.returncode == status, result.stderr
+        return result.stdout + result.stderr * bool(status)
+
+    def submit(self, *words, **options):
+        return int(self.run("submit", *words, **options))
+
+    def can_read(self, path):
+        return (
+            subprocess.run(
+                ["cat", path], user=self.uid, group=self.uid, extra_groups=[], capture_output=True
+            ).returncode
+            == 0
+        )
+
+
+@pytest.fixture
+def lab():
+    folder = Path(tempfile.mkdtemp(prefix="gpuco-test-"))
+    node = Live(folder)
+    for path in (folder, node.work):
+        path.chmod(0o755)
+    node.configure(f'[users]\nadmin_group = "{ADMINS}"\n')
+    node.start("--system")
+    node.ada, node.bob, node.admin = User(node, 61_001, LAB, 61_902), User(node, 61_002), User(node, 61_003, ADMINS)
+    yield node
+    node.close()
+    shutil.rmtree(folder)
+
+
+def reconfigure(lab, text):
+    lab.configure(f'[users]\nadmin_group = "{ADMINS}"\n{text}')
+    lab.admin.run("agent", "--reload")
+
+
+def test_a_job_and_its_notification_run_as_the_submitter(lab):
+    job = lab.ada.submit(
+        "--notify", "id -u > t; mv t told", "--", "sh", "-c", "id -u; id -G; grep CapEff /proc/$$/status"
+    )
+    lab.ada.run("wait", job)
+    assert lab.ada.run("logs", job).split() == ["61001", "61101", "61901", "61902", "CapEff:", "0" * 16]
+    until((lab.ada.work / "told").exists)
+    assert (lab.ada.work / "told").read_text() == "61001\n"
+    assert lab.bob.run("run", "--", "id", "-u") == "61002\n"
+
+
+def test_a_users_paths_and_environment_get_no_help_from_root(lab):
+    job = lab.ada.submit("--hold", "--", "true")
+    os.chown(lab.ada.work, 0, 0)
+    lab.admin.run("release", job)
+    assert "Permission denied" in lab.ended(job)["reason"]
+    assert lab.ada.work.name + ":" not in lab.bob.run("why", job) + lab.bob.run("show", job) + lab.bob.run("why")
+    loud = lab.bob.submit("--", "true", env={"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(lab.bob.work / "loaded")})
+    lab.ended(loud)
+    owners = [path.stat().st_uid for path in lab.bob.work.glob("loaded.*")]
+    assert sorted(owners) == [0, lab.bob.uid]  # the first is this test's own start of the client
+
+
+def test_all_see_the_queue_but_only_the_owner_and_admins_see_inside_a_job(lab):
+    words = ("--param", "key=secret1", "--", "echo", "secrettwo", "{key}")
+    job = lab.ada.submit(*words, env={"TOKEN": "secret3"})
+    lab.ada.run("wait", job)
+    views = [("queue", "--all", "--json"), ("show", job), ("why", job), ("history", "--csv"), ("stats",), ("why",)]
+    seen = "".join(lab.bob.run(*view) for view in views)
+    assert "61001" in seen
+    assert "secret" not in seen
+    assert "Only its owner" in lab.bob.run("logs", job, status=1)
+    log = lab.home / "logs/1.1.log"
+    assert (lab.ada.can_read(log), lab.bob.can_read(log), lab.bob.can_read(lab.home / "gpuco.db")) == (
+        True,
+        False,
+        False,
+    )
+    assert lab.admin.run("logs", job) == "secrettwo secret1\n"
+    assert "secret1" in lab.admin.run("show", job)
+
+
+def test_another_users_log_comes_as_plain_text(lab):
+    lab.ended(lab.ada.submit("--", "printf", r"\033]0;title\007"))
+    assert lab.admin.run("logs", 1) == "\\x1b]0;title\\x07\n"
+    assert lab.ada.run("logs", 1) == "\x1b]0;title\x07"
+
+
+def test_only_the_owner_or_an_admin_changes_a_job_and_only_an_admin_the_node(lab):
+    job = lab.ada.submit("--hold", "--group", "hers", "--", "true")
+    for words in (("cancel",), ("hold",), ("release",), ("retry",), ("clean",), ("edit", "--gpus", 2)):
+        assert "Not yours" in lab.bob.run(*words, job, status=1)
+    lab.bob.run("submit", "--group", "g1", "--", "true", status=2)
+    lab.bob.run("cancel", "--all")
+    reserved = [("drain",), ("resume",), ("policy", "cool"), ("agent", "--stop"), ("agent", "--reload")]
+    for words in (*reserved, ("submit", "--priority", 1, "--", "true"), ("edit", job, "--priority", 1)):
+        assert "Only an administrator" in lab.ada.run(*words, status=1)
+    lab.ada.run("edit", job, "--priority", -1)
+    lab.admin.run("edit", job, "--priority", 5)
+    lab.admin.run("drain", 0)
+    assert (lab.show(job)["state"], lab.show(job)["priority"]) == ("held", 5)
+    lab.admin.run("cancel", job)
+    assert lab.states() == ["cancelled"]
+
+
+def test_a_group_and_limits_say_who_may_run_how_much(lab):
+    reconfigure(lab, f'submit_group = "{LAB}"\nmax_gpus = 1\nmax_queued = 3\n[users.limits.61003]\nmax_gpus = 2\n')
+    assert "Only the group" in lab.bob.run("submit", "--", "true", status=1)
+    assert "at most 1 GPU" in lab.ada.run("submit", "--gpus", 2, "--", "true", status=2)
+    lab.admin.run("wait", lab.admin.submit("--gpus", 2, "--", "true"))
+    lab.ada.run("submit", "--array", "1-3", "--", *GATED)
+    until(lambda: lab.states() == ["done", "running", "queued", "queued"])
+    assert "at most 1 GPU" in lab.show(3)["reason"]
+    assert "3 jobs waiting" in lab.ada.run("submit", "--array", "1-2", "--", "true", status=1)
+
+
+def test_five_thousand_jobs_do_not_shut_out_one(lab):
+    lab.ada.run("submit", "--array", "1-5000", "--", "sh", "-c", "until [ -e go{i} ]; do sleep 0.02; done")
+    job = lab.bob.submit("--", "true")
+    (lab.ada.work / "go1").touch()
+    lab.bob.run("wait", job)
+    assert "least GPU time" in lab.bob.run("why", job)
+    assert json.loads(lab.ada.run("profiles", "export", "--json")) != json.loads(
+        lab.bob.run("profiles", "export", "--json")
+    )
+
+
+def test_users_share_a_card_only_if_allowed(lab):
+    for user in (lab.ada, lab.bob):
+        user.submit("--gpus", 0.25, "--on", 0, "--", *GATED)
+    until(lambda: "another user's" in lab.show(2)["reason"])
+    reconfigure(lab, "share_cards = true\n")
+    until(lambda: lab.states() == ["running", "running"])
+
+
+def test_root_signals_nothing_on_a_users_word(lab):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as victim:
+        job = lab.ada.submit("--", *GATED)
+        (pid,) = lab.pids(job)
+        ticks = int(Path(f"/proc/{victim.pid}/stat").read_text().split()[21])
+        lab.kill()
+        supervisor = int(Path(f"/proc/{pid}/stat").read_text().split()[3])
+        os.kill(supervisor, 9)
+        until(lambda: not is_alive(supervisor))
+        with (lab.home / "running/1.1.journal").open("a") as journal:
+            print(json.dumps({"pid": victim.pid, "started_ticks": ticks, "exit_code": [], "progress": 1}), file=journal)
+        lab.start("--system")
+        lab.ada.run("cancel", job, "--grace", 0)
+        lab.ended(job)
+        assert victim.poll() is None
+
+
+def test_no_client_starts_a_private_agent_beside_a_stopped_system_one(lab):
+    lab.admin.run("agent", "--stop")
+    lab.process.wait()
+    assert "systemctl start gpuco" in lab.run("submit", "--", "true", status=1).stderr
+    assert "you need none" in lab.ada.run("agent", "--detach", status=1)
+    lab.run("ping", status=1)
