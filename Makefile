@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-systemd lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
 	$(BIN)/pytest --numprocesses 3
+
+test-systemd: install  ## the units under a real systemd, in QEMU; needs root
+	tests/systemd/run
 
 lint: install
 	$(BIN)/ruff check

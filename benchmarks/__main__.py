@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import decision, logs, overhead, top
+from benchmarks import decision, logs, month, overhead, scale, top, turnover
 from benchmarks.harness import Result
 
 SUITES: dict[str, Callable[[], Iterator[Result]]] = {
     "overhead": overhead.measure,
     "logs": logs.measure,
     "decision": decision.measure,
+    "turnover": turnover.measure,
+    "scale": scale.measure,
+    "month": month.measure,
     "top": top.measure,
 }
 

@@ -26,13 +26,20 @@ class Result:
     target: float
     detail: str
 
+    @staticmethod
+    def ratio(name: str, pairs_s: Sequence[tuple[float, float]], target: float) -> Result:
+        """Of the medians."""
+        ours_s, theirs_s = (statistics.median(times) for times in zip(*pairs_s, strict=True))
+        return Result(name, ours_s / theirs_s, target, f"{ours_s * 1000:.1f} ms against {theirs_s * 1000:.1f} ms")
+
 
 @contextlib.contextmanager
-def mock_agent(cards: int | None) -> Iterator[subprocess.Popen[bytes]]:
+def mock_agent(cards: int | None, config: str = "", speed: float = 1) -> Iterator[subprocess.Popen[bytes]]:
     """With None, it is on NVML."""
     backend = ["--backend", "mock", "--mock-gpus", str(cards)] if cards else []
     with tempfile.TemporaryDirectory() as home:
-        os.environ["GPUCO_HOME"] = home
+        os.environ |= {"GPUCO_HOME": home, "GPUCO_SPEED": str(speed)}
+        Path(home, "config.toml").write_text(config)
         agent = subprocess.Popen([GPUCO, "agent", *backend], stderr=subprocess.DEVNULL)
         try:
             run([GPUCO, "ping", "--wait", "30"])
@@ -42,12 +49,13 @@ def mock_agent(cards: int | None) -> Iterator[subprocess.Popen[bytes]]:
         finally:
             agent.terminate()
             agent.wait()
+            del os.environ["GPUCO_SPEED"]
 
 
-def run(argv: Sequence[str]) -> float:
+def run(argv: Sequence[str], stdout: int = subprocess.DEVNULL) -> float:
     """Its wall time in seconds."""
     began = time.perf_counter()
-    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(argv, check=True, stdout=stdout, stderr=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 
@@ -58,6 +66,4 @@ def cpu_s(process: psutil.Process) -> float:
 
 def compare(name: str, argv: Sequence[str], yardstick: Sequence[str], target: float, repeats: int) -> Result:
     """The two take turns, so that a busy machine slows both alike. Medians."""
-    pairs = [(run(argv), run(yardstick)) for _ in range(repeats)]
-    ours_s, theirs_s = (statistics.median(times) for times in zip(*pairs, strict=True))
-    return Result(name, ours_s / theirs_s, target, f"{ours_s * 1000:.1f} ms against {theirs_s * 1000:.1f} ms")
+    return Result.ratio(name, [(run(argv), run(yardstick)) for _ in range(repeats)], target)

@@ -1,25 +1,51 @@
-"""What gpuco itself costs: the time of a submit, and an idle agent's memory."""
+"""What gpuco itself costs: its commands with a short and a long queue, and an idle agent."""
 
 from __future__ import annotations
 
+import os
+import statistics
+import subprocess
 import time
 from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.harness import GPUCO, PYTHON_PASS, Result, compare, mock_agent, run
+from benchmarks.harness import GPUCO, PYTHON_PASS, Result, compare, cpu_s, mock_agent, run
 
-IDLE_S = 5
+IDLE_S = 60  # two of its periods of saving
+SUBMIT = (GPUCO, "submit", "--", "true")
+SWEEP = (GPUCO, "submit", "--array", "1-10000", "--", "sleep", "3600", "{i}")
 
 
 def measure() -> Iterator[Result]:
     with mock_agent(cards=8) as process:
-        run([GPUCO, "submit", "--", "true"])
+        run(SUBMIT)
         run([GPUCO, "wait", "@"])
-        time.sleep(IDLE_S)
-        agent = psutil.Process(process.pid)
-        own_mib, launcher_mib = (p.memory_info().rss / 2**20 for p in (agent, *agent.children()))
-        detail = f"resident: the agent {own_mib:.1f} and its launcher {launcher_mib:.1f}, on 8 mock cards"
-        yield Result("idle agent, MiB", own_mib + launcher_mib, 40, detail)
-        submit = [GPUCO, "submit", "--", "true"]
-        yield compare("submit / python -c pass", submit, PYTHON_PASS, target=4, repeats=100)
+        yield from _idle(psutil.Process(process.pid))
+        yield compare("submit / python -c pass", SUBMIT, PYTHON_PASS, target=4, repeats=100)
+        run(SWEEP)
+        yield compare("submit with 10,000 queued / python -c pass", SUBMIT, PYTHON_PASS, target=4, repeats=100)
+        yield _queue_on_a_terminal()
+    pairs = []
+    for _ in range(5):
+        with mock_agent(cards=8):
+            pairs.append((run(SWEEP), statistics.median(run(PYTHON_PASS) for _ in range(10))))
+    yield Result.ratio("--array 1-10000 / python -c pass", pairs, target=100)
+
+
+def _idle(agent: psutil.Process) -> Iterator[Result]:
+    family = (agent, *agent.children())
+    before_s = sum(map(cpu_s, family))
+    time.sleep(IDLE_S)
+    yield Result("idle agent, % of a core", 100 * (sum(map(cpu_s, family)) - before_s) / IDLE_S, 1, "on 8 mock cards")
+    own_mib, launcher_mib = (process.memory_info().rss / 2**20 for process in family)
+    detail = f"resident: the agent {own_mib:.1f} and its launcher {launcher_mib:.1f}"
+    yield Result("idle agent, MiB", own_mib + launcher_mib, 40, detail)
+
+
+def _queue_on_a_terminal() -> Result:
+    master, slave = os.openpty()
+    with subprocess.Popen(["cat"], stdin=master, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        pairs = [(run([GPUCO, "queue"], stdout=slave), run(PYTHON_PASS)) for _ in range(50)]
+        os.close(slave)
+    return Result.ratio("queue on a terminal with 10,000 queued / python -c pass", pairs, target=10)

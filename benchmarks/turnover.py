@@ -1,0 +1,55 @@
+"""No-op jobs a second on four cards, and the time from one job to the next, beside other queues."""
+
+from __future__ import annotations
+
+import fcntl
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import queues
+from benchmarks.harness import Result, run
+
+JOBS, JOBS_IF_SLOW, ROUNDS = 400, 40, 3
+
+
+def measure() -> Iterator[Result]:
+    openers = queues.installed()
+    figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in openers}
+    for _ in range(ROUNDS):  # in turns, so that a busy machine slows all alike
+        for name, opener in openers.items():
+            count = JOBS_IF_SLOW if name == "pueue" else JOBS
+            with opener(False) as queue:
+                each_s = _seconds_a_job(queue, count)
+                submit_s = statistics.median(run([*queue.submit_argv, "true"]) for _ in range(20))
+            with opener(True) as queue:
+                figures[name].append((each_s, _seconds_a_job(queue, count // 2), submit_s))
+    medians = {name: list(map(statistics.median, zip(*rounds, strict=True))) for name, rounds in figures.items()}
+    for name, (each_s, gap_s, submit_s) in medians.items():
+        print(
+            f"       {name}: {1 / each_s:.0f} jobs a second, gap {gap_s * 1e3:.1f} ms, submit {submit_s * 1e3:.0f} ms"
+        )
+    for position, what in enumerate(("time for a no-op job on 4 cards", "gap between jobs") * ("gq-local" in medians)):
+        ours_s, theirs_s = medians["gpuco"][position], medians["gq-local"][position]
+        yield Result(
+            f"{what} / gq-local's", ours_s / theirs_s, 1, f"{ours_s * 1e3:.1f} ms against {theirs_s * 1e3:.1f} ms"
+        )
+
+
+def _seconds_a_job(queue: queues.Queue, count: int) -> float:
+    """All are queued behind jobs that wait for a lock. Each then touches a file, whose time tells when it ran."""
+    with tempfile.TemporaryDirectory() as name, open(Path(name, "lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for _ in range(queues.SLOTS):
+            queue.add(["flock", "--shared", lock.name, "true"])
+        marks = [Path(name, str(number)) for number in range(count)]
+        for mark in marks:
+            queue.add(["touch", str(mark)])
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        for mark in reversed(marks):
+            while not mark.exists():
+                time.sleep(0.1)
+        times_s = sorted(mark.stat().st_mtime for mark in marks)
+        return (times_s[-1] - times_s[0]) / (count - 1)
