@@ -1,4 +1,4 @@
-"""gq-local's daemon on gpuco's mock of NVML, so that both read the same four cards at the same cost."""
+"""gq-local's daemon on gpuco's mock of NVML, so that both read the same cards at the same cost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from gpuco.devices.mock.node import MockNode
 from gpuco.model.config import MockSettings
 from gpuco.settings.catalog import Catalog
 
-library: Any = MockNvml(MockNode(MockSettings(gpus=4), Catalog(Home()).gpu, time.time, Exchange(Path(sys.argv[1]))))
+library: Any = MockNvml(
+    MockNode(MockSettings(gpus=int(sys.argv[2])), Catalog(Home()).gpu, time.time, Exchange(Path(sys.argv[1])))
+)
 library.NVMLError, library.nvmlShutdown = NVMLError, lambda: None
 sys.modules["pynvml"] = library
 raise SystemExit(main([]))

@@ -1,4 +1,4 @@
-"""gpuco and the queues that it is measured beside, each with four cards or slots."""
+"""gpuco and the queues that it is measured beside, each with so many cards or slots."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from dataclasses import dataclass
 from benchmarks.harness import GPUCO, mock_agent, run
 from gpuco import Client
 
-SLOTS = 4
-
 
 @dataclass(frozen=True)
 class Queue:
@@ -27,31 +25,30 @@ class Queue:
 
 
 @contextlib.contextmanager
-def gpuco(one_at_a_time: bool) -> Iterator[Queue]:
-    with mock_agent(SLOTS):
-        gpus = SLOTS if one_at_a_time else 1
-        yield Queue([GPUCO, "submit", "--"], lambda argv: Client().submit(argv, gpus=gpus))
+def gpuco(slots: int) -> Iterator[Queue]:
+    with mock_agent(slots):
+        yield Queue([GPUCO, "submit", "--"], Client().submit)
 
 
 @contextlib.contextmanager
-def gq_local(one_at_a_time: bool) -> Iterator[Queue]:
+def gq_local(slots: int) -> Iterator[Queue]:
     from gq.cli import main
 
     def add(argv: list[str]) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
-            main(["run", "--env-all", "-g", str(SLOTS if one_at_a_time else 1), "--", *argv])
+            main(["run", "--env-all", "-g", "1", "--", *argv])
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"GQ_DATA_DIR": folder, "GQ_RUNTIME_DIR": folder, "GQ_ALLOW_ROOT": "1"}
-        with _daemon([sys.executable, "-m", "benchmarks.gq_daemon", folder], f"{folder}/gq.sock"):
+        with _daemon([sys.executable, "-m", "benchmarks.gq_daemon", folder, str(slots)], f"{folder}/gq.sock"):
             yield Queue([GPUCO.removesuffix("puco") + "q", "run", "--env-all", "-g", "1", "--"], add)
 
 
 @contextlib.contextmanager
-def task_spooler(one_at_a_time: bool) -> Iterator[Queue]:
+def task_spooler(slots: int) -> Iterator[Queue]:
     with tempfile.TemporaryDirectory() as folder:
         argv = ["env", f"TS_SOCKET={folder}/socket", f"TMPDIR={folder}", "tsp"]
-        run([*argv, "-S", str(1 if one_at_a_time else SLOTS)])
+        run([*argv, "-S", str(slots)])
         try:
             yield Queue(argv, lambda command: run([*argv, *command]))
         finally:
@@ -59,7 +56,7 @@ def task_spooler(one_at_a_time: bool) -> Iterator[Queue]:
 
 
 @contextlib.contextmanager
-def pueue(one_at_a_time: bool) -> Iterator[Queue]:
+def pueue(slots: int) -> Iterator[Queue]:
     with tempfile.TemporaryDirectory() as folder:
         config = f"{folder}/pueue.yml"
         with open(config, "w") as file:
@@ -67,11 +64,11 @@ def pueue(one_at_a_time: bool) -> Iterator[Queue]:
             file.write(f"  runtime_directory: {folder}\n")
         with _daemon(["pueued", "--config", config], f"{folder}/socket"):
             argv = ["pueue", "--config", config, "add", "--escape", "--"]
-            run([*argv[:3], "parallel", str(1 if one_at_a_time else SLOTS)])
+            run([*argv[:3], "parallel", str(slots)])
             yield Queue(argv, lambda command: run([*argv, *command]))
 
 
-def installed() -> dict[str, Callable[[bool], contextlib.AbstractContextManager[Queue]]]:
+def installed() -> dict[str, Callable[[int], contextlib.AbstractContextManager[Queue]]]:
     present = {
         "gpuco": gpuco,
         "gq-local": importlib.util.find_spec("gq") and gq_local,

@@ -1,4 +1,4 @@
-"""No-op jobs a second on four cards, and the time from one job to the next, beside other queues."""
+"""No-op jobs a second on four cards, and the time from one job to the next on one, beside other queues."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import queues
 from benchmarks.harness import Result, run
 
-JOBS, JOBS_IF_SLOW, ROUNDS = 400, 40, 3
+JOBS, JOBS_IF_SLOW, ROUNDS, SLOTS = 400, 40, 3, 4
 
 
 def measure() -> Iterator[Result]:
@@ -21,10 +21,10 @@ def measure() -> Iterator[Result]:
     for _ in range(ROUNDS):  # in turns, so that a busy machine slows all alike
         for name, opener in openers.items():
             count = JOBS_IF_SLOW if name == "pueue" else JOBS
-            with opener(False) as queue:
+            with opener(SLOTS) as queue:
                 each_s = _seconds_a_job(queue, count)
                 submit_s = statistics.median(run([*queue.submit_argv, "true"]) for _ in range(20))
-            with opener(True) as queue:
+            with opener(1) as queue:
                 figures[name].append((each_s, _seconds_a_job(queue, count // 2), submit_s))
     medians = {name: list(map(statistics.median, zip(*rounds, strict=True))) for name, rounds in figures.items()}
     for name, (each_s, gap_s, submit_s) in medians.items():
@@ -42,7 +42,7 @@ def _seconds_a_job(queue: queues.Queue, count: int) -> float:
     """All are queued behind jobs that wait for a lock. Each then touches a file, whose time tells when it ran."""
     with tempfile.TemporaryDirectory() as name, open(Path(name, "lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for _ in range(queues.SLOTS):
+        for _ in range(SLOTS):
             queue.add(["flock", "--shared", lock.name, "true"])
         marks = [Path(name, str(number)) for number in range(count)]
         for mark in marks:

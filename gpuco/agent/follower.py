@@ -57,7 +57,7 @@ class Follower:
             writer.write(json.dumps(command).encode() + b"\n")
 
     async def listen(
-        self, link: socket.socket, spec: dict[str, Any] | None, start_timeout_s: float, on_news: Callable[[], None]
+        self, link: socket.socket, unsent: bytes, start_timeout_s: float, on_news: Callable[[], None]
     ) -> None:
         """Returns when the supervisor has gone."""
         reader, writer = await asyncio.open_unix_connection(sock=link, limit=MOST_FACT_BYTES)
@@ -65,8 +65,7 @@ class Follower:
             asyncio.get_running_loop().call_later(start_timeout_s, self._give_up_if_hung, start_timeout_s)
         )
         try:
-            if spec:
-                writer.write(json.dumps(spec).encode() + b"\n")
+            writer.write(unsent)
             self._writer, lines = writer, 0
             if self._stop_grace_s is not None:
                 self.stop(self._stop_grace_s)
@@ -75,6 +74,8 @@ class Follower:
                     if line.strip():
                         self._take(journal.decode(line), is_alive=True)
                         on_news()
+                    if "cause" in self.facts:  # its last word
+                        break
                     if (lines := lines + 1) % LINES_AT_ONCE == 0:
                         await asyncio.sleep(REST_S)
         finally:

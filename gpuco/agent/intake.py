@@ -10,9 +10,8 @@ from gpuco.schedule.plan import PLANNED_JOBS
 
 WINDOW = PLANNED_JOBS
 
-# Triggers, so that no writer can forget to tell.
+# A trigger, so that no writer can forget to tell. One on inserts would double the time of a sweep.
 _WATCH = """
-CREATE TEMP TRIGGER job_added AFTER INSERT ON jobs BEGIN SELECT job_changed(NULL, new.strand, new.strand); END;
 CREATE TEMP TRIGGER job_edited AFTER UPDATE OF state, gate, job ON jobs
     BEGIN SELECT job_changed(new.id, old.strand, new.strand); END;
 """
@@ -23,6 +22,7 @@ class Intake:
         self._jobs, self._node = store.jobs, node
         self._strands: set[int] = set()
         self._changed_ids: set[int] = set()
+        store.jobs.on_added = lambda strands: self._strands.update(strands)
         store.database.create_function("job_changed", 3, self._note)
         store.database.executescript(_WATCH)
 
@@ -40,7 +40,7 @@ class Intake:
         missing = [job_id for job_id in ready if job_id in outdated or job_id not in waiting]
         return [events.Withdrawn(tuple(outdated)), events.Submitted(tuple(self._jobs.for_the_core(missing)))]
 
-    def _note(self, job_id: int | None, strand_before: int, strand: int) -> None:
+    def _note(self, job_id: int, strand_before: int, strand: int) -> None:
         self._strands.update((strand_before, strand))
         if job_id in self._node.backlog.jobs:
             self._changed_ids.add(job_id)

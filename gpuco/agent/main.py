@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -42,6 +43,8 @@ def run_agent(home: Home, read_config: Callable[[], Config], recording: Recordin
     systemd.start_logging()
     os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    gc.freeze()
+    gc.set_threshold(10_000)  # or collecting takes a fifth of a large sweep's time
     settings = Settings(home, read_config)
     with _as_the_only_agent(home):
         home.open_to_all_users(for_all_users, with_mock=settings.config.backend == "mock")

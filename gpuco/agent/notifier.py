@@ -24,7 +24,8 @@ class Notifier:
         self._in_hand: dict[int, asyncio.Task[None]] = {}
 
     def look(self) -> None:
-        self._look.set()
+        if self._store.notices.may_have_any:
+            self._look.set()
 
     async def run(self) -> None:
         while True:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import socket
@@ -57,7 +58,7 @@ class Runner:
         else:
             log_path = self._home.log_of(job.id, attempt.number)
             link = self._through_launcher(record, follower, log_path)
-            self._tasks.start(self._follow(record, follower, link, spec))
+            self._tasks.start(self._follow(record, follower, link, _begin_sending(link, spec)))
 
     def adopt(self, record: JobRecord) -> None:
         follower, link = self._follower(record, record.attempts[-1]), None
@@ -68,7 +69,7 @@ class Runner:
             follower.read_journal(is_alive=True)
         if record.stop_grace_s is not None:
             follower.stop(record.stop_grace_s)
-        self._tasks.start(self._follow(record, follower, link, None))
+        self._tasks.start(self._follow(record, follower, link, b""))
 
     async def run_line(
         self, record: JobRecord, name: str, line: str, environment: dict[str, str], log_path: str
@@ -79,7 +80,9 @@ class Runner:
         spec = self._spec(record) | {"argv": ["/bin/sh", "-c", line], "environment": environment}
         spec |= {"time_limit_s": LINE_LIMIT_S, "speed": 1.0, "launched_uptime_s": uptime_s()}
         if link := self._through_launcher(record, follower, log_path):
-            await follower.listen(link, spec, self._node.config.jobs.start_timeout_s, lambda: None)
+            await follower.listen(
+                link, _begin_sending(link, spec), self._node.config.jobs.start_timeout_s, lambda: None
+            )
         outcome = await follower.outcome(None, 0.0)
         follower.remove_files()
         if outcome.cause == "exited":
@@ -139,13 +142,11 @@ class Runner:
         job_id = record.job.id
         if await self.terminals.await_arrival(job_id):
             link = self._link(follower, lambda descriptors: self.terminals.hand_over(job_id, descriptors))
-            await self._follow(record, follower, link, spec)
+            await self._follow(record, follower, link, _begin_sending(link, spec))
         else:
             self._report_end(job_id, follower, Outcome("terminal_gone", self._clock.now()))
 
-    async def _follow(
-        self, record: JobRecord, follower: Follower, link: socket.socket | None, spec: dict[str, Any] | None
-    ) -> None:
+    async def _follow(self, record: JobRecord, follower: Follower, link: socket.socket | None, unsent: bytes) -> None:
         job_id = record.job.id
 
         def report_news() -> None:
@@ -157,7 +158,7 @@ class Runner:
                 self._deliver(events.Progressed(job_id, progress))
 
         if link:
-            await follower.listen(link, spec, self._node.config.jobs.start_timeout_s, report_news)
+            await follower.listen(link, unsent, self._node.config.jobs.start_timeout_s, report_news)
         outcome = await follower.outcome(record.job.request.time_limit_s, self._node.config.jobs.grace_s)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)
@@ -170,3 +171,11 @@ class Runner:
     def _report_end(self, job_id: int, follower: Follower, outcome: Outcome) -> None:
         follower.attempt = replace(follower.attempt, outcome=outcome)
         self._deliver(events.Exited(job_id, outcome))
+
+
+def _begin_sending(link: socket.socket | None, spec: dict[str, Any]) -> bytes:
+    """At once, and not when the loop gets round to it. Returns the rest."""
+    line = json.dumps(spec).encode() + b"\n"
+    with contextlib.suppress(OSError):
+        return line[link.send(line, socket.MSG_DONTWAIT) :] if link else line
+    return line

@@ -99,7 +99,9 @@ class Agent:
             return
         try:
             if any(isinstance(event, events.Exited) for event in batch):  # an end can hold or free other jobs
-                self._act_on(self.core.take_in(self.clock.now(), *batch))
+                self._act_on(ends := self.core.take_in(self.clock.now(), *batch), bool(self.node.backlog.jobs))
+                if any(isinstance(end, actions.Finish) and set(end.gpus) & self.node.cards.keys() for end in ends):
+                    return  # a sample of its cards follows at once, and with it a decision
                 batch = ()
             self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
             self._act_on(self._decide(*batch))
@@ -169,8 +171,8 @@ class Agent:
         news = [] if self._committer.pending else self._intake.news()  # the store is behind the core
         return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *news, *batch)
 
-    def _act_on(self, decided: list[actions.Action]) -> None:
-        effects = self._committer.commit(decided)
+    def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:
+        effects = self._committer.commit(decided, start_follows)
         if effects is None:
             decided += self._take_back(decided)
         for effect in effects or ():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import math
 import shlex
 import sys
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.sweep_files import read_commands, read_parameters
 from gpuco.client import sweep
 from gpuco.client.errors import InputError
 from gpuco.client.expansion import add_sweep
@@ -19,8 +21,7 @@ from gpuco.model.units import counted, tally_text
 
 def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
     """Returns the terms that make it a sweep."""
-    from gpuco.cli.sweep_files import read_commands, read_parameters
-
+    gc.disable()  # this process is short-lived, and makes no cycles
     if options.commands and argv:
         raise InputError("--commands takes the commands from its file. Drop the one after `--`.")
     ranges = [sweep.parse_param(text) for text in options.param or ()]

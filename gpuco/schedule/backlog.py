@@ -14,7 +14,8 @@ LOOKED_AT_IN_A_KIND, KEPT_OF_A_KIND = 12, 3
 KINDS_CONSIDERED = 10
 KINDS_RANKED_AT_ONCE = 40  # the rest follow in later decisions
 
-Rank = Callable[[Job], tuple[float, object]]  # lower goes first; and what makes two jobs interchangeable
+# Lower goes first; and what makes two jobs interchangeable, or None if its whole kind is too short to choose among.
+Rank = Callable[[Job], tuple[float, object]]
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Lane:
         for job in itertools.islice(self.by_kind[kind].values(), LOOKED_AT_IN_A_KIND):
             value, likeness = rank(job)
             distinct.setdefault(likeness, ((value, job.id), job))
+            if likeness is None:
+                break
         front = sorted(distinct.values(), key=lambda pair: pair[0])[:KEPT_OF_A_KIND]
         entry = self._fronts[kind] = (front[0][0], [job for _, job in front])
         bisect.insort(self._ranked, entry, key=lambda other: other[0])

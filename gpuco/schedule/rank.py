@@ -6,6 +6,8 @@ from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import Job
 from gpuco.schedule.node import Node
 
+INSTANT_S = 0.5
+
 
 def size_s(node: Node, job: Job) -> float:
     """The card time that the job is taken to need."""
@@ -36,7 +38,9 @@ def would_teach(node: Node, job: Job) -> bool:
 
 def front_rank(node: Node, job: Job) -> tuple[float, object]:
     """For the backlog."""
-    return rank(node, job, 0.0 if would_teach(node, job) else None), (node.expect(job), job.request)
+    estimate = node.expect(job)
+    is_instant = estimate.run_s is not None and estimate.run_s < INSTANT_S
+    return rank(node, job, 0.0 if would_teach(node, job) else None), None if is_instant else (estimate, job.request)
 
 
 def level(node: Node, job: Job) -> tuple[float, ...]:

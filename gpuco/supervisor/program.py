@@ -6,11 +6,9 @@ import contextlib
 import errno
 import os
 import resource
-import select
 import signal
 
 from gpuco.client.submission import from_wire
-from gpuco.supervisor import journal, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +16,10 @@ if TYPE_CHECKING:
 
     from gpuco.supervisor.terminal import Terminal
 
-GIT_TIMEOUT_S = 2.0
-_SETTABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # by a supervisor
+# Python ignores SIGPIPE, and nohup SIGHUP; a job would inherit that.
+_UNUSUAL_SIGNALS = {*CAUGHT_SIGNALS, *(n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN)}
+_SOME_ARE_BLOCKED = bool(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
 
 
 class CannotStartError(Exception):
@@ -56,14 +56,14 @@ def enter_directory(spec: dict[str, Any]) -> None:
 
 def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> int:
     """The job's pid. Its process writes that to the journal itself, so no job can run unrecorded."""
-    errors_out, errors_in = os.pipe()
+    launch, (errors_out, errors_in) = _Launch(spec), os.pipe()
     try:
         pid = os.fork()
     except OSError as error:
         raise CannotStartError(f"no new process: {error.strerror}") from None
     if pid == 0:
         try:
-            _become_job(spec, journal_fd, terminal)
+            launch.become_job(journal_fd, terminal)
         except BaseException as error:
             os.write(errors_in, ascii(_describe(error, spec["argv"][0]))[1:-1].encode())
         finally:
@@ -77,67 +77,50 @@ def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> i
     return pid
 
 
-def git_commit(environment: dict[str, str]) -> str | None:
-    """HEAD of the repository around the working directory."""
-    folder = os.getcwd()
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == "/":
-            return None
-        folder = os.path.dirname(folder)
-    answer_out, answer_in = os.pipe()
-    try:
-        pid = os.posix_spawnp(
-            "git",
-            ["git", "rev-parse", "--verify", "--quiet", "HEAD"],
-            {"HOME": from_wire(environment.get("HOME", "/"))},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, answer_in, 1),
-                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-            ],
-        )
-    except OSError:
-        pid = None
-    os.close(answer_in)
-    answer = os.read(answer_out, 100) if select.select([answer_out], [], [], GIT_TIMEOUT_S)[0] else b""
-    os.close(answer_out)
-    if pid:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-    return answer.decode(errors="replace").strip() or None
+class _Launch:
+    """Worked out before the fork, since every step after it costs the child a page's copy."""
 
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self.argv = [from_wire(word) for word in spec["argv"]]
+        self.environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
+        folders = [] if b"/" in self.argv[0] else self.environment.get(b"PATH", b"/bin:/usr/bin").split(b":")
+        paths = ((folder or b".") + b"/" + self.argv[0] for folder in folders)
+        self.path = next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+        limits = {getattr(resource, name, -1): soft for name, soft in spec["limits"].items()}
+        self.limits = {limit: soft for limit, soft in limits.items() if resource.getrlimit(limit)[0] != soft}
+        self.umask, self.cpus, self.niceness = spec["umask"], spec["cpus"], spec["niceness"]
 
-def _become_job(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> None:
-    os.setpgid(0, terminal.process_group) if terminal else os.setsid()
-    itself = processes.look_up(os.getpid())
-    record = journal.encode({"pid": os.getpid(), "started_ticks": itself and itself.started_ticks})
-    if os.write(journal_fd, record) < len(record):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    signal.set_wakeup_fd(-1)
-    for number in _SETTABLE_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)  # Python ignores SIGPIPE, and nohup SIGHUP; both would be inherited
-    for ignored in terminal.ignored_signals if terminal else ():
-        signal.signal(ignored, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.umask(spec["umask"])
-    argv = [from_wire(word) for word in spec["argv"]]
-    environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
-    _inherit_scheduling(spec)
-    os.execvpe(argv[0], argv, environment)
+    def become_job(self, journal_fd: int, terminal: Terminal | None) -> None:
+        os.setpgid(0, terminal.process_group) if terminal else os.setsid()
+        stat = os.read(os.open("/proc/self/stat", os.O_RDONLY), 4096)
+        record = b'\n{"pid": %d, "started_ticks": %s}\n' % (os.getpid(), stat.rpartition(b")")[2].split()[19])
+        if os.write(journal_fd, record) < len(record):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        signal.set_wakeup_fd(-1)
+        for number in _UNUSUAL_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        for ignored in terminal.ignored_signals if terminal else ():
+            signal.signal(ignored, signal.SIG_IGN)
+        if terminal or _SOME_ARE_BLOCKED:
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.umask(self.umask)
+        self._inherit_scheduling()
+        if self.path:
+            os.execve(self.path, self.argv, self.environment)
+        os.execvpe(self.argv[0], self.argv, self.environment)
 
-
-def _inherit_scheduling(spec: dict[str, Any]) -> None:
-    """As far as the kernel allows: only root can go below the agent's niceness or above its hard limits."""
-    with contextlib.suppress(OSError):
-        os.sched_setaffinity(0, spec["cpus"])
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, spec["niceness"])
-    for name, soft in spec["limits"].items():
-        limit = getattr(resource, name)
-        hard = resource.getrlimit(limit)[1]
-        for limits in ((soft, hard), (soft, soft), (hard, hard)):
-            with contextlib.suppress(OSError, ValueError):
-                resource.setrlimit(limit, limits)
-                break
+    def _inherit_scheduling(self) -> None:
+        """As far as the kernel allows: only root can go below the agent's niceness or above its hard limits."""
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, self.cpus)
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, self.niceness)
+        for limit, soft in self.limits.items():
+            hard = resource.getrlimit(limit)[1]
+            for limits in ((soft, hard), (soft, soft), (hard, hard)):
+                with contextlib.suppress(OSError, ValueError):
+                    resource.setrlimit(limit, limits)
+                    break
 
 
 def _describe(error: BaseException, program: str) -> str:

@@ -20,6 +20,7 @@ from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor import journal, processes, program
 from gpuco.supervisor.appetite import Appetite
+from gpuco.supervisor.git import git_commit
 from gpuco.supervisor.log_keeper import LogKeeper
 from gpuco.supervisor.output import Output
 
@@ -53,7 +54,7 @@ class Supervisor:
     def run(self) -> None:
         wake_out, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake_in, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in program.CAUGHT_SIGNALS:
             signal.signal(number, lambda *_: None)  # only SIGKILL takes a job's supervisor away
         self._agent = self._listener.accept()[0]
         while b"\n" not in self._unread:
@@ -95,19 +96,17 @@ class Supervisor:
         words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
         digests = command.Digests().of(words, os.fsdecode(from_wire(spec["script"])))
         files = {to_wire(path): digest for path, digest in digests.items()}
-        self._record(files=files, git_commit=program.git_commit(spec["environment"]))
+        self._record(files=files, git_commit=git_commit(spec["environment"]))
         if spec["required_fingerprint"] not in (None, " ".join(files.values())):
             raise program.FilesChangedError
-        self._output, self._appetite = Output(1, spec.get("progress_pattern"), spec["wants_loss"]), Appetite()
-        self._read_at = time.monotonic() + READ_EVERY_REAL_S
-        self._log = None if self._terminal else LogKeeper(1, spec["log_limit_mib"] << 20)
-        if self._log:
-            self._log.look()
+        self._output = Output(1, spec.get("progress_pattern"), spec["wants_loss"])
         self._pid = program.start(spec, self._journal_fd, self._terminal)
         if self._terminal:
             self._terminal.tell(pid=self._pid)
         self._record(is_preparing=False)
         os.chdir("/")
+        self._appetite, self._read_at = Appetite(), time.monotonic() + READ_EVERY_REAL_S
+        self._log = None if self._terminal else LogKeeper(1, spec["log_limit_mib"] << 20)
         if spec["time_limit_s"] is not None:
             self._terminate_at = time.monotonic() + spec["time_limit_s"] / spec["speed"]
 

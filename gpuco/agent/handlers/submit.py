@@ -148,7 +148,7 @@ def _new_jobs(
     for each in variants:
         kind, usual_name = kind_of(each.program, each.script, "" if each.script else subcommand_of(each.arguments))
         unused = {name: each.parameters.get(name, "") for name in terms.unused_parameters}
-        arguments = name_arguments(each.arguments) | name_parameters(unused) | sizes
+        arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
         command = Command(
             each.argv,
             around.directory,

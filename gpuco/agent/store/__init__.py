@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sqlite3
+from collections.abc import Iterator
 from typing import Any
 
 from gpuco.agent.clock import Anchor
@@ -41,6 +43,16 @@ class Store:
     @property
     def transaction(self) -> sqlite3.Connection:
         return self.database
+
+    @contextlib.contextmanager
+    def unflushed_transaction(self) -> Iterator[None]:
+        """It outlasts a crash of the agent at once, and a power cut once another has been committed."""
+        self._sql("PRAGMA synchronous = NORMAL")
+        try:
+            with self.database:
+                yield
+        finally:
+            self._sql("PRAGMA synchronous = FULL")
 
     def keep(self, key: str, value: object) -> None:
         self._sql("REPLACE INTO meta VALUES (?, ?)", (key, dump(value)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 from _blake2 import blake2b  # hashlib would load OpenSSL
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from gpuco.model.plain import from_plain
@@ -19,6 +19,20 @@ def _fields(value: object) -> dict[str, Any]:
 
 
 dump = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False).encode
+
+
+def dumper(first: object) -> Callable[[object], str]:
+    """`dump` for many objects that share most of their fields with the first, which are then encoded once."""
+    model = _fields(first)
+    shared: dict[tuple[str, ...], str] = {}
+
+    def dump_alike(value: object) -> str:
+        own = {key: item for key, item in vars(value).items() if item is not model.get(key)}
+        if (keys := tuple(own)) not in shared:
+            shared[keys] = dump({key: item for key, item in model.items() if key not in own})
+        return f"{shared[keys][:-1]},{dump(own)[1:]}" if own and len(shared[keys]) > 2 else dump(value)
+
+    return dump_alike
 
 
 def load(cls: type[T], text: str) -> T:

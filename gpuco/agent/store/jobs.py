@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpuco.agent.store.documents import LISTED, Table, dump, listed, load
+from gpuco.agent.store.documents import LISTED, Table, dump, dumper, listed, load
 from gpuco.agent.store.keys import strand_of
 from gpuco.agent.store.records import AttemptRecord, Gate, JobRecord, Mark, NewJob
 from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
@@ -24,6 +24,8 @@ def in_states(states: Iterable[str]) -> str:
 
 
 class Jobs(Table):
+    on_added: Callable[[Iterable[int]], None]  # it gets their strands
+
     # Writing
 
     def next_id(self) -> int:
@@ -43,14 +45,16 @@ class Jobs(Table):
         strands = {kind: strand_of(replace(job, group=group)) for kind, job in samples.items()}
         shared = (first.kind.user, "held" if held else "queued", self._environment_id(environment), group, first_id)
         timing = (first.submitted_at, not_before, not_before and "time")
+        dump_job, dump_command = dumper(first), dumper(new[0].command)
         self._sql_many(
             "INSERT INTO jobs (id, job, command, strand, identity, user, state, environment_id, group_id,"
             " batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (job_id, dump(job), dump(command), strands[job.kind], identity, *shared, *timing)
+                (job_id, dump_job(job), dump_command(command), strands[job.kind], identity, *shared, *timing)
                 for job_id, (job, command, identity) in enumerate(new, first_id)
             ),
         )
+        self.on_added(strands.values())
         return list(range(first_id, first_id + len(new)))
 
     def update(self, job: Job) -> None:

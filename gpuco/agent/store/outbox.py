@@ -11,12 +11,16 @@ RECEIPTS_KEPT = 2000  # for each user
 
 
 class Notices(Table):
+    may_have_any = True  # it spares a query after every decision
+
     def add(self, job_id: int, line: str, variables: dict[str, str]) -> None:
         """The line is to run in that job's directory and environment."""
+        self.may_have_any = True
         self._sql("INSERT INTO notices (job_id, notice) VALUES (?, ?)", (job_id, dump((line, variables))))
 
     def oldest(self, most: int) -> list[tuple[int, int, str, dict[str, str]]]:
-        rows = self._sql("SELECT id, job_id, notice FROM notices ORDER BY id LIMIT ?", (most,))
+        rows = self._sql("SELECT id, job_id, notice FROM notices ORDER BY id LIMIT ?", (most,)).fetchall()
+        self.may_have_any = bool(rows)
         return [(notice_id, job_id, *json.loads(notice)) for notice_id, job_id, notice in rows]
 
     def remove(self, notice_id: int) -> None:
