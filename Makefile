@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-systemd lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-cluster test-systemd lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
 	$(BIN)/pytest --numprocesses 3
+
+# Ray probes outside addresses, so it runs where there is nothing but loopback.
+test-cluster: install  ## a real Ray cluster of two nodes on the mock
+	$(BIN)/pip install --quiet --editable '.[cluster]'
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster $(ONLY)'
 
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run

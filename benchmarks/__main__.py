@@ -2,21 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
-from collections.abc import Callable, Iterator
 
-from benchmarks import decision, logs, month, overhead, scale, top, turnover
-from benchmarks.harness import Result
-
-SUITES: dict[str, Callable[[], Iterator[Result]]] = {
-    "overhead": overhead.measure,
-    "logs": logs.measure,
-    "decision": decision.measure,
-    "turnover": turnover.measure,
-    "scale": scale.measure,
-    "month": month.measure,
-    "top": top.measure,
-}
+SUITES = ("overhead", "turnover", "scale", "decision", "month", "top", "logs", "pipelines", "fleet")
 
 
 def main(names: list[str]) -> int:
@@ -24,7 +13,7 @@ def main(names: list[str]) -> int:
         sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(SUITES)}.")
     missed = 0
     for name in names or SUITES:
-        for result in SUITES[name]():
+        for result in importlib.import_module(f"benchmarks.{name}").measure():
             verdict = "ok" if result.value <= result.target else "MISSED"
             missed += result.value > result.target
             print(

@@ -30,7 +30,7 @@ def measure() -> Iterator[Result]:
                 sizes = (os.path.getsize(home.database), len(os.listdir(home.logs)))
                 readings.append((psutil.Process(process.pid).memory_info().rss, *sizes))
         done = call(home, "stats")["user"][0]["attempts"]
-    for position, (what, target) in enumerate((("memory", 1.05), ("database", 1.25), ("log files", 1.05))):
+    for position, (what, target) in enumerate((("memory", 1.05), ("database", 1.1), ("log files", 1.05))):
         early, late = readings[SETTLED_DAY - 1][position], readings[-1][position]
         figures = f"{late} against {early}" if position == 2 else f"{late / 2**20:.1f} against {early / 2**20:.1f} MiB"
         yield Result(f"{what} on day {DAYS} / day {SETTLED_DAY}", late / early, target, f"{figures}; {done:.0f} jobs")

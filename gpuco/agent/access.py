@@ -43,7 +43,7 @@ class Peer:
 
 def peer_of(connection: socket.socket) -> Peer:
     _, uid, gid = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return Peer(Owner(uid, gid, _groups_of(connection.fileno())), _user_name(uid))
+    return Peer(Owner(uid, gid, _groups_of(connection.fileno())), user_name(uid))
 
 
 def group_problems(settings: UserSettings) -> list[str]:
@@ -67,7 +67,7 @@ def _groups_of(descriptor: int) -> tuple[int, ...]:
 
 
 @functools.cache
-def _user_name(uid: int) -> str:
+def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # as in a container

@@ -8,12 +8,12 @@ import sqlite3
 from typing import TYPE_CHECKING
 
 from gpuco.agent.removal import remove_jobs, still_needed
-from gpuco.agent.store.telemetry import DAY_S, HOUR_S, TIERS
+from gpuco.agent.store.telemetry import DAY_S, HOUR_S, TIERS, Telemetry
 from gpuco.client.errors import GpucoError
 from gpuco.schedule import events
 
 if TYPE_CHECKING:
-    from gpuco.agent.service import Agent
+    from gpuco.agent.desk import Desk
 
 AT_ONCE = 200
 SHORTEST_REST_REAL_S = 0.3
@@ -21,7 +21,7 @@ LEDGER_DETAIL_S = 35 * DAY_S  # older rows are summed by day
 MOST_KINDS = 2000  # for each user
 
 
-async def keep_house(agent: Agent) -> None:
+async def keep_house(agent: Desk) -> None:
     while True:
         await asyncio.sleep(max(SHORTEST_REST_REAL_S, agent.clock.real_s(HOUR_S / 6)))
         with contextlib.suppress(sqlite3.OperationalError, GpucoError, OSError):  # a full disk is told of elsewhere
@@ -30,10 +30,11 @@ async def keep_house(agent: Agent) -> None:
             with agent.store.transaction:
                 keep_s = agent.node.config.history.keep_s or TIERS[-1][1]
                 agent.store.decisions.forget_cards_before(agent.node.now - keep_s)
+                Telemetry(agent.store.database).forget_before(agent.node.now - keep_s)
                 agent.store.ledger.sum_up_a_day(agent.node.now - min(keep_s, LEDGER_DETAIL_S))
 
 
-async def _remove_old_jobs(agent: Agent) -> None:
+async def _remove_old_jobs(agent: Desk) -> None:
     jobs, settings = agent.store.jobs, agent.node.config.history
     until = agent.node.now - settings.keep_s if settings.keep_s else 0.0
     if jobs.next_id() > settings.keep_jobs:
@@ -47,7 +48,7 @@ async def _remove_old_jobs(agent: Agent) -> None:
         await asyncio.sleep(0.01)
 
 
-def _forget_old_kinds(agent: Agent) -> None:
+def _forget_old_kinds(agent: Desk) -> None:
     histories = agent.node.knowledge.histories
     seen: dict[str, int] = {}
     for kind in (

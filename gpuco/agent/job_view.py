@@ -7,13 +7,13 @@ import os
 import re
 from typing import Any
 
-from gpuco.agent.service import Agent
+from gpuco.agent.desk import Desk
 from gpuco.agent.store.records import AttemptRecord, JobRecord
 from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Job, Outcome
 from gpuco.model.profile import Usage
 from gpuco.model.reason import because
-from gpuco.schedule import explain, plan
+from gpuco.schedule import explain, plan, rank
 
 _DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOTALL)  # it names paths
 
@@ -21,7 +21,7 @@ _DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOT
 class JobViews:
     """For one reply: jobs that wait for the same reason have it worked out once."""
 
-    def __init__(self, agent: Agent, viewer: str | None) -> None:
+    def __init__(self, agent: Desk, viewer: str | None) -> None:
         """A `viewer` sees what other users' jobs take of the node, and nothing that they typed but a name."""
         self.viewer = viewer
         self._agent, self._node, self._home = agent, agent.node, agent.home
@@ -37,7 +37,8 @@ class JobViews:
         outcome = record.attempts[-1].outcome if last else None
         cards, running = self._node.cards, self._node.running.get(job.id)
         view = {
-            "id": job.id,
+            "id": self._agent.store.label(job.id),
+            "origin": job.origin,
             "name": self.name_of(job),
             "user": job.kind.user,
             "group": self.group_label(job.group),
@@ -84,6 +85,7 @@ class JobViews:
                 "retries": request.retries,
                 "max_running": request.max_running,
                 "attached": request.attached,
+                "node": request.node,
             },
             **self.outlook(record),
             "shared_s": usage.shared_s,
@@ -107,7 +109,18 @@ class JobViews:
         users = self._agent.store.jobs.column_of("user", [each["job"] for each in private]) if private else {}
         for decision in (each for each in private if users.get(each["job"]) != self.viewer):
             decision["text"] = _DETAIL.sub("", decision["text"])
-        return decisions
+        return [each | {"job": each["job"] and self._agent.store.label(each["job"])} for each in decisions]
+
+    def in_order(self) -> list[Job]:
+        """Those that run, and the next to start."""
+        node, slots = self._node, self.timeline
+        planned = [node.backlog.jobs[job_id] for job_id in slots.keys() - node.running.keys()]
+        planned.sort(key=lambda job: (slots[job.id].start_at, rank.place_in_line(node, job)))
+        return [*(attempt.job for _, attempt in sorted(node.running.items())), *planned]
+
+    def cards_of(self, job_id: int) -> list[Any]:
+        attempt = self._node.running.get(job_id)
+        return [card.info.index for card in self._node.cards_of(attempt)] if attempt else []
 
     def name_of(self, job: Job) -> str:
         return job.name if self.may_see(job.kind.user) else job.public_name or job.name
@@ -170,7 +183,7 @@ class JobViews:
             if pending := [need for need in needs if need.status == "pending"]:
                 what = self._agent.lifecycle.name_of(pending[0]) + f" and {len(pending) - 1} more" * (len(pending) > 1)
                 reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed").text
-            names = [self.group_label(need.on_group) or str(need.on_job or f"g{need.on_group}") for need in needs]
+            names = [self._agent.lifecycle.name_of(need).partition(" ")[2] for need in needs]
             self._needs[record.batch_id] = (names, reason)
         return self._needs[record.batch_id]
 

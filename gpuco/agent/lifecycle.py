@@ -59,7 +59,7 @@ class Lifecycle:
         count = group.quick_failures + 1 if state == "failed" and run_s <= AT_ONCE_S else None
         an_earlier_one_runs = self._jobs.any_where("group_id = ? AND state = 'running' AND id < ?", group.id, job.id)
         if count and count >= TRIP_AFTER_FAILURES and not an_earlier_one_runs:
-            reason, count = because("tripped", count=count, group=group.label, job=job.id), None
+            reason, count = because("tripped", count=count, group=group.label, job=self._store.label(job.id)), None
             if rest := self._jobs.ids_where("group_id = ? AND state = 'queued'", group.id):
                 self._move(rest, "held", reason, at, "tripped")
                 notices.of_group(self._store, group, held_because=reason.text)
@@ -67,7 +67,11 @@ class Lifecycle:
 
     def name_of(self, need: Need) -> str:
         group = self._store.groups.get(need.on_group) if need.on_group else None
-        return f"job {need.on_job}" if need.on_job else f"group {group.label if group else f'g{need.on_group}'}"
+        return (
+            f"job {self._store.label(need.on_job)}"
+            if need.on_job
+            else f"group {group.label if group else f'g{need.on_group}'}"
+        )
 
     def _move(self, job_ids: Sequence[int], state: JobState, reason: Reason, at: float, mark: Mark | None) -> None:
         topic: Topic = "end" if state in ENDED_STATES else "note"

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from gpuco.agent import systemd
 from gpuco.agent.clock import Clock
+from gpuco.agent.handlers import OF_A_NODE
 from gpuco.agent.server import serve
 from gpuco.agent.service import Agent
 from gpuco.agent.settings import Settings
@@ -105,7 +106,7 @@ async def _run(home: Home, settings: Settings, recording: Recording | None, for_
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
     try:
         await agent.start(waits_for_driver=for_all_users or manager.is_present)
-        server = await serve(agent)
+        server = await serve(agent, OF_A_NODE)
         cards_text = f"{counted(len(agent.node.cards), 'GPU')}{SIMULATED.get(config.backend, '')}"
         log.info("Agent %d is ready: %s, policy %s", os.getpid(), cards_text, settings.policy.name)
         manager.tell("READY=1")

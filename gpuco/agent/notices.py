@@ -16,11 +16,11 @@ def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
     for record in store.jobs.get_all(wanted) if wanted else ():
         job, outcome = record.job, record.attempts[-1].outcome if record.attempts else None
         variables = {
-            "GPUCO_JOB_ID": str(job.id),
+            "GPUCO_JOB_ID": str(store.label(job.id)),
             "GPUCO_JOB_NAME": job.name,
             "GPUCO_STATE": record.state,
             "GPUCO_EXIT_CODE": "" if outcome is None or outcome.exit_code is None else str(outcome.exit_code),
-            "GPUCO_MESSAGE": printable(f"Job {job.id} ({job.name}): {record.reason}"),
+            "GPUCO_MESSAGE": printable(f"Job {store.label(job.id)} ({job.name}): {record.reason}"),
         }
         store.notices.add(job.id, record.command.notify or "", variables)
 

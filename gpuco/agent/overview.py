@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from gpuco.agent.desk import Desk
 from gpuco.agent.job_view import JobViews
-from gpuco.agent.service import Agent
 from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.records import GroupRecord, JobRecord
 from gpuco.client.text import printable
-from gpuco.model.job import OPEN_STATES, WAITING_STATES, Job, JobState
+from gpuco.model.job import OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.units import tally_text
-from gpuco.schedule.rank import place_in_line
 
 RECENT_S = 24 * 3600.0
 ENDED_SEARCHED = 5000
@@ -30,14 +29,9 @@ Row = dict[str, Any]
 
 
 class Overview:
-    def __init__(self, agent: Agent, views: JobViews, most: int) -> None:
+    def __init__(self, agent: Desk, views: JobViews, most: int) -> None:
         self._node, self._store, self._views, self._most = agent.node, agent.store, views, most
-        slots = views.timeline
-        planned = [self._node.backlog.jobs[job_id] for job_id in slots.keys() - self._node.running.keys()]
-        self._in_order: list[Job] = [
-            *(attempt.job for _, attempt in sorted(self._node.running.items())),
-            *sorted(planned, key=lambda job: (slots[job.id].start_at, place_in_line(self._node, job))),
-        ]
+        self._in_order = views.in_order()
 
     def rows(self, unfolded: Collection[str], ended_rows: int) -> list[Row]:
         jobs = self._store.jobs
@@ -57,7 +51,7 @@ class Overview:
         rows: list[Row] = []
         for group_id, job_id in keys:
             if group := self._store.groups.get(group_id) if group_id else None:
-                rows += self._group_rows(group, f"g{group.id}" in unfolded)
+                rows += self._group_rows(group, group.key in unfolded)
             elif job_id in single:
                 rows.append(self._job_row(single[job_id]))
         return rows
@@ -104,13 +98,13 @@ class Overview:
         rows = list(map(self._job_row, jobs.get_all(members if unfolded else members[:1])))
         if not rows:
             return
-        running = [attempt for job_id in ahead if (attempt := self._node.running.get(job_id))]
+        running = counts["running"]
         detail = "" if running or rows[0]["reason"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
         yield rows[0] | {
-            "key": f"g{group.id}",
+            "key": group.key,
             "id": None,
             "name": f"{group.title if self._views.may_see(group.user) else rows[0]['name']} ×{sum(counts.values()):,}",
-            "gpus": sorted({card.info.index for attempt in running for card in self._node.cards_of(attempt)}),
+            "gpus": sorted({card for job_id in ahead for card in self._views.cards_of(job_id)}),
             "progress": counts["done"] / sum(counts.values()),
             "run_s": None,
             "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
@@ -133,10 +127,10 @@ class Overview:
         progress = view["progress"]
         parameters = (f"{name}={value}" for name, value in view["parameters"].items())
         return {
-            **{
-                key: view[key] for key in ("id", "group", "user", "state", "class", "gpus", "reason", "run_s", "wait_s")
-            },
+            **{key: view[key] for key in ("id", "group", "user", "state", "class", "reason", "run_s", "wait_s")},
             "key": str(view["id"]),
+            "origin": view["origin"] is not None,
+            "gpus": self._views.cards_of(record.job.id),
             "name": " ".join((view["name"], *parameters))[:200],
             "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
             "start_at": view["expected_start_at"],

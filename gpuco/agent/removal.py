@@ -10,10 +10,10 @@ from gpuco.agent.store import Store
 from gpuco.agent.store.documents import LISTED, listed
 
 if TYPE_CHECKING:
-    from gpuco.agent.service import Agent
+    from gpuco.agent.desk import Desk
 
 
-def remove_jobs(agent: Agent, job_ids: Sequence[int]) -> None:
+def remove_jobs(agent: Desk, job_ids: Sequence[int]) -> None:
     """The logs go first, since that is how room is made on a full disk."""
     for job_id, number in agent.store.jobs.attempts_of(job_ids):
         Path(agent.home.log_of(job_id, number)).unlink(missing_ok=True)

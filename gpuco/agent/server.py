@@ -16,9 +16,9 @@ from typing import Any
 
 from gpuco.agent.access import Peer, peer_of
 from gpuco.agent.connections import Connections
-from gpuco.agent.handlers import HANDLERS
-from gpuco.agent.handlers.caller import Caller
-from gpuco.agent.service import Agent
+from gpuco.agent.desk import Desk
+from gpuco.agent.handlers import Handlers
+from gpuco.agent.handlers.caller import CallerAt
 from gpuco.agent.store.schema import is_damage
 from gpuco.client.connection import PROTOCOL
 from gpuco.client.errors import GpucoError, InputError
@@ -32,19 +32,23 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
-async def serve(agent: Agent) -> asyncio.Server:
+async def serve(agent: Desk, handlers: Handlers) -> asyncio.Server:
     listener = socket.socket(socket.AF_UNIX)
     Path(agent.home.socket).unlink(missing_ok=True)  # left by a crash; the agent's lock is held
     with SocketAddress(agent.home.socket) as address:
         listener.bind(address)
     if agent.node.has_users:
         os.chmod(agent.home.socket, 0o666)
-    server = await asyncio.start_unix_server(functools.partial(_talk, agent, Connections()), sock=listener, backlog=64)
+    server = await asyncio.start_unix_server(
+        functools.partial(_talk, agent, handlers, Connections()), sock=listener, backlog=64
+    )
     listener.listen(4096)  # asyncio takes its own figure also for how many it accepts at once
     return server
 
 
-async def _talk(agent: Agent, limits: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _talk(
+    agent: Desk, handlers: Handlers, limits: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
     with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
         connection = writer.get_extra_info("socket")
         peer = peer_of(connection)
@@ -52,7 +56,7 @@ async def _talk(agent: Agent, limits: Connections, reader: asyncio.StreamReader,
         try:
             with limits.admitted(peer.owner.uid):
                 message = await limits.receive(peer.owner.uid, reader, writer)
-                result = _begin(agent, peer, connection.fileno(), message, send)
+                result = _begin(agent, handlers, peer, connection.fileno(), message, send)
                 reply["result"] = await _unless_hung_up(result, reader) if inspect.iscoroutine(result) else result
         except ConnectionError:
             raise
@@ -61,7 +65,7 @@ async def _talk(agent: Agent, limits: Connections, reader: asyncio.StreamReader,
         await send(reply)
 
 
-def _explained(agent: Agent, error: Exception) -> str:
+def _explained(agent: Desk, error: Exception) -> str:
     if isinstance(error, GpucoError):
         return str(error)
     if isinstance(error, MemoryError):
@@ -75,19 +79,19 @@ def _explained(agent: Agent, error: Exception) -> str:
     return f"The agent failed on this request ({error!r}). This is a bug; its log has the details."
 
 
-def _begin(agent: Agent, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
+def _begin(agent: Desk, handlers: Handlers, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
     if peer.owner.uid != os.geteuid() and not agent.node.has_users:
         raise GpucoError("This agent belongs to another user. Unset GPUCO_HOME, or set it to a folder of your own.")
     protocol, name = message.pop("protocol", None), str(message.pop("request", None))
-    if name not in HANDLERS or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
+    if name not in handlers or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
         raise GpucoError(f"The agent does not know the request {name[:40]!r} of protocol {protocol!r:.20}. {RESTART}")
     try:
-        arguments = keyword_arguments(HANDLERS[name], message)
+        arguments = keyword_arguments(handlers[name], message)
     except SchemaError as error:
         raise InputError(f"The agent refused the request: {error}") from None
     message.clear()
     agent.catch_up()
-    result = HANDLERS[name](Caller(agent, peer, connection_fd), **arguments)
+    result = handlers[name](CallerAt(agent, peer, connection_fd), **arguments)
     if isinstance(result, AsyncGenerator):
         return _in_parts(result, send) if protocol == PROTOCOL else _at_once(result)
     return result

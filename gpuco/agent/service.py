@@ -7,34 +7,31 @@ import contextlib
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpuco.agent import requests
 from gpuco.agent.access import group_problems
 from gpuco.agent.card_locks import CardLocks
 from gpuco.agent.clock import Clock
 from gpuco.agent.committer import Committer
+from gpuco.agent.desk import Desk
 from gpuco.agent.fitter import Fitter
 from gpuco.agent.housekeeping import keep_house
-from gpuco.agent.intake import Intake
-from gpuco.agent.lifecycle import Lifecycle
+from gpuco.agent.job_view import JobViews
 from gpuco.agent.metrics import keep_metrics_file
-from gpuco.agent.notifier import Notifier
 from gpuco.agent.power_limits import PowerLimits
-from gpuco.agent.pulse import Pulse
 from gpuco.agent.recorder import Recorder
-from gpuco.agent.runner import Runner
 from gpuco.agent.sampler import Sampler
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import Store
 from gpuco.agent.store.records import JobRecord
 from gpuco.agent.store.telemetry import Telemetry
-from gpuco.agent.tasks import Tasks
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
 from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
-from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.model.job import Outcome, Request, fingerprint_of
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.node import Conditions
@@ -46,28 +43,20 @@ LEASE_S = 30.0
 log = logging.getLogger(__name__)
 
 
-class Agent:
+class Agent(Desk):
     def __init__(
         self, home: Home, settings: Settings, store: Store, clock: Clock, cards: Cards, has_users: bool
     ) -> None:
-        self.home, self.store, self.clock = home, store, clock
         self._settings, config = settings, settings.config
-        self.core = Core(settings.policy, config, store.knowledge(), store.learned.habits(), has_users)
-        self.node = self.core.node
-        self.node.clock_speed, self.node.shares = clock.speed, store.shares()
-        self.lifecycle = Lifecycle(store)
-        self.changed = Pulse()  # a job or a card's state has, or something was decided
+        self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
+        core = Core(settings.policy, config, store.knowledge(), store.learned.habits(), has_users)
+        super().__init__(home, store, clock, core, self._locks)
+        self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._tasks = Tasks(self.fail)
-        self._intake = Intake(store, self.node)
-        self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
         self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self.runner.roots())
-        self.runner: Runner = Runner(home, clock, self.node, self._locks, self.feed, self._tasks)
         self._recorder = Recorder(self.node, store, self.lifecycle, self.runner)
         self._committer = Committer(store, self._recorder, home.state_dir)
-        self._notifier = Notifier(home, store, self.runner, clock.now)
         self._power_limits = PowerLimits(store, cards)
         self.telemetry = Telemetry(store.database, self.node.stale_after_s)
         self._fitter = Fitter(home, self.node.knowledge)
@@ -86,12 +75,12 @@ class Agent:
         self.feed(await self._sampler.take())
         self._intake.begin()
         self.feed()
-        self._tasks.start(self._sampler.run(self._on_samples))
-        self._tasks.start(self._fitter.run(self.save, self._on_fits))
-        self._tasks.start(self._power_limits.run(self.feed))
-        self._tasks.start(self._notifier.run())
-        self._tasks.start(keep_house(self))
-        self._tasks.start(keep_metrics_file(self))
+        self.tasks.start(self._sampler.run(self._on_samples))
+        self.tasks.start(self._fitter.run(self.save, self._on_fits))
+        self.tasks.start(self._power_limits.run(self.feed))
+        self.tasks.start(self._notifier.run())
+        self.tasks.start(keep_house(self))
+        self.tasks.start(keep_metrics_file(self))
         self._save_regularly()
 
     def feed(self, *batch: events.Event) -> None:
@@ -114,17 +103,23 @@ class Agent:
         if self._committer.pending:
             self.feed()
 
-    @contextlib.contextmanager
-    def changing(self) -> Iterator[float]:
-        """For a change to the store that was asked for. It gives the time, and the core hears of the change."""
+    def changing(self) -> contextlib.AbstractContextManager[float]:  # type: ignore[override]
         self.catch_up()
         if self._committer.pending:
             raise sqlite3.OperationalError(self._committer.problem)
-        with self.store.transaction:
-            yield self.clock.now()
-        self.feed()
-        self.changed.fire()
-        self._notifier.look()
+        return super().changing()
+
+    def views(self, viewer: str | None) -> JobViews:
+        return JobViews(self, viewer)
+
+    def stop_jobs(self, job_ids: Sequence[int], grace_s: float | None) -> None:
+        self.feed(events.CancelAsked(tuple(job_ids), self.node.config.jobs.grace_s if grace_s is None else grace_s))
+
+    def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
+        return requests.with_cards(self.node, request, gpus, all_gpus, on)
+
+    def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
+        return requests.refusal(self.node, request, environment)
 
     def reload(self) -> list[str]:
         """Returns its warnings."""
@@ -143,12 +138,8 @@ class Agent:
             self.save()
             self.ended.set_result(None)
 
-    def fail(self, error: BaseException) -> None:
-        if not self.ended.done():
-            self.ended.set_exception(error)
-
     def close(self) -> None:
-        self._tasks.cancel()
+        self.tasks.cancel()
         self.runner.close()
         self._power_limits.restore_all()
 

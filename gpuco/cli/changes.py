@@ -9,12 +9,19 @@ from gpuco.cli import output
 from gpuco.cli.parser import chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.client.routing import routes
 from gpuco.display.changes import change_lines, took_effect
 
 
 def change_jobs(request: str, options: argparse.Namespace, if_none: str, **arguments: Any) -> int:
-    changes = call(Home(), request, jobs=chosen_jobs(options), all_mine=options.all, **arguments)
+    changes = ask_each(request, chosen_jobs(options), options, all_mine=options.all, **arguments)
     return report(request, changes, options, if_none)
+
+
+def ask_each(request: str, references: list[str], options: argparse.Namespace, **arguments: Any) -> list[Any]:
+    """Of every queue that the references name."""
+    places = routes(Home(), references, options.cluster)
+    return [item for home, words in places for item in call(home, request, jobs=words, **arguments)]
 
 
 def report(request: str, changes: list[dict[str, Any]], options: argparse.Namespace, if_none: str) -> int:

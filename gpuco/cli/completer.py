@@ -59,8 +59,8 @@ def _programs_or_files(prefix: str, parsed_args: argparse.Namespace, **_: object
 
 
 def _jobs(sorts: tuple[str, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:
-    found = _ask("candidates", prefix=prefix, **which)
-    return {word: printable(text) for sort in sorts if found for word, text in found[sort].items()}
+    answers = filter(None, (_ask("candidates", home, prefix=prefix, **which) for home in (Home(), Home().cluster())))
+    return {word: printable(text) for found in answers for sort in sorts for word, text in found[sort].items()}
 
 
 def _policies(**_: object) -> dict[str, str]:
@@ -72,8 +72,8 @@ def _policies(**_: object) -> dict[str, str]:
         return {}
 
 
-def _ask(request: str, **arguments: Any) -> Any:
+def _ask(request: str, home: Home | None = None, **arguments: Any) -> Any:
     try:
-        return call(Home(), request, PATIENCE_S, **arguments)
+        return call(home or Home(), request, PATIENCE_S, **arguments)
     except GpucoError:
         return None

@@ -15,6 +15,7 @@ SECTIONS = {
     "running jobs": {
         "submit": "queue a command, or a sweep",
         "run": "wait for a card, then run a command in this terminal",
+        "pipeline": "run, check or draw a graph of steps",
         "wait": "wait until jobs have ended",
         "cancel": "cancel jobs",
         "hold": "keep queued jobs from starting",
@@ -52,6 +53,7 @@ SECTIONS = {
         "config": "check the config, and print the settings in force",
         "doctor": "list what can and cannot be read from each card",
         "agent": "run the agent, or start or stop one in the background",
+        "cluster": "join machines into one queue",
         "service": "install, remove or check the systemd service",
         "metrics": "print the node's state for Prometheus",
         "ping": "check that an agent answers",

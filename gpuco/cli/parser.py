@@ -42,6 +42,10 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--group", action="append", metavar="NAME", help="a group; its name alone does as well")
         if all_means:
             self.add_argument("--all", action="store_true", help=all_means)
+        self.add_cluster("in the cluster's queue; an id such as c12 says so by itself")
+
+    def add_cluster(self, meaning: str) -> None:
+        self.add_argument("--cluster", action="store_true", help=meaning)
 
     def add_command(self) -> None:
         self.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

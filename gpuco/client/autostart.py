@@ -22,7 +22,7 @@ LONGEST_LOG_BYTES = 16 << 20
 
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
     """True if this call started it."""
-    if home.is_system and "--system" not in options:  # it may be restarting
+    if home.is_cluster or (home.is_system and "--system" not in options):  # it may be restarting
         await_agent(home, SUCCESSOR_PATIENCE_S)
         return False
     if _inside_a_job(home):

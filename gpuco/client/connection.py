@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 PROTOCOL = 2
 REPLY_TIMEOUT_S = 60.0
-NO_SYSTEM_AGENT = "This machine's gpuco service is not running. An administrator can `systemctl start gpuco`."
+_NO_CLUSTER = "No cluster answers on this node. `gpuco cluster status` tells why."
+_NO_SERVICE = "This machine's gpuco service is not running. An administrator can `systemctl start gpuco`."
 _NO_AGENT = "No agent is running. `gpuco submit` or `gpuco agent --detach` starts one."
 _GONE = "The agent went away before it answered. Once it runs again, check `gpuco queue`."
 
@@ -25,6 +26,8 @@ class Exchange:
     """One request, sent at once, and what comes back."""
 
     def __init__(self, home: Home, request: str, timeout_s: float | None, arguments: dict[str, Any]) -> None:
+        if home.via:
+            request, arguments = "on_node", {"node": home.via, "name": request, "arguments": json.dumps(arguments)}
         line = json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
         if len(line) > MOST_REQUEST_BYTES:
             raise InputError(f"The request is over {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
@@ -109,7 +112,9 @@ def _connect(link: _socket.socket, home: Home) -> None:
         with SocketAddress(home.socket) as address:
             link.connect(address)
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        raise NotListeningError(NO_SYSTEM_AGENT if home.is_system else _NO_AGENT) from None
+        raise NotListeningError(
+            _NO_CLUSTER if home.is_cluster else _NO_SERVICE if home.is_system else _NO_AGENT
+        ) from None
     except OSError as error:
         raise GpucoError(
             f"Cannot reach the agent at {home.socket}: {error.strerror}. Set GPUCO_HOME to a folder of your own."

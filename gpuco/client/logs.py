@@ -36,17 +36,18 @@ class LogFile:
 
 
 class RelayedLog(LogFile):
-    """Another user's, which the agent reads for an administrator."""
+    """One on another node, or another user's that the agent reads for an administrator."""
 
-    def __init__(self, home: Home, job_id: int, attempt: dict[str, Any]) -> None:
+    def __init__(self, home: Home, reference: str, attempt: dict[str, Any]) -> None:
         super().__init__(attempt["log"])
-        self._home, self._which = home, {"job": str(job_id), "attempt": attempt["number"]}
+        self._home, self._which = home, {"job": reference, "attempt": attempt["number"]}
 
     def size(self) -> int:
-        return int(call(self._home, "read_log", **self._which)["size"])
+        return int(call_across_restarts(self._home, "read_log", **self._which)["size"])
 
     def read(self, offset: int, most: int) -> bytes:
-        return str(call(self._home, "read_log", **self._which, offset=offset, most=most)["data"]).encode("latin-1")
+        reply = call_across_restarts(self._home, "read_log", **self._which, offset=offset, most=most)
+        return str(reply["data"]).encode("latin-1")
 
 
 def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFile:
@@ -55,9 +56,14 @@ def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFil
     path = attempt["log"]
     if path is None:
         raise GpucoError(f"Job {job['id']} is {job['user']}'s. Only its owner or an administrator may read its log.")
-    if os.access(path, os.R_OK) or not os.path.exists(path):
+    if not home.is_cluster and (os.access(path, os.R_OK) or not os.path.exists(path)):
         return LogFile(path)
-    return RelayedLog(home, job["id"], attempt)
+    return RelayedLog(home, reference_to(job), attempt)
+
+
+def reference_to(job: dict[str, Any]) -> str:
+    """As its own queue knows it."""
+    return str(job["id"]).rpartition(":")[2]
 
 
 def is_own(home: Home, job: dict[str, Any]) -> bool:
@@ -74,7 +80,7 @@ def output_of(
     while True:
         attempt = next((each for each in job["attempts"] if each["number"] == number), None)
         is_over = attempt["ended_at"] is not None if attempt else job["ended_at"] is not None
-        if attempt:
+        if attempt and not (follow and job.get("out_of_reach")):
             log = open_log(home, job, attempt)
             try:
                 if offset is None and tail is not None:
@@ -96,10 +102,10 @@ def output_of(
             number, offset = number + 1, None
         else:
             time.sleep(POLL_S)
-            job = call_across_restarts(home, "show", job=str(job["id"]))
+            job = call_across_restarts(home, "show", job=reference_to(job))
 
 
-def tail_spans(log: LogFile, lines: int, size: int, furthest: int = 0) -> list[tuple[int, int]]:
+def tail_spans(log: LogFile, lines: int, size: int) -> list[tuple[int, int]]:
     """Where the last lines are. Of a line that a progress bar drew over and over, only the last drawing counts."""
     spans: list[tuple[int, int]] = []
     block_start, block = size, b""
@@ -116,8 +122,8 @@ def tail_spans(log: LogFile, lines: int, size: int, furthest: int = 0) -> list[t
         return not_before - 1
 
     end = size
-    while len(spans) < lines and end > furthest:
-        start = last_of(b"\n", end - 1, furthest) + 1
+    while len(spans) < lines and end > 0:
+        start = last_of(b"\n", end - 1, 0) + 1
         spans.append((last_of(b"\r", end - 2, start) + 1, end))  # a CR at its end overwrites nothing
         end = start
     return spans[::-1]
@@ -126,8 +132,9 @@ def tail_spans(log: LogFile, lines: int, size: int, furthest: int = 0) -> list[t
 def last_lines(log: LogFile, count: int) -> list[str]:
     """As safe text, and quickly, whatever the log holds."""
     size = log.size()
-    spans = tail_spans(log, count, size, furthest=max(0, size - 4 * BLOCK_BYTES))
-    return [plain_line(log.read(max(start, end - 2000), min(end - start, 2000))) for start, end in spans]
+    first = max(0, size - (BLOCK_BYTES // 8 if isinstance(log, RelayedLog) else BLOCK_BYTES))
+    *lines, unended = log.read(first, size - first).rsplit(b"\n", count + 1)
+    return [plain_line(line[-2000:]) for line in (*lines, *filter(None, [unended]))][-count:]
 
 
 def plain_line(line: bytes) -> str:

@@ -18,7 +18,8 @@ class Home:
         self.chosen = os.path.abspath(folder) if folder else None
         signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
         self.is_system = any(map(os.path.exists, signs)) if system is None else system
-        own_config = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
+        self.is_cluster, self.via = False, ""
+        self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:
         # XDG_RUNTIME_DIR goes at logout and is unset under cron.
         host = os.uname().nodename.partition(".")[0]
@@ -39,6 +40,18 @@ class Home:
         self.logs = os.path.join(self.state_dir, "logs")
         self.running = os.path.join(self.state_dir, "running")
         self.mock = os.path.join(self.state_dir, "mock")
+
+    def cluster(self) -> Home:
+        """Where the user's cluster is reached from this node."""
+        home = Home(os.path.join(self.own_dir, "cluster"), system=False)
+        home.is_cluster = True
+        return home
+
+    def through(self, node: str) -> Home:
+        """Of a cluster: the agent of that node."""
+        home = Home(self.chosen, system=False)
+        home.is_cluster, home.via = True, node
+        return home
 
     def make_folders(self) -> None:
         for folder in (self.state_dir, self._run_dir, self.logs, self.running):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 RESTART_PATIENCE_S = 60.0
+HEAD_PATIENCE_S = 86_400.0  # its jobs go on without it
 POLL_S = 0.03
 
 
@@ -35,4 +36,5 @@ def call_across_restarts(home: Home, request: str, timeout_s: float | None = Non
         try:
             return call(home, request, deadline and max(POLL_S, deadline - time.monotonic()), **arguments)
         except NoAgentError:
-            await_agent(home, RESTART_PATIENCE_S)
+            await_agent(home, HEAD_PATIENCE_S if home.is_cluster else RESTART_PATIENCE_S)
+            time.sleep(POLL_S)

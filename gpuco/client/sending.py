@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from gpuco.client.connection import call
+from gpuco.client.connection import REPLY_TIMEOUT_S, call
 from gpuco.client.errors import NoAgentError, NotListeningError
 from gpuco.client.paths import Home
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 TRIES = 5
 
 
-def call_or_start(home: Home, name: str, arguments: dict[str, Any]) -> Any:
+def call_or_start(home: Home, name: str, arguments: dict[str, Any], timeout_s: float | None = REPLY_TIMEOUT_S) -> Any:
     """Only for requests that are safe to repeat, as a submission is by its token."""
     for tries_left in reversed(range(TRIES)):
         try:
-            return call(home, name, **arguments)
+            return call(home, name, timeout_s, **arguments)
         except NoAgentError as error:
             if not tries_left:
                 raise

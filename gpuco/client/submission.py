@@ -59,7 +59,11 @@ def shell_command(line: str, environment: Mapping[bytes, bytes]) -> list[str]:
 class Submission:
     """The `jobs` and `surroundings` of a submit request."""
 
-    def __init__(self, environment: Mapping[bytes, bytes], directory: str | None = None) -> None:
+    def __init__(
+        self, environment: Mapping[bytes, bytes], directory: str | None = None, checks_programs: bool = True
+    ) -> None:
+        """For a cluster, it is the nodes that must have the programs."""
+        self._checks_programs = checks_programs
         try:
             self.directory = os.path.realpath(directory) if directory else os.getcwd()
         except OSError:
@@ -75,7 +79,7 @@ class Submission:
         """Refuses a program that could not be run."""
         if any("\0" in word for word in (*argv, *(parameters or {}).values())):
             raise InputError("A command cannot hold a NUL character. Check the values that go into it.")
-        if argv[0] not in self._programs:
+        if self._checks_programs and argv[0] not in self._programs:
             self._check_program(argv[0])
             self._programs.add(argv[0])
         words = command.plain_words(argv)

@@ -24,6 +24,8 @@ FIELDS = {
     "checkpoint": "checkpoint_signal",
     "retries": "retries",
     "max_running": "max_running",
+    "node": "node",
+    "move_after": "move_after_s",
 }
 TERMS = {
     "group": "group",

@@ -33,8 +33,13 @@ def job_facts(job: dict[str, Any]) -> Facts:
         ("git commit", job["git_commit"]),
         ("warning", f"{changed} changed between submission and start" if changed else None),
         ("asked for", _request(job)),
+        ("node", job["node"] if isinstance(job["id"], str) else None),
         ("GPUs", figures.listed(job["gpus"])),
-        ("submitted", f"{figures.moment(job['submitted_at'])} by {job['user']} on {job['node']}"),
+        (
+            "submitted",
+            f"{figures.moment(job['submitted_at'])} by {job['user']}"
+            + f" on {job['node']}" * isinstance(job["id"], int),
+        ),
         ("not before", figures.moment(job["not_before"])),
         ("started", figures.moment(job["started_at"])),
         ("ended", figures.moment(job["ended_at"])),

@@ -28,6 +28,7 @@ def dated_lines(decisions: list[dict[str, Any]], with_subject: bool) -> Iterator
 def why_lines(answer: dict[str, Any]) -> Iterator[str]:
     yield _headline(answer)
     yield from (f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"])
+    yield from (f"  {node['name']}  {node['text']}" for node in answer.get("nodes", ()))
     yield from dated_lines(answer["decisions"], with_subject=False)
     if answer["work_left"]:
         yield f"  Work left, alone on a card: {figures.estimate(answer['work_left'])}"
@@ -42,6 +43,10 @@ def _headline(answer: dict[str, Any]) -> str:
         if answer["expected_start_at"]:
             ahead += f", expected to start in about {figures.roughly(answer['expected_start_at'] - answer['now'])}"
         return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
+    if answer["state"] == "queued" and answer.get("nodes"):
+        return f"{subject} is waiting for a node."
+    if "nodes" in answer and answer["state"] in ("queued", "running", "paused"):
+        return f"{subject} is {answer['state']}: {answer['reason']}."
     if answer["state"] in ("queued", "held", "paused"):
         return f"{subject} is {answer['reason']}."
     verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}

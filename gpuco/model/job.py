@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from gpuco.model.plain import Between, Count, Seconds
@@ -84,10 +84,27 @@ class Request:
     max_running: Annotated[int, Between(1, 1_000_000)] | None = None  # of its group
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
+    rank_s: Seconds | None = None  # it ranks as a job of this length would: a step of a pipeline
+    node: str | None = None  # in a cluster
+    move_after_s: Seconds | None = None  # once its node has been out of reach this long, it may run again elsewhere
+
+    @property
+    def on_a_node(self) -> Request:
+        """Without what only the cluster can see to."""
+        return replace(self, node=None, move_after_s=None, max_running=None, fronted_at=0.0)
 
     @property
     def cards(self) -> float:
         return self.fraction or self.gpus
+
+
+@dataclass(frozen=True)
+class Step:
+    """What draws a pipeline's job to one node."""
+
+    inputs_s: dict[str, float]  # by the id of the group that made it: the time to read it from another node
+    family: str | None = None
+    pull_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,8 @@ class Job:
     done_before_s: float = 0.0  # work that it checkpointed in earlier attempts
     group: int | None = None
     retries_used: int = 0
+    step: Step | None = None
+    origin: str | None = None  # the token of the hand-over that brought it from a cluster
     public_name: str | None = None  # for other users, where its name was made from its arguments
 
 

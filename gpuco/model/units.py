@@ -49,13 +49,14 @@ def tally_text(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in order if counts.get(state))
 
 
-def ranges_text(numbers: Iterable[int], most: int = 8) -> str:
-    """As in 3-7, 9."""
-    spans: list[list[int]] = []
-    for number in sorted(numbers):
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
+def ranges_text(ids: Iterable[int | str], most: int = 8) -> str:
+    """As in 3-7, 9. An id may have a prefix, as c3 has."""
+    spans: list[list[Any]] = []
+    parts = ((str(each).rstrip("0123456789"), str(each)) for each in ids)
+    for prefix, number in sorted((prefix, int(text[len(prefix) :])) for prefix, text in parts):
+        if spans and (spans[-1][0], spans[-1][2]) == (prefix, number - 1):
+            spans[-1][2] = number
         else:
-            spans.append([number, number])
-    shown = [str(first) if first == last else f"{first}-{last}" for first, last in spans[:most]]
+            spans.append([prefix, number, number])
+    shown = [f"{prefix}{first}" + f"-{last}" * (first != last) for prefix, first, last in spans[:most]]
     return ", ".join(shown) + ", ..." * (len(spans) > most)

@@ -112,7 +112,7 @@ class Backlog:
 
     def _lane_key(self, job: Job) -> object:
         request = job.request
-        turn = (request.priority, request.fronted_at, self._by_user and job.kind.user)
+        turn = (request.priority, request.fronted_at, self._by_user and job.kind.user, request.node)
         limit = request.max_running and (job.group, request.max_running)
         return (
             turn,

@@ -40,7 +40,7 @@ class Model:
         self.cards = [card for card in node.cards.values() if card.job_ids or not admit.out_of_reach(node, card)]
         self.positions = {card.info.uuid: position for position, card in enumerate(self.cards)}
         self.speeds = [node.speed_of(card) for card in self.cards]
-        self.throttled_speeds = [_throttled_speed(card) for card in self.cards]
+        self.throttled_speeds = [throttled_speed(card) for card in self.cards]
         self.capacities_mib = [(card.info.capacity_mib or 0) - card.occupancy.resident_mib for card in self.cards]
         self.contention = node.knowledge.slowdowns.contention
         self._suited: dict[object, tuple[int, ...]] = {}
@@ -186,7 +186,7 @@ def present(model: Model, waiting: Sequence[Task]) -> Future:
     return future
 
 
-def _throttled_speed(card: Card) -> float:
+def throttled_speed(card: Card) -> float:
     habits = card.heat.habits
     if habits.throttled_clock_mhz and habits.cool_clock_mhz:
         return min(1.0, max(SLOWEST_THROTTLED, habits.throttled_clock_mhz / habits.cool_clock_mhz))

@@ -75,7 +75,11 @@ class Decision:
         by_cost = sorted(choices, key=lambda choice: (choice.cost, choice.job.id))
         best, why = by_cost[0], None
         rivals = by_cost[: plan.BRANCHES]
-        if len(rivals) > 1 and all(choice.estimate.run_s and choice.placement.cards for choice in rivals):
+        if (
+            len(rivals) > 1
+            and not best.job.request.rank_s
+            and all(choice.estimate.run_s and choice.placement.cards for choice in rivals)
+        ):
             moves = [(choice.job, [card.info.uuid for card in choice.placement.cards]) for choice in rivals]
             number, saved_s = plan.look_ahead(node, moves)
             if number:
@@ -109,6 +113,8 @@ class Decision:
             return because(
                 "instead_of_idling" if jobs[0].id in self.options.held_by_rest else "others_blocked", job=jobs[0].id
             )
+        if job.request.rank_s and len(jobs) > 1:
+            return because("critical_path")
         if any(other.id < job.id for other in jobs):
             if node.policy.order.rank_by == "queue_length":
                 return because("longest_queue")

@@ -12,6 +12,8 @@ INSTANT_S = 0.5
 def size_s(node: Node, job: Job) -> float:
     """The card time that the job is taken to need."""
     match node.policy.order.rank_by:
+        case "run_time" if job.request.rank_s is not None:
+            return job.request.rank_s
         case "run_time":
             return node.expect(job).duration.mean_s * (job.request.fraction or max(1, job.request.gpus))
         case "queue_length":
@@ -30,7 +32,7 @@ def siblings(node: Node, job: Job) -> int:
 
 def would_teach(node: Node, job: Job) -> bool:
     """Whether it is the first of a sweep whose kind has never been seen."""
-    if not (node.policy.order.try_unknown_early and job.request.gpus) or job.request.estimate_s:
+    if not (node.policy.order.try_unknown_early and job.request.gpus) or job.request.estimate_s or job.request.rank_s:
         return False
     seen = node.knowledge.runs_of(job.kind) or any(attempt.job.kind == job.kind for attempt in node.running.values())
     return not seen and siblings(node, job) > 0

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, fit_tree
 from gpuco.model.config import Config
 from gpuco.model.job import Outcome
@@ -37,31 +38,39 @@ class Measures:
 
 
 def simulate(scenario: Scenario, policy: Policy, config: Config) -> Measures:
-    driver = _Driver(scenario, policy, config)
+    driver = Driver(scenario, policy, config)
     if scenario.warm_up:
         driver.play(scenario.warm_up)
         driver.pass_time(SETTLED_S)
     return driver.play(scenario.jobs)
 
 
-class _Driver:
-    def __init__(self, scenario: Scenario, policy: Policy, config: Config) -> None:
+class Driver:
+    def __init__(
+        self,
+        scenario: Scenario,
+        policy: Policy,
+        config: Config,
+        knowledge: Knowledge | None = None,
+        step_s: float | None = None,
+    ) -> None:
         self._has_physics = scenario.has_physics
         # Long jobs are sampled less often, so that a week does not take 600,000 steps.
-        self._step_s = min(
+        self._step_s = step_s or min(
             LONGEST_STEP_S, max(1.0, statistics.fmean(job.run_s for job in scenario.jobs) // SAMPLES_A_JOB)
         )
         if policy.cooldown.ceiling_c:
             self._step_s = min(self._step_s, 2.0)
         self._core = Core(
-            policy, replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S)
+            policy, replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S), knowledge
         )
+        self.node = self._core.node
         self._cluster = Cluster(scenario)
         self._now = self._idle_s = 0.0
         self._wake_at = math.inf
         self._truths: dict[int, SimJob] = {}
         self._started_at: dict[int, float] = {}
-        self._ended_at: dict[int, float] = {}
+        self.ended_at: dict[int, float] = {}
         self._checkpointed_s: dict[int, float] = {}
         self._out_of_memory, self._peak_c = 0, 0.0
         self._tree_due_at_kinds = LEAST_KINDS
@@ -77,10 +86,10 @@ class _Driver:
         )
         self.pass_time(arrivals[0].job.submitted_at - began_at)  # the measures begin with the first job
         self._truths = {truth.job.id: truth for truth in arrivals}
-        self._started_at, self._ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
+        self._started_at, self.ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
         for card in cards:
             card.throttled_s = card.energy_j = 0.0
-        node = self._core.node
+        node = self.node
         while arrivals or node.running or (node.backlog.jobs and (self._wake_at < math.inf or self._is_settling)):
             due = []
             while arrivals and arrivals[0].job.submitted_at <= self._now:
@@ -89,8 +98,18 @@ class _Driver:
             self._step(arrivals[0].job.submitted_at if arrivals else math.inf)
         return self._measures()
 
+    def submit(self, truth: SimJob) -> None:
+        self._truths[truth.job.id] = truth
+        self._feed([events.Submitted((truth.job,))])
+
+    def next_change_at(self) -> float:
+        """Or its next sample, while it has work."""
+        return min(self._wake_at, self._now + max(1e-6, min(self._cluster.pace(), self._step_s)))
+
     def pass_time(self, seconds: float) -> None:
-        until = self._now + seconds
+        self.run_until(self._now + seconds)
+
+    def run_until(self, until: float) -> None:
         while self._now < until:
             self._step(until)
 
@@ -145,7 +164,7 @@ class _Driver:
             case actions.WakeAt(at):
                 self._wake_at = at
             case actions.Finish(job_id, "done", ended_at):
-                self._ended_at[job_id] = ended_at
+                self.ended_at[job_id] = ended_at
                 return self._fit_tree()
         return []
 
@@ -162,8 +181,8 @@ class _Driver:
     def _measures(self) -> Measures:
         cards = self._cluster.physics.cards
         submitted_at = {job_id: truth.job.submitted_at for job_id, truth in self._truths.items()}
-        completions_s = sorted(at - submitted_at[job_id] for job_id, at in self._ended_at.items()) or [0.0]
-        makespan_s = max(self._ended_at.values(), default=self._now) - min(submitted_at.values())
+        completions_s = sorted(at - submitted_at[job_id] for job_id, at in self.ended_at.items()) or [0.0]
+        makespan_s = max(self.ended_at.values(), default=self._now) - min(submitted_at.values())
         return Measures(
             mean_completion_s=statistics.fmean(completions_s),
             tail_completion_s=completions_s[math.ceil(0.95 * len(completions_s)) - 1],
@@ -174,5 +193,5 @@ class _Driver:
             energy_wh=sum(card.energy_j for card in cards) / 3600 if self._has_physics else None,
             peak_c=self._peak_c if self._has_physics else None,
             out_of_memory=self._out_of_memory,
-            unfinished=len(self._truths) - len(self._ended_at),
+            unfinished=len(self._truths) - len(self.ended_at),
         )

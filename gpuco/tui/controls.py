@@ -10,6 +10,7 @@ from textual.app import App
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
+from gpuco.client.routing import place_of
 from gpuco.client.text import printable
 from gpuco.display.changes import change_lines
 from gpuco.tui.board import Board
@@ -26,7 +27,8 @@ class Controls:
             if not await self._app.push_screen_wait(Confirmation(f"Cancel {subject} ({row['name']})?")):
                 return
         request, arguments = ("edit", {"front": True}) if request == "front" else (request, {})
-        if (changes := await self._ask(request, jobs=[row["key"]], **arguments)) is not None:
+        home, reference = place_of(self._home, row["key"])
+        if (changes := await self._ask(request, home, jobs=[reference], **arguments)) is not None:
             news = " ".join(change_lines(request, changes))
             self._tell(news.replace(" changed.", " moved to the front.") if arguments else news)
 
@@ -48,9 +50,9 @@ class Controls:
             if (chosen := await self._app.push_screen_wait(Choice("Switch the policy", options, first))) is not None:
                 await self._ask("policy", name=names[chosen])
 
-    async def _ask(self, request: str, **arguments: Any) -> Any:
+    async def _ask(self, request: str, home: Home | None = None, **arguments: Any) -> Any:
         try:
-            return await asyncio.to_thread(lambda: call(self._home, request, 10.0, **arguments))
+            return await asyncio.to_thread(lambda: call(home or self._home, request, 10.0, **arguments))
         except GpucoError as error:
             self._app.notify(printable(str(error)), severity="error", markup=False)
             return None

@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import Footer, Input
 
+from gpuco.client.routing import place_of
 from gpuco.tui.board import Board, Frame
 from gpuco.tui.cards import Cards, grid_for
 from gpuco.tui.controls import Controls
@@ -127,8 +128,10 @@ class Dashboard(Screen[None]):
         return Controls(self.app, self._live.home, self.board)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("open", "filter", "change", "drain", "policy"):
-            return self.board.is_connected and (action in ("drain", "policy") or not self._alone)
+        if action in ("drain", "policy"):  # they are each node's own
+            return self.board.is_connected and not self._live.home.is_cluster
+        if action in ("open", "filter", "change"):
+            return self.board.is_connected and not self._alone
         return action != "steer" or self.board.is_replay
 
     def action_help(self) -> None:
@@ -147,7 +150,7 @@ class Dashboard(Screen[None]):
 
         if (row := self.queue.chosen) and row["id"]:
             page = "why" if row["state"] in ("queued", "held") else "log"
-            self.app.push_screen(JobScreen(self._live.home, row["key"], page))
+            self.app.push_screen(JobScreen(*place_of(self._live.home, row["key"]), page))
         elif row:
             self.queue.move(0)
             self._unfolded ^= {row["key"]}
@@ -192,5 +195,5 @@ class Dashboard(Screen[None]):
             self.action_open()
 
     def on_cards_clicked(self, event: Cards.Clicked) -> None:
-        if self.board.is_connected:
+        if self.check_action("drain", ()):
             self.run_worker(self._controls.drain(event.card))

@@ -40,7 +40,7 @@ def log_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
 
 
 def plots_page(home: Home, job: Job, size: tuple[int, int]) -> Text:
-    cards, page = call(home, "telemetry", job=str(job["id"])), Text(no_wrap=True)
+    cards, page = call(home, "telemetry", job=logs.reference_to(job)), Text(no_wrap=True)
     for card in cards:
         times = card["columns"]["at"]
         page.append(f"GPU {card['index']}, over {figures.duration(times[-1] - times[0])}\n", "bold")
@@ -81,7 +81,7 @@ def profile_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
 
 
 def why_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
-    return _text(why_lines(call(home, "why", job=str(job["id"]))))
+    return _text(why_lines(call(home, "why", job=logs.reference_to(job))))
 
 
 def details_page(_: Home, job: Job, __: tuple[int, int]) -> Text:

@@ -60,6 +60,8 @@ class LiveSource:
 
         problem = "no agent" if isinstance(error, NoAgentError) else str(error)
         problem = "the agent does not answer" if isinstance(error, NoAnswerError) else problem
+        if self.home.is_cluster:
+            return {"notice": "the cluster does not answer; see `gpuco cluster status`", "stale_since": self._heard_at}
         if self._heard_at is not None and time.time() - self._heard_at < SILENCE_S:  # most likely a restart
             return {"notice": problem, "stale_since": self._heard_at}
         self._monitor = self._monitor or Monitor(self.home)

@@ -6,8 +6,10 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from gpuco.agent.access import Peer
+from gpuco.agent.desk import Desk
 from gpuco.agent.job_view import JobViews
 from gpuco.agent.service import Agent
 from gpuco.agent.store.documents import LISTED, listed
@@ -15,22 +17,24 @@ from gpuco.agent.store.records import GroupRecord, JobRecord
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.model.units import ranges_text
 
+D = TypeVar("D", bound=Desk, covariant=True)
+
 _ID = re.compile(r"[0-9]{1,17}")
 _RANGE = re.compile(r"([0-9]{1,17})(?:-|\.\.)([0-9]{1,17})")
 _GROUP_ID = re.compile(r"g([0-9]{1,17})")
-_GROUP_NAME = re.compile(r"[^\W\d_][\w.+-]{0,63}")
+_GROUP_NAME = re.compile(r"[^\W\d_][\w.+-]{0,127}")
 
 
 def check_group_name(name: str) -> None:
-    if not _GROUP_NAME.fullmatch(name):
+    if not _GROUP_NAME.fullmatch(name) or re.fullmatch(r"cg?\d+(-c?\d+)?", name):
         raise InputError(
-            f"{name!r} cannot name a group. Begin with a letter, and use up to 64 letters, digits, and . + - _"
+            f"{name!r} cannot name a group. Begin with a letter, and use up to 128 letters, digits, and . + - _"
         )
 
 
 @dataclass(frozen=True)
-class Caller:
-    agent: Agent
+class CallerAt(Generic[D]):
+    agent: D
     peer: Peer
     connection_fd: int
 
@@ -44,7 +48,7 @@ class Caller:
 
     @property
     def views(self) -> JobViews:
-        return JobViews(self.agent, None if self.is_admin else self.user)
+        return self.agent.views(None if self.is_admin else self.user)
 
     def must_be_admin(self, deed: str) -> None:
         if not self.is_admin:
@@ -59,7 +63,17 @@ class Caller:
         if not self.peer.may_submit(users := self.agent.node.config.users):
             raise GpucoError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
 
-    def job_id(self, reference: str) -> int:
+    def _bare(self, word: str) -> str:
+        """Without the prefix that this queue's ids have."""
+        prefix = self.agent.store.id_prefix
+        return (
+            word.replace(prefix, "")
+            if prefix and re.fullmatch(rf"{prefix}g?\d+(?:(?:-|\.\.){prefix}?\d+)?", word)
+            else word
+        )
+
+    def job_id(self, typed: str) -> int:
+        reference = self._bare(typed)
         if reference == "@":
             if last_id := self.agent.store.jobs.last_id_of(self.user):
                 return last_id
@@ -71,7 +85,7 @@ class Caller:
                 )
             raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
         if self.agent.store.jobs.state_of(int(reference)) is None:
-            raise InputError(f"There is no job {reference}. `gpuco queue --all` lists them.")
+            raise InputError(f"There is no job {typed}. `gpuco queue --all` lists them.")
         return int(reference)
 
     def record(self, reference: str) -> JobRecord:
@@ -81,7 +95,7 @@ class Caller:
 
     def group(self, reference: str) -> GroupRecord | None:
         groups = self.agent.store.groups
-        if number := _GROUP_ID.fullmatch(reference):
+        if number := _GROUP_ID.fullmatch(self._bare(reference)):
             if group := groups.get(int(number[1])):
                 return group
             raise InputError(f"There is no group {reference}. `gpuco queue --all` lists the jobs with their groups.")
@@ -95,9 +109,9 @@ class Caller:
         jobs = self.agent.store.jobs
         if word == "@":
             return jobs.ids_where("batch_id = ?", self.record(word).batch_id)
-        if _ID.fullmatch(word):
+        if _ID.fullmatch(self._bare(word)):
             return [self.job_id(word)]
-        if span := _RANGE.fullmatch(word):
+        if span := _RANGE.fullmatch(self._bare(word)):
             if job_ids := jobs.ids_where("id BETWEEN ? AND ?", int(span[1]), int(span[2])):
                 return job_ids
             raise InputError(f"There is no job from {span[1]} up to {span[2]}. `gpuco queue --all` lists them.")
@@ -106,6 +120,10 @@ class Caller:
         raise InputError(
             f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."
         )
+
+
+Caller = CallerAt[Desk]
+NodeCaller = CallerAt[Agent]
 
 
 def split(references: Iterable[str]) -> Iterator[str]:

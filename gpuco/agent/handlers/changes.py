@@ -16,7 +16,6 @@ from gpuco.client.errors import InputError
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.plain import Seconds
 from gpuco.model.reason import because
-from gpuco.schedule import events
 
 CLEANED_AT_ONCE = 1000
 
@@ -27,7 +26,7 @@ class Chosen:
     """The jobs that a request names, with their states when it came."""
 
     def __init__(self, caller: Caller, jobs: tuple[str, ...], all_mine_in: Iterable[JobState] | None) -> None:
-        self._store = caller.agent.store.jobs
+        self._store, self._label = caller.agent.store.jobs, caller.agent.store.label
         if all_mine_in:
             job_ids = self._store.ids_where(f"user = ? AND {in_states(all_mine_in)}", caller.user)
         else:
@@ -43,7 +42,9 @@ class Chosen:
 
     def changes(self) -> Changes:
         now = self._store.column_of("state", self.before)
-        return [{"id": job_id, "was": was, "state": now.get(job_id)} for job_id, was in self.before.items()]
+        return [
+            {"id": self._label(job_id), "was": was, "state": now.get(job_id)} for job_id, was in self.before.items()
+        ]
 
 
 def cancel(
@@ -56,7 +57,7 @@ def cancel(
             agent.store.jobs.unmark(stranded, because("cancelled").text)
             agent.lifecycle.move(waiting, "cancelled", because("cancelled"), now)
     if running := chosen.that_were("running"):
-        agent.feed(events.CancelAsked(tuple(running), agent.node.config.jobs.grace_s if grace_s is None else grace_s))
+        agent.stop_jobs(running, grace_s)
     return chosen.changes()
 
 
@@ -101,7 +102,7 @@ def retry(
                 chosen.before |= dict.fromkeys(held, "held")
                 agent.lifecycle.move(held, "queued", because("released"), now)
                 store.groups.set_quick_failures(group_id, 0)
-    stranded = set(chosen.where("+mark = 'stranded'"))
+    stranded = set(map(store.label, chosen.where("+mark = 'stranded'")))
     return [change | {"stranded": change["id"] in stranded} for change in chosen.changes()]
 
 
@@ -111,7 +112,7 @@ async def clean(
     states: tuple[JobState, ...] = ENDED_STATES,
     older_than_s: Seconds = 0.0,
     dry_run: bool = False,
-) -> dict[str, list[int]]:
+) -> dict[str, list[int | str]]:
     """Keeps the jobs of a group that has not ended, and those that a retry would bring others back by."""
     agent, store = caller.agent, caller.agent.store
     states = tuple(state for state in states if state in ENDED_STATES)
@@ -123,4 +124,4 @@ async def clean(
         some = listed(going[first : first + CLEANED_AT_ONCE])
         remove_jobs(caller.agent, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
-    return {"removed": going, "kept": sorted(kept)}
+    return {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}

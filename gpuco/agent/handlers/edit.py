@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.handlers.changes import Changes, Chosen
-from gpuco.agent.handlers.wishes import checked, with_cards
+from gpuco.agent.handlers.wishes import checked
 from gpuco.agent.store.records import DecisionRecord
 from gpuco.client.errors import InputError
 from gpuco.client.limits import NAME_LENGTH
@@ -57,7 +57,7 @@ def edit(
     requests = {
         job.request: checked(
             caller,
-            with_cards(agent.node, replace(job.request, **changes), gpus, all_gpus, on),
+            agent.with_cards(replace(job.request, **changes), gpus, all_gpus, on),
             store.jobs.environment(job.id),
         )
         for job in {job.request: job for job in editable}.values()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.client.errors import GpucoError
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.thermal import rough_model
@@ -19,12 +19,12 @@ from gpuco.sim.physics import RESERVED_MIB
 COOLDOWN_CODES = ("cooling", "levelling", "resting")
 
 
-def samples(caller: Caller) -> list[dict[str, Any]]:
+def samples(caller: NodeCaller) -> list[dict[str, Any]]:
     cards = sorted(caller.agent.node.cards.values(), key=lambda card: card.info.index)
     return [{"info": to_plain(card.info), "sample": to_plain(card.sample)} for card in cards if card.sample]
 
 
-def telemetry(caller: Caller, job: str | None = None, last_s: Seconds = 0.0) -> list[dict[str, Any]]:
+def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0) -> list[dict[str, Any]]:
     """Of a job's cards while it ran, or of every card over the last `last_s`."""
     agent, node = caller.agent, caller.agent.node
     since, until, uuids = node.now - last_s, node.now, tuple(node.cards)
@@ -43,7 +43,7 @@ def telemetry(caller: Caller, job: str | None = None, last_s: Seconds = 0.0) -> 
     return [view for view in views if view["columns"]["at"]]
 
 
-def past_work(caller: Caller, last_s: Seconds) -> dict[str, Any]:
+def past_work(caller: NodeCaller, last_s: Seconds) -> dict[str, Any]:
     """The cards, and the jobs that ran to their end, with what was learned of each: enough to simulate them."""
     node, jobs = caller.agent.node, []
     for record in caller.agent.store.jobs.active_since(node.now - last_s):
@@ -108,7 +108,7 @@ def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> d
     }
 
 
-def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
+def _job_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
     views = caller.views
     return [
         {
@@ -124,7 +124,7 @@ def _job_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
     ]
 
 
-def _cooldown_marks(caller: Caller, since: float) -> list[dict[str, Any]]:
+def _cooldown_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
     marks = []
     open_marks: dict[int, dict[str, Any]] = {}
     for decision in caller.agent.store.decisions.on_cards(since):

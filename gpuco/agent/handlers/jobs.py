@@ -59,7 +59,7 @@ def history(
 def last_submission(caller: Caller) -> str:
     """What @ means now, as a range."""
     job_ids = caller.job_ids(["@"])
-    return f"{job_ids[0]}-{job_ids[-1]}"
+    return f"{caller.agent.store.label(job_ids[0])}-{job_ids[-1]}"
 
 
 def show(caller: Caller, job: str) -> dict[str, Any]:
@@ -73,11 +73,15 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
     in_line = record.state == "queued" and record.gate is None
     by_card = explain.why_waiting(node, record.job).by_card if in_line else {}
     return {
-        **{key: view[key] for key in _IN_WHY},
+        **story_of(caller, view, record.job.id),
         "jobs_ahead": _jobs_ahead(caller, record.job) if in_line else None,
         "gpus": [{"index": index, "code": reason.code, "text": reason.text} for index, reason in by_card.items()],
-        "decisions": caller.views.told(caller.agent.store.decisions.on_job(record.job.id)),
     }
+
+
+def story_of(caller: Caller, view: dict[str, Any], job_id: int) -> dict[str, Any]:
+    decisions = caller.views.told(caller.agent.store.decisions.on_job(job_id))
+    return {key: view[key] for key in _IN_WHY} | {"decisions": decisions}
 
 
 def plan(caller: Caller) -> dict[str, Any]:
@@ -128,6 +132,8 @@ def read_log(
     try:
         return {"size": log.size(), "data": log.read(offset, min(most, 1 << 20)).decode("latin-1")}
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and caller.agent.store.jobs.state_of(job_id) == "running":
+            return {"size": 0, "data": ""}
         raise GpucoError(f"The log of job {job} cannot be read: {error.strerror}.") from None
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.handlers.caller import Caller, NodeCaller
 from gpuco.agent.handlers.node import ping
 from gpuco.agent.job_view import JobViews
 from gpuco.agent.lanes import Lanes
@@ -34,7 +34,7 @@ def overview(caller: Caller, most: Rows = 100) -> dict[str, Any]:
 
 
 async def watch(
-    caller: Caller, interval_s: Interval = 1.0, text: str = "", unfolded: tuple[str, ...] = (), most: Rows = 200
+    caller: NodeCaller, interval_s: Interval = 1.0, text: str = "", unfolded: tuple[str, ...] = (), most: Rows = 200
 ) -> AsyncIterator[list[dict[str, Any]]]:
     """A frame each interval, and one at each change. `queue` and `lanes` are left out of those that have no news."""
     agent, lanes = caller.agent, Lanes(caller.agent)
@@ -59,6 +59,20 @@ async def watch(
         await asyncio.sleep(built_at + max(SHORTEST_GAP_S, min(2.0, cost_s / SHARE_ON_CHANGE)) - time.monotonic())
 
 
+def snapshot(
+    caller: NodeCaller, text: str, most: Rows, history_s: Annotated[float, Between(0, 3600)]
+) -> dict[str, Any]:
+    """One whole frame, for a cluster to put beside other nodes'."""
+    views = caller.views
+    queue = Overview(caller.agent, views, most)
+    return {
+        "cards": _cards(caller, views),
+        "queue": {"rows": queue.matching(text) if text.strip() else queue.rows((), ended_rows=most // 4)},
+        "lanes": Lanes(caller.agent).view(views),
+        "history": _history(caller, history_s) if history_s else {},
+    }
+
+
 async def events(caller: Caller, after: Count | None = None) -> AsyncIterator[list[dict[str, Any]]]:
     """Every decision after that one, or from now on, as it is made."""
     agent = caller.agent
@@ -77,10 +91,14 @@ def candidates(caller: Caller, states: tuple[JobState, ...] = tuple(NEXT_STATES)
     """The caller's latest jobs and groups, each with a description, for a shell to complete."""
     store = caller.agent.store
     mine = f"user = ? AND +{in_states(states)} AND substr(id, 1, ?) = ?"
-    digits = prefix if prefix.isascii() and prefix.isdecimal() else ""
+    digits = prefix.removeprefix(store.id_prefix)
+    digits = digits if digits.isascii() and digits.isdecimal() else ""
     job_ids = store.jobs.ids_where(mine, caller.user, len(digits), digits, order="id DESC", most=CANDIDATES)
     return {
-        "jobs": {str(record.job.id): f"{record.state} {record.job.name}" for record in store.jobs.get_all(job_ids)},
+        "jobs": {
+            str(store.label(record.job.id)): f"{record.state} {record.job.name}"
+            for record in store.jobs.get_all(job_ids)
+        },
         "groups": {group.label: group.title for group in store.groups.latest_of(caller.user, CANDIDATES)},
     }
 
@@ -100,7 +118,7 @@ def _cards(caller: Caller, views: JobViews) -> list[dict[str, Any]]:
     return cards
 
 
-def _history(caller: Caller, interval_s: float) -> dict[str, dict[str, list[float | None]]]:
+def _history(caller: NodeCaller, interval_s: float) -> dict[str, dict[str, list[float | None]]]:
     agent = caller.agent
     agent.save()
     since = agent.node.now - HISTORY_SAMPLES * interval_s * agent.clock.speed

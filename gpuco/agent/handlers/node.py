@@ -6,9 +6,9 @@ import os
 from typing import Any
 
 import gpuco
-from gpuco.agent.handlers.caller import Caller
-from gpuco.agent.handlers.wishes import card_at
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.metrics import metrics_text
+from gpuco.agent.requests import card_at
 from gpuco.agent.store.records import DecisionRecord
 from gpuco.agent.views import card_views
 from gpuco.client.errors import InputError
@@ -21,7 +21,7 @@ from gpuco.settings.catalog import Catalog
 MOST_DECISIONS = 10_000
 
 
-def ping(caller: Caller) -> dict[str, Any]:
+def ping(caller: NodeCaller) -> dict[str, Any]:
     agent = caller.agent
     return {
         "version": gpuco.__version__,
@@ -41,30 +41,30 @@ def ping(caller: Caller) -> dict[str, Any]:
     }
 
 
-def shutdown(caller: Caller) -> dict[str, Any]:
+def shutdown(caller: NodeCaller) -> dict[str, Any]:
     caller.must_be_admin("stop the agent")
     caller.agent.stop()
     return {"pid": os.getpid(), "running": len(caller.agent.node.running)}
 
 
-def reload(caller: Caller) -> list[str]:
+def reload(caller: NodeCaller) -> list[str]:
     caller.must_be_admin("have the config read again")
     return caller.agent.reload()
 
 
-def metrics(caller: Caller) -> str:
+def metrics(caller: NodeCaller) -> str:
     return metrics_text(caller.agent)
 
 
-def gpus(caller: Caller) -> list[dict[str, Any]]:
+def gpus(caller: NodeCaller) -> list[dict[str, Any]]:
     return card_views(caller.agent.node)
 
 
-def decisions(caller: Caller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:
+def decisions(caller: NodeCaller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:
     return caller.views.told(caller.agent.store.decisions.latest(after, min(most, MOST_DECISIONS)))
 
 
-def drain(caller: Caller, indices: tuple[Count, ...] = (), on: bool = True) -> dict[str, Any]:
+def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) -> dict[str, Any]:
     """Without indices, the whole node: jobs that need no card are then kept back too."""
     agent, node = caller.agent, caller.agent.node
     caller.must_be_admin("drain or resume")
@@ -92,7 +92,7 @@ def drain(caller: Caller, indices: tuple[Count, ...] = (), on: bool = True) -> d
     }
 
 
-def policy(caller: Caller, name: str | None = None) -> dict[str, Any]:
+def policy(caller: NodeCaller, name: str | None = None) -> dict[str, Any]:
     """It lasts until the agent reads its config again."""
     agent, catalog = caller.agent, Catalog(caller.agent.home)
     if name is not None:

@@ -13,7 +13,7 @@ from gpuco.learn import classify
 from gpuco.learn.kinds import RUNS_KEPT
 from gpuco.model.gpu import Counters
 from gpuco.model.job import Kind
-from gpuco.model.plain import to_plain
+from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
 from gpuco.schedule import events
 
@@ -32,10 +32,12 @@ def of_the_node(caller: Caller) -> dict[str, Any]:
     }
 
 
-def export(caller: Caller, names: tuple[str, ...] = ()) -> Any:
-    runs_of = caller.agent.node.knowledge.runs_of
+def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) -> Any:
+    def runs_of(kind: Kind) -> tuple[Run, ...]:
+        return tuple(run for run in caller.agent.node.knowledge.runs_of(kind) if run.ended_at >= since)
+
     profiles = (JobProfile(kind.directory, kind.program, kind.script, runs_of(kind)) for kind in _kinds(caller, names))
-    return to_plain(JobProfiles(profile=tuple(profiles)))
+    return to_plain(JobProfiles(profile=tuple(profile for profile in profiles if profile.run)))
 
 
 def merge(caller: Caller, profiles: JobProfiles) -> list[str]:

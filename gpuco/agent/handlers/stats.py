@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from typing import Any
 
-from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.store.ledger import MEASURES, Ledger, entries_of
 from gpuco.agent.store.schema import open_to_read
 from gpuco.agent.worker import in_a_thread
@@ -16,7 +16,7 @@ _ONE_AT_A_TIME = asyncio.Lock()
 BREAKDOWNS = {"user": ("user",), "kind": ("user", "kind"), "card": ("card",)}
 
 
-async def stats(caller: Caller, last_s: Seconds | None = None, user: str | None = None) -> dict[str, Any]:
+async def stats(caller: NodeCaller, last_s: Seconds | None = None, user: str | None = None) -> dict[str, Any]:
     agent, node = caller.agent, caller.agent.node
     since = node.now - last_s if last_s else 0.0
     running = [

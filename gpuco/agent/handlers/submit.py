@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuco.agent.handlers.caller import Caller, check_group_name, split
-from gpuco.agent.handlers.wishes import check_room, checked, with_cards
+from gpuco.agent.handlers.wishes import check_room, checked
 from gpuco.agent.store.documents import dump
-from gpuco.agent.store.keys import identity_of
+from gpuco.agent.store.keys import identity_of, identity_of_origin
 from gpuco.agent.store.records import GroupRecord, NewJob
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.errors import InputError
@@ -23,6 +23,8 @@ from gpuco.model.plain import Count, Seconds
 
 LONGEST_SHARED_TEXT = 4000
 MOST_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
+
+Prerequisite = tuple[int | None, int | None, bool]  # a job or a group, and whether any end will do
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Terms:
     keep_going: bool = False
     notify: str | None = None
     progress_pattern: str | None = None
+    origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
 
 
 def submit(
@@ -80,17 +83,9 @@ def submit(
     agent, store = caller.agent, caller.agent.store
     if token and (earlier := store.receipts.reply_to(caller.user, token)):
         return dict(earlier)
-    _check(jobs, wishes, terms)
-    if (
-        len(jobs) * len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
-        > MOST_STORED_BYTES
-    ):
-        raise InputError("The sweep is too large to store. Submit it in parts.")
-    caller.must_be_able_to_submit()
-    if wishes.priority > 0:
-        caller.must_be_admin("give a priority above 0")
-    request = with_cards(agent.node, replace(wishes, gpus=1, fronted_at=0.0), gpus, all_gpus, on)
-    new = list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
+    if terms.origin and (twins := store.jobs.twins([identity_of_origin(f"{caller.user} {terms.origin}")])):
+        return {"ids": [twins[0][1]]}
+    new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
     group = _existing_group(caller, terms.group)
     twins = store.jobs.twins(each.identity for each in new) if terms.skip_done else []
@@ -102,23 +97,41 @@ def submit(
     check_room(caller, len(positions))
     if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with agent.changing() as now:
-            store.groups.set_ended(store.groups.add(caller.user, terms.group, _title(new)), now)
+            store.groups.set_ended(store.groups.add(caller.user, terms.group, title_of(new)), now)
     if dry_run or not positions:
         return reply | {"positions": positions}
     with agent.changing() as now:
         if group:  # or its earlier failures would still count against it
             store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
         elif terms.group or terms.is_sweep:
-            group = store.groups.get(store.groups.add(caller.user, terms.group, _title(new)))
-        ids = _add(caller, [new[position] for position in positions], group, surroundings.environment, terms, now)
-        for need in dict.fromkeys(needs):
-            store.needs.add(ids[0], *need)
-        if needs:
-            agent.lifecycle.review_batch(ids[0], now)
+            group = store.groups.get(store.groups.add(caller.user, terms.group, title_of(new)))
+        ids = add_batch(
+            caller, [new[position] for position in positions], group, needs, surroundings.environment, terms, now
+        )
         reply |= {"ids": ids, "group": group and group.label, "stranded": _stranded(caller, ids[0]) if needs else None}
         if token:
             store.receipts.add(caller.user, token, reply)
     return reply
+
+
+def prepare(
+    caller: Caller,
+    jobs: tuple[Variant, ...],
+    surroundings: Surroundings,
+    cards: tuple[int | None, bool, tuple[int, ...]],
+    wishes: Request,
+    terms: Terms,
+) -> list[NewJob]:
+    """Checks them, and stores nothing. `cards` is how many, or whether all, and which."""
+    _check(jobs, wishes, terms)
+    copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
+    if len(jobs) * copied_bytes > MOST_STORED_BYTES:
+        raise InputError("The sweep is too large to store. Submit it in parts.")
+    caller.must_be_able_to_submit()
+    if wishes.priority > 0:
+        caller.must_be_admin("give a priority above 0")
+    request = caller.agent.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
+    return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
 
 
 def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
@@ -167,11 +180,22 @@ def _new_jobs(
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and not each.name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
-        yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
+        if terms.origin:
+            yield NewJob(
+                replace(job, origin=terms.origin), command, identity_of_origin(f"{caller.user} {terms.origin}")
+            )
+        else:
+            yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
 
 
-def _add(
-    caller: Caller, new: list[NewJob], group: GroupRecord | None, environment: dict[str, str], terms: Terms, now: float
+def add_batch(
+    caller: Caller,
+    new: list[NewJob],
+    group: GroupRecord | None,
+    needs: Sequence[Prerequisite],
+    environment: dict[str, str],
+    terms: Terms,
+    now: float,
 ) -> list[int]:
     store = caller.agent.store
     not_before = now + terms.delay_s if terms.delay_s else None
@@ -182,11 +206,15 @@ def _add(
         store.groups.set_quick_failures(group.id, None if terms.keep_going else 0)
         if terms.notify:
             store.groups.set_notify(group.id, terms.notify, ids[0])
+    for need in dict.fromkeys(needs):
+        store.needs.add(ids[0], *need)
+    if needs:
+        caller.agent.lifecycle.review_batch(ids[0], now)
     return ids
 
 
-def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[tuple[int | None, int | None, bool]]:
-    needs: list[tuple[int | None, int | None, bool]] = []
+def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
+    needs: list[Prerequisite] = []
     for word in split(references):
         if group := caller.group(word):
             needs.append((None, group.id, any_end))
@@ -213,7 +241,7 @@ def _stranded(caller: Caller, job_id: int) -> str | None:
     return record.reason if record.mark == "stranded" else None
 
 
-def _title(new: list[NewJob]) -> str:
+def title_of(new: list[NewJob]) -> str:
     names = list({each.job.name: None for each in new})
     shared = os.path.commonprefix(names).strip()  # noqa: RUF071  # they are no paths
     return names[0] if len(names) == 1 else f"{shared or names[0]}…"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 
-from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.client.errors import InputError
 from gpuco.model.job import ENDED_STATES, WAITING_STATES
 from gpuco.model.reason import because
 
 
-async def attend(caller: Caller, job: str) -> str | None:
+async def attend(caller: NodeCaller, job: str) -> str | None:
     """When its turn comes, the supervisor's descriptors go ahead of the reply. Otherwise it says why they will not."""
     agent, record = caller.agent, caller.record(job)
     job_id, terminals = record.job.id, agent.runner.terminals

@@ -28,10 +28,10 @@ from gpuco.supervisor.processes import boot_id
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
+    def __init__(self, database: sqlite3.Connection, id_prefix: str = "") -> None:
+        self.database, self.id_prefix = database, id_prefix
         self.jobs = Jobs(database)
-        self.groups = Groups(database)
+        self.groups = Groups(database, id_prefix)
         self.needs = Needs(database)
         self.decisions = Decisions(database)
         self.learned = Learned(database)
@@ -53,6 +53,10 @@ class Store:
                 yield
         finally:
             self._sql("PRAGMA synchronous = FULL")
+
+    def label(self, job_id: int) -> int | str:
+        """A job's id as users know it."""
+        return f"{self.id_prefix}{job_id}" if self.id_prefix else job_id
 
     def keep(self, key: str, value: object) -> None:
         self._sql("REPLACE INTO meta VALUES (?, ?)", (key, dump(value)))

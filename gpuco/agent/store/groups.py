@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sqlite3
 from collections.abc import Iterable
 
 from gpuco.agent.store.documents import LISTED, Table, dump, listed
@@ -11,6 +12,10 @@ from gpuco.model.job import NEXT_STATES, JobState
 
 
 class Groups(Table):
+    def __init__(self, database: sqlite3.Connection, id_prefix: str) -> None:
+        super().__init__(database)
+        self._id_prefix = id_prefix
+
     def add(self, user: str, name: str | None, title: str) -> int:
         added = self._sql("INSERT INTO groups (user, name, title) VALUES (?, ?, ?)", (user, name, dump(title)))
         return added.lastrowid or 0
@@ -46,6 +51,6 @@ class Groups(Table):
     def _read(self, condition: str, *values: object) -> list[GroupRecord]:
         columns = "title, notify, id, user, name, notify_as, quick_failures, ended_at"
         return [
-            GroupRecord(json.loads(title), notify and json.loads(notify), *rest)
+            GroupRecord(f"{self._id_prefix}g{rest[0]}", json.loads(title), notify and json.loads(notify), *rest)
             for title, notify, *rest in self._sql(f"SELECT {columns} FROM groups WHERE {condition}", values)
         ]

@@ -155,6 +155,11 @@ class Jobs(Table):
         state: JobState | None = self._value("SELECT state FROM jobs WHERE id = ?", job_id)
         return state
 
+    def nodes_of_group(self, group_id: int) -> dict[str, int]:
+        """How many of its jobs last ran on each."""
+        last = "SELECT json_extract(attempt, '$.handover.node') FROM attempts WHERE job_id = id ORDER BY number DESC"
+        return dict(self._sql(f"SELECT ({last}), count(*) FROM jobs WHERE group_id = ? GROUP BY 1", (group_id,)))
+
     def open_counts(self) -> list[tuple[JobState, str, int]]:
         return self._sql(
             f"SELECT state, user, count(*) FROM jobs WHERE {in_states(OPEN_STATES)} GROUP BY 1, 2"

@@ -13,6 +13,10 @@ def strand_of(job: Job) -> int:
     return digest((job.kind, job.request, job.group if job.request.max_running else None))
 
 
+def identity_of_origin(token: str) -> int:
+    return digest(token)
+
+
 def identity_of(user: str, directory: str, argv: Sequence[str], variables: dict[str, str]) -> int:
     """Equal for two jobs that do the same work. `variables` are the parameters that are not in the command."""
     return digest((user, directory, argv, sorted(variables.items())))

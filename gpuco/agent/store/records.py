@@ -22,6 +22,17 @@ class NewJob(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Handover:
+    """Of a cluster's job to a node."""
+
+    node: str
+    token: str
+    remote_id: int | None = None  # None until the node has answered
+    view: str | None = None  # JSON: the job as the node last told of it
+    was_cancelled: bool = False
+
+
+@dataclass(frozen=True)
 class AttemptRecord:
     number: int
     gpu_uuids: tuple[str, ...]
@@ -33,6 +44,7 @@ class AttemptRecord:
     meter: Meter | None = None  # the latest saved, while it runs
     outcome: Outcome | None = None
     waited_s: float | None = None  # since nothing but the queue kept it back
+    handover: Handover | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,7 @@ class JobRecord:
 
 @dataclass(frozen=True)
 class GroupRecord:
+    key: str  # its id as users know it
     title: str
     notify: str | None
     id: int
@@ -64,7 +77,7 @@ class GroupRecord:
 
     @property
     def label(self) -> str:
-        return self.name or f"g{self.id}"
+        return self.name or self.key
 
 
 @dataclass(frozen=True)

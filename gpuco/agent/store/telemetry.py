@@ -65,6 +65,9 @@ class Telemetry:
                 )
             self._database.execute(f"DELETE {old}")
 
+    def forget_before(self, at: float) -> None:
+        self._database.execute(f"DELETE FROM telemetry WHERE tier IN {tuple(range(len(TIERS)))} AND at < ?", (at,))
+
     def read(self, uuid: str, since: float, until: float, most_rows: int = MOST_ROWS) -> dict[str, list[float | None]]:
         """Columns. Peaks stay exact when rows are averaged to fit `most_rows`."""
         tiers = ", ".join(map(str, range(len(TIERS))))

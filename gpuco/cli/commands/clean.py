@@ -11,7 +11,9 @@ import sys
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
+from gpuco.client.errors import InputError
 from gpuco.client.paths import Home
+from gpuco.client.routing import routes
 from gpuco.client.values import seconds
 from gpuco.model.units import counted, ranges_text
 
@@ -33,7 +35,10 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    home, which = Home(), {"jobs": options.jobs + (options.group or []), "older_than_s": options.older_than}
+    places = routes(Home(), options.jobs + (options.group or []), options.cluster)
+    if len(places) > 1:
+        raise InputError("Clean one queue at a time: this node's, or the cluster's.")
+    home, which = places[0][0], {"jobs": places[0][1], "older_than_s": options.older_than}
     which |= {"states": ["done"]} if options.done else {}
     if sys.stdin.isatty() and sys.stdout.isatty() and not (options.yes or options.dry_run or options.json):
         going = call(home, "clean", None, **which, dry_run=True)["removed"]

@@ -5,12 +5,10 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli import job_options
-from gpuco.cli.changes import report
+from gpuco.cli.changes import ask_each, report
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client import wishes
-from gpuco.client.connection import call
 from gpuco.client.errors import InputError
-from gpuco.client.paths import Home
 from gpuco.client.submission import to_wire
 
 EXAMPLES = """
@@ -40,4 +38,4 @@ def run(options: argparse.Namespace) -> int:
     request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
     if not (unset or any(request.values()) or options.at is not None):
         raise InputError("Say what to change, as in `gpuco edit 42 --gpus 2`. See `gpuco edit --help`.")
-    return report("edit", call(Home(), "edit", jobs=chosen_jobs(options), **request), options, "There is no such job.")
+    return report("edit", ask_each("edit", chosen_jobs(options), options, **request), options, "There is no such job.")

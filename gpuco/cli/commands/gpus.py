@@ -18,14 +18,16 @@ gpuco gpus --json | jq '.[].temperature_c'
 
 
 def configure(parser: Parser) -> None:
+    parser.add_cluster("of all its nodes")
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> None:
-    cards = call(Home(), "gpus")
+    cards = call(Home().cluster() if options.cluster else Home(), "gpus")
     if options.json:
         output.print_json(cards)
         return
+    cards = [card | {"index": f"{card['node']}:{card['index']}"} for card in cards] if options.cluster else cards
     headers = ("gpu", "state", "temp", "power", "clock", "busy", "free", "detail")
     output.print_table(headers, [_row(card) for card in cards], wrapping=("detail",))
     models: dict[str, list[int]] = {}

@@ -6,9 +6,8 @@ import argparse
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.changes import ask_each
 from gpuco.cli.parser import Parser
-from gpuco.client.connection import stream
-from gpuco.client.paths import Home
 from gpuco.client.values import positive
 from gpuco.display import figures
 
@@ -34,8 +33,8 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
     which = {"last_s": options.since, "user": options.user, "state": options.state}
-    which |= {"jobs": options.jobs + (options.group or []), "most": ROWS_ON_A_TERMINAL if is_brief else options.last}
-    jobs = list(stream(Home(), "history", **which))
+    which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last}
+    jobs = ask_each("history", options.jobs + (options.group or []), options, **which)
     if options.json:
         output.print_json(jobs)
     elif options.csv:

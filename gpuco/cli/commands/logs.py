@@ -13,6 +13,7 @@ from gpuco.client import logs
 from gpuco.client.connection import call
 from gpuco.client.errors import InputError
 from gpuco.client.paths import Home
+from gpuco.client.routing import route
 from gpuco.client.text import printable
 from gpuco.client.values import positive
 from gpuco.model.units import counted
@@ -34,8 +35,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home = Home()
-    job = call(home, "show", job=options.job)
+    home, reference = route(Home(), options.job)
+    job = call(home, "show", job=reference)
     if (options.attempt or 0) > len(job["attempts"]):
         raise InputError(f"Job {job['id']} has had {counted(len(job['attempts']), 'attempt')}. Leave out --attempt.")
     if not job["attempts"]:

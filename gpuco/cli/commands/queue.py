@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.client.routing import routes
 from gpuco.display import figures
 from gpuco.model.units import tally_text
 
@@ -39,9 +41,12 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     home, named = Home(), options.jobs + (options.group or [])
     if output.is_terminal() and not (options.json or options.all or named):
-        _print_folded(call(home, "overview", most=FOLDED_ROWS))
+        _print_folded(call(home.cluster() if options.cluster else home, "overview", most=FOLDED_ROWS))
+        if not options.cluster and os.path.exists(home.cluster().socket):
+            output.say("This is one node of a cluster. --cluster shows all of it.")
         return
-    jobs = call(home, "queue", ended_too=options.all, jobs=named)
+    places = routes(home, named, options.cluster)
+    jobs = [job for place, words in places for job in call(place, "queue", ended_too=options.all, jobs=words)]
     if options.json:
         output.print_json(jobs)
         return
@@ -82,7 +87,7 @@ def _place(job: dict[str, Any]) -> tuple[object, ...]:
 def _as_row(job: dict[str, Any]) -> dict[str, Any]:
     progress = job["progress"]
     return job | {
-        "id": job["id"],
+        "gpus": [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"],
         "name": " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
         "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
         "start_at": job["expected_start_at"],

@@ -8,7 +8,9 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.logs import reference_to
 from gpuco.client.paths import Home
+from gpuco.client.routing import route
 from gpuco.client.values import positive, positive_seconds
 from gpuco.model.units import duration_text
 
@@ -32,9 +34,10 @@ def run(options: argparse.Namespace) -> None:
     if options.job and options.since:
         raise InputError("Give either a job or --since.")
     output.refuse_to_overwrite((options.html, options.png), ())
-    home, last_s = Home(), options.since or DEFAULT_SINCE_S
-    job = call(home, "show", job=options.job) if options.job else None
-    cards = call(home, "telemetry", job=str(job["id"])) if job else call(home, "telemetry", last_s=last_s)
+    home, reference = route(Home(), options.job) if options.job else (Home(), None)
+    last_s = options.since or DEFAULT_SINCE_S
+    job = call(home, "show", job=reference) if options.job else None
+    cards = call(home, "telemetry", job=reference_to(job)) if job else call(home, "telemetry", last_s=last_s)
     subject = f"job {job['id']} ({job['name']})" if job else f"the last {duration_text(last_s)}"
     if not cards:
         raise GpucoError(f"The agent has no readings for {subject}. Try a longer --since.")
@@ -43,6 +46,6 @@ def run(options: argparse.Namespace) -> None:
     from gpuco.recordings.telemetry import from_telemetry
 
     recording = from_telemetry(subject, cards)
-    if (backend := call(home, "ping")["backend"]) != "nvml":
+    if (backend := call(home, "ping")["backend"]) in ("mock", "replay"):
         recording.warnings.append(f"The agent's backend is {backend}, so these are no live cards.")
     present(analyse(recording, Knowns(options.power_limit)), f"GPU report: {subject}", options)

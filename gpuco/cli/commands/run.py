@@ -14,6 +14,7 @@ from gpuco.cli.foreground import run_in_foreground
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import wishes
 from gpuco.client.paths import Home
+from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import capture, inherited_environment, shell_command
 
@@ -43,4 +44,5 @@ def run(options: argparse.Namespace) -> int:
     # Time at a prompt says nothing of the job as it usually runs.
     request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
     (job_id,) = call_or_start(home, "submit", request | {"terms": wishes.terms(vars(options))})["ids"]
+    note_submission(home, to_cluster=False)
     return run_in_foreground(home, job_id)

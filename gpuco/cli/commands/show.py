@@ -8,6 +8,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.client.routing import route
 from gpuco.display.job import job_facts
 
 EXAMPLES = """
@@ -22,7 +23,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    job = call(Home(), "show", job=options.job)
+    home, reference = route(Home(), options.job)
+    job = call(home, "show", job=reference)
     if options.json:
         output.print_json(job)
         return

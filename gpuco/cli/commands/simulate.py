@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gpuco.cli import output
 from gpuco.cli.comparison import present
+from gpuco.cli.fleet_comparison import compare
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError
@@ -30,6 +31,7 @@ from gpuco.sim.scenario import CardSpec, Scenario
 
 EXAMPLES = """
 gpuco simulate --poisson 100 --gpus 4
+gpuco simulate --nodes 4 --load 0.75
 gpuco simulate --history 7d --policy balanced --policy cool
 gpuco simulate day.toml --seeds 10 --png policies.png
 gpuco simulate sacct.txt --gpus 64 --policy fifo --policy balanced
@@ -45,7 +47,9 @@ def configure(parser: Parser) -> None:
     )
     source("--poisson", type=positive(float, 1e6), metavar="RATE", help="Poisson arrivals, in jobs an hour")
     source("--bernoulli", type=positive(float, 1), metavar="P", help="a job arrives in each --slot with this chance")
+    source("--nodes", type=positive(int, 1024), metavar="N", help="a cluster of nodes with --gpus cards each")
     add = parser.add_argument
+    add("--load", type=positive(float, 2), default=0.5, metavar="SHARE", help="for --nodes (default: 0.5)")
     add(
         "--policy",
         action="append",
@@ -66,6 +70,9 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     catalog = Catalog(Home())
+    if options.nodes:
+        compare(options, catalog)
+        return
     output.refuse_to_overwrite((options.png,), [options.file] if options.file else [])
     warnings: list[str] = []
     make, is_random = _source(options, catalog, warnings)

@@ -15,6 +15,7 @@ from gpuco.cli import directives, job_options
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import values, wishes
 from gpuco.client.paths import Home
+from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, inherited_environment, shell_command
 from gpuco.client.text import printable
@@ -46,6 +47,15 @@ def configure(parser: Parser) -> None:
     add("--skip-done", action="store_true", help="leave out what is done, running or waiting")
     add("--keep-going", action="store_true", help="do not hold the rest if the first few fail at once")
     add("--dry-run", action="store_true", help="print the commands, and submit nothing")
+    add = parser.add_argument_group("across nodes").add_argument
+    add("--cluster", action="store_true", help="on whichever node of your cluster suits it best")
+    add("--node", metavar="NAME", help="on this node of it")
+    add(
+        "--move-after",
+        type=values.seconds,
+        metavar="DURATION",
+        help="run it again elsewhere if its node is lost this long",
+    )
     add = parser.add_argument_group("how it runs").add_argument
     add("--shell", action="store_true", help="run the command as a line of your shell")
     add("--notify", metavar="COMMAND", help="a line of shell to run when it has ended; see $GPUCO_MESSAGE")
@@ -68,11 +78,13 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     argv = [] if options.commands and not options.command else command_after_dashes(options.command, "submit")
-    submission = Submission(inherited_environment())
-    one_job = shell_command(" ".join(argv), submission.environment) if options.shell else argv
+    environment = inherited_environment()
+    one_job = shell_command(" ".join(argv), environment) if options.shell else argv
     if argv and not options.no_directives:
         directives.apply(options, one_job, options.parser)
-    terms = wishes.terms(vars(options))
+    to_cluster, terms = options.cluster or bool(options.node), wishes.terms(vars(options))
+    submission = Submission(environment, checks_programs=not to_cluster)
+    home = Home().cluster() if to_cluster else Home()
     if is_sweep := bool(options.param or options.array or options.csv or options.commands):
         from gpuco.cli.sweeps import expand
 
@@ -81,9 +93,10 @@ def run(options: argparse.Namespace) -> None:
         submission.add(one_job, options.name)
     request = submission.request() | wishes.resources(vars(options)) | {"terms": terms}
     if options.dry_run:
-        _dry_run(request, options)
+        _dry_run(home, request, options)
         return
-    reply = call_or_start(Home(), "submit", request)
+    reply = call_or_start(home, "submit", request)
+    note_submission(Home(), to_cluster)
     if options.json:
         print(json.dumps({key: reply[key] for key in ("ids", "group", "skipped") if key == "ids" or reply[key]}))
     elif reply["ids"]:
@@ -96,12 +109,12 @@ def run(options: argparse.Namespace) -> None:
         print(f"gpuco: it {printable(reply['stranded'])}.", file=sys.stderr)
 
 
-def _dry_run(request: dict[str, object], options: argparse.Namespace) -> None:
+def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:
     """An agent checks it too, if one runs. Only --skip-done needs one."""
     from gpuco.cli.sweeps import print_dry_run
     from gpuco.client.connection import answers
 
-    home, jobs, skipped = Home(), request["jobs"], {}
+    jobs, skipped = request["jobs"], {}
     assert isinstance(jobs, list)
     if options.skip_done or answers(home):
         reply = call_or_start(home, "submit", request | {"dry_run": True})

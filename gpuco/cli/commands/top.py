@@ -28,6 +28,7 @@ def configure(parser: Parser) -> None:
     add("--refresh", type=positive_seconds, default=1.0, metavar="SECONDS", help="between readings (default: 1)")
     add("--replay", metavar="LOG", help="play an nvidia-smi log")
     add("--speed", type=positive(float, 4096), default=1.0, metavar="N", help="play it N times as fast")
+    parser.add_cluster("all its nodes")
     add_log_options(parser)
 
 
@@ -44,6 +45,11 @@ def run(options: argparse.Namespace) -> int:
         policy = catalog.policy(catalog.config().policy)
         app = Top(ReplaySource(analyse_timed_log(options.replay, options), policy, options.speed))
     else:
-        app = Top(LiveSource(Home(), min(LONGEST_REFRESH_S, max(SHORTEST_REFRESH_S, options.refresh))))
+        app = Top(
+            LiveSource(
+                Home().cluster() if options.cluster else Home(),
+                min(LONGEST_REFRESH_S, max(SHORTEST_REFRESH_S, options.refresh)),
+            )
+        )
     app.run()
     return app.return_code or 0

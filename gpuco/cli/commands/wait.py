@@ -12,8 +12,10 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call
+from gpuco.client.logs import reference_to
 from gpuco.client.paths import Home
 from gpuco.client.patience import call_across_restarts
+from gpuco.client.routing import routes
 from gpuco.client.text import printable
 from gpuco.model.units import ranges_text
 
@@ -33,25 +35,37 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    home, references = Home(), chosen_jobs(options)
+    everything, status = list[Any](), 0
+    for home, references in routes(Home(), chosen_jobs(options), options.cluster):
+        jobs = await_jobs(home, references, all_of_them=options.json)
+        unsuccessful = [job for job in jobs if job["state"] != "done"]
+        everything, status = everything + jobs, status | bool(unsuccessful)
+        if not options.json:
+            tell_of(home, unsuccessful)
+    if options.json:
+        output.print_json(everything)
+    return status
+
+
+def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[dict[str, Any]]:
+    """Without references, all the user's. Returns those that are not done, or all of them."""
     call(home, "ping")
     # After a restart of the agent, @ must still mean the same jobs.
     references = [call(home, "last_submission") if job == "@" else job for job in references]
-    jobs = call_across_restarts(home, "wait", jobs=references, all_mine=options.all, unsuccessful_only=not options.json)
-    unsuccessful = [job for job in jobs if job["state"] != "done"]
-    if options.json:
-        output.print_json(jobs)
-    else:
-        for line in _account_of(home, unsuccessful):
-            print(printable(line), file=sys.stderr)
-    return 1 if unsuccessful else 0
+    which = {"jobs": references, "all_mine": not references, "unsuccessful_only": not all_of_them}
+    return list(call_across_restarts(home, "wait", None, **which))
+
+
+def tell_of(home: Home, unsuccessful: list[dict[str, Any]]) -> None:
+    for line in _account_of(home, unsuccessful):
+        print(printable(line), file=sys.stderr)
 
 
 def _account_of(home: Home, jobs: list[dict[str, Any]]) -> list[str]:
     failed = [job for job in jobs if job["state"] == "failed"]
     lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_TOLD]]
     if lines:
-        lines[1:1] = [f"  | {line}" for line in call(home, "show", job=str(failed[0]["id"]))["last_lines"] or ()]
+        lines[1:1] = [f"  | {line}" for line in call(home, "show", job=reference_to(failed[0]))["last_lines"] or ()]
     if rest := failed[FAILURES_TOLD:]:
         lines.append(f"Also failed: {ranges_text(job['id'] for job in rest)}.")
     by_reason: dict[str, list[dict[str, Any]]] = {}

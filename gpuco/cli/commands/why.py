@@ -8,6 +8,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
+from gpuco.client.routing import route
 from gpuco.display.story import dated_lines, why_lines
 
 EXAMPLES = """
@@ -24,7 +25,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    answer = call(Home(), "why", job=options.job) if options.job else call(Home(), "decisions", most=LATEST)
+    home, reference = route(Home(), options.job) if options.job else (Home(), None)
+    answer = call(home, "why", job=reference) if reference else call(home, "decisions", most=LATEST)
     if options.json:
         output.print_json(answer)
     elif options.job:

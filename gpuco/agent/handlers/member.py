@@ -1,0 +1,57 @@
+"""What a cluster asks of one of its nodes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.agent.handlers.wishes import check_room, checked
+from gpuco.agent.views import card_views
+from gpuco.client.errors import GpucoError
+from gpuco.model.job import WAITING_STATES, Job
+from gpuco.model.plain import Count, Seconds, to_plain
+from gpuco.model.reason import because
+from gpuco.schedule.bid import Bid, bid
+
+
+def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Any]:
+    node = caller.agent.node
+    try:
+        return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
+    finally:
+        node.look_again()  # estimates are kept by id
+
+
+async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patience_s: Seconds) -> dict[str, Any]:
+    """As soon as anything has changed since the report with that count."""
+    agent = caller.agent
+    await agent.changed.after(seen, patience_s)
+    views = caller.views
+    return {
+        "count": agent.changed.count,
+        "now": agent.clock.now(),
+        "cards": card_views(agent.node),
+        "jobs": [views.of(record) for record in agent.store.jobs.get_all(jobs)],
+    }
+
+
+def withdraw(caller: NodeCaller, job: str) -> bool:
+    """Only if it has never started. Its record stays, so that a late copy of its hand-over makes no second job."""
+    record = caller.record(job)
+    caller.must_own([record.job.id], "change it")
+    if is_waiting := record.state in WAITING_STATES and not record.attempts:
+        with caller.agent.changing() as now:
+            caller.agent.lifecycle.move([record.job.id], "cancelled", because("withdrawn"), now)
+    return is_waiting
+
+
+def _bid(caller: NodeCaller, job: Job) -> Bid:
+    try:
+        if job.request.priority > 0:
+            caller.must_be_admin("give a priority above 0")
+        check_room(caller, 1)
+        checked(caller, replace(job.request, mps=False), {})
+    except GpucoError as error:
+        return Bid(str(error))
+    return bid(caller.agent.node, replace(job, kind=replace(job.kind, user=caller.user)))

@@ -1,0 +1,112 @@
+"""Run a graph of steps from a TOML file, check it, or draw it with its state.
+
+Each step runs in the file's folder once those that it needs have succeeded, and the critical path goes first.
+`run` waits for the end; Ctrl-C leaves the jobs alone. docs/pipelines.md has the format.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.commands import submit, wait
+from gpuco.cli.parser import Parser
+from gpuco.cli.pipeline_file import Pipeline, read_pipeline
+from gpuco.client.connection import call
+from gpuco.client.errors import NoAgentError
+from gpuco.client.paths import Home
+from gpuco.client.routing import routes
+from gpuco.client.sending import call_or_start
+from gpuco.display import graph
+from gpuco.model.units import counted, tally_text
+
+EXAMPLES = """
+gpuco pipeline check train.toml
+gpuco pipeline run train.toml --cluster
+gpuco pipeline show train.toml
+gpuco pipeline run --resume train.toml
+"""
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("action", choices=("run", "check", "show", "cancel"))
+    add("file", metavar="FILE", type=Path)
+    add("--resume", action="store_true", help="repeat only what failed or has changed, and what comes after that")
+    add("--no-wait", action="store_true", help="print the ids, and return")
+    parser.add_cluster("across the cluster's nodes")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    submit.configure(submit_parser := Parser("gpuco submit", None, ""))
+    pipeline, home = read_pipeline(options.file, submit_parser), Home()
+    groups = list(map(pipeline.group_of, pipeline.steps))
+    if options.cluster:
+        home = home.cluster()
+    elif os.path.exists(home.cluster().socket) and (options.resume or options.action in ("show", "cancel")):
+        home = routes(home, groups[:1])[0][0]  # wherever it last ran
+    if options.action == "run":
+        return _run(home, pipeline, groups, options)
+    if options.action == "check":
+        jobs = sum(len(step["jobs"]) for step in pipeline.request(options.cluster)["steps"])
+        sizes = f"{counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}"
+        output.print_json({"steps": len(groups), "jobs": jobs}) if options.json else output.say(
+            f"It is sound: {sizes}."
+        )
+        return 0
+    if options.action == "cancel":
+        call(home, "cancel", jobs=list(call(home, "group_states", names=groups)))
+    _show(home, pipeline, options.json)
+    return 0
+
+
+def _run(home: Home, pipeline: Pipeline, groups: list[str], options: argparse.Namespace) -> int:
+    reply = call_or_start(
+        home, "pipeline", pipeline.request(home.is_cluster) | {"resume": options.resume}, timeout_s=None
+    )
+    queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
+    print(f"gpuco: queued {queued}.", file=sys.stderr)
+    if options.no_wait:
+        output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
+        return 0
+    unsuccessful = wait.await_jobs(home, groups)
+    _show(home, pipeline, options.json)
+    wait.tell_of(home, [job for job in unsuccessful if job["state"] != "cancelled"])
+    return 1 if unsuccessful else 0
+
+
+def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
+    try:
+        states = call(home, "group_states", names=list(map(pipeline.group_of, pipeline.steps)))
+    except NoAgentError:
+        states = {}
+    steps = [_step_view(pipeline, name, states.get(pipeline.group_of(name))) for name in pipeline.steps]
+    if as_json:
+        output.print_json({"name": pipeline.name, "steps": steps})
+        return
+    drawing = graph.draw({name: step.needs for name, step in pipeline.steps.items()})
+    rows = [
+        (row, s["name"], s["state"], s["id"], *[s["node"]] * home.is_cluster, _few(s["needs"]), s["detail"])
+        for row, s in zip(drawing, steps, strict=True)
+    ]
+    output.print_table(
+        ("", "step", "state", "job", *["node"] * home.is_cluster, "needs", "detail"), rows, ("needs", "detail")
+    )
+
+
+def _step_view(pipeline: Pipeline, name: str, found: dict[str, Any] | None) -> dict[str, Any]:
+    view = {"name": name, "group": pipeline.group_of(name), "needs": pipeline.steps[name].needs}
+    if not found:
+        return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
+    job, is_sweep = found["job"], sum(found["counts"].values()) > 1
+    detail = tally_text(found["counts"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
+    return view | {key: job[key] for key in ("state", "id", "node")} | {"counts": found["counts"], "detail": detail}
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)

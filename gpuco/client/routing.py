@@ -1,0 +1,63 @@
+"""Which queue a command means: this node's, the cluster's, or another node's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from gpuco.client.connection import call
+from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.paths import Home
+
+_OF_THE_CLUSTER = re.compile(r"cg?\d+(?:(?:-|\.\.)c?\d+)?")
+
+
+def routes(home: Home, references: list[str], cluster: bool = False) -> list[tuple[Home, list[str]]]:
+    """c12 and cg3 are the cluster's, and ws2:7 is a job that was submitted on that node."""
+    by_place: dict[str | None, list[str]] = {}
+    for word in (word for reference in references for word in reference.replace(",", " ").split() or [reference]):
+        node, colon, rest = word.rpartition(":")
+        place = node if colon else "" if cluster or _is_of_the_cluster(home, word) else None
+        by_place.setdefault(place, []).append(rest)
+    places = by_place or {"" if cluster else None: []}
+    return [(home if place is None else home.cluster().through(place), words) for place, words in places.items()]
+
+
+def route(home: Home, reference: str) -> tuple[Home, str]:
+    (place, words), *others = routes(home, [reference])
+    if others or len(words) != 1:
+        raise InputError(f"{reference!r} is not a job id. Give one job's.")
+    return place, words[0]
+
+
+def place_of(home: Home, key: str) -> tuple[Home, str]:
+    """For a row that `home` itself has listed."""
+    node, _, reference = key.rpartition(":")
+    return (home.through(node) if node else home), reference
+
+
+def note_submission(home: Home, to_cluster: bool) -> None:
+    """So that @ can mean the same."""
+    with contextlib.suppress(OSError):
+        open(_marker(home), "w").close() if to_cluster else os.unlink(_marker(home))
+
+
+def _is_of_the_cluster(home: Home, word: str) -> bool:
+    if word == "@":
+        return os.path.exists(_marker(home))
+    if _OF_THE_CLUSTER.fullmatch(word) or re.fullmatch(r"g?[\d.-]*", word) or not os.path.exists(home.cluster().socket):
+        return bool(_OF_THE_CLUSTER.fullmatch(word))
+    times = [_latest_in(place, word) for place in (home, home.cluster())]  # a name that both have means the later
+    return times[1] > times[0]
+
+
+def _latest_in(home: Home, group: str) -> float:
+    try:
+        return float(call(home, "group_states", names=[group])[group]["job"]["submitted_at"])
+    except (GpucoError, KeyError):
+        return 0.0
+
+
+def _marker(home: Home) -> str:
+    return os.path.join(home.own_dir, "cluster", "had-the-last-job")

@@ -1,0 +1,110 @@
+"""Starts and stops this node's part in a cluster."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+from gpuco.client.autostart import ensure_agent
+from gpuco.client.connection import call
+from gpuco.client.errors import GpucoError, InputError, NoAgentError
+from gpuco.client.paths import Home
+from gpuco.cluster import keeper
+from gpuco.cluster.membership import Membership, folder_of, problem_path, ray_environment, token_path
+
+START_PATIENCE_S, PROBE_PATIENCE_S = 180.0, 60.0
+LEAST_TOKEN_LENGTH = 16
+
+
+def start(home: Home, wanted: Membership, token: str | None) -> Membership:
+    if importlib.util.find_spec("ray") is None:
+        raise GpucoError("A cluster needs Ray. In gpuco's clone, run: pip install '.[cluster]'")
+    home.cluster().make_folders()
+    if keeper.is_running(home):
+        raise GpucoError("This node is in a cluster already. `gpuco cluster stop` takes it out; its jobs go on.")
+    keeper.end_all(home)  # what a crash has left
+    _check_access(home, wanted, token)
+    ensure_agent(home)  # here, so that neither it nor its jobs are among the cluster's processes
+    before = Membership.load(home)
+    (membership := replace(wanted, member_id=before.member_id if before else secrets.token_hex(8))).save(home)
+    problem_path(home).unlink(missing_ok=True)
+    with open(folder_of(home) / "cluster.log", "wb") as log:
+        argv, environment = [sys.executable, "-m", "gpuco.cluster.keeper"], ray_environment(home)
+        child = subprocess.Popen(
+            argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
+        )
+    try:
+        _await_admission(home, membership, child)
+    except BaseException:
+        keeper.end_all(home)
+        raise
+    return membership
+
+
+def _check_access(home: Home, membership: Membership, token: str | None) -> None:
+    """A token that is refused does not replace the one that was kept."""
+    path, makes_ray = token_path(home), membership.is_head and not membership.is_attached
+    token = (token or (path.read_text() if path.exists() else secrets.token_hex(32) if makes_ray else "")).strip()
+    if not token:
+        raise InputError(f"There is no token. Copy {path.name} from the head, and give it with --token-file.")
+    if makes_ray and len(token) < LEAST_TOKEN_LENGTH:
+        raise InputError(f"A token needs at least {LEAST_TOKEN_LENGTH} characters. Leave it out, and gpuco makes one.")
+    if makes_ray == keeper.is_listening(membership.address):
+        problem = (
+            "is in use. Give another with --port" if makes_ray else "does not answer. Check the head and its firewall"
+        )
+        raise GpucoError(f"{membership.address} {problem}.")
+    if not makes_ray:
+        if (answer := _probe(home, membership.address, token)) != "ok":
+            problem = (
+                "refused the token. Give the head's with --token-file" if answer == "refused" else "is no Ray head"
+            )
+            raise GpucoError(f"{membership.address} {problem}.")
+        if _probe(home, membership.address, secrets.token_hex(32)) == "ok":
+            raise GpucoError(f"The Ray at {membership.address} takes any token. Restart it with RAY_AUTH_MODE=token.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(token)
+
+
+def _probe(home: Home, address: str, token: str) -> str:
+    argv, environment = [sys.executable, "-m", "gpuco.cluster.probe", address], ray_environment(home)
+    try:
+        result = subprocess.run(
+            argv, env=environment | {"RAY_AUTH_TOKEN": token}, capture_output=True, text=True, timeout=PROBE_PATIENCE_S
+        )
+    except subprocess.TimeoutExpired:
+        return "unreachable"
+    return (result.stdout.split() or ["unreachable"])[-1]
+
+
+def _await_admission(home: Home, membership: Membership, child: subprocess.Popen[bytes]) -> None:
+    deadline, see_log = time.monotonic() + START_PATIENCE_S, f"See {folder_of(home) / 'cluster.log'}"
+    while not _is_up(home, membership):
+        if problem := problem_of(home):
+            raise GpucoError(problem if child.poll() is not None or "See " in problem else f"{problem} {see_log}")
+        if child.poll() is not None or time.monotonic() > deadline:
+            raise GpucoError(f"The cluster did not start. {see_log}")
+        time.sleep(0.1)
+
+
+def _is_up(home: Home, membership: Membership) -> bool:
+    try:
+        return any(
+            (node["id"], node["state"]) == (membership.member_id, "up") for node in call(home.cluster(), "nodes")
+        )
+    except NoAgentError:
+        return False
+
+
+def problem_of(home: Home) -> str:
+    try:
+        return problem_path(home).read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,117 @@
+"""Binds each job to a node as late as possible: when that node could start it at once.
+
+The exception is the first in line, if it needs several cards or the nodes have queues of their own. It would
+never find a node free, so it stands by in the queue of the best one, and is taken back if another comes free.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sqlite3
+
+from gpuco.client.errors import GpucoError
+from gpuco.cluster.bidding import Tender, all_bids
+from gpuco.cluster.coordinator import Coordinator
+from gpuco.cluster.handover import Handovers
+from gpuco.model.job import Job
+from gpuco.model.reason import Reason, because
+from gpuco.schedule.bid import Bid
+from gpuco.schedule.placer import Placer, Price, next_in_line
+
+ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
+
+
+class Dispatcher:
+    def __init__(self, desk: Coordinator, handovers: Handovers) -> None:
+        self._desk, self._handovers, self._placer = desk, handovers, Placer()
+        self._homes: dict[str, str] = {}  # by family of steps
+
+    async def run(self) -> None:
+        desk = self._desk
+        while True:
+            seen = desk.changed.count
+            with contextlib.suppress(sqlite3.OperationalError, GpucoError):  # the next round tries again
+                self._open_time_gates()
+                await self._take_back_what_waits()
+                if await self._place_one():
+                    continue
+            await asyncio.sleep(REST_S)
+            await desk.changed.after(seen, ROUND_EVERY_S)
+
+    def _open_time_gates(self) -> None:
+        desk = self._desk
+        desk.feed()
+        if (due_at := desk.store.jobs.next_time_gate()) and due_at <= desk.node.now:
+            with desk.changing() as now:
+                desk.store.jobs.open_time_gates(now)
+
+    async def _place_one(self) -> bool:
+        desk, backlog = self._desk, self._desk.node.backlog
+        jobs = next_in_line(desk.node, list(desk.bound.values()))
+        self._placer.begin_round(backlog.jobs.__contains__)
+        obstacles, may_stand_by = {}, not self._standing_by()
+        for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+            if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
+                return True
+            prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
+            price = self._placer.choose(job.id, prices, bids, desk.node.now)
+            if not price and prices and may_stand_by and (job.request.gpus > 1 or bids[prices[0].node].has_own_queue):
+                await self._bind(job, prices[0], because("stands_by", node=prices[0].node))
+                return True
+            if price and price.starts_now:
+                await self._bind(job, price, _why(price, prices, bids))
+                return True
+            may_stand_by &= not prices
+            passed_over = price and f"free, but it should end sooner on {price.node}"
+            obstacles[job.id] = {
+                name: bid.refusal or bid.obstacle or passed_over or "free" for name, bid in bids.items()
+            }
+        desk.obstacles = obstacles
+        return False
+
+    async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
+        store = self._desk.store.jobs
+        records = store.get_all([job.id for job in jobs])
+        tenders = [Tender.of(record.job, record.command, store.environment(record.job.id)) for record in records]
+        return await all_bids(self._desk.members.values(), tenders) if tenders else []
+
+    async def _bind(self, job: Job, price: Price, why: Reason) -> None:
+        if job.step and job.step.family:
+            self._homes[job.step.family] = price.node
+        await self._handovers.begin(job, self._desk.members[price.node], why)
+
+    def _standing_by(self) -> list[Job]:
+        views = self._desk.seen.items()
+        return [self._desk.bound[i] for i, view in views if view["state"] == "queued" and not view["attempts"]]
+
+    async def _take_back_what_waits(self) -> None:
+        jobs = self._standing_by()
+        for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+            there = self._desk.seen.get(job.id, {}).get("node")
+            if any(bid.starts_now for name, bid in bids.items() if name != there):
+                await self._handovers.take_back(job.id)
+
+    def _transfers_s(self, job: Job) -> dict[str, float]:
+        """Each job of a step that it needs is taken to have left an equal part of the output on its node."""
+        seconds = dict.fromkeys(self._desk.members, 0.0)
+        for group_id, transfer_s in job.step.inputs_s.items() if job.step else ():
+            places = self._desk.store.jobs.nodes_of_group(int(group_id))
+            for name in seconds if places else ():
+                seconds[name] += transfer_s * (1 - places.get(name, 0) / sum(places.values()))
+        return seconds
+
+    def _pulls_s(self, job: Job) -> dict[str, float]:
+        if not (job.step and (home := self._homes.get(job.step.family or ""))):
+            return {}
+        return {name: job.step.pull_s for name in self._desk.members if name != home}
+
+
+def _why(price: Price, prices: list[Price], bids: dict[str, Bid]) -> Reason:
+    other = next((each for each in prices if each is not price), None)
+    if other is None:
+        return because("only_node", node=price.node)
+    if other.starts_now and bids[other.node].memory_rivals > bids[price.node].memory_rivals:
+        return because("apart_from_memory", node=price.node, other=other.node)
+    facts = {"node": price.node, "other": other.node, "end_s": price.run_s, "other_s": other.wait_s + other.run_s}
+    return because("best_node", **facts)

@@ -1,0 +1,102 @@
+"""Puts the coordinator together, and admits nodes to it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import Any
+
+import gpuco
+from gpuco.agent.access import user_name
+from gpuco.agent.clock import Clock
+from gpuco.agent.handlers import OF_ANY_QUEUE
+from gpuco.agent.server import serve
+from gpuco.agent.store import Store
+from gpuco.agent.store.schema import open_database
+from gpuco.client.errors import InputError
+from gpuco.client.paths import Home
+from gpuco.cluster import handlers, watch
+from gpuco.cluster.coordinator import ID_PREFIX, Coordinator
+from gpuco.cluster.dispatch import Dispatcher
+from gpuco.cluster.handlers import Caller
+from gpuco.cluster.handover import Handovers
+from gpuco.cluster.members import Channel, Member
+from gpuco.cluster.sharing import share_profiles
+from gpuco.model.config import Config
+from gpuco.model.policy import Policy
+from gpuco.settings.catalog import Catalog
+from gpuco.settings.speed import clock_speed
+
+OWN_WAYS: dict[str, Callable[..., Any]] = {
+    "ping": handlers.ping,
+    "nodes": handlers.nodes,
+    "gpus": handlers.gpus,
+    "submit": handlers.submit,
+    "pipeline": handlers.pipeline,
+    "show": handlers.show,
+    "why": handlers.why,
+    "read_log": handlers.read_log,
+    "telemetry": handlers.telemetry,
+    "on_node": handlers.on_node,
+    "queue": watch.queue,
+    "overview": watch.overview,
+    "watch": watch.watch,
+}
+
+
+async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
+    own, history = home.cluster(), Catalog(home).config().history
+    own.make_folders()
+    store = Store(open_database(own.database), ID_PREFIX)
+    clock = Clock(clock_speed(), store.anchor(), store.latest_time())
+    with store.transaction:
+        store.keep("clock", clock.anchor)
+    desk = Coordinator(own, store, clock, Policy(), Config(history=history))
+    door = Door(desk, Handovers(desk), channel_to)
+    desk.tasks.start(share_profiles(desk, user_name(os.getuid())))
+    server = await serve(desk, OF_ANY_QUEUE | OWN_WAYS | {"hello": door.hello, "forget_node": door.forget})
+    try:
+        await desk.ended
+    finally:
+        server.close()
+        desk.tasks.cancel()
+        desk.runner.close()
+        await asyncio.sleep(0)
+        store.database.close()
+
+
+class Door:
+    def __init__(self, desk: Coordinator, handovers: Handovers, channel_to: Callable[[str], Channel]) -> None:
+        self._desk, self._handovers, self._channel_to = desk, handovers, channel_to
+        desk.tasks.start(Dispatcher(desk, handovers).run())
+        for member in desk.members.values():
+            desk.tasks.start(handovers.follow(member))
+
+    async def hello(
+        self, caller: Caller, name: str, member_id: str, relay: str, user: str, version: str, gpuco_home: str
+    ) -> None:
+        """Every node says it each second, so that a restarted head or relay is found again."""
+        desk = self._desk
+        if user != caller.user:
+            raise InputError(f"That cluster is {caller.user}'s, and you are {user}. Start one of your own.")
+        if version != gpuco.__version__:
+            raise InputError(f"The head runs gpuco {gpuco.__version__}, and this node {version}. Install the same.")
+        if name not in desk.members:
+            desk.members[name] = Member(name, member_id)
+            desk.save_members()
+            desk.tasks.start(self._handovers.follow(desk.members[name]))
+        if (member := desk.members[name]).member_id != member_id:
+            raise InputError(
+                f"The cluster has another node named {name}. Give --name, or `gpuco cluster forget {name}`."
+            )
+        if member.channel is None or member.channel.actor_name != relay:
+            member.channel, member.gpuco_home = self._channel_to(relay), gpuco_home
+
+    def forget(self, caller: Caller, name: str) -> None:
+        member = self._desk.member(name)
+        if not member.problem:
+            raise InputError(f"{name} still answers. Run `gpuco cluster stop` there first.")
+        self._handovers.give_up_on(member)
+        del self._desk.members[name]
+        self._desk.save_members()

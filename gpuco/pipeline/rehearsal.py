@@ -1,0 +1,130 @@
+"""Runs a graph on imagined nodes in virtual time, with the cluster's own placer or with a fixed assignment.
+
+A step holds one card while it reads its inputs from other nodes, and then works, slowed by the steps beside it.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuco.pipeline.graph import Graph, paths_ahead_s
+from gpuco.schedule.bid import Bid
+from gpuco.schedule.placer import JOBS_CONSIDERED, Placer
+
+INSTANT_S = 1e-9
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Steps of one family are drawn to the node that the last of them ran on."""
+
+    family: int
+    pull_s: float
+
+
+@dataclass
+class _Run:
+    name: str
+    reading_s: float
+    left_s: float
+    expected_end_s: float
+
+
+class Rehearsal:
+    def __init__(self, graph: Graph, cards: Sequence[int], true_work_s: Mapping[str, float] | None = None) -> None:
+        """`cards` gives each node's number of them. Decisions see only the graph's estimates."""
+        self._graph, self._true_work_s = graph, true_work_s or {}
+        self._cards = {str(node): count for node, count in enumerate(cards)}
+        self._turns = {name: turn for turn, name in enumerate(paths_ahead_s(graph))}
+        self._dependants: dict[str, list[str]] = {name: [] for name in graph}
+        for name, needed in ((name, needed) for name, task in graph.items() for needed in set(task.needs)):
+            self._dependants[needed].append(name)
+
+    def makespan_s(self, ties: Mapping[str, Tie] | None = None, assigned: Mapping[str, int] | None = None) -> float:
+        self._now, self._placer, self._ties = 0.0, Placer(), ties or {}
+        self._running: dict[str, list[_Run]] = {node: [] for node in self._cards}
+        self._places: dict[str, str] = {}
+        self._homes: dict[int, str] = {}
+        self._reading_s: dict[str, dict[str, float]] = {}
+        unmet = {name: len(set(task.needs)) for name, task in self._graph.items()}
+        ready = [name for name in self._turns if not unmet[name]]
+        while ready or any(self._running.values()):
+            self._start_as_assigned(ready, assigned) if assigned else self._start_as_placed(ready)
+            for dependant in (dependant for name in self._advance() for dependant in self._dependants[name]):
+                unmet[dependant] -= 1
+                if not unmet[dependant]:
+                    bisect.insort(ready, dependant, key=self._turns.__getitem__)
+        return self._now
+
+    def _has_room(self, node: str) -> bool:
+        return len(self._running[node]) < self._cards[node]
+
+    def _start_as_assigned(self, ready: list[str], assigned: Mapping[str, int]) -> None:
+        for name in list(ready):
+            if self._has_room(node := str(assigned[name])):
+                self._start(name, node, ready)
+
+    def _start_as_placed(self, ready: list[str]) -> None:
+        self._placer.begin_round(lambda _: True)
+        position = 0
+        while position < min(JOBS_CONSIDERED, len(ready)) and any(map(self._has_room, self._cards)):
+            name = ready[position]
+            bids, tie = {node: self._bid(name, node) for node in self._cards}, self._ties.get(name)
+            home = self._homes.get(tie.family) if tie else None
+            pull_s = {node: tie.pull_s for node in self._cards if tie and home not in (None, node)}
+            prices = self._placer.prices(1, bids, self._inputs_s(name), pull_s)
+            price = self._placer.choose(self._turns[name], prices, bids, self._now)
+            if price and price.starts_now:
+                self._start(name, price.node, ready)
+            else:
+                position += 1
+
+    def _bid(self, name: str, node: str) -> Bid:
+        task, runs = self._graph[name], self._running[node]
+        lefts_s = [max(0.0, run.expected_end_s - self._now) for run in runs]
+        return Bid(
+            obstacle=None if self._has_room(node) else "busy",
+            free_in_s=tuple(sorted(lefts_s)),
+            is_wait_known=True,
+            work_s=task.work_s,
+            is_work_known=True,
+            rivals=tuple((task.pressure * self._graph[r.name].pressure, s) for r, s in zip(runs, lefts_s, strict=True)),
+            busy_share=len(runs) / self._cards[node],
+        )
+
+    def _inputs_s(self, name: str) -> dict[str, float]:
+        if name not in self._reading_s:
+            inputs = [(self._places[needed], self._graph[needed].transfer_s) for needed in set(self._graph[name].needs)]
+            self._reading_s[name] = {node: sum(s for place, s in inputs if place != node) for node in self._cards}
+        return self._reading_s[name]
+
+    def _start(self, name: str, node: str, ready: list[str]) -> None:
+        ready.remove(name)
+        work_s, reading_s = self._graph[name].work_s, self._inputs_s(name)[node]
+        self._places[name] = node
+        if tie := self._ties.get(name):
+            self._homes[tie.family] = node
+        self._running[node].append(
+            _Run(name, reading_s, self._true_work_s.get(name, work_s), self._now + reading_s + work_s)
+        )
+
+    def _advance(self) -> list[str]:
+        """To the next change. Returns the steps that have ended."""
+        paces: list[tuple[_Run, float]] = []
+        for runs in self._running.values():
+            pressures = [0.0 if run.reading_s else self._graph[run.name].pressure for run in runs]
+            paces += [(run, 1 + own * (sum(pressures) - own)) for run, own in zip(runs, pressures, strict=True)]
+        step_s = min((run.reading_s or run.left_s * stretch for run, stretch in paces), default=math.inf)
+        self._now += step_s
+        for run, stretch in paces:
+            if run.reading_s:
+                run.reading_s = run.reading_s - step_s if run.reading_s > step_s + INSTANT_S else 0.0
+            else:
+                run.left_s -= step_s / stretch
+        ended = [run.name for run, _ in paces if not run.reading_s and run.left_s <= INSTANT_S]
+        for name in ended:
+            self._running[self._places[name]] = [run for run in self._running[self._places[name]] if run.name != name]
+        return ended

@@ -1,0 +1,96 @@
+"""Chooses among the nodes' bids. The live cluster, the simulator and the rehearsal of a pipeline all use it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gpuco.model.job import Job
+from gpuco.schedule import quota, rank
+from gpuco.schedule.bid import Bid
+from gpuco.schedule.node import Node
+from gpuco.schedule.order import ranked_candidates
+
+JOBS_CONSIDERED = 24
+# As shares of the job's work. They are small, so that they only part nodes that are otherwise equal.
+COST_A_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
+
+
+@dataclass(frozen=True)
+class Price:
+    node: str
+    wait_s: float
+    run_s: float
+    cost_s: float  # those two, and what it would cost the jobs that are there
+    starts_now: bool
+
+
+def next_in_line(hub: Node, running: list[Job]) -> list[Job]:
+    """`hub` holds the cluster's queue, and no cards."""
+    lanes = [lane for lane in hub.backlog.lanes.values() if not quota.over_limit(hub, lane.head, running)]
+    levels = itertools.groupby(sorted(lanes, key=(level := lambda lane: rank.level(hub, lane.head))), level)
+    jobs = (job for _, alike in levels for job in ranked_candidates(hub, list(alike)))
+    return list(itertools.islice(jobs, JOBS_CONSIDERED))
+
+
+class Placer:
+    def __init__(self) -> None:
+        self._promised_s: dict[str, list[float]] = {}  # by node: the runs of jobs that wait for it, in this round
+        self._declined_at: dict[int, float] = {}  # by job: when it first let a free card go
+
+    def begin_round(self, waiting: Callable[[int], bool]) -> None:
+        self._promised_s = {}
+        self._declined_at = {job_id: at for job_id, at in self._declined_at.items() if waiting(job_id)}
+
+    def prices(
+        self, gpus: int, bids: Mapping[str, Bid], added_s: Mapping[str, float], pull_s: Mapping[str, float]
+    ) -> list[Price]:
+        """Cheapest first. `added_s` lengthens the run, and `pull_s` only counts against the node."""
+        # A node that has not seen the job is taken to be as quick as the quickest, so that it gets tried.
+        guess_s = min((bid.work_s for bid in bids.values() if bid.is_work_known), default=None)
+        guess_s = (
+            min((bid.work_s for bid in bids.values() if not bid.refusal), default=0.0) if guess_s is None else guess_s
+        )
+        prices = [
+            self._price(
+                name,
+                bid,
+                gpus,
+                bid.work_s if bid.is_work_known else guess_s,
+                added_s.get(name, 0.0),
+                pull_s.get(name, 0.0),
+            )
+            for name, bid in bids.items()
+            if bid.starts_now or (not bid.refusal and 0 < gpus <= len(bid.free_in_s))
+        ]
+        return sorted(prices, key=lambda price: price.cost_s)
+
+    def choose(self, job_id: int, prices: list[Price], bids: Mapping[str, Bid], now: float) -> Price | None:
+        """It may be a node to wait for. But however wrong the estimate, no job waits longer than it stands to gain."""
+        at_once = next((price for price in prices if price.starts_now), None)
+        best = next((price for price in prices if price.starts_now or bids[price.node].is_wait_known), None)
+        if at_once is None or best is None or best.starts_now:
+            return at_once
+        if now - self._declined_at.setdefault(job_id, now) >= at_once.cost_s - (best.cost_s - best.wait_s):
+            return at_once
+        self._promised_s.setdefault(best.node, []).append(best.run_s)
+        return best
+
+    def _price(self, name: str, bid: Bid, gpus: int, work_s: float, added_s: float, pull_s: float) -> Price:
+        wait_s = 0.0
+        if not bid.starts_now:
+            free_in_s = list(bid.free_in_s)
+            for run_s in self._promised_s.get(name, ()):
+                free_in_s = sorted([free_in_s[0] + run_s, *free_in_s[1:]])
+            wait_s = free_in_s[gpus - 1]
+        alone_s = work_s * bid.slowness
+        contended_s = sum(stretch * min(max(0.0, left_s - wait_s), alone_s) for stretch, left_s in bid.rivals)
+        warmth_c = max(0.0, COOL_ENOUGH_C - (COOL_ENOUGH_C if bid.headroom_c is None else bid.headroom_c))
+        others_s = (
+            contended_s
+            + bid.imposed_share * alone_s
+            + work_s * (COST_A_DEGREE * warmth_c + COST_OF_BUSY * bid.busy_share)
+        )
+        run_s = added_s + alone_s + contended_s
+        return Price(name, wait_s, run_s, wait_s + run_s + others_s + pull_s, bid.starts_now)

@@ -1,0 +1,119 @@
+"""Several simulated nodes, each with the real core, under the cluster's placer or a plainer rule."""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import itertools
+import math
+import statistics
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpuco.learn.knowledge import Knowledge
+from gpuco.model.config import Config
+from gpuco.model.job import Job
+from gpuco.model.policy import Policy
+from gpuco.model.profile import WorkloadProfile
+from gpuco.schedule.bid import Bid, bid
+from gpuco.schedule.node import Node
+from gpuco.schedule.placer import Placer, next_in_line
+from gpuco.sim import workloads
+from gpuco.sim.driver import Driver
+from gpuco.sim.scenario import CardSpec, Scenario, SimJob
+
+STRATEGIES = ("gpuco", "round-robin", "least-loaded")
+STUDY_WORKLOADS = ("bert", "pagerank", "resnet50", "sgemm")
+STEP_S = 3.0
+LESSONS = 12  # jobs, run apart, that every node has learned from
+
+
+def steady_load(
+    cards: Sequence[CardSpec], nodes: int, profiles: Mapping[str, WorkloadProfile], load: float, count: int, seed: int
+) -> Scenario:
+    """Poisson arrivals of the workloads in equal shares. `load` is the share of the cards that they need."""
+    mean_s = statistics.fmean(profile.setup_s + profile.work_s for profile in profiles.values())
+    times_s = workloads.poisson_times(3600 * load * nodes * len(cards) / mean_s, seed)
+    scenario = workloads.from_arrivals(cards, profiles, times_s, count, seed)
+    lessons = [
+        replace(truth, job=replace(truth.job, id=count + number, submitted_at=3 * mean_s * number))
+        for number, (name, profile) in zip(range(1, LESSONS + 1), itertools.cycle(profiles.items()))
+        for truth in workloads.from_arrivals(cards, {name: profile}, iter([0.0]), 1, -number).jobs
+    ]
+    return replace(scenario, warm_up=tuple(lessons))
+
+
+class Fleet:
+    def __init__(self, scenario: Scenario, nodes: int, policy: Policy, config: Config) -> None:
+        """`scenario` gives one node's cards, and all the jobs."""
+        teacher = Driver(scenario, policy, config, step_s=STEP_S)
+        teacher.play(scenario.warm_up)
+        self._scenario, knowledge = scenario, teacher.node.knowledge
+        self._drivers = {
+            str(number): Driver(scenario, policy, config, copy.deepcopy(knowledge), STEP_S) for number in range(nodes)
+        }
+        self._hub = Node(policy, config, Knowledge({kind: knowledge.runs_of(kind) for kind in knowledge.histories}))
+        self._truths = {truth.job.id: truth for truth in scenario.jobs}
+        self._placer, self._turns = Placer(), itertools.cycle(self._drivers)
+        self._bids: dict[str, dict[object, Bid]] = {name: {} for name in self._drivers}
+
+    def mean_completion_s(self, strategy: str) -> float:
+        arrivals, now = deque(self._scenario.jobs), 0.0
+        due = [(0.0, name) for name in self._drivers]
+        while sum(len(driver.ended_at) for driver in self._drivers.values()) < len(self._truths):
+            if arrivals and arrivals[0].job.submitted_at <= due[0][0]:
+                now = arrivals[0].job.submitted_at
+                self._arrive(arrivals.popleft(), strategy)
+            else:
+                now, name = due[0]
+                self._catch_up(name, now)
+                heapq.heapreplace(due, (self._drivers[name].next_change_at(), name))
+            while self._hub.backlog.jobs and self._place_one(now):
+                pass
+        ends = (item for driver in self._drivers.values() for item in driver.ended_at.items())
+        return statistics.fmean(at - self._truths[job_id].job.submitted_at for job_id, at in ends)
+
+    def _arrive(self, truth: SimJob, strategy: str) -> None:
+        def load(name: str) -> int:
+            return len(self._drivers[name].node.running) + len(self._drivers[name].node.backlog.jobs)
+
+        if strategy == "gpuco":
+            self._hub.backlog.add(truth.job)
+        else:
+            name = next(self._turns) if strategy == "round-robin" else min(self._drivers, key=load)
+            self._bind(truth, name, truth.job.submitted_at)
+
+    def _place_one(self, now: float) -> bool:
+        self._hub.now = now
+        self._placer.begin_round(self._hub.backlog.jobs.__contains__)
+        for job in next_in_line(self._hub, []):
+            bids = {name: self._bid(name, job) for name in self._drivers}
+            price = self._placer.choose(job.id, self._placer.prices(job.request.gpus, bids, {}, {}), bids, now)
+            if price and price.starts_now:
+                self._hub.backlog.remove(job)
+                self._bind(self._truths[job.id], price.node, now)
+                return True
+        return False
+
+    def _bid(self, name: str, job: Job) -> Bid:
+        if (key := (job.kind, job.request)) not in self._bids[name]:
+            self._bids[name][key] = bid(self._drivers[name].node, job)
+        return self._bids[name][key]
+
+    def _bind(self, truth: SimJob, name: str, now: float) -> None:
+        self._catch_up(name, now)
+        self._drivers[name].submit(truth)
+
+    def _catch_up(self, name: str, now: float) -> None:
+        self._drivers[name].run_until(now)
+        self._bids[name] = {}
+
+
+def alone_s(scenario: Scenario) -> float:
+    """The mean completion with no wait, no neighbour and no heat."""
+    return statistics.fmean(truth.run_s for truth in scenario.jobs)
+
+
+def share_removed(ours_s: float, theirs_s: float, ideal_s: float) -> float:
+    return (theirs_s - ours_s) / (theirs_s - ideal_s) if theirs_s > ideal_s else math.nan

@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+from gpuco.model.job import Job, Request
+from gpuco.pipeline.collapse import best_ties, collapse
+from gpuco.pipeline.graph import Task
+from gpuco.pipeline.rehearsal import Rehearsal
+from gpuco.schedule.bid import Bid, bid
+from gpuco.schedule.placer import Placer
+from tests.support.rig import Rig, kind
+
+FREE = Bid(work_s=100, is_work_known=True)
+SOON = replace(FREE, obstacle="busy", free_in_s=(10.0,), is_wait_known=True)
+
+
+def chosen(bids, placer=None, now=0.0, job_id=1):
+    placer = placer or Placer()
+    price = placer.choose(job_id, placer.prices(1, bids, {}, {}), bids, now)
+    return price and price.node
+
+
+def bids_for(script, rigs, **request):
+    return {name: bid(rig.node, Job(-1, "", kind(script), 0.0, Request(**request))) for name, rig in rigs.items()}
+
+
+def test_a_memory_job_avoids_its_like_and_a_card_that_is_too_small_refuses():
+    rigs = {"crowded": Rig(2), "calm": Rig(2, infos={n: {"capacity_mib": 8000} for n in (0, 1)})}
+    rigs["crowded"].submit("membound", exclusive=True)
+    rigs["calm"].submit("cool", exclusive=True)
+    assert chosen(bids_for("membound", rigs)) == "calm"
+    assert chosen(bids := bids_for("membound", rigs, vram_mib=10_000)) == "crowded"
+    assert "cannot give" in bids["calm"].refusal
+
+
+def test_of_equal_nodes_the_cooler_one_is_taken():
+    rigs = {"warm": Rig(), "cool": Rig()}
+    rigs["warm"].set(0, temperature_c=70)
+    rigs["warm"].tick()
+    assert chosen(bids_for("hot", rigs)) == "cool"
+
+
+def test_a_job_waits_for_a_much_faster_node_but_no_longer_than_it_gains_and_not_in_a_crowd():
+    bids, placer = {"slow": replace(FREE, slowness=2.0), "fast": SOON}, Placer()
+    assert (chosen(bids, placer), chosen(bids, placer, job_id=2)) == ("fast", "slow")
+    placer.begin_round(lambda _: True)
+    assert chosen(bids, placer, now=101) == "slow"
+    assert chosen(bids | {"fast": replace(SOON, is_wait_known=False)}) == "slow"
+    assert chosen({"fast": SOON}) is None
+
+
+def test_the_rehearsal_counts_transfer_and_contention():
+    pair = {"a": Task((), 10, transfer_s=5, pressure=0.5), "b": Task((), 10, pressure=0.5), "c": Task(("a", "b"), 1)}
+    assert Rehearsal(pair, [2, 2]).makespan_s(assigned={"a": 0, "b": 0, "c": 1}) == 12.5 + 5 + 1
+    assert Rehearsal(pair, [2, 2]).makespan_s() == 10 + 1
+
+
+def test_heavy_edges_are_collapsed_only_where_that_helps():
+    def joins(transfer_s):
+        makers = {f"{side}{n}": Task((), 10, transfer_s) for n in range(4) for side in "lr"}
+        return makers | {f"join{n}": Task((f"l{n}", f"r{n}"), 10) for n in range(4)}
+
+    ties = best_ties(heavy := joins(100), [2] * 4)
+    assert ties["l0"].family == ties["r0"].family != ties["l1"].family
+    assert (Rehearsal(heavy, [2] * 4).makespan_s(ties), Rehearsal(heavy, [2] * 4).makespan_s()) == (20, 120)
+    assert collapse(light := joins(3), 0.25, 1.0)
+    assert best_ties(light, [1] * 8) == {}
