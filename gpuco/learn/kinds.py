@@ -32,6 +32,7 @@ class Estimate:
     setup_s: float | None = None
     utilization: float | None = None
     memory_utilization: float | None = None
+    most_pressure: float | None = None
     cpus: float | None = None
     ram_mib: int | None = None
 
@@ -103,6 +104,7 @@ class KindHistory:
             ),
             utilization=median(min(1.0, (run.utilization or 0) * stretch(contention, run.pressure)) for run in active),
             memory_utilization=median(run.memory_utilization for run in active),
+            most_pressure=median(run.most_pressure for run in nearest(lambda run: run.most_pressure is not None)),
             cpus=median(run.cpus for run in nearest(lambda run: run.cpus is not None)),
             ram_mib=max((run.ram_mib or 0 for run in nearest(lambda run: run.ram_mib is not None)), default=None),
         )

@@ -11,6 +11,7 @@ INDEPENDENT_EVERY_S = 10.0  # samples closer than this tell the same
 LEAST_NOISE = 0.03
 RUN_TIME_NOISE = 0.2  # between two runs of a kind
 LEAST_PRESSURE_CHANGE = 0.1
+LEAST_CROWD = 0.3  # one busy neighbour
 
 
 @dataclass
@@ -47,6 +48,21 @@ class Pace:
     lost_otherwise_s: float = 0.0  # to throttling, and to pauses for other jobs
     pressure: Mean = field(default_factory=Mean)
     trend: Trend = field(default_factory=Trend)
+    crowd: Mean = field(default_factory=Mean)  # the pressures of jobs on other cards, while there were some
+    utilization_in_crowd: Mean = field(default_factory=Mean)
+
+    def add_crowd(self, crowd: float, utilization: float, seconds: float) -> None:
+        if crowd >= LEAST_CROWD:
+            self.crowd.add(crowd, seconds)
+            self.utilization_in_crowd.add(utilization, seconds)
+
+    @property
+    def most_pressure(self) -> float | None:
+        """Neighbours slow a job by making its card wait for the host, so a card that stayed busy sets a limit."""
+        crowd, utilization = self.crowd.value, self.utilization_in_crowd.value
+        if not (crowd and utilization) or self.crowd.seconds < 2 * INDEPENDENT_EVERY_S:
+            return None
+        return max(0.0, 1 / utilization - 1) / crowd
 
     @property
     def lost_s(self) -> float:

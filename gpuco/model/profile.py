@@ -55,6 +55,7 @@ class Run:
     memory_utilization: Share | None = None
     setup_s: Seconds | None = None
     pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for
+    most_pressure: Annotated[float, Between(0)] | None = None  # its own, by how busy it stayed beside them
     cpus: Annotated[float, Between(0)] | None = None
     ram_mib: Count | None = None
     out_of_memory: bool = False

@@ -12,6 +12,7 @@ from gpuco.schedule.card import Card
 from gpuco.schedule.forecast import throttled_speed
 from gpuco.schedule.node import Attempt, Node, demand_of, is_hot
 from gpuco.schedule.options import Options
+from gpuco.schedule.place import Surroundings, room_c
 
 WAITING_JOBS_COUNTED = 200
 
@@ -68,15 +69,23 @@ def bid(node: Node, job: Job) -> Bid:
         imposed_share=imposed_share,
         rivals=tuple((pressure * demand_of(a.job, node.behaviour(a)).pressure, node.left(a).seconds) for a in others),
         memory_rivals=len(node.memory_intensive()),
-        headroom_c=min((card.headroom_c for card in cards if card.headroom_c is not None), default=None),
+        headroom_c=_headroom_c(node, job, cards),
         busy_share=len(node.running) / max(1, len(node.cards)),
         has_own_queue=bool(node.backlog.jobs),
     )
 
 
 def _speed_on(node: Node, job: Job, card: Card) -> float:
-    heat = throttled_speed(card) ** (1.0 if card.is_warm(node.now) else 0.5) if is_hot(node.expect(job), card) else 1.0
-    return float(node.speed_of(card) * heat)
+    """A card that has yet to throttle is no better for it, so only a warm one counts as slower."""
+    is_throttled = is_hot(node.expect(job), card) and card.is_warm(node.now)
+    return node.speed_of(card) * (throttled_speed(card) if is_throttled else 1.0)
+
+
+def _headroom_c(node: Node, job: Job, cards: list[Card]) -> float | None:
+    """None where it does not matter."""
+    around = Surroundings(node, ())
+    telling = (card for card in cards if card.headroom_c is not None and is_hot(node.expect(job), card) is not False)
+    return min((room_c(card, around) for card in telling), default=None)
 
 
 def _beside(node: Node, job: Job, tenants: list[Attempt]) -> tuple[float, float]:

@@ -96,6 +96,7 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
         else None,
         setup_s=_rounded(meter.setup_s and max(0.0, meter.setup_s)),
         pressure=round(meter.pace.pressure.value or 0.0, 3),
+        most_pressure=_rounded(meter.pace.most_pressure),
         cpus=_rounded(outcome.cpus),
         ram_mib=outcome.ram_mib if completed else None,
         out_of_memory=outcome.out_of_memory,

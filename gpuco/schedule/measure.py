@@ -33,9 +33,8 @@ def measure(node: Node, previous_at: Mapping[str, float]) -> None:
             pace.lost_otherwise_s += elapsed_s
         else:
             here = {job_id: demands[job_id] for job_id in cards[0].job_ids if job_id in demands}
-            pressure = here[attempt.job.id].pressure * (total_pressure - sum(d.pressure for d in here.values()))
-            pace.pressure.add(pressure, elapsed_s)
-            _follow_pace(node, attempt, cards[0], here, pressure, elapsed_s)
+            crowd = max(0.0, total_pressure - sum(demand.pressure for demand in here.values()))
+            _follow_pace(node, attempt, cards[0], here, crowd, elapsed_s)
 
 
 def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
@@ -53,10 +52,12 @@ def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
 
 
 def _follow_pace(
-    node: Node, attempt: Attempt, card: Card, here: dict[int, Demand], pressure: float, elapsed_s: float
+    node: Node, attempt: Attempt, card: Card, here: dict[int, Demand], crowd: float, elapsed_s: float
 ) -> None:
     pace, sample, job_id = attempt.meter.pace, card.sample, attempt.job.id
     assert sample is not None
+    pressure = here[job_id].pressure * crowd
+    pace.pressure.add(pressure, elapsed_s)
     pace.shared_s += elapsed_s * (len(here) > 1)
     if not _is_at_work(card, job_id):
         return
@@ -64,13 +65,10 @@ def _follow_pace(
     speed = _speed_beside(node, attempt, card, here[job_id], others, pressure, elapsed_s) if others else 1.0
     pace.lost_to_sharing_s += elapsed_s * (1 - speed)
     utilization_pct = sample.utilization_pct or 0.0
-    if (
-        len(here) == 1
-        and attempt.meter.warm
-        and card.occupancy.is_traced
-        and IDLE_PCT <= utilization_pct < SATURATED_PCT
-    ):
-        pace.trend.add(pressure, utilization_pct, elapsed_s)
+    if len(here) == 1 and attempt.meter.warm and card.occupancy.is_traced and utilization_pct >= IDLE_PCT:
+        pace.add_crowd(crowd, utilization_pct / 100, elapsed_s)
+        if utilization_pct < SATURATED_PCT:
+            pace.trend.add(pressure, utilization_pct, elapsed_s)
     cool_mhz = card.heat.habits.cool_clock_mhz
     if cool_mhz and sample.sm_clock_mhz and (card.heat.throttled or card.ceiling.is_biting(sample)):
         sensitivity = CLOCK_SENSITIVITY[node.behaviour(attempt).verdict.job_class]

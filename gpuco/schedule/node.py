@@ -238,6 +238,7 @@ class Node:
             power_limit_w=None,
             utilization=min(1.0, (meter.utilization.value or 0.0) / 100 * self._crowding(attempt)),
             memory_utilization=(meter.memory_utilization.value or 0.0) / 100,
+            most_pressure=estimate.most_pressure if (seen := meter.pace.most_pressure) is None else seen,
             setup_s=estimate.setup_s if meter.setup_s is None else meter.setup_s,
         )
 
@@ -247,12 +248,14 @@ def demand_of(job: Job, estimate: Estimate) -> Demand:
     typical, typical_memory = TYPICAL[job_class]
     utilization = estimate.utilization if estimate.utilization is not None else job.request.fraction or typical
     work_share = 1 - (estimate.setup_s or 0.0) / estimate.run_s if estimate.run_s else 1.0
+    # A memory-intensive job can wait for the bus with a kernel running, so its utilisation proves nothing.
+    most_pressure = math.inf if estimate.most_pressure is None or job_class == "memory" else estimate.most_pressure
     return Demand(
         job.kind.short_id,
         round(utilization, 2),
         round(typical_memory if estimate.memory_utilization is None else estimate.memory_utilization, 2),
         round(max(0.2, work_share), 2),
-        PRESSURE[job_class] if job.request.gpus else 0.0,
+        round(min(PRESSURE[job_class], most_pressure), 2) if job.request.gpus else 0.0,
     )
 
 

@@ -114,23 +114,22 @@ def _narrow_by_heat(choice: _Choice, estimate: Estimate, around: Surroundings) -
     # A forecast cannot be compared with another card's present headroom.
     by_forecast = hot and all(card.info.uuid in headrooms_c for card in cards)
 
-    def room_c(group: Group) -> float:
-        return min(_room_c(card, around, headrooms_c[card.info.uuid] if by_forecast else None) for card in group)
+    def least_room_c(group: Group) -> float:
+        return min(room_c(card, around, headrooms_c[card.info.uuid] if by_forecast else None) for card in group)
 
-    if hot and choice.keep_best(room_c, EQUAL_WITHIN_C):
-        tightest = min(choice.groups[0], key=lambda card: room_c((card,)))
+    if hot and choice.keep_best(least_room_c, EQUAL_WITHIN_C):
+        tightest = min(choice.groups[0], key=lambda card: least_room_c((card,)))
         if by_forecast:
             return [because("best_forecast", headroom_c=headrooms_c[tightest.info.uuid])]
         return [because("most_headroom", headroom_c=tightest.headroom_c, hot=around.hot_neighbours(tightest))]
-    if not hot and around.hot_job_waits and choice.keep_best(lambda group: -room_c(group), EQUAL_WITHIN_C):
+    if not hot and around.hot_job_waits and choice.keep_best(lambda group: -least_room_c(group), EQUAL_WITHIN_C):
         return [because("spares_cool_card")]
     return []
 
 
-def _room_c(card: Card, around: Surroundings, forecast_c: float | None = None) -> float:
-    return (card.headroom_c or 0.0 if forecast_c is None else forecast_c) - HOT_NEIGHBOUR_C * around.hot_neighbours(
-        card
-    )
+def room_c(card: Card, around: Surroundings, forecast_c: float | None = None) -> float:
+    own_c = (card.headroom_c or 0.0) if forecast_c is None else forecast_c
+    return own_c - HOT_NEIGHBOUR_C * around.hot_neighbours(card)
 
 
 def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Group]:
@@ -140,7 +139,7 @@ def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Grou
     groups = []
     for seed in free:
         others = [card for card in free if card is not seed]
-        others.sort(key=lambda card: (distance(seed, card), -(_room_c(card, around) // EQUAL_WITHIN_C)))
+        others.sort(key=lambda card: (distance(seed, card), -(room_c(card, around) // EQUAL_WITHIN_C)))
         groups.append((seed, *others[: count - 1]))
     return groups
 

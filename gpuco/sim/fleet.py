@@ -51,9 +51,10 @@ class Fleet:
         teacher.play(scenario.warm_up)
         self._scenario, knowledge = scenario, teacher.node.knowledge
         self._drivers = {
-            str(number): Driver(scenario, policy, config, copy.deepcopy(knowledge), STEP_S) for number in range(nodes)
+            str(number): Driver(scenario, policy, config, _sharing_profiles(knowledge), STEP_S)
+            for number in range(nodes)
         }
-        self._hub = Node(policy, config, Knowledge({kind: knowledge.runs_of(kind) for kind in knowledge.histories}))
+        self._hub = Node(policy, config, _sharing_profiles(knowledge))
         self._truths = {truth.job.id: truth for truth in scenario.jobs}
         self._placer, self._turns = Placer(), itertools.cycle(self._drivers)
         self._bids: dict[str, dict[object, Bid]] = {name: {} for name in self._drivers}
@@ -108,6 +109,13 @@ class Fleet:
     def _catch_up(self, name: str, now: float) -> None:
         self._drivers[name].run_until(now)
         self._bids[name] = {}
+
+
+def _sharing_profiles(knowledge: Knowledge) -> Knowledge:
+    """As in a real cluster, runs are known to all the nodes, and each node learns its own slowdowns."""
+    shared = copy.copy(knowledge)
+    shared.slowdowns = copy.deepcopy(knowledge.slowdowns)
+    return shared
 
 
 def alone_s(scenario: Scenario) -> float:
