@@ -15,11 +15,11 @@ import pymetis
 
 from benchmarks.harness import Result
 from gpuco.learn.slowdown import PRESSURE
-from gpuco.pipeline.collapse import best_ties
 from gpuco.pipeline.graph import Graph, Task, in_order
+from gpuco.pipeline.homes import best_ties
 from gpuco.pipeline.rehearsal import Rehearsal
 
-SIZES, SEEDS, CARDS = (50, 200, 2000), (0, 1), [2] * 4
+SIZES, SEEDS, CARDS = (50, 200, 2000), (0, 1), dict.fromkeys("0123", 2)
 TRANSFER_SHARES = (0.1, 1.0, 3.0)  # a mean output's transfer, as a share of a mean step's work
 WORK_S, WORK_SPREAD, DATA_SPREAD, ESTIMATE_ERROR = 100.0, 0.5, 1.0, 0.2  # the last three of the logarithm
 
@@ -87,15 +87,16 @@ def _ratios(family: str, size: int, transfer_share: float, seed: int) -> tuple[f
     true_s = {name: task.work_s * rng.lognormvariate(0, ESTIMATE_ERROR) for name, task in graph.items()}
     run, order = Rehearsal(graph, CARDS, true_s), in_order({name: task.needs for name, task in graph.items()})
     ours_s = run.makespan_s(best_ties(graph, CARDS))
-    in_turn = {name: turn % len(CARDS) for turn, name in enumerate(order)}
+    in_turn = dict(zip(order, itertools.cycle(CARDS)))
     return ours_s / run.makespan_s(assigned=_partition(graph)), ours_s / run.makespan_s(assigned=in_turn)
 
 
-def _partition(graph: Graph) -> dict[str, int]:
+def _partition(graph: Graph) -> dict[str, str]:
     """Equal work on each node, and the least transfer between them."""
     weights: list[dict[int, int]] = [{} for _ in graph]
     for name, needed in ((name, needed) for name, task in graph.items() for needed in task.needs):
         weights[int(name)][int(needed)] = weights[int(needed)][int(name)] = 1 + round(10 * graph[needed].transfer_s)
     adjacency = pymetis.CSRAdjacency([0, *itertools.accumulate(map(len, weights))], [n for its in weights for n in its])
     work, data = [1 + round(task.work_s) for task in graph.values()], [w for its in weights for w in its.values()]
-    return dict(zip(graph, pymetis.part_graph(len(CARDS), adjacency, vweights=work, eweights=data)[1], strict=True))
+    parts = pymetis.part_graph(len(CARDS), adjacency, vweights=work, eweights=data)[1]
+    return dict(zip(graph, map(str, parts), strict=True))

@@ -60,8 +60,8 @@ class Desk(ABC):
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
         """Why it could never be met."""
 
-    def cards_by_node(self) -> list[int]:
-        return [len(self.node.cards)]
+    def cards_by_node(self) -> dict[str, int]:
+        return {"": len(self.node.cards)}
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:

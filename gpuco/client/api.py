@@ -17,7 +17,7 @@ from gpuco.client.expansion import add_sweep
 from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP
 from gpuco.client.moment import seconds_until
 from gpuco.client.paths import Home
-from gpuco.client.patience import RESTART_PATIENCE_S, await_agent, call_across_restarts
+from gpuco.client.patience import RESTART_PATIENCE_S, await_agent, call_across_restarts, require_agent
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, shell_command
 
@@ -68,7 +68,7 @@ class Client:
         """
         if not (references := _references(jobs)):
             return []
-        call(self._home, "ping")
+        require_agent(self._home)
         try:
             views = call_across_restarts(self._home, "wait", timeout, jobs=references)
         except NoAnswerError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from gpuco.client.connection import call
-from gpuco.client.errors import NoAgentError
+from gpuco.client.errors import NoAgentError, NotListeningError
 from gpuco.client.paths import Home
 
 TYPE_CHECKING = False
@@ -27,6 +27,15 @@ def await_agent(home: Home, patience_s: float) -> Any:
             if time.monotonic() >= deadline:
                 raise
             time.sleep(POLL_S)
+
+
+def require_agent(home: Home) -> None:
+    """Before a long wait. One that goes away just as it is asked counts, since it is waited for."""
+    try:
+        call(home, "ping")
+    except NoAgentError as error:
+        if isinstance(error, NotListeningError):
+            raise
 
 
 def call_across_restarts(home: Home, request: str, timeout_s: float | None = None, **arguments: Any) -> Any:

@@ -75,8 +75,8 @@ class Coordinator(Desk):
             self.member(request.node)
         return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
 
-    def cards_by_node(self) -> list[int]:
-        return [len(member.cards) for member in self.reachable if member.cards]
+    def cards_by_node(self) -> dict[str, int]:
+        return {member.name: len(member.cards) for member in self.reachable if member.cards}
 
     @property
     def reachable(self) -> list[Member]:

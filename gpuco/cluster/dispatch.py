@@ -25,7 +25,6 @@ ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
 class Dispatcher:
     def __init__(self, desk: Coordinator, handovers: Handovers) -> None:
         self._desk, self._handovers, self._placer = desk, handovers, Placer()
-        self._homes: dict[str, str] = {}  # by family of steps
 
     async def run(self) -> None:
         desk = self._desk
@@ -77,8 +76,6 @@ class Dispatcher:
         return await all_bids(self._desk.members.values(), tenders) if tenders else []
 
     async def _bind(self, job: Job, price: Price, why: Reason) -> None:
-        if job.step and job.step.family:
-            self._homes[job.step.family] = price.node
         await self._handovers.begin(job, self._desk.members[price.node], why)
 
     def _standing_by(self) -> list[Job]:
@@ -102,9 +99,8 @@ class Dispatcher:
         return seconds
 
     def _pulls_s(self, job: Job) -> dict[str, float]:
-        if not (job.step and (home := self._homes.get(job.step.family or ""))):
-            return {}
-        return {name: job.step.pull_s for name in self._desk.members if name != home}
+        step = job.step
+        return {name: step.pull_s for name in self._desk.members if name != step.home} if step else {}
 
 
 def _why(price: Price, prices: list[Price], bids: dict[str, Bid]) -> Reason:

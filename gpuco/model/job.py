@@ -103,8 +103,8 @@ class Step:
     """What draws a pipeline's job to one node."""
 
     inputs_s: dict[str, float]  # by the id of the group that made it: the time to read it from another node
-    family: str | None = None
-    pull_s: float = 0.0
+    home: str | None = None
+    pull_s: float = 0.0  # what counts against any other node
 
 
 @dataclass(frozen=True)

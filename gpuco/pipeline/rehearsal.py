@@ -7,21 +7,21 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuco.pipeline.graph import Graph, paths_ahead_s
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.placer import JOBS_CONSIDERED, Placer
+from gpuco.schedule.placer import Placer, in_view
 
 INSTANT_S = 1e-9
 
 
 @dataclass(frozen=True)
 class Tie:
-    """Steps of one family are drawn to the node that the last of them ran on."""
+    """A step's home node, and what counts against running it on any other."""
 
-    family: int
+    home: str
     pull_s: float
 
 
@@ -34,20 +34,18 @@ class _Run:
 
 
 class Rehearsal:
-    def __init__(self, graph: Graph, cards: Sequence[int], true_work_s: Mapping[str, float] | None = None) -> None:
+    def __init__(self, graph: Graph, cards: Mapping[str, int], true_work_s: Mapping[str, float] | None = None) -> None:
         """`cards` gives each node's number of them. Decisions see only the graph's estimates."""
-        self._graph, self._true_work_s = graph, true_work_s or {}
-        self._cards = {str(node): count for node, count in enumerate(cards)}
+        self._graph, self._cards, self._true_work_s = graph, cards, true_work_s or {}
         self._turns = {name: turn for turn, name in enumerate(paths_ahead_s(graph))}
         self._dependants: dict[str, list[str]] = {name: [] for name in graph}
         for name, needed in ((name, needed) for name, task in graph.items() for needed in set(task.needs)):
             self._dependants[needed].append(name)
 
-    def makespan_s(self, ties: Mapping[str, Tie] | None = None, assigned: Mapping[str, int] | None = None) -> float:
+    def makespan_s(self, ties: Mapping[str, Tie] | None = None, assigned: Mapping[str, str] | None = None) -> float:
         self._now, self._placer, self._ties = 0.0, Placer(), ties or {}
         self._running: dict[str, list[_Run]] = {node: [] for node in self._cards}
         self._places: dict[str, str] = {}
-        self._homes: dict[int, str] = {}
         self._reading_s: dict[str, dict[str, float]] = {}
         unmet = {name: len(set(task.needs)) for name, task in self._graph.items()}
         ready = [name for name in self._turns if not unmet[name]]
@@ -62,25 +60,26 @@ class Rehearsal:
     def _has_room(self, node: str) -> bool:
         return len(self._running[node]) < self._cards[node]
 
-    def _start_as_assigned(self, ready: list[str], assigned: Mapping[str, int]) -> None:
+    def _start_as_assigned(self, ready: list[str], assigned: Mapping[str, str]) -> None:
         for name in list(ready):
-            if self._has_room(node := str(assigned[name])):
+            if self._has_room(node := assigned[name]):
                 self._start(name, node, ready)
 
     def _start_as_placed(self, ready: list[str]) -> None:
+        while any(map(self._has_room, self._cards)) and self._place_one(ready):
+            pass
+
+    def _place_one(self, ready: list[str]) -> bool:
         self._placer.begin_round(lambda _: True)
-        position = 0
-        while position < min(JOBS_CONSIDERED, len(ready)) and any(map(self._has_room, self._cards)):
-            name = ready[position]
+        for name in in_view(ready, lambda name: self._ties[name].home if name in self._ties else None):
             bids, tie = {node: self._bid(name, node) for node in self._cards}, self._ties.get(name)
-            home = self._homes.get(tie.family) if tie else None
-            pull_s = {node: tie.pull_s for node in self._cards if tie and home not in (None, node)}
+            pull_s = {node: tie.pull_s for node in self._cards if node != tie.home} if tie else {}
             prices = self._placer.prices(1, bids, self._inputs_s(name), pull_s)
             price = self._placer.choose(self._turns[name], prices, bids, self._now)
             if price and price.starts_now:
                 self._start(name, price.node, ready)
-            else:
-                position += 1
+                return True
+        return False
 
     def _bid(self, name: str, node: str) -> Bid:
         task, runs = self._graph[name], self._running[node]
@@ -105,8 +104,6 @@ class Rehearsal:
         ready.remove(name)
         work_s, reading_s = self._graph[name].work_s, self._inputs_s(name)[node]
         self._places[name] = node
-        if tie := self._ties.get(name):
-            self._homes[tie.family] = node
         self._running[node].append(
             _Run(name, reading_s, self._true_work_s.get(name, work_s), self._now + reading_s + work_s)
         )

@@ -113,6 +113,7 @@ class Backlog:
     def _lane_key(self, job: Job) -> object:
         request = job.request
         turn = (request.priority, request.fronted_at, self._by_user and job.kind.user, request.node)
+        home = job.step and job.step.home
         limit = request.max_running and (job.group, request.max_running)
         return (
             turn,
@@ -121,6 +122,7 @@ class Backlog:
             request.vram_mib,
             request.fraction if self._by_user else not request.fraction,
             limit,
+            home,
         )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gpuco.model.job import Job
 from gpuco.schedule import quota, rank
@@ -15,6 +16,8 @@ from gpuco.schedule.order import ranked_candidates
 JOBS_CONSIDERED = 24
 # As shares of the job's work. They are small, so that they only part nodes that are otherwise equal.
 COST_A_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
+
+Waiting = TypeVar("Waiting")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,16 @@ def next_in_line(hub: Node, running: list[Job]) -> list[Job]:
     lanes = [lane for lane in hub.backlog.lanes.values() if not quota.over_limit(hub, lane.head, running)]
     levels = itertools.groupby(sorted(lanes, key=(level := lambda lane: rank.level(hub, lane.head))), level)
     jobs = (job for _, alike in levels for job in ranked_candidates(hub, list(alike)))
-    return list(itertools.islice(jobs, JOBS_CONSIDERED))
+    return list(in_view(jobs, lambda job: job.step.home if job.step else None))
+
+
+def in_view(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:
+    """The front of the line, and the first behind it for each home, or a node would idle with steps of its own."""
+    homes: set[str | None] = {None}
+    for position, waiting in enumerate(line):
+        if position < JOBS_CONSIDERED or home_of(waiting) not in homes:
+            homes.add(home_of(waiting))
+            yield waiting
 
 
 class Placer:

@@ -34,6 +34,8 @@ def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
     """In a forked child. It never returns."""
     try:
         os.setpgid(0, 0)
+        for number in signal.sigpending():  # meant for the old group: after a Ctrl-Z, `fg` would not wake this one
+            signal.sigwait({number})
         signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTTOU})  # it may write from the background
         listener_fd, journal_fd = _await_turn(home, job_id, terminal)
         if terminal.announce:

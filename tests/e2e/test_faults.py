@@ -56,10 +56,10 @@ def test_on_a_full_disk_jobs_go_on_and_nothing_is_lost(small_disk):
     refusal = live.run("submit", "--array", "1-5000", "--", "true", status=1).stderr
     assert "Nothing was stored" in refusal
     assert "Make room" in refusal
+    until(lambda: "until the agent's disk has room" in live.show(waiting)["reason"])
     live.run("cancel", cancelled)
     live.open_gate()
     until(lambda: not any(map(is_alive, pids)))
-    until(lambda: "until the agent's disk has room" in live.show(waiting)["reason"])
     assert (live.work / "talked").exists()
     (live.home / "filler").unlink()
     live.run("wait", talker, waiting)

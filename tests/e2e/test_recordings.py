@@ -111,10 +111,9 @@ def test_ncus_permission_error_is_explained(agent):
 
 
 def test_a_pair_is_timed_alone_on_one_card_and_on_two(agent):
-    job = f"{sys.executable} -c \"import os, sys; print(sys.argv[1], os.environ['CUDA_VISIBLE_DEVICES'])\""
+    job = "sh -c 'echo $0 $CUDA_VISIBLE_DEVICES'"
     result = agent.json("profile", "--pair", f"{job} A", f"{job} B")
-    lines = agent.log(1).replace("A", "\nA").replace("B", "\nB").split()
-    assert sorted(lines) == sorted(["A", "0", "B", "0", "A", "0", "B", "0", "A", "0", "B", "1"])
+    assert sorted(agent.log(1).splitlines()) == ["A 0"] * 3 + ["B 0"] * 2 + ["B 1"]
     assert result["one_card"]["slowdown"][0] == pytest.approx(result["one_card"]["run_s"][0] / result["alone_s"][0])
     assert agent.json("profiles")["jobs"] == []
     assert "did not get through" in agent.run("profile", "--pair", "true", "false", status=1).stderr

@@ -1,15 +1,22 @@
 from dataclasses import replace
 
-from gpuco.model.job import Job, Request
-from gpuco.pipeline.collapse import best_ties, collapse
+import pytest
+
+from gpuco.model.job import Job, Request, Step
 from gpuco.pipeline.graph import Task
+from gpuco.pipeline.homes import best_ties, collapse
 from gpuco.pipeline.rehearsal import Rehearsal
+from gpuco.schedule import events
 from gpuco.schedule.bid import Bid, bid
-from gpuco.schedule.placer import Placer
+from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, next_in_line
 from tests.support.rig import Rig, kind
 
 FREE = Bid(work_s=100, is_work_known=True)
 SOON = replace(FREE, obstacle="busy", free_in_s=(10.0,), is_wait_known=True)
+
+
+def nodes(count, cards):
+    return dict.fromkeys("abcdefgh"[:count], cards)
 
 
 def chosen(bids, placer=None, now=0.0, job_id=1):
@@ -49,8 +56,8 @@ def test_a_job_waits_for_a_much_faster_node_but_no_longer_than_it_gains_and_not_
 
 def test_the_rehearsal_counts_transfer_and_contention():
     pair = {"a": Task((), 10, transfer_s=5, pressure=0.5), "b": Task((), 10, pressure=0.5), "c": Task(("a", "b"), 1)}
-    assert Rehearsal(pair, [2, 2]).makespan_s(assigned={"a": 0, "b": 0, "c": 1}) == 12.5 + 5 + 1
-    assert Rehearsal(pair, [2, 2]).makespan_s() == 10 + 1
+    assert Rehearsal(pair, nodes(2, 2)).makespan_s(assigned={"a": "a", "b": "a", "c": "b"}) == 12.5 + 5 + 1
+    assert Rehearsal(pair, nodes(2, 2)).makespan_s() == 10 + 1
 
 
 def test_heavy_edges_are_collapsed_only_where_that_helps():
@@ -58,8 +65,33 @@ def test_heavy_edges_are_collapsed_only_where_that_helps():
         makers = {f"{side}{n}": Task((), 10, transfer_s) for n in range(4) for side in "lr"}
         return makers | {f"join{n}": Task((f"l{n}", f"r{n}"), 10) for n in range(4)}
 
-    ties = best_ties(heavy := joins(100), [2] * 4)
-    assert ties["l0"].family == ties["r0"].family != ties["l1"].family
-    assert (Rehearsal(heavy, [2] * 4).makespan_s(ties), Rehearsal(heavy, [2] * 4).makespan_s()) == (20, 120)
-    assert collapse(light := joins(3), 0.25, 1.0)
-    assert best_ties(light, [1] * 8) == {}
+    ties, rehearsal = best_ties(heavy := joins(100), nodes(4, 2)), Rehearsal(heavy, nodes(4, 2))
+    assert ties["l0"].home == ties["r0"].home != ties["l1"].home
+    assert (rehearsal.makespan_s(ties), rehearsal.makespan_s()) == (20, 120)
+    assert sorted(map(len, collapse(light := joins(3), 0.25))) == [3] * 4
+    assert best_ties(light, nodes(8, 1)) == {}
+
+
+def test_a_step_for_an_idle_home_is_seen_behind_a_long_line():
+    hub = Rig(0)
+    jobs = [
+        Job(n, "", kind(f"s{n}"), hub.now, Request(rank_s=n, on=(n,)), step=Step({}, "busy" if n < 38 else "idle"))
+        for n in range(1, 41)
+    ]
+    hub.send(events.Submitted(tuple(jobs)))
+    assert [job.id for job in next_in_line(hub.node, [])] == [*range(1, JOBS_CONSIDERED + 1), 38]
+
+
+@pytest.mark.parametrize(
+    ("job_class", "utilization_pct", "is_rival"),
+    [("compute", 100, False), ("compute", 75, True), ("memory", 100, True)],
+)
+def test_a_kind_that_kept_its_card_busy_beside_others_is_no_rival(job_class, utilization_pct, is_rival):
+    rig = Rig(2)
+    subject, other = rig.submit("subject", declared_class=job_class), rig.submit("membound", declared_class="memory")
+    rig.work(rig.cards_of(subject)[0], subject, utilization_pct=utilization_pct)
+    rig.work(rig.cards_of(other)[0], other, utilization_pct=60)
+    rig.tick(40)
+    rig.finish(subject)
+    ((stretch, _),) = bids_for("subject", {"": rig}, declared_class=job_class)[""].rivals
+    assert (stretch > 0.1) if is_rival else (stretch == 0)

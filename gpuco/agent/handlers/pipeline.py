@@ -18,8 +18,8 @@ from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP, MOST_STEPS
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
 from gpuco.model.reason import because
-from gpuco.pipeline.collapse import best_ties
 from gpuco.pipeline.graph import Task, paths_ahead_s
+from gpuco.pipeline.homes import best_ties
 from gpuco.pipeline.rehearsal import Tie
 from gpuco.schedule.node import demand_of
 
@@ -69,9 +69,7 @@ async def pipeline(
             if missing := _clear_for(caller, group, new[name], keep=resume and not inputs_changed, now=now):
                 redone.add(name)
                 inputs_s = {str(groups[needed].id): graph[needed].transfer_s for needed in step.needs}
-                missing = _as_a_step(
-                    missing, scale_s / its_ahead_s, inputs_s, ties.get(name), next(iter(groups.values())).id
-                )
+                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name))
                 needs = [(None, groups[needed].id, False) for needed in step.needs]
                 check_room(caller, len(missing))
                 ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
@@ -106,7 +104,7 @@ def _task(caller: Caller, step: StepRequest, new: list[NewJob], bandwidth_mib_s:
     estimate = replace(
         estimate, verdict=replace(estimate.verdict, job_class=job.request.declared_class or estimate.verdict.job_class)
     )
-    rounds = max(1.0, len(new) * job.request.cards / max(1, sum(caller.agent.cards_by_node())))
+    rounds = max(1.0, len(new) * job.request.cards / max(1, sum(caller.agent.cards_by_node().values())))
     work_s = max(0.001, job.request.estimate_s or estimate.duration.seconds) * rounds
     return Task(step.needs, work_s, step.output_mib / bandwidth_mib_s, demand_of(job, estimate).pressure)
 
@@ -143,14 +141,12 @@ def _clear_for(caller: Caller, group: GroupRecord, new: list[NewJob], keep: bool
     return [each for each in new if each.identity not in present]
 
 
-def _as_a_step(
-    new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None, run_id: int
-) -> list[NewJob]:
+def _as_a_step(new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None) -> list[NewJob]:
     """The more lies ahead of a step, the shorter it counts as, so the critical path goes first."""
     request = replace(new[0].job.request, rank_s=rank_s)
     step = Step(
         {group: s for group, s in inputs_s.items() if s},
-        f"{run_id}.{tie.family}" if tie else None,
+        tie.home if tie else None,
         tie.pull_s if tie else 0.0,
     )
     return [each._replace(job=replace(each.job, request=request, step=step)) for each in new]

@@ -14,7 +14,7 @@ from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
 from gpuco.client.paths import Home
-from gpuco.client.patience import call_across_restarts
+from gpuco.client.patience import call_across_restarts, require_agent
 from gpuco.client.routing import routes
 from gpuco.client.text import printable
 from gpuco.model.units import ranges_text
@@ -49,9 +49,9 @@ def run(options: argparse.Namespace) -> int:
 
 def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[dict[str, Any]]:
     """Without references, all the user's. Returns those that are not done, or all of them."""
-    call(home, "ping")
+    require_agent(home)
     # After a restart of the agent, @ must still mean the same jobs.
-    references = [call(home, "last_submission") if job == "@" else job for job in references]
+    references = [call_across_restarts(home, "last_submission") if job == "@" else job for job in references]
     which = {"jobs": references, "all_mine": not references, "unsuccessful_only": not all_of_them}
     return list(call_across_restarts(home, "wait", None, **which))
 
