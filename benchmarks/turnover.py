@@ -40,7 +40,7 @@ def measure() -> Iterator[Result]:
 
 def _seconds_a_job(queue: queues.Queue, count: int) -> float:
     """All are queued behind jobs that wait for a lock. Each then touches a file, whose time tells when it ran."""
-    with tempfile.TemporaryDirectory() as name, open(Path(name, "lock"), "w") as lock:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name, open(Path(name, "lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for _ in range(SLOTS):
             queue.add(["flock", "--shared", lock.name, "true"])
