@@ -77,11 +77,13 @@ class KindHistory:
     ) -> Estimate:
         """Memory comes only from equal runs, and all else from the most similar. Times are for an undisturbed run."""
         changes = [(len(differing(run.arguments, arguments) - self.harmless_arguments), run) for run in self.runs]
+        tiers = [[run for count, run in changes if count == each] for each in sorted({count for count, _ in changes})]
 
         def nearest(known: Callable[[Run], bool]) -> list[Run]:
-            candidates = [(count, run) for count, run in changes if known(run)]
-            least = min((count for count, _ in candidates), default=0)
-            return [run for count, run in candidates if count == least]
+            for tier in tiers:
+                if runs := list(filter(known, tier)):
+                    return runs
+            return []
 
         powered = nearest(lambda run: run.power_w is not None)
         powered = [run for run in powered if run.power_limit_w == powered[-1].power_limit_w]
