@@ -118,7 +118,7 @@ def _dispatch(words: list[str]) -> int:
 
         raise InputError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
     module, parser = _load(name)
-    return int(module.run(parser.parse_args(words[1:])) or 0)
+    return int(module.run(parser.parse(words[1:])) or 0)
 
 
 def _load(name: str) -> tuple[ModuleType, Parser]:

@@ -57,6 +57,14 @@ class Parser(argparse.ArgumentParser):
         form.add_argument("--csv", action="store_true", help="print CSV, for a spreadsheet")
         form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        """Options may stand between the other words, as in `cancel 3 --grace 0 4`, unless a command follows."""
+        options, left_over = self.parse_known_args(words)
+        if not left_over:
+            return options
+        takes_command = any(action.nargs == argparse.REMAINDER for action in self._actions)
+        return self.parse_args(words) if takes_command else self.parse_intermixed_args(words)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 

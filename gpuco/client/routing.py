@@ -48,15 +48,16 @@ def _is_of_the_cluster(home: Home, word: str) -> bool:
         return os.path.exists(_marker(home))
     if _OF_THE_CLUSTER.fullmatch(word) or re.fullmatch(r"g?[\d.-]*", word) or not os.path.exists(home.cluster().socket):
         return bool(_OF_THE_CLUSTER.fullmatch(word))
-    times = [_latest_in(place, word) for place in (home, home.cluster())]  # a name that both have means the later
-    return times[1] > times[0]
+    return _age_s(home.cluster(), word) < _age_s(home, word)  # a name that both have means the later
 
 
-def _latest_in(home: Home, group: str) -> float:
+def _age_s(home: Home, group: str) -> float:
+    """By that queue's own clock."""
     try:
-        return float(call(home, "group_states", names=[group])[group]["job"]["submitted_at"])
+        job = call(home, "group_states", names=[group])[group]["job"]
+        return float(call(home, "ping")["now"] - job["submitted_at"])
     except (GpucoError, KeyError):
-        return 0.0
+        return float("inf")
 
 
 def _marker(home: Home) -> str:

@@ -41,7 +41,7 @@ async def bids_of(member: Member, tenders: Sequence[Tender]) -> list[Bid]:
     return [
         Bid("not the node asked for")
         if tender.job.request.node not in (None, member.name)
-        else Bid(lacking[tender.files])
+        else Bid(lacking[tender.files], lacks_files=True)
         if lacking[tender.files]
         else from_plain(Bid, bid)
         for tender, bid in zip(tenders, bids, strict=True)

@@ -75,6 +75,11 @@ class Coordinator(Desk):
             self.member(request.node)
         return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
 
+    def label_of(self, node: str, remote_id: int, otherwise: str | None = None) -> str:
+        """Of a job that a node names by its own id."""
+        ours = (f"c{job_id}" for job_id, view in self.seen.items() if (view["node"], view["id"]) == (node, remote_id))
+        return next(ours, f"{node}:{remote_id}" if otherwise is None else otherwise)
+
     def cards_by_node(self) -> dict[str, int]:
         return {member.name: len(member.cards) for member in self.reachable if member.cards}
 

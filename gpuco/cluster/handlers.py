@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 from typing import Annotated, Any
 
 import gpuco
@@ -69,7 +70,8 @@ def nodes(caller: Caller) -> list[dict[str, Any]]:
 
 
 def gpus(caller: Caller) -> list[dict[str, Any]]:
-    return [card | _where(member) for _, member in sorted(caller.agent.members.items()) for card in member.cards]
+    desk = caller.agent
+    return [_card_view(desk, member, card) for _, member in sorted(desk.members.items()) for card in member.cards]
 
 
 async def submit(
@@ -167,8 +169,16 @@ async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
 
 
-def _where(member: Member) -> dict[str, Any]:
-    return {"node": member.name} | ({"state": "lost", "reason": "its node is out of reach"} if member.problem else {})
+def _card_view(desk: Coordinator, member: Member, card: dict[str, Any]) -> dict[str, Any]:
+    """With the node's ids of jobs turned into the cluster's."""
+
+    def relabel(mention: re.Match[str]) -> str:
+        return re.sub(r"\d+", lambda number: desk.label_of(member.name, int(number[0])), mention[0])
+
+    view = card | {"node": member.name, "jobs": [desk.label_of(member.name, job_id) for job_id in card["jobs"]]}
+    if member.problem:
+        return view | {"state": "lost", "reason": "its node is out of reach"}
+    return view | {"reason": re.sub(r"\bjobs? \d+(?:, \d+\b)*", relabel, card["reason"])}
 
 
 def _node_of(caller: Caller, view: dict[str, Any]) -> Member:
@@ -191,6 +201,5 @@ async def _check_some_node_can(desk: Coordinator, new: list[NewJob], surrounding
                 for name, bid in bids.items()
                 if each.job.request.node in (None, name)
             )
-            raise InputError(
-                f"No node can run {each.job.name}. {'; '.join(told)}. It needs the same paths there as here."
-            )
+            remedy = " It needs the same paths there as here." * any(bid.lacks_files for bid in bids.values())
+            raise InputError(f"No node can run {each.job.name}. {'; '.join(told)}.{remedy}")

@@ -90,7 +90,7 @@ def _cards(caller: Caller, parts: list[tuple[Member, Any]]) -> list[dict[str, An
         | {"index": f"{card['node']}:{card['index']}", "uuid": f"{card['node']}:{card['uuid']}"}
         | {
             "tenants": [
-                job | {"id": _label(caller, card["node"], job["id"])}
+                job | {"id": caller.agent.label_of(card["node"], job["id"])}
                 for job in tenants.get((card["node"], card["index"]), ())
             ]
         }
@@ -103,7 +103,7 @@ def _lanes(caller: Caller, parts: list[tuple[Member, Any]]) -> dict[str, Any]:
     bars = [
         bar
         | {
-            "id": _label(caller, member.name, bar["id"], otherwise=""),
+            "id": caller.agent.label_of(member.name, bar["id"], otherwise=""),
             "gpus": [f"{member.name}:{i}" for i in bar["gpus"]],
         }
         for member, its in lanes
@@ -111,10 +111,3 @@ def _lanes(caller: Caller, parts: list[tuple[Member, Any]]) -> dict[str, Any]:
     ]
     ahead_s = max((its["until"] + member.clock_lead_s - now for member, its in lanes), default=1.0)
     return {"since": now - ahead_s / 2, "until": now + ahead_s, "bars": bars}
-
-
-def _label(caller: Caller, node: str, remote_id: int, otherwise: str | None = None) -> str:
-    ours = (
-        f"c{job_id}" for job_id, view in caller.agent.seen.items() if (view["node"], view["id"]) == (node, remote_id)
-    )
-    return next(ours, f"{node}:{remote_id}" if otherwise is None else otherwise)

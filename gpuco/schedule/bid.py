@@ -20,6 +20,7 @@ WAITING_JOBS_COUNTED = 200
 @dataclass(frozen=True)
 class Bid:
     refusal: str | None = None  # why it could never run there
+    lacks_files: bool = False
     obstacle: str | None = None  # why it could not start now
     free_in_s: tuple[float, ...] = ()  # each card that it could have
     is_wait_known: bool = False

@@ -4,8 +4,13 @@ import json
 import signal
 import sqlite3
 import subprocess
+import sys
+import tempfile
+
+import psutil
 
 from gpuco.client.paths import Home
+from gpuco.cluster.keeper import is_listening
 from gpuco.tui.app import Top
 from gpuco.tui.live_source import LiveSource
 from tests.cluster.conftest import ADDRESS, HERE
@@ -23,9 +28,9 @@ def test_two_memory_intensive_jobs_land_on_different_nodes_by_a_shared_profile(l
     second = lab.running(lab.submit(*BERT, 9000))
     assert (first["node"], second["node"]) == ("one", "two")
     assert "away from memory-intensive work on one" in lab.two.run("why", second["id"]).stdout
-    assert [(card["node"], card["index"]) for card in lab.two.json("gpus", "--cluster")] == [
-        (node, index) for node in ("one", "two") for index in (0, 1)
-    ]
+    cards = lab.two.json("gpus", "--cluster")
+    assert [(card["node"], card["index"]) for card in cards] == [("one", 0), ("one", 1), ("two", 0), ("two", 1)]
+    assert ([second["id"]], f"running job {second['id']}") in [(card["jobs"], card["reason"]) for card in cards]
 
 
 def test_a_sweep_its_logs_and_its_cancellation_from_the_other_node(lab):
@@ -97,13 +102,15 @@ def test_a_pipeline_spreads_over_both_nodes_and_keeps_heavy_edges_on_one(lab):
 
 
 def test_top_shows_and_steers_the_whole_cluster(lab):
-    job = lab.submit("--node", "one", "--name", "far", "--", "sh", "-c", "echo hello; exec sleep 999")
-    local = lab.two.submit_gated("--name", "near")
+    job = lab.submit(
+        "--node", "one", "--name", "far", "--class", "compute", "--", "sh", "-c", "echo hello; exec sleep 999"
+    )
+    local = lab.two.submit_gated("--name", "near", "--class", "light")
 
     async def scenario():
         async with Top(LiveSource(Home(str(lab.two.home)).cluster(), 0.3)).run_test(size=(120, 40)) as pilot:
             viewer = Viewer(pilot)
-            await viewer.sees("GPU one:0", "GPU two:1", f"{job}:? far", f"two:{local}:? near", "sent to one")
+            await viewer.sees("GPU one:0", "GPU two:1", f"{job}:C far", f"two:{local}:L near", "sent to one")
             await viewer.choose(job)
             await viewer.press("enter", "1")
             await viewer.sees("hello")
@@ -171,3 +178,27 @@ def test_a_killed_node_is_reported_and_its_jobs_move_only_if_allowed(lab):
     lab.one.run("wait", moves)
     assert sorted(lab.runs()) == ["moves", "moves", "stays"]
     assert [attempt["node"] for attempt in lab.show(moves)["attempts"]] == ["two", "one"]
+
+
+def test_it_attaches_to_a_ray_that_exists_and_leaves_that_running(lab, tmp_path):
+    (tmp_path / "third").mkdir()
+    third, address, token = Live(tmp_path / "third"), "127.0.0.1:21001", {"RAY_AUTH_TOKEN": "their-own-token"}
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        argv = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--head", "--port=21001"]
+        argv += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats", "--num-cpus=0"]
+        argv += [f"--temp-dir={scratch}", "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"]
+        ray = psutil.Popen(argv, env=token | {"HOME": scratch, "RAY_AUTH_MODE": "token"}, stdout=subprocess.DEVNULL)
+        try:
+            third.start()
+            until(lambda: is_listening(address))
+            third.run("cluster", "start", "--attach", address, *HERE, env=third.env | token)
+            job = third.run("submit", "--cluster", "--", "echo", "attached").stdout.strip()
+            assert third.run("logs", "-f", job).stdout == "attached\n"
+            third.run("cluster", "stop")
+            assert is_listening(address)
+        finally:
+            for process in (*ray.children(recursive=True), ray):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            ray.wait()
+            third.close()

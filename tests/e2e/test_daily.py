@@ -159,3 +159,10 @@ def test_bash_completes_commands_options_and_ids(agent, line, words):
     env = agent.env | {"PATH": f"{os.path.dirname(GPUCO)}:{agent.env['PATH']}"}
     offered = subprocess.run(["bash", "-c", script, "-", line], env=env, capture_output=True, text=True).stdout
     assert sorted(set(offered.split())) == words
+
+
+def test_options_may_stand_between_ids_and_a_group_of_one_is_its_job(agent):
+    first, second = (agent.submit("--hold", "--group", name, "--", "true") for name in ("solo", "other"))
+    assert [job["id"] for job in agent.json("cancel", first, "--grace", 0, second)] == [first, second]
+    assert agent.show("solo")["id"] == first
+    assert "unrecognized arguments: --nope" in agent.run("cancel", first, "--nope", second, status=2).stderr

@@ -80,6 +80,8 @@ class CallerAt(Generic[D]):
             raise InputError("@ means your last job, but you have submitted none. Try `gpuco submit -- COMMAND`.")
         if not _ID.fullmatch(reference):
             if group := self.group(reference):
+                if len(members := self.agent.store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
+                    return members[0]
                 raise InputError(
                     f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them."
                 )

@@ -86,7 +86,8 @@ def _start(home: Home, options: argparse.Namespace) -> None:
         output.print_json({"name": name, "address": address, "head": is_head, "token_file": str(token_path(home))})
     elif is_head:
         output.say(f"{name} is the head. On each other node, with a copy of {token_path(home)}:")
-        print(f"  gpuco cluster join {address}{' --attach' * options.attach} --token-file FILE")
+        flags = " --attach" * options.attach + " --allow-root" * options.allow_root
+        print(f"  gpuco cluster join {address}{flags} --token-file FILE")
     else:
         output.say(f"{membership.name} has joined the cluster at {address}.")
 
