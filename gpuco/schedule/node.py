@@ -28,6 +28,7 @@ GLIMPSE_S = 30.0
 STALE_AFTER_SAMPLES = 10
 SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
 ESTIMATE_SPREAD = 0.4
+NEVER_WAITS = 0.99  # utilisation
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
 TYPICAL: dict[JobClass, tuple[float, float]] = {
     "compute": (1.0, 0.55),
@@ -248,15 +249,24 @@ def demand_of(job: Job, estimate: Estimate) -> Demand:
     typical, typical_memory = TYPICAL[job_class]
     utilization = estimate.utilization if estimate.utilization is not None else job.request.fraction or typical
     work_share = 1 - (estimate.setup_s or 0.0) / estimate.run_s if estimate.run_s else 1.0
-    # A memory-intensive job can wait for the bus with a kernel running, so its utilisation proves nothing.
-    most_pressure = math.inf if estimate.most_pressure is None or job_class == "memory" else estimate.most_pressure
     return Demand(
         job.kind.short_id,
         round(utilization, 2),
         round(typical_memory if estimate.memory_utilization is None else estimate.memory_utilization, 2),
         round(max(0.2, work_share), 2),
-        round(min(PRESSURE[job_class], most_pressure), 2) if job.request.gpus else 0.0,
+        _pressure_of(estimate) if job.request.gpus else 0.0,
     )
+
+
+def _pressure_of(estimate: Estimate) -> float:
+    """A memory-intensive job can wait for the bus with a kernel running, so its utilisation proves nothing."""
+    usual = PRESSURE[job_class := estimate.verdict.job_class]
+    if job_class == "memory":
+        return usual
+    if estimate.most_pressure is not None:
+        return min(usual, round(estimate.most_pressure, 2))
+    # One that never waits for the host gets the benefit of the doubt, or it would never be tried beside others.
+    return min(usual, PRESSURE["light"]) if (estimate.utilization or 0.0) >= NEVER_WAITS else usual
 
 
 def power_on(estimate: Estimate, card: Card) -> float | None:

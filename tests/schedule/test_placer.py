@@ -95,3 +95,13 @@ def test_a_kind_that_kept_its_card_busy_beside_others_is_no_rival(job_class, uti
     rig.finish(subject)
     ((stretch, _),) = bids_for("subject", {"": rig}, declared_class=job_class)[""].rivals
     assert (stretch > 0.1) if is_rival else (stretch == 0)
+
+
+def test_a_kind_that_never_waits_alone_is_a_slight_rival_until_it_is_tried():
+    def stretch(**facts):
+        rig = Rig(2)
+        rig.submit("membound")
+        rig.teach("subject", "compute", **facts)
+        return bids_for("subject", {"": rig})[""].rivals[0][0]
+
+    assert stretch(utilization=1.0) < stretch(utilization=0.9) == stretch(utilization=1.0, most_pressure=0.9)
