@@ -1,4 +1,4 @@
-"""Simulated mean completion on 4 and 64 nodes, against round robin and least-loaded. It takes a quarter of an hour."""
+"""Simulated mean completion on 4 and 64 nodes, against round robin and least-loaded. It takes ten minutes."""
 
 from __future__ import annotations
 

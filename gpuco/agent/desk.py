@@ -33,6 +33,7 @@ class Desk(ABC):
         self.lifecycle = Lifecycle(store)
         self.changed = Pulse()  # a job or a card's state has, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.open_questions: dict[str, tuple[float, tuple[int, ...]]] = {}  # when a user's cluster last asked, of whom
         self.tasks = Tasks(self.fail)
         self.runner: Runner = Runner(home, clock, self.node, locks, self.feed, self.tasks)
         self._intake = Intake(store, self.node)

@@ -23,6 +23,13 @@ def remove_jobs(agent: Desk, job_ids: Sequence[int]) -> None:
         agent.store.jobs.delete(job_ids)
 
 
+def unreported(agent: Desk, job_ids: list[int], user: str) -> set[int]:
+    """Those that came from the user's cluster, which may not have their results yet."""
+    asked_at, open_ids = agent.open_questions.get(user, (0.0, ()))
+    condition = f"id IN {LISTED} AND (+ended_at >= ? OR id IN {LISTED}) AND json_extract(job, '$.origin') IS NOT NULL"
+    return set(agent.store.jobs.ids_where(condition, listed(job_ids), asked_at, listed(open_ids)))
+
+
 def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[int]:
     """Those that a retry would bring others back by, or that a notification is to run as."""
     stranded = f"SELECT batch_id FROM jobs WHERE mark = 'stranded' AND id NOT IN {LISTED}"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import datetime
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +43,10 @@ class Pipeline:
     bandwidth_mib_s: float
     steps: dict[str, Step]  # each after those that it needs
 
+    @property
+    def names_nodes(self) -> bool:
+        return any(step.options.get("node") for step in self.steps.values())
+
     def group_of(self, step: str) -> str:
         return f"{self.name}.{step}"
 
@@ -50,9 +56,10 @@ class Pipeline:
             submission.jobs = []
             try:
                 unused = add_sweep(submission, [step.command], step.rows, name)
-                request = wishes.resources(step.options | ({} if to_cluster else {"node": None, "move_after": None}))
+                request = wishes.resources(step.options | ({} if to_cluster else {"move_after": None}))
             except InputError as error:
-                raise InputError(f"Step {name}: {error}") from None
+                advice = str(error).replace("add --shell", "give the command as one string")
+                raise InputError(f"Step {name}: {advice}") from None
             terms = wishes.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
             request |= {
                 "group": self.group_of(name),
@@ -87,7 +94,7 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
     except SchemaError as error:
         raise InputError(f"{path}: {error}") from None
     return Pipeline(
-        name, str(path.absolute().parent), max(0.001, bandwidth_mib_s), {name: steps[name] for name in order}
+        name, os.path.dirname(os.path.abspath(path)), max(0.001, bandwidth_mib_s), {name: steps[name] for name in order}
     )
 
 
@@ -95,6 +102,8 @@ def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
     if not isinstance(fields, dict):
         raise SchemaError(where, f"must be a table, as under [{where}].")
     fields = {key.replace("-", "_"): value for key, value in fields.items()}
+    if "after" in fields:
+        raise SchemaError(f"{where}.after", "unknown key. The steps that it comes after go in `needs`.")
     _check_keys(fields, (*OWN_KEYS, *actions), where)
     command, needs = fields.get("command"), fields.get("needs", [])
     if not (
@@ -108,16 +117,18 @@ def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
         for key, value in fields.items()
         if key in actions
     }
+    rows, most_running = _sweep(fields, where)
     return Step(
         command if isinstance(command, str) else _texts(command, f"{where}.command"),
         list(dict.fromkeys(_texts(needs, f"{where}.needs"))),
         _mib(str(fields["output"]), f"{where}.output") if fields.get("output") else 0.0,
-        _rows(fields, where),
-        options,
+        rows,
+        ({"max_running": most_running} if most_running else {}) | options,
     )
 
 
-def _rows(fields: dict[str, Any], where: str) -> list[dict[str, str]]:
+def _sweep(fields: dict[str, Any], where: str) -> tuple[list[dict[str, str]], int | None]:
+    """Its rows, and any limit at the end of its array."""
     if not isinstance(params := fields.get("params", {}), dict) or [] in params.values():
         raise SchemaError(f"{where}.params", 'must be a table such as { lr = [0.1, 0.01], seed = "1..10" }.')
     try:
@@ -127,9 +138,10 @@ def _rows(fields: dict[str, Any], where: str) -> list[dict[str, str]]:
             else sweep.Values(sweep.check_name(name, "params"), list(_texts(its, f"{where}.params.{name}")))
             for name, its in params.items()
         ]
-        ranges += [sweep.parse_array(str(fields["array"]))[0]] if "array" in fields else []
+        array, most_running = sweep.parse_array(str(fields["array"])) if "array" in fields else (None, None)
+        ranges += [array] if array else []
         sweep.check_size(math.prod(each.count for each in ranges))
-        return sweep.combine([each.axis() for each in ranges])
+        return sweep.combine([each.axis() for each in ranges]), most_running
     except InputError as error:
         raise SchemaError(where, str(error)) from None
 
@@ -139,11 +151,13 @@ def _option(action: argparse.Action, value: Any, where: str) -> Any:
         if not isinstance(value, bool):
             raise SchemaError(where, "must be true or false.")
         return value
+    text = ",".join(_texts(value, where))
     try:
-        text = ",".join(_texts(value, where))
         parsed = action.type(text) if callable(action.type) else text
-    except (argparse.ArgumentTypeError, ValueError) as error:
+    except argparse.ArgumentTypeError as error:
         raise SchemaError(where, f"{str(error).rstrip('.')}.") from None
+    except ValueError:
+        raise SchemaError(where, f"cannot be {text!r}. Give a whole number.") from None
     if action.choices and parsed not in action.choices:
         raise SchemaError(where, f"cannot be {parsed!r}. {suggest(str(parsed), action.choices)}")
     return parsed
@@ -151,7 +165,7 @@ def _option(action: argparse.Action, value: Any, where: str) -> Any:
 
 def _texts(value: Any, where: str) -> list[str]:
     items = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, (str, int, float)) for item in items):
+    if not all(isinstance(item, (str, int, float, datetime.date, datetime.time)) for item in items):
         raise SchemaError(where, "must be text, a number, or a list of those.")
     return [str(item).lower() if isinstance(item, bool) else str(item) for item in items]
 

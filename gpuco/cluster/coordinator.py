@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ class Coordinator(Desk):
         self.members = {name: Member(name, member_id) for name, member_id in (store.recall("members") or {}).items()}
         self.seen: dict[int, dict[str, Any]] = {}  # by job: the latest view from its node
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
+        self.pauses = 0  # requests during which no job may be placed
         self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
         self._intake.begin()
         self.feed()
@@ -74,6 +76,19 @@ class Coordinator(Desk):
         if request.node is not None:
             self.member(request.node)
         return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
+
+    @contextlib.contextmanager
+    def placing_nothing(self) -> Iterator[None]:
+        self.pauses += 1
+        try:
+            yield
+        finally:
+            self.pauses -= 1
+            self.changed.fire()
+
+    def standing_by(self) -> list[Job]:
+        """Those that wait in a node's queue, and have never started."""
+        return [self.bound[i] for i, view in self.seen.items() if view["state"] == "queued" and not view["attempts"]]
 
     def label_of(self, node: str, remote_id: int, otherwise: str | None = None) -> str:
         """Of a job that a node names by its own id."""

@@ -51,6 +51,8 @@ class Dispatcher:
         self._placer.begin_round(backlog.jobs.__contains__)
         obstacles, may_stand_by = {}, not self._standing_by()
         for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+            if desk.pauses:
+                return False
             if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
                 return True
             prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
@@ -79,15 +81,17 @@ class Dispatcher:
         await self._handovers.begin(job, self._desk.members[price.node], why)
 
     def _standing_by(self) -> list[Job]:
-        views = self._desk.seen.items()
-        return [self._desk.bound[i] for i, view in views if view["state"] == "queued" and not view["attempts"]]
+        """One on a node out of reach cannot be taken back, and must hold up no other."""
+        reachable = {member.name for member in self._desk.reachable}
+        return [job for job in self._desk.standing_by() if self._desk.seen[job.id]["node"] in reachable]
 
     async def _take_back_what_waits(self) -> None:
         jobs = self._standing_by()
         for job, bids in zip(jobs, await self._bids(jobs), strict=True):
             there = self._desk.seen.get(job.id, {}).get("node")
             if any(bid.starts_now for name, bid in bids.items() if name != there):
-                await self._handovers.take_back(job.id)
+                with contextlib.suppress(GpucoError):
+                    await self._handovers.take_back(job.id)
 
     def _transfers_s(self, job: Job) -> dict[str, float]:
         """Each job of a step that it needs is taken to have left an equal part of the output on its node."""

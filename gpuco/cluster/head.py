@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -53,9 +54,10 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     with store.transaction:
         store.keep("clock", clock.anchor)
     desk = Coordinator(own, store, clock, Policy(), Config(history=history))
-    door = Door(desk, Handovers(desk), channel_to)
+    door = Door(desk, handovers := Handovers(desk), channel_to)
     desk.tasks.start(share_profiles(desk, user_name(os.getuid())))
-    server = await serve(desk, OF_ANY_QUEUE | OWN_WAYS | {"hello": door.hello, "forget_node": door.forget})
+    changes = {name: _after_taking_back(OF_ANY_QUEUE[name], handovers) for name in ("hold", "edit")}
+    server = await serve(desk, OF_ANY_QUEUE | OWN_WAYS | changes | {"hello": door.hello, "forget_node": door.forget})
     try:
         await desk.ended
     finally:
@@ -64,6 +66,21 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
         desk.runner.close()
         await asyncio.sleep(0)
         store.database.close()
+
+
+def _after_taking_back(handler: Callable[..., Any], handovers: Handovers) -> Callable[..., Any]:
+    """A job that stands by on a node still waits, as its user sees it."""
+
+    @functools.wraps(handler)
+    async def change(caller: Caller, **arguments: Any) -> Any:
+        desk, named = caller.agent, set(caller.job_ids(arguments.get("jobs", ())))
+        with desk.placing_nothing():
+            for job in desk.standing_by():
+                if job.id in named or arguments.get("all_mine"):
+                    await handovers.take_back(job.id)
+            return handler(caller, **arguments)
+
+    return change
 
 
 class Door:
@@ -83,6 +100,10 @@ class Door:
         if version != gpuco.__version__:
             raise InputError(f"The head runs gpuco {gpuco.__version__}, and this node {version}. Install the same.")
         if name not in desk.members:
+            for known in (member.name for member in desk.members.values() if member.member_id == member_id):
+                raise InputError(
+                    f"This node is {known} there. Keep that name, or `gpuco cluster forget {known}` first."
+                )
             desk.members[name] = Member(name, member_id)
             desk.save_members()
             desk.tasks.start(self._handovers.follow(desk.members[name]))

@@ -38,7 +38,10 @@ def main() -> None:
 
 def is_listening(address: str) -> bool:
     host, _, port = address.rpartition(":")
-    with contextlib.suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=5):
+    with (
+        contextlib.suppress(OSError, ValueError, OverflowError),
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5),
+    ):
         return True
     return False
 

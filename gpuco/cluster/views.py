@@ -27,6 +27,7 @@ OWN = (
     "origin",
     "last_lines",
 )
+NOTHING_AHEAD = dict.fromkeys(("work_left", "expected_start_at", "expected_end_at"))
 
 
 class ClusterViews(JobViews):
@@ -75,7 +76,7 @@ class ClusterViews(JobViews):
         return {"reason": f"on {view['node']}: {view['reason']}"}
 
     def _as_it_ended(self, record: JobRecord) -> dict[str, Any]:
-        return {"state": record.state, "reason": record.reason, "ended_at": record.ended_at}
+        return {"state": record.state, "reason": record.reason, "ended_at": record.ended_at} | NOTHING_AHEAD
 
     def _waiting_reason(self, job: Job) -> str:
         if limit := quota.over_limit(self._node, job, self._desk.bound.values()):

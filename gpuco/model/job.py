@@ -100,11 +100,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Step:
-    """What draws a pipeline's job to one node."""
+    """What a pipeline's job has of its step, above all what draws it to one node."""
 
     inputs_s: dict[str, float]  # by the id of the group that made it: the time to read it from another node
     home: str | None = None
     pull_s: float = 0.0  # what counts against any other node
+    recipe: int = 0  # a digest of the step's needs and options
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ def test_local_jobs_go_on_and_a_job_that_stands_by_moves_to_the_node_that_comes_
     local = {name: getattr(lab, name).submit_gated("--gpus", 2, gate=f"free-{name}") for name in ("one", "two")}
     job = lab.submit_gated("moved", "--gpus", 2)
     waits_on = until(lambda: (view := lab.show(job))["remote_id"] and view["node"])
+    lab.one.run("hold", job)
+    assert (lab.show(job)["state"], lab.show(job)["node"]) == ("held", None)
+    lab.one.run("release", job)
+    waits_on = until(lambda: (view := lab.show(job))["remote_id"] and view["node"])
     other = {"one": "two", "two": "one"}[waits_on]
     assert {job, f"one:{local['one']}", f"two:{local['two']}"} == {v["id"] for v in lab.two.json("queue", "--cluster")}
     lab.one.run("cancel", f"{other}:{local[other]}")
@@ -77,6 +81,8 @@ def test_a_wrong_token_root_and_a_taken_name_are_refused(lab, tmp_path):
     (tmp_path / "third").mkdir()
     third, join = Live(tmp_path / "third"), ("cluster", "join", ADDRESS, "--name", "two", "--token-file")
     assert "--allow-root" in third.run(*join, lab.token, status=1).stderr
+    mistyped = third.run("cluster", "join", "127.0.0..1:1", "--token-file", lab.token, *HERE, status=1)
+    assert "does not answer" in mistyped.stderr
     assert "refused the token" in third.run(*join, "-", *HERE, input="wrong" * 8, status=1).stderr
     assert not third.processes()
     third.start()
@@ -151,7 +157,10 @@ def test_a_killed_head_stops_no_job_and_loses_none(lab):
     for number in range(6):
         lab.one.open_gate(f"head{number}")
     until(lambda: not lab.two.json("queue"))
-    lab.two.run("wait", lab.two.submit("--", "true"))
+    lab.two.run("wait", own := lab.two.submit("--", "true"))
+    cleaned = lab.two.json("clean")
+    assert own in cleaned["removed"]
+    assert cleaned["kept"]
     lab.one.start()
     lab.start_head()
     assert [job["exit_code"] for job in json.loads(waiter.communicate()[0])] == list(range(6))
@@ -163,14 +172,18 @@ def test_a_killed_node_is_reported_and_its_jobs_move_only_if_allowed(lab):
     stays, moves = lab.submit_gated("stays", status=7), lab.submit_gated("moves", "--move-after", "1m")
     until(lambda: len(lab.runs()) == 2)
     lab.running(stays), lab.running(moves)
-    lab.one.run("resume")
+    stands_by = lab.submit("--gpus", 2, "--", "true")
+    until(lambda: lab.show(stands_by)["reason"].startswith("on two"))
     lab.kill(lab.two)
     lab.two.process.send_signal(signal.SIGKILL)
     until(lambda: lab.states() == ["up", "unreachable"])
+    lab.one.run("resume")
     assert "two is out of reach" in lab.show(stays)["reason"]
     until(lambda: lab.runs().count("moves") == 2)
     lab.two.open_gate("stays")
     lab.two.start()
+    renamed = lab.two.run("cluster", "join", ADDRESS, "--name", "other", *HERE, status=1)
+    assert "This node is two there" in renamed.stderr
     lab.join()
     assert lab.one.json("wait", stays, status=1)[0]["exit_code"] == 7
     until(lambda: not lab.two.json("queue"))  # the copy that it had is cancelled

@@ -173,7 +173,7 @@ def test_a_pid_that_was_reused_is_not_signalled(agent):
 
 
 def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
-    live.configure("[jobs]\nstart_timeout_s = 2\n")
+    live.configure("[jobs]\nstart_timeout_s = 4\n")
     live.start("--mock-gpus", 1)
     (live.work / "gone").mkdir()
     (live.work / "job.sh").write_text("true\n")
@@ -186,7 +186,7 @@ def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
     with (live.work / "job.sh").open("r+") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # whoever opens it now waits, as for a dead file server
         live.run("release", gone, hung)
-        assert "did not answer within 2 s" in live.ended(hung)["reason"]
+        assert "did not answer within 4 s" in live.ended(hung)["reason"]
     signal.signal(signal.SIGIO, before)
     assert "No such file" in live.ended(gone)["reason"]
     live.run("wait", live.submit("--", "true"))

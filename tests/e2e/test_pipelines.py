@@ -90,6 +90,9 @@ def test_a_pipeline_under_way_is_not_started_twice_and_can_be_cancelled(agent):
         ),
         ("gpus = 0", "gpu = 0", "steps.report.gpu: unknown key. Did you mean 'gpus'"),
         ("gpus = 0", 'time = "soon"', "steps.report.time: 'soon' is not a duration"),
+        ("gpus = 0", 'priority = "high"', "priority: cannot be 'high'. Give a whole number"),
+        ("gpus = 0", "at = 2001-03-01T14:00:00", "is in the past"),
+        ("gpus = 0", 'after = "train"', "go in `needs`"),
         ('"1..2"', '"1..99999999"', "at most 100,000"),
         ('["sh", "-c",', '["no-such-program",', "Step prepare: There is no program"),
     ],
@@ -110,3 +113,36 @@ def test_a_single_node_never_loads_ray_and_says_that_it_is_in_no_cluster(live):
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'ray' not in sys.modules"], check=True)
     assert "in no cluster" in live.run("cluster", "status", status=1).stdout
     assert "gpuco cluster status" in live.run("show", "c1", status=1).stderr
+
+
+def test_a_namesake_in_another_folder_is_neither_shown_nor_cancelled_nor_replaced(agent):
+    (agent.work / "other").mkdir()
+    for path in ("p.toml", "other/p.toml"):
+        (agent.work / path).write_text('[steps.a]\ncommand = "true"\nhold = true\n')
+    agent.run("pipeline", "run", "--no-wait", "other/../p.toml")
+    assert agent.json("pipeline", "cancel", "other/p.toml")["steps"][0]["state"] == "not run"
+    assert "Another pipeline named p" in agent.run("pipeline", "run", "--resume", "other/p.toml", status=2).stderr
+    assert agent.json("pipeline", "show", "p.toml")["steps"][0]["state"] == "held"
+
+
+def test_a_resume_gives_waiting_steps_their_new_options_and_minds_steps_that_are_gone(agent):
+    def resume(text, **options):
+        (agent.work / "p.toml").write_text(text)
+        return agent.run("pipeline", "run", "--resume", "--no-wait", "p.toml", **options)
+
+    step = '[steps.a]\ncommand = "true"\nhold = true\narray = "1-2%1"\ntime = '
+    assert [resume(step + limit).stdout.split() for limit in ("60", "60", "90")] == [["1", "2"], [], ["3", "4"]]
+    assert agent.states() == ["cancelled", "cancelled", "held", "held"]
+    assert [agent.show(3)["request"][key] for key in ("time_limit_s", "max_running")] == [90, 1]
+    assert "gpuco cancel p.a" in resume(step.replace(".a]", ".b]") + "90", status=2).stderr
+    agent.run("pipeline", "cancel", "p.toml")
+    assert set(agent.states()) == {"cancelled"}
+
+
+def test_a_resume_with_fewer_parameters_repeats_what_comes_after(agent):
+    (agent.work / "mended").touch()
+    for text in (DIAMOND, DIAMOND.replace('"1..2"', '"1"')):
+        (agent.work / "ran").write_text("")
+        (agent.work / "p.toml").write_text(text)
+        agent.run("pipeline", "run", "--resume", "p.toml")
+    assert runs(agent) == ["report"]

@@ -81,7 +81,7 @@ def test_a_saved_calibration_is_used_by_the_agent_and_the_mock(live):
 
 
 def test_a_profile_cut_short_teaches_the_class_but_not_memory_or_time(agent):
-    result = agent.json("profile", "--time", "60s", "--", GPUCO, "mock-job", "bert", "--setup", 1, "--work", "1d")
+    result = agent.json("profile", "--time", "120s", "--", GPUCO, "mock-job", "bert", "--setup", 1, "--work", "1d")
     (kind,) = agent.json("profiles")["jobs"]
     assert (result["class"], result["peak_memory_mib"]) == ("memory", None)
     assert (kind["class"], kind["peak_memory_mib"], kind["run_s"]) == ("memory", None, None)

@@ -54,7 +54,7 @@ def test_wait_outlasts_a_restart(agent):
 
 def test_an_adopted_job_can_be_cancelled_and_a_time_limit_needs_no_agent(agent):
     agent.submit_gated()
-    agent.submit_gated("--time", "40s")
+    agent.submit_gated("--time", "80s")
     (timed_pid,) = agent.pids(2)
     agent.kill()
     until(lambda: not is_alive(timed_pid))

@@ -85,6 +85,8 @@ class CallerAt(Generic[D]):
                 raise InputError(
                     f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them."
                 )
+            if re.fullmatch(r"c\d+", reference):
+                raise InputError(f"{reference} is in the cluster's queue, and this is a node's. Add --cluster.")
             raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
         if self.agent.store.jobs.state_of(int(reference)) is None:
             raise InputError(f"There is no job {typed}. `gpuco queue --all` lists them.")
@@ -119,6 +121,8 @@ class CallerAt(Generic[D]):
             raise InputError(f"There is no job from {span[1]} up to {span[2]}. `gpuco queue --all` lists them.")
         if group := self.group(word):
             return jobs.ids_where("group_id = ?", group.id)
+        if re.fullmatch(r"cg?\d+", word):
+            raise InputError(f"{word} is in the cluster's queue, and this is a node's. Add --cluster.")
         raise InputError(
             f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuco.agent.handlers.caller import Caller
 from gpuco.agent.handlers.wishes import check_room
-from gpuco.agent.removal import remove_jobs, still_needed
+from gpuco.agent.removal import remove_jobs, still_needed, unreported
 from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.jobs import in_states
 from gpuco.client.errors import InputError
@@ -119,6 +119,7 @@ async def clean(
     removable = f"+{in_states(states)} AND +ended_at <= {agent.clock.now() - older_than_s!r}"
     ended = Chosen(caller, jobs, None if jobs else states).where(removable)
     kept = still_needed(store, ended, in_open_groups=not jobs)
+    kept |= set() if jobs else unreported(agent, ended, caller.user)
     going = [job_id for job_id in ended if job_id not in kept]
     for first in range(0, 0 if dry_run else len(going), CLEANED_AT_ONCE):
         some = listed(going[first : first + CLEANED_AT_ONCE])

@@ -28,6 +28,8 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patienc
     agent = caller.agent
     await agent.changed.after(seen, patience_s)
     views = caller.views
+    if not patience_s:  # then it lists all that it has yet to hear the end of
+        agent.open_questions[caller.user] = (agent.clock.now(), jobs)
     return {
         "count": agent.changed.count,
         "now": agent.clock.now(),

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from gpuco.agent.handlers.caller import Caller, check_group_name
 from gpuco.agent.handlers.submit import Surroundings, Terms, Variant, add_batch, prepare, title_of
 from gpuco.agent.handlers.wishes import check_room
+from gpuco.agent.store.documents import digest
 from gpuco.agent.store.jobs import in_states
 from gpuco.agent.store.records import GroupRecord, NewJob
 from gpuco.agent.worker import in_a_thread
@@ -66,10 +67,12 @@ async def pipeline(
         for name, its_ahead_s in ahead_s.items():
             step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
             groups[name] = group = _group(caller, name, new[name], resume)
-            if missing := _clear_for(caller, group, new[name], keep=resume and not inputs_changed, now=now):
-                redone.add(name)
+            recipe = digest(replace(step, jobs=()))
+            missing, has_shrunk = _clear_for(caller, group, new[name], recipe, resume and not inputs_changed, now)
+            redone |= {name} if missing or has_shrunk else set()
+            if missing:
                 inputs_s = {str(groups[needed].id): graph[needed].transfer_s for needed in step.needs}
-                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name))
+                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name), recipe)
                 needs = [(None, groups[needed].id, False) for needed in step.needs]
                 check_room(caller, len(missing))
                 ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
@@ -79,10 +82,11 @@ async def pipeline(
     return reply
 
 
-def group_states(caller: Caller, names: tuple[str, ...]) -> dict[str, Any]:
+def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None = None) -> dict[str, Any]:
     """Of the caller's groups that exist: the counts by state, and the job that tells most."""
     store, views, states = caller.agent.store, caller.views, {}
-    for group in filter(None, (store.groups.named(caller.user, name) for name in names)):
+    named = filter(None, (store.groups.named(caller.user, name) for name in names))
+    for group in (*named, *(store.groups.named_like(caller.user, prefix) if prefix else ())):
         counts = store.groups.counts(group.id)
         if state := next((s for s in ("running", "failed", "queued", "held", "cancelled", "done") if counts[s]), None):
             (record,) = store.jobs.get_all(store.jobs.ids_where("group_id = ? AND state = ?", group.id, state, most=1))
@@ -122,13 +126,20 @@ def _group(caller: Caller, name: str, new: list[NewJob], resume: bool) -> GroupR
     return group
 
 
-def _clear_for(caller: Caller, group: GroupRecord, new: list[NewJob], keep: bool, now: float) -> list[NewJob]:
-    """Leaves in the group only what is done or under way, and still wanted. Returns the rest of what is wanted."""
+def _clear_for(
+    caller: Caller, group: GroupRecord, new: list[NewJob], recipe: int, keep: bool, now: float
+) -> tuple[list[NewJob], bool]:
+    """Leaves in the group only what is done or under way, and still wanted.
+
+    Returns the rest of what is wanted, and whether a result was dropped.
+    """
     desk, jobs = caller.agent, caller.agent.store.jobs
     members = jobs.ids_where("group_id = ?", group.id)
     identities, states = jobs.column_of("identity", members), jobs.column_of("state", members)
     wanted = {each.identity for each in new} if keep else set()
     kept = {job_id for job_id in members if identities[job_id] in wanted and states[job_id] in ("done", *OPEN_STATES)}
+    waiting = jobs.for_the_core([job_id for job_id in kept if states[job_id] in WAITING_STATES])
+    kept -= {job.id for job in waiting if job.step and job.step.recipe != recipe}
     stale = [job_id for job_id in members if job_id not in kept]
     if any(states[job_id] == "running" for job_id in stale):
         raise InputError(f"The step {group.label} runs with what has since changed. Cancel it first, or wait for it.")
@@ -138,15 +149,18 @@ def _clear_for(caller: Caller, group: GroupRecord, new: list[NewJob], keep: bool
     if tripped := jobs.ids_where("mark = 'tripped' AND group_id = ?", group.id):
         desk.lifecycle.move(tripped, "queued", because("released"), now)
     present = {identities[job_id] for job_id in kept}
-    return [each for each in new if each.identity not in present]
+    return [each for each in new if each.identity not in present], any(states[job_id] == "done" for job_id in stale)
 
 
-def _as_a_step(new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None) -> list[NewJob]:
+def _as_a_step(
+    new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None, recipe: int
+) -> list[NewJob]:
     """The more lies ahead of a step, the shorter it counts as, so the critical path goes first."""
     request = replace(new[0].job.request, rank_s=rank_s)
     step = Step(
         {group: s for group, s in inputs_s.items() if s},
         tie.home if tie else None,
         tie.pull_s if tie else 0.0,
+        recipe,
     )
     return [each._replace(job=replace(each.job, request=request, step=step)) for each in new]

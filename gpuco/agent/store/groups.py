@@ -26,6 +26,9 @@ class Groups(Table):
     def named(self, user: str, name: str) -> GroupRecord | None:
         return next(iter(self._read("user = ? AND name = ?", user, name)), None)
 
+    def named_like(self, user: str, prefix: str) -> list[GroupRecord]:
+        return self._read("user = ? AND substr(name, 1, ?) = ?", user, len(prefix), prefix)
+
     def unended(self, most: int) -> list[GroupRecord]:
         return self._read("ended_at IS NULL ORDER BY id LIMIT ?", most)
 

@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     removed, verb = result["removed"], "Would remove" if options.dry_run else "Removed"
     output.say(f"{verb} {counted(len(removed), 'job')}{': ' * bool(removed)}{ranges_text(removed)}.")
     if result["kept"]:
-        output.say(f"Kept, since a group or another job still needs them: {ranges_text(result['kept'])}.")
+        output.say(f"Kept, since a group, another job or the cluster still needs them: {ranges_text(result['kept'])}.")
     return 0
 
 

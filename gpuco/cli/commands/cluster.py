@@ -58,7 +58,8 @@ def run(options: argparse.Namespace) -> int:
         _start(home, options)
     elif action == "stop":
         keeper.end_all(home)
-        output.say("This node is out of the cluster. Its jobs go on, and the cluster's queue is kept.")
+        left = "This node is out of the cluster. Its jobs go on, and the cluster's queue is kept."
+        output.say(left if Membership.load(home) else "This node is in no cluster.")
     elif action == "forget":
         call(home.cluster(), "forget_node", name=options.target)
         output.say(f"{options.target} is forgotten. Any job that was there has failed, with no result.")
@@ -76,7 +77,9 @@ def _start(home: Home, options: argparse.Namespace) -> None:
         raise InputError(f"{name!r} cannot name a node. Give --name, with letters, digits and . - _")
     if options.target and not re.fullmatch(r"[\w.:\[\]-]+:\d{1,5}", options.target):
         raise InputError(f"{options.target!r} is no address. Write HOST:PORT, as `gpuco cluster start` printed it.")
-    node_ip, address = options.node_ip or (before.node_ip if before else None), options.target
+    own_ips = {each.address for its in psutil.net_if_addrs().values() for each in its}
+    node_ip = options.node_ip or (before.node_ip if before and before.node_ip in own_ips else None)
+    address = options.target
     if not address:
         usual = before.address.rpartition(":")[2] if before and before.is_head else FIRST_PORT + os.getuid() % PORTS
         node_ip = node_ip or _own_ip()

@@ -7,19 +7,16 @@ Each step runs in the file's folder once those that it needs have succeeded, and
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from gpuco.cli import output
+from gpuco.cli import output, pipeline_runs
 from gpuco.cli.commands import submit, wait
 from gpuco.cli.parser import Parser
 from gpuco.cli.pipeline_file import Pipeline, read_pipeline
 from gpuco.client.connection import call
-from gpuco.client.errors import NoAgentError
 from gpuco.client.paths import Home
-from gpuco.client.routing import routes
 from gpuco.client.sending import call_or_start
 from gpuco.display import graph
 from gpuco.model.units import counted, tally_text
@@ -45,46 +42,42 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> int:
     submit.configure(submit_parser := Parser("gpuco submit", None, ""))
     pipeline, home = read_pipeline(options.file, submit_parser), Home()
-    groups = list(map(pipeline.group_of, pipeline.steps))
-    if options.cluster:
-        home = home.cluster()
-    elif os.path.exists(home.cluster().socket) and (options.resume or options.action in ("show", "cancel")):
-        home = routes(home, groups[:1])[0][0]  # wherever it last ran
-    if options.action == "run":
-        return _run(home, pipeline, groups, options)
+    in_cluster = options.cluster or pipeline.names_nodes
     if options.action == "check":
-        jobs = sum(len(step["jobs"]) for step in pipeline.request(options.cluster)["steps"])
-        sizes = f"{counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}"
-        output.print_json({"steps": len(groups), "jobs": jobs}) if options.json else output.say(
-            f"It is sound: {sizes}."
-        )
+        jobs = sum(len(step["jobs"]) for step in pipeline.request(in_cluster)["steps"])
+        if options.json:
+            output.print_json({"steps": len(pipeline.steps), "jobs": jobs})
+        else:
+            output.say(f"It is sound: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
         return 0
-    if options.action == "cancel":
-        call(home, "cancel", jobs=list(call(home, "group_states", names=groups)))
-    _show(home, pipeline, options.json)
+    is_fresh = options.action == "run" and not options.resume
+    queue = home.cluster() if in_cluster else home if is_fresh else pipeline_runs.where_it_ran(home, pipeline)
+    if options.action == "run":
+        return _run(home, queue, pipeline, options)
+    if options.action == "cancel" and (groups := list(pipeline_runs.own_states(queue, pipeline))):
+        call(queue, "cancel", jobs=groups)
+    _show(queue, pipeline, options.json)
     return 0
 
 
-def _run(home: Home, pipeline: Pipeline, groups: list[str], options: argparse.Namespace) -> int:
-    reply = call_or_start(
-        home, "pipeline", pipeline.request(home.is_cluster) | {"resume": options.resume}, timeout_s=None
-    )
+def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
+    request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
+    pipeline_runs.check_nothing_is_in_the_way(home, queue, pipeline)
+    reply = call_or_start(queue, "pipeline", request | {"resume": options.resume}, timeout_s=None)
+    pipeline_runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
     print(f"gpuco: queued {queued}.", file=sys.stderr)
     if options.no_wait:
         output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
         return 0
-    unsuccessful = wait.await_jobs(home, groups)
-    _show(home, pipeline, options.json)
-    wait.tell_of(home, [job for job in unsuccessful if job["state"] != "cancelled"])
+    unsuccessful = wait.await_jobs(queue, groups)
+    _show(queue, pipeline, options.json)
+    wait.tell_of(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
     return 1 if unsuccessful else 0
 
 
 def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
-    try:
-        states = call(home, "group_states", names=list(map(pipeline.group_of, pipeline.steps)))
-    except NoAgentError:
-        states = {}
+    states = pipeline_runs.own_states(home, pipeline)
     steps = [_step_view(pipeline, name, states.get(pipeline.group_of(name))) for name in pipeline.steps]
     if as_json:
         output.print_json({"name": pipeline.name, "steps": steps})
