@@ -22,6 +22,8 @@ async def capture(node: DemoNode) -> str:
             await pilot.pause(0.1)
         await pilot.press("enter")
         await pilot.pause(0.6)
+        while not all(card["tenants"] and card["used_mib"] for card in app.dashboard.board.cards):
+            await pilot.pause(0.05)
         return app.export_screenshot()
 
 
