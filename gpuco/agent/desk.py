@@ -51,7 +51,7 @@ class Desk(ABC):
     def views(self, viewer: str | None) -> JobViews: ...
 
     @abstractmethod
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float | None) -> None:
+    def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
         """They are running."""
 
     @abstractmethod
@@ -72,6 +72,11 @@ class Desk(ABC):
         self.feed()
         self.changed.fire()
         self._notifier.look()
+
+    def open_time_gates(self) -> None:
+        if (due_at := self.store.jobs.next_time_gate()) and due_at <= self.clock.now():
+            with self.changing() as now:
+                self.store.jobs.open_time_gates(now)
 
     def fail(self, error: BaseException) -> None:
         if not self.ended.done():

@@ -19,10 +19,10 @@ from gpuco.agent.connections import Connections
 from gpuco.agent.desk import Desk
 from gpuco.agent.handlers import Handlers
 from gpuco.agent.handlers.caller import CallerAt
+from gpuco.agent.launch import bind_afresh
 from gpuco.agent.store.schema import is_damage
 from gpuco.client.connection import PROTOCOL
 from gpuco.client.errors import GpucoError, InputError
-from gpuco.client.paths import SocketAddress
 from gpuco.model.plain import SchemaError, keyword_arguments
 
 IN_EVERY_PROTOCOL = ("shutdown", "ping", "show", "wait")  # `wait` and `logs -f` outlast an upgrade
@@ -34,9 +34,7 @@ log = logging.getLogger(__name__)
 
 async def serve(agent: Desk, handlers: Handlers) -> asyncio.Server:
     listener = socket.socket(socket.AF_UNIX)
-    Path(agent.home.socket).unlink(missing_ok=True)  # left by a crash; the agent's lock is held
-    with SocketAddress(agent.home.socket) as address:
-        listener.bind(address)
+    bind_afresh(listener, Path(agent.home.socket))  # the agent's lock is held
     if agent.node.has_users:
         os.chmod(agent.home.socket, 0o666)
     server = await asyncio.start_unix_server(

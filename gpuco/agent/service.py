@@ -112,8 +112,8 @@ class Agent(Desk):
     def views(self, viewer: str | None) -> JobViews:
         return JobViews(self, viewer)
 
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float | None) -> None:
-        self.feed(events.CancelAsked(tuple(job_ids), self.node.config.jobs.grace_s if grace_s is None else grace_s))
+    def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
+        self.feed(events.CancelAsked(tuple(job_ids), grace_s))
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         return requests.with_cards(self.node, request, gpus, all_gpus, on)
@@ -241,9 +241,7 @@ class Agent(Desk):
     def _do_chores(self) -> None:
         self._committer.look_for_room(self.clock.now())
         with contextlib.suppress(sqlite3.OperationalError):
-            if (due_at := self.store.jobs.next_time_gate()) and due_at <= self.clock.now():
-                with self.changing() as now:
-                    self.store.jobs.open_time_gates(now)
+            self.open_time_gates()
             with self.store.transaction:
                 self._recorder.record_launches()
 

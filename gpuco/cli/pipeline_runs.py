@@ -13,8 +13,7 @@ from gpuco.client.errors import InputError, NoAgentError
 from gpuco.client.paths import Home
 from gpuco.client.routing import routes
 from gpuco.client.submission import from_wire
-
-OPEN_STATES = ("queued", "held", "running")
+from gpuco.model.job import OPEN_STATES
 
 States = dict[str, dict[str, Any]]  # by group
 

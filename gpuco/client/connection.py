@@ -22,13 +22,25 @@ _NO_AGENT = "No agent is running. `gpuco submit` or `gpuco agent --detach` start
 _GONE = "The agent went away before it answered. Once it runs again, check `gpuco queue`."
 
 
+def request_line(request: str, arguments: dict[str, Any]) -> bytes:
+    return json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
+
+
+def read_reply(line: bytes) -> dict[str, Any]:
+    """It has a `result` or a `part`. An error is raised."""
+    reply: dict[str, Any] = json.loads(line)
+    if "error" in reply:
+        raise (InputError if reply.get("input") else GpucoError)(reply["error"])
+    return reply
+
+
 class Exchange:
     """One request, sent at once, and what comes back."""
 
     def __init__(self, home: Home, request: str, timeout_s: float | None, arguments: dict[str, Any]) -> None:
         if home.via:
             request, arguments = "on_node", {"node": home.via, "name": request, "arguments": json.dumps(arguments)}
-        line = json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
+        line = request_line(request, arguments)
         if len(line) > MOST_REQUEST_BYTES:
             raise InputError(f"The request is over {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
         self.result: Any = None
@@ -53,9 +65,7 @@ class Exchange:
     def __iter__(self) -> Iterator[Any]:
         """The items of a list that comes in parts. Any other reply is left in `result`."""
         for line in self._lines():
-            reply = json.loads(line)
-            if "error" in reply:
-                raise (InputError if reply.get("input") else GpucoError)(reply["error"])
+            reply = read_reply(line)
             if "result" in reply:
                 self.result = reply["result"]
                 return

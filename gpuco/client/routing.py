@@ -46,8 +46,10 @@ def note_submission(home: Home, to_cluster: bool) -> None:
 def _is_of_the_cluster(home: Home, word: str) -> bool:
     if word == "@":
         return os.path.exists(_marker(home))
-    if _OF_THE_CLUSTER.fullmatch(word) or re.fullmatch(r"g?[\d.-]*", word) or not os.path.exists(home.cluster().socket):
-        return bool(_OF_THE_CLUSTER.fullmatch(word))
+    if _OF_THE_CLUSTER.fullmatch(word):
+        return True
+    if re.fullmatch(r"g?[\d.-]*", word) or not os.path.exists(home.cluster().socket):
+        return False
     return _age_s(home.cluster(), word) < _age_s(home, word)  # a name that both have means the later
 
 

@@ -15,7 +15,7 @@ from gpuco.client.connection import call
 from gpuco.client.errors import GpucoError, InputError, NoAgentError
 from gpuco.client.paths import Home
 from gpuco.cluster import keeper
-from gpuco.cluster.membership import Membership, folder_of, problem_path, ray_environment, token_path
+from gpuco.cluster.membership import Membership, log_path, problem_path, ray_environment, token_path
 
 START_PATIENCE_S, PROBE_PATIENCE_S = 180.0, 60.0
 LEAST_TOKEN_LENGTH = 16
@@ -33,7 +33,7 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     before = Membership.load(home)
     (membership := replace(wanted, member_id=before.member_id if before else secrets.token_hex(8))).save(home)
     problem_path(home).unlink(missing_ok=True)
-    with open(folder_of(home) / "cluster.log", "wb") as log:
+    with open(log_path(home), "wb") as log:
         argv, environment = [sys.executable, "-m", "gpuco.cluster.keeper"], ray_environment(home)
         child = subprocess.Popen(
             argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
@@ -48,7 +48,7 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
 
 def _check_access(home: Home, membership: Membership, token: str | None) -> None:
     """A token that is refused does not replace the one that was kept."""
-    path, makes_ray = token_path(home), membership.is_head and not membership.is_attached
+    path, makes_ray = token_path(home), membership.runs_rays_head
     token = (token or (path.read_text() if path.exists() else secrets.token_hex(32) if makes_ray else "")).strip()
     if not token:
         raise InputError(f"There is no token. Copy {path.name} from the head, and give it with --token-file.")
@@ -85,7 +85,7 @@ def _probe(home: Home, address: str, token: str) -> str:
 
 
 def _await_admission(home: Home, membership: Membership, child: subprocess.Popen[bytes]) -> None:
-    deadline, see_log = time.monotonic() + START_PATIENCE_S, f"See {folder_of(home) / 'cluster.log'}"
+    deadline, see_log = time.monotonic() + START_PATIENCE_S, f"See {log_path(home)}"
     while not _is_up(home, membership):
         if problem := problem_of(home):
             raise GpucoError(problem if child.poll() is not None or "See " in problem else f"{problem} {see_log}")

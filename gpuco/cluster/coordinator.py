@@ -53,11 +53,10 @@ class Coordinator(Desk):
 
         return ClusterViews(self)
 
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float | None) -> None:
+    def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
         """The node is told as soon as it can be."""
         with self.changing():
             for job_id in job_ids:
-                grace_s = self.node.config.jobs.grace_s if grace_s is None else grace_s
                 self.store.jobs.set_stopping(job_id, grace_s, because("stopping").text)
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
@@ -92,7 +91,11 @@ class Coordinator(Desk):
 
     def label_of(self, node: str, remote_id: int, otherwise: str | None = None) -> str:
         """Of a job that a node names by its own id."""
-        ours = (f"c{job_id}" for job_id, view in self.seen.items() if (view["node"], view["id"]) == (node, remote_id))
+        ours = (
+            str(self.store.label(job_id))
+            for job_id, view in self.seen.items()
+            if (view["node"], view["id"]) == (node, remote_id)
+        )
         return next(ours, f"{node}:{remote_id}" if otherwise is None else otherwise)
 
     def cards_by_node(self) -> dict[str, int]:

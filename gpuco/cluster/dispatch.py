@@ -31,19 +31,13 @@ class Dispatcher:
         while True:
             seen = desk.changed.count
             with contextlib.suppress(sqlite3.OperationalError, GpucoError):  # the next round tries again
-                self._open_time_gates()
+                desk.feed()
+                desk.open_time_gates()
                 await self._take_back_what_waits()
                 if await self._place_one():
                     continue
             await asyncio.sleep(REST_S)
             await desk.changed.after(seen, ROUND_EVERY_S)
-
-    def _open_time_gates(self) -> None:
-        desk = self._desk
-        desk.feed()
-        if (due_at := desk.store.jobs.next_time_gate()) and due_at <= desk.node.now:
-            with desk.changing() as now:
-                desk.store.jobs.open_time_gates(now)
 
     async def _place_one(self) -> bool:
         desk, backlog = self._desk, self._desk.node.backlog

@@ -38,6 +38,9 @@ PASSED_TO_A_NODE = (
     "cancel",
     "hold",
     "release",
+    "retry",
+    "edit",
+    "history",
 )
 
 
@@ -63,7 +66,7 @@ def nodes(caller: Caller) -> list[dict[str, Any]]:
             "gpus": len(member.cards),
             "idle_gpus": None if member.problem else sum(card["state"] == "idle" for card in member.cards),
             "models": sorted({card["name"] for card in member.cards}),
-            "jobs": [f"c{job_id}" for job_id, view in desk.seen.items() if view["node"] == name],
+            "jobs": [desk.store.label(job_id) for job_id, view in desk.seen.items() if view["node"] == name],
         }
         for name, member in sorted(desk.members.items())
     ]
@@ -158,7 +161,7 @@ async def telemetry(caller: Caller, job: str) -> Any:
 
 async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     """A request about jobs that were submitted on that node. Their ids come back with its name in front."""
-    if name not in (*PASSED_TO_A_NODE, "retry", "edit", "history"):
+    if name not in PASSED_TO_A_NODE:
         raise InputError(f"Run that command on {node} itself.")
     reply = await caller.agent.member(node).ask(name, None if name == "wait" else PATIENCE_S, **json.loads(arguments))
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from gpuco.client.paths import Home
-from gpuco.cluster.membership import MARK, Membership, folder_of, problem_path, ray_environment
+from gpuco.cluster.membership import MARK, Membership, folder_of, log_path, problem_path, ray_environment
 
 POLL_S, REST_S = 0.2, 2.0
 OBJECT_STORE_BYTES = 80_000_000  # Ray's least
@@ -29,7 +29,7 @@ def main() -> None:
     assert membership is not None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     while True:
-        if not (membership.is_head and not membership.is_attached) and not is_listening(membership.address):
+        if not membership.runs_rays_head and not is_listening(membership.address):
             problem_path(home).write_text(f"The head at {membership.address} is out of reach.")
         elif _run_once(home, membership) == GIVE_UP:
             return
@@ -97,7 +97,7 @@ def _run_once(home: Home, membership: Membership) -> int | None:
         while all(child.poll() is None for child in children):
             time.sleep(POLL_S)
         if children[-1].returncode is None:
-            problem_path(home).write_text(f"Ray has ended here. See {folder_of(home) / 'cluster.log'}")
+            problem_path(home).write_text(f"Ray has ended here. See {log_path(home)}")
         return children[-1].returncode
     finally:
         end_all(home)

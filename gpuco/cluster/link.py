@@ -19,10 +19,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpuco
 from gpuco.agent.access import peer_of, user_name
+from gpuco.agent.launch import bind_afresh
 from gpuco.agent.systemd import start_logging
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.client.limits import MOST_REQUEST_BYTES
-from gpuco.client.paths import Home, SocketAddress
+from gpuco.client.paths import Home
 from gpuco.cluster import head
 from gpuco.cluster.keeper import GIVE_UP, is_listening
 from gpuco.cluster.members import OutOfReachError, parse_reply
@@ -123,10 +124,8 @@ async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, st
 
 
 async def _pass_commands_on(home: Home) -> None:
-    listener, path = socket.socket(socket.AF_UNIX), home.cluster().socket
-    Path(path).unlink(missing_ok=True)
-    with SocketAddress(path) as address:
-        listener.bind(address)
+    listener = socket.socket(socket.AF_UNIX)
+    bind_afresh(listener, Path(home.cluster().socket))
     talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
     await (await asyncio.start_unix_server(talk, sock=listener, limit=MOST_REQUEST_BYTES)).serve_forever()
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from gpuco.client.errors import GpucoError, InputError
+from gpuco.client.connection import read_reply
+from gpuco.client.errors import GpucoError
 
 PATIENCE_S = 10.0  # real time
 
@@ -62,9 +62,7 @@ class Member:
 def parse_reply(data: bytes) -> Any:
     parts: list[Any] = []
     for line in data.split(b"\n")[:-1]:
-        reply = json.loads(line)
-        if "error" in reply:
-            raise (InputError if reply.get("input") else GpucoError)(reply["error"])
+        reply = read_reply(line)
         if "result" in reply:
             return parts or reply["result"]
         parts += reply["part"]

@@ -23,6 +23,10 @@ class Membership:
     node_ip: str | None = None
     is_attached: bool = False  # someone else runs Ray
 
+    @property
+    def runs_rays_head(self) -> bool:
+        return self.is_head and not self.is_attached
+
     def save(self, home: Home) -> None:
         _path(home).write_text(json.dumps(to_plain(self)))
 
@@ -41,6 +45,10 @@ def folder_of(home: Home) -> Path:
 def token_path(home: Home) -> Path:
     """Among the config, so that machines which share a home directory share it."""
     return Path(home.own_config_dir, "cluster-token")
+
+
+def log_path(home: Home) -> Path:
+    return folder_of(home) / "cluster.log"
 
 
 def problem_path(home: Home) -> Path:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import os
 from collections.abc import AsyncIterator
 from typing import Any
 
 from gpuco.agent.worker import in_a_thread
-from gpuco.client.connection import PROTOCOL
+from gpuco.client.connection import request_line
 from gpuco.client.paths import SocketAddress
 from gpuco.client.submission import from_wire
 
@@ -37,8 +36,7 @@ class Relay:
                 yield chunk
 
     async def call(self, target: str, request: str, arguments: dict[str, Any]) -> bytes:
-        line = json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
-        return b"".join([chunk async for chunk in self.stream(target, line)])
+        return b"".join([chunk async for chunk in self.stream(target, request_line(request, arguments))])
 
     async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
         """For each directory, program, PATH and script: the one that is not here."""

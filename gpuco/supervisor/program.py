@@ -92,6 +92,7 @@ class _Launch:
 
     def become_job(self, journal_fd: int, terminal: Terminal | None) -> None:
         os.setpgid(0, terminal.process_group) if terminal else os.setsid()
+        # Not through `processes.look_up` and `journal.encode`, which would touch many more pages.
         stat = os.read(os.open("/proc/self/stat", os.O_RDONLY), 4096)
         record = b'\n{"pid": %d, "started_ticks": %s}\n' % (os.getpid(), stat.rpartition(b")")[2].split()[19])
         if os.write(journal_fd, record) < len(record):

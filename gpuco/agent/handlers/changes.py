@@ -57,7 +57,7 @@ def cancel(
             agent.store.jobs.unmark(stranded, because("cancelled").text)
             agent.lifecycle.move(waiting, "cancelled", because("cancelled"), now)
     if running := chosen.that_were("running"):
-        agent.stop_jobs(running, grace_s)
+        agent.stop_jobs(running, agent.node.config.jobs.grace_s if grace_s is None else grace_s)
     return chosen.changes()
 
 

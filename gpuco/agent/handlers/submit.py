@@ -83,7 +83,7 @@ def submit(
     agent, store = caller.agent, caller.agent.store
     if token and (earlier := store.receipts.reply_to(caller.user, token)):
         return dict(earlier)
-    if terms.origin and (twins := store.jobs.twins([identity_of_origin(f"{caller.user} {terms.origin}")])):
+    if terms.origin and (twins := store.jobs.twins([identity_of_origin(caller.user, terms.origin)])):
         return {"ids": [twins[0][1]]}
     new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
@@ -181,9 +181,7 @@ def _new_jobs(
         if owner and not each.name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
         if terms.origin:
-            yield NewJob(
-                replace(job, origin=terms.origin), command, identity_of_origin(f"{caller.user} {terms.origin}")
-            )
+            yield NewJob(replace(job, origin=terms.origin), command, identity_of_origin(caller.user, terms.origin))
         else:
             yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
 

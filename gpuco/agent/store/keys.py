@@ -13,8 +13,8 @@ def strand_of(job: Job) -> int:
     return digest((job.kind, job.request, job.group if job.request.max_running else None))
 
 
-def identity_of_origin(token: str) -> int:
-    return digest(token)
+def identity_of_origin(user: str, token: str) -> int:
+    return digest(f"{user} {token}")
 
 
 def identity_of(user: str, directory: str, argv: Sequence[str], variables: dict[str, str]) -> int:

@@ -10,10 +10,10 @@ import math
 import os
 
 from gpuco.cli import output
+from gpuco.cli.changes import ask_each
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
-from gpuco.client.routing import routes
 from gpuco.display import figures
 from gpuco.model.units import tally_text
 
@@ -45,8 +45,7 @@ def run(options: argparse.Namespace) -> None:
         if not options.cluster and os.path.exists(home.cluster().socket):
             output.say("This is one node of a cluster. --cluster shows all of it.")
         return
-    places = routes(home, named, options.cluster)
-    jobs = [job for place, words in places for job in call(place, "queue", ended_too=options.all, jobs=words)]
+    jobs = ask_each("queue", named, options, ended_too=options.all)
     if options.json:
         output.print_json(jobs)
         return
