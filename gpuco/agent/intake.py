@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from gpuco.agent.store import Store
 from gpuco.schedule import events
-from gpuco.schedule.node import Node
-from gpuco.schedule.plan import PLANNED_JOBS
+from gpuco.schedule.forecast.plan import PLANNED_JOBS
+from gpuco.schedule.state.node import Node
 
 WINDOW = PLANNED_JOBS
 

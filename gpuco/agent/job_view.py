@@ -13,7 +13,9 @@ from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Job, Outcome
 from gpuco.model.profile import Usage
 from gpuco.model.reason import because
-from gpuco.schedule import explain, plan, rank
+from gpuco.schedule import explain
+from gpuco.schedule.forecast import plan
+from gpuco.schedule.rules import order as rank
 
 _DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOTALL)  # it names paths
 

@@ -16,7 +16,7 @@ from gpuco.agent.surroundings import job_cpus, job_environment, mps_daemon_runs
 from gpuco.client.text import printable
 from gpuco.model.reason import Reason, because
 from gpuco.schedule import actions
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.node import Node
 from gpuco.supervisor.processes import boot_id
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,10 @@ from dataclasses import replace
 from gpuco.agent.surroundings import mps_daemon_runs
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.model.job import Request
-from gpuco.schedule import admit, host
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Node
+from gpuco.schedule import availability as admit
+from gpuco.schedule import host
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 
 def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:

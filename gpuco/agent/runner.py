@@ -24,7 +24,7 @@ from gpuco.client.paths import Home
 from gpuco.model.job import Outcome, fingerprint_of
 from gpuco.model.plain import to_plain
 from gpuco.schedule import events
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.node import Node
 from gpuco.supervisor.processes import boot_id, uptime_s
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0

@@ -34,7 +34,7 @@ from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, Request, fingerprint_of
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
-from gpuco.schedule.node import Conditions
+from gpuco.schedule.state.node import Conditions
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
 MOST_UNSAVED_ROWS = 1000

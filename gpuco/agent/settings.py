@@ -11,7 +11,7 @@ import psutil
 from gpuco.client.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
-from gpuco.schedule.node import DEFAULT_CPU_SLOTS
+from gpuco.schedule.state.node import DEFAULT_CPU_SLOTS
 from gpuco.settings.catalog import Catalog
 
 FIXED_AT_START = ("backend", "sample_interval_s", "mock")

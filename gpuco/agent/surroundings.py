@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from gpuco.model.job import Job
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 DEFAULT_MPS_PIPES = "/tmp/nvidia-mps"
 NUMA_NODES = Path("/sys/devices/system/node")

@@ -11,8 +11,8 @@ from gpuco.model.gpu import card_readings
 from gpuco.model.job import Kind
 from gpuco.model.plain import to_plain
 from gpuco.schedule import explain
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 
 def card_views(node: Node) -> list[dict[str, Any]]:

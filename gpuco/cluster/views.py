@@ -11,7 +11,9 @@ from gpuco.agent.store.records import JobRecord
 from gpuco.cluster.coordinator import Coordinator
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.model.reason import because
-from gpuco.schedule import plan, quota, rank
+from gpuco.schedule.forecast import plan
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import order as rank
 
 # What only the cluster knows, or knows better than the node.
 OWN = (

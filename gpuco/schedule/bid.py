@@ -7,12 +7,15 @@ import itertools
 from dataclasses import dataclass
 
 from gpuco.model.job import Job
-from gpuco.schedule import admit, explain, host, quota, share
-from gpuco.schedule.card import Card
-from gpuco.schedule.forecast import throttled_speed
-from gpuco.schedule.node import Attempt, Node, demand_of, is_hot
+from gpuco.schedule import availability as admit
+from gpuco.schedule import explain, host
+from gpuco.schedule.forecast.progress import throttled_speed
 from gpuco.schedule.options import Options
-from gpuco.schedule.place import Surroundings, room_c
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import sharing as share
+from gpuco.schedule.rules.scores import Surroundings, room_c
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node, demand_of, is_hot
 
 WAITING_JOBS_COUNTED = 200
 

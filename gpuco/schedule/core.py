@@ -11,14 +11,18 @@ from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Habits
 from gpuco.model.reason import because
-from gpuco.schedule import ending, events, health, preempt, watch
+from gpuco.schedule import events
 from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
-from gpuco.schedule.backlog import Backlog
-from gpuco.schedule.card import Card, Rest
-from gpuco.schedule.node import Attempt, Node, is_hot
+from gpuco.schedule.cycle import Decision, count_overtakes
+from gpuco.schedule.monitor import health
+from gpuco.schedule.monitor import outcome as ending
+from gpuco.schedule.monitor import samples as watch
 from gpuco.schedule.options import Choice
-from gpuco.schedule.order import Decision, count_overtakes
-from gpuco.schedule.place import Placement
+from gpuco.schedule.rules import preemption as preempt
+from gpuco.schedule.rules.scores import Placement
+from gpuco.schedule.state.backlog import Backlog
+from gpuco.schedule.state.gpu import Card, Rest
+from gpuco.schedule.state.node import Attempt, Node, is_hot
 
 
 class Core:

@@ -11,7 +11,7 @@ from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
-from gpuco.schedule.node import Conditions
+from gpuco.schedule.state.node import Conditions
 
 
 @dataclass(frozen=True)

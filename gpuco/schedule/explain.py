@@ -7,11 +7,13 @@ from typing import Literal
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit, quota, share
-from gpuco.schedule.card import Card
-from gpuco.schedule.cool import rest_before
+from gpuco.schedule import availability as admit
 from gpuco.schedule.host import Host
-from gpuco.schedule.node import Node
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import sharing as share
+from gpuco.schedule.rules.cooldown import rest_before
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 CardState = Literal["idle", "busy", "cooling", "drained", "lost"]
 

@@ -7,7 +7,7 @@ import math
 from gpuco.model.job import Job, Request
 from gpuco.model.reason import Reason, because
 from gpuco.model.units import memory_text
-from gpuco.schedule.node import Attempt, Node
+from gpuco.schedule.state.node import Attempt, Node
 
 LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
 

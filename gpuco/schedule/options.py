@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from gpuco.learn.kinds import Estimate
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit, rank, share
-from gpuco.schedule.card import Card, Rest
-from gpuco.schedule.cool import rest_before
+from gpuco.schedule import availability as admit
 from gpuco.schedule.host import Host
-from gpuco.schedule.node import Node, Reservation, demand_of, is_hot
-from gpuco.schedule.place import Placement, Surroundings, place
+from gpuco.schedule.rules import order as rank
+from gpuco.schedule.rules import sharing as share
+from gpuco.schedule.rules.cooldown import rest_before
+from gpuco.schedule.rules.scores import Placement, Surroundings, place
+from gpuco.schedule.state.gpu import Card, Rest
+from gpuco.schedule.state.node import Node, Reservation, demand_of, is_hot
 
 # How much longer a job counts as, for the heat of the card that it would get
 HOT_ON_WARM_CARD, UNKNOWN_ON_WARM_CARD = 1.4, 1.2

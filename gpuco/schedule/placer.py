@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gpuco.model.job import Job
-from gpuco.schedule import quota, rank
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.node import Node
-from gpuco.schedule.order import ranked_candidates
+from gpuco.schedule.cycle import ranked_candidates
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import order as rank
+from gpuco.schedule.state.node import Node
 
 JOBS_CONSIDERED = 24
 # As shares of the job's work. They are small, so that they only part nodes that are otherwise equal.

@@ -17,8 +17,8 @@ from gpuco.model.job import Job
 from gpuco.model.policy import Policy
 from gpuco.model.profile import WorkloadProfile
 from gpuco.schedule.bid import Bid, bid
-from gpuco.schedule.node import Node
 from gpuco.schedule.placer import Placer, next_in_line
+from gpuco.schedule.state.node import Node
 from gpuco.sim import workloads
 from gpuco.sim.driver import Driver
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob

@@ -13,8 +13,8 @@ from gpuco.learn.slowdown import PRESSURE
 from gpuco.model.job import Job, Kind, Request
 from gpuco.model.plain import Between, Count, Seconds, from_plain
 from gpuco.model.profile import GpuProfile, WorkloadProfile
-from gpuco.schedule.measure import CLOCK_SENSITIVITY
-from gpuco.schedule.node import TYPICAL
+from gpuco.schedule.monitor.accounting import CLOCK_SENSITIVITY
+from gpuco.schedule.state.node import TYPICAL
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob
 
 MEMORY_JITTER = 0.01

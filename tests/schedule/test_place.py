@@ -7,8 +7,9 @@ from gpuco.model.config import Config, GpuSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Request
 from gpuco.model.profile import Run, ThermalModel
-from gpuco.schedule import admit, events
-from gpuco.schedule.place import Surroundings
+from gpuco.schedule import availability as admit
+from gpuco.schedule import events
+from gpuco.schedule.rules.scores import Surroundings
 from tests.support.rig import Rig, kind, policy
 
 

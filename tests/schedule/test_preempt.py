@@ -3,7 +3,7 @@ import pytest
 from gpuco.model.gpu import GpuProcess
 from gpuco.schedule import events
 from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
-from gpuco.schedule.plan import timeline
+from gpuco.schedule.forecast.plan import timeline
 from tests.support.rig import Rig
 
 

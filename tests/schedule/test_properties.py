@@ -8,8 +8,9 @@ import pytest
 
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
-from gpuco.schedule import events, plan
+from gpuco.schedule import events
 from gpuco.schedule.actions import Finish, Start
+from gpuco.schedule.forecast import plan
 from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, policy
 
 POLICIES = ["balanced", "throughput", "benchmark", "fifo", "cool"]

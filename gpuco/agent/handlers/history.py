@@ -11,9 +11,9 @@ from gpuco.learn.thermal import rough_model
 from gpuco.model.job import Job, Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
-from gpuco.schedule import admit
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Node
+from gpuco.schedule import availability as admit
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 from gpuco.sim.physics import RESERVED_MIB
 
 COOLDOWN_CODES = ("cooling", "levelling", "resting")

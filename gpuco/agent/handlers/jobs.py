@@ -16,8 +16,9 @@ from gpuco.client.errors import GpucoError
 from gpuco.client.logs import LogFile, last_lines
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, Job, JobState
 from gpuco.model.plain import Between, Count, Seconds, to_plain
-from gpuco.schedule import explain, rank
-from gpuco.schedule.plan import timeline
+from gpuco.schedule import explain
+from gpuco.schedule.forecast.plan import timeline
+from gpuco.schedule.rules import order as rank
 
 PAGE = 200  # between pages, other work has its turn
 LAST_LINES = 12

@@ -23,7 +23,7 @@ from gpuco.learn.tree import RunTimeTree
 from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
-from gpuco.schedule.fair import Shares
+from gpuco.schedule.state.fair_share import Shares
 from gpuco.supervisor.processes import boot_id
 
 

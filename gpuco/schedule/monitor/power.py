@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from gpuco.model.reason import because
 from gpuco.schedule.actions import Action, Note, Pause, Resume, SetPowerLimit
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Node
-from gpuco.schedule.preempt import can_pause
+from gpuco.schedule.rules.preemption import can_pause
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node
 
 AIM_BELOW_C, ENGAGE_BELOW_C = 1.0, 6.0
 # As shares of the card's usual limit. The die answers within a sample, so a higher first gain would ring.

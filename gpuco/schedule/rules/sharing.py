@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from gpuco.learn.slowdown import Demand, stretch
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import admit, quota
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Node, demand_of
+from gpuco.schedule import availability as admit
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node, demand_of
 
 CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.node import Node
 
 
 def over_limit(node: Node, job: Job, running: Iterable[Job] | None = None) -> Reason | None:

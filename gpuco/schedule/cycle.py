@@ -10,12 +10,15 @@ from dataclasses import replace
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
 from gpuco.model.units import ESTIMATE_SOURCES
-from gpuco.schedule import admit, plan, quota, rank
-from gpuco.schedule.backlog import Lane
-from gpuco.schedule.card import Card
-from gpuco.schedule.fair import OWED
-from gpuco.schedule.node import Node
+from gpuco.schedule import availability as admit
+from gpuco.schedule.forecast import plan
 from gpuco.schedule.options import Choice, Options
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import order as rank
+from gpuco.schedule.state.backlog import Lane
+from gpuco.schedule.state.fair_share import OWED
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 
 class Decision:

@@ -11,7 +11,7 @@ from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C, GpuInfo, GpuSample
 from gpuco.model.job import JobClass
 from gpuco.model.profile import ThermalModel
 from gpuco.model.reason import Reason
-from gpuco.schedule.occupancy import Occupancy
+from gpuco.schedule.state.occupancy import Occupancy
 
 CLEAR_OF_LIMIT_C = NEAR_C + 2  # hysteresis
 SPELL_GAP_S = 5.0  # a longer rest ends a busy spell

@@ -11,8 +11,8 @@ from gpuco.learn.kinds import Estimate
 from gpuco.model import gpu
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Node, is_hot, power_on
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node, is_hot, power_on
 
 HOT_NEIGHBOUR_C = 5.0  # the headroom that a hot card in the next slot is taken to cost
 EQUAL_WITHIN_C = 3.0

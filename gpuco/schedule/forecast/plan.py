@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuco.model.job import Job
-from gpuco.schedule.forecast import Future, Model, Move, present
-from gpuco.schedule.node import Node
-from gpuco.schedule.rank import place_in_line
+from gpuco.schedule.forecast.progress import Future, Model, Move, present
+from gpuco.schedule.rules.order import place_in_line
+from gpuco.schedule.state.node import Node
 
 PLANNED_JOBS = 200
 BRANCHES, DEPTH = 3, 3

@@ -19,9 +19,9 @@ from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job, JobClass
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Usage, Verdict
-from gpuco.schedule.backlog import Backlog
-from gpuco.schedule.card import Card
-from gpuco.schedule.fair import Shares
+from gpuco.schedule.state.backlog import Backlog
+from gpuco.schedule.state.fair_share import Shares
+from gpuco.schedule.state.gpu import Card
 
 DEFAULT_CPU_SLOTS = 4
 GLIMPSE_S = 30.0

@@ -7,8 +7,8 @@ from gpuco.learn.heat import COOL_C
 from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import NEAR_C
 from gpuco.model.reason import because
-from gpuco.schedule.card import Card, Rest
-from gpuco.schedule.node import Node, is_hot, power_on
+from gpuco.schedule.state.gpu import Card, Rest
+from gpuco.schedule.state.node import Node, is_hot, power_on
 
 REST_STEP_S = 2.0
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason
-from gpuco.schedule import admit, quota, rank, share
-from gpuco.schedule.card import Card
+from gpuco.schedule import availability as admit
+from gpuco.schedule.cycle import ranked_candidates
 from gpuco.schedule.host import Host
-from gpuco.schedule.node import Attempt, Node
-from gpuco.schedule.order import ranked_candidates
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import order as rank
+from gpuco.schedule.rules import sharing as share
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node
 
 MUCH_SHORTER = 3.0
 PAUSE_COST_S = 2.0

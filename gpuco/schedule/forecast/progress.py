@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from gpuco.learn.kinds import Estimate
 from gpuco.learn.slowdown import Demand
 from gpuco.model.job import Job
-from gpuco.schedule import admit, quota, share
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Node, demand_of, is_hot
+from gpuco.schedule import availability as admit
+from gpuco.schedule.rules import filters as quota
+from gpuco.schedule.rules import sharing as share
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Node, demand_of, is_hot
 
 WINDOW = 12  # waiting jobs that each step looks at
 SLOWEST_THROTTLED = 0.5

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from gpuco.model.job import Job, Request
 from gpuco.model.reason import Reason, because
 from gpuco.model.units import counted, memory_text
-from gpuco.schedule.card import Card
-from gpuco.schedule.health import fault_reason
-from gpuco.schedule.node import Node
+from gpuco.schedule.monitor.health import fault_reason
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
 
 
 def is_offered(node: Node, card: Card) -> bool:

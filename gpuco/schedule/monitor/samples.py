@@ -8,12 +8,13 @@ from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import Habits
 from gpuco.model.reason import because
-from gpuco.schedule import ceiling, health
 from gpuco.schedule.actions import Action, Note, Pause
-from gpuco.schedule.card import Card
-from gpuco.schedule.measure import measure
-from gpuco.schedule.node import Node
-from gpuco.schedule.occupancy import Occupancy
+from gpuco.schedule.monitor import health
+from gpuco.schedule.monitor import power as ceiling
+from gpuco.schedule.monitor.accounting import measure
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.occupancy import Occupancy
 
 
 def in_order(node: Node, gpus: Iterable[GpuInfo]) -> list[GpuInfo]:

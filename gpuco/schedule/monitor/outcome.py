@@ -9,7 +9,7 @@ from gpuco.learn.tree import asked_by
 from gpuco.model.job import Job, JobState, Outcome
 from gpuco.model.profile import Run, Verdict
 from gpuco.model.reason import Reason, because
-from gpuco.schedule.node import Attempt, Node, demand_of
+from gpuco.schedule.state.node import Attempt, Node, demand_of
 
 EARLY_S = 600.0  # little is lost by starting such a job again
 LEAST_COMPANY_S = 10.0

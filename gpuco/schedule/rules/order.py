@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import Job
-from gpuco.schedule.node import Node
+from gpuco.schedule.state.node import Node
 
 INSTANT_S = 0.5
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from gpuco.learn.heat import IDLE_PCT
 from gpuco.learn.slowdown import Demand, stretch
 from gpuco.learn.usage import CardReading
-from gpuco.schedule.card import Card
-from gpuco.schedule.node import Attempt, Company, Node, demand_of
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.node import Attempt, Company, Node, demand_of
 
 SATURATED_PCT = 95.0  # above it, utilisation cannot show a slowdown
 CLOCK_SENSITIVITY = {"compute": 1.0, "unknown": 0.6, "memory": 0.3, "light": 0.3}

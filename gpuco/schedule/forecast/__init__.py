@@ -1,0 +1,1 @@
+"""The scheduling cycle, run ahead of time."""

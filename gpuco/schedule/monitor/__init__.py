@@ -1,0 +1,1 @@
+"""Turns samples and exits into facts about cards and jobs."""

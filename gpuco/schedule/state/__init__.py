@@ -1,0 +1,1 @@
+"""What the core knows: the cards, the running jobs and the waiting ones."""
