@@ -49,7 +49,7 @@ class Agent(Desk):
     ) -> None:
         self._settings, config = settings, settings.config
         self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
-        core = Core(settings.policy, config, store.knowledge(), store.learned.habits(), has_users)
+        core = Core(settings.policy, config, store.knowledge(), store.learned.baselines(), has_users)
         super().__init__(home, store, clock, core, self._locks)
         self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
@@ -147,7 +147,7 @@ class Agent(Desk):
         """What is only measured, and so need not be on disk at once."""
         with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:  # a full disk is told of elsewhere
             for uuid, card in self.node.cards.items():
-                self.store.learned.save_habits(uuid, card.heat.habits)
+                self.store.learned.save_baseline(uuid, card.heat.baseline)
             self.telemetry.save(self.node.now)
             self.store.keep("clock", self.clock.anchor)
             self.store.keep("slowdowns", self.node.knowledge.slowdowns)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuco.model import gpu
 from gpuco.model.gpu import NEAR_C, GpuSample
-from gpuco.model.profile import Habits
+from gpuco.model.profile import GpuBaseline
 
 LOADED_PCT = 50.0
 IDLE_PCT = 5.0
@@ -53,8 +53,8 @@ def _is_loaded(sample: GpuSample) -> bool:
 
 
 class HeatTracker:
-    def __init__(self, habits: Habits, recover_by_c: float) -> None:
-        self.habits = habits
+    def __init__(self, baseline: GpuBaseline, recover_by_c: float) -> None:
+        self.baseline = baseline
         self.recover_by_c = recover_by_c
         self.throttled: bool | None = None
         self.overheated = False  # it throttled, and has not recovered since
@@ -65,7 +65,7 @@ class HeatTracker:
 
     def observe(self, sample: GpuSample, elapsed_s: float, limited: bool = False) -> None:
         """`limited`: gpuco has lowered its power limit, so its clock is not the usual one."""
-        self.throttled = is_heat_throttled(sample, self.habits.cool_clock_mhz)
+        self.throttled = is_heat_throttled(sample, self.baseline.cool_clock_mhz)
         if self.throttled:
             self.overheated = True
             self.throttled_s += elapsed_s
@@ -82,7 +82,7 @@ class HeatTracker:
 
     def unthrottled_power_w(self, sample: GpuSample) -> float | None:
         """What the work would draw on a cool card, so that a hot card does not make a job look mild."""
-        cool_mhz = self.habits.cool_clock_mhz
+        cool_mhz = self.baseline.cool_clock_mhz
         if sample.power_w is None or not (self.throttled and cool_mhz and sample.sm_clock_mhz):
             return sample.power_w
         restored_w = sample.power_w * max(1.0, cool_mhz / sample.sm_clock_mhz) ** 2  # voltage falls with the clock
@@ -101,15 +101,15 @@ class HeatTracker:
         if sample.temperature_c < self._lowest_idle_c:
             self._lowest_idle_c, self._not_cooler_s = sample.temperature_c, 0.0
         self._not_cooler_s += elapsed_s
-        resting_c = self.habits.resting_c
+        resting_c = self.baseline.resting_c
         if sample.temperature_c < (COOL_C if resting_c is None else resting_c) or self._not_cooler_s >= SETTLED_S:
-            self.habits = replace(self.habits, resting_c=sample.temperature_c)
+            self.baseline = replace(self.baseline, resting_c=sample.temperature_c)
 
     def _learn(self, elapsed_s: float, **readings: float | None) -> None:
         weight = -math.expm1(-elapsed_s / MEMORY_S)
         means: dict[str, Any] = {}
         for name, reading in readings.items():
             if reading is not None:
-                before = getattr(self.habits, name)
+                before = getattr(self.baseline, name)
                 means[name] = reading if before is None else before + weight * (reading - before)
-        self.habits = replace(self.habits, **means)
+        self.baseline = replace(self.baseline, **means)

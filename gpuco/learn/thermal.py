@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gpuco.model.profile import Habits, ThermalModel
+from gpuco.model.profile import GpuBaseline, ThermalModel
 
 ASSUMED_AMBIENT_C = 30.0
 ASSUMED_SINK_TAU_S = 70.0  # measured cards lie between 45 and 150 s
@@ -36,11 +36,11 @@ def seconds_to_reach(model: ThermalModel, start_c: float, before_w: float, power
     return model.sink_tau_s * math.log((end_c - start_c) / (end_c - target_c))
 
 
-def rough_model(habits: Habits, throttle_c: float) -> ThermalModel | None:
+def rough_model(baseline: GpuBaseline, throttle_c: float) -> ThermalModel | None:
     """A card that throttles sits at its throttle point, which tells the size of its heat path."""
-    if not habits.throttled_w or throttle_c <= ASSUMED_AMBIENT_C:
+    if not baseline.throttled_w or throttle_c <= ASSUMED_AMBIENT_C:
         return None
-    c_per_w = (throttle_c - ASSUMED_AMBIENT_C) / habits.throttled_w
+    c_per_w = (throttle_c - ASSUMED_AMBIENT_C) / baseline.throttled_w
     return ThermalModel(
         ASSUMED_AMBIENT_C,
         ASSUMED_DIE_SHARE * c_per_w,

@@ -117,7 +117,7 @@ class Meter:
             if not self.warm:
                 return
             self.setup_s = None if self.disturbed else self.overall_utilization.seconds - self.active_streak_s
-        idle_w = reading.heat.habits.idle_w
+        idle_w = reading.heat.baseline.idle_w
         self.utilization.add(0.0, self.pause_s)
         self.power_w.add(idle_w, self.pause_s)
         self.pause_s = 0.0

@@ -151,7 +151,7 @@ class WorkloadProfile:
 
 
 @dataclass(frozen=True)
-class Habits:
+class GpuBaseline:
     """What one physical card has shown so far."""
 
     idle_w: float | None = None

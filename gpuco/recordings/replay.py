@@ -16,7 +16,7 @@ from gpuco.model.config import Config, OutsideSettings
 from gpuco.model.gpu import GpuInfo, GpuProcess
 from gpuco.model.job import Job, Kind, Outcome, Request
 from gpuco.model.policy import Policy, ShareRules
-from gpuco.model.profile import Habits, Run
+from gpuco.model.profile import GpuBaseline, Run
 from gpuco.model.units import duration_text
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.schedule import events, explain
@@ -47,12 +47,12 @@ class _Replay:
         config = Config(sample_interval_s=max(1.0, card.trace.span_s.max()), outside=OutsideSettings(run_beside=True))
         hottest_w = max((card.unthrottled_w(spell.rows) or 0 for spell in card.spells), default=0)
         knowledge = Knowledge({HOT: [Run("compute", power_w=hottest_w or None)]})
-        habits = Habits(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
+        baseline = GpuBaseline(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
         # Recorded work can be neither joined nor slowed.
         policy = dataclasses.replace(
             policy, share=ShareRules(enabled=False), cooldown=dataclasses.replace(policy.cooldown, ceiling_c=None)
         )
-        self._core = Core(policy, config, knowledge, {UUID: habits})
+        self._core = Core(policy, config, knowledge, {UUID: baseline})
         self._core.handle(0.0, events.Discovered((GpuInfo(UUID, card.trace.index, card.trace.name or ""),)))
         self._node = self._core.node
         self._held_since: float | None = None

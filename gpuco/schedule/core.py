@@ -9,7 +9,7 @@ from gpuco.learn.knowledge import Knowledge
 from gpuco.model.config import Config
 from gpuco.model.job import Outcome
 from gpuco.model.policy import Policy
-from gpuco.model.profile import Habits
+from gpuco.model.profile import GpuBaseline
 from gpuco.model.reason import because
 from gpuco.schedule import events
 from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
@@ -31,11 +31,11 @@ class Core:
         policy: Policy,
         config: Config,
         knowledge: Knowledge | None = None,
-        habits: Mapping[str, Habits] | None = None,
+        baselines: Mapping[str, GpuBaseline] | None = None,
         has_users: bool = False,
     ) -> None:
         self.node = Node(policy, config, knowledge or Knowledge(), has_users=has_users, backlog=Backlog(has_users))
-        self._habits = dict(habits or {})
+        self._baselines = dict(baselines or {})
 
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
         """Take in all the events, then decide once."""
@@ -79,11 +79,11 @@ class Core:
         node = self.node
         match event:
             case events.Discovered(gpus):
-                yield from watch.discover(node, gpus, self._habits)
+                yield from watch.discover(node, gpus, self._baselines)
             case events.Sampled(samples):
                 yield from watch.observe(node, samples)
             case events.ThermalFitted(uuid, model, error_c) if card := node.cards.get(uuid):
-                card.heat.habits = replace(card.heat.habits, thermal=model)
+                card.heat.baseline = replace(card.heat.baseline, thermal=model)
                 yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
             case events.PowerLimitRefused(uuid, problem) if (card := node.cards.get(uuid)) and not card.ceiling.refused:
                 card.ceiling.refused, card.ceiling.limit_w = True, None

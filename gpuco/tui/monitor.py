@@ -11,7 +11,7 @@ from gpuco.devices.backends import open_adapter
 from gpuco.devices.owners import describe
 from gpuco.learn.heat import IDLE_PCT, HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample, card_readings
-from gpuco.model.profile import Habits
+from gpuco.model.profile import GpuBaseline
 from gpuco.settings.catalog import Catalog
 from gpuco.tui.board import Frame
 
@@ -23,7 +23,7 @@ class Monitor:
             catalog = Catalog(home)
             config = catalog.config()
             self._adapter = open_adapter(config, catalog, time.time)
-            self._cards = [(info, HeatTracker(Habits(), 0.0)) for info in self._adapter.discover()]
+            self._cards = [(info, HeatTracker(GpuBaseline(), 0.0)) for info in self._adapter.discover()]
             self._notice = "read-only" + ", simulated cards" * (config.backend == "mock")
         except GpucoError as error:
             self._problem = str(error)

@@ -5,13 +5,13 @@ import pytest
 from gpuco.agent.store import Store
 from gpuco.agent.store.schema import open_database
 from gpuco.agent.store.telemetry import DAY_S, Telemetry
-from gpuco.model.profile import Habits
+from gpuco.model.profile import GpuBaseline
 from tests.support.rig import IDLE
 
 
 def test_thinning_keeps_energy_peaks_and_time_throttled_and_bounds_the_rows(tmp_path):
     store = Store(open_database(str(tmp_path / "db")))
-    store.learned.save_habits("u", Habits())
+    store.learned.save_baseline("u", GpuBaseline())
     telemetry = Telemetry(store.database)
     for second in range(3601):
         hot = second % 4 == 0

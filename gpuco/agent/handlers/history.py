@@ -82,28 +82,28 @@ def _unnamed(job: Job) -> Job:
 
 
 def _card_to_simulate(node: Node, card: Card) -> dict[str, Any]:
-    habits, sample = card.heat.habits, card.sample
+    baseline, sample = card.heat.baseline, card.sample
     profile = GpuProfile(
         card.info.name,
-        idle_w=habits.idle_w or 20.0,
+        idle_w=baseline.idle_w or 20.0,
         power_limit_w=sample.power_limit_w if sample else None,
         memory_mib=card.info.capacity_mib and card.info.capacity_mib + RESERVED_MIB,
         throttle_c=card.throttle_c,
         hard_limit_c=sample.hard_limit_c if sample else None,
-        loaded_clock_mhz=habits.cool_clock_mhz,
-        thermal=card.model or rough_model(habits, card.throttle_c),
+        loaded_clock_mhz=baseline.cool_clock_mhz,
+        thermal=card.model or rough_model(baseline, card.throttle_c),
     )
     return {"uuid": card.info.uuid, "profile": to_plain(profile), "speed": node.speed_of(card)}
 
 
 def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> dict[str, Any]:
-    info, habits = card.info, card.heat.habits
+    info, baseline = card.info, card.heat.baseline
     return {
         "index": info.index,
         "uuid": info.uuid,
         "name": info.name,
         "columns": columns,
-        "habits": {"idle_w": habits.idle_w, "cool_clock_mhz": habits.cool_clock_mhz},
+        "habits": {"idle_w": baseline.idle_w, "cool_clock_mhz": baseline.cool_clock_mhz},
         "marks": [mark for mark in marks if mark["gpu"] == info.index],
     }
 

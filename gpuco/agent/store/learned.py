@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gpuco.agent.store.documents import Table, dump, load
 from gpuco.learn.kinds import RUNS_KEPT
 from gpuco.model.job import Kind
-from gpuco.model.profile import Habits, Run
+from gpuco.model.profile import GpuBaseline, Run
 
 
 class Learned(Table):
@@ -28,11 +28,11 @@ class Learned(Table):
             by_kind.setdefault(kind, []).append(load(Run, run))
         return {load(Kind, kind): runs for kind, runs in by_kind.items()}
 
-    def save_habits(self, uuid: str, habits: Habits) -> None:
+    def save_baseline(self, uuid: str, baseline: GpuBaseline) -> None:
         upsert = (
-            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.habits"
+            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.baseline"
         )
-        self._sql(upsert, (uuid, dump(habits)))
+        self._sql(upsert, (uuid, dump(baseline)))
 
-    def habits(self) -> dict[str, Habits]:
-        return {uuid: load(Habits, habits) for uuid, habits in self._sql("SELECT uuid, habits FROM cards")}
+    def baselines(self) -> dict[str, GpuBaseline]:
+        return {uuid: load(GpuBaseline, text) for uuid, text in self._sql("SELECT uuid, habits FROM cards")}

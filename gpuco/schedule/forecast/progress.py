@@ -189,7 +189,7 @@ def present(model: Model, waiting: Sequence[Task]) -> Future:
 
 
 def throttled_speed(card: Card) -> float:
-    habits = card.heat.habits
-    if habits.throttled_clock_mhz and habits.cool_clock_mhz:
-        return min(1.0, max(SLOWEST_THROTTLED, habits.throttled_clock_mhz / habits.cool_clock_mhz))
+    baseline = card.heat.baseline
+    if baseline.throttled_clock_mhz and baseline.cool_clock_mhz:
+        return min(1.0, max(SLOWEST_THROTTLED, baseline.throttled_clock_mhz / baseline.cool_clock_mhz))
     return 1.0

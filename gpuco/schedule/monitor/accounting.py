@@ -69,7 +69,7 @@ def _follow_pace(
         pace.add_crowd(crowd, utilization_pct / 100, elapsed_s)
         if utilization_pct < SATURATED_PCT:
             pace.trend.add(pressure, utilization_pct, elapsed_s)
-    cool_mhz = card.heat.habits.cool_clock_mhz
+    cool_mhz = card.heat.baseline.cool_clock_mhz
     if cool_mhz and sample.sm_clock_mhz and (card.heat.throttled or card.ceiling.is_biting(sample)):
         sensitivity = CLOCK_SENSITIVITY[node.behaviour(attempt).verdict.job_class]
         lost_s = elapsed_s * speed * (1 - min(1.0, sample.sm_clock_mhz / cool_mhz) ** sensitivity)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
-from gpuco.model.profile import Habits
+from gpuco.model.profile import GpuBaseline
 from gpuco.model.reason import because
 from gpuco.schedule.actions import Action, Note, Pause
 from gpuco.schedule.monitor import health
@@ -22,14 +22,14 @@ def in_order(node: Node, gpus: Iterable[GpuInfo]) -> list[GpuInfo]:
     return sorted(gpus, key=lambda gpu: (order.index(gpu.index) if gpu.index in order else len(order), gpu.index))
 
 
-def discover(node: Node, gpus: tuple[GpuInfo, ...], habits: dict[str, Habits]) -> Iterator[Action]:
+def discover(node: Node, gpus: tuple[GpuInfo, ...], baselines: dict[str, GpuBaseline]) -> Iterator[Action]:
     before, node.cards = node.cards, {}
-    habits |= {uuid: card.heat.habits for uuid, card in before.items()}
+    baselines |= {uuid: card.heat.baseline for uuid, card in before.items()}
     for info in in_order(node, gpus):
         if card := before.get(info.uuid):
             card.info = info
         else:
-            heat = HeatTracker(habits.get(info.uuid, Habits()), node.policy.cooldown.recover_by_c)
+            heat = HeatTracker(baselines.get(info.uuid, GpuBaseline()), node.policy.cooldown.recover_by_c)
             tenants = [job_id for job_id, attempt in node.running.items() if info.uuid in attempt.gpus]
             card = Card(info, heat, Occupancy(node.config.outside), job_ids=tenants, busy_since=node.now)
             if info.access != "ok":

@@ -59,7 +59,7 @@ def _fixed_rest(node: Node, card: Card) -> Rest | None:
 
 
 def _levelling_rest(node: Node, card: Card) -> Rest | None:
-    rules, resting_c = node.policy.cooldown, card.heat.habits.resting_c
+    rules, resting_c = node.policy.cooldown, card.heat.baseline.resting_c
     start_c = rules.start_c
     if start_c is None:
         start_c = (COOL_C if resting_c is None else resting_c) + rules.above_resting_c
@@ -75,12 +75,12 @@ def _levelling_rest(node: Node, card: Card) -> Rest | None:
 
 def _paying_rest_s(node: Node, card: Card, estimate: Estimate) -> float:
     """The rest that the job would more than win back by running unthrottled for longer; 0 if none."""
-    habits, now_c, power_w = card.heat.habits, card.temperature_c, power_on(estimate, card)
-    model = card.model or thermal.rough_model(habits, card.throttle_c)
-    if not (model and now_c and power_w and habits.cool_clock_mhz and habits.throttled_clock_mhz):
+    baseline, now_c, power_w = card.heat.baseline, card.temperature_c, power_on(estimate, card)
+    model = card.model or thermal.rough_model(baseline, card.throttle_c)
+    if not (model and now_c and power_w and baseline.cool_clock_mhz and baseline.throttled_clock_mhz):
         return 0.0
-    slowdown = 1 - habits.throttled_clock_mhz / habits.cool_clock_mhz
-    idle_w = habits.idle_w or 0.0
+    slowdown = 1 - baseline.throttled_clock_mhz / baseline.cool_clock_mhz
+    idle_w = baseline.idle_w or 0.0
 
     def unthrottled_s(rest_s: float) -> float:
         start_c = thermal.temperature_after(model, now_c, idle_w, rest_s)

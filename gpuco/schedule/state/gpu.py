@@ -80,19 +80,19 @@ class Card:
     @property
     def model(self) -> ThermalModel | None:
         """The agent's own fit, or else a calibrated profile's."""
-        return self.heat.habits.thermal or self.info.thermal
+        return self.heat.baseline.thermal or self.info.thermal
 
     @property
     def throttles(self) -> bool:
         """It has, or its model says that it would below its power limit."""
-        habits, limit_w = self.heat.habits, self.sample and self.sample.power_limit_w
-        if self.heat.overheated or habits.throttled_w is not None or habits.throttled_clock_mhz is not None:
+        baseline, limit_w = self.heat.baseline, self.sample and self.sample.power_limit_w
+        if self.heat.overheated or baseline.throttled_w is not None or baseline.throttled_clock_mhz is not None:
             return True
         return bool(self.model and limit_w and thermal.sustainable_w(self.model, self.throttle_c) < limit_w)
 
     @property
     def hot_above_w(self) -> float | None:
-        throttled_w, limit_w = self.heat.habits.throttled_w, self.sample and self.sample.power_limit_w
+        throttled_w, limit_w = self.heat.baseline.throttled_w, self.sample and self.sample.power_limit_w
         bounds_w = [HOT_SHARE_OF_SUSTAINED * throttled_w] if throttled_w is not None else []
         if self.model:
             bounds_w.append(thermal.sustainable_w(self.model, self.throttle_c - NEAR_C))
@@ -102,7 +102,7 @@ class Card:
         """Its temperature at the end of such a job if nothing throttled it; None without a model."""
         if not self.model or power_w is None or self.temperature_c is None:
             return None
-        start_c = self.temperature_c + self.model.die_c_per_w * (power_w - (self.heat.habits.idle_w or 0.0))
+        start_c = self.temperature_c + self.model.die_c_per_w * (power_w - (self.heat.baseline.idle_w or 0.0))
         return thermal.temperature_after(self.model, start_c, power_w, run_s or math.inf)
 
     def is_warm(self, now: float) -> bool:
