@@ -1,11 +1,13 @@
-"""One decision with 10,000 jobs queued on 8 GPUs, and whether fitting holds up a start."""
+"""One decision with 10,000 jobs queued on 8 GPUs, however they are grouped, and whether fitting holds up a start."""
 
 from __future__ import annotations
 
 import random
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
@@ -15,7 +17,7 @@ from gpuco.client.connection import call
 from gpuco.client.paths import Home
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.tree import LEAST_KINDS
-from gpuco.model.config import Config
+from gpuco.model.config import Config, JobSettings
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Request
 from gpuco.model.policy import Policy
@@ -25,33 +27,62 @@ from gpuco.schedule.actions import Start
 from gpuco.schedule.core import Core
 
 JOBS, CARDS, DECISIONS = 10_000, 8, 300
+RAM_MIB = 100_000
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How the queued jobs differ, besides a tenth of them needing two cards."""
+
+    kinds: int = 20
+    groups: int = 0
+    request: Callable[[int], dict[str, Any]] = lambda _: {}
+    arguments: Callable[[int], dict[str, str]] = lambda number: {"--lr": str(number % 7)} if number % 2 else {}
+
+
+GROUPINGS = {
+    "20 kinds": Grouping(),
+    "10,000 kinds": Grouping(kinds=JOBS),
+    "one sweep": Grouping(kinds=1, arguments=lambda number: {"#1": str(number)}),
+    "3,000 groups that each run one job": Grouping(groups=3000, request=lambda _: {"max_running": 1}),
+    "10,000 priorities": Grouping(request=lambda number: {"priority": number * 7919 % JOBS}),
+    "10,000 sizes of RAM, of which one fits": Grouping(request=lambda number: {"ram_mib": RAM_MIB - 1 - number}),
+}
 
 
 def measure() -> Iterator[Result]:
     yardstick_s = statistics.median(run(PYTHON_PASS) for _ in range(30))
-    for kinds in (20, JOBS):
-        times_s = sorted(_decision_times_s(kinds))
+    for name, grouping in GROUPINGS.items():
+        times_s = sorted(_decision_times_s(grouping))
         slow_s = times_s[int(0.95 * len(times_s))]
         detail = f"95th percentile {slow_s * 1000:.1f} ms, median {statistics.median(times_s) * 1000:.1f} ms"
-        yield Result(f"a decision among {kinds} kinds / python -c pass", slow_s / yardstick_s, 1, detail)
+        yield Result(f"a decision among {name} / python -c pass", slow_s / yardstick_s, 1, detail)
     yield _start_while_fitting()
 
 
-def _decision_times_s(kinds: int) -> Iterator[float]:
+def _decision_times_s(grouping: Grouping) -> Iterator[float]:
     """Each is a job's end, the samples that follow it, and the starts that it allows."""
     rng = random.Random(0)
-    known = [Kind("ada", "/", "python", f"{number}.py") for number in range(kinds)]
+    known = [Kind("ada", "/", "python", f"{number}.py") for number in range(grouping.kinds)]
     runs = {
         kind: [
             Run("memory", run_s=rng.uniform(50, 500), peak_mib=rng.choice([2000, 5000, 9000]), utilization=rng.random())
         ]
         for kind in known
     }
-    core, now = Core(Policy(), Config(), Knowledge(runs)), 0.0
+    core, now = Core(Policy(), Config(jobs=JobSettings(ram_mib=RAM_MIB)), Knowledge(runs)), 0.0
     gpus = tuple(GpuInfo(str(index), index, "card", capacity_mib=12000) for index in range(CARDS))
     jobs = (
-        Job(n, "", known[n % kinds], 0.0, Request(rng.choice([1] * 9 + [2])), {"--lr": str(n % 7)} if n % 2 else {})
-        for n in range(JOBS)
+        Job(
+            number,
+            "",
+            known[number % grouping.kinds],
+            0.0,
+            Request(rng.choice([1] * 9 + [2]), **grouping.request(number)),
+            grouping.arguments(number),
+            group=number % grouping.groups if grouping.groups else None,
+        )
+        for number in range(JOBS)
     )
     batch: list[events.Event] = [events.Discovered(gpus), events.Submitted(tuple(jobs))]
     for number in range(DECISIONS + 1):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,16 @@ class Result:
         """Of the medians."""
         ours_s, theirs_s = (statistics.median(times) for times in zip(*pairs_s, strict=True))
         return Result(name, ours_s / theirs_s, target, f"{ours_s * 1000:.1f} ms against {theirs_s * 1000:.1f} ms")
+
+
+def report(results: Iterable[Result]) -> int:
+    """Print each as it comes. Returns how many missed their target."""
+    missed = 0
+    for result in results:
+        verdict = "ok" if result.value <= result.target else "MISSED"
+        missed += result.value > result.target
+        print(f"{verdict:<7}{result.name}: {result.value:.2f} (at most {result.target:g}; {result.detail})", flush=True)
+    return missed
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 class Desk(ABC):
     def __init__(self, home: Home, store: Store, clock: Clock, core: Core, locks: CardLocks) -> None:
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
+        self.estimator = core.estimator
         self.node.clock_speed = clock.speed
         self.lifecycle = Lifecycle(store)
         self.changed = Pulse()  # a job or a card's state has, or something was decided

@@ -14,23 +14,22 @@ from gpuco.model.job import WAITING_STATES, Job, Outcome
 from gpuco.model.profile import Usage
 from gpuco.model.reason import because
 from gpuco.schedule import explain
-from gpuco.schedule.forecast import plan
-from gpuco.schedule.rules import order as rank
+from gpuco.schedule.forecast.plan import Plan, Slot
 
 _DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOTALL)  # it names paths
 
 
 class JobViews:
-    """For one reply: jobs that wait for the same reason have it worked out once."""
+    """The views for one reply, which all rest on one plan."""
 
     def __init__(self, agent: Desk, viewer: str | None) -> None:
         """A `viewer` sees what other users' jobs take of the node, and nothing that they typed but a name."""
         self.viewer = viewer
         self._agent, self._node, self._home = agent, agent.node, agent.home
+        self._estimator = agent.estimator
         self._labels: dict[int | None, str | None] = {None: None}
         self._needs: dict[int, tuple[list[str], str]] = {}
         self._host = os.uname().nodename
-        self._reasons: dict[object, str] = {}
 
     def of(self, record: JobRecord) -> dict[str, Any]:
         job, request, usage = record.job, record.job.request, self.usage(record)
@@ -115,9 +114,8 @@ class JobViews:
 
     def in_order(self) -> list[Job]:
         """Those that run, and the next to start."""
-        node, slots = self._node, self.timeline
-        planned = [node.backlog.jobs[job_id] for job_id in slots.keys() - node.running.keys()]
-        planned.sort(key=lambda job: (slots[job.id].start_at, rank.place_in_line(node, job)))
+        node = self._node
+        planned = (node.backlog.jobs[job_id] for job_id in self.timeline if job_id in node.backlog.jobs)
         return [*(attempt.job for _, attempt in sorted(node.running.items())), *planned]
 
     def cards_of(self, job_id: int) -> list[Any]:
@@ -135,36 +133,52 @@ class JobViews:
 
     def usage(self, record: JobRecord) -> Usage:
         if attempt := self._node.running.get(record.job.id):
-            return self._node.usage(attempt)
-        return record.usage or Usage(self._node.expect(record.job).verdict)
+            return self._estimator.usage(attempt)
+        return record.usage or Usage(self._estimator.expect(record.job).verdict)
 
     @functools.cached_property
-    def timeline(self) -> dict[int, plan.Slot]:
-        return plan.timeline(self._node)
+    def _plan(self) -> Plan:
+        return self._agent.core.plan
+
+    @functools.cached_property
+    def timeline(self) -> dict[int, Slot]:
+        return self._plan.slots
 
     def outlook(self, record: JobRecord) -> dict[str, Any]:
         """Times that rest on no evidence are left out."""
         node, attempt = self._node, self._node.running.get(record.job.id)
         is_open = record.ended_at is None
-        left = node.left(attempt) if attempt else node.expect(record.job).duration if is_open else None
+        left = (
+            self._estimator.left(attempt)
+            if attempt
+            else self._estimator.expect(record.job).duration
+            if is_open
+            else None
+        )
         slot = self.timeline.get(record.job.id) if is_open else None
         seen = attempt.progress if attempt and attempt.progress.latest else None
+        has_start = slot is not None and record.state == "queued" and self._has_any_evidence
+        low_at, high_at = self._start_ranges.get(record.job.id, (None, None)) if has_start else (None, None)
         return {
             "progress": seen
             and seen.latest
             and {"done": seen.latest.done, "total": seen.goal, "loss": seen.latest.loss},
             "work_left": left and duration_view(left),
-            "expected_start_at": slot.start_at
-            if slot and record.state == "queued" and self._has_any_evidence
-            else None,
+            "expected_start_at": slot.start_at if slot and has_start else None,
+            "expected_start_low_at": low_at,
+            "expected_start_high_at": high_at,
             "expected_end_at": slot.end_at if slot and left and left.is_evidence and self._has_any_evidence else None,
             "now": node.now if is_open else None,
         }
 
     @functools.cached_property
+    def _start_ranges(self) -> dict[int, tuple[float, float]]:
+        return self._plan.start_ranges
+
+    @functools.cached_property
     def _has_any_evidence(self) -> bool:
-        running = self._node.running.values()
-        return not running or any(self._node.left(attempt).is_evidence for attempt in running)
+        lefts = [self._estimator.left(attempt) for attempt in self._node.running.values()]
+        return not lefts or any(left.is_evidence or left.source == "user" for left in lefts)
 
     def reason(self, record: JobRecord) -> str | None:
         attempt = self._node.running.get(record.job.id)
@@ -190,11 +204,7 @@ class JobViews:
         return self._needs[record.batch_id]
 
     def _waiting_reason(self, job: Job) -> str:
-        holds_cards = any(held.job.id == job.id for held in self._node.reserved.values())
-        key = (job.request, self._node.expect(job), holds_cards and job.id, job.group)
-        if key not in self._reasons:
-            self._reasons[key] = explain.why_waiting(self._node, job).reason.text
-        return self._reasons[key]
+        return explain.why_waiting(self._agent.core.cycle, job).reason.text
 
     def _attempt(self, record: JobRecord, attempt: AttemptRecord) -> dict[str, Any]:
         outcome, command = attempt.outcome, record.command

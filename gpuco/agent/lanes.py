@@ -28,7 +28,11 @@ class Lanes:
         bars = [bar for its_bars in self._past.values() for bar in its_bars]
         for job_id, slot in slots.items():
             attempt = node.running.get(job_id)
-            estimate = node.behaviour(attempt) if attempt else node.expect(node.backlog.jobs[job_id])
+            estimate = (
+                self._agent.estimator.behaviour(attempt)
+                if attempt
+                else self._agent.estimator.expect(node.backlog.jobs[job_id])
+            )
             bars.append(_bar(job_id, slot.gpus, slot.start_at, slot.end_at, estimate.verdict.job_class))
         return {"since": since, "until": node.now + ahead_s, "bars": bars}
 

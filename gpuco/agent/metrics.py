@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def metrics_text(agent: Agent) -> str:
-    node, cards = agent.node, card_views(agent.node)
+    node, cards = agent.node, card_views(agent.core)
     labelled = [({"gpu": card["index"], "uuid": card["uuid"]}, card) for card in cards]
     counts = [({"state": state, "user": user}, count) for state, user, count in agent.store.jobs.open_counts()]
     about = {"version": gpuco.__version__, "backend": node.config.backend, "policy": node.policy.name}

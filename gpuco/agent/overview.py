@@ -134,5 +134,7 @@ class Overview:
             "name": " ".join((view["name"], *parameters))[:200],
             "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
             "start_at": view["expected_start_at"],
+            "start_low_at": view["expected_start_low_at"],
+            "start_high_at": view["expected_start_high_at"],
             "end_at": view["expected_end_at"],
         }

@@ -16,7 +16,7 @@ from gpuco.agent.surroundings import job_cpus, job_environment, mps_daemon_runs
 from gpuco.client.text import printable
 from gpuco.model.reason import Reason, because
 from gpuco.schedule import actions
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.core import Core
 from gpuco.supervisor.processes import boot_id
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ Effect = Callable[[], object]
 
 
 class Recorder:
-    def __init__(self, node: Node, store: Store, lifecycle: Lifecycle, runner: Runner) -> None:
-        self._node, self._store, self._lifecycle, self._runner = node, store, lifecycle, runner
+    def __init__(self, core: Core, store: Store, lifecycle: Lifecycle, runner: Runner) -> None:
+        self._node, self._store, self._lifecycle, self._runner = core.node, store, lifecycle, runner
+        self._estimator = core.estimator
         self.launched: set[int] = set()  # whose supervisors have reported since the last write
 
     def record_launches(self) -> None:
@@ -80,8 +81,8 @@ class Recorder:
         submitted |= record.command.parameter_variables
         additions = {
             "environment": job_environment(node, job, submitted, attempt.number, given, mps),
-            "cpus": job_cpus(node, job, record.command.cpus, given),
-            "required_fingerprint": job.fingerprint if start.rests_on_files else None,
+            "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
+            "required_fingerprint": job.fingerprint if start.relies_on_files else None,
         }
         return functools.partial(self._runner.launch, record, attempt, additions)
 
@@ -95,8 +96,8 @@ class Recorder:
             store.jobs.save_attempt(job_id, replace(attempt, meter=None))
             failed = finish.state == "failed" or finish.reason.code in ("retrying", "retry_alone")
             store.ledger.add(entries_of(job, attempt, finish.ended_at, finish.usage, failed))
-        if finish.requeued:
-            store.jobs.update(finish.requeued)
+        if next_job := finish.requeued or finish.for_retry:
+            store.jobs.update(next_job)
         self._lifecycle.move([job_id], finish.state, finish.reason, self._node.now)
         if not finish.requeued:
             store.jobs.set_result(job_id, finish.ended_at, finish.usage)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from gpuco.agent.surroundings import mps_daemon_runs
 from gpuco.client.errors import GpucoError, InputError
 from gpuco.model.job import Request
-from gpuco.schedule import availability as admit
-from gpuco.schedule import host
+from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
@@ -32,7 +31,7 @@ def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | 
         return "--node and --move-after are for a cluster's jobs. Add --cluster."
     if request.mps and (request.gpus != 1 or not mps_daemon_runs(None if node.has_users else environment)):
         return "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop it."
-    return admit.refusal(node, request) or host.refusal(node, request)
+    return availability.refusal(node, request)
 
 
 def card_at(node: Node, index: int) -> Card:
@@ -43,5 +42,5 @@ def card_at(node: Node, index: int) -> Card:
 
 
 def _usable_count(node: Node) -> int:
-    usable = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
+    usable = [card for card in node.cards.values() if availability.is_offered(node, card) and not card.lost]
     return max(1, sum(not card.info.mig_parent for card in usable))

@@ -55,7 +55,7 @@ class Agent(Desk):
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._loop = asyncio.get_running_loop()
         self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self.runner.roots())
-        self._recorder = Recorder(self.node, store, self.lifecycle, self.runner)
+        self._recorder = Recorder(core, store, self.lifecycle, self.runner)
         self._committer = Committer(store, self._recorder, home.state_dir)
         self._power_limits = PowerLimits(store, cards)
         self.telemetry = Telemetry(store.database, self.node.stale_after_s)
@@ -88,7 +88,7 @@ class Agent(Desk):
             return
         try:
             if any(isinstance(event, events.Exited) for event in batch):  # an end can hold or free other jobs
-                self._act_on(ends := self.core.take_in(self.clock.now(), *batch), bool(self.node.backlog.jobs))
+                self._act_on(ends := self.core.apply(self.clock.now(), *batch), bool(self.node.backlog.jobs))
                 if any(isinstance(end, actions.Finish) and set(end.gpus) & self.node.cards.keys() for end in ends):
                     return  # a sample of its cards follows at once, and with it a decision
                 batch = ()
@@ -151,6 +151,7 @@ class Agent(Desk):
             self.telemetry.save(self.node.now)
             self.store.keep("clock", self.clock.anchor)
             self.store.keep("slowdowns", self.node.knowledge.slowdowns)
+            self.store.keep("user_runs", self.node.knowledge.users)
             self.store.keep("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
             for job_id, attempt in self.node.running.items():
                 record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
@@ -159,7 +160,9 @@ class Agent(Desk):
     def _decide(self, *batch: events.Event) -> list[actions.Action]:
         locked = self._locks.take(info.uuid for info in self._sampler.gpus)
         conditions = Conditions(self._committer.problem, self._sampler.problem, locked)
-        news = [] if self._committer.pending else self._intake.news()  # the store is behind the core
+        news = (
+            [] if self._committer.pending else self._intake.news(self.core.others_might_fit)
+        )  # the store is behind the core
         return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *news, *batch)
 
     def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:
@@ -197,9 +200,9 @@ class Agent(Desk):
                 followers[job_id].stop(grace_s)
                 self.changed.fire()
             case actions.Pause(job_id) | actions.Resume(job_id) if job_id in followers:
-                followers[job_id].send(pause_s=LEASE_S * isinstance(action, actions.Pause))
-            case actions.Checkpoint(job_id, signal, patience_s) if job_id in followers:
-                followers[job_id].send(checkpoint=signal, patience_s=patience_s)
+                followers[job_id].send(pause_s=LEASE_S if isinstance(action, actions.Pause) else 0.0)
+            case actions.Checkpoint(job_id, signal, timeout_s) if job_id in followers:
+                followers[job_id].send(checkpoint=signal, patience_s=timeout_s)
             case actions.SetPowerLimit(uuid, limit_w):
                 self._power_limits.want(uuid, limit_w)
             case actions.Remember():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from gpuco.learn.kinds import Estimate
 from gpuco.model.job import Job
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
@@ -56,10 +57,15 @@ def mps_daemon_runs(environment: dict[str, str] | None) -> bool:
 
 
 def job_cpus(
-    node: Node, job: Job, submitted: tuple[int, ...], given: Sequence[Card], numa_nodes: Path = NUMA_NODES
+    node: Node,
+    job: Job,
+    estimate: Estimate,
+    submitted: tuple[int, ...],
+    given: Sequence[Card],
+    numa_nodes: Path = NUMA_NODES,
 ) -> tuple[int, ...]:
     """A memory-intensive job stays by its card, where its pages then land too, if it is known to fit there."""
-    estimate, places = node.expect(job), {card.info.numa_node for card in given}
+    places = {card.info.numa_node for card in given}
     cpus = job.request.cpus or estimate.cpus
     if not node.config.jobs.bind_numa or estimate.verdict.job_class != "memory" or len(places) != 1 or not cpus:
         return submitted

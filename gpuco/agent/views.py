@@ -11,16 +11,17 @@ from gpuco.model.gpu import card_readings
 from gpuco.model.job import Kind
 from gpuco.model.plain import to_plain
 from gpuco.schedule import explain
+from gpuco.schedule.core import Core
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Node
 
 
-def card_views(node: Node) -> list[dict[str, Any]]:
-    return [_card_view(node, card) for card in sorted(node.cards.values(), key=lambda card: card.info.index)]
+def card_views(core: Core) -> list[dict[str, Any]]:
+    return [_card_view(core, card) for card in sorted(core.node.cards.values(), key=lambda card: card.info.index)]
 
 
-def _card_view(node: Node, card: Card) -> dict[str, Any]:
-    state, reason = explain.card_status(node, card)
+def _card_view(core: Core, card: Card) -> dict[str, Any]:
+    node = core.node
+    state, reason = explain.card_status(node, card, core.reserved_for(card))
     return {
         **card_readings(card.info, card.sample),
         "state": state,
@@ -30,7 +31,7 @@ def _card_view(node: Node, card: Card) -> dict[str, Any]:
         "jobs": list(card.job_ids),
         "outside": list(map(describe, card.occupancy.outside)),
         "drained": node.drain.covers(card.info.uuid) or card.info.uuid in node.faults,
-        "cooldown_ends_at": card.rest and card.rest.until,
+        "cooldown_ends_at": card.cooldown and card.cooldown.until,
     }
 
 

@@ -31,15 +31,15 @@ async def bids_of(member: Member, tenders: Sequence[Tender]) -> list[Bid]:
     """A node that does not answer refuses them all."""
     try:
         if member.problem:
-            return [Bid(f"out of reach: {member.problem}")] * len(tenders)
+            return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(tenders)
         distinct = list(dict.fromkeys(tender.files for tender in tenders))
         jobs = [to_plain(replace(tender.job, request=tender.job.request.on_a_node, step=None)) for tender in tenders]
         lacks, bids = await asyncio.gather(member.invoke("lacks", distinct), member.ask("bids", jobs=jobs))
     except GpucoError as error:
-        return [Bid(str(error))] * len(tenders)
+        return [Bid(str(error), is_full=True)] * len(tenders)
     lacking = dict(zip(distinct, lacks, strict=True))
     return [
-        Bid("not the node asked for")
+        Bid("not the node asked for", is_full=True)
         if tender.job.request.node not in (None, member.name)
         else Bid(lacking[tender.files], lacks_files=True)
         if lacking[tender.files]

@@ -43,7 +43,7 @@ class Coordinator(Desk):
         self.tasks.start(keep_house(self))
 
     def feed(self, *batch: events.Event) -> None:
-        self.core.take_in(self.clock.now(), *self._intake.news(), *batch)
+        self.core.apply(self.clock.now(), *self._intake.news(), *batch)
 
     def catch_up(self) -> None:
         self.feed()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
+from collections.abc import AsyncIterator
 
 from gpuco.client.errors import GpucoError
 from gpuco.cluster.bidding import Tender, all_bids
@@ -17,7 +18,7 @@ from gpuco.cluster.handover import Handovers
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.placer import Placer, Price, next_in_line
+from gpuco.schedule.placer import Placer, Price, cluster_snapshot, in_view, next_in_line, worth_asking_about
 
 ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
 
@@ -41,10 +42,9 @@ class Dispatcher:
 
     async def _place_one(self) -> bool:
         desk, backlog = self._desk, self._desk.node.backlog
-        jobs = next_in_line(desk.node, list(desk.bound.values()))
         self._placer.begin_round(backlog.jobs.__contains__)
         obstacles, may_stand_by = {}, not self._standing_by()
-        for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+        async for job, bids in self._line_with_bids():
             if desk.pauses:
                 return False
             if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
@@ -64,6 +64,17 @@ class Dispatcher:
             }
         desk.obstacles = obstacles
         return False
+
+    async def _line_with_bids(self) -> AsyncIterator[tuple[Job, dict[str, Bid]]]:
+        """The nodes are asked about a few jobs at a time, for as long as one of them might have room."""
+        desk = self._desk
+        line = next_in_line(cluster_snapshot(desk.core, desk.bound.values()))
+        while line := [job for job in line if job.id in desk.node.backlog.jobs]:
+            jobs = list(in_view(line, lambda job: job.step.home if job.step else None))
+            asked = list(zip(jobs, await self._bids(jobs), strict=True))
+            for job_and_bids in asked:
+                yield job_and_bids
+            line = worth_asking_about(line, asked)
 
     async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
         store = self._desk.store.jobs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from dataclasses import replace
 from typing import Any
@@ -11,9 +12,10 @@ from gpuco.agent.store.records import JobRecord
 from gpuco.cluster.coordinator import Coordinator
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.model.reason import because
-from gpuco.schedule.forecast import plan
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.rules import order as rank
+from gpuco.schedule.forecast.plan import PLANNED_JOBS
+from gpuco.schedule.placer import cluster_snapshot
+from gpuco.schedule.rules import check_limits, order
+from gpuco.schedule.snapshot import Snapshot
 
 # What only the cluster knows, or knows better than the node.
 OWN = (
@@ -29,14 +31,20 @@ OWN = (
     "origin",
     "last_lines",
 )
-NOTHING_AHEAD = dict.fromkeys(("work_left", "expected_start_at", "expected_end_at"))
+NOTHING_AHEAD = dict.fromkeys(
+    ("work_left", "expected_start_at", "expected_start_low_at", "expected_start_high_at", "expected_end_at")
+)
 
 
 class ClusterViews(JobViews):
     def __init__(self, desk: Coordinator) -> None:
         super().__init__(desk, None)
         self._desk = desk
-        self.timeline: dict[int, plan.Slot] = {}
+        self.timeline = {}
+
+    @functools.cached_property
+    def _snapshot(self) -> Snapshot:
+        return cluster_snapshot(self._desk.core, self._desk.bound.values())
 
     def of(self, record: JobRecord) -> dict[str, Any]:
         own: dict[str, Any] = super().of(replace(record, attempts=())) | {"node": None, "remote_id": None}
@@ -60,8 +68,8 @@ class ClusterViews(JobViews):
         return own | {"attempts": [attempt | {"number": number} for number, attempt in enumerate(attempts, 1)]}
 
     def in_order(self) -> list[Job]:
-        waiting = sorted(self._node.backlog.jobs.values(), key=lambda job: rank.place_in_line(self._node, job))
-        return [*sorted(self._desk.bound.values(), key=lambda job: job.id), *waiting[: plan.PLANNED_JOBS]]
+        waiting = sorted(self._node.backlog.jobs.values(), key=functools.partial(order.place_in_line, self._snapshot))
+        return [*sorted(self._desk.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
 
     def cards_of(self, job_id: int) -> list[Any]:
         view = self._desk.seen.get(job_id)
@@ -81,8 +89,9 @@ class ClusterViews(JobViews):
         return {"state": record.state, "reason": record.reason, "ended_at": record.ended_at} | NOTHING_AHEAD
 
     def _waiting_reason(self, job: Job) -> str:
-        if limit := quota.over_limit(self._node, job, self._desk.bound.values()):
-            return limit.text
+        limit = check_limits(self._snapshot, job)
+        if limit and limit.reason:
+            return limit.reason.text
         obstacles = self._desk.obstacles.get(job.id, {})
         relevant = [f"{name}: {text}" for name, text in obstacles.items() if job.request.node in (None, name)]
         return (

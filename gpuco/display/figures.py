@@ -51,6 +51,13 @@ def briefly(seconds: float) -> str:
     return f"{min(999, seconds / 86400):.0f}d"
 
 
+def wait(now: float, at: float, low_at: float | None, high_at: float | None) -> str:
+    """The time until an expected start, with its range: "5 min (3m to 20m)"."""
+    if low_at is None or high_at is None or briefly(low_at - now) == briefly(high_at - now):
+        return roughly(at - now)
+    return f"{roughly(at - now)} ({briefly(low_at - now)} to {briefly(high_at - now)})"
+
+
 def estimate(work: dict[str, Any]) -> str:
     likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
     return f"{roughly(work['seconds'])} ({likely}; {ESTIMATE_SOURCES[work['source']]})"

@@ -46,7 +46,7 @@ def job_facts(job: dict[str, Any]) -> Facts:
         ("run time", figures.duration(job["run_s"])),
         ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
         ("work left", job["work_left"] and figures.estimate(job["work_left"])),
-        ("expected start", figures.moment(job["expected_start_at"])),
+        ("expected start", _expected_start(job)),
         ("expected end", figures.moment(job["expected_end_at"])),
         ("attempts", len(job["attempts"]) if len(job["attempts"]) > 1 else None),
         *usage_facts(job),
@@ -71,6 +71,12 @@ def usual_time(profile: dict[str, Any]) -> str | None:
     if not profile["run_s"]:
         return None
     return "{} ({} to {})".format(*map(figures.roughly, (profile["run_s"], *profile["run_range_s"])))
+
+
+def _expected_start(job: dict[str, Any]) -> str | None:
+    keys = ("expected_start_at", "expected_start_low_at", "expected_start_high_at")
+    expected, low, high = (figures.moment(job.get(key), "%Y-%m-%d %H:%M") for key in keys)
+    return f"{expected} (likely {low} to {high})" if low != high else expected
 
 
 def _request(job: dict[str, Any]) -> str:

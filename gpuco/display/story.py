@@ -41,7 +41,8 @@ def _headline(answer: dict[str, Any]) -> str:
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
         if answer["expected_start_at"]:
-            ahead += f", expected to start in about {figures.roughly(answer['expected_start_at'] - answer['now'])}"
+            times = (answer.get(f"expected_start_{end}_at") for end in ("low", "high"))
+            ahead += f", expected to start in about {figures.wait(answer['now'], answer['expected_start_at'], *times)}"
         return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
     if answer["state"] == "queued" and answer.get("nodes"):
         return f"{subject} is waiting for a node."

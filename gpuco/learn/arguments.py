@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 
-_SEED = re.compile(r"(^|[-_.+])(seeds?|random[-_]state)$", re.IGNORECASE)
+_SEED = re.compile(r"(^|[-_.+])(seed|random[-_]state)$", re.IGNORECASE)
+# These match a name as `_words` spells it.
+_NUMBER_OF = re.compile(r"(^|_)(n|nb|num|number)_|_count$|seeds$")
+_LENGTH = r"n?(epochs?|steps?|timesteps|iters?|iterations?|episodes|updates|rounds|generations)"
+_REPETITIONS = r"n?(seeds?|trials|runs|folds|repeats|samples|examples|batches)"
+_WORK_COUNT = re.compile(
+    rf"((n|nb|num|max|total|train|training)_)+({_LENGTH}|{_REPETITIONS})"
+    r"|n?(epochs|steps|timesteps|iters|iterations|episodes|rounds|generations|trials|folds|repeats)"
+    r"|epoch|niter|maxiter|steps_per_epoch"
+)
+_COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([km]?)", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(
     r"batch|model|len|size|arch|dim|width|depth|hidden|layer|head|resolution|token|seq|context|precision|dtype"
     r"|(^|[-_.])(bs|b|n)$",
     re.IGNORECASE,
 )
-_SIZE_VARIABLE = re.compile(r"(?!.*(KEY|TOKEN|SECRET|PASS))\w*(BATCH|MODEL|SEQ_?LEN|MAX_LEN)\w*")
+_SIZE_VARIABLE = re.compile(r"(?!.*(KEY|TOKEN|SECRET|PASS))\w*(BATCH|MODEL|SEQ_?LEN|MAX_LEN|EPOCHS|MAX_STEPS)\w*")
 _OPTION = re.compile(r"--?[^\W\d]")  # "-1" is a value
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[^\W\d][-\w./]*)=(.*)", re.DOTALL)
 
@@ -35,7 +47,7 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
         awaits_value = not assignment and bool(_OPTION.match(word))
     named: dict[str, str] = {}
     for name, value in pairs:
-        if not _SEED.search(name):
+        if not _is_seed(name):
             named[name] = f"{named[name]} {value}" if name in named else value
     return named
 
@@ -52,13 +64,53 @@ def size_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 def name_parameters(parameters: Mapping[str, str]) -> dict[str, str]:
     """So is a sweep's parameter that the job reads from its environment."""
-    return {f"${name}": value for name, value in parameters.items() if not _SEED.search(name)}
+    return {f"${name}": value for name, value in parameters.items() if not _is_seed(name)}
 
 
 def differing(one: dict[str, str], other: dict[str, str]) -> frozenset[str]:
     return frozenset(name for name, _ in one.items() ^ other.items())
 
 
+@functools.lru_cache(maxsize=1024)
 def suggests_size(name: str) -> bool:
-    """A positional argument has no name to go by, so it may be a size too."""
-    return name.startswith("#") or bool(_SIZE.search(name))
+    """Whether it may set the memory that a job takes. A positional argument has no name to go by, so it may."""
+    words = _words(name)
+    is_number_of_things = _NUMBER_OF.search(words) and not re.search(rf"(^|_){_LENGTH}$", words)
+    return name.startswith("#") or bool(_SIZE.search(name) or is_number_of_things)
+
+
+@functools.lru_cache(maxsize=1024)
+def counts_work(name: str) -> bool:
+    """Whether the run time should grow with it, as with `--epochs`, and not with `--warmup-steps`."""
+    return bool(_WORK_COUNT.fullmatch(_words(name)))
+
+
+def work_counts(arguments: Mapping[str, str]) -> dict[str, float]:
+    """The arguments that count work, as numbers. `--max-steps -1` and `0` mean no limit, and are left out."""
+    found = ((name, _count(value)) for name, value in arguments.items() if counts_work(name))
+    return {name: count for name, count in found if count}
+
+
+def work_ratio(counts: Mapping[str, float], other: Mapping[str, float]) -> float:
+    """How many times as much work `counts` asks for as `other`, by the counts that both have.
+
+    Of several limits on one loop, such as epochs and steps, only one applies. So the largest change decides.
+    """
+    ratios = (count / other[name] for name, count in counts.items() if name in other)
+    return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
+
+
+def _is_seed(name: str) -> bool:
+    return bool(_SEED.search(name)) and not _NUMBER_OF.search(_words(name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _words(name: str) -> str:
+    """`--trainer.maxEpochs` gives `max_epochs`."""
+    last = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.lstrip("-+$").rpartition(".")[2])
+    return last.replace("-", "_").lower()
+
+
+def _count(text: str) -> float | None:
+    match = _COUNT.fullmatch(text) if len(text) < 20 else None
+    return float(match[1].replace("_", "")) * {"": 1, "k": 1e3, "m": 1e6}[match[2].lower()] if match else None

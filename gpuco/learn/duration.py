@@ -1,62 +1,135 @@
-"""How long a job takes, as a log-normal guess."""
+"""How long a job takes: a best guess, and how far off it may be."""
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 RECENT_RUNS = 10
-PRIOR_SPREAD, OTHER_ARGUMENTS_SPREAD = 0.3, 0.8  # each counts as one run
+PRIOR_SPREAD = 0.3  # it counts as one run
+SCATTERED_SPREAD = 0.7  # runs that differ more than this have no typical length
+SHORTEST_S = 0.01
+RANGE_Z = 1.28  # four values in five of a normal distribution lie within this many deviations
 _NORMAL = statistics.NormalDist()
 
-Source = Literal["progress", "estimate", "history", "sibling", "tree", "elapsed", "default"]
+Source = Literal["progress", "estimate", "history", "sibling", "tree", "user", "elapsed", "default"]
+
+
+@dataclass(frozen=True)
+class RunTimes:
+    """Run times that differ widely, as a distribution."""
+
+    ended_s: tuple[float, ...]
+    unfinished_s: tuple[float, ...] = ()  # lower bounds: runs that were cut short, or still go on
+
+    def with_unfinished(self, seconds: Iterable[float]) -> RunTimes:
+        return _with_unfinished(self, tuple(seconds))
+
+    @functools.cached_property
+    def shares(self) -> list[tuple[float, float]]:
+        """Each length with its probability, by Kaplan-Meier: an unfinished run passes its share to the longer ones."""
+        runs = sorted([*((s, False) for s in self.ended_s), *((s, True) for s in self.unfinished_s)])
+        shares, surviving = [], 1.0
+        for position, (seconds, is_unfinished) in enumerate(runs):
+            if not is_unfinished:
+                shares.append((seconds, share := surviving / (len(runs) - position)))
+                surviving -= share
+        if runs and runs[-1][1]:  # nothing longer has ended, so it is taken to run as long again
+            shares.append((2 * runs[-1][0], surviving))
+        return shares
+
+    def left_after(self, done_s: float, source: Source) -> Duration | None:
+        """What is left of the runs that lasted longer than `done_s`. None if none did."""
+        return _left_after(self, done_s, source)
+
+
+# One decision asks the same of these two many times, once for each of a kind's sub-queues and running jobs.
+@functools.lru_cache(maxsize=64)
+def _with_unfinished(run_times: RunTimes, seconds: tuple[float, ...]) -> RunTimes:
+    return RunTimes(run_times.ended_s, (*run_times.unfinished_s, *seconds)) if seconds else run_times
+
+
+@functools.lru_cache(maxsize=128)
+def _left_after(run_times: RunTimes, done_s: float, source: Source) -> Duration | None:
+    longer = [(max(seconds - done_s, SHORTEST_S), share) for seconds, share in run_times.shares if seconds > done_s]
+    if not longer:
+        return None
+    total = sum(share for _, share in longer)
+    logs = [(math.log(seconds), share / total) for seconds, share in longer]
+    centre = sum(value * share for value, share in logs)
+    variance = sum((value - centre) ** 2 * share for value, share in logs)
+    mean_s = sum(seconds * share for seconds, share in longer) / total
+    spread = math.sqrt(max(variance + 1 / len(longer), SCATTERED_SPREAD**2))
+    return Duration(mean_s, spread, source, math.exp(centre), run_times)
 
 
 @dataclass(frozen=True)
 class Duration:
-    seconds: float  # the median
+    """A run time, taken to be log-normal."""
+
+    seconds: float  # the median; for runs that differ widely, their mean
     spread: float  # the standard deviation of the logarithm
     source: Source
+    scattered_median_s: float | None = None  # these two are set for runs that differ widely
+    run_times: RunTimes | None = None
 
     @staticmethod
-    def of_runs(times_s: Sequence[float], same_arguments: bool) -> Duration:
-        logs = [math.log(max(seconds, 0.01)) for seconds in times_s[-RECENT_RUNS:]]
+    def of_runs(times_s: Sequence[float], extra_spread: float = 0.0) -> Duration:
+        """From earlier runs, oldest first. `extra_spread` is the doubt that more of them would not remove."""
+        logs = [math.log(max(seconds, SHORTEST_S)) for seconds in times_s[-RECENT_RUNS:]]
         if not logs:
             return UNKNOWN_DURATION
-        centre, prior = sum(logs) / len(logs), PRIOR_SPREAD if same_arguments else OTHER_ARGUMENTS_SPREAD
-        spread = math.sqrt((prior**2 + sum((value - centre) ** 2 for value in logs)) / len(logs))
-        return Duration(math.exp(centre), spread, "history")
+        centre = sum(logs) / len(logs)
+        spread = math.sqrt((PRIOR_SPREAD**2 + sum((value - centre) ** 2 for value in logs)) / len(logs))
+        scattered = RunTimes(tuple(times_s)).left_after(0.0, "history") if spread > SCATTERED_SPREAD else None
+        duration = scattered or Duration(math.exp(centre), spread, "history")
+        return replace(duration, spread=math.hypot(duration.spread, extra_spread))
 
     @property
     def is_evidence(self) -> bool:
-        return self.source not in ("default", "elapsed")
+        """Whether it rests on something known of this job, or of jobs like it."""
+        return self.source not in ("default", "elapsed", "user")
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether it is narrow enough to keep cards idle on."""
+        return self.is_evidence and self.spread < SCATTERED_SPREAD
+
+    @property
+    def median_s(self) -> float:
+        return self.scattered_median_s or self.seconds
 
     @property
     def mean_s(self) -> float:
         """What to rank by: a job that is usually quick, but now and then takes days, is not a short one."""
-        return self.seconds * math.exp(min(self.spread, 2.0) ** 2 / 2) if self.is_evidence else self.seconds
+        if self.run_times or not self.is_evidence:
+            return self.seconds
+        return self.seconds * math.exp(min(self.spread, 2.0) ** 2 / 2)
 
     @property
     def range_s(self) -> tuple[float, float]:
         """Four runs in five should fall within it."""
-        factor = math.exp(1.28 * self.spread)
-        return self.seconds / factor, self.seconds * factor
+        factor = math.exp(RANGE_Z * self.spread)
+        return self.median_s / factor, max(self.seconds, self.median_s * factor)
 
     def left_after(self, done_s: float) -> Duration:
         """What remains of a run that has lasted `done_s`."""
         if done_s <= 0:
             return self
-        if not self.is_evidence:
-            return Duration(max(done_s, 60.0), self.spread, "elapsed")
+        if self.run_times and (left := self.run_times.left_after(done_s, self.source)):
+            return left
+        if self.run_times or not self.is_evidence:
+            return Duration(max(done_s, 60.0), UNKNOWN_DURATION.spread, "elapsed")
         spread = max(self.spread, 0.02)
-        outlasted = _NORMAL.cdf(math.log(done_s / max(self.seconds, 0.01)) / spread)
+        outlasted = _NORMAL.cdf(math.log(done_s / max(self.seconds, SHORTEST_S)) / spread)
         if outlasted > 0.995:  # the guess was wrong
             return Duration(max(1.0, done_s - self.seconds), 1.0, "elapsed")
         total_s = self.seconds * math.exp(spread * _NORMAL.inv_cdf((1 + outlasted) / 2))
-        left_s = max(total_s - done_s, 0.01)
+        left_s = max(total_s - done_s, SHORTEST_S)
         return Duration(left_s, min(1.5, spread * total_s / left_s), self.source)
 
 

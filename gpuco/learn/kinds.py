@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpuco.learn.arguments import differing, suggests_size
+from gpuco.learn.arguments import counts_work, differing, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import JobClass
@@ -18,6 +19,10 @@ from gpuco.model.units import counted
 
 RUNS_KEPT = 50  # of each kind
 SAME_PEAK = 0.05
+# What is added to the spread of a run time
+NEW_VALUE_SPREAD, NEW_ARGUMENT_SPREAD, NEW_COUNT_SPREAD = 0.4, 0.8, 1.5
+SCALING_SPREAD = 0.1  # for each factor of e by which the work was scaled
+Signature = frozenset[tuple[str, str | None]]
 _STRENGTH = {"declared": 3, "counters": 2, "nvml": 1, "history": 0, "none": 0}
 
 
@@ -67,6 +72,19 @@ class KindHistory:
                 harmful |= names
         return frozenset(harmless - harmful)
 
+    @functools.cached_property
+    def values_seen(self) -> frozenset[tuple[str, str]]:
+        return frozenset(item for run in self.runs for item in run.arguments.items())
+
+    def signature(self, arguments: Mapping[str, str]) -> Signature:
+        """The arguments as far as `estimate` tells them apart: all values that no run has had are alike."""
+        harmless, seen = self.harmless_arguments, self.values_seen
+        return frozenset(
+            (name, value if counts_work(name) or (name, value) in seen else None)
+            for name, value in arguments.items()
+            if name not in harmless or counts_work(name)
+        )
+
     def estimate(
         self,
         arguments: dict[str, str],
@@ -76,7 +94,8 @@ class KindHistory:
         card_speeds: Mapping[str, float] | None = None,
     ) -> Estimate:
         """Memory comes only from equal runs, and all else from the most similar. Times are for an undisturbed run."""
-        changes = [(len(differing(run.arguments, arguments) - self.harmless_arguments), run) for run in self.runs]
+        differences = [differing(each, arguments) - self.harmless_arguments for each in self._argument_sets]
+        changes = [(len(differences[position]), run) for position, run in self._by_argument_set]
         tiers = [[run for count, run in changes if count == each] for each in sorted({count for count, _ in changes})]
 
         def nearest(known: Callable[[Run], bool]) -> list[Run]:
@@ -87,20 +106,17 @@ class KindHistory:
 
         powered = nearest(lambda run: run.power_w is not None)
         powered = [run for run in powered if run.power_limit_w == powered[-1].power_limit_w]
-        timed, active = nearest(lambda run: run.run_s is not None), nearest(lambda run: run.utilization is not None)
+        active = nearest(lambda run: run.utilization is not None)
         equal = [run for count, run in changes if not count and (run.fingerprint, run.gpus) == (fingerprint, gpus)]
         since_failure = list(itertools.takewhile(lambda run: not run.out_of_memory, reversed(equal)))
         peaks_mib = [run.peak_mib for run in since_failure if run.peak_mib is not None]
-        times_s = [
-            (r.run_s or 0) * (card_speeds or {}).get(r.gpu_name, 1) / stretch(contention, r.pressure) for r in timed
-        ]
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
             power_limit_w=powered[-1].power_limit_w if powered else None,
             peak_mib=max(peaks_mib, default=None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
-            duration=Duration.of_runs(times_s, same_arguments=any(not count and run.run_s for count, run in changes)),
+            duration=self._duration(arguments, differences, contention, card_speeds or {}),
             setup_s=median(
                 run.setup_s / stretch(contention, run.pressure) for run in active if run.setup_s is not None
             ),
@@ -110,6 +126,62 @@ class KindHistory:
             cpus=median(run.cpus for run in nearest(lambda run: run.cpus is not None)),
             ram_mib=max((run.ram_mib or 0 for run in nearest(lambda run: run.ram_mib is not None)), default=None),
         )
+
+    @functools.cached_property
+    def _argument_sets(self) -> list[dict[str, str]]:
+        """Each distinct one. Most runs repeat one, and need comparing with a job only once."""
+        return [dict(items) for items in dict.fromkeys(tuple(run.arguments.items()) for run in self.runs)]
+
+    @functools.cached_property
+    def _by_argument_set(self) -> list[tuple[int, Run]]:
+        positions = {tuple(each.items()): position for position, each in enumerate(self._argument_sets)}
+        return [(positions[tuple(run.arguments.items())], run) for run in self.runs]
+
+    @functools.cached_property
+    def _work_counts(self) -> list[dict[str, float]]:
+        return [work_counts(each) for each in self._argument_sets]
+
+    def _duration(
+        self,
+        arguments: dict[str, str],
+        differences: Sequence[frozenset[str]],
+        contention: float,
+        card_speeds: Mapping[str, float],
+    ) -> Duration:
+        """From the most similar runs, and of those the nearest in their count of work, scaled to this job's."""
+        timed = [(position, run) for position, run in self._by_argument_set if run.run_s is not None]
+        if not timed:
+            return UNKNOWN_DURATION
+        counts = work_counts(arguments)
+
+        def distance(differing_names: frozenset[str], its_counts: dict[str, float]) -> tuple[int, int, float]:
+            changed = differing_names - counts.keys() - its_counts.keys()
+            return len(counts.keys() ^ its_counts.keys()), len(changed), abs(math.log(work_ratio(counts, its_counts)))
+
+        distances = list(map(distance, differences, self._work_counts))
+        unmatched_counts, changed, scaling = least = min(distances[position] for position, _ in timed)
+        nearest = [(run, self._work_counts[position]) for position, run in timed if distances[position] == least]
+        times_s = [
+            _scaled_s(run, work_ratio(counts, its_counts))
+            * card_speeds.get(run.gpu_name, 1)
+            / stretch(contention, run.pressure)
+            for run, its_counts in nearest
+        ]
+        has_new_argument = (arguments.keys() ^ nearest[-1][0].arguments.keys()) - self.harmless_arguments
+        doubts = (
+            NEW_COUNT_SPREAD if unmatched_counts else 0.0,
+            NEW_ARGUMENT_SPREAD if has_new_argument else 0.0,
+            NEW_VALUE_SPREAD if changed else 0.0,
+            SCALING_SPREAD * scaling,
+        )
+        return Duration.of_runs(times_s, max(doubts))
+
+
+def _scaled_s(run: Run, ratio: float) -> float:
+    """Its run time for `ratio` times the work. The set-up happens once."""
+    run_s = run.run_s or 0.0
+    setup_s = min(run.setup_s or 0.0, run_s)
+    return run_s if ratio == 1 else setup_s + (run_s - setup_s) * ratio
 
 
 def vote(runs: Sequence[Run]) -> Verdict:

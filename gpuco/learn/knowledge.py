@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from gpuco.learn.kinds import Estimate, KindHistory
 from gpuco.learn.slowdown import Slowdowns
-from gpuco.learn.tree import RunTimeTree, asked_by
+from gpuco.learn.tree import RunTimeTree
+from gpuco.learn.users import PastRun, UserHistory
 from gpuco.model.job import Job, Kind
 from gpuco.model.profile import Run
 
 NOTHING = Estimate()
+NO_RUNS = KindHistory()
 CONTENTION_STEP = 0.1  # estimates are worked out afresh when the contention has moved this far
 SPEED_STEP = 0.02  # or a card's speed this far
 
@@ -24,10 +25,12 @@ class Knowledge:
         runs: Mapping[Kind, Iterable[Run]] | None = None,
         slowdowns: Slowdowns | None = None,
         tree: RunTimeTree | None = None,
+        users: UserHistory | None = None,
     ) -> None:
         self.histories = {kind: KindHistory(its_runs) for kind, its_runs in (runs or {}).items()}
         self.slowdowns = slowdowns or Slowdowns()
         self.tree = tree
+        self.users = users or _users_from(self.histories)
         self._leads = {kind: leads for kind, history in self.histories.items() if (leads := _leads_of(history))}
         self.card_speeds = self._compare_cards()  # by model; 1 is the fastest
         self._estimates: dict[Kind, dict[object, Estimate]] = {}
@@ -42,6 +45,8 @@ class Knowledge:
         else:
             self.histories.pop(kind, None)
             self.slowdowns.forget(kind.short_id)
+            if not any(other.user == kind.user for other in self.histories):
+                self.users.forget(kind.user)
         before = self._leads.pop(kind, [])
         if leads := _leads_of(self.histories[kind]) if runs else []:
             self._leads[kind] = leads
@@ -51,20 +56,22 @@ class Knowledge:
         ):
             self.card_speeds, self._estimates = speeds, {}
 
+    def history_of(self, kind: Kind) -> KindHistory:
+        return self.histories.get(kind, NO_RUNS)
+
     def runs_of(self, kind: Kind) -> tuple[Run, ...]:
-        return self.histories[kind].runs if kind in self.histories else ()
+        return self.history_of(kind).runs
+
+    @property
+    def rounded_contention(self) -> float:
+        return round(self.slowdowns.contention / CONTENTION_STEP) * CONTENTION_STEP
 
     def estimate(self, job: Job) -> Estimate:
-        estimate = self._from_history(job) if job.kind in self.histories else NOTHING
-        if self.tree and not estimate.duration.is_evidence:
-            return replace(estimate, duration=self.tree.predict(job.kind, asked_by(job.request)))
-        return estimate
-
-    def _from_history(self, job: Job) -> Estimate:
-        history, known = self.histories[job.kind], self._estimates.setdefault(job.kind, {})
-        contention = round(self.slowdowns.contention / CONTENTION_STEP) * CONTENTION_STEP
-        telling = frozenset(item for item in job.arguments.items() if item[0] not in history.harmless_arguments)
-        key = (telling, job.fingerprint, job.request.gpus, contention)
+        """What the earlier runs of its kind say."""
+        if (history := self.histories.get(job.kind)) is None:
+            return NOTHING
+        known, contention = self._estimates.setdefault(job.kind, {}), self.rounded_contention
+        key = (history.signature(job.arguments), job.fingerprint, job.request.gpus, contention)
         if key not in known:
             known[key] = history.estimate(
                 job.arguments, job.fingerprint, job.request.gpus, contention, self.card_speeds
@@ -92,3 +99,17 @@ def _leads_of(history: KindHistory) -> list[tuple[str, float]]:
         means = {name: statistics.fmean(values) for name, values in by_model.items()}
         leads += [(name, statistics.fmean(means.values()) - mean) for name, mean in means.items()]
     return leads
+
+
+def _users_from(histories: Mapping[Kind, KindHistory]) -> UserHistory:
+    """For a store that has profiles, but no history by user yet."""
+    timed = [
+        (run.ended_at, kind.user, run.run_s)
+        for kind, history in histories.items()
+        for run in history.runs
+        if run.run_s and run.gpus
+    ]
+    users = UserHistory()
+    for _, user, run_s in sorted(timed):
+        users.record(user, PastRun(run_s))
+    return users

@@ -37,7 +37,7 @@ class ProgressTracker:
         if len(self._losses) > POINTS_KEPT:
             self._losses = self._losses[::2]
         if step := step_at_loss(self._losses, self._until_loss):
-            self.goal = min(step, progress.total or step)
+            self.goal = min(blend_with_as_long_again(step, progress.done), progress.total or math.inf)
 
     def left(self, worked_s: float) -> Duration | None:
         steps, seconds = (last - first for first, last in zip(self._first, self._last, strict=True))
@@ -52,6 +52,11 @@ class ProgressTracker:
             LOSS_FIT_SPREAD if by_loss else 0.05 + 0.3 * max(0.0, 1 - 3 * steps / self.goal),
             "progress",
         )
+
+
+def blend_with_as_long_again(fitted_step: float, done: float) -> float:
+    """The step to expect. Real curves have drops that no fit foresees, and alone it loses to "as long again"."""
+    return done + math.sqrt(max(0.0, (fitted_step - done) * done))
 
 
 def step_at_loss(losses: Sequence[tuple[float, float]], target: float) -> float | None:

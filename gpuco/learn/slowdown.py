@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -110,6 +111,16 @@ class Slowdowns:
         both = (self.speeds.get(_pair(kind_id, other_id)), self.speeds.get(_pair(other_id, kind_id)))
         return None if both == (None, None) else sum(1.0 if speed is None else speed for speed in both)
 
+    def measured_beside(self, kind_ids: Iterable[str]) -> frozenset[str]:
+        """The ids of the kinds that have been measured on one card with any of these."""
+        partners = _partners(tuple(self.speeds))
+        return frozenset(other for kind_id in kind_ids for other in partners.get(kind_id, ()))
+
+    @property
+    def traffic_weights(self) -> tuple[float, float]:
+        """What memory utilisation adds to a job's speed on a shared card: that of the others, and its own."""
+        return self.weights[3], self.weights[5]
+
     def went_badly(self, kind_id: str, other_id: str) -> bool:
         summed = self.summed_speed(kind_id, other_id)
         return summed is not None and summed < BAD_BELOW
@@ -117,6 +128,15 @@ class Slowdowns:
 
 def _pair(kind_id: str, other_id: str) -> str:
     return f"{kind_id} beside {other_id}"
+
+
+@functools.lru_cache(maxsize=1)
+def _partners(pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    partners: dict[str, list[str]] = {}
+    for one, other in (pair.split(" beside ") for pair in pairs):
+        partners.setdefault(one, []).append(other)
+        partners.setdefault(other, []).append(one)
+    return partners
 
 
 def _time_slicing(job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[float, ...]]:

@@ -152,4 +152,5 @@ class Config:
 
     def for_simulation(self) -> Config:
         """Its rules, without what it says of this machine's cards and CPUs."""
-        return Config(sharing=self.sharing)
+        users = UserSettings(fair_share=self.users.fair_share, half_life_s=self.users.half_life_s, share_cards=True)
+        return Config(sharing=self.sharing, users=users)

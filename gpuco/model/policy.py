@@ -17,12 +17,13 @@ class OrderRules:
     interleave: bool = True
     try_unknown_early: bool = True
     separate_memory_jobs: bool = True
-    reserve: bool = True  # cards for the job that ranks first; an overdue job always does
+    reserve: bool = False  # cards for the job that ranks first, before it is overdue
+    firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess
     preempt: bool = True
-    look_ahead_steps: Annotated[int, Between(0, 100_000)] = 120
+    look_ahead_steps: Annotated[int, Between(0, 100_000)] = 0  # ignored; older policy files set it
     one_at_a_time: bool = False
     max_overtakes: Count = 100  # for every four cards
-    max_multi_gpu_overtakes: Count = 6
+    max_multi_gpu_overtakes: Count = 50
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,11 @@ WORDING = {
     "levelling": "cooling: {temperature_c:celsius}; every job starts from {resume_c:celsius}, "
     "or in {left_s:duration} at the latest",
     "resting": "resting: the policy's fixed rest ends in {left_s:duration}",
-    "cooled": "cooldown over after {rested_s:duration}, at {temperature_c:celsius}",
+    "cooled": "cooldown over after {cooled_s:duration}, at {temperature_c:celsius}",
     # Why a job waits
+    "host_reserved": "the host is kept for job {job}, which needs {need}",
+    "next_in_turn": "the policy runs one job at a time, and job {job} is next",
+    "not_worth_preempting": "pre-empting a job for it would not pay",
     "no_card": "waiting for {gpus:gpus}; {usable} free for it",
     "no_cpu_slot": "all {slots} slots for CPU jobs are taken",
     "host_full": "needs {need} of the host, and running jobs leave {left}",
@@ -89,17 +92,16 @@ WORDING = {
     "its_turn": "waiting for its turn",
     # Why a job went next
     "oldest": "it was the oldest job that could start",
-    "shortest": "it was expected to take {run_s:duration} ({source}), the least for how long it had waited",
+    "shortest": "it was the shortest waiting job, counting the time waited: {run_s:duration} ({source})",
     "critical_path": "of its pipeline's steps that were ready, it had the longest way ahead",
     "longest_queue": "its kind had the most jobs waiting",
-    "looked_ahead": "looking ahead, the queue finishes sooner this way than with job {job} next",
     "backfill": "it should end before job {job}, for which the card is reserved, can start",
-    "preempts": "job {job} is preemptible, and making way saves {saved_s:duration} of waiting",
+    "preempts": "job {job} was paused for it, which saves {saved_s:duration} of waiting",
+    "preempted_for_it": "{jobs:jobs} had been pre-empted for it",
     "priority": "its priority of {priority} came first",
-    "fair_share": "its user had had the least GPU time lately",
-    "users_turn": "{times} jobs of other users had gone first, and no more may",
+    "fair_share": "its user had used fewer cards lately, or had waited longer for one",
     "fronted": "it had been moved to the front",
-    "overdue": "it had been overtaken {times:times}, and may be no more",
+    "overdue": "{times:later_jobs} went first, so it was next",
     "try_unknown": "its kind was new, and one run tells about the {others} more that wait",
     "shares_best": "it gains more from sharing a card than job {job} would",
     "cool_after_hot": "a cool job after a hot one lets the card recover for free",
@@ -120,9 +122,10 @@ WORDING = {
     "packed": "it was the fullest choice, which keeps other cards whole",
     "shares": "its {need_mib:memory} fit beside {jobs:jobs}, and sharing gets {gain:+.0%} of a card more done",
     "fraction_fits": "its fraction of the card fits beside {jobs:jobs}",
+    "beside_paused": "its memory fits beside job {job}, which is paused",
     "no_gpu": "it needs no GPU",
     "expected": "expected {job_class} ({evidence})",
-    "after_cooldown": "GPU {gpu} had cooled for {rested_s:duration} first",
+    "after_cooldown": "GPU {gpu} had cooled for {cooled_s:duration} first",
     # In a cluster
     "only_node": "sent to {node}, the only node that could run it",
     "best_node": "sent to {node}, to end in about {end_s:duration}; on {other} that would be {other_s:duration}",
@@ -143,12 +146,14 @@ WORDING = {
     "paused_for": "paused to let job {job} run",
     "paused_by_heat": "paused for a moment, to hold the temperature ceiling",
     "resumed": "resumed",
-    "checkpointing": "sent {signal} to checkpoint and make way for job {job}",
-    "preempted": "it made way, and is queued again",
-    "preempted_by_force": "signal {signal} ended it as it made way, so it may not have saved; it is queued again",
+    "checkpointing": "sent {signal} to checkpoint, so that job {job} can start",
+    "preempted": "it was pre-empted, and is queued again",
+    "preempted_by_force": "signal {signal} ended it as it was pre-empted, so it may not have saved; it is queued again",
     "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
     "out_of_memory": "ran out of GPU memory (exit code {code})",
-    "retry_alone": "ran out of memory early on a shared card, so it is queued again to run alone",
+    "retry_alone": "ran out of memory in its first hour on a shared card, so it is queued again to run alone",
+    "out_of_memory_shared": "ran out of GPU memory (exit code {code}) on a card that gpuco shared with other jobs; "
+    "a retry runs it alone",
     "oom_killed": "killed for lack of RAM, most likely by the kernel's OOM killer (exit code {code})",
     "retrying": "{why}; it is queued again for retry {number} of {retries}",
     "terminal_gone": "its terminal went away",
@@ -184,8 +189,8 @@ class _Wording(string.Formatter):
             case "jobs" | "cards":
                 noun = "job" if format_spec == "jobs" else "GPU"
                 return f"{noun}{'s' * (len(value) > 1)} {', '.join(map(str, value))}" if value else f"no {noun}"
-            case "gpus" | "times" | "processes":
-                return counted(value, {"gpus": "GPU", "times": "time", "processes": "process"}[format_spec])
+            case "gpus" | "later_jobs" | "processes":
+                return counted(value, {"gpus": "GPU", "later_jobs": "later job", "processes": "process"}[format_spec])
         return super().format_field(value, format_spec)
 
 
@@ -197,6 +202,10 @@ class Reason:
     @property
     def text(self) -> str:
         return _Wording().vformat(WORDING[self.code], (), self.facts)
+
+    def __str__(self) -> str:
+        """Its text, so that one reason can be a fact of another."""
+        return self.text
 
 
 def because(code: str, /, **facts: Any) -> Reason:

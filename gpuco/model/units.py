@@ -13,6 +13,7 @@ ESTIMATE_SOURCES = {
     "history": "from earlier runs",
     "sibling": "from a run of its kind in progress",
     "tree": "from other kinds of job",
+    "user": "the mean of other jobs",
     "elapsed": "from how long it has run",
     "default": "a default",
 }

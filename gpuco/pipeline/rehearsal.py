@@ -10,11 +10,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuco.learn.slowdown import stretch
 from gpuco.pipeline.graph import Graph, paths_ahead_s
 from gpuco.schedule.bid import Bid
 from gpuco.schedule.placer import Placer, in_view
 
 INSTANT_S = 1e-9
+CONTENTION = 1.0  # the study's
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,10 @@ class Rehearsal:
             is_wait_known=True,
             work_s=task.work_s,
             is_work_known=True,
-            rivals=tuple((task.pressure * self._graph[r.name].pressure, s) for r, s in zip(runs, lefts_s, strict=True)),
+            rivals=tuple(
+                (stretch(CONTENTION, task.pressure * self._graph[r.name].pressure) - 1, s)
+                for r, s in zip(runs, lefts_s, strict=True)
+            ),
             busy_share=len(runs) / self._cards[node],
         )
 
@@ -113,14 +118,17 @@ class Rehearsal:
         paces: list[tuple[_Run, float]] = []
         for runs in self._running.values():
             pressures = [0.0 if run.reading_s else self._graph[run.name].pressure for run in runs]
-            paces += [(run, 1 + own * (sum(pressures) - own)) for run, own in zip(runs, pressures, strict=True)]
-        step_s = min((run.reading_s or run.left_s * stretch for run, stretch in paces), default=math.inf)
+            paces += [
+                (run, stretch(CONTENTION, own * (sum(pressures) - own)))
+                for run, own in zip(runs, pressures, strict=True)
+            ]
+        step_s = min((run.reading_s or run.left_s * slowdown for run, slowdown in paces), default=math.inf)
         self._now += step_s
-        for run, stretch in paces:
+        for run, slowdown in paces:
             if run.reading_s:
                 run.reading_s = run.reading_s - step_s if run.reading_s > step_s + INSTANT_S else 0.0
             else:
-                run.left_s -= step_s / stretch
+                run.left_s -= step_s / slowdown
         ended = [run.name for run, _ in paces if not run.reading_s and run.left_s <= INSTANT_S]
         for name in ended:
             self._running[self._places[name]] = [run for run in self._running[self._places[name]] if run.name != name]

@@ -16,7 +16,7 @@ class Start:
     reason: Reason
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
-    rests_on_files: bool = False  # it shares by what earlier runs showed, so it must not start if its files changed
+    relies_on_files: bool = False  # it shares by what earlier runs showed, so it must not start if its files changed
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Resume:
 class Checkpoint:
     job_id: int
     signal: str
-    patience_s: float
+    timeout_s: float
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Finish:
     usage: Usage
     requeued: Job | None = None
     gpus: tuple[str, ...] = ()
+    for_retry: Job | None = None  # it has failed, and a retry is to ask for this instead
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gpuco.learn.knowledge import Knowledge
 from gpuco.model.config import Config
-from gpuco.model.job import Outcome
+from gpuco.model.job import Job, Kind, Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import GpuBaseline
 from gpuco.model.reason import because
-from gpuco.schedule import events
-from gpuco.schedule.actions import Action, Checkpoint, Finish, Note, Pause, Remember, Resume, Start, Stop, WakeAt
-from gpuco.schedule.cycle import Decision, count_overtakes
-from gpuco.schedule.monitor import health
-from gpuco.schedule.monitor import outcome as ending
-from gpuco.schedule.monitor import samples as watch
-from gpuco.schedule.options import Choice
-from gpuco.schedule.rules import preemption as preempt
-from gpuco.schedule.rules.scores import Placement
+from gpuco.schedule import events, explain
+from gpuco.schedule.actions import Action, Checkpoint, Note, Pause, Resume, Start, Stop, WakeAt
+from gpuco.schedule.cycle import Choice, Commitments, Cycle
+from gpuco.schedule.estimator import Estimator, coarse
+from gpuco.schedule.forecast.plan import Plan
+from gpuco.schedule.monitor import outcome, samples
+from gpuco.schedule.rules import order
+from gpuco.schedule.rules.preemption import Preemption
+from gpuco.schedule.snapshot import Snapshot
+from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
-from gpuco.schedule.state.gpu import Card, Rest
-from gpuco.schedule.state.node import Attempt, Node, is_hot
+from gpuco.schedule.state.gpu import Card, Cooldown
+from gpuco.schedule.state.node import Node
 
 
 class Core:
@@ -34,25 +37,60 @@ class Core:
         baselines: Mapping[str, GpuBaseline] | None = None,
         has_users: bool = False,
     ) -> None:
-        self.node = Node(policy, config, knowledge or Knowledge(), has_users=has_users, backlog=Backlog(has_users))
+        knowledge = knowledge or Knowledge()
+        backlog = Backlog(knowledge, lambda job: self.estimator.needs(job), by_user=has_users)
+        self.node = Node(policy, config, knowledge, backlog, has_users)
+        self.estimator: Estimator = Estimator(self.node)
         self._baselines = dict(baselines or {})
+        self._commitments = Commitments({}, {})
+        self._cycle: Cycle | None = None
+        self._plan: Plan | None = None
+        self._sibling_evidence: dict[Kind, list[object]] = {}  # as the line was last ranked by it
+        self._user_means: dict[str | None, int | None] = {}  # likewise
+        self._must_rank_all = False
 
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
-        """Take in all the events, then decide once."""
-        return [*self.take_in(now, *batch), *self._decide()]
+        """Apply the events, and then run one scheduling cycle."""
+        return [*self.apply(now, *batch), *self._decide()]
 
-    def take_in(self, now: float, *batch: events.Event) -> list[Action]:
-        """Without deciding: for a driver to whom a job's end may bring further news."""
-        self.node.now = max(self.node.now, now)
-        if self.node.has_users:
-            self.node.shares.advance(self.node.now, self.node.running_jobs, self.node.config.users.half_life_s)
+    def apply(self, now: float, *batch: events.Event) -> list[Action]:
+        """Apply events without scheduling. Call `handle` afterwards to decide."""
+        node = self.node
+        node.now = max(node.now, now)
+        if node.has_users:
+            node.shares.advance(node.now, node.running_jobs, node.config.users.half_life_s)
         actions: list[Action] = []
         for event in batch:
             actions.extend(self._apply_to_jobs(event))
             actions.extend(self._apply_to_node(event))
             self._apply_to_settings(event)
-        self.node.look_again()
+        self.estimator.invalidate_cache()
+        self._cycle = self._plan = None
         return actions
+
+    @property
+    def cycle(self) -> Cycle:
+        """The latest cycle, with the rejections that it recorded. After `apply`, one that has yet to run."""
+        if self._cycle is None:
+            self._update_line()
+            self._cycle = Cycle(Snapshot.of(self.node, self.estimator), self._commitments)
+        return self._cycle
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            self._plan = Plan(self.cycle)
+        return self._plan
+
+    @property
+    def others_might_fit(self) -> bool:
+        """Whether the latest cycle rejected a job for what it needs, and not for lack of any room."""
+        rejections = self._cycle.rejections.values() if self._cycle else ()
+        return any(each.to_needs and not each.to_all for rejection in rejections for each in rejection.objections)
+
+    def reserved_for(self, card: Card) -> Job | None:
+        reservations = self._cycle.snapshot.reservations if self._cycle else ()
+        return next((held.job for held in reservations if card.info.uuid in held.gpus), None)
 
     def _apply_to_jobs(self, event: events.Event) -> Iterator[Action]:
         node = self.node
@@ -68,20 +106,21 @@ class Core:
             case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
                 attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
-                attempt.progress.report(progress, node.worked_s(attempt))
-            case events.Exited(job_id, outcome) if attempt := node.running.get(job_id):
-                node.look_again()
-                yield from self._end(attempt, outcome)
+                attempt.progress.report(progress, self.estimator.worked_s(attempt))
+            case events.Exited(job_id, how) if attempt := node.running.get(job_id):
+                yield from self._end(attempt, how)
             case events.CancelAsked(job_ids, grace_s):
-                yield from self._cancel(job_ids, grace_s)
+                for attempt in filter(None, map(node.running.get, job_ids)):
+                    attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
+                    yield Stop(attempt.job.id, grace_s, because("stopping"))
 
     def _apply_to_node(self, event: events.Event) -> Iterator[Action]:
         node = self.node
         match event:
             case events.Discovered(gpus):
-                yield from watch.discover(node, gpus, self._baselines)
-            case events.Sampled(samples):
-                yield from watch.observe(node, samples)
+                yield from samples.discover(node, gpus, self._baselines)
+            case events.Sampled(readings):
+                yield from samples.observe(node, self.estimator, readings)
             case events.ThermalFitted(uuid, model, error_c) if card := node.cards.get(uuid):
                 card.heat.baseline = replace(card.heat.baseline, thermal=model)
                 yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
@@ -92,10 +131,10 @@ class Core:
                 )
             case events.TreeFitted(tree):
                 node.knowledge.tree = tree
-                node.backlog.rank_again()
+                node.backlog.invalidate_guesses(lambda _: True)
             case events.ProfileEdited(kind, runs):
                 node.knowledge.replace(kind, runs)
-                node.backlog.rank_again([kind])
+                node.backlog.history_changed(kind)
 
     def _apply_to_settings(self, event: events.Event) -> None:
         node = self.node
@@ -108,69 +147,64 @@ class Core:
                 node.faults = dict(faults)
             case events.ConfigChanged(config):
                 node.config = config
-                node.cards = {
-                    info.uuid: node.cards[info.uuid]
-                    for info in watch.in_order(node, [c.info for c in node.cards.values()])
-                }
+                infos = samples.in_order(node, [card.info for card in node.cards.values()])
+                node.cards = {info.uuid: node.cards[info.uuid] for info in infos}
                 for card in node.cards.values():
                     card.occupancy.settings = config.outside
+                node.backlog.invalidate_all()
             case events.PolicyChanged(policy):
-                node.policy = policy
-                node.backlog.rank_again()
+                node.policy, self._must_rank_all = policy, True
+                node.backlog.invalidate_all()
                 for card in node.cards.values():
                     card.heat.recover_by_c = policy.cooldown.recover_by_c
 
-    def _cancel(self, job_ids: tuple[int, ...], grace_s: float) -> Iterator[Action]:
-        node = self.node
-        for job_id in job_ids:
-            if attempt := node.running.get(job_id):
-                attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
-                yield Stop(job_id, grace_s, because("stopping"))
+    def _end(self, attempt: Attempt, how: Outcome) -> Iterator[Action]:
+        self.estimator.invalidate_cache()
+        yield from outcome.end_attempt(self.node, self.estimator, attempt, how)
+        self.node.backlog.history_changed(attempt.job.kind)
+        self._user_means.setdefault(attempt.job.kind.user, None)
 
-    def _end(self, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
-        node, job = self.node, attempt.job
-        state, reason, requeued = ending.judge(attempt, outcome, node.worked_s(attempt))
-        completed = state == "done" and outcome.cause == "exited"
-        usage, behaviour = node.usage(attempt, completed), node.behaviour(attempt)
-        run = ending.lesson(node, attempt, outcome, completed)
-        ending.learn_slowdowns(node, attempt, outcome, run)
-        del node.running[job.id]
-        for card in node.cards_of(attempt):
-            card.give_back(job.id, outcome.ended_at, node.now)
-            card.last_class, card.last_was_hot = behaviour.verdict.job_class, bool(is_hot(behaviour, card))
-        if run:
-            node.knowledge.record(job.kind, run)
-            yield Remember(job.kind, run)
-        if requeued:
-            node.backlog.add(requeued)
-        node.backlog.rank_again([job.kind])
-        if outcome.leftovers:
-            yield Note(because("leftovers", count=outcome.leftovers), job.id)
-        if lost_s := usage.lost_to_ceiling_s:
-            share = lost_s / max(lost_s, outcome.ended_at - attempt.started_at)
-            yield Note(
-                because("ceiling_cost", ceiling_c=node.policy.cooldown.ceiling_c, lost_s=lost_s, share=share), job.id
-            )
-        yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued, attempt.gpus)
-        yield from health.after_attempt(node, attempt, outcome)
+    def _update_line(self) -> None:
+        """Rank the new jobs, and again those for which the running jobs now suggest something else."""
+        node, backlog = self.node, self.node.backlog
+        before, evidence = self._sibling_evidence, self.estimator.sibling_evidence()
+        backlog.invalidate_kinds(kind for kind in before | evidence if before.get(kind) != evidence.get(kind))
+        self._sibling_evidence = evidence
+        self._follow_user_means()
+        backlog.update_line(functools.partial(order.sizes_s, node), node.policy.order.ageing, self._must_rank_all)
+        self._must_rank_all = False
+
+    def _follow_user_means(self) -> None:
+        """A user's mean moves only with the jobs that run or have just ended. A new user's is everyone's."""
+        node, users = self.node, self.node.knowledge.users
+        if not node.backlog.has_guesses:
+            self._user_means = {}
+            return
+        active = {None, *(job.kind.user for job in node.running_jobs)}
+        for user in active | self._user_means.keys():
+            duration = self.estimator.user_duration(user)
+            mean = coarse(duration.seconds) if duration else None
+            if mean != self._user_means.pop(user, None):
+                node.backlog.invalidate_guesses(users.is_new if user is None else user.__eq__)
+            if user in active:
+                self._user_means[user] = mean
 
     def _decide(self) -> Iterator[Action]:
         node = self.node
-        yield from self._resume_displaced()
-        node.backlog.rank_again(
-            {a.job.kind: None for a in node.running.values() if not node.knowledge.runs_of(a.job.kind)}
-        )
-        while choice := (decision := Decision(node)).choose():
-            yield from self._start(choice)
-        if preemption := preempt.find(node):
-            yield from self._preempt(preemption)
-        rests, node.reserved = decision.options.rests, decision.options.reserved
-        for card in node.cards.values():
-            yield from self._set_rest(card, rests.get(card.info.uuid))
-        if rests:
-            yield WakeAt(min(rest.until for rest in rests.values()))
+        yield from self._resume_preempted()
+        cooldowns, wake_at = dict[str, Cooldown](), math.inf
+        self._commitments = self._commitments if node.backlog.jobs else Commitments({}, {})
+        if node.backlog.jobs:
+            cycle = self.cycle
+            for move in cycle.run(node.backlog.remove):
+                yield from self._start(move) if isinstance(move, Choice) else self._preempt(move)
+            self._commitments, cooldowns, wake_at = cycle.commitments, cycle.cooldowns, cycle.wake_at
+        for uuid, card in node.cards.items():
+            yield from self._set_cooldown(card, cooldowns.get(uuid))
+        if wake_at < math.inf:
+            yield WakeAt(wake_at)
 
-    def _resume_displaced(self) -> Iterator[Action]:
+    def _resume_preempted(self) -> Iterator[Action]:
         node = self.node
         for attempt in node.running.values():
             if attempt.paused_for is None or attempt.paused_for in node.running:
@@ -180,49 +214,43 @@ class Core:
                 yield Resume(attempt.job.id)
                 yield Note(because("resumed"), attempt.job.id)
 
-    def _preempt(self, preemption: preempt.Preemption) -> Iterator[Action]:
-        victim, job = preemption.victim, preemption.job
-        if signal := victim.job.request.checkpoint_signal:
-            victim.checkpointing = True
-            yield Checkpoint(victim.job.id, signal, self.node.config.jobs.checkpoint_s)
-            yield Note(because("checkpointing", signal=signal, job=job.id), victim.job.id)
-            return
-        victim.paused_for = job.id
-        yield Pause(victim.job.id)
-        yield Note(because("paused_for", job=job.id), victim.job.id)
-        why = because("preempts", job=victim.job.id, saved_s=preemption.saved_s)
-        yield from self._start(Choice(job, self.node.expect(job), Placement((preemption.card,), ()), 0.0, {}, (why,)))
+    def _preempt(self, preemption: Preemption) -> Iterator[Action]:
+        job_id = preemption.placement.candidate.job.id
+        for victim in (self.node.running[each.job.id] for each in preemption.victims):
+            if signal := victim.job.request.checkpoint_signal:
+                victim.checkpointing = True
+                yield Checkpoint(victim.job.id, signal, self.node.config.jobs.checkpoint_s)
+                yield Note(because("checkpointing", signal=signal, job=job_id), victim.job.id)
+            else:
+                victim.paused_for = job_id
+                yield Pause(victim.job.id)
+                yield Note(because("paused_for", job=job_id), victim.job.id)
 
-    def _set_rest(self, card: Card, rest: Rest | None) -> Iterator[Action]:
-        if rest and not card.rest:
-            card.rest_began_at = card.rest_began_at or self.node.now
-            yield Note(rest.reason, gpu=card.info.uuid)
-        elif card.rest and not rest:
-            rested_s = card.rested_s(self.node.now)
-            yield Note(because("cooled", rested_s=rested_s, temperature_c=card.temperature_c), gpu=card.info.uuid)
-        card.rest = rest
+    def _set_cooldown(self, card: Card, cooldown: Cooldown | None) -> Iterator[Action]:
+        if cooldown and not card.cooldown:
+            card.cooldown_began_at = card.cooldown_began_at or self.node.now
+            yield Note(cooldown.reason, gpu=card.info.uuid)
+        elif card.cooldown and not cooldown:
+            cooled_s = card.cooled_s(self.node.now)
+            yield Note(because("cooled", cooled_s=cooled_s, temperature_c=card.temperature_c), gpu=card.info.uuid)
+        card.cooldown = cooldown
 
     def _start(self, choice: Choice) -> Iterator[Action]:
-        node, job, verdict = self.node, choice.job, choice.estimate.verdict
-        cards = sorted(choice.placement.cards, key=lambda card: card.info.index)
-        why_now = list(choice.why)
-        if verdict.job_class != "unknown":
-            why_now.append(because("expected", job_class=verdict.job_class, evidence=verdict.evidence))
+        node, job, why_now = self.node, choice.job, explain.why_now(choice)
+        cards = [node.cards[uuid] for uuid in choice.placement.gpus]
         for card in cards:
-            if card.rest:
-                why_now.append(because("after_cooldown", gpu=card.info.index, rested_s=card.rested_s(node.now)))
-            yield from self._set_rest(card, None)
-        count_overtakes(node, job, cards)
-        node.backlog.remove(job)
-        attempt = Attempt(job, tuple(card.info.uuid for card in cards), node.now)
+            if card.cooldown:
+                why_now.append(because("after_cooldown", gpu=card.info.index, cooled_s=card.cooled_s(node.now)))
+            yield from self._set_cooldown(card, None)
+        attempt = Attempt(job, choice.placement.gpus, node.now, was_overdue=choice.is_overdue)
         self._occupy(attempt)
         reason = because("started", gpus=[card.info.index for card in cards], waited_s=node.now - job.submitted_at)
-        rests_on_files = attempt.meter.pace.was_shared and not (job.request.vram_mib or job.request.fraction)
-        yield Start(job, attempt.gpus, reason, tuple(why_now), choice.placement.why, rests_on_files)
+        relies_on_files = attempt.meter.pace.was_shared and not (job.request.vram_mib or job.request.fraction)
+        yield Start(job, attempt.gpus, reason, tuple(why_now), choice.placement.why, relies_on_files)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt
         for card in self.node.cards_of(attempt):
-            card.take(attempt.job.id, attempt.started_at)
+            card.add_job(attempt.job.id, attempt.started_at)
             for tenant in self.node.tenants(card):
                 tenant.meter.pace.was_shared |= len(card.job_ids) > 1

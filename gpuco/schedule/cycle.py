@@ -1,151 +1,250 @@
-"""Which waiting job goes next: priority first, then any that is overdue, then the shortest for its age."""
+"""One scheduling cycle: it starts and pre-empts jobs in a snapshot until no more can, and records why the rest wait.
+
+The core runs it on the real node, and the forecast on supposed ones.
+"""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.model.units import ESTIMATE_SOURCES
-from gpuco.schedule import availability as admit
-from gpuco.schedule.forecast import plan
-from gpuco.schedule.options import Choice, Options
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.rules import order as rank
-from gpuco.schedule.state.backlog import Lane
-from gpuco.schedule.state.fair_share import OWED
-from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.rules import cooldown, evaluate, order, preemption, reservation
+from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
+from gpuco.schedule.rules.preemption import Preemption
+from gpuco.schedule.rules.reservation import Hold
+from gpuco.schedule.rules.types import Placement, Rejection
+from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
+from gpuco.schedule.state.gpu import Cooldown
+from gpuco.schedule.walk import Turn, walk
+
+MOST_RIVALS = 10  # jobs that could start, among which the job scorers choose
+READS_AN_EVALUATION = 50  # which take about as long
 
 
-class Decision:
-    """One look at the queue. It finds at most one start, and leaves the reservations and rests behind it."""
+class Choice(NamedTuple):
+    """A job to start, and the grounds on which it was chosen."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        self.options = Options(node)
+    placement: Placement
+    snapshot: Snapshot  # just before
+    ground: Reason | None = None  # set where its turn in line did not decide
+    first_in_line: Job | None = None
+    first_able: Placement | None = None  # that of the first in line that could start
+    first_waits_to_cool: bool = False
+    is_overdue: bool = False
 
-    def choose(self) -> Choice | None:
-        node = self.node
-        if node.policy.order.one_at_a_time and node.running:
-            return None
-        lanes = [
-            lane
-            for lane in node.backlog.lanes.values()
-            if self.options.has_room_for(lane.head) and not quota.over_limit(node, lane.head)
-        ]
-        lanes.sort(key=lambda lane: (rank.level(node, lane.head), lane.head.id))
-        if choice := self._first_overdue([lane for lane in lanes if 0 < lane.overtakes >= node.max_overtakes]):
+    @property
+    def job(self) -> Job:
+        return self.placement.candidate.job
+
+
+class Commitments(NamedTuple):
+    """What one cycle hands to the next."""
+
+    promised: dict[int, tuple[int, ...]]  # by waiting job: those that were told to checkpoint for it
+    holds: dict[tuple[int, bool], Hold]  # by waiting job, and whether it is against lower priorities
+
+
+class Cycle:
+    def __init__(self, snapshot: Snapshot, before: Commitments | None = None) -> None:
+        promised, holds = before or ({}, {})
+        self.snapshot = snapshot
+        self.commitments = Commitments(
+            {job_id: victims for job_id, victims in promised.items() if job_id in snapshot.line},
+            {key: hold for key, hold in holds.items() if key[0] in snapshot.line},
+        )
+        self.rejections: dict[int, Rejection] = {}  # by job, of those that were evaluated
+        self.cooldowns: dict[str, Cooldown] = {}  # by UUID: those that keep some job waiting
+        self.effort = 0.0  # in evaluations
+        self._unreserved: list[Job] = []  # rejected, and with nothing kept for them against lower priorities yet
+
+    def run(self, leave_line: Callable[[Job], None]) -> Iterator[Choice | Preemption]:
+        """`leave_line` takes a job that starts out of the snapshot's line. A pause comes before its job's start."""
+        while self.snapshot.line.by_shape:
+            choice = self._choose()
+            if choice is None and (found := self._find_preemption()):
+                yield found
+                choice = self._preempt(found)
+                if choice is None:
+                    continue
+            if choice is None:
+                return
+            yield choice
+            self._start(choice, leave_line)
+
+    def verdict_on(self, job: Job) -> Placement | Rejection:
+        """The rejection that was recorded for the job. One that was skipped, or is not in line, is evaluated now."""
+        if job.id in self.rejections:
+            return self.rejections[job.id]
+        return evaluate(self._with_reservations_above(job.request.priority, dict(self.commitments.holds)), job)
+
+    @property
+    def wake_at(self) -> float:
+        """When a cooldown ends or a reservation lapses, if nothing else happens first."""
+        kept = {held.job.id for held in self.snapshot.reservations}
+        lapses_at = (hold.lapses_at for (job_id, _), hold in self.commitments.holds.items() if job_id in kept)
+        times = (*(each.until for each in self.cooldowns.values()), *lapses_at)
+        return min((at for at in times if at > self.snapshot.now), default=math.inf)
+
+    def _choose(self) -> Choice | None:
+        """The next job to start: one that was promised cards, an overdue one, or else the best in line."""
+        self.snapshot = self.snapshot.with_reservations(())
+        self.rejections, self.cooldowns, self._unreserved = {}, {}, []
+        if choice := self._keep_promises():
             return choice
-        for _, group in itertools.groupby(lanes, key=lambda lane: rank.level(node, lane.head)):
-            level = list(group)
-            overdue = [lane for lane in level if self._is_overdue(lane)]
-            if choice := self._first_overdue(overdue) or self._best_of(level):
+        overdue, first, rivals = find_overdue(self.snapshot), None, list[tuple[float, Placement]]()
+        for turn in walk(self.snapshot, self._count_read):
+            job, first = turn.job, first or turn.job
+            if rivals and not _could_beat(turn, rivals):
+                break
+            if choice := self._start_or_reserve_overdue(overdue, job.request.priority):
                 return choice
-            if level[-1] is not lanes[-1]:
-                for lane in level:
-                    self.options.reserve(lane.head, firmly=True)
+            result = self._evaluate(job)
+            if isinstance(result, Placement):
+                rivals.append((self._cost(turn, result), result))
+                continue
+            turn.reject(result)
+            if job is first and self.snapshot.node.policy.order.reserve and not self._waits_to_cool(job):
+                self._reserve(job, job.request.priority)
+        if not rivals:
+            return self._start_or_reserve_overdue(overdue, -math.inf)
+        assert first is not None
+        best = min(rivals, key=lambda rival: (rival[0], rival[1].candidate.job.id))[1]
+        return Choice(best, self.snapshot, None, first, rivals[0][1], self._waits_to_cool(first))
+
+    def _evaluate(self, job: Job) -> Placement | Rejection:
+        """Evaluate the job in its turn, and record a rejection."""
+        if job.id in self.rejections:
+            return self.rejections[job.id]
+        self._reserve_above(job.request.priority)
+        self.effort += 1
+        result = evaluate(self.snapshot, job)
+        if isinstance(result, Rejection):
+            self.rejections[job.id] = result
+            if not result.is_limit:
+                self._unreserved.append(job)
+            for uuid, reason in result.cards_with(cooldown.CODES).items() if self._waits_to_cool(job) else ():
+                self.cooldowns.setdefault(uuid, Cooldown(self.snapshot.now + reason.facts["left_s"], reason))
+        return result
+
+    def _waits_to_cool(self, job: Job) -> bool:
+        rejection = self.rejections.get(job.id)
+        cooling = rejection.cards_with(cooldown.CODES) if rejection else {}
+        return bool(rejection and cooling and rejection.usable + len(cooling) >= job.request.gpus)
+
+    def _cost(self, turn: Turn, placement: Placement) -> float:
+        """Its rank, with the time that the job scorers add."""
+        snapshot, job = self.snapshot, turn.job
+        size_s = order.size_s(snapshot.node, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
+        return turn.place.rank + size_s * (placement.factor - 1)
+
+    def _keep_promises(self) -> Choice | None:
+        """Start a job for which others were pre-empted, or keep their cards for it while they save."""
+        for job_id, victim_ids in list(self.commitments.promised.items()):
+            snapshot, job = self.snapshot, self.snapshot.line.job(job_id)
+            if isinstance(result := self._evaluate(job), Placement):
+                return Choice(result, snapshot, because("preempted_for_it", jobs=list(victim_ids)))
+            saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.is_ending]
+            opening = reservation.find_opening(snapshot, job, saving)
+            if isinstance(opening, Rejection):  # a card was lost or drained meanwhile, say
+                del self.commitments.promised[job_id]
+            else:
+                kept = opening.reservation(math.inf, -math.inf, needs_sure_end=True)
+                self._add_reservation(kept._replace(is_promised=True))
         return None
 
-    def _is_overdue(self, lane: Lane) -> bool:
-        """A job of several cards would seldom find them free by chance. But a long one can wait its own length."""
-        node, head, rules = self.node, lane.head, self.node.policy.order
-        if head.request.gpus > 1 and lane.overtakes >= rules.max_multi_gpu_overtakes:
-            return node.now - head.submitted_at >= (node.expect(head).run_s or 0.0) * head.request.gpus
-        return lane.overtakes >= node.max_overtakes
-
-    def _first_overdue(self, lanes: Sequence[Lane]) -> Choice | None:
-        for lane in sorted(lanes, key=lambda lane: lane.head.id):
-            if choice := self.options.consider(lane.head):
-                why = because("overdue", times=lane.overtakes) if lane.overtakes else because("oldest")
-                return replace(choice, why=(why, *choice.why))
-            self.options.reserve(lane.head, firmly=True)
+    def _start_or_reserve_overdue(self, overdue: list[Overdue], priority: float) -> Choice | None:
+        """Take from the list those that go before a job of this priority."""
+        while overdue and (overdue[0].is_starved or overdue[0].job.request.priority >= priority):
+            job, overtakes, is_starved = overdue.pop(0)
+            if isinstance(result := self._evaluate(job), Placement):
+                ground = because("overdue", times=overtakes) if overtakes else because("oldest")
+                return Choice(result, self.snapshot, ground, is_overdue=overtakes > 0)
+            self._reserve(job, math.inf if is_starved else job.request.priority)
         return None
 
-    def _best_of(self, level: Sequence[Lane]) -> Choice | None:
-        node, options = self.node, self.options
-        jobs = ranked_candidates(node, level)
-        options.waiting = jobs
-        first = options.consider(jobs[0])
-        if node.policy.order.reserve and not first and jobs[0].id not in options.held_by_rest:
-            options.reserve(jobs[0], firmly=False)
-        choices = [choice for choice in (first, *map(options.consider, jobs[1:])) if choice]
-        if not choices:
+    def _reserve(self, job: Job, binds_priority: float) -> None:
+        holds, key = self.commitments.holds, (job.id, False)
+        if not self.rejections[job.id].is_limit:
+            self.effort += len(self.snapshot.running)
+            kept, holds[key] = reservation.reserve_for_overdue(
+                self.snapshot, job, holds.get(key, Hold()), binds_priority
+            )
+            self._add_reservation(kept)
+
+    def _add_reservation(self, kept: Reservation | None) -> None:
+        if kept:
+            self.snapshot = self.snapshot.with_reservations((*self.snapshot.reservations, kept))
+
+    def _reserve_above(self, priority: int) -> None:
+        if self._unreserved:
+            self.snapshot = self._with_reservations_above(priority, self.commitments.holds)
+            self._unreserved = [job for job in self._unreserved if job.request.priority <= priority]
+
+    def _with_reservations_above(self, priority: int, holds: dict[tuple[int, bool], Hold]) -> Snapshot:
+        """The snapshot, with cards kept for the rejected jobs of a higher priority. It updates `holds`."""
+        snapshot = self.snapshot
+        for job in (job for job in self._unreserved if job.request.priority > priority):
+            key = (job.id, True)
+            self.effort += len(snapshot.running)
+            kept, holds[key] = reservation.reserve_against_lower_priority(snapshot, job, holds.get(key, Hold()))
+            snapshot = snapshot.with_reservations((*snapshot.reservations, kept)) if kept else snapshot
+        return snapshot
+
+    def _find_preemption(self) -> Preemption | None:
+        """One at a time, and for the first job in line that could then start."""
+        if self.commitments.promised or not preemption.preemptible(self.snapshot):
             return None
-        by_cost = sorted(choices, key=lambda choice: (choice.cost, choice.job.id))
-        best, why = by_cost[0], None
-        rivals = by_cost[: plan.BRANCHES]
-        if (
-            len(rivals) > 1
-            and not best.job.request.rank_s
-            and all(choice.estimate.run_s and choice.placement.cards for choice in rivals)
-        ):
-            moves = [(choice.job, [card.info.uuid for card in choice.placement.cards]) for choice in rivals]
-            number, saved_s = plan.look_ahead(node, moves)
-            if number:
-                best, why = rivals[number], because("looked_ahead", saved_s=saved_s, job=best.job.id)
-        return replace(best, why=(why or self._why_chosen(best, choices, jobs), *best.why))
+        for turn in walk(self.snapshot, self._count_read):
+            verdict = self._evaluate(turn.job)
+            if isinstance(verdict, Rejection) and verdict.is_limit:
+                turn.reject(verdict)
+                continue
+            self._reserve_above(turn.job.request.priority)
+            self.effort += len(self.snapshot.running)
+            result = preemption.consider(self.snapshot, turn.job)
+            if isinstance(result, Preemption):
+                return result
+            turn.reject(result)
+        return None
 
-    def _why_its_user(self, job: Job) -> Reason | None:
-        node, standing = self.node, self.node.standing(job.kind.user)
-        heads = (lane.head for lane in node.backlog.lanes.values() if lane.priority == job.request.priority)
-        if not any(head.id < job.id and node.standing(head.kind.user) > standing for head in heads):
-            return because("users_turn", times=node.shares.passed_over[job.kind.user]) if standing == OWED else None
-        return because("fair_share")
-
-    def _why_chosen(self, best: Choice, choices: Sequence[Choice], jobs: Sequence[Job]) -> Reason:
-        node, job = self.node, best.job
-        if node.has_users and (turn := self._why_its_user(job)):
-            return turn
-        if job.request.fronted_at:
-            return because("fronted")
-        if rank.would_teach(node, job) and any(other.id < job.id for other in jobs):
-            return because("try_unknown", others=rank.siblings(node, job))
-        if best is not (first := choices[0]):
-            code = max(
-                first.factors | best.factors, key=lambda c: first.factors.get(c, 1) / best.factors.get(c, 1), default=""
+    def _preempt(self, found: Preemption) -> Choice | None:
+        """The job starts at once beside one that is paused. Otherwise it is promised the cards."""
+        snapshot, job = self.snapshot, found.placement.candidate.job
+        if found.pauses:
+            self.snapshot = preemption.having_made_way(snapshot, found.victims, job)
+            return Choice(
+                found.placement, snapshot, because("preempts", job=found.victims[0].job.id, saved_s=found.saved_s)
             )
-            if code == "avoids_contention":
-                rivals = [attempt.job.id for attempt in node.memory_intensive() or node.running.values()]
-                return because(code, job=first.job.id, rivals=rivals)
-            return because(code or "oldest", job=first.job.id)
-        if jobs[0].id != job.id and best.placement.cards:
-            return because(
-                "instead_of_idling" if jobs[0].id in self.options.held_by_rest else "others_blocked", job=jobs[0].id
-            )
-        if job.request.rank_s and len(jobs) > 1:
-            return because("critical_path")
-        if any(other.id < job.id for other in jobs):
-            if node.policy.order.rank_by == "queue_length":
-                return because("longest_queue")
-            duration = best.estimate.duration
-            return because("shortest", run_s=duration.seconds, source=ESTIMATE_SOURCES[duration.source])
-        if any(lane.priority < job.request.priority and lane.head.id < job.id for lane in node.backlog.lanes.values()):
-            return because("priority", priority=job.request.priority)
-        return because("oldest")
+        self.commitments.promised[job.id] = tuple(victim.job.id for victim in found.victims)
+        allowed_s = snapshot.node.config.jobs.checkpoint_s
+        self.snapshot = snapshot.with_running(victim.checkpointing(allowed_s) for victim in found.victims)
+        return None
+
+    def _start(self, choice: Choice, leave_line: Callable[[Job], None]) -> None:
+        snapshot, placement = self.snapshot, choice.placement
+        (job, needs), line = placement.candidate, snapshot.line
+        short_of_host = {i for i, each in self.rejections.items() if each.reason and each.reason.code == "host_full"}
+        record_overtakes(snapshot, placement, short_of_host)
+        if choice.is_overdue:
+            line.overtakers.pop(line.subqueue_of(job.id).shape, None)
+        line.last_start_at[job.kind.user] = snapshot.now
+        leave_line(job)
+        self.commitments.promised.pop(job.id, None)
+        started = RunningJob(
+            job, needs, placement.gpus, snapshot.now, needs.estimate.duration, was_overdue=choice.is_overdue
+        )
+        self.snapshot = snapshot.with_reservations(()).with_started(started)
+        self.rejections, self.cooldowns, self._unreserved = {}, {}, []
+
+    def _count_read(self, subqueues: int) -> None:
+        self.effort += subqueues / READS_AN_EVALUATION
 
 
-def ranked_candidates(node: Node, lanes: Sequence[Lane]) -> list[Job]:
-    front_rank = functools.partial(rank.front_rank, node)
-    return sorted(
-        (job for lane in lanes for job in lane.candidates(front_rank)), key=lambda job: (front_rank(job)[0], job.id)
-    )
-
-
-def count_overtakes(node: Node, started: Job, cards: Sequence[Card]) -> None:
-    """A start overtakes each older head of a lane that could have used what it takes."""
-    passed_over = set()
-    for lane in node.backlog.lanes.values():
-        head = lane.head
-        same_cards = head.request.gpus and any(not admit.unsuited(card, head.request) for card in cards)
-        same_slots = not head.request.gpus and not cards
-        same_host = head.request.cpus or head.request.ram_mib
-        competes = same_cards or same_slots or same_host or node.policy.order.one_at_a_time
-        if competes and (node.has_users or head.id < started.id) and not quota.over_limit(node, head):
-            lane.overtakes += head.id < started.id
-            passed_over.add(head.kind.user)
-    node.shares.passed_over.update(passed_over)
-    del node.shares.passed_over[started.kind.user]
+def _could_beat(turn: Turn, rivals: list[tuple[float, Placement]]) -> bool:
+    """The job scorers only ever add to a rank, and choose only within one priority."""
+    its, firsts = turn.job.request, rivals[0][1].candidate.job.request
+    same_level = (its.priority, its.fronted_at) == (firsts.priority, firsts.fronted_at)
+    return same_level and len(rivals) < MOST_RIVALS and turn.place.rank < min(cost for cost, _ in rivals)

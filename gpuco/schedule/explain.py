@@ -1,102 +1,146 @@
-"""Why a job waits, and what each card is doing. Asked for on demand, and changes nothing."""
+"""Puts the cycle's decisions into words: why a job waits, why it went next, and what each card is doing."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import bisect
+import itertools
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import availability as admit
-from gpuco.schedule.host import Host
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.rules import sharing as share
-from gpuco.schedule.rules.cooldown import rest_before
+from gpuco.model.units import ESTIMATE_SOURCES
+from gpuco.schedule import availability
+from gpuco.schedule.cycle import Choice, Cycle
+from gpuco.schedule.rules import order
+from gpuco.schedule.rules.contention import memory_intensive
+from gpuco.schedule.rules.types import Placement
+from gpuco.schedule.snapshot import Snapshot
 from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.line import Entry
 from gpuco.schedule.state.node import Node
 
 CardState = Literal["idle", "busy", "cooling", "drained", "lost"]
+_STATES: dict[str, CardState] = {
+    "excluded": "drained",
+    "drained": "drained",
+    "draining": "drained",
+    "fatal_xid": "drained",
+    "failing": "drained",
+    "lost": "lost",
+    "denied": "lost",
+    "near_limit": "cooling",
+}
+_NEVER_FOR_THIS_JOB = ("not_asked_for", "excluded", "denied", "mig_instance", "too_small")
+_TAKEN = ("running", "unshared")
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     reason: Reason
-    by_card: dict[int, Reason]  # by index
+    by_card: dict[int, Reason]  # by index; empty if the cards are not what it waits for
 
 
-def why_waiting(node: Node, job: Job) -> Wait:
-    if limit := quota.over_limit(node, job):
-        return Wait(limit, {})
-    if node.policy.order.one_at_a_time and node.running:
-        return Wait(because("one_at_a_time", job=next(iter(node.running))), {})
-    if shortage := Host(node).shortage(job):
-        return Wait(shortage, {})
-    if job.request.gpus == 0:
-        full = sum(not attempt.gpus for attempt in node.running.values()) >= node.cpu_slots
-        return Wait(because("no_cpu_slot", slots=node.cpu_slots) if full else because("its_turn"), {})
-    if problem := node.conditions.driver_problem:
-        return Wait(because("no_driver", problem=problem), {})
-    need = admit.need_of(node, job)
-    cards = sorted(node.cards.values(), key=lambda card: card.info.index)
-    by_card = {card.info.index: _why_not_here(node, card, job, need) for card in cards}
-    usable = sum(reason.code == "free" for reason in by_card.values())
-    if usable >= job.request.gpus:
-        return Wait(because("its_turn"), by_card)
-    if problem := admit.refusal(node, job.request):
-        return Wait(because("cannot_run", problem=problem), by_card)
-    # A card that merely runs a job is no news, unless it is the only one that matters.
-    beside_the_point = ("free", "not_asked_for", "excluded", "denied", "mig_instance", "too_small")
-    relevant = {index: reason for index, reason in by_card.items() if reason.code not in beside_the_point}
-    unusual = [index for index, reason in relevant.items() if reason.code not in ("running", "unshared")]
-    if any(reason.code in ("running", "unshared") for reason in relevant.values()):
-        unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
-    if unusual or len(relevant) == 1:
-        index = (unusual or list(relevant))[0]
-        return Wait(because("card_blocked", gpu=index, why=relevant[index].text), by_card)
-    return Wait(because("no_card", gpus=job.request.gpus, usable=usable), by_card)
-
-
-def card_status(node: Node, card: Card) -> tuple[CardState, Reason]:
-    reason = admit.obstacle(node, card)
-    if reason is None:
-        holder = node.reserved.get(card.info.uuid)
-        if card.rest:
-            return "cooling", card.rest.reason
-        if holder:
-            return "idle", because("reserved", job=holder.job.id, gpus=holder.job.request.gpus)
-        return "idle", because("free")
-    states: dict[str, CardState] = {
-        "excluded": "drained",
-        "drained": "drained",
-        "draining": "drained",
-        "fatal_xid": "drained",
-        "failing": "drained",
-        "lost": "lost",
-        "denied": "lost",
-        "no_reading": "busy" if card.job_ids else "lost",
-        "near_limit": "cooling",
+def why_waiting(cycle: Cycle, job: Job) -> Wait:
+    verdict, snapshot = cycle.verdict_on(job), cycle.snapshot
+    if isinstance(verdict, Placement):
+        return Wait(because("its_turn"), {})
+    if verdict.reason:
+        return Wait(verdict.reason, {})
+    objections = verdict.by_card or {}
+    by_card = {
+        view.card.info.index: objections[view.uuid].reason if view.uuid in objections else because("free")
+        for view in sorted(snapshot.cards.values(), key=lambda view: view.card.info.index)
     }
-    return states.get(reason.code, "busy"), reason
+    if problem := availability.refusal(snapshot.node, job.request):
+        return Wait(because("cannot_run", problem=problem), by_card)
+    return Wait(_summary(by_card) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card)
 
 
-def _why_not_here(node: Node, card: Card, job: Job, need: admit.Need) -> Reason:
-    reason = admit.unsuited(card, job.request) or admit.obstacle(node, card)
-    if reason and reason.code == "running" and share.is_allowed(node) and job.request.gpus == 1:
-        reason = _why_not_beside(node, card, job)
-    elif not reason:
-        rest = rest_before(node, card, node.expect(job))
-        reason = admit.short_of_memory(card, need) or (rest.reason if rest else None)
-    holder = node.reserved[card.info.uuid].job if card.info.uuid in node.reserved else job
-    if reason or holder.id == job.id:
-        return reason or because("free")
-    return because("reserved", job=holder.id, gpus=holder.request.gpus)
+def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:
+    """Each sub-queue that has jobs before this one in line, and how many."""
+    own = order.place_in_line(snapshot, job)
+    among_users = order.place_among_users(snapshot, job, own) if order.has_fair_share(snapshot.node) else None
+
+    def is_behind(other: Job) -> bool:
+        place = order.place_in_line(snapshot, other)
+        if among_users and other.kind.user != job.kind.user:
+            return order.place_among_users(snapshot, other, place) >= among_users
+        return place >= own
+
+    counts = ((entry, bisect.bisect_left(entry.jobs, True, key=is_behind)) for entry in snapshot.line.entries.values())
+    return ((entry, count) for entry, count in counts if count)
 
 
-def _why_not_beside(node: Node, card: Card, job: Job) -> Reason | None:
-    room = share.room_on(node, card)
-    refusal = room if isinstance(room, Reason) else share.offer(node, job, room, share.Crowd(node))
-    if not isinstance(refusal, Reason):
+def why_now(choice: Choice) -> list[Reason]:
+    """Call it before the job leaves the line."""
+    job, placement, snapshot = choice.job, choice.placement, choice.snapshot
+    reasons = [choice.ground or _why_chosen(choice)]
+    reserved = (held for held in snapshot.reservations_against(job) if held.gpus.intersection(placement.gpus))
+    reasons += [because("backfill", job=held.job.id) for held in itertools.islice(reserved, 1)]
+    if (verdict := placement.candidate.needs.estimate.verdict).job_class != "unknown":
+        reasons.append(because("expected", job_class=verdict.job_class, evidence=verdict.evidence))
+    return reasons
+
+
+def card_status(node: Node, card: Card, reserved_for: Job | None) -> tuple[CardState, Reason]:
+    running = because("running", jobs=list(card.job_ids)) if card.job_ids else None
+    if reason := availability.unavailable_reason(node, card) or running or availability.busy_reason(node, card):
+        return "lost" if reason.code == "no_reading" and not running else _STATES.get(reason.code, "busy"), reason
+    if card.cooldown:
+        return "cooling", card.cooldown.reason
+    if reserved_for:
+        return "idle", because("reserved", job=reserved_for.id, gpus=reserved_for.request.gpus)
+    return "idle", because("free")
+
+
+def _summary(by_card: dict[int, Reason]) -> Reason | None:
+    """The one card's reason that tells most. That a card runs a job is no news, unless no other card matters."""
+    relevant = {i: reason for i, reason in by_card.items() if reason.code not in ("free", *_NEVER_FOR_THIS_JOB)}
+    unusual = [index for index, reason in relevant.items() if reason.code not in _TAKEN]
+    if len(unusual) < len(relevant):
+        unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
+    if not unusual and len(relevant) != 1:
         return None
-    return (
-        refusal if refusal.code == "no_room_beside" else because("unshared", jobs=list(card.job_ids), why=refusal.text)
+    index = (unusual or list(relevant))[0]
+    return because("card_blocked", gpu=index, why=relevant[index].text)
+
+
+def _why_chosen(choice: Choice) -> Reason:
+    job, snapshot, node = choice.job, choice.snapshot, choice.snapshot.node
+    line, first = snapshot.line, choice.first_in_line or job
+    if choice.first_able and choice.first_able is not choice.placement:
+        if reason := _why_scored_better(choice, choice.first_able):
+            return reason
+    elif first.id != job.id and job.request.gpus and first.request.gpus:
+        return because("instead_of_idling" if choice.first_waits_to_cool else "others_blocked", job=first.id)
+    if job.request.fronted_at:
+        return because("fronted")
+    oldest = (
+        line.job(ids[0]) for shape, ids in line.ids_by_shape.items() if bool(shape.gpus) == bool(job.request.gpus)
     )
+    passed = min(oldest, key=lambda other: other.id)
+    if passed.id == job.id:
+        return because("oldest")
+    if passed.request.priority < job.request.priority:
+        return because("priority", priority=job.request.priority)
+    if passed.kind.user != job.kind.user and order.place_in_line(snapshot, passed) < order.place_in_line(snapshot, job):
+        return because("fair_share")
+    if order.is_exploration(node, job):
+        return because("try_unknown", others=node.backlog.count_of(job.kind) - 1)
+    if job.request.rank_s:
+        return because("critical_path")
+    if node.policy.order.rank_by != "run_time":
+        return because("longest_queue" if node.policy.order.rank_by == "queue_length" else "oldest")
+    duration = choice.placement.candidate.needs.estimate.duration
+    return because("shortest", run_s=duration.seconds, source=ESTIMATE_SOURCES[duration.source])
+
+
+def _why_scored_better(choice: Choice, loser: Placement) -> Reason | None:
+    """By the job scorer that made the most difference, if one did."""
+    own = choice.placement.factors
+    advantages = {name: factor / own.get(name, 1.0) for name, factor in loser.factors.items()}
+    if max(advantages.values(), default=1.0) <= 1:
+        return None
+    snapshot = choice.snapshot
+    rivals = [each.job.id for each in memory_intensive(snapshot) or snapshot.running.values()]
+    return because(max(advantages, key=advantages.__getitem__), job=loser.candidate.job.id, rivals=rivals)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import Job
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.cycle import ranked_candidates
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.rules import order as rank
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.core import Core
+from gpuco.schedule.rules import check_limits
+from gpuco.schedule.snapshot import RunningJob, Snapshot
+from gpuco.schedule.walk import walk
 
-JOBS_CONSIDERED = 24
+JOBS_CONSIDERED = 24  # in one request for bids
 # As shares of the job's work. They are small, so that they only part nodes that are otherwise equal.
 COST_A_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
 
@@ -30,12 +30,32 @@ class Price:
     starts_now: bool
 
 
-def next_in_line(hub: Node, running: list[Job]) -> list[Job]:
-    """`hub` holds the cluster's queue, and no cards."""
-    lanes = [lane for lane in hub.backlog.lanes.values() if not quota.over_limit(hub, lane.head, running)]
-    levels = itertools.groupby(sorted(lanes, key=(level := lambda lane: rank.level(hub, lane.head))), level)
-    jobs = (job for _, alike in levels for job in ranked_candidates(hub, list(alike)))
-    return list(in_view(jobs, lambda job: job.step.home if job.step else None))
+def cluster_snapshot(hub: Core, running: Iterable[Job]) -> Snapshot:
+    """`hub` holds the cluster's queue, and no cards. The jobs that are on nodes count as running."""
+    snapshot, needs = hub.cycle.snapshot, hub.estimator.needs
+    return snapshot.with_running(RunningJob(job, needs(job), (), snapshot.now, UNKNOWN_DURATION) for job in running)
+
+
+def next_in_line(snapshot: Snapshot) -> list[Job]:
+    """The first job of each sub-queue that is within its limits, in their order."""
+    jobs = []
+    for turn in walk(snapshot):
+        if rejection := check_limits(snapshot, turn.job):
+            turn.reject(rejection)
+        else:
+            jobs.append(turn.job)
+    return jobs
+
+
+def worth_asking_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
+    """The rest of the line, without the jobs for which every node has shown that it has no room."""
+
+    def cards_asked_for(job: Job) -> tuple[object, ...]:
+        return job.request.gpus, job.request.on, job.request.node
+
+    answered = {job.id: (job, bids) for job, bids in asked}
+    hopeless = {cards_asked_for(job) for job, bids in answered.values() if all(bid.is_full for bid in bids.values())}
+    return [job for job in line if job.id not in answered and cards_asked_for(job) not in hopeless]
 
 
 def in_view(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:
@@ -98,7 +118,7 @@ class Placer:
                 free_in_s = sorted([free_in_s[0] + run_s, *free_in_s[1:]])
             wait_s = free_in_s[gpus - 1]
         alone_s = work_s * bid.slowness
-        contended_s = sum(stretch * min(max(0.0, left_s - wait_s), alone_s) for stretch, left_s in bid.rivals)
+        contended_s = sum(slowdown * min(max(0.0, left_s - wait_s), alone_s) for slowdown, left_s in bid.rivals)
         warmth_c = max(0.0, COOL_ENOUGH_C - (COOL_ENOUGH_C if bid.headroom_c is None else bid.headroom_c))
         others_s = (
             contended_s

@@ -42,5 +42,6 @@ def baseline(name: str, fifo: Policy, scenario: Scenario) -> tuple[Policy, Scena
 def _told(scenario: Scenario, request_of: Callable[[SimJob], Request]) -> Scenario:
     return replace(
         scenario,
+        has_users=False,
         jobs=tuple(replace(truth, job=replace(truth.job, request=request_of(truth))) for truth in scenario.jobs),
     )

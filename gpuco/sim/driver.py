@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, fit_tree
 from gpuco.model.config import Config
-from gpuco.model.job import Outcome
+from gpuco.model.job import Job, Outcome
 from gpuco.model.policy import Policy
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
@@ -21,12 +21,14 @@ from gpuco.sim.scenario import Scenario, SimJob
 SAMPLES_A_JOB, LONGEST_STEP_S = 200, 30.0
 SETTLED_S = 600.0  # an idle node changes no more after this
 NEVER_STALE_S = 1e12
+SHORTEST_COUNTED_RUN_S = 600.0  # or the slowdown of the shortest jobs would drown out the rest
 
 
 @dataclass(frozen=True)
 class Measures:
     mean_completion_s: float
     tail_completion_s: float  # the 95th percentile
+    mean_slowdown: float  # completion time over run time
     longest_wait_s: float
     makespan_s: float
     utilization: float  # of the cards' time, the share with a job on them
@@ -61,22 +63,23 @@ class Driver:
         )
         if policy.cooldown.ceiling_c:
             self._step_s = min(self._step_s, 2.0)
-        self._core = Core(
-            policy, replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S), knowledge
-        )
-        self.node = self._core.node
+        config = replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S)
+        has_users = scenario.has_users and policy.order.rank_by == "run_time"  # a plain FIFO queue knows no users
+        self.core = Core(policy, config, knowledge, has_users=has_users)
+        self.node = self.core.node
         self._cluster = Cluster(scenario)
         self._now = self._idle_s = 0.0
         self._wake_at = math.inf
         self._truths: dict[int, SimJob] = {}
-        self._started_at: dict[int, float] = {}
+        self.started_at: dict[int, float] = {}
         self.ended_at: dict[int, float] = {}
         self._checkpointed_s: dict[int, float] = {}
         self._out_of_memory, self._peak_c = 0, 0.0
         self._tree_due_at_kinds = LEAST_KINDS
         self._feed([events.Discovered(self._cluster.gpus), self._sampled(range(len(scenario.cards)))])
 
-    def play(self, jobs: Sequence[SimJob]) -> Measures:
+    def play(self, jobs: Sequence[SimJob], on_submitted: Callable[[Job], None] = lambda _: None) -> Measures:
+        """Run the jobs to their end. `on_submitted` is called for each, after the cycle that follows its arrival."""
         began_at, cards = self._now, self._cluster.physics.cards
         arrivals = deque(
             sorted(
@@ -86,7 +89,7 @@ class Driver:
         )
         self.pass_time(arrivals[0].job.submitted_at - began_at)  # the measures begin with the first job
         self._truths = {truth.job.id: truth for truth in arrivals}
-        self._started_at, self.ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
+        self.started_at, self.ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
         for card in cards:
             card.throttled_s = card.energy_j = 0.0
         node = self.node
@@ -95,6 +98,8 @@ class Driver:
             while arrivals and arrivals[0].job.submitted_at <= self._now:
                 due.append(arrivals.popleft().job)
             self._feed([events.Submitted(tuple(due))] if due else [])
+            for job in due:
+                on_submitted(job)
             self._step(arrivals[0].job.submitted_at if arrivals else math.inf)
         return self._measures()
 
@@ -143,14 +148,14 @@ class Driver:
                 isinstance(event, events.Exited) and event.outcome.out_of_memory for event in batch
             )
             self._wake_at = math.inf
-            batch = [event for action in self._core.handle(self._now, *batch) for event in self._carry_out(action)]
+            batch = [event for action in self.core.handle(self._now, *batch) for event in self._carry_out(action)]
 
     def _carry_out(self, action: actions.Action) -> list[events.Event]:
         cluster = self._cluster
         match action:
             case actions.Start(job, gpus):
                 cluster.start(self._truths[job.id], gpus, self._checkpointed_s.pop(job.id, 0.0))
-                self._started_at[job.id] = self._now
+                self.started_at[job.id] = self._now
                 return [events.Launched(job.id, job.fingerprint)]
             case actions.Pause(job_id) | actions.Resume(job_id) if job_id in cluster.processes:
                 cluster.processes[job_id].load.stopped = isinstance(action, actions.Pause)
@@ -170,7 +175,7 @@ class Driver:
 
     def _fit_tree(self) -> list[events.Event]:
         """As often as the agent's worker would."""
-        node = self._core.node
+        node = self.core.node
         histories = node.knowledge.histories
         if node.policy.order.rank_by != "run_time" or len(histories) < self._tree_due_at_kinds:
             return []
@@ -182,11 +187,16 @@ class Driver:
         cards = self._cluster.physics.cards
         submitted_at = {job_id: truth.job.submitted_at for job_id, truth in self._truths.items()}
         completions_s = sorted(at - submitted_at[job_id] for job_id, at in self.ended_at.items()) or [0.0]
+        slowdowns = [
+            max(1.0, (at - submitted_at[job_id]) / max(SHORTEST_COUNTED_RUN_S, self._truths[job_id].run_s))
+            for job_id, at in self.ended_at.items()
+        ]
         makespan_s = max(self.ended_at.values(), default=self._now) - min(submitted_at.values())
         return Measures(
             mean_completion_s=statistics.fmean(completions_s),
             tail_completion_s=completions_s[math.ceil(0.95 * len(completions_s)) - 1],
-            longest_wait_s=max((at - submitted_at[job_id] for job_id, at in self._started_at.items()), default=0.0),
+            mean_slowdown=statistics.fmean(slowdowns or [1.0]),
+            longest_wait_s=max((at - submitted_at[job_id] for job_id, at in self.started_at.items()), default=0.0),
             makespan_s=makespan_s,
             utilization=self._cluster.busy_s / len(cards) / makespan_s if makespan_s else 0.0,
             throttled_s=sum(card.throttled_s for card in cards) if self._has_physics else None,

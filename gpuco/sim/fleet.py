@@ -17,8 +17,8 @@ from gpuco.model.job import Job
 from gpuco.model.policy import Policy
 from gpuco.model.profile import WorkloadProfile
 from gpuco.schedule.bid import Bid, bid
-from gpuco.schedule.placer import Placer, next_in_line
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.core import Core
+from gpuco.schedule.placer import Placer, cluster_snapshot, next_in_line
 from gpuco.sim import workloads
 from gpuco.sim.driver import Driver
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob
@@ -54,7 +54,7 @@ class Fleet:
             str(number): Driver(scenario, policy, config, _sharing_profiles(knowledge), STEP_S)
             for number in range(nodes)
         }
-        self._hub = Node(policy, config, _sharing_profiles(knowledge))
+        self._hub = Core(policy, config, _sharing_profiles(knowledge))
         self._truths = {truth.job.id: truth for truth in scenario.jobs}
         self._placer, self._turns = Placer(), itertools.cycle(self._drivers)
         self._bids: dict[str, dict[object, Bid]] = {name: {} for name in self._drivers}
@@ -70,7 +70,7 @@ class Fleet:
                 now, name = due[0]
                 self._catch_up(name, now)
                 heapq.heapreplace(due, (self._drivers[name].next_change_at(), name))
-            while self._hub.backlog.jobs and self._place_one(now):
+            while self._hub.node.backlog.jobs and self._place_one(now):
                 pass
         ends = (item for driver in self._drivers.values() for item in driver.ended_at.items())
         return statistics.fmean(at - self._truths[job_id].job.submitted_at for job_id, at in ends)
@@ -80,26 +80,26 @@ class Fleet:
             return len(self._drivers[name].node.running) + len(self._drivers[name].node.backlog.jobs)
 
         if strategy == "gpuco":
-            self._hub.backlog.add(truth.job)
+            self._hub.node.backlog.add(truth.job)
         else:
             name = next(self._turns) if strategy == "round-robin" else min(self._drivers, key=load)
             self._bind(truth, name, truth.job.submitted_at)
 
     def _place_one(self, now: float) -> bool:
-        self._hub.now = now
-        self._placer.begin_round(self._hub.backlog.jobs.__contains__)
-        for job in next_in_line(self._hub, []):
+        self._hub.apply(now)
+        self._placer.begin_round(self._hub.node.backlog.jobs.__contains__)
+        for job in next_in_line(cluster_snapshot(self._hub, [])):
             bids = {name: self._bid(name, job) for name in self._drivers}
             price = self._placer.choose(job.id, self._placer.prices(job.request.gpus, bids, {}, {}), bids, now)
             if price and price.starts_now:
-                self._hub.backlog.remove(job)
+                self._hub.node.backlog.remove(job)
                 self._bind(self._truths[job.id], price.node, now)
                 return True
         return False
 
     def _bid(self, name: str, job: Job) -> Bid:
         if (key := (job.kind, job.request)) not in self._bids[name]:
-            self._bids[name][key] = bid(self._drivers[name].node, job)
+            self._bids[name][key] = bid(self._drivers[name].core, job)
         return self._bids[name][key]
 
     def _bind(self, truth: SimJob, name: str, now: float) -> None:
@@ -114,6 +114,7 @@ class Fleet:
 def _sharing_profiles(knowledge: Knowledge) -> Knowledge:
     """As in a real cluster, runs are known to all the nodes, and each node learns its own slowdowns."""
     shared = copy.copy(knowledge)
+    shared.users = copy.deepcopy(knowledge.users)
     shared.slowdowns = copy.deepcopy(knowledge.slowdowns)
     return shared
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuco.learn.slowdown import stretch
 from gpuco.model import gpu
 from gpuco.model.profile import GpuProfile, ThermalModel, WorkloadProfile
 
@@ -125,9 +126,8 @@ class SimNode:
         pressure = sum(load.pressure for load in loads)
         for load in loads:
             here = {id(other): other.pressure for index in load.cards for other in by_card[index]} or {0: load.pressure}
-            load.speed = (
-                0.0 if load.stopped else 1 / (1 + self.contention * load.pressure * (pressure - sum(here.values())))
-            )
+            slowdown = stretch(self.contention, load.pressure * (pressure - sum(here.values())))
+            load.speed = 0.0 if load.stopped else 1 / slowdown
             load.utilization = 0.0
             if load.computing and load.cards:
                 load.speed /= max(_time_slicing(by_card[index]) for index in load.cards)

@@ -34,4 +34,5 @@ class Scenario:
     jobs: tuple[SimJob, ...]
     contention: float = 1.0
     has_physics: bool = True  # False for a trace, which says nothing of heat, utilisation or memory
+    has_users: bool = False  # its jobs' users get fair shares, as under a system agent
     warm_up: tuple[SimJob, ...] = ()  # run first and not measured, so that the queue has learned

@@ -14,7 +14,7 @@ from gpuco.model.job import Job, Kind, Request
 from gpuco.model.plain import Between, Count, Seconds, from_plain
 from gpuco.model.profile import GpuProfile, WorkloadProfile
 from gpuco.schedule.monitor.accounting import CLOCK_SENSITIVITY
-from gpuco.schedule.state.node import TYPICAL
+from gpuco.schedule.state.needs import TYPICAL
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob
 
 MEMORY_JITTER = 0.01
@@ -111,6 +111,10 @@ def bernoulli_times(chance: float, slot_s: float, seed: int) -> Iterator[float]:
     return itertools.accumulate(gap * slot_s for gap in gaps)
 
 
+def from_trace(cards: Sequence[CardSpec], jobs: Sequence[SimJob]) -> Scenario:
+    return Scenario(tuple(cards), tuple(jobs), contention=0.0, has_physics=False, has_users=True)
+
+
 def from_history(past: dict[str, Any]) -> Scenario:
     """`past` is the agent's reply to `past_work`."""
     cards = tuple(
@@ -136,7 +140,7 @@ def from_history(past: dict[str, Any]) -> Scenario:
             entry["peak_mib"] or 0,
         )
         jobs.append(SimJob(replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0), workload))
-    return Scenario(cards, tuple(jobs), past["contention"])
+    return Scenario(cards, tuple(jobs), past["contention"], has_users=len({job.job.kind.user for job in jobs}) > 1)
 
 
 def _job(number: int, at_s: float, entry: JobEntry, workload: WorkloadProfile, rng: random.Random) -> SimJob:

@@ -15,7 +15,9 @@ def test_only_a_memory_job_that_fits_is_bound_to_its_cards_numa_node(tmp_path, s
     (tmp_path / "node1/cpulist").write_text("4-5,7\n")
     rig = Rig(infos={0: {"numa_node": 1}})
     job, everywhere = rig.start_of(rig.submit(script, cpus=cpus)).job, tuple(range(8))
-    assert job_cpus(rig.node, job, everywhere, list(rig.node.cards.values()), tmp_path) == (expected or everywhere)
+    assert job_cpus(rig.node, job, rig.expect(job.id), everywhere, list(rig.node.cards.values()), tmp_path) == (
+        expected or everywhere
+    )
 
 
 def test_mps_is_offered_only_while_its_daemon_runs(tmp_path):

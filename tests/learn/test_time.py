@@ -12,7 +12,7 @@ from gpuco.model.profile import Run
 
 
 def test_more_runs_that_agree_narrow_the_estimate():
-    one, many, mixed = (Duration.of_runs(times_s, True) for times_s in ([100], [100] * 9, [25, 400] * 4))
+    one, many, mixed = (Duration.of_runs(times_s) for times_s in ([100], [100] * 9, [25, 400] * 4))
     assert [duration.seconds for duration in (one, many, mixed)] == pytest.approx([100] * 3)
     assert many.spread < one.spread < mixed.spread
 

@@ -101,7 +101,7 @@ def test_samples_beside_an_active_outsider_are_not_learned_from():
     rig.tick(20)
     rig.set(0, power_w=245, utilization_pct=100, processes=(*rig.readings[0].processes, GpuProcess(77, 500, 60)))
     rig.tick(200)
-    assert rig.node.usage(rig.node.running[1]).power_w == 125
+    assert rig.core.estimator.usage(rig.node.running[1]).power_w == 125
 
 
 def test_a_run_seen_only_in_part_teaches_no_peak():

@@ -1,10 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
 from gpuco.model.config import Config, JobSettings
 from gpuco.model.gpu import GpuProcess
-from gpuco.schedule import explain
 from tests.support.rig import THROTTLING, Rig, policy
 
 
@@ -50,7 +47,7 @@ def test_waiting_jobs_take_their_class_from_a_sibling_that_still_runs():
     rig.submit("new", "new")
     rig.work(0, 1)
     rig.tick(10)
-    assert rig.node.expect(rig.node.backlog.jobs[2]).verdict.job_class == "compute"
+    assert rig.expect(2).verdict.job_class == "compute"
 
 
 def test_memory_jobs_are_kept_apart_while_other_work_can_run():
@@ -129,24 +126,6 @@ def test_a_reserved_card_is_backfilled_only_by_a_job_that_will_end_in_time():
     assert rig.started == [1, 5, 2]
 
 
-def test_looking_ahead_starts_the_long_job_that_would_otherwise_end_the_batch_late():
-    def order(steps):
-        rules = policy("balanced")
-        rig = Rig(
-            cards=2,
-            rules=replace(rules, order=replace(rules.order, look_ahead_steps=steps, separate_memory_jobs=False)),
-        )
-        rig.node.knowledge.slowdowns.learn_contention(-1, 25)
-        rig.submit("blocker", gpus=2)
-        for name, seconds in {"a": 100, "b": 100, "c": 200}.items():
-            rig.submit(name, estimate_s=seconds)
-        rig.now += 200
-        rig.finish(1)
-        return sorted(rig.started[1:])
-
-    assert (order(0), order(120)) == ([2, 3], [2, 4])
-
-
 def test_jobs_are_admitted_by_cpus_and_ram_and_a_large_one_is_not_starved():
     rig = Rig(cards=4, config=Config(jobs=JobSettings(cpus=8, ram_mib=16000)))
     rig.teach("loader", cpus=7.5)
@@ -154,7 +133,7 @@ def test_jobs_are_admitted_by_cpus_and_ram_and_a_large_one_is_not_starved():
     rig.submit("big", ram_mib=10000)
     rig.submit("big", ram_mib=10000)
     assert rig.started == [1, 3]
-    waits = [explain.why_waiting(rig.node, rig.node.backlog.jobs[job_id]).reason.text for job_id in (2, 4)]
+    waits = [rig.reason(job_id) for job_id in (2, 4)]
     assert ["6 CPUs" in waits[0], "9.8 GiB of RAM" in waits[1]] == [True, True]
     whole = rig.submit("whole", cpus=8, priority=1)
     rig.submit("small", cpus=1)

@@ -7,9 +7,7 @@ from gpuco.model.config import Config, GpuSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Request
 from gpuco.model.profile import Run, ThermalModel
-from gpuco.schedule import availability as admit
-from gpuco.schedule import events
-from gpuco.schedule.rules.scores import Surroundings
+from gpuco.schedule import availability, events
 from tests.support.rig import Rig, kind, policy
 
 
@@ -69,8 +67,8 @@ def test_the_config_leaves_cards_out_and_orders_equal_ones():
     rig.submit("cool", "cool", "cool", "cool")
     assert [rig.cards_of(job_id) for job_id in rig.started] == [[3], [1], [0]]
     assert rig.state(2) == "drained"
-    assert "has 3" in admit.refusal(rig.node, Request(gpus=4))
-    assert "left out by the config" in admit.refusal(rig.node, Request(on=("u2",)))
+    assert "has 3" in availability.refusal(rig.node, Request(gpus=4))
+    assert "left out by the config" in availability.refusal(rig.node, Request(on=("u2",)))
 
 
 def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
@@ -89,8 +87,8 @@ def test_a_learned_peak_that_fits_nowhere_does_not_strand_the_job():
 
 def test_mig_instances_cannot_be_combined():
     rig = Rig(cards=2, infos={index: {"mig_parent": "board"} for index in range(2)})
-    assert "MIG instance" in admit.refusal(rig.node, Request(gpus=2))
-    assert admit.refusal(rig.node, Request(gpus=1)) is None
+    assert "MIG instance" in availability.refusal(rig.node, Request(gpus=2))
+    assert availability.refusal(rig.node, Request(gpus=1)) is None
 
 
 def test_a_job_is_not_sent_to_a_card_too_small_because_the_large_one_is_taken():
@@ -145,4 +143,4 @@ def test_a_node_learns_that_its_cards_do_not_slow_each_other_and_stops_avoiding_
     assert rig.node.knowledge.slowdowns.contention < 0.1
     rig.submit("membound", "membound", estimate_s=100, exclusive=True)
     assert [rig.start_of(job_id).job.name for job_id in rig.started[-2:]] == ["membound"] * 2
-    assert Surroundings(rig.node, ()).memory_intensive == ()
+    assert "away_from_memory" not in [reason.code for reason in rig.start_of(rig.started[-1]).why_here]

@@ -8,7 +8,7 @@ from gpuco.pipeline.homes import best_ties, collapse
 from gpuco.pipeline.rehearsal import Rehearsal
 from gpuco.schedule import events
 from gpuco.schedule.bid import Bid, bid
-from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, next_in_line
+from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, in_view, next_in_line
 from tests.support.rig import Rig, kind
 
 FREE = Bid(work_s=100, is_work_known=True)
@@ -26,7 +26,7 @@ def chosen(bids, placer=None, now=0.0, job_id=1):
 
 
 def bids_for(script, rigs, **request):
-    return {name: bid(rig.node, Job(-1, "", kind(script), 0.0, Request(**request))) for name, rig in rigs.items()}
+    return {name: bid(rig.core, Job(-1, "", kind(script), 0.0, Request(**request))) for name, rig in rigs.items()}
 
 
 def test_a_memory_job_avoids_its_like_and_a_card_that_is_too_small_refuses():
@@ -79,7 +79,10 @@ def test_a_step_for_an_idle_home_is_seen_behind_a_long_line():
         for n in range(1, 41)
     ]
     hub.send(events.Submitted(tuple(jobs)))
-    assert [job.id for job in next_in_line(hub.node, [])] == [*range(1, JOBS_CONSIDERED + 1), 38]
+    assert [job.id for job in in_view(next_in_line(hub.core.cycle.snapshot), lambda job: job.step.home)] == [
+        *range(1, JOBS_CONSIDERED + 1),
+        38,
+    ]
 
 
 @pytest.mark.parametrize(

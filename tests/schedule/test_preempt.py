@@ -3,7 +3,6 @@ import pytest
 from gpuco.model.gpu import GpuProcess
 from gpuco.schedule import events
 from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
-from gpuco.schedule.forecast.plan import timeline
 from tests.support.rig import Rig
 
 
@@ -107,7 +106,7 @@ def test_a_job_that_must_not_be_paused_is_told_so_once(gpus, job_id):
 def test_a_paused_job_is_expected_to_do_its_work_after_the_other():
     rig = busy(preemptible=True)
     rig.submit("hot", estimate_s=7200, vram_mib=4000, priority=1)
-    ends_s = {job_id: slot.end_at - rig.now for job_id, slot in timeline(rig.node).items()}
+    ends_s = {job_id: slot.end_at - rig.now for job_id, slot in rig.core.plan.slots.items()}
     assert ends_s == pytest.approx({1: 7200 + 3000, 2: 7200}, rel=0.02)
 
 

@@ -10,7 +10,6 @@ from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
 from gpuco.schedule import events
 from gpuco.schedule.actions import Finish, Start
-from gpuco.schedule.forecast import plan
 from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, policy
 
 POLICIES = ["balanced", "throughput", "benchmark", "fifo", "cool"]
@@ -125,7 +124,7 @@ def storm(seed, name):
             rig.tick(rng.randint(1, 5))
         for job_id in list(rig.node.backlog.jobs)[:2]:
             rig.why(job_id)
-            assert all(slot.start_at <= slot.end_at for slot in plan.timeline(rig.node).values())
+            assert all(slot.start_at <= slot.end_at for slot in rig.core.plan.slots.values())
     return rig, rng
 
 

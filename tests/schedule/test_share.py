@@ -20,7 +20,7 @@ def pair(first, second=None, runs=1, config=Config(), **request):
 def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
     rig = pair(BERT)
     assert rig.start_of(2).why_here[0].text == "its 5.4 GiB fit beside job 1, and sharing gets +35% of a card more done"
-    assert rig.start_of(2).rests_on_files
+    assert rig.start_of(2).relies_on_files
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,8 @@ def test_a_pair_that_went_badly_is_not_repeated_and_its_time_is_corrected():
 
 
 @pytest.mark.parametrize(
-    ("ran_s", "wishes", "state"), [(100, {}, "queued"), (100, {"may_requeue": False}, "failed"), (700, {}, "failed")]
+    ("ran_s", "wishes", "state"),
+    [(100, {}, "queued"), (100, {"may_requeue": False}, "failed"), (3000, {}, "queued"), (3700, {}, "failed")],
 )
 def test_running_out_of_memory_early_on_a_shared_card_earns_one_more_run_alone(ran_s, wishes, state):
     rig = pair(BERT, **wishes)
@@ -108,7 +109,7 @@ def test_running_out_of_memory_early_on_a_shared_card_earns_one_more_run_alone(r
     rig.tick(ran_s)
     rig.finish(2, exit_code=1, out_of_memory=True)
     assert rig.finish_of(2).state == state
-    assert rig.node.expect(rig.start_of(2).job).peak_mib is None
+    assert rig.expect(2).peak_mib is None
     rig.finish(1)
     if state == "queued":
         rig.finish(2, exit_code=1, out_of_memory=True)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpuco.client.paths import Home
+from gpuco.learn.arguments import name_arguments
 from gpuco.model import gpu
 from gpuco.model.config import Config
 from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
@@ -48,8 +49,8 @@ KNOWN = {
 }
 
 
-def kind(script):
-    return Kind("ada", "/project", "python", script)
+def kind(script, user="ada"):
+    return Kind(user, "/project", "python", script)
 
 
 def policy(name):
@@ -61,7 +62,7 @@ class Rig:
         self.core = Core(policy(rules) if isinstance(rules, str) else rules, config, has_users=has_users)
         self.node = self.core.node
         self.now = 1000.0
-        self.actions = []
+        self.actions, self.jobs = [], {}
         self.readings = [replace(IDLE, uuid=f"u{index}") for index in range(cards)]
         self._last_id = 0
         gpus = [GpuInfo(f"u{index}", index, "card", capacity_mib=CAPACITY_MIB) for index in range(cards)]
@@ -98,11 +99,16 @@ class Rig:
             self.now += 1
             self.send(events.Sampled(tuple(self._sample(index) for index in range(len(self.readings)))))
 
-    def submit(self, *scripts, **request):
+    def submit(self, *scripts, user="ada", group=None, arguments="", **request):
+        """Returns the id of the last."""
         jobs = []
         for script in scripts or ("new",):
             self._last_id += 1
-            jobs.append(Job(self._last_id, script, kind(script), self.now, Request(**request)))
+            named = name_arguments(arguments.format(i=self._last_id).split())
+            jobs.append(
+                Job(self._last_id, script, kind(script, user), self.now, Request(**request), named, group=group)
+            )
+        self.jobs |= {job.id: job for job in jobs}
         self.send(events.Submitted(tuple(jobs)))
         return self._last_id
 
@@ -136,11 +142,17 @@ class Rig:
         return [int(uuid[1:]) for uuid in self.start_of(job_id).gpus]
 
     def why(self, job_id):
-        wait = explain.why_waiting(self.node, self.node.backlog.jobs[job_id])
+        wait = explain.why_waiting(self.core.cycle, self.node.backlog.jobs[job_id])
         return {index: reason.text for index, reason in wait.by_card.items()}
 
+    def reason(self, job_id):
+        return explain.why_waiting(self.core.cycle, self.node.backlog.jobs[job_id]).reason.text
+
+    def expect(self, job_id):
+        return self.core.estimator.expect(self.jobs[job_id])
+
     def state(self, index):
-        return explain.card_status(self.node, self.node.cards[f"u{index}"])[0]
+        return explain.card_status(self.node, self.node.cards[f"u{index}"], None)[0]
 
     def _sample(self, index):
         reading = self.readings[index]

@@ -34,6 +34,7 @@ OF_ANY_QUEUE: Handlers = {
     "retry": changes.retry,
     "clean": changes.clean,
     "edit": edit.edit,
+    "order_notice_given": submit.order_notice_given,
     "events": live.events,
     "candidates": live.candidates,
     "profiles": profiles.list_all,

@@ -73,6 +73,8 @@ def edit(
                     public_name=None if name else job.public_name,
                 )
             )
+        for group_id in {job.group for job in editable if job.group and "max_running" in changes}:
+            store.jobs.set_max_running(group_id, changes["max_running"])
         if delay_s is not None:
             store.jobs.set_not_before(job_ids, now + delay_s)
             for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
@@ -86,6 +88,6 @@ def _front_priority(caller: Caller, jobs: list[Job]) -> int:
     node = caller.agent.node
     if node.has_users and not node.config.users.fair_share:
         caller.must_be_admin("move a job to the front, where there is no fair share")
-    own = (lane.head for lane in node.backlog.lanes.values() if lane.head.kind.user == jobs[0].kind.user)
+    own = (job for job in node.backlog.jobs.values() if job.kind.user == jobs[0].kind.user)
     top = max(job.request.priority for job in (*own, *jobs))
     return top if caller.is_admin else min(top, max(0, min(job.request.priority for job in jobs)))

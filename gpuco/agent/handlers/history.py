@@ -11,7 +11,7 @@ from gpuco.learn.thermal import rough_model
 from gpuco.model.job import Job, Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
-from gpuco.schedule import availability as admit
+from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 from gpuco.sim.physics import RESERVED_MIB
@@ -68,7 +68,7 @@ def past_work(caller: NodeCaller, last_s: Seconds) -> dict[str, Any]:
                     },
                 }
             )
-    cards = [card for card in node.cards.values() if admit.is_offered(node, card) and not card.lost]
+    cards = [card for card in node.cards.values() if availability.is_offered(node, card) and not card.lost]
     return {
         "jobs": jobs,
         "cards": [_card_to_simulate(node, card) for card in cards],
@@ -136,5 +136,5 @@ def _cooldown_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
             marks.append(mark)
         elif decision["code"] == "cooled" and (mark := open_marks.pop(decision["gpu"], {})):
             mark["end"] = decision["at"]
-    resting = {card.info.index for card in caller.agent.node.cards.values() if card.rest}
+    resting = {card.info.index for card in caller.agent.node.cards.values() if card.cooldown}
     return [mark for mark in marks if mark["gpu"] in resting or mark is not open_marks.get(mark["gpu"])]

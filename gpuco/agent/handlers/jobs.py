@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any
 
 from gpuco.agent.handlers.caller import Caller
+from gpuco.agent.intake import WINDOW
 from gpuco.agent.job_view import duration_view
 from gpuco.agent.store.documents import LISTED, listed
 from gpuco.agent.store.jobs import in_states
@@ -15,14 +16,15 @@ from gpuco.agent.store.keys import strand_of
 from gpuco.client.errors import GpucoError
 from gpuco.client.logs import LogFile, last_lines
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, Job, JobState
-from gpuco.model.plain import Between, Count, Seconds, to_plain
+from gpuco.model.plain import Between, Count, Seconds
 from gpuco.schedule import explain
-from gpuco.schedule.forecast.plan import timeline
-from gpuco.schedule.rules import order as rank
 
 PAGE = 200  # between pages, other work has its turn
 LAST_LINES = 12
-_IN_WHY = ("id", "name", "state", "class", "reason", "work_left", "expected_start_at", "expected_end_at", "now")
+_IN_WHY = (
+    *("id", "name", "state", "class", "reason", "work_left", "now"),
+    *("expected_start_at", "expected_start_low_at", "expected_start_high_at", "expected_end_at"),
+)
 
 Pages = AsyncIterator[list[dict[str, Any]]]
 
@@ -69,10 +71,10 @@ def show(caller: Caller, job: str) -> dict[str, Any]:
 
 
 def why(caller: Caller, job: str) -> dict[str, Any]:
-    record, node = caller.record(job), caller.agent.node
+    record = caller.record(job)
     view = caller.views.of(record)
     in_line = record.state == "queued" and record.gate is None
-    by_card = explain.why_waiting(node, record.job).by_card if in_line else {}
+    by_card = explain.why_waiting(caller.agent.core.cycle, record.job).by_card if in_line else {}
     return {
         **story_of(caller, view, record.job.id),
         "jobs_ahead": _jobs_ahead(caller, record.job) if in_line else None,
@@ -86,19 +88,22 @@ def story_of(caller: Caller, view: dict[str, Any], job_id: int) -> dict[str, Any
 
 
 def plan(caller: Caller) -> dict[str, Any]:
-    node, views, slots = caller.agent.node, caller.views, []
-    for job_id, slot in sorted(timeline(node).items(), key=lambda item: (item[1].start_at, item[0])):
+    core, views, slots = caller.agent.core, caller.views, []
+    node, estimator = core.node, core.estimator
+    for job_id, slot in sorted(core.plan.slots.items(), key=lambda item: item[1].start_at):
         attempt = node.running.get(job_id)
         job = attempt.job if attempt else node.backlog.jobs[job_id]
-        left = node.left(attempt) if attempt else node.expect(job).duration
-        state = "queued" if attempt is None else "paused" if attempt.paused else "running"
+        low_at, high_at = core.plan.start_ranges.get(job_id, (None, None))
         slots.append(
             {
                 "id": job_id,
                 "name": views.name_of(job),
-                "state": state,
-                **to_plain(slot),
-                "work_left": duration_view(left),
+                "state": "queued" if attempt is None else "paused" if attempt.paused else "running",
+                **slot._asdict(),
+                "start_low_at": low_at,
+                "start_high_at": high_at,
+                "work_left": duration_view(estimator.left(attempt) if attempt else estimator.expect(job).duration),
+                "reason": None if attempt else explain.why_waiting(core.cycle, job).reason.text,
             }
         )
     unplanned = caller.agent.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
@@ -166,17 +171,16 @@ async def _pages(caller: Caller, job_ids: Sequence[int]) -> Pages:
 
 def _jobs_ahead(caller: Caller, job: Job) -> int:
     """Where the core sees only the oldest of a strand, the rest are taken to rank with them."""
-    node, store = caller.agent.node, caller.agent.store.jobs
-    own, ahead = rank.place_in_line(node, job), 0
-    for lane in node.backlog.lanes.values():
-        for alike in lane.by_kind.values():
-            count = sum(rank.place_in_line(node, other) < own for other in alike.values())
-            if count == len(alike):
-                youngest = alike[next(reversed(alike))]
-                strand = strand_of(youngest)
-                until_id = job.id if strand == strand_of(job) else store.next_id()
-                count += store.count_ready(strand, youngest.id, until_id)
-            ahead += count
+    snapshot, store = caller.agent.core.cycle.snapshot, caller.agent.store.jobs
+    ahead, own_strand, last_ids = 0, strand_of(job), dict[int, int]()
+    for entry, count in explain.jobs_ahead(snapshot, job):
+        ahead += count
+        if count == len(entry.jobs) and snapshot.node.backlog.count_of(entry.jobs[-1].kind) >= WINDOW:
+            strand = strand_of(entry.jobs[-1])
+            last_ids[strand] = min(last_ids.get(strand, entry.jobs[-1].id), entry.jobs[-1].id)
+    for strand, last_id in last_ids.items():
+        unseen = store.ready_ids_between(strand, last_id, job.id if strand == own_strand else store.next_id())
+        ahead += sum(job_id not in snapshot.line for job_id in unseen)
     return ahead
 
 

@@ -104,13 +104,13 @@ def candidates(caller: Caller, states: tuple[JobState, ...] = tuple(NEXT_STATES)
 
 
 def _cards(caller: Caller, views: JobViews) -> list[dict[str, Any]]:
-    node, cards = caller.agent.node, card_views(caller.agent.node)
+    node, cards = caller.agent.node, card_views(caller.agent.core)
     for card in cards:
         card["tenants"] = [
             {
                 "id": attempt.job.id,
                 "name": views.name_of(attempt.job),
-                "class": node.behaviour(attempt).verdict.job_class,
+                "class": caller.agent.estimator.behaviour(attempt).verdict.job_class,
                 "paused": attempt.paused,
             }
             for attempt in node.tenants(node.cards[card["uuid"]])

@@ -16,11 +16,7 @@ from gpuco.schedule.bid import Bid, bid
 
 
 def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Any]:
-    node = caller.agent.node
-    try:
-        return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
-    finally:
-        node.look_again()  # estimates are kept by id
+    return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
 
 
 async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patience_s: Seconds) -> dict[str, Any]:
@@ -33,7 +29,7 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patienc
     return {
         "count": agent.changed.count,
         "now": agent.clock.now(),
-        "cards": card_views(agent.node),
+        "cards": card_views(agent.core),
         "jobs": [views.of(record) for record in agent.store.jobs.get_all(jobs)],
     }
 
@@ -56,4 +52,4 @@ def _bid(caller: NodeCaller, job: Job) -> Bid:
         checked(caller, replace(job.request, mps=False), {})
     except GpucoError as error:
         return Bid(str(error))
-    return bid(caller.agent.node, replace(job, kind=replace(job.kind, user=caller.user)))
+    return bid(caller.agent.core, replace(job, kind=replace(job.kind, user=caller.user)))

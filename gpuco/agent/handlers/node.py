@@ -57,7 +57,7 @@ def metrics(caller: NodeCaller) -> str:
 
 
 def gpus(caller: NodeCaller) -> list[dict[str, Any]]:
-    return card_views(caller.agent.node)
+    return card_views(caller.agent.core)
 
 
 def decisions(caller: NodeCaller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:

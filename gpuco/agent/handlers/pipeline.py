@@ -22,7 +22,7 @@ from gpuco.model.reason import because
 from gpuco.pipeline.graph import Task, paths_ahead_s
 from gpuco.pipeline.homes import best_ties
 from gpuco.pipeline.rehearsal import Tie
-from gpuco.schedule.state.node import demand_of
+from gpuco.schedule.state.needs import demand_of
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ async def stats(caller: NodeCaller, last_s: Seconds | None = None, user: str | N
         entry
         for job_id, attempt in node.running.items()
         if (follower := agent.runner.followers.get(job_id))
-        for entry in entries_of(attempt.job, follower.attempt, node.now, node.usage(attempt), failed=False)
+        for entry in entries_of(
+            attempt.job, follower.attempt, node.now, caller.agent.estimator.usage(attempt), failed=False
+        )
     ]
 
     def read() -> list[dict[str, Any]]:

@@ -85,9 +85,11 @@ def submit(
         return dict(earlier)
     if terms.origin and (twins := store.jobs.twins([identity_of_origin(caller.user, terms.origin)])):
         return {"ids": [twins[0][1]]}
+    group = _existing_group(caller, terms.group)
+    group_limit = store.groups.max_running(group.id) if group else None
+    wishes = replace(wishes, max_running=wishes.max_running or group_limit)
     new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
-    group = _existing_group(caller, terms.group)
     twins = store.jobs.twins(each.identity for each in new) if terms.skip_done else []
     covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
     covered |= {identity: state for identity, _, state, _ in twins if state == "done"}
@@ -103,6 +105,8 @@ def submit(
     with agent.changing() as now:
         if group:  # or its earlier failures would still count against it
             store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
+            if wishes.max_running != group_limit:
+                store.jobs.set_max_running(group.id, wishes.max_running)
         elif terms.group or terms.is_sweep:
             group = store.groups.get(store.groups.add(caller.user, terms.group, title_of(new)))
         ids = add_batch(
@@ -111,7 +115,19 @@ def submit(
         reply |= {"ids": ids, "group": group and group.label, "stranded": _stranded(caller, ids[0]) if needs else None}
         if token:
             store.receipts.add(caller.user, token, reply)
-    return reply
+    return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
+
+
+def order_notice_given(caller: Caller) -> None:
+    """Note that the caller has been told that jobs do not start in order."""
+    with caller.agent.store.transaction:
+        caller.agent.store.keep(f"order notice {caller.user}", True)
+
+
+def _needs_order_notice(caller: Caller, job_ids: list[int]) -> bool:
+    node = caller.agent.node
+    can_be_overtaken = node.policy.order.rank_by != "age" and any(job_id in node.backlog.jobs for job_id in job_ids)
+    return can_be_overtaken and not caller.agent.store.recall(f"order notice {caller.user}")
 
 
 def prepare(

@@ -20,6 +20,7 @@ from gpuco.agent.store.outbox import Notices, Receipts
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.slowdown import Slowdowns
 from gpuco.learn.tree import RunTimeTree
+from gpuco.learn.users import UserHistory
 from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
@@ -66,9 +67,12 @@ class Store:
         return row and json.loads(row[0])
 
     def knowledge(self) -> Knowledge:
-        slowdowns, tree = self.recall("slowdowns"), self.recall("tree")
+        slowdowns, tree, users = map(self.recall, ("slowdowns", "tree", "user_runs"))
         return Knowledge(
-            self.learned.runs(), slowdowns and from_plain(Slowdowns, slowdowns), tree and from_plain(RunTimeTree, tree)
+            self.learned.runs(),
+            slowdowns and from_plain(Slowdowns, slowdowns),
+            tree and from_plain(RunTimeTree, tree),
+            users and from_plain(UserHistory, users),
         )
 
     def drain(self) -> Drain:

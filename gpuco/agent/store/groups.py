@@ -39,6 +39,14 @@ class Groups(Table):
         rows = self._sql("SELECT state, count(*) FROM jobs WHERE group_id = ? GROUP BY state", (group_id,))
         return dict.fromkeys(NEXT_STATES, 0) | dict(rows)
 
+    def max_running(self, group_id: int) -> int | None:
+        """The group's limit. Each job carries it, and the latest job has the latest."""
+        latest = "SELECT max(id) FROM jobs WHERE group_id = ?"
+        most: int | None = self._value(
+            f"SELECT json_extract(job, '$.request.max_running') FROM jobs WHERE id = ({latest})", group_id
+        )
+        return most
+
     def set_ended(self, group_id: int, at: float | None) -> None:
         self._sql("UPDATE groups SET ended_at = ? WHERE id = ?", (at, group_id))
 

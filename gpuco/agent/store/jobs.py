@@ -60,6 +60,12 @@ class Jobs(Table):
     def update(self, job: Job) -> None:
         self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), strand_of(job), job.id))
 
+    def set_max_running(self, group_id: int, most: int | None) -> None:
+        """For all the jobs of the group, since any of them may be retried."""
+        for job in self.for_the_core(self.ids_where("group_id = ?", group_id)):
+            if job.request.max_running != most:
+                self.update(replace(job, request=replace(job.request, max_running=most)))
+
     def move(self, job_ids: Sequence[int], state: JobState, reason: str, at: float, mark: Mark | None = None) -> None:
         sources = in_states(source for source, following in NEXT_STATES.items() if state in following)
         changes = "gate = NULL, ended_at = ?1"
@@ -184,9 +190,18 @@ class Jobs(Table):
         query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} ORDER BY id LIMIT ?"
         return self._column(query, strand, most)
 
-    def count_ready(self, strand: int, above_id: int, below_id: int) -> int:
-        query = f"SELECT count(*) FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} AND id > ? AND id < ?"
-        return int(self._value(query, strand, above_id, below_id))
+    def ready_arguments(self, strand: int, above_id: int, most: int) -> list[tuple[int, dict[str, str], str]]:
+        """The id, arguments and fingerprint of the strand's next jobs."""
+        query = (
+            "SELECT id, json_extract(job, '$.arguments', '$.fingerprint') FROM jobs INDEXED BY jobs_ready"
+            f" WHERE strand = ? AND {_READY} AND id > ? ORDER BY id LIMIT ?"
+        )
+        rows = self._sql(query, (strand, above_id, most))
+        return [(job_id, found[0] or {}, found[1]) for job_id, text in rows if (found := json.loads(text))]
+
+    def ready_ids_between(self, strand: int, above_id: int, below_id: int) -> list[int]:
+        query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} AND id > ? AND id < ?"
+        return self._column(query, strand, above_id, below_id)
 
     def next_time_gate(self) -> float | None:
         at: float | None = self._value("SELECT min(not_before) FROM jobs WHERE gate = 'time'")

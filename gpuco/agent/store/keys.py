@@ -9,7 +9,7 @@ from gpuco.model.job import Job
 
 
 def strand_of(job: Job) -> int:
-    """The jobs of one strand differ only in their arguments, so the core need see only the oldest."""
+    """The jobs of one strand differ only in their arguments, so the core need not see them all."""
     return digest((job.kind, job.request, job.group if job.request.max_running else None))
 
 

@@ -30,7 +30,7 @@ class Learned(Table):
 
     def save_baseline(self, uuid: str, baseline: GpuBaseline) -> None:
         upsert = (
-            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.baseline"
+            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.habits"
         )
         self._sql(upsert, (uuid, dump(baseline)))
 

@@ -1,6 +1,7 @@
 """Show when and where the running and the next waiting jobs are expected to run.
 
-It is a forecast from the learned run times and slowdowns. It changes as jobs arrive and as gpuco learns.
+It is a forecast by the scheduler's own rules, from the learned run times and slowdowns. About four jobs in five
+start within the range in brackets. It changes as jobs arrive and as gpuco learns.
 """
 
 from __future__ import annotations
@@ -13,13 +14,14 @@ from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.paths import Home
 from gpuco.display import figures
-from gpuco.model.units import counted
+from gpuco.model.units import counted, ranges_text
 
 EXAMPLES = """
 gpuco plan
 gpuco plan --json | jq '.jobs[-1].end_at'
 """
 MARGIN = 8
+MOST_REASONS = 8
 
 
 def configure(parser: Parser) -> None:
@@ -39,19 +41,37 @@ def run(options: argparse.Namespace) -> None:
                 job["id"],
                 job["name"],
                 figures.listed(job["gpus"]),
-                job["state"] if job["state"] != "queued" else f"in {figures.roughly(job['start_at'] - now)}",
+                _start(job, now),
                 f"in {figures.roughly(job['end_at'] - now)}",
                 figures.estimate(job["work_left"]),
             )
             for job in jobs
         ]
         output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
+        _print_waits(jobs)
     if plan["unplanned"]:
         output.say(
             f"{counted(plan['unplanned'], 'more job')} not planned: held, far back, or waiting for more than a turn."
         )
     elif not jobs:
         output.say("No job runs or waits.")
+
+
+def _start(job: dict[str, Any], now: float) -> str:
+    if job["state"] != "queued":
+        return str(job["state"])
+    return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
+
+
+def _print_waits(jobs: list[dict[str, Any]]) -> None:
+    """What the jobs wait for now, with those that have one reason on one line."""
+    by_reason: dict[str, list[int]] = {}
+    for job in (job for job in jobs if job.get("reason")):
+        by_reason.setdefault(job["reason"], []).append(job["id"])
+    for reason, ids in list(by_reason.items())[:MOST_REASONS]:
+        output.say(f"Job{'s' if len(ids) > 1 else ''} {ranges_text(ids)}: {reason}")
+    if len(by_reason) > MOST_REASONS:
+        output.say("`gpuco why ID` tells what the others wait for.")
 
 
 def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:

@@ -90,13 +90,20 @@ def _as_row(job: dict[str, Any]) -> dict[str, Any]:
         "name": " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
         "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
         "start_at": job["expected_start_at"],
+        "start_low_at": job.get("expected_start_low_at"),
+        "start_high_at": job.get("expected_start_high_at"),
         "end_at": job["expected_end_at"],
     }
 
 
 def _cells(row: dict[str, Any], now: float) -> tuple[object, ...]:
     outlook = [] if row["progress"] is None else [f"{row['progress']:.0%}"]
-    outlook += [f"{verb}s in {figures.roughly(at - now)}" for verb in ("start", "end") if (at := row[f"{verb}_at"])]
+    if row["start_at"]:
+        outlook.append(
+            f"starts in {figures.wait(now, row['start_at'], row.get('start_low_at'), row.get('start_high_at'))}"
+        )
+    if row["end_at"]:
+        outlook.append(f"ends in {figures.roughly(row['end_at'] - now)}")
     return (
         row["id"] or row["group"],
         row["name"],

@@ -120,9 +120,9 @@ def _source(
         jobs, notes = read_job_trace(options.file, options.gpus, options.cluster)
         warnings += [
             *notes,
-            "A trace tells nothing of heat or memory, so only order, reservations and fractions count.",
+            "A trace tells nothing of heat or memory, so only order, fair share, reservations and fractions count.",
         ]
-        return lambda _: Scenario(cards, tuple(jobs[: options.jobs]), 0.0, has_physics=False), False
+        return lambda _: workloads.from_trace(cards, jobs[: options.jobs]), False
 
     def arrivals(seed: int) -> Scenario:
         times_s = (

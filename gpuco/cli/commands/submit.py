@@ -8,12 +8,15 @@ in lines such as `#gpuco --gpus 2` at its top.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import sys
 
 from gpuco.cli import directives, job_options
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import values, wishes
+from gpuco.client.connection import answers, call
+from gpuco.client.errors import GpucoError
 from gpuco.client.paths import Home
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -29,6 +32,10 @@ gpuco submit --after @ --gpus 0 -- python plot.py
 gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
+ORDER_NOTICE = (
+    "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
+    'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
+)
 
 
 def configure(parser: Parser) -> None:
@@ -107,12 +114,15 @@ def run(options: argparse.Namespace) -> None:
         tell(reply)
     if reply.get("stranded"):
         print(f"gpuco: it {printable(reply['stranded'])}.", file=sys.stderr)
+    if reply.get("needs_order_notice"):
+        print(ORDER_NOTICE, file=sys.stderr)
+        with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
+            call(home, "order_notice_given")
 
 
 def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:
     """An agent checks it too, if one runs. Only --skip-done needs one."""
     from gpuco.cli.sweeps import print_dry_run
-    from gpuco.client.connection import answers
 
     jobs, skipped = request["jobs"], {}
     assert isinstance(jobs, list)

@@ -1,104 +1,134 @@
-"""The expected timeline, and a search among the next few starts for a better one."""
+"""When and where jobs are expected to run, if no more arrive and each takes its median time."""
 
 from __future__ import annotations
 
-import heapq
-import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import functools
+import math
+from dataclasses import replace
+from typing import NamedTuple
 
-from gpuco.model.job import Job
-from gpuco.schedule.forecast.progress import Future, Model, Move, present
-from gpuco.schedule.rules.order import place_in_line
-from gpuco.schedule.state.node import Node
+from gpuco.learn.duration import Duration
+from gpuco.schedule.cycle import Choice, Cycle
+from gpuco.schedule.forecast.ranges import Run, start_ranges
+from gpuco.schedule.forecast.speeds import speed_on_cards, speeds_among_others
+from gpuco.schedule.rules import order, sharing
+from gpuco.schedule.snapshot import RunningJob, Snapshot
+from gpuco.schedule.state.line import SubQueue
+from gpuco.schedule.state.needs import Needs
 
+# The plan ends at either limit. Up to there it is the same as without, and what can start now is always in it.
 PLANNED_JOBS = 200
-BRANCHES, DEPTH = 3, 3
-LEAST_SAVING = 0.01  # of the summed completion times; the models cannot tell less
+MOST_EFFORT = 4000  # in evaluations
+SETTLING_S = 2.0  # for a card to free the memory of a job that has ended
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     start_at: float
     end_at: float
     gpus: tuple[int, ...]
 
 
-def timeline(node: Node) -> dict[int, Slot]:
-    """By job, for those that run and the next to wait. It leaves out cooldowns, and jobs yet to be submitted."""
-    model = Model(node)
-    nearest = (
-        job
-        for lane in node.backlog.lanes.values()
-        for jobs in itertools.islice(lane.by_kind.values(), PLANNED_JOBS)
-        for job in itertools.islice(jobs.values(), PLANNED_JOBS)
-    )
-    jobs = _in_order(node, itertools.islice(nearest, 5 * PLANNED_JOBS))
-    future = present(model, [task for job in jobs if len((task := model.waiting(job)).suited) >= job.request.gpus])
-    future.run_out()
-    return {
-        task.job.id: Slot(
-            node.running[task.job.id].started_at if task.job.id in node.running else node.now + future.starts_s[task],
-            node.now + end_s,
-            tuple(sorted(model.cards[at].info.index for at in future.places[task])),
-        )
-        for task, end_s in future.ends_s.items()
-    }
+class Plan:
+    """The scheduling cycle, run on a copy of the line after each expected end of a job."""
+
+    def __init__(self, cycle: Cycle) -> None:
+        self.slots: dict[int, Slot] = {}  # by job: those that run, and then the next to start, in that order
+        self._present = cycle.snapshot
+        self._snapshot = cycle.snapshot.with_line(cycle.snapshot.line.copy())
+        self._commitments = cycle.commitments
+        self._own_speeds: dict[int, float] = {}
+        self._left_s: dict[int, float] = {}
+        self._runs: dict[int, Run] = {}
+        self._ends, self._last_end_at, self._effort = 0, self._snapshot.now, 0.0
+        self._launch(list(self._snapshot.running.values()), self._snapshot)
+        most_slots = len(self.slots) + PLANNED_JOBS
+        while True:
+            is_open = self._snapshot.line.by_shape and len(self.slots) < most_slots and self._effort < MOST_EFFORT
+            if not self._advance(self._schedule() if is_open else None):
+                break
+
+    @functools.cached_property
+    def start_ranges(self) -> dict[int, tuple[float, float]]:
+        """By waiting job: the times between which four in five such jobs start."""
+        waiting = {job_id: self.slots[job_id].start_at for job_id in self.slots if job_id not in self._present.running}
+        return start_ranges(self._present.now, self._runs, waiting)
+
+    def _schedule(self) -> Cycle:
+        """Start what can start. A job is joined only once it has launched, so that may take several cycles."""
+        line = self._snapshot.line
+        while True:
+            cycle = Cycle(self._snapshot, self._commitments)
+            before = self._snapshot
+            starts = [move for move in cycle.run(lambda job: line.remove(job.id)) if isinstance(move, Choice)]
+            self._snapshot, self._commitments = cycle.snapshot, cycle.commitments
+            self._effort += cycle.effort
+            started = [self._snapshot.running[choice.job.id] for choice in starts]
+            self._launch(started, before)
+            may_be_joined = sharing.is_allowed(before.node) and any(not each.needs.why_alone for each in started)
+            if not (may_be_joined or any(each.job.request.preemptible for each in started)):
+                return cycle
+
+    def _launch(self, started: list[RunningJob], before: Snapshot) -> None:
+        snapshot = self._snapshot
+        for each in started:
+            self._left_s[each.job.id] = each.left.median_s
+            self._own_speeds[each.job.id] = speed_on_cards(before, each)
+            indices = tuple(
+                sorted(snapshot.cards[uuid].card.info.index for uuid in each.gpus if uuid in snapshot.cards)
+            )
+            self.slots.setdefault(each.job.id, Slot(each.started_at, math.inf, indices))
+            run = Run(each.job.kind, each.left.spread, snapshot.now, self._ends, snapshot.now - self._last_end_at)
+            self._runs.setdefault(each.job.id, run)
+        new = (each for each in started if not each.is_launched)
+        launched = [each._replace(is_launched=True, can_pause=not each.job.request.attached) for each in new]
+        self._snapshot = snapshot.with_running(launched) if launched else snapshot
+
+    def _advance(self, cycle: Cycle | None) -> bool:
+        """Move on to the next end of a job, or of a wait that the cycle has set. False if there is none."""
+        snapshot = self._snapshot
+        speeds = {job_id: speed * self._own_speeds[job_id] for job_id, speed in speeds_among_others(snapshot).items()}
+        for each in (each for each in snapshot.running.values() if each.is_ending):
+            self._left_s[each.job.id] = min(self._left_s[each.job.id], each.left.seconds)
+        ends_at = {job_id: snapshot.now + self._left_s[job_id] / speed for job_id, speed in speeds.items()}
+        is_settling = any(view.busy and view.busy.code != "stray" for view in snapshot.cards.values())
+        wake_at = min(cycle.wake_at, snapshot.now + SETTLING_S if is_settling else math.inf) if cycle else math.inf
+        now = min((wake_at, *ends_at.values()))
+        if now == math.inf:
+            return False
+        for job_id, speed in speeds.items():
+            self._left_s[job_id] = max(0.0, self._left_s[job_id] - speed * (now - snapshot.now))
+        progressed = (_with_left(snapshot.running[job_id], self._left_s[job_id]) for job_id in speeds)
+        cooling = {uuid for uuid, each in cycle.cooldowns.items() if each.until > now} if cycle else set()
+        settled = [
+            uuid
+            for uuid, view in snapshot.cards.items()
+            if view.busy or (view.has_current_heat and not view.job_ids and uuid not in cooling)
+        ]
+        self._snapshot = snapshot.with_running(progressed, now)
+        if settled:
+            self._snapshot = self._snapshot.with_settled(settled)
+        for job_id in (job_id for job_id, end_at in ends_at.items() if end_at == now):
+            self._end(self._snapshot.running[job_id])
+            break  # the others end in the next step, as real jobs never end together
+        return True
+
+    def _end(self, ended: RunningJob) -> None:
+        job, now = ended.job, self._snapshot.now
+        self.slots[job.id] = self.slots[job.id]._replace(end_at=now)
+        if self._runs[job.id].end_at is None:
+            self._runs[job.id] = self._runs[job.id]._replace(end_at=now)
+            self._ends, self._last_end_at = self._ends + 1, now
+        snapshot = self._snapshot.with_ended([job.id])
+        resumed = [each for each in snapshot.running.values() if each.paused_for == job.id]
+        if resumed:
+            snapshot = snapshot.with_running(each._replace(is_paused=False, paused_for=None) for each in resumed)
+        self._snapshot = snapshot
+        if ended.left_after_checkpoint:
+            estimate = replace(ended.needs.estimate, duration=ended.left_after_checkpoint)
+            subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
+            subqueue.needs = Needs(job, lambda _: estimate, snapshot.node.config.sharing)
+            snapshot.line.add(subqueue, [job], order.size_s(snapshot.node, subqueue.needs))
 
 
-def look_ahead(node: Node, options: Sequence[tuple[Job, Sequence[str]]]) -> tuple[int, float]:
-    """The best of `options`, each a job and its cards, and what it saves over the first.
-
-    It searches only when the whole queue fits the budget, and jobs have stopped arriving: blind to part of the work,
-    it chooses worse than the plain rules. Each branch ends in a run of those rules, which is a step for each job.
-    """
-    branches_left = node.policy.order.look_ahead_steps // (len(node.backlog.jobs) + len(node.running))
-    quiet_s = node.now - node.backlog.latest_submission_at
-    if branches_left < 2 * len(options) or quiet_s < min(node.expect(job).duration.seconds for job, _ in options):
-        return 0, 0.0
-    model = Model(node)
-    tasks = {job.id: model.waiting(job) for job in _in_order(node, node.backlog.jobs.values())}
-    root = present(model, [task for task in tasks.values() if len(task.suited) >= task.job.request.gpus])
-    level = [
-        (number, _after(root, (tasks[job.id], tuple(model.positions[uuid] for uuid in uuids))))
-        for number, (job, uuids) in enumerate(options)
-    ]
-    costs_s = [_cost_s(future) for _, future in level]
-    branches_left -= len(level)
-    for _ in range(DEPTH - 1):
-        if branches_left < len(level):  # every option gets the same depth, or the first would gain from that alone
-            break
-        branches_left -= len(level)
-        parents, level = level, []
-        for number, future in parents:
-            # The first move is the plain rules', and has been scored with its parent.
-            children = [_after(future, move) for move in _next_moves(future)]
-            costs_s[number] = min([costs_s[number], *map(_cost_s, children[1:])])
-            level += [(number, child) for child in children]
-    saved_s = costs_s[0] - min(costs_s)
-    return (costs_s.index(min(costs_s)), saved_s) if saved_s > LEAST_SAVING * costs_s[0] else (0, 0.0)
-
-
-def _in_order(node: Node, jobs: Iterable[Job]) -> list[Job]:
-    return heapq.nsmallest(PLANNED_JOBS, jobs, key=lambda job: place_in_line(node, job))
-
-
-def _after(future: Future, move: Move) -> Future:
-    twin = future.copy()
-    twin.start(move)
-    return twin
-
-
-def _next_moves(future: Future) -> list[Move]:
-    """Moves `future` on to its next start. The plain rules' choice comes first, and then one unlike it."""
-    while True:
-        distinct = {(task.demand, task.work_s): (task, cards) for task, cards in reversed(list(future.moves()))}
-        if distinct or not future.advance():
-            return sorted(distinct.values(), key=lambda move: future.waiting.index(move[0]))[:2]
-
-
-def _cost_s(future: Future) -> float:
-    """The sum of the completion times, and the end of the whole batch, which counts as one job for each card."""
-    future = future.copy()
-    future.run_out()
-    return sum(future.ends_s.values()) + len(future.tenants) * future.now_s
+def _with_left(running: RunningJob, left_s: float) -> RunningJob:
+    return running._replace(left=Duration(left_s, running.left.spread, running.left.source))

@@ -1,4 +1,4 @@
-"""Puts each round of samples down to the jobs: what they used, and what held them back."""
+"""Attributes each round of samples to the jobs: what they used, and what slowed them."""
 
 from __future__ import annotations
 
@@ -7,17 +7,22 @@ from collections.abc import Mapping
 from gpuco.learn.heat import IDLE_PCT
 from gpuco.learn.slowdown import Demand, stretch
 from gpuco.learn.usage import CardReading
+from gpuco.schedule.estimator import Estimator
+from gpuco.schedule.state.attempt import Attempt, ColocationStats
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Company, Node, demand_of
+from gpuco.schedule.state.needs import demand_of
+from gpuco.schedule.state.node import Node
 
 SATURATED_PCT = 95.0  # above it, utilisation cannot show a slowdown
 CLOCK_SENSITIVITY = {"compute": 1.0, "unknown": 0.6, "memory": 0.3, "light": 0.3}
 
 
-def measure(node: Node, previous_at: Mapping[str, float]) -> None:
+def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) -> None:
     """`previous_at` has the cards that were just sampled, and when each was before."""
     demands = {
-        job_id: demand_of(a.job, node.behaviour(a)) for job_id, a in node.running.items() if a.gpus and not a.paused
+        job_id: demand_of(a.job, estimator.behaviour(a))
+        for job_id, a in node.running.items()
+        if a.gpus and not a.paused
     }
     total_pressure = sum(demand.pressure for demand in demands.values())
     for attempt in node.running.values():
@@ -33,8 +38,8 @@ def measure(node: Node, previous_at: Mapping[str, float]) -> None:
             pace.lost_otherwise_s += elapsed_s
         else:
             here = {job_id: demands[job_id] for job_id in cards[0].job_ids if job_id in demands}
-            crowd = max(0.0, total_pressure - sum(demand.pressure for demand in here.values()))
-            _follow_pace(node, attempt, cards[0], here, crowd, elapsed_s)
+            pressure_elsewhere = max(0.0, total_pressure - sum(demand.pressure for demand in here.values()))
+            _follow_pace(node, estimator, attempt, cards[0], here, pressure_elsewhere, elapsed_s)
 
 
 def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
@@ -46,32 +51,38 @@ def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
         card.heat,
         traced=card.occupancy.is_traced,
         portion=loads.get(attempt.job.id, 0.0) / sum(loads.values()),
-        undisturbed=len(working) == 1 and not attempt.paused and not card.ceiling.is_biting(card.sample),
+        undisturbed=len(working) == 1 and not attempt.paused and not card.ceiling.is_limiting(card.sample),
         own_sensors=not card.info.mig_parent,
     )
 
 
 def _follow_pace(
-    node: Node, attempt: Attempt, card: Card, here: dict[int, Demand], crowd: float, elapsed_s: float
+    node: Node,
+    estimator: Estimator,
+    attempt: Attempt,
+    card: Card,
+    here: dict[int, Demand],
+    pressure_elsewhere: float,
+    elapsed_s: float,
 ) -> None:
     pace, sample, job_id = attempt.meter.pace, card.sample, attempt.job.id
     assert sample is not None
-    pressure = here[job_id].pressure * crowd
+    pressure = here[job_id].pressure * pressure_elsewhere
     pace.pressure.add(pressure, elapsed_s)
     pace.shared_s += elapsed_s * (len(here) > 1)
     if not _is_at_work(card, job_id):
         return
     others = [demand for other_id, demand in here.items() if other_id != job_id and _is_at_work(card, other_id)]
-    speed = _speed_beside(node, attempt, card, here[job_id], others, pressure, elapsed_s) if others else 1.0
+    speed = _speed_beside(node, estimator, attempt, card, here[job_id], others, pressure, elapsed_s) if others else 1.0
     pace.lost_to_sharing_s += elapsed_s * (1 - speed)
     utilization_pct = sample.utilization_pct or 0.0
     if len(here) == 1 and attempt.meter.warm and card.occupancy.is_traced and utilization_pct >= IDLE_PCT:
-        pace.add_crowd(crowd, utilization_pct / 100, elapsed_s)
+        pace.add_crowd(pressure_elsewhere, utilization_pct / 100, elapsed_s)
         if utilization_pct < SATURATED_PCT:
             pace.trend.add(pressure, utilization_pct, elapsed_s)
     cool_mhz = card.heat.baseline.cool_clock_mhz
-    if cool_mhz and sample.sm_clock_mhz and (card.heat.throttled or card.ceiling.is_biting(sample)):
-        sensitivity = CLOCK_SENSITIVITY[node.behaviour(attempt).verdict.job_class]
+    if cool_mhz and sample.sm_clock_mhz and (card.heat.throttled or card.ceiling.is_limiting(sample)):
+        sensitivity = CLOCK_SENSITIVITY[estimator.behaviour(attempt).verdict.job_class]
         lost_s = elapsed_s * speed * (1 - min(1.0, sample.sm_clock_mhz / cool_mhz) ** sensitivity)
         if card.heat.throttled:
             pace.lost_otherwise_s += lost_s
@@ -86,18 +97,25 @@ def _is_at_work(card: Card, job_id: int) -> bool:
 
 
 def _speed_beside(
-    node: Node, attempt: Attempt, card: Card, demand: Demand, others: list[Demand], pressure: float, elapsed_s: float
+    node: Node,
+    estimator: Estimator,
+    attempt: Attempt,
+    card: Card,
+    demand: Demand,
+    others: list[Demand],
+    pressure: float,
+    elapsed_s: float,
 ) -> float:
     """A job that gets half its usual time on the card goes at half its speed."""
     slowdowns, own_pct = node.knowledge.slowdowns, card.utilization_of(attempt.job.id)
-    usual = node.behaviour(attempt).utilization
+    usual = estimator.behaviour(attempt).utilization
     seen = (
         min(1.0, own_pct / 100 * stretch(slowdowns.contention, pressure) / usual)
         if own_pct is not None and usual
         else None
     )
     if len(others) == 1:
-        company = attempt.company.setdefault(others[0].kind_id, Company(others[0]))
-        company.seconds += elapsed_s
-        company.speed.add(seen, elapsed_s)
+        stats = attempt.colocations.setdefault(others[0].kind_id, ColocationStats(others[0]))
+        stats.seconds += elapsed_s
+        stats.speed.add(seen, elapsed_s)
     return slowdowns.speed_at_work(demand, others) if seen is None else seen

@@ -8,8 +8,9 @@ from gpuco.model.gpu import Fault
 from gpuco.model.job import Outcome
 from gpuco.model.reason import Reason, because
 from gpuco.schedule.actions import Action, Note
+from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Node
+from gpuco.schedule.state.node import Node
 
 # Those after which a card needs a reset. Most others, such as 13, 31 and 43, are a program's own faults.
 FATAL_XIDS = {

@@ -2,35 +2,75 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.learn.pace import contention_between
 from gpuco.learn.tree import asked_by
+from gpuco.learn.users import PastRun
 from gpuco.model.job import Job, JobState, Outcome
 from gpuco.model.profile import Run, Verdict
 from gpuco.model.reason import Reason, because
-from gpuco.schedule.state.node import Attempt, Node, demand_of
+from gpuco.schedule.actions import Action, Finish, Note, Remember
+from gpuco.schedule.estimator import Estimator
+from gpuco.schedule.monitor import health
+from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.needs import demand_of
+from gpuco.schedule.state.node import Node
 
-EARLY_S = 600.0  # little is lost by starting such a job again
-LEAST_COMPANY_S = 10.0
+EARLY_S = 3600.0  # later, a fresh run could overwrite its checkpoints
+LEAST_COLOCATED_S = 10.0
 LEAST_SHARED = 0.5  # of a run, before its length says anything about the pair
+CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
 
 
-def judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobState, Reason, Job | None]:
-    """With the state `queued` comes the job as it waits again."""
+def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
+    """Learn from the attempt, free its cards, and queue the job again if it is to run again."""
+    job = attempt.job
+    state, reason, next_job = _judge(attempt, outcome, estimator.worked_s(attempt))
+    completed = state == "done" and outcome.cause == "exited"
+    usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
+    run = _run_record(node, estimator, attempt, outcome, completed)
+    _learn_slowdowns(node, estimator, attempt, outcome, run)
+    if job.request.gpus and job.request.purpose == "work" and outcome.cause in ("exited", *CUT_SHORT):
+        was_cut_short = outcome.cause in CUT_SHORT or outcome.out_of_memory
+        node.knowledge.users.record(job.kind.user, PastRun(job.done_before_s + _run_s(attempt, outcome), was_cut_short))
+    del node.running[job.id]
+    for card in node.cards_of(attempt):
+        card.remove_job(job.id, outcome.ended_at, node.now)
+        card.last_class, card.last_was_hot = behaviour.verdict.job_class, bool(card.is_heated_by(behaviour))
+    if run:
+        node.knowledge.record(job.kind, run)
+        yield Remember(job.kind, run)
+    if requeued := next_job if state == "queued" else None:
+        node.backlog.add(requeued)
+    if outcome.leftovers:
+        yield Note(because("leftovers", count=outcome.leftovers), job.id)
+    if lost_s := usage.lost_to_ceiling_s:
+        share = lost_s / max(lost_s, outcome.ended_at - attempt.started_at)
+        ceiling_c = node.policy.cooldown.ceiling_c
+        yield Note(because("ceiling_cost", ceiling_c=ceiling_c, lost_s=lost_s, share=share), job.id)
+    for_retry = next_job if reason.code == "out_of_memory_shared" else None
+    yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued, attempt.gpus, for_retry)
+    yield from health.after_attempt(node, attempt, outcome)
+
+
+def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobState, Reason, Job]:
+    """The job's new state, the reason, and the job as it would run next time."""
     job, (state, reason) = attempt.job, _result(attempt, outcome)
     # Without its supervisor it may well have succeeded.
     may_retry = state == "failed" and outcome.cause != "unsupervised" and not attempt.stopping
     if may_retry and job.retries_used < job.request.retries:
         job = replace(job, retries_used=job.retries_used + 1)
-        reason = because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries)
-    elif state != "queued":
-        return state, reason, None
+        state, reason = (
+            "queued",
+            because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries),
+        )
     if outcome.out_of_memory:
         job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
     elif outcome.cause == "preempted":
         job = replace(job, done_before_s=job.done_before_s + worked_s)
-    return "queued", reason, job
+    return state, reason, job
 
 
 def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
@@ -58,17 +98,19 @@ def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
 def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
     if outcome.exit_code == 0:
         return "done", because("finished")
-    if outcome.out_of_memory:
-        caused_by_gpuco = attempt.meter.pace.was_shared and outcome.ended_at - attempt.started_at <= EARLY_S
-        if caused_by_gpuco and attempt.job.request.may_requeue and not attempt.stopping:
+    if outcome.out_of_memory and attempt.meter.pace.was_shared:
+        is_early = outcome.ended_at - attempt.started_at <= EARLY_S
+        if is_early and attempt.job.request.may_requeue and not attempt.stopping:
             return "queued", because("retry_alone")
+        return "failed", because("out_of_memory_shared", code=outcome.exit_code)
+    if outcome.out_of_memory:
         return "failed", because("out_of_memory", code=outcome.exit_code)
     code = "oom_killed" if outcome.oom_killed else "signalled" if outcome.signal else "exit_code"
     return "failed", because(code, signal=outcome.signal, code=outcome.exit_code)
 
 
-def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
-    """A run cut short, or seen only in part, says nothing of the peak memory: jobs take more late."""
+def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
+    """What to keep in its kind's profile. Only a whole run gives the peak memory, since jobs take more late."""
     job, meter = attempt.job, attempt.meter
     usage = meter.usage(ended=completed)
     if job.request.purpose == "experiment" or not (
@@ -77,7 +119,9 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
         return None
     card, whole = next(iter(node.cards_of(attempt)), None), completed and not job.done_before_s
     verdict = (
-        Verdict() if node.is_doubtful(attempt, usage.verdict) and node.knowledge.runs_of(job.kind) else usage.verdict
+        Verdict()
+        if estimator.is_doubtful(attempt, usage.verdict) and node.knowledge.runs_of(job.kind)
+        else usage.verdict
     )
     classed = verdict.job_class != "unknown"
     return Run(
@@ -87,9 +131,7 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
         power_w=_rounded(usage.power_w) if classed or not meter.disturbed else None,
         power_limit_w=card.sample.power_limit_w if card and card.sample else None,
         peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
-        run_s=_rounded(max(0.0, outcome.ended_at - attempt.started_at - meter.pace.lost_s - outcome.suspended_s))
-        if whole
-        else None,
+        run_s=_rounded(_run_s(attempt, outcome)) if whole else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if classed else None,
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if classed
@@ -109,23 +151,23 @@ def lesson(node: Node, attempt: Attempt, outcome: Outcome, completed: bool) -> R
     )
 
 
-def learn_slowdowns(node: Node, attempt: Attempt, outcome: Outcome, run: Run | None) -> None:
-    """Call it before the run is recorded, while the job is still on its card."""
+def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, run: Run | None) -> None:
+    """Update the slowdown models. Call it before the run is recorded, while the job is still on its card."""
     slowdowns, job, pace = node.knowledge.slowdowns, attempt.job, attempt.meter.pace
     if outcome.out_of_memory:
         for other in (
             tenant for card in node.cards_of(attempt) for tenant in node.tenants(card) if tenant is not attempt
         ):
             slowdowns.forbid(job.kind.short_id, other.job.kind.short_id)
-    demand, expected = demand_of(job, node.behaviour(attempt)), node.expect(job).duration
-    for company in attempt.company.values():
-        speed = company.speed.value
+    demand, expected = demand_of(job, estimator.behaviour(attempt)), estimator.expect(job).duration
+    for stats in attempt.colocations.values():
+        speed = stats.speed.value
         is_timed = run and run.run_s and expected.source == "history" and expected.spread < 0.25
-        if speed is None and is_timed and company.seconds >= LEAST_SHARED * (outcome.ended_at - attempt.started_at):
-            predicted = slowdowns.speed_at_work(demand, [company.other])
-            speed = predicted - (node.worked_s(attempt) - expected.seconds) / company.seconds
-        if speed is not None and company.seconds >= LEAST_COMPANY_S:
-            slowdowns.learn_pair(demand, company.other, speed)
+        if speed is None and is_timed and stats.seconds >= LEAST_SHARED * (outcome.ended_at - attempt.started_at):
+            predicted = slowdowns.speed_at_work(demand, [stats.other])
+            speed = predicted - (estimator.worked_s(attempt) - expected.seconds) / stats.seconds
+        if speed is not None and stats.seconds >= LEAST_COLOCATED_S:
+            slowdowns.learn_pair(demand, stats.other, speed)
     evidence = pace.trend.contention()
     if evidence is None and run and run.run_s and not pace.shared_s:
         twins = [
@@ -140,6 +182,11 @@ def learn_slowdowns(node: Node, attempt: Attempt, outcome: Outcome, run: Run | N
         )
     if evidence:
         slowdowns.learn_contention(*evidence)
+
+
+def _run_s(attempt: Attempt, outcome: Outcome) -> float:
+    """Its run time, less what sharing, throttling and pauses cost it."""
+    return max(0.0, outcome.ended_at - attempt.started_at - attempt.meter.pace.lost_s - outcome.suspended_s)
 
 
 def _rounded(value: float | None) -> float | None:

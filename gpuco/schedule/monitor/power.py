@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from gpuco.model.reason import because
 from gpuco.schedule.actions import Action, Note, Pause, Resume, SetPowerLimit
-from gpuco.schedule.rules.preemption import can_pause
+from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Node
+from gpuco.schedule.state.node import Node
 
 AIM_BELOW_C, ENGAGE_BELOW_C = 1.0, 6.0
 # As shares of the card's usual limit. The die answers within a sample, so a higher first gain would ring.
@@ -17,8 +17,8 @@ RESUME_BELOW_C = 7.0  # about half of that returns the moment that work does
 LONGEST_PAUSE_S, SHORTEST_RUN_S = 20.0, 2.0
 
 
-def hold(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
-    """After each of the card's samples."""
+def hold_ceiling(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
+    """Adjust the power limit and the pauses, after each of the card's samples."""
     ceiling_c, state = node.policy.cooldown.ceiling_c, card.ceiling
     temperature_c = None if card.lost else card.temperature_c
     tenants = [tenant for tenant in node.tenants(card) if tenant.paused_for is None]
@@ -76,7 +76,7 @@ def _pause_or_resume(
         return
     if over_c < 0 or not may_pause or lasted_s < SHORTEST_RUN_S:
         return
-    pausable = [tenant for tenant in tenants if can_pause(tenant, card) and not tenant.checkpointing]
+    pausable = [tenant for tenant in tenants if tenant.can_pause_on(card) and not tenant.checkpointing]
     for tenant in pausable:
         if not tenant.meter.pace.lost_to_ceiling_s:
             yield Note(because("pausing", gpu=card.info.index, ceiling_c=ceiling_c), tenant.job.id)

@@ -1,4 +1,4 @@
-"""Takes in what the cards report: which there are, and their samples."""
+"""Applies what the cards report: which there are, and their samples."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuBaseline
 from gpuco.model.reason import because
 from gpuco.schedule.actions import Action, Note, Pause
-from gpuco.schedule.monitor import health
-from gpuco.schedule.monitor import power as ceiling
+from gpuco.schedule.estimator import Estimator
+from gpuco.schedule.monitor import health, power
 from gpuco.schedule.monitor.accounting import measure
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
@@ -37,7 +37,7 @@ def discover(node: Node, gpus: tuple[GpuInfo, ...], baselines: dict[str, GpuBase
         node.cards[info.uuid] = card
 
 
-def observe(node: Node, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
+def observe(node: Node, estimator: Estimator, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
     previous_at: dict[str, float] = {}
     for sample in samples:
         if card := node.cards.get(sample.uuid):
@@ -49,10 +49,10 @@ def observe(node: Node, samples: tuple[GpuSample, ...]) -> Iterator[Action]:
                 yield Note(reason, gpu=sample.uuid)
             yield from _report_strays(node, card)
             yield from health.after_sample(node, card, sample.xids)
-    measure(node, previous_at)
+    measure(node, estimator, previous_at)
     for sample in (sample for sample in samples if sample.uuid in previous_at):
         card = node.cards[sample.uuid]
-        yield from ceiling.hold(node, card, sample.at - previous_at[sample.uuid])
+        yield from power.hold_ceiling(node, card, sample.at - previous_at[sample.uuid])
         yield from (Pause(tenant.job.id) for tenant in node.tenants(card) if tenant.paused)  # renews the lease
 
 

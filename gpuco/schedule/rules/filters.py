@@ -1,34 +1,163 @@
-"""Limits that keep a job waiting although a card is free."""
+"""The plain filters: limits, the host's resources, and whether a card is there and has the memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import operator
+from collections import Counter
+from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.model.reason import Reason, because
-from gpuco.schedule.state.node import Node
+from gpuco.model.reason import because
+from gpuco.model.units import memory_text
+from gpuco.schedule import availability
+from gpuco.schedule.rules.types import Objection
+from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
+from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs_index import Above
+
+CPU_SLACK = 0.1  # a job that needs no more than this always fits
+CARDS, CPUS, RAM_MIB = map(operator.attrgetter, ("request.cards", "cpus", "ram_mib"))
 
 
-def over_limit(node: Node, job: Job, running: Iterable[Job] | None = None) -> Reason | None:
-    """Beside `running`, or by default beside the jobs that run now."""
-    if node.conditions.disk_problem:
-        return because("disk_full", problem=node.conditions.disk_problem)
+def node_open(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    node = snapshot.node
+    if problem := node.conditions.disk_problem:
+        return Objection(because("disk_full", problem=problem), to_all=True)
     if node.drain.whole_node:
-        return because("node_drained")
-    most, user = job.request.max_running, job.kind.user
-    limits = node.config.users.limits_of(user) if node.has_users else None
-    if not (most or limits):
-        return None
-    own = [other for other in (node.running_jobs if running is None else running) if other.kind.user == user]
-    if most and sum(other.group == job.group for other in own) >= most:
-        return because("group_full", most=most)
-    if limits and limits.max_running is not None and len(own) >= limits.max_running:
-        return because("user_jobs_full", user=user, most=limits.max_running)
-    cards = sum(other.request.cards for other in (job, *own))
-    if limits and limits.max_gpus is not None and job.request.gpus and cards > limits.max_gpus + 1e-9:
-        return because("user_gpus_full", user=user, gpus=limits.max_gpus)
+        return Objection(because("node_drained"), to_all=True)
+    if candidate.job.request.gpus and (problem := node.conditions.driver_problem):
+        return Objection(because("no_driver", problem=problem), to_all=True)
     return None
 
 
-def may_share(node: Node, job: Job, other: Job) -> bool:
-    return job.kind.user == other.kind.user or not node.has_users or node.config.users.share_cards
+def user_limits(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    if not snapshot.node.has_users:
+        return None
+    user, request = candidate.job.kind.user, candidate.job.request
+    limits = snapshot.node.config.users.limits_of(user)
+    if limits.max_running is None and limits.max_gpus is None:
+        return None
+    own = [job for job in _running_or_promised(snapshot, candidate.job) if job.kind.user == user]
+    if limits.max_running is not None and len(own) >= limits.max_running:
+        return Objection(because("user_jobs_full", user=user, most=limits.max_running), to_all=True)
+    if limits.max_gpus is not None and request.gpus:
+        cards_left = limits.max_gpus - sum(job.request.cards for job in own) + 1e-9
+        if request.cards > cards_left:
+            reason = because("user_gpus_full", user=user, gpus=limits.max_gpus)
+            return Objection(reason, to_needs=Above({CARDS: cards_left}))
+    return None
+
+
+def group_limit(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    if not (most := candidate.job.request.max_running):
+        return None
+    running = Counter(job.group for job in _running_or_promised(snapshot, candidate.job))
+
+    def is_full(job: Job) -> bool:
+        return running.get(job.group, 0) >= (job.request.max_running or math.inf)
+
+    return Objection(because("group_full", most=most), to_jobs=is_full) if is_full(candidate.job) else None
+
+
+def one_at_a_time(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    if not snapshot.node.policy.order.one_at_a_time:
+        return None
+    for job_id in snapshot.running:
+        return Objection(because("one_at_a_time", job=job_id), to_all=True)
+    for held in snapshot.reservations_against(candidate.job):
+        return Objection(because("next_in_turn", job=held.job.id), to_all=True)
+    return None
+
+
+def cpu_slots(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    slots = snapshot.node.cpu_slots
+    if candidate.job.request.gpus or sum(not each.gpus for each in snapshot.running.values()) < slots:
+        return None
+    return Objection(because("no_cpu_slot", slots=slots), to_all=True)
+
+
+def host_resources(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
+    """Admit by CPUs and RAM, so that data loaders do not starve the cards. An empty node admits any job."""
+    if not snapshot.running:
+        return None
+    needs, (cpus, ram_mib) = candidate.needs, host_left(snapshot)
+    most_cpus, most_mib = max(cpus, CPU_SLACK) + 1e-9, max(ram_mib, 0)
+    if needs.ram_mib > most_mib:
+        reason = because("host_full", need=f"{memory_text(needs.ram_mib)} of RAM", left=memory_text(most_mib))
+        return Objection(reason, to_needs=Above({RAM_MIB: most_mib}))
+    if needs.cpus > most_cpus:
+        reason = because("host_full", need=f"{needs.cpus:.3g} CPUs", left=f"{max(0.0, cpus):.3g}")
+        return Objection(reason, to_needs=Above({CPUS: most_cpus}))
+    return None
+
+
+def asked_for(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    reason = availability.wrong_card_reason(view.card, candidate.job.request)
+    return Objection(reason, to_all=True) if reason else None
+
+
+def large_enough(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    needs, capacity_mib = candidate.needs, view.card.info.capacity_mib
+    if capacity_mib is None or needs.vram_mib <= capacity_mib or not _memory_need(snapshot, needs).capacity_mib:
+        return None
+    reason = because("too_small", need_mib=needs.vram_mib, capacity_mib=capacity_mib)
+    return Objection(reason, to_needs=lambda other: _surely_needs_more(other, capacity_mib, needs))
+
+
+def available(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    reason = view.unavailable or (None if view.job_ids else view.busy)
+    return Objection(reason, to_all=True) if reason else None
+
+
+def free_memory(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    """For a card without jobs. On one that has some, the sharing rule decides."""
+    needs, free_mib = candidate.needs, view.free_mib
+    if view.job_ids or free_mib is None or needs.vram_mib <= free_mib or not _memory_need(snapshot, needs).free_mib:
+        return None
+    reason = because("short_of_memory", need_mib=needs.vram_mib, free_mib=free_mib)
+    return Objection(reason, to_needs=lambda other: _surely_needs_more(other, free_mib, needs))
+
+
+@per_snapshot
+def host_left(snapshot: Snapshot) -> tuple[float, float]:
+    """The CPUs and the MiB of RAM that the running jobs leave."""
+    settings, running = snapshot.node.config.jobs, snapshot.running.values()
+    return (
+        (settings.cpus or math.inf) - sum(each.needs.cpus for each in running),
+        (settings.ram_mib or math.inf) - sum(each.needs.ram_mib for each in running),
+    )
+
+
+class _MemoryNeed(NamedTuple):
+    capacity_mib: int = 0
+    free_mib: int = 0
+
+
+@per_snapshot
+def _memory_need(snapshot: Snapshot, needs: Needs) -> _MemoryNeed:
+    """What each of its cards must have. A learned peak is only a guess, so it gives way before it strands a job."""
+    request, need_mib = needs.request, needs.vram_mib
+    if request.vram_mib:
+        return _MemoryNeed(need_mib, need_mib)
+    large = [
+        view
+        for view in snapshot.cards.values()
+        if availability.is_offered(snapshot.node, view.card)
+        and not availability.wrong_card_reason(view.card, request)
+        and need_mib <= (view.card.info.capacity_mib or need_mib)
+    ]
+    roomy = [view for view in large if view.unavailable or view.mib_for_jobs is None or need_mib <= view.mib_for_jobs]
+    return _MemoryNeed(need_mib if len(large) >= request.gpus else 0, need_mib if len(roomy) >= request.gpus else 0)
+
+
+def _surely_needs_more(other: Needs, limit_mib: int, rejected: Needs) -> bool:
+    """A learned peak above that of the rejected job may be one that gives way."""
+    if other.request.vram_mib:
+        return other.vram_mib > limit_mib
+    return not rejected.request.vram_mib and limit_mib < other.vram_mib <= rejected.vram_mib
+
+
+def _running_or_promised(snapshot: Snapshot, asking: Job) -> list[Job]:
+    promised = (held.job for held in snapshot.reservations if held.is_promised and held.job.id != asking.id)
+    return [*(each.job for each in snapshot.running.values()), *promised]

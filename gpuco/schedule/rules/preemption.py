@@ -1,104 +1,133 @@
-"""Whether a preemptible job should make way for one that is more urgent, or much shorter."""
+"""Whether preemptible jobs should make way for one that is more urgent, or much shorter."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.model.reason import Reason
-from gpuco.schedule import availability as admit
-from gpuco.schedule.cycle import ranked_candidates
-from gpuco.schedule.host import Host
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.rules import order as rank
-from gpuco.schedule.rules import sharing as share
-from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Node
+from gpuco.model.reason import because
+from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules.reservation import by_expected_end, find_opening
+from gpuco.schedule.rules.types import Objection, Placement, Rejection
+from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
+from gpuco.schedule.state.needs import Needs
 
 MUCH_SHORTER = 3.0
 PAUSE_COST_S = 2.0
 LEAST_RESTART_S = 30.0  # to save, and again to load
-JOBS_CONSIDERED = 4
+NOT_WORTH_IT = because("not_worth_preempting")
 
 
-@dataclass(frozen=True)
-class Preemption:
-    victim: Attempt
-    job: Job
-    card: Card
+class Preemption(NamedTuple):
+    victims: tuple[RunningJob, ...]  # one to pause, or any number to checkpoint
+    placement: Placement  # of the job that it is for, once they have made way
     saved_s: float
 
-
-def find(node: Node) -> Preemption | None:
-    """Call it when nothing else can start."""
-    running = node.running.values()
-    if not node.policy.order.preempt or not node.backlog.jobs or any(attempt.checkpointing for attempt in running):
-        return None
-    victims = [(attempt, card) for attempt in running if (card := _yieldable_card(node, attempt))]
-    lanes = [lane for lane in node.backlog.lanes.values() if lane.head.request.gpus == 1] if victims else []
-    lanes = [lane for lane in lanes if not quota.over_limit(node, lane.head)]
-    jobs = sorted(ranked_candidates(node, lanes), key=lambda job: -job.request.priority)
-    for job in jobs[:JOBS_CONSIDERED]:
-        options = [option for victim, card in victims if (option := _weigh(node, job, victim, card))]
-        if options:
-            return max(options, key=lambda option: (-option.victim.job.request.priority, option.saved_s))
-    return None
+    @property
+    def pauses(self) -> bool:
+        return not self.victims[0].job.request.checkpoint_signal
 
 
-def can_pause(attempt: Attempt, card: Card) -> bool:
-    """A multi-GPU job's collectives would time out, and work that cannot be traced would not stop.
-
-    A shell in a terminal would take the pause for Ctrl-Z.
-    """
-    is_seen = attempt.meter.seen and card.occupancy.is_traced
-    return len(attempt.gpus) == 1 and is_seen and not (attempt.stopping or attempt.job.request.attached)
-
-
-def _yieldable_card(node: Node, attempt: Attempt) -> Card | None:
-    cards = node.cards_of(attempt) if attempt.job.request.preemptible and attempt.launched else []
-    if (
-        len(cards) != 1
-        or len(attempt.gpus) != 1
-        or cards[0].job_ids != [attempt.job.id]
-        or attempt.paused
-        or attempt.stopping
-    ):
-        return None
-    return None if admit.obstacle(node, cards[0], beside_jobs=True) else cards[0]
-
-
-def _weigh(node: Node, job: Job, victim: Attempt, card: Card) -> Preemption | None:
-    need = admit.need_of(node, job)
-    cards = admit.attainable(node, job, need)
-    if not any(card is other for other in cards) or not _can_make_room(node, job, victim, card):
-        return None
-    wait_s = min(max((node.left(tenant).seconds for tenant in node.tenants(other)), default=0.0) for other in cards)
-    duration, left = node.expect(job).duration, node.left(victim)
-    restart_s = 2 * max(LEAST_RESTART_S, node.behaviour(victim).setup_s or 0.0)
-    cost_s = restart_s if victim.job.request.checkpoint_signal else PAUSE_COST_S
-    if job.request.priority != victim.job.request.priority:
-        worthwhile = job.request.priority > victim.job.request.priority and wait_s > cost_s
-        return Preemption(victim, job, card, wait_s) if worthwhile else None
-    saved_s = wait_s - duration.mean_s - cost_s
-    much_shorter = duration.is_evidence and MUCH_SHORTER * duration.mean_s <= left.seconds
-    # The victim ages too, so a stream of short jobs cannot keep it waiting for ever.
-    if saved_s > 0 and much_shorter and rank.rank(node, job) < rank.rank(node, victim.job, left.seconds):
-        return Preemption(victim, job, card, saved_s)
-    return None
-
-
-def _can_make_room(node: Node, job: Job, victim: Attempt, card: Card) -> bool:
-    if victim.job.request.checkpoint_signal:
-        return not Host(node, without=victim).shortage(job)
-    if not can_pause(victim, card) or card.info.exclusive_process or Host(node).shortage(job):
-        return False
-    if not quota.may_share(node, job, victim.job):
-        return False
-    # A paused job keeps its memory, and runs again if the agent dies.
-    held, claim = share.claim_mib(node, victim.job, card, victim), share.claim_mib(node, job, card)
-    held_mib = (
-        (victim.meter.peak_mib or 0) * (1 + node.config.sharing.long_margin) if isinstance(held, Reason) else held
+@per_snapshot
+def preemptible(snapshot: Snapshot) -> list[RunningJob]:
+    """The jobs that could make way, the least urgent and longest first."""
+    if not snapshot.node.policy.order.preempt:
+        return []
+    able = (
+        each
+        for each in snapshot.running.values()
+        if each.job.request.preemptible
+        and each.is_launched
+        and not (each.is_paused or each.is_ending or each.was_overdue)
+        and (each.can_pause or each.job.request.checkpoint_signal)
+        and [snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards] == [(each.job.id,)]
     )
-    if isinstance(claim, Reason) or not held_mib or victim.job.request.exclusive:
-        return False
-    return claim + held_mib + card.occupancy.foreign_mib <= (card.info.capacity_mib or 0)
+    return sorted(able, key=lambda each: (each.job.request.priority, -each.left.seconds))
+
+
+def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
+    """The best pre-emption after which the job could start, if one is worth its cost."""
+    needs = snapshot.line.needs_of(job)
+    verdicts = [(victim, _outranks(snapshot, victim, job, needs)) for victim in preemptible(snapshot)]
+    objections = [objection for _, objection in verdicts if objection]
+    options = []
+    for victims in _sets_of([victim for victim, objection in verdicts if not objection], job):
+        result = evaluate(having_made_way(snapshot, victims, job), job)
+        if isinstance(result, Placement):
+            options.append(_without_spare_victims(snapshot, victims, result))
+        else:
+            objections += result.objections
+    opening = find_opening(snapshot, job, by_expected_end(snapshot)) if options else None
+    if opening is None or isinstance(opening, Rejection):
+        return Rejection(tuple(objections))
+    wait_s = max((each.left.seconds for each in opening.blockers), default=0.0)
+    worthwhile = [
+        Preemption(victims, placement, saved_s)
+        for victims, placement in options
+        if (saved_s := wait_s - sum(_cost_s(victim, job, needs) for victim in victims)) > 0
+    ]
+    if worthwhile:
+        return max(worthwhile, key=lambda option: (-option.victims[-1].job.request.priority, option.saved_s))
+    return Rejection(
+        (*objections, Objection(NOT_WORTH_IT, to_needs=lambda other: other.mean_run_s >= needs.mean_run_s))
+    )
+
+
+def having_made_way(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
+    if not victims[0].job.request.checkpoint_signal:
+        return snapshot.with_running([victims[0]._replace(is_paused=True, paused_for=job.id)])
+    ended = snapshot.with_ended([victim.job.id for victim in victims])
+    return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
+
+
+def _outranks(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
+    """Why the running job should not make way for this one."""
+    its, theirs = job.request, victim.job.request
+    if its.priority != theirs.priority:
+        return None if its.priority > theirs.priority else Objection(NOT_WORTH_IT, to_all=True)
+    if its.gpus != 1 or its.fronted_at < theirs.fronted_at:
+        return Objection(NOT_WORTH_IT, to_all=True)
+    longest_s = victim.left.seconds / MUCH_SHORTER
+
+    def is_too_long(other: Needs) -> bool:
+        return other.mean_run_s > longest_s or not other.estimate.duration.is_evidence
+
+    if is_too_long(needs):
+        return Objection(NOT_WORTH_IT, to_needs=is_too_long)
+    # The victim ages too, so a stream of short jobs cannot keep it waiting for ever.
+    line, size_s = snapshot.line, order.size_s(snapshot.node, needs)
+    if line.place(job, size_s).rank < line.place(victim.job, victim.left.seconds).rank:
+        return None
+    return Objection(
+        NOT_WORTH_IT,
+        to_needs=lambda other: order.size_s(snapshot.node, other) >= size_s,
+        to_jobs=lambda other: other.submitted_at >= job.submitted_at,
+    )
+
+
+def _sets_of(victims: list[RunningJob], job: Job) -> Iterator[list[RunningJob]]:
+    """Each victim alone for a job of one card. For a larger one, more and more of those that checkpoint."""
+    if job.request.gpus == 1:
+        yield from ([victim] for victim in victims)
+    elif job.request.gpus:
+        leaving = [victim for victim in victims if victim.job.request.checkpoint_signal]
+        yield from (leaving[:count] for count in range(1, len(leaving) + 1))
+
+
+def _without_spare_victims(
+    snapshot: Snapshot, victims: list[RunningJob], placement: Placement
+) -> tuple[tuple[RunningJob, ...], Placement]:
+    job = placement.candidate.job
+    for spare in reversed(victims):
+        others = [victim for victim in victims if victim is not spare]
+        if others and isinstance(result := evaluate(having_made_way(snapshot, others, job), job), Placement):
+            victims, placement = others, result
+    return tuple(victims), placement
+
+
+def _cost_s(victim: RunningJob, job: Job, needs: Needs) -> float:
+    """The time that the victim loses. Its wait counts only against a job of its own priority."""
+    restart_s = 2 * max(LEAST_RESTART_S, victim.needs.estimate.setup_s or 0.0)
+    wait_s = needs.mean_run_s if victim.job.request.priority == job.request.priority else 0.0
+    return wait_s + (restart_s if victim.job.request.checkpoint_signal else PAUSE_COST_S)

@@ -1,154 +1,133 @@
-"""Which of the free cards a job gets. Each rule narrows the choice that the one before it left."""
+"""The scorers: which of the free cards a job gets, and what it would cost there."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from gpuco.learn.kinds import Estimate
 from gpuco.model import gpu
-from gpuco.model.job import Job
 from gpuco.model.reason import Reason, because
-from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Node, is_hot, power_on
+from gpuco.schedule.rules import topology
+from gpuco.schedule.rules.contention import LEAST_CONTENTION, effect_of_start, memory_intensive
+from gpuco.schedule.rules.topology import EQUAL_WITHIN_C, distance
+from gpuco.schedule.rules.types import Group, PlacementContext
+from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
+from gpuco.schedule.state.needs import Candidate
 
-HOT_NEIGHBOUR_C = 5.0  # the headroom that a hot card in the next slot is taken to cost
-EQUAL_WITHIN_C = 3.0
 EQUAL_WITHIN_SPEED = 0.1
-LEAST_CONTENTION = 0.1
-
-Group = tuple[Card, ...]
-
-
-@dataclass(frozen=True)
-class Placement:
-    cards: Group
-    why: tuple[Reason, ...]
+STAYS_WARM_S = 60.0
+NEXT_JOBS_HEEDED = 10  # sub-queues of each shape, in sparing the cool cards
+# How much longer a job counts as, for the heat of the card that it would get
+HOT_ON_WARM_CARD, UNKNOWN_ON_WARM_CARD = 1.4, 1.2
+COOL_ON_COOLED_CARD = 1.25  # or the cool jobs would be used up before they are needed
 
 
-class Surroundings:
-    """What runs and waits, worked out at most once for each decision."""
+def fastest(context: PlacementContext) -> Reason | None:
+    node = context.snapshot.node
 
-    def __init__(self, node: Node, waiting: Sequence[Job]) -> None:
-        self._node, self._waiting = node, waiting
+    def speed(group: Group) -> float:
+        return min(node.speed_of(view.card) for view in group)
 
-    @functools.cached_property
-    def memory_intensive(self) -> Sequence[Attempt]:
-        """None on a node that has shown that its cards do not slow each other."""
-        node = self._node
-        return node.memory_intensive() if node.knowledge.slowdowns.contention >= LEAST_CONTENTION else ()
-
-    @functools.cached_property
-    def hot_indices(self) -> frozenset[int]:
-        node = self._node
-        hot = {card.info.index for card in node.cards.values() if card.heat.throttled}
-        for attempt in node.running.values():
-            # A job not yet measured may well be hot, and keeping away from it costs nothing.
-            behaviour = node.behaviour(attempt)
-            hot |= {card.info.index for card in node.cards_of(attempt) if is_hot(behaviour, card) is not False}
-        return frozenset(hot)
-
-    @functools.cached_property
-    def hot_job_waits(self) -> bool:
-        return any(is_hot(self._node.expect(job), card) for job in self._waiting for card in self._node.cards.values())
-
-    def hot_neighbours(self, card: Card) -> int:
-        return len(self.hot_indices & {card.info.index - 1, card.info.index + 1})
+    return because("fastest") if node.policy.place.by_speed and context.keep_best(speed, EQUAL_WITHIN_SPEED) else None
 
 
-def place(node: Node, job: Job, estimate: Estimate, free: Sequence[Card], around: Surroundings) -> Placement:
-    """`free` holds at least as many cards as the job needs, in the order that equal ones are taken."""
-    count, rules = job.request.gpus, node.policy.place
-    if count == 0:
-        return Placement((), (because("no_gpu"),))
-    if len(free) == count:
-        return Placement(tuple(free), (because("asked_for" if len(job.request.on) == count else "only_choice"),))
-    choice = _Choice(_groups(free, count, around) if rules.by_topology or rules.by_heat else [tuple(free[:count])])
-    why = []
-    if rules.by_speed and choice.keep_best(lambda group: min(map(node.speed_of, group)), EQUAL_WITHIN_SPEED):
-        why.append(because("fastest"))
-    if rules.strategy == "pack" and choice.keep_best(lambda group: -_openness(group, free)):
-        why.append(because("packed"))
-    if rules.by_topology and count > 1 and choice.keep_best(lambda group: -_spread(group)):
-        why.append(because("closest_cards"))
-    if rules.by_topology and estimate.verdict.job_class == "memory":
-        rivals = [card for attempt in around.memory_intensive for card in node.cards_of(attempt)]
-        if rivals and choice.keep_best(lambda group: min(distance(a, b) for a in group for b in rivals)):
-            why.append(because("away_from_memory", rivals=[attempt.job.id for attempt in around.memory_intensive]))
-    if rules.by_heat:
-        why += _narrow_by_heat(choice, estimate, around)
-    return Placement(choice.groups[0], tuple(why) or (because("first_of_equals"),))
+def packed(context: PlacementContext) -> Reason | None:
+    is_packing = context.snapshot.node.policy.place.strategy == "pack"
+    return because("packed") if is_packing and context.keep_best(lambda g: -_openness(g, context.free)) else None
 
 
-def distance(one: Card, other: Card) -> int:
-    if one.info.mig_parent and one.info.mig_parent == other.info.mig_parent:
-        return gpu.SAME_BOARD
-    if other.info.uuid in one.info.distances:
-        return one.info.distances[other.info.uuid]
-    same_node = one.info.numa_node is not None and one.info.numa_node == other.info.numa_node
-    return gpu.NUMA_NODE if same_node else gpu.WHOLE_SYSTEM
+def closest_cards(context: PlacementContext) -> Reason | None:
+    def nearness(group: Group) -> float:
+        return -sum(distance(one.card, other.card) for one, other in itertools.combinations(group, 2))
+
+    applies = context.snapshot.node.policy.place.by_topology and context.candidate.job.request.gpus > 1
+    return because("closest_cards") if applies and context.keep_best(nearness) else None
 
 
-class _Choice:
-    def __init__(self, groups: list[Group]) -> None:
-        self.groups = groups
+def away_from_memory_jobs(context: PlacementContext) -> Reason | None:
+    snapshot, node = context.snapshot, context.snapshot.node
+    if not node.policy.place.by_topology or context.candidate.needs.estimate.verdict.job_class != "memory":
+        return None
+    rivals = memory_intensive(snapshot) if node.knowledge.slowdowns.contention >= LEAST_CONTENTION else []
+    taken = [snapshot.cards[uuid].card for rival in rivals for uuid in rival.gpus if uuid in snapshot.cards]
+    if taken and context.keep_best(lambda group: min(distance(view.card, card) for view in group for card in taken)):
+        return because("away_from_memory", rivals=[rival.job.id for rival in rivals])
+    return None
 
-    def keep_best(self, merit: Callable[[Group], float], within: float = 0.0) -> bool:
-        """True if that ruled any group out."""
-        merits = [merit(group) for group in self.groups]
-        least = max(merits) - within
-        self.groups = [group for group, value in zip(self.groups, merits, strict=True) if value >= least]
-        return len(self.groups) < len(merits)
 
-
-def _narrow_by_heat(choice: _Choice, estimate: Estimate, around: Surroundings) -> list[Reason]:
-    cards = [card for group in choice.groups for card in group]
-    hot = any(is_hot(estimate, card) is not False for card in cards)
-    headrooms_c = {
-        card.info.uuid: card.throttle_c - forecast_c
-        for card in cards
-        if (forecast_c := card.forecast_c(power_on(estimate, card), estimate.run_s)) is not None
+def thermal_headroom(context: PlacementContext) -> Reason | None:
+    """A hot job gets the most headroom. While hot jobs wait, a cool one gets the least."""
+    snapshot, estimate = context.snapshot, context.candidate.needs.estimate
+    if not snapshot.node.policy.place.by_heat:
+        return None
+    cards = {view.uuid: view.card for group in context.groups for view in group}
+    is_hot = any(card.is_heated_by(estimate) is not False for card in cards.values())
+    forecasts_c = {
+        uuid: card.throttle_c - forecast_c
+        for uuid, card in cards.items()
+        if (forecast_c := card.forecast_c(card.power_w_of(estimate), estimate.run_s)) is not None
     }
     # A forecast cannot be compared with another card's present headroom.
-    by_forecast = hot and all(card.info.uuid in headrooms_c for card in cards)
+    by_forecast = is_hot and len(forecasts_c) == len(cards)
+    headrooms_c = {
+        uuid: topology.headroom_c(snapshot, card, forecasts_c[uuid] if by_forecast else None)
+        for uuid, card in cards.items()
+    }
 
-    def least_room_c(group: Group) -> float:
-        return min(room_c(card, around, headrooms_c[card.info.uuid] if by_forecast else None) for card in group)
+    def least_c(group: Group) -> float:
+        return min(headrooms_c[view.uuid] for view in group)
 
-    if hot and choice.keep_best(least_room_c, EQUAL_WITHIN_C):
-        tightest = min(choice.groups[0], key=lambda card: least_room_c((card,)))
+    if is_hot and context.keep_best(least_c, EQUAL_WITHIN_C):
+        tightest = min(context.groups[0], key=lambda view: headrooms_c[view.uuid])
         if by_forecast:
-            return [because("best_forecast", headroom_c=headrooms_c[tightest.info.uuid])]
-        return [because("most_headroom", headroom_c=tightest.headroom_c, hot=around.hot_neighbours(tightest))]
-    if not hot and around.hot_job_waits and choice.keep_best(lambda group: -least_room_c(group), EQUAL_WITHIN_C):
-        return [because("spares_cool_card")]
-    return []
+            return because("best_forecast", headroom_c=forecasts_c[tightest.uuid])
+        neighbours = topology.hot_neighbours(snapshot, tightest.card)
+        return because("most_headroom", headroom_c=tightest.card.headroom_c, hot=neighbours)
+    if not is_hot and _hot_job_waits(snapshot) and context.keep_best(lambda g: -least_c(g), EQUAL_WITHIN_C):
+        return because("spares_cool_card")
+    return None
 
 
-def room_c(card: Card, around: Surroundings, forecast_c: float | None = None) -> float:
-    own_c = (card.headroom_c or 0.0) if forecast_c is None else forecast_c
-    return own_c - HOT_NEIGHBOUR_C * around.hot_neighbours(card)
+def contention_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
+    """The slowdown that it would meet and cause. On a shared card, the sharing rule has counted that."""
+    if cards[0].job_ids:
+        return 1.0
+    speed, lost_elsewhere = effect_of_start(snapshot, candidate.needs.demand.pressure, cards[0].uuid)
+    return (1 + lost_elsewhere) / speed
 
 
-def _groups(free: Sequence[Card], count: int, around: Surroundings) -> list[Group]:
-    """Each free card with its nearest companions, the cooler of equally near ones first."""
-    if count == 1:
-        return [(card,) for card in free]
-    groups = []
-    for seed in free:
-        others = [card for card in free if card is not seed]
-        others.sort(key=lambda card: (distance(seed, card), -(room_c(card, around) // EQUAL_WITHIN_C)))
-        groups.append((seed, *others[: count - 1]))
-    return groups
+def hot_job_on_warm_card(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
+    if not _interleaves(snapshot, cards) or not any(is_warm(snapshot, view) for view in cards):
+        return 1.0
+    is_hot = cards[0].card.is_heated_by(candidate.needs.estimate)
+    return UNKNOWN_ON_WARM_CARD if is_hot is None else HOT_ON_WARM_CARD if is_hot else 1.0
 
 
-def _openness(group: Group, free: Sequence[Card]) -> float:
+def cool_job_on_cooled_card(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
+    if not _interleaves(snapshot, cards) or any(is_warm(snapshot, view) for view in cards):
+        return 1.0
+    can_throttle = any(view.card.throttles for view in cards)
+    return COOL_ON_COOLED_CARD if can_throttle and not cards[0].card.is_heated_by(candidate.needs.estimate) else 1.0
+
+
+def is_warm(snapshot: Snapshot, view: CardView) -> bool:
+    """Whether a hot job started now would soon be throttled."""
+    was_just_hot = view.last_use.was_hot and snapshot.now - view.last_use.ended_at < STAYS_WARM_S
+    return (view.has_current_heat and view.card.heat.overheated) or (was_just_hot and view.card.throttles)
+
+
+def _interleaves(snapshot: Snapshot, cards: Group) -> bool:
+    return snapshot.node.policy.order.interleave and not cards[0].job_ids
+
+
+@per_snapshot
+def _hot_job_waits(snapshot: Snapshot) -> bool:
+    cards = [view.card for view in snapshot.cards.values()]
+    waiting = (needs for needs in snapshot.line.front(NEXT_JOBS_HEEDED) if needs.request.gpus)
+    return any(card.is_heated_by(needs.estimate) for needs in waiting for card in cards)
+
+
+def _openness(group: Group, free: Sequence[CardView]) -> float:
     """How much the choice breaks into what bigger jobs will need: large cards, and free cards close together."""
-    near = sum(distance(card, other) < gpu.NUMA_NODE for card in group for other in free if other is not card)
-    return near + sum(card.info.capacity_mib or 0 for card in group) / 1024
-
-
-def _spread(group: Group) -> int:
-    return sum(distance(one, other) for one, other in itertools.combinations(group, 2))
+    near = sum(distance(view.card, other.card) < gpu.NUMA_NODE for view in group for other in free if other is not view)
+    return near + sum(view.card.info.capacity_mib or 0 for view in group) / 1024

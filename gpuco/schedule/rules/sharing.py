@@ -2,138 +2,226 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import operator
+from typing import NamedTuple
 
-from gpuco.learn.slowdown import Demand, stretch
-from gpuco.model.job import Job
+from gpuco.learn.slowdown import Demand
 from gpuco.model.reason import Reason, because
-from gpuco.schedule import availability as admit
-from gpuco.schedule.rules import filters as quota
-from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Attempt, Node, demand_of
+from gpuco.schedule.rules.contention import effect_of_start
+from gpuco.schedule.rules.types import Group, Objection, PlacementContext
+from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
+from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs_index import Above, Figure
+from gpuco.schedule.state.node import Node
 
-CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
-
-
-@dataclass(frozen=True)
-class Room:
-    """A card that could take one more job."""
-
-    card: Card
-    tenants: Sequence[Attempt]
-    demands: tuple[Demand, ...]
-    free_mib: int  # with every tenant at its peak, and its margin
+PACK_ABOVE_GAIN = 0.6
+_UTILIZATION, _TRAFFIC, _WORK_SHARE, _PRESSURE = (
+    operator.attrgetter(f"demand.{name}") for name in ("utilization", "memory_utilization", "work_share", "pressure")
+)
 
 
-@dataclass(frozen=True)
-class Offer:
-    card: Card
+class Offer(NamedTuple):
+    """What comes of a job's joining the others on a card."""
+
     speed: float  # the job's
     gain: float  # in the work that the node gets done, as a share of one card's
-    why: Reason
-
-
-class Crowd:
-    """The running jobs' pressure on each other across cards."""
-
-    def __init__(self, node: Node) -> None:
-        self.contention = node.knowledge.slowdowns.contention if node.policy.order.separate_memory_jobs else 0.0
-        working = [attempt for attempt in node.running.values() if attempt.gpus and not attempt.paused]
-        self._jobs = [(attempt.gpus, demand_of(attempt.job, node.behaviour(attempt)).pressure) for attempt in working]
-        self._total = sum(pressure for _, pressure in self._jobs)
-        self._on: dict[str, float] = {}
-        for gpus, pressure in self._jobs:
-            for uuid in gpus:
-                self._on[uuid] = self._on.get(uuid, 0.0) + pressure
-        self._effects: dict[tuple[float, str], tuple[float, float]] = {}
-
-    def elsewhere(self, uuid: str) -> float:
-        return self._total - self._on.get(uuid, 0.0)
-
-    def effect(self, pressure: float, uuid: str) -> tuple[float, float]:
-        """A new job's speed on this card, and the speed that the jobs on other cards lose in all."""
-        key = (pressure, uuid if uuid in self._on else "")
-        if key not in self._effects:
-            lost = 0.0
-            for gpus, theirs in self._jobs if self.contention else ():
-                if uuid not in gpus:
-                    before = stretch(self.contention, theirs * self.elsewhere(gpus[0]))
-                    lost += 1 / before - 1 / (before + self.contention * theirs * pressure)
-            self._effects[key] = (1 / stretch(self.contention, pressure * self.elsewhere(uuid)), lost)
-        return self._effects[key]
+    lost_by_tenants: float  # speed
+    speed_on_card: float  # the job's, apart from the contention across cards
 
 
 def is_allowed(node: Node) -> bool:
     return node.policy.share.enabled and node.config.sharing.enabled
 
 
-def claim_mib(node: Node, job: Job, card: Card, attempt: Attempt | None = None) -> int | Reason:
-    """The memory to set aside for a job that shares, or why it cannot share."""
-    request, settings, estimate = job.request, node.config.sharing, node.expect(job)
-    if request.exclusive or request.gpus != 1 or job.kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
-        return because("alone_by_request", job=job.id)
-    run_s = max(estimate.run_s or 0.0, node.worked_s(attempt) + node.left(attempt).seconds if attempt else 0.0)
-    is_long = run_s > settings.long_s
-    margin = 1 + (max(settings.long_margin, settings.margin) if is_long else settings.margin)
-    if request.fraction and not request.vram_mib:  # the user has drawn the line, and four quarters must fit
-        claim = request.fraction * (card.info.capacity_mib or 0)
-        claim = max(claim, (estimate.peak_mib or 0) * margin if (estimate.peak_mib or 0) > claim else 0)
-    elif request.vram_mib:
-        claim = max(request.vram_mib, estimate.peak_mib or 0) * margin
-    elif estimate.peak_mib is None:
-        return because("memory_unknown", job=job.id)
-    elif is_long and estimate.agreeing_runs < 2:
-        return because("long_and_unproven", job=job.id)
+def may_join(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    """The filter for a card that has jobs."""
+    if not view.job_ids:
+        return None
+    tenants = snapshot.tenants(view)
+    if tenants[0].paused_for == candidate.job.id:
+        objection = _fits_beside_paused(snapshot, candidate, view, tenants[0])
+    elif candidate.job.request.gpus == 1 and is_allowed(snapshot.node):
+        objection = _fits_beside(snapshot, candidate, view, tenants) or _gains(snapshot, candidate, view, tenants)
     else:
-        claim = estimate.peak_mib * margin
-    if attempt and (attempt.meter.peak_mib or 0) > claim:
-        return because("outgrown", job=job.id)
-    return math.floor(claim)
+        return Objection(because("running", jobs=list(view.job_ids)), to_all=True)
+    if objection is None or objection.reason.code == "no_room_beside":
+        return objection
+    return objection._replace(reason=because("unshared", jobs=list(view.job_ids), why=objection.reason))
 
 
-def room_on(node: Node, card: Card) -> Room | Reason:
-    """For a card that has jobs of gpuco's."""
-    tenants, info, sample = node.tenants(card), card.info, card.sample
-    if reason := admit.obstacle(node, card, beside_jobs=True):
-        return reason
+def alone_or_shared(context: PlacementContext) -> Reason | None:
+    """Prefer a free card, unless the job is to be packed. Of the cards to share, take the one that gains most."""
+    snapshot, (job, needs) = context.snapshot, context.candidate
+    occupied = [group[0] for group in context.groups if group and group[0].job_ids]
+    if not occupied:
+        return None
+    is_packed = snapshot.node.policy.place.strategy == "pack" or job.request.fraction is not None
+    if is_packed or not context.free:
+        view = max(occupied, key=lambda view: offer(snapshot, needs, view).gain)
+        gain, job_ids = offer(snapshot, needs, view).gain, list(view.job_ids)
+        if gain >= PACK_ABOVE_GAIN or not context.free:
+            context.groups = [(view,)]
+            if snapshot.running[job_ids[0]].paused_for == job.id:
+                return because("beside_paused", job=job_ids[0])
+            if _all_are_fractions(needs, snapshot.tenants(view)):
+                return because("fraction_fits", jobs=job_ids)
+            return because(
+                "shares", need_mib=needs.claim_mib(view.card.info.capacity_mib or 0), jobs=job_ids, gain=gain
+            )
+    context.groups = [(view,) for view in context.free]
+    return None
+
+
+def sharing_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
+    return 1 / min(1.0, max(0.01, offer(snapshot, candidate.needs, cards[0]).gain)) if cards[0].job_ids else 1.0
+
+
+def offer(snapshot: Snapshot, needs: Needs, view: CardView) -> Offer:
+    tenants = [tenant for tenant in snapshot.tenants(view) if tenant.paused_for is None]
+    if not tenants:
+        return Offer(1.0, 1.0, 0.0, 1.0)
+    found = _offer(snapshot, needs.demand, view.uuid)
+    return found._replace(gain=1.0) if _all_are_fractions(needs, tenants) else found
+
+
+@per_snapshot
+def _offer(snapshot: Snapshot, demand: Demand, uuid: str) -> Offer:
+    on_one_card = snapshot.node.knowledge.slowdowns.on_one_card
+    demands = [tenant.needs.demand for tenant in snapshot.tenants(snapshot.cards[uuid])]
+    *theirs, own = on_one_card([*demands, demand])
+    lost = sum(on_one_card(demands)) - sum(theirs)
+    across, lost_elsewhere = effect_of_start(snapshot, demand.pressure, uuid)
+    return Offer(own * across, (own - lost) * across - lost_elsewhere, lost, own)
+
+
+@per_snapshot
+def _room_mib(snapshot: Snapshot, uuid: str) -> float | Reason:
+    """The memory left with every job on the card at its peak and its margin, or why it takes no other job."""
+    view = snapshot.cards[uuid]
+    info = view.card.info
+    if view.busy:
+        return view.busy
     if info.exclusive_process or info.unified_memory or info.capacity_mib is None:
         return because("card_full")
-    if sample is None or sample.processes is None or not card.occupancy.is_traced:
+    if not view.is_traced:
         return because("untraced")
-    free_mib = info.capacity_mib - card.occupancy.foreign_mib
-    for tenant in tenants:
-        if tenant.paused_for is not None or tenant.stopping or tenant.checkpointing or not tenant.launched:
+    free_mib = float(info.capacity_mib - view.foreign_mib)
+    for tenant in snapshot.tenants(view):
+        if tenant.paused_for is not None or tenant.is_ending or not tenant.is_launched:
             return because("making_way", job=tenant.job.id)
-        if isinstance(claim := claim_mib(node, tenant.job, card, tenant), Reason):
-            return claim
-        free_mib -= claim
-    return Room(card, tenants, tuple(demand_of(tenant.job, node.behaviour(tenant)) for tenant in tenants), free_mib)
+        if code := tenant.needs.why_alone:
+            return because(code, job=tenant.job.id)
+        if tenant.peak_mib > (claim_mib := tenant.needs.claim_mib(info.capacity_mib)):
+            return because("outgrown", job=tenant.job.id)
+        free_mib -= claim_mib
+    return free_mib
 
 
-def offer(node: Node, job: Job, room: Room, crowd: Crowd) -> Offer | Reason:
-    if isinstance(claim := claim_mib(node, job, room.card), Reason):
-        return claim
-    for tenant in room.tenants:
-        if not quota.may_share(node, job, tenant.job):
-            return because("other_user", job=tenant.job.id)
-    job_ids = list(room.card.job_ids)
-    if claim > room.free_mib:
-        return because("no_room_beside", need_mib=claim, free_mib=max(0, room.free_mib), jobs=job_ids)
-    slowdowns, demand = node.knowledge.slowdowns, demand_of(job, node.expect(job))
-    fractions = [tenant.job.request.fraction for tenant in room.tenants] + [job.request.fraction]
-    asked_for = None not in fractions
-    if sum(filter(None, fractions)) > 1 + 1e-9 or (len(job_ids) >= node.policy.share.most_jobs and not asked_for):
-        return because("card_full")
-    speeds = slowdowns.on_one_card((*room.demands, demand))
-    if asked_for:
-        return Offer(room.card, speeds[-1], 1.0, because("fraction_fits", jobs=job_ids))
-    for tenant, other in zip(room.tenants, room.demands, strict=True):
-        if slowdowns.went_badly(demand.kind_id, other.kind_id):
-            return because("bad_pair", job=tenant.job.id)
-    across, lost_elsewhere = crowd.effect(demand.pressure, room.card.info.uuid)
-    gain = (sum(speeds) - sum(slowdowns.on_one_card(room.demands))) * across - lost_elsewhere
-    if gain < node.policy.share.least_gain:
-        return because("no_gain", gain=gain)
-    return Offer(room.card, speeds[-1] * across, gain, because("shares", need_mib=claim, jobs=job_ids, gain=gain))
+def _fits_beside(
+    snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: list[RunningJob]
+) -> Objection | None:
+    room_mib = _room_mib(snapshot, view.uuid)
+    if isinstance(room_mib, Reason):
+        return Objection(room_mib, to_all=True)
+    if objection := _other_user(snapshot, candidate, tenants) or _too_large(candidate, view, room_mib):
+        return objection
+    fraction_left = 1 + 1e-9 - sum(tenant.job.request.fraction or 0.0 for tenant in tenants)
+    is_crowded = len(tenants) >= snapshot.node.policy.share.most_jobs
+
+    def is_one_too_many(needs: Needs) -> bool:
+        return (needs.request.fraction or 0.0) > fraction_left or (
+            is_crowded and not _all_are_fractions(needs, tenants)
+        )
+
+    return Objection(because("card_full"), to_needs=is_one_too_many) if is_one_too_many(candidate.needs) else None
+
+
+def _fits_beside_paused(
+    snapshot: Snapshot, candidate: Candidate, view: CardView, paused: RunningJob
+) -> Objection | None:
+    """A paused job keeps its memory, and runs again if the agent dies. So both peaks must fit."""
+    info = view.card.info
+    held_mib = paused.needs.claim_mib(info.capacity_mib or 0)
+    if held_mib == math.inf or paused.peak_mib > held_mib:
+        held_mib = paused.peak_mib * (1 + snapshot.node.config.sharing.long_margin)
+    if view.busy or info.exclusive_process or not held_mib or paused.job.request.exclusive:
+        return Objection(view.busy or because("card_full"), to_all=True)
+    room_mib = (info.capacity_mib or 0) - view.foreign_mib - held_mib
+    return _other_user(snapshot, candidate, [paused]) or _too_large(candidate, view, room_mib)
+
+
+def _other_user(snapshot: Snapshot, candidate: Candidate, tenants: list[RunningJob]) -> Objection | None:
+    if snapshot.node.has_users and not snapshot.node.config.users.share_cards:
+        for tenant in tenants:
+            if tenant.job.kind.user != candidate.job.kind.user:
+                return Objection(because("other_user", job=tenant.job.id), to_all=True)
+    return None
+
+
+def _too_large(candidate: Candidate, view: CardView, room_mib: float) -> Objection | None:
+    (job, needs), capacity_mib = candidate, view.card.info.capacity_mib or 0
+    if (claim_mib := needs.claim_mib(capacity_mib)) <= room_mib:
+        return None
+    reason = (
+        because(needs.why_alone, job=job.id)
+        if needs.why_alone
+        else because("no_room_beside", need_mib=claim_mib, free_mib=max(0, room_mib), jobs=list(view.job_ids))
+    )
+    return Objection(reason, to_all=room_mib < 0, to_needs=Above({_claim_on(capacity_mib): room_mib}))
+
+
+@functools.cache
+def _claim_on(capacity_mib: int) -> Figure:
+    return lambda needs: needs.claim_mib(capacity_mib)
+
+
+def _gains(snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: list[RunningJob]) -> Objection | None:
+    """Jobs that all ask for fractions share regardless."""
+    needs, slowdowns = candidate.needs, snapshot.node.knowledge.slowdowns
+    if _all_are_fractions(needs, tenants):
+        return None
+    demand = needs.demand
+    for tenant in tenants:
+        if slowdowns.went_badly(demand.kind_id, tenant.needs.demand.kind_id):
+            return Objection(
+                because("bad_pair", job=tenant.job.id),
+                to_needs=lambda other: other.demand.kind_id == demand.kind_id and not other.request.fraction,
+            )
+    gain = _offer(snapshot, demand, view.uuid).gain
+    if gain >= snapshot.node.policy.share.least_gain:
+        return None
+    reason, measured = because("no_gain", gain=gain), _measured_beside(snapshot, view.uuid)
+    if demand.kind_id in measured:
+        return Objection(reason, to_needs=lambda other: other.demand == demand and not other.request.fraction)
+    # A job that asks no less of the card gains no more. What its memory traffic does is learned, either way.
+    least: dict[Figure, float] = {
+        _UTILIZATION: demand.utilization,
+        _WORK_SHARE: demand.work_share,
+        _PRESSURE: demand.pressure,
+        _is_whole_card: True,
+    }
+    if min(slowdowns.traffic_weights) < 0:
+        least[_TRAFFIC] = demand.memory_utilization
+    if max(slowdowns.traffic_weights) > 0:
+        least[_minus_traffic] = -demand.memory_utilization
+    return Objection(reason, to_needs=Above({figure: value - 1e-9 for figure, value in least.items()}, measured))
+
+
+def _is_whole_card(needs: Needs) -> bool:
+    return not needs.request.fraction
+
+
+def _minus_traffic(needs: Needs) -> float:
+    return -needs.demand.memory_utilization
+
+
+@per_snapshot
+def _measured_beside(snapshot: Snapshot, uuid: str) -> frozenset[str]:
+    kind_ids = (tenant.needs.demand.kind_id for tenant in snapshot.tenants(snapshot.cards[uuid]))
+    return snapshot.node.knowledge.slowdowns.measured_beside(kind_ids)
+
+
+def _all_are_fractions(needs: Needs, tenants: list[RunningJob]) -> bool:
+    return needs.request.fraction is not None and all(tenant.job.request.fraction for tenant in tenants)

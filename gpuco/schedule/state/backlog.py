@@ -1,133 +1,159 @@
-"""The waiting jobs, arranged so that a decision looks at few of them however many there are."""
+"""The waiting jobs. It sorts them into sub-queues, and keeps the line up to date as gpuco learns."""
 
 from __future__ import annotations
 
-import bisect
+import dataclasses
 import itertools
-from collections import OrderedDict
+import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
-from gpuco.model.job import Job, Kind
+from gpuco.learn.kinds import KindHistory
+from gpuco.learn.knowledge import Knowledge
+from gpuco.model.job import Job, Kind, Request
+from gpuco.schedule.state.line import Line, Shape, SubQueue
+from gpuco.schedule.state.needs import Needs
 
-LOOKED_AT_IN_A_KIND, KEPT_OF_A_KIND = 12, 3
-KINDS_CONSIDERED = 10
-KINDS_RANKED_AT_ONCE = 40  # the rest follow in later decisions
+RANKED_AGAIN_AT_ONCE = 40  # the rest follow in later decisions; only their order is out of date meanwhile
+_ONLY_AFFECT_ITS_TURN = ("priority", "fronted_at", "max_running")
+_resource_request = operator.attrgetter(
+    *(field.name for field in dataclasses.fields(Request) if field.name not in _ONLY_AFFECT_ITS_TURN)
+)
 
-# Lower goes first; and what makes two jobs interchangeable, or None if its whole kind is too short to choose among.
-Rank = Callable[[Job], tuple[float, object]]
+Sizes = Callable[[Job], tuple[float, float]]  # what the jobs of this one's sub-queue rank as: each, and the first
+_Key = tuple[object, ...]
 
 
-@dataclass
-class Lane:
-    """Jobs that ask for the same cards at the same priority, oldest first.
+class _OfKind:
+    """The waiting jobs of one kind."""
 
-    Only the head counts how often it was overtaken. If all did, a long sweep would fall due at once, and
-    nothing could be interleaved with it.
-    """
+    __slots__ = ("count", "history", "ids_by_argument", "subqueues")
 
-    priority: int
-    jobs: OrderedDict[int, Job] = field(default_factory=OrderedDict)
-    by_kind: dict[Kind, OrderedDict[int, Job]] = field(default_factory=dict)
-    overtakes: int = 0
-    stale: OrderedDict[Kind, None] = field(default_factory=OrderedDict)
-    _fronts: dict[Kind, tuple[tuple[float, int], list[Job]]] = field(default_factory=dict)
-    _ranked: list[tuple[tuple[float, int], list[Job]]] = field(default_factory=list)
-
-    @property
-    def head(self) -> Job:
-        return next(iter(self.jobs.values()))
-
-    def candidates(self, rank: Rank) -> list[Job]:
-        """The oldest job, and the best few of each of the best kinds."""
-        for kind in list(itertools.islice(self.stale, KINDS_RANKED_AT_ONCE)):
-            self._rank(kind, rank)
-        best = (job for _, front in self._ranked[:KINDS_CONSIDERED] for job in front if job.id in self.jobs)
-        return list({job.id: job for job in (self.head, *best)}.values())
-
-    def unrank(self, kind: Kind) -> None:
-        if entry := self._fronts.pop(kind, None):
-            del self._ranked[bisect.bisect_left(self._ranked, entry[0], key=lambda other: other[0])]
-
-    def _rank(self, kind: Kind, rank: Rank) -> None:
-        del self.stale[kind]
-        self.unrank(kind)
-        distinct: dict[object, tuple[tuple[float, int], Job]] = {}
-        for job in itertools.islice(self.by_kind[kind].values(), LOOKED_AT_IN_A_KIND):
-            value, likeness = rank(job)
-            distinct.setdefault(likeness, ((value, job.id), job))
-            if likeness is None:
-                break
-        front = sorted(distinct.values(), key=lambda pair: pair[0])[:KEPT_OF_A_KIND]
-        entry = self._fronts[kind] = (front[0][0], [job for _, job in front])
-        bisect.insort(self._ranked, entry, key=lambda other: other[0])
+    def __init__(self, history: KindHistory) -> None:
+        self.history = history  # by which they were sorted into sub-queues
+        self.count = 0
+        self.subqueues: dict[_Key, SubQueue] = {}
+        self.ids_by_argument: dict[tuple[str, str], set[int]] = {}
 
 
 class Backlog:
-    def __init__(self, by_user: bool = False) -> None:
-        self._by_user = by_user
+    def __init__(self, knowledge: Knowledge, work_out_needs: Callable[[Job], Needs], by_user: bool) -> None:
         self.jobs: dict[int, Job] = {}
-        self.lanes: dict[object, Lane] = {}
-        self.latest_submission_at = 0.0
+        self.line = Line(work_out_needs)
+        self._knowledge, self._by_user = knowledge, by_user
+        self._kinds: dict[Kind, _OfKind] = {}
+        self._untimed: dict[Kind, None] = {}
+        self._keys: dict[SubQueue, _Key] = {}
+        self._not_in_line: dict[int, Job] = {}
+        self._to_rank: dict[SubQueue, None] = {}  # the most urgent last
 
     def add(self, job: Job) -> None:
-        self.jobs[job.id] = job
-        self.latest_submission_at = max(self.latest_submission_at, job.submitted_at)
-        if (lane := self.lanes.get(key := self._lane_key(job))) is None:
-            lane = self.lanes[key] = Lane(job.request.priority)
-        _insert(lane.jobs, job)
-        _insert(lane.by_kind.setdefault(job.kind, OrderedDict()), job)
-        lane.stale[job.kind] = None
+        """It joins the line at the next `update_line`."""
+        self.jobs[job.id] = self._not_in_line[job.id] = job
+        if (of_kind := self._kinds.get(job.kind)) is None:
+            of_kind = self._kinds[job.kind] = _OfKind(self._knowledge.history_of(job.kind))
+            self._note_whether_timed(job.kind)
+        of_kind.count += 1
+        for argument in job.arguments.items():
+            of_kind.ids_by_argument.setdefault(argument, set()).add(job.id)
 
     def remove(self, job: Job) -> None:
-        lane = self.lane_of(job)
-        if lane.head.id == job.id:
-            lane.overtakes = 0
-        del self.jobs[job.id], lane.jobs[job.id], lane.by_kind[job.kind][job.id]
-        self.rank_again([job.kind])
-        if not lane.by_kind[job.kind]:
-            del lane.by_kind[job.kind], lane.stale[job.kind]
-            lane.unrank(job.kind)
-        if not lane.jobs:
-            del self.lanes[self._lane_key(job)]
+        del self.jobs[job.id]
+        if self._not_in_line.pop(job.id, None) is None:
+            self._leave_line(job)
+        of_kind = self._kinds[job.kind]
+        of_kind.count -= 1
+        for argument in job.arguments.items():
+            of_kind.ids_by_argument[argument].remove(job.id)
+            if not of_kind.ids_by_argument[argument]:
+                del of_kind.ids_by_argument[argument]
+        if not of_kind.count:
+            del self._kinds[job.kind]
+            self._untimed.pop(job.kind, None)
 
-    def rank_again(self, kinds: Iterable[Kind] | None = None) -> None:
-        """What is known of these kinds has changed; they are ranked before any others that are due. None: all."""
-        if kinds is None:
-            for lane in self.lanes.values():
-                lane.stale.update(dict.fromkeys(lane.by_kind))
-        for kind in kinds or ():
-            for lane in self.lanes.values():
-                if kind in lane.by_kind:
-                    lane.stale[kind] = None
-                    lane.stale.move_to_end(kind, last=False)
+    def count_of(self, kind: Kind) -> int:
+        return self._kinds[kind].count if kind in self._kinds else 0
 
-    def count_alike(self, job: Job) -> int:
-        """Those of its kind in its lane."""
-        lane = self.lanes.get(self._lane_key(job))
-        return len(lane.by_kind.get(job.kind, ())) if lane else 0
+    def has_subqueue_for(self, job: Job) -> bool:
+        """Whether a job with the same needs is in line."""
+        return job.kind in self._kinds and self._key_of(job) in self._kinds[job.kind].subqueues
 
-    def lane_of(self, job: Job) -> Lane:
-        return self.lanes[self._lane_key(job)]
+    def shape_of(self, job: Job) -> Shape:
+        return Shape(job.kind.user if self._by_user else "", job.request.gpus, job.request.on)
 
-    def _lane_key(self, job: Job) -> object:
-        request = job.request
-        turn = (request.priority, request.fronted_at, self._by_user and job.kind.user, request.node)
-        home = job.step and job.step.home
-        limit = request.max_running and (job.group, request.max_running)
-        return (
-            turn,
-            request.gpus,
-            request.on,
-            request.vram_mib,
-            request.fraction if self._by_user else not request.fraction,
-            limit,
-            home,
-        )
+    @property
+    def has_guesses(self) -> bool:
+        """Whether some job waits whose kind has never been timed."""
+        return bool(self._untimed)
 
+    def invalidate_all(self) -> None:
+        self.invalidate_kinds(reversed(self._kinds))
 
-def _insert(jobs: OrderedDict[int, Job], job: Job) -> None:
-    younger = list(itertools.takewhile(lambda job_id: job_id > job.id, reversed(jobs)))
-    jobs[job.id] = job
-    for job_id in reversed(younger):
-        jobs.move_to_end(job_id)
+    def invalidate_guesses(self, of_user: Callable[[str], bool]) -> None:
+        """Invalidate those users' kinds that have never been timed."""
+        self.invalidate_kinds(kind for kind in reversed(self._untimed) if of_user(kind.user))
+
+    def invalidate_kinds(self, kinds: Iterable[Kind]) -> None:
+        """Note that what is expected of these kinds has changed."""
+        for of_kind in filter(None, map(self._kinds.get, kinds)):
+            for subqueue in reversed(of_kind.subqueues.values()):
+                self.line.invalidate(subqueue)
+                self._to_rank.pop(subqueue, None)
+                self._to_rank[subqueue] = None
+
+    def history_changed(self, kind: Kind) -> None:
+        """Sort again those of the kind's jobs that its runs now tell apart, or no longer do."""
+        if (of_kind := self._kinds.get(kind)) is None:
+            return
+        before, after = of_kind.history, self._knowledge.history_of(kind)
+        names = before.harmless_arguments ^ after.harmless_arguments
+        arguments = {each for each in before.values_seen ^ after.values_seen if each[0] not in after.harmless_arguments}
+        arguments |= {each for each in of_kind.ids_by_argument if each[0] in names} if names else set()
+        for job_id in sorted({job_id for each in arguments for job_id in of_kind.ids_by_argument.get(each, ())}):
+            if job_id not in self._not_in_line:
+                self._leave_line(job := self.jobs[job_id], keeps_its_turn=True)
+                self._not_in_line[job_id] = job
+        of_kind.history = after
+        self._note_whether_timed(kind)
+        self.invalidate_kinds([kind])
+
+    def update_line(self, sizes: Sizes, ageing: float, rank_all: bool = False) -> None:
+        """Put the new jobs in line, and move the sub-queues whose expected run time has changed."""
+        line, joining = self.line, dict[SubQueue, list[Job]]()
+        line.ageing = ageing
+        for job in self._not_in_line.values():
+            joining.setdefault(self._subqueue_for(job), []).append(job)
+        self._not_in_line = {}
+        for subqueue, jobs in joining.items():
+            line.add(subqueue, jobs, 0.0)
+        outdated = list(itertools.islice(reversed(self._to_rank), None if rank_all else RANKED_AGAIN_AT_ONCE))
+        for subqueue in dict.fromkeys((*joining, *outdated)):
+            self._to_rank.pop(subqueue, None)
+            line.rank(subqueue, *sizes(line.entries[subqueue].jobs[0]))
+
+    def _note_whether_timed(self, kind: Kind) -> None:
+        if any(run.run_s is not None for run in self._kinds[kind].history.runs):
+            self._untimed.pop(kind, None)
+        else:
+            self._untimed[kind] = None
+
+    def _subqueue_for(self, job: Job) -> SubQueue:
+        of_kind, key = self._kinds[job.kind], self._key_of(job)
+        if (subqueue := of_kind.subqueues.get(key)) is None:
+            subqueue = of_kind.subqueues[key] = SubQueue(self.shape_of(job))
+            self._keys[subqueue] = key
+        return subqueue
+
+    def _leave_line(self, job: Job, keeps_its_turn: bool = False) -> None:
+        line, subqueue = self.line, self.line.subqueue_of(job.id)
+        overtakers = line.overtakers.get(subqueue.shape)
+        line.remove(job.id)
+        if keeps_its_turn and overtakers:
+            line.overtakers[subqueue.shape] = overtakers
+        if subqueue not in line.entries:
+            del self._kinds[job.kind].subqueues[self._keys.pop(subqueue)]
+            self._to_rank.pop(subqueue, None)
+
+    def _key_of(self, job: Job) -> _Key:
+        """All that a job's needs depend on, apart from its kind."""
+        signature = self._kinds[job.kind].history.signature(job.arguments)
+        return signature, _resource_request(job.request), job.fingerprint, job.done_before_s, job.step and job.step.home

@@ -1,4 +1,4 @@
-"""The core's picture of one card."""
+"""The state of one card."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuco.learn import thermal
 from gpuco.learn.heat import HeatTracker
+from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C, GpuInfo, GpuSample
 from gpuco.model.job import JobClass
 from gpuco.model.profile import ThermalModel
@@ -14,15 +15,15 @@ from gpuco.model.reason import Reason
 from gpuco.schedule.state.occupancy import Occupancy
 
 CLEAR_OF_LIMIT_C = NEAR_C + 2  # hysteresis
-SPELL_GAP_S = 5.0  # a longer rest ends a busy spell
-STAYS_WARM_S = 60.0
+BUSY_PERIOD_GAP_S = 5.0  # a longer gap ends a busy period
 HOT_SHARE_OF_LIMIT = 0.65  # until the card has shown what it can sustain
 HOT_SHARE_OF_SUSTAINED = 0.9
+SLOWEST_THROTTLED = 0.5
 
 
 @dataclass(frozen=True)
-class Rest:
-    """A cooldown that keeps a job off a card."""
+class Cooldown:
+    """A wait for a card to cool, which keeps a job off it."""
 
     until: float
     reason: Reason
@@ -30,7 +31,7 @@ class Rest:
 
 @dataclass
 class Ceiling:
-    """Where the holding of a temperature ceiling stands."""
+    """The state of the controller that holds a card under the temperature ceiling."""
 
     limit_w: float | None = None  # as lowered by gpuco
     usual_w: float | None = None
@@ -39,7 +40,7 @@ class Ceiling:
     switched_at: float = -math.inf  # between paused and running
     warned_of: list[int] = field(default_factory=list)
 
-    def is_biting(self, sample: GpuSample) -> bool:
+    def is_limiting(self, sample: GpuSample) -> bool:
         return self.limit_w is not None and (sample.power_w or math.inf) >= 0.95 * self.limit_w
 
 
@@ -52,11 +53,11 @@ class Card:
     job_ids: list[int] = field(default_factory=list)
     near_limit: bool = False
     ceiling: Ceiling = field(default_factory=Ceiling)
-    rest: Rest | None = None
-    rest_began_at: float | None = None  # outlasts the rest, until the next start
+    cooldown: Cooldown | None = None
+    cooldown_began_at: float | None = None  # outlasts the cooldown, until the next start
     busy_since: float = 0.0
     idle_since: float = -math.inf
-    spell_s: float = 0.0  # busy time since the last real rest
+    busy_period_s: float = 0.0  # busy time since the last real gap
     last_class: JobClass = "unknown"
     last_was_hot: bool = False
     device_failures: int = 0  # of jobs, in a row
@@ -105,10 +106,26 @@ class Card:
         start_c = self.temperature_c + self.model.die_c_per_w * (power_w - (self.heat.baseline.idle_w or 0.0))
         return thermal.temperature_after(self.model, start_c, power_w, run_s or math.inf)
 
-    def is_warm(self, now: float) -> bool:
-        """Whether a hot job started now would soon be throttled."""
-        just_hot = self.last_was_hot and now - self.idle_since < STAYS_WARM_S
-        return self.heat.overheated or (self.throttles and just_hot)
+    @property
+    def throttled_speed(self) -> float:
+        """Its clock while throttled, as a share of its clock while cool. 1 until both have been seen."""
+        throttled_mhz, cool_mhz = self.heat.baseline.throttled_clock_mhz, self.heat.baseline.cool_clock_mhz
+        return min(1.0, max(SLOWEST_THROTTLED, throttled_mhz / cool_mhz)) if throttled_mhz and cool_mhz else 1.0
+
+    def power_w_of(self, estimate: Estimate) -> float | None:
+        """What a job would draw here. Watts measured on another model carry over as a share of the power limit."""
+        limit_w = self.sample and self.sample.power_limit_w
+        if estimate.power_w is not None and estimate.power_limit_w and limit_w:
+            return estimate.power_w * limit_w / estimate.power_limit_w
+        return estimate.power_w
+
+    def is_heated_by(self, estimate: Estimate) -> bool | None:
+        """Whether a job is hot for this card, by its watts or else by its class. None if neither is known."""
+        power_w, threshold_w = self.power_w_of(estimate), self.hot_above_w
+        if power_w is not None and threshold_w is not None:
+            return power_w >= threshold_w
+        job_class = estimate.verdict.job_class
+        return None if job_class == "unknown" else job_class == "compute"
 
     def utilization_of(self, job_id: int) -> float | None:
         """None if the card has no figure for each process."""
@@ -117,8 +134,8 @@ class Card:
             return None
         return sum(process.utilization_pct or 0.0 for process in processes if process.job_id == job_id)
 
-    def rested_s(self, now: float) -> float:
-        return 0.0 if self.rest_began_at is None else now - self.rest_began_at
+    def cooled_s(self, now: float) -> float:
+        return 0.0 if self.cooldown_began_at is None else now - self.cooldown_began_at
 
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
         if self.ceiling.limit_w is not None:  # shares of the limit must keep their meaning
@@ -129,27 +146,27 @@ class Card:
         self.heat.observe(sample, elapsed_s, limited=self.ceiling.limit_w is not None)
         self.occupancy.observe(sample, self.job_ids)
         if self.occupancy.outside_use():
-            self.rest_began_at = None
+            self.cooldown_began_at = None
         if sample.temperature_c is None or sample.hard_limit_c is None:
             self.near_limit = False
         else:
             margin_c = sample.hard_limit_c - sample.temperature_c
             self.near_limit = margin_c <= NEAR_C or (self.near_limit and margin_c < CLEAR_OF_LIMIT_C)
 
-    def take(self, job_id: int, now: float) -> None:
+    def add_job(self, job_id: int, now: float) -> None:
         if not self.job_ids:
-            if self.rest_began_at is not None:
+            if self.cooldown_began_at is not None:
                 self.heat.forget_throttling()
-            if self.rest_began_at is not None or now - self.idle_since > SPELL_GAP_S:
-                self.spell_s = 0.0
-            self.rest = self.rest_began_at = None
+            if self.cooldown_began_at is not None or now - self.idle_since > BUSY_PERIOD_GAP_S:
+                self.busy_period_s = 0.0
+            self.cooldown = self.cooldown_began_at = None
             self.busy_since = now
         self.job_ids.append(job_id)
         self.occupancy.move_in(job_id)
 
-    def give_back(self, job_id: int, ended_at: float, now: float) -> None:
+    def remove_job(self, job_id: int, ended_at: float, now: float) -> None:
         self.job_ids.remove(job_id)
         self.occupancy.move_out(job_id, now)
         if not self.job_ids:
-            self.spell_s += max(0.0, ended_at - self.busy_since)
+            self.busy_period_s += max(0.0, ended_at - self.busy_since)
             self.idle_since = ended_at

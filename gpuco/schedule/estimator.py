@@ -1,0 +1,210 @@
+"""What each job is expected to do, from what its user said, from earlier runs, and from the jobs that run now."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+
+from gpuco.learn.arguments import work_counts, work_ratio
+from gpuco.learn.classify import LIGHT_BELOW_PCT
+from gpuco.learn.duration import UNKNOWN_DURATION, Duration
+from gpuco.learn.kinds import Estimate
+from gpuco.learn.slowdown import stretch
+from gpuco.learn.tree import asked_by
+from gpuco.learn.usage import MIN_WORK_S
+from gpuco.model.job import Job, Kind
+from gpuco.model.profile import Usage, Verdict
+from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.needs import Needs, RunningNeeds
+from gpuco.schedule.state.node import Node
+
+SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh one as short as this
+SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
+ESTIMATE_SPREAD, SIBLING_SPREAD, TIME_LIMIT_SPREAD = 0.4, 0.4, 0.1
+NOTICEABLE_CHANGE = 0.1  # in the logarithm of a run time
+
+
+class Estimator:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._expected: dict[int, tuple[Job, Estimate, Duration]] = {}
+        self._behaviours: dict[int, Estimate] = {}
+        self._left: dict[int, Duration] = {}
+        self._by_user: dict[str | None, Duration | None] = {}
+
+    def invalidate_cache(self) -> None:
+        """Forget the estimates. Call it whenever the node's state has changed."""
+        self._expected, self._behaviours, self._left, self._by_user = {}, {}, {}, {}
+
+    def expect(self, job: Job) -> Estimate:
+        """What a job is expected to do from its next start."""
+        return self._estimate_and_whole_run(job)[0]
+
+    def needs(self, job: Job) -> Needs:
+        return Needs(job, self.expect, self._node.config.sharing)
+
+    def running_needs(self, attempt: Attempt) -> Needs:
+        run_s = self.worked_s(attempt) + self.left(attempt).median_s
+        return RunningNeeds(attempt.job, self.behaviour(attempt), self._node.config.sharing, run_s)
+
+    def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
+        """What a job is doing, with its class taken from the strongest evidence."""
+        usage = attempt.meter.usage(ended) if attempt.gpus else Usage(Verdict(evidence="it uses no GPU"))
+        expected = self.expect(attempt.job).verdict
+        if expected.source == "declared" or (expected.source != "none" and self.is_doubtful(attempt, usage.verdict)):
+            return replace(usage, verdict=expected)
+        return usage
+
+    def is_doubtful(self, attempt: Attempt, verdict: Verdict) -> bool:
+        """Whether its own measurement should give way to what earlier runs showed."""
+        meter = attempt.meter
+        if verdict.source == "none" or (meter.disturbed and meter.utilization.seconds < SHORT_MEASUREMENT_S):
+            return True
+        # Held up by its neighbours, any job looks light.
+        looks_light = (
+            verdict.job_class == "light"
+            and (meter.utilization.value or 0.0) * self._stretch(attempt) >= LIGHT_BELOW_PCT
+        )
+        return looks_light and self.expect(attempt.job).verdict.job_class not in ("light", "unknown")
+
+    def behaviour(self, attempt: Attempt) -> Estimate:
+        """What was expected of a running job, corrected by what it has shown."""
+        if attempt.job.id not in self._behaviours:
+            expected = replace(self.expect(attempt.job), verdict=self.usage(attempt).verdict)
+            self._behaviours[attempt.job.id] = self._as_measured(expected, attempt)
+        return self._behaviours[attempt.job.id]
+
+    def worked_s(self, attempt: Attempt) -> float:
+        """How long it would have taken to get this far, alone on the fastest card."""
+        node = self._node
+        speed = min(map(node.speed_of, node.cards_of(attempt)), default=1.0)
+        return max(0.0, node.now - attempt.started_at - attempt.meter.pace.lost_s) * speed / self._stretch(attempt)
+
+    def left(self, attempt: Attempt) -> Duration:
+        """The work that it has left, in the seconds of `worked_s`."""
+        job = attempt.job
+        if job.id not in self._left:
+            worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(job)[1]
+            left = attempt.progress.left(worked_s) or whole.left_after(self._credited_s(job, whole) + worked_s)
+            allowed_s = (job.request.time_limit_s or math.inf) - (self._node.now - attempt.started_at)
+            self._left[job.id] = _within(left, max(0.0, allowed_s))
+        return self._left[job.id]
+
+    def user_duration(self, user: str | None) -> Duration | None:
+        """The run time of that user's GPU jobs, or of everyone's, with those that still run as lower bounds.
+
+        None until one has ended.
+        """
+        if user not in self._by_user:
+            past = self._node.knowledge.users.run_times(user)
+            running = (a for a in self._node.running.values() if a.gpus and user in (None, a.job.kind.user))
+            run_times = past.with_unfinished(map(self._lasted_s, running))
+            self._by_user[user] = run_times.left_after(0.0, "user") if past.shares else None
+        return self._by_user[user]
+
+    def sibling_evidence(self) -> dict[Kind, list[object]]:
+        """What the running jobs tell of their kinds, in steps coarse enough that it seldom changes."""
+        evidence: dict[Kind, list[object]] = {}
+        for attempt in self._node.running.values():
+            known, facts = self._node.knowledge.estimate(attempt.job), evidence.setdefault(attempt.job.kind, [])
+            if known.verdict.job_class == "unknown":
+                seen = self.behaviour(attempt)
+                facts.append((attempt.job.id, seen.verdict.job_class, round(seen.utilization or 0.0, 1)))
+            if known.duration.source != "history" or known.duration.run_times:
+                worked_s = self.worked_s(attempt)
+                left = attempt.progress.left(worked_s)
+                facts.append(
+                    (attempt.job.id, bool(left), coarse(max(60.0, worked_s + (left.seconds if left else 0.0))))
+                )
+        return evidence
+
+    def _estimate_and_whole_run(self, job: Job) -> tuple[Estimate, Duration]:
+        cached = self._expected.get(job.id)
+        if cached is None or cached[0] is not job:
+            cached = self._expected[job.id] = (job, *self._work_out(job))
+        return cached[1:]
+
+    def _work_out(self, job: Job) -> tuple[Estimate, Duration]:
+        estimate, request = self._node.knowledge.estimate(job), job.request
+        if request.declared_class:
+            estimate = replace(
+                estimate, verdict=Verdict(request.declared_class, 1.0, "declared", "declared with --class")
+            )
+        elif estimate.verdict.job_class == "unknown":
+            estimate = self._like_a_sibling(job, estimate)
+        whole = self._whole_run(job, estimate.duration)
+        duration = _within(whole.left_after(self._credited_s(job, whole)), request.time_limit_s or math.inf)
+        return estimate if duration is estimate.duration else replace(estimate, duration=duration), whole
+
+    def _whole_run(self, job: Job, from_history: Duration) -> Duration:
+        """The first of these that exists: its user's estimate, its kind's runs, a sibling's progress, a guess."""
+        if job.request.estimate_s:
+            return Duration(job.request.estimate_s, ESTIMATE_SPREAD, "estimate")
+        if from_history.run_times:
+            run_times = from_history.run_times.with_unfinished(map(self._lasted_s, self._siblings(job)))
+            return run_times.left_after(0.0, "history") or from_history
+        if from_history.is_evidence:
+            return from_history
+        guess, counts = self._guess(job), work_counts(job.arguments)
+        for sibling in itertools.islice(self._siblings(job), SIBLINGS_CONSULTED):
+            worked_s, ratio = self.worked_s(sibling), work_ratio(counts, work_counts(sibling.job.arguments))
+            if left := sibling.progress.left(worked_s):
+                return Duration((worked_s + left.seconds) * ratio, SIBLING_SPREAD, "sibling")
+            if 2 * worked_s * ratio > guess.seconds:
+                guess = Duration(2 * worked_s * ratio, 1.0, "elapsed")
+        return guess
+
+    def _guess(self, job: Job) -> Duration:
+        """For a kind that has never run: by its user's jobs, or for a new user by everyone's."""
+        knowledge = self._node.knowledge
+        if job.request.gpus and (by_user := self.user_duration(job.kind.user)):
+            return by_user
+        if knowledge.tree:
+            return knowledge.tree.predict(job.kind, asked_by(job.request))
+        return (self.user_duration(None) if job.request.gpus else None) or UNKNOWN_DURATION
+
+    def _like_a_sibling(self, job: Job, estimate: Estimate) -> Estimate:
+        for sibling in itertools.islice(self._siblings(job), SIBLINGS_CONSULTED):
+            if (verdict := sibling.meter.verdict()).job_class != "unknown":
+                verdict = replace(verdict, source="history", evidence=f"like job {sibling.job.id}")
+                return self._as_measured(replace(estimate, verdict=verdict), sibling)
+        return estimate
+
+    def _siblings(self, job: Job) -> list[Attempt]:
+        return [a for a in self._node.running.values() if a.job.id != job.id and a.job.kind == job.kind]
+
+    def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:
+        meter = attempt.meter
+        if meter.utilization.seconds < (SHORT_MEASUREMENT_S if estimate.utilization is not None else MIN_WORK_S):
+            return estimate
+        return replace(
+            estimate,
+            power_w=meter.power_w.value,
+            power_limit_w=None,
+            utilization=min(1.0, (meter.utilization.value or 0.0) / 100 * self._stretch(attempt)),
+            memory_utilization=(meter.memory_utilization.value or 0.0) / 100,
+            most_pressure=estimate.most_pressure if (seen := meter.pace.most_pressure) is None else seen,
+            setup_s=estimate.setup_s if meter.setup_s is None else meter.setup_s,
+        )
+
+    def _stretch(self, attempt: Attempt) -> float:
+        """How many times longer jobs on other cards have made it take."""
+        return stretch(self._node.knowledge.slowdowns.contention, attempt.meter.pace.pressure.value or 0.0)
+
+    def _lasted_s(self, attempt: Attempt) -> float:
+        return attempt.job.done_before_s + self.worked_s(attempt)
+
+    @staticmethod
+    def _credited_s(job: Job, whole: Duration) -> float:
+        """The work of earlier attempts that counts against the whole run. It does not against a bare default."""
+        return job.done_before_s if whole.is_evidence or whole.run_times else 0.0
+
+
+def coarse(seconds: float) -> int:
+    """A run time in steps of about a tenth."""
+    return round(math.log(max(seconds, 1.0)) / NOTICEABLE_CHANGE)
+
+
+def _within(duration: Duration, limit_s: float) -> Duration:
+    return Duration(limit_s, TIME_LIMIT_SPREAD, "estimate") if limit_s < duration.seconds else duration

@@ -1,0 +1,98 @@
+"""Which jobs have been overtaken so often that they go next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuco.model.job import Job
+from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules.types import Placement, Rejection
+from gpuco.schedule.snapshot import Snapshot
+from gpuco.schedule.state.line import Shape
+from gpuco.schedule.walk import Scope
+
+
+class Overdue(NamedTuple):
+    job: Job
+    overtakes: int
+    is_starved: bool  # it goes ahead of higher priorities too
+
+
+def find_overdue(snapshot: Snapshot) -> list[Overdue]:
+    """At most two of each shape, in the order in which they go.
+
+    Only the oldest job of a shape is ever overdue. If all were, a long sweep would fall due at once, and nothing
+    could be interleaved with it.
+    """
+    node, found = snapshot.node, []
+    for shape, entries in snapshot.line.by_shape.items():
+        starved = _oldest_overtaken(snapshot, shape, max(1, node.max_overtakes))
+        if starved:
+            found.append(Overdue(*starved, is_starved=True))
+        most = node.max_overtakes
+        if shape.gpus > 1:  # it would seldom find its cards free by chance
+            most = min(most, node.policy.order.max_multi_gpu_overtakes)
+        if most < max(1, node.max_overtakes):
+            due = _oldest_overtaken(snapshot, shape, most, -entries[0].place.minus_priority)
+            if due and due != starved and (most == node.max_overtakes or _has_waited_its_size(snapshot, due[0])):
+                found.append(Overdue(*due, is_starved=False))
+    return sorted(
+        found, key=lambda due: (not due.is_starved, 0 if due.is_starved else -due.job.request.priority, due.job.id)
+    )
+
+
+def record_overtakes(snapshot: Snapshot, started: Placement, short_of_host: set[int]) -> None:
+    """A start overtakes the older jobs that could have used what it takes."""
+    line, node, job = snapshot.line, snapshot.node, started.candidate.job
+    for shape, ids in line.ids_by_shape.items():
+        # Under fair share another user's older job overtakes too, or a long sweep of short jobs could shut one out.
+        is_of_another_user = order.has_fair_share(node) and shape.user != job.kind.user
+        if ids[0] >= job.id and not is_of_another_user:
+            continue
+        request, gpus = line.job(ids[0]).request, started.gpus
+        wants_its_cards = any(not shape.on or uuid in shape.on for uuid in gpus) if shape.gpus else not gpus
+        wants_the_host = request.cpus or request.ram_mib or ids[0] in short_of_host
+        if wants_its_cards or wants_the_host or node.policy.order.one_at_a_time:
+            line.record_overtake(shape, max(job.id, ids[0] + 1), node.max_overtakes)
+
+
+def _has_waited_its_size(snapshot: Snapshot, job: Job) -> bool:
+    """A long job can wait its own card time."""
+    return snapshot.now - job.submitted_at >= (snapshot.line.needs_of(job).estimate.run_s or 0.0) * job.request.gpus
+
+
+def _oldest_overtaken(
+    snapshot: Snapshot, shape: Shape, times: int, priority: int | None = None
+) -> tuple[Job, int] | None:
+    """The oldest job of the shape that was overtaken that often, and that waiting could help; with the count."""
+    line = snapshot.line
+    overtakers = sorted(line.overtakers.get(shape, ())) if len(line.overtakers.get(shape, ())) >= times else None
+    if overtakers is None:
+        return None
+    scopes: list[Scope] = []
+    for job in _oldest_first(snapshot, shape, below_id=overtakers[-times] if times else None):
+        if priority not in (None, job.request.priority) or any(s.covers(job, line.needs_of(job)) for s in scopes):
+            continue
+        if (rejection := _hopeless(snapshot, job)) is None:
+            return job, sum(job_id > job.id for job_id in overtakers)
+        if scope := Scope.of(rejection):
+            if scope.covers_all:
+                return None
+            scopes = [*scopes[-3:], scope]
+    return None
+
+
+def _oldest_first(snapshot: Snapshot, shape: Shape, below_id: int | None) -> Iterator[Job]:
+    for job_id in snapshot.line.ids_by_shape[shape]:
+        if below_id is not None and job_id >= below_id:
+            return
+        yield snapshot.line.job(job_id)
+
+
+def _hopeless(snapshot: Snapshot, job: Job) -> Rejection | None:
+    """Its rejection if it is over a limit, or could not start on the empty node either."""
+    result = evaluate(snapshot, job)
+    if isinstance(result, Rejection) and not result.is_limit:
+        result = evaluate(snapshot.emptied(), job)
+    return result if isinstance(result, Rejection) else None

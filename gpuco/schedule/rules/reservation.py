@@ -1,0 +1,116 @@
+"""What to keep for a job that cannot start yet: found by supposing that the running jobs end, one by one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuco.model.job import Job
+from gpuco.schedule.rules import evaluate, filter_cards
+from gpuco.schedule.rules.filters import host_left
+from gpuco.schedule.rules.types import Placement, Rejection
+from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
+from gpuco.schedule.state.needs import Candidate
+
+# How long cards are kept while the job waits only for jobs whose end cannot be foreseen
+SHORTEST_HOLD_S = 600.0  # or as long as it had waited before
+HOLD_AGAINST_LOWER_PRIORITY_S = 86_400.0
+
+
+class Opening(NamedTuple):
+    """The first supposed state in which a job could start."""
+
+    snapshot: Snapshot
+    placement: Placement
+    blockers: list[RunningJob]  # whose end it needs
+
+    def reservation(self, binds_priority: float, ready_at: float, needs_sure_end: bool) -> Reservation:
+        (job, needs), (cpus, ram_mib) = self.placement.candidate, host_left(self.snapshot)
+        gpus = frozenset(self.placement.gpus)
+        return Reservation(
+            job, gpus, binds_priority, ready_at, needs_sure_end, cpus - needs.cpus, ram_mib - needs.ram_mib
+        )
+
+
+class Hold(NamedTuple):
+    """What a reservation remembers from one cycle to the next."""
+
+    since: float | None = None  # None while it has lapsed
+    lapses_at: float = math.inf
+    given_up_on: frozenset[int] = frozenset()  # jobs that it no longer waits for
+
+
+def find_opening(snapshot: Snapshot, job: Job, ending: Iterable[RunningJob]) -> Opening | Rejection:
+    """End these jobs in turn until the job could start. If it never could, the last rejection."""
+    supposed = snapshot.with_reservations(()).with_settled(snapshot.cards)
+    ended: list[RunningJob] = []
+    result = evaluate(supposed, job)
+    for running in ending:
+        if isinstance(result, Placement):
+            break
+        ended.append(running)
+        supposed = supposed.with_ended([running.job.id]).with_settled(supposed.cards)
+        result = evaluate(supposed, job)
+    if isinstance(result, Rejection):
+        return result
+    gpus = set(result.gpus)
+    return Opening(supposed, result, [each for each in ended if each is ended[-1] or gpus.intersection(each.gpus)])
+
+
+def by_expected_end(snapshot: Snapshot) -> list[RunningJob]:
+    return sorted(snapshot.running.values(), key=lambda each: each.left.seconds)
+
+
+def reserve_for_overdue(
+    snapshot: Snapshot, job: Job, hold: Hold, binds_priority: float
+) -> tuple[Reservation | None, Hold]:
+    """Keep the cards that should come free first. Jobs that are expected to end in time may use them meanwhile."""
+    now, is_firm = snapshot.now, snapshot.node.policy.order.firm_reservations
+    since = now if hold.since is None else hold.since
+    limit_s = max(SHORTEST_HOLD_S, since - job.submitted_at)
+    opening, hold = _held_opening(snapshot, job, hold, by_expected_end(snapshot), limit_s)
+    if opening is None:
+        return None, hold
+    # Only the jobs that it found running open a window. Those let in on a wrong guess would do so for ever.
+    window_s = max((each.left.seconds for each in opening.blockers if each.started_at <= since), default=0.0)
+    if is_firm and binds_priority == math.inf:
+        window_s = 0.0
+    return opening.reservation(binds_priority, now + window_s, needs_sure_end=is_firm), hold
+
+
+def reserve_against_lower_priority(snapshot: Snapshot, job: Job, hold: Hold) -> tuple[Reservation | None, Hold]:
+    """Keep every card that the job could come to use. Only a job that surely ends in time may use one meanwhile."""
+    ending = sorted(snapshot.running.values(), key=_earliest_end_s)
+    opening, hold = _held_opening(snapshot, job, hold, ending, HOLD_AGAINST_LOWER_PRIORITY_S)
+    if opening is None:
+        return None, hold
+    ready_at = snapshot.now + max(map(_earliest_end_s, opening.blockers), default=0.0)
+    reservation = opening.reservation(job.request.priority - 1, ready_at, needs_sure_end=True)
+    candidate, unreserved = Candidate(job, snapshot.line.needs_of(job)), snapshot.with_reservations(())
+    if len(filter_cards(unreserved, candidate)[0]) < job.request.gpus:  # any card may be the first to come free
+        empty = snapshot.emptied(staying=hold.given_up_on)
+        reservation = reservation._replace(gpus=frozenset(view.uuid for view in filter_cards(empty, candidate)[0]))
+    return reservation, hold
+
+
+def _held_opening(
+    snapshot: Snapshot, job: Job, hold: Hold, ending: list[RunningJob], limit_s: float
+) -> tuple[Opening | None, Hold]:
+    """The opening to keep cards for. After `limit_s` it gives up on the jobs whose end cannot be foreseen."""
+    now, given_up_on = snapshot.now, hold.given_up_on.intersection(snapshot.running)
+    opening = find_opening(snapshot, job, (each for each in ending if each.job.id not in given_up_on))
+    if isinstance(opening, Rejection):
+        return None, Hold(given_up_on=given_up_on)
+    since = now if hold.since is None else hold.since
+    is_foreseen = not opening.blockers or any(each.left.is_reliable for each in opening.blockers)
+    if is_foreseen or snapshot.node.policy.order.firm_reservations:
+        return opening, Hold(since, math.inf, given_up_on)
+    if now < hold.lapses_at:
+        return opening, Hold(since, min(hold.lapses_at, now + limit_s), given_up_on)
+    given_up_on |= {each.job.id for each in opening.blockers}
+    return _held_opening(snapshot, job, Hold(given_up_on=given_up_on), ending, limit_s)
+
+
+def _earliest_end_s(running: RunningJob) -> float:
+    return running.left.range_s[0] if running.left.is_reliable else 0.0

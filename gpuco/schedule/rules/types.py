@@ -1,0 +1,112 @@
+"""What a rule is, and what it answers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from gpuco.model.job import Job
+from gpuco.model.reason import Reason, because
+from gpuco.schedule.rules import topology
+from gpuco.schedule.snapshot import CardView, Snapshot
+from gpuco.schedule.state.needs import Candidate, Needs
+
+Group = tuple[CardView, ...]
+
+
+class Objection(NamedTuple):
+    """A filter's reason against a job.
+
+    The other fields say which jobs further back in line, among those of the same `Shape`, it would object to as
+    well. Those are then skipped, which keeps a decision cheap. Without them every job is asked about in turn,
+    which is slower but always right. Where both tests are given, both must hold. An `Above` is the quickest test.
+    """
+
+    reason: Reason
+    to_all: bool = False
+    to_needs: Callable[[Needs], bool] | None = None  # and to every job that has this job's needs
+    to_jobs: Callable[[Job], bool] | None = None
+
+
+class Rejection(NamedTuple):
+    objections: tuple[Objection, ...]  # it would be the same for any job to which they all apply
+    reason: Reason | None = None  # a job filter's; None if too few cards passed
+    by_card: dict[str, Objection] | None = None  # by UUID
+    usable: int = 0  # cards that passed
+    is_limit: bool = False
+
+    @staticmethod
+    def of_job(objection: Objection, is_limit: bool = False) -> Rejection:
+        return Rejection((objection,), objection.reason, is_limit=is_limit)
+
+    @staticmethod
+    def of_cards(by_card: dict[str, Objection], usable: int, needed: int) -> Rejection:
+        particular = tuple(objection for objection in by_card.values() if not objection.to_all)
+        return Rejection(particular if usable + len(particular) >= needed else (), None, by_card, usable)
+
+    def cards_with(self, codes: Iterable[str]) -> dict[str, Reason]:
+        return {uuid: each.reason for uuid, each in (self.by_card or {}).items() if each.reason.code in codes}
+
+
+class Placement(NamedTuple):
+    candidate: Candidate
+    cards: Group
+    why: tuple[Reason, ...]
+    factors: dict[str, float]  # by job scorer
+
+    @property
+    def factor(self) -> float:
+        return math.prod(self.factors.values())
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(view.uuid for view in sorted(self.cards, key=lambda view: view.card.info.index))
+
+
+class PlacementContext:
+    """The groups of cards that a job could still get, in the order that equal ones are taken."""
+
+    def __init__(self, snapshot: Snapshot, candidate: Candidate, usable: Sequence[CardView]) -> None:
+        self.snapshot, self.candidate = snapshot, candidate
+        self.free = [view for view in usable if not view.job_ids]
+        self.groups: list[Group] = topology.groups(snapshot, usable, candidate.job.request.gpus)
+        self.why: list[Reason] = []
+
+    def keep_best(self, merit: Callable[[Group], float], within: float = 0.0) -> bool:
+        """Keep the groups whose merit is the highest, or within that much of it. True if any was dropped."""
+        merits = [merit(group) for group in self.groups]
+        least = max(merits) - within
+        self.groups = [group for group, value in zip(self.groups, merits, strict=True) if value >= least]
+        return len(self.groups) < len(merits)
+
+    def reasons(self) -> tuple[Reason, ...]:
+        request = self.candidate.job.request
+        if self.why:
+            return tuple(self.why)
+        if not request.gpus:
+            return (because("no_gpu"),)
+        if len(self.free) > request.gpus:
+            return (because("first_of_equals"),)
+        return (because("asked_for" if len(request.on) == request.gpus else "only_choice"),)
+
+
+class JobFilter(NamedTuple):
+    name: str
+    check: Callable[[Snapshot, Candidate], Objection | None]
+    is_limit: bool = False
+
+
+class CardFilter(NamedTuple):
+    name: str
+    check: Callable[[Snapshot, Candidate, CardView], Objection | None]
+
+
+class CardScorer(NamedTuple):
+    name: str
+    narrow: Callable[[PlacementContext], Reason | None]  # the reason, if it made a difference
+
+
+class JobScorer(NamedTuple):
+    name: str
+    factor: Callable[[Snapshot, Candidate, Group], float]  # 1 or more

@@ -1,0 +1,233 @@
+"""The node as the rules see it: as it is now, or as it would be if jobs had started or ended."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from gpuco.learn.duration import Duration
+from gpuco.model.job import Job, JobClass
+from gpuco.model.reason import Reason, because
+from gpuco.schedule import availability
+from gpuco.schedule.estimator import Estimator
+from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.line import Line
+from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.node import Node
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class RunningJob(NamedTuple):
+    job: Job
+    needs: Needs
+    gpus: tuple[str, ...]
+    started_at: float
+    left: Duration
+    peak_mib: int = 0  # so far
+    is_launched: bool = False
+    is_ending: bool = False  # it was told to stop, or to save and exit
+    is_paused: bool = False
+    paused_for: int | None = None
+    can_pause: bool = False
+    was_overdue: bool = False
+    left_after_checkpoint: Duration | None = None  # set while it saves: the work that it is queued again with
+
+    def ending_within(self, seconds: float) -> RunningJob:
+        return self._replace(is_ending=True, left=Duration(min(self.left.seconds, seconds), 0.5, "estimate"))
+
+    def checkpointing(self, allowed_s: float) -> RunningJob:
+        return self.ending_within(allowed_s)._replace(left_after_checkpoint=self.left)
+
+
+class LastUse(NamedTuple):
+    """The work that a card did last, which decides its cooldown."""
+
+    ended_at: float = -math.inf
+    busy_s: float = 0.0
+    job_class: JobClass = "unknown"
+    was_hot: bool = False
+
+
+class CardView(NamedTuple):
+    card: Card
+    job_ids: tuple[int, ...]
+    unavailable: Reason | None  # it would not come free even if gpuco's jobs ended
+    busy: Reason | None  # this passes by itself
+    blocked_when_vacant: Reason | None  # an outside process that has joined gpuco's jobs
+    free_mib: int | None  # for a job that has the card to itself
+    foreign_mib: int  # held by anything but gpuco's jobs
+    is_traced: bool
+    last_use: LastUse
+    has_current_heat: bool = True  # False in a supposed state, where the card's readings are out of date
+
+    @property
+    def uuid(self) -> str:
+        return self.card.info.uuid
+
+    @property
+    def mib_for_jobs(self) -> int | None:
+        """Its free memory once the jobs that have just ended have released theirs."""
+        capacity_mib, occupancy = self.card.info.capacity_mib, self.card.occupancy
+        is_releasing = self.busy is not None and not self.job_ids and occupancy.releasing
+        return capacity_mib - occupancy.resident_mib if is_releasing and capacity_mib is not None else self.free_mib
+
+
+class Reservation(NamedTuple):
+    """Cards and host resources that are kept for a waiting job."""
+
+    job: Job
+    gpus: frozenset[str]
+    binds_priority: float  # jobs of this priority or lower must respect it
+    ready_at: float  # a job that is expected to end by then may use them meanwhile
+    needs_sure_end: bool  # and only if that is more than a guess
+    spare_cpus: float  # what is left of the host once it has started
+    spare_ram_mib: float
+    is_promised: bool = False  # jobs were pre-empted for it, so it already counts against its user's limits
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """It never changes. Each method that supposes something returns a new one."""
+
+    node: Node  # for its settings and its knowledge; the rest is in the fields below
+    line: Line
+    now: float
+    cards: dict[str, CardView]  # by UUID, in the order that equal cards are taken
+    running: dict[int, RunningJob]
+    reservations: tuple[Reservation, ...] = ()  # each yields to those before it
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(node: Node, estimator: Estimator) -> Snapshot:
+        cards = {uuid: _view(node, card) for uuid, card in node.cards.items()}
+        running = {job_id: _running(node, estimator, attempt) for job_id, attempt in node.running.items()}
+        return Snapshot(node, node.backlog.line, node.now, cards, running)
+
+    def tenants(self, view: CardView) -> list[RunningJob]:
+        return [self.running[job_id] for job_id in view.job_ids]
+
+    def reservations_against(self, job: Job) -> list[Reservation]:
+        earlier = itertools.takewhile(lambda held: held.job.id != job.id, self.reservations)
+        return [held for held in earlier if job.request.priority <= held.binds_priority]
+
+    def with_line(self, line: Line) -> Snapshot:
+        return Snapshot(self.node, line, self.now, self.cards, self.running, self.reservations, self.memo)
+
+    def with_reservations(self, reservations: tuple[Reservation, ...]) -> Snapshot:
+        return Snapshot(self.node, self.line, self.now, self.cards, self.running, reservations, self.memo)
+
+    def with_running(self, changed: Iterable[RunningJob], now: float | None = None) -> Snapshot:
+        """With these in place of the running jobs of the same ids."""
+        running = self.running | {each.job.id: each for each in changed}
+        return Snapshot(self.node, self.line, self.now if now is None else now, self.cards, running, self.reservations)
+
+    def with_started(self, started: RunningJob) -> Snapshot:
+        job_id, cards = started.job.id, self.cards.copy()
+        for view in map(self.cards.__getitem__, started.gpus):
+            cards[view.uuid] = view._replace(job_ids=(*view.job_ids, job_id), free_mib=view.mib_for_jobs)
+        return Snapshot(self.node, self.line, self.now, cards, self.running | {job_id: started}, self.reservations)
+
+    def with_ended(self, job_ids: Collection[int]) -> Snapshot:
+        cards = self.cards.copy()
+        for ended in map(self.running.__getitem__, job_ids):
+            for uuid in (uuid for uuid in ended.gpus if uuid in cards):
+                cards[uuid] = self._vacated(cards[uuid], ended)
+        running = {job_id: each for job_id, each in self.running.items() if job_id not in job_ids}
+        return Snapshot(self.node, self.line, self.now, cards, running, self.reservations)
+
+    def with_settled(self, uuids: Iterable[str]) -> Snapshot:
+        """Once these cards have freed the memory of ended jobs, and have cooled."""
+        cards = self.cards.copy()
+        for view in map(self.cards.__getitem__, uuids):
+            cards[view.uuid] = view._replace(
+                busy=view.busy if self._has_stray(view) else None,
+                free_mib=view.mib_for_jobs,
+                last_use=LastUse(),
+                has_current_heat=False,
+            )
+        return Snapshot(self.node, self.line, self.now, cards, self.running, self.reservations)
+
+    def emptied(self, staying: Collection[int] = ()) -> Snapshot:
+        """Once all the other running jobs have ended, and with nothing reserved."""
+        return self.with_reservations(()).with_ended(self.running.keys() - set(staying)).with_settled(self.cards)
+
+    def _has_stray(self, view: CardView) -> bool:
+        return bool(view.busy and view.busy.code == "stray" and view.busy.facts["job"] in self.running)
+
+    def _vacated(self, view: CardView, ended: RunningJob) -> CardView:
+        others = tuple(job_id for job_id in view.job_ids if job_id != ended.job.id)
+        if others:
+            return view._replace(job_ids=others)
+        estimate = ended.needs.estimate
+        is_hot = bool(view.card.is_heated_by(estimate))
+        last_use = LastUse(self.now, self.now - ended.started_at, estimate.verdict.job_class, is_hot)
+        unavailable = view.unavailable or view.blocked_when_vacant
+        if unavailable and unavailable.code == "draining":
+            unavailable = because("drained")
+        busy = view.busy if self._has_stray(view) else None
+        is_traced = view.card.sample is not None and view.card.sample.processes is not None
+        foreign_mib = view.foreign_mib if view.is_traced else view.card.occupancy.resident_mib
+        return CardView(view.card, (), unavailable, busy, None, view.free_mib, foreign_mib, is_traced, last_use, False)
+
+
+def per_snapshot(function: Callable[Concatenate[Snapshot, P], T]) -> Callable[Concatenate[Snapshot, P], T]:
+    """Cache a function of a snapshot and of hashable arguments. It must not read the reservations."""
+
+    @functools.wraps(function)
+    def cached(snapshot: Snapshot, /, *arguments: P.args, **_: P.kwargs) -> T:
+        key = (function, *arguments)
+        if key not in snapshot.memo:
+            snapshot.memo[key] = function(snapshot, *arguments, **_)
+        result: T = snapshot.memo[key]
+        return result
+
+    return cached
+
+
+def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
+    cards, settings = node.cards_of(attempt), node.config.jobs
+    running = RunningJob(
+        attempt.job,
+        estimator.running_needs(attempt),
+        attempt.gpus,
+        attempt.started_at,
+        estimator.left(attempt),
+        peak_mib=attempt.meter.peak_mib or 0,
+        is_launched=attempt.launched,
+        is_paused=attempt.paused,
+        paused_for=attempt.paused_for,
+        can_pause=bool(cards) and attempt.can_pause_on(cards[0]),
+        was_overdue=attempt.was_overdue,
+    )
+    if attempt.stopping:
+        return running.ending_within(settings.grace_s)
+    return running.checkpointing(settings.checkpoint_s) if attempt.checkpointing else running
+
+
+def _view(node: Node, card: Card) -> CardView:
+    occupancy, sample, tenants = card.occupancy, card.sample, node.tenants(card)
+    free_mib, outside = sample.free_mib if sample else None, None
+    if tenants and card.info.capacity_mib is not None:
+        free_mib = card.info.capacity_mib - occupancy.resident_mib
+    if tenants and all(tenant.meter.seen for tenant in tenants):  # so what else is listed is not theirs
+        outside = availability.outside_reason(node, card, with_unlisted=False)
+        if card.info.capacity_mib is not None and free_mib is not None:
+            free_mib = min(free_mib, card.info.capacity_mib - sum(p.used_mib or 0 for p in occupancy.outside))
+    return CardView(
+        card,
+        tuple(card.job_ids),
+        availability.unavailable_reason(node, card),
+        availability.busy_reason(node, card),
+        outside,
+        free_mib,
+        occupancy.foreign_mib,
+        sample is not None and sample.processes is not None and occupancy.is_traced,
+        LastUse(card.idle_since, card.busy_period_s, card.last_class, card.last_was_hot),
+    )

@@ -1,0 +1,52 @@
+"""One run of a job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gpuco.learn.mean import Mean
+from gpuco.learn.progress import ProgressTracker
+from gpuco.learn.slowdown import Demand
+from gpuco.learn.usage import Meter
+from gpuco.model.job import Job
+from gpuco.schedule.state.gpu import Card
+
+
+@dataclass
+class ColocationStats:
+    """The time that an attempt spent at work beside one other job, and its speed there."""
+
+    other: Demand
+    seconds: float = 0.0
+    speed: Mean = field(default_factory=Mean)  # where its own utilisation shows it
+
+
+@dataclass
+class Attempt:
+    job: Job
+    gpus: tuple[str, ...]
+    started_at: float
+    meter: Meter = field(default_factory=Meter)
+    launched: bool = False  # its files have been fingerprinted
+    stopping: bool = False
+    was_overdue: bool = False  # so it is not pre-empted, or it would wait all over again
+    checkpointing: bool = False
+    paused_for: int | None = None  # another job
+    paused_by_heat: bool = False
+    strayed_to: set[str] = field(default_factory=set)
+    colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
+
+    def __post_init__(self) -> None:
+        self.progress = ProgressTracker(self.job.request.until_loss)
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_for is not None or self.paused_by_heat
+
+    def can_pause_on(self, card: Card) -> bool:
+        """Whether SIGSTOP is safe, and would stop its work on the card.
+
+        A multi-GPU job's collectives would time out, and a shell in a terminal would take the pause for Ctrl-Z.
+        """
+        is_traced = self.meter.seen and card.occupancy.is_traced
+        return len(self.gpus) == 1 and is_traced and not (self.stopping or self.job.request.attached)

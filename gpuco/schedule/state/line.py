@@ -1,0 +1,175 @@
+"""The waiting jobs in the order of their turns. A copy is cheap, so a forecast can start jobs from one."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from gpuco.model.job import Job
+from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs_index import Above, NeedsIndex
+
+MOST_OVERTAKES_KEPT = 10_000
+
+
+class Place(NamedTuple):
+    """A job's place in line. Lower goes first."""
+
+    minus_priority: int
+    minus_fronted_at: float
+    rank: float
+    job_id: int
+
+
+class Shape(NamedTuple):
+    """The cards that a job asks for, and who asks. When those are taken, all the jobs of the shape wait."""
+
+    user: str  # empty where users are not told apart
+    gpus: int
+    on: tuple[str, ...]
+
+
+class SubQueue:
+    """Jobs that have the same needs."""
+
+    __slots__ = ("needs", "shape")
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.needs: Needs | None = None  # None once they are out of date
+
+
+class Entry(NamedTuple):
+    """A sub-queue's jobs in their order, at the place of the first."""
+
+    place: Place
+    jobs: tuple[Job, ...]
+    size_s: float  # the card time that each of them ranks as
+    subqueue: SubQueue
+
+
+class Line:
+    def __init__(self, work_out_needs: Callable[[Job], Needs]) -> None:
+        self.ageing = 0.0
+        self.by_shape: dict[Shape, list[Entry]] = {}  # sorted
+        self.ids_by_shape: dict[Shape, list[int]] = {}  # sorted
+        self.overtakers: dict[Shape, tuple[int, ...]] = {}  # the jobs that started ahead of each shape's oldest
+        self.last_start_at: dict[str, float] = {}  # by user
+        self.entries: dict[SubQueue, Entry] = {}
+        self._members: dict[int, tuple[Job, SubQueue]] = {}
+        self._work_out_needs = work_out_needs
+        self._indexes: dict[Shape, NeedsIndex[SubQueue]] = {}
+        self._is_copy = False  # a copy reads its original's indexes, and never writes to them
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._members
+
+    def copy(self) -> Line:
+        twin = Line(self._work_out_needs)
+        twin.ageing = self.ageing
+        twin.by_shape = {shape: entries.copy() for shape, entries in self.by_shape.items()}
+        twin.ids_by_shape = {shape: ids.copy() for shape, ids in self.ids_by_shape.items()}
+        twin.overtakers, twin.last_start_at = self.overtakers.copy(), self.last_start_at.copy()
+        twin.entries, twin._members = self.entries.copy(), self._members.copy()
+        twin._indexes, twin._is_copy = self._indexes.copy(), True
+        return twin
+
+    def job(self, job_id: int) -> Job:
+        return self._members[job_id][0]
+
+    def subqueue_of(self, job_id: int) -> SubQueue:
+        return self._members[job_id][1]
+
+    def needs_of(self, job: Job) -> Needs:
+        """Its sub-queue's needs, or its own if it is not in line."""
+        member = self._members.get(job.id)
+        return self.needs_in(member[1], job) if member else self._work_out_needs(job)
+
+    def needs_in(self, subqueue: SubQueue, member: Job) -> Needs:
+        if subqueue.needs is None:
+            subqueue.needs = self._work_out_needs(member)
+        return subqueue.needs
+
+    def invalidate(self, subqueue: SubQueue) -> None:
+        """Have its needs worked out again when they are next read."""
+        if subqueue.needs is not None:
+            subqueue.needs = None
+            self._indexes[subqueue.shape].put(subqueue)
+
+    def entries_left_by(self, tests: Iterable[Above], start: Entry, most: int) -> list[Entry] | None:
+        """Its shape's entries from `start` on, without nearly all that pass a test. None if over `most` are left."""
+        index = self._indexes.get(start.subqueue.shape)
+        if index is None or (subqueues := index.not_surely_passing(tests, most)) is None:
+            return None
+        return sorted(entry for entry in map(self.entries.get, subqueues) if entry and entry.place >= start.place)
+
+    def front(self, count: int) -> Iterator[Needs]:
+        """The needs of each shape's first few sub-queues."""
+        return (self.needs_in(e.subqueue, e.jobs[0]) for entries in self.by_shape.values() for e in entries[:count])
+
+    def place(self, job: Job, size_s: float) -> Place:
+        """All jobs age alike, so their order does not change while they wait."""
+        request = job.request
+        return Place(-request.priority, -request.fronted_at, size_s + self.ageing * job.submitted_at, job.id)
+
+    def entry_for(self, jobs: tuple[Job, ...], like: Entry) -> Entry:
+        """`like`, with only these of its jobs."""
+        place = like.place if jobs[0].id == like.place.job_id else self.place(jobs[0], like.size_s)
+        return Entry(place, jobs, like.size_s, like.subqueue)
+
+    def add(self, subqueue: SubQueue, jobs: Iterable[Job], size_s: float) -> None:
+        ids = self.ids_by_shape.setdefault(subqueue.shape, [])
+        members = list(self.entries[subqueue].jobs) if subqueue in self.entries else []
+        for job in jobs:
+            self._members[job.id] = (job, subqueue)
+            bisect.insort(ids, job.id)
+            bisect.insort(members, job, key=_order_in_subqueue)
+        if self._is_copy:
+            self._indexes.pop(subqueue.shape, None)
+        elif subqueue not in self.entries:
+            self._indexes.setdefault(subqueue.shape, NeedsIndex(self._needs_in)).put(subqueue)
+        self._put(Entry(self.place(members[0], size_s), tuple(members), size_s, subqueue))
+
+    def rank(self, subqueue: SubQueue, size_s: float, first_size_s: float) -> None:
+        jobs = self.entries[subqueue].jobs
+        self._put(Entry(self.place(jobs[0], first_size_s), jobs, size_s, subqueue))
+
+    def remove(self, job_id: int) -> None:
+        job, subqueue = self._members.pop(job_id)
+        entry, shape = self.entries[subqueue], subqueue.shape
+        ids = self.ids_by_shape[shape]
+        if ids[0] == job_id:
+            self.overtakers.pop(shape, None)
+        del ids[bisect.bisect_left(ids, job_id)]
+        at = bisect.bisect_left(entry.jobs, _order_in_subqueue(job), key=_order_in_subqueue)
+        if others := entry.jobs[:at] + entry.jobs[at + 1 :]:
+            self._put(self.entry_for(others, entry))
+            return
+        self._take_out(subqueue)
+        if not self._is_copy:
+            self._indexes[shape].drop(subqueue)
+        if not ids:
+            del self.by_shape[shape], self.ids_by_shape[shape]
+            self._indexes.pop(shape, None)
+
+    def record_overtake(self, shape: Shape, job_id: int, most: int) -> None:
+        kept = min(max(1, most), MOST_OVERTAKES_KEPT)
+        self.overtakers[shape] = (*self.overtakers.get(shape, ()), job_id)[-kept:]
+
+    def _needs_in(self, subqueue: SubQueue) -> Needs:
+        return self.needs_in(subqueue, self.entries[subqueue].jobs[0])
+
+    def _put(self, entry: Entry) -> None:
+        if entry.subqueue in self.entries:
+            self._take_out(entry.subqueue)
+        self.entries[entry.subqueue] = entry
+        bisect.insort(self.by_shape.setdefault(entry.subqueue.shape, []), entry)
+
+    def _take_out(self, subqueue: SubQueue) -> None:
+        entries = self.by_shape[subqueue.shape]
+        del entries[bisect.bisect_left(entries, (self.entries.pop(subqueue).place,))]
+
+
+def _order_in_subqueue(job: Job) -> tuple[int, float, int]:
+    return -job.request.priority, -job.request.fronted_at, job.id

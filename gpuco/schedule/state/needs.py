@@ -1,0 +1,134 @@
+"""What a job needs of the node, from its request and from what is expected of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from gpuco.learn.kinds import Estimate
+from gpuco.learn.slowdown import PRESSURE, Demand
+from gpuco.model.config import SharingSettings
+from gpuco.model.job import Job, JobClass
+
+CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
+LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
+NEVER_WAITS = 0.99  # utilisation
+# Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
+TYPICAL: dict[JobClass, tuple[float, float]] = {
+    "compute": (1.0, 0.55),
+    "memory": (0.75, 0.6),
+    "light": (0.25, 0.1),
+    "unknown": (1.0, 0.55),
+}
+
+
+class Needs:
+    """All the jobs of a sub-queue have one of these in common. Each figure is worked out when it is first read."""
+
+    def __init__(self, job: Job, expect: Callable[[Job], Estimate], sharing: SharingSettings) -> None:
+        self.kind, self.request = job.kind, job.request
+        self._job, self._expect, self._sharing = job, expect, sharing
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return self._expect(self._job)
+
+    @cached_property
+    def demand(self) -> Demand:
+        return demand_of(self._job, self.estimate)
+
+    @cached_property
+    def cpus(self) -> float:
+        return self.request.cpus or LEARNED_CPUS_COUNT_FOR * (self.estimate.cpus or 0.0)
+
+    @cached_property
+    def ram_mib(self) -> int:
+        return self.request.ram_mib or self.estimate.ram_mib or 0
+
+    @cached_property
+    def vram_mib(self) -> int:
+        """The declared memory, or else the learned peak; 0 if neither is known."""
+        return self.request.vram_mib or self.estimate.peak_mib or 0
+
+    @cached_property
+    def mean_run_s(self) -> float:
+        return min(self.estimate.duration.mean_s, self.request.time_limit_s or math.inf)
+
+    @cached_property
+    def longest_run_s(self) -> float:
+        """A run time that it is unlikely to exceed. Infinite if there is only a guess."""
+        duration = self.estimate.duration
+        return min(duration.range_s[1] if duration.is_reliable else math.inf, self.request.time_limit_s or math.inf)
+
+    @cached_property
+    def is_long(self) -> bool:
+        return (self.estimate.run_s or 0.0) > self._sharing.long_s
+
+    @cached_property
+    def why_alone(self) -> str | None:
+        """The code of the reason why it cannot share any card."""
+        request, estimate = self.request, self.estimate
+        if request.exclusive or request.gpus != 1 or self.kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
+            return "alone_by_request"
+        if request.fraction or request.vram_mib:
+            return None
+        if estimate.peak_mib is None:
+            return "memory_unknown"
+        return "long_and_unproven" if self.is_long and estimate.agreeing_runs < 2 else None
+
+    @cached_property
+    def _peak_with_margin_mib(self) -> float:
+        settings = self._sharing
+        margin = max(settings.long_margin, settings.margin) if self.is_long else settings.margin
+        peak_mib = max(self.request.vram_mib or 0, self.estimate.peak_mib or 0)
+        return math.inf if self.why_alone else math.floor(peak_mib * (1 + margin))
+
+    def claim_mib(self, capacity_mib: int) -> float:
+        """The memory to set aside for it on a shared card of this size. Infinite if it cannot share."""
+        request = self.request
+        if request.fraction and not request.vram_mib and not self.why_alone:
+            share_mib = math.floor(request.fraction * capacity_mib)
+            if (self.estimate.peak_mib or 0) <= share_mib:  # no margin, since four quarters must fit
+                return share_mib
+        return self._peak_with_margin_mib
+
+
+class RunningNeeds(Needs):
+    """The needs of a job that runs, which may have proved longer than expected."""
+
+    def __init__(self, job: Job, estimate: Estimate, sharing: SharingSettings, run_s: float) -> None:
+        super().__init__(job, lambda _: estimate, sharing)
+        self.is_long = max(run_s, estimate.run_s or 0.0) > sharing.long_s
+
+
+class Candidate(NamedTuple):
+    """A job that the rules are asked about."""
+
+    job: Job
+    needs: Needs
+
+
+def demand_of(job: Job, estimate: Estimate) -> Demand:
+    job_class = estimate.verdict.job_class
+    typical, typical_memory = TYPICAL[job_class]
+    utilization = estimate.utilization if estimate.utilization is not None else job.request.fraction or typical
+    work_share = 1 - (estimate.setup_s or 0.0) / estimate.run_s if estimate.run_s else 1.0
+    return Demand(
+        job.kind.short_id,
+        round(utilization, 2),
+        round(typical_memory if estimate.memory_utilization is None else estimate.memory_utilization, 2),
+        round(max(0.2, work_share), 2),
+        _pressure_of(estimate) if job.request.gpus else 0.0,
+    )
+
+
+def _pressure_of(estimate: Estimate) -> float:
+    usual = PRESSURE[job_class := estimate.verdict.job_class]
+    if job_class == "memory":  # it can wait for the bus with a kernel running, so its utilisation proves nothing
+        return usual
+    if estimate.most_pressure is not None:
+        return min(usual, round(estimate.most_pressure, 2))
+    # One that never waits for the host gets the benefit of the doubt, or it would never be tried beside others.
+    return min(usual, PRESSURE["light"]) if (estimate.utilization or 0.0) >= NEVER_WAITS else usual
