@@ -25,10 +25,9 @@ def main() -> None:
         "fifo": catalog.policy("fifo"),
         "balanced": full,
         "no sharing": replace(full, share=replace(full.share, enabled=False)),
-        "no prediction": replace(full, order=replace(order, rank_by="age", look_ahead_steps=0)),
+        "no prediction": replace(full, order=replace(order, rank_by="age")),
         "no interleaving": replace(full, order=replace(order, interleave=False)),
         "no contention": replace(full, order=replace(order, separate_memory_jobs=False)),
-        "no look-ahead": replace(full, order=replace(order, look_ahead_steps=0)),
     }
     print("Mean completion / makespan / time throttled, as ratios to fifo")
     for name in ("morning", "unequal", "hot_then_cool"):

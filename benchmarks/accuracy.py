@@ -2,19 +2,28 @@
 
 python -m benchmarks.accuracy pairs LUCID_PAIRS.csv LUCID_ALONE.csv
 python -m benchmarks.accuracy curves CURVE.csv...
+python -m benchmarks.accuracy guesses TRACE...
 """
 
 from __future__ import annotations
 
+import math
 import statistics
 import sys
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from gpuco.learn.progress import ProgressTracker
+from gpuco.learn.progress import LEAST_LOSSES, blend_with_as_long_again, step_at_loss
 from gpuco.learn.slowdown import Demand, Slowdowns
-from gpuco.model.job import Progress
+from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, asked_by, fit_tree
+from gpuco.learn.users import PastRun, UserHistory
+from gpuco.model.job import Kind
+from gpuco.model.profile import Run
+from gpuco.recordings.job_traces import read_job_trace
+from gpuco.sim.scenario import SimJob
+
+MOST_GPUS = 64
 
 
 def pairs(pairs_path: str, alone_path: str) -> None:
@@ -50,24 +59,71 @@ def pairs(pairs_path: str, alone_path: str) -> None:
 
 
 def curves(*paths: str) -> None:
-    """From the first third, predict when the loss reaches what it had after two thirds, and its best."""
+    """After each tenth of a curve, predict the epochs until each later tenth's best loss is first reached."""
+    factors: dict[str, list[float]] = {"the fit alone": [], "as long again": [], "gpuco, their blend": []}
     for path in paths:
         frame = pd.read_csv(path)
         values = frame["Loss/Train" if "Loss/Train" in frame else "metric"]
-        losses = (
-            1 - values if values.iloc[-1] > values.iloc[0] else values
-        ).tolist()  # an accuracy becomes an error rate
-        seen, results = len(losses) // 3, []
-        for target in (min(losses[: 2 * seen]), min(losses)):
-            tracker = ProgressTracker(target)
-            for epoch, loss in enumerate(losses[:seen], 1):
-                tracker.report(Progress(epoch, None, loss), float(epoch))
-            left = next(epoch for epoch, loss in enumerate(losses, 1) if loss <= target) - seen
-            results.append(f"{'none' if tracker.goal is None else round(tracker.goal - seen)} predicted, {left} true")
-        print(f"{Path(path).stem}: epochs left: {'; '.join(results)}")
+        is_accuracy = values.iloc[-1] > values.iloc[0]
+        losses = list(enumerate(1 - values if is_accuracy else values, 1))
+        tenths = [len(losses) * tenth // 10 for tenth in range(1, 11)]
+        reached = {min(losses[:end], key=lambda point: point[1]) for end in tenths}
+        for seen, (epoch, target) in ((s, point) for s in tenths for point in reached if LEAST_LOSSES <= s < point[0]):
+            fitted = step_at_loss(losses[:seen], target) or 2 * seen  # gpuco has no other guess without a fit
+            for found, guess in zip(
+                factors.values(), (fitted, 2 * seen, blend_with_as_long_again(fitted, seen)), strict=True
+            ):
+                found.append(_factor(guess - seen, epoch - seen))
+    for name, found in factors.items():
+        print(f"{name}: {_errors(found)}, over {len(found)} predictions")
 
+
+def guesses(*paths: str) -> None:
+    """Run times of kinds never seen, by the regression tree and by the mean that gpuco could use in its place."""
+    for path in paths:
+        rows = pd.DataFrame(_guesses(read_job_trace(path, MOST_GPUS, None)[0]))
+        for is_new, jobs in rows.groupby("is_new") if len(rows) else ():
+            print(f"{path}: {len(jobs)} jobs of {'new users' if is_new else 'users with a history'}")
+            for column, name in (("tree_s", "the tree"), ("mean_s", "everyone's mean" if is_new else "their mean")):
+                errors = _errors(list(map(_factor, jobs[column], jobs["true_s"])))
+                print(f"  {name}: {errors}; rank correlation {jobs[column].corr(jobs['true_s'], 'spearman'):.2f}")
+
+
+def _guesses(trace: Sequence[SimJob]) -> Iterator[dict[str, float]]:
+    """Each job is taken to have started as it arrived."""
+    runs: dict[Kind, list[Run]] = {}
+    users, running, tree, due_at_kinds = UserHistory(), list[SimJob](), None, float(LEAST_KINDS)
+    for truth in trace:
+        job, now = truth.job, truth.job.submitted_at
+        running.sort(key=lambda each: each.job.submitted_at + each.run_s, reverse=True)
+        while running and running[-1].job.submitted_at + running[-1].run_s <= now:
+            ended = running.pop()
+            runs.setdefault(ended.job.kind, []).append(Run(run_s=ended.run_s, asked=asked_by(ended.job.request)))
+            users.record(ended.job.kind.user, PastRun(ended.run_s))
+        if len(runs) >= due_at_kinds:
+            tree, due_at_kinds = fit_tree(runs), REFIT_AT_GROWTH * len(runs)
+        user = None if users.is_new(job.kind.user) else job.kind.user
+        if tree and job.kind not in runs:
+            lasted_s = (now - each.job.submitted_at for each in running if user in (None, each.job.kind.user))
+            mean = users.run_times(user).with_unfinished(lasted_s).left_after(0.0, "user")
+            assert mean is not None
+            tree_s = tree.predict(job.kind, asked_by(job.request)).seconds
+            yield {"is_new": user is None, "true_s": truth.run_s, "tree_s": tree_s, "mean_s": mean.seconds}
+        running.append(truth)
+
+
+def _factor(guess: float, truth: float) -> float:
+    return math.exp(abs(math.log(max(guess, 1) / max(truth, 1))))
+
+
+def _errors(factors: list[float]) -> str:
+    median, high = pd.Series(factors).quantile([0.5, 0.9])
+    return f"off by a factor of {median:.1f} at the median, and {high:.1f} at the 90th percentile"
+
+
+MEASUREMENTS: dict[str, Callable[..., None]] = {"pairs": pairs, "curves": curves, "guesses": guesses}
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1] not in ("pairs", "curves"):
+    if len(sys.argv) < 3 or sys.argv[1] not in MEASUREMENTS:
         sys.exit(__doc__)
-    (pairs if sys.argv[1] == "pairs" else curves)(*sys.argv[2:])
+    MEASUREMENTS[sys.argv[1]](*sys.argv[2:])

@@ -78,6 +78,17 @@ def test_a_job_that_sharing_starved_of_memory_runs_again_alone_with_a_log_for_ea
     assert "Epoch 10/10" in one_card.run("logs", victim).stdout
 
 
+def test_a_job_that_may_not_run_again_names_the_sharing_and_its_retry_runs_alone(one_card):
+    learn_trainer(one_card, "4G")
+    partner = train(one_card, 2000)
+    until(lambda: (one_card.show(partner)["peak_memory_mib"] or 0) > 4000)
+    (one_card.work / "vram.txt").write_text("9G")
+    victim = one_card.submit("--no-requeue", "--", sys.executable, "train.py", "--seed", 5)
+    assert "on a card that gpuco shared" in one_card.ended(victim)["reason"]
+    one_card.run("retry", victim)
+    assert (one_card.show(victim)["state"], one_card.show(victim)["request"]["exclusive"]) == ("queued", True)
+
+
 def test_progress_in_the_output_gives_an_expected_end(one_card):
     job_id = one_card.submit_mock("bert", "300s")
     job = until(lambda: (job := one_card.show(job_id))["work_left"]["source"] == "progress" and job)
@@ -147,7 +158,8 @@ def test_the_tree_is_fitted_in_a_worker_and_serves_a_new_kind(agent):
     agent.kill()
     agent.start()
     agent.submit_gated("--gpus", "all")
-    assert agent.show(agent.submit("--", "true", "another"))["work_left"]["source"] == "tree"
+    assert agent.show(agent.submit("--", "true", "another"))["work_left"]["source"] == "user"
+    assert agent.show(agent.submit("--hold", "--gpus", 0, "--", "true", "more"))["work_left"]["source"] == "tree"
 
 
 def test_wishes_that_cannot_be_met_are_refused(agent):

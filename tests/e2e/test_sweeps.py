@@ -88,6 +88,15 @@ def test_max_running_limits_a_group_and_can_be_edited(agent):
     assert agent.states() == ["cancelled"] * 3
 
 
+def test_a_groups_limit_also_binds_the_jobs_that_join_it_later(agent):
+    agent.submit_gated("--gpus", 0, "--group", "x", "--max-running", 1)
+    for _ in range(3):
+        agent.submit_gated("--gpus", 0, "--group", "x")
+    assert agent.states() == ["running", "queued", "queued", "queued"]
+    agent.submit_gated("--gpus", 0, "--group", "x", "--max-running", 2)
+    assert agent.states().count("running") == 2
+
+
 def test_a_sweep_that_fails_at_once_is_held_until_it_is_retried(agent):
     agent.env["GPUCO_SPEED"] = "1"
     notify = 'echo "$GPUCO_STATE" >> told'

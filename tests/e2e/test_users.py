@@ -143,7 +143,7 @@ def test_five_thousand_jobs_do_not_shut_out_one(lab):
     job = lab.bob.submit("--", "true")
     (lab.ada.work / "go1").touch()
     lab.bob.run("wait", job)
-    assert "least GPU time" in lab.bob.run("why", job)
+    assert "its user had used fewer cards" in lab.bob.run("why", job)
     assert json.loads(lab.ada.run("profiles", "export", "--json")) != json.loads(
         lab.bob.run("profiles", "export", "--json")
     )

@@ -53,3 +53,33 @@ def test_the_class_comes_from_the_most_similar_runs():
 def test_counters_outvote_nvml():
     runs = [past("", job_class="memory", source="counters"), past(""), past("")]
     assert estimate(runs, "").verdict.job_class == "memory"
+
+
+@pytest.mark.parametrize("name", ["--num-seeds", "--n_seeds", "--seeds", "--num_envs"])
+def test_a_number_of_seeds_is_a_size_and_not_a_seed(name):
+    assert estimate([past(f"{name} 1")], f"{name} 512").peak_mib is None
+    assert estimate([past(f"{name} 1"), past(f"{name} 2")], f"{name} 512").peak_mib is None
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "times"),
+    [
+        ("--epochs 1", "--epochs 200", 200),
+        ("--num_train_epochs=0.5", "--num_train_epochs=3", 6),
+        ("trainer.max_steps=100", "trainer.max_steps=1e4", 100),
+        ("--total-timesteps 1_000", "--total-timesteps 10k", 10),
+        ("--maxIters 50 --lr 1", "--maxIters 5 --lr 2", 0.1),
+        ("--warmup-steps 1", "--warmup-steps 500", 1),
+        ("--save_steps 10", "--save_steps 1000", 1),
+        ("--max-steps -1", "--max-steps -1", 1),
+    ],
+)
+def test_an_argument_that_counts_work_scales_all_but_the_set_up(before, now, times):
+    runs = [past(before, run_s=70, setup_s=10, utilization=0.9)]
+    assert estimate(runs, now).duration.seconds == pytest.approx(10 + 60 * times)
+
+
+def test_the_range_widens_with_a_new_value_more_with_a_new_argument_and_most_with_a_new_count():
+    runs = [past("--lr 1", run_s=60)] * 5
+    spreads = [estimate(runs, line).duration.spread for line in ("--lr 1", "--lr 2", "--lr 1 --full", "--epochs 9")]
+    assert spreads == sorted(set(spreads))

@@ -13,7 +13,8 @@ from gpuco.model.profile import Run
 
 def test_more_runs_that_agree_narrow_the_estimate():
     one, many, mixed = (Duration.of_runs(times_s) for times_s in ([100], [100] * 9, [25, 400] * 4))
-    assert [duration.seconds for duration in (one, many, mixed)] == pytest.approx([100] * 3)
+    assert [duration.median_s for duration in (one, many, mixed)] == pytest.approx([100] * 3)
+    assert mixed.mean_s == pytest.approx(212.5)
     assert many.spread < one.spread < mixed.spread
 
 
@@ -42,7 +43,7 @@ def test_a_loss_curve_gives_the_epoch_of_the_target():
     tracker = ProgressTracker(loss(39))
     for epoch, value in losses:
         tracker.report(Progress(epoch, 1000, value), 10.0 * epoch)
-    assert tracker.left(100).seconds == pytest.approx(290, rel=0.03)
+    assert tracker.left(100).seconds == pytest.approx(math.sqrt(290 * 100), rel=0.03), "halfway to as long again"
 
 
 def test_the_tree_predicts_a_new_kind_from_its_user_and_its_resources():

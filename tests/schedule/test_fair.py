@@ -37,9 +37,21 @@ def test_users_with_like_pasts_split_the_cards():
 def test_a_heavy_user_goes_last_but_is_not_shut_out():
     lab = Lab(1)
     lab.node.shares.used_s["ada"] = 1e6
-    lab.submit_as("bob", 100)
-    lab.submit_as("ada", 2)
-    assert lab.next_users(10) == (["bob"] * 4 + ["ada"]) * 2
+    lab.submit_as("bob", 300, estimate_s=5)
+    lab.submit_as("ada", 1, estimate_s=5)
+    users = lab.next_users(110)
+    assert users[:2] == ["bob", "bob"]
+    assert "ada" in users
+
+
+def test_a_heavy_users_short_test_still_goes_before_long_jobs():
+    lab = Lab(1)
+    lab.node.shares.used_s["ada"] = 1e6
+    lab.submit_as("bob", 3, estimate_s=3600)
+    lab.submit_as("ada", 1, estimate_s=3600)
+    lab.submit_as("ada", 1, estimate_s=60)
+    assert lab.next_users(4) == ["ada", "bob", "bob", "ada"]
+    assert lab.started[1] == 5
 
 
 def test_use_fades_by_its_half_life():

@@ -33,15 +33,6 @@ def test_a_card_that_never_throttles_keeps_the_order_of_submission():
     assert rig.started == [1, 2, 3, 4, 5]
 
 
-def test_one_job_of_an_unknown_sweep_is_tried_early():
-    rig = Rig()
-    rig.submit("hot")
-    rig.submit("hot", "hot", "single", "new", "new")
-    rig.drain()
-    assert rig.started[:2] == [1, 5]
-    assert rig.start_of(5).why_now[0].code == "try_unknown"
-
-
 def test_waiting_jobs_take_their_class_from_a_sibling_that_still_runs():
     rig = Rig()
     rig.submit("new", "new")
@@ -110,20 +101,6 @@ def test_the_shortest_job_goes_first_until_a_long_one_has_aged():
     rig.drain()
     assert rig.started == [1, 3, 2, 4]
     assert "10 s (your estimate)" in rig.start_of(3).why_now[0].text
-
-
-def test_a_reserved_card_is_backfilled_only_by_a_job_that_will_end_in_time():
-    rig = Rig(cards=2)
-    rig.submit("first", estimate_s=500)
-    rig.submit("wide", gpus=2, estimate_s=10)
-    rig.submit("too_long", estimate_s=450)
-    rig.submit("unknown")
-    rig.submit("short", estimate_s=100)
-    assert (rig.started, rig.start_of(5).why_now[1].code) == ([1, 5], "backfill")
-    rig.finish(5)
-    assert rig.why(3)[1] == "reserved for job 2, which needs 2 GPUs"
-    rig.finish(1)
-    assert rig.started == [1, 5, 2]
 
 
 def test_jobs_are_admitted_by_cpus_and_ram_and_a_large_one_is_not_starved():

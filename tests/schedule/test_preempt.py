@@ -5,6 +5,9 @@ from gpuco.schedule import events
 from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
 from tests.support.rig import Rig
 
+HOUR_S = 3600
+SAVES = {"preemptible": True, "checkpoint_signal": "SIGUSR1"}
+
 
 def busy(estimate_s=3000, used_mib=4000, rules="balanced", **request):
     rig = Rig(rules=rules)
@@ -65,6 +68,51 @@ def test_a_stream_of_short_jobs_cannot_pause_a_job_for_ever():
         rig.finish(newcomer, vacate=False)
         assert rig.now < 100_000
     assert not rig.node.running[1].paused
+
+
+def obey_checkpoints(rig):
+    """Each job that is told to save does so, and exits. Returns those jobs."""
+    for done in range(20):
+        rig.tick()
+        if len(signals := of_sort(rig, Checkpoint)) == done:
+            return [signal.job_id for signal in signals]
+        rig.finish(signals[done].job_id, cause="preempted")
+    raise AssertionError("the checkpoints never end")
+
+
+@pytest.mark.parametrize("waiting", [11, 300])
+def test_one_checkpoint_starts_a_short_job_behind_long_ones_of_its_kind(waiting):
+    rig = Rig()
+    rig.submit(*["train"] * (1 + waiting), estimate_s=10 * HOUR_S, **SAVES)
+    short = rig.submit("train", estimate_s=60)
+    assert (obey_checkpoints(rig), rig.started) == ([1], [1, short])
+    assert rig.start_of(short).why_now[0].text == "job 1 had been pre-empted for it"
+
+
+def test_a_job_that_was_moved_to_the_front_does_not_make_way_for_a_shorter_one():
+    rig = Rig()
+    rig.submit("train", estimate_s=10 * HOUR_S, fronted_at=rig.now, **SAVES)
+    rig.submit("test", estimate_s=60)
+    assert (obey_checkpoints(rig), rig.started) == ([], [1])
+
+
+def test_nobody_is_preempted_for_a_job_that_could_not_then_start():
+    rig = Rig(cards=2)
+    rig.submit("a", estimate_s=5 * HOUR_S, **SAVES)
+    rig.submit("b", estimate_s=5 * HOUR_S)
+    rig.submit("wide", gpus=2, priority=5)
+    rig.submit("long", estimate_s=9 * HOUR_S, priority=3)
+    assert (obey_checkpoints(rig), rig.started) == ([], [1, 2])
+
+
+def test_several_jobs_checkpoint_for_a_wide_one_and_no_other_takes_the_first_card_freed():
+    rig = Rig(cards=3)
+    rig.submit("a", "b", "c", estimate_s=5 * HOUR_S, **SAVES)
+    wide = rig.submit("wide", gpus=2, priority=5)
+    rig.submit("d", estimate_s=5 * HOUR_S)
+    victims = obey_checkpoints(rig)
+    assert (len(victims), rig.started) == (2, [1, 2, 3, wide])
+    assert rig.cards_of(wide) == sorted(index for victim in victims for index in rig.cards_of(victim))
 
 
 def two_cards_one_too_hot(**info):

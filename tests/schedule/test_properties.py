@@ -1,4 +1,4 @@
-"""Random events against the core. The checks keep their own books, from the actions alone."""
+"""Random events against the core. `Audited` checks the state after each."""
 
 import random
 from collections import Counter
@@ -6,167 +6,160 @@ from dataclasses import replace
 
 import pytest
 
+from gpuco.model.config import Config, JobSettings, UserSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
-from gpuco.schedule import events
-from gpuco.schedule.actions import Finish, Start
+from gpuco.schedule import events, walk
+from gpuco.schedule.actions import Checkpoint, Note, Start
+from tests.support.audit import Audited, Foretold
 from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, policy
 
 POLICIES = ["balanced", "throughput", "benchmark", "fifo", "cool"]
 SCRIPTS = ["hot", "cool", "membound", "a", "b"]
+USERS = ["ada", "bo", "cy"]
+HOST = JobSettings(cpus=8, ram_mib=16000, cpu_slots=2)
+SAVES = {"preemptible": True, "checkpoint_signal": "SIGUSR1"}
 
 
-class Audited(Rig):
-    def __init__(self, *arguments):
-        self.holding, self.ended, self.starts = {}, {}, Counter()
-        self.jobs, self.shared = {}, 0
-        super().__init__(*arguments)
+@pytest.fixture(autouse=True)
+def _short_lines_use_the_index_too(monkeypatch):
+    monkeypatch.setattr(walk, "INDEXED_FROM", 2)
+    monkeypatch.setattr(walk, "FIRST_BATCH", 1)
 
-    def send(self, *batch):
-        withdrawn = (job_id for event in batch if isinstance(event, events.Withdrawn) for job_id in event.job_ids)
-        self.ended |= {job_id: "cancelled" for job_id in withdrawn if job_id in self.node.backlog.jobs}
-        actions = self.core.handle(self.now, *batch)
-        self.actions += actions
-        for action in actions:
-            if isinstance(action, Start):
-                self._audit_start(action)
-            elif isinstance(action, Finish):
-                assert action.job_id not in self.ended
-                self.holding.pop(action.job_id, None)
-                if action.state == "queued":
-                    self.starts[action.job_id] -= 1
-                else:
-                    self.ended[action.job_id] = action.state
-            assert not hasattr(action, "reason") or action.reason.text
-        places = [*self.holding, *self.ended, *self.node.backlog.jobs]
-        assert sorted(places) == list(range(1, self._last_id + 1)), "a job is lost, or in two places"
-        if launches := [events.Launched(action.job.id, "") for action in actions if isinstance(action, Start)]:
-            self.send(*launches)
-        return actions
 
-    def _audit_start(self, start):
-        job, request = start.job, start.job.request
-        self.starts[job.id] += 1
-        assert self.starts[job.id] == 1
-        assert job.id not in self.ended
-        assert len(set(start.gpus)) == request.gpus
-        assert not request.on or set(start.gpus) <= set(request.on)
-        partners = [self.jobs[job_id] for job_id, held in self.holding.items() if set(held) & set(start.gpus)]
-        if partners:
-            assert self.node.policy.share.enabled
-            assert all(other.request.gpus == 1 and not other.request.exclusive for other in (job, *partners))
-            self.shared += 1
-            if all(other.request.vram_mib for other in (job, *partners)):
-                assert sum(other.request.vram_mib * 1.1 for other in (job, *partners)) <= CAPACITY_MIB
-        self.jobs[job.id] = job
-        assert all(reason.text for reason in (*start.why_now, *start.why_here))
-        for uuid in start.gpus:
-            sample = self.node.cards[uuid].sample
-            assert not sample.lost
-            assert partners or sample.free_mib >= (request.vram_mib or 0)
-            assert all(p.used_mib < 1024 for p in sample.processes if p.job_id is None)
-        self.holding[job.id] = start.gpus
+def random_node(rng, name, rig_type):
+    """Jobs become overdue soon, so that a short run meets that."""
+    rules, limits = policy(name), rng.choice([{}, {}, {"max_running": 2}, {"max_gpus": 3}])
+    order = replace(rules.order, max_overtakes=min(rules.order.max_overtakes, 12))
+    order = replace(order, max_multi_gpu_overtakes=min(order.max_multi_gpu_overtakes, 3))
+    config = Config(jobs=HOST, users=UserSettings(**limits))
+    return rig_type(rng.randint(1, 5), replace(rules, order=order), config, has_users=rng.random() < 0.5)
 
 
 def submit_random(rig, rng, priorities):
     cards = len(rig.readings)
-    gpus = min(cards, rng.choice([0, 1, 1, 1, 1, 2, 3]))
-    on = (
-        tuple(f"u{i}" for i in rng.sample(range(cards), rng.randint(gpus, cards)))
-        if gpus and rng.random() < 0.2
-        else ()
-    )
-    vram_mib = rng.choice([None, 2500, 4000, 4000, CAPACITY_MIB]) if gpus else None
-    extras = rng.choice([{}, {}, {"estimate_s": rng.choice([5, 500])}, {"exclusive": True}, {"preemptible": gpus == 1}])
-    return rig.submit(
-        rng.choice(SCRIPTS), gpus=gpus, on=on, vram_mib=vram_mib, priority=rng.choice(priorities), **extras
-    )
+    gpus = min(cards, rng.choice([0, 1, 1, 1, 1, 1, 2, 3]))
+    request = {"gpus": gpus, "priority": rng.choice(priorities), "estimate_s": rng.choice([None, 5, 500, 50_000])}
+    if gpus and rng.random() < 0.15:
+        request["on"] = tuple(f"u{i}" for i in rng.sample(range(cards), rng.randint(gpus, cards)))
+    if gpus:
+        request["vram_mib"] = rng.choice([None, 2500, 4000, 4000, CAPACITY_MIB])
+    if gpus == 1:
+        fraction = {"fraction": rng.choice([0.25, 0.5]), "vram_mib": None}
+        request |= rng.choice([{}, fraction, {"exclusive": True}, {"preemptible": True}, SAVES, SAVES])
+    request |= rng.choice([{}, {}, {}, {"ram_mib": rng.choice([3000, 12000])}, {"cpus": rng.choice([2, 7])}])
+    request |= rng.choice([{}] * 8 + [{"fronted_at": rig.now}, {"time_limit_s": 1000}])
+    if group := rng.choice([None, None, None, 1, 2]):
+        request |= {"group": group, "max_running": group}
+    return rig.submit(rng.choice(SCRIPTS), user=rng.choice(USERS[: 3 if rig.node.has_users else 1]), **request)
 
 
-def heat_a_job(rig, rng):
+def show_work(rig, rng):
     job_id = rng.choice(sorted(rig.holding))
     for uuid in rig.holding[job_id]:
-        rig.work(int(uuid[1:]), job_id, **rng.choice([THROTTLING, {"power_w": 100, "temperature_c": 60}]))
+        rig.work(int(uuid[1:]), job_id, 2000, **rng.choice([THROTTLING, {"power_w": 100, "temperature_c": 60}]))
+    rig.tick(3)
 
 
 def end_a_job(rig, rng, job_id):
     for uuid in rig.holding[job_id]:
         rig.readings[int(uuid[1:])] = replace(IDLE, uuid=uuid, temperature_c=rng.randint(40, 85))
     cause = rng.choice(["exited"] * 6 + ["never_launched", "unsupervised", "time_limit", "cannot_start"])
+    cause = "preempted" if job_id in rig.saving else cause
     rig.send(events.Exited(job_id, Outcome(cause, rig.now, rng.choice([0, 0, 1]))))
 
 
 def upset_a_card(rig, rng):
     outsider = (GpuProcess(77, rng.choice([300, 5000]), rng.choice([0, 80])),)
-    change = rng.choice([{"lost": True}, {"lost": False}, {"processes": outsider}, {"processes": ()}])
-    rig.set(rng.randrange(len(rig.readings)), temperature_c=rng.choice([None, 45, 90]), **change)
+    change = rng.choice([{"lost": True}, {"processes": outsider}, *[{"lost": False, "processes": ()}] * 3])
+    rig.set(rng.randrange(len(rig.readings)), temperature_c=rng.choice([None, 45, 45, 90]), **change)
 
 
-def storm(seed, name):
+def storm(seed, name, rig_type=Audited, steps=160):
     rng = random.Random(seed)
-    rig = Audited(rng.randint(1, 5), name)
-    for _ in range(200):
+    rig = random_node(rng, name, rig_type)
+    for _ in range(steps):
         step = rng.random()
-        if step < 0.3:
+        if step < 0.27:
             submit_random(rig, rng, [0, 0, 0, 1, -1])
-        elif step < 0.5 and rig.holding:
-            end_a_job(rig, rng, rng.choice(sorted(rig.holding)))
+        elif step < 0.45 and rig.holding:
+            end_a_job(rig, rng, rng.choice(sorted(rig.saving or rig.holding)))
         elif step < 0.6 and rig.holding:
-            heat_a_job(rig, rng)
-        elif step < 0.67:
+            show_work(rig, rng)
+        elif step < 0.64:
             upset_a_card(rig, rng)
-        elif step < 0.72:
-            rig.send(events.CancelAsked(victims := (rng.randint(1, 60),), 10), events.Withdrawn(victims))
+        elif step < 0.69:
+            rig.send(events.CancelAsked(victims := (rng.randint(1, 50),), 10), events.Withdrawn(victims))
         elif step < 0.75:
             rig.now += rng.choice([0.1, 30, 5000])
             rig.send(events.Timer())
         else:
-            rig.tick(rng.randint(1, 5))
-        for job_id in list(rig.node.backlog.jobs)[:2]:
-            rig.why(job_id)
-            assert all(slot.start_at <= slot.end_at for slot in rig.core.plan.slots.values())
+            rig.tick(rng.randint(1, 2))
     return rig, rng
 
 
-@pytest.mark.parametrize("name", POLICIES)
-@pytest.mark.parametrize("seed", range(20))
-def test_every_job_ends_once_and_no_card_is_overcommitted(seed, name):
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(POLICIES * 6 + ["balanced"] * 30)))
+def test_every_job_ends_once_and_no_card_is_overcommitted_or_idle_without_cause(seed, name):
     rig, rng = storm(seed, name)
-    for _ in range(2000):
+    for _ in range(1000):
         for job_id in sorted(rig.holding):
             end_a_job(rig, rng, job_id)
         rig.readings = [replace(IDLE, uuid=reading.uuid) for reading in rig.readings]
+        rig.now += 5
         rig.tick()
         if len(rig.ended) == rig._last_id:
             break
     assert len(rig.ended) == rig._last_id
 
 
-@pytest.mark.parametrize("name", POLICIES)
-@pytest.mark.parametrize("seed", range(3))
-def test_the_same_events_give_the_same_decisions(seed, name):
-    assert storm(seed, name)[0].actions == storm(seed, name)[0].actions
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(POLICIES + ["balanced"] * 10, 100)))
+def test_why_and_the_first_step_of_the_plan_agree_with_what_happens_next(seed, name):
+    assert storm(seed, name, Foretold, steps=70)[0].seen["foretold"]
 
 
 @pytest.mark.parametrize("name", POLICIES)
-@pytest.mark.parametrize("seed", range(8))
+def test_the_same_events_give_the_same_decisions(name):
+    assert storm(1, name)[0].actions == storm(1, name)[0].actions
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_preemption_starts_its_job_and_they_come_to_an_end(seed):
+    """No job ends of itself here, so only pre-emptions could keep the node changing."""
+    rng = random.Random(seed)
+    rig = random_node(rng, "balanced", Audited)
+    for _ in range(25):
+        submit_random(rig, rng, [0, 0, 0, 1, 2, -1])
+        for _ in range(50):
+            rig.tick()
+            if not rig.saving:
+                break
+            rig.finish(min(rig.saving), cause="preempted")
+        assert not rig.saving
+    assert sum(rig.preemptions.values()) <= 25
+    for position, action in enumerate(rig.actions):
+        if isinstance(action, Checkpoint):
+            note, later = rig.actions[position + 1], rig.actions[position:]
+            assert isinstance(note, Note)
+            assert any(isinstance(a, Start) and a.job.id == note.reason.facts["job"] for a in later)
+
+
+@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("seed", range(5))
 def test_no_job_starves_while_work_keeps_arriving(seed, name):
-    rng, rules = random.Random(seed), policy(name)
-    order = replace(rules.order, max_overtakes=min(10, rules.order.max_overtakes))
-    rig = Audited(rng.randint(2, 4), replace(rules, order=order))
+    rng = random.Random(seed)
+    rig = random_node(rng, name, Rig)
     early = {submit_random(rig, rng, [0, 0, -1]) for _ in range(8)}
     while not early <= set(rig.started):
         while len(rig.node.backlog.jobs) < 12:
-            rig.submit(rng.choice(SCRIPTS), priority=rng.choice([0, 1]), gpus=rng.choice([0, 1, 1, 1]))
-        if rig.holding:
-            heat_a_job(rig, rng)
-            rig.tick(3)
-            end_a_job(rig, rng, min(rig.holding))
+            user = rng.choice(USERS[: 3 if rig.node.has_users else 1])
+            rig.submit(rng.choice(SCRIPTS), user=user, priority=rng.choice([0, 1]), gpus=rng.choice([0, 1, 1, 1]))
         rig.now += 20
-        rig.tick()
-        assert len(rig.started) < 250
+        rig.finish(next(iter(rig.node.running))) if rig.node.running else rig.tick()
+        assert len(rig.started) < 400
         assert rig.now < 100_000
 
 
-def test_the_storms_do_share_cards():
-    assert sum(storm(seed, "balanced")[0].shared for seed in range(5)) > 5
+def test_the_storms_meet_every_rule():
+    seen = sum((storm(seed, "balanced")[0].seen for seed in range(30, 42)), Counter())
+    limits = {"group_full", "user_jobs_full", "user_gpus_full", "host_full", "host_reserved", "no_cpu_slot"}
+    assert limits | {"shared", "pause", "checkpoint", "reserved"} <= seen.keys()

@@ -110,6 +110,8 @@ def test_running_out_of_memory_early_on_a_shared_card_earns_one_more_run_alone(r
     rig.finish(2, exit_code=1, out_of_memory=True)
     assert rig.finish_of(2).state == state
     assert rig.expect(2).peak_mib is None
+    assert "shared" in rig.finish_of(2).reason.text
+    assert (rig.finish_of(2).requeued or rig.finish_of(2).for_retry).request.exclusive
     rig.finish(1)
     if state == "queued":
         rig.finish(2, exit_code=1, out_of_memory=True)

@@ -58,6 +58,11 @@ def test_a_users_policy_extends_a_shipped_one(catalog):
     assert (benchmark.cooldown.start_c, benchmark.cooldown.mode) == (50, "same_temperature")
 
 
+def test_a_policy_that_sets_the_look_ahead_still_loads(catalog):
+    write(catalog, "profiles/policies/old.toml", "[order]\nlook_ahead_steps = 500\nageing = 0.2")
+    assert catalog.policy("old").order.ageing == 0.2
+
+
 def test_a_policy_path_in_the_config_starts_at_the_configs_folder(catalog):
     write(catalog, "config.toml", 'policy = "night.toml"')
     write(catalog, "night.toml", "[cooldown]\nmax_s = 7")

@@ -26,6 +26,22 @@ def test_balanced_gets_results_sooner_than_fifo_with_nothing_lost(name, share):
     assert (balanced["out_of_memory"], balanced["unfinished"]) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hot_then_cool_for_an_hour",
+        "late_memory_kills_a_sharer",
+        "smoke_tests_then_the_real_run",
+        "urgent_job_waits",
+        "wide_job_idles_the_box",
+    ],
+)
+def test_balanced_is_not_much_worse_than_fifo_where_learning_misleads(name):
+    fifo, balanced = means(WORKLOADS / f"{name}.toml", "fifo", "balanced")
+    assert balanced["mean_completion_s"] <= 1.1 * fifo["mean_completion_s"]
+    assert balanced["unfinished"] == 0
+
+
 def test_an_edit_that_doubles_memory_crashes_nothing():
     fifo, balanced = means(WORKLOADS / "edited.toml", "fifo", "balanced")
     assert (balanced["out_of_memory"], balanced["unfinished"]) == (0, 0)
@@ -69,6 +85,17 @@ def test_a_slurm_trace_is_run_exactly(tmp_path):
     assert fifo["mean_completion_s"] == pytest.approx((3600 + 7190 + 7240) / 3)
     assert balanced["mean_completion_s"] == pytest.approx((3600 + 3640 + 7250) / 3)
     assert (fifo["makespan_s"], fifo["energy_wh"]) == (pytest.approx(7260), None)
+    assert fifo["mean_slowdown"] == pytest.approx((1 + 7190 / 3600 + 7240 / 600) / 3), "a minute counts as ten"
+
+
+def test_a_traces_users_get_fair_shares(tmp_path):
+    header = "User|JobName|Submit|Start|End|AllocTRES"
+    row = "{}|train|2026-01-01T09:00:{:02}|2026-01-01T10:00:00|2026-01-01T{}:00|gres/gpu=1".format
+    sweep = [row("ada", second, "11:00") for second in range(5)]
+    (tmp_path / "sacct").write_text("\n".join([header, *sweep, row("bo", 9, "11:10")]))
+    fifo, balanced = means(tmp_path / "sacct", "fifo", "balanced", flags=("--gpus", 1))
+    assert fifo["longest_wait_s"] == pytest.approx(5 * 3600 - 9)
+    assert balanced["longest_wait_s"] == pytest.approx(4 * 3600 + 4200 - 4), "bo's job did not wait for the sweep"
 
 
 def test_wrong_input_is_named(tmp_path):
