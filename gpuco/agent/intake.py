@@ -7,7 +7,7 @@ that the scheduler could tell from those. So no job is hidden, and yet memory do
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuco.agent.store import Store
 from gpuco.learn.kinds import KindHistory
@@ -37,6 +37,8 @@ class _Search:
     window_end_id: int = 0
     after_id: int = 0
     is_done: bool = False
+    left_out: dict[object, Job] = field(default_factory=dict)  # the first of each sort that has a twin in the backlog
+    has_changed: bool = False
 
 
 class Intake:
@@ -76,16 +78,21 @@ class Intake:
         if strand not in self._searches:
             kind = (new_jobs.get(window[0]) or self._node.backlog.jobs[window[0]]).kind
             self._searches[strand] = _Search(kind, self._node.knowledge.history_of(kind), self._node.now)
-        self._searches[strand].window_end_id, self._searches[strand].is_done = window[-1], False
+        search = self._searches[strand]
+        search.window_end_id, search.is_done, search.has_changed = window[-1], False, True
 
     def _search(self, others_might_fit: bool) -> Iterator[Job]:
-        """Jobs beyond the windows for which the backlog has no sub-queue."""
+        """Jobs beyond the windows that have no twin in the backlog."""
         node, budget = self._node, SEARCHED_AT_ONCE
         for strand, search in self._searches.items():
             history = node.knowledge.history_of(search.kind)
             is_outdated = history is not search.history and node.now - search.began_at >= SEARCH_AGAIN_AFTER_S
             if search.is_done and is_outdated and others_might_fit:
                 search.history, search.began_at, search.after_id, search.is_done = history, node.now, 0, False
+            if search.has_changed:
+                search.has_changed = False
+                for sort in [sort for sort, job in search.left_out.items() if not node.backlog.has_twin_of(job)]:
+                    search.after_id = min(search.after_id, search.left_out.pop(sort).id - 1)
             if search.is_done or not budget:
                 continue
             rows = self._jobs.ready_arguments(strand, max(search.after_id, search.window_end_id), budget)
@@ -93,8 +100,11 @@ class Intake:
             if rows:
                 search.after_id = rows[-1][0]
                 firsts = {(history.signature(arguments), files): i for i, arguments, files in reversed(rows)}
-                found = self._jobs.for_the_core(list(firsts.values()))
-                yield from (job for job in found if not node.backlog.has_subqueue_for(job))
+                for job in self._jobs.for_the_core(list(firsts.values())):
+                    if node.backlog.has_twin_of(job):
+                        search.left_out.setdefault((history.signature(job.arguments), job.fingerprint), job)
+                    else:
+                        yield job
 
     def _note(self, job_id: int, strand_before: int, strand: int, is_queued: bool) -> None:
         self._strands.update((strand_before, strand))

@@ -184,6 +184,10 @@ class JobViews:
         attempt = self._node.running.get(record.job.id)
         if attempt and attempt.paused:
             return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for).text
+        if attempt and attempt.checkpointing and not attempt.stopping:
+            return because(
+                "checkpointing", signal=record.job.request.checkpoint_signal, job=attempt.checkpoints_for
+            ).text
         if record.state != "queued":
             return record.reason or because("held").text
         if record.gate == "needs":

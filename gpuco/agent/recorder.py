@@ -41,8 +41,7 @@ class Recorder:
         """It changes nothing but the store, so that it can be repeated after a rollback."""
         match action:
             case actions.Start():
-                yield self._start(action)
-                yield functools.partial(_log, f"Job {action.job.id}", action.reason)
+                yield from self._start(action)
             case actions.Stop(job_id, grace_s, reason):
                 self._store.jobs.set_stopping(job_id, grace_s, reason.text)
             case actions.Finish():
@@ -59,7 +58,7 @@ class Recorder:
                 subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
                 yield functools.partial(_log, subject, reason)
 
-    def _start(self, start: actions.Start) -> Effect:
+    def _start(self, start: actions.Start) -> Iterator[Effect]:
         job, node, jobs = start.job, self._node, self._store.jobs
         record = jobs.get(job.id)
         assert record is not None
@@ -67,9 +66,10 @@ class Recorder:
         indices = tuple(card.info.index for card in given)
         waited_s = max(0.0, node.now - jobs.column_of("ready_at", [job.id])[job.id])
         attempt = AttemptRecord(len(record.attempts) + 1, start.gpus, indices, node.now, boot_id(), waited_s=waited_s)
-        jobs.move([job.id], "running", start.reason.text, node.now)
+        started = because("started", gpus=list(indices), waited_s=waited_s)
+        jobs.move([job.id], "running", started.text, node.now)
         jobs.save_attempt(job.id, attempt)
-        self._tell("start", start.reason, job.id)
+        self._tell("start", started, job.id)
         for reason in start.why_now:
             self._tell("why_now", reason, job.id)
         for reason in start.why_here:
@@ -84,7 +84,8 @@ class Recorder:
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
             "required_fingerprint": job.fingerprint if start.relies_on_files else None,
         }
-        return functools.partial(self._runner.launch, record, attempt, additions)
+        yield functools.partial(self._runner.launch, record, attempt, additions)
+        yield functools.partial(_log, f"Job {job.id}", started)
 
     def _finish(self, finish: actions.Finish) -> None:
         job_id, store = finish.job_id, self._store

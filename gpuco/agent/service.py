@@ -35,10 +35,12 @@ from gpuco.model.job import Outcome, Request, fingerprint_of
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.state.node import Conditions
+from gpuco.schedule.state.saved import SavedSchedule
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
 MOST_UNSAVED_ROWS = 1000
 LEASE_S = 30.0
+PREEMPTIONS = ("checkpointing", "paused_for")
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ class Agent(Desk):
         self.telemetry = Telemetry(store.database, self.node.stale_after_s)
         self._fitter = Fitter(home, self.node.knowledge)
         self._timer: asyncio.TimerHandle | None = None
+        self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
 
     async def start(self, waits_for_driver: bool) -> None:
         """Takes over whatever the last agent left: its queue, and its running jobs."""
@@ -71,9 +74,12 @@ class Agent(Desk):
         )
         adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
         self.runner.remove_stale_files()
-        self.feed(*adoptions)  # before the next await, when their followers begin to report
+        self.feed(
+            *adoptions, events.Restored(self.store.schedule())
+        )  # before the next await, when their followers report
         self.feed(await self._sampler.take())
         self._intake.begin()
+        self._has_taken_over = True
         self.feed()
         self.tasks.start(self._sampler.run(self._on_samples))
         self.tasks.start(self._fitter.run(self.save, self._on_fits))
@@ -151,6 +157,8 @@ class Agent(Desk):
             self.telemetry.save(self.node.now)
             self.store.keep("clock", self.clock.anchor)
             self.store.keep("slowdowns", self.node.knowledge.slowdowns)
+            if self._has_taken_over:
+                self.store.keep("schedule", SavedSchedule.of(self.node))
             self.store.keep("user_runs", self.node.knowledge.users)
             self.store.keep("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
             for job_id, attempt in self.node.running.items():
@@ -158,6 +166,8 @@ class Agent(Desk):
                 self.store.jobs.save_attempt(job_id, record)
 
     def _decide(self, *batch: events.Event) -> list[actions.Action]:
+        if not self._has_taken_over:
+            return self.core.apply(self.clock.now(), *batch)
         locked = self._locks.take(info.uuid for info in self._sampler.gpus)
         conditions = Conditions(self._committer.problem, self._sampler.problem, locked)
         news = (
@@ -171,6 +181,8 @@ class Agent(Desk):
             decided += self._take_back(decided)
         for effect in effects or ():
             effect()
+        if any(isinstance(each, actions.Note) and each.reason.code in PREEMPTIONS for each in decided):
+            self.save()
         for action in decided:
             self._carry_out(action)
         if effects:

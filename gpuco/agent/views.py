@@ -21,7 +21,7 @@ def card_views(core: Core) -> list[dict[str, Any]]:
 
 def _card_view(core: Core, card: Card) -> dict[str, Any]:
     node = core.node
-    state, reason = explain.card_status(node, card, core.reserved_for(card))
+    state, reason = explain.card_status(node, card, core.reservation_on(card))
     return {
         **card_readings(card.info, card.sample),
         "state": state,

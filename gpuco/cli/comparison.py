@@ -17,6 +17,7 @@ COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "mean_completion_s": ("mean completion", duration_text),
     "tail_completion_s": ("95th percentile", duration_text),
     "mean_slowdown": ("slowdown", "{:.2f}".format),
+    "longest_wait_s": ("longest wait", duration_text),
     "makespan_s": ("makespan", duration_text),
     "utilization": ("cards in use", "{:.0%}".format),
     "throttled_s": ("throttled", duration_text),

@@ -66,10 +66,7 @@ def _jobs(sorts: tuple[str, ...], which: dict[str, Any], prefix: str, **_: objec
 def _policies(**_: object) -> dict[str, str]:
     from gpuco.settings.catalog import Catalog
 
-    try:
-        return {name: printable(policy.description) for name, policy in Catalog(Home()).policies().items()}
-    except GpucoError:
-        return {}
+    return {name: printable(text) for name, text in Catalog(Home()).policy_descriptions().items()}
 
 
 def _ask(request: str, home: Home | None = None, **arguments: Any) -> Any:

@@ -15,8 +15,8 @@ GO_WITHOUT_SAYING = ("only_choice", "first_of_equals")
 def story_line(decision: dict[str, Any], when: str, with_subject: bool) -> str:
     if decision["topic"] in GROUNDS:
         return f"{' ' * len(when)}    {GROUNDS[decision['topic']]:<10} {decision['text']}"
-    subject = "node: " if decision["gpu"] is None else f"GPU {decision['gpu']} "
-    subject = subject if decision["job"] is None else f"job {decision['job']} "
+    subject = "node: " if decision["gpu"] is None else f"GPU {decision['gpu']}: "
+    subject = subject if decision["job"] is None else f"job {decision['job']}: "
     return f"{when}  {subject * with_subject}{decision['text']}"
 
 
@@ -31,7 +31,7 @@ def why_lines(answer: dict[str, Any]) -> Iterator[str]:
     yield from (f"  {node['name']}  {node['text']}" for node in answer.get("nodes", ()))
     yield from dated_lines(answer["decisions"], with_subject=False)
     if answer["work_left"]:
-        yield f"  Work left, alone on a card: {figures.estimate(answer['work_left'])}"
+        yield f"  Work left, at full speed: {figures.estimate(answer['work_left'])}"
 
 
 def _headline(answer: dict[str, Any]) -> str:
@@ -40,6 +40,7 @@ def _headline(answer: dict[str, Any]) -> str:
     if answer["state"] == "queued" and answer["jobs_ahead"] is not None:
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
+        ahead = "overdue, so it goes next" if answer.get("is_overdue") else ahead
         if answer["expected_start_at"]:
             times = (answer.get(f"expected_start_{end}_at") for end in ("low", "high"))
             ahead += f", expected to start in about {figures.wait(answer['now'], answer['expected_start_at'], *times)}"

@@ -18,6 +18,8 @@ _WORK_COUNT = re.compile(
     r"|n?(epochs|steps|timesteps|iters|iterations|episodes|rounds|generations|trials|folds|repeats)"
     r"|epoch|niter|maxiter|steps_per_epoch"
 )
+_MULTIPLIES = re.compile(rf"(^|_){_REPETITIONS}$|_per_epoch$")
+NO_LIMIT = 2**31 - 1
 _COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([km]?)", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(
     r"batch|model|len|size|arch|dim|width|depth|hidden|layer|head|resolution|token|seq|context|precision|dtype"
@@ -86,18 +88,27 @@ def counts_work(name: str) -> bool:
 
 
 def work_counts(arguments: Mapping[str, str]) -> dict[str, float]:
-    """The arguments that count work, as numbers. `--max-steps -1` and `0` mean no limit, and are left out."""
+    """The arguments that count work, as numbers. Those that mean no limit, such as -1 and 0, are left out."""
     found = ((name, _count(value)) for name, value in arguments.items() if counts_work(name))
-    return {name: count for name, count in found if count}
+    return {name: count for name, count in found if count and count < NO_LIMIT}
 
 
 def work_ratio(counts: Mapping[str, float], other: Mapping[str, float]) -> float:
     """How many times as much work `counts` asks for as `other`, by the counts that both have.
 
-    Of several limits on one loop, such as epochs and steps, only one applies. So the largest change decides.
+    Repetitions multiply. Of several limits on one loop, such as epochs and steps, only one applies: the one that
+    grew most is taken, or else the one that shrank most.
     """
-    ratios = (count / other[name] for name, count in counts.items() if name in other)
-    return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
+    ratios = {name: count / other[name] for name, count in counts.items() if name in other}
+    limits = [ratio for name, ratio in ratios.items() if is_limit(name)] or [1.0]
+    repetitions = math.prod(ratio for name, ratio in ratios.items() if not is_limit(name))
+    return repetitions * (max(limits) if max(limits) > 1 else min(limits))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_limit(count_name: str) -> bool:
+    """Whether a count of work ends a loop, as `--max-steps` does, and does not repeat one, as `--num-trials` does."""
+    return not _MULTIPLIES.search(_words(count_name))
 
 
 def _is_seed(name: str) -> bool:

@@ -13,10 +13,12 @@ RECENT_RUNS = 10
 PRIOR_SPREAD = 0.3  # it counts as one run
 SCATTERED_SPREAD = 0.7  # runs that differ more than this have no typical length
 SHORTEST_S = 0.01
+LONGEST_S = 10 * 365 * 86_400.0  # a count or a progress bar can stand for "no limit"
+TIME_LIMIT_SPREAD = 0.1
 RANGE_Z = 1.28  # four values in five of a normal distribution lie within this many deviations
 _NORMAL = statistics.NormalDist()
 
-Source = Literal["progress", "estimate", "history", "sibling", "tree", "user", "elapsed", "default"]
+Source = Literal["progress", "estimate", "limit", "history", "sibling", "tree", "user", "elapsed", "default"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Duration:
     source: Source
     scattered_median_s: float | None = None  # these two are set for runs that differ widely
     run_times: RunTimes | None = None
+    limit_s: float = math.inf  # the job is ended then
 
     @staticmethod
     def of_runs(times_s: Sequence[float], extra_spread: float = 0.0) -> Duration:
@@ -114,7 +117,15 @@ class Duration:
     def range_s(self) -> tuple[float, float]:
         """Four runs in five should fall within it."""
         factor = math.exp(RANGE_Z * self.spread)
-        return self.median_s / factor, max(self.seconds, self.median_s * factor)
+        return self.median_s / factor, min(self.limit_s, max(self.seconds, self.median_s * factor))
+
+    def within(self, limit_s: float) -> Duration:
+        """For a job that is ended after `limit_s`, which may be infinite."""
+        if limit_s < self.seconds:
+            return Duration(limit_s, TIME_LIMIT_SPREAD, "limit", limit_s=limit_s)
+        if self.seconds > LONGEST_S:
+            return Duration(LONGEST_S, UNKNOWN_DURATION.spread, "default")
+        return self if limit_s == math.inf else replace(self, limit_s=limit_s)
 
     def left_after(self, done_s: float) -> Duration:
         """What remains of a run that has lasted `done_s`."""

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpuco.learn.arguments import counts_work, differing, suggests_size, work_counts, work_ratio
+from gpuco.learn.arguments import counts_work, differing, is_limit, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import JobClass
@@ -161,6 +161,8 @@ class KindHistory:
         distances = list(map(distance, differences, self._work_counts))
         unmatched_counts, changed, scaling = least = min(distances[position] for position, _ in timed)
         nearest = [(run, self._work_counts[position]) for position, run in timed if distances[position] == least]
+        if all(any(map(is_limit, its_counts.keys() - counts.keys())) for _, its_counts in nearest):
+            return UNKNOWN_DURATION  # a run that a limit cut short says nothing of one without it
         times_s = [
             _scaled_s(run, work_ratio(counts, its_counts))
             * card_speeds.get(run.gpu_name, 1)

@@ -123,6 +123,7 @@ class Job:
     step: Step | None = None
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
     public_name: str | None = None  # for other users, where its name was made from its arguments
+    whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class OrderRules:
     separate_memory_jobs: bool = True
     reserve: bool = False  # cards for the job that ranks first, before it is overdue
     firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess
+    protect_priority: bool = True  # keep from lower priorities what a waiting job needs
     preempt: bool = True
     look_ahead_steps: Annotated[int, Between(0, 100_000)] = 0  # ignored; older policy files set it
     one_at_a_time: bool = False

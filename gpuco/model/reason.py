@@ -34,7 +34,7 @@ WORDING = {
     "mig_instance": "a MIG instance, which a multi-GPU job cannot use",
     "too_small": "needs {need_mib:memory}, has {capacity_mib:memory} in all",
     "short_of_memory": "needs {need_mib:memory}, has {free_mib:memory} free",
-    "reserved": "reserved for job {job}, which needs {gpus:gpus}",
+    "reserved": "reserved for job {job}, which needs {gpus:gpus}{is_overdue:overdue}",
     "free": "free",
     # Why a card is not shared
     "unshared": "running {jobs:jobs}; not shared: {why}",
@@ -45,7 +45,7 @@ WORDING = {
     "outgrown": "job {job} has outgrown its known memory",
     "untraced": "its use cannot be traced to them",
     "making_way": "job {job} is starting, ending or paused",
-    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside {jobs:jobs}",
+    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is set aside for {jobs:jobs}",
     "card_full": "it takes no more jobs",
     "no_gain": "sharing would change the work done by {gain:+.0%} of a card, too little",
     "bad_pair": "it went badly beside job {job}'s kind before",
@@ -66,6 +66,7 @@ WORDING = {
     "host_reserved": "the host is kept for job {job}, which needs {need}",
     "next_in_turn": "the policy runs one job at a time, and job {job} is next",
     "not_worth_preempting": "pre-empting a job for it would not pay",
+    "awaits_checkpoint": "waiting for {jobs:jobs} to checkpoint and exit for it",
     "no_card": "waiting for {gpus:gpus}; {usable} free for it",
     "no_cpu_slot": "all {slots} slots for CPU jobs are taken",
     "host_full": "needs {need} of the host, and running jobs leave {left}",
@@ -101,7 +102,7 @@ WORDING = {
     "priority": "its priority of {priority} came first",
     "fair_share": "its user had used fewer cards lately, or had waited longer for one",
     "fronted": "it had been moved to the front",
-    "overdue": "{times:later_jobs} went first, so it was next",
+    "overdue": "{times:other_jobs} had overtaken it, so it was next",
     "try_unknown": "its kind was new, and one run tells about the {others} more that wait",
     "shares_best": "it gains more from sharing a card than job {job} would",
     "cool_after_hot": "a cool job after a hot one lets the card recover for free",
@@ -189,8 +190,10 @@ class _Wording(string.Formatter):
             case "jobs" | "cards":
                 noun = "job" if format_spec == "jobs" else "GPU"
                 return f"{noun}{'s' * (len(value) > 1)} {', '.join(map(str, value))}" if value else f"no {noun}"
-            case "gpus" | "later_jobs" | "processes":
-                return counted(value, {"gpus": "GPU", "later_jobs": "later job", "processes": "process"}[format_spec])
+            case "overdue":
+                return " and is overdue" if value else ""
+            case "gpus" | "other_jobs" | "processes":
+                return counted(value, {"gpus": "GPU", "other_jobs": "other job", "processes": "process"}[format_spec])
         return super().format_field(value, format_spec)
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 ESTIMATE_SOURCES = {
     "progress": "from its progress",
     "estimate": "your estimate",
+    "limit": "its time limit",
     "history": "from earlier runs",
     "sibling": "from a run of its kind in progress",
     "tree": "from other kinds of job",

@@ -13,7 +13,6 @@ from gpuco.model.reason import Reason
 class Start:
     job: Job
     gpus: tuple[str, ...]
-    reason: Reason
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
     relies_on_files: bool = False  # it shares by what earlier runs showed, so it must not start if its files changed

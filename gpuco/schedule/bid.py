@@ -8,8 +8,9 @@ from gpuco.learn.slowdown import stretch
 from gpuco.model.job import Job
 from gpuco.schedule import availability, explain
 from gpuco.schedule.core import Core
-from gpuco.schedule.rules import filter_cards, sharing, topology
+from gpuco.schedule.rules import filter_cards, order, sharing, topology
 from gpuco.schedule.rules.contention import memory_intensive
+from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
 from gpuco.schedule.rules.scores import is_warm
 from gpuco.schedule.rules.types import Placement, Rejection
@@ -34,7 +35,7 @@ class Bid:
     memory_rivals: int = 0
     headroom_c: float | None = None
     busy_share: float = 0.0
-    has_own_queue: bool = False
+    has_own_queue: bool = False  # so the job must join it: others would take the card first, or it would pre-empt
 
     @property
     def starts_now(self) -> bool:
@@ -48,10 +49,19 @@ def bid(core: Core, job: Job) -> Bid:
         return Bid(refusal)
     snapshot, verdict = cycle.snapshot, cycle.verdict_on(job)
     needs = snapshot.line.needs_of(job)
+    free_in_s, scope, preempts = dict[str, float](), None, False
     if isinstance(verdict, Placement):
-        cards, free_in_s, scope = list(verdict.cards), {}, None
+        cards = list(verdict.cards)
     else:
-        free_in_s, scope = {} if verdict.is_limit else _free_in_s(core, Candidate(job, needs)), Scope.of(verdict)
+        eviction = verdict if verdict.is_limit else cycle.preemption_for(job)
+        free_in_s = {} if verdict.is_limit else _free_in_s(core, Candidate(job, needs))
+        if isinstance(eviction, Preemption):
+            preempts = True
+            free_in_s |= dict.fromkeys(
+                eviction.placement.gpus, 0.0 if eviction.pauses else node.config.jobs.checkpoint_s
+            )
+        else:
+            scope = Scope.of(Rejection((*verdict.objections, *eviction.objections)))
         cards = [snapshot.cards[uuid] for uuid in sorted(free_in_s, key=free_in_s.__getitem__)[: job.request.gpus]]
     shared = sharing.offer(snapshot, needs, cards[0]) if cards and isinstance(verdict, Placement) else None
     own_gpus, contention = {view.uuid for view in cards}, node.knowledge.slowdowns.contention
@@ -75,18 +85,23 @@ def bid(core: Core, job: Job) -> Bid:
         memory_rivals=len(memory_intensive(snapshot)),
         headroom_c=_headroom_c(snapshot, needs, cards),
         busy_share=len(node.running) / max(1, len(node.cards)),
-        has_own_queue=bool(node.backlog.jobs),
+        has_own_queue=preempts or bool(node.backlog.jobs),
     )
 
 
 def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
-    """By UUID, for the cards that it could have on the empty node: when the node's own work leaves each."""
+    """By UUID, for the cards that it could have on the empty node: when the work ahead of it leaves each."""
     snapshot = core.cycle.snapshot
     opening = find_opening(snapshot, candidate.job, by_expected_end(snapshot))
     if isinstance(opening, Rejection):
         return {}
     usable, _ = filter_cards(snapshot.emptied(), candidate)
-    slots = core.plan.slots
+    place = order.place_in_line(snapshot, candidate.job)
+    slots = {
+        job_id: slot
+        for job_id, slot in core.plan.slots.items()
+        if job_id in snapshot.running or order.place_in_line(snapshot, snapshot.line.job(job_id)) < place
+    }
     # It may need more than cards, such as RAM that a job on another card holds.
     elsewhere = (each for each in opening.blockers if set(each.gpus).isdisjoint(opening.placement.gpus))
     earliest_at = max((slots[each.job.id].end_at for each in elsewhere), default=snapshot.now)

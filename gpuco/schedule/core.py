@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpuco.learn.knowledge import Knowledge
 from gpuco.model.config import Config
-from gpuco.model.job import Job, Kind, Outcome
+from gpuco.model.job import Kind, Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import GpuBaseline
 from gpuco.model.reason import because
@@ -21,7 +21,7 @@ from gpuco.schedule.forecast.plan import Plan
 from gpuco.schedule.monitor import outcome, samples
 from gpuco.schedule.rules import order
 from gpuco.schedule.rules.preemption import Preemption
-from gpuco.schedule.snapshot import Snapshot
+from gpuco.schedule.snapshot import Reservation, Snapshot
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
 from gpuco.schedule.state.gpu import Card, Cooldown
@@ -88,9 +88,9 @@ class Core:
         rejections = self._cycle.rejections.values() if self._cycle else ()
         return any(each.to_needs and not each.to_all for rejection in rejections for each in rejection.objections)
 
-    def reserved_for(self, card: Card) -> Job | None:
+    def reservation_on(self, card: Card) -> Reservation | None:
         reservations = self._cycle.snapshot.reservations if self._cycle else ()
-        return next((held.job for held in reservations if card.info.uuid in held.gpus), None)
+        return next((held for held in reservations if card.info.uuid in held.gpus), None)
 
     def _apply_to_jobs(self, event: events.Event) -> Iterator[Action]:
         node = self.node
@@ -103,6 +103,9 @@ class Core:
                     node.backlog.remove(job)
             case events.Adopted(job, gpus, started_at, meter):
                 self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True), launched=True))
+            case events.Restored(schedule):
+                schedule.restore(node)
+                yield from self._renew_promises()
             case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
                 attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
@@ -157,6 +160,14 @@ class Core:
                 node.backlog.invalidate_all()
                 for card in node.cards.values():
                     card.heat.recover_by_c = policy.cooldown.recover_by_c
+
+    def _renew_promises(self) -> Iterator[Action]:
+        """The request to checkpoint is repeated, in case it was never sent. A supervisor obeys only the first."""
+        promised = self._commitments.promised
+        for job_id, attempt in self.node.running.items():
+            if attempt.checkpoints_for is not None and (signal := attempt.job.request.checkpoint_signal):
+                promised[attempt.checkpoints_for] = (*promised.get(attempt.checkpoints_for, ()), job_id)
+                yield Checkpoint(job_id, signal, self.node.config.jobs.checkpoint_s)
 
     def _end(self, attempt: Attempt, how: Outcome) -> Iterator[Action]:
         self.estimator.invalidate_cache()
@@ -218,7 +229,7 @@ class Core:
         job_id = preemption.placement.candidate.job.id
         for victim in (self.node.running[each.job.id] for each in preemption.victims):
             if signal := victim.job.request.checkpoint_signal:
-                victim.checkpointing = True
+                victim.checkpoints_for = job_id
                 yield Checkpoint(victim.job.id, signal, self.node.config.jobs.checkpoint_s)
                 yield Note(because("checkpointing", signal=signal, job=job_id), victim.job.id)
             else:
@@ -244,9 +255,8 @@ class Core:
             yield from self._set_cooldown(card, None)
         attempt = Attempt(job, choice.placement.gpus, node.now, was_overdue=choice.is_overdue)
         self._occupy(attempt)
-        reason = because("started", gpus=[card.info.index for card in cards], waited_s=node.now - job.submitted_at)
         relies_on_files = attempt.meter.pace.was_shared and not (job.request.vram_mib or job.request.fraction)
-        yield Start(job, attempt.gpus, reason, tuple(why_now), choice.placement.why, relies_on_files)
+        yield Start(job, attempt.gpus, tuple(why_now), choice.placement.why, relies_on_files)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt

@@ -59,6 +59,7 @@ class Cycle:
         self.cooldowns: dict[str, Cooldown] = {}  # by UUID: those that keep some job waiting
         self.effort = 0.0  # in evaluations
         self._unreserved: list[Job] = []  # rejected, and with nothing kept for them against lower priorities yet
+        self._seen_by_priority: dict[int, tuple[Snapshot, Snapshot]] = {}  # from which snapshot, and the result
 
     def run(self, leave_line: Callable[[Job], None]) -> Iterator[Choice | Preemption]:
         """`leave_line` takes a job that starts out of the snapshot's line. A pause comes before its job's start."""
@@ -78,7 +79,20 @@ class Cycle:
         """The rejection that was recorded for the job. One that was skipped, or is not in line, is evaluated now."""
         if job.id in self.rejections:
             return self.rejections[job.id]
-        return evaluate(self._with_reservations_above(job.request.priority, dict(self.commitments.holds)), job)
+        return evaluate(self._as_seen_by(job), job)
+
+    def preemption_for(self, job: Job) -> Preemption | Rejection:
+        """Whom a job that cannot start, and is not in line, would pre-empt."""
+        return preemption.consider(self._as_seen_by(job), job)
+
+    def _as_seen_by(self, job: Job) -> Snapshot:
+        """The snapshot, with what is kept from jobs of its priority."""
+        priority = job.request.priority
+        before, seen = self._seen_by_priority.get(priority, (None, self.snapshot))
+        if before is not self.snapshot:
+            seen = self._with_reservations_above(priority, dict(self.commitments.holds))
+            self._seen_by_priority[priority] = self.snapshot, seen
+        return seen
 
     @property
     def wake_at(self) -> float:
@@ -107,7 +121,7 @@ class Cycle:
                 continue
             turn.reject(result)
             if job is first and self.snapshot.node.policy.order.reserve and not self._waits_to_cool(job):
-                self._reserve(job, job.request.priority)
+                self._reserve(job, job.request.priority, is_overdue=False)
         if not rivals:
             return self._start_or_reserve_overdue(overdue, -math.inf)
         assert first is not None
@@ -123,7 +137,7 @@ class Cycle:
         result = evaluate(self.snapshot, job)
         if isinstance(result, Rejection):
             self.rejections[job.id] = result
-            if not result.is_limit:
+            if not result.is_limit and self.snapshot.node.policy.order.protect_priority:
                 self._unreserved.append(job)
             for uuid, reason in result.cards_with(cooldown.CODES).items() if self._waits_to_cool(job) else ():
                 self.cooldowns.setdefault(uuid, Cooldown(self.snapshot.now + reason.facts["left_s"], reason))
@@ -151,7 +165,7 @@ class Cycle:
             if isinstance(opening, Rejection):  # a card was lost or drained meanwhile, say
                 del self.commitments.promised[job_id]
             else:
-                kept = opening.reservation(math.inf, -math.inf, needs_sure_end=True)
+                kept = opening.reservation(math.inf, -math.inf, "time_limit_s")
                 self._add_reservation(kept._replace(is_promised=True))
         return None
 
@@ -162,17 +176,17 @@ class Cycle:
             if isinstance(result := self._evaluate(job), Placement):
                 ground = because("overdue", times=overtakes) if overtakes else because("oldest")
                 return Choice(result, self.snapshot, ground, is_overdue=overtakes > 0)
-            self._reserve(job, math.inf if is_starved else job.request.priority)
+            self._reserve(job, math.inf if is_starved else job.request.priority, is_overdue=overtakes > 0)
         return None
 
-    def _reserve(self, job: Job, binds_priority: float) -> None:
+    def _reserve(self, job: Job, binds_priority: float, is_overdue: bool) -> None:
         holds, key = self.commitments.holds, (job.id, False)
         if not self.rejections[job.id].is_limit:
             self.effort += len(self.snapshot.running)
             kept, holds[key] = reservation.reserve_for_overdue(
                 self.snapshot, job, holds.get(key, Hold()), binds_priority
             )
-            self._add_reservation(kept)
+            self._add_reservation(kept and kept._replace(is_overdue=is_overdue))
 
     def _add_reservation(self, kept: Reservation | None) -> None:
         if kept:
@@ -184,9 +198,13 @@ class Cycle:
             self._unreserved = [job for job in self._unreserved if job.request.priority <= priority]
 
     def _with_reservations_above(self, priority: int, holds: dict[tuple[int, bool], Hold]) -> Snapshot:
-        """The snapshot, with cards kept for the rejected jobs of a higher priority. It updates `holds`."""
+        """The snapshot, with cards, RAM and CPUs kept for the jobs of a higher priority. It updates `holds`."""
         snapshot = self.snapshot
-        for job in (job for job in self._unreserved if job.request.priority > priority):
+        jobs = [job for job in self._unreserved if job.request.priority > priority]
+        if jobs:  # those that were skipped behind them want the same cards, but may want more of the host
+            known = {*self.rejections, *(held.job.id for held in snapshot.reservations)}
+            jobs += (job for job in reservation.largest_above(snapshot, priority) if job.id not in known)
+        for job in jobs:
             key = (job.id, True)
             self.effort += len(snapshot.running)
             kept, holds[key] = reservation.reserve_against_lower_priority(snapshot, job, holds.get(key, Hold()))
@@ -214,7 +232,7 @@ class Cycle:
         """The job starts at once beside one that is paused. Otherwise it is promised the cards."""
         snapshot, job = self.snapshot, found.placement.candidate.job
         if found.pauses:
-            self.snapshot = preemption.having_made_way(snapshot, found.victims, job)
+            self.snapshot = preemption.after_preempting(snapshot, found.victims, job)
             return Choice(
                 found.placement, snapshot, because("preempts", job=found.victims[0].job.id, saved_s=found.saved_s)
             )

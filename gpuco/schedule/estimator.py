@@ -21,7 +21,7 @@ from gpuco.schedule.state.node import Node
 
 SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh one as short as this
 SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
-ESTIMATE_SPREAD, SIBLING_SPREAD, TIME_LIMIT_SPREAD = 0.4, 0.4, 0.1
+ESTIMATE_SPREAD, SIBLING_SPREAD, EARLIER_ATTEMPT_SPREAD = 0.4, 0.4, 0.2
 NOTICEABLE_CHANGE = 0.1  # in the logarithm of a run time
 
 
@@ -88,7 +88,7 @@ class Estimator:
             worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(job)[1]
             left = attempt.progress.left(worked_s) or whole.left_after(self._credited_s(job, whole) + worked_s)
             allowed_s = (job.request.time_limit_s or math.inf) - (self._node.now - attempt.started_at)
-            self._left[job.id] = _within(left, max(0.0, allowed_s))
+            self._left[job.id] = left.within(max(0.0, allowed_s))
         return self._left[job.id]
 
     def user_duration(self, user: str | None) -> Duration | None:
@@ -100,7 +100,13 @@ class Estimator:
             past = self._node.knowledge.users.run_times(user)
             running = (a for a in self._node.running.values() if a.gpus and user in (None, a.job.kind.user))
             run_times = past.with_unfinished(map(self._lasted_s, running))
-            self._by_user[user] = run_times.left_after(0.0, "user") if past.shares else None
+            mean = run_times.left_after(0.0, "user") if past.shares else None
+            # One quick crash must not make a user's sweep look short. Everyone's mean is left as it is, or a newcomer
+            # would rank behind each of the jobs that it was taken from.
+            if user is not None and mean and mean.seconds < UNKNOWN_DURATION.seconds:
+                with_default = replace(run_times, ended_s=(*run_times.ended_s, UNKNOWN_DURATION.seconds))
+                mean = with_default.left_after(0.0, "user")
+            self._by_user[user] = mean
         return self._by_user[user]
 
     def sibling_evidence(self) -> dict[Kind, list[object]]:
@@ -134,11 +140,13 @@ class Estimator:
         elif estimate.verdict.job_class == "unknown":
             estimate = self._like_a_sibling(job, estimate)
         whole = self._whole_run(job, estimate.duration)
-        duration = _within(whole.left_after(self._credited_s(job, whole)), request.time_limit_s or math.inf)
+        duration = whole.left_after(self._credited_s(job, whole)).within(request.time_limit_s or math.inf)
         return estimate if duration is estimate.duration else replace(estimate, duration=duration), whole
 
     def _whole_run(self, job: Job, from_history: Duration) -> Duration:
-        """The first of these that exists: its user's estimate, its kind's runs, a sibling's progress, a guess."""
+        """From the first that exists: its own progress, its user's estimate, its kind's runs, a sibling, a guess."""
+        if job.whole_run_s:
+            return Duration(job.whole_run_s, EARLIER_ATTEMPT_SPREAD, "progress")
         if job.request.estimate_s:
             return Duration(job.request.estimate_s, ESTIMATE_SPREAD, "estimate")
         if from_history.run_times:
@@ -204,7 +212,3 @@ class Estimator:
 def coarse(seconds: float) -> int:
     """A run time in steps of about a tenth."""
     return round(math.log(max(seconds, 1.0)) / NOTICEABLE_CHANGE)
-
-
-def _within(duration: Duration, limit_s: float) -> Duration:
-    return Duration(limit_s, TIME_LIMIT_SPREAD, "estimate") if limit_s < duration.seconds else duration

@@ -12,6 +12,7 @@ from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule.state.node import Conditions
+from gpuco.schedule.state.saved import SavedSchedule
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Adopted:
     gpus: tuple[str, ...]
     started_at: float
     meter: Meter
+
+
+@dataclass(frozen=True)
+class Restored:
+    """It follows the adoptions."""
+
+    schedule: SavedSchedule
 
 
 @dataclass(frozen=True)
@@ -141,6 +149,7 @@ Event = (
     | ConditionsChanged
     | FaultsChanged
     | Adopted
+    | Restored
     | Launched
     | Exited
     | CancelAsked

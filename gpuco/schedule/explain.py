@@ -15,7 +15,7 @@ from gpuco.schedule.cycle import Choice, Cycle
 from gpuco.schedule.rules import order
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Placement
-from gpuco.schedule.snapshot import Snapshot
+from gpuco.schedule.snapshot import Reservation, Snapshot
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Entry
 from gpuco.schedule.state.node import Node
@@ -44,6 +44,8 @@ def why_waiting(cycle: Cycle, job: Job) -> Wait:
     verdict, snapshot = cycle.verdict_on(job), cycle.snapshot
     if isinstance(verdict, Placement):
         return Wait(because("its_turn"), {})
+    if victim_ids := cycle.commitments.promised.get(job.id):
+        return Wait(because("awaits_checkpoint", jobs=list(victim_ids)), {})
     if verdict.reason:
         return Wait(verdict.reason, {})
     objections = verdict.by_card or {}
@@ -53,7 +55,9 @@ def why_waiting(cycle: Cycle, job: Job) -> Wait:
     }
     if problem := availability.refusal(snapshot.node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
-    return Wait(_summary(by_card) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card)
+    return Wait(
+        _summary(by_card, job.request.gpus) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card
+    )
 
 
 def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:
@@ -82,22 +86,21 @@ def why_now(choice: Choice) -> list[Reason]:
     return reasons
 
 
-def card_status(node: Node, card: Card, reserved_for: Job | None) -> tuple[CardState, Reason]:
+def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[CardState, Reason]:
     running = because("running", jobs=list(card.job_ids)) if card.job_ids else None
     if reason := availability.unavailable_reason(node, card) or running or availability.busy_reason(node, card):
         return "lost" if reason.code == "no_reading" and not running else _STATES.get(reason.code, "busy"), reason
     if card.cooldown:
         return "cooling", card.cooldown.reason
-    if reserved_for:
-        return "idle", because("reserved", job=reserved_for.id, gpus=reserved_for.request.gpus)
-    return "idle", because("free")
+    return "idle", reserved.reason if reserved else because("free")
 
 
-def _summary(by_card: dict[int, Reason]) -> Reason | None:
+def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
     """The one card's reason that tells most. That a card runs a job is no news, unless no other card matters."""
     relevant = {i: reason for i, reason in by_card.items() if reason.code not in ("free", *_NEVER_FOR_THIS_JOB)}
     unusual = [index for index, reason in relevant.items() if reason.code not in _TAKEN]
-    if len(unusual) < len(relevant):
+    would_do = sum(reason.code in ("free", *_TAKEN) for reason in by_card.values())
+    if len(unusual) < len(relevant) and would_do >= gpus:
         unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
     if not unusual and len(relevant) != 1:
         return None

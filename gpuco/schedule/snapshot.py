@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job, JobClass
@@ -22,6 +22,7 @@ from gpuco.schedule.state.node import Node
 
 P = ParamSpec("P")
 T = TypeVar("T")
+RunTimeFigure = Literal["mean_run_s", "longest_run_s", "time_limit_s"]  # of `Needs`, from the least sure
 
 
 class RunningJob(NamedTuple):
@@ -86,10 +87,15 @@ class Reservation(NamedTuple):
     gpus: frozenset[str]
     binds_priority: float  # jobs of this priority or lower must respect it
     ready_at: float  # a job that is expected to end by then may use them meanwhile
-    needs_sure_end: bool  # and only if that is more than a guess
+    judged_by: RunTimeFigure
     spare_cpus: float  # what is left of the host once it has started
     spare_ram_mib: float
+    is_overdue: bool = False
     is_promised: bool = False  # jobs were pre-empted for it, so it already counts against its user's limits
+
+    @property
+    def reason(self) -> Reason:
+        return because("reserved", job=self.job.id, gpus=self.job.request.gpus, is_overdue=self.is_overdue)
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,6 +54,16 @@ class Catalog:
     def policies(self) -> dict[str, Policy]:
         return {name: self.policy(name) for name in self._files("policies")}
 
+    def policy_descriptions(self) -> dict[str, str]:
+        """By name. A file that is wrong gives its error, so that it keeps nobody from the other policies."""
+        descriptions = {}
+        for name in self._files("policies"):
+            try:
+                descriptions[name] = self.policy(name).description
+            except InputError as error:
+                descriptions[name] = f"Cannot be used. {error}"
+        return descriptions
+
     def gpu(self, name: str) -> GpuProfile:
         path = self._find("gpus", name)
         return build(GpuProfile, read_table(path), path)

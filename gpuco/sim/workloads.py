@@ -139,7 +139,11 @@ def from_history(past: dict[str, Any]) -> Scenario:
             entry["run_s"] - setup_s,
             entry["peak_mib"] or 0,
         )
-        jobs.append(SimJob(replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0), workload))
+        jobs.append(
+            SimJob(
+                replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0, whole_run_s=None), workload
+            )
+        )
     return Scenario(cards, tuple(jobs), past["contention"], has_users=len({job.job.kind.user for job in jobs}) > 1)
 
 

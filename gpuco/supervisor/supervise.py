@@ -170,7 +170,7 @@ class Supervisor:
                 case {"pause_s": _}:
                     self._resume()
                 case {"checkpoint": name, "patience_s": patience_s} if (
-                    not self._main_ended and self._kill_at == math.inf
+                    not self._main_ended and self._ending["cause"] == "exited"
                 ):
                     self._resume()
                     self._ending["cause"] = "preempted"

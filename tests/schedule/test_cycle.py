@@ -102,8 +102,11 @@ def test_the_range_of_a_start_holds_the_plan_and_widens_with_doubt():
     assert range_s() < range_s(estimate_s=600) < range_s(priority=0)
 
 
+SAVES = {"preemptible": True, "checkpoint_signal": "SIGUSR1"}
+
+
 def effort_of_a_decision(count, make_job, learned=False):
-    """In evaluations, after a job's end, with eight cards busy."""
+    """In evaluations, after a job's end, on eight cards."""
     rig, rng = Rig(cards=8, config=Config(jobs=JobSettings(ram_mib=100_000))), random.Random(0)
     jobs = tuple(make_job(Job(number, "", kind("train"), rig.now)) for number in range(1, count + 1))
     for job in jobs if learned else ():
@@ -111,6 +114,9 @@ def effort_of_a_decision(count, make_job, learned=False):
             "compute", run_s=rng.uniform(50, 500), peak_mib=rng.randint(4000, 9000), utilization=rng.uniform(0.8, 1)
         )
         rig.node.knowledge.record(job.kind, run)
+    for index in range(1, 8):
+        rig.set(index, used_mib=900)
+    rig.tick()
     rig.send(events.Submitted(jobs))
     rig.finish(rig.started[0])
     assert rig.node.backlog.jobs
@@ -125,8 +131,20 @@ def effort_of_a_decision(count, make_job, learned=False):
         (lambda job: replace(job, kind=kind(str(job.id))), True),
         (lambda job: replace(job, request=Request(priority=job.id)), False),
         (lambda job: replace(job, request=Request(ram_mib=60_000 + job.id)), False),
+        (lambda job: replace(job, request=Request(vram_mib=11_500, estimate_s=job.id)), False),
+        (lambda job: replace(job, group=1, request=Request(max_running=1, estimate_s=job.id)), False),
+        (lambda job: replace(job, request=Request(estimate_s=36_000 + job.id, **SAVES)), False),
     ],
-    ids=["groups", "new kinds", "known kinds", "priorities", "sizes of RAM"],
+    ids=[
+        "groups",
+        "new kinds",
+        "known kinds",
+        "priorities",
+        "sizes of RAM",
+        "too little free memory",
+        "one full group",
+        "checkpoints",
+    ],
 )
 def test_ten_times_the_jobs_take_about_as_many_evaluations_however_they_are_grouped(make_job, learned):
     few, many = (effort_of_a_decision(count, make_job, learned) for count in (300, 3000))

@@ -2,7 +2,10 @@
 
 import pytest
 
-from gpuco.learn.duration import RunTimes
+from gpuco.learn.arguments import name_arguments
+from gpuco.learn.duration import LONGEST_S, RunTimes
+from gpuco.model.job import Progress
+from gpuco.schedule import events
 from tests.support.rig import Rig
 
 
@@ -18,20 +21,20 @@ def expected_s(rig, script="unseen", **options):
 
 def test_a_kind_never_seen_takes_the_mean_of_its_own_users_runs():
     rig = Rig()
-    for script, seconds, user in (("a", 100, "ada"), ("b", 500, "ada"), ("c", 9000, "bo")):
+    for script, seconds, user in (("a", 1000, "ada"), ("b", 5000, "ada"), ("c", 9000, "bo")):
         run(rig, script, seconds, user)
     rig.submit("blocker", user="cy")
-    assert [expected_s(rig, user=user) for user in ("ada", "bo")] == pytest.approx([300, 9000])
-    assert expected_s(rig, user="newcomer") == pytest.approx(3200)
+    assert [expected_s(rig, user=user) for user in ("ada", "bo")] == pytest.approx([3000, 9000])
+    assert expected_s(rig, user="newcomer") == pytest.approx(5000)
 
 
 def test_a_cancelled_run_is_a_lower_bound():
     rig = Rig()
-    run(rig, "a", 100)
-    run(rig, "b", 500)
-    run(rig, "c", 200, cause="cancelled")
+    run(rig, "a", 1000)
+    run(rig, "b", 5000)
+    run(rig, "c", 2000, cause="cancelled")
     rig.submit("blocker", user="cy")
-    assert expected_s(rig) == pytest.approx((100 + 500 + 500) / 3)
+    assert expected_s(rig) == pytest.approx((1000 + 5000 + 5000) / 3)
 
 
 def test_so_is_one_that_still_runs():
@@ -74,3 +77,56 @@ def test_one_job_of_an_untried_sweep_goes_early_but_not_before_known_short_jobs(
     rig.finish(short)
     assert rig.started[-2:] == [short, first]
     assert (rig.start_of(first).why_now[0].code, single in rig.started) == ("try_unknown", False)
+
+
+@pytest.mark.parametrize("cause", ["exited", "cancelled"])
+def test_one_quick_crash_does_not_make_a_users_next_sweep_look_short(cause):
+    rig = Rig(has_users=True)
+    rig.finish(rig.submit("typo", user="bo"), exit_code=1, cause=cause)
+    rig.teach("test", runs=5, run_s=60)
+    blocker, test = rig.submit("blocker", estimate_s=600), rig.submit("test")
+    rig.submit(*["sweep"] * 20, user="bo")
+    rig.finish(blocker)
+    assert rig.started[-1] == test
+
+
+def expected_after(earlier, arguments):
+    rig = Rig()
+    rig.teach("train", runs=3, run_s=60, arguments=name_arguments(earlier.split()))
+    return rig.expect(rig.submit("train", arguments=arguments)).duration
+
+
+@pytest.mark.parametrize(
+    ("earlier", "arguments", "minutes"),
+    [
+        ("--epochs 1 --max-steps 1000000", "--epochs 200 --max-steps 1000", 200),
+        ("--epochs 1 --num-trials 1", "--epochs 200 --num-trials 50", 10_000),
+        ("--epochs 1 --steps-per-epoch 10", "--epochs 200 --steps-per-epoch 1000", 20_000),
+        ("--epochs 10 --max-steps 100", "--epochs 10 --max-steps 50", 0.5),
+    ],
+)
+def test_repetitions_multiply_and_of_several_limits_one_applies(earlier, arguments, minutes):
+    assert expected_after(earlier, arguments).seconds == pytest.approx(60 * minutes)
+
+
+@pytest.mark.parametrize("arguments", ["", "--max-steps -1", f"--max-steps {2**63 - 1}"])
+def test_a_run_that_a_limit_cut_short_says_nothing_of_one_without(arguments):
+    assert not expected_after("--max-steps 10", arguments).is_evidence
+
+
+def test_no_count_and_no_progress_bar_gives_a_time_that_no_calendar_has():
+    assert expected_after("--epochs 1 --num-trials 1", "--epochs 1e9 --num-trials 1e9").seconds == LONGEST_S
+    rig = Rig()
+    rig.submit("train")
+    for done in (1, 2):
+        rig.tick()
+        rig.send(events.Progressed(1, Progress(done, 2**63 - 1)))
+    assert rig.core.estimator.left(rig.node.running[1]).seconds == LONGEST_S
+
+
+def test_no_range_runs_past_a_time_limit():
+    rig = Rig()
+    first, second = rig.submit("first", time_limit_s=1500), rig.submit("second", time_limit_s=120)
+    assert rig.expect(first).duration.range_s[1] == 1500
+    assert (rig.expect(second).duration.source, rig.expect(second).duration.range_s[1]) == ("limit", 120)
+    assert rig.core.plan.start_ranges[second][1] <= rig.now + 1500

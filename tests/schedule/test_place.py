@@ -76,7 +76,10 @@ def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
     rig.send(events.ProfileEdited(kind("big"), (Run("compute", peak_mib=9000),)))
     rig.submit("big", "big")
     assert rig.started == [1]
-    assert rig.why(2) == {0: "needs 8.8 GiB, has 5.9 GiB in all", 1: "needs 9.7 GiB, has 2.1 GiB free beside job 1"}
+    assert rig.why(2) == {
+        0: "needs 8.8 GiB, has 5.9 GiB in all",
+        1: "needs 9.7 GiB, has 2.1 GiB free beside what is set aside for job 1",
+    }
 
 
 def test_a_learned_peak_that_fits_nowhere_does_not_strand_the_job():

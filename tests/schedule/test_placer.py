@@ -108,3 +108,21 @@ def test_a_kind_that_never_waits_alone_is_a_slight_rival_until_it_is_tried():
         return bids_for("subject", {"": rig})[""].rivals[0][0]
 
     assert stretch(utilization=1.0) < stretch(utilization=0.9) == stretch(utilization=1.0, most_pressure=0.9)
+
+
+def test_a_bid_counts_only_the_work_that_would_go_first():
+    rig = Rig()
+    rig.submit("running", estimate_s=60)
+    rig.submit(*["lower"] * 50, estimate_s=3600)
+    offer = bid(rig.core, Job(-1, "", kind("urgent"), rig.now, Request(priority=5)))
+    urgent = rig.submit("urgent", priority=5)
+    assert offer.free_in_s == (rig.core.plan.slots[urgent].start_at - rig.now,) == (60,)
+
+
+def test_a_bid_knows_that_the_job_would_preempt():
+    rig = Rig()
+    rig.submit("long", estimate_s=36_000, preemptible=True, checkpoint_signal="SIGUSR1")
+    offer = bid(rig.core, Job(-1, "", kind("urgent"), rig.now, Request(priority=5)))
+    urgent = rig.submit("urgent", priority=5)
+    assert offer.free_in_s == (rig.core.plan.slots[urgent].start_at - rig.now,)
+    assert (offer.is_full, offer.has_own_queue) == (False, True)

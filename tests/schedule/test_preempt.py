@@ -1,8 +1,10 @@
 import pytest
 
 from gpuco.model.gpu import GpuProcess
+from gpuco.model.job import Progress
 from gpuco.schedule import events
 from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
+from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import Rig
 
 HOUR_S = 3600
@@ -163,3 +165,61 @@ def test_a_job_that_had_to_be_ended_is_not_said_to_have_saved():
     rig.submit("urgent", priority=1)
     rig.finish(1, 143, cause="preempted", signal=15)
     assert (rig.finish_of(1).state, rig.finish_of(1).reason.code) == ("queued", "preempted_by_force")
+
+
+def test_two_jobs_that_prove_longer_than_expected_do_not_take_turns():
+    rig, steps = Rig(), {1: 0, 2: 0}
+    rig.submit("train", "train", estimate_s=3600, preemptible=True, checkpoint_signal="SIGUSR1")
+    for _ in range(200):
+        ((job_id, attempt),) = rig.node.running.items()
+        if attempt.checkpointing:
+            rig.finish(job_id, cause="preempted")
+            continue
+        rig.tick(10)
+        steps[job_id] += 10
+        rig.send(events.Progressed(job_id, Progress(steps[job_id], 36_000)))
+    assert rig.started == [1, 2]
+    assert rig.core.estimator.expect(rig.node.backlog.jobs[1]).duration.seconds == pytest.approx(36_000, rel=0.05)
+
+
+def with_a_checkpoint_under_way():
+    rig = Rig()
+    rig.submit("long", estimate_s=36_000, preemptible=True, checkpoint_signal="SIGUSR1")
+    rig.submit("urgent", priority=5, estimate_s=600)
+    return rig
+
+
+def test_why_and_the_plan_tell_of_a_checkpoint_under_way():
+    rig = with_a_checkpoint_under_way()
+    assert rig.reason(2) == "waiting for job 1 to checkpoint and exit for it"
+    victim, urgent = rig.core.plan.slots.values()
+    assert victim.preempted_at <= urgent.start_at < urgent.end_at < victim.end_at
+
+
+def test_the_next_agent_keeps_the_promise_of_a_checkpoint():
+    before, rig = with_a_checkpoint_under_way(), Rig()
+    rig.take_over(before, SavedSchedule.of(before.node))
+    assert rig.notes == []
+    rig.finish(1, cause="preempted")
+    assert rig.start_of(2).why_now[0].code == "preempted_for_it"
+
+
+def test_a_later_attempt_is_not_taken_for_the_one_that_was_to_checkpoint():
+    before, rig = with_a_checkpoint_under_way(), Rig()
+    saved = SavedSchedule.of(before.node)
+    before.finish(1, cause="preempted")
+    before.finish(2)
+    rig.take_over(before, saved)
+    assert not rig.node.running[1].checkpointing
+
+
+def test_the_next_agent_pauses_again_the_job_that_was_paused():
+    before, rig = Rig(), Rig()
+    before.submit("long", preemptible=True, vram_mib=4000)
+    before.work(0, 1)
+    before.tick(3)
+    before.submit("urgent", priority=5, vram_mib=4000)
+    rig.take_over(before, SavedSchedule.of(before.node))
+    assert Pause(1) in rig.actions
+    rig.finish(2)
+    assert Resume(1) in rig.actions

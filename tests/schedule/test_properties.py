@@ -8,7 +8,7 @@ import pytest
 
 from gpuco.model.config import Config, JobSettings, UserSettings
 from gpuco.model.gpu import GpuProcess
-from gpuco.model.job import Outcome
+from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events, walk
 from gpuco.schedule.actions import Checkpoint, Note, Start
 from tests.support.audit import Audited, Foretold
@@ -59,6 +59,8 @@ def show_work(rig, rng):
     for uuid in rig.holding[job_id]:
         rig.work(int(uuid[1:]), job_id, 2000, **rng.choice([THROTTLING, {"power_w": 100, "temperature_c": 60}]))
     rig.tick(3)
+    if rng.random() < 0.5 and job_id in rig.holding:
+        rig.send(events.Progressed(job_id, Progress(rig.now - 1000, rng.choice([10_000, 10_000, 1e7]))))
 
 
 def end_a_job(rig, rng, job_id):

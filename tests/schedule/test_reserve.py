@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from gpuco.model.config import Config, JobSettings
+from gpuco.schedule import events
+from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import Rig, policy
 
 HOUR_S = 3600
@@ -45,7 +47,7 @@ def test_an_overdue_jobs_card_is_backfilled_only_by_a_job_that_should_end_in_tim
     too_long, short = rig.submit("too_long", estimate_s=900), rig.submit("short", estimate_s=100)
     assert (rig.started[-1], rig.start_of(short).why_now[1].code) == (short, "backfill")
     rig.finish(short)
-    assert rig.why(too_long)[1] == "reserved for job 2, which needs 2 GPUs"
+    assert rig.why(too_long)[1] == "reserved for job 2, which needs 2 GPUs and is overdue"
     rig.finish(1)
     assert rig.started[-1] == 2
 
@@ -87,8 +89,14 @@ def with_an_urgent_wide_job(**first):
 
 @pytest.mark.parametrize(
     "request_",
-    [{}, {"estimate_s": HOUR_S}, {"vram_mib": 2000, "on": ("u0",), "estimate_s": 60}, {"priority": 4}],
-    ids=["unknown", "may not end in time", "shares", "only a little lower"],
+    [
+        {},
+        {"estimate_s": 60},
+        {"time_limit_s": HOUR_S},
+        {"vram_mib": 2000, "on": ("u0",), "time_limit_s": 60},
+        {"priority": 4},
+    ],
+    ids=["unknown", "may outlast its estimate", "may not end in time", "shares", "only a little lower"],
 )
 def test_a_lower_priority_never_delays_a_waiting_job(request_):
     rig = with_an_urgent_wide_job()
@@ -98,10 +106,9 @@ def test_a_lower_priority_never_delays_a_waiting_job(request_):
     assert rig.started == [1, 2]
 
 
-@pytest.mark.parametrize("request_", [{"estimate_s": 60}, {"time_limit_s": 600}])
-def test_a_lower_priority_that_surely_ends_in_time_may_run(request_):
+def test_a_lower_priority_whose_limit_ends_it_in_time_may_run():
     rig = with_an_urgent_wide_job()
-    assert rig.submit("cool", **request_) in rig.started
+    assert rig.submit("cool", time_limit_s=600) in rig.started
 
 
 def test_cards_are_kept_from_lower_priorities_for_a_day_at_most_behind_a_job_with_no_end_in_sight():
@@ -120,3 +127,47 @@ def test_ram_is_kept_for_a_higher_priority_too():
     assert rig.reason(rig.submit("greedy", ram_mib=6000)) == "the host is kept for job 2, which needs 11.7 GiB of RAM"
     modest = rig.submit("modest", ram_mib=3000)
     assert rig.started == [1, modest]
+
+
+@pytest.mark.parametrize("upset", ["short job", "stale reading"])
+def test_that_day_does_not_begin_again_and_again(upset):
+    rig = Rig(cards=8)
+    rig.submit("notebook", gpus=4)
+    rig.submit("wide", gpus=8, priority=1)
+    small = rig.submit("small")
+    for _ in range(3):
+        if upset == "short job":
+            check = rig.submit("check", priority=1, estimate_s=60)
+            wait(rig, 50)
+            rig.finish(check)
+        rig.now += 10 * HOUR_S
+        if upset == "stale reading":
+            rig.send(events.Timer())
+        rig.tick()
+    assert small in rig.started
+
+
+def test_fifo_keeps_no_card_from_a_lower_priority():
+    rig = Rig(cards=4, rules="fifo")
+    rig.submit("notebook")
+    rig.submit("wide", gpus=4, priority=1)
+    assert rig.submit("small") in rig.started
+
+
+@pytest.mark.parametrize(("large", "lower"), [({"ram_mib": 12000}, {"ram_mib": 8000}), ({"cpus": 6}, {"cpus": 4})])
+def test_the_host_is_kept_for_a_higher_priority_that_is_not_first_in_line(large, lower):
+    rig = Rig(cards=2, config=Config(jobs=JobSettings(ram_mib=16000, cpus=8)))
+    rig.submit("a", "b", estimate_s=600)
+    rig.submit("first", priority=5, estimate_s=100)
+    second = rig.submit("second", priority=5, estimate_s=200, **large)
+    assert f"kept for job {second}" in rig.reason(rig.submit("lower", gpus=0, **lower))
+    rig.finish(1)
+    rig.finish(2)
+    assert second in rig.started
+
+
+def test_a_job_is_still_overdue_for_the_next_agent():
+    before = with_an_overdue_job(first_s=1000)
+    rig = Rig(cards=2, rules=overdue_after(2))
+    rig.take_over(before, SavedSchedule.of(before.node))
+    assert "reserved for job 2" in rig.reason(rig.submit("too_long", estimate_s=5000))

@@ -77,6 +77,16 @@ class Rig:
             self.send(*launches)
         return actions
 
+    def take_over(self, before, saved):
+        """As a restarted agent does."""
+        self.now, self.jobs, self._last_id = before.now, before.jobs, before._last_id
+        self.readings = before.readings
+        self.actions += (action for action in before.actions if isinstance(action, Start))
+        adopted = (events.Adopted(a.job, a.gpus, a.started_at, a.meter) for a in before.node.running.values())
+        waiting = events.Submitted(tuple(before.node.backlog.jobs.values()))
+        self.actions += self.core.apply(self.now, *adopted, events.Restored(saved), waiting)
+        self.tick()
+
     def set(self, index, **readings):
         self.readings[index] = replace(self.readings[index], **readings)
 

@@ -74,10 +74,12 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
     record = caller.record(job)
     view = caller.views.of(record)
     in_line = record.state == "queued" and record.gate is None
-    by_card = explain.why_waiting(caller.agent.core.cycle, record.job).by_card if in_line else {}
+    cycle = caller.agent.core.cycle
+    by_card = explain.why_waiting(cycle, record.job).by_card if in_line else {}
     return {
         **story_of(caller, view, record.job.id),
         "jobs_ahead": _jobs_ahead(caller, record.job) if in_line else None,
+        "is_overdue": any(held.job.id == record.job.id and held.is_overdue for held in cycle.snapshot.reservations),
         "gpus": [{"index": index, "code": reason.code, "text": reason.text} for index, reason in by_card.items()],
     }
 

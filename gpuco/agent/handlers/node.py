@@ -103,5 +103,4 @@ def policy(caller: NodeCaller, name: str | None = None) -> dict[str, Any]:
         agent.feed(events.PolicyChanged(chosen))
         with agent.changing() as now:
             agent.store.decisions.add(now, [None], DecisionRecord("note", reason.code, reason.text))
-    choices = {name: each.description for name, each in catalog.policies().items()}
-    return {"policy": agent.node.policy.name, "policies": choices}
+    return {"policy": agent.node.policy.name, "policies": catalog.policy_descriptions()}

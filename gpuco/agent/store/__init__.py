@@ -25,6 +25,7 @@ from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
 from gpuco.schedule.state.fair_share import Shares
+from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.supervisor.processes import boot_id
 
 
@@ -77,6 +78,9 @@ class Store:
 
     def drain(self) -> Drain:
         return from_plain(Drain, self.recall("drain") or {})
+
+    def schedule(self) -> SavedSchedule:
+        return from_plain(SavedSchedule, self.recall("schedule") or {})
 
     def shares(self) -> Shares:
         return from_plain(Shares, self.recall("shares") or {})

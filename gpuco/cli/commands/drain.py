@@ -34,4 +34,4 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
         output.say(f"Drained: {drained}.{running}")
     else:
-        output.say("Nothing is drained.")
+        output.say("Nothing is drained: every GPU takes jobs.")

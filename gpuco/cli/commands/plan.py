@@ -1,7 +1,8 @@
 """Show when and where the running and the next waiting jobs are expected to run.
 
 It is a forecast by the scheduler's own rules, from the learned run times and slowdowns. About four jobs in five
-start within the range in brackets. It changes as jobs arrive and as gpuco learns.
+start within the range in brackets. Each job is taken to run for its median time, so where runs differ widely it
+ends sooner than its work left, their mean, suggests. The plan changes as jobs arrive and as gpuco learns.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
                 job["name"],
                 figures.listed(job["gpus"]),
                 _start(job, now),
-                f"in {figures.roughly(job['end_at'] - now)}",
+                _end(job, now),
                 figures.estimate(job["work_left"]),
             )
             for job in jobs
@@ -50,9 +51,8 @@ def run(options: argparse.Namespace) -> None:
         output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
         _print_waits(jobs)
     if plan["unplanned"]:
-        output.say(
-            f"{counted(plan['unplanned'], 'more job')} not planned: held, far back, or waiting for more than a turn."
-        )
+        causes = "held, waiting for --after or --at, unable to start, or far back in line"
+        output.say(f"{counted(plan['unplanned'], 'more job')} not planned: {causes}.")
     elif not jobs:
         output.say("No job runs or waits.")
 
@@ -61,6 +61,11 @@ def _start(job: dict[str, Any], now: float) -> str:
     if job["state"] != "queued":
         return str(job["state"])
     return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
+
+
+def _end(job: dict[str, Any], now: float) -> str:
+    end = f"in {figures.roughly(job['end_at'] - now)}"
+    return f"{end}, after a checkpoint" if job.get("preempted_at") else end
 
 
 def _print_waits(jobs: list[dict[str, Any]]) -> None:
@@ -80,7 +85,8 @@ def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:
     for index in sorted({index for job in jobs for index in job["gpus"]}):
         lines: list[str] = []
         for job in (job for job in jobs if index in job["gpus"]):
-            first, last = (round(max(0.0, job[key] - now) / span_s * columns) for key in ("start_at", "end_at"))
+            times = job["start_at"], job.get("preempted_at") or job["end_at"]
+            first, last = (round(max(0.0, at - now) / span_s * columns) for at in times)
             bar = (
                 f"|{job['id']}".ljust(last - first, "=")
                 if last - first > len(str(job["id"]))

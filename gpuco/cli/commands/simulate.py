@@ -80,7 +80,7 @@ def run(options: argparse.Namespace) -> None:
     names = list(
         dict.fromkeys(options.policy or (n for n in DEFAULT_POLICIES if scenarios[0].has_physics or n != "fixed-rests"))
     )
-    known = {*catalog.policies(), *BASELINES}
+    known = {*catalog.policy_descriptions(), *BASELINES}
     for name in (name for name in names if name not in known and not name.endswith(".toml")):
         raise InputError(f"There is no policy or baseline {name!r}. {suggest(name, known)}")
     results: dict[str, list[Measures]] = {name: [] for name in names}

@@ -26,6 +26,7 @@ class Slot(NamedTuple):
     start_at: float
     end_at: float
     gpus: tuple[int, ...]
+    preempted_at: float | None = None  # it first checkpoints and leaves its card then
 
 
 class Plan:
@@ -77,7 +78,7 @@ class Plan:
                 sorted(snapshot.cards[uuid].card.info.index for uuid in each.gpus if uuid in snapshot.cards)
             )
             self.slots.setdefault(each.job.id, Slot(each.started_at, math.inf, indices))
-            run = Run(each.job.kind, each.left.spread, snapshot.now, self._ends, snapshot.now - self._last_end_at)
+            run = Run(each.job.kind, each.left, snapshot.now, self._ends, snapshot.now - self._last_end_at)
             self._runs.setdefault(each.job.id, run)
         new = (each for each in started if not each.is_launched)
         launched = [each._replace(is_launched=True, can_pause=not each.job.request.attached) for each in new]
@@ -124,6 +125,7 @@ class Plan:
             snapshot = snapshot.with_running(each._replace(is_paused=False, paused_for=None) for each in resumed)
         self._snapshot = snapshot
         if ended.left_after_checkpoint:
+            self.slots[job.id] = self.slots[job.id]._replace(preempted_at=self.slots[job.id].preempted_at or now)
             estimate = replace(ended.needs.estimate, duration=ended.left_after_checkpoint)
             subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
             subqueue.needs = Needs(job, lambda _: estimate, snapshot.node.config.sharing)

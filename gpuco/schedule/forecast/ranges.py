@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpuco.learn.duration import Duration
 from gpuco.model.job import Kind
 
 REPLAYS = 20
@@ -24,7 +25,7 @@ class Run(NamedTuple):
     """A job's run in the plan."""
 
     kind: Kind
-    spread: float  # of its run time
+    left: Duration
     start_at: float
     ends_before: int  # jobs that end between now and its start
     delay_s: float  # from the last of those to its start, as for a cooldown
@@ -60,9 +61,10 @@ def start_ranges(
 def _lengths_s(job_id: int, run: Run) -> list[float]:
     """Its time on the node in each replay."""
     median_s = (run.end_at or run.start_at) - run.start_at
-    shared, own = run.spread * math.sqrt(SHARED_BY_A_KIND), run.spread * math.sqrt(1 - SHARED_BY_A_KIND)
+    spread, longest_s = run.left.spread, max(median_s, run.left.limit_s)
+    shared, own = spread * math.sqrt(SHARED_BY_A_KIND), spread * math.sqrt(1 - SHARED_BY_A_KIND)
     scores = zip(_shuffled(run.kind.short_id), _shuffled(str(job_id)), strict=True)
-    return [median_s * math.exp(shared * of_kind + own * of_job) for of_kind, of_job in scores]
+    return [min(longest_s, median_s * math.exp(shared * of_kind + own * of_job)) for of_kind, of_job in scores]
 
 
 @functools.lru_cache(maxsize=512)

@@ -69,7 +69,8 @@ def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobStat
     if outcome.out_of_memory:
         job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
     elif outcome.cause == "preempted":
-        job = replace(job, done_before_s=job.done_before_s + worked_s)
+        done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)
+        job = replace(job, done_before_s=done_s, whole_run_s=done_s + left.seconds if left else job.whole_run_s)
     return state, reason, job
 
 

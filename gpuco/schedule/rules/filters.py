@@ -17,7 +17,7 @@ from gpuco.schedule.state.needs import Candidate, Needs
 from gpuco.schedule.state.needs_index import Above
 
 CPU_SLACK = 0.1  # a job that needs no more than this always fits
-CARDS, CPUS, RAM_MIB = map(operator.attrgetter, ("request.cards", "cpus", "ram_mib"))
+CARDS, CPUS, RAM_MIB, VRAM_MIB = map(operator.attrgetter, ("request.cards", "cpus", "ram_mib", "vram_mib"))
 
 
 def node_open(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
@@ -57,7 +57,11 @@ def group_limit(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
     def is_full(job: Job) -> bool:
         return running.get(job.group, 0) >= (job.request.max_running or math.inf)
 
-    return Objection(because("group_full", most=most), to_jobs=is_full) if is_full(candidate.job) else None
+    if not is_full(candidate.job):
+        return None
+    limits = snapshot.line.group_limits.get(snapshot.node.backlog.shape_of(candidate.job), ())
+    to_all = candidate.job.id in snapshot.line and all(most and running[group] >= most for group, most in limits)
+    return Objection(because("group_full", most=most), to_all=to_all, to_jobs=is_full)
 
 
 def one_at_a_time(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
@@ -102,7 +106,7 @@ def large_enough(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Ob
     if capacity_mib is None or needs.vram_mib <= capacity_mib or not _memory_need(snapshot, needs).capacity_mib:
         return None
     reason = because("too_small", need_mib=needs.vram_mib, capacity_mib=capacity_mib)
-    return Objection(reason, to_needs=lambda other: _surely_needs_more(other, capacity_mib, needs))
+    return Objection(reason, to_needs=_needs_more_than(capacity_mib, needs))
 
 
 def available(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
@@ -116,7 +120,7 @@ def free_memory(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Obj
     if view.job_ids or free_mib is None or needs.vram_mib <= free_mib or not _memory_need(snapshot, needs).free_mib:
         return None
     reason = because("short_of_memory", need_mib=needs.vram_mib, free_mib=free_mib)
-    return Objection(reason, to_needs=lambda other: _surely_needs_more(other, free_mib, needs))
+    return Objection(reason, to_needs=_needs_more_than(free_mib, needs))
 
 
 @per_snapshot
@@ -151,11 +155,19 @@ def _memory_need(snapshot: Snapshot, needs: Needs) -> _MemoryNeed:
     return _MemoryNeed(need_mib if len(large) >= request.gpus else 0, need_mib if len(roomy) >= request.gpus else 0)
 
 
-def _surely_needs_more(other: Needs, limit_mib: int, rejected: Needs) -> bool:
+def _needs_more_than(limit_mib: int, rejected: Needs) -> Above:
     """A learned peak above that of the rejected job may be one that gives way."""
-    if other.request.vram_mib:
-        return other.vram_mib > limit_mib
-    return not rejected.request.vram_mib and limit_mib < other.vram_mib <= rejected.vram_mib
+    if rejected.request.vram_mib:
+        return Above({_declared_vram_mib: limit_mib})
+    return Above({VRAM_MIB: limit_mib, _minus_vram_mib: -rejected.vram_mib - 1})
+
+
+def _declared_vram_mib(needs: Needs) -> int:
+    return needs.request.vram_mib or 0
+
+
+def _minus_vram_mib(needs: Needs) -> int:
+    return -needs.vram_mib
 
 
 def _running_or_promised(snapshot: Snapshot, asking: Job) -> list[Job]:

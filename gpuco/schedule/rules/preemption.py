@@ -1,17 +1,20 @@
-"""Whether preemptible jobs should make way for one that is more urgent, or much shorter."""
+"""Whether to pre-empt running jobs for one that is more urgent, or much shorter."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.model.reason import because
 from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
 from gpuco.schedule.rules.types import Objection, Placement, Rejection
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs_index import Above
 
 MUCH_SHORTER = 3.0
 PAUSE_COST_S = 2.0
@@ -21,7 +24,7 @@ NOT_WORTH_IT = because("not_worth_preempting")
 
 class Preemption(NamedTuple):
     victims: tuple[RunningJob, ...]  # one to pause, or any number to checkpoint
-    placement: Placement  # of the job that it is for, once they have made way
+    placement: Placement  # of the job that it is for, once they are pre-empted
     saved_s: float
 
     @property
@@ -31,7 +34,7 @@ class Preemption(NamedTuple):
 
 @per_snapshot
 def preemptible(snapshot: Snapshot) -> list[RunningJob]:
-    """The jobs that could make way, the least urgent and longest first."""
+    """The jobs that could be pre-empted, the least urgent and longest first."""
     if not snapshot.node.policy.order.preempt:
         return []
     able = (
@@ -53,7 +56,7 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
     objections = [objection for _, objection in verdicts if objection]
     options = []
     for victims in _sets_of([victim for victim, objection in verdicts if not objection], job):
-        result = evaluate(having_made_way(snapshot, victims, job), job)
+        result = evaluate(after_preempting(snapshot, victims, job), job)
         if isinstance(result, Placement):
             options.append(_without_spare_victims(snapshot, victims, result))
         else:
@@ -69,12 +72,10 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
     ]
     if worthwhile:
         return max(worthwhile, key=lambda option: (-option.victims[-1].job.request.priority, option.saved_s))
-    return Rejection(
-        (*objections, Objection(NOT_WORTH_IT, to_needs=lambda other: other.mean_run_s >= needs.mean_run_s))
-    )
+    return Rejection((*objections, Objection(NOT_WORTH_IT, to_needs=Above({MEAN_RUN_S: needs.mean_run_s - 1e-6}))))
 
 
-def having_made_way(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
+def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
     if not victims[0].job.request.checkpoint_signal:
         return snapshot.with_running([victims[0]._replace(is_paused=True, paused_for=job.id)])
     ended = snapshot.with_ended([victim.job.id for victim in victims])
@@ -82,17 +83,13 @@ def having_made_way(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job)
 
 
 def _outranks(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
-    """Why the running job should not make way for this one."""
+    """Why the running job should not be pre-empted for this one."""
     its, theirs = job.request, victim.job.request
     if its.priority != theirs.priority:
         return None if its.priority > theirs.priority else Objection(NOT_WORTH_IT, to_all=True)
     if its.gpus != 1 or its.fronted_at < theirs.fronted_at:
         return Objection(NOT_WORTH_IT, to_all=True)
-    longest_s = victim.left.seconds / MUCH_SHORTER
-
-    def is_too_long(other: Needs) -> bool:
-        return other.mean_run_s > longest_s or not other.estimate.duration.is_evidence
-
+    is_too_long = Above({_run_s_to_preempt: victim.left.seconds / MUCH_SHORTER})
     if is_too_long(needs):
         return Objection(NOT_WORTH_IT, to_needs=is_too_long)
     # The victim ages too, so a stream of short jobs cannot keep it waiting for ever.
@@ -104,6 +101,11 @@ def _outranks(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) ->
         to_needs=lambda other: order.size_s(snapshot.node, other) >= size_s,
         to_jobs=lambda other: other.submitted_at >= job.submitted_at,
     )
+
+
+def _run_s_to_preempt(needs: Needs) -> float:
+    """A guess pre-empts nobody. Nor does a job that was itself pre-empted, so two jobs can never take turns."""
+    return needs.mean_run_s if needs.estimate.duration.is_evidence and not needs.was_preempted else math.inf
 
 
 def _sets_of(victims: list[RunningJob], job: Job) -> Iterator[list[RunningJob]]:
@@ -121,7 +123,7 @@ def _without_spare_victims(
     job = placement.candidate.job
     for spare in reversed(victims):
         others = [victim for victim in victims if victim is not spare]
-        if others and isinstance(result := evaluate(having_made_way(snapshot, others, job), job), Placement):
+        if others and isinstance(result := evaluate(after_preempting(snapshot, others, job), job), Placement):
             victims, placement = others, result
     return tuple(victims), placement
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import evaluate, filter_cards
+from gpuco.schedule.rules import check_limits, evaluate, filter_cards
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Placement, Rejection
-from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
+from gpuco.schedule.snapshot import Reservation, RunningJob, RunTimeFigure, Snapshot
 from gpuco.schedule.state.needs import Candidate
 
 # How long cards are kept while the job waits only for jobs whose end cannot be foreseen
@@ -25,12 +25,10 @@ class Opening(NamedTuple):
     placement: Placement
     blockers: list[RunningJob]  # whose end it needs
 
-    def reservation(self, binds_priority: float, ready_at: float, needs_sure_end: bool) -> Reservation:
+    def reservation(self, binds_priority: float, ready_at: float, judged_by: RunTimeFigure) -> Reservation:
         (job, needs), (cpus, ram_mib) = self.placement.candidate, host_left(self.snapshot)
         gpus = frozenset(self.placement.gpus)
-        return Reservation(
-            job, gpus, binds_priority, ready_at, needs_sure_end, cpus - needs.cpus, ram_mib - needs.ram_mib
-        )
+        return Reservation(job, gpus, binds_priority, ready_at, judged_by, cpus - needs.cpus, ram_mib - needs.ram_mib)
 
 
 class Hold(NamedTuple):
@@ -76,22 +74,31 @@ def reserve_for_overdue(
     window_s = max((each.left.seconds for each in opening.blockers if each.started_at <= since), default=0.0)
     if is_firm and binds_priority == math.inf:
         window_s = 0.0
-    return opening.reservation(binds_priority, now + window_s, needs_sure_end=is_firm), hold
+    return opening.reservation(binds_priority, now + window_s, "longest_run_s" if is_firm else "mean_run_s"), hold
 
 
 def reserve_against_lower_priority(snapshot: Snapshot, job: Job, hold: Hold) -> tuple[Reservation | None, Hold]:
-    """Keep every card that the job could come to use. Only a job that surely ends in time may use one meanwhile."""
+    """Keep every card that the job could come to use. Only a job whose time limit ends it in time may use one."""
     ending = sorted(snapshot.running.values(), key=_earliest_end_s)
     opening, hold = _held_opening(snapshot, job, hold, ending, HOLD_AGAINST_LOWER_PRIORITY_S)
     if opening is None:
         return None, hold
     ready_at = snapshot.now + max(map(_earliest_end_s, opening.blockers), default=0.0)
-    reservation = opening.reservation(job.request.priority - 1, ready_at, needs_sure_end=True)
+    reservation = opening.reservation(job.request.priority - 1, ready_at, "time_limit_s")
     candidate, unreserved = Candidate(job, snapshot.line.needs_of(job)), snapshot.with_reservations(())
     if len(filter_cards(unreserved, candidate)[0]) < job.request.gpus:  # any card may be the first to come free
         empty = snapshot.emptied(staying=hold.given_up_on)
         reservation = reservation._replace(gpus=frozenset(view.uuid for view in filter_cards(empty, candidate)[0]))
     return reservation, hold
+
+
+def largest_above(snapshot: Snapshot, priority: int) -> list[Job]:
+    """Of the jobs of a higher priority that are within their limits, those that ask for most RAM and most CPUs."""
+    asking = [job for job in snapshot.line.firsts_above(priority) if job.request.ram_mib or job.request.cpus]
+    by_ram = sorted(asking, key=lambda job: -(job.request.ram_mib or 0))
+    by_cpus = sorted(asking, key=lambda job: -(job.request.cpus or 0))
+    firsts = (next((job for job in jobs if not check_limits(snapshot, job)), None) for jobs in (by_ram, by_cpus))
+    return list({job.id: job for job in firsts if job}.values())
 
 
 def _held_opening(
@@ -101,15 +108,16 @@ def _held_opening(
     now, given_up_on = snapshot.now, hold.given_up_on.intersection(snapshot.running)
     opening = find_opening(snapshot, job, (each for each in ending if each.job.id not in given_up_on))
     if isinstance(opening, Rejection):
-        return None, Hold(given_up_on=given_up_on)
+        return None, hold._replace(given_up_on=given_up_on)
     since = now if hold.since is None else hold.since
-    is_foreseen = not opening.blockers or any(each.left.is_reliable for each in opening.blockers)
-    if is_foreseen or snapshot.node.policy.order.firm_reservations:
+    unforeseen = {each.job.id for each in opening.blockers if not each.left.is_reliable}
+    # A job that came later is no reason to go on waiting, or a trickle of them would keep the cards idle for ever.
+    waits_anyway = any(each.left.is_reliable and each.started_at <= since for each in opening.blockers)
+    if not unforeseen or waits_anyway or snapshot.node.policy.order.firm_reservations:
         return opening, Hold(since, math.inf, given_up_on)
     if now < hold.lapses_at:
         return opening, Hold(since, min(hold.lapses_at, now + limit_s), given_up_on)
-    given_up_on |= {each.job.id for each in opening.blockers}
-    return _held_opening(snapshot, job, Hold(given_up_on=given_up_on), ending, limit_s)
+    return _held_opening(snapshot, job, Hold(given_up_on=given_up_on | unforeseen), ending, limit_s)
 
 
 def _earliest_end_s(running: RunningJob) -> float:

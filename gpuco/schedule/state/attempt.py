@@ -30,14 +30,18 @@ class Attempt:
     launched: bool = False  # its files have been fingerprinted
     stopping: bool = False
     was_overdue: bool = False  # so it is not pre-empted, or it would wait all over again
-    checkpointing: bool = False
-    paused_for: int | None = None  # another job
+    checkpoints_for: int | None = None  # another job
+    paused_for: int | None = None  # likewise
     paused_by_heat: bool = False
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
 
     def __post_init__(self) -> None:
         self.progress = ProgressTracker(self.job.request.until_loss)
+
+    @property
+    def checkpointing(self) -> bool:
+        return self.checkpoints_for is not None
 
     @property
     def paused(self) -> bool:

@@ -73,9 +73,13 @@ class Backlog:
     def count_of(self, kind: Kind) -> int:
         return self._kinds[kind].count if kind in self._kinds else 0
 
-    def has_subqueue_for(self, job: Job) -> bool:
-        """Whether a job with the same needs is in line."""
-        return job.kind in self._kinds and self._key_of(job) in self._kinds[job.kind].subqueues
+    def has_twin_of(self, job: Job) -> bool:
+        """Whether a job is in line that can start whenever this one could."""
+        subqueue = self._kinds[job.kind].subqueues.get(self._key_of(job)) if job.kind in self._kinds else None
+        return subqueue is not None and any(
+            other.request == job.request and (other.group == job.group or not job.request.max_running)
+            for other in self.line.entries[subqueue].jobs
+        )
 
     def shape_of(self, job: Job) -> Shape:
         return Shape(job.kind.user if self._by_user else "", job.request.gpus, job.request.on)
@@ -156,4 +160,5 @@ class Backlog:
     def _key_of(self, job: Job) -> _Key:
         """All that a job's needs depend on, apart from its kind."""
         signature = self._kinds[job.kind].history.signature(job.arguments)
-        return signature, _resource_request(job.request), job.fingerprint, job.done_before_s, job.step and job.step.home
+        earlier_work = job.done_before_s, job.whole_run_s
+        return signature, _resource_request(job.request), job.fingerprint, earlier_work, job.step and job.step.home

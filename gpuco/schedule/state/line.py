@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.needs_index import Above, NeedsIndex
 
 MOST_OVERTAKES_KEPT = 10_000
+GroupLimit = tuple[int | None, int | None]  # a group and its most running jobs; both None without a limit
 
 
 class Place(NamedTuple):
@@ -55,6 +57,7 @@ class Line:
         self.by_shape: dict[Shape, list[Entry]] = {}  # sorted
         self.ids_by_shape: dict[Shape, list[int]] = {}  # sorted
         self.overtakers: dict[Shape, tuple[int, ...]] = {}  # the jobs that started ahead of each shape's oldest
+        self.group_limits: dict[Shape, Counter[GroupLimit]] = {}  # how many jobs wait under each
         self.last_start_at: dict[str, float] = {}  # by user
         self.entries: dict[SubQueue, Entry] = {}
         self._members: dict[int, tuple[Job, SubQueue]] = {}
@@ -70,6 +73,7 @@ class Line:
         twin.ageing = self.ageing
         twin.by_shape = {shape: entries.copy() for shape, entries in self.by_shape.items()}
         twin.ids_by_shape = {shape: ids.copy() for shape, ids in self.ids_by_shape.items()}
+        twin.group_limits = {shape: counts.copy() for shape, counts in self.group_limits.items()}
         twin.overtakers, twin.last_start_at = self.overtakers.copy(), self.last_start_at.copy()
         twin.entries, twin._members = self.entries.copy(), self._members.copy()
         twin._indexes, twin._is_copy = self._indexes.copy(), True
@@ -108,6 +112,11 @@ class Line:
         """The needs of each shape's first few sub-queues."""
         return (self.needs_in(e.subqueue, e.jobs[0]) for entries in self.by_shape.values() for e in entries[:count])
 
+    def firsts_above(self, priority: int) -> Iterator[Job]:
+        """The first job of each sub-queue, where it has a higher priority."""
+        for entries in self.by_shape.values():
+            yield from (entry.jobs[0] for entry in entries[: bisect.bisect_left(entries, ((-priority,),))])
+
     def place(self, job: Job, size_s: float) -> Place:
         """All jobs age alike, so their order does not change while they wait."""
         request = job.request
@@ -121,7 +130,9 @@ class Line:
     def add(self, subqueue: SubQueue, jobs: Iterable[Job], size_s: float) -> None:
         ids = self.ids_by_shape.setdefault(subqueue.shape, [])
         members = list(self.entries[subqueue].jobs) if subqueue in self.entries else []
+        limits = self.group_limits.setdefault(subqueue.shape, Counter())
         for job in jobs:
+            limits[_group_limit(job)] += 1
             self._members[job.id] = (job, subqueue)
             bisect.insort(ids, job.id)
             bisect.insort(members, job, key=_order_in_subqueue)
@@ -142,6 +153,10 @@ class Line:
         if ids[0] == job_id:
             self.overtakers.pop(shape, None)
         del ids[bisect.bisect_left(ids, job_id)]
+        limits, limit = self.group_limits[shape], _group_limit(job)
+        limits[limit] -= 1
+        if not limits[limit]:
+            del limits[limit]
         at = bisect.bisect_left(entry.jobs, _order_in_subqueue(job), key=_order_in_subqueue)
         if others := entry.jobs[:at] + entry.jobs[at + 1 :]:
             self._put(self.entry_for(others, entry))
@@ -150,7 +165,7 @@ class Line:
         if not self._is_copy:
             self._indexes[shape].drop(subqueue)
         if not ids:
-            del self.by_shape[shape], self.ids_by_shape[shape]
+            del self.by_shape[shape], self.ids_by_shape[shape], self.group_limits[shape]
             self._indexes.pop(shape, None)
 
     def record_overtake(self, shape: Shape, job_id: int, most: int) -> None:
@@ -169,6 +184,10 @@ class Line:
     def _take_out(self, subqueue: SubQueue) -> None:
         entries = self.by_shape[subqueue.shape]
         del entries[bisect.bisect_left(entries, (self.entries.pop(subqueue).place,))]
+
+
+def _group_limit(job: Job) -> GroupLimit:
+    return job.group if job.request.max_running else None, job.request.max_running
 
 
 def _order_in_subqueue(job: Job) -> tuple[int, float, int]:

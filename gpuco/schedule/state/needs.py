@@ -28,7 +28,7 @@ class Needs:
     """All the jobs of a sub-queue have one of these in common. Each figure is worked out when it is first read."""
 
     def __init__(self, job: Job, expect: Callable[[Job], Estimate], sharing: SharingSettings) -> None:
-        self.kind, self.request = job.kind, job.request
+        self.kind, self.request, self.was_preempted = job.kind, job.request, job.done_before_s > 0
         self._job, self._expect, self._sharing = job, expect, sharing
 
     @cached_property
@@ -54,13 +54,17 @@ class Needs:
 
     @cached_property
     def mean_run_s(self) -> float:
-        return min(self.estimate.duration.mean_s, self.request.time_limit_s or math.inf)
+        return min(self.estimate.duration.mean_s, self.time_limit_s)
 
     @cached_property
     def longest_run_s(self) -> float:
         """A run time that it is unlikely to exceed. Infinite if there is only a guess."""
         duration = self.estimate.duration
-        return min(duration.range_s[1] if duration.is_reliable else math.inf, self.request.time_limit_s or math.inf)
+        return min(duration.range_s[1] if duration.is_reliable else math.inf, self.time_limit_s)
+
+    @property
+    def time_limit_s(self) -> float:
+        return self.request.time_limit_s or math.inf
 
     @cached_property
     def is_long(self) -> bool:
