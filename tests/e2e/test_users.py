@@ -139,8 +139,9 @@ def test_a_group_and_limits_say_who_may_run_how_much(lab):
 
 
 def test_five_thousand_jobs_do_not_shut_out_one(lab):
-    lab.ada.run("submit", "--array", "1-5000", "--", "sh", "-c", "until [ -e go{i} ]; do sleep 0.02; done")
-    job = lab.bob.submit("--", "true")
+    gated = ("sh", "-c", "until [ -e go{i} ]; do sleep 0.02; done")
+    lab.ada.run("submit", "--estimate", "1h", "--array", "1-5000", "--", *gated)
+    job = lab.bob.submit("--estimate", "1h", "--", "true")
     (lab.ada.work / "go1").touch()
     lab.bob.run("wait", job)
     assert "its user had used fewer cards" in lab.bob.run("why", job)
