@@ -42,6 +42,7 @@ class Live:
         self.env = {"PATH": os.environ["PATH"], "GPUCO_HOME": str(self.home), "GPUCO_SPEED": "20", "LANG": "C.UTF-8"}
         self.process = None
         self.prefix = []  # of every command
+        self.program = [GPUCO]
         self._children = []
 
     def configure(self, text):
@@ -59,14 +60,14 @@ class Live:
 
     def spawn(self, *words, env=None, **options):
         child = subprocess.Popen(
-            [*self.prefix, GPUCO, *map(str, words)], env=self.env | (env or {}), cwd=self.work, **options
+            [*self.prefix, *self.program, *map(str, words)], env=self.env | (env or {}), cwd=self.work, **options
         )
         self._children.append(child)
         return child
 
     def run(self, *words, status=0, env=None, **options):
         options = {"cwd": self.work, "text": True, "timeout": 2 * PATIENCE_S} | options
-        argv = [*self.prefix, GPUCO, *(word if isinstance(word, bytes) else str(word) for word in words)]
+        argv = [*self.prefix, *self.program, *(word if isinstance(word, bytes) else str(word) for word in words)]
         result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
         assert "Traceback" not in str(result.stderr)
         assert result.returncode == status, result.stderr
