@@ -12,7 +12,7 @@ test: install  ## needs no GPU
 # Ray probes outside addresses, so it runs where there is nothing but loopback.
 test-cluster: install  ## a real Ray cluster of two nodes on the mock
 	$(BIN)/pip install --quiet --editable '.[cluster]'
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster $(ONLY)'
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster/transport $(ONLY)'
 
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run

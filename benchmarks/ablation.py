@@ -6,7 +6,7 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.toml_file import build, read_table

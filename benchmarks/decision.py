@@ -14,7 +14,7 @@ import psutil
 from benchmarks.harness import GPUCO, PYTHON_PASS, Result, mock_agent, run
 from gpuco.client import submission
 from gpuco.client.connection import call
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.tree import LEAST_KINDS
 from gpuco.model.config import Config, JobSettings
@@ -116,7 +116,7 @@ def _start_while_fitting() -> Result:
         while not call(home, "node_profile")["tree_kinds"]:
             delay_s = start_delay_s("same")
             during_s += [delay_s] * any(
-                "gpuco.agent.fit_worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()
+                "gpuco.agent.fitting.worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()
             )
         busy_s = statistics.median(during_s)
         detail = f"{busy_s * 1000:.1f} ms against {quiet_s * 1000:.1f} ms, over {len(during_s)} jobs"

@@ -9,7 +9,7 @@ from typing import Any
 
 from gq.daemon import main
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.devices.mock.exchange import Exchange
 from gpuco.devices.mock.library import MockNvml, NVMLError
 from gpuco.devices.mock.node import MockNode

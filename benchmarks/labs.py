@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Result, report
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.job import Job
 from gpuco.recordings.job_traces import read_job_trace

@@ -11,7 +11,7 @@ import psutil
 from benchmarks.harness import Result, mock_agent
 from gpuco import Client
 from gpuco.client.connection import call
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 
 SPEED, DAY_S, DAYS, JOBS_A_DAY = 10_000, 86_400, 30, 240
 SETTLED_DAY = 10  # by then the history and the finer telemetry have reached their limits

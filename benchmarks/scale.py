@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from benchmarks.harness import GPUCO, Result, run
 from gpuco import Client
 from gpuco.client.connection import call
-from gpuco.client.paths import Home
-from gpuco.client.patience import await_agent
+from gpuco.client.reconnect import await_agent
+from gpuco.common.paths import Home
 
 QUEUED, ENDED, SEEDS, KINDS, ROUNDS = 100_000, 1_000_000, 100, 10, 5
 

@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks.harness import GPUCO, PYTHON_PASS, Result, cpu_s, mock_agent, run
 from gpuco.client.connection import call
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 
 SIZE = (50, 160)
 SETTLE_S, WATCH_S = 8.0, 40.0

@@ -7,9 +7,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from gpuco.cli.demo_node import DemoNode
+from gpuco.cli.admin.demo_node import DemoNode
 from gpuco.tui.app import Top
-from gpuco.tui.live_source import LiveSource
+from gpuco.tui.sources.live import LiveSource
 
 SIZE = (120, 40)
 ENDED_JOBS = 6

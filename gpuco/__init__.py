@@ -7,15 +7,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.client.api import Client
     from gpuco.client.api_types import Event, Job
-    from gpuco.client.errors import GpucoError, InputError
+    from gpuco.common.errors import GpucoError, InputError
 else:
 
     def __getattr__(name: str) -> object:
         """Loaded on first use, since every command imports this module."""
-        modules = {"Client": "api", "Event": "api_types", "Job": "api_types"}
+        modules = {"Client": "client.api", "Event": "client.api_types", "Job": "client.api_types"}
         if name not in __all__:
             raise AttributeError(f"module 'gpuco' has no attribute {name!r}")
-        return getattr(__import__(f"gpuco.client.{modules.get(name, 'errors')}", fromlist=[name]), name)
+        return getattr(__import__(f"gpuco.{modules.get(name, 'common.errors')}", fromlist=[name]), name)
 
 
 def progress(done: float, total: float | None = None, loss: float | None = None) -> None:

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.settings.catalog import Catalog
 from tests.support.live import Live
 

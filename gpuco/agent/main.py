@@ -15,19 +15,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuco.agent import systemd
-from gpuco.agent.clock import Clock
 from gpuco.agent.handlers import OF_A_NODE
-from gpuco.agent.server import serve
+from gpuco.agent.ops import systemd
 from gpuco.agent.service import Agent
 from gpuco.agent.settings import Settings
-from gpuco.agent.store import Store
-from gpuco.agent.store.schema import damaged, is_damage, open_database
-from gpuco.client.errors import GpucoError
-from gpuco.client.paths import Home
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.common.units import counted
 from gpuco.devices.backends import LateCards, open_cards
 from gpuco.model.config import Config
-from gpuco.model.units import counted
+from gpuco.queue.clock import Clock
+from gpuco.queue.store import Store
+from gpuco.queue.store.schema import damaged, is_damage, open_database
+from gpuco.server.listener import serve
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
@@ -53,7 +53,7 @@ def run_agent(home: Home, read_config: Callable[[], Config], recording: Recordin
 
 
 def recover(home: Home) -> list[str]:
-    from gpuco.agent.store.salvage import salvage
+    from gpuco.queue.store.salvage import salvage
 
     with _as_the_only_agent(home):
         saved = salvage(home)

@@ -10,32 +10,32 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuco.agent import requests
-from gpuco.agent.access import group_problems
-from gpuco.agent.card_locks import CardLocks
-from gpuco.agent.clock import Clock
-from gpuco.agent.committer import Committer
-from gpuco.agent.desk import Desk
-from gpuco.agent.fitter import Fitter
-from gpuco.agent.housekeeping import keep_house
-from gpuco.agent.job_view import JobViews
-from gpuco.agent.metrics import keep_metrics_file
-from gpuco.agent.power_limits import PowerLimits
-from gpuco.agent.recorder import Recorder
-from gpuco.agent.sampler import Sampler
+from gpuco.agent.execution.committer import Committer
+from gpuco.agent.execution.recorder import Recorder
+from gpuco.agent.fitting.fitter import Fitter
+from gpuco.agent.gpus import requests
+from gpuco.agent.gpus.card_locks import CardLocks
+from gpuco.agent.gpus.power_limits import PowerLimits
+from gpuco.agent.gpus.sampler import Sampler
+from gpuco.agent.gpus.telemetry import Telemetry
+from gpuco.agent.ops.metrics import keep_metrics_file
 from gpuco.agent.settings import Settings
-from gpuco.agent.store import Store
-from gpuco.agent.store.records import JobRecord
-from gpuco.agent.store.telemetry import Telemetry
-from gpuco.client.errors import GpucoError
-from gpuco.client.paths import Home
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
 from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, Request, fingerprint_of
+from gpuco.queue.clock import Clock
+from gpuco.queue.housekeeping import keep_house
+from gpuco.queue.service import Desk
+from gpuco.queue.store import Store
+from gpuco.queue.store.records import JobRecord
+from gpuco.queue.views.job import JobViews
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
+from gpuco.server.access import group_problems
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
 MOST_UNSAVED_ROWS = 1000

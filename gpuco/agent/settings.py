@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import psutil
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
 from gpuco.schedule.state.node import DEFAULT_CPU_SLOTS

@@ -16,9 +16,9 @@ from argcomplete.finders import CompletionFinder
 
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
-from gpuco.client.errors import GpucoError
-from gpuco.client.paths import Home
-from gpuco.client.text import printable
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
 
 PATIENCE_S = 1.0
 PATHS = ("FILE", "LOG", "WORKLOAD")

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gpuco.cli.parser import Parser
-from gpuco.client.errors import InputError
-from gpuco.client.paths import Home
-from gpuco.client.text import printable
 from gpuco.client.values import positive, positive_seconds
+from gpuco.common.errors import InputError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
 from gpuco.settings.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def add_log_options(parser: Parser) -> None:
 
 
 def read_log(path: str, options: argparse.Namespace) -> Recording:
-    from gpuco.recordings.reader import Hints, read_recording
+    from gpuco.recordings.reading.reader import Hints, read_recording
 
     names = re.sub(r"^\s*(--)?query-gpu=", "", options.fields or "")
     hints = Hints(tuple(name.strip() for name in names.split(",")) if names else (), options.interval, options.gpus)

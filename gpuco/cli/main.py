@@ -8,8 +8,8 @@ from types import ModuleType
 
 import gpuco
 from gpuco.cli.parser import Parser
-from gpuco.client.errors import GpucoError, InputError
-from gpuco.client.text import printable
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.text import printable
 
 SECTIONS = {
     "running jobs": {
@@ -62,6 +62,7 @@ SECTIONS = {
         "mock-job": "stand in for a CUDA program on the mock's cards",
     },
 }
+PACKAGES = {"running jobs": "jobs", "looking": "inspect", "measuring": "analysis", "the node": "admin"}
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 OVERVIEW = """\
@@ -122,7 +123,9 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _load(name: str) -> tuple[ModuleType, Parser]:
-    module = __import__(f"gpuco.cli.commands.{name.replace('-', '_')}", fromlist=["run"])
+    """A command is a module with a docstring, EXAMPLES, `configure` and `run`."""
+    package = next(PACKAGES[title] for title, section in SECTIONS.items() if name in section)
+    module = __import__(f"gpuco.cli.{package}.{name.replace('-', '_')}", fromlist=["run"])
     parser = Parser(f"gpuco {name}", module.__doc__, module.EXAMPLES)
     module.configure(parser)
     return module, parser

@@ -6,8 +6,8 @@ import json
 import os
 import sys
 
-from gpuco.client.errors import InputError
-from gpuco.client.text import printable
+from gpuco.common.errors import InputError
+from gpuco.common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

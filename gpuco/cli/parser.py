@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from gpuco.client.errors import InputError
 from gpuco.client.values import positive_seconds
+from gpuco.common.errors import InputError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

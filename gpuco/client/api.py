@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, overload
 
-from gpuco.client import logs, sweep, values, wishes
+from gpuco.client import logs, sweep, values
+from gpuco.client import resource_request as wishes
 from gpuco.client.api_types import Command, Event, Job, Options, Reference
 from gpuco.client.connection import call, stream
-from gpuco.client.errors import InputError, NoAgentError, NoAnswerError
 from gpuco.client.expansion import add_sweep
-from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP
-from gpuco.client.moment import seconds_until
-from gpuco.client.paths import Home
-from gpuco.client.patience import RESTART_PATIENCE_S, await_agent, call_across_restarts, require_agent
+from gpuco.client.parse_time import seconds_until
+from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent, call_across_restarts, require_agent
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, shell_command
+from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
+from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP
+from gpuco.common.paths import Home
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 
 from gpuco.client.connection import answers, call
-from gpuco.client.errors import GpucoError, InputError, NoAgentError
-from gpuco.client.paths import Home
-from gpuco.client.patience import RESTART_PATIENCE_S, await_agent
+from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent
+from gpuco.common.errors import GpucoError, InputError, NoAgentError
+from gpuco.common.paths import Home
 
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
 SUCCESSOR_PATIENCE_S = 5.0

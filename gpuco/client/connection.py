@@ -5,9 +5,9 @@ from __future__ import annotations
 import _socket  # `socket` would add a fifth to the time of a submit
 import json
 
-from gpuco.client.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
-from gpuco.client.limits import MOST_REQUEST_BYTES
-from gpuco.client.paths import Home, SocketAddress
+from gpuco.common.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
+from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.paths import Home, SocketAddress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

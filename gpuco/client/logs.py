@@ -7,10 +7,10 @@ import re
 import time
 
 from gpuco.client.connection import call
-from gpuco.client.errors import GpucoError
-from gpuco.client.paths import Home
-from gpuco.client.patience import call_across_restarts
-from gpuco.client.text import printable
+from gpuco.client.reconnect import call_across_restarts
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import os
 import re
 
 from gpuco.client.connection import call
-from gpuco.client.errors import GpucoError, InputError
-from gpuco.client.paths import Home
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.paths import Home
 
 _OF_THE_CLUSTER = re.compile(r"cg?\d+(?:(?:-|\.\.)c?\d+)?")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from gpuco.client.connection import REPLY_TIMEOUT_S, call
-from gpuco.client.errors import NoAgentError, NotListeningError
-from gpuco.client.paths import Home
+from gpuco.common.errors import NoAgentError, NotListeningError
+from gpuco.common.paths import Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import resource
 
 from gpuco.client import command
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import math
 import re
 import shlex
 
-from gpuco.client.errors import InputError
-from gpuco.client.limits import MOST_JOBS_IN_A_SWEEP
+from gpuco.common.errors import InputError
+from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

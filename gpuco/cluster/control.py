@@ -12,10 +12,10 @@ from dataclasses import replace
 
 from gpuco.client.autostart import ensure_agent
 from gpuco.client.connection import call
-from gpuco.client.errors import GpucoError, InputError, NoAgentError
-from gpuco.client.paths import Home
-from gpuco.cluster import keeper
 from gpuco.cluster.membership import Membership, log_path, problem_path, ray_environment, token_path
+from gpuco.cluster.transport import ray_supervisor as keeper
+from gpuco.common.errors import GpucoError, InputError, NoAgentError
+from gpuco.common.paths import Home
 
 START_PATIENCE_S, PROBE_PATIENCE_S = 180.0, 60.0
 LEAST_TOKEN_LENGTH = 16
@@ -34,7 +34,7 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     (membership := replace(wanted, member_id=before.member_id if before else secrets.token_hex(8))).save(home)
     problem_path(home).unlink(missing_ok=True)
     with open(log_path(home), "wb") as log:
-        argv, environment = [sys.executable, "-m", "gpuco.cluster.keeper"], ray_environment(home)
+        argv, environment = [sys.executable, "-m", "gpuco.cluster.transport.ray_supervisor"], ray_environment(home)
         child = subprocess.Popen(
             argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
         )
@@ -74,7 +74,7 @@ def _check_access(home: Home, membership: Membership, token: str | None) -> None
 
 
 def _probe(home: Home, address: str, token: str) -> str:
-    argv, environment = [sys.executable, "-m", "gpuco.cluster.probe", address], ray_environment(home)
+    argv, environment = [sys.executable, "-m", "gpuco.cluster.transport.probe", address], ray_environment(home)
     try:
         result = subprocess.run(
             argv, env=environment | {"RAY_AUTH_TOKEN": token}, capture_output=True, text=True, timeout=PROBE_PATIENCE_S

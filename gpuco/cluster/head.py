@@ -9,23 +9,24 @@ from collections.abc import Callable
 from typing import Any
 
 import gpuco
-from gpuco.agent.access import user_name
-from gpuco.agent.clock import Clock
 from gpuco.agent.handlers import OF_ANY_QUEUE
-from gpuco.agent.server import serve
-from gpuco.agent.store import Store
-from gpuco.agent.store.schema import open_database
-from gpuco.client.errors import InputError
-from gpuco.client.paths import Home
-from gpuco.cluster import handlers, watch
-from gpuco.cluster.coordinator import ID_PREFIX, Coordinator
-from gpuco.cluster.dispatch import Dispatcher
-from gpuco.cluster.handlers import Caller
-from gpuco.cluster.handover import Handovers
-from gpuco.cluster.members import Channel, Member
-from gpuco.cluster.sharing import share_profiles
+from gpuco.cluster.coordinator.handover import Handovers
+from gpuco.cluster.coordinator.members import Channel, Member
+from gpuco.cluster.coordinator.profiles import share_profiles
+from gpuco.cluster.coordinator.service import ID_PREFIX, Coordinator
+from gpuco.cluster.handlers import requests as handlers
+from gpuco.cluster.handlers import watch
+from gpuco.cluster.handlers.requests import Caller
+from gpuco.cluster.placement.dispatch import Dispatcher
+from gpuco.common.errors import InputError
+from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
+from gpuco.queue.clock import Clock
+from gpuco.queue.store import Store
+from gpuco.queue.store.schema import open_database
+from gpuco.server.access import user_name
+from gpuco.server.listener import serve
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 

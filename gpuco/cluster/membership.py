@@ -8,7 +8,7 @@ import site
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.model.plain import from_plain, to_plain
 
 MARK = "GPUCO_CLUSTER_FOLDER"  # in the environment of all that is run for one member

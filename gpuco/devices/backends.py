@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Config
 from gpuco.model.gpu import GpuInfo, GpuSample

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+from gpuco.common.units import memory_text
 from gpuco.devices.gpm import MIN_GAP_S
 from gpuco.devices.nvml import Adapter, Device
 from gpuco.model.config import Sensor
 from gpuco.model.gpu import GpuInfo, GpuSample
-from gpuco.model.units import memory_text
 
 WITHOUT: dict[Sensor, str] = {
     "temperature": "no placement by headroom or check of the hard limit; cooldowns run their full length",

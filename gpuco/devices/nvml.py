@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuco.client.errors import GpucoError
+from gpuco.common.errors import GpucoError
 from gpuco.devices import calls
 from gpuco.devices.calls import Calls
 from gpuco.devices.installed import InstalledLibrary

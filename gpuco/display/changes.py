@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from gpuco.model.units import ranges_text
+from gpuco.common.units import ranges_text
 
 # By the state that a job had. "{is}" follows the number of jobs. Any other state gets the last.
 NEWS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from gpuco.model.units import ESTIMATE_SOURCES, duration_text, memory_text, ranges_text
+from gpuco.common.units import ESTIMATE_SOURCES, duration_text, memory_text, ranges_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
+from gpuco.common.units import counted
 from gpuco.display import figures
-from gpuco.model.units import counted
 
 Facts = list[tuple[str, object]]
 

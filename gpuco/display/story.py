@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from gpuco.common.units import counted
 from gpuco.display import figures
-from gpuco.model.units import counted
 
 GROUNDS = {"why_now": "why then:", "why_here": "why there:"}
 GO_WITHOUT_SAYING = ("only_choice", "first_of_equals")

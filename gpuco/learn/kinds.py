@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from gpuco.common.units import counted
 from gpuco.learn.arguments import counts_work, differing, is_limit, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import JobClass
 from gpuco.model.profile import Run, Verdict
-from gpuco.model.units import counted
 
 RUNS_KEPT = 50  # of each kind
 SAME_PEAK = 0.05

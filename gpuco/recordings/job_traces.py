@@ -9,13 +9,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
+from gpuco.common.units import counted
 from gpuco.model.job import Job, Kind, Request
 from gpuco.model.profile import WorkloadProfile
-from gpuco.model.units import counted
-from gpuco.recordings.cells import tidy, to_number
-from gpuco.recordings.source import Source
-from gpuco.recordings.stamps import read_stamp
+from gpuco.recordings.reading.cells import tidy, to_number
+from gpuco.recordings.reading.source import Source
+from gpuco.recordings.reading.timestamps import read_stamp
 from gpuco.sim.scenario import SimJob
 
 Row = dict[str, str]

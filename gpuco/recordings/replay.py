@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuco.common.units import duration_text
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config, OutsideSettings
@@ -17,7 +18,6 @@ from gpuco.model.gpu import GpuInfo, GpuProcess
 from gpuco.model.job import Job, Kind, Outcome, Request
 from gpuco.model.policy import Policy, ShareRules
 from gpuco.model.profile import GpuBaseline, Run
-from gpuco.model.units import duration_text
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.schedule import events, explain
 from gpuco.schedule.actions import Start, WakeAt

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpuco.model.job import Job, JobState, Kind
 from gpuco.model.profile import Run, Usage
-from gpuco.model.reason import Reason
+from gpuco.protocol.reasons import Reason
 
 
 @dataclass(frozen=True)

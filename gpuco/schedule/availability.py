@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from gpuco.common.units import counted, memory_text
 from gpuco.model.job import Request
-from gpuco.model.reason import Reason, because
-from gpuco.model.units import counted, memory_text
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.monitor.health import fault_reason
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node

@@ -12,7 +12,7 @@ from gpuco.model.config import Config
 from gpuco.model.job import Kind, Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import GpuBaseline
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
 from gpuco.schedule import events, explain
 from gpuco.schedule.actions import Action, Checkpoint, Note, Pause, Resume, Start, Stop, WakeAt
 from gpuco.schedule.cycle import Choice, Commitments, Cycle

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import cooldown, evaluate, order, preemption, reservation
 from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
 from gpuco.schedule.rules.preemption import Preemption

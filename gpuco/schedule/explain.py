@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from gpuco.common.units import ESTIMATE_SOURCES
 from gpuco.model.job import Job
-from gpuco.model.reason import Reason, because
-from gpuco.model.units import ESTIMATE_SOURCES
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.cycle import Choice, Cycle
 from gpuco.schedule.rules import order

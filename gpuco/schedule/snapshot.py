@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job, JobClass
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuco.client.errors import InputError
-from gpuco.client.paths import Home
+from gpuco.common.errors import InputError
+from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy

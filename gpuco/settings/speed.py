@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 
 SLOWEST, FASTEST = 0.01, 10_000
 

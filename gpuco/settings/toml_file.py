@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import tomli
 
-from gpuco.client.errors import InputError
-from gpuco.client.text import decoded
+from gpuco.common.errors import InputError
+from gpuco.common.text import decoded
 from gpuco.model.plain import SchemaError, from_plain
 
 T = TypeVar("T")

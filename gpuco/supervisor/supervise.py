@@ -19,9 +19,9 @@ import time
 from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor import journal, processes, program
-from gpuco.supervisor.appetite import Appetite
 from gpuco.supervisor.git import git_commit
-from gpuco.supervisor.log_keeper import LogKeeper
+from gpuco.supervisor.host_usage import Appetite
+from gpuco.supervisor.log_limiter import LogKeeper
 from gpuco.supervisor.output import Output
 
 TYPE_CHECKING = False

@@ -9,9 +9,9 @@ import signal
 import socket
 
 from gpuco.client.connection import Exchange
-from gpuco.client.errors import GpucoError, NoAgentError
-from gpuco.client.paths import Home
-from gpuco.client.patience import RESTART_PATIENCE_S, await_agent
+from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent
+from gpuco.common.errors import GpucoError, NoAgentError
+from gpuco.common.paths import Home
 from gpuco.supervisor import journal, processes
 from gpuco.supervisor.supervise import Supervisor
 

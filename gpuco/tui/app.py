@@ -11,11 +11,11 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from gpuco.tui.board import Board, Frame
-from gpuco.tui.dashboard import Dashboard
-from gpuco.tui.live_source import LiveSource
+from gpuco.tui.screens.dashboard import Dashboard
+from gpuco.tui.sources.live import LiveSource
 
 if TYPE_CHECKING:
-    from gpuco.tui.replay_source import ReplaySource
+    from gpuco.tui.sources.replay import ReplaySource
 
 
 class Top(App[None]):

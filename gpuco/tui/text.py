@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
-from gpuco.client.text import printable
+from gpuco.common.text import printable
 
 Line = list[Segment]
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpuco.cli.main import COMMANDS, main
 from gpuco.client.values import memory_mib, seconds
-from gpuco.model.units import duration_text
+from gpuco.common.units import duration_text
 
 
 @pytest.mark.parametrize(

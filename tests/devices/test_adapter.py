@@ -9,7 +9,7 @@ import psutil
 import pynvml
 import pytest
 
-from gpuco.client.errors import GpucoError
+from gpuco.common.errors import GpucoError
 from gpuco.devices import calls, gpm, sensors
 from gpuco.devices.checkup import examine
 from gpuco.devices.mock.exchange import Claim, Exchange

@@ -7,8 +7,8 @@ import socket
 
 import pytest
 
-from gpuco.agent import connections
 from gpuco.client.connection import PROTOCOL
+from gpuco.server import connections
 from tests.support.live import until
 
 CAP_BYTES = 600 << 20

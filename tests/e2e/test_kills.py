@@ -7,9 +7,9 @@ from collections import Counter
 import psutil
 
 from gpuco.client.connection import call
-from gpuco.client.errors import NoAgentError
-from gpuco.client.paths import Home
 from gpuco.client.submission import capture
+from gpuco.common.errors import NoAgentError
+from gpuco.common.paths import Home
 from tests.support.live import until
 
 JOBS, KILLS = 1000, 200

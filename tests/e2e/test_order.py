@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpuco.agent.intake import WINDOW
+from gpuco.queue.intake import WINDOW
 from tests.support.live import GPUCO, until
 
 NOTICE = "do not start in the order of submission"

@@ -109,7 +109,7 @@ def test_a_pipeline_is_stored_whole_or_not_at_all(agent):
 
 
 def test_a_single_node_never_loads_ray_and_says_that_it_is_in_no_cluster(live):
-    modules = "gpuco.agent.main, gpuco.cli.commands.pipeline, gpuco.cli.commands.cluster, gpuco.tui.app"
+    modules = "gpuco.agent.main, gpuco.cli.jobs.pipeline, gpuco.cli.admin.cluster, gpuco.tui.app"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'ray' not in sys.modules"], check=True)
     assert "in no cluster" in live.run("cluster", "status", status=1).stdout
     assert "gpuco cluster status" in live.run("show", "c1", status=1).stderr

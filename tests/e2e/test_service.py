@@ -8,7 +8,7 @@ import sys
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuco.cli import unit
+from gpuco.cli.admin import unit
 from tests.support.live import until
 
 

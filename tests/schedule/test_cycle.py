@@ -8,7 +8,7 @@ import pytest
 from gpuco.model.config import Config, JobSettings
 from gpuco.model.job import Job, Request
 from gpuco.model.profile import Run
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
 from gpuco.schedule import events, rules
 from gpuco.schedule.actions import Checkpoint
 from gpuco.schedule.bid import bid

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 from gpuco.model.profile import match_gpu_profile
 
 

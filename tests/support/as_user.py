@@ -4,13 +4,21 @@ import importlib
 import os
 import sys
 
-from gpuco.cli.main import main
+from gpuco.cli.main import _load, main
 
 uid, groups, *words = sys.argv[1:]
-for name in ("csv", "locale", "shlex", "textwrap", "warnings", "gpuco.cli.sweeps", "gpuco.cli.sweep_files"):
+for name in (
+    "csv",
+    "locale",
+    "shlex",
+    "textwrap",
+    "warnings",
+    "gpuco.cli.jobs.submit.sweeps",
+    "gpuco.cli.jobs.submit.sweep_files",
+):
     importlib.import_module(name)
-for name in ("gpuco.client.autostart", f"gpuco.cli.commands.{words[0]}"):
-    importlib.import_module(name)
+importlib.import_module("gpuco.client.autostart")
+_load(words[0])
 gid, *others = map(int, groups.split(","))
 os.setgroups(others)
 os.setgid(gid)

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from gpuco.client.connection import answers, call
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
 PATIENCE_S = int(os.environ.get("GPUCO_TEST_PATIENCE_S", 120))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.learn.arguments import name_arguments
 from gpuco.model import gpu
 from gpuco.model.config import Config

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from gpuco.client.paths import Home
+from gpuco.common.paths import Home
 from gpuco.tui.app import Top
-from gpuco.tui.live_source import LiveSource
+from gpuco.tui.sources.live import LiveSource
 from tests.support.live import PATIENCE_S
 
 

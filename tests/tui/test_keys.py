@@ -2,8 +2,8 @@ from pathlib import Path
 
 from gpuco.model.policy import Policy
 from gpuco.recordings.analysis import Knowns, analyse
-from gpuco.recordings.reader import Hints, read_recording
-from gpuco.tui.replay_source import ReplaySource
+from gpuco.recordings.reading.reader import Hints, read_recording
+from gpuco.tui.sources.replay import ReplaySource
 
 HOSTILE = "[red]x[/bold]\x1b]0;t\x07"
 AS_TEXT = r"[red]x[/bold]\x1b]0;t\x07"

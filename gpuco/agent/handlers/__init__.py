@@ -5,20 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gpuco.agent.handlers import (
-    changes,
-    edit,
-    history,
-    jobs,
-    live,
-    member,
-    node,
-    pipeline,
-    profiles,
-    stats,
-    submit,
-    terminal,
-)
+from gpuco.agent.handlers import history, live, member, node, stats, terminal
+from gpuco.queue.handlers import changes, edit, jobs, pipeline, profiles, submit
 
 Handlers = dict[str, Callable[..., Any]]
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuco.agent.handlers.caller import NodeCaller
-from gpuco.client.errors import GpucoError
+from gpuco.common.errors import GpucoError
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.thermal import rough_model
 from gpuco.model.job import Job, Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
+from gpuco.queue.handlers.caller import NodeCaller
 from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node

@@ -7,15 +7,15 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from gpuco.agent.handlers.caller import Caller, NodeCaller
 from gpuco.agent.handlers.node import ping
-from gpuco.agent.job_view import JobViews
-from gpuco.agent.lanes import Lanes
-from gpuco.agent.overview import Overview
-from gpuco.agent.store.jobs import in_states
-from gpuco.agent.views import card_views
+from gpuco.agent.views.cards import card_views
+from gpuco.agent.views.lanes import Lanes
 from gpuco.model.job import NEXT_STATES, JobState
 from gpuco.model.plain import Between, Count
+from gpuco.queue.handlers.caller import Caller, NodeCaller
+from gpuco.queue.store.jobs import in_states
+from gpuco.queue.views.job import JobViews
+from gpuco.queue.views.overview import Overview
 
 HISTORY_SAMPLES = 240
 DECISIONS_AT_ONCE = 200

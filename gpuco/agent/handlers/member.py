@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from gpuco.agent.handlers.caller import NodeCaller
-from gpuco.agent.handlers.wishes import check_room, checked
-from gpuco.agent.views import card_views
-from gpuco.client.errors import GpucoError
+from gpuco.agent.views.cards import card_views
+from gpuco.common.errors import GpucoError
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.model.plain import Count, Seconds, to_plain
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
+from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.queue.handlers.checks import check_room, checked
 from gpuco.schedule.bid import Bid, bid
 
 

@@ -6,15 +6,15 @@ import os
 from typing import Any
 
 import gpuco
-from gpuco.agent.handlers.caller import NodeCaller
-from gpuco.agent.metrics import metrics_text
-from gpuco.agent.requests import card_at
-from gpuco.agent.store.records import DecisionRecord
-from gpuco.agent.views import card_views
-from gpuco.client.errors import InputError
+from gpuco.agent.gpus.requests import card_at
+from gpuco.agent.ops.metrics import metrics_text
+from gpuco.agent.views.cards import card_views
+from gpuco.common.errors import InputError
 from gpuco.model.gpu import Drain
 from gpuco.model.plain import Count
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
+from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.queue.store.records import DecisionRecord
 from gpuco.schedule import events
 from gpuco.settings.catalog import Catalog
 

@@ -6,11 +6,11 @@ import asyncio
 import contextlib
 from typing import Any
 
-from gpuco.agent.handlers.caller import NodeCaller
-from gpuco.agent.store.ledger import MEASURES, Ledger, entries_of
-from gpuco.agent.store.schema import open_to_read
-from gpuco.agent.worker import in_a_thread
+from gpuco.common.threads import in_a_thread
 from gpuco.model.plain import Seconds
+from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.queue.store.ledger import MEASURES, Ledger, entries_of
+from gpuco.queue.store.schema import open_to_read
 
 _ONE_AT_A_TIME = asyncio.Lock()
 BREAKDOWNS = {"user": ("user",), "kind": ("user", "kind"), "card": ("card",)}

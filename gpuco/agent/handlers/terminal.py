@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 
-from gpuco.agent.handlers.caller import NodeCaller
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 from gpuco.model.job import ENDED_STATES, WAITING_STATES
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
+from gpuco.queue.handlers.caller import NodeCaller
 
 
 async def attend(caller: NodeCaller, job: str) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace as Struct
 from typing import Any, TypeVar, cast
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
 from gpuco.devices import calls, gpm, sensors
 from gpuco.devices.mock.node import MockNode, Slot
 from gpuco.model import gpu

@@ -5,12 +5,12 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass
 
-from gpuco.client.errors import InputError
+from gpuco.common.errors import InputError
+from gpuco.common.units import counted
 from gpuco.model.gpu import Counters
-from gpuco.model.units import counted
 from gpuco.recordings.profilers import ncu, nvprof
 from gpuco.recordings.profilers.kernel import Kernel
-from gpuco.recordings.source import Source
+from gpuco.recordings.reading.source import Source
 
 
 @dataclass(frozen=True)

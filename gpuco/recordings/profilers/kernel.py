@@ -6,7 +6,7 @@ import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuco.recordings.cells import tidy
+from gpuco.recordings.reading.cells import tidy
 
 SECONDS_IN = {
     "ns": 1e-9,

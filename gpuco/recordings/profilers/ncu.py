@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuco.recordings.cells import to_number
 from gpuco.recordings.profilers.kernel import SECONDS_IN, Kernel, find_header, split_line
+from gpuco.recordings.reading.cells import to_number
 
 METRICS = (
     "sm__throughput.avg.pct_of_peak_sustained_elapsed",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpuco.model.gpu import Fault
 from gpuco.model.job import Outcome
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.actions import Action, Note
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card

@@ -10,7 +10,7 @@ from gpuco.learn.tree import asked_by
 from gpuco.learn.users import PastRun
 from gpuco.model.job import Job, JobState, Outcome
 from gpuco.model.profile import Run, Verdict
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.actions import Action, Finish, Note, Remember
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import health

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Note, Pause, Resume, SetPowerLimit
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuBaseline
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Note, Pause
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import health, power

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import get_args
 
-from gpuco.model.reason import because
-from gpuco.model.units import memory_text
+from gpuco.common.units import memory_text
+from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.filters import CPU_SLACK, CPUS, RAM_MIB
 from gpuco.schedule.rules.types import Objection

@@ -6,7 +6,7 @@ from gpuco.learn import thermal
 from gpuco.learn.heat import COOL_C
 from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import NEAR_C
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot
 from gpuco.schedule.state.gpu import Card

@@ -7,9 +7,9 @@ import operator
 from collections import Counter
 from typing import NamedTuple
 
+from gpuco.common.units import memory_text
 from gpuco.model.job import Job
-from gpuco.model.reason import because
-from gpuco.model.units import memory_text
+from gpuco.protocol.reasons import because
 from gpuco.schedule import availability
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.model.reason import because
+from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import evaluate, order
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from gpuco.model import gpu
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
 from gpuco.schedule.rules.contention import LEAST_CONTENTION, effect_of_start, memory_intensive
 from gpuco.schedule.rules.topology import EQUAL_WITHIN_C, distance

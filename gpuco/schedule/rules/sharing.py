@@ -8,7 +8,7 @@ import operator
 from typing import NamedTuple
 
 from gpuco.learn.slowdown import Demand
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.contention import effect_of_start
 from gpuco.schedule.rules.types import Group, Objection, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot

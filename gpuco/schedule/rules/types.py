@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
 from gpuco.schedule.snapshot import CardView, Snapshot
 from gpuco.schedule.state.needs import Candidate, Needs

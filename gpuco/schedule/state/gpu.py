@@ -11,7 +11,7 @@ from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C, GpuInfo, GpuSample
 from gpuco.model.job import JobClass
 from gpuco.model.profile import ThermalModel
-from gpuco.model.reason import Reason
+from gpuco.protocol.reasons import Reason
 from gpuco.schedule.state.occupancy import Occupancy
 
 CLEAR_OF_LIMIT_C = NEAR_C + 2  # hysteresis

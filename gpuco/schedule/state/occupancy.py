@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpuco.learn.heat import SENSOR_LAG_S
 from gpuco.model.config import OutsideSettings
 from gpuco.model.gpu import GpuProcess, GpuSample
-from gpuco.model.reason import Reason, because
+from gpuco.protocol.reasons import Reason, because
 
 STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
 RELEASE_PATIENCE_S = 60.0  # after which what remains is judged like any outside process

@@ -1,0 +1,74 @@
+"""Puts the core's actions on disk before they take effect, and keeps them while the disk is full."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sqlite3
+from collections.abc import Sequence
+
+from gpuco.agent.execution.recorder import Effect, Recorder
+from gpuco.common.units import memory_text
+from gpuco.queue.store import Store
+from gpuco.schedule import actions
+
+LEAST_FREE_BYTES, LEAST_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
+MOST_NOTES_KEPT = 1000
+
+_STORED = (actions.Start, actions.Stop, actions.Finish, actions.Remember, actions.Note)
+log = logging.getLogger(__name__)
+
+
+class Committer:
+    def __init__(self, store: Store, recorder: Recorder, state_dir: str) -> None:
+        self.problem: str | None = None  # why no job may start
+        self.pending: list[actions.Action] = []
+        self._is_flushed = True
+        self._store, self._recorder, self._state_dir = store, recorder, state_dir
+
+    def commit(self, decided: Sequence[actions.Action], start_follows: bool = False) -> list[Effect] | None:
+        """None if they could not be written. All but the starts are then tried again with the next.
+
+        If a start is likely to follow, its flush to the disk serves for both; failing that, `look_for_room`'s does.
+        """
+        self.pending += (action for action in decided if isinstance(action, _STORED))
+        if not self.pending:
+            return []
+        try:
+            with self._store.unflushed_transaction() if start_follows else self._store.transaction:
+                effects = [effect for action in self.pending for effect in self._recorder.record(action)]
+                self._recorder.record_launches()
+        except sqlite3.OperationalError as error:
+            self._set_problem(str(error))
+            starting = {action.job.id for action in self.pending if isinstance(action, actions.Start)}
+            self.pending = [
+                action
+                for position, action in enumerate(self.pending)
+                if not isinstance(action, actions.Start)
+                if not isinstance(action, actions.Note)
+                or (position < MOST_NOTES_KEPT and action.job_id not in starting)
+            ]
+            return None
+        self.pending, self._is_flushed = [], not start_follows
+        return effects
+
+    def look_for_room(self, now: float) -> None:
+        try:
+            disk = os.statvfs(self._state_dir)
+            free_bytes = disk.f_bavail * disk.f_frsize
+            if not (has_room := free_bytes >= min(LEAST_FREE_BYTES, LEAST_FREE_SHARE * disk.f_blocks * disk.f_frsize)):
+                self._set_problem(f"{memory_text(free_bytes / 2**20)} free")
+            if not self._is_flushed or (has_room and self.problem and not self.pending):
+                with self._store.transaction:
+                    self._store.keep("room at", now)
+                self._is_flushed = True
+                self._set_problem(None if has_room and not self.pending else self.problem)
+        except (OSError, sqlite3.OperationalError) as error:
+            self._set_problem(str(error))
+
+    def _set_problem(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            log.warning("No job starts until there is room in %s: %s. Running jobs go on.", self._state_dir, problem)
+        elif self.problem and not problem:
+            log.info("There is room in %s again", self._state_dir)
+        self.problem = problem

@@ -1,0 +1,1 @@
+"""Fits the thermal models and the run-time tree, outside the agent's process."""

@@ -1,0 +1,1 @@
+"""The agent's work on the cards: samples, locks, power limits and history."""

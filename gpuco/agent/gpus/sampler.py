@@ -1,0 +1,104 @@
+"""Samples the cards. Each has a thread of its own, since an NVML call can block, and must hold up no other."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+from gpuco.agent.gpus.tracer import Tracer
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.threads import Worker
+from gpuco.devices.backends import Cards
+from gpuco.devices.nvml import TRY_THE_DEMO
+from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.queue.clock import Clock
+from gpuco.schedule.events import Sampled
+
+SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
+PATIENCE_S = 0.5  # real time; a slower card's sample comes with a later round
+REDISCOVER_S = 10.0
+DRIVER_PATIENCE_S = 20.0  # real time
+
+log = logging.getLogger(__name__)
+
+
+class Sampler:
+    def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Mapping[int, int]]) -> None:
+        self.gpus: tuple[GpuInfo, ...] = ()
+        self.problem: str | None = None  # why there are none
+        self._cards, self._clock, self._roots = cards, clock, roots
+        self._interval_real_s = max(SHORTEST_INTERVAL_S, clock.real_s(interval_s))
+        self._readers: dict[str, Worker] = defaultdict(Worker)
+        self._tracers: dict[str, Tracer] = defaultdict(Tracer)
+        self._discoverer = Worker()
+        self._discovered_at = clock.now()
+        self._wanted = asyncio.Event()
+        self._vacated: set[str] = set()
+
+    async def find_cards(self, waits_for_driver: bool) -> None:
+        """A service starts without them, since its driver may load late."""
+        found = self._discoverer.begin(self._cards.discover)
+        await asyncio.wait([found], timeout=DRIVER_PATIENCE_S if waits_for_driver else None)
+        if found.done() and (error := found.exception()) and (isinstance(error, InputError) or not waits_for_driver):
+            raise error
+        self.problem = None if found.done() else "NVML does not answer."
+        self._take_discovery()
+
+    async def take(self, uuids: Collection[str] | None = None) -> Sampled:
+        roots = self._roots()
+        readers = {info.uuid: self._readers[info.uuid] for info in self.gpus if uuids is None or info.uuid in uuids}
+        begun = [
+            reader.begin(functools.partial(self._read, uuid, self._tracers[uuid], roots))
+            for uuid, reader in readers.items()
+            if reader.pending is None
+        ]
+        if begun:
+            await asyncio.wait(begun, timeout=PATIENCE_S)
+        return Sampled(tuple(sample for reader in readers.values() if (sample := reader.collect())))
+
+    def sample_now(self, uuids: Collection[str]) -> None:
+        """A card takes its next job once it is seen to be clear of the last."""
+        if uuids:
+            self._vacated.update(uuids)
+            self._wanted.set()
+
+    async def run(self, deliver: Callable[[Sampled, bool, bool], None]) -> None:
+        due_at = time.monotonic() + self._interval_real_s
+        while True:
+            timer = asyncio.get_running_loop().call_later(due_at - time.monotonic(), self._wanted.set)
+            await self._wanted.wait()
+            self._wanted.clear()
+            timer.cancel()
+            vacated, self._vacated = self._vacated, set()
+            is_full_round = not vacated or time.monotonic() >= due_at
+            has_discovered = self._take_discovery()
+            sampled = await self.take(None if is_full_round else vacated)
+            deliver(sampled, has_discovered, is_full_round)
+            if is_full_round:
+                due_at = time.monotonic() + self._interval_real_s
+            is_due = self._clock.now() - self._discovered_at >= REDISCOVER_S and self._discoverer.pending is None
+            if is_due and (not self.gpus or any(sample.lost for sample in sampled.samples)):
+                self._discovered_at = self._clock.now()
+                self._discoverer.begin(self._cards.discover)
+
+    def _take_discovery(self) -> bool:
+        try:
+            gpus = self._discoverer.collect()
+        except GpucoError as error:
+            if self.problem != (problem := str(error).removesuffix(f" {TRY_THE_DEMO}")):
+                log.warning("Waiting for the driver. %s", problem)
+            self.problem = problem
+            return False
+        if not gpus or gpus == self.gpus:
+            return False
+        if self.problem:
+            log.info("The driver answers")
+        self.gpus, self.problem = gpus, None
+        return True
+
+    def _read(self, uuid: str, tracer: Tracer, roots: Mapping[int, int]) -> GpuSample:
+        return tracer.trace(self._cards.read(uuid, self._clock.now()), roots)

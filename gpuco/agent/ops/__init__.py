@@ -1,0 +1,1 @@
+"""What an administrator's tools see of the agent: systemd and Prometheus."""

@@ -1,0 +1,100 @@
+"""The node's state in Prometheus's text format. Its library would add a sixth to an idle agent's memory."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import gpuco
+from gpuco.agent.views.cards import card_views
+from gpuco.common.text import printable
+from gpuco.model.job import OPEN_STATES
+
+if TYPE_CHECKING:
+    from gpuco.agent.service import Agent
+
+CARD_STATES = ("idle", "busy", "cooling", "drained", "lost")
+# By the key of a card's view: the name, the factor to its base unit, and the help.
+READINGS = {
+    "temperature_c": ("temperature_celsius", 1, "Temperature"),
+    "throttle_c": ("throttle_temperature_celsius", 1, "Where its clock starts to fall"),
+    "power_w": ("power_watts", 1, "Power draw"),
+    "power_limit_w": ("power_limit_watts", 1, "Power limit"),
+    "sm_clock_mhz": ("clock_hertz", 1e6, "SM clock"),
+    "utilization_pct": ("utilization_ratio", 0.01, "Share of time with a kernel running"),
+    "used_mib": ("memory_used_bytes", 2**20, "Memory in use"),
+    "free_mib": ("memory_free_bytes", 2**20, "Free memory"),
+    "throttled": ("throttled", 1, "1 while heat slows it"),
+}
+
+Series = Iterable[tuple[Mapping[str, object], float]]
+log = logging.getLogger(__name__)
+
+
+def metrics_text(agent: Agent) -> str:
+    node, cards = agent.node, card_views(agent.core)
+    labelled = [({"gpu": card["index"], "uuid": card["uuid"]}, card) for card in cards]
+    counts = [({"state": state, "user": user}, count) for state, user, count in agent.store.jobs.open_counts()]
+    about = {"version": gpuco.__version__, "backend": node.config.backend, "policy": node.policy.name}
+    families: list[tuple[str, str, Series]] = [
+        ("info", "The agent", [(about, 1)]),
+        ("disk_full", "1 while a full disk keeps jobs from starting", [({}, bool(node.conditions.disk_problem))]),
+        (
+            "jobs",
+            "Jobs that run or wait",
+            [({"state": s}, sum(n for c, n in counts if c["state"] == s)) for s in OPEN_STATES],
+        ),
+        ("user_jobs", "The same, by user", counts),
+        ("user_recent_gpu_seconds", "GPU time, fading", [({"user": u}, s) for u, s in node.shares.used_s.items()]),
+        ("attempts_total", "Since the agent started", [({"state": s}, n) for s, n in agent.attempts_ended.items()]),
+        (
+            "gpu_state",
+            "1 for the state that it is in",
+            [(labels | {"state": s}, card["state"] == s) for labels, card in labelled for s in CARD_STATES],
+        ),
+    ]
+    for key, (name, factor, meaning) in READINGS.items():
+        known = [(labels, card[key] * factor) for labels, card in labelled if card[key] is not None]
+        families.append((f"gpu_{name}", meaning, known))
+    return "".join(f"{line}\n" for family in families for line in _lines(*family))
+
+
+async def keep_metrics_file(agent: Agent) -> None:
+    problem = None
+    while True:
+        settings = agent.node.config.metrics
+        try:
+            if settings.file:
+                _replace(settings.file, metrics_text(agent))
+            problem = None
+        except (OSError, ValueError) as error:
+            if problem != (problem := str(error)):
+                log.warning("metrics.file cannot be written: %s", problem)
+        await asyncio.sleep(max(0.1, agent.clock.real_s(settings.interval_s)))
+
+
+def _lines(name: str, meaning: str, series: Series) -> Iterator[str]:
+    yield f"# HELP gpuco_{name} {meaning}"
+    yield f"# TYPE gpuco_{name} {'counter' if name.endswith('_total') else 'gauge'}"
+    for labels, value in series:
+        pairs = ",".join(f'{key}="{_escaped(text)}"' for key, text in labels.items())
+        yield f"gpuco_{name}{f'{{{pairs}}}' if pairs else ''} {value:.15g}"
+
+
+def _escaped(text: object) -> str:
+    return printable(str(text)).replace("\\", "\\\\").replace('"', '\\"')
+
+
+def _replace(path: str, text: str) -> None:
+    """At once, so that a reader never sees half. The folder may be another user's, so no link is followed."""
+    draft = f"{path}.new"
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(draft)
+    with open(draft, "x", encoding="utf-8") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(text)
+    os.replace(draft, path)

@@ -1,0 +1,148 @@
+"""Join machines into one queue, over Ray. `gpuco submit --cluster` then picks the node.
+
+A cluster is yours alone, and its jobs run as you. Whoever has its token can run anything as you on every node,
+and its traffic is not encrypted. Stopping it stops no job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.values import positive
+from gpuco.cluster import control
+from gpuco.cluster.membership import Membership, token_path
+from gpuco.cluster.transport import ray_supervisor as keeper
+from gpuco.common.errors import GpucoError, InputError, NoAgentError
+from gpuco.common.paths import Home
+from gpuco.common.text import decoded
+
+EXAMPLES = """
+gpuco cluster start
+gpuco cluster join 10.0.0.5:21000 --token-file token
+gpuco cluster status
+gpuco cluster start --attach 10.0.0.5:6379
+gpuco cluster stop
+"""
+
+FIRST_PORT, PORTS = 20_000, 10_000
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("action", choices=("start", "join", "status", "stop", "forget"))
+    add("target", nargs="?", metavar="ADDRESS", help="the head's HOST:PORT; for forget, a node that will not be back")
+    add("--name", help="this node's name (default: its host name)")
+    add("--port", type=positive(int, 65535), metavar="N", help="the head's port (default: 20000 + your uid)")
+    add("--node-ip", metavar="IP", help="the address by which the other nodes reach this one")
+    add("--token-file", metavar="FILE", help="the cluster's token; - is standard input, and RAY_AUTH_TOKEN serves too")
+    add("--attach", action="store_true", help="use a Ray cluster of yours at ADDRESS that this machine is in already")
+    add("--allow-root", action="store_true", help="let whoever has the token be root on every node")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    home, action = Home(), options.action
+    if bool(options.target) != (action in ("join", "forget") or (action == "start" and options.attach)):
+        wanted = "a node's name" if action == "forget" else "the head's address, such as 10.0.0.5:21000"
+        raise InputError(f"`cluster {action}` takes {'no address' if options.target else wanted}.")
+    if action in ("start", "join"):
+        _start(home, options)
+    elif action == "stop":
+        keeper.end_all(home)
+        left = "This node is out of the cluster. Its jobs go on, and the cluster's queue is kept."
+        output.say(left if Membership.load(home) else "This node is in no cluster.")
+    elif action == "forget":
+        call(home.cluster(), "forget_node", name=options.target)
+        output.say(f"{options.target} is forgotten. Any job that was there has failed, with no result.")
+    else:
+        return _status(home, options.json)
+    return 0
+
+
+def _start(home: Home, options: argparse.Namespace) -> None:
+    if os.geteuid() == 0 and not options.allow_root:
+        raise GpucoError("Whoever had the token would be root on every node. Run it as yourself, or add --allow-root.")
+    before, is_head = Membership.load(home), options.action == "start"
+    name = options.name or (before.name if before else os.uname().nodename.partition(".")[0])
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name):
+        raise InputError(f"{name!r} cannot name a node. Give --name, with letters, digits and . - _")
+    if options.target and not re.fullmatch(r"[\w.:\[\]-]+:\d{1,5}", options.target):
+        raise InputError(f"{options.target!r} is no address. Write HOST:PORT, as `gpuco cluster start` printed it.")
+    own_ips = {each.address for its in psutil.net_if_addrs().values() for each in its}
+    node_ip = options.node_ip or (before.node_ip if before and before.node_ip in own_ips else None)
+    address = options.target
+    if not address:
+        usual = before.address.rpartition(":")[2] if before and before.is_head else FIRST_PORT + os.getuid() % PORTS
+        node_ip = node_ip or _own_ip()
+        address = f"{node_ip}:{options.port or usual}"
+    membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), _token(options))
+    if options.json:
+        output.print_json({"name": name, "address": address, "head": is_head, "token_file": str(token_path(home))})
+    elif is_head:
+        output.say(f"{name} is the head. On each other node, with a copy of {token_path(home)}:")
+        flags = " --attach" * options.attach + " --allow-root" * options.allow_root
+        print(f"  gpuco cluster join {address}{flags} --token-file FILE")
+    else:
+        output.say(f"{membership.name} has joined the cluster at {address}.")
+
+
+def _token(options: argparse.Namespace) -> str | None:
+    rays = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
+    if not options.token_file and (os.environ.get("RAY_AUTH_TOKEN") or not (options.attach and os.path.exists(rays))):
+        return os.environ.get("RAY_AUTH_TOKEN")
+    path = options.token_file or rays
+    try:
+        token = decoded(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Copy the head's cluster-token there.") from None
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError(f"{path} holds no token. It is one word, in the head's cluster-token.")
+    return token
+
+
+def _own_ip() -> str:
+    """That of the default route's interface, found without sending anything."""
+    routes = (line.split() for line in Path("/proc/net/route").read_text().splitlines())
+    interface = next((fields[0] for fields in routes if fields[1] == "00000000"), "")
+    return next(
+        (each.address for each in psutil.net_if_addrs().get(interface, ()) if each.family == socket.AF_INET),
+        "127.0.0.1",
+    )
+
+
+def _status(home: Home, as_json: bool) -> int:
+    membership, nodes, problem = Membership.load(home), [], None
+    if not (membership and keeper.is_running(home)):
+        problem = "This node is in no cluster. `gpuco cluster start` makes one, and `gpuco cluster join` joins one."
+    else:
+        try:
+            nodes = call(home.cluster(), "nodes")
+        except NoAgentError:
+            problem = (
+                f"{control.problem_of(home) or 'The head is out of reach.'} Jobs go on, and this node keeps trying."
+            )
+    if as_json:
+        about = (
+            {"name": membership.name, "address": membership.address, "head": membership.is_head} if membership else {}
+        )
+        output.print_json(about | {"problem": problem, "nodes": nodes})
+    elif problem or not membership:
+        output.say(problem or "")
+    else:
+        rows = [
+            (n["name"], n["state"], n["gpus"], n["idle_gpus"], len(n["jobs"]), n["problem"] or ", ".join(n["models"]))
+            for n in nodes
+        ]
+        title = f"Cluster at {membership.address}; this is {membership.name}{', its head' * membership.is_head}"
+        output.print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
+    return 1 if problem else 0

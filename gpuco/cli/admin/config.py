@@ -1,0 +1,53 @@
+"""Check config.toml and your own policies and profiles, and print the settings that a new agent would use.
+
+The output is itself a valid config.toml. `gpuco agent --reload` has a running agent read it again.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+
+import tomli_w
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.common.paths import Home
+from gpuco.model.plain import to_plain
+from gpuco.settings.catalog import Catalog
+
+EXAMPLES = """
+gpuco config
+$EDITOR "$(gpuco config --path)"
+gpuco config --policy balanced > mine.toml
+"""
+
+
+def configure(parser: Parser) -> None:
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--path", action="store_true", help="print where config.toml belongs")
+    what.add_argument("--policy", metavar="NAME", help="print every setting of this policy")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    home = Home()
+    catalog = Catalog(home)
+    if options.path:
+        output.print_json(home.config) if options.json else print(home.config)
+        return
+    if options.policy:
+        policy = catalog.policy(options.policy)
+        settings = dataclasses.asdict(policy) if options.json else to_plain(policy)
+        if not options.json:
+            del settings["name"]  # a copy is named after its file
+    else:
+        config = catalog.check_all()
+        settings = dataclasses.asdict(config) if options.json else to_plain(config)
+    if options.json:
+        output.print_json(settings)
+        return
+    if not options.policy:
+        output.say(f"# {home.config}{'' if os.path.exists(home.config) else ' does not exist; these are the defaults'}")
+    print(tomli_w.dumps(settings), end="")

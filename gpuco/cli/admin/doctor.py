@@ -1,0 +1,114 @@
+"""Check the config, the agent and the driver. For each card, list what can and cannot be read,
+and what gpuco does without it. Exits 1 if it finds a problem.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import time
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.common.errors import GpucoError, NoAgentError
+from gpuco.common.paths import Home
+from gpuco.devices.backends import open_adapter
+from gpuco.devices.checkup import examine
+from gpuco.model.config import Backend, Config
+from gpuco.settings.catalog import Catalog
+
+EXAMPLES = """
+gpuco doctor
+gpuco doctor --backend mock --json
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("--backend", choices=("nvml", "mock"), help="default: the agent's, or the config's")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    report = _report(Home(), options.backend)
+    if options.json:
+        output.print_json(report)
+    else:
+        _print(report)
+    return 1 if report["problems"] else 0
+
+
+def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
+    catalog, config, agent = Catalog(home), Config(), None
+    report: dict[str, Any] = {
+        "config": home.config,
+        "state": home.state_dir,
+        "driver": None,
+        "gpus": [],
+        "problems": [],
+    }
+    try:
+        config = catalog.check_all()
+        agent = call(home, "ping")
+    except NoAgentError:
+        pass
+    except GpucoError as error:
+        report["problems"].append(str(error))
+    config = dataclasses.replace(
+        config, backend=backend or (agent["backend"] if agent and agent["backend"] != "replay" else config.backend)
+    )
+    if agent and config.backend == agent["backend"] == "mock":
+        config = dataclasses.replace(config, mock=config.mock.with_count(agent["boards"]))
+    report |= {"agent": agent, "backend": config.backend}
+    try:
+        adapter = open_adapter(config, catalog, time.monotonic)
+        report["driver"] = adapter.driver_version
+        for info, findings in examine(adapter):
+            card = {"index": info.index, "uuid": info.uuid, "name": info.name}
+            problem = None if findings else info.problem or "it does not answer"
+            report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
+        for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
+            report["problems"].append(f"{home.config}: {problem}")
+        if all(card["problem"] for card in report["gpus"]):
+            report["problems"].append("No card can be used. See what `nvidia-smi` says.")
+    except GpucoError as error:
+        report["problems"].append(str(error))
+    report["problems"] = list(dict.fromkeys(report["problems"]))
+    return report
+
+
+def _print(report: dict[str, Any]) -> None:
+    agent = report["agent"]
+    output.print_facts(
+        "gpuco",
+        [
+            ("config", report["config"]),
+            ("state", report["state"]),
+            (
+                "agent",
+                f"running as pid {agent['pid']}, policy {agent['policy']}"
+                if agent
+                else "not running; `gpuco submit` starts one",
+            ),
+            (
+                "driver",
+                "the mock: these cards are simulated" if report["backend"] == "mock" else report["driver"],
+            ),
+        ],
+    )
+    for card in report["gpus"]:
+        output.say("")
+        facts = [
+            (
+                sensor["sensor"].replace("_", " "),
+                sensor["reading"] or f"cannot be read: {sensor['without_it']}",
+            )
+            for sensor in card["sensors"]
+        ]
+        output.print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])
+    output.say(
+        "",
+        *(f"Problem: {problem}" for problem in report["problems"]),
+        *["Jobs can run."] * (not report["problems"]),
+    )

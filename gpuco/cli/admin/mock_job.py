@@ -1,0 +1,39 @@
+"""Stand in for a CUDA program: put a workload on the mock's cards, and end when its work is done.
+
+Other programs run on the mock too, but its cards do not notice them. Run by hand, with
+CUDA_VISIBLE_DEVICES set, this is an outside process.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from gpuco.cli.parser import Parser
+from gpuco.client.values import memory_mib, seconds
+from gpuco.common.paths import Home
+from gpuco.devices.mock import job
+from gpuco.devices.mock.exchange import Exchange
+from gpuco.settings.catalog import Catalog
+from gpuco.settings.speed import clock_speed
+
+EXAMPLES = """
+gpuco submit -- gpuco mock-job sgemm
+gpuco submit -- gpuco mock-job bert --work 2m --vram 8G
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("workload", help="a workload from `gpuco profiles`, or a .toml file")
+    parser.add_argument("--setup", type=seconds, metavar="DURATION", help="time before it uses the card")
+    parser.add_argument("--work", type=seconds, metavar="DURATION", help="its work, at full speed")
+    parser.add_argument("--vram", type=memory_mib, metavar="SIZE", help="the memory that it takes")
+
+
+def run(options: argparse.Namespace) -> None:
+    home = Home()
+    changes = {"setup_s": options.setup, "work_s": options.work, "vram_mib": options.vram}
+    workload = Catalog(home).workload(options.workload)
+    workload = dataclasses.replace(workload, **{key: value for key, value in changes.items() if value is not None})
+    job.run(workload, Exchange(Path(home.mock)), clock_speed())

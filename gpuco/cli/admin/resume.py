@@ -1,0 +1,18 @@
+"""Let drained cards, or the whole node, take jobs again. It also clears a card that gpuco set aside for a fault."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.admin import drain
+
+EXAMPLES = """
+gpuco resume 0
+gpuco resume
+"""
+
+configure = drain.configure
+
+
+def run(options: argparse.Namespace) -> None:
+    drain.run(options, on=False)

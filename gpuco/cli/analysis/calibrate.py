@@ -1,0 +1,168 @@
+"""Fit a thermal model, a fast die and a slow heat sink, to each card in an nvidia-smi log.
+
+The model is fitted on the first half of the log, and its error is measured on the second. Record from idle,
+through a few minutes of load and some rest, at least twice over.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+import tomli_w
+
+from gpuco.cli import output
+from gpuco.cli.log_options import add_log_options, analyse_log
+from gpuco.cli.parser import Parser
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.paths import Home
+from gpuco.common.units import duration_text
+from gpuco.model.plain import to_plain
+
+if TYPE_CHECKING:
+    from gpuco.recordings.calibration import Calibration
+
+EXAMPLES = """
+gpuco calibrate gpu.csv
+gpuco calibrate gpu.csv --save
+gpuco calibrate gpu.csv --power-limit 250 --save workstation
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("log", metavar="LOG", help="a log, or - for standard input")
+    parser.add_argument(
+        "--save",
+        nargs="?",
+        const="",
+        metavar="NAME",
+        help="store each fit as a GPU profile, for the agent and the mock",
+    )
+    add_log_options(parser)
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    from gpuco.learn.thermal_fit import TooLittleVariationError
+    from gpuco.recordings.calibration import calibrate
+
+    if options.save and not re.fullmatch(r"\w[\w-]{0,60}", options.save):
+        raise InputError(f"--save: {options.save!r} is no profile name. Use letters, digits, - and _.")
+    cards = analyse_log(options.log, options)
+    fitted, results = {}, {}
+    for card in cards:
+        index = card.trace.index
+        results[index] = {
+            "index": index,
+            "name": card.trace.name,
+            "holdout_rmse_c": None,
+            "model": None,
+            "problem": None,
+        }
+        try:
+            fitted[index] = calibrate(card)
+            results[index] |= _described(fitted[index])
+        except TooLittleVariationError as error:
+            results[index]["problem"] = str(error)
+    for index, calibration in fitted.items() if options.save is not None else ():
+        results[index] |= _save(calibration, options.save, numbered=len(fitted) > 1)
+    if options.json:
+        output.print_json({"gpus": list(results.values()), "warnings": cards[0].recording.warnings})
+    else:
+        for result in results.values():
+            _print(result)
+        output.notes(cards[0].recording.warnings)
+    if options.save is not None and not fitted:
+        raise GpucoError("No card could be fitted, so nothing was saved. `gpuco calibrate --help` says what to record.")
+
+
+def _described(calibration: Calibration) -> dict[str, Any]:
+    fit = calibration.fit
+    return {
+        "holdout_rmse_c": round(fit.holdout_rmse_c, 3),
+        "fit_rmse_c": round(fit.fit_rmse_c, 3),
+        "model": dataclasses.asdict(fit.model),
+        "fan_gain": fit.fan_gain,
+        "trusted": fit.is_trusted,
+        "load_w": round(calibration.load_w, 1),
+        "steady_c": round(calibration.steady_c, 1),
+        "throttle_c": calibration.card.throttling.throttle_c,
+        "sustainable_w": round(calibration.sustainable_w, 1),
+        "time_to_throttle_s": _rounded(calibration.time_to_throttle_s),
+        "cooling_c": [round(celsius, 1) for celsius in calibration.cooling_c],
+        "time_to_cool_s": _rounded(calibration.time_to_cool_s),
+        "cooling_doubt": fit.cooling_doubt,
+    }
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 1)
+
+
+def _save(calibration: Calibration, name: str, numbered: bool) -> dict[str, Any]:
+    trace = calibration.card.trace
+    model = re.sub(r"[^a-z0-9]+", "-", (trace.name or "card").lower().removeprefix("nvidia ")).strip("-")[:40]
+    name = f"{name or 'my-' + model}{f'-{trace.index}' * (numbered or not name)}"
+    profile = calibration.as_profile(name)
+    if not calibration.fit.is_trusted:
+        profile = dataclasses.replace(profile, calibrated=False)
+    path = os.path.join(Home().profiles, "gpus", f"{name}.toml")
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if os.path.exists(path):
+            os.replace(path, f"{path}.old")
+    except OSError as error:
+        raise GpucoError(f"Cannot write {path}: {error.strerror}. Check the folder's permissions.") from None
+    output.write_file(path, tomli_w.dumps(to_plain(profile)).encode(errors="replace"))
+    return {"profile": name, "path": path, "matches_by_itself": bool(profile.matches or profile.uuid)}
+
+
+def _print(result: dict[str, Any]) -> None:
+    title = f"GPU {result['index']}" + (f": {result['name']}" if result["name"] else "")
+    if result["problem"]:
+        output.say(f"{title}: no fit, since {result['problem']}.")
+        return
+    model, (hot_c, cool_c) = result["model"], result["cooling_c"]
+    heating = f"never reaches {result['throttle_c']:.0f} °C, and settles at {result['steady_c']:.0f} °C"
+    if result["time_to_throttle_s"] is not None:
+        heating = f"{duration_text(result['time_to_throttle_s'])} from idle to {result['throttle_c']:.0f} °C"
+    cooling = f"cannot be predicted: {result['cooling_doubt']}"
+    if result["time_to_cool_s"] is not None:
+        cooling = f"{duration_text(result['time_to_cool_s'])} from {hot_c:.0f} to {cool_c:.0f} °C"
+    output.print_facts(
+        title,
+        [
+            (
+                "error",
+                f"{result['holdout_rmse_c']:.2f} °C RMS on the unseen half"
+                + "; a poor or implausible fit, so doubt the rest" * (not result["trusted"]),
+            ),
+            ("surroundings", f"{model['ambient_c']:.1f} °C"),
+            ("die", f"{model['die_c_per_w']:.3f} °C/W, time constant {model['die_tau_s']:.1f} s"),
+            ("heat sink", f"{model['sink_c_per_w']:.3f} °C/W, time constant {model['sink_tau_s']:.0f} s"),
+            (
+                "fan",
+                None
+                if result["fan_gain"] is None
+                else "its logged speed was used; the rest holds at its speed under load",
+            ),
+            ("time to throttle", f"at {result['load_w']:.0f} W: {heating}"),
+            ("can sustain", f"{result['sustainable_w']:.0f} W"),
+            ("time to cool", cooling),
+            ("saved as", _saved(result) if "profile" in result else None),
+        ],
+    )
+    output.say("")
+
+
+def _saved(result: dict[str, Any]) -> str:
+    name = result["profile"]
+    if not result["trusted"]:
+        return f"{name}, for the mock; the agent does not schedule by a poor fit"
+    if result["matches_by_itself"]:
+        return f"{name}; the agent uses it from its next start"
+    setting = f'profiles = {{ {result["index"]} = "{name}" }}'
+    return f"{name}; the log names no card, so put {setting} under [gpus] in config.toml"

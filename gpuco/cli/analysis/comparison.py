@@ -1,0 +1,92 @@
+"""Presents simulated policies side by side."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.common.units import counted, duration_text
+from gpuco.sim.driver import Measures
+from gpuco.sim.scenario import Scenario
+
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "mean_completion_s": ("mean completion", duration_text),
+    "tail_completion_s": ("95th percentile", duration_text),
+    "mean_slowdown": ("slowdown", "{:.2f}".format),
+    "longest_wait_s": ("longest wait", duration_text),
+    "makespan_s": ("makespan", duration_text),
+    "utilization": ("cards in use", "{:.0%}".format),
+    "throttled_s": ("throttled", duration_text),
+    "energy_wh": ("energy", "{:.0f} Wh".format),
+    "peak_c": ("peak", "{:.0f} °C".format),
+}
+BAR_WIDTH = 40
+
+
+def present(
+    results: dict[str, list[Measures]], scenario: Scenario, warnings: list[str], options: argparse.Namespace
+) -> None:
+    names = [item.name for item in dataclasses.fields(Measures)]
+    summary = {
+        policy: {name: _interval([getattr(run, name) for run in runs]) for name in names}
+        for policy, runs in results.items()
+    }
+    seeds = len(next(iter(results.values())))
+    for policy, figures in summary.items():
+        if figures["unfinished"]["mean"]:
+            warnings.append(
+                f"Under {policy}, the times leave out jobs that failed or never ran: {figures['unfinished']['mean']:g}."
+            )
+    if options.png:
+        from gpuco.recordings.report.figure import draw_policies
+
+        panels = {label: {p: figures[name] for p, figures in summary.items()} for name, (label, _) in COLUMNS.items()}
+        output.write_file(options.png, draw_policies({k: v for k, v in panels.items() if all(v.values())}))
+    if options.json:
+        sizes = {"jobs": len(scenario.jobs), "gpus": len(scenario.cards), "seeds": seeds}
+        output.print_json({"simulated": True, **sizes, "policies": summary, "warnings": warnings})
+        return
+    shown = [name for name in COLUMNS if all(figures[name] for figures in summary.values())]
+    rows = [
+        (policy, *(_cell(figures[name], COLUMNS[name][1]) for name in shown)) for policy, figures in summary.items()
+    ]
+    title = f"Simulated: {counted(len(scenario.jobs), 'job')} on {counted(len(scenario.cards), 'GPU')}"
+    title += f"; means of {seeds} seeds, with 95% intervals" * (seeds > 1)
+    labels = [COLUMNS[name][0] for name in shown]
+    output.print_table(("policy", *labels), rows, wrapping=labels, title=title)
+    _print_bars({policy: figures["mean_completion_s"]["mean"] for policy, figures in summary.items()})
+    output.notes(warnings)
+
+
+def _interval(values: Sequence[float | None]) -> Any:
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return {"mean": known[0], "error": None} if known else None
+    from scipy.stats import t
+
+    return {
+        "mean": statistics.fmean(known),
+        "error": float(t.ppf(0.975, len(known) - 1)) * statistics.stdev(known) / len(known) ** 0.5,
+    }
+
+
+def _cell(figure: dict[str, Any], text: Callable[[float], str]) -> str:
+    return text(figure["mean"]) + (
+        f" ±{figure['error'] / figure['mean']:.0%}" if figure["error"] is not None and figure["mean"] else ""
+    )
+
+
+def _print_bars(completions_s: dict[str, float]) -> None:
+    yardstick, yardstick_s = next(iter(completions_s.items()))
+    if yardstick_s:
+        longest_s = max(completions_s.values())
+        rows = [
+            (name, f"{s / yardstick_s:.2f}", "█" * max(1, round(BAR_WIDTH * s / longest_s)))
+            for name, s in completions_s.items()
+        ]
+        output.say("")
+        output.print_table(("", "", ""), rows, title=f"Mean completion, as a ratio to {yardstick}")

@@ -1,0 +1,89 @@
+"""Presents an analysis, for `analyze` and `report`: on the terminal, as JSON, as a page, or as a picture."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from gpuco.cli import output
+from gpuco.cli.analysis import plots
+from gpuco.recordings.analysis import CardAnalysis
+from gpuco.recordings.report import summary
+from gpuco.recordings.report.advice import advise
+
+SPELLS_LISTED = 10
+MOST_PANELS = 32
+NAME_COLUMN, CARD_COLUMN = 26, 20
+
+
+def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespace) -> None:
+    labelled = list(zip(_labels(cards), cards, strict=True))
+    if options.html:
+        from gpuco.recordings.report.page import render_page
+
+        output.write_file(options.html, render_page(title, labelled).encode())
+    if options.png:
+        from gpuco.recordings.report.figure import draw_cards
+
+        shown = [pair for pair in labelled if pair[1].spells] or labelled
+        output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MOST_PANELS]], "png"))
+    if options.json:
+        output.print_json(summary.as_json(cards))
+        return
+    for label, card in labelled:
+        if card.spells:
+            _print_details(_heading(label, card), card, with_plots=not options.no_plots)
+    _print_comparison(labelled)
+    answers: dict[tuple[str, ...], list[str]] = {}
+    for label, card in labelled:
+        answers.setdefault(tuple(advise(card)), []).append(label)
+    for advice, labels in answers.items():
+        output.heading(", ".join(labels))
+        output.say(*(f"  {sentence}" for sentence in advice))
+    output.notes(summary.warnings_of(cards))
+
+
+def _labels(cards: Sequence[CardAnalysis]) -> list[str]:
+    names = {card.recording.name for card in cards}
+    if len(names) == 1:
+        return [f"GPU {card.trace.index}" for card in cards]
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071  # the start of a file name counts too
+    cut = max(shared.rfind(mark) for mark in "/_-") + 1
+    return [
+        os.path.splitext(card.recording.name[cut:])[0] + (f" GPU {card.trace.index}" * (len(card.recording.traces) > 1))
+        for card in cards
+    ]
+
+
+def _heading(label: str, card: CardAnalysis) -> str:
+    return f"{label}: {card.trace.name}" if card.trace.name else label
+
+
+def _print_details(heading: str, card: CardAnalysis, with_plots: bool) -> None:
+    began = card.recording.clock_time
+    output.heading(heading + (f", from {began}" if began else ""))
+    if with_plots and plots.can_draw() and len(card.trace) > 2:
+        plots.print_card(card)
+        output.say("")
+    longest = sorted(card.spells, key=lambda spell: -spell.duration_s)[:SPELLS_LISTED]
+    title = (
+        "Busy spells"
+        if len(longest) == len(card.spells)
+        else f"The {len(longest)} longest of {len(card.spells)} busy spells"
+    )
+    rows = [summary.spell_row(card, spell) for spell in sorted(longest, key=lambda spell: spell.start_s)]
+    output.print_table(summary.SPELL_HEADERS, rows, title=title)
+
+
+def _print_comparison(labelled: Sequence[tuple[str, CardAnalysis]]) -> None:
+    """Side by side, in as many tables as the width calls for."""
+    widest = max(CARD_COLUMN, *(len(label) + 2 for label, _ in labelled))
+    each = max(1, (output.width() - NAME_COLUMN) // widest)
+    for first in range(0, len(labelled), each):
+        labels, facts = zip(
+            *((label, summary.fact_rows(card)) for label, card in labelled[first : first + each]), strict=True
+        )
+        rows = [(name, *(row[name] for row in facts)) for name in facts[0] if any(row[name] for row in facts)]
+        output.say("")
+        output.print_table(("", *labels), rows, keep_case=True)

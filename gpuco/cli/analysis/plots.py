@@ -1,0 +1,108 @@
+"""Plots for the terminal, drawn with plotext. No text of the user's goes into them."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import plotext
+
+from gpuco.cli import output
+from gpuco.model.gpu import Counters
+
+if TYPE_CHECKING:
+    from gpuco.recordings.analysis import CardAnalysis
+
+WIDEST, LABEL_WIDTH, PLOT_ROWS = 120, 5, 4
+COLOURS = {"temperature_c": "red", "power_w": "magenta", "sm_clock_mhz": "blue", "utilization_pct": "green"}
+POINT_NAMES = "123456789abcdefghijklmnopqrstuvwxyz"
+
+
+def can_draw() -> bool:
+    return sys.stdout.encoding.lower() == "utf-8"
+
+
+def print_card(card: CardAnalysis) -> None:
+    """The quantities one above the other, then a strip that marks throttling, jobs and cooldowns."""
+    from gpuco.recordings.analysis import QUANTITIES
+    from gpuco.recordings.report.curves import curve_of
+
+    trace = card.trace
+    columns = max(20, min(shutil.get_terminal_size().columns, WIDEST) - LABEL_WIDTH - 2)
+    for quantity, (label, unit) in QUANTITIES.items():
+        if figures := card.figures(quantity):
+            curve = curve_of(trace, trace[quantity], 2 * columns)
+            low = float(min(value for value in curve.low if value == value)) if unit == "°C" else 0.0
+            high = max(figures.max, low + 1, 100 if unit == "%" else 0)
+            _begin(columns + LABEL_WIDTH + 1, PLOT_ROWS)
+            plotext.frame(False)
+            plotext.yaxes(True, False)
+            plotext.plot(curve.at_s.tolist(), curve.mean.tolist(), marker="braille", color=COLOURS[quantity])
+            plotext.xlim(trace.at_s[0], trace.end_s)
+            plotext.ylim(low, high)
+            plotext.xticks([])
+            plotext.yticks([low, high], [f"{value:{LABEL_WIDTH}.0f}" for value in (low, high)])
+            output.say(f"{'':{LABEL_WIDTH + 1}}{label}: peak {figures.max:.0f}, mean {figures.mean:.0f} {unit}")
+            _show()
+    _print_strips(card, columns)
+
+
+def print_classes(points: Sequence[Counters]) -> None:
+    _begin(60, 19)
+    plotext.plot([0, 100], [0, 100], marker="dot")
+    for name, point in zip(POINT_NAMES, points, strict=False):
+        plotext.scatter([min(100, point.memory_pct)], [min(100, point.compute_pct)], marker=name, color="red")
+    plotext.text("compute", 4, 100, alignment="left", color="default")
+    plotext.text("memory", 96, 0, alignment="right", color="default")
+    for limit, ticks in ((plotext.xlim, plotext.xticks), (plotext.ylim, plotext.yticks)):
+        limit(0, 100)
+        ticks([0, 25, 50, 75, 100])
+    plotext.xlabel("across: DRAM %; up: busiest functional unit %")
+    _show()
+
+
+def _print_strips(card: CardAnalysis, columns: int) -> None:
+    from gpuco.recordings.report.curves import throttled_spans, time_ticks
+    from gpuco.recordings.report.summary import offset_text
+
+    trace = card.trace
+
+    def column_at(at_s: float) -> int:
+        return min(columns - 1, int((at_s - trace.at_s[0]) / (trace.end_s - trace.at_s[0]) * columns))
+
+    def strip(name: str, spans: Sequence[tuple[float, float, str]], filler: str = "") -> None:
+        cells = [" "] * (columns + 12)
+        for start_s, end_s, text in spans:
+            first, width = column_at(start_s), max(1, column_at(end_s) - column_at(start_s))
+            text = (text if len(text) <= width else "|").ljust(width, filler) if filler else text
+            cells[first : first + len(text)] = text
+        if spans:
+            print(f"{name:>{LABEL_WIDTH}} {''.join(cells)}".rstrip())
+
+    strip(
+        "heat",
+        [(at_s, at_s + length_s, "▒") for at_s, length_s in throttled_spans(trace, card.throttling.heat, columns)],
+        "▒",
+    )
+    strip("jobs", [(m.start_s, m.end_s, f"|{m.job_id}") for m in trace.marks if m.job_id is not None], "─")
+    strip("rests", [(m.start_s, m.end_s, "~") for m in trace.marks if m.job_id is None], "~")
+    ticks = [tick for tick in time_ticks(trace.at_s[0], trace.end_s, columns // 10) if column_at(tick) < columns - 8]
+    timed = card.recording.timed
+    strip(
+        "time" if timed else "row", [(tick, tick, f"╵{offset_text(tick) if timed else round(tick)}") for tick in ticks]
+    )
+
+
+def _begin(width: int, height: int) -> None:
+    plotext.clear_figure()
+    plotext.theme("clear")
+    plotext.limit_size(False, False)
+    plotext.plot_size(width, height)
+
+
+def _show() -> None:
+    text = plotext.build()
+    for line in (text if output.is_rich() else plotext.uncolorize(text)).splitlines():
+        print(line.rstrip())

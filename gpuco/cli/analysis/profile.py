@@ -1,0 +1,171 @@
+"""Queue a short run of a command, alone on a card, print the evidence for its class, and store the profile.
+
+The run is ended after --time, so it may leave partial output behind. A run cut short teaches nothing about run
+time or peak memory. With --pair, two short commands are run to their end three times: each alone, both on one
+card, and both on two cards.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.analysis import pair
+from gpuco.cli.parser import Parser, command_after_dashes
+from gpuco.client import submission
+from gpuco.client.connection import call
+from gpuco.client.reconnect import call_across_restarts
+from gpuco.client.sending import call_or_start
+from gpuco.client.values import indices, positive, positive_seconds
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
+from gpuco.display import figures
+from gpuco.learn.classify import by_counters
+from gpuco.model.plain import to_plain
+
+EXAMPLES = """
+gpuco profile -- python train.py
+gpuco profile --ncu --skip 2000 -- python train.py
+gpuco profile --pair 'python bert.py --steps 200' 'python resnet.py --steps 500'
+"""
+TRIAL_S, NCU_S = 120.0, 900.0
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "gpuco profile [OPTIONS] -- COMMAND...\n       gpuco profile [OPTIONS] --pair A B"
+    add = parser.add_argument
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--ncu", action="store_true", help="measure with Nsight Compute, and not with NVML")
+    how.add_argument(
+        "--pair", nargs=2, metavar=("A", "B"), help="two shell command lines, to see how they slow each other"
+    )
+    add(
+        "--time", type=positive_seconds, metavar="DURATION", help="end it after this long (default: 2m, with --ncu 15m)"
+    )
+    add("--on", type=indices, default=[], metavar="1,3", help="choose among these cards")
+    add("--skip", type=positive(int, 1e9), default=0, metavar="N", help="--ncu: kernel launches to skip as warm-up")
+    add(
+        "--launches",
+        type=positive(int, 1e9),
+        default=1000,
+        metavar="N",
+        help="--ncu: launches to measure (default: 1000)",
+    )
+    parser.add_json()
+    parser.add_command()
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.pair and options.command:
+        raise InputError("--pair takes two commands, each in quotes, and no other. See `gpuco profile --help`.")
+    home = Home()
+    with tempfile.TemporaryDirectory(prefix="gpuco-profile-") as folder:
+        measure = _pair if options.pair else _with_ncu if options.ncu else _with_nvml
+        measure(home, options, os.path.join(folder, "results"))
+
+
+def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
+    request = submission.capture(command_after_dashes(options.command, "profile"), submission.inherited_environment())
+    job = _run_job(home, options, request, "trial", options.time or TRIAL_S)
+    if job["state"] != "done":
+        raise GpucoError(f"Job {job['id']} did not get through: {job['reason']}. See `gpuco logs {job['id']}`.")
+    if job["class_source"] not in ("nvml", "counters"):
+        was_cut = job["attempts"][-1]["cause"] != "exited"
+        remedy = f"{'Try a longer --time' if was_cut else 'Give it more to do'}, or see `gpuco doctor`."
+        why = job["class_evidence"] if job["class"] == "unknown" else "it did too little on its card"
+        raise GpucoError(f"Job {job['id']} could not be classed: {why}. {remedy}")
+    completed = job["attempts"][-1]["cause"] == "exited"
+    result = {key: job[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", "power_w")}
+    _report(options, result | {key: job[key] if completed else None for key in ("peak_memory_mib", "run_s")})
+
+
+def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> None:
+    from gpuco.recordings.profilers import ncu, read_profile
+
+    request = submission.capture(command_after_dashes(options.command, "profile"), submission.inherited_environment())
+    program = shutil.which("ncu") or shutil.which("ncu", path="/usr/local/cuda/bin")
+    if not program:
+        raise InputError("There is no `ncu` on your PATH. Install Nsight Compute, or leave out --ncu to use NVML.")
+    window = ["--launch-skip", str(options.skip), "--launch-count", str(options.launches), "--kill", "yes"]
+    wrapper = [program, *ncu.OPTIONS, "--target-processes", "all", *window, "--log-file", results_path]
+    request["jobs"][0]["argv"][:0] = map(submission.to_wire, wrapper)
+    job = _run_job(home, options, request, "experiment", options.time or NCU_S)
+    see_log = f"See `gpuco logs {job['id']}`."
+    if not os.path.exists(results_path) or not os.path.getsize(results_path):
+        raise GpucoError(f"ncu wrote no results, and job {job['id']} {_ending(job)}. {see_log}")
+    try:
+        counters = read_profile(results_path).counters
+    except InputError as error:
+        raise GpucoError(f"{str(error).replace(results_path, 'The output of ncu')} {see_log}") from None
+    call(home, "remember_counters", job=str(job["id"]), counters=to_plain(counters))
+    verdict = by_counters(counters)
+    result = {"id": job["id"], "class": verdict.job_class, "class_confidence": verdict.confidence}
+    result |= {"class_source": verdict.source, "class_evidence": verdict.evidence}
+    _report(options, result | dict.fromkeys(("power_w", "peak_memory_mib", "run_s")) | to_plain(counters))
+
+
+def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
+    environment = submission.inherited_environment()
+    commands = [submission.shell_command(line, environment) for line in options.pair]
+    cards = [card for card in call_or_start(home, "gpus", {}) if card["state"] not in ("lost", "drained")]
+    usable = [card for card in cards if card["index"] in options.on or not options.on]
+    argv = [sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)]
+    request = submission.capture(argv, environment, "profile --pair") | {"gpus": 2 if len(usable) > 1 else 1}
+    job = _run_job(home, options, request, "experiment", options.time)
+    if job["state"] != "done":
+        raise GpucoError(f"Job {job['id']} {_ending(job)}. See `gpuco logs {job['id']}`.")
+    with open(results_path) as file:
+        result = pair.summarise(json.load(file), call(home, "ping")["speed"])
+    company = [
+        other["id"]
+        for other in call(home, "queue", ended_too=True)
+        if other["id"] != job["id"] and other["started_at"] and other["started_at"] < job["ended_at"]
+        if (other["ended_at"] or job["ended_at"]) > job["started_at"]
+    ]
+    warnings = [f"Other jobs ran on the node meanwhile, and may have slowed these: {figures.listed(company)}."] * bool(
+        company
+    )
+    result |= {"id": job["id"], "gpus": job["gpus"], "warnings": warnings}
+    output.print_json(result) if options.json else pair.print_summary(result)
+
+
+def _run_job(
+    home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
+) -> dict[str, Any]:
+    wishes = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
+    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "wishes": wishes} | request)["ids"]
+    try:
+        state = call(home, "show", job=str(job_id))["reason"]
+        print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)
+        job: dict[str, Any] = call_across_restarts(home, "wait", jobs=[str(job_id)])[0]
+    except KeyboardInterrupt:
+        call(home, "cancel", jobs=[str(job_id)])
+        raise
+    return job
+
+
+def _ending(job: dict[str, Any]) -> str:
+    return "finished" if job["state"] == "done" else f"did not get through: {job['reason']}"
+
+
+def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
+    if options.json:
+        output.print_json(result)
+        return
+    not_learned = "not learned: only a complete, ordinary run shows that"
+    output.print_facts(
+        f"Job {result['id']} is {result['class']}, confidence {result['class_confidence']:.2f}. Its profile is stored.",
+        [
+            ("evidence", result["class_evidence"]),
+            ("power", figures.quantity(result["power_w"], " W")),
+            ("peak memory", figures.memory(result["peak_memory_mib"]) or not_learned),
+            ("run time", figures.duration(result["run_s"]) or not_learned),
+        ],
+    )

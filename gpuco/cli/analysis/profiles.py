@@ -1,0 +1,142 @@
+"""List what gpuco has learned of your kinds of job, beside the policies and profiles that it ships.
+Export, import or forget the learned ones, by name or id.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.sending import call_or_start
+from gpuco.common.errors import InputError, NoAgentError
+from gpuco.common.paths import Home
+from gpuco.common.units import counted
+from gpuco.display import figures
+from gpuco.display.job import usual_time
+from gpuco.model.plain import to_plain
+from gpuco.model.profile import JobProfiles
+from gpuco.settings.catalog import Catalog
+from gpuco.settings.toml_file import build, read_table
+
+EXAMPLES = """
+gpuco profiles
+gpuco profiles export train.py > profiles.toml
+gpuco profiles import profiles.toml
+gpuco profiles forget train.py
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("action", nargs="?", default="list", choices=("list", "export", "import", "forget"))
+    parser.add_argument("names", nargs="*", default=[], metavar="NAME", help="profiles, or for import the files")
+    parser.add_argument("--all", action="store_true", help="forget all of your profiles")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    home = Home()
+    if options.action == "list":
+        _list(home, options.json)
+    elif options.action == "export":
+        profiles = call(home, "export_profiles", names=options.names)
+        # TOML cannot hold a path or an argument that is not UTF-8.
+        output.print_json(profiles) if options.json else print(
+            tomli_w.dumps(profiles).encode(errors="replace").decode(), end=""
+        )
+    else:
+        changed = _import(home, options.names) if options.action == "import" else _forget(home, options)
+        verb = "Imported" if options.action == "import" else "Forgot"
+        summary = f"{verb} {counted(len(changed), 'profile')}{': ' * bool(changed)}{', '.join(changed)}"
+        output.print_json(changed) if options.json else output.say(summary)
+
+
+def _import(home: Home, files: list[str]) -> Any:
+    if not files:
+        raise InputError("Name the file to import, as written by `gpuco profiles export`.")
+    profiles = [profile for path in map(Path, files) for profile in build(JobProfiles, read_table(path), path).profile]
+    if not profiles:
+        raise InputError(f"{', '.join(files)} holds no [[profile]]. Give a file written by `gpuco profiles export`.")
+    return call_or_start(home, "import_profiles", {"profiles": to_plain(JobProfiles(profile=tuple(profiles)))})
+
+
+def _forget(home: Home, options: argparse.Namespace) -> Any:
+    if bool(options.names) == options.all:
+        raise InputError("Give either the profiles to forget, by name or id, or --all.")
+    return call(home, "forget_profiles", names=options.names)
+
+
+def _list(home: Home, as_json: bool) -> None:
+    catalog = Catalog(home)
+    policies, workloads, gpus = catalog.policies(), catalog.workloads(), catalog.gpus()
+    try:
+        learned, node = call(home, "profiles"), call(home, "node_profile")
+    except NoAgentError:
+        learned = node = None
+    if as_json:
+        shipped: dict[str, Any] = {"policies": policies, "workloads": workloads, "gpus": gpus}
+        plain = {
+            sort: {name: dataclasses.asdict(item) for name, item in items.items()} for sort, items in shipped.items()
+        }
+        output.print_json({"jobs": learned, "node": node} | plain)
+        return
+    rows: list[Any] = [
+        (name, figures.quantity(p.power_limit_w, " W"), figures.quantity(p.throttle_c, " °C"), p.name)
+        for name, p in gpus.items()
+    ]
+    output.print_table(("name", "limit", "throttles at", "card"), rows, ("card",), "GPU profiles")
+    rows = [(name, workload.job_class, workload.description) for name, workload in workloads.items()]
+    output.say("")
+    output.print_table(("name", "class", "work"), rows, ("work",), "Workloads, for `gpuco mock-job`")
+    output.say("")
+    output.print_table(
+        ("name", "aim"),
+        [(name, policy.description) for name, policy in policies.items()],
+        ("aim",),
+        "Policies",
+    )
+    output.say("")
+    if learned:
+        headers = ("id", "name", "class", "power", "memory", "time", "runs", "directory")
+        output.print_table(
+            headers, list(map(_learned_row, learned)), ("name", "time", "directory"), "Your kinds of job"
+        )
+        _print_slowdowns(learned, node)
+    else:
+        output.say(
+            "No agent is running, so learned profiles are not shown." if learned is None else "Nothing learned yet."
+        )
+
+
+def _print_slowdowns(learned: list[dict[str, Any]], node: Any) -> None:
+    pairs = [
+        (kind["name"], pair["name"], f"{pair['summed_speed']:.2f}" if pair["summed_speed"] else "ran out of memory")
+        for kind in learned
+        for pair in kind["pairs"]
+        if kind["id"] <= pair["id"]
+    ]
+    if pairs:
+        output.say("")
+        output.print_table(("job", "beside", "summed speed"), pairs, title="Pairs on one card; above 1, sharing pays")
+    contention = f"{node['contention']:.2f} ± {node['contention_error']:.2f}"
+    output.say("", f"Contention across cards: {contention}, where 0 is none and 1 is the study's node.")
+    output.say(*(f"Speed of {name}: {speed:.2f} of the fastest card's." for name, speed in node["card_speeds"].items()))
+
+
+def _learned_row(kind: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        kind["id"],
+        kind["name"],
+        kind["class"],
+        figures.quantity(kind["power_w"], " W"),
+        figures.memory(kind["peak_memory_mib"]),
+        usual_time(kind),
+        kind["runs"],
+        kind["directory"],
+    )

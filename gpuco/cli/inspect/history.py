@@ -1,0 +1,70 @@
+"""List the jobs that have ended, with their waiting, GPU hours, energy and throttling."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.jobs.changes import ask_each
+from gpuco.cli.parser import Parser
+from gpuco.client.values import positive
+from gpuco.display import figures
+
+EXAMPLES = """
+gpuco history --since 7d --state failed
+gpuco history g3 --csv > sweep.csv
+"""
+COMPLETES = ("done", "failed", "cancelled")
+
+ROWS_ON_A_TERMINAL = 50
+TIMES = ("submitted_at", "started_at", "ended_at")
+COLUMNS = ("id", "name", "user", "group", "node", "state", "exit_code", "class", "gpus", *TIMES, "wait_s", "run_s")
+COLUMNS_OF_USE = ("gpu_hours", "energy_wh", "throttled_s", "peak_memory_mib", "reason")
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs()
+    parser.add_accounting_options()
+    parser.add_argument("--state", choices=COMPLETES, help="only those that ended so")
+    parser.add_argument("-n", "--last", type=positive(int, 1e9), metavar="N", help="(default on a terminal: 50)")
+
+
+def run(options: argparse.Namespace) -> None:
+    is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
+    which = {"last_s": options.since, "user": options.user, "state": options.state}
+    which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last}
+    jobs = ask_each("history", options.jobs + (options.group or []), options, **which)
+    if options.json:
+        output.print_json(jobs)
+    elif options.csv:
+        names = list({name: None for job in jobs for name in job["parameters"]})
+        headers = (*COLUMNS, *COLUMNS_OF_USE, *(f"param_{name}" for name in names))
+        output.print_csv(headers, ([*_cells(job), *map(job["parameters"].get, names)] for job in jobs))
+    elif jobs:
+        headers = ("id", "name", "user", "state", "ended", "waited", "ran", "gpu hours", "energy", "throttled")
+        output.print_table(headers, list(map(_row, jobs)), wrapping=("name",))
+        if is_brief and len(jobs) == ROWS_ON_A_TERMINAL:
+            output.say(f"These are the last {len(jobs)}. --last N, a pipe or --csv gets more.")
+    else:
+        output.say("No such job has ended.")
+
+
+def _cells(job: dict[str, Any]) -> list[object]:
+    cells = job | {name: figures.moment(job[name]) for name in TIMES} | {"gpus": " ".join(map(str, job["gpus"]))}
+    return [cells[name] for name in (*COLUMNS, *COLUMNS_OF_USE)]
+
+
+def _row(job: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        job["id"],
+        " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
+        job["user"],
+        job["state"],
+        figures.moment(job["ended_at"], "%b %d %H:%M"),
+        figures.briefly(job["wait_s"]),
+        job["run_s"] and figures.briefly(job["run_s"]),
+        figures.quantity(job["gpu_hours"], "", 2),
+        figures.quantity(job["energy_wh"], " Wh"),
+        (job["throttled_s"] and figures.briefly(job["throttled_s"])) or None,
+    )

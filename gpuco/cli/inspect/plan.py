@@ -1,0 +1,101 @@
+"""Show when and where the running and the next waiting jobs are expected to run.
+
+It is a forecast by the scheduler's own rules, from the learned run times and slowdowns. About four jobs in five
+start within the range in brackets. Each job is taken to run for its median time, so where runs differ widely it
+ends sooner than its work left, their mean, suggests. The plan changes as jobs arrive and as gpuco learns.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.common.paths import Home
+from gpuco.common.units import counted, ranges_text
+from gpuco.display import figures
+
+EXAMPLES = """
+gpuco plan
+gpuco plan --json | jq '.jobs[-1].end_at'
+"""
+MARGIN = 8
+MOST_REASONS = 8
+
+
+def configure(parser: Parser) -> None:
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    plan = call(Home(), "plan")
+    if options.json:
+        output.print_json(plan)
+        return
+    jobs, now = plan["jobs"], plan["now"]
+    if jobs:
+        _print_lanes(jobs, now)
+        rows = [
+            (
+                job["id"],
+                job["name"],
+                figures.listed(job["gpus"]),
+                _start(job, now),
+                _end(job, now),
+                figures.estimate(job["work_left"]),
+            )
+            for job in jobs
+        ]
+        output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
+        _print_waits(jobs)
+    if plan["unplanned"]:
+        causes = "held, waiting for --after or --at, unable to start, or far back in line"
+        output.say(f"{counted(plan['unplanned'], 'more job')} not planned: {causes}.")
+    elif not jobs:
+        output.say("No job runs or waits.")
+
+
+def _start(job: dict[str, Any], now: float) -> str:
+    if job["state"] != "queued":
+        return str(job["state"])
+    return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
+
+
+def _end(job: dict[str, Any], now: float) -> str:
+    end = f"in {figures.roughly(job['end_at'] - now)}"
+    return f"{end}, after a checkpoint" if job.get("preempted_at") else end
+
+
+def _print_waits(jobs: list[dict[str, Any]]) -> None:
+    """What the jobs wait for now, with those that have one reason on one line."""
+    by_reason: dict[str, list[int]] = {}
+    for job in (job for job in jobs if job.get("reason")):
+        by_reason.setdefault(job["reason"], []).append(job["id"])
+    for reason, ids in list(by_reason.items())[:MOST_REASONS]:
+        output.say(f"Job{'s' if len(ids) > 1 else ''} {ranges_text(ids)}: {reason}")
+    if len(by_reason) > MOST_REASONS:
+        output.say("`gpuco why ID` tells what the others wait for.")
+
+
+def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:
+    """A line for each card, and further lines where jobs share it."""
+    columns, span_s = min(output.width(), 120) - MARGIN, max(1.0, *(job["end_at"] - now for job in jobs))
+    for index in sorted({index for job in jobs for index in job["gpus"]}):
+        lines: list[str] = []
+        for job in (job for job in jobs if index in job["gpus"]):
+            times = job["start_at"], job.get("preempted_at") or job["end_at"]
+            first, last = (round(max(0.0, at - now) / span_s * columns) for at in times)
+            bar = (
+                f"|{job['id']}".ljust(last - first, "=")
+                if last - first > len(str(job["id"]))
+                else "|".ljust(last - first, "=")
+            )
+            if all(len(line) > first for line in lines):
+                lines.append("")
+            at = next(at for at, line in enumerate(lines) if len(line) <= first)
+            lines[at] = lines[at].ljust(first) + bar[: last - first]
+        for at, line in enumerate(lines):
+            print(f"{'' if at else f'GPU {index}':{MARGIN}}{line}")
+    print(f"{'':{MARGIN}}now{f'in {figures.roughly(span_s)}':>{columns - 3}}\n")

@@ -1,0 +1,117 @@
+"""List the jobs that run and wait, with their progress, expected start and end, and the reason for each wait.
+
+On a terminal a sweep is one row; name it to see its jobs. A pipe or --json gets every job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+
+from gpuco.cli import output
+from gpuco.cli.jobs.changes import ask_each
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.common.paths import Home
+from gpuco.common.units import tally_text
+from gpuco.display import figures
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+EXAMPLES = """
+gpuco queue
+gpuco queue --all g3
+gpuco queue --all --json | jq '.[] | select(.state == "failed") | .id'
+"""
+
+FOLDED_ROWS, ROWS_ON_A_TERMINAL = 50, 200
+HEADERS = ("id", "name", "user", "state", "class", "gpus", "time", "expected", "reason")
+NO_JOBS = "No job runs or waits. `gpuco queue --all` lists those that ended."
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs()
+    parser.add_argument("-a", "--all", action="store_true", help="add the jobs that have ended")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    home, named = Home(), options.jobs + (options.group or [])
+    if output.is_terminal() and not (options.json or options.all or named):
+        _print_folded(call(home.cluster() if options.cluster else home, "overview", most=FOLDED_ROWS))
+        if not options.cluster and os.path.exists(home.cluster().socket):
+            output.say("This is one node of a cluster. --cluster shows all of it.")
+        return
+    jobs = ask_each("queue", named, options, ended_too=options.all)
+    if options.json:
+        output.print_json(jobs)
+        return
+    if not jobs:
+        output.say("No jobs yet." if options.all else NO_JOBS)
+        return
+    if not options.all:
+        jobs.sort(key=_place)
+    shown = jobs
+    if output.is_terminal():
+        shown = jobs[-ROWS_ON_A_TERMINAL:] if options.all else jobs[:ROWS_ON_A_TERMINAL]
+    _print([_as_row(job) for job in shown], max(job["now"] or 0.0 for job in shown))
+    if len(shown) < len(jobs):
+        output.say(f"And {len(jobs) - len(shown)} more. A pipe or --json gets them all.")
+
+
+def _print_folded(overview: dict[str, Any]) -> None:
+    if not overview["rows"]:
+        output.say(NO_JOBS)
+        return
+    _print(overview["rows"], overview["now"])
+    if len(overview["rows"]) >= FOLDED_ROWS:
+        output.say(f"In all: {tally_text(overview['counts'])}. A pipe or --json gets every job.")
+
+
+def _print(rows: list[dict[str, Any]], now: float) -> None:
+    several_users = len({row["user"] for row in rows}) > 1
+    kept = [position for position, header in enumerate(HEADERS) if header != "user" or several_users]
+    table = [[cells[position] for position in kept] for cells in (_cells(row, now) for row in rows)]
+    output.print_rows([HEADERS[position] for position in kept], table)
+
+
+def _place(job: dict[str, Any]) -> tuple[object, ...]:
+    rank = {"queued": 1, "held": 2}.get(job["state"], 0)
+    return rank, -job["priority"], job["expected_start_at"] or math.inf
+
+
+def _as_row(job: dict[str, Any]) -> dict[str, Any]:
+    progress = job["progress"]
+    return job | {
+        "gpus": [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"],
+        "name": " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
+        "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
+        "start_at": job["expected_start_at"],
+        "start_low_at": job.get("expected_start_low_at"),
+        "start_high_at": job.get("expected_start_high_at"),
+        "end_at": job["expected_end_at"],
+    }
+
+
+def _cells(row: dict[str, Any], now: float) -> tuple[object, ...]:
+    outlook = [] if row["progress"] is None else [f"{row['progress']:.0%}"]
+    if row["start_at"]:
+        outlook.append(
+            f"starts in {figures.wait(now, row['start_at'], row.get('start_low_at'), row.get('start_high_at'))}"
+        )
+    if row["end_at"]:
+        outlook.append(f"ends in {figures.roughly(row['end_at'] - now)}")
+    return (
+        row["id"] or row["group"],
+        row["name"],
+        row["user"],
+        row["state"],
+        row["class"],
+        figures.listed(row["gpus"]),
+        figures.duration(row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]),
+        ", ".join(outlook) or None,
+        "" if row["state"] == "running" and row["id"] else row["reason"],
+    )

@@ -1,0 +1,57 @@
+"""Sum up GPU hours, energy, waiting and throttling by user, by kind of job and by card.
+
+Running jobs count, and so do those that `gpuco clean` has removed.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.common.paths import Home
+from gpuco.display import figures
+
+EXAMPLES = """
+gpuco stats --since 30d
+gpuco stats --by user --csv > usage.csv
+"""
+
+KEYS = {"user": ("user",), "kind": ("user", "kind"), "card": ("gpu",)}
+MEASURES = ("attempts", "failed", "gpu_hours", "energy_wh", "wait_s", "mean_wait_s", "throttled_s")
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("--by", choices=KEYS, help="one of the three tables")
+    parser.add_accounting_options()
+
+
+def run(options: argparse.Namespace) -> None:
+    tables = call(Home(), "stats", last_s=options.since, user=options.user)
+    tables = {by: rows for by, rows in tables.items() if options.by in (None, by)}
+    if options.json:
+        output.print_json(tables)
+    elif options.csv:
+        columns = (*(KEYS[options.by] if options.by else ("by", "user", "kind", "gpu")), *MEASURES)
+        output.print_csv(columns, (map((row | {"by": by}).get, columns) for by in tables for row in tables[by]))
+    elif not any(tables.values()):
+        output.say("No such job has run.")
+    else:
+        for position, (by, rows) in enumerate(tables.items()):
+            headers = (*KEYS[by], "runs", "failed", "gpu hours", "energy", "mean wait", "throttled")
+            output.say(*[""] * bool(position))
+            output.print_table(headers, [_row(by, row) for row in rows], ("kind",), f"By {by}")
+
+
+def _row(by: str, row: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        *(row[key] for key in KEYS[by]),
+        f"{row['attempts']:g}",
+        f"{row['failed']:g}",
+        figures.quantity(row["gpu_hours"], "", 2),
+        figures.quantity(row["energy_wh"] and row["energy_wh"] / 1000, " kWh", 3),
+        figures.duration(row["mean_wait_s"]),
+        figures.duration(row["throttled_s"]),
+    )

@@ -1,0 +1,26 @@
+"""Cancel jobs. A running job and all its descendants get SIGTERM, and SIGKILL after the grace period."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.jobs.changes import change_jobs
+from gpuco.cli.parser import Parser
+from gpuco.client.values import seconds
+
+EXAMPLES = """
+gpuco cancel 41 50-60 g3
+gpuco cancel --grace 2m @
+gpuco cancel --all
+"""
+COMPLETES = ("queued", "held", "running")
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs(all_means="all your jobs that run or wait")
+    parser.add_argument("--grace", type=seconds, metavar="DURATION", help="time to end by itself (default: 10s)")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> None:
+    change_jobs("cancel", options, "None of your jobs runs or waits.", grace_s=options.grace)

@@ -1,0 +1,41 @@
+"""Change what waiting jobs ask for. One that failed can be edited too, before `gpuco retry`."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.jobs import job_options
+from gpuco.cli.jobs.changes import ask_each, report
+from gpuco.cli.parser import Parser, chosen_jobs
+from gpuco.client import resource_request as wishes
+from gpuco.client.submission import to_wire
+from gpuco.common.errors import InputError
+
+EXAMPLES = """
+gpuco edit 42 --gpus 2 --time 12h
+gpuco edit g3 --max-running 2 --priority -1
+gpuco edit 42 --front
+gpuco edit 42 --unset time --unset on
+"""
+COMPLETES = ("queued", "held", "failed", "cancelled")
+UNSETTABLE = ("on", "vram", "cpus", "mem", "class", "exclusive", "time", "estimate", "max-running")
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs()
+    job_options.add_resources(parser)
+    order = parser.add_argument_group("when it runs")
+    job_options.add_timing(order)
+    order.add_argument("--front", action="store_true", help="put it ahead of your other jobs")
+    parser.add_argument("--unset", action="append", choices=UNSETTABLE, metavar="OPTION", help="as if never given")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    request, unset = wishes.resources(vars(options)), set(options.unset or ())
+    dropped = (wishes.FIELDS["job_class" if name == "class" else name.replace("-", "_")] for name in unset - {"on"})
+    request |= {"fields": [*request["wishes"], *dropped]} | ({"on": []} if "on" in unset else {})
+    request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
+    if not (unset or any(request.values()) or options.at is not None):
+        raise InputError("Say what to change, as in `gpuco edit 42 --gpus 2`. See `gpuco edit --help`.")
+    return report("edit", ask_each("edit", chosen_jobs(options), options, **request), options, "There is no such job.")

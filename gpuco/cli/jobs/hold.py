@@ -1,0 +1,23 @@
+"""Keep queued jobs from starting until `gpuco release`. They keep their place in the queue."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.jobs.changes import change_jobs
+from gpuco.cli.parser import Parser
+
+EXAMPLES = """
+gpuco hold 50-60
+gpuco hold g3
+"""
+COMPLETES = ("queued",)
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs(all_means="all your queued jobs")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    return change_jobs("hold", options, "None of your jobs is queued.")

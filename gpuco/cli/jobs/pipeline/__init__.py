@@ -1,0 +1,106 @@
+"""Run a graph of steps from a TOML file, check it, or draw it with its state.
+
+Each step runs in the file's folder once those that it needs have succeeded, and the critical path goes first.
+`run` waits for the end; Ctrl-C leaves the jobs alone. docs/pipelines.md has the format.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.jobs import submit, wait
+from gpuco.cli.jobs.pipeline import runs as pipeline_runs
+from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
+from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.sending import call_or_start
+from gpuco.common.paths import Home
+from gpuco.common.units import counted, tally_text
+from gpuco.display import graph
+
+EXAMPLES = """
+gpuco pipeline check train.toml
+gpuco pipeline run train.toml --cluster
+gpuco pipeline show train.toml
+gpuco pipeline run --resume train.toml
+"""
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("action", choices=("run", "check", "show", "cancel"))
+    add("file", metavar="FILE", type=Path)
+    add("--resume", action="store_true", help="repeat only what failed or has changed, and what comes after that")
+    add("--no-wait", action="store_true", help="print the ids, and return")
+    parser.add_cluster("across the cluster's nodes")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    submit.configure(submit_parser := Parser("gpuco submit", None, ""))
+    pipeline, home = read_pipeline(options.file, submit_parser), Home()
+    in_cluster = options.cluster or pipeline.names_nodes
+    if options.action == "check":
+        jobs = sum(len(step["jobs"]) for step in pipeline.request(in_cluster)["steps"])
+        if options.json:
+            output.print_json({"steps": len(pipeline.steps), "jobs": jobs})
+        else:
+            output.say(f"It is sound: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
+        return 0
+    is_fresh = options.action == "run" and not options.resume
+    queue = home.cluster() if in_cluster else home if is_fresh else pipeline_runs.where_it_ran(home, pipeline)
+    if options.action == "run":
+        return _run(home, queue, pipeline, options)
+    if options.action == "cancel" and (groups := list(pipeline_runs.own_states(queue, pipeline))):
+        call(queue, "cancel", jobs=groups)
+    _show(queue, pipeline, options.json)
+    return 0
+
+
+def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
+    request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
+    pipeline_runs.check_nothing_is_in_the_way(home, queue, pipeline)
+    reply = call_or_start(queue, "pipeline", request | {"resume": options.resume}, timeout_s=None)
+    pipeline_runs.note_run(home, pipeline, queue.is_cluster)
+    queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
+    print(f"gpuco: queued {queued}.", file=sys.stderr)
+    if options.no_wait:
+        output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
+        return 0
+    unsuccessful = wait.await_jobs(queue, groups)
+    _show(queue, pipeline, options.json)
+    wait.tell_of(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
+    return 1 if unsuccessful else 0
+
+
+def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
+    states = pipeline_runs.own_states(home, pipeline)
+    steps = [_step_view(pipeline, name, states.get(pipeline.group_of(name))) for name in pipeline.steps]
+    if as_json:
+        output.print_json({"name": pipeline.name, "steps": steps})
+        return
+    drawing = graph.draw({name: step.needs for name, step in pipeline.steps.items()})
+    rows = [
+        (row, s["name"], s["state"], s["id"], *[s["node"]] * home.is_cluster, _few(s["needs"]), s["detail"])
+        for row, s in zip(drawing, steps, strict=True)
+    ]
+    output.print_table(
+        ("", "step", "state", "job", *["node"] * home.is_cluster, "needs", "detail"), rows, ("needs", "detail")
+    )
+
+
+def _step_view(pipeline: Pipeline, name: str, found: dict[str, Any] | None) -> dict[str, Any]:
+    view = {"name": name, "group": pipeline.group_of(name), "needs": pipeline.steps[name].needs}
+    if not found:
+        return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
+    job, is_sweep = found["job"], sum(found["counts"].values()) > 1
+    detail = tally_text(found["counts"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
+    return view | {key: job[key] for key in ("state", "id", "node")} | {"counts": found["counts"], "detail": detail}
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)

@@ -1,0 +1,191 @@
+"""Reads a pipeline's TOML file, and makes its request."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuco.client import resource_request as wishes
+from gpuco.client import sweep, values
+from gpuco.client.expansion import add_sweep
+from gpuco.client.submission import Submission, inherited_environment
+from gpuco.common.errors import InputError
+from gpuco.common.limits import MOST_STEPS
+from gpuco.model.plain import SchemaError, suggest
+from gpuco.pipeline.graph import in_order
+from gpuco.settings.toml_file import read_table
+
+GIGABIT_MIB_S = 110.0
+OWN_KEYS = ("command", "needs", "output", "params", "array")
+NOT_FOR_A_STEP = ("help", "command", "json", "name", "after", "after_any", "group", "param", "array", "csv", "commands")
+NOT_FOR_A_STEP += ("skip_done", "dry_run", "shell", "no_directives", "cluster")  # type: ignore[assignment]
+_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,59}"
+
+
+@dataclass(frozen=True)
+class Step:
+    command: list[str] | str
+    needs: list[str]
+    output_mib: float
+    rows: list[dict[str, str]]
+    options: dict[str, Any]  # as `submit` would have parsed them
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    directory: str
+    bandwidth_mib_s: float
+    steps: dict[str, Step]  # each after those that it needs
+
+    @property
+    def names_nodes(self) -> bool:
+        return any(step.options.get("node") for step in self.steps.values())
+
+    def group_of(self, step: str) -> str:
+        return f"{self.name}.{step}"
+
+    def request(self, to_cluster: bool) -> dict[str, Any]:
+        submission, steps = Submission(inherited_environment(), self.directory, checks_programs=not to_cluster), []
+        for name, step in self.steps.items():
+            submission.jobs = []
+            try:
+                unused = add_sweep(submission, [step.command], step.rows, name)
+                request = wishes.resources(step.options | ({} if to_cluster else {"move_after": None}))
+            except InputError as error:
+                advice = str(error).replace("add --shell", "give the command as one string")
+                raise InputError(f"Step {name}: {advice}") from None
+            terms = wishes.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
+            request |= {
+                "group": self.group_of(name),
+                "jobs": submission.jobs,
+                "terms": terms | {"group": self.group_of(name)},
+            }
+            steps.append(request | {"needs": list(map(self.group_of, step.needs)), "output_mib": step.output_mib})
+        shared = {key: value for key, value in submission.request().items() if key != "jobs"}
+        return shared | {"steps": steps, "bandwidth_mib_s": self.bandwidth_mib_s}
+
+
+def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipeline:
+    table = read_table(path)
+    try:
+        _check_keys(table, ("name", "bandwidth", "steps"), "")
+        listed = table.get("steps")
+        if not (isinstance(listed, dict) and 0 < len(listed) <= MOST_STEPS):
+            raise SchemaError(
+                "", f'it needs from 1 to {MOST_STEPS:,} tables such as [steps.train], with command = "...".'
+            )
+        actions = {
+            action.option_strings[-1][2:].replace("-", "_"): action
+            for action in submit_parser._actions
+            if action.dest not in NOT_FOR_A_STEP
+        }
+        steps = {_name(name, "steps"): _step(fields, f"steps.{name}", actions) for name, fields in listed.items()}
+        order = in_order({name: step.needs for name, step in steps.items()})
+        name = _name(
+            table.get("name", re.sub(r"^[^A-Za-z]+|[^\w-]", "", path.stem, flags=re.ASCII)[:60] or "pipeline"), "name"
+        )
+        bandwidth_mib_s = _mib(str(table.get("bandwidth", f"{GIGABIT_MIB_S}M")).removesuffix("/s"), "bandwidth")
+    except SchemaError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Pipeline(
+        name, os.path.dirname(os.path.abspath(path)), max(0.001, bandwidth_mib_s), {name: steps[name] for name in order}
+    )
+
+
+def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
+    if not isinstance(fields, dict):
+        raise SchemaError(where, f"must be a table, as under [{where}].")
+    fields = {key.replace("-", "_"): value for key, value in fields.items()}
+    if "after" in fields:
+        raise SchemaError(f"{where}.after", "unknown key. The steps that it comes after go in `needs`.")
+    _check_keys(fields, (*OWN_KEYS, *actions), where)
+    command, needs = fields.get("command"), fields.get("needs", [])
+    if not (
+        command
+        and isinstance(command, (str, list))
+        and str(command[0] if isinstance(command, list) else command).strip()
+    ):
+        raise SchemaError(f"{where}.command", 'must be a line of shell, or a list such as ["python", "train.py"].')
+    options = {
+        actions[key].dest: _option(actions[key], value, f"{where}.{key}")
+        for key, value in fields.items()
+        if key in actions
+    }
+    rows, most_running = _sweep(fields, where)
+    return Step(
+        command if isinstance(command, str) else _texts(command, f"{where}.command"),
+        list(dict.fromkeys(_texts(needs, f"{where}.needs"))),
+        _mib(str(fields["output"]), f"{where}.output") if fields.get("output") else 0.0,
+        rows,
+        ({"max_running": most_running} if most_running else {}) | options,
+    )
+
+
+def _sweep(fields: dict[str, Any], where: str) -> tuple[list[dict[str, str]], int | None]:
+    """Its rows, and any limit at the end of its array."""
+    if not isinstance(params := fields.get("params", {}), dict) or [] in params.values():
+        raise SchemaError(f"{where}.params", 'must be a table such as { lr = [0.1, 0.01], seed = "1..10" }.')
+    try:
+        ranges = [
+            sweep.parse_param(f"{name}={its}")
+            if isinstance(its, str)
+            else sweep.Values(sweep.check_name(name, "params"), list(_texts(its, f"{where}.params.{name}")))
+            for name, its in params.items()
+        ]
+        array, most_running = sweep.parse_array(str(fields["array"])) if "array" in fields else (None, None)
+        ranges += [array] if array else []
+        sweep.check_size(math.prod(each.count for each in ranges))
+        return sweep.combine([each.axis() for each in ranges]), most_running
+    except InputError as error:
+        raise SchemaError(where, str(error)) from None
+
+
+def _option(action: argparse.Action, value: Any, where: str) -> Any:
+    if action.nargs == 0:
+        if not isinstance(value, bool):
+            raise SchemaError(where, "must be true or false.")
+        return value
+    text = ",".join(_texts(value, where))
+    try:
+        parsed = action.type(text) if callable(action.type) else text
+    except argparse.ArgumentTypeError as error:
+        raise SchemaError(where, f"{str(error).rstrip('.')}.") from None
+    except ValueError:
+        raise SchemaError(where, f"cannot be {text!r}. Give a whole number.") from None
+    if action.choices and parsed not in action.choices:
+        raise SchemaError(where, f"cannot be {parsed!r}. {suggest(str(parsed), action.choices)}")
+    return parsed
+
+
+def _texts(value: Any, where: str) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, (str, int, float, datetime.date, datetime.time)) for item in items):
+        raise SchemaError(where, "must be text, a number, or a list of those.")
+    return [str(item).lower() if isinstance(item, bool) else str(item) for item in items]
+
+
+def _mib(text: str, where: str) -> float:
+    if small := re.fullmatch(r"(\d+(?:\.\d*)?) ?KI?B?", text.strip().upper()):
+        return float(small[1]) / 1024
+    try:
+        return values.memory_mib(text)
+    except argparse.ArgumentTypeError as error:
+        raise SchemaError(where, f"{error}.") from None
+
+
+def _name(name: Any, where: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
+        raise SchemaError(where, f"{name!r} cannot be a name. Begin with a letter, and use letters, digits, - and _.")
+    return name
+
+
+def _check_keys(table: dict[str, Any], allowed: tuple[str, ...], where: str) -> None:
+    for key in (key for key in table if key not in allowed):
+        raise SchemaError(f"{where}.{key}" if where else key, f"unknown key. {suggest(key, allowed)}")

@@ -1,0 +1,23 @@
+"""Let held jobs start again."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.jobs.changes import change_jobs
+from gpuco.cli.parser import Parser
+
+EXAMPLES = """
+gpuco release g3
+gpuco release --all
+"""
+COMPLETES = ("held",)
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs(all_means="all your held jobs")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    return change_jobs("release", options, "None of your jobs is held.")

@@ -1,0 +1,48 @@
+"""Wait for a card, then run a command in this terminal, with its input, Ctrl-C and exit status as usual.
+
+The card is released when the command ends or the terminal goes. It has the card to itself unless you give
+--vram or a part of a GPU.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuco.cli.jobs import job_options, submit
+from gpuco.cli.jobs.foreground import run_in_foreground
+from gpuco.cli.jobs.submit import directives
+from gpuco.cli.parser import Parser, command_after_dashes
+from gpuco.client import resource_request as wishes
+from gpuco.client.routing import note_submission
+from gpuco.client.sending import call_or_start
+from gpuco.client.submission import capture, inherited_environment, shell_command
+from gpuco.common.paths import Home
+
+EXAMPLES = """
+gpuco run -- python -m pdb train.py
+gpuco run --gpus 2 --time 2h -- bash
+"""
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "gpuco run [OPTIONS] -- COMMAND..."
+    job_options.add_resources(parser)
+    job_options.add_dependencies(parser.add_argument_group("when it runs"))
+    parser.add_argument("--shell", action="store_true", help="run the command as a line of your shell")
+    parser.add_argument("--no-directives", action="store_true", help="ignore the script's #gpuco lines")
+    parser.add_command()
+
+
+def run(options: argparse.Namespace) -> int:
+    home, environment, argv = Home(), inherited_environment(), command_after_dashes(options.command, "run")
+    argv = shell_command(" ".join(argv), environment) if options.shell else argv
+    if not options.no_directives:
+        submit.configure(parser := Parser("gpuco submit", None, ""))
+        directives.apply(options, argv, parser)
+    request = capture(argv, environment, options.name) | wishes.resources(vars(options))
+    shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
+    # Time at a prompt says nothing of the job as it usually runs.
+    request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
+    (job_id,) = call_or_start(home, "submit", request | {"terms": wishes.terms(vars(options))})["ids"]
+    note_submission(home, to_cluster=False)
+    return run_in_foreground(home, job_id)

@@ -1,0 +1,134 @@
+"""Queue a command, or a sweep of them, and print the ids.
+
+The job gets your arguments, directory, umask and environment as they are now. No shell is involved
+unless you ask for one. If no agent is running, one is started. A script can carry options of its own,
+in lines such as `#gpuco --gpus 2` at its top.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import sys
+
+from gpuco.cli.jobs import job_options
+from gpuco.cli.jobs.submit import directives
+from gpuco.cli.parser import Parser, command_after_dashes
+from gpuco.client import resource_request as wishes
+from gpuco.client import values
+from gpuco.client.connection import answers, call
+from gpuco.client.routing import note_submission
+from gpuco.client.sending import call_or_start
+from gpuco.client.submission import Submission, inherited_environment, shell_command
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
+
+EXAMPLES = """
+gpuco submit -- python train.py --lr 0.1
+gpuco submit --gpus 2 --time 12h -- torchrun --nproc-per-node 2 train.py
+gpuco submit --param lr=0.1,0.01 --param seed=1..10 -- python train.py --lr {lr} --seed {seed}
+gpuco submit --array 1-100 --max-running 4 -- python shard.py {i}
+gpuco submit --after @ --gpus 0 -- python plot.py
+gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
+gpuco submit --shell -- 'python prepare.py && python train.py'
+"""
+ORDER_NOTICE = (
+    "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
+    'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
+)
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "gpuco submit [OPTIONS] -- COMMAND..."
+    job_options.add_resources(parser)
+    order = parser.add_argument_group("when it runs")
+    job_options.add_dependencies(order)
+    job_options.add_timing(order)
+    order.add_argument("--hold", action="store_true", help="not before `gpuco release`")
+    add = parser.add_argument_group("sweeps").add_argument
+    add("--param", action="append", metavar="NAME=A,B", help="a job for each value in {NAME}; 1..10 is a range")
+    add("--array", metavar="1-100", help="a job for each number in {i}")
+    add("--csv", metavar="FILE", help="a job for each row; the first row has the names")
+    add("--commands", metavar="FILE", help="a job for each line of shell; - is standard input")
+    add("--group", metavar="NAME", help="add the jobs to your group of this name")
+    add("--skip-done", action="store_true", help="leave out what is done, running or waiting")
+    add("--keep-going", action="store_true", help="do not hold the rest if the first few fail at once")
+    add("--dry-run", action="store_true", help="print the commands, and submit nothing")
+    add = parser.add_argument_group("across nodes").add_argument
+    add("--cluster", action="store_true", help="on whichever node of your cluster suits it best")
+    add("--node", metavar="NAME", help="on this node of it")
+    add(
+        "--move-after",
+        type=values.seconds,
+        metavar="DURATION",
+        help="run it again elsewhere if its node is lost this long",
+    )
+    add = parser.add_argument_group("how it runs").add_argument
+    add("--shell", action="store_true", help="run the command as a line of your shell")
+    add("--notify", metavar="COMMAND", help="a line of shell to run when it has ended; see $GPUCO_MESSAGE")
+    add(
+        "--progress",
+        type=values.progress_pattern,
+        metavar="REGEX",
+        help="its groups find done and total, or a percentage",
+    )
+    add("--until-loss", type=float, metavar="X", help="it stops at this loss, so predict its end from the loss")
+    add("--preemptible", action="store_true", help="it may be paused for a much shorter or more urgent job")
+    add("--checkpoint", type=values.checkpoint_signal, metavar="SIGNAL", help="or be sent USR1, say, to save and exit")
+    add("--no-requeue", action="store_true", help="do not run it again alone if sharing makes it run out of memory")
+    add("--mps", action="store_true", help="have the MPS daemon hold it to its fraction and memory")
+    add("--no-directives", action="store_true", help="ignore the script's #gpuco lines")
+    parser.add_json()
+    parser.add_command()
+    parser.set_defaults(parser=parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    argv = [] if options.commands and not options.command else command_after_dashes(options.command, "submit")
+    environment = inherited_environment()
+    one_job = shell_command(" ".join(argv), environment) if options.shell else argv
+    if argv and not options.no_directives:
+        directives.apply(options, one_job, options.parser)
+    to_cluster, terms = options.cluster or bool(options.node), wishes.terms(vars(options))
+    submission = Submission(environment, checks_programs=not to_cluster)
+    home = Home().cluster() if to_cluster else Home()
+    if is_sweep := bool(options.param or options.array or options.csv or options.commands):
+        from gpuco.cli.jobs.submit.sweeps import expand
+
+        terms |= expand(submission, argv, options)
+    else:
+        submission.add(one_job, options.name)
+    request = submission.request() | wishes.resources(vars(options)) | {"terms": terms}
+    if options.dry_run:
+        _dry_run(home, request, options)
+        return
+    reply = call_or_start(home, "submit", request)
+    note_submission(Home(), to_cluster)
+    if options.json:
+        print(json.dumps({key: reply[key] for key in ("ids", "group", "skipped") if key == "ids" or reply[key]}))
+    elif reply["ids"]:
+        print("\n".join(map(str, reply["ids"])), flush=True)
+    if is_sweep or reply["skipped"]:
+        from gpuco.cli.jobs.submit.sweeps import tell
+
+        tell(reply)
+    if reply.get("stranded"):
+        print(f"gpuco: it {printable(reply['stranded'])}.", file=sys.stderr)
+    if reply.get("needs_order_notice"):
+        print(ORDER_NOTICE, file=sys.stderr)
+        with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
+            call(home, "order_notice_given")
+
+
+def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:
+    """An agent checks it too, if one runs. Only --skip-done needs one."""
+    from gpuco.cli.jobs.submit.sweeps import print_dry_run
+
+    jobs, skipped = request["jobs"], {}
+    assert isinstance(jobs, list)
+    if options.skip_done or answers(home):
+        reply = call_or_start(home, "submit", request | {"dry_run": True})
+        jobs, skipped = [jobs[position] for position in reply["positions"]], reply["skipped"]
+    print_dry_run(jobs, skipped, options.json)

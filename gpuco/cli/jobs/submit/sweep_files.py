@@ -1,0 +1,78 @@
+"""The files that a sweep can come from: a CSV of parameters, and a file of commands."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import sys
+
+from gpuco.client.sweep import check_name
+from gpuco.common.errors import InputError
+from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.text import decoded, printable
+
+DELIMITERS = ",;\t"
+
+
+def read_parameters(path: str) -> list[dict[str, str]]:
+    """The first row names them. Values stay text, as they were typed."""
+    text = _read(path).lstrip("\n")
+    if hint := re.match(r"sep=(.)\n", text):  # Excel's
+        text = text[hint.end() :]
+    delimiter = hint[1] if hint else max(DELIMITERS, key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
+    if len(rows) < 2:
+        raise InputError(f"{path} needs a line of names, such as lr,seed, and then a line for each job.")
+    names = _names(path, rows[0][1])
+    for number, cells in rows[1:]:
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            raise InputError(
+                f"{path}, line {number}: {len(cells)} values for {len(names)} names. "
+                f'Give each name one, and put a value that holds {delimiter!r} in "quotes".'
+            )
+    for number, cell in [(n, c) for n, row in rows for c in row if re.fullmatch(r"-?\d+,\d+", c)][: delimiter == ";"]:
+        print(printable(f"gpuco: {path}, line {number}: {cell} is passed on with its comma."), file=sys.stderr)
+    return [dict(zip(names, cells, strict=False)) for _, cells in rows[1:]]
+
+
+def read_commands(path: str) -> list[str]:
+    """One a line, or several lines that end in a backslash."""
+    commands, unended = [], ""
+    for line in (*_read(path).split("\n"), ""):
+        if unended or not line.lstrip().startswith("#"):
+            line, unended = unended + line, ""
+            if (len(line) - len(line.rstrip("\\"))) % 2:
+                unended = line[:-1]
+            elif line.strip():
+                commands.append(line.strip())
+    if not commands:
+        raise InputError(f"{path} holds no command. Write one on each line.")
+    return commands
+
+
+def _names(path: str, header: list[str]) -> list[str]:
+    while not header[-1]:
+        header.pop()
+    for name in header:
+        check_name(name, f"{path}, first line")
+        if header.count(name) > 1:
+            raise InputError(f"{path}: two columns are named {name}. Rename one.")
+    return header
+
+
+def _read(path: str) -> str:
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MOST_REQUEST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    if len(data) > MOST_REQUEST_BYTES:
+        raise InputError(f"{path} is over {MOST_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
+    if "\0" in (text := decoded(data)):
+        raise InputError(f"{path} is not text. From a spreadsheet, save it as CSV.")
+    return re.sub(r"\r\n?", "\n", text)

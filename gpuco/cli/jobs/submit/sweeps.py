@@ -1,0 +1,61 @@
+"""From `submit`'s options to the jobs of a sweep, and what it says of them."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import math
+import shlex
+import sys
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.jobs.submit.sweep_files import read_commands, read_parameters
+from gpuco.client import sweep
+from gpuco.client.expansion import add_sweep
+from gpuco.client.submission import Submission
+from gpuco.common.errors import InputError
+from gpuco.common.text import printable
+from gpuco.common.units import counted, tally_text
+
+
+def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
+    """Returns the terms that make it a sweep."""
+    gc.disable()  # this process is short-lived, and makes no cycles
+    if options.commands and argv:
+        raise InputError("--commands takes the commands from its file. Drop the one after `--`.")
+    ranges = [sweep.parse_param(text) for text in options.param or ()]
+    if options.array:
+        numbers, most = sweep.parse_array(options.array)
+        ranges, options.max_running = [*ranges, numbers], options.max_running or most
+    table = read_parameters(options.csv) if options.csv else [{}]
+    commands: list[Any] = [" ".join(argv) if options.shell else argv]
+    commands = read_commands(options.commands) if options.commands else commands
+    sweep.check_size(len(commands) * len(table) * math.prod(values.count for values in ranges))
+    unused = add_sweep(submission, commands, sweep.combine([table, *(v.axis() for v in ranges)]), options.name)
+    for name in (name for name in unused if not (options.array and name == sweep.ARRAY_NAME)):
+        _say(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
+    return {"is_sweep": True, "unused_parameters": unused}
+
+
+def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[str, int], as_json: bool) -> None:
+    if as_json:
+        planned = [{"command": job["argv"], "name": job["name"], "parameters": job["parameters"]} for job in jobs]
+        output.print_json({"ids": [], "jobs": planned, "skipped": skipped})
+        return
+    for job in jobs:
+        print(printable(shlex.join(job["argv"])))
+    _say(f"that would be {counted(len(jobs), 'job')}{_skipping(skipped)}. Nothing was submitted.")
+
+
+def tell(reply: dict[str, Any]) -> None:
+    group = f" in group {reply['group']}" if reply["group"] else ""
+    _say(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipping(reply['skipped'])}.")
+
+
+def _skipping(skipped: dict[str, int]) -> str:
+    return f"; skipped: {tally_text(skipped)}" if skipped else ""
+
+
+def _say(text: str) -> None:
+    print(f"gpuco: {printable(text)}", file=sys.stderr)

@@ -1,0 +1,79 @@
+"""Wait until jobs have ended. Exits 0 only if every one is done; Ctrl-C leaves them alone.
+
+It also returns, with 1, if the rest of a sweep is held because its first jobs failed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+from gpuco.cli import output
+from gpuco.cli.parser import Parser, chosen_jobs
+from gpuco.client.connection import call
+from gpuco.client.logs import reference_to
+from gpuco.client.reconnect import call_across_restarts, require_agent
+from gpuco.client.routing import routes
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
+from gpuco.common.units import ranges_text
+
+EXAMPLES = """
+gpuco wait 41 42 && python plot.py
+gpuco wait g3
+gpuco wait --all
+"""
+COMPLETES = ("queued", "held", "running")
+
+FAILURES_TOLD = 10
+
+
+def configure(parser: Parser) -> None:
+    parser.add_jobs(all_means="all your jobs; those that ended earlier count too")
+    parser.add_json()
+
+
+def run(options: argparse.Namespace) -> int:
+    everything, status = list[Any](), 0
+    for home, references in routes(Home(), chosen_jobs(options), options.cluster):
+        jobs = await_jobs(home, references, all_of_them=options.json)
+        unsuccessful = [job for job in jobs if job["state"] != "done"]
+        everything, status = everything + jobs, status | bool(unsuccessful)
+        if not options.json:
+            tell_of(home, unsuccessful)
+    if options.json:
+        output.print_json(everything)
+    return status
+
+
+def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[dict[str, Any]]:
+    """Without references, all the user's. Returns those that are not done, or all of them."""
+    require_agent(home)
+    # After a restart of the agent, @ must still mean the same jobs.
+    references = [call_across_restarts(home, "last_submission") if job == "@" else job for job in references]
+    which = {"jobs": references, "all_mine": not references, "unsuccessful_only": not all_of_them}
+    return list(call_across_restarts(home, "wait", None, **which))
+
+
+def tell_of(home: Home, unsuccessful: list[dict[str, Any]]) -> None:
+    for line in _account_of(home, unsuccessful):
+        print(printable(line), file=sys.stderr)
+
+
+def _account_of(home: Home, jobs: list[dict[str, Any]]) -> list[str]:
+    failed = [job for job in jobs if job["state"] == "failed"]
+    lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_TOLD]]
+    if lines:
+        lines[1:1] = [f"  | {line}" for line in call(home, "show", job=reference_to(failed[0]))["last_lines"] or ()]
+    if rest := failed[FAILURES_TOLD:]:
+        lines.append(f"Also failed: {ranges_text(job['id'] for job in rest)}.")
+    by_reason: dict[str, list[dict[str, Any]]] = {}
+    for job in (job for job in jobs if job["state"] != "failed"):
+        by_reason.setdefault(job["reason"], []).append(job)
+    for reason, (first, *others) in by_reason.items():
+        if others:
+            lines.append(f"Jobs {ranges_text(job['id'] for job in (first, *others))}: {reason}.")
+        else:
+            lines.append(f"Job {first['id']} ({first['name']}){' was' if reason == 'cancelled' else ':'} {reason}.")
+    return lines

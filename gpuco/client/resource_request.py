@@ -1,0 +1,62 @@
+"""What a job may ask for, from the names that the command line and Python share to those of a request."""
+
+from __future__ import annotations
+
+from gpuco.common.errors import InputError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+FIELDS = {
+    "vram": "vram_mib",
+    "cpus": "cpus",
+    "mem": "ram_mib",
+    "job_class": "declared_class",
+    "exclusive": "exclusive",
+    "mps": "mps",
+    "priority": "priority",
+    "time": "time_limit_s",
+    "estimate": "estimate_s",
+    "until_loss": "until_loss",
+    "preemptible": "preemptible",
+    "checkpoint": "checkpoint_signal",
+    "retries": "retries",
+    "max_running": "max_running",
+    "node": "node",
+    "move_after": "move_after_s",
+}
+TERMS = {
+    "group": "group",
+    "after": "after",
+    "after_any": "after_any",
+    "at": "delay_s",
+    "hold": "hold",
+    "skip_done": "skip_done",
+    "keep_going": "keep_going",
+    "notify": "notify",
+    "progress": "progress_pattern",
+}
+
+
+def resources(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that `submit` and `edit` share. An option that is missing or None is left out."""
+    wishes = {field: options[name] for name, field in FIELDS.items() if options.get(name) is not None}
+    request: dict[str, Any] = {"wishes": wishes}
+    if options.get("on") is not None:
+        request["on"] = options["on"]
+    if (gpus := options.get("gpus")) is not None:
+        wishes["fraction"] = gpus if isinstance(gpus, float) else None
+        request |= {"all_gpus": True} if gpus == "all" else {"gpus": 1 if wishes["fraction"] else gpus}
+    if options.get("checkpoint") and options.get("no_requeue"):
+        raise InputError("--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other.")
+    if options.get("checkpoint"):
+        wishes["preemptible"] = True
+    if options.get("no_requeue"):
+        wishes["may_requeue"] = False
+    return request
+
+
+def terms(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {term: options[name] for name, term in TERMS.items() if options.get(name)}

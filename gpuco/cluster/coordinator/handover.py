@@ -1,0 +1,244 @@
+"""Hands jobs to nodes, and follows them there.
+
+A hand-over is stored with a token before it is sent, and the node makes one job for one token. So it can be sent
+again after any failure. A job leaves a node only on that node's word, or if its user allowed that.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import secrets
+import sqlite3
+from dataclasses import replace
+from typing import Any
+
+from gpuco.client import command
+from gpuco.cluster.coordinator.members import Member, OutOfReachError
+from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.model.job import ENDED_STATES, Job, JobState
+from gpuco.model.plain import to_plain
+from gpuco.protocol.reasons import Reason, because
+from gpuco.queue.store.records import AttemptRecord, DecisionRecord, Handover, JobRecord
+
+REPORT_EVERY_S, RETRY_S, REST_S = 1.0, 0.5, 0.02  # real time
+CLOCK_SLACK_REAL_S = 1.0
+ABANDONED = "abandoned"  # the key of the jobs that were moved while a node may still run them
+
+
+class Handovers:
+    def __init__(self, desk: Coordinator) -> None:
+        self._desk, self._jobs = desk, desk.store.jobs
+        self._lost_at: dict[str, float] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
+
+    async def begin(self, job: Job, member: Member, why: Reason) -> None:
+        desk = self._desk
+        with desk.changing() as now:
+            number = max((number for _, number in self._jobs.attempts_of([job.id])), default=0) + 1
+            attempt = AttemptRecord(number, (), (), now, "", handover=Handover(member.name, secrets.token_hex(16)))
+            self._jobs.move([job.id], "running", why.text, now)
+            self._jobs.save_attempt(job.id, attempt)
+            desk.store.decisions.add(now, [job.id], DecisionRecord("start", why.code, why.text, state="running"))
+        desk.bound[job.id] = job
+        await self.settle(member)
+
+    async def take_back(self, job_id: int) -> None:
+        record = self._jobs.get(job_id)
+        if record and (handover := record.attempts[-1].handover) and handover.remote_id:
+            await (member := self._desk.members[handover.node]).ask("withdraw", job=str(handover.remote_id))
+            await self.settle(member)
+
+    async def follow(self, member: Member) -> None:
+        desk, seen = self._desk, -1
+        while desk.members.get(member.name) is member:
+            try:
+                news = member.ask("report", jobs=[], seen=-1 if member.problem else seen, patience_s=REPORT_EVERY_S)
+                await self._first_of(asyncio.ensure_future(news), member)
+                seen, before = await self.settle(member), seen
+                if seen != before:
+                    desk.changed.fire()
+                await asyncio.sleep(REST_S)
+            except (GpucoError, sqlite3.OperationalError) as error:
+                member.problem = member.problem or str(error)
+                with contextlib.suppress(sqlite3.OperationalError):
+                    self._move_what_may_be_moved(member)
+                await asyncio.sleep(RETRY_S)
+
+    async def settle(self, member: Member) -> int:
+        """Sends what the node has yet to hear, and takes in what it says. Returns its count of changes."""
+        async with self._turns.setdefault(member.name, asyncio.Lock()):
+            for record, attempt in self._on(member):
+                await self._send(member, record, attempt)
+            there = self._on(member)
+            remote_ids = [
+                attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
+            ]
+            report = await member.ask("report", jobs=remote_ids, seen=-1, patience_s=0)
+            lead_s = self._desk.clock.now() - report["now"]
+            if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._desk.clock.speed:
+                member.clock_lead_s = lead_s
+            member.cards, member.problem = member.on_our_clock(report["cards"]), None
+            self._lost_at.pop(member.name, None)
+            views = {view["origin"]: member.on_our_clock(view) | {"node": member.name} for view in report["jobs"]}
+            for record, attempt in self._on(member):
+                if attempt.handover and attempt.handover.remote_id in remote_ids:
+                    self._take_in(record, attempt, views.get(attempt.handover.token))
+            return int(report["count"])
+
+    def give_up_on(self, member: Member) -> None:
+        """For a node that will never be back."""
+        for record, attempt in self._on(member):
+            self._take_in(record, attempt, None)
+
+    async def _first_of(self, news: asyncio.Future[Any], member: Member) -> None:
+        """A cancel must not wait for the node to have news."""
+        changed = self._desk.changed
+        try:
+            while not news.done() and not any(
+                self._must_hear_of_cancel(*each) for each in self._on(member) if not member.problem
+            ):
+                ours = asyncio.ensure_future(changed.after(changed.count))
+                await asyncio.wait([news, ours], return_when=asyncio.FIRST_COMPLETED)
+                ours.cancel()
+            if news.done():
+                news.result()
+        finally:
+            news.cancel()
+
+    def _on(self, member: Member) -> list[tuple[JobRecord, AttemptRecord]]:
+        abandoned = self._abandoned()
+        return [
+            (record, attempt)
+            for record in self._jobs.get_all(sorted({*self._desk.bound, *(job_id for job_id, _ in abandoned)}))
+            for attempt in record.attempts
+            if attempt.handover and attempt.handover.node == member.name
+            if _is_current(record, attempt) or [record.job.id, attempt.number] in abandoned
+        ]
+
+    def _abandoned(self) -> list[list[int]]:
+        return list(self._desk.store.recall(ABANDONED) or ())
+
+    def _must_hear_of_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
+        is_unwanted = record.stop_grace_s is not None or not _is_current(record, attempt)
+        return is_unwanted and bool(attempt.handover and not attempt.handover.was_cancelled)
+
+    async def _send(self, member: Member, record: JobRecord, attempt: AttemptRecord) -> None:
+        assert attempt.handover is not None
+        job_id, handover = record.job.id, attempt.handover
+        if record.state == "queued" and attempt is record.attempts[-1]:  # it is back before the job went elsewhere
+            with self._desk.changing() as now:
+                self._jobs.move([job_id], "running", because("node_back", node=member.name).text, now)
+                self._forget(job_id, attempt)
+            self._desk.bound[job_id], record = record.job, replace(record, state="running")
+        if handover.remote_id is None:
+            try:
+                request = _submission(record, self._jobs.environment(job_id), member, handover.token)
+                request["terms"]["hold"] = self._must_hear_of_cancel(record, attempt)
+                handover = replace(handover, remote_id=(await member.ask("submit", **request))["ids"][0])
+            except OutOfReachError:
+                raise
+            except GpucoError as error:  # it has answered, so it has no such job
+                state: JobState = "failed" if isinstance(error, InputError) else "queued"
+                self._end(record, attempt, state, because("refused_by", node=member.name, why=str(error)), None)
+                return
+            self._save(job_id, attempt, handover)
+        if self._must_hear_of_cancel(self._jobs.get(job_id) or record, attempt):
+            with contextlib.suppress(InputError):
+                if (await member.ask("show", job=str(handover.remote_id)))["origin"] == handover.token:
+                    await member.ask("cancel", jobs=[str(handover.remote_id)], grace_s=record.stop_grace_s)
+            self._save(job_id, attempt, replace(handover, was_cancelled=True))
+
+    def _take_in(self, record: JobRecord, attempt: AttemptRecord, view: dict[str, Any] | None) -> None:
+        assert attempt.handover is not None
+        job_id, node = record.job.id, attempt.handover.node
+        if view is None:
+            self._end(record, attempt, "failed", because("gone_from", node=node), None)
+        elif (
+            view["state"] == "cancelled" and view["reason"] == because("withdrawn").text and record.stop_grace_s is None
+        ):
+            self._end(record, attempt, "queued", because("taken_back", node=node), view)
+        elif view["state"] in ENDED_STATES:
+            self._end(record, attempt, view["state"], because("as_told", text=view["reason"]), view)
+        elif _is_current(record, attempt):
+            before, self._desk.seen[job_id] = self._desk.seen.get(job_id), view
+            if not before or (before["state"], len(before["attempts"])) != (view["state"], len(view["attempts"])):
+                self._save(job_id, attempt, replace(attempt.handover, view=json.dumps(view)))
+
+    def _end(
+        self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: Reason, view: dict[str, Any] | None
+    ) -> None:
+        assert attempt.handover is not None
+        desk, job = self._desk, record.job
+        state = "cancelled" if state == "queued" and record.stop_grace_s is not None else state
+        with desk.changing() as now:
+            told = json.dumps(view) if view else attempt.handover.view
+            self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=told)))
+            self._forget(job.id, attempt)
+            if _is_current(record, attempt):
+                desk.lifecycle.move([job.id], state, why, now)
+                desk.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
+        if _is_current(record, attempt):
+            desk.bound.pop(job.id, None)
+            desk.seen.pop(job.id, None)
+
+    def _move_what_may_be_moved(self, member: Member) -> None:
+        desk = self._desk
+        lost_s = desk.clock.now() - self._lost_at.setdefault(member.name, desk.clock.now())
+        for record, attempt in self._on(member):
+            after_s = record.job.request.move_after_s
+            if (
+                after_s is not None
+                and lost_s >= after_s
+                and _is_current(record, attempt)
+                and record.stop_grace_s is None
+            ):
+                with desk.changing() as now:
+                    desk.store.keep(ABANDONED, [*self._abandoned(), [record.job.id, attempt.number]])
+                    desk.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)
+                desk.bound.pop(record.job.id, None)
+                desk.seen.pop(record.job.id, None)
+
+    def _save(self, job_id: int, attempt: AttemptRecord, handover: Handover) -> None:
+        with self._desk.changing():
+            self._jobs.save_attempt(job_id, replace(attempt, handover=handover))
+
+    def _forget(self, job_id: int, attempt: AttemptRecord) -> None:
+        if [job_id, attempt.number] in (abandoned := self._abandoned()):
+            self._desk.store.keep(ABANDONED, [each for each in abandoned if each != [job_id, attempt.number]])
+
+
+def _is_current(record: JobRecord, attempt: AttemptRecord) -> bool:
+    return record.state == "running" and attempt.number == record.attempts[-1].number
+
+
+def _submission(record: JobRecord, environment: dict[str, str], member: Member, token: str) -> dict[str, Any]:
+    """As the user would have made it there. The CPUs and the GPUCO_HOME of another machine would mean nothing."""
+    job, its, request = record.job, record.command, record.job.request
+    environment = {name: value for name, value in environment.items() if name != "GPUCO_HOME"}
+    environment |= {"GPUCO_NODE": member.name} | ({"GPUCO_HOME": member.gpuco_home} if member.gpuco_home else {})
+    variant: dict[str, Any] = {
+        "argv": its.argv,
+        "arguments": command.split_script(command.plain_words(list(its.argv)))[1],
+        "name": job.name,
+    }
+    variant |= {"program": its.program, "script": its.script, "files": its.files, "parameters": its.parameters}
+    surroundings = {
+        "directory": its.directory,
+        "umask": its.umask,
+        "limits": its.limits,
+        "cpus": [],
+        "niceness": its.niceness,
+    }
+    unused = [name for name in its.parameters if f"${name}" in job.arguments]
+    return {
+        "jobs": [variant],
+        "surroundings": surroundings | {"environment": environment},
+        "gpus": request.gpus,
+        "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
+        "wishes": to_plain(request.on_a_node),
+        "terms": {"origin": token, "progress_pattern": its.progress_pattern, "unused_parameters": unused},
+        "token": token,
+    }

@@ -1,0 +1,64 @@
+"""Shares what is learned of the user's jobs between nodes that have the same model of card."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sqlite3
+
+from gpuco.cluster.coordinator.members import Member
+from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.common.errors import GpucoError
+from gpuco.model.job import Kind
+from gpuco.model.plain import from_plain, to_plain
+from gpuco.model.profile import JobProfile, JobProfiles, Run
+from gpuco.schedule import events
+
+EVERY_S = 2.0  # real time
+SLACK_S = 60.0  # a run is dated by its end, which its agent hears of a moment later
+
+
+async def share_profiles(desk: Coordinator, user: str) -> None:
+    while True:
+        await asyncio.sleep(EVERY_S)
+        for member in desk.reachable:
+            with contextlib.suppress(GpucoError, sqlite3.OperationalError):
+                is_new, now = member.profiles_read_at is None, desk.clock.now() - member.clock_lead_s
+                since = 0.0 if member.profiles_read_at is None else member.profiles_read_at - SLACK_S * desk.clock.speed
+                news = _learn(
+                    desk, user, from_plain(JobProfiles, await member.ask("export_profiles", since=max(0.0, since)))
+                )
+                if is_new:
+                    await _teach(
+                        member, {kind: list(history.runs) for kind, history in desk.node.knowledge.histories.items()}
+                    )
+                member.profiles_read_at = now
+                for other in (other for other in desk.reachable if other is not member):
+                    await _teach(other, news)
+
+
+def _learn(desk: Coordinator, user: str, told: JobProfiles) -> dict[Kind, list[Run]]:
+    """Returns the runs that were new."""
+    news = {}
+    for profile in told.profile:
+        known = desk.node.knowledge.runs_of(kind := Kind(user, profile.directory, profile.program, profile.script))
+        runs = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
+        if len(runs) > len(known):
+            with desk.store.transaction:
+                desk.store.learned.replace_runs(kind, runs)
+            desk.feed(events.ProfileEdited(kind, tuple(runs)))
+            news[kind] = [run for run in desk.node.knowledge.runs_of(kind) if run not in known]
+    return news
+
+
+async def _teach(member: Member, runs: dict[Kind, list[Run]]) -> None:
+    models = {"", *(card["name"] for card in member.cards)}  # a run without a card holds anywhere
+    profiles = [
+        JobProfile(kind.directory, kind.program, kind.script, fitting)
+        for kind, its in runs.items()
+        if (fitting := tuple(run for run in its if run.gpu_name in models))
+    ]
+    for first in range(0, len(profiles), 100):
+        await member.ask(
+            "import_profiles", profiles=to_plain(JobProfiles(profile=tuple(profiles[first : first + 100])))
+        )

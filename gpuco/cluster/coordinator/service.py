@@ -1,0 +1,115 @@
+"""The cluster's queue. It is stored and changed as a node's is, but its jobs are handed to nodes, not started."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from gpuco.agent.gpus.card_locks import CardLocks
+from gpuco.cluster.coordinator.members import Member
+from gpuco.common.errors import InputError
+from gpuco.common.paths import Home
+from gpuco.model.config import Config
+from gpuco.model.job import Job, Request
+from gpuco.model.plain import suggest
+from gpuco.model.policy import Policy
+from gpuco.protocol.reasons import because
+from gpuco.queue.clock import Clock
+from gpuco.queue.housekeeping import keep_house
+from gpuco.queue.service import Desk
+from gpuco.queue.store import Store
+from gpuco.schedule import events
+from gpuco.schedule.core import Core
+
+if TYPE_CHECKING:
+    from gpuco.cluster.coordinator.views import ClusterViews
+
+ID_PREFIX = "c"
+
+
+class Coordinator(Desk):
+    def __init__(self, home: Home, store: Store, clock: Clock, policy: Policy, config: Config) -> None:
+        super().__init__(home, store, clock, Core(policy, config, store.knowledge()), CardLocks(None))
+        self.members = {name: Member(name, member_id) for name, member_id in (store.recall("members") or {}).items()}
+        self.seen: dict[int, dict[str, Any]] = {}  # by job: the latest view from its node
+        self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
+        self.pauses = 0  # requests during which no job may be placed
+        self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
+        self._intake.begin()
+        self.feed()
+        self.tasks.start(self._notifier.run())
+        self.tasks.start(keep_house(self))
+
+    def feed(self, *batch: events.Event) -> None:
+        self.core.apply(self.clock.now(), *self._intake.news(), *batch)
+
+    def catch_up(self) -> None:
+        self.feed()
+
+    def views(self, viewer: str | None) -> ClusterViews:
+        from gpuco.cluster.coordinator.views import ClusterViews
+
+        return ClusterViews(self)
+
+    def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
+        """The node is told as soon as it can be."""
+        with self.changing():
+            for job_id in job_ids:
+                self.store.jobs.set_stopping(job_id, grace_s, because("stopping").text)
+
+    def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
+        if not (all_gpus or on):
+            return replace(request, gpus=request.gpus if gpus is None else gpus, on=request.on if on is None else ())
+        if request.node is None:
+            raise InputError("--on and --gpus all speak of one node's cards. Add --node NAME.")
+        uuids = {card["index"]: card["uuid"] for card in self.member(request.node).cards}
+        for index in set(on or ()) - uuids.keys():
+            raise InputError(f"{request.node} has no GPU {index}. `gpuco gpus --cluster` lists them.")
+        chosen = tuple(uuids[index] for index in sorted(set(on or ())))
+        return replace(request, on=chosen, gpus=gpus or len(chosen) or max(1, len(uuids)))
+
+    def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
+        """The nodes are asked the rest."""
+        if request.node is not None:
+            self.member(request.node)
+        return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
+
+    @contextlib.contextmanager
+    def placing_nothing(self) -> Iterator[None]:
+        self.pauses += 1
+        try:
+            yield
+        finally:
+            self.pauses -= 1
+            self.changed.fire()
+
+    def standing_by(self) -> list[Job]:
+        """Those that wait in a node's queue, and have never started."""
+        return [self.bound[i] for i, view in self.seen.items() if view["state"] == "queued" and not view["attempts"]]
+
+    def label_of(self, node: str, remote_id: int, otherwise: str | None = None) -> str:
+        """Of a job that a node names by its own id."""
+        ours = (
+            str(self.store.label(job_id))
+            for job_id, view in self.seen.items()
+            if (view["node"], view["id"]) == (node, remote_id)
+        )
+        return next(ours, f"{node}:{remote_id}" if otherwise is None else otherwise)
+
+    def cards_by_node(self) -> dict[str, int]:
+        return {member.name: len(member.cards) for member in self.reachable if member.cards}
+
+    @property
+    def reachable(self) -> list[Member]:
+        return [member for member in self.members.values() if not member.problem]
+
+    def member(self, name: str) -> Member:
+        if name not in self.members:
+            raise InputError(f"There is no node {name!r} in the cluster. {suggest(name, self.members)}")
+        return self.members[name]
+
+    def save_members(self) -> None:
+        with self.changing():
+            self.store.keep("members", {name: member.member_id for name, member in self.members.items()})

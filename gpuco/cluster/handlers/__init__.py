@@ -1,0 +1,1 @@
+"""The handlers of the requests that a cluster answers differently from a node."""

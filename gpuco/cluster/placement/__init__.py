@@ -1,0 +1,1 @@
+"""Chooses a node for each job, from the nodes' bids."""

@@ -1,0 +1,122 @@
+"""Binds each job to a node as late as possible: when that node could start it at once.
+
+The exception is the first in line, if it needs several cards or the nodes have queues of their own. It would
+never find a node free, so it stands by in the queue of the best one, and is taken back if another comes free.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator
+
+from gpuco.cluster.coordinator.handover import Handovers
+from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.cluster.placement.bidding import Tender, all_bids
+from gpuco.common.errors import GpucoError
+from gpuco.model.job import Job
+from gpuco.protocol.reasons import Reason, because
+from gpuco.schedule.bid import Bid
+from gpuco.schedule.placer import Placer, Price, cluster_snapshot, in_view, next_in_line, worth_asking_about
+
+ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
+
+
+class Dispatcher:
+    def __init__(self, desk: Coordinator, handovers: Handovers) -> None:
+        self._desk, self._handovers, self._placer = desk, handovers, Placer()
+
+    async def run(self) -> None:
+        desk = self._desk
+        while True:
+            seen = desk.changed.count
+            with contextlib.suppress(sqlite3.OperationalError, GpucoError):  # the next round tries again
+                desk.feed()
+                desk.open_time_gates()
+                await self._take_back_what_waits()
+                if await self._place_one():
+                    continue
+            await asyncio.sleep(REST_S)
+            await desk.changed.after(seen, ROUND_EVERY_S)
+
+    async def _place_one(self) -> bool:
+        desk, backlog = self._desk, self._desk.node.backlog
+        self._placer.begin_round(backlog.jobs.__contains__)
+        obstacles, may_stand_by = {}, not self._standing_by()
+        async for job, bids in self._line_with_bids():
+            if desk.pauses:
+                return False
+            if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
+                return True
+            prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
+            price = self._placer.choose(job.id, prices, bids, desk.node.now)
+            if not price and prices and may_stand_by and (job.request.gpus > 1 or bids[prices[0].node].has_own_queue):
+                await self._bind(job, prices[0], because("stands_by", node=prices[0].node))
+                return True
+            if price and price.starts_now:
+                await self._bind(job, price, _why(price, prices, bids))
+                return True
+            may_stand_by &= not prices
+            passed_over = price and f"free, but it should end sooner on {price.node}"
+            obstacles[job.id] = {
+                name: bid.refusal or bid.obstacle or passed_over or "free" for name, bid in bids.items()
+            }
+        desk.obstacles = obstacles
+        return False
+
+    async def _line_with_bids(self) -> AsyncIterator[tuple[Job, dict[str, Bid]]]:
+        """The nodes are asked about a few jobs at a time, for as long as one of them might have room."""
+        desk = self._desk
+        line = next_in_line(cluster_snapshot(desk.core, desk.bound.values()))
+        while line := [job for job in line if job.id in desk.node.backlog.jobs]:
+            jobs = list(in_view(line, lambda job: job.step.home if job.step else None))
+            asked = list(zip(jobs, await self._bids(jobs), strict=True))
+            for job_and_bids in asked:
+                yield job_and_bids
+            line = worth_asking_about(line, asked)
+
+    async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
+        store = self._desk.store.jobs
+        records = store.get_all([job.id for job in jobs])
+        tenders = [Tender.of(record.job, record.command, store.environment(record.job.id)) for record in records]
+        return await all_bids(self._desk.members.values(), tenders) if tenders else []
+
+    async def _bind(self, job: Job, price: Price, why: Reason) -> None:
+        await self._handovers.begin(job, self._desk.members[price.node], why)
+
+    def _standing_by(self) -> list[Job]:
+        """One on a node out of reach cannot be taken back, and must hold up no other."""
+        reachable = {member.name for member in self._desk.reachable}
+        return [job for job in self._desk.standing_by() if self._desk.seen[job.id]["node"] in reachable]
+
+    async def _take_back_what_waits(self) -> None:
+        jobs = self._standing_by()
+        for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+            there = self._desk.seen.get(job.id, {}).get("node")
+            if any(bid.starts_now for name, bid in bids.items() if name != there):
+                with contextlib.suppress(GpucoError):
+                    await self._handovers.take_back(job.id)
+
+    def _transfers_s(self, job: Job) -> dict[str, float]:
+        """Each job of a step that it needs is taken to have left an equal part of the output on its node."""
+        seconds = dict.fromkeys(self._desk.members, 0.0)
+        for group_id, transfer_s in job.step.inputs_s.items() if job.step else ():
+            places = self._desk.store.jobs.nodes_of_group(int(group_id))
+            for name in seconds if places else ():
+                seconds[name] += transfer_s * (1 - places.get(name, 0) / sum(places.values()))
+        return seconds
+
+    def _pulls_s(self, job: Job) -> dict[str, float]:
+        step = job.step
+        return {name: step.pull_s for name in self._desk.members if name != step.home} if step else {}
+
+
+def _why(price: Price, prices: list[Price], bids: dict[str, Bid]) -> Reason:
+    other = next((each for each in prices if each is not price), None)
+    if other is None:
+        return because("only_node", node=price.node)
+    if other.starts_now and bids[other.node].memory_rivals > bids[price.node].memory_rivals:
+        return because("apart_from_memory", node=price.node, other=other.node)
+    facts = {"node": price.node, "other": other.node, "end_s": price.run_s, "other_s": other.wait_s + other.run_s}
+    return because("best_node", **facts)

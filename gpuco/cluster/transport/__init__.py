@@ -1,0 +1,1 @@
+"""Carries requests between nodes. It is the only part that knows Ray."""

@@ -1,0 +1,156 @@
+"""This node's Ray driver. On the head it runs the coordinator. Elsewhere it passes commands on to the head."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+import os
+import secrets
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import gpuco
+from gpuco.agent.ops.systemd import start_logging
+from gpuco.cluster import head
+from gpuco.cluster.coordinator.members import OutOfReachError, parse_reply
+from gpuco.cluster.membership import Membership, problem_path
+from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
+from gpuco.cluster.transport.relay import Relay
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.paths import Home
+from gpuco.queue.supervision.launcher import bind_afresh
+from gpuco.server.access import peer_of, user_name
+
+HEAD_RELAY = "head"
+HELLO_EVERY_S, HEAD_PATIENCE_S, RAY_PATIENCE_S = 1.0, 15.0, 120.0
+
+log = logging.getLogger(__name__)
+
+
+class RayChannel:
+    """The way to one node's relay."""
+
+    def __init__(self, actor_name: str) -> None:
+        self.actor_name = actor_name
+        self.actor: Any = None
+
+    async def invoke(self, method: str, timeout_s: float | None, *arguments: Any) -> Any:
+        reference = None
+        try:
+            self.actor = self.actor or await asyncio.wait_for(
+                asyncio.to_thread(ray.get_actor, self.actor_name), timeout_s
+            )
+            reference = getattr(self.actor, method).remote(*arguments)
+            return await asyncio.wait_for(asyncio.wrap_future(reference.future()), timeout_s)
+        except (ray.exceptions.RayError, ValueError, asyncio.TimeoutError):
+            self.actor = None
+            raise OutOfReachError("it does not answer") from None
+        except asyncio.CancelledError:
+            if reference is not None:
+                ray.cancel(reference)
+            raise
+
+
+def main(scratch: str | None = None) -> int:
+    start_logging()
+    os.umask(0o077)
+    home = Home()
+    membership = Membership.load(home)
+    assert membership is not None
+    try:
+        _connect(membership, scratch)
+        asyncio.run(_serve(home, membership))
+    except Exception as error:
+        log.error(
+            "The link ends: %s", error, exc_info=not isinstance(error, (GpucoError, ConnectionError, RuntimeError))
+        )
+        problem_path(home).write_text(str(error).strip() or repr(error))
+        return GIVE_UP if isinstance(error, InputError) else 1
+    return 0
+
+
+def _connect(membership: Membership, scratch: str | None) -> None:
+    deadline = time.monotonic() + RAY_PATIENCE_S
+    while scratch and not (list(Path(scratch).glob("session_2*/sockets/raylet*")) and is_listening(membership.address)):
+        if time.monotonic() > deadline:
+            raise GpucoError("Ray did not start.")
+        time.sleep(0.1)
+    namespace = f"gpuco-{user_name(os.getuid())}"
+    ray.init(
+        membership.address,
+        namespace=namespace,
+        log_to_driver=False,
+        _temp_dir=scratch,
+        _node_ip_address=membership.node_ip,
+    )
+
+
+async def _serve(home: Home, membership: Membership) -> None:
+    own = RayChannel(HEAD_RELAY if membership.is_head else f"relay-{secrets.token_hex(8)}")
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"name": own.actor_name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 10_000}
+    relay = ray.remote(Relay).options(**options).remote(home.socket, home.cluster().socket)  # it lives while this does
+    if await own.invoke("uid", RAY_PATIENCE_S) != os.getuid():
+        raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
+    hello = {"name": membership.name, "member_id": membership.member_id, "relay": own.actor_name}
+    hello |= {"user": user_name(os.getuid()), "version": gpuco.__version__, "gpuco_home": home.chosen or ""}
+    duties = [_stay_in_touch(home, membership, hello, own)]
+    duties += [head.coordinate(home, RayChannel)] if membership.is_head else [_pass_commands_on(home)]
+    ended, _ = await asyncio.wait(map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED)
+    ray.kill(relay)
+    ended.pop().result()
+
+
+async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, str], own: RayChannel) -> None:
+    """It raises when the head or this node's own relay has gone, and the keeper then starts afresh."""
+    to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
+    while time.monotonic() - heard_at < HEAD_PATIENCE_S:
+        with contextlib.suppress(OutOfReachError):
+            await own.invoke("uid", HEAD_PATIENCE_S)
+            parse_reply(await to_head.invoke("call", HEAD_PATIENCE_S / 3, "cluster", "hello", hello))
+            heard_at = time.monotonic()
+            problem_path(home).unlink(missing_ok=True)
+        await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
+    raise GpucoError(f"The head at {membership.address} is out of reach.")
+
+
+async def _pass_commands_on(home: Home) -> None:
+    listener = socket.socket(socket.AF_UNIX)
+    bind_afresh(listener, Path(home.cluster().socket))
+    talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
+    await (await asyncio.start_unix_server(talk, sock=listener, limit=MOST_REQUEST_BYTES)).serve_forever()
+
+
+async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """If the head does not answer it just hangs up, and the client takes that as it would from an agent."""
+
+    async def copy(replies: Any) -> None:
+        with contextlib.suppress(ray.exceptions.RayError, OSError):
+            async for reference in replies:
+                writer.write(await reference)
+                await writer.drain()
+
+    with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, OutOfReachError):
+        if peer_of(writer.get_extra_info("socket")).owner.uid == os.getuid():
+            line = await reader.readline()
+            await to_head.invoke("uid", HEAD_PATIENCE_S / 3)
+            replies = to_head.actor.stream.remote("cluster", line)
+            tasks = [asyncio.ensure_future(copy(replies)), asyncio.ensure_future(reader.read(1))]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not tasks[0].done():
+                ray.cancel(replies)
+            for task in tasks:
+                task.cancel()
+
+
+if __name__ == "__main__":
+    os._exit(main(*sys.argv[1:]))  # Ray's own way out waits for a head that may be gone

@@ -1,0 +1,126 @@
+"""Keeps Ray and the link running on this node, and starts both afresh when either ends, as when the head was lost."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from gpuco.cluster.membership import MARK, Membership, folder_of, log_path, problem_path, ray_environment
+from gpuco.common.paths import Home
+
+POLL_S, REST_S = 0.2, 2.0
+OBJECT_STORE_BYTES = 80_000_000  # Ray's least
+GIVE_UP = 2  # the link's exit status when trying again cannot help
+
+
+def main() -> None:
+    home = Home()
+    membership = Membership.load(home)
+    assert membership is not None
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    while True:
+        if not membership.runs_rays_head and not is_listening(membership.address):
+            problem_path(home).write_text(f"The head at {membership.address} is out of reach.")
+        elif _run_once(home, membership) == GIVE_UP:
+            return
+        time.sleep(REST_S)
+
+
+def is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with (
+        contextlib.suppress(OSError, ValueError, OverflowError),
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5),
+    ):
+        return True
+    return False
+
+
+def processes_of(home: Home) -> list[psutil.Process]:
+    """Those that carry its mark, and their children: Ray's actors write their titles over their environment."""
+    found: dict[int, psutil.Process] = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.uids().real == os.getuid() and process.environ().get(MARK) == str(folder_of(home)):
+                found |= {each.pid: each for each in (process, *process.children(recursive=True))}
+    found.pop(os.getpid(), None)
+    return list(found.values())
+
+
+def is_running(home: Home) -> bool:
+    for process in processes_of(home):
+        with contextlib.suppress(psutil.Error):
+            if __spec__.name in process.cmdline():
+                return True
+    return False
+
+
+def end_all(home: Home) -> None:
+    """Ray keeps nothing that gpuco needs, and the queue's database outlasts a kill."""
+    for _ in range(100):
+        alive = []
+        for process in processes_of(home):
+            with contextlib.suppress(psutil.Error):
+                alive += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+                process.kill()
+        if not alive:
+            break
+        time.sleep(0.05)
+    Path(home.cluster().socket).unlink(missing_ok=True)
+    link = folder_of(home) / "ray"
+    if link.is_symlink():
+        shutil.rmtree(link.resolve(), ignore_errors=True)
+        link.unlink()
+
+
+def _run_once(home: Home, membership: Membership) -> int | None:
+    children, environment = list[subprocess.Popen[bytes]](), ray_environment(home)
+    try:
+        link_argv = [sys.executable, "-m", "gpuco.cluster.transport.link"]
+        if not membership.is_attached:
+            # Its sockets are there, so the path must be short.
+            scratch = tempfile.mkdtemp(prefix="gpuco-ray-", dir="/tmp")
+            (folder_of(home) / "ray").symlink_to(scratch)
+            children.append(subprocess.Popen(_ray_argv(membership, scratch), env=environment))
+            link_argv += [scratch]
+        children.append(subprocess.Popen(link_argv, env=environment))
+        while all(child.poll() is None for child in children):
+            time.sleep(POLL_S)
+        if children[-1].returncode is None:
+            problem_path(home).write_text(f"Ray has ended here. See {log_path(home)}")
+        return children[-1].returncode
+    finally:
+        end_all(home)
+        for child in children:
+            child.wait()
+
+
+def _ray_argv(membership: Membership, scratch: str) -> list[str]:
+    """Ray is given no CPUs or GPUs to hand out, and free ports, so that several users can each have their own."""
+    argv = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
+    argv += ["--num-cpus=0", "--num-gpus=0", f"--object-store-memory={OBJECT_STORE_BYTES}", f"--temp-dir={scratch}"]
+    argv += [
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+        "--dashboard-agent-listen-port=0",
+        "--include-log-monitor=false",
+    ]
+    argv += [f"--node-ip-address={membership.node_ip}"] if membership.node_ip else []
+    if membership.is_head:
+        port = membership.address.rpartition(":")[2]
+        return [*argv, "--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"]
+    return [*argv, f"--address={membership.address}"]
+
+
+if __name__ == "__main__":
+    main()

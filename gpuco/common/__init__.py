@@ -1,0 +1,1 @@
+"""Errors, paths, limits and text, for every layer. It uses the standard library only."""

@@ -1,0 +1,215 @@
+"""A reason is a code and its facts. This is the one place where they become words."""
+
+from __future__ import annotations
+
+import string
+from dataclasses import dataclass
+from typing import Any
+
+from gpuco.common.units import counted, duration_text, memory_text
+
+WORDING = {
+    # Why a card is not taken
+    "lost": "lost: {problem}",
+    "denied": "not accessible: {problem}",
+    "excluded": "left out by the config",
+    "drained": "drained, so it takes no new job",
+    "draining": "drained; {jobs:jobs} may finish",
+    "undrained": "takes jobs again",
+    "fatal_xid": "set aside after Xid {xid}, {meaning}; reset it, then `gpuco resume`",
+    "failing": "set aside, since CUDA failed on it in {count} jobs in a row; it is tried again in {left_s:duration}",
+    "xid": "the driver reported Xid {xid}",
+    "xid_on_its_card": "the driver reported Xid {xid} on GPU {gpu}",
+    "locked": "taken by another gpuco agent",
+    "no_reading": "waiting for a fresh reading",
+    "running": "running {jobs:jobs}",
+    "stray": "in use by job {job}, which was not given this card",
+    "releasing": "waiting for job {job}'s memory to be freed",
+    "outside_active": "in use outside gpuco: pid {pid} is active",
+    "outside_large": "in use outside gpuco: pid {pid} holds {used_mib:memory}",
+    "outside_exclusive": "in use outside gpuco: pid {pid}, and the card takes one process only",
+    "outside_hidden": "in use by a process that NVML does not identify",
+    "near_limit": "cooling: {temperature_c:celsius}, and its hard limit is {limit_c:celsius}",
+    "not_asked_for": "not among the cards asked for",
+    "mig_instance": "a MIG instance, which a multi-GPU job cannot use",
+    "too_small": "needs {need_mib:memory}, has {capacity_mib:memory} in all",
+    "short_of_memory": "needs {need_mib:memory}, has {free_mib:memory} free",
+    "reserved": "reserved for job {job}, which needs {gpus:gpus}{is_overdue:overdue}",
+    "free": "free",
+    # Why a card is not shared
+    "unshared": "running {jobs:jobs}; not shared: {why}",
+    "alone_by_request": "job {job} runs alone",
+    "other_user": "job {job} is another user's",
+    "memory_unknown": "job {job}'s memory is not known yet",
+    "long_and_unproven": "job {job} is long, and two runs have yet to agree on its memory",
+    "outgrown": "job {job} has outgrown its known memory",
+    "untraced": "its use cannot be traced to them",
+    "making_way": "job {job} is starting, ending or paused",
+    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is set aside for {jobs:jobs}",
+    "card_full": "it takes no more jobs",
+    "no_gain": "sharing would change the work done by {gain:+.0%} of a card, too little",
+    "bad_pair": "it went badly beside job {job}'s kind before",
+    # Cooldowns
+    "limiting": "lowering its power limit, to hold {ceiling_c:celsius}",
+    "limit_restored": "its power limit is restored",
+    "limit_refused": "its power limit cannot be set ({problem}), so {ceiling_c:celsius} is held by pauses",
+    "pausing": "paused now and then, to hold GPU {gpu} under {ceiling_c:celsius}",
+    "cannot_hold": "GPU {gpu} is over {ceiling_c:celsius}, but no power limit can help, and this job cannot be paused",
+    "ceiling_cost": "holding {ceiling_c:celsius} cost it about {lost_s:duration}, {share:.0%} of its run",
+    "cooling": "cooling: {temperature_c:celsius}, throttled for {throttled_s:duration}; "
+    "resumes at {resume_c:celsius} or in {left_s:duration}",
+    "levelling": "cooling: {temperature_c:celsius}; every job starts from {resume_c:celsius}, "
+    "or in {left_s:duration} at the latest",
+    "resting": "resting: the policy's fixed rest ends in {left_s:duration}",
+    "cooled": "cooldown over after {cooled_s:duration}, at {temperature_c:celsius}",
+    # Why a job waits
+    "host_reserved": "the host is kept for job {job}, which needs {need}",
+    "next_in_turn": "the policy runs one job at a time, and job {job} is next",
+    "not_worth_preempting": "pre-empting a job for it would not pay",
+    "awaits_checkpoint": "waiting for {jobs:jobs} to checkpoint and exit for it",
+    "no_card": "waiting for {gpus:gpus}; {usable} free for it",
+    "no_cpu_slot": "all {slots} slots for CPU jobs are taken",
+    "host_full": "needs {need} of the host, and running jobs leave {left}",
+    "one_at_a_time": "the policy runs one job at a time, and job {job} is running",
+    "card_blocked": "GPU {gpu}: {why}",
+    "cannot_run": "it no longer fits this node. {problem}",
+    "node_drained": "the node is drained; `gpuco resume` ends that",
+    "disk_full": "no job starts until the agent's disk has room ({problem})",
+    "no_driver": "waiting for the driver. {problem}",
+    "user_jobs_full": "{user} may run at most {most} at a time",
+    "user_gpus_full": "{user} may have at most {gpus:gpus} at a time",
+    "recovered": "held, since the database was recovered; `gpuco release` it unless it has run",
+    "group_full": "its group runs at most {most} at a time",
+    "needs": "waiting for {what} to {verb}",
+    "not_yet": "set to start in {left_s:duration}",
+    "held": "held until `gpuco release`",
+    "released": "released",
+    "tripped": "held, since the first {count} jobs of {group} all failed at once; see `gpuco show {job}`",
+    "stranded": "will not run, since {what} {ending}; it comes back if that is retried",
+    "unstranded": "queued again, since what it needs is being retried",
+    "retried": "queued again by `gpuco retry`",
+    "edited": "edited",
+    "moved_to_front": "moved to the front",
+    "its_turn": "waiting for its turn",
+    # Why a job went next
+    "oldest": "it was the oldest job that could start",
+    "shortest": "it was the shortest waiting job, counting the time waited: {run_s:duration} ({source})",
+    "critical_path": "of its pipeline's steps that were ready, it had the longest way ahead",
+    "longest_queue": "its kind had the most jobs waiting",
+    "backfill": "it should end before job {job}, for which the card is reserved, can start",
+    "preempts": "job {job} was paused for it, which saves {saved_s:duration} of waiting",
+    "preempted_for_it": "{jobs:jobs} had been pre-empted for it",
+    "priority": "its priority of {priority} came first",
+    "fair_share": "its user had used fewer cards lately, or had waited longer for one",
+    "fronted": "it had been moved to the front",
+    "overdue": "{times:other_jobs} had overtaken it, so it was next",
+    "try_unknown": "its kind was new, and one run tells about the {others} more that wait",
+    "shares_best": "it gains more from sharing a card than job {job} would",
+    "cool_after_hot": "a cool job after a hot one lets the card recover for free",
+    "hot_after_cool": "the card had cooled, so it was a hot job's turn",
+    "avoids_contention": "job {job} would have contended for memory with {rivals:jobs}",
+    "instead_of_idling": "job {job} is hot and had to wait for a cooler card; this one could run meanwhile",
+    "others_blocked": "job {job}, which was ahead of it, could not start",
+    # Why on those cards
+    "only_choice": "no other card was free for it",
+    "asked_for": "those were the cards asked for",
+    "first_of_equals": "the free cards were equally good, so it took the first",
+    "most_headroom": "it had the best thermal position: {headroom_c:celsius} of headroom, {hot} hot neighbours",
+    "best_forecast": "its thermal model forecast the most headroom for this job: {headroom_c:celsius}",
+    "spares_cool_card": "a cool job takes the warm card, which leaves the cooler ones to hot jobs",
+    "away_from_memory": "it was furthest from memory-intensive {rivals:jobs}",
+    "closest_cards": "those were the closest free cards to each other",
+    "fastest": "it was the fastest free card",
+    "packed": "it was the fullest choice, which keeps other cards whole",
+    "shares": "its {need_mib:memory} fit beside {jobs:jobs}, and sharing gets {gain:+.0%} of a card more done",
+    "fraction_fits": "its fraction of the card fits beside {jobs:jobs}",
+    "beside_paused": "its memory fits beside job {job}, which is paused",
+    "no_gpu": "it needs no GPU",
+    "expected": "expected {job_class} ({evidence})",
+    "after_cooldown": "GPU {gpu} had cooled for {cooled_s:duration} first",
+    # In a cluster
+    "only_node": "sent to {node}, the only node that could run it",
+    "best_node": "sent to {node}, to end in about {end_s:duration}; on {other} that would be {other_s:duration}",
+    "apart_from_memory": "sent to {node}, away from memory-intensive work on {other}",
+    "stands_by": "sent to wait its turn on {node}; it moves if another node comes free first",
+    "withdrawn": "handed back to the cluster before it started",
+    "taken_back": "taken back from {node}, since another node came free",
+    "refused_by": "{node} refused it: {why}",
+    "out_of_reach": "{node} is out of reach; the job may well be running there",
+    "moved_from": "queued again, since {node} is out of reach and --move-after allows it",
+    "node_back": "{node} answers again, so it stays there",
+    "gone_from": "{node} is gone or no longer has it, so its result is unknown",
+    "as_told": "{text}",
+    # What became of it
+    "superseded": "cancelled, since its pipeline was run again",
+    "started": "started on {gpus:cards} after waiting {waited_s:duration}",
+    "stopping": "cancelled; waiting for it to end",
+    "paused_for": "paused to let job {job} run",
+    "paused_by_heat": "paused for a moment, to hold the temperature ceiling",
+    "resumed": "resumed",
+    "checkpointing": "sent {signal} to checkpoint, so that job {job} can start",
+    "preempted": "it was pre-empted, and is queued again",
+    "preempted_by_force": "signal {signal} ended it as it was pre-empted, so it may not have saved; it is queued again",
+    "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
+    "out_of_memory": "ran out of GPU memory (exit code {code})",
+    "retry_alone": "ran out of memory in its first hour on a shared card, so it is queued again to run alone",
+    "out_of_memory_shared": "ran out of GPU memory (exit code {code}) on a card that gpuco shared with other jobs; "
+    "a retry runs it alone",
+    "oom_killed": "killed for lack of RAM, most likely by the kernel's OOM killer (exit code {code})",
+    "retrying": "{why}; it is queued again for retry {number} of {retries}",
+    "terminal_gone": "its terminal went away",
+    "notify_failed": "its --notify command failed: {why}. See {log}",
+    "no_mps": "the MPS daemon no longer runs, so it runs without",
+    "strayed": "NVML shows it on GPU {gpu}, which it was not given",
+    "finished": "finished",
+    "exit_code": "exited with code {code}",
+    "signalled": "killed by {signal}",
+    "time_limit": "reached its time limit of {limit_s:duration}",
+    "trial_over": "profiled for {limit_s:duration}, and then ended",
+    "cancelled": "cancelled",
+    "cannot_start": "could not start: {detail}",
+    "never_launched": "its launch was interrupted before the program began, so it is queued again",
+    "reboot": "the machine rebooted while it ran",
+    "unsupervised": "its supervisor was killed, so its exit code is unknown",
+    "leftovers": "ended {count:processes} that it left behind",
+    "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
+    "policy_changed": "the policy is now {name}",
+    "card_back": "answers again",
+}
+
+
+class _Wording(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        match format_spec:
+            case "duration":
+                return duration_text(value)
+            case "memory":
+                return memory_text(value)
+            case "celsius":
+                return "an unknown temperature" if value is None else f"{value:.0f} °C"
+            case "jobs" | "cards":
+                noun = "job" if format_spec == "jobs" else "GPU"
+                return f"{noun}{'s' * (len(value) > 1)} {', '.join(map(str, value))}" if value else f"no {noun}"
+            case "overdue":
+                return " and is overdue" if value else ""
+            case "gpus" | "other_jobs" | "processes":
+                return counted(value, {"gpus": "GPU", "other_jobs": "other job", "processes": "process"}[format_spec])
+        return super().format_field(value, format_spec)
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    facts: dict[str, Any]
+
+    @property
+    def text(self) -> str:
+        return _Wording().vformat(WORDING[self.code], (), self.facts)
+
+    def __str__(self) -> str:
+        """Its text, so that one reason can be a fact of another."""
+        return self.text
+
+
+def because(code: str, /, **facts: Any) -> Reason:
+    return Reason(code, facts)

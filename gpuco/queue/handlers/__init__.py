@@ -1,0 +1,1 @@
+"""The handlers of the requests that every queue answers."""

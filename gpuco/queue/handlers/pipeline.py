@@ -1,0 +1,166 @@
+"""Takes in a pipeline, whole or not at all. Each step is a group that comes after the groups that it needs."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_STEPS
+from gpuco.common.threads import in_a_thread
+from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
+from gpuco.model.plain import Between, Count, SchemaError
+from gpuco.pipeline.graph import Task, paths_ahead_s
+from gpuco.pipeline.homes import best_ties
+from gpuco.pipeline.rehearsal import Tie
+from gpuco.protocol.reasons import because
+from gpuco.queue.handlers.caller import Caller, check_group_name
+from gpuco.queue.handlers.checks import check_room
+from gpuco.queue.handlers.submit import Surroundings, Terms, Variant, add_batch, prepare, title_of
+from gpuco.queue.store.documents import digest
+from gpuco.queue.store.jobs import in_states
+from gpuco.queue.store.records import GroupRecord, NewJob
+from gpuco.schedule.state.needs import demand_of
+
+
+@dataclass(frozen=True)
+class StepRequest:
+    group: str
+    jobs: tuple[Variant, ...]
+    needs: tuple[str, ...] = ()
+    output_mib: Annotated[float, Between(0)] = 0.0
+    gpus: Count | None = None
+    all_gpus: bool = False
+    on: tuple[Count, ...] = ()
+    wishes: Request = Request()
+    terms: Terms = Terms()
+
+
+async def pipeline(
+    caller: Caller,
+    steps: tuple[StepRequest, ...],
+    surroundings: Surroundings,
+    bandwidth_mib_s: Annotated[float, Between(0.001)],
+    resume: bool = False,
+    token: str | None = None,
+) -> dict[str, Any]:
+    desk, store = caller.agent, caller.agent.store
+    if not 0 < len(steps) <= MOST_STEPS or sum(len(step.jobs) for step in steps) > MOST_JOBS_IN_A_SWEEP:
+        raise InputError(f"A pipeline has from 1 to {MOST_STEPS:,} steps, and at most {MOST_JOBS_IN_A_SWEEP:,} jobs.")
+    by_name, new = (
+        {step.group: step for step in steps},
+        {step.group: prepare_step(caller, step, surroundings) for step in steps},
+    )
+    graph = {name: _task(caller, step, new[name], bandwidth_mib_s) for name, step in by_name.items()}
+    try:
+        ahead_s = paths_ahead_s(graph)
+    except SchemaError as error:
+        raise InputError(str(error)) from None
+    ties = await in_a_thread(functools.partial(best_ties, graph, desk.cards_by_node()))
+    if token and (earlier := store.receipts.reply_to(caller.user, token)):
+        return dict(earlier)
+    scale_s = statistics.median(task.work_s for task in graph.values()) * max(ahead_s.values())
+    ids, groups, redone = list[int](), dict[str, GroupRecord](), set[str]()
+    with desk.changing() as now:
+        for name, its_ahead_s in ahead_s.items():
+            step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
+            groups[name] = group = _group(caller, name, new[name], resume)
+            recipe = digest(replace(step, jobs=()))
+            missing, has_shrunk = _clear_for(caller, group, new[name], recipe, resume and not inputs_changed, now)
+            redone |= {name} if missing or has_shrunk else set()
+            if missing:
+                inputs_s = {str(groups[needed].id): graph[needed].transfer_s for needed in step.needs}
+                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name), recipe)
+                needs = [(None, groups[needed].id, False) for needed in step.needs]
+                check_room(caller, len(missing))
+                ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
+        reply = {"ids": ids, "steps": sorted(redone)}
+        if token and ids:
+            store.receipts.add(caller.user, token, reply)
+    return reply
+
+
+def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None = None) -> dict[str, Any]:
+    """Of the caller's groups that exist: the counts by state, and the job that tells most."""
+    store, views, states = caller.agent.store, caller.views, {}
+    named = filter(None, (store.groups.named(caller.user, name) for name in names))
+    for group in (*named, *(store.groups.named_like(caller.user, prefix) if prefix else ())):
+        counts = store.groups.counts(group.id)
+        if state := next((s for s in ("running", "failed", "queued", "held", "cancelled", "done") if counts[s]), None):
+            (record,) = store.jobs.get_all(store.jobs.ids_where("group_id = ? AND state = ?", group.id, state, most=1))
+            states[group.label] = {"counts": counts, "job": views.of(record)}
+    return states
+
+
+def prepare_step(caller: Caller, step: StepRequest, surroundings: Surroundings) -> list[NewJob]:
+    try:
+        check_group_name(step.group)
+        return prepare(caller, step.jobs, surroundings, (step.gpus, step.all_gpus, step.on), step.wishes, step.terms)
+    except GpucoError as error:
+        raise type(error)(f"Step {step.group}: {error}") from None
+
+
+def _task(caller: Caller, step: StepRequest, new: list[NewJob], bandwidth_mib_s: float) -> Task:
+    job = new[0].job
+    estimate = caller.agent.node.knowledge.estimate(job)
+    estimate = replace(
+        estimate, verdict=replace(estimate.verdict, job_class=job.request.declared_class or estimate.verdict.job_class)
+    )
+    rounds = max(1.0, len(new) * job.request.cards / max(1, sum(caller.agent.cards_by_node().values())))
+    work_s = max(0.001, job.request.estimate_s or estimate.duration.seconds) * rounds
+    return Task(step.needs, work_s, step.output_mib / bandwidth_mib_s, demand_of(job, estimate).pressure)
+
+
+def _group(caller: Caller, name: str, new: list[NewJob], resume: bool) -> GroupRecord:
+    store = caller.agent.store
+    group = store.groups.named(caller.user, name) or store.groups.get(
+        store.groups.add(caller.user, name, title_of(new))
+    )
+    assert group is not None
+    if not resume and store.jobs.any_where(f"group_id = ? AND {in_states(OPEN_STATES)}", group.id):
+        raise InputError(
+            f"The step {name} is still under way. Add --resume, or cancel it, or give the file another name."
+        )
+    return group
+
+
+def _clear_for(
+    caller: Caller, group: GroupRecord, new: list[NewJob], recipe: int, keep: bool, now: float
+) -> tuple[list[NewJob], bool]:
+    """Leaves in the group only what is done or under way, and still wanted.
+
+    Returns the rest of what is wanted, and whether a result was dropped.
+    """
+    desk, jobs = caller.agent, caller.agent.store.jobs
+    members = jobs.ids_where("group_id = ?", group.id)
+    identities, states = jobs.column_of("identity", members), jobs.column_of("state", members)
+    wanted = {each.identity for each in new} if keep else set()
+    kept = {job_id for job_id in members if identities[job_id] in wanted and states[job_id] in ("done", *OPEN_STATES)}
+    waiting = jobs.for_the_core([job_id for job_id in kept if states[job_id] in WAITING_STATES])
+    kept -= {job.id for job in waiting if job.step and job.step.recipe != recipe}
+    stale = [job_id for job_id in members if job_id not in kept]
+    if any(states[job_id] == "running" for job_id in stale):
+        raise InputError(f"The step {group.label} runs with what has since changed. Cancel it first, or wait for it.")
+    desk.store.groups.expel(stale)
+    desk.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
+    jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded").text)
+    if tripped := jobs.ids_where("mark = 'tripped' AND group_id = ?", group.id):
+        desk.lifecycle.move(tripped, "queued", because("released"), now)
+    present = {identities[job_id] for job_id in kept}
+    return [each for each in new if each.identity not in present], any(states[job_id] == "done" for job_id in stale)
+
+
+def _as_a_step(
+    new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None, recipe: int
+) -> list[NewJob]:
+    """The more lies ahead of a step, the shorter it counts as, so the critical path goes first."""
+    request = replace(new[0].job.request, rank_s=rank_s)
+    step = Step(
+        {group: s for group, s in inputs_s.items() if s},
+        tie.home if tie else None,
+        tie.pull_s if tie else 0.0,
+        recipe,
+    )
+    return [each._replace(job=replace(each.job, request=request, step=step)) for each in new]

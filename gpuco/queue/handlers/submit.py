@@ -1,0 +1,265 @@
+"""Takes in a job or a sweep, whole or not at all."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuco.client.command import SCRIPT_ENDINGS
+from gpuco.common.errors import InputError
+from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_NEEDS, NAME_LENGTH
+from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
+from gpuco.model.job import OPEN_STATES, Command, Job, Kind, Request, fingerprint_of
+from gpuco.model.plain import Count, Seconds
+from gpuco.queue.handlers.caller import Caller, check_group_name, split
+from gpuco.queue.handlers.checks import check_room, checked
+from gpuco.queue.store.documents import dump
+from gpuco.queue.store.keys import identity_of, identity_of_origin
+from gpuco.queue.store.records import GroupRecord, NewJob
+
+LONGEST_SHARED_TEXT = 4000
+MOST_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
+
+Prerequisite = tuple[int | None, int | None, bool]  # a job or a group, and whether any end will do
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One job's own part of a submission."""
+
+    argv: tuple[str, ...]
+    arguments: tuple[str, ...]
+    program: str
+    script: str
+    files: dict[str, str]
+    name: str | None = None
+    parameters: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all of a submission's jobs inherit."""
+
+    directory: str
+    umask: int
+    limits: dict[str, int]
+    cpus: tuple[int, ...]
+    niceness: int
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Terms:
+    group: str | None = None
+    is_sweep: bool = False
+    unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    delay_s: Seconds | None = None
+    hold: bool = False
+    skip_done: bool = False
+    keep_going: bool = False
+    notify: str | None = None
+    progress_pattern: str | None = None
+    origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
+
+
+def submit(
+    caller: Caller,
+    jobs: tuple[Variant, ...],
+    surroundings: Surroundings,
+    gpus: Count | None = None,
+    all_gpus: bool = False,
+    on: tuple[Count, ...] = (),
+    wishes: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
+    terms: Terms = Terms(),
+    token: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    agent, store = caller.agent, caller.agent.store
+    if token and (earlier := store.receipts.reply_to(caller.user, token)):
+        return dict(earlier)
+    if terms.origin and (twins := store.jobs.twins([identity_of_origin(caller.user, terms.origin)])):
+        return {"ids": [twins[0][1]]}
+    group = _existing_group(caller, terms.group)
+    group_limit = store.groups.max_running(group.id) if group else None
+    wishes = replace(wishes, max_running=wishes.max_running or group_limit)
+    new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
+    needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
+    twins = store.jobs.twins(each.identity for each in new) if terms.skip_done else []
+    covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
+    covered |= {identity: state for identity, _, state, _ in twins if state == "done"}
+    positions = [position for position, each in enumerate(new) if each.identity not in covered]
+    skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
+    reply: dict[str, Any] = {"ids": [], "group": group and group.label, "skipped": dict(skipped)}
+    check_room(caller, len(positions))
+    if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
+        with agent.changing() as now:
+            store.groups.set_ended(store.groups.add(caller.user, terms.group, title_of(new)), now)
+    if dry_run or not positions:
+        return reply | {"positions": positions}
+    with agent.changing() as now:
+        if group:  # or its earlier failures would still count against it
+            store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
+            if wishes.max_running != group_limit:
+                store.jobs.set_max_running(group.id, wishes.max_running)
+        elif terms.group or terms.is_sweep:
+            group = store.groups.get(store.groups.add(caller.user, terms.group, title_of(new)))
+        ids = add_batch(
+            caller, [new[position] for position in positions], group, needs, surroundings.environment, terms, now
+        )
+        reply |= {"ids": ids, "group": group and group.label, "stranded": _stranded(caller, ids[0]) if needs else None}
+        if token:
+            store.receipts.add(caller.user, token, reply)
+    return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
+
+
+def order_notice_given(caller: Caller) -> None:
+    """Note that the caller has been told that jobs do not start in order."""
+    with caller.agent.store.transaction:
+        caller.agent.store.keep(f"order notice {caller.user}", True)
+
+
+def _needs_order_notice(caller: Caller, job_ids: list[int]) -> bool:
+    node = caller.agent.node
+    can_be_overtaken = node.policy.order.rank_by != "age" and any(job_id in node.backlog.jobs for job_id in job_ids)
+    return can_be_overtaken and not caller.agent.store.recall(f"order notice {caller.user}")
+
+
+def prepare(
+    caller: Caller,
+    jobs: tuple[Variant, ...],
+    surroundings: Surroundings,
+    cards: tuple[int | None, bool, tuple[int, ...]],
+    wishes: Request,
+    terms: Terms,
+) -> list[NewJob]:
+    """Checks them, and stores nothing. `cards` is how many, or whether all, and which."""
+    _check(jobs, wishes, terms)
+    copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
+    if len(jobs) * copied_bytes > MOST_STORED_BYTES:
+        raise InputError("The sweep is too large to store. Submit it in parts.")
+    caller.must_be_able_to_submit()
+    if wishes.priority > 0:
+        caller.must_be_admin("give a priority above 0")
+    request = caller.agent.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
+    return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
+
+
+def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
+    if not (jobs and all(variant.argv for variant in jobs)):
+        raise InputError("There is no command. Put one after `--`.")
+    if len(jobs) > MOST_JOBS_IN_A_SWEEP:
+        raise InputError(f"A sweep holds at most {MOST_JOBS_IN_A_SWEEP:,} jobs. Submit it in parts.")
+    if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
+        raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
+    if len(terms.notify or "") + len(terms.progress_pattern or "") > LONGEST_SHARED_TEXT:
+        raise InputError("--notify or --progress is too long. Put it in a script.")
+    if wishes.max_running and not (terms.is_sweep or terms.group):
+        raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
+
+
+def _new_jobs(
+    caller: Caller, variants: tuple[Variant, ...], around: Surroundings, request: Request, terms: Terms
+) -> Iterator[NewJob]:
+    sizes, now = size_variables(around.environment), caller.agent.clock.now()
+    owner = caller.peer.owner if caller.agent.node.has_users else None
+
+    @functools.cache
+    def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
+        kind = Kind(caller.user, around.directory, _tidy(program), _tidy(script) or subcommand)
+        return kind, (f"{os.path.basename(kind.program)} {subcommand}" if subcommand else kind.label)[:NAME_LENGTH]
+
+    for each in variants:
+        kind, usual_name = kind_of(each.program, each.script, "" if each.script else subcommand_of(each.arguments))
+        unused = {name: each.parameters.get(name, "") for name in terms.unused_parameters}
+        arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
+        command = Command(
+            each.argv,
+            around.directory,
+            around.umask,
+            around.limits,
+            around.cpus,
+            around.niceness,
+            each.program,
+            each.script,
+            each.files,
+            terms.progress_pattern,
+            each.parameters,
+            None if terms.is_sweep else terms.notify,
+            owner,
+        )
+        job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
+        if owner and not each.name and not each.script.endswith(SCRIPT_ENDINGS):
+            job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
+        if terms.origin:
+            yield NewJob(replace(job, origin=terms.origin), command, identity_of_origin(caller.user, terms.origin))
+        else:
+            yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
+
+
+def add_batch(
+    caller: Caller,
+    new: list[NewJob],
+    group: GroupRecord | None,
+    needs: Sequence[Prerequisite],
+    environment: dict[str, str],
+    terms: Terms,
+    now: float,
+) -> list[int]:
+    store = caller.agent.store
+    not_before = now + terms.delay_s if terms.delay_s else None
+    ids = store.jobs.add(new, environment, group.id if group else None, terms.hold, not_before)
+    if group:
+        store.groups.set_ended(group.id, None)
+    if group and terms.is_sweep:
+        store.groups.set_quick_failures(group.id, None if terms.keep_going else 0)
+        if terms.notify:
+            store.groups.set_notify(group.id, terms.notify, ids[0])
+    for need in dict.fromkeys(needs):
+        store.needs.add(ids[0], *need)
+    if needs:
+        caller.agent.lifecycle.review_batch(ids[0], now)
+    return ids
+
+
+def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
+    needs: list[Prerequisite] = []
+    for word in split(references):
+        if group := caller.group(word):
+            needs.append((None, group.id, any_end))
+        elif len(job_ids := caller.job_ids([word])) > 1 and word == "@":
+            needs.append((None, caller.record(word).job.group, any_end))
+        else:
+            needs += [(job_id, None, any_end) for job_id in job_ids]
+        if len(needs) > MOST_NEEDS:
+            raise InputError(f"A job can wait for at most {MOST_NEEDS:,} others by id. Name their group instead.")
+    return needs
+
+
+def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
+    if name is None:
+        return None
+    check_group_name(name)
+    if (group := caller.group(name)) and group.user != caller.user:
+        raise InputError(f"The group {name} is {group.user}'s. Name one of your own.")
+    return group
+
+
+def _stranded(caller: Caller, job_id: int) -> str | None:
+    record = caller.record(str(job_id))
+    return record.reason if record.mark == "stranded" else None
+
+
+def title_of(new: list[NewJob]) -> str:
+    names = list({each.job.name: None for each in new})
+    shared = os.path.commonprefix(names).strip()  # noqa: RUF071  # they are no paths
+    return names[0] if len(names) == 1 else f"{shared or names[0]}…"
+
+
+def _tidy(path: str) -> str:
+    return path and os.path.normpath(path)

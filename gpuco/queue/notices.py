@@ -1,0 +1,40 @@
+"""What a --notify command is told. It gets that in variables, so that no name or reason can become shell code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuco.common.text import printable
+from gpuco.common.units import tally_text
+from gpuco.queue.store import Store
+from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.records import GroupRecord
+
+
+def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
+    wanted = store.jobs.ids_where(f"id IN {LISTED} AND json_type(command, '$.notify') = 'text'", listed(ended_ids))
+    for record in store.jobs.get_all(wanted) if wanted else ():
+        job, outcome = record.job, record.attempts[-1].outcome if record.attempts else None
+        variables = {
+            "GPUCO_JOB_ID": str(store.label(job.id)),
+            "GPUCO_JOB_NAME": job.name,
+            "GPUCO_STATE": record.state,
+            "GPUCO_EXIT_CODE": "" if outcome is None or outcome.exit_code is None else str(outcome.exit_code),
+            "GPUCO_MESSAGE": printable(f"Job {store.label(job.id)} ({job.name}): {record.reason}"),
+        }
+        store.notices.add(job.id, record.command.notify or "", variables)
+
+
+def of_group(store: Store, group: GroupRecord, held_because: str | None = None) -> None:
+    if not (group.notify and group.notify_as):
+        return
+    counts = store.groups.counts(group.id)
+    unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
+    news = f"the rest is {held_because}" if held_because else tally_text(counts)
+    variables = {
+        "GPUCO_GROUP": group.label,
+        "GPUCO_JOB_NAME": group.title,
+        "GPUCO_STATE": "held" if held_because else unsuccessful or "done",
+        "GPUCO_MESSAGE": printable(f"Group {group.label} ({group.title}): {news}"),
+    }
+    store.notices.add(group.notify_as, group.notify, variables)

@@ -1,0 +1,269 @@
+"""Jobs and their attempts."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
+from gpuco.model.plain import from_plain
+from gpuco.model.profile import Usage
+from gpuco.queue.store.documents import LISTED, Table, dump, dumper, listed, load
+from gpuco.queue.store.keys import strand_of
+from gpuco.queue.store.records import AttemptRecord, Gate, JobRecord, Mark, NewJob
+
+_READY = "state = 'queued' AND gate IS NULL"
+_COLUMNS = "id, state, job, command, stop_grace_s, ended_at, reason, usage, group_id, batch_id, gate, mark, not_before"
+
+
+def in_states(states: Iterable[str]) -> str:
+    return f"state IN ({', '.join(map(repr, states))})"
+
+
+class Jobs(Table):
+    on_added: Callable[[Iterable[int]], None]  # it gets their strands
+
+    # Writing
+
+    def next_id(self) -> int:
+        return (self._value("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'") or 0) + 1
+
+    def add(
+        self,
+        new: Sequence[NewJob],
+        environment: dict[str, str],
+        group: int | None,
+        held: bool,
+        not_before: float | None,
+    ) -> list[int]:
+        """One submission, whose jobs have one request. Returns their ids, which are consecutive."""
+        first, first_id = new[0].job, self.next_id()
+        samples = {each.job.kind: each.job for each in new}
+        strands = {kind: strand_of(replace(job, group=group)) for kind, job in samples.items()}
+        shared = (first.kind.user, "held" if held else "queued", self._environment_id(environment), group, first_id)
+        timing = (first.submitted_at, not_before, not_before and "time")
+        dump_job, dump_command = dumper(first), dumper(new[0].command)
+        self._sql_many(
+            "INSERT INTO jobs (id, job, command, strand, identity, user, state, environment_id, group_id,"
+            " batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                (job_id, dump_job(job), dump_command(command), strands[job.kind], identity, *shared, *timing)
+                for job_id, (job, command, identity) in enumerate(new, first_id)
+            ),
+        )
+        self.on_added(strands.values())
+        return list(range(first_id, first_id + len(new)))
+
+    def update(self, job: Job) -> None:
+        self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), strand_of(job), job.id))
+
+    def set_max_running(self, group_id: int, most: int | None) -> None:
+        """For all the jobs of the group, since any of them may be retried."""
+        for job in self.for_the_core(self.ids_where("group_id = ?", group_id)):
+            if job.request.max_running != most:
+                self.update(replace(job, request=replace(job.request, max_running=most)))
+
+    def move(self, job_ids: Sequence[int], state: JobState, reason: str, at: float, mark: Mark | None = None) -> None:
+        sources = in_states(source for source, following in NEXT_STATES.items() if state in following)
+        changes = "gate = NULL, ended_at = ?1"
+        if state not in ENDED_STATES:
+            changes = "stop_grace_s = NULL, ended_at = NULL, usage = NULL, ready_at = ?1"
+        moved = self._sql(
+            f"UPDATE jobs SET {changes}, state = ?, reason = ?, mark = ? WHERE id IN {LISTED} AND +{sources}",
+            (at, state, dump(reason), mark, listed(job_ids)),
+        )
+        if moved.rowcount != len(job_ids):
+            raise RuntimeError(f"jobs {job_ids[:10]} cannot all become {state}")
+
+    def set_result(self, job_id: int, ended_at: float, usage: Usage) -> None:
+        self._sql("UPDATE jobs SET ended_at = ?, usage = ? WHERE id = ?", (ended_at, dump(usage), job_id))
+
+    def set_stopping(self, job_id: int, grace_s: float, reason: str) -> None:
+        self._sql("UPDATE jobs SET stop_grace_s = ?, reason = ? WHERE id = ?", (grace_s, dump(reason), job_id))
+
+    def set_gate(self, job_ids: Sequence[int], needs_pending: bool, now: float) -> None:
+        gate = "CASE WHEN ?1 THEN 'needs' WHEN not_before > ?2 THEN 'time' END"
+        self._sql(
+            f"UPDATE jobs SET gate = {gate}, ready_at = ?2 WHERE id IN {LISTED} AND gate IS NOT {gate}",
+            (needs_pending, now, listed(job_ids)),
+        )
+
+    def set_not_before(self, job_ids: Sequence[int], at: float) -> None:
+        self._sql(f"UPDATE jobs SET not_before = ? WHERE id IN {LISTED}", (at, listed(job_ids)))
+
+    def open_time_gates(self, now: float) -> None:
+        self._sql("UPDATE jobs SET gate = NULL, ready_at = ?1 WHERE gate = 'time' AND not_before <= ?1", (now,))
+
+    def unmark(self, job_ids: Sequence[int], reason: str) -> None:
+        self._sql(f"UPDATE jobs SET mark = NULL, reason = ? WHERE id IN {LISTED}", (dump(reason), listed(job_ids)))
+
+    def save_attempt(self, job_id: int, attempt: AttemptRecord) -> None:
+        self._sql("REPLACE INTO attempts VALUES (?, ?, ?)", (job_id, attempt.number, dump(attempt)))
+
+    def drop_attempt(self, job_id: int, number: int) -> None:
+        self._sql("DELETE FROM attempts WHERE job_id = ? AND number = ?", (job_id, number))
+
+    def delete(self, job_ids: Sequence[int]) -> None:
+        ids = listed(job_ids)
+        owned = self._sql(f"SELECT DISTINCT environment_id, batch_id, group_id FROM jobs WHERE id IN {LISTED}", (ids,))
+        environments, batches, groups = list(zip(*owned, strict=True)) or ((), (), ())
+        for table, column in (("attempts", "job_id"), ("decisions", "job_id"), ("notices", "job_id"), ("jobs", "id")):
+            self._sql(f"DELETE FROM {table} WHERE {column} IN {LISTED}", (ids,))
+        for table, key, column, values in (
+            ("environments", "id", "environment_id", environments),
+            ("needs", "batch_id", "batch_id", batches),
+            ("groups", "id", "group_id", groups),
+        ):
+            unused = f"NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.{column} = {table}.{key})"
+            self._sql(f"DELETE FROM {table} WHERE {key} IN {LISTED} AND {unused}", (listed(set(values)),))
+
+    # Reading
+
+    def get(self, job_id: int) -> JobRecord | None:
+        return next(iter(self._records("id = ?", job_id)), None)
+
+    def get_all(self, job_ids: Sequence[int]) -> list[JobRecord]:
+        """In the order given, without those that are gone."""
+        by_id = {record.job.id: record for record in self._records(f"id IN {LISTED}", listed(job_ids))}
+        return [by_id[job_id] for job_id in job_ids if job_id in by_id]
+
+    def for_the_core(self, job_ids: Sequence[int]) -> list[Job]:
+        rows = self._sql(f"SELECT id, job, group_id FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),))
+        return [_job(*row) for row in rows]
+
+    def attempts_of(self, job_ids: Sequence[int]) -> list[tuple[int, int]]:
+        """Job and number."""
+        return self._sql(f"SELECT job_id, number FROM attempts WHERE job_id IN {LISTED}", (listed(job_ids),)).fetchall()
+
+    def running(self) -> list[JobRecord]:
+        return self._records("state = 'running'")
+
+    def active_since(self, since: float) -> list[JobRecord]:
+        active = "SELECT id FROM jobs WHERE state = 'running' UNION SELECT id FROM jobs WHERE ended_at >= ?"
+        return self._records(f"id IN ({active})", since)
+
+    def ids_where(self, condition: str, *values: object, order: str = "id", most: int = -1) -> list[int]:
+        return self._column(f"SELECT id FROM jobs WHERE {condition} ORDER BY {order} LIMIT {most:d}", *values)
+
+    def any_where(self, condition: str, *values: object) -> bool:
+        return bool(self._value(f"SELECT 1 FROM jobs WHERE {condition} LIMIT 1", *values))
+
+    def count_where(self, condition: str, *values: object) -> int:
+        return int(self._value(f"SELECT count(*) FROM jobs WHERE {condition}", *values))
+
+    def column_of(self, column: str, job_ids: Iterable[int]) -> dict[int, Any]:
+        return dict(self._sql(f"SELECT id, {column} FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),)))
+
+    def state_of(self, job_id: int) -> JobState | None:
+        state: JobState | None = self._value("SELECT state FROM jobs WHERE id = ?", job_id)
+        return state
+
+    def nodes_of_group(self, group_id: int) -> dict[str, int]:
+        """How many of its jobs last ran on each."""
+        last = "SELECT json_extract(attempt, '$.handover.node') FROM attempts WHERE job_id = id ORDER BY number DESC"
+        return dict(self._sql(f"SELECT ({last}), count(*) FROM jobs WHERE group_id = ? GROUP BY 1", (group_id,)))
+
+    def open_counts(self) -> list[tuple[JobState, str, int]]:
+        return self._sql(
+            f"SELECT state, user, count(*) FROM jobs WHERE {in_states(OPEN_STATES)} GROUP BY 1, 2"
+        ).fetchall()
+
+    def end_of_newest_but(self, count: int) -> float | None:
+        query = "SELECT ended_at FROM jobs WHERE ended_at > 0 ORDER BY ended_at DESC LIMIT 1 OFFSET ?"
+        at: float | None = self._value(query, count)
+        return at
+
+    def last_id_of(self, user: str) -> int | None:
+        last_id: int | None = self._value("SELECT max(id) FROM jobs WHERE user = ?", user)
+        return last_id
+
+    def ready_strands(self) -> list[int]:
+        """It hops from one to the next in the index, and so does not slow down with their length."""
+        first = f"SELECT min(strand) FROM jobs INDEXED BY jobs_ready WHERE {_READY}"
+        hops = f"{first} UNION ALL SELECT ({first} AND strand > hop) FROM hops WHERE hop IS NOT NULL"
+        return self._column(f"WITH RECURSIVE hops (hop) AS ({hops}) SELECT hop FROM hops WHERE hop IS NOT NULL")
+
+    def ready_ids(self, strand: int, most: int) -> list[int]:
+        query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} ORDER BY id LIMIT ?"
+        return self._column(query, strand, most)
+
+    def ready_arguments(self, strand: int, above_id: int, most: int) -> list[tuple[int, dict[str, str], str]]:
+        """The id, arguments and fingerprint of the strand's next jobs."""
+        query = (
+            "SELECT id, json_extract(job, '$.arguments', '$.fingerprint') FROM jobs INDEXED BY jobs_ready"
+            f" WHERE strand = ? AND {_READY} AND id > ? ORDER BY id LIMIT ?"
+        )
+        rows = self._sql(query, (strand, above_id, most))
+        return [(job_id, found[0] or {}, found[1]) for job_id, text in rows if (found := json.loads(text))]
+
+    def ready_ids_between(self, strand: int, above_id: int, below_id: int) -> list[int]:
+        query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} AND id > ? AND id < ?"
+        return self._column(query, strand, above_id, below_id)
+
+    def next_time_gate(self) -> float | None:
+        at: float | None = self._value("SELECT min(not_before) FROM jobs WHERE gate = 'time'")
+        return at
+
+    def twins(self, identities: Iterable[int]) -> list[tuple[int, int, JobState, int | None]]:
+        """Identity, id, state and group."""
+        query = f"SELECT identity, id, state, group_id FROM jobs WHERE identity IN {LISTED}"
+        return self._sql(query, (listed(identities),)).fetchall()
+
+    def environment(self, job_id: int) -> dict[str, str]:
+        query = "SELECT variables FROM environments WHERE id = (SELECT environment_id FROM jobs WHERE id = ?)"
+        variables: dict[str, str] = json.loads(self._value(query, job_id))
+        return variables
+
+    def _environment_id(self, environment: dict[str, str]) -> int | None:
+        """Jobs from one shell share a copy."""
+        variables = dump(environment)
+        values = (zlib.crc32(variables.encode()), variables)
+        known: int | None = self._value("SELECT id FROM environments WHERE checksum = ? AND variables = ?", *values)
+        return known or self._sql("INSERT INTO environments VALUES (NULL, ?, ?)", values).lastrowid
+
+    def _records(self, condition: str, *values: Any) -> list[JobRecord]:
+        attempts: dict[int, list[AttemptRecord]] = {}
+        query = f"SELECT job_id, attempt FROM jobs JOIN attempts ON job_id = id WHERE {condition} ORDER BY number"
+        for job_id, attempt in self._sql(query, values):
+            attempts.setdefault(job_id, []).append(load(AttemptRecord, attempt))
+        rows = self._sql(f"SELECT {_COLUMNS} FROM jobs WHERE {condition} ORDER BY id", values)
+        return [_record(tuple(attempts.get(row[0], ())), *row) for row in rows]
+
+
+def _job(job_id: int, document: str, group_id: int | None) -> Job:
+    return from_plain(Job, json.loads(document) | {"id": job_id, "group": group_id})
+
+
+def _record(
+    attempts: tuple[AttemptRecord, ...],
+    job_id: int,
+    state: JobState,
+    job: str,
+    command: str,
+    stop_grace_s: float | None,
+    ended_at: float | None,
+    reason: str | None,
+    usage: str | None,
+    group_id: int | None,
+    batch_id: int,
+    gate: Gate | None,
+    mark: Mark | None,
+    not_before: float | None,
+) -> JobRecord:
+    return JobRecord(
+        job=_job(job_id, job, group_id),
+        state=state,
+        command=load(Command, command),
+        attempts=attempts,
+        stop_grace_s=stop_grace_s,
+        ended_at=ended_at,
+        reason=reason and json.loads(reason),
+        usage=load(Usage, usage) if usage else None,
+        batch_id=batch_id,
+        gate=gate,
+        mark=mark,
+        not_before=not_before,
+    )

@@ -1,0 +1,22 @@
+"""The two keys by which jobs are found among very many."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuco.model.job import Job
+from gpuco.queue.store.documents import digest
+
+
+def strand_of(job: Job) -> int:
+    """The jobs of one strand differ only in their arguments, so the core need not see them all."""
+    return digest((job.kind, job.request, job.group if job.request.max_running else None))
+
+
+def identity_of_origin(user: str, token: str) -> int:
+    return digest(f"{user} {token}")
+
+
+def identity_of(user: str, directory: str, argv: Sequence[str], variables: dict[str, str]) -> int:
+    """Equal for two jobs that do the same work. `variables` are the parameters that are not in the command."""
+    return digest((user, directory, argv, sorted(variables.items())))

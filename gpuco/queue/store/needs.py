@@ -1,0 +1,29 @@
+"""What the jobs of one submission wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpuco.queue.store.documents import LISTED, Table, listed
+from gpuco.queue.store.records import Need, NeedStatus
+
+
+class Needs(Table):
+    def add(self, batch_id: int, on_job: int | None, on_group: int | None, any_end: bool) -> None:
+        self._sql(
+            "INSERT INTO needs (batch_id, on_job, on_group, any_end, status) VALUES (?, ?, ?, ?, 'pending')",
+            (batch_id, on_job, on_group, any_end),
+        )
+
+    def of_batch(self, batch_id: int) -> list[Need]:
+        return self._read("batch_id = ? ORDER BY id", batch_id)
+
+    def on(self, job_ids: Iterable[int], group_ids: Iterable[int]) -> list[Need]:
+        return self._read(f"on_job IN {LISTED} OR on_group IN {LISTED}", listed(job_ids), listed(group_ids))
+
+    def set_status(self, need: Need, status: NeedStatus) -> None:
+        self._sql("UPDATE needs SET status = ? WHERE id = ?", (status, need.id))
+
+    def _read(self, condition: str, *values: object) -> list[Need]:
+        query = f"SELECT id, batch_id, on_job, on_group, any_end, status FROM needs WHERE {condition}"
+        return [Need(*row) for row in self._sql(query, values)]

@@ -1,0 +1,41 @@
+"""What must outlast a crash until it has been delivered: notifications, and the replies to submissions."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from gpuco.queue.store.documents import Table, dump
+
+RECEIPTS_KEPT = 2000  # for each user
+
+
+class Notices(Table):
+    may_have_any = True  # it spares a query after every decision
+
+    def add(self, job_id: int, line: str, variables: dict[str, str]) -> None:
+        """The line is to run in that job's directory and environment."""
+        self.may_have_any = True
+        self._sql("INSERT INTO notices (job_id, notice) VALUES (?, ?)", (job_id, dump((line, variables))))
+
+    def oldest(self, most: int) -> list[tuple[int, int, str, dict[str, str]]]:
+        rows = self._sql("SELECT id, job_id, notice FROM notices ORDER BY id LIMIT ?", (most,)).fetchall()
+        self.may_have_any = bool(rows)
+        return [(notice_id, job_id, *json.loads(notice)) for notice_id, job_id, notice in rows]
+
+    def remove(self, notice_id: int) -> None:
+        self._sql("DELETE FROM notices WHERE id = ?", (notice_id,))
+
+
+class Receipts(Table):
+    """A submission that is sent again, because the reply was lost, gets the first reply."""
+
+    def add(self, user: str, token: str, reply: dict[str, Any]) -> None:
+        reply = reply | {"ids": (reply["ids"][0], reply["ids"][-1] + 1)}  # they are consecutive
+        number = (self._value("SELECT max(number) FROM receipts WHERE user = ?", user) or 0) + 1
+        self._sql("INSERT INTO receipts VALUES (?, ?, ?, ?)", (user, number, dump(token), dump(reply)))
+        self._sql("DELETE FROM receipts WHERE user = ? AND number <= ?", (user, number - RECEIPTS_KEPT))
+
+    def reply_to(self, user: str, token: str) -> Any:
+        reply = self._value("SELECT reply FROM receipts WHERE token = ? AND +user = ?", dump(token), user)
+        return reply and (stored := json.loads(reply)) | {"ids": list(range(*stored["ids"]))}

@@ -1,0 +1,108 @@
+"""The way back from a damaged database: it is set aside, and what can still be read goes into a new one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.model.job import Kind
+from gpuco.model.profile import Run
+from gpuco.protocol.reasons import because
+from gpuco.queue.store import Store
+from gpuco.queue.store.documents import load
+from gpuco.queue.store.schema import MIGRATIONS, damage_marker, open_database, refuse_newer
+
+AT_ONCE = 500
+MOST_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
+_UNREADABLE = (sqlite3.Error, ValueError, TypeError)
+
+
+@dataclass(frozen=True)
+class Salvage:
+    kept_as: str
+    jobs: int
+    held: int
+
+
+def salvage(home: Home) -> Salvage:
+    """The agent's lock must be held."""
+    kept_as, draft = f"{home.database}.damaged-{time.strftime('%Y%m%d-%H%M%S')}", f"{home.database}.new"
+    if not os.path.exists(home.database) or os.path.exists(kept_as):
+        raise GpucoError(f"There is no database to recover in {home.state_dir}.")
+    for ending in ("", "-wal", "-shm"):
+        Path(draft + ending).unlink(missing_ok=True)
+    with contextlib.closing(open_database(draft)) as new, new:
+        with contextlib.closing(sqlite3.connect(f"{Path(home.database).as_uri()}?mode=ro", uri=True)) as old:
+            with contextlib.suppress(sqlite3.Error):
+                refuse_newer(old, home.database)
+            _copy(old, new)
+        jobs, held = _mend(Store(new), home)
+    for ending in ("-wal", "-shm", ""):
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(home.database + ending, kept_as + ending)
+    os.rename(draft, home.database)
+    Path(damage_marker(home.database)).unlink(missing_ok=True)
+    return Salvage(kept_as, jobs, held)
+
+
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
+    tables = [name for (name,) in new.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    for table in (table for table in tables if table not in ("telemetry", "sqlite_sequence", "meta")):
+        with contextlib.suppress(*_UNREADABLE):
+            names = [column[1] for column in old.execute(f"PRAGMA table_info({table})")]
+            insert = f"INSERT OR IGNORE INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+            new.executemany(insert, _readable_rows(old, table) if names else ())
+    with contextlib.suppress(*_UNREADABLE):
+        new.executemany("INSERT INTO meta VALUES (?, ?)", old.execute("SELECT * FROM meta WHERE json_valid(value)"))
+    with contextlib.suppress(*_UNREADABLE):
+        if old.execute("PRAGMA user_version").fetchone()[0] < len(MIGRATIONS):
+            new.execute("UPDATE jobs SET batch_id = id, ready_at = 0, strand = id")
+
+
+def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:
+    """It steps over the pages that cannot be read, a row at a time."""
+    after, misses = 0, 0
+    while misses < MOST_MISSES:
+        try:
+            query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+            if not (rows := old.execute(query, (after, 1 if misses else AT_ONCE)).fetchall()):
+                return
+        except _UNREADABLE:
+            after, misses = after + bool(misses), misses + 1
+        else:
+            after, misses = max(after + 1, rows[-1][0]), 0
+            yield from (row[1:] for row in rows)
+
+
+def _mend(store: Store, home: Home) -> tuple[int, int]:
+    """Waiting jobs are held, since the record that one had already run may be among what was lost."""
+    jobs, sql = store.jobs, store.database.execute
+    for job_id in jobs.ids_where("1"):
+        try:
+            record = jobs.get(job_id)
+            is_whole = (
+                bool(record and (record.attempts or record.state != "running")) and jobs.environment(job_id) is not None
+            )
+        except _UNREADABLE:
+            is_whole = False
+        if not is_whole:
+            jobs.delete([job_id])
+    for run_id, kind, run in sql("SELECT id, kind, run FROM runs").fetchall():
+        try:
+            load(Kind, kind), load(Run, run)
+        except _UNREADABLE:
+            sql("DELETE FROM runs WHERE id = ?", (run_id,))
+    jobs.move(waiting := jobs.ids_where("state = 'queued'"), "held", because("recovered").text, 0.0)
+    numbers = (name.partition(".")[0] for name in os.listdir(home.logs))  # no id may come twice
+    highest = max(jobs.next_id() - 1, *(int(number) for number in numbers if number.isdecimal()), 0)
+    sql("DELETE FROM sqlite_sequence WHERE name = 'jobs'")
+    sql("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (highest,))
+    return jobs.count_where("1"), len(waiting)

@@ -1,0 +1,140 @@
+"""The queue as people read it: in the order that it will run, a sweep in one row, and never more than a few pages."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from gpuco.common.text import printable
+from gpuco.common.units import tally_text
+from gpuco.model.job import OPEN_STATES, WAITING_STATES, JobState
+from gpuco.queue.service import Desk
+from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.records import GroupRecord, JobRecord
+from gpuco.queue.views.job import JobViews
+
+RECENT_S = 24 * 3600.0
+ENDED_SEARCHED = 5000
+_PUBLIC = (
+    "id || ' ' || state || ' ' || user || ' ' || "
+    "coalesce(json_extract(job, '$.public_name'), json_extract(job, '$.name'))"
+    " || ' ' || coalesce((SELECT coalesce(name, 'g' || groups.id) FROM groups WHERE groups.id = group_id), '')"
+)
+_PRIVATE = (
+    "json_extract(job, '$.name') || ' ' || "
+    "coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, '$.parameters')), '')"
+)
+
+Row = dict[str, Any]
+
+
+class Overview:
+    def __init__(self, agent: Desk, views: JobViews, most: int) -> None:
+        self._node, self._store, self._views, self._most = agent.node, agent.store, views, most
+        self._in_order = views.in_order()
+
+    def rows(self, unfolded: Collection[str], ended_rows: int) -> list[Row]:
+        jobs = self._store.jobs
+        entries = [
+            *((job.group, job.id) for job in self._in_order),
+            *((None, job_id) for job_id in self._oldest("group_id IS NULL")),
+            *((group.id, 0) for group in self._store.groups.unended(self._most)),
+        ]
+        keys = list(dict.fromkeys((group, 0 if group else job_id) for group, job_id in entries))[: self._most]
+        stranded = "mark = 'stranded' AND +ended_at > ?"
+        ended_ids = jobs.ids_where(stranded, self._node.now - RECENT_S, most=self._most)
+        ended_ids += self._latest_ended(ENDED_SEARCHED) if ended_rows else []
+        groups = jobs.column_of("group_id", ended_ids)
+        ended = dict.fromkeys((groups[job_id], 0 if groups[job_id] else job_id) for job_id in ended_ids)
+        keys += [key for key in ended if key not in keys][: ended_rows or self._most]
+        single = {record.job.id: record for record in jobs.get_all([job_id for _, job_id in keys])}
+        rows: list[Row] = []
+        for group_id, job_id in keys:
+            if group := self._store.groups.get(group_id) if group_id else None:
+                rows += self._group_rows(group, group.key in unfolded)
+            elif job_id in single:
+                rows.append(self._job_row(single[job_id]))
+        return rows
+
+    def matching(self, text: str) -> list[Row]:
+        """The jobs in whose id, state, user, name, group or parameters all the words are found."""
+        jobs, words = self._store.jobs, printable(text).lower().split()[:8]
+        searched = f"lower({_PUBLIC} || ' ' || CASE WHEN user = coalesce(?, user) THEN {_PRIVATE} ELSE '' END)"
+        matches = " AND ".join([f"instr({searched}, ?)"] * len(words))
+        values = [value for word in words for value in (self._views.viewer, word)]
+
+        def among(job_ids: list[int]) -> list[int]:
+            found = set(jobs.ids_where(f"id IN {LISTED} AND {matches}", listed(job_ids), *values))
+            return [job_id for job_id in job_ids if job_id in found]
+
+        job_ids = among([job.id for job in self._in_order]) + self._oldest(matches, *values, order="user, id")
+        job_ids += among(self._latest_ended(ENDED_SEARCHED))
+        return list(map(self._job_row, jobs.get_all(list(dict.fromkeys(job_ids))[: self._most])))
+
+    def counts(self) -> dict[JobState, int]:
+        return {state: self._store.jobs.count_where("state = ?", state) for state in OPEN_STATES}
+
+    def _oldest(self, condition: str, *values: object, order: str = "id") -> list[int]:
+        where = self._store.jobs.ids_where
+        return [
+            job_id
+            for state in WAITING_STATES
+            for job_id in where(f"state = ? AND {condition}", state, *values, order=order, most=self._most)
+        ]
+
+    def _latest_ended(self, most: int) -> list[int]:
+        return self._store.jobs.ids_where("ended_at > ?", self._node.now - RECENT_S, order="ended_at DESC", most=most)
+
+    def _group_rows(self, group: GroupRecord, unfolded: bool) -> Iterator[Row]:
+        jobs, counts = self._store.jobs, self._store.groups.counts(group.id)
+        ahead = [job.id for job in self._in_order if job.group == group.id]
+        members = ahead[: None if unfolded else 1]
+        for state in (*WAITING_STATES, "failed", "cancelled", "done") if unfolded or not ahead else ():
+            members += jobs.ids_where("group_id = ? AND state = ?", group.id, state, most=self._most if unfolded else 1)
+        members = list(dict.fromkeys(members))
+        if unfolded:  # failures must not drown among thousands that wait
+            failed = jobs.ids_where("group_id = ? AND state = 'failed'", group.id, most=self._most // 4)
+            members = list(dict.fromkeys([*members[: self._most - len(failed)], *failed]))
+        rows = list(map(self._job_row, jobs.get_all(members if unfolded else members[:1])))
+        if not rows:
+            return
+        running = counts["running"]
+        detail = "" if running or rows[0]["reason"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
+        yield rows[0] | {
+            "key": group.key,
+            "id": None,
+            "name": f"{group.title if self._views.may_see(group.user) else rows[0]['name']} ×{sum(counts.values()):,}",
+            "gpus": sorted({card for job_id in ahead for card in self._views.cards_of(job_id)}),
+            "progress": counts["done"] / sum(counts.values()),
+            "run_s": None,
+            "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
+            "reason": tally_text(counts) + detail,
+            "counts": counts,
+            "unfolded": unfolded,
+        }
+        yield from (row | {"member": True} for row in rows if unfolded)
+
+    def _end_of(self, planned_ids: list[int], jobs_left: int) -> float | None:
+        """The jobs beyond the plan are taken to go at the pace of those in it."""
+        slots = [slot for job_id in planned_ids if (slot := self._views.timeline.get(job_id))]
+        if not slots:
+            return None
+        start_at = max(self._node.now, min(slot.start_at for slot in slots))
+        return start_at + (max(slot.end_at for slot in slots) - start_at) * max(1.0, jobs_left / len(slots))
+
+    def _job_row(self, record: JobRecord) -> Row:
+        view = self._views.of(record)
+        progress = view["progress"]
+        parameters = (f"{name}={value}" for name, value in view["parameters"].items())
+        return {
+            **{key: view[key] for key in ("id", "group", "user", "state", "class", "reason", "run_s", "wait_s")},
+            "key": str(view["id"]),
+            "origin": view["origin"] is not None,
+            "gpus": self._views.cards_of(record.job.id),
+            "name": " ".join((view["name"], *parameters))[:200],
+            "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
+            "start_at": view["expected_start_at"],
+            "start_low_at": view["expected_start_low_at"],
+            "start_high_at": view["expected_start_high_at"],
+            "end_at": view["expected_end_at"],
+        }

@@ -1,0 +1,1 @@
+"""Reads nvidia-smi logs. `reader.read_recording` is the entry point."""

@@ -1,0 +1,66 @@
+"""`nvidia-smi dmon`, with any choice of `-s` and `-o`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from gpuco.recordings.reading.table_builder import Sheet
+
+DEFAULT_INTERVAL_S = 1.0
+FIELDS = {
+    "gpu": "index",
+    "pwr": "power.draw",
+    "gtemp": "temperature.gpu",
+    "temp": "temperature.gpu",
+    "sm": "utilization.gpu",
+    "mem": "utilization.memory",
+    "pclk": "clocks.sm",
+    "fb": "memory.used",
+    "pviol": "power.violation",
+    "tviol": "clocks_event_reasons.sw_thermal_slowdown",
+}
+_CELL = re.compile(r"-|[\d:./-]+")
+
+
+def recognises(lines: Sequence[str]) -> bool:
+    return any(map(_header, lines))
+
+
+def first_header(lines: Sequence[str]) -> list[str]:
+    return next(filter(None, map(_header, lines)))
+
+
+def read(lines: Iterable[str], sheet: Sheet, header: list[str]) -> None:
+    sheet.assumed_interval_s = DEFAULT_INTERVAL_S
+    stamp_cells = _use(header, sheet)
+    for number, line in enumerate(lines, 1):
+        cells = _words(line)
+        if line.lstrip(' \t"').startswith("#"):
+            if names := _header(line):
+                header, stamp_cells = names, _use(names, sheet)
+        elif not (cells and _CELL.fullmatch(cells[0]) and _CELL.fullmatch(cells[-1]) and len(cells) > 2):
+            sheet.take_other_line(line, number)
+        elif len(cells) == len(header) and (line[-1] == "\n" or not sheet.ends_mid_value(cells[-1])):
+            sheet.add([" ".join(cells[:stamp_cells]), *cells[stamp_cells:]], number)
+        else:
+            sheet.skip("cut short" if len(cells) <= len(header) else "with too many fields", number)
+
+
+def _use(header: list[str], sheet: Sheet) -> int:
+    """Returns how many cells the date and time take."""
+    stamp_cells = header.index("gpu")
+    sheet.set_fields(
+        ["timestamp" if "time" in header else "", *(FIELDS.get(name, "") for name in header[stamp_cells:])]
+    )
+    return stamp_cells
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r'[^\s,;"#]+', line)
+
+
+def _header(line: str) -> list[str] | None:
+    names = _words(line.lower())
+    is_dmon = "#" in line and "gpu" in names[:3] and "pid" not in names and len(FIELDS.keys() & set(names)) > 1
+    return names if is_dmon else None

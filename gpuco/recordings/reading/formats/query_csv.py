@@ -1,0 +1,131 @@
+"""`nvidia-smi --query-gpu=... --format=csv`, also after a trip through a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gpuco.common.errors import InputError
+from gpuco.recordings.reading import fields
+from gpuco.recordings.reading.cells import UNREADABLE
+from gpuco.recordings.reading.table_builder import Sheet
+
+SEPARATORS = (",", ";", "\t", "|")
+_VALUE = re.compile(r'\s*"?(\d[\d.,/: -]*(W|MHz|%|MiB)?|\[.*\])"?\s*')
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+
+
+def recognises(lines: Sequence[str]) -> bool:
+    return any(map(_header, lines))
+
+
+def count_unnamed_fields(lines: Sequence[str]) -> int | None:
+    """How many fields the rows have, if the lines look like a log without its header."""
+    rows = _commonest_rows(lines)[1]
+    values = [cell for row in rows for cell in row]
+    looks_numeric = values and sum(bool(_VALUE.fullmatch(cell)) for cell in values) >= len(values) / 2
+    return len(rows[0]) if looks_numeric else None
+
+
+def named_layout(lines: Sequence[str], names: list[str]) -> Layout:
+    separator, rows = _commonest_rows(lines)
+    if rows and len(rows[0]) != len(names):
+        raise InputError(
+            f"its rows have {len(rows[0])} fields, but --fields names {len(names)}. "
+            f"Name each in order, as in this row: {separator.join(rows[0]).strip()[:200]}"
+        )
+    return Layout(separator, names)
+
+
+def first_layout(lines: Sequence[str]) -> Layout:
+    return next(filter(None, map(_header, lines)))
+
+
+def read(lines: Iterable[str], sheet: Sheet, layout: Layout) -> None:
+    reader = _Reader(sheet, layout)
+    for number, line in enumerate(lines, 1):
+        cells = line.split(reader.separator)
+        plain = len(cells) == reader.width and reader.probe[cells[reader.probe_at]] < UNREADABLE  # False for NaN
+        if plain and line[-1] == "\n" and '"' not in line:
+            sheet.add(cells, number)
+        elif line[-1] != "\n" and len(cells) == reader.width and sheet.ends_mid_value(cells[-1]):
+            sheet.skip("cut short", number)
+        else:
+            reader.take_unusual(line, number)
+
+
+class _Reader:
+    def __init__(self, sheet: Sheet, layout: Layout) -> None:
+        self.sheet = sheet
+        self._headers: dict[str, Layout | None] = {}
+        self._use(layout)
+
+    def take_unusual(self, line: str, number: int) -> None:
+        cells = _split(line, self.separator)
+        if len(cells) > self.width and self.separator == "," and len(line.split(", ")) == self.width:
+            cells = line.split(", ")  # decimal commas have no space after them
+        while len(cells) > self.width and not cells[-1].strip():
+            cells.pop()
+        if self.named_width <= len(cells) < self.width:
+            cells += [""] * (self.width - len(cells))
+        values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
+        if not values and (layout := self._header_of(line)):
+            self._use(layout)
+            self.sheet.end_block()
+        elif len(cells) == self.width and (values or "active" in line.lower() or "N/A" in line):
+            self.sheet.add(cells, number)
+        elif values > 1:
+            self.sheet.skip("cut short" if len(cells) < self.width else "with too many fields", number)
+        else:
+            self.sheet.take_other_line(line, number)
+
+    def _header_of(self, line: str) -> Layout | None:
+        if line not in self._headers:
+            if len(self._headers) > 1000:
+                self._headers.clear()
+            self._headers[line] = _header(line)
+        return self._headers[line]
+
+    def _use(self, layout: Layout) -> None:
+        sheet = self.sheet
+        sheet.set_fields(layout.names)
+        self.separator, self.width = layout.separator, len(layout.names)
+        self.named_width = max(position for position, name in enumerate(layout.names, 1) if name.strip())
+        # A row whose best-supported reading is a number needs no closer look.
+        readings = [column for column in ("temperature_c", "used_mib", *sheet.columns) if column in sheet.columns]
+        column = next(column for column in readings if column and fields.is_reading(column))
+        self.probe_at, self.probe = sheet.columns.index(column), sheet.readers[column]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if '"' in line:
+        try:
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            pass
+    return line.split(separator)
+
+
+def _header(line: str) -> Layout | None:
+    if "--query" in line:  # an echoed command
+        return None
+    layouts = [Layout(separator, _split(line, separator)) for separator in SEPARATORS]
+    best = max(layouts, key=lambda layout: len(layout.names))
+    return best if any(fields.is_reading(fields.column_of(name)) for name in best.names) else None
+
+
+def _commonest_rows(lines: Sequence[str]) -> tuple[str, list[list[str]]]:
+    """Semicolons and tabs come first, since a comma may be a decimal one."""
+    with_digits = [line for line in lines if re.search(r"\d", line)]
+    separator = next((mark for mark in ";\t" if sum(mark in line for line in with_digits) > len(with_digits) / 4), ",")
+    by_width: dict[int, list[list[str]]] = {}
+    for cells in (_split(line.rstrip().rstrip(separator), separator) for line in with_digits):
+        by_width.setdefault(len(cells), []).append(cells)
+    return separator, max(by_width.values(), key=lambda rows: len(rows) * len(rows[0]), default=[])

@@ -1,0 +1,211 @@
+"""Reads any nvidia-smi log into one trace for each GPU."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuco.common.errors import InputError
+from gpuco.common.units import counted, duration_text
+from gpuco.model import gpu
+from gpuco.model.plain import suggest
+from gpuco.recordings.reading import fields, rotation
+from gpuco.recordings.reading.formats import dmon, query_csv, table, xml
+from gpuco.recordings.reading.source import Progress, Source
+from gpuco.recordings.reading.table_builder import BLOCK, Sheet
+from gpuco.recordings.reading.timeline import build_timeline
+from gpuco.recordings.trace import Array, Recording, Trace
+
+LINES_TO_DETECT = 300
+MOST_GPUS = 256
+RECORD_ONE = "`gpuco record -o gpu.csv` records one."
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user knows and the log may not say."""
+
+    fields: tuple[str, ...] = ()
+    interval_s: float | None = None
+    gpus: int | None = None
+
+
+def read_recording(path: str, hints: Hints = Hints(), progress: Progress | None = None) -> Recording:
+    source, sheet = Source(path, progress), Sheet()
+    _fill(sheet, source, hints)
+    columns = _merge_stand_ins(sheet.finish())
+    if not any(map(fields.is_reading, columns)):
+        raise InputError(" ".join([f"{source.name} holds no readings.", *sheet.warnings()[:1], RECORD_ONE]))
+    recording = Recording(source.name, [], source.warnings + sheet.warnings())
+    recording.skipped_rows = sum(tally.count for tally in sheet.skipped.values())
+    gpus = _gpus(columns, sheet, hints, recording)
+    _split(columns, gpus, sheet, hints, recording)
+    return recording
+
+
+def _fill(sheet: Sheet, source: Source, hints: Hints) -> None:
+    rest = source.lines()
+    start = list(itertools.islice(rest, LINES_TO_DETECT))
+    lines: Iterator[str] = itertools.chain(start, rest)
+    if xml.recognises(start):
+        xml.read(lines, sheet)
+    elif table.recognises(start):
+        table.read(lines, sheet)
+    elif dmon.recognises(start):
+        dmon.read(lines, sheet, dmon.first_header(start))
+    elif query_csv.recognises(start):
+        query_csv.read(lines, sheet, query_csv.first_layout(start))
+    elif hints.fields and "".join(start).strip():
+        _check_fields(hints.fields, sheet)
+        try:
+            layout = query_csv.named_layout(start, list(hints.fields))
+        except InputError as error:
+            raise InputError(f"{source.name}: {error}") from None
+        query_csv.read(lines, sheet, layout)
+    else:
+        raise InputError(f"{source.name} {_what_it_is(start)}")
+
+
+def _check_fields(names: Sequence[str], sheet: Sheet) -> None:
+    if not any(fields.is_reading(fields.column_of(name)) for name in names):
+        raise InputError(f"--fields names no reading that gpuco uses. {suggest(names[-1], fields.KNOWN_NAMES)}")
+    for name in names:
+        if not fields.column_of(name) and (meant := fields.misspelling_of(name)):
+            sheet.notes.append(f"--fields: {name!r} is not used. Did you mean {meant!r}?")
+
+
+def _what_it_is(start: Sequence[str]) -> str:
+    text = "".join(start)
+    if not text.strip():
+        return f"is empty. {RECORD_ONE}"
+    if "Kernel Name" in text or "==PROF==" in text or "NVPROF" in text:
+        return "is a profiler's export. `gpuco classify` reads those."
+    if "NVSMI LOG" in text:
+        return "is the text of `nvidia-smi -q`. Record it with -x added, or use `gpuco record`."
+    if count := query_csv.count_unnamed_fields(start):
+        return (
+            f"has no header that nvidia-smi would write. If it is its log, name its {counted(count, 'field')} "
+            "in order, as in --fields timestamp,temperature.gpu,power.draw"
+        )
+    return f"is not a log of nvidia-smi (--query-gpu CSV, dmon, its table, or -q -x). {RECORD_ONE}"
+
+
+def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
+    def fill(name: str, values: Array) -> None:
+        columns[name] = np.where(np.isnan(columns[name]), values, columns[name]) if name in columns else values
+
+    for stand_in in sorted(name for name in columns if "|" in name):
+        fill(stand_in.partition("|")[0], columns.pop(stand_in))
+    flags = {bit: columns.pop(flag) for flag, bit in fields.REASON_BITS.items() if flag in columns}
+    if flags:
+        bits = np.sum([bit * (values > 0) for bit, values in flags.items()], axis=0, dtype=float)
+        # Without the flag for software throttling, silence does not mean that heat is ruled out.
+        telling = ~np.isnan(flags[gpu.SOFTWARE_THERMAL]) if gpu.SOFTWARE_THERMAL in flags else bits > 0
+        fill("clock_reasons", np.where(telling, bits, np.nan))
+    if "power_cap_pct" in columns:
+        columns["power_cap_share"] = columns.pop("power_cap_pct") / 100
+    for name in ("utilization_pct", "memory_utilization_pct", "fan_pct"):
+        if name in columns and np.nanmax(columns[name]) <= 1 and np.nansum(columns[name] % 1):
+            columns[name] = columns[name] * 100  # nvidia-smi gives whole per cents, and a spreadsheet fractions
+    if "margin_c" in columns and "temperature_c" in columns:
+        fill("hard_limit_c", columns["temperature_c"] + columns.pop("margin_c"))
+    if "hard_limit_c" in columns:
+        columns["throttle_c"] = np.fmin(columns["hard_limit_c"], columns.get("throttle_c", np.nan))
+    for name in ("power_limit_w", "throttle_c", "hard_limit_c"):
+        if name in columns:
+            columns[name] = np.where(columns[name] > 0, columns[name], np.nan)
+    return columns
+
+
+def _gpus(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Recording) -> Array:
+    if "index" in columns and "uuid" in columns and np.nanmax(columns["uuid"]) >= len(np.unique(columns["index"])):
+        recording.warnings.append("Several cards share an index, as on several hosts, so they are numbered by UUID.")
+        del columns["index"]
+    if "bus" in columns and "index" not in columns and not np.isnan(columns["bus"]).any():  # PCI order is nvidia-smi's
+        columns["index"] = np.argsort(np.argsort(list(sheet.texts["bus"].codes)))[columns["bus"].astype(int)].astype(
+            float
+        )
+    for name in ("index", *fields.IDENTITIES):
+        if name in columns and not np.isnan(columns[name]).any():
+            if len(np.unique(columns[name])) > MOST_GPUS:
+                raise InputError(
+                    f"{recording.name}: its {fields.name_of(name)} takes over {MOST_GPUS} values, so it names no GPU. "
+                    "Rename or remove that column."
+                )
+            return np.floor(columns[name])
+    gpus = rotation.assign_gpus(columns, hints.gpus)
+    if gpus.max() > 0 and not hints.gpus:
+        recording.warnings.append(
+            f"The log has no index, and its rows look like {gpus.max() + 1} GPUs in turn. If not, use --gpus N."
+        )
+    elif fields.TIME in columns and not hints.gpus and np.mean(np.diff(columns[fields.TIME], prepend=0) == 0) > 0.4:
+        recording.warnings.append(
+            "Rows share timestamps, and are taken as one card's. If they are several cards', use --gpus N."
+        )
+    return gpus.astype(float)
+
+
+def _split(columns: dict[str, Array], gpus: Array, sheet: Sheet, hints: Hints, recording: Recording) -> None:
+    stamps_s = _stamps(columns, sheet, hints, recording)
+    interval_s = hints.interval_s or sheet.assumed_interval_s or 1.0
+    for name in (BLOCK, "index"):
+        columns.pop(name, None)
+    timelines, all_rows = [], []
+    for index in np.unique(gpus):
+        rows = np.flatnonzero(gpus == index)
+        if stamps_s is not None and (np.diff(stamps_s[rows]) < 0).sum() > (np.diff(stamps_s[rows]) > 0).sum():
+            rows = rows[::-1]  # sorted newest first
+        timeline = build_timeline(
+            np.arange(len(rows), dtype=np.float64) * interval_s if stamps_s is None else stamps_s[rows]
+        )
+        timelines.append(timeline)
+        all_rows.append(rows)
+        recording.traces.append(Trace(int(index), timeline.at_s, timeline.span_s, {}))
+    while columns:  # one at a time, so that a long log is never held twice
+        name, values = columns.popitem()
+        for trace, rows in zip(recording.traces, all_rows, strict=True):
+            _keep(trace, name, values[rows], sheet)
+    if steps_back := max(timeline.steps_back for timeline in timelines):
+        recording.warnings.append(
+            f"The clock steps back {counted(steps_back, 'time')}. The rows are taken in their order."
+        )
+    if (worst := max(timelines, key=lambda timeline: timeline.gap_s)).gaps:
+        recording.warnings.append(
+            f"No time or energy is counted for {counted(worst.gaps, 'gap')} of {duration_text(worst.gap_s)} in all."
+        )
+
+
+def _stamps(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Recording) -> Array | None:
+    """Seconds since the first row, if the log tells them."""
+    own_s, loose_s = columns.pop(fields.TIME, None), columns.pop("block_time", None)
+    stamps_s = loose_s if own_s is None and not hints.interval_s else own_s
+    if stamps_s is not None:
+        known = np.flatnonzero(~np.isnan(stamps_s))
+        stamps_s = np.interp(np.arange(len(stamps_s)), known, stamps_s[known])
+        began_s = (
+            min(stamps_s[0], stamps_s[-1]) if np.median(np.diff(stamps_s, prepend=stamps_s[0])) < 0 else stamps_s[0]
+        )
+        recording.clock_time = time.strftime("%H:%M:%S", time.gmtime(began_s % 86400))
+        return np.asarray(np.round(stamps_s - float(began_s), 3))
+    if sheet.assumed_interval_s and not hints.interval_s:
+        recording.warnings.append(
+            "The log has no timestamps, so dmon's default of one row a second is assumed. Use --interval."
+        )
+    elif not hints.interval_s:
+        recording.timed = False
+        recording.warnings.append("The log has no timestamps, so times and energy are unknown. Give --interval.")
+    return None
+
+
+def _keep(trace: Trace, name: str, values: Array, sheet: Sheet) -> None:
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return
+    if name in ("name", "uuid"):
+        setattr(trace, name, list(sheet.texts[name].codes)[int(np.median(known))])
+    elif name not in fields.TEXTS:
+        trace.columns[name] = values

@@ -1,0 +1,158 @@
+"""Collects the rows that a format's reader finds, turns them into columns, and counts what was skipped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+import numpy as np
+
+from gpuco.common.units import counted
+from gpuco.recordings.reading import fields
+from gpuco.recordings.reading.cells import UNREADABLE, CellReader, TextReader, tidy
+from gpuco.recordings.reading.timestamps import LooseStamps, read_stamp, read_stamps, settle_order
+from gpuco.recordings.trace import Array
+
+BATCH_ROWS = 4096
+LINES_NAMED = 5
+BLOCK = "block"  # the column that numbers runs of rows with nothing between them
+_DAY_FIRST = "timestamp, day first"
+
+
+@dataclass
+class Tally:
+    count: int = 0
+    lines: list[int] = field(default_factory=list)
+
+    def add(self, *lines: int) -> None:
+        self.count += len(lines)
+        self.lines = sorted({*self.lines, *lines[:LINES_NAMED]})[:LINES_NAMED]
+
+    @property
+    def where(self) -> str:
+        more = ", ..." if self.count > len(self.lines) == LINES_NAMED else ""
+        return f"line{'s' * (len(self.lines) > 1)} {', '.join(map(str, self.lines))}{more}"
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self.columns: list[str | None] = []  # of the rows now coming
+        self.readers: dict[str, dict[str, float]] = {}
+        self.texts = {column: TextReader() for column in fields.TEXTS}
+        self.skipped: dict[str, Tally] = {}
+        self.notes: list[str] = []
+        self.assumed_interval_s: float | None = None
+        self.stamps = LooseStamps()
+        self._unreadable: dict[str, tuple[Tally, str]] = {}
+        self._rows: list[Sequence[str]] = []
+        self._lines: list[int] = []
+        self._blocks: list[int] = []
+        self._block_stamps = [""]
+        self._block_is_used = False
+        self._batches: list[dict[str, Array]] = []
+
+    def set_fields(self, names: Sequence[str]) -> None:
+        columns = [fields.column_of(name) for name in names]
+        columns = [None if column in columns[:position] else column for position, column in enumerate(columns)]
+        if columns != self.columns:
+            self._convert()
+            self.columns = columns
+            for column in set(columns) - {None, fields.TIME, *self.readers}:
+                assert column is not None
+                self.readers[column] = self.texts[column] if column in self.texts else CellReader(column)
+
+    def add(self, cells: Sequence[str], line: int) -> None:
+        self._rows.append(cells)
+        self._lines.append(line)
+        self._blocks.append(len(self._block_stamps) - 1)
+        self._block_is_used = True
+        if len(self._rows) >= BATCH_ROWS:
+            self._convert()
+
+    def ends_mid_value(self, last_cell: str) -> bool:
+        """For a last line with no line end: its last cell lacks the unit, or the digits, of those above it."""
+        cell, above = last_cell.strip(), [row[-1].strip() for row in self._rows[-16:]]
+        if not above or not re.fullmatch(r"[\d.]+ ?M?i?H?", cell):
+            return False
+        has_units = all(re.search(r"\d ?(W|MHz|%|MiB)$", other) for other in above)
+        return has_units or (
+            all(len(cell) < len(other) for other in above) and any(other.startswith(cell) for other in above)
+        )
+
+    def end_block(self) -> None:
+        if self._block_is_used:
+            self._block_stamps.append("")
+            self._block_is_used = False
+        self._block_stamps[-1] = self.stamps.current
+
+    def take_other_line(self, text: str, line: int) -> None:
+        """A line that is no row: blank, a date, or noise."""
+        if text.strip(' \t\n,;"|'):
+            if not self.stamps.take(text):
+                self.skip("with no readings", line)
+            self.end_block()
+
+    def skip(self, why: str, *lines: int) -> None:
+        if lines:
+            self.skipped.setdefault(why, Tally()).add(*lines)
+
+    def warnings(self) -> list[str]:
+        skipped = [f"Skipped {counted(t.count, 'line')} {why} ({t.where})." for why, t in self.skipped.items()]
+        return (
+            skipped
+            + self.notes
+            + [
+                f"Left out {counted(tally.count, 'unreadable value')} of {fields.name_of(column)}, "
+                f"such as {example[:30]!r} ({tally.where})."
+                for column, (tally, example) in self._unreadable.items()
+            ]
+        )
+
+    def finish(self) -> dict[str, Array]:
+        """Every column that has a value somewhere."""
+        self._convert()
+        lengths = [len(batch[BLOCK]) for batch in self._batches]
+        table = {}
+        for column in dict.fromkeys(column for batch in self._batches for column in batch):
+            parts = [
+                batch.pop(column, np.full(length, np.nan)) for batch, length in zip(self._batches, lengths, strict=True)
+            ]
+            if not np.isnan(values := np.concatenate(parts)).all():
+                table[column] = values
+        if fields.TIME in table:
+            table[fields.TIME] = settle_order(table[fields.TIME], table.pop(_DAY_FIRST))
+        elif table and len(set(self._block_stamps) - {""}) > 1:
+            month_first, day_first = np.array([read_stamp(stamp) for stamp in self._block_stamps]).T
+            table["block_time"] = settle_order(month_first, day_first)[table[BLOCK].astype(int)]
+        return table
+
+    def _convert(self) -> None:
+        rows, lines = self._rows, np.array(self._lines)
+        batch = {BLOCK: np.array(self._blocks, dtype=float)}
+        self._rows, self._lines, self._blocks = [], [], []
+        if not rows:
+            return
+        for position, column in enumerate(self.columns):
+            cells = map(itemgetter(position), rows)
+            if column == fields.TIME:
+                batch[column], batch[_DAY_FIRST] = read_stamps(list(cells))
+            elif column:
+                batch[column] = np.fromiter(map(self.readers[column].__getitem__, cells), float, len(rows))
+        readings = np.array([values for column, values in batch.items() if fields.is_reading(column)])
+        noise = (readings == UNREADABLE).any(axis=0) & ~np.isfinite(readings).any(axis=0)
+        self.skip("with no readings", *lines[noise].tolist())
+        kept = ~noise
+        for column, why in ((fields.TIME, "whose timestamp cannot be read"), ("index", "whose index cannot be read")):
+            if column in batch and np.isfinite(batch[column]).any():
+                broken = kept & ~np.isfinite(batch[column])
+                self.skip(why, *lines[broken].tolist())
+                kept &= ~broken
+        for position, column in enumerate(self.columns):
+            if column and len(bad := np.flatnonzero(kept & (batch[column] == UNREADABLE))):
+                self._unreadable.setdefault(column, (Tally(), tidy(rows[bad[0]][position])))[0].add(
+                    *lines[bad].tolist()
+                )
+                batch[column][bad] = np.nan
+        self._batches.append({column: values[kept] for column, values in batch.items()})

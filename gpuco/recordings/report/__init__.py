@@ -1,0 +1,1 @@
+"""Presents an analysis as advice, tables, figures and an HTML page."""

@@ -1,0 +1,141 @@
+"""Is heat slowing this card, and what should be done? In plain words."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuco.common.units import duration_text
+from gpuco.learn.classify import LIGHT_BELOW_PCT
+from gpuco.model.gpu import NEAR_C
+from gpuco.recordings.analysis import CardAnalysis
+
+SEVERE_LOSS = 0.2
+SLIGHT_LOSS = 0.01
+MOSTLY_WAITING_PCT = 2 * LIGHT_BELOW_PCT
+REASONS_FIELD = "clocks_throttle_reasons.active"
+
+
+def advise(card: CardAnalysis) -> list[str]:
+    """The first sentence answers the question."""
+    if np.nansum(card.throttling.heat) > 0:
+        advice = _when_throttled(card)
+    elif card.throttled_s is None:
+        advice = _when_unknown(card)
+    elif not card.spells and "utilization_pct" in card.trace:
+        return ["The card was idle, so there is nothing to cool."]
+    else:
+        advice = _when_cool(card)
+    return advice + _on_other_limits(card) + _on_the_class(card)
+
+
+def _when_throttled(card: CardAnalysis) -> list[str]:
+    lost, share = card.speed_lost, card.share_of_work(card.throttling.heat)
+    how_long = f"{duration_text(card.throttled_s)}, " if card.throttled_s else ""
+    cost = (
+        f", and cost {'up to' if card.throttling.was_seen_cool else 'at least'} {lost:.1%} of its speed" if lost else ""
+    )
+    advice = [f"Heat slowed this card for {how_long}{share:.0%} of its busy time{cost}."]
+    if lost is None:
+        advice.append("Record clocks.sm from before the job starts, to see what that costs.")
+    elif lost >= SEVERE_LOSS:
+        advice.append(
+            "Its cooling is failing, and no scheduling makes up for that. Check the fans, dust, the airflow "
+            "through the case and the room's temperature. A card without a fan of its own needs a server's airflow."
+        )
+    elif not card.throttling.was_seen_cool:
+        advice.append("Check its airflow. Record from before the job starts to see the whole cost.")
+    elif lost >= SLIGHT_LOSS:
+        advice.append(
+            "Idling between jobs would cost more time than it wins. Improve the airflow, or run cooler jobs "
+            "between the hot ones, as gpuco's `balanced` policy does. For repeatable timings, use `benchmark`."
+        )
+        if card.sustained_w:
+            advice.append(
+                f"It can shed about {card.sustained_w:.0f} W. A power limit a little below that (`nvidia-smi -pl`) "
+                "would keep it off its throttle point at nearly the same speed."
+            )
+    else:
+        advice.append("That is too little to act on, unless you need repeatable timings.")
+    if card.throttling.inferred:
+        doubt = "" if card.power_limit_w else " Without the power limit, a power cap could look the same."
+        advice.append(f"This is inferred from the clock and the temperature.{doubt} Record {REASONS_FIELD} to be sure.")
+    return advice
+
+
+def _when_unknown(card: CardAnalysis) -> list[str]:
+    temperature = card.figures("temperature_c")
+    if temperature is None:
+        return [
+            f"This log cannot tell whether heat slows the card. Record temperature.gpu, clocks.sm and {REASONS_FIELD}."
+        ]
+    return [
+        f"Heat may be slowing this card: it reached {temperature.max:.0f} °C, against {_throttle_point(card)}. "
+        f"Record {REASONS_FIELD}{'' if 'sm_clock_mhz' in card.trace else ' and clocks.sm'} to find out."
+    ]
+
+
+def _when_cool(card: CardAnalysis) -> list[str]:
+    temperature = card.figures("temperature_c")
+    if temperature is None:
+        return ["Cooling would not help here: heat never slowed this card."]
+    seen = "clock_reasons" in card.trace or "sm_clock_mhz" in card.trace
+    evidence = "and never throttled" if seen else "so it had no cause to throttle"
+    advice = [
+        f"Cooling would not help here: it peaked at {temperature.max:.0f} °C, against {_throttle_point(card)}, "
+        f"{evidence}."
+    ]
+    if temperature.max >= card.throttling.throttle_c - NEAR_C:
+        advice.append("It has little room, though: a warmer day or a longer job could change that.")
+    elif card.spells and _is_still_warming(card):
+        advice.append("The log ends before its temperature had time to settle, so a longer run may differ.")
+    return advice
+
+
+def _is_still_warming(card: CardAnalysis) -> bool:
+    trace, last = card.trace, card.spells[-1]
+    recent_c = trace["temperature_c"][trace.at_s >= trace.at_s[-1] - 30]
+    return len(trace) > 1 and last.rows.stop == len(trace) and (last.duration_s < 60 or recent_c[-1] - recent_c[0] >= 2)
+
+
+def _throttle_point(card: CardAnalysis) -> str:
+    article = "an assumed" if card.throttling.throttle_c_is_assumed else "a"
+    return f"{article} throttle point of {card.throttling.throttle_c:.0f} °C"
+
+
+def _on_other_limits(card: CardAnalysis) -> list[str]:
+    advice = []
+    if (capped := card.share_of_work(card.throttling.power_cap)) >= 0.1:
+        advice.append(f"It ran at its power limit for {capped:.0%} of its busy time. That is normal, and is not heat.")
+    if (unexplained := card.share_of_work(card.throttling.unexplained)) >= 0.1:
+        advice.append(
+            f"Its clock was well below its usual one for {unexplained:.0%} of its busy time, away from its throttle "
+            f"point. Hot memory, a lower target or a power cap could do that; {REASONS_FIELD} tells which."
+        )
+    if np.nansum(card.throttling.hardware) > 0:
+        advice.append("Its hardware slowdown came on without heat. Check the power supply and its cables.")
+    utilization_pct = card.trace["utilization_pct"][card.busy]
+    if not np.isnan(utilization_pct).all() and (mean_pct := np.nanmean(utilization_pct)) < MOSTLY_WAITING_PCT:
+        advice.append(
+            f"Kernels ran for only {mean_pct:.0f}% of its busy time. To go faster, look at data loading and CPU work."
+        )
+    return advice
+
+
+def _on_the_class(card: CardAnalysis) -> list[str]:
+    if card.verdict.job_class != "unknown" or (not card.spells and "utilization_pct" in card.trace):
+        return []
+    needed = {
+        "utilization_pct": "utilization.gpu",
+        "memory_utilization_pct": "utilization.memory",
+        "power_w": "power.draw",
+    }
+    missing = [name for column, name in needed.items() if column not in card.trace]
+    steps = [f"record {' and '.join(missing)}"] if missing else []
+    if card.power_limit_w is None:
+        rated = (
+            f" (this model is rated {card.profile.power_limit_w:.0f} W)"
+            if card.profile and card.profile.power_limit_w
+            else ""
+        )
+        steps.append(f"give --power-limit{rated}")
+    return [f"To class the work as compute- or memory-intensive, {', and '.join(steps)}."] if steps else []

@@ -1,0 +1,124 @@
+"""An analysis as JSON, and as the rows of a table for people."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from gpuco.common.units import duration_text
+from gpuco.recordings.analysis import QUANTITIES, CardAnalysis, Spell
+from gpuco.recordings.report.advice import advise
+
+SPELL_HEADERS = ("from", "lasted", "class", "power", "throttled")
+
+
+def as_json(cards: Sequence[CardAnalysis]) -> dict[str, Any]:
+    recordings = list({id(card.recording): card.recording for card in cards}.values())
+    several = len(recordings) > 1
+    summary: dict[str, Any] = _rounded(
+        {
+            "gpus": [({"log": card.recording.name} if several else {}) | _card_json(card) for card in cards],
+            "skipped_rows": sum(recording.skipped_rows for recording in recordings),
+            "warnings": warnings_of(cards),
+        }
+    )
+    return summary
+
+
+def warnings_of(cards: Sequence[CardAnalysis]) -> list[str]:
+    recordings = {id(card.recording): card.recording for card in cards}.values()
+    return [f"{r.name}: {warning}" if len(recordings) > 1 else warning for r in recordings for warning in r.warnings]
+
+
+def fact_rows(card: CardAnalysis) -> dict[str, str | None]:
+    rows = {
+        "samples": str(len(card.trace)),
+        "duration": _duration(card.duration_s),
+        "busy": _duration(card.seconds(card.busy)),
+    }
+    for quantity, (label, unit) in QUANTITIES.items():
+        digits = {"W": 2, "°C": 1}.get(unit, 0)
+        figures = card.figures(quantity)
+        rows[f"{label}, peak / mean"] = (
+            f"{round(figures.max, digits):g} / {figures.mean:.{digits}f} {unit}" if figures else None
+        )
+    return rows | {
+        "class": card.verdict.job_class,
+        "throttled by heat": _duration(card.throttled_s),
+        "at the power limit": _duration(card.seconds(card.throttling.power_cap)),
+        "speed lost to heat": None if card.speed_lost is None else f"{card.speed_lost:.1%}",
+        "energy": None
+        if card.energy_wh is None
+        else f"{card.energy_wh:.4g} Wh"
+        if card.energy_wh < 1000
+        else f"{card.energy_wh / 1000:.2f} kWh",
+    }
+
+
+def spell_row(card: CardAnalysis, spell: Spell) -> tuple[str | None, ...]:
+    timed = card.recording.timed
+    return (
+        offset_text(spell.start_s) if timed else f"row {spell.rows.start + 1}",
+        duration_text(spell.duration_s) if timed else f"{spell.rows.stop - spell.rows.start} rows",
+        spell.verdict.job_class,
+        None if spell.power_w is None else f"{spell.power_w:.0f} W",
+        _duration(spell.throttled_s),
+    )
+
+
+def offset_text(seconds: float) -> str:
+    """Since the recording began."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d {hours % 24:02}:{minute:02}"
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else duration_text(seconds)
+
+
+def _card_json(card: CardAnalysis) -> dict[str, Any]:
+    throttling, timed = card.throttling, card.recording.timed
+    figures = {quantity: card.figures(quantity) for quantity in QUANTITIES}
+    return {
+        "index": card.trace.index,
+        "name": card.trace.name,
+        "uuid": card.trace.uuid,
+        "samples": len(card.trace),
+        "duration_s": card.duration_s,
+        "busy_s": card.seconds(card.busy),
+        "class": card.verdict.job_class,
+        "class_confidence": card.verdict.confidence,
+        "class_evidence": card.verdict.evidence,
+        **{quantity: values and dataclasses.asdict(values) for quantity, values in figures.items()},
+        "power_limit_w": card.power_limit_w,
+        "throttled_s": card.throttled_s,
+        "throttling_inferred": throttling.inferred,
+        "slowed_s": {cause: card.seconds(getattr(throttling, cause)) for cause in ("heat", "power_cap", "hardware")},
+        "cool_clock_mhz": throttling.cool_clock_mhz,
+        "speed_lost_pct": None if card.speed_lost is None else 100 * card.speed_lost,
+        "energy_wh": card.energy_wh,
+        "spells": [
+            {
+                "start_s": spell.start_s if timed else None,
+                "duration_s": spell.duration_s if timed else None,
+                "class": spell.verdict.job_class,
+                "power_w": spell.power_w,
+                "throttled_s": spell.throttled_s,
+            }
+            for spell in card.spells
+        ],
+        "marks": [dataclasses.asdict(mark) for mark in card.trace.marks],
+        "advice": advise(card),
+    }
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return round(value, 6) if isinstance(value, float) else value

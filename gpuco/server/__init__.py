@@ -1,0 +1,1 @@
+"""Serves requests on a Unix socket. It knows nothing of jobs."""

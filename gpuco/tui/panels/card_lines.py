@@ -1,0 +1,115 @@
+"""One card, as a tile with its history, or as a single row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuco.common.units import memory_text
+from gpuco.display import figures
+from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
+from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, NO_SENSOR, STATE_STYLES, Line, chart, meter, piece, reading
+
+Card = dict[str, Any]
+History = dict[str, list[float | None]]
+
+TILE_HEIGHT = 7
+THROTTLED_MARK = "▼"
+COLD_C = 25.0
+WIDE_ROW = 78
+USUAL_TOPS = {"sm_clock_mhz": 1200.0, "power_w": 100.0, "used_mib": 1024.0}  # of a chart, where no limit is known
+
+
+def tile(card: Card, history: History, now: float, width: int) -> list[Line]:
+    """Each chart runs up to the limit that stands beside its reading."""
+    mark = piece(f"{THROTTLED_MARK} throttled " if card["throttled"] else "", "bold red")
+    name = piece(f"{card['name'].removeprefix('NVIDIA ')} ")
+    title = [piece(f"GPU {card['index']} ", "bold"), mark, name]
+    title.append(piece("─" * (width - sum(part.cell_length for part in title)), "dim"))
+    lines = [title]
+    for label, key, text, low, high in (
+        ("temp", "temperature_c", _temperature(card), COLD_C, card["throttle_c"] or ASSUMED_THROTTLE_C),
+        ("clock", "sm_clock_mhz", reading(card["sm_clock_mhz"], " MHz"), 0, None),
+        ("power", "power_w", _power(card), 0, card["power_limit_w"]),
+        ("util", "utilization_pct", reading(card["utilization_pct"], "%"), 0, 100),
+        ("mem", "used_mib", _memory(card), 0, card["capacity_mib"]),
+    ):
+        values, style = history.get(key, []), _heat_style(card) if key == "temperature_c" else "none"
+        (bars,) = chart(values, low, high or max(USUAL_TOPS[key], *filter(None, values), 0), width - 20)
+        colour = "red" if style != "none" else "cyan" if label in ("clock", "util") else "blue"
+        lines.append([piece(label, "dim", 6), piece(text, style, 13, right=True), piece(f" {bars}", colour)])
+    return [*lines, list(_use(card, now, brief=False))]
+
+
+def row_header(width: int, label_width: int) -> Line:
+    text = f"{'GPU':<{label_width}} {'TEMP':>8}  {'UTIL':>4} {'MEM':>5} NOW"
+    if width >= WIDE_ROW:
+        charts = "".join(f"{name:<{_chart_width(width)}} " for name in ("HEAT", "LOAD"))
+        text = f"{'GPU':<{label_width}} {'TEMP':>8}  {'CLOCK':>5} {'POWER':>9} {'UTIL':>4} {'MEM':>5} {charts}NOW"
+    return [piece(text, "bold")]
+
+
+def row(card: Card, history: History, now: float, width: int, label_width: int) -> Line:
+    used_mib, capacity_mib = card["used_mib"], card["capacity_mib"]
+    line = [
+        piece(card["index"], "bold", label_width + 1),
+        piece(_temperature(card), _heat_style(card), 8, right=True),
+        piece(THROTTLED_MARK if card["throttled"] else "", "bold red", 2),
+    ]
+    if width >= WIDE_ROW:
+        line.append(piece(f"{reading(card['sm_clock_mhz']):>5} {_power(card):>9} "))
+    memory = NO_SENSOR if used_mib is None else f"{used_mib / 1024:.{used_mib < 102_000:d}f}G"
+    line.append(piece(f"{reading(card['utilization_pct'], '%'):>4} {memory:>5} "))
+    if width >= WIDE_ROW:
+        top_c, columns = card["throttle_c"] or ASSUMED_THROTTLE_C, _chart_width(width)
+        line.append(piece(chart(history.get("temperature_c", []), COLD_C, top_c, columns)[0] + " ", "blue"))
+        line.append(piece(chart(history.get("utilization_pct", []), 0, 100, columns)[0] + " ", "cyan"))
+    if width >= 2 * WIDE_ROW and used_mib is not None and capacity_mib:
+        line.append(piece(f"mem {meter(used_mib / capacity_mib, 10)} ", "dim"))
+    return [*line, *_use(card, now, brief=width < WIDE_ROW)]
+
+
+def _chart_width(width: int) -> int:
+    return max(6, (width - 60) // 4)
+
+
+def _use(card: Card, now: float, brief: bool) -> Iterator[Any]:
+    """Its jobs and its outside processes, or else why it has none."""
+    if card["cooldown_ends_at"]:
+        yield piece(f"cooling {figures.briefly(card['cooldown_ends_at'] - now)} ", "bold blue")
+    elif card["drained"]:
+        yield piece("drained ", "italic")
+    elif not (card["tenants"] or card["outside"]) or card["state"] in ("lost", "cooling"):
+        yield piece(f"{card['reason']} ", STATE_STYLES.get(card["state"], "dim"))
+    for job in card["tenants"]:
+        name = "" if brief and len(card["tenants"]) > 1 else f" {job['name'][:24]}"
+        letter = f"{CLASS_LETTERS[job['class']]}{' paused' * job['paused']}"
+        yield piece(f"{job['id']}:{letter}{name} ", CLASS_STYLES[job["class"]])
+    for process in card["outside"]:
+        who = " ".join(filter(None, (process["user"], process["name"])))
+        held = "" if process["used_mib"] is None else f" {memory_text(process['used_mib'])}"
+        yield piece(f"pid {process['pid']}" + ("" if brief else f" {who}".rstrip() + held) + " ", "italic")
+
+
+def _heat_style(card: Card) -> str:
+    is_near = (card["temperature_c"] or 0) >= (card["throttle_c"] or ASSUMED_THROTTLE_C) - NEAR_C
+    return "bold red" if is_near or card["throttled"] else "none"
+
+
+def _temperature(card: Card) -> str:
+    return _against(card["temperature_c"], card["throttle_c"], "°C")
+
+
+def _power(card: Card) -> str:
+    return _against(card["power_w"], card["power_limit_w"], "W")
+
+
+def _memory(card: Card) -> str:
+    if card["used_mib"] is None:
+        return NO_SENSOR
+    capacity = f"/{card['capacity_mib'] / 1024:.0f}" if card["capacity_mib"] else ""
+    return f"{card['used_mib'] / 1024:.1f}{capacity} GiB"
+
+
+def _against(value: float | None, limit: float | None, unit: str) -> str:
+    return reading(value, f"{'' if limit is None else f'/{limit:.0f}'}{' ' * (unit == 'W')}{unit}")

@@ -1,0 +1,115 @@
+"""The queue in the order that it will run. Only the rows in sight are drawn."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from textual import events
+from textual.message import Message
+
+from gpuco.common.units import tally_text
+from gpuco.display import figures
+from gpuco.tui.panels.panel import Panel
+from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, piece, restyled
+
+Row = dict[str, Any]
+
+ROOMY = 120
+ABOVE_ROWS, BESIDE_ROWS = 2, 3  # the heading and the header; and the chosen row's reason
+
+
+class Queue(Panel):
+    class Opened(Message):
+        pass
+
+    filter_text = ""
+    _cursor, _chosen_key = 0, None
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.board.queue["rows"] if self.board.queue else []
+
+    @property
+    def chosen(self) -> Row | None:
+        """Once it has been moved, the cursor follows its job as the order changes."""
+        rows = self.rows
+        found = (at for at, row in enumerate(rows) if row["key"] == self._chosen_key)
+        self._cursor = max(0, min(next(found, self._cursor), len(rows) - 1))
+        return rows[self._cursor] if rows else None
+
+    def move(self, rows: int) -> None:
+        if self.chosen:
+            self._cursor = max(0, min(self._cursor + rows, len(self.rows) - 1))
+            self._chosen_key = self.rows[self._cursor]["key"]
+            self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        chosen, room = self.chosen, max(1, height - BESIDE_ROWS)
+        self.first_row = max(0, min(self.first_row, self._cursor, len(self.rows) - room), self._cursor - room + 1)
+        shown = self.rows[self.first_row : self.first_row + room]
+        note = tally_text(self.board.queue["counts"]) if self.board.queue else ""
+        note += f"  matching '{self.filter_text}'" * bool(self.filter_text)
+        note += f"  row {self._cursor + 1} of {len(self.rows)}" * (len(self.rows) > room)
+        title = heading("Queue", width, note.strip())
+        if not chosen:
+            empty = "Nothing matches. Escape clears the filter." if self.filter_text else ""
+            return [title, [piece(empty or "No jobs. Try: gpuco submit -- python train.py", "dim")]]
+        widths = _widths(self.rows, width)
+        lines = [_line(_cells(row, self.board.now, width), widths) for row in shown]
+        line = lines[at := self._cursor - self.first_row]
+        lines[at] = restyled(fitted([piece(">"), *line[1:]], width), "reverse")
+        header = _line({name: (name.upper(), "bold") for name in widths} | {"class": ("", "none")}, widths)
+        gap: list[Line] = [[]] * (room - len(lines))
+        return [title, header, *lines, *gap, [piece(f"{chosen['id'] or chosen['group']}: {chosen['reason']}", "dim")]]
+
+    def on_click(self, event: events.Click) -> None:
+        position = self.first_row + event.y - ABOVE_ROWS
+        if ABOVE_ROWS <= event.y < self.size.height - 1 and position < len(self.rows):
+            self.move(position - self._cursor)
+            if event.chain == 2:
+                self.post_message(self.Opened())
+
+
+def _widths(rows: list[Row], width: int) -> dict[str, int]:
+    def longest(key: str, least: int, most: int) -> int:
+        return min(most, max(least, *(len(str(row[key] or "")) for row in rows)))
+
+    is_roomy = width >= ROOMY
+    widths = {
+        "id": min(16, max(2, *(len(str(row["id"] or row["group"])) for row in rows))),
+        "class": 7 if is_roomy else 1,
+        "name": min(width // 4, longest("name", 10, 60) + 2),
+        "user": longest("user", 4, 10) * (len({row["user"] for row in rows}) > 1),
+        "state": longest("state", 7, 9),
+        "gpu": min(11, max(3, *(len(figures.cards(row["gpus"]) or "") for row in rows))),
+        "done": 15 if is_roomy else 4,
+        "time": 4 * is_roomy,
+        "start": 5,
+        "end": 5,
+    }
+    widths = {name: columns for name, columns in widths.items() if columns}
+    return widths | {"reason": max(0, width - sum(widths.values()) - len(widths) - 1)}
+
+
+def _line(cells: dict[str, tuple[object, str]], widths: dict[str, int]) -> Line:
+    return [part for name, columns in widths.items() for part in (piece(" "), piece(*cells[name], columns))]
+
+
+def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
+    is_roomy, share, class_style = width >= ROOMY, row["progress"], CLASS_STYLES[row["class"]]
+    fold = "  " if row.get("member") else "" if row["id"] else "▾ " if row["unfolded"] else "▸ "
+    progress = "" if share is None else f"{meter(share, 10)} " * is_roomy + f"{share:4.0%}"
+    time_s = row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]
+    return {
+        "id": (row["id"] or row["group"], "none" if row["id"] else "bold"),
+        "class": (row["class"] if is_roomy else CLASS_LETTERS[row["class"]], class_style),
+        "name": (fold + row["name"], class_style),
+        "user": (row["user"], "none"),
+        "state": (row["state"], STATE_STYLES.get(row["state"], "none")),
+        "gpu": (figures.cards(row["gpus"]) or "", "none"),
+        "done": (progress, "none"),
+        "time": ("" if time_s is None else figures.briefly(time_s), "none"),
+        "start": (f"+{figures.briefly(row['start_at'] - now)}" if row["start_at"] else "", "none"),
+        "end": (f"+{figures.briefly(row['end_at'] - now)}" if row["end_at"] else "", "none"),
+        "reason": (row["reason"], "none"),
+    }

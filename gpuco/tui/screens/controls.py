@@ -1,0 +1,61 @@
+"""What the keys ask of the agent. Each waits for its answer away from the app's loop."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from textual.app import App
+
+from gpuco.client.connection import call
+from gpuco.client.routing import place_of
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.common.text import printable
+from gpuco.display.changes import change_lines
+from gpuco.tui.board import Board
+from gpuco.tui.screens.dialogs import Choice, Confirmation
+
+
+class Controls:
+    def __init__(self, app: App[None], home: Home, board: Board) -> None:
+        self._app, self._home, self._board = app, home, board
+
+    async def change(self, request: str, row: dict[str, Any]) -> None:
+        if request == "cancel":
+            subject = f"job {row['id']}" if row["id"] else f"all that runs or waits in group {row['group']}"
+            if not await self._app.push_screen_wait(Confirmation(f"Cancel {subject} ({row['name']})?")):
+                return
+        request, arguments = ("edit", {"front": True}) if request == "front" else (request, {})
+        home, reference = place_of(self._home, row["key"])
+        if (changes := await self._ask(request, home, jobs=[reference], **arguments)) is not None:
+            news = " ".join(change_lines(request, changes))
+            self._tell(news.replace(" changed.", " moved to the front.") if arguments else news)
+
+    async def drain(self, highlighted: dict[str, Any] | None) -> None:
+        cards, whole_node = self._board.cards, bool(self._board.agent and self._board.agent["drained"])
+        targets = [(f"GPU {card['index']}", [card["index"]], card["drained"]) for card in cards]
+        targets.append(("the whole node", [], whole_node))
+        options = [f"{'Resume' if drained else 'Drain'} {name}" for name, _, drained in targets]
+        first = next((at for at, card in enumerate(cards) if highlighted and card["uuid"] == highlighted["uuid"]), 0)
+        chosen = await self._app.push_screen_wait(Choice("What is drained takes no new job.", options, first))
+        if chosen is not None:
+            await self._ask("drain", indices=targets[chosen][1], on=not targets[chosen][2])
+
+    async def switch_policy(self) -> None:
+        if answer := await self._ask("policy"):
+            names = list(answer["policies"])
+            options = [f"{name:<11} {aim}" for name, aim in answer["policies"].items()]
+            first = names.index(answer["policy"]) if answer["policy"] in names else 0
+            if (chosen := await self._app.push_screen_wait(Choice("Switch the policy", options, first))) is not None:
+                await self._ask("policy", name=names[chosen])
+
+    async def _ask(self, request: str, home: Home | None = None, **arguments: Any) -> Any:
+        try:
+            return await asyncio.to_thread(lambda: call(home or self._home, request, 10.0, **arguments))
+        except GpucoError as error:
+            self._app.notify(printable(str(error)), severity="error", markup=False)
+            return None
+
+    def _tell(self, news: str) -> None:
+        self._app.notify(printable(news), markup=False, timeout=3)

@@ -1,0 +1,199 @@
+"""The main screen: it shares the room among the panels, and turns keys into requests."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import Footer, Input
+
+from gpuco.client.routing import place_of
+from gpuco.tui.board import Board, Frame
+from gpuco.tui.panels.cards import Cards, grid_for
+from gpuco.tui.panels.feed import Feed
+from gpuco.tui.panels.panel import Panel
+from gpuco.tui.panels.queue import Queue
+from gpuco.tui.panels.status import Status
+from gpuco.tui.panels.timeline import Timeline
+from gpuco.tui.screens.controls import Controls
+from gpuco.tui.screens.help import Help
+from gpuco.tui.sources.live import LiveSource
+
+if TYPE_CHECKING:
+    from gpuco.tui.sources.replay import ReplaySource
+
+LEAST_QUEUE, LEAST_FEED, FAR = 7, 3, 10_000
+KEYS = [
+    Binding("question_mark", "help", "Help", key_display="?"),
+    Binding("q", "app.quit", "Quit", tooltip="quit; jobs go on"),
+    Binding("up,k", "move(-1)", show=False, key_display="↑ ↓ j k", tooltip="move; also PgUp, PgDn, Home and End"),
+    Binding("down,j", "move(1)", show=False),
+    Binding("pageup", "move(-10)", show=False),
+    Binding("pagedown", "move(10)", show=False),
+    Binding("home", f"move(-{FAR})", show=False),
+    Binding("end", f"move({FAR})", show=False),
+    Binding(
+        "1", "view('all')", show=False, key_display="1 2 3 4", tooltip="see all, or only cards, timeline, decisions"
+    ),
+    Binding("2", "view('cards')", show=False),
+    Binding("3", "view('timeline')", show=False),
+    Binding("4", "view('feed')", show=False),
+    Binding("enter", "open", show=False, key_display="Enter", tooltip="open a job, or unfold a sweep"),
+    Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user, group or parameter"),
+    Binding("escape", "clear", show=False, key_display="Escape", tooltip="go back, or clear the filter"),
+    Binding("c", "change('cancel')", "Cancel", tooltip="cancel the job or sweep, after a question"),
+    Binding("h", "change('hold')", "Hold", tooltip="hold it"),
+    Binding("u", "change('release')", "Release", tooltip="release it"),
+    Binding("r", "change('retry')", "Retry", tooltip="retry what failed or was cancelled"),
+    Binding("f", "change('front')", "Front", tooltip="move it ahead of your other jobs"),
+    Binding("d", "drain", "Drain", tooltip="drain or resume a card, or the node"),
+    Binding("p", "policy", "Policy", tooltip="switch the policy"),
+    Binding("space", "steer(True, 1, 0)", "Pause", key_display="Space", tooltip="pause, or go on"),
+    Binding("plus,equals_sign", "steer(False, 2, 0)", "Faster", key_display="+", tooltip="play twice as fast"),
+    Binding("minus", "steer(False, 0.5, 0)", "Slower", key_display="-", tooltip="play half as fast"),
+    Binding("left", "steer(False, 1, -0.05)", "Back", key_display="←", tooltip="go back by a twentieth"),
+    Binding("right", "steer(False, 1, 0.05)", "Ahead", key_display="→", tooltip="go ahead by a twentieth"),
+]
+
+
+class Dashboard(Screen[None]):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = list(KEYS)
+
+    def __init__(self, source: LiveSource | ReplaySource, board: Board) -> None:
+        super().__init__()
+        self.source, self.board = source, board
+        self.status, self.cards, self.queue = Status(board), Cards(board), Queue(board)
+        self.timeline, self.feed = Timeline(board), Feed(board)
+        self._view, self._heights, self._unfolded = "all", dict[Panel, int](), set[str]()
+        self._filter = Input(placeholder="words to look for; Enter keeps them, Escape clears them", compact=True)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.status, self.cards, self.queue, self.timeline, self.feed, self._filter)
+        yield Footer(compact=True)
+
+    def take(self, frame: Frame) -> None:
+        was_connected = self.board.is_connected
+        self.board.take(frame)
+        if was_connected != self.board.is_connected:
+            self.refresh_bindings()
+        if self.is_current:
+            self.arrange_panels()
+
+    def on_resize(self) -> None:
+        self.arrange_panels()
+
+    def on_screen_resume(self) -> None:
+        self.arrange_panels()
+
+    def arrange_panels(self) -> None:
+        heights = self._share_out(self.size.height - 2 - self._filter.display)
+        if heights != self._heights:
+            self._heights = heights
+            for panel in (self.cards, self.queue, self.timeline, self.feed):
+                panel.display, panel.styles.height = panel in heights, heights.get(panel, 0)
+        for shown in (self.status, *heights):
+            shown.redraw()
+
+    def _share_out(self, room: int) -> dict[Panel, int]:
+        """The cards and the queue come first, then the timeline, then the feed."""
+        board, count, alone = self.board, len(self.board.cards), self._alone
+        most_for_cards = room * 11 // 20 if board.queue else room - LEAST_FEED * board.is_replay
+        self.cards.grid = grid_for(count, self.size.width, most_for_cards, insist_on_tiles=alone is self.cards)
+        if alone:
+            return {alone: room}
+        heights: dict[Panel, int] = {self.cards: min(self.cards.grid.height, most_for_cards)}
+        room -= heights[self.cards]
+        if not board.queue:
+            return heights | ({self.feed: room} if board.is_replay else {})
+        if room - LEAST_QUEUE >= count + 1:
+            heights[self.timeline], room = count + 1, room - count - 1
+        if room - LEAST_QUEUE >= LEAST_FEED:
+            heights[self.feed] = max(LEAST_FEED, min(room // 2, max(room // 4, room - len(self.queue.rows) - 4)))
+        return heights | {self.queue: room - heights.get(self.feed, 0)}
+
+    @property
+    def _alone(self) -> Panel | None:
+        return {"cards": self.cards, "timeline": self.timeline, "feed": self.feed}.get(self._view)
+
+    @property
+    def _live(self) -> LiveSource:
+        assert isinstance(self.source, LiveSource)
+        return self.source
+
+    @property
+    def _controls(self) -> Controls:
+        return Controls(self.app, self._live.home, self.board)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("drain", "policy"):  # they are each node's own
+            return self.board.is_connected and not self._live.home.is_cluster
+        if action in ("open", "filter", "change"):
+            return self.board.is_connected and not self._alone
+        return action != "steer" or self.board.is_replay
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(key for key in KEYS if self.check_action(key.action.partition("(")[0], ())))
+
+    def action_move(self, rows: int) -> None:
+        (self._alone or (self.queue if self.board.queue else self.cards)).move(rows)
+
+    def action_view(self, view: str) -> None:
+        self._view = view
+        self.arrange_panels()
+        self.refresh_bindings()
+
+    def action_open(self) -> None:
+        from gpuco.tui.screens.job import JobScreen
+
+        if (row := self.queue.chosen) and row["id"]:
+            page = "why" if row["state"] in ("queued", "held") else "log"
+            self.app.push_screen(JobScreen(*place_of(self._live.home, row["key"]), page))
+        elif row:
+            self.queue.move(0)
+            self._unfolded ^= {row["key"]}
+            self._live.look_at(unfolded=sorted(self._unfolded))
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self._filter.focus()
+        self.arrange_panels()
+
+    def action_clear(self) -> None:
+        self._filter.value, self._filter.display = "", False
+        self.set_focus(None)
+        self.action_view("all")
+
+    def action_change(self, request: str) -> None:
+        if row := self.queue.chosen:
+            self.queue.move(0)  # the cursor stays with this job, wherever it goes
+            self.run_worker(self._controls.change(request, row))
+
+    def action_drain(self) -> None:
+        self.run_worker(self._controls.drain(None))
+
+    def action_policy(self) -> None:
+        self.run_worker(self._controls.switch_policy())
+
+    def action_steer(self, pause: bool, faster: float, by_share: float) -> None:
+        if not isinstance(self.source, LiveSource):
+            self.source.steer(pause, faster, by_share)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self.queue.filter_text = event.value
+        self._live.look_at(text=event.value)
+
+    def on_input_submitted(self) -> None:
+        self._filter.display = False
+        self.set_focus(None)
+        self.arrange_panels()
+
+    def on_queue_opened(self) -> None:
+        if self.board.is_connected:
+            self.action_open()
+
+    def on_cards_clicked(self, event: Cards.Clicked) -> None:
+        if self.check_action("drain", ()):
+            self.run_worker(self._controls.drain(event.card))

@@ -1,0 +1,1 @@
+"""Where frames come from: the agent, the cards or a recording."""

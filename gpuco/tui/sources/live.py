@@ -1,0 +1,69 @@
+"""Frames from the agent, which pushes them; or, while there is none, from the cards themselves."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gpuco.client.connection import Exchange
+from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError
+from gpuco.common.paths import Home
+from gpuco.tui.board import Frame
+
+if TYPE_CHECKING:
+    from gpuco.tui.sources.monitor import Monitor
+
+SILENCE_S = 4.0  # beyond the interval
+RETRY_S = 0.5
+
+
+class LiveSource:
+    def __init__(self, home: Home, interval_s: float) -> None:
+        self.home, self.interval_s = home, interval_s
+        self._view: dict[str, Any] = {}
+        self._exchange: Exchange | None = None
+        self._monitor: Monitor | None = None
+        self._heard_at: float | None = None
+        self._stopped = threading.Event()
+
+    def look_at(self, **view: Any) -> None:
+        """The agent filters and unfolds, so that a frame stays small however long the queue."""
+        self._view = self._view | view
+        if exchange := self._exchange:
+            exchange.interrupt()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.look_at()
+
+    def run(self, deliver: Callable[[Frame], object]) -> None:
+        while not self._stopped.is_set():
+            view = self._view
+            try:
+                self._watch(view, deliver)
+            except GpucoError as error:
+                if view is self._view:
+                    deliver(self._without_agent(error))
+                    self._stopped.wait(self.interval_s if self._heard_at is None else RETRY_S)
+
+    def _watch(self, view: dict[str, Any], deliver: Callable[[Frame], object]) -> None:
+        arguments = view | {"interval_s": self.interval_s}
+        with Exchange(self.home, "watch", self.interval_s + SILENCE_S, arguments) as self._exchange:
+            for frame in self._exchange if view is self._view else ():
+                self._heard_at = time.time()
+                deliver(frame)
+
+    def _without_agent(self, error: GpucoError) -> Frame:
+        from gpuco.tui.sources.monitor import Monitor
+
+        problem = "no agent" if isinstance(error, NoAgentError) else str(error)
+        problem = "the agent does not answer" if isinstance(error, NoAnswerError) else problem
+        if self.home.is_cluster:
+            return {"notice": "the cluster does not answer; see `gpuco cluster status`", "stale_since": self._heard_at}
+        if self._heard_at is not None and time.time() - self._heard_at < SILENCE_S:  # most likely a restart
+            return {"notice": problem, "stale_since": self._heard_at}
+        self._monitor = self._monitor or Monitor(self.home)
+        cards = self._monitor.frame()
+        return cards | {"notice": f"{problem}; {cards['notice']}", "stale_since": self._heard_at}
