@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuco.agent.handlers import OF_A_NODE
+from gpuco.agent.handlers import NODE_HANDLERS
 from gpuco.agent.ops import systemd
 from gpuco.agent.service import Agent
 from gpuco.agent.settings import Settings
@@ -34,7 +34,7 @@ from gpuco.settings.speed import clock_speed
 if TYPE_CHECKING:
     from gpuco.recordings.trace import Recording
 
-LOCK_PATIENCE_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
+LOCK_TIMEOUT_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
 SIMULATED = {"mock": " (simulated)", "replay": " (recorded: they do not react to jobs)"}
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _as_the_only_agent(home: Home) -> Iterator[None]:
 def _lock(home: Home) -> None:
     """Held until the process ends, however it ends."""
     descriptor = os.open(home.agent_lock, os.O_CREAT | os.O_RDWR, 0o600)
-    deadline = time.monotonic() + LOCK_PATIENCE_S
+    deadline = time.monotonic() + LOCK_TIMEOUT_S
     while True:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -106,7 +106,7 @@ async def _run(home: Home, settings: Settings, recording: Recording | None, for_
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
     try:
         await agent.start(waits_for_driver=for_all_users or manager.is_present)
-        server = await serve(agent, OF_A_NODE)
+        server = await serve(agent, NODE_HANDLERS)
         cards_text = f"{counted(len(agent.node.cards), 'GPU')}{SIMULATED.get(config.backend, '')}"
         log.info("Agent %d is ready: %s, policy %s", os.getpid(), cards_text, settings.policy.name)
         manager.tell("READY=1")

@@ -26,8 +26,8 @@ from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, Request, fingerprint_of
 from gpuco.queue.clock import Clock
-from gpuco.queue.housekeeping import keep_house
-from gpuco.queue.service import Desk
+from gpuco.queue.housekeeping import run_housekeeping
+from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.views.job import JobViews
@@ -45,7 +45,7 @@ PREEMPTIONS = ("checkpointing", "paused_for")
 log = logging.getLogger(__name__)
 
 
-class Agent(Desk):
+class Agent(QueueService):
     def __init__(
         self, home: Home, settings: Settings, store: Store, clock: Clock, cards: Cards, has_users: bool
     ) -> None:
@@ -68,7 +68,7 @@ class Agent(Desk):
     async def start(self, waits_for_driver: bool) -> None:
         """Takes over whatever the last agent left: its queue, and its running jobs."""
         await self._sampler.find_cards(waits_for_driver)
-        self._committer.look_for_room(self.clock.now())
+        self._committer.check_disk_space(self.clock.now())
         self.feed(
             *self._on_discovery(), events.DrainChanged(self.store.drain()), events.FaultsChanged(self.store.faults())
         )
@@ -85,7 +85,7 @@ class Agent(Desk):
         self.tasks.start(self._fitter.run(self.save, self._on_fits))
         self.tasks.start(self._power_limits.run(self.feed))
         self.tasks.start(self._notifier.run())
-        self.tasks.start(keep_house(self))
+        self.tasks.start(run_housekeeping(self))
         self.tasks.start(keep_metrics_file(self))
         self._save_regularly()
 
@@ -155,12 +155,12 @@ class Agent(Desk):
             for uuid, card in self.node.cards.items():
                 self.store.learned.save_baseline(uuid, card.heat.baseline)
             self.telemetry.save(self.node.now)
-            self.store.keep("clock", self.clock.anchor)
-            self.store.keep("slowdowns", self.node.knowledge.slowdowns)
+            self.store.set_value("clock", self.clock.anchor)
+            self.store.set_value("slowdowns", self.node.knowledge.slowdowns)
             if self._has_taken_over:
-                self.store.keep("schedule", SavedSchedule.of(self.node))
-            self.store.keep("user_runs", self.node.knowledge.users)
-            self.store.keep("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
+                self.store.set_value("schedule", SavedSchedule.of(self.node))
+            self.store.set_value("user_runs", self.node.knowledge.users)
+            self.store.set_value("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
             for job_id, attempt in self.node.running.items():
                 record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
                 self.store.jobs.save_attempt(job_id, record)
@@ -242,7 +242,7 @@ class Agent(Desk):
 
     def _on_samples(self, sampled: events.Sampled, has_discovered: bool, is_full_round: bool) -> None:
         if is_full_round:
-            self._do_chores()
+            self._check_disk_and_timers()
         if has_discovered:
             self.feed(*[events.Discovered(self._sampler.gpus)] if self.node.cards else self._on_discovery())
         self.feed(sampled)
@@ -253,8 +253,8 @@ class Agent(Desk):
         if self.telemetry.unsaved_rows > MOST_UNSAVED_ROWS:
             self.save()
 
-    def _do_chores(self) -> None:
-        self._committer.look_for_room(self.clock.now())
+    def _check_disk_and_timers(self) -> None:
+        self._committer.check_disk_space(self.clock.now())
         with contextlib.suppress(sqlite3.OperationalError):
             self.open_time_gates()
             with self.store.transaction:
@@ -263,7 +263,7 @@ class Agent(Desk):
     def _on_fits(self, *batch: events.Event) -> None:
         self.feed(*batch)
         with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:
-            self.store.keep("tree", self.node.knowledge.tree)
+            self.store.set_value("tree", self.node.knowledge.tree)
 
     def _save_regularly(self) -> None:
         self._loop.call_later(SAVE_EVERY_S, self._save_regularly)

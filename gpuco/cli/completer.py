@@ -20,7 +20,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 
-PATIENCE_S = 1.0
+TIMEOUT_S = 1.0
 PATHS = ("FILE", "LOG", "WORKLOAD")
 
 
@@ -71,6 +71,6 @@ def _policies(**_: object) -> dict[str, str]:
 
 def _ask(request: str, home: Home | None = None, **arguments: Any) -> Any:
     try:
-        return call(home or Home(), request, PATIENCE_S, **arguments)
+        return call(home or Home(), request, TIMEOUT_S, **arguments)
     except GpucoError:
         return None

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, overload
 
-from gpuco.client import logs, sweep, values
-from gpuco.client import resource_request as wishes
+from gpuco.client import logs, resource_request, sweep, values
 from gpuco.client.api_types import Command, Event, Job, Options, Reference
 from gpuco.client.connection import call, stream
 from gpuco.client.expansion import add_sweep
 from gpuco.client.parse_time import seconds_until
-from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent, call_across_restarts, require_agent
+from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, call_across_restarts, require_agent
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
@@ -121,11 +120,15 @@ class Client:
             except NoAnswerError:
                 return
             except NoAgentError:
-                await_agent(self._home, RESTART_PATIENCE_S)
+                await_agent(self._home, RESTART_TIMEOUT_S)
 
     def _send(self, submission: Submission, options: Options, more_terms: dict[str, Any]) -> list[int]:
         parsed = {name: _parsed(name, value) for name, value in options.items() if value is not None}
-        request = submission.request() | wishes.resources(parsed) | {"terms": wishes.terms(parsed) | more_terms}
+        request = (
+            submission.request()
+            | resource_request.resources(parsed)
+            | {"terms": resource_request.terms(parsed) | more_terms}
+        )
         return list(call_or_start(self._home, "submit", request)["ids"])
 
 

@@ -10,12 +10,12 @@ import time
 from collections.abc import Sequence
 
 from gpuco.client.connection import answers, call
-from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent
+from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
 
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
-SUCCESSOR_PATIENCE_S = 5.0
+SUCCESSOR_TIMEOUT_S = 5.0
 POLL_S = 0.02
 LONGEST_LOG_BYTES = 16 << 20
 
@@ -23,11 +23,11 @@ LONGEST_LOG_BYTES = 16 << 20
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
     """True if this call started it."""
     if home.is_cluster or (home.is_system and "--system" not in options):  # it may be restarting
-        await_agent(home, SUCCESSOR_PATIENCE_S)
+        await_agent(home, SUCCESSOR_TIMEOUT_S)
         return False
     if _inside_a_job(home):
         try:
-            await_agent(home, RESTART_PATIENCE_S)
+            await_agent(home, RESTART_TIMEOUT_S)
         except NoAgentError:
             raise GpucoError(
                 "No agent is running, and one started from inside a job would end with that job. "
@@ -52,7 +52,7 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
 def await_restart(home: Home) -> bool:
     """For an agent that has just gone away: whoever ran it may be starting the next."""
     try:
-        await_agent(home, SUCCESSOR_PATIENCE_S)
+        await_agent(home, SUCCESSOR_TIMEOUT_S)
     except NoAgentError:
         return False
     return True

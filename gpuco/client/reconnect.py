@@ -12,14 +12,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-RESTART_PATIENCE_S = 60.0
-HEAD_PATIENCE_S = 86_400.0  # its jobs go on without it
+RESTART_TIMEOUT_S = 60.0
+HEAD_TIMEOUT_S = 86_400.0  # its jobs go on without it
 POLL_S = 0.03
 
 
-def await_agent(home: Home, patience_s: float) -> Any:
+def await_agent(home: Home, timeout_s: float) -> Any:
     """The agent's answer to a ping."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     while True:
         try:
             return call(home, "ping")
@@ -45,5 +45,5 @@ def call_across_restarts(home: Home, request: str, timeout_s: float | None = Non
         try:
             return call(home, request, deadline and max(POLL_S, deadline - time.monotonic()), **arguments)
         except NoAgentError:
-            await_agent(home, HEAD_PATIENCE_S if home.is_cluster else RESTART_PATIENCE_S)
+            await_agent(home, HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S)
             time.sleep(POLL_S)

@@ -13,11 +13,11 @@ from dataclasses import replace
 from gpuco.client.autostart import ensure_agent
 from gpuco.client.connection import call
 from gpuco.cluster.membership import Membership, log_path, problem_path, ray_environment, token_path
-from gpuco.cluster.transport import ray_supervisor as keeper
+from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
 
-START_PATIENCE_S, PROBE_PATIENCE_S = 180.0, 60.0
+START_TIMEOUT_S, PROBE_TIMEOUT_S = 180.0, 60.0
 LEAST_TOKEN_LENGTH = 16
 
 
@@ -25,9 +25,9 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     if importlib.util.find_spec("ray") is None:
         raise GpucoError("A cluster needs Ray. In gpuco's clone, run: pip install '.[cluster]'")
     home.cluster().make_folders()
-    if keeper.is_running(home):
+    if ray_supervisor.is_running(home):
         raise GpucoError("This node is in a cluster already. `gpuco cluster stop` takes it out; its jobs go on.")
-    keeper.end_all(home)  # what a crash has left
+    ray_supervisor.end_all(home)  # what a crash has left
     _check_access(home, wanted, token)
     ensure_agent(home)  # here, so that neither it nor its jobs are among the cluster's processes
     before = Membership.load(home)
@@ -41,7 +41,7 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     try:
         _await_admission(home, membership, child)
     except BaseException:
-        keeper.end_all(home)
+        ray_supervisor.end_all(home)
         raise
     return membership
 
@@ -54,7 +54,7 @@ def _check_access(home: Home, membership: Membership, token: str | None) -> None
         raise InputError(f"There is no token. Copy {path.name} from the head, and give it with --token-file.")
     if makes_ray and len(token) < LEAST_TOKEN_LENGTH:
         raise InputError(f"A token needs at least {LEAST_TOKEN_LENGTH} characters. Leave it out, and gpuco makes one.")
-    if makes_ray == keeper.is_listening(membership.address):
+    if makes_ray == ray_supervisor.is_listening(membership.address):
         problem = (
             "is in use. Give another with --port" if makes_ray else "does not answer. Check the head and its firewall"
         )
@@ -77,7 +77,7 @@ def _probe(home: Home, address: str, token: str) -> str:
     argv, environment = [sys.executable, "-m", "gpuco.cluster.transport.probe", address], ray_environment(home)
     try:
         result = subprocess.run(
-            argv, env=environment | {"RAY_AUTH_TOKEN": token}, capture_output=True, text=True, timeout=PROBE_PATIENCE_S
+            argv, env=environment | {"RAY_AUTH_TOKEN": token}, capture_output=True, text=True, timeout=PROBE_TIMEOUT_S
         )
     except subprocess.TimeoutExpired:
         return "unreachable"
@@ -85,7 +85,7 @@ def _probe(home: Home, address: str, token: str) -> str:
 
 
 def _await_admission(home: Home, membership: Membership, child: subprocess.Popen[bytes]) -> None:
-    deadline, see_log = time.monotonic() + START_PATIENCE_S, f"See {log_path(home)}"
+    deadline, see_log = time.monotonic() + START_TIMEOUT_S, f"See {log_path(home)}"
     while not _is_up(home, membership):
         if problem := problem_of(home):
             raise GpucoError(problem if child.poll() is not None or "See " in problem else f"{problem} {see_log}")

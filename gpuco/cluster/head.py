@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gpuco
-from gpuco.agent.handlers import OF_ANY_QUEUE
+from gpuco.agent.handlers import QUEUE_HANDLERS
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.profiles import share_profiles
@@ -30,7 +30,7 @@ from gpuco.server.listener import serve
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
-OWN_WAYS: dict[str, Callable[..., Any]] = {
+CLUSTER_HANDLERS: dict[str, Callable[..., Any]] = {
     "ping": handlers.ping,
     "nodes": handlers.nodes,
     "gpus": handlers.gpus,
@@ -53,18 +53,21 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     store = Store(open_database(own.database), ID_PREFIX)
     clock = Clock(clock_speed(), store.anchor(), store.latest_time())
     with store.transaction:
-        store.keep("clock", clock.anchor)
-    desk = Coordinator(own, store, clock, Policy(), Config(history=history))
-    door = Door(desk, handovers := Handovers(desk), channel_to)
-    desk.tasks.start(share_profiles(desk, user_name(os.getuid())))
-    changes = {name: _after_taking_back(OF_ANY_QUEUE[name], handovers) for name in ("hold", "edit")}
-    server = await serve(desk, OF_ANY_QUEUE | OWN_WAYS | changes | {"hello": door.hello, "forget_node": door.forget})
+        store.set_value("clock", clock.anchor)
+    coordinator = Coordinator(own, store, clock, Policy(), Config(history=history))
+    admission = Admission(coordinator, handovers := Handovers(coordinator), channel_to)
+    coordinator.tasks.start(share_profiles(coordinator, user_name(os.getuid())))
+    changes = {name: _after_taking_back(QUEUE_HANDLERS[name], handovers) for name in ("hold", "edit")}
+    server = await serve(
+        coordinator,
+        QUEUE_HANDLERS | CLUSTER_HANDLERS | changes | {"hello": admission.hello, "forget_node": admission.forget},
+    )
     try:
-        await desk.ended
+        await coordinator.ended
     finally:
         server.close()
-        desk.tasks.cancel()
-        desk.runner.close()
+        coordinator.tasks.cancel()
+        coordinator.runner.close()
         await asyncio.sleep(0)
         store.database.close()
 
@@ -74,9 +77,9 @@ def _after_taking_back(handler: Callable[..., Any], handovers: Handovers) -> Cal
 
     @functools.wraps(handler)
     async def change(caller: Caller, **arguments: Any) -> Any:
-        desk, named = caller.agent, set(caller.job_ids(arguments.get("jobs", ())))
-        with desk.placing_nothing():
-            for job in desk.standing_by():
+        coordinator, named = caller.queue, set(caller.job_ids(arguments.get("jobs", ())))
+        with coordinator.placement_paused():
+            for job in coordinator.standing_by():
                 if job.id in named or arguments.get("all_mine"):
                     await handovers.take_back(job.id)
             return handler(caller, **arguments)
@@ -84,31 +87,31 @@ def _after_taking_back(handler: Callable[..., Any], handovers: Handovers) -> Cal
     return change
 
 
-class Door:
-    def __init__(self, desk: Coordinator, handovers: Handovers, channel_to: Callable[[str], Channel]) -> None:
-        self._desk, self._handovers, self._channel_to = desk, handovers, channel_to
-        desk.tasks.start(Dispatcher(desk, handovers).run())
-        for member in desk.members.values():
-            desk.tasks.start(handovers.follow(member))
+class Admission:
+    def __init__(self, coordinator: Coordinator, handovers: Handovers, channel_to: Callable[[str], Channel]) -> None:
+        self._coordinator, self._handovers, self._channel_to = coordinator, handovers, channel_to
+        coordinator.tasks.start(Dispatcher(coordinator, handovers).run())
+        for member in coordinator.members.values():
+            coordinator.tasks.start(handovers.follow(member))
 
     async def hello(
         self, caller: Caller, name: str, member_id: str, relay: str, user: str, version: str, gpuco_home: str
     ) -> None:
         """Every node says it each second, so that a restarted head or relay is found again."""
-        desk = self._desk
+        coordinator = self._coordinator
         if user != caller.user:
             raise InputError(f"That cluster is {caller.user}'s, and you are {user}. Start one of your own.")
         if version != gpuco.__version__:
             raise InputError(f"The head runs gpuco {gpuco.__version__}, and this node {version}. Install the same.")
-        if name not in desk.members:
-            for known in (member.name for member in desk.members.values() if member.member_id == member_id):
+        if name not in coordinator.members:
+            for known in (member.name for member in coordinator.members.values() if member.member_id == member_id):
                 raise InputError(
                     f"This node is {known} there. Keep that name, or `gpuco cluster forget {known}` first."
                 )
-            desk.members[name] = Member(name, member_id)
-            desk.save_members()
-            desk.tasks.start(self._handovers.follow(desk.members[name]))
-        if (member := desk.members[name]).member_id != member_id:
+            coordinator.members[name] = Member(name, member_id)
+            coordinator.save_members()
+            coordinator.tasks.start(self._handovers.follow(coordinator.members[name]))
+        if (member := coordinator.members[name]).member_id != member_id:
             raise InputError(
                 f"The cluster has another node named {name}. Give --name, or `gpuco cluster forget {name}`."
             )
@@ -116,9 +119,9 @@ class Door:
             member.channel, member.gpuco_home = self._channel_to(relay), gpuco_home
 
     def forget(self, caller: Caller, name: str) -> None:
-        member = self._desk.member(name)
+        member = self._coordinator.member(name)
         if not member.problem:
             raise InputError(f"{name} still answers. Run `gpuco cluster stop` there first.")
         self._handovers.give_up_on(member)
-        del self._desk.members[name]
-        self._desk.save_members()
+        del self._coordinator.members[name]
+        self._coordinator.save_members()

@@ -39,7 +39,7 @@ class Worker:
             _fulfil(*self._calls.get())
 
 
-async def in_a_thread(call: Callable[[], T]) -> T:
+async def run_in_thread(call: Callable[[], T]) -> T:
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
     threading.Thread(target=_fulfil, args=(call, future), daemon=True).start()

@@ -8,13 +8,13 @@ from typing import Any
 from gpuco.common.units import counted
 from gpuco.display import figures
 
-GROUNDS = {"why_now": "why then:", "why_here": "why there:"}
-GO_WITHOUT_SAYING = ("only_choice", "first_of_equals")
+WHY_LABELS = {"why_now": "why then:", "why_here": "why there:"}
+OBVIOUS_CODES = ("only_choice", "first_of_equals")
 
 
 def story_line(decision: dict[str, Any], when: str, with_subject: bool) -> str:
-    if decision["topic"] in GROUNDS:
-        return f"{' ' * len(when)}    {GROUNDS[decision['topic']]:<10} {decision['text']}"
+    if decision["topic"] in WHY_LABELS:
+        return f"{' ' * len(when)}    {WHY_LABELS[decision['topic']]:<10} {decision['text']}"
     subject = "node: " if decision["gpu"] is None else f"GPU {decision['gpu']}: "
     subject = subject if decision["job"] is None else f"job {decision['job']}: "
     return f"{when}  {subject * with_subject}{decision['text']}"

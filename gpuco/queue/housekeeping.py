@@ -13,7 +13,7 @@ from gpuco.queue.removal import remove_jobs, still_needed
 from gpuco.schedule import events
 
 if TYPE_CHECKING:
-    from gpuco.queue.service import Desk
+    from gpuco.queue.service import QueueService
 
 AT_ONCE = 200
 SHORTEST_REST_REAL_S = 0.3
@@ -21,41 +21,41 @@ LEDGER_DETAIL_S = 35 * DAY_S  # older rows are summed by day
 MOST_KINDS = 2000  # for each user
 
 
-async def keep_house(agent: Desk) -> None:
+async def run_housekeeping(queue: QueueService) -> None:
     while True:
-        await asyncio.sleep(max(SHORTEST_REST_REAL_S, agent.clock.real_s(HOUR_S / 6)))
+        await asyncio.sleep(max(SHORTEST_REST_REAL_S, queue.clock.real_s(HOUR_S / 6)))
         with contextlib.suppress(sqlite3.OperationalError, GpucoError, OSError):  # a full disk is told of elsewhere
-            await _remove_old_jobs(agent)
-            _forget_old_kinds(agent)
-            with agent.store.transaction:
-                keep_s = agent.node.config.history.keep_s or TIERS[-1][1]
-                agent.store.decisions.forget_cards_before(agent.node.now - keep_s)
-                Telemetry(agent.store.database).forget_before(agent.node.now - keep_s)
-                agent.store.ledger.sum_up_a_day(agent.node.now - min(keep_s, LEDGER_DETAIL_S))
+            await _remove_old_jobs(queue)
+            _forget_old_kinds(queue)
+            with queue.store.transaction:
+                keep_s = queue.node.config.history.keep_s or TIERS[-1][1]
+                queue.store.decisions.forget_cards_before(queue.node.now - keep_s)
+                Telemetry(queue.store.database).forget_before(queue.node.now - keep_s)
+                queue.store.ledger.sum_up_a_day(queue.node.now - min(keep_s, LEDGER_DETAIL_S))
 
 
-async def _remove_old_jobs(agent: Desk) -> None:
-    jobs, settings = agent.store.jobs, agent.node.config.history
-    until = agent.node.now - settings.keep_s if settings.keep_s else 0.0
+async def _remove_old_jobs(queue: QueueService) -> None:
+    jobs, settings = queue.store.jobs, queue.node.config.history
+    until = queue.node.now - settings.keep_s if settings.keep_s else 0.0
     if jobs.next_id() > settings.keep_jobs:
         until = max(until, jobs.end_of_newest_but(settings.keep_jobs) or 0.0)
     kept: set[int] = set()
     while old := jobs.ids_where("ended_at <= ?", until, order="ended_at", most=len(kept) + AT_ONCE):
         if not (new := [job_id for job_id in old if job_id not in kept]):
             return
-        kept |= still_needed(agent.store, new, in_open_groups=False)
-        remove_jobs(agent, [job_id for job_id in new if job_id not in kept])
+        kept |= still_needed(queue.store, new, in_open_groups=False)
+        remove_jobs(queue, [job_id for job_id in new if job_id not in kept])
         await asyncio.sleep(0.01)
 
 
-def _forget_old_kinds(agent: Desk) -> None:
-    histories = agent.node.knowledge.histories
+def _forget_old_kinds(queue: QueueService) -> None:
+    histories = queue.node.knowledge.histories
     seen: dict[str, int] = {}
     for kind in (
         sorted(histories, key=lambda kind: -histories[kind].runs[-1].ended_at) if len(histories) > MOST_KINDS else ()
     ):
         seen[kind.user] = seen.get(kind.user, 0) + 1
         if MOST_KINDS < seen[kind.user] <= MOST_KINDS + AT_ONCE:
-            with agent.store.transaction:
-                agent.store.learned.replace_runs(kind, ())
-            agent.feed(events.ProfileEdited(kind, ()))
+            with queue.store.transaction:
+                queue.store.learned.replace_runs(kind, ())
+            queue.feed(events.ProfileEdited(kind, ()))

@@ -15,7 +15,7 @@ from gpuco.queue.store.jobs import in_states
 from gpuco.queue.store.records import DecisionRecord, GroupRecord, Mark, Need, NeedStatus, Topic
 
 TRIP_AFTER_FAILURES = 3
-AT_ONCE_S = 60.0  # enough to import a framework and fail
+QUICK_FAILURE_S = 60.0  # enough to import a framework and fail
 
 
 class Lifecycle:
@@ -56,7 +56,7 @@ class Lifecycle:
         group = self._store.groups.get(job.group) if job.group and state in ("done", "failed") else None
         if group is None or group.quick_failures is None:
             return
-        count = group.quick_failures + 1 if state == "failed" and run_s <= AT_ONCE_S else None
+        count = group.quick_failures + 1 if state == "failed" and run_s <= QUICK_FAILURE_S else None
         an_earlier_one_runs = self._jobs.any_where("group_id = ? AND state = 'running' AND id < ?", group.id, job.id)
         if count and count >= TRIP_AFTER_FAILURES and not an_earlier_one_runs:
             reason, count = because("tripped", count=count, group=group.label, job=self._store.label(job.id)), None

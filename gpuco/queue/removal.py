@@ -10,24 +10,24 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
 
 if TYPE_CHECKING:
-    from gpuco.queue.service import Desk
+    from gpuco.queue.service import QueueService
 
 
-def remove_jobs(agent: Desk, job_ids: Sequence[int]) -> None:
+def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> None:
     """The logs go first, since that is how room is made on a full disk."""
-    for job_id, number in agent.store.jobs.attempts_of(job_ids):
-        Path(agent.home.log_of(job_id, number)).unlink(missing_ok=True)
+    for job_id, number in queue.store.jobs.attempts_of(job_ids):
+        Path(queue.home.log_of(job_id, number)).unlink(missing_ok=True)
     for job_id in job_ids:
-        Path(agent.home.notify_log_of(job_id)).unlink(missing_ok=True)
-    with agent.changing():
-        agent.store.jobs.delete(job_ids)
+        Path(queue.home.notify_log_of(job_id)).unlink(missing_ok=True)
+    with queue.changing():
+        queue.store.jobs.delete(job_ids)
 
 
-def unreported(agent: Desk, job_ids: list[int], user: str) -> set[int]:
+def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:
     """Those that came from the user's cluster, which may not have their results yet."""
-    asked_at, open_ids = agent.open_questions.get(user, (0.0, ()))
+    asked_at, open_ids = queue.cluster_polls.get(user, (0.0, ()))
     condition = f"id IN {LISTED} AND (+ended_at >= ? OR id IN {LISTED}) AND json_extract(job, '$.origin') IS NOT NULL"
-    return set(agent.store.jobs.ids_where(condition, listed(job_ids), asked_at, listed(open_ids)))
+    return set(queue.store.jobs.ids_where(condition, listed(job_ids), asked_at, listed(open_ids)))
 
 
 def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[int]:

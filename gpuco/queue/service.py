@@ -12,7 +12,7 @@ from gpuco.agent.execution.runner import Runner
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.common.paths import Home
 from gpuco.model.job import Request
-from gpuco.queue.change_signal import Pulse
+from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.clock import Clock
 from gpuco.queue.intake import Intake
 from gpuco.queue.lifecycle import Lifecycle
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
     from gpuco.queue.views.job import JobViews
 
 
-class Desk(ABC):
+class QueueService(ABC):
     def __init__(self, home: Home, store: Store, clock: Clock, core: Core, locks: CardLocks) -> None:
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
         self.estimator = core.estimator
         self.node.clock_speed = clock.speed
         self.lifecycle = Lifecycle(store)
-        self.changed = Pulse()  # a job or a card's state has, or something was decided
+        self.changed = ChangeSignal()  # a job or a card's state has, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.open_questions: dict[str, tuple[float, tuple[int, ...]]] = {}  # when a user's cluster last asked, of whom
+        self.cluster_polls: dict[str, tuple[float, tuple[int, ...]]] = {}  # when a user's cluster last asked, of whom
         self.tasks = Tasks(self.fail)
         self.runner: Runner = Runner(home, clock, self.node, locks, self.feed, self.tasks)
         self._intake = Intake(store, self.node)

@@ -15,7 +15,7 @@ from gpuco.common.limits import MOST_REQUEST_BYTES
 
 MOST_FOR_A_USER, MOST_IN_ALL, SPARE_DESCRIPTORS = 2000, 10_000, 400
 MOST_SILENT, MOST_STALLED = 256, 32  # of one user's; the oldest makes way
-REQUEST_PATIENCE_S, READER_PATIENCE_S = 10.0, 60.0
+REQUEST_TIMEOUT_S, READER_TIMEOUT_S = 10.0, 60.0
 SMALL_REQUEST_BYTES = 1 << 18
 MOST_CONTAINERS, MOST_VALUES = 1_000_000, 8_000_000  # so that parsing cannot multiply a request's size
 
@@ -45,7 +45,7 @@ class Connections:
     async def receive(self, uid: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> dict[str, Any]:
         line = bytearray()
         try:
-            with self._idle(uid, writer, MOST_SILENT, REQUEST_PATIENCE_S):
+            with self._idle(uid, writer, MOST_SILENT, REQUEST_TIMEOUT_S):
                 while not line.endswith(b"\n") and (chunk := await reader.read(SMALL_REQUEST_BYTES)):
                     chunk = b"".join(chunk.partition(b"\n")[:2])
                     line += chunk
@@ -64,18 +64,18 @@ class Connections:
         writer.write(json.dumps(message).encode() + b"\n")
         if writer.transport.get_write_buffer_size():
             writer.transport.set_write_buffer_limits(0)
-            with self._idle(uid, writer, MOST_STALLED, READER_PATIENCE_S):
+            with self._idle(uid, writer, MOST_STALLED, READER_TIMEOUT_S):
                 await writer.drain()
 
     @contextlib.contextmanager
-    def _idle(self, uid: int, writer: asyncio.StreamWriter, most: int, patience_s: float) -> Iterator[None]:
+    def _idle(self, uid: int, writer: asyncio.StreamWriter, most: int, timeout_s: float) -> Iterator[None]:
         """While it is the client's turn."""
         alike = self._idling[uid, most]
         if len(alike) >= most:
             del alike[oldest := next(iter(alike))]
             oldest.transport.abort()
         alike[writer] = None
-        timer = asyncio.get_running_loop().call_later(patience_s, writer.transport.abort)
+        timer = asyncio.get_running_loop().call_later(timeout_s, writer.transport.abort)
         try:
             yield
         finally:

@@ -19,9 +19,9 @@ from gpuco.client.connection import PROTOCOL
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.plain import SchemaError, keyword_arguments
 from gpuco.queue.handlers.caller import CallerAt
-from gpuco.queue.service import Desk
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.schema import is_damage
-from gpuco.queue.supervision.launcher import bind_afresh
+from gpuco.queue.supervision.launcher import rebind
 from gpuco.server.access import Peer, peer_of
 from gpuco.server.connections import Connections
 
@@ -32,9 +32,9 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
-async def serve(agent: Desk, handlers: Handlers) -> asyncio.Server:
+async def serve(agent: QueueService, handlers: Handlers) -> asyncio.Server:
     listener = socket.socket(socket.AF_UNIX)
-    bind_afresh(listener, Path(agent.home.socket))  # the agent's lock is held
+    rebind(listener, Path(agent.home.socket))  # the agent's lock is held
     if agent.node.has_users:
         os.chmod(agent.home.socket, 0o666)
     server = await asyncio.start_unix_server(
@@ -45,7 +45,11 @@ async def serve(agent: Desk, handlers: Handlers) -> asyncio.Server:
 
 
 async def _talk(
-    agent: Desk, handlers: Handlers, limits: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    agent: QueueService,
+    handlers: Handlers,
+    limits: Connections,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
     with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
         connection = writer.get_extra_info("socket")
@@ -63,7 +67,7 @@ async def _talk(
         await send(reply)
 
 
-def _explained(agent: Desk, error: Exception) -> str:
+def _explained(agent: QueueService, error: Exception) -> str:
     if isinstance(error, GpucoError):
         return str(error)
     if isinstance(error, MemoryError):
@@ -77,7 +81,9 @@ def _explained(agent: Desk, error: Exception) -> str:
     return f"The agent failed on this request ({error!r}). This is a bug; its log has the details."
 
 
-def _begin(agent: Desk, handlers: Handlers, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
+def _begin(
+    agent: QueueService, handlers: Handlers, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send
+) -> Any:
     if peer.owner.uid != os.geteuid() and not agent.node.has_users:
         raise GpucoError("This agent belongs to another user. Unset GPUCO_HOME, or set it to a folder of your own.")
     protocol, name = message.pop("protocol", None), str(message.pop("request", None))

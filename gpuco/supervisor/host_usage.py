@@ -12,7 +12,7 @@ LOOK_EVERY_S = 10.0  # real time; reading a large process's memory map is slow
 SHORTEST_RUN_S = 10.0  # a shorter one is mostly start-up
 
 
-class Appetite:
+class HostUsage:
     def __init__(self) -> None:
         self.look_at = time.monotonic() + LOOK_EVERY_S
         self._began_at = time.monotonic()

@@ -15,7 +15,7 @@ LEAST_RESERVE_BYTES = 16384
 NOTICE = b"\n[gpuco: %d bytes were cut out here, since %s]\n"
 
 
-class LogKeeper:
+class LogLimiter:
     def __init__(self, log_fd: int, limit_bytes: int) -> None:
         self._fd, self._limit_bytes = log_fd, limit_bytes
         self._reserved_to = 0

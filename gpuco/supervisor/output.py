@@ -9,7 +9,7 @@ import signal
 
 TAIL_BYTES = 16384
 LONGEST_LINE = 400
-PATTERN_PATIENCE_S = 0.5
+PATTERN_TIMEOUT_S = 0.5
 _COUNT = r"(?P<done>\d{1,12})\]?\s*(?:/|of)\s*(?P<total>\d{1,12})"
 # Strongest first. Once a job has printed one sort, weaker ones are bars within its steps.
 OWN_LINE = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
@@ -88,7 +88,7 @@ class Output:
 
         signal.signal(signal.SIGVTALRM, give_up)
         try:
-            signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_PATIENCE_S)
+            signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_TIMEOUT_S)
             return next(filter(None, map(pattern.search, lines)), None)
         except TimeoutError:
             self._patterns = [OWN_LINE]

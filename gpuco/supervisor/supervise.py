@@ -20,8 +20,8 @@ from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor import journal, processes, program
 from gpuco.supervisor.git import git_commit
-from gpuco.supervisor.host_usage import Appetite
-from gpuco.supervisor.log_limiter import LogKeeper
+from gpuco.supervisor.host_usage import HostUsage
+from gpuco.supervisor.log_limiter import LogLimiter
 from gpuco.supervisor.output import Output
 
 TYPE_CHECKING = False
@@ -72,14 +72,14 @@ class Supervisor:
                 os.write(2, b"gpuco: could not start: " + str(error).encode(errors="replace") + b"\n")
         else:
             self._watch(wake_out)
-            self._ending |= self._appetite.facts()
+            self._ending |= self._host_usage.facts()
             if self._log:
                 self._log.release()
             if exit_code := self._ending.get("exit_code", 1):
                 was_killed = exit_code == 128 + signal.SIGKILL or self._output.tells_of_a_kill()
                 self._ending["out_of_memory"] = self._output.ran_out_of_memory()
                 self._ending["device_error"] = self._output.tells_of_a_device_error()
-                self._ending["oom_killed"] = was_killed and self._appetite.oom_killer_just_struck()
+                self._ending["oom_killed"] = was_killed and self._host_usage.oom_killer_just_struck()
         self._record(
             ran_s=max(0.0, processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             suspended_s=max(0, int(_suspended_s() - suspended_before_s)) * self._spec["speed"],
@@ -105,8 +105,8 @@ class Supervisor:
             self._terminal.tell(pid=self._pid)
         self._record(is_preparing=False)
         os.chdir("/")
-        self._appetite, self._read_at = Appetite(), time.monotonic() + READ_EVERY_REAL_S
-        self._log = None if self._terminal else LogKeeper(1, spec["log_limit_mib"] << 20)
+        self._host_usage, self._read_at = HostUsage(), time.monotonic() + READ_EVERY_REAL_S
+        self._log = None if self._terminal else LogLimiter(1, spec["log_limit_mib"] << 20)
         if spec["time_limit_s"] is not None:
             self._terminate_at = time.monotonic() + spec["time_limit_s"] / spec["speed"]
 
@@ -188,8 +188,8 @@ class Supervisor:
             if self._agent and (progress := self._output.progress()):
                 with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
                     self._agent.send(journal.encode({"progress": progress}), socket.MSG_DONTWAIT)
-        if now >= self._appetite.look_at:
-            self._appetite.look(self._descendants())
+        if now >= self._host_usage.look_at:
+            self._host_usage.look(self._descendants())
 
     def _pause(self, lease_s: float) -> None:
         if self._resume_at == math.inf:

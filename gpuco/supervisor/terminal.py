@@ -9,7 +9,7 @@ import signal
 import socket
 
 from gpuco.client.connection import Exchange
-from gpuco.client.reconnect import RESTART_PATIENCE_S, await_agent
+from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.supervisor import journal, processes
@@ -59,4 +59,4 @@ def _await_turn(home: Home, job_id: int, terminal: Terminal) -> list[int]:
                         return socket.recv_fds(link, 1, 2)[1]
                 raise GpucoError(f"Job {job_id} did not start: {exchange.whole()}.")
         except (NoAgentError, ConnectionError):
-            await_agent(home, RESTART_PATIENCE_S)
+            await_agent(home, RESTART_TIMEOUT_S)

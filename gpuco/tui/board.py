@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuco.display.story import GO_WITHOUT_SAYING
+from gpuco.display.story import OBVIOUS_CODES
 
 Frame = dict[str, Any]
 
@@ -43,7 +43,7 @@ class Board:
         if "history" in frame:  # the first frame of a connection, which also tells the latest decisions again
             self.history, self._charted_at = frame["history"], self.now
             self.decisions.clear()
-        self.decisions.extend(each for each in frame.get("decisions", ()) if each["code"] not in GO_WITHOUT_SAYING)
+        self.decisions.extend(each for each in frame.get("decisions", ()) if each["code"] not in OBVIOUS_CODES)
         if "cards" in frame:
             self.cards = frame["cards"]
             self._chart(self.interval_s * frame.get("agent", {}).get("speed", 1))

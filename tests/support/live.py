@@ -14,12 +14,12 @@ from gpuco.client.connection import answers, call
 from gpuco.common.paths import Home
 
 GPUCO = str(Path(sys.executable).with_name("gpuco"))
-PATIENCE_S = int(os.environ.get("GPUCO_TEST_PATIENCE_S", 120))
+TIMEOUT_S = int(os.environ.get("GPUCO_TEST_TIMEOUT_S", 120))
 
 
 def until(condition):
     """Waits for a true value, and returns it."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
@@ -66,7 +66,7 @@ class Live:
         return child
 
     def run(self, *words, status=0, env=None, **options):
-        options = {"cwd": self.work, "text": True, "timeout": 2 * PATIENCE_S} | options
+        options = {"cwd": self.work, "text": True, "timeout": 2 * TIMEOUT_S} | options
         argv = [*self.prefix, *self.program, *(word if isinstance(word, bytes) else str(word) for word in words)]
         result = subprocess.run(argv, env=self.env | (env or {}), capture_output=True, **options)
         assert "Traceback" not in str(result.stderr)

@@ -6,7 +6,7 @@ import pytest
 from gpuco.common.paths import Home
 from gpuco.tui.app import Top
 from gpuco.tui.sources.live import LiveSource
-from tests.support.live import PATIENCE_S
+from tests.support.live import TIMEOUT_S
 
 
 class Viewer:
@@ -20,7 +20,7 @@ class Viewer:
         return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
 
     async def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not condition():
             assert time.monotonic() < deadline, self.text
             await self.pilot.pause(0.02)

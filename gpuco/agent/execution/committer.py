@@ -29,7 +29,7 @@ class Committer:
     def commit(self, decided: Sequence[actions.Action], start_follows: bool = False) -> list[Effect] | None:
         """None if they could not be written. All but the starts are then tried again with the next.
 
-        If a start is likely to follow, its flush to the disk serves for both; failing that, `look_for_room`'s does.
+        If a start is likely to follow, its flush to the disk serves for both; failing that, `check_disk_space`'s does.
         """
         self.pending += (action for action in decided if isinstance(action, _STORED))
         if not self.pending:
@@ -52,7 +52,7 @@ class Committer:
         self.pending, self._is_flushed = [], not start_follows
         return effects
 
-    def look_for_room(self, now: float) -> None:
+    def check_disk_space(self, now: float) -> None:
         try:
             disk = os.statvfs(self._state_dir)
             free_bytes = disk.f_bavail * disk.f_frsize
@@ -60,7 +60,7 @@ class Committer:
                 self._set_problem(f"{memory_text(free_bytes / 2**20)} free")
             if not self._is_flushed or (has_room and self.problem and not self.pending):
                 with self._store.transaction:
-                    self._store.keep("room at", now)
+                    self._store.set_value("room at", now)
                 self._is_flushed = True
                 self._set_problem(None if has_room and not self.pending else self.problem)
         except (OSError, sqlite3.OperationalError) as error:

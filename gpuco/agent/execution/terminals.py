@@ -8,7 +8,7 @@ import os
 import socket
 from collections.abc import Iterator
 
-PATIENCE_S = 10.0  # real time, for one that is finding a restarted agent
+TIMEOUT_S = 10.0  # real time, for one that is finding a restarted agent
 
 
 class Terminals:
@@ -37,7 +37,7 @@ class Terminals:
                 await self._arrived.wait()
 
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(arrival(), PATIENCE_S)
+            await asyncio.wait_for(arrival(), TIMEOUT_S)
         return job_id in self._waiting
 
     def hand_over(self, job_id: int, descriptors: list[int]) -> None:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class PowerLimits:
     def __init__(self, store: Store, cards: Cards) -> None:
         self._store, self._cards = store, cards
-        self._originals_w: dict[str, float] = store.recall(KEY) or {}
+        self._originals_w: dict[str, float] = store.get_value(KEY) or {}
         self._wanted_w: dict[str, float | None] = {}
         self._changed = asyncio.Event()
 
@@ -66,6 +66,6 @@ class PowerLimits:
         self._originals_w = {key: value for key, value in (self._originals_w | {uuid: original_w}).items() if value}
         with contextlib.suppress(sqlite3.OperationalError):
             with self._store.transaction:
-                self._store.keep(KEY, self._originals_w)
+                self._store.set_value(KEY, self._originals_w)
             return True
         return False

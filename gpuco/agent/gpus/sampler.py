@@ -19,9 +19,9 @@ from gpuco.queue.clock import Clock
 from gpuco.schedule.events import Sampled
 
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
-PATIENCE_S = 0.5  # real time; a slower card's sample comes with a later round
+TIMEOUT_S = 0.5  # real time; a slower card's sample comes with a later round
 REDISCOVER_S = 10.0
-DRIVER_PATIENCE_S = 20.0  # real time
+DRIVER_TIMEOUT_S = 20.0  # real time
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Sampler:
     async def find_cards(self, waits_for_driver: bool) -> None:
         """A service starts without them, since its driver may load late."""
         found = self._discoverer.begin(self._cards.discover)
-        await asyncio.wait([found], timeout=DRIVER_PATIENCE_S if waits_for_driver else None)
+        await asyncio.wait([found], timeout=DRIVER_TIMEOUT_S if waits_for_driver else None)
         if found.done() and (error := found.exception()) and (isinstance(error, InputError) or not waits_for_driver):
             raise error
         self.problem = None if found.done() else "NVML does not answer."
@@ -57,7 +57,7 @@ class Sampler:
             if reader.pending is None
         ]
         if begun:
-            await asyncio.wait(begun, timeout=PATIENCE_S)
+            await asyncio.wait(begun, timeout=TIMEOUT_S)
         return Sampled(tuple(sample for reader in readers.values() if (sample := reader.collect())))
 
     def sample_now(self, uuids: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from gpuco.queue.handlers import changes, edit, jobs, pipeline, profiles, submit
 Handlers = dict[str, Callable[..., Any]]
 
 # These serve a cluster's queue as they are.
-OF_ANY_QUEUE: Handlers = {
+QUEUE_HANDLERS: Handlers = {
     "wait": jobs.wait,
     "history": jobs.history,
     "last_submission": jobs.last_submission,
@@ -27,7 +27,7 @@ OF_ANY_QUEUE: Handlers = {
     "candidates": live.candidates,
     "profiles": profiles.list_all,
 }
-OF_A_NODE: Handlers = OF_ANY_QUEUE | {
+NODE_HANDLERS: Handlers = QUEUE_HANDLERS | {
     "ping": node.ping,
     "shutdown": node.shutdown,
     "reload": node.reload,

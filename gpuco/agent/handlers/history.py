@@ -20,13 +20,13 @@ COOLDOWN_CODES = ("cooling", "levelling", "resting")
 
 
 def samples(caller: NodeCaller) -> list[dict[str, Any]]:
-    cards = sorted(caller.agent.node.cards.values(), key=lambda card: card.info.index)
+    cards = sorted(caller.queue.node.cards.values(), key=lambda card: card.info.index)
     return [{"info": to_plain(card.info), "sample": to_plain(card.sample)} for card in cards if card.sample]
 
 
 def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0) -> list[dict[str, Any]]:
     """Of a job's cards while it ran, or of every card over the last `last_s`."""
-    agent, node = caller.agent, caller.agent.node
+    agent, node = caller.queue, caller.queue.node
     since, until, uuids = node.now - last_s, node.now, tuple(node.cards)
     if job is not None:
         record = caller.record(job)
@@ -45,8 +45,8 @@ def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0)
 
 def past_work(caller: NodeCaller, last_s: Seconds) -> dict[str, Any]:
     """The cards, and the jobs that ran to their end, with what was learned of each: enough to simulate them."""
-    node, jobs = caller.agent.node, []
-    for record in caller.agent.store.jobs.active_since(node.now - last_s):
+    node, jobs = caller.queue.node, []
+    for record in caller.queue.store.jobs.active_since(node.now - last_s):
         outcome = record.attempts[-1].outcome if record.attempts else None
         if outcome and record.usage and record.ended_at and record.job.request.gpus:
             usage, estimate, attempt = record.usage, node.knowledge.estimate(record.job), record.attempts[-1]
@@ -114,11 +114,11 @@ def _job_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
         {
             "gpu": index,
             "start": attempt.started_at,
-            "end": attempt.outcome.ended_at if attempt.outcome else caller.agent.node.now,
+            "end": attempt.outcome.ended_at if attempt.outcome else caller.queue.node.now,
             "label": f"{record.job.id} {views.name_of(record.job)}",
             "job_id": record.job.id,
         }
-        for record in caller.agent.store.jobs.active_since(since)
+        for record in caller.queue.store.jobs.active_since(since)
         for attempt in record.attempts
         for index in attempt.gpu_indices
     ]
@@ -127,14 +127,14 @@ def _job_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
 def _cooldown_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
     marks = []
     open_marks: dict[int, dict[str, Any]] = {}
-    for decision in caller.agent.store.decisions.on_cards(since):
+    for decision in caller.queue.store.decisions.on_cards(since):
         if decision["code"] in COOLDOWN_CODES:
-            mark = {"gpu": decision["gpu"], "start": decision["at"], "end": caller.agent.node.now}
+            mark = {"gpu": decision["gpu"], "start": decision["at"], "end": caller.queue.node.now}
             if unended := open_marks.get(decision["gpu"]):  # the agent was restarted during it
                 unended["end"] = unended["start"]
             open_marks[decision["gpu"]] = mark = mark | {"label": "cooldown", "job_id": None}
             marks.append(mark)
         elif decision["code"] == "cooled" and (mark := open_marks.pop(decision["gpu"], {})):
             mark["end"] = decision["at"]
-    resting = {card.info.index for card in caller.agent.node.cards.values() if card.cooldown}
+    resting = {card.info.index for card in caller.queue.node.cards.values() if card.cooldown}
     return [mark for mark in marks if mark["gpu"] in resting or mark is not open_marks.get(mark["gpu"])]

@@ -29,15 +29,15 @@ Interval = Annotated[float, Between(SHORTEST_GAP_S, 3600)]
 
 
 def overview(caller: Caller, most: Rows = 100) -> dict[str, Any]:
-    queue = Overview(caller.agent, caller.views, most)
-    return {"now": caller.agent.node.now, "rows": queue.rows((), 0), "counts": queue.counts()}
+    queue = Overview(caller.queue, caller.views, most)
+    return {"now": caller.queue.node.now, "rows": queue.rows((), 0), "counts": queue.counts()}
 
 
 async def watch(
     caller: NodeCaller, interval_s: Interval = 1.0, text: str = "", unfolded: tuple[str, ...] = (), most: Rows = 200
 ) -> AsyncIterator[list[dict[str, Any]]]:
     """A frame each interval, and one at each change. `queue` and `lanes` are left out of those that have no news."""
-    agent, lanes = caller.agent, Lanes(caller.agent)
+    agent, lanes = caller.queue, Lanes(caller.queue)
     frame: dict[str, Any] = {"history": _history(caller, interval_s)}
     seen, decision_id, built_at, cost_s = -1, 0, 0.0, 0.0
     while True:
@@ -64,18 +64,18 @@ def snapshot(
 ) -> dict[str, Any]:
     """One whole frame, for a cluster to put beside other nodes'."""
     views = caller.views
-    queue = Overview(caller.agent, views, most)
+    queue = Overview(caller.queue, views, most)
     return {
         "cards": _cards(caller, views),
         "queue": {"rows": queue.matching(text) if text.strip() else queue.rows((), ended_rows=most // 4)},
-        "lanes": Lanes(caller.agent).view(views),
+        "lanes": Lanes(caller.queue).view(views),
         "history": _history(caller, history_s) if history_s else {},
     }
 
 
 async def events(caller: Caller, after: Count | None = None) -> AsyncIterator[list[dict[str, Any]]]:
     """Every decision after that one, or from now on, as it is made."""
-    agent = caller.agent
+    agent = caller.queue
     last_id = agent.store.decisions.last_id() if after is None else after
     while True:
         seen = agent.changed.count
@@ -89,7 +89,7 @@ async def events(caller: Caller, after: Count | None = None) -> AsyncIterator[li
 
 def candidates(caller: Caller, states: tuple[JobState, ...] = tuple(NEXT_STATES), prefix: str = "") -> dict[str, Any]:
     """The caller's latest jobs and groups, each with a description, for a shell to complete."""
-    store = caller.agent.store
+    store = caller.queue.store
     mine = f"user = ? AND +{in_states(states)} AND substr(id, 1, ?) = ?"
     digits = prefix.removeprefix(store.id_prefix)
     digits = digits if digits.isascii() and digits.isdecimal() else ""
@@ -104,13 +104,13 @@ def candidates(caller: Caller, states: tuple[JobState, ...] = tuple(NEXT_STATES)
 
 
 def _cards(caller: Caller, views: JobViews) -> list[dict[str, Any]]:
-    node, cards = caller.agent.node, card_views(caller.agent.core)
+    node, cards = caller.queue.node, card_views(caller.queue.core)
     for card in cards:
         card["tenants"] = [
             {
                 "id": attempt.job.id,
                 "name": views.name_of(attempt.job),
-                "class": caller.agent.estimator.behaviour(attempt).verdict.job_class,
+                "class": caller.queue.estimator.behaviour(attempt).verdict.job_class,
                 "paused": attempt.paused,
             }
             for attempt in node.tenants(node.cards[card["uuid"]])
@@ -119,7 +119,7 @@ def _cards(caller: Caller, views: JobViews) -> list[dict[str, Any]]:
 
 
 def _history(caller: NodeCaller, interval_s: float) -> dict[str, dict[str, list[float | None]]]:
-    agent = caller.agent
+    agent = caller.queue
     agent.save()
     since = agent.node.now - HISTORY_SAMPLES * interval_s * agent.clock.speed
     return {uuid: agent.telemetry.recent(uuid, since, interval_s * agent.clock.speed) for uuid in agent.node.cards}

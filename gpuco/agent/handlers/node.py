@@ -22,7 +22,7 @@ MOST_DECISIONS = 10_000
 
 
 def ping(caller: NodeCaller) -> dict[str, Any]:
-    agent = caller.agent
+    agent = caller.queue
     return {
         "version": gpuco.__version__,
         "pid": os.getpid(),
@@ -42,32 +42,32 @@ def ping(caller: NodeCaller) -> dict[str, Any]:
 
 
 def shutdown(caller: NodeCaller) -> dict[str, Any]:
-    caller.must_be_admin("stop the agent")
-    caller.agent.stop()
-    return {"pid": os.getpid(), "running": len(caller.agent.node.running)}
+    caller.require_admin("stop the agent")
+    caller.queue.stop()
+    return {"pid": os.getpid(), "running": len(caller.queue.node.running)}
 
 
 def reload(caller: NodeCaller) -> list[str]:
-    caller.must_be_admin("have the config read again")
-    return caller.agent.reload()
+    caller.require_admin("have the config read again")
+    return caller.queue.reload()
 
 
 def metrics(caller: NodeCaller) -> str:
-    return metrics_text(caller.agent)
+    return metrics_text(caller.queue)
 
 
 def gpus(caller: NodeCaller) -> list[dict[str, Any]]:
-    return card_views(caller.agent.core)
+    return card_views(caller.queue.core)
 
 
 def decisions(caller: NodeCaller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:
-    return caller.views.told(caller.agent.store.decisions.latest(after, min(most, MOST_DECISIONS)))
+    return caller.views.told(caller.queue.store.decisions.latest(after, min(most, MOST_DECISIONS)))
 
 
 def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) -> dict[str, Any]:
     """Without indices, the whole node: jobs that need no card are then kept back too."""
-    agent, node = caller.agent, caller.agent.node
-    caller.must_be_admin("drain or resume")
+    agent, node = caller.queue, caller.queue.node
+    caller.require_admin("drain or resume")
     named = {card_at(node, index).info.uuid for index in indices}
     if not named:
         wanted = Drain(True, node.drain.uuids) if on else Drain()
@@ -78,7 +78,7 @@ def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) 
     reason = because("drained" if on else "undrained")
     faults = {uuid: fault for uuid, fault in node.faults.items() if on or (named and uuid not in named)}
     with agent.changing() as now:
-        agent.store.keep("drain", wanted)
+        agent.store.set_value("drain", wanted)
         agent.store.keep_faults(faults)
         for index in (indices or [None]) if (wanted, faults) != (node.drain, node.faults) else ():
             agent.store.decisions.add(now, [None], DecisionRecord("note", reason.code, reason.text, index))
@@ -94,9 +94,9 @@ def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) 
 
 def policy(caller: NodeCaller, name: str | None = None) -> dict[str, Any]:
     """It lasts until the agent reads its config again."""
-    agent, catalog = caller.agent, Catalog(caller.agent.home)
+    agent, catalog = caller.queue, Catalog(caller.queue.home)
     if name is not None:
-        caller.must_be_admin("switch the policy")
+        caller.require_admin("switch the policy")
         if name.endswith(".toml"):
             raise InputError(f"Give a policy's name. Put a file of your own in {agent.home.profiles}/policies first.")
         chosen, reason = catalog.policy(name), because("policy_changed", name=name)

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from typing import Any
 
-from gpuco.common.threads import in_a_thread
+from gpuco.common.threads import run_in_thread
 from gpuco.model.plain import Seconds
 from gpuco.queue.handlers.caller import NodeCaller
 from gpuco.queue.store.ledger import MEASURES, Ledger, entries_of
@@ -17,14 +17,14 @@ BREAKDOWNS = {"user": ("user",), "kind": ("user", "kind"), "card": ("card",)}
 
 
 async def stats(caller: NodeCaller, last_s: Seconds | None = None, user: str | None = None) -> dict[str, Any]:
-    agent, node = caller.agent, caller.agent.node
+    agent, node = caller.queue, caller.queue.node
     since = node.now - last_s if last_s else 0.0
     running = [
         entry
         for job_id, attempt in node.running.items()
         if (follower := agent.runner.followers.get(job_id))
         for entry in entries_of(
-            attempt.job, follower.attempt, node.now, caller.agent.estimator.usage(attempt), failed=False
+            attempt.job, follower.attempt, node.now, caller.queue.estimator.usage(attempt), failed=False
         )
     ]
 
@@ -33,7 +33,7 @@ async def stats(caller: NodeCaller, last_s: Seconds | None = None, user: str | N
             return Ledger(database).totals(since, running)
 
     async with _ONE_AT_A_TIME:
-        rows = await in_a_thread(read)
+        rows = await run_in_thread(read)
     rows = [row for row in rows if user in (None, row["user"])]
     rows = [row if caller.views.may_see(row["user"]) else row | {"kind": "(private)"} for row in rows]
     indices = {uuid: card.info.index for uuid, card in node.cards.items()}

@@ -12,7 +12,7 @@ from gpuco.queue.handlers.caller import NodeCaller
 
 async def attend(caller: NodeCaller, job: str) -> str | None:
     """When its turn comes, the supervisor's descriptors go ahead of the reply. Otherwise it says why they will not."""
-    agent, record = caller.agent, caller.record(job)
+    agent, record = caller.queue, caller.record(job)
     job_id, terminals = record.job.id, agent.runner.terminals
     if not record.job.request.attached or record.job.kind.user != caller.user or terminals.is_attended(job_id):
         raise InputError(f"Job {job_id} does not wait for this terminal. Use `gpuco run`.")

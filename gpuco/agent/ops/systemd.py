@@ -37,7 +37,7 @@ class Manager:
             asyncio.get_running_loop().call_later(self._watchdog_s / 3, self.feed_watchdog)
 
 
-class _ForTheJournal(logging.Formatter):
+class _JournalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         priority = _PRIORITIES.get(record.levelno, 3)
         return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
@@ -47,7 +47,7 @@ def start_logging() -> None:
     """The journal adds the time itself, and reads a priority from the start of each line."""
     handler, stream = logging.StreamHandler(), os.fstat(2)
     if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
-        handler.setFormatter(_ForTheJournal())
+        handler.setFormatter(_JournalFormatter())
     else:
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.raiseExceptions = False  # as on a full disk

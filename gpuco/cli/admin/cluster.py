@@ -21,7 +21,7 @@ from gpuco.client.connection import call
 from gpuco.client.values import positive
 from gpuco.cluster import control
 from gpuco.cluster.membership import Membership, token_path
-from gpuco.cluster.transport import ray_supervisor as keeper
+from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.common.text import decoded
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     if action in ("start", "join"):
         _start(home, options)
     elif action == "stop":
-        keeper.end_all(home)
+        ray_supervisor.end_all(home)
         left = "This node is out of the cluster. Its jobs go on, and the cluster's queue is kept."
         output.say(left if Membership.load(home) else "This node is in no cluster.")
     elif action == "forget":
@@ -122,7 +122,7 @@ def _own_ip() -> str:
 
 def _status(home: Home, as_json: bool) -> int:
     membership, nodes, problem = Membership.load(home), [], None
-    if not (membership and keeper.is_running(home)):
+    if not (membership and ray_supervisor.is_running(home)):
         problem = "This node is in no cluster. `gpuco cluster start` makes one, and `gpuco cluster join` joins one."
     else:
         try:

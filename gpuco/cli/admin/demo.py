@@ -18,7 +18,7 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.admin.demo_node import CARDS, SPEED, WORK, DemoNode
 from gpuco.cli.parser import Parser
-from gpuco.display.story import GO_WITHOUT_SAYING, story_line
+from gpuco.display.story import OBVIOUS_CODES, story_line
 
 EXAMPLES = """
 gpuco demo
@@ -93,7 +93,7 @@ def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
                 job = shown.ask("show", job=str(decision["job"]))
                 learned = f", classed {job['class']}" if decision["topic"] == "end" else ""
                 decision["text"] = f"({job['name']}) {decision['text']}{learned}"
-            if decision["code"] not in GO_WITHOUT_SAYING:
+            if decision["code"] not in OBVIOUS_CODES:
                 minutes, seconds = divmod(round(decision["at"] - shown.began_at), 60)
                 output.say(story_line(decision, f"{minutes:2}:{seconds:02}", with_subject=True))
         sys.stdout.flush()

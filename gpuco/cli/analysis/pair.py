@@ -19,7 +19,7 @@ ARRANGEMENTS = {"one_card": "both on one card", "two_cards": "on two cards"}
 Timing = tuple[float, int]  # seconds and exit status
 
 
-def conduct(results_path: str, commands: list[list[str]]) -> int:
+def run_experiment(results_path: str, commands: list[list[str]]) -> int:
     cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     results = {"alone": [_timed(command, cards[0]) for command in commands]}
     for name, (_, status) in zip(NAMES, results["alone"], strict=True):
@@ -81,4 +81,4 @@ def _compared(timings: list[Timing], alone_s: list[float], clock_speed: float) -
 
 
 if __name__ == "__main__":
-    sys.exit(conduct(sys.argv[1], json.loads(sys.argv[2])))
+    sys.exit(run_experiment(sys.argv[1], json.loads(sys.argv[2])))

@@ -7,7 +7,7 @@ import argparse
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.changes import ask_each, report
 from gpuco.cli.parser import Parser, chosen_jobs
-from gpuco.client import resource_request as wishes
+from gpuco.client import resource_request
 from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError
 
@@ -32,8 +32,10 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    request, unset = wishes.resources(vars(options)), set(options.unset or ())
-    dropped = (wishes.FIELDS["job_class" if name == "class" else name.replace("-", "_")] for name in unset - {"on"})
+    request, unset = resource_request.resources(vars(options)), set(options.unset or ())
+    dropped = (
+        resource_request.FIELDS["job_class" if name == "class" else name.replace("-", "_")] for name in unset - {"on"}
+    )
     request |= {"fields": [*request["wishes"], *dropped]} | ({"on": []} if "on" in unset else {})
     request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
     if not (unset or any(request.values()) or options.at is not None):

@@ -22,7 +22,7 @@ from gpuco.supervisor import journal
 from gpuco.supervisor.terminal import Terminal, supervise_in_terminal
 
 FORWARDED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-RECORDING_PATIENCE_S = 5.0
+RECORDING_TIMEOUT_S = 5.0
 
 
 def run_in_foreground(home: Home, job_id: int) -> int:
@@ -89,7 +89,7 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
     if "problem" in facts or "cause" not in facts:
         raise GpucoError(facts.get("problem") or f"The supervisor of job {job_id} was killed. See `gpuco show`.")
     with contextlib.suppress(GpucoError, OSError):  # so that the next command finds the job ended
-        (job,) = call(home, "wait", RECORDING_PATIENCE_S, jobs=[str(job_id)])
+        (job,) = call(home, "wait", RECORDING_TIMEOUT_S, jobs=[str(job_id)])
         if facts["cause"] in ("time_limit", "cancelled"):
             print(f"gpuco: job {job_id}: {job['reason']}.", file=sys.stderr)
     if number := getattr(signal, facts.get("signal", ""), None):

@@ -12,7 +12,7 @@ from gpuco.cli.jobs import job_options, submit
 from gpuco.cli.jobs.foreground import run_in_foreground
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import resource_request as wishes
+from gpuco.client import resource_request
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import capture, inherited_environment, shell_command
@@ -39,10 +39,10 @@ def run(options: argparse.Namespace) -> int:
     if not options.no_directives:
         submit.configure(parser := Parser("gpuco submit", None, ""))
         directives.apply(options, argv, parser)
-    request = capture(argv, environment, options.name) | wishes.resources(vars(options))
+    request = capture(argv, environment, options.name) | resource_request.resources(vars(options))
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.
     request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
-    (job_id,) = call_or_start(home, "submit", request | {"terms": wishes.terms(vars(options))})["ids"]
+    (job_id,) = call_or_start(home, "submit", request | {"terms": resource_request.terms(vars(options))})["ids"]
     note_submission(home, to_cluster=False)
     return run_in_foreground(home, job_id)

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
         unsuccessful = [job for job in jobs if job["state"] != "done"]
         everything, status = everything + jobs, status | bool(unsuccessful)
         if not options.json:
-            tell_of(home, unsuccessful)
+            print_failures(home, unsuccessful)
     if options.json:
         output.print_json(everything)
     return status
@@ -56,12 +56,12 @@ def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> 
     return list(call_across_restarts(home, "wait", None, **which))
 
 
-def tell_of(home: Home, unsuccessful: list[dict[str, Any]]) -> None:
-    for line in _account_of(home, unsuccessful):
+def print_failures(home: Home, unsuccessful: list[dict[str, Any]]) -> None:
+    for line in _failure_lines(home, unsuccessful):
         print(printable(line), file=sys.stderr)
 
 
-def _account_of(home: Home, jobs: list[dict[str, Any]]) -> list[str]:
+def _failure_lines(home: Home, jobs: list[dict[str, Any]]) -> list[str]:
     failed = [job for job in jobs if job["state"] == "failed"]
     lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_TOLD]]
     if lines:

@@ -29,37 +29,37 @@ ABANDONED = "abandoned"  # the key of the jobs that were moved while a node may 
 
 
 class Handovers:
-    def __init__(self, desk: Coordinator) -> None:
-        self._desk, self._jobs = desk, desk.store.jobs
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator, self._jobs = coordinator, coordinator.store.jobs
         self._lost_at: dict[str, float] = {}
         self._turns: dict[str, asyncio.Lock] = {}
 
     async def begin(self, job: Job, member: Member, why: Reason) -> None:
-        desk = self._desk
-        with desk.changing() as now:
+        coordinator = self._coordinator
+        with coordinator.changing() as now:
             number = max((number for _, number in self._jobs.attempts_of([job.id])), default=0) + 1
             attempt = AttemptRecord(number, (), (), now, "", handover=Handover(member.name, secrets.token_hex(16)))
             self._jobs.move([job.id], "running", why.text, now)
             self._jobs.save_attempt(job.id, attempt)
-            desk.store.decisions.add(now, [job.id], DecisionRecord("start", why.code, why.text, state="running"))
-        desk.bound[job.id] = job
+            coordinator.store.decisions.add(now, [job.id], DecisionRecord("start", why.code, why.text, state="running"))
+        coordinator.bound[job.id] = job
         await self.settle(member)
 
     async def take_back(self, job_id: int) -> None:
         record = self._jobs.get(job_id)
         if record and (handover := record.attempts[-1].handover) and handover.remote_id:
-            await (member := self._desk.members[handover.node]).ask("withdraw", job=str(handover.remote_id))
+            await (member := self._coordinator.members[handover.node]).ask("withdraw", job=str(handover.remote_id))
             await self.settle(member)
 
     async def follow(self, member: Member) -> None:
-        desk, seen = self._desk, -1
-        while desk.members.get(member.name) is member:
+        coordinator, seen = self._coordinator, -1
+        while coordinator.members.get(member.name) is member:
             try:
                 news = member.ask("report", jobs=[], seen=-1 if member.problem else seen, patience_s=REPORT_EVERY_S)
                 await self._first_of(asyncio.ensure_future(news), member)
                 seen, before = await self.settle(member), seen
                 if seen != before:
-                    desk.changed.fire()
+                    coordinator.changed.fire()
                 await asyncio.sleep(REST_S)
             except (GpucoError, sqlite3.OperationalError) as error:
                 member.problem = member.problem or str(error)
@@ -77,8 +77,8 @@ class Handovers:
                 attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
             ]
             report = await member.ask("report", jobs=remote_ids, seen=-1, patience_s=0)
-            lead_s = self._desk.clock.now() - report["now"]
-            if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._desk.clock.speed:
+            lead_s = self._coordinator.clock.now() - report["now"]
+            if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._coordinator.clock.speed:
                 member.clock_lead_s = lead_s
             member.cards, member.problem = member.on_our_clock(report["cards"]), None
             self._lost_at.pop(member.name, None)
@@ -95,7 +95,7 @@ class Handovers:
 
     async def _first_of(self, news: asyncio.Future[Any], member: Member) -> None:
         """A cancel must not wait for the node to have news."""
-        changed = self._desk.changed
+        changed = self._coordinator.changed
         try:
             while not news.done() and not any(
                 self._must_hear_of_cancel(*each) for each in self._on(member) if not member.problem
@@ -112,14 +112,14 @@ class Handovers:
         abandoned = self._abandoned()
         return [
             (record, attempt)
-            for record in self._jobs.get_all(sorted({*self._desk.bound, *(job_id for job_id, _ in abandoned)}))
+            for record in self._jobs.get_all(sorted({*self._coordinator.bound, *(job_id for job_id, _ in abandoned)}))
             for attempt in record.attempts
             if attempt.handover and attempt.handover.node == member.name
             if _is_current(record, attempt) or [record.job.id, attempt.number] in abandoned
         ]
 
     def _abandoned(self) -> list[list[int]]:
-        return list(self._desk.store.recall(ABANDONED) or ())
+        return list(self._coordinator.store.get_value(ABANDONED) or ())
 
     def _must_hear_of_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
         is_unwanted = record.stop_grace_s is not None or not _is_current(record, attempt)
@@ -129,10 +129,10 @@ class Handovers:
         assert attempt.handover is not None
         job_id, handover = record.job.id, attempt.handover
         if record.state == "queued" and attempt is record.attempts[-1]:  # it is back before the job went elsewhere
-            with self._desk.changing() as now:
+            with self._coordinator.changing() as now:
                 self._jobs.move([job_id], "running", because("node_back", node=member.name).text, now)
                 self._forget(job_id, attempt)
-            self._desk.bound[job_id], record = record.job, replace(record, state="running")
+            self._coordinator.bound[job_id], record = record.job, replace(record, state="running")
         if handover.remote_id is None:
             try:
                 request = _submission(record, self._jobs.environment(job_id), member, handover.token)
@@ -163,7 +163,7 @@ class Handovers:
         elif view["state"] in ENDED_STATES:
             self._end(record, attempt, view["state"], because("as_told", text=view["reason"]), view)
         elif _is_current(record, attempt):
-            before, self._desk.seen[job_id] = self._desk.seen.get(job_id), view
+            before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
             if not before or (before["state"], len(before["attempts"])) != (view["state"], len(view["attempts"])):
                 self._save(job_id, attempt, replace(attempt.handover, view=json.dumps(view)))
 
@@ -171,22 +171,22 @@ class Handovers:
         self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: Reason, view: dict[str, Any] | None
     ) -> None:
         assert attempt.handover is not None
-        desk, job = self._desk, record.job
+        coordinator, job = self._coordinator, record.job
         state = "cancelled" if state == "queued" and record.stop_grace_s is not None else state
-        with desk.changing() as now:
+        with coordinator.changing() as now:
             told = json.dumps(view) if view else attempt.handover.view
             self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=told)))
             self._forget(job.id, attempt)
             if _is_current(record, attempt):
-                desk.lifecycle.move([job.id], state, why, now)
-                desk.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
+                coordinator.lifecycle.move([job.id], state, why, now)
+                coordinator.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
         if _is_current(record, attempt):
-            desk.bound.pop(job.id, None)
-            desk.seen.pop(job.id, None)
+            coordinator.bound.pop(job.id, None)
+            coordinator.seen.pop(job.id, None)
 
     def _move_what_may_be_moved(self, member: Member) -> None:
-        desk = self._desk
-        lost_s = desk.clock.now() - self._lost_at.setdefault(member.name, desk.clock.now())
+        coordinator = self._coordinator
+        lost_s = coordinator.clock.now() - self._lost_at.setdefault(member.name, coordinator.clock.now())
         for record, attempt in self._on(member):
             after_s = record.job.request.move_after_s
             if (
@@ -195,19 +195,21 @@ class Handovers:
                 and _is_current(record, attempt)
                 and record.stop_grace_s is None
             ):
-                with desk.changing() as now:
-                    desk.store.keep(ABANDONED, [*self._abandoned(), [record.job.id, attempt.number]])
-                    desk.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)
-                desk.bound.pop(record.job.id, None)
-                desk.seen.pop(record.job.id, None)
+                with coordinator.changing() as now:
+                    coordinator.store.set_value(ABANDONED, [*self._abandoned(), [record.job.id, attempt.number]])
+                    coordinator.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)
+                coordinator.bound.pop(record.job.id, None)
+                coordinator.seen.pop(record.job.id, None)
 
     def _save(self, job_id: int, attempt: AttemptRecord, handover: Handover) -> None:
-        with self._desk.changing():
+        with self._coordinator.changing():
             self._jobs.save_attempt(job_id, replace(attempt, handover=handover))
 
     def _forget(self, job_id: int, attempt: AttemptRecord) -> None:
         if [job_id, attempt.number] in (abandoned := self._abandoned()):
-            self._desk.store.keep(ABANDONED, [each for each in abandoned if each != [job_id, attempt.number]])
+            self._coordinator.store.set_value(
+                ABANDONED, [each for each in abandoned if each != [job_id, attempt.number]]
+            )
 
 
 def _is_current(record: JobRecord, attempt: AttemptRecord) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from gpuco.client.connection import read_reply
 from gpuco.common.errors import GpucoError
 
-PATIENCE_S = 10.0  # real time
+TIMEOUT_S = 10.0  # real time
 
 
 class OutOfReachError(GpucoError):
@@ -34,7 +34,7 @@ class Member:
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
     profiles_read_at: float | None = None
 
-    async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = PATIENCE_S) -> Any:
+    async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = TIMEOUT_S) -> Any:
         try:
             if self.channel is None:
                 raise OutOfReachError("it has not been heard from")
@@ -44,7 +44,7 @@ class Member:
             self.problem, self.profiles_read_at = str(error), None
             raise OutOfReachError(f"{self.name} is out of reach: {error}.") from None
 
-    async def ask(self, request: str, timeout_s: float | None = PATIENCE_S, /, **arguments: Any) -> Any:
+    async def ask(self, request: str, timeout_s: float | None = TIMEOUT_S, /, **arguments: Any) -> Any:
         """A request of its agent."""
         return await self.invoke("call", "agent", request, arguments, timeout_s=timeout_s)
 

@@ -18,36 +18,45 @@ EVERY_S = 2.0  # real time
 SLACK_S = 60.0  # a run is dated by its end, which its agent hears of a moment later
 
 
-async def share_profiles(desk: Coordinator, user: str) -> None:
+async def share_profiles(coordinator: Coordinator, user: str) -> None:
     while True:
         await asyncio.sleep(EVERY_S)
-        for member in desk.reachable:
+        for member in coordinator.reachable:
             with contextlib.suppress(GpucoError, sqlite3.OperationalError):
-                is_new, now = member.profiles_read_at is None, desk.clock.now() - member.clock_lead_s
-                since = 0.0 if member.profiles_read_at is None else member.profiles_read_at - SLACK_S * desk.clock.speed
+                is_new, now = member.profiles_read_at is None, coordinator.clock.now() - member.clock_lead_s
+                since = (
+                    0.0
+                    if member.profiles_read_at is None
+                    else member.profiles_read_at - SLACK_S * coordinator.clock.speed
+                )
                 news = _learn(
-                    desk, user, from_plain(JobProfiles, await member.ask("export_profiles", since=max(0.0, since)))
+                    coordinator,
+                    user,
+                    from_plain(JobProfiles, await member.ask("export_profiles", since=max(0.0, since))),
                 )
                 if is_new:
                     await _teach(
-                        member, {kind: list(history.runs) for kind, history in desk.node.knowledge.histories.items()}
+                        member,
+                        {kind: list(history.runs) for kind, history in coordinator.node.knowledge.histories.items()},
                     )
                 member.profiles_read_at = now
-                for other in (other for other in desk.reachable if other is not member):
+                for other in (other for other in coordinator.reachable if other is not member):
                     await _teach(other, news)
 
 
-def _learn(desk: Coordinator, user: str, told: JobProfiles) -> dict[Kind, list[Run]]:
+def _learn(coordinator: Coordinator, user: str, told: JobProfiles) -> dict[Kind, list[Run]]:
     """Returns the runs that were new."""
     news = {}
     for profile in told.profile:
-        known = desk.node.knowledge.runs_of(kind := Kind(user, profile.directory, profile.program, profile.script))
+        known = coordinator.node.knowledge.runs_of(
+            kind := Kind(user, profile.directory, profile.program, profile.script)
+        )
         runs = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
         if len(runs) > len(known):
-            with desk.store.transaction:
-                desk.store.learned.replace_runs(kind, runs)
-            desk.feed(events.ProfileEdited(kind, tuple(runs)))
-            news[kind] = [run for run in desk.node.knowledge.runs_of(kind) if run not in known]
+            with coordinator.store.transaction:
+                coordinator.store.learned.replace_runs(kind, runs)
+            coordinator.feed(events.ProfileEdited(kind, tuple(runs)))
+            news[kind] = [run for run in coordinator.node.knowledge.runs_of(kind) if run not in known]
     return news
 
 

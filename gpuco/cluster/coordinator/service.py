@@ -17,8 +17,8 @@ from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol.reasons import because
 from gpuco.queue.clock import Clock
-from gpuco.queue.housekeeping import keep_house
-from gpuco.queue.service import Desk
+from gpuco.queue.housekeeping import run_housekeeping
+from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 ID_PREFIX = "c"
 
 
-class Coordinator(Desk):
+class Coordinator(QueueService):
     def __init__(self, home: Home, store: Store, clock: Clock, policy: Policy, config: Config) -> None:
         super().__init__(home, store, clock, Core(policy, config, store.knowledge()), CardLocks(None))
-        self.members = {name: Member(name, member_id) for name, member_id in (store.recall("members") or {}).items()}
+        self.members = {name: Member(name, member_id) for name, member_id in (store.get_value("members") or {}).items()}
         self.seen: dict[int, dict[str, Any]] = {}  # by job: the latest view from its node
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
         self.pauses = 0  # requests during which no job may be placed
@@ -40,7 +40,7 @@ class Coordinator(Desk):
         self._intake.begin()
         self.feed()
         self.tasks.start(self._notifier.run())
-        self.tasks.start(keep_house(self))
+        self.tasks.start(run_housekeeping(self))
 
     def feed(self, *batch: events.Event) -> None:
         self.core.apply(self.clock.now(), *self._intake.news(), *batch)
@@ -77,7 +77,7 @@ class Coordinator(Desk):
         return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
 
     @contextlib.contextmanager
-    def placing_nothing(self) -> Iterator[None]:
+    def placement_paused(self) -> Iterator[None]:
         self.pauses += 1
         try:
             yield
@@ -112,4 +112,4 @@ class Coordinator(Desk):
 
     def save_members(self) -> None:
         with self.changing():
-            self.store.keep("members", {name: member.member_id for name, member in self.members.items()})
+            self.store.set_value("members", {name: member.member_id for name, member in self.members.items()})

@@ -37,20 +37,20 @@ NOTHING_AHEAD = dict.fromkeys(
 
 
 class ClusterViews(JobViews):
-    def __init__(self, desk: Coordinator) -> None:
-        super().__init__(desk, None)
-        self._desk = desk
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__(coordinator, None)
+        self._coordinator = coordinator
         self.timeline = {}
 
     @functools.cached_property
     def _snapshot(self) -> Snapshot:
-        return cluster_snapshot(self._desk.core, self._desk.bound.values())
+        return cluster_snapshot(self._coordinator.core, self._coordinator.bound.values())
 
     def of(self, record: JobRecord) -> dict[str, Any]:
         own: dict[str, Any] = super().of(replace(record, attempts=())) | {"node": None, "remote_id": None}
         told = [json.loads(a.handover.view) for a in record.attempts if a.handover and a.handover.view]
         handover = record.attempts[-1].handover if record.attempts and record.state not in WAITING_STATES else None
-        latest = self._desk.seen.get(record.job.id) or (
+        latest = self._coordinator.seen.get(record.job.id) or (
             json.loads(handover.view) if handover and handover.view else None
         )
         if latest and handover:
@@ -69,14 +69,14 @@ class ClusterViews(JobViews):
 
     def in_order(self) -> list[Job]:
         waiting = sorted(self._node.backlog.jobs.values(), key=functools.partial(order.place_in_line, self._snapshot))
-        return [*sorted(self._desk.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
+        return [*sorted(self._coordinator.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
 
     def cards_of(self, job_id: int) -> list[Any]:
-        view = self._desk.seen.get(job_id)
+        view = self._coordinator.seen.get(job_id)
         return [f"{view['node']}:{index}" for index in view["gpus"]] if view else []
 
     def _while_bound(self, record: JobRecord, view: dict[str, Any]) -> dict[str, Any]:
-        member = self._desk.members.get(view["node"])
+        member = self._coordinator.members.get(view["node"])
         if member is None or member.problem:
             reason = because("out_of_reach", node=view["node"]).text
             return {
@@ -92,7 +92,7 @@ class ClusterViews(JobViews):
         limit = check_limits(self._snapshot, job)
         if limit and limit.reason:
             return limit.reason.text
-        obstacles = self._desk.obstacles.get(job.id, {})
+        obstacles = self._coordinator.obstacles.get(job.id, {})
         relevant = [f"{name}: {text}" for name, text in obstacles.items() if job.request.node in (None, name)]
         return (
             f"waiting for a node ({'; '.join(relevant[:3])}{'; ...' * (len(relevant) > 3)})"

@@ -9,9 +9,9 @@ import re
 from typing import Annotated, Any
 
 import gpuco
-from gpuco.cluster.coordinator.members import PATIENCE_S, Member
+from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.placement.bidding import Tender, all_bids
+from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.job import Request
 from gpuco.model.plain import Between, Count
@@ -20,13 +20,13 @@ from gpuco.queue.handlers import pipeline as pipeline_requests
 from gpuco.queue.handlers import submit as submit_requests
 from gpuco.queue.handlers.caller import CallerAt
 from gpuco.queue.handlers.pipeline import StepRequest
-from gpuco.queue.handlers.submit import Surroundings, Terms, Variant
+from gpuco.queue.handlers.submit import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.store.records import NewJob
 
 Caller = CallerAt[Coordinator]
 
 MOST_CHECKED = 50  # distinct programs and scripts of one submission; the rest are checked when their turn comes
-PASSED_TO_A_NODE = (
+FORWARDED_TO_NODES = (
     "ping",
     "show",
     "why",
@@ -45,18 +45,23 @@ PASSED_TO_A_NODE = (
 
 
 def ping(caller: Caller) -> dict[str, Any]:
-    desk = caller.agent
-    lost = [name for name, member in desk.members.items() if member.problem]
-    about = {"version": gpuco.__version__, "pid": os.getpid(), "backend": "cluster", "policy": desk.node.policy.name}
-    about |= {"speed": desk.clock.speed, "now": desk.clock.now(), "user": caller.user, "drained": False}
+    coordinator = caller.queue
+    lost = [name for name, member in coordinator.members.items() if member.problem]
+    about = {
+        "version": gpuco.__version__,
+        "pid": os.getpid(),
+        "backend": "cluster",
+        "policy": coordinator.node.policy.name,
+    }
+    about |= {"speed": coordinator.clock.speed, "now": coordinator.clock.now(), "user": caller.user, "drained": False}
     return about | {
-        "node": f"cluster of {len(desk.members)}",
+        "node": f"cluster of {len(coordinator.members)}",
         "problem": f"Out of reach: {', '.join(lost)}" if lost else None,
     }
 
 
 def nodes(caller: Caller) -> list[dict[str, Any]]:
-    desk = caller.agent
+    coordinator = caller.queue
     return [
         {
             "name": name,
@@ -66,41 +71,47 @@ def nodes(caller: Caller) -> list[dict[str, Any]]:
             "gpus": len(member.cards),
             "idle_gpus": None if member.problem else sum(card["state"] == "idle" for card in member.cards),
             "models": sorted({card["name"] for card in member.cards}),
-            "jobs": [desk.store.label(job_id) for job_id, view in desk.seen.items() if view["node"] == name],
+            "jobs": [
+                coordinator.store.label(job_id) for job_id, view in coordinator.seen.items() if view["node"] == name
+            ],
         }
-        for name, member in sorted(desk.members.items())
+        for name, member in sorted(coordinator.members.items())
     ]
 
 
 def gpus(caller: Caller) -> list[dict[str, Any]]:
-    desk = caller.agent
-    return [_card_view(desk, member, card) for _, member in sorted(desk.members.items()) for card in member.cards]
+    coordinator = caller.queue
+    return [
+        _card_view(coordinator, member, card)
+        for _, member in sorted(coordinator.members.items())
+        for card in member.cards
+    ]
 
 
 async def submit(
     caller: Caller,
-    jobs: tuple[Variant, ...],
-    surroundings: Surroundings,
+    jobs: tuple[JobCommand, ...],
+    surroundings: SubmitContext,
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
     wishes: Request = Request(),  # noqa: B008
-    terms: Terms = Terms(),  # noqa: B008
+    terms: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    if not (token and caller.agent.store.receipts.reply_to(caller.user, token)):
+    if not (token and caller.queue.store.receipts.reply_to(caller.user, token)):
         samples = _distinct(jobs)
         new = submit_requests.prepare(caller, samples, surroundings, (gpus, all_gpus, on), wishes, terms)
-        await _check_some_node_can(caller.agent, new, surroundings)
+        await _check_some_node_can(caller.queue, new, surroundings)
     reply = submit_requests.submit(caller, jobs, surroundings, gpus, all_gpus, on, wishes, terms, token, dry_run)
-    return reply | {"ids": list(map(caller.agent.store.label, reply["ids"]))}
+    return reply | {"ids": list(map(caller.queue.store.label, reply["ids"]))}
 
 
 async def pipeline(
     caller: Caller,
     steps: tuple[StepRequest, ...],
-    surroundings: Surroundings,
+    surroundings: SubmitContext,
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
@@ -111,9 +122,9 @@ async def pipeline(
         for step in list(alike.values())[:MOST_CHECKED]
         for each in pipeline_requests.prepare_step(caller, step, surroundings)[:1]
     ]
-    await _check_some_node_can(caller.agent, new, surroundings)
+    await _check_some_node_can(caller.queue, new, surroundings)
     reply = await pipeline_requests.pipeline(caller, steps, surroundings, bandwidth_mib_s, resume, token)
-    return reply | {"ids": list(map(caller.agent.store.label, reply["ids"]))}
+    return reply | {"ids": list(map(caller.queue.store.label, reply["ids"]))}
 
 
 async def show(caller: Caller, job: str) -> dict[str, Any]:
@@ -126,7 +137,7 @@ async def show(caller: Caller, job: str) -> dict[str, Any]:
 
 async def why(caller: Caller, job: str) -> dict[str, Any]:
     record = caller.record(job)
-    view, obstacles = caller.views.of(record), caller.agent.obstacles.get(record.job.id, {})
+    view, obstacles = caller.views.of(record), caller.queue.obstacles.get(record.job.id, {})
     answer = job_requests.story_of(caller, view, record.job.id)
     answer |= {"jobs_ahead": None, "gpus": []}
     answer["nodes"] = [{"name": name, "text": text} for name, text in obstacles.items() if record.state == "queued"]
@@ -148,7 +159,7 @@ async def read_log(
 ) -> Any:
     for each in caller.views.of(caller.record(job))["attempts"][attempt - 1 : attempt]:
         which = {"job": str(each["remote_id"]), "attempt": each["remote_number"], "offset": offset, "most": most}
-        return await caller.agent.member(each["node"]).ask("read_log", **which)
+        return await caller.queue.member(each["node"]).ask("read_log", **which)
     raise InputError(f"Job {job} has had no attempt {attempt}.")
 
 
@@ -161,9 +172,9 @@ async def telemetry(caller: Caller, job: str) -> Any:
 
 async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     """A request about jobs that were submitted on that node. Their ids come back with its name in front."""
-    if name not in PASSED_TO_A_NODE:
+    if name not in FORWARDED_TO_NODES:
         raise InputError(f"Run that command on {node} itself.")
-    reply = await caller.agent.member(node).ask(name, None if name == "wait" else PATIENCE_S, **json.loads(arguments))
+    reply = await caller.queue.member(node).ask(name, None if name == "wait" else TIMEOUT_S, **json.loads(arguments))
 
     def labelled(item: Any) -> Any:
         is_job = name != "profiles" and isinstance(item, dict) and "id" in item
@@ -172,32 +183,32 @@ async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
 
 
-def _card_view(desk: Coordinator, member: Member, card: dict[str, Any]) -> dict[str, Any]:
+def _card_view(coordinator: Coordinator, member: Member, card: dict[str, Any]) -> dict[str, Any]:
     """With the node's ids of jobs turned into the cluster's."""
 
     def relabel(mention: re.Match[str]) -> str:
-        return re.sub(r"\d+", lambda number: desk.label_of(member.name, int(number[0])), mention[0])
+        return re.sub(r"\d+", lambda number: coordinator.label_of(member.name, int(number[0])), mention[0])
 
-    view = card | {"node": member.name, "jobs": [desk.label_of(member.name, job_id) for job_id in card["jobs"]]}
+    view = card | {"node": member.name, "jobs": [coordinator.label_of(member.name, job_id) for job_id in card["jobs"]]}
     if member.problem:
         return view | {"state": "lost", "reason": "its node is out of reach"}
     return view | {"reason": re.sub(r"\bjobs? \d+(?:, \d+\b)*", relabel, card["reason"])}
 
 
 def _node_of(caller: Caller, view: dict[str, Any]) -> Member:
-    member = caller.agent.member(view["node"])
+    member = caller.queue.member(view["node"])
     if member.problem:
         raise GpucoError(f"{member.name} is out of reach: {member.problem}.")
     return member
 
 
-def _distinct(jobs: tuple[Variant, ...]) -> tuple[Variant, ...]:
+def _distinct(jobs: tuple[JobCommand, ...]) -> tuple[JobCommand, ...]:
     return tuple({(job.argv[:1], job.script): job for job in jobs}.values())[:MOST_CHECKED]
 
 
-async def _check_some_node_can(desk: Coordinator, new: list[NewJob], surroundings: Surroundings) -> None:
-    tenders = [Tender.of(each.job, each.command, surroundings.environment) for each in new]
-    for each, bids in zip(new, await all_bids(desk.members.values(), tenders), strict=True):
+async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], surroundings: SubmitContext) -> None:
+    bid_requests = [BidRequest.of(each.job, each.command, surroundings.environment) for each in new]
+    for each, bids in zip(new, await all_bids(coordinator.members.values(), bid_requests), strict=True):
         if all(bid.refusal for bid in bids.values()):
             told = (
                 f"{name}: {str(bid.refusal).rstrip('.')}"

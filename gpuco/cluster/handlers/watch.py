@@ -28,22 +28,22 @@ async def queue(caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] =
 
 
 async def overview(caller: Caller, most: Rows = 100) -> dict[str, Any]:
-    own = Overview(caller.agent, caller.views, most)
+    own = Overview(caller.queue, caller.views, most)
     rows, counts = own.rows((), 0), own.counts()
-    return {"now": caller.agent.node.now} | _merged(rows, counts, await _ask_all(caller, "overview", most=most))
+    return {"now": caller.queue.node.now} | _merged(rows, counts, await _ask_all(caller, "overview", most=most))
 
 
 async def watch(
     caller: Caller, interval_s: Interval = 1.0, text: str = "", unfolded: tuple[str, ...] = (), most: Rows = 200
 ) -> AsyncIterator[list[dict[str, Any]]]:
-    desk, decision_id, is_first = caller.agent, 0, True
+    coordinator, decision_id, is_first = caller.queue, 0, True
     while True:
-        seen = desk.changed.count
+        seen = coordinator.changed.count
         parts = await _ask_all(caller, "snapshot", text=text, most=most // 4 or 1, history_s=interval_s * is_first)
-        desk.feed()
-        own = Overview(desk, caller.views, most)
+        coordinator.feed()
+        own = Overview(coordinator, caller.views, most)
         rows = own.matching(text) if text.strip() else own.rows(unfolded, ended_rows=most // 4)
-        decisions = caller.views.told(desk.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
+        decisions = caller.views.told(coordinator.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
         decision_id = decisions[-1]["id"] if decisions else decision_id
         frame = {
             "agent": ping(caller),
@@ -57,7 +57,7 @@ async def watch(
         yield [frame]
         is_first = False
         await asyncio.sleep(min(SHORTEST_GAP_S, interval_s))
-        await desk.changed.after(seen, max(0.0, interval_s - SHORTEST_GAP_S))
+        await coordinator.changed.after(seen, max(0.0, interval_s - SHORTEST_GAP_S))
 
 
 async def _ask_all(caller: Caller, request: str, **arguments: Any) -> list[tuple[Member, Any]]:
@@ -66,7 +66,7 @@ async def _ask_all(caller: Caller, request: str, **arguments: Any) -> list[tuple
             return member, member.on_our_clock(await member.ask(request, **arguments))
         return None
 
-    return list(filter(None, await asyncio.gather(*map(ask, caller.agent.reachable))))
+    return list(filter(None, await asyncio.gather(*map(ask, caller.queue.reachable))))
 
 
 def _merged(rows: list[dict[str, Any]], counts: dict[Any, int], parts: list[tuple[Member, Any]]) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _cards(caller: Caller, parts: list[tuple[Member, Any]]) -> list[dict[str, An
         | {"index": f"{card['node']}:{card['index']}", "uuid": f"{card['node']}:{card['uuid']}"}
         | {
             "tenants": [
-                job | {"id": caller.agent.label_of(card["node"], job["id"])}
+                job | {"id": caller.queue.label_of(card["node"], job["id"])}
                 for job in tenants.get((card["node"], card["index"]), ())
             ]
         }
@@ -99,11 +99,11 @@ def _cards(caller: Caller, parts: list[tuple[Member, Any]]) -> list[dict[str, An
 
 
 def _lanes(caller: Caller, parts: list[tuple[Member, Any]]) -> dict[str, Any]:
-    now, lanes = caller.agent.node.now, [(member, part["lanes"]) for member, part in parts]
+    now, lanes = caller.queue.node.now, [(member, part["lanes"]) for member, part in parts]
     bars = [
         bar
         | {
-            "id": caller.agent.label_of(member.name, bar["id"], otherwise=""),
+            "id": caller.queue.label_of(member.name, bar["id"], otherwise=""),
             "gpus": [f"{member.name}:{i}" for i in bar["gpus"]],
         }
         for member, its in lanes

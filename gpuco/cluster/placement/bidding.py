@@ -17,39 +17,39 @@ Files = tuple[str, str, str, str]  # directory, program, PATH and script
 
 
 @dataclass(frozen=True)
-class Tender:
+class BidRequest:
     job: Job
     files: Files
 
     @staticmethod
-    def of(job: Job, command: Command, environment: dict[str, str]) -> Tender:
+    def of(job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
         script = command.script if command.script in command.files and command.script.endswith(SCRIPT_ENDINGS) else ""
-        return Tender(job, (command.directory, command.argv[0], environment.get("PATH", "/bin:/usr/bin"), script))
+        return BidRequest(job, (command.directory, command.argv[0], environment.get("PATH", "/bin:/usr/bin"), script))
 
 
-async def bids_of(member: Member, tenders: Sequence[Tender]) -> list[Bid]:
+async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bid]:
     """A node that does not answer refuses them all."""
     try:
         if member.problem:
-            return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(tenders)
-        distinct = list(dict.fromkeys(tender.files for tender in tenders))
-        jobs = [to_plain(replace(tender.job, request=tender.job.request.on_a_node, step=None)) for tender in tenders]
+            return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(bid_requests)
+        distinct = list(dict.fromkeys(asked.files for asked in bid_requests))
+        jobs = [to_plain(replace(asked.job, request=asked.job.request.on_a_node, step=None)) for asked in bid_requests]
         lacks, bids = await asyncio.gather(member.invoke("lacks", distinct), member.ask("bids", jobs=jobs))
     except GpucoError as error:
-        return [Bid(str(error), is_full=True)] * len(tenders)
+        return [Bid(str(error), is_full=True)] * len(bid_requests)
     lacking = dict(zip(distinct, lacks, strict=True))
     return [
         Bid("not the node asked for", is_full=True)
-        if tender.job.request.node not in (None, member.name)
-        else Bid(lacking[tender.files], lacks_files=True)
-        if lacking[tender.files]
+        if asked.job.request.node not in (None, member.name)
+        else Bid(lacking[asked.files], lacks_files=True)
+        if lacking[asked.files]
         else from_plain(Bid, bid)
-        for tender, bid in zip(tenders, bids, strict=True)
+        for asked, bid in zip(bid_requests, bids, strict=True)
     ]
 
 
-async def all_bids(members: Iterable[Member], tenders: Sequence[Tender]) -> list[dict[str, Bid]]:
-    """For each tender, by node."""
+async def all_bids(members: Iterable[Member], bid_requests: Sequence[BidRequest]) -> list[dict[str, Bid]]:
+    """For each asked, by node."""
     members = list(members)
-    by_node = await asyncio.gather(*(bids_of(member, tenders) for member in members))
-    return [{m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(tenders))]
+    by_node = await asyncio.gather(*(bids_of(member, bid_requests) for member in members))
+    return [{m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(bid_requests))]

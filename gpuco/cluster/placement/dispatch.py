@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.placement.bidding import Tender, all_bids
+from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
@@ -24,33 +24,33 @@ ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
 
 
 class Dispatcher:
-    def __init__(self, desk: Coordinator, handovers: Handovers) -> None:
-        self._desk, self._handovers, self._placer = desk, handovers, Placer()
+    def __init__(self, coordinator: Coordinator, handovers: Handovers) -> None:
+        self._coordinator, self._handovers, self._placer = coordinator, handovers, Placer()
 
     async def run(self) -> None:
-        desk = self._desk
+        coordinator = self._coordinator
         while True:
-            seen = desk.changed.count
+            seen = coordinator.changed.count
             with contextlib.suppress(sqlite3.OperationalError, GpucoError):  # the next round tries again
-                desk.feed()
-                desk.open_time_gates()
+                coordinator.feed()
+                coordinator.open_time_gates()
                 await self._take_back_what_waits()
                 if await self._place_one():
                     continue
             await asyncio.sleep(REST_S)
-            await desk.changed.after(seen, ROUND_EVERY_S)
+            await coordinator.changed.after(seen, ROUND_EVERY_S)
 
     async def _place_one(self) -> bool:
-        desk, backlog = self._desk, self._desk.node.backlog
+        coordinator, backlog = self._coordinator, self._coordinator.node.backlog
         self._placer.begin_round(backlog.jobs.__contains__)
         obstacles, may_stand_by = {}, not self._standing_by()
         async for job, bids in self._line_with_bids():
-            if desk.pauses:
+            if coordinator.pauses:
                 return False
             if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
                 return True
             prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
-            price = self._placer.choose(job.id, prices, bids, desk.node.now)
+            price = self._placer.choose(job.id, prices, bids, coordinator.node.now)
             if not price and prices and may_stand_by and (job.request.gpus > 1 or bids[prices[0].node].has_own_queue):
                 await self._bind(job, prices[0], because("stands_by", node=prices[0].node))
                 return True
@@ -62,14 +62,14 @@ class Dispatcher:
             obstacles[job.id] = {
                 name: bid.refusal or bid.obstacle or passed_over or "free" for name, bid in bids.items()
             }
-        desk.obstacles = obstacles
+        coordinator.obstacles = obstacles
         return False
 
     async def _line_with_bids(self) -> AsyncIterator[tuple[Job, dict[str, Bid]]]:
         """The nodes are asked about a few jobs at a time, for as long as one of them might have room."""
-        desk = self._desk
-        line = next_in_line(cluster_snapshot(desk.core, desk.bound.values()))
-        while line := [job for job in line if job.id in desk.node.backlog.jobs]:
+        coordinator = self._coordinator
+        line = next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()))
+        while line := [job for job in line if job.id in coordinator.node.backlog.jobs]:
             jobs = list(in_view(line, lambda job: job.step.home if job.step else None))
             asked = list(zip(jobs, await self._bids(jobs), strict=True))
             for job_and_bids in asked:
@@ -77,39 +77,41 @@ class Dispatcher:
             line = worth_asking_about(line, asked)
 
     async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
-        store = self._desk.store.jobs
+        store = self._coordinator.store.jobs
         records = store.get_all([job.id for job in jobs])
-        tenders = [Tender.of(record.job, record.command, store.environment(record.job.id)) for record in records]
-        return await all_bids(self._desk.members.values(), tenders) if tenders else []
+        bid_requests = [
+            BidRequest.of(record.job, record.command, store.environment(record.job.id)) for record in records
+        ]
+        return await all_bids(self._coordinator.members.values(), bid_requests) if bid_requests else []
 
     async def _bind(self, job: Job, price: Price, why: Reason) -> None:
-        await self._handovers.begin(job, self._desk.members[price.node], why)
+        await self._handovers.begin(job, self._coordinator.members[price.node], why)
 
     def _standing_by(self) -> list[Job]:
         """One on a node out of reach cannot be taken back, and must hold up no other."""
-        reachable = {member.name for member in self._desk.reachable}
-        return [job for job in self._desk.standing_by() if self._desk.seen[job.id]["node"] in reachable]
+        reachable = {member.name for member in self._coordinator.reachable}
+        return [job for job in self._coordinator.standing_by() if self._coordinator.seen[job.id]["node"] in reachable]
 
     async def _take_back_what_waits(self) -> None:
         jobs = self._standing_by()
         for job, bids in zip(jobs, await self._bids(jobs), strict=True):
-            there = self._desk.seen.get(job.id, {}).get("node")
+            there = self._coordinator.seen.get(job.id, {}).get("node")
             if any(bid.starts_now for name, bid in bids.items() if name != there):
                 with contextlib.suppress(GpucoError):
                     await self._handovers.take_back(job.id)
 
     def _transfers_s(self, job: Job) -> dict[str, float]:
         """Each job of a step that it needs is taken to have left an equal part of the output on its node."""
-        seconds = dict.fromkeys(self._desk.members, 0.0)
+        seconds = dict.fromkeys(self._coordinator.members, 0.0)
         for group_id, transfer_s in job.step.inputs_s.items() if job.step else ():
-            places = self._desk.store.jobs.nodes_of_group(int(group_id))
+            places = self._coordinator.store.jobs.nodes_of_group(int(group_id))
             for name in seconds if places else ():
                 seconds[name] += transfer_s * (1 - places.get(name, 0) / sum(places.values()))
         return seconds
 
     def _pulls_s(self, job: Job) -> dict[str, float]:
         step = job.step
-        return {name: step.pull_s for name in self._desk.members if name != step.home} if step else {}
+        return {name: step.pull_s for name in self._coordinator.members if name != step.home} if step else {}
 
 
 def _why(price: Price, prices: list[Price], bids: dict[str, Bid]) -> Reason:

@@ -27,11 +27,11 @@ from gpuco.cluster.transport.relay import Relay
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MOST_REQUEST_BYTES
 from gpuco.common.paths import Home
-from gpuco.queue.supervision.launcher import bind_afresh
+from gpuco.queue.supervision.launcher import rebind
 from gpuco.server.access import peer_of, user_name
 
 HEAD_RELAY = "head"
-HELLO_EVERY_S, HEAD_PATIENCE_S, RAY_PATIENCE_S = 1.0, 15.0, 120.0
+HELLO_EVERY_S, HEAD_TIMEOUT_S, RAY_TIMEOUT_S = 1.0, 15.0, 120.0
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def main(scratch: str | None = None) -> int:
 
 
 def _connect(membership: Membership, scratch: str | None) -> None:
-    deadline = time.monotonic() + RAY_PATIENCE_S
+    deadline = time.monotonic() + RAY_TIMEOUT_S
     while scratch and not (list(Path(scratch).glob("session_2*/sockets/raylet*")) and is_listening(membership.address)):
         if time.monotonic() > deadline:
             raise GpucoError("Ray did not start.")
@@ -99,7 +99,7 @@ async def _serve(home: Home, membership: Membership) -> None:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": own.actor_name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 10_000}
     relay = ray.remote(Relay).options(**options).remote(home.socket, home.cluster().socket)  # it lives while this does
-    if await own.invoke("uid", RAY_PATIENCE_S) != os.getuid():
+    if await own.invoke("uid", RAY_TIMEOUT_S) != os.getuid():
         raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
     hello = {"name": membership.name, "member_id": membership.member_id, "relay": own.actor_name}
     hello |= {"user": user_name(os.getuid()), "version": gpuco.__version__, "gpuco_home": home.chosen or ""}
@@ -113,10 +113,10 @@ async def _serve(home: Home, membership: Membership) -> None:
 async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, str], own: RayChannel) -> None:
     """It raises when the head or this node's own relay has gone, and the keeper then starts afresh."""
     to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
-    while time.monotonic() - heard_at < HEAD_PATIENCE_S:
+    while time.monotonic() - heard_at < HEAD_TIMEOUT_S:
         with contextlib.suppress(OutOfReachError):
-            await own.invoke("uid", HEAD_PATIENCE_S)
-            parse_reply(await to_head.invoke("call", HEAD_PATIENCE_S / 3, "cluster", "hello", hello))
+            await own.invoke("uid", HEAD_TIMEOUT_S)
+            parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", "hello", hello))
             heard_at = time.monotonic()
             problem_path(home).unlink(missing_ok=True)
         await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
@@ -125,7 +125,7 @@ async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, st
 
 async def _pass_commands_on(home: Home) -> None:
     listener = socket.socket(socket.AF_UNIX)
-    bind_afresh(listener, Path(home.cluster().socket))
+    rebind(listener, Path(home.cluster().socket))
     talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
     await (await asyncio.start_unix_server(talk, sock=listener, limit=MOST_REQUEST_BYTES)).serve_forever()
 
@@ -142,7 +142,7 @@ async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: as
     with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, OutOfReachError):
         if peer_of(writer.get_extra_info("socket")).owner.uid == os.getuid():
             line = await reader.readline()
-            await to_head.invoke("uid", HEAD_PATIENCE_S / 3)
+            await to_head.invoke("uid", HEAD_TIMEOUT_S / 3)
             replies = to_head.actor.stream.remote("cluster", line)
             tasks = [asyncio.ensure_future(copy(replies)), asyncio.ensure_future(reader.read(1))]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -20,6 +20,7 @@ from gpuco.common.paths import Home
 
 POLL_S, REST_S = 0.2, 2.0
 OBJECT_STORE_BYTES = 80_000_000  # Ray's least
+RELEASED_NAME = "gpuco.cluster.keeper"  # this module's, in a process that was started before an upgrade
 GIVE_UP = 2  # the link's exit status when trying again cannot help
 
 
@@ -60,7 +61,7 @@ def processes_of(home: Home) -> list[psutil.Process]:
 def is_running(home: Home) -> bool:
     for process in processes_of(home):
         with contextlib.suppress(psutil.Error):
-            if __spec__.name in process.cmdline():
+            if {__spec__.name, RELEASED_NAME} & set(process.cmdline()):
                 return True
     return False
 

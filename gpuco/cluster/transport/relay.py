@@ -11,9 +11,9 @@ from typing import Any
 from gpuco.client.connection import request_line
 from gpuco.client.submission import from_wire
 from gpuco.common.paths import SocketAddress
-from gpuco.common.threads import in_a_thread
+from gpuco.common.threads import run_in_thread
 
-FILES_PATIENCE_S = 5.0
+FILES_TIMEOUT_S = 5.0
 
 
 class Relay:
@@ -41,7 +41,7 @@ class Relay:
     async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
         """For each directory, program, PATH and script: the one that is not here."""
         try:
-            return await asyncio.wait_for(in_a_thread(lambda: [_lack(*each) for each in wanted]), FILES_PATIENCE_S)
+            return await asyncio.wait_for(run_in_thread(lambda: [_lack(*each) for each in wanted]), FILES_TIMEOUT_S)
         except asyncio.TimeoutError:
             return ["its files do not answer"] * len(wanted)
 

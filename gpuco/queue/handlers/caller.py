@@ -11,13 +11,13 @@ from typing import Generic, TypeVar
 from gpuco.agent.service import Agent
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import ranges_text
-from gpuco.queue.service import Desk
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
 from gpuco.queue.views.job import JobViews
 from gpuco.server.access import Peer
 
-D = TypeVar("D", bound=Desk, covariant=True)
+D = TypeVar("D", bound=QueueService, covariant=True)
 
 _ID = re.compile(r"[0-9]{1,17}")
 _RANGE = re.compile(r"([0-9]{1,17})(?:-|\.\.)([0-9]{1,17})")
@@ -34,7 +34,7 @@ def check_group_name(name: str) -> None:
 
 @dataclass(frozen=True)
 class CallerAt(Generic[D]):
-    agent: D
+    queue: D
     peer: Peer
     connection_fd: int
 
@@ -44,28 +44,28 @@ class CallerAt(Generic[D]):
 
     @functools.cached_property
     def is_admin(self) -> bool:
-        return self.peer.is_admin(self.agent.node.config.users)
+        return self.peer.is_admin(self.queue.node.config.users)
 
     @property
     def views(self) -> JobViews:
-        return self.agent.views(None if self.is_admin else self.user)
+        return self.queue.views(None if self.is_admin else self.user)
 
-    def must_be_admin(self, deed: str) -> None:
+    def require_admin(self, action: str) -> None:
         if not self.is_admin:
-            raise GpucoError(f"Only an administrator may {deed}.")
+            raise GpucoError(f"Only an administrator may {action}.")
 
-    def must_own(self, job_ids: Iterable[int], deed: str) -> None:
+    def require_owner(self, job_ids: Iterable[int], action: str) -> None:
         theirs = f"id IN {LISTED} AND +user != ?"
-        if not self.is_admin and (others := self.agent.store.jobs.ids_where(theirs, listed(job_ids), self.user)):
-            raise GpucoError(f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {deed}.")
+        if not self.is_admin and (others := self.queue.store.jobs.ids_where(theirs, listed(job_ids), self.user)):
+            raise GpucoError(f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {action}.")
 
-    def must_be_able_to_submit(self) -> None:
-        if not self.peer.may_submit(users := self.agent.node.config.users):
+    def require_submit_right(self) -> None:
+        if not self.peer.may_submit(users := self.queue.node.config.users):
             raise GpucoError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
 
     def _bare(self, word: str) -> str:
         """Without the prefix that this queue's ids have."""
-        prefix = self.agent.store.id_prefix
+        prefix = self.queue.store.id_prefix
         return (
             word.replace(prefix, "")
             if prefix and re.fullmatch(rf"{prefix}g?\d+(?:(?:-|\.\.){prefix}?\d+)?", word)
@@ -75,12 +75,12 @@ class CallerAt(Generic[D]):
     def job_id(self, typed: str) -> int:
         reference = self._bare(typed)
         if reference == "@":
-            if last_id := self.agent.store.jobs.last_id_of(self.user):
+            if last_id := self.queue.store.jobs.last_id_of(self.user):
                 return last_id
             raise InputError("@ means your last job, but you have submitted none. Try `gpuco submit -- COMMAND`.")
         if not _ID.fullmatch(reference):
             if group := self.group(reference):
-                if len(members := self.agent.store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
+                if len(members := self.queue.store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
                     return members[0]
                 raise InputError(
                     f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them."
@@ -88,17 +88,17 @@ class CallerAt(Generic[D]):
             if re.fullmatch(r"c\d+", reference):
                 raise InputError(f"{reference} is in the cluster's queue, and this is a node's. Add --cluster.")
             raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
-        if self.agent.store.jobs.state_of(int(reference)) is None:
+        if self.queue.store.jobs.state_of(int(reference)) is None:
             raise InputError(f"There is no job {typed}. `gpuco queue --all` lists them.")
         return int(reference)
 
     def record(self, reference: str) -> JobRecord:
-        record = self.agent.store.jobs.get(self.job_id(reference))
+        record = self.queue.store.jobs.get(self.job_id(reference))
         assert record is not None
         return record
 
     def group(self, reference: str) -> GroupRecord | None:
-        groups = self.agent.store.groups
+        groups = self.queue.store.groups
         if number := _GROUP_ID.fullmatch(self._bare(reference)):
             if group := groups.get(int(number[1])):
                 return group
@@ -110,7 +110,7 @@ class CallerAt(Generic[D]):
         return list(dict.fromkeys(job_id for word in split(references) for job_id in self._ids_of(word)))
 
     def _ids_of(self, word: str) -> list[int]:
-        jobs = self.agent.store.jobs
+        jobs = self.queue.store.jobs
         if word == "@":
             return jobs.ids_where("batch_id = ?", self.record(word).batch_id)
         if _ID.fullmatch(self._bare(word)):
@@ -128,7 +128,7 @@ class CallerAt(Generic[D]):
         )
 
 
-Caller = CallerAt[Desk]
+Caller = CallerAt[QueueService]
 NodeCaller = CallerAt[Agent]
 
 

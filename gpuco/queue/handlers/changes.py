@@ -12,7 +12,7 @@ from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.handlers.checks import check_room
+from gpuco.queue.handlers.checks import check_queue_limit
 from gpuco.queue.removal import remove_jobs, still_needed, unreported
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.jobs import in_states
@@ -22,15 +22,15 @@ CLEANED_AT_ONCE = 1000
 Changes = list[dict[str, Any]]
 
 
-class Chosen:
+class Selection:
     """The jobs that a request names, with their states when it came."""
 
     def __init__(self, caller: Caller, jobs: tuple[str, ...], all_mine_in: Iterable[JobState] | None) -> None:
-        self._store, self._label = caller.agent.store.jobs, caller.agent.store.label
+        self._store, self._label = caller.queue.store.jobs, caller.queue.store.label
         if all_mine_in:
             job_ids = self._store.ids_where(f"user = ? AND {in_states(all_mine_in)}", caller.user)
         else:
-            caller.must_own(job_ids := caller.job_ids(jobs), "change it")
+            caller.require_owner(job_ids := caller.job_ids(jobs), "change it")
         states = self._store.column_of("state", job_ids)
         self.before: dict[int, JobState] = {job_id: states[job_id] for job_id in job_ids}
 
@@ -50,28 +50,28 @@ class Chosen:
 def cancel(
     caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False, grace_s: Seconds | None = None
 ) -> Changes:
-    agent, chosen = caller.agent, Chosen(caller, jobs, OPEN_STATES if all_mine else None)
+    queue, chosen = caller.queue, Selection(caller, jobs, OPEN_STATES if all_mine else None)
     waiting, stranded = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
     if waiting or stranded:
-        with agent.changing() as now:
-            agent.store.jobs.unmark(stranded, because("cancelled").text)
-            agent.lifecycle.move(waiting, "cancelled", because("cancelled"), now)
+        with queue.changing() as now:
+            queue.store.jobs.unmark(stranded, because("cancelled").text)
+            queue.lifecycle.move(waiting, "cancelled", because("cancelled"), now)
     if running := chosen.that_were("running"):
-        agent.stop_jobs(running, agent.node.config.jobs.grace_s if grace_s is None else grace_s)
+        queue.stop_jobs(running, queue.node.config.jobs.grace_s if grace_s is None else grace_s)
     return chosen.changes()
 
 
 def hold(caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False) -> Changes:
-    chosen = Chosen(caller, jobs, ["queued"] if all_mine else None)
-    with caller.agent.changing() as now:
-        caller.agent.lifecycle.move(chosen.that_were("queued"), "held", because("held"), now)
+    chosen = Selection(caller, jobs, ["queued"] if all_mine else None)
+    with caller.queue.changing() as now:
+        caller.queue.lifecycle.move(chosen.that_were("queued"), "held", because("held"), now)
     return chosen.changes()
 
 
 def release(caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False) -> Changes:
-    chosen = Chosen(caller, jobs, ["held"] if all_mine else None)
-    with caller.agent.changing() as now:
-        caller.agent.lifecycle.move(chosen.that_were("held"), "queued", because("released"), now)
+    chosen = Selection(caller, jobs, ["held"] if all_mine else None)
+    with caller.queue.changing() as now:
+        caller.queue.lifecycle.move(chosen.that_were("held"), "queued", because("released"), now)
     return chosen.changes()
 
 
@@ -82,25 +82,25 @@ def retry(
     states: tuple[JobState, ...] = ("failed", "cancelled"),
 ) -> Changes:
     """Also releases what a sweep's failures had got held, which are then counted afresh."""
-    agent, store = caller.agent, caller.agent.store
+    queue, store = caller.queue, caller.queue.store
     states = tuple(state for state in states if state in ENDED_STATES)
-    chosen = Chosen(caller, jobs, states if all_mine else None)
+    chosen = Selection(caller, jobs, states if all_mine else None)
     again = store.jobs.for_the_core(chosen.that_were(*states))
     if len(chosen.before) == 1 and any(job.request.attached for job in again):
         raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
     again = [job for job in again if not job.request.attached]
     job_ids = [job.id for job in again]
-    check_room(caller, len(job_ids))
-    with agent.changing() as now:
+    check_queue_limit(caller, len(job_ids))
+    with queue.changing() as now:
         for job in (job for job in again if job.retries_used):
             store.jobs.update(replace(job, retries_used=0))
-        agent.lifecycle.move(job_ids, "queued", because("retried"), now)
+        queue.lifecycle.move(job_ids, "queued", because("retried"), now)
         for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
-            agent.lifecycle.review_batch(batch_id, now)
+            queue.lifecycle.review_batch(batch_id, now)
         for group_id in {job.group for job in again if job.group}:
             if held := store.jobs.ids_where("mark = 'tripped' AND group_id = ?", group_id):
                 chosen.before |= dict.fromkeys(held, "held")
-                agent.lifecycle.move(held, "queued", because("released"), now)
+                queue.lifecycle.move(held, "queued", because("released"), now)
                 store.groups.set_quick_failures(group_id, 0)
     stranded = set(map(store.label, chosen.where("+mark = 'stranded'")))
     return [change | {"stranded": change["id"] in stranded} for change in chosen.changes()]
@@ -114,15 +114,15 @@ async def clean(
     dry_run: bool = False,
 ) -> dict[str, list[int | str]]:
     """Keeps the jobs of a group that has not ended, and those that a retry would bring others back by."""
-    agent, store = caller.agent, caller.agent.store
+    queue, store = caller.queue, caller.queue.store
     states = tuple(state for state in states if state in ENDED_STATES)
-    removable = f"+{in_states(states)} AND +ended_at <= {agent.clock.now() - older_than_s!r}"
-    ended = Chosen(caller, jobs, None if jobs else states).where(removable)
+    removable = f"+{in_states(states)} AND +ended_at <= {queue.clock.now() - older_than_s!r}"
+    ended = Selection(caller, jobs, None if jobs else states).where(removable)
     kept = still_needed(store, ended, in_open_groups=not jobs)
-    kept |= set() if jobs else unreported(agent, ended, caller.user)
+    kept |= set() if jobs else unreported(queue, ended, caller.user)
     going = [job_id for job_id in ended if job_id not in kept]
     for first in range(0, 0 if dry_run else len(going), CLEANED_AT_ONCE):
         some = listed(going[first : first + CLEANED_AT_ONCE])
-        remove_jobs(caller.agent, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
+        remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
     return {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}

@@ -10,22 +10,22 @@ from gpuco.queue.store.jobs import in_states
 
 
 def checked(caller: Caller, request: Request, environment: dict[str, str]) -> Request:
-    node = caller.agent.node
+    node = caller.queue.node
     most = node.config.users.limits_of(caller.user).max_gpus if node.has_users else None
     if most is not None and request.cards > most:
         raise InputError(f"You may have at most {counted(most, 'GPU')} at a time. Ask for fewer.")
-    if problem := _contradiction(request) or caller.agent.refusal(request, environment):
+    if problem := _contradiction(request) or caller.queue.refusal(request, environment):
         raise InputError(problem)
     return request
 
 
-def check_room(caller: Caller, count: int) -> None:
+def check_queue_limit(caller: Caller, count: int) -> None:
     """For that many more jobs of the caller's."""
-    caller.must_be_able_to_submit()
-    node = caller.agent.node
+    caller.require_submit_right()
+    node = caller.queue.node
     most = node.config.users.limits_of(caller.user).max_queued if node.has_users else None
     if most is not None and count:
-        waiting = caller.agent.store.jobs.count_where(f"{in_states(WAITING_STATES)} AND user = ?", caller.user)
+        waiting = caller.queue.store.jobs.count_where(f"{in_states(WAITING_STATES)} AND user = ?", caller.user)
         if waiting + count > most:
             raise GpucoError(f"You may have {most:,} jobs waiting, and have {waiting:,}. Submit fewer, or later.")
 

@@ -11,7 +11,7 @@ from gpuco.model.job import WAITING_STATES, Job, Request
 from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.handlers.changes import Changes, Chosen
+from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import checked
 from gpuco.queue.store.records import DecisionRecord
 
@@ -43,7 +43,7 @@ def edit(
     front: bool = False,
 ) -> Changes:
     """All of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
-    agent, store, chosen = caller.agent, caller.agent.store, Chosen(caller, jobs, None)
+    queue, store, chosen = caller.queue, caller.queue.store, Selection(caller, jobs, None)
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled"))
     if len(name or "") > NAME_LENGTH:
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
@@ -51,19 +51,19 @@ def edit(
     if changes.get("max_running") and not all(job.group for job in editable):
         raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
     if any(changes.get("priority", 0) > max(0, job.request.priority) for job in editable):
-        caller.must_be_admin("raise a priority above 0")
+        caller.require_admin("raise a priority above 0")
     if front and editable:
-        changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": agent.clock.now()}
+        changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": queue.clock.now()}
     requests = {
         job.request: checked(
             caller,
-            agent.with_cards(replace(job.request, **changes), gpus, all_gpus, on),
+            queue.with_cards(replace(job.request, **changes), gpus, all_gpus, on),
             store.jobs.environment(job.id),
         )
         for job in {job.request: job for job in editable}.values()
     }
     job_ids = [job.id for job in editable]
-    with agent.changing() as now:
+    with queue.changing() as now:
         for job in editable:
             store.jobs.update(
                 replace(
@@ -78,16 +78,16 @@ def edit(
         if delay_s is not None:
             store.jobs.set_not_before(job_ids, now + delay_s)
             for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
-                agent.lifecycle.review_batch(batch_id, now)
+                queue.lifecycle.review_batch(batch_id, now)
         reason = because("moved_to_front" if front else "edited")
         store.decisions.add(now, job_ids, DecisionRecord("note", reason.code, reason.text))
     return [change | {"edited": change["was"] not in ("running", "done")} for change in chosen.changes()]
 
 
 def _front_priority(caller: Caller, jobs: list[Job]) -> int:
-    node = caller.agent.node
+    node = caller.queue.node
     if node.has_users and not node.config.users.fair_share:
-        caller.must_be_admin("move a job to the front, where there is no fair share")
+        caller.require_admin("move a job to the front, where there is no fair share")
     own = (job for job in node.backlog.jobs.values() if job.kind.user == jobs[0].kind.user)
     top = max(job.request.priority for job in (*own, *jobs))
     return top if caller.is_admin else min(top, max(0, min(job.request.priority for job in jobs)))

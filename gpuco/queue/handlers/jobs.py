@@ -32,9 +32,9 @@ Pages = AsyncIterator[list[dict[str, Any]]]
 def queue(caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] = ()) -> Pages:
     condition = "1" if ended_too else in_states(OPEN_STATES)
     if not jobs:
-        return _pages(caller, caller.agent.store.jobs.ids_where(condition))
+        return _pages(caller, caller.queue.store.jobs.ids_where(condition))
     chosen = listed(caller.job_ids(jobs))
-    return _pages(caller, caller.agent.store.jobs.ids_where(f"id IN {LISTED} AND +{condition}", chosen))
+    return _pages(caller, caller.queue.store.jobs.ids_where(f"id IN {LISTED} AND +{condition}", chosen))
 
 
 def history(
@@ -47,13 +47,13 @@ def history(
 ) -> Pages:
     """The jobs that have ended, in that order."""
     filters = {
-        "ended_at >= ?": caller.agent.clock.now() - last_s if last_s else 0.0,
+        "ended_at >= ?": caller.queue.clock.now() - last_s if last_s else 0.0,
         "+user = ?": user,
         "+state = ?": state,
         f"id IN {LISTED}": listed(caller.job_ids(jobs)) if jobs else None,
     }
     given = {condition: value for condition, value in filters.items() if value is not None}
-    newest_first = caller.agent.store.jobs.ids_where(
+    newest_first = caller.queue.store.jobs.ids_where(
         " AND ".join(given), *given.values(), order="ended_at DESC, id DESC", most=most or -1
     )
     return _pages(caller, newest_first[::-1])
@@ -62,7 +62,7 @@ def history(
 def last_submission(caller: Caller) -> str:
     """What @ means now, as a range."""
     job_ids = caller.job_ids(["@"])
-    return f"{caller.agent.store.label(job_ids[0])}-{job_ids[-1]}"
+    return f"{caller.queue.store.label(job_ids[0])}-{job_ids[-1]}"
 
 
 def show(caller: Caller, job: str) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
     record = caller.record(job)
     view = caller.views.of(record)
     in_line = record.state == "queued" and record.gate is None
-    cycle = caller.agent.core.cycle
+    cycle = caller.queue.core.cycle
     by_card = explain.why_waiting(cycle, record.job).by_card if in_line else {}
     return {
         **story_of(caller, view, record.job.id),
@@ -85,12 +85,12 @@ def why(caller: Caller, job: str) -> dict[str, Any]:
 
 
 def story_of(caller: Caller, view: dict[str, Any], job_id: int) -> dict[str, Any]:
-    decisions = caller.views.told(caller.agent.store.decisions.on_job(job_id))
+    decisions = caller.views.told(caller.queue.store.decisions.on_job(job_id))
     return {key: view[key] for key in _IN_WHY} | {"decisions": decisions}
 
 
 def plan(caller: Caller) -> dict[str, Any]:
-    core, views, slots = caller.agent.core, caller.views, []
+    core, views, slots = caller.queue.core, caller.views, []
     node, estimator = core.node, core.estimator
     for job_id, slot in sorted(core.plan.slots.items(), key=lambda item: item[1].start_at):
         attempt = node.running.get(job_id)
@@ -108,7 +108,7 @@ def plan(caller: Caller) -> dict[str, Any]:
                 "reason": None if attempt else explain.why_waiting(core.cycle, job).reason.text,
             }
         )
-    unplanned = caller.agent.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
+    unplanned = caller.queue.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
     return {"now": node.now, "jobs": slots, "unplanned": unplanned}
 
 
@@ -116,7 +116,7 @@ async def wait(
     caller: Caller, jobs: tuple[str, ...] = (), all_mine: bool = False, unsuccessful_only: bool = False
 ) -> Pages:
     """Replies once the jobs have ended, those that joined meanwhile included, or a failing sweep is held."""
-    store = caller.agent.store.jobs
+    store = caller.queue.store.jobs
     while True:
         job_ids = store.ids_where(f"user = ? AND {in_states(OPEN_STATES)}", caller.user) if all_mine else None
         job_ids = caller.job_ids(jobs) if job_ids is None else job_ids
@@ -135,19 +135,19 @@ def read_log(
     caller: Caller, job: str, attempt: Count, offset: Annotated[int, Between(0)] = 0, most: Count = 0
 ) -> dict[str, Any]:
     """For a client that cannot open the file. Each byte is one character."""
-    caller.must_own([job_id := caller.job_id(job)], "read its log")
-    log = LogFile(caller.agent.home.log_of(job_id, attempt))
+    caller.require_owner([job_id := caller.job_id(job)], "read its log")
+    log = LogFile(caller.queue.home.log_of(job_id, attempt))
     try:
         return {"size": log.size(), "data": log.read(offset, min(most, 1 << 20)).decode("latin-1")}
     except OSError as error:
-        if isinstance(error, FileNotFoundError) and caller.agent.store.jobs.state_of(job_id) == "running":
+        if isinstance(error, FileNotFoundError) and caller.queue.store.jobs.state_of(job_id) == "running":
             return {"size": 0, "data": ""}
         raise GpucoError(f"The log of job {job} cannot be read: {error.strerror}.") from None
 
 
 async def _until_ended(caller: Caller, pending: list[int]) -> bool:
     """False if only a held sweep keeps them from ending."""
-    changed, store = caller.agent.changed, caller.agent.store.jobs
+    changed, store = caller.queue.changed, caller.queue.store.jobs
     while pending:
         seen = changed.count
         if store.state_of(pending[-1]) in (*ENDED_STATES, None):
@@ -167,13 +167,13 @@ async def _until_ended(caller: Caller, pending: list[int]) -> bool:
 async def _pages(caller: Caller, job_ids: Sequence[int]) -> Pages:
     views, job_ids = caller.views, array.array("q", job_ids)  # a slow reader keeps them in memory
     for first in range(0, len(job_ids), PAGE):
-        yield [views.of(record) for record in caller.agent.store.jobs.get_all(job_ids[first : first + PAGE])]
+        yield [views.of(record) for record in caller.queue.store.jobs.get_all(job_ids[first : first + PAGE])]
         await asyncio.sleep(0)
 
 
 def _jobs_ahead(caller: Caller, job: Job) -> int:
     """Where the core sees only the oldest of a strand, the rest are taken to rank with them."""
-    snapshot, store = caller.agent.core.cycle.snapshot, caller.agent.store.jobs
+    snapshot, store = caller.queue.core.cycle.snapshot, caller.queue.store.jobs
     ahead, own_strand, last_ids = 0, strand_of(job), dict[int, int]()
     for entry, count in explain.jobs_ahead(snapshot, job):
         ahead += count

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_STEPS
-from gpuco.common.threads import in_a_thread
+from gpuco.common.threads import run_in_thread
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
 from gpuco.pipeline.graph import Task, paths_ahead_s
@@ -17,8 +17,8 @@ from gpuco.pipeline.homes import best_ties
 from gpuco.pipeline.rehearsal import Tie
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller, check_group_name
-from gpuco.queue.handlers.checks import check_room
-from gpuco.queue.handlers.submit import Surroundings, Terms, Variant, add_batch, prepare, title_of
+from gpuco.queue.handlers.checks import check_queue_limit
+from gpuco.queue.handlers.submit import JobCommand, SubmitContext, SubmitOptions, add_batch, prepare, title_of
 from gpuco.queue.store.documents import digest
 from gpuco.queue.store.jobs import in_states
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -28,25 +28,25 @@ from gpuco.schedule.state.needs import demand_of
 @dataclass(frozen=True)
 class StepRequest:
     group: str
-    jobs: tuple[Variant, ...]
+    jobs: tuple[JobCommand, ...]
     needs: tuple[str, ...] = ()
     output_mib: Annotated[float, Between(0)] = 0.0
     gpus: Count | None = None
     all_gpus: bool = False
     on: tuple[Count, ...] = ()
     wishes: Request = Request()
-    terms: Terms = Terms()
+    terms: SubmitOptions = SubmitOptions()
 
 
 async def pipeline(
     caller: Caller,
     steps: tuple[StepRequest, ...],
-    surroundings: Surroundings,
+    surroundings: SubmitContext,
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
 ) -> dict[str, Any]:
-    desk, store = caller.agent, caller.agent.store
+    queue, store = caller.queue, caller.queue.store
     if not 0 < len(steps) <= MOST_STEPS or sum(len(step.jobs) for step in steps) > MOST_JOBS_IN_A_SWEEP:
         raise InputError(f"A pipeline has from 1 to {MOST_STEPS:,} steps, and at most {MOST_JOBS_IN_A_SWEEP:,} jobs.")
     by_name, new = (
@@ -58,12 +58,12 @@ async def pipeline(
         ahead_s = paths_ahead_s(graph)
     except SchemaError as error:
         raise InputError(str(error)) from None
-    ties = await in_a_thread(functools.partial(best_ties, graph, desk.cards_by_node()))
+    ties = await run_in_thread(functools.partial(best_ties, graph, queue.cards_by_node()))
     if token and (earlier := store.receipts.reply_to(caller.user, token)):
         return dict(earlier)
     scale_s = statistics.median(task.work_s for task in graph.values()) * max(ahead_s.values())
     ids, groups, redone = list[int](), dict[str, GroupRecord](), set[str]()
-    with desk.changing() as now:
+    with queue.changing() as now:
         for name, its_ahead_s in ahead_s.items():
             step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
             groups[name] = group = _group(caller, name, new[name], resume)
@@ -74,7 +74,7 @@ async def pipeline(
                 inputs_s = {str(groups[needed].id): graph[needed].transfer_s for needed in step.needs}
                 missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name), recipe)
                 needs = [(None, groups[needed].id, False) for needed in step.needs]
-                check_room(caller, len(missing))
+                check_queue_limit(caller, len(missing))
                 ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
         reply = {"ids": ids, "steps": sorted(redone)}
         if token and ids:
@@ -84,7 +84,7 @@ async def pipeline(
 
 def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None = None) -> dict[str, Any]:
     """Of the caller's groups that exist: the counts by state, and the job that tells most."""
-    store, views, states = caller.agent.store, caller.views, {}
+    store, views, states = caller.queue.store, caller.views, {}
     named = filter(None, (store.groups.named(caller.user, name) for name in names))
     for group in (*named, *(store.groups.named_like(caller.user, prefix) if prefix else ())):
         counts = store.groups.counts(group.id)
@@ -94,7 +94,7 @@ def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None
     return states
 
 
-def prepare_step(caller: Caller, step: StepRequest, surroundings: Surroundings) -> list[NewJob]:
+def prepare_step(caller: Caller, step: StepRequest, surroundings: SubmitContext) -> list[NewJob]:
     try:
         check_group_name(step.group)
         return prepare(caller, step.jobs, surroundings, (step.gpus, step.all_gpus, step.on), step.wishes, step.terms)
@@ -104,17 +104,17 @@ def prepare_step(caller: Caller, step: StepRequest, surroundings: Surroundings) 
 
 def _task(caller: Caller, step: StepRequest, new: list[NewJob], bandwidth_mib_s: float) -> Task:
     job = new[0].job
-    estimate = caller.agent.node.knowledge.estimate(job)
+    estimate = caller.queue.node.knowledge.estimate(job)
     estimate = replace(
         estimate, verdict=replace(estimate.verdict, job_class=job.request.declared_class or estimate.verdict.job_class)
     )
-    rounds = max(1.0, len(new) * job.request.cards / max(1, sum(caller.agent.cards_by_node().values())))
+    rounds = max(1.0, len(new) * job.request.cards / max(1, sum(caller.queue.cards_by_node().values())))
     work_s = max(0.001, job.request.estimate_s or estimate.duration.seconds) * rounds
     return Task(step.needs, work_s, step.output_mib / bandwidth_mib_s, demand_of(job, estimate).pressure)
 
 
 def _group(caller: Caller, name: str, new: list[NewJob], resume: bool) -> GroupRecord:
-    store = caller.agent.store
+    store = caller.queue.store
     group = store.groups.named(caller.user, name) or store.groups.get(
         store.groups.add(caller.user, name, title_of(new))
     )
@@ -133,7 +133,7 @@ def _clear_for(
 
     Returns the rest of what is wanted, and whether a result was dropped.
     """
-    desk, jobs = caller.agent, caller.agent.store.jobs
+    queue, jobs = caller.queue, caller.queue.store.jobs
     members = jobs.ids_where("group_id = ?", group.id)
     identities, states = jobs.column_of("identity", members), jobs.column_of("state", members)
     wanted = {each.identity for each in new} if keep else set()
@@ -143,11 +143,11 @@ def _clear_for(
     stale = [job_id for job_id in members if job_id not in kept]
     if any(states[job_id] == "running" for job_id in stale):
         raise InputError(f"The step {group.label} runs with what has since changed. Cancel it first, or wait for it.")
-    desk.store.groups.expel(stale)
-    desk.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
+    queue.store.groups.expel(stale)
+    queue.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
     jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded").text)
     if tripped := jobs.ids_where("mark = 'tripped' AND group_id = ?", group.id):
-        desk.lifecycle.move(tripped, "queued", because("released"), now)
+        queue.lifecycle.move(tripped, "queued", because("released"), now)
     present = {identities[job_id] for job_id in kept}
     return [each for each in new if each.identity not in present], any(states[job_id] == "done" for job_id in stale)
 

@@ -19,11 +19,11 @@ from gpuco.schedule import events
 
 
 def list_all(caller: Caller) -> list[dict[str, Any]]:
-    return [profile_view(kind, caller.agent.node.knowledge) for kind in _kinds(caller, ())]
+    return [profile_view(kind, caller.queue.node.knowledge) for kind in _kinds(caller, ())]
 
 
 def of_the_node(caller: Caller) -> dict[str, Any]:
-    knowledge = caller.agent.node.knowledge
+    knowledge = caller.queue.node.knowledge
     return {
         "contention": knowledge.slowdowns.contention,
         "contention_error": knowledge.slowdowns.contention_error,
@@ -34,7 +34,7 @@ def of_the_node(caller: Caller) -> dict[str, Any]:
 
 def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) -> Any:
     def runs_of(kind: Kind) -> tuple[Run, ...]:
-        return tuple(run for run in caller.agent.node.knowledge.runs_of(kind) if run.ended_at >= since)
+        return tuple(run for run in caller.queue.node.knowledge.runs_of(kind) if run.ended_at >= since)
 
     profiles = (JobProfile(kind.directory, kind.program, kind.script, runs_of(kind)) for kind in _kinds(caller, names))
     return to_plain(JobProfiles(profile=tuple(profile for profile in profiles if profile.run)))
@@ -42,13 +42,13 @@ def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) ->
 
 def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
     """Importing a file twice changes nothing the second time."""
-    caller.must_be_able_to_submit()
+    caller.require_submit_right()
     if len(profiles.profile) > MOST_KINDS:
         raise InputError(f"At most {MOST_KINDS:,} profiles are kept for a user. Import fewer.")
     merged: dict[Kind, Sequence[Run]] = {}
     for profile in profiles.profile:
         kind = Kind(caller.user, profile.directory, profile.program, profile.script)
-        known = merged.get(kind, caller.agent.node.knowledge.runs_of(kind))
+        known = merged.get(kind, caller.queue.node.knowledge.runs_of(kind))
         merged[kind] = sorted(
             [*known, *(run for run in profile.run[-10 * RUNS_KEPT :] if run not in known)], key=lambda run: run.ended_at
         )
@@ -66,11 +66,11 @@ def remember_counters(caller: Caller, job: str, counters: Counters) -> list[str]
         verdict.confidence,
         verdict.source,
         gpus=profiled.request.gpus,
-        ended_at=round(caller.agent.node.now, 2),
+        ended_at=round(caller.queue.node.now, 2),
         fingerprint=profiled.fingerprint,
         arguments=profiled.arguments,
     )
-    return _replace(caller, {profiled.kind: (*caller.agent.node.knowledge.runs_of(profiled.kind), run)})
+    return _replace(caller, {profiled.kind: (*caller.queue.node.knowledge.runs_of(profiled.kind), run)})
 
 
 def forget(caller: Caller, names: tuple[str, ...] = ()) -> list[str]:
@@ -78,17 +78,17 @@ def forget(caller: Caller, names: tuple[str, ...] = ()) -> list[str]:
 
 
 def _replace(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
-    agent = caller.agent
-    with agent.store.transaction:
+    queue = caller.queue
+    with queue.store.transaction:
         for kind, its_runs in runs.items():
-            agent.store.learned.replace_runs(kind, its_runs)
-    agent.feed(*(events.ProfileEdited(kind, tuple(its_runs)) for kind, its_runs in runs.items()))
+            queue.store.learned.replace_runs(kind, its_runs)
+    queue.feed(*(events.ProfileEdited(kind, tuple(its_runs)) for kind, its_runs in runs.items()))
     return [kind.label for kind in runs]
 
 
 def _kinds(caller: Caller, names: tuple[str, ...]) -> list[Kind]:
     """By id or by name; all of the caller's if there are no names."""
-    mine = [kind for kind in caller.agent.node.knowledge.histories if kind.user == caller.user]
+    mine = [kind for kind in caller.queue.node.knowledge.histories if kind.user == caller.user]
     chosen = []
     for name in names:
         matches = [kind for kind in mine if name in (kind.short_id, kind.label, kind.script)]

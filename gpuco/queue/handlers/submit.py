@@ -16,7 +16,7 @@ from gpuco.learn.arguments import name_arguments, name_parameters, size_variable
 from gpuco.model.job import OPEN_STATES, Command, Job, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
 from gpuco.queue.handlers.caller import Caller, check_group_name, split
-from gpuco.queue.handlers.checks import check_room, checked
+from gpuco.queue.handlers.checks import check_queue_limit, checked
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -28,7 +28,7 @@ Prerequisite = tuple[int | None, int | None, bool]  # a job or a group, and whet
 
 
 @dataclass(frozen=True)
-class Variant:
+class JobCommand:
     """One job's own part of a submission."""
 
     argv: tuple[str, ...]
@@ -41,7 +41,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SubmitContext:
     """What all of a submission's jobs inherit."""
 
     directory: str
@@ -53,7 +53,7 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
-class Terms:
+class SubmitOptions:
     group: str | None = None
     is_sweep: bool = False
     unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
@@ -70,17 +70,17 @@ class Terms:
 
 def submit(
     caller: Caller,
-    jobs: tuple[Variant, ...],
-    surroundings: Surroundings,
+    jobs: tuple[JobCommand, ...],
+    surroundings: SubmitContext,
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
     wishes: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
-    terms: Terms = Terms(),
+    terms: SubmitOptions = SubmitOptions(),
     token: str | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    agent, store = caller.agent, caller.agent.store
+    queue, store = caller.queue, caller.queue.store
     if token and (earlier := store.receipts.reply_to(caller.user, token)):
         return dict(earlier)
     if terms.origin and (twins := store.jobs.twins([identity_of_origin(caller.user, terms.origin)])):
@@ -96,13 +96,13 @@ def submit(
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     reply: dict[str, Any] = {"ids": [], "group": group and group.label, "skipped": dict(skipped)}
-    check_room(caller, len(positions))
+    check_queue_limit(caller, len(positions))
     if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
-        with agent.changing() as now:
+        with queue.changing() as now:
             store.groups.set_ended(store.groups.add(caller.user, terms.group, title_of(new)), now)
     if dry_run or not positions:
         return reply | {"positions": positions}
-    with agent.changing() as now:
+    with queue.changing() as now:
         if group:  # or its earlier failures would still count against it
             store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
             if wishes.max_running != group_limit:
@@ -120,37 +120,37 @@ def submit(
 
 def order_notice_given(caller: Caller) -> None:
     """Note that the caller has been told that jobs do not start in order."""
-    with caller.agent.store.transaction:
-        caller.agent.store.keep(f"order notice {caller.user}", True)
+    with caller.queue.store.transaction:
+        caller.queue.store.set_value(f"order notice {caller.user}", True)
 
 
 def _needs_order_notice(caller: Caller, job_ids: list[int]) -> bool:
-    node = caller.agent.node
+    node = caller.queue.node
     can_be_overtaken = node.policy.order.rank_by != "age" and any(job_id in node.backlog.jobs for job_id in job_ids)
-    return can_be_overtaken and not caller.agent.store.recall(f"order notice {caller.user}")
+    return can_be_overtaken and not caller.queue.store.get_value(f"order notice {caller.user}")
 
 
 def prepare(
     caller: Caller,
-    jobs: tuple[Variant, ...],
-    surroundings: Surroundings,
+    jobs: tuple[JobCommand, ...],
+    surroundings: SubmitContext,
     cards: tuple[int | None, bool, tuple[int, ...]],
     wishes: Request,
-    terms: Terms,
+    terms: SubmitOptions,
 ) -> list[NewJob]:
     """Checks them, and stores nothing. `cards` is how many, or whether all, and which."""
     _check(jobs, wishes, terms)
     copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
     if len(jobs) * copied_bytes > MOST_STORED_BYTES:
         raise InputError("The sweep is too large to store. Submit it in parts.")
-    caller.must_be_able_to_submit()
+    caller.require_submit_right()
     if wishes.priority > 0:
-        caller.must_be_admin("give a priority above 0")
-    request = caller.agent.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
+        caller.require_admin("give a priority above 0")
+    request = caller.queue.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
     return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
 
 
-def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
+def _check(jobs: tuple[JobCommand, ...], wishes: Request, terms: SubmitOptions) -> None:
     if not (jobs and all(variant.argv for variant in jobs)):
         raise InputError("There is no command. Put one after `--`.")
     if len(jobs) > MOST_JOBS_IN_A_SWEEP:
@@ -164,10 +164,10 @@ def _check(jobs: tuple[Variant, ...], wishes: Request, terms: Terms) -> None:
 
 
 def _new_jobs(
-    caller: Caller, variants: tuple[Variant, ...], around: Surroundings, request: Request, terms: Terms
+    caller: Caller, variants: tuple[JobCommand, ...], around: SubmitContext, request: Request, terms: SubmitOptions
 ) -> Iterator[NewJob]:
-    sizes, now = size_variables(around.environment), caller.agent.clock.now()
-    owner = caller.peer.owner if caller.agent.node.has_users else None
+    sizes, now = size_variables(around.environment), caller.queue.clock.now()
+    owner = caller.peer.owner if caller.queue.node.has_users else None
 
     @functools.cache
     def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
@@ -208,10 +208,10 @@ def add_batch(
     group: GroupRecord | None,
     needs: Sequence[Prerequisite],
     environment: dict[str, str],
-    terms: Terms,
+    terms: SubmitOptions,
     now: float,
 ) -> list[int]:
-    store = caller.agent.store
+    store = caller.queue.store
     not_before = now + terms.delay_s if terms.delay_s else None
     ids = store.jobs.add(new, environment, group.id if group else None, terms.hold, not_before)
     if group:
@@ -223,7 +223,7 @@ def add_batch(
     for need in dict.fromkeys(needs):
         store.needs.add(ids[0], *need)
     if needs:
-        caller.agent.lifecycle.review_batch(ids[0], now)
+        caller.queue.lifecycle.review_batch(ids[0], now)
     return ids
 
 

@@ -60,15 +60,15 @@ class Store:
         """A job's id as users know it."""
         return f"{self.id_prefix}{job_id}" if self.id_prefix else job_id
 
-    def keep(self, key: str, value: object) -> None:
+    def set_value(self, key: str, value: object) -> None:
         self._sql("REPLACE INTO meta VALUES (?, ?)", (key, dump(value)))
 
-    def recall(self, key: str) -> Any:
+    def get_value(self, key: str) -> Any:
         row = self._sql("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row and json.loads(row[0])
 
     def knowledge(self) -> Knowledge:
-        slowdowns, tree, users = map(self.recall, ("slowdowns", "tree", "user_runs"))
+        slowdowns, tree, users = map(self.get_value, ("slowdowns", "tree", "user_runs"))
         return Knowledge(
             self.learned.runs(),
             slowdowns and from_plain(Slowdowns, slowdowns),
@@ -77,24 +77,24 @@ class Store:
         )
 
     def drain(self) -> Drain:
-        return from_plain(Drain, self.recall("drain") or {})
+        return from_plain(Drain, self.get_value("drain") or {})
 
     def schedule(self) -> SavedSchedule:
-        return from_plain(SavedSchedule, self.recall("schedule") or {})
+        return from_plain(SavedSchedule, self.get_value("schedule") or {})
 
     def shares(self) -> Shares:
-        return from_plain(Shares, self.recall("shares") or {})
+        return from_plain(Shares, self.get_value("shares") or {})
 
     def keep_faults(self, faults: dict[str, Fault]) -> None:
-        self.keep("faults", {boot_id(): faults})
+        self.set_value("faults", {boot_id(): faults})
 
     def faults(self) -> dict[str, Fault]:
         """A reboot resets every card."""
-        stored = (self.recall("faults") or {}).get(boot_id(), {})
+        stored = (self.get_value("faults") or {}).get(boot_id(), {})
         return {uuid: from_plain(Fault, fault) for uuid, fault in stored.items()}
 
     def anchor(self) -> Anchor | None:
-        return from_plain(Anchor, anchor) if (anchor := self.recall("clock")) else None
+        return from_plain(Anchor, anchor) if (anchor := self.get_value("clock")) else None
 
     def latest_time(self) -> float:
         decided = self._sql("SELECT at FROM decisions ORDER BY id DESC LIMIT 1").fetchone()

@@ -44,7 +44,7 @@ def salvage(home: Home) -> Salvage:
             with contextlib.suppress(sqlite3.Error):
                 refuse_newer(old, home.database)
             _copy(old, new)
-        jobs, held = _mend(Store(new), home)
+        jobs, held = _repair(Store(new), home)
     for ending in ("-wal", "-shm", ""):
         with contextlib.suppress(FileNotFoundError):
             os.rename(home.database + ending, kept_as + ending)
@@ -82,7 +82,7 @@ def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:
             yield from (row[1:] for row in rows)
 
 
-def _mend(store: Store, home: Home) -> tuple[int, int]:
+def _repair(store: Store, home: Home) -> tuple[int, int]:
     """Waiting jobs are held, since the record that one had already run may be among what was lost."""
     jobs, sql = store.jobs, store.database.execute
     for job_id in jobs.ids_where("1"):

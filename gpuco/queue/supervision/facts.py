@@ -35,7 +35,7 @@ class Facts:
     ram_mib: Count | None = None
 
 
-def sound(reported: dict[str, Any]) -> dict[str, Any]:
+def validate(reported: dict[str, Any]) -> dict[str, Any]:
     """Without what is unknown or of the wrong type."""
     try:
         checked = from_plain(Facts, reported)

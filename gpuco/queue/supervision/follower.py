@@ -16,7 +16,7 @@ from typing import Any
 from gpuco.model.job import EndCause, Outcome, Owner
 from gpuco.queue.clock import Clock
 from gpuco.queue.store.records import AttemptRecord
-from gpuco.queue.supervision.facts import LONGEST_DETAIL, sound
+from gpuco.queue.supervision.facts import LONGEST_DETAIL, validate
 from gpuco.supervisor import journal, processes
 
 ORPHAN_POLL_S = 0.2
@@ -101,7 +101,7 @@ class Follower:
                 detail = f"its directory or its files did not answer within {self._hung_for_s:g} s"
                 return Outcome("cannot_start", self._clock.now(), detail=detail)
             if "pid" in self.facts:
-                cause = await self._outlast_orphans(time_limit_s, grace_s)
+                cause = await self._await_orphans(time_limit_s, grace_s)
                 self.read_journal()
             elif has_journal or self.attempt.files is None:
                 cause = "never_launched"
@@ -118,7 +118,7 @@ class Follower:
         self.journal_path.unlink(missing_ok=True)
 
     def _take(self, reported: dict[str, Any], is_alive: bool) -> None:
-        self.facts |= (facts := sound(reported))
+        self.facts |= (facts := validate(reported))
         if is_alive and not self.supervisor and (named := processes.look_up(facts.get("supervisor") or 0)):
             self.supervisor = named if self._is_the_owners(named) else None
 
@@ -143,7 +143,7 @@ class Follower:
         if self._writer:
             self._writer.transport.abort()
 
-    async def _outlast_orphans(self, time_limit_s: float | None, grace_s: float) -> EndCause:
+    async def _await_orphans(self, time_limit_s: float | None, grace_s: float) -> EndCause:
         """The job goes on without its supervisor, and keeps its cards, its time limit and its cancel."""
         self.orphans = {self.facts["pid"]: self.facts.get("started_ticks", 0)}
         processes.send(self._living_orphans(), signal.SIGCONT)  # nobody is left to end a pause

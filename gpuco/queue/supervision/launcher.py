@@ -59,7 +59,7 @@ def new_link(socket_path: Path, journal_path: Path) -> Iterator[tuple[socket.soc
         journal_fd = os.open(journal_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         cleanup.callback(os.close, journal_fd)
         listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        bind_afresh(listener, socket_path)
+        rebind(listener, socket_path)
         listener.listen()
         link = connect(socket_path)
         try:
@@ -69,7 +69,7 @@ def new_link(socket_path: Path, journal_path: Path) -> Iterator[tuple[socket.soc
             raise
 
 
-def bind_afresh(listener: socket.socket, socket_path: Path) -> None:
+def rebind(listener: socket.socket, socket_path: Path) -> None:
     """In place of any socket that a crash has left there."""
     socket_path.unlink(missing_ok=True)
     with SocketAddress(str(socket_path)) as address:

@@ -11,7 +11,7 @@ from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Job, Outcome
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import because
-from gpuco.queue.service import Desk
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.schedule import explain
 from gpuco.schedule.forecast.plan import Plan, Slot
@@ -22,11 +22,11 @@ _DETAIL = re.compile(r"(?:(?<=could not start)|(?<=command failed)): .*", re.DOT
 class JobViews:
     """The views for one reply, which all rest on one plan."""
 
-    def __init__(self, agent: Desk, viewer: str | None) -> None:
+    def __init__(self, queue: QueueService, viewer: str | None) -> None:
         """A `viewer` sees what other users' jobs take of the node, and nothing that they typed but a name."""
         self.viewer = viewer
-        self._agent, self._node, self._home = agent, agent.node, agent.home
-        self._estimator = agent.estimator
+        self._queue, self._node, self._home = queue, queue.node, queue.home
+        self._estimator = queue.estimator
         self._labels: dict[int | None, str | None] = {None: None}
         self._needs: dict[int, tuple[list[str], str]] = {}
         self._host = os.uname().nodename
@@ -38,7 +38,7 @@ class JobViews:
         outcome = record.attempts[-1].outcome if last else None
         cards, running = self._node.cards, self._node.running.get(job.id)
         view = {
-            "id": self._agent.store.label(job.id),
+            "id": self._queue.store.label(job.id),
             "origin": job.origin,
             "name": self.name_of(job),
             "user": job.kind.user,
@@ -107,10 +107,10 @@ class JobViews:
 
     def told(self, decisions: list[dict[str, Any]]) -> list[dict[str, Any]]:
         private = [each for each in decisions if self.viewer and _DETAIL.search(each["text"])]
-        users = self._agent.store.jobs.column_of("user", [each["job"] for each in private]) if private else {}
+        users = self._queue.store.jobs.column_of("user", [each["job"] for each in private]) if private else {}
         for decision in (each for each in private if users.get(each["job"]) != self.viewer):
             decision["text"] = _DETAIL.sub("", decision["text"])
-        return [each | {"job": each["job"] and self._agent.store.label(each["job"])} for each in decisions]
+        return [each | {"job": each["job"] and self._queue.store.label(each["job"])} for each in decisions]
 
     def in_order(self) -> list[Job]:
         """Those that run, and the next to start."""
@@ -127,7 +127,7 @@ class JobViews:
 
     def group_label(self, group_id: int | None) -> str | None:
         if group_id not in self._labels:
-            group = self._agent.store.groups.get(group_id or 0)
+            group = self._queue.store.groups.get(group_id or 0)
             self._labels[group_id] = group.label if group else None
         return self._labels[group_id]
 
@@ -138,7 +138,7 @@ class JobViews:
 
     @functools.cached_property
     def _plan(self) -> Plan:
-        return self._agent.core.plan
+        return self._queue.core.plan
 
     @functools.cached_property
     def timeline(self) -> dict[int, Slot]:
@@ -199,16 +199,16 @@ class JobViews:
     def _needs_of(self, record: JobRecord) -> tuple[list[str], str]:
         """All that it comes after, and the reason if it still waits for any."""
         if record.batch_id not in self._needs:
-            needs, reason = self._agent.store.needs.of_batch(record.batch_id), ""
+            needs, reason = self._queue.store.needs.of_batch(record.batch_id), ""
             if pending := [need for need in needs if need.status == "pending"]:
-                what = self._agent.lifecycle.name_of(pending[0]) + f" and {len(pending) - 1} more" * (len(pending) > 1)
+                what = self._queue.lifecycle.name_of(pending[0]) + f" and {len(pending) - 1} more" * (len(pending) > 1)
                 reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed").text
-            names = [self._agent.lifecycle.name_of(need).partition(" ")[2] for need in needs]
+            names = [self._queue.lifecycle.name_of(need).partition(" ")[2] for need in needs]
             self._needs[record.batch_id] = (names, reason)
         return self._needs[record.batch_id]
 
     def _waiting_reason(self, job: Job) -> str:
-        return explain.why_waiting(self._agent.core.cycle, job).reason.text
+        return explain.why_waiting(self._queue.core.cycle, job).reason.text
 
     def _attempt(self, record: JobRecord, attempt: AttemptRecord) -> dict[str, Any]:
         outcome, command = attempt.outcome, record.command

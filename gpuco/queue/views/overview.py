@@ -8,7 +8,7 @@ from typing import Any
 from gpuco.common.text import printable
 from gpuco.common.units import tally_text
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, JobState
-from gpuco.queue.service import Desk
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
 from gpuco.queue.views.job import JobViews
@@ -29,8 +29,8 @@ Row = dict[str, Any]
 
 
 class Overview:
-    def __init__(self, agent: Desk, views: JobViews, most: int) -> None:
-        self._node, self._store, self._views, self._most = agent.node, agent.store, views, most
+    def __init__(self, queue: QueueService, views: JobViews, most: int) -> None:
+        self._node, self._store, self._views, self._most = queue.node, queue.store, views, most
         self._in_order = views.in_order()
 
     def rows(self, unfolded: Collection[str], ended_rows: int) -> list[Row]:

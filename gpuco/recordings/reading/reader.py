@@ -16,7 +16,7 @@ from gpuco.model.plain import suggest
 from gpuco.recordings.reading import fields, rotation
 from gpuco.recordings.reading.formats import dmon, query_csv, table, xml
 from gpuco.recordings.reading.source import Progress, Source
-from gpuco.recordings.reading.table_builder import BLOCK, Sheet
+from gpuco.recordings.reading.table_builder import BLOCK, TableBuilder
 from gpuco.recordings.reading.timeline import build_timeline
 from gpuco.recordings.trace import Array, Recording, Trace
 
@@ -35,47 +35,47 @@ class Hints:
 
 
 def read_recording(path: str, hints: Hints = Hints(), progress: Progress | None = None) -> Recording:
-    source, sheet = Source(path, progress), Sheet()
-    _fill(sheet, source, hints)
-    columns = _merge_stand_ins(sheet.finish())
+    source, builder = Source(path, progress), TableBuilder()
+    _fill(builder, source, hints)
+    columns = _merge_stand_ins(builder.finish())
     if not any(map(fields.is_reading, columns)):
-        raise InputError(" ".join([f"{source.name} holds no readings.", *sheet.warnings()[:1], RECORD_ONE]))
-    recording = Recording(source.name, [], source.warnings + sheet.warnings())
-    recording.skipped_rows = sum(tally.count for tally in sheet.skipped.values())
-    gpus = _gpus(columns, sheet, hints, recording)
-    _split(columns, gpus, sheet, hints, recording)
+        raise InputError(" ".join([f"{source.name} holds no readings.", *builder.warnings()[:1], RECORD_ONE]))
+    recording = Recording(source.name, [], source.warnings + builder.warnings())
+    recording.skipped_rows = sum(tally.count for tally in builder.skipped.values())
+    gpus = _gpus(columns, builder, hints, recording)
+    _split(columns, gpus, builder, hints, recording)
     return recording
 
 
-def _fill(sheet: Sheet, source: Source, hints: Hints) -> None:
+def _fill(builder: TableBuilder, source: Source, hints: Hints) -> None:
     rest = source.lines()
     start = list(itertools.islice(rest, LINES_TO_DETECT))
     lines: Iterator[str] = itertools.chain(start, rest)
     if xml.recognises(start):
-        xml.read(lines, sheet)
+        xml.read(lines, builder)
     elif table.recognises(start):
-        table.read(lines, sheet)
+        table.read(lines, builder)
     elif dmon.recognises(start):
-        dmon.read(lines, sheet, dmon.first_header(start))
+        dmon.read(lines, builder, dmon.first_header(start))
     elif query_csv.recognises(start):
-        query_csv.read(lines, sheet, query_csv.first_layout(start))
+        query_csv.read(lines, builder, query_csv.first_layout(start))
     elif hints.fields and "".join(start).strip():
-        _check_fields(hints.fields, sheet)
+        _check_fields(hints.fields, builder)
         try:
             layout = query_csv.named_layout(start, list(hints.fields))
         except InputError as error:
             raise InputError(f"{source.name}: {error}") from None
-        query_csv.read(lines, sheet, layout)
+        query_csv.read(lines, builder, layout)
     else:
         raise InputError(f"{source.name} {_what_it_is(start)}")
 
 
-def _check_fields(names: Sequence[str], sheet: Sheet) -> None:
+def _check_fields(names: Sequence[str], builder: TableBuilder) -> None:
     if not any(fields.is_reading(fields.column_of(name)) for name in names):
         raise InputError(f"--fields names no reading that gpuco uses. {suggest(names[-1], fields.KNOWN_NAMES)}")
     for name in names:
         if not fields.column_of(name) and (meant := fields.misspelling_of(name)):
-            sheet.notes.append(f"--fields: {name!r} is not used. Did you mean {meant!r}?")
+            builder.notes.append(f"--fields: {name!r} is not used. Did you mean {meant!r}?")
 
 
 def _what_it_is(start: Sequence[str]) -> str:
@@ -121,12 +121,12 @@ def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
     return columns
 
 
-def _gpus(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Recording) -> Array:
+def _gpus(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array:
     if "index" in columns and "uuid" in columns and np.nanmax(columns["uuid"]) >= len(np.unique(columns["index"])):
         recording.warnings.append("Several cards share an index, as on several hosts, so they are numbered by UUID.")
         del columns["index"]
     if "bus" in columns and "index" not in columns and not np.isnan(columns["bus"]).any():  # PCI order is nvidia-smi's
-        columns["index"] = np.argsort(np.argsort(list(sheet.texts["bus"].codes)))[columns["bus"].astype(int)].astype(
+        columns["index"] = np.argsort(np.argsort(list(builder.texts["bus"].codes)))[columns["bus"].astype(int)].astype(
             float
         )
     for name in ("index", *fields.IDENTITIES):
@@ -149,9 +149,9 @@ def _gpus(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Reco
     return gpus.astype(float)
 
 
-def _split(columns: dict[str, Array], gpus: Array, sheet: Sheet, hints: Hints, recording: Recording) -> None:
-    stamps_s = _stamps(columns, sheet, hints, recording)
-    interval_s = hints.interval_s or sheet.assumed_interval_s or 1.0
+def _split(columns: dict[str, Array], gpus: Array, builder: TableBuilder, hints: Hints, recording: Recording) -> None:
+    stamps_s = _stamps(columns, builder, hints, recording)
+    interval_s = hints.interval_s or builder.assumed_interval_s or 1.0
     for name in (BLOCK, "index"):
         columns.pop(name, None)
     timelines, all_rows = [], []
@@ -168,7 +168,7 @@ def _split(columns: dict[str, Array], gpus: Array, sheet: Sheet, hints: Hints, r
     while columns:  # one at a time, so that a long log is never held twice
         name, values = columns.popitem()
         for trace, rows in zip(recording.traces, all_rows, strict=True):
-            _keep(trace, name, values[rows], sheet)
+            _keep(trace, name, values[rows], builder)
     if steps_back := max(timeline.steps_back for timeline in timelines):
         recording.warnings.append(
             f"The clock steps back {counted(steps_back, 'time')}. The rows are taken in their order."
@@ -179,7 +179,7 @@ def _split(columns: dict[str, Array], gpus: Array, sheet: Sheet, hints: Hints, r
         )
 
 
-def _stamps(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Recording) -> Array | None:
+def _stamps(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array | None:
     """Seconds since the first row, if the log tells them."""
     own_s, loose_s = columns.pop(fields.TIME, None), columns.pop("block_time", None)
     stamps_s = loose_s if own_s is None and not hints.interval_s else own_s
@@ -191,7 +191,7 @@ def _stamps(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Re
         )
         recording.clock_time = time.strftime("%H:%M:%S", time.gmtime(began_s % 86400))
         return np.asarray(np.round(stamps_s - float(began_s), 3))
-    if sheet.assumed_interval_s and not hints.interval_s:
+    if builder.assumed_interval_s and not hints.interval_s:
         recording.warnings.append(
             "The log has no timestamps, so dmon's default of one row a second is assumed. Use --interval."
         )
@@ -201,11 +201,11 @@ def _stamps(columns: dict[str, Array], sheet: Sheet, hints: Hints, recording: Re
     return None
 
 
-def _keep(trace: Trace, name: str, values: Array, sheet: Sheet) -> None:
+def _keep(trace: Trace, name: str, values: Array, builder: TableBuilder) -> None:
     known = values[~np.isnan(values)]
     if not len(known):
         return
     if name in ("name", "uuid"):
-        setattr(trace, name, list(sheet.texts[name].codes)[int(np.median(known))])
+        setattr(trace, name, list(builder.texts[name].codes)[int(np.median(known))])
     elif name not in fields.TEXTS:
         trace.columns[name] = values

@@ -36,7 +36,7 @@ class Tally:
         return f"line{'s' * (len(self.lines) > 1)} {', '.join(map(str, self.lines))}{more}"
 
 
-class Sheet:
+class TableBuilder:
     def __init__(self) -> None:
         self.columns: list[str | None] = []  # of the rows now coming
         self.readers: dict[str, dict[str, float]] = {}

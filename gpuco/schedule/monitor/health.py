@@ -25,7 +25,7 @@ FATAL_XIDS = {
     140: "an unrecovered ECC error",
 }
 FAILURES_IN_A_ROW = 3
-AT_ONCE_S = 120.0
+QUICK_FAILURE_S = 120.0
 ASIDE_S = 900.0  # not for good, since a job's own set-up can give the same errors
 
 
@@ -51,7 +51,7 @@ def after_attempt(node: Node, attempt: Attempt, outcome: Outcome) -> Iterator[Ac
     for card in node.cards_of(attempt):
         if outcome.exit_code == 0:
             card.device_failures = 0
-        elif outcome.device_error and outcome.ended_at - attempt.started_at <= AT_ONCE_S:
+        elif outcome.device_error and outcome.ended_at - attempt.started_at <= QUICK_FAILURE_S:
             card.device_failures += 1
             if card.device_failures >= FAILURES_IN_A_ROW and card.info.uuid not in node.faults:
                 node.faults[card.info.uuid] = fault = Fault(until=node.now + ASIDE_S)

@@ -12,8 +12,8 @@ from gpuco.model.gpu import GpuProcess, GpuSample
 from gpuco.protocol.reasons import Reason, because
 
 STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
-RELEASE_PATIENCE_S = 60.0  # after which what remains is judged like any outside process
-BLIND_PATIENCE_S = 30.0
+RELEASE_TIMEOUT_S = 60.0  # after which what remains is judged like any outside process
+BLIND_TIMEOUT_S = 30.0
 MEMORY_SLACK_MIB = 128
 UNIDENTIFIED = 0  # stands in for a pid
 
@@ -72,10 +72,7 @@ class Occupancy:
         self._observe_activity(sample, vacant=not tenants and not strays)
         if self._release and sample.at >= self._release.at:
             held = self._release.pids & pids or self._unlisted_grew() or (self._release.unseen and self._newcomers())
-            if (
-                not (held or self._cannot_yet_tell_activity(sample))
-                or sample.at - self._release.at > RELEASE_PATIENCE_S
-            ):
+            if not (held or self._cannot_yet_tell_activity(sample)) or sample.at - self._release.at > RELEASE_TIMEOUT_S:
                 self._release = None
 
     @property
@@ -115,7 +112,7 @@ class Occupancy:
         """A call that fails does not empty the card. One that keeps failing is a sensor that it lacks."""
         senses = (sample.processes is not None, sample.used_mib is not None)
         self.is_blind = any(had and not has for had, has in zip(self._senses, senses, strict=True))
-        self.is_blind &= sample.at - self._sighted_at < BLIND_PATIENCE_S
+        self.is_blind &= sample.at - self._sighted_at < BLIND_TIMEOUT_S
         if not self.is_blind:
             self._senses, self._sighted_at = senses, sample.at
         return self.is_blind

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from gpuco.display import figures
-from gpuco.display.story import GROUNDS, story_line
+from gpuco.display.story import WHY_LABELS, story_line
 from gpuco.tui.panels.panel import Panel
 from gpuco.tui.text import Line, heading, piece
 
-ROOM_FOR_GROUNDS = 6
+ROWS_FOR_WHY_LINES = 6
 
 
 class Feed(Panel):
@@ -16,13 +16,13 @@ class Feed(Panel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         decisions, room = list(self.board.decisions), height - 1
-        if room < ROOM_FOR_GROUNDS:
-            decisions = [decision for decision in decisions if decision["topic"] not in GROUNDS]
+        if room < ROWS_FOR_WHY_LINES:
+            decisions = [decision for decision in decisions if decision["topic"] not in WHY_LABELS]
         self.first_row = min(self.first_row, max(0, len(decisions) - room))
         end = len(decisions) - self.first_row
         lines = [heading("Decisions", width, "that the policy would have made" * self.board.is_replay)]
         for decision in decisions[max(0, end - room) : end]:
             when = decision.get("when") or figures.moment(decision["at"], "%H:%M:%S") or ""
-            style = "dim" if decision["topic"] in GROUNDS else "red" if decision.get("state") == "failed" else "none"
+            style = "dim" if decision["topic"] in WHY_LABELS else "red" if decision.get("state") == "failed" else "none"
             lines.append([piece(story_line(decision, when, with_subject=True), style)])
         return lines

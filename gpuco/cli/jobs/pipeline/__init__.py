@@ -13,7 +13,7 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.jobs import submit, wait
-from gpuco.cli.jobs.pipeline import runs as pipeline_runs
+from gpuco.cli.jobs.pipeline import runs
 from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
@@ -52,10 +52,10 @@ def run(options: argparse.Namespace) -> int:
             output.say(f"It is sound: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
         return 0
     is_fresh = options.action == "run" and not options.resume
-    queue = home.cluster() if in_cluster else home if is_fresh else pipeline_runs.where_it_ran(home, pipeline)
+    queue = home.cluster() if in_cluster else home if is_fresh else runs.where_it_ran(home, pipeline)
     if options.action == "run":
         return _run(home, queue, pipeline, options)
-    if options.action == "cancel" and (groups := list(pipeline_runs.own_states(queue, pipeline))):
+    if options.action == "cancel" and (groups := list(runs.own_states(queue, pipeline))):
         call(queue, "cancel", jobs=groups)
     _show(queue, pipeline, options.json)
     return 0
@@ -63,9 +63,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
     request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
-    pipeline_runs.check_nothing_is_in_the_way(home, queue, pipeline)
+    runs.check_no_conflicting_run(home, queue, pipeline)
     reply = call_or_start(queue, "pipeline", request | {"resume": options.resume}, timeout_s=None)
-    pipeline_runs.note_run(home, pipeline, queue.is_cluster)
+    runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
     print(f"gpuco: queued {queued}.", file=sys.stderr)
     if options.no_wait:
@@ -73,12 +73,12 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
         return 0
     unsuccessful = wait.await_jobs(queue, groups)
     _show(queue, pipeline, options.json)
-    wait.tell_of(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
+    wait.print_failures(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
     return 1 if unsuccessful else 0
 
 
 def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
-    states = pipeline_runs.own_states(home, pipeline)
+    states = runs.own_states(home, pipeline)
     steps = [_step_view(pipeline, name, states.get(pipeline.group_of(name))) for name in pipeline.steps]
     if as_json:
         output.print_json({"name": pipeline.name, "steps": steps})

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuco.client import resource_request as wishes
-from gpuco.client import sweep, values
+from gpuco.client import resource_request, sweep, values
 from gpuco.client.expansion import add_sweep
 from gpuco.client.submission import Submission, inherited_environment
 from gpuco.common.errors import InputError
@@ -57,11 +56,11 @@ class Pipeline:
             submission.jobs = []
             try:
                 unused = add_sweep(submission, [step.command], step.rows, name)
-                request = wishes.resources(step.options | ({} if to_cluster else {"move_after": None}))
+                request = resource_request.resources(step.options | ({} if to_cluster else {"move_after": None}))
             except InputError as error:
                 advice = str(error).replace("add --shell", "give the command as one string")
                 raise InputError(f"Step {name}: {advice}") from None
-            terms = wishes.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
+            terms = resource_request.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
             request |= {
                 "group": self.group_of(name),
                 "jobs": submission.jobs,

@@ -37,7 +37,7 @@ def own_states(queue: Home, pipeline: Pipeline) -> States:
     return {group: state for group, state in _states(queue, pipeline).items() if _is_own(state, pipeline)}
 
 
-def check_nothing_is_in_the_way(home: Home, queue: Home, pipeline: Pipeline) -> None:
+def check_no_conflicting_run(home: Home, queue: Home, pipeline: Pipeline) -> None:
     groups = set(map(pipeline.group_of, pipeline.steps))
     for place in (home, home.cluster()):
         with contextlib.suppress(NoAgentError):

@@ -15,8 +15,7 @@ import sys
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import resource_request as wishes
-from gpuco.client import values
+from gpuco.client import resource_request, values
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -91,7 +90,7 @@ def run(options: argparse.Namespace) -> None:
     one_job = shell_command(" ".join(argv), environment) if options.shell else argv
     if argv and not options.no_directives:
         directives.apply(options, one_job, options.parser)
-    to_cluster, terms = options.cluster or bool(options.node), wishes.terms(vars(options))
+    to_cluster, terms = options.cluster or bool(options.node), resource_request.terms(vars(options))
     submission = Submission(environment, checks_programs=not to_cluster)
     home = Home().cluster() if to_cluster else Home()
     if is_sweep := bool(options.param or options.array or options.csv or options.commands):
@@ -100,7 +99,7 @@ def run(options: argparse.Namespace) -> None:
         terms |= expand(submission, argv, options)
     else:
         submission.add(one_job, options.name)
-    request = submission.request() | wishes.resources(vars(options)) | {"terms": terms}
+    request = submission.request() | resource_request.resources(vars(options)) | {"terms": terms}
     if options.dry_run:
         _dry_run(home, request, options)
         return

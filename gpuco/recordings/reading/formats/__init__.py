@@ -1,1 +1,1 @@
-"""One reader a format. Each has `recognises(lines)`, and `read(lines, sheet)` to fill a sheet."""
+"""One reader a format. Each has `recognises(lines)`, and `read(lines, builder)` to fill a builder."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from gpuco.recordings.reading.table_builder import Sheet
+from gpuco.recordings.reading.table_builder import TableBuilder
 
 DEFAULT_INTERVAL_S = 1.0
 FIELDS = {
@@ -31,26 +31,26 @@ def first_header(lines: Sequence[str]) -> list[str]:
     return next(filter(None, map(_header, lines)))
 
 
-def read(lines: Iterable[str], sheet: Sheet, header: list[str]) -> None:
-    sheet.assumed_interval_s = DEFAULT_INTERVAL_S
-    stamp_cells = _use(header, sheet)
+def read(lines: Iterable[str], builder: TableBuilder, header: list[str]) -> None:
+    builder.assumed_interval_s = DEFAULT_INTERVAL_S
+    stamp_cells = _use(header, builder)
     for number, line in enumerate(lines, 1):
         cells = _words(line)
         if line.lstrip(' \t"').startswith("#"):
             if names := _header(line):
-                header, stamp_cells = names, _use(names, sheet)
+                header, stamp_cells = names, _use(names, builder)
         elif not (cells and _CELL.fullmatch(cells[0]) and _CELL.fullmatch(cells[-1]) and len(cells) > 2):
-            sheet.take_other_line(line, number)
-        elif len(cells) == len(header) and (line[-1] == "\n" or not sheet.ends_mid_value(cells[-1])):
-            sheet.add([" ".join(cells[:stamp_cells]), *cells[stamp_cells:]], number)
+            builder.take_other_line(line, number)
+        elif len(cells) == len(header) and (line[-1] == "\n" or not builder.ends_mid_value(cells[-1])):
+            builder.add([" ".join(cells[:stamp_cells]), *cells[stamp_cells:]], number)
         else:
-            sheet.skip("cut short" if len(cells) <= len(header) else "with too many fields", number)
+            builder.skip("cut short" if len(cells) <= len(header) else "with too many fields", number)
 
 
-def _use(header: list[str], sheet: Sheet) -> int:
+def _use(header: list[str], builder: TableBuilder) -> int:
     """Returns how many cells the date and time take."""
     stamp_cells = header.index("gpu")
-    sheet.set_fields(
+    builder.set_fields(
         ["timestamp" if "time" in header else "", *(FIELDS.get(name, "") for name in header[stamp_cells:])]
     )
     return stamp_cells

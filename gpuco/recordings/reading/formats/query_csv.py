@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gpuco.common.errors import InputError
 from gpuco.recordings.reading import fields
 from gpuco.recordings.reading.cells import UNREADABLE
-from gpuco.recordings.reading.table_builder import Sheet
+from gpuco.recordings.reading.table_builder import TableBuilder
 
 SEPARATORS = (",", ";", "\t", "|")
 _VALUE = re.compile(r'\s*"?(\d[\d.,/: -]*(W|MHz|%|MiB)?|\[.*\])"?\s*')
@@ -48,22 +48,22 @@ def first_layout(lines: Sequence[str]) -> Layout:
     return next(filter(None, map(_header, lines)))
 
 
-def read(lines: Iterable[str], sheet: Sheet, layout: Layout) -> None:
-    reader = _Reader(sheet, layout)
+def read(lines: Iterable[str], builder: TableBuilder, layout: Layout) -> None:
+    reader = _Reader(builder, layout)
     for number, line in enumerate(lines, 1):
         cells = line.split(reader.separator)
         plain = len(cells) == reader.width and reader.probe[cells[reader.probe_at]] < UNREADABLE  # False for NaN
         if plain and line[-1] == "\n" and '"' not in line:
-            sheet.add(cells, number)
-        elif line[-1] != "\n" and len(cells) == reader.width and sheet.ends_mid_value(cells[-1]):
-            sheet.skip("cut short", number)
+            builder.add(cells, number)
+        elif line[-1] != "\n" and len(cells) == reader.width and builder.ends_mid_value(cells[-1]):
+            builder.skip("cut short", number)
         else:
             reader.take_unusual(line, number)
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, layout: Layout) -> None:
-        self.sheet = sheet
+    def __init__(self, builder: TableBuilder, layout: Layout) -> None:
+        self.builder = builder
         self._headers: dict[str, Layout | None] = {}
         self._use(layout)
 
@@ -78,13 +78,13 @@ class _Reader:
         values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
         if not values and (layout := self._header_of(line)):
             self._use(layout)
-            self.sheet.end_block()
+            self.builder.end_block()
         elif len(cells) == self.width and (values or "active" in line.lower() or "N/A" in line):
-            self.sheet.add(cells, number)
+            self.builder.add(cells, number)
         elif values > 1:
-            self.sheet.skip("cut short" if len(cells) < self.width else "with too many fields", number)
+            self.builder.skip("cut short" if len(cells) < self.width else "with too many fields", number)
         else:
-            self.sheet.take_other_line(line, number)
+            self.builder.take_other_line(line, number)
 
     def _header_of(self, line: str) -> Layout | None:
         if line not in self._headers:
@@ -94,14 +94,14 @@ class _Reader:
         return self._headers[line]
 
     def _use(self, layout: Layout) -> None:
-        sheet = self.sheet
-        sheet.set_fields(layout.names)
+        builder = self.builder
+        builder.set_fields(layout.names)
         self.separator, self.width = layout.separator, len(layout.names)
         self.named_width = max(position for position, name in enumerate(layout.names, 1) if name.strip())
         # A row whose best-supported reading is a number needs no closer look.
-        readings = [column for column in ("temperature_c", "used_mib", *sheet.columns) if column in sheet.columns]
+        readings = [column for column in ("temperature_c", "used_mib", *builder.columns) if column in builder.columns]
         column = next(column for column in readings if column and fields.is_reading(column))
-        self.probe_at, self.probe = sheet.columns.index(column), sheet.readers[column]
+        self.probe_at, self.probe = builder.columns.index(column), builder.readers[column]
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from gpuco.recordings.reading.table_builder import Sheet
+from gpuco.recordings.reading.table_builder import TableBuilder
 
 FIELDS = (
     "index",
@@ -28,8 +28,8 @@ def recognises(lines: Sequence[str]) -> bool:
     return any(_CARD.match(line.strip()) for line in lines)
 
 
-def read(lines: Iterable[str], sheet: Sheet) -> None:
-    sheet.set_fields(FIELDS)
+def read(lines: Iterable[str], builder: TableBuilder) -> None:
+    builder.set_fields(FIELDS)
     card, card_line = None, 0
     for number, line in enumerate(lines, 1):
         text = line.strip()
@@ -37,11 +37,11 @@ def read(lines: Iterable[str], sheet: Sheet) -> None:
             continue
         readings = _READINGS.match(text) if card else None
         if card and readings:
-            sheet.add([*card.groups(), *readings.groups("")], number)
+            builder.add([*card.groups(), *readings.groups("")], number)
         elif card:
-            sheet.skip("cut short", card_line)
+            builder.skip("cut short", card_line)
         card, card_line = _CARD.match(text), number
         if text[0] not in "|+":
-            sheet.take_other_line(line, number)
+            builder.take_other_line(line, number)
     if card:
-        sheet.skip("cut short", card_line)
+        builder.skip("cut short", card_line)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
 from gpuco.recordings.reading.fields import REASON_BITS
-from gpuco.recordings.reading.table_builder import Sheet
+from gpuco.recordings.reading.table_builder import TableBuilder
 
 _POWER = ("gpu_power_readings", "power_readings")
 PATHS = {
@@ -42,15 +42,15 @@ def recognises(lines: Sequence[str]) -> bool:
     return any("<nvidia_smi_log" in line or "<gpu id=" in line for line in lines)
 
 
-def read(lines: Iterable[str], sheet: Sheet) -> None:
-    sheet.set_fields(["timestamp", "pci.bus_id", *PATHS])
+def read(lines: Iterable[str], builder: TableBuilder) -> None:
+    builder.set_fields(["timestamp", "pci.bus_id", *PATHS])
     stamp, began = "", 0
     element: list[str] = []
     for number, line in enumerate(lines, 1):
         for position, piece in enumerate(_LANDMARK.split(line)):
             is_landmark = position % 2
             if is_landmark and piece.startswith("<gpu"):
-                sheet.skip("cut short", *[began] * bool(element))
+                builder.skip("cut short", *[began] * bool(element))
                 element, began = [piece], number
             elif is_landmark and piece.startswith("<timestamp>"):
                 stamp = piece.removeprefix("<timestamp>")
@@ -58,17 +58,17 @@ def read(lines: Iterable[str], sheet: Sheet) -> None:
             elif element:
                 element.append(piece)
                 if is_landmark:
-                    _add("".join(element), stamp, began, sheet)
+                    _add("".join(element), stamp, began, builder)
                     element = []
-    sheet.skip("cut short", *[began] * bool(element))
+    builder.skip("cut short", *[began] * bool(element))
 
 
-def _add(text: str, stamp: str, line: int, sheet: Sheet) -> None:
+def _add(text: str, stamp: str, line: int, builder: TableBuilder) -> None:
     try:
         # Process names are not always escaped, and are not needed.
         card = ElementTree.fromstring(re.sub(r"<processes>.*</processes>", "", text, flags=re.DOTALL))
     except ElementTree.ParseError:
-        sheet.skip("that begin a <gpu> which is not valid XML", line)
+        builder.skip("that begin a <gpu> which is not valid XML", line)
         return
     cells = [next(filter(None, map(card.findtext, paths)), "") for paths in PATHS.values()]
-    sheet.add([stamp, card.get("id", ""), *cells], line)
+    builder.add([stamp, card.get("id", ""), *cells], line)
