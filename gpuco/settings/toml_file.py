@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import tomli
 
 from gpuco.common.errors import InputError
-from gpuco.common.text import decoded
 from gpuco.model.plain import SchemaError, from_plain
+from gpuco.settings.encoding import decode_text
 
 T = TypeVar("T")
 MAX_BYTES = 32 << 20
@@ -21,7 +21,7 @@ def read_table(path: Path) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
-        return tomli.loads(decoded(data))
+        return tomli.loads(decode_text(data))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except (tomli.TOMLDecodeError, RecursionError) as error:

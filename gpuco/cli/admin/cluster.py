@@ -24,7 +24,7 @@ from gpuco.cluster.membership import Membership, token_path
 from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
-from gpuco.common.text import decoded
+from gpuco.settings.encoding import decode_text as decoded
 
 EXAMPLES = """
 gpuco cluster start

@@ -13,11 +13,14 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from gpuco.common.errors import InputError
+from gpuco.settings.encoding import LOG_ENCODINGS, detect_encoding
 
 STANDARD_INPUT = "-"
+SAMPLE_BYTES = 128
 BLOCK_CHARS = 1 << 20
 LONGEST_LINE_CHARS = 16 << 20
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]|[\x00\ufeff]")
+_CONTROL_CHARACTER = re.compile(r"[\x01-\x08\x0e-\x1a]")
 _OTHER_ARCHIVES = {
     b"PK\x03\x04": "a zip file or a workbook",
     b"\xfd7zXZ": "xz",
@@ -47,7 +50,7 @@ class Source:
         data: Any = (
             io.BufferedReader(_Salvaged(gzip.GzipFile(fileobj=raw), self)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         )
-        encoding = self._encoding(data.peek(4096)[:4096])
+        encoding = self._text_encoding(data.peek(4096)[:4096])
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
         unfinished = ""
         while block := data.read(BLOCK_CHARS):
@@ -60,22 +63,21 @@ class Source:
         if last := _cleaned(unfinished + decoder.decode(b"", final=True)):
             yield last
 
-    def _encoding(self, start: bytes) -> str:
-        if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            return "utf-32-le" if start[0] else "utf-32-be"
-        halves = {"utf-16-le": (codecs.BOM_UTF16_LE, start[1::2]), "utf-16-be": (codecs.BOM_UTF16_BE, start[::2])}
-        for encoding, (mark, high_bytes) in halves.items():
-            if start.startswith(mark) or 0.9 * len(high_bytes) < high_bytes.count(0) > 0.9 * start.count(0):
-                return encoding
+    def _text_encoding(self, start: bytes) -> str:
+        """Return the encoding of a file that starts with these bytes. Reject archives and binary files."""
         for magic, what in _OTHER_ARCHIVES.items():
             if start.startswith(magic):
-                raise InputError(f"{self.name} is {what}. Unpack it or save it as CSV; gzip is read as it is.")
-        text = start.replace(b"\0", b"")  # a log that was being written at a crash can hold runs of these
-        if sum(byte < 9 or 13 < byte < 27 for byte in text) > 0.02 * len(text):
+                raise InputError(f"{self.name} is {what}. Unpack it or save it as CSV. Only gzip is read directly.")
+        # Damage misleads the detector, so the sample is short and leaves out the runs of NULs that a crash writes.
+        # Cutting in fours keeps UTF-16 and UTF-32 characters whole.
+        sample = start[: len(start) // 4 * 4].replace(bytes(4), b"")[:SAMPLE_BYTES]
+        encoding = detect_encoding(sample, LOG_ENCODINGS)
+        text = start.decode(encoding, "replace").replace("\0", "")
+        if len(_CONTROL_CHARACTER.findall(text)) > 0.02 * len(text):
             raise InputError(
                 f"{self.name} is a binary file. gpuco reads the text that nvidia-smi or `ncu --csv` prints."
             )
-        return "utf-8"
+        return encoding
 
 
 def _cleaned(text: str) -> str:

@@ -10,7 +10,8 @@ import sys
 from gpuco.cli.parser import Parser
 from gpuco.client import command
 from gpuco.common.errors import InputError
-from gpuco.common.text import decoded, printable
+from gpuco.common.text import printable
+from gpuco.settings.encoding import decode_text
 
 HEAD_BYTES = 1 << 16
 NOT_IN_A_SCRIPT = ("command", "json", "dry_run", "commands", "shell", "no_directives")
@@ -52,12 +53,12 @@ def _directive_lines(path: str) -> list[tuple[int, str]]:
         if not os.path.isfile(path):
             return []
         with open(path, "rb") as file:
-            head = file.read(HEAD_BYTES)
+            head = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)  # a cut character would not be valid UTF-8
     except (OSError, ValueError):
         return []
     if b"gpuco" not in head.lower().replace(b"\0", b"") or head.startswith(b"\x7fELF"):
         return []
-    text = re.sub(r"\r\n?", "\n", decoded(head)).replace("\xa0", " ")
+    text = re.sub(r"\r\n?", "\n", decode_text(head)).replace("\xa0", " ")
     top = re.match(r"""(?:\s+|#.*|[rR]?(\"\"\"|''')(?s:.*?)\1)*""", text)  # comments and docstrings
     lines = []
     # With a space too, since formatters put one there.

@@ -10,7 +10,8 @@ import sys
 from gpuco.client.sweep import check_name
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MOST_REQUEST_BYTES
-from gpuco.common.text import decoded, printable
+from gpuco.common.text import printable
+from gpuco.settings.encoding import decode_text
 
 DELIMITERS = ",;\t"
 
@@ -73,6 +74,6 @@ def _read(path: str) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     if len(data) > MOST_REQUEST_BYTES:
         raise InputError(f"{path} is over {MOST_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
-    if "\0" in (text := decoded(data)):
+    if "\0" in (text := decode_text(data)):
         raise InputError(f"{path} is not text. From a spreadsheet, save it as CSV.")
     return re.sub(r"\r\n?", "\n", text)
