@@ -15,7 +15,7 @@ from gpuco.model.job import Job, Kind, Request
 from gpuco.model.profile import WorkloadProfile
 from gpuco.recordings.reading.cells import tidy, to_number
 from gpuco.recordings.reading.source import Source
-from gpuco.recordings.reading.timestamps import read_stamp
+from gpuco.recordings.reading.timestamps import parse_timestamp
 from gpuco.sim.scenario import SimJob
 
 Row = dict[str, str]
@@ -162,7 +162,7 @@ def _number(text: str) -> float:
 def _moment(text: str) -> float:
     if re.match(r"\d\d?[./-]\d\d?[./-]", text):
         raise InputError(f"The trace's date {text!r} could be day or month first. Write it as 2026-01-31 09:00:00.")
-    if math.isnan(seconds := read_stamp(text)[0]):
+    if math.isnan(seconds := parse_timestamp(text)[0]):
         raise ValueError(text)
     return seconds
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpuco.common.units import counted
 from gpuco.recordings.reading import fields
 from gpuco.recordings.reading.cells import UNREADABLE, CellReader, TextReader, tidy
-from gpuco.recordings.reading.timestamps import LooseStamps, read_stamp, read_stamps, settle_order
+from gpuco.recordings.reading.timestamps import DateLines, choose_date_order, parse_timestamp, parse_timestamps
 from gpuco.recordings.trace import Array
 
 BATCH_ROWS = 4096
@@ -44,7 +44,7 @@ class TableBuilder:
         self.skipped: dict[str, Tally] = {}
         self.notes: list[str] = []
         self.assumed_interval_s: float | None = None
-        self.stamps = LooseStamps()
+        self.stamps = DateLines()
         self._unreadable: dict[str, tuple[Tally, str]] = {}
         self._rows: list[Sequence[str]] = []
         self._lines: list[int] = []
@@ -90,7 +90,7 @@ class TableBuilder:
     def take_other_line(self, text: str, line: int) -> None:
         """A line that is no row: blank, a date, or noise."""
         if text.strip(' \t\n,;"|'):
-            if not self.stamps.take(text):
+            if not self.stamps.accept(text):
                 self.skip("with no readings", line)
             self.end_block()
 
@@ -122,10 +122,10 @@ class TableBuilder:
             if not np.isnan(values := np.concatenate(parts)).all():
                 table[column] = values
         if fields.TIME in table:
-            table[fields.TIME] = settle_order(table[fields.TIME], table.pop(_DAY_FIRST))
+            table[fields.TIME] = choose_date_order(table[fields.TIME], table.pop(_DAY_FIRST))
         elif table and len(set(self._block_stamps) - {""}) > 1:
-            month_first, day_first = np.array([read_stamp(stamp) for stamp in self._block_stamps]).T
-            table["block_time"] = settle_order(month_first, day_first)[table[BLOCK].astype(int)]
+            month_first, day_first = np.array([parse_timestamp(stamp) for stamp in self._block_stamps]).T
+            table["block_time"] = choose_date_order(month_first, day_first)[table[BLOCK].astype(int)]
         return table
 
     def _convert(self) -> None:
@@ -137,7 +137,7 @@ class TableBuilder:
         for position, column in enumerate(self.columns):
             cells = map(itemgetter(position), rows)
             if column == fields.TIME:
-                batch[column], batch[_DAY_FIRST] = read_stamps(list(cells))
+                batch[column], batch[_DAY_FIRST] = parse_timestamps(list(cells))
             elif column:
                 batch[column] = np.fromiter(map(self.readers[column].__getitem__, cells), float, len(rows))
         readings = np.array([values for column, values in batch.items() if fields.is_reading(column)])

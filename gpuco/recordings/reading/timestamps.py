@@ -1,4 +1,4 @@
-"""Timestamps in any spelling, as seconds. Only their differences and the time of day are ever used."""
+"""Converts timestamps in any format to seconds. Only their differences and the time of day are used."""
 
 from __future__ import annotations
 
@@ -15,89 +15,99 @@ import pandas as pd
 from gpuco.recordings.reading.cells import tidy
 from gpuco.recordings.trace import Array
 
-NATIVE = "%Y/%m/%d %H:%M:%S.%f"
+NVIDIA_SMI_FORMAT = "%Y/%m/%d %H:%M:%S.%f"
 DAY_S = 86400
 SPREADSHEET_DAYS = (20_000, 80_000)  # since 1900
 _UNKNOWN = (math.nan, math.nan)
-_TIME = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?(?: ?(?:z\b|([-+])(\d\d):?(\d\d)\b))?")
-_MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # what Excel makes of nvidia-smi's timestamps
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{8}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d")
-_ZONE = re.compile(r"\b(utc|gmt|[a-z]{1,3}[sd]?t)\b(?<!oct)(?<!sept)|(?<=\d)t\b")
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+_MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d\.\d+)")  # how Excel saves nvidia-smi's timestamps
+_CLOCK = re.compile(r"(?<![\d:])(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+_CLOCK_SUFFIX = re.compile(r" ?([ap]m)?(?: ?(z|[-+]\d\d:?\d\d)\b)?")
+# dateutil finds a date in almost any number, such as "3/10", so it is only given text that looks like one.
+_DATE_SHAPE = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d{8}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d")
+_ZONE_NAME = re.compile(r"\b(utc|[a-z]{1,3}[sd]?t)\b(?<!oct)(?<!sept)")  # ignored: names such as CST are ambiguous
 
 
-def read_stamps(cells: Sequence[str]) -> tuple[Array, Array]:
-    """Each stamp read month first and day first; NaN where it is none."""
-    parsed = pd.to_datetime([cell.strip() for cell in cells], format=NATIVE, errors="coerce")
+def parse_timestamps(cells: Sequence[str]) -> tuple[Array, Array]:
+    """Return each timestamp read month first and day first, or NaN if it is unreadable."""
+    parsed = pd.to_datetime([cell.strip() for cell in cells], format=NVIDIA_SMI_FORMAT, errors="coerce")
     microseconds = parsed.as_unit("us").to_numpy().astype(np.int64)
     month_first = np.where(parsed.isna(), np.nan, microseconds / 1e6)
     day_first = month_first.copy()
     for row in np.flatnonzero(parsed.isna()).tolist():
-        month_first[row], day_first[row] = read_stamp(cells[row])
+        month_first[row], day_first[row] = parse_timestamp(cells[row])
     return month_first, day_first
 
 
-def settle_order(month_first: Array, day_first: Array) -> Array:
-    """Within one day 05/07 and 07/05 give the same durations. Over several, the wrong order leaps by months."""
+def choose_date_order(month_first: Array, day_first: Array) -> Array:
+    """Return the reading with the smaller steps, since the wrong order jumps by a month at midnight."""
     return min(month_first, day_first, key=lambda seconds: np.nansum(np.abs(np.diff(seconds[~np.isnan(seconds)]))))
 
 
-def read_stamp(cell: str) -> tuple[float, float]:
+def parse_timestamp(cell: str) -> tuple[float, float]:
     text = tidy(cell).lower()
-    if re.fullmatch(r"\d{1,13}([.,]\d+)?", text):
-        number = float(text.replace(",", "."))
+    dotted = text.replace(",", ".")
+    if re.fullmatch(r"\d{1,13}(\.\d+)?", dotted):
+        number = float(dotted)
         is_days = SPREADSHEET_DAYS[0] < number < SPREADSHEET_DAYS[1]
         seconds = round(number * DAY_S, 3) if is_days else number / 1000 if number > 1e11 else number
         return seconds, seconds
-    if match := _MINUTES_AND_SECONDS.fullmatch(text):
-        seconds = 60 * int(match[1]) + float(match[2].replace(",", "."))
+    if match := _MINUTES_AND_SECONDS.fullmatch(dotted):
+        seconds = 60 * int(match[1]) + float(match[2])
         return seconds, seconds
-    match = _TIME.search(text) if len(text) < 60 else None
-    if not match:
+    clock = _CLOCK.search(dotted) if len(text) < 60 else None
+    if not clock:
         return _UNKNOWN
-    hours = int(match[1]) % 12 + 12 * (match[4] == "pm") if match[4] else int(match[1])
-    seconds = 3600 * hours + 60 * int(match[2]) + float((match[3] or "0").replace(",", "."))
-    if match[5]:
-        seconds -= int(f"{match[5]}1") * (3600 * int(match[6]) + 60 * int(match[7]))
-    month_first, day_first = _read_date(f"{text[: match.start()]} {text[match.end() :]}".strip(" ,"))
+    # dateutil is too slow for every row, so it parses the whole hour, which is cached. Hours past 12 are added
+    # afterwards, because it rejects an elapsed time of 25:00, and 13:00 PM.
+    hour = min(int(clock[1]), 12)
+    seconds = 3600 * (int(clock[1]) - hour) + 60 * int(clock[2]) + float(clock[3] or 0)
+    month_first, day_first = _parse_hour(text[: clock.start()], hour, text[clock.end() :])
     return month_first + seconds, day_first + seconds
 
 
-class LooseStamps:
-    """Follows the `date` lines that scripts print between readings, also when date and time are on two lines."""
+class DateLines:
+    """Tracks the `date` lines that scripts print between readings. The date and the time may be on two lines."""
 
     def __init__(self) -> None:
         self.current = ""
         self._date = ""
 
-    def take(self, line: str) -> bool:
+    def accept(self, line: str) -> bool:
         text = line.strip(' \t\n,;"#=-[]').lower()
         if len(text) > 50:
             return False
-        has_date, has_time = bool(_DATE.search(text)), bool(_TIME.search(text))
-        if has_date and not has_time and not math.isnan(_read_date(text)[0]):
+        has_date, has_time = bool(_DATE_SHAPE.search(text)), bool(_CLOCK.search(text))
+        if has_date and not has_time and not math.isnan(_parse_date(text)[0]):
             self._date = text
             return True
-        stamp = text if has_date else f"{self._date} {text}"
-        if has_time and not math.isnan(read_stamp(stamp)[0]):
-            self.current = stamp
+        timestamp = text if has_date else f"{self._date} {text}"
+        if has_time and not math.isnan(parse_timestamp(timestamp)[0]):
+            self.current = timestamp
             return True
         return False
 
 
 @functools.lru_cache(maxsize=4096)
-def _read_date(text: str) -> tuple[float, float]:
-    if not text:
-        return 0.0, 0.0
-    if not _DATE.search(text):
+def _parse_hour(before: str, hour: int, after: str) -> tuple[float, float]:
+    # The date goes first, or dateutil would take the dash in "10:00 - 07.05.2026" for an offset.
+    suffix = _CLOCK_SUFFIX.match(after)
+    assert suffix is not None  # every part is optional
+    date = f"{before} {after[suffix.end() :]}".strip(" ,")
+    return _parse_date(date, f"{hour}:00 {' '.join(suffix.groups(''))}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_date(date: str, time: str = "") -> tuple[float, float]:
+    if date and not _DATE_SHAPE.search(date):
         return _UNKNOWN
-    text = _ZONE.sub("", text)
-    year_first = bool(re.match(r"\d{4}", text))
-    epoch = datetime.datetime(1970, 1, 1)
+    date = _ZONE_NAME.sub("", date).strip()
+    year_first = re.match(r"\d{4}", date)
     try:
-        dates = [
-            dateutil.parser.parse(text, default=epoch, ignoretz=True, dayfirst=first and not year_first)
-            for first in (False, True)
-        ]
+        month_first, day_first = (
+            dateutil.parser.parse(f"{date} {time}", default=_EPOCH, dayfirst=dayfirst).timestamp()
+            for dayfirst in (False, not year_first)
+        )
     except (ValueError, OverflowError):
         return _UNKNOWN
-    return (dates[0] - epoch).total_seconds(), (dates[1] - epoch).total_seconds()
+    return month_first, day_first
