@@ -1,10 +1,10 @@
-"""Users' text: read however it was saved, and kept as text on a terminal."""
+"""Makes users' text safe to print on a terminal."""
 
 from __future__ import annotations
 
 
 def printable(text: str) -> str:
-    """Control characters, and bytes that are not UTF-8, are spelled out as escapes."""
+    """Replace control characters, and bytes that are not UTF-8, with escape sequences."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else _escaped(character) for character in text)

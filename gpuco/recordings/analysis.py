@@ -1,4 +1,4 @@
-"""What a recording says of each card: its figures, its busy spells, and what heat cost it."""
+"""Analyses each card in a recording: its statistics, its busy periods, and the speed lost to heat."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ QUANTITIES = {
     "sm_clock_mhz": ("SM clock", "MHz"),
     "utilization_pct": ("utilisation", "%"),
 }
-SHORTEST_PAUSE_S = 5.0  # a shorter one, or one of a single sample, does not end a busy spell
-SHORTEST_SPELL_S = 3.0
+SHORTEST_PAUSE_S = 5.0  # a shorter one, or one of a single sample, does not end a busy period
+SHORTEST_BUSY_S = 3.0
 BUSY_SHARE_OF_LIMIT = 0.3  # where utilisation was not recorded
 IDLE_CLOCK_MHZ = 500.0  # where power was not recorded either
 SMALLEST_LIMIT_W = 200.0
@@ -28,7 +28,7 @@ SMALLEST_LIMIT_W = 200.0
 
 @dataclass(frozen=True)
 class Knowns:
-    """What the user says of the cards, and the profiles to look them up in."""
+    """What the user stated about the cards, and the GPU profiles to match them against."""
 
     power_limit_w: float | None = None
     profile: GpuProfile | None = None
@@ -36,7 +36,7 @@ class Knowns:
 
 
 @dataclass(frozen=True)
-class Figures:
+class PeakAndMean:
     max: float
     mean: float
 
@@ -52,7 +52,7 @@ class Spell:
 
 
 class CardAnalysis:
-    """A figure that the log cannot give is None."""
+    """The analysis of one card. A value that the log cannot provide is None."""
 
     def __init__(self, recording: Recording, trace: Trace, knowns: Knowns) -> None:
         self.recording, self.trace = recording, trace
@@ -64,23 +64,23 @@ class CardAnalysis:
         self.power_limit_w = _median(self._limit_w)
         self.throttling: Throttling = find_throttling(trace, self._limit_w, self.profile)
         self._slowdown = self.throttling.slowdown(trace)
-        self._most_w = self.power_limit_w or float(np.nanmax(trace["power_w"], initial=0))
+        self._max_w = self.power_limit_w or float(np.nanmax(trace["power_w"], initial=0))
         self._active = self._find_activity()
         self.idle_w = self._find_idle_w()
-        self.spells = [self._spell(rows) for rows in self._spell_rows()]
+        self.spells = [self._busy_period(rows) for rows in self._busy_period_rows()]
         self.busy: Mask = np.zeros(len(trace), dtype=bool)
-        for spell in self.spells:
-            self.busy[spell.rows] = True
+        for period in self.spells:
+            self.busy[period.rows] = True
         self.verdict = self._verdict(self.busy)
 
-    def figures(self, quantity: str) -> Figures | None:
+    def figures(self, quantity: str) -> PeakAndMean | None:
         trace = self.trace
         mean = _mean(trace[quantity], trace.span_s if trace.averaged else None)
         peaks = trace.columns.get(f"peak_{quantity}", trace[quantity])
-        return None if mean is None else Figures(float(np.nanmax(peaks)), mean)
+        return None if mean is None else PeakAndMean(float(np.nanmax(peaks)), mean)
 
     def seconds(self, share: Array | Mask, rows: slice = slice(None)) -> float | None:
-        """Without timestamps, only "never" can be given in seconds."""
+        """Return the total time for which `share` applies. Without timestamps, that is 0 or None."""
         if np.isnan(share[rows]).all():
             return None
         total_s = float(np.nansum(share[rows] * self.trace.span_s[rows]))
@@ -97,13 +97,13 @@ class CardAnalysis:
         return self.seconds(self.throttling.heat)
 
     def share_of_work(self, share: Array) -> float:
-        """Of the time that the card was busy or slowed."""
+        """Return the mean of `share` over the time that the card was busy or slowed."""
         working = self.busy | (share > 0)
         return _mean(np.nan_to_num(share[working]), self.trace.span_s[working]) or 0.0
 
     @property
     def speed_lost(self) -> float | None:
-        """The share of clock cycles lost to heat while busy: the most that better cooling could win."""
+        """The share of clock cycles lost to heat while busy: the most that better cooling could gain."""
         if self.throttled_s == 0:
             return 0.0
         measurable = self.throttling.cool_clock_mhz and np.nansum(self.throttling.heat) > 0
@@ -116,7 +116,7 @@ class CardAnalysis:
 
     @property
     def sustained_w(self) -> float | None:
-        """What the card drew while heat held it back."""
+        """The card's median power while it was throttled by heat."""
         return _median(self.trace["power_w"][self.throttling.heat > 0.5])
 
     def _find_activity(self) -> Mask:
@@ -136,22 +136,22 @@ class CardAnalysis:
             return float(np.quantile(idle_w, 0.1))
         return self.trace.typical("idle_w") or (self.profile.idle_w if self.profile else None)
 
-    def _spell_rows(self) -> list[slice]:
+    def _busy_period_rows(self) -> list[slice]:
         trace = self.trace
         starts, ends = runs_of(self._active)
         if not len(starts):
             return []
         ends_s = trace.at_s[ends - 1] + trace.span_s[ends - 1]
         pauses = trace.at_s[starts[1:]] - ends_s[:-1] >= max(
-            SHORTEST_PAUSE_S * self.recording.timed, 1.5 * trace.interval_s
+            SHORTEST_PAUSE_S if self.recording.timed else 0.0, 1.5 * trace.interval_s
         )
         first, last = np.append(True, pauses), np.append(pauses, True)
         starts, ends = starts[first], ends[last]
         active_s = np.append(0, np.cumsum(trace.span_s * self._active))
-        lasting = active_s[ends] - active_s[starts] >= min(SHORTEST_SPELL_S, trace.span_s.sum() / 2)
+        lasting = active_s[ends] - active_s[starts] >= min(SHORTEST_BUSY_S, trace.span_s.sum() / 2)
         return list(map(slice, starts[lasting].tolist(), ends[lasting].tolist()))
 
-    def _spell(self, rows: slice) -> Spell:
+    def _busy_period(self, rows: slice) -> Spell:
         span_s = self.trace.span_s[rows]
         return Spell(
             rows,
@@ -163,9 +163,9 @@ class CardAnalysis:
         )
 
     def unthrottled_w(self, rows: slice | Mask) -> float | None:
-        """The mean power of the work in these rows, had the card been cool."""
+        """Estimate the mean power that these rows would have had without throttling."""
         restored_w = self.trace["power_w"][rows] / np.maximum(0.1, 1 - self._slowdown[rows]) ** 2
-        capped_w = np.where(self._slowdown[rows] > 0, np.fmin(restored_w, self._most_w), restored_w)
+        capped_w = np.where(self._slowdown[rows] > 0, np.fmin(restored_w, self._max_w), restored_w)
         return _mean(capped_w, self.trace.span_s[rows] * self._active[rows])
 
     def _verdict(self, rows: slice | Mask) -> Verdict:

@@ -1,4 +1,4 @@
-"""A recorded card's thermal model, what it predicts, and the GPU profile that holds it."""
+"""Fits a thermal model to a recorded card, and derives predictions and a GPU profile from it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gpuco.model.profile import GpuProfile
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.recordings.trace import Trace
 
-MOST_SECONDS = 200_000  # the latest of a longer log
+MAX_FIT_SECONDS = 200_000  # of a longer log, only the end is used
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Calibration:
 
     @property
     def time_to_throttle_s(self) -> float | None:
-        """From idle, under the log's load. None: never."""
+        """The time from idle to throttling under the log's load, or None if it never throttles."""
         model = self.fit.model
         idle_c = thermal.steady_c(model, self.idle_w)
         seconds = thermal.seconds_to_reach(model, idle_c, self.idle_w, self.load_w, self.card.throttling.throttle_c)
@@ -44,7 +44,7 @@ class Calibration:
 
     @property
     def cooling_c(self) -> tuple[float, float]:
-        """From its temperature under that load to where the `benchmark` policy starts a job."""
+        """The temperature under the log's load, and the one at which the `benchmark` policy starts a job."""
         hot_c = min(self.steady_c, self.card.throttling.throttle_c)
         return hot_c, min(hot_c, thermal.steady_c(self.fit.model, self.idle_w) + CooldownRules().above_resting_c)
 
@@ -74,16 +74,16 @@ class Calibration:
             hard_limit_c=trace.typical("hard_limit_c") or base.hard_limit_c,
             loaded_clock_mhz=card.throttling.cool_clock_mhz or base.loaded_clock_mhz,
             thermal=self.fit.model,
-            source=f"gpuco calibrate: off by {self.fit.holdout_rmse_c:.2f} °C on the log's unseen half.",
+            source=f"gpuco calibrate: error of {self.fit.holdout_rmse_c:.2f} °C on the held-out half of the log.",
         )
 
 
 def calibrate(card: CardAnalysis) -> Calibration:
-    """Raises TooLittleVariationError, which says what the log lacks."""
+    """Fit the card's model, or raise TooLittleVariationError to say what the log lacks."""
     if not card.recording.timed:
         raise TooLittleVariationError("it has no timestamps; give --interval")
     fit = fit_trace(card.trace)
-    loads_w = [card.unthrottled_w(spell.rows) or 0.0 for spell in card.spells if spell.duration_s >= 10]
+    loads_w = [card.unthrottled_w(period.rows) or 0.0 for period in card.spells if period.duration_s >= 10]
     load_w = max(loads_w, default=0.0) or float(np.nanquantile(card.trace["power_w"], 0.9))
     return Calibration(card, fit, min(card.idle_w or math.inf, float(np.nanmin(card.trace["power_w"])) + 5), load_w)
 
@@ -96,7 +96,7 @@ def fit_trace(trace: Trace) -> Fit:
     frame["gap_s"] = np.append(0, np.diff(trace.at_s) - trace.span_s[:-1])
     groups = frame.groupby(np.floor(trace.at_s - trace.at_s[0]))
     seconds = (
-        groups.mean().assign(gap_s=groups.gap_s.sum()).dropna(subset=["power_w", "temperature_c"]).tail(MOST_SECONDS)
+        groups.mean().assign(gap_s=groups.gap_s.sum()).dropna(subset=["power_w", "temperature_c"]).tail(MAX_FIT_SECONDS)
     )
     fan_pct = seconds.fan_pct.ffill().bfill().to_numpy()
     readings = Readings(

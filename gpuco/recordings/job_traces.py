@@ -1,4 +1,4 @@
-"""Cluster traces as scenarios: Philly's, Alibaba's pods, and Slurm's accounting from its database or sacct."""
+"""Reads cluster job traces for simulation: Philly, Alibaba's pods, and Slurm's database or sacct output."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ class Entry:
     command: str = ""
     cluster: str = ""
     time_limit_s: float | None = None
-    details: dict[str, str] = field(default_factory=dict)  # all else that was known at submission
+    details: dict[str, str] = field(default_factory=dict)  # everything else that was known at submission
 
 
 def read_job_trace(path: str, most_gpus: int, cluster: str | None) -> tuple[list[SimJob], list[str]]:
-    """The jobs that used GPUs, in order of arrival, and warnings."""
+    """Return the jobs that used GPUs, in order of arrival, and any warnings."""
     source = Source(path)
     rows, read_entry = _rows(source)
     entries: list[Entry] = []
@@ -55,7 +55,7 @@ def read_job_trace(path: str, most_gpus: int, cluster: str | None) -> tuple[list
     fitting = [entry for entry in entries if entry.gpus <= most_gpus]
     if not fitting:
         raise InputError(
-            f"{source.name} holds no job that ran on {most_gpus} GPUs or fewer. Check the file, or raise --gpus."
+            f"{source.name} has no job that ran on {most_gpus} GPUs or fewer. Check the file, or raise --gpus."
         )
     skipped = {"that could not be read": unreadable, f"that ask for over {most_gpus} GPUs": len(entries) - len(fitting)}
     warnings = source.warnings + [f"Skipped {counted(count, 'row')} {why}." for why, count in skipped.items() if count]
@@ -71,7 +71,7 @@ def _rows(source: Source) -> tuple[Iterator[Row], Callable[[Row], Entry | None]]
                 if wanted <= set(names):
                     return _cells(source, lines, separator, names), read_entry
     raise InputError(
-        f"{source.name} is no workload file (.toml) and no trace of Philly's, Alibaba's or Slurm's. From Slurm, use: "
+        f"{source.name} is not a workload file (.toml) or a Philly, Alibaba or Slurm trace. To export from Slurm, run: "
         "sacct -aXP -o User,JobName,Submit,Start,End,Timelimit,AllocTRES"
     )
 
@@ -89,7 +89,7 @@ def _philly(row: Row) -> Entry:
     gpus = _number(row["num_gpus"])
     cluster = row.get("cluster", "")
     return Entry(
-        _moment(row["timestamp"]),
+        _timestamp(row["timestamp"]),
         _number(row["duration"]),
         gpus,
         user=cluster,
@@ -133,8 +133,8 @@ def _sacct(row: Row) -> Entry | None:
         return None
     limit = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", row.get("timelimit", ""))
     return Entry(
-        _moment(row["submit"]),
-        _moment(row["end"]) - _moment(row["start"]),
+        _timestamp(row["submit"]),
+        _timestamp(row["end"]) - _timestamp(row["start"]),
         int(gpus[1]),
         user=row.get("user", ""),
         command=row.get("jobname", ""),
@@ -154,12 +154,12 @@ _FORMATS: tuple[tuple[set[str], Callable[[Row], Entry | None]], ...] = (
 
 
 def _number(text: str) -> float:
-    if not 0 <= (value := to_number(text, lone_mark_groups=False)) < 1e15:
+    if not 0 <= (value := to_number(text, prefer_thousands=False)) < 1e15:
         raise ValueError(text)
     return value
 
 
-def _moment(text: str) -> float:
+def _timestamp(text: str) -> float:
     if re.match(r"\d\d?[./-]\d\d?[./-]", text):
         raise InputError(f"The trace's date {text!r} could be day or month first. Write it as 2026-01-31 09:00:00.")
     if math.isnan(seconds := parse_timestamp(text)[0]):
@@ -172,7 +172,7 @@ def _job(number: int, entry: Entry, began_at: float) -> SimJob:
     request = Request(math.ceil(entry.gpus), fraction=fraction, time_limit_s=entry.time_limit_s)
     kind = Kind(entry.user, entry.group, entry.command)
     job = Job(number, entry.command, kind, entry.submitted_at - began_at, request, entry.details)
-    return SimJob(job, replace(_OPAQUE, utilization=fraction or 1.0, work_s=entry.run_s))
+    return SimJob(job, replace(_UNKNOWN_WORKLOAD, utilization=fraction or 1.0, work_s=entry.run_s))
 
 
-_OPAQUE = WorkloadProfile("from a trace", "compute", 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0)
+_UNKNOWN_WORKLOAD = WorkloadProfile("from a trace", "compute", 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0)

@@ -1,7 +1,7 @@
-"""Drives the real core from a recording, in virtual time.
+"""Runs the real scheduler core over a recording, in virtual time.
 
-Each busy spell is a job that runs as it was recorded. Whenever one ends, a hot job is waiting, and the core says
-whether it would start it. The recorded card does not react: the next spell comes when it came.
+Each busy period is a job that runs as it was recorded. Whenever one ends, a hot job is waiting, and the core says
+whether it would start it. The recorded card does not react: the next period starts at its recorded time.
 """
 
 from __future__ import annotations
@@ -29,15 +29,15 @@ HOT_JOB_ID = 0
 
 
 @dataclass(frozen=True)
-class Moment:
+class ReplayEvent:
     at_s: float
     gpu: int
     code: str  # throttling, start, held, released, overtaken or log_ended
     text: str
-    held_s: float = 0.0  # with the moment that ends a hold
+    held_s: float = 0.0  # set on the event that ends a hold
 
 
-def replay(card: CardAnalysis, policy: Policy) -> list[Moment]:
+def replay(card: CardAnalysis, policy: Policy) -> list[ReplayEvent]:
     return list(_Replay(card, policy).run())
 
 
@@ -45,10 +45,10 @@ class _Replay:
     def __init__(self, card: CardAnalysis, policy: Policy) -> None:
         self._card, self._trace = card, card.trace
         config = Config(sample_interval_s=max(1.0, card.trace.span_s.max()), outside=OutsideSettings(run_beside=True))
-        hottest_w = max((card.unthrottled_w(spell.rows) or 0 for spell in card.spells), default=0)
+        hottest_w = max((card.unthrottled_w(period.rows) or 0 for period in card.spells), default=0)
         knowledge = Knowledge({HOT: [Run("compute", power_w=hottest_w or None)]})
         baseline = GpuBaseline(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
-        # Recorded work can be neither joined nor slowed.
+        # Recorded work cannot share its card or be slowed down.
         policy = dataclasses.replace(
             policy, share=ShareRules(enabled=False), cooldown=dataclasses.replace(policy.cooldown, ceiling_c=None)
         )
@@ -59,29 +59,29 @@ class _Replay:
         self._hold_code = ""
         self._wake_at: float | None = None
 
-    def run(self) -> Iterator[Moment]:
+    def run(self) -> Iterator[ReplayEvent]:
         trace, heat = self._trace, self._node.cards[UUID].heat
-        spell_starts = {spell.rows.start for spell in self._card.spells}
-        edges = spell_starts | {spell.rows.stop for spell in self._card.spells if spell.rows.stop < len(trace)}
-        for row in sorted({*trace.rows_a_second(), *edges}):
+        busy_starts = {period.rows.start for period in self._card.spells}
+        edges = busy_starts | {period.rows.stop for period in self._card.spells if period.rows.stop < len(trace)}
+        for row in sorted({*trace.first_row_of_each_second(), *edges}):
             now, was_overheated = float(trace.at_s[row]), heat.overheated
             if self._wake_at is not None and self._wake_at < now:
                 yield from self._feed(self._wake_at, events.Timer())
-            if row in spell_starts:
-                yield from self._give_up(now, "overtaken", "the recorded work went on, {held} into the hold")
+            if row in busy_starts:
+                yield from self._abandon_hold(now, "overtaken", "the recorded work continued after a hold of {held}")
                 self._core.handle(now, events.Adopted(Job(row + 1, "", RECORDED, now), (UUID,), now, Meter()))
-            ending = self._ending(now) if row in edges and row not in spell_starts else []
+            ending = self._ending(now) if row in edges and row not in busy_starts else []
             yield from self._feed(now, *ending, self._sampled(row, now))
             if heat.overheated and not was_overheated:
                 at_c = self._node.cards[UUID].temperature_c
-                yield Moment(
+                yield ReplayEvent(
                     now, trace.index, "throttling", "throttling began" + (f", at {at_c:.0f} °C" if at_c else "")
                 )
         if self._node.running:  # as if the work had ended with the log
             yield from self._feed(
                 trace.end_s, *self._ending(trace.end_s), self._sampled(len(trace) - 1, trace.end_s, vacant=True)
             )
-        yield from self._give_up(trace.end_s, "log_ended", "the log ended, {held} into the hold")
+        yield from self._abandon_hold(trace.end_s, "log_ended", "the log ended after a hold of {held}")
 
     def _ending(self, now: float) -> list[events.Event]:
         exits = [events.Exited(job_id, Outcome("exited", now, 0)) for job_id in self._node.running]
@@ -100,29 +100,30 @@ class _Replay:
         )
         return events.Sampled((sample,))
 
-    def _feed(self, now: float, *batch: events.Event) -> Iterator[Moment]:
+    def _feed(self, now: float, *batch: events.Event) -> Iterator[ReplayEvent]:
         actions = self._core.handle(now, *batch)
         self._wake_at = next((action.at for action in actions if isinstance(action, WakeAt)), None)
         index, temperature_c = self._trace.index, self._node.cards[UUID].temperature_c
         if any(isinstance(action, Start) for action in actions):
             at = "" if temperature_c is None else f", at {temperature_c:.0f} °C"
             if self._held_since is None:
-                yield Moment(now, index, "start", f"a hot job would have started at once{at}")
+                yield ReplayEvent(now, index, "start", f"a hot job would have started immediately{at}")
             else:
                 held_s = now - self._held_since
-                yield Moment(now, index, "released", f"it would have started after {duration_text(held_s)}{at}", held_s)
+                text = f"it would have started after {duration_text(held_s)}{at}"
+                yield ReplayEvent(now, index, "released", text, held_s)
             self._held_since, self._hold_code = None, ""
             self._core.handle(now, events.Exited(HOT_JOB_ID, Outcome("cancelled", now)))
         elif waiting := self._node.backlog.jobs.get(HOT_JOB_ID):
             reason = explain.why_waiting(self._core.cycle, waiting).by_card[index]
             if reason.code != self._hold_code:
                 self._held_since, self._hold_code = now if self._held_since is None else self._held_since, reason.code
-                yield Moment(now, index, "held", f"a hot job would have been held: {reason.text}")
+                yield ReplayEvent(now, index, "held", f"a hot job would have been held: {reason.text}")
 
-    def _give_up(self, now: float, code: str, wording: str) -> Iterator[Moment]:
+    def _abandon_hold(self, now: float, code: str, template: str) -> Iterator[ReplayEvent]:
         if self._held_since is not None:
             held_s = now - self._held_since
             if held_s:
-                yield Moment(now, self._trace.index, code, wording.format(held=duration_text(held_s)), held_s)
+                yield ReplayEvent(now, self._trace.index, code, template.format(held=duration_text(held_s)), held_s)
             self._held_since, self._hold_code = None, ""
             self._core.handle(now, events.Withdrawn((HOT_JOB_ID,)))

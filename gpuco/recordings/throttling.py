@@ -1,4 +1,4 @@
-"""When a recorded card was slowed, and by what. The live rule, with hindsight for what a log leaves out."""
+"""Finds when and why a recorded card was slowed, by the agent's rule. Missing limits are inferred from the log."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
 from gpuco.model.profile import GpuProfile
 from gpuco.recordings.trace import Array, Mask, Trace
 
-SURELY_COOL_C = 8.0  # below the throttle point
+COOL_MARGIN_C = 8.0  # below the throttle point
 LOWEST_THROTTLE_C = 72.0
 CLEAR_DIP, UNEXPLAINED_DIP = 0.9, 0.85
-LEAST_SHARE_OF_MAX_CLOCK = 0.65  # a healthy Titan V computes at 0.7 of its advertised maximum
+MIN_SHARE_OF_MAX_CLOCK = 0.65  # a healthy Titan V computes at 0.7 of its advertised maximum
 
 
 @dataclass(frozen=True)
 class Throttling:
-    """Each array is the share of a row's time, or NaN where that cannot be told."""
+    """A card's slowdowns by cause. Each array has the share of each row's time, or NaN where it is unknown."""
 
     heat: Array
     power_cap: Array
@@ -33,7 +33,7 @@ class Throttling:
     cool_clock_mhz: float | None
 
     def slowdown(self, trace: Trace) -> Array:
-        """For each row, the share of the cool clock that heat took."""
+        """Return, for each row, the share of the cool clock speed that was lost to heat."""
         if not self.cool_clock_mhz:
             return np.zeros(len(trace))
         dip = np.clip(1 - trace["sm_clock_mhz"] / self.cool_clock_mhz, 0, 1)
@@ -56,7 +56,7 @@ def find_throttling(trace: Trace, limit_w: Array, profile: GpuProfile | None) ->
     by_reasons = working & (flagged(gpu.SOFTWARE_THERMAL | gpu.HARDWARE_THERMAL) | (near & slowed_by_hardware))
     capped = np.where(has_reasons, flagged(gpu.POWER_CAP), trace["power_w"] >= AT_POWER_CAP * limit_w)
     seen_mhz = trace.typical("cool_clock_mhz") or _cool_clock_mhz(trace, loaded & ~by_reasons, throttle_c)
-    cool_clock_mhz = seen_mhz or _least_cool_clock_mhz(trace, loaded, profile)
+    cool_clock_mhz = seen_mhz or _min_cool_clock_mhz(trace, loaded, profile)
     by_clock = near & loaded & ~capped & (clock_mhz < CLOCK_DIP * (cool_clock_mhz or 0))
     unexplained = loaded & ~has_reasons & ~near & ~capped & (clock_mhz < UNEXPLAINED_DIP * (cool_clock_mhz or 0))
     undecided = (
@@ -90,21 +90,19 @@ def _loaded(trace: Trace) -> Mask:
 def _cool_clock_mhz(trace: Trace, loaded: Mask, throttle_c: float) -> float | None:
     clock_mhz = trace["sm_clock_mhz"]
     loaded = loaded & ~np.isnan(clock_mhz)
-    cool = loaded & ~(trace["temperature_c"] > throttle_c - SURELY_COOL_C)
+    cool = loaded & ~(trace["temperature_c"] > throttle_c - COOL_MARGIN_C)
     return float(np.median(clock_mhz[cool])) if cool.sum() >= min(3, len(trace)) else None
 
 
-def _least_cool_clock_mhz(trace: Trace, loaded: Mask, profile: GpuProfile | None) -> float | None:
-    """For a log that begins when the card is already hot."""
+def _min_cool_clock_mhz(trace: Trace, loaded: Mask, profile: GpuProfile | None) -> float | None:
+    """Return a lower bound on the cool clock speed, for a log that starts with the card already hot."""
     best_mhz = float(np.nanmax(trace["sm_clock_mhz"][loaded], initial=0))
-    rated_mhz = (profile and profile.loaded_clock_mhz) or LEAST_SHARE_OF_MAX_CLOCK * (
-        trace.typical("max_clock_mhz") or 0
-    )
+    rated_mhz = (profile and profile.loaded_clock_mhz) or MIN_SHARE_OF_MAX_CLOCK * (trace.typical("max_clock_mhz") or 0)
     return max(best_mhz, rated_mhz) or None
 
 
 def _apparent_throttle_c(trace: Trace, loaded: Mask, expected_c: float) -> float:
-    """A card that stops getting hotter while its clock and power both fall has met its throttle point."""
+    """Infer the throttle point: the peak temperature if clock and power both fell there, else `expected_c`."""
     temperature_c, clock_mhz, power_w = trace["temperature_c"], trace["sm_clock_mhz"], trace["power_w"]
     loaded = loaded & ~np.isnan(temperature_c + clock_mhz)
     hottest_c = float(temperature_c[loaded].max(initial=0))

@@ -1,4 +1,4 @@
-"""One GPU's readings over time, in columns named as a sample's fields are."""
+"""One GPU's readings over time, in columns named after the fields of GpuSample."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from gpuco.model.gpu import GpuSample
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_WHOLE = ("clock_reasons", "used_mib", "free_mib")
-_SAMPLED = {item.name for item in dataclasses.fields(GpuSample)}
+_INTEGER_COLUMNS = ("clock_reasons", "used_mib", "free_mib")
+_SAMPLE_FIELDS = {item.name for item in dataclasses.fields(GpuSample)}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Mark:
 class Trace:
     index: int
     at_s: Array  # since the recording began; never decreasing
-    span_s: Array  # the time that each row stands for; gaps count for nothing
+    span_s: Array  # each row's duration, not counting gaps
     columns: dict[str, Array]  # NaN where there is no reading; a column with none at all is left out
     name: str | None = None
     uuid: str | None = None
@@ -63,16 +63,16 @@ class Trace:
         return float(np.nanmedian(self[column])) if column in self else None
 
     def sample(self, row: int, uuid: str, at: float) -> GpuSample:
-        """The row as the live adapter would have given it."""
+        """Return a row as the sample that a live GPU would give."""
         readings: dict[str, Any] = {
-            name: int(values[row]) if name in _WHOLE else float(values[row])
+            name: int(values[row]) if name in _INTEGER_COLUMNS else float(values[row])
             for name, values in self.columns.items()
-            if name in _SAMPLED and not math.isnan(values[row])
+            if name in _SAMPLE_FIELDS and not math.isnan(values[row])
         }
         return GpuSample(uuid, at, **readings)
 
-    def rows_a_second(self) -> Iterator[int]:
-        """The first row of each second, which is as often as an agent looks."""
+    def first_row_of_each_second(self) -> Iterator[int]:
+        """Yield the first row of each second, which is how often an agent samples."""
         yield from np.flatnonzero(np.diff(np.floor(self.at_s), prepend=-1)).tolist()
 
 
@@ -82,11 +82,11 @@ class Recording:
     traces: list[Trace]
     warnings: list[str] = field(default_factory=list)
     skipped_rows: int = 0
-    timed: bool = True  # False: nothing says how far apart the rows are
+    timed: bool = True  # False if the time between rows is unknown
     clock_time: str | None = None  # when it began, as text
 
 
 def runs_of(mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Where each run of True starts, and the row after its last."""
+    """Return the start and the exclusive end of each run of True."""
     edges = np.diff(mask.astype(np.int8), prepend=0, append=0)
     return np.flatnonzero(edges == 1), np.flatnonzero(edges == -1)

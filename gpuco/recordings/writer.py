@@ -1,4 +1,4 @@
-"""Samples as the CSV that `nvidia-smi --query-gpu` would print."""
+"""Formats samples as the CSV that `nvidia-smi --query-gpu` would print."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ HEADER = ", ".join(
 
 
 def csv_row(info: GpuInfo, sample: GpuSample) -> str:
-    stamp = datetime.datetime.fromtimestamp(sample.at).strftime("%Y/%m/%d %H:%M:%S.%f")[:-3]
-    # nvidia-smi quotes nothing, so a name must hold no separator, and must not begin as a formula does.
+    timestamp = datetime.datetime.fromtimestamp(sample.at).strftime("%Y/%m/%d %H:%M:%S.%f")[:-3]
+    # nvidia-smi quotes nothing, so a name must hold no separator, and must not start like a formula.
     name = re.sub(r"[^\w ()./+-]", " ", info.name).lstrip(" +-")
-    cells = [stamp, str(info.index), info.uuid, name]
+    cells = [timestamp, str(info.index), info.uuid, name]
     for _, reading, unit, form in _READINGS:
         value = getattr(sample, reading)
         cells.append("[N/A]" if value is None else f"{value:{form}} {unit}".rstrip())

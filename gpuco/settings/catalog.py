@@ -1,4 +1,4 @@
-"""The config, and the policies and profiles: those shipped, and the user's own, which win by name."""
+"""Loads the config, policies and profiles. A user's file overrides the shipped one of the same name."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Catalog:
         for index, name in config.gpus.profiles.items():
             if not index.isdecimal():
                 raise InputError(
-                    f'{path}: gpus.profiles: {index!r} is no GPU index. Write: profiles = {{ 0 = "NAME" }}'
+                    f'{path}: gpus.profiles: {index!r} is not a GPU index. Write: profiles = {{ 0 = "NAME" }}'
                 )
             self._find("gpus", name, f"{path}: gpus.profiles.{index}: ")
         for position, card in enumerate(config.mock.cards):
@@ -39,7 +39,7 @@ class Catalog:
         return config
 
     def check_all(self) -> Config:
-        """Reads every file, and raises for the first that is wrong."""
+        """Read every file, and raise InputError for the first invalid one."""
         config = self.config()
         self.policy(config.policy)
         for read_all in (self.policies, self.gpus, self.workloads):
@@ -47,7 +47,7 @@ class Catalog:
         return config
 
     def policy(self, name: str) -> Policy:
-        """By name, or by the path of a file."""
+        """Load a policy by its name or its file's path."""
         path = self._find("policies", name)
         return build(Policy, {"name": path.stem} | self._policy_table(path, ()), path)
 
@@ -55,7 +55,7 @@ class Catalog:
         return {name: self.policy(name) for name in self._files("policies")}
 
     def policy_descriptions(self) -> dict[str, str]:
-        """By name. A file that is wrong gives its error, so that it keeps nobody from the other policies."""
+        """Return each policy's description. An invalid file gives its error, so the others are still listed."""
         descriptions = {}
         for name in self._files("policies"):
             try:
@@ -83,7 +83,7 @@ class Catalog:
         return {path.stem: path for root in roots for path in sorted((root / folder).glob("[!.]*.toml"))}
 
     def _find(self, folder: str, name: str, where: str = "") -> Path:
-        """`where` is the key that gave the name, if a file did. A path there starts at the config's folder."""
+        """Return the file for a name. If the key `where` in a file gave it, paths start at the config's folder."""
         if name.endswith(".toml"):
             return Path(name).expanduser() if not where else Path(self.home.config_dir, Path(name).expanduser())
         files = self._files(folder)
@@ -103,7 +103,7 @@ class Catalog:
             base_path = SHIPPED / "policies" / path.name
         if base_path in (path, *descendants) or not base_path.exists():
             raise InputError(
-                f"{path}: extends: {base_name!r} leads back to this file, or nowhere. Name another policy."
+                f"{path}: extends: {base_name!r} leads back to this file or does not exist. Name another policy."
             )
         base = self._policy_table(base_path, (path, *descendants))
         merged = {key: base.get(key, {}) | value for key, value in table.items() if isinstance(value, dict)}

@@ -1,4 +1,4 @@
-"""GPUCO_SPEED: how many times as fast the agent's clock runs."""
+"""Reads GPUCO_SPEED, the factor by which the agent's clock runs faster than real time."""
 
 from __future__ import annotations
 

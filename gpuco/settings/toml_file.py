@@ -1,4 +1,4 @@
-"""The one reader of TOML files. Its errors name the file, the key and what is allowed."""
+"""Reads TOML files. Errors name the file, the key and the allowed values."""
 
 from __future__ import annotations
 

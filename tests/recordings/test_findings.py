@@ -47,7 +47,7 @@ def test_a_log_is_judged_by_the_same_rule_as_a_live_card():
         ((75, 900, 120, 100), [], 100, "Heat slowed"),
         ((82, 1170, 249, 100), ["--power-limit", 250], 0, "is not heat"),
         ((65, 1170, 190, 100), [], 0, "Cooling would not help"),
-        ((82, 135, 40, 0), [], 0, "little room"),
+        ((82, 135, 40, 0), [], 0, "margin is small"),
     ],
 )
 def test_advice_fits_the_cause(tmp_path, late, flags, throttled_s, words):

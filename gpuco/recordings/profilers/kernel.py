@@ -1,4 +1,4 @@
-"""What both profilers' readers produce, and the CSV that both write."""
+"""The kernel record and the CSV parsing that both profiler readers share."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Kernel:
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    """One line at a time, since the program's own output is mixed in and may hold a stray quote."""
+    """Split one CSV line by itself, since the program's own output is mixed in and may have a stray quote."""
     try:
         return [tidy(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
@@ -39,7 +39,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def find_header(line: str, wanted: Sequence[str]) -> tuple[str, list[str]] | None:
-    """The separator and the names in lower case, if the line has all of `wanted`."""
+    """Return the separator and the lower-case names, if the line has all of `wanted`."""
     lowered = line.lower()
     if all(name in lowered for name in wanted):
         for separator in ",;\t":

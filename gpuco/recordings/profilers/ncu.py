@@ -1,4 +1,4 @@
-"""Nsight Compute's CSV: the details page or the raw one, in any locale."""
+"""Reads Nsight Compute's CSV: the details page or the raw page, in any locale."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ COMMAND = f"ncu {' '.join(OPTIONS)} --log-file ncu.csv YOUR_COMMAND"
 NO_PERMISSION = (
     "the driver lets only administrators read performance counters (ERR_NVGPUCTRPERM). Run as root, or with "
     "CAP_SYS_ADMIN (CAP_PERFMON from driver 565), or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` "
-    "in a file in /etc/modprobe.d and reboot. `gpuco profile` without --ncu needs no such right."
+    "in a file in /etc/modprobe.d and reboot. `gpuco profile` without --ncu needs no permission."
 )
 
 # By metric name, and by the labels of new and old versions
@@ -38,7 +38,7 @@ def read(lines: Sequence[str]) -> list[Kernel]:
     for launch, name, value, unit in _entries(lines):
         metrics = launches.setdefault(launch, {})
         if _DIGITS.fullmatch(value) and (
-            name in (*_DURATION, "invocations") or (unit in ("%", "") and _is_share(name))
+            name in (*_DURATION, "invocations") or (unit in ("%", "") and _is_percentage(name))
         ):
             metrics[name] = (value, unit)
     decimal_mark = _decimal_mark(
@@ -49,15 +49,15 @@ def read(lines: Sequence[str]) -> list[Kernel]:
 
 def why_empty(text: str) -> str:
     if "ERR_NVGPUCTRPERM" in text:
-        return f"holds no kernels: {NO_PERMISSION}"
+        return f"has no kernels: {NO_PERMISSION}"
     if said := re.search(r"==(ERROR|WARNING)== *(.*)", text):
-        return f"holds no kernels. ncu said: {said[2].strip()}"
-    problem = "holds no kernels in CSV" if text.strip() else "is empty"
+        return f"has no kernels. ncu said: {said[2].strip()}"
+    problem = "has no kernels in CSV" if text.strip() else "is empty"
     return f"{problem}. Export a report with `ncu --import REPORT --csv`, or run: {COMMAND}"
 
 
 def _entries(lines: Sequence[str]) -> Iterator[tuple[object, str, str, str]]:
-    """Launch, metric, value and unit."""
+    """Yield the launch, metric name, value and unit of each measurement."""
     separator, table = ",", 0
     names: list[str] = []
     units: dict[str, str] = {}
@@ -78,15 +78,15 @@ def _entries(lines: Sequence[str]) -> Iterator[tuple[object, str, str, str]]:
         elif len(row) > len(names) / 2:
             yield from ((launch, name, value, units.get(name, "")) for name, value in row.items())
         elif len(row) > 1:
-            yield launch, "", "", ""  # a row cut short still counts, as a kernel without figures
+            yield launch, "", "", ""  # a truncated row still counts, as a kernel without metrics
 
 
-def _is_share(name: str) -> bool:
+def _is_percentage(name: str) -> bool:
     return name in _SM or name in _DRAM or bool(_PIPE.fullmatch(name))
 
 
 def _decimal_mark(percentages: list[str]) -> str:
-    """A percentage has no thousands, so any mark in one is the decimal mark."""
+    """Find the decimal mark. Percentages show it, because they have no thousands separator."""
     return max(".,", key=lambda mark: sum(mark in value for value in percentages))
 
 
@@ -94,14 +94,14 @@ def _kernel(metrics: Metrics, decimal_mark: str) -> Kernel:
     def number(name: str) -> float | None:
         value = metrics[name][0]
         try:
-            return to_number(value, lone_mark_groups=decimal_mark not in value and name in _DURATION)
+            return to_number(value, prefer_thousands=decimal_mark not in value and name in _DURATION)
         except ValueError:
             return None
 
     def first(names: Sequence[str]) -> float | None:
         return next((number(name) for name in names if name in metrics), None)
 
-    # SM throughput is that of the SM's busiest unit. Without it, the pipes that were collected stand in.
+    # SM throughput is that of the SM's busiest unit. Without it, the busiest collected pipe is used.
     pipes = [value for name in metrics if _PIPE.fullmatch(name) and (value := number(name)) is not None]
     shares = (first(_SM) if first(_SM) is not None else max(pipes, default=None), first(_DRAM))
     compute_pct, memory_pct = (share if share is not None and share < 1000 else None for share in shares)

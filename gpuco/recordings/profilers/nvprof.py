@@ -1,4 +1,4 @@
-"""nvprof's utilisation levels, such as `Low (3)`, as text or CSV. A level counts as ten per cent."""
+"""Reads nvprof's utilisation levels, such as `Low (3)`, from text or CSV. Each level counts as 10%."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ UNITS = tuple(
 DRAM = "dram_utilization"
 METRICS = (UNITS[0], DRAM)
 COMMAND = f"(nvprof YOUR_COMMAND; nvprof --metrics {','.join((*UNITS[:4], UNITS[5], DRAM))} YOUR_COMMAND) 2> nvprof.txt"
-PERCENT_A_LEVEL = 10.0
+PERCENT_PER_LEVEL = 10.0
 
 _LEVEL = re.compile(r"(?:Idle|Low|Mid|High|Max) \((\d{1,2})\)", re.IGNORECASE)
 _TEXT_METRIC = re.compile(r"\s*(\d{1,12})\s+(\w+_utilization)\s")
@@ -52,7 +52,7 @@ class _Tally:
 
     def add_level(self, kernel: str, metric: str, text: str, launches: str) -> None:
         if levels := _LEVEL.findall(text):
-            self.levels[kernel][metric.lower()] = PERCENT_A_LEVEL * int(levels[-1])  # of min, max and average
+            self.levels[kernel][metric.lower()] = PERCENT_PER_LEVEL * int(levels[-1])  # the average comes last
             self.launches[kernel] = max(1, int(launches)) if launches.isdecimal() else 1
 
     def add_row(self, row: dict[str, str], line: int) -> None:

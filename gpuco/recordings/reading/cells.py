@@ -1,4 +1,4 @@
-"""The text of one cell as a number, in any locale."""
+"""Converts the text of a cell to a number, in any locale."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().strip('"').strip()
 
 
-def to_number(digits: str, lone_mark_groups: bool) -> float:
-    """`lone_mark_groups` says whether 1,234 and 1.234 are thousands. Everything else tells by itself."""
+def to_number(digits: str, prefer_thousands: bool) -> float:
+    """Parse a number. `prefer_thousands` reads the ambiguous 1,234 and 1.234 as 1234."""
     digits = digits.replace(" ", "").replace("'", "")
     marks = re.findall(r"[.,]", digits)
-    grouped = (len(marks) > 1 and len(set(marks)) == 1) or (lone_mark_groups and _GROUPED.fullmatch(digits))
+    grouped = (len(marks) > 1 and len(set(marks)) == 1) or (prefer_thousands and _GROUPED.fullmatch(digits))
     decimal_mark = marks[-1] if marks and not grouped else None
     for mark in {".", ","} - {decimal_mark}:
         digits = digits.replace(mark, "")
@@ -36,12 +36,12 @@ def to_number(digits: str, lone_mark_groups: bool) -> float:
 
 
 class CellReader(dict[str, float]):
-    """Looks up a cell's value. A log repeats few different cells, so each is parsed once."""
+    """Maps a cell's text to its value. Logs repeat the same few texts, so each is parsed once."""
 
     def __init__(self, column: str) -> None:
         self._column = column
         self._range: tuple[float, float] = fields.range_of(column) or (0, 2**63)
-        self._whole = "_mib" in column or "_mhz" in column
+        self._is_integer = "_mib" in column or "_mhz" in column
 
     def __missing__(self, cell: str) -> float:
         if len(self) > CACHE_SIZE:
@@ -57,9 +57,9 @@ class CellReader(dict[str, float]):
         if self._column in fields.REASON_BITS and text in _FLAGS:
             return _FLAGS[text]
         match = _NUMBER.fullmatch(text) if len(text) < 40 else None
-        for lone_mark_groups in (self._whole, False) if match else ():
+        for prefer_thousands in (self._is_integer, False) if match else ():
             try:
-                value = to_number(match[1] if match else "", lone_mark_groups)
+                value = to_number(match[1] if match else "", prefer_thousands)
             except ValueError:
                 break
             if self._range[0] <= value <= self._range[1]:
@@ -68,7 +68,7 @@ class CellReader(dict[str, float]):
 
 
 class TextReader(dict[str, float]):
-    """Numbers the different texts of a column, in order of appearance."""
+    """Gives each distinct text in a column a number, in order of appearance."""
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}

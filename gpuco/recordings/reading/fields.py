@@ -1,4 +1,4 @@
-"""nvidia-smi's field names, old and new, and the column of a trace that each one fills."""
+"""Maps nvidia-smi's field names, old and new, to the columns of a trace."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ REASON_BITS = {
 }
 _REASON_PREFIXES = ("clocks_event_reasons", "clocks_throttle_reasons")
 
-# A "|" in a column's name marks a stand-in, used where the column before it has no value.
+# A "|" in a column's name marks a fallback, used where the column before it has no value.
 _NAMES = {
     TIME: ("timestamp", "time", "datetime"),
     "index": ("index", "gpu_index", "gpu", "gpu_id"),
@@ -30,7 +30,7 @@ _NAMES = {
     "name": ("name", "gpu_name"),
     "temperature_c": ("temperature.gpu",),
     "margin_c": ("temperature.gpu.tlimit",),
-    "throttle_c": ("temperature.target",),  # these two are in the XML alone
+    "throttle_c": ("temperature.target",),  # this and the next are only in the XML
     "hard_limit_c": ("temperature.max_operating",),
     "power_w": ("power.draw",),
     "power_w|1": ("power.draw.average",),
@@ -52,7 +52,7 @@ _NAMES = {
     "clock_reasons": tuple(f"{prefix}.active" for prefix in _REASON_PREFIXES),
     **{flag: tuple(f"{prefix}.{flag}" for prefix in _REASON_PREFIXES) for flag in REASON_BITS},
 }
-# What a value can be, by the ending of its column's name.
+# The valid range of a value, by the suffix of its column's name.
 RANGES = {
     "margin_c": (-100, 200),
     "_c": (-40, 150),
@@ -72,7 +72,7 @@ KNOWN_NAMES = tuple(name for names in _NAMES.values() for name in names)
 
 
 def column_of(name: str) -> str | None:
-    """Letter case, punctuation and a unit in brackets make no difference."""
+    """Return the column for a field name, ignoring case, punctuation and a unit in brackets."""
     return _COLUMNS.get(_key(name))
 
 
@@ -85,7 +85,7 @@ def name_of(column: str) -> str:
 
 
 def range_of(column: str) -> tuple[float, float] | None:
-    """None for a column that is no measurement."""
+    """Return a column's valid range, or None if it is not a measurement."""
     base = column.partition("|")[0]
     return next((limits for ending, limits in RANGES.items() if base.endswith(ending)), None)
 

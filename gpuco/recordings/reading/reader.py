@@ -21,13 +21,13 @@ from gpuco.recordings.reading.timeline import build_timeline
 from gpuco.recordings.trace import Array, Recording, Trace
 
 LINES_TO_DETECT = 300
-MOST_GPUS = 256
-RECORD_ONE = "`gpuco record -o gpu.csv` records one."
+MAX_GPUS = 256
+HOW_TO_RECORD = "To record a log, run `gpuco record -o gpu.csv`."
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user knows and the log may not say."""
+    """Facts from the command line that the log may lack."""
 
     fields: tuple[str, ...] = ()
     interval_s: float | None = None
@@ -37,12 +37,12 @@ class Hints:
 def read_recording(path: str, hints: Hints = Hints(), progress: Progress | None = None) -> Recording:
     source, builder = Source(path, progress), TableBuilder()
     _fill(builder, source, hints)
-    columns = _merge_stand_ins(builder.finish())
+    columns = _merge_fallbacks(builder.finish())
     if not any(map(fields.is_reading, columns)):
-        raise InputError(" ".join([f"{source.name} holds no readings.", *builder.warnings()[:1], RECORD_ONE]))
+        raise InputError(" ".join([f"{source.name} has no readings.", *builder.warnings()[:1], HOW_TO_RECORD]))
     recording = Recording(source.name, [], source.warnings + builder.warnings())
     recording.skipped_rows = sum(tally.count for tally in builder.skipped.values())
-    gpus = _gpus(columns, builder, hints, recording)
+    gpus = _gpu_of_each_row(columns, builder, hints, recording)
     _split(columns, gpus, builder, hints, recording)
     return recording
 
@@ -67,50 +67,50 @@ def _fill(builder: TableBuilder, source: Source, hints: Hints) -> None:
             raise InputError(f"{source.name}: {error}") from None
         query_csv.read(lines, builder, layout)
     else:
-        raise InputError(f"{source.name} {_what_it_is(start)}")
+        raise InputError(f"{source.name} {_why_unreadable(start)}")
 
 
 def _check_fields(names: Sequence[str], builder: TableBuilder) -> None:
     if not any(fields.is_reading(fields.column_of(name)) for name in names):
         raise InputError(f"--fields names no reading that gpuco uses. {suggest(names[-1], fields.KNOWN_NAMES)}")
     for name in names:
-        if not fields.column_of(name) and (meant := fields.misspelling_of(name)):
-            builder.notes.append(f"--fields: {name!r} is not used. Did you mean {meant!r}?")
+        if not fields.column_of(name) and (suggestion := fields.misspelling_of(name)):
+            builder.notes.append(f"--fields: {name!r} is not used. Did you mean {suggestion!r}?")
 
 
-def _what_it_is(start: Sequence[str]) -> str:
+def _why_unreadable(start: Sequence[str]) -> str:
     text = "".join(start)
     if not text.strip():
-        return f"is empty. {RECORD_ONE}"
+        return f"is empty. {HOW_TO_RECORD}"
     if "Kernel Name" in text or "==PROF==" in text or "NVPROF" in text:
-        return "is a profiler's export. `gpuco classify` reads those."
+        return "is a profiler's export. Read it with `gpuco classify`."
     if "NVSMI LOG" in text:
         return "is the text of `nvidia-smi -q`. Record it with -x added, or use `gpuco record`."
     if count := query_csv.count_unnamed_fields(start):
         return (
-            f"has no header that nvidia-smi would write. If it is its log, name its {counted(count, 'field')} "
+            f"has no header line. If it is an nvidia-smi log, name its {counted(count, 'field')} "
             "in order, as in --fields timestamp,temperature.gpu,power.draw"
         )
-    return f"is not a log of nvidia-smi (--query-gpu CSV, dmon, its table, or -q -x). {RECORD_ONE}"
+    return f"is not a log from nvidia-smi (--query-gpu CSV, dmon, its table, or -q -x). {HOW_TO_RECORD}"
 
 
-def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
+def _merge_fallbacks(columns: dict[str, Array]) -> dict[str, Array]:
     def fill(name: str, values: Array) -> None:
         columns[name] = np.where(np.isnan(columns[name]), values, columns[name]) if name in columns else values
 
-    for stand_in in sorted(name for name in columns if "|" in name):
-        fill(stand_in.partition("|")[0], columns.pop(stand_in))
+    for fallback in sorted(name for name in columns if "|" in name):
+        fill(fallback.partition("|")[0], columns.pop(fallback))
     flags = {bit: columns.pop(flag) for flag, bit in fields.REASON_BITS.items() if flag in columns}
     if flags:
-        bits = np.sum([bit * (values > 0) for bit, values in flags.items()], axis=0, dtype=float)
-        # Without the flag for software throttling, silence does not mean that heat is ruled out.
-        telling = ~np.isnan(flags[gpu.SOFTWARE_THERMAL]) if gpu.SOFTWARE_THERMAL in flags else bits > 0
-        fill("clock_reasons", np.where(telling, bits, np.nan))
+        bits = np.sum([np.where(values > 0, bit, 0) for bit, values in flags.items()], axis=0, dtype=float)
+        # Without the flag for software thermal slowdown, inactive flags do not rule out heat.
+        conclusive = ~np.isnan(flags[gpu.SOFTWARE_THERMAL]) if gpu.SOFTWARE_THERMAL in flags else bits > 0
+        fill("clock_reasons", np.where(conclusive, bits, np.nan))
     if "power_cap_pct" in columns:
         columns["power_cap_share"] = columns.pop("power_cap_pct") / 100
     for name in ("utilization_pct", "memory_utilization_pct", "fan_pct"):
         if name in columns and np.nanmax(columns[name]) <= 1 and np.nansum(columns[name] % 1):
-            columns[name] = columns[name] * 100  # nvidia-smi gives whole per cents, and a spreadsheet fractions
+            columns[name] = columns[name] * 100  # nvidia-smi gives whole percentages; a spreadsheet may save fractions
     if "margin_c" in columns and "temperature_c" in columns:
         fill("hard_limit_c", columns["temperature_c"] + columns.pop("margin_c"))
     if "hard_limit_c" in columns:
@@ -121,9 +121,9 @@ def _merge_stand_ins(columns: dict[str, Array]) -> dict[str, Array]:
     return columns
 
 
-def _gpus(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array:
+def _gpu_of_each_row(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array:
     if "index" in columns and "uuid" in columns and np.nanmax(columns["uuid"]) >= len(np.unique(columns["index"])):
-        recording.warnings.append("Several cards share an index, as on several hosts, so they are numbered by UUID.")
+        recording.warnings.append("Several cards have the same index, so they are numbered by UUID instead.")
         del columns["index"]
     if "bus" in columns and "index" not in columns and not np.isnan(columns["bus"]).any():  # PCI order is nvidia-smi's
         columns["index"] = np.argsort(np.argsort(list(builder.texts["bus"].codes)))[columns["bus"].astype(int)].astype(
@@ -131,36 +131,36 @@ def _gpus(columns: dict[str, Array], builder: TableBuilder, hints: Hints, record
         )
     for name in ("index", *fields.IDENTITIES):
         if name in columns and not np.isnan(columns[name]).any():
-            if len(np.unique(columns[name])) > MOST_GPUS:
+            if len(np.unique(columns[name])) > MAX_GPUS:
                 raise InputError(
-                    f"{recording.name}: its {fields.name_of(name)} takes over {MOST_GPUS} values, so it names no GPU. "
-                    "Rename or remove that column."
+                    f"{recording.name}: its {fields.name_of(name)} has over {MAX_GPUS} different values, "
+                    "so it cannot identify a GPU. Rename or remove that column."
                 )
             return np.floor(columns[name])
     gpus = rotation.assign_gpus(columns, hints.gpus)
     if gpus.max() > 0 and not hints.gpus:
         recording.warnings.append(
-            f"The log has no index, and its rows look like {gpus.max() + 1} GPUs in turn. If not, use --gpus N."
+            f"The log has no index. Its rows seem to cycle through {gpus.max() + 1} GPUs. If not, use --gpus N."
         )
     elif fields.TIME in columns and not hints.gpus and np.mean(np.diff(columns[fields.TIME], prepend=0) == 0) > 0.4:
         recording.warnings.append(
-            "Rows share timestamps, and are taken as one card's. If they are several cards', use --gpus N."
+            "Rows with equal timestamps are read as one card. If there are several cards, use --gpus N."
         )
     return gpus.astype(float)
 
 
 def _split(columns: dict[str, Array], gpus: Array, builder: TableBuilder, hints: Hints, recording: Recording) -> None:
-    stamps_s = _stamps(columns, builder, hints, recording)
+    times_s = _elapsed_s(columns, builder, hints, recording)
     interval_s = hints.interval_s or builder.assumed_interval_s or 1.0
     for name in (BLOCK, "index"):
         columns.pop(name, None)
     timelines, all_rows = [], []
     for index in np.unique(gpus):
         rows = np.flatnonzero(gpus == index)
-        if stamps_s is not None and (np.diff(stamps_s[rows]) < 0).sum() > (np.diff(stamps_s[rows]) > 0).sum():
+        if times_s is not None and (np.diff(times_s[rows]) < 0).sum() > (np.diff(times_s[rows]) > 0).sum():
             rows = rows[::-1]  # sorted newest first
         timeline = build_timeline(
-            np.arange(len(rows), dtype=np.float64) * interval_s if stamps_s is None else stamps_s[rows]
+            np.arange(len(rows), dtype=np.float64) * interval_s if times_s is None else times_s[rows]
         )
         timelines.append(timeline)
         all_rows.append(rows)
@@ -168,32 +168,30 @@ def _split(columns: dict[str, Array], gpus: Array, builder: TableBuilder, hints:
     while columns:  # one at a time, so that a long log is never held twice
         name, values = columns.popitem()
         for trace, rows in zip(recording.traces, all_rows, strict=True):
-            _keep(trace, name, values[rows], builder)
+            _store_column(trace, name, values[rows], builder)
     if steps_back := max(timeline.steps_back for timeline in timelines):
         recording.warnings.append(
-            f"The clock steps back {counted(steps_back, 'time')}. The rows are taken in their order."
+            f"The clock goes backwards {counted(steps_back, 'time')}. The rows are used in file order."
         )
     if (worst := max(timelines, key=lambda timeline: timeline.gap_s)).gaps:
         recording.warnings.append(
-            f"No time or energy is counted for {counted(worst.gaps, 'gap')} of {duration_text(worst.gap_s)} in all."
+            f"No time or energy is counted for {counted(worst.gaps, 'gap')} of {duration_text(worst.gap_s)} in total."
         )
 
 
-def _stamps(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array | None:
-    """Seconds since the first row, if the log tells them."""
-    own_s, loose_s = columns.pop(fields.TIME, None), columns.pop("block_time", None)
-    stamps_s = loose_s if own_s is None and not hints.interval_s else own_s
-    if stamps_s is not None:
-        known = np.flatnonzero(~np.isnan(stamps_s))
-        stamps_s = np.interp(np.arange(len(stamps_s)), known, stamps_s[known])
-        began_s = (
-            min(stamps_s[0], stamps_s[-1]) if np.median(np.diff(stamps_s, prepend=stamps_s[0])) < 0 else stamps_s[0]
-        )
+def _elapsed_s(columns: dict[str, Array], builder: TableBuilder, hints: Hints, recording: Recording) -> Array | None:
+    """Return the seconds since the first row, or None if the log has no timestamps."""
+    column_s, date_lines_s = columns.pop(fields.TIME, None), columns.pop("block_time", None)
+    times_s = date_lines_s if column_s is None and not hints.interval_s else column_s
+    if times_s is not None:
+        known = np.flatnonzero(~np.isnan(times_s))
+        times_s = np.interp(np.arange(len(times_s)), known, times_s[known])
+        began_s = min(times_s[0], times_s[-1]) if np.median(np.diff(times_s, prepend=times_s[0])) < 0 else times_s[0]
         recording.clock_time = time.strftime("%H:%M:%S", time.gmtime(began_s % 86400))
-        return np.asarray(np.round(stamps_s - float(began_s), 3))
+        return np.asarray(np.round(times_s - float(began_s), 3))
     if builder.assumed_interval_s and not hints.interval_s:
         recording.warnings.append(
-            "The log has no timestamps, so dmon's default of one row a second is assumed. Use --interval."
+            "The log has no timestamps, so dmon's default of one row per second is assumed. Use --interval."
         )
     elif not hints.interval_s:
         recording.timed = False
@@ -201,7 +199,7 @@ def _stamps(columns: dict[str, Array], builder: TableBuilder, hints: Hints, reco
     return None
 
 
-def _keep(trace: Trace, name: str, values: Array, builder: TableBuilder) -> None:
+def _store_column(trace: Trace, name: str, values: Array, builder: TableBuilder) -> None:
     known = values[~np.isnan(values)]
     if not len(known):
         return

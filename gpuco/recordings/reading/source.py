@@ -1,4 +1,4 @@
-"""A recording as lines of text, whatever its compression, encoding and line ends."""
+"""Reads a recording as lines of text, handling gzip, encodings and line endings."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpuco.settings.encoding import LOG_ENCODINGS, detect_encoding
 STANDARD_INPUT = "-"
 SAMPLE_BYTES = 128
 BLOCK_CHARS = 1 << 20
-LONGEST_LINE_CHARS = 16 << 20
+MAX_LINE_CHARS = 16 << 20
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]|[\x00\ufeff]")
 _CONTROL_CHARACTER = re.compile(r"[\x01-\x08\x0e-\x1a]")
 _OTHER_ARCHIVES = {
@@ -28,7 +28,7 @@ _OTHER_ARCHIVES = {
     b"\x28\xb5\x2f\xfd": "zstd",
 }
 
-Progress = Callable[[int], None]  # told the bytes read so far
+Progress = Callable[[int], None]  # called with the number of bytes read so far
 
 
 class Source:
@@ -38,7 +38,7 @@ class Source:
         self._path, self._progress = path, progress
 
     def lines(self) -> Iterator[str]:
-        """Each with its "\\n", which a last line that was cut lacks."""
+        """Yield each line with its newline. Only the last line can lack one."""
         try:
             with contextlib.ExitStack() as opened:
                 raw = sys.stdin.buffer if self._path == STANDARD_INPUT else opened.enter_context(open(self._path, "rb"))
@@ -48,19 +48,19 @@ class Source:
 
     def _decode(self, raw: Any) -> Iterator[str]:
         data: Any = (
-            io.BufferedReader(_Salvaged(gzip.GzipFile(fileobj=raw), self)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            io.BufferedReader(_LenientGzip(gzip.GzipFile(fileobj=raw), self)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         )
         encoding = self._text_encoding(data.peek(4096)[:4096])
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
         unfinished = ""
         while block := data.read(BLOCK_CHARS):
-            *lines, unfinished = _cleaned(unfinished + decoder.decode(block)).split("\n")
-            if len(unfinished) > LONGEST_LINE_CHARS:
-                raise InputError(f"{self.name} has a line of over 16 MiB, so it is no recording. Check the path.")
+            *lines, unfinished = _strip_terminal_codes(unfinished + decoder.decode(block)).split("\n")
+            if len(unfinished) > MAX_LINE_CHARS:
+                raise InputError(f"{self.name} has a line of over 16 MiB, so it is not a log. Check the path.")
             yield from [line + "\n" for line in lines]
             if self._progress and raw.seekable():
                 self._progress(raw.tell())
-        if last := _cleaned(unfinished + decoder.decode(b"", final=True)):
+        if last := _strip_terminal_codes(unfinished + decoder.decode(b"", final=True)):
             yield last
 
     def _text_encoding(self, start: bytes) -> str:
@@ -80,12 +80,12 @@ class Source:
         return encoding
 
 
-def _cleaned(text: str) -> str:
+def _strip_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text) if "\x1b" in text or "\0" in text or "\ufeff" in text else text
 
 
-class _Salvaged(io.RawIOBase):
-    """A gzip stream that ends where it is damaged, as one does when its recording was killed."""
+class _LenientGzip(io.RawIOBase):
+    """Reads a gzip stream up to the first damage, such as the missing end after the recorder was killed."""
 
     def __init__(self, stream: gzip.GzipFile | IO[bytes], source: Source) -> None:
         self._stream: Any = stream
@@ -98,7 +98,7 @@ class _Salvaged(io.RawIOBase):
         try:
             data = self._stream.read1(len(buffer))
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            self._source.warnings.append("The gzip data is cut short or damaged, and was read up to that point.")
+            self._source.warnings.append("The gzip data is incomplete or damaged. It was read up to that point.")
             self._stream, data = io.BytesIO(), b""
         buffer[: len(data)] = data
         return len(data)

@@ -33,23 +33,23 @@ class Tally:
     @property
     def where(self) -> str:
         more = ", ..." if self.count > len(self.lines) == LINES_NAMED else ""
-        return f"line{'s' * (len(self.lines) > 1)} {', '.join(map(str, self.lines))}{more}"
+        return f"{'lines' if len(self.lines) > 1 else 'line'} {', '.join(map(str, self.lines))}{more}"
 
 
 class TableBuilder:
     def __init__(self) -> None:
-        self.columns: list[str | None] = []  # of the rows now coming
+        self.columns: list[str | None] = []  # of the rows being added
         self.readers: dict[str, dict[str, float]] = {}
         self.texts = {column: TextReader() for column in fields.TEXTS}
         self.skipped: dict[str, Tally] = {}
         self.notes: list[str] = []
         self.assumed_interval_s: float | None = None
-        self.stamps = DateLines()
+        self._date_lines = DateLines()
         self._unreadable: dict[str, tuple[Tally, str]] = {}
         self._rows: list[Sequence[str]] = []
         self._lines: list[int] = []
         self._blocks: list[int] = []
-        self._block_stamps = [""]
+        self._block_timestamps = [""]
         self._block_is_used = False
         self._batches: list[dict[str, Array]] = []
 
@@ -66,13 +66,13 @@ class TableBuilder:
     def add(self, cells: Sequence[str], line: int) -> None:
         self._rows.append(cells)
         self._lines.append(line)
-        self._blocks.append(len(self._block_stamps) - 1)
+        self._blocks.append(len(self._block_timestamps) - 1)
         self._block_is_used = True
         if len(self._rows) >= BATCH_ROWS:
             self._convert()
 
     def ends_mid_value(self, last_cell: str) -> bool:
-        """For a last line with no line end: its last cell lacks the unit, or the digits, of those above it."""
+        """Guess whether a file's last cell is truncated: it lacks the unit or the digits of those above it."""
         cell, above = last_cell.strip(), [row[-1].strip() for row in self._rows[-16:]]
         if not above or not re.fullmatch(r"[\d.]+ ?M?i?H?", cell):
             return False
@@ -83,14 +83,14 @@ class TableBuilder:
 
     def end_block(self) -> None:
         if self._block_is_used:
-            self._block_stamps.append("")
+            self._block_timestamps.append("")
             self._block_is_used = False
-        self._block_stamps[-1] = self.stamps.current
+        self._block_timestamps[-1] = self._date_lines.current
 
-    def take_other_line(self, text: str, line: int) -> None:
-        """A line that is no row: blank, a date, or noise."""
+    def add_other_line(self, text: str, line: int) -> None:
+        """Handle a line that is not a row: a blank line, a date or noise."""
         if text.strip(' \t\n,;"|'):
-            if not self.stamps.accept(text):
+            if not self._date_lines.accept(text):
                 self.skip("with no readings", line)
             self.end_block()
 
@@ -104,14 +104,14 @@ class TableBuilder:
             skipped
             + self.notes
             + [
-                f"Left out {counted(tally.count, 'unreadable value')} of {fields.name_of(column)}, "
+                f"Ignored {counted(tally.count, 'unreadable value')} of {fields.name_of(column)}, "
                 f"such as {example[:30]!r} ({tally.where})."
                 for column, (tally, example) in self._unreadable.items()
             ]
         )
 
     def finish(self) -> dict[str, Array]:
-        """Every column that has a value somewhere."""
+        """Return every column that has at least one value."""
         self._convert()
         lengths = [len(batch[BLOCK]) for batch in self._batches]
         table = {}
@@ -123,8 +123,8 @@ class TableBuilder:
                 table[column] = values
         if fields.TIME in table:
             table[fields.TIME] = choose_date_order(table[fields.TIME], table.pop(_DAY_FIRST))
-        elif table and len(set(self._block_stamps) - {""}) > 1:
-            month_first, day_first = np.array([parse_timestamp(stamp) for stamp in self._block_stamps]).T
+        elif table and len(set(self._block_timestamps) - {""}) > 1:
+            month_first, day_first = np.array([parse_timestamp(timestamp) for timestamp in self._block_timestamps]).T
             table["block_time"] = choose_date_order(month_first, day_first)[table[BLOCK].astype(int)]
         return table
 

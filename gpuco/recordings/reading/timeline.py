@@ -1,4 +1,4 @@
-"""One GPU's timestamps as a timeline that never steps back, with the time that each row stands for."""
+"""Turns one GPU's timestamps into a timeline that never goes backwards, with a duration for each row."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ class Timeline:
     gap_s: float
 
 
-def build_timeline(stamps_s: Array) -> Timeline:
-    steps_s = np.round(np.diff(stamps_s), 6)
+def build_timeline(timestamps_s: Array) -> Timeline:
+    steps_s = np.round(np.diff(timestamps_s), 6)
     forward_s = steps_s[steps_s > 0]
     tick_s = float(np.median(forward_s)) if len(forward_s) else 1.0
     back = steps_s < 0
     steps_s = _spread(np.append(np.where(back, tick_s, steps_s), tick_s), tick_s)
-    # A long step between two other long ones is a slower interval, and no gap.
+    # A long step between two other long ones is a slower sampling interval, not a gap.
     padded_s = np.pad(steps_s, 1, mode="reflect")
     usual_s = np.maximum(np.median(steps_s), np.minimum(padded_s[:-2], padded_s[2:]))
     is_gap = steps_s > np.maximum(SHORTEST_GAP_S, GAP_INTERVALS * usual_s)
     return Timeline(
-        at_s=np.round(stamps_s[0] + np.cumsum(steps_s) - steps_s, 6),
+        at_s=np.round(timestamps_s[0] + np.cumsum(steps_s) - steps_s, 6),
         span_s=np.where(is_gap, usual_s, steps_s),
         steps_back=int(back.sum()),
         gaps=int(is_gap.sum()),
@@ -41,7 +41,7 @@ def build_timeline(stamps_s: Array) -> Timeline:
 
 
 def _spread(steps_s: Array, tick_s: float) -> Array:
-    """Rows that share a timestamp share the tick that follows it."""
+    """Divide the tick after a repeated timestamp evenly among the rows that have it."""
     ends = np.flatnonzero(steps_s > 0)
     sizes = np.diff(ends, prepend=-1)
     shares_s = np.minimum(steps_s[ends], tick_s) / sizes

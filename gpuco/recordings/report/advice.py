@@ -1,4 +1,4 @@
-"""Is heat slowing this card, and what should be done? In plain words."""
+"""Explains in plain words whether heat slows a card, and what to do."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ REASONS_FIELD = "clocks_throttle_reasons.active"
 
 
 def advise(card: CardAnalysis) -> list[str]:
-    """The first sentence answers the question."""
+    """Return the advice. Its first item says whether heat slowed the card."""
     if np.nansum(card.throttling.heat) > 0:
         advice = _when_throttled(card)
     elif card.throttled_s is None:
@@ -39,23 +39,23 @@ def _when_throttled(card: CardAnalysis) -> list[str]:
         advice.append("Record clocks.sm from before the job starts, to see what that costs.")
     elif lost >= SEVERE_LOSS:
         advice.append(
-            "Its cooling is failing, and no scheduling makes up for that. Check the fans, dust, the airflow "
+            "Its cooling is failing, and scheduling cannot fix that. Check the fans, dust, the airflow "
             "through the case and the room's temperature. A card without a fan of its own needs a server's airflow."
         )
     elif not card.throttling.was_seen_cool:
-        advice.append("Check its airflow. Record from before the job starts to see the whole cost.")
+        advice.append("Check its airflow. Record from before the job starts to see the full cost.")
     elif lost >= SLIGHT_LOSS:
         advice.append(
-            "Idling between jobs would cost more time than it wins. Improve the airflow, or run cooler jobs "
+            "Idling between jobs would cost more time than it saves. Improve the airflow, or run cooler jobs "
             "between the hot ones, as gpuco's `balanced` policy does. For repeatable timings, use `benchmark`."
         )
         if card.sustained_w:
             advice.append(
-                f"It can shed about {card.sustained_w:.0f} W. A power limit a little below that (`nvidia-smi -pl`) "
-                "would keep it off its throttle point at nearly the same speed."
+                f"Its cooling removes about {card.sustained_w:.0f} W. A slightly lower power limit (`nvidia-smi -pl`) "
+                "would keep it below its throttle point at nearly the same speed."
             )
     else:
-        advice.append("That is too little to act on, unless you need repeatable timings.")
+        advice.append("That is too small to matter, unless you need repeatable timings.")
     if card.throttling.inferred:
         doubt = "" if card.power_limit_w else " Without the power limit, a power cap could look the same."
         advice.append(f"This is inferred from the clock and the temperature.{doubt} Record {REASONS_FIELD} to be sure.")
@@ -69,7 +69,7 @@ def _when_unknown(card: CardAnalysis) -> list[str]:
             f"This log cannot tell whether heat slows the card. Record temperature.gpu, clocks.sm and {REASONS_FIELD}."
         ]
     return [
-        f"Heat may be slowing this card: it reached {temperature.max:.0f} °C, against {_throttle_point(card)}. "
+        f"Heat may be slowing this card: it reached {temperature.max:.0f} °C, with {_throttle_point(card)}. "
         f"Record {REASONS_FIELD}{'' if 'sm_clock_mhz' in card.trace else ' and clocks.sm'} to find out."
     ]
 
@@ -81,13 +81,12 @@ def _when_cool(card: CardAnalysis) -> list[str]:
     seen = "clock_reasons" in card.trace or "sm_clock_mhz" in card.trace
     evidence = "and never throttled" if seen else "so it had no cause to throttle"
     advice = [
-        f"Cooling would not help here: it peaked at {temperature.max:.0f} °C, against {_throttle_point(card)}, "
-        f"{evidence}."
+        f"Cooling would not help here: it peaked at {temperature.max:.0f} °C, with {_throttle_point(card)}, {evidence}."
     ]
     if temperature.max >= card.throttling.throttle_c - NEAR_C:
-        advice.append("It has little room, though: a warmer day or a longer job could change that.")
+        advice.append("The margin is small, though: a warmer day or a longer job could cause throttling.")
     elif card.spells and _is_still_warming(card):
-        advice.append("The log ends before its temperature had time to settle, so a longer run may differ.")
+        advice.append("The log ends before the temperature was stable, so a longer run may get hotter.")
     return advice
 
 
@@ -105,14 +104,14 @@ def _throttle_point(card: CardAnalysis) -> str:
 def _on_other_limits(card: CardAnalysis) -> list[str]:
     advice = []
     if (capped := card.share_of_work(card.throttling.power_cap)) >= 0.1:
-        advice.append(f"It ran at its power limit for {capped:.0%} of its busy time. That is normal, and is not heat.")
+        advice.append(f"It ran at its power limit for {capped:.0%} of its busy time. That is normal and is not heat.")
     if (unexplained := card.share_of_work(card.throttling.unexplained)) >= 0.1:
         advice.append(
-            f"Its clock was well below its usual one for {unexplained:.0%} of its busy time, away from its throttle "
-            f"point. Hot memory, a lower target or a power cap could do that; {REASONS_FIELD} tells which."
+            f"Its clock was much lower than usual for {unexplained:.0%} of its busy time, while below its throttle "
+            f"point. Hot memory, a lower target or a power cap can cause that. Record {REASONS_FIELD} to find out."
         )
     if np.nansum(card.throttling.hardware) > 0:
-        advice.append("Its hardware slowdown came on without heat. Check the power supply and its cables.")
+        advice.append("Its hardware slowdown was active while it was not hot. Check the power supply and its cables.")
     utilization_pct = card.trace["utilization_pct"][card.busy]
     if not np.isnan(utilization_pct).all() and (mean_pct := np.nanmean(utilization_pct)) < MOSTLY_WAITING_PCT:
         advice.append(
@@ -138,4 +137,4 @@ def _on_the_class(card: CardAnalysis) -> list[str]:
             else ""
         )
         steps.append(f"give --power-limit{rated}")
-    return [f"To class the work as compute- or memory-intensive, {', and '.join(steps)}."] if steps else []
+    return [f"To classify the work as compute- or memory-intensive, {', and '.join(steps)}."] if steps else []

@@ -1,4 +1,4 @@
-"""A trace thinned to what a plot can show."""
+"""Downsamples a trace for plotting."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuco.recordings.trace import Array, Trace, runs_of
 
 @dataclass(frozen=True)
 class Curve:
-    """With a NaN in each gap, so that no line is drawn across it."""
+    """A downsampled series. Each gap has a NaN, so that no line is drawn across it."""
 
     at_s: Array
     mean: Array
@@ -31,7 +31,7 @@ def curve_of(trace: Trace, values: Array, points: int) -> Curve:
 
 
 def throttled_spans(trace: Trace, heat: Array, points: int) -> list[tuple[float, float]]:
-    """Start and length. Spans closer together than a plot can show are joined."""
+    """Return the start and length of each throttled span, joining those too close to tell apart in a plot."""
     starts, ends = runs_of(heat > 0)
     if not len(starts):
         return []

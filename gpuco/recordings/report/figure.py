@@ -1,4 +1,4 @@
-"""The figures, drawn with matplotlib."""
+"""Draws the figures with matplotlib."""
 
 from __future__ import annotations
 
@@ -23,18 +23,18 @@ COLOURS = {"temperature_c": "#c2410c", "power_w": "#7c3aed", "sm_clock_mhz": "#0
 HEAT, COOLDOWN, JOB, GUIDE = "#ef4444", "#38bdf8", "#64748b", "#475569"
 STYLE = {
     "font.size": 9,
-    "text.parse_math": False,  # a name with dollar signs stays a name
+    "text.parse_math": False,  # dollar signs in a name are not TeX
     "svg.fonttype": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#94a3b8",
 }
 
-Form = Literal["png", "svg"]
+ImageFormat = Literal["png", "svg"]
 
 
-def draw_cards(cards: Sequence[tuple[str, CardAnalysis]], form: Form) -> bytes:
-    """One panel of up to four quantities for each card, under its title."""
+def draw_cards(cards: Sequence[tuple[str, CardAnalysis]], image_format: ImageFormat) -> bytes:
+    """Draw a titled panel of up to four quantities for each card."""
     columns = min(len(cards), 2)
     rows = -(-len(cards) // columns)
     height = 0.9 + 1.3 * max(1, *(sum(q in card.trace for q in QUANTITIES) for _, card in cards))
@@ -42,10 +42,10 @@ def draw_cards(cards: Sequence[tuple[str, CardAnalysis]], form: Form) -> bytes:
         figure = Figure(figsize=(10 if columns == 1 else 16, height * rows), layout="constrained")
         for (title, card), panel in zip(cards, figure.subfigures(rows, columns, squeeze=False).flat, strict=False):
             _draw_card(panel, title, card)
-        return _saved(figure, form)
+        return _to_bytes(figure, image_format)
 
 
-def draw_classes(jobs: Sequence[tuple[str, Counters]], form: Form) -> bytes:
+def draw_classes(jobs: Sequence[tuple[str, Counters]], image_format: ImageFormat) -> bytes:
     with _style():
         figure = Figure(figsize=(6, 6), layout="constrained")
         axes = figure.subplots()
@@ -58,11 +58,11 @@ def draw_classes(jobs: Sequence[tuple[str, Counters]], form: Form) -> bytes:
         axes.text(3, 97, "compute-intensive", va="top", color=GUIDE)
         axes.text(97, 3, "memory-intensive", ha="right", color=GUIDE)
         axes.set(xlim=(0, 102), ylim=(0, 102), xlabel="DRAM (%)", ylabel="busiest functional unit (%)")
-        return _saved(figure, form)
+        return _to_bytes(figure, image_format)
 
 
 def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> bytes:
-    """For each measure, each policy's mean and error, as ratios to the first policy's mean."""
+    """Draw each policy's mean and error for each metric, as ratios to the first policy's mean."""
     with _style():
         figure = Figure(figsize=(2.2 * len(panels) + 1, 3.2), layout="constrained")
         for axes, (label, figures) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
@@ -72,7 +72,7 @@ def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> by
             axes.set_title(label)
         figure.axes[0].invert_yaxis()
         figure.supxlabel("simulated, as ratios to the first policy, with 95% intervals", size=9)
-        return _saved(figure, "png")
+        return _to_bytes(figure, "png")
 
 
 @contextlib.contextmanager
@@ -82,13 +82,13 @@ def _style() -> Iterator[None]:
         yield
 
 
-def _saved(figure: Figure, form: Form) -> bytes:
+def _to_bytes(figure: Figure, image_format: ImageFormat) -> bytes:
     data = io.BytesIO()
     figure.savefig(
         data,
-        format=form,
+        format=image_format,
         dpi=110,
-        metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")) if form == "svg" else None,
+        metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")) if image_format == "svg" else None,
     )
     return data.getvalue()
 
@@ -138,7 +138,7 @@ def _shade(axes: Axes, spans: list[tuple[float, float]], colour: str, label: str
 
 
 def _draw_jobs(axes: Axes, card: CardAnalysis) -> None:
-    """As bars above the top plot."""
+    """Draw the jobs as bars above the top plot."""
     jobs = [mark for mark in card.trace.marks if mark.job_id is not None]
     if not jobs:
         return
@@ -159,4 +159,4 @@ def _draw_jobs(axes: Axes, card: CardAnalysis) -> None:
                 color="white",
                 size=8,
             )
-    axes.set_title(" ", pad=10)  # makes room for them
+    axes.set_title(" ", pad=10)  # makes room for the bars

@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs nothing else."""
+"""Renders the report as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuco.recordings.report import summary
 from gpuco.recordings.report.advice import advise
 from gpuco.recordings.report.figure import draw_cards
 
-SPELLS_LISTED = 200
+MAX_PERIODS_LISTED = 200
 PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -61,10 +61,10 @@ def _section(label: str, card: CardAnalysis) -> str:
     section = f'<h2>{_text(label + name)}</h2><p><span class="answer">{_text(answer)}</span> {prose}</p>'
     section += svg[svg.index("<svg") :]
     if card.spells:
-        shown = card.spells[:SPELLS_LISTED]
+        shown = card.spells[:MAX_PERIODS_LISTED]
         count = f"{len(shown)} of {len(card.spells)}" if len(shown) < len(card.spells) else len(shown)
-        spells = _table(summary.SPELL_HEADERS, (summary.spell_row(card, spell) for spell in shown))
-        section += f"<details><summary>Busy spells ({count})</summary>{spells}</details>"
+        table = _table(summary.SPELL_HEADERS, (summary.spell_row(card, period) for period in shown))
+        section += f"<details><summary>Busy periods ({count})</summary>{table}</details>"
     return section
 
 

@@ -1,4 +1,4 @@
-"""An analysis as JSON, and as the rows of a table for people."""
+"""Formats an analysis as JSON and as table rows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpuco.common.units import duration_text
 from gpuco.recordings.analysis import QUANTITIES, CardAnalysis, Spell
 from gpuco.recordings.report.advice import advise
 
-SPELL_HEADERS = ("from", "lasted", "class", "power", "throttled")
+SPELL_HEADERS = ("start", "duration", "class", "power", "throttled")
 
 
 def as_json(cards: Sequence[CardAnalysis]) -> dict[str, Any]:
@@ -56,19 +56,19 @@ def fact_rows(card: CardAnalysis) -> dict[str, str | None]:
     }
 
 
-def spell_row(card: CardAnalysis, spell: Spell) -> tuple[str | None, ...]:
+def spell_row(card: CardAnalysis, period: Spell) -> tuple[str | None, ...]:
     timed = card.recording.timed
     return (
-        offset_text(spell.start_s) if timed else f"row {spell.rows.start + 1}",
-        duration_text(spell.duration_s) if timed else f"{spell.rows.stop - spell.rows.start} rows",
-        spell.verdict.job_class,
-        None if spell.power_w is None else f"{spell.power_w:.0f} W",
-        _duration(spell.throttled_s),
+        offset_text(period.start_s) if timed else f"row {period.rows.start + 1}",
+        duration_text(period.duration_s) if timed else f"{period.rows.stop - period.rows.start} rows",
+        period.verdict.job_class,
+        None if period.power_w is None else f"{period.power_w:.0f} W",
+        _duration(period.throttled_s),
     )
 
 
 def offset_text(seconds: float) -> str:
-    """Since the recording began."""
+    """Format the time since the start of the recording, such as 1:05:09."""
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     if hours >= 48:
@@ -103,13 +103,13 @@ def _card_json(card: CardAnalysis) -> dict[str, Any]:
         "energy_wh": card.energy_wh,
         "spells": [
             {
-                "start_s": spell.start_s if timed else None,
-                "duration_s": spell.duration_s if timed else None,
-                "class": spell.verdict.job_class,
-                "power_w": spell.power_w,
-                "throttled_s": spell.throttled_s,
+                "start_s": period.start_s if timed else None,
+                "duration_s": period.duration_s if timed else None,
+                "class": period.verdict.job_class,
+                "power_w": period.power_w,
+                "throttled_s": period.throttled_s,
             }
-            for spell in card.spells
+            for period in card.spells
         ],
         "marks": [dataclasses.asdict(mark) for mark in card.trace.marks],
         "advice": advise(card),

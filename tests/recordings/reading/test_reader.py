@@ -13,7 +13,7 @@ from tests.support.logs import FIXTURES, answer, refusal, run
 from tests.support.rig import IDLE, THROTTLING
 
 LOGS = ["query.csv", "rotation.csv", "dmon.log", "table.log.gz", "query.xml.gz"]
-STAMP = re.compile(r"\d{4}/\d\d/\d\d [\d:.]+")
+TIMESTAMP = re.compile(r"\d{4}/\d\d/\d\d [\d:.]+")
 
 
 def text_of(name):
@@ -35,7 +35,7 @@ def respell(form):
         moment = datetime.datetime.strptime(match[0], "%Y/%m/%d %H:%M:%S.%f")
         return form(moment) if callable(form) else moment.strftime(form)
 
-    return lambda text: STAMP.sub(one, text)
+    return lambda text: TIMESTAMP.sub(one, text)
 
 
 def columns_without(text, *dropped):
@@ -121,18 +121,18 @@ def test_the_writers_rows_read_back_as_the_samples_they_were(tmp_path):
 
 
 @pytest.mark.parametrize("cards", [1, 2, 3, 8])
-@pytest.mark.parametrize("stamp", ["exact", "whole seconds", "too fast to tell", "none"])
-def test_cards_in_turn_are_told_apart(analyze, cards, stamp):
+@pytest.mark.parametrize("timestamps", ["exact", "whole seconds", "too fast to tell", "none"])
+def test_cards_in_turn_are_told_apart(analyze, cards, timestamps):
     noise, rows = random.Random(cards), ["timestamp, temperature.gpu, power.draw [W]"]
     for row in range(cards * 200):
         turn, card = divmod(row, cards)
-        at_s = {"exact": turn + 0.123 + card * 0.007, "too fast to tell": row * 0.013}.get(stamp, turn // 4)
+        at_s = {"exact": turn + 0.123 + card * 0.007, "too fast to tell": row * 0.013}.get(timestamps, turn // 4)
         moment = datetime.datetime(2026, 1, 1) + datetime.timedelta(seconds=at_s)
         rows.append(f"{moment:%Y/%m/%d %H:%M:%S.%f}, {40 + 3 * card + turn // 40}, {noise.uniform(90, 110):.2f}")
     text = "\n".join(rows)
-    result = analyze(columns_without(text, 0) if stamp == "none" else text)
+    result = analyze(columns_without(text, 0) if timestamps == "none" else text)
     assert peaks(result) == [(200, 44 + 3 * card) for card in range(cards)]
-    assert stamp != "whole seconds" or result["gpus"][0]["duration_s"] == 50
+    assert timestamps != "whole seconds" or result["gpus"][0]["duration_s"] == 50
 
 
 def test_a_missing_or_cut_row_does_not_swap_the_cards(analyze):
@@ -140,7 +140,7 @@ def test_a_missing_or_cut_row_does_not_swap_the_cards(analyze):
     rows[0], rows[200], rows[-1] = rows[0][30:], "^C", rows[-1][:35]
     result = analyze("\n".join([header, *rows]))
     assert (peaks(result), result["skipped_rows"]) == ([(298, 83), (299, 70)], 3)
-    assert "Skipped 2 lines cut short (lines 2, 601)." in result["warnings"]
+    assert "Skipped 2 lines with missing data (lines 2, 601)." in result["warnings"]
 
 
 def test_a_last_cell_that_was_cut_is_not_taken_for_a_small_value(analyze):
@@ -159,7 +159,7 @@ def test_gaps_count_for_nothing_and_a_clock_may_step_back(analyze):
     times = [f"{hour:02}:00:{second:02}" for hour in (10, 12, 11) for second in range(20)]
     result = analyze("timestamp, power.draw\n" + "".join(f"2026/01/01 {at}.000, 360\n" for at in times))
     assert (result["gpus"][0]["duration_s"], result["gpus"][0]["energy_wh"]) == (60, 6)
-    assert ["steps back" in result["warnings"][0], "1 gap" in result["warnings"][1]] == [True, True]
+    assert ["goes backwards" in result["warnings"][0], "1 gap" in result["warnings"][1]] == [True, True]
 
 
 @pytest.mark.parametrize("days", [("01/02", "02/02"), ("02/01", "02/02")])
@@ -188,7 +188,7 @@ def test_a_log_without_a_header_needs_the_right_number_of_fields(analyze, tmp_pa
 def test_a_gzip_that_was_cut_is_read_as_far_as_it_goes(analyze):
     result = analyze(gzip.compress(text_of("query.csv").encode())[:3000])
     assert 50 < result["gpus"][0]["samples"] < 300
-    assert "cut short or damaged" in result["warnings"][0]
+    assert "incomplete or damaged" in result["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_a_gzip_that_was_cut_is_read_as_far_as_it_goes(analyze):
         (b"PK\x03\x04", "workbook"),
         (b"Dear diary,\nthe GPU was warm.\n", "not a log"),
         (b"name,age\nAda,36\n", "no header"),
-        (b"temperature.gpu, power.draw [W]\n", "holds no readings"),
+        (b"temperature.gpu, power.draw [W]\n", "has no readings"),
         (b"==============NVSMI LOG==============\n", "-x"),
         ((FIXTURES / "ncu_details.csv").read_bytes(), "gpuco classify"),
     ],

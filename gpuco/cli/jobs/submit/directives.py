@@ -1,4 +1,4 @@
-"""The options that a script carries, in `#gpuco --gpus 2` lines at its top."""
+"""Reads a script's directives: lines such as `#gpuco --gpus 2` at its top."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from gpuco.common.text import printable
 from gpuco.settings.encoding import decode_text
 
 HEAD_BYTES = 1 << 16
-NOT_IN_A_SCRIPT = ("command", "json", "dry_run", "commands", "shell", "no_directives")
+COMMAND_LINE_ONLY = ("command", "json", "dry_run", "commands", "shell", "no_directives")
 
 
 def apply(options: argparse.Namespace, argv: list[str], parser: Parser) -> None:
-    """The command line wins."""
+    """Fill in `options` from the script's directives. Options on the command line take precedence."""
     script = command.split_script(command.plain_words(argv))[0] or (argv[0] if "/" in argv[0] else "")
-    carried = parser.parse_args([]) if (lines := _directive_lines(script)) else argparse.Namespace()
+    from_script = parser.parse_args([]) if (lines := _directive_lines(script)) else argparse.Namespace()
     for number, line in lines:
-        _parse(parser, line, carried, f"{script}, line {number}")
-    for name, value in vars(carried).items():
+        _parse(parser, line, from_script, f"{script}, line {number}")
+    for name, value in vars(from_script).items():
         given = getattr(options, name, None)
         if name == "param" and value and given:
             own = {each.partition("=")[0] for each in given}
@@ -32,20 +32,20 @@ def apply(options: argparse.Namespace, argv: list[str], parser: Parser) -> None:
             setattr(options, name, value)
 
 
-def _parse(parser: Parser, line: str, carried: argparse.Namespace, where: str) -> None:
+def _parse(parser: Parser, line: str, from_script: argparse.Namespace, where: str) -> None:
     import shlex
 
     try:
-        words = shlex.split(re.sub(r"(?<!\S)[–—]-?", "--", line))  # as word processors write two hyphens
+        words = shlex.split(re.sub(r"(?<!\S)[–—]-?", "--", line))  # word processors turn "--" into a dash
         words = words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
         if {"-h", "--help"} & set(words):
-            raise InputError("--help cannot stand in a script.")
-        parser.parse_args(words, carried)
+            raise InputError("--help is not allowed in a #gpuco line.")
+        parser.parse_args(words, from_script)
     except (InputError, ValueError) as error:
         raise InputError(f"{where}: {str(error).rstrip('.')}. --no-directives ignores such lines.") from None
-    for name in (name for name in NOT_IN_A_SCRIPT if getattr(carried, name)):
-        what = repr(carried.command[0]) if name == "command" else f"--{name.replace('_', '-')}"
-        raise InputError(f"{where}: {what} cannot stand in a #gpuco line. Give it on the command line.")
+    for name in (name for name in COMMAND_LINE_ONLY if getattr(from_script, name)):
+        what = repr(from_script.command[0]) if name == "command" else f"--{name.replace('_', '-')}"
+        raise InputError(f"{where}: {what} is not allowed in a #gpuco line. Give it on the command line.")
 
 
 def _directive_lines(path: str) -> list[tuple[int, str]]:
@@ -61,11 +61,11 @@ def _directive_lines(path: str) -> list[tuple[int, str]]:
     text = re.sub(r"\r\n?", "\n", decode_text(head)).replace("\xa0", " ")
     top = re.match(r"""(?:\s+|#.*|[rR]?(\"\"\"|''')(?s:.*?)\1)*""", text)  # comments and docstrings
     lines = []
-    # With a space too, since formatters put one there.
+    # "# gpuco" counts too, because code formatters add the space.
     for found in re.finditer(r"(?im)^[ \t]*#[ \t]*gpuco:?[ \t]+([-–—].*)", text):
         number = text.count("\n", 0, found.start()) + 1
         if top and found.start() < top.end():
             lines.append((number, found[1]))
         else:
-            print(printable(f"gpuco: {path}, line {number} is ignored, since code comes before it."), file=sys.stderr)
+            print(printable(f"gpuco: {path}, line {number} is ignored. Move it above the code."), file=sys.stderr)
     return lines

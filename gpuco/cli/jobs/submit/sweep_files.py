@@ -1,4 +1,4 @@
-"""The files that a sweep can come from: a CSV of parameters, and a file of commands."""
+"""Reads a sweep from a CSV of parameters or from a file of commands."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ DELIMITERS = ",;\t"
 
 
 def read_parameters(path: str) -> list[dict[str, str]]:
-    """The first row names them. Values stay text, as they were typed."""
+    """Return each job's parameters. The first row has their names, and values stay text."""
     text = _read(path).lstrip("\n")
-    if hint := re.match(r"sep=(.)\n", text):  # Excel's
+    if hint := re.match(r"sep=(.)\n", text):  # Excel's way to name the delimiter
         text = text[hint.end() :]
     delimiter = hint[1] if hint else max(DELIMITERS, key=text.partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -28,31 +28,32 @@ def read_parameters(path: str) -> list[dict[str, str]]:
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
     if len(rows) < 2:
-        raise InputError(f"{path} needs a line of names, such as lr,seed, and then a line for each job.")
+        raise InputError(f"{path} needs a header line, such as lr,seed, and then one line for each job.")
     names = _names(path, rows[0][1])
     for number, cells in rows[1:]:
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise InputError(
                 f"{path}, line {number}: {len(cells)} values for {len(names)} names. "
-                f'Give each name one, and put a value that holds {delimiter!r} in "quotes".'
+                f'Give one value for each name, and put "quotes" around a value that contains {delimiter!r}.'
             )
-    for number, cell in [(n, c) for n, row in rows for c in row if re.fullmatch(r"-?\d+,\d+", c)][: delimiter == ";"]:
-        print(printable(f"gpuco: {path}, line {number}: {cell} is passed on with its comma."), file=sys.stderr)
+    decimals = (f"line {number}: {cell}" for number, row in rows for cell in row if re.fullmatch(r"-?\d+,\d+", cell))
+    if delimiter == ";" and (first := next(decimals, None)):
+        print(printable(f"gpuco: {path}, {first} is passed to the job with its decimal comma."), file=sys.stderr)
     return [dict(zip(names, cells, strict=False)) for _, cells in rows[1:]]
 
 
 def read_commands(path: str) -> list[str]:
-    """One a line, or several lines that end in a backslash."""
-    commands, unended = [], ""
+    """Return one command for each line. A backslash at the end continues a line."""
+    commands, continued = [], ""
     for line in (*_read(path).split("\n"), ""):
-        if unended or not line.lstrip().startswith("#"):
-            line, unended = unended + line, ""
+        if continued or not line.lstrip().startswith("#"):
+            line, continued = continued + line, ""
             if (len(line) - len(line.rstrip("\\"))) % 2:
-                unended = line[:-1]
+                continued = line[:-1]
             elif line.strip():
                 commands.append(line.strip())
     if not commands:
-        raise InputError(f"{path} holds no command. Write one on each line.")
+        raise InputError(f"{path} has no commands. Write one on each line.")
     return commands
 
 
@@ -75,5 +76,5 @@ def _read(path: str) -> str:
     if len(data) > MOST_REQUEST_BYTES:
         raise InputError(f"{path} is over {MOST_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
     if "\0" in (text := decode_text(data)):
-        raise InputError(f"{path} is not text. From a spreadsheet, save it as CSV.")
+        raise InputError(f"{path} is not a text file. From a spreadsheet, save it as CSV.")
     return re.sub(r"\r\n?", "\n", text)

@@ -1,1 +1,1 @@
-"""One reader a format. Each has `recognises(lines)`, and `read(lines, builder)` to fill a builder."""
+"""One reader for each log format. Each has `recognises(lines)`, and `read(lines, builder)` to fill a builder."""

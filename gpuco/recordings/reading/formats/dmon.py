@@ -1,4 +1,4 @@
-"""`nvidia-smi dmon`, with any choice of `-s` and `-o`."""
+"""Reads the output of `nvidia-smi dmon`, with any `-s` and `-o` options."""
 
 from __future__ import annotations
 
@@ -33,27 +33,27 @@ def first_header(lines: Sequence[str]) -> list[str]:
 
 def read(lines: Iterable[str], builder: TableBuilder, header: list[str]) -> None:
     builder.assumed_interval_s = DEFAULT_INTERVAL_S
-    stamp_cells = _use(header, builder)
+    timestamp_cells = _apply_header(header, builder)
     for number, line in enumerate(lines, 1):
         cells = _words(line)
         if line.lstrip(' \t"').startswith("#"):
             if names := _header(line):
-                header, stamp_cells = names, _use(names, builder)
+                header, timestamp_cells = names, _apply_header(names, builder)
         elif not (cells and _CELL.fullmatch(cells[0]) and _CELL.fullmatch(cells[-1]) and len(cells) > 2):
-            builder.take_other_line(line, number)
+            builder.add_other_line(line, number)
         elif len(cells) == len(header) and (line[-1] == "\n" or not builder.ends_mid_value(cells[-1])):
-            builder.add([" ".join(cells[:stamp_cells]), *cells[stamp_cells:]], number)
+            builder.add([" ".join(cells[:timestamp_cells]), *cells[timestamp_cells:]], number)
         else:
-            builder.skip("cut short" if len(cells) <= len(header) else "with too many fields", number)
+            builder.skip("with missing data" if len(cells) <= len(header) else "with too many fields", number)
 
 
-def _use(header: list[str], builder: TableBuilder) -> int:
-    """Returns how many cells the date and time take."""
-    stamp_cells = header.index("gpu")
+def _apply_header(header: list[str], builder: TableBuilder) -> int:
+    """Set the builder's fields, and return how many cells the date and time take."""
+    timestamp_cells = header.index("gpu")
     builder.set_fields(
-        ["timestamp" if "time" in header else "", *(FIELDS.get(name, "") for name in header[stamp_cells:])]
+        ["timestamp" if "time" in header else "", *(FIELDS.get(name, "") for name in header[timestamp_cells:])]
     )
-    return stamp_cells
+    return timestamp_cells
 
 
 def _words(line: str) -> list[str]:

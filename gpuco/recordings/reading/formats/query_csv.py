@@ -1,4 +1,4 @@
-"""`nvidia-smi --query-gpu=... --format=csv`, also after a trip through a spreadsheet."""
+"""Reads the output of `nvidia-smi --query-gpu=... --format=csv`, also when a spreadsheet has saved it."""
 
 from __future__ import annotations
 
@@ -27,19 +27,19 @@ def recognises(lines: Sequence[str]) -> bool:
 
 
 def count_unnamed_fields(lines: Sequence[str]) -> int | None:
-    """How many fields the rows have, if the lines look like a log without its header."""
-    rows = _commonest_rows(lines)[1]
+    """Return the number of fields in a row, if the lines look like a log without a header."""
+    rows = _typical_rows(lines)[1]
     values = [cell for row in rows for cell in row]
     looks_numeric = values and sum(bool(_VALUE.fullmatch(cell)) for cell in values) >= len(values) / 2
     return len(rows[0]) if looks_numeric else None
 
 
 def named_layout(lines: Sequence[str], names: list[str]) -> Layout:
-    separator, rows = _commonest_rows(lines)
+    separator, rows = _typical_rows(lines)
     if rows and len(rows[0]) != len(names):
         raise InputError(
             f"its rows have {len(rows[0])} fields, but --fields names {len(names)}. "
-            f"Name each in order, as in this row: {separator.join(rows[0]).strip()[:200]}"
+            f"Name every field of this row, in order: {separator.join(rows[0]).strip()[:200]}"
         )
     return Layout(separator, names)
 
@@ -56,18 +56,18 @@ def read(lines: Iterable[str], builder: TableBuilder, layout: Layout) -> None:
         if plain and line[-1] == "\n" and '"' not in line:
             builder.add(cells, number)
         elif line[-1] != "\n" and len(cells) == reader.width and builder.ends_mid_value(cells[-1]):
-            builder.skip("cut short", number)
+            builder.skip("with missing data", number)
         else:
-            reader.take_unusual(line, number)
+            reader.read_irregular(line, number)
 
 
 class _Reader:
     def __init__(self, builder: TableBuilder, layout: Layout) -> None:
         self.builder = builder
         self._headers: dict[str, Layout | None] = {}
-        self._use(layout)
+        self._apply_layout(layout)
 
-    def take_unusual(self, line: str, number: int) -> None:
+    def read_irregular(self, line: str, number: int) -> None:
         cells = _split(line, self.separator)
         if len(cells) > self.width and self.separator == "," and len(line.split(", ")) == self.width:
             cells = line.split(", ")  # decimal commas have no space after them
@@ -77,14 +77,14 @@ class _Reader:
             cells += [""] * (self.width - len(cells))
         values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
         if not values and (layout := self._header_of(line)):
-            self._use(layout)
+            self._apply_layout(layout)
             self.builder.end_block()
         elif len(cells) == self.width and (values or "active" in line.lower() or "N/A" in line):
             self.builder.add(cells, number)
         elif values > 1:
-            self.builder.skip("cut short" if len(cells) < self.width else "with too many fields", number)
+            self.builder.skip("with missing data" if len(cells) < self.width else "with too many fields", number)
         else:
-            self.builder.take_other_line(line, number)
+            self.builder.add_other_line(line, number)
 
     def _header_of(self, line: str) -> Layout | None:
         if line not in self._headers:
@@ -93,12 +93,12 @@ class _Reader:
             self._headers[line] = _header(line)
         return self._headers[line]
 
-    def _use(self, layout: Layout) -> None:
+    def _apply_layout(self, layout: Layout) -> None:
         builder = self.builder
         builder.set_fields(layout.names)
         self.separator, self.width = layout.separator, len(layout.names)
         self.named_width = max(position for position, name in enumerate(layout.names, 1) if name.strip())
-        # A row whose best-supported reading is a number needs no closer look.
+        # One widely supported reading is probed: if it is a number, the row can take the fast path.
         readings = [column for column in ("temperature_c", "used_mib", *builder.columns) if column in builder.columns]
         column = next(column for column in readings if column and fields.is_reading(column))
         self.probe_at, self.probe = builder.columns.index(column), builder.readers[column]
@@ -121,8 +121,8 @@ def _header(line: str) -> Layout | None:
     return best if any(fields.is_reading(fields.column_of(name)) for name in best.names) else None
 
 
-def _commonest_rows(lines: Sequence[str]) -> tuple[str, list[list[str]]]:
-    """Semicolons and tabs come first, since a comma may be a decimal one."""
+def _typical_rows(lines: Sequence[str]) -> tuple[str, list[list[str]]]:
+    """Return the separator and the rows of the usual width. A comma is the last choice, as it may be decimal."""
     with_digits = [line for line in lines if re.search(r"\d", line)]
     separator = next((mark for mark in ";\t" if sum(mark in line for line in with_digits) > len(with_digits) / 4), ",")
     by_width: dict[int, list[list[str]]] = {}

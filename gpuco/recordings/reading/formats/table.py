@@ -1,4 +1,4 @@
-"""The table of plain `nvidia-smi`, once or in a loop."""
+"""Reads the table that plain `nvidia-smi` prints, once or in a loop."""
 
 from __future__ import annotations
 
@@ -39,9 +39,9 @@ def read(lines: Iterable[str], builder: TableBuilder) -> None:
         if card and readings:
             builder.add([*card.groups(), *readings.groups("")], number)
         elif card:
-            builder.skip("cut short", card_line)
+            builder.skip("with missing data", card_line)
         card, card_line = _CARD.match(text), number
         if text[0] not in "|+":
-            builder.take_other_line(line, number)
+            builder.add_other_line(line, number)
     if card:
-        builder.skip("cut short", card_line)
+        builder.skip("with missing data", card_line)

@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`, once or in a loop. Each <gpu> is parsed by itself, so a cut file keeps the whole ones."""
+"""Reads `nvidia-smi -q -x` output. Each <gpu> is parsed separately, so a truncated file keeps the complete ones."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ PATHS = {
         for flag in REASON_BITS
     },
 }
-_LANDMARK = re.compile(r"(<gpu\s+id\b|</gpu\s*>|<timestamp>[^<]*)")
+_KEY_TAG = re.compile(r"(<gpu\s+id\b|</gpu\s*>|<timestamp>[^<]*)")
 
 
 def recognises(lines: Sequence[str]) -> bool:
@@ -44,31 +44,33 @@ def recognises(lines: Sequence[str]) -> bool:
 
 def read(lines: Iterable[str], builder: TableBuilder) -> None:
     builder.set_fields(["timestamp", "pci.bus_id", *PATHS])
-    stamp, began = "", 0
+    timestamp, start_line = "", 0
     element: list[str] = []
     for number, line in enumerate(lines, 1):
-        for position, piece in enumerate(_LANDMARK.split(line)):
-            is_landmark = position % 2
-            if is_landmark and piece.startswith("<gpu"):
-                builder.skip("cut short", *[began] * bool(element))
-                element, began = [piece], number
-            elif is_landmark and piece.startswith("<timestamp>"):
-                stamp = piece.removeprefix("<timestamp>")
-                element += ["<timestamp>"] * bool(element)
+        for position, piece in enumerate(_KEY_TAG.split(line)):
+            is_key_tag = position % 2
+            if is_key_tag and piece.startswith("<gpu"):
+                if element:
+                    builder.skip("with missing data", start_line)
+                element, start_line = [piece], number
+            elif is_key_tag and piece.startswith("<timestamp>"):
+                timestamp = piece.removeprefix("<timestamp>")
+                element += ["<timestamp>"] if element else []
             elif element:
                 element.append(piece)
-                if is_landmark:
-                    _add("".join(element), stamp, began, builder)
+                if is_key_tag:
+                    _add("".join(element), timestamp, start_line, builder)
                     element = []
-    builder.skip("cut short", *[began] * bool(element))
+    if element:
+        builder.skip("with missing data", start_line)
 
 
-def _add(text: str, stamp: str, line: int, builder: TableBuilder) -> None:
+def _add(text: str, timestamp: str, line: int, builder: TableBuilder) -> None:
     try:
         # Process names are not always escaped, and are not needed.
         card = ElementTree.fromstring(re.sub(r"<processes>.*</processes>", "", text, flags=re.DOTALL))
     except ElementTree.ParseError:
-        builder.skip("that begin a <gpu> which is not valid XML", line)
+        builder.skip("where a <gpu> element with invalid XML starts", line)
         return
     cells = [next(filter(None, map(card.findtext, paths)), "") for paths in PATHS.values()]
-    builder.add([stamp, card.get("id", ""), *cells], line)
+    builder.add([timestamp, card.get("id", ""), *cells], line)
