@@ -1,4 +1,4 @@
-"""A command line as named values, so that two runs can be compared."""
+"""Parses a command line into named values, so that two runs can be compared."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 _SEED = re.compile(r"(^|[-_.+])(seed|random[-_]state)$", re.IGNORECASE)
-# These match a name as `_words` spells it.
+# These patterns match a name after `_snake_case` has converted it.
 _NUMBER_OF = re.compile(r"(^|_)(n|nb|num|number)_|_count$|seeds$")
 _LENGTH = r"n?(epochs?|steps?|timesteps|iters?|iterations?|episodes|updates|rounds|generations)"
 _REPETITIONS = r"n?(seeds?|trials|runs|folds|repeats|samples|examples|batches)"
@@ -32,7 +32,7 @@ _ASSIGNMENT = re.compile(r"([-+]{0,2}[^\W\d][-\w./]*)=(.*)", re.DOTALL)
 
 
 def name_arguments(words: Sequence[str]) -> dict[str, str]:
-    """`--lr 0.1`, `--lr=0.1` and `lr=0.1` go by name, anything else by position. Seeds are dropped."""
+    """Parse `--lr 0.1`, `--lr=0.1` and `lr=0.1` by name, and anything else by position. Seeds are dropped."""
     pairs: list[tuple[str, str]] = []
     awaits_value, position = False, 0
     for word in words:
@@ -55,46 +55,46 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
 
 
 def subcommand_of(words: Sequence[str]) -> str:
-    """What stands in for the script of a command such as `make train`."""
+    """Return the subcommand, which takes the place of the script in a command such as `make train`."""
     return " ".join(itertools.takewhile(re.compile(r"[A-Za-z][\w-]{0,19}").fullmatch, words[:2]))
 
 
 def size_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """`BATCH_SIZE=64 python train.py` is an argument in all but name."""
+    """Return the environment variables that act as size arguments, as in `BATCH_SIZE=64 python train.py`."""
     return {f"${name}": value for name, value in environment.items() if _SIZE_VARIABLE.fullmatch(name)}
 
 
 def name_parameters(parameters: Mapping[str, str]) -> dict[str, str]:
-    """So is a sweep's parameter that the job reads from its environment."""
+    """Return a sweep's parameters as arguments, since the job reads them from its environment."""
     return {f"${name}": value for name, value in parameters.items() if not _is_seed(name)}
 
 
-def differing(one: dict[str, str], other: dict[str, str]) -> frozenset[str]:
+def changed_arguments(one: dict[str, str], other: dict[str, str]) -> frozenset[str]:
     return frozenset(name for name, _ in one.items() ^ other.items())
 
 
 @functools.lru_cache(maxsize=1024)
 def suggests_size(name: str) -> bool:
-    """Whether it may set the memory that a job takes. A positional argument has no name to go by, so it may."""
-    words = _words(name)
+    """Whether the argument may set a job's memory use. A positional one has no name to check, so it may."""
+    words = _snake_case(name)
     is_number_of_things = _NUMBER_OF.search(words) and not re.search(rf"(^|_){_LENGTH}$", words)
     return name.startswith("#") or bool(_SIZE.search(name) or is_number_of_things)
 
 
 @functools.lru_cache(maxsize=1024)
 def counts_work(name: str) -> bool:
-    """Whether the run time should grow with it, as with `--epochs`, and not with `--warmup-steps`."""
-    return bool(_WORK_COUNT.fullmatch(_words(name)))
+    """Whether the run time should grow with the argument: true for `--epochs`, false for `--warmup-steps`."""
+    return bool(_WORK_COUNT.fullmatch(_snake_case(name)))
 
 
 def work_counts(arguments: Mapping[str, str]) -> dict[str, float]:
-    """The arguments that count work, as numbers. Those that mean no limit, such as -1 and 0, are left out."""
-    found = ((name, _count(value)) for name, value in arguments.items() if counts_work(name))
+    """Return the arguments that count work, as numbers. Values that mean no limit, such as -1 and 0, are left out."""
+    found = ((name, _parse_count(value)) for name, value in arguments.items() if counts_work(name))
     return {name: count for name, count in found if count and count < NO_LIMIT}
 
 
 def work_ratio(counts: Mapping[str, float], other: Mapping[str, float]) -> float:
-    """How many times as much work `counts` asks for as `other`, by the counts that both have.
+    """Return how many times as much work `counts` asks for as `other`, using the counts that both have.
 
     Repetitions multiply. Of several limits on one loop, such as epochs and steps, only one applies: the one that
     grew most is taken, or else the one that shrank most.
@@ -107,21 +107,21 @@ def work_ratio(counts: Mapping[str, float], other: Mapping[str, float]) -> float
 
 @functools.lru_cache(maxsize=1024)
 def is_limit(count_name: str) -> bool:
-    """Whether a count of work ends a loop, as `--max-steps` does, and does not repeat one, as `--num-trials` does."""
-    return not _MULTIPLIES.search(_words(count_name))
+    """Whether a work count ends a loop (`--max-steps`) instead of repeating it (`--num-trials`)."""
+    return not _MULTIPLIES.search(_snake_case(count_name))
 
 
 def _is_seed(name: str) -> bool:
-    return bool(_SEED.search(name)) and not _NUMBER_OF.search(_words(name))
+    return bool(_SEED.search(name)) and not _NUMBER_OF.search(_snake_case(name))
 
 
 @functools.lru_cache(maxsize=1024)
-def _words(name: str) -> str:
-    """`--trainer.maxEpochs` gives `max_epochs`."""
+def _snake_case(name: str) -> str:
+    """Return the last part of an argument's name in snake case: `--trainer.maxEpochs` gives `max_epochs`."""
     last = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.lstrip("-+$").rpartition(".")[2])
     return last.replace("-", "_").lower()
 
 
-def _count(text: str) -> float | None:
+def _parse_count(text: str) -> float | None:
     match = _COUNT.fullmatch(text) if len(text) < 20 else None
     return float(match[1].replace("_", "")) * {"": 1, "k": 1e3, "m": 1e6}[match[2].lower()] if match else None

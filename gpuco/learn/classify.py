@@ -1,4 +1,4 @@
-"""Is a job compute-intensive, memory-intensive or light?"""
+"""Classifies a job as compute-intensive, memory-intensive or light."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from gpuco.model.gpu import Counters
 from gpuco.model.profile import Verdict
 
 LIGHT_BELOW_PCT = 30.0
-COMPUTE_MARGIN = 0.08  # by which power share must exceed memory utilisation
+COMPUTE_MARGIN = 0.08  # a job is compute-intensive if its power share exceeds its memory utilisation by this much
 ASSUMED_IDLE_SHARE = 0.1  # of the power limit, until the card has been seen idle
-ENOUGH_S = 30.0  # of work, for full confidence
+FULL_CONFIDENCE_S = 30.0  # this much observed work gives full confidence
 
 
 def power_share(power_w: float, limit_w: float, idle_w: float | None) -> float:
-    """Where `power_w` lies between idle (0) and the limit (1)."""
+    """Return `power_w` on a scale from idle power (0) to the power limit (1)."""
     if idle_w is None or idle_w >= limit_w / 2:
         idle_w = ASSUMED_IDLE_SHARE * limit_w
     return (power_w - idle_w) / (limit_w - idle_w)
 
 
-def by_counters(counters: Counters, observed_s: float = ENOUGH_S) -> Verdict:
-    """The study's rule: the busiest functional unit against DRAM. A tie is memory."""
+def by_counters(counters: Counters, observed_s: float = FULL_CONFIDENCE_S) -> Verdict:
+    """Classify by the study's rule, which compares the busiest functional unit with DRAM. A tie is memory."""
     compute, memory = counters.compute_pct, counters.memory_pct
     clarity = abs(compute - memory) / max(compute, memory, 1.0) / 0.3
     return Verdict(
@@ -33,7 +33,7 @@ def by_counters(counters: Counters, observed_s: float = ENOUGH_S) -> Verdict:
 def by_activity(
     utilization_pct: float, share: float | None, memory_utilization_pct: float | None, observed_s: float
 ) -> Verdict:
-    """NVML's utilisation is near 100% for almost any real work, so power tells the classes apart."""
+    """Classify by NVML's readings. Utilisation is near 100% for most work, so power tells the classes apart."""
     if utilization_pct < LIGHT_BELOW_PCT:
         clarity = (LIGHT_BELOW_PCT - utilization_pct) / 10
         evidence = f"kernels ran {utilization_pct:.0f}% of the time"
@@ -52,5 +52,5 @@ def by_activity(
 
 
 def _confidence(clarity: float, observed_s: float, at_best: float) -> float:
-    """From a coin toss at the class boundary or with no data, up to `at_best`. A score, not a probability."""
-    return round(0.5 + (at_best - 0.5) * min(1.0, clarity) * min(1.0, observed_s / ENOUGH_S), 2)
+    """Return a score (not a probability) from 0.5, at the class boundary or with no data, up to `at_best`."""
+    return round(0.5 + (at_best - 0.5) * min(1.0, clarity) * min(1.0, observed_s / FULL_CONFIDENCE_S), 2)

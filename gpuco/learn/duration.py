@@ -1,4 +1,4 @@
-"""How long a job takes: a best guess, and how far off it may be."""
+"""Run-time estimates, with their uncertainty."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 RECENT_RUNS = 10
-PRIOR_SPREAD = 0.3  # it counts as one run
+PRIOR_SPREAD = 0.3  # the prior has the weight of one run
 SCATTERED_SPREAD = 0.7  # runs that differ more than this have no typical length
 SHORTEST_S = 0.01
 LONGEST_S = 10 * 365 * 86_400.0  # a count or a progress bar can stand for "no limit"
@@ -23,33 +23,33 @@ Source = Literal["progress", "estimate", "limit", "history", "sibling", "tree", 
 
 @dataclass(frozen=True)
 class RunTimes:
-    """Run times that differ widely, as a distribution."""
+    """The distribution of run times that differ widely."""
 
     ended_s: tuple[float, ...]
-    unfinished_s: tuple[float, ...] = ()  # lower bounds: runs that were cut short, or still go on
+    unfinished_s: tuple[float, ...] = ()  # lower bounds: runs that were cut short, or are still running
 
     def with_unfinished(self, seconds: Iterable[float]) -> RunTimes:
         return _with_unfinished(self, tuple(seconds))
 
     @functools.cached_property
     def shares(self) -> list[tuple[float, float]]:
-        """Each length with its probability, by Kaplan-Meier: an unfinished run passes its share to the longer ones."""
+        """Each run time with its Kaplan-Meier probability. An unfinished run passes its share to longer runs."""
         runs = sorted([*((s, False) for s in self.ended_s), *((s, True) for s in self.unfinished_s)])
         shares, surviving = [], 1.0
         for position, (seconds, is_unfinished) in enumerate(runs):
             if not is_unfinished:
                 shares.append((seconds, share := surviving / (len(runs) - position)))
                 surviving -= share
-        if runs and runs[-1][1]:  # nothing longer has ended, so it is taken to run as long again
+        if runs and runs[-1][1]:  # no longer run has ended, so assume that this one takes twice its time so far
             shares.append((2 * runs[-1][0], surviving))
         return shares
 
     def left_after(self, done_s: float, source: Source) -> Duration | None:
-        """What is left of the runs that lasted longer than `done_s`. None if none did."""
+        """Return the remaining time, judged by the runs that lasted longer than `done_s`. None if none did."""
         return _left_after(self, done_s, source)
 
 
-# One decision asks the same of these two many times, once for each of a kind's sub-queues and running jobs.
+# Cached, because one decision repeats these two calls for each of a kind's sub-queues and running jobs.
 @functools.lru_cache(maxsize=64)
 def _with_unfinished(run_times: RunTimes, seconds: tuple[float, ...]) -> RunTimes:
     return RunTimes(run_times.ended_s, (*run_times.unfinished_s, *seconds)) if seconds else run_times
@@ -71,18 +71,18 @@ def _left_after(run_times: RunTimes, done_s: float, source: Source) -> Duration 
 
 @dataclass(frozen=True)
 class Duration:
-    """A run time, taken to be log-normal."""
+    """An estimated run time, assumed to be log-normal."""
 
     seconds: float  # the median; for runs that differ widely, their mean
     spread: float  # the standard deviation of the logarithm
     source: Source
     scattered_median_s: float | None = None  # these two are set for runs that differ widely
     run_times: RunTimes | None = None
-    limit_s: float = math.inf  # the job is ended then
+    limit_s: float = math.inf  # the job's time limit
 
     @staticmethod
     def of_runs(times_s: Sequence[float], extra_spread: float = 0.0) -> Duration:
-        """From earlier runs, oldest first. `extra_spread` is the doubt that more of them would not remove."""
+        """Estimate from earlier runs, oldest first. `extra_spread` is uncertainty that more runs cannot remove."""
         logs = [math.log(max(seconds, SHORTEST_S)) for seconds in times_s[-RECENT_RUNS:]]
         if not logs:
             return UNKNOWN_DURATION
@@ -94,12 +94,12 @@ class Duration:
 
     @property
     def is_evidence(self) -> bool:
-        """Whether it rests on something known of this job, or of jobs like it."""
+        """Whether the estimate is based on facts about this job or similar jobs."""
         return self.source not in ("default", "elapsed", "user")
 
     @property
     def is_reliable(self) -> bool:
-        """Whether it is narrow enough to keep cards idle on."""
+        """Whether the estimate is precise enough to justify keeping cards idle."""
         return self.is_evidence and self.spread < SCATTERED_SPREAD
 
     @property
@@ -108,19 +108,19 @@ class Duration:
 
     @property
     def mean_s(self) -> float:
-        """What to rank by: a job that is usually quick, but now and then takes days, is not a short one."""
+        """The mean, used for ranking: a job that is usually quick but sometimes takes days is not short."""
         if self.run_times or not self.is_evidence:
             return self.seconds
         return self.seconds * math.exp(min(self.spread, 2.0) ** 2 / 2)
 
     @property
     def range_s(self) -> tuple[float, float]:
-        """Four runs in five should fall within it."""
+        """The range that should hold four runs in five."""
         factor = math.exp(RANGE_Z * self.spread)
         return self.median_s / factor, min(self.limit_s, max(self.seconds, self.median_s * factor))
 
     def within(self, limit_s: float) -> Duration:
-        """For a job that is ended after `limit_s`, which may be infinite."""
+        """Return the estimate capped at the time limit `limit_s`, which may be infinite."""
         if limit_s < self.seconds:
             return Duration(limit_s, TIME_LIMIT_SPREAD, "limit", limit_s=limit_s)
         if self.seconds > LONGEST_S:
@@ -128,7 +128,7 @@ class Duration:
         return self if limit_s == math.inf else replace(self, limit_s=limit_s)
 
     def left_after(self, done_s: float) -> Duration:
-        """What remains of a run that has lasted `done_s`."""
+        """Return the remaining time of a run that has already lasted `done_s`."""
         if done_s <= 0:
             return self
         if self.run_times and (left := self.run_times.left_after(done_s, self.source)):

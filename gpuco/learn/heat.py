@@ -1,4 +1,4 @@
-"""Follows one card's samples: is it throttling, and what is normal for it?"""
+"""Detects throttling from one card's samples, and learns the card's baseline."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ LOADED_PCT = 50.0
 IDLE_PCT = 5.0
 CLOCK_DIP = 0.97  # of the cool clock; less is a slowdown, more is jitter
 AT_POWER_CAP = 0.97  # of the limit
-COOL_C = 45.0  # a warmer card may still be cooling, so its temperature is not yet taken as its resting one
-SETTLED_S = 90.0  # idle without getting cooler: this is the card's resting temperature
+COOL_C = 45.0  # a warmer card may still be cooling, so its temperature does not yet count as the resting one
+SETTLED_S = 90.0  # a card that idles this long without getting cooler is at its resting temperature
 SENSOR_LAG_S = 2.0  # NVML averages power and utilisation over up to a second
-MEMORY_S = 30.0  # time constant of the running means
+MEAN_TIME_CONSTANT_S = 30.0  # time constant of the running means
 
 
 def is_heat_throttled(sample: GpuSample, cool_clock_mhz: float | None) -> bool | None:
-    """NVML's reasons decide. Only without them is it inferred from the clock. None: cannot be told."""
+    """Whether heat lowers the clock; None if unknown. NVML's reasons decide, or the clock if there are none."""
     near = sample.headroom_c is not None and sample.headroom_c <= NEAR_C
     if sample.clock_reasons is not None:
         if sample.clock_reasons & gpu.IDLE or sample.utilization_pct == 0:
@@ -64,24 +64,24 @@ class HeatTracker:
         self._not_cooler_s = 0.0
 
     def observe(self, sample: GpuSample, elapsed_s: float, limited: bool = False) -> None:
-        """`limited`: gpuco has lowered its power limit, so its clock is not the usual one."""
+        """Update from one sample. `limited` means that gpuco has lowered the power limit, and so the clock."""
         self.throttled = is_heat_throttled(sample, self.baseline.cool_clock_mhz)
         if self.throttled:
             self.overheated = True
             self.throttled_s += elapsed_s
             self._learn(elapsed_s, throttled_w=sample.power_w, throttled_clock_mhz=sample.sm_clock_mhz)
         elif sample.headroom_c is not None and sample.headroom_c >= self.recover_by_c:
-            self.forget_throttling()
+            self.reset_throttling()
         cool = sample.headroom_c is None or sample.headroom_c > NEAR_C
         if cool and not (self.throttled or limited) and _is_loaded(sample):
             self._learn(elapsed_s, cool_clock_mhz=sample.sm_clock_mhz)
         self._observe_idling(sample, elapsed_s)
 
-    def forget_throttling(self) -> None:
+    def reset_throttling(self) -> None:
         self.overheated, self.throttled_s = False, 0.0
 
     def unthrottled_power_w(self, sample: GpuSample) -> float | None:
-        """What the work would draw on a cool card, so that a hot card does not make a job look mild."""
+        """Return the power that the work would draw on a cool card, so that throttling does not hide a job's load."""
         cool_mhz = self.baseline.cool_clock_mhz
         if sample.power_w is None or not (self.throttled and cool_mhz and sample.sm_clock_mhz):
             return sample.power_w
@@ -106,7 +106,7 @@ class HeatTracker:
             self.baseline = replace(self.baseline, resting_c=sample.temperature_c)
 
     def _learn(self, elapsed_s: float, **readings: float | None) -> None:
-        weight = -math.expm1(-elapsed_s / MEMORY_S)
+        weight = -math.expm1(-elapsed_s / MEAN_TIME_CONSTANT_S)
         means: dict[str, Any] = {}
         for name, reading in readings.items():
             if reading is not None:

@@ -1,4 +1,4 @@
-"""What past runs say about the next run of the same kind."""
+"""Estimates the next run of a kind of job from its past runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuco.common.units import counted
-from gpuco.learn.arguments import counts_work, differing, is_limit, suggests_size, work_counts, work_ratio
+from gpuco.learn.arguments import changed_arguments, counts_work, is_limit, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import JobClass
@@ -19,11 +19,11 @@ from gpuco.model.profile import Run, Verdict
 
 RUNS_KEPT = 50  # of each kind
 SAME_PEAK = 0.05
-# What is added to the spread of a run time
+# The uncertainty that a difference in the arguments adds to a run time
 NEW_VALUE_SPREAD, NEW_ARGUMENT_SPREAD, NEW_COUNT_SPREAD = 0.4, 0.8, 1.5
 SCALING_SPREAD = 0.1  # for each factor of e by which the work was scaled
 Signature = frozenset[tuple[str, str | None]]
-_STRENGTH = {"declared": 3, "counters": 2, "nvml": 1, "history": 0, "none": 0}
+_EVIDENCE_STRENGTH = {"declared": 3, "counters": 2, "nvml": 1, "history": 0, "none": 0}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class KindHistory:
 
     @functools.cached_property
     def harmless_arguments(self) -> frozenset[str]:
-        """Those that were seen to leave the peak memory as it is, and never to change it."""
+        """The arguments that were seen to leave the peak memory the same, and never to change it."""
         harmless: set[str] = set()
         harmful: set[str] = set()
         # Runs that differ in nothing but their seed need comparing only once.
@@ -62,7 +62,7 @@ class KindHistory:
         for one, other in itertools.combinations(measured, 2):
             if (one.fingerprint, one.gpus) != (other.fingerprint, other.gpus):
                 continue
-            names = differing(one.arguments, other.arguments)
+            names = changed_arguments(one.arguments, other.arguments)
             low, high = sorted((one.peak_mib or 0, other.peak_mib or 0))
             if any(map(suggests_size, names)):
                 continue
@@ -77,7 +77,7 @@ class KindHistory:
         return frozenset(item for run in self.runs for item in run.arguments.items())
 
     def signature(self, arguments: Mapping[str, str]) -> Signature:
-        """The arguments as far as `estimate` tells them apart: all values that no run has had are alike."""
+        """Return a key that is equal for arguments that `estimate` treats alike. All unseen values count as one."""
         harmless, seen = self.harmless_arguments, self.values_seen
         return frozenset(
             (name, value if counts_work(name) or (name, value) in seen else None)
@@ -93,8 +93,8 @@ class KindHistory:
         contention: float = 0.0,
         card_speeds: Mapping[str, float] | None = None,
     ) -> Estimate:
-        """Memory comes only from equal runs, and all else from the most similar. Times are for an undisturbed run."""
-        differences = [differing(each, arguments) - self.harmless_arguments for each in self._argument_sets]
+        """Estimate an undisturbed run. GPU memory comes only from equal runs, and the rest from the most similar."""
+        differences = [changed_arguments(each, arguments) - self.harmless_arguments for each in self._argument_sets]
         changes = [(len(differences[position]), run) for position, run in self._by_argument_set]
         tiers = [[run for count, run in changes if count == each] for each in sorted({count for count, _ in changes})]
 
@@ -129,7 +129,7 @@ class KindHistory:
 
     @functools.cached_property
     def _argument_sets(self) -> list[dict[str, str]]:
-        """Each distinct one. Most runs repeat one, and need comparing with a job only once."""
+        """The distinct sets of arguments. Most runs repeat a set, so each is compared with a job only once."""
         return [dict(items) for items in dict.fromkeys(tuple(run.arguments.items()) for run in self.runs)]
 
     @functools.cached_property
@@ -148,51 +148,51 @@ class KindHistory:
         contention: float,
         card_speeds: Mapping[str, float],
     ) -> Duration:
-        """From the most similar runs, and of those the nearest in their count of work, scaled to this job's."""
+        """Estimate the run time from the most similar runs with the nearest work count, scaled to this job's count."""
         timed = [(position, run) for position, run in self._by_argument_set if run.run_s is not None]
         if not timed:
             return UNKNOWN_DURATION
         counts = work_counts(arguments)
 
-        def distance(differing_names: frozenset[str], its_counts: dict[str, float]) -> tuple[int, int, float]:
-            changed = differing_names - counts.keys() - its_counts.keys()
-            return len(counts.keys() ^ its_counts.keys()), len(changed), abs(math.log(work_ratio(counts, its_counts)))
+        def distance(differing_names: frozenset[str], run_counts: dict[str, float]) -> tuple[int, int, float]:
+            changed = differing_names - counts.keys() - run_counts.keys()
+            return len(counts.keys() ^ run_counts.keys()), len(changed), abs(math.log(work_ratio(counts, run_counts)))
 
         distances = list(map(distance, differences, self._work_counts))
         unmatched_counts, changed, scaling = least = min(distances[position] for position, _ in timed)
         nearest = [(run, self._work_counts[position]) for position, run in timed if distances[position] == least]
-        if all(any(map(is_limit, its_counts.keys() - counts.keys())) for _, its_counts in nearest):
-            return UNKNOWN_DURATION  # a run that a limit cut short says nothing of one without it
+        if all(any(map(is_limit, run_counts.keys() - counts.keys())) for _, run_counts in nearest):
+            return UNKNOWN_DURATION  # a run that a limit cut short says nothing about a run without that limit
         times_s = [
-            _scaled_s(run, work_ratio(counts, its_counts))
+            _scaled_s(run, work_ratio(counts, run_counts))
             * card_speeds.get(run.gpu_name, 1)
             / stretch(contention, run.pressure)
-            for run, its_counts in nearest
+            for run, run_counts in nearest
         ]
         has_new_argument = (arguments.keys() ^ nearest[-1][0].arguments.keys()) - self.harmless_arguments
-        doubts = (
+        spreads = (
             NEW_COUNT_SPREAD if unmatched_counts else 0.0,
             NEW_ARGUMENT_SPREAD if has_new_argument else 0.0,
             NEW_VALUE_SPREAD if changed else 0.0,
             SCALING_SPREAD * scaling,
         )
-        return Duration.of_runs(times_s, max(doubts))
+        return Duration.of_runs(times_s, max(spreads))
 
 
 def _scaled_s(run: Run, ratio: float) -> float:
-    """Its run time for `ratio` times the work. The set-up happens once."""
+    """Return the run's time for `ratio` times the work. The set-up is not scaled, since it happens once."""
     run_s = run.run_s or 0.0
     setup_s = min(run.setup_s or 0.0, run_s)
     return run_s if ratio == 1 else setup_s + (run_s - setup_s) * ratio
 
 
 def vote(runs: Sequence[Run]) -> Verdict:
-    """Among the latest runs, those with the strongest sort of evidence decide."""
+    """Choose a class by a vote of the latest runs. Only those with the strongest type of evidence vote."""
     classed = [run for run in runs if run.job_class != "unknown"][-9:]
     if not classed:
         return Verdict()
-    strongest = max(_STRENGTH[run.source] for run in classed)
-    voters = [run for run in classed if _STRENGTH[run.source] == strongest]
+    strongest = max(_EVIDENCE_STRENGTH[run.source] for run in classed)
+    voters = [run for run in classed if _EVIDENCE_STRENGTH[run.source] == strongest]
     weights: dict[JobClass, float] = {}
     for run in reversed(voters):  # so that a tie goes to the latest
         weights[run.job_class] = weights.get(run.job_class, 0.0) + run.confidence

@@ -1,4 +1,4 @@
-"""All that has been learned of jobs on this node."""
+"""Everything that gpuco has learned about the jobs on this node."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from gpuco.learn.users import PastRun, UserHistory
 from gpuco.model.job import Job, Kind
 from gpuco.model.profile import Run
 
-NOTHING = Estimate()
+NO_ESTIMATE = Estimate()
 NO_RUNS = KindHistory()
-CONTENTION_STEP = 0.1  # estimates are worked out afresh when the contention has moved this far
-SPEED_STEP = 0.02  # or a card's speed this far
+CONTENTION_STEP = 0.1  # estimates are recomputed when the contention has changed by this much
+SPEED_STEP = 0.02  # or when a card's speed has changed by this much
 
 
 class Knowledge:
@@ -27,11 +27,11 @@ class Knowledge:
         tree: RunTimeTree | None = None,
         users: UserHistory | None = None,
     ) -> None:
-        self.histories = {kind: KindHistory(its_runs) for kind, its_runs in (runs or {}).items()}
+        self.histories = {kind: KindHistory(kind_runs) for kind, kind_runs in (runs or {}).items()}
         self.slowdowns = slowdowns or Slowdowns()
         self.tree = tree
         self.users = users or _users_from(self.histories)
-        self._leads = {kind: leads for kind, history in self.histories.items() if (leads := _leads_of(history))}
+        self._advantages = {kind: found for kind, each in self.histories.items() if (found := _model_advantages(each))}
         self.card_speeds = self._compare_cards()  # by model; 1 is the fastest
         self._estimates: dict[Kind, dict[object, Estimate]] = {}
 
@@ -47,10 +47,10 @@ class Knowledge:
             self.slowdowns.forget(kind.short_id)
             if not any(other.user == kind.user for other in self.histories):
                 self.users.forget(kind.user)
-        before = self._leads.pop(kind, [])
-        if leads := _leads_of(self.histories[kind]) if runs else []:
-            self._leads[kind] = leads
-        speeds = self._compare_cards() if leads != before else self.card_speeds
+        before = self._advantages.pop(kind, [])
+        if advantages := _model_advantages(self.histories[kind]) if runs else []:
+            self._advantages[kind] = advantages
+        speeds = self._compare_cards() if advantages != before else self.card_speeds
         if speeds.keys() != self.card_speeds.keys() or any(
             abs(speed - self.card_speeds[name]) > SPEED_STEP for name, speed in speeds.items()
         ):
@@ -67,9 +67,9 @@ class Knowledge:
         return round(self.slowdowns.contention / CONTENTION_STEP) * CONTENTION_STEP
 
     def estimate(self, job: Job) -> Estimate:
-        """What the earlier runs of its kind say."""
+        """Estimate the job from the earlier runs of its kind."""
         if (history := self.histories.get(job.kind)) is None:
-            return NOTHING
+            return NO_ESTIMATE
         known, contention = self._estimates.setdefault(job.kind, {}), self.rounded_contention
         key = (history.signature(job.arguments), job.fingerprint, job.request.gpus, contention)
         if key not in known:
@@ -80,29 +80,31 @@ class Knowledge:
 
     def _compare_cards(self) -> dict[str, float]:
         by_model: dict[str, list[float]] = {}
-        for leads in self._leads.values():
-            for name, lead in leads:
-                by_model.setdefault(name, []).append(lead)
+        for advantages in self._advantages.values():
+            for name, advantage in advantages:
+                by_model.setdefault(name, []).append(advantage)
         speeds = {name: math.exp(statistics.fmean(values)) for name, values in by_model.items()}
         return {name: speed / max(speeds.values()) for name, speed in speeds.items()}
 
 
-def _leads_of(history: KindHistory) -> list[tuple[str, float]]:
-    """Each model of card's lead in log time, among equal runs that were timed on several."""
+def _model_advantages(history: KindHistory) -> list[tuple[str, float]]:
+    """Return each card model's advantage in log run time, from equal runs that were timed on several models."""
     timed = [run for run in history.runs if run.run_s and run.gpu_name]
+    if len({run.gpu_name for run in timed}) <= 1:
+        return []
     logs: dict[str, dict[str, list[float]]] = {}
-    for run in timed if len({run.gpu_name for run in timed}) > 1 else ():
-        telling = sorted(item for item in run.arguments.items() if item[0] not in history.harmless_arguments)
-        logs.setdefault(str((telling, run.gpus)), {}).setdefault(run.gpu_name, []).append(math.log(run.run_s or 1))
-    leads = []
+    for run in timed:
+        arguments = sorted(item for item in run.arguments.items() if item[0] not in history.harmless_arguments)
+        logs.setdefault(str((arguments, run.gpus)), {}).setdefault(run.gpu_name, []).append(math.log(run.run_s or 1))
+    advantages = []
     for by_model in (by_model for by_model in logs.values() if len(by_model) > 1):
         means = {name: statistics.fmean(values) for name, values in by_model.items()}
-        leads += [(name, statistics.fmean(means.values()) - mean) for name, mean in means.items()]
-    return leads
+        advantages += [(name, statistics.fmean(means.values()) - mean) for name, mean in means.items()]
+    return advantages
 
 
 def _users_from(histories: Mapping[Kind, KindHistory]) -> UserHistory:
-    """For a store that has profiles, but no history by user yet."""
+    """Build the user history from the profiles, for a store that has no user history yet."""
     timed = [
         (run.ended_at, kind.user, run.run_s)
         for kind, history in histories.items()

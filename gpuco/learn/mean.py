@@ -1,4 +1,4 @@
-"""A mean over time."""
+"""A time-weighted mean."""
 
 from __future__ import annotations
 

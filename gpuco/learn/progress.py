@@ -1,4 +1,4 @@
-"""The work that a job has left, from the progress and the loss that it prints."""
+"""Estimates a job's remaining work from the progress and the loss that it prints."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ POINTS_KEPT = 48
 LEAST_LOSSES = 4
 EXPONENTS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)
 DELAYS = (0.0, 0.1, 0.3, 1.0)  # as shares of the steps seen
-FURTHEST = 1000.0  # times the steps seen
+MAX_EXTRAPOLATION = 1000.0  # times the steps seen
 LOSS_FIT_SPREAD = 1.2  # on real curves it is often out by a factor of three
 
 
@@ -27,7 +27,7 @@ class ProgressTracker:
     def report(self, progress: Progress, worked_s: float) -> None:
         before = self.latest
         if before is None or progress.done < before.done or progress.total != before.total:
-            self._first, self._losses = (progress.done, worked_s), []  # another bar has begun
+            self._first, self._losses = (progress.done, worked_s), []  # a new progress bar has started
         elif progress.done == before.done:
             return
         self.latest, self._last, self.goal = progress, (progress.done, worked_s), progress.total
@@ -44,7 +44,7 @@ class ProgressTracker:
         if self.goal is None or steps <= 0 or seconds <= 0:
             return None
         left_s = (self.goal - self._last[0]) * seconds / steps - (worked_s - self._last[1])
-        if left_s < -max(10.0, 2 * seconds / steps):  # that bar was not the whole job
+        if left_s < -max(10.0, 2 * seconds / steps):  # that progress bar did not cover the whole job
             return None
         by_loss = self.latest is not None and self.goal != self.latest.total
         return Duration(
@@ -55,12 +55,12 @@ class ProgressTracker:
 
 
 def blend_with_as_long_again(fitted_step: float, done: float) -> float:
-    """The step to expect. Real curves have drops that no fit foresees, and alone it loses to "as long again"."""
+    """Blend the fitted step with twice `done`. The fit alone does worse, as real curves have sudden drops."""
     return done + math.sqrt(max(0.0, (fitted_step - done) * done))
 
 
 def step_at_loss(losses: Sequence[tuple[float, float]], target: float) -> float | None:
-    """Fits `floor + scale * (step + delay) ** -exponent`. None if the curve does not get there."""
+    """Return the step at which a fit of `floor + scale * (step + delay) ** -exponent` reaches `target`, or None."""
     if len(losses) < LEAST_LOSSES:
         return None
     last_step, last_loss = losses[-1]
@@ -69,21 +69,21 @@ def step_at_loss(losses: Sequence[tuple[float, float]], target: float) -> float 
     best: tuple[float, float] | None = None
     for exponent in EXPONENTS:
         for delay in (1 + share * last_step for share in DELAYS):
-            error, floor, scale = _line([((step + delay) ** -exponent, loss, step + 1) for step, loss in losses])
+            error, floor, scale = _fit_line([((step + delay) ** -exponent, loss, step + 1) for step, loss in losses])
             # The user expects the target to be reached, so a curve that levels off above it is the wrong one.
             if scale > 0 and floor < target and (best is None or error < best[0]):
                 log_step = math.log(scale / (target - floor)) / exponent
-                if log_step < math.log(FURTHEST * (last_step + 1)):
+                if log_step < math.log(MAX_EXTRAPOLATION * (last_step + 1)):
                     best = (error, math.exp(log_step) - delay)
     return best and max(best[1], last_step + 1)
 
 
-def _line(points: Sequence[tuple[float, float, float]]) -> tuple[float, float, float]:
-    """Weighted least squares over x, y and weight: the error, the intercept and the slope."""
+def _fit_line(points: Sequence[tuple[float, float, float]]) -> tuple[float, float, float]:
+    """Fit a line to (x, y, weight) points by least squares. Return the error, the intercept and the slope."""
     total = sum(weight for _, _, weight in points)
     mean_x = sum(x * weight for x, _, weight in points) / total
     mean_y = sum(y * weight for _, y, weight in points) / total
     xx = sum(weight * (x - mean_x) ** 2 for x, _, weight in points)
     xy = sum(weight * (x - mean_x) * (y - mean_y) for x, y, weight in points)
     slope = xy / xx if xx else 0.0
-    return -slope * xy, mean_y - slope * mean_x, slope  # the error, less a part that is the same for every x
+    return -slope * xy, mean_y - slope * mean_x, slope  # the error omits a term that is the same for every x

@@ -1,4 +1,4 @@
-"""How jobs slow each other, on one card and across cards: the study's figures first, then this node's own."""
+"""Models how jobs slow each other, on one card and across cards. It starts from the study's figures, then learns."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ PRESSURE: dict[JobClass, float] = {
     "unknown": math.sqrt(0.13),
 }
 SWITCH_COST = 1.075  # for each further job at work on a card, beyond plain time slicing
-PRIOR_PRECISION, MOST_PRECISION_A_RUN, FORGETTING = 4.0, 25.0, 0.98
-PRIOR_PAIRS = 3.0  # how many measured pairs the time-slicing rule is worth
-BAD_BELOW = 1.05  # summed speed
+PRIOR_PRECISION, MAX_PRECISION_PER_RUN, FORGETTING = 4.0, 25.0, 0.98
+PRIOR_PAIRS = 3.0  # the time-slicing rule has the weight of this many measured pairs
+MIN_SUMMED_SPEED = 1.05  # summed speed
 PAIRS_KEPT = 2000
 FEATURES = 6
 
 
 def stretch(contention: float, pressure: float) -> float:
-    """How many times longer a job takes, where `pressure` is its own times the sum of those on other cards."""
+    """Return how many times longer a job takes. `pressure` is its own, times the sum of those on other cards."""
     return 1 + contention * pressure
 
 
 class Demand(NamedTuple):
-    """What a job asks of its card. The utilisations are shares of the time that it is at work."""
+    """The load that a job puts on its card. The utilisations are shares of the time that it is working."""
 
     kind_id: str
     utilization: float
@@ -43,7 +43,7 @@ class Demand(NamedTuple):
 
 @dataclass
 class Slowdowns:
-    """Plain numbers, so that it can be stored."""
+    """The learned slowdown models. The fields are plain numbers, so that they can be stored."""
 
     contention_precision: float = 0.0
     contention_total: float = 0.0
@@ -54,7 +54,7 @@ class Slowdowns:
 
     @property
     def contention(self) -> float:
-        """1 is the study's node, and 0 one whose cards do not slow each other."""
+        """How much the cards slow each other: 1 on the study's node, and 0 for not at all."""
         return max(0.0, (PRIOR_PRECISION + self.contention_total) / (PRIOR_PRECISION + self.contention_precision))
 
     @property
@@ -62,12 +62,12 @@ class Slowdowns:
         return float((PRIOR_PRECISION + self.contention_precision) ** -0.5)
 
     def learn_contention(self, value: float, precision: float) -> None:
-        precision = min(precision, MOST_PRECISION_A_RUN)
+        precision = min(precision, MAX_PRECISION_PER_RUN)
         self.contention_precision = FORGETTING * self.contention_precision + precision
         self.contention_total = FORGETTING * self.contention_total + precision * min(3.0, max(-1.0, value))
 
     def speed_at_work(self, job: Demand, others: Sequence[Demand]) -> float:
-        """While all of them are at work on one card."""
+        """Return the job's speed while it and all the others are working on one card."""
         if not others:
             return 1.0
         if len(others) == 1 and (measured := self.speeds.get(_pair(job.kind_id, others[0].kind_id))):
@@ -77,7 +77,7 @@ class Slowdowns:
         return min(1.0, max(sliced / 2, sliced + correction))
 
     def on_one_card(self, jobs: Sequence[Demand]) -> list[float]:
-        """Each job's speed over its whole run, part of which it or the others spend setting up."""
+        """Return each job's speed on a shared card over its whole run, including the time that jobs spend in set-up."""
         speeds = []
         for position, job in enumerate(jobs):
             others = [*jobs[:position], *jobs[position + 1 :]]
@@ -107,23 +107,23 @@ class Slowdowns:
         self.speeds = {key: speed for key, speed in self.speeds.items() if kind_id not in key.split()}
 
     def summed_speed(self, kind_id: str, other_id: str) -> float | None:
-        """As measured. If only one of the two was, the other is given the benefit of the doubt."""
+        """Return the sum of the pair's measured speeds. If only one was measured, the other counts as full speed."""
         both = (self.speeds.get(_pair(kind_id, other_id)), self.speeds.get(_pair(other_id, kind_id)))
         return None if both == (None, None) else sum(1.0 if speed is None else speed for speed in both)
 
     def measured_beside(self, kind_ids: Iterable[str]) -> frozenset[str]:
-        """The ids of the kinds that have been measured on one card with any of these."""
+        """Return the ids of the kinds that have been measured on one card with any of these kinds."""
         partners = _partners(tuple(self.speeds))
         return frozenset(other for kind_id in kind_ids for other in partners.get(kind_id, ()))
 
     @property
     def traffic_weights(self) -> tuple[float, float]:
-        """What memory utilisation adds to a job's speed on a shared card: that of the others, and its own."""
+        """The weights of memory utilisation in a job's speed on a shared card: the other jobs', and its own."""
         return self.weights[3], self.weights[5]
 
-    def went_badly(self, kind_id: str, other_id: str) -> bool:
+    def is_bad_pair(self, kind_id: str, other_id: str) -> bool:
         summed = self.summed_speed(kind_id, other_id)
-        return summed is not None and summed < BAD_BELOW
+        return summed is not None and summed < MIN_SUMMED_SPEED
 
 
 def _pair(kind_id: str, other_id: str) -> str:
@@ -140,7 +140,7 @@ def _partners(pairs: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 def _time_slicing(job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[float, ...]]:
-    """The speed that it predicts, and the features that its error is learned from."""
+    """Return the speed that time slicing predicts, and the features from which its error is learned."""
     busy = sum(other.utilization for other in others)
     speed = 1 / (max(1.0, job.utilization + busy) * SWITCH_COST ** len(others))
     traffic = sum(other.memory_utilization for other in others)
@@ -148,7 +148,7 @@ def _time_slicing(job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[f
 
 
 def _solve_ridge(gram: Sequence[float], moments: Sequence[float], start: Sequence[float]) -> tuple[float, ...]:
-    """Gauss-Seidel from the last solution: the agent has no NumPy, and one pair moves it little."""
+    """Solve by Gauss-Seidel from the last solution: the agent has no NumPy, and one pair changes little."""
     weights = list(start)
     for _ in range(30):
         for row in range(FEATURES):

@@ -1,4 +1,4 @@
-"""Predictions from a card's thermal model. The die follows power at once, at these time scales."""
+"""Predictions from a card's thermal model. At these time scales, the die's temperature follows power at once."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def temperature_after(model: ThermalModel, start_c: float, power_w: float, secon
 
 
 def seconds_to_reach(model: ThermalModel, start_c: float, before_w: float, power_w: float, target_c: float) -> float:
-    """Time from a change of power until `target_c` is passed; infinite if it never is."""
+    """Return the time from a change of power until the card passes `target_c`; infinite if it never does."""
     start_c += model.die_c_per_w * (power_w - before_w)
     end_c = steady_c(model, power_w)
     direction = 1 if power_w > before_w else -1
@@ -37,7 +37,7 @@ def seconds_to_reach(model: ThermalModel, start_c: float, before_w: float, power
 
 
 def rough_model(baseline: GpuBaseline, throttle_c: float) -> ThermalModel | None:
-    """A card that throttles sits at its throttle point, which tells the size of its heat path."""
+    """Estimate a model from the power at which the card throttles, since it is then at its throttle point."""
     if not baseline.throttled_w or throttle_c <= ASSUMED_AMBIENT_C:
         return None
     c_per_w = (throttle_c - ASSUMED_AMBIENT_C) / baseline.throttled_w

@@ -23,9 +23,9 @@ BOUNDS = {
     "sink_tau_s": (10.0, 60.0, 600.0),
 }
 FAN_GAIN_BOUNDS = (0.0, 0.5, 4.0)
-LEAST_SECONDS, LEAST_RISE_C, LEAST_POWER_STEP = 60.0, 5.0, 0.15
-LEAST_FAN_CHANGE_PCT = 5.0
-LONGEST_GAP_S = 60.0  # after a longer one, the model starts again from the measured temperature
+MIN_SECONDS, MIN_RISE_C, MIN_POWER_STEP = 60.0, 5.0, 0.15
+MIN_FAN_CHANGE_PCT = 5.0
+MAX_GAP_S = 60.0  # after a longer one, the model starts again from the measured temperature
 TRUSTED_RMSE_C = 2.0
 COOLING_S = 15.0
 
@@ -36,7 +36,7 @@ class TooLittleVariationError(Exception):
 
 @dataclass(frozen=True)
 class Readings:
-    """One row a second, or less often."""
+    """A card's readings, with at most one row per second."""
 
     at_s: Array
     gap_before_s: Array
@@ -61,7 +61,7 @@ class Fit:
 
 
 def fit_thermal_model(readings: Readings) -> Fit:
-    """Fitted on the first half; then run once from the first row, and scored on the second half."""
+    """Fit the model on the first half of the readings, then run it from the first row and score the second half."""
     half = len(readings.at_s) // 2
     _require_variation(readings, half)
     fan = _fan_change(readings, half)
@@ -89,22 +89,22 @@ def fit_thermal_model(readings: Readings) -> Fit:
 
 
 def _require_variation(readings: Readings, half: int) -> None:
-    if half < 10 or readings.at_s[half] - readings.at_s[0] < LEAST_SECONDS:
-        raise TooLittleVariationError(f"it is too short: a fit needs {2 * LEAST_SECONDS:.0f} s and 20 samples")
+    if half < 10 or readings.at_s[half] - readings.at_s[0] < MIN_SECONDS:
+        raise TooLittleVariationError(f"it is too short: a fit needs {2 * MIN_SECONDS:.0f} s and 20 samples")
     rise_c = float(np.ptp(readings.temperature_c[:half]))
-    settled_w = median_filter(readings.power_w[:half], 5, mode="nearest")  # a dip of one sample teaches nothing
+    settled_w = median_filter(readings.power_w[:half], 5, mode="nearest")  # ignores dips of one sample
     low_w, high_w = settled_w.min(), np.quantile(settled_w, 0.9)
-    if rise_c < LEAST_RISE_C:
+    if rise_c < MIN_RISE_C:
         raise TooLittleVariationError(
             f"too little variation: in its first half the temperature moves by {rise_c:.0f} °C"
         )
-    if high_w - low_w < LEAST_POWER_STEP * high_w:
+    if high_w - low_w < MIN_POWER_STEP * high_w:
         raise TooLittleVariationError(f"too little variation: in its first half the power stays near {high_w:.0f} W")
 
 
 def _fan_change(readings: Readings, half: int) -> Array | None:
-    """From its usual speed under load, as a share of full speed."""
-    if readings.fan_pct is None or np.ptp(readings.fan_pct[:half]) < LEAST_FAN_CHANGE_PCT:
+    """Return the fan's difference from its usual speed under load, as a share of full speed."""
+    if readings.fan_pct is None or np.ptp(readings.fan_pct[:half]) < MIN_FAN_CHANGE_PCT:
         return None
     loaded = readings.power_w >= np.median(readings.power_w)
     return (readings.fan_pct - float(np.quantile(readings.fan_pct[loaded], 0.9))) / 100
@@ -113,19 +113,19 @@ def _fan_change(readings: Readings, half: int) -> Array | None:
 def _predict(values: Array, readings: Readings, fan: Array | None, rows: int) -> Array:
     ambient_c, die_c_per_w, die_tau_s, sink_c_per_w, sink_tau_s = values[:5]
     power_w, steps_s = readings.power_w[:rows], np.diff(readings.at_s[:rows], prepend=readings.at_s[0])
-    restarts = readings.gap_before_s[:rows] > LONGEST_GAP_S
+    restarts = readings.gap_before_s[:rows] > MAX_GAP_S
     restarts[0] = True
     conductance = 1.0 if fan is None else np.exp(values[5] * fan[:rows])
-    die_c = _follow(die_c_per_w * power_w, steps_s / die_tau_s, restarts, die_c_per_w * power_w)
+    die_c = _first_order_lag(die_c_per_w * power_w, steps_s / die_tau_s, restarts, die_c_per_w * power_w)
     measured_sink_c = readings.temperature_c[:rows] - ambient_c - die_c
-    sink_c = _follow(
+    sink_c = _first_order_lag(
         sink_c_per_w * power_w / conductance, steps_s * conductance / sink_tau_s, restarts, measured_sink_c
     )
     return np.asarray(ambient_c + die_c + sink_c)
 
 
-def _follow(targets: Array, time_constants: Array, restarts: NDArray[np.bool_], initial: Array) -> Array:
-    """A first-order lag. The recurrence is a bidiagonal system, which is solved without a Python loop."""
+def _first_order_lag(targets: Array, time_constants: Array, restarts: NDArray[np.bool_], initial: Array) -> Array:
+    """Compute a first-order lag. The recurrence is solved as a bidiagonal system, to avoid a Python loop."""
     kept = np.where(restarts, 0.0, np.exp(-time_constants))
     bands = np.stack([np.ones(len(kept)), np.append(-kept[1:], 0.0)])
     return np.asarray(
@@ -136,13 +136,13 @@ def _follow(targets: Array, time_constants: Array, restarts: NDArray[np.bool_], 
 def _cooling_doubt(readings: Readings, model: ThermalModel, errors_c: Array, holdout_rmse_c: float) -> str | None:
     power_w, temperature_c = readings.power_w, readings.temperature_c
     resting = power_w < power_w.min() + 0.35 * (np.quantile(power_w, 0.9) - power_w.min())
-    cooling = resting & (np.maximum.accumulate(temperature_c) - temperature_c >= LEAST_RISE_C)
+    cooling = resting & (np.maximum.accumulate(temperature_c) - temperature_c >= MIN_RISE_C)
     is_seen = np.diff(readings.at_s, prepend=readings.at_s[0])[cooling].sum() >= COOLING_S
     if (error_c := max(holdout_rmse_c, _rms(errors_c[cooling]) if is_seen else 0.0)) > TRUSTED_RMSE_C:
         hint = "; if its fan changes speed, record fan.speed" if readings.fan_pct is None else ""
         return f"the model is off by {error_c:.1f} °C{hint}"
     if not is_seen:
-        return "the card is never seen cooling down"
+        return "the data never shows the card cooling down"
     if not BOUNDS["ambient_c"][0] + 0.1 < model.ambient_c < BOUNDS["ambient_c"][2] - 0.1:
         return "the fit needs an implausible room temperature"
     return None

@@ -1,7 +1,7 @@
-"""Run time for a kind of job that has never run, from a regression tree over those that have.
+"""Predicts the run time of a kind of job that has never run, with a regression tree fitted on the other kinds.
 
-A name enters the tree as the mean log run time of the other kinds that share it. scikit-learn is loaded only
-to fit, and the tree that comes back is plain numbers.
+A user, directory or command is encoded as the mean log run time of the other kinds that share it. scikit-learn
+is loaded only for fitting, and the fitted tree is plain numbers.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from gpuco.model.profile import Run
 RESOURCES = ("gpus", "vram_mib", "cpus", "ram_mib", "time_limit_s")
 LEAST_KINDS = 8
 REFIT_AT_GROWTH = 1.2  # in the number of kinds
-RUNS_A_KIND = 5
-LEAST_SPREAD = 0.5
-PRIOR_KINDS = 0.5  # a name's mean is drawn towards everyone's by this many kinds
+RUNS_PER_KIND = 5
+MIN_SPREAD = 0.5
+PRIOR_KINDS = 0.5  # a name's mean is shrunk towards the overall mean, with the weight of this many kinds
 
 
 @dataclass(frozen=True)
-class Fork:
-    """A leaf if `left` is negative."""
+class TreeNode:
+    """A node of the tree. It is a leaf if `left` is negative."""
 
     feature: int
     threshold: float
@@ -38,17 +38,17 @@ class Fork:
 
 @dataclass(frozen=True)
 class RunTimeTree:
-    forks: tuple[Fork, ...]
+    forks: tuple[TreeNode, ...]
     mean_log_s: float
     by_name: dict[str, float]
     kinds: int
 
     def predict(self, kind: Kind, asked: Mapping[str, float]) -> Duration:
         features = _features([self.by_name.get(name, self.mean_log_s) for name in _names(kind)], asked)
-        fork = self.forks[0]
-        while fork.left >= 0:
-            fork = self.forks[fork.left if features[fork.feature] <= fork.threshold else fork.right]
-        return Duration(math.exp(fork.log_s), max(LEAST_SPREAD, fork.spread), "tree")
+        node = self.forks[0]
+        while node.left >= 0:
+            node = self.forks[node.left if features[node.feature] <= node.threshold else node.right]
+        return Duration(math.exp(node.log_s), max(MIN_SPREAD, node.spread), "tree")
 
 
 def asked_by(request: Request) -> dict[str, float]:
@@ -56,12 +56,13 @@ def asked_by(request: Request) -> dict[str, float]:
 
 
 def fit_tree(runs: Mapping[Kind, Sequence[Run]]) -> RunTimeTree | None:
-    timed = {kind: latest for kind, its in runs.items() if (latest := [r for r in its if r.run_s][-RUNS_A_KIND:])}
+    latest = {kind: [run for run in kind_runs if run.run_s][-RUNS_PER_KIND:] for kind, kind_runs in runs.items()}
+    timed = {kind: kind_runs for kind, kind_runs in latest.items() if kind_runs}
     if len(timed) < LEAST_KINDS:
         return None
     from sklearn.tree import DecisionTreeRegressor
 
-    logs = {kind: statistics.fmean(math.log(run.run_s or 1) for run in its) for kind, its in timed.items()}
+    logs = {kind: statistics.fmean(math.log(run.run_s or 1) for run in kind_runs) for kind, kind_runs in timed.items()}
     overall = statistics.fmean(logs.values())
     totals: dict[str, list[float]] = defaultdict(lambda: [PRIOR_KINDS * overall, PRIOR_KINDS])
     for kind, log_s in logs.items():
@@ -69,16 +70,16 @@ def fit_tree(runs: Mapping[Kind, Sequence[Run]]) -> RunTimeTree | None:
             totals[name][0] += log_s
             totals[name][1] += 1
     rows, targets, weights = [], [], []
-    for kind, its in timed.items():
-        # Without its own kind, as a new kind will be seen.
+    for kind, kind_runs in timed.items():
+        # Leave out the kind itself, because a new kind will not be part of the means either.
         means = [(totals[name][0] - logs[kind]) / (totals[name][1] - 1) for name in _names(kind)]
-        rows += [_features(means, run.asked) for run in its]
-        targets += [math.log(run.run_s or 1) for run in its]
-        weights += [1 / len(its)] * len(its)
+        rows += [_features(means, run.asked) for run in kind_runs]
+        targets += [math.log(run.run_s or 1) for run in kind_runs]
+        weights += [1 / len(kind_runs)] * len(kind_runs)
     regressor = DecisionTreeRegressor(
         max_depth=6,
         min_weight_fraction_leaf=min(0.5, max(0.03, 4 / len(timed))),
-        # Leaving a long kind out lowers its names' means. The tree must not learn that backwards.
+        # Leaving out a long kind lowers its names' means. The tree must not learn that lower means longer.
         monotonic_cst=[1] * len(means) + [0] * len(RESOURCES),
         random_state=0,
     )
@@ -91,7 +92,7 @@ def fit_tree(runs: Mapping[Kind, Sequence[Run]]) -> RunTimeTree | None:
         tree.value[:, 0, 0],
         abs(tree.impurity) ** 0.5,
     )
-    forks = tuple(Fork(*values) for values in zip(*(column.tolist() for column in columns), strict=True))
+    forks = tuple(TreeNode(*values) for values in zip(*(column.tolist() for column in columns), strict=True))
     return RunTimeTree(forks, overall, {name: total / count for name, (total, count) in totals.items()}, len(timed))
 
 

@@ -1,4 +1,4 @@
-"""Adds up what one attempt does on its cards, from the samples that can be traced to it."""
+"""Measures one attempt's use of its cards, from the samples that can be attributed to it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MIN_IDLE_RUN_S = 10.0  # before a job that never touched its card is called ligh
 class CardReading:
     sample: GpuSample
     heat: HeatTracker
-    traced: bool  # all that is on the card, of any size, is gpuco's jobs
+    traced: bool  # every significant process on the card belongs to one of gpuco's jobs
     portion: float = 1.0  # of the card's energy: less than 1 while it is shared
     undisturbed: bool = True  # the job has the card to itself, at its full power limit, and is not paused
     own_sensors: bool = True  # False for a MIG instance, whose power is the whole card's
@@ -28,7 +28,7 @@ class CardReading:
 
 @dataclass
 class Meter:
-    """Plain numbers throughout, so that it can be stored and survive a restart of the agent."""
+    """Accumulates an attempt's usage. The fields are plain numbers, so that it survives a restart of the agent."""
 
     energy_j: float | None = None
     throttled_s: float | None = None
@@ -55,7 +55,7 @@ class Meter:
             self._count(job_id, reading, elapsed_s)
         throttled = [reading.heat.throttled for reading in readings if reading.heat.throttled is not None]
         if throttled:
-            self.throttled_s = (self.throttled_s or 0.0) + elapsed_s * any(throttled)
+            self.throttled_s = (self.throttled_s or 0.0) + (elapsed_s if any(throttled) else 0.0)
         self.untraced |= not all(reading.traced for reading in readings)
         if not all(reading.traced and reading.undisturbed for reading in readings):
             self.disturbed = True
@@ -109,9 +109,10 @@ class Meter:
         self.overall_utilization.add(utilization, elapsed_s)
         if utilization < IDLE_PCT:
             self.active_streak_s = 0.0
-            self.pause_s += elapsed_s * self.warm
+            if self.warm:
+                self.pause_s += elapsed_s
             return
-        if not self.warm:  # a blip, such as loading the weights, does not end the warm-up
+        if not self.warm:  # a short burst, such as loading the weights, does not end the warm-up
             self.warm = self.active_streak_s >= SENSOR_LAG_S
             self.active_streak_s += elapsed_s
             if not self.warm:

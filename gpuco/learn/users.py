@@ -1,4 +1,4 @@
-"""How long each user's jobs have run, whatever their kind."""
+"""The run times of each user's jobs, of any kind."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class PastRun:
 
 @dataclass
 class UserHistory:
-    """Each user's latest runs, oldest first. Plain numbers, so that it can be stored."""
+    """Each user's latest runs, oldest first. The fields are plain numbers, so that they can be stored."""
 
     runs: dict[str, tuple[PastRun, ...]] = field(default_factory=dict)
 
@@ -31,12 +31,11 @@ class UserHistory:
         self.runs.pop(user, None)
 
     def run_times(self, user: str | None) -> RunTimes:
-        """That user's, or with None the latest few of each."""
-        runs = (
-            [run for its in self.runs.values() for run in its[-RUNS_POOLED:]]
-            if user is None
-            else self.runs.get(user, ())
-        )
+        """Return the user's run times. With None, return the latest few of every user."""
+        if user is None:
+            runs = tuple(run for user_runs in self.runs.values() for run in user_runs[-RUNS_POOLED:])
+        else:
+            runs = self.runs.get(user, ())
         return RunTimes(
             tuple(run.seconds for run in runs if not run.was_cut_short),
             tuple(run.seconds for run in runs if run.was_cut_short),

@@ -33,7 +33,7 @@ def test_counters_class_the_studys_workloads_as_it_did(functional_unit, dram, ex
     assert classify.by_counters(Counters(10 * functional_unit, 10 * dram)).job_class == expected
 
 
-def test_confidence_falls_near_the_line_and_with_little_data():
+def test_confidence_falls_near_the_class_boundary_and_with_little_data():
     clear = classify.by_activity(100, 0.9, 50, 60).confidence
     assert classify.by_activity(100, 0.6, 50, 60).confidence < clear
     assert classify.by_activity(100, 0.9, 50, 5).confidence < clear
@@ -55,7 +55,7 @@ def test_a_job_is_classed_by_the_strongest_evidence_there_is(readings, expected)
     assert run((30, readings)).finish_of(1).usage.verdict.job_class == expected
 
 
-def test_the_users_word_outranks_the_measurement():
+def test_a_declared_class_outranks_the_measurement():
     verdict = run((30, {}), declared_class="memory").finish_of(1).usage.verdict
     assert (verdict.job_class, verdict.source) == ("memory", "declared")
 
@@ -75,7 +75,7 @@ def test_a_job_that_never_touches_its_card_is_light_only_once_it_has_finished():
     assert run((30, IDLE_CONTEXT), exit_code=1).finish_of(1).usage.verdict.job_class == "unknown"
 
 
-def test_throttling_does_not_make_a_job_look_mild():
+def test_throttling_does_not_lower_a_jobs_learned_power():
     slowed = THROTTLING | {"power_w": 130, "sm_clock_mhz": 1000}
     usage = run((5, {}), (100, slowed)).finish_of(1).usage
     assert (usage.verdict.job_class, usage.throttled_s) == ("compute", 100)

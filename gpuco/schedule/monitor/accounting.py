@@ -77,7 +77,7 @@ def _follow_pace(
     pace.lost_to_sharing_s += elapsed_s * (1 - speed)
     utilization_pct = sample.utilization_pct or 0.0
     if len(here) == 1 and attempt.meter.warm and card.occupancy.is_traced and utilization_pct >= IDLE_PCT:
-        pace.add_crowd(pressure_elsewhere, utilization_pct / 100, elapsed_s)
+        pace.add_neighbour_pressure(pressure_elsewhere, utilization_pct / 100, elapsed_s)
         if utilization_pct < SATURATED_PCT:
             pace.trend.add(pressure, utilization_pct, elapsed_s)
     cool_mhz = card.heat.baseline.cool_clock_mhz

@@ -184,7 +184,7 @@ def _gains(snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: li
         return None
     demand = needs.demand
     for tenant in tenants:
-        if slowdowns.went_badly(demand.kind_id, tenant.needs.demand.kind_id):
+        if slowdowns.is_bad_pair(demand.kind_id, tenant.needs.demand.kind_id):
             return Objection(
                 because("bad_pair", job=tenant.job.id),
                 to_needs=lambda other: other.demand.kind_id == demand.kind_id and not other.request.fraction,

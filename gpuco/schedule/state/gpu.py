@@ -156,7 +156,7 @@ class Card:
     def add_job(self, job_id: int, now: float) -> None:
         if not self.job_ids:
             if self.cooldown_began_at is not None:
-                self.heat.forget_throttling()
+                self.heat.reset_throttling()
             if self.cooldown_began_at is not None or now - self.idle_since > BUSY_PERIOD_GAP_S:
                 self.busy_period_s = 0.0
             self.cooldown = self.cooldown_began_at = None
