@@ -30,11 +30,11 @@ Sensor = Literal[
 class GpuSettings:
     exclude: tuple[Count, ...] = ()
     order: tuple[Count, ...] = ()  # equal cards are taken in this order
-    profiles: dict[str, str] = field(default_factory=dict)  # GPU profile by index, where the name does not tell
+    profiles: dict[str, str] = field(default_factory=dict)  # GPU profile by index, for cards that match none by name
     visible_as: Literal["auto", "uuid"] = "auto"
 
     def problems(self, indices: Iterable[int]) -> list[str]:
-        """Not an error, since a card can be missing after a reboot."""
+        """Return a warning for each unknown GPU index. It is not an error: a card can be missing after a reboot."""
         present = sorted(indices)
         return [
             f"gpus.{key}: there is no GPU {index}. This node has: {', '.join(map(str, present))}."
@@ -46,11 +46,11 @@ class GpuSettings:
 
 @dataclass(frozen=True)
 class OutsideSettings:
-    """Processes that gpuco did not start."""
+    """Settings for GPU processes that gpuco did not start."""
 
     small_mib: Count = 1024
     active_pct: Percent = 5.0
-    graphics_active_pct: Percent = 50.0  # a desktop is never quite still
+    graphics_active_pct: Percent = 50.0  # higher, because a desktop is never fully idle
     run_beside: bool = False
 
 
@@ -58,12 +58,12 @@ class OutsideSettings:
 class JobSettings:
     grace_s: Seconds = 10.0
     cpu_slots: Annotated[int, Between(1, 100_000)] | None = None  # by default the CPU count, at least 4
-    cpus: Annotated[float, Between(0.1)] | None = None  # that jobs may have; by default all
+    cpus: Annotated[float, Between(0.1)] | None = None  # the CPUs that jobs may use; by default all
     ram_mib: Annotated[int, Between(1)] | None = None  # by default all
     checkpoint_s: Seconds = 120.0  # from the signal to checkpoint until SIGTERM
     bind_numa: bool = True
     log_limit_mib: Annotated[int, Between(1)] = 10_240  # of one attempt
-    start_timeout_s: Annotated[float, Between(0.1)] = 120.0  # real time, for its directory and files to answer
+    start_timeout_s: Annotated[float, Between(0.1)] = 120.0  # real time, to access its directory and files
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class UserLimits:
 
 @dataclass(frozen=True)
 class UserSettings(UserLimits):
-    """For an agent that serves all users. Its own limits are everyone's."""
+    """Settings for an agent that serves all users. The inherited limits are the default for each user."""
 
     admin_group: str | None = None
     submit_group: str | None = None
@@ -91,7 +91,7 @@ class UserSettings(UserLimits):
 
 @dataclass(frozen=True)
 class HistorySettings:
-    """When ended jobs and their logs are removed."""
+    """Settings for when ended jobs and their logs are removed."""
 
     keep_jobs: Annotated[int, Between(1)] = 1_000_000
     keep_days: Annotated[float, Between(0.01)] | None = None
@@ -118,7 +118,7 @@ class SharingSettings:
 @dataclass(frozen=True)
 class MockCard:
     profile: str = "titan-v"
-    airflow: Annotated[float, Between(0.1, 10)] = 1.0  # less is a slot that runs hotter
+    airflow: Annotated[float, Between(0.1, 10)] = 1.0  # with less, the card runs hotter
     mig_instances: Annotated[int, Between(0, 7)] = 0
     lacks: tuple[Sensor, ...] = ()
     errors: dict[str, Count] = field(default_factory=dict)  # NVML error code, by call name or "*"
@@ -129,7 +129,7 @@ class MockSettings:
     gpus: Annotated[int, Between(1, 64)] = 2  # unless `cards` lists them
     contention: Annotated[float, Between(0, 10)] = 1.0  # 1 is the study's; 0 is none
     may_set_power_limit: bool = True
-    machine: str | None = None  # agents that give the same name take turns at the cards, as on one machine
+    machine: str | None = None  # agents with the same name here share the cards' locks, as on one machine
     cards: tuple[MockCard, ...] = ()
 
     def with_count(self, count: int) -> MockSettings:
@@ -151,6 +151,6 @@ class Config:
     mock: MockSettings = MockSettings()
 
     def for_simulation(self) -> Config:
-        """Its rules, without what it says of this machine's cards and CPUs."""
+        """Return the scheduling settings only, without those that describe this machine's cards and CPUs."""
         users = UserSettings(fair_share=self.users.fair_share, half_life_s=self.users.half_life_s, share_cards=True)
         return Config(sharing=self.sharing, users=users)

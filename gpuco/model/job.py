@@ -14,7 +14,7 @@ KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
 CheckpointSignal = Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"]
 
-# A trial is meant to be cut short by its time limit. An experiment is not the job as it usually runs.
+# A trial is meant to be cut short by its time limit. An experiment differs from the job's usual runs.
 Purpose = Literal["work", "trial", "experiment"]
 
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
@@ -32,7 +32,7 @@ ENDED_STATES: tuple[JobState, ...] = ("done", "failed", "cancelled")
 
 @dataclass(frozen=True)
 class Kind:
-    """Jobs of one kind are expected to behave alike."""
+    """Identifies a group of jobs that are expected to behave alike."""
 
     user: str
     directory: str
@@ -45,7 +45,7 @@ class Kind:
 
     @property
     def title(self) -> str:
-        """Its script, or its program with what stands in for one, as in `make train`."""
+        """The script's name, or the program with its subcommand, as in `make train`."""
         is_script = "." in self.script or "/" in self.script
         return self.label if is_script else f"{self.program.rpartition('/')[2]} {self.script}".strip()
 
@@ -61,7 +61,7 @@ def _short_id(*parts: str) -> str:
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked of the scheduler."""
+    """The resources and scheduling options that the user asked for."""
 
     gpus: int = 1
     on: tuple[str, ...] = ()  # UUIDs of the cards to choose from; empty for any
@@ -84,13 +84,13 @@ class Request:
     max_running: Annotated[int, Between(1, 1_000_000)] | None = None  # of its group
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
-    rank_s: Seconds | None = None  # it ranks as a job of this length would: a step of a pipeline
+    rank_s: Seconds | None = None  # for a pipeline's step: it ranks like a job of this length
     node: str | None = None  # in a cluster
-    move_after_s: Seconds | None = None  # once its node has been out of reach this long, it may run again elsewhere
+    move_after_s: Seconds | None = None  # it may run elsewhere once its node has been unreachable this long
 
     @property
     def on_a_node(self) -> Request:
-        """Without what only the cluster can see to."""
+        """The request without the options that only the cluster handles."""
         return replace(self, node=None, move_after_s=None, max_running=None, fronted_at=0.0)
 
     @property
@@ -100,11 +100,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Step:
-    """What a pipeline's job has of its step, above all what draws it to one node."""
+    """The facts about a job that is a pipeline's step, mainly those that decide its node."""
 
     inputs_s: dict[str, float]  # by the id of the group that made it: the time to read it from another node
     home: str | None = None
-    pull_s: float = 0.0  # what counts against any other node
+    pull_s: float = 0.0  # the penalty for any node but `home`
     recipe: int = 0  # a digest of the step's needs and options
 
 
@@ -122,13 +122,13 @@ class Job:
     retries_used: int = 0
     step: Step | None = None
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
-    public_name: str | None = None  # for other users, where its name was made from its arguments
+    public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
 
 
 @dataclass(frozen=True)
 class Owner:
-    """As the kernel reported them when the job was submitted."""
+    """The ids of the job's user, as the kernel reported them when the job was submitted."""
 
     uid: int
     gid: int
@@ -137,7 +137,7 @@ class Owner:
 
 @dataclass(frozen=True)
 class Command:
-    """What to run. Bytes that are not UTF-8 are held as lone surrogates."""
+    """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
     argv: tuple[str, ...]
     directory: str
@@ -149,9 +149,9 @@ class Command:
     script: str
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path
     progress_pattern: str | None = None
-    parameters: dict[str, str] = field(default_factory=dict)  # its place in a sweep
+    parameters: dict[str, str] = field(default_factory=dict)  # its parameter values in a sweep
     notify: str | None = None
-    owner: Owner | None = None  # None: it runs as the agent does
+    owner: Owner | None = None  # None: it runs as the agent's user
 
     @property
     def parameter_variables(self) -> dict[str, str]:
@@ -186,17 +186,17 @@ class Outcome:
     signal: str | None = None
     detail: str = ""
     leftovers: int = 0  # processes that outlived the job's main one and were ended
-    out_of_memory: bool = False  # of the GPU's, as the end of its log says
-    oom_killed: bool = False  # the kernel's OOM killer struck as it ended
+    out_of_memory: bool = False  # the end of its log says that it ran out of GPU memory
+    oom_killed: bool = False  # the kernel's OOM killer killed a process around the time that it ended
     device_error: bool = False  # the end of its log says that CUDA could not use the card
-    suspended_s: float = 0.0  # the machine was
-    cpus: float | None = None  # busy, on average
+    suspended_s: float = 0.0  # how long the machine was suspended
+    cpus: float | None = None  # the mean number of busy CPUs
     ram_mib: int | None = None  # at its peak
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a job's output says."""
+    """The progress that a job has printed."""
 
     done: float
     total: float | None = None

@@ -1,4 +1,4 @@
-"""Dataclasses to and from the dicts and lists of TOML and JSON. The annotations are the schema."""
+"""Converts dataclasses to and from the dicts and lists of TOML and JSON. The annotations are the schema."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ Count = Annotated[int, Between(0, 2**31)]
 
 
 def to_plain(value: Any) -> Any:
-    """Fields that are None are left out, since TOML cannot hold them."""
+    """Convert a value to dicts and lists. Fields that are None are left out, since TOML cannot hold them."""
     if isinstance(value, (str, int, float)) or value is None:
         return value
     if isinstance(value, (tuple, list)):
@@ -54,12 +54,12 @@ def from_plain(cls: type[T], data: object, key: str = "") -> T:
 
 
 def keyword_arguments(function: Callable[..., object], data: object) -> dict[str, Any]:
-    """The same check, for a function's parameters after its first."""
+    """Validate `data` as the keyword arguments of `function` after its first parameter, and return them."""
     return typing.cast(dict[str, Any], _keywords_reader(function, 1)(data, ""))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence to follow a complaint about `word`."""
+    """Return a hint for an error about `word`: the closest choice, and all the allowed ones."""
     names = sorted(choices)
     nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
     allowed = f"Allowed: {', '.join(names)}."
@@ -99,25 +99,25 @@ def _scalar_reader(kind: type, bounds: Between) -> _Reader:
     def read(data: Any, key: str) -> Any:
         if type(data) in accepted and (not numeric or (bounds.low <= data <= bounds.high and abs(data) < 1e19)):
             return kind(data)
-        raise SchemaError(key, f"must be {wanted}, not {_shown(data)}.")
+        raise SchemaError(key, f"must be {wanted}, not {_short_repr(data)}.")
 
     return read
 
 
 def _read_choice(choices: tuple[str, ...], data: Any, key: str) -> Any:
     if data not in choices:
-        raise SchemaError(key, f"cannot be {_shown(data)}. {suggest(str(data), choices)}")
+        raise SchemaError(key, f"cannot be {_short_repr(data)}. {suggest(str(data), choices)}")
     return data
 
 
 def _read_list(read_item: _Reader, data: Any, key: str) -> tuple[Any, ...]:
     if not isinstance(data, list):
-        raise SchemaError(key, f"must be a list in [brackets], not {_shown(data)}.")
+        raise SchemaError(key, f"must be a list in [brackets], not {_short_repr(data)}.")
     return tuple(read_item(item, f"{key}[{position}]") for position, item in enumerate(data))
 
 
 def _read_table(read_item: _Reader, data: Any, key: str) -> dict[str, Any]:
-    return {name: read_item(item, _below(key, name)) for name, item in _table(data, key).items()}
+    return {name: read_item(item, _child_key(key, name)) for name, item in _table(data, key).items()}
 
 
 @functools.cache
@@ -131,17 +131,18 @@ def _keywords_reader(function: Any, skipped: int) -> _Reader:
         values = {}
         for name, item in _table(data, key).items():
             if name not in readers:
-                raise SchemaError(_below(key, name), f"unknown key. {_home_of(name, hints) or suggest(name, readers)}")
-            values[name] = readers[name](item, _below(key, name))
+                advice = _misplaced_key_hint(name, hints) or suggest(name, readers)
+                raise SchemaError(_child_key(key, name), f"unknown key. {advice}")
+            values[name] = readers[name](item, _child_key(key, name))
         for name in required:
             if name not in values:
-                raise SchemaError(_below(key, name), f"is missing. Required: {', '.join(required)}.")
+                raise SchemaError(_child_key(key, name), f"is missing. Required: {', '.join(required)}.")
         return values
 
     return read
 
 
-def _home_of(name: str, hints: dict[str, Any]) -> str | None:
+def _misplaced_key_hint(name: str, hints: dict[str, Any]) -> str | None:
     for table, hint in hints.items():
         if dataclasses.is_dataclass(hint) and name in {field.name for field in dataclasses.fields(hint)}:
             return f"It belongs under [{table}]."
@@ -150,14 +151,14 @@ def _home_of(name: str, hints: dict[str, Any]) -> str | None:
 
 def _table(data: Any, key: str) -> dict[str, Any]:
     if not isinstance(data, dict):
-        raise SchemaError(key, f"must be a table of keys, not {_shown(data)}.")
+        raise SchemaError(key, f"must be a table of keys, not {_short_repr(data)}.")
     return data
 
 
-def _below(key: str, name: str) -> str:
+def _child_key(key: str, name: str) -> str:
     return f"{key}.{name}" if key else name
 
 
-def _shown(data: object) -> str:
+def _short_repr(data: object) -> str:
     text = str(data).lower() if isinstance(data, bool) else repr(data)
     return text if len(text) <= 60 else text[:57] + "..."

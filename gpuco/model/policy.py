@@ -13,13 +13,13 @@ Degrees = Annotated[float, Between(0, 60)]
 @dataclass(frozen=True)
 class OrderRules:
     rank_by: Literal["run_time", "age", "queue_length"] = "run_time"
-    ageing: Annotated[float, Between(0, 1000)] = 0.1  # seconds of run time that a second of waiting makes up for
+    ageing: Annotated[float, Between(0, 1000)] = 0.1  # seconds taken off the ranked run time per second waited
     interleave: bool = True
     try_unknown_early: bool = True
     separate_memory_jobs: bool = True
-    reserve: bool = False  # cards for the job that ranks first, before it is overdue
+    reserve: bool = False  # reserve cards for the job that ranks first, even before it is overdue
     firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess
-    protect_priority: bool = True  # keep from lower priorities what a waiting job needs
+    protect_priority: bool = True  # reserve what a waiting job needs against jobs of lower priority
     preempt: bool = True
     look_ahead_steps: Annotated[int, Between(0, 100_000)] = 0  # ignored; older policy files set it
     one_at_a_time: bool = False
@@ -47,14 +47,14 @@ class ShareRules:
 class CooldownRules:
     mode: Literal["none", "budget", "when_it_pays", "same_temperature", "fixed"] = "budget"
     max_s: Seconds = 120.0
-    busy_share: Share = 0.05  # budget: of the busy spell before it
+    busy_share: Share = 0.05  # budget: the longest cooldown, as a share of the busy period before it
     recover_by_c: Degrees = 12.0  # a card has recovered this far below its throttle point
-    start_c: Celsius | None = None  # same_temperature; by default, the card's resting temperature plus:
+    start_c: Celsius | None = None  # same_temperature; by default, the resting temperature + above_resting_c
     above_resting_c: Degrees = 5.0
     rest_s: Seconds = 120.0  # fixed
     rest_after: Literal["compute", "any"] = "compute"  # fixed
-    ceiling_c: Annotated[float, Between(30, 110)] | None = None  # held while jobs run
-    use_power_limit: bool = True  # for that, where permitted; otherwise pauses
+    ceiling_c: Annotated[float, Between(30, 110)] | None = None  # the temperature to stay under while jobs run
+    use_power_limit: bool = True  # hold the ceiling by the power limit where permitted, and otherwise by pauses
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What is known of kinds of job, of card models, and of the cards in this node."""
+"""Profiles of kinds of job, of card models, and of the cards in this node."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Positive = Annotated[float, Between(1e-6)]
 
 @dataclass(frozen=True)
 class Verdict:
-    """A class, and the grounds for it."""
+    """A job's class, and the evidence for it."""
 
     job_class: JobClass = "unknown"
     confidence: Share = 0.0
@@ -26,7 +26,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Usage:
-    """What an attempt was seen to use. Watts and memory are for one card, energy for all."""
+    """The measured usage of an attempt. Watts and memory are for one card, and energy is for all its cards."""
 
     verdict: Verdict = Verdict()
     power_w: float | None = None
@@ -41,7 +41,7 @@ class Usage:
 class Run:
     """One past run of a kind of job. Run time and peak memory are kept only if it completed.
 
-    The run time is less what sharing, throttling and pauses cost it.
+    The run time excludes the time lost to sharing, throttling and pauses.
     """
 
     job_class: JobClass = "unknown"
@@ -55,7 +55,7 @@ class Run:
     memory_utilization: Share | None = None
     setup_s: Seconds | None = None
     pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for
-    most_pressure: Annotated[float, Between(0)] | None = None  # its own, by how busy it stayed beside them
+    most_pressure: Annotated[float, Between(0)] | None = None  # an upper bound on its own pressure
     cpus: Annotated[float, Between(0)] | None = None
     ram_mib: Count | None = None
     out_of_memory: bool = False
@@ -85,7 +85,7 @@ class JobProfiles:
 
 @dataclass(frozen=True)
 class ThermalModel:
-    """Temperature is the room's plus two rises that follow power: the die's, fast, and the heat sink's, slow."""
+    """A card's temperature: ambient, plus two rises that follow power (the die's is fast, the heat sink's slow)."""
 
     ambient_c: Celsius
     die_c_per_w: Annotated[float, Between(0, 10)]
@@ -104,7 +104,7 @@ class GpuProfile:
     matches: tuple[str, ...] = ()  # words in NVML's name for the card
     uuid: str | None = None  # these two narrow it to one physical card
     index: Count | None = None
-    calibrated: bool = False  # its thermal model is this node's card's, and not some other card's of the model
+    calibrated: bool = False  # its thermal model was fitted on this node's card, not on another of the model
     memory_mib: Count | None = None
     throttle_c: Celsius | None = None
     hard_limit_c: Celsius | None = None
@@ -117,11 +117,11 @@ class GpuProfile:
 def match_gpu_profile(
     profiles: Iterable[GpuProfile], gpu_name: str, uuid: str | None = None, index: int | None = None
 ) -> GpuProfile | None:
-    """This very card's, or else the one with the longest match. "A10" does not match "A100"."""
+    """Return the profile of this exact card, or else the longest match of its name. "A10" does not match "A100"."""
 
     def matched_length(profile: GpuProfile) -> int:
         if profile.uuid and uuid:
-            return 1000 * (profile.uuid == uuid)
+            return 1000 if profile.uuid == uuid else 0
         if profile.index not in (None, index):
             return 0
         patterns = (rf"(?<!\w){re.escape(words)}(?!\w| Ti| SUPER| Ada| Laptop)" for words in profile.matches)
@@ -133,7 +133,7 @@ def match_gpu_profile(
 
 @dataclass(frozen=True)
 class WorkloadProfile:
-    """A reference workload: what the mock and the simulator run."""
+    """A reference workload, which the mock and the simulator run."""
 
     description: str
     job_class: KnownClass
@@ -152,7 +152,7 @@ class WorkloadProfile:
 
 @dataclass(frozen=True)
 class GpuBaseline:
-    """What one physical card has shown so far."""
+    """The normal readings of one physical card, as learned so far."""
 
     idle_w: float | None = None
     resting_c: float | None = None
