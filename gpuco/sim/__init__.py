@@ -1,1 +1,1 @@
-"""A simulated node. The core never sees its truth, only what a card would report."""
+"""A simulated node. The core sees only what a card would report, never the simulation's true state."""

@@ -1,4 +1,4 @@
-"""The queues that gpuco is compared with. Each is the same core, with a plainer policy or with more told to it."""
+"""The baselines that gpuco is compared with. Each is the same core, with a simpler policy or more information."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ BASELINES = {
     "round-robin": "each job is bound to the next card in turn when it arrives",
     "max-weight": "the kind with the longest queue gets the fastest free card",
     "fixed-rests": "fifo, with the study's 120 s rest after each compute-intensive job",
-    "true-shortest": "shortest first, one job a card, told each job's true length",
+    "true-shortest": "shortest first, one job per card, knowing each job's true length",
 }
 
 
@@ -23,25 +23,24 @@ def baseline(name: str, fifo: Policy, scenario: Scenario) -> tuple[Policy, Scena
     match name:
         case "round-robin":
             turns = itertools.cycle([card.uuid or f"GPU-{index}" for index, card in enumerate(scenario.cards)])
-            return fifo, _told(
+            return fifo, _with_requests(
                 scenario,
-                lambda truth: replace(truth.job.request, on=tuple(itertools.islice(turns, truth.job.request.gpus))),
+                lambda each: replace(each.job.request, on=tuple(itertools.islice(turns, each.job.request.gpus))),
             )
         case "max-weight":
-            return replace(
-                fifo, order=replace(order, rank_by="queue_length", ageing=0), place=replace(fifo.place, by_speed=True)
-            ), scenario
+            order = replace(order, rank_by="queue_length", ageing=0)
+            return replace(fifo, order=order, place=replace(fifo.place, by_speed=True)), scenario
         case "fixed-rests":
             return replace(fifo, cooldown=CooldownRules("fixed")), scenario
     shortest = replace(
         fifo, order=replace(order, rank_by="run_time", ageing=0, max_overtakes=2**31, max_multi_gpu_overtakes=2**31)
     )
-    return shortest, _told(scenario, lambda truth: replace(truth.job.request, estimate_s=max(truth.run_s, 0.01)))
+    return shortest, _with_requests(scenario, lambda each: replace(each.job.request, estimate_s=max(each.run_s, 0.01)))
 
 
-def _told(scenario: Scenario, request_of: Callable[[SimJob], Request]) -> Scenario:
+def _with_requests(scenario: Scenario, request_of: Callable[[SimJob], Request]) -> Scenario:
     return replace(
         scenario,
         has_users=False,
-        jobs=tuple(replace(truth, job=replace(truth.job, request=request_of(truth))) for truth in scenario.jobs),
+        jobs=tuple(replace(each, job=replace(each.job, request=request_of(each))) for each in scenario.jobs),
     )

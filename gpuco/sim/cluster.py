@@ -1,4 +1,4 @@
-"""The simulated node at work: its processes, and what NVML would show of them."""
+"""The processes on a simulated node, and the samples that NVML would give for them."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from gpuco.schedule import events
 from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
 from gpuco.sim.scenario import Scenario, SimJob
 
-LATE_FROM = 2 / 3  # of its work
+LATE_FROM = 2 / 3  # the share of its work after which a job takes its late memory
 INSTANT_S = 1e-6
 
 
 @dataclass
 class Process:
-    truth: SimJob
+    sim_job: SimJob
     load: Load
     done_s: float = 0.0
     epoch: int = 0
 
     @property
     def next_change_s(self) -> float:
-        """Until its set-up or its work ends."""
-        goal_s = self.truth.run_s if self.load.working else self.truth.workload.setup_s
+        """The time until its set-up or its work ends."""
+        goal_s = self.sim_job.run_s if self.load.working else self.sim_job.workload.setup_s
         return max(0.0, goal_s - self.done_s) / self.load.speed if self.load.speed else math.inf
 
 
@@ -52,25 +52,25 @@ class Cluster:
         self._granted_mib: dict[int, int] = {}
         self._by_card: list[list[Load]] = [[] for _ in self.gpus]
 
-    def start(self, truth: SimJob, uuids: Iterable[str], done_s: float) -> None:
-        cards = tuple(self.index_of[uuid] for uuid in uuids)
-        load = Load(truth.job.id, truth.workload, cards, truth.workload.vram_mib, working=not truth.workload.setup_s)
-        self.processes[truth.job.id] = Process(truth, load, done_s)
+    def start(self, sim_job: SimJob, uuids: Iterable[str], done_s: float) -> None:
+        cards, workload = tuple(self.index_of[uuid] for uuid in uuids), sim_job.workload
+        load = Load(sim_job.job.id, workload, cards, workload.vram_mib, working=not workload.setup_s)
+        self.processes[sim_job.job.id] = Process(sim_job, load, done_s)
 
     def pace(self) -> float:
-        """The time until some process changes."""
+        """Update the speeds, and return the time until the next process changes state."""
         self._by_card = self.physics.pace([process.load for process in self.processes.values()])
         return min((process.next_change_s for process in self.processes.values()), default=math.inf)
 
     def advance(self, seconds: float, now: float, step_s: float) -> Iterator[events.Event]:
-        """`now` is the time afterwards."""
+        """Advance by `seconds` to the time `now`, and yield the events that happen."""
         self.busy_s += seconds * sum(map(bool, self._by_card))
         for job_id, process in list(self.processes.items()):
             process.done_s += seconds * process.load.speed
-            yield from self._follow(job_id, process, now)
+            yield from self._progress_events(job_id, process, now)
         loads = [process.load for process in self.processes.values()]
         if self._has_physics:
-            for load in self.physics.without_memory(loads, self._granted_mib):
+            for load in self.physics.out_of_memory_loads(loads, self._granted_mib):
                 del self.processes[load.pid]
                 yield events.Exited(load.pid, Outcome("exited", now, 1, out_of_memory=True))
             self.physics.step(seconds, loads, step_s)
@@ -100,15 +100,15 @@ class Cluster:
             ),
         )
 
-    def _follow(self, job_id: int, process: Process, now: float) -> Iterator[events.Event]:
-        truth, load = process.truth, process.load
-        if process.done_s >= truth.run_s - INSTANT_S:
+    def _progress_events(self, job_id: int, process: Process, now: float) -> Iterator[events.Event]:
+        sim_job, load = process.sim_job, process.load
+        if process.done_s >= sim_job.run_s - INSTANT_S:
             del self.processes[job_id]
             yield events.Exited(job_id, Outcome("exited", now, 0))
             return
-        load.working = process.done_s >= truth.workload.setup_s - INSTANT_S
-        share = (process.done_s - truth.workload.setup_s) / max(truth.workload.work_s, INSTANT_S)
-        load.vram_mib = truth.workload.vram_mib + truth.late_vram_mib * (share >= LATE_FROM)
-        if int(share * truth.epochs) > process.epoch:
-            process.epoch = int(share * truth.epochs)
-            yield events.Progressed(job_id, Progress(process.epoch, truth.epochs))
+        load.working = process.done_s >= sim_job.workload.setup_s - INSTANT_S
+        share = (process.done_s - sim_job.workload.setup_s) / max(sim_job.workload.work_s, INSTANT_S)
+        load.vram_mib = sim_job.workload.vram_mib + (sim_job.late_vram_mib if share >= LATE_FROM else 0)
+        if int(share * sim_job.epochs) > process.epoch:
+            process.epoch = int(share * sim_job.epochs)
+            yield events.Progressed(job_id, Progress(process.epoch, sim_job.epochs))

@@ -18,10 +18,10 @@ from gpuco.schedule.core import Core
 from gpuco.sim.cluster import Cluster
 from gpuco.sim.scenario import Scenario, SimJob
 
-SAMPLES_A_JOB, LONGEST_STEP_S = 200, 30.0
-SETTLED_S = 600.0  # an idle node changes no more after this
+SAMPLES_PER_JOB, MAX_STEP_S = 200, 30.0
+SETTLED_S = 600.0  # an idle node stops changing after this long
 NEVER_STALE_S = 1e12
-SHORTEST_COUNTED_RUN_S = 600.0  # or the slowdown of the shortest jobs would drown out the rest
+SHORTEST_COUNTED_RUN_S = 600.0  # or the shortest jobs would dominate the mean slowdown
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Driver:
         self._has_physics = scenario.has_physics
         # Long jobs are sampled less often, so that a week does not take 600,000 steps.
         self._step_s = step_s or min(
-            LONGEST_STEP_S, max(1.0, statistics.fmean(job.run_s for job in scenario.jobs) // SAMPLES_A_JOB)
+            MAX_STEP_S, max(1.0, statistics.fmean(job.run_s for job in scenario.jobs) // SAMPLES_PER_JOB)
         )
         if policy.cooldown.ceiling_c:
             self._step_s = min(self._step_s, 2.0)
@@ -70,7 +70,7 @@ class Driver:
         self._cluster = Cluster(scenario)
         self._now = self._idle_s = 0.0
         self._wake_at = math.inf
-        self._truths: dict[int, SimJob] = {}
+        self._sim_jobs: dict[int, SimJob] = {}
         self.started_at: dict[int, float] = {}
         self.ended_at: dict[int, float] = {}
         self._checkpointed_s: dict[int, float] = {}
@@ -88,7 +88,7 @@ class Driver:
             )
         )
         self.pass_time(arrivals[0].job.submitted_at - began_at)  # the measures begin with the first job
-        self._truths = {truth.job.id: truth for truth in arrivals}
+        self._sim_jobs = {sim_job.job.id: sim_job for sim_job in arrivals}
         self.started_at, self.ended_at, self._out_of_memory, self._peak_c, self._cluster.busy_s = {}, {}, 0, 0.0, 0.0
         for card in cards:
             card.throttled_s = card.energy_j = 0.0
@@ -103,12 +103,12 @@ class Driver:
             self._step(arrivals[0].job.submitted_at if arrivals else math.inf)
         return self._measures()
 
-    def submit(self, truth: SimJob) -> None:
-        self._truths[truth.job.id] = truth
-        self._feed([events.Submitted((truth.job,))])
+    def submit(self, sim_job: SimJob) -> None:
+        self._sim_jobs[sim_job.job.id] = sim_job
+        self._feed([events.Submitted((sim_job.job,))])
 
     def next_change_at(self) -> float:
-        """Or its next sample, while it has work."""
+        """Return the time of the node's next change, or of its next sample if that is earlier."""
         return min(self._wake_at, self._now + max(1e-6, min(self._cluster.pace(), self._step_s)))
 
     def pass_time(self, seconds: float) -> None:
@@ -133,9 +133,9 @@ class Driver:
         seconds, self._now = max(0.0, next_at - self._now), max(next_at, self._now)
         self._idle_s = 0.0 if cluster.processes else self._idle_s + seconds
         before = {job_id: process.load.cards for job_id, process in cluster.processes.items()}
-        news = list(cluster.advance(seconds, self._now, self._step_s if is_sampled else max(seconds, 1.0)))
+        new_events = list(cluster.advance(seconds, self._now, self._step_s if is_sampled else max(seconds, 1.0)))
         vacated = {index for job_id, cards in before.items() if job_id not in cluster.processes for index in cards}
-        self._feed([*news, self._sampled(range(len(cluster.gpus)) if self._has_physics else sorted(vacated))])
+        self._feed([*new_events, self._sampled(range(len(cluster.gpus)) if self._has_physics else sorted(vacated))])
 
     def _sampled(self, indices: Sequence[int]) -> events.Sampled:
         samples = tuple(self._cluster.sample(index, self._now) for index in indices)
@@ -154,14 +154,14 @@ class Driver:
         cluster = self._cluster
         match action:
             case actions.Start(job, gpus):
-                cluster.start(self._truths[job.id], gpus, self._checkpointed_s.pop(job.id, 0.0))
+                cluster.start(self._sim_jobs[job.id], gpus, self._checkpointed_s.pop(job.id, 0.0))
                 self.started_at[job.id] = self._now
                 return [events.Launched(job.id, job.fingerprint)]
             case actions.Pause(job_id) | actions.Resume(job_id) if job_id in cluster.processes:
                 cluster.processes[job_id].load.stopped = isinstance(action, actions.Pause)
             case actions.Checkpoint(job_id):
                 process = cluster.processes.pop(job_id)
-                self._checkpointed_s[job_id] = max(0.0, process.done_s - process.truth.workload.setup_s)
+                self._checkpointed_s[job_id] = max(0.0, process.done_s - process.sim_job.workload.setup_s)
                 return [events.Exited(job_id, Outcome("preempted", self._now, 0)), self._sampled(process.load.cards)]
             case actions.SetPowerLimit(uuid, limit_w):
                 card = cluster.physics.cards[cluster.index_of[uuid]]
@@ -174,7 +174,7 @@ class Driver:
         return []
 
     def _fit_tree(self) -> list[events.Event]:
-        """As often as the agent's worker would."""
+        """Refit the run-time tree as often as the agent's worker would."""
         node = self.core.node
         histories = node.knowledge.histories
         if node.policy.order.rank_by != "run_time" or len(histories) < self._tree_due_at_kinds:
@@ -185,10 +185,10 @@ class Driver:
 
     def _measures(self) -> Measures:
         cards = self._cluster.physics.cards
-        submitted_at = {job_id: truth.job.submitted_at for job_id, truth in self._truths.items()}
+        submitted_at = {job_id: sim_job.job.submitted_at for job_id, sim_job in self._sim_jobs.items()}
         completions_s = sorted(at - submitted_at[job_id] for job_id, at in self.ended_at.items()) or [0.0]
         slowdowns = [
-            max(1.0, (at - submitted_at[job_id]) / max(SHORTEST_COUNTED_RUN_S, self._truths[job_id].run_s))
+            max(1.0, (at - submitted_at[job_id]) / max(SHORTEST_COUNTED_RUN_S, self._sim_jobs[job_id].run_s))
             for job_id, at in self.ended_at.items()
         ]
         makespan_s = max(self.ended_at.values(), default=self._now) - min(submitted_at.values())
@@ -203,5 +203,5 @@ class Driver:
             energy_wh=sum(card.energy_j for card in cards) / 3600 if self._has_physics else None,
             peak_c=self._peak_c if self._has_physics else None,
             out_of_memory=self._out_of_memory,
-            unfinished=len(self._truths) - len(self.ended_at),
+            unfinished=len(self._sim_jobs) - len(self.ended_at),
         )

@@ -1,4 +1,4 @@
-"""Several simulated nodes, each with the real core, under the cluster's placer or a plainer rule."""
+"""Simulates several nodes, each with the real core, under the cluster's placer or a simpler rule."""
 
 from __future__ import annotations
 
@@ -26,43 +26,43 @@ from gpuco.sim.scenario import CardSpec, Scenario, SimJob
 STRATEGIES = ("gpuco", "round-robin", "least-loaded")
 STUDY_WORKLOADS = ("bert", "pagerank", "resnet50", "sgemm")
 STEP_S = 3.0
-LESSONS = 12  # jobs, run apart, that every node has learned from
+WARM_UP_JOBS = 12  # run one by one beforehand, so that every node has learned from them
 
 
 def steady_load(
     cards: Sequence[CardSpec], nodes: int, profiles: Mapping[str, WorkloadProfile], load: float, count: int, seed: int
 ) -> Scenario:
-    """Poisson arrivals of the workloads in equal shares. `load` is the share of the cards that they need."""
+    """Build Poisson arrivals of the workloads in equal shares. `load` is the share of the cards that they need."""
     mean_s = statistics.fmean(profile.setup_s + profile.work_s for profile in profiles.values())
     times_s = workloads.poisson_times(3600 * load * nodes * len(cards) / mean_s, seed)
     scenario = workloads.from_arrivals(cards, profiles, times_s, count, seed)
-    lessons = [
-        replace(truth, job=replace(truth.job, id=count + number, submitted_at=3 * mean_s * number))
-        for number, (name, profile) in zip(range(1, LESSONS + 1), itertools.cycle(profiles.items()))
-        for truth in workloads.from_arrivals(cards, {name: profile}, iter([0.0]), 1, -number).jobs
+    warm_up = [
+        replace(sim_job, job=replace(sim_job.job, id=count + number, submitted_at=3 * mean_s * number))
+        for number, (name, profile) in zip(range(1, WARM_UP_JOBS + 1), itertools.cycle(profiles.items()))
+        for sim_job in workloads.from_arrivals(cards, {name: profile}, iter([0.0]), 1, -number).jobs
     ]
-    return replace(scenario, warm_up=tuple(lessons))
+    return replace(scenario, warm_up=tuple(warm_up))
 
 
 class Fleet:
     def __init__(self, scenario: Scenario, nodes: int, policy: Policy, config: Config) -> None:
-        """`scenario` gives one node's cards, and all the jobs."""
-        teacher = Driver(scenario, policy, config, step_s=STEP_S)
-        teacher.play(scenario.warm_up)
-        self._scenario, knowledge = scenario, teacher.node.knowledge
+        """Set up the nodes. `scenario` gives one node's cards, and the jobs of all the nodes."""
+        warm_up_driver = Driver(scenario, policy, config, step_s=STEP_S)
+        warm_up_driver.play(scenario.warm_up)
+        self._scenario, knowledge = scenario, warm_up_driver.node.knowledge
         self._drivers = {
             str(number): Driver(scenario, policy, config, _sharing_profiles(knowledge), STEP_S)
             for number in range(nodes)
         }
         self._hub = Core(policy, config, _sharing_profiles(knowledge))
-        self._truths = {truth.job.id: truth for truth in scenario.jobs}
+        self._sim_jobs = {sim_job.job.id: sim_job for sim_job in scenario.jobs}
         self._placer, self._turns = Placer(), itertools.cycle(self._drivers)
         self._bids: dict[str, dict[object, Bid]] = {name: {} for name in self._drivers}
 
     def mean_completion_s(self, strategy: str) -> float:
         arrivals, now = deque(self._scenario.jobs), 0.0
         due = [(0.0, name) for name in self._drivers]
-        while sum(len(driver.ended_at) for driver in self._drivers.values()) < len(self._truths):
+        while sum(len(driver.ended_at) for driver in self._drivers.values()) < len(self._sim_jobs):
             if arrivals and arrivals[0].job.submitted_at <= due[0][0]:
                 now = arrivals[0].job.submitted_at
                 self._arrive(arrivals.popleft(), strategy)
@@ -73,17 +73,17 @@ class Fleet:
             while self._hub.node.backlog.jobs and self._place_one(now):
                 pass
         ends = (item for driver in self._drivers.values() for item in driver.ended_at.items())
-        return statistics.fmean(at - self._truths[job_id].job.submitted_at for job_id, at in ends)
+        return statistics.fmean(at - self._sim_jobs[job_id].job.submitted_at for job_id, at in ends)
 
-    def _arrive(self, truth: SimJob, strategy: str) -> None:
+    def _arrive(self, sim_job: SimJob, strategy: str) -> None:
         def load(name: str) -> int:
             return len(self._drivers[name].node.running) + len(self._drivers[name].node.backlog.jobs)
 
         if strategy == "gpuco":
-            self._hub.node.backlog.add(truth.job)
+            self._hub.node.backlog.add(sim_job.job)
         else:
             name = next(self._turns) if strategy == "round-robin" else min(self._drivers, key=load)
-            self._bind(truth, name, truth.job.submitted_at)
+            self._bind(sim_job, name, sim_job.job.submitted_at)
 
     def _place_one(self, now: float) -> bool:
         self._hub.apply(now)
@@ -93,7 +93,7 @@ class Fleet:
             price = self._placer.choose(job.id, self._placer.prices(job.request.gpus, bids, {}, {}), bids, now)
             if price and price.starts_now:
                 self._hub.node.backlog.remove(job)
-                self._bind(self._truths[job.id], price.node, now)
+                self._bind(self._sim_jobs[job.id], price.node, now)
                 return True
         return False
 
@@ -102,9 +102,9 @@ class Fleet:
             self._bids[name][key] = bid(self._drivers[name].core, job)
         return self._bids[name][key]
 
-    def _bind(self, truth: SimJob, name: str, now: float) -> None:
+    def _bind(self, sim_job: SimJob, name: str, now: float) -> None:
         self._catch_up(name, now)
-        self._drivers[name].submit(truth)
+        self._drivers[name].submit(sim_job)
 
     def _catch_up(self, name: str, now: float) -> None:
         self._drivers[name].run_until(now)
@@ -112,7 +112,7 @@ class Fleet:
 
 
 def _sharing_profiles(knowledge: Knowledge) -> Knowledge:
-    """As in a real cluster, runs are known to all the nodes, and each node learns its own slowdowns."""
+    """Copy the knowledge for one node. As in a real cluster, runs are shared, but each node learns its slowdowns."""
     shared = copy.copy(knowledge)
     shared.users = copy.deepcopy(knowledge.users)
     shared.slowdowns = copy.deepcopy(knowledge.slowdowns)
@@ -120,8 +120,8 @@ def _sharing_profiles(knowledge: Knowledge) -> Knowledge:
 
 
 def alone_s(scenario: Scenario) -> float:
-    """The mean completion with no wait, no neighbour and no heat."""
-    return statistics.fmean(truth.run_s for truth in scenario.jobs)
+    """Return the mean completion time without any waiting, contention or throttling."""
+    return statistics.fmean(sim_job.run_s for sim_job in scenario.jobs)
 
 
 def share_removed(ours_s: float, theirs_s: float, ideal_s: float) -> float:

@@ -1,4 +1,4 @@
-"""Cards that heat and throttle, and jobs that slow each other down."""
+"""The physics of the simulation: cards heat and throttle, and jobs slow each other."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Load:
 
     @property
     def pressure(self) -> float:
-        """Two jobs on different cards lengthen each other by the product of their pressures."""
+        """Its pressure. Two jobs on different cards lengthen each other by the product of their pressures."""
         return 0.0 if self.stopped else math.sqrt(self.workload.slowdown_beside_twin - 1)
 
 
@@ -57,7 +57,7 @@ class SimCard:
         self.loaded_clock_mhz = profile.loaded_clock_mhz or 1700.0
         self.rated_w = self.power_limit_w = profile.power_limit_w or 250.0
         self.least_limit_w = 0.4 * self.rated_w
-        self.model = profile.thermal or _adequate_cooler(self.rated_w, self.throttle_c)
+        self.model = profile.thermal or _default_thermal_model(self.rated_w, self.throttle_c)
         self.power_w = profile.idle_w
         self.clock = IDLE_CLOCK  # as a share of the loaded clock
         self.reasons = gpu.IDLE
@@ -71,7 +71,7 @@ class SimCard:
         return self.model.ambient_c + self._die_c + self._sink_c
 
     def step(self, seconds: float, power_share: float | None, neighbours_w: float) -> None:
-        """`power_share` is None while no process holds the card."""
+        """Advance the card's temperature and clock. `power_share` is None while no process holds the card."""
         model, idle_w = self.model, self.profile.idle_w
         die_gain, sink_gain = (-math.expm1(-seconds / tau_s) for tau_s in (model.die_tau_s, model.sink_tau_s))
         sink_c_per_w = model.sink_c_per_w / self.airflow
@@ -86,7 +86,8 @@ class SimCard:
         self._die_c += die_gain * model.die_c_per_w * self.power_w
         self._sink_c += sink_gain * sink_c_per_w * self.power_w
         self.energy_j += self.power_w * seconds
-        self.throttled_s += seconds * (self.reasons == gpu.SOFTWARE_THERMAL)
+        if self.reasons == gpu.SOFTWARE_THERMAL:
+            self.throttled_s += seconds
 
     def _govern(self, dynamic_w: float, c_per_w: float) -> None:
         def clock_for(power_w: float) -> float:
@@ -118,7 +119,7 @@ class SimNode:
                 card.step(seconds / steps, sum(shares) if shares else None, neighbours_w)
 
     def pace(self, loads: Sequence[Load]) -> list[list[Load]]:
-        """Sets each load's speed and utilisation. Returns the loads of each card."""
+        """Set each load's speed and utilisation, and return the loads of each card."""
         by_card: list[list[Load]] = [[] for _ in self.cards]
         for load in loads:
             for index in load.cards:
@@ -137,8 +138,8 @@ class SimNode:
                 load.speed *= min(c.speed * (1.0 if c.reasons == gpu.IDLE else c.clock) ** sensitivity for c in cards)
         return by_card
 
-    def without_memory(self, loads: Sequence[Load], granted_mib: dict[int, int]) -> list[Load]:
-        """The loads that ask for more than their cards have left. `granted_mib`, by pid, is kept up to date."""
+    def out_of_memory_loads(self, loads: Sequence[Load], granted_mib: dict[int, int]) -> list[Load]:
+        """Return the loads that ask for more memory than their cards have left. Update `granted_mib` (by pid)."""
         refused = []
         for pid in granted_mib.keys() - {load.pid for load in loads}:
             del granted_mib[pid]
@@ -154,12 +155,12 @@ class SimNode:
 
 
 def _time_slicing(loads: Sequence[Load]) -> float:
-    """How many times longer work takes on their card than it would alone."""
+    """Return how many times longer work takes on the card with these loads than alone."""
     demands = [load.workload.utilization for load in loads if load.computing]
     return max(1.0, sum(demands)) * (1 + TIME_SLICE_COST * (len(demands) - 1))
 
 
-def _adequate_cooler(power_limit_w: float, throttle_c: float) -> ThermalModel:
-    """For a profile without a measured one: the card just reaches its throttle point at its power limit."""
+def _default_thermal_model(power_limit_w: float, throttle_c: float) -> ThermalModel:
+    """Return a default thermal model, in which the card just reaches its throttle point at its power limit."""
     c_per_w = max(1.0, throttle_c - 30.0) / power_limit_w
     return ThermalModel(30.0, 0.2 * c_per_w, 1.0, 0.8 * c_per_w, 70.0)

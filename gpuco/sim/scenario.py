@@ -1,4 +1,4 @@
-"""What a simulation runs: the cards, and the truth about each job."""
+"""The input of a simulation: the cards, and each job's true behaviour."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class CardSpec:
 class SimJob:
     job: Job  # all that the core is told; it arrives at `submitted_at`
     workload: WorkloadProfile
-    late_vram_mib: int = 0  # taken on top for its last third, as validation does
+    late_vram_mib: int = 0  # extra memory for its last third, as for validation
     epochs: int = 0  # progress lines that it prints
 
     @property

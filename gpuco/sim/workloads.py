@@ -1,4 +1,4 @@
-"""Scenarios from a workload file, from random arrivals, or from what this node has run."""
+"""Builds scenarios from a workload file, from random arrivals, or from this node's history."""
 
 from __future__ import annotations
 
@@ -63,16 +63,13 @@ def from_file(
     find_workload: Callable[[str], WorkloadProfile],
     seed: int,
 ) -> Scenario:
-    cards = tuple(
-        # Models of card are told apart by name, so two speeds must not share one.
-        CardSpec(
-            replace(p := find_gpu(entry.profile), name=f"{p.name}{f' x{entry.speed:g}' * (entry.speed != 1)}"),
-            entry.airflow,
-            entry.speed,
-        )
-        for entry in file.card
-        for _ in range(entry.count)
-    )
+    def card_spec(entry: CardEntry) -> CardSpec:
+        profile = find_gpu(entry.profile)
+        if entry.speed != 1:  # card models are told apart by name, so two speeds must not share one
+            profile = replace(profile, name=f"{profile.name} x{entry.speed:g}")
+        return CardSpec(profile, entry.airflow, entry.speed)
+
+    cards = tuple(card_spec(entry) for entry in file.card for _ in range(entry.count))
 
     def day(rng: random.Random, first_id: int) -> tuple[SimJob, ...]:
         arrivals = sorted(
@@ -89,7 +86,7 @@ def from_file(
 def from_arrivals(
     cards: Sequence[CardSpec], workloads: Mapping[str, WorkloadProfile], times_s: Iterator[float], count: int, seed: int
 ) -> Scenario:
-    """Each job is one of the workloads, with equal chances."""
+    """Build a scenario in which each job is one of the workloads, with equal probability."""
     rng, names = random.Random(f"jobs {seed}"), sorted(workloads)
     entries = (
         (at_s, JobEntry(name := rng.choice(names), name, jitter=ARRIVAL_JITTER))
@@ -116,7 +113,7 @@ def from_trace(cards: Sequence[CardSpec], jobs: Sequence[SimJob]) -> Scenario:
 
 
 def from_history(past: dict[str, Any]) -> Scenario:
-    """`past` is the agent's reply to `past_work`."""
+    """Build a scenario from the agent's reply to `past_work`."""
     cards = tuple(
         CardSpec(from_plain(GpuProfile, c["profile"]), speed=c["speed"], uuid=c["uuid"]) for c in past["cards"]
     )
@@ -139,21 +136,18 @@ def from_history(past: dict[str, Any]) -> Scenario:
             entry["run_s"] - setup_s,
             entry["peak_mib"] or 0,
         )
-        jobs.append(
-            SimJob(
-                replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0, whole_run_s=None), workload
-            )
-        )
+        job = replace(job, submitted_at=job.submitted_at - began_at, done_before_s=0.0, whole_run_s=None)
+        jobs.append(SimJob(job, workload))
     return Scenario(cards, tuple(jobs), past["contention"], has_users=len({job.job.kind.user for job in jobs}) > 1)
 
 
 def _job(number: int, at_s: float, entry: JobEntry, workload: WorkloadProfile, rng: random.Random) -> SimJob:
     request = Request(entry.gpus, priority=entry.priority, preemptible=entry.preemptible)
     job = Job(number, entry.script, Kind("", "", "", entry.script), at_s, request, entry.arguments, entry.version)
-    truth = replace(
+    actual = replace(
         workload,
         setup_s=workload.setup_s if entry.setup_s is None else entry.setup_s,
         work_s=(workload.work_s if entry.work_s is None else entry.work_s) * rng.lognormvariate(0, entry.jitter),
         vram_mib=round((entry.vram_mib or workload.vram_mib) * (1 + rng.uniform(-MEMORY_JITTER, MEMORY_JITTER))),
     )
-    return SimJob(job, truth, entry.late_vram_mib, entry.epochs)
+    return SimJob(job, actual, entry.late_vram_mib, entry.epochs)

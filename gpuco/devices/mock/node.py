@@ -74,7 +74,7 @@ class MockNode:
             return
         self._read_exchange()
         loads = [load for load, _ in self._loads.values()]
-        refused = {load.pid for load in self.physics.without_memory(loads, self._granted_mib)}
+        refused = {load.pid for load in self.physics.out_of_memory_loads(loads, self._granted_mib)}
         self.physics.step(min(now - self._stepped_at, LONGEST_GAP_S), loads)
         self._stepped_at = now
         for load in loads:
