@@ -1,1 +1,1 @@
-"""Graphs of steps: their order, and which should stay together. It does no I/O."""
+"""Orders a pipeline's steps, and finds those that should run on the same node. It does no I/O."""

@@ -1,4 +1,4 @@
-"""The order of a graph's steps."""
+"""Sorts a pipeline's steps by their dependencies."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from gpuco.model.plain import SchemaError, suggest
 
-LONGEST_HINT = 300
+MAX_HINT_LENGTH = 300
 
 
 @dataclass(frozen=True)
 class Task:
-    """A step, as far as planning cares."""
+    """The facts about a step that planning needs."""
 
     needs: tuple[str, ...]
     work_s: float
@@ -25,22 +25,23 @@ Graph = Mapping[str, Task]
 
 
 def in_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each after all that it needs, and otherwise as they were given."""
-    for name, needed in ((name, needed) for name, its in needs.items() for needed in its if needed not in needs):
-        hint = suggest(needed, needs)
-        raise SchemaError("", f"The step {name} needs {needed!r}, and there is no such step. {hint[:LONGEST_HINT]}")
+    """Sort the steps topologically. Steps at the same depth keep the order in which they were given."""
+    for name, dependencies in needs.items():
+        if unknown := [needed for needed in dependencies if needed not in needs]:
+            hint = suggest(unknown[0], needs)[:MAX_HINT_LENGTH]
+            raise SchemaError("", f"The step {name} needs {unknown[0]!r}, and there is no such step. {hint}")
     try:
         depths: dict[str, int] = {}
         for name in graphlib.TopologicalSorter(needs).static_order():
             depths[name] = 1 + max((depths[needed] for needed in needs[name]), default=0)
     except graphlib.CycleError as error:
         cycle = " needs ".join(reversed(error.args[1]))
-        raise SchemaError("", f"The steps form a cycle: {cycle}. Drop one of these needs.") from None
+        raise SchemaError("", f"The steps form a cycle: {cycle}. Remove one of these dependencies.") from None
     return sorted(needs, key=depths.__getitem__)
 
 
 def paths_ahead_s(graph: Graph) -> dict[str, float]:
-    """From each step's start to the end of the graph, by the longest way. The critical path comes first."""
+    """Return the longest path from each step's start to the end of the graph. The critical path comes first."""
     ahead_s, after_s = {}, dict.fromkeys(graph, 0.0)
     for name in reversed(order := in_order({name: task.needs for name, task in graph.items()})):
         ahead_s[name] = graph[name].work_s + after_s[name]

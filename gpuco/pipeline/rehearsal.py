@@ -1,4 +1,4 @@
-"""Runs a graph on imagined nodes in virtual time, with the cluster's own placer or with a fixed assignment.
+"""Simulates a pipeline in virtual time, with the cluster's own placer or with a fixed assignment to nodes.
 
 A step holds one card while it reads its inputs from other nodes, and then works, slowed by the steps beside it.
 """
@@ -21,7 +21,7 @@ CONTENTION = 1.0  # the study's
 
 @dataclass(frozen=True)
 class Tie:
-    """A step's home node, and what counts against running it on any other."""
+    """A step's home node, and the penalty for running it on any other node."""
 
     home: str
     pull_s: float
@@ -37,12 +37,13 @@ class _Run:
 
 class Rehearsal:
     def __init__(self, graph: Graph, cards: Mapping[str, int], true_work_s: Mapping[str, float] | None = None) -> None:
-        """`cards` gives each node's number of them. Decisions see only the graph's estimates."""
+        """Set up a simulation. `cards` is the number of cards of each node. Decisions do not see `true_work_s`."""
         self._graph, self._cards, self._true_work_s = graph, cards, true_work_s or {}
-        self._turns = {name: turn for turn, name in enumerate(paths_ahead_s(graph))}
+        self._ranks = {name: rank for rank, name in enumerate(paths_ahead_s(graph))}
         self._dependants: dict[str, list[str]] = {name: [] for name in graph}
-        for name, needed in ((name, needed) for name, task in graph.items() for needed in set(task.needs)):
-            self._dependants[needed].append(name)
+        for name, task in graph.items():
+            for needed in set(task.needs):
+                self._dependants[needed].append(name)
 
     def makespan_s(self, ties: Mapping[str, Tie] | None = None, assigned: Mapping[str, str] | None = None) -> float:
         self._now, self._placer, self._ties = 0.0, Placer(), ties or {}
@@ -50,13 +51,16 @@ class Rehearsal:
         self._places: dict[str, str] = {}
         self._reading_s: dict[str, dict[str, float]] = {}
         unmet = {name: len(set(task.needs)) for name, task in self._graph.items()}
-        ready = [name for name in self._turns if not unmet[name]]
+        ready = [name for name in self._ranks if not unmet[name]]
         while ready or any(self._running.values()):
-            self._start_as_assigned(ready, assigned) if assigned else self._start_as_placed(ready)
+            if assigned:
+                self._start_as_assigned(ready, assigned)
+            else:
+                self._start_as_placed(ready)
             for dependant in (dependant for name in self._advance() for dependant in self._dependants[name]):
                 unmet[dependant] -= 1
                 if not unmet[dependant]:
-                    bisect.insort(ready, dependant, key=self._turns.__getitem__)
+                    bisect.insort(ready, dependant, key=self._ranks.__getitem__)
         return self._now
 
     def _has_room(self, node: str) -> bool:
@@ -77,7 +81,7 @@ class Rehearsal:
             bids, tie = {node: self._bid(name, node) for node in self._cards}, self._ties.get(name)
             pull_s = {node: tie.pull_s for node in self._cards if node != tie.home} if tie else {}
             prices = self._placer.prices(1, bids, self._inputs_s(name), pull_s)
-            price = self._placer.choose(self._turns[name], prices, bids, self._now)
+            price = self._placer.choose(self._ranks[name], prices, bids, self._now)
             if price and price.starts_now:
                 self._start(name, price.node, ready)
                 return True
@@ -114,7 +118,7 @@ class Rehearsal:
         )
 
     def _advance(self) -> list[str]:
-        """To the next change. Returns the steps that have ended."""
+        """Advance the time to the next change, and return the steps that have ended."""
         paces: list[tuple[_Run, float]] = []
         for runs in self._running.values():
             pressures = [0.0 if run.reading_s else self._graph[run.name].pressure for run in runs]

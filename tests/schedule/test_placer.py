@@ -4,7 +4,7 @@ import pytest
 
 from gpuco.model.job import Job, Request, Step
 from gpuco.pipeline.graph import Task
-from gpuco.pipeline.homes import best_ties, collapse
+from gpuco.pipeline.homes import best_ties, group_steps
 from gpuco.pipeline.rehearsal import Rehearsal
 from gpuco.schedule import events
 from gpuco.schedule.bid import Bid, bid
@@ -68,7 +68,7 @@ def test_heavy_edges_are_collapsed_only_where_that_helps():
     ties, rehearsal = best_ties(heavy := joins(100), nodes(4, 2)), Rehearsal(heavy, nodes(4, 2))
     assert ties["l0"].home == ties["r0"].home != ties["l1"].home
     assert (rehearsal.makespan_s(ties), rehearsal.makespan_s()) == (20, 120)
-    assert sorted(map(len, collapse(light := joins(3), 0.25))) == [3] * 4
+    assert sorted(map(len, group_steps(light := joins(3), 0.25))) == [3] * 4
     assert best_ties(light, nodes(8, 1)) == {}
 
 
