@@ -1,1 +1,1 @@
-"""The one NVML adapter, and what can stand behind it."""
+"""The NVML adapter and its backends: the driver, the mock and replayed recordings."""

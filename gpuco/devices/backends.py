@@ -1,4 +1,4 @@
-"""Opens the adapter on the backend that was asked for. The mock is never chosen silently."""
+"""Opens the backend that the config asks for. The mock is never chosen silently."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class Cards(Protocol):
     def power_limit(self, uuid: str) -> float | None: ...
 
     def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
-        """The problem, if there is one."""
+        """Set the card's power limit. Return the problem if that fails, or else None."""
 
 
 class LateCards:
-    """Opened at the first look that succeeds, since a driver may load after the agent."""
+    """Opens the backend in `discover`, and tries again there after a failure: a driver may load after the agent."""
 
-    def __init__(self, open_them: Callable[[], Cards]) -> None:
-        self._open = open_them
+    def __init__(self, open_backend: Callable[[], Cards]) -> None:
+        self._open = open_backend
         self._cards: Cards | None = None
 
     def discover(self) -> tuple[GpuInfo, ...]:

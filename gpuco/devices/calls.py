@@ -1,4 +1,4 @@
-"""The boundary where NVML's errors end: a call gives its value, or None and a code."""
+"""Wraps NVML's calls so that they never raise: a call returns its value, or None with an error code."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ def meaning(code: int) -> str:
 
 
 def code_of(error: Exception) -> int:
-    """pynvml also raises errors that are no NVMLError: for a missing symbol, or a name that is not UTF-8."""
+    """Return the error's NVML code. pynvml raises other errors too: for a missing symbol, or a non-UTF-8 name."""
     code = getattr(error, "value", None)
-    return code if isinstance(code, int) else UNKNOWN if isinstance(error, UnicodeError) else FUNCTION_NOT_FOUND
+    if isinstance(code, int):
+        return code
+    return UNKNOWN if isinstance(error, UnicodeError) else FUNCTION_NOT_FOUND
 
 
 class Calls:
-    """A series of calls, which together tell whether the card is still there."""
+    """Makes a series of NVML calls, and tells from their errors whether the card is lost."""
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -52,7 +54,7 @@ class Calls:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def first(self, names: tuple[str, ...], *arguments: Any) -> Any:
-        """The newest version of a call that this driver has."""
+        """Try the versions of a call, newest first, and return the first result."""
         for name in names:
             value = self(name, *arguments)
             if value is not None:
@@ -67,7 +69,7 @@ class Calls:
 
 
 def field_value(field: Any) -> float | None:
-    """Each entry of nvmlDeviceGetFieldValues has its own status and type."""
+    """Return the value of one entry of nvmlDeviceGetFieldValues. Each entry has its own status and type."""
     members = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
     if field.nvmlReturn != 0 or field.valueType >= len(members):
         return None

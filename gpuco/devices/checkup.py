@@ -1,4 +1,4 @@
-"""For each card: what can be read, and what gpuco does without the rest."""
+"""Checks which sensors each card has, and says what gpuco does without the missing ones."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from gpuco.devices.nvml import Adapter, Device
 from gpuco.model.config import Sensor
 from gpuco.model.gpu import GpuInfo, GpuSample
 
-WITHOUT: dict[Sensor, str] = {
-    "temperature": "no placement by headroom or check of the hard limit; cooldowns run their full length",
-    "thresholds": "the GPU profile's are used, or else 83 °C and no hard limit",
+IF_MISSING: dict[Sensor, str] = {
+    "temperature": "placement ignores heat, the hard limit is not checked, and cooldowns run their full length",
+    "thresholds": "the GPU profile's limits are used, or else 83 °C and no hard limit",
     "power": "no watts or energy; compute and memory jobs are told apart only by GPM or --class",
-    "power_limit": "the GPU profile's is used; without one, classes need GPM or --class",
+    "power_limit": "the GPU profile's limit is used; without one, classes need GPM or --class",
     "clock": "throttling is known from the clock reasons alone",
     "clock_reasons": "throttling is inferred from a clock that falls near the throttle point",
-    "fan": "nothing is lost",
+    "fan": "nothing depends on it",
     "utilization": "jobs are not profiled; use --class",
     "memory": "--vram cannot be checked",
-    "processes": "jobs are not profiled, and outside use is told from memory and utilisation",
+    "processes": "jobs are not profiled, and outside use is inferred from memory and utilisation",
     "process_utilization": "an outside process counts as active when its card is",
     "counters": "jobs are classed by power against memory activity",
     "topology": "all cards count as equally far apart",
@@ -36,7 +36,7 @@ class Finding:
 
 
 def examine(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
-    """A card that cannot be used has no findings; its `problem` says why."""
+    """Read every card's sensors. A card that cannot be used has no findings, and its `problem` says why."""
     adapter.discover()
     adapter.sample(0.0)
     time.sleep(MIN_GAP_S)  # counters are the difference of two samples
@@ -56,7 +56,8 @@ def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Findin
     memory = None
     if sample.free_mib is not None and info.capacity_mib is not None:
         memory = f"{memory_text(sample.free_mib)} free of {memory_text(info.capacity_mib)}"
-        memory += " (the host's)" * info.unified_memory
+        if info.unified_memory:
+            memory += " (the host's)"
     knows_topology = info.distances or info.numa_node is not None
     readings: dict[Sensor, str | None] = {
         "temperature": shown(sample.temperature_c, " °C"),
@@ -73,4 +74,4 @@ def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Findin
         "counters": "GPM" if sample.counters else None,
         "topology": "one card" if card_count == 1 else "available" if knows_topology else None,
     }
-    return [Finding(sensor, reading, None if reading else WITHOUT[sensor]) for sensor, reading in readings.items()]
+    return [Finding(sensor, reading, None if reading else IF_MISSING[sensor]) for sensor, reading in readings.items()]

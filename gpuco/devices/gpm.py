@@ -1,4 +1,4 @@
-"""GPM (Hopper and newer): profiler-style counters, as the difference of two samples."""
+"""Reads GPM's profiler-style counters (Hopper and newer), as the difference between two samples."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Notices that the driver's libraries have been upgraded on disk.
+"""Detects that the driver's libraries have been upgraded on disk.
 
-The library that is loaded goes on working, so NVML reports nothing. But every new job would load the new
-ones, which the old kernel module refuses.
+The loaded library keeps working, so NVML reports nothing. But every new job would load the new libraries,
+which the old kernel module refuses.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ class InstalledLibrary:
         found = re.search(r"(/.*/)(libnvidia-ml\.so\.\d+\.[\d.]+)$", maps.read_text(errors="replace"), re.MULTILINE)
         self._link: str | None = f"{found[1]}libnvidia-ml.so.1" if found else None
         self._loaded = found[2] if found else ""
-        if self.was_replaced():  # as where a container runtime has mounted it
+        if self.was_replaced():  # already at the start, as when a container runtime has mounted the library
             self._link = None
 
     def was_replaced(self) -> bool:

@@ -1,4 +1,4 @@
-"""The NVML adapter: finds the cards, and samples them. A card's fault stays that card's."""
+"""The NVML adapter, which finds and samples the cards. A fault of one card does not affect the others."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Adapter:
         self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
 
     def discover(self) -> tuple[GpuInfo, ...]:
-        """Call it again to pick up cards that have come back."""
+        """Find the cards. Call it again to find lost cards that have come back."""
         count = Calls(self.library)("nvmlDeviceGetCount")
         if not count and not self._boards:
             raise GpucoError(f"The NVIDIA driver reports no GPU. See what `nvidia-smi` says. {TRY_THE_DEMO}")
@@ -74,7 +74,7 @@ class Adapter:
         return tuple(device.info for device in self.devices)
 
     def read(self, uuid: str, at: float, fall_back: bool = True) -> GpuSample:
-        """Different cards may be read from different threads."""
+        """Sample one card. Different cards may be read from different threads."""
         sensors = next((device.sensors for device in self.devices if device.info.uuid == uuid), None)
         if sensors is None or self.installed.was_replaced():
             return GpuSample(uuid, at, lost=True)
@@ -84,7 +84,7 @@ class Adapter:
         return tuple(self.read(device.info.uuid, at, fall_back) for device in self.devices)
 
     def power_limit(self, uuid: str) -> float | None:
-        """The one that was set, which the enforced one may lie below."""
+        """Return the power limit that was set. The enforced limit may be lower."""
         handle = self._handle(uuid)
         milliwatts = None if handle is None else Calls(self.library)("nvmlDeviceGetPowerManagementLimit", handle)
         return milliwatts / 1000 if milliwatts else None
@@ -92,7 +92,7 @@ class Adapter:
     def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
         call, handle = Calls(self.library), self._handle(uuid)
         if handle is None:
-            return "the card is not there"
+            return "the card was not found"
         call("nvmlDeviceSetPowerManagementLimit", handle, round(limit_w * 1000))
         return calls.meaning(call.code) if call.code else None
 
@@ -152,7 +152,7 @@ class Adapter:
         return replace(device, info=info, sensors=sensors)
 
     def _numbered(self) -> list[Device]:
-        """Cards are numbered in PCI order. A card's second and later MIG instances follow the last card."""
+        """Number the cards in PCI order. A card's second and later MIG instances come after the last card."""
         boards = list(self._boards.values())
         if all(board[0].bus for board in boards):
             boards.sort(key=lambda board: board[0].bus or ())

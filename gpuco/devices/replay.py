@@ -1,4 +1,4 @@
-"""A recording, served as live cards. It repeats when it ends, and does not react to anything."""
+"""Serves a recording as live cards. It repeats when it ends, and does not react to jobs."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class ReplayedCards:
         card = self._cards[uuid]
         row = max(0, int(card.trace.at_s.searchsorted((at - self._began_at) % self._length_s, "right")) - 1)
         sample = card.trace.sample(row, uuid, at)
-        # The recorded work holds no memory here, or no job would ever find the card free.
+        # Hide the memory of the recorded work, or no job would ever find the card free.
         return dataclasses.replace(
             sample, throttle_c=sample.throttle_c or card.throttling.throttle_c, used_mib=None, free_mib=None
         )

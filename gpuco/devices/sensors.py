@@ -19,13 +19,13 @@ GPU_SENSOR, SM_CLOCK = 0, 1
 SLOWDOWN, GPU_MAX, ACOUSTIC_TARGET = 1, 3, 5
 GPU_MAX_OFFSET_FIELD = 196
 PID_MAX = 1 << 22
-LARGEST_RESERVATION_MIB = 1024
+MAX_RESERVED_MIB = 1024
 ACTIVITY_WINDOW_S = 2.0  # real time
 
 
 class Sensors:
     def __init__(self, call: Calls, handle: Any, board: Any, profile: GpuProfile | None, unified: bool) -> None:
-        """`board` is the physical card: `handle` itself, unless that is a MIG instance."""
+        """Read the fixed limits. `board` is the physical card, which differs from `handle` for a MIG instance."""
         self._library = call.library
         self._handle, self._board, self._profile = handle, board, profile
         self._counters = CounterReader.open(call, handle) if handle is board else None
@@ -42,7 +42,7 @@ class Sensors:
         self.capacity_mib = self._find_capacity_mib(call)
 
     def read(self, uuid: str, at: float, real_now: float, fall_back: bool = True) -> GpuSample:
-        """With `fall_back`, the GPU profile stands in for limits that the card does not report."""
+        """Take one sample. With `fall_back`, limits that the card does not report come from the GPU profile."""
         call, board = Calls(self._library), self._board
         temperature_c = _within(
             call.first(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), board, GPU_SENSOR), 1, 150
@@ -89,7 +89,7 @@ class Sensors:
         return self._activity(Calls(self._library), 0.0) is not None
 
     def _limits_c(self, call: Calls, temperature_c: float | None) -> tuple[float | None, float | None]:
-        """Ada and newer give the distance to the limit (T.Limit), and not the limit."""
+        """Return the throttle point and the hard limit. Ada and newer report only the distance to it (T.Limit)."""
         margin_c = _within(call("nvmlDeviceGetMarginTemperature", self._board), -50, 150)
         zero_margin_c = None if margin_c is None or temperature_c is None else temperature_c + margin_c
         hard_limit_c = self._gpu_max_c or (zero_margin_c and zero_margin_c - self._gpu_max_offset_c) or self._slowdown_c
@@ -101,15 +101,15 @@ class Sensors:
             return int(memory.total - memory.reserved) // MIB
         memory = call("nvmlDeviceGetMemoryInfo", self._handle)
         if memory and memory.total:
-            # The old call counts the driver's reservation as used. An empty card shows its size.
-            if memory.used // MIB < LARGEST_RESERVATION_MIB and self._processes(call, 0.0) == ():
+            # The old call counts the driver's reserved memory as used. On an empty card, that is all it counts.
+            if memory.used // MIB < MAX_RESERVED_MIB and self._processes(call, 0.0) == ():
                 self._reserved_mib = memory.used // MIB
             return int(memory.total) // MIB - self._reserved_mib
         self.unified_memory |= memory is not None
         return int(psutil.virtual_memory().total) // MIB if self.unified_memory else None
 
     def _memory_mib(self, call: Calls) -> tuple[int | None, int | None]:
-        """Used and free."""
+        """Return the used and the free memory."""
         if (memory := call("nvmlDeviceGetMemoryInfo", self._handle, MEMORY_V2)) and memory.total:
             return memory.used // MIB, memory.free // MIB
         if (memory := call("nvmlDeviceGetMemoryInfo", self._handle)) and memory.total:
@@ -130,10 +130,10 @@ class Sensors:
         processes = {}
         for entry, graphics in entries:
             # Some drivers garble the list. Such an entry is still a process, of unknown size.
-            sound = 0 < entry.pid <= PID_MAX and entry.usedGpuMemory is not None
+            is_valid = 0 < entry.pid <= PID_MAX and entry.usedGpuMemory is not None
             processes[entry.pid] = GpuProcess(
                 entry.pid,
-                used_mib=entry.usedGpuMemory // MIB if sound else None,
+                used_mib=entry.usedGpuMemory // MIB if is_valid else None,
                 utilization_pct=None if activity is None else activity.get(entry.pid, 0.0),
                 graphics=graphics,
             )
@@ -156,7 +156,7 @@ def _within(value: float | None, low: float, high: float) -> float | None:
 
 
 def _plausible_c(value: float | None) -> float | None:
-    """Cards on the T.Limit scale answer with small offsets, which are no temperatures."""
+    """Return the value only if it is a temperature. Cards on the T.Limit scale report small offsets instead."""
     return _within(value, 40, 130)
 
 

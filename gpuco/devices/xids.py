@@ -1,4 +1,4 @@
-"""The errors that the driver reports for a card, by their Xid numbers."""
+"""Reads the errors that the driver reports for a card, as Xid numbers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from gpuco.devices.calls import Calls
 
 XID_EVENT = 0x8
-MOST_AT_ONCE = 32
+MAX_XIDS_PER_READ = 32
 
 
 class XidReader:
@@ -19,9 +19,9 @@ class XidReader:
         self._is_registered = not call.code
 
     def read(self) -> tuple[int, ...]:
-        """Those since the last call. When there are none, NVML answers with a timeout."""
+        """Return the Xids since the last call. When there are none, NVML answers with a timeout."""
         call, xids = Calls(self._library), list[int]()
-        while self._is_registered and len(xids) < MOST_AT_ONCE:
+        while self._is_registered and len(xids) < MAX_XIDS_PER_READ:
             if (event := call("nvmlEventSetWait_v2", self._events, 0)) is None:
                 break
             xids.append(int(event.eventData))

@@ -104,7 +104,7 @@ def test_offsets_are_not_taken_for_temperatures(bench, offset):
     assert (sample.throttle_c, sample.hard_limit_c) == (88, 88)
 
 
-def test_a_gpu_profile_stands_in_for_missing_limits(bench, catalog):
+def test_a_gpu_profile_supplies_missing_limits(bench, catalog):
     node = bench(MockCard("rtx-3090", lacks=("thresholds", "power_limit")))
     adapter = Adapter(node.library, list(catalog.gpus().values()))
     adapter.discover()
@@ -194,7 +194,7 @@ def test_gpm_counters_need_two_samples(bench):
     assert node.sample()[0].counters == Counters(100, pytest.approx(40.9))
 
 
-def test_errors_that_are_no_nvml_errors_are_survived(bench):
+def test_errors_that_are_not_nvml_errors_are_handled(bench):
     node = bench(
         nvmlDeviceGetName=failing(UnicodeDecodeError("utf-8", b"\xf8", 0, 1, "invalid start byte")),
         nvmlDeviceGetComputeRunningProcesses=failing(pynvml.NVMLLibraryMismatchError("old driver")),

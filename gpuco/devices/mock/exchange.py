@@ -1,4 +1,4 @@
-"""How mock jobs and mock cards talk: through files, so that either side can restart.
+"""The files through which mock jobs and mock cards communicate, so that either side can restart.
 
 A job writes `PID.claim`, and reads its speed from `PID.speed`. Other files cause faults; see docs/mock.md.
 """
@@ -73,7 +73,7 @@ class Exchange:
         return number
 
     def _read(self, name: str) -> bytes:
-        """Under --system all users can write the folder, so no link is followed, here or in `_write`."""
+        """Read a file without following links, as `_write` does: under --system, all users can write the folder."""
         with open(os.open(self.folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             return file.read(1 << 16) or b""
 

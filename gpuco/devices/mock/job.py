@@ -1,4 +1,4 @@
-"""The program that stands in for a CUDA job. It works as fast as its mock card lets it."""
+"""A mock CUDA job. It works at the speed that its mock card gives it."""
 
 from __future__ import annotations
 

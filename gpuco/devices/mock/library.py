@@ -1,4 +1,4 @@
-"""pynvml's calls, answered from a mock node."""
+"""Implements pynvml's calls on a mock node."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class NVMLError(Exception):
 
 
 def _device_call(sensor: Sensor | None = None, feature: str = "", with_mig: bool = True) -> Callable[[Call], Call]:
-    """Raises what this card would for the call, before the call itself runs."""
+    """Decorate a call so that it first raises the error that this card is configured to give."""
 
     def decorate(method: Call) -> Call:
         @functools.wraps(method)
@@ -56,18 +56,16 @@ class MockNvml:
     def __init__(self, node: MockNode) -> None:
         self.node = node
         self._lock = threading.Lock()  # NVML is thread-safe
-        for name in {name for spec in node.specs for name in spec.errors} - {"*", *vars(MockNvml)}:
-            known = (call for call in vars(MockNvml) if call.startswith("nvml"))
+        if unknown := {name for spec in node.specs for name in spec.errors} - {"*", *vars(MockNvml)}:
+            name, known = min(unknown), [call for call in vars(MockNvml) if call.startswith("nvml")]
             raise InputError(f"config.toml: mock.cards.errors: the mock has no call {name!r}. {suggest(name, known)}")
 
     def check(self, call: str, index: int) -> None:
         self.node.catch_up()
         errors = self.node.specs[index].errors
-        if (
-            code := calls.GPU_IS_LOST
-            if index in self.node.lost
-            else self.node.driver_error or errors.get(call, errors.get("*"))
-        ):
+        if index in self.node.lost:
+            raise NVMLError(calls.GPU_IS_LOST)
+        if code := self.node.driver_error or errors.get(call, errors.get("*")):
             raise NVMLError(code)
 
     def _catch_up_after(self, seconds: float) -> None:
@@ -115,7 +113,7 @@ class MockNvml:
 
     @_device_call("topology")
     def nvmlDeviceGetTopologyCommonAncestor(self, device1: Slot, device2: Slot) -> int:
-        """Two cards to a switch, four to a NUMA node."""
+        """Model a host with two cards per PCIe switch and four per NUMA node."""
         if device1.index // 2 == device2.index // 2:
             return gpu.ONE_SWITCH
         return gpu.NUMA_NODE if device1.index // 4 == device2.index // 4 else gpu.WHOLE_SYSTEM
@@ -222,11 +220,9 @@ class MockNvml:
             total, reserved = total // self.node.specs[handle.index].mig_instances, 0
         used = min(total - reserved, sum(load.held_mib for load in self.node.loads_on(handle)) * MIB)
         free = total - reserved - used
-        return (
-            Struct(total=total, free=free, used=used, reserved=reserved)
-            if version
-            else Struct(total=total, free=free, used=used + reserved)
-        )
+        if version:
+            return Struct(total=total, free=free, used=used, reserved=reserved)
+        return Struct(total=total, free=free, used=used + reserved)
 
     @_device_call("processes")
     def nvmlDeviceGetComputeRunningProcesses(self, handle: Slot) -> list[Struct]:

@@ -1,4 +1,4 @@
-"""The mock's cards and processes, kept in step with the clock."""
+"""The mock's cards and processes, which advance with the clock."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from gpuco.model.config import MockCard, MockSettings
 from gpuco.model.profile import GpuProfile
 from gpuco.sim.physics import Load, SimCard, SimNode
 
-SHORTEST_STEP_S = 0.25
-LONGEST_GAP_S = 1000.0  # by then every temperature has settled
+MIN_STEP_S = 0.25
+MAX_GAP_S = 1000.0  # by then every temperature has settled
 
 
 @dataclass(frozen=True)
 class Slot:
-    """What a handle points to: a card, or one of its MIG instances."""
+    """The target of an NVML handle: a card, or one of its MIG instances."""
 
     index: int
     instance: int | None = None
@@ -42,7 +42,7 @@ class MockNode:
             [SimCard(find_profile(spec.profile), spec.airflow) for spec in self.specs], settings.contention
         )
         self.may_set_power_limit = settings.may_set_power_limit
-        for index, card in enumerate(self.physics.cards):  # like a driver's, a limit outlasts whoever set it
+        for index, card in enumerate(self.physics.cards):  # as in a real driver, a limit outlives its setter
             card.power_limit_w = exchange.read_number(f"limit-{index}", card.rated_w)
         self._clock, self._exchange = clock, exchange
         self._loads: dict[int, tuple[Load, list[Slot]]] = {}  # by pid
@@ -70,12 +70,12 @@ class MockNode:
 
     def catch_up(self) -> None:
         now = self._clock()
-        if now - self._stepped_at < SHORTEST_STEP_S:
+        if now - self._stepped_at < MIN_STEP_S:
             return
         self._read_exchange()
         loads = [load for load, _ in self._loads.values()]
         refused = {load.pid for load in self.physics.out_of_memory_loads(loads, self._granted_mib)}
-        self.physics.step(min(now - self._stepped_at, LONGEST_GAP_S), loads)
+        self.physics.step(min(now - self._stepped_at, MAX_GAP_S), loads)
         self._stepped_at = now
         for load in loads:
             self._exchange.set_speed(load.pid, OUT_OF_MEMORY if load.pid in refused else load.speed)
