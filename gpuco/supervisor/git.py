@@ -1,4 +1,4 @@
-"""The commit that a job's directory is at."""
+"""Finds the git commit of a job's directory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def git_commit(environment: dict[str, str]) -> str | None:
-    """HEAD of the repository around the working directory."""
+    """Return the HEAD commit of the repository that contains the working directory."""
     folder = os.getcwd()
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == "/":
@@ -24,7 +24,7 @@ def git_commit(environment: dict[str, str]) -> str | None:
 
 
 def _read_head(git_folder: str) -> str | None:
-    """The usual layout, without a process. Work trees and packed references are left to git."""
+    """Read HEAD without starting a process. Return None for work trees and packed references, which need git."""
     try:
         head = _first_line(os.path.join(git_folder, "HEAD"))
         if head.startswith(b"ref: refs/"):

@@ -1,4 +1,4 @@
-"""How much of the host a job's processes take."""
+"""Measures the CPU and RAM that a job's processes use."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ import time
 
 from gpuco.supervisor.processes import Process
 
-LOOK_EVERY_S = 10.0  # real time; reading a large process's memory map is slow
-SHORTEST_RUN_S = 10.0  # a shorter one is mostly start-up
+SAMPLE_INTERVAL_S = 10.0  # real time; reading a large process's memory map is slow
+MIN_RUN_S = 10.0  # a shorter run is mostly start-up
 
 
 class HostUsage:
     def __init__(self) -> None:
-        self.look_at = time.monotonic() + LOOK_EVERY_S
+        self.look_at = time.monotonic() + SAMPLE_INTERVAL_S
         self._began_at = time.monotonic()
         self._peak_kib = 0
-        self._oom_kills = [oom_kills()]  # at the last few looks
+        self._oom_kills = [oom_kills()]  # the counter at the last few samples
 
     def look(self, family: list[Process]) -> None:
-        self.look_at = time.monotonic() + LOOK_EVERY_S
+        self.look_at = time.monotonic() + SAMPLE_INTERVAL_S
         self._oom_kills = [*self._oom_kills[-2:], oom_kills()]
         self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
 
@@ -28,9 +28,9 @@ class HostUsage:
         return oom_kills() > self._oom_kills[0]
 
     def facts(self) -> dict[str, float]:
-        """Once all of them have been reaped."""
+        """Return the CPU and RAM that the job used. Call it after all its processes have been reaped."""
         usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic() - self._began_at
-        if ran_s < SHORTEST_RUN_S:
+        if ran_s < MIN_RUN_S:
             return {}
         return {
             "cpus": (usage.ru_utime + usage.ru_stime) / ran_s,
@@ -39,14 +39,14 @@ class HostUsage:
 
 
 def oom_kills() -> int:
-    """On the whole machine: only root may read which process it was."""
+    """Return the number of OOM kills on the whole machine. Only root may read which process was killed."""
     with contextlib.suppress(OSError), open("/proc/vmstat", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"oom_kill ")), 0)
     return 0
 
 
 def _proportional_kib(pid: int) -> int:
-    """Pages that data loaders share with their parent count once."""
+    """Return the process's proportional set size, so that pages that data loaders share with a parent count once."""
     with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"Pss:")), 0)
     return 0

@@ -1,4 +1,4 @@
-"""An attempt's facts, as lines of JSON that each add to those before.
+"""The journal of an attempt: lines of JSON, each of which adds facts to the earlier lines.
 
 | key | written when |
 |---|---|
@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 
 def encode(facts: dict[str, Any]) -> bytes:
-    return b"\n" + json.dumps(facts).encode() + b"\n"  # a line cut short must not spoil the next
+    return b"\n" + json.dumps(facts).encode() + b"\n"  # a truncated line must not corrupt the next one
 
 
 def decode(data: bytes) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for line in data.splitlines():
         with contextlib.suppress(ValueError, RecursionError):
-            facts |= more if line and isinstance(more := json.loads(line), dict) else {}
+            if line and isinstance(entry := json.loads(line), dict):
+                facts |= entry
     return facts

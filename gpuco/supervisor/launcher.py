@@ -16,15 +16,15 @@ from gpuco.supervisor import journal, processes
 from gpuco.supervisor.output import Output
 from gpuco.supervisor.supervise import Supervisor
 
-MOST_DESCRIPTORS = 253
-SPARE_WAITS_S = 0.5
-HEAD_START_S = 0.004  # for the job that has just been taken, before the next fork competes with it
-LOADED_LATE = ("shlex", "warnings")  # by others; a user may be unable to read them where they are installed
+MAX_DESCRIPTORS = 253
+SPARE_TIMEOUT_S = 0.5
+HEAD_START_S = 0.004  # lets the job that was just accepted start before the next fork competes with it
+PRELOADED_MODULES = ("shlex", "warnings")  # imported lazily by other modules; the job's user may be unable to read them
 
 
 def main() -> None:
-    """Each message on standard input carries a listening socket, a journal, a log, and the locks of any cards."""
-    for name in LOADED_LATE:
+    """Serve requests on standard input. Each carries a listening socket, a journal, a log and any card locks."""
+    for name in PRELOADED_MODULES:
         __import__(name)
     gc.freeze()  # or each supervisor would copy the pages that a collection touches
     requests = socket.socket(fileno=os.dup(0))
@@ -42,13 +42,13 @@ def _has_more(requests: socket.socket) -> bool:
 
 
 def _fork_a_spare(requests: socket.socket) -> bool:
-    """It takes the next request itself, so that no job waits for a fork. False if none came soon."""
+    """Fork a supervisor ahead of the next request, so that no job waits for a fork. False if no request came soon."""
     taken_out, taken_in = os.pipe()
     try:
         if os.fork() == 0:
             _serve_one(requests, taken_out, taken_in)
     except OSError:
-        time.sleep(SPARE_WAITS_S)
+        time.sleep(SPARE_TIMEOUT_S)
     os.close(taken_in)
     with open(taken_out, "rb", buffering=0) as taken:
         return bool(taken.read(1))
@@ -61,8 +61,8 @@ def _serve_one(requests: socket.socket, taken_out: int, taken_in: int) -> None:
         processes.adopt_orphans()
         if not select.select([requests], [], [], 0)[0]:
             _warm_up()
-        if select.select([requests], [], [], SPARE_WAITS_S)[0]:
-            descriptors = socket.recv_fds(requests, 1, MOST_DESCRIPTORS)[1]
+        if select.select([requests], [], [], SPARE_TIMEOUT_S)[0]:
+            descriptors = socket.recv_fds(requests, 1, MAX_DESCRIPTORS)[1]
             requests.close()
             if len(descriptors) >= 3:  # otherwise the agent sees the socket close, and tries again
                 with contextlib.suppress(OSError), open(taken_in, "wb", buffering=0) as taken:
@@ -75,7 +75,7 @@ def _serve_one(requests: socket.socket, taken_out: int, taken_in: int) -> None:
 
 
 def _warm_up() -> None:
-    """After a fork, the first write to each page costs a copy. Better now than while a card waits."""
+    """Run the common code once. After a fork, the first write to a page copies it, which would delay the job."""
     journal.decode(journal.encode({"files": command.Digests().of(command.plain_words(["/"]), ""), "ran_s": 0.5}))
     socket.socket(socket.AF_UNIX).close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -86,7 +86,7 @@ def _warm_up() -> None:
 def _supervise(listener_fd: int, journal_fd: int, log_fd: int, *lock_fds: int) -> None:
     for lock_fd in lock_fds:
         os.set_inheritable(lock_fd, False)
-    # Whoever reads the agent's output must not have to wait for its jobs.
+    # Release the agent's output, or its reader would have to wait until the jobs end.
     os.dup2(log_fd, 1)
     os.dup2(log_fd, 2)
     os.close(log_fd)

@@ -1,4 +1,4 @@
-"""Keeps a job's log within its limit, and keeps room ahead of it: a print that fails would end most jobs."""
+"""Keeps a job's log within its limit, and preallocates disk space for it, since a failed print ends most jobs."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from gpuco.supervisor import processes
 
 MIB = 1 << 20
 FIRST_RESERVE_BYTES, RESERVE_BYTES, TAIL_BYTES = MIB // 4, 16 * MIB, 4 * MIB
-LEAST_RESERVE_BYTES = 16384
-NOTICE = b"\n[gpuco: %d bytes were cut out here, since %s]\n"
+MIN_RESERVE_BYTES = 16384
+NOTICE = b"\n[gpuco: %d bytes were cut out here, because %s]\n"
 
 
 class LogLimiter:
@@ -39,17 +39,17 @@ class LogLimiter:
                 os.ftruncate(self._fd, os.fstat(self._fd).st_size)
 
     def _reserve(self, size: int) -> bool:
-        """False if the disk is full. On a small one it takes less."""
+        """Preallocate space after the log's end, less on a small disk. Return False if the disk is full."""
         disk = os.fstatvfs(self._fd)
-        self._wanted_bytes = max(LEAST_RESERVE_BYTES, min(self._wanted_bytes, disk.f_blocks * disk.f_frsize // 64))
+        self._wanted_bytes = max(MIN_RESERVE_BYTES, min(self._wanted_bytes, disk.f_blocks * disk.f_frsize // 64))
         code = processes.allocate(self._fd, size, self._wanted_bytes)
         if code in (errno.ENOSPC, errno.EDQUOT):
             return False
-        self._reserved_to = size + self._wanted_bytes  # also where the file system cannot, so as not to ask again
+        self._reserved_to = size + self._wanted_bytes  # also if preallocation is unsupported, to avoid retries
         return True
 
     def _cut(self, size: int, head_bytes: int, cause: bytes) -> int:
-        """The job appends, so it goes on at the new end."""
+        """Cut out the middle of the log, and return the new size. The job appends, so it continues at the new end."""
         tail_bytes = min(TAIL_BYTES, head_bytes // 2)
         tail = os.pread(self._fd, tail_bytes, size - tail_bytes)
         os.ftruncate(self._fd, head_bytes)

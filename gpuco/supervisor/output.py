@@ -8,12 +8,12 @@ import re
 import signal
 
 TAIL_BYTES = 16384
-LONGEST_LINE = 400
+MAX_LINE_LENGTH = 400
 PATTERN_TIMEOUT_S = 0.5
 _COUNT = r"(?P<done>\d{1,12})\]?\s*(?:/|of)\s*(?P<total>\d{1,12})"
-# Strongest first. Once a job has printed one sort, weaker ones are bars within its steps.
-OWN_LINE = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
-USUAL = (
+# Strongest first. After a job has printed one type, weaker matches are progress bars inside its steps.
+GPUCO_PATTERN = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
+DEFAULT_PATTERNS = (
     re.compile(r"(?i)\bepochs?\W{0,4}" + _COUNT),
     re.compile(r"(?i)\b(?:step|iter|iteration)s?\W{0,4}" + _COUNT),
     re.compile(r"\d%\|[^|]*\|\s*(?P<done>[\d.]+[kMG]?)/(?P<total>[\d.]+[kMG]?)"),  # tqdm
@@ -36,16 +36,17 @@ _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 class Output:
     def __init__(self, log_fd: int, pattern: str | None, wants_loss: bool) -> None:
         self._log_fd = log_fd
-        self._patterns = [OWN_LINE, *([re.compile(pattern)] if pattern else USUAL if wants_loss else USUAL[:-1])]
+        defaults = DEFAULT_PATTERNS if wants_loss else DEFAULT_PATTERNS[:-1]
+        self._patterns = [GPUCO_PATTERN, *([re.compile(pattern)] if pattern else defaults)]
         self._read_to = 0
         self._loss: float | None = None
 
     def progress(self) -> dict[str, float | None] | None:
-        """The latest in what has been printed since the last call."""
+        """Return the latest progress that the job has printed since the last call."""
         text = self._tail(self._read_to)
         complete = text[: max(text.rfind(b"\n"), text.rfind(b"\r"), text.rfind(b"]")) + 1]  # "]" ends a tqdm bar
         self._read_to -= len(text) - len(complete)
-        lines = [line[:LONGEST_LINE] for line in reversed(complete.decode(errors="replace").splitlines())]
+        lines = [line[:MAX_LINE_LENGTH] for line in reversed(complete.decode(errors="replace").splitlines())]
         if loss := next(filter(None, map(_LOSS.search, lines)), None):
             self._loss = _number(loss[1])
         for strength, pattern in enumerate(self._patterns):
@@ -67,7 +68,7 @@ class Output:
         return bool(_DEVICE_ERROR.search(self._tail(0)))
 
     def tells_of_a_kill(self) -> bool:
-        """As shells, torchrun and data loaders do when one of their children has had SIGKILL."""
+        """Whether the log reports a SIGKILL, as shells, torchrun and data loaders do when a child is killed."""
         return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail(0)))
 
     def _tail(self, start: int) -> bytes:
@@ -81,7 +82,7 @@ class Output:
         return data
 
     def _search(self, pattern: re.Pattern[str], lines: list[str]) -> re.Match[str] | None:
-        """A user's pattern can backtrack for ever, and is dropped if it tries."""
+        """Return the first match in the lines. A user's pattern can backtrack for ever, so a slow one is dropped."""
 
         def give_up(*_: object) -> None:
             raise TimeoutError
@@ -91,14 +92,14 @@ class Output:
             signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_TIMEOUT_S)
             return next(filter(None, map(pattern.search, lines)), None)
         except TimeoutError:
-            self._patterns = [OWN_LINE]
+            self._patterns = [GPUCO_PATTERN]
             return None
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _groups(match: re.Match[str]) -> dict[str, str | None]:
-    """By name; or the first two as done and total; or the only one as a percentage."""
+    """Return done and total: from named groups, or the first two groups, or a single group as a percentage."""
     if "done" in match.re.groupindex:
         return match.groupdict()
     return {"done": match[1], "total": match[2] if match.re.groups > 1 else "100"}

@@ -1,4 +1,4 @@
-"""Processes as /proc shows them. A process is its pid plus its start time, within one boot."""
+"""Reads processes from /proc, and signals them. Within one boot, a pid and a start time identify a process."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def look_up(pid: int) -> Process | None:
 
 
 def uid_of(pid: int) -> int | None:
-    """The real one."""
+    """Return the process's real user id."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"Uid:")), None)
     return None
@@ -66,23 +66,24 @@ def send(targets: Iterable[Process], *numbers: int) -> None:
 
 
 def terminate(targets: Iterable[Process], kill: bool) -> None:
-    send(targets, *((signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)))  # a stopped one must wake to end
+    signals = (signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)  # a stopped process must wake to end
+    send(targets, *signals)
 
 
 def ask_to_checkpoint(main_pid: int, family: list[Process], number: int) -> None:
-    """Those that handle the signal get it, since it would kill a wrapper script. If none does, the main one."""
+    """Signal the processes that handle the signal, or else the main one. The signal would kill a wrapper script."""
     handlers = [process for process in family if process.caught_signals >> (number - 1) & 1]
     send(handlers or [process for process in family if process.pid == main_pid], number)
 
 
 def adopt_orphans() -> None:
-    """From now on no descendant can leave this process's tree, whether by setsid or by a double fork."""
+    """Become a subreaper, so that no descendant can leave this process's tree by setsid or by a double fork."""
     _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     _libc.prctl(PR_SET_NAME, b"gpuco-job", 0, 0, 0)
 
 
 def allocate(descriptor: int, offset: int, length: int) -> int:
-    """Disk space for a file, without making it longer. Returns errno."""
+    """Preallocate disk space for a file without making it longer. Return errno, or 0."""
     failed = _libc.fallocate(descriptor, FALLOC_FL_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length))
     return ctypes.get_errno() if failed else 0
 
@@ -94,5 +95,5 @@ def boot_id() -> str:
 
 
 def uptime_s() -> float:
-    """Never steps, counts time suspended, and is the same for every process."""
+    """Return the time since boot. It never jumps, includes suspended time, and is the same for every process."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

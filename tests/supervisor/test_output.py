@@ -62,5 +62,5 @@ def test_a_pattern_that_never_ends_is_dropped(read):
         ("MemoryError", False),
     ],
 )
-def test_only_the_gpus_memory_counts_as_run_out(read, text, expected):
+def test_only_gpu_memory_errors_count_as_out_of_memory(read, text, expected):
     assert read(text)[1] is expected
