@@ -1,4 +1,4 @@
-"""What the core asks of its driver."""
+"""The actions that the core asks its driver to carry out."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ class Start:
     gpus: tuple[str, ...]
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
-    relies_on_files: bool = False  # it shares by what earlier runs showed, so it must not start if its files changed
+    relies_on_files: bool = False  # it shares a card based on earlier runs, so it must not start if its files changed
 
 
 @dataclass(frozen=True)
 class Pause:
-    """A lease: the job runs again by itself unless this is repeated."""
+    """Pause a job for a limited time (a lease). The job resumes by itself unless the action is repeated."""
 
     job_id: int
 
@@ -40,7 +40,7 @@ class Checkpoint:
 @dataclass(frozen=True)
 class SetPowerLimit:
     gpu: str
-    limit_w: float | None  # None restores the one that it had
+    limit_w: float | None  # None restores the original limit
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Finish:
     usage: Usage
     requeued: Job | None = None
     gpus: tuple[str, ...] = ()
-    for_retry: Job | None = None  # it has failed, and a retry is to ask for this instead
+    for_retry: Job | None = None  # for a failed job: the version of it that `retry` should queue
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Remember:
 
 @dataclass(frozen=True)
 class Note:
-    """Something worth telling, with nothing to do."""
+    """A message to record. It needs no other action."""
 
     reason: Reason
     job_id: int | None = None

@@ -1,4 +1,4 @@
-"""Facts about which cards can take jobs: ever, once gpuco's own jobs have ended, and now."""
+"""Checks which cards can take jobs: ever, once gpuco's own jobs have ended, and now."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from gpuco.schedule.state.node import Node
 
 
 def is_offered(node: Node, card: Card) -> bool:
-    """Whether jobs can hope for it. A lost card may come back."""
+    """Whether gpuco may ever give the card to a job. A lost card counts, because it may come back."""
     return card.info.access != "denied" and card.info.index not in node.config.gpus.exclude
 
 
 def infeasible_reason(card: Card, request: Request) -> Reason | None:
-    """Why the card could never serve this request."""
+    """Return why the card could never serve this request."""
     if reason := wrong_card_reason(card, request):
         return reason
     capacity_mib = card.info.capacity_mib
@@ -28,14 +28,14 @@ def infeasible_reason(card: Card, request: Request) -> Reason | None:
 
 
 def wrong_card_reason(card: Card, request: Request) -> Reason | None:
-    """Why the card is not one of those that the request asks for, whatever its memory."""
+    """Return why the card is not one that the request asks for. Memory is not checked."""
     if request.on and card.info.uuid not in request.on:
         return because("not_asked_for")
     return because("mig_instance") if card.info.mig_parent and request.gpus > 1 else None
 
 
 def unavailable_reason(node: Node, card: Card) -> Reason | None:
-    """Why the card would not come free even if all of gpuco's jobs ended."""
+    """Return why the card would not become free even if all of gpuco's jobs ended."""
     if card.info.index in node.config.gpus.exclude:
         return because("excluded")
     if card.lost:
@@ -55,7 +55,7 @@ def unavailable_reason(node: Node, card: Card) -> Reason | None:
 
 
 def outside_reason(node: Node, card: Card, with_unlisted: bool = True) -> Reason | None:
-    """The process outside gpuco that keeps jobs off the card."""
+    """Return the reason, if a process outside gpuco keeps jobs off the card."""
     if card.info.exclusive_process:
         for process in card.occupancy.outside:
             if not process.graphics:
@@ -64,7 +64,7 @@ def outside_reason(node: Node, card: Card, with_unlisted: bool = True) -> Reason
 
 
 def busy_reason(node: Node, card: Card) -> Reason | None:
-    """Why no job can start on an available card for the moment, apart from the jobs that run on it."""
+    """Return why no job can start on an available card for the moment, apart from the jobs that run on it."""
     if card.occupancy.releasing:
         return card.occupancy.releasing
     if card.occupancy.strays:
@@ -75,7 +75,7 @@ def busy_reason(node: Node, card: Card) -> Reason | None:
 
 
 def refusal(node: Node, request: Request) -> str | None:
-    """Why the request can never be met on this node, with the remedy."""
+    """Return why this node can never meet the request, and what the user can do."""
     return _refusal_of_cards(node, request) or _refusal_of_host(node, request)
 
 

@@ -1,4 +1,4 @@
-"""What one more job would cost on this node, by the rules and the forecast of its own queue."""
+"""Computes a node's bid: what one more job would cost there, by the rules and the forecast of its own queue."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Bid:
     refusal: str | None = None  # why it could never run there
     lacks_files: bool = False
     obstacle: str | None = None  # why it could not start now
-    is_full: bool = False  # nor could any job that asks for those cards, at that priority or a lower one
-    free_in_s: tuple[float, ...] = ()  # each card that it could have by waiting
+    is_full: bool = False  # no job that asks for those cards could start, at that priority or a lower one
+    free_in_s: tuple[float, ...] = ()  # when each card that it could get by waiting becomes free
     is_wait_known: bool = False
     work_s: float = 0.0
     is_work_known: bool = False
@@ -43,7 +43,7 @@ class Bid:
 
 
 def bid(core: Core, job: Job) -> Bid:
-    """The job's id must be none of the node's."""
+    """Return the node's bid for a job. The job's id must differ from those of the node's own jobs."""
     node, cycle = core.node, core.cycle
     if refusal := availability.refusal(node, job.request):
         return Bid(refusal)
@@ -90,7 +90,7 @@ def bid(core: Core, job: Job) -> Bid:
 
 
 def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
-    """By UUID, for the cards that it could have on the empty node: when the work ahead of it leaves each."""
+    """Return the time until the jobs ahead leave each card, by UUID, for the cards that the job could ever use."""
     snapshot = core.cycle.snapshot
     opening = find_opening(snapshot, candidate.job, by_expected_end(snapshot))
     if isinstance(opening, Rejection):
@@ -112,13 +112,13 @@ def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
 
 
 def _speed_on(snapshot: Snapshot, needs: Needs, view: CardView) -> float:
-    """A card that has yet to throttle is no better for it, so only a warm one counts as slower."""
+    """Return the job's expected speed on the card. Throttling counts only if the card is already warm."""
     is_throttled = view.card.is_heated_by(needs.estimate) and is_warm(snapshot, view)
     return snapshot.node.speed_of(view.card) * (view.card.throttled_speed if is_throttled else 1.0)
 
 
 def _headroom_c(snapshot: Snapshot, needs: Needs, views: list[CardView]) -> float | None:
-    """None where it does not matter."""
+    """Return the least thermal headroom of the cards, or None if heat does not matter for this job."""
     cards = (view.card for view in views)
-    telling = (card for card in cards if card.headroom_c is not None and card.is_heated_by(needs.estimate) is not False)
-    return min((topology.headroom_c(snapshot, card) for card in telling), default=None)
+    heated = (card for card in cards if card.headroom_c is not None and card.is_heated_by(needs.estimate) is not False)
+    return min((topology.headroom_c(snapshot, card) for card in heated), default=None)

@@ -1,4 +1,4 @@
-"""The one entry point: events and the time go in, actions come out."""
+"""The scheduler's one entry point: it takes events and the time, and returns actions."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ class Core:
         self._commitments = Commitments({}, {})
         self._cycle: Cycle | None = None
         self._plan: Plan | None = None
-        self._sibling_evidence: dict[Kind, list[object]] = {}  # as the line was last ranked by it
-        self._user_means: dict[str | None, int | None] = {}  # likewise
+        self._sibling_evidence: dict[Kind, list[object]] = {}  # as it was when the line was last ranked
+        self._user_means: dict[str | None, int | None] = {}  # as they were when the line was last ranked
         self._must_rank_all = False
 
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
@@ -70,7 +70,7 @@ class Core:
 
     @property
     def cycle(self) -> Cycle:
-        """The latest cycle, with the rejections that it recorded. After `apply`, one that has yet to run."""
+        """The latest cycle, with the rejections that it recorded. After `apply`, it is a new cycle that has not run."""
         if self._cycle is None:
             self._update_line()
             self._cycle = Cycle(Snapshot.of(self.node, self.estimator), self._commitments)
@@ -84,7 +84,7 @@ class Core:
 
     @property
     def others_might_fit(self) -> bool:
-        """Whether the latest cycle rejected a job for what it needs, and not for lack of any room."""
+        """Whether the latest cycle rejected a job because of its own needs, so that a different job might fit."""
         rejections = self._cycle.rejections.values() if self._cycle else ()
         return any(each.to_needs and not each.to_all for rejection in rejections for each in rejection.objections)
 
@@ -162,7 +162,7 @@ class Core:
                     card.heat.recover_by_c = policy.cooldown.recover_by_c
 
     def _renew_promises(self) -> Iterator[Action]:
-        """The request to checkpoint is repeated, in case it was never sent. A supervisor obeys only the first."""
+        """Repeat each checkpoint request, in case it was never sent. A supervisor obeys only the first one."""
         promised = self._commitments.promised
         for job_id, attempt in self.node.running.items():
             if attempt.checkpoints_for is not None and (signal := attempt.job.request.checkpoint_signal):
@@ -176,7 +176,7 @@ class Core:
         self._user_means.setdefault(attempt.job.kind.user, None)
 
     def _update_line(self) -> None:
-        """Rank the new jobs, and again those for which the running jobs now suggest something else."""
+        """Rank the new jobs, and re-rank those whose estimates the running jobs have changed."""
         node, backlog = self.node, self.node.backlog
         before, evidence = self._sibling_evidence, self.estimator.sibling_evidence()
         backlog.invalidate_kinds(kind for kind in before | evidence if before.get(kind) != evidence.get(kind))
@@ -186,7 +186,7 @@ class Core:
         self._must_rank_all = False
 
     def _follow_user_means(self) -> None:
-        """A user's mean moves only with the jobs that run or have just ended. A new user's is everyone's."""
+        """Invalidate guesses whose user's mean a running or just-ended job has moved. New users get everyone's mean."""
         node, users = self.node, self.node.knowledge.users
         if not node.backlog.has_guesses:
             self._user_means = {}

@@ -1,6 +1,6 @@
 """One scheduling cycle: it starts and pre-empts jobs in a snapshot until no more can, and records why the rest wait.
 
-The core runs it on the real node, and the forecast on supposed ones.
+The core runs it on the real node, and the forecast on hypothetical ones.
 """
 
 from __future__ import annotations
@@ -20,18 +20,18 @@ from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
 from gpuco.schedule.state.gpu import Cooldown
 from gpuco.schedule.walk import Turn, walk
 
-MOST_RIVALS = 10  # jobs that could start, among which the job scorers choose
-READS_AN_EVALUATION = 50  # which take about as long
+MAX_RIVALS = 10  # jobs that could start, among which the job scorers choose
+READS_PER_EVALUATION = 50  # this many reads take about as long as one evaluation
 
 
 class Choice(NamedTuple):
-    """A job to start, and the grounds on which it was chosen."""
+    """A job to start, and the reason why it was chosen."""
 
     placement: Placement
     snapshot: Snapshot  # just before
-    ground: Reason | None = None  # set where its turn in line did not decide
+    ground: Reason | None = None  # set if something other than its place in line decided
     first_in_line: Job | None = None
-    first_able: Placement | None = None  # that of the first in line that could start
+    first_able: Placement | None = None  # the placement of the first job in line that could start
     first_waits_to_cool: bool = False
     is_overdue: bool = False
 
@@ -41,7 +41,7 @@ class Choice(NamedTuple):
 
 
 class Commitments(NamedTuple):
-    """What one cycle hands to the next."""
+    """The state that one cycle passes to the next."""
 
     promised: dict[int, tuple[int, ...]]  # by waiting job: those that were told to checkpoint for it
     holds: dict[tuple[int, bool], Hold]  # by waiting job, and whether it is against lower priorities
@@ -58,11 +58,11 @@ class Cycle:
         self.rejections: dict[int, Rejection] = {}  # by job, of those that were evaluated
         self.cooldowns: dict[str, Cooldown] = {}  # by UUID: those that keep some job waiting
         self.effort = 0.0  # in evaluations
-        self._unreserved: list[Job] = []  # rejected, and with nothing kept for them against lower priorities yet
+        self._unreserved: list[Job] = []  # rejected jobs that have no reservation against lower priorities yet
         self._seen_by_priority: dict[int, tuple[Snapshot, Snapshot]] = {}  # from which snapshot, and the result
 
     def run(self, leave_line: Callable[[Job], None]) -> Iterator[Choice | Preemption]:
-        """`leave_line` takes a job that starts out of the snapshot's line. A pause comes before its job's start."""
+        """Yield each start and pre-emption, a pause before its job's start. `leave_line` removes a started job."""
         while self.snapshot.line.by_shape:
             choice = self._choose()
             if choice is None and (found := self._find_preemption()):
@@ -76,17 +76,17 @@ class Cycle:
             self._start(choice, leave_line)
 
     def verdict_on(self, job: Job) -> Placement | Rejection:
-        """The rejection that was recorded for the job. One that was skipped, or is not in line, is evaluated now."""
+        """Return the job's recorded rejection. A job that was skipped, or is not in line, is evaluated now."""
         if job.id in self.rejections:
             return self.rejections[job.id]
         return evaluate(self._as_seen_by(job), job)
 
     def preemption_for(self, job: Job) -> Preemption | Rejection:
-        """Whom a job that cannot start, and is not in line, would pre-empt."""
+        """Return the pre-emption that would let a job start. The job must be rejected and not in line."""
         return preemption.consider(self._as_seen_by(job), job)
 
     def _as_seen_by(self, job: Job) -> Snapshot:
-        """The snapshot, with what is kept from jobs of its priority."""
+        """Return the snapshot with the reservations that apply to jobs of this job's priority."""
         priority = job.request.priority
         before, seen = self._seen_by_priority.get(priority, (None, self.snapshot))
         if before is not self.snapshot:
@@ -96,14 +96,14 @@ class Cycle:
 
     @property
     def wake_at(self) -> float:
-        """When a cooldown ends or a reservation lapses, if nothing else happens first."""
+        """The next time at which a cooldown ends or a reservation expires."""
         kept = {held.job.id for held in self.snapshot.reservations}
         lapses_at = (hold.lapses_at for (job_id, _), hold in self.commitments.holds.items() if job_id in kept)
         times = (*(each.until for each in self.cooldowns.values()), *lapses_at)
         return min((at for at in times if at > self.snapshot.now), default=math.inf)
 
     def _choose(self) -> Choice | None:
-        """The next job to start: one that was promised cards, an overdue one, or else the best in line."""
+        """Choose the next job to start: one that was promised cards, an overdue one, or else the best in line."""
         self.snapshot = self.snapshot.with_reservations(())
         self.rejections, self.cooldowns, self._unreserved = {}, {}, []
         if choice := self._keep_promises():
@@ -149,20 +149,20 @@ class Cycle:
         return bool(rejection and cooling and rejection.usable + len(cooling) >= job.request.gpus)
 
     def _cost(self, turn: Turn, placement: Placement) -> float:
-        """Its rank, with the time that the job scorers add."""
+        """Return the job's rank plus the time that the job scorers add."""
         snapshot, job = self.snapshot, turn.job
         size_s = order.size_s(snapshot.node, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
         return turn.place.rank + size_s * (placement.factor - 1)
 
     def _keep_promises(self) -> Choice | None:
-        """Start a job for which others were pre-empted, or keep their cards for it while they save."""
+        """Start a job for which others were pre-empted, or reserve their cards for it while they checkpoint."""
         for job_id, victim_ids in list(self.commitments.promised.items()):
             snapshot, job = self.snapshot, self.snapshot.line.job(job_id)
             if isinstance(result := self._evaluate(job), Placement):
                 return Choice(result, snapshot, because("preempted_for_it", jobs=list(victim_ids)))
             saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.is_ending]
             opening = reservation.find_opening(snapshot, job, saving)
-            if isinstance(opening, Rejection):  # a card was lost or drained meanwhile, say
+            if isinstance(opening, Rejection):  # for example, a card was lost or drained meanwhile
                 del self.commitments.promised[job_id]
             else:
                 kept = opening.reservation(math.inf, -math.inf, "time_limit_s")
@@ -170,7 +170,7 @@ class Cycle:
         return None
 
     def _start_or_reserve_overdue(self, overdue: list[Overdue], priority: float) -> Choice | None:
-        """Take from the list those that go before a job of this priority."""
+        """Start or reserve for the overdue jobs that go before this priority, and remove them from the list."""
         while overdue and (overdue[0].is_starved or overdue[0].job.request.priority >= priority):
             job, overtakes, is_starved = overdue.pop(0)
             if isinstance(result := self._evaluate(job), Placement):
@@ -198,7 +198,7 @@ class Cycle:
             self._unreserved = [job for job in self._unreserved if job.request.priority <= priority]
 
     def _with_reservations_above(self, priority: int, holds: dict[tuple[int, bool], Hold]) -> Snapshot:
-        """The snapshot, with cards, RAM and CPUs kept for the jobs of a higher priority. It updates `holds`."""
+        """Return the snapshot with cards, RAM and CPUs reserved for jobs of a higher priority. Update `holds`."""
         snapshot = self.snapshot
         jobs = [job for job in self._unreserved if job.request.priority > priority]
         if jobs:  # those that were skipped behind them want the same cards, but may want more of the host
@@ -212,7 +212,7 @@ class Cycle:
         return snapshot
 
     def _find_preemption(self) -> Preemption | None:
-        """One at a time, and for the first job in line that could then start."""
+        """Find a pre-emption for the first job in line that could then start. Only one runs at a time."""
         if self.commitments.promised or not preemption.preemptible(self.snapshot):
             return None
         for turn in walk(self.snapshot, self._count_read):
@@ -229,7 +229,7 @@ class Cycle:
         return None
 
     def _preempt(self, found: Preemption) -> Choice | None:
-        """The job starts at once beside one that is paused. Otherwise it is promised the cards."""
+        """Apply a pre-emption. After a pause the job starts at once; after a checkpoint it is promised the cards."""
         snapshot, job = self.snapshot, found.placement.candidate.job
         if found.pauses:
             self.snapshot = preemption.after_preempting(snapshot, found.victims, job)
@@ -258,11 +258,11 @@ class Cycle:
         self.rejections, self.cooldowns, self._unreserved = {}, {}, []
 
     def _count_read(self, subqueues: int) -> None:
-        self.effort += subqueues / READS_AN_EVALUATION
+        self.effort += subqueues / READS_PER_EVALUATION
 
 
 def _could_beat(turn: Turn, rivals: list[tuple[float, Placement]]) -> bool:
-    """The job scorers only ever add to a rank, and choose only within one priority."""
-    its, firsts = turn.job.request, rivals[0][1].candidate.job.request
-    same_level = (its.priority, its.fronted_at) == (firsts.priority, firsts.fronted_at)
-    return same_level and len(rivals) < MOST_RIVALS and turn.place.rank < min(cost for cost, _ in rivals)
+    """Whether a later job could still beat the best rival. Scorers only add to a rank, within one priority."""
+    request, first = turn.job.request, rivals[0][1].candidate.job.request
+    same_level = (request.priority, request.fronted_at) == (first.priority, first.fronted_at)
+    return same_level and len(rivals) < MAX_RIVALS and turn.place.rank < min(cost for cost, _ in rivals)

@@ -1,4 +1,4 @@
-"""What each job is expected to do, from what its user said, from earlier runs, and from the jobs that run now."""
+"""Estimates each job's behaviour from its request, from earlier runs, and from the jobs that run now."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.needs import Needs, RunningNeeds
 from gpuco.schedule.state.node import Node
 
-SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh one as short as this
+SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh a measurement shorter than this
 SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
 ESTIMATE_SPREAD, SIBLING_SPREAD, EARLIER_ATTEMPT_SPREAD = 0.4, 0.4, 0.2
 NOTICEABLE_CHANGE = 0.1  # in the logarithm of a run time
@@ -38,7 +38,7 @@ class Estimator:
         self._expected, self._behaviours, self._left, self._by_user = {}, {}, {}, {}
 
     def expect(self, job: Job) -> Estimate:
-        """What a job is expected to do from its next start."""
+        """Return what a job is expected to do from its next start."""
         return self._estimate_and_whole_run(job)[0]
 
     def needs(self, job: Job) -> Needs:
@@ -49,7 +49,7 @@ class Estimator:
         return RunningNeeds(attempt.job, self.behaviour(attempt), self._node.config.sharing, run_s)
 
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
-        """What a job is doing, with its class taken from the strongest evidence."""
+        """Return a job's usage so far, with its class taken from the strongest evidence."""
         usage = attempt.meter.usage(ended) if attempt.gpus else Usage(Verdict(evidence="it uses no GPU"))
         expected = self.expect(attempt.job).verdict
         if expected.source == "declared" or (expected.source != "none" and self.is_doubtful(attempt, usage.verdict)):
@@ -57,11 +57,11 @@ class Estimator:
         return usage
 
     def is_doubtful(self, attempt: Attempt, verdict: Verdict) -> bool:
-        """Whether its own measurement should give way to what earlier runs showed."""
+        """Whether the attempt's own measurement is less reliable than earlier runs."""
         meter = attempt.meter
         if verdict.source == "none" or (meter.disturbed and meter.utilization.seconds < SHORT_MEASUREMENT_S):
             return True
-        # Held up by its neighbours, any job looks light.
+        # Any job looks light while its neighbours slow it down.
         looks_light = (
             verdict.job_class == "light"
             and (meter.utilization.value or 0.0) * self._stretch(attempt) >= LIGHT_BELOW_PCT
@@ -69,20 +69,20 @@ class Estimator:
         return looks_light and self.expect(attempt.job).verdict.job_class not in ("light", "unknown")
 
     def behaviour(self, attempt: Attempt) -> Estimate:
-        """What was expected of a running job, corrected by what it has shown."""
+        """Return the estimate of a running job, corrected by its measurements."""
         if attempt.job.id not in self._behaviours:
             expected = replace(self.expect(attempt.job), verdict=self.usage(attempt).verdict)
             self._behaviours[attempt.job.id] = self._as_measured(expected, attempt)
         return self._behaviours[attempt.job.id]
 
     def worked_s(self, attempt: Attempt) -> float:
-        """How long it would have taken to get this far, alone on the fastest card."""
+        """Return how long the attempt's work so far would have taken alone on the fastest card."""
         node = self._node
         speed = min(map(node.speed_of, node.cards_of(attempt)), default=1.0)
         return max(0.0, node.now - attempt.started_at - attempt.meter.pace.lost_s) * speed / self._stretch(attempt)
 
     def left(self, attempt: Attempt) -> Duration:
-        """The work that it has left, in the seconds of `worked_s`."""
+        """Return the attempt's remaining work, in the same unit as `worked_s`."""
         job = attempt.job
         if job.id not in self._left:
             worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(job)[1]
@@ -92,9 +92,9 @@ class Estimator:
         return self._left[job.id]
 
     def user_duration(self, user: str | None) -> Duration | None:
-        """The run time of that user's GPU jobs, or of everyone's, with those that still run as lower bounds.
+        """Return the run time of the user's GPU jobs, or of everyone's. Running jobs count as lower bounds.
 
-        None until one has ended.
+        Return None until one has ended.
         """
         if user not in self._by_user:
             past = self._node.knowledge.users.run_times(user)
@@ -110,7 +110,7 @@ class Estimator:
         return self._by_user[user]
 
     def sibling_evidence(self) -> dict[Kind, list[object]]:
-        """What the running jobs tell of their kinds, in steps coarse enough that it seldom changes."""
+        """Summarise what the running jobs show about their kinds, coarsely enough that it seldom changes."""
         evidence: dict[Kind, list[object]] = {}
         for attempt in self._node.running.values():
             known, facts = self._node.knowledge.estimate(attempt.job), evidence.setdefault(attempt.job.kind, [])
@@ -128,10 +128,10 @@ class Estimator:
     def _estimate_and_whole_run(self, job: Job) -> tuple[Estimate, Duration]:
         cached = self._expected.get(job.id)
         if cached is None or cached[0] is not job:
-            cached = self._expected[job.id] = (job, *self._work_out(job))
+            cached = self._expected[job.id] = (job, *self._compute_estimate(job))
         return cached[1:]
 
-    def _work_out(self, job: Job) -> tuple[Estimate, Duration]:
+    def _compute_estimate(self, job: Job) -> tuple[Estimate, Duration]:
         estimate, request = self._node.knowledge.estimate(job), job.request
         if request.declared_class:
             estimate = replace(
@@ -144,7 +144,7 @@ class Estimator:
         return estimate if duration is estimate.duration else replace(estimate, duration=duration), whole
 
     def _whole_run(self, job: Job, from_history: Duration) -> Duration:
-        """From the first that exists: its own progress, its user's estimate, its kind's runs, a sibling, a guess."""
+        """Estimate the whole run from the first known: progress, `--estimate`, earlier runs, a sibling, a guess."""
         if job.whole_run_s:
             return Duration(job.whole_run_s, EARLIER_ATTEMPT_SPREAD, "progress")
         if job.request.estimate_s:
@@ -164,7 +164,7 @@ class Estimator:
         return guess
 
     def _guess(self, job: Job) -> Duration:
-        """For a kind that has never run: by its user's jobs, or for a new user by everyone's."""
+        """Guess the run time of a kind that has never run, from its user's jobs, or for a new user from everyone's."""
         knowledge = self._node.knowledge
         if job.request.gpus and (by_user := self.user_duration(job.kind.user)):
             return by_user
@@ -197,7 +197,7 @@ class Estimator:
         )
 
     def _stretch(self, attempt: Attempt) -> float:
-        """How many times longer jobs on other cards have made it take."""
+        """Return the factor by which jobs on other cards have slowed the attempt."""
         return stretch(self._node.knowledge.slowdowns.contention, attempt.meter.pace.pressure.value or 0.0)
 
     def _lasted_s(self, attempt: Attempt) -> float:
@@ -205,10 +205,10 @@ class Estimator:
 
     @staticmethod
     def _credited_s(job: Job, whole: Duration) -> float:
-        """The work of earlier attempts that counts against the whole run. It does not against a bare default."""
+        """Return the work of earlier attempts to subtract from the whole run. It is 0 if that is only a default."""
         return job.done_before_s if whole.is_evidence or whole.run_times else 0.0
 
 
 def coarse(seconds: float) -> int:
-    """A run time in steps of about a tenth."""
+    """Round a run time to a logarithmic step of about 10%."""
     return round(math.log(max(seconds, 1.0)) / NOTICEABLE_CHANGE)

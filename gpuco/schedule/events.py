@@ -1,4 +1,4 @@
-"""What the core is told."""
+"""The events that the driver reports to the core."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpuco.schedule.state.saved import SavedSchedule
 
 @dataclass(frozen=True)
 class Discovered:
-    """The node's cards: all of them, each time."""
+    """The node's cards were listed. Each event has all of them."""
 
     gpus: tuple[GpuInfo, ...]
 
@@ -34,14 +34,14 @@ class Submitted:
 
 @dataclass(frozen=True)
 class Withdrawn:
-    """Those of them that wait are no longer to be started."""
+    """These jobs must no longer be started, if they are waiting."""
 
     job_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Adopted:
-    """A job that an earlier agent started."""
+    """The agent has taken over a job that an earlier agent started."""
 
     job: Job
     gpus: tuple[str, ...]
@@ -51,14 +51,14 @@ class Adopted:
 
 @dataclass(frozen=True)
 class Restored:
-    """It follows the adoptions."""
+    """The saved scheduling state was loaded. It comes after the `Adopted` events."""
 
     schedule: SavedSchedule
 
 
 @dataclass(frozen=True)
 class Launched:
-    """The program has begun, with these files."""
+    """The job's program has started, with files that have this fingerprint."""
 
     job_id: int
     fingerprint: str
@@ -72,7 +72,7 @@ class Exited:
 
 @dataclass(frozen=True)
 class CancelAsked:
-    """Of running jobs."""
+    """A user asked to cancel these running jobs."""
 
     job_ids: tuple[int, ...]
     grace_s: float

@@ -61,7 +61,7 @@ def why_waiting(cycle: Cycle, job: Job) -> Wait:
 
 
 def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:
-    """Each sub-queue that has jobs before this one in line, and how many."""
+    """Yield each sub-queue that has jobs before this one in line, with the number of those jobs."""
     own = order.place_in_line(snapshot, job)
     among_users = order.place_among_users(snapshot, job, own) if order.has_fair_share(snapshot.node) else None
 
@@ -76,7 +76,7 @@ def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:
 
 
 def why_now(choice: Choice) -> list[Reason]:
-    """Call it before the job leaves the line."""
+    """Explain why the chosen job starts now. Call it before the job leaves the line."""
     job, placement, snapshot = choice.job, choice.placement, choice.snapshot
     reasons = [choice.ground or _why_chosen(choice)]
     reserved = (held for held in snapshot.reservations_against(job) if held.gpus.intersection(placement.gpus))
@@ -96,7 +96,7 @@ def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[C
 
 
 def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
-    """The one card's reason that tells most. That a card runs a job is no news, unless no other card matters."""
+    """Return the most useful of the cards' reasons. "Runs a job" is used only if no other card matters."""
     relevant = {i: reason for i, reason in by_card.items() if reason.code not in ("free", *_NEVER_FOR_THIS_JOB)}
     unusual = [index for index, reason in relevant.items() if reason.code not in _TAKEN]
     would_do = sum(reason.code in ("free", *_TAKEN) for reason in by_card.values())
@@ -139,7 +139,7 @@ def _why_chosen(choice: Choice) -> Reason:
 
 
 def _why_scored_better(choice: Choice, loser: Placement) -> Reason | None:
-    """By the job scorer that made the most difference, if one did."""
+    """Return the reason of the job scorer that made the most difference, if any did."""
     own = choice.placement.factors
     advantages = {name: factor / own.get(name, 1.0) for name, factor in loser.factors.items()}
     if max(advantages.values(), default=1.0) <= 1:

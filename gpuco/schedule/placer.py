@@ -1,4 +1,4 @@
-"""Chooses among the nodes' bids. The live cluster, the simulator and the rehearsal of a pipeline all use it."""
+"""Chooses among the nodes' bids. The live cluster, the simulator and pipeline planning all use it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.walk import walk
 
 JOBS_CONSIDERED = 24  # in one request for bids
-# As shares of the job's work. They are small, so that they only part nodes that are otherwise equal.
-COST_A_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
+# As shares of the job's work. They are small, so that they only break ties between nodes.
+COST_PER_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
 
 Waiting = TypeVar("Waiting")
 
@@ -26,18 +26,18 @@ class Price:
     node: str
     wait_s: float
     run_s: float
-    cost_s: float  # those two, and what it would cost the jobs that are there
+    cost_s: float  # the wait and the run, plus the cost to the jobs that are there
     starts_now: bool
 
 
 def cluster_snapshot(hub: Core, running: Iterable[Job]) -> Snapshot:
-    """`hub` holds the cluster's queue, and no cards. The jobs that are on nodes count as running."""
+    """Return a snapshot of the cluster's queue, which `hub` holds without cards. Jobs on nodes count as running."""
     snapshot, needs = hub.cycle.snapshot, hub.estimator.needs
     return snapshot.with_running(RunningJob(job, needs(job), (), snapshot.now, UNKNOWN_DURATION) for job in running)
 
 
 def next_in_line(snapshot: Snapshot) -> list[Job]:
-    """The first job of each sub-queue that is within its limits, in their order."""
+    """Return the first job of each sub-queue that is within its limits, in queue order."""
     jobs = []
     for turn in walk(snapshot):
         if rejection := check_limits(snapshot, turn.job):
@@ -48,7 +48,7 @@ def next_in_line(snapshot: Snapshot) -> list[Job]:
 
 
 def worth_asking_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
-    """The rest of the line, without the jobs for which every node has shown that it has no room."""
+    """Return the rest of the line, without the jobs for which every node has shown that it has no room."""
 
     def cards_asked_for(job: Job) -> tuple[object, ...]:
         return job.request.gpus, job.request.on, job.request.node
@@ -59,7 +59,7 @@ def worth_asking_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[s
 
 
 def in_view(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:
-    """The front of the line, and the first behind it for each home, or a node would idle with steps of its own."""
+    """Yield the front of the line, then the first job for each other home, so that no node idles with work waiting."""
     homes: set[str | None] = {None}
     for position, waiting in enumerate(line):
         if position < JOBS_CONSIDERED or home_of(waiting) not in homes:
@@ -70,7 +70,7 @@ def in_view(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -
 class Placer:
     def __init__(self) -> None:
         self._promised_s: dict[str, list[float]] = {}  # by node: the runs of jobs that wait for it, in this round
-        self._declined_at: dict[int, float] = {}  # by job: when it first let a free card go
+        self._declined_at: dict[int, float] = {}  # by job: when it first declined a free card
 
     def begin_round(self, waiting: Callable[[int], bool]) -> None:
         self._promised_s = {}
@@ -79,12 +79,11 @@ class Placer:
     def prices(
         self, gpus: int, bids: Mapping[str, Bid], added_s: Mapping[str, float], pull_s: Mapping[str, float]
     ) -> list[Price]:
-        """Cheapest first. `added_s` lengthens the run, and `pull_s` only counts against the node."""
-        # A node that has not seen the job is taken to be as quick as the quickest, so that it gets tried.
+        """Return each node's price, cheapest first. `added_s` lengthens the run, and `pull_s` is only a penalty."""
+        # Assume that a node that has not seen the job is as fast as the fastest, so that it gets tried.
         guess_s = min((bid.work_s for bid in bids.values() if bid.is_work_known), default=None)
-        guess_s = (
-            min((bid.work_s for bid in bids.values() if not bid.refusal), default=0.0) if guess_s is None else guess_s
-        )
+        if guess_s is None:
+            guess_s = min((bid.work_s for bid in bids.values() if not bid.refusal), default=0.0)
         prices = [
             self._price(
                 name,
@@ -100,7 +99,7 @@ class Placer:
         return sorted(prices, key=lambda price: price.cost_s)
 
     def choose(self, job_id: int, prices: list[Price], bids: Mapping[str, Bid], now: float) -> Price | None:
-        """It may be a node to wait for. But however wrong the estimate, no job waits longer than it stands to gain."""
+        """Choose a node, perhaps one to wait for. Even with wrong estimates, no job waits longer than it could gain."""
         at_once = next((price for price in prices if price.starts_now), None)
         best = next((price for price in prices if price.starts_now or bids[price.node].is_wait_known), None)
         if at_once is None or best is None or best.starts_now:
@@ -123,7 +122,7 @@ class Placer:
         others_s = (
             contended_s
             + bid.imposed_share * alone_s
-            + work_s * (COST_A_DEGREE * warmth_c + COST_OF_BUSY * bid.busy_share)
+            + work_s * (COST_PER_DEGREE * warmth_c + COST_OF_BUSY * bid.busy_share)
         )
         run_s = added_s + alone_s + contended_s
         return Price(name, wait_s, run_s, wait_s + run_s + others_s + pull_s, bid.starts_now)

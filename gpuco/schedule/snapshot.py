@@ -22,7 +22,7 @@ from gpuco.schedule.state.node import Node
 
 P = ParamSpec("P")
 T = TypeVar("T")
-RunTimeFigure = Literal["mean_run_s", "longest_run_s", "time_limit_s"]  # of `Needs`, from the least sure
+RunTimeFigure = Literal["mean_run_s", "longest_run_s", "time_limit_s"]  # of `Needs`, least certain first
 
 
 class RunningJob(NamedTuple):
@@ -33,12 +33,12 @@ class RunningJob(NamedTuple):
     left: Duration
     peak_mib: int = 0  # so far
     is_launched: bool = False
-    is_ending: bool = False  # it was told to stop, or to save and exit
+    is_ending: bool = False  # it was told to stop, or to checkpoint and exit
     is_paused: bool = False
     paused_for: int | None = None
     can_pause: bool = False
     was_overdue: bool = False
-    left_after_checkpoint: Duration | None = None  # set while it saves: the work that it is queued again with
+    left_after_checkpoint: Duration | None = None  # set while it checkpoints: the work that it is queued again with
 
     def ending_within(self, seconds: float) -> RunningJob:
         return self._replace(is_ending=True, left=Duration(min(self.left.seconds, seconds), 0.5, "estimate"))
@@ -60,13 +60,13 @@ class CardView(NamedTuple):
     card: Card
     job_ids: tuple[int, ...]
     unavailable: Reason | None  # it would not come free even if gpuco's jobs ended
-    busy: Reason | None  # this passes by itself
+    busy: Reason | None  # a temporary reason, which ends by itself
     blocked_when_vacant: Reason | None  # an outside process that has joined gpuco's jobs
     free_mib: int | None  # for a job that has the card to itself
     foreign_mib: int  # held by anything but gpuco's jobs
     is_traced: bool
     last_use: LastUse
-    has_current_heat: bool = True  # False in a supposed state, where the card's readings are out of date
+    has_current_heat: bool = True  # False in a hypothetical state, where the card's readings are out of date
 
     @property
     def uuid(self) -> str:
@@ -81,7 +81,7 @@ class CardView(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    """Cards and host resources that are kept for a waiting job."""
+    """Cards and host resources that are reserved for a waiting job."""
 
     job: Job
     gpus: frozenset[str]
@@ -100,7 +100,7 @@ class Reservation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """It never changes. Each method that supposes something returns a new one."""
+    """An immutable view of the node. Each `with_` method returns a new, hypothetical snapshot."""
 
     node: Node  # for its settings and its knowledge; the rest is in the fields below
     line: Line
@@ -130,7 +130,7 @@ class Snapshot:
         return Snapshot(self.node, self.line, self.now, self.cards, self.running, reservations, self.memo)
 
     def with_running(self, changed: Iterable[RunningJob], now: float | None = None) -> Snapshot:
-        """With these in place of the running jobs of the same ids."""
+        """Return a snapshot in which these replace the running jobs with the same ids."""
         running = self.running | {each.job.id: each for each in changed}
         return Snapshot(self.node, self.line, self.now if now is None else now, self.cards, running, self.reservations)
 
@@ -149,7 +149,7 @@ class Snapshot:
         return Snapshot(self.node, self.line, self.now, cards, running, self.reservations)
 
     def with_settled(self, uuids: Iterable[str]) -> Snapshot:
-        """Once these cards have freed the memory of ended jobs, and have cooled."""
+        """Return a snapshot in which these cards have cooled and have freed the memory of ended jobs."""
         cards = self.cards.copy()
         for view in map(self.cards.__getitem__, uuids):
             cards[view.uuid] = view._replace(
@@ -161,7 +161,7 @@ class Snapshot:
         return Snapshot(self.node, self.line, self.now, cards, self.running, self.reservations)
 
     def emptied(self, staying: Collection[int] = ()) -> Snapshot:
-        """Once all the other running jobs have ended, and with nothing reserved."""
+        """Return a snapshot in which all running jobs but `staying` have ended, and nothing is reserved."""
         return self.with_reservations(()).with_ended(self.running.keys() - set(staying)).with_settled(self.cards)
 
     def _has_stray(self, view: CardView) -> bool:

@@ -16,7 +16,7 @@ from gpuco.schedule.state.line import Entry, Line, Place
 from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.needs_index import Above
 
-FIRST_BATCH, LARGEST_BATCH = 4, 1024  # sub-queues that are read at once
+FIRST_BATCH, LARGEST_BATCH = 4, 1024  # the number of sub-queues that are read at once
 INDEXED_FROM = 200  # unread sub-queues; fewer are quicker to read than to look up
 SCOPES_KEPT = 32  # forgetting one only costs another evaluation
 
@@ -29,7 +29,7 @@ class Scope(NamedTuple):
 
     @staticmethod
     def of(rejection: Rejection) -> Scope | None:
-        """None if it applies to its own job alone."""
+        """Return the scope of a rejection, or None if it applies only to the rejected job."""
         particular = [objection for objection in rejection.objections if not objection.to_all]
         if not all(objection.to_needs or objection.to_jobs for objection in particular):
             return None
@@ -40,7 +40,7 @@ class Scope(NamedTuple):
 
     @property
     def bounds(self) -> Above | None:
-        """Its whole test, if the line's index can run that."""
+        """The scope as a single test that the line's index can run, if it has that form."""
         test = self.needs_tests[0] if len(self.needs_tests) == 1 and not self.job_tests else None
         return test if isinstance(test, Above) else None
 
@@ -64,7 +64,7 @@ class Turn(NamedTuple):
 
 
 def walk(snapshot: Snapshot, count_read: Callable[[int], None] = lambda _: None) -> Iterator[Turn]:
-    """`count_read` is told how many sub-queues have been read."""
+    """Yield the waiting jobs in order. `count_read` is called with the number of sub-queues read."""
     line, by_place = snapshot.line, operator.itemgetter(0)
     scans = {shape: Scan(line, entries, count_read).turns() for shape, entries in line.by_shape.items()}
     if not order.has_fair_share(snapshot.node):
@@ -118,7 +118,7 @@ class Scan:
             self._push([self._line.entry_for(current.jobs[1:], current)])
 
     def _narrowed(self, entries: list[Entry], read: int) -> list[Entry] | None:
-        """The unread entries that the scopes leave, if the index shows them to be far fewer."""
+        """Return the unread entries outside the scopes, if the index shows that they are far fewer than all."""
         unread = len(entries) - read
         bounds = [scope.bounds for scope in self._scopes if scope.bounds] if unread >= INDEXED_FROM else []
         return self._line.entries_left_by(bounds, entries[read], min(unread // 2, LARGEST_BATCH)) if bounds else None
@@ -131,7 +131,7 @@ class Scan:
             heapq.heappush(self._heap, entry)
 
     def _outside(self, scope: Scope, entries: list[Entry]) -> list[Entry]:
-        """The entries, without their first jobs as far as the scope covers those."""
+        """Return the entries without their leading jobs that the scope covers."""
         covered, needs_in = entries, self._line.needs_in
         for test in scope.needs_tests:
             covered = [e for e in covered if test(e.subqueue.needs or needs_in(e.subqueue, e.jobs[0]))]

@@ -29,7 +29,7 @@ def rest_s(rig):
 
 
 @pytest.mark.parametrize(("busy_s", "expected_s"), [(200, 10), (1000, 50), (4000, 120)])
-def test_a_cooldown_lasts_at_most_a_twentieth_of_the_busy_spell_and_two_minutes(busy_s, expected_s):
+def test_a_cooldown_lasts_at_most_a_twentieth_of_the_busy_period_and_two_minutes(busy_s, expected_s):
     rig = after_a_job(busy_s)
     assert rig.state(0) == "cooling"
     assert rig.actions[-1] == WakeAt(rig.finish_of(1).ended_at + expected_s)
@@ -67,7 +67,7 @@ def test_measured_watts_outrank_the_class():
 
 
 @pytest.mark.parametrize("reasons", [0, gpu.POWER_CAP])
-def test_a_warm_card_that_does_not_throttle_gets_none(reasons):
+def test_a_warm_card_that_does_not_throttle_gets_no_cooldown(reasons):
     assert rest_s(after_a_job(1000, clock_reasons=reasons, temperature_c=81)) == 1
 
 

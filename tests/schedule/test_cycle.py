@@ -19,7 +19,7 @@ HOST = Config(jobs=JobSettings(ram_mib=16000))
 
 
 def no_renders_on_gpu_0(snapshot, candidate, view):
-    """A new rule, whole."""
+    """An example of a complete new rule."""
     if candidate.job.kind.script == "render" and view.card.info.index == 0:
         return Objection(because("as_told", text="GPU 0 is not for renders"))
     return None
@@ -106,7 +106,7 @@ SAVES = {"preemptible": True, "checkpoint_signal": "SIGUSR1"}
 
 
 def effort_of_a_decision(count, make_job, learned=False):
-    """In evaluations, after a job's end, on eight cards."""
+    """Count the evaluations that follow a job's end, on eight cards."""
     rig, rng = Rig(cards=8, config=Config(jobs=JobSettings(ram_mib=100_000))), random.Random(0)
     jobs = tuple(make_job(Job(number, "", kind("train"), rig.now)) for number in range(1, count + 1))
     for job in jobs if learned else ():

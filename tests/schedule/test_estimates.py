@@ -1,4 +1,4 @@
-"""What is expected of a job that has no runs of its own, and what that does to its turn."""
+"""Estimates for a job that has no runs of its own, and their effect on its place in line."""
 
 import pytest
 
@@ -37,7 +37,7 @@ def test_a_cancelled_run_is_a_lower_bound():
     assert expected_s(rig) == pytest.approx((1000 + 5000 + 5000) / 3)
 
 
-def test_so_is_one_that_still_runs():
+def test_a_running_job_is_a_lower_bound():
     rig = Rig()
     run(rig, "a", 100)
     rig.submit("b")
@@ -110,11 +110,11 @@ def test_repetitions_multiply_and_of_several_limits_one_applies(earlier, argumen
 
 
 @pytest.mark.parametrize("arguments", ["", "--max-steps -1", f"--max-steps {2**63 - 1}"])
-def test_a_run_that_a_limit_cut_short_says_nothing_of_one_without(arguments):
+def test_a_run_that_a_limit_cut_short_does_not_predict_a_run_without_it(arguments):
     assert not expected_after("--max-steps 10", arguments).is_evidence
 
 
-def test_no_count_and_no_progress_bar_gives_a_time_that_no_calendar_has():
+def test_huge_counts_and_progress_bars_do_not_give_absurd_run_times():
     assert expected_after("--epochs 1 --num-trials 1", "--epochs 1e9 --num-trials 1e9").seconds == LONGEST_S
     rig = Rig()
     rig.submit("train")

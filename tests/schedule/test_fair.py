@@ -26,7 +26,7 @@ class Lab(Rig):
         return [self.users[job_id] for job_id in self.started[before:]]
 
 
-def test_users_with_like_pasts_split_the_cards():
+def test_users_with_similar_past_use_split_the_cards():
     lab = Lab(4)
     lab.submit_as("ada", 100)
     lab.submit_as("bob", 100)

@@ -52,7 +52,7 @@ def test_a_desktop_in_light_use_is_no_obstacle():
         {"processes": None, "utilization_pct": 90},
     ],
 )
-def test_use_that_nvml_does_not_identify_is_not_taken_for_none(readings):
+def test_use_that_nvml_does_not_identify_still_counts_as_use(readings):
     rig = Rig()
     rig.set(0, **readings)
     rig.tick(60)

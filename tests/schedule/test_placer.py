@@ -29,7 +29,7 @@ def bids_for(script, rigs, **request):
     return {name: bid(rig.core, Job(-1, "", kind(script), 0.0, Request(**request))) for name, rig in rigs.items()}
 
 
-def test_a_memory_job_avoids_its_like_and_a_card_that_is_too_small_refuses():
+def test_a_memory_job_avoids_other_memory_jobs_and_a_card_that_is_too_small_refuses():
     rigs = {"crowded": Rig(2), "calm": Rig(2, infos={n: {"capacity_mib": 8000} for n in (0, 1)})}
     rigs["crowded"].submit("membound", exclusive=True)
     rigs["calm"].submit("cool", exclusive=True)

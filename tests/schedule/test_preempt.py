@@ -46,7 +46,7 @@ def test_a_preemptible_job_is_paused_for_a_much_shorter_one_and_resumed_after_it
     ],
     ids=["not marked", "not much shorter", "memory unknown", "length unknown", "no room", "less urgent", "costs more"],
 )
-def test_nothing_makes_way_without_cause(victim, newcomer):
+def test_no_job_is_preempted_without_cause(victim, newcomer):
     rig = busy(**victim)
     rig.submit("hot", **newcomer)
     assert (rig.started, of_sort(rig, (Pause, Checkpoint))) == ([1], [])
@@ -73,7 +73,7 @@ def test_a_stream_of_short_jobs_cannot_pause_a_job_for_ever():
 
 
 def obey_checkpoints(rig):
-    """Each job that is told to save does so, and exits. Returns those jobs."""
+    """Make each job that is told to checkpoint exit, and return those jobs."""
     for done in range(20):
         rig.tick()
         if len(signals := of_sort(rig, Checkpoint)) == done:
@@ -91,7 +91,7 @@ def test_one_checkpoint_starts_a_short_job_behind_long_ones_of_its_kind(waiting)
     assert rig.start_of(short).why_now[0].text == "job 1 had been pre-empted for it"
 
 
-def test_a_job_that_was_moved_to_the_front_does_not_make_way_for_a_shorter_one():
+def test_a_job_that_was_moved_to_the_front_is_not_preempted_for_a_shorter_one():
     rig = Rig()
     rig.submit("train", estimate_s=10 * HOUR_S, fronted_at=rig.now, **SAVES)
     rig.submit("test", estimate_s=60)
@@ -189,7 +189,7 @@ def with_a_checkpoint_under_way():
     return rig
 
 
-def test_why_and_the_plan_tell_of_a_checkpoint_under_way():
+def test_why_and_the_plan_report_a_checkpoint_in_progress():
     rig = with_a_checkpoint_under_way()
     assert rig.reason(2) == "waiting for job 1 to checkpoint and exit for it"
     victim, urgent = rig.core.plan.slots.values()

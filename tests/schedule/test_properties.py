@@ -28,7 +28,7 @@ def _short_lines_use_the_index_too(monkeypatch):
 
 
 def random_node(rng, name, rig_type):
-    """Jobs become overdue soon, so that a short run meets that."""
+    """Make jobs overdue early, so that a short run has overdue jobs."""
     rules, limits = policy(name), rng.choice([{}, {}, {"max_running": 2}, {"max_gpus": 3}])
     order = replace(rules.order, max_overtakes=min(rules.order.max_overtakes, 12))
     order = replace(order, max_multi_gpu_overtakes=min(order.max_multi_gpu_overtakes, 3))
@@ -126,7 +126,7 @@ def test_the_same_events_give_the_same_decisions(name):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_every_preemption_starts_its_job_and_they_come_to_an_end(seed):
-    """No job ends of itself here, so only pre-emptions could keep the node changing."""
+    """No job ends by itself here, so only pre-emptions could keep the node changing."""
     rng = random.Random(seed)
     rig = random_node(rng, "balanced", Audited)
     for _ in range(25):
@@ -161,7 +161,7 @@ def test_no_job_starves_while_work_keeps_arriving(seed, name):
         assert rig.now < 100_000
 
 
-def test_the_storms_meet_every_rule():
+def test_the_random_events_exercise_every_rule():
     seen = sum((storm(seed, "balanced")[0].seen for seed in range(30, 42)), Counter())
     limits = {"group_full", "user_jobs_full", "user_gpus_full", "host_full", "host_reserved", "no_cpu_slot"}
     assert limits | {"shared", "pause", "checkpoint", "reserved"} <= seen.keys()

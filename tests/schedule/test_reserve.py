@@ -1,4 +1,4 @@
-"""When cards are kept for a waiting job, and who may use them meanwhile."""
+"""When cards are reserved for a waiting job, and who may use them meanwhile."""
 
 from dataclasses import replace
 
@@ -130,7 +130,7 @@ def test_ram_is_kept_for_a_higher_priority_too():
 
 
 @pytest.mark.parametrize("upset", ["short job", "stale reading"])
-def test_that_day_does_not_begin_again_and_again(upset):
+def test_the_one_day_limit_of_a_reservation_does_not_restart(upset):
     rig = Rig(cards=8)
     rig.submit("notebook", gpus=4)
     rig.submit("wide", gpus=8, priority=1)

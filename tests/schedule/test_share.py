@@ -71,7 +71,7 @@ def test_fractions_fill_a_card_before_they_take_another():
     ("process", "words"),
     [(GpuProcess(5001, 6000, 60, job_id=1), "outgrown"), (GpuProcess(900, 500, 60), "cannot be traced")],
 )
-def test_a_job_that_surprises_is_not_joined(process, words):
+def test_a_job_that_outgrows_its_expected_memory_is_not_joined(process, words):
     rig = Rig()
     rig.teach("a", **BERT)
     rig.submit("a")

@@ -1,1 +1,1 @@
-"""The scheduling cycle, run ahead of time."""
+"""Forecasts by simulating the scheduling cycle."""

@@ -1,4 +1,4 @@
-"""When and where jobs are expected to run, if no more arrive and each takes its median time."""
+"""Predicts when and where jobs will run, if no more arrive and each takes its median time."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.state.line import SubQueue
 from gpuco.schedule.state.needs import Needs
 
-# The plan ends at either limit. Up to there it is the same as without, and what can start now is always in it.
+# The plan stops at either limit. The limits do not change its earlier part, and it has all that can start now.
 PLANNED_JOBS = 200
-MOST_EFFORT = 4000  # in evaluations
+MAX_EFFORT = 4000  # in evaluations
 SETTLING_S = 2.0  # for a card to free the memory of a job that has ended
 
 
@@ -44,7 +44,7 @@ class Plan:
         self._launch(list(self._snapshot.running.values()), self._snapshot)
         most_slots = len(self.slots) + PLANNED_JOBS
         while True:
-            is_open = self._snapshot.line.by_shape and len(self.slots) < most_slots and self._effort < MOST_EFFORT
+            is_open = self._snapshot.line.by_shape and len(self.slots) < most_slots and self._effort < MAX_EFFORT
             if not self._advance(self._schedule() if is_open else None):
                 break
 
@@ -55,7 +55,7 @@ class Plan:
         return start_ranges(self._present.now, self._runs, waiting)
 
     def _schedule(self) -> Cycle:
-        """Start what can start. A job is joined only once it has launched, so that may take several cycles."""
+        """Start every job that can start. This may take several cycles, as a card is shared only after a launch."""
         line = self._snapshot.line
         while True:
             cycle = Cycle(self._snapshot, self._commitments)
@@ -85,7 +85,7 @@ class Plan:
         self._snapshot = snapshot.with_running(launched) if launched else snapshot
 
     def _advance(self, cycle: Cycle | None) -> bool:
-        """Move on to the next end of a job, or of a wait that the cycle has set. False if there is none."""
+        """Advance to the next end of a job, or of a wait that the cycle has set. Return False if there is none."""
         snapshot = self._snapshot
         speeds = {job_id: speed * self._own_speeds[job_id] for job_id, speed in speeds_among_others(snapshot).items()}
         for each in (each for each in snapshot.running.values() if each.is_ending):
@@ -108,9 +108,8 @@ class Plan:
         self._snapshot = snapshot.with_running(progressed, now)
         if settled:
             self._snapshot = self._snapshot.with_settled(settled)
-        for job_id in (job_id for job_id, end_at in ends_at.items() if end_at == now):
-            self._end(self._snapshot.running[job_id])
-            break  # the others end in the next step, as real jobs never end together
+        if ending := [job_id for job_id, end_at in ends_at.items() if end_at == now]:
+            self._end(self._snapshot.running[ending[0]])  # the others end next step, as real jobs never end together
         return True
 
     def _end(self, ended: RunningJob) -> None:

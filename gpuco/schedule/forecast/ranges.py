@@ -1,4 +1,4 @@
-"""How far off a planned start may be. The plan's order is replayed with other run times, drawn from their spreads."""
+"""Estimates the range of each planned start, by replaying the plan's order with randomly drawn run times."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Run(NamedTuple):
 
 
 def _replayed_waits_s(runs: Mapping[int, Run]) -> dict[int, list[float]]:
-    """By job, sorted. In each replay a job starts when as many jobs have ended as in the plan."""
+    """Return each job's waits over the replays, sorted. A job starts when as many jobs have ended as in the plan."""
     waits_s: dict[int, list[float]] = {job_id: [] for job_id in runs}
     steps = [(waits_s[job_id], run, _lengths_s(job_id, run)) for job_id, run in runs.items()]
     for replay in range(REPLAYS):
@@ -50,7 +50,7 @@ def _replayed_waits_s(runs: Mapping[int, Run]) -> dict[int, list[float]]:
 def start_ranges(
     now: float, runs: Mapping[int, Run], planned_at: Mapping[int, float]
 ) -> dict[int, tuple[float, float]]:
-    """By job: the times between which it should start. They always include its planned start."""
+    """Return the range in which each job should start. It always includes the planned start."""
     waits_s = _replayed_waits_s(runs)
     return {
         job_id: (min(at, now + waits_s[job_id][LOW]), max(at, now + waits_s[job_id][HIGH]))
@@ -59,7 +59,7 @@ def start_ranges(
 
 
 def _lengths_s(job_id: int, run: Run) -> list[float]:
-    """Its time on the node in each replay."""
+    """Return the job's run time in each replay."""
     median_s = (run.end_at or run.start_at) - run.start_at
     spread, longest_s = run.left.spread, max(median_s, run.left.limit_s)
     shared, own = spread * math.sqrt(SHARED_BY_A_KIND), spread * math.sqrt(1 - SHARED_BY_A_KIND)
@@ -69,5 +69,5 @@ def _lengths_s(job_id: int, run: Run) -> list[float]:
 
 @functools.lru_cache(maxsize=512)
 def _shuffled(key: str) -> list[float]:
-    """Evenly spread normal scores, in an order that depends on the key alone, so that a range does not flicker."""
+    """Return evenly spread normal scores, in an order that depends only on the key, so that ranges are stable."""
     return sorted(_SCORES, key=lambda score: hash((zlib.crc32(key.encode()), score)))

@@ -1,4 +1,4 @@
-"""How fast each running job of a supposed state gets on, by its card, the heat, sharing and contention."""
+"""The speed of each running job in a snapshot, given its card, heat, sharing and contention."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from gpuco.schedule.snapshot import RunningJob, Snapshot
 
 
 def speed_on_cards(snapshot: Snapshot, running: RunningJob) -> float:
-    """Its speed with no other job about. On a cool card, a hot job runs at full speed for a while."""
+    """Return the job's speed without other jobs. On a cool card, a hot job runs at full speed for a while."""
     views = [snapshot.cards[uuid] for uuid in running.gpus if uuid in snapshot.cards]
     is_hot = bool(views and views[0].card.is_heated_by(running.needs.estimate))
     return min(
@@ -22,7 +22,7 @@ def speed_on_cards(snapshot: Snapshot, running: RunningJob) -> float:
 
 
 def speeds_among_others(snapshot: Snapshot) -> dict[int, float]:
-    """By job, without those that are paused for another."""
+    """Return each job's speed under sharing and contention. Jobs that are paused for another are left out."""
     slowdowns = snapshot.node.knowledge.slowdowns
     contention = Contention(snapshot, slowdowns.contention)
     speeds = {

@@ -18,7 +18,7 @@ CLOCK_SENSITIVITY = {"compute": 1.0, "unknown": 0.6, "memory": 0.3, "light": 0.3
 
 
 def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) -> None:
-    """`previous_at` has the cards that were just sampled, and when each was before."""
+    """Attribute the new samples to jobs. `previous_at` maps each sampled card to the time of its last sample."""
     demands = {
         job_id: demand_of(a.job, estimator.behaviour(a))
         for job_id, a in node.running.items()
@@ -69,7 +69,8 @@ def _follow_pace(
     assert sample is not None
     pressure = here[job_id].pressure * pressure_elsewhere
     pace.pressure.add(pressure, elapsed_s)
-    pace.shared_s += elapsed_s * (len(here) > 1)
+    if len(here) > 1:
+        pace.shared_s += elapsed_s
     if not _is_at_work(card, job_id):
         return
     others = [demand for other_id, demand in here.items() if other_id != job_id and _is_at_work(card, other_id)]
@@ -91,7 +92,7 @@ def _follow_pace(
 
 
 def _is_at_work(card: Card, job_id: int) -> bool:
-    """Without a figure for each process, every job on a busy card is taken to be."""
+    """Whether the job is using the card. Without per-process figures, every job on a busy card counts."""
     own_pct = card.utilization_of(job_id)
     return (own_pct if own_pct is not None else (card.sample and card.sample.utilization_pct) or 0.0) > 0
 
@@ -106,7 +107,7 @@ def _speed_beside(
     pressure: float,
     elapsed_s: float,
 ) -> float:
-    """A job that gets half its usual time on the card goes at half its speed."""
+    """Return the job's speed on a shared card. With half its usual time on the card, it runs at half speed."""
     slowdowns, own_pct = node.knowledge.slowdowns, card.utilization_of(attempt.job.id)
     usual = estimator.behaviour(attempt).utilization
     seen = (

@@ -1,4 +1,4 @@
-"""Sets aside a card that answers but cannot work, so that the queue does not drain itself into it."""
+"""Stops using a card that answers but cannot run jobs, so that the whole queue does not fail on it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
-# Those after which a card needs a reset. Most others, such as 13, 31 and 43, are a program's own faults.
+# The Xids after which a card needs a reset. Most others, such as 13, 31 and 43, are a program's own faults.
 FATAL_XIDS = {
     48: "a double-bit ECC error",
     62: "a halted micro-controller",
@@ -26,7 +26,7 @@ FATAL_XIDS = {
 }
 FAILURES_IN_A_ROW = 3
 QUICK_FAILURE_S = 120.0
-ASIDE_S = 900.0  # not for good, since a job's own set-up can give the same errors
+QUARANTINE_S = 900.0  # not permanent, since a job's own set-up can cause the same errors
 
 
 def fault_reason(node: Node, fault: Fault) -> Reason:
@@ -54,5 +54,5 @@ def after_attempt(node: Node, attempt: Attempt, outcome: Outcome) -> Iterator[Ac
         elif outcome.device_error and outcome.ended_at - attempt.started_at <= QUICK_FAILURE_S:
             card.device_failures += 1
             if card.device_failures >= FAILURES_IN_A_ROW and card.info.uuid not in node.faults:
-                node.faults[card.info.uuid] = fault = Fault(until=node.now + ASIDE_S)
+                node.faults[card.info.uuid] = fault = Fault(until=node.now + QUARANTINE_S)
                 yield Note(fault_reason(node, fault), gpu=card.info.uuid)

@@ -1,4 +1,4 @@
-"""What the end of an attempt means for the job, and what it teaches."""
+"""Handles the end of an attempt: decides the job's next state, and learns from the run."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from gpuco.schedule.state.needs import demand_of
 from gpuco.schedule.state.node import Node
 
 EARLY_S = 3600.0  # later, a fresh run could overwrite its checkpoints
-LEAST_COLOCATED_S = 10.0
-LEAST_SHARED = 0.5  # of a run, before its length says anything about the pair
+MIN_COLOCATED_S = 10.0
+MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
 CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
 
 
@@ -56,16 +56,14 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
 
 
 def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobState, Reason, Job]:
-    """The job's new state, the reason, and the job as it would run next time."""
+    """Return the job's new state, the reason, and the job as it would run next time."""
     job, (state, reason) = attempt.job, _result(attempt, outcome)
-    # Without its supervisor it may well have succeeded.
+    # A job that lost its supervisor may have succeeded, so it is not retried.
     may_retry = state == "failed" and outcome.cause != "unsupervised" and not attempt.stopping
     if may_retry and job.retries_used < job.request.retries:
         job = replace(job, retries_used=job.retries_used + 1)
-        state, reason = (
-            "queued",
-            because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries),
-        )
+        state = "queued"
+        reason = because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries)
     if outcome.out_of_memory:
         job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
     elif outcome.cause == "preempted":
@@ -75,7 +73,7 @@ def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobStat
 
 
 def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
-    """A job that had ended by itself before a cancel reached it keeps its own result."""
+    """Return the job's state and reason. A job that ended before a cancel reached it keeps its own result."""
     request = attempt.job.request
     match outcome.cause:
         case "exited":
@@ -111,7 +109,7 @@ def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reaso
 
 
 def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
-    """What to keep in its kind's profile. Only a whole run gives the peak memory, since jobs take more late."""
+    """Return the run to store in the profile. Only a whole run gives the peak memory, as jobs take more late."""
     job, meter = attempt.job, attempt.meter
     usage = meter.usage(ended=completed)
     if job.request.purpose == "experiment" or not (
@@ -164,10 +162,10 @@ def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome
     for stats in attempt.colocations.values():
         speed = stats.speed.value
         is_timed = run and run.run_s and expected.source == "history" and expected.spread < 0.25
-        if speed is None and is_timed and stats.seconds >= LEAST_SHARED * (outcome.ended_at - attempt.started_at):
+        if speed is None and is_timed and stats.seconds >= MIN_SHARED * (outcome.ended_at - attempt.started_at):
             predicted = slowdowns.speed_at_work(demand, [stats.other])
             speed = predicted - (estimator.worked_s(attempt) - expected.seconds) / stats.seconds
-        if speed is not None and stats.seconds >= LEAST_COLOCATED_S:
+        if speed is not None and stats.seconds >= MIN_COLOCATED_S:
             slowdowns.learn_pair(demand, stats.other, speed)
     evidence = pace.trend.contention()
     if evidence is None and run and run.run_s and not pace.shared_s:
@@ -176,17 +174,14 @@ def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome
             for r in node.knowledge.runs_of(job.kind)
             if r.run_s and (r.arguments, r.gpu_name) == (run.arguments, run.gpu_name)
         ]
-        evidence = (
-            contention_between((run.run_s, run.pressure), (twins[-1].run_s or 0.0, twins[-1].pressure))
-            if twins
-            else None
-        )
+        if twins:
+            evidence = contention_between((run.run_s, run.pressure), (twins[-1].run_s or 0.0, twins[-1].pressure))
     if evidence:
         slowdowns.learn_contention(*evidence)
 
 
 def _run_s(attempt: Attempt, outcome: Outcome) -> float:
-    """Its run time, less what sharing, throttling and pauses cost it."""
+    """Return the attempt's run time, without the time lost to sharing, throttling and pauses."""
     return max(0.0, outcome.ended_at - attempt.started_at - attempt.meter.pace.lost_s - outcome.suspended_s)
 
 

@@ -11,10 +11,10 @@ from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
 AIM_BELOW_C, ENGAGE_BELOW_C = 1.0, 6.0
-# As shares of the card's usual limit. The die answers within a sample, so a higher first gain would ring.
+# As shares of the card's usual limit. The die answers within a sample, so a higher first gain would oscillate.
 GAIN_PER_C, GAIN_PER_C_S = 0.03, 0.006
-RESUME_BELOW_C = 7.0  # about half of that returns the moment that work does
-LONGEST_PAUSE_S, SHORTEST_RUN_S = 20.0, 2.0
+RESUME_BELOW_C = 7.0  # about half of this returns as soon as the work resumes
+MAX_PAUSE_S, MIN_RUN_S = 20.0, 2.0
 
 
 def hold_ceiling(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
@@ -46,11 +46,9 @@ def _next_limit_w(card: Card, temperature_c: float, ceiling_c: float, least_w: f
     limit_w = state.limit_w or usual_w
     if step_w < 0:  # a limit above the draw does nothing, so start from the draw
         limit_w = min(limit_w, 1.05 * (sample.power_w or limit_w))
-    return (
-        None
-        if limit_w + step_w >= usual_w and temperature_c < ceiling_c - ENGAGE_BELOW_C
-        else min(usual_w, max(least_w, limit_w + step_w))
-    )
+    if limit_w + step_w >= usual_w and temperature_c < ceiling_c - ENGAGE_BELOW_C:
+        return None
+    return min(usual_w, max(least_w, limit_w + step_w))
 
 
 def _set_limit(card: Card, limit_w: float | None, ceiling_c: float | None) -> Iterator[Action]:
@@ -71,10 +69,10 @@ def _pause_or_resume(
     state, ceiling_c = card.ceiling, node.policy.cooldown.ceiling_c
     lasted_s = node.now - state.switched_at
     if any(tenant.paused_by_heat for tenant in tenants):
-        if over_c <= -RESUME_BELOW_C or lasted_s >= LONGEST_PAUSE_S:
+        if over_c <= -RESUME_BELOW_C or lasted_s >= MAX_PAUSE_S:
             yield from _resume(node, card, tenants)
         return
-    if over_c < 0 or not may_pause or lasted_s < SHORTEST_RUN_S:
+    if over_c < 0 or not may_pause or lasted_s < MIN_RUN_S:
         return
     pausable = [tenant for tenant in tenants if tenant.can_pause_on(card) and not tenant.checkpointing]
     for tenant in pausable:

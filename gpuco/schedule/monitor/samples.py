@@ -1,4 +1,4 @@
-"""Applies what the cards report: which there are, and their samples."""
+"""Applies the list of cards and their samples to the node's state."""
 
 from __future__ import annotations
 

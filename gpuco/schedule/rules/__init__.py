@@ -1,4 +1,4 @@
-"""Whether a job can start, and where. Every rule is in one of the four lists below, and they run in that order."""
+"""Decides whether a job can start, and where. Every rule is in one of the four lists below, which run in order."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ JOB_SCORERS = [
 
 
 def evaluate(snapshot: Snapshot, job: Job) -> Placement | Rejection:
-    """Where the job would start in this state of the node, or why it cannot."""
+    """Return where the job would start in this state of the node, or why it cannot."""
     candidate = Candidate(job, snapshot.line.needs_of(job))
     for rule in JOB_FILTERS:
         if objection := rule.check(snapshot, candidate):
@@ -76,16 +76,18 @@ def evaluate(snapshot: Snapshot, job: Job) -> Placement | Rejection:
 
 
 def check_limits(snapshot: Snapshot, job: Job) -> Rejection | None:
-    """The limits alone, for a queue that has no cards of its own."""
+    """Check only the limits, for a queue that has no cards of its own."""
     candidate = Candidate(job, snapshot.line.needs_of(job))
     objections = (rule.check(snapshot, candidate) for rule in JOB_FILTERS if rule.is_limit)
     return next((Rejection.of_job(objection, is_limit=True) for objection in objections if objection), None)
 
 
 def filter_cards(snapshot: Snapshot, candidate: Candidate) -> tuple[list[CardView], dict[str, Objection]]:
-    """The cards that pass every filter, and by UUID the objection to each of the others."""
+    """Return the cards that pass every filter, and the objection to each of the others by UUID."""
     usable, objections = [], {}
-    for uuid, view in snapshot.cards.items() if candidate.job.request.gpus else ():
+    if not candidate.job.request.gpus:
+        return [], {}
+    for uuid, view in snapshot.cards.items():
         for rule in CARD_FILTERS:
             if objection := rule.check(snapshot, candidate, view):
                 objections[uuid] = objection

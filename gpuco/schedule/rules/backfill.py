@@ -1,4 +1,4 @@
-"""Keeps jobs off what is reserved for another, unless they should end before that one can start."""
+"""Keeps jobs off what is reserved for another job, unless they should end before that job can start."""
 
 from __future__ import annotations
 
@@ -19,14 +19,18 @@ MEAN_RUN_S = _RUN_S["mean_run_s"]
 
 
 def card_reserved(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
-    for held in snapshot.reservations_against(candidate.job) if snapshot.reservations else ():
+    if not snapshot.reservations:
+        return None
+    for held in snapshot.reservations_against(candidate.job):
         if view.uuid in held.gpus and (objection := _delays_on_card(snapshot, candidate.needs, view, held)):
             return objection
     return None
 
 
 def host_reserved(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
-    for held in snapshot.reservations_against(candidate.job) if snapshot.reservations else ():
+    if not snapshot.reservations:
+        return None
+    for held in snapshot.reservations_against(candidate.job):
         if objection := _delays_on_host(snapshot, candidate.needs, held):
             return objection
     return None
@@ -49,6 +53,6 @@ def _delays_on_host(snapshot: Snapshot, needs: Needs, held: Reservation) -> Obje
     delays = Above({figure: spare, _RUN_S[held.judged_by]: held.ready_at - snapshot.now})
     if not delays(needs):
         return None
-    its = snapshot.line.needs_of(held.job)
-    need = f"{memory_text(its.ram_mib)} of RAM" if is_short_of_ram else f"{its.cpus:.3g} CPUs"
+    held_needs = snapshot.line.needs_of(held.job)
+    need = f"{memory_text(held_needs.ram_mib)} of RAM" if is_short_of_ram else f"{held_needs.cpus:.3g} CPUs"
     return Objection(because("host_reserved", job=held.job.id, need=need), to_needs=delays)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from gpuco.learn.slowdown import stretch
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
 
-LEAST_CONTENTION = 0.1  # below it, the node has shown that its cards do not slow each other
+MIN_CONTENTION = 0.1  # below it, the node has shown that its cards do not slow each other
 
 
 class Contention:
-    """The pressure of the jobs that are at work."""
+    """The pressure of the jobs that are working, and the slowdowns that it causes."""
 
     def __init__(self, snapshot: Snapshot, strength: float) -> None:
         self._strength = strength
@@ -22,11 +22,11 @@ class Contention:
                 self._on[uuid] = self._on.get(uuid, 0.0) + pressure
 
     def speed(self, pressure: float, uuid: str, added: float = 0.0) -> float:
-        """The speed of a job on this card, with `added` more pressure on other cards."""
+        """Return the speed of a job on this card, with `added` more pressure on other cards."""
         return 1 / stretch(self._strength, pressure * (self._total - self._on.get(uuid, 0.0) + added))
 
     def lost_elsewhere(self, pressure: float, uuid: str) -> float:
-        """The speed that the jobs on other cards would lose in all, to a new job on this one."""
+        """Return the total speed that jobs on other cards would lose to a new job on this card."""
         return sum(
             self.speed(theirs, gpus[0]) - self.speed(theirs, gpus[0], pressure)
             for gpus, theirs in self._jobs
@@ -36,8 +36,8 @@ class Contention:
 
 @per_snapshot
 def effect_of_start(snapshot: Snapshot, pressure: float, uuid: str) -> tuple[float, float]:
-    """A new job's speed on this card, and the speed that others lose, as far as the policy heeds that."""
-    contention = _heeded(snapshot)
+    """Return a new job's speed on this card, and the speed that others lose, if the policy considers contention."""
+    contention = _policy_contention(snapshot)
     return contention.speed(pressure, uuid), contention.lost_elsewhere(pressure, uuid)
 
 
@@ -48,6 +48,6 @@ def memory_intensive(snapshot: Snapshot) -> list[RunningJob]:
 
 
 @per_snapshot
-def _heeded(snapshot: Snapshot) -> Contention:
+def _policy_contention(snapshot: Snapshot) -> Contention:
     node = snapshot.node
     return Contention(snapshot, node.knowledge.slowdowns.contention if node.policy.order.separate_memory_jobs else 0.0)

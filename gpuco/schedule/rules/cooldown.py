@@ -1,4 +1,4 @@
-"""Whether a free card should idle before it takes a job."""
+"""Decides whether a free card should idle before it takes a job."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def has_cooled(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Obje
 
 
 def _cooldown(snapshot: Snapshot, view: CardView, estimate: Estimate) -> Reason | None:
-    """The cooldown that the policy wants. It runs from the end of the last job, so idle time counts."""
+    """Return the cooldown that the policy asks for. It runs from the end of the last job, so idle time counts."""
     rules, last_use = snapshot.node.policy.cooldown, view.last_use
     idle_s = snapshot.now - last_use.ended_at
     reason = None
@@ -34,12 +34,12 @@ def _cooldown(snapshot: Snapshot, view: CardView, estimate: Estimate) -> Reason 
     elif rules.mode == "budget" and _would_throttle(view, estimate):
         reason = _recovery(snapshot, view.card, min(rules.max_s, rules.busy_share * last_use.busy_s) - idle_s)
     elif rules.mode == "when_it_pays" and _would_throttle(view, estimate):
-        reason = _recovery(snapshot, view.card, _paying_s(view.card, estimate, max(0.0, rules.max_s - idle_s)))
+        reason = _recovery(snapshot, view.card, _best_cooldown_s(view.card, estimate, max(0.0, rules.max_s - idle_s)))
     return reason if reason and reason.facts["left_s"] > SHORTEST_S else None
 
 
 def _would_throttle(view: CardView, estimate: Estimate) -> bool:
-    """A hot job that the model sees ending before the card gets hot again needs no cooldown."""
+    """Whether the job would throttle the overheated card. It would not if the model predicts that it ends first."""
     card = view.card
     if not (view.has_current_heat and card.heat.overheated and card.is_heated_by(estimate)):
         return False
@@ -48,7 +48,7 @@ def _would_throttle(view: CardView, estimate: Estimate) -> bool:
 
 
 def _recovery(snapshot: Snapshot, card: Card, left_s: float) -> Reason:
-    """It ends early when the card has recovered, since the card is then no longer `overheated`."""
+    """Return a cooldown that ends early once the card has recovered, since it is then no longer `overheated`."""
     return because(
         "cooling",
         temperature_c=card.temperature_c,
@@ -65,13 +65,13 @@ def _levelling(snapshot: Snapshot, card: Card) -> Reason | None:
         start_c = (COOL_C if resting_c is None else resting_c) + rules.above_resting_c
     if card.temperature_c is None or card.temperature_c <= start_c:
         return None
-    # The heat may be an outside process's, or from before a restart, so the last job's end says nothing.
+    # The heat may come from an outside process or from before a restart, so the last job's end is not used.
     left_s = rules.max_s - card.cooled_s(snapshot.now)
     return because("levelling", temperature_c=card.temperature_c, resume_c=start_c, left_s=left_s)
 
 
-def _paying_s(card: Card, estimate: Estimate, allowed_s: float) -> float:
-    """The cooldown that the job would more than win back by running unthrottled for longer; 0 if none."""
+def _best_cooldown_s(card: Card, estimate: Estimate, allowed_s: float) -> float:
+    """Return the cooldown time that gains most by delaying throttling, after its own cost; 0 if none gains."""
     baseline, now_c, power_w = card.heat.baseline, card.temperature_c, card.power_w_of(estimate)
     model = card.model or thermal.rough_model(baseline, card.throttle_c)
     if not (model and now_c and power_w and baseline.cool_clock_mhz and baseline.throttled_clock_mhz):

@@ -10,11 +10,11 @@ from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.node import Node
 
 EXPLORATION_DISCOUNT = 0.5
-WEIGHT_A_CARD = 0.5  # that the user holds, and again for each held lately
+WEIGHT_PER_CARD = 0.5  # for each card that the user holds, and again for each held recently
 
 
 def size_s(node: Node, needs: Needs) -> float:
-    """The card time that the job is taken to need."""
+    """Return the card time that the job is ranked by."""
     request = needs.request
     match node.policy.order.rank_by:
         case "run_time" if request.rank_s is not None:
@@ -27,13 +27,13 @@ def size_s(node: Node, needs: Needs) -> float:
 
 
 def sizes_s(node: Node, job: Job) -> tuple[float, float]:
-    """What the jobs of this one's sub-queue rank as: each of them, and the first."""
+    """Return the ranked card time of this job's sub-queue: that of each job, and that of the first."""
     each_s = size_s(node, node.backlog.line.needs_of(job))
     return each_s, each_s * EXPLORATION_DISCOUNT if is_exploration(node, job) else each_s
 
 
 def is_exploration(node: Node, job: Job) -> bool:
-    """Whether it would be the first run of a sweep whose kind has never been seen, and so tell about the rest."""
+    """Whether the job would be the first run of a sweep of a new kind, and so help to predict the rest."""
     request = job.request
     if not (node.policy.order.try_unknown_early and request.gpus) or request.estimate_s or request.rank_s:
         return False
@@ -43,7 +43,7 @@ def is_exploration(node: Node, job: Job) -> bool:
 
 
 def place_in_line(snapshot: Snapshot, job: Job) -> Place:
-    """Its place among its user's jobs, or among all where there is no fair share."""
+    """Return the job's place among its user's jobs, or among all jobs if there is no fair share."""
     node, line = snapshot.node, snapshot.line
     if job.id not in line:
         return line.place(job, size_s(node, line.needs_of(job)))
@@ -57,18 +57,18 @@ def has_fair_share(node: Node) -> bool:
 
 @per_snapshot
 def user_weight(snapshot: Snapshot, user: str) -> float:
-    """How many times longer the user's jobs count as, against other users'."""
+    """Return the fair-share factor by which the user's jobs count as longer than other users' jobs."""
     node = snapshot.node
     if not has_fair_share(node):
         return 1.0
     held = sum(each.job.request.cards for each in snapshot.running.values() if each.job.kind.user == user)
-    return 1 + WEIGHT_A_CARD * (held + node.shares.recent_cards(user, node.config.users.half_life_s))
+    return 1 + WEIGHT_PER_CARD * (held + node.shares.recent_cards(user, node.config.users.half_life_s))
 
 
 def place_among_users(snapshot: Snapshot, job: Job, place: Place) -> Place:
-    """The place of a user's next job against other users' next jobs.
+    """Return the place of a user's next job among other users' next jobs.
 
-    It has aged only since its user's last start. Otherwise an old sweep would outrank every newcomer to its end.
+    It ages only from its user's last start. Otherwise an old sweep would outrank every new job until it ends.
     """
     line, user = snapshot.line, job.kind.user
     size = place.rank - line.ageing * job.submitted_at

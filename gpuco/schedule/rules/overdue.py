@@ -1,4 +1,4 @@
-"""Which jobs have been overtaken so often that they go next."""
+"""Finds the jobs that have been overtaken so often that they go next."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class Overdue(NamedTuple):
 
 
 def find_overdue(snapshot: Snapshot) -> list[Overdue]:
-    """At most two of each shape, in the order in which they go.
+    """Return the overdue jobs in the order in which they go, at most two of each shape.
 
-    Only the oldest job of a shape is ever overdue. If all were, a long sweep would fall due at once, and nothing
+    Only the oldest job of a shape is ever overdue. If all were, a long sweep would be overdue at once, and nothing
     could be interleaved with it.
     """
     node, found = snapshot.node, []
@@ -43,7 +43,7 @@ def find_overdue(snapshot: Snapshot) -> list[Overdue]:
 
 
 def record_overtakes(snapshot: Snapshot, started: Placement, short_of_host: set[int]) -> None:
-    """A start overtakes the older jobs that could have used what it takes."""
+    """Record that the started job overtook the older jobs that could have used its resources."""
     line, node, job = snapshot.line, snapshot.node, started.candidate.job
     for shape, ids in line.ids_by_shape.items():
         # Under fair share another user's older job overtakes too, or a long sweep of short jobs could shut one out.
@@ -58,14 +58,14 @@ def record_overtakes(snapshot: Snapshot, started: Placement, short_of_host: set[
 
 
 def _has_waited_its_size(snapshot: Snapshot, job: Job) -> bool:
-    """A long job can wait its own card time."""
+    """Whether the job has waited as long as its own card time, which a long job can afford."""
     return snapshot.now - job.submitted_at >= (snapshot.line.needs_of(job).estimate.run_s or 0.0) * job.request.gpus
 
 
 def _oldest_overtaken(
     snapshot: Snapshot, shape: Shape, times: int, priority: int | None = None
 ) -> tuple[Job, int] | None:
-    """The oldest job of the shape that was overtaken that often, and that waiting could help; with the count."""
+    """Return the shape's oldest job that was overtaken `times` times and that waiting could help, and its count."""
     line = snapshot.line
     overtakers = sorted(line.overtakers.get(shape, ())) if len(line.overtakers.get(shape, ())) >= times else None
     if overtakers is None:
@@ -74,7 +74,7 @@ def _oldest_overtaken(
     for job in _oldest_first(snapshot, shape, below_id=overtakers[-times] if times else None):
         if priority not in (None, job.request.priority) or any(s.covers(job, line.needs_of(job)) for s in scopes):
             continue
-        if (rejection := _hopeless(snapshot, job)) is None:
+        if (rejection := _lasting_rejection(snapshot, job)) is None:
             return job, sum(job_id > job.id for job_id in overtakers)
         if scope := Scope.of(rejection):
             if scope.covers_all:
@@ -90,8 +90,8 @@ def _oldest_first(snapshot: Snapshot, shape: Shape, below_id: int | None) -> Ite
         yield snapshot.line.job(job_id)
 
 
-def _hopeless(snapshot: Snapshot, job: Job) -> Rejection | None:
-    """Its rejection if it is over a limit, or could not start on the empty node either."""
+def _lasting_rejection(snapshot: Snapshot, job: Job) -> Rejection | None:
+    """Return the job's rejection if it is over a limit, or could not start even on the empty node."""
     result = evaluate(snapshot, job)
     if isinstance(result, Rejection) and not result.is_limit:
         result = evaluate(snapshot.emptied(), job)

@@ -1,4 +1,4 @@
-"""Whether to pre-empt running jobs for one that is more urgent, or much shorter."""
+"""Decides whether to pre-empt running jobs for one that is more urgent, or much shorter."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpuco.schedule.state.needs_index import Above
 
 MUCH_SHORTER = 3.0
 PAUSE_COST_S = 2.0
-LEAST_RESTART_S = 30.0  # to save, and again to load
+MIN_RESTART_S = 30.0  # to save, and again to load
 NOT_WORTH_IT = because("not_worth_preempting")
 
 
@@ -34,7 +34,7 @@ class Preemption(NamedTuple):
 
 @per_snapshot
 def preemptible(snapshot: Snapshot) -> list[RunningJob]:
-    """The jobs that could be pre-empted, the least urgent and longest first."""
+    """Return the jobs that could be pre-empted, the least urgent and longest first."""
     if not snapshot.node.policy.order.preempt:
         return []
     able = (
@@ -50,9 +50,9 @@ def preemptible(snapshot: Snapshot) -> list[RunningJob]:
 
 
 def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
-    """The best pre-emption after which the job could start, if one is worth its cost."""
+    """Return the best pre-emption after which the job could start, if one is worth its cost."""
     needs = snapshot.line.needs_of(job)
-    verdicts = [(victim, _outranks(snapshot, victim, job, needs)) for victim in preemptible(snapshot)]
+    verdicts = [(victim, _objection_to_preempting(snapshot, victim, job, needs)) for victim in preemptible(snapshot)]
     objections = [objection for _, objection in verdicts if objection]
     options = []
     for victims in _sets_of([victim for victim, objection in verdicts if not objection], job):
@@ -82,12 +82,12 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
 
 
-def _outranks(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
-    """Why the running job should not be pre-empted for this one."""
-    its, theirs = job.request, victim.job.request
-    if its.priority != theirs.priority:
-        return None if its.priority > theirs.priority else Objection(NOT_WORTH_IT, to_all=True)
-    if its.gpus != 1 or its.fronted_at < theirs.fronted_at:
+def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
+    """Return why the running job should not be pre-empted for this one, or None if it may be."""
+    request, victim_request = job.request, victim.job.request
+    if request.priority != victim_request.priority:
+        return None if request.priority > victim_request.priority else Objection(NOT_WORTH_IT, to_all=True)
+    if request.gpus != 1 or request.fronted_at < victim_request.fronted_at:
         return Objection(NOT_WORTH_IT, to_all=True)
     is_too_long = Above({_run_s_to_preempt: victim.left.seconds / MUCH_SHORTER})
     if is_too_long(needs):
@@ -104,12 +104,12 @@ def _outranks(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) ->
 
 
 def _run_s_to_preempt(needs: Needs) -> float:
-    """A guess pre-empts nobody. Nor does a job that was itself pre-empted, so two jobs can never take turns."""
+    """Return the run time, or infinity for a guess or a pre-empted job, so that two jobs can never take turns."""
     return needs.mean_run_s if needs.estimate.duration.is_evidence and not needs.was_preempted else math.inf
 
 
 def _sets_of(victims: list[RunningJob], job: Job) -> Iterator[list[RunningJob]]:
-    """Each victim alone for a job of one card. For a larger one, more and more of those that checkpoint."""
+    """Yield the sets of victims to try: each alone for a single-GPU job, else growing sets of checkpointing jobs."""
     if job.request.gpus == 1:
         yield from ([victim] for victim in victims)
     elif job.request.gpus:
@@ -129,7 +129,7 @@ def _without_spare_victims(
 
 
 def _cost_s(victim: RunningJob, job: Job, needs: Needs) -> float:
-    """The time that the victim loses. Its wait counts only against a job of its own priority."""
-    restart_s = 2 * max(LEAST_RESTART_S, victim.needs.estimate.setup_s or 0.0)
+    """Return the time that the victim loses. Its wait counts only against a job of its own priority."""
+    restart_s = 2 * max(MIN_RESTART_S, victim.needs.estimate.setup_s or 0.0)
     wait_s = needs.mean_run_s if victim.job.request.priority == job.request.priority else 0.0
     return wait_s + (restart_s if victim.job.request.checkpoint_signal else PAUSE_COST_S)

@@ -1,4 +1,4 @@
-"""What to keep for a job that cannot start yet: found by supposing that the running jobs end, one by one."""
+"""Finds what to reserve for a job that cannot start yet, by ending the running jobs one by one in a snapshot."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Reservation, RunningJob, RunTimeFigure, Snapshot
 from gpuco.schedule.state.needs import Candidate
 
-# How long cards are kept while the job waits only for jobs whose end cannot be foreseen
-SHORTEST_HOLD_S = 600.0  # or as long as it had waited before
+# How long cards stay reserved while the job waits only for jobs whose end cannot be predicted
+MIN_HOLD_S = 600.0  # or as long as it had waited before
 HOLD_AGAINST_LOWER_PRIORITY_S = 86_400.0
 
 
 class Opening(NamedTuple):
-    """The first supposed state in which a job could start."""
+    """The first hypothetical state in which a job could start."""
 
     snapshot: Snapshot
     placement: Placement
-    blockers: list[RunningJob]  # whose end it needs
+    blockers: list[RunningJob]  # the jobs that must end first
 
     def reservation(self, binds_priority: float, ready_at: float, judged_by: RunTimeFigure) -> Reservation:
         (job, needs), (cpus, ram_mib) = self.placement.candidate, host_left(self.snapshot)
@@ -32,28 +32,28 @@ class Opening(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """What a reservation remembers from one cycle to the next."""
+    """The state that a reservation keeps from one cycle to the next."""
 
-    since: float | None = None  # None while it has lapsed
+    since: float | None = None  # None while it is expired
     lapses_at: float = math.inf
     given_up_on: frozenset[int] = frozenset()  # jobs that it no longer waits for
 
 
 def find_opening(snapshot: Snapshot, job: Job, ending: Iterable[RunningJob]) -> Opening | Rejection:
-    """End these jobs in turn until the job could start. If it never could, the last rejection."""
-    supposed = snapshot.with_reservations(()).with_settled(snapshot.cards)
+    """End these jobs in turn until the job could start. If it never could, return the last rejection."""
+    hypothetical = snapshot.with_reservations(()).with_settled(snapshot.cards)
     ended: list[RunningJob] = []
-    result = evaluate(supposed, job)
+    result = evaluate(hypothetical, job)
     for running in ending:
         if isinstance(result, Placement):
             break
         ended.append(running)
-        supposed = supposed.with_ended([running.job.id]).with_settled(supposed.cards)
-        result = evaluate(supposed, job)
+        hypothetical = hypothetical.with_ended([running.job.id]).with_settled(hypothetical.cards)
+        result = evaluate(hypothetical, job)
     if isinstance(result, Rejection):
         return result
     gpus = set(result.gpus)
-    return Opening(supposed, result, [each for each in ended if each is ended[-1] or gpus.intersection(each.gpus)])
+    return Opening(hypothetical, result, [each for each in ended if each is ended[-1] or gpus.intersection(each.gpus)])
 
 
 def by_expected_end(snapshot: Snapshot) -> list[RunningJob]:
@@ -63,14 +63,14 @@ def by_expected_end(snapshot: Snapshot) -> list[RunningJob]:
 def reserve_for_overdue(
     snapshot: Snapshot, job: Job, hold: Hold, binds_priority: float
 ) -> tuple[Reservation | None, Hold]:
-    """Keep the cards that should come free first. Jobs that are expected to end in time may use them meanwhile."""
+    """Reserve the cards that should be free first. Jobs that are expected to end in time may use them meanwhile."""
     now, is_firm = snapshot.now, snapshot.node.policy.order.firm_reservations
     since = now if hold.since is None else hold.since
-    limit_s = max(SHORTEST_HOLD_S, since - job.submitted_at)
+    limit_s = max(MIN_HOLD_S, since - job.submitted_at)
     opening, hold = _held_opening(snapshot, job, hold, by_expected_end(snapshot), limit_s)
     if opening is None:
         return None, hold
-    # Only the jobs that it found running open a window. Those let in on a wrong guess would do so for ever.
+    # Only jobs from before the reservation open a window. Otherwise wrong guesses could extend it for ever.
     window_s = max((each.left.seconds for each in opening.blockers if each.started_at <= since), default=0.0)
     if is_firm and binds_priority == math.inf:
         window_s = 0.0
@@ -78,7 +78,7 @@ def reserve_for_overdue(
 
 
 def reserve_against_lower_priority(snapshot: Snapshot, job: Job, hold: Hold) -> tuple[Reservation | None, Hold]:
-    """Keep every card that the job could come to use. Only a job whose time limit ends it in time may use one."""
+    """Reserve every card that the job might use. Only a job whose time limit ends it in time may use one."""
     ending = sorted(snapshot.running.values(), key=_earliest_end_s)
     opening, hold = _held_opening(snapshot, job, hold, ending, HOLD_AGAINST_LOWER_PRIORITY_S)
     if opening is None:
@@ -93,7 +93,7 @@ def reserve_against_lower_priority(snapshot: Snapshot, job: Job, hold: Hold) -> 
 
 
 def largest_above(snapshot: Snapshot, priority: int) -> list[Job]:
-    """Of the jobs of a higher priority that are within their limits, those that ask for most RAM and most CPUs."""
+    """Return the jobs that ask for most RAM and most CPUs, among those of a higher priority within their limits."""
     asking = [job for job in snapshot.line.firsts_above(priority) if job.request.ram_mib or job.request.cpus]
     by_ram = sorted(asking, key=lambda job: -(job.request.ram_mib or 0))
     by_cpus = sorted(asking, key=lambda job: -(job.request.cpus or 0))
@@ -104,14 +104,14 @@ def largest_above(snapshot: Snapshot, priority: int) -> list[Job]:
 def _held_opening(
     snapshot: Snapshot, job: Job, hold: Hold, ending: list[RunningJob], limit_s: float
 ) -> tuple[Opening | None, Hold]:
-    """The opening to keep cards for. After `limit_s` it gives up on the jobs whose end cannot be foreseen."""
+    """Return the opening to reserve. After `limit_s`, stop waiting for jobs whose end cannot be predicted."""
     now, given_up_on = snapshot.now, hold.given_up_on.intersection(snapshot.running)
     opening = find_opening(snapshot, job, (each for each in ending if each.job.id not in given_up_on))
     if isinstance(opening, Rejection):
         return None, hold._replace(given_up_on=given_up_on)
     since = now if hold.since is None else hold.since
     unforeseen = {each.job.id for each in opening.blockers if not each.left.is_reliable}
-    # A job that came later is no reason to go on waiting, or a trickle of them would keep the cards idle for ever.
+    # A job that started later does not extend the wait, or a stream of them would keep the cards idle for ever.
     waits_anyway = any(each.left.is_reliable and each.started_at <= since for each in opening.blockers)
     if not unforeseen or waits_anyway or snapshot.node.policy.order.firm_reservations:
         return opening, Hold(since, math.inf, given_up_on)

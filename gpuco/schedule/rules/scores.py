@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpuco.model import gpu
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
-from gpuco.schedule.rules.contention import LEAST_CONTENTION, effect_of_start, memory_intensive
+from gpuco.schedule.rules.contention import MIN_CONTENTION, effect_of_start, memory_intensive
 from gpuco.schedule.rules.topology import EQUAL_WITHIN_C, distance
 from gpuco.schedule.rules.types import Group, PlacementContext
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
@@ -16,7 +16,7 @@ from gpuco.schedule.state.needs import Candidate
 
 EQUAL_WITHIN_SPEED = 0.1
 STAYS_WARM_S = 60.0
-NEXT_JOBS_HEEDED = 10  # sub-queues of each shape, in sparing the cool cards
+SUBQUEUES_CHECKED = 10  # sub-queues of each shape that are checked for hot jobs
 # How much longer a job counts as, for the heat of the card that it would get
 HOT_ON_WARM_CARD, UNKNOWN_ON_WARM_CARD = 1.4, 1.2
 COOL_ON_COOLED_CARD = 1.25  # or the cool jobs would be used up before they are needed
@@ -33,7 +33,7 @@ def fastest(context: PlacementContext) -> Reason | None:
 
 def packed(context: PlacementContext) -> Reason | None:
     is_packing = context.snapshot.node.policy.place.strategy == "pack"
-    return because("packed") if is_packing and context.keep_best(lambda g: -_openness(g, context.free)) else None
+    return because("packed") if is_packing and context.keep_best(lambda g: -_fragmentation(g, context.free)) else None
 
 
 def closest_cards(context: PlacementContext) -> Reason | None:
@@ -48,7 +48,7 @@ def away_from_memory_jobs(context: PlacementContext) -> Reason | None:
     snapshot, node = context.snapshot, context.snapshot.node
     if not node.policy.place.by_topology or context.candidate.needs.estimate.verdict.job_class != "memory":
         return None
-    rivals = memory_intensive(snapshot) if node.knowledge.slowdowns.contention >= LEAST_CONTENTION else []
+    rivals = memory_intensive(snapshot) if node.knowledge.slowdowns.contention >= MIN_CONTENTION else []
     taken = [snapshot.cards[uuid].card for rival in rivals for uuid in rival.gpus if uuid in snapshot.cards]
     if taken and context.keep_best(lambda group: min(distance(view.card, card) for view in group for card in taken)):
         return because("away_from_memory", rivals=[rival.job.id for rival in rivals])
@@ -56,7 +56,7 @@ def away_from_memory_jobs(context: PlacementContext) -> Reason | None:
 
 
 def thermal_headroom(context: PlacementContext) -> Reason | None:
-    """A hot job gets the most headroom. While hot jobs wait, a cool one gets the least."""
+    """Give a hot job the most headroom. While hot jobs wait, give a cool job the least."""
     snapshot, estimate = context.snapshot, context.candidate.needs.estimate
     if not snapshot.node.policy.place.by_heat:
         return None
@@ -89,7 +89,7 @@ def thermal_headroom(context: PlacementContext) -> Reason | None:
 
 
 def contention_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
-    """The slowdown that it would meet and cause. On a shared card, the sharing rule has counted that."""
+    """Return the slowdown that the job would suffer and cause. On a shared card, the sharing rule counts it."""
     if cards[0].job_ids:
         return 1.0
     speed, lost_elsewhere = effect_of_start(snapshot, candidate.needs.demand.pressure, cards[0].uuid)
@@ -123,11 +123,11 @@ def _interleaves(snapshot: Snapshot, cards: Group) -> bool:
 @per_snapshot
 def _hot_job_waits(snapshot: Snapshot) -> bool:
     cards = [view.card for view in snapshot.cards.values()]
-    waiting = (needs for needs in snapshot.line.front(NEXT_JOBS_HEEDED) if needs.request.gpus)
+    waiting = (needs for needs in snapshot.line.front(SUBQUEUES_CHECKED) if needs.request.gpus)
     return any(card.is_heated_by(needs.estimate) for needs in waiting for card in cards)
 
 
-def _openness(group: Group, free: Sequence[CardView]) -> float:
-    """How much the choice breaks into what bigger jobs will need: large cards, and free cards close together."""
+def _fragmentation(group: Group, free: Sequence[CardView]) -> float:
+    """Return how much the group takes from what bigger jobs need: large cards, and free cards close together."""
     near = sum(distance(view.card, other.card) < gpu.NUMA_NODE for view in group for other in free if other is not view)
     return near + sum(view.card.info.capacity_mib or 0 for view in group) / 1024

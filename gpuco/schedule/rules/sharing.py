@@ -1,4 +1,4 @@
-"""Whether a job may join others on a card. Memory must be known to fit, and more must get done."""
+"""Decides whether a job may share a card: its memory must be known to fit, and more work must get done."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _UTILIZATION, _TRAFFIC, _WORK_SHARE, _PRESSURE = (
 
 
 class Offer(NamedTuple):
-    """What comes of a job's joining the others on a card."""
+    """The expected effect of a job joining the others on a card."""
 
     speed: float  # the job's
     gain: float  # in the work that the node gets done, as a share of one card's
@@ -36,7 +36,7 @@ def is_allowed(node: Node) -> bool:
 
 
 def may_join(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
-    """The filter for a card that has jobs."""
+    """Check whether the job may start on a card that already has jobs."""
     if not view.job_ids:
         return None
     tenants = snapshot.tenants(view)
@@ -98,7 +98,7 @@ def _offer(snapshot: Snapshot, demand: Demand, uuid: str) -> Offer:
 
 @per_snapshot
 def _room_mib(snapshot: Snapshot, uuid: str) -> float | Reason:
-    """The memory left with every job on the card at its peak and its margin, or why it takes no other job."""
+    """Return the memory left with every job on the card at its peak plus margin, or why the card takes no more."""
     view = snapshot.cards[uuid]
     info = view.card.info
     if view.busy:
@@ -141,7 +141,7 @@ def _fits_beside(
 def _fits_beside_paused(
     snapshot: Snapshot, candidate: Candidate, view: CardView, paused: RunningJob
 ) -> Objection | None:
-    """A paused job keeps its memory, and runs again if the agent dies. So both peaks must fit."""
+    """Check that both jobs' peaks fit, since a paused job keeps its memory and resumes if the agent dies."""
     info = view.card.info
     held_mib = paused.needs.claim_mib(info.capacity_mib or 0)
     if held_mib == math.inf or paused.peak_mib > held_mib:
@@ -178,7 +178,7 @@ def _claim_on(capacity_mib: int) -> Figure:
 
 
 def _gains(snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: list[RunningJob]) -> Objection | None:
-    """Jobs that all ask for fractions share regardless."""
+    """Object if sharing would gain too little. Jobs that all ask for fractions share even without a gain."""
     needs, slowdowns = candidate.needs, snapshot.node.knowledge.slowdowns
     if _all_are_fractions(needs, tenants):
         return None
@@ -195,7 +195,7 @@ def _gains(snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: li
     reason, measured = because("no_gain", gain=gain), _measured_beside(snapshot, view.uuid)
     if demand.kind_id in measured:
         return Objection(reason, to_needs=lambda other: other.demand == demand and not other.request.fraction)
-    # A job that asks no less of the card gains no more. What its memory traffic does is learned, either way.
+    # A job that loads the card at least as much gains no more. The learned effect of memory traffic has either sign.
     least: dict[Figure, float] = {
         _UTILIZATION: demand.utilization,
         _WORK_SHARE: demand.work_share,

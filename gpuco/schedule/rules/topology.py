@@ -1,4 +1,4 @@
-"""How near cards are to each other, and how they heat each other."""
+"""The distances between cards, and how neighbouring cards heat each other."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def distance(one: Card, other: Card) -> int:
 
 
 def groups(snapshot: Snapshot, usable: Sequence[CardView], count: int) -> list[tuple[CardView, ...]]:
-    """The sets of cards to choose among: each card with its nearest companions, the cooler of equals first."""
+    """Return the sets of cards to choose among: each card with its nearest others, the cooler first on a tie."""
     rules = snapshot.node.policy.place
     if count == 1:
         return [(view,) for view in usable]
@@ -38,7 +38,7 @@ def groups(snapshot: Snapshot, usable: Sequence[CardView], count: int) -> list[t
 
 
 def headroom_c(snapshot: Snapshot, card: Card, forecast_c: float | None = None) -> float:
-    """The card's own headroom, or a forecast of it, less what hot neighbours take."""
+    """Return the card's headroom, or a forecast of it, minus a penalty for hot neighbours."""
     own_c = (card.headroom_c or 0.0) if forecast_c is None else forecast_c
     return own_c - HOT_NEIGHBOUR_C * hot_neighbours(snapshot, card)
 
@@ -49,7 +49,7 @@ def hot_neighbours(snapshot: Snapshot, card: Card) -> int:
 
 @per_snapshot
 def _hot_indices(snapshot: Snapshot) -> frozenset[int]:
-    """A job not yet measured counts as hot, since keeping away from it costs nothing."""
+    """Return the indices of hot cards. An unmeasured job counts as hot, since avoiding it costs nothing."""
     return frozenset(
         view.card.info.index
         for view in snapshot.cards.values()

@@ -1,4 +1,4 @@
-"""What a rule is, and what it answers."""
+"""The types of the rules and of their results."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class PlacementContext:
         self.why: list[Reason] = []
 
     def keep_best(self, merit: Callable[[Group], float], within: float = 0.0) -> bool:
-        """Keep the groups whose merit is the highest, or within that much of it. True if any was dropped."""
+        """Keep the groups whose merit is at most `within` below the best. Return True if any was dropped."""
         merits = [merit(group) for group in self.groups]
         least = max(merits) - within
         self.groups = [group for group, value in zip(self.groups, merits, strict=True) if value >= least]

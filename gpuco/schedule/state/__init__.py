@@ -1,1 +1,1 @@
-"""What the core knows: the cards, the running jobs and the waiting ones."""
+"""The core's state: the cards, the running jobs and the waiting jobs."""

@@ -14,7 +14,7 @@ from gpuco.schedule.state.gpu import Card
 
 @dataclass
 class ColocationStats:
-    """The time that an attempt spent at work beside one other job, and its speed there."""
+    """The time that an attempt worked beside one other job on a card, and its speed there."""
 
     other: Demand
     seconds: float = 0.0
@@ -29,9 +29,9 @@ class Attempt:
     meter: Meter = field(default_factory=Meter)
     launched: bool = False  # its files have been fingerprinted
     stopping: bool = False
-    was_overdue: bool = False  # so it is not pre-empted, or it would wait all over again
-    checkpoints_for: int | None = None  # another job
-    paused_for: int | None = None  # likewise
+    was_overdue: bool = False  # an overdue job is not pre-empted, or it would wait all over again
+    checkpoints_for: int | None = None  # the id of the job that pre-empts it
+    paused_for: int | None = None  # the id of the job that it is paused for
     paused_by_heat: bool = False
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind

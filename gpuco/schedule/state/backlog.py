@@ -13,7 +13,7 @@ from gpuco.model.job import Job, Kind, Request
 from gpuco.schedule.state.line import Line, Shape, SubQueue
 from gpuco.schedule.state.needs import Needs
 
-RANKED_AGAIN_AT_ONCE = 40  # the rest follow in later decisions; only their order is out of date meanwhile
+RERANK_BATCH = 40  # the rest follow in later decisions; only their order is out of date meanwhile
 _ONLY_AFFECT_ITS_TURN = ("priority", "fronted_at", "max_running")
 _resource_request = operator.attrgetter(
     *(field.name for field in dataclasses.fields(Request) if field.name not in _ONLY_AFFECT_ITS_TURN)
@@ -36,9 +36,9 @@ class _OfKind:
 
 
 class Backlog:
-    def __init__(self, knowledge: Knowledge, work_out_needs: Callable[[Job], Needs], by_user: bool) -> None:
+    def __init__(self, knowledge: Knowledge, compute_needs: Callable[[Job], Needs], by_user: bool) -> None:
         self.jobs: dict[int, Job] = {}
-        self.line = Line(work_out_needs)
+        self.line = Line(compute_needs)
         self._knowledge, self._by_user = knowledge, by_user
         self._kinds: dict[Kind, _OfKind] = {}
         self._untimed: dict[Kind, None] = {}
@@ -47,7 +47,7 @@ class Backlog:
         self._to_rank: dict[SubQueue, None] = {}  # the most urgent last
 
     def add(self, job: Job) -> None:
-        """It joins the line at the next `update_line`."""
+        """Add a waiting job. It joins the line at the next `update_line`."""
         self.jobs[job.id] = self._not_in_line[job.id] = job
         if (of_kind := self._kinds.get(job.kind)) is None:
             of_kind = self._kinds[job.kind] = _OfKind(self._knowledge.history_of(job.kind))
@@ -93,11 +93,11 @@ class Backlog:
         self.invalidate_kinds(reversed(self._kinds))
 
     def invalidate_guesses(self, of_user: Callable[[str], bool]) -> None:
-        """Invalidate those users' kinds that have never been timed."""
+        """Invalidate the estimates of these users' kinds that have never been timed."""
         self.invalidate_kinds(kind for kind in reversed(self._untimed) if of_user(kind.user))
 
     def invalidate_kinds(self, kinds: Iterable[Kind]) -> None:
-        """Note that what is expected of these kinds has changed."""
+        """Mark the estimates of these kinds as out of date."""
         for of_kind in filter(None, map(self._kinds.get, kinds)):
             for subqueue in reversed(of_kind.subqueues.values()):
                 self.line.invalidate(subqueue)
@@ -105,7 +105,7 @@ class Backlog:
                 self._to_rank[subqueue] = None
 
     def history_changed(self, kind: Kind) -> None:
-        """Sort again those of the kind's jobs that its runs now tell apart, or no longer do."""
+        """Move the kind's jobs to new sub-queues where its changed history groups them differently."""
         if (of_kind := self._kinds.get(kind)) is None:
             return
         before, after = of_kind.history, self._knowledge.history_of(kind)
@@ -129,7 +129,7 @@ class Backlog:
         self._not_in_line = {}
         for subqueue, jobs in joining.items():
             line.add(subqueue, jobs, 0.0)
-        outdated = list(itertools.islice(reversed(self._to_rank), None if rank_all else RANKED_AGAIN_AT_ONCE))
+        outdated = list(itertools.islice(reversed(self._to_rank), None if rank_all else RERANK_BATCH))
         for subqueue in dict.fromkeys((*joining, *outdated)):
             self._to_rank.pop(subqueue, None)
             line.rank(subqueue, *sizes(line.entries[subqueue].jobs[0]))
@@ -158,7 +158,7 @@ class Backlog:
             self._to_rank.pop(subqueue, None)
 
     def _key_of(self, job: Job) -> _Key:
-        """All that a job's needs depend on, apart from its kind."""
+        """Return the key of the job's sub-queue: all that its needs depend on, apart from its kind."""
         signature = self._kinds[job.kind].history.signature(job.arguments)
         earlier_work = job.done_before_s, job.whole_run_s
         return signature, _resource_request(job.request), job.fingerprint, earlier_work, job.step and job.step.home

@@ -13,7 +13,7 @@ FORGOTTEN_BELOW_S = 1e-6
 
 @dataclass
 class Shares:
-    used_s: dict[str, float] = field(default_factory=dict)  # GPU seconds by user, fading
+    used_s: dict[str, float] = field(default_factory=dict)  # GPU seconds by user, with exponential decay
     at: float = 0.0
 
     def advance(self, now: float, running: Iterable[Job], half_life_s: float) -> None:
@@ -25,5 +25,5 @@ class Shares:
         self.used_s, self.at = used_s, max(self.at, now)
 
     def recent_cards(self, user: str, half_life_s: float) -> float:
-        """The mean number of cards that the user has held lately."""
+        """Return the mean number of cards that the user has held recently."""
         return self.used_s.get(user, 0.0) * math.log(2) / half_life_s

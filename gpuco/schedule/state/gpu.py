@@ -80,12 +80,12 @@ class Card:
 
     @property
     def model(self) -> ThermalModel | None:
-        """The agent's own fit, or else a calibrated profile's."""
+        """The thermal model that the agent has fitted, or else that of a calibrated profile."""
         return self.heat.baseline.thermal or self.info.thermal
 
     @property
     def throttles(self) -> bool:
-        """It has, or its model says that it would below its power limit."""
+        """Whether the card has throttled, or its model says that it would throttle below its power limit."""
         baseline, limit_w = self.heat.baseline, self.sample and self.sample.power_limit_w
         if self.heat.overheated or baseline.throttled_w is not None or baseline.throttled_clock_mhz is not None:
             return True
@@ -100,7 +100,7 @@ class Card:
         return min(bounds_w, default=HOT_SHARE_OF_LIMIT * limit_w if limit_w else None)
 
     def forecast_c(self, power_w: float | None, run_s: float | None) -> float | None:
-        """Its temperature at the end of such a job if nothing throttled it; None without a model."""
+        """Predict the temperature at the end of such a job if nothing throttled it; None without a model."""
         if not self.model or power_w is None or self.temperature_c is None:
             return None
         start_c = self.temperature_c + self.model.die_c_per_w * (power_w - (self.heat.baseline.idle_w or 0.0))
@@ -113,7 +113,7 @@ class Card:
         return min(1.0, max(SLOWEST_THROTTLED, throttled_mhz / cool_mhz)) if throttled_mhz and cool_mhz else 1.0
 
     def power_w_of(self, estimate: Estimate) -> float | None:
-        """What a job would draw here. Watts measured on another model carry over as a share of the power limit."""
+        """Return the power that a job would draw here. Watts from another model are scaled by the power limits."""
         limit_w = self.sample and self.sample.power_limit_w
         if estimate.power_w is not None and estimate.power_limit_w and limit_w:
             return estimate.power_w * limit_w / estimate.power_limit_w
@@ -128,7 +128,7 @@ class Card:
         return None if job_class == "unknown" else job_class == "compute"
 
     def utilization_of(self, job_id: int) -> float | None:
-        """None if the card has no figure for each process."""
+        """Return the job's utilisation of the card, or None if the card has no per-process figures."""
         processes = (self.sample and self.sample.processes) or ()
         if any(process.utilization_pct is None for process in processes) or not processes:
             return None
@@ -138,7 +138,7 @@ class Card:
         return 0.0 if self.cooldown_began_at is None else now - self.cooldown_began_at
 
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
-        if self.ceiling.limit_w is not None:  # shares of the limit must keep their meaning
+        if self.ceiling.limit_w is not None:  # keep the usual limit, since power shares are relative to it
             sample = replace(sample, power_limit_w=self.ceiling.usual_w)
         self.sample = sample
         if sample.lost:

@@ -1,4 +1,4 @@
-"""The waiting jobs in the order of their turns. A copy is cheap, so a forecast can start jobs from one."""
+"""The waiting jobs in queue order. A copy is cheap, so a forecast can start jobs from one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpuco.model.job import Job
 from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.needs_index import Above, NeedsIndex
 
-MOST_OVERTAKES_KEPT = 10_000
+MAX_OVERTAKES_KEPT = 10_000
 GroupLimit = tuple[int | None, int | None]  # a group and its most running jobs; both None without a limit
 
 
@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
 
 class Line:
-    def __init__(self, work_out_needs: Callable[[Job], Needs]) -> None:
+    def __init__(self, compute_needs: Callable[[Job], Needs]) -> None:
         self.ageing = 0.0
         self.by_shape: dict[Shape, list[Entry]] = {}  # sorted
         self.ids_by_shape: dict[Shape, list[int]] = {}  # sorted
@@ -61,7 +61,7 @@ class Line:
         self.last_start_at: dict[str, float] = {}  # by user
         self.entries: dict[SubQueue, Entry] = {}
         self._members: dict[int, tuple[Job, SubQueue]] = {}
-        self._work_out_needs = work_out_needs
+        self._compute_needs = compute_needs
         self._indexes: dict[Shape, NeedsIndex[SubQueue]] = {}
         self._is_copy = False  # a copy reads its original's indexes, and never writes to them
 
@@ -69,7 +69,7 @@ class Line:
         return job_id in self._members
 
     def copy(self) -> Line:
-        twin = Line(self._work_out_needs)
+        twin = Line(self._compute_needs)
         twin.ageing = self.ageing
         twin.by_shape = {shape: entries.copy() for shape, entries in self.by_shape.items()}
         twin.ids_by_shape = {shape: ids.copy() for shape, ids in self.ids_by_shape.items()}
@@ -86,44 +86,44 @@ class Line:
         return self._members[job_id][1]
 
     def needs_of(self, job: Job) -> Needs:
-        """Its sub-queue's needs, or its own if it is not in line."""
+        """Return the needs of the job's sub-queue, or its own if it is not in line."""
         member = self._members.get(job.id)
-        return self.needs_in(member[1], job) if member else self._work_out_needs(job)
+        return self.needs_in(member[1], job) if member else self._compute_needs(job)
 
     def needs_in(self, subqueue: SubQueue, member: Job) -> Needs:
         if subqueue.needs is None:
-            subqueue.needs = self._work_out_needs(member)
+            subqueue.needs = self._compute_needs(member)
         return subqueue.needs
 
     def invalidate(self, subqueue: SubQueue) -> None:
-        """Have its needs worked out again when they are next read."""
+        """Discard the sub-queue's needs, so that they are recomputed when next read."""
         if subqueue.needs is not None:
             subqueue.needs = None
             self._indexes[subqueue.shape].put(subqueue)
 
     def entries_left_by(self, tests: Iterable[Above], start: Entry, most: int) -> list[Entry] | None:
-        """Its shape's entries from `start` on, without nearly all that pass a test. None if over `most` are left."""
+        """Return the shape's entries from `start` on, without most that pass a test. None if over `most` remain."""
         index = self._indexes.get(start.subqueue.shape)
         if index is None or (subqueues := index.not_surely_passing(tests, most)) is None:
             return None
         return sorted(entry for entry in map(self.entries.get, subqueues) if entry and entry.place >= start.place)
 
     def front(self, count: int) -> Iterator[Needs]:
-        """The needs of each shape's first few sub-queues."""
+        """Yield the needs of the first `count` sub-queues of each shape."""
         return (self.needs_in(e.subqueue, e.jobs[0]) for entries in self.by_shape.values() for e in entries[:count])
 
     def firsts_above(self, priority: int) -> Iterator[Job]:
-        """The first job of each sub-queue, where it has a higher priority."""
+        """Yield the first job of each sub-queue, if its priority is higher than `priority`."""
         for entries in self.by_shape.values():
             yield from (entry.jobs[0] for entry in entries[: bisect.bisect_left(entries, ((-priority,),))])
 
     def place(self, job: Job, size_s: float) -> Place:
-        """All jobs age alike, so their order does not change while they wait."""
+        """Return the job's place. All jobs age at the same rate, so their order does not change while they wait."""
         request = job.request
         return Place(-request.priority, -request.fronted_at, size_s + self.ageing * job.submitted_at, job.id)
 
     def entry_for(self, jobs: tuple[Job, ...], like: Entry) -> Entry:
-        """`like`, with only these of its jobs."""
+        """Return a copy of the entry `like` that has only these jobs."""
         place = like.place if jobs[0].id == like.place.job_id else self.place(jobs[0], like.size_s)
         return Entry(place, jobs, like.size_s, like.subqueue)
 
@@ -169,7 +169,7 @@ class Line:
             self._indexes.pop(shape, None)
 
     def record_overtake(self, shape: Shape, job_id: int, most: int) -> None:
-        kept = min(max(1, most), MOST_OVERTAKES_KEPT)
+        kept = min(max(1, most), MAX_OVERTAKES_KEPT)
         self.overtakers[shape] = (*self.overtakers.get(shape, ()), job_id)[-kept:]
 
     def _needs_in(self, subqueue: SubQueue) -> Needs:

@@ -15,7 +15,7 @@ from gpuco.model.job import Job, JobClass
 CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
 LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
 NEVER_WAITS = 0.99  # utilisation
-# Utilisation and memory utilisation, until they are measured. A job of unknown class is taken to fill its card.
+# Utilisation and memory utilisation, until they are measured. A job of unknown class is assumed to fill its card.
 TYPICAL: dict[JobClass, tuple[float, float]] = {
     "compute": (1.0, 0.55),
     "memory": (0.75, 0.6),
@@ -25,7 +25,7 @@ TYPICAL: dict[JobClass, tuple[float, float]] = {
 
 
 class Needs:
-    """All the jobs of a sub-queue have one of these in common. Each figure is worked out when it is first read."""
+    """The resources that a job needs, shared by all jobs of a sub-queue. Each figure is computed when first read."""
 
     def __init__(self, job: Job, expect: Callable[[Job], Estimate], sharing: SharingSettings) -> None:
         self.kind, self.request, self.was_preempted = job.kind, job.request, job.done_before_s > 0
@@ -72,7 +72,7 @@ class Needs:
 
     @cached_property
     def why_alone(self) -> str | None:
-        """The code of the reason why it cannot share any card."""
+        """The reason code if the job cannot share any card, or else None."""
         request, estimate = self.request, self.estimate
         if request.exclusive or request.gpus != 1 or self.kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
             return "alone_by_request"
@@ -90,7 +90,7 @@ class Needs:
         return math.inf if self.why_alone else math.floor(peak_mib * (1 + margin))
 
     def claim_mib(self, capacity_mib: int) -> float:
-        """The memory to set aside for it on a shared card of this size. Infinite if it cannot share."""
+        """Return the memory to set aside for the job on a shared card of this size. Infinite if it cannot share."""
         request = self.request
         if request.fraction and not request.vram_mib and not self.why_alone:
             share_mib = math.floor(request.fraction * capacity_mib)
@@ -100,7 +100,7 @@ class Needs:
 
 
 class RunningNeeds(Needs):
-    """The needs of a job that runs, which may have proved longer than expected."""
+    """The needs of a running job, which may have run longer than expected."""
 
     def __init__(self, job: Job, estimate: Estimate, sharing: SharingSettings, run_s: float) -> None:
         super().__init__(job, lambda _: estimate, sharing)
@@ -108,7 +108,7 @@ class RunningNeeds(Needs):
 
 
 class Candidate(NamedTuple):
-    """A job that the rules are asked about."""
+    """A job that the rules evaluate, with its needs."""
 
     job: Job
     needs: Needs
@@ -134,5 +134,5 @@ def _pressure_of(estimate: Estimate) -> float:
         return usual
     if estimate.most_pressure is not None:
         return min(usual, round(estimate.most_pressure, 2))
-    # One that never waits for the host gets the benefit of the doubt, or it would never be tried beside others.
+    # Assume low pressure for a job that never waits for the host, or it would never be tried beside others.
     return min(usual, PRESSURE["light"]) if (estimate.utilization or 0.0) >= NEVER_WAITS else usual

@@ -1,4 +1,4 @@
-"""Finds the sub-queues that a rejection leaves open, without reading the others."""
+"""An index that finds the sub-queues to which a rejection does not apply, without reading the others."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuco.schedule.state.needs import Needs
 
 Figure = Callable[[Needs], float]  # the index has a column for each, so define it once
 Key = TypeVar("Key")
-LEAST_SLOTS_TO_COMPACT = 1000
+MIN_SLOTS_TO_COMPACT = 1000
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Above:
 
 
 class _Column:
-    """One figure. Slots whose values agree to two digits are in one bucket."""
+    """The index of one figure. Slots whose values agree to two digits are in one bucket."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -56,7 +56,7 @@ class _Column:
 
 
 class NeedsIndex(Generic[Key]):
-    """Each key has a numbered slot, and a set of slots is the bits of an integer. Needs are read at the first query."""
+    """A bitmap index of needs, which it reads at the first query. Each key has a slot: one bit of an integer."""
 
     def __init__(self, needs_of: Callable[[Key], Needs]) -> None:
         self._needs_of = needs_of
@@ -72,11 +72,11 @@ class NeedsIndex(Generic[Key]):
         if (slot := self._slots.pop(key, None)) is not None:
             self._keys[slot] = None
             self._dropped |= 1 << slot
-        if len(self._keys) > max(LEAST_SLOTS_TO_COMPACT, 2 * len(self._slots)):
+        if len(self._keys) > max(MIN_SLOTS_TO_COMPACT, 2 * len(self._slots)):
             self._start_with(self._slots)
 
     def not_surely_passing(self, tests: Iterable[Above], most: int) -> list[Key] | None:
-        """The keys that pass none of the tests, and perhaps a few more. None if there are more than `most`."""
+        """Return the keys that pass none of the tests, and perhaps a few more. None if there are more than `most`."""
         every = (1 << len(self._keys)) - 1
         left = every & ~self._dropped
         for test in tests:

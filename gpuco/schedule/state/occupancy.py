@@ -1,4 +1,4 @@
-"""Who else is on a card: outside processes, and what a job that has ended still holds."""
+"""Tracks what else is on a card: outside processes, and memory that an ended job still holds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Release:
     job_id: int
     at: float
     pids: frozenset[int]
-    unseen: bool  # NVML never listed it. It may have worked through a container, which newcomers then belong to.
+    unseen: bool  # NVML never listed the job. It may have used a container, so new processes may be its own.
 
 
 class Occupancy:
@@ -81,7 +81,7 @@ class Occupancy:
 
     @property
     def resident_mib(self) -> int:
-        """Held by what was here before the present job, and so will be here after it."""
+        """The memory held by what was here before the present job, and so will be here after it."""
         return self._unlisted_before_mib + sum(p.used_mib or 0 for p in self.outside if p.pid in self._pids_before)
 
     @property
@@ -89,8 +89,9 @@ class Occupancy:
         return self.unlisted_mib + sum(process.used_mib or 0 for process in self.outside)
 
     def outside_use(self, with_unlisted: bool = True) -> Reason | None:
-        """The outside process that keeps jobs off this card, if there is one."""
-        for pid in self._active_at:
+        """Return the reason, if an outside process keeps jobs off this card."""
+        if self._active_at:
+            pid = next(iter(self._active_at))
             return because("outside_hidden") if pid == UNIDENTIFIED else because("outside_active", pid=pid)
         for process in self.outside:
             if process.used_mib is None and not process.graphics:
@@ -103,13 +104,13 @@ class Occupancy:
 
     @property
     def is_traced(self) -> bool:
-        """Whether the card's readings can be put down to the jobs on it."""
+        """Whether the card's readings can be attributed to the jobs on it."""
         if self.is_blind or self.strays or self.outside_use(with_unlisted=False):
             return False
         return all(self._tenant_pids.values()) or not (self._newcomers() or self._unlisted_grew())
 
     def _lost_sight(self, sample: GpuSample) -> bool:
-        """A call that fails does not empty the card. One that keeps failing is a sensor that it lacks."""
+        """Update `is_blind`. A failed call does not mean an empty card; a lasting failure is a missing sensor."""
         senses = (sample.processes is not None, sample.used_mib is not None)
         self.is_blind = any(had and not has for had, has in zip(self._senses, senses, strict=True))
         self.is_blind &= sample.at - self._sighted_at < BLIND_TIMEOUT_S

@@ -1,4 +1,4 @@
-"""What the scheduler has decided and must still know after a restart. Plain values, so that it can be stored."""
+"""The scheduling state that must survive a restart. The fields are plain values, so that they can be stored."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class SavedSchedule:
         )
 
     def restore(self, node: Node) -> None:
-        """Call it once the running jobs have been adopted."""
+        """Apply the saved state to the node. Call it after the running jobs have been adopted."""
         node.backlog.line.overtakers |= {Shape(each.user, each.gpus, each.on): each.by_ids for each in self.overtakes}
         for saved in self.attempts:
             attempt = node.running.get(saved.job_id)
