@@ -17,7 +17,7 @@ from benchmarks.harness import Result
 from gpuco.learn.slowdown import PRESSURE
 from gpuco.pipeline.graph import Graph, Task, in_order
 from gpuco.pipeline.homes import best_ties
-from gpuco.pipeline.rehearsal import Rehearsal
+from gpuco.pipeline.simulator import Rehearsal
 
 SIZES, SEEDS, CARDS = (50, 200, 2000), (0, 1), dict.fromkeys("0123", 2)
 TRANSFER_SHARES = (0.1, 1.0, 3.0)  # a mean output's transfer, as a share of a mean step's work

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gpuco.pipeline.graph import Graph
-from gpuco.pipeline.rehearsal import Rehearsal, Tie
+from gpuco.pipeline.simulator import Rehearsal, Tie
 
 GROUP_SHARES = (0.1, 0.35, 1.0, 2.0)  # the most work in one group, as a share of an average node's work
 PENALTY_FACTORS = (4.0, 0.5, 32.0)  # the cost of leaving home, as a multiple of the transfers that it could cause

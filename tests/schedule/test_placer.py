@@ -5,7 +5,7 @@ import pytest
 from gpuco.model.job import Job, Request, Step
 from gpuco.pipeline.graph import Task
 from gpuco.pipeline.homes import best_ties, group_steps
-from gpuco.pipeline.rehearsal import Rehearsal
+from gpuco.pipeline.simulator import Rehearsal
 from gpuco.schedule import events
 from gpuco.schedule.bid import Bid, bid
 from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, in_view, next_in_line

@@ -14,7 +14,7 @@ from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
 from gpuco.pipeline.graph import Task, paths_ahead_s
 from gpuco.pipeline.homes import best_ties
-from gpuco.pipeline.rehearsal import Tie
+from gpuco.pipeline.simulator import Tie
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_queue_limit
