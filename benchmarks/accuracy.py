@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from gpuco.learn.progress import LEAST_LOSSES, blend_with_as_long_again, step_at_loss
+from gpuco.learn.progress import MIN_LOSSES, blend_with_doubling, step_at_loss
 from gpuco.learn.slowdown import Demand, Slowdowns
-from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, asked_by, fit_tree
+from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH, fit_tree, requested_resources
 from gpuco.learn.users import PastRun, UserHistory
 from gpuco.model.job import Kind
 from gpuco.model.profile import Run
@@ -68,10 +68,10 @@ def curves(*paths: str) -> None:
         losses = list(enumerate(1 - values if is_accuracy else values, 1))
         tenths = [len(losses) * tenth // 10 for tenth in range(1, 11)]
         reached = {min(losses[:end], key=lambda point: point[1]) for end in tenths}
-        for seen, (epoch, target) in ((s, point) for s in tenths for point in reached if LEAST_LOSSES <= s < point[0]):
+        for seen, (epoch, target) in ((s, point) for s in tenths for point in reached if MIN_LOSSES <= s < point[0]):
             fitted = step_at_loss(losses[:seen], target) or 2 * seen  # gpuco has no other guess without a fit
             for found, guess in zip(
-                factors.values(), (fitted, 2 * seen, blend_with_as_long_again(fitted, seen)), strict=True
+                factors.values(), (fitted, 2 * seen, blend_with_doubling(fitted, seen)), strict=True
             ):
                 found.append(_factor(guess - seen, epoch - seen))
     for name, found in factors.items():
@@ -92,13 +92,15 @@ def guesses(*paths: str) -> None:
 def _guesses(trace: Sequence[SimJob]) -> Iterator[dict[str, float]]:
     """Each job is taken to have started as it arrived."""
     runs: dict[Kind, list[Run]] = {}
-    users, running, tree, due_at_kinds = UserHistory(), list[SimJob](), None, float(LEAST_KINDS)
+    users, running, tree, due_at_kinds = UserHistory(), list[SimJob](), None, float(MIN_KINDS)
     for truth in trace:
         job, now = truth.job, truth.job.submitted_at
         running.sort(key=lambda each: each.job.submitted_at + each.run_s, reverse=True)
         while running and running[-1].job.submitted_at + running[-1].run_s <= now:
             ended = running.pop()
-            runs.setdefault(ended.job.kind, []).append(Run(run_s=ended.run_s, asked=asked_by(ended.job.request)))
+            runs.setdefault(ended.job.kind, []).append(
+                Run(run_s=ended.run_s, asked=requested_resources(ended.job.request))
+            )
             users.record(ended.job.kind.user, PastRun(ended.run_s))
         if len(runs) >= due_at_kinds:
             tree, due_at_kinds = fit_tree(runs), REFIT_AT_GROWTH * len(runs)
@@ -107,7 +109,7 @@ def _guesses(trace: Sequence[SimJob]) -> Iterator[dict[str, float]]:
             lasted_s = (now - each.job.submitted_at for each in running if user in (None, each.job.kind.user))
             mean = users.run_times(user).with_unfinished(lasted_s).left_after(0.0, "user")
             assert mean is not None
-            tree_s = tree.predict(job.kind, asked_by(job.request)).seconds
+            tree_s = tree.predict(job.kind, requested_resources(job.request)).seconds
             yield {"is_new": user is None, "true_s": truth.run_s, "tree_s": tree_s, "mean_s": mean.seconds}
         running.append(truth)
 

@@ -16,12 +16,13 @@ from gpuco.client import submission
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.learn.knowledge import Knowledge
-from gpuco.learn.tree import LEAST_KINDS
+from gpuco.learn.tree import MIN_KINDS
 from gpuco.model.config import Config, JobSettings
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Request
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run
+from gpuco.protocol import requests
 from gpuco.schedule import events
 from gpuco.schedule.actions import Start
 from gpuco.schedule.core import Core
@@ -105,15 +106,17 @@ def _start_while_fitting() -> Result:
 
         def start_delay_s(word: str) -> float:
             began = time.perf_counter()
-            (job_id,) = call(home, "submit", **submission.capture(["true", word], {b"PATH": b"/usr/bin:/bin"}))["ids"]
-            call(home, "wait", jobs=[str(job_id)])
+            (job_id,) = call(home, requests.SUBMIT, **submission.capture(["true", word], {b"PATH": b"/usr/bin:/bin"}))[
+                "ids"
+            ]
+            call(home, requests.WAIT, jobs=[str(job_id)])
             return time.perf_counter() - began
 
         quiet_s = statistics.median(start_delay_s("same") for _ in range(50))
-        for number in range(LEAST_KINDS):
+        for number in range(MIN_KINDS):
             run([GPUCO, "submit", "--", "true", f"kind{number}"])
         during_s = []
-        while not call(home, "node_profile")["tree_kinds"]:
+        while not call(home, requests.NODE_PROFILE)["tree_kinds"]:
             delay_s = start_delay_s("same")
             during_s += [delay_s] * any(
                 "gpuco.agent.fitting.worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()

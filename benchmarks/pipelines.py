@@ -15,9 +15,9 @@ import pymetis
 
 from benchmarks.harness import Result
 from gpuco.learn.slowdown import PRESSURE
-from gpuco.pipeline.graph import Graph, Task, in_order
-from gpuco.pipeline.homes import best_ties
-from gpuco.pipeline.simulator import Rehearsal
+from gpuco.pipeline.graph import Graph, Task, topological_order
+from gpuco.pipeline.homes import best_affinities
+from gpuco.pipeline.simulator import PipelineSimulator
 
 SIZES, SEEDS, CARDS = (50, 200, 2000), (0, 1), dict.fromkeys("0123", 2)
 TRANSFER_SHARES = (0.1, 1.0, 3.0)  # a mean output's transfer, as a share of a mean step's work
@@ -85,8 +85,11 @@ def _ratios(family: str, size: int, transfer_share: float, seed: int) -> tuple[f
         for step, needs in enumerate(FAMILIES[family](size, rng))
     }
     true_s = {name: task.work_s * rng.lognormvariate(0, ESTIMATE_ERROR) for name, task in graph.items()}
-    run, order = Rehearsal(graph, CARDS, true_s), in_order({name: task.needs for name, task in graph.items()})
-    ours_s = run.makespan_s(best_ties(graph, CARDS))
+    run, order = (
+        PipelineSimulator(graph, CARDS, true_s),
+        topological_order({name: task.needs for name, task in graph.items()}),
+    )
+    ours_s = run.makespan_s(best_affinities(graph, CARDS))
     in_turn = dict(zip(order, itertools.cycle(CARDS)))
     return ours_s / run.makespan_s(assigned=_partition(graph)), ours_s / run.makespan_s(assigned=in_turn)
 

@@ -16,6 +16,7 @@ from gpuco import Client
 from gpuco.client.connection import call
 from gpuco.client.reconnect import await_agent
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 QUEUED, ENDED, SEEDS, KINDS, ROUNDS = 100_000, 1_000_000, 100, 10, 5
 
@@ -47,7 +48,7 @@ def _fill(folder: str, divisor: int) -> None:
     """The ended jobs are copies of a hundred that really ran, with their attempts, decisions and ledger."""
     with _agent(folder) as home:
         Client().wait(Client().map(["true", "{n}"], {"n": range(SEEDS)}))
-        call(home, "drain")
+        call(home, requests.DRAIN)
     count = ENDED // divisor // SEEDS - 1
     copies = f"(WITH RECURSIVE c (k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM c LIMIT {count}) SELECT k FROM c)"
     later = {"id": f"id + k * {SEEDS}", "job_id": f"job_id + k * {SEEDS}", "ended_at": "ended_at - 30 * k"}
@@ -70,8 +71,8 @@ def _costs_s(folder: str) -> tuple[float, float, float]:
         submit_s = statistics.median(run([GPUCO, "submit", "--", "true"]) for _ in range(20))
         for index in [*range(8)] * 3:
             began = time.perf_counter()
-            call(home, "drain", indices=[index], on=False)
+            call(home, requests.DRAIN, indices=[index], on=False)
             decisions_s.append(time.perf_counter() - began)
-            call(home, "drain")
+            call(home, requests.DRAIN)
             time.sleep(0.05)
     return start_up_s, submit_s, statistics.median(decisions_s)

@@ -20,6 +20,7 @@ import psutil
 from benchmarks.harness import GPUCO, PYTHON_PASS, Result, cpu_s, mock_agent, run
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 SIZE = (50, 160)
 SETTLE_S, WATCH_S = 8.0, 40.0
@@ -53,7 +54,7 @@ def measure() -> Iterator[Result]:
         (unwatched_s,) = _cpu_over([], [agent])
         with contextlib.closing(Viewer([GPUCO, "top"])) as ours, contextlib.closing(Viewer(NVITOP)) as theirs:
             top_s, nvitop_s, watched_s = _cpu_over([ours, theirs], [ours.process, theirs.process, agent])
-        cards = call(Home(), "ping")["gpus"]
+        cards = call(Home(), requests.PING)["gpus"]
     extra_s = max(0.0, watched_s - unwatched_s)
     detail = f"top {top_s / WATCH_S:.2%} of a core and the agent {extra_s / WATCH_S:.2%} more, against "
     detail += f"{nvitop_s / WATCH_S:.2%}, on {cards} cards"

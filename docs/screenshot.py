@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 from gpuco.cli.admin.demo_node import DemoNode
+from gpuco.client.connection import call
+from gpuco.protocol import requests
 from gpuco.tui.app import Top
 from gpuco.tui.sources.live import LiveSource
 
@@ -18,7 +20,7 @@ ENDED_JOBS = 6
 async def capture(node: DemoNode) -> str:
     app = Top(LiveSource(node.home, interval_s=0.1))
     async with app.run_test(size=SIZE) as pilot:
-        while len(node.ask("history")) < ENDED_JOBS:
+        while len(call(node.home, requests.HISTORY)) < ENDED_JOBS:
             await pilot.pause(0.1)
         await pilot.press("enter")
         await pilot.pause(0.6)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import logging
 import os
@@ -15,41 +14,49 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuco.agent.handlers import NODE_HANDLERS
+from gpuco.agent.handlers.routes import NODE_ROUTES
 from gpuco.agent.ops import systemd
+from gpuco.agent.ops.state_folder import StateFolder
 from gpuco.agent.service import Agent
 from gpuco.agent.settings import Settings
+from gpuco.agent.store import NodeStore
 from gpuco.common.errors import GpucoError
+from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.units import counted
-from gpuco.devices.backends import LateCards, open_cards
+from gpuco.devices.backends import LazyCards, open_cards
 from gpuco.model.config import Config
 from gpuco.queue.clock import Clock
-from gpuco.queue.store import Store
+from gpuco.queue.handlers.router import Router
 from gpuco.queue.store.schema import damaged, is_damage, open_database
-from gpuco.server.listener import serve
+from gpuco.server.listener import Listener
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
 if TYPE_CHECKING:
     from gpuco.recordings.trace import Recording
 
-LOCK_TIMEOUT_S = 1.0  # for an agent that is just ending, or a client that is looking at the lock
 SIMULATED = {"mock": " (simulated)", "replay": " (recorded: they do not react to jobs)"}
 
 log = logging.getLogger(__name__)
 
 
 def run_agent(home: Home, read_config: Callable[[], Config], recording: Recording | None, for_all_users: bool) -> None:
-    systemd.start_logging()
+    start_logging()
     os.sched_setaffinity(0, range(os.cpu_count() or 1))  # it may have been started by a submit under taskset
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     gc.freeze()
     gc.set_threshold(10_000)  # or collecting takes a fifth of a large sweep's time
     settings = Settings(home, read_config)
-    with _as_the_only_agent(home):
+    with _as_the_only_agent(home) as folder:
         home.open_to_all_users(for_all_users, with_mock=settings.config.backend == "mock")
-        asyncio.run(_run(home, settings, recording, for_all_users))
+        asyncio.run(_run(home, folder, settings, recording, for_all_users))
+
+
+def take_over(home: Home) -> None:
+    """Record this host as the state folder's owner. An agent that still runs on the other host then ends."""
+    with _as_the_only_agent(home, take_over=True):
+        pass
 
 
 def recover(home: Home) -> list[str]:
@@ -65,12 +72,10 @@ def recover(home: Home) -> list[str]:
 
 
 @contextlib.contextmanager
-def _as_the_only_agent(home: Home) -> Iterator[None]:
+def _as_the_only_agent(home: Home, take_over: bool = False) -> Iterator[StateFolder]:
     os.umask(0o077)
     try:
-        home.make_folders()
-        _lock(home)
-        yield
+        yield StateFolder(home, take_over)
     except (OSError, sqlite3.Error) as error:
         if is_damage(error):
             raise damaged(home.database, error) from None
@@ -80,33 +85,27 @@ def _as_the_only_agent(home: Home) -> Iterator[None]:
         ) from None
 
 
-def _lock(home: Home) -> None:
-    """Held until the process ends, however it ends."""
-    descriptor = os.open(home.agent_lock, os.O_CREAT | os.O_RDWR, 0o600)
-    deadline = time.monotonic() + LOCK_TIMEOUT_S
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise GpucoError(
-                    f"An agent is already running in {home.state_dir}. `gpuco agent --stop` ends it."
-                ) from None
-            time.sleep(0.02)
-
-
-async def _run(home: Home, settings: Settings, recording: Recording | None, for_all_users: bool) -> None:
-    manager, store, config = systemd.Manager(), Store(open_database(home.database)), settings.config
+async def _run(
+    home: Home, folder: StateFolder, settings: Settings, recording: Recording | None, for_all_users: bool
+) -> None:
+    manager, store, config = systemd.Manager(), NodeStore(open_database(home.database)), settings.config
+    folder.remember_database()
     manager.feed_watchdog()
     clock = Clock(clock_speed(), store.anchor(), store.latest_time())
-    cards = LateCards(lambda: open_cards(config, Catalog(home), clock.now, recording))
+    cards = LazyCards(lambda: open_cards(config, Catalog(home), clock.now, recording))
     agent, loop = Agent(home, settings, store, clock, cards, for_all_users), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, agent.stop)
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
+    is_service = for_all_users or manager.is_present
+    listener = Listener(home.socket, Router(agent, NODE_ROUTES), for_all_users)
     try:
-        await agent.start(waits_for_driver=for_all_users or manager.is_present)
-        server = await serve(agent, NODE_HANDLERS)
+        Path(home.launcher_pid).unlink(missing_ok=True)
+        if not is_service:  # a service's jobs stay under its manager
+            agent.supervisors.launcher.publish_pid(home.launcher_pid)
+        await agent.start(waits_for_driver=is_service)
+        await listener.listen()
+        agent.tasks.start(listener.keep_listening(folder.check))
         cards_text = f"{counted(len(agent.node.cards), 'GPU')}{SIMULATED.get(config.backend, '')}"
         log.info("Agent %d is ready: %s, policy %s", os.getpid(), cards_text, settings.policy.name)
         manager.tell("READY=1")
@@ -117,8 +116,7 @@ async def _run(home: Home, settings: Settings, recording: Recording | None, for_
             await agent.ended
         finally:
             manager.tell("STOPPING=1")
-            server.close()
-            Path(home.socket).unlink(missing_ok=True)
+            listener.close()
         log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
     finally:
         agent.close()
@@ -133,8 +131,8 @@ def _reload(agent: Agent, manager: systemd.Manager) -> None:
 
 
 def _status(agent: Agent) -> str:
-    node, conditions = agent.node, agent.node.conditions
-    if conditions.driver_problem:
-        return f"Waiting for the driver. {conditions.driver_problem}"
+    node = agent.node
+    if node.conditions.driver_problem:
+        return f"Waiting for the driver. {node.conditions.driver_problem}"
     running = f"{counted(len(node.running), 'job')} on {counted(len(node.cards), 'GPU')}"
-    return running + "; the disk is full" * bool(conditions.disk_problem)
+    return f"{running}. {problem}" if (problem := agent.problem()) else running

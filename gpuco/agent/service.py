@@ -12,25 +12,27 @@ from dataclasses import replace
 
 from gpuco.agent.execution.committer import Committer
 from gpuco.agent.execution.recorder import Recorder
+from gpuco.agent.execution.runner import Runner
 from gpuco.agent.fitting.fitter import Fitter
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.gpus.power_limits import PowerLimits
 from gpuco.agent.gpus.sampler import Sampler
 from gpuco.agent.gpus.telemetry import Telemetry
-from gpuco.agent.ops.metrics import keep_metrics_file
+from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.settings import Settings
+from gpuco.agent.store import NodeStore
+from gpuco.agent.views.jobs import NodeViews
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, Request, fingerprint_of
+from gpuco.protocol.wire import RESTART
 from gpuco.queue.clock import Clock
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
-from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord
-from gpuco.queue.views.job import JobViews
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.state.node import Conditions
@@ -46,17 +48,21 @@ log = logging.getLogger(__name__)
 
 
 class Agent(QueueService):
+    store: NodeStore
+
     def __init__(
-        self, home: Home, settings: Settings, store: Store, clock: Clock, cards: Cards, has_users: bool
+        self, home: Home, settings: Settings, store: NodeStore, clock: Clock, cards: Cards, has_users: bool
     ) -> None:
         self._settings, config = settings, settings.config
         self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
-        core = Core(settings.policy, config, store.knowledge(), store.learned.baselines(), has_users)
-        super().__init__(home, store, clock, core, self._locks)
+        core = Core(settings.policy, config, store.knowledge(), store.baselines(), has_users)
+        super().__init__(home, store, clock, core)
+        self.estimator = core.estimator
+        self.runner = Runner(home, clock, self.node, self.supervisors, self._locks, self.feed, self.tasks)
         self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._loop = asyncio.get_running_loop()
-        self._sampler = Sampler(cards, clock, config.sample_interval_s, lambda: self.runner.roots())
+        self._sampler = Sampler(cards, clock, config.sample_interval_s, self.runner.roots)
         self._recorder = Recorder(core, store, self.lifecycle, self.runner)
         self._committer = Committer(store, self._recorder, home.state_dir)
         self._power_limits = PowerLimits(store, cards)
@@ -66,7 +72,7 @@ class Agent(QueueService):
         self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
 
     async def start(self, waits_for_driver: bool) -> None:
-        """Takes over whatever the last agent left: its queue, and its running jobs."""
+        """Take over whatever the last agent left: its queue, and its running jobs."""
         await self._sampler.find_cards(waits_for_driver)
         self._committer.check_disk_space(self.clock.now())
         self.feed(
@@ -74,9 +80,7 @@ class Agent(QueueService):
         )
         adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
         self.runner.remove_stale_files()
-        self.feed(
-            *adoptions, events.Restored(self.store.schedule())
-        )  # before the next await, when their followers report
+        self.feed(*adoptions, events.Restored(self.store.schedule()))  # before an await lets their followers report
         self.feed(await self._sampler.take())
         self._intake.begin()
         self._has_taken_over = True
@@ -86,7 +90,7 @@ class Agent(QueueService):
         self.tasks.start(self._power_limits.run(self.feed))
         self.tasks.start(self._notifier.run())
         self.tasks.start(run_housekeeping(self))
-        self.tasks.start(keep_metrics_file(self))
+        self.tasks.start(keep_metrics_file(self.clock, self.node, self.metrics))
         self._save_regularly()
 
     def feed(self, *batch: events.Event) -> None:
@@ -101,11 +105,11 @@ class Agent(QueueService):
             self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
             self._act_on(self._decide(*batch))
             self._locks.keep_only([uuid for uuid, card in self.node.cards.items() if card.job_ids])
-        except Exception as error:  # the core and the disk may now disagree, and only a restart mends that
+        except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
 
     def catch_up(self) -> None:
-        """Before a request, so that it sees what a full disk had kept out of the store."""
+        """Write what a full disk had kept out of the store."""
         if self._committer.pending:
             self.feed()
 
@@ -115,11 +119,11 @@ class Agent(QueueService):
             raise sqlite3.OperationalError(self._committer.problem)
         return super().changing()
 
-    def views(self, viewer: str | None) -> JobViews:
-        return JobViews(self, viewer)
+    def views(self, viewer: str | None) -> NodeViews:
+        return NodeViews(self.home, self.store, self.core, viewer)
 
     def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
-        self.feed(events.CancelAsked(tuple(job_ids), grace_s))
+        self.feed(events.CancelRequested(tuple(job_ids), grace_s))
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         return requests.with_cards(self.node, request, gpus, all_gpus, on)
@@ -127,8 +131,25 @@ class Agent(QueueService):
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
         return requests.refusal(self.node, request, environment)
 
+    def cards_by_node(self) -> dict[str, int]:
+        return {"": len(self.node.cards)}
+
+    def forget_history_before(self, at: float) -> None:
+        super().forget_history_before(at)
+        self.telemetry.forget_before(at)
+
+    def metrics(self) -> str:
+        return metrics_text(self.core, self.store, self.attempts_ended)
+
+    def problem(self) -> str | None:
+        """Return what an administrator should put right, if anything."""
+        conditions = self.node.conditions
+        if conditions.launcher_problem or self.supervisors.launcher.is_outdated():
+            return f"The agent's Python or gpuco has been deleted or replaced. {RESTART}"
+        return conditions.driver_problem or ("The disk is full." if conditions.disk_problem else None)
+
     def reload(self) -> list[str]:
-        """Returns its warnings."""
+        """Read the config and the policy again, and return any warnings."""
         try:
             waiting = self._settings.read_again()
         except GpucoError as error:
@@ -145,15 +166,14 @@ class Agent(QueueService):
             self.ended.set_result(None)
 
     def close(self) -> None:
-        self.tasks.cancel()
-        self.runner.close()
+        super().close()
         self._power_limits.restore_all()
 
     def save(self) -> None:
-        """What is only measured, and so need not be on disk at once."""
-        with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:  # a full disk is told of elsewhere
+        """Store the measurements, which need not be on disk at once."""
+        with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:  # the committer reports a full disk
             for uuid, card in self.node.cards.items():
-                self.store.learned.save_baseline(uuid, card.heat.baseline)
+                self.store.save_baseline(uuid, card.heat.baseline)
             self.telemetry.save(self.node.now)
             self.store.set_value("clock", self.clock.anchor)
             self.store.set_value("slowdowns", self.node.knowledge.slowdowns)
@@ -169,10 +189,11 @@ class Agent(QueueService):
         if not self._has_taken_over:
             return self.core.apply(self.clock.now(), *batch)
         locked = self._locks.take(info.uuid for info in self._sampler.gpus)
-        conditions = Conditions(self._committer.problem, self._sampler.problem, locked)
-        news = (
-            [] if self._committer.pending else self._intake.news(self.core.others_might_fit)
-        )  # the store is behind the core
+        conditions = Conditions(
+            self._committer.problem, self._sampler.problem, locked, self.supervisors.launcher.problem()
+        )
+        # While writes are pending, the store is behind the core.
+        news = [] if self._committer.pending else self._intake.news(self.core.others_might_fit)
         return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *news, *batch)
 
     def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:
@@ -187,10 +208,10 @@ class Agent(QueueService):
             self._carry_out(action)
         if effects:
             self.changed.fire()
-            self._notifier.look()
+            self._notifier.wake()
 
     def _take_back(self, decided: list[actions.Action]) -> list[actions.Action]:
-        """The starts that could not be stored never happened."""
+        """Undo the starts that could not be stored."""
         never = Outcome("never_launched", self.node.now)
         undone = [events.Exited(action.job.id, never) for action in decided if isinstance(action, actions.Start)]
         return [action for action in self._decide(*undone) if isinstance(action, actions.Resume)] if undone else []
@@ -202,10 +223,10 @@ class Agent(QueueService):
             job = replace(job, fingerprint=fingerprint_of(attempt.files))
         yield events.Adopted(job, attempt.gpu_uuids, attempt.started_at, attempt.meter or Meter())
         if record.stop_grace_s is not None:
-            yield events.CancelAsked((job.id,), record.stop_grace_s)
+            yield events.CancelRequested((job.id,), record.stop_grace_s)
 
     def _carry_out(self, action: actions.Action) -> None:
-        """What needs nothing written."""
+        """Do the part of an action that needs no write to the store."""
         followers = self.runner.followers
         match action:
             case actions.Stop(job_id, grace_s) if job_id in followers:
@@ -217,7 +238,7 @@ class Agent(QueueService):
                 followers[job_id].send(checkpoint=signal, patience_s=timeout_s)
             case actions.SetPowerLimit(uuid, limit_w):
                 self._power_limits.want(uuid, limit_w)
-            case actions.Remember():
+            case actions.RecordRun():
                 self._fitter.count_run()
             case actions.Finish(state=state, gpus=gpus):
                 self._sampler.sample_now(gpus)

@@ -23,11 +23,12 @@ class Settings:
         self.config, self.policy = self._read()
 
     def read_again(self) -> list[str]:
-        """If a file is bad it raises, and changes nothing. Returns the changed keys that need a restart."""
+        """Read the files again, and return the changed keys that need a restart. A bad file changes nothing."""
         config, self.policy = self._read()
         fixed = {name: getattr(self.config, name) for name in FIXED_AT_START}
         waiting = [name for name, value in fixed.items() if getattr(config, name) != value]
-        waiting += ["gpus.profiles"] * (config.gpus.profiles != self.config.gpus.profiles)
+        if config.gpus.profiles != self.config.gpus.profiles:
+            waiting.append("gpus.profiles")
         self.config = replace(config, **fixed)
         return waiting
 

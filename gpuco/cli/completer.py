@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from argcomplete.completers import FilesCompleter
 from argcomplete.finders import CompletionFinder
@@ -19,8 +19,15 @@ from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.protocol import requests
 
+if TYPE_CHECKING:
+    from gpuco.protocol.requests import Request
+
+Reply = TypeVar("Reply")
 TIMEOUT_S = 1.0
+Sort = Literal["jobs", "groups"]
+SORTS: dict[str, tuple[Sort, ...]] = {"job": ("jobs",), "group": ("groups",)}
 PATHS = ("FILE", "LOG", "WORKLOAD")
 
 
@@ -41,10 +48,10 @@ def complete(commands: Mapping[str, str], load: Callable[[str], tuple[ModuleType
 
 def _completer_of(action: argparse.Action, states: tuple[str, ...] | None) -> Callable[..., Any] | None:
     if action.dest in ("job", "jobs", "after", "after_any", "group"):
-        sorts = {"job": ("jobs",), "group": ("groups",)}.get(action.dest, ("jobs", "groups"))
+        sorts = SORTS.get(action.dest, ("jobs", "groups"))
         return functools.partial(_jobs, sorts, {"states": states} if states else {})
     if action.dest in ("cards", "on"):
-        return lambda **_: {str(card["index"]): printable(card["name"]) for card in _ask("gpus") or ()}
+        return lambda **_: {str(card["index"]): printable(card["name"]) for card in _ask(requests.GPUS) or ()}
     if action.dest == "policy":
         return _policies
     if action.dest == "command":
@@ -58,8 +65,10 @@ def _programs_or_files(prefix: str, parsed_args: argparse.Namespace, **_: object
     return list(FilesCompleter()(prefix=prefix))
 
 
-def _jobs(sorts: tuple[str, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:
-    answers = filter(None, (_ask("candidates", home, prefix=prefix, **which) for home in (Home(), Home().cluster())))
+def _jobs(sorts: tuple[Sort, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:
+    answers = filter(
+        None, (_ask(requests.CANDIDATES, home, prefix=prefix, **which) for home in (Home(), Home().cluster()))
+    )
     return {word: printable(text) for found in answers for sort in sorts for word, text in found[sort].items()}
 
 
@@ -69,7 +78,7 @@ def _policies(**_: object) -> dict[str, str]:
     return {name: printable(text) for name, text in Catalog(Home()).policy_descriptions().items()}
 
 
-def _ask(request: str, home: Home | None = None, **arguments: Any) -> Any:
+def _ask(request: Request[Reply], home: Home | None = None, **arguments: Any) -> Reply | None:
     try:
         return call(home or Home(), request, TIMEOUT_S, **arguments)
     except GpucoError:

@@ -47,11 +47,13 @@ def read_log(path: str, options: argparse.Namespace) -> Recording:
 
 
 def analyse_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
-    from gpuco.recordings.analysis import Knowns, analyse
+    from gpuco.recordings.analysis import AnalysisOptions, analyse
 
     catalog = Catalog(Home())
     profile = catalog.gpu(options.gpu_profile) if options.gpu_profile else None
-    return analyse(read_log(path, options), Knowns(options.power_limit, profile, list(catalog.gpus().values())))
+    return analyse(
+        read_log(path, options), AnalysisOptions(options.power_limit, profile, list(catalog.gpus().values()))
+    )
 
 
 def analyse_timed_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:

@@ -24,12 +24,12 @@ SECTIONS = {
         "edit": "change what waiting jobs ask for",
         "clean": "remove ended jobs and their logs",
     },
-    "looking": {
+    "inspecting": {
         "top": "watch the cards and the queue, live",
         "queue": "list the jobs that run and wait",
         "show": "show all about one job",
         "logs": "print a job's output",
-        "why": "tell why a job waits, or why it ran where and when it did",
+        "why": "explain why a job waits, or why it ran where and when it did",
         "plan": "show the expected timeline",
         "gpus": "list the cards and what they are doing",
         "history": "list the jobs that have ended",
@@ -37,13 +37,13 @@ SECTIONS = {
     },
     "measuring": {
         "profiles": "list, export, import or forget what gpuco knows of jobs and cards",
-        "profile": "run a command briefly to class it, or measure how two slow each other",
+        "profile": "run a command briefly to classify it, or measure how two slow each other",
         "report": "analyse the agent's own telemetry, for a job or a period",
         "record": "write the cards' readings as nvidia-smi CSV",
-        "analyze": "tell from nvidia-smi logs whether heat slows a job, and what to do",
+        "analyze": "find out from nvidia-smi logs whether heat slows a job, and what to do",
         "replay": "list when a policy would have cooled a logged card",
         "calibrate": "fit a thermal model to each card in a log",
-        "classify": "class jobs from Nsight Compute or nvprof exports",
+        "classify": "classify jobs from Nsight Compute or nvprof exports",
         "simulate": "compare policies on a workload, a trace or this node's history",
     },
     "the node": {
@@ -62,7 +62,7 @@ SECTIONS = {
         "mock-job": "stand in for a CUDA program on the mock's cards",
     },
 }
-PACKAGES = {"running jobs": "jobs", "looking": "inspect", "measuring": "analysis", "the node": "admin"}
+PACKAGES = {"running jobs": "jobs", "inspecting": "inspect", "measuring": "analysis", "the node": "admin"}
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 OVERVIEW = """\
@@ -123,7 +123,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _load(name: str) -> tuple[ModuleType, Parser]:
-    """A command is a module with a docstring, EXAMPLES, `configure` and `run`."""
+    """Import a command, which is a module with a docstring, EXAMPLES, `configure` and `run`."""
     package = next(PACKAGES[title] for title, section in SECTIONS.items() if name in section)
     module = __import__(f"gpuco.cli.{package}.{name.replace('-', '_')}", fromlist=["run"])
     parser = Parser(f"gpuco {name}", module.__doc__, module.EXAMPLES)

@@ -58,12 +58,14 @@ class Parser(argparse.ArgumentParser):
         form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
     def parse(self, words: list[str]) -> argparse.Namespace:
-        """Options may stand between the other words, as in `cancel 3 --grace 0 4`, unless a command follows."""
+        """Parse the words. Options may stand among them, as in `cancel 3 --grace 0 4`, unless a command follows."""
         options, left_over = self.parse_known_args(words)
         if not left_over:
             return options
+        exclusive = (action for group in self._mutually_exclusive_groups for action in group._group_actions)
         takes_command = any(action.nargs == argparse.REMAINDER for action in self._actions)
-        return self.parse_args(words) if takes_command else self.parse_intermixed_args(words)
+        can_intermix = not takes_command and all(action.option_strings for action in exclusive)
+        return self.parse_intermixed_args(words) if can_intermix else self.parse_args(words)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

@@ -14,15 +14,18 @@ from gpuco.client.api_types import Command, Event, Job, Options, Reference
 from gpuco.client.connection import call, stream
 from gpuco.client.expansion import add_sweep
 from gpuco.client.parse_time import seconds_until
-from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, call_across_restarts, require_agent
+from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
 from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from gpuco.protocol.replies.jobs import JobView
 
 References = Reference | Iterable[Reference]
 
@@ -33,7 +36,7 @@ class Client:
         self._home = Home(None if home is None else os.fspath(home))
 
     def submit(self, command: Command, **options: Unpack[Options]) -> int:
-        """Queues a list of arguments, or a string as a line of shell, and returns the job's id."""
+        """Queue a list of arguments, or a string as a line of shell, and return the job's id."""
         submission, words = _submission(options), _words(command)
         argv = shell_command(words, submission.environment) if isinstance(words, str) else words
         submission.add(argv, options.get("name"))
@@ -48,7 +51,7 @@ class Client:
         parameters: Mapping[str, Iterable[object]] | Iterable[Mapping[str, object]],
         **options: Unpack[Options],
     ) -> list[int]:
-        """Queues a sweep, whole or not at all: each combination of a dict's values, or each dict of a list."""
+        """Queue a sweep, whole or not at all: each combination of a dict's values, or each dict of a list."""
         submission, rows = _submission(options), _rows(parameters)
         if not rows:
             return []
@@ -62,59 +65,61 @@ class Client:
     def wait(self, jobs: str | Iterable[Reference], timeout: float | None = None) -> list[Job]: ...
 
     def wait(self, jobs: References, timeout: float | None = None) -> Job | list[Job]:
-        """Returns them once they have ended, well or not, or a failing sweep is held.
+        """Return the jobs once they have ended, well or not, or once a failing sweep is held.
 
         After `timeout` seconds it raises TimeoutError. That, like an interrupt, leaves the jobs alone.
         """
         if not (references := _references(jobs)):
             return []
-        require_agent(self._home)
         try:
-            views = call_across_restarts(self._home, "wait", timeout, jobs=references)
+            views = wait_for_jobs(self._home, timeout, jobs=references)
         except NoAnswerError:
             raise TimeoutError(f"The jobs had not ended after {timeout} s.") from None
         return Job.from_view(views[0]) if isinstance(jobs, (int, Job)) else list(map(Job.from_view, views))
 
     def show(self, job: Reference) -> Job:
-        return Job.from_view(call(self._home, "show", job=_reference(job)))
+        return Job.from_view(self._view(job))
 
     def queue(self, ended_too: bool = False) -> list[Job]:
-        return list(map(Job.from_view, stream(self._home, "queue", ended_too=ended_too)))
+        return list(map(Job.from_view, stream(self._home, requests.QUEUE, ended_too=ended_too)))
 
     def cancel(self, jobs: References, grace: float | None = None) -> None:
-        """Returns at once. A running job has `grace` seconds to end by itself."""
-        call(self._home, "cancel", jobs=_references(jobs), grace_s=grace)
+        """Cancel the jobs, and return at once. A running job has `grace` seconds to end by itself."""
+        call(self._home, requests.CANCEL, jobs=_references(jobs), grace_s=grace)
 
     def hold(self, jobs: References) -> None:
-        call(self._home, "hold", jobs=_references(jobs))
+        call(self._home, requests.HOLD, jobs=_references(jobs))
 
     def release(self, jobs: References) -> None:
-        call(self._home, "release", jobs=_references(jobs))
+        call(self._home, requests.RELEASE, jobs=_references(jobs))
 
     def retry(self, jobs: References) -> None:
-        """Queues again those that failed or were cancelled."""
-        call(self._home, "retry", jobs=_references(jobs))
+        """Queue again the jobs that failed or were cancelled."""
+        call(self._home, requests.RETRY, jobs=_references(jobs))
 
     def logs(self, job: Reference, tail: int | None = None, attempt: int | None = None) -> str:
-        """What it has printed so far, or the last `tail` lines. Bytes that are not UTF-8 become U+FFFD."""
-        view = self.show(job).details
+        """Return what the job has printed so far, or the last `tail` lines. Bytes that are not UTF-8 become U+FFFD."""
+        view = self._view(job)
         text = b"".join(logs.output_of(self._home, view, attempt, tail)).decode(errors="replace")
         return text if logs.is_own(self._home, view) else "\n".join(logs.plain_lines([text.encode()]))
 
     def follow(self, job: Reference) -> Iterator[str]:
-        """Its lines as safe text, as it prints them, from its start to its end."""
-        return logs.plain_lines(logs.output_of(self._home, self.show(job).details, follow=True))
+        """Yield the job's lines as safe text, as it prints them, from its start to its end."""
+        return logs.plain_lines(logs.output_of(self._home, self._view(job), follow=True))
 
     def events(self, after: int | None = None, timeout: float | None = None) -> Iterator[Event]:
-        """The decisions from this call on, or after the one with that id. It ends after `timeout` quiet seconds."""
+        """Yield the decisions from now on, or after the one with that id. It ends after `timeout` quiet seconds."""
         if after is None:
-            after = next((each["id"] for each in call_or_start(self._home, "decisions", {"most": 1})), 0)
+            after = next((each["id"] for each in call_or_start(self._home, requests.DECISIONS, {"most": 1})), 0)
         return self._events(after or 0, timeout)
+
+    def _view(self, job: Reference) -> JobView:
+        return call(self._home, requests.SHOW, job=_reference(job))
 
     def _events(self, after: int, timeout: float | None) -> Iterator[Event]:
         while True:
             try:
-                for decision in stream(self._home, "events", timeout, after=after):
+                for decision in stream(self._home, requests.EVENTS, timeout, after=after):
                     after = decision["id"]
                     yield Event.from_view(decision)
             except NoAnswerError:
@@ -129,7 +134,7 @@ class Client:
             | resource_request.resources(parsed)
             | {"terms": resource_request.terms(parsed) | more_terms}
         )
-        return list(call_or_start(self._home, "submit", request)["ids"])
+        return list(map(int, call_or_start(self._home, requests.SUBMIT, request)["ids"]))
 
 
 def _submission(options: Options) -> Submission:
@@ -168,7 +173,7 @@ def _rows(parameters: Mapping[str, Iterable[object]] | Iterable[Mapping[str, obj
 
 
 def _parsed(name: str, value: Any) -> Any:
-    """Text is read as the command line reads it."""
+    """Read an option's value as the command line would."""
     readers: dict[str, Callable[[str], Any]] = {
         "gpus": values.gpu_count,
         "vram": values.memory_mib,

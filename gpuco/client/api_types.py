@@ -1,4 +1,4 @@
-"""What `gpuco.Client` takes and gives."""
+"""The types of `gpuco.Client`'s arguments and results."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Job:
         return self.state == "done"
 
     @staticmethod
-    def from_view(view: dict[str, Any]) -> Job:
-        return Job(**{each.name: view[each.name] for each in fields(Job) if each.name != "details"}, details=view)
+    def from_view(view: Mapping[str, Any]) -> Job:
+        return Job(**{each.name: view[each.name] for each in fields(Job) if each.name != "details"}, details=dict(view))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Event:
     text: str
 
     @staticmethod
-    def from_view(view: dict[str, Any]) -> Event:
+    def from_view(view: Mapping[str, Any]) -> Event:
         return Event(**{each.name: view[each.name] for each in fields(Event)})
 
 
@@ -60,7 +60,7 @@ Command = str | Sequence[object]
 
 
 class Options(TypedDict, total=False):
-    """Those of `gpuco submit`. A number is MiB for memory, seconds for a duration, and epoch seconds for `at`."""
+    """The options of `gpuco submit`. A number is MiB for memory, seconds for a duration, and epoch seconds for `at`."""
 
     gpus: float | Literal["all"]
     on: int | Iterable[int]

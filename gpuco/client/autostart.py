@@ -13,6 +13,7 @@ from gpuco.client.connection import answers, call
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 START_TIMEOUT_S = 60.0  # NVML takes seconds for each card without persistence mode
 SUCCESSOR_TIMEOUT_S = 5.0
@@ -21,7 +22,7 @@ LONGEST_LOG_BYTES = 16 << 20
 
 
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
-    """True if this call started it."""
+    """Start an agent unless one runs, and return whether this call did."""
     if home.is_cluster or (home.is_system and "--system" not in options):  # it may be restarting
         await_agent(home, SUCCESSOR_TIMEOUT_S)
         return False
@@ -35,6 +36,7 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
             ) from None
         return False
     try:
+        home.require_this_host()
         home.make_folders()
         with open(home.start_lock, "w", opener=_private) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -50,7 +52,7 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
 
 
 def await_restart(home: Home) -> bool:
-    """For an agent that has just gone away: whoever ran it may be starting the next."""
+    """Wait briefly for the successor of an agent that has just gone away. Return whether one came."""
     try:
         await_agent(home, SUCCESSOR_TIMEOUT_S)
     except NoAgentError:
@@ -59,21 +61,20 @@ def await_restart(home: Home) -> bool:
 
 
 def stop_agent(home: Home) -> int:
-    """Returns once it has gone, with the number of jobs that it left running."""
-    agent = call(home, "shutdown")
+    """Stop the agent, wait until it has gone, and return how many jobs it left running."""
+    agent = call(home, requests.SHUTDOWN)
     deadline = time.monotonic() + START_TIMEOUT_S
-    while (answers(home) if home.is_system and os.geteuid() else _lock_is_held(home)) and not _has_successor(
-        home, agent["pid"]
-    ):
+    is_running = answers if home.is_system and os.geteuid() else _lock_is_held  # only root can open the system's lock
+    while is_running(home) and not _has_successor(home, agent["pid"]):
         if time.monotonic() > deadline:
             raise GpucoError(f"The agent did not end within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
         time.sleep(POLL_S)
-    return int(agent["running"])
+    return agent["running"]
 
 
 def _has_successor(home: Home, pid: int) -> bool:
     try:
-        return bool(call(home, "ping")["pid"] != pid)
+        return call(home, requests.PING)["pid"] != pid
     except GpucoError:
         return False
 
@@ -119,7 +120,7 @@ def _inside_a_job(home: Home) -> bool:
 
 
 def _lock_is_held(home: Home) -> bool:
-    with open(home.agent_lock, "a", opener=_private) as lock:
+    with open(home.agent_lock, "a+", opener=_private) as lock:  # on NFS, a shared lock needs read access
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -17,7 +17,7 @@ def is_shell_line(argv: list[str]) -> bool:
 
 
 def plain_words(argv: list[str]) -> list[str]:
-    """The words of the command, looking inside `sh -c '...'`."""
+    """Return the words of the command, looking inside `sh -c '...'`."""
     if len(argv) == 3 and is_shell_line(argv):
         import shlex
 
@@ -31,7 +31,7 @@ def plain_words(argv: list[str]) -> list[str]:
 
 
 def split_script(words: list[str]) -> tuple[str, list[str]]:
-    """The script or module that the command runs, and the other arguments. "" if there is none."""
+    """Return the script or module that the command runs ("" if none), and the other arguments."""
     in_python = False
     for position, word in enumerate(words):
         if word == "-m" and in_python and position + 1 < len(words):
@@ -50,7 +50,7 @@ class Digests:
         self._known: dict[str, str | None] = {}
 
     def of(self, words: list[str], script: str) -> dict[str, str]:
-        """The script, and each small file among the arguments."""
+        """Return the checksums of the script, and of each small file among the arguments."""
         digests = {}
         if digest := self._of_file(script or words[0]) or self._of_file(script.replace(".", "/") + ".py"):
             digests[script or words[0]] = digest

@@ -1,4 +1,4 @@
-"""A request is a line of JSON over the agent's Unix socket. So is its reply, which lines of parts may precede."""
+"""Sends a request over the agent's Unix socket, and reads the reply."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ import json
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
 from gpuco.common.limits import MOST_REQUEST_BYTES
 from gpuco.common.paths import Home, SocketAddress
+from gpuco.protocol import requests
+from gpuco.protocol.wire import read_reply, request_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+    from typing import Any, TypeVar
 
-PROTOCOL = 2
+    from gpuco.protocol.requests import Request
+
+    Reply = TypeVar("Reply")
+
 REPLY_TIMEOUT_S = 60.0
 _NO_CLUSTER = "No cluster answers on this node. `gpuco cluster status` tells why."
 _NO_SERVICE = "This machine's gpuco service is not running. An administrator can `systemctl start gpuco`."
@@ -22,24 +27,15 @@ _NO_AGENT = "No agent is running. `gpuco submit` or `gpuco agent --detach` start
 _GONE = "The agent went away before it answered. Once it runs again, check `gpuco queue`."
 
 
-def request_line(request: str, arguments: dict[str, Any]) -> bytes:
-    return json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
-
-
-def read_reply(line: bytes) -> dict[str, Any]:
-    """It has a `result` or a `part`. An error is raised."""
-    reply: dict[str, Any] = json.loads(line)
-    if "error" in reply:
-        raise (InputError if reply.get("input") else GpucoError)(reply["error"])
-    return reply
-
-
 class Exchange:
     """One request, sent at once, and what comes back."""
 
     def __init__(self, home: Home, request: str, timeout_s: float | None, arguments: dict[str, Any]) -> None:
         if home.via:
-            request, arguments = "on_node", {"node": home.via, "name": request, "arguments": json.dumps(arguments)}
+            request, arguments = (
+                requests.ON_NODE,
+                {"node": home.via, "name": request, "arguments": json.dumps(arguments)},
+            )
         line = request_line(request, arguments)
         if len(line) > MOST_REQUEST_BYTES:
             raise InputError(f"The request is over {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
@@ -63,7 +59,7 @@ class Exchange:
         self.link.close()
 
     def __iter__(self) -> Iterator[Any]:
-        """The items of a list that comes in parts. Any other reply is left in `result`."""
+        """Yield the items of a list that comes in parts. Any other reply is left in `result`."""
         for line in self._lines():
             reply = read_reply(line)
             if "result" in reply:
@@ -75,7 +71,7 @@ class Exchange:
         return list(self) or self.result
 
     def interrupt(self) -> None:
-        """From another thread."""
+        """End a read that another thread is blocked in."""
         try:
             self.link.shutdown(_socket.SHUT_RDWR)
         except OSError:
@@ -92,26 +88,30 @@ class Exchange:
                 unended.append(rest)
         except TimeoutError:
             raise NoAnswerError(
-                f"The agent did not answer in time. Its log may say why: {self._home.agent_log}"
+                "The agent did not answer in time. Check `gpuco queue` before you repeat the command. "
+                f"Its log may say why: {self._home.agent_log}"
             ) from None
         except ConnectionError:
             pass
         raise NoAgentError(_GONE)
 
 
-def call(home: Home, request: str, timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any) -> Any:
+def call(home: Home, request: Request[Reply], timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any) -> Reply:
     with Exchange(home, request, timeout_s, arguments) as exchange:
-        return exchange.whole()
+        reply: Reply = exchange.whole()
+    return reply
 
 
-def stream(home: Home, request: str, timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any) -> Iterator[Any]:
+def stream(
+    home: Home, request: Request[list[Reply]], timeout_s: float | None = REPLY_TIMEOUT_S, **arguments: Any
+) -> Iterator[Reply]:
     with Exchange(home, request, timeout_s, arguments) as exchange:
         yield from exchange
 
 
 def answers(home: Home) -> bool:
     try:
-        call(home, "ping")
+        call(home, requests.PING)
     except NoAgentError:
         return False
     return True

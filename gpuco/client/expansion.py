@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def add_sweep(
     submission: Submission, commands: Sequence[list[str] | str], rows: Sequence[Mapping[str, str]], name: str | None
 ) -> list[str]:
-    """Each command with each row. A string is a line of shell. Returns the parameters that some command lacks."""
+    """Add each command with each row, and return the parameters that some command lacks. A string is shell."""
     check_size(len(commands) * len(rows))
     names = list(rows[0])
     template, unused = Template(names), set()

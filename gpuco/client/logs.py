@@ -11,11 +11,14 @@ from gpuco.client.reconnect import call_across_restarts
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
+
+    from gpuco.protocol.replies.jobs import AttemptView, JobView
 
 BLOCK_BYTES = 1 << 20
 LONGEST_LINE_BYTES = 1 << 16
@@ -36,21 +39,22 @@ class LogFile:
 
 
 class RelayedLog(LogFile):
-    """One on another node, or another user's that the agent reads for an administrator."""
+    """A log that the agent reads for the client: on another node, or another user's for an administrator."""
 
-    def __init__(self, home: Home, reference: str, attempt: dict[str, Any]) -> None:
-        super().__init__(attempt["log"])
-        self._home, self._which = home, {"job": reference, "attempt": attempt["number"]}
+    def __init__(self, home: Home, reference: str, attempt: AttemptView) -> None:
+        super().__init__(attempt["log"] or "")
+        self._home = home
+        self._which: dict[str, Any] = {"job": reference, "attempt": attempt["number"]}
 
     def size(self) -> int:
-        return int(call_across_restarts(self._home, "read_log", **self._which)["size"])
+        return call_across_restarts(self._home, requests.READ_LOG, **self._which)["size"]
 
     def read(self, offset: int, most: int) -> bytes:
-        reply = call_across_restarts(self._home, "read_log", **self._which, offset=offset, most=most)
-        return str(reply["data"]).encode("latin-1")
+        reply = call_across_restarts(self._home, requests.READ_LOG, **self._which, offset=offset, most=most)
+        return reply["data"].encode("latin-1")
 
 
-def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFile:
+def open_log(home: Home, job: JobView, attempt: AttemptView) -> LogFile:
     if job["request"]["attached"]:
         raise GpucoError(f"Job {job['id']} ran in a terminal, so it has no log.")
     path = attempt["log"]
@@ -61,20 +65,20 @@ def open_log(home: Home, job: dict[str, Any], attempt: dict[str, Any]) -> LogFil
     return RelayedLog(home, reference_to(job), attempt)
 
 
-def reference_to(job: dict[str, Any]) -> str:
-    """As its own queue knows it."""
+def reference_to(job: JobView) -> str:
+    """Return the job's id as its own queue knows it."""
     return str(job["id"]).rpartition(":")[2]
 
 
-def is_own(home: Home, job: dict[str, Any]) -> bool:
-    """Only one's own job may write to one's terminal unfiltered."""
-    return bool(job["user"] == call(home, "ping")["user"])
+def is_own(home: Home, job: JobView) -> bool:
+    """Whether it is the caller's job. Only such a job may write to the terminal unfiltered."""
+    return job["user"] == call(home, requests.PING)["user"]
 
 
 def output_of(
-    home: Home, job: dict[str, Any], attempt_number: int | None = None, tail: int | None = None, follow: bool = False
+    home: Home, job: JobView, attempt_number: int | None = None, tail: int | None = None, follow: bool = False
 ) -> Iterator[bytes]:
-    """Of the latest attempt by default. Following waits for it to start, and goes on through those after it."""
+    """Yield an attempt's output, by default the latest's. With `follow`, wait for it and for the attempts after it."""
     is_to_come = follow and job["state"] in ("queued", "held")
     number, offset = attempt_number or max(1, len(job["attempts"]) + is_to_come), None
     while True:
@@ -102,11 +106,11 @@ def output_of(
             number, offset = number + 1, None
         else:
             time.sleep(POLL_S)
-            job = call_across_restarts(home, "show", job=reference_to(job))
+            job = call_across_restarts(home, requests.SHOW, job=reference_to(job))
 
 
 def tail_spans(log: LogFile, lines: int, size: int) -> list[tuple[int, int]]:
-    """Where the last lines are. Of a line that a progress bar drew over and over, only the last drawing counts."""
+    """Return where the last lines are. Of a line that a progress bar redrew, only the last drawing counts."""
     spans: list[tuple[int, int]] = []
     block_start, block = size, b""
 
@@ -130,7 +134,7 @@ def tail_spans(log: LogFile, lines: int, size: int) -> list[tuple[int, int]]:
 
 
 def last_lines(log: LogFile, count: int) -> list[str]:
-    """As safe text, and quickly, whatever the log holds."""
+    """Return the last lines as safe text. It is quick, whatever the log holds."""
     size = log.size()
     first = max(0, size - (BLOCK_BYTES // 8 if isinstance(log, RelayedLog) else BLOCK_BYTES))
     *lines, unended = log.read(first, size - first).rsplit(b"\n", count + 1)
@@ -138,7 +142,7 @@ def last_lines(log: LogFile, count: int) -> list[str]:
 
 
 def plain_line(line: bytes) -> str:
-    """What a terminal would be left showing, without colours, and with any other control character spelled out."""
+    """Return what a terminal would end up showing, without colours, and with other control characters escaped."""
     text = _STYLING.sub("", line.decode("utf-8", "surrogateescape")).rstrip("\r\n")
     return printable(text.rpartition("\r")[2].expandtabs())
 

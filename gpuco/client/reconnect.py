@@ -1,4 +1,4 @@
-"""Calls that outlast a restart of the agent."""
+"""Makes calls that survive a restart of the agent."""
 
 from __future__ import annotations
 
@@ -7,43 +7,62 @@ import time
 from gpuco.client.connection import call
 from gpuco.common.errors import NoAgentError, NotListeningError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypeVar
+
+    from gpuco.protocol.replies.jobs import JobView
+    from gpuco.protocol.replies.node import AgentView
+    from gpuco.protocol.requests import Request
+
+    Reply = TypeVar("Reply")
 
 RESTART_TIMEOUT_S = 60.0
 HEAD_TIMEOUT_S = 86_400.0  # its jobs go on without it
 POLL_S = 0.03
 
 
-def await_agent(home: Home, timeout_s: float) -> Any:
-    """The agent's answer to a ping."""
+def await_agent(home: Home, timeout_s: float) -> AgentView:
+    """Ping the agent until it answers, and return the answer."""
     deadline = time.monotonic() + timeout_s
     while True:
         try:
-            return call(home, "ping")
+            return call(home, requests.PING)
         except NoAgentError:
             if time.monotonic() >= deadline:
                 raise
             time.sleep(POLL_S)
 
 
-def require_agent(home: Home) -> None:
-    """Before a long wait. One that goes away just as it is asked counts, since it is waited for."""
-    try:
-        call(home, "ping")
-    except NoAgentError as error:
-        if isinstance(error, NotListeningError):
-            raise
-
-
-def call_across_restarts(home: Home, request: str, timeout_s: float | None = None, **arguments: Any) -> Any:
-    """Only for requests that are safe to repeat."""
+def call_across_restarts(
+    home: Home,
+    request: Request[Reply],
+    timeout_s: float | None = None,
+    on_repeat: dict[str, Any] | None = None,
+    **arguments: Any,
+) -> Reply:
+    """Send a request that is safe to repeat, again after each restart, and then with `on_repeat` added."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     while True:
         try:
             return call(home, request, deadline and max(POLL_S, deadline - time.monotonic()), **arguments)
         except NoAgentError:
-            await_agent(home, HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S)
+            agent = await_agent(home, HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S)
+            if on_repeat and agent.get("revision"):  # an older agent would refuse the arguments
+                arguments |= on_repeat
             time.sleep(POLL_S)
+
+
+def wait_for_jobs(home: Home, timeout_s: float | None = None, **which: Any) -> list[JobView]:
+    """Wait for jobs to end. It fails at once if no agent runs, but not if one restarts or jobs are removed."""
+    try:
+        agent = call(home, requests.PING)
+    except NotListeningError:
+        raise
+    except NoAgentError:  # it went away just as it was asked
+        agent = await_agent(home, RESTART_TIMEOUT_S)
+    # After a restart, @ must still mean the same jobs.
+    jobs = [call_across_restarts(home, requests.LAST_SUBMISSION) if job == "@" else job for job in which.pop("jobs")]
+    return call_across_restarts(home, requests.WAIT, timeout_s, {"since": agent["now"]}, jobs=jobs, **which)

@@ -1,4 +1,4 @@
-"""What a job may ask for, from the names that the command line and Python share to those of a request."""
+"""Turns submit options, as the command line and Python name them, into the fields of a request."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ TERMS = {
 
 
 def resources(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that `submit` and `edit` share. An option that is missing or None is left out."""
+    """Return the arguments that `submit` and `edit` share. An option that is missing or None is left out."""
     wishes = {field: options[name] for name, field in FIELDS.items() if options.get(name) is not None}
     request: dict[str, Any] = {"wishes": wishes}
     if options.get("on") is not None:

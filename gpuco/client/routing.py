@@ -1,4 +1,4 @@
-"""Which queue a command means: this node's, the cluster's, or another node's."""
+"""Finds the queue that a command means: this node's, the cluster's, or another node's."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import re
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 _OF_THE_CLUSTER = re.compile(r"cg?\d+(?:(?:-|\.\.)c?\d+)?")
 
 
 def routes(home: Home, references: list[str], cluster: bool = False) -> list[tuple[Home, list[str]]]:
-    """c12 and cg3 are the cluster's, and ws2:7 is a job that was submitted on that node."""
+    """Sort references by queue. c12 and cg3 are the cluster's, and ws2:7 is a job that was submitted on that node."""
     by_place: dict[str | None, list[str]] = {}
     for word in (word for reference in references for word in reference.replace(",", " ").split() or [reference]):
         node, colon, rest = word.rpartition(":")
@@ -32,13 +33,13 @@ def route(home: Home, reference: str) -> tuple[Home, str]:
 
 
 def place_of(home: Home, key: str) -> tuple[Home, str]:
-    """For a row that `home` itself has listed."""
+    """Return the queue and the reference of a row that `home` has listed."""
     node, _, reference = key.rpartition(":")
     return (home.through(node) if node else home), reference
 
 
 def note_submission(home: Home, to_cluster: bool) -> None:
-    """So that @ can mean the same."""
+    """Remember which queue got the last submission, so that @ finds it."""
     with contextlib.suppress(OSError):
         open(_marker(home), "w").close() if to_cluster else os.unlink(_marker(home))
 
@@ -54,10 +55,10 @@ def _is_of_the_cluster(home: Home, word: str) -> bool:
 
 
 def _age_s(home: Home, group: str) -> float:
-    """By that queue's own clock."""
+    """Return the group's age by that queue's own clock, or infinity if it has none of that name."""
     try:
-        job = call(home, "group_states", names=[group])[group]["job"]
-        return float(call(home, "ping")["now"] - job["submitted_at"])
+        job = call(home, requests.GROUP_STATES, names=[group])[group]["job"]
+        return call(home, requests.PING)["now"] - job["submitted_at"]
     except (GpucoError, KeyError):
         return float("inf")
 

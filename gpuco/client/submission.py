@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import os
-import resource
 
 from gpuco.client import command
-from gpuco.common.errors import InputError
+from gpuco.client.process_limits import soft_limits
+from gpuco.common.errors import InputError, ShellLineError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-LIMITS = (
-    "RLIMIT_AS",
-    "RLIMIT_CORE",
-    "RLIMIT_CPU",
-    "RLIMIT_DATA",
-    "RLIMIT_FSIZE",
-    "RLIMIT_MEMLOCK",
-    "RLIMIT_NOFILE",
-    "RLIMIT_NPROC",
-    "RLIMIT_STACK",
-)
-
 
 def to_wire(value: str | bytes) -> str:
-    """Any bytes as text for JSON, whatever the locale at either end."""
+    """Turn any bytes into text for JSON, whatever the locale at either end."""
     if isinstance(value, str) and value.isascii():
         return value
     try:
@@ -41,7 +29,7 @@ def from_wire(text: str) -> bytes:
 
 
 def inherited_environment() -> dict[bytes, bytes]:
-    """The environment as this process received it. Python adds LC_CTYPE to its own under the C locale."""
+    """Return the environment as this process received it. Python adds LC_CTYPE to its own under the C locale."""
     try:
         with open("/proc/self/environ", "rb") as file:
             entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
@@ -62,7 +50,7 @@ class Submission:
     def __init__(
         self, environment: Mapping[bytes, bytes], directory: str | None = None, checks_programs: bool = True
     ) -> None:
-        """For a cluster, it is the nodes that must have the programs."""
+        """Switch `checks_programs` off for a cluster, where it is the nodes that must have the programs."""
         self._checks_programs = checks_programs
         try:
             self.directory = os.path.realpath(directory) if directory else os.getcwd()
@@ -76,7 +64,7 @@ class Submission:
         self._files = command.Digests(self.directory)
 
     def add(self, argv: list[str], name: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
-        """Refuses a program that could not be run."""
+        """Add a job, unless its program could not be run."""
         if any("\0" in word for word in (*argv, *(parameters or {}).values())):
             raise InputError("A command cannot hold a NUL character. Check the values that go into it.")
         if self._checks_programs and argv[0] not in self._programs:
@@ -100,7 +88,7 @@ class Submission:
         surroundings = {
             "directory": to_wire(self.directory),
             "umask": _umask(),
-            "limits": {name: resource.getrlimit(getattr(resource, name))[0] for name in LIMITS},
+            "limits": soft_limits(),
             "cpus": sorted(os.sched_getaffinity(0)),
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
@@ -116,24 +104,25 @@ class Submission:
         if files:
             remedy = "Run `chmod +x` on it, or put its interpreter in front."
             raise InputError(f"{files[0]!r} is not executable. {remedy}")
+        problem = f"There is no program {program!r}{'' if '/' in program else ' on your PATH'}."
         if " " in program or "=" in program:
-            remedy = "To run a shell command line, add --shell."
-        elif os.path.isfile(os.path.join(self.directory, program)):
+            raise ShellLineError(problem)
+        if os.path.isfile(os.path.join(self.directory, program)):
             remedy = f"Write ./{program}, or put its interpreter in front."
         else:
             remedy = "Check the spelling, and that its environment is activated."
-        raise InputError(f"There is no program {program!r}{'' if '/' in program else ' on your PATH'}. {remedy}")
+        raise InputError(f"{problem} {remedy}")
 
 
 def capture(argv: list[str], environment: Mapping[bytes, bytes], name: str | None = None) -> dict[str, Any]:
-    """The request for one job."""
+    """Return the request for one job."""
     submission = Submission(environment)
     submission.add(argv, name)
     return submission.request()
 
 
 def _umask() -> int:
-    """`os.umask` reads it only by changing it, which another thread could see."""
+    """Read the umask. `os.umask` does that only by changing it, which another thread could see."""
     with open("/proc/self/status", "rb") as status:
         for line in status:
             if line.startswith(b"Umask:"):

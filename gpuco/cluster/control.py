@@ -16,9 +16,10 @@ from gpuco.cluster.membership import Membership, log_path, problem_path, ray_env
 from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 START_TIMEOUT_S, PROBE_TIMEOUT_S = 180.0, 60.0
-LEAST_TOKEN_LENGTH = 16
+MIN_TOKEN_LENGTH = 16
 
 
 def start(home: Home, wanted: Membership, token: str | None) -> Membership:
@@ -47,13 +48,13 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
 
 
 def _check_access(home: Home, membership: Membership, token: str | None) -> None:
-    """A token that is refused does not replace the one that was kept."""
+    """Check the address and the token, and save the token only if it is accepted."""
     path, makes_ray = token_path(home), membership.runs_rays_head
     token = (token or (path.read_text() if path.exists() else secrets.token_hex(32) if makes_ray else "")).strip()
     if not token:
         raise InputError(f"There is no token. Copy {path.name} from the head, and give it with --token-file.")
-    if makes_ray and len(token) < LEAST_TOKEN_LENGTH:
-        raise InputError(f"A token needs at least {LEAST_TOKEN_LENGTH} characters. Leave it out, and gpuco makes one.")
+    if makes_ray and len(token) < MIN_TOKEN_LENGTH:
+        raise InputError(f"A token needs at least {MIN_TOKEN_LENGTH} characters. Leave it out, and gpuco makes one.")
     if makes_ray == ray_supervisor.is_listening(membership.address):
         problem = (
             "is in use. Give another with --port" if makes_ray else "does not answer. Check the head and its firewall"
@@ -88,7 +89,7 @@ def _await_admission(home: Home, membership: Membership, child: subprocess.Popen
     deadline, see_log = time.monotonic() + START_TIMEOUT_S, f"See {log_path(home)}"
     while not _is_up(home, membership):
         if problem := problem_of(home):
-            raise GpucoError(problem if child.poll() is not None or "See " in problem else f"{problem} {see_log}")
+            raise GpucoError(problem if child.poll() is not None else f"{problem} {see_log}")
         if child.poll() is not None or time.monotonic() > deadline:
             raise GpucoError(f"The cluster did not start. {see_log}")
         time.sleep(0.1)
@@ -97,7 +98,7 @@ def _await_admission(home: Home, membership: Membership, child: subprocess.Popen
 def _is_up(home: Home, membership: Membership) -> bool:
     try:
         return any(
-            (node["id"], node["state"]) == (membership.member_id, "up") for node in call(home.cluster(), "nodes")
+            (node["id"], node["state"]) == (membership.member_id, "up") for node in call(home.cluster(), requests.NODES)
         )
     except NoAgentError:
         return False

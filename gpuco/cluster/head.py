@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import gpuco
-from gpuco.agent.handlers import QUEUE_HANDLERS
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.profiles import share_profiles
@@ -22,29 +21,34 @@ from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.policy import Policy
+from gpuco.protocol import requests
 from gpuco.queue.clock import Clock
+from gpuco.queue.handlers import changes, edit
+from gpuco.queue.handlers.router import Router, route
+from gpuco.queue.handlers.routes import QUEUE_ROUTES
 from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from gpuco.server.access import user_name
-from gpuco.server.listener import serve
+from gpuco.server.listener import Listener
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
-CLUSTER_HANDLERS: dict[str, Callable[..., Any]] = {
-    "ping": handlers.ping,
-    "nodes": handlers.nodes,
-    "gpus": handlers.gpus,
-    "submit": handlers.submit,
-    "pipeline": handlers.pipeline,
-    "show": handlers.show,
-    "why": handlers.why,
-    "read_log": handlers.read_log,
-    "telemetry": handlers.telemetry,
-    "on_node": handlers.on_node,
-    "queue": watch.queue,
-    "overview": watch.overview,
-    "watch": watch.watch,
-}
+CLUSTER_ROUTES = [
+    *QUEUE_ROUTES,
+    route(requests.PING, handlers.ping),
+    route(requests.NODES, handlers.nodes),
+    route(requests.GPUS, handlers.gpus),
+    route(requests.SUBMIT, handlers.submit),
+    route(requests.PIPELINE, handlers.pipeline),
+    route(requests.SHOW, handlers.show),
+    route(requests.WHY, handlers.why),
+    route(requests.READ_LOG, handlers.read_log),
+    route(requests.TELEMETRY, handlers.telemetry),
+    route(requests.ON_NODE, handlers.on_node),
+    route(requests.QUEUE, watch.queue),
+    route(requests.OVERVIEW, watch.overview),
+    route(requests.WATCH, watch.watch),
+]
 
 
 async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
@@ -57,26 +61,32 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     coordinator = Coordinator(own, store, clock, Policy(), Config(history=history))
     admission = Admission(coordinator, handovers := Handovers(coordinator), channel_to)
     coordinator.tasks.start(share_profiles(coordinator, user_name(os.getuid())))
-    changes = {name: _after_taking_back(QUEUE_HANDLERS[name], handovers) for name in ("hold", "edit")}
-    server = await serve(
-        coordinator,
-        QUEUE_HANDLERS | CLUSTER_HANDLERS | changes | {"hello": admission.hello, "forget_node": admission.forget},
-    )
+    routes = [
+        *CLUSTER_ROUTES,
+        route(requests.HOLD, _after_taking_back(changes.hold, handovers)),
+        route(requests.EDIT, _after_taking_back(edit.edit, handovers)),
+        route(requests.HELLO, admission.hello),
+        route(requests.FORGET_NODE, admission.forget),
+    ]
+    listener = Listener(own.socket, Router(coordinator, routes), for_all_users=False)
     try:
+        await listener.listen()
+        coordinator.tasks.start(listener.keep_listening())
         await coordinator.ended
     finally:
-        server.close()
-        coordinator.tasks.cancel()
-        coordinator.runner.close()
+        listener.close()
+        coordinator.close()
         await asyncio.sleep(0)
         store.database.close()
 
 
-def _after_taking_back(handler: Callable[..., Any], handovers: Handovers) -> Callable[..., Any]:
-    """A job that stands by on a node still waits, as its user sees it."""
+def _after_taking_back(
+    handler: Callable[..., changes.Changes], handovers: Handovers
+) -> Callable[..., Awaitable[changes.Changes]]:
+    """Wrap a handler, so that it first takes back the jobs that stand by on nodes. To their user, they still wait."""
 
     @functools.wraps(handler)
-    async def change(caller: Caller, **arguments: Any) -> Any:
+    async def change(caller: Caller, **arguments: Any) -> changes.Changes:
         coordinator, named = caller.queue, set(caller.job_ids(arguments.get("jobs", ())))
         with coordinator.placement_paused():
             for job in coordinator.standing_by():
@@ -97,7 +107,7 @@ class Admission:
     async def hello(
         self, caller: Caller, name: str, member_id: str, relay: str, user: str, version: str, gpuco_home: str
     ) -> None:
-        """Every node says it each second, so that a restarted head or relay is found again."""
+        """Admit a node. Each sends this every second, so that a restarted head or relay is found again."""
         coordinator = self._coordinator
         if user != caller.user:
             raise InputError(f"That cluster is {caller.user}'s, and you are {user}. Start one of your own.")

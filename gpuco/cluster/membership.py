@@ -1,4 +1,4 @@
-"""What this node knows of its place in a cluster, and the surroundings that Ray is run in."""
+"""This node's place in a cluster, its files, and the environment that Ray runs in."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def folder_of(home: Home) -> Path:
 
 
 def token_path(home: Home) -> Path:
-    """Among the config, so that machines which share a home directory share it."""
+    """Return where the token is. It is beside the config, so that machines which share a home directory share it."""
     return Path(home.own_config_dir, "cluster-token")
 
 
@@ -52,13 +52,16 @@ def log_path(home: Home) -> Path:
 
 
 def problem_path(home: Home) -> Path:
-    """It says why this member is not connected, while it is not."""
+    """Return the file that says why this member is not connected. It exists only while that is so."""
     return folder_of(home) / "problem"
 
 
 def ray_environment(home: Home) -> dict[str, str]:
-    """With usage statistics off, Ray still asks cloud metadata addresses which cloud it is in, and sends one report
-    to say that they are off. A config in its home stops the first, and an address that is none the second."""
+    """Return the environment for Ray's processes.
+
+    With usage statistics off, Ray still asks cloud metadata addresses which cloud it is in, and sends one report
+    to say that they are off. A config in its home stops the first, and an invalid address the second.
+    """
     ray_home = folder_of(home) / "ray-home"
     ray_home.mkdir(exist_ok=True)
     (ray_home / "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -1,18 +1,37 @@
-"""Errors that are shown to the user as they are. Each message names the cause and the remedy."""
+"""Errors that are shown to the user as they are. Each message names the cause and the remedy.
+
+Code that must tell errors apart uses their class, or their `code` across a socket, and never their text.
+"""
 
 
 class GpucoError(Exception):
+    code = "failed"
     exit_status = 1
 
 
 class InputError(GpucoError):
     """Wrong usage or input."""
 
+    code = "bad_input"
     exit_status = 2
 
 
+class NoSuchJobError(InputError):
+    """A job or a group was named that the queue does not have."""
+
+    code = "no_such_job"
+
+
+class NotAllowedError(GpucoError):
+    """The caller lacks the right to do this."""
+
+    code = "not_allowed"
+
+
 class NoAgentError(GpucoError):
-    """No agent answers, or it went away before it had."""
+    """No agent answers, or it went away before it had answered."""
+
+    code = "no_agent"
 
 
 class NotListeningError(NoAgentError):
@@ -20,4 +39,22 @@ class NotListeningError(NoAgentError):
 
 
 class NoAnswerError(GpucoError):
-    """The time for an answer ran out."""
+    """The agent did not answer before the timeout."""
+
+    code = "no_answer"
+
+
+class NoDriverError(GpucoError):
+    """NVML cannot be loaded, or finds no card."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} To try gpuco without a GPU, run `gpuco demo`.")
+        self.problem = problem
+
+
+class ShellLineError(InputError):
+    """A whole line of shell was given as a program's name."""
+
+    def __init__(self, problem: str, remedy: str = "add --shell") -> None:
+        super().__init__(f"{problem} To run a shell command line, {remedy}.")
+        self.problem = problem

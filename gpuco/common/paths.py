@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from gpuco.common.errors import GpucoError
+
 SOCKET_PATH_MAX = 107
 
 
@@ -13,7 +15,7 @@ SYSTEM_UNIT = "/etc/systemd/system/gpuco.service"
 
 class Home:
     def __init__(self, folder: str | None = None, system: bool | None = None) -> None:
-        """Everything in `folder` or $GPUCO_HOME; otherwise the system agent's places, if there is one, or XDG's."""
+        """Use `folder` or $GPUCO_HOME for everything; otherwise the system agent's folders, if any, or XDG's."""
         folder = folder or os.environ.get("GPUCO_HOME")
         self.chosen = os.path.abspath(folder) if folder else None
         signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
@@ -22,13 +24,13 @@ class Home:
         self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:
         # XDG_RUNTIME_DIR goes at logout and is unset under cron.
-        host = os.uname().nodename.partition(".")[0]
-        self.own_dir = self.chosen or os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "gpuco", host)
+        self.own_dir = self.chosen or os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "gpuco", host_name())
         self.config_dir, self.state_dir, self._run_dir = self.chosen or own_config, self.own_dir, self.own_dir
         if self.is_system and not self.chosen:
             self.config_dir, self.state_dir, self._run_dir = SYSTEM_CONFIG_DIR, SYSTEM_STATE_DIR, SYSTEM_RUN_DIR
         self.config = os.path.join(self.config_dir, "config.toml")
-        config_dirs = [self.config_dir, *[own_config] * bool(self.config_dir == SYSTEM_CONFIG_DIR and os.geteuid())]
+        has_own_profiles = self.config_dir == SYSTEM_CONFIG_DIR and os.geteuid()
+        config_dirs = [self.config_dir, own_config] if has_own_profiles else [self.config_dir]
         self.profile_dirs = [os.path.join(config_dir, "profiles") for config_dir in config_dirs]
         self.profiles = self.profile_dirs[-1]
         self.user_unit = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "systemd/user/gpuco.service")
@@ -36,6 +38,8 @@ class Home:
         self.socket = os.path.join(self._run_dir, "agent.sock")
         self.agent_lock = os.path.join(self.state_dir, "agent.lock")
         self.start_lock = os.path.join(self.state_dir, "start.lock")
+        self.host_file = os.path.join(self.state_dir, "host")
+        self.launcher_pid = os.path.join(self.state_dir, "launcher.pid")
         self.agent_log = os.path.join(self.state_dir, "agent.log")
         self.logs = os.path.join(self.state_dir, "logs")
         self.running = os.path.join(self.state_dir, "running")
@@ -52,6 +56,22 @@ class Home:
         home = Home(self.chosen, system=False)
         home.is_cluster, home.via = True, node
         return home
+
+    def require_this_host(self) -> None:
+        """Refuse a GPUCO_HOME that is another host's, whose jobs would all look dead from here."""
+        if self.chosen and (owner := self.owning_host()) not in (None, host_name()):
+            raise GpucoError(
+                f"{self.state_dir} holds the queue of the host {owner}, and this is {host_name()}. Set GPUCO_HOME to "
+                f"a folder for this host. If {owner} was only renamed, or is gone, run `gpuco agent --take-over`."
+            )
+
+    def owning_host(self) -> str | None:
+        """Return the name of the host whose agent last used the state folder."""
+        try:
+            with open(self.host_file, "rb") as file:
+                return os.fsdecode(file.read(256)).strip() or None
+        except OSError:
+            return None
 
     def make_folders(self) -> None:
         for folder in (self.state_dir, self._run_dir, self.logs, self.running):
@@ -100,3 +120,16 @@ class SocketAddress:
 def _xdg(variable: str, default: str) -> str:
     value = os.environ.get(variable, "")
     return value if os.path.isabs(value) else os.path.expanduser(default)
+
+
+def file_identity(path: str) -> tuple[int, int] | None:
+    """Return what tells this file from any later one of its name, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def host_name() -> str:
+    return os.uname().nodename.partition(".")[0]

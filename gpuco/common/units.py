@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import Any
 
+HOUR_S, DAY_S = 3600, 86_400
 ESTIMATE_SOURCES = {
     "progress": "from its progress",
     "estimate": "your estimate",
@@ -62,3 +63,12 @@ def ranges_text(ids: Iterable[int | str], most: int = 8) -> str:
             spans.append([prefix, number, number])
     shown = [f"{prefix}{first}" + f"-{last}" * (first != last) for prefix, first, last in spans[:most]]
     return ", ".join(shown) + ", ..." * (len(spans) > most)
+
+
+def offset_text(seconds: float) -> str:
+    """Format a time since a recording began, as in 1:05:30."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d {hours % 24:02}:{minute:02}"
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"

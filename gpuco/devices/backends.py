@@ -27,7 +27,7 @@ class Cards(Protocol):
         """Set the card's power limit. Return the problem if that fails, or else None."""
 
 
-class LateCards:
+class LazyCards:
     """Opens the backend in `discover`, and tries again there after a failure: a driver may load after the agent."""
 
     def __init__(self, open_backend: Callable[[], Cards]) -> None:

@@ -35,7 +35,7 @@ class Finding:
     without_it: str | None
 
 
-def examine(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
+def check_sensors(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
     """Read every card's sensors. A card that cannot be used has no findings, and its `problem` says why."""
     adapter.discover()
     adapter.sample(0.0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import NoDriverError
 from gpuco.devices import calls
 from gpuco.devices.calls import Calls
 from gpuco.devices.installed import InstalledLibrary
@@ -19,7 +19,6 @@ from gpuco.model.profile import GpuProfile, match_gpu_profile
 PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
 NUMA_SCOPE = 0
 UNIFIED_BOARDS = re.compile(r"GB10|Orin|Thor|Tegra|Xavier")
-TRY_THE_DEMO = "To try gpuco without a GPU, run `gpuco demo`."
 INIT_PROBLEMS = {
     calls.LIBRARY_NOT_FOUND: "No NVIDIA driver was found: libnvidia-ml.so.1 is missing. Install the driver, "
     "or start the container with --gpus.",
@@ -56,7 +55,7 @@ class Adapter:
             problem = INIT_PROBLEMS.get(
                 call.code, f"NVML did not start: {calls.meaning(call.code)}. See what `nvidia-smi` says."
             )
-            raise GpucoError(f"{problem} {TRY_THE_DEMO}")
+            raise NoDriverError(problem)
         self.installed = InstalledLibrary()
         self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
 
@@ -64,7 +63,7 @@ class Adapter:
         """Find the cards. Call it again to find lost cards that have come back."""
         count = Calls(self.library)("nvmlDeviceGetCount")
         if not count and not self._boards:
-            raise GpucoError(f"The NVIDIA driver reports no GPU. See what `nvidia-smi` says. {TRY_THE_DEMO}")
+            raise NoDriverError("The NVIDIA driver reports no GPU. See what `nvidia-smi` says.")
         for position in sorted({*range(count or 0), *self._boards}):
             self._boards[position] = self._open_board(position)
         self.devices = self._with_distances(self._numbered())

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuProfile
-from gpuco.recordings.analysis import Knowns, analyse
+from gpuco.recordings.analysis import AnalysisOptions, analyse
 from gpuco.recordings.trace import Recording
 
 
 class ReplayedCards:
     def __init__(self, recording: Recording, profiles: Sequence[GpuProfile], began_at: float) -> None:
         self._cards = {
-            f"GPU-replayed-{card.trace.index}": card for card in analyse(recording, Knowns(profiles=profiles))
+            f"GPU-replayed-{card.trace.index}": card for card in analyse(recording, AnalysisOptions(profiles=profiles))
         }
         self._length_s = max(trace.end_s for trace in recording.traces)
         self._began_at = began_at

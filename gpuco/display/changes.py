@@ -1,11 +1,14 @@
-"""What a request did to the jobs that it named."""
+"""Says what a request did to the jobs that it named."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from gpuco.common.units import ranges_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import Change, JobId
 
 # By the state that a job had. "{is}" follows the number of jobs. Any other state gets the last.
 NEWS = {
@@ -15,6 +18,10 @@ NEWS = {
     ),
     "hold": ({"queued": "{is} held", "held": "{was} held already"}, "cannot be held: {state}"),
     "release": ({"held": "{is} released", "queued": "{was} not held"}, "{is} not held, but {state}"),
+    "front": (
+        dict.fromkeys(("queued", "held", "failed", "cancelled"), "{is} moved to the front"),
+        "cannot be changed: {state}",
+    ),
     "retry": ({}, "{is} left alone: {state}"),
     "edit": (
         {"queued": "{is} changed", "held": "{is} changed"}
@@ -24,12 +31,12 @@ NEWS = {
 }
 
 
-def took_effect(request: str, change: dict[str, Any]) -> bool:
+def took_effect(request: str, change: Change) -> bool:
     return change["was"] in NEWS[request][0] or change["was"] != change["state"]
 
 
-def change_lines(request: str, changes: list[dict[str, Any]]) -> Iterator[str]:
-    by_news: dict[str, list[int]] = {}
+def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
+    by_news: dict[str, list[JobId]] = {}
     for change in changes:
         usual, otherwise = NEWS[request]
         if request == "retry" and took_effect(request, change):
@@ -41,4 +48,4 @@ def change_lines(request: str, changes: list[dict[str, Any]]) -> Iterator[str]:
         )
     for news, ids in by_news.items():
         verbs = {"is": "is", "was": "was"} if len(ids) == 1 else {"is": "are", "was": "were"}
-        yield f"Job{'s' * (len(ids) > 1)} {ranges_text(ids)} {news.format_map(verbs)}."
+        yield f"{'Jobs' if len(ids) > 1 else 'Job'} {ranges_text(ids)} {news.format_map(verbs)}."

@@ -1,4 +1,4 @@
-"""Figures as people read them. What is missing stays None."""
+"""Formats numbers, times and durations for people. What is missing stays None."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
+
+    from gpuco.protocol.replies.jobs import DurationView
 
 
 def quantity(value: float | None, unit: str, digits: int = 0) -> str | None:
@@ -33,18 +35,18 @@ def listed(values: Sequence[object]) -> str | None:
 
 
 def cards(indices: Sequence[Any]) -> str | None:
-    """As in 0-3,6."""
+    """Format card indices, as in 0-3,6."""
     is_long = len(indices) > 2 and isinstance(indices[0], int)
     return ranges_text(indices).replace(" ", "") if is_long else listed(indices)
 
 
 def roughly(seconds: float) -> str:
-    """An estimate deserves no second unit."""
+    """Format an estimate, with one unit only."""
     return duration_text(round(seconds / 60) * 60 if seconds > 100 else max(1, round(seconds)))
 
 
 def briefly(seconds: float) -> str:
-    """In at most four characters."""
+    """Format a duration in at most four characters."""
     for unit, unit_s, below_s in (("s", 1, 99.5), ("m", 60, 5970), ("h", 3600, 171_000)):
         if seconds < below_s:
             return f"{max(0.0, seconds) / unit_s:.0f}{unit}"
@@ -52,12 +54,12 @@ def briefly(seconds: float) -> str:
 
 
 def wait(now: float, at: float, low_at: float | None, high_at: float | None) -> str:
-    """The time until an expected start, with its range: "5 min (3m to 20m)"."""
+    """Format the time until an expected start, with its range: "5 min (3m to 20m)"."""
     if low_at is None or high_at is None or briefly(low_at - now) == briefly(high_at - now):
         return roughly(at - now)
     return f"{roughly(at - now)} ({briefly(low_at - now)} to {briefly(high_at - now)})"
 
 
-def estimate(work: dict[str, Any]) -> str:
+def estimate(work: DurationView) -> str:
     likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
     return f"{roughly(work['seconds'])} ({likely}; {ESTIMATE_SOURCES[work['source']]})"

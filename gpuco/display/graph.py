@@ -1,4 +1,4 @@
-"""A graph as rows of text, as `git log --graph` draws one."""
+"""Draws a graph as rows of text, as `git log --graph` draws one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ MOST_LANES = 16
 
 
 def draw(needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """A row for each step, which must come after those that it needs. One that is too wide gets only dots."""
+    """Return a row for each step. Steps must come after those that they need. A very wide graph gets only dots."""
     awaited = Counter(needed for its in needs.values() for needed in its)
     lanes: list[str | None] = []
     rows = []

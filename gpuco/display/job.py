@@ -1,29 +1,47 @@
-"""All about one job: what `show` tells."""
+"""Lists the facts about one job that `show` prints."""
 
 from __future__ import annotations
 
 import shlex
-from typing import Any
 
 from gpuco.common.units import counted
 from gpuco.display import figures
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import JobView, RequestView
+    from gpuco.protocol.replies.profiles import ProfileView
+
 Facts = list[tuple[str, object]]
 
+# Reasons whose words begin with the job's state.
+NAME_THE_STATE = (
+    "held",
+    "recovered",
+    "tripped",
+    "paused_for",
+    "paused_by_heat",
+    "cancelled",
+    "replaced",
+    "superseded",
+    "retried",
+    "unstranded",
+    "moved_from",
+)
 LIKELY_CAUSES = {
     "gpu_memory": "out of GPU memory. Try a smaller batch, --exclusive, or --vram to get a larger card",
-    "oom_killer": "out of RAM: the kernel's OOM killer struck. Use less, or declare it with --mem",
+    "oom_killer": "out of RAM: the kernel's OOM killer ended it. Use less, or declare it with --mem",
     "signal": "the signal {signal}, which gpuco did not send",
     "time_limit": "its time limit. `gpuco edit {id} --time DURATION` and `gpuco retry {id}` give it longer",
 }
 
 
-def job_facts(job: dict[str, Any]) -> Facts:
-    """What is not known is None."""
+def job_facts(job: JobView) -> Facts:
+    """Return names and values. A value that is not known is None."""
     progress, changed, state = job["progress"], ", ".join(job["changed_files"]), job["state"]
     return [
-        ("state", job["reason"] if job["reason"].startswith(state) else f"{state}: {job['reason']}"),
-        ("likely cause", LIKELY_CAUSES.get(job["likely_cause"], "").format_map(job) or None),
+        ("state", job["reason"] if job.get("reason_code") in NAME_THE_STATE else f"{state}: {job['reason']}"),
+        ("likely cause", LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job) or None),
         ("exit code", job["exit_code"]),
         ("command", shlex.join(job["command"]) or None),
         ("group", job["group"]),
@@ -32,13 +50,14 @@ def job_facts(job: dict[str, Any]) -> Facts:
         ("directory", job["directory"]),
         ("git commit", job["git_commit"]),
         ("warning", f"{changed} changed between submission and start" if changed else None),
+        *(("warning", warning["text"]) for warning in job.get("warnings", ())),
         ("asked for", _request(job)),
         ("node", job["node"] if isinstance(job["id"], str) else None),
         ("GPUs", figures.listed(job["gpus"])),
         (
             "submitted",
             f"{figures.moment(job['submitted_at'])} by {job['user']}"
-            + f" on {job['node']}" * isinstance(job["id"], int),
+            + (f" on {job['node']}" if isinstance(job["id"], int) else ""),
         ),
         ("not before", figures.moment(job["not_before"])),
         ("started", figures.moment(job["started_at"])),
@@ -54,7 +73,7 @@ def job_facts(job: dict[str, Any]) -> Facts:
     ]
 
 
-def usage_facts(job: dict[str, Any]) -> Facts:
+def usage_facts(job: JobView) -> Facts:
     confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
     return [
         ("shared its card", figures.duration(job["shared_s"])),
@@ -67,23 +86,22 @@ def usage_facts(job: dict[str, Any]) -> Facts:
     ]
 
 
-def usual_time(profile: dict[str, Any]) -> str | None:
-    if not profile["run_s"]:
+def usual_time(profile: ProfileView) -> str | None:
+    if not (profile["run_s"] and profile["run_range_s"]):
         return None
     return "{} ({} to {})".format(*map(figures.roughly, (profile["run_s"], *profile["run_range_s"])))
 
 
-def _expected_start(job: dict[str, Any]) -> str | None:
-    keys = ("expected_start_at", "expected_start_low_at", "expected_start_high_at")
-    expected, low, high = (figures.moment(job.get(key), "%Y-%m-%d %H:%M") for key in keys)
+def _expected_start(job: JobView) -> str | None:
+    times = job["expected_start_at"], job.get("expected_start_low_at"), job.get("expected_start_high_at")
+    expected, low, high = (figures.moment(at, "%Y-%m-%d %H:%M") for at in times)
     return f"{expected} (likely {low} to {high})" if low != high else expected
 
 
-def _request(job: dict[str, Any]) -> str:
+def _request(job: JobView) -> str:
     request = job["request"]
     parts = (
-        (f"{request['fraction']:g} of a GPU" if request["fraction"] else counted(request["gpus"], "GPU"))
-        + (f" of {figures.listed(request['on'])}" if request["on"] else ""),
+        _cards(request),
         request["vram_mib"] and figures.memory(request["vram_mib"]),
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
@@ -95,4 +113,12 @@ def _request(job: dict[str, Any]) -> str:
         request["attached"] and "a terminal",
         job["priority"] and f"priority {job['priority']}",
     )
-    return ", ".join(filter(None, parts))
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _cards(request: RequestView) -> str:
+    named = f"{'GPUs' if len(request['on']) > 1 else 'GPU'} {figures.listed(request['on'])}"
+    if len(request["on"]) == request["gpus"] > 0:
+        return f"{request['fraction']:g} of {named}" if request["fraction"] else named
+    amount = f"{request['fraction']:g} of a GPU" if request["fraction"] else counted(request["gpus"], "GPU")
+    return f"{amount} among {named}" if request["on"] else amount

@@ -1,31 +1,34 @@
-"""Decisions as a story: what `why` tells."""
+"""Turns decisions into the lines that `why` prints."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from gpuco.common.units import counted
 from gpuco.display import figures
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import Decision, Explanation
 
 WHY_LABELS = {"why_now": "why then:", "why_here": "why there:"}
 OBVIOUS_CODES = ("only_choice", "first_of_equals")
 
 
-def story_line(decision: dict[str, Any], when: str, with_subject: bool) -> str:
+def story_line(decision: Decision, when: str, with_subject: bool) -> str:
     if decision["topic"] in WHY_LABELS:
         return f"{' ' * len(when)}    {WHY_LABELS[decision['topic']]:<10} {decision['text']}"
     subject = "node: " if decision["gpu"] is None else f"GPU {decision['gpu']}: "
     subject = subject if decision["job"] is None else f"job {decision['job']}: "
-    return f"{when}  {subject * with_subject}{decision['text']}"
+    return f"{when}  {subject if with_subject else ''}{decision['text']}"
 
 
-def dated_lines(decisions: list[dict[str, Any]], with_subject: bool) -> Iterator[str]:
+def dated_lines(decisions: list[Decision], with_subject: bool) -> Iterator[str]:
     for decision in decisions:
         yield story_line(decision, f"  {figures.moment(decision['at'], '%b %d %H:%M:%S')}", with_subject)
 
 
-def why_lines(answer: dict[str, Any]) -> Iterator[str]:
+def why_lines(answer: Explanation) -> Iterator[str]:
     yield _headline(answer)
     yield from (f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"])
     yield from (f"  {node['name']}  {node['text']}" for node in answer.get("nodes", ()))
@@ -34,15 +37,15 @@ def why_lines(answer: dict[str, Any]) -> Iterator[str]:
         yield f"  Work left, at full speed: {figures.estimate(answer['work_left'])}"
 
 
-def _headline(answer: dict[str, Any]) -> str:
+def _headline(answer: Explanation) -> str:
     known_class = "" if answer["class"] == "unknown" else f", {answer['class']}"
     subject = f"Job {answer['id']} ({answer['name']}{known_class})"
     if answer["state"] == "queued" and answer["jobs_ahead"] is not None:
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
         ahead = "overdue, so it goes next" if answer.get("is_overdue") else ahead
-        if answer["expected_start_at"]:
-            times = (answer.get(f"expected_start_{end}_at") for end in ("low", "high"))
+        if answer["expected_start_at"] and answer["now"]:
+            times = answer.get("expected_start_low_at"), answer.get("expected_start_high_at")
             ahead += f", expected to start in about {figures.wait(answer['now'], answer['expected_start_at'], *times)}"
         return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
     if answer["state"] == "queued" and answer.get("nodes"):

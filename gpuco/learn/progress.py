@@ -9,7 +9,7 @@ from gpuco.learn.duration import Duration
 from gpuco.model.job import Progress
 
 POINTS_KEPT = 48
-LEAST_LOSSES = 4
+MIN_LOSSES = 4
 EXPONENTS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)
 DELAYS = (0.0, 0.1, 0.3, 1.0)  # as shares of the steps seen
 MAX_EXTRAPOLATION = 1000.0  # times the steps seen
@@ -37,7 +37,7 @@ class ProgressTracker:
         if len(self._losses) > POINTS_KEPT:
             self._losses = self._losses[::2]
         if step := step_at_loss(self._losses, self._until_loss):
-            self.goal = min(blend_with_as_long_again(step, progress.done), progress.total or math.inf)
+            self.goal = min(blend_with_doubling(step, progress.done), progress.total or math.inf)
 
     def left(self, worked_s: float) -> Duration | None:
         steps, seconds = (last - first for first, last in zip(self._first, self._last, strict=True))
@@ -54,14 +54,14 @@ class ProgressTracker:
         )
 
 
-def blend_with_as_long_again(fitted_step: float, done: float) -> float:
+def blend_with_doubling(fitted_step: float, done: float) -> float:
     """Blend the fitted step with twice `done`. The fit alone does worse, as real curves have sudden drops."""
     return done + math.sqrt(max(0.0, (fitted_step - done) * done))
 
 
 def step_at_loss(losses: Sequence[tuple[float, float]], target: float) -> float | None:
     """Return the step at which a fit of `floor + scale * (step + delay) ** -exponent` reaches `target`, or None."""
-    if len(losses) < LEAST_LOSSES:
+    if len(losses) < MIN_LOSSES:
         return None
     last_step, last_loss = losses[-1]
     if last_loss <= target:

@@ -17,7 +17,7 @@ from gpuco.model.job import Kind, Request
 from gpuco.model.profile import Run
 
 RESOURCES = ("gpus", "vram_mib", "cpus", "ram_mib", "time_limit_s")
-LEAST_KINDS = 8
+MIN_KINDS = 8
 REFIT_AT_GROWTH = 1.2  # in the number of kinds
 RUNS_PER_KIND = 5
 MIN_SPREAD = 0.5
@@ -51,14 +51,14 @@ class RunTimeTree:
         return Duration(math.exp(node.log_s), max(MIN_SPREAD, node.spread), "tree")
 
 
-def asked_by(request: Request) -> dict[str, float]:
+def requested_resources(request: Request) -> dict[str, float]:
     return {name: float(value) for name in RESOURCES if (value := getattr(request, name)) is not None}
 
 
 def fit_tree(runs: Mapping[Kind, Sequence[Run]]) -> RunTimeTree | None:
     latest = {kind: [run for run in kind_runs if run.run_s][-RUNS_PER_KIND:] for kind, kind_runs in runs.items()}
     timed = {kind: kind_runs for kind, kind_runs in latest.items() if kind_runs}
-    if len(timed) < LEAST_KINDS:
+    if len(timed) < MIN_KINDS:
         return None
     from sklearn.tree import DecisionTreeRegressor
 

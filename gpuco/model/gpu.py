@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from gpuco.model.profile import ThermalModel
 
@@ -118,9 +118,3 @@ class GpuSample:
         if self.temperature_c is None:
             return None
         return (self.throttle_c or ASSUMED_THROTTLE_C) - self.temperature_c
-
-
-def card_readings(info: GpuInfo, sample: GpuSample | None) -> dict[str, Any]:
-    """As clients get them."""
-    identity = {"index": info.index, "uuid": info.uuid, "name": info.name, "capacity_mib": info.capacity_mib}
-    return identity | {name: getattr(sample, name, None) for name in _READINGS}

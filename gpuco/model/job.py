@@ -89,7 +89,7 @@ class Request:
     move_after_s: Seconds | None = None  # it may run elsewhere once its node has been unreachable this long
 
     @property
-    def on_a_node(self) -> Request:
+    def for_node(self) -> Request:
         """The request without the options that only the cluster handles."""
         return replace(self, node=None, move_after_s=None, max_running=None, fronted_at=0.0)
 

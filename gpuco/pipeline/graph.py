@@ -24,7 +24,7 @@ class Task:
 Graph = Mapping[str, Task]
 
 
-def in_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
+def topological_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
     """Sort the steps topologically. Steps at the same depth keep the order in which they were given."""
     for name, dependencies in needs.items():
         if unknown := [needed for needed in dependencies if needed not in needs]:
@@ -40,10 +40,10 @@ def in_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
     return sorted(needs, key=depths.__getitem__)
 
 
-def paths_ahead_s(graph: Graph) -> dict[str, float]:
+def critical_path_s(graph: Graph) -> dict[str, float]:
     """Return the longest path from each step's start to the end of the graph. The critical path comes first."""
     ahead_s, after_s = {}, dict.fromkeys(graph, 0.0)
-    for name in reversed(order := in_order({name: task.needs for name, task in graph.items()})):
+    for name in reversed(order := topological_order({name: task.needs for name, task in graph.items()})):
         ahead_s[name] = graph[name].work_s + after_s[name]
         for needed in graph[name].needs:
             after_s[needed] = max(after_s[needed], ahead_s[name])

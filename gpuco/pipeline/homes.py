@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gpuco.pipeline.graph import Graph
-from gpuco.pipeline.simulator import Rehearsal, Tie
+from gpuco.pipeline.simulator import Affinity, PipelineSimulator
 
 GROUP_SHARES = (0.1, 0.35, 1.0, 2.0)  # the most work in one group, as a share of an average node's work
 PENALTY_FACTORS = (4.0, 0.5, 32.0)  # the cost of leaving home, as a multiple of the transfers that it could cause
@@ -14,24 +14,24 @@ MIN_GAIN = 0.01
 Links = dict[str, list[tuple[str, float]]]  # each step's neighbours in both directions, with the transfer time
 
 
-def best_ties(graph: Graph, cards: Mapping[str, int]) -> dict[str, Tie]:
+def best_affinities(graph: Graph, cards: Mapping[str, int]) -> dict[str, Affinity]:
     """Choose each step's home node: first find the best group size, then the best cost of leaving home."""
     if len(cards) < 2 or not any(task.transfer_s for task in graph.values()):
         return {}
-    rehearsal, links = Rehearsal(graph, cards), _links(graph)
+    simulator, links = PipelineSimulator(graph, cards), _links(graph)
 
-    def rehearse(homes: dict[str, str], factor: float) -> tuple[float, dict[str, Tie], dict[str, str]]:
-        ties = {
-            name: Tie(home, factor * sum(transfer_s for other, transfer_s in links[name] if homes[other] == home))
+    def simulate(homes: dict[str, str], factor: float) -> tuple[float, dict[str, Affinity], dict[str, str]]:
+        affinities = {
+            name: Affinity(home, factor * sum(transfer_s for other, transfer_s in links[name] if homes[other] == home))
             for name, home in homes.items()
         }
-        return rehearsal.makespan_s(ties), ties, homes
+        return simulator.makespan_s(affinities), affinities, homes
 
     plans = (_assign_groups(group_steps(graph, share / len(cards)), graph, links, cards) for share in GROUP_SHARES)
-    best = min((rehearse(homes, PENALTY_FACTORS[0]) for homes in plans), key=lambda trial: trial[0])
-    trials = [best, *(rehearse(best[2], factor) for factor in PENALTY_FACTORS[1:])]
-    best_s, ties, _ = min(trials, key=lambda trial: trial[0])
-    return ties if best_s < rehearsal.makespan_s() * (1 - MIN_GAIN) else {}
+    best = min((simulate(homes, PENALTY_FACTORS[0]) for homes in plans), key=lambda trial: trial[0])
+    trials = [best, *(simulate(best[2], factor) for factor in PENALTY_FACTORS[1:])]
+    best_s, affinities, _ = min(trials, key=lambda trial: trial[0])
+    return affinities if best_s < simulator.makespan_s() * (1 - MIN_GAIN) else {}
 
 
 def group_steps(graph: Graph, max_share_of_work: float) -> list[list[str]]:

@@ -11,16 +11,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuco.learn.slowdown import stretch
-from gpuco.pipeline.graph import Graph, paths_ahead_s
+from gpuco.pipeline.graph import Graph, critical_path_s
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.placer import Placer, in_view
+from gpuco.schedule.placer import Placer, bid_candidates
 
 INSTANT_S = 1e-9
 CONTENTION = 1.0  # the study's
 
 
 @dataclass(frozen=True)
-class Tie:
+class Affinity:
     """A step's home node, and the penalty for running it on any other node."""
 
     home: str
@@ -35,18 +35,20 @@ class _Run:
     expected_end_s: float
 
 
-class Rehearsal:
+class PipelineSimulator:
     def __init__(self, graph: Graph, cards: Mapping[str, int], true_work_s: Mapping[str, float] | None = None) -> None:
         """Set up a simulation. `cards` is the number of cards of each node. Decisions do not see `true_work_s`."""
         self._graph, self._cards, self._true_work_s = graph, cards, true_work_s or {}
-        self._ranks = {name: rank for rank, name in enumerate(paths_ahead_s(graph))}
+        self._ranks = {name: rank for rank, name in enumerate(critical_path_s(graph))}
         self._dependants: dict[str, list[str]] = {name: [] for name in graph}
         for name, task in graph.items():
             for needed in set(task.needs):
                 self._dependants[needed].append(name)
 
-    def makespan_s(self, ties: Mapping[str, Tie] | None = None, assigned: Mapping[str, str] | None = None) -> float:
-        self._now, self._placer, self._ties = 0.0, Placer(), ties or {}
+    def makespan_s(
+        self, affinities: Mapping[str, Affinity] | None = None, assigned: Mapping[str, str] | None = None
+    ) -> float:
+        self._now, self._placer, self._affinities = 0.0, Placer(), affinities or {}
         self._running: dict[str, list[_Run]] = {node: [] for node in self._cards}
         self._places: dict[str, str] = {}
         self._reading_s: dict[str, dict[str, float]] = {}
@@ -77,9 +79,11 @@ class Rehearsal:
 
     def _place_one(self, ready: list[str]) -> bool:
         self._placer.begin_round(lambda _: True)
-        for name in in_view(ready, lambda name: self._ties[name].home if name in self._ties else None):
-            bids, tie = {node: self._bid(name, node) for node in self._cards}, self._ties.get(name)
-            pull_s = {node: tie.pull_s for node in self._cards if node != tie.home} if tie else {}
+        for name in bid_candidates(
+            ready, lambda name: self._affinities[name].home if name in self._affinities else None
+        ):
+            bids, affinity = {node: self._bid(name, node) for node in self._cards}, self._affinities.get(name)
+            pull_s = {node: affinity.pull_s for node in self._cards if node != affinity.home} if affinity else {}
             prices = self._placer.prices(1, bids, self._inputs_s(name), pull_s)
             price = self._placer.choose(self._ranks[name], prices, bids, self._now)
             if price and price.starts_now:

@@ -47,8 +47,8 @@ WORDING = {
     "making_way": "job {job} is starting, ending or paused",
     "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is set aside for {jobs:jobs}",
     "card_full": "it takes no more jobs",
-    "no_gain": "sharing would change the work done by {gain:+.0%} of a card, too little",
-    "bad_pair": "it went badly beside job {job}'s kind before",
+    "no_gain": "sharing would gain too little: {gain:+.0%} of a card's work",
+    "bad_pair": "it has run badly beside jobs like job {job} before",
     # Cooldowns
     "limiting": "lowering its power limit, to hold {ceiling_c:celsius}",
     "limit_restored": "its power limit is restored",
@@ -75,12 +75,15 @@ WORDING = {
     "cannot_run": "it no longer fits this node. {problem}",
     "node_drained": "the node is drained; `gpuco resume` ends that",
     "disk_full": "no job starts until the agent's disk has room ({problem})",
+    "no_launcher": "the agent can start no job, since its Python or gpuco has changed ({problem}). "
+    "Restart it: `gpuco agent --stop`, then `gpuco agent --detach`",
     "no_driver": "waiting for the driver. {problem}",
     "user_jobs_full": "{user} may run at most {most} at a time",
     "user_gpus_full": "{user} may have at most {gpus:gpus} at a time",
     "recovered": "held, since the database was recovered; `gpuco release` it unless it has run",
     "group_full": "its group runs at most {most} at a time",
     "needs": "waiting for {what} to {verb}",
+    "needs_held_sweep": "{waiting}, but {group} is held, since its first jobs failed; see `gpuco queue --all {group}`",
     "not_yet": "set to start in {left_s:duration}",
     "held": "held until `gpuco release`",
     "released": "released",
@@ -94,7 +97,7 @@ WORDING = {
     # Why a job went next
     "oldest": "it was the oldest job that could start",
     "shortest": "it was the shortest waiting job, counting the time waited: {run_s:duration} ({source})",
-    "critical_path": "of its pipeline's steps that were ready, it had the longest way ahead",
+    "critical_path": "of its pipeline's ready steps, it had the most work after it",
     "longest_queue": "its kind had the most jobs waiting",
     "backfill": "it should end before job {job}, for which the card is reserved, can start",
     "preempts": "job {job} was paused for it, which saves {saved_s:duration} of waiting",
@@ -102,8 +105,8 @@ WORDING = {
     "priority": "its priority of {priority} came first",
     "fair_share": "its user had used fewer cards lately, or had waited longer for one",
     "fronted": "it had been moved to the front",
-    "overdue": "{times:other_jobs} had overtaken it, so it was next",
-    "try_unknown": "its kind was new, and one run tells about the {others} more that wait",
+    "overdue": "{times:other_jobs} went first, so it was next",
+    "try_unknown": "its kind was new, and one run predicts the {others} more that wait",
     "shares_best": "it gains more from sharing a card than job {job} would",
     "cool_after_hot": "a cool job after a hot one lets the card recover for free",
     "hot_after_cool": "the card had cooled, so it was a hot job's turn",
@@ -133,14 +136,18 @@ WORDING = {
     "apart_from_memory": "sent to {node}, away from memory-intensive work on {other}",
     "stands_by": "sent to wait its turn on {node}; it moves if another node comes free first",
     "withdrawn": "handed back to the cluster before it started",
+    "on_node": "on {node}: {why}",
+    "waits_for_node": "waiting for a node ({obstacles})",
+    "node_lost": "its node is out of reach",
+    "cancelled_out_of_reach": "{node} is out of reach; the job is cancelled there as soon as it answers",
     "taken_back": "taken back from {node}, since another node came free",
     "refused_by": "{node} refused it: {why}",
     "out_of_reach": "{node} is out of reach; the job may well be running there",
     "moved_from": "queued again, since {node} is out of reach and --move-after allows it",
     "node_back": "{node} answers again, so it stays there",
     "gone_from": "{node} is gone or no longer has it, so its result is unknown",
-    "as_told": "{text}",
     # What became of it
+    "replaced": "cancelled, since it was submitted again",
     "superseded": "cancelled, since its pipeline was run again",
     "started": "started on {gpus:cards} after waiting {waited_s:duration}",
     "stopping": "cancelled; waiting for it to end",
@@ -159,6 +166,8 @@ WORDING = {
     "retrying": "{why}; it is queued again for retry {number} of {retries}",
     "terminal_gone": "its terminal went away",
     "notify_failed": "its --notify command failed: {why}. See {log}",
+    "unmet_limits": "it runs without its submitter's {limits}, since the agent has stricter ones and the kernel "
+    "forbids raising them. Restart the agent without those limits",
     "no_mps": "the MPS daemon no longer runs, so it runs without",
     "strayed": "NVML shows it on GPU {gpu}, which it was not given",
     "finished": "finished",
@@ -175,6 +184,14 @@ WORDING = {
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",
     "card_back": "answers again",
+}
+
+
+# What other users get in place of the reasons that can name a path.
+PUBLIC_WORDING = {
+    "cannot_start": "could not start",
+    "notify_failed": "its --notify command failed",
+    "retrying": "it failed, and is queued again for a retry",
 }
 
 
@@ -206,9 +223,25 @@ class Reason:
     def text(self) -> str:
         return _Wording().vformat(WORDING[self.code], (), self.facts)
 
+    @property
+    def plain_facts(self) -> dict[str, Any]:
+        """Its facts, fit for JSON."""
+        return {name: fact.text if isinstance(fact, Reason) else fact for name, fact in self.facts.items()}
+
     def __str__(self) -> str:
         """Its text, so that one reason can be a fact of another."""
         return self.text
+
+
+@dataclass(frozen=True)
+class WordedReason:
+    """A reason that was stored, or that came from another node, and so has its text in place of its facts."""
+
+    code: str
+    text: str
+
+
+AnyReason = Reason | WordedReason
 
 
 def because(code: str, /, **facts: Any) -> Reason:

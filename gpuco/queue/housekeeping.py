@@ -5,18 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
-from typing import TYPE_CHECKING
 
-from gpuco.agent.gpus.telemetry import DAY_S, HOUR_S, TIERS, Telemetry
 from gpuco.common.errors import GpucoError
+from gpuco.common.units import DAY_S, HOUR_S
 from gpuco.queue.removal import remove_jobs, still_needed
+from gpuco.queue.service import QueueService
 from gpuco.schedule import events
-
-if TYPE_CHECKING:
-    from gpuco.queue.service import QueueService
 
 AT_ONCE = 200
 SHORTEST_REST_REAL_S = 0.3
+LONGEST_HISTORY_S = 400 * DAY_S
+SUCCESS_KEPT_S, FAILURE_KEPT_S = DAY_S, 30 * DAY_S  # the outcome of a removed job
 LEDGER_DETAIL_S = 35 * DAY_S  # older rows are summed by day
 MOST_KINDS = 2000  # for each user
 
@@ -26,11 +25,11 @@ async def run_housekeeping(queue: QueueService) -> None:
         await asyncio.sleep(max(SHORTEST_REST_REAL_S, queue.clock.real_s(HOUR_S / 6)))
         with contextlib.suppress(sqlite3.OperationalError, GpucoError, OSError):  # a full disk is told of elsewhere
             await _remove_old_jobs(queue)
+            await _forget_old_outcomes(queue)
             _forget_old_kinds(queue)
             with queue.store.transaction:
-                keep_s = queue.node.config.history.keep_s or TIERS[-1][1]
-                queue.store.decisions.forget_cards_before(queue.node.now - keep_s)
-                Telemetry(queue.store.database).forget_before(queue.node.now - keep_s)
+                keep_s = queue.node.config.history.keep_s or LONGEST_HISTORY_S
+                queue.forget_history_before(queue.node.now - keep_s)
                 queue.store.ledger.sum_up_a_day(queue.node.now - min(keep_s, LEDGER_DETAIL_S))
 
 
@@ -48,12 +47,21 @@ async def _remove_old_jobs(queue: QueueService) -> None:
         await asyncio.sleep(0.01)
 
 
+async def _forget_old_outcomes(queue: QueueService) -> None:
+    while True:
+        at = min([queue.clock.now(), *queue.waits_since])  # time stands still for as long as someone waits
+        with queue.store.transaction:
+            if queue.store.outcomes.forget(at - SUCCESS_KEPT_S, at - FAILURE_KEPT_S, 10 * AT_ONCE) < 10 * AT_ONCE:
+                return
+        await asyncio.sleep(0.01)
+
+
 def _forget_old_kinds(queue: QueueService) -> None:
     histories = queue.node.knowledge.histories
+    if len(histories) <= MOST_KINDS:
+        return
     seen: dict[str, int] = {}
-    for kind in (
-        sorted(histories, key=lambda kind: -histories[kind].runs[-1].ended_at) if len(histories) > MOST_KINDS else ()
-    ):
+    for kind in sorted(histories, key=lambda kind: -histories[kind].runs[-1].ended_at):
         seen[kind.user] = seen.get(kind.user, 0) + 1
         if MOST_KINDS < seen[kind.user] <= MOST_KINDS + AT_ONCE:
             with queue.store.transaction:

@@ -91,7 +91,7 @@ class Intake:
                 search.history, search.began_at, search.after_id, search.is_done = history, node.now, 0, False
             if search.has_changed:
                 search.has_changed = False
-                for sort in [sort for sort, job in search.left_out.items() if not node.backlog.has_twin_of(job)]:
+                for sort in [sort for sort, job in search.left_out.items() if not node.backlog.has_equivalent(job)]:
                     search.after_id = min(search.after_id, search.left_out.pop(sort).id - 1)
             if search.is_done or not budget:
                 continue
@@ -101,7 +101,7 @@ class Intake:
                 search.after_id = rows[-1][0]
                 firsts = {(history.signature(arguments), files): i for i, arguments, files in reversed(rows)}
                 for job in self._jobs.for_the_core(list(firsts.values())):
-                    if node.backlog.has_twin_of(job):
+                    if node.backlog.has_equivalent(job):
                         search.left_out.setdefault((history.signature(job.arguments), job.fingerprint), job)
                     else:
                         yield job

@@ -5,14 +5,15 @@ Call it inside a transaction, so that a crash cannot come between a job's end an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, Job, JobState
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
 from gpuco.queue.store import Store
-from gpuco.queue.store.jobs import in_states
-from gpuco.queue.store.records import DecisionRecord, GroupRecord, Mark, Need, NeedStatus, Topic
+from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.records import DecisionRecord, GroupRecord, Mark, Need, NeedStatus
 
 TRIP_AFTER_FAILURES = 3
 QUICK_FAILURE_S = 60.0  # enough to import a framework and fail
@@ -23,28 +24,29 @@ class Lifecycle:
         self._store, self._jobs = store, store.jobs
 
     def move(
-        self, job_ids: Sequence[int], state: JobState, reason: Reason, at: float, mark: Mark | None = None
+        self, job_ids: Sequence[int], state: JobState, reason: AnyReason, at: float, mark: Mark | None = None
     ) -> None:
         self._move(job_ids, state, reason, at, mark)
         self.settle(job_ids, at)
 
-    def settle(self, changed_ids: Sequence[int], at: float) -> None:
-        """Follows a change through, however long the chain of dependants."""
-        store = self._store
-        while changed_ids:
-            group_ids = set(filter(None, self._jobs.column_of("group_id", changed_ids).values()))
+    def settle(self, changed_ids: Sequence[int], at: float, changed_groups: Iterable[int] = ()) -> None:
+        """Pass a change on to the jobs' groups and dependants, however long the chain."""
+        store, group_ids = self._store, set(changed_groups)
+        while changed_ids or group_ids:
+            group_ids |= set(filter(None, self._jobs.column_of("group_id", changed_ids).values()))
             for group in filter(None, map(store.groups.get, group_ids)):
-                self.review_group(group, at)
+                self._review_group(group, at)
             batches = {need.batch_id for need in store.needs.on(changed_ids, group_ids) if self._update(need)}
             changed_ids = [job_id for batch_id in sorted(batches) for job_id in self._apply_needs(batch_id, at)]
+            group_ids = set()
 
     def review_batch(self, batch_id: int, at: float) -> None:
-        """After its jobs were submitted, or queued again."""
+        """Gate or cancel the batch's jobs as its needs demand. Call it after they were submitted or queued again."""
         for need in self._store.needs.of_batch(batch_id):
             self._update(need)
         self.settle(self._apply_needs(batch_id, at), at)
 
-    def review_group(self, group: GroupRecord, at: float) -> None:
+    def _review_group(self, group: GroupRecord, at: float) -> None:
         is_open = self._jobs.any_where(f"group_id = ? AND {in_states(OPEN_STATES)}", group.id)
         if is_open != (group.ended_at is None):
             self._store.groups.set_ended(group.id, None if is_open else at)
@@ -52,7 +54,7 @@ class Lifecycle:
                 notices.of_group(self._store, group)
 
     def count_result(self, job: Job, state: JobState, run_s: float, at: float) -> None:
-        """Holds the rest of a sweep whose first few jobs all fail at once."""
+        """Count a job's result, and hold the rest of a sweep whose first few jobs all fail at once."""
         group = self._store.groups.get(job.group) if job.group and state in ("done", "failed") else None
         if group is None or group.quick_failures is None:
             return
@@ -65,50 +67,45 @@ class Lifecycle:
                 notices.of_group(self._store, group, held_because=reason.text)
         self._store.groups.set_quick_failures(group.id, count)
 
-    def name_of(self, need: Need) -> str:
-        group = self._store.groups.get(need.on_group) if need.on_group else None
-        return (
-            f"job {self._store.label(need.on_job)}"
-            if need.on_job
-            else f"group {group.label if group else f'g{need.on_group}'}"
-        )
-
-    def _move(self, job_ids: Sequence[int], state: JobState, reason: Reason, at: float, mark: Mark | None) -> None:
+    def _move(self, job_ids: Sequence[int], state: JobState, reason: AnyReason, at: float, mark: Mark | None) -> None:
         topic: Topic = "end" if state in ENDED_STATES else "note"
-        self._jobs.move(job_ids, state, reason.text, at, mark)
-        self._store.decisions.add(at, job_ids, DecisionRecord(topic, reason.code, reason.text, state=state))
+        self._jobs.move(job_ids, state, reason, at, mark)
+        self._store.decisions.add(at, job_ids, DecisionRecord.of(topic, reason, state=state))
         if state in ENDED_STATES:
             notices.of_jobs(self._store, job_ids)
 
     def _update(self, need: Need) -> bool:
-        """True if its status changed. One that `clean` has left without jobs keeps the status that it had."""
-        members = "group_id = ? AND id < ?" if need.on_group else "id = ? AND id < ?"
+        """Work out the need's status again, and return whether it has changed."""
 
         def any_is(*states: JobState) -> bool:
-            return self._jobs.any_where(
-                f"{members} AND {in_states(states)}", need.on_group or need.on_job, need.batch_id
-            )
+            return self._store.outcomes.any_where(f"{need.members} AND {in_states(states)}")
 
-        status: NeedStatus = need.status
+        status: NeedStatus = need.status  # it stays if the outcomes have been forgotten
         if any_is(*OPEN_STATES):
             status = "pending"
         elif any_is("failed", "cancelled"):
             status = "met" if need.any_end else "broken"
-        elif any_is("done") or status == "pending":
+        elif any_is("done"):
             status = "met"
+        elif status == "pending":  # an empty group, or a job that a damaged database has lost
+            status = "met" if need.on_group or need.any_end else "broken"
         if status != need.status:
             self._store.needs.set_status(need, status)
         return status != need.status
 
     def _apply_needs(self, batch_id: int, at: float) -> list[int]:
-        """Returns the jobs that it cancelled, or brought back."""
+        """Gate, cancel or bring back the batch's jobs. Return those whose state has changed."""
         needs, waiting = self._store.needs.of_batch(batch_id), f"batch_id = ? AND +{in_states(WAITING_STATES)}"
         if broken := next((need for need in needs if need.status == "broken"), None):
-            state = self._jobs.state_of(broken.on_job or 0)
+            state = self._store.outcomes.state_of(broken.on_job or 0)
             ending = "did not all succeed" if broken.on_group else "failed" if state == "failed" else "was cancelled"
             moved = self._jobs.ids_where(waiting, batch_id)
             self._move(
-                moved, "cancelled", because("stranded", what=self.name_of(broken), ending=ending), at, "stranded"
+                moved,
+                "cancelled",
+                because("stranded", what=self._store.describe(broken), ending=ending),
+                at,
+                "stranded",
             )
             return moved
         if moved := self._jobs.ids_where("batch_id = ? AND +mark = 'stranded'", batch_id):

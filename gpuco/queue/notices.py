@@ -1,4 +1,4 @@
-"""What a --notify command is told. It gets that in variables, so that no name or reason can become shell code."""
+"""Stores notifications. A --notify command gets its facts in variables, so that none can become shell code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
             "GPUCO_JOB_NAME": job.name,
             "GPUCO_STATE": record.state,
             "GPUCO_EXIT_CODE": "" if outcome is None or outcome.exit_code is None else str(outcome.exit_code),
-            "GPUCO_MESSAGE": printable(f"Job {store.label(job.id)} ({job.name}): {record.reason}"),
+            "GPUCO_MESSAGE": printable(
+                f"Job {store.label(job.id)} ({job.name}): {record.reason and record.reason.text}"
+            ),
         }
         store.notices.add(job.id, record.command.notify or "", variables)
 
@@ -28,7 +30,7 @@ def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
 def of_group(store: Store, group: GroupRecord, held_because: str | None = None) -> None:
     if not (group.notify and group.notify_as):
         return
-    counts = store.groups.counts(group.id)
+    counts = store.outcomes.counts(group.id)
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
     news = f"the rest is {held_because}" if held_because else tally_text(counts)
     variables = {
@@ -37,4 +39,6 @@ def of_group(store: Store, group: GroupRecord, held_because: str | None = None) 
         "GPUCO_STATE": "held" if held_because else unsuccessful or "done",
         "GPUCO_MESSAGE": printable(f"Group {group.label} ({group.title}): {news}"),
     }
-    store.notices.add(group.notify_as, group.notify, variables)
+    # The job that it was to run as may have been removed before the group was retried.
+    job_ids = store.jobs.ids_where("id = ?", group.notify_as) or store.jobs.ids_where("group_id = ?", group.id, most=1)
+    store.notices.add(job_ids[0], group.notify, variables)

@@ -1,4 +1,4 @@
-"""Has each stored notification run under a supervisor, as a job would be, but without a card."""
+"""Runs each stored notification under a supervisor, as a job would be run."""
 
 from __future__ import annotations
 
@@ -7,48 +7,50 @@ import logging
 import sqlite3
 from collections.abc import Callable
 
-from gpuco.agent.execution.runner import Runner
 from gpuco.common.paths import Home
 from gpuco.protocol.reasons import because
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import DecisionRecord
+from gpuco.queue.supervision.supervisors import Supervisors
 
 AT_ONCE = 4
 log = logging.getLogger(__name__)
 
 
 class Notifier:
-    def __init__(self, home: Home, store: Store, runner: Runner, now: Callable[[], float]) -> None:
-        self._home, self._store, self._runner, self._now = home, store, runner, now
-        self._look = asyncio.Event()
-        self._in_hand: dict[int, asyncio.Task[None]] = {}
+    def __init__(self, home: Home, store: Store, supervisors: Supervisors, now: Callable[[], float]) -> None:
+        self._home, self._store, self._supervisors, self._now = home, store, supervisors, now
+        self._woken = asyncio.Event()
+        self._running: dict[int, asyncio.Task[None]] = {}
 
-    def look(self) -> None:
+    def wake(self) -> None:
         if self._store.notices.may_have_any:
-            self._look.set()
+            self._woken.set()
 
     async def run(self) -> None:
         while True:
-            self._look.clear()
-            for notice in self._store.notices.oldest(2 * AT_ONCE):
-                if notice[0] not in self._in_hand and len(self._in_hand) < AT_ONCE:
-                    self._in_hand[notice[0]] = asyncio.create_task(self._deliver(*notice))
-            await self._look.wait()
+            self._woken.clear()
+            for notice in () if self._supervisors.launcher.problem() else self._store.notices.oldest(2 * AT_ONCE):
+                if notice[0] not in self._running and len(self._running) < AT_ONCE:
+                    self._running[notice[0]] = asyncio.create_task(self._deliver(*notice))
+            await self._woken.wait()
 
     async def _deliver(self, notice_id: int, job_id: int, line: str, variables: dict[str, str]) -> None:
-        """It leaves the store first: a crash at this moment loses one message, and never repeats a command."""
+        """Run one notification. It leaves the store first, so a crash may lose it, but never repeats it."""
         store, log_path = self._store, self._home.notify_log_of(job_id)
         try:
             with store.transaction:
                 store.notices.remove(notice_id)
             if record := store.jobs.get(job_id):
                 environment = store.jobs.environment(job_id) | variables
-                if problem := await self._runner.run_line(record, f"notice-{notice_id}", line, environment, log_path):
+                if problem := await self._supervisors.run_line(
+                    record, f"notice-{notice_id}", line, environment, log_path
+                ):
                     reason = because("notify_failed", why=problem, log=log_path)
                     with store.transaction:
-                        store.decisions.add(self._now(), [job_id], DecisionRecord("note", reason.code, reason.text))
-            self.look()
+                        store.decisions.add(self._now(), [job_id], DecisionRecord.of("note", reason))
+            self.wake()
         except (OSError, sqlite3.Error) as error:
             log.warning("Job %d could not notify: %s", job_id, error)
         finally:
-            del self._in_hand[notice_id]
+            del self._running[notice_id]

@@ -1,4 +1,4 @@
-"""What a node's agent and a cluster's coordinator have in common: a stored queue, and requests that change it."""
+"""The base of a node's agent and of a cluster's coordinator: a stored queue, and the means to change it."""
 
 from __future__ import annotations
 
@@ -6,10 +6,7 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from gpuco.agent.execution.runner import Runner
-from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.common.paths import Home
 from gpuco.model.job import Request
 from gpuco.queue.change_signal import ChangeSignal
@@ -18,67 +15,80 @@ from gpuco.queue.intake import Intake
 from gpuco.queue.lifecycle import Lifecycle
 from gpuco.queue.notifier import Notifier
 from gpuco.queue.store import Store
+from gpuco.queue.supervision.supervisors import Supervisors
 from gpuco.queue.tasks import Tasks
+from gpuco.queue.views.job import JobViews
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 
-if TYPE_CHECKING:
-    from gpuco.queue.views.job import JobViews
-
 
 class QueueService(ABC):
-    def __init__(self, home: Home, store: Store, clock: Clock, core: Core, locks: CardLocks) -> None:
+    """It uses the core to rank and estimate jobs. All that concerns cards is left to the abstract methods."""
+
+    def __init__(self, home: Home, store: Store, clock: Clock, core: Core) -> None:
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
-        self.estimator = core.estimator
         self.node.clock_speed = clock.speed
         self.lifecycle = Lifecycle(store)
-        self.changed = ChangeSignal()  # a job or a card's state has, or something was decided
+        self.changed = ChangeSignal()  # a job's or a card's state has changed, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.cluster_polls: dict[str, tuple[float, tuple[int, ...]]] = {}  # when a user's cluster last asked, of whom
+        self.waits_since: list[float] = []  # when each `wait` that is under way began
+        self.cluster_polls: dict[str, tuple[float, tuple[int, ...]]] = {}  # by user: when, and for which jobs
         self.tasks = Tasks(self.fail)
-        self.runner: Runner = Runner(home, clock, self.node, locks, self.feed, self.tasks)
+        self.supervisors = Supervisors(home, clock, self.node)
         self._intake = Intake(store, self.node)
-        self._notifier = Notifier(home, store, self.runner, clock.now)
+        self._notifier = Notifier(home, store, self.supervisors, clock.now)
 
     @abstractmethod
     def feed(self, *batch: events.Event) -> None:
-        """The core hears of these and of what has changed in the store."""
+        """Tell the core of these events, and of what has changed in the store."""
 
     @abstractmethod
     def catch_up(self) -> None:
-        """Before a request."""
+        """Bring the store and the core in step. It is called before each request."""
 
     @abstractmethod
-    def views(self, viewer: str | None) -> JobViews: ...
+    def views(self, viewer: str | None) -> JobViews:
+        """Return the views of jobs for one reply to that user. None sees everything."""
 
     @abstractmethod
     def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
-        """They are running."""
+        """Cancel running jobs."""
 
     @abstractmethod
-    def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request: ...
+    def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
+        """Fill in the request from --gpus and --on. What is None stays as it is."""
 
     @abstractmethod
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
-        """Why it could never be met."""
+        """Return why the request could never be met, if that is so."""
 
+    @abstractmethod
     def cards_by_node(self) -> dict[str, int]:
-        return {"": len(self.node.cards)}
+        """Return how many cards each node has, to plan a pipeline by."""
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:
-        """For a change to the store that was asked for. It gives the time, and the core hears of the change."""
+        """Open a transaction, and give the time. Afterwards the core, waiters and notifications hear of the change."""
         with self.store.transaction:
             yield self.clock.now()
         self.feed()
         self.changed.fire()
-        self._notifier.look()
+        self._notifier.wake()
 
     def open_time_gates(self) -> None:
+        """Let the jobs start whose --at time has come."""
         if (due_at := self.store.jobs.next_time_gate()) and due_at <= self.clock.now():
             with self.changing() as now:
                 self.store.jobs.open_time_gates(now)
 
+    def forget_history_before(self, at: float) -> None:
+        self.store.decisions.forget_jobless_before(at)
+
     def fail(self, error: BaseException) -> None:
+        """End the service with this error."""
         if not self.ended.done():
             self.ended.set_exception(error)
+
+    def close(self) -> None:
+        self.tasks.cancel()
+        self.supervisors.launcher.close()

@@ -27,7 +27,7 @@ SMALLEST_LIMIT_W = 200.0
 
 
 @dataclass(frozen=True)
-class Knowns:
+class AnalysisOptions:
     """What the user stated about the cards, and the GPU profiles to match them against."""
 
     power_limit_w: float | None = None
@@ -42,7 +42,7 @@ class PeakAndMean:
 
 
 @dataclass(frozen=True)
-class Spell:
+class BusyPeriod:
     rows: slice
     start_s: float
     duration_s: float
@@ -54,22 +54,22 @@ class Spell:
 class CardAnalysis:
     """The analysis of one card. A value that the log cannot provide is None."""
 
-    def __init__(self, recording: Recording, trace: Trace, knowns: Knowns) -> None:
+    def __init__(self, recording: Recording, trace: Trace, assumed: AnalysisOptions) -> None:
         self.recording, self.trace = recording, trace
-        self.profile = knowns.profile or match_gpu_profile(knowns.profiles, trace.name or "", trace.uuid, trace.index)
+        self.profile = assumed.profile or match_gpu_profile(assumed.profiles, trace.name or "", trace.uuid, trace.index)
         # A card's limit is often changed, so a profile that merely matches its name does not supply one.
-        stated_w = knowns.profile and knowns.profile.power_limit_w
+        stated_w = assumed.profile and assumed.profile.power_limit_w
         limit_w = np.nan_to_num(trace["power_limit_w"], nan=trace.typical("power_limit_w") or stated_w or np.nan)
-        self._limit_w = np.full(len(trace), knowns.power_limit_w) if knowns.power_limit_w else limit_w
+        self._limit_w = np.full(len(trace), assumed.power_limit_w) if assumed.power_limit_w else limit_w
         self.power_limit_w = _median(self._limit_w)
         self.throttling: Throttling = find_throttling(trace, self._limit_w, self.profile)
         self._slowdown = self.throttling.slowdown(trace)
         self._max_w = self.power_limit_w or float(np.nanmax(trace["power_w"], initial=0))
         self._active = self._find_activity()
         self.idle_w = self._find_idle_w()
-        self.spells = [self._busy_period(rows) for rows in self._busy_period_rows()]
+        self.busy_periods = [self._busy_period(rows) for rows in self._busy_period_rows()]
         self.busy: Mask = np.zeros(len(trace), dtype=bool)
-        for period in self.spells:
+        for period in self.busy_periods:
             self.busy[period.rows] = True
         self.verdict = self._verdict(self.busy)
 
@@ -151,9 +151,9 @@ class CardAnalysis:
         lasting = active_s[ends] - active_s[starts] >= min(SHORTEST_BUSY_S, trace.span_s.sum() / 2)
         return list(map(slice, starts[lasting].tolist(), ends[lasting].tolist()))
 
-    def _busy_period(self, rows: slice) -> Spell:
+    def _busy_period(self, rows: slice) -> BusyPeriod:
         span_s = self.trace.span_s[rows]
-        return Spell(
+        return BusyPeriod(
             rows,
             float(self.trace.at_s[rows.start]),
             float(span_s.sum()),
@@ -186,8 +186,8 @@ class CardAnalysis:
         return Verdict(evidence="; ".join(missing)) if verdict.job_class == "unknown" and missing else verdict
 
 
-def analyse(recording: Recording, knowns: Knowns) -> list[CardAnalysis]:
-    return [CardAnalysis(recording, trace, knowns) for trace in recording.traces]
+def analyse(recording: Recording, assumed: AnalysisOptions) -> list[CardAnalysis]:
+    return [CardAnalysis(recording, trace, assumed) for trace in recording.traces]
 
 
 def _mean(values: Array, weights: Array | None) -> float | None:

@@ -83,7 +83,7 @@ def calibrate(card: CardAnalysis) -> Calibration:
     if not card.recording.timed:
         raise TooLittleVariationError("it has no timestamps; give --interval")
     fit = fit_trace(card.trace)
-    loads_w = [card.unthrottled_w(period.rows) or 0.0 for period in card.spells if period.duration_s >= 10]
+    loads_w = [card.unthrottled_w(period.rows) or 0.0 for period in card.busy_periods if period.duration_s >= 10]
     load_w = max(loads_w, default=0.0) or float(np.nanquantile(card.trace["power_w"], 0.9))
     return Calibration(card, fit, min(card.idle_w or math.inf, float(np.nanmin(card.trace["power_w"])) + 5), load_w)
 

@@ -45,7 +45,7 @@ class _Replay:
     def __init__(self, card: CardAnalysis, policy: Policy) -> None:
         self._card, self._trace = card, card.trace
         config = Config(sample_interval_s=max(1.0, card.trace.span_s.max()), outside=OutsideSettings(run_beside=True))
-        hottest_w = max((card.unthrottled_w(period.rows) or 0 for period in card.spells), default=0)
+        hottest_w = max((card.unthrottled_w(period.rows) or 0 for period in card.busy_periods), default=0)
         knowledge = Knowledge({HOT: [Run("compute", power_w=hottest_w or None)]})
         baseline = GpuBaseline(idle_w=card.idle_w, cool_clock_mhz=card.throttling.cool_clock_mhz)
         # Recorded work cannot share its card or be slowed down.
@@ -61,8 +61,8 @@ class _Replay:
 
     def run(self) -> Iterator[ReplayEvent]:
         trace, heat = self._trace, self._node.cards[UUID].heat
-        busy_starts = {period.rows.start for period in self._card.spells}
-        edges = busy_starts | {period.rows.stop for period in self._card.spells if period.rows.stop < len(trace)}
+        busy_starts = {period.rows.start for period in self._card.busy_periods}
+        edges = busy_starts | {period.rows.stop for period in self._card.busy_periods if period.rows.stop < len(trace)}
         for row in sorted({*trace.first_row_of_each_second(), *edges}):
             now, was_overheated = float(trace.at_s[row]), heat.overheated
             if self._wake_at is not None and self._wake_at < now:

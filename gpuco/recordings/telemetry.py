@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
 import numpy as np
 
+from gpuco.protocol.replies.cards import CardHistory
 from gpuco.recordings.trace import Mark, Recording, Trace
 
 
-def from_telemetry(name: str, cards: list[dict[str, Any]]) -> Recording:
+def from_telemetry(name: str, cards: list[CardHistory]) -> Recording:
     """`cards` is the agent's reply to `telemetry`, of cards that each have a row."""
-    began_at = min(card["columns"]["at"][0] for card in cards)
+    began_at = min(card["columns"]["at"][0] or 0.0 for card in cards)
     traces = []
     for card in cards:
         columns = {column: np.array(values, dtype=float) for column, values in card["columns"].items()}

@@ -65,7 +65,7 @@ class Finish:
 
 
 @dataclass(frozen=True)
-class Remember:
+class RecordRun:
     kind: Kind
     run: Run
 
@@ -84,4 +84,4 @@ class WakeAt:
     at: float
 
 
-Action = Start | Pause | Resume | Checkpoint | SetPowerLimit | Stop | Finish | Remember | Note | WakeAt
+Action = Start | Pause | Resume | Checkpoint | SetPowerLimit | Stop | Finish | RecordRun | Note | WakeAt

@@ -12,11 +12,11 @@ from gpuco.schedule.rules import filter_cards, order, sharing, topology
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
+from gpuco.schedule.rules.scope import Scope
 from gpuco.schedule.rules.scores import is_warm
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import CardView, Snapshot
 from gpuco.schedule.state.needs import Candidate, Needs
-from gpuco.schedule.walk import Scope
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ class Core:
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):
                 yield from self._end(attempt, how)
-            case events.CancelAsked(job_ids, grace_s):
+            case events.CancelRequested(job_ids, grace_s):
                 for attempt in filter(None, map(node.running.get, job_ids)):
                     attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
                     yield Stop(attempt.job.id, grace_s, because("stopping"))

@@ -11,7 +11,7 @@ from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
 from gpuco.learn.slowdown import stretch
-from gpuco.learn.tree import asked_by
+from gpuco.learn.tree import requested_resources
 from gpuco.learn.usage import MIN_WORK_S
 from gpuco.model.job import Job, Kind
 from gpuco.model.profile import Usage, Verdict
@@ -169,7 +169,7 @@ class Estimator:
         if job.request.gpus and (by_user := self.user_duration(job.kind.user)):
             return by_user
         if knowledge.tree:
-            return knowledge.tree.predict(job.kind, asked_by(job.request))
+            return knowledge.tree.predict(job.kind, requested_resources(job.request))
         return (self.user_duration(None) if job.request.gpus else None) or UNKNOWN_DURATION
 
     def _like_a_sibling(self, job: Job, estimate: Estimate) -> Estimate:

@@ -71,7 +71,7 @@ class Exited:
 
 
 @dataclass(frozen=True)
-class CancelAsked:
+class CancelRequested:
     """A user asked to cancel these running jobs."""
 
     job_ids: tuple[int, ...]
@@ -152,7 +152,7 @@ Event = (
     | Restored
     | Launched
     | Exited
-    | CancelAsked
+    | CancelRequested
     | ProfileEdited
     | ThermalFitted
     | TreeFitted

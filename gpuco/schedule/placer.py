@@ -47,7 +47,7 @@ def next_in_line(snapshot: Snapshot) -> list[Job]:
     return jobs
 
 
-def worth_asking_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
+def jobs_to_ask_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
     """Return the rest of the line, without the jobs for which every node has shown that it has no room."""
 
     def cards_asked_for(job: Job) -> tuple[object, ...]:
@@ -58,7 +58,7 @@ def worth_asking_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[s
     return [job for job in line if job.id not in answered and cards_asked_for(job) not in hopeless]
 
 
-def in_view(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:
+def bid_candidates(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:
     """Yield the front of the line, then the first job for each other home, so that no node idles with work waiting."""
     homes: set[str | None] = {None}
     for position, waiting in enumerate(line):

@@ -1,4 +1,4 @@
-"""The Unix socket: a line of JSON in, a line of JSON out. The kernel says who is calling."""
+"""Listens on a Unix socket, and passes each request to a service. The kernel says who is calling."""
 
 from __future__ import annotations
 
@@ -9,115 +9,133 @@ import inspect
 import logging
 import os
 import socket
-import sqlite3
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from gpuco.agent.handlers import Handlers
-from gpuco.client.connection import PROTOCOL
-from gpuco.common.errors import GpucoError, InputError
-from gpuco.model.plain import SchemaError, keyword_arguments
-from gpuco.queue.handlers.caller import CallerAt
-from gpuco.queue.service import QueueService
-from gpuco.queue.store.schema import is_damage
-from gpuco.queue.supervision.launcher import rebind
+from gpuco.common.errors import GpucoError, NotAllowedError
+from gpuco.common.paths import file_identity
+from gpuco.common.sockets import has_hung_up, rebind
+from gpuco.protocol import requests
+from gpuco.protocol.wire import PROTOCOL, RESTART, error_reply
 from gpuco.server.access import Peer, peer_of
 from gpuco.server.connections import Connections
 
-IN_EVERY_PROTOCOL = ("shutdown", "ping", "show", "wait")  # `wait` and `logs -f` outlast an upgrade
-RESTART = "After an upgrade, restart it: `gpuco agent --stop`, then `gpuco agent --detach`. Jobs keep running."
+# `wait` and `logs -f` outlast an upgrade.
+IN_EVERY_PROTOCOL = (requests.SHUTDOWN, requests.PING, requests.SHOW, requests.WAIT)
+CHECK_EVERY_S = 1.0  # real time
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
-async def serve(agent: QueueService, handlers: Handlers) -> asyncio.Server:
-    listener = socket.socket(socket.AF_UNIX)
-    rebind(listener, Path(agent.home.socket))  # the agent's lock is held
-    if agent.node.has_users:
-        os.chmod(agent.home.socket, 0o666)
-    server = await asyncio.start_unix_server(
-        functools.partial(_talk, agent, handlers, Connections()), sock=listener, backlog=64
-    )
-    listener.listen(4096)  # asyncio takes its own figure also for how many it accepts at once
-    return server
+@dataclass(frozen=True)
+class Incoming:
+    name: str
+    arguments: dict[str, Any]
+    peer: Peer
+    connection_fd: int
 
 
-async def _talk(
-    agent: QueueService,
-    handlers: Handlers,
-    limits: Connections,
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-) -> None:
-    with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
-        connection = writer.get_extra_info("socket")
-        peer = peer_of(connection)
-        send, reply = functools.partial(limits.send, peer.owner.uid, writer), dict[str, Any]()
-        try:
-            with limits.admitted(peer.owner.uid):
-                message = await limits.receive(peer.owner.uid, reader, writer)
-                result = _begin(agent, handlers, peer, connection.fileno(), message, send)
-                reply["result"] = await _unless_hung_up(result, reader) if inspect.iscoroutine(result) else result
-        except ConnectionError:
-            raise
-        except Exception as error:
-            reply = {"error": _explained(agent, error), "input": isinstance(error, InputError)}
-        await send(reply)
+class Service(Protocol):
+    def knows(self, name: str) -> bool: ...
+
+    def handle(self, request: Incoming) -> Any:
+        """Return the reply, a coroutine that gives it, or an async generator of the parts of a list."""
+
+    def explain(self, error: Exception) -> GpucoError:
+        """Turn an unexpected error into one for the user."""
 
 
-def _explained(agent: QueueService, error: Exception) -> str:
-    if isinstance(error, GpucoError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "The agent has too little memory for this request. Send it in parts."
-    if is_damage(error):
-        agent.fail(error)
-        return f"The agent's database is damaged ({error}), so it ends. Jobs go on. See `gpuco agent --recover`."
-    if isinstance(error, sqlite3.OperationalError):
-        return f"Nothing was stored: {error}. Make room on the disk of {agent.home.state_dir}. Running jobs go on."
-    log.error("A request failed", exc_info=error)
-    return f"The agent failed on this request ({error!r}). This is a bug; its log has the details."
+class Listener:
+    def __init__(self, path: str, service: Service, for_all_users: bool) -> None:
+        """The caller must hold the lock that makes it the only one to serve this path."""
+        self._path, self._service, self._for_all_users = path, service, for_all_users
+        self._connections = Connections()
+        self._server: asyncio.Server | None = None
+        self._identity: tuple[int, int] | None = None
+
+    async def listen(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        rebind(listener, Path(self._path))
+        self._identity = file_identity(self._path)
+        if self._for_all_users:
+            os.chmod(self._path, 0o666)
+        self._server = await asyncio.start_unix_server(self._serve, sock=listener, backlog=64)
+        listener.listen(4096)  # asyncio takes its own figure also for how many it accepts at once
+
+    async def keep_listening(self, check: Callable[[], None] = lambda: None) -> None:
+        """Listen again whenever the socket's file is deleted or replaced. `check` raises if the path is not ours."""
+        while True:
+            await asyncio.sleep(CHECK_EVERY_S)
+            with contextlib.suppress(OSError):  # as on a full disk; the next round tries again
+                check()
+                if not self._has_its_file():
+                    self.close()
+                    await self.listen()
+                    log.warning("%s had been deleted or replaced, so it was made again", self._path)
+
+    def close(self) -> None:
+        if self._has_its_file():
+            os.unlink(self._path)
+        if self._server:
+            self._server.close()
+        self._server = self._identity = None
+
+    def _has_its_file(self) -> bool:
+        return self._identity is not None and file_identity(self._path) == self._identity
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            connection = writer.get_extra_info("socket")
+            peer, limits = peer_of(connection), self._connections
+            send = functools.partial(limits.send, peer.owner.uid, writer)
+            try:
+                with limits.admitted(peer.owner.uid):
+                    message = await limits.receive(peer.owner.uid, reader, writer)
+                    if writer.is_closing() or has_hung_up(connection):  # it gave up, and told its user of a failure
+                        return
+                    result = self._begin(peer, connection.fileno(), message, send)
+                    reply = {"result": await _unless_hung_up(result, reader) if inspect.iscoroutine(result) else result}
+            except ConnectionError:
+                raise
+            except Exception as error:
+                reply = error_reply(error if isinstance(error, GpucoError) else self._service.explain(error))
+            await send(reply)
+
+    def _begin(self, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
+        if peer.owner.uid != os.geteuid() and not self._for_all_users:
+            raise NotAllowedError("This agent is another user's. Unset GPUCO_HOME, or set it to a folder of your own.")
+        protocol, name = message.pop("protocol", None), str(message.pop("request", None))
+        if not self._service.knows(name) or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
+            raise GpucoError(
+                f"The agent does not know the request {name[:40]!r} of protocol {protocol!r:.20}. {RESTART}"
+            )
+        result = self._service.handle(Incoming(name, message, peer, connection_fd))
+        if isinstance(result, AsyncGenerator):
+            return _send_in_parts(result, send) if protocol == PROTOCOL else _join(result)
+        return result
 
 
-def _begin(
-    agent: QueueService, handlers: Handlers, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send
-) -> Any:
-    if peer.owner.uid != os.geteuid() and not agent.node.has_users:
-        raise GpucoError("This agent belongs to another user. Unset GPUCO_HOME, or set it to a folder of your own.")
-    protocol, name = message.pop("protocol", None), str(message.pop("request", None))
-    if name not in handlers or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
-        raise GpucoError(f"The agent does not know the request {name[:40]!r} of protocol {protocol!r:.20}. {RESTART}")
-    try:
-        arguments = keyword_arguments(handlers[name], message)
-    except SchemaError as error:
-        raise InputError(f"The agent refused the request: {error}") from None
-    message.clear()
-    agent.catch_up()
-    result = handlers[name](CallerAt(agent, peer, connection_fd), **arguments)
-    if isinstance(result, AsyncGenerator):
-        return _in_parts(result, send) if protocol == PROTOCOL else _at_once(result)
-    return result
-
-
-async def _in_parts(parts: AsyncGenerator[list[Any], None], send: Send) -> list[Any]:
+async def _send_in_parts(parts: AsyncGenerator[list[Any], None], send: Send) -> list[Any]:
     async with contextlib.aclosing(parts):
         async for part in parts:
             await send({"part": part})
     return []
 
 
-async def _at_once(parts: AsyncGenerator[list[Any], None]) -> list[Any]:
+async def _join(parts: AsyncGenerator[list[Any], None]) -> list[Any]:
     return [item async for part in parts for item in part]
 
 
 async def _unless_hung_up(work: Any, reader: asyncio.StreamReader) -> Any:
+    """Await the work, but cancel it if the client hangs up."""
     working, hanging_up = asyncio.ensure_future(work), asyncio.ensure_future(reader.read(1))
     try:
         await asyncio.wait((working, hanging_up), return_when=asyncio.FIRST_COMPLETED)
         if hanging_up.done():
-            hanging_up.exception()  # it is no news
+            hanging_up.exception()  # or asyncio would log it
         if not working.done():
             raise ConnectionResetError
         return working.result()

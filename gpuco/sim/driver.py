@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuco.learn.knowledge import Knowledge
-from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, fit_tree
+from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH, fit_tree
 from gpuco.model.config import Config
 from gpuco.model.job import Job, Outcome
 from gpuco.model.policy import Policy
@@ -75,7 +75,7 @@ class Driver:
         self.ended_at: dict[int, float] = {}
         self._checkpointed_s: dict[int, float] = {}
         self._out_of_memory, self._peak_c = 0, 0.0
-        self._tree_due_at_kinds = LEAST_KINDS
+        self._tree_due_at_kinds = MIN_KINDS
         self._feed([events.Discovered(self._cluster.gpus), self._sampled(range(len(scenario.cards)))])
 
     def play(self, jobs: Sequence[SimJob], on_submitted: Callable[[Job], None] = lambda _: None) -> Measures:

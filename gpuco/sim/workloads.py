@@ -7,12 +7,13 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from gpuco.learn.slowdown import PRESSURE
 from gpuco.model.job import Job, Kind, Request
 from gpuco.model.plain import Between, Count, Seconds, from_plain
 from gpuco.model.profile import GpuProfile, WorkloadProfile
+from gpuco.protocol.replies.profiles import PastWork
 from gpuco.schedule.monitor.accounting import CLOCK_SENSITIVITY
 from gpuco.schedule.state.needs import TYPICAL
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob
@@ -112,7 +113,7 @@ def from_trace(cards: Sequence[CardSpec], jobs: Sequence[SimJob]) -> Scenario:
     return Scenario(tuple(cards), tuple(jobs), contention=0.0, has_physics=False, has_users=True)
 
 
-def from_history(past: dict[str, Any]) -> Scenario:
+def from_history(past: PastWork) -> Scenario:
     """Build a scenario from the agent's reply to `past_work`."""
     cards = tuple(
         CardSpec(from_plain(GpuProfile, c["profile"]), speed=c["speed"], uuid=c["uuid"]) for c in past["cards"]

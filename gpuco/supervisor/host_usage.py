@@ -14,20 +14,20 @@ MIN_RUN_S = 10.0  # a shorter run is mostly start-up
 
 class HostUsage:
     def __init__(self) -> None:
-        self.look_at = time.monotonic() + SAMPLE_INTERVAL_S
+        self.next_sample_at = time.monotonic() + SAMPLE_INTERVAL_S
         self._began_at = time.monotonic()
         self._peak_kib = 0
         self._oom_kills = [oom_kills()]  # the counter at the last few samples
 
-    def look(self, family: list[Process]) -> None:
-        self.look_at = time.monotonic() + SAMPLE_INTERVAL_S
+    def sample(self, family: list[Process]) -> None:
+        self.next_sample_at = time.monotonic() + SAMPLE_INTERVAL_S
         self._oom_kills = [*self._oom_kills[-2:], oom_kills()]
         self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
 
-    def oom_killer_just_struck(self) -> bool:
+    def had_recent_oom_kill(self) -> bool:
         return oom_kills() > self._oom_kills[0]
 
-    def facts(self) -> dict[str, float]:
+    def totals(self) -> dict[str, float]:
         """Return the CPU and RAM that the job used. Call it after all its processes have been reaped."""
         usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic() - self._began_at
         if ran_s < MIN_RUN_S:

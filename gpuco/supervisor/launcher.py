@@ -13,7 +13,7 @@ import time
 
 from gpuco.client import command
 from gpuco.supervisor import journal, processes
-from gpuco.supervisor.output import Output
+from gpuco.supervisor.output import LogScanner
 from gpuco.supervisor.supervise import Supervisor
 
 MAX_DESCRIPTORS = 253
@@ -80,7 +80,7 @@ def _warm_up() -> None:
     socket.socket(socket.AF_UNIX).close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     processes.look_up(os.getpid())
-    Output(-1, None, wants_loss=False)
+    LogScanner(-1, None, wants_loss=False)
 
 
 def _supervise(listener_fd: int, journal_fd: int, log_fd: int, *lock_fds: int) -> None:

@@ -22,7 +22,7 @@ class LogLimiter:
         self._is_file = stat.S_ISREG(os.fstat(log_fd).st_mode)
         self._wanted_bytes = FIRST_RESERVE_BYTES
 
-    def look(self) -> None:
+    def enforce(self) -> None:
         with contextlib.suppress(OSError):
             size = os.fstat(self._fd).st_size if self._is_file else 0
             if size > self._limit_bytes:

@@ -33,7 +33,7 @@ _DEVICE_ERROR = re.compile(
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 
 
-class Output:
+class LogScanner:
     def __init__(self, log_fd: int, pattern: str | None, wants_loss: bool) -> None:
         self._log_fd = log_fd
         defaults = DEFAULT_PATTERNS if wants_loss else DEFAULT_PATTERNS[:-1]
@@ -64,10 +64,10 @@ class Output:
     def ran_out_of_memory(self) -> bool:
         return bool(_OUT_OF_MEMORY.search(self._tail(0)))
 
-    def tells_of_a_device_error(self) -> bool:
+    def reports_device_error(self) -> bool:
         return bool(_DEVICE_ERROR.search(self._tail(0)))
 
-    def tells_of_a_kill(self) -> bool:
+    def reports_kill(self) -> bool:
         """Whether the log reports a SIGKILL, as shells, torchrun and data loaders do when a child is killed."""
         return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail(0)))
 

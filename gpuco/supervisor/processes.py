@@ -44,7 +44,7 @@ def uid_of(pid: int) -> int | None:
     return None
 
 
-def everyone() -> list[Process]:
+def all_processes() -> list[Process]:
     return [process for name in os.listdir("/proc") if name.isdigit() and (process := look_up(int(name)))]
 
 

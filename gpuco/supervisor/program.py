@@ -31,7 +31,7 @@ class FilesChangedError(Exception):
 
 
 def become_owner(spec: dict[str, Any]) -> None:
-    """Before anything that a user chose is looked at. The kernel's OOM killer is to spare the agent, not its jobs."""
+    """Drop to the job's user, and drop the agent's protection from the OOM killer. Call it before any user input."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as file:
         if file.read().startswith(b"-"):
             os.pwrite(file.fileno(), b"0", 0)
@@ -54,8 +54,11 @@ def enter_directory(spec: dict[str, Any]) -> None:
         raise CannotStartError(f"its directory {spec['directory']}: {getattr(error, 'strerror', error)}") from None
 
 
-def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> int:
-    """The job's pid. Its process writes that to the journal itself, so no job can run unrecorded."""
+def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> tuple[int, list[str]]:
+    """Start the job, and return its pid and the submitter's limits that it could not get.
+
+    The job's process writes its pid to the journal itself, so no job can run unrecorded.
+    """
     launch, (errors_out, errors_in) = _Launch(spec), os.pipe()
     try:
         pid = os.fork()
@@ -63,22 +66,22 @@ def start(spec: dict[str, Any], journal_fd: int, terminal: Terminal | None) -> i
         raise CannotStartError(f"no new process: {error.strerror}") from None
     if pid == 0:
         try:
-            launch.become_job(journal_fd, terminal)
+            launch.become_job(journal_fd, errors_in, terminal)
         except BaseException as error:
             os.write(errors_in, ascii(_describe(error, spec["argv"][0]))[1:-1].encode())
         finally:
             os._exit(127)
     os.close(errors_in)
     with open(errors_out, "rb") as errors:
-        problem = errors.read()  # empty once the exec has closed the pipe
+        *unmet_limits, problem = errors.read().split(b"\0")  # a successful exec closes the pipe
     if problem:
         os.waitpid(pid, 0)
         raise CannotStartError(problem.decode())
-    return pid
+    return pid, [name.decode() for name in unmet_limits]
 
 
 class _Launch:
-    """Worked out before the fork, since every step after it costs the child a page's copy."""
+    """A job's launch, prepared before the fork, since every step after it makes the child copy a page."""
 
     def __init__(self, spec: dict[str, Any]) -> None:
         self.argv = [from_wire(word) for word in spec["argv"]]
@@ -86,11 +89,13 @@ class _Launch:
         folders = [] if b"/" in self.argv[0] else self.environment.get(b"PATH", b"/bin:/usr/bin").split(b":")
         paths = ((folder or b".") + b"/" + self.argv[0] for folder in folders)
         self.path = next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
-        limits = {getattr(resource, name, -1): soft for name, soft in spec["limits"].items()}
-        self.limits = {limit: soft for limit, soft in limits.items() if resource.getrlimit(limit)[0] != soft}
+        limits = {name: resource.RLIM_INFINITY if soft < 0 else soft for name, soft in spec["limits"].items()}
+        self.limits = {
+            name: soft for name, soft in limits.items() if resource.getrlimit(getattr(resource, name, -1))[0] != soft
+        }
         self.umask, self.cpus, self.niceness = spec["umask"], spec["cpus"], spec["niceness"]
 
-    def become_job(self, journal_fd: int, terminal: Terminal | None) -> None:
+    def become_job(self, journal_fd: int, errors_fd: int, terminal: Terminal | None) -> None:
         os.setpgid(0, terminal.process_group) if terminal else os.setsid()
         # Not through `processes.look_up` and `journal.encode`, which would touch many more pages.
         stat = os.read(os.open("/proc/self/stat", os.O_RDONLY), 4096)
@@ -105,23 +110,32 @@ class _Launch:
         if terminal or _SOME_ARE_BLOCKED:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.umask(self.umask)
-        self._inherit_scheduling()
+        for name in self._inherit_limits():
+            os.write(errors_fd, name.encode() + b"\0")
         if self.path:
             os.execve(self.path, self.argv, self.environment)
         os.execvpe(self.argv[0], self.argv, self.environment)
 
-    def _inherit_scheduling(self) -> None:
-        """As far as the kernel allows: only root can go below the agent's niceness or above its hard limits."""
+    def _inherit_limits(self) -> list[str]:
+        """Take the submitter's CPUs, niceness and limits. Return the names of those that the kernel refuses."""
+        unmet = []
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, self.cpus)
-        with contextlib.suppress(OSError):
+        try:
             os.setpriority(os.PRIO_PROCESS, 0, self.niceness)
-        for limit, soft in self.limits.items():
-            hard = resource.getrlimit(limit)[1]
-            for limits in ((soft, hard), (soft, soft), (hard, hard)):
-                with contextlib.suppress(OSError, ValueError):
-                    resource.setrlimit(limit, limits)
-                    break
+        except OSError:
+            unmet.append("niceness")
+        return unmet + [name for name, soft in self.limits.items() if not _set_limit(getattr(resource, name), soft)]
+
+
+def _set_limit(limit: int, soft: int) -> bool:
+    """Set a soft limit, or else come as near to it as the hard limit allows. Return whether it was reached."""
+    hard = resource.getrlimit(limit)[1]
+    for limits in ((soft, hard), (soft, soft), (hard, hard)):
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(limit, limits)
+            return limits[0] == soft
+    return False
 
 
 def _describe(error: BaseException, program: str) -> str:

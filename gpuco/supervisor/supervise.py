@@ -22,7 +22,7 @@ from gpuco.supervisor import journal, processes, program
 from gpuco.supervisor.git import git_commit
 from gpuco.supervisor.host_usage import HostUsage
 from gpuco.supervisor.log_limiter import LogLimiter
-from gpuco.supervisor.output import Output
+from gpuco.supervisor.output import LogScanner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,21 +72,21 @@ class Supervisor:
                 os.write(2, b"gpuco: could not start: " + str(error).encode(errors="replace") + b"\n")
         else:
             self._watch(wake_out)
-            self._ending |= self._host_usage.facts()
+            self._ending |= self._host_usage.totals()
             if self._log:
                 self._log.release()
             if exit_code := self._ending.get("exit_code", 1):
-                was_killed = exit_code == 128 + signal.SIGKILL or self._output.tells_of_a_kill()
+                was_killed = exit_code == 128 + signal.SIGKILL or self._output.reports_kill()
                 self._ending["out_of_memory"] = self._output.ran_out_of_memory()
-                self._ending["device_error"] = self._output.tells_of_a_device_error()
-                self._ending["oom_killed"] = was_killed and self._host_usage.oom_killer_just_struck()
+                self._ending["device_error"] = self._output.reports_device_error()
+                self._ending["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
         self._record(
             ran_s=max(0.0, processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             suspended_s=max(0, int(_suspended_s() - suspended_before_s)) * self._spec["speed"],
             **self._ending,
         )
         if self._terminal:
-            self._terminal.tell(**self._ending)
+            self._terminal.report(**self._ending)
 
     def _start(self) -> None:
         spec = self._spec
@@ -99,11 +99,11 @@ class Supervisor:
         self._record(files=files, git_commit=git_commit(spec["environment"]))
         if spec["required_fingerprint"] not in (None, " ".join(files.values())):
             raise program.FilesChangedError
-        self._output = Output(1, spec.get("progress_pattern"), spec["wants_loss"])
-        self._pid = program.start(spec, self._journal_fd, self._terminal)
+        self._output = LogScanner(1, spec.get("progress_pattern"), spec["wants_loss"])
+        self._pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal)
         if self._terminal:
-            self._terminal.tell(pid=self._pid)
-        self._record(is_preparing=False)
+            self._terminal.report(pid=self._pid)
+        self._record(is_preparing=False, unmet_limits=unmet_limits)
         os.chdir("/")
         self._host_usage, self._read_at = HostUsage(), time.monotonic() + READ_EVERY_REAL_S
         self._log = None if self._terminal else LogLimiter(1, spec["log_limit_mib"] << 20)
@@ -112,18 +112,18 @@ class Supervisor:
 
     def _watch(self, wake_out: int) -> None:
         while self._reap():
-            self._obey()
+            self._apply_commands()
             now = time.monotonic()
             if now >= self._resume_at or not self._agent:
                 self._resume()
             if now >= self._terminate_at and self._resume_at == math.inf:
                 self._stop("preempted" if self._ending["cause"] == "preempted" else "time_limit", self._spec["grace_s"])
-            self._look(now)
+            self._check_log_and_usage(now)
             if now >= self._kill_at:
                 if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
                     return
                 processes.terminate(self._descendants(), kill=True)
-            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._next_duty_at(), self._kill_at) - now
+            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._next_wake_at(), self._kill_at) - now
             self._listen(wake_out, max(0.0, due_s))
 
     def _listen(self, wake_out: int, timeout_s: float) -> None:
@@ -135,7 +135,7 @@ class Supervisor:
             self._receive()
         if self._listener in ready:
             self._agent, self._unread = self._listener.accept()[0], b""
-            self._tell(self._facts)
+            self._send_to_agent(self._facts)
         if any(lifeline in ready for lifeline in self._lifelines):
             self._lifelines = []
             self._stop("terminal_gone", self._spec["grace_s"])
@@ -158,7 +158,7 @@ class Supervisor:
                 ):  # its workers may still be saving
                     self._terminate_at = time.monotonic() + LINGER_S
 
-    def _obey(self) -> None:
+    def _apply_commands(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
             match json.loads(line):
@@ -177,19 +177,19 @@ class Supervisor:
                     self._terminate_at = time.monotonic() + patience_s / self._spec["speed"]
                     processes.ask_to_checkpoint(self._pid, self._descendants(), getattr(signal, name))
 
-    def _next_duty_at(self) -> float:
+    def _next_wake_at(self) -> float:
         return min(self._read_at, self._terminate_at if self._resume_at == math.inf else self._resume_at)
 
-    def _look(self, now: float) -> None:
+    def _check_log_and_usage(self, now: float) -> None:
         if now >= self._read_at:
             self._read_at = now + max(READ_EVERY_S / max(1.0, self._spec["speed"]), READ_EVERY_REAL_S)
             if self._log:
-                self._log.look()
+                self._log.enforce()
             if self._agent and (progress := self._output.progress()):
                 with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
                     self._agent.send(journal.encode({"progress": progress}), socket.MSG_DONTWAIT)
-        if now >= self._host_usage.look_at:
-            self._host_usage.look(self._descendants())
+        if now >= self._host_usage.next_sample_at:
+            self._host_usage.sample(self._descendants())
 
     def _pause(self, lease_s: float) -> None:
         if self._resume_at == math.inf:
@@ -215,7 +215,7 @@ class Supervisor:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s / self._spec["speed"])
 
     def _descendants(self) -> list[processes.Process]:
-        return processes.descendants([os.getpid()], processes.everyone())
+        return processes.descendants([os.getpid()], processes.all_processes())
 
     def _receive(self) -> bool:
         try:
@@ -231,9 +231,9 @@ class Supervisor:
         self._facts |= facts
         with contextlib.suppress(OSError):  # on a full disk the agent still hears of it
             os.write(self._journal_fd, journal.encode(facts))
-        self._tell(facts)
+        self._send_to_agent(facts)
 
-    def _tell(self, facts: dict[str, Any]) -> None:
+    def _send_to_agent(self, facts: dict[str, Any]) -> None:
         if self._agent:
             with contextlib.suppress(OSError):
                 self._agent.sendall(journal.encode(facts))

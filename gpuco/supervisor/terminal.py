@@ -12,6 +12,7 @@ from gpuco.client.connection import Exchange
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 from gpuco.supervisor import journal, processes
 from gpuco.supervisor.supervise import Supervisor
 
@@ -25,13 +26,13 @@ class Terminal:
         self.lifeline = lifeline  # it ends with the process that the shell waits for
         self.process_group, self.ignored_signals, self.announce = process_group, ignored, announce
 
-    def tell(self, **facts: object) -> None:
+    def report(self, **facts: object) -> None:
         with contextlib.suppress(OSError):
             self.lifeline.sendall(journal.encode(facts))
 
 
 def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
-    """In a forked child. It never returns."""
+    """Wait for the job's turn, and supervise it. Call it in a forked child: it never returns."""
     try:
         os.setpgid(0, 0)
         for number in signal.sigpending():  # meant for the old group: after a Ctrl-Z, `fg` would not wake this one
@@ -43,7 +44,7 @@ def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
         processes.adopt_orphans()
         Supervisor(socket.socket(fileno=listener_fd), journal_fd, terminal).run()
     except Exception as error:
-        terminal.tell(problem=str(error))
+        terminal.report(problem=str(error))
     finally:
         os._exit(0)
 
@@ -51,7 +52,7 @@ def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
 def _await_turn(home: Home, job_id: int, terminal: Terminal) -> list[int]:
     while True:
         try:
-            with Exchange(home, "attend", None, {"job": str(job_id)}) as exchange:
+            with Exchange(home, requests.ATTEND, None, {"job": str(job_id)}) as exchange:
                 if terminal.lifeline in select.select([terminal.lifeline, exchange.link], [], [])[0]:
                     raise GpucoError("The terminal went away.")
                 with socket.socket(fileno=os.dup(exchange.link.fileno())) as link:

@@ -10,7 +10,8 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from gpuco.tui.board import Board, Frame
+from gpuco.protocol.replies.live import Frame
+from gpuco.tui.board import Board
 from gpuco.tui.screens.dashboard import Dashboard
 from gpuco.tui.sources.live import LiveSource
 

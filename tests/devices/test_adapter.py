@@ -11,7 +11,7 @@ import pytest
 
 from gpuco.common.errors import GpucoError
 from gpuco.devices import calls, gpm, sensors
-from gpuco.devices.checkup import examine
+from gpuco.devices.checkup import check_sensors
 from gpuco.devices.mock.exchange import Claim, Exchange
 from gpuco.devices.mock.library import MockNvml, NVMLError
 from gpuco.devices.mock.node import MockNode
@@ -116,7 +116,7 @@ def test_a_gpu_profile_supplies_missing_limits(bench, catalog):
 def test_a_missing_sensor_is_none_and_the_doctor_says_what_follows(bench, sensor):
     node = bench(MockCard("h100", lacks=(sensor,)), MockCard("h100"))
     node.adapter = Adapter(node.library, real_clock=itertools.count().__next__)
-    (_, findings), (_, complete) = examine(node.adapter)
+    (_, findings), (_, complete) = check_sensors(node.adapter)
     missing = {finding.sensor for finding in findings if finding.reading is None and finding.without_it}
     also = {"thresholds"} if sensor == "temperature" else set()  # a margin needs a temperature
     assert missing == {sensor, "fan"} | also

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from gpuco.client.connection import PROTOCOL
+from gpuco.protocol.wire import PROTOCOL
 from gpuco.server import connections
 from tests.support.live import until
 

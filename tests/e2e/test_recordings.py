@@ -116,4 +116,4 @@ def test_a_pair_is_timed_alone_on_one_card_and_on_two(agent):
     assert sorted(agent.log(1).splitlines()) == ["A 0"] * 3 + ["B 0"] * 2 + ["B 1"]
     assert result["one_card"]["slowdown"][0] == pytest.approx(result["one_card"]["run_s"][0] / result["alone_s"][0])
     assert agent.json("profiles")["jobs"] == []
-    assert "did not get through" in agent.run("profile", "--pair", "true", "false", status=1).stderr
+    assert "did not finish" in agent.run("profile", "--pair", "true", "false", status=1).stderr

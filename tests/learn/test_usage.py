@@ -3,7 +3,7 @@ import pytest
 from gpuco.learn import classify
 from gpuco.model.gpu import Counters, GpuProcess
 from gpuco.schedule import events
-from gpuco.schedule.actions import Remember
+from gpuco.schedule.actions import RecordRun
 from tests.support.rig import THROTTLING, Rig
 
 IDLE_CONTEXT = {"utilization_pct": 0, "memory_utilization_pct": 0, "power_w": 40, "used_mib": 300}
@@ -22,7 +22,7 @@ def run(*phases, exit_code=0, **request):
 
 
 def learned(rig):
-    return [action.run for action in rig.actions if isinstance(action, Remember)]
+    return [action.run for action in rig.actions if isinstance(action, RecordRun)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from gpuco.model.config import Config, JobSettings
 from gpuco.model.job import Job, Request
 from gpuco.model.profile import Run
-from gpuco.protocol.reasons import because
+from gpuco.protocol.reasons import WORDING, because
 from gpuco.schedule import events, rules
 from gpuco.schedule.actions import Checkpoint
 from gpuco.schedule.bid import bid
@@ -21,7 +21,7 @@ HOST = Config(jobs=JobSettings(ram_mib=16000))
 def no_renders_on_gpu_0(snapshot, candidate, view):
     """An example of a complete new rule."""
     if candidate.job.kind.script == "render" and view.card.info.index == 0:
-        return Objection(because("as_told", text="GPU 0 is not for renders"))
+        return Objection(because("no_renders"))
     return None
 
 
@@ -31,6 +31,7 @@ class TestANewFilter:
     def _one_line(self, monkeypatch, has_rule):
         added = [CardFilter("no renders", no_renders_on_gpu_0)] if has_rule else []
         monkeypatch.setattr(rules, "CARD_FILTERS", [*rules.CARD_FILTERS, *added])
+        monkeypatch.setitem(WORDING, "no_renders", "GPU 0 is not for renders")
 
     def test_is_obeyed_by_starting(self, has_rule):
         rig = Rig(cards=2)

@@ -4,11 +4,11 @@ import pytest
 
 from gpuco.model.job import Job, Request, Step
 from gpuco.pipeline.graph import Task
-from gpuco.pipeline.homes import best_ties, group_steps
-from gpuco.pipeline.simulator import Rehearsal
+from gpuco.pipeline.homes import best_affinities, group_steps
+from gpuco.pipeline.simulator import PipelineSimulator
 from gpuco.schedule import events
 from gpuco.schedule.bid import Bid, bid
-from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, in_view, next_in_line
+from gpuco.schedule.placer import JOBS_CONSIDERED, Placer, bid_candidates, next_in_line
 from tests.support.rig import Rig, kind
 
 FREE = Bid(work_s=100, is_work_known=True)
@@ -56,8 +56,8 @@ def test_a_job_waits_for_a_much_faster_node_but_no_longer_than_it_gains_and_not_
 
 def test_the_rehearsal_counts_transfer_and_contention():
     pair = {"a": Task((), 10, transfer_s=5, pressure=0.5), "b": Task((), 10, pressure=0.5), "c": Task(("a", "b"), 1)}
-    assert Rehearsal(pair, nodes(2, 2)).makespan_s(assigned={"a": "a", "b": "a", "c": "b"}) == 12.5 + 5 + 1
-    assert Rehearsal(pair, nodes(2, 2)).makespan_s() == 10 + 1
+    assert PipelineSimulator(pair, nodes(2, 2)).makespan_s(assigned={"a": "a", "b": "a", "c": "b"}) == 12.5 + 5 + 1
+    assert PipelineSimulator(pair, nodes(2, 2)).makespan_s() == 10 + 1
 
 
 def test_heavy_edges_are_collapsed_only_where_that_helps():
@@ -65,11 +65,11 @@ def test_heavy_edges_are_collapsed_only_where_that_helps():
         makers = {f"{side}{n}": Task((), 10, transfer_s) for n in range(4) for side in "lr"}
         return makers | {f"join{n}": Task((f"l{n}", f"r{n}"), 10) for n in range(4)}
 
-    ties, rehearsal = best_ties(heavy := joins(100), nodes(4, 2)), Rehearsal(heavy, nodes(4, 2))
+    ties, rehearsal = best_affinities(heavy := joins(100), nodes(4, 2)), PipelineSimulator(heavy, nodes(4, 2))
     assert ties["l0"].home == ties["r0"].home != ties["l1"].home
     assert (rehearsal.makespan_s(ties), rehearsal.makespan_s()) == (20, 120)
     assert sorted(map(len, group_steps(light := joins(3), 0.25))) == [3] * 4
-    assert best_ties(light, nodes(8, 1)) == {}
+    assert best_affinities(light, nodes(8, 1)) == {}
 
 
 def test_a_step_for_an_idle_home_is_seen_behind_a_long_line():
@@ -79,7 +79,7 @@ def test_a_step_for_an_idle_home_is_seen_behind_a_long_line():
         for n in range(1, 41)
     ]
     hub.send(events.Submitted(tuple(jobs)))
-    assert [job.id for job in in_view(next_in_line(hub.core.cycle.snapshot), lambda job: job.step.home)] == [
+    assert [job.id for job in bid_candidates(next_in_line(hub.core.cycle.snapshot), lambda job: job.step.home)] == [
         *range(1, JOBS_CONSIDERED + 1),
         38,
     ]

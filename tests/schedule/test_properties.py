@@ -91,7 +91,7 @@ def storm(seed, name, rig_type=Audited, steps=160):
         elif step < 0.64:
             upset_a_card(rig, rng)
         elif step < 0.69:
-            rig.send(events.CancelAsked(victims := (rng.randint(1, 50),), 10), events.Withdrawn(victims))
+            rig.send(events.CancelRequested(victims := (rng.randint(1, 50),), 10), events.Withdrawn(victims))
         elif step < 0.75:
             rig.now += rng.choice([0.1, 30, 5000])
             rig.send(events.Timer())

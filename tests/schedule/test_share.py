@@ -29,7 +29,7 @@ def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
         (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is set aside for job 1"),
         (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory is not known"),
         (BERT, BERT | {"peak_mib": None}, {}, "job 2's memory is not known"),
-        (BERT | {"utilization": 1.0}, None, {}, "by -7% of a card, too little"),
+        (BERT | {"utilization": 1.0}, None, {}, "gain too little: -7%"),
         (BERT, None, {"exclusive": True}, "job 2 runs alone"),
         (BERT | {"run_s": 4000}, BERT, {}, "two runs have yet to agree"),
     ],
@@ -96,7 +96,7 @@ def test_a_pair_that_went_badly_is_not_repeated_and_its_time_is_corrected():
     rig.finish(2)
     assert rig.node.knowledge.runs_of(kind("a"))[-1].run_s == pytest.approx(60, abs=1)
     rig.submit("a")
-    assert "went badly" in rig.why(rig.submit("b"))[0]
+    assert "has run badly" in rig.why(rig.submit("b"))[0]
 
 
 @pytest.mark.parametrize(

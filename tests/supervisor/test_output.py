@@ -1,7 +1,7 @@
 import pytest
 
 import gpuco
-from gpuco.supervisor.output import Output
+from gpuco.supervisor.output import LogScanner
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def read(tmp_path):
     with (tmp_path / "log").open("ab+", buffering=0) as log:
 
         def each(*pieces, pattern=None, wants_loss=False):
-            output, found = Output(log.fileno(), pattern, wants_loss), []
+            output, found = LogScanner(log.fileno(), pattern, wants_loss), []
             for piece in pieces:
                 log.write(piece.encode())
                 progress = output.progress()

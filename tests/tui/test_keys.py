@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from gpuco.model.policy import Policy
-from gpuco.recordings.analysis import Knowns, analyse
+from gpuco.recordings.analysis import AnalysisOptions, analyse
 from gpuco.recordings.reading.reader import Hints, read_recording
 from gpuco.tui.sources.replay import ReplaySource
 
@@ -144,7 +144,7 @@ def test_it_monitors_without_an_agent_then_connects_and_marks_stale_data(live, t
 
 def test_a_replay_pauses_skips_and_changes_speed(top):
     recording = read_recording(str(Path(__file__).parents[2] / "fixtures/query.csv"), Hints(), None)
-    source = ReplaySource(analyse(recording, Knowns()), Policy(), speed=1)
+    source = ReplaySource(analyse(recording, AnalysisOptions()), Policy(), speed=1)
 
     async def scenario(viewer):
         await viewer.press("plus", "plus", "minus")

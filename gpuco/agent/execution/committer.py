@@ -12,10 +12,10 @@ from gpuco.common.units import memory_text
 from gpuco.queue.store import Store
 from gpuco.schedule import actions
 
-LEAST_FREE_BYTES, LEAST_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
+MIN_FREE_BYTES, MIN_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
 MOST_NOTES_KEPT = 1000
 
-_STORED = (actions.Start, actions.Stop, actions.Finish, actions.Remember, actions.Note)
+_STORED = (actions.Start, actions.Stop, actions.Finish, actions.RecordRun, actions.Note)
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +27,7 @@ class Committer:
         self._store, self._recorder, self._state_dir = store, recorder, state_dir
 
     def commit(self, decided: Sequence[actions.Action], start_follows: bool = False) -> list[Effect] | None:
-        """None if they could not be written. All but the starts are then tried again with the next.
+        """Write the actions and return their effects, or None on failure. All but the starts are then kept for a retry.
 
         If a start is likely to follow, its flush to the disk serves for both; failing that, `check_disk_space`'s does.
         """
@@ -56,7 +56,7 @@ class Committer:
         try:
             disk = os.statvfs(self._state_dir)
             free_bytes = disk.f_bavail * disk.f_frsize
-            if not (has_room := free_bytes >= min(LEAST_FREE_BYTES, LEAST_FREE_SHARE * disk.f_blocks * disk.f_frsize)):
+            if not (has_room := free_bytes >= min(MIN_FREE_BYTES, MIN_FREE_SHARE * disk.f_blocks * disk.f_frsize)):
                 self._set_problem(f"{memory_text(free_bytes / 2**20)} free")
             if not self._is_flushed or (has_room and self.problem and not self.pending):
                 with self._store.transaction:

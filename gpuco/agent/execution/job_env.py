@@ -1,18 +1,15 @@
-"""What a job is given beside its own environment: its cards, MPS, and the CPUs next to those cards."""
+"""Builds what a job gets beside its own environment: its cards, MPS limits, and the CPUs next to its cards."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import psutil
-
 from gpuco.learn.kinds import Estimate
 from gpuco.model.job import Job
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
-DEFAULT_MPS_PIPES = "/tmp/nvidia-mps"
 NUMA_NODES = Path("/sys/devices/system/node")
 
 
@@ -41,21 +38,6 @@ def job_environment(
     return submitted | added
 
 
-def mps_daemon_runs(environment: dict[str, str] | None) -> bool:
-    """Without it, CUDA ignores the MPS limits in silence. With None any will do: root opens no user's path."""
-    if environment is None:
-        return any(
-            (process.info["name"] or "").startswith("nvidia-cuda-mps") for process in psutil.process_iter(["name"])
-        )
-    pid_file = Path(environment.get("CUDA_MPS_PIPE_DIRECTORY", DEFAULT_MPS_PIPES), "nvidia-cuda-mps-control.pid")
-    try:
-        return pid_file.is_file() and psutil.Process(int(pid_file.read_text()[:20])).name().startswith(
-            "nvidia-cuda-mps"
-        )
-    except (OSError, ValueError, psutil.Error):
-        return False
-
-
 def job_cpus(
     node: Node,
     job: Job,
@@ -64,7 +46,7 @@ def job_cpus(
     given: Sequence[Card],
     numa_nodes: Path = NUMA_NODES,
 ) -> tuple[int, ...]:
-    """A memory-intensive job stays by its card, where its pages then land too, if it is known to fit there."""
+    """Return the CPUs for a job. A memory-intensive one gets those of its card's NUMA node, if they are enough."""
     places = {card.info.numa_node for card in given}
     cpus = job.request.cpus or estimate.cpus
     if not node.config.jobs.bind_numa or estimate.verdict.job_class != "memory" or len(places) != 1 or not cpus:

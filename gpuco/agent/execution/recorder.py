@@ -7,14 +7,16 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from gpuco.agent.execution.job_env import job_cpus, job_environment, mps_daemon_runs
+from gpuco.agent.execution.job_env import job_cpus, job_environment
 from gpuco.agent.execution.runner import Runner
+from gpuco.agent.store import NodeStore
 from gpuco.common.text import printable
+from gpuco.devices.mps import mps_daemon_runs
 from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue.lifecycle import Lifecycle
-from gpuco.queue.store import Store
 from gpuco.queue.store.ledger import entries_of
-from gpuco.queue.store.records import AttemptRecord, DecisionRecord, Topic
+from gpuco.queue.store.records import AttemptRecord, DecisionRecord
 from gpuco.schedule import actions
 from gpuco.schedule.core import Core
 from gpuco.supervisor.processes import boot_id
@@ -26,35 +28,35 @@ Effect = Callable[[], object]
 
 
 class Recorder:
-    def __init__(self, core: Core, store: Store, lifecycle: Lifecycle, runner: Runner) -> None:
+    def __init__(self, core: Core, store: NodeStore, lifecycle: Lifecycle, runner: Runner) -> None:
         self._node, self._store, self._lifecycle, self._runner = core.node, store, lifecycle, runner
         self._estimator = core.estimator
         self.launched: set[int] = set()  # whose supervisors have reported since the last write
 
     def record_launches(self) -> None:
-        """With whatever is written next: the journal has these facts already."""
+        """Store what supervisors reported at their start. It can wait for the next write: their journals have it."""
         launched, self.launched = self.launched & self._node.running.keys(), set()
         for job_id in launched & self._runner.followers.keys():
             self._store.jobs.save_attempt(job_id, self._runner.followers[job_id].attempt)
 
     def record(self, action: actions.Action) -> Iterator[Effect]:
-        """It changes nothing but the store, so that it can be repeated after a rollback."""
+        """Write the action, and yield its effects. Only the store changes, so a rollback can be followed by a retry."""
         match action:
             case actions.Start():
                 yield from self._start(action)
             case actions.Stop(job_id, grace_s, reason):
-                self._store.jobs.set_stopping(job_id, grace_s, reason.text)
+                self._store.jobs.set_stopping(job_id, grace_s, reason)
             case actions.Finish():
                 self._finish(action)
                 yield functools.partial(_log, f"Job {action.job_id}", action.reason)
                 yield lambda: self._runner.followers.pop(action.job_id).remove_files()
-            case actions.Remember(kind, run):
+            case actions.RecordRun(kind, run):
                 self._store.learned.add_run(kind, run)
             case actions.Note(reason, job_id, uuid):
                 index = self._node.cards[uuid].info.index if uuid in self._node.cards else None
-                self._tell("note", reason, job_id, index)
+                self._add_decision("note", reason, job_id, index)
                 if reason.code in ("fatal_xid", "failing"):
-                    self._store.keep_faults(self._node.faults)
+                    self._store.save_faults(self._node.faults)
                 subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
                 yield functools.partial(_log, subject, reason)
 
@@ -67,17 +69,17 @@ class Recorder:
         waited_s = max(0.0, node.now - jobs.column_of("ready_at", [job.id])[job.id])
         attempt = AttemptRecord(len(record.attempts) + 1, start.gpus, indices, node.now, boot_id(), waited_s=waited_s)
         started = because("started", gpus=list(indices), waited_s=waited_s)
-        jobs.move([job.id], "running", started.text, node.now)
+        jobs.move([job.id], "running", started, node.now)
         jobs.save_attempt(job.id, attempt)
-        self._tell("start", started, job.id)
+        self._add_decision("start", started, job.id)
         for reason in start.why_now:
-            self._tell("why_now", reason, job.id)
+            self._add_decision("why_now", reason, job.id)
         for reason in start.why_here:
-            self._tell("why_here", reason, job.id)
+            self._add_decision("why_here", reason, job.id)
         submitted = jobs.environment(job.id)
         mps = job.request.mps and mps_daemon_runs(None if node.has_users else submitted)
         if job.request.mps and not mps:
-            self._tell("note", because("no_mps"), job.id)
+            self._add_decision("note", because("no_mps"), job.id)
         submitted |= record.command.parameter_variables
         additions = {
             "environment": job_environment(node, job, submitted, attempt.number, given, mps),
@@ -104,8 +106,8 @@ class Recorder:
             store.jobs.set_result(job_id, finish.ended_at, finish.usage)
             self._lifecycle.count_result(job, finish.state, finish.ended_at - attempt.started_at, self._node.now)
 
-    def _tell(self, topic: Topic, reason: Reason, job_id: int | None, gpu: int | None = None) -> None:
-        decision = DecisionRecord(topic, reason.code, reason.text, gpu, "running" if topic == "start" else None)
+    def _add_decision(self, topic: Topic, reason: Reason, job_id: int | None, gpu: int | None = None) -> None:
+        decision = DecisionRecord.of(topic, reason, gpu, "running" if topic == "start" else None)
         self._store.decisions.add(self._node.now, [job_id], decision)
 
 

@@ -1,4 +1,4 @@
-"""The `gpuco run` commands that wait for their turn. Each supervises its own job, so it stands in for the launcher."""
+"""Tracks the `gpuco run` commands that wait for their turn. Each supervises its own job, in place of the launcher."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Terminals:
 
     @contextlib.contextmanager
     def attending(self, job_id: int, connection_fd: int) -> Iterator[asyncio.Future[None]]:
-        """The future is done once the job has been handed over."""
+        """Register a waiting terminal. The future is done once the job has been handed to it."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting[job_id] = (os.dup(connection_fd), turn)
         self._arrived.set()

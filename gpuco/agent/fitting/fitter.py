@@ -12,14 +12,14 @@ from collections.abc import Callable
 from gpuco.common.paths import Home
 from gpuco.learn.heat import LOADED_PCT
 from gpuco.learn.knowledge import Knowledge
-from gpuco.learn.tree import LEAST_KINDS, REFIT_AT_GROWTH, RunTimeTree
+from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH, RunTimeTree
 from gpuco.model.gpu import GpuSample
 from gpuco.model.plain import from_plain
 from gpuco.model.profile import ThermalModel
 from gpuco.schedule.events import Event, ThermalFitted, TreeFitted
 
 FIRST_FIT_AFTER_S, REFIT_AFTER_S = 600.0, 6 * 3600.0  # of load; the wait doubles from one to the other
-REST_REAL_S = 30.0  # between workers, however fast the clock
+PAUSE_REAL_S = 30.0  # between workers, however fast the clock
 LONGEST_GAP_S = 30.0
 REFIT_AFTER_RUNS = 100
 TREE = "tree"  # asked for beside the cards' UUIDs
@@ -50,10 +50,10 @@ class Fitter:
             self._some_due.set()
 
     def count_run(self) -> None:
-        """The tree is fitted again when the kinds have grown by a fifth, or after many runs."""
+        """Count a finished run. The tree is fitted again when the kinds have grown by a fifth, or after many runs."""
         self._new_runs += 1
         kinds, tree = len(self._knowledge.histories), self._knowledge.tree
-        if kinds >= LEAST_KINDS and (
+        if kinds >= MIN_KINDS and (
             tree is None or kinds >= REFIT_AT_GROWTH * tree.kinds or self._new_runs >= REFIT_AFTER_RUNS
         ):
             self._new_runs = 0
@@ -72,7 +72,7 @@ class Fitter:
                 log.warning("A fit failed, so the models stay as they are: %r", error)
             else:
                 deliver(*fits)
-            await asyncio.sleep(REST_REAL_S)
+            await asyncio.sleep(PAUSE_REAL_S)
 
     async def _fit(self, uuids: list[str]) -> list[Event]:
         argv = (

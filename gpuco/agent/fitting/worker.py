@@ -14,6 +14,7 @@ from gpuco.agent.gpus.telemetry import TIERS, Telemetry
 from gpuco.learn.heat import IDLE_PCT
 from gpuco.learn.tree import fit_tree
 from gpuco.model.plain import to_plain
+from gpuco.protocol.replies.cards import CardHistory
 from gpuco.queue.store.learned import Learned
 from gpuco.queue.store.schema import open_to_read
 
@@ -35,7 +36,7 @@ def main(database_path: str, *uuids: str) -> None:
     for uuid in set(uuids) - {TREE}:
         columns = _since_work_began(Telemetry(database), uuid, (latest_at or 0) - TIERS[0][1])
         if columns["at"]:
-            card = {"index": 0, "name": "", "uuid": uuid, "columns": columns, "habits": {}, "marks": []}
+            card: CardHistory = {"index": 0, "name": "", "uuid": uuid, "columns": columns, "habits": {}, "marks": []}
             with contextlib.suppress(TooLittleVariationError):
                 if (fit := fit_trace(from_telemetry("", [card]).traces[0])).is_trusted:
                     fits.append({"uuid": uuid, "model": to_plain(fit.model), "error_c": fit.holdout_rmse_c})
@@ -43,7 +44,7 @@ def main(database_path: str, *uuids: str) -> None:
 
 
 def _since_work_began(telemetry: Telemetry, uuid: str, since: float) -> dict[str, Any]:
-    """A first half that is all idle would teach nothing."""
+    """Return the telemetry from just before the first load, since a fit learns nothing from an idle first half."""
     columns: dict[str, Any] = telemetry.read(uuid, since, math.inf, most_rows=1 << 20)
     busy_at = (
         at for at, share in zip(columns["at"], columns["utilization_pct"], strict=True) if (share or 0) >= IDLE_PCT

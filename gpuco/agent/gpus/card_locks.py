@@ -13,12 +13,12 @@ from collections.abc import Collection, Iterable
 
 class CardLocks:
     def __init__(self, machine: str | None) -> None:
-        """With None the cards are this agent's alone, as a mock's or a recording's are."""
+        """`machine` sets the locks' namespace. With None the cards are this agent's alone, as a mock's are."""
         self._machine = machine
         self._held: dict[str, socket.socket] = {}
 
     def take(self, uuids: Iterable[str]) -> frozenset[str]:
-        """All that can be had, for the length of a decision. Returns the others."""
+        """Lock all the cards that can be locked, and return the others."""
         refused = set()
         for uuid in uuids if self._machine is not None else ():
             if uuid not in self._held:

@@ -29,7 +29,7 @@ class PowerLimits:
         self._changed.set()
 
     def restore_all(self) -> None:
-        """At the start, for what a crash left, and at the end."""
+        """Restore every changed limit. The agent does this when it ends, and when it starts after a crash."""
         for uuid, limit_w in list(self._originals_w.items()):
             if problem := self._cards.set_power_limit(uuid, limit_w):
                 log.warning("The power limit of %s could not be restored to %.0f W: %s", uuid, limit_w, problem)

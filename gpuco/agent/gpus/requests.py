@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuco.agent.execution.job_env import mps_daemon_runs
 from gpuco.common.errors import GpucoError, InputError
+from gpuco.devices.mps import mps_daemon_runs
 from gpuco.model.job import Request
 from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
@@ -13,7 +13,7 @@ from gpuco.schedule.state.node import Node
 
 
 def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
-    """What is not given stays as it is in `request`. Cards alone stand for their number."""
+    """Fill in the request's cards. What is None stays as it is, and `on` without `gpus` means all of those cards."""
     if on is not None:
         cards = [card_at(node, index) for index in sorted(set(on))]
         for info in (card.info for card in cards if card.info.access == "lost"):

@@ -10,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from gpuco.agent.gpus.tracer import Tracer
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import GpucoError, InputError, NoDriverError
 from gpuco.common.threads import Worker
 from gpuco.devices.backends import Cards
-from gpuco.devices.nvml import TRY_THE_DEMO
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.queue.clock import Clock
 from gpuco.schedule.events import Sampled
@@ -40,7 +39,7 @@ class Sampler:
         self._vacated: set[str] = set()
 
     async def find_cards(self, waits_for_driver: bool) -> None:
-        """A service starts without them, since its driver may load late."""
+        """Discover the cards. A service starts without any, since its driver may load late."""
         found = self._discoverer.begin(self._cards.discover)
         await asyncio.wait([found], timeout=DRIVER_TIMEOUT_S if waits_for_driver else None)
         if found.done() and (error := found.exception()) and (isinstance(error, InputError) or not waits_for_driver):
@@ -61,7 +60,7 @@ class Sampler:
         return Sampled(tuple(sample for reader in readers.values() if (sample := reader.collect())))
 
     def sample_now(self, uuids: Collection[str]) -> None:
-        """A card takes its next job once it is seen to be clear of the last."""
+        """Sample these cards at once. A card takes its next job only when a sample shows that the last has left."""
         if uuids:
             self._vacated.update(uuids)
             self._wanted.set()
@@ -89,7 +88,8 @@ class Sampler:
         try:
             gpus = self._discoverer.collect()
         except GpucoError as error:
-            if self.problem != (problem := str(error).removesuffix(f" {TRY_THE_DEMO}")):
+            problem = error.problem if isinstance(error, NoDriverError) else str(error)
+            if problem != self.problem:
                 log.warning("Waiting for the driver. %s", problem)
             self.problem = problem
             return False

@@ -1,14 +1,14 @@
-"""The cards' history. It is thinned with age, so the database stays bounded."""
+"""Stores the cards' history. It is thinned with age, so the database stays bounded."""
 
 from __future__ import annotations
 
 import sqlite3
 from typing import Any
 
+from gpuco.common.units import DAY_S, HOUR_S
 from gpuco.learn.heat import is_power_capped
 from gpuco.model.gpu import GpuSample
 
-HOUR_S, DAY_S = 3600, 86400
 # For each tier: the time that a row stands for (at first, one sample), and how long rows stay there.
 TIERS = ((0, 3 * HOUR_S), (30, 7 * DAY_S), (600, 400 * DAY_S))
 MOST_ROWS = 5000  # for each card, in a reply
@@ -69,7 +69,7 @@ class Telemetry:
         self._database.execute(f"DELETE FROM telemetry WHERE tier IN {tuple(range(len(TIERS)))} AND at < ?", (at,))
 
     def read(self, uuid: str, since: float, until: float, most_rows: int = MOST_ROWS) -> dict[str, list[float | None]]:
-        """Columns. Peaks stay exact when rows are averaged to fit `most_rows`."""
+        """Return the readings as columns. Peaks stay exact when rows are averaged to fit `most_rows`."""
         tiers = ", ".join(map(str, range(len(TIERS))))
         rows = f"FROM telemetry WHERE tier IN ({tiers}) AND at BETWEEN ? AND ? AND at + span_s > ? AND card = {_CARD}"
         values = (since - TIERS[-1][0], until, since, uuid)
@@ -81,7 +81,7 @@ class Telemetry:
         return {name: [row[position] for row in table] for position, name in enumerate(COLUMNS)}
 
     def recent(self, uuid: str, since: float, step_s: float) -> dict[str, list[float | None]]:
-        """The means of each step."""
+        """Return the charted readings as columns, with one mean for each step."""
         means = ", ".join(f"avg({name})" for name in _CHARTED)
         query = (
             f"SELECT {means} FROM telemetry WHERE tier = 0 AND at >= ? AND card = {_CARD} GROUP BY CAST(at / ? AS INT)"

@@ -14,7 +14,7 @@ class Tracer:
         self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
 
     def trace(self, sample: GpuSample, roots: Mapping[int, int]) -> GpuSample:
-        """`roots` gives the job of each supervisor's pid."""
+        """Set the job of each process in the sample. `roots` gives the job of each supervisor's pid."""
         if sample.processes is None:
             return sample
         jobs = {p.pid: self._known.get(p.pid) or _job_of(p.pid, roots) for p in sample.processes}

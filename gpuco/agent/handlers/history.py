@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.common.errors import GpucoError
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.thermal import rough_model
 from gpuco.model.job import Job, Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import GpuProfile
-from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.protocol.replies.cards import CardHistory, CardSample, Columns, Period
+from gpuco.protocol.replies.profiles import PastCard, PastJob, PastWork
 from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
@@ -19,13 +19,13 @@ from gpuco.sim.physics import RESERVED_MIB
 COOLDOWN_CODES = ("cooling", "levelling", "resting")
 
 
-def samples(caller: NodeCaller) -> list[dict[str, Any]]:
+def samples(caller: NodeCaller) -> list[CardSample]:
     cards = sorted(caller.queue.node.cards.values(), key=lambda card: card.info.index)
     return [{"info": to_plain(card.info), "sample": to_plain(card.sample)} for card in cards if card.sample]
 
 
-def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0) -> list[dict[str, Any]]:
-    """Of a job's cards while it ran, or of every card over the last `last_s`."""
+def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0) -> list[CardHistory]:
+    """Return the readings of a job's cards while it ran, or of every card over the last `last_s`."""
     agent, node = caller.queue, caller.queue.node
     since, until, uuids = node.now - last_s, node.now, tuple(node.cards)
     if job is not None:
@@ -43,9 +43,9 @@ def telemetry(caller: NodeCaller, job: str | None = None, last_s: Seconds = 0.0)
     return [view for view in views if view["columns"]["at"]]
 
 
-def past_work(caller: NodeCaller, last_s: Seconds) -> dict[str, Any]:
-    """The cards, and the jobs that ran to their end, with what was learned of each: enough to simulate them."""
-    node, jobs = caller.queue.node, []
+def past_work(caller: NodeCaller, last_s: Seconds) -> PastWork:
+    """Return what `simulate --history` needs: the cards, and the jobs that ended, with what was learned of each."""
+    node, jobs = caller.queue.node, list[PastJob]()
     for record in caller.queue.store.jobs.active_since(node.now - last_s):
         outcome = record.attempts[-1].outcome if record.attempts else None
         if outcome and record.usage and record.ended_at and record.job.request.gpus:
@@ -62,10 +62,10 @@ def past_work(caller: NodeCaller, last_s: Seconds) -> dict[str, Any]:
                     "run_s": run_s or outcome.ended_at - attempt.started_at,
                     "class": usage.verdict.job_class,
                     "peak_mib": usage.peak_mib,
-                    **{
-                        name: getattr(estimate, name)
-                        for name in ("power_w", "setup_s", "utilization", "memory_utilization")
-                    },
+                    "power_w": estimate.power_w,
+                    "setup_s": estimate.setup_s,
+                    "utilization": estimate.utilization,
+                    "memory_utilization": estimate.memory_utilization,
                 }
             )
     cards = [card for card in node.cards.values() if availability.is_offered(node, card) and not card.lost]
@@ -81,7 +81,7 @@ def _unnamed(job: Job) -> Job:
     return Job(job.id, job.public_name or job.name, kind, job.submitted_at, job.request, group=job.group)
 
 
-def _card_to_simulate(node: Node, card: Card) -> dict[str, Any]:
+def _card_to_simulate(node: Node, card: Card) -> PastCard:
     baseline, sample = card.heat.baseline, card.sample
     profile = GpuProfile(
         card.info.name,
@@ -96,7 +96,7 @@ def _card_to_simulate(node: Node, card: Card) -> dict[str, Any]:
     return {"uuid": card.info.uuid, "profile": to_plain(profile), "speed": node.speed_of(card)}
 
 
-def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> dict[str, Any]:
+def _card(card: Card, columns: Columns, marks: list[Period]) -> CardHistory:
     info, baseline = card.info, card.heat.baseline
     return {
         "index": info.index,
@@ -108,7 +108,7 @@ def _card(card: Card, columns: dict[str, Any], marks: list[dict[str, Any]]) -> d
     }
 
 
-def _job_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
+def _job_marks(caller: NodeCaller, since: float) -> list[Period]:
     views = caller.views
     return [
         {
@@ -124,17 +124,19 @@ def _job_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
     ]
 
 
-def _cooldown_marks(caller: NodeCaller, since: float) -> list[dict[str, Any]]:
-    marks = []
-    open_marks: dict[int, dict[str, Any]] = {}
+def _cooldown_marks(caller: NodeCaller, since: float) -> list[Period]:
+    marks: list[Period] = []
+    open_marks: dict[int, Period] = {}
     for decision in caller.queue.store.decisions.on_cards(since):
+        if (gpu := decision["gpu"]) is None:
+            continue
         if decision["code"] in COOLDOWN_CODES:
-            mark = {"gpu": decision["gpu"], "start": decision["at"], "end": caller.queue.node.now}
-            if unended := open_marks.get(decision["gpu"]):  # the agent was restarted during it
+            if unended := open_marks.get(gpu):  # the agent was restarted during it
                 unended["end"] = unended["start"]
-            open_marks[decision["gpu"]] = mark = mark | {"label": "cooldown", "job_id": None}
-            marks.append(mark)
-        elif decision["code"] == "cooled" and (mark := open_marks.pop(decision["gpu"], {})):
-            mark["end"] = decision["at"]
+            now = caller.queue.node.now
+            open_marks[gpu] = {"gpu": gpu, "start": decision["at"], "end": now, "label": "cooldown", "job_id": None}
+            marks.append(open_marks[gpu])
+        elif decision["code"] == "cooled" and gpu in open_marks:
+            open_marks.pop(gpu)["end"] = decision["at"]
     resting = {card.info.index for card in caller.queue.node.cards.values() if card.cooldown}
     return [mark for mark in marks if mark["gpu"] in resting or mark is not open_marks.get(mark["gpu"])]

@@ -1,41 +1,42 @@
-"""What a cluster asks of one of its nodes."""
+"""Answers the requests that a cluster makes of one of its nodes."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.model.plain import Count, Seconds, to_plain
 from gpuco.protocol.reasons import because
-from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.protocol.replies.cards import Plain
+from gpuco.protocol.replies.node import NodeReport
 from gpuco.queue.handlers.checks import check_queue_limit, checked
 from gpuco.schedule.bid import Bid, bid
 
 
-def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Any]:
+def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Plain]:
     return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
 
 
-async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patience_s: Seconds) -> dict[str, Any]:
-    """As soon as anything has changed since the report with that count."""
+async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patience_s: Seconds) -> NodeReport:
+    """Report on the cards and these jobs, as soon as anything has changed since the report with the count `seen`."""
     agent = caller.queue
     await agent.changed.after(seen, patience_s)
     views = caller.views
-    if not patience_s:  # then it lists all that it has yet to hear the end of
+    if not patience_s:  # such a request lists all the jobs whose end the cluster still waits for
         agent.cluster_polls[caller.user] = (agent.clock.now(), jobs)
     return {
         "count": agent.changed.count,
         "now": agent.clock.now(),
         "cards": card_views(agent.core),
-        "jobs": [views.of(record) for record in agent.store.jobs.get_all(jobs)],
+        "jobs": [views.of(record) for record in agent.store.known_jobs(jobs)],
     }
 
 
 def withdraw(caller: NodeCaller, job: str) -> bool:
-    """Only if it has never started. Its record stays, so that a late copy of its hand-over makes no second job."""
+    """Cancel a job if it has never started. Its record stays, so a late copy of its hand-over makes no second job."""
     record = caller.record(job)
     caller.require_owner([record.job.id], "change it")
     if is_waiting := record.state in WAITING_STATES and not record.attempts:

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import gpuco
 from gpuco.agent.gpus.requests import card_at
-from gpuco.agent.ops.metrics import metrics_text
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
 from gpuco.common.errors import InputError
 from gpuco.model.gpu import Drain
 from gpuco.model.plain import Count
 from gpuco.protocol.reasons import because
-from gpuco.queue.handlers.caller import NodeCaller
+from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.replies.node import AgentView, Drained, Policies, Shutdown
+from gpuco.protocol.wire import REVISION
 from gpuco.queue.store.records import DecisionRecord
+from gpuco.queue.supervision.launcher import ARGV
 from gpuco.schedule import events
 from gpuco.settings.catalog import Catalog
 
-MOST_DECISIONS = 10_000
 
-
-def ping(caller: NodeCaller) -> dict[str, Any]:
+def ping(caller: NodeCaller) -> AgentView:
     agent = caller.queue
     return {
         "version": gpuco.__version__,
+        "revision": REVISION,
         "pid": os.getpid(),
         "backend": agent.node.config.backend,
         "policy": agent.node.policy.name,
@@ -37,11 +38,11 @@ def ping(caller: NodeCaller) -> dict[str, Any]:
         "user": caller.user,
         "system": agent.node.has_users,
         "admin": caller.is_admin,
-        "problem": agent.node.conditions.driver_problem or (agent.node.conditions.disk_problem and "The disk is full."),
+        "problem": agent.problem(),
     }
 
 
-def shutdown(caller: NodeCaller) -> dict[str, Any]:
+def shutdown(caller: NodeCaller) -> Shutdown:
     caller.require_admin("stop the agent")
     caller.queue.stop()
     return {"pid": os.getpid(), "running": len(caller.queue.node.running)}
@@ -52,20 +53,23 @@ def reload(caller: NodeCaller) -> list[str]:
     return caller.queue.reload()
 
 
+def replace_launcher(caller: NodeCaller) -> list[str]:
+    """Return the command of a launcher, which the caller then starts with this connection as its input."""
+    caller.require_admin("replace the launcher")
+    caller.queue.supervisors.launcher.replace(caller.connection_fd)
+    return ARGV
+
+
 def metrics(caller: NodeCaller) -> str:
-    return metrics_text(caller.queue)
+    return caller.queue.metrics()
 
 
-def gpus(caller: NodeCaller) -> list[dict[str, Any]]:
+def gpus(caller: NodeCaller) -> list[CardView]:
     return card_views(caller.queue.core)
 
 
-def decisions(caller: NodeCaller, after: Count = 0, most: Count = 1000) -> list[dict[str, Any]]:
-    return caller.views.told(caller.queue.store.decisions.latest(after, min(most, MOST_DECISIONS)))
-
-
-def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) -> dict[str, Any]:
-    """Without indices, the whole node: jobs that need no card are then kept back too."""
+def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) -> Drained:
+    """Drain or resume these cards. No indices means the whole node, which also holds back jobs that need no card."""
     agent, node = caller.queue, caller.queue.node
     caller.require_admin("drain or resume")
     named = {card_at(node, index).info.uuid for index in indices}
@@ -79,9 +83,9 @@ def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) 
     faults = {uuid: fault for uuid, fault in node.faults.items() if on or (named and uuid not in named)}
     with agent.changing() as now:
         agent.store.set_value("drain", wanted)
-        agent.store.keep_faults(faults)
+        agent.store.save_faults(faults)
         for index in (indices or [None]) if (wanted, faults) != (node.drain, node.faults) else ():
-            agent.store.decisions.add(now, [None], DecisionRecord("note", reason.code, reason.text, index))
+            agent.store.decisions.add(now, [None], DecisionRecord.of("note", reason, index))
     agent.feed(events.DrainChanged(wanted), events.FaultsChanged(faults))
     drained = [card for card in node.cards.values() if wanted.covers(card.info.uuid)]
     running = node.running if wanted.whole_node else {job_id for card in drained for job_id in card.job_ids}
@@ -92,8 +96,8 @@ def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) 
     }
 
 
-def policy(caller: NodeCaller, name: str | None = None) -> dict[str, Any]:
-    """It lasts until the agent reads its config again."""
+def policy(caller: NodeCaller, name: str | None = None) -> Policies:
+    """List the policies, and switch to the named one until the agent reads its config again."""
     agent, catalog = caller.queue, Catalog(caller.queue.home)
     if name is not None:
         caller.require_admin("switch the policy")
@@ -102,5 +106,5 @@ def policy(caller: NodeCaller, name: str | None = None) -> dict[str, Any]:
         chosen, reason = catalog.policy(name), because("policy_changed", name=name)
         agent.feed(events.PolicyChanged(chosen))
         with agent.changing() as now:
-            agent.store.decisions.add(now, [None], DecisionRecord("note", reason.code, reason.text))
+            agent.store.decisions.add(now, [None], DecisionRecord.of("note", reason))
     return {"policy": agent.node.policy.name, "policies": catalog.policy_descriptions()}

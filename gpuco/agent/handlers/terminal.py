@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 
+from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.common.errors import InputError
 from gpuco.model.job import ENDED_STATES, WAITING_STATES
 from gpuco.protocol.reasons import because
-from gpuco.queue.handlers.caller import NodeCaller
 
 
 async def attend(caller: NodeCaller, job: str) -> str | None:
-    """When its turn comes, the supervisor's descriptors go ahead of the reply. Otherwise it says why they will not."""
+    """Wait for the job's turn, and send a supervisor's descriptors. If the job ends first, return the reason."""
     agent, record = caller.queue, caller.record(job)
     job_id, terminals = record.job.id, agent.runner.terminals
     if not record.job.request.attached or record.job.kind.user != caller.user or terminals.is_attended(job_id):
@@ -20,8 +20,8 @@ async def attend(caller: NodeCaller, job: str) -> str | None:
         with terminals.attending(job_id, caller.connection_fd) as turn:
             turn.add_done_callback(lambda _: agent.changed.fire())
             while not turn.done():
-                if agent.store.jobs.state_of(job_id) in ENDED_STATES:
-                    return caller.record(job).reason
+                if agent.store.outcomes.state_of(job_id) in ENDED_STATES:
+                    return caller.views.of(agent.store.known_jobs([job_id])[0])["reason"]
                 await agent.changed.after(agent.changed.count)
     except asyncio.CancelledError:
         if not agent.ended.done() and agent.store.jobs.state_of(job_id) in WAITING_STATES:

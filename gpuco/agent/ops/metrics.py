@@ -1,4 +1,4 @@
-"""The node's state in Prometheus's text format. Its library would add a sixth to an idle agent's memory."""
+"""Writes the node's state in Prometheus's text format. Its library would add a sixth to an idle agent's memory."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import gpuco
 from gpuco.agent.views.cards import card_views
 from gpuco.common.text import printable
 from gpuco.model.job import OPEN_STATES
-
-if TYPE_CHECKING:
-    from gpuco.agent.service import Agent
+from gpuco.queue.clock import Clock
+from gpuco.queue.store import Store
+from gpuco.schedule.core import Core
+from gpuco.schedule.state.node import Node
 
 CARD_STATES = ("idle", "busy", "cooling", "drained", "lost")
 # By the key of a card's view: the name, the factor to its base unit, and the help.
@@ -35,10 +35,10 @@ Series = Iterable[tuple[Mapping[str, object], float]]
 log = logging.getLogger(__name__)
 
 
-def metrics_text(agent: Agent) -> str:
-    node, cards = agent.node, card_views(agent.core)
+def metrics_text(core: Core, store: Store, attempts_ended: Mapping[str, int]) -> str:
+    node, cards = core.node, card_views(core)
     labelled = [({"gpu": card["index"], "uuid": card["uuid"]}, card) for card in cards]
-    counts = [({"state": state, "user": user}, count) for state, user, count in agent.store.jobs.open_counts()]
+    counts = [({"state": state, "user": user}, count) for state, user, count in store.jobs.open_counts()]
     about = {"version": gpuco.__version__, "backend": node.config.backend, "policy": node.policy.name}
     families: list[tuple[str, str, Series]] = [
         ("info", "The agent", [(about, 1)]),
@@ -50,7 +50,7 @@ def metrics_text(agent: Agent) -> str:
         ),
         ("user_jobs", "The same, by user", counts),
         ("user_recent_gpu_seconds", "GPU time, fading", [({"user": u}, s) for u, s in node.shares.used_s.items()]),
-        ("attempts_total", "Since the agent started", [({"state": s}, n) for s, n in agent.attempts_ended.items()]),
+        ("attempts_total", "Since the agent started", [({"state": s}, n) for s, n in attempts_ended.items()]),
         (
             "gpu_state",
             "1 for the state that it is in",
@@ -58,23 +58,24 @@ def metrics_text(agent: Agent) -> str:
         ),
     ]
     for key, (name, factor, meaning) in READINGS.items():
-        known = [(labels, card[key] * factor) for labels, card in labelled if card[key] is not None]
+        values = ((labels, card.get(key)) for labels, card in labelled)
+        known = [(labels, value * factor) for labels, value in values if isinstance(value, (int, float))]
         families.append((f"gpu_{name}", meaning, known))
     return "".join(f"{line}\n" for family in families for line in _lines(*family))
 
 
-async def keep_metrics_file(agent: Agent) -> None:
+async def keep_metrics_file(clock: Clock, node: Node, text: Callable[[], str]) -> None:
     problem = None
     while True:
-        settings = agent.node.config.metrics
+        settings = node.config.metrics
         try:
             if settings.file:
-                _replace(settings.file, metrics_text(agent))
+                _replace(settings.file, text())
             problem = None
         except (OSError, ValueError) as error:
             if problem != (problem := str(error)):
                 log.warning("metrics.file cannot be written: %s", problem)
-        await asyncio.sleep(max(0.1, agent.clock.real_s(settings.interval_s)))
+        await asyncio.sleep(max(0.1, clock.real_s(settings.interval_s)))
 
 
 def _lines(name: str, meaning: str, series: Series) -> Iterator[str]:
@@ -90,7 +91,7 @@ def _escaped(text: object) -> str:
 
 
 def _replace(path: str, text: str) -> None:
-    """At once, so that a reader never sees half. The folder may be another user's, so no link is followed."""
+    """Replace the file atomically. The folder may be another user's, so no link is followed."""
     draft = f"{path}.new"
     with contextlib.suppress(FileNotFoundError):
         os.unlink(draft)

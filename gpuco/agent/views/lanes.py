@@ -1,24 +1,24 @@
-"""What ran on each card lately, and what is planned for it."""
+"""Builds the timeline in `top`: what ran on each card lately, and what is planned for it."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from gpuco.agent.service import Agent
+from gpuco.agent.views.jobs import NodeViews
+from gpuco.model.job import JobClass
+from gpuco.protocol.replies.live import Bar, Lanes
 from gpuco.queue.store.records import JobRecord
-from gpuco.queue.views.job import JobViews
+from gpuco.schedule.core import Core
 
 SHORTEST_AHEAD_S, LONGEST_AHEAD_S = 240.0, 48 * 3600.0
 MOST_PAST_JOBS = 400
 
 
-class Lanes:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self._past: dict[int, list[dict[str, Any]]] = {}  # by job; kept, since the past does not change
+class LanesBuilder:
+    def __init__(self, core: Core) -> None:
+        self._estimator = core.estimator
+        self._past: dict[int, list[Bar]] = {}  # by job; kept, since the past does not change
 
-    def view(self, views: JobViews) -> dict[str, Any]:
-        node, jobs, slots = self._agent.node, self._agent.store.jobs, views.timeline
+    def build(self, views: NodeViews) -> Lanes:
+        node, jobs, slots = views.node, views.store.jobs, views.plan.slots
         ahead_s = max((slot.end_at - node.now for slot in slots.values()), default=0.0)
         ahead_s = min(LONGEST_AHEAD_S, max(SHORTEST_AHEAD_S, ahead_s))
         since = node.now - (ahead_s / 2 if slots else 4 * SHORTEST_AHEAD_S)
@@ -29,16 +29,14 @@ class Lanes:
         for job_id, slot in slots.items():
             attempt = node.running.get(job_id)
             estimate = (
-                self._agent.estimator.behaviour(attempt)
-                if attempt
-                else self._agent.estimator.expect(node.backlog.jobs[job_id])
+                self._estimator.behaviour(attempt) if attempt else self._estimator.expect(node.backlog.jobs[job_id])
             )
             bars.append(_bar(job_id, slot.gpus, slot.start_at, slot.end_at, estimate.verdict.job_class))
         return {"since": since, "until": node.now + ahead_s, "bars": bars}
 
 
-def _bars(record: JobRecord) -> list[dict[str, Any]]:
-    job_class = record.usage.verdict.job_class if record.usage else "unknown"
+def _bars(record: JobRecord) -> list[Bar]:
+    job_class: JobClass = record.usage.verdict.job_class if record.usage else "unknown"
     return [
         _bar(record.job.id, attempt.gpu_indices, attempt.started_at, attempt.outcome.ended_at, job_class)
         for attempt in record.attempts
@@ -46,5 +44,5 @@ def _bars(record: JobRecord) -> list[dict[str, Any]]:
     ]
 
 
-def _bar(job_id: int, gpus: tuple[int, ...], start_at: float, end_at: float, job_class: str) -> dict[str, Any]:
+def _bar(job_id: int, gpus: tuple[int, ...], start_at: float, end_at: float, job_class: JobClass) -> Bar:
     return {"id": job_id, "gpus": gpus, "start_at": start_at, "end_at": end_at, "class": job_class}

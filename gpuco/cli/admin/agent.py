@@ -19,6 +19,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted
 from gpuco.model.config import Backend, Config
+from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
 EXAMPLES = """
@@ -41,6 +42,9 @@ def configure(parser: Parser) -> None:
     add("--policy", metavar="NAME", help="a name from `gpuco profiles`, or a .toml file (default: balanced)")
     add("--system", action="store_true", help="as root: serve all users, and run each job as its submitter")
     mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--take-over", action="store_true", help="claim a GPUCO_HOME that a host of another name last used"
+    )
     mode.add_argument("--detach", action="store_true", help="start it in the background, and return once it answers")
     mode.add_argument("--stop", action="store_true", help="end the running agent; its jobs go on")
     mode.add_argument("--reload", action="store_true", help="have it read its config again, as SIGHUP does")
@@ -54,15 +58,22 @@ def run(options: argparse.Namespace) -> None:
 
         output.say(f"The agent has ended, and left {counted(stop_agent(home), 'job')} running.")
     elif options.reload:
-        output.say("The agent has read its config again.", *call(home, "reload"))
+        output.say("The agent has read its config again.", *call(home, requests.RELOAD))
     elif options.system and os.geteuid():
         raise InputError("--system runs each job as its submitter, which only root can. See `gpuco service --help`.")
+    elif options.take_over:
+        from gpuco.agent.main import take_over
+
+        take_over(home)
+        output.say(
+            f"{home.state_dir} now belongs to this host. `gpuco submit` or `gpuco agent --detach` starts an agent."
+        )
     elif options.recover:
         from gpuco.agent.main import recover
 
         output.say(*recover(home))
     elif home.is_system and not options.system and not (home.chosen and os.geteuid() == 0):
-        raise GpucoError("This machine has a system agent, so you need none. `gpuco ping` tells whether it runs.")
+        raise GpucoError("This machine has a system agent, so you need none. `gpuco ping` shows whether it runs.")
     else:
         _start(home, options)
 
@@ -109,7 +120,7 @@ def _detach(home: Home, options: argparse.Namespace) -> None:
     given |= {"--log": options.log and os.path.abspath(options.log), "--fields": options.fields}
     given |= {"--interval": options.interval, "--gpus": options.gpus}
     words = [f"{flag}={value}" for flag, value in given.items() if value]
-    if ensure_agent(home, words + ["--system"] * options.system):
+    if ensure_agent(home, [*words, "--system"] if options.system else words):
         output.say(f"The agent is running. Its log is {home.agent_log}")
     elif words:
         raise GpucoError("An agent is already running, with its own options. `gpuco agent --stop` ends it.")

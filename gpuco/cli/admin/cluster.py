@@ -17,6 +17,7 @@ import psutil
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.client.values import positive
 from gpuco.cluster import control
@@ -24,7 +25,8 @@ from gpuco.cluster.membership import Membership, token_path
 from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
-from gpuco.settings.encoding import decode_text as decoded
+from gpuco.protocol import requests
+from gpuco.settings.encoding import decode_text
 
 EXAMPLES = """
 gpuco cluster start
@@ -62,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         left = "This node is out of the cluster. Its jobs go on, and the cluster's queue is kept."
         output.say(left if Membership.load(home) else "This node is in no cluster.")
     elif action == "forget":
-        call(home.cluster(), "forget_node", name=options.target)
+        call(home.cluster(), requests.FORGET_NODE, name=options.target)
         output.say(f"{options.target} is forgotten. Any job that was there has failed, with no result.")
     else:
         return _status(home, options.json)
@@ -102,7 +104,7 @@ def _token(options: argparse.Namespace) -> str | None:
         return os.environ.get("RAY_AUTH_TOKEN")
     path = options.token_file or rays
     try:
-        token = decoded(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
+        token = decode_text(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Copy the head's cluster-token there.") from None
     if not re.fullmatch(r"[!-~]+", token):
@@ -126,7 +128,7 @@ def _status(home: Home, as_json: bool) -> int:
         problem = "This node is in no cluster. `gpuco cluster start` makes one, and `gpuco cluster join` joins one."
     else:
         try:
-            nodes = call(home.cluster(), "nodes")
+            nodes = call(home.cluster(), requests.NODES)
         except NoAgentError:
             problem = (
                 f"{control.problem_of(home) or 'The head is out of reach.'} Jobs go on, and this node keeps trying."
@@ -144,5 +146,5 @@ def _status(home: Home, as_json: bool) -> int:
             for n in nodes
         ]
         title = f"Cluster at {membership.address}; this is {membership.name}{', its head' * membership.is_head}"
-        output.print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
+        print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
     return 1 if problem else 0

@@ -18,7 +18,10 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.admin.demo_node import CARDS, SPEED, WORK, DemoNode
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
+from gpuco.client.connection import call
 from gpuco.display.story import OBVIOUS_CODES, story_line
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco demo
@@ -79,7 +82,7 @@ def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
 
     app.call_later(app.set_interval, 1.0, look)
     app.run()
-    return all(job["state"] == "done" for node in nodes for job in node.ask("queue", ended_too=True))
+    return all(job["state"] == "done" for node in nodes for job in call(node.home, requests.QUEUE, ended_too=True))
 
 
 def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
@@ -87,10 +90,10 @@ def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
     while working:
         time.sleep(POLL_S)
         working = any(node.is_working() for node in nodes)
-        for decision in [] if quiet else shown.ask("decisions", after=last_id):
+        for decision in [] if quiet else call(shown.home, requests.DECISIONS, after=last_id):
             last_id = decision["id"]
             if decision["topic"] in ("start", "end"):
-                job = shown.ask("show", job=str(decision["job"]))
+                job = call(shown.home, requests.SHOW, job=str(decision["job"]))
                 learned = f", classed {job['class']}" if decision["topic"] == "end" else ""
                 decision["text"] = f"({job['name']}) {decision['text']}{learned}"
             if decision["code"] not in OBVIOUS_CODES:
@@ -107,4 +110,4 @@ def _compare(results: dict[str, dict[str, Any]], policy: str) -> None:
         change = f"{ours[key] / fifo[key] - 1:+.0%}" if fifo[key] else ""
         rows.append((label, f"{ours[key]:.{digits}f}{unit}", f"{fifo[key]:.{digits}f}{unit}", change))
     output.say("")
-    output.print_table(("measure", policy, "fifo", "change"), rows, title="Measured in this run, on simulated cards")
+    print_table(("measure", policy, "fifo", "change"), rows, title="Measured in this run, on simulated cards")

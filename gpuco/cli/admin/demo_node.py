@@ -17,6 +17,7 @@ from gpuco.client.reconnect import await_agent
 from gpuco.client.submission import Submission
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 CARDS = 2
 SPEED = 40
@@ -64,13 +65,10 @@ class DemoNode:
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(GpucoError):
-            self.ask("cancel", all_mine=True, grace_s=0)
-            self.ask("wait", all_mine=True)
+            call(self.home, requests.CANCEL, all_mine=True, grace_s=0)
+            call(self.home, requests.WAIT, all_mine=True)
         self._agent.terminate()
         self._agent.wait()
-
-    def ask(self, request: str, **arguments: Any) -> Any:
-        return call(self.home, request, **arguments)
 
     def submit_work(self) -> None:
         self.began_at = await_agent(self.home, 30)["now"]
@@ -79,18 +77,18 @@ class DemoNode:
             script.write_text(SCRIPT.format(words=["mock-job", sweep.workload, "--work", str(sweep.work_s)]))
             jobs, seeds = Submission(self._environment), [{"seed": str(seed)} for seed in range(sweep.count)]
             add_sweep(jobs, [[sys.executable, str(script), "--seed", "{seed}"]], seeds, None)
-            self.ask("submit", **jobs.request(), terms={"is_sweep": True})
+            call(self.home, requests.SUBMIT, **jobs.request(), terms={"is_sweep": True})
 
     def is_working(self) -> bool:
-        return any(self.ask("overview", most=1)["counts"].values())
+        return any(call(self.home, requests.OVERVIEW, most=1)["counts"].values())
 
     def results(self) -> dict[str, Any]:
-        jobs = self.ask("queue", ended_too=True)
+        jobs = call(self.home, requests.QUEUE, ended_too=True)
         return {
             "jobs": len(jobs),
             "done": sum(job["state"] == "done" for job in jobs),
-            "mean_completion_s": statistics.mean(job["ended_at"] - job["submitted_at"] for job in jobs),
-            "makespan_s": max(job["ended_at"] for job in jobs) - jobs[0]["submitted_at"],
+            "mean_completion_s": statistics.mean((job["ended_at"] or 0.0) - job["submitted_at"] for job in jobs),
+            "makespan_s": max(job["ended_at"] or 0.0 for job in jobs) - jobs[0]["submitted_at"],
             "mean_run_s": statistics.mean(job["run_s"] or 0.0 for job in jobs),
             "throttled_s": sum(job["throttled_s"] or 0 for job in jobs),
             "energy_wh": sum(job["energy_wh"] or 0 for job in jobs),

@@ -11,12 +11,14 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_adapter
-from gpuco.devices.checkup import examine
+from gpuco.devices.checkup import check_sensors
 from gpuco.model.config import Backend, Config
+from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
 EXAMPLES = """
@@ -50,21 +52,21 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
     }
     try:
         config = catalog.check_all()
-        agent = call(home, "ping")
+        agent = call(home, requests.PING)
     except NoAgentError:
         pass
     except GpucoError as error:
         report["problems"].append(str(error))
-    config = dataclasses.replace(
-        config, backend=backend or (agent["backend"] if agent and agent["backend"] != "replay" else config.backend)
-    )
+    if not backend and agent and agent["backend"] in ("nvml", "mock"):
+        backend = agent["backend"]
+    config = dataclasses.replace(config, backend=backend or config.backend)
     if agent and config.backend == agent["backend"] == "mock":
         config = dataclasses.replace(config, mock=config.mock.with_count(agent["boards"]))
     report |= {"agent": agent, "backend": config.backend}
     try:
         adapter = open_adapter(config, catalog, time.monotonic)
         report["driver"] = adapter.driver_version
-        for info, findings in examine(adapter):
+        for info, findings in check_sensors(adapter):
             card = {"index": info.index, "uuid": info.uuid, "name": info.name}
             problem = None if findings else info.problem or "it does not answer"
             report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
@@ -80,7 +82,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
 
 def _print(report: dict[str, Any]) -> None:
     agent = report["agent"]
-    output.print_facts(
+    print_facts(
         "gpuco",
         [
             ("config", report["config"]),
@@ -106,7 +108,7 @@ def _print(report: dict[str, Any]) -> None:
             )
             for sensor in card["sensors"]
         ]
-        output.print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])
+        print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])
     output.say(
         "",
         *(f"Problem: {problem}" for problem in report["problems"]),

@@ -13,6 +13,7 @@ from gpuco.client.connection import call
 from gpuco.client.values import indices
 from gpuco.common.paths import Home
 from gpuco.common.units import ranges_text
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco drain 0 2-3
@@ -26,7 +27,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace, on: bool = True) -> None:
-    state = call(Home(), "drain", indices=[index for some in options.cards for index in some], on=on)
+    state = call(Home(), requests.DRAIN, indices=[index for some in options.cards for index in some], on=on)
     if options.json:
         output.print_json(state)
     elif state["whole_node"] or state["gpus"]:

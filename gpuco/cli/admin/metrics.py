@@ -10,6 +10,7 @@ import argparse
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco metrics | grep temperature
@@ -21,4 +22,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    print(call(Home(), "metrics"), end="")
+    print(call(Home(), requests.METRICS), end="")

@@ -6,8 +6,10 @@ import argparse
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco policy
@@ -21,11 +23,11 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    answer = call(Home(), "policy", name=options.policy)
+    answer = call(Home(), requests.POLICY, name=options.policy)
     if options.json:
         output.print_json(answer)
     elif options.policy:
         output.say(f"The policy is now {answer['policy']}, until the agent reads its config again.")
     else:
-        rows = [(name, "in force" * (name == answer["policy"]), aim) for name, aim in answer["policies"].items()]
-        output.print_table(("policy", "", "aim"), rows, ("aim",))
+        rows = [(name, "in force" if name == answer["policy"] else "", aim) for name, aim in answer["policies"].items()]
+        print_table(("policy", "", "aim"), rows, ("aim",))

@@ -22,6 +22,7 @@ from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import SYSTEM_RUN_DIR, SYSTEM_UNIT, Home
+from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
 EXAMPLES = """
@@ -139,7 +140,7 @@ def lingers() -> bool:
 
 def _status(service: Service, as_json: bool) -> int:
     try:
-        agent = call(service.home, "ping")
+        agent = call(service.home, requests.PING)
     except GpucoError:
         agent = None
     facts = {"unit": str(service.path), "installed": service.path.exists()}

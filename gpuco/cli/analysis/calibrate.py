@@ -17,6 +17,7 @@ import tomli_w
 from gpuco.cli import output
 from gpuco.cli.log_options import add_log_options, analyse_log
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_facts
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
@@ -132,12 +133,12 @@ def _print(result: dict[str, Any]) -> None:
     cooling = f"cannot be predicted: {result['cooling_doubt']}"
     if result["time_to_cool_s"] is not None:
         cooling = f"{duration_text(result['time_to_cool_s'])} from {hot_c:.0f} to {cool_c:.0f} °C"
-    output.print_facts(
+    print_facts(
         title,
         [
             (
                 "error",
-                f"{result['holdout_rmse_c']:.2f} °C RMS on the unseen half"
+                f"{result['holdout_rmse_c']:.2f} °C RMS on the held-out half"
                 + "; a poor or implausible fit, so doubt the rest" * (not result["trusted"]),
             ),
             ("surroundings", f"{model['ambient_c']:.1f} °C"),

@@ -12,6 +12,7 @@ import os
 from gpuco.cli import output
 from gpuco.cli.analysis import plots
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.learn.classify import by_counters
 
 EXAMPLES = """
@@ -64,5 +65,5 @@ def run(options: argparse.Namespace) -> None:
         )
         for number, (path, r) in enumerate(results.items())
     ]
-    output.print_table(("", "class", "functional unit", "dram", "kernels", "file"), rows, wrapping=("file",))
+    print_table(("", "class", "functional unit", "dram", "kernels", "file"), rows, wrapping=("file",))
     output.notes([f"{path}: {warning}" for path, job in jobs.items() for warning in job.warnings])

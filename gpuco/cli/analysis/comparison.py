@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.table import print_table
 from gpuco.common.units import counted, duration_text
 from gpuco.sim.driver import Measures
 from gpuco.sim.scenario import Scenario
@@ -57,7 +58,7 @@ def present(
     title = f"Simulated: {counted(len(scenario.jobs), 'job')} on {counted(len(scenario.cards), 'GPU')}"
     title += f"; means of {seeds} seeds, with 95% intervals" * (seeds > 1)
     labels = [COLUMNS[name][0] for name in shown]
-    output.print_table(("policy", *labels), rows, wrapping=labels, title=title)
+    print_table(("policy", *labels), rows, wrapping=labels, title=title)
     _print_bars({policy: figures["mean_completion_s"]["mean"] for policy, figures in summary.items()})
     output.notes(warnings)
 
@@ -89,4 +90,4 @@ def _print_bars(completions_s: dict[str, float]) -> None:
             for name, s in completions_s.items()
         ]
         output.say("")
-        output.print_table(("", "", ""), rows, title=f"Mean completion, as a ratio to {yardstick}")
+        print_table(("", "", ""), rows, title=f"Mean completion, as a ratio to {yardstick}")

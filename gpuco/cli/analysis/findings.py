@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from gpuco.cli import output
 from gpuco.cli.analysis import plots
+from gpuco.cli.table import print_table
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.recordings.report import summary
 from gpuco.recordings.report.advice import advise
 
-SPELLS_LISTED = 10
+PERIODS_LISTED = 10
 MOST_PANELS = 32
 NAME_COLUMN, CARD_COLUMN = 26, 20
 
@@ -26,13 +27,13 @@ def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespa
     if options.png:
         from gpuco.recordings.report.figure import draw_cards
 
-        shown = [pair for pair in labelled if pair[1].spells] or labelled
+        shown = [pair for pair in labelled if pair[1].busy_periods] or labelled
         output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MOST_PANELS]], "png"))
     if options.json:
         output.print_json(summary.as_json(cards))
         return
     for label, card in labelled:
-        if card.spells:
+        if card.busy_periods:
             _print_details(_heading(label, card), card, with_plots=not options.no_plots)
     _print_comparison(labelled)
     answers: dict[tuple[str, ...], list[str]] = {}
@@ -66,14 +67,14 @@ def _print_details(heading: str, card: CardAnalysis, with_plots: bool) -> None:
     if with_plots and plots.can_draw() and len(card.trace) > 2:
         plots.print_card(card)
         output.say("")
-    longest = sorted(card.spells, key=lambda spell: -spell.duration_s)[:SPELLS_LISTED]
+    longest = sorted(card.busy_periods, key=lambda period: -period.duration_s)[:PERIODS_LISTED]
     title = (
-        "Busy spells"
-        if len(longest) == len(card.spells)
-        else f"The {len(longest)} longest of {len(card.spells)} busy spells"
+        "Busy periods"
+        if len(longest) == len(card.busy_periods)
+        else f"The {len(longest)} longest of {len(card.busy_periods)} busy periods"
     )
-    rows = [summary.spell_row(card, spell) for spell in sorted(longest, key=lambda spell: spell.start_s)]
-    output.print_table(summary.SPELL_HEADERS, rows, title=title)
+    rows = [summary.period_row(card, period) for period in sorted(longest, key=lambda period: period.start_s)]
+    print_table(summary.PERIOD_HEADERS, rows, title=title)
 
 
 def _print_comparison(labelled: Sequence[tuple[str, CardAnalysis]]) -> None:
@@ -86,4 +87,4 @@ def _print_comparison(labelled: Sequence[tuple[str, CardAnalysis]]) -> None:
         )
         rows = [(name, *(row[name] for row in facts)) for name in facts[0] if any(row[name] for row in facts)]
         output.say("")
-        output.print_table(("", *labels), rows, keep_case=True)
+        print_table(("", *labels), rows, keep_case=True)

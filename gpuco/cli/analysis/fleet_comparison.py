@@ -6,6 +6,7 @@ import argparse
 import statistics
 
 from gpuco.cli import output
+from gpuco.cli.table import print_table
 from gpuco.common.errors import InputError
 from gpuco.common.units import counted
 from gpuco.settings.catalog import Catalog
@@ -48,4 +49,4 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
     title = f"Simulated: {count} jobs on {counted(options.nodes, 'node')} of {counted(options.gpus, 'GPU')}"
     title += f", at {options.load:.0%} load"
     headers = ("node chosen by", "mean completion", "of its slowdown, gpuco removes")
-    output.print_table(headers, [*rows, ("each job alone", f"{alone_s:.1f} s", "")], title=title)
+    print_table(headers, [*rows, ("each job alone", f"{alone_s:.1f} s", "")], title=title)

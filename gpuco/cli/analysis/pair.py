@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.table import print_table
 from gpuco.display import figures
 
 NAMES = ("A", "B")
@@ -55,7 +56,7 @@ def print_summary(summary: dict[str, Any]) -> None:
             rows.append((label, *times, f"{result['throughput']:.2f}"))
         elif result:
             rows.append((label, *(f"failed with {code}" if code else "finished" for code in result["exit_codes"]), "-"))
-    output.print_table(
+    print_table(
         ("", *NAMES, "throughput"), rows, title=f"Job {summary['id']}, on GPU {figures.listed(summary['gpus'])}"
     )
     output.say("Throughput is against running one after the other. Each figure is from a single run.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import plotext
 
 from gpuco.cli import output
+from gpuco.common.units import offset_text
 from gpuco.model.gpu import Counters
 
 if TYPE_CHECKING:
@@ -27,13 +28,13 @@ def can_draw() -> bool:
 def print_card(card: CardAnalysis) -> None:
     """The quantities one above the other, then a strip that marks throttling, jobs and cooldowns."""
     from gpuco.recordings.analysis import QUANTITIES
-    from gpuco.recordings.report.curves import curve_of
+    from gpuco.recordings.report.curves import downsample
 
     trace = card.trace
     columns = max(20, min(shutil.get_terminal_size().columns, WIDEST) - LABEL_WIDTH - 2)
     for quantity, (label, unit) in QUANTITIES.items():
         if figures := card.figures(quantity):
-            curve = curve_of(trace, trace[quantity], 2 * columns)
+            curve = downsample(trace, trace[quantity], 2 * columns)
             low = float(min(value for value in curve.low if value == value)) if unit == "°C" else 0.0
             high = max(figures.max, low + 1, 100 if unit == "%" else 0)
             _begin(columns + LABEL_WIDTH + 1, PLOT_ROWS)
@@ -65,7 +66,6 @@ def print_classes(points: Sequence[Counters]) -> None:
 
 def _print_strips(card: CardAnalysis, columns: int) -> None:
     from gpuco.recordings.report.curves import throttled_spans, time_ticks
-    from gpuco.recordings.report.summary import offset_text
 
     trace = card.trace
 

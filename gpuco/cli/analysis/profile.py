@@ -18,9 +18,10 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.analysis import pair
 from gpuco.cli.parser import Parser, command_after_dashes
+from gpuco.cli.table import print_facts
 from gpuco.client import submission
 from gpuco.client.connection import call
-from gpuco.client.reconnect import call_across_restarts
+from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.values import indices, positive, positive_seconds
 from gpuco.common.errors import GpucoError, InputError
@@ -29,6 +30,11 @@ from gpuco.common.text import printable
 from gpuco.display import figures
 from gpuco.learn.classify import by_counters
 from gpuco.model.plain import to_plain
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import JobView
 
 EXAMPLES = """
 gpuco profile -- python train.py
@@ -75,15 +81,18 @@ def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
     request = submission.capture(command_after_dashes(options.command, "profile"), submission.inherited_environment())
     job = _run_job(home, options, request, "trial", options.time or TRIAL_S)
     if job["state"] != "done":
-        raise GpucoError(f"Job {job['id']} did not get through: {job['reason']}. See `gpuco logs {job['id']}`.")
+        raise GpucoError(f"Job {job['id']} did not finish: {job['reason']}. See `gpuco logs {job['id']}`.")
     if job["class_source"] not in ("nvml", "counters"):
         was_cut = job["attempts"][-1]["cause"] != "exited"
         remedy = f"{'Try a longer --time' if was_cut else 'Give it more to do'}, or see `gpuco doctor`."
         why = job["class_evidence"] if job["class"] == "unknown" else "it did too little on its card"
-        raise GpucoError(f"Job {job['id']} could not be classed: {why}. {remedy}")
+        raise GpucoError(f"Job {job['id']} could not be classified: {why}. {remedy}")
     completed = job["attempts"][-1]["cause"] == "exited"
-    result = {key: job[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", "power_w")}
-    _report(options, result | {key: job[key] if completed else None for key in ("peak_memory_mib", "run_s")})
+    facts: dict[str, Any] = dict(job)
+    result = {
+        key: facts[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", "power_w")
+    }
+    _report(options, result | {key: facts[key] if completed else None for key in ("peak_memory_mib", "run_s")})
 
 
 def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> None:
@@ -104,7 +113,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
         counters = read_profile(results_path).counters
     except InputError as error:
         raise GpucoError(f"{str(error).replace(results_path, 'The output of ncu')} {see_log}") from None
-    call(home, "remember_counters", job=str(job["id"]), counters=to_plain(counters))
+    call(home, requests.REMEMBER_COUNTERS, job=str(job["id"]), counters=to_plain(counters))
     verdict = by_counters(counters)
     result = {"id": job["id"], "class": verdict.job_class, "class_confidence": verdict.confidence}
     result |= {"class_source": verdict.source, "class_evidence": verdict.evidence}
@@ -114,7 +123,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
 def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     environment = submission.inherited_environment()
     commands = [submission.shell_command(line, environment) for line in options.pair]
-    cards = [card for card in call_or_start(home, "gpus", {}) if card["state"] not in ("lost", "drained")]
+    cards = [card for card in call_or_start(home, requests.GPUS, {}) if card["state"] not in ("lost", "drained")]
     usable = [card for card in cards if card["index"] in options.on or not options.on]
     argv = [sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)]
     request = submission.capture(argv, environment, "profile --pair") | {"gpus": 2 if len(usable) > 1 else 1}
@@ -122,37 +131,36 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} {_ending(job)}. See `gpuco logs {job['id']}`.")
     with open(results_path) as file:
-        result = pair.summarise(json.load(file), call(home, "ping")["speed"])
-    company = [
+        result = pair.summarise(json.load(file), call(home, requests.PING)["speed"])
+    started_at, ended_at = job["started_at"] or 0.0, job["ended_at"] or 0.0
+    others = [
         other["id"]
-        for other in call(home, "queue", ended_too=True)
-        if other["id"] != job["id"] and other["started_at"] and other["started_at"] < job["ended_at"]
-        if (other["ended_at"] or job["ended_at"]) > job["started_at"]
+        for other in call(home, requests.QUEUE, ended_too=True)
+        if other["id"] != job["id"] and other["started_at"] and other["started_at"] < ended_at
+        if (other["ended_at"] or ended_at) > started_at
     ]
-    warnings = [f"Other jobs ran on the node meanwhile, and may have slowed these: {figures.listed(company)}."] * bool(
-        company
-    )
-    result |= {"id": job["id"], "gpus": job["gpus"], "warnings": warnings}
+    warning = f"Other jobs ran on the node meanwhile, and may have slowed these: {figures.listed(others)}."
+    result |= {"id": job["id"], "gpus": job["gpus"], "warnings": [warning] if others else []}
     output.print_json(result) if options.json else pair.print_summary(result)
 
 
 def _run_job(
     home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
-) -> dict[str, Any]:
+) -> JobView:
     wishes = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
-    (job_id,) = call_or_start(home, "submit", {"gpus": 1, "on": options.on, "wishes": wishes} | request)["ids"]
+    (job_id,) = call_or_start(home, requests.SUBMIT, {"gpus": 1, "on": options.on, "wishes": wishes} | request)["ids"]
     try:
-        state = call(home, "show", job=str(job_id))["reason"]
+        state = call(home, requests.SHOW, job=str(job_id))["reason"]
         print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)
-        job: dict[str, Any] = call_across_restarts(home, "wait", jobs=[str(job_id)])[0]
+        (job,) = wait_for_jobs(home, jobs=[str(job_id)])
     except KeyboardInterrupt:
-        call(home, "cancel", jobs=[str(job_id)])
+        call(home, requests.CANCEL, jobs=[str(job_id)])
         raise
     return job
 
 
-def _ending(job: dict[str, Any]) -> str:
-    return "finished" if job["state"] == "done" else f"did not get through: {job['reason']}"
+def _ending(job: JobView) -> str:
+    return "finished" if job["state"] == "done" else f"did not finish: {job['reason']}"
 
 
 def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
@@ -160,7 +168,7 @@ def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
         output.print_json(result)
         return
     not_learned = "not learned: only a complete, ordinary run shows that"
-    output.print_facts(
+    print_facts(
         f"Job {result['id']} is {result['class']}, confidence {result['class_confidence']:.2f}. Its profile is stored.",
         [
             ("evidence", result["class_evidence"]),

@@ -5,6 +5,7 @@ Export, import or forget the learned ones, by name or id.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import tomli_w
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.client.sending import call_or_start
 from gpuco.common.errors import InputError, NoAgentError
@@ -22,8 +24,13 @@ from gpuco.display import figures
 from gpuco.display.job import usual_time
 from gpuco.model.plain import to_plain
 from gpuco.model.profile import JobProfiles
+from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.toml_file import build, read_table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.profiles import NodeProfile, ProfileView
 
 EXAMPLES = """
 gpuco profiles
@@ -45,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
     if options.action == "list":
         _list(home, options.json)
     elif options.action == "export":
-        profiles = call(home, "export_profiles", names=options.names)
+        profiles = call(home, requests.EXPORT_PROFILES, names=options.names)
         # TOML cannot hold a path or an argument that is not UTF-8.
         output.print_json(profiles) if options.json else print(
             tomli_w.dumps(profiles).encode(errors="replace").decode(), end=""
@@ -53,32 +60,31 @@ def run(options: argparse.Namespace) -> None:
     else:
         changed = _import(home, options.names) if options.action == "import" else _forget(home, options)
         verb = "Imported" if options.action == "import" else "Forgot"
-        summary = f"{verb} {counted(len(changed), 'profile')}{': ' * bool(changed)}{', '.join(changed)}"
+        summary = f"{verb} {counted(len(changed), 'profile')}{': ' if changed else ''}{', '.join(changed)}"
         output.print_json(changed) if options.json else output.say(summary)
 
 
-def _import(home: Home, files: list[str]) -> Any:
+def _import(home: Home, files: list[str]) -> list[str]:
     if not files:
         raise InputError("Name the file to import, as written by `gpuco profiles export`.")
     profiles = [profile for path in map(Path, files) for profile in build(JobProfiles, read_table(path), path).profile]
     if not profiles:
         raise InputError(f"{', '.join(files)} holds no [[profile]]. Give a file written by `gpuco profiles export`.")
-    return call_or_start(home, "import_profiles", {"profiles": to_plain(JobProfiles(profile=tuple(profiles)))})
+    return call_or_start(home, requests.IMPORT_PROFILES, {"profiles": to_plain(JobProfiles(profile=tuple(profiles)))})
 
 
-def _forget(home: Home, options: argparse.Namespace) -> Any:
+def _forget(home: Home, options: argparse.Namespace) -> list[str]:
     if bool(options.names) == options.all:
         raise InputError("Give either the profiles to forget, by name or id, or --all.")
-    return call(home, "forget_profiles", names=options.names)
+    return call(home, requests.FORGET_PROFILES, names=options.names)
 
 
 def _list(home: Home, as_json: bool) -> None:
     catalog = Catalog(home)
     policies, workloads, gpus = catalog.policies(), catalog.workloads(), catalog.gpus()
-    try:
-        learned, node = call(home, "profiles"), call(home, "node_profile")
-    except NoAgentError:
-        learned = node = None
+    learned = node = None
+    with contextlib.suppress(NoAgentError):
+        learned, node = call(home, requests.PROFILES), call(home, requests.NODE_PROFILE)
     if as_json:
         shipped: dict[str, Any] = {"policies": policies, "workloads": workloads, "gpus": gpus}
         plain = {
@@ -90,23 +96,21 @@ def _list(home: Home, as_json: bool) -> None:
         (name, figures.quantity(p.power_limit_w, " W"), figures.quantity(p.throttle_c, " °C"), p.name)
         for name, p in gpus.items()
     ]
-    output.print_table(("name", "limit", "throttles at", "card"), rows, ("card",), "GPU profiles")
+    print_table(("name", "limit", "throttles at", "card"), rows, ("card",), "GPU profiles")
     rows = [(name, workload.job_class, workload.description) for name, workload in workloads.items()]
     output.say("")
-    output.print_table(("name", "class", "work"), rows, ("work",), "Workloads, for `gpuco mock-job`")
+    print_table(("name", "class", "work"), rows, ("work",), "Workloads, for `gpuco mock-job`")
     output.say("")
-    output.print_table(
+    print_table(
         ("name", "aim"),
         [(name, policy.description) for name, policy in policies.items()],
         ("aim",),
         "Policies",
     )
     output.say("")
-    if learned:
+    if learned and node:
         headers = ("id", "name", "class", "power", "memory", "time", "runs", "directory")
-        output.print_table(
-            headers, list(map(_learned_row, learned)), ("name", "time", "directory"), "Your kinds of job"
-        )
+        print_table(headers, list(map(_learned_row, learned)), ("name", "time", "directory"), "Your kinds of job")
         _print_slowdowns(learned, node)
     else:
         output.say(
@@ -114,7 +118,7 @@ def _list(home: Home, as_json: bool) -> None:
         )
 
 
-def _print_slowdowns(learned: list[dict[str, Any]], node: Any) -> None:
+def _print_slowdowns(learned: list[ProfileView], node: NodeProfile) -> None:
     pairs = [
         (kind["name"], pair["name"], f"{pair['summed_speed']:.2f}" if pair["summed_speed"] else "ran out of memory")
         for kind in learned
@@ -123,13 +127,13 @@ def _print_slowdowns(learned: list[dict[str, Any]], node: Any) -> None:
     ]
     if pairs:
         output.say("")
-        output.print_table(("job", "beside", "summed speed"), pairs, title="Pairs on one card; above 1, sharing pays")
+        print_table(("job", "beside", "summed speed"), pairs, title="Pairs on one card; above 1, sharing pays")
     contention = f"{node['contention']:.2f} ± {node['contention_error']:.2f}"
     output.say("", f"Contention across cards: {contention}, where 0 is none and 1 is the study's node.")
     output.say(*(f"Speed of {name}: {speed:.2f} of the fastest card's." for name, speed in node["card_speeds"].items()))
 
 
-def _learned_row(kind: dict[str, Any]) -> tuple[object, ...]:
+def _learned_row(kind: ProfileView) -> tuple[object, ...]:
     return (
         kind["id"],
         kind["name"],

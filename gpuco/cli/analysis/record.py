@@ -23,6 +23,7 @@ from gpuco.common.paths import Home
 from gpuco.devices.backends import open_adapter
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.plain import from_plain
+from gpuco.protocol import requests
 from gpuco.recordings.writer import HEADER, csv_row
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
@@ -73,10 +74,11 @@ def run(options: argparse.Namespace) -> None:
 def _source(home: Home, backend: str | None) -> tuple[Callable[[], Round], float]:
     """A way to read all cards once, and how fast their clock runs."""
     with contextlib.suppress(NoAgentError):
-        agent = call(home, "ping")
+        agent = call(home, requests.PING)
         if agent["backend"] != "nvml" and backend in (None, agent["backend"]):
             return lambda: [
-                (from_plain(GpuInfo, c["info"]), from_plain(GpuSample, c["sample"])) for c in call(home, "samples")
+                (from_plain(GpuInfo, c["info"]), from_plain(GpuSample, c["sample"]))
+                for c in call(home, requests.SAMPLES)
             ], agent["speed"]
     catalog, speed, began_at = Catalog(home), clock_speed(), time.time()
 

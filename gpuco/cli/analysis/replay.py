@@ -1,6 +1,6 @@
 """Drive the scheduler from an nvidia-smi log, and list when it would have cooled or held a hot job, and why.
 
-A hot job is taken to be waiting whenever a busy spell ends. A recorded card does not react to decisions,
+A hot job is taken to be waiting whenever a busy period ends. A recorded card does not react to decisions,
 so this shows what a policy would have decided, and not what it would have gained.
 """
 
@@ -13,7 +13,7 @@ from gpuco.cli import output
 from gpuco.cli.log_options import add_log_options, analyse_timed_log
 from gpuco.cli.parser import Parser
 from gpuco.common.paths import Home
-from gpuco.common.units import counted, duration_text
+from gpuco.common.units import counted, duration_text, offset_text
 from gpuco.settings.catalog import Catalog
 
 EXAMPLES = """
@@ -34,7 +34,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from gpuco.recordings.replay import replay
-    from gpuco.recordings.report.summary import offset_text, warnings_of
+    from gpuco.recordings.report.summary import warnings_of
 
     catalog = Catalog(Home())
     policy = catalog.policy(options.policy or catalog.config().policy)
@@ -44,12 +44,12 @@ def run(options: argparse.Namespace) -> None:
         moments = [dataclasses.asdict(moment) for story in stories.values() for moment in story]
         output.print_json({"policy": policy.name, "decisions": moments, "warnings": [CAVEAT, *warnings_of(cards)]})
         return
-    output.say(f"Under {policy.name}, with a hot job waiting whenever a busy spell ends.", CAVEAT)
+    output.say(f"Under {policy.name}, with a hot job waiting whenever a busy period ends.", CAVEAT)
     for index, story in stories.items():
         holds = sum(moment.code == "held" for moment in story)
         held = f"{counted(holds, 'hold')}, {duration_text(sum(moment.held_s for moment in story))} within the log"
         output.heading(
-            f"GPU {index}: {held if holds else 'no job would have been held' if story else 'no busy spell was found'}"
+            f"GPU {index}: {held if holds else 'no job would have been held' if story else 'no busy period was found'}"
         )
         output.say(*(f"  {offset_text(moment.at_s):>8}  {moment.text}" for moment in story))
     output.notes(warnings_of(cards))

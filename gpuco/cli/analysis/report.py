@@ -13,6 +13,7 @@ from gpuco.client.values import positive, positive_seconds
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco report @
@@ -36,16 +37,18 @@ def run(options: argparse.Namespace) -> None:
     output.refuse_to_overwrite((options.html, options.png), ())
     home, reference = route(Home(), options.job) if options.job else (Home(), None)
     last_s = options.since or DEFAULT_SINCE_S
-    job = call(home, "show", job=reference) if options.job else None
-    cards = call(home, "telemetry", job=reference_to(job)) if job else call(home, "telemetry", last_s=last_s)
+    job = call(home, requests.SHOW, job=reference) if options.job else None
+    cards = (
+        call(home, requests.TELEMETRY, job=reference_to(job)) if job else call(home, requests.TELEMETRY, last_s=last_s)
+    )
     subject = f"job {job['id']} ({job['name']})" if job else f"the last {duration_text(last_s)}"
     if not cards:
         raise GpucoError(f"The agent has no readings for {subject}. Try a longer --since.")
     from gpuco.cli.analysis.findings import present
-    from gpuco.recordings.analysis import Knowns, analyse
+    from gpuco.recordings.analysis import AnalysisOptions, analyse
     from gpuco.recordings.telemetry import from_telemetry
 
     recording = from_telemetry(subject, cards)
-    if (backend := call(home, "ping")["backend"]) in ("mock", "replay"):
+    if (backend := call(home, requests.PING)["backend"]) in ("mock", "replay"):
         recording.warnings.append(f"The agent's backend is {backend}, so these are no live cards.")
-    present(analyse(recording, Knowns(options.power_limit)), f"GPU report: {subject}", options)
+    present(analyse(recording, AnalysisOptions(options.power_limit)), f"GPU report: {subject}", options)

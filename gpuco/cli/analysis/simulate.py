@@ -22,6 +22,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
 from gpuco.model.plain import suggest
+from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.toml_file import build, read_table
 from gpuco.sim import workloads
@@ -100,7 +101,7 @@ def _source(
     """A scenario for each seed, and whether the seed matters."""
     cards = (CardSpec(catalog.gpu(options.gpu_profile)),) * options.gpus
     if options.history:
-        past = call(catalog.home, "past_work", last_s=options.history)
+        past = call(catalog.home, requests.PAST_WORK, last_s=options.history)
         if not past["jobs"] or not past["cards"]:
             raise GpucoError(
                 f"No GPU job has ended here in the last {duration_text(options.history)}. Try a longer --history."

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.display import figures
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.cards import CardIndex, CardView
 
 EXAMPLES = """
 gpuco gpus
@@ -23,20 +28,20 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    cards = call(Home().cluster() if options.cluster else Home(), "gpus")
+    cards = call(Home().cluster() if options.cluster else Home(), requests.GPUS)
     if options.json:
         output.print_json(cards)
         return
     cards = [card | {"index": f"{card['node']}:{card['index']}"} for card in cards] if options.cluster else cards
     headers = ("gpu", "state", "temp", "power", "clock", "busy", "free", "detail")
-    output.print_table(headers, [_row(card) for card in cards], wrapping=("detail",))
-    models: dict[str, list[int]] = {}
+    print_table(headers, [_row(card) for card in cards], wrapping=("detail",))
+    models: dict[str, list[CardIndex]] = {}
     for card in cards:
         models.setdefault(card["name"], []).append(card["index"])
     output.say("", *(f"GPU {figures.listed(indices)}: {name}" for name, indices in models.items()))
 
 
-def _row(card: dict[str, Any]) -> tuple[object, ...]:
+def _row(card: CardView) -> tuple[object, ...]:
     return (
         card["index"],
         card["state"],

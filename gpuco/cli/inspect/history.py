@@ -8,8 +8,15 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.values import positive
 from gpuco.display import figures
+from gpuco.protocol import requests
+from gpuco.protocol.rows import name_with_parameters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import JobView
 
 EXAMPLES = """
 gpuco history --since 7d --state failed
@@ -34,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
     which = {"last_s": options.since, "user": options.user, "state": options.state}
     which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last}
-    jobs = ask_each("history", options.jobs + (options.group or []), options, **which)
+    jobs = ask_each(requests.HISTORY, options.jobs + (options.group or []), options, **which)
     if options.json:
         output.print_json(jobs)
     elif options.csv:
@@ -43,22 +50,23 @@ def run(options: argparse.Namespace) -> None:
         output.print_csv(headers, ([*_cells(job), *map(job["parameters"].get, names)] for job in jobs))
     elif jobs:
         headers = ("id", "name", "user", "state", "ended", "waited", "ran", "gpu hours", "energy", "throttled")
-        output.print_table(headers, list(map(_row, jobs)), wrapping=("name",))
+        print_table(headers, list(map(_row, jobs)), wrapping=("name",))
         if is_brief and len(jobs) == ROWS_ON_A_TERMINAL:
             output.say(f"These are the last {len(jobs)}. --last N, a pipe or --csv gets more.")
     else:
         output.say("No such job has ended.")
 
 
-def _cells(job: dict[str, Any]) -> list[object]:
-    cells = job | {name: figures.moment(job[name]) for name in TIMES} | {"gpus": " ".join(map(str, job["gpus"]))}
+def _cells(job: JobView) -> list[object]:
+    cells: dict[str, Any] = {**job, "gpus": " ".join(map(str, job["gpus"]))}
+    cells |= {name: figures.moment(cells[name]) for name in TIMES}
     return [cells[name] for name in (*COLUMNS, *COLUMNS_OF_USE)]
 
 
-def _row(job: dict[str, Any]) -> tuple[object, ...]:
+def _row(job: JobView) -> tuple[object, ...]:
     return (
         job["id"],
-        " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
+        name_with_parameters(job),
         job["user"],
         job["state"],
         figures.moment(job["ended_at"], "%b %d %H:%M"),

@@ -17,6 +17,7 @@ from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.common.units import counted
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco logs 42
@@ -36,7 +37,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     home, reference = route(Home(), options.job)
-    job = call(home, "show", job=reference)
+    job = call(home, requests.SHOW, job=reference)
     if (options.attempt or 0) > len(job["attempts"]):
         raise InputError(f"Job {job['id']} has had {counted(len(job['attempts']), 'attempt')}. Leave out --attempt.")
     if not job["attempts"]:

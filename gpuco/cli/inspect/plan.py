@@ -8,14 +8,19 @@ ends sooner than its work left, their mean, suggests. The plan changes as jobs a
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
 from gpuco.display import figures
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import PlannedJob
 
 EXAMPLES = """
 gpuco plan
@@ -30,7 +35,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    plan = call(Home(), "plan")
+    plan = call(Home(), requests.PLAN)
     if options.json:
         output.print_json(plan)
         return
@@ -48,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
             )
             for job in jobs
         ]
-        output.print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
+        print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
         _print_waits(jobs)
     if plan["unplanned"]:
         causes = "held, waiting for --after or --at, unable to start, or far back in line"
@@ -57,30 +62,30 @@ def run(options: argparse.Namespace) -> None:
         output.say("No job runs or waits.")
 
 
-def _start(job: dict[str, Any], now: float) -> str:
+def _start(job: PlannedJob, now: float) -> str:
     if job["state"] != "queued":
         return str(job["state"])
     return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
 
 
-def _end(job: dict[str, Any], now: float) -> str:
+def _end(job: PlannedJob, now: float) -> str:
     end = f"in {figures.roughly(job['end_at'] - now)}"
     return f"{end}, after a checkpoint" if job.get("preempted_at") else end
 
 
-def _print_waits(jobs: list[dict[str, Any]]) -> None:
-    """What the jobs wait for now, with those that have one reason on one line."""
+def _print_waits(jobs: list[PlannedJob]) -> None:
+    """Print what the jobs wait for now, one line for each reason."""
     by_reason: dict[str, list[int]] = {}
     for job in (job for job in jobs if job.get("reason")):
-        by_reason.setdefault(job["reason"], []).append(job["id"])
+        by_reason.setdefault(job["reason"] or "", []).append(job["id"])
     for reason, ids in list(by_reason.items())[:MOST_REASONS]:
         output.say(f"Job{'s' if len(ids) > 1 else ''} {ranges_text(ids)}: {reason}")
     if len(by_reason) > MOST_REASONS:
-        output.say("`gpuco why ID` tells what the others wait for.")
+        output.say("`gpuco why ID` shows what the others wait for.")
 
 
-def _print_lanes(jobs: list[dict[str, Any]], now: float) -> None:
-    """A line for each card, and further lines where jobs share it."""
+def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
+    """Print a line for each card, and further lines where jobs share it."""
     columns, span_s = min(output.width(), 120) - MARGIN, max(1.0, *(job["end_at"] - now for job in jobs))
     for index in sorted({index for job in jobs for index in job["gpus"]}):
         lines: list[str] = []

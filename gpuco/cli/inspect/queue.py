@@ -10,16 +10,22 @@ import math
 import os
 
 from gpuco.cli import output
-from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
+from gpuco.client.routing import routes
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
+from gpuco.protocol import requests
+from gpuco.protocol.rows import job_row
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from gpuco.protocol.replies.jobs import JobView
+    from gpuco.protocol.replies.live import Overview, Row
 
 EXAMPLES = """
 gpuco queue
@@ -41,11 +47,11 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     home, named = Home(), options.jobs + (options.group or [])
     if output.is_terminal() and not (options.json or options.all or named):
-        _print_folded(call(home.cluster() if options.cluster else home, "overview", most=FOLDED_ROWS))
+        _print_folded(call(home.cluster() if options.cluster else home, requests.OVERVIEW, most=FOLDED_ROWS))
         if not options.cluster and os.path.exists(home.cluster().socket):
             output.say("This is one node of a cluster. --cluster shows all of it.")
         return
-    jobs = ask_each("queue", named, options, ended_too=options.all)
+    jobs = _fetch(named, options, ROWS_ON_A_TERMINAL + 1 if output.is_terminal() and not options.json else None)
     if options.json:
         output.print_json(jobs)
         return
@@ -59,10 +65,19 @@ def run(options: argparse.Namespace) -> None:
         shown = jobs[-ROWS_ON_A_TERMINAL:] if options.all else jobs[:ROWS_ON_A_TERMINAL]
     _print([_as_row(job) for job in shown], max(job["now"] or 0.0 for job in shown))
     if len(shown) < len(jobs):
-        output.say(f"And {len(jobs) - len(shown)} more. A pipe or --json gets them all.")
+        output.say(f"Only {len(shown)} jobs are shown. A pipe or --json gets them all.")
 
 
-def _print_folded(overview: dict[str, Any]) -> None:
+def _fetch(named: list[str], options: argparse.Namespace, most: int | None) -> list[JobView]:
+    jobs = []
+    for home, references in routes(Home(), named, options.cluster):
+        takes_most = most and call(home, requests.PING).get("revision")  # an older agent would refuse it
+        limit: dict[str, Any] = {"most": most} if takes_most else {}
+        jobs += call(home, requests.QUEUE, jobs=references, ended_too=options.all, **limit)
+    return jobs
+
+
+def _print_folded(overview: Overview) -> None:
     if not overview["rows"]:
         output.say(NO_JOBS)
         return
@@ -71,32 +86,25 @@ def _print_folded(overview: dict[str, Any]) -> None:
         output.say(f"In all: {tally_text(overview['counts'])}. A pipe or --json gets every job.")
 
 
-def _print(rows: list[dict[str, Any]], now: float) -> None:
+def _print(rows: list[Row], now: float) -> None:
     several_users = len({row["user"] for row in rows}) > 1
     kept = [position for position, header in enumerate(HEADERS) if header != "user" or several_users]
     table = [[cells[position] for position in kept] for cells in (_cells(row, now) for row in rows)]
-    output.print_rows([HEADERS[position] for position in kept], table)
+    print_table([HEADERS[position] for position in kept], table, cut=("name",), last_may_move=True)
 
 
-def _place(job: dict[str, Any]) -> tuple[object, ...]:
+def _place(job: JobView) -> tuple[object, ...]:
     rank = {"queued": 1, "held": 2}.get(job["state"], 0)
     return rank, -job["priority"], job["expected_start_at"] or math.inf
 
 
-def _as_row(job: dict[str, Any]) -> dict[str, Any]:
-    progress = job["progress"]
-    return job | {
-        "gpus": [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"],
-        "name": " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items()))),
-        "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
-        "start_at": job["expected_start_at"],
-        "start_low_at": job.get("expected_start_low_at"),
-        "start_high_at": job.get("expected_start_high_at"),
-        "end_at": job["expected_end_at"],
-    }
+def _as_row(job: JobView) -> Row:
+    return job_row(
+        job, [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"]
+    )
 
 
-def _cells(row: dict[str, Any], now: float) -> tuple[object, ...]:
+def _cells(row: Row, now: float) -> tuple[object, ...]:
     outlook = [] if row["progress"] is None else [f"{row['progress']:.0%}"]
     if row["start_at"]:
         outlook.append(

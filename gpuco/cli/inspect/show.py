@@ -6,10 +6,12 @@ import argparse
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
 from gpuco.client.routing import route
 from gpuco.common.paths import Home
 from gpuco.display.job import job_facts
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco show 42
@@ -24,11 +26,11 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     home, reference = route(Home(), options.job)
-    job = call(home, "show", job=reference)
+    job = call(home, requests.SHOW, job=reference)
     if options.json:
         output.print_json(job)
         return
-    output.print_facts(f"Job {job['id']} ({job['name']})", job_facts(job))
+    print_facts(f"Job {job['id']} ({job['name']})", job_facts(job))
     if job["last_lines"]:
         output.heading("Its last lines")
         output.say(*(f"  {line}" for line in job["last_lines"]))

@@ -6,13 +6,18 @@ Running jobs count, and so do those that `gpuco clean` has removed.
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.display import figures
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.node import Totals
 
 EXAMPLES = """
 gpuco stats --since 30d
@@ -29,25 +34,26 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    tables = call(Home(), "stats", last_s=options.since, user=options.user)
+    tables = call(Home(), requests.STATS, last_s=options.since, user=options.user)
     tables = {by: rows for by, rows in tables.items() if options.by in (None, by)}
     if options.json:
         output.print_json(tables)
     elif options.csv:
         columns = (*(KEYS[options.by] if options.by else ("by", "user", "kind", "gpu")), *MEASURES)
-        output.print_csv(columns, (map((row | {"by": by}).get, columns) for by in tables for row in tables[by]))
+        output.print_csv(columns, (map({**row, "by": by}.get, columns) for by in tables for row in tables[by]))
     elif not any(tables.values()):
         output.say("No such job has run.")
     else:
         for position, (by, rows) in enumerate(tables.items()):
             headers = (*KEYS[by], "runs", "failed", "gpu hours", "energy", "mean wait", "throttled")
-            output.say(*[""] * bool(position))
-            output.print_table(headers, [_row(by, row) for row in rows], ("kind",), f"By {by}")
+            if position:
+                print()
+            print_table(headers, [_row(by, row) for row in rows], ("kind",), f"By {by}")
 
 
-def _row(by: str, row: dict[str, Any]) -> tuple[object, ...]:
+def _row(by: str, row: Totals) -> tuple[object, ...]:
     return (
-        *(row[key] for key in KEYS[by]),
+        *(row.get(key) for key in KEYS[by]),
         f"{row['attempts']:g}",
         f"{row['failed']:g}",
         figures.quantity(row["gpu_hours"], "", 2),

@@ -1,4 +1,4 @@
-"""Tell why a job waits, or why it ran where and when it did. Without an id, list the latest decisions."""
+"""Explain why a job waits, or why it ran where and when it did. Without an id, list the latest decisions."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gpuco.client.connection import call
 from gpuco.client.routing import route
 from gpuco.common.paths import Home
 from gpuco.display.story import dated_lines, why_lines
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco why 42
@@ -25,11 +26,12 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home, reference = route(Home(), options.job) if options.job else (Home(), None)
-    answer = call(home, "why", job=reference) if reference else call(home, "decisions", most=LATEST)
-    if options.json:
-        output.print_json(answer)
-    elif options.job:
-        output.say(*why_lines(answer))
+    if options.job:
+        home, reference = route(Home(), options.job)
+        answer = call(home, requests.WHY, job=reference)
+        output.print_json(answer) if options.json else output.say(*why_lines(answer))
+    elif options.json:
+        output.print_json(call(Home(), requests.DECISIONS, most=LATEST))
     else:
-        output.say(*dated_lines(answer, with_subject=True) if answer else ["Nothing has been decided yet."])
+        lines = list(dated_lines(call(Home(), requests.DECISIONS, most=LATEST), with_subject=True))
+        output.say(*lines or ["Nothing has been decided yet."])

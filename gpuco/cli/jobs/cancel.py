@@ -7,6 +7,7 @@ import argparse
 from gpuco.cli.jobs.changes import change_jobs
 from gpuco.cli.parser import Parser
 from gpuco.client.values import seconds
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco cancel 41 50-60 g3
@@ -23,4 +24,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    change_jobs("cancel", options, "None of your jobs runs or waits.", grace_s=options.grace)
+    change_jobs(requests.CANCEL, options, "None of your jobs runs or waits.", grace_s=options.grace)

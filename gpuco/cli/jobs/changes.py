@@ -1,9 +1,8 @@
-"""What the commands that change jobs share."""
+"""Sends a request that changes jobs, and prints what it did."""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import chosen_jobs
@@ -12,20 +11,31 @@ from gpuco.client.routing import routes
 from gpuco.common.paths import Home
 from gpuco.display.changes import change_lines, took_effect
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
 
-def change_jobs(request: str, options: argparse.Namespace, if_none: str, **arguments: Any) -> int:
+    from gpuco.protocol.replies.jobs import Change
+    from gpuco.protocol.requests import Request
+
+    Item = TypeVar("Item")
+
+
+def change_jobs(request: Request[list[Change]], options: argparse.Namespace, if_none: str, **arguments: Any) -> int:
     changes = ask_each(request, chosen_jobs(options), options, all_mine=options.all, **arguments)
     return report(request, changes, options, if_none)
 
 
-def ask_each(request: str, references: list[str], options: argparse.Namespace, **arguments: Any) -> list[Any]:
-    """Of every queue that the references name."""
+def ask_each(
+    request: Request[list[Item]], references: list[str], options: argparse.Namespace, **arguments: Any
+) -> list[Item]:
+    """Send the request to every queue that the references name, and join the replies."""
     places = routes(Home(), references, options.cluster)
     return [item for home, words in places for item in call(home, request, jobs=words, **arguments)]
 
 
-def report(request: str, changes: list[dict[str, Any]], options: argparse.Namespace, if_none: str) -> int:
-    """The exit status is 1 if it applied to none of the jobs."""
+def report(request: str, changes: list[Change], options: argparse.Namespace, if_none: str) -> int:
+    """Print what changed. Return the exit status, which is 1 if the request applied to none of the jobs."""
     if options.json:
         output.print_json(changes)
     else:

@@ -16,6 +16,7 @@ from gpuco.client.values import seconds
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco clean --done --older-than 7d
@@ -41,17 +42,17 @@ def run(options: argparse.Namespace) -> int:
     home, which = places[0][0], {"jobs": places[0][1], "older_than_s": options.older_than}
     which |= {"states": ["done"]} if options.done else {}
     if sys.stdin.isatty() and sys.stdout.isatty() and not (options.yes or options.dry_run or options.json):
-        going = call(home, "clean", None, **which, dry_run=True)["removed"]
+        going = call(home, requests.CLEAN, None, **which, dry_run=True)["removed"]
         if going and not _confirmed(f"Remove {counted(len(going), 'job')} ({ranges_text(going)}) with the logs?"):
             output.say("Nothing was removed.")
             return 1
         which |= {"jobs": list(map(str, going))} if going else {}  # not what ended while the question stood
-    result = call(home, "clean", None, **which, dry_run=options.dry_run)
+    result = call(home, requests.CLEAN, None, **which, dry_run=options.dry_run)
     if options.json:
         output.print_json(result)
         return 0
     removed, verb = result["removed"], "Would remove" if options.dry_run else "Removed"
-    output.say(f"{verb} {counted(len(removed), 'job')}{': ' * bool(removed)}{ranges_text(removed)}.")
+    output.say(f"{verb} {counted(len(removed), 'job')}{': ' if removed else ''}{ranges_text(removed)}.")
     if result["kept"]:
         output.say(f"Kept, since a group, another job or the cluster still needs them: {ranges_text(result['kept'])}.")
     return 0

@@ -10,6 +10,7 @@ from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client import resource_request
 from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco edit 42 --gpus 2 --time 12h
@@ -40,4 +41,9 @@ def run(options: argparse.Namespace) -> int:
     request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
     if not (unset or any(request.values()) or options.at is not None):
         raise InputError("Say what to change, as in `gpuco edit 42 --gpus 2`. See `gpuco edit --help`.")
-    return report("edit", ask_each("edit", chosen_jobs(options), options, **request), options, "There is no such job.")
+    return report(
+        requests.EDIT,
+        ask_each(requests.EDIT, chosen_jobs(options), options, **request),
+        options,
+        "There is no such job.",
+    )

@@ -18,21 +18,25 @@ from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.protocol import requests
 from gpuco.supervisor import journal
 from gpuco.supervisor.terminal import Terminal, supervise_in_terminal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import Change
+    from gpuco.protocol.requests import Request
 
 FORWARDED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 RECORDING_TIMEOUT_S = 5.0
 
 
 def run_in_foreground(home: Home, job_id: int) -> int:
-    ignored = {
-        number for number in (*FORWARDED, signal.SIGTSTP) if signal.getsignal(number) == signal.SIG_IGN
-    }  # as under nohup
+    ignored = {n for n in (*FORWARDED, signal.SIGTSTP) if signal.getsignal(n) == signal.SIG_IGN}  # as under nohup
     awaited = {*FORWARDED, signal.SIGTSTP, signal.SIGCHLD} - ignored
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    if announce := (job := call(home, "show", job=str(job_id)))["state"] == "queued":
+    if announce := (job := call(home, requests.SHOW, job=str(job_id)))["state"] == "queued":
         print(printable(f"gpuco: job {job_id} is queued: {job['reason']}. Ctrl-C gives up."), file=sys.stderr)
     lifeline, theirs = socket.socketpair()
     terminal = Terminal(theirs, os.getpgrp(), ignored, announce)
@@ -49,7 +53,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
             _suspend(home, None if "pid" in facts else job_id)
             continue
         if "pid" not in facts:
-            _ask(home, "cancel", job_id)
+            _ask(home, requests.CANCEL, job_id)
             return _die_of(received.si_signo)
         if received.si_code <= 0 or received.si_signo == signal.SIGHUP:  # the others came from the keyboard
             with contextlib.suppress(OSError):
@@ -60,15 +64,15 @@ def run_in_foreground(home: Home, job_id: int) -> int:
 
 
 def _suspend(home: Home, waiting_job_id: int | None) -> None:
-    """Until `fg` or `bg`. Meanwhile a job that has not started must not."""
-    _ask(home, "hold", waiting_job_id)
+    """Stop this process until `fg` or `bg`. Meanwhile, hold a job that has not started."""
+    _ask(home, requests.HOLD, waiting_job_id)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
     os.kill(os.getpid(), signal.SIGTSTP)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
-    _ask(home, "release", waiting_job_id)
+    _ask(home, requests.RELEASE, waiting_job_id)
 
 
-def _ask(home: Home, request: str, job_id: int | None) -> None:
+def _ask(home: Home, request: Request[list[Change]], job_id: int | None) -> None:
     with contextlib.suppress(GpucoError):
         if job_id:
             call(home, request, jobs=[str(job_id)])
@@ -89,7 +93,7 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
     if "problem" in facts or "cause" not in facts:
         raise GpucoError(facts.get("problem") or f"The supervisor of job {job_id} was killed. See `gpuco show`.")
     with contextlib.suppress(GpucoError, OSError):  # so that the next command finds the job ended
-        (job,) = call(home, "wait", RECORDING_TIMEOUT_S, jobs=[str(job_id)])
+        (job,) = call(home, requests.WAIT, RECORDING_TIMEOUT_S, jobs=[str(job_id)])
         if facts["cause"] in ("time_limit", "cancelled"):
             print(f"gpuco: job {job_id}: {job['reason']}.", file=sys.stderr)
     if number := getattr(signal, facts.get("signal", ""), None):
@@ -98,7 +102,7 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
 
 
 def _die_of(number: int) -> int:
-    """A shell stops a loop at Ctrl-C only if the command really died of the signal."""
+    """End by that signal. A shell stops a loop at Ctrl-C only if the command really died of the signal."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)

@@ -6,6 +6,7 @@ import argparse
 
 from gpuco.cli.jobs.changes import change_jobs
 from gpuco.cli.parser import Parser
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco hold 50-60
@@ -20,4 +21,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return change_jobs("hold", options, "None of your jobs is queued.")
+    return change_jobs(requests.HOLD, options, "None of your jobs is queued.")

@@ -6,6 +6,7 @@ import argparse
 
 from gpuco.cli.jobs.changes import change_jobs
 from gpuco.cli.parser import Parser
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco release g3
@@ -20,4 +21,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return change_jobs("release", options, "None of your jobs is held.")
+    return change_jobs(requests.RELEASE, options, "None of your jobs is held.")

@@ -9,6 +9,7 @@ import argparse
 
 from gpuco.cli.jobs.changes import change_jobs
 from gpuco.cli.parser import Parser
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco retry 42
@@ -27,6 +28,8 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     options.all |= options.failed and not (options.jobs or options.group)
-    states = ["failed", *["cancelled"] * (not options.failed), *["done"] * options.done]
-    status = change_jobs("retry", options, "You have no such job.", states=states)
+    states = (
+        ["failed"] if options.failed else ["failed", "cancelled", "done"] if options.done else ["failed", "cancelled"]
+    )
+    status = change_jobs(requests.RETRY, options, "You have no such job.", states=states)
     return 0 if options.failed else status  # that none had failed is no failure

@@ -17,6 +17,7 @@ from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import capture, inherited_environment, shell_command
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco run -- python -m pdb train.py
@@ -43,6 +44,6 @@ def run(options: argparse.Namespace) -> int:
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.
     request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
-    (job_id,) = call_or_start(home, "submit", request | {"terms": resource_request.terms(vars(options))})["ids"]
+    (job_id,) = call_or_start(home, requests.SUBMIT, request | {"terms": resource_request.terms(vars(options))})["ids"]
     note_submission(home, to_cluster=False)
-    return run_in_foreground(home, job_id)
+    return run_in_foreground(home, int(job_id))

@@ -1,23 +1,29 @@
 """Wait until jobs have ended. Exits 0 only if every one is done; Ctrl-C leaves them alone.
 
-It also returns, with 1, if the rest of a sweep is held because its first jobs failed.
+It also returns, with 1, if they are blocked by a sweep that is held because its first jobs failed.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import sys
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
-from gpuco.client.reconnect import call_across_restarts, require_agent
+from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.routing import routes
+from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.jobs import JobView
 
 EXAMPLES = """
 gpuco wait 41 42 && python plot.py
@@ -26,7 +32,7 @@ gpuco wait --all
 """
 COMPLETES = ("queued", "held", "running")
 
-FAILURES_TOLD = 10
+FAILURES_LISTED = 10
 
 
 def configure(parser: Parser) -> None:
@@ -35,7 +41,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    everything, status = list[Any](), 0
+    everything: list[JobView] = []
+    status = 0
     for home, references in routes(Home(), chosen_jobs(options), options.cluster):
         jobs = await_jobs(home, references, all_of_them=options.json)
         unsuccessful = [job for job in jobs if job["state"] != "done"]
@@ -47,33 +54,33 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
-def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[dict[str, Any]]:
-    """Without references, all the user's. Returns those that are not done, or all of them."""
-    require_agent(home)
-    # After a restart of the agent, @ must still mean the same jobs.
-    references = [call_across_restarts(home, "last_submission") if job == "@" else job for job in references]
-    which = {"jobs": references, "all_mine": not references, "unsuccessful_only": not all_of_them}
-    return list(call_across_restarts(home, "wait", None, **which))
+def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[JobView]:
+    """Wait for the jobs, or with no references for all the user's. Return those that are not done, or all of them."""
+    return wait_for_jobs(home, jobs=references, all_mine=not references, unsuccessful_only=not all_of_them)
 
 
-def print_failures(home: Home, unsuccessful: list[dict[str, Any]]) -> None:
+def print_failures(home: Home, unsuccessful: list[JobView]) -> None:
     for line in _failure_lines(home, unsuccessful):
         print(printable(line), file=sys.stderr)
 
 
-def _failure_lines(home: Home, jobs: list[dict[str, Any]]) -> list[str]:
+def _failure_lines(home: Home, jobs: list[JobView]) -> list[str]:
     failed = [job for job in jobs if job["state"] == "failed"]
-    lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_TOLD]]
+    lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_LISTED]]
     if lines:
-        lines[1:1] = [f"  | {line}" for line in call(home, "show", job=reference_to(failed[0]))["last_lines"] or ()]
-    if rest := failed[FAILURES_TOLD:]:
+        with contextlib.suppress(GpucoError):  # it may have been removed, with its log
+            lines[1:1] = [
+                f"  | {line}" for line in call(home, requests.SHOW, job=reference_to(failed[0]))["last_lines"] or ()
+            ]
+    if rest := failed[FAILURES_LISTED:]:
         lines.append(f"Also failed: {ranges_text(job['id'] for job in rest)}.")
-    by_reason: dict[str, list[dict[str, Any]]] = {}
+    by_reason: dict[str, list[JobView]] = {}
     for job in (job for job in jobs if job["state"] != "failed"):
         by_reason.setdefault(job["reason"], []).append(job)
     for reason, (first, *others) in by_reason.items():
         if others:
             lines.append(f"Jobs {ranges_text(job['id'] for job in (first, *others))}: {reason}.")
         else:
-            lines.append(f"Job {first['id']} ({first['name']}){' was' if reason == 'cancelled' else ':'} {reason}.")
+            joint = " was" if first.get("reason_code") == "cancelled" else ":"
+            lines.append(f"Job {first['id']} ({first['name']}){joint} {reason}.")
     return lines

@@ -15,15 +15,17 @@ from dataclasses import replace
 from typing import Any
 
 from gpuco.client import command
-from gpuco.cluster.coordinator.members import Member, OutOfReachError
+from gpuco.cluster.coordinator.members import Member, OutOfReachError, upgraded
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.job import ENDED_STATES, Job, JobState
 from gpuco.model.plain import to_plain
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol import requests
+from gpuco.protocol.reasons import AnyReason, Reason, WordedReason, because
+from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.store.records import AttemptRecord, DecisionRecord, Handover, JobRecord
 
-REPORT_EVERY_S, RETRY_S, REST_S = 1.0, 0.5, 0.02  # real time
+REPORT_EVERY_S, RETRY_S, PAUSE_S = 1.0, 0.5, 0.02  # real time
 CLOCK_SLACK_REAL_S = 1.0
 ABANDONED = "abandoned"  # the key of the jobs that were moved while a node may still run them
 
@@ -32,73 +34,79 @@ class Handovers:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._jobs = coordinator, coordinator.store.jobs
         self._lost_at: dict[str, float] = {}
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
 
     async def begin(self, job: Job, member: Member, why: Reason) -> None:
         coordinator = self._coordinator
         with coordinator.changing() as now:
             number = max((number for _, number in self._jobs.attempts_of([job.id])), default=0) + 1
             attempt = AttemptRecord(number, (), (), now, "", handover=Handover(member.name, secrets.token_hex(16)))
-            self._jobs.move([job.id], "running", why.text, now)
+            self._jobs.move([job.id], "running", why, now)
             self._jobs.save_attempt(job.id, attempt)
-            coordinator.store.decisions.add(now, [job.id], DecisionRecord("start", why.code, why.text, state="running"))
+            coordinator.store.decisions.add(now, [job.id], DecisionRecord.of("start", why, state="running"))
         coordinator.bound[job.id] = job
         await self.settle(member)
 
     async def take_back(self, job_id: int) -> None:
         record = self._jobs.get(job_id)
         if record and (handover := record.attempts[-1].handover) and handover.remote_id:
-            await (member := self._coordinator.members[handover.node]).ask("withdraw", job=str(handover.remote_id))
+            await (member := self._coordinator.members[handover.node]).ask(
+                requests.WITHDRAW, job=str(handover.remote_id)
+            )
             await self.settle(member)
 
     async def follow(self, member: Member) -> None:
         coordinator, seen = self._coordinator, -1
         while coordinator.members.get(member.name) is member:
             try:
-                news = member.ask("report", jobs=[], seen=-1 if member.problem else seen, patience_s=REPORT_EVERY_S)
-                await self._first_of(asyncio.ensure_future(news), member)
+                news = member.ask(
+                    requests.REPORT, jobs=[], seen=-1 if member.problem else seen, patience_s=REPORT_EVERY_S
+                )
+                await self._await_news(asyncio.ensure_future(news), member)
                 seen, before = await self.settle(member), seen
                 if seen != before:
                     coordinator.changed.fire()
-                await asyncio.sleep(REST_S)
+                await asyncio.sleep(PAUSE_S)
             except (GpucoError, sqlite3.OperationalError) as error:
                 member.problem = member.problem or str(error)
                 with contextlib.suppress(sqlite3.OperationalError):
-                    self._move_what_may_be_moved(member)
+                    self._requeue_movable_jobs(member)
                 await asyncio.sleep(RETRY_S)
 
     async def settle(self, member: Member) -> int:
-        """Sends what the node has yet to hear, and takes in what it says. Returns its count of changes."""
-        async with self._turns.setdefault(member.name, asyncio.Lock()):
-            for record, attempt in self._on(member):
+        """Send the node its new jobs and cancels, and apply its report. Return its count of changes."""
+        async with self._locks.setdefault(member.name, asyncio.Lock()):
+            for record, attempt in self._attempts_on(member):
                 await self._send(member, record, attempt)
-            there = self._on(member)
+            there = self._attempts_on(member)
             remote_ids = [
                 attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
             ]
-            report = await member.ask("report", jobs=remote_ids, seen=-1, patience_s=0)
+            report = await member.ask(requests.REPORT, jobs=remote_ids, seen=-1, patience_s=0)
             lead_s = self._coordinator.clock.now() - report["now"]
             if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._coordinator.clock.speed:
                 member.clock_lead_s = lead_s
             member.cards, member.problem = member.on_our_clock(report["cards"]), None
             self._lost_at.pop(member.name, None)
-            views = {view["origin"]: member.on_our_clock(view) | {"node": member.name} for view in report["jobs"]}
-            for record, attempt in self._on(member):
+            views = {
+                view["origin"]: upgraded(member.on_our_clock(view)) | {"node": member.name} for view in report["jobs"]
+            }
+            for record, attempt in self._attempts_on(member):
                 if attempt.handover and attempt.handover.remote_id in remote_ids:
-                    self._take_in(record, attempt, views.get(attempt.handover.token))
-            return int(report["count"])
+                    self._apply_report(record, attempt, views.get(attempt.handover.token))
+            return report["count"]
 
     def give_up_on(self, member: Member) -> None:
-        """For a node that will never be back."""
-        for record, attempt in self._on(member):
-            self._take_in(record, attempt, None)
+        """Fail the jobs of a node that will never be back."""
+        for record, attempt in self._attempts_on(member):
+            self._apply_report(record, attempt, None)
 
-    async def _first_of(self, news: asyncio.Future[Any], member: Member) -> None:
-        """A cancel must not wait for the node to have news."""
+    async def _await_news(self, news: asyncio.Future[Any], member: Member) -> None:
+        """Wait for the node's news, but return early if there is a cancel to send."""
         changed = self._coordinator.changed
         try:
             while not news.done() and not any(
-                self._must_hear_of_cancel(*each) for each in self._on(member) if not member.problem
+                self._needs_cancel(*each) for each in self._attempts_on(member) if not member.problem
             ):
                 ours = asyncio.ensure_future(changed.after(changed.count))
                 await asyncio.wait([news, ours], return_when=asyncio.FIRST_COMPLETED)
@@ -108,7 +116,7 @@ class Handovers:
         finally:
             news.cancel()
 
-    def _on(self, member: Member) -> list[tuple[JobRecord, AttemptRecord]]:
+    def _attempts_on(self, member: Member) -> list[tuple[JobRecord, AttemptRecord]]:
         abandoned = self._abandoned()
         return [
             (record, attempt)
@@ -121,7 +129,7 @@ class Handovers:
     def _abandoned(self) -> list[list[int]]:
         return list(self._coordinator.store.get_value(ABANDONED) or ())
 
-    def _must_hear_of_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
+    def _needs_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
         is_unwanted = record.stop_grace_s is not None or not _is_current(record, attempt)
         return is_unwanted and bool(attempt.handover and not attempt.handover.was_cancelled)
 
@@ -130,14 +138,14 @@ class Handovers:
         job_id, handover = record.job.id, attempt.handover
         if record.state == "queued" and attempt is record.attempts[-1]:  # it is back before the job went elsewhere
             with self._coordinator.changing() as now:
-                self._jobs.move([job_id], "running", because("node_back", node=member.name).text, now)
+                self._jobs.move([job_id], "running", because("node_back", node=member.name), now)
                 self._forget(job_id, attempt)
             self._coordinator.bound[job_id], record = record.job, replace(record, state="running")
         if handover.remote_id is None:
             try:
                 request = _submission(record, self._jobs.environment(job_id), member, handover.token)
-                request["terms"]["hold"] = self._must_hear_of_cancel(record, attempt)
-                handover = replace(handover, remote_id=(await member.ask("submit", **request))["ids"][0])
+                request["terms"]["hold"] = self._needs_cancel(record, attempt)
+                handover = replace(handover, remote_id=int((await member.ask(requests.SUBMIT, **request))["ids"][0]))
             except OutOfReachError:
                 raise
             except GpucoError as error:  # it has answered, so it has no such job
@@ -145,37 +153,35 @@ class Handovers:
                 self._end(record, attempt, state, because("refused_by", node=member.name, why=str(error)), None)
                 return
             self._save(job_id, attempt, handover)
-        if self._must_hear_of_cancel(self._jobs.get(job_id) or record, attempt):
+        if self._needs_cancel(self._jobs.get(job_id) or record, attempt):
             with contextlib.suppress(InputError):
-                if (await member.ask("show", job=str(handover.remote_id)))["origin"] == handover.token:
-                    await member.ask("cancel", jobs=[str(handover.remote_id)], grace_s=record.stop_grace_s)
+                if (await member.ask(requests.SHOW, job=str(handover.remote_id)))["origin"] == handover.token:
+                    await member.ask(requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=record.stop_grace_s)
             self._save(job_id, attempt, replace(handover, was_cancelled=True))
 
-    def _take_in(self, record: JobRecord, attempt: AttemptRecord, view: dict[str, Any] | None) -> None:
+    def _apply_report(self, record: JobRecord, attempt: AttemptRecord, view: JobView | None) -> None:
         assert attempt.handover is not None
         job_id, node = record.job.id, attempt.handover.node
         if view is None:
             self._end(record, attempt, "failed", because("gone_from", node=node), None)
-        elif (
-            view["state"] == "cancelled" and view["reason"] == because("withdrawn").text and record.stop_grace_s is None
-        ):
+        elif view["state"] == "cancelled" and view["reason_code"] == "withdrawn" and record.stop_grace_s is None:
             self._end(record, attempt, "queued", because("taken_back", node=node), view)
-        elif view["state"] in ENDED_STATES:
-            self._end(record, attempt, view["state"], because("as_told", text=view["reason"]), view)
+        elif view["state"] != "paused" and view["state"] in ENDED_STATES:
+            self._end(record, attempt, view["state"], WordedReason(view["reason_code"], view["reason"]), view)
         elif _is_current(record, attempt):
             before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
             if not before or (before["state"], len(before["attempts"])) != (view["state"], len(view["attempts"])):
                 self._save(job_id, attempt, replace(attempt.handover, view=json.dumps(view)))
 
     def _end(
-        self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: Reason, view: dict[str, Any] | None
+        self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: AnyReason, view: JobView | None
     ) -> None:
         assert attempt.handover is not None
         coordinator, job = self._coordinator, record.job
         state = "cancelled" if state == "queued" and record.stop_grace_s is not None else state
         with coordinator.changing() as now:
-            told = json.dumps(view) if view else attempt.handover.view
-            self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=told)))
+            stored = json.dumps(view) if view else attempt.handover.view
+            self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=stored)))
             self._forget(job.id, attempt)
             if _is_current(record, attempt):
                 coordinator.lifecycle.move([job.id], state, why, now)
@@ -184,10 +190,10 @@ class Handovers:
             coordinator.bound.pop(job.id, None)
             coordinator.seen.pop(job.id, None)
 
-    def _move_what_may_be_moved(self, member: Member) -> None:
+    def _requeue_movable_jobs(self, member: Member) -> None:
         coordinator = self._coordinator
         lost_s = coordinator.clock.now() - self._lost_at.setdefault(member.name, coordinator.clock.now())
-        for record, attempt in self._on(member):
+        for record, attempt in self._attempts_on(member):
             after_s = record.job.request.move_after_s
             if (
                 after_s is not None
@@ -217,7 +223,7 @@ def _is_current(record: JobRecord, attempt: AttemptRecord) -> bool:
 
 
 def _submission(record: JobRecord, environment: dict[str, str], member: Member, token: str) -> dict[str, Any]:
-    """As the user would have made it there. The CPUs and the GPUCO_HOME of another machine would mean nothing."""
+    """Build the request that the user would have made on that node, without this machine's CPUs and GPUCO_HOME."""
     job, its, request = record.job, record.command, record.job.request
     environment = {name: value for name, value in environment.items() if name != "GPUCO_HOME"}
     environment |= {"GPUCO_NODE": member.name} | ({"GPUCO_HOME": member.gpuco_home} if member.gpuco_home else {})
@@ -240,7 +246,7 @@ def _submission(record: JobRecord, environment: dict[str, str], member: Member, 
         "surroundings": surroundings | {"environment": environment},
         "gpus": request.gpus,
         "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
-        "wishes": to_plain(request.on_a_node),
+        "wishes": to_plain(request.for_node),
         "terms": {"origin": token, "progress_pattern": its.progress_pattern, "unused_parameters": unused},
         "token": token,
     }

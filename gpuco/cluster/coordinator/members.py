@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from gpuco.client.connection import read_reply
 from gpuco.common.errors import GpucoError
+from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.wire import read_reply
 
+if TYPE_CHECKING:
+    from gpuco.protocol.requests import Request
+
+T = TypeVar("T")
 TIMEOUT_S = 10.0  # real time
 
 
@@ -20,7 +27,7 @@ class Channel(Protocol):
     actor_name: str
 
     async def invoke(self, method: str, timeout_s: float | None, *arguments: Any) -> Any:
-        """A method of that node's relay."""
+        """Call a method of that node's relay."""
 
 
 @dataclass
@@ -30,7 +37,7 @@ class Member:
     channel: Channel | None = None
     gpuco_home: str = ""
     problem: str | None = "it has not been heard from"
-    cards: list[dict[str, Any]] = field(default_factory=list)
+    cards: list[CardView] = field(default_factory=list)
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
     profiles_read_at: float | None = None
 
@@ -44,19 +51,31 @@ class Member:
             self.problem, self.profiles_read_at = str(error), None
             raise OutOfReachError(f"{self.name} is out of reach: {error}.") from None
 
-    async def ask(self, request: str, timeout_s: float | None = TIMEOUT_S, /, **arguments: Any) -> Any:
-        """A request of its agent."""
-        return await self.invoke("call", "agent", request, arguments, timeout_s=timeout_s)
+    async def ask(self, request: Request[T], timeout_s: float | None = TIMEOUT_S, /, **arguments: Any) -> T:
+        """Send a request to its agent, and return the reply."""
+        reply: T = await self.invoke("call", "agent", request, arguments, timeout_s=timeout_s)
+        return reply
 
-    def on_our_clock(self, value: Any) -> Any:
-        """A copy, in which every key that ends in _at is the coordinator's time."""
-        if isinstance(value, list):
-            return list(map(self.on_our_clock, value))
-        if not isinstance(value, dict):
-            return value
-        times = {key: at for key, at in value.items() if isinstance(at, float) and re.search(r"(^|_)at$|^now$", key)}
-        others = {key: self.on_our_clock(item) for key, item in value.items()}
-        return others | {key: at + self.clock_lead_s for key, at in times.items()}
+    def on_our_clock(self, reply: T) -> T:
+        """Return a copy in which every time is the coordinator's."""
+        shifted: T = _shift_times(reply, self.clock_lead_s)
+        return shifted
+
+
+def _shift_times(value: Any, by_s: float, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_shift_times(item, by_s) for item in value]
+    if isinstance(value, dict):
+        return {name: _shift_times(item, by_s, name) for name, item in value.items()}
+    return value + by_s if isinstance(value, float) and re.search(r"(^|_)at$|^now$", key) else value
+
+
+def upgraded(view: JobView) -> JobView:
+    """Add the keys that a view lacks if an older agent sent it, or an older coordinator stored it."""
+    if "reason_code" in view:
+        return view
+    code = "withdrawn" if view["reason"] == because("withdrawn").text else "unknown"
+    return view | {"reason_code": code, "warnings": [], "removed": False}
 
 
 def parse_reply(data: bytes) -> Any:

@@ -12,6 +12,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.model.job import Kind
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
+from gpuco.protocol import requests
 from gpuco.schedule import events
 
 EVERY_S = 2.0  # real time
@@ -29,25 +30,25 @@ async def share_profiles(coordinator: Coordinator, user: str) -> None:
                     if member.profiles_read_at is None
                     else member.profiles_read_at - SLACK_S * coordinator.clock.speed
                 )
-                news = _learn(
+                news = _store_runs(
                     coordinator,
                     user,
-                    from_plain(JobProfiles, await member.ask("export_profiles", since=max(0.0, since))),
+                    from_plain(JobProfiles, await member.ask(requests.EXPORT_PROFILES, since=max(0.0, since))),
                 )
                 if is_new:
-                    await _teach(
+                    await _send_runs(
                         member,
                         {kind: list(history.runs) for kind, history in coordinator.node.knowledge.histories.items()},
                     )
                 member.profiles_read_at = now
                 for other in (other for other in coordinator.reachable if other is not member):
-                    await _teach(other, news)
+                    await _send_runs(other, news)
 
 
-def _learn(coordinator: Coordinator, user: str, told: JobProfiles) -> dict[Kind, list[Run]]:
-    """Returns the runs that were new."""
+def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> dict[Kind, list[Run]]:
+    """Store a node's runs, and return those that were new."""
     news = {}
-    for profile in told.profile:
+    for profile in exported.profile:
         known = coordinator.node.knowledge.runs_of(
             kind := Kind(user, profile.directory, profile.program, profile.script)
         )
@@ -60,7 +61,7 @@ def _learn(coordinator: Coordinator, user: str, told: JobProfiles) -> dict[Kind,
     return news
 
 
-async def _teach(member: Member, runs: dict[Kind, list[Run]]) -> None:
+async def _send_runs(member: Member, runs: dict[Kind, list[Run]]) -> None:
     models = {"", *(card["name"] for card in member.cards)}  # a run without a card holds anywhere
     profiles = [
         JobProfile(kind.directory, kind.program, kind.script, fitting)
@@ -69,5 +70,5 @@ async def _teach(member: Member, runs: dict[Kind, list[Run]]) -> None:
     ]
     for first in range(0, len(profiles), 100):
         await member.ask(
-            "import_profiles", profiles=to_plain(JobProfiles(profile=tuple(profiles[first : first + 100])))
+            requests.IMPORT_PROFILES, profiles=to_plain(JobProfiles(profile=tuple(profiles[first : first + 100])))
         )

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
-from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.cluster.coordinator.members import Member
+from gpuco.cluster.coordinator.views import ClusterViews
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
@@ -16,6 +15,7 @@ from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import JobId, JobView
 from gpuco.queue.clock import Clock
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
@@ -23,17 +23,14 @@ from gpuco.queue.store import Store
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 
-if TYPE_CHECKING:
-    from gpuco.cluster.coordinator.views import ClusterViews
-
 ID_PREFIX = "c"
 
 
 class Coordinator(QueueService):
     def __init__(self, home: Home, store: Store, clock: Clock, policy: Policy, config: Config) -> None:
-        super().__init__(home, store, clock, Core(policy, config, store.knowledge()), CardLocks(None))
+        super().__init__(home, store, clock, Core(policy, config, store.knowledge()))
         self.members = {name: Member(name, member_id) for name, member_id in (store.get_value("members") or {}).items()}
-        self.seen: dict[int, dict[str, Any]] = {}  # by job: the latest view from its node
+        self.seen: dict[int, JobView] = {}  # by job: the latest view from its node
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
         self.pauses = 0  # requests during which no job may be placed
         self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
@@ -49,15 +46,13 @@ class Coordinator(QueueService):
         self.feed()
 
     def views(self, viewer: str | None) -> ClusterViews:
-        from gpuco.cluster.coordinator.views import ClusterViews
-
-        return ClusterViews(self)
+        return ClusterViews(self.home, self.store, self.core, self)
 
     def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
-        """The node is told as soon as it can be."""
+        """Mark the jobs as cancelled. Their nodes are told as soon as they can be reached."""
         with self.changing():
             for job_id in job_ids:
-                self.store.jobs.set_stopping(job_id, grace_s, because("stopping").text)
+                self.store.jobs.set_stopping(job_id, grace_s, because("stopping"))
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         if not (all_gpus or on):
@@ -71,7 +66,7 @@ class Coordinator(QueueService):
         return replace(request, on=chosen, gpus=gpus or len(chosen) or max(1, len(uuids)))
 
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
-        """The nodes are asked the rest."""
+        """Check what needs no node. The nodes' bids check the rest."""
         if request.node is not None:
             self.member(request.node)
         return "A job in a terminal runs on this node. Drop --cluster." if request.attached else None
@@ -86,11 +81,11 @@ class Coordinator(QueueService):
             self.changed.fire()
 
     def standing_by(self) -> list[Job]:
-        """Those that wait in a node's queue, and have never started."""
+        """Return the jobs that wait in a node's queue, and have never started."""
         return [self.bound[i] for i, view in self.seen.items() if view["state"] == "queued" and not view["attempts"]]
 
-    def label_of(self, node: str, remote_id: int, otherwise: str | None = None) -> str:
-        """Of a job that a node names by its own id."""
+    def label_of(self, node: str, remote_id: JobId, otherwise: str | None = None) -> str:
+        """Return the cluster's id for a job that a node names by its own."""
         ours = (
             str(self.store.label(job_id))
             for job_id, view in self.seen.items()

@@ -1,101 +1,124 @@
-"""A cluster's job as clients get it: its own record, overlaid with what its node last told."""
+"""Builds a cluster's job as clients get it: its own record, overlaid with what its node last reported."""
 
 from __future__ import annotations
 
 import functools
 import json
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
-from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.cluster.coordinator.members import Member, upgraded
+from gpuco.common.paths import Home
 from gpuco.model.job import WAITING_STATES, Job
-from gpuco.protocol.reasons import because
-from gpuco.queue.store.records import JobRecord
+from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.replies.jobs import AttemptView, JobView
+from gpuco.queue.store import Store
+from gpuco.queue.store.records import Handover, JobRecord
 from gpuco.queue.views.job import JobViews
+from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import PLANNED_JOBS
 from gpuco.schedule.placer import cluster_snapshot
 from gpuco.schedule.rules import check_limits, order
 from gpuco.schedule.snapshot import Snapshot
 
-# What only the cluster knows, or knows better than the node.
-OWN = (
-    "id",
-    "name",
-    "user",
-    "group",
-    "submitted_at",
-    "after",
-    "not_before",
-    "priority",
-    "request",
-    "origin",
-    "last_lines",
-)
-NOTHING_AHEAD = dict.fromkeys(
-    ("work_left", "expected_start_at", "expected_start_low_at", "expected_start_high_at", "expected_end_at")
-)
+MOST_OBSTACLES = 3
+
+
+class ClusterState(Protocol):
+    members: dict[str, Member]
+    bound: dict[int, Job]
+    seen: dict[int, JobView]
+    obstacles: dict[int, dict[str, str]]
 
 
 class ClusterViews(JobViews):
-    def __init__(self, coordinator: Coordinator) -> None:
-        super().__init__(coordinator, None)
-        self._coordinator = coordinator
-        self.timeline = {}
+    def __init__(self, home: Home, store: Store, core: Core, cluster: ClusterState) -> None:
+        super().__init__(home, store, core, viewer=None)
+        self._cluster = cluster
+
+    def in_order(self) -> list[Job]:
+        waiting = sorted(self.node.backlog.jobs.values(), key=functools.partial(order.place_in_line, self._snapshot))
+        return [*sorted(self._cluster.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
+
+    def cards_of(self, job_id: int) -> list[str]:
+        view = self._cluster.seen.get(job_id)
+        return [f"{view['node']}:{index}" for index in view["gpus"]] if view else []
+
+    def planned_span(self, job_id: int) -> None:
+        """A cluster has no plan."""
 
     @functools.cached_property
     def _snapshot(self) -> Snapshot:
-        return cluster_snapshot(self._coordinator.core, self._coordinator.bound.values())
+        return cluster_snapshot(self._core, self._cluster.bound.values())
 
-    def of(self, record: JobRecord) -> dict[str, Any]:
-        own: dict[str, Any] = super().of(replace(record, attempts=())) | {"node": None, "remote_id": None}
-        told = [json.loads(a.handover.view) for a in record.attempts if a.handover and a.handover.view]
-        handover = record.attempts[-1].handover if record.attempts and record.state not in WAITING_STATES else None
-        latest = self._coordinator.seen.get(record.job.id) or (
-            json.loads(handover.view) if handover and handover.view else None
+    def _build(self, record: JobRecord) -> JobView:
+        view = super()._build(replace(record, attempts=())) | {"node": None, "remote_id": None}
+        handovers = [attempt.handover for attempt in record.attempts if attempt.handover]
+        reported = [_stored_view(each) for each in handovers]
+        if handovers and record.state not in WAITING_STATES:
+            reported[-1] = self._cluster.seen.get(record.job.id) or reported[-1]
+            view = self._with_report(record, view, handovers[-1], reported[-1])
+        view["wait_s"] = (view["started_at"] or view["ended_at"] or self.node.now) - view["submitted_at"]
+        view["attempts"] = _attempts([each for each in reported if each])
+        return view
+
+    def _with_report(self, record: JobRecord, own: JobView, handover: Handover, reported: JobView | None) -> JobView:
+        view = _overlay(own, reported) if reported else own
+        view = view | {"node": handover.node, "remote_id": handover.remote_id}
+        if record.state != "running":
+            view["expected_start_at"] = view["expected_start_low_at"] = view["expected_start_high_at"] = None
+            view["work_left"] = view["expected_end_at"] = None
+            view["reason"], view["reason_code"] = own["reason"], own["reason_code"]
+            return view | {"state": record.state, "ended_at": record.ended_at}
+        member, reason = (
+            self._cluster.members.get(handover.node),
+            because("on_node", node=handover.node, why=view["reason"]),
         )
-        if latest and handover:
-            told[len(told) - bool(handover.view) :] = [latest]
-            own = latest | {key: own[key] for key in OWN} | ({"now": own["now"]} if latest["now"] else {})
-        if handover:
-            own |= {"node": handover.node, "remote_id": handover.remote_id}
-            own |= self._while_bound(record, own) if record.state == "running" else self._as_it_ended(record)
-        own["wait_s"] = (own["started_at"] or own["ended_at"] or self._node.now) - own["submitted_at"]
-        attempts = [
-            a | {"node": v["node"], "remote_id": v["id"], "remote_number": a["number"]}
-            for v in told
-            for a in v["attempts"]
-        ]
-        return own | {"attempts": [attempt | {"number": number} for number, attempt in enumerate(attempts, 1)]}
-
-    def in_order(self) -> list[Job]:
-        waiting = sorted(self._node.backlog.jobs.values(), key=functools.partial(order.place_in_line, self._snapshot))
-        return [*sorted(self._coordinator.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
-
-    def cards_of(self, job_id: int) -> list[Any]:
-        view = self._coordinator.seen.get(job_id)
-        return [f"{view['node']}:{index}" for index in view["gpus"]] if view else []
-
-    def _while_bound(self, record: JobRecord, view: dict[str, Any]) -> dict[str, Any]:
-        member = self._coordinator.members.get(view["node"])
         if member is None or member.problem:
-            reason = because("out_of_reach", node=view["node"]).text
-            return {
-                "reason": reason + "; it is cancelled when that ends" * (record.stop_grace_s is not None),
-                "out_of_reach": True,
-            }
-        return {"reason": f"on {view['node']}: {view['reason']}"}
+            reason = because(
+                "out_of_reach" if record.stop_grace_s is None else "cancelled_out_of_reach", node=handover.node
+            )
+            view["out_of_reach"] = True
+        return view | {"reason": reason.text, "reason_code": reason.code}
 
-    def _as_it_ended(self, record: JobRecord) -> dict[str, Any]:
-        return {"state": record.state, "reason": record.reason, "ended_at": record.ended_at} | NOTHING_AHEAD
-
-    def _waiting_reason(self, job: Job) -> str:
+    def _waiting_reason(self, job: Job) -> AnyReason:
         limit = check_limits(self._snapshot, job)
         if limit and limit.reason:
-            return limit.reason.text
-        obstacles = self._coordinator.obstacles.get(job.id, {})
+            return limit.reason
+        obstacles = self._cluster.obstacles.get(job.id, {})
         relevant = [f"{name}: {text}" for name, text in obstacles.items() if job.request.node in (None, name)]
-        return (
-            f"waiting for a node ({'; '.join(relevant[:3])}{'; ...' * (len(relevant) > 3)})"
-            if relevant
-            else because("its_turn").text
-        )
+        listed = [*relevant[:MOST_OBSTACLES], "..."] if len(relevant) > MOST_OBSTACLES else relevant
+        return because("waits_for_node", obstacles="; ".join(listed)) if relevant else because("its_turn")
+
+
+def _stored_view(handover: Handover) -> JobView | None:
+    return upgraded(json.loads(handover.view)) if handover.view else None
+
+
+def _overlay(own: JobView, reported: JobView) -> JobView:
+    """Return the node's view, but with what only the cluster knows, or knows better."""
+    return reported | {
+        "id": own["id"],
+        "name": own["name"],
+        "user": own["user"],
+        "group": own["group"],
+        "submitted_at": own["submitted_at"],
+        "after": own["after"],
+        "not_before": own["not_before"],
+        "priority": own["priority"],
+        "request": own["request"],
+        "origin": own["origin"],
+        "last_lines": own["last_lines"],
+        "removed": own["removed"],
+        "now": own["now"] if reported["now"] else None,
+    }
+
+
+def _attempts(reported: list[JobView]) -> list[AttemptView]:
+    """Number the attempts on all nodes as one series."""
+    pairs = [(view, attempt) for view in reported for attempt in view["attempts"]]
+    return [
+        attempt
+        | {"number": number, "node": view["node"] or "", "remote_id": view["id"], "remote_number": attempt["number"]}
+        for number, (view, attempt) in enumerate(pairs, 1)
+    ]

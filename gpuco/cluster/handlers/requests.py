@@ -1,11 +1,11 @@
-"""The requests that a cluster answers in its own way. The rest are a node's, on the cluster's queue."""
+"""Answers the requests in which a cluster differs from a node."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-import re
 from typing import Annotated, Any
 
 import gpuco
@@ -15,7 +15,12 @@ from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.job import Request
 from gpuco.model.plain import Between, Count
-from gpuco.queue.handlers import jobs as job_requests
+from gpuco.protocol import requests
+from gpuco.protocol.reasons import WORDING, Reason, because
+from gpuco.protocol.replies.cards import CardHistory, CardView
+from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, PipelineSubmitted, Submitted
+from gpuco.protocol.replies.node import AgentView, NodeView
+from gpuco.protocol.wire import REVISION
 from gpuco.queue.handlers import pipeline as pipeline_requests
 from gpuco.queue.handlers import submit as submit_requests
 from gpuco.queue.handlers.caller import CallerAt
@@ -26,41 +31,32 @@ from gpuco.queue.store.records import NewJob
 Caller = CallerAt[Coordinator]
 
 MOST_CHECKED = 50  # distinct programs and scripts of one submission; the rest are checked when their turn comes
-FORWARDED_TO_NODES = (
-    "ping",
-    "show",
-    "why",
-    "queue",
-    "wait",
-    "read_log",
-    "telemetry",
-    "profiles",
-    "cancel",
-    "hold",
-    "release",
-    "retry",
-    "edit",
-    "history",
-)
+FORWARDED_TO_NODES = {
+    *(requests.PING, requests.SHOW, requests.WHY, requests.QUEUE, requests.HISTORY, requests.WAIT),
+    *(requests.LAST_SUBMISSION, requests.READ_LOG, requests.TELEMETRY, requests.PROFILES),
+    *(requests.CANCEL, requests.HOLD, requests.RELEASE, requests.RETRY, requests.EDIT),
+}
 
 
-def ping(caller: Caller) -> dict[str, Any]:
+def ping(caller: Caller) -> AgentView:
     coordinator = caller.queue
     lost = [name for name, member in coordinator.members.items() if member.problem]
-    about = {
+    return {
         "version": gpuco.__version__,
+        "revision": REVISION,
         "pid": os.getpid(),
         "backend": "cluster",
         "policy": coordinator.node.policy.name,
-    }
-    about |= {"speed": coordinator.clock.speed, "now": coordinator.clock.now(), "user": caller.user, "drained": False}
-    return about | {
+        "speed": coordinator.clock.speed,
+        "now": coordinator.clock.now(),
+        "user": caller.user,
+        "drained": False,
         "node": f"cluster of {len(coordinator.members)}",
         "problem": f"Out of reach: {', '.join(lost)}" if lost else None,
     }
 
 
-def nodes(caller: Caller) -> list[dict[str, Any]]:
+def nodes(caller: Caller) -> list[NodeView]:
     coordinator = caller.queue
     return [
         {
@@ -79,7 +75,7 @@ def nodes(caller: Caller) -> list[dict[str, Any]]:
     ]
 
 
-def gpus(caller: Caller) -> list[dict[str, Any]]:
+def gpus(caller: Caller) -> list[CardView]:
     coordinator = caller.queue
     return [
         _card_view(coordinator, member, card)
@@ -99,13 +95,12 @@ async def submit(
     terms: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
-    if not (token and caller.queue.store.receipts.reply_to(caller.user, token)):
+) -> Submitted:
+    if not (token and caller.queue.store.receipts.reply_to(caller.user, token, caller.queue.store.label)):
         samples = _distinct(jobs)
         new = submit_requests.prepare(caller, samples, surroundings, (gpus, all_gpus, on), wishes, terms)
         await _check_some_node_can(caller.queue, new, surroundings)
-    reply = submit_requests.submit(caller, jobs, surroundings, gpus, all_gpus, on, wishes, terms, token, dry_run)
-    return reply | {"ids": list(map(caller.queue.store.label, reply["ids"]))}
+    return submit_requests.submit(caller, jobs, surroundings, gpus, all_gpus, on, wishes, terms, token, dry_run)
 
 
 async def pipeline(
@@ -115,7 +110,7 @@ async def pipeline(
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
-) -> dict[str, Any]:
+) -> PipelineSubmitted:
     alike = {(step.jobs[0].argv[:1], step.jobs[0].script, step.gpus, step.wishes): step for step in steps if step.jobs}
     new = [
         each
@@ -123,28 +118,28 @@ async def pipeline(
         for each in pipeline_requests.prepare_step(caller, step, surroundings)[:1]
     ]
     await _check_some_node_can(caller.queue, new, surroundings)
-    reply = await pipeline_requests.pipeline(caller, steps, surroundings, bandwidth_mib_s, resume, token)
-    return reply | {"ids": list(map(caller.queue.store.label, reply["ids"]))}
+    return await pipeline_requests.pipeline(caller, steps, surroundings, bandwidth_mib_s, resume, token)
 
 
-async def show(caller: Caller, job: str) -> dict[str, Any]:
+async def show(caller: Caller, job: str) -> JobView:
     view = caller.views.of(caller.record(job))
     if view["state"] == "failed" and view["remote_id"]:
         with contextlib.suppress(GpucoError):
-            view["last_lines"] = (await _node_of(caller, view).ask("show", job=str(view["remote_id"])))["last_lines"]
+            view["last_lines"] = (await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"])))[
+                "last_lines"
+            ]
     return view
 
 
-async def why(caller: Caller, job: str) -> dict[str, Any]:
+async def why(caller: Caller, job: str) -> Explanation:
     record = caller.record(job)
     view, obstacles = caller.views.of(record), caller.queue.obstacles.get(record.job.id, {})
-    answer = job_requests.story_of(caller, view, record.job.id)
-    answer |= {"jobs_ahead": None, "gpus": []}
+    answer = caller.views.explanation(view, record.job.id)
     answer["nodes"] = [{"name": name, "text": text} for name, text in obstacles.items() if record.state == "queued"]
     with contextlib.suppress(GpucoError):
         if view["remote_id"]:
             member = _node_of(caller, view)
-            there = member.on_our_clock(await member.ask("why", job=str(view["remote_id"])))
+            there = member.on_our_clock(await member.ask(requests.WHY, job=str(view["remote_id"])))
             own = answer["decisions"]
             position = max(at for at, decision in enumerate(own) if decision["topic"] == "start") + 1
             own[position:position] = [
@@ -156,47 +151,52 @@ async def why(caller: Caller, job: str) -> dict[str, Any]:
 
 async def read_log(
     caller: Caller, job: str, attempt: Count, offset: Annotated[int, Between(0)] = 0, most: Count = 0
-) -> Any:
+) -> LogBlock:
     for each in caller.views.of(caller.record(job))["attempts"][attempt - 1 : attempt]:
         which = {"job": str(each["remote_id"]), "attempt": each["remote_number"], "offset": offset, "most": most}
-        return await caller.queue.member(each["node"]).ask("read_log", **which)
+        return await caller.queue.member(each["node"]).ask(requests.READ_LOG, **which)
     raise InputError(f"Job {job} has had no attempt {attempt}.")
 
 
-async def telemetry(caller: Caller, job: str) -> Any:
+async def telemetry(caller: Caller, job: str) -> list[CardHistory]:
     view = caller.views.of(caller.record(job))
     if not view["remote_id"]:
         raise GpucoError(f"Job {view['id']} has not run, so there is nothing to report. Try `gpuco show`.")
-    return await _node_of(caller, view).ask("telemetry", job=str(view["remote_id"]))
+    return await _node_of(caller, view).ask(requests.TELEMETRY, job=str(view["remote_id"]))
 
 
 async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
-    """A request about jobs that were submitted on that node. Their ids come back with its name in front."""
+    """Forward a request about jobs that were submitted on that node. Their ids come back with its name in front."""
     if name not in FORWARDED_TO_NODES:
         raise InputError(f"Run that command on {node} itself.")
-    reply = await caller.queue.member(node).ask(name, None if name == "wait" else TIMEOUT_S, **json.loads(arguments))
+    timeout_s = None if name == requests.WAIT else TIMEOUT_S
+    reply: Any = await caller.queue.member(node).ask(requests.Request(name), timeout_s, **json.loads(arguments))
 
     def labelled(item: Any) -> Any:
-        is_job = name != "profiles" and isinstance(item, dict) and "id" in item
+        is_job = name != requests.PROFILES and isinstance(item, dict) and "id" in item
         return item | {"id": f"{node}:{item['id']}", "node": node} if is_job else item
 
     return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
 
 
-def _card_view(coordinator: Coordinator, member: Member, card: dict[str, Any]) -> dict[str, Any]:
-    """With the node's ids of jobs turned into the cluster's."""
-
-    def relabel(mention: re.Match[str]) -> str:
-        return re.sub(r"\d+", lambda number: coordinator.label_of(member.name, int(number[0])), mention[0])
-
-    view = card | {"node": member.name, "jobs": [coordinator.label_of(member.name, job_id) for job_id in card["jobs"]]}
+def _card_view(coordinator: Coordinator, member: Member, card: CardView) -> CardView:
+    """Return the node's view of a card, with the cluster's ids for jobs."""
+    label = functools.partial(coordinator.label_of, member.name)
+    view = card | {"node": member.name, "jobs": list(map(label, card["jobs"]))}
     if member.problem:
-        return view | {"state": "lost", "reason": "its node is out of reach"}
-    return view | {"reason": re.sub(r"\bjobs? \d+(?:, \d+\b)*", relabel, card["reason"])}
+        reason, view["state"] = because("node_lost"), "lost"
+    elif card.get("reason_code") in WORDING:
+        facts = dict(card["reason_facts"])
+        facts |= {"job": label(facts["job"])} if "job" in facts else {}
+        facts |= {"jobs": list(map(label, facts["jobs"]))} if "jobs" in facts else {}
+        reason = Reason(card["reason_code"], facts)
+    else:  # the node runs another version
+        return view
+    return view | {"reason": reason.text, "reason_code": reason.code, "reason_facts": reason.facts}
 
 
-def _node_of(caller: Caller, view: dict[str, Any]) -> Member:
-    member = caller.queue.member(view["node"])
+def _node_of(caller: Caller, view: JobView) -> Member:
+    member = caller.queue.member(view["node"] or "")
     if member.problem:
         raise GpucoError(f"{member.name} is out of reach: {member.problem}.")
     return member
@@ -210,10 +210,10 @@ async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], surr
     bid_requests = [BidRequest.of(each.job, each.command, surroundings.environment) for each in new]
     for each, bids in zip(new, await all_bids(coordinator.members.values(), bid_requests), strict=True):
         if all(bid.refusal for bid in bids.values()):
-            told = (
+            refusals = (
                 f"{name}: {str(bid.refusal).rstrip('.')}"
                 for name, bid in bids.items()
                 if each.job.request.node in (None, name)
             )
-            remedy = " It needs the same paths there as here." * any(bid.lacks_files for bid in bids.values())
-            raise InputError(f"No node can run {each.job.name}. {'; '.join(told)}.{remedy}")
+            remedy = " It needs the same paths there as here." if any(bid.lacks_files for bid in bids.values()) else ""
+            raise InputError(f"No node can run {each.job.name}. {'; '.join(refusals)}.{remedy}")

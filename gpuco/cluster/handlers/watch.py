@@ -1,57 +1,65 @@
-"""The whole cluster in one view: its own jobs, and those that were submitted on its nodes."""
+"""Shows the whole cluster in one view: its own jobs, and those that were submitted on its nodes."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gpuco.agent.handlers.live import DECISIONS_AT_ONCE, Interval, Rows
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.handlers.requests import Caller, gpus, ping
 from gpuco.common.errors import GpucoError
+from gpuco.model.plain import Count
+from gpuco.protocol import requests
+from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.replies.live import Frame, Lanes, NodeFrame, Overview, Row
 from gpuco.queue.handlers import jobs as job_requests
-from gpuco.queue.views.overview import Overview
+from gpuco.queue.handlers.live import DECISIONS_AT_ONCE, Interval, Rows
+from gpuco.queue.views.overview import OverviewBuilder
 
+if TYPE_CHECKING:
+    from gpuco.protocol.requests import Request
+
+T = TypeVar("T")
 SHORTEST_GAP_S = 0.3
 STATE_ORDER = {"running": 0, "paused": 0, "queued": 1, "held": 1}
 
 
-async def queue(caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] = ()) -> AsyncIterator[list[Any]]:
-    async for page in job_requests.queue(caller, ended_too, jobs):
+async def queue(
+    caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] = (), most: Count | None = None
+) -> job_requests.Pages:
+    async for page in job_requests.queue(caller, ended_too, jobs, most):
         yield page
-    for member, views in () if jobs else await _ask_all(caller, "queue", ended_too=ended_too):
+    limit = {} if most is None else {"most": most}
+    for member, views in () if jobs else await _ask_all(caller, requests.QUEUE, ended_too=ended_too, **limit):
         yield [
             view | {"id": f"{member.name}:{view['id']}", "node": member.name} for view in views if not view["origin"]
         ]
 
 
-async def overview(caller: Caller, most: Rows = 100) -> dict[str, Any]:
-    own = Overview(caller.queue, caller.views, most)
-    rows, counts = own.rows((), 0), own.counts()
-    return {"now": caller.queue.node.now} | _merged(rows, counts, await _ask_all(caller, "overview", most=most))
+async def overview(caller: Caller, most: Rows = 100) -> Overview:
+    return _merged(OverviewBuilder(caller.views, most).build(), await _ask_all(caller, requests.OVERVIEW, most=most))
 
 
 async def watch(
     caller: Caller, interval_s: Interval = 1.0, text: str = "", unfolded: tuple[str, ...] = (), most: Rows = 200
-) -> AsyncIterator[list[dict[str, Any]]]:
+) -> AsyncIterator[list[Frame]]:
     coordinator, decision_id, is_first = caller.queue, 0, True
     while True:
-        seen = coordinator.changed.count
-        parts = await _ask_all(caller, "snapshot", text=text, most=most // 4 or 1, history_s=interval_s * is_first)
+        seen, history_s = coordinator.changed.count, interval_s if is_first else 0
+        parts = await _ask_all(caller, requests.SNAPSHOT, text=text, most=most // 4 or 1, history_s=history_s)
         coordinator.feed()
-        own = Overview(coordinator, caller.views, most)
-        rows = own.matching(text) if text.strip() else own.rows(unfolded, ended_rows=most // 4)
-        decisions = caller.views.told(coordinator.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
+        own = OverviewBuilder(caller.views, most).build(text, unfolded, ended_rows=most // 4)
+        decisions = caller.views.of_decisions(coordinator.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
         decision_id = decisions[-1]["id"] if decisions else decision_id
-        frame = {
+        frame: Frame = {
             "agent": ping(caller),
             "cards": _cards(caller, parts),
             "decisions": decisions,
             "lanes": _lanes(caller, parts),
+            "queue": _merged(own, [(member, part["queue"]) for member, part in parts]),
         }
-        frame["queue"] = _merged(rows, own.counts(), [(member, part["queue"]) for member, part in parts])
         if is_first:
             frame["history"] = {f"{m.name}:{uuid}": its for m, part in parts for uuid, its in part["history"].items()}
         yield [frame]
@@ -60,8 +68,8 @@ async def watch(
         await coordinator.changed.after(seen, max(0.0, interval_s - SHORTEST_GAP_S))
 
 
-async def _ask_all(caller: Caller, request: str, **arguments: Any) -> list[tuple[Member, Any]]:
-    async def ask(member: Member) -> tuple[Member, Any] | None:
+async def _ask_all(caller: Caller, request: Request[T], **arguments: Any) -> list[tuple[Member, T]]:
+    async def ask(member: Member) -> tuple[Member, T] | None:
         with contextlib.suppress(GpucoError):
             return member, member.on_our_clock(await member.ask(request, **arguments))
         return None
@@ -69,36 +77,41 @@ async def _ask_all(caller: Caller, request: str, **arguments: Any) -> list[tuple
     return list(filter(None, await asyncio.gather(*map(ask, caller.queue.reachable))))
 
 
-def _merged(rows: list[dict[str, Any]], counts: dict[Any, int], parts: list[tuple[Member, Any]]) -> dict[str, Any]:
-    for member, part in parts:
-        for row in (row for row in part["rows"] if not row["origin"]):
-            labels = {key: row[key] and f"{member.name}:{row[key]}" for key in ("id", "key", "group")}
-            rows.append(row | labels | {"gpus": [f"{member.name}:{index}" for index in row["gpus"]]})
-            for state, count in row.get("counts", {row["state"]: 1}).items():
-                counts |= {state: counts[state] + count} if state in counts else {}
-    blocks: list[list[dict[str, Any]]] = []  # a sweep's jobs stay under it
-    for row in rows:
-        blocks[-1].append(row) if row.get("member") else blocks.append([row])
+def _merged(own: Overview, parts: list[tuple[Member, Overview]]) -> Overview:
+    node_rows = [_on_node(member.name, row) for member, part in parts for row in part["rows"] if not row["origin"]]
+    counts = {
+        state: count + sum(row["counts"][state] if "counts" in row else row["state"] == state for row in node_rows)
+        for state, count in own["counts"].items()
+    }
+    blocks: list[list[Row]] = []  # a sweep's jobs stay under it
+    for row in (*own["rows"], *node_rows):
+        if not row.get("member"):
+            blocks.append([])
+        blocks[-1].append(row)
     blocks.sort(key=lambda block: STATE_ORDER.get(block[0]["state"], 2))
-    return {"rows": [row for block in blocks for row in block], "counts": counts}
+    return {"now": own["now"], "rows": [row for block in blocks for row in block], "counts": counts}
 
 
-def _cards(caller: Caller, parts: list[tuple[Member, Any]]) -> list[dict[str, Any]]:
-    tenants = {(m.name, card["index"]): card["tenants"] for m, part in parts for card in part["cards"]}
-    return [
-        card
-        | {"index": f"{card['node']}:{card['index']}", "uuid": f"{card['node']}:{card['uuid']}"}
-        | {
-            "tenants": [
-                job | {"id": caller.queue.label_of(card["node"], job["id"])}
-                for job in tenants.get((card["node"], card["index"]), ())
-            ]
-        }
-        for card in gpus(caller)
-    ]
+def _on_node(node: str, row: Row) -> Row:
+    return row | {
+        "id": row["id"] and f"{node}:{row['id']}",
+        "key": f"{node}:{row['key']}",
+        "group": row["group"] and f"{node}:{row['group']}",
+        "gpus": [f"{node}:{index}" for index in row["gpus"]],
+    }
 
 
-def _lanes(caller: Caller, parts: list[tuple[Member, Any]]) -> dict[str, Any]:
+def _cards(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> list[CardView]:
+    tenants = {(member.name, card["index"]): card["tenants"] for member, part in parts for card in part["cards"]}
+    cards = gpus(caller)
+    for card in cards:
+        node, its_tenants = card["node"], tenants.get((card["node"], card["index"]), [])
+        card["tenants"] = [job | {"id": caller.queue.label_of(node, job["id"])} for job in its_tenants]
+        card["index"], card["uuid"] = f"{node}:{card['index']}", f"{node}:{card['uuid']}"
+    return cards
+
+
+def _lanes(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> Lanes:
     now, lanes = caller.queue.node.now, [(member, part["lanes"]) for member, part in parts]
     bars = [
         bar

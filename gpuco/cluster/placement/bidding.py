@@ -11,6 +11,7 @@ from gpuco.cluster.coordinator.members import Member
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Command, Job
 from gpuco.model.plain import from_plain, to_plain
+from gpuco.protocol import requests
 from gpuco.schedule.bid import Bid
 
 Files = tuple[str, str, str, str]  # directory, program, PATH and script
@@ -28,13 +29,13 @@ class BidRequest:
 
 
 async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bid]:
-    """A node that does not answer refuses them all."""
+    """Return the node's bid for each job. A node that does not answer refuses them all."""
     try:
         if member.problem:
             return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(bid_requests)
         distinct = list(dict.fromkeys(asked.files for asked in bid_requests))
-        jobs = [to_plain(replace(asked.job, request=asked.job.request.on_a_node, step=None)) for asked in bid_requests]
-        lacks, bids = await asyncio.gather(member.invoke("lacks", distinct), member.ask("bids", jobs=jobs))
+        jobs = [to_plain(replace(asked.job, request=asked.job.request.for_node, step=None)) for asked in bid_requests]
+        lacks, bids = await asyncio.gather(member.invoke("lacks", distinct), member.ask(requests.BIDS, jobs=jobs))
     except GpucoError as error:
         return [Bid(str(error), is_full=True)] * len(bid_requests)
     lacking = dict(zip(distinct, lacks, strict=True))
@@ -49,7 +50,7 @@ async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bi
 
 
 async def all_bids(members: Iterable[Member], bid_requests: Sequence[BidRequest]) -> list[dict[str, Bid]]:
-    """For each asked, by node."""
+    """Return the bids for each job, by node."""
     members = list(members)
     by_node = await asyncio.gather(*(bids_of(member, bid_requests) for member in members))
     return [{m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(bid_requests))]

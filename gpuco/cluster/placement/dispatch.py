@@ -18,9 +18,9 @@ from gpuco.common.errors import GpucoError
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.placer import Placer, Price, cluster_snapshot, in_view, next_in_line, worth_asking_about
+from gpuco.schedule.placer import Placer, Price, bid_candidates, cluster_snapshot, jobs_to_ask_about, next_in_line
 
-ROUND_EVERY_S, REST_S = 1.0, 0.02  # real time
+ROUND_EVERY_S, PAUSE_S = 1.0, 0.02  # real time
 
 
 class Dispatcher:
@@ -37,7 +37,7 @@ class Dispatcher:
                 await self._take_back_what_waits()
                 if await self._place_one():
                     continue
-            await asyncio.sleep(REST_S)
+            await asyncio.sleep(PAUSE_S)
             await coordinator.changed.after(seen, ROUND_EVERY_S)
 
     async def _place_one(self) -> bool:
@@ -66,15 +66,15 @@ class Dispatcher:
         return False
 
     async def _line_with_bids(self) -> AsyncIterator[tuple[Job, dict[str, Bid]]]:
-        """The nodes are asked about a few jobs at a time, for as long as one of them might have room."""
+        """Yield the waiting jobs with their bids. It asks about a few at a time, while any node might have room."""
         coordinator = self._coordinator
         line = next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()))
         while line := [job for job in line if job.id in coordinator.node.backlog.jobs]:
-            jobs = list(in_view(line, lambda job: job.step.home if job.step else None))
+            jobs = list(bid_candidates(line, lambda job: job.step.home if job.step else None))
             asked = list(zip(jobs, await self._bids(jobs), strict=True))
             for job_and_bids in asked:
                 yield job_and_bids
-            line = worth_asking_about(line, asked)
+            line = jobs_to_ask_about(line, asked)
 
     async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
         store = self._coordinator.store.jobs
@@ -88,20 +88,20 @@ class Dispatcher:
         await self._handovers.begin(job, self._coordinator.members[price.node], why)
 
     def _standing_by(self) -> list[Job]:
-        """One on a node out of reach cannot be taken back, and must hold up no other."""
+        """Return the jobs that stand by on reachable nodes. The others cannot be taken back, and must block no job."""
         reachable = {member.name for member in self._coordinator.reachable}
         return [job for job in self._coordinator.standing_by() if self._coordinator.seen[job.id]["node"] in reachable]
 
     async def _take_back_what_waits(self) -> None:
         jobs = self._standing_by()
         for job, bids in zip(jobs, await self._bids(jobs), strict=True):
-            there = self._coordinator.seen.get(job.id, {}).get("node")
+            there = view["node"] if (view := self._coordinator.seen.get(job.id)) else None
             if any(bid.starts_now for name, bid in bids.items() if name != there):
                 with contextlib.suppress(GpucoError):
                     await self._handovers.take_back(job.id)
 
     def _transfers_s(self, job: Job) -> dict[str, float]:
-        """Each job of a step that it needs is taken to have left an equal part of the output on its node."""
+        """Estimate, by node, the time to fetch the job's inputs. Each job of an earlier step holds an equal part."""
         seconds = dict.fromkeys(self._coordinator.members, 0.0)
         for group_id, transfer_s in job.step.inputs_s.items() if job.step else ():
             places = self._coordinator.store.jobs.nodes_of_group(int(group_id))

@@ -18,7 +18,6 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpuco
-from gpuco.agent.ops.systemd import start_logging
 from gpuco.cluster import head
 from gpuco.cluster.coordinator.members import OutOfReachError, parse_reply
 from gpuco.cluster.membership import Membership, problem_path
@@ -26,8 +25,10 @@ from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
 from gpuco.cluster.transport.relay import Relay
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
-from gpuco.queue.supervision.launcher import rebind
+from gpuco.common.sockets import rebind
+from gpuco.protocol import requests
 from gpuco.server.access import peer_of, user_name
 
 HEAD_RELAY = "head"
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class RayChannel:
-    """The way to one node's relay."""
+    """A channel to one node's relay, over Ray."""
 
     def __init__(self, actor_name: str) -> None:
         self.actor_name = actor_name
@@ -111,12 +112,12 @@ async def _serve(home: Home, membership: Membership) -> None:
 
 
 async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, str], own: RayChannel) -> None:
-    """It raises when the head or this node's own relay has gone, and the keeper then starts afresh."""
+    """Keep greeting the head. Raise an error once it or this node's relay has gone, so that both are started again."""
     to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
     while time.monotonic() - heard_at < HEAD_TIMEOUT_S:
         with contextlib.suppress(OutOfReachError):
             await own.invoke("uid", HEAD_TIMEOUT_S)
-            parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", "hello", hello))
+            parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
             heard_at = time.monotonic()
             problem_path(home).unlink(missing_ok=True)
         await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
@@ -131,7 +132,7 @@ async def _pass_commands_on(home: Home) -> None:
 
 
 async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """If the head does not answer it just hangs up, and the client takes that as it would from an agent."""
+    """Forward one request to the head. If that does not answer, hang up, as an agent that has ended would."""
 
     async def copy(replies: Any) -> None:
         with contextlib.suppress(ray.exceptions.RayError, OSError):

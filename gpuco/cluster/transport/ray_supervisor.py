@@ -1,4 +1,4 @@
-"""Keeps Ray and the link running on this node, and starts both afresh when either ends, as when the head was lost."""
+"""Keeps Ray and the link running on this node, and restarts both when either ends, as when the head was lost."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from pathlib import Path
 
 import psutil
 
-from gpuco.cluster.membership import MARK, Membership, folder_of, log_path, problem_path, ray_environment
+from gpuco.cluster.membership import MARK, Membership, folder_of, problem_path, ray_environment
 from gpuco.common.paths import Home
 
-POLL_S, REST_S = 0.2, 2.0
-OBJECT_STORE_BYTES = 80_000_000  # Ray's least
+POLL_S, RESTART_AFTER_S = 0.2, 2.0
+OBJECT_STORE_BYTES = 80_000_000  # Ray's minimum
 RELEASED_NAME = "gpuco.cluster.keeper"  # this module's, in a process that was started before an upgrade
 GIVE_UP = 2  # the link's exit status when trying again cannot help
 
@@ -34,7 +34,7 @@ def main() -> None:
             problem_path(home).write_text(f"The head at {membership.address} is out of reach.")
         elif _run_once(home, membership) == GIVE_UP:
             return
-        time.sleep(REST_S)
+        time.sleep(RESTART_AFTER_S)
 
 
 def is_listening(address: str) -> bool:
@@ -48,7 +48,7 @@ def is_listening(address: str) -> bool:
 
 
 def processes_of(home: Home) -> list[psutil.Process]:
-    """Those that carry its mark, and their children: Ray's actors write their titles over their environment."""
+    """Find the processes that have this member's mark. Children count too, since Ray's actors overwrite theirs."""
     found: dict[int, psutil.Process] = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -67,12 +67,13 @@ def is_running(home: Home) -> bool:
 
 
 def end_all(home: Home) -> None:
-    """Ray keeps nothing that gpuco needs, and the queue's database outlasts a kill."""
+    """Kill this member's processes. Ray keeps nothing that gpuco needs, and the database survives a kill."""
     for _ in range(100):
         alive = []
         for process in processes_of(home):
             with contextlib.suppress(psutil.Error):
-                alive += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
                 process.kill()
         if not alive:
             break
@@ -98,7 +99,7 @@ def _run_once(home: Home, membership: Membership) -> int | None:
         while all(child.poll() is None for child in children):
             time.sleep(POLL_S)
         if children[-1].returncode is None:
-            problem_path(home).write_text(f"Ray has ended here. See {log_path(home)}")
+            problem_path(home).write_text("Ray has ended on this node.")
         return children[-1].returncode
     finally:
         end_all(home)
@@ -107,7 +108,7 @@ def _run_once(home: Home, membership: Membership) -> int | None:
 
 
 def _ray_argv(membership: Membership, scratch: str) -> list[str]:
-    """Ray is given no CPUs or GPUs to hand out, and free ports, so that several users can each have their own."""
+    """Return Ray's command. It gets no CPUs or GPUs to hand out, and free ports, so that each user can run one."""
     argv = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
     argv += ["--num-cpus=0", "--num-gpus=0", f"--object-store-memory={OBJECT_STORE_BYTES}", f"--temp-dir={scratch}"]
     argv += [

@@ -8,10 +8,10 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any
 
-from gpuco.client.connection import request_line
 from gpuco.client.submission import from_wire
 from gpuco.common.paths import SocketAddress
 from gpuco.common.threads import run_in_thread
+from gpuco.protocol.wire import request_line
 
 FILES_TIMEOUT_S = 5.0
 
@@ -24,7 +24,7 @@ class Relay:
         return os.getuid()
 
     async def stream(self, target: str, line: bytes) -> AsyncIterator[bytes]:
-        """The reply, as it comes. It is empty if nothing listens there."""
+        """Send a request, and yield the reply as it comes. It is empty if nothing listens there."""
         try:
             with SocketAddress(self._sockets[target]) as address:
                 reader, writer = await asyncio.open_unix_connection(address)
@@ -39,7 +39,7 @@ class Relay:
         return b"".join([chunk async for chunk in self.stream(target, request_line(request, arguments))])
 
     async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
-        """For each directory, program, PATH and script: the one that is not here."""
+        """Return, for each directory, program, PATH and script, which of them is missing on this node."""
         try:
             return await asyncio.wait_for(run_in_thread(lambda: [_lack(*each) for each in wanted]), FILES_TIMEOUT_S)
         except asyncio.TimeoutError:

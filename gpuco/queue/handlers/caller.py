@@ -1,4 +1,4 @@
-"""Who is asking, and which jobs their words mean."""
+"""Who is asking, what they may do, and which jobs their words mean."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gpuco.agent.service import Agent
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
 from gpuco.common.units import ranges_text
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
@@ -47,24 +46,30 @@ class CallerAt(Generic[D]):
         return self.peer.is_admin(self.queue.node.config.users)
 
     @property
+    def viewer(self) -> str | None:
+        return None if self.is_admin else self.user
+
+    @property
     def views(self) -> JobViews:
-        return self.queue.views(None if self.is_admin else self.user)
+        return self.queue.views(self.viewer)
 
     def require_admin(self, action: str) -> None:
         if not self.is_admin:
-            raise GpucoError(f"Only an administrator may {action}.")
+            raise NotAllowedError(f"Only an administrator may {action}.")
 
     def require_owner(self, job_ids: Iterable[int], action: str) -> None:
         theirs = f"id IN {LISTED} AND +user != ?"
         if not self.is_admin and (others := self.queue.store.jobs.ids_where(theirs, listed(job_ids), self.user)):
-            raise GpucoError(f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {action}.")
+            raise NotAllowedError(
+                f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {action}."
+            )
 
     def require_submit_right(self) -> None:
         if not self.peer.may_submit(users := self.queue.node.config.users):
-            raise GpucoError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
+            raise NotAllowedError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
 
     def _bare(self, word: str) -> str:
-        """Without the prefix that this queue's ids have."""
+        """Remove the prefix that this queue's ids have."""
         prefix = self.queue.store.id_prefix
         return (
             word.replace(prefix, "")
@@ -72,25 +77,27 @@ class CallerAt(Generic[D]):
             else word
         )
 
-    def job_id(self, typed: str) -> int:
-        reference = self._bare(typed)
+    def job_id(self, typed: str, removed_too: bool = False) -> int:
+        """Return the one job that an id, @ or the name of a group of one means."""
+        store, reference = self.queue.store, self._bare(typed)
         if reference == "@":
-            if last_id := self.queue.store.jobs.last_id_of(self.user):
-                return last_id
-            raise InputError("@ means your last job, but you have submitted none. Try `gpuco submit -- COMMAND`.")
-        if not _ID.fullmatch(reference):
-            if group := self.group(reference):
-                if len(members := self.queue.store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
-                    return members[0]
-                raise InputError(
-                    f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them."
-                )
-            if re.fullmatch(r"c\d+", reference):
-                raise InputError(f"{reference} is in the cluster's queue, and this is a node's. Add --cluster.")
+            if not (job_id := store.last_job_of(self.user)):
+                raise NoSuchJobError("@ means your last job, but you have none. Try `gpuco submit -- COMMAND`.")
+        elif _ID.fullmatch(reference):
+            job_id = int(reference)
+        elif group := self.group(reference):
+            if len(members := store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
+                return members[0]
+            raise InputError(f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them.")
+        else:
+            _refuse_cluster_id(reference)
             raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
-        if self.queue.store.jobs.state_of(int(reference)) is None:
-            raise InputError(f"There is no job {typed}. `gpuco queue --all` lists them.")
-        return int(reference)
+        if store.jobs.state_of(job_id) is None:
+            if not (state := store.outcomes.state_of(job_id)):
+                raise NoSuchJobError(f"There is no job {typed}. `gpuco queue --all` lists them.")
+            if not removed_too:
+                raise NoSuchJobError(f"There is no job {store.label(job_id)} any more. It was removed as {state}.")
+        return job_id
 
     def record(self, reference: str) -> JobRecord:
         record = self.queue.store.jobs.get(self.job_id(reference))
@@ -98,41 +105,66 @@ class CallerAt(Generic[D]):
         return record
 
     def group(self, reference: str) -> GroupRecord | None:
+        """Return the stored group with that id, or the caller's with that name."""
         groups = self.queue.store.groups
         if number := _GROUP_ID.fullmatch(self._bare(reference)):
             if group := groups.get(int(number[1])):
                 return group
-            raise InputError(f"There is no group {reference}. `gpuco queue --all` lists the jobs with their groups.")
+            raise NoSuchJobError(f"There is no group {reference}. `gpuco queue --all` lists jobs with their groups.")
         return groups.named(self.user, reference) if _GROUP_NAME.fullmatch(reference) else None
 
-    def job_ids(self, references: Iterable[str]) -> list[int]:
-        """Ids, ranges and groups. Here @ is the caller's last submission, so all of a sweep."""
-        return list(dict.fromkeys(job_id for word in split(references) for job_id in self._ids_of(word)))
+    def known_group_id(self, reference: str) -> int | None:
+        """Like `group`, but also find a group whose jobs have all been removed."""
+        outcomes, number = self.queue.store.outcomes, _GROUP_ID.fullmatch(self._bare(reference))
+        if number and outcomes.any_where("group_id = ?", int(number[1])):
+            return int(number[1])
+        if group := self.group(reference):
+            return group.id
+        return max(dict(self._former_groups(reference)), default=None)
 
-    def _ids_of(self, word: str) -> list[int]:
-        jobs = self.queue.store.jobs
+    def job_ids(self, references: Iterable[str], removed_since: float | None = None) -> list[int]:
+        """Return the jobs that ids, ranges and groups mean. Here @ is the caller's last submission, so a whole sweep.
+
+        With `removed_since`, removed jobs count too, and a name also means any group that had it since that time.
+        """
+        words = split(references)
+        return list(dict.fromkeys(job_id for word in words for job_id in self._ids_of(word, removed_since)))
+
+    def _ids_of(self, word: str, removed_since: float | None) -> list[int]:
+        store, removed_too = self.queue.store, removed_since is not None
+        rows = store.outcomes if removed_too else store.jobs
         if word == "@":
-            return jobs.ids_where("batch_id = ?", self.record(word).batch_id)
+            (batch_id,) = store.outcomes.column_of("batch_id", [self.job_id(word, removed_too=True)]).values()
+            return rows.ids_where("batch_id = ?", batch_id) or [self.job_id(word)]
         if _ID.fullmatch(self._bare(word)):
-            return [self.job_id(word)]
+            return [self.job_id(word, removed_too)]
         if span := _RANGE.fullmatch(self._bare(word)):
-            if job_ids := jobs.ids_where("id BETWEEN ? AND ?", int(span[1]), int(span[2])):
+            if job_ids := rows.ids_where("id BETWEEN ? AND ?", int(span[1]), int(span[2])):
                 return job_ids
-            raise InputError(f"There is no job from {span[1]} up to {span[2]}. `gpuco queue --all` lists them.")
-        if group := self.group(word):
-            return jobs.ids_where("group_id = ?", group.id)
-        if re.fullmatch(r"cg?\d+", word):
-            raise InputError(f"{word} is in the cluster's queue, and this is a node's. Add --cluster.")
-        raise InputError(
+            raise NoSuchJobError(f"There is no job from {span[1]} up to {span[2]}. `gpuco queue --all` lists them.")
+        if removed_since is None and (group := self.group(word)):
+            return rows.ids_where("group_id = ?", group.id)
+        if removed_since is not None and (group_id := self.known_group_id(word)):
+            group_ids = {group_id, *(each for each, at in self._former_groups(word) if at >= removed_since)}
+            return [job_id for each in sorted(group_ids) for job_id in rows.ids_where("group_id = ?", each)]
+        _refuse_cluster_id(word)
+        raise NoSuchJobError(
             f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."
         )
 
+    def _former_groups(self, name: str) -> list[tuple[int, float]]:
+        return self.queue.store.outcomes.former_groups(self.user, name) if _GROUP_NAME.fullmatch(name) else []
+
 
 Caller = CallerAt[QueueService]
-NodeCaller = CallerAt[Agent]
+
+
+def _refuse_cluster_id(word: str) -> None:
+    if re.fullmatch(r"cg?\d+", word):
+        raise InputError(f"{word} is in the cluster's queue, and this is a node's. Add --cluster.")
 
 
 def split(references: Iterable[str]) -> Iterator[str]:
-    """`3,5` is two, and so is what `"$(gpuco submit ...)"` gives for a sweep."""
+    """Split references at commas and spaces, as in `3,5` or in what `"$(gpuco submit ...)"` gives for a sweep."""
     for reference in references:
         yield from reference.replace(",", " ").split() or [reference]

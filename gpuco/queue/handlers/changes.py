@@ -5,21 +5,21 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from gpuco.common.errors import InputError
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import Change, Cleaned
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.checks import check_queue_limit
 from gpuco.queue.removal import remove_jobs, still_needed, unreported
 from gpuco.queue.store.documents import LISTED, listed
-from gpuco.queue.store.jobs import in_states
+from gpuco.queue.store.job_rows import in_states
 
 CLEANED_AT_ONCE = 1000
 
-Changes = list[dict[str, Any]]
+Changes = list[Change]
 
 
 class Selection:
@@ -54,7 +54,7 @@ def cancel(
     waiting, stranded = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
     if waiting or stranded:
         with queue.changing() as now:
-            queue.store.jobs.unmark(stranded, because("cancelled").text)
+            queue.store.jobs.unmark(stranded, because("cancelled"))
             queue.lifecycle.move(waiting, "cancelled", because("cancelled"), now)
     if running := chosen.that_were("running"):
         queue.stop_jobs(running, queue.node.config.jobs.grace_s if grace_s is None else grace_s)
@@ -81,7 +81,7 @@ def retry(
     all_mine: bool = False,
     states: tuple[JobState, ...] = ("failed", "cancelled"),
 ) -> Changes:
-    """Also releases what a sweep's failures had got held, which are then counted afresh."""
+    """Queue ended jobs again. Also release a sweep that was held for their failures, and count those anew."""
     queue, store = caller.queue, caller.queue.store
     states = tuple(state for state in states if state in ENDED_STATES)
     chosen = Selection(caller, jobs, states if all_mine else None)
@@ -112,8 +112,8 @@ async def clean(
     states: tuple[JobState, ...] = ENDED_STATES,
     older_than_s: Seconds = 0.0,
     dry_run: bool = False,
-) -> dict[str, list[int | str]]:
-    """Keeps the jobs of a group that has not ended, and those that a retry would bring others back by."""
+) -> Cleaned:
+    """Remove ended jobs, except those that are still needed and, unless named, those of a group under way."""
     queue, store = caller.queue, caller.queue.store
     states = tuple(state for state in states if state in ENDED_STATES)
     removable = f"+{in_states(states)} AND +ended_at <= {queue.clock.now() - older_than_s!r}"

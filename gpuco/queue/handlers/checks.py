@@ -6,7 +6,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import counted
 from gpuco.model.job import WAITING_STATES, Request
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.store.jobs import in_states
+from gpuco.queue.store.job_rows import in_states
 
 
 def checked(caller: Caller, request: Request, environment: dict[str, str]) -> Request:
@@ -20,7 +20,7 @@ def checked(caller: Caller, request: Request, environment: dict[str, str]) -> Re
 
 
 def check_queue_limit(caller: Caller, count: int) -> None:
-    """For that many more jobs of the caller's."""
+    """Refuse that many more jobs if the caller may not have them."""
     caller.require_submit_right()
     node = caller.queue.node
     most = node.config.users.limits_of(caller.user).max_queued if node.has_users else None

@@ -42,7 +42,7 @@ def edit(
     delay_s: Seconds | None = None,
     front: bool = False,
 ) -> Changes:
-    """All of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
+    """Change all of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
     queue, store, chosen = caller.queue, caller.queue.store, Selection(caller, jobs, None)
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled"))
     if len(name or "") > NAME_LENGTH:
@@ -80,7 +80,7 @@ def edit(
             for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
                 queue.lifecycle.review_batch(batch_id, now)
         reason = because("moved_to_front" if front else "edited")
-        store.decisions.add(now, job_ids, DecisionRecord("note", reason.code, reason.text))
+        store.decisions.add(now, job_ids, DecisionRecord.of("note", reason))
     return [change | {"edited": change["was"] not in ("running", "done")} for change in chosen.changes()]
 
 

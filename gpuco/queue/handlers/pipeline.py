@@ -1,26 +1,27 @@
-"""Takes in a pipeline, whole or not at all. Each step is a group that comes after the groups that it needs."""
+"""Stores a pipeline, whole or not at all. Each step is a group that comes after the groups that it needs."""
 
 from __future__ import annotations
 
 import functools
 import statistics
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_STEPS
 from gpuco.common.threads import run_in_thread
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
-from gpuco.pipeline.graph import Task, paths_ahead_s
-from gpuco.pipeline.homes import best_ties
-from gpuco.pipeline.simulator import Tie
+from gpuco.pipeline.graph import Task, critical_path_s
+from gpuco.pipeline.homes import best_affinities
+from gpuco.pipeline.simulator import Affinity
 from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import PipelineSubmitted
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_queue_limit
 from gpuco.queue.handlers.submit import JobCommand, SubmitContext, SubmitOptions, add_batch, prepare, title_of
 from gpuco.queue.store.documents import digest
-from gpuco.queue.store.jobs import in_states
+from gpuco.queue.store.job_rows import in_states
 from gpuco.queue.store.records import GroupRecord, NewJob
 from gpuco.schedule.state.needs import demand_of
 
@@ -45,22 +46,21 @@ async def pipeline(
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
-) -> dict[str, Any]:
+) -> PipelineSubmitted:
     queue, store = caller.queue, caller.queue.store
     if not 0 < len(steps) <= MOST_STEPS or sum(len(step.jobs) for step in steps) > MOST_JOBS_IN_A_SWEEP:
         raise InputError(f"A pipeline has from 1 to {MOST_STEPS:,} steps, and at most {MOST_JOBS_IN_A_SWEEP:,} jobs.")
-    by_name, new = (
-        {step.group: step for step in steps},
-        {step.group: prepare_step(caller, step, surroundings) for step in steps},
-    )
+    by_name = {step.group: step for step in steps}
+    new = {step.group: prepare_step(caller, step, surroundings) for step in steps}
     graph = {name: _task(caller, step, new[name], bandwidth_mib_s) for name, step in by_name.items()}
     try:
-        ahead_s = paths_ahead_s(graph)
+        ahead_s = critical_path_s(graph)
     except SchemaError as error:
         raise InputError(str(error)) from None
-    ties = await run_in_thread(functools.partial(best_ties, graph, queue.cards_by_node()))
-    if token and (earlier := store.receipts.reply_to(caller.user, token)):
-        return dict(earlier)
+    affinities = await run_in_thread(functools.partial(best_affinities, graph, queue.cards_by_node()))
+    earlier: PipelineSubmitted | None = store.receipts.reply_to(caller.user, token, store.label)
+    if earlier:
+        return earlier
     scale_s = statistics.median(task.work_s for task in graph.values()) * max(ahead_s.values())
     ids, groups, redone = list[int](), dict[str, GroupRecord](), set[str]()
     with queue.changing() as now:
@@ -72,26 +72,15 @@ async def pipeline(
             redone |= {name} if missing or has_shrunk else set()
             if missing:
                 inputs_s = {str(groups[needed].id): graph[needed].transfer_s for needed in step.needs}
-                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, ties.get(name), recipe)
+                missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, affinities.get(name), recipe)
                 needs = [(None, groups[needed].id, False) for needed in step.needs]
                 check_queue_limit(caller, len(missing))
                 ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
-        reply = {"ids": ids, "steps": sorted(redone)}
+        queue.lifecycle.settle((), now, (group.id for group in groups.values()))
+        reply: PipelineSubmitted = {"ids": list(map(store.label, ids)), "steps": sorted(redone)}
         if token and ids:
-            store.receipts.add(caller.user, token, reply)
+            store.receipts.add(caller.user, token, ids, reply)
     return reply
-
-
-def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None = None) -> dict[str, Any]:
-    """Of the caller's groups that exist: the counts by state, and the job that tells most."""
-    store, views, states = caller.queue.store, caller.views, {}
-    named = filter(None, (store.groups.named(caller.user, name) for name in names))
-    for group in (*named, *(store.groups.named_like(caller.user, prefix) if prefix else ())):
-        counts = store.groups.counts(group.id)
-        if state := next((s for s in ("running", "failed", "queued", "held", "cancelled", "done") if counts[s]), None):
-            (record,) = store.jobs.get_all(store.jobs.ids_where("group_id = ? AND state = ?", group.id, state, most=1))
-            states[group.label] = {"counts": counts, "job": views.of(record)}
-    return states
 
 
 def prepare_step(caller: Caller, step: StepRequest, surroundings: SubmitContext) -> list[NewJob]:
@@ -129,9 +118,9 @@ def _group(caller: Caller, name: str, new: list[NewJob], resume: bool) -> GroupR
 def _clear_for(
     caller: Caller, group: GroupRecord, new: list[NewJob], recipe: int, keep: bool, now: float
 ) -> tuple[list[NewJob], bool]:
-    """Leaves in the group only what is done or under way, and still wanted.
+    """Leave in the group only what is done or under way, and still wanted.
 
-    Returns the rest of what is wanted, and whether a result was dropped.
+    Return the other wanted jobs, which take the dropped ones' place, and whether a result was dropped.
     """
     queue, jobs = caller.queue, caller.queue.store.jobs
     members = jobs.ids_where("group_id = ?", group.id)
@@ -143,24 +132,27 @@ def _clear_for(
     stale = [job_id for job_id in members if job_id not in kept]
     if any(states[job_id] == "running" for job_id in stale):
         raise InputError(f"The step {group.label} runs with what has since changed. Cancel it first, or wait for it.")
-    queue.store.groups.expel(stale)
+    dropped = [job_id for job_id in queue.store.outcomes.ids_where("group_id = ?", group.id) if job_id not in kept]
+    place = min(queue.store.outcomes.column_of("coalesce(stands_for, id)", dropped).values(), default=None)
+    queue.store.groups.expel(dropped)
     queue.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
-    jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded").text)
+    jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded"))
     if tripped := jobs.ids_where("mark = 'tripped' AND group_id = ?", group.id):
         queue.lifecycle.move(tripped, "queued", because("released"), now)
     present = {identities[job_id] for job_id in kept}
-    return [each for each in new if each.identity not in present], any(states[job_id] == "done" for job_id in stale)
+    missing = [each._replace(stands_for=place) for each in new if each.identity not in present]
+    return missing, any(states[job_id] == "done" for job_id in stale)
 
 
 def _as_a_step(
-    new: list[NewJob], rank_s: float, inputs_s: dict[str, float], tie: Tie | None, recipe: int
+    new: list[NewJob], rank_s: float, inputs_s: dict[str, float], affinity: Affinity | None, recipe: int
 ) -> list[NewJob]:
-    """The more lies ahead of a step, the shorter it counts as, so the critical path goes first."""
+    """Mark the jobs as a step. The more work comes after it, the lower its rank, so the critical path goes first."""
     request = replace(new[0].job.request, rank_s=rank_s)
     step = Step(
         {group: s for group, s in inputs_s.items() if s},
-        tie.home if tie else None,
-        tie.pull_s if tie else 0.0,
+        affinity.home if affinity else None,
+        affinity.pull_s if affinity else 0.0,
         recipe,
     )
     return [each._replace(job=replace(each.job, request=request, step=step)) for each in new]

@@ -3,45 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from gpuco.agent.views.cards import profile_view
 from gpuco.common.errors import InputError
-from gpuco.learn import classify
 from gpuco.learn.kinds import RUNS_KEPT
-from gpuco.model.gpu import Counters
 from gpuco.model.job import Kind
 from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
+from gpuco.protocol.replies.profiles import Exported, ProfileView
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.housekeeping import MOST_KINDS
+from gpuco.queue.views.profile import profile_view
 from gpuco.schedule import events
 
 
-def list_all(caller: Caller) -> list[dict[str, Any]]:
+def list_all(caller: Caller) -> list[ProfileView]:
     return [profile_view(kind, caller.queue.node.knowledge) for kind in _kinds(caller, ())]
 
 
-def of_the_node(caller: Caller) -> dict[str, Any]:
-    knowledge = caller.queue.node.knowledge
-    return {
-        "contention": knowledge.slowdowns.contention,
-        "contention_error": knowledge.slowdowns.contention_error,
-        "card_speeds": knowledge.card_speeds,
-        "tree_kinds": knowledge.tree and knowledge.tree.kinds,
-    }
-
-
-def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) -> Any:
+def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) -> Exported:
     def runs_of(kind: Kind) -> tuple[Run, ...]:
         return tuple(run for run in caller.queue.node.knowledge.runs_of(kind) if run.ended_at >= since)
 
     profiles = (JobProfile(kind.directory, kind.program, kind.script, runs_of(kind)) for kind in _kinds(caller, names))
-    return to_plain(JobProfiles(profile=tuple(profile for profile in profiles if profile.run)))
+    return dict(to_plain(JobProfiles(profile=tuple(profile for profile in profiles if profile.run))))
 
 
 def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
-    """Importing a file twice changes nothing the second time."""
+    """Add the runs that are new, so that importing a file twice changes nothing."""
     caller.require_submit_right()
     if len(profiles.profile) > MOST_KINDS:
         raise InputError(f"At most {MOST_KINDS:,} profiles are kept for a user. Import fewer.")
@@ -52,32 +40,14 @@ def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
         merged[kind] = sorted(
             [*known, *(run for run in profile.run[-10 * RUNS_KEPT :] if run not in known)], key=lambda run: run.ended_at
         )
-    return _replace(caller, merged)
-
-
-def remember_counters(caller: Caller, job: str, counters: Counters) -> list[str]:
-    """What a profiler found of a job, as a run of its kind."""
-    record, verdict = caller.record(job), classify.by_counters(counters)
-    profiled = record.job
-    if profiled.kind.user != caller.user:
-        raise InputError(f"Job {job} is not yours.")
-    run = Run(
-        verdict.job_class,
-        verdict.confidence,
-        verdict.source,
-        gpus=profiled.request.gpus,
-        ended_at=round(caller.queue.node.now, 2),
-        fingerprint=profiled.fingerprint,
-        arguments=profiled.arguments,
-    )
-    return _replace(caller, {profiled.kind: (*caller.queue.node.knowledge.runs_of(profiled.kind), run)})
+    return replace_runs(caller, merged)
 
 
 def forget(caller: Caller, names: tuple[str, ...] = ()) -> list[str]:
-    return _replace(caller, dict.fromkeys(_kinds(caller, names), ()))
+    return replace_runs(caller, dict.fromkeys(_kinds(caller, names), ()))
 
 
-def _replace(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
+def replace_runs(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
     queue = caller.queue
     with queue.store.transaction:
         for kind, its_runs in runs.items():
@@ -87,7 +57,7 @@ def _replace(caller: Caller, runs: dict[Kind, Sequence[Run]]) -> list[str]:
 
 
 def _kinds(caller: Caller, names: tuple[str, ...]) -> list[Kind]:
-    """By id or by name; all of the caller's if there are no names."""
+    """Find the caller's kinds by id or name. No names means all."""
     mine = [kind for kind in caller.queue.node.knowledge.histories if kind.user == caller.user]
     chosen = []
     for name in names:

@@ -1,4 +1,4 @@
-"""Takes in a job or a sweep, whole or not at all."""
+"""Stores a job or a sweep, whole or not at all."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_NEEDS, NAME_LENGTH
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
-from gpuco.model.job import OPEN_STATES, Command, Job, Kind, Request, fingerprint_of
+from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
+from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import Submitted
+from gpuco.queue.dependencies import waits_for_itself
 from gpuco.queue.handlers.caller import Caller, check_group_name, split
 from gpuco.queue.handlers.checks import check_queue_limit, checked
+from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -42,7 +45,7 @@ class JobCommand:
 
 @dataclass(frozen=True)
 class SubmitContext:
-    """What all of a submission's jobs inherit."""
+    """What all of a submission's jobs inherit from the submitter's process."""
 
     directory: str
     umask: int
@@ -79,43 +82,70 @@ def submit(
     terms: SubmitOptions = SubmitOptions(),
     token: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> Submitted:
     queue, store = caller.queue, caller.queue.store
-    if token and (earlier := store.receipts.reply_to(caller.user, token)):
-        return dict(earlier)
-    if terms.origin and (twins := store.jobs.twins([identity_of_origin(caller.user, terms.origin)])):
-        return {"ids": [twins[0][1]]}
+    earlier: Submitted | None = store.receipts.reply_to(caller.user, token, store.label)
+    if earlier:
+        return earlier
+    if terms.origin and (twins := store.outcomes.with_identities([identity_of_origin(caller.user, terms.origin)])):
+        return {"ids": [store.label(twins[0][1])], "group": None, "skipped": {}}
     group = _existing_group(caller, terms.group)
     group_limit = store.groups.max_running(group.id) if group else None
     wishes = replace(wishes, max_running=wishes.max_running or group_limit)
     new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
-    twins = store.jobs.twins(each.identity for each in new) if terms.skip_done else []
-    covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
-    covered |= {identity: state for identity, _, state, _ in twins if state == "done"}
+    covered = _done_or_under_way(store, new) if terms.skip_done else {}
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
-    reply: dict[str, Any] = {"ids": [], "group": group and group.label, "skipped": dict(skipped)}
+    reply: Submitted = {"ids": [], "group": group.label if group else None, "skipped": dict(skipped)}
     check_queue_limit(caller, len(positions))
     if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with queue.changing() as now:
             store.groups.set_ended(store.groups.add(caller.user, terms.group, title_of(new)), now)
     if dry_run or not positions:
         return reply | {"positions": positions}
+
+    wanted = [new[position] for position in positions]
     with queue.changing() as now:
-        if group:  # or its earlier failures would still count against it
-            store.groups.expel(i for key, i, _, group_id in twins if group_id == group.id and key not in covered)
+        if group:
+            wanted = _replace_earlier_tries(store, group, wanted) if terms.skip_done else wanted
             if wishes.max_running != group_limit:
                 store.jobs.set_max_running(group.id, wishes.max_running)
         elif terms.group or terms.is_sweep:
             group = store.groups.get(store.groups.add(caller.user, terms.group, title_of(new)))
-        ids = add_batch(
-            caller, [new[position] for position in positions], group, needs, surroundings.environment, terms, now
-        )
-        reply |= {"ids": ids, "group": group and group.label, "stranded": _stranded(caller, ids[0]) if needs else None}
+        ids = add_batch(caller, wanted, group, needs, surroundings.environment, terms, now)
+        if any(each.stands_for for each in wanted):
+            _pass_on_dependants(caller, ids, now)
+        reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
+        reply["stranded"] = _stranded(caller, ids[0]) if needs else None
         if token:
-            store.receipts.add(caller.user, token, reply)
+            store.receipts.add(caller.user, token, ids, reply)
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
+
+
+def _done_or_under_way(store: Store, new: list[NewJob]) -> dict[int, JobState]:
+    """Return, by identity, the state of the stored jobs that make --skip-done leave one out."""
+    twins = store.jobs.with_identities(each.identity for each in new)
+    covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
+    return covered | {identity: state for identity, _, state, _ in twins if state == "done"}
+
+
+def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) -> list[NewJob]:
+    """Have each job take the place of the group's earlier ones that did the same, whose failures then count no more."""
+    twins = store.outcomes.with_identities(each.identity for each in new)
+    replaced = {job_id: identity for identity, job_id, _, group_id in twins if group_id == group.id}
+    places = store.outcomes.column_of("coalesce(stands_for, id)", replaced)
+    earliest = {replaced[job_id]: places[job_id] for job_id in sorted(replaced, key=places.__getitem__, reverse=True)}
+    store.groups.expel(replaced)
+    store.jobs.unmark([i for i, mark in store.jobs.column_of("mark", replaced).items() if mark], because("replaced"))
+    return [each._replace(stands_for=earliest.get(each.identity)) for each in new]
+
+
+def _pass_on_dependants(caller: Caller, job_ids: list[int], now: float) -> None:
+    """Have those who waited for the replaced jobs wait for these."""
+    caller.queue.lifecycle.settle(job_ids, now)
+    if caller.queue.store.needs.of_batch(job_ids[0]) and waits_for_itself(caller.queue.store, job_ids[0]):
+        raise InputError("These jobs would wait for a job that waits for their own group. Drop --after or --group.")
 
 
 def order_notice_given(caller: Caller) -> None:
@@ -138,7 +168,7 @@ def prepare(
     wishes: Request,
     terms: SubmitOptions,
 ) -> list[NewJob]:
-    """Checks them, and stores nothing. `cards` is how many, or whether all, and which."""
+    """Check and build the jobs, without storing them. `cards` is how many, whether all, and which."""
     _check(jobs, wishes, terms)
     copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
     if len(jobs) * copied_bytes > MOST_STORED_BYTES:
@@ -194,7 +224,7 @@ def _new_jobs(
             owner,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
-        if owner and not each.name and not each.script.endswith(SCRIPT_ENDINGS):
+        if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
         if terms.origin:
             yield NewJob(replace(job, origin=terms.origin), command, identity_of_origin(caller.user, terms.origin))
@@ -230,10 +260,13 @@ def add_batch(
 def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
     needs: list[Prerequisite] = []
     for word in split(references):
-        if group := caller.group(word):
-            needs.append((None, group.id, any_end))
-        elif len(job_ids := caller.job_ids([word])) > 1 and word == "@":
-            needs.append((None, caller.record(word).job.group, any_end))
+        if group_id := caller.known_group_id(word):
+            needs.append((None, group_id, any_end))
+            continue
+        job_ids = caller.job_ids([word], removed_since=caller.queue.clock.now())
+        groups = set(caller.queue.store.outcomes.column_of("group_id", job_ids).values())
+        if word == "@" and len(job_ids) > 1 and None not in groups:
+            needs.append((None, groups.pop(), any_end))
         else:
             needs += [(job_id, None, any_end) for job_id in job_ids]
         if len(needs) > MOST_NEEDS:
@@ -252,7 +285,7 @@ def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
 
 def _stranded(caller: Caller, job_id: int) -> str | None:
     record = caller.record(str(job_id))
-    return record.reason if record.mark == "stranded" else None
+    return record.reason.text if record.reason and record.mark == "stranded" else None
 
 
 def title_of(new: list[NewJob]) -> str:

@@ -1,18 +1,17 @@
-"""The agent's state on disk. Callers group their writes with `transaction`."""
+"""The queue's state on disk. Callers group their writes with `transaction`."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.slowdown import Slowdowns
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.users import UserHistory
-from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
 from gpuco.queue.clock import Anchor
@@ -24,15 +23,15 @@ from gpuco.queue.store.learned import Learned
 from gpuco.queue.store.ledger import Ledger
 from gpuco.queue.store.needs import Needs
 from gpuco.queue.store.outbox import Notices, Receipts
-from gpuco.schedule.state.fair_share import Shares
-from gpuco.schedule.state.saved import SavedSchedule
-from gpuco.supervisor.processes import boot_id
+from gpuco.queue.store.outcomes import Outcomes
+from gpuco.queue.store.records import JobRecord, Need
 
 
 class Store:
     def __init__(self, database: sqlite3.Connection, id_prefix: str = "") -> None:
         self.database, self.id_prefix = database, id_prefix
         self.jobs = Jobs(database)
+        self.outcomes = Outcomes(database)
         self.groups = Groups(database, id_prefix)
         self.needs = Needs(database)
         self.decisions = Decisions(database)
@@ -48,7 +47,7 @@ class Store:
 
     @contextlib.contextmanager
     def unflushed_transaction(self) -> Iterator[None]:
-        """It outlasts a crash of the agent at once, and a power cut once another has been committed."""
+        """Commit without a flush. That outlasts a crash at once, and a power cut only after the next commit."""
         self._sql("PRAGMA synchronous = NORMAL")
         try:
             with self.database:
@@ -57,8 +56,23 @@ class Store:
             self._sql("PRAGMA synchronous = FULL")
 
     def label(self, job_id: int) -> int | str:
-        """A job's id as users know it."""
+        """Return a job's id as users know it."""
         return f"{self.id_prefix}{job_id}" if self.id_prefix else job_id
+
+    def label_of_need(self, need: Need) -> str:
+        return str(self.label(need.on_job)) if need.on_job else self.groups.label_of(need.on_group or 0)
+
+    def describe(self, need: Need) -> str:
+        return f"{'job' if need.on_job else 'group'} {self.label_of_need(need)}"
+
+    def known_jobs(self, job_ids: Sequence[int]) -> list[JobRecord]:
+        """Return the records in the order given. A removed job's holds only its outcome."""
+        by_id = {record.job.id: record for record in (*self.jobs.get_all(job_ids), *self.outcomes.removed(job_ids))}
+        return [by_id[job_id] for job_id in job_ids if job_id in by_id]
+
+    def last_job_of(self, user: str) -> int | None:
+        """Return the id of the user's last job, which may have been removed."""
+        return max(self.outcomes.ids_where("user = ?", user, order="id DESC", most=1), default=None)
 
     def set_value(self, key: str, value: object) -> None:
         self._sql("REPLACE INTO meta VALUES (?, ?)", (key, dump(value)))
@@ -75,23 +89,6 @@ class Store:
             tree and from_plain(RunTimeTree, tree),
             users and from_plain(UserHistory, users),
         )
-
-    def drain(self) -> Drain:
-        return from_plain(Drain, self.get_value("drain") or {})
-
-    def schedule(self) -> SavedSchedule:
-        return from_plain(SavedSchedule, self.get_value("schedule") or {})
-
-    def shares(self) -> Shares:
-        return from_plain(Shares, self.get_value("shares") or {})
-
-    def keep_faults(self, faults: dict[str, Fault]) -> None:
-        self.set_value("faults", {boot_id(): faults})
-
-    def faults(self) -> dict[str, Fault]:
-        """A reboot resets every card."""
-        stored = (self.get_value("faults") or {}).get(boot_id(), {})
-        return {uuid: from_plain(Fault, fault) for uuid, fault in stored.items()}
 
     def anchor(self) -> Anchor | None:
         return from_plain(Anchor, anchor) if (anchor := self.get_value("clock")) else None

@@ -6,7 +6,6 @@ import json
 import sqlite3
 from collections.abc import Iterable
 
-from gpuco.model.job import NEXT_STATES, JobState
 from gpuco.queue.store.documents import LISTED, Table, dump, listed
 from gpuco.queue.store.records import GroupRecord
 
@@ -26,8 +25,16 @@ class Groups(Table):
     def named(self, user: str, name: str) -> GroupRecord | None:
         return next(iter(self._read("user = ? AND name = ?", user, name)), None)
 
-    def named_like(self, user: str, prefix: str) -> list[GroupRecord]:
-        return self._read("user = ? AND substr(name, 1, ?) = ?", user, len(prefix), prefix)
+    def names_with_prefix(self, user: str, prefix: str) -> list[str]:
+        return self._column(
+            "SELECT name FROM groups WHERE user = ? AND substr(name, 1, ?) = ?", user, len(prefix), prefix
+        )
+
+    def label_of(self, group_id: int) -> str:
+        """Return the group's name, or else its id as users know it. The group may have been removed."""
+        name = self._value("SELECT name FROM groups WHERE id = ?", group_id)
+        name = name or self._value("SELECT group_name FROM removed_jobs WHERE group_id = ?", group_id)
+        return str(name or f"{self._id_prefix}g{group_id}")
 
     def unended(self, most: int) -> list[GroupRecord]:
         return self._read("ended_at IS NULL ORDER BY id LIMIT ?", most)
@@ -35,12 +42,8 @@ class Groups(Table):
     def latest_of(self, user: str, most: int) -> list[GroupRecord]:
         return self._read("user = ? ORDER BY id DESC LIMIT ?", user, most)
 
-    def counts(self, group_id: int) -> dict[JobState, int]:
-        rows = self._sql("SELECT state, count(*) FROM jobs WHERE group_id = ? GROUP BY state", (group_id,))
-        return dict.fromkeys(NEXT_STATES, 0) | dict(rows)
-
     def max_running(self, group_id: int) -> int | None:
-        """The group's limit. Each job carries it, and the latest job has the latest."""
+        """Return the group's limit, which each of its jobs carries."""
         latest = "SELECT max(id) FROM jobs WHERE group_id = ?"
         most: int | None = self._value(
             f"SELECT json_extract(job, '$.request.max_running') FROM jobs WHERE id = ({latest})", group_id
@@ -57,7 +60,10 @@ class Groups(Table):
         self._sql("UPDATE groups SET notify = ?, notify_as = ? WHERE id = ?", (dump(line), job_id, group_id))
 
     def expel(self, job_ids: Iterable[int]) -> None:
-        self._sql(f"UPDATE jobs SET group_id = NULL WHERE id IN {LISTED}", (listed(job_ids),))
+        """Take jobs out of their group, also removed ones, so that they no longer count for its outcome."""
+        ids = (listed(job_ids),)
+        self._sql(f"UPDATE jobs SET group_id = NULL WHERE id IN {LISTED}", ids)
+        self._sql(f"UPDATE removed_jobs SET group_id = NULL, group_name = NULL WHERE id IN {LISTED}", ids)
 
     def _read(self, condition: str, *values: object) -> list[GroupRecord]:
         columns = "title, notify, id, user, name, notify_as, quick_failures, ended_at"

@@ -9,21 +9,23 @@ from dataclasses import replace
 from typing import Any
 
 from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
-from gpuco.model.plain import from_plain
 from gpuco.model.profile import Usage
-from gpuco.queue.store.documents import LISTED, Table, dump, dumper, listed, load
+from gpuco.protocol.reasons import AnyReason
+from gpuco.queue.store.documents import LISTED, dump, dumper, listed, load
+from gpuco.queue.store.job_rows import JobRows, in_states, load_job, load_reason
 from gpuco.queue.store.keys import strand_of
-from gpuco.queue.store.records import AttemptRecord, Gate, JobRecord, Mark, NewJob
+from gpuco.queue.store.records import AttemptRecord, JobRecord, Mark, NewJob
 
 _READY = "state = 'queued' AND gate IS NULL"
-_COLUMNS = "id, state, job, command, stop_grace_s, ended_at, reason, usage, group_id, batch_id, gate, mark, not_before"
+_SET_REASON = "reason_code = ?, reason = ?"
+_COLUMNS = (
+    "id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, stop_grace_s, usage, gate, mark,"
+    " not_before"
+)
 
 
-def in_states(states: Iterable[str]) -> str:
-    return f"state IN ({', '.join(map(repr, states))})"
-
-
-class Jobs(Table):
+class Jobs(JobRows):
+    TABLE = "jobs"
     on_added: Callable[[Iterable[int]], None]  # it gets their strands
 
     # Writing
@@ -39,7 +41,7 @@ class Jobs(Table):
         held: bool,
         not_before: float | None,
     ) -> list[int]:
-        """One submission, whose jobs have one request. Returns their ids, which are consecutive."""
+        """Store one submission, whose jobs have one request. Return their ids, which are consecutive."""
         first, first_id = new[0].job, self.next_id()
         samples = {each.job.kind: each.job for each in new}
         strands = {kind: strand_of(replace(job, group=group)) for kind, job in samples.items()}
@@ -47,11 +49,11 @@ class Jobs(Table):
         timing = (first.submitted_at, not_before, not_before and "time")
         dump_job, dump_command = dumper(first), dumper(new[0].command)
         self._sql_many(
-            "INSERT INTO jobs (id, job, command, strand, identity, user, state, environment_id, group_id,"
-            " batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO jobs (id, job, command, strand, identity, stands_for, user, state, environment_id,"
+            " group_id, batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (job_id, dump_job(job), dump_command(command), strands[job.kind], identity, *shared, *timing)
-                for job_id, (job, command, identity) in enumerate(new, first_id)
+                (job_id, dump_job(job), dump_command(command), strands[job.kind], *keys, *shared, *timing)
+                for job_id, (job, command, *keys) in enumerate(new, first_id)
             ),
         )
         self.on_added(strands.values())
@@ -61,19 +63,21 @@ class Jobs(Table):
         self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), strand_of(job), job.id))
 
     def set_max_running(self, group_id: int, most: int | None) -> None:
-        """For all the jobs of the group, since any of them may be retried."""
+        """Set the limit on all the jobs of the group, since any of them may be retried."""
         for job in self.for_the_core(self.ids_where("group_id = ?", group_id)):
             if job.request.max_running != most:
                 self.update(replace(job, request=replace(job.request, max_running=most)))
 
-    def move(self, job_ids: Sequence[int], state: JobState, reason: str, at: float, mark: Mark | None = None) -> None:
+    def move(
+        self, job_ids: Sequence[int], state: JobState, reason: AnyReason, at: float, mark: Mark | None = None
+    ) -> None:
         sources = in_states(source for source, following in NEXT_STATES.items() if state in following)
         changes = "gate = NULL, ended_at = ?1"
         if state not in ENDED_STATES:
             changes = "stop_grace_s = NULL, ended_at = NULL, usage = NULL, ready_at = ?1"
         moved = self._sql(
-            f"UPDATE jobs SET {changes}, state = ?, reason = ?, mark = ? WHERE id IN {LISTED} AND +{sources}",
-            (at, state, dump(reason), mark, listed(job_ids)),
+            f"UPDATE jobs SET {changes}, state = ?, {_SET_REASON}, mark = ? WHERE id IN {LISTED} AND +{sources}",
+            (at, state, reason.code, dump(reason.text), mark, listed(job_ids)),
         )
         if moved.rowcount != len(job_ids):
             raise RuntimeError(f"jobs {job_ids[:10]} cannot all become {state}")
@@ -81,8 +85,9 @@ class Jobs(Table):
     def set_result(self, job_id: int, ended_at: float, usage: Usage) -> None:
         self._sql("UPDATE jobs SET ended_at = ?, usage = ? WHERE id = ?", (ended_at, dump(usage), job_id))
 
-    def set_stopping(self, job_id: int, grace_s: float, reason: str) -> None:
-        self._sql("UPDATE jobs SET stop_grace_s = ?, reason = ? WHERE id = ?", (grace_s, dump(reason), job_id))
+    def set_stopping(self, job_id: int, grace_s: float, reason: AnyReason) -> None:
+        query = f"UPDATE jobs SET stop_grace_s = ?, {_SET_REASON} WHERE id = ?"
+        self._sql(query, (grace_s, reason.code, dump(reason.text), job_id))
 
     def set_gate(self, job_ids: Sequence[int], needs_pending: bool, now: float) -> None:
         gate = "CASE WHEN ?1 THEN 'needs' WHEN not_before > ?2 THEN 'time' END"
@@ -97,8 +102,9 @@ class Jobs(Table):
     def open_time_gates(self, now: float) -> None:
         self._sql("UPDATE jobs SET gate = NULL, ready_at = ?1 WHERE gate = 'time' AND not_before <= ?1", (now,))
 
-    def unmark(self, job_ids: Sequence[int], reason: str) -> None:
-        self._sql(f"UPDATE jobs SET mark = NULL, reason = ? WHERE id IN {LISTED}", (dump(reason), listed(job_ids)))
+    def unmark(self, job_ids: Sequence[int], reason: AnyReason) -> None:
+        query = f"UPDATE jobs SET mark = NULL, {_SET_REASON} WHERE id IN {LISTED}"
+        self._sql(query, (reason.code, dump(reason.text), listed(job_ids)))
 
     def save_attempt(self, job_id: int, attempt: AttemptRecord) -> None:
         self._sql("REPLACE INTO attempts VALUES (?, ?, ?)", (job_id, attempt.number, dump(attempt)))
@@ -126,16 +132,16 @@ class Jobs(Table):
         return next(iter(self._records("id = ?", job_id)), None)
 
     def get_all(self, job_ids: Sequence[int]) -> list[JobRecord]:
-        """In the order given, without those that are gone."""
+        """Return the records in the order given, without those that are gone."""
         by_id = {record.job.id: record for record in self._records(f"id IN {LISTED}", listed(job_ids))}
         return [by_id[job_id] for job_id in job_ids if job_id in by_id]
 
     def for_the_core(self, job_ids: Sequence[int]) -> list[Job]:
         rows = self._sql(f"SELECT id, job, group_id FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),))
-        return [_job(*row) for row in rows]
+        return [load_job(*row) for row in rows]
 
     def attempts_of(self, job_ids: Sequence[int]) -> list[tuple[int, int]]:
-        """Job and number."""
+        """Return the job's id and the number of each attempt."""
         return self._sql(f"SELECT job_id, number FROM attempts WHERE job_id IN {LISTED}", (listed(job_ids),)).fetchall()
 
     def running(self) -> list[JobRecord]:
@@ -145,24 +151,8 @@ class Jobs(Table):
         active = "SELECT id FROM jobs WHERE state = 'running' UNION SELECT id FROM jobs WHERE ended_at >= ?"
         return self._records(f"id IN ({active})", since)
 
-    def ids_where(self, condition: str, *values: object, order: str = "id", most: int = -1) -> list[int]:
-        return self._column(f"SELECT id FROM jobs WHERE {condition} ORDER BY {order} LIMIT {most:d}", *values)
-
-    def any_where(self, condition: str, *values: object) -> bool:
-        return bool(self._value(f"SELECT 1 FROM jobs WHERE {condition} LIMIT 1", *values))
-
-    def count_where(self, condition: str, *values: object) -> int:
-        return int(self._value(f"SELECT count(*) FROM jobs WHERE {condition}", *values))
-
-    def column_of(self, column: str, job_ids: Iterable[int]) -> dict[int, Any]:
-        return dict(self._sql(f"SELECT id, {column} FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),)))
-
-    def state_of(self, job_id: int) -> JobState | None:
-        state: JobState | None = self._value("SELECT state FROM jobs WHERE id = ?", job_id)
-        return state
-
     def nodes_of_group(self, group_id: int) -> dict[str, int]:
-        """How many of its jobs last ran on each."""
+        """Count the group's jobs by the node on which they last ran."""
         last = "SELECT json_extract(attempt, '$.handover.node') FROM attempts WHERE job_id = id ORDER BY number DESC"
         return dict(self._sql(f"SELECT ({last}), count(*) FROM jobs WHERE group_id = ? GROUP BY 1", (group_id,)))
 
@@ -176,12 +166,8 @@ class Jobs(Table):
         at: float | None = self._value(query, count)
         return at
 
-    def last_id_of(self, user: str) -> int | None:
-        last_id: int | None = self._value("SELECT max(id) FROM jobs WHERE user = ?", user)
-        return last_id
-
     def ready_strands(self) -> list[int]:
-        """It hops from one to the next in the index, and so does not slow down with their length."""
+        """Return the strands that have a job ready. It hops through the index, so their length costs nothing."""
         first = f"SELECT min(strand) FROM jobs INDEXED BY jobs_ready WHERE {_READY}"
         hops = f"{first} UNION ALL SELECT ({first} AND strand > hop) FROM hops WHERE hop IS NOT NULL"
         return self._column(f"WITH RECURSIVE hops (hop) AS ({hops}) SELECT hop FROM hops WHERE hop IS NOT NULL")
@@ -191,7 +177,7 @@ class Jobs(Table):
         return self._column(query, strand, most)
 
     def ready_arguments(self, strand: int, above_id: int, most: int) -> list[tuple[int, dict[str, str], str]]:
-        """The id, arguments and fingerprint of the strand's next jobs."""
+        """Return the id, arguments and fingerprint of the strand's next jobs."""
         query = (
             "SELECT id, json_extract(job, '$.arguments', '$.fingerprint') FROM jobs INDEXED BY jobs_ready"
             f" WHERE strand = ? AND {_READY} AND id > ? ORDER BY id LIMIT ?"
@@ -207,18 +193,13 @@ class Jobs(Table):
         at: float | None = self._value("SELECT min(not_before) FROM jobs WHERE gate = 'time'")
         return at
 
-    def twins(self, identities: Iterable[int]) -> list[tuple[int, int, JobState, int | None]]:
-        """Identity, id, state and group."""
-        query = f"SELECT identity, id, state, group_id FROM jobs WHERE identity IN {LISTED}"
-        return self._sql(query, (listed(identities),)).fetchall()
-
     def environment(self, job_id: int) -> dict[str, str]:
         query = "SELECT variables FROM environments WHERE id = (SELECT environment_id FROM jobs WHERE id = ?)"
         variables: dict[str, str] = json.loads(self._value(query, job_id))
         return variables
 
     def _environment_id(self, environment: dict[str, str]) -> int | None:
-        """Jobs from one shell share a copy."""
+        """Store the environment, unless an equal one is there already, and return its id."""
         variables = dump(environment)
         values = (zlib.crc32(variables.encode()), variables)
         known: int | None = self._value("SELECT id FROM environments WHERE checksum = ? AND variables = ?", *values)
@@ -230,40 +211,20 @@ class Jobs(Table):
         for job_id, attempt in self._sql(query, values):
             attempts.setdefault(job_id, []).append(load(AttemptRecord, attempt))
         rows = self._sql(f"SELECT {_COLUMNS} FROM jobs WHERE {condition} ORDER BY id", values)
-        return [_record(tuple(attempts.get(row[0], ())), *row) for row in rows]
+        return [_record(tuple(attempts.get(row[0], ())), row) for row in rows]
 
 
-def _job(job_id: int, document: str, group_id: int | None) -> Job:
-    return from_plain(Job, json.loads(document) | {"id": job_id, "group": group_id})
-
-
-def _record(
-    attempts: tuple[AttemptRecord, ...],
-    job_id: int,
-    state: JobState,
-    job: str,
-    command: str,
-    stop_grace_s: float | None,
-    ended_at: float | None,
-    reason: str | None,
-    usage: str | None,
-    group_id: int | None,
-    batch_id: int,
-    gate: Gate | None,
-    mark: Mark | None,
-    not_before: float | None,
-) -> JobRecord:
+def _record(attempts: tuple[AttemptRecord, ...], row: Sequence[Any]) -> JobRecord:
+    job_id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, stop_grace_s, usage, *rest = row
     return JobRecord(
-        job=_job(job_id, job, group_id),
-        state=state,
-        command=load(Command, command),
-        attempts=attempts,
-        stop_grace_s=stop_grace_s,
-        ended_at=ended_at,
-        reason=reason and json.loads(reason),
-        usage=load(Usage, usage) if usage else None,
-        batch_id=batch_id,
-        gate=gate,
-        mark=mark,
-        not_before=not_before,
+        load_job(job_id, job, group_id),
+        state,
+        load(Command, command),
+        attempts,
+        batch_id,
+        load_reason(reason_code, reason),
+        ended_at,
+        stop_grace_s,
+        load(Usage, usage) if usage else None,
+        *rest,
     )

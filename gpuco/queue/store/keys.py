@@ -9,7 +9,7 @@ from gpuco.queue.store.documents import digest
 
 
 def strand_of(job: Job) -> int:
-    """The jobs of one strand differ only in their arguments, so the core need not see them all."""
+    """Return the key that is equal for jobs that differ only in their arguments. The core need not see them all."""
     return digest((job.kind, job.request, job.group if job.request.max_running else None))
 
 
@@ -18,5 +18,5 @@ def identity_of_origin(user: str, token: str) -> int:
 
 
 def identity_of(user: str, directory: str, argv: Sequence[str], variables: dict[str, str]) -> int:
-    """Equal for two jobs that do the same work. `variables` are the parameters that are not in the command."""
+    """Return the key that is equal for jobs that do the same work. `variables` are parameters not in the command."""
     return digest((user, directory, argv, sorted(variables.items())))

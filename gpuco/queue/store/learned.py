@@ -1,4 +1,4 @@
-"""What has been learned of kinds of job, and of cards."""
+"""Stores the past runs of each kind of job."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpuco.learn.kinds import RUNS_KEPT
 from gpuco.model.job import Kind
-from gpuco.model.profile import GpuBaseline, Run
+from gpuco.model.profile import Run
 from gpuco.queue.store.documents import Table, dump, load
 
 
@@ -27,12 +27,3 @@ class Learned(Table):
         for kind, run in self._sql("SELECT kind, run FROM runs ORDER BY id"):
             by_kind.setdefault(kind, []).append(load(Run, run))
         return {load(Kind, kind): runs for kind, runs in by_kind.items()}
-
-    def save_baseline(self, uuid: str, baseline: GpuBaseline) -> None:
-        upsert = (
-            "INSERT INTO cards (uuid, habits) VALUES (?, ?) ON CONFLICT (uuid) DO UPDATE SET habits = excluded.habits"
-        )
-        self._sql(upsert, (uuid, dump(baseline)))
-
-    def baselines(self) -> dict[str, GpuBaseline]:
-        return {uuid: load(GpuBaseline, text) for uuid, text in self._sql("SELECT uuid, habits FROM cards")}

@@ -21,6 +21,16 @@ class Needs(Table):
     def on(self, job_ids: Iterable[int], group_ids: Iterable[int]) -> list[Need]:
         return self._read(f"on_job IN {LISTED} OR on_group IN {LISTED}", listed(job_ids), listed(group_ids))
 
+    def unmet(self) -> list[Need]:
+        return self._read("status != 'met'")
+
+    def waiting_batches(self, need: Need) -> list[tuple[int, int | None]]:
+        """Return the batches of the need's jobs that have yet to run, each with a job held for failures, if any."""
+        return self._sql(
+            "SELECT batch_id, min(CASE WHEN mark = 'tripped' THEN id END) FROM jobs"
+            f" WHERE {need.members} AND (state IN ('queued', 'held') OR +mark = 'stranded') GROUP BY +batch_id"
+        ).fetchall()
+
     def set_status(self, need: Need, status: NeedStatus) -> None:
         self._sql("UPDATE needs SET status = ? WHERE id = ?", (status, need.id))
 

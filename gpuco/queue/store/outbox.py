@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpuco.queue.store.documents import Table, dump
@@ -14,7 +15,7 @@ class Notices(Table):
     may_have_any = True  # it spares a query after every decision
 
     def add(self, job_id: int, line: str, variables: dict[str, str]) -> None:
-        """The line is to run in that job's directory and environment."""
+        """Store a line of shell, to be run in that job's directory and environment."""
         self.may_have_any = True
         self._sql("INSERT INTO notices (job_id, notice) VALUES (?, ?)", (job_id, dump((line, variables))))
 
@@ -30,12 +31,13 @@ class Notices(Table):
 class Receipts(Table):
     """A submission that is sent again, because the reply was lost, gets the first reply."""
 
-    def add(self, user: str, token: str, reply: dict[str, Any]) -> None:
-        reply = reply | {"ids": (reply["ids"][0], reply["ids"][-1] + 1)}  # they are consecutive
+    def add(self, user: str, token: str, job_ids: Sequence[int], reply: Mapping[str, object]) -> None:
+        stored = {**reply, "ids": (job_ids[0], job_ids[-1] + 1)}  # they are consecutive
         number = (self._value("SELECT max(number) FROM receipts WHERE user = ?", user) or 0) + 1
-        self._sql("INSERT INTO receipts VALUES (?, ?, ?, ?)", (user, number, dump(token), dump(reply)))
+        self._sql("INSERT INTO receipts VALUES (?, ?, ?, ?)", (user, number, dump(token), dump(stored)))
         self._sql("DELETE FROM receipts WHERE user = ? AND number <= ?", (user, number - RECEIPTS_KEPT))
 
-    def reply_to(self, user: str, token: str) -> Any:
-        reply = self._value("SELECT reply FROM receipts WHERE token = ? AND +user = ?", dump(token), user)
-        return reply and (stored := json.loads(reply)) | {"ids": list(range(*stored["ids"]))}
+    def reply_to(self, user: str, token: str | None, label: Callable[[int], int | str]) -> Any:
+        """Return the reply that the token got, with the ids as `label` gives them, or None if it is new."""
+        reply = token and self._value("SELECT reply FROM receipts WHERE token = ? AND +user = ?", dump(token), user)
+        return (stored := json.loads(reply)) | {"ids": list(map(label, range(*stored["ids"])))} if reply else None

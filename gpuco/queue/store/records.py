@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Command, Job, JobState, Outcome
 from gpuco.model.profile import Usage
+from gpuco.protocol.reasons import AnyReason, WordedReason
+from gpuco.protocol.replies.jobs import Topic
 
-Topic = Literal["start", "why_now", "why_here", "note", "end"]
 Gate = Literal["needs", "time"]  # what keeps a queued job from the core
 Mark = Literal["stranded", "tripped"]  # gpuco cancelled it for a failed dependency, or held it for a failing sweep
 NeedStatus = Literal["pending", "met", "broken"]
@@ -19,11 +20,12 @@ class NewJob(NamedTuple):
     job: Job
     command: Command
     identity: int
+    stands_for: int | None = None  # the earlier job of its group that it replaces
 
 
 @dataclass(frozen=True)
 class Handover:
-    """Of a cluster's job to a node."""
+    """The hand-over of a cluster's job to a node."""
 
     node: str
     token: str
@@ -45,6 +47,7 @@ class AttemptRecord:
     outcome: Outcome | None = None
     waited_s: float | None = None  # since nothing but the queue kept it back
     handover: Handover | None = None
+    unmet_limits: tuple[str, ...] = ()  # those of its submitter's that the kernel refused it
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,15 @@ class JobRecord:
     state: JobState
     command: Command
     attempts: tuple[AttemptRecord, ...]
-    stop_grace_s: float | None  # set once it has been cancelled while running
-    ended_at: float | None
-    reason: str | None
-    usage: Usage | None
     batch_id: int  # the first job of its submission
-    gate: Gate | None
-    mark: Mark | None
-    not_before: float | None
+    reason: WordedReason | None
+    ended_at: float | None
+    stop_grace_s: float | None = None  # set once it has been cancelled while running
+    usage: Usage | None = None
+    gate: Gate | None = None
+    mark: Mark | None = None
+    not_before: float | None = None
+    is_removed: bool = False  # only its outcome is left
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class GroupRecord:
     id: int
     user: str
     name: str | None
-    notify_as: int | None  # the job in whose surroundings `notify` runs
+    notify_as: int | None  # the job in whose directory and environment `notify` runs
     quick_failures: int | None  # None: it is not held, whatever fails
     ended_at: float | None
 
@@ -82,7 +86,7 @@ class GroupRecord:
 
 @dataclass(frozen=True)
 class Need:
-    """Of a group, only the jobs older than the batch count, so there can be no cycle."""
+    """A job or a group that the jobs of a batch come after."""
 
     id: int
     batch_id: int
@@ -90,6 +94,17 @@ class Need:
     on_group: int | None
     any_end: bool
     status: NeedStatus
+
+    @property
+    def members(self) -> str:
+        """The SQL condition for the jobs that it is about.
+
+        A group's later jobs do not count, or there could be cycles, unless they replace one that did.
+        """
+        if self.on_group is None:
+            return f"id = {self.on_job or 0:d}"
+        older = f"coalesce(stands_for, id) < {self.batch_id:d} AND +batch_id != {self.batch_id:d}"
+        return f"group_id = {self.on_group:d} AND {older}"
 
 
 @dataclass(frozen=True)
@@ -99,3 +114,7 @@ class DecisionRecord:
     text: str
     gpu: int | None = None
     state: JobState | None = None  # that the job has from here on
+
+    @staticmethod
+    def of(topic: Topic, reason: AnyReason, gpu: int | None = None, state: JobState | None = None) -> DecisionRecord:
+        return DecisionRecord(topic, reason.code, reason.text, gpu, state)

@@ -1,4 +1,4 @@
-"""The way back from a damaged database: it is set aside, and what can still be read goes into a new one."""
+"""Recovers a damaged database: it is set aside, and what can still be read goes into a new one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpuco.model.profile import Run
 from gpuco.protocol.reasons import because
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import load
-from gpuco.queue.store.schema import MIGRATIONS, damage_marker, open_database, refuse_newer
+from gpuco.queue.store.schema import damage_marker, open_database, refuse_newer
 
 AT_ONCE = 500
 MOST_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
@@ -33,7 +33,7 @@ class Salvage:
 
 
 def salvage(home: Home) -> Salvage:
-    """The agent's lock must be held."""
+    """Replace the database by what can be read of it. The caller must hold the agent's lock."""
     kept_as, draft = f"{home.database}.damaged-{time.strftime('%Y%m%d-%H%M%S')}", f"{home.database}.new"
     if not os.path.exists(home.database) or os.path.exists(kept_as):
         raise GpucoError(f"There is no database to recover in {home.state_dir}.")
@@ -63,12 +63,12 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
     with contextlib.suppress(*_UNREADABLE):
         new.executemany("INSERT INTO meta VALUES (?, ?)", old.execute("SELECT * FROM meta WHERE json_valid(value)"))
     with contextlib.suppress(*_UNREADABLE):
-        if old.execute("PRAGMA user_version").fetchone()[0] < len(MIGRATIONS):
+        if old.execute("PRAGMA user_version").fetchone()[0] < 2:  # it had no batches
             new.execute("UPDATE jobs SET batch_id = id, ready_at = 0, strand = id")
 
 
 def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:
-    """It steps over the pages that cannot be read, a row at a time."""
+    """Yield the table's rows, stepping over pages that cannot be read."""
     after, misses = 0, 0
     while misses < MOST_MISSES:
         try:
@@ -83,7 +83,7 @@ def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:
 
 
 def _repair(store: Store, home: Home) -> tuple[int, int]:
-    """Waiting jobs are held, since the record that one had already run may be among what was lost."""
+    """Drop broken records, and hold the waiting jobs, which may have run already. Return the jobs kept and held."""
     jobs, sql = store.jobs, store.database.execute
     for job_id in jobs.ids_where("1"):
         try:
@@ -100,7 +100,7 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
             load(Kind, kind), load(Run, run)
         except _UNREADABLE:
             sql("DELETE FROM runs WHERE id = ?", (run_id,))
-    jobs.move(waiting := jobs.ids_where("state = 'queued'"), "held", because("recovered").text, 0.0)
+    jobs.move(waiting := jobs.ids_where("state = 'queued'"), "held", because("recovered"), 0.0)
     numbers = (name.partition(".")[0] for name in os.listdir(home.logs))  # no id may come twice
     highest = max(jobs.next_id() - 1, *(int(number) for number in numbers if number.isdecimal()), 0)
     sql("DELETE FROM sqlite_sequence WHERE name = 'jobs'")

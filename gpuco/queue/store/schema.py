@@ -111,6 +111,30 @@ MIGRATIONS = (
     );
     CREATE INDEX ledger_by_end ON ledger (ended_at);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN reason_code TEXT;
+    ALTER TABLE jobs ADD COLUMN stands_for INTEGER;
+    UPDATE jobs SET reason_code = (
+        SELECT json_extract(decision, '$.code') FROM decisions
+        WHERE job_id = jobs.id AND json_extract(decision, '$.text') = json_extract(reason, '$') ORDER BY id DESC
+    ) WHERE reason IS NOT NULL;
+    CREATE TABLE removed_jobs (
+        id INTEGER PRIMARY KEY, user TEXT NOT NULL, state TEXT NOT NULL, group_id INTEGER, batch_id INTEGER,
+        stands_for INTEGER, identity INTEGER, removed_at REAL NOT NULL, group_name TEXT, ended_at REAL,
+        reason TEXT, reason_code TEXT, job TEXT NOT NULL, directory TEXT NOT NULL, attempt TEXT
+    );
+    CREATE INDEX removed_by_time ON removed_jobs (removed_at);
+    CREATE INDEX removed_by_user ON removed_jobs (user);
+    CREATE INDEX removed_by_state ON removed_jobs (state, user);
+    CREATE INDEX removed_by_batch ON removed_jobs (batch_id);
+    CREATE INDEX removed_by_identity ON removed_jobs (identity);
+    CREATE INDEX removed_by_group ON removed_jobs (group_id, state) WHERE group_id IS NOT NULL;
+    CREATE INDEX removed_by_group_name ON removed_jobs (user, group_name) WHERE group_name IS NOT NULL;
+    CREATE VIEW outcomes AS
+        SELECT id, user, state, group_id, batch_id, stands_for, identity, CAST(NULL AS REAL) AS removed_at FROM jobs
+        UNION ALL
+        SELECT id, user, state, group_id, batch_id, stands_for, identity, removed_at FROM removed_jobs;
+    """,
 )
 
 
@@ -151,7 +175,7 @@ def refuse_newer(database: sqlite3.Connection, path: str) -> int:
 
 
 def is_damage(error: BaseException) -> bool:
-    """Every other error of SQLite's has a subclass."""
+    """Whether the error means a damaged file. SQLite's other errors are all subclasses."""
     return type(error) is sqlite3.DatabaseError
 
 
@@ -169,5 +193,5 @@ def damaged(path: str, error: BaseException) -> GpucoError:
 
 
 def open_to_read(path: str) -> sqlite3.Connection:
-    """For slow queries, away from the agent's loop."""
+    """Open a read-only connection, for slow queries in another thread or process."""
     return sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)

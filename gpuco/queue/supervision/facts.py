@@ -20,6 +20,7 @@ class Facts:
     git_commit: str | None = None
     pid: Count = 0
     started_ticks: int = 0
+    unmet_limits: tuple[str, ...] = ()
     progress: Progress | None = None
     cause: EndCause = "exited"
     ran_s: Seconds = 0.0
@@ -36,7 +37,7 @@ class Facts:
 
 
 def validate(reported: dict[str, Any]) -> dict[str, Any]:
-    """Without what is unknown or of the wrong type."""
+    """Return the facts without any that is unknown or of the wrong type."""
     try:
         checked = from_plain(Facts, reported)
         return {name: getattr(checked, name) for name in reported}

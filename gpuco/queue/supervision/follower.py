@@ -138,7 +138,7 @@ class Follower:
 
     def _give_up_on_supervisor(self) -> None:
         if supervisor := self._living_supervisor():
-            family = [supervisor, *processes.descendants([supervisor.pid], processes.everyone())]
+            family = [supervisor, *processes.descendants([supervisor.pid], processes.all_processes())]
             processes.terminate(filter(self._is_the_owners, family), kill=True)
         if self._writer:
             self._writer.transport.abort()
@@ -162,12 +162,12 @@ class Follower:
         return cause
 
     def _living_orphans(self) -> list[processes.Process]:
-        everyone = processes.everyone()
-        known = [p for p in everyone if self.orphans.get(p.pid) == p.started_ticks and not p.ended]
+        all_processes = processes.all_processes()
+        known = [p for p in all_processes if self.orphans.get(p.pid) == p.started_ticks and not p.ended]
         # A job in a terminal has the session of its user's shell.
         sessions = {process.session for process in known if process.session in (self.facts["pid"], *self.orphans)}
-        family = [p for p in everyone if (p.session in sessions or p in known) and not p.ended]
-        family += processes.descendants([process.pid for process in family], everyone)
+        family = [p for p in all_processes if (p.session in sessions or p in known) and not p.ended]
+        family += processes.descendants([process.pid for process in family], all_processes)
         family = list(filter(self._is_the_owners, family))
         self.orphans = {process.pid: process.started_ticks for process in family}
         return family

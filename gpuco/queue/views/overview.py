@@ -1,14 +1,14 @@
-"""The queue as people read it: in the order that it will run, a sweep in one row, and never more than a few pages."""
+"""Builds the queue as people read it: in the order that it will run, a sweep in one row, and a few pages at most."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from gpuco.common.text import printable
 from gpuco.common.units import tally_text
-from gpuco.model.job import OPEN_STATES, WAITING_STATES, JobState
-from gpuco.queue.service import QueueService
+from gpuco.model.job import OPEN_STATES, WAITING_STATES
+from gpuco.protocol.replies.live import Overview, Row
+from gpuco.protocol.rows import job_row
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
 from gpuco.queue.views.job import JobViews
@@ -25,15 +25,19 @@ _PRIVATE = (
     "coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, '$.parameters')), '')"
 )
 
-Row = dict[str, Any]
 
-
-class Overview:
-    def __init__(self, queue: QueueService, views: JobViews, most: int) -> None:
-        self._node, self._store, self._views, self._most = queue.node, queue.store, views, most
+class OverviewBuilder:
+    def __init__(self, views: JobViews, most: int) -> None:
+        self._node, self._store, self._views, self._most = views.node, views.store, views, most
         self._in_order = views.in_order()
 
-    def rows(self, unfolded: Collection[str], ended_rows: int) -> list[Row]:
+    def build(self, text: str = "", unfolded: Collection[str] = (), ended_rows: int = 0) -> Overview:
+        """List the jobs that match the text, or else the queue, with these groups unfolded."""
+        rows = self._matching(text) if text.strip() else self._rows(unfolded, ended_rows)
+        counts = {state: self._store.jobs.count_where("state = ?", state) for state in OPEN_STATES}
+        return {"now": self._node.now, "rows": rows, "counts": counts}
+
+    def _rows(self, unfolded: Collection[str], ended_rows: int) -> list[Row]:
         jobs = self._store.jobs
         entries = [
             *((job.group, job.id) for job in self._in_order),
@@ -56,8 +60,8 @@ class Overview:
                 rows.append(self._job_row(single[job_id]))
         return rows
 
-    def matching(self, text: str) -> list[Row]:
-        """The jobs in whose id, state, user, name, group or parameters all the words are found."""
+    def _matching(self, text: str) -> list[Row]:
+        """Return the jobs in whose id, state, user, name, group or parameters all the words are found."""
         jobs, words = self._store.jobs, printable(text).lower().split()[:8]
         searched = f"lower({_PUBLIC} || ' ' || CASE WHEN user = coalesce(?, user) THEN {_PRIVATE} ELSE '' END)"
         matches = " AND ".join([f"instr({searched}, ?)"] * len(words))
@@ -71,9 +75,6 @@ class Overview:
         job_ids += among(self._latest_ended(ENDED_SEARCHED))
         return list(map(self._job_row, jobs.get_all(list(dict.fromkeys(job_ids))[: self._most])))
 
-    def counts(self) -> dict[JobState, int]:
-        return {state: self._store.jobs.count_where("state = ?", state) for state in OPEN_STATES}
-
     def _oldest(self, condition: str, *values: object, order: str = "id") -> list[int]:
         where = self._store.jobs.ids_where
         return [
@@ -86,7 +87,7 @@ class Overview:
         return self._store.jobs.ids_where("ended_at > ?", self._node.now - RECENT_S, order="ended_at DESC", most=most)
 
     def _group_rows(self, group: GroupRecord, unfolded: bool) -> Iterator[Row]:
-        jobs, counts = self._store.jobs, self._store.groups.counts(group.id)
+        jobs, counts = self._store.jobs, self._store.outcomes.counts(group.id)
         ahead = [job.id for job in self._in_order if job.group == group.id]
         members = ahead[: None if unfolded else 1]
         for state in (*WAITING_STATES, "failed", "cancelled", "done") if unfolded or not ahead else ():
@@ -99,7 +100,7 @@ class Overview:
         if not rows:
             return
         running = counts["running"]
-        detail = "" if running or rows[0]["reason"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
+        detail = "" if running or rows[0]["reason_code"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
         yield rows[0] | {
             "key": group.key,
             "id": None,
@@ -115,26 +116,12 @@ class Overview:
         yield from (row | {"member": True} for row in rows if unfolded)
 
     def _end_of(self, planned_ids: list[int], jobs_left: int) -> float | None:
-        """The jobs beyond the plan are taken to go at the pace of those in it."""
-        slots = [slot for job_id in planned_ids if (slot := self._views.timeline.get(job_id))]
-        if not slots:
+        """Estimate when a group ends. The jobs beyond the plan are taken to go at the pace of those in it."""
+        spans = [span for job_id in planned_ids if (span := self._views.planned_span(job_id))]
+        if not spans:
             return None
-        start_at = max(self._node.now, min(slot.start_at for slot in slots))
-        return start_at + (max(slot.end_at for slot in slots) - start_at) * max(1.0, jobs_left / len(slots))
+        start_at = max(self._node.now, min(start_at for start_at, _ in spans))
+        return start_at + (max(end_at for _, end_at in spans) - start_at) * max(1.0, jobs_left / len(spans))
 
     def _job_row(self, record: JobRecord) -> Row:
-        view = self._views.of(record)
-        progress = view["progress"]
-        parameters = (f"{name}={value}" for name, value in view["parameters"].items())
-        return {
-            **{key: view[key] for key in ("id", "group", "user", "state", "class", "reason", "run_s", "wait_s")},
-            "key": str(view["id"]),
-            "origin": view["origin"] is not None,
-            "gpus": self._views.cards_of(record.job.id),
-            "name": " ".join((view["name"], *parameters))[:200],
-            "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,
-            "start_at": view["expected_start_at"],
-            "start_low_at": view["expected_start_low_at"],
-            "start_high_at": view["expected_start_high_at"],
-            "end_at": view["expected_end_at"],
-        }
+        return job_row(self._views.of(record), self._views.cards_of(record.job.id))

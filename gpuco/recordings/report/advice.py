@@ -21,7 +21,7 @@ def advise(card: CardAnalysis) -> list[str]:
         advice = _when_throttled(card)
     elif card.throttled_s is None:
         advice = _when_unknown(card)
-    elif not card.spells and "utilization_pct" in card.trace:
+    elif not card.busy_periods and "utilization_pct" in card.trace:
         return ["The card was idle, so there is nothing to cool."]
     else:
         advice = _when_cool(card)
@@ -85,13 +85,13 @@ def _when_cool(card: CardAnalysis) -> list[str]:
     ]
     if temperature.max >= card.throttling.throttle_c - NEAR_C:
         advice.append("The margin is small, though: a warmer day or a longer job could cause throttling.")
-    elif card.spells and _is_still_warming(card):
+    elif card.busy_periods and _is_still_warming(card):
         advice.append("The log ends before the temperature was stable, so a longer run may get hotter.")
     return advice
 
 
 def _is_still_warming(card: CardAnalysis) -> bool:
-    trace, last = card.trace, card.spells[-1]
+    trace, last = card.trace, card.busy_periods[-1]
     recent_c = trace["temperature_c"][trace.at_s >= trace.at_s[-1] - 30]
     return len(trace) > 1 and last.rows.stop == len(trace) and (last.duration_s < 60 or recent_c[-1] - recent_c[0] >= 2)
 
@@ -121,7 +121,7 @@ def _on_other_limits(card: CardAnalysis) -> list[str]:
 
 
 def _on_the_class(card: CardAnalysis) -> list[str]:
-    if card.verdict.job_class != "unknown" or (not card.spells and "utilization_pct" in card.trace):
+    if card.verdict.job_class != "unknown" or (not card.busy_periods and "utilization_pct" in card.trace):
         return []
     needed = {
         "utilization_pct": "utilization.gpu",

@@ -20,7 +20,7 @@ class Curve:
     high: Array
 
 
-def curve_of(trace: Trace, values: Array, points: int) -> Curve:
+def downsample(trace: Trace, values: Array, points: int) -> Curve:
     step_s = max((trace.end_s - trace.at_s[0]) / points, 1e-6)
     frame = pd.DataFrame({"at_s": trace.at_s, "end_s": trace.at_s + trace.span_s, "value": values})
     groups = frame.groupby((trace.at_s - trace.at_s[0]) // step_s)

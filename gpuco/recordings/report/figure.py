@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from gpuco.common.text import printable
+from gpuco.common.units import offset_text
 from gpuco.model.gpu import Counters
 from gpuco.recordings.analysis import QUANTITIES, CardAnalysis
-from gpuco.recordings.report.curves import curve_of, throttled_spans, time_ticks
-from gpuco.recordings.report.summary import offset_text
+from gpuco.recordings.report.curves import downsample, throttled_spans, time_ticks
 
 POINTS = 900
 COLOURS = {"temperature_c": "#c2410c", "power_w": "#7c3aed", "sm_clock_mhz": "#0369a1", "utilization_pct": "#15803d"}
@@ -117,7 +117,7 @@ def _draw_card(panel: SubFigure, title: str, card: CardAnalysis) -> None:
 def _draw_quantity(axes: Axes, card: CardAnalysis, quantity: str) -> None:
     (label, unit), colour, figures = QUANTITIES[quantity], COLOURS[quantity], card.figures(quantity)
     assert figures is not None
-    curve = curve_of(card.trace, card.trace[quantity], POINTS)
+    curve = downsample(card.trace, card.trace[quantity], POINTS)
     axes.fill_between(curve.at_s, curve.low, curve.high, color=colour, alpha=0.25, linewidth=0)
     axes.plot(curve.at_s, curve.mean, color=colour, linewidth=1.1, marker="." if len(curve.at_s) < 30 else "")
     for name, value, line, side in (("peak", figures.max, ":", "bottom"), ("mean", figures.mean, "--", "top")):

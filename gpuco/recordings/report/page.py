@@ -60,10 +60,10 @@ def _section(label: str, card: CardAnalysis) -> str:
     name = f": {card.trace.name}" if card.trace.name else ""
     section = f'<h2>{_text(label + name)}</h2><p><span class="answer">{_text(answer)}</span> {prose}</p>'
     section += svg[svg.index("<svg") :]
-    if card.spells:
-        shown = card.spells[:MAX_PERIODS_LISTED]
-        count = f"{len(shown)} of {len(card.spells)}" if len(shown) < len(card.spells) else len(shown)
-        table = _table(summary.SPELL_HEADERS, (summary.spell_row(card, period) for period in shown))
+    if card.busy_periods:
+        shown = card.busy_periods[:MAX_PERIODS_LISTED]
+        count = f"{len(shown)} of {len(card.busy_periods)}" if len(shown) < len(card.busy_periods) else len(shown)
+        table = _table(summary.PERIOD_HEADERS, (summary.period_row(card, period) for period in shown))
         section += f"<details><summary>Busy periods ({count})</summary>{table}</details>"
     return section
 

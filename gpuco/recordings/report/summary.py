@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from gpuco.common.units import duration_text
-from gpuco.recordings.analysis import QUANTITIES, CardAnalysis, Spell
+from gpuco.common.units import duration_text, offset_text
+from gpuco.recordings.analysis import QUANTITIES, BusyPeriod, CardAnalysis
 from gpuco.recordings.report.advice import advise
 
-SPELL_HEADERS = ("start", "duration", "class", "power", "throttled")
+PERIOD_HEADERS = ("start", "duration", "class", "power", "throttled")
 
 
 def as_json(cards: Sequence[CardAnalysis]) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def fact_rows(card: CardAnalysis) -> dict[str, str | None]:
     }
 
 
-def spell_row(card: CardAnalysis, period: Spell) -> tuple[str | None, ...]:
+def period_row(card: CardAnalysis, period: BusyPeriod) -> tuple[str | None, ...]:
     timed = card.recording.timed
     return (
         offset_text(period.start_s) if timed else f"row {period.rows.start + 1}",
@@ -65,15 +65,6 @@ def spell_row(card: CardAnalysis, period: Spell) -> tuple[str | None, ...]:
         None if period.power_w is None else f"{period.power_w:.0f} W",
         _duration(period.throttled_s),
     )
-
-
-def offset_text(seconds: float) -> str:
-    """Format the time since the start of the recording, such as 1:05:09."""
-    minutes, second = divmod(round(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24}d {hours % 24:02}:{minute:02}"
-    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
 
 
 def _duration(seconds: float | None) -> str | None:
@@ -109,7 +100,7 @@ def _card_json(card: CardAnalysis) -> dict[str, Any]:
                 "power_w": period.power_w,
                 "throttled_s": period.throttled_s,
             }
-            for period in card.spells
+            for period in card.busy_periods
         ],
         "marks": [dataclasses.asdict(mark) for mark in card.trace.marks],
         "advice": advise(card),

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.learn.pace import contention_between
-from gpuco.learn.tree import asked_by
+from gpuco.learn.tree import requested_resources
 from gpuco.learn.users import PastRun
 from gpuco.model.job import Job, JobState, Outcome
 from gpuco.model.profile import Run, Verdict
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.actions import Action, Finish, Note, Remember
+from gpuco.schedule.actions import Action, Finish, Note, RecordRun
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import health
 from gpuco.schedule.state.attempt import Attempt
@@ -41,7 +41,7 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         card.last_class, card.last_was_hot = behaviour.verdict.job_class, bool(card.is_heated_by(behaviour))
     if run:
         node.knowledge.record(job.kind, run)
-        yield Remember(job.kind, run)
+        yield RecordRun(job.kind, run)
     if requeued := next_job if state == "queued" else None:
         node.backlog.add(requeued)
     if outcome.leftovers:
@@ -141,7 +141,7 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         cpus=_rounded(outcome.cpus),
         ram_mib=outcome.ram_mib if completed else None,
         out_of_memory=outcome.out_of_memory,
-        asked=asked_by(job.request),
+        asked=requested_resources(job.request),
         gpus=job.request.gpus,
         gpu_name=card.info.name if card else "",
         ended_at=round(outcome.ended_at, 2),

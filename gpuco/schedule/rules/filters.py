@@ -24,6 +24,8 @@ def node_open(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
     node = snapshot.node
     if problem := node.conditions.disk_problem:
         return Objection(because("disk_full", problem=problem), to_all=True)
+    if problem := node.conditions.launcher_problem:
+        return Objection(because("no_launcher", problem=problem), to_all=True)
     if node.drain.whole_node:
         return Objection(because("node_drained"), to_all=True)
     if candidate.job.request.gpus and (problem := node.conditions.driver_problem):

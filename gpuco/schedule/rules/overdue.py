@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules.scope import Scope
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Snapshot
 from gpuco.schedule.state.line import Shape
-from gpuco.schedule.walk import Scope
 
 
 class Overdue(NamedTuple):

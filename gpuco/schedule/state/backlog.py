@@ -73,7 +73,7 @@ class Backlog:
     def count_of(self, kind: Kind) -> int:
         return self._kinds[kind].count if kind in self._kinds else 0
 
-    def has_twin_of(self, job: Job) -> bool:
+    def has_equivalent(self, job: Job) -> bool:
         """Whether a job is in line that can start whenever this one could."""
         subqueue = self._kinds[job.kind].subqueues.get(self._key_of(job)) if job.kind in self._kinds else None
         return subqueue is not None and any(

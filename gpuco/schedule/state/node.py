@@ -26,6 +26,7 @@ class Conditions:
     disk_problem: str | None = None
     driver_problem: str | None = None
     locked: frozenset[str] = frozenset()  # cards that another agent has
+    launcher_problem: str | None = None
 
 
 @dataclass

@@ -8,9 +8,9 @@ from typing import Any
 from gpuco.common.units import memory_text
 from gpuco.display import figures
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
+from gpuco.protocol.replies.cards import CardView
 from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, NO_SENSOR, STATE_STYLES, Line, chart, meter, piece, reading
 
-Card = dict[str, Any]
 History = dict[str, list[float | None]]
 
 TILE_HEIGHT = 7
@@ -20,7 +20,7 @@ WIDE_ROW = 78
 USUAL_TOPS = {"sm_clock_mhz": 1200.0, "power_w": 100.0, "used_mib": 1024.0}  # of a chart, where no limit is known
 
 
-def tile(card: Card, history: History, now: float, width: int) -> list[Line]:
+def tile(card: CardView, history: History, now: float, width: int) -> list[Line]:
     """Each chart runs up to the limit that stands beside its reading."""
     mark = piece(f"{THROTTLED_MARK} throttled " if card["throttled"] else "", "bold red")
     name = piece(f"{card['name'].removeprefix('NVIDIA ')} ")
@@ -49,7 +49,7 @@ def row_header(width: int, label_width: int) -> Line:
     return [piece(text, "bold")]
 
 
-def row(card: Card, history: History, now: float, width: int, label_width: int) -> Line:
+def row(card: CardView, history: History, now: float, width: int, label_width: int) -> Line:
     used_mib, capacity_mib = card["used_mib"], card["capacity_mib"]
     line = [
         piece(card["index"], "bold", label_width + 1),
@@ -73,7 +73,7 @@ def _chart_width(width: int) -> int:
     return max(6, (width - 60) // 4)
 
 
-def _use(card: Card, now: float, brief: bool) -> Iterator[Any]:
+def _use(card: CardView, now: float, brief: bool) -> Iterator[Any]:
     """Its jobs and its outside processes, or else why it has none."""
     if card["cooldown_ends_at"]:
         yield piece(f"cooling {figures.briefly(card['cooldown_ends_at'] - now)} ", "bold blue")
@@ -91,20 +91,20 @@ def _use(card: Card, now: float, brief: bool) -> Iterator[Any]:
         yield piece(f"pid {process['pid']}" + ("" if brief else f" {who}".rstrip() + held) + " ", "italic")
 
 
-def _heat_style(card: Card) -> str:
+def _heat_style(card: CardView) -> str:
     is_near = (card["temperature_c"] or 0) >= (card["throttle_c"] or ASSUMED_THROTTLE_C) - NEAR_C
     return "bold red" if is_near or card["throttled"] else "none"
 
 
-def _temperature(card: Card) -> str:
+def _temperature(card: CardView) -> str:
     return _against(card["temperature_c"], card["throttle_c"], "°C")
 
 
-def _power(card: Card) -> str:
+def _power(card: CardView) -> str:
     return _against(card["power_w"], card["power_limit_w"], "W")
 
 
-def _memory(card: Card) -> str:
+def _memory(card: CardView) -> str:
     if card["used_mib"] is None:
         return NO_SENSOR
     capacity = f"/{card['capacity_mib'] / 1024:.0f}" if card["capacity_mib"] else ""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import textwrap
 from dataclasses import dataclass
-from typing import Any
 
 from textual import events
 from textual.message import Message
 
+from gpuco.protocol.replies.cards import CardView
 from gpuco.tui.panels import card_lines
 from gpuco.tui.panels.card_lines import TILE_HEIGHT, WIDE_ROW
 from gpuco.tui.panels.panel import Panel
@@ -41,7 +41,7 @@ def grid_for(count: int, width: int, most_height: int, insist_on_tiles: bool = F
 class Cards(Panel):
     @dataclass
     class Clicked(Message):
-        card: dict[str, Any]
+        card: CardView
 
     grid = Grid(1, False, 1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpuco.common.units import offset_text
 from gpuco.display import figures
 from gpuco.display.story import WHY_LABELS, story_line
 from gpuco.tui.panels.panel import Panel
@@ -22,7 +23,8 @@ class Feed(Panel):
         end = len(decisions) - self.first_row
         lines = [heading("Decisions", width, "that the policy would have made" * self.board.is_replay)]
         for decision in decisions[max(0, end - room) : end]:
-            when = decision.get("when") or figures.moment(decision["at"], "%H:%M:%S") or ""
+            at = decision["at"]
+            when = offset_text(at) if self.board.is_replay else figures.moment(at, "%H:%M:%S") or ""
             style = "dim" if decision["topic"] in WHY_LABELS else "red" if decision.get("state") == "failed" else "none"
             lines.append([piece(story_line(decision, when, with_subject=True), style)])
         return lines

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from textual import events
 from textual.message import Message
 
 from gpuco.common.units import tally_text
 from gpuco.display import figures
+from gpuco.protocol.replies.live import Row
 from gpuco.tui.panels.panel import Panel
 from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, piece, restyled
-
-Row = dict[str, Any]
 
 ROOMY = 120
 ABOVE_ROWS, BESIDE_ROWS = 2, 3  # the heading and the header; and the chosen row's reason
@@ -72,7 +69,7 @@ class Queue(Panel):
 
 def _widths(rows: list[Row], width: int) -> dict[str, int]:
     def longest(key: str, least: int, most: int) -> int:
-        return min(most, max(least, *(len(str(row[key] or "")) for row in rows)))
+        return min(most, max(least, *(len(str(row.get(key) or "")) for row in rows)))
 
     is_roomy = width >= ROOMY
     widths = {

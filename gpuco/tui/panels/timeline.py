@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from gpuco.display import figures
+from gpuco.protocol.replies.live import Bar
 from gpuco.tui.panels.panel import Panel
 from gpuco.tui.text import CLASS_STYLES, Line, heading, piece
 
@@ -21,7 +21,7 @@ class Timeline(Panel):
         columns, until = width - label_width, max(lanes["until"], now + 1)
         scale = columns / (until - lanes["since"])
         present = min(columns - 1, int((now - lanes["since"]) * scale))
-        spans: dict[object, list[tuple[int, int, dict[str, Any]]]] = {card["index"]: [] for card in cards}
+        spans: dict[object, list[tuple[int, int, Bar]]] = {card["index"]: [] for card in cards}
         for bar in lanes["bars"]:
             first, end = (round((bar[key] - lanes["since"]) * scale) for key in ("start_at", "end_at"))
             for index in bar["gpus"] if end > 0 and first < columns else ():
@@ -34,7 +34,7 @@ class Timeline(Panel):
         return [axis, *([piece(index, "bold", label_width), *_lane(its, columns, present)] for index, its in shown)]
 
 
-def _lane(spans: list[tuple[int, int, dict[str, Any]]], columns: int, present: int) -> Line:
+def _lane(spans: list[tuple[int, int, Bar]], columns: int, present: int) -> Line:
     cells, taken_until = [(" ", "none")] * columns, 0
     for first, end, bar in sorted(spans, key=lambda span: span[:2]):
         style, label = CLASS_STYLES[bar["class"]], str(bar["id"])

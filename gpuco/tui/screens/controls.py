@@ -1,9 +1,9 @@
-"""What the keys ask of the agent. Each waits for its answer away from the app's loop."""
+"""Sends the requests that keys stand for. Each waits for its answer outside the app's event loop."""
 
 from __future__ import annotations
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App
 
@@ -13,26 +13,41 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.display.changes import change_lines
+from gpuco.protocol import requests
 from gpuco.tui.board import Board
 from gpuco.tui.screens.dialogs import Choice, Confirmation
+
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.cards import CardView
+    from gpuco.protocol.replies.live import Row
+    from gpuco.protocol.requests import Request
+
+
+Reply = TypeVar("Reply")
+CHANGES = {
+    "cancel": requests.CANCEL,
+    "hold": requests.HOLD,
+    "release": requests.RELEASE,
+    "retry": requests.RETRY,
+    "front": requests.EDIT,
+}
 
 
 class Controls:
     def __init__(self, app: App[None], home: Home, board: Board) -> None:
         self._app, self._home, self._board = app, home, board
 
-    async def change(self, request: str, row: dict[str, Any]) -> None:
-        if request == "cancel":
+    async def change(self, action: str, row: Row) -> None:
+        if action == "cancel":
             subject = f"job {row['id']}" if row["id"] else f"all that runs or waits in group {row['group']}"
             if not await self._app.push_screen_wait(Confirmation(f"Cancel {subject} ({row['name']})?")):
                 return
-        request, arguments = ("edit", {"front": True}) if request == "front" else (request, {})
+        arguments = {"front": True} if action == "front" else {}
         home, reference = place_of(self._home, row["key"])
-        if (changes := await self._ask(request, home, jobs=[reference], **arguments)) is not None:
-            news = " ".join(change_lines(request, changes))
-            self._tell(news.replace(" changed.", " moved to the front.") if arguments else news)
+        if (changes := await self._ask(CHANGES[action], home, jobs=[reference], **arguments)) is not None:
+            self._app.notify(printable(" ".join(change_lines(action, changes))), markup=False, timeout=3)
 
-    async def drain(self, highlighted: dict[str, Any] | None) -> None:
+    async def drain(self, highlighted: CardView | None) -> None:
         cards, whole_node = self._board.cards, bool(self._board.agent and self._board.agent["drained"])
         targets = [(f"GPU {card['index']}", [card["index"]], card["drained"]) for card in cards]
         targets.append(("the whole node", [], whole_node))
@@ -40,22 +55,19 @@ class Controls:
         first = next((at for at, card in enumerate(cards) if highlighted and card["uuid"] == highlighted["uuid"]), 0)
         chosen = await self._app.push_screen_wait(Choice("What is drained takes no new job.", options, first))
         if chosen is not None:
-            await self._ask("drain", indices=targets[chosen][1], on=not targets[chosen][2])
+            await self._ask(requests.DRAIN, indices=targets[chosen][1], on=not targets[chosen][2])
 
     async def switch_policy(self) -> None:
-        if answer := await self._ask("policy"):
+        if answer := await self._ask(requests.POLICY):
             names = list(answer["policies"])
             options = [f"{name:<11} {aim}" for name, aim in answer["policies"].items()]
             first = names.index(answer["policy"]) if answer["policy"] in names else 0
             if (chosen := await self._app.push_screen_wait(Choice("Switch the policy", options, first))) is not None:
-                await self._ask("policy", name=names[chosen])
+                await self._ask(requests.POLICY, name=names[chosen])
 
-    async def _ask(self, request: str, home: Home | None = None, **arguments: Any) -> Any:
+    async def _ask(self, request: Request[Reply], home: Home | None = None, **arguments: Any) -> Reply | None:
         try:
             return await asyncio.to_thread(lambda: call(home or self._home, request, 10.0, **arguments))
         except GpucoError as error:
             self._app.notify(printable(str(error)), severity="error", markup=False)
             return None
-
-    def _tell(self, news: str) -> None:
-        self._app.notify(printable(news), markup=False, timeout=3)

@@ -10,7 +10,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input
 
 from gpuco.client.routing import place_of
-from gpuco.tui.board import Board, Frame
+from gpuco.protocol.replies.live import Frame
+from gpuco.tui.board import Board
 from gpuco.tui.panels.cards import Cards, grid_for
 from gpuco.tui.panels.feed import Feed
 from gpuco.tui.panels.panel import Panel
@@ -154,7 +155,7 @@ class Dashboard(Screen[None]):
         elif row:
             self.queue.move(0)
             self._unfolded ^= {row["key"]}
-            self._live.look_at(unfolded=sorted(self._unfolded))
+            self._live.set_view(unfolded=sorted(self._unfolded))
 
     def action_filter(self) -> None:
         self._filter.display = True
@@ -183,7 +184,7 @@ class Dashboard(Screen[None]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self.queue.filter_text = event.value
-        self._live.look_at(text=event.value)
+        self._live.set_view(text=event.value)
 
     def on_input_submitted(self) -> None:
         self._filter.display = False

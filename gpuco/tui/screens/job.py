@@ -17,6 +17,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.display.job import LIKELY_CAUSES
+from gpuco.protocol import requests
 from gpuco.tui.screens.help import Help
 from gpuco.tui.screens.job_pages import PAGES
 
@@ -81,8 +82,8 @@ class JobScreen(Screen[None]):
     def _fetch(self, page: str, size: tuple[int, int]) -> tuple[Text, Text]:
         title = Text(f"Job {self._job_id}", "bold")
         try:
-            job = call(self._home, "show", 5.0, job=self._job_id)
-            cause = LIKELY_CAUSES.get(job["likely_cause"], "").format_map(job)
+            job = call(self._home, requests.SHOW, 5.0, job=self._job_id)
+            cause = LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job)
             state = f"failed: {cause or job['reason']}" if job["state"] == "failed" else job["state"]
             title.append(printable(f" ({job['name']}) {state}"))
             return title, PAGES[page](self._home, job, size)

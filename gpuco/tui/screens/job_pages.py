@@ -1,9 +1,8 @@
-"""The pages of one job. Each asks the agent, so they are made away from the app's loop."""
+"""The pages of one job. Each asks the agent, so they are made outside the app's event loop."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from rich.text import Text
 
@@ -14,12 +13,12 @@ from gpuco.common.text import printable
 from gpuco.display import figures
 from gpuco.display.job import Facts, job_facts, usage_facts, usual_time
 from gpuco.display.story import why_lines
+from gpuco.protocol import requests
+from gpuco.protocol.replies.jobs import JobView
 from gpuco.tui.text import NO_SENSOR, chart
 
-Job = dict[str, Any]
-
 LOG_LINES = 300
-LEAST_SPAN = 10.0  # of a plot, or noise would fill it
+MIN_SPAN = 10.0  # of a plot, or noise would fill it
 PLOTS = {
     "temperature_c": ("temperature", " °C", "red"),
     "sm_clock_mhz": ("clock", " MHz", "cyan"),
@@ -28,7 +27,7 @@ PLOTS = {
 }
 
 
-def log_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
+def log_page(home: Home, job: JobView, _: tuple[int, int]) -> Text:
     if not job["attempts"]:
         return _text([f"It has not started: {job['reason']}."])
     try:
@@ -39,11 +38,11 @@ def log_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
     return _text(earlier + lines or ["It has printed nothing."])
 
 
-def plots_page(home: Home, job: Job, size: tuple[int, int]) -> Text:
-    cards, page = call(home, "telemetry", job=logs.reference_to(job)), Text(no_wrap=True)
+def plots_page(home: Home, job: JobView, size: tuple[int, int]) -> Text:
+    cards, page = call(home, requests.TELEMETRY, job=logs.reference_to(job)), Text(no_wrap=True)
     for card in cards:
         times = card["columns"]["at"]
-        page.append(f"GPU {card['index']}, over {figures.duration(times[-1] - times[0])}\n", "bold")
+        page.append(f"GPU {card['index']}, over {figures.duration((times[-1] or 0.0) - (times[0] or 0.0))}\n", "bold")
         for key, (name, unit, colour) in PLOTS.items():
             values = card["columns"][key]
             if not (known := [value for value in values if value is not None]):
@@ -55,7 +54,7 @@ def plots_page(home: Home, job: Job, size: tuple[int, int]) -> Text:
             rows = chart(
                 stretched,
                 low - 0.1 * (high - low),
-                max(high, low + LEAST_SPAN),
+                max(high, low + MIN_SPAN),
                 width,
                 max(1, (size[1] - 2) // len(PLOTS) - 1),
             )
@@ -63,9 +62,9 @@ def plots_page(home: Home, job: Job, size: tuple[int, int]) -> Text:
     return page or Text("There are no readings yet.")
 
 
-def profile_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
+def profile_page(home: Home, job: JobView, _: tuple[int, int]) -> Text:
     page = Text().append("This job\n", "bold").append(_table(usage_facts(job)))
-    profile = next((each for each in call(home, "profiles") if each["id"] == job["kind"]), None)
+    profile = next((each for each in call(home, requests.PROFILES) if each["id"] == job["kind"]), None)
     if profile is None:
         return page.append("\n\nYou have no profile of its kind yet. A completed run makes one.")
     pairs = ", ".join(f"{pair['name']} {pair['summed_speed']:.2f}" for pair in profile["pairs"])
@@ -80,15 +79,15 @@ def profile_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
     return page.append("\n\nIts kind\n", "bold").append(_table(facts))
 
 
-def why_page(home: Home, job: Job, _: tuple[int, int]) -> Text:
-    return _text(why_lines(call(home, "why", job=logs.reference_to(job))))
+def why_page(home: Home, job: JobView, _: tuple[int, int]) -> Text:
+    return _text(why_lines(call(home, requests.WHY, job=logs.reference_to(job))))
 
 
-def details_page(_: Home, job: Job, __: tuple[int, int]) -> Text:
+def details_page(_: Home, job: JobView, __: tuple[int, int]) -> Text:
     return _table(job_facts(job))
 
 
-PAGES: dict[str, Callable[[Home, Job, tuple[int, int]], Text]] = {
+PAGES: dict[str, Callable[[Home, JobView, tuple[int, int]], Text]] = {
     "log": log_page,
     "plots": plots_page,
     "profile": profile_page,

@@ -1,4 +1,4 @@
-"""Frames from the agent, which pushes them; or, while there is none, from the cards themselves."""
+"""Gets frames from the agent or, while there is none, from the cards themselves."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from gpuco.client.connection import Exchange
 from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError
 from gpuco.common.paths import Home
-from gpuco.tui.board import Frame
+from gpuco.protocol import requests
+from gpuco.protocol.replies.live import Frame
 
 if TYPE_CHECKING:
     from gpuco.tui.sources.monitor import Monitor
@@ -28,15 +29,15 @@ class LiveSource:
         self._heard_at: float | None = None
         self._stopped = threading.Event()
 
-    def look_at(self, **view: Any) -> None:
-        """The agent filters and unfolds, so that a frame stays small however long the queue."""
+    def set_view(self, **view: Any) -> None:
+        """Change the filter or the unfolded groups. The agent applies them, so that frames stay small."""
         self._view = self._view | view
         if exchange := self._exchange:
             exchange.interrupt()
 
     def stop(self) -> None:
         self._stopped.set()
-        self.look_at()
+        self.set_view()
 
     def run(self, deliver: Callable[[Frame], object]) -> None:
         while not self._stopped.is_set():
@@ -50,7 +51,7 @@ class LiveSource:
 
     def _watch(self, view: dict[str, Any], deliver: Callable[[Frame], object]) -> None:
         arguments = view | {"interval_s": self.interval_s}
-        with Exchange(self.home, "watch", self.interval_s + SILENCE_S, arguments) as self._exchange:
+        with Exchange(self.home, requests.WATCH, self.interval_s + SILENCE_S, arguments) as self._exchange:
             for frame in self._exchange if view is self._view else ():
                 self._heard_at = time.time()
                 deliver(frame)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_adapter
 from gpuco.devices.owners import describe
 from gpuco.learn.heat import IDLE_PCT, HeatTracker
-from gpuco.model.gpu import GpuInfo, GpuSample, card_readings
+from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuBaseline
+from gpuco.protocol.replies.cards import CardView, readings_of
+from gpuco.protocol.replies.live import Frame
 from gpuco.settings.catalog import Catalog
-from gpuco.tui.board import Frame
 
 
 class Monitor:
@@ -24,7 +24,7 @@ class Monitor:
             config = catalog.config()
             self._adapter = open_adapter(config, catalog, time.time)
             self._cards = [(info, HeatTracker(GpuBaseline(), 0.0)) for info in self._adapter.discover()]
-            self._notice = "read-only" + ", simulated cards" * (config.backend == "mock")
+            self._notice = "read-only" + (", simulated cards" if config.backend == "mock" else "")
         except GpucoError as error:
             self._problem = str(error)
 
@@ -39,12 +39,18 @@ class Monitor:
         return {"now": now, "cards": cards, "notice": self._notice}
 
 
-def unmanaged_card(info: GpuInfo, sample: GpuSample, throttled: bool | None) -> dict[str, Any]:
-    """As the agent would tell of a card on which it has no job."""
+def unmanaged_card(info: GpuInfo, sample: GpuSample, throttled: bool | None) -> CardView:
+    """Return the view of a card that no agent manages."""
     is_busy = sample.processes or (sample.utilization_pct or 0) >= IDLE_PCT
-    return card_readings(info, sample) | {
+    return {
+        **readings_of(info, sample),
         "state": "lost" if sample.lost else "busy" if is_busy else "idle",
         "reason": f"lost: {info.problem or 'it does not answer'}" if sample.lost else "busy" if is_busy else "idle",
+        "reason_code": "lost" if sample.lost else "outside_active" if is_busy else "free",
+        "reason_facts": {},
+        "node": "",
+        "thermal_model": None,
+        "jobs": [],
         "throttled": throttled,
         "tenants": [],
         "outside": [describe(process) for process in sample.processes or ()],

@@ -1,4 +1,4 @@
-"""Frames from a recording, with what a policy would have decided."""
+"""Makes frames from a recording, with what a policy would have decided."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from gpuco.common.units import offset_text
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.policy import Policy
+from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.replies.jobs import Decision
+from gpuco.protocol.replies.live import Frame
 from gpuco.recordings.analysis import CardAnalysis
-from gpuco.recordings.replay import replay
-from gpuco.recordings.report.summary import offset_text
-from gpuco.tui.board import CHARTED, DECISIONS_KEPT, HISTORY_LENGTH, Frame
+from gpuco.recordings.replay import ReplayEvent, replay
+from gpuco.tui.board import CHARTED, DECISIONS_KEPT, HISTORY_LENGTH
 from gpuco.tui.sources.monitor import unmanaged_card
 
 SLOWEST, FASTEST = 0.25, 4096.0
@@ -62,26 +65,29 @@ class ReplaySource:
             "notice": f"replay {place}, {state}: {self._cards[0].recording.name}",
             "cards": [_card_at(card, at_s) for card in self._cards],
             "history": {str(card.trace.index): _history(card, times_s[times_s >= 0]) for card in self._cards},
-            "decisions": [
-                {
-                    "when": offset_text(m.at_s),
-                    "topic": "note",
-                    "job": None,
-                    "gpu": m.gpu,
-                    "code": m.code,
-                    "text": m.text,
-                }
-                for m in self._moments
-                if m.at_s <= at_s
-            ][-DECISIONS_KEPT:],
+            "decisions": list(map(_as_decision, [m for m in self._moments if m.at_s <= at_s][-DECISIONS_KEPT:])),
         }
+
+
+def _as_decision(moment: ReplayEvent) -> Decision:
+    at, code, text = moment.at_s, moment.code, moment.text
+    return {
+        "id": 0,
+        "at": at,
+        "topic": "note",
+        "job": None,
+        "gpu": moment.gpu,
+        "state": None,
+        "code": code,
+        "text": text,
+    }
 
 
 def _rows_at(card: CardAnalysis, times_s: Any) -> Any:
     return np.maximum(0, card.trace.at_s.searchsorted(times_s, "right") - 1)
 
 
-def _card_at(card: CardAnalysis, at_s: float) -> dict[str, Any]:
+def _card_at(card: CardAnalysis, at_s: float) -> CardView:
     trace, row = card.trace, int(_rows_at(card, at_s))
     capacity_mib = round(trace.typical("total_mib") or 0) or None
     info = GpuInfo(str(trace.index), trace.index, trace.name or "unnamed card", capacity_mib=capacity_mib)

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from gpuco.agent.execution.job_env import job_cpus, job_environment, mps_daemon_runs
+from gpuco.agent.execution.job_env import job_cpus, job_environment
+from gpuco.devices.mps import mps_daemon_runs
 from tests.support.rig import Rig
 
 

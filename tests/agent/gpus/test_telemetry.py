@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 
 from gpuco.agent.gpus.telemetry import DAY_S, Telemetry
+from gpuco.agent.store import NodeStore
 from gpuco.model.profile import GpuBaseline
-from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from tests.support.rig import IDLE
 
 
 def test_thinning_keeps_energy_peaks_and_time_throttled_and_bounds_the_rows(tmp_path):
-    store = Store(open_database(str(tmp_path / "db")))
-    store.learned.save_baseline("u", GpuBaseline())
+    store = NodeStore(open_database(str(tmp_path / "db")))
+    store.save_baseline("u", GpuBaseline())
     telemetry = Telemetry(store.database)
     for second in range(3601):
         hot = second % 4 == 0

@@ -16,11 +16,14 @@ from gpuco.cli.jobs import submit, wait
 from gpuco.cli.jobs.pipeline import runs
 from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
 from gpuco.cli.parser import Parser
+from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.client.sending import call_or_start
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, tally_text
 from gpuco.display import graph
+from gpuco.protocol import requests
+from gpuco.protocol.replies.jobs import GroupState
 
 EXAMPLES = """
 gpuco pipeline check train.toml
@@ -49,14 +52,18 @@ def run(options: argparse.Namespace) -> int:
         if options.json:
             output.print_json({"steps": len(pipeline.steps), "jobs": jobs})
         else:
-            output.say(f"It is sound: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
+            output.say(f"The file is valid: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
         return 0
     is_fresh = options.action == "run" and not options.resume
     queue = home.cluster() if in_cluster else home if is_fresh else runs.where_it_ran(home, pipeline)
     if options.action == "run":
         return _run(home, queue, pipeline, options)
-    if options.action == "cancel" and (groups := list(runs.own_states(queue, pipeline))):
-        call(queue, "cancel", jobs=groups)
+    if options.action == "cancel":
+        states = runs.own_states(queue, pipeline)
+        if groups := [
+            group for group, state in states.items() if not state["job"].get("removed") or runs.is_open(state)
+        ]:
+            call(queue, requests.CANCEL, jobs=groups)
     _show(queue, pipeline, options.json)
     return 0
 
@@ -64,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
 def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
     request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
     runs.check_no_conflicting_run(home, queue, pipeline)
-    reply = call_or_start(queue, "pipeline", request | {"resume": options.resume}, timeout_s=None)
+    reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
     runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
     print(f"gpuco: queued {queued}.", file=sys.stderr)
@@ -88,19 +95,23 @@ def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
         (row, s["name"], s["state"], s["id"], *[s["node"]] * home.is_cluster, _few(s["needs"]), s["detail"])
         for row, s in zip(drawing, steps, strict=True)
     ]
-    output.print_table(
-        ("", "step", "state", "job", *["node"] * home.is_cluster, "needs", "detail"), rows, ("needs", "detail")
-    )
+    print_table(("", "step", "state", "job", *["node"] * home.is_cluster, "needs", "detail"), rows, ("needs", "detail"))
 
 
-def _step_view(pipeline: Pipeline, name: str, found: dict[str, Any] | None) -> dict[str, Any]:
+def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> dict[str, Any]:
     view = {"name": name, "group": pipeline.group_of(name), "needs": pipeline.steps[name].needs}
     if not found:
         return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
     job, is_sweep = found["job"], sum(found["counts"].values()) > 1
     detail = tally_text(found["counts"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
-    return view | {key: job[key] for key in ("state", "id", "node")} | {"counts": found["counts"], "detail": detail}
+    return view | {
+        "state": job["state"],
+        "id": job["id"],
+        "node": job["node"],
+        "counts": found["counts"],
+        "detail": detail,
+    }
 
 
 def _few(names: list[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -14,10 +14,10 @@ from typing import Any
 from gpuco.client import resource_request, sweep, values
 from gpuco.client.expansion import add_sweep
 from gpuco.client.submission import Submission, inherited_environment
-from gpuco.common.errors import InputError
+from gpuco.common.errors import InputError, ShellLineError
 from gpuco.common.limits import MOST_STEPS
 from gpuco.model.plain import SchemaError, suggest
-from gpuco.pipeline.graph import in_order
+from gpuco.pipeline.graph import topological_order
 from gpuco.settings.toml_file import read_table
 
 GIGABIT_MIB_S = 110.0
@@ -57,9 +57,10 @@ class Pipeline:
             try:
                 unused = add_sweep(submission, [step.command], step.rows, name)
                 request = resource_request.resources(step.options | ({} if to_cluster else {"move_after": None}))
+            except ShellLineError as error:
+                raise ShellLineError(f"Step {name}: {error.problem}", "give the command as one string") from None
             except InputError as error:
-                advice = str(error).replace("add --shell", "give the command as one string")
-                raise InputError(f"Step {name}: {advice}") from None
+                raise InputError(f"Step {name}: {error}") from None
             terms = resource_request.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
             request |= {
                 "group": self.group_of(name),
@@ -86,7 +87,7 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
             if action.dest not in NOT_FOR_A_STEP
         }
         steps = {_name(name, "steps"): _step(fields, f"steps.{name}", actions) for name, fields in listed.items()}
-        order = in_order({name: step.needs for name, step in steps.items()})
+        order = topological_order({name: step.needs for name, step in steps.items()})
         name = _name(
             table.get("name", re.sub(r"^[^A-Za-z]+|[^\w-]", "", path.stem, flags=re.ASCII)[:60] or "pipeline"), "name"
         )

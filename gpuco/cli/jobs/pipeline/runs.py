@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
 
 from gpuco.cli.jobs.pipeline.file import Pipeline
 from gpuco.client.connection import call
@@ -14,8 +13,10 @@ from gpuco.client.submission import from_wire
 from gpuco.common.errors import InputError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.model.job import OPEN_STATES
+from gpuco.protocol import requests
+from gpuco.protocol.replies.jobs import GroupState
 
-States = dict[str, dict[str, Any]]  # by group
+States = dict[str, GroupState]  # by group
 
 
 def where_it_ran(home: Home, pipeline: Pipeline) -> Home:
@@ -25,13 +26,16 @@ def where_it_ran(home: Home, pipeline: Pipeline) -> Home:
 
 
 def note_run(home: Home, pipeline: Pipeline, in_cluster: bool) -> None:
-    """So that it is not taken for one that never ran, while the cluster is down."""
+    """Remember where the pipeline ran, so that it does not look as if it never had while the cluster is down."""
     with contextlib.suppress(OSError):
         _marker(home, pipeline).touch() if in_cluster else _marker(home, pipeline).unlink()
 
 
 def own_states(queue: Home, pipeline: Pipeline) -> States:
-    """Also of steps that the file no longer has, but not of another folder's pipeline of this name."""
+    """Return the states of the pipeline's groups.
+
+    They include steps that the file no longer has, but not another folder's pipeline of this name.
+    """
     if not queue.is_cluster and not os.path.exists(queue.database):
         return {}
     return {group: state for group, state in _states(queue, pipeline).items() if _is_own(state, pipeline)}
@@ -42,26 +46,32 @@ def check_no_conflicting_run(home: Home, queue: Home, pipeline: Pipeline) -> Non
     for place in (home, home.cluster()):
         with contextlib.suppress(NoAgentError):
             for group, state in _states(place, pipeline).items():
-                if not any(state["counts"][name] for name in OPEN_STATES):
+                if not is_open(state):
                     continue
-                is_same_queue, way_out = place.is_cluster == queue.is_cluster, "Wait for it, or cancel it."
+                is_same_queue, remedy = place.is_cluster == queue.is_cluster, "Wait for it, or cancel it."
                 if not _is_own(state, pipeline):
                     if is_same_queue:
-                        folder, way_out = state["job"]["directory"], 'Put name = "..." at the top of this file.'
-                        raise InputError(f"Another pipeline named {pipeline.name} is under way, in {folder}. {way_out}")
+                        folder, remedy = state["job"]["directory"], 'Put name = "..." at the top of this file.'
+                        raise InputError(f"Another pipeline named {pipeline.name} is under way, in {folder}. {remedy}")
                 elif not is_same_queue:
                     where = "in the cluster" if place.is_cluster else "on this node"
-                    raise InputError(f"The pipeline is still under way {where}. {way_out}")
+                    raise InputError(f"The pipeline is still under way {where}. {remedy}")
                 elif group not in groups:
                     raise InputError(f"A step that the file no longer has is under way. Run `gpuco cancel {group}`.")
 
 
+def is_open(state: GroupState) -> bool:
+    return any(state["counts"][name] for name in OPEN_STATES)
+
+
 def _states(queue: Home, pipeline: Pipeline) -> States:
-    return dict(call(queue, "group_states", prefix=pipeline.group_of("")))
+    return call(queue, requests.GROUP_STATES, prefix=pipeline.group_of(""))
 
 
-def _is_own(state: dict[str, Any], pipeline: Pipeline) -> bool:
-    return os.path.realpath(os.fsdecode(from_wire(state["job"]["directory"]))) == os.path.realpath(pipeline.directory)
+def _is_own(state: GroupState, pipeline: Pipeline) -> bool:
+    return os.path.realpath(os.fsdecode(from_wire(state["job"]["directory"] or ""))) == os.path.realpath(
+        pipeline.directory
+    )
 
 
 def _marker(home: Home, pipeline: Pipeline) -> Path:

@@ -23,6 +23,11 @@ from gpuco.client.submission import Submission, inherited_environment, shell_com
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.model.job import JobState
 
 EXAMPLES = """
 gpuco submit -- python train.py --lr 0.1
@@ -103,31 +108,33 @@ def run(options: argparse.Namespace) -> None:
     if options.dry_run:
         _dry_run(home, request, options)
         return
-    reply = call_or_start(home, "submit", request)
+    reply = call_or_start(home, requests.SUBMIT, request)
     note_submission(Home(), to_cluster)
     if options.json:
-        print(json.dumps({key: reply[key] for key in ("ids", "group", "skipped") if key == "ids" or reply[key]}))
+        extras = {"group": reply["group"], "skipped": reply["skipped"]}
+        print(json.dumps({"ids": reply["ids"]} | {key: value for key, value in extras.items() if value}))
     elif reply["ids"]:
         print("\n".join(map(str, reply["ids"])), flush=True)
     if is_sweep or reply["skipped"]:
-        from gpuco.cli.jobs.submit.sweeps import tell
+        from gpuco.cli.jobs.submit.sweeps import print_summary
 
-        tell(reply)
-    if reply.get("stranded"):
-        print(f"gpuco: it {printable(reply['stranded'])}.", file=sys.stderr)
+        print_summary(reply)
+    if stranded := reply.get("stranded"):
+        print(f"gpuco: it {printable(stranded)}.", file=sys.stderr)
     if reply.get("needs_order_notice"):
         print(ORDER_NOTICE, file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
-            call(home, "order_notice_given")
+            call(home, requests.ORDER_NOTICE_GIVEN)
 
 
 def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:
-    """An agent checks it too, if one runs. Only --skip-done needs one."""
+    """Print what would be submitted. An agent checks it too, if one runs. Only --skip-done starts one."""
     from gpuco.cli.jobs.submit.sweeps import print_dry_run
 
-    jobs, skipped = request["jobs"], {}
+    jobs = request["jobs"]
+    skipped: dict[JobState, int] = {}
     assert isinstance(jobs, list)
     if options.skip_done or answers(home):
-        reply = call_or_start(home, "submit", request | {"dry_run": True})
+        reply = call_or_start(home, requests.SUBMIT, request | {"dry_run": True})
         jobs, skipped = [jobs[position] for position in reply["positions"]], reply["skipped"]
     print_dry_run(jobs, skipped, options.json)

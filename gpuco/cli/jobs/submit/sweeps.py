@@ -18,6 +18,11 @@ from gpuco.common.errors import InputError
 from gpuco.common.text import printable
 from gpuco.common.units import counted, tally_text
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.model.job import JobState
+    from gpuco.protocol.replies.jobs import Submitted
+
 
 def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
     """Returns the terms that make it a sweep."""
@@ -38,7 +43,7 @@ def expand(submission: Submission, argv: list[str], options: argparse.Namespace)
     return {"is_sweep": True, "unused_parameters": unused}
 
 
-def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[str, int], as_json: bool) -> None:
+def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[JobState, int], as_json: bool) -> None:
     if as_json:
         planned = [{"command": job["argv"], "name": job["name"], "parameters": job["parameters"]} for job in jobs]
         output.print_json({"ids": [], "jobs": planned, "skipped": skipped})
@@ -48,12 +53,12 @@ def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[str, int], as_json: 
     _say(f"that would be {counted(len(jobs), 'job')}{_skipping(skipped)}. Nothing was submitted.")
 
 
-def tell(reply: dict[str, Any]) -> None:
+def print_summary(reply: Submitted) -> None:
     group = f" in group {reply['group']}" if reply["group"] else ""
     _say(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipping(reply['skipped'])}.")
 
 
-def _skipping(skipped: dict[str, int]) -> str:
+def _skipping(skipped: dict[JobState, int]) -> str:
     return f"; skipped: {tally_text(skipped)}" if skipped else ""
 
 

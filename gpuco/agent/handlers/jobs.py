@@ -1,0 +1,95 @@
+"""Answers questions about jobs from what only their node knows: logs, the scheduling cycle and the plan."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Annotated
+
+from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.client.logs import LogFile, last_lines
+from gpuco.common.errors import GpucoError
+from gpuco.model.job import OPEN_STATES, Job
+from gpuco.model.plain import Between, Count
+from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, Plan, PlannedJob
+from gpuco.queue.intake import WINDOW
+from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.keys import strand_of
+from gpuco.queue.views.job import duration_view
+from gpuco.schedule import explain
+
+LAST_LINES = 12
+
+
+def show(caller: NodeCaller, job: str) -> JobView:
+    view = caller.views.of(caller.record(job))
+    if view["state"] == "failed" and view["log"]:
+        with contextlib.suppress(OSError):
+            view["last_lines"] = last_lines(LogFile(view["log"]), LAST_LINES)
+    return view
+
+
+def why(caller: NodeCaller, job: str) -> Explanation:
+    record, views, cycle = caller.record(job), caller.views, caller.queue.core.cycle
+    answer = views.explanation(views.of(record), record.job.id)
+    if record.state == "queued" and record.gate is None:
+        by_card = explain.why_waiting(cycle, record.job).by_card
+        answer["gpus"] = [{"index": index, "code": each.code, "text": each.text} for index, each in by_card.items()]
+        answer["jobs_ahead"] = _jobs_ahead(caller, record.job)
+        reservations = cycle.snapshot.reservations
+        answer["is_overdue"] = any(each.job.id == record.job.id and each.is_overdue for each in reservations)
+    return answer
+
+
+def plan(caller: NodeCaller) -> Plan:
+    core, views, slots = caller.queue.core, caller.views, list[PlannedJob]()
+    node, estimator = core.node, core.estimator
+    for job_id, slot in sorted(core.plan.slots.items(), key=lambda item: item[1].start_at):
+        attempt = node.running.get(job_id)
+        job = attempt.job if attempt else node.backlog.jobs[job_id]
+        low_at, high_at = core.plan.start_ranges.get(job_id, (None, None))
+        slots.append(
+            {
+                "id": job_id,
+                "name": views.name_of(job),
+                "state": "queued" if attempt is None else "paused" if attempt.paused else "running",
+                "gpus": list(slot.gpus),
+                "start_at": slot.start_at,
+                "end_at": slot.end_at,
+                "preempted_at": slot.preempted_at,
+                "start_low_at": low_at,
+                "start_high_at": high_at,
+                "work_left": duration_view(estimator.left(attempt) if attempt else estimator.expect(job).duration),
+                "reason": None if attempt else explain.why_waiting(core.cycle, job).reason.text,
+            }
+        )
+    unplanned = caller.queue.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
+    return {"now": node.now, "jobs": slots, "unplanned": unplanned}
+
+
+def read_log(
+    caller: NodeCaller, job: str, attempt: Count, offset: Annotated[int, Between(0)] = 0, most: Count = 0
+) -> LogBlock:
+    """Read a block of a log, for a client that cannot open the file."""
+    caller.require_owner([job_id := caller.job_id(job)], "read its log")
+    log = LogFile(caller.queue.home.log_of(job_id, attempt))
+    try:
+        return {"size": log.size(), "data": log.read(offset, min(most, 1 << 20)).decode("latin-1")}
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and caller.queue.store.jobs.state_of(job_id) == "running":
+            return {"size": 0, "data": ""}
+        raise GpucoError(f"The log of job {job} cannot be read: {error.strerror}.") from None
+
+
+def _jobs_ahead(caller: NodeCaller, job: Job) -> int:
+    """Count the jobs ahead of this one. Those that the core does not see count as ranking with their strand."""
+    snapshot, store = caller.queue.core.cycle.snapshot, caller.queue.store.jobs
+    ahead, own_strand, last_ids = 0, strand_of(job), dict[int, int]()
+    for entry, count in explain.jobs_ahead(snapshot, job):
+        ahead += count
+        if count == len(entry.jobs) and snapshot.node.backlog.count_of(entry.jobs[-1].kind) >= WINDOW:
+            strand = strand_of(entry.jobs[-1])
+            last_ids[strand] = min(last_ids.get(strand, entry.jobs[-1].id), entry.jobs[-1].id)
+    for strand, last_id in last_ids.items():
+        unseen = store.ready_ids_between(strand, last_id, job.id if strand == own_strand else store.next_id())
+        ahead += sum(job_id not in snapshot.line for job_id in unseen)
+    return ahead

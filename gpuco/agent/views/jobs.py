@@ -1,0 +1,81 @@
+"""Adds to a job's JSON what only its node knows: its cards, its progress, and its place in the plan."""
+
+from __future__ import annotations
+
+import functools
+
+from gpuco.learn.duration import Duration
+from gpuco.model.job import Job
+from gpuco.model.profile import Usage
+from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.queue.store.records import JobRecord
+from gpuco.queue.views.job import JobViews
+from gpuco.schedule import explain
+from gpuco.schedule.forecast.plan import Plan
+
+
+class NodeViews(JobViews):
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return self._core.plan
+
+    def in_order(self) -> list[Job]:
+        node = self.node
+        planned = (node.backlog.jobs[job_id] for job_id in self.plan.slots if job_id in node.backlog.jobs)
+        return [*(attempt.job for _, attempt in sorted(node.running.items())), *planned]
+
+    def cards_of(self, job_id: int) -> list[int]:
+        attempt = self.node.running.get(job_id)
+        return [card.info.index for card in self.node.cards_of(attempt)] if attempt else []
+
+    def planned_span(self, job_id: int) -> tuple[float, float] | None:
+        slot = self.plan.slots.get(job_id)
+        return (slot.start_at, slot.end_at) if slot else None
+
+    def _build(self, record: JobRecord) -> JobView:
+        view, job, cards = super()._build(record), record.job, self.node.cards
+        view["request"]["on"] = [cards[uuid].info.index for uuid in job.request.on if uuid in cards]
+        if attempt := self.node.running.get(job.id):
+            if attempt.paused:
+                view["state"] = "paused"
+            if latest := attempt.progress.latest:
+                view["progress"] = {"done": latest.done, "total": attempt.progress.goal, "loss": latest.loss}
+        if record.ended_at is None:
+            self._add_expected_times(view, record)
+        return view
+
+    def _add_expected_times(self, view: JobView, record: JobRecord) -> None:
+        """Fill in the job's times from the plan, but leave out those that rest on no evidence."""
+        if not ((slot := self.plan.slots.get(record.job.id)) and self._has_any_evidence):
+            return
+        if record.state == "queued":
+            view["expected_start_at"] = slot.start_at
+            if span := self.plan.start_ranges.get(record.job.id):
+                view["expected_start_low_at"], view["expected_start_high_at"] = span
+        if self._work_left(record.job).is_evidence:
+            view["expected_end_at"] = slot.end_at
+
+    @functools.cached_property
+    def _has_any_evidence(self) -> bool:
+        lefts = [self._core.estimator.left(attempt) for attempt in self.node.running.values()]
+        return not lefts or any(left.is_evidence or left.source == "user" for left in lefts)
+
+    def _usage(self, record: JobRecord) -> Usage:
+        attempt = self.node.running.get(record.job.id)
+        return self._core.estimator.usage(attempt) if attempt else super()._usage(record)
+
+    def _work_left(self, job: Job) -> Duration:
+        attempt = self.node.running.get(job.id)
+        return self._core.estimator.left(attempt) if attempt else super()._work_left(job)
+
+    def _reason(self, record: JobRecord) -> AnyReason:
+        attempt = self.node.running.get(record.job.id)
+        if attempt and attempt.paused:
+            return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for)
+        if attempt and attempt.checkpointing and not attempt.stopping:
+            return because("checkpointing", signal=record.job.request.checkpoint_signal, job=attempt.checkpoints_for)
+        return super()._reason(record)
+
+    def _waiting_reason(self, job: Job) -> AnyReason:
+        return explain.why_waiting(self._core.cycle, job).reason

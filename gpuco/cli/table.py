@@ -1,0 +1,119 @@
+"""Prints tables: fitted to a terminal, and never cut short in a pipe. rich is too slow to load for `queue`."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+
+from gpuco.cli.output import is_terminal, say, styled, width
+from gpuco.common.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Sequence
+
+MISSING = "-"
+STYLES = {
+    "running": "cyan",
+    "busy": "cyan",
+    "paused": "yellow",
+    "held": "yellow",
+    "done": "green",
+    "idle": "green",
+    "failed": "red",
+    "lost": "red",
+    "cancelled": "dim",
+    "drained": "dim",
+    "unknown": "dim",
+    "cooling": "blue",
+    "compute": "red",
+    "memory": "magenta",
+    "light": "green",
+}
+STYLED_COLUMNS = ("state", "class")
+
+
+GAP = "  "
+NARROWEST = 12  # of a column that gives way
+
+
+def print_table(
+    headers: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    wrapping: Collection[str] = (),
+    title: str = "",
+    keep_case: bool = False,
+    cut: Collection[str] = (),
+    last_may_move: bool = False,
+) -> None:
+    """Print a table. Headers that are all empty are not shown.
+
+    On a narrow terminal, the `wrapping` and the `cut` columns give way. With `last_may_move`, the last column first
+    moves to a line of its own.
+    """
+    table = [[MISSING if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    if has_header := any(headers):
+        table.insert(0, [printable(header) if keep_case else header.upper() for header in headers])
+    widths = [max(map(_width_of, column)) for column in zip(*table, strict=True)]
+    if is_terminal() and table:
+        widths = widths[:-1] if last_may_move and _excess(widths) > 0 else widths
+        flexible = [header in (*wrapping, *cut) or not (has_header or at == 0) for at, header in enumerate(headers)]
+        _narrow(widths, flexible[: len(widths)])
+    if title:
+        say(title, style="bold")
+    for number, row in enumerate(table):
+        is_header = has_header and number == 0
+        for line in _lines(row, headers, widths, cut):
+            print(styled(line, "bold" if is_header else None))
+        if len(widths) < len(row) and row[-1] and not is_header:
+            moved = "likewise" if row[-1] == table[number - 1][-1] else row[-1]
+            print(styled(" " * widths[0] + GAP + moved, "dim"))
+
+
+def print_facts(title: str, facts: Sequence[tuple[str, object]]) -> None:
+    """Print names beside their values. Those whose value is None are left out."""
+    print_table(("", ""), [(f"  {name}", value) for name, value in facts if value is not None], title=title)
+
+
+def _excess(widths: list[int]) -> int:
+    return sum(widths) + len(GAP) * (len(widths) - 1) - width()
+
+
+def _narrow(widths: list[int], flexible: list[bool]) -> None:
+    """Narrow the flexible columns, the widest first, until the table fits."""
+    columns = [at for at, is_flexible in enumerate(flexible) if is_flexible]
+    for at in columns:
+        widths[at] = min(widths[at], width())
+    for _ in range(_excess(widths) if columns else 0):
+        if widths[widest := max(columns, key=widths.__getitem__)] > NARROWEST:
+            widths[widest] -= 1
+
+
+def _lines(row: list[str], headers: Sequence[str], widths: list[int], cut: Collection[str]) -> list[str]:
+    columns = [_fit(cell, room, header in cut) for cell, header, room in zip(row, headers, widths, strict=False)]
+    lines = []
+    for pieces in itertools.zip_longest(*columns, fillvalue=""):
+        padded = (
+            styled(piece, STYLES.get(piece) if header in STYLED_COLUMNS else None) + " " * (room - _width_of(piece))
+            for piece, header, room in zip(pieces, headers, widths, strict=False)
+        )
+        lines.append(GAP.join(padded).rstrip())
+    return lines
+
+
+def _fit(cell: str, room: int, is_cut: bool) -> list[str]:
+    if _width_of(cell) <= room:
+        return [cell]
+    characters = room if _width_of(cell) == len(cell) else room // 2
+    if is_cut:
+        return [cell[: characters - 1] + "…"]
+    import textwrap
+
+    return textwrap.wrap(cell, characters, break_on_hyphens=False)
+
+
+def _width_of(text: str) -> int:
+    """Return how many of a terminal's columns the text takes."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

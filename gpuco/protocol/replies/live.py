@@ -1,0 +1,80 @@
+"""Replies for `top`, and for `queue` on a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from gpuco.model.job import JobState
+from gpuco.protocol.replies.cards import CardIndex, CardView, Columns
+from gpuco.protocol.replies.jobs import Decision, HasClass, JobId, ShownState
+from gpuco.protocol.replies.node import AgentView
+
+
+class _GroupRow(TypedDict, total=False):
+    counts: dict[JobState, int]
+    unfolded: bool
+    member: bool  # a job in an unfolded group
+
+
+class Row(HasClass, _GroupRow):
+    """A job, or a group, which has no id."""
+
+    key: str
+    id: JobId | None
+    group: str | None
+    user: str
+    name: str
+    state: ShownState
+    reason: str
+    reason_code: str
+    origin: bool  # it came from a cluster
+    gpus: Sequence[CardIndex]
+    progress: float | None
+    run_s: float | None
+    wait_s: float
+    start_at: float | None
+    start_low_at: float | None
+    start_high_at: float | None
+    end_at: float | None
+
+
+class Overview(TypedDict):
+    now: float
+    rows: list[Row]
+    counts: dict[JobState, int]
+
+
+class Bar(HasClass):
+    id: JobId
+    gpus: Sequence[CardIndex]
+    start_at: float
+    end_at: float
+
+
+class Lanes(TypedDict):
+    since: float
+    until: float
+    bars: list[Bar]
+
+
+class NodeFrame(TypedDict):
+    cards: list[CardView]
+    queue: Overview
+    lanes: Lanes
+    history: dict[str, Columns]  # by UUID
+
+
+class Frame(TypedDict, total=False):
+    """The parts of the live view that have changed."""
+
+    agent: AgentView
+    cards: list[CardView]
+    queue: Overview
+    lanes: Lanes
+    history: dict[str, Columns]
+    decisions: list[Decision]
+    # `top` adds these to frames of its own.
+    now: float
+    notice: str
+    stale_since: float | None

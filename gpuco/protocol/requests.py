@@ -1,0 +1,82 @@
+"""Every request, with the type of its reply. mypy checks both the handler and the caller against that type.
+
+A request's arguments are its handler's parameters. Released clients send them, so none may be renamed.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Generic, TypeVar
+
+    from gpuco.protocol.replies import cards, jobs, live, node, profiles
+
+    Reply = TypeVar("Reply")
+
+    class Request(str, Generic[Reply]):
+        """The name of a request."""
+
+else:
+    Request = str  # importing `typing` would slow every command
+
+# Changing jobs
+SUBMIT: Request[jobs.Submitted] = Request("submit")
+PIPELINE: Request[jobs.PipelineSubmitted] = Request("pipeline")
+ORDER_NOTICE_GIVEN: Request[None] = Request("order_notice_given")
+CANCEL: Request[list[jobs.Change]] = Request("cancel")
+HOLD: Request[list[jobs.Change]] = Request("hold")
+RELEASE: Request[list[jobs.Change]] = Request("release")
+RETRY: Request[list[jobs.Change]] = Request("retry")
+EDIT: Request[list[jobs.Change]] = Request("edit")
+CLEAN: Request[jobs.Cleaned] = Request("clean")
+ATTEND: Request[str | None] = Request("attend")
+
+# Looking at jobs
+SHOW: Request[jobs.JobView] = Request("show")
+QUEUE: Request[list[jobs.JobView]] = Request("queue")
+HISTORY: Request[list[jobs.JobView]] = Request("history")
+WAIT: Request[list[jobs.JobView]] = Request("wait")
+WHY: Request[jobs.Explanation] = Request("why")
+PLAN: Request[jobs.Plan] = Request("plan")
+READ_LOG: Request[jobs.LogBlock] = Request("read_log")
+LAST_SUBMISSION: Request[str] = Request("last_submission")
+GROUP_STATES: Request[dict[str, jobs.GroupState]] = Request("group_states")
+CANDIDATES: Request[jobs.Candidates] = Request("candidates")
+DECISIONS: Request[list[jobs.Decision]] = Request("decisions")
+EVENTS: Request[list[jobs.Decision]] = Request("events")
+OVERVIEW: Request[live.Overview] = Request("overview")
+WATCH: Request[list[live.Frame]] = Request("watch")
+
+# The agent and its cards
+PING: Request[node.AgentView] = Request("ping")
+SHUTDOWN: Request[node.Shutdown] = Request("shutdown")
+RELOAD: Request[list[str]] = Request("reload")
+REPLACE_LAUNCHER: Request[list[str]] = Request("replace_launcher")
+POLICY: Request[node.Policies] = Request("policy")
+DRAIN: Request[node.Drained] = Request("drain")
+METRICS: Request[str] = Request("metrics")
+STATS: Request[dict[str, list[node.Totals]]] = Request("stats")
+GPUS: Request[list[cards.CardView]] = Request("gpus")
+SAMPLES: Request[list[cards.CardSample]] = Request("samples")
+TELEMETRY: Request[list[cards.CardHistory]] = Request("telemetry")
+PAST_WORK: Request[profiles.PastWork] = Request("past_work")
+
+# What has been learned
+PROFILES: Request[list[profiles.ProfileView]] = Request("profiles")
+NODE_PROFILE: Request[profiles.NodeProfile] = Request("node_profile")
+EXPORT_PROFILES: Request[profiles.Exported] = Request("export_profiles")
+IMPORT_PROFILES: Request[list[str]] = Request("import_profiles")
+REMEMBER_COUNTERS: Request[list[str]] = Request("remember_counters")
+FORGET_PROFILES: Request[list[str]] = Request("forget_profiles")
+
+# From a cluster to one of its nodes
+BIDS: Request[list[cards.Plain]] = Request("bids")  # each is a Bid
+REPORT: Request[node.NodeReport] = Request("report")
+WITHDRAW: Request[bool] = Request("withdraw")
+SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
+
+# To a cluster
+HELLO: Request[None] = Request("hello")
+NODES: Request[list[node.NodeView]] = Request("nodes")
+FORGET_NODE: Request[None] = Request("forget_node")
+ON_NODE: Request[Any] = Request("on_node")  # the reply is that of the request which it forwards

@@ -1,0 +1,29 @@
+"""The requests that every queue answers, on a node and in a cluster alike."""
+
+from __future__ import annotations
+
+from gpuco.protocol import requests
+from gpuco.queue.handlers import changes, edit, jobs, live, pipeline, profiles, submit, wait
+from gpuco.queue.handlers.router import route
+
+QUEUE_ROUTES = [
+    route(requests.SUBMIT, submit.submit),
+    route(requests.PIPELINE, pipeline.pipeline),
+    route(requests.ORDER_NOTICE_GIVEN, submit.order_notice_given),
+    route(requests.CANCEL, changes.cancel),
+    route(requests.HOLD, changes.hold),
+    route(requests.RELEASE, changes.release),
+    route(requests.RETRY, changes.retry),
+    route(requests.CLEAN, changes.clean),
+    route(requests.EDIT, edit.edit),
+    route(requests.WAIT, wait.wait),
+    route(requests.LAST_SUBMISSION, wait.last_submission),
+    route(requests.QUEUE, jobs.queue),
+    route(requests.HISTORY, jobs.history),
+    route(requests.GROUP_STATES, jobs.group_states),
+    route(requests.CANDIDATES, jobs.candidates),
+    route(requests.OVERVIEW, live.overview),
+    route(requests.DECISIONS, live.decisions),
+    route(requests.EVENTS, live.events),
+    route(requests.PROFILES, profiles.list_all),
+]

@@ -1,0 +1,43 @@
+"""Builds the JSON for what has been learned of a kind of job."""
+
+from __future__ import annotations
+
+from gpuco.learn import kinds
+from gpuco.learn.knowledge import Knowledge
+from gpuco.model.job import Kind
+from gpuco.protocol.replies.profiles import ProfileView
+
+
+def profile_view(kind: Kind, knowledge: Knowledge) -> ProfileView:
+    history, slowdowns = knowledge.histories[kind], knowledge.slowdowns
+    latest = history.runs[-1]
+    usual = history.estimate(
+        latest.arguments, latest.fingerprint, latest.gpus, slowdowns.contention, knowledge.card_speeds
+    )
+    own = (other for other in knowledge.histories if other.user == kind.user)
+    pairs = ((other, slowdowns.summed_speed(kind.short_id, other.short_id)) for other in own)
+    runs, verdict = history.runs, kinds.vote(history.runs)
+    return {
+        "id": kind.short_id,
+        "name": kind.label,
+        "user": kind.user,
+        "directory": kind.directory,
+        "program": kind.program,
+        "script": kind.script,
+        "class": verdict.job_class,
+        "class_confidence": verdict.confidence,
+        "runs": len(runs),
+        "power_w": kinds.median(run.power_w for run in runs),
+        "peak_memory_mib": max((run.peak_mib for run in runs if run.peak_mib is not None), default=None),
+        "run_s": usual.run_s,
+        "run_range_s": usual.duration.range_s if usual.run_s else None,
+        "utilization": usual.utilization,
+        "cpus": usual.cpus,
+        "ram_mib": usual.ram_mib,
+        "pairs": [
+            {"name": other.label, "id": other.short_id, "summed_speed": speed}
+            for other, speed in pairs
+            if speed is not None
+        ],
+        "harmless_arguments": sorted(history.harmless_arguments),
+    }
