@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import Cluster
 from tests.support.live import Live, is_alive, until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as several users")
@@ -181,3 +182,11 @@ def test_no_client_starts_a_private_agent_beside_a_stopped_system_one(lab):
     assert "systemctl start gpuco" in lab.run("submit", "--", "true", status=1).stderr
     assert "you need none" in lab.ada.run("agent", "--detach", status=1)
     lab.run("ping", status=1)
+
+
+@pytest.mark.parametrize("where", [[], ["--cluster"]])
+def test_a_line_of_shell_is_not_shown_to_others_as_the_jobs_name(lab, where):
+    with Cluster({"one": lab}):
+        lab.run("wait", lab.run("submit", *where, "--shell", "--", "TOKEN=hush true a").stdout.strip())
+    assert "hush" in lab.run("show", 1).stdout
+    assert "hush" not in lab.bob.run("queue", "--all", "--json") + lab.bob.run("why", 1)

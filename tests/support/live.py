@@ -43,6 +43,7 @@ class Live:
         self.process = None
         self.prefix = []  # of every command
         self.program = [GPUCO]
+        self.python = sys.executable
         self._children = []
 
     def configure(self, text):
@@ -110,6 +111,9 @@ class Live:
         """The pids that the job prints, one a line."""
         until(lambda: self.log(job_id).count("\n") >= count)
         return [int(line) for line in self.log(job_id).split()[:count]]
+
+    def is_connected(self, command):
+        return bool(psutil.Process(command.pid).net_connections("unix"))
 
     def processes(self):
         """All that were started for this home: agents, launchers, supervisors and jobs."""
