@@ -1,5 +1,6 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test test-cluster test-systemd lint format bench wheel-check fixtures screenshot install
 
@@ -38,13 +39,13 @@ screenshot: install  ## renews the README's
 	$(BIN)/python docs/screenshot.py
 
 wheel-check: install  ## one job through the built wheel, outside the checkout
-	PYTHON=$(PYTHON) .ci/wheel-check
+	PYTHON=$(BIN)/python .ci/wheel-check
 
 # Compiled ahead, as pip does for a wheel, or PYTHONDONTWRITEBYTECODE would slow every command.
-install: .venv/installed
+install: $(VENV)/installed
 	@$(BIN)/python -m compileall -q gpuco
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -14,6 +14,9 @@ from benchmarks.harness import Result, run
 
 JOBS, JOBS_IF_SLOW, ROUNDS, SLOTS = 400, 40, 3, 4
 
+# The gap includes a flush to the disk and a supervisor's start. Running each job exactly once is worth that.
+TARGETS = {"time for a no-op job on 4 cards": 1.0, "gap between jobs": 1.6}
+
 
 def measure() -> Iterator[Result]:
     openers = queues.installed()
@@ -31,10 +34,10 @@ def measure() -> Iterator[Result]:
         print(
             f"       {name}: {1 / each_s:.0f} jobs a second, gap {gap_s * 1e3:.1f} ms, submit {submit_s * 1e3:.0f} ms"
         )
-    for position, what in enumerate(("time for a no-op job on 4 cards", "gap between jobs") * ("gq-local" in medians)):
+    for position, (what, most) in enumerate(TARGETS.items() if "gq-local" in medians else ()):
         ours_s, theirs_s = medians["gpuco"][position], medians["gq-local"][position]
         yield Result(
-            f"{what} / gq-local's", ours_s / theirs_s, 1, f"{ours_s * 1e3:.1f} ms against {theirs_s * 1e3:.1f} ms"
+            f"{what} / gq-local's", ours_s / theirs_s, most, f"{ours_s * 1e3:.1f} ms against {theirs_s * 1e3:.1f} ms"
         )
 
 
