@@ -26,31 +26,31 @@ class Top(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
     @dataclass
-    class Framed(Message):
+    class FrameReceived(Message):
         frame: Frame
 
     def __init__(self, source: LiveSource | ReplaySource) -> None:
         super().__init__(ansi_color=True)  # or NO_COLOR would turn the terminal's own colours black
         board = Board(source.interval_s) if isinstance(source, LiveSource) else Board(is_replay=True)
         self.source, self.dashboard = source, Dashboard(source, board)
-        self.theme = "ansi-dark"  # it leaves the foreground and background to the terminal, be that light or dark
+        self.theme = "ansi-dark"  # keeps the terminal's foreground and background, whether light or dark
         self.animation_level = "none"
 
     def get_default_screen(self) -> Dashboard:
         return self.dashboard
 
     def on_mount(self) -> None:
-        # Not a worker, which the app would wait for at its end: a call to NVML can hang.
+        # Not a Textual worker: the app waits for those when it exits, and a call to NVML can hang.
         threading.Thread(target=self._run_source, daemon=True).start()
 
     def on_unmount(self) -> None:
         self.source.stop()
 
-    def on_top_framed(self, message: Framed) -> None:
-        self.dashboard.take(message.frame)
+    def on_top_frame_received(self, message: FrameReceived) -> None:
+        self.dashboard.apply_frame(message.frame)
 
     def _run_source(self) -> None:
         try:
-            self.source.run(lambda frame: self.post_message(self.Framed(frame)))
+            self.source.run(lambda frame: self.post_message(self.FrameReceived(frame)))
         except Exception as error:
             self.call_from_thread(self.exit, return_code=1, message=f"gpuco: top failed ({error!r}). This is a bug.")

@@ -22,9 +22,9 @@ DECISIONS_KEPT = 300
 class Board:
     interval_s: float = 1.0
     now: float = 0.0
-    agent: AgentView | None = None  # None: there has been none
+    agent: AgentView | None = None  # None until an agent has answered
     notice: str = "connecting"
-    stale_since: float | None = None  # real time; the agent's last frame is that old
+    stale_since: float | None = None  # the real time of the agent's last frame
     cards_are_live: bool = False
     is_replay: bool = False
     cards: list[CardView] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Board:
     def is_connected(self) -> bool:
         return self.agent is not None and self.stale_since is None
 
-    def take(self, frame: Frame) -> None:
+    def apply_frame(self, frame: Frame) -> None:
         self.notice, self.stale_since = frame.get("notice", ""), frame.get("stale_since")
         self.agent, self.cards_are_live = frame.get("agent", self.agent), "cards" in frame
         self.now = frame["agent"]["now"] if "agent" in frame else frame.get("now", self.now)
@@ -52,7 +52,7 @@ class Board:
             self._chart(self.interval_s * (frame["agent"]["speed"] if "agent" in frame else 1))
 
     def _chart(self, step_s: float) -> None:
-        """Add the readings to the charts, once a step. Frames also come between steps, when something happens."""
+        """Add the readings to the charts, once per step. Frames also come between steps, when something happens."""
         if self.is_replay or 0 <= self.now - self._charted_at < 0.8 * step_s:
             return
         self._charted_at = self.now

@@ -15,7 +15,7 @@ Line = list[Segment]
 
 NO_SENSOR = "n/a"
 BLOCKS = " ▁▂▃▄▅▆▇█"
-# The terminal's own colours, which its theme keeps legible. Yellow is not, on white.
+# The terminal's own colours, which its theme keeps legible. Yellow is avoided: it is illegible on white.
 CLASS_STYLES = {"compute": "red", "memory": "magenta", "light": "green", "unknown": "none"}
 CLASS_LETTERS = {"compute": "C", "memory": "M", "light": "L", "unknown": "?"}
 STATE_STYLES = {"running": "cyan", "paused": "italic", "held": "italic", "done": "green", "failed": "bold red"}
@@ -24,8 +24,8 @@ STATE_STYLES |= {"cancelled": "dim", "cooling": "blue", "drained": "italic", "lo
 style_of = functools.cache(Style.parse)
 
 
-def piece(text: object, style: str = "none", width: int | None = None, right: bool = False) -> Segment:
-    """With a width it is padded, or cut with an ellipsis."""
+def styled(text: object, style: str = "none", width: int | None = None, right: bool = False) -> Segment:
+    """Return a styled segment. If a width is given, the text is padded to it, or cut with an ellipsis."""
     shown = printable(str(text))
     if width is not None:
         spare = width - cell_len(shown)
@@ -38,17 +38,17 @@ def piece(text: object, style: str = "none", width: int | None = None, right: bo
 
 def fitted(line: Line, width: int) -> Line:
     if Segment.get_line_length(line) > width > 0:
-        return [*Segment.adjust_line_length(line, width - 1), piece("…")]
+        return [*Segment.adjust_line_length(line, width - 1), styled("…")]
     return Segment.adjust_line_length(line, max(0, width), style_of("none"))
 
 
 def restyled(line: Iterable[Segment], style: str) -> Line:
-    return [piece(segment.text, style) for segment in line]
+    return [styled(segment.text, style) for segment in line]
 
 
 def heading(title: str, width: int, note: str = "") -> Line:
-    start = [piece(f"{title} ", "bold"), piece(f"{note} " if note else "")]
-    return [*start, piece("─" * (width - Segment.get_line_length(start)), "dim")]
+    start = [styled(f"{title} ", "bold"), styled(f"{note} " if note else "")]
+    return [*start, styled("─" * (width - Segment.get_line_length(start)), "dim")]
 
 
 def reading(value: float | None, unit: str = "") -> str:
@@ -56,7 +56,7 @@ def reading(value: float | None, unit: str = "") -> str:
 
 
 def chart(values: Sequence[float | None], low: float, high: float, width: int, height: int = 1) -> list[str]:
-    """The latest values, one a column, with the top row first. A gap is blank, as is a sliver at the top."""
+    """Return the rows of a bar chart of the latest values, top row first. A missing value is a blank column."""
     steps, span = 8 * height - 1, max(high - low, 1e-9)
     levels = [
         0 if value is None else max(1, min(steps, round((value - low) / span * steps)))

@@ -1,4 +1,4 @@
-"""One card, as a tile with its history, or as a single row."""
+"""Draws one card, as a tile with its history, or as a single row."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpuco.common.units import memory_text
 from gpuco.display import figures
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
 from gpuco.protocol.replies.cards import CardView
-from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, NO_SENSOR, STATE_STYLES, Line, chart, meter, piece, reading
+from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, NO_SENSOR, STATE_STYLES, Line, chart, meter, reading, styled
 
 History = dict[str, list[float | None]]
 
@@ -17,15 +17,15 @@ TILE_HEIGHT = 7
 THROTTLED_MARK = "▼"
 COLD_C = 25.0
 WIDE_ROW = 78
-USUAL_TOPS = {"sm_clock_mhz": 1200.0, "power_w": 100.0, "used_mib": 1024.0}  # of a chart, where no limit is known
+DEFAULT_CHART_MAX = {"sm_clock_mhz": 1200.0, "power_w": 100.0, "used_mib": 1024.0}  # where no limit is known
 
 
 def tile(card: CardView, history: History, now: float, width: int) -> list[Line]:
-    """Each chart runs up to the limit that stands beside its reading."""
-    mark = piece(f"{THROTTLED_MARK} throttled " if card["throttled"] else "", "bold red")
-    name = piece(f"{card['name'].removeprefix('NVIDIA ')} ")
-    title = [piece(f"GPU {card['index']} ", "bold"), mark, name]
-    title.append(piece("─" * (width - sum(part.cell_length for part in title)), "dim"))
+    """Draw a card as a tile. The top of each chart is the limit shown next to its reading."""
+    mark = styled(f"{THROTTLED_MARK} throttled " if card["throttled"] else "", "bold red")
+    name = styled(f"{card['name'].removeprefix('NVIDIA ')} ")
+    title = [styled(f"GPU {card['index']} ", "bold"), mark, name]
+    title.append(styled("─" * (width - sum(part.cell_length for part in title)), "dim"))
     lines = [title]
     for label, key, text, low, high in (
         ("temp", "temperature_c", _temperature(card), COLD_C, card["throttle_c"] or ASSUMED_THROTTLE_C),
@@ -35,10 +35,10 @@ def tile(card: CardView, history: History, now: float, width: int) -> list[Line]
         ("mem", "used_mib", _memory(card), 0, card["capacity_mib"]),
     ):
         values, style = history.get(key, []), _heat_style(card) if key == "temperature_c" else "none"
-        (bars,) = chart(values, low, high or max(USUAL_TOPS[key], *filter(None, values), 0), width - 20)
+        (bars,) = chart(values, low, high or max(DEFAULT_CHART_MAX[key], *filter(None, values), 0), width - 20)
         colour = "red" if style != "none" else "cyan" if label in ("clock", "util") else "blue"
-        lines.append([piece(label, "dim", 6), piece(text, style, 13, right=True), piece(f" {bars}", colour)])
-    return [*lines, list(_use(card, now, brief=False))]
+        lines.append([styled(label, "dim", 6), styled(text, style, 13, right=True), styled(f" {bars}", colour)])
+    return [*lines, list(_usage(card, now, brief=False))]
 
 
 def row_header(width: int, label_width: int) -> Line:
@@ -46,49 +46,49 @@ def row_header(width: int, label_width: int) -> Line:
     if width >= WIDE_ROW:
         charts = "".join(f"{name:<{_chart_width(width)}} " for name in ("HEAT", "LOAD"))
         text = f"{'GPU':<{label_width}} {'TEMP':>8}  {'CLOCK':>5} {'POWER':>9} {'UTIL':>4} {'MEM':>5} {charts}NOW"
-    return [piece(text, "bold")]
+    return [styled(text, "bold")]
 
 
 def row(card: CardView, history: History, now: float, width: int, label_width: int) -> Line:
     used_mib, capacity_mib = card["used_mib"], card["capacity_mib"]
     line = [
-        piece(card["index"], "bold", label_width + 1),
-        piece(_temperature(card), _heat_style(card), 8, right=True),
-        piece(THROTTLED_MARK if card["throttled"] else "", "bold red", 2),
+        styled(card["index"], "bold", label_width + 1),
+        styled(_temperature(card), _heat_style(card), 8, right=True),
+        styled(THROTTLED_MARK if card["throttled"] else "", "bold red", 2),
     ]
     if width >= WIDE_ROW:
-        line.append(piece(f"{reading(card['sm_clock_mhz']):>5} {_power(card):>9} "))
-    memory = NO_SENSOR if used_mib is None else f"{used_mib / 1024:.{used_mib < 102_000:d}f}G"
-    line.append(piece(f"{reading(card['utilization_pct'], '%'):>4} {memory:>5} "))
+        line.append(styled(f"{reading(card['sm_clock_mhz']):>5} {_power(card):>9} "))
+    memory = NO_SENSOR if used_mib is None else f"{used_mib / 1024:.{1 if used_mib < 102_000 else 0}f}G"
+    line.append(styled(f"{reading(card['utilization_pct'], '%'):>4} {memory:>5} "))
     if width >= WIDE_ROW:
-        top_c, columns = card["throttle_c"] or ASSUMED_THROTTLE_C, _chart_width(width)
-        line.append(piece(chart(history.get("temperature_c", []), COLD_C, top_c, columns)[0] + " ", "blue"))
-        line.append(piece(chart(history.get("utilization_pct", []), 0, 100, columns)[0] + " ", "cyan"))
+        max_c, columns = card["throttle_c"] or ASSUMED_THROTTLE_C, _chart_width(width)
+        line.append(styled(chart(history.get("temperature_c", []), COLD_C, max_c, columns)[0] + " ", "blue"))
+        line.append(styled(chart(history.get("utilization_pct", []), 0, 100, columns)[0] + " ", "cyan"))
     if width >= 2 * WIDE_ROW and used_mib is not None and capacity_mib:
-        line.append(piece(f"mem {meter(used_mib / capacity_mib, 10)} ", "dim"))
-    return [*line, *_use(card, now, brief=width < WIDE_ROW)]
+        line.append(styled(f"mem {meter(used_mib / capacity_mib, 10)} ", "dim"))
+    return [*line, *_usage(card, now, brief=width < WIDE_ROW)]
 
 
 def _chart_width(width: int) -> int:
     return max(6, (width - 60) // 4)
 
 
-def _use(card: CardView, now: float, brief: bool) -> Iterator[Any]:
-    """Its jobs and its outside processes, or else why it has none."""
+def _usage(card: CardView, now: float, brief: bool) -> Iterator[Any]:
+    """Yield the card's jobs and outside processes, or the reason that it has none."""
     if card["cooldown_ends_at"]:
-        yield piece(f"cooling {figures.briefly(card['cooldown_ends_at'] - now)} ", "bold blue")
+        yield styled(f"cooling {figures.briefly(card['cooldown_ends_at'] - now)} ", "bold blue")
     elif card["drained"]:
-        yield piece("drained ", "italic")
+        yield styled("drained ", "italic")
     elif not (card["tenants"] or card["outside"]) or card["state"] in ("lost", "cooling"):
-        yield piece(f"{card['reason']} ", STATE_STYLES.get(card["state"], "dim"))
+        yield styled(f"{card['reason']} ", STATE_STYLES.get(card["state"], "dim"))
     for job in card["tenants"]:
         name = "" if brief and len(card["tenants"]) > 1 else f" {job['name'][:24]}"
-        letter = f"{CLASS_LETTERS[job['class']]}{' paused' * job['paused']}"
-        yield piece(f"{job['id']}:{letter}{name} ", CLASS_STYLES[job["class"]])
+        letter = CLASS_LETTERS[job["class"]] + (" paused" if job["paused"] else "")
+        yield styled(f"{job['id']}:{letter}{name} ", CLASS_STYLES[job["class"]])
     for process in card["outside"]:
         who = " ".join(filter(None, (process["user"], process["name"])))
         held = "" if process["used_mib"] is None else f" {memory_text(process['used_mib'])}"
-        yield piece(f"pid {process['pid']}" + ("" if brief else f" {who}".rstrip() + held) + " ", "italic")
+        yield styled(f"pid {process['pid']}" + ("" if brief else f" {who}".rstrip() + held) + " ", "italic")
 
 
 def _heat_style(card: CardView) -> str:
@@ -97,11 +97,11 @@ def _heat_style(card: CardView) -> str:
 
 
 def _temperature(card: CardView) -> str:
-    return _against(card["temperature_c"], card["throttle_c"], "°C")
+    return _with_limit(card["temperature_c"], card["throttle_c"], "°C")
 
 
 def _power(card: CardView) -> str:
-    return _against(card["power_w"], card["power_limit_w"], "W")
+    return _with_limit(card["power_w"], card["power_limit_w"], " W")
 
 
 def _memory(card: CardView) -> str:
@@ -111,5 +111,5 @@ def _memory(card: CardView) -> str:
     return f"{card['used_mib'] / 1024:.1f}{capacity} GiB"
 
 
-def _against(value: float | None, limit: float | None, unit: str) -> str:
-    return reading(value, f"{'' if limit is None else f'/{limit:.0f}'}{' ' * (unit == 'W')}{unit}")
+def _with_limit(value: float | None, limit: float | None, unit: str) -> str:
+    return reading(value, unit if limit is None else f"/{limit:.0f}{unit}")

@@ -1,4 +1,4 @@
-"""The cards: tiles where there is room, else a row each, else two to a row."""
+"""The cards panel. It shows tiles if they fit, otherwise one row per card, in several columns if needed."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from gpuco.protocol.replies.cards import CardView
 from gpuco.tui.panels import card_lines
 from gpuco.tui.panels.card_lines import TILE_HEIGHT, WIDE_ROW
 from gpuco.tui.panels.panel import Panel
-from gpuco.tui.text import Line, fitted, piece
+from gpuco.tui.text import Line, fitted, styled
 
-NARROWEST_TILE, NARROWEST_ROW, GAP = 38, 38, 2
+MIN_TILE_WIDTH, MIN_ROW_WIDTH, GAP = 38, 38, 2
 NOTICE_ROWS = 3  # where there are no cards to show
 
 
@@ -26,14 +26,14 @@ class Grid:
     height: int
 
 
-def grid_for(count: int, width: int, most_height: int, insist_on_tiles: bool = False) -> Grid:
+def grid_for(count: int, width: int, max_height: int, force_tiles: bool = False) -> Grid:
     if not count:
         return Grid(1, False, NOTICE_ROWS)
-    tile_rows = math.ceil(count / max(1, (width + GAP) // (NARROWEST_TILE + GAP)))
-    if insist_on_tiles or tile_rows * TILE_HEIGHT <= most_height:
+    tile_rows = math.ceil(count / max(1, (width + GAP) // (MIN_TILE_WIDTH + GAP)))
+    if force_tiles or tile_rows * TILE_HEIGHT <= max_height:
         return Grid(math.ceil(count / tile_rows), True, tile_rows * TILE_HEIGHT)
-    most_columns = max(1, (width + GAP) // (NARROWEST_ROW + GAP))
-    columns = max(1, min(most_columns, math.ceil(count / max(1, most_height - 1))))
+    max_columns = max(1, (width + GAP) // (MIN_ROW_WIDTH + GAP))
+    columns = max(1, min(max_columns, math.ceil(count / max(1, max_height - 1))))
     columns = max(columns, 2) if width >= 2 * WIDE_ROW + GAP and count > 8 else columns
     return Grid(columns, False, 1 + math.ceil(count / columns))
 
@@ -51,7 +51,7 @@ class Cards(Panel):
     def draw(self, width: int, height: int) -> list[Line]:
         board, grid = self.board, self.grid
         if not board.cards:
-            return [[piece(line)] for line in textwrap.wrap(board.notice, width)]
+            return [[styled(line)] for line in textwrap.wrap(board.notice, width)]
         cell_width = (width + GAP) // grid.columns - GAP
         self.first_row = min(self.first_row, max(0, math.ceil((grid.height - height) / self._row_height)))
         shown = board.cards[self.first_row * grid.columns :][: math.ceil(height / self._row_height) * grid.columns]
@@ -59,18 +59,18 @@ class Cards(Panel):
             cells = [card_lines.tile(c, board.history.get(c["uuid"], {}), board.now, cell_width) for c in shown]
         else:
             label = max([3, *(len(str(card["index"])) for card in board.cards)])
-            cells = [[card_lines.row_header(cell_width, label)]] * grid.columns * bool(shown)
+            cells = [[card_lines.row_header(cell_width, label)]] * grid.columns if shown else []
             cells += [
                 [card_lines.row(c, board.history.get(c["uuid"], {}), board.now, cell_width, label)] for c in shown
             ]
         return [
-            [segment for part in parts for segment in (*fitted(part, cell_width), piece(" " * GAP))][:-1]
+            [segment for part in parts for segment in (*fitted(part, cell_width), styled(" " * GAP))][:-1]
             for first in range(0, len(cells), grid.columns)
             for parts in zip(*cells[first : first + grid.columns], strict=True)
         ]
 
     def on_click(self, event: events.Click) -> None:
-        row = event.y // self._row_height - (not self.grid.as_tiles)
+        row = event.y // self._row_height - (0 if self.grid.as_tiles else 1)  # rows have a header
         position = (row + self.first_row) * self.grid.columns + event.x * self.grid.columns // self.size.width
         if row >= 0 and position < len(self.board.cards):
             self.post_message(self.Clicked(self.board.cards[position]))

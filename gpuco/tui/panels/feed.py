@@ -6,7 +6,7 @@ from gpuco.common.units import offset_text
 from gpuco.display import figures
 from gpuco.display.story import WHY_LABELS, story_line
 from gpuco.tui.panels.panel import Panel
-from gpuco.tui.text import Line, heading, piece
+from gpuco.tui.text import Line, heading, styled
 
 ROWS_FOR_WHY_LINES = 6
 
@@ -21,10 +21,10 @@ class Feed(Panel):
             decisions = [decision for decision in decisions if decision["topic"] not in WHY_LABELS]
         self.first_row = min(self.first_row, max(0, len(decisions) - room))
         end = len(decisions) - self.first_row
-        lines = [heading("Decisions", width, "that the policy would have made" * self.board.is_replay)]
+        lines = [heading("Decisions", width, "that the policy would have made" if self.board.is_replay else "")]
         for decision in decisions[max(0, end - room) : end]:
             at = decision["at"]
             when = offset_text(at) if self.board.is_replay else figures.moment(at, "%H:%M:%S") or ""
             style = "dim" if decision["topic"] in WHY_LABELS else "red" if decision.get("state") == "failed" else "none"
-            lines.append([piece(story_line(decision, when, with_subject=True), style)])
+            lines.append([styled(story_line(decision, when, with_subject=True), style)])
         return lines

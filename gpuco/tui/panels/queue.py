@@ -1,4 +1,4 @@
-"""The queue in the order that it will run. Only the rows in sight are drawn."""
+"""The queue in the order that it will run. Only the visible rows are drawn."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from gpuco.common.units import tally_text
 from gpuco.display import figures
 from gpuco.protocol.replies.live import Row
 from gpuco.tui.panels.panel import Panel
-from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, piece, restyled
+from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, restyled, styled
 
-ROOMY = 120
-ABOVE_ROWS, BESIDE_ROWS = 2, 3  # the heading and the header; and the chosen row's reason
+WIDE_QUEUE = 120
+TOP_LINES = 2  # the heading and the column names
+FIXED_LINES = TOP_LINES + 1  # and the chosen row's reason, at the bottom
 
 
 class Queue(Panel):
@@ -28,7 +29,7 @@ class Queue(Panel):
 
     @property
     def chosen(self) -> Row | None:
-        """Once it has been moved, the cursor follows its job as the order changes."""
+        """The row under the cursor. Once the user has moved the cursor, it follows its job as the order changes."""
         rows = self.rows
         found = (at for at, row in enumerate(rows) if row["key"] == self._chosen_key)
         self._cursor = max(0, min(next(found, self._cursor), len(rows) - 1))
@@ -41,46 +42,48 @@ class Queue(Panel):
             self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        chosen, room = self.chosen, max(1, height - BESIDE_ROWS)
+        chosen, room = self.chosen, max(1, height - FIXED_LINES)
         self.first_row = max(0, min(self.first_row, self._cursor, len(self.rows) - room), self._cursor - room + 1)
         shown = self.rows[self.first_row : self.first_row + room]
         note = tally_text(self.board.queue["counts"]) if self.board.queue else ""
-        note += f"  matching '{self.filter_text}'" * bool(self.filter_text)
-        note += f"  row {self._cursor + 1} of {len(self.rows)}" * (len(self.rows) > room)
+        if self.filter_text:
+            note += f"  matching '{self.filter_text}'"
+        if len(self.rows) > room:
+            note += f"  row {self._cursor + 1} of {len(self.rows)}"
         title = heading("Queue", width, note.strip())
         if not chosen:
             empty = "Nothing matches. Escape clears the filter." if self.filter_text else ""
-            return [title, [piece(empty or "No jobs. Try: gpuco submit -- python train.py", "dim")]]
+            return [title, [styled(empty or "No jobs. Try: gpuco submit -- python train.py", "dim")]]
         widths = _widths(self.rows, width)
         lines = [_line(_cells(row, self.board.now, width), widths) for row in shown]
         line = lines[at := self._cursor - self.first_row]
-        lines[at] = restyled(fitted([piece(">"), *line[1:]], width), "reverse")
+        lines[at] = restyled(fitted([styled(">"), *line[1:]], width), "reverse")
         header = _line({name: (name.upper(), "bold") for name in widths} | {"class": ("", "none")}, widths)
         gap: list[Line] = [[]] * (room - len(lines))
-        return [title, header, *lines, *gap, [piece(f"{chosen['id'] or chosen['group']}: {chosen['reason']}", "dim")]]
+        return [title, header, *lines, *gap, [styled(f"{chosen['id'] or chosen['group']}: {chosen['reason']}", "dim")]]
 
     def on_click(self, event: events.Click) -> None:
-        position = self.first_row + event.y - ABOVE_ROWS
-        if ABOVE_ROWS <= event.y < self.size.height - 1 and position < len(self.rows):
+        position = self.first_row + event.y - TOP_LINES
+        if TOP_LINES <= event.y < self.size.height - 1 and position < len(self.rows):
             self.move(position - self._cursor)
             if event.chain == 2:
                 self.post_message(self.Opened())
 
 
 def _widths(rows: list[Row], width: int) -> dict[str, int]:
-    def longest(key: str, least: int, most: int) -> int:
-        return min(most, max(least, *(len(str(row.get(key) or "")) for row in rows)))
+    def longest(key: str, minimum: int, maximum: int) -> int:
+        return min(maximum, max(minimum, *(len(str(row.get(key) or "")) for row in rows)))
 
-    is_roomy = width >= ROOMY
+    is_wide = width >= WIDE_QUEUE
     widths = {
         "id": min(16, max(2, *(len(str(row["id"] or row["group"])) for row in rows))),
-        "class": 7 if is_roomy else 1,
+        "class": 7 if is_wide else 1,
         "name": min(width // 4, longest("name", 10, 60) + 2),
-        "user": longest("user", 4, 10) * (len({row["user"] for row in rows}) > 1),
+        "user": longest("user", 4, 10) if len({row["user"] for row in rows}) > 1 else 0,
         "state": longest("state", 7, 9),
         "gpu": min(11, max(3, *(len(figures.cards(row["gpus"]) or "") for row in rows))),
-        "done": 15 if is_roomy else 4,
-        "time": 4 * is_roomy,
+        "done": 15 if is_wide else 4,
+        "time": 4 if is_wide else 0,
         "start": 5,
         "end": 5,
     }
@@ -89,17 +92,19 @@ def _widths(rows: list[Row], width: int) -> dict[str, int]:
 
 
 def _line(cells: dict[str, tuple[object, str]], widths: dict[str, int]) -> Line:
-    return [part for name, columns in widths.items() for part in (piece(" "), piece(*cells[name], columns))]
+    return [part for name, columns in widths.items() for part in (styled(" "), styled(*cells[name], columns))]
 
 
 def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
-    is_roomy, share, class_style = width >= ROOMY, row["progress"], CLASS_STYLES[row["class"]]
+    is_wide, share, class_style = width >= WIDE_QUEUE, row["progress"], CLASS_STYLES[row["class"]]
     fold = "  " if row.get("member") else "" if row["id"] else "▾ " if row["unfolded"] else "▸ "
-    progress = "" if share is None else f"{meter(share, 10)} " * is_roomy + f"{share:4.0%}"
+    progress = ""
+    if share is not None:
+        progress = f"{meter(share, 10)} {share:4.0%}" if is_wide else f"{share:4.0%}"
     time_s = row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]
     return {
         "id": (row["id"] or row["group"], "none" if row["id"] else "bold"),
-        "class": (row["class"] if is_roomy else CLASS_LETTERS[row["class"]], class_style),
+        "class": (row["class"] if is_wide else CLASS_LETTERS[row["class"]], class_style),
         "name": (fold + row["name"], class_style),
         "user": (row["user"], "none"),
         "state": (row["state"], STATE_STYLES.get(row["state"], "none")),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gpuco.display import figures
 from gpuco.tui.panels.panel import Panel
-from gpuco.tui.text import Line, piece
+from gpuco.tui.text import Line, styled
 
-NOT_REAL = {"mock": "simulated cards", "replay": "recorded cards"}
+BACKEND_LABELS = {"mock": "simulated cards", "replay": "recorded cards"}
 
 
 class Status(Panel):
@@ -17,16 +17,15 @@ class Status(Panel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         board, agent = self.board, self.board.agent
-        line = [piece("gpuco ", "bold")]
+        line = [styled("gpuco ", "bold")]
         if board.stale_since is not None:
-            line += [piece(f" STALE since {figures.moment(board.stale_since, '%H:%M:%S')} ", "bold reverse red")]
+            line += [styled(f" STALE since {figures.moment(board.stale_since, '%H:%M:%S')} ", "bold reverse red")]
         elif agent:
             speed = f"×{agent['speed']:g}" if agent["speed"] != 1 else None
-            facts = (agent["node"], f"policy {agent['policy']}", NOT_REAL.get(agent["backend"]), speed)
-            line += [piece(" · ".join(filter(None, facts)) + " "), piece(" DRAINED " * agent["drained"], "reverse")]
-        return [
-            [
-                *line,
-                piece(f" {board.notice or (agent and agent['problem']) or self.hint}", "bold" if self.hint else "none"),
+            facts = (agent["node"], f"policy {agent['policy']}", BACKEND_LABELS.get(agent["backend"]), speed)
+            line += [
+                styled(" · ".join(filter(None, facts)) + " "),
+                styled(" DRAINED " if agent["drained"] else "", "reverse"),
             ]
-        ]
+        message = board.notice or (agent and agent["problem"]) or self.hint
+        return [[*line, styled(f" {message}", "bold" if self.hint else "none")]]

@@ -1,4 +1,4 @@
-"""Sends the requests that keys stand for. Each waits for its answer outside the app's event loop."""
+"""Sends the requests for the control keys. Each waits for its answer outside the app's event loop."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ class Controls:
 
     async def change(self, action: str, row: Row) -> None:
         if action == "cancel":
-            subject = f"job {row['id']}" if row["id"] else f"all that runs or waits in group {row['group']}"
+            subject = f"job {row['id']}" if row["id"] else f"all running and waiting jobs in group {row['group']}"
             if not await self._app.push_screen_wait(Confirmation(f"Cancel {subject} ({row['name']})?")):
                 return
         arguments = {"front": True} if action == "front" else {}
         home, reference = place_of(self._home, row["key"])
-        if (changes := await self._ask(CHANGES[action], home, jobs=[reference], **arguments)) is not None:
+        if (changes := await self._send(CHANGES[action], home, jobs=[reference], **arguments)) is not None:
             self._app.notify(printable(" ".join(change_lines(action, changes))), markup=False, timeout=3)
 
     async def drain(self, highlighted: CardView | None) -> None:
@@ -53,19 +53,19 @@ class Controls:
         targets.append(("the whole node", [], whole_node))
         options = [f"{'Resume' if drained else 'Drain'} {name}" for name, _, drained in targets]
         first = next((at for at, card in enumerate(cards) if highlighted and card["uuid"] == highlighted["uuid"]), 0)
-        chosen = await self._app.push_screen_wait(Choice("What is drained takes no new job.", options, first))
+        chosen = await self._app.push_screen_wait(Choice("A drained card takes no new jobs.", options, first))
         if chosen is not None:
-            await self._ask(requests.DRAIN, indices=targets[chosen][1], on=not targets[chosen][2])
+            await self._send(requests.DRAIN, indices=targets[chosen][1], on=not targets[chosen][2])
 
     async def switch_policy(self) -> None:
-        if answer := await self._ask(requests.POLICY):
+        if answer := await self._send(requests.POLICY):
             names = list(answer["policies"])
             options = [f"{name:<11} {aim}" for name, aim in answer["policies"].items()]
             first = names.index(answer["policy"]) if answer["policy"] in names else 0
             if (chosen := await self._app.push_screen_wait(Choice("Switch the policy", options, first))) is not None:
-                await self._ask(requests.POLICY, name=names[chosen])
+                await self._send(requests.POLICY, name=names[chosen])
 
-    async def _ask(self, request: Request[Reply], home: Home | None = None, **arguments: Any) -> Reply | None:
+    async def _send(self, request: Request[Reply], home: Home | None = None, **arguments: Any) -> Reply | None:
         try:
             return await asyncio.to_thread(lambda: call(home or self._home, request, 10.0, **arguments))
         except GpucoError as error:

@@ -1,4 +1,4 @@
-"""The main screen: it shares the room among the panels, and turns keys into requests."""
+"""The main screen: it divides the space among the panels, and turns keys into requests."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ from gpuco.tui.sources.live import LiveSource
 if TYPE_CHECKING:
     from gpuco.tui.sources.replay import ReplaySource
 
-LEAST_QUEUE, LEAST_FEED, FAR = 7, 3, 10_000
+MIN_QUEUE_HEIGHT, MIN_FEED_HEIGHT, ALL_ROWS = 7, 3, 10_000
 KEYS = [
     Binding("question_mark", "help", "Help", key_display="?"),
-    Binding("q", "app.quit", "Quit", tooltip="quit; jobs go on"),
+    Binding("q", "app.quit", "Quit", tooltip="quit; jobs keep running"),
     Binding("up,k", "move(-1)", show=False, key_display="↑ ↓ j k", tooltip="move; also PgUp, PgDn, Home and End"),
     Binding("down,j", "move(1)", show=False),
     Binding("pageup", "move(-10)", show=False),
     Binding("pagedown", "move(10)", show=False),
-    Binding("home", f"move(-{FAR})", show=False),
-    Binding("end", f"move({FAR})", show=False),
+    Binding("home", f"move(-{ALL_ROWS})", show=False),
+    Binding("end", f"move({ALL_ROWS})", show=False),
     Binding(
         "1", "view('all')", show=False, key_display="1 2 3 4", tooltip="see all, or only cards, timeline, decisions"
     ),
@@ -44,18 +44,18 @@ KEYS = [
     Binding("enter", "open", show=False, key_display="Enter", tooltip="open a job, or unfold a sweep"),
     Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user, group or parameter"),
     Binding("escape", "clear", show=False, key_display="Escape", tooltip="go back, or clear the filter"),
-    Binding("c", "change('cancel')", "Cancel", tooltip="cancel the job or sweep, after a question"),
+    Binding("c", "change('cancel')", "Cancel", tooltip="cancel the job or sweep, after confirmation"),
     Binding("h", "change('hold')", "Hold", tooltip="hold it"),
     Binding("u", "change('release')", "Release", tooltip="release it"),
     Binding("r", "change('retry')", "Retry", tooltip="retry what failed or was cancelled"),
     Binding("f", "change('front')", "Front", tooltip="move it ahead of your other jobs"),
     Binding("d", "drain", "Drain", tooltip="drain or resume a card, or the node"),
     Binding("p", "policy", "Policy", tooltip="switch the policy"),
-    Binding("space", "steer(True, 1, 0)", "Pause", key_display="Space", tooltip="pause, or go on"),
-    Binding("plus,equals_sign", "steer(False, 2, 0)", "Faster", key_display="+", tooltip="play twice as fast"),
-    Binding("minus", "steer(False, 0.5, 0)", "Slower", key_display="-", tooltip="play half as fast"),
-    Binding("left", "steer(False, 1, -0.05)", "Back", key_display="←", tooltip="go back by a twentieth"),
-    Binding("right", "steer(False, 1, 0.05)", "Ahead", key_display="→", tooltip="go ahead by a twentieth"),
+    Binding("space", "playback(True, 1, 0)", "Pause", key_display="Space", tooltip="pause or continue"),
+    Binding("plus,equals_sign", "playback(False, 2, 0)", "Faster", key_display="+", tooltip="play twice as fast"),
+    Binding("minus", "playback(False, 0.5, 0)", "Slower", key_display="-", tooltip="play half as fast"),
+    Binding("left", "playback(False, 1, -0.05)", "Back", key_display="←", tooltip="skip back 5%"),
+    Binding("right", "playback(False, 1, 0.05)", "Ahead", key_display="→", tooltip="skip ahead 5%"),
 ]
 
 
@@ -69,15 +69,15 @@ class Dashboard(Screen[None]):
         self.status, self.cards, self.queue = Status(board), Cards(board), Queue(board)
         self.timeline, self.feed = Timeline(board), Feed(board)
         self._view, self._heights, self._unfolded = "all", dict[Panel, int](), set[str]()
-        self._filter = Input(placeholder="words to look for; Enter keeps them, Escape clears them", compact=True)
+        self._filter = Input(placeholder="words to search for; Enter keeps them, Escape clears them", compact=True)
 
     def compose(self) -> ComposeResult:
         yield from (self.status, self.cards, self.queue, self.timeline, self.feed, self._filter)
         yield Footer(compact=True)
 
-    def take(self, frame: Frame) -> None:
+    def apply_frame(self, frame: Frame) -> None:
         was_connected = self.board.is_connected
-        self.board.take(frame)
+        self.board.apply_frame(frame)
         if was_connected != self.board.is_connected:
             self.refresh_bindings()
         if self.is_current:
@@ -90,7 +90,7 @@ class Dashboard(Screen[None]):
         self.arrange_panels()
 
     def arrange_panels(self) -> None:
-        heights = self._share_out(self.size.height - 2 - self._filter.display)
+        heights = self._panel_heights(self.size.height - (3 if self._filter.display else 2))
         if heights != self._heights:
             self._heights = heights
             for panel in (self.cards, self.queue, self.timeline, self.feed):
@@ -98,25 +98,25 @@ class Dashboard(Screen[None]):
         for shown in (self.status, *heights):
             shown.redraw()
 
-    def _share_out(self, room: int) -> dict[Panel, int]:
-        """The cards and the queue come first, then the timeline, then the feed."""
-        board, count, alone = self.board, len(self.board.cards), self._alone
-        most_for_cards = room * 11 // 20 if board.queue else room - LEAST_FEED * board.is_replay
-        self.cards.grid = grid_for(count, self.size.width, most_for_cards, insist_on_tiles=alone is self.cards)
-        if alone:
-            return {alone: room}
-        heights: dict[Panel, int] = {self.cards: min(self.cards.grid.height, most_for_cards)}
+    def _panel_heights(self, room: int) -> dict[Panel, int]:
+        """Divide the height among the panels. The cards and the queue come first, then the timeline, then the feed."""
+        board, count, only_panel = self.board, len(self.board.cards), self._only_panel
+        max_cards_height = room * 11 // 20 if board.queue else room - (MIN_FEED_HEIGHT if board.is_replay else 0)
+        self.cards.grid = grid_for(count, self.size.width, max_cards_height, force_tiles=only_panel is self.cards)
+        if only_panel:
+            return {only_panel: room}
+        heights: dict[Panel, int] = {self.cards: min(self.cards.grid.height, max_cards_height)}
         room -= heights[self.cards]
         if not board.queue:
             return heights | ({self.feed: room} if board.is_replay else {})
-        if room - LEAST_QUEUE >= count + 1:
+        if room - MIN_QUEUE_HEIGHT >= count + 1:
             heights[self.timeline], room = count + 1, room - count - 1
-        if room - LEAST_QUEUE >= LEAST_FEED:
-            heights[self.feed] = max(LEAST_FEED, min(room // 2, max(room // 4, room - len(self.queue.rows) - 4)))
+        if room - MIN_QUEUE_HEIGHT >= MIN_FEED_HEIGHT:
+            heights[self.feed] = max(MIN_FEED_HEIGHT, min(room // 2, max(room // 4, room - len(self.queue.rows) - 4)))
         return heights | {self.queue: room - heights.get(self.feed, 0)}
 
     @property
-    def _alone(self) -> Panel | None:
+    def _only_panel(self) -> Panel | None:
         return {"cards": self.cards, "timeline": self.timeline, "feed": self.feed}.get(self._view)
 
     @property
@@ -129,17 +129,17 @@ class Dashboard(Screen[None]):
         return Controls(self.app, self._live.home, self.board)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("drain", "policy"):  # they are each node's own
+        if action in ("drain", "policy"):  # these apply to one node
             return self.board.is_connected and not self._live.home.is_cluster
         if action in ("open", "filter", "change"):
-            return self.board.is_connected and not self._alone
-        return action != "steer" or self.board.is_replay
+            return self.board.is_connected and not self._only_panel
+        return action != "playback" or self.board.is_replay
 
     def action_help(self) -> None:
         self.app.push_screen(Help(key for key in KEYS if self.check_action(key.action.partition("(")[0], ())))
 
     def action_move(self, rows: int) -> None:
-        (self._alone or (self.queue if self.board.queue else self.cards)).move(rows)
+        (self._only_panel or (self.queue if self.board.queue else self.cards)).move(rows)
 
     def action_view(self, view: str) -> None:
         self._view = view
@@ -178,9 +178,9 @@ class Dashboard(Screen[None]):
     def action_policy(self) -> None:
         self.run_worker(self._controls.switch_policy())
 
-    def action_steer(self, pause: bool, faster: float, by_share: float) -> None:
+    def action_playback(self, pause: bool, speed_factor: float, seek_share: float) -> None:
         if not isinstance(self.source, LiveSource):
-            self.source.steer(pause, faster, by_share)
+            self.source.control_playback(pause, speed_factor, seek_share)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self.queue.filter_text = event.value

@@ -15,7 +15,7 @@ from gpuco.common.text import printable
 
 
 class Choice(ModalScreen[int | None]):
-    """Gives the position of the option that was chosen."""
+    """A dialog with a list of options. Its result is the index of the chosen one."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss", "Back")]
 

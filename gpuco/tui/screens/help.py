@@ -17,9 +17,9 @@ from gpuco.tui.panels.timeline import PAST, PLANNED, SHARED
 from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES
 
 MARKS = (
-    f"{THROTTLED_MARK} throttled by heat   71/83°C against the throttle point   n/a no sensor",
+    f"{THROTTLED_MARK} throttled by heat   71/83°C now/throttle point   n/a no sensor",
     f"{PAST * 2} ran   {PLANNED * 2} planned   {SHARED * 2} shared",
-    "Mouse: click a row, twice to open it; a card, to drain it; the footer",
+    "Mouse: double-click a row to open it; click a card to drain it",
 )
 
 

@@ -23,7 +23,7 @@ from gpuco.tui.screens.job_pages import PAGES
 
 REFRESH_S, PLOTS_REFRESH_S = 0.5, 3.0
 KEYS = (
-    Binding("1", "", key_display="1 to 5 ← →", tooltip="turn the page"),
+    Binding("1", "", key_display="1 to 5 ← →", tooltip="switch pages"),
     Binding("up", "", key_display="↑ ↓", tooltip="scroll; at its end the log follows the job"),
     Binding("escape", "", key_display="Escape", tooltip="go back"),
 )

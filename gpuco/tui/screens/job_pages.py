@@ -1,4 +1,4 @@
-"""The pages of one job. Each asks the agent, so they are made outside the app's event loop."""
+"""The pages of one job. Each calls the agent, so they are made outside the app's event loop."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpuco.protocol.replies.jobs import JobView
 from gpuco.tui.text import NO_SENSOR, chart
 
 LOG_LINES = 300
-MIN_SPAN = 10.0  # of a plot, or noise would fill it
+MIN_SPAN = 10.0  # of a plot's y axis, so that noise does not fill it
 PLOTS = {
     "temperature_c": ("temperature", " °C", "red"),
     "sm_clock_mhz": ("clock", " MHz", "cyan"),
@@ -34,7 +34,7 @@ def log_page(home: Home, job: JobView, _: tuple[int, int]) -> Text:
         lines = logs.last_lines(logs.open_log(home, job, job["attempts"][-1]), LOG_LINES)
     except OSError as error:
         return _text([f"Its log cannot be read: {error.strerror}."])
-    earlier = [f"(`gpuco logs {job['id']}` has the lines before these.)"] * (len(lines) == LOG_LINES)
+    earlier = [f"(`gpuco logs {job['id']}` has the lines before these.)"] if len(lines) == LOG_LINES else []
     return _text(earlier + lines or ["It has printed nothing."])
 
 
@@ -74,7 +74,7 @@ def profile_page(home: Home, job: JobView, _: tuple[int, int]) -> Text:
         ("run time", usual_time(profile)),
         ("peak memory", figures.memory(profile["peak_memory_mib"])),
         ("power", figures.quantity(profile["power_w"], " W")),
-        ("speed beside", pairs or None),
+        ("speed in a pair", pairs or None),
     ]
     return page.append("\n\nIts kind\n", "bold").append(_table(facts))
 

@@ -16,7 +16,7 @@ from gpuco.protocol.replies.live import Frame
 if TYPE_CHECKING:
     from gpuco.tui.sources.monitor import Monitor
 
-SILENCE_S = 4.0  # beyond the interval
+TIMEOUT_S = 4.0  # added to the refresh interval
 RETRY_S = 0.5
 
 
@@ -26,7 +26,7 @@ class LiveSource:
         self._view: dict[str, Any] = {}
         self._exchange: Exchange | None = None
         self._monitor: Monitor | None = None
-        self._heard_at: float | None = None
+        self._last_frame_at: float | None = None
         self._stopped = threading.Event()
 
     def set_view(self, **view: Any) -> None:
@@ -47,13 +47,13 @@ class LiveSource:
             except GpucoError as error:
                 if view is self._view:
                     deliver(self._without_agent(error))
-                    self._stopped.wait(self.interval_s if self._heard_at is None else RETRY_S)
+                    self._stopped.wait(self.interval_s if self._last_frame_at is None else RETRY_S)
 
     def _watch(self, view: dict[str, Any], deliver: Callable[[Frame], object]) -> None:
         arguments = view | {"interval_s": self.interval_s}
-        with Exchange(self.home, requests.WATCH, self.interval_s + SILENCE_S, arguments) as self._exchange:
+        with Exchange(self.home, requests.WATCH, self.interval_s + TIMEOUT_S, arguments) as self._exchange:
             for frame in self._exchange if view is self._view else ():
-                self._heard_at = time.time()
+                self._last_frame_at = time.time()
                 deliver(frame)
 
     def _without_agent(self, error: GpucoError) -> Frame:
@@ -62,9 +62,12 @@ class LiveSource:
         problem = "no agent" if isinstance(error, NoAgentError) else str(error)
         problem = "the agent does not answer" if isinstance(error, NoAnswerError) else problem
         if self.home.is_cluster:
-            return {"notice": "the cluster does not answer; see `gpuco cluster status`", "stale_since": self._heard_at}
-        if self._heard_at is not None and time.time() - self._heard_at < SILENCE_S:  # most likely a restart
-            return {"notice": problem, "stale_since": self._heard_at}
+            return {
+                "notice": "the cluster does not answer; see `gpuco cluster status`",
+                "stale_since": self._last_frame_at,
+            }
+        if self._last_frame_at is not None and time.time() - self._last_frame_at < TIMEOUT_S:  # most likely a restart
+            return {"notice": problem, "stale_since": self._last_frame_at}
         self._monitor = self._monitor or Monitor(self.home)
         cards = self._monitor.frame()
-        return cards | {"notice": f"{problem}; {cards['notice']}", "stale_since": self._heard_at}
+        return cards | {"notice": f"{problem}; {cards['notice']}", "stale_since": self._last_frame_at}

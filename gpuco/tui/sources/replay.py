@@ -22,7 +22,7 @@ from gpuco.recordings.replay import ReplayEvent, replay
 from gpuco.tui.board import CHARTED, DECISIONS_KEPT, HISTORY_LENGTH
 from gpuco.tui.sources.monitor import unmanaged_card
 
-SLOWEST, FASTEST = 0.25, 4096.0
+MIN_SPEED, MAX_SPEED = 0.25, 4096.0
 FRAME_S = 0.25
 
 
@@ -31,27 +31,27 @@ class ReplaySource:
         self.speed, self.paused, self.at_s = speed, False, 0.0
         self.length_s = max(card.trace.end_s for card in cards)
         self._cards, self._policy = cards, policy
-        self._moments = sorted((m for card in cards for m in replay(card, policy)), key=lambda moment: moment.at_s)
-        self._steered, self._stopped = threading.Event(), False
+        self._events = sorted((e for card in cards for e in replay(card, policy)), key=lambda event: event.at_s)
+        self._changed, self._stopped = threading.Event(), False
         self._lock = threading.Lock()
 
-    def steer(self, pause: bool = False, faster: float = 1.0, by_share: float = 0.0) -> None:
+    def control_playback(self, pause: bool = False, speed_factor: float = 1.0, seek_share: float = 0.0) -> None:
         with self._lock:
             self.paused ^= pause
-            self.speed = min(FASTEST, max(SLOWEST, self.speed * faster))
-            self.at_s = min(self.length_s, max(0.0, self.at_s + by_share * self.length_s))
-        self._steered.set()
+            self.speed = min(MAX_SPEED, max(MIN_SPEED, self.speed * speed_factor))
+            self.at_s = min(self.length_s, max(0.0, self.at_s + seek_share * self.length_s))
+        self._changed.set()
 
     def stop(self) -> None:
         self._stopped = True
-        self._steered.set()
+        self._changed.set()
 
     def run(self, deliver: Callable[[Frame], object]) -> None:
         while not self._stopped:
-            self._steered.clear()
+            self._changed.clear()
             deliver(self.frame())
             is_playing, began_at = not self.paused and self.at_s < self.length_s, time.monotonic()
-            if not self._steered.wait(FRAME_S if is_playing else None):
+            if not self._changed.wait(FRAME_S if is_playing else None):
                 with self._lock:
                     self.at_s = min(self.length_s, self.at_s + (time.monotonic() - began_at) * self.speed)
 
@@ -59,24 +59,24 @@ class ReplaySource:
         at_s = self.at_s
         state = "ended" if at_s >= self.length_s else "paused" if self.paused else f"×{self.speed:g}"
         times_s = at_s - np.arange(HISTORY_LENGTH)[::-1] * max(1.0, self.speed * FRAME_S)
-        place = f"{offset_text(at_s)} of {offset_text(self.length_s)}"
+        position = f"{offset_text(at_s)} of {offset_text(self.length_s)}"
         return {
             "now": at_s,
-            "notice": f"replay {place}, {state}: {self._cards[0].recording.name}",
+            "notice": f"replay {position}, {state}: {self._cards[0].recording.name}",
             "cards": [_card_at(card, at_s) for card in self._cards],
             "history": {str(card.trace.index): _history(card, times_s[times_s >= 0]) for card in self._cards},
-            "decisions": list(map(_as_decision, [m for m in self._moments if m.at_s <= at_s][-DECISIONS_KEPT:])),
+            "decisions": list(map(_as_decision, [e for e in self._events if e.at_s <= at_s][-DECISIONS_KEPT:])),
         }
 
 
-def _as_decision(moment: ReplayEvent) -> Decision:
-    at, code, text = moment.at_s, moment.code, moment.text
+def _as_decision(event: ReplayEvent) -> Decision:
+    at, code, text = event.at_s, event.code, event.text
     return {
         "id": 0,
         "at": at,
         "topic": "note",
         "job": None,
-        "gpu": moment.gpu,
+        "gpu": event.gpu,
         "state": None,
         "code": code,
         "text": text,
