@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from gpuco.recordings.analysis import CardAnalysis
     from gpuco.recordings.trace import Recording
 
-LONG_FILE_BYTES = 8 << 20
+LARGE_FILE_BYTES = 8 << 20
 
 
 def add_reading_options(parser: Parser) -> None:
-    add = parser.add_argument_group("for a log that does not say").add_argument
+    add = parser.add_argument_group("for a log that lacks this information").add_argument
     add("--fields", metavar="A,B,...", help="its --query-gpu fields in order, if it has no header")
-    add("--interval", type=positive_seconds, metavar="SECONDS", help="time between rounds, if it has no timestamps")
-    add("--gpus", type=positive(int, 64), metavar="N", help="how many GPUs take turns, if it has no index")
+    add("--interval", type=positive_seconds, metavar="SECONDS", help="time between readings, if it has no timestamps")
+    add("--gpus", type=positive(int, 64), metavar="N", help="the number of GPUs, if it has no index")
 
 
 def add_log_options(parser: Parser) -> None:
@@ -59,14 +59,14 @@ def analyse_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
 def analyse_timed_log(path: str, options: argparse.Namespace) -> list[CardAnalysis]:
     cards = analyse_log(path, options)
     if not (recording := cards[0].recording).timed:
-        raise InputError(f"{recording.name} has no timestamps. Give the time between its rounds with --interval.")
+        raise InputError(f"{recording.name} has no timestamps. Give the time between its readings with --interval.")
     return cards
 
 
 @contextlib.contextmanager
 def _progress_bar(path: str) -> Iterator[Callable[[int], None] | None]:
     size = os.path.getsize(path) if os.path.isfile(path) else 0
-    if size * (10 if path.endswith(".gz") else 1) < LONG_FILE_BYTES or not sys.stderr.isatty():
+    if size * (10 if path.endswith(".gz") else 1) < LARGE_FILE_BYTES or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console

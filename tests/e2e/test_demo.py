@@ -14,7 +14,13 @@ def leftovers(folder):
 
 def test_the_demo_shows_decisions_and_a_comparison_and_leaves_nothing(live):
     text = live.run("demo", env={"TMPDIR": str(live.work)}).stdout
-    for words in ("why then:", "classed compute", "classed memory", "17 of 17  17 of 17", "on simulated cards"):
+    for words in (
+        "why then:",
+        "classified as compute",
+        "classified as memory",
+        "17 of 17  17 of 17",
+        "on simulated cards",
+    ):
         assert words in text
     until(lambda: not leftovers(live.work))
     assert not list(live.home.iterdir())

@@ -36,7 +36,7 @@ def test_the_report_marks_jobs_and_cooldowns_and_the_agent_fits_its_card_in_a_wo
     assert "cooldown" in (live.work / "r.html").read_text()
     (second,) = live.json("report", 2)["gpus"]
     assert (second["class"], second["energy_wh"]) == ("compute", pytest.approx(live.show(2)["energy_wh"], rel=0.05))
-    assert "rests" in live.run("report").stdout
+    assert "\n cool " in live.run("report").stdout
 
     model = until(lambda: live.ask("gpus")[0]["thermal_model"])
     assert model["ambient_c"] + 200 * (model["die_c_per_w"] + model["sink_c_per_w"]) == pytest.approx(89.6, abs=2)

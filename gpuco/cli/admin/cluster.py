@@ -1,7 +1,7 @@
 """Join machines into one queue, over Ray. `gpuco submit --cluster` then picks the node.
 
-A cluster is yours alone, and its jobs run as you. Whoever has its token can run anything as you on every node,
-and its traffic is not encrypted. Stopping it stops no job.
+A cluster is for you only, and its jobs run as you. Anyone with its token can run anything as you on every node,
+and its traffic is not encrypted. Stopping the cluster does not stop its jobs.
 """
 
 from __future__ import annotations
@@ -42,12 +42,14 @@ FIRST_PORT, PORTS = 20_000, 10_000
 def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("action", choices=("start", "join", "status", "stop", "forget"))
-    add("target", nargs="?", metavar="ADDRESS", help="the head's HOST:PORT; for forget, a node that will not be back")
+    add(
+        "target", nargs="?", metavar="ADDRESS", help="the head's HOST:PORT; for forget, a node that is permanently gone"
+    )
     add("--name", help="this node's name (default: its host name)")
     add("--port", type=positive(int, 65535), metavar="N", help="the head's port (default: 20000 + your uid)")
     add("--node-ip", metavar="IP", help="the address by which the other nodes reach this one")
-    add("--token-file", metavar="FILE", help="the cluster's token; - is standard input, and RAY_AUTH_TOKEN serves too")
-    add("--attach", action="store_true", help="use a Ray cluster of yours at ADDRESS that this machine is in already")
+    add("--token-file", metavar="FILE", help="the cluster's token; - is standard input, or set RAY_AUTH_TOKEN")
+    add("--attach", action="store_true", help="use your Ray cluster at ADDRESS; this machine must already be in it")
     add("--allow-root", action="store_true", help="let whoever has the token be root on every node")
     parser.add_json()
 
@@ -61,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
         _start(home, options)
     elif action == "stop":
         ray_supervisor.end_all(home)
-        left = "This node is out of the cluster. Its jobs go on, and the cluster's queue is kept."
+        left = "This node has left the cluster. Its jobs keep running, and the cluster's queue is kept."
         output.say(left if Membership.load(home) else "This node is in no cluster.")
     elif action == "forget":
         call(home.cluster(), requests.FORGET_NODE, name=options.target)
@@ -73,47 +75,53 @@ def run(options: argparse.Namespace) -> int:
 
 def _start(home: Home, options: argparse.Namespace) -> None:
     if os.geteuid() == 0 and not options.allow_root:
-        raise GpucoError("Whoever had the token would be root on every node. Run it as yourself, or add --allow-root.")
-    before, is_head = Membership.load(home), options.action == "start"
-    name = options.name or (before.name if before else os.uname().nodename.partition(".")[0])
+        raise GpucoError(
+            "Anyone with the token would be root on every node. Run as a normal user, or add --allow-root."
+        )
+    previous, is_head = Membership.load(home), options.action == "start"
+    name = options.name or (previous.name if previous else os.uname().nodename.partition(".")[0])
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name):
-        raise InputError(f"{name!r} cannot name a node. Give --name, with letters, digits and . - _")
+        raise InputError(f"{name!r} is not a valid node name. Give --name, with letters, digits and . - _")
     if options.target and not re.fullmatch(r"[\w.:\[\]-]+:\d{1,5}", options.target):
-        raise InputError(f"{options.target!r} is no address. Write HOST:PORT, as `gpuco cluster start` printed it.")
-    own_ips = {each.address for its in psutil.net_if_addrs().values() for each in its}
-    node_ip = options.node_ip or (before.node_ip if before and before.node_ip in own_ips else None)
+        raise InputError(f"{options.target!r} is not an address. Write HOST:PORT, as `gpuco cluster start` printed it.")
+    own_ips = {each.address for addresses in psutil.net_if_addrs().values() for each in addresses}
+    node_ip = options.node_ip or (previous.node_ip if previous and previous.node_ip in own_ips else None)
     address = options.target
     if not address:
-        usual = before.address.rpartition(":")[2] if before and before.is_head else FIRST_PORT + os.getuid() % PORTS
+        default_port = (
+            previous.address.rpartition(":")[2] if previous and previous.is_head else FIRST_PORT + os.getuid() % PORTS
+        )
         node_ip = node_ip or _own_ip()
-        address = f"{node_ip}:{options.port or usual}"
+        address = f"{node_ip}:{options.port or default_port}"
     membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), _token(options))
     if options.json:
         output.print_json({"name": name, "address": address, "head": is_head, "token_file": str(token_path(home))})
     elif is_head:
         output.say(f"{name} is the head. On each other node, with a copy of {token_path(home)}:")
-        flags = " --attach" * options.attach + " --allow-root" * options.allow_root
+        flags = (" --attach" if options.attach else "") + (" --allow-root" if options.allow_root else "")
         print(f"  gpuco cluster join {address}{flags} --token-file FILE")
     else:
         output.say(f"{membership.name} has joined the cluster at {address}.")
 
 
 def _token(options: argparse.Namespace) -> str | None:
-    rays = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
-    if not options.token_file and (os.environ.get("RAY_AUTH_TOKEN") or not (options.attach and os.path.exists(rays))):
+    ray_token_path = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
+    if not options.token_file and (
+        os.environ.get("RAY_AUTH_TOKEN") or not (options.attach and os.path.exists(ray_token_path))
+    ):
         return os.environ.get("RAY_AUTH_TOKEN")
-    path = options.token_file or rays
+    path = options.token_file or ray_token_path
     try:
         token = decode_text(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Copy the head's cluster-token there.") from None
     if not re.fullmatch(r"[!-~]+", token):
-        raise InputError(f"{path} holds no token. It is one word, in the head's cluster-token.")
+        raise InputError(f"{path} does not contain a token. Copy the head's cluster-token file, which has one word.")
     return token
 
 
 def _own_ip() -> str:
-    """That of the default route's interface, found without sending anything."""
+    """Return the address of the default route's interface, without sending anything."""
     routes = (line.split() for line in Path("/proc/net/route").read_text().splitlines())
     interface = next((fields[0] for fields in routes if fields[1] == "00000000"), "")
     return next(
@@ -130,9 +138,8 @@ def _status(home: Home, as_json: bool) -> int:
         try:
             nodes = call(home.cluster(), requests.NODES)
         except NoAgentError:
-            problem = (
-                f"{control.problem_of(home) or 'The head is out of reach.'} Jobs go on, and this node keeps trying."
-            )
+            cause = control.problem_of(home) or "The head is unreachable."
+            problem = f"{cause} Jobs keep running, and this node keeps trying."
     if as_json:
         about = (
             {"name": membership.name, "address": membership.address, "head": membership.is_head} if membership else {}
@@ -145,6 +152,8 @@ def _status(home: Home, as_json: bool) -> int:
             (n["name"], n["state"], n["gpus"], n["idle_gpus"], len(n["jobs"]), n["problem"] or ", ".join(n["models"]))
             for n in nodes
         ]
-        title = f"Cluster at {membership.address}; this is {membership.name}{', its head' * membership.is_head}"
+        title = f"Cluster at {membership.address}; this is {membership.name}"
+        if membership.is_head:
+            title += ", its head"
         print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
     return 1 if problem else 0

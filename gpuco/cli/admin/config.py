@@ -1,6 +1,6 @@
 """Check config.toml and your own policies and profiles, and print the settings that a new agent would use.
 
-The output is itself a valid config.toml. `gpuco agent --reload` has a running agent read it again.
+The output is itself a valid config.toml. `gpuco agent --reload` makes a running agent read it again.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ gpuco config --policy balanced > mine.toml
 
 def configure(parser: Parser) -> None:
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--path", action="store_true", help="print where config.toml belongs")
+    what.add_argument("--path", action="store_true", help="print the path of config.toml")
     what.add_argument("--policy", metavar="NAME", help="print every setting of this policy")
     parser.add_json()
 

@@ -28,7 +28,7 @@ gpuco demo
 gpuco demo --policy throughput --json
 """
 POLL_S = 0.1
-MEASURES = {
+METRICS = {
     "mean_completion_s": ("mean time from submission to result", " s"),
     "makespan_s": ("time until all were done", " s"),
     "mean_run_s": ("mean run time", " s"),
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         signal.signal(number, lambda *_: sys.exit(1))  # so that the clean-up runs
     if not options.json:
         output.say(f"Simulated: {CARDS} mock Titan V cards, at {SPEED} times real speed. The agent and jobs are real.")
-        output.say("The work, submitted in this order with nothing declared:")
+        output.say("The work, submitted in this order with no hints for the scheduler:")
         output.say(*(f"  {sweep.count} × {sweep.script:<12} {sweep.description}" for sweep in WORK), "")
     with tempfile.TemporaryDirectory(prefix="gpuco-demo-") as folder, contextlib.ExitStack() as running:
         nodes = {
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         if not (sys.stdin.isatty() and output.is_terminal()) or options.json or options.plain:
             _watch(nodes[options.policy], list(nodes.values()), quiet=options.json)
         elif not _watch_in_top(nodes[options.policy], list(nodes.values())):
-            output.say("It was ended before all its jobs were done, so there is nothing to compare.")
+            output.say("The demo was stopped before all its jobs were done, so there is nothing to compare.")
             return 0
         results = {policy: node.results() for policy, node in nodes.items()}
     if options.json:
@@ -70,17 +70,17 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
-    """True if all the work got done."""
+    """Show `top` until the user quits. Return whether all jobs are done."""
     from gpuco.tui.app import Top
     from gpuco.tui.sources.live import LiveSource
 
     app = Top(LiveSource(shown.home, interval_s=0.25))
 
-    def look() -> None:
+    def update_hint() -> None:
         is_working = any(node.is_working() for node in nodes)
         app.dashboard.status.hint = "" if is_working else "Done: press q"
 
-    app.call_later(app.set_interval, 1.0, look)
+    app.call_later(app.set_interval, 1.0, update_hint)
     app.run()
     return all(job["state"] == "done" for node in nodes for job in call(node.home, requests.QUEUE, ended_too=True))
 
@@ -94,7 +94,7 @@ def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
             last_id = decision["id"]
             if decision["topic"] in ("start", "end"):
                 job = call(shown.home, requests.SHOW, job=str(decision["job"]))
-                learned = f", classed {job['class']}" if decision["topic"] == "end" else ""
+                learned = f", classified as {job['class']}" if decision["topic"] == "end" else ""
                 decision["text"] = f"({job['name']}) {decision['text']}{learned}"
             if decision["code"] not in OBVIOUS_CODES:
                 minutes, seconds = divmod(round(decision["at"] - shown.began_at), 60)
@@ -105,8 +105,8 @@ def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
 def _compare(results: dict[str, dict[str, Any]], policy: str) -> None:
     ours, fifo = results[policy], results["fifo"]
     rows = [("jobs done", f"{ours['done']} of {ours['jobs']}", f"{fifo['done']} of {fifo['jobs']}", "")]
-    for key, (label, unit) in MEASURES.items():
-        digits = int(unit == " Wh")
+    for key, (label, unit) in METRICS.items():
+        digits = 1 if unit == " Wh" else 0
         change = f"{ours[key] / fifo[key] - 1:+.0%}" if fifo[key] else ""
         rows.append((label, f"{ours[key]:.{digits}f}{unit}", f"{fifo[key]:.{digits}f}{unit}", change))
     output.say("")

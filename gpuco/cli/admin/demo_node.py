@@ -1,4 +1,4 @@
-"""The demo's work, and a throwaway agent on the mock to run it."""
+"""The demo's work, and a temporary agent on the mock to run it."""
 
 from __future__ import annotations
 

@@ -109,8 +109,5 @@ def _print(report: dict[str, Any]) -> None:
             for sensor in card["sensors"]
         ]
         print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])
-    output.say(
-        "",
-        *(f"Problem: {problem}" for problem in report["problems"]),
-        *["Jobs can run."] * (not report["problems"]),
-    )
+    problems = [f"Problem: {problem}" for problem in report["problems"]]
+    output.say("", *(problems or ["Jobs can run."]))

@@ -1,6 +1,6 @@
 """Start no new job on these cards, or on the whole node, until `gpuco resume`. Running jobs may finish.
 
-It lasts across restarts.
+Cards stay drained when the agent restarts.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace, on: bool = True) -> None:
-    state = call(Home(), requests.DRAIN, indices=[index for some in options.cards for index in some], on=on)
+    state = call(Home(), requests.DRAIN, indices=[index for group in options.cards for index in group], on=on)
     if options.json:
         output.print_json(state)
     elif state["whole_node"] or state["gpus"]:

@@ -1,7 +1,7 @@
-"""Stand in for a CUDA program: put a workload on the mock's cards, and end when its work is done.
+"""Simulate a CUDA program: put a workload on the mock's cards, and end when its work is done.
 
 Other programs run on the mock too, but its cards do not notice them. Run by hand, with
-CUDA_VISIBLE_DEVICES set, this is an outside process.
+CUDA_VISIBLE_DEVICES set, this counts as an outside process.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Show the policies, or switch the running agent to one. `policy` in config.toml makes that last."""
+"""Show the policies, or switch the running agent to one. To keep the choice, set `policy` in config.toml."""
 
 from __future__ import annotations
 
@@ -29,5 +29,5 @@ def run(options: argparse.Namespace) -> None:
     elif options.policy:
         output.say(f"The policy is now {answer['policy']}, until the agent reads its config again.")
     else:
-        rows = [(name, "in force" if name == answer["policy"] else "", aim) for name, aim in answer["policies"].items()]
+        rows = [(name, "active" if name == answer["policy"] else "", aim) for name, aim in answer["policies"].items()]
         print_table(("policy", "", "aim"), rows, ("aim",))

@@ -1,4 +1,4 @@
-"""Let drained cards, or the whole node, take jobs again. It also clears a card that gpuco set aside for a fault."""
+"""Let drained cards, or the whole node, take jobs again. This includes a card that gpuco disabled after a fault."""
 
 from __future__ import annotations
 

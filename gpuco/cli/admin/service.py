@@ -1,7 +1,7 @@
-"""Set up, remove or check the systemd service, for wherever gpuco is installed.
+"""Set up, remove or check the systemd service for this installation of gpuco.
 
 The system service serves all users, and needs root. With --user it is your own agent. Jobs keep running through
-all of these, so `install` also serves after an upgrade.
+all of these, so you can also run `install` after an upgrade.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ gpuco service install --user
 gpuco service status
 """
 
-LINGERING = (
-    "A user's service starts only at login, and it and its jobs are ended at the last logout, unless lingering is "
-    "on. Turn that on with: loginctl enable-linger"
+LINGERING_HINT = (
+    "Without lingering, a user service starts only at login, and it and its jobs are stopped at the last logout. "
+    "Turn lingering on with: loginctl enable-linger"
 )
-INSTALL_ANEW = "Install it as root in a place of its own: python3 -m venv /opt/gpuco && /opt/gpuco/bin/pip install ."
+REINSTALL_HINT = "Install it as root in its own folder: python3 -m venv /opt/gpuco && /opt/gpuco/bin/pip install ."
 
 
 def configure(parser: Parser) -> None:
@@ -51,11 +51,13 @@ def run(options: argparse.Namespace) -> int:
     if options.action == "status":
         return _status(service, options.json)
     if options.json:
-        raise InputError("--json goes with `status`.")
+        raise InputError("--json works only with `status`.")
     if not (options.user or options.dry_run or os.geteuid() == 0):
         raise GpucoError("The system service needs root. Use sudo, or --user for a service of your own.")
     if not (options.dry_run or os.path.isdir("/run/systemd/system")):
-        raise GpucoError("systemd does not run here. Have your init system run `gpuco agent`, with --system for all.")
+        raise GpucoError(
+            "systemd is not running. Start `gpuco agent` from your init system, with --system for all users."
+        )
     service.install() if options.action == "install" else service.uninstall()
     return 0
 
@@ -64,7 +66,7 @@ class Service:
     def __init__(self, for_user: bool, dry_run: bool) -> None:
         self.for_user, self.dry_run, self.home = for_user, dry_run, Home(system=not for_user)
         self.path = Path(self.home.user_unit if for_user else SYSTEM_UNIT)
-        self.systemctl = ["systemctl", *["--user"] * for_user]
+        self.systemctl = ["systemctl", "--user"] if for_user else ["systemctl"]
 
     def install(self) -> None:
         Catalog(self.home).check_all()
@@ -74,45 +76,45 @@ class Service:
         self._check_installation()
         if not self.dry_run:
             self._write(text)
-            if self.ask("is-active") != "active":
-                with contextlib.suppress(NoAgentError):  # one that was started by hand; its jobs go on
+            if self.query("is-active") != "active":
+                with contextlib.suppress(NoAgentError):  # an agent started by hand; its jobs keep running
                     stop_agent(self.home)
         for words in (["daemon-reload"], ["enable", "gpuco"], ["restart", "gpuco"]):
-            self._do(*words)
+            self._run_systemctl(*words)
         if not self.dry_run:
-            output.say(f"The service runs. Its config is {self.home.config}")
-        if self.for_user and not lingers():
-            output.say(LINGERING)
+            output.say(f"The service is running. Its config is {self.home.config}")
+        if self.for_user and not is_lingering_on():
+            output.say(LINGERING_HINT)
 
     def uninstall(self) -> None:
         if not self.path.exists():
             output.say(f"There is no {self.path}, so there is nothing to remove.")
             return
-        self._do("disable", "--now", "gpuco")
+        self._run_systemctl("disable", "--now", "gpuco")
         if self.dry_run:
             output.say(shlex.join(["rm", str(self.path)]))
         else:
             self.path.unlink()
             if not self.for_user:
-                shutil.rmtree(SYSTEM_RUN_DIR, ignore_errors=True)  # clients take it for a sign of the service
-        self._do("daemon-reload")
-        output.say(f"Running jobs go on. The queue and the logs stay in {self.home.state_dir}")
+                shutil.rmtree(SYSTEM_RUN_DIR, ignore_errors=True)  # clients detect the service by this folder
+        self._run_systemctl("daemon-reload")
+        output.say(f"Running jobs continue. The queue and the logs stay in {self.home.state_dir}")
 
-    def ask(self, question: str) -> str:
+    def query(self, command: str) -> str:
         with contextlib.suppress(OSError):
-            answer = subprocess.run([*self.systemctl, question, "gpuco"], capture_output=True, text=True)
+            answer = subprocess.run([*self.systemctl, command, "gpuco"], capture_output=True, text=True)
             return answer.stdout.strip() or "unknown"
         return "unknown"
 
     def _check_installation(self) -> None:
         if self.for_user:
             if Home().is_system:
-                raise GpucoError("This machine has a system agent, so you need no service of your own.")
+                raise GpucoError("This machine has a system agent, so you do not need your own service.")
             return
-        if path := unit.writable_by_others(unit.code_places()):
-            raise GpucoError(f"Root would run code that another user can change, through {path}. {INSTALL_ANEW}")
-        if path := unit.closed_to_others(unit.code_places()):
-            output.say(f"Warning: other users cannot enter {path}, so they cannot run this gpuco. {INSTALL_ANEW}")
+        if path := unit.writable_by_others(unit.code_paths()):
+            raise GpucoError(f"Root would run code that another user can change, through {path}. {REINSTALL_HINT}")
+        if path := unit.closed_to_others(unit.code_paths()):
+            output.say(f"Warning: other users cannot enter {path}, so they cannot run this gpuco. {REINSTALL_HINT}")
 
     def _write(self, text: str) -> None:
         try:
@@ -122,16 +124,16 @@ class Service:
         except OSError as error:
             raise GpucoError(f"Cannot write {self.path}: {error.strerror}. Check its folder's permissions.") from None
 
-    def _do(self, *words: str) -> None:
+    def _run_systemctl(self, *words: str) -> None:
         argv = [*self.systemctl, *words]
         if self.dry_run:
             output.say(shlex.join(argv))
         elif (result := subprocess.run(argv, capture_output=True, text=True)).returncode:
-            journal = f"journalctl {'--user ' * self.for_user}-u gpuco"
+            journal = "journalctl --user -u gpuco" if self.for_user else "journalctl -u gpuco"
             raise GpucoError(f"`{shlex.join(argv)}` failed: {' '.join(result.stderr.split())} See `{journal}`.")
 
 
-def lingers() -> bool:
+def is_lingering_on() -> bool:
     try:
         return os.path.exists(f"/var/lib/systemd/linger/{getpass.getuser()}")
     except (KeyError, OSError):
@@ -144,13 +146,16 @@ def _status(service: Service, as_json: bool) -> int:
     except GpucoError:
         agent = None
     facts = {"unit": str(service.path), "installed": service.path.exists()}
-    facts |= {"enabled": service.ask("is-enabled"), "active": service.ask("is-active")}
+    facts |= {"enabled": service.query("is-enabled"), "active": service.query("is-active")}
     if as_json:
-        output.print_json(facts | {"lingering": lingers() if service.for_user else None, "agent": agent})
+        output.print_json(facts | {"lingering": is_lingering_on() if service.for_user else None, "agent": agent})
     elif not facts["installed"]:
-        output.say(f"There is no {service.path}. `gpuco service install{' --user' * service.for_user}` sets it up.")
+        flag = " --user" if service.for_user else ""
+        output.say(f"There is no {service.path}. `gpuco service install{flag}` sets it up.")
     else:
         answer = f"{agent['pid']} (gpuco {agent['version']}) answers" if agent else "does not answer"
         output.say(f"{service.path}: {facts['enabled']}, {facts['active']}. The agent {answer}.")
-        output.say(*filter(None, [agent and agent.get("problem"), LINGERING * (service.for_user and not lingers())]))
+        output.say(*filter(None, [agent and agent.get("problem")]))
+        if service.for_user and not is_lingering_on():
+            output.say(LINGERING_HINT)
     return 0 if facts["active"] == "active" and agent else 1

@@ -1,4 +1,4 @@
-"""The systemd unit for this installation, and whether root may run its code."""
+"""Builds the systemd unit for this installation, and checks whether root may run its code."""
 
 from __future__ import annotations
 
@@ -14,33 +14,35 @@ import gpuco
 from gpuco.settings.catalog import SHIPPED
 
 UNITS = SHIPPED.with_name("systemd")
-STAND_IN = "/usr/bin/env gpuco"
-PASSED_ON = ("GPUCO_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+PLACEHOLDER = "/usr/bin/env gpuco"
+INHERITED_VARIABLES = ("GPUCO_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
 def unit_text(for_user: bool, environment: Mapping[str, str], python: str = sys.executable) -> str:
-    """Root's Python runs isolated, so that no user's folder or variable can put code into it."""
+    """Return the unit file. Root's Python runs isolated, so no user's folder or variable can inject code."""
     text = (UNITS / ("gpuco-user.service" if for_user else "gpuco.service")).read_text()
-    passed_on = [name for name in PASSED_ON if environment.get(name) and (for_user or name == "GPUCO_HOME")]
-    values = {name: os.path.abspath(environment[name]) for name in passed_on}
+    inherited = [name for name in INHERITED_VARIABLES if environment.get(name) and (for_user or name == "GPUCO_HOME")]
+    values = {name: os.path.abspath(environment[name]) for name in inherited}
     lines = "".join(f"Environment={_quoted(f'{name}={value}')}\n" for name, value in values.items())
     lines += "WorkingDirectory=/\n"
     program = f"{_quoted(python)}{'' if for_user else ' -I'} -m gpuco"
-    return text.replace(STAND_IN, program).replace("ExecStart=", lines + "ExecStart=")
+    return text.replace(PLACEHOLDER, program).replace("ExecStart=", lines + "ExecStart=")
 
 
-def code_places() -> list[Path]:
-    places = {sys.executable, sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.dirname(gpuco.__file__)}
-    places |= {str(SHIPPED), os.path.join(sys.prefix, "pyvenv.cfg")}
+def code_paths() -> list[Path]:
+    locations = {sys.executable, sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.dirname(gpuco.__file__)}
+    locations |= {str(SHIPPED), os.path.join(sys.prefix, "pyvenv.cfg")}
     added = (line for folder in site.getsitepackages() for pth in Path(folder).glob("*.pth") for line in _lines(pth))
-    return [Path(place) for place in sorted(places | set(filter(os.path.isabs, added))) if os.path.exists(place)]
+    return [
+        Path(location) for location in sorted(locations | set(filter(os.path.isabs, added))) if os.path.exists(location)
+    ]
 
 
-def writable_by_others(places: list[Path]) -> Path | None:
-    """The first file or folder by which someone other than root could change what is there."""
+def writable_by_others(locations: list[Path]) -> Path | None:
+    """Return the first file or folder through which a non-root user could change these paths."""
     seen: set[Path] = set()
-    for path in (path for place in places for path in _within(place)):
-        for step in _way_to(path, seen):
+    for path in (path for location in locations for path in _walk(location)):
+        for step in _path_steps(path, seen):
             status = step.lstat()
             is_open = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid)
             is_safe_parent = step != path and status.st_mode & stat.S_ISVTX  # as /tmp is
@@ -49,26 +51,26 @@ def writable_by_others(places: list[Path]) -> Path | None:
     return None
 
 
-def closed_to_others(places: list[Path]) -> Path | None:
-    steps = (step for place in places for step in _way_to(place, set()))
+def closed_to_others(locations: list[Path]) -> Path | None:
+    steps = (step for location in locations for step in _path_steps(location, set()))
     return next((step for step in steps if step.is_dir() and not step.stat().st_mode & stat.S_IXOTH), None)
 
 
-def _within(place: Path) -> Iterator[Path]:
-    yield place
-    for folder, folders, files in os.walk(place):
+def _walk(location: Path) -> Iterator[Path]:
+    yield location
+    for folder, folders, files in os.walk(location):
         yield from (Path(folder, name) for name in (*folders, *files))
 
 
-def _way_to(path: Path, seen: set[Path]) -> Iterator[Path]:
-    """Its parents and itself, and the same for wherever a link among them leads."""
+def _path_steps(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield a path's parents and the path itself, and the same for the target of each link among them."""
     if path in seen or not os.path.lexists(path):
         return
     seen.add(path)
-    yield from _way_to(path.parent, seen)
+    yield from _path_steps(path.parent, seen)
     yield path
     if path.is_symlink():
-        yield from _way_to(Path(os.path.normpath(path.parent.resolve() / os.readlink(path))), seen)
+        yield from _path_steps(Path(os.path.normpath(path.parent.resolve() / os.readlink(path))), seen)
 
 
 def _lines(path: Path) -> list[str]:
@@ -76,7 +78,7 @@ def _lines(path: Path) -> list[str]:
 
 
 def _quoted(word: str) -> str:
-    """As systemd.syntax(7) has it."""
+    """Quote a word by the rules of systemd.syntax(7)."""
     for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%")):
         word = word.replace(special, escaped)
     return f'"{word}"'

@@ -1,4 +1,4 @@
-"""Tell from nvidia-smi logs whether heat slows a job, and what to do about it. Needs no agent and no GPU.
+"""Find out from nvidia-smi logs whether heat slows a job, and what to do about it. Needs no agent and no GPU.
 
 Reads --query-gpu CSV, dmon, the table of `nvidia-smi -l` and `-q -x`, also gzipped. Several logs are
 compared side by side.

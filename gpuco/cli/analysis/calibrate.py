@@ -1,7 +1,7 @@
 """Fit a thermal model, a fast die and a slow heat sink, to each card in an nvidia-smi log.
 
-The model is fitted on the first half of the log, and its error is measured on the second. Record from idle,
-through a few minutes of load and some rest, at least twice over.
+The model is fitted on the first half of the log, and its error is measured on the second. Start recording
+on an idle card. Run a few minutes of load, let the card cool, and repeat that at least once.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     from gpuco.recordings.calibration import calibrate
 
     if options.save and not re.fullmatch(r"\w[\w-]{0,60}", options.save):
-        raise InputError(f"--save: {options.save!r} is no profile name. Use letters, digits, - and _.")
+        raise InputError(f"--save: {options.save!r} is not a valid profile name. Use letters, digits, - and _.")
     cards = analyse_log(options.log, options)
     fitted, results = {}, {}
     for card in cards:
@@ -65,11 +65,12 @@ def run(options: argparse.Namespace) -> None:
         }
         try:
             fitted[index] = calibrate(card)
-            results[index] |= _described(fitted[index])
+            results[index] |= _describe(fitted[index])
         except TooLittleVariationError as error:
             results[index]["problem"] = str(error)
-    for index, calibration in fitted.items() if options.save is not None else ():
-        results[index] |= _save(calibration, options.save, numbered=len(fitted) > 1)
+    if options.save is not None:
+        for index, calibration in fitted.items():
+            results[index] |= _save(calibration, options.save, numbered=len(fitted) > 1)
     if options.json:
         output.print_json({"gpus": list(results.values()), "warnings": cards[0].recording.warnings})
     else:
@@ -80,7 +81,7 @@ def run(options: argparse.Namespace) -> None:
         raise GpucoError("No card could be fitted, so nothing was saved. `gpuco calibrate --help` says what to record.")
 
 
-def _described(calibration: Calibration) -> dict[str, Any]:
+def _describe(calibration: Calibration) -> dict[str, Any]:
     fit = calibration.fit
     return {
         "holdout_rmse_c": round(fit.holdout_rmse_c, 3),
@@ -106,7 +107,8 @@ def _rounded(seconds: float | None) -> float | None:
 def _save(calibration: Calibration, name: str, numbered: bool) -> dict[str, Any]:
     trace = calibration.card.trace
     model = re.sub(r"[^a-z0-9]+", "-", (trace.name or "card").lower().removeprefix("nvidia ")).strip("-")[:40]
-    name = f"{name or 'my-' + model}{f'-{trace.index}' * (numbered or not name)}"
+    suffix = f"-{trace.index}" if numbered or not name else ""
+    name = (name or f"my-{model}") + suffix
     profile = calibration.as_profile(name)
     if not calibration.fit.is_trusted:
         profile = dataclasses.replace(profile, calibrated=False)
@@ -124,7 +126,7 @@ def _save(calibration: Calibration, name: str, numbered: bool) -> dict[str, Any]
 def _print(result: dict[str, Any]) -> None:
     title = f"GPU {result['index']}" + (f": {result['name']}" if result["name"] else "")
     if result["problem"]:
-        output.say(f"{title}: no fit, since {result['problem']}.")
+        output.say(f"{title}: no fit, because {result['problem']}.")
         return
     model, (hot_c, cool_c) = result["model"], result["cooling_c"]
     heating = f"never reaches {result['throttle_c']:.0f} °C, and settles at {result['steady_c']:.0f} °C"
@@ -133,37 +135,32 @@ def _print(result: dict[str, Any]) -> None:
     cooling = f"cannot be predicted: {result['cooling_doubt']}"
     if result["time_to_cool_s"] is not None:
         cooling = f"{duration_text(result['time_to_cool_s'])} from {hot_c:.0f} to {cool_c:.0f} °C"
+    error = f"{result['holdout_rmse_c']:.2f} °C RMS on the held-out half"
+    if not result["trusted"]:
+        error += "; the fit is poor or implausible, so the figures below are unreliable"
+    fan = "its logged speed was used; the other figures assume its speed under load"
     print_facts(
         title,
         [
-            (
-                "error",
-                f"{result['holdout_rmse_c']:.2f} °C RMS on the held-out half"
-                + "; a poor or implausible fit, so doubt the rest" * (not result["trusted"]),
-            ),
-            ("surroundings", f"{model['ambient_c']:.1f} °C"),
+            ("error", error),
+            ("ambient", f"{model['ambient_c']:.1f} °C"),
             ("die", f"{model['die_c_per_w']:.3f} °C/W, time constant {model['die_tau_s']:.1f} s"),
             ("heat sink", f"{model['sink_c_per_w']:.3f} °C/W, time constant {model['sink_tau_s']:.0f} s"),
-            (
-                "fan",
-                None
-                if result["fan_gain"] is None
-                else "its logged speed was used; the rest holds at its speed under load",
-            ),
+            ("fan", None if result["fan_gain"] is None else fan),
             ("time to throttle", f"at {result['load_w']:.0f} W: {heating}"),
             ("can sustain", f"{result['sustainable_w']:.0f} W"),
             ("time to cool", cooling),
-            ("saved as", _saved(result) if "profile" in result else None),
+            ("saved as", _saved_text(result) if "profile" in result else None),
         ],
     )
     output.say("")
 
 
-def _saved(result: dict[str, Any]) -> str:
+def _saved_text(result: dict[str, Any]) -> str:
     name = result["profile"]
     if not result["trusted"]:
-        return f"{name}, for the mock; the agent does not schedule by a poor fit"
+        return f"{name}, for the mock only; the agent does not use a poor fit"
     if result["matches_by_itself"]:
         return f"{name}; the agent uses it from its next start"
     setting = f'profiles = {{ {result["index"]} = "{name}" }}'
-    return f"{name}; the log names no card, so put {setting} under [gpus] in config.toml"
+    return f"{name}; the log has no card name, so put {setting} under [gpus] in config.toml"

@@ -1,7 +1,7 @@
-"""Class jobs from Nsight Compute's CSV or nvprof's utilisation levels, one file a job.
+"""Classify jobs from Nsight Compute's CSV or nvprof's utilisation levels, one file per job.
 
 A job is compute-intensive if its busiest functional unit is more utilised than DRAM, and memory-intensive
-otherwise. Kernels count by their duration. If a file lacks a metric, the command that collects it is printed.
+otherwise. Kernels are weighted by duration. If a file lacks a metric, the command that collects it is printed.
 """
 
 from __future__ import annotations

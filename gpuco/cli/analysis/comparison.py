@@ -56,7 +56,8 @@ def present(
         (policy, *(_cell(figures[name], COLUMNS[name][1]) for name in shown)) for policy, figures in summary.items()
     ]
     title = f"Simulated: {counted(len(scenario.jobs), 'job')} on {counted(len(scenario.cards), 'GPU')}"
-    title += f"; means of {seeds} seeds, with 95% intervals" * (seeds > 1)
+    if seeds > 1:
+        title += f"; means of {seeds} seeds, with 95% intervals"
     labels = [COLUMNS[name][0] for name in shown]
     print_table(("policy", *labels), rows, wrapping=labels, title=title)
     _print_bars({policy: figures["mean_completion_s"]["mean"] for policy, figures in summary.items()})
@@ -82,12 +83,12 @@ def _cell(figure: dict[str, Any], text: Callable[[float], str]) -> str:
 
 
 def _print_bars(completions_s: dict[str, float]) -> None:
-    yardstick, yardstick_s = next(iter(completions_s.items()))
-    if yardstick_s:
+    reference, reference_s = next(iter(completions_s.items()))
+    if reference_s:
         longest_s = max(completions_s.values())
         rows = [
-            (name, f"{s / yardstick_s:.2f}", "█" * max(1, round(BAR_WIDTH * s / longest_s)))
+            (name, f"{s / reference_s:.2f}", "█" * max(1, round(BAR_WIDTH * s / longest_s)))
             for name, s in completions_s.items()
         ]
         output.say("")
-        print_table(("", "", ""), rows, title=f"Mean completion, as a ratio to {yardstick}")
+        print_table(("", "", ""), rows, title=f"Mean completion, as a ratio to {reference}")

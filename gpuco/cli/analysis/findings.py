@@ -13,8 +13,8 @@ from gpuco.recordings.analysis import CardAnalysis
 from gpuco.recordings.report import summary
 from gpuco.recordings.report.advice import advise
 
-PERIODS_LISTED = 10
-MOST_PANELS = 32
+MAX_PERIODS_LISTED = 10
+MAX_PANELS = 32
 NAME_COLUMN, CARD_COLUMN = 26, 20
 
 
@@ -28,7 +28,7 @@ def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespa
         from gpuco.recordings.report.figure import draw_cards
 
         shown = [pair for pair in labelled if pair[1].busy_periods] or labelled
-        output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MOST_PANELS]], "png"))
+        output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MAX_PANELS]], "png"))
     if options.json:
         output.print_json(summary.as_json(cards))
         return
@@ -36,10 +36,10 @@ def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespa
         if card.busy_periods:
             _print_details(_heading(label, card), card, with_plots=not options.no_plots)
     _print_comparison(labelled)
-    answers: dict[tuple[str, ...], list[str]] = {}
+    labels_by_advice: dict[tuple[str, ...], list[str]] = {}
     for label, card in labelled:
-        answers.setdefault(tuple(advise(card)), []).append(label)
-    for advice, labels in answers.items():
+        labels_by_advice.setdefault(tuple(advise(card)), []).append(label)
+    for advice, labels in labels_by_advice.items():
         output.heading(", ".join(labels))
         output.say(*(f"  {sentence}" for sentence in advice))
     output.notes(summary.warnings_of(cards))
@@ -52,7 +52,8 @@ def _labels(cards: Sequence[CardAnalysis]) -> list[str]:
     shared = os.path.commonprefix(list(names))  # noqa: RUF071  # the start of a file name counts too
     cut = max(shared.rfind(mark) for mark in "/_-") + 1
     return [
-        os.path.splitext(card.recording.name[cut:])[0] + (f" GPU {card.trace.index}" * (len(card.recording.traces) > 1))
+        os.path.splitext(card.recording.name[cut:])[0]
+        + (f" GPU {card.trace.index}" if len(card.recording.traces) > 1 else "")
         for card in cards
     ]
 
@@ -67,7 +68,7 @@ def _print_details(heading: str, card: CardAnalysis, with_plots: bool) -> None:
     if with_plots and plots.can_draw() and len(card.trace) > 2:
         plots.print_card(card)
         output.say("")
-    longest = sorted(card.busy_periods, key=lambda period: -period.duration_s)[:PERIODS_LISTED]
+    longest = sorted(card.busy_periods, key=lambda period: -period.duration_s)[:MAX_PERIODS_LISTED]
     title = (
         "Busy periods"
         if len(longest) == len(card.busy_periods)
@@ -78,12 +79,12 @@ def _print_details(heading: str, card: CardAnalysis, with_plots: bool) -> None:
 
 
 def _print_comparison(labelled: Sequence[tuple[str, CardAnalysis]]) -> None:
-    """Side by side, in as many tables as the width calls for."""
-    widest = max(CARD_COLUMN, *(len(label) + 2 for label, _ in labelled))
-    each = max(1, (output.width() - NAME_COLUMN) // widest)
-    for first in range(0, len(labelled), each):
+    """Print the cards side by side, in several tables if the terminal is too narrow for one."""
+    column_width = max(CARD_COLUMN, *(len(label) + 2 for label, _ in labelled))
+    per_table = max(1, (output.width() - NAME_COLUMN) // column_width)
+    for first in range(0, len(labelled), per_table):
         labels, facts = zip(
-            *((label, summary.fact_rows(card)) for label, card in labelled[first : first + each]), strict=True
+            *((label, summary.fact_rows(card)) for label, card in labelled[first : first + per_table]), strict=True
         )
         rows = [(name, *(row[name] for row in facts)) for name in facts[0] if any(row[name] for row in facts)]
         output.say("")

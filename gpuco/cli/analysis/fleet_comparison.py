@@ -1,4 +1,4 @@
-"""`simulate --nodes`: the cluster's placement beside round robin and least-loaded."""
+"""Compares the cluster's placement with round robin and least-loaded, for `simulate --nodes`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpuco.settings.catalog import Catalog
 from gpuco.sim import fleet
 from gpuco.sim.scenario import CardSpec
 
-JOBS_A_CARD, LEAST_JOBS = 6, 300
+JOBS_PER_CARD, MIN_JOBS = 6, 300
 
 
 def compare(options: argparse.Namespace, catalog: Catalog) -> None:
@@ -22,7 +22,7 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
     cards = (CardSpec(catalog.gpu(options.gpu_profile)),) * options.gpus
     profiles = {name: catalog.workload(name) for name in fleet.STUDY_WORKLOADS}
     policy, config = catalog.policy((options.policy or ["balanced"])[0]), catalog.config().for_simulation()
-    count = options.jobs or max(LEAST_JOBS, JOBS_A_CARD * options.nodes * options.gpus)
+    count = options.jobs or max(MIN_JOBS, JOBS_PER_CARD * options.nodes * options.gpus)
     scenarios = [
         fleet.steady_load(cards, options.nodes, profiles, options.load, count, s) for s in range(options.seeds)
     ]
@@ -30,7 +30,7 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
     for strategy, scenario in output.with_progress([(s, each) for s in runs_s for each in scenarios], "Simulating"):
         runs_s[strategy].append(fleet.Fleet(scenario, options.nodes, policy, config).mean_completion_s(strategy))
     means_s, alone_s = (
-        {s: statistics.fmean(its) for s, its in runs_s.items()},
+        {s: statistics.fmean(runs) for s, runs in runs_s.items()},
         statistics.fmean(map(fleet.alone_s, scenarios)),
     )
     removed = {s: fleet.share_removed(means_s["gpuco"], means_s[s], alone_s) for s in fleet.STRATEGIES[1:]}
@@ -48,5 +48,5 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
     rows = [(s, f"{mean_s:.1f} s", f"{removed[s]:.0%}" if s in removed else "") for s, mean_s in means_s.items()]
     title = f"Simulated: {count} jobs on {counted(options.nodes, 'node')} of {counted(options.gpus, 'GPU')}"
     title += f", at {options.load:.0%} load"
-    headers = ("node chosen by", "mean completion", "of its slowdown, gpuco removes")
+    headers = ("node chosen by", "mean completion", "slowdown that gpuco removes")
     print_table(headers, [*rows, ("each job alone", f"{alone_s:.1f} s", "")], title=title)

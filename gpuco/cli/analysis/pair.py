@@ -1,4 +1,4 @@
-"""The study's co-location experiment. Run as a job, this module times two commands alone and together."""
+"""Times two commands alone and together, for `profile --pair`. This module is itself run as the job."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def run_experiment(results_path: str, commands: list[list[str]]) -> int:
     results = {"alone": [_timed(command, cards[0]) for command in commands]}
     for name, (_, status) in zip(NAMES, results["alone"], strict=True):
         if status:
-            print(f"gpuco: command {name} failed by itself, with status {status}.", file=sys.stderr)
+            print(f"gpuco: command {name} failed when run alone, with status {status}.", file=sys.stderr)
             return 1
     with ThreadPoolExecutor(2) as pool:
         results["one_card"] = list(pool.map(_timed, commands, [cards[0]] * 2))
@@ -59,7 +59,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     print_table(
         ("", *NAMES, "throughput"), rows, title=f"Job {summary['id']}, on GPU {figures.listed(summary['gpus'])}"
     )
-    output.say("Throughput is against running one after the other. Each figure is from a single run.")
+    output.say("Throughput is relative to running one after the other. Each figure is from a single run.")
     if not summary["two_cards"]:
         output.say("Only one card could be used, so two cards were not tried.")
     output.notes(summary["warnings"])

@@ -1,4 +1,4 @@
-"""Plots for the terminal, drawn with plotext. No text of the user's goes into them."""
+"""Plots for the terminal, drawn with plotext. They contain no text from the user, so nothing is escaped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gpuco.model.gpu import Counters
 if TYPE_CHECKING:
     from gpuco.recordings.analysis import CardAnalysis
 
-WIDEST, LABEL_WIDTH, PLOT_ROWS = 120, 5, 4
+MAX_WIDTH, LABEL_WIDTH, PLOT_ROWS = 120, 5, 4
 COLOURS = {"temperature_c": "red", "power_w": "magenta", "sm_clock_mhz": "blue", "utilization_pct": "green"}
 POINT_NAMES = "123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -26,18 +26,18 @@ def can_draw() -> bool:
 
 
 def print_card(card: CardAnalysis) -> None:
-    """The quantities one above the other, then a strip that marks throttling, jobs and cooldowns."""
+    """Print one plot for each quantity, then a strip that marks throttling, jobs and cooldowns."""
     from gpuco.recordings.analysis import QUANTITIES
     from gpuco.recordings.report.curves import downsample
 
     trace = card.trace
-    columns = max(20, min(shutil.get_terminal_size().columns, WIDEST) - LABEL_WIDTH - 2)
+    columns = max(20, min(shutil.get_terminal_size().columns, MAX_WIDTH) - LABEL_WIDTH - 2)
     for quantity, (label, unit) in QUANTITIES.items():
         if figures := card.figures(quantity):
             curve = downsample(trace, trace[quantity], 2 * columns)
             low = float(min(value for value in curve.low if value == value)) if unit == "°C" else 0.0
             high = max(figures.max, low + 1, 100 if unit == "%" else 0)
-            _begin(columns + LABEL_WIDTH + 1, PLOT_ROWS)
+            _new_figure(columns + LABEL_WIDTH + 1, PLOT_ROWS)
             plotext.frame(False)
             plotext.yaxes(True, False)
             plotext.plot(curve.at_s.tolist(), curve.mean.tolist(), marker="braille", color=COLOURS[quantity])
@@ -51,7 +51,7 @@ def print_card(card: CardAnalysis) -> None:
 
 
 def print_classes(points: Sequence[Counters]) -> None:
-    _begin(60, 19)
+    _new_figure(60, 19)
     plotext.plot([0, 100], [0, 100], marker="dot")
     for name, point in zip(POINT_NAMES, points, strict=False):
         plotext.scatter([min(100, point.memory_pct)], [min(100, point.compute_pct)], marker=name, color="red")
@@ -60,7 +60,7 @@ def print_classes(points: Sequence[Counters]) -> None:
     for limit, ticks in ((plotext.xlim, plotext.xticks), (plotext.ylim, plotext.yticks)):
         limit(0, 100)
         ticks([0, 25, 50, 75, 100])
-    plotext.xlabel("across: DRAM %; up: busiest functional unit %")
+    plotext.xlabel("x: DRAM %; y: busiest functional unit %")
     _show()
 
 
@@ -87,7 +87,7 @@ def _print_strips(card: CardAnalysis, columns: int) -> None:
         "▒",
     )
     strip("jobs", [(m.start_s, m.end_s, f"|{m.job_id}") for m in trace.marks if m.job_id is not None], "─")
-    strip("rests", [(m.start_s, m.end_s, "~") for m in trace.marks if m.job_id is None], "~")
+    strip("cool", [(m.start_s, m.end_s, "~") for m in trace.marks if m.job_id is None], "~")
     ticks = [tick for tick in time_ticks(trace.at_s[0], trace.end_s, columns // 10) if column_at(tick) < columns - 8]
     timed = card.recording.timed
     strip(
@@ -95,7 +95,7 @@ def _print_strips(card: CardAnalysis, columns: int) -> None:
     )
 
 
-def _begin(width: int, height: int) -> None:
+def _new_figure(width: int, height: int) -> None:
     plotext.clear_figure()
     plotext.theme("clear")
     plotext.limit_size(False, False)

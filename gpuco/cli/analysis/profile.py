@@ -1,8 +1,8 @@
 """Queue a short run of a command, alone on a card, print the evidence for its class, and store the profile.
 
-The run is ended after --time, so it may leave partial output behind. A run cut short teaches nothing about run
-time or peak memory. With --pair, two short commands are run to their end three times: each alone, both on one
-card, and both on two cards.
+The run is stopped after --time, so it may leave partial output behind. gpuco does not learn run time or peak
+memory from a stopped run. With --pair, two short commands are run to completion three times: each alone, both on
+one card, and on two separate cards.
 """
 
 from __future__ import annotations
@@ -48,12 +48,15 @@ def configure(parser: Parser) -> None:
     parser.usage = "gpuco profile [OPTIONS] -- COMMAND...\n       gpuco profile [OPTIONS] --pair A B"
     add = parser.add_argument
     how = parser.add_mutually_exclusive_group()
-    how.add_argument("--ncu", action="store_true", help="measure with Nsight Compute, and not with NVML")
+    how.add_argument("--ncu", action="store_true", help="measure with Nsight Compute instead of NVML")
     how.add_argument(
         "--pair", nargs=2, metavar=("A", "B"), help="two shell command lines, to see how they slow each other"
     )
     add(
-        "--time", type=positive_seconds, metavar="DURATION", help="end it after this long (default: 2m, with --ncu 15m)"
+        "--time",
+        type=positive_seconds,
+        metavar="DURATION",
+        help="stop it after this long (default: 2m, with --ncu 15m)",
     )
     add("--on", type=indices, default=[], metavar="1,3", help="choose among these cards")
     add("--skip", type=positive(int, 1e9), default=0, metavar="N", help="--ncu: kernel launches to skip as warm-up")
@@ -70,7 +73,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     if options.pair and options.command:
-        raise InputError("--pair takes two commands, each in quotes, and no other. See `gpuco profile --help`.")
+        raise InputError("--pair takes exactly two commands, each in quotes. See `gpuco profile --help`.")
     home = Home()
     with tempfile.TemporaryDirectory(prefix="gpuco-profile-") as folder:
         measure = _pair if options.pair else _with_ncu if options.ncu else _with_nvml
@@ -83,9 +86,9 @@ def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} did not finish: {job['reason']}. See `gpuco logs {job['id']}`.")
     if job["class_source"] not in ("nvml", "counters"):
-        was_cut = job["attempts"][-1]["cause"] != "exited"
-        remedy = f"{'Try a longer --time' if was_cut else 'Give it more to do'}, or see `gpuco doctor`."
-        why = job["class_evidence"] if job["class"] == "unknown" else "it did too little on its card"
+        was_stopped = job["attempts"][-1]["cause"] != "exited"
+        remedy = f"{'Try a longer --time' if was_stopped else 'Give it more work'}, or see `gpuco doctor`."
+        why = job["class_evidence"] if job["class"] == "unknown" else "it used its card too little"
         raise GpucoError(f"Job {job['id']} could not be classified: {why}. {remedy}")
     completed = job["attempts"][-1]["cause"] == "exited"
     facts: dict[str, Any] = dict(job)
@@ -108,7 +111,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
     job = _run_job(home, options, request, "experiment", options.time or NCU_S)
     see_log = f"See `gpuco logs {job['id']}`."
     if not os.path.exists(results_path) or not os.path.getsize(results_path):
-        raise GpucoError(f"ncu wrote no results, and job {job['id']} {_ending(job)}. {see_log}")
+        raise GpucoError(f"ncu wrote no results, and job {job['id']} {_outcome_text(job)}. {see_log}")
     try:
         counters = read_profile(results_path).counters
     except InputError as error:
@@ -129,7 +132,7 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     request = submission.capture(argv, environment, "profile --pair") | {"gpus": 2 if len(usable) > 1 else 1}
     job = _run_job(home, options, request, "experiment", options.time)
     if job["state"] != "done":
-        raise GpucoError(f"Job {job['id']} {_ending(job)}. See `gpuco logs {job['id']}`.")
+        raise GpucoError(f"Job {job['id']} {_outcome_text(job)}. See `gpuco logs {job['id']}`.")
     with open(results_path) as file:
         result = pair.summarise(json.load(file), call(home, requests.PING)["speed"])
     started_at, ended_at = job["started_at"] or 0.0, job["ended_at"] or 0.0
@@ -139,7 +142,9 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
         if other["id"] != job["id"] and other["started_at"] and other["started_at"] < ended_at
         if (other["ended_at"] or ended_at) > started_at
     ]
-    warning = f"Other jobs ran on the node meanwhile, and may have slowed these: {figures.listed(others)}."
+    warning = (
+        f"Other jobs ran on the node at the same time, and may have slowed the commands: {figures.listed(others)}."
+    )
     result |= {"id": job["id"], "gpus": job["gpus"], "warnings": [warning] if others else []}
     output.print_json(result) if options.json else pair.print_summary(result)
 
@@ -147,8 +152,10 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
 def _run_job(
     home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
 ) -> JobView:
-    wishes = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
-    (job_id,) = call_or_start(home, requests.SUBMIT, {"gpus": 1, "on": options.on, "wishes": wishes} | request)["ids"]
+    request_options = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
+    (job_id,) = call_or_start(
+        home, requests.SUBMIT, {"gpus": 1, "on": options.on, "wishes": request_options} | request
+    )["ids"]
     try:
         state = call(home, requests.SHOW, job=str(job_id))["reason"]
         print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)
@@ -159,7 +166,7 @@ def _run_job(
     return job
 
 
-def _ending(job: JobView) -> str:
+def _outcome_text(job: JobView) -> str:
     return "finished" if job["state"] == "done" else f"did not finish: {job['reason']}"
 
 
@@ -167,7 +174,7 @@ def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
     if options.json:
         output.print_json(result)
         return
-    not_learned = "not learned: only a complete, ordinary run shows that"
+    not_learned = "not learned: this needs a complete, normal run"
     print_facts(
         f"Job {result['id']} is {result['class']}, confidence {result['class_confidence']:.2f}. Its profile is stored.",
         [

@@ -1,4 +1,4 @@
-"""List what gpuco has learned of your kinds of job, beside the policies and profiles that it ships.
+"""List what gpuco has learned about your kinds of job, and the built-in policies and profiles.
 Export, import or forget the learned ones, by name or id.
 """
 
@@ -69,7 +69,7 @@ def _import(home: Home, files: list[str]) -> list[str]:
         raise InputError("Name the file to import, as written by `gpuco profiles export`.")
     profiles = [profile for path in map(Path, files) for profile in build(JobProfiles, read_table(path), path).profile]
     if not profiles:
-        raise InputError(f"{', '.join(files)} holds no [[profile]]. Give a file written by `gpuco profiles export`.")
+        raise InputError(f"{', '.join(files)} has no [[profile]]. Give a file written by `gpuco profiles export`.")
     return call_or_start(home, requests.IMPORT_PROFILES, {"profiles": to_plain(JobProfiles(profile=tuple(profiles)))})
 
 
@@ -88,7 +88,8 @@ def _list(home: Home, as_json: bool) -> None:
     if as_json:
         shipped: dict[str, Any] = {"policies": policies, "workloads": workloads, "gpus": gpus}
         plain = {
-            sort: {name: dataclasses.asdict(item) for name, item in items.items()} for sort, items in shipped.items()
+            section: {name: dataclasses.asdict(item) for name, item in items.items()}
+            for section, items in shipped.items()
         }
         output.print_json({"jobs": learned, "node": node} | plain)
         return
@@ -127,7 +128,9 @@ def _print_slowdowns(learned: list[ProfileView], node: NodeProfile) -> None:
     ]
     if pairs:
         output.say("")
-        print_table(("job", "beside", "summed speed"), pairs, title="Pairs on one card; above 1, sharing pays")
+        print_table(
+            ("job", "paired with", "summed speed"), pairs, title="Pairs on one card; above 1, sharing is faster"
+        )
     contention = f"{node['contention']:.2f} ± {node['contention_error']:.2f}"
     output.say("", f"Contention across cards: {contention}, where 0 is none and 1 is the study's node.")
     output.say(*(f"Speed of {name}: {speed:.2f} of the fastest card's." for name, speed in node["card_speeds"].items()))

@@ -42,11 +42,11 @@ def configure(parser: Parser) -> None:
         "-o",
         "--output",
         metavar="FILE",
-        help="a new file, or an earlier recording to add to (default: standard output)",
+        help="a new file, or an earlier recording to append to (default: standard output)",
     )
-    add("--interval", type=positive_seconds, default=1.0, metavar="SECONDS", help="between rounds (default: 1)")
+    add("--interval", type=positive_seconds, default=1.0, metavar="SECONDS", help="time between readings (default: 1)")
     add("--duration", type=positive_seconds, metavar="DURATION", help="stop after this long")
-    add("--count", type=positive(int, 1e12), metavar="N", help="stop after this many rounds")
+    add("--count", type=positive(int, 1e12), metavar="N", help="stop after this many readings of each card")
     add("--backend", choices=("nvml", "mock"), help="default: the agent's, or the config's")
 
 
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _source(home: Home, backend: str | None) -> tuple[Callable[[], Round], float]:
-    """A way to read all cards once, and how fast their clock runs."""
+    """Return a function that reads all cards once, and the speed of their clock."""
     with contextlib.suppress(NoAgentError):
         agent = call(home, requests.PING)
         if agent["backend"] != "nvml" and backend in (None, agent["backend"]):
@@ -101,7 +101,7 @@ def _opened(path: str | None) -> Iterator[TextIO]:
         if file.seekable() and file.tell():
             file.seek(0)
             if file.readline(2 * len(HEADER)) != HEADER + "\n":
-                raise InputError(f"{path} exists, and is no recording of gpuco's to add to. Name another file.")
+                raise InputError(f"{path} exists and is not a gpuco recording. Choose another file.")
             file.seek(0, 2)
         else:
             print(HEADER, file=file)

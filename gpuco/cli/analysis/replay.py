@@ -1,6 +1,6 @@
 """Drive the scheduler from an nvidia-smi log, and list when it would have cooled or held a hot job, and why.
 
-A hot job is taken to be waiting whenever a busy period ends. A recorded card does not react to decisions,
+A hot job is assumed to be waiting whenever a busy period ends. A recorded card does not react to decisions,
 so this shows what a policy would have decided, and not what it would have gained.
 """
 
@@ -20,7 +20,7 @@ EXAMPLES = """
 gpuco replay gpu.csv
 gpuco replay gpu.csv --policy benchmark --json
 """
-CAVEAT = "A recorded card does not react to decisions: its temperature and its next job come as they were logged."
+CAVEAT = "A recorded card does not react to decisions: its temperatures and jobs stay as they were logged."
 
 
 def configure(parser: Parser) -> None:
@@ -39,17 +39,17 @@ def run(options: argparse.Namespace) -> None:
     catalog = Catalog(Home())
     policy = catalog.policy(options.policy or catalog.config().policy)
     cards = analyse_timed_log(options.log, options)
-    stories = {card.trace.index: replay(card, policy) for card in cards}
+    events_by_gpu = {card.trace.index: replay(card, policy) for card in cards}
     if options.json:
-        moments = [dataclasses.asdict(moment) for story in stories.values() for moment in story]
-        output.print_json({"policy": policy.name, "decisions": moments, "warnings": [CAVEAT, *warnings_of(cards)]})
+        decisions = [dataclasses.asdict(event) for events in events_by_gpu.values() for event in events]
+        output.print_json({"policy": policy.name, "decisions": decisions, "warnings": [CAVEAT, *warnings_of(cards)]})
         return
     output.say(f"Under {policy.name}, with a hot job waiting whenever a busy period ends.", CAVEAT)
-    for index, story in stories.items():
-        holds = sum(moment.code == "held" for moment in story)
-        held = f"{counted(holds, 'hold')}, {duration_text(sum(moment.held_s for moment in story))} within the log"
+    for index, events in events_by_gpu.items():
+        holds = sum(event.code == "held" for event in events)
+        held = f"{counted(holds, 'hold')}, {duration_text(sum(event.held_s for event in events))} within the log"
         output.heading(
-            f"GPU {index}: {held if holds else 'no job would have been held' if story else 'no busy period was found'}"
+            f"GPU {index}: {held if holds else 'no job would have been held' if events else 'no busy period was found'}"
         )
-        output.say(*(f"  {offset_text(moment.at_s):>8}  {moment.text}" for moment in story))
+        output.say(*(f"  {offset_text(event.at_s):>8}  {event.text}" for event in events))
     output.notes(warnings_of(cards))

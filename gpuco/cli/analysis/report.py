@@ -23,7 +23,9 @@ DEFAULT_SINCE_S = 86400.0
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("job", metavar="JOB", nargs="?", help="its cards while it ran; @ is your last job")
+    parser.add_argument(
+        "job", metavar="JOB", nargs="?", help="report on this job's cards while it ran; @ is your last job"
+    )
     parser.add_argument(
         "--since", type=positive_seconds, metavar="DURATION", help="all cards, this far back (default: 1d)"
     )
@@ -50,5 +52,5 @@ def run(options: argparse.Namespace) -> None:
 
     recording = from_telemetry(subject, cards)
     if (backend := call(home, requests.PING)["backend"]) in ("mock", "replay"):
-        recording.warnings.append(f"The agent's backend is {backend}, so these are no live cards.")
+        recording.warnings.append(f"The agent's backend is {backend}, so these readings are not from live cards.")
     present(analyse(recording, AnalysisOptions(options.power_limit)), f"GPU report: {subject}", options)

@@ -1,7 +1,7 @@
 """Compare policies in virtual time, with the scheduler that the agent uses. Every figure is simulated.
 
 The work is a workload file (.toml), a Philly, Alibaba or Slurm accounting trace, what this node has run
-(--history), or random arrivals. Beside the policies there are baselines: round-robin, max-weight,
+(--history), or random arrivals. You can also compare with these baselines: round-robin, max-weight,
 fixed-rests and true-shortest.
 """
 
@@ -46,8 +46,10 @@ def configure(parser: Parser) -> None:
     source(
         "--history", type=positive_seconds, metavar="DURATION", help="this node's jobs from this far back, such as 7d"
     )
-    source("--poisson", type=positive(float, 1e6), metavar="RATE", help="Poisson arrivals, in jobs an hour")
-    source("--bernoulli", type=positive(float, 1), metavar="P", help="a job arrives in each --slot with this chance")
+    source("--poisson", type=positive(float, 1e6), metavar="RATE", help="Poisson arrivals, in jobs per hour")
+    source(
+        "--bernoulli", type=positive(float, 1), metavar="P", help="a job arrives in each --slot with this probability"
+    )
     source("--nodes", type=positive(int, 1024), metavar="N", help="a cluster of nodes with --gpus cards each")
     add = parser.add_argument
     add("--load", type=positive(float, 2), default=0.5, metavar="SHARE", help="for --nodes (default: 0.5)")
@@ -55,7 +57,7 @@ def configure(parser: Parser) -> None:
         "--policy",
         action="append",
         metavar="NAME",
-        help="repeatable; the first is the yardstick (default: fifo and more)",
+        help="repeatable; the first is the reference (default: fifo, balanced and the baselines)",
     )
     add("--seeds", type=positive(int, 1000), default=3, metavar="N", help="runs of random work (default: 3)")
     add("--gpus", type=positive(int, 1024), default=4, metavar="N", help="cards, for traces and arrivals (default: 4)")
@@ -88,17 +90,17 @@ def run(options: argparse.Namespace) -> None:
     for name, scenario in output.with_progress(
         [(name, scenario) for name in names for scenario in scenarios], "Simulating"
     ):
-        policy, told = (
+        policy, adjusted = (
             baseline(name, catalog.policy("fifo"), scenario) if name in BASELINES else (catalog.policy(name), scenario)
         )
-        results[name].append(simulate(told, policy, catalog.config().for_simulation()))
+        results[name].append(simulate(adjusted, policy, catalog.config().for_simulation()))
     present(results, scenarios[0], warnings, options)
 
 
 def _source(
     options: argparse.Namespace, catalog: Catalog, warnings: list[str]
 ) -> tuple[Callable[[int], Scenario], bool]:
-    """A scenario for each seed, and whether the seed matters."""
+    """Return a function that makes the scenario for a seed, and whether the seed matters."""
     cards = (CardSpec(catalog.gpu(options.gpu_profile)),) * options.gpus
     if options.history:
         past = call(catalog.home, requests.PAST_WORK, last_s=options.history)
@@ -121,7 +123,7 @@ def _source(
         jobs, notes = read_job_trace(options.file, options.gpus, options.cluster)
         warnings += [
             *notes,
-            "A trace tells nothing of heat or memory, so only order, fair share, reservations and fractions count.",
+            "A trace has no heat or memory data, so only order, fair share, reservations and fractions count.",
         ]
         return lambda _: workloads.from_trace(cards, jobs[: options.jobs]), False
 
