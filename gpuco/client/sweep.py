@@ -18,80 +18,84 @@ if TYPE_CHECKING:
 
 ARRAY_NAME = "i"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_WHOLE = r"-?[0-9]{1,18}"
+_INTEGER = r"-?[0-9]{1,18}"
 
 
 def check_name(name: str, where: str) -> str:
     if not re.fullmatch(NAME, name):
-        raise InputError(f"{where}: {name!r} cannot name a parameter. Use letters, digits and _, as in batch_size.")
+        raise InputError(
+            f"{where}: {name!r} is not a valid parameter name. Use letters, digits and _, as in batch_size."
+        )
     return name
 
 
 def check_size(count: int) -> None:
     if count > MOST_JOBS_IN_A_SWEEP:
         raise InputError(
-            f"That would be {count:,} jobs, and a sweep holds at most {MOST_JOBS_IN_A_SWEEP:,}. "
+            f"That would be {count:,} jobs, and a sweep can have at most {MOST_JOBS_IN_A_SWEEP:,}. "
             "Narrow the ranges, or submit it in parts."
         )
 
 
 class Values:
-    """A parameter's values. Ranges are counted before they are spelled out."""
+    """A parameter's values. Ranges are counted before they are expanded."""
 
     def __init__(self, name: str, parts: list[str | tuple[range, int]]) -> None:
         self.name, self._parts = name, parts  # a range comes with its width in digits
         self.count = sum(1 if isinstance(part, str) else len(part[0]) for part in parts)
 
     def axis(self) -> Axis:
-        spelled = ([part] if isinstance(part, str) else (f"{n:0{part[1]}}" for n in part[0]) for part in self._parts)
-        return [{self.name: value} for values in spelled for value in values]
+        expanded = ([part] if isinstance(part, str) else (f"{n:0{part[1]}}" for n in part[0]) for part in self._parts)
+        return [{self.name: value} for values in expanded for value in values]
 
 
 def parse_param(text: str) -> Values:
-    r"""`lr=0.1,0.01`, `seed=1..10` or `size=32..256..32`. `\,` is a comma within a value."""
+    r"""Parse `lr=0.1,0.01`, `seed=1..10` or `size=32..256..32`. `\,` is a comma within a value."""
     name, equals, listing = text.partition("=")
     if not (equals and listing):
         raise InputError(f"--param {text}: give a name and its values, as in lr=0.1,0.01 or seed=1..10.")
     parts: list[str | tuple[range, int]] = []
     for word in re.split(r"(?<!\\),", listing):
-        if span := re.fullmatch(rf"({_WHOLE})\.\.({_WHOLE})(?:\.\.({_WHOLE}))?", word.strip()):
+        if span := re.fullmatch(rf"({_INTEGER})\.\.({_INTEGER})(?:\.\.({_INTEGER}))?", word.strip()):
             parts.append(_span(f"--param {text}", *span.groups()))
         elif re.fullmatch(r"-?[\d.e-]*\d\.\.-?\d[\d.e-]*", word):
-            raise InputError(f"--param {text}: a range is of whole numbers, of up to 18 digits. List other values.")
+            raise InputError(
+                f"--param {text}: a range takes integers of up to 18 digits. List other values one by one."
+            )
         else:
             parts.append(word.replace("\\,", ","))
     return Values(check_name(name, "--param"), parts)
 
 
 def parse_array(text: str) -> tuple[Values, int | None]:
-    """As in Slurm: `1-100`, `0-30:5`, `1,3,5-7`, and `%4` at the end for the most that may run at once."""
-    listing, _, most = text.partition("%")
+    """Parse a Slurm array: `1-100`, `0-30:5` or `1,3,5-7`. `%4` at the end limits how many jobs run at once."""
+    listing, _, limit = text.partition("%")
     spans = [
         re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18})(?::(\d{1,18}))?)?", w.strip()) for w in listing.split(",")
     ]
-    if not all(spans) or not re.fullmatch(r"([1-9]\d{0,5})?", most):
+    if not all(spans) or not re.fullmatch(r"([1-9]\d{0,5})?", limit):
         raise InputError(f"--array {text}: write it as 1-100, 0-30:5 or 1,3,5-7.")
     parts: list[str | tuple[range, int]] = []
     for first, last, step in (span.groups() for span in spans if span):
         if int(last or first) < int(first):
             raise InputError(f"--array {text}: a range must go up, as in {last}-{first}.")
         parts.append(_span(f"--array {text}", first, last or first, step))
-    return Values(ARRAY_NAME, parts), int(most) if most else None
+    return Values(ARRAY_NAME, parts), int(limit) if limit else None
 
 
 def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
-    """The last axis changes fastest."""
+    """Return every combination of the axes' rows. The last axis changes fastest."""
     check_size(math.prod(map(len, axes)))
     names = [name for axis in axes for name in next(iter(axis), ())]
-    if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise InputError(f"The parameter {twice[0]} is given twice. Put all its values in one place.")
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"The parameter {repeated[0]} is given twice. Put all its values in one place.")
     return [{name: value for row in rows for name, value in row.items()} for rows in itertools.product(*axes)]
 
 
 class Template:
-    """Only the given names are filled in, and only once: a value that looks like {name} stays as it is.
+    """Fills in {name} placeholders, for the given names only.
 
-    So does ${name}, which is a shell's.
+    A value that looks like {name} is not filled in again. ${name} is left for the shell.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -104,7 +108,7 @@ class Template:
         return self._placeholder.sub(lambda match: values[match[1]], word) if "{" in word else word
 
     def fill_line(self, line: str, values: Mapping[str, str]) -> str:
-        """For a shell. Each value stays one piece of text, whatever quotes it stands in."""
+        """Fill in a shell command line. Each value is quoted as one word, even if its placeholder is inside quotes."""
         return "".join(self._quoted(self._placeholder.split(line), values))
 
     def _quoted(self, pieces: list[str], values: Mapping[str, str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The values that options take, as people type them."""
+"""Parses the values of options: sizes, durations, GPU indices and so on."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def memory_mib(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    """90, 90s, 1h30m, 7d, or a clock's 1:30:00."""
+    """Parse a duration: 90, 90s, 1h30m, 7d or 1:30:00."""
     words = text.strip().lower().replace(" ", "")
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", words):
         words = "{}d{}h{}m{}s".format(*clock.groups("0"))
@@ -49,16 +49,15 @@ def indices(text: str) -> list[int]:
     return [index for span in spans if span for index in range(int(span[1]), int(span[2] or span[1]) + 1)]
 
 
-def positive(kind: type[int] | type[float], most: float) -> Callable[[str], float]:
+def positive(kind: type[int] | type[float], maximum: float) -> Callable[[str], float]:
     def read(text: str) -> float:
         try:
-            if 0 < kind(text) <= most:
+            if 0 < kind(text) <= maximum:
                 return kind(text)
         except ValueError:
             pass
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a {'whole ' * (kind is int)}number above 0 and up to {most:.10g}"
-        )
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a {noun} above 0 and up to {maximum:.10g}")
 
     return read
 
@@ -70,14 +69,14 @@ def gpu_count(text: str) -> float | str:
         return int(float(text))
     if re.fullmatch(r"0?\.\d+", text) and float(text) >= 0.01:
         return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of GPUs, a part of one from 0.01 up, or all")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of GPUs, a fraction of at least 0.01, or all")
 
 
 def progress_pattern(text: str) -> str:
     try:
         groups = re.compile(text).groups
     except (re.error, RecursionError, OverflowError) as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not a valid regular expression: {error}") from None
     if not groups:
         raise argparse.ArgumentTypeError(r"it needs groups, as in 'batch (\d+) of (\d+)', or one for a percentage")
     return text

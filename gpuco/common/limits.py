@@ -1,4 +1,4 @@
-"""What one request may hold. Each is well above real use."""
+"""Size limits for one request. Each is well above real use."""
 
 MOST_REQUEST_BYTES = 64 << 20
 MOST_JOBS_IN_A_SWEEP = 100_000

@@ -1,4 +1,4 @@
-"""Calls that may block, away from the agent's loop. Unlike an executor's, these threads cannot keep it from ending."""
+"""Runs blocking calls outside the agent's event loop. Unlike an executor's, these threads cannot block its exit."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Worker:
         return self.pending
 
     def collect(self) -> Any:
-        """The call's result, once; None until it has one."""
+        """Return the call's result, only once. Return None while the call is still running."""
         if self.pending is None or not self.pending.done():
             return None
         finished, self.pending = self.pending, None
@@ -36,17 +36,17 @@ class Worker:
 
     def _work(self) -> None:
         while True:
-            _fulfil(*self._calls.get())
+            _run_and_set_result(*self._calls.get())
 
 
 async def run_in_thread(call: Callable[[], T]) -> T:
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
-    threading.Thread(target=_fulfil, args=(call, future), daemon=True).start()
+    threading.Thread(target=_run_and_set_result, args=(call, future), daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
-def _fulfil(call: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
+def _run_and_set_result(call: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
     try:
         future.set_result(call())
     except Exception as error:

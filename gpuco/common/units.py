@@ -1,4 +1,4 @@
-"""Quantities as people read them."""
+"""Formats quantities for people to read."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def duration_text(seconds: float) -> str:
     if seconds < 179.5:
         return f"{seconds:.0f} s"
     if seconds < 599.5:
-        minutes, rest_s = divmod(round(seconds), 60)
-        return f"{minutes} min {rest_s} s" if rest_s else f"{minutes} min"
+        minutes, remainder_s = divmod(round(seconds), 60)
+        return f"{minutes} min {remainder_s} s" if remainder_s else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
     if hours == 0:
         return f"{minutes} min"
@@ -47,13 +47,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def tally_text(counts: Mapping[Any, int]) -> str:
-    """Of a group's jobs, by state."""
+    """Format job counts by state, as in "2 running, 5 queued"."""
     order = ("running", "queued", "held", "done", "failed", "cancelled")
     return ", ".join(f"{counts[state]:,} {state}" for state in order if counts.get(state))
 
 
-def ranges_text(ids: Iterable[int | str], most: int = 8) -> str:
-    """As in 3-7, 9. An id may have a prefix, as c3 has."""
+def ranges_text(ids: Iterable[int | str], max_ranges: int = 8) -> str:
+    """Format ids as ranges, as in 3-7, 9. An id may have a prefix, as c3 has."""
     spans: list[list[Any]] = []
     parts = ((str(each).rstrip("0123456789"), str(each)) for each in ids)
     for prefix, number in sorted((prefix, int(text[len(prefix) :])) for prefix, text in parts):
@@ -61,8 +61,8 @@ def ranges_text(ids: Iterable[int | str], most: int = 8) -> str:
             spans[-1][2] = number
         else:
             spans.append([prefix, number, number])
-    shown = [f"{prefix}{first}" + f"-{last}" * (first != last) for prefix, first, last in spans[:most]]
-    return ", ".join(shown) + ", ..." * (len(spans) > most)
+    shown = [f"{prefix}{first}" + (f"-{last}" if first != last else "") for prefix, first, last in spans[:max_ranges]]
+    return ", ".join(shown) + (", ..." if len(spans) > max_ranges else "")
 
 
 def offset_text(seconds: float) -> str:

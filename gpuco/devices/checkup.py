@@ -14,7 +14,7 @@ from gpuco.model.gpu import GpuInfo, GpuSample
 IF_MISSING: dict[Sensor, str] = {
     "temperature": "placement ignores heat, the hard limit is not checked, and cooldowns run their full length",
     "thresholds": "the GPU profile's limits are used, or else 83 °C and no hard limit",
-    "power": "no watts or energy; compute and memory jobs are told apart only by GPM or --class",
+    "power": "no watts or energy; compute and memory jobs are distinguished only by GPM or --class",
     "power_limit": "the GPU profile's limit is used; without one, classes need GPM or --class",
     "clock": "throttling is known from the clock reasons alone",
     "clock_reasons": "throttling is inferred from a clock that falls near the throttle point",
@@ -23,7 +23,7 @@ IF_MISSING: dict[Sensor, str] = {
     "memory": "--vram cannot be checked",
     "processes": "jobs are not profiled, and outside use is inferred from memory and utilisation",
     "process_utilization": "an outside process counts as active when its card is",
-    "counters": "jobs are classed by power against memory activity",
+    "counters": "jobs are classified by comparing power with memory activity",
     "topology": "all cards count as equally far apart",
 }
 

@@ -1,4 +1,4 @@
-"""Who is calling, as the kernel reports it, and what they may do."""
+"""Identifies the caller from the socket's credentials, and checks what they may do."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from gpuco.model.config import UserSettings
 from gpuco.model.job import Owner
 
-SO_PEERGROUPS, MOST_GROUPS = 59, 65536
-USUAL_GROUPS = 64
+SO_PEERGROUPS, MAX_GROUPS = 59, 65536
+TYPICAL_GROUPS = 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -27,7 +27,7 @@ class Peer:
     name: str
 
     def is_in(self, group: str) -> bool:
-        """By its name or number."""
+        """Return whether the caller is in a group, given by name or number."""
         try:
             gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
         except (KeyError, ValueError):
@@ -58,12 +58,12 @@ def group_problems(settings: UserSettings) -> list[str]:
 
 
 def _groups_of(descriptor: int) -> tuple[int, ...]:
-    """Through libc, since Python's own call takes at most 256."""
-    for most in (USUAL_GROUPS, MOST_GROUPS):
-        groups, size = ctypes.create_string_buffer(4 * most), ctypes.c_uint(4 * most)
+    """Return the peer's groups. This uses libc, because Python's `getsockopt` fits at most 256 of them."""
+    for capacity in (TYPICAL_GROUPS, MAX_GROUPS):
+        groups, size = ctypes.create_string_buffer(4 * capacity), ctypes.c_uint(4 * capacity)
         if _libc.getsockopt(descriptor, socket.SOL_SOCKET, SO_PEERGROUPS, groups, ctypes.byref(size)) == 0:
             return tuple(array.array("I", groups.raw[: size.value]))
-    return ()  # before Linux 4.13; too few groups is the safe side
+    return ()  # before Linux 4.13; it is safe to report too few groups
 
 
 @functools.cache

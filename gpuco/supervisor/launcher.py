@@ -42,7 +42,7 @@ def _has_more(requests: socket.socket) -> bool:
 
 
 def _fork_a_spare(requests: socket.socket) -> bool:
-    """Fork a supervisor ahead of the next request, so that no job waits for a fork. False if no request came soon."""
+    """Fork a supervisor in advance, so that no job waits for a fork. Return False if no request came in time."""
     taken_out, taken_in = os.pipe()
     try:
         if os.fork() == 0:

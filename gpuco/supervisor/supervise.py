@@ -1,6 +1,6 @@
 """Watches one attempt, from its start until its last descendant has ended.
 
-The first agent to connect sends the job. Any agent may connect later, to get the facts or to give orders.
+The first agent to connect sends the job. Any agent may connect later, to get the state or to send commands.
 Whoever holds the listening socket can still run the job, so an agent that is refused knows that the journal is final.
 """
 
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from gpuco.supervisor.terminal import Terminal
 
 LINGER_S = 1.0  # for helpers such as `tee` to finish by themselves after the main process
-KILL_ROUND_S = 0.05
-LONGEST_LEASE_S = 60.0
+KILL_INTERVAL_S = 0.05
+MAX_LEASE_S = 60.0
 UNKILLABLE_AFTER_S = 30.0
-READ_EVERY_S, READ_EVERY_REAL_S = 1.0, 0.05  # the log; whichever is longer
+LOG_READ_INTERVAL_S, MIN_LOG_READ_REAL_S = 1.0, 0.05  # the longer of the two applies
 
 
 class Supervisor:
@@ -44,7 +44,7 @@ class Supervisor:
         self._agent: socket.socket | None = None
         self._unread = b""
         self._facts: dict[str, Any] = {}
-        self._ending: dict[str, Any] = {"cause": "exited"}
+        self._outcome: dict[str, Any] = {"cause": "exited"}
         self._main_ended = False
         self._terminate_at = self._kill_at = math.inf
         self._paused_at, self._resume_at = 0.0, math.inf
@@ -55,7 +55,7 @@ class Supervisor:
         wake_out, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake_in, warn_on_full_buffer=False)
         for number in program.CAUGHT_SIGNALS:
-            signal.signal(number, lambda *_: None)  # only SIGKILL takes a job's supervisor away
+            signal.signal(number, lambda *_: None)  # so that only SIGKILL ends a supervisor
         self._agent = self._listener.accept()[0]
         while b"\n" not in self._unread:
             if not self._receive():
@@ -65,28 +65,28 @@ class Supervisor:
         try:
             self._start()
         except program.FilesChangedError:
-            self._ending = {"cause": "files_changed"}
+            self._outcome = {"cause": "files_changed"}
         except (program.CannotStartError, ValueError, re.error) as error:
-            self._ending = {"cause": "cannot_start", "detail": str(error)}
+            self._outcome = {"cause": "cannot_start", "detail": str(error)}
             with contextlib.suppress(OSError):
                 os.write(2, b"gpuco: could not start: " + str(error).encode(errors="replace") + b"\n")
         else:
             self._watch(wake_out)
-            self._ending |= self._host_usage.totals()
+            self._outcome |= self._host_usage.totals()
             if self._log:
                 self._log.release()
-            if exit_code := self._ending.get("exit_code", 1):
+            if exit_code := self._outcome.get("exit_code", 1):
                 was_killed = exit_code == 128 + signal.SIGKILL or self._output.reports_kill()
-                self._ending["out_of_memory"] = self._output.ran_out_of_memory()
-                self._ending["device_error"] = self._output.reports_device_error()
-                self._ending["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
+                self._outcome["out_of_memory"] = self._output.ran_out_of_memory()
+                self._outcome["device_error"] = self._output.reports_device_error()
+                self._outcome["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
         self._record(
             ran_s=max(0.0, processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             suspended_s=max(0, int(_suspended_s() - suspended_before_s)) * self._spec["speed"],
-            **self._ending,
+            **self._outcome,
         )
         if self._terminal:
-            self._terminal.report(**self._ending)
+            self._terminal.report(**self._outcome)
 
     def _start(self) -> None:
         spec = self._spec
@@ -105,7 +105,7 @@ class Supervisor:
             self._terminal.report(pid=self._pid)
         self._record(is_preparing=False, unmet_limits=unmet_limits)
         os.chdir("/")
-        self._host_usage, self._read_at = HostUsage(), time.monotonic() + READ_EVERY_REAL_S
+        self._host_usage, self._next_read_at = HostUsage(), time.monotonic() + MIN_LOG_READ_REAL_S
         self._log = None if self._terminal else LogLimiter(1, spec["log_limit_mib"] << 20)
         if spec["time_limit_s"] is not None:
             self._terminate_at = time.monotonic() + spec["time_limit_s"] / spec["speed"]
@@ -117,13 +117,15 @@ class Supervisor:
             if now >= self._resume_at or not self._agent:
                 self._resume()
             if now >= self._terminate_at and self._resume_at == math.inf:
-                self._stop("preempted" if self._ending["cause"] == "preempted" else "time_limit", self._spec["grace_s"])
+                self._stop(
+                    "preempted" if self._outcome["cause"] == "preempted" else "time_limit", self._spec["grace_s"]
+                )
             self._check_log_and_usage(now)
             if now >= self._kill_at:
                 if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
                     return
                 processes.terminate(self._descendants(), kill=True)
-            due_s = KILL_ROUND_S if now >= self._kill_at else min(self._next_wake_at(), self._kill_at) - now
+            due_s = KILL_INTERVAL_S if now >= self._kill_at else min(self._next_wake_at(), self._kill_at) - now
             self._listen(wake_out, max(0.0, due_s))
 
     def _listen(self, wake_out: int, timeout_s: float) -> None:
@@ -142,7 +144,7 @@ class Supervisor:
             processes.send(self._descendants(), signal.SIGHUP)  # an interactive shell ignores SIGTERM
 
     def _reap(self) -> bool:
-        """False once no descendant is left: every orphan becomes this process's child."""
+        """Reap ended children. Return False once no descendant is left: every orphan becomes a child of this one."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -152,10 +154,9 @@ class Supervisor:
                 return True
             if pid == self._pid and not self._main_ended:
                 self._main_ended = True
-                self._ending |= _exit_facts(status)
-                if (
-                    self._kill_at == math.inf and self._ending["cause"] != "preempted"
-                ):  # its workers may still be saving
+                self._outcome |= _exit_facts(status)
+                # The workers of a pre-empted job may still be saving.
+                if self._kill_at == math.inf and self._outcome["cause"] != "preempted":
                     self._terminate_at = time.monotonic() + LINGER_S
 
     def _apply_commands(self) -> None:
@@ -163,26 +164,26 @@ class Supervisor:
         for line in lines:
             match json.loads(line):
                 case {"stop_grace_s": grace_s}:
-                    self._ending |= {"cause": "cancelled"} if self._ending["cause"] == "preempted" else {}
+                    self._outcome |= {"cause": "cancelled"} if self._outcome["cause"] == "preempted" else {}
                     self._stop("cancelled", grace_s)
                 case {"pause_s": lease_s} if lease_s and not self._main_ended and self._kill_at == math.inf:
-                    self._pause(min(lease_s, LONGEST_LEASE_S))
+                    self._pause(min(lease_s, MAX_LEASE_S))
                 case {"pause_s": _}:
                     self._resume()
-                case {"checkpoint": name, "patience_s": patience_s} if (
-                    not self._main_ended and self._ending["cause"] == "exited"
+                case {"checkpoint": name, "patience_s": timeout_s} if (
+                    not self._main_ended and self._outcome["cause"] == "exited"
                 ):
                     self._resume()
-                    self._ending["cause"] = "preempted"
-                    self._terminate_at = time.monotonic() + patience_s / self._spec["speed"]
+                    self._outcome["cause"] = "preempted"
+                    self._terminate_at = time.monotonic() + timeout_s / self._spec["speed"]
                     processes.ask_to_checkpoint(self._pid, self._descendants(), getattr(signal, name))
 
     def _next_wake_at(self) -> float:
-        return min(self._read_at, self._terminate_at if self._resume_at == math.inf else self._resume_at)
+        return min(self._next_read_at, self._terminate_at if self._resume_at == math.inf else self._resume_at)
 
     def _check_log_and_usage(self, now: float) -> None:
-        if now >= self._read_at:
-            self._read_at = now + max(READ_EVERY_S / max(1.0, self._spec["speed"]), READ_EVERY_REAL_S)
+        if now >= self._next_read_at:
+            self._next_read_at = now + max(LOG_READ_INTERVAL_S / max(1.0, self._spec["speed"]), MIN_LOG_READ_REAL_S)
             if self._log:
                 self._log.enforce()
             if self._agent and (progress := self._output.progress()):
@@ -198,18 +199,18 @@ class Supervisor:
         self._resume_at = time.monotonic() + lease_s / self._spec["speed"]
 
     def _resume(self) -> None:
-        """Time spent paused does not count against the job's limit."""
+        """Resume a paused job. Time spent paused does not count against its limit."""
         if self._resume_at < math.inf:
             self._resume_at = math.inf
             self._terminate_at += time.monotonic() - self._paused_at
             processes.send(self._descendants(), signal.SIGCONT)
 
     def _stop(self, cause: str, grace_s: float) -> None:
-        """Asked again, it can only bring the kill forward."""
+        """Terminate the job, and kill it after the grace period. A second call can only make the kill earlier."""
         if self._kill_at == math.inf:
             self._resume()
             targets = self._descendants()
-            self._ending |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
+            self._outcome |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
             processes.terminate(targets, kill=False)
         self._terminate_at = math.inf
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s / self._spec["speed"])
@@ -229,7 +230,7 @@ class Supervisor:
 
     def _record(self, **facts: Any) -> None:
         self._facts |= facts
-        with contextlib.suppress(OSError):  # on a full disk the agent still hears of it
+        with contextlib.suppress(OSError):  # on a full disk the agent still gets them
             os.write(self._journal_fd, journal.encode(facts))
         self._send_to_agent(facts)
 
@@ -240,7 +241,7 @@ class Supervisor:
 
 
 def _suspended_s() -> float:
-    """Since the boot. It counts against no limit and no grace period."""
+    """Return the time that the machine has been suspended since boot. Limits and grace periods exclude it."""
     return processes.uptime_s() - time.monotonic()
 
 

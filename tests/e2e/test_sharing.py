@@ -167,9 +167,9 @@ def test_wishes_that_cannot_be_met_are_refused(agent):
         "CPUs, but": ["--cpus", "99999"],
         "of RAM, but": ["--mem", "900T"],
         "MPS daemon": ["--mps"],
-        "no regular expression": ["--progress", "("],
+        "not a valid regular expression": ["--progress", "("],
         "one GPU can be preempted": ["--preemptible", "--gpus", "2"],
-        "a part of one": ["--gpus", "1.5"],
+        "a fraction of at least": ["--gpus", "1.5"],
         "until_loss": ["--until-loss", "nan"],
     }
     for words, flags in refusals.items():

@@ -21,9 +21,9 @@ from gpuco.pipeline.graph import topological_order
 from gpuco.settings.toml_file import read_table
 
 GIGABIT_MIB_S = 110.0
-OWN_KEYS = ("command", "needs", "output", "params", "array")
-NOT_FOR_A_STEP = ("help", "command", "json", "name", "after", "after_any", "group", "param", "array", "csv", "commands")
-NOT_FOR_A_STEP += ("skip_done", "dry_run", "shell", "no_directives", "cluster")  # type: ignore[assignment]
+STEP_KEYS = ("command", "needs", "output", "params", "array")
+NON_STEP_OPTIONS = {"help", "command", "json", "name", "after", "after_any", "group", "param", "array", "csv"}
+NON_STEP_OPTIONS |= {"commands", "skip_done", "dry_run", "shell", "no_directives", "cluster"}
 _NAME = r"[A-Za-z][A-Za-z0-9_-]{0,59}"
 
 
@@ -41,7 +41,7 @@ class Pipeline:
     name: str
     directory: str
     bandwidth_mib_s: float
-    steps: dict[str, Step]  # each after those that it needs
+    steps: dict[str, Step]  # in topological order
 
     @property
     def names_nodes(self) -> bool:
@@ -84,7 +84,7 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
         actions = {
             action.option_strings[-1][2:].replace("-", "_"): action
             for action in submit_parser._actions
-            if action.dest not in NOT_FOR_A_STEP
+            if action.dest not in NON_STEP_OPTIONS
         }
         steps = {_name(name, "steps"): _step(fields, f"steps.{name}", actions) for name, fields in listed.items()}
         order = topological_order({name: step.needs for name, step in steps.items()})
@@ -104,45 +104,45 @@ def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
         raise SchemaError(where, f"must be a table, as under [{where}].")
     fields = {key.replace("-", "_"): value for key, value in fields.items()}
     if "after" in fields:
-        raise SchemaError(f"{where}.after", "unknown key. The steps that it comes after go in `needs`.")
-    _check_keys(fields, (*OWN_KEYS, *actions), where)
+        raise SchemaError(f"{where}.after", "unknown key. List the steps that it depends on in `needs`.")
+    _check_keys(fields, (*STEP_KEYS, *actions), where)
     command, needs = fields.get("command"), fields.get("needs", [])
     if not (
         command
         and isinstance(command, (str, list))
         and str(command[0] if isinstance(command, list) else command).strip()
     ):
-        raise SchemaError(f"{where}.command", 'must be a line of shell, or a list such as ["python", "train.py"].')
+        raise SchemaError(f"{where}.command", 'must be a shell command line, or a list such as ["python", "train.py"].')
     options = {
         actions[key].dest: _option(actions[key], value, f"{where}.{key}")
         for key, value in fields.items()
         if key in actions
     }
-    rows, most_running = _sweep(fields, where)
+    rows, max_running = _sweep(fields, where)
     return Step(
-        command if isinstance(command, str) else _texts(command, f"{where}.command"),
-        list(dict.fromkeys(_texts(needs, f"{where}.needs"))),
+        command if isinstance(command, str) else _strings(command, f"{where}.command"),
+        list(dict.fromkeys(_strings(needs, f"{where}.needs"))),
         _mib(str(fields["output"]), f"{where}.output") if fields.get("output") else 0.0,
         rows,
-        ({"max_running": most_running} if most_running else {}) | options,
+        ({"max_running": max_running} if max_running else {}) | options,
     )
 
 
 def _sweep(fields: dict[str, Any], where: str) -> tuple[list[dict[str, str]], int | None]:
-    """Its rows, and any limit at the end of its array."""
+    """Return the parameters of each job in a step, and the `%N` limit of its array, if any."""
     if not isinstance(params := fields.get("params", {}), dict) or [] in params.values():
         raise SchemaError(f"{where}.params", 'must be a table such as { lr = [0.1, 0.01], seed = "1..10" }.')
     try:
         ranges = [
-            sweep.parse_param(f"{name}={its}")
-            if isinstance(its, str)
-            else sweep.Values(sweep.check_name(name, "params"), list(_texts(its, f"{where}.params.{name}")))
-            for name, its in params.items()
+            sweep.parse_param(f"{name}={given}")
+            if isinstance(given, str)
+            else sweep.Values(sweep.check_name(name, "params"), list(_strings(given, f"{where}.params.{name}")))
+            for name, given in params.items()
         ]
-        array, most_running = sweep.parse_array(str(fields["array"])) if "array" in fields else (None, None)
+        array, max_running = sweep.parse_array(str(fields["array"])) if "array" in fields else (None, None)
         ranges += [array] if array else []
         sweep.check_size(math.prod(each.count for each in ranges))
-        return sweep.combine([each.axis() for each in ranges]), most_running
+        return sweep.combine([each.axis() for each in ranges]), max_running
     except InputError as error:
         raise SchemaError(where, str(error)) from None
 
@@ -152,7 +152,7 @@ def _option(action: argparse.Action, value: Any, where: str) -> Any:
         if not isinstance(value, bool):
             raise SchemaError(where, "must be true or false.")
         return value
-    text = ",".join(_texts(value, where))
+    text = ",".join(_strings(value, where))
     try:
         parsed = action.type(text) if callable(action.type) else text
     except argparse.ArgumentTypeError as error:
@@ -164,7 +164,7 @@ def _option(action: argparse.Action, value: Any, where: str) -> Any:
     return parsed
 
 
-def _texts(value: Any, where: str) -> list[str]:
+def _strings(value: Any, where: str) -> list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, (str, int, float, datetime.date, datetime.time)) for item in items):
         raise SchemaError(where, "must be text, a number, or a list of those.")
@@ -172,8 +172,8 @@ def _texts(value: Any, where: str) -> list[str]:
 
 
 def _mib(text: str, where: str) -> float:
-    if small := re.fullmatch(r"(\d+(?:\.\d*)?) ?KI?B?", text.strip().upper()):
-        return float(small[1]) / 1024
+    if kib := re.fullmatch(r"(\d+(?:\.\d*)?) ?KI?B?", text.strip().upper()):
+        return float(kib[1]) / 1024
     try:
         return values.memory_mib(text)
     except argparse.ArgumentTypeError as error:
@@ -182,7 +182,9 @@ def _mib(text: str, where: str) -> float:
 
 def _name(name: Any, where: str) -> str:
     if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
-        raise SchemaError(where, f"{name!r} cannot be a name. Begin with a letter, and use letters, digits, - and _.")
+        raise SchemaError(
+            where, f"{name!r} is not a valid name. Begin with a letter, and use letters, digits, - and _."
+        )
     return name
 
 

@@ -26,8 +26,8 @@ def apply(options: argparse.Namespace, argv: list[str], parser: Parser) -> None:
     for name, value in vars(from_script).items():
         given = getattr(options, name, None)
         if name == "param" and value and given:
-            own = {each.partition("=")[0] for each in given}
-            options.param = [each for each in value if each.partition("=")[0] not in own] + given
+            overridden = {each.partition("=")[0] for each in given}
+            options.param = [each for each in value if each.partition("=")[0] not in overridden] + given
         elif hasattr(options, name) and (given is None or given is False):
             setattr(options, name, value)
 

@@ -1,4 +1,4 @@
-"""From `submit`'s options to the jobs of a sweep, and what it says of them."""
+"""Expands `submit`'s options into the jobs of a sweep, and prints a summary of them."""
 
 from __future__ import annotations
 
@@ -25,21 +25,21 @@ if TYPE_CHECKING:
 
 
 def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
-    """Returns the terms that make it a sweep."""
+    """Add the sweep's jobs to `submission`. Return the request's terms that mark it as a sweep."""
     gc.disable()  # this process is short-lived, and makes no cycles
     if options.commands and argv:
-        raise InputError("--commands takes the commands from its file. Drop the one after `--`.")
+        raise InputError("--commands takes the commands from its file. Remove the command after `--`.")
     ranges = [sweep.parse_param(text) for text in options.param or ()]
     if options.array:
-        numbers, most = sweep.parse_array(options.array)
-        ranges, options.max_running = [*ranges, numbers], options.max_running or most
+        numbers, max_running = sweep.parse_array(options.array)
+        ranges, options.max_running = [*ranges, numbers], options.max_running or max_running
     table = read_parameters(options.csv) if options.csv else [{}]
     commands: list[Any] = [" ".join(argv) if options.shell else argv]
     commands = read_commands(options.commands) if options.commands else commands
     sweep.check_size(len(commands) * len(table) * math.prod(values.count for values in ranges))
     unused = add_sweep(submission, commands, sweep.combine([table, *(v.axis() for v in ranges)]), options.name)
     for name in (name for name in unused if not (options.array and name == sweep.ARRAY_NAME)):
-        _say(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
+        _print_note(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
     return {"is_sweep": True, "unused_parameters": unused}
 
 
@@ -50,17 +50,17 @@ def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[JobState, int], as_j
         return
     for job in jobs:
         print(printable(shlex.join(job["argv"])))
-    _say(f"that would be {counted(len(jobs), 'job')}{_skipping(skipped)}. Nothing was submitted.")
+    _print_note(f"that would be {counted(len(jobs), 'job')}{_skipped_text(skipped)}. Nothing was submitted.")
 
 
 def print_summary(reply: Submitted) -> None:
     group = f" in group {reply['group']}" if reply["group"] else ""
-    _say(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipping(reply['skipped'])}.")
+    _print_note(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipped_text(reply['skipped'])}.")
 
 
-def _skipping(skipped: dict[JobState, int]) -> str:
+def _skipped_text(skipped: dict[JobState, int]) -> str:
     return f"; skipped: {tally_text(skipped)}" if skipped else ""
 
 
-def _say(text: str) -> None:
+def _print_note(text: str) -> None:
     print(f"gpuco: {printable(text)}", file=sys.stderr)

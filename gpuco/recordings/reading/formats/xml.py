@@ -55,7 +55,8 @@ def read(lines: Iterable[str], builder: TableBuilder) -> None:
                 element, start_line = [piece], number
             elif is_key_tag and piece.startswith("<timestamp>"):
                 timestamp = piece.removeprefix("<timestamp>")
-                element += ["<timestamp>"] if element else []
+                if element:
+                    element.append("<timestamp>")
             elif element:
                 element.append(piece)
                 if is_key_tag:
