@@ -1,4 +1,4 @@
-"""What each part of the scheduler is worth: `balanced` with that part switched off. Simulated."""
+"""Measures what each part of the scheduler gains, by simulating `balanced` with that part switched off."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpuco.sim.workloads import WorkloadFile, from_file
 
 WORKLOADS = Path(__file__).parents[1] / "fixtures/workloads"
 SEEDS = range(5)
-MEASURES = ("mean_completion_s", "makespan_s", "throttled_s")
+METRICS = ("mean_completion_s", "makespan_s", "throttled_s")
 
 
 def main() -> None:
@@ -36,14 +36,14 @@ def main() -> None:
             from_file(build(WorkloadFile, read_table(path), path), catalog.gpu, catalog.workload, seed)
             for seed in SEEDS
         ]
-        yardsticks: list[float] = []
+        references: list[float] = []
         for label, policy in policies.items():
             runs = [simulate(scenario, policy, Config()) for scenario in scenarios]
-            means = [statistics.fmean(getattr(run, measure) for run in runs) for measure in MEASURES]
-            yardsticks = yardsticks or means
+            means = [statistics.fmean(getattr(run, metric) for run in runs) for metric in METRICS]
+            references = references or means
             ratios = (
-                f"{mean / yardstick:.2f}" if yardstick else "-"
-                for mean, yardstick in zip(means, yardsticks, strict=True)
+                f"{mean / reference:.2f}" if reference else "-"
+                for mean, reference in zip(means, references, strict=True)
             )
             print(f"{name:14}{label:17}{' / '.join(ratios)}", flush=True)
 

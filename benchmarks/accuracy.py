@@ -1,4 +1,4 @@
-"""The learned models against published measurements, always on data that they have not seen.
+"""Scores the learned models on published measurements, always on held-out data.
 
 python -m benchmarks.accuracy pairs LUCID_PAIRS.csv LUCID_ALONE.csv
 python -m benchmarks.accuracy curves CURVE.csv...
@@ -23,7 +23,7 @@ from gpuco.model.profile import Run
 from gpuco.recordings.job_traces import read_job_trace
 from gpuco.sim.scenario import SimJob
 
-MOST_GPUS = 64
+MAX_GPUS = 64
 
 
 def pairs(pairs_path: str, alone_path: str) -> None:
@@ -79,9 +79,9 @@ def curves(*paths: str) -> None:
 
 
 def guesses(*paths: str) -> None:
-    """Run times of kinds never seen, by the regression tree and by the mean that gpuco could use in its place."""
+    """Predict run times of new kinds of job, by the regression tree and by the mean that could replace it."""
     for path in paths:
-        rows = pd.DataFrame(_guesses(read_job_trace(path, MOST_GPUS, None)[0]))
+        rows = pd.DataFrame(_run_time_predictions(read_job_trace(path, MAX_GPUS, None)[0]))
         for is_new, jobs in rows.groupby("is_new") if len(rows) else ():
             print(f"{path}: {len(jobs)} jobs of {'new users' if is_new else 'users with a history'}")
             for column, name in (("tree_s", "the tree"), ("mean_s", "everyone's mean" if is_new else "their mean")):
@@ -89,8 +89,8 @@ def guesses(*paths: str) -> None:
                 print(f"  {name}: {errors}; rank correlation {jobs[column].corr(jobs['true_s'], 'spearman'):.2f}")
 
 
-def _guesses(trace: Sequence[SimJob]) -> Iterator[dict[str, float]]:
-    """Each job is taken to have started as it arrived."""
+def _run_time_predictions(trace: Sequence[SimJob]) -> Iterator[dict[str, float]]:
+    """Yield the predicted and true run times of jobs of new kinds. Each job is assumed to start on arrival."""
     runs: dict[Kind, list[Run]] = {}
     users, running, tree, due_at_kinds = UserHistory(), list[SimJob](), None, float(MIN_KINDS)
     for truth in trace:

@@ -1,4 +1,4 @@
-"""One decision with 10,000 jobs queued on 8 GPUs, however they are grouped, and whether fitting holds up a start."""
+"""Times one decision with 10,000 jobs queued on 8 GPUs, in several groupings, and a job's start during a fit."""
 
 from __future__ import annotations
 
@@ -52,17 +52,17 @@ GROUPINGS = {
 
 
 def measure() -> Iterator[Result]:
-    yardstick_s = statistics.median(run(PYTHON_PASS) for _ in range(30))
+    reference_s = statistics.median(run(PYTHON_PASS) for _ in range(30))
     for name, grouping in GROUPINGS.items():
         times_s = sorted(_decision_times_s(grouping))
         slow_s = times_s[int(0.95 * len(times_s))]
         detail = f"95th percentile {slow_s * 1000:.1f} ms, median {statistics.median(times_s) * 1000:.1f} ms"
-        yield Result(f"a decision among {name} / python -c pass", slow_s / yardstick_s, 1, detail)
+        yield Result(f"a decision among {name} / python -c pass", slow_s / reference_s, 1, detail)
     yield _start_while_fitting()
 
 
 def _decision_times_s(grouping: Grouping) -> Iterator[float]:
-    """Each is a job's end, the samples that follow it, and the starts that it allows."""
+    """Yield the time of each decision: a job's end, the samples that follow it, and the starts that it allows."""
     rng = random.Random(0)
     known = [Kind("ada", "/", "python", f"{number}.py") for number in range(grouping.kinds)]
     runs = {
@@ -118,9 +118,8 @@ def _start_while_fitting() -> Result:
         during_s = []
         while not call(home, requests.NODE_PROFILE)["tree_kinds"]:
             delay_s = start_delay_s("same")
-            during_s += [delay_s] * any(
-                "gpuco.agent.fitting.worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()
-            )
+            if any("gpuco.agent.fitting.worker" in " ".join(c.cmdline()) for c in agent.children() if c.is_running()):
+                during_s.append(delay_s)
         busy_s = statistics.median(during_s)
         detail = f"{busy_s * 1000:.1f} ms against {quiet_s * 1000:.1f} ms, over {len(during_s)} jobs"
         return Result("a job's turnaround while a fit runs / without", busy_s / quiet_s, 1.5, detail)

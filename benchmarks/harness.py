@@ -1,4 +1,4 @@
-"""What the benchmarks share: a throwaway agent, and timing against a yardstick."""
+"""What the benchmarks share: a temporary agent, and timing against a reference command."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Result:
 
     @staticmethod
     def ratio(name: str, pairs_s: Sequence[tuple[float, float]], target: float) -> Result:
-        """Of the medians."""
+        """Return the ratio of the median times."""
         ours_s, theirs_s = (statistics.median(times) for times in zip(*pairs_s, strict=True))
         return Result(name, ours_s / theirs_s, target, f"{ours_s * 1000:.1f} ms against {theirs_s * 1000:.1f} ms")
 
 
 def report(results: Iterable[Result]) -> int:
-    """Print each as it comes. Returns how many missed their target."""
+    """Print each result as it arrives. Return how many missed their target."""
     missed = 0
     for result in results:
         verdict = "ok" if result.value <= result.target else "MISSED"
@@ -45,7 +45,7 @@ def report(results: Iterable[Result]) -> int:
 
 @contextlib.contextmanager
 def mock_agent(cards: int | None, config: str = "", speed: float = 1) -> Iterator[subprocess.Popen[bytes]]:
-    """With None, it is on NVML."""
+    """Run a temporary agent on mock cards, or on NVML if `cards` is None."""
     backend = ["--backend", "mock", "--mock-gpus", str(cards)] if cards else []
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"GPUCO_HOME": home, "GPUCO_SPEED": str(speed)}
@@ -63,17 +63,17 @@ def mock_agent(cards: int | None, config: str = "", speed: float = 1) -> Iterato
 
 
 def run(argv: Sequence[str], stdout: int = subprocess.DEVNULL) -> float:
-    """Its wall time in seconds."""
+    """Run a command, and return its wall time in seconds."""
     began = time.perf_counter()
     subprocess.run(argv, check=True, stdout=stdout, stderr=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 
 def cpu_s(process: psutil.Process) -> float:
-    """By the scheduler's own count, which is finer than ticks."""
+    """Return a process's CPU time from schedstat, which is finer than clock ticks."""
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
 
 
-def compare(name: str, argv: Sequence[str], yardstick: Sequence[str], target: float, repeats: int) -> Result:
-    """The two take turns, so that a busy machine slows both alike. Medians."""
-    return Result.ratio(name, [(run(argv), run(yardstick)) for _ in range(repeats)], target)
+def compare(name: str, argv: Sequence[str], reference: Sequence[str], target: float, repeats: int) -> Result:
+    """Compare the median times of two commands. They alternate, so that a busy machine slows both equally."""
+    return Result.ratio(name, [(run(argv), run(reference)) for _ in range(repeats)], target)

@@ -1,4 +1,4 @@
-"""`balanced` against `fifo` on traces of a lab's size, and how often a job starts in the range that it was given.
+"""Compares `balanced` with `fifo` on lab-sized traces, and counts how often a job starts in its predicted range.
 
 python -m benchmarks.labs TRACE...
 
@@ -26,13 +26,13 @@ from gpuco.sim.driver import Driver, simulate
 from gpuco.sim.scenario import CardSpec, Scenario
 from gpuco.sim.workloads import from_trace
 
-MEASURES = ("mean_completion_s", "mean_slowdown", "longest_wait_s")
-SHORTEST_WAIT_S = 60.0  # in a ratio of two waits, each counts as at least this
+METRICS = ("mean_completion_s", "mean_slowdown", "longest_wait_s")
+MIN_WAIT_S = 60.0  # in a ratio of two waits, each counts as at least this
 
 
 @dataclass(frozen=True)
-class Promise:
-    """The wait that a job was told of at its submission, and the one that it had."""
+class WaitForecast:
+    """The wait that was predicted at a job's submission, and its actual wait."""
 
     low_s: float
     expected_s: float
@@ -44,9 +44,9 @@ class Promise:
 class Lab:
     name: str
     jobs: int
-    ratios: dict[str, float]  # to fifo, by measure
+    ratios: dict[str, float]  # to fifo, by metric
     waited: int  # jobs that did not start at once
-    promises: list[Promise]
+    forecasts: list[WaitForecast]
 
 
 def scenario_of(path: str) -> Scenario:
@@ -58,52 +58,54 @@ def scenario_of(path: str) -> Scenario:
 
 def run_lab(path: str) -> Lab:
     catalog, scenario, config = Catalog(Home("/nonexistent")), scenario_of(path), Config().for_simulation()
-    driver, told, waiting = Driver(scenario, catalog.policy("balanced"), config), {}, []
+    driver, predicted, waiting = Driver(scenario, catalog.policy("balanced"), config), {}, []
 
-    def note_promise(job: Job) -> None:
+    def record_forecast(job: Job) -> None:
         if job.id in driver.node.backlog.jobs:
             waiting.append(job.id)
             if job.id in (plan := driver.core.plan).slots:
                 low_at, high_at = plan.start_ranges[job.id]
-                told[job.id] = (job.submitted_at, (low_at, plan.slots[job.id].start_at, high_at))
+                predicted[job.id] = (job.submitted_at, (low_at, plan.slots[job.id].start_at, high_at))
 
-    ours, fifo = driver.play(scenario.jobs, note_promise), simulate(scenario, catalog.policy("fifo"), config)
+    ours, fifo = driver.play(scenario.jobs, record_forecast), simulate(scenario, catalog.policy("fifo"), config)
     if ours.unfinished or fifo.unfinished:
         sys.exit(f"{path}: not every job finished.")
-    promises = [
-        Promise(*(at - submitted_at for at in (*times, driver.started_at[job_id])))
-        for job_id, (submitted_at, times) in told.items()
+    forecasts = [
+        WaitForecast(*(at - submitted_at for at in (*times, driver.started_at[job_id])))
+        for job_id, (submitted_at, times) in predicted.items()
     ]
-    ratios = {name: max(1.0, getattr(ours, name)) / max(1.0, getattr(fifo, name)) for name in MEASURES}
-    return Lab(Path(path).stem, len(scenario.jobs), ratios, len(waiting), promises)
+    ratios = {name: max(1.0, getattr(ours, name)) / max(1.0, getattr(fifo, name)) for name in METRICS}
+    return Lab(Path(path).stem, len(scenario.jobs), ratios, len(waiting), forecasts)
 
 
 def results(labs: Sequence[Lab]) -> Iterator[Result]:
-    means = {name: statistics.geometric_mean(lab.ratios[name] for lab in labs) for name in MEASURES}
+    means = {name: statistics.geometric_mean(lab.ratios[name] for lab in labs) for name in METRICS}
     over = f"geometric mean of {len(labs)} labs"
     slowdown = f"{over}; mean slowdown {means['mean_slowdown']:.2f}"
     yield Result("mean completion / fifo's", means["mean_completion_s"], 0.74, slowdown)
     yield Result("longest wait / fifo's", means["longest_wait_s"], 1.3, over)
     worst = max(labs, key=lambda lab: lab.ratios["mean_completion_s"])
     yield Result("the worst lab's mean completion / fifo's", worst.ratios["mean_completion_s"], 1.15, worst.name)
-    if promises := [promise for lab in labs for promise in lab.promises]:
-        yield _ranges(promises, sum(lab.waited for lab in labs), sum(lab.jobs for lab in labs))
+    if forecasts := [forecast for lab in labs for forecast in lab.forecasts]:
+        yield _ranges(forecasts, sum(lab.waited for lab in labs), sum(lab.jobs for lab in labs))
 
 
-def _ranges(promises: Sequence[Promise], waited: int, jobs: int) -> Result:
+def _ranges(forecasts: Sequence[WaitForecast], waited: int, jobs: int) -> Result:
     def share_pct(is_true: Iterator[bool]) -> float:
         return 100 * statistics.fmean(is_true)
 
     def ratio(one_s: float, other_s: float) -> float:
-        return max(one_s, SHORTEST_WAIT_S) / max(other_s, SHORTEST_WAIT_S)
+        return max(one_s, MIN_WAIT_S) / max(other_s, MIN_WAIT_S)
 
-    early = share_pct(each.true_s < each.low_s - 1e-3 for each in promises)
-    late = share_pct(each.true_s > each.high_s + 1e-3 for each in promises)
-    far_off = share_pct(not 0.5 <= ratio(each.true_s, each.expected_s) <= 2 for each in promises)
-    widths = "{:.1f}, {:.1f} and {:.1f}".format(*statistics.quantiles([ratio(p.high_s, p.low_s) for p in promises] * 2))
-    hours = statistics.median(each.high_s - each.low_s for each in promises) / 3600
+    early = share_pct(each.true_s < each.low_s - 1e-3 for each in forecasts)
+    late = share_pct(each.true_s > each.high_s + 1e-3 for each in forecasts)
+    far_off = share_pct(not 0.5 <= ratio(each.true_s, each.expected_s) <= 2 for each in forecasts)
+    widths = "{:.1f}, {:.1f} and {:.1f}".format(
+        *statistics.quantiles([ratio(p.high_s, p.low_s) for p in forecasts] * 2)
+    )
+    hours = statistics.median(each.high_s - each.low_s for each in forecasts) / 3600
     detail = (
-        f"{100 - early - late:.1f}% inside, {early:.1f}% before and {late:.1f}% after, of the {len(promises):,} jobs "
+        f"{100 - early - late:.1f}% inside, {early:.1f}% before and {late:.1f}% after, of the {len(forecasts):,} jobs "
         f"that got a range; {waited:,} of {jobs:,} waited; the end of a range over its beginning has the quartiles "
         f"{widths}, and the median range is {hours:.1f} h wide; {far_off:.0f}% of the single expected waits are off "
         "by more than a factor of 2"

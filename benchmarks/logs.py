@@ -1,4 +1,4 @@
-"""`analyze` on long logs, against pandas merely reading them."""
+"""Times `analyze` on long logs, against pandas only reading them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _analyze(path: str) -> list[str]:
 
 
 def _write_log(path: Path, rows: int) -> str:
-    """The harder sort: units in the cells, noisy values, and cards in turn with no index."""
+    """Write a log that is hard to parse: units in the cells, noisy values, and alternating cards with no index."""
     noise, began = random.Random(0), datetime.datetime(2026, 1, 1)
     with path.open("w") as file:
         file.write(HEADER)

@@ -14,7 +14,7 @@ from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
-SPEED, DAY_S, DAYS, JOBS_A_DAY = 10_000, 86_400, 30, 240
+SPEED, DAY_S, DAYS, JOBS_PER_DAY = 10_000, 86_400, 30, 240
 SETTLED_DAY = 10  # by then the history and the finer telemetry have reached their limits
 
 
@@ -24,7 +24,7 @@ def measure() -> Iterator[Result]:
         home, client = Home(), Client()
         began_at = call(home, requests.PING)["now"]
         for hour in range(DAYS * 24):
-            values = {"n": range(hour * 100, hour * 100 + JOBS_A_DAY // 24)}
+            values = {"n": range(hour * 100, hour * 100 + JOBS_PER_DAY // 24)}
             client.map(["env", f"kind{hour % 20}=", "RUN={n}", "sleep", f"{1800 / SPEED}"], values)
             time.sleep(max(0.0, began_at + (hour + 1) * 3600 - call(home, requests.PING)["now"]) / SPEED)
             if hour % 24 == 23:

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.harness import GPUCO, PYTHON_PASS, Result, compare, cpu_s, mock_agent, run
 
-IDLE_S = 60  # two of its periods of saving
+IDLE_S = 60  # two of the agent's save intervals
 SUBMIT = (GPUCO, "submit", "--", "true")
 SWEEP = (GPUCO, "submit", "--array", "1-10000", "--", "sleep", "3600", "{i}")
 
@@ -34,11 +34,13 @@ def measure() -> Iterator[Result]:
 
 
 def _idle(agent: psutil.Process) -> Iterator[Result]:
-    family = (agent, *agent.children())
-    before_s = sum(map(cpu_s, family))
+    processes = (agent, *agent.children())
+    before_s = sum(map(cpu_s, processes))
     time.sleep(IDLE_S)
-    yield Result("idle agent, % of a core", 100 * (sum(map(cpu_s, family)) - before_s) / IDLE_S, 1, "on 8 mock cards")
-    own_mib, launcher_mib = (process.memory_info().rss / 2**20 for process in family)
+    yield Result(
+        "idle agent, % of a core", 100 * (sum(map(cpu_s, processes)) - before_s) / IDLE_S, 1, "on 8 mock cards"
+    )
+    own_mib, launcher_mib = (process.memory_info().rss / 2**20 for process in processes)
     detail = f"resident: the agent {own_mib:.1f} and its launcher {launcher_mib:.1f}"
     yield Result("idle agent, MiB", own_mib + launcher_mib, 40, detail)
 

@@ -1,6 +1,6 @@
 """Simulated makespan of generated graphs under gpuco's placement, a METIS partition, and round robin.
 
-All three run ready steps critical path first, on the same imagined nodes, and know only estimates of the work.
+All three run ready steps critical path first, on the same simulated nodes, and know only estimates of the work.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ Needs = list[list[int]]
 
 
 def chains(size: int, rng: random.Random) -> Needs:
-    """Of unequal lengths, between one first and one last step."""
+    """Generate chains of unequal lengths, between one first and one last step."""
     needs: Needs = [[]]
     ends = []
     while len(needs) < size - 1:
@@ -38,7 +38,7 @@ def chains(size: int, rng: random.Random) -> Needs:
 
 
 def fan_outs(size: int, rng: random.Random) -> Needs:
-    """A few sources, each of which fans out and is gathered again, over and over."""
+    """Generate a few sources, each of which repeatedly fans out and is joined again."""
     needs: Needs = [[] for _ in range(max(1, int(size**0.5) // 4))]
     hubs = list(range(len(needs)))
     while len(needs) < size - 2:
@@ -67,9 +67,9 @@ def measure() -> Iterator[Result]:
     with Pool() as pool:
         ratios = dict(zip(cases, pool.starmap(_ratios, cases, chunksize=1), strict=True))
     for family in (*FAMILIES, None):
-        its = [pair for case, pair in ratios.items() if family in (None, case[0])]
-        to_metis, to_round_robin = map(statistics.geometric_mean, zip(*its, strict=True))
-        detail = f"simulated; the worst graph {max(its)[0]:.2f}; {to_round_robin:.2f} of round robin's"
+        pairs = [pair for case, pair in ratios.items() if family in (None, case[0])]
+        to_metis, to_round_robin = map(statistics.geometric_mean, zip(*pairs, strict=True))
+        detail = f"simulated; the worst graph {max(pairs)[0]:.2f}; {to_round_robin:.2f} of round robin's"
         yield Result(f"makespan of {family or 'all graphs'} / METIS's", to_metis, 1 if family else 0.85, detail)
 
 
@@ -90,16 +90,16 @@ def _ratios(family: str, size: int, transfer_share: float, seed: int) -> tuple[f
         topological_order({name: task.needs for name, task in graph.items()}),
     )
     ours_s = run.makespan_s(best_affinities(graph, CARDS))
-    in_turn = dict(zip(order, itertools.cycle(CARDS)))
-    return ours_s / run.makespan_s(assigned=_partition(graph)), ours_s / run.makespan_s(assigned=in_turn)
+    round_robin = dict(zip(order, itertools.cycle(CARDS)))
+    return ours_s / run.makespan_s(assigned=_partition(graph)), ours_s / run.makespan_s(assigned=round_robin)
 
 
 def _partition(graph: Graph) -> dict[str, str]:
-    """Equal work on each node, and the least transfer between them."""
+    """Partition the graph with METIS, for equal work on each node and minimal transfer between nodes."""
     weights: list[dict[int, int]] = [{} for _ in graph]
     for name, needed in ((name, needed) for name, task in graph.items() for needed in task.needs):
         weights[int(name)][int(needed)] = weights[int(needed)][int(name)] = 1 + round(10 * graph[needed].transfer_s)
-    adjacency = pymetis.CSRAdjacency([0, *itertools.accumulate(map(len, weights))], [n for its in weights for n in its])
-    work, data = [1 + round(task.work_s) for task in graph.values()], [w for its in weights for w in its.values()]
+    adjacency = pymetis.CSRAdjacency([0, *itertools.accumulate(map(len, weights))], [n for row in weights for n in row])
+    work, data = [1 + round(task.work_s) for task in graph.values()], [w for row in weights for w in row.values()]
     parts = pymetis.part_graph(len(CARDS), adjacency, vweights=work, eweights=data)[1]
     return dict(zip(graph, map(str, parts), strict=True))

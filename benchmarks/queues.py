@@ -1,4 +1,4 @@
-"""gpuco and the queues that it is measured beside, each with so many cards or slots."""
+"""Starts gpuco and the queues that it is compared with, each with a given number of cards or slots."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from gpuco import Client
 
 @dataclass(frozen=True)
 class Queue:
-    submit_argv: list[str]  # of one job, to which the command is added
-    add: Callable[[list[str]], object]  # the same, by the quickest way
+    submit_argv: list[str]  # submits one job; its command is appended
+    add: Callable[[list[str]], object]  # submits one job in the fastest way
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Start-up, a submit and a decision with 100,000 jobs queued and a million ended, against a tenth of that."""
+"""Times start-up, a submit and a decision with 100,000 jobs queued and a million ended, against a tenth of that."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _agent(folder: str) -> Iterator[Home]:
 
 
 def _fill(folder: str, divisor: int) -> None:
-    """The ended jobs are copies of a hundred that really ran, with their attempts, decisions and ledger."""
+    """Fill a queue. Its ended jobs are copies of 100 that really ran, with their attempts, decisions and ledger."""
     with _agent(folder) as home:
         Client().wait(Client().map(["true", "{n}"], {"n": range(SEEDS)}))
         call(home, requests.DRAIN)
@@ -64,7 +64,7 @@ def _fill(folder: str, divisor: int) -> None:
 
 
 def _costs_s(folder: str) -> tuple[float, float, float]:
-    """A decision is timed as the request that frees one card, and so starts a job."""
+    """Time start-up, a submit and a decision. The decision is a request that frees one card, and so starts a job."""
     began = time.perf_counter()
     with _agent(folder) as home:
         start_up_s, decisions_s = time.perf_counter() - began, []

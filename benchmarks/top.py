@@ -1,4 +1,4 @@
-"""The CPU that `gpuco top` takes beside nvitop's, and how soon it answers a key with 10,000 jobs queued."""
+"""Compares the CPU use of `gpuco top` with nvitop's, and times its response to a key with 10,000 jobs queued."""
 
 from __future__ import annotations
 
@@ -76,8 +76,8 @@ def _cpu_over(viewers: Sequence[Viewer], processes: Sequence[psutil.Process]) ->
 
 
 def _key_delay() -> Result:
-    """From a key until the cursor is drawn on the next job."""
-    yardstick_s, delays_s = statistics.median(run(PYTHON_PASS) for _ in range(30)), []
+    """Time from a key press until the cursor is drawn on the next job."""
+    reference_s, delays_s = statistics.median(run(PYTHON_PASS) for _ in range(30)), []
     with mock_agent(cards=8):
         run([GPUCO, "submit", "--array", "1-10000", "--estimate", "1h", "--", "sleep", "3600"])
         with contextlib.closing(Viewer([GPUCO, "top"])) as viewer:
@@ -93,4 +93,4 @@ def _key_delay() -> Result:
                 _drain([viewer], 0.05)
     slow_s = sorted(delays_s)[94]
     detail = f"95th percentile {slow_s * 1000:.0f} ms, median {statistics.median(delays_s) * 1000:.0f} ms"
-    return Result("a key in top among 10,000 jobs / python -c pass", slow_s / yardstick_s, 4, detail)
+    return Result("a key in top among 10,000 jobs / python -c pass", slow_s / reference_s, 4, detail)
