@@ -40,7 +40,7 @@ from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.server.access import group_problems
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
-MOST_UNSAVED_ROWS = 1000
+MAX_UNSAVED_ROWS = 1000
 LEASE_S = 30.0
 PREEMPTIONS = ("checkpointing", "paused_for")
 
@@ -271,7 +271,7 @@ class Agent(QueueService):
             if card := self.node.cards.get(sample.uuid):
                 self.telemetry.add(sample, card.heat.throttled)
                 self._fitter.observe(sample)
-        if self.telemetry.unsaved_rows > MOST_UNSAVED_ROWS:
+        if self.telemetry.unsaved_rows > MAX_UNSAVED_ROWS:
             self.save()
 
     def _check_disk_and_timers(self) -> None:

@@ -18,7 +18,7 @@ from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
-from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP
+from gpuco.common.limits import MAX_SWEEP_JOBS
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -157,7 +157,7 @@ def _words(command: Command) -> list[str] | str:
 
 def _rows(parameters: Mapping[str, Iterable[object]] | Iterable[Mapping[str, object]]) -> list[dict[str, str]]:
     def bounded(items: Iterable[Any]) -> list[Any]:
-        some = [items] if isinstance(items, (str, int, float)) else itertools.islice(items, MOST_JOBS_IN_A_SWEEP + 1)
+        some = [items] if isinstance(items, (str, int, float)) else itertools.islice(items, MAX_SWEEP_JOBS + 1)
         sweep.check_size(len(listed := list(some)))
         return listed
 

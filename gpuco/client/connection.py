@@ -6,7 +6,7 @@ import _socket  # `socket` would add a fifth to the time of a submit
 import json
 
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
-from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.paths import Home, SocketAddress
 from gpuco.protocol import requests
 from gpuco.protocol.wire import read_reply, request_line
@@ -37,8 +37,8 @@ class Exchange:
                 {"node": home.via, "name": request, "arguments": json.dumps(arguments)},
             )
         line = request_line(request, arguments)
-        if len(line) > MOST_REQUEST_BYTES:
-            raise InputError(f"The request is over {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
+        if len(line) > MAX_REQUEST_BYTES:
+            raise InputError(f"The request is over {MAX_REQUEST_BYTES >> 20} MiB. Send it in parts.")
         self.result: Any = None
         self.link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         self._home = home

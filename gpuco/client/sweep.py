@@ -8,7 +8,7 @@ import re
 import shlex
 
 from gpuco.common.errors import InputError
-from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP
+from gpuco.common.limits import MAX_SWEEP_JOBS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ def check_name(name: str, where: str) -> str:
 
 
 def check_size(count: int) -> None:
-    if count > MOST_JOBS_IN_A_SWEEP:
+    if count > MAX_SWEEP_JOBS:
         raise InputError(
-            f"That would be {count:,} jobs, and a sweep can have at most {MOST_JOBS_IN_A_SWEEP:,}. "
+            f"That would be {count:,} jobs, and a sweep can have at most {MAX_SWEEP_JOBS:,}. "
             "Narrow the ranges, or submit it in parts."
         )
 

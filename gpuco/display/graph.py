@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-MOST_LANES = 16
+MAX_LANES = 16
 
 
 def draw(needs: Mapping[str, Sequence[str]]) -> list[str]:
@@ -19,7 +19,7 @@ def draw(needs: Mapping[str, Sequence[str]]) -> list[str]:
         ending = [at for at in sources if not awaited[lanes[at] or ""]]
         own = min(ending) if ending else lanes.index(None) if None in lanes else len(lanes)
         lanes += [None] * (own == len(lanes))
-        if len(lanes) > MOST_LANES:
+        if len(lanes) > MAX_LANES:
             return ["●"] * len(needs)
         left, right = min([own, *sources]), max([own, *sources])
         cells = (

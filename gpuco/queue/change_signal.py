@@ -17,7 +17,7 @@ class ChangeSignal:
             future.set_result(None)
 
     async def after(self, count: int, timeout_s: float | None = None) -> None:
-        """Returns at once if it has fired since it stood at `count`."""
+        """Wait for the next change. Return at once if there has been one since the count was `count`."""
         if count == self.count:
             self._waiting.add(future := asyncio.get_running_loop().create_future())
             try:

@@ -13,17 +13,19 @@ from gpuco.queue.service import QueueService
 from gpuco.schedule import events
 
 AT_ONCE = 200
-SHORTEST_REST_REAL_S = 0.3
+MIN_INTERVAL_REAL_S = 0.3
 LONGEST_HISTORY_S = 400 * DAY_S
 SUCCESS_KEPT_S, FAILURE_KEPT_S = DAY_S, 30 * DAY_S  # the outcome of a removed job
 LEDGER_DETAIL_S = 35 * DAY_S  # older rows are summed by day
-MOST_KINDS = 2000  # for each user
+MAX_KINDS = 2000  # for each user
 
 
 async def run_housekeeping(queue: QueueService) -> None:
     while True:
-        await asyncio.sleep(max(SHORTEST_REST_REAL_S, queue.clock.real_s(HOUR_S / 6)))
-        with contextlib.suppress(sqlite3.OperationalError, GpucoError, OSError):  # a full disk is told of elsewhere
+        await asyncio.sleep(max(MIN_INTERVAL_REAL_S, queue.clock.real_s(HOUR_S / 6)))
+        with contextlib.suppress(
+            sqlite3.OperationalError, GpucoError, OSError
+        ):  # the agent reports a full disk elsewhere
             await _remove_old_jobs(queue)
             await _forget_old_outcomes(queue)
             _forget_old_kinds(queue)
@@ -58,12 +60,12 @@ async def _forget_old_outcomes(queue: QueueService) -> None:
 
 def _forget_old_kinds(queue: QueueService) -> None:
     histories = queue.node.knowledge.histories
-    if len(histories) <= MOST_KINDS:
+    if len(histories) <= MAX_KINDS:
         return
     seen: dict[str, int] = {}
     for kind in sorted(histories, key=lambda kind: -histories[kind].runs[-1].ended_at):
         seen[kind.user] = seen.get(kind.user, 0) + 1
-        if MOST_KINDS < seen[kind.user] <= MOST_KINDS + AT_ONCE:
+        if MAX_KINDS < seen[kind.user] <= MAX_KINDS + AT_ONCE:
             with queue.store.transaction:
                 queue.store.learned.replace_runs(kind, ())
             queue.feed(events.ProfileEdited(kind, ()))

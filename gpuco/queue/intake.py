@@ -55,7 +55,7 @@ class Intake:
         self._strands.update(self._jobs.ready_strands())
 
     def news(self, others_might_fit: bool = True) -> list[events.Event]:
-        """The events that bring the backlog up to date. They go before any other.
+        """Return the events that bring the backlog up to date. They go before any other.
 
         `others_might_fit`: a job was rejected for its own needs, so one that is now known to need less could start.
         """
@@ -82,7 +82,7 @@ class Intake:
         search.window_end_id, search.is_done, search.has_changed = window[-1], False, True
 
     def _search(self, others_might_fit: bool) -> Iterator[Job]:
-        """Jobs beyond the windows that have no twin in the backlog."""
+        """Yield the jobs beyond the windows that have no equivalent in the backlog."""
         node, budget = self._node, SEARCHED_AT_ONCE
         for strand, search in self._searches.items():
             history = node.knowledge.history_of(search.kind)

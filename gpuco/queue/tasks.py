@@ -1,4 +1,4 @@
-"""The agent's background tasks. If one fails, the agent must hear of it."""
+"""Runs a service's background tasks, and reports the failure of any."""
 
 from __future__ import annotations
 

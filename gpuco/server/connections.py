@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.limits import MAX_REQUEST_BYTES
 
-MOST_FOR_A_USER, MAX_TOTAL, SPARE_DESCRIPTORS = 2000, 10_000, 400
+MAX_PER_USER, MAX_TOTAL, SPARE_DESCRIPTORS = 2000, 10_000, 400
 MAX_SILENT, MAX_STALLED = 256, 32  # per user; beyond that, the oldest connection is closed
 REQUEST_TIMEOUT_S, READER_TIMEOUT_S = 10.0, 60.0
 SMALL_REQUEST_BYTES = 1 << 18
@@ -31,7 +31,7 @@ class Connections:
 
     @contextlib.contextmanager
     def admitted(self, uid: int) -> Iterator[None]:
-        limit = min(MOST_FOR_A_USER, self._max_total * 3 // 4)
+        limit = min(MAX_PER_USER, self._max_total * 3 // 4)
         if self._open[uid] >= limit:
             raise GpucoError(
                 f"You have {limit:,} connections to the agent, which is the limit. Stop some `gpuco wait`."
@@ -52,9 +52,9 @@ class Connections:
                     chunk = b"".join(chunk.partition(b"\n")[:2])
                     line += chunk
                     self._unread_bytes[uid] += len(chunk)
-                    if len(line) > MOST_REQUEST_BYTES:
-                        raise InputError(f"A request can be at most {MOST_REQUEST_BYTES >> 20} MiB. Send it in parts.")
-                    if len(line) > SMALL_REQUEST_BYTES and self._unread_bytes[uid] > 2 * MOST_REQUEST_BYTES:
+                    if len(line) > MAX_REQUEST_BYTES:
+                        raise InputError(f"A request can be at most {MAX_REQUEST_BYTES >> 20} MiB. Send it in parts.")
+                    if len(line) > SMALL_REQUEST_BYTES and self._unread_bytes[uid] > 2 * MAX_REQUEST_BYTES:
                         raise GpucoError("You are sending too many large requests at once. Send one at a time.")
         finally:
             self._unread_bytes[uid] -= len(line)

@@ -49,7 +49,7 @@ def test_a_thousand_silent_connections_shut_nobody_out(capped):
 
 def test_past_the_limit_on_connections_comes_a_clear_refusal(capped):
     job, links = capped.submit("--hold", "--", "true"), []
-    for _ in range(connections.MOST_FOR_A_USER // 100):
+    for _ in range(connections.MAX_PER_USER // 100):
         capped.ask("ping")
         links += [connect(capped, "wait", jobs=[str(job)]) for _ in range(100)]
     assert "which is the limit" in capped.run("ping", status=1).stderr

@@ -123,7 +123,8 @@ def test_without_its_python_the_agent_keeps_jobs_waiting_and_says_to_restart_it(
 def test_unlimited_is_sent_the_same_where_python_writes_it_as_a_large_number(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (2**64 - 1, 2**64 - 1))
     monkeypatch.setattr(resource, "RLIM_INFINITY", 2**64 - 1)
-    assert set((limits := process_limits.soft_limits()).values()) == {-1}
+    limits = process_limits.soft_limits()
+    assert set(limits.values()) == {-1}
     spec = {"argv": ["true"], "environment": {}, "limits": limits, "umask": 0, "cpus": [], "niceness": 0}
     assert program._Launch(spec).limits == {}  # they are what it has already
 

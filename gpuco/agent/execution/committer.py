@@ -13,7 +13,7 @@ from gpuco.queue.store import Store
 from gpuco.schedule import actions
 
 MIN_FREE_BYTES, MIN_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
-MOST_NOTES_KEPT = 1000
+MAX_NOTES_KEPT = 1000
 
 _STORED = (actions.Start, actions.Stop, actions.Finish, actions.RecordRun, actions.Note)
 log = logging.getLogger(__name__)
@@ -45,8 +45,7 @@ class Committer:
                 action
                 for position, action in enumerate(self.pending)
                 if not isinstance(action, actions.Start)
-                if not isinstance(action, actions.Note)
-                or (position < MOST_NOTES_KEPT and action.job_id not in starting)
+                if not isinstance(action, actions.Note) or (position < MAX_NOTES_KEPT and action.job_id not in starting)
             ]
             return None
         self.pending, self._is_flushed = [], not start_follows

@@ -52,12 +52,12 @@ class PowerLimits:
         if is_first:
             if limit_w is None:
                 return None
-            if (original_w := await worker.begin(lambda: self._cards.power_limit(uuid))) is None:
+            if (original_w := await worker.submit(lambda: self._cards.power_limit(uuid))) is None:
                 return "it cannot be read"
             if not self._remember(uuid, original_w):
                 return "the old one cannot be stored"
         wanted_w = min(limit_w or self._originals_w[uuid], self._originals_w[uuid])
-        problem: str | None = await worker.begin(lambda: self._cards.set_power_limit(uuid, wanted_w))
+        problem: str | None = await worker.submit(lambda: self._cards.set_power_limit(uuid, wanted_w))
         if is_first if problem else limit_w is None:  # the card has its own limit
             self._remember(uuid, None)
         return problem

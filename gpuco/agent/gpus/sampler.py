@@ -40,7 +40,7 @@ class Sampler:
 
     async def find_cards(self, waits_for_driver: bool) -> None:
         """Discover the cards. A service starts without any, since its driver may load late."""
-        found = self._discoverer.begin(self._cards.discover)
+        found = self._discoverer.submit(self._cards.discover)
         await asyncio.wait([found], timeout=DRIVER_TIMEOUT_S if waits_for_driver else None)
         if found.done() and (error := found.exception()) and (isinstance(error, InputError) or not waits_for_driver):
             raise error
@@ -51,7 +51,7 @@ class Sampler:
         roots = self._roots()
         readers = {info.uuid: self._readers[info.uuid] for info in self.gpus if uuids is None or info.uuid in uuids}
         begun = [
-            reader.begin(functools.partial(self._read, uuid, self._tracers[uuid], roots))
+            reader.submit(functools.partial(self._read, uuid, self._tracers[uuid], roots))
             for uuid, reader in readers.items()
             if reader.pending is None
         ]
@@ -82,7 +82,7 @@ class Sampler:
             is_due = self._clock.now() - self._discovered_at >= REDISCOVER_S and self._discoverer.pending is None
             if is_due and (not self.gpus or any(sample.lost for sample in sampled.samples)):
                 self._discovered_at = self._clock.now()
-                self._discoverer.begin(self._cards.discover)
+                self._discoverer.submit(self._cards.discover)
 
     def _take_discovery(self) -> bool:
         try:

@@ -11,7 +11,7 @@ from gpuco.model.gpu import GpuSample
 
 # For each tier: the time that a row stands for (at first, one sample), and how long rows stay there.
 TIERS = ((0, 3 * HOUR_S), (30, 7 * DAY_S), (600, 400 * DAY_S))
-MOST_ROWS = 5000  # for each card, in a reply
+MAX_ROWS = 5000  # for each card, in a reply
 
 _PEAKED = ("temperature_c", "power_w", "sm_clock_mhz", "utilization_pct")
 _CHARTED = (*_PEAKED, "used_mib")
@@ -68,7 +68,7 @@ class Telemetry:
     def forget_before(self, at: float) -> None:
         self._database.execute(f"DELETE FROM telemetry WHERE tier IN {tuple(range(len(TIERS)))} AND at < ?", (at,))
 
-    def read(self, uuid: str, since: float, until: float, most_rows: int = MOST_ROWS) -> dict[str, list[float | None]]:
+    def read(self, uuid: str, since: float, until: float, most_rows: int = MAX_ROWS) -> dict[str, list[float | None]]:
         """Return the readings as columns. Peaks stay exact when rows are averaged to fit `most_rows`."""
         tiers = ", ".join(map(str, range(len(TIERS))))
         rows = f"FROM telemetry WHERE tier IN ({tiers}) AND at BETWEEN ? AND ? AND at + span_s > ? AND card = {_CARD}"

@@ -9,7 +9,7 @@ from gpuco.queue.store.records import JobRecord
 from gpuco.schedule.core import Core
 
 SHORTEST_AHEAD_S, LONGEST_AHEAD_S = 240.0, 48 * 3600.0
-MOST_PAST_JOBS = 400
+MAX_PAST_JOBS = 400
 
 
 class LanesBuilder:
@@ -22,7 +22,7 @@ class LanesBuilder:
         ahead_s = max((slot.end_at - node.now for slot in slots.values()), default=0.0)
         ahead_s = min(LONGEST_AHEAD_S, max(SHORTEST_AHEAD_S, ahead_s))
         since = node.now - (ahead_s / 2 if slots else 4 * SHORTEST_AHEAD_S)
-        ended = jobs.ids_where("ended_at >= ?", since, order="ended_at DESC", most=MOST_PAST_JOBS)
+        ended = jobs.ids_where("ended_at >= ?", since, order="ended_at DESC", most=MAX_PAST_JOBS)
         news = {record.job.id: _bars(record) for record in jobs.get_all([i for i in ended if i not in self._past])}
         self._past = {job_id: self._past.get(job_id) or news.get(job_id, []) for job_id in reversed(ended)}
         bars = [bar for its_bars in self._past.values() for bar in its_bars]

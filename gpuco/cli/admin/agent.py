@@ -28,7 +28,7 @@ gpuco agent --detach --backend mock --mock-gpus 4
 gpuco agent --backend replay --log gpu.csv
 gpuco agent --stop
 """
-MOST_MOCK_GPUS = 64
+MAX_MOCK_GPUS = 64
 
 
 def configure(parser: Parser) -> None:
@@ -105,8 +105,8 @@ def _with_options(config: Config, options: argparse.Namespace) -> Config:
         return config
     if config.backend != "mock":
         raise InputError("--mock-gpus needs --backend mock.")
-    if not 1 <= options.mock_gpus <= MOST_MOCK_GPUS:
-        raise InputError(f"--mock-gpus must be from 1 to {MOST_MOCK_GPUS}.")
+    if not 1 <= options.mock_gpus <= MAX_MOCK_GPUS:
+        raise InputError(f"--mock-gpus must be from 1 to {MAX_MOCK_GPUS}.")
     return replace(config, mock=config.mock.with_count(options.mock_gpus))
 
 

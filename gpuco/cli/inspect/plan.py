@@ -27,7 +27,7 @@ gpuco plan
 gpuco plan --json | jq '.jobs[-1].end_at'
 """
 MARGIN = 8
-MOST_REASONS = 8
+MAX_REASONS = 8
 
 
 def configure(parser: Parser) -> None:
@@ -78,9 +78,9 @@ def _print_waits(jobs: list[PlannedJob]) -> None:
     by_reason: dict[str, list[int]] = {}
     for job in (job for job in jobs if job.get("reason")):
         by_reason.setdefault(job["reason"] or "", []).append(job["id"])
-    for reason, ids in list(by_reason.items())[:MOST_REASONS]:
+    for reason, ids in list(by_reason.items())[:MAX_REASONS]:
         output.say(f"Job{'s' if len(ids) > 1 else ''} {ranges_text(ids)}: {reason}")
-    if len(by_reason) > MOST_REASONS:
+    if len(by_reason) > MAX_REASONS:
         output.say("`gpuco why ID` shows what the others wait for.")
 
 

@@ -7,7 +7,7 @@ import argparse
 from gpuco.cli.parser import Parser
 from gpuco.client import values
 
-MOST_RETRIES = 1000
+MAX_RETRIES = 1000
 
 
 def add_resources(parser: Parser) -> None:
@@ -44,4 +44,4 @@ def _seconds_until(text: str) -> float:
 
 
 def _retries(text: str) -> float:
-    return 0 if text == "0" else values.positive(int, MOST_RETRIES)(text)
+    return 0 if text == "0" else values.positive(int, MAX_RETRIES)(text)

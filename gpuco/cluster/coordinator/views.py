@@ -21,7 +21,7 @@ from gpuco.schedule.placer import cluster_snapshot
 from gpuco.schedule.rules import check_limits, order
 from gpuco.schedule.snapshot import Snapshot
 
-MOST_OBSTACLES = 3
+MAX_OBSTACLES = 3
 
 
 class ClusterState(Protocol):
@@ -87,7 +87,7 @@ class ClusterViews(JobViews):
             return limit.reason
         obstacles = self._cluster.obstacles.get(job.id, {})
         relevant = [f"{name}: {text}" for name, text in obstacles.items() if job.request.node in (None, name)]
-        listed = [*relevant[:MOST_OBSTACLES], "..."] if len(relevant) > MOST_OBSTACLES else relevant
+        listed = [*relevant[:MAX_OBSTACLES], "..."] if len(relevant) > MAX_OBSTACLES else relevant
         return because("waits_for_node", obstacles="; ".join(listed)) if relevant else because("its_turn")
 
 

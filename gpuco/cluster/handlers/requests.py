@@ -30,7 +30,7 @@ from gpuco.queue.store.records import NewJob
 
 Caller = CallerAt[Coordinator]
 
-MOST_CHECKED = 50  # distinct programs and scripts of one submission; the rest are checked when their turn comes
+MAX_CHECKED = 50  # distinct programs and scripts of one submission; the rest are checked when their turn comes
 FORWARDED_TO_NODES = {
     *(requests.PING, requests.SHOW, requests.WHY, requests.QUEUE, requests.HISTORY, requests.WAIT),
     *(requests.LAST_SUBMISSION, requests.READ_LOG, requests.TELEMETRY, requests.PROFILES),
@@ -114,7 +114,7 @@ async def pipeline(
     alike = {(step.jobs[0].argv[:1], step.jobs[0].script, step.gpus, step.wishes): step for step in steps if step.jobs}
     new = [
         each
-        for step in list(alike.values())[:MOST_CHECKED]
+        for step in list(alike.values())[:MAX_CHECKED]
         for each in pipeline_requests.prepare_step(caller, step, surroundings)[:1]
     ]
     await _check_some_node_can(caller.queue, new, surroundings)
@@ -203,7 +203,7 @@ def _node_of(caller: Caller, view: JobView) -> Member:
 
 
 def _distinct(jobs: tuple[JobCommand, ...]) -> tuple[JobCommand, ...]:
-    return tuple({(job.argv[:1], job.script): job for job in jobs}.values())[:MOST_CHECKED]
+    return tuple({(job.argv[:1], job.script): job for job in jobs}.values())[:MAX_CHECKED]
 
 
 async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], surroundings: SubmitContext) -> None:

@@ -24,7 +24,7 @@ from gpuco.cluster.membership import Membership, problem_path
 from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
 from gpuco.cluster.transport.relay import Relay
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.sockets import rebind
@@ -128,7 +128,7 @@ async def _pass_commands_on(home: Home) -> None:
     listener = socket.socket(socket.AF_UNIX)
     rebind(listener, Path(home.cluster().socket))
     talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
-    await (await asyncio.start_unix_server(talk, sock=listener, limit=MOST_REQUEST_BYTES)).serve_forever()
+    await (await asyncio.start_unix_server(talk, sock=listener, limit=MAX_REQUEST_BYTES)).serve_forever()
 
 
 async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

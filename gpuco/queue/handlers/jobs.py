@@ -14,7 +14,7 @@ from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.job_rows import in_states
 
 PAGE = 200  # between pages, other work has its turn
-MOST_CANDIDATES = 100
+MAX_CANDIDATES = 100
 TELLING_STATES: tuple[JobState, ...] = ("running", "failed", "queued", "held", "cancelled", "done")  # most first
 
 Pages = AsyncIterator[list[JobView]]
@@ -78,11 +78,11 @@ def candidates(caller: Caller, states: tuple[JobState, ...] = tuple(NEXT_STATES)
     mine = f"user = ? AND +{in_states(states)} AND substr(id, 1, ?) = ?"
     digits = prefix.removeprefix(store.id_prefix)
     digits = digits if digits.isascii() and digits.isdecimal() else ""
-    job_ids = store.jobs.ids_where(mine, caller.user, len(digits), digits, order="id DESC", most=MOST_CANDIDATES)
+    job_ids = store.jobs.ids_where(mine, caller.user, len(digits), digits, order="id DESC", most=MAX_CANDIDATES)
     records = store.jobs.get_all(job_ids)
     return {
         "jobs": {str(store.label(record.job.id)): f"{record.state} {record.job.name}" for record in records},
-        "groups": {group.label: group.title for group in store.groups.latest_of(caller.user, MOST_CANDIDATES)},
+        "groups": {group.label: group.title for group in store.groups.latest_of(caller.user, MAX_CANDIDATES)},
     }
 
 

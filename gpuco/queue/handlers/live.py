@@ -12,7 +12,7 @@ from gpuco.protocol.replies.live import Overview
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.views.overview import OverviewBuilder
 
-DECISIONS_AT_ONCE, MOST_DECISIONS = 200, 10_000
+DECISIONS_AT_ONCE, MAX_DECISIONS = 200, 10_000
 SHORTEST_INTERVAL_S = 0.1
 
 Rows = Annotated[int, Between(1, 1000)]
@@ -24,7 +24,7 @@ def overview(caller: Caller, most: Rows = 100) -> Overview:
 
 
 def decisions(caller: Caller, after: Count = 0, most: Count = 1000) -> list[Decision]:
-    return caller.views.of_decisions(caller.queue.store.decisions.latest(after, min(most, MOST_DECISIONS)))
+    return caller.views.of_decisions(caller.queue.store.decisions.latest(after, min(most, MAX_DECISIONS)))
 
 
 async def events(caller: Caller, after: Count | None = None) -> AsyncIterator[list[Decision]]:

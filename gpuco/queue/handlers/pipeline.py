@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_STEPS
+from gpuco.common.limits import MAX_PIPELINE_STEPS, MAX_SWEEP_JOBS
 from gpuco.common.threads import run_in_thread
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
@@ -48,8 +48,8 @@ async def pipeline(
     token: str | None = None,
 ) -> PipelineSubmitted:
     queue, store = caller.queue, caller.queue.store
-    if not 0 < len(steps) <= MOST_STEPS or sum(len(step.jobs) for step in steps) > MOST_JOBS_IN_A_SWEEP:
-        raise InputError(f"A pipeline has from 1 to {MOST_STEPS:,} steps, and at most {MOST_JOBS_IN_A_SWEEP:,} jobs.")
+    if not 0 < len(steps) <= MAX_PIPELINE_STEPS or sum(len(step.jobs) for step in steps) > MAX_SWEEP_JOBS:
+        raise InputError(f"A pipeline has from 1 to {MAX_PIPELINE_STEPS:,} steps, and at most {MAX_SWEEP_JOBS:,} jobs.")
     by_name = {step.group: step for step in steps}
     new = {step.group: prepare_step(caller, step, surroundings) for step in steps}
     graph = {name: _task(caller, step, new[name], bandwidth_mib_s) for name, step in by_name.items()}

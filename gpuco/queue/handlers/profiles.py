@@ -11,7 +11,7 @@ from gpuco.model.plain import Seconds, to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
 from gpuco.protocol.replies.profiles import Exported, ProfileView
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.housekeeping import MOST_KINDS
+from gpuco.queue.housekeeping import MAX_KINDS
 from gpuco.queue.views.profile import profile_view
 from gpuco.schedule import events
 
@@ -31,8 +31,8 @@ def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) ->
 def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
     """Add the runs that are new, so that importing a file twice changes nothing."""
     caller.require_submit_right()
-    if len(profiles.profile) > MOST_KINDS:
-        raise InputError(f"At most {MOST_KINDS:,} profiles are kept for a user. Import fewer.")
+    if len(profiles.profile) > MAX_KINDS:
+        raise InputError(f"At most {MAX_KINDS:,} profiles are kept for a user. Import fewer.")
     merged: dict[Kind, Sequence[Run]] = {}
     for profile in profiles.profile:
         kind = Kind(caller.user, profile.directory, profile.program, profile.script)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
-from gpuco.common.limits import MOST_JOBS_IN_A_SWEEP, MOST_NEEDS, NAME_LENGTH
+from gpuco.common.limits import MAX_NEEDS, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
 from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
@@ -25,7 +25,7 @@ from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
 
 LONGEST_SHARED_TEXT = 4000
-MOST_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
+MAX_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
 
 Prerequisite = tuple[int | None, int | None, bool]  # a job or a group, and whether any end will do
 
@@ -171,7 +171,7 @@ def prepare(
     """Check and build the jobs, without storing them. `cards` is how many, whether all, and which."""
     _check(jobs, wishes, terms)
     copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
-    if len(jobs) * copied_bytes > MOST_STORED_BYTES:
+    if len(jobs) * copied_bytes > MAX_STORED_BYTES:
         raise InputError("The sweep is too large to store. Submit it in parts.")
     caller.require_submit_right()
     if wishes.priority > 0:
@@ -183,8 +183,8 @@ def prepare(
 def _check(jobs: tuple[JobCommand, ...], wishes: Request, terms: SubmitOptions) -> None:
     if not (jobs and all(variant.argv for variant in jobs)):
         raise InputError("There is no command. Put one after `--`.")
-    if len(jobs) > MOST_JOBS_IN_A_SWEEP:
-        raise InputError(f"A sweep holds at most {MOST_JOBS_IN_A_SWEEP:,} jobs. Submit it in parts.")
+    if len(jobs) > MAX_SWEEP_JOBS:
+        raise InputError(f"A sweep holds at most {MAX_SWEEP_JOBS:,} jobs. Submit it in parts.")
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
     if len(terms.notify or "") + len(terms.progress_pattern or "") > LONGEST_SHARED_TEXT:
@@ -269,8 +269,8 @@ def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[P
             needs.append((None, groups.pop(), any_end))
         else:
             needs += [(job_id, None, any_end) for job_id in job_ids]
-        if len(needs) > MOST_NEEDS:
-            raise InputError(f"A job can wait for at most {MOST_NEEDS:,} others by id. Name their group instead.")
+        if len(needs) > MAX_NEEDS:
+            raise InputError(f"A job can wait for at most {MAX_NEEDS:,} others by id. Name their group instead.")
     return needs
 
 

@@ -15,7 +15,7 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.job_rows import in_states
 
-MOST_SHARE_OF_TIME = 0.2  # of the agent's, for one waiter's checks
+MAX_SHARE_OF_TIME = 0.2  # of the agent's, for one waiter's checks
 
 
 async def wait(
@@ -63,7 +63,7 @@ async def _until_ended(queue: QueueService, pending: list[int]) -> bool:
         if queue.store.jobs.any_where("mark = 'tripped'"):
             if _are_blocked(queue.store, pending):
                 return False
-            await asyncio.sleep((time.monotonic() - began_at) / MOST_SHARE_OF_TIME)
+            await asyncio.sleep((time.monotonic() - began_at) / MAX_SHARE_OF_TIME)
         await queue.changed.after(seen)
     return True
 

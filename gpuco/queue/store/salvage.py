@@ -21,7 +21,7 @@ from gpuco.queue.store.documents import load
 from gpuco.queue.store.schema import damage_marker, open_database, refuse_newer
 
 AT_ONCE = 500
-MOST_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
+MAX_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
 _UNREADABLE = (sqlite3.Error, ValueError, TypeError)
 
 
@@ -70,7 +70,7 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
 def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:
     """Yield the table's rows, stepping over pages that cannot be read."""
     after, misses = 0, 0
-    while misses < MOST_MISSES:
+    while misses < MAX_MISSES:
         try:
             query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
             if not (rows := old.execute(query, (after, 1 if misses else AT_ONCE)).fetchall()):

@@ -20,8 +20,8 @@ from gpuco.queue.supervision.facts import LONGEST_DETAIL, validate
 from gpuco.supervisor import journal, processes
 
 ORPHAN_POLL_S = 0.2
-MOST_FACT_BYTES = 1 << 20
-LINES_AT_ONCE, REST_S = 16, 0.02  # so that a flood of them cannot take the agent's time
+MAX_FACT_BYTES = 1 << 20
+LINES_AT_ONCE, PAUSE_S = 16, 0.02  # so that a flood of them cannot take the agent's time
 OVERDUE_REAL_S = 35.0  # after the grace period; by then a supervisor has given up on the unkillable
 
 _OUTCOME = [field.name for field in dataclasses.fields(Outcome)]
@@ -53,14 +53,14 @@ class Follower:
 
     def send(self, **command: object) -> None:
         writer = self._writer
-        if writer and not writer.is_closing() and writer.transport.get_write_buffer_size() < MOST_FACT_BYTES:
+        if writer and not writer.is_closing() and writer.transport.get_write_buffer_size() < MAX_FACT_BYTES:
             writer.write(json.dumps(command).encode() + b"\n")
 
     async def listen(
         self, link: socket.socket, unsent: bytes, start_timeout_s: float, on_news: Callable[[], None]
     ) -> None:
-        """Returns when the supervisor has gone."""
-        reader, writer = await asyncio.open_unix_connection(sock=link, limit=MOST_FACT_BYTES)
+        """Send the rest of the spec, and read the supervisor's facts until it has gone."""
+        reader, writer = await asyncio.open_unix_connection(sock=link, limit=MAX_FACT_BYTES)
         self._timers.append(
             asyncio.get_running_loop().call_later(start_timeout_s, self._give_up_if_hung, start_timeout_s)
         )
@@ -77,7 +77,7 @@ class Follower:
                     if "cause" in self.facts:  # its last word
                         break
                     if (lines := lines + 1) % LINES_AT_ONCE == 0:
-                        await asyncio.sleep(REST_S)
+                        await asyncio.sleep(PAUSE_S)
         finally:
             self._writer = None
             writer.close()
@@ -87,13 +87,13 @@ class Follower:
     def read_journal(self, is_alive: bool = False) -> bool:
         try:
             with self.journal_path.open("rb") as file:
-                self._take(journal.decode(file.read(MOST_FACT_BYTES)), is_alive)
+                self._take(journal.decode(file.read(MAX_FACT_BYTES)), is_alive)
         except OSError:
             return False
         return True
 
     async def outcome(self, time_limit_s: float | None, grace_s: float) -> Outcome:
-        """Call it once no supervisor answers."""
+        """Work out how the attempt ended. Call it once no supervisor answers."""
         has_journal = "cause" in self.facts or self.read_journal()
         cause: EndCause = "unsupervised"
         if "cause" not in self.facts and self.same_boot:
@@ -109,9 +109,12 @@ class Follower:
         if "cause" not in facts:
             return Outcome(cause if self.same_boot else "reboot", now)
         shut_down = not self.same_boot and facts["cause"] == "exited" and facts.get("signal") in ("SIGTERM", "SIGHUP")
-        told: dict[str, Any] = {name: facts[name] for name in _OUTCOME if name in facts}
-        told |= {"cause": "reboot" if shut_down else facts["cause"], "detail": facts.get("detail", "")[:LONGEST_DETAIL]}
-        return Outcome(**told, ended_at=min(now, self.attempt.started_at + facts.get("ran_s", math.inf)))
+        reported_outcome: dict[str, Any] = {name: facts[name] for name in _OUTCOME if name in facts}
+        reported_outcome |= {
+            "cause": "reboot" if shut_down else facts["cause"],
+            "detail": facts.get("detail", "")[:LONGEST_DETAIL],
+        }
+        return Outcome(**reported_outcome, ended_at=min(now, self.attempt.started_at + facts.get("ran_s", math.inf)))
 
     def remove_files(self) -> None:
         self.socket_path.unlink(missing_ok=True)
@@ -123,7 +126,7 @@ class Follower:
             self.supervisor = named if self._is_the_owners(named) else None
 
     def _is_the_owners(self, process: processes.Process) -> bool:
-        """Root must never signal, on a user's word, a process that the user could not."""
+        """Whether the job's user owns the process. Root must never signal, on a user's word, another's."""
         return self._owner is None or processes.uid_of(process.pid) == self._owner.uid
 
     def _living_supervisor(self) -> processes.Process | None:
@@ -131,7 +134,7 @@ class Follower:
         return now if now and self.supervisor and now.started_ticks == self.supervisor.started_ticks else None
 
     def _give_up_if_hung(self, after_s: float) -> None:
-        """A dead file server lets go of a process only for SIGKILL."""
+        """Kill a supervisor that hangs before its job has started. On a dead file server, only SIGKILL works."""
         if self.facts.get("is_preparing") and "cause" not in self.facts:
             self._hung_for_s = after_s
             self._give_up_on_supervisor()
@@ -144,7 +147,7 @@ class Follower:
             self._writer.transport.abort()
 
     async def _await_orphans(self, time_limit_s: float | None, grace_s: float) -> EndCause:
-        """The job goes on without its supervisor, and keeps its cards, its time limit and its cancel."""
+        """Wait for a job that has lost its supervisor, and enforce its time limit and its cancel."""
         self.orphans = {self.facts["pid"]: self.facts.get("started_ticks", 0)}
         processes.send(self._living_orphans(), signal.SIGCONT)  # nobody is left to end a pause
         cause: EndCause = "unsupervised" if self._stop_grace_s is None else "cancelled"

@@ -20,6 +20,7 @@ from gpuco.recordings.reading.table_builder import BLOCK, TableBuilder
 from gpuco.recordings.reading.timeline import build_timeline
 from gpuco.recordings.trace import Array, Recording, Trace
 
+FORMATS = (xml, table, dmon, query_csv)  # the first that recognises a log reads it
 LINES_TO_DETECT = 300
 MAX_GPUS = 256
 HOW_TO_RECORD = "To record a log, run `gpuco record -o gpu.csv`."
@@ -51,21 +52,15 @@ def _fill(builder: TableBuilder, source: Source, hints: Hints) -> None:
     rest = source.lines()
     start = list(itertools.islice(rest, LINES_TO_DETECT))
     lines: Iterator[str] = itertools.chain(start, rest)
-    if xml.recognises(start):
-        xml.read(lines, builder)
-    elif table.recognises(start):
-        table.read(lines, builder)
-    elif dmon.recognises(start):
-        dmon.read(lines, builder, dmon.first_header(start))
-    elif query_csv.recognises(start):
-        query_csv.read(lines, builder, query_csv.first_layout(start))
+    if log_format := next((each for each in FORMATS if each.recognises(start)), None):
+        log_format.read(lines, builder, start)
     elif hints.fields and "".join(start).strip():
         _check_fields(hints.fields, builder)
         try:
             layout = query_csv.named_layout(start, list(hints.fields))
         except InputError as error:
             raise InputError(f"{source.name}: {error}") from None
-        query_csv.read(lines, builder, layout)
+        query_csv.read_rows(lines, builder, layout)
     else:
         raise InputError(f"{source.name} {_why_unreadable(start)}")
 

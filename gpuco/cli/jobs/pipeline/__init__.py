@@ -46,7 +46,7 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> int:
     submit.configure(submit_parser := Parser("gpuco submit", None, ""))
     pipeline, home = read_pipeline(options.file, submit_parser), Home()
-    in_cluster = options.cluster or pipeline.names_nodes
+    in_cluster = options.cluster or pipeline.has_pinned_steps
     if options.action == "check":
         jobs = sum(len(step["jobs"]) for step in pipeline.request(in_cluster)["steps"])
         if options.json:

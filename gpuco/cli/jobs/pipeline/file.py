@@ -15,7 +15,7 @@ from gpuco.client import resource_request, sweep, values
 from gpuco.client.expansion import add_sweep
 from gpuco.client.submission import Submission, inherited_environment
 from gpuco.common.errors import InputError, ShellLineError
-from gpuco.common.limits import MOST_STEPS
+from gpuco.common.limits import MAX_PIPELINE_STEPS
 from gpuco.model.plain import SchemaError, suggest
 from gpuco.pipeline.graph import topological_order
 from gpuco.settings.toml_file import read_table
@@ -44,7 +44,7 @@ class Pipeline:
     steps: dict[str, Step]  # in topological order
 
     @property
-    def names_nodes(self) -> bool:
+    def has_pinned_steps(self) -> bool:
         return any(step.options.get("node") for step in self.steps.values())
 
     def group_of(self, step: str) -> str:
@@ -77,9 +77,9 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
     try:
         _check_keys(table, ("name", "bandwidth", "steps"), "")
         listed = table.get("steps")
-        if not (isinstance(listed, dict) and 0 < len(listed) <= MOST_STEPS):
+        if not (isinstance(listed, dict) and 0 < len(listed) <= MAX_PIPELINE_STEPS):
             raise SchemaError(
-                "", f'it needs from 1 to {MOST_STEPS:,} tables such as [steps.train], with command = "...".'
+                "", f'it needs from 1 to {MAX_PIPELINE_STEPS:,} tables such as [steps.train], with command = "...".'
             )
         actions = {
             action.option_strings[-1][2:].replace("-", "_"): action

@@ -9,7 +9,7 @@ import sys
 
 from gpuco.client.sweep import check_name
 from gpuco.common.errors import InputError
-from gpuco.common.limits import MOST_REQUEST_BYTES
+from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.text import printable
 from gpuco.settings.encoding import decode_text
 
@@ -70,11 +70,11 @@ def _names(path: str, header: list[str]) -> list[str]:
 def _read(path: str) -> str:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MOST_REQUEST_BYTES + 1)
+            data = file.read(MAX_REQUEST_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    if len(data) > MOST_REQUEST_BYTES:
-        raise InputError(f"{path} is over {MOST_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
+    if len(data) > MAX_REQUEST_BYTES:
+        raise InputError(f"{path} is over {MAX_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
     if "\0" in (text := decode_text(data)):
         raise InputError(f"{path} is not a text file. From a spreadsheet, save it as CSV.")
     return re.sub(r"\r\n?", "\n", text)

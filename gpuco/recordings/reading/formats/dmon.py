@@ -27,11 +27,8 @@ def recognises(lines: Sequence[str]) -> bool:
     return any(map(_header, lines))
 
 
-def first_header(lines: Sequence[str]) -> list[str]:
-    return next(filter(None, map(_header, lines)))
-
-
-def read(lines: Iterable[str], builder: TableBuilder, header: list[str]) -> None:
+def read(lines: Iterable[str], builder: TableBuilder, start: Sequence[str]) -> None:
+    header = next(filter(None, map(_header, start)))
     builder.assumed_interval_s = DEFAULT_INTERVAL_S
     timestamp_cells = _apply_header(header, builder)
     for number, line in enumerate(lines, 1):

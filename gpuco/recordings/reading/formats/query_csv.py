@@ -44,11 +44,11 @@ def named_layout(lines: Sequence[str], names: list[str]) -> Layout:
     return Layout(separator, names)
 
 
-def first_layout(lines: Sequence[str]) -> Layout:
-    return next(filter(None, map(_header, lines)))
+def read(lines: Iterable[str], builder: TableBuilder, start: Sequence[str]) -> None:
+    read_rows(lines, builder, next(filter(None, map(_header, start))))
 
 
-def read(lines: Iterable[str], builder: TableBuilder, layout: Layout) -> None:
+def read_rows(lines: Iterable[str], builder: TableBuilder, layout: Layout) -> None:
     reader = _Reader(builder, layout)
     for number, line in enumerate(lines, 1):
         cells = line.split(reader.separator)

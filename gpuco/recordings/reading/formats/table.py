@@ -28,7 +28,7 @@ def recognises(lines: Sequence[str]) -> bool:
     return any(_CARD.match(line.strip()) for line in lines)
 
 
-def read(lines: Iterable[str], builder: TableBuilder) -> None:
+def read(lines: Iterable[str], builder: TableBuilder, start: Sequence[str]) -> None:
     builder.set_fields(FIELDS)
     card, card_line = None, 0
     for number, line in enumerate(lines, 1):

@@ -42,7 +42,7 @@ def recognises(lines: Sequence[str]) -> bool:
     return any("<nvidia_smi_log" in line or "<gpu id=" in line for line in lines)
 
 
-def read(lines: Iterable[str], builder: TableBuilder) -> None:
+def read(lines: Iterable[str], builder: TableBuilder, start: Sequence[str]) -> None:
     builder.set_fields(["timestamp", "pci.bus_id", *PATHS])
     timestamp, start_line = "", 0
     element: list[str] = []
