@@ -18,7 +18,7 @@ test-cluster: install  ## a real Ray cluster of two nodes on the mock
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run
 
-lint: install
+lint: install  ## needs Python 3.11 or newer
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
