@@ -116,7 +116,8 @@ async def _run(
             await agent.ended
         finally:
             manager.tell("STOPPING=1")
-            listener.close()
+            agent.tasks.cancel()  # or it could listen again
+            await listener.close()
         log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
     finally:
         agent.close()

@@ -87,6 +87,12 @@ def main(words: list[str] | None = None) -> int:
     except GpucoError as error:
         print(f"gpuco: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
+    except MemoryError:
+        print(
+            "gpuco: there is not enough memory. Raise the limit that `ulimit -v` shows, if there is one.",
+            file=sys.stderr,
+        )
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `gpuco queue | head`

@@ -45,11 +45,12 @@ def print_table(
     keep_case: bool = False,
     cut: Collection[str] = (),
     last_may_move: bool = False,
+    optional: Sequence[str] = (),
 ) -> None:
     """Print a table. Headers that are all empty are not shown.
 
-    On a narrow terminal, the `wrapping` and the `cut` columns give way. With `last_may_move`, the last column first
-    moves to a line of its own.
+    On a narrow terminal, the last column first moves to a line of its own, if it may. Then the `wrapping` and `cut`
+    columns give way, and the `optional` ones are left out in turn. If that is not enough, the table is split in two.
     """
     table = [[MISSING if cell is None else printable(str(cell)) for cell in row] for row in rows]
     if has_header := any(headers):
@@ -59,6 +60,14 @@ def print_table(
         widths = widths[:-1] if last_may_move and _excess(widths) > 0 else widths
         flexible = [header in (*wrapping, *cut) or not (has_header or at == 0) for at, header in enumerate(headers)]
         _narrow(widths, flexible[: len(widths)])
+    if is_terminal() and _excess(widths) > 0 and len(headers) > 2:
+        for at, columns in enumerate(_narrower_tables(headers, optional)):
+            if at:
+                print()
+            part = [[row[column] for column in columns] for row in rows]
+            shown, moves = [headers[column] for column in columns], last_may_move and len(headers) - 1 in columns
+            print_table(shown, part, wrapping, "" if at else title, keep_case, cut, moves, optional)
+        return
     if title:
         say(title, style="bold")
     for number, row in enumerate(table):
@@ -66,13 +75,21 @@ def print_table(
         for line in _lines(row, headers, widths, cut):
             print(styled(line, "bold" if is_header else None))
         if len(widths) < len(row) and row[-1] and not is_header:
-            moved = "likewise" if row[-1] == table[number - 1][-1] else row[-1]
+            moved = "(the same reason)" if row[-1] == table[number - 1][-1] else row[-1]
             print(styled(" " * widths[0] + GAP + moved, "dim"))
 
 
 def print_facts(title: str, facts: Sequence[tuple[str, object]]) -> None:
     """Print names beside their values. Those whose value is None are left out."""
     print_table(("", ""), [(f"  {name}", value) for name, value in facts if value is not None], title=title)
+
+
+def _narrower_tables(headers: Sequence[str], optional: Sequence[str]) -> list[list[int]]:
+    """Return the columns without the first optional one, or else two halves that both begin with the first column."""
+    columns, middle = list(range(len(headers))), (len(headers) + 1) // 2
+    if dropped := next((header for header in optional if header in headers), None):
+        return [[at for at in columns if headers[at] != dropped]]
+    return [columns[:middle], [0, *columns[middle:]]]
 
 
 def _excess(widths: list[int]) -> int:
@@ -106,7 +123,7 @@ def _fit(cell: str, room: int, is_cut: bool) -> list[str]:
         return [cell]
     characters = room if _width_of(cell) == len(cell) else room // 2
     if is_cut:
-        return [cell[: characters - 1] + "…"]
+        return [f"{cell[: characters // 2]}…{cell[len(cell) - (characters - 1) // 2 :]}"]  # names differ at their ends
     import textwrap
 
     return textwrap.wrap(cell, characters, break_on_hyphens=False)

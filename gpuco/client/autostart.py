@@ -42,9 +42,9 @@ def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if answers(home):
                 return False
-            if options or not _start_user_unit(home):
-                _start(home, options)
-            return True
+            if not options and _start_user_unit(home):
+                return True
+            return not _has_successor(home, _start(home, options))
     except OSError as error:
         raise GpucoError(
             f"Cannot start an agent in {home.state_dir}: {error.strerror}. Set GPUCO_HOME to a folder you can write."
@@ -73,6 +73,7 @@ def stop_agent(home: Home) -> int:
 
 
 def _has_successor(home: Home, pid: int) -> bool:
+    """Whether an agent with another pid answers."""
     try:
         return call(home, requests.PING)["pid"] != pid
     except GpucoError:
@@ -88,7 +89,8 @@ def _start_user_unit(home: Home) -> bool:
         return False
 
 
-def _start(home: Home, options: Sequence[str]) -> None:
+def _start(home: Home, options: Sequence[str]) -> int:
+    """Start an agent, wait until any answers, and return the pid of the one that was started."""
     if os.path.exists(home.agent_log) and os.path.getsize(home.agent_log) > LONGEST_LOG_BYTES:
         os.replace(home.agent_log, f"{home.agent_log}.old")
     with open(home.agent_log, "ab+", opener=_private) as log:
@@ -112,6 +114,7 @@ def _start(home: Home, options: Sequence[str]) -> None:
             if time.monotonic() > deadline:
                 raise GpucoError(f"The agent did not answer within {START_TIMEOUT_S:.0f} s. See {home.agent_log}.")
             time.sleep(POLL_S)
+    return agent.pid
 
 
 def _inside_a_job(home: Home) -> bool:

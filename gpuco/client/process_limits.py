@@ -7,6 +7,7 @@ than the agent's launcher starts a new launcher, from which all later jobs desce
 from __future__ import annotations
 
 import os
+import re
 import resource
 
 from gpuco.client.connection import Exchange
@@ -28,6 +29,8 @@ LIMITS = (
 UNLIMITED = -1  # in a request; RLIM_INFINITY differs between versions of Python
 _LARGEST = (1 << 63) - 1
 TIMEOUT_S = 5.0
+# The launcher is then no descendant of the submitter, whose whole tree may be killed, as a notebook's is.
+IN_BACKGROUND = 'exec 3<&0; "$@" <&3 3<&- >&2 & echo $!'
 
 
 def soft_limits() -> dict[str, int]:
@@ -46,8 +49,10 @@ def relax_launcher(home: Home) -> None:
         return
     try:
         with open(home.launcher_pid, "rb") as file:
-            theirs, ours = _headroom(int(file.read(20))), _headroom(os.getpid())
-        if theirs != ours and all(own >= its for own, its in zip(ours, theirs, strict=True)):
+            pid = int(file.read(20))
+        theirs, ours = _headroom(pid), _headroom(os.getpid())
+        is_freer = theirs != ours and all(own >= its for own, its in zip(ours, theirs, strict=True))
+        if is_freer and _confinement(pid) == _confinement(os.getpid()):
             _replace_launcher(home)
     except (OSError, ValueError, GpucoError):  # the job's warnings then say which limits it lacks
         return
@@ -58,14 +63,20 @@ def _headroom(pid: int) -> list[int]:
     return [-os.getpriority(os.PRIO_PROCESS, pid), *map(_as_number, hard_limits)]
 
 
+def _confinement(pid: int) -> list[object]:
+    """Return the rest of what a process passes on to its children. Other submitters' jobs must not get a new one."""
+    with open(f"/proc/{pid}/status") as status, open(f"/proc/{pid}/cgroup") as cgroup:
+        facts = re.findall(r"(?m)^(?:Uid|Gid|CapBnd|NoNewPrivs|Seccomp):.*", status.read())
+        facts.append(re.sub(r"session-\w+\.scope", "", cgroup.read()))  # one login is as good as another
+    return [*facts, *(os.readlink(f"/proc/{pid}/ns/{name}") for name in ("mnt", "net", "pid", "user", "ipc", "uts"))]
+
+
 def _replace_launcher(home: Home) -> None:
     import subprocess
 
     with Exchange(home, requests.REPLACE_LAUNCHER, TIMEOUT_S, {}) as exchange, open(home.agent_log, "ab") as log:
-        argv = exchange.whole()
+        argv = ["/bin/sh", "-c", IN_BACKGROUND, "-", *exchange.whole()]
         exchange.link.settimeout(None)
-        launcher = subprocess.Popen(
-            argv, stdin=exchange.link.fileno(), stdout=log, stderr=log, cwd="/", start_new_session=True
-        )
-    with open(home.launcher_pid, "w") as file:
-        file.write(str(launcher.pid))
+        pid = subprocess.check_output(argv, stdin=exchange.link.fileno(), stderr=log, cwd="/", start_new_session=True)
+    with open(home.launcher_pid, "wb") as file:
+        file.write(pid)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from gpuco.client.connection import call
-from gpuco.common.errors import NoAgentError, NotListeningError
+from gpuco.common.errors import GpucoError, NoAgentError, NotListeningError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -36,33 +36,37 @@ def await_agent(home: Home, timeout_s: float) -> AgentView:
             time.sleep(POLL_S)
 
 
-def call_across_restarts(
-    home: Home,
-    request: Request[Reply],
-    timeout_s: float | None = None,
-    on_repeat: dict[str, Any] | None = None,
-    **arguments: Any,
-) -> Reply:
-    """Send a request that is safe to repeat, again after each restart, and then with `on_repeat` added."""
-    deadline = None if timeout_s is None else time.monotonic() + timeout_s
+def call_across_restarts(home: Home, request: Request[Reply], **arguments: Any) -> Reply:
+    """Send a request that is safe to repeat, and send it again after each restart of the agent."""
     while True:
         try:
-            return call(home, request, deadline and max(POLL_S, deadline - time.monotonic()), **arguments)
+            return call(home, request, None, **arguments)
         except NoAgentError:
-            agent = await_agent(home, HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S)
-            if on_repeat and agent.get("revision"):  # an older agent would refuse the arguments
-                arguments |= on_repeat
-            time.sleep(POLL_S)
+            _await_successor(home)
 
 
-def wait_for_jobs(home: Home, timeout_s: float | None = None, **which: Any) -> list[JobView]:
+def wait_for_jobs(home: Home, timeout_s: float | None = None, *, jobs: list[str], **which: Any) -> list[JobView]:
     """Wait for jobs to end. It fails at once if no agent runs, but not if one restarts or jobs are removed."""
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
     try:
-        agent = call(home, requests.PING)
+        first = agent = call(home, requests.PING)
     except NotListeningError:
         raise
     except NoAgentError:  # it went away just as it was asked
-        agent = await_agent(home, RESTART_TIMEOUT_S)
+        first = agent = _await_successor(home)
     # After a restart, @ must still mean the same jobs.
-    jobs = [call_across_restarts(home, requests.LAST_SUBMISSION) if job == "@" else job for job in which.pop("jobs")]
-    return call_across_restarts(home, requests.WAIT, timeout_s, {"since": agent["now"]}, jobs=jobs, **which)
+    jobs = [call_across_restarts(home, requests.LAST_SUBMISSION) if job == "@" else job for job in jobs]
+    while True:
+        if first.get("queue_id") not in (None, agent.get("queue_id")):
+            raise GpucoError(f"The queue in {home.state_dir} was replaced by a new one, so the outcome is unknown.")
+        newer: dict[str, Any] = {"since": first["now"]} if agent.get("revision") else {}  # an older agent refuses it
+        try:
+            left_s = deadline and max(POLL_S, deadline - time.monotonic())
+            return call(home, requests.WAIT, left_s, jobs=jobs, **which, **newer)
+        except NoAgentError:
+            agent = _await_successor(home)
+
+
+def _await_successor(home: Home) -> AgentView:
+    time.sleep(POLL_S)
+    return await_agent(home, HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S)

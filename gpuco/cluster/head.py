@@ -74,8 +74,8 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
         coordinator.tasks.start(listener.keep_listening())
         await coordinator.ended
     finally:
-        listener.close()
         coordinator.close()
+        await listener.close()
         await asyncio.sleep(0)
         store.database.close()
 

@@ -14,3 +14,8 @@ def _escaped(character: str) -> str:
     if "\udc80" <= character <= "\udcff":
         return f"\\x{ord(character) - 0xDC00:02x}"
     return ascii(character)[1:-1]
+
+
+def common_prefix(texts: list[str]) -> str:
+    first, last = min(texts), max(texts)
+    return first[: next((at for at, character in enumerate(first) if character != last[at]), None)]

@@ -16,7 +16,7 @@ ESTIMATE_SOURCES = {
     "sibling": "from a run of its kind in progress",
     "tree": "from other kinds of job",
     "user": "the mean of other jobs",
-    "elapsed": "from how long it has run",
+    "elapsed": "from how long it, or a job like it, has run",
     "default": "a default",
 }
 

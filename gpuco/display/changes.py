@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # By the state that a job had. "{is}" follows the number of jobs. Any other state gets the last.
 NEWS = {
     "cancel": (
-        {"queued": "{is} cancelled", "held": "{is} cancelled", "running": "{was} told to end"},
+        {"queued": "{is} cancelled", "held": "{is} cancelled", "running": "{is} being cancelled"},
         "had already ended: {state}",
     ),
     "hold": ({"queued": "{is} held", "held": "{was} held already"}, "cannot be held: {state}"),
@@ -22,10 +22,10 @@ NEWS = {
         dict.fromkeys(("queued", "held", "failed", "cancelled"), "{is} moved to the front"),
         "cannot be changed: {state}",
     ),
-    "retry": ({}, "{is} left alone: {state}"),
+    "retry": ({}, "{was} not retried: {state}"),
     "edit": (
         {"queued": "{is} changed", "held": "{is} changed"}
-        | dict.fromkeys(("failed", "cancelled"), "{is} changed, for `gpuco retry`"),
+        | dict.fromkeys(("failed", "cancelled"), "{is} changed, and can be run again with `gpuco retry`"),
         "cannot be changed: {state}",
     ),
 }

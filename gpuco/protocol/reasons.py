@@ -87,8 +87,8 @@ WORDING = {
     "not_yet": "set to start in {left_s:duration}",
     "held": "held until `gpuco release`",
     "released": "released",
-    "tripped": "held, since the first {count} jobs of {group} all failed at once; see `gpuco show {job}`",
-    "stranded": "will not run, since {what} {ending}; it comes back if that is retried",
+    "tripped": "held, since the first {count} jobs of {group} each failed within a minute; see `gpuco show {job}`",
+    "stranded": "will not run, since {what} {ending}; it is queued again if you retry that",
     "unstranded": "queued again, since what it needs is being retried",
     "retried": "queued again by `gpuco retry`",
     "edited": "edited",
@@ -149,7 +149,7 @@ WORDING = {
     # What became of it
     "replaced": "cancelled, since it was submitted again",
     "superseded": "cancelled, since its pipeline was run again",
-    "started": "started on {gpus:cards} after waiting {waited_s:duration}",
+    "started": "started {gpus:on_cards} after waiting {waited_s:duration}",
     "stopping": "cancelled; waiting for it to end",
     "paused_for": "paused to let job {job} run",
     "paused_by_heat": "paused for a moment, to hold the temperature ceiling",
@@ -195,6 +195,10 @@ PUBLIC_WORDING = {
 }
 
 
+def _listed(noun: str, ids: list[object]) -> str:
+    return f"{noun}{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}"
+
+
 class _Wording(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> Any:
         match format_spec:
@@ -204,9 +208,10 @@ class _Wording(string.Formatter):
                 return memory_text(value)
             case "celsius":
                 return "an unknown temperature" if value is None else f"{value:.0f} °C"
-            case "jobs" | "cards":
-                noun = "job" if format_spec == "jobs" else "GPU"
-                return f"{noun}{'s' * (len(value) > 1)} {', '.join(map(str, value))}" if value else f"no {noun}"
+            case "jobs":
+                return _listed("job", value) if value else "no job"
+            case "on_cards":
+                return f"on {_listed('GPU', value)}" if value else "without a GPU"
             case "overdue":
                 return " and is overdue" if value else ""
             case "gpus" | "other_jobs" | "processes":

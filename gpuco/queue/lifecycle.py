@@ -46,6 +46,13 @@ class Lifecycle:
             self._update(need)
         self.settle(self._apply_needs(batch_id, at), at)
 
+    def release_tripped(self, group_id: int, at: float) -> list[int]:
+        """Release the rest of a sweep that was held for failing, and count its failures anew. Return those jobs."""
+        if held := self._jobs.ids_where("mark = 'tripped' AND group_id = ?", group_id):
+            self.move(held, "queued", because("released"), at)
+            self._store.groups.set_quick_failures(group_id, 0)
+        return held
+
     def _review_group(self, group: GroupRecord, at: float) -> None:
         is_open = self._jobs.any_where(f"group_id = ? AND {in_states(OPEN_STATES)}", group.id)
         if is_open != (group.ended_at is None):
@@ -98,7 +105,13 @@ class Lifecycle:
         needs, waiting = self._store.needs.of_batch(batch_id), f"batch_id = ? AND +{in_states(WAITING_STATES)}"
         if broken := next((need for need in needs if need.status == "broken"), None):
             state = self._store.outcomes.state_of(broken.on_job or 0)
-            ending = "did not all succeed" if broken.on_group else "failed" if state == "failed" else "was cancelled"
+            ending = (
+                "has a job that did not succeed"
+                if broken.on_group
+                else "failed"
+                if state == "failed"
+                else "was cancelled"
+            )
             moved = self._jobs.ids_where(waiting, batch_id)
             self._move(
                 moved,

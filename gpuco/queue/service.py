@@ -28,7 +28,7 @@ class QueueService(ABC):
     def __init__(self, home: Home, store: Store, clock: Clock, core: Core) -> None:
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
         self.node.clock_speed = clock.speed
-        self.lifecycle = Lifecycle(store)
+        self.lifecycle, self.queue_id = Lifecycle(store), store.queue_id()
         self.changed = ChangeSignal()  # a job's or a card's state has changed, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.waits_since: list[float] = []  # when each `wait` that is under way began

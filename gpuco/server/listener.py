@@ -72,16 +72,18 @@ class Listener:
             with contextlib.suppress(OSError):  # as on a full disk; the next round tries again
                 check()
                 if not self._has_its_file():
-                    self.close()
+                    await self.close()
                     await self.listen()
                     log.warning("%s had been deleted or replaced, so it was made again", self._path)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self._has_its_file():
             os.unlink(self._path)
-        if self._server:
-            self._server.close()
-        self._server = self._identity = None
+        server, self._server, self._identity = self._server, None, None
+        if server:
+            asyncio.get_running_loop().remove_reader(server.sockets[0].fileno())
+            await asyncio.sleep(0)  # asyncio fails on a connection that it has accepted, but not yet set up
+            server.close()
 
     def _has_its_file(self) -> bool:
         return self._identity is not None and file_identity(self._path) == self._identity

@@ -37,6 +37,11 @@ def test_a_column_wraps_on_a_narrow_terminal(printed):
 def test_the_last_column_moves_before_another_is_cut(printed):
     assert printed(18, cut=("name",), last_may_move=True)[:3] == [
         "ID  NAME",
-        "1   a name of som…",
+        "1   a name …length",
         "    waiting for two more GPUs",
     ]
+
+
+def test_a_table_that_cannot_fit_drops_optional_columns_or_else_is_split(printed):
+    assert printed(30, optional=("name",))[:2] == ["ID  REASON", "1   waiting for two more GPUs"]
+    assert [line for line in printed(30) if not line[:1].isdigit()] == ["ID  NAME", "", "ID  REASON"]

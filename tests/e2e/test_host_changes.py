@@ -93,11 +93,13 @@ def test_a_job_gets_its_own_submitters_limits_and_not_those_that_the_agent_was_s
     assert live.log(second) == subprocess.check_output(PRINT_LIMITS[1:], text=True)
 
 
-def test_a_job_that_cannot_get_its_submitters_limits_says_so(live):
+# As a launcher, either of these would be worse for other submitters.
+@pytest.mark.parametrize("setup", ["exec nice -n 7", "exec setpriv --no-new-privs"])
+def test_a_job_that_cannot_get_its_submitters_limits_says_so(live, setup):
     live.configure('backend = "mock"\n')
     live.prefix = limited("ulimit -v 8000000; exec")
     live.submit("--", "true")
-    live.prefix = limited("exec nice -n 7")  # as a launcher, this one would be worse for others
+    live.prefix = limited(setup)
     job = live.submit(*PRINT_LIMITS)
     assert [warning["code"] for warning in live.json("wait", job)[0]["warnings"]] == ["unmet_limits"]
     assert "without its submitter's RLIMIT_AS" in live.run("show", job).stdout

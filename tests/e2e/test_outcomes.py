@@ -1,10 +1,16 @@
 """What a waiter, a dependant or a notification is told does not depend on which jobs are still stored."""
 
+import contextlib
 import json
+import math
+import shutil
+import signal
 import subprocess
 
 import pytest
 
+from gpuco.queue.store import Store
+from gpuco.queue.store.schema import open_database
 from tests.support.live import until
 from tests.support.terminal import Terminal
 
@@ -111,3 +117,82 @@ def test_queue_on_a_terminal_fetches_little_more_than_it_shows(agent, words):
     assert "Only 200 jobs are shown" in terminal.seen
     assert ("\n3000 " in terminal.seen) == ("--all" in words)
     assert int(terminal.seen.split()[-1]) < len(agent.run("queue", "--json", *words).stdout) / 10
+
+
+def test_a_recovered_database_gives_no_new_job_the_id_of_a_removed_one(agent):
+    agent.run("wait", agent.submit("--group", "old", "--", "true"))
+    agent.run("clean")
+    agent.run("agent", "--stop")
+    agent.run("agent", "--recover")
+    agent.start()
+    assert agent.submit("--group", "new", "--", "false") == 2
+    assert [job["state"] for job in agent.json("wait", "new", status=1)] == ["failed"]
+
+
+def test_a_dependant_comes_back_when_its_removed_group_is_repeated_and_succeeds(agent):
+    sweep = ("submit", "--group", "tr", "--array", "1-2", "--skip-done", *FAILS_FOR_2)
+    agent.run(*sweep)
+    agent.run("wait", "tr", status=1)
+    agent.run("clean")
+    assert "have been removed" in agent.run("retry", "tr", status=2).stderr
+    dependant = agent.submit("--after", "tr", "--", "true")
+    agent.open_gate("fixed")
+    agent.run(*sweep)
+    agent.run("wait", "tr", dependant)
+
+
+def test_a_dependant_follows_a_step_that_was_removed_and_then_fails(agent):
+    (agent.work / "p.toml").write_text('[steps.a]\ncommand = "test ! -e bad"\n')
+    agent.run("pipeline", "run", "p.toml")
+    dependant = agent.submit("--hold", "--after", "p.a", "--", "true")
+    assert agent.json("clean")["removed"] == [1]
+    assert agent.json("pipeline", "run", "--resume", "--no-wait", "p.toml")["ids"] == []
+    agent.open_gate("bad")
+    agent.run("pipeline", "run", "p.toml", status=1)
+    assert agent.show(dependant)["state"] == "cancelled"
+
+
+def test_skip_done_is_refused_where_a_group_would_succeed_without_work_that_runs_elsewhere(agent):
+    sweep = ("--array", "1-2", *FAILS_FOR_2)
+    agent.run("submit", "--hold", *sweep)
+    assert "outside the group tr" in agent.run("submit", "--group", "tr", "--skip-done", *sweep, status=2).stderr
+
+
+def test_skip_done_releases_the_rest_of_a_sweep_that_was_held_for_failing(agent):
+    sweep = ("submit", "--group", "tr", "--array", "1-12", "--skip-done", "--", "test", "-e", "fixed")
+    agent.run(*sweep)
+    agent.run("wait", "tr", status=1)
+    assert "held" in agent.states()
+    agent.open_gate("fixed")
+    agent.run(*sweep)
+    agent.run("wait", "tr")
+
+
+def test_a_groups_failure_is_not_forgotten_before_its_successes(agent):
+    agent.run("submit", "--group", "tr", "--array", "1-2", *FAILS_FOR_2)
+    agent.run("wait", "tr", agent.submit("--", "true"), status=1)
+    agent.run("clean", "tr")
+    agent.run("agent", "--stop")
+    store = Store(open_database(str(agent.home / "gpuco.db")))
+    with contextlib.closing(store.database), store.transaction:
+        store.database.execute("UPDATE removed_jobs SET removed_at = 0 WHERE state = 'failed'")
+        assert store.outcomes.forget(1000, 1000, 10) == 0
+        assert [store.outcomes.forget(math.inf, math.inf, 1) for _ in range(3)] == [1, 1, 0]
+
+
+def test_a_removed_job_keeps_nothing_of_its_command(agent):
+    agent.run("wait", agent.submit("--shell", "--", "TOKEN=hush true hush"))
+    agent.run("clean")
+    assert "hush" not in agent.run("wait", "--json", 1).stdout
+
+
+def test_wait_does_not_take_a_job_of_a_new_queue_for_its_own(agent):
+    waiter = begin_waiting(agent, "wait", agent.submit_gated(status=3))
+    waiter.send_signal(signal.SIGSTOP)
+    agent.kill()
+    shutil.rmtree(agent.home)
+    agent.start()
+    agent.run("wait", agent.submit("--", "true"))
+    waiter.send_signal(signal.SIGCONT)
+    assert "was replaced by a new one" in waiter.communicate()[1]
+    assert waiter.returncode == 1

@@ -103,7 +103,7 @@ def test_a_sweep_that_fails_at_once_is_held_until_it_is_retried(agent):
     agent.run("submit", "--array", "1-20", "--notify", notify, "--", "sh", "-c", "echo no data; test -e data")
     said = agent.run("wait", "g1", status=1).stderr
     assert "| no data" in said
-    assert "all failed at once" in said
+    assert "each failed within a minute" in said
     assert agent.states().count("held") >= 15
     (agent.work / "data").touch()
     agent.run("retry", "--failed", "g1")
@@ -177,7 +177,7 @@ def test_a_job_waits_for_all_of_a_group_and_every_after(agent):
 @pytest.mark.parametrize("flags", [("--max-running", 1), ("--gpus", 0)])
 def test_the_end_that_holds_a_sweep_starts_none_of_it(agent, flags):
     agent.run("submit", *flags, "--array", "1-99", "--", "false")
-    assert "all failed at once" in agent.run("wait", "g1", status=1).stderr
+    assert "each failed within a minute" in agent.run("wait", "g1", status=1).stderr
 
 
 def test_a_group_whose_jobs_were_all_skipped_can_be_waited_for(agent):

@@ -26,6 +26,7 @@ def ping(caller: NodeCaller) -> AgentView:
     return {
         "version": gpuco.__version__,
         "revision": REVISION,
+        "queue_id": agent.queue_id,
         "pid": os.getpid(),
         "backend": agent.node.config.backend,
         "policy": agent.node.policy.name,

@@ -52,6 +52,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
     }
     try:
         config = catalog.check_all()
+        home.require_this_host()
         agent = call(home, requests.PING)
     except NoAgentError:
         pass

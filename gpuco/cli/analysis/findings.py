@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gpuco.cli import output
 from gpuco.cli.analysis import plots
 from gpuco.cli.table import print_table
+from gpuco.common.text import common_prefix
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.recordings.report import summary
 from gpuco.recordings.report.advice import advise
@@ -49,7 +50,7 @@ def _labels(cards: Sequence[CardAnalysis]) -> list[str]:
     names = {card.recording.name for card in cards}
     if len(names) == 1:
         return [f"GPU {card.trace.index}" for card in cards]
-    shared = os.path.commonprefix(list(names))  # noqa: RUF071  # the start of a file name counts too
+    shared = common_prefix(list(names))  # the start of a file name counts too
     cut = max(shared.rfind(mark) for mark in "/_-") + 1
     return [
         os.path.splitext(card.recording.name[cut:])[0]

@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
         return
     cards = [card | {"index": f"{card['node']}:{card['index']}"} for card in cards] if options.cluster else cards
     headers = ("gpu", "state", "temp", "power", "clock", "busy", "free", "detail")
-    print_table(headers, [_row(card) for card in cards], wrapping=("detail",))
+    print_table(headers, [_row(card) for card in cards], wrapping=("detail",), optional=("clock", "power"))
     models: dict[str, list[CardIndex]] = {}
     for card in cards:
         models.setdefault(card["name"], []).append(card["index"])

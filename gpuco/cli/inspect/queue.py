@@ -90,7 +90,13 @@ def _print(rows: list[Row], now: float) -> None:
     several_users = len({row["user"] for row in rows}) > 1
     kept = [position for position, header in enumerate(HEADERS) if header != "user" or several_users]
     table = [[cells[position] for position in kept] for cells in (_cells(row, now) for row in rows)]
-    print_table([HEADERS[position] for position in kept], table, cut=("name",), last_may_move=True)
+    print_table(
+        [HEADERS[position] for position in kept],
+        table,
+        cut=("name",),
+        last_may_move=True,
+        optional=("class", "time", "user", "gpus"),
+    )
 
 
 def _place(job: JobView) -> tuple[object, ...]:

@@ -20,6 +20,7 @@ from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
 from gpuco.protocol import requests
+from gpuco.protocol.rows import name_with_parameters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ def print_failures(home: Home, unsuccessful: list[JobView]) -> None:
 
 def _failure_lines(home: Home, jobs: list[JobView]) -> list[str]:
     failed = [job for job in jobs if job["state"] == "failed"]
-    lines = [f"Job {job['id']} ({job['name']}) failed: {job['reason']}." for job in failed[:FAILURES_LISTED]]
+    lines = [
+        f"Job {job['id']} ({name_with_parameters(job)}) failed: {job['reason']}." for job in failed[:FAILURES_LISTED]
+    ]
     if lines:
         with contextlib.suppress(GpucoError):  # it may have been removed, with its log
             lines[1:1] = [
@@ -82,5 +85,5 @@ def _failure_lines(home: Home, jobs: list[JobView]) -> list[str]:
             lines.append(f"Jobs {ranges_text(job['id'] for job in (first, *others))}: {reason}.")
         else:
             joint = " was" if first.get("reason_code") == "cancelled" else ":"
-            lines.append(f"Job {first['id']} ({first['name']}){joint} {reason}.")
+            lines.append(f"Job {first['id']} ({name_with_parameters(first)}){joint} {reason}.")
     return lines

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from gpuco.common.errors import GpucoError
-from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.wire import read_reply
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from gpuco.protocol.requests import Request
 
 T = TypeVar("T")
+OLD_WITHDRAWN_TEXT = "handed back to the cluster before it started"  # all that an older agent says of it
 TIMEOUT_S = 10.0  # real time
 
 
@@ -74,7 +74,7 @@ def upgraded(view: JobView) -> JobView:
     """Add the keys that a view lacks if an older agent sent it, or an older coordinator stored it."""
     if "reason_code" in view:
         return view
-    code = "withdrawn" if view["reason"] == because("withdrawn").text else "unknown"
+    code = "withdrawn" if view["reason"] == OLD_WITHDRAWN_TEXT else "unknown"
     return view | {"reason_code": code, "warnings": [], "removed": False}
 
 

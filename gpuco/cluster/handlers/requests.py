@@ -44,6 +44,7 @@ def ping(caller: Caller) -> AgentView:
     return {
         "version": gpuco.__version__,
         "revision": REVISION,
+        "queue_id": coordinator.queue_id,
         "pid": os.getpid(),
         "backend": "cluster",
         "policy": coordinator.node.policy.name,

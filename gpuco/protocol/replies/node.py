@@ -19,6 +19,7 @@ class _OfANode(TypedDict, total=False):
 class AgentView(_OfANode):
     version: str
     revision: int
+    queue_id: str | None
     pid: int
     backend: Backend | Literal["cluster"]
     policy: str

@@ -147,6 +147,8 @@ class CallerAt(Generic[D]):
         if removed_since is not None and (group_id := self.known_group_id(word)):
             group_ids = {group_id, *(each for each, at in self._former_groups(word) if at >= removed_since)}
             return [job_id for each in sorted(group_ids) for job_id in rows.ids_where("group_id = ?", each)]
+        if self._former_groups(word):
+            raise NoSuchJobError(f"The jobs of {word} have been removed. Submit them again if you need them.")
         _refuse_cluster_id(word)
         raise NoSuchJobError(
             f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."

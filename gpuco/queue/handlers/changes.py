@@ -98,10 +98,7 @@ def retry(
         for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
             queue.lifecycle.review_batch(batch_id, now)
         for group_id in {job.group for job in again if job.group}:
-            if held := store.jobs.ids_where("mark = 'tripped' AND group_id = ?", group_id):
-                chosen.before |= dict.fromkeys(held, "held")
-                queue.lifecycle.move(held, "queued", because("released"), now)
-                store.groups.set_quick_failures(group_id, 0)
+            chosen.before |= dict.fromkeys(queue.lifecycle.release_tripped(group_id, now), "held")
     stranded = set(map(store.label, chosen.where("+mark = 'stranded'")))
     return [change | {"stranded": change["id"] in stranded} for change in chosen.changes()]
 

@@ -104,10 +104,8 @@ def _task(caller: Caller, step: StepRequest, new: list[NewJob], bandwidth_mib_s:
 
 def _group(caller: Caller, name: str, new: list[NewJob], resume: bool) -> GroupRecord:
     store = caller.queue.store
-    group = store.groups.named(caller.user, name) or store.groups.get(
-        store.groups.add(caller.user, name, title_of(new))
-    )
-    assert group is not None
+    group = store.groups.named(caller.user, name)
+    group = group or store.groups.add(caller.user, name, title_of(new), caller.known_group_id(name))
     if not resume and store.jobs.any_where(f"group_id = ? AND {in_states(OPEN_STATES)}", group.id):
         raise InputError(
             f"The step {name} is still under way. Add --resume, or cancel it, or give the file another name."
@@ -122,9 +120,9 @@ def _clear_for(
 
     Return the other wanted jobs, which take the dropped ones' place, and whether a result was dropped.
     """
-    queue, jobs = caller.queue, caller.queue.store.jobs
-    members = jobs.ids_where("group_id = ?", group.id)
-    identities, states = jobs.column_of("identity", members), jobs.column_of("state", members)
+    queue, jobs, outcomes = caller.queue, caller.queue.store.jobs, caller.queue.store.outcomes
+    members = outcomes.ids_where("group_id = ?", group.id)
+    identities, states = outcomes.column_of("identity", members), outcomes.column_of("state", members)
     wanted = {each.identity for each in new} if keep else set()
     kept = {job_id for job_id in members if identities[job_id] in wanted and states[job_id] in ("done", *OPEN_STATES)}
     waiting = jobs.for_the_core([job_id for job_id in kept if states[job_id] in WAITING_STATES])
@@ -132,13 +130,11 @@ def _clear_for(
     stale = [job_id for job_id in members if job_id not in kept]
     if any(states[job_id] == "running" for job_id in stale):
         raise InputError(f"The step {group.label} runs with what has since changed. Cancel it first, or wait for it.")
-    dropped = [job_id for job_id in queue.store.outcomes.ids_where("group_id = ?", group.id) if job_id not in kept]
-    place = min(queue.store.outcomes.column_of("coalesce(stands_for, id)", dropped).values(), default=None)
-    queue.store.groups.expel(dropped)
+    place = min(outcomes.column_of("coalesce(stands_for, id)", stale).values(), default=None)
+    queue.store.groups.expel(stale)
     queue.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
     jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded"))
-    if tripped := jobs.ids_where("mark = 'tripped' AND group_id = ?", group.id):
-        queue.lifecycle.move(tripped, "queued", because("released"), now)
+    queue.lifecycle.release_tripped(group.id, now)
     present = {identities[job_id] for job_id in kept}
     missing = [each._replace(stands_for=place) for each in new if each.identity not in present]
     return missing, any(states[job_id] == "done" for job_id in stale)

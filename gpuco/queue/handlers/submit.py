@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_NEEDS, MAX_SWEEP_JOBS, NAME_LENGTH
+from gpuco.common.text import common_prefix
+from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
 from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
@@ -94,28 +96,29 @@ def submit(
     wishes = replace(wishes, max_running=wishes.max_running or group_limit)
     new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
     needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
-    covered = _done_or_under_way(store, new) if terms.skip_done else {}
+    covered = _done_or_under_way(store, new, terms.group, group) if terms.skip_done else {}
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     reply: Submitted = {"ids": [], "group": group.label if group else None, "skipped": dict(skipped)}
     check_queue_limit(caller, len(positions))
     if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with queue.changing() as now:
-            store.groups.set_ended(store.groups.add(caller.user, terms.group, title_of(new)), now)
+            store.groups.set_ended(_add_group(caller, terms, new).id, now)
     if dry_run or not positions:
         return reply | {"positions": positions}
 
     wanted = [new[position] for position in positions]
     with queue.changing() as now:
-        if group:
-            wanted = _replace_earlier_tries(store, group, wanted) if terms.skip_done else wanted
-            if wishes.max_running != group_limit:
-                store.jobs.set_max_running(group.id, wishes.max_running)
-        elif terms.group or terms.is_sweep:
-            group = store.groups.get(store.groups.add(caller.user, terms.group, title_of(new)))
+        if group and wishes.max_running != group_limit:
+            store.jobs.set_max_running(group.id, wishes.max_running)
+        if not group and (terms.group or terms.is_sweep):
+            group = _add_group(caller, terms, new)
+        if group and terms.skip_done:
+            wanted = _replace_earlier_tries(store, group, wanted)
         ids = add_batch(caller, wanted, group, needs, surroundings.environment, terms, now)
         if any(each.stands_for for each in wanted):
             _pass_on_dependants(caller, ids, now)
+            queue.lifecycle.release_tripped(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
         reply["stranded"] = _stranded(caller, ids[0]) if needs else None
         if token:
@@ -123,11 +126,25 @@ def submit(
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
 
 
-def _done_or_under_way(store: Store, new: list[NewJob]) -> dict[int, JobState]:
+def _add_group(caller: Caller, terms: SubmitOptions, new: list[NewJob]) -> GroupRecord:
+    """Add the group. With --skip-done it continues a removed one of that name, and otherwise it starts afresh."""
+    former_id = caller.known_group_id(terms.group) if terms.group and terms.skip_done else None
+    return caller.queue.store.groups.add(caller.user, terms.group, title_of(new), former_id)
+
+
+def _done_or_under_way(
+    store: Store, new: list[NewJob], name: str | None, group: GroupRecord | None
+) -> dict[int, JobState]:
     """Return, by identity, the state of the stored jobs that make --skip-done leave one out."""
     twins = store.jobs.with_identities(each.identity for each in new)
-    covered = {identity: state for identity, _, state, _ in twins if state in OPEN_STATES}
-    return covered | {identity: state for identity, _, state, _ in twins if state == "done"}
+    done: dict[int, JobState] = {identity: state for identity, _, state, _ in twins if state == "done"}
+    unended = [twin for twin in twins if twin[2] in OPEN_STATES and twin[0] not in done]
+    if name and (outside := [job_id for _, job_id, _, group_id in unended if not group or group_id != group.id]):
+        raise InputError(
+            f"The same work still runs or waits outside the group {name}, which could then succeed without it: "
+            f"job {ranges_text(map(store.label, outside))}. Wait for that or cancel it, or leave out --group."
+        )
+    return {identity: state for identity, _, state, _ in unended} | done
 
 
 def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) -> list[NewJob]:
@@ -194,14 +211,14 @@ def _check(jobs: tuple[JobCommand, ...], wishes: Request, terms: SubmitOptions) 
 
 
 def _new_jobs(
-    caller: Caller, variants: tuple[JobCommand, ...], around: SubmitContext, request: Request, terms: SubmitOptions
+    caller: Caller, variants: tuple[JobCommand, ...], context: SubmitContext, request: Request, terms: SubmitOptions
 ) -> Iterator[NewJob]:
-    sizes, now = size_variables(around.environment), caller.queue.clock.now()
+    sizes, now = size_variables(context.environment), caller.queue.clock.now()
     owner = caller.peer.owner if caller.queue.node.has_users else None
 
     @functools.cache
     def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
-        kind = Kind(caller.user, around.directory, _tidy(program), _tidy(script) or subcommand)
+        kind = Kind(caller.user, context.directory, _tidy(program), _tidy(script) or subcommand)
         return kind, (f"{os.path.basename(kind.program)} {subcommand}" if subcommand else kind.label)[:NAME_LENGTH]
 
     for each in variants:
@@ -209,19 +226,19 @@ def _new_jobs(
         unused = {name: each.parameters.get(name, "") for name in terms.unused_parameters}
         arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
         command = Command(
-            each.argv,
-            around.directory,
-            around.umask,
-            around.limits,
-            around.cpus,
-            around.niceness,
-            each.program,
-            each.script,
-            each.files,
-            terms.progress_pattern,
-            each.parameters,
-            None if terms.is_sweep else terms.notify,
-            owner,
+            argv=each.argv,
+            directory=context.directory,
+            umask=context.umask,
+            limits=context.limits,
+            cpus=context.cpus,
+            niceness=context.niceness,
+            program=each.program,
+            script=each.script,
+            files=each.files,
+            progress_pattern=terms.progress_pattern,
+            parameters=each.parameters,
+            notify=None if terms.is_sweep else terms.notify,
+            owner=owner,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
@@ -229,7 +246,7 @@ def _new_jobs(
         if terms.origin:
             yield NewJob(replace(job, origin=terms.origin), command, identity_of_origin(caller.user, terms.origin))
         else:
-            yield NewJob(job, command, identity_of(caller.user, around.directory, each.argv, unused))
+            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, unused))
 
 
 def add_batch(
@@ -290,7 +307,7 @@ def _stranded(caller: Caller, job_id: int) -> str | None:
 
 def title_of(new: list[NewJob]) -> str:
     names = list({each.job.name: None for each in new})
-    shared = os.path.commonprefix(names).strip()  # noqa: RUF071  # they are no paths
+    shared = common_prefix(names).strip()
     return names[0] if len(names) == 1 else f"{shared or names[0]}…"
 
 

@@ -23,7 +23,7 @@ async def wait(
     jobs: tuple[str, ...] = (),
     all_mine: bool = False,
     unsuccessful_only: bool = False,
-    since: Seconds | None = None,  # when the wait began, if this request repeats one that a restart cut off
+    since: Seconds | None = None,  # when the wait began, since a restart makes the client ask again
 ) -> Pages:
     """Reply once the jobs have ended, those that joined meanwhile included, or a held sweep blocks the rest."""
     queue, store = caller.queue, caller.queue.store

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -80,6 +81,14 @@ class Store:
     def get_value(self, key: str) -> Any:
         row = self._sql("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row and json.loads(row[0])
+
+    def queue_id(self) -> str | None:
+        """Return what tells this queue from a later one in the same folder, whose jobs have the same ids."""
+        with contextlib.suppress(sqlite3.OperationalError), self.transaction:  # an agent must start on a full disk too
+            if not self.get_value("queue id"):
+                self.set_value("queue id", os.urandom(8).hex())
+        queue_id: str | None = self.get_value("queue id")
+        return queue_id
 
     def knowledge(self) -> Knowledge:
         slowdowns, tree, users = map(self.get_value, ("slowdowns", "tree", "user_runs"))

@@ -15,9 +15,10 @@ class Groups(Table):
         super().__init__(database)
         self._id_prefix = id_prefix
 
-    def add(self, user: str, name: str | None, title: str) -> int:
-        added = self._sql("INSERT INTO groups (user, name, title) VALUES (?, ?, ?)", (user, name, dump(title)))
-        return added.lastrowid or 0
+    def add(self, user: str, name: str | None, title: str, former_id: int | None = None) -> GroupRecord:
+        """Add a group. With `former_id` it continues one whose jobs were all removed, and keeps their outcomes."""
+        query = "INSERT INTO groups (id, user, name, title) VALUES (?, ?, ?, ?)"
+        return self._read("id = ?", self._sql(query, (former_id, user, name, dump(title))).lastrowid)[0]
 
     def get(self, group_id: int) -> GroupRecord | None:
         return next(iter(self._read("id = ?", group_id)), None)

@@ -13,6 +13,12 @@ from gpuco.queue.store.documents import LISTED, listed, load
 from gpuco.queue.store.job_rows import JobRows, load_job, load_reason
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 
+# A default name is the command's first word, which can be TOKEN=secret.
+_WITHOUT_COMMAND = """json_set(
+    json_remove(job, '$.arguments'), '$.kind.program', '', '$.kind.script', '',
+    CASE WHEN json_extract(job, '$.name') LIKE '%=%' THEN '$.name' ELSE '$.kind.script' END, ''
+)"""
+
 
 class Outcomes(JobRows):
     TABLE = "outcomes"
@@ -24,7 +30,7 @@ class Outcomes(JobRows):
         self._sql(
             "INSERT INTO removed_jobs SELECT id, user, state, group_id, batch_id, stands_for, identity, ?,"
             " (SELECT name FROM groups WHERE groups.id = group_id), ended_at, reason, reason_code,"
-            " json_remove(job, '$.arguments'), json_extract(command, '$.directory', '$.umask'),"
+            f" {_WITHOUT_COMMAND}, json_extract(command, '$.directory', '$.umask'),"
             f" json_remove(({last_attempt}), '$.files', '$.handover.view') FROM jobs WHERE id IN {LISTED}",
             (now, listed(job_ids)),
         )
@@ -60,11 +66,15 @@ class Outcomes(JobRows):
         return self._column(query, user, len(prefix), prefix)
 
     def forget(self, successes_before: float, failures_before: float, most: int) -> int:
-        """Drop old outcomes that no group needs and that @ cannot mean, and return how many."""
+        """Drop old outcomes that no group needs and that @ cannot mean. A group's failures go last. Return how many."""
         old = """
             SELECT id FROM removed_jobs AS gone
             WHERE removed_at < ?1 AND (state = 'done' OR removed_at < ?2)
             AND NOT EXISTS (SELECT 1 FROM groups WHERE id = group_id AND (groups.ended_at IS NULL OR state != 'done'))
+            AND NOT EXISTS (SELECT 1 FROM needs WHERE on_group = group_id)
+            AND NOT EXISTS (
+                SELECT 1 FROM removed_jobs WHERE group_id = gone.group_id AND state = 'done' AND gone.state != 'done'
+            )
             AND (
                 batch_id < (SELECT batch_id FROM jobs WHERE user = gone.user ORDER BY id DESC)
                 OR batch_id < (SELECT batch_id FROM removed_jobs WHERE user = gone.user ORDER BY id DESC)

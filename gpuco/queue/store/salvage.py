@@ -101,8 +101,21 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
         except _UNREADABLE:
             sql("DELETE FROM runs WHERE id = ?", (run_id,))
     jobs.move(waiting := jobs.ids_where("state = 'queued'"), "held", because("recovered"), 0.0)
-    numbers = (name.partition(".")[0] for name in os.listdir(home.logs))  # no id may come twice
-    highest = max(jobs.next_id() - 1, *(int(number) for number in numbers if number.isdecimal()), 0)
-    sql("DELETE FROM sqlite_sequence WHERE name = 'jobs'")
-    sql("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (highest,))
+    sql("DELETE FROM removed_jobs WHERE id IN (SELECT id FROM jobs)")
+    logged = (name.partition(".")[0] for name in os.listdir(home.logs))
+    highest_logged = max((int(number) for number in logged if number.isdecimal()), default=0)
+    _skip_ids(store, "jobs", f"SELECT id FROM outcomes UNION SELECT on_job FROM needs UNION SELECT {highest_logged}")
+    _skip_ids(
+        store, "groups", "SELECT id FROM groups UNION SELECT group_id FROM outcomes UNION SELECT on_group FROM needs"
+    )
     return jobs.count_where("1"), len(waiting)
+
+
+def _skip_ids(store: Store, table: str, used_ids: str) -> None:
+    """Have the table's new ids come after all that the query finds, so that no id is used twice."""
+    sql = store.database.execute
+    (highest,) = sql(
+        f"SELECT max(id) FROM ({used_ids} UNION SELECT seq FROM sqlite_sequence WHERE name = ?)", (table,)
+    ).fetchone()
+    sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+    sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, highest or 0))

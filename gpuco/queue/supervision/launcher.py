@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import gpuco
-from gpuco.common.errors import NotAllowedError
+from gpuco.common.errors import GpucoError, NotAllowedError
 from gpuco.common.paths import file_identity
 from gpuco.common.sockets import has_hung_up
 from gpuco.model.job import Owner
@@ -72,6 +72,8 @@ class Launcher:
         """Use the launcher that the client at the other end of this connection is about to start."""
         if not self._pid_path:
             raise NotAllowedError("A service's launcher cannot be replaced. Change the limits in its unit.")
+        if self.is_outdated():
+            raise GpucoError("The agent's Python or gpuco has changed, so no new launcher could start.")
         self.close()
         self._process, self._problem = None, None
         self._requests = socket.socket(fileno=os.dup(connection_fd))
