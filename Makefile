@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cluster test-systemd lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-cluster test-frameworks test-systemd lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -14,6 +14,15 @@ test: install  ## needs no GPU
 test-cluster: install  ## a real Ray cluster of two nodes on the mock
 	$(BIN)/pip install --quiet --editable '.[cluster]'
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster/transport $(ONLY)'
+
+# In an environment of its own, since the frameworks take a gigabyte or more.
+test-frameworks: .venv-frameworks/installed  ## Lightning, Trainer, Keras, Hydra and launchers, on the CPU
+	.venv-frameworks/bin/pytest -o addopts=--import-mode=importlib --numprocesses 2 tests/frameworks $(ONLY)
+
+.venv-frameworks/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --editable '.[frameworks]' pytest pytest-timeout pytest-xdist hypothesis
+	touch $@
 
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run

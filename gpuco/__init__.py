@@ -1,7 +1,7 @@
 """A GPU job queue that learns what jobs do, keeps heat and contention down, and says why."""
 
 __version__ = "0.2.0"
-__all__ = ["Client", "Event", "GpucoError", "InputError", "Job", "progress"]
+__all__ = ["Client", "Event", "GpucoError", "InputError", "Job", "progress", "report"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,3 +24,10 @@ def progress(done: float, total: float | None = None, loss: float | None = None)
         f"gpuco-progress {done}{f'/{total}' if total else ''}{'' if loss is None else f' loss={float(loss)}'}",
         flush=True,
     )
+
+
+def report(**metrics: float) -> None:
+    """Record metrics for `gpuco results`. It prints one line, and is harmless outside gpuco."""
+    import json
+
+    print("gpuco-metrics", json.dumps({name: float(value) for name, value in metrics.items()}), flush=True)

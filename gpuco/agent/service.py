@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
 from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
@@ -23,11 +25,12 @@ from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
 from gpuco.agent.views.jobs import NodeViews
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
+from gpuco.common.units import duration_text
 from gpuco.devices.backends import Cards
 from gpuco.learn.usage import Meter
-from gpuco.model.job import Outcome, Request, fingerprint_of
+from gpuco.model.job import Job, Outcome, Request, fingerprint_of
 from gpuco.protocol.wire import RESTART
 from gpuco.queue.clock import Clock
 from gpuco.queue.housekeeping import run_housekeeping
@@ -90,6 +93,7 @@ class Agent(QueueService):
         self.tasks.start(self._power_limits.run(self.feed))
         self.tasks.start(self._notifier.run())
         self.tasks.start(run_housekeeping(self))
+        self.tasks.start(record_changes(self))
         self.tasks.start(keep_metrics_file(self.clock, self.node, self.metrics))
         self._save_regularly()
 
@@ -120,10 +124,26 @@ class Agent(QueueService):
         return super().changing()
 
     def views(self, viewer: str | None) -> NodeViews:
-        return NodeViews(self.home, self.store, self.core, viewer)
+        return NodeViews(self.home, self.store, self.core, viewer, self.runner.followers)
 
     def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
         self.feed(events.CancelRequested(tuple(job_ids), grace_s))
+
+    def check_running_edit(self, job: Job, changes_limit: bool) -> None:
+        follower, attempt = self.runner.followers.get(job.id), self.node.running.get(job.id)
+        if not (changes_limit and follower and attempt):
+            return
+        if follower.facts.get("is_ending"):
+            raise GpucoError(f"Job {job.id} has already been told to end, so its limit cannot change.")
+        if "pid" in follower.facts and not follower.facts.get("revision"):
+            raise GpucoError(f"Job {job.id} was started by an older gpuco, so its limit cannot change.")
+        if (job.request.time_limit_s or math.inf) <= (ran_s := self.clock.now() - attempt.started_at):
+            raise InputError(f"Job {job.id} has run for {duration_text(ran_s)}. Give a longer --time, or cancel it.")
+
+    def apply_running_edit(self, job: Job) -> None:
+        self.feed(events.Edited(job))
+        if follower := self.runner.followers.get(job.id):
+            follower.set_time_limit(job.request.time_limit_s)
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         return requests.with_cards(self.node, request, gpus, all_gpus, on)

@@ -21,7 +21,7 @@ SECTIONS = {
         "hold": "keep queued jobs from starting",
         "release": "let held jobs start",
         "retry": "queue failed jobs again",
-        "edit": "change what waiting jobs ask for",
+        "edit": "change what jobs ask for",
         "clean": "remove ended jobs and their logs",
     },
     "inspecting": {
@@ -32,6 +32,7 @@ SECTIONS = {
         "why": "explain why a job waits, or why it ran where and when it did",
         "plan": "show the expected timeline",
         "gpus": "list the cards and what they are doing",
+        "results": "compare a sweep's metrics",
         "history": "list the jobs that have ended",
         "stats": "sum up GPU hours, energy, waiting and throttling",
     },

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 
 from gpuco.common.errors import InputError
@@ -98,7 +99,7 @@ def _as_cell(value: object) -> object:
     """Return a value for CSV. Text that begins like a formula is quoted, or a spreadsheet would run it."""
     if isinstance(value, str):
         text = printable(value)
-        is_number = text.lstrip("-").replace(".", "", 1).isdecimal() and not text.startswith("--")
+        is_number = re.fullmatch(r"-?\d*\.?\d+(?:e[-+]?\d+)?", text)
         return "'" + text if text.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number else text
     return round(value, 4) if isinstance(value, float) else value
 

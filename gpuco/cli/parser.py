@@ -35,10 +35,12 @@ class Parser(argparse.ArgumentParser):
         self.add_json()
 
     def add_job(self) -> None:
-        self.add_argument("job", metavar="ID", help="a job's id, or @ for your last job")
+        self.add_argument("job", metavar="ID", help="a job's id or name, or @ for your last job")
 
     def add_jobs(self, all_means: str | None = None) -> None:
-        self.add_argument("jobs", metavar="ID", nargs="*", help="ids, ranges such as 3-7, groups, or @ for your last")
+        self.add_argument(
+            "jobs", metavar="ID", nargs="*", help="ids, names, ranges such as 3-7, groups, or @ for your last"
+        )
         self.add_argument("--group", action="append", metavar="NAME", help="a group; its name alone does as well")
         if all_means:
             self.add_argument("--all", action="store_true", help=all_means)
@@ -53,6 +55,9 @@ class Parser(argparse.ArgumentParser):
     def add_accounting_options(self) -> None:
         self.add_argument("--since", type=positive_seconds, metavar="DURATION", help="only this far back, such as 7d")
         self.add_argument("--user", metavar="NAME", help="only this user's")
+        self.add_csv_or_json()
+
+    def add_csv_or_json(self) -> None:
         form = self.add_mutually_exclusive_group()
         form.add_argument("--csv", action="store_true", help="print CSV, for a spreadsheet")
         form.add_argument("--json", action="store_true", help="print JSON, and nothing else")

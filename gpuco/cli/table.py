@@ -34,7 +34,7 @@ STYLED_COLUMNS = ("state", "class")
 
 
 GAP = "  "
-NARROWEST = 12  # of a column that gives way
+NARROWEST, NARROWEST_BESIDE_OPTIONAL = 12, 24  # of a column that gives way
 
 
 def print_table(
@@ -59,7 +59,8 @@ def print_table(
     if is_terminal() and table:
         widths = widths[:-1] if last_may_move and _excess(widths) > 0 else widths
         flexible = [header in (*wrapping, *cut) or not (has_header or at == 0) for at, header in enumerate(headers)]
-        _narrow(widths, flexible[: len(widths)])
+        has_optional = any(header in headers for header in optional)
+        _narrow(widths, flexible[: len(widths)], NARROWEST_BESIDE_OPTIONAL if has_optional else NARROWEST)
     if is_terminal() and _excess(widths) > 0 and len(headers) > 2:
         for at, columns in enumerate(_narrower_tables(headers, optional)):
             if at:
@@ -96,13 +97,13 @@ def _excess(widths: list[int]) -> int:
     return sum(widths) + len(GAP) * (len(widths) - 1) - width()
 
 
-def _narrow(widths: list[int], flexible: list[bool]) -> None:
+def _narrow(widths: list[int], flexible: list[bool], narrowest: int) -> None:
     """Narrow the flexible columns, the widest first, until the table fits."""
     columns = [at for at, is_flexible in enumerate(flexible) if is_flexible]
     for at in columns:
         widths[at] = min(widths[at], width())
     for _ in range(_excess(widths) if columns else 0):
-        if widths[widest := max(columns, key=widths.__getitem__)] > NARROWEST:
+        if widths[widest := max(columns, key=widths.__getitem__)] > narrowest:
             widths[widest] -= 1
 
 

@@ -16,6 +16,7 @@ from gpuco.client.expansion import add_sweep
 from gpuco.client.parse_time import seconds_until
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot import submit_with_snapshot
 from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
 from gpuco.common.limits import MAX_SWEEP_JOBS
@@ -134,6 +135,8 @@ class Client:
             | resource_request.resources(parsed)
             | {"terms": resource_request.terms(parsed) | more_terms}
         )
+        if options.get("snapshot"):
+            return list(map(int, submit_with_snapshot(self._home, submission.directory, request)["ids"]))
         return list(map(int, call_or_start(self._home, requests.SUBMIT, request)["ids"]))
 
 
@@ -186,6 +189,8 @@ def _parsed(name: str, value: Any) -> Any:
     }
     if name in ("after", "after_any"):
         return _references(value)
+    if name == "output":
+        return os.fspath(value)
     if name == "on":
         return [value] if isinstance(value, int) else list(value)
     if name == "at" and not isinstance(value, str):

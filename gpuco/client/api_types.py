@@ -32,6 +32,11 @@ class Job:
     def ok(self) -> bool:
         return self.state == "done"
 
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        """The last value of each metric that it has printed."""
+        return dict(self.details.get("metrics", {}))
+
     @staticmethod
     def from_view(view: Mapping[str, Any]) -> Job:
         return Job(**{each.name: view[each.name] for each in fields(Job) if each.name != "details"}, details=dict(view))
@@ -89,5 +94,9 @@ class Options(TypedDict, total=False):
     max_running: int
     skip_done: bool
     keep_going: bool
+    service: bool
+    requeue_at_limit: bool
+    snapshot: bool
+    output: str | os.PathLike[str]
     cwd: str | os.PathLike[str]
     env: Mapping[str, object]  # added to this process's

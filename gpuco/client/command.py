@@ -8,6 +8,8 @@ import zlib
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".r", ".lua", ".m", ".ipynb")
+TAKE_DASH_M = ("python", "torchrun", "uv", "accelerate", "pdm")  # for these, -m names a module
+LOG_FILTERS = ("tee", "cat", "grep", "head", "tail", "sed", "awk", "ts", "gzip", "sort", "tr", "cut", "less", "logger")
 SMALL_FILE_BYTES = 1 << 20
 FILES_READ = 64
 
@@ -34,12 +36,28 @@ def split_script(words: list[str]) -> tuple[str, list[str]]:
     """Return the script or module that the command runs ("" if none), and the other arguments."""
     in_python = False
     for position, word in enumerate(words):
-        if word == "-m" and in_python and position + 1 < len(words):
+        if word in ("-m", "--module") and in_python and position + 1 < len(words):
             return words[position + 1], words[1:position] + words[position + 2 :]
         if word.endswith(SCRIPT_ENDINGS) and "=" not in word:
             return word, words[1:position] + words[position + 1 :]
-        in_python |= os.path.basename(word).startswith(("python", "torchrun"))
+        in_python |= os.path.basename(word).startswith(TAKE_DASH_M)
     return "", words[1:]
+
+
+def script_file(script: str, directory: str = "") -> str | None:
+    """Return the file of a script, or of a module that is in the directory or in its `src`."""
+    module = script.replace(".", "/")
+    paths = [script, *(f"{folder}{module}{ending}" for folder in ("", "src/") for ending in (".py", "/__main__.py"))]
+    return next((path for path in paths if script and os.path.isfile(os.path.join(directory, path))), None)
+
+
+def hides_failures(argv: list[str]) -> bool:
+    """Whether it is a line of shell that ends in a pipe, whose exit code is that of the last command alone."""
+    if not is_shell_line(argv) or "pipefail" in argv[2] or "pipestatus" in argv[2].lower():
+        return False
+    words = plain_words(argv[:3])
+    ends = [at for at, word in enumerate(words[:-1]) if word in ("|", "|&")]
+    return any(os.path.basename(words[at + 1]) in LOG_FILTERS for at in ends)
 
 
 class Digests:
@@ -52,7 +70,7 @@ class Digests:
     def of(self, words: list[str], script: str) -> dict[str, str]:
         """Return the checksums of the script, and of each small file among the arguments."""
         digests = {}
-        if digest := self._of_file(script or words[0]) or self._of_file(script.replace(".", "/") + ".py"):
+        if digest := self._of_file(script or words[0]) or self._of_file(script_file(script, self._directory) or ""):
             digests[script or words[0]] = digest
         for word in words[1 : FILES_READ + 1]:
             path = word.partition("=")[2] or word
@@ -62,11 +80,11 @@ class Digests:
 
     def _of_file(self, path: str) -> str | None:
         if path not in self._known:
-            self._known[path] = _digest(os.path.join(self._directory, path))
+            self._known[path] = digest_of(os.path.join(self._directory, path))
         return self._known[path]
 
 
-def _digest(path: str) -> str | None:
+def digest_of(path: str) -> str | None:
     try:
         status = os.stat(path)
         # Opening a pipe or a device could block, or use up its data. Files under /proc claim to be empty.

@@ -59,7 +59,9 @@ def wait_for_jobs(home: Home, timeout_s: float | None = None, *, jobs: list[str]
     while True:
         if first.get("queue_id") not in (None, agent.get("queue_id")):
             raise GpucoError(f"The queue in {home.state_dir} was replaced by a new one, so the outcome is unknown.")
-        newer: dict[str, Any] = {"since": first["now"]} if agent.get("revision") else {}  # an older agent refuses it
+        newer: dict[str, Any] = (
+            {"since": first["now"], "warned_too": True} if agent.get("revision") else {}
+        )  # an older agent refuses it
         try:
             left_s = deadline and max(POLL_S, deadline - time.monotonic())
             return call(home, requests.WAIT, left_s, jobs=jobs, **which, **newer)

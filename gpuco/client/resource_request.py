@@ -24,6 +24,8 @@ FIELDS = {
     "checkpoint": "checkpoint_signal",
     "retries": "retries",
     "max_running": "max_running",
+    "service": "is_service",
+    "requeue_at_limit": "requeue_at_limit",
     "node": "node",
     "move_after": "move_after_s",
 }
@@ -37,6 +39,7 @@ TERMS = {
     "keep_going": "keep_going",
     "notify": "notify",
     "progress": "progress_pattern",
+    "output": "output",
 }
 
 

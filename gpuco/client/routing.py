@@ -19,6 +19,8 @@ def routes(home: Home, references: list[str], cluster: bool = False) -> list[tup
     by_place: dict[str | None, list[str]] = {}
     for word in (word for reference in references for word in reference.replace(",", " ").split() or [reference]):
         node, colon, rest = word.rpartition(":")
+        if colon and not (re.fullmatch(r"g?[\d.-]+", rest) or os.path.exists(home.cluster().socket)):  # a job's name
+            colon, rest = "", word
         place = node if colon else "" if cluster or _is_of_the_cluster(home, word) else None
         by_place.setdefault(place, []).append(rest)
     places = by_place or {"" if cluster else None: []}
@@ -27,9 +29,9 @@ def routes(home: Home, references: list[str], cluster: bool = False) -> list[tup
 
 def route(home: Home, reference: str) -> tuple[Home, str]:
     (place, words), *others = routes(home, [reference])
-    if others or len(words) != 1:
+    if others:
         raise InputError(f"{reference!r} is not a job id. Give one job's.")
-    return place, words[0]
+    return place, " ".join(words)
 
 
 def place_of(home: Home, key: str) -> tuple[Home, str]:
@@ -55,11 +57,12 @@ def _is_of_the_cluster(home: Home, word: str) -> bool:
 
 
 def _age_s(home: Home, group: str) -> float:
-    """Return the group's age by that queue's own clock, or infinity if it has none of that name."""
+    """Return the age of the group or the job by that queue's own clock, or infinity if it has none of that name."""
     try:
-        job = call(home, requests.GROUP_STATES, names=[group])[group]["job"]
+        found = call(home, requests.GROUP_STATES, names=[group]).get(group)
+        job = found["job"] if found else call(home, requests.SHOW, job=group)
         return call(home, requests.PING)["now"] - job["submitted_at"]
-    except (GpucoError, KeyError):
+    except GpucoError:
         return float("inf")
 
 

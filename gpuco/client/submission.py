@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gpuco.client import command
+from gpuco.client import command, git
 from gpuco.client.process_limits import soft_limits
 from gpuco.common.errors import InputError, ShellLineError
 
@@ -58,7 +58,9 @@ class Submission:
             raise InputError("The current directory no longer exists. Change to one that does.") from None
         if not os.path.isdir(self.directory):
             raise InputError(f"There is no directory {self.directory}. Check the path.")
-        self.environment = environment
+        self.environment = {name: value for name, value in environment.items() if not _is_for_a_notebook(name, value)}
+        if directory and b"PWD" in environment:
+            self.environment[b"PWD"] = os.fsencode(self.directory)
         self.jobs: list[dict[str, Any]] = []
         self._programs: set[str] = set()
         self._files = command.Digests(self.directory)
@@ -93,6 +95,8 @@ class Submission:
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
         }
+        if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
+            surroundings["git_commit"] = commit
         return {"jobs": self.jobs, "surroundings": surroundings, "token": os.urandom(16).hex()}
 
     def _check_program(self, program: str) -> None:
@@ -112,6 +116,11 @@ class Submission:
         else:
             remedy = "Check the spelling, and that its environment is activated."
         raise InputError(f"{problem} {remedy}")
+
+
+def _is_for_a_notebook(name: bytes, value: bytes) -> bool:
+    """Whether it is Jupyter's own plotting backend, which another environment lacks, and a job has no use for."""
+    return name == b"MPLBACKEND" and any(part in value for part in (b"inline", b"ipympl", b"widget"))
 
 
 def capture(argv: list[str], environment: Mapping[bytes, bytes], name: str | None = None) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from gpuco.cluster.placement.dispatch import Dispatcher
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
+from gpuco.model.job import Request
+from gpuco.model.plain import to_plain
 from gpuco.model.policy import Policy
 from gpuco.protocol import requests
 from gpuco.queue.clock import Clock
@@ -83,7 +85,10 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
 def _after_taking_back(
     handler: Callable[..., changes.Changes], handovers: Handovers
 ) -> Callable[..., Awaitable[changes.Changes]]:
-    """Wrap a handler, so that it first takes back the jobs that stand by on nodes. To their user, they still wait."""
+    """Wrap a handler, so that it first takes back the jobs that stand by on nodes. To their user, they still wait.
+
+    An edit of a running job goes to its node first.
+    """
 
     @functools.wraps(handler)
     async def change(caller: Caller, **arguments: Any) -> changes.Changes:
@@ -92,6 +97,15 @@ def _after_taking_back(
             for job in coordinator.standing_by():
                 if job.id in named or arguments.get("all_mine"):
                     await handovers.take_back(job.id)
+            if handler is edit.edit:
+                for view in [
+                    view
+                    for i, view in coordinator.seen.items()
+                    if i in named and view["state"] in ("running", "paused")
+                ]:
+                    plain = {name: to_plain(value) for name, value in arguments.items()} | {"jobs": [str(view["id"])]}
+                    plain["wishes"] = to_plain(arguments.get("wishes", Request()).for_node)
+                    await coordinator.member(view["node"] or "").ask(requests.EDIT, **plain)
             return handler(caller, **arguments)
 
     return change

@@ -43,6 +43,7 @@ class Home:
         self.agent_log = os.path.join(self.state_dir, "agent.log")
         self.logs = os.path.join(self.state_dir, "logs")
         self.running = os.path.join(self.state_dir, "running")
+        self.snapshots = os.path.join(self.state_dir, "snapshots")
         self.mock = os.path.join(self.state_dir, "mock")
 
     def cluster(self) -> Home:
@@ -93,6 +94,9 @@ class Home:
 
     def log_of(self, job_id: int, attempt: int) -> str:
         return os.path.join(self.logs, f"{job_id}.{attempt}.log")
+
+    def diff_of(self, job_id: int, attempt: int) -> str:
+        return os.path.join(self.logs, f"{job_id}.{attempt}.diff")
 
     def notify_log_of(self, job_id: int) -> str:
         return os.path.join(self.logs, f"{job_id}.notify.log")

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 HOUR_S, DAY_S = 3600, 86_400
 ESTIMATE_SOURCES = {
     "progress": "from its progress",
+    "partial_progress": "from progress that may not cover the whole job",
+    "service": "a service has no end",
     "estimate": "your estimate",
     "limit": "its time limit",
     "history": "from earlier runs",

@@ -1,11 +1,16 @@
-"""Finds the user and the name of a process on a card."""
+"""Describes the processes on a card, and the load of their host."""
 
 from __future__ import annotations
+
+import contextlib
 
 import psutil
 
 from gpuco.model.gpu import GpuProcess
-from gpuco.protocol.replies.cards import OutsideProcess
+from gpuco.protocol.replies.cards import CardProcess, OutsideProcess
+from gpuco.protocol.replies.live import Host
+
+MAX_COMMAND_LENGTH = 300
 
 
 def describe(process: GpuProcess) -> OutsideProcess:
@@ -16,3 +21,20 @@ def describe(process: GpuProcess) -> OutsideProcess:
         return facts | {"user": found.username(), "name": found.name()}
     except (psutil.Error, OverflowError, ValueError):
         return facts
+
+
+def describe_in_full(process: GpuProcess, viewer: str | None) -> CardProcess:
+    """Also give the process's job and its command. A `viewer` sees only the commands of their own processes."""
+    facts, command = describe(process), None
+    if viewer in (None, facts["user"]):
+        with contextlib.suppress(psutil.Error, OverflowError, ValueError):
+            program, *arguments = psutil.Process(process.pid).cmdline()
+            command = " ".join((program.rpartition("/")[2], *arguments))[:MAX_COMMAND_LENGTH]
+    return {**facts, "job": process.job_id, "command": command}
+
+
+def host_load() -> Host:
+    """Return the host's RAM, and its CPU use since the last call."""
+    memory = psutil.virtual_memory()
+    used_mib = (memory.total - memory.available) >> 20
+    return {"cpu_pct": psutil.cpu_percent(), "ram_used_mib": used_mib, "ram_mib": memory.total >> 20}

@@ -32,7 +32,7 @@ NEWS = {
 
 
 def took_effect(request: str, change: Change) -> bool:
-    return change["was"] in NEWS[request][0] or change["was"] != change["state"]
+    return change["was"] in NEWS[request][0] or change.get("edited", False) or change["was"] != change["state"]
 
 
 def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
@@ -41,6 +41,12 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
         usual, otherwise = NEWS[request]
         if request == "retry" and took_effect(request, change):
             otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
+        elif request == "edit" and change["was"] == "running":
+            otherwise = (
+                "{is} changed"
+                if change.get("edited")
+                else "{is} running, so only --time, --estimate, --name and --priority can change"
+            )
         elif request == "retry" and change.get("stranded"):
             otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
         by_news.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(

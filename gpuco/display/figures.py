@@ -8,7 +8,7 @@ from gpuco.common.units import ESTIMATE_SOURCES, duration_text, memory_text, ran
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from gpuco.protocol.replies.jobs import DurationView
@@ -28,6 +28,14 @@ def memory(mib: float | None) -> str | None:
 
 def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None:
     return None if epoch_s is None else time.strftime(form, time.localtime(epoch_s))
+
+
+def metric(value: float | None) -> str:
+    return "nan" if value is None else f"{value:.5g}"
+
+
+def metrics(values: Mapping[str, float | None]) -> str:
+    return " ".join(f"{name}={metric(value)}" for name, value in values.items())
 
 
 def listed(values: Sequence[object]) -> str | None:
@@ -61,5 +69,7 @@ def wait(now: float, at: float, low_at: float | None, high_at: float | None) -> 
 
 
 def estimate(work: DurationView) -> str:
+    if work["source"] in ("default", "elapsed"):
+        return f"not known; the scheduler assumes {roughly(work['seconds'])} ({ESTIMATE_SOURCES[work['source']]})"
     likely = f"likely {roughly(work['low_s'])} to {roughly(work['high_s'])}"
     return f"{roughly(work['seconds'])} ({likely}; {ESTIMATE_SOURCES[work['source']]})"

@@ -38,10 +38,11 @@ LIKELY_CAUSES = {
 
 def job_facts(job: JobView) -> Facts:
     """Return names and values. A value that is not known is None."""
-    progress, changed, state = job["progress"], ", ".join(job["changed_files"]), job["state"]
+    progress, state = job["progress"], job["state"]
     return [
         ("state", job["reason"] if job.get("reason_code") in NAME_THE_STATE else f"{state}: {job['reason']}"),
         ("likely cause", LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job) or None),
+        ("error", job.get("error")),
         ("exit code", job["exit_code"]),
         ("command", shlex.join(job["command"]) or None),
         ("group", job["group"]),
@@ -49,7 +50,11 @@ def job_facts(job: JobView) -> Facts:
         ("after", figures.listed(job["after"])),
         ("directory", job["directory"]),
         ("git commit", job["git_commit"]),
-        ("warning", f"{changed} changed between submission and start" if changed else None),
+        ("submitted at", commit if (commit := job.get("submitted_commit")) != job["git_commit"] else None),
+        ("uncommitted", ", ".join(job.get("uncommitted_files", ())) or None),
+        ("their diff", job.get("diff")),
+        ("snapshot", job.get("snapshot")),
+        ("changed", ", ".join(job["changed_files"]) or None),
         *(("warning", warning["text"]) for warning in job.get("warnings", ())),
         ("asked for", _request(job)),
         ("node", job["node"] if isinstance(job["id"], str) else None),
@@ -64,12 +69,14 @@ def job_facts(job: JobView) -> Facts:
         ("ended", figures.moment(job["ended_at"])),
         ("run time", figures.duration(job["run_s"])),
         ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
+        ("metrics", figures.metrics(job.get("metrics", {})) or None),
         ("work left", job["work_left"] and figures.estimate(job["work_left"])),
         ("expected start", _expected_start(job)),
         ("expected end", figures.moment(job["expected_end_at"])),
         ("attempts", len(job["attempts"]) if len(job["attempts"]) > 1 else None),
         *usage_facts(job),
         ("log", job["log"]),
+        ("output", job.get("output")),
     ]
 
 
@@ -106,6 +113,8 @@ def _request(job: JobView) -> str:
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
         request["preemptible"] and "preemptible",
+        request.get("service") and "a service",
+        request.get("requeue_at_limit") and "queued again at its limit",
         request["exclusive"] and "exclusive",
         request["time_limit_s"] and f"at most {figures.duration(request['time_limit_s'])}",
         request["retries"] and f"up to {request['retries']} more tries",

@@ -19,6 +19,9 @@ _WORK_COUNT = re.compile(
     r"|epoch|niter|maxiter|steps_per_epoch"
 )
 _MULTIPLIES = re.compile(rf"(^|_){_REPETITIONS}$|_per_epoch$")
+# The options of `uv run`, `conda run` and `pixi run` that take a value.
+_RUNNER_OPTIONS = {"-n", "--name", "-p", "--prefix", "--python", "-e", "--environment", "--cwd", "--directory"}
+_RUNNER_OPTIONS |= {"-w", "--with", "--extra", "--group", "--project", "--package", "--env-file", "--manifest-path"}
 NO_LIMIT = 2**31 - 1
 _COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([km]?)", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(
@@ -56,6 +59,11 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
 
 def subcommand_of(words: Sequence[str]) -> str:
     """Return the subcommand, which takes the place of the script in a command such as `make train`."""
+    if list(words[:1]) == ["run"]:  # as in `uv run --with x some-cli`, where the options are the runner's
+        rest = list(words[1:])
+        while rest and rest[0].startswith("-"):
+            rest = rest[2 if rest[0] in _RUNNER_OPTIONS else 1 :]
+        words = ["run", *rest]
     return " ".join(itertools.takewhile(re.compile(r"[A-Za-z][\w-]{0,19}").fullmatch, words[:2]))
 
 

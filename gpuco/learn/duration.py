@@ -18,7 +18,19 @@ TIME_LIMIT_SPREAD = 0.1
 RANGE_Z = 1.28  # four values in five of a normal distribution lie within this many deviations
 _NORMAL = statistics.NormalDist()
 
-Source = Literal["progress", "estimate", "limit", "history", "sibling", "tree", "user", "elapsed", "default"]
+Source = Literal[
+    "progress",
+    "partial_progress",
+    "service",
+    "estimate",
+    "limit",
+    "history",
+    "sibling",
+    "tree",
+    "user",
+    "elapsed",
+    "default",
+]
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,11 @@ class Duration:
     @property
     def is_evidence(self) -> bool:
         """Whether the estimate is based on facts about this job or similar jobs."""
-        return self.source not in ("default", "elapsed", "user")
+        return self.source not in ("default", "elapsed", "user", "partial_progress", "service")
+
+    @property
+    def is_endless(self) -> bool:
+        return self.source == "service"
 
     @property
     def is_reliable(self) -> bool:
@@ -129,7 +145,7 @@ class Duration:
 
     def left_after(self, done_s: float) -> Duration:
         """Return the remaining time of a run that has already lasted `done_s`."""
-        if done_s <= 0:
+        if done_s <= 0 or self.is_endless:
             return self
         if self.run_times and (left := self.run_times.left_after(done_s, self.source)):
             return left
@@ -145,3 +161,4 @@ class Duration:
 
 
 UNKNOWN_DURATION = Duration(600.0, 1.5, "default")
+ENDLESS = Duration(LONGEST_S, 0.0, "service")

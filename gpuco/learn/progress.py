@@ -13,6 +13,8 @@ MIN_LOSSES = 4
 EXPONENTS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)
 DELAYS = (0.0, 0.1, 0.3, 1.0)  # as shares of the steps seen
 MAX_EXTRAPOLATION = 1000.0  # times the steps seen
+AGREES_WITHIN, UNLIKE_BY = 2.5, 2.0  # factors
+DOUBTFUL_SPREAD = 0.7
 LOSS_FIT_SPREAD = 1.2  # on real curves it is often out by a factor of three
 
 
@@ -21,16 +23,18 @@ class ProgressTracker:
         self.latest: Progress | None = None
         self.goal: float | None = None  # the step at which it should end
         self._until_loss = until_loss
-        self._first = self._last = (0.0, 0.0)  # steps done, and seconds of work
+        self._firsts: list[tuple[float, float]] = []  # the first two points, each of steps done and seconds of work
+        self._last = (0.0, 0.0)
         self._losses: list[tuple[float, float]] = []
 
     def report(self, progress: Progress, worked_s: float) -> None:
-        before = self.latest
+        before, self.latest = self.latest, progress
         if before is None or progress.done < before.done or progress.total != before.total:
-            self._first, self._losses = (progress.done, worked_s), []  # a new progress bar has started
+            self._firsts, self._losses = [], []  # a new progress bar has started
         elif progress.done == before.done:
             return
-        self.latest, self._last, self.goal = progress, (progress.done, worked_s), progress.total
+        self._last, self.goal = (progress.done, worked_s), progress.total
+        self._firsts = [*self._firsts, self._last][:2]
         if self._until_loss is None or progress.loss is None:
             return
         self._losses.append((progress.done, progress.loss))
@@ -39,19 +43,59 @@ class ProgressTracker:
         if step := step_at_loss(self._losses, self._until_loss):
             self.goal = min(blend_with_doubling(step, progress.done), progress.total or math.inf)
 
-    def left(self, worked_s: float) -> Duration | None:
-        steps, seconds = (last - first for first, last in zip(self._first, self._last, strict=True))
-        if self.goal is None or steps <= 0 or seconds <= 0:
+    @property
+    def share(self) -> float | None:
+        """How much of the whole job is done, if that is known."""
+        latest = self.latest
+        return latest.done / latest.total if latest and latest.total and latest.scope == "job" else None
+
+    def left(self, worked_s: float, expected: Duration | None = None) -> Duration | None:
+        """Return the work left, if the progress is known to cover the whole job.
+
+        Where it gives no number of epochs, one that the job's command names counts if it agrees with `expected`.
+        """
+        if not (self.latest and self.latest.scope == "job"):
             return None
-        left_s = (self.goal - self._last[0]) * seconds / steps - (worked_s - self._last[1])
-        if left_s < -max(10.0, 2 * seconds / steps):  # that progress bar did not cover the whole job
+        if self.goal is not None:
+            return self._left_until(self.goal, worked_s)
+        if not (expected and expected.is_evidence):
+            return None
+        lefts = filter(None, (self._left_until(total, worked_s) for total in self._likely_totals()))
+        errors = {abs(math.log((worked_s + left.seconds) / max(expected.seconds, 0.1))): left for left in lefts}
+        return errors[min(errors)] if errors and min(errors) < math.log(AGREES_WITHIN) else None
+
+    def doubtful_left(self, worked_s: float) -> Duration | None:
+        """Return the work left if the progress did cover the whole job. It is shown, but nothing is decided on it."""
+        goal = self.goal or max(self._likely_totals(), default=None)
+        left = self._left_until(goal, worked_s) if goal else None
+        return left and Duration(left.seconds, DOUBTFUL_SPREAD, "partial_progress")
+
+    def _likely_totals(self) -> list[int]:
+        return [total for total in self.latest.likely_totals if total >= self.latest.done] if self.latest else []
+
+    def _left_until(self, goal: float, worked_s: float) -> Duration | None:
+        if not (pace := self._pace()):
+            return None
+        steps, step_s = pace
+        left_s = (goal - self._last[0]) * step_s - (worked_s - self._last[1])
+        if left_s < -max(10.0, 2 * step_s):  # that progress did not cover the whole job
             return None
         by_loss = self.latest is not None and self.goal != self.latest.total
-        return Duration(
-            max(left_s, 0.1),
-            LOSS_FIT_SPREAD if by_loss else 0.05 + 0.3 * max(0.0, 1 - 3 * steps / self.goal),
-            "progress",
-        )
+        spread = LOSS_FIT_SPREAD if by_loss else 0.05 + 0.3 * max(0.0, 1 - 3 * steps / goal)
+        return Duration(max(left_s, 0.1), spread, "progress")
+
+    def _pace(self) -> tuple[float, float] | None:
+        """Return the steps that were timed, and the seconds for each.
+
+        The first stretch is left out if it is unlike the rest: a resumed run leaps, and a new one warms up.
+        """
+        spans = [(self._last[0] - done, self._last[1] - at_s) for done, at_s in self._firsts]
+        paces = [(steps, seconds / steps) for steps, seconds in spans if steps > 0 and seconds > 0]
+        if len(paces) == 2:
+            (first_done, first_s), (second_done, second_s) = self._firsts
+            ratio = (second_s - first_s) / (second_done - first_done) / paces[1][1]
+            return paces[0] if 1 / UNLIKE_BY < ratio < UNLIKE_BY else paces[1]
+        return paces[0] if paces else None
 
 
 def blend_with_doubling(fitted_step: float, done: float) -> float:

@@ -87,6 +87,8 @@ class Request:
     rank_s: Seconds | None = None  # for a pipeline's step: it ranks like a job of this length
     node: str | None = None  # in a cluster
     move_after_s: Seconds | None = None  # it may run elsewhere once its node has been unreachable this long
+    is_service: bool = False  # it has no end of its own, like a notebook
+    requeue_at_limit: bool = False
 
     @property
     def for_node(self) -> Request:
@@ -124,6 +126,7 @@ class Job:
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
     public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
+    progress_at_limit: float | None = None  # the share that was done when its time limit last queued it again
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,10 @@ class Command:
     parameters: dict[str, str] = field(default_factory=dict)  # its parameter values in a sweep
     notify: str | None = None
     owner: Owner | None = None  # None: it runs as the agent's user
+    output: str | None = None  # where a copy of its log goes; it may still hold {id}
+    snapshot: str | None = None  # the name of its folder
+    git_commit: str | None = None  # at its submission
+    submitted_wall_at: float | None = None  # on the clock that dates files
 
     @property
     def parameter_variables(self) -> dict[str, str]:
@@ -199,5 +206,7 @@ class Progress:
     """The progress that a job has printed."""
 
     done: float
-    total: float | None = None
+    total: float | None = None  # without one, `done` counts epochs
     loss: float | None = None
+    scope: Literal["job", "part"] = "job"  # a part may be one epoch, or one phase among several
+    likely_totals: tuple[Count, ...] = ()  # numbers of epochs that its command or its files name

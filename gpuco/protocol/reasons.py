@@ -181,6 +181,19 @@ WORDING = {
     "reboot": "the machine rebooted while it ran",
     "unsupervised": "its supervisor was killed, so its exit code is unknown",
     "leftovers": "ended {count:processes} that it left behind",
+    "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on",
+    "no_progress": "reached its time limit of {limit_s:duration} again, no further than the last time. "
+    "Have it save, and load what it saved",
+    # Warnings
+    "left_running": "its main process ended, so gpuco ended what it had left running: {commands}. "
+    "Remove `nohup` and `&`, or end the script with `wait`",
+    "code_changed": "changed between its submission and its start: {files}. --snapshot runs the code as submitted",
+    "no_handler": "it was not sent {signal} to checkpoint, since none of its processes handles that signal, which "
+    "would only kill it. Add a handler that saves and exits",
+    "hidden_failure": "its command has a pipe, and the shell reports only the last command's exit code, so a failure "
+    "may look like success. Begin with `set -o pipefail;`, or use --output",
+    "wrote_into_snapshot": "it wrote into its snapshot, which `gpuco clean` deletes: {files}. Move what you need",
+    "output_incomplete": "its --output file is incomplete: {problem}. `gpuco logs` has all of it",
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",
     "card_back": "answers again",

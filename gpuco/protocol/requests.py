@@ -22,6 +22,7 @@ else:
 # Changing jobs
 SUBMIT: Request[jobs.Submitted] = Request("submit")
 PIPELINE: Request[jobs.PipelineSubmitted] = Request("pipeline")
+NEW_SNAPSHOT: Request[str] = Request("new_snapshot")
 ORDER_NOTICE_GIVEN: Request[None] = Request("order_notice_given")
 CANCEL: Request[list[jobs.Change]] = Request("cancel")
 HOLD: Request[list[jobs.Change]] = Request("hold")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from gpuco.protocol.replies.cards import CardIndex
     from gpuco.protocol.replies.jobs import JobView
@@ -17,18 +17,43 @@ def name_with_parameters(job: JobView) -> str:
     return " ".join((job["name"], *(f"{name}={value}" for name, value in job["parameters"].items())))
 
 
-def job_row(job: JobView, gpus: Sequence[CardIndex]) -> Row:
+def differing_parameters(jobs: Iterable[JobView]) -> list[str]:
+    """Return the names of the parameters that tell these jobs apart."""
+    parameters = [job["parameters"] for job in jobs]
+    names = dict.fromkeys(name for its in parameters for name in its)
+    return [name for name in names if len({its.get(name) for its in parameters}) > 1]
+
+
+def short_names(jobs: Sequence[JobView]) -> list[str]:
+    """Name each job by what tells it from the other listed jobs of its group, which comes first."""
+    by_group: dict[str | None, list[JobView]] = {}
+    for job in jobs:
+        by_group.setdefault(job["group"], []).append(job)
+    differing = {group: differing_parameters(its) for group, its in by_group.items() if group}
+    same_name = {group for group, its in by_group.items() if len({job["name"] for job in its}) == 1}
+
+    def short_name(job: JobView) -> str:
+        if not (names := [name for name in differing.get(job["group"] or "", ()) if name in job["parameters"]]):
+            return name_with_parameters(job)
+        values = " ".join(f"{name}={job['parameters'][name]}" for name in names)
+        return f"{values} {job['name']}" if job["group"] in same_name else f"{job['name']} {values}"
+
+    return list(map(short_name, jobs))
+
+
+def job_row(job: JobView, gpus: Sequence[CardIndex], name: str | None = None) -> Row:
     progress = job["progress"]
     return {
         "key": str(job["id"]),
         "id": job["id"],
         "group": job["group"],
         "user": job["user"],
-        "name": name_with_parameters(job)[:LONGEST_NAME],
+        "name": (name or name_with_parameters(job))[:LONGEST_NAME],
         "state": job["state"],
         "class": job["class"],
         "reason": job["reason"],
         "reason_code": job.get("reason_code", "unknown"),
+        "metrics": job.get("metrics", {}),
         "origin": job["origin"] is not None,
         "gpus": gpus,
         "progress": min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None,

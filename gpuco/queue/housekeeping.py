@@ -8,7 +8,7 @@ import sqlite3
 
 from gpuco.common.errors import GpucoError
 from gpuco.common.units import DAY_S, HOUR_S
-from gpuco.queue.removal import remove_jobs, still_needed
+from gpuco.queue.removal import remove_abandoned_snapshots, remove_jobs, still_needed
 from gpuco.queue.service import QueueService
 from gpuco.schedule import events
 
@@ -29,6 +29,7 @@ async def run_housekeeping(queue: QueueService) -> None:
             await _remove_old_jobs(queue)
             await _forget_old_outcomes(queue)
             _forget_old_kinds(queue)
+            remove_abandoned_snapshots(queue)
             with queue.store.transaction:
                 keep_s = queue.node.config.history.keep_s or LONGEST_HISTORY_S
                 queue.forget_history_before(queue.node.now - keep_s)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuco.common.units import DAY_S
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
@@ -14,11 +17,25 @@ def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> None:
     """Remove the jobs, and keep their outcomes. The logs go first, since that makes room on a full disk."""
     for job_id, number in queue.store.jobs.attempts_of(job_ids):
         Path(queue.home.log_of(job_id, number)).unlink(missing_ok=True)
+        Path(queue.home.diff_of(job_id, number)).unlink(missing_ok=True)
     for job_id in job_ids:
         Path(queue.home.notify_log_of(job_id)).unlink(missing_ok=True)
     with queue.changing() as now:
         queue.store.outcomes.keep(job_ids, now)
+        batch_ids = list(set(queue.store.jobs.column_of("batch_id", job_ids).values()))
         queue.store.jobs.delete(job_ids)
+        snapshots = queue.store.code.drop_unused(batch_ids)
+    for name in snapshots:
+        shutil.rmtree(Path(queue.home.snapshots, name), ignore_errors=True)
+
+
+def remove_abandoned_snapshots(queue: QueueService) -> None:
+    """Remove those whose submission never came, as after a Ctrl-C."""
+    folders = list(Path(queue.home.snapshots).glob("*"))
+    used = queue.store.code.snapshots() if folders else set()
+    for folder in folders:
+        if folder.name not in used and folder.lstat().st_mtime < time.time() - DAY_S:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from gpuco.common.paths import Home
-from gpuco.model.job import Request
+from gpuco.model.job import Job, Request
 from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.clock import Clock
 from gpuco.queue.intake import Intake
@@ -53,6 +53,14 @@ class QueueService(ABC):
     @abstractmethod
     def stop_jobs(self, job_ids: Sequence[int], grace_s: float) -> None:
         """Cancel running jobs."""
+
+    @abstractmethod
+    def check_running_edit(self, job: Job, changes_limit: bool) -> None:
+        """Raise an error if the running job cannot become this."""
+
+    @abstractmethod
+    def apply_running_edit(self, job: Job) -> None:
+        """Apply a stored change to a running job."""
 
     @abstractmethod
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:

@@ -61,7 +61,8 @@ class Core:
             node.shares.advance(node.now, node.running_jobs, node.config.users.half_life_s)
         actions: list[Action] = []
         for event in batch:
-            actions.extend(self._apply_to_jobs(event))
+            self._apply_to_queue(event)
+            actions.extend(self._apply_to_attempts(event))
             actions.extend(self._apply_to_node(event))
             self._apply_to_settings(event)
         self.estimator.invalidate_cache()
@@ -92,7 +93,7 @@ class Core:
         reservations = self._cycle.snapshot.reservations if self._cycle else ()
         return next((held for held in reservations if card.info.uuid in held.gpus), None)
 
-    def _apply_to_jobs(self, event: events.Event) -> Iterator[Action]:
+    def _apply_to_queue(self, event: events.Event) -> None:
         node = self.node
         match event:
             case events.Submitted(jobs):
@@ -103,6 +104,12 @@ class Core:
                     node.backlog.remove(job)
             case events.Adopted(job, gpus, started_at, meter):
                 self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True), launched=True))
+            case events.Edited(job) if attempt := node.running.get(job.id):
+                attempt.job = replace(job, fingerprint=attempt.job.fingerprint)
+
+    def _apply_to_attempts(self, event: events.Event) -> Iterator[Action]:
+        node = self.node
+        match event:
             case events.Restored(schedule):
                 schedule.restore(node)
                 yield from self._renew_promises()
@@ -110,6 +117,11 @@ class Core:
                 attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
+            case events.HandlerChecked(job_id, has_handler) if attempt := node.running.get(job_id):
+                attempt.lacks_handler = not has_handler
+                if attempt.lacks_handler:
+                    attempt.checkpoints_for = None
+                    yield Note(because("no_handler", signal=attempt.job.request.checkpoint_signal), job_id)
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):
                 yield from self._end(attempt, how)
             case events.CancelRequested(job_ids, grace_s):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpuco.learn.arguments import work_counts, work_ratio
 from gpuco.learn.classify import LIGHT_BELOW_PCT
-from gpuco.learn.duration import UNKNOWN_DURATION, Duration
+from gpuco.learn.duration import ENDLESS, UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.tree import requested_resources
@@ -86,10 +86,20 @@ class Estimator:
         job = attempt.job
         if job.id not in self._left:
             worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(job)[1]
-            left = attempt.progress.left(worked_s) or whole.left_after(self._credited_s(job, whole) + worked_s)
-            allowed_s = (job.request.time_limit_s or math.inf) - (self._node.now - attempt.started_at)
-            self._left[job.id] = left.within(max(0.0, allowed_s))
+            done_s = self._credited_s(job, whole)
+            by_progress = None if whole.is_endless else attempt.progress.left(worked_s, whole.left_after(done_s))
+            self._left[job.id] = (by_progress or whole.left_after(done_s + worked_s)).within(self._allowed_s(attempt))
         return self._left[job.id]
+
+    def left_to_show(self, attempt: Attempt) -> Duration:
+        """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests."""
+        left = self.left(attempt)
+        if left.is_evidence or attempt.job.request.is_service:
+            return left
+        return (attempt.progress.doubtful_left(self.worked_s(attempt)) or left).within(self._allowed_s(attempt))
+
+    def _allowed_s(self, attempt: Attempt) -> float:
+        return max(0.0, (attempt.job.request.time_limit_s or math.inf) - (self._node.now - attempt.started_at))
 
     def user_duration(self, user: str | None) -> Duration | None:
         """Return the run time of the user's GPU jobs, or of everyone's. Running jobs count as lower bounds.
@@ -98,7 +108,11 @@ class Estimator:
         """
         if user not in self._by_user:
             past = self._node.knowledge.users.run_times(user)
-            running = (a for a in self._node.running.values() if a.gpus and user in (None, a.job.kind.user))
+            running = (
+                a
+                for a in self._node.running.values()
+                if a.gpus and user in (None, a.job.kind.user) and not a.job.request.is_service
+            )
             run_times = past.with_unfinished(map(self._lasted_s, running))
             mean = run_times.left_after(0.0, "user") if past.shares else None
             # One quick crash must not make a user's sweep look short. Everyone's mean is left as it is, or a newcomer
@@ -145,6 +159,8 @@ class Estimator:
 
     def _whole_run(self, job: Job, from_history: Duration) -> Duration:
         """Estimate the whole run from the first known: progress, `--estimate`, earlier runs, a sibling, a guess."""
+        if job.request.is_service:
+            return ENDLESS
         if job.whole_run_s:
             return Duration(job.whole_run_s, EARLIER_ATTEMPT_SPREAD, "progress")
         if job.request.estimate_s:
@@ -180,7 +196,8 @@ class Estimator:
         return estimate
 
     def _siblings(self, job: Job) -> list[Attempt]:
-        return [a for a in self._node.running.values() if a.job.id != job.id and a.job.kind == job.kind]
+        of_its_kind = (a for a in self._node.running.values() if a.job.kind == job.kind and a.job.id != job.id)
+        return [a for a in of_its_kind if a.job.request.is_service == job.request.is_service]
 
     def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:
         meter = attempt.meter

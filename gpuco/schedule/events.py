@@ -103,6 +103,21 @@ class Progressed:
 
 
 @dataclass(frozen=True)
+class HandlerChecked:
+    """The supervisor has looked for a handler of the job's checkpoint signal, and without one has not sent it."""
+
+    job_id: int
+    has_handler: bool
+
+
+@dataclass(frozen=True)
+class Edited:
+    """A running job's name, priority, estimate or time limit was changed."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
 class PowerLimitRefused:
     uuid: str
     problem: str
@@ -157,6 +172,8 @@ Event = (
     | ThermalFitted
     | TreeFitted
     | Progressed
+    | HandlerChecked
+    | Edited
     | PowerLimitRefused
     | Timer
 )

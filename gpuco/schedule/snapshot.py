@@ -37,6 +37,7 @@ class RunningJob(NamedTuple):
     is_paused: bool = False
     paused_for: int | None = None
     can_pause: bool = False
+    lacks_handler: bool = False  # for its checkpoint signal
     was_overdue: bool = False
     left_after_checkpoint: Duration | None = None  # set while it checkpoints: the work that it is queued again with
 
@@ -210,6 +211,7 @@ def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
         is_paused=attempt.paused,
         paused_for=attempt.paused_for,
         can_pause=bool(cards) and attempt.can_pause_on(cards[0]),
+        lacks_handler=attempt.lacks_handler,
         was_overdue=attempt.was_overdue,
     )
     if attempt.stopping:

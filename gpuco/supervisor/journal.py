@@ -5,6 +5,7 @@
 | supervisor, is_preparing | as soon as it has become the job's user; is_preparing turns false once the program runs |
 | files, git_commit | just before the program starts |
 | pid, started_ticks | by the job's own process, before its exec: without them, nothing has run |
+| changed_files, uncommitted_files, diff | soon after that, in a git repository |
 | cause, exit_code, ran_s and the rest of its outcome | when the job and all its descendants have ended |
 """
 

@@ -19,10 +19,13 @@ class LogLimiter:
     def __init__(self, log_fd: int, limit_bytes: int) -> None:
         self._fd, self._limit_bytes = log_fd, limit_bytes
         self._reserved_to = 0
+        self._cut_to: int | None = None
         self._is_file = stat.S_ISREG(os.fstat(log_fd).st_mode)
         self._wanted_bytes = FIRST_RESERVE_BYTES
 
-    def enforce(self) -> None:
+    def enforce(self) -> int | None:
+        """Cut the log if it is too long, or the disk is full. Return its new size if it was cut."""
+        self._cut_to = None
         with contextlib.suppress(OSError):
             size = os.fstat(self._fd).st_size if self._is_file else 0
             if size > self._limit_bytes:
@@ -32,6 +35,7 @@ class LogLimiter:
                 if is_full and self._reserved_to - size < FIRST_RESERVE_BYTES // 2 < size // 2:
                     self._reserve(self._cut(size, size // 4, b"the disk was full"))
             self._wanted_bytes = RESERVE_BYTES
+        return self._cut_to
 
     def release(self) -> None:
         with contextlib.suppress(OSError):
@@ -54,4 +58,5 @@ class LogLimiter:
         tail = os.pread(self._fd, tail_bytes, size - tail_bytes)
         os.ftruncate(self._fd, head_bytes)
         self._reserved_to = 0
-        return head_bytes + os.write(self._fd, NOTICE % (size - head_bytes - tail_bytes, cause) + tail)
+        self._cut_to = head_bytes + os.write(self._fd, NOTICE % (size - head_bytes - tail_bytes, cause) + tail)
+        return self._cut_to

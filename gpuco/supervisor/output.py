@@ -1,4 +1,4 @@
-"""Reads the end of a job's log for its progress, its loss, and signs that it ran out of GPU memory."""
+"""Reads a job's log as it grows, for its progress and its metrics, and at the end for signs of why it failed."""
 
 from __future__ import annotations
 
@@ -7,19 +7,23 @@ import os
 import re
 import signal
 
-TAIL_BYTES = 16384
-MAX_LINE_LENGTH = 400
+from gpuco.supervisor.metrics import Metrics, update_metrics
+from gpuco.supervisor.progress import ProgressReader, parse_number
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+TAIL_BYTES, MAX_READ_BYTES = 16384, 2 << 20
+MAX_LINE_BYTES = 2000
+MAX_LINES = 100  # for one read
 PATTERN_TIMEOUT_S = 0.5
-_COUNT = r"(?P<done>\d{1,12})\]?\s*(?:/|of)\s*(?P<total>\d{1,12})"
-# Strongest first. After a job has printed one type, weaker matches are progress bars inside its steps.
+CURSOR_UP = b"\x1b[A"  # tqdm ends a nested bar with it
+
 GPUCO_PATTERN = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
-DEFAULT_PATTERNS = (
-    re.compile(r"(?i)\bepochs?\W{0,4}" + _COUNT),
-    re.compile(r"(?i)\b(?:step|iter|iteration)s?\W{0,4}" + _COUNT),
-    re.compile(r"\d%\|[^|]*\|\s*(?P<done>[\d.]+[kMG]?)/(?P<total>[\d.]+[kMG]?)"),  # tqdm
-    re.compile(r"(?i)\bepoch\W{0,4}(?P<done>\d{1,12})"),
-)
-_LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08+")
+_CHANGING_BYTES = b"0123456789 .-#=>\x08" + bytes(range(128, 256))  # numbers, and what bars are drawn with
+_LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*['"]?(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
 _OUT_OF_MEMORY = re.compile(
     rb"(?i)CUDA(?: error:)? out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|OutOfMemoryError: (?!Java)"
     rb"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating|RESOURCE_EXHAUSTED: Out of memory"
@@ -30,56 +34,72 @@ _DEVICE_ERROR = re.compile(
     rb"|CUDA_ERROR_(?:NO_DEVICE|UNKNOWN|ECC_UNCORRECTABLE|SYSTEM_DRIVER_MISMATCH)|Driver/library version mismatch"
     rb"|unsupported display driver / cuda driver combination|GPU is lost"
 )
-_SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 
 
 class LogScanner:
-    def __init__(self, log_fd: int, pattern: str | None, wants_loss: bool) -> None:
-        self._log_fd = log_fd
-        defaults = DEFAULT_PATTERNS if wants_loss else DEFAULT_PATTERNS[:-1]
-        self._patterns = [GPUCO_PATTERN, *([re.compile(pattern)] if pattern else defaults)]
-        self._read_to = 0
+    def __init__(self, log_fd: int, pattern: str | None) -> None:
+        """A user's `pattern`, or a call of `gpuco.progress`, takes the place of the usual reading of progress."""
+        self.metrics: Metrics = {}
+        self._log_fd, self._read_to, self._unended = log_fd, 0, b""
+        self._patterns = [GPUCO_PATTERN, *([re.compile(pattern)] if pattern else [])]
+        self._reader = None if pattern else ProgressReader()
+        self._stated: dict[str, Any] | None = None  # by one of the patterns
         self._loss: float | None = None
 
-    def progress(self) -> dict[str, float | None] | None:
-        """Return the latest progress that the job has printed since the last call."""
-        text = self._tail(self._read_to)
-        complete = text[: max(text.rfind(b"\n"), text.rfind(b"\r"), text.rfind(b"]")) + 1]  # "]" ends a tqdm bar
-        self._read_to -= len(text) - len(complete)
-        lines = [line[:MAX_LINE_LENGTH] for line in reversed(complete.decode(errors="replace").splitlines())]
-        if loss := next(filter(None, map(_LOSS.search, lines)), None):
-            self._loss = _number(loss[1])
+    def scan(self, to_the_end: bool = False) -> None:
+        """Read what the job has printed since the last call."""
+        data, self._read_to = self._read(self._read_to, MAX_READ_BYTES)
+        *pieces, self._unended = (self._unended + data).replace(b"\r", b"\n").split(b"\n")
+        self._unended = self._unended[:MAX_LINE_BYTES]
+        # A bar ends no line, and only what follows it shows whether it is nested. So it counts once all is quiet.
+        if to_the_end or (not data and self._unended.rstrip().endswith((b"]", CURSOR_UP))):
+            pieces, self._unended = [*pieces, self._unended], b""
+        pieces = _thinned(pieces)
+        lines = [_ESCAPES.sub("", piece[:MAX_LINE_BYTES].decode(errors="replace")) for piece in pieces]
+        self._find_stated_progress(lines)
+        for line, piece in zip(lines, pieces, strict=True):
+            update_metrics(self.metrics, line)
+            if self._reader:
+                self._reader.read(line, is_nested=piece.endswith(CURSOR_UP))
+        if loss := next(filter(None, map(_LOSS.search, reversed(lines))), None):
+            self._loss = parse_number(loss[1])
+
+    def progress(self) -> dict[str, Any] | None:
+        found = self._reader.progress() if self._reader else self._stated
+        return found and {"loss": self._loss} | found
+
+    def _find_stated_progress(self, lines: list[str]) -> None:
         for strength, pattern in enumerate(self._patterns):
-            match = self._search(pattern, lines)
-            found = {name: _number(text) for name, text in _groups(match).items()} if match else {}
+            match = self._search(pattern, lines[::-1])
+            found = {name: parse_number(text) for name, text in _groups(match).items()} if match else {}
             if found.get("done") is not None and (found["done"] or 0) <= (found.get("total") or math.inf):
                 del self._patterns[strength + 1 :]
-                return {
-                    "done": found["done"],
-                    "total": found.get("total") or None,
-                    "loss": found.get("loss") or self._loss,
-                }
-        return None
+                self._reader, self._stated = None, {"done": found["done"], "total": found.get("total") or None}
+                self._stated |= {"loss": found["loss"]} if found.get("loss") else {}
+                return
 
     def ran_out_of_memory(self) -> bool:
-        return bool(_OUT_OF_MEMORY.search(self._tail(0)))
+        return bool(_OUT_OF_MEMORY.search(self._tail()))
 
     def reports_device_error(self) -> bool:
-        return bool(_DEVICE_ERROR.search(self._tail(0)))
+        return bool(_DEVICE_ERROR.search(self._tail()))
 
     def reports_kill(self) -> bool:
         """Whether the log reports a SIGKILL, as shells, torchrun and data loaders do when a child is killed."""
-        return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail(0)))
+        return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail()))
 
-    def _tail(self, start: int) -> bytes:
+    def _tail(self) -> bytes:
+        return self._read(0, TAIL_BYTES)[0]
+
+    def _read(self, start: int, most: int) -> tuple[bytes, int]:
+        """Return the log from `start` on, but only its last `most` bytes, and where that ends."""
         try:
             size = os.fstat(self._log_fd).st_size
-            start = max(start if start <= size else 0, size - TAIL_BYTES)
+            start = max(start if start <= size else 0, size - most)
             data = os.pread(self._log_fd, size - start, start)
         except OSError:
-            return b""
-        self._read_to = start + len(data)
-        return data
+            return b"", start
+        return data, start + len(data)
 
     def _search(self, pattern: re.Pattern[str], lines: list[str]) -> re.Match[str] | None:
         """Return the first match in the lines. A user's pattern can backtrack for ever, so a slow one is dropped."""
@@ -105,9 +125,11 @@ def _groups(match: re.Match[str]) -> dict[str, str | None]:
     return {"done": match[1], "total": match[2] if match.re.groups > 1 else "100"}
 
 
-def _number(text: str | None) -> float | None:
-    try:
-        value = float((text or "").replace(",", "").rstrip("kMG")) * _SCALES.get((text or " ")[-1], 1.0)
-    except ValueError:
-        return None
-    return value if abs(value) < 1e15 else None
+def _thinned(pieces: list[bytes]) -> list[bytes]:
+    """Return at most MAX_LINES. Of lines that differ only in their numbers, a flood keeps the last."""
+    pieces = [piece for piece in pieces if piece.strip()]
+    if len(pieces) <= MAX_LINES:
+        return pieces
+    last_of_shape = {piece.translate(None, _CHANGING_BYTES): at for at, piece in enumerate(pieces)}
+    kept = sorted(at for shape, at in last_of_shape.items() if b"=" in pieces[at] or b":" in shape or b"/" in shape)
+    return [pieces[at] for at in sorted({*kept[-MAX_LINES:], *range(len(pieces) - 5, len(pieces))})]

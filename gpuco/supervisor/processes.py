@@ -58,6 +58,11 @@ def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
     return [process for process in found if not process.ended]
 
 
+def family() -> list[Process]:
+    """Return this process's living descendants."""
+    return descendants([os.getpid()], all_processes())
+
+
 def send(targets: Iterable[Process], *numbers: int) -> None:
     for process in targets:
         for number in numbers:
@@ -70,10 +75,9 @@ def terminate(targets: Iterable[Process], kill: bool) -> None:
     send(targets, *signals)
 
 
-def ask_to_checkpoint(main_pid: int, family: list[Process], number: int) -> None:
-    """Signal the processes that handle the signal, or else the main one. The signal would kill a wrapper script."""
-    handlers = [process for process in family if process.caught_signals >> (number - 1) & 1]
-    send(handlers or [process for process in family if process.pid == main_pid], number)
+def still_alive(known: Iterable[Process]) -> list[Process]:
+    found = ((process, look_up(process.pid)) for process in known)
+    return [process for process, now in found if now and not now.ended and now.started_ticks == process.started_ticks]
 
 
 def adopt_orphans() -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import os
 import re
 import select
@@ -16,13 +15,15 @@ import signal
 import socket
 import time
 
-from gpuco.client import command
 from gpuco.client.submission import from_wire, to_wire
+from gpuco.common.text import printable
 from gpuco.supervisor import journal, processes, program
-from gpuco.supervisor.git import git_commit
+from gpuco.supervisor.code import Code
 from gpuco.supervisor.host_usage import HostUsage
 from gpuco.supervisor.log_limiter import LogLimiter
 from gpuco.supervisor.output import LogScanner
+from gpuco.supervisor.output_copy import OutputCopy
+from gpuco.supervisor.stopper import Stopper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
 
     from gpuco.supervisor.terminal import Terminal
 
-LINGER_S = 1.0  # for helpers such as `tee` to finish by themselves after the main process
-KILL_INTERVAL_S = 0.05
-MAX_LEASE_S = 60.0
-UNKILLABLE_AFTER_S = 30.0
+REVISION = 1  # it grows with each command that an older supervisor would ignore
+MAX_LEFTOVERS_NAMED = 3
+LEFTOVERS_NOTICE = "\n[gpuco: the job's main process ended, so gpuco ended what it had left running: {}. {}]\n"
+LEFTOVERS_REMEDY = "Remove `nohup` and `&`, or end the script with `wait`"
 LOG_READ_INTERVAL_S, MIN_LOG_READ_REAL_S = 1.0, 0.05  # the longer of the two applies
 
 
@@ -44,10 +45,8 @@ class Supervisor:
         self._agent: socket.socket | None = None
         self._unread = b""
         self._facts: dict[str, Any] = {}
-        self._outcome: dict[str, Any] = {"cause": "exited"}
-        self._main_ended = False
-        self._terminate_at = self._kill_at = math.inf
-        self._paused_at, self._resume_at = 0.0, math.inf
+        self._outcome: dict[str, Any] = {}
+        self._likely_epochs: list[int] | None = None
         listener.set_inheritable(False)
         os.set_inheritable(journal_fd, False)
 
@@ -63,23 +62,20 @@ class Supervisor:
         line, _, self._unread = self._unread.partition(b"\n")
         self._spec, suspended_before_s = json.loads(line), _suspended_s()
         try:
-            self._start()
+            self._prepare()
+            if self._spec.get("only_records_changes"):
+                worktree = self._code.worktree
+                self._outcome = {"cause": "exited", "changes": worktree.changes_at_submission() if worktree else None}
+            else:
+                self._start()
         except program.FilesChangedError:
             self._outcome = {"cause": "files_changed"}
         except (program.CannotStartError, ValueError, re.error) as error:
             self._outcome = {"cause": "cannot_start", "detail": str(error)}
-            with contextlib.suppress(OSError):
-                os.write(2, b"gpuco: could not start: " + str(error).encode(errors="replace") + b"\n")
-        else:
+            _write_to_log(f"gpuco: could not start: {error}\n")
+        if not self._outcome:
             self._watch(wake_out)
-            self._outcome |= self._host_usage.totals()
-            if self._log:
-                self._log.release()
-            if exit_code := self._outcome.get("exit_code", 1):
-                was_killed = exit_code == 128 + signal.SIGKILL or self._output.reports_kill()
-                self._outcome["out_of_memory"] = self._output.ran_out_of_memory()
-                self._outcome["device_error"] = self._output.reports_device_error()
-                self._outcome["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
+            self._sum_up()
         self._record(
             ran_s=max(0.0, processes.uptime_s() - self._spec["launched_uptime_s"]) * self._spec["speed"],
             suspended_s=max(0, int(_suspended_s() - suspended_before_s)) * self._spec["speed"],
@@ -88,45 +84,67 @@ class Supervisor:
         if self._terminal:
             self._terminal.report(**self._outcome)
 
-    def _start(self) -> None:
+    def _prepare(self) -> None:
         spec = self._spec
         program.become_owner(spec)
-        self._record(supervisor=os.getpid(), is_preparing=True)
+        self._record(supervisor=os.getpid(), revision=REVISION, is_preparing=True)
         program.enter_directory(spec)
-        words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
-        digests = command.Digests().of(words, os.fsdecode(from_wire(spec["script"])))
-        files = {to_wire(path): digest for path, digest in digests.items()}
-        self._record(files=files, git_commit=git_commit(spec["environment"]))
-        if spec["required_fingerprint"] not in (None, " ".join(files.values())):
+        self._code = Code(spec)
+        self._record(files=self._code.files, git_commit=self._code.commit)
+        if spec["required_fingerprint"] not in (None, " ".join(self._code.files.values())):
             raise program.FilesChangedError
-        self._output = LogScanner(1, spec.get("progress_pattern"), spec["wants_loss"])
+
+    def _start(self) -> None:
+        spec = self._spec
+        self._output, self._copy = LogScanner(1, spec.get("progress_pattern")), None
+        if path := spec.get("output_path"):
+            os.umask(spec["umask"])
+            try:
+                self._copy = OutputCopy(1, from_wire(path), appends=spec["attempt"] > 1)
+            except OSError as error:
+                raise program.CannotStartError(f"its --output {path}: {error.strerror}") from None
         self._pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal)
+        self._stopper = Stopper(spec)
+        self._facts |= {"lacks_handler": False, "is_ending": False, "metrics": {}}
         if self._terminal:
             self._terminal.report(pid=self._pid)
         self._record(is_preparing=False, unmet_limits=unmet_limits)
         os.chdir("/")
         self._host_usage, self._next_read_at = HostUsage(), time.monotonic() + MIN_LOG_READ_REAL_S
         self._log = None if self._terminal else LogLimiter(1, spec["log_limit_mib"] << 20)
-        if spec["time_limit_s"] is not None:
-            self._terminate_at = time.monotonic() + spec["time_limit_s"] / spec["speed"]
+        if spec.get("attempt") and (facts := self._code.facts_at_start()):  # git is slow, so the job does not wait
+            self._record(**facts)
 
     def _watch(self, wake_out: int) -> None:
         while self._reap():
             self._apply_commands()
-            now = time.monotonic()
-            if now >= self._resume_at or not self._agent:
-                self._resume()
-            if now >= self._terminate_at and self._resume_at == math.inf:
-                self._stop(
-                    "preempted" if self._outcome["cause"] == "preempted" else "time_limit", self._spec["grace_s"]
-                )
-            self._check_log_and_usage(now)
-            if now >= self._kill_at:
-                if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
-                    return
-                processes.terminate(self._descendants(), kill=True)
-            due_s = KILL_INTERVAL_S if now >= self._kill_at else min(self._next_wake_at(), self._kill_at) - now
-            self._listen(wake_out, max(0.0, due_s))
+            if not self._agent:
+                self._stopper.resume()
+            self._check_log_and_usage()
+            if (due_at := self._stopper.act()) is None:
+                return
+            self._update(lacks_handler=self._stopper.lacks_handler, is_ending=self._stopper.cause != "exited")
+            self._listen(wake_out, max(0.0, min(due_at, self._next_read_at) - time.monotonic()))
+
+    def _sum_up(self) -> None:
+        stopper, output = self._stopper, self._output
+        output.scan(to_the_end=True)
+        self._outcome |= {"cause": stopper.cause, "metrics": output.metrics, "progress": output.progress()}
+        self._outcome |= self._host_usage.totals() | self._code.facts_at_end()
+        if exit_code := self._outcome.get("exit_code", 1):
+            was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
+            self._outcome["out_of_memory"] = output.ran_out_of_memory()
+            self._outcome["device_error"] = output.reports_device_error()
+            self._outcome["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
+        if stopper.leftovers:
+            named = "; ".join(stopper.leftovers[:MAX_LEFTOVERS_NAMED])
+            self._outcome |= {"leftovers": len(stopper.leftovers), "leftover_commands": to_wire(named)}
+            _write_to_log(LEFTOVERS_NOTICE.format(printable(named), LEFTOVERS_REMEDY))
+        if self._copy:
+            self._copy.catch_up()
+            self._outcome["output_problem"] = self._copy.problem
+        if self._log:
+            self._log.release()
 
     def _listen(self, wake_out: int, timeout_s: float) -> None:
         sources: list[Any] = [wake_out, self._listener, *self._lifelines, *([self._agent] if self._agent else [])]
@@ -140,8 +158,8 @@ class Supervisor:
             self._send_to_agent(self._facts)
         if any(lifeline in ready for lifeline in self._lifelines):
             self._lifelines = []
-            self._stop("terminal_gone", self._spec["grace_s"])
-            processes.send(self._descendants(), signal.SIGHUP)  # an interactive shell ignores SIGTERM
+            self._stopper.stop("terminal_gone", self._spec["grace_s"], all_at_once=True)
+            processes.send(processes.family(), signal.SIGHUP)  # an interactive shell ignores SIGTERM
 
     def _reap(self) -> bool:
         """Reap ended children. Return False once no descendant is left: every orphan becomes a child of this one."""
@@ -152,71 +170,53 @@ class Supervisor:
                 return False
             if pid == 0:
                 return True
-            if pid == self._pid and not self._main_ended:
-                self._main_ended = True
+            if pid == self._pid and "exit_code" not in self._outcome:
                 self._outcome |= _exit_facts(status)
-                # The workers of a pre-empted job may still be saving.
-                if self._kill_at == math.inf and self._outcome["cause"] != "preempted":
-                    self._terminate_at = time.monotonic() + LINGER_S
+                self._stopper.note_main_ended()
 
     def _apply_commands(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
             match json.loads(line):
                 case {"stop_grace_s": grace_s}:
-                    self._outcome |= {"cause": "cancelled"} if self._outcome["cause"] == "preempted" else {}
-                    self._stop("cancelled", grace_s)
-                case {"pause_s": lease_s} if lease_s and not self._main_ended and self._kill_at == math.inf:
-                    self._pause(min(lease_s, MAX_LEASE_S))
-                case {"pause_s": _}:
-                    self._resume()
-                case {"checkpoint": name, "patience_s": timeout_s} if (
-                    not self._main_ended and self._outcome["cause"] == "exited"
-                ):
-                    self._resume()
-                    self._outcome["cause"] = "preempted"
-                    self._terminate_at = time.monotonic() + timeout_s / self._spec["speed"]
-                    processes.ask_to_checkpoint(self._pid, self._descendants(), getattr(signal, name))
+                    self._stopper.stop("cancelled", grace_s)
+                case {"pause_s": lease_s}:
+                    self._stopper.pause(lease_s) if lease_s else self._stopper.resume()
+                case {"time_limit_s": limit_s}:
+                    self._stopper.set_limit(limit_s)
+                case {"checkpoint": name, "patience_s": timeout_s}:
+                    self._stopper.checkpoint(name, timeout_s)
+                    self._facts.pop("lacks_handler", None)  # the agent must get an answer to each request
 
-    def _next_wake_at(self) -> float:
-        return min(self._next_read_at, self._terminate_at if self._resume_at == math.inf else self._resume_at)
-
-    def _check_log_and_usage(self, now: float) -> None:
+    def _check_log_and_usage(self) -> None:
+        now = time.monotonic()
         if now >= self._next_read_at:
             self._next_read_at = now + max(LOG_READ_INTERVAL_S / max(1.0, self._spec["speed"]), MIN_LOG_READ_REAL_S)
-            if self._log:
-                self._log.enforce()
-            if self._agent and (progress := self._output.progress()):
-                with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
-                    self._agent.send(journal.encode({"progress": progress}), socket.MSG_DONTWAIT)
+            self._output.scan()
+            if self._copy:
+                self._copy.catch_up()
+            if self._log and (size := self._log.enforce()) is not None and self._copy:
+                self._copy.skip_to(size)
+            self._stopper.check_for_handler()
+            self._update(progress=self._progress(), metrics=dict(self._output.metrics))
         if now >= self._host_usage.next_sample_at:
-            self._host_usage.sample(self._descendants())
+            self._host_usage.sample(processes.family())
 
-    def _pause(self, lease_s: float) -> None:
-        if self._resume_at == math.inf:
-            self._paused_at = time.monotonic()
-            processes.send(self._descendants(), signal.SIGSTOP)
-        self._resume_at = time.monotonic() + lease_s / self._spec["speed"]
+    def _progress(self) -> dict[str, Any] | None:
+        progress = self._output.progress()
+        if not progress or progress["total"]:
+            return progress
+        if self._likely_epochs is None:
+            self._likely_epochs = self._code.likely_epochs()
+        return progress | {"likely_totals": self._likely_epochs}
 
-    def _resume(self) -> None:
-        """Resume a paused job. Time spent paused does not count against its limit."""
-        if self._resume_at < math.inf:
-            self._resume_at = math.inf
-            self._terminate_at += time.monotonic() - self._paused_at
-            processes.send(self._descendants(), signal.SIGCONT)
-
-    def _stop(self, cause: str, grace_s: float) -> None:
-        """Terminate the job, and kill it after the grace period. A second call can only make the kill earlier."""
-        if self._kill_at == math.inf:
-            self._resume()
-            targets = self._descendants()
-            self._outcome |= {"leftovers": len(targets)} if self._main_ended else {"cause": cause}
-            processes.terminate(targets, kill=False)
-        self._terminate_at = math.inf
-        self._kill_at = min(self._kill_at, time.monotonic() + grace_s / self._spec["speed"])
-
-    def _descendants(self) -> list[processes.Process]:
-        return processes.descendants([os.getpid()], processes.all_processes())
+    def _update(self, **facts: Any) -> None:
+        """Send the agent those of these facts that have changed. They are too many for the journal."""
+        changed = {name: value for name, value in facts.items() if self._facts.get(name) != value}
+        with contextlib.suppress(OSError):  # an agent that hangs must not keep a lease from running out
+            if changed and self._agent:
+                self._agent.send(journal.encode(changed), socket.MSG_DONTWAIT)
+            self._facts |= changed
 
     def _receive(self) -> bool:
         try:
@@ -238,6 +238,11 @@ class Supervisor:
         if self._agent:
             with contextlib.suppress(OSError):
                 self._agent.sendall(journal.encode(facts))
+
+
+def _write_to_log(text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, text.encode(errors="replace"))
 
 
 def _suspended_s() -> float:

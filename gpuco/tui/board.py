@@ -9,7 +9,7 @@ from typing import Literal
 from gpuco.display.story import OBVIOUS_CODES
 from gpuco.protocol.replies.cards import CardView, Columns
 from gpuco.protocol.replies.jobs import Decision
-from gpuco.protocol.replies.live import Frame, Lanes, Overview
+from gpuco.protocol.replies.live import Frame, Host, Lanes, Overview
 from gpuco.protocol.replies.node import AgentView
 
 Charted = Literal["temperature_c", "sm_clock_mhz", "power_w", "utilization_pct", "used_mib"]
@@ -31,6 +31,7 @@ class Board:
     history: dict[str, Columns] = field(default_factory=dict)  # by UUID
     queue: Overview | None = None
     lanes: Lanes | None = None
+    host: Host | None = None
     decisions: deque[Decision] = field(default_factory=lambda: deque(maxlen=DECISIONS_KEPT))
     _charted_at: float = 0.0
 
@@ -42,6 +43,7 @@ class Board:
         self.notice, self.stale_since = frame.get("notice", ""), frame.get("stale_since")
         self.agent, self.cards_are_live = frame.get("agent", self.agent), "cards" in frame
         self.now = frame["agent"]["now"] if "agent" in frame else frame.get("now", self.now)
+        self.host = frame.get("host")
         self.queue, self.lanes = frame.get("queue", self.queue), frame.get("lanes", self.lanes)
         if "history" in frame:  # the first frame of a connection, which also brings the latest decisions again
             self.history, self._charted_at = frame["history"], self.now

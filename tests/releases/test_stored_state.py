@@ -67,6 +67,8 @@ def test_the_new_agent_takes_over_from_a_released_one(live, old_python, how_it_e
     before = stored()
     assert (len(before["ended"]), len(before["open"])) == (3, 7)
     live.run("agent", "--stop") if how_it_ends == "stopped" else live.kill()
+    live.process.wait()
+    (live.work.parent / "agent.out").unlink()  # what a release prints as it ends cannot be fixed any more
     live.program = [GPUCO]
     live.start()
 

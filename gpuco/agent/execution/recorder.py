@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpuco.agent.execution.job_env import job_cpus, job_environment
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.store import NodeStore
+from gpuco.client.command import hides_failures
 from gpuco.common.text import printable
 from gpuco.devices.mps import mps_daemon_runs
 from gpuco.protocol.reasons import Reason, because
@@ -24,6 +25,7 @@ from gpuco.supervisor.processes import boot_id
 log = logging.getLogger(__name__)
 
 ALARMING = ("lost", "xid", "fatal_xid", "failing")
+WARNINGS = ("no_handler", "strayed", "xid_on_its_card")  # notes that also stay with the job
 Effect = Callable[[], object]
 
 
@@ -55,6 +57,8 @@ class Recorder:
             case actions.Note(reason, job_id, uuid):
                 index = self._node.cards[uuid].info.index if uuid in self._node.cards else None
                 self._add_decision("note", reason, job_id, index)
+                if reason.code in WARNINGS and (follower := self._runner.followers.get(job_id or 0)):
+                    follower.attempt = follower.attempt.with_warning(reason)
                 if reason.code in ("fatal_xid", "failing"):
                     self._store.save_faults(self._node.faults)
                 subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
@@ -70,7 +74,6 @@ class Recorder:
         attempt = AttemptRecord(len(record.attempts) + 1, start.gpus, indices, node.now, boot_id(), waited_s=waited_s)
         started = because("started", gpus=list(indices), waited_s=waited_s)
         jobs.move([job.id], "running", started, node.now)
-        jobs.save_attempt(job.id, attempt)
         self._add_decision("start", started, job.id)
         for reason in start.why_now:
             self._add_decision("why_now", reason, job.id)
@@ -80,10 +83,15 @@ class Recorder:
         mps = job.request.mps and mps_daemon_runs(None if node.has_users else submitted)
         if job.request.mps and not mps:
             self._add_decision("note", because("no_mps"), job.id)
+            attempt = attempt.with_warning(because("no_mps"))
+        if hides_failures(list(record.command.argv)):
+            attempt = attempt.with_warning(because("hidden_failure"))
+        jobs.save_attempt(job.id, attempt := replace(attempt, port=self._runner.free_port(job.id)))
         submitted |= record.command.parameter_variables
         additions = {
             "environment": job_environment(node, job, submitted, attempt.number, given, mps),
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
+            "changes_at_submission": self._store.code.changes(record.batch_id),
             "required_fingerprint": job.fingerprint if start.relies_on_files else None,
         }
         yield functools.partial(self._runner.launch, record, attempt, additions)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import socket
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuco.agent.execution.news import take_news
 from gpuco.agent.execution.terminals import Terminals
 from gpuco.agent.gpus.card_locks import CardLocks
+from gpuco.client.submission import to_wire
 from gpuco.common.paths import Home
 from gpuco.common.sockets import connect
-from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.model.job import Outcome
 from gpuco.queue.clock import Clock
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.queue.supervision.follower import Follower
@@ -24,6 +27,7 @@ from gpuco.schedule import events
 from gpuco.schedule.state.node import Node
 from gpuco.supervisor.processes import uptime_s
 
+PORTS, PORT_STEP = range(12_000, 20_000), 997  # below those that the kernel and clusters pick
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0
 
 
@@ -47,9 +51,14 @@ class Runner:
 
     def launch(self, record: JobRecord, attempt: AttemptRecord, additions: dict[str, Any]) -> None:
         job, follower = record.job, self._follower(record, attempt)
+        output, snapshot = record.command.output, record.command.snapshot
         spec = self._supervisors.spec(record) | {
             **additions,
-            "wants_loss": job.request.until_loss is not None,
+            "attempt": attempt.number,
+            "port": attempt.port,
+            "checkpoint_signal": job.request.checkpoint_signal,
+            "output_path": output and output.replace("{id}", str(job.id)),
+            "snapshot_folder": snapshot and to_wire(os.path.join(self._home.snapshots, snapshot)),
             "time_limit_s": job.request.time_limit_s,
             "speed": self._clock.speed,
             "launched_uptime_s": uptime_s() - self._clock.real_s(self._clock.now() - attempt.started_at),
@@ -72,6 +81,13 @@ class Runner:
             follower.stop(record.stop_grace_s)
         self._tasks.start(self._follow(record, follower, link, b""))
 
+    def free_port(self, job_id: int) -> int | None:
+        """Return a port that nothing listens on, and that no running job was given."""
+        given = {follower.attempt.port for follower in self.followers.values()}
+        # Jobs that start together get different ones, and so, most likely, do those of two agents.
+        candidates = (PORTS[(os.getpid() * 101 + job_id + PORT_STEP * n) % len(PORTS)] for n in range(50))
+        return next((port for port in candidates if port not in given and _is_free(port)), None)
+
     def remove_stale_files(self) -> None:
         kept = {path for f in self.followers.values() for path in (f.socket_path, f.journal_path)}
         for path in set(Path(self._home.running).iterdir()) - kept:
@@ -87,8 +103,9 @@ class Runner:
         }
 
     def _follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
-        self.followers[record.job.id] = self._supervisors.follower(str(record.job.id), record, attempt)
-        return self.followers[record.job.id]
+        follower = self.followers[record.job.id] = self._supervisors.follower(str(record.job.id), record, attempt)
+        follower.time_limit_s = record.job.request.time_limit_s
+        return follower
 
     async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: dict[str, Any]) -> None:
         job_id = record.job.id
@@ -102,18 +119,12 @@ class Runner:
         job_id = record.job.id
 
         def report_news() -> None:
-            if follower.attempt.files is None and "files" in follower.facts:
-                files = follower.facts["files"]
-                follower.attempt = replace(follower.attempt, files=files, git_commit=follower.facts.get("git_commit"))
-                self._deliver(events.Launched(job_id, fingerprint_of(files)))
-            if unmet := follower.facts.pop("unmet_limits", None):
-                follower.attempt = replace(follower.attempt, unmet_limits=unmet)
-            if progress := follower.facts.pop("progress", None):
-                self._deliver(events.Progressed(job_id, progress))
+            if news := take_news(self._home, record, follower):
+                self._deliver(*news)
 
         if link:
             await follower.listen(link, unsent, self._node.config.jobs.start_timeout_s, report_news)
-        outcome = await follower.outcome(record.job.request.time_limit_s, self._node.config.jobs.grace_s)
+        outcome = await follower.outcome(self._node.config.jobs.grace_s)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
@@ -125,3 +136,10 @@ class Runner:
     def _report_end(self, job_id: int, follower: Follower, outcome: Outcome) -> None:
         follower.attempt = replace(follower.attempt, outcome=outcome)
         self._deliver(events.Exited(job_id, outcome))
+
+
+def _is_free(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.socket() as probe:
+        probe.bind(("", port))
+        return True
+    return False

@@ -31,7 +31,21 @@ def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | 
         return "--node and --move-after are for a cluster's jobs. Add --cluster."
     if request.mps and (request.gpus != 1 or not mps_daemon_runs(None if node.has_users else environment)):
         return "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop it."
-    return availability.refusal(node, request)
+    return _waits_for_its_parent(node, request, environment) or availability.refusal(node, request)
+
+
+def _waits_for_its_parent(node: Node, request: Request, environment: dict[str, str]) -> str | None:
+    """Refuse a `gpuco run` inside a job, if it could start only once that job has ended."""
+    parent_id = environment.get("GPUCO_JOB_ID", "")
+    if not (request.attached and (parent := node.running.get(int(parent_id[:18]) if parent_id.isdecimal() else 0))):
+        return None
+    usable = {uuid for uuid, card in node.cards.items() if availability.is_offered(node, card) and not card.lost}
+    if not parent.gpus or request.gpus <= len(usable.intersection(request.on or usable) - set(parent.gpus)):
+        return None
+    return (
+        f"This shell is inside job {parent.job.id}, which holds the cards that this would wait for. "
+        "Run the command without `gpuco run`, and it uses those cards."
+    )
 
 
 def card_at(node: Node, index: int) -> Card:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
+from pathlib import Path
 from typing import Annotated
 
 from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.agent.views.errors import first_error
 from gpuco.client.logs import LogFile, last_lines
+from gpuco.client.submission import to_wire
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import OPEN_STATES, Job
 from gpuco.model.plain import Between, Count
@@ -17,15 +22,26 @@ from gpuco.queue.store.keys import strand_of
 from gpuco.queue.views.job import duration_view
 from gpuco.schedule import explain
 
-LAST_LINES = 12
+LINES_SEARCHED = 1500
 
 
 def show(caller: NodeCaller, job: str) -> JobView:
     view = caller.views.of(caller.record(job))
     if view["state"] == "failed" and view["log"]:
         with contextlib.suppress(OSError):
-            view["last_lines"] = last_lines(LogFile(view["log"]), LAST_LINES)
+            view["error"], view["last_lines"] = first_error(last_lines(LogFile(view["log"]), LINES_SEARCHED))
     return view
+
+
+def new_snapshot(caller: NodeCaller) -> str:
+    """Make an empty folder that the caller can copy a snapshot into, and return its path."""
+    caller.require_submit_right()
+    (parent := Path(caller.queue.home.snapshots)).mkdir(exist_ok=True)
+    parent.chmod(0o711 if caller.queue.node.has_users else 0o700)
+    (folder := parent / os.urandom(8).hex()).mkdir(0o700)
+    if caller.queue.node.has_users:
+        os.chown(folder, caller.peer.owner.uid, caller.peer.owner.gid)
+    return to_wire(str(folder))
 
 
 def why(caller: NodeCaller, job: str) -> Explanation:
@@ -54,7 +70,7 @@ def plan(caller: NodeCaller) -> Plan:
                 "state": "queued" if attempt is None else "paused" if attempt.paused else "running",
                 "gpus": list(slot.gpus),
                 "start_at": slot.start_at,
-                "end_at": slot.end_at,
+                "end_at": None if slot.end_at == math.inf else slot.end_at,
                 "preempted_at": slot.preempted_at,
                 "start_low_at": low_at,
                 "start_high_at": high_at,

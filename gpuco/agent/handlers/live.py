@@ -11,6 +11,7 @@ from gpuco.agent.handlers.caller import NodeCaller, views_for
 from gpuco.agent.handlers.node import ping
 from gpuco.agent.views.cards import card_views
 from gpuco.agent.views.lanes import LanesBuilder
+from gpuco.devices.owners import describe_in_full, host_load
 from gpuco.model.plain import Between
 from gpuco.protocol.replies.cards import CardView, Columns
 from gpuco.protocol.replies.live import Frame, NodeFrame
@@ -40,7 +41,9 @@ async def watch(
             cost_s = built_at - began_at
         decisions = views.of_decisions(agent.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
         decision_id = decisions[-1]["id"] if decisions else decision_id
-        yield [frame | {"agent": ping(caller), "cards": _cards(caller, views), "decisions": decisions}]
+        yield [
+            frame | {"agent": ping(caller), "host": host_load(), "cards": _cards(caller, views), "decisions": decisions}
+        ]
         frame = {}
         await agent.changed.after(seen, interval_s)
         await asyncio.sleep(built_at + max(SHORTEST_INTERVAL_S, min(2.0, cost_s / SHARE_ON_CHANGE)) - time.monotonic())
@@ -60,6 +63,8 @@ def snapshot(caller: NodeCaller, text: str, most: Rows, history_s: Annotated[flo
 def _cards(caller: NodeCaller, views: JobViews) -> list[CardView]:
     node, cards = caller.queue.node, card_views(caller.queue.core)
     for card in cards:
+        sample = node.cards[card["uuid"]].sample
+        card["processes"] = [describe_in_full(each, views.viewer) for each in (sample and sample.processes) or ()]
         card["tenants"] = [
             {
                 "id": attempt.job.id,

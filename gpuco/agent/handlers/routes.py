@@ -18,6 +18,7 @@ NODE_ROUTES = [
     route(requests.GPUS, node.gpus),
     route(requests.DRAIN, node.drain),
     route(requests.POLICY, node.policy),
+    route(requests.NEW_SNAPSHOT, jobs.new_snapshot),
     route(requests.SHOW, jobs.show),
     route(requests.WHY, jobs.why),
     route(requests.PLAN, jobs.plan),

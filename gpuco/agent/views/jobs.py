@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 
+from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason, because
 from gpuco.protocol.replies.jobs import JobView
+from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord
+from gpuco.queue.supervision.follower import Follower
 from gpuco.queue.views.job import JobViews
 from gpuco.schedule import explain
+from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import Plan
 
 
 class NodeViews(JobViews):
+    def __init__(
+        self, home: Home, store: Store, core: Core, viewer: str | None, followers: Mapping[int, Follower]
+    ) -> None:
+        super().__init__(home, store, core, viewer)
+        self._followers = followers
+
     @functools.cached_property
     def plan(self) -> Plan:
         return self._core.plan
@@ -31,22 +44,29 @@ class NodeViews(JobViews):
 
     def planned_span(self, job_id: int) -> tuple[float, float] | None:
         slot = self.plan.slots.get(job_id)
-        return (slot.start_at, slot.end_at) if slot else None
+        return (slot.start_at, slot.end_at) if slot and slot.end_at < math.inf else None
 
     def _build(self, record: JobRecord) -> JobView:
+        if record.state == "running" and (follower := self._followers.get(record.job.id)):  # it is ahead of the store
+            record = replace(record, attempts=(*record.attempts[:-1], follower.attempt))
         view, job, cards = super()._build(record), record.job, self.node.cards
         view["request"]["on"] = [cards[uuid].info.index for uuid in job.request.on if uuid in cards]
         if attempt := self.node.running.get(job.id):
             if attempt.paused:
                 view["state"] = "paused"
             if latest := attempt.progress.latest:
-                view["progress"] = {"done": latest.done, "total": attempt.progress.goal, "loss": latest.loss}
+                is_believed = latest.scope == "job" or not self._core.estimator.left(attempt).is_evidence
+                total = attempt.progress.goal if is_believed and not job.request.is_service else None
+                view["progress"] = {"done": latest.done, "total": total, "loss": latest.loss}
         if record.ended_at is None:
             self._add_expected_times(view, record)
         return view
 
     def _add_expected_times(self, view: JobView, record: JobRecord) -> None:
         """Fill in the job's times from the plan, but leave out those that rest on no evidence."""
+        if view["work_left"] and view["work_left"]["source"] == "partial_progress":  # the plan does not rest on it
+            view["expected_end_at"] = self.node.now + view["work_left"]["seconds"]
+            return
         if not ((slot := self.plan.slots.get(record.job.id)) and self._has_any_evidence):
             return
         if record.state == "queued":
@@ -59,7 +79,9 @@ class NodeViews(JobViews):
     @functools.cached_property
     def _has_any_evidence(self) -> bool:
         lefts = [self._core.estimator.left(attempt) for attempt in self.node.running.values()]
-        return not lefts or any(left.is_evidence or left.source == "user" for left in lefts)
+        return all(left.is_endless for left in lefts) or any(
+            left.is_evidence or left.source == "user" for left in lefts
+        )
 
     def _usage(self, record: JobRecord) -> Usage:
         attempt = self.node.running.get(record.job.id)
@@ -67,7 +89,7 @@ class NodeViews(JobViews):
 
     def _work_left(self, job: Job) -> Duration:
         attempt = self.node.running.get(job.id)
-        return self._core.estimator.left(attempt) if attempt else super()._work_left(job)
+        return self._core.estimator.left_to_show(attempt) if attempt else super()._work_left(job)
 
     def _reason(self, record: JobRecord) -> AnyReason:
         attempt = self.node.running.get(record.job.id)

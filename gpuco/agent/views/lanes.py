@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from gpuco.agent.views.jobs import NodeViews
 from gpuco.model.job import JobClass
 from gpuco.protocol.replies.live import Bar, Lanes
@@ -19,7 +21,7 @@ class LanesBuilder:
 
     def build(self, views: NodeViews) -> Lanes:
         node, jobs, slots = views.node, views.store.jobs, views.plan.slots
-        ahead_s = max((slot.end_at - node.now for slot in slots.values()), default=0.0)
+        ahead_s = max((slot.end_at - node.now for slot in slots.values() if slot.end_at < math.inf), default=0.0)
         ahead_s = min(LONGEST_AHEAD_S, max(SHORTEST_AHEAD_S, ahead_s))
         since = node.now - (ahead_s / 2 if slots else 4 * SHORTEST_AHEAD_S)
         ended = jobs.ids_where("ended_at >= ?", since, order="ended_at DESC", most=MAX_PAST_JOBS)
@@ -31,7 +33,15 @@ class LanesBuilder:
             estimate = (
                 self._estimator.behaviour(attempt) if attempt else self._estimator.expect(node.backlog.jobs[job_id])
             )
-            bars.append(_bar(job_id, slot.gpus, slot.start_at, slot.end_at, estimate.verdict.job_class))
+            bars.append(
+                _bar(
+                    job_id,
+                    slot.gpus,
+                    slot.start_at,
+                    min(slot.end_at, node.now + LONGEST_AHEAD_S),
+                    estimate.verdict.job_class,
+                )
+            )
         return {"since": since, "until": node.now + ahead_s, "bars": bars}
 
 

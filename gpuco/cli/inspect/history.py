@@ -12,7 +12,7 @@ from gpuco.cli.table import print_table
 from gpuco.client.values import positive
 from gpuco.display import figures
 from gpuco.protocol import requests
-from gpuco.protocol.rows import name_with_parameters
+from gpuco.protocol.rows import name_with_parameters, short_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,7 +50,11 @@ def run(options: argparse.Namespace) -> None:
         output.print_csv(headers, ([*_cells(job), *map(job["parameters"].get, names)] for job in jobs))
     elif jobs:
         headers = ("id", "name", "user", "state", "ended", "waited", "ran", "gpu hours", "energy", "throttled")
-        print_table(headers, list(map(_row, jobs)), wrapping=("name",))
+        names = short_names(jobs) if output.is_terminal() else list(map(name_with_parameters, jobs))
+        rows = list(map(_row, jobs, names))
+        print_table(
+            headers, rows, cut=("name",), optional=("throttled", "energy", "gpu hours", "user", "waited", "ended")
+        )
         if is_brief and len(jobs) == ROWS_ON_A_TERMINAL:
             output.say(f"These are the last {len(jobs)}. --last N, a pipe or --csv gets more.")
     else:
@@ -63,10 +67,10 @@ def _cells(job: JobView) -> list[object]:
     return [cells[name] for name in (*COLUMNS, *COLUMNS_OF_USE)]
 
 
-def _row(job: JobView) -> tuple[object, ...]:
+def _row(job: JobView, name: str) -> tuple[object, ...]:
     return (
         job["id"],
-        name_with_parameters(job),
+        name,
         job["user"],
         job["state"],
         figures.moment(job["ended_at"], "%b %d %H:%M"),

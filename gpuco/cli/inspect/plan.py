@@ -49,14 +49,14 @@ def run(options: argparse.Namespace) -> None:
                 figures.listed(job["gpus"]),
                 _start(job, now),
                 _end(job, now),
-                figures.estimate(job["work_left"]),
+                figures.estimate(job["work_left"]) if job["end_at"] else "a service",
             )
             for job in jobs
         ]
         print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
         _print_waits(jobs)
     if plan["unplanned"]:
-        causes = "held, waiting for --after or --at, unable to start, or far back in line"
+        causes = "held, waiting for --after or --at, unable to start, behind a service, or far back in line"
         output.say(f"{counted(plan['unplanned'], 'more job')} not planned: {causes}.")
     elif not jobs:
         output.say("No job runs or waits.")
@@ -69,6 +69,8 @@ def _start(job: PlannedJob, now: float) -> str:
 
 
 def _end(job: PlannedJob, now: float) -> str:
+    if job["end_at"] is None:
+        return "never"
     end = f"in {figures.roughly(job['end_at'] - now)}"
     return f"{end}, after a checkpoint" if job.get("preempted_at") else end
 
@@ -86,11 +88,14 @@ def _print_waits(jobs: list[PlannedJob]) -> None:
 
 def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
     """Print a line for each card, and further lines where jobs share it."""
-    columns, span_s = min(output.width(), 120) - MARGIN, max(1.0, *(job["end_at"] - now for job in jobs))
+    columns, span_s = (
+        min(output.width(), 120) - MARGIN,
+        max(1.0, *((job["end_at"] or job["start_at"] + 60) - now for job in jobs)),
+    )
     for index in sorted({index for job in jobs for index in job["gpus"]}):
         lines: list[str] = []
         for job in (job for job in jobs if index in job["gpus"]):
-            times = job["start_at"], job.get("preempted_at") or job["end_at"]
+            times = job["start_at"], job.get("preempted_at") or job["end_at"] or now + span_s
             first, last = (round(max(0.0, at - now) / span_s * columns) for at in times)
             bar = (
                 f"|{job['id']}".ljust(last - first, "=")

@@ -18,10 +18,11 @@ from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
 from gpuco.protocol import requests
-from gpuco.protocol.rows import job_row
+from gpuco.protocol.rows import job_row, short_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from gpuco.protocol.replies.jobs import JobView
@@ -63,7 +64,8 @@ def run(options: argparse.Namespace) -> None:
     shown = jobs
     if output.is_terminal():
         shown = jobs[-ROWS_ON_A_TERMINAL:] if options.all else jobs[:ROWS_ON_A_TERMINAL]
-    _print([_as_row(job) for job in shown], max(job["now"] or 0.0 for job in shown))
+    names: Sequence[str | None] = short_names(shown) if output.is_terminal() else [None] * len(shown)
+    _print(list(map(_as_row, shown, names)), max(job["now"] or 0.0 for job in shown))
     if len(shown) < len(jobs):
         output.say(f"Only {len(shown)} jobs are shown. A pipe or --json gets them all.")
 
@@ -104,9 +106,9 @@ def _place(job: JobView) -> tuple[object, ...]:
     return rank, -job["priority"], job["expected_start_at"] or math.inf
 
 
-def _as_row(job: JobView) -> Row:
+def _as_row(job: JobView, name: str | None) -> Row:
     return job_row(
-        job, [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"]
+        job, [f"{job['node']}:{index}" for index in job["gpus"]] if isinstance(job["id"], str) else job["gpus"], name
     )
 
 

@@ -1,4 +1,4 @@
-"""Show one job: its command, result, class, and what it used. One that failed shows its last lines."""
+"""Show one job: its command, result, class, and what it used. One that failed shows its first real error."""
 
 from __future__ import annotations
 
@@ -32,5 +32,5 @@ def run(options: argparse.Namespace) -> None:
         return
     print_facts(f"Job {job['id']} ({job['name']})", job_facts(job))
     if job["last_lines"]:
-        output.heading("Its last lines")
+        output.heading("Its log, where it failed")
         output.say(*(f"  {line}" for line in job["last_lines"]))

@@ -1,4 +1,7 @@
-"""Change what waiting jobs ask for. One that failed can be edited too, before `gpuco retry`."""
+"""Change what waiting jobs ask for. One that failed can be edited too, before `gpuco retry`.
+
+A running job takes a new --time, --estimate, --name and --priority.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ gpuco edit g3 --max-running 2 --priority -1
 gpuco edit 42 --front
 gpuco edit 42 --unset time --unset on
 """
-COMPLETES = ("queued", "held", "failed", "cancelled")
+COMPLETES = ("queued", "held", "running", "failed", "cancelled")
 UNSETTABLE = ("on", "vram", "cpus", "mem", "class", "exclusive", "time", "estimate", "max-running")
 
 

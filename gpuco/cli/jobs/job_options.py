@@ -12,7 +12,9 @@ MAX_RETRIES = 1000
 
 def add_resources(parser: Parser) -> None:
     add = parser.add_argument_group("resources").add_argument
-    add("--gpus", type=values.gpu_count, metavar="N", help="0 for a CPU job, 0.25 for a part, or all (default: 1)")
+    add(
+        "-g", "--gpus", type=values.gpu_count, metavar="N", help="0 for a CPU job, 0.25 for a part, or all (default: 1)"
+    )
     add("--on", type=values.indices, metavar="1,3", help="use these cards; with --gpus, any N of them")
     add("--vram", type=values.memory_mib, metavar="SIZE", help="its peak on each card, such as 4G; lets it share")
     add("--cpus", type=values.positive(float, 1e5), metavar="N", help="CPUs that it keeps busy (default: as learned)")

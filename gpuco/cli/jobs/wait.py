@@ -24,7 +24,7 @@ from gpuco.protocol.rows import name_with_parameters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuco.protocol.replies.jobs import JobView
+    from gpuco.protocol.replies.jobs import JobId, JobView
 
 EXAMPLES = """
 gpuco wait 41 42 && python plot.py
@@ -50,19 +50,31 @@ def run(options: argparse.Namespace) -> int:
         everything, status = everything + jobs, status | bool(unsuccessful)
         if not options.json:
             print_failures(home, unsuccessful)
+        print_warnings(jobs)
     if options.json:
         output.print_json(everything)
     return status
 
 
 def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[JobView]:
-    """Wait for the jobs, or with no references for all the user's. Return those that are not done, or all of them."""
+    """Wait for the jobs, or with no references for all the user's. Return all, or those not done or warned of."""
     return wait_for_jobs(home, jobs=references, all_mine=not references, unsuccessful_only=not all_of_them)
 
 
 def print_failures(home: Home, unsuccessful: list[JobView]) -> None:
     for line in _failure_lines(home, unsuccessful):
         print(printable(line), file=sys.stderr)
+
+
+def print_warnings(jobs: list[JobView]) -> None:
+    by_text: dict[str, list[JobId]] = {}
+    for job in jobs:
+        for warning in job.get("warnings", ()):
+            by_text.setdefault(warning["text"], []).append(job["id"])
+    for text, ids in list(by_text.items())[:FAILURES_LISTED]:
+        print(printable(f"Warning, {'jobs' if ids[1:] else 'job'} {ranges_text(ids)}: {text}."), file=sys.stderr)
+    if len(by_text) > FAILURES_LISTED:
+        print("There are more warnings. `gpuco show` lists each job's.", file=sys.stderr)
 
 
 def _failure_lines(home: Home, jobs: list[JobView]) -> list[str]:

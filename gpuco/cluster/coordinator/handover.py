@@ -18,7 +18,7 @@ from gpuco.client import command
 from gpuco.cluster.coordinator.members import Member, OutOfReachError, upgraded
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.model.job import ENDED_STATES, Job, JobState
+from gpuco.model.job import ENDED_STATES, Job, JobState, Request
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import AnyReason, Reason, WordedReason, because
@@ -241,12 +241,16 @@ def _submission(record: JobRecord, environment: dict[str, str], member: Member, 
         "niceness": its.niceness,
     }
     unused = [name for name in its.parameters if f"${name}" in job.arguments]
+    terms = {"origin": token, "progress_pattern": its.progress_pattern, "unused_parameters": unused}
+    terms |= {"output": its.output.replace("{id}", f"c{job.id}")} if its.output else {}
+    # An older agent refuses the fields that it does not know, even with their defaults.
+    wishes = {name: value for name, value in to_plain(request.for_node).items() if value != getattr(Request, name)}
     return {
         "jobs": [variant],
         "surroundings": surroundings | {"environment": environment},
         "gpus": request.gpus,
         "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
-        "wishes": to_plain(request.for_node),
-        "terms": {"origin": token, "progress_pattern": its.progress_pattern, "unused_parameters": unused},
+        "wishes": wishes,
+        "terms": terms,
         "token": token,
     }

@@ -75,7 +75,7 @@ def upgraded(view: JobView) -> JobView:
     if "reason_code" in view:
         return view
     code = "withdrawn" if view["reason"] == OLD_WITHDRAWN_TEXT else "unknown"
-    return view | {"reason_code": code, "warnings": [], "removed": False}
+    return view | {"reason_code": code, "warnings": [], "removed": False, "metrics": {}}
 
 
 def parse_reply(data: bytes) -> Any:

@@ -54,6 +54,12 @@ class Coordinator(QueueService):
             for job_id in job_ids:
                 self.store.jobs.set_stopping(job_id, grace_s, because("stopping"))
 
+    def check_running_edit(self, job: Job, changes_limit: bool) -> None:
+        """Allow it. `head.py` has already had the job's node make the change."""
+
+    def apply_running_edit(self, job: Job) -> None:
+        self.bound[job.id] = job
+
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         if not (all_gpus or on):
             return replace(request, gpus=request.gpus if gpus is None else gpus, on=request.on if on is None else ())

@@ -126,9 +126,8 @@ async def show(caller: Caller, job: str) -> JobView:
     view = caller.views.of(caller.record(job))
     if view["state"] == "failed" and view["remote_id"]:
         with contextlib.suppress(GpucoError):
-            view["last_lines"] = (await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"])))[
-                "last_lines"
-            ]
+            there = await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"]))
+            view["last_lines"], view["error"] = there["last_lines"], there.get("error")
     return view
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -102,11 +103,13 @@ def _on_node(node: str, row: Row) -> Row:
 
 
 def _cards(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> list[CardView]:
-    tenants = {(member.name, card["index"]): card["tenants"] for member, part in parts for card in part["cards"]}
+    in_frames = {(member.name, card["index"]): card for member, part in parts for card in part["cards"]}
     cards = gpus(caller)
     for card in cards:
-        node, its_tenants = card["node"], tenants.get((card["node"], card["index"]), [])
-        card["tenants"] = [job | {"id": caller.queue.label_of(node, job["id"])} for job in its_tenants]
+        node, framed = card["node"], in_frames.get((card["node"], card["index"]), card)
+        label = functools.partial(caller.queue.label_of, node)
+        card["tenants"] = [job | {"id": label(job["id"])} for job in framed.get("tenants", ())]
+        card["processes"] = [each | {"job": each["job"] and label(each["job"])} for each in framed.get("processes", ())]
         card["index"], card["uuid"] = f"{node}:{card['index']}", f"{node}:{card['uuid']}"
     return cards
 

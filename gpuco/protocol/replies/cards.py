@@ -58,6 +58,11 @@ class OutsideProcess(TypedDict):
     name: str | None
 
 
+class CardProcess(OutsideProcess):
+    job: JobId | None
+    command: str | None  # None where the viewer may not see it
+
+
 class Tenant(HasClass):
     id: JobId
     name: str
@@ -67,6 +72,7 @@ class Tenant(HasClass):
 class _CardExtras(TypedDict, total=False):
     node: str  # from a cluster
     tenants: list[Tenant]  # in a frame
+    processes: list[CardProcess]  # in a frame
 
 
 class CardView(Readings, _CardExtras):

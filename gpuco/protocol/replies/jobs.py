@@ -33,6 +33,8 @@ class RequestView(_HasDeclaredClass):
     max_running: int | None
     attached: bool
     node: str | None
+    service: bool
+    requeue_at_limit: bool
 
 
 class _ClusterAttempt(TypedDict, total=False):
@@ -99,6 +101,13 @@ class JobView(HasClass, Forecast, _ClusterJob):
     signal: str | None
     likely_cause: str | None
     last_lines: list[str] | None
+    error: str | None  # the first real one in a failed job's log
+    metrics: dict[str, float | None]
+    output: str | None
+    snapshot: str | None
+    submitted_commit: str | None
+    uncommitted_files: list[str]
+    diff: str | None  # the path of a file with the uncommitted changes at its start
     attempts: list[AttemptView]
     progress: ProgressView | None
     class_confidence: float
@@ -173,7 +182,7 @@ class PlannedJob(TypedDict):
     start_at: float
     start_low_at: float | None
     start_high_at: float | None
-    end_at: float
+    end_at: float | None  # None for a service
     preempted_at: float | None
     work_left: DurationView
     reason: str | None

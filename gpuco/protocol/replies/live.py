@@ -28,6 +28,7 @@ class Row(HasClass, _GroupRow):
     state: ShownState
     reason: str
     reason_code: str
+    metrics: dict[str, float | None]
     origin: bool  # it came from a cluster
     gpus: Sequence[CardIndex]
     progress: float | None
@@ -65,10 +66,17 @@ class NodeFrame(TypedDict):
     history: dict[str, Columns]  # by UUID
 
 
+class Host(TypedDict):
+    cpu_pct: float
+    ram_used_mib: int
+    ram_mib: int
+
+
 class Frame(TypedDict, total=False):
     """The parts of the live view that have changed."""
 
     agent: AgentView
+    host: Host
     cards: list[CardView]
     queue: Overview
     lanes: Lanes

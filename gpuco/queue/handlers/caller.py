@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
+from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
@@ -20,6 +21,8 @@ D = TypeVar("D", bound=QueueService, covariant=True)
 
 _ID = re.compile(r"[0-9]{1,17}")
 _RANGE = re.compile(r"([0-9]{1,17})(?:-|\.\.)([0-9]{1,17})")
+NAMES_LISTED = 10
+_NUMBERS = re.compile(r"[cg]*[0-9]+(?:(?:-|\.\.)c?[0-9]+)?")
 _GROUP_ID = re.compile(r"g([0-9]{1,17})")
 _GROUP_NAME = re.compile(r"[^\W\d_][\w.+-]{0,127}")
 
@@ -78,7 +81,7 @@ class CallerAt(Generic[D]):
         )
 
     def job_id(self, typed: str, removed_too: bool = False) -> int:
-        """Return the one job that an id, @ or the name of a group of one means."""
+        """Return the one job that an id, @, a name or a group of one means."""
         store, reference = self.queue.store, self._bare(typed)
         if reference == "@":
             if not (job_id := store.last_job_of(self.user)):
@@ -89,9 +92,9 @@ class CallerAt(Generic[D]):
             if len(members := store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
                 return members[0]
             raise InputError(f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them.")
-        else:
+        elif not (job_id := self._named(typed)):
             _refuse_cluster_id(reference)
-            raise InputError(f"{reference!r} is not a job id. Give a number, or @ for your last job.")
+            raise InputError(f"{reference!r} is not a job id or name. Give a number, or @ for your last job.")
         if store.jobs.state_of(job_id) is None:
             if not (state := store.outcomes.state_of(job_id)):
                 raise NoSuchJobError(f"There is no job {typed}. `gpuco queue --all` lists them.")
@@ -127,7 +130,7 @@ class CallerAt(Generic[D]):
 
         With `removed_since`, removed jobs count too, and a name also means any group that had it since that time.
         """
-        words = split(references)
+        words = split(self._joined(list(references)))
         return list(dict.fromkeys(job_id for word in words for job_id in self._ids_of(word, removed_since)))
 
     def _ids_of(self, word: str, removed_since: float | None) -> list[int]:
@@ -147,12 +150,45 @@ class CallerAt(Generic[D]):
         if removed_since is not None and (group_id := self.known_group_id(word)):
             group_ids = {group_id, *(each for each, at in self._former_groups(word) if at >= removed_since)}
             return [job_id for each in sorted(group_ids) for job_id in rows.ids_where("group_id = ?", each)]
+        if job_id := self._named(word):
+            return [job_id]
         if self._former_groups(word):
             raise NoSuchJobError(f"The jobs of {word} have been removed. Submit them again if you need them.")
         _refuse_cluster_id(word)
         raise NoSuchJobError(
-            f"{word!r} is not a job id, or a group of yours. Give a number, a range such as 3-7, a group, or @."
+            f"{word!r} is not a job id, a name or a group of yours. Give one of those, a range such as 3-7, or @."
         )
+
+    def with_names_resolved(self, references: tuple[str, ...]) -> tuple[str, ...]:
+        """Replace jobs' names with their ids, so that a later job of the same name changes nothing."""
+        return tuple(
+            word
+            if word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word)
+            else str(self._named(word) or word)
+            for word in split(self._joined(list(references)))
+        )
+
+    def _joined(self, references: list[str]) -> list[str]:
+        """Return the id of the job whose name has a space or a comma, if that is what the words are."""
+        words = list(split(references))
+        may_be_a_name = 1 < len(words) < 20 and not all(word == "@" or _NUMBERS.fullmatch(word) for word in words)
+        return [str(job_id)] if may_be_a_name and (job_id := self._named(" ".join(words))) else references
+
+    def _named(self, name: str) -> int | None:
+        """Return the caller's job of that name. An administrator who has none finds another user's."""
+        store, wanted = self.queue.store, printable(name.replace(",", " "))
+        has_name = "replace(replace(json_extract(job, '$.name'), ', ', ' '), ',', ' ') = ?"
+        job_ids = store.jobs.ids_where(
+            f"user = ? AND {has_name}", self.user, wanted, order="id DESC", most=NAMES_LISTED + 1
+        )
+        if not job_ids and self.queue.node.has_users and self.is_admin:
+            job_ids = store.jobs.ids_where(has_name, wanted, order="id DESC", most=NAMES_LISTED + 1)
+        if len(job_ids) > 1:
+            states = store.jobs.column_of("state", job_ids[:NAMES_LISTED])
+            candidates = ", ".join(f"{store.label(job_id)} ({state})" for job_id, state in reversed(states.items()))
+            more = ", and older ones" if job_ids[NAMES_LISTED:] else ""
+            raise InputError(f"Several jobs are named {name!r}: {candidates}{more}. Give an id.")
+        return job_ids[0] if job_ids else None
 
     def _former_groups(self, name: str) -> list[tuple[int, float]]:
         return self.queue.store.outcomes.former_groups(self.user, name) if _GROUP_NAME.fullmatch(name) else []

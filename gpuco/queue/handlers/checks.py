@@ -37,8 +37,12 @@ def _contradiction(request: Request) -> str | None:
         return "A fraction of a card cannot be --exclusive. Drop one or the other."
     if request.fraction and request.gpus != 1:
         return "A fraction is of one card. Give --gpus as well."
-    if request.preemptible and request.gpus != 1:
-        return "Only a job with one GPU can be preempted. Drop --preemptible or --checkpoint."
+    if request.preemptible and request.gpus != 1 and not request.checkpoint_signal:
+        return "Only a job with one GPU can be paused. Drop --preemptible, or add --checkpoint."
+    if request.requeue_at_limit and not (request.time_limit_s and request.may_requeue):
+        return "--requeue-at-limit needs --time, and does not go with --no-requeue."
+    if request.is_service and (request.estimate_s or request.until_loss is not None):
+        return "A --service has no end, so --estimate and --until-loss cannot apply. --time still can."
     if request.attached and (request.retries or request.preemptible or request.may_requeue):
         return "A job in a terminal runs once, and without a break. Use `gpuco submit`."
     return None

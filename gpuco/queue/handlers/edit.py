@@ -1,4 +1,4 @@
-"""Changes what waiting jobs ask for."""
+"""Changes what jobs ask for."""
 
 from __future__ import annotations
 
@@ -30,6 +30,9 @@ EDITABLE = (
 )
 
 
+EDITABLE_WHILE_RUNNING = {"priority", "time_limit_s", "estimate_s"}
+
+
 def edit(
     caller: Caller,
     jobs: tuple[str, ...],
@@ -44,7 +47,15 @@ def edit(
 ) -> Changes:
     """Change all of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
     queue, store, chosen = caller.queue, caller.queue.store, Selection(caller, jobs, None)
-    editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled"))
+    needs_a_new_start = set(fields) - EDITABLE_WHILE_RUNNING or (gpus, all_gpus, on, delay_s, front) != (
+        None,
+        False,
+        None,
+        None,
+        False,
+    )
+    running = [] if needs_a_new_start else chosen.that_were("running")
+    editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled") + running)
     if len(name or "") > NAME_LENGTH:
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
     changes: dict[str, Any] = {field: getattr(wishes, field) for field in fields if field in EDITABLE}
@@ -62,17 +73,13 @@ def edit(
         )
         for job in {job.request: job for job in editable}.values()
     }
-    job_ids = [job.id for job in editable]
+    edited = {job.id: _edited(job, requests[job.request], name) for job in editable}
+    for job_id in running:
+        queue.check_running_edit(edited[job_id], changes_limit="time_limit_s" in changes)
+    job_ids = list(edited)
     with queue.changing() as now:
-        for job in editable:
-            store.jobs.update(
-                replace(
-                    job,
-                    request=requests[job.request],
-                    name=name or job.name,
-                    public_name=None if name else job.public_name,
-                )
-            )
+        for job in edited.values():
+            store.jobs.update(job)
         for group_id in {job.group for job in editable if job.group and "max_running" in changes}:
             store.jobs.set_max_running(group_id, changes["max_running"])
         if delay_s is not None:
@@ -81,7 +88,18 @@ def edit(
                 queue.lifecycle.review_batch(batch_id, now)
         reason = because("moved_to_front" if front else "edited")
         store.decisions.add(now, job_ids, DecisionRecord.of("note", reason))
-    return [change | {"edited": change["was"] not in ("running", "done")} for change in chosen.changes()]
+    for job_id in running:
+        queue.apply_running_edit(edited[job_id])
+    labels = set(map(store.label, job_ids))
+    return [change | {"edited": change["id"] in labels} for change in chosen.changes()]
+
+
+def _edited(job: Job, request: Request, name: str | None) -> Job:
+    job = replace(job, name=name, public_name=None) if name else job
+    # A new estimate replaces what an earlier attempt's progress had shown.
+    return replace(
+        job, request=request, whole_run_s=job.whole_run_s if request.estimate_s == job.request.estimate_s else None
+    )
 
 
 def _front_priority(caller: Caller, jobs: list[Job]) -> int:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
+import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
@@ -14,12 +17,13 @@ from gpuco.common.limits import MAX_NEEDS, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
+from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
-from gpuco.queue.handlers.caller import Caller, check_group_name, split
+from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_queue_limit, checked
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
@@ -55,6 +59,7 @@ class SubmitContext:
     cpus: tuple[int, ...]
     niceness: int
     environment: dict[str, str]
+    git_commit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,8 @@ class SubmitOptions:
     keep_going: bool = False
     notify: str | None = None
     progress_pattern: str | None = None
+    output: str | None = None
+    snapshot: str | None = None
     origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
 
 
@@ -193,6 +200,10 @@ def prepare(
     caller.require_submit_right()
     if wishes.priority > 0:
         caller.require_admin("give a priority above 0")
+    if terms.snapshot:
+        _check_snapshot(caller, terms.snapshot)
+    # A service would otherwise rank behind every job that ends.
+    wishes = replace(wishes, rank_s=UNKNOWN_DURATION.seconds) if wishes.is_service else wishes
     request = caller.queue.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
     return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
 
@@ -204,16 +215,31 @@ def _check(jobs: tuple[JobCommand, ...], wishes: Request, terms: SubmitOptions) 
         raise InputError(f"A sweep holds at most {MAX_SWEEP_JOBS:,} jobs. Submit it in parts.")
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
-    if len(terms.notify or "") + len(terms.progress_pattern or "") > LONGEST_SHARED_TEXT:
-        raise InputError("--notify or --progress is too long. Put it in a script.")
+    if len(terms.notify or "") + len(terms.progress_pattern or "") + len(terms.output or "") > LONGEST_SHARED_TEXT:
+        raise InputError("--notify, --progress or --output is too long. Put it in a script.")
     if wishes.max_running and not (terms.is_sweep or terms.group):
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
+
+
+def _check_snapshot(caller: Caller, name: str) -> None:
+    folder = Path(caller.queue.home.snapshots, name)
+    if not (name.isalnum() and len(name) < 100 and folder.is_dir() and folder.stat().st_uid == caller.peer.owner.uid):
+        raise InputError("The snapshot is gone. Submit the job again.")
+
+
+def _output_path(pattern: str, name: str, parameters: dict[str, str]) -> str:
+    """Fill in --output, except for {id}. A value cannot add a folder to the path."""
+    values = {key: value.replace("/", "_") for key, value in ({"name": name} | parameters).items()} | {"id": "{id}"}
+    if unknown := set(re.findall(r"\{(\w+)\}", pattern)) - values.keys():
+        raise InputError(f"--output has {{{min(unknown)}}}. It can have: {', '.join(f'{{{key}}}' for key in values)}.")
+    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], pattern)
 
 
 def _new_jobs(
     caller: Caller, variants: tuple[JobCommand, ...], context: SubmitContext, request: Request, terms: SubmitOptions
 ) -> Iterator[NewJob]:
     sizes, now = size_variables(context.environment), caller.queue.clock.now()
+    wall_at = time.time()
     owner = caller.peer.owner if caller.queue.node.has_users else None
 
     @functools.cache
@@ -239,6 +265,10 @@ def _new_jobs(
             parameters=each.parameters,
             notify=None if terms.is_sweep else terms.notify,
             owner=owner,
+            output=terms.output and _output_path(terms.output, each.name or usual_name, each.parameters),
+            snapshot=terms.snapshot,
+            git_commit=context.git_commit,
+            submitted_wall_at=wall_at,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
@@ -261,6 +291,8 @@ def add_batch(
     store = caller.queue.store
     not_before = now + terms.delay_s if terms.delay_s else None
     ids = store.jobs.add(new, environment, group.id if group else None, terms.hold, not_before)
+    if terms.snapshot or new[0].command.git_commit:
+        store.code.add(ids[0], terms.snapshot)
     if group:
         store.groups.set_ended(group.id, None)
     if group and terms.is_sweep:
@@ -276,7 +308,7 @@ def add_batch(
 
 def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
     needs: list[Prerequisite] = []
-    for word in split(references):
+    for word in caller.with_names_resolved(references):
         if group_id := caller.known_group_id(word):
             needs.append((None, group_id, any_end))
             continue

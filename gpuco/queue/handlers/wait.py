@@ -16,6 +16,12 @@ from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.job_rows import in_states
 
 MAX_SHARE_OF_TIME = 0.2  # of the agent's, for one waiter's checks
+_HAS_WARNINGS = """EXISTS (
+    SELECT 1 FROM attempts WHERE job_id = outcomes.id AND (
+        json_array_length(attempt, '$.warnings')
+        OR json_array_length(json_extract(attempt, '$.handover.view'), '$.warnings')
+    )
+)"""
 
 
 async def wait(
@@ -23,11 +29,17 @@ async def wait(
     jobs: tuple[str, ...] = (),
     all_mine: bool = False,
     unsuccessful_only: bool = False,
+    warned_too: bool = False,  # also list the jobs that are done, but have warnings
     since: Seconds | None = None,  # when the wait began, since a restart makes the client ask again
 ) -> Pages:
     """Reply once the jobs have ended, those that joined meanwhile included, or a held sweep blocks the rest."""
     queue, store = caller.queue, caller.queue.store
     since = queue.clock.now() if since is None else since
+
+    jobs = caller.with_names_resolved(jobs)
+    wanted = (
+        "1" if not unsuccessful_only else f"(state != 'done' OR {_HAS_WARNINGS})" if warned_too else "state != 'done'"
+    )
 
     def ids_where(condition: str) -> list[int]:
         if all_mine:
@@ -41,7 +53,7 @@ async def wait(
     try:
         while (pending := ids_where(in_states(OPEN_STATES))) and await _until_ended(queue, pending):
             pass
-        async for page in pages(caller, ids_where("state != 'done'" if unsuccessful_only else "1"), removed_too=True):
+        async for page in pages(caller, ids_where(wanted), removed_too=True):
             yield page
     finally:
         queue.waits_since.remove(since)

@@ -16,6 +16,7 @@ from gpuco.learn.users import UserHistory
 from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
 from gpuco.queue.clock import Anchor
+from gpuco.queue.store.code import CodeRecords
 from gpuco.queue.store.decisions import Decisions
 from gpuco.queue.store.documents import dump, load
 from gpuco.queue.store.groups import Groups
@@ -34,6 +35,7 @@ class Store:
         self.jobs = Jobs(database)
         self.outcomes = Outcomes(database)
         self.groups = Groups(database, id_prefix)
+        self.code = CodeRecords(database)
         self.needs = Needs(database)
         self.decisions = Decisions(database)
         self.learned = Learned(database)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpuco.learn.usage import Meter
@@ -47,7 +48,23 @@ class AttemptRecord:
     outcome: Outcome | None = None
     waited_s: float | None = None  # since nothing but the queue kept it back
     handover: Handover | None = None
-    unmet_limits: tuple[str, ...] = ()  # those of its submitter's that the kernel refused it
+    warnings: tuple[WordedReason, ...] = ()
+    metrics: dict[str, float | None] = field(default_factory=dict)  # the last value of each
+    uncommitted_files: tuple[str, ...] = ()
+    changed_in_repository: tuple[str, ...] = ()  # between its submission and its start
+    has_diff: bool = False
+    port: int | None = None
+
+    def changed_files(self, command: Command) -> list[str]:
+        """Return the files that changed while the job waited: those in its command, and others in its repository."""
+        before, after = command.files, command.files if self.files is None else self.files
+        named = [path for path in before | after if before.get(path) != after.get(path)]
+        known = {os.path.relpath(os.path.join(command.directory, path), command.directory) for path in named}
+        return named + [path for path in self.changed_in_repository if path not in known]
+
+    def with_warning(self, reason: AnyReason) -> AttemptRecord:
+        others = (each for each in self.warnings if each.code != reason.code)
+        return replace(self, warnings=(*others, WordedReason(reason.code, reason.text)))
 
 
 @dataclass(frozen=True)

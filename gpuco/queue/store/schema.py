@@ -130,6 +130,8 @@ MIGRATIONS = (
     CREATE INDEX removed_by_identity ON removed_jobs (identity);
     CREATE INDEX removed_by_group ON removed_jobs (group_id, state) WHERE group_id IS NOT NULL;
     CREATE INDEX removed_by_group_name ON removed_jobs (user, group_name) WHERE group_name IS NOT NULL;
+    CREATE TABLE code (batch_id INTEGER PRIMARY KEY, snapshot TEXT, changes TEXT);
+    CREATE INDEX code_to_record ON code (batch_id) WHERE changes IS NULL;
     CREATE VIEW outcomes AS
         SELECT id, user, state, group_id, batch_id, stands_for, identity, CAST(NULL AS REAL) AS removed_at FROM jobs
         UNION ALL

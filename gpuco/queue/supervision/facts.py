@@ -13,15 +13,33 @@ LONGEST_DETAIL = 2000
 
 
 @dataclass(frozen=True)
+class FileChange:
+    digest: str
+    changed_at: float
+    is_tracked: bool
+
+
+@dataclass(frozen=True)
 class Facts:
     supervisor: Count | None = None
+    revision: Count = 0
     is_preparing: bool = False
+    is_ending: bool = False
+    lacks_handler: bool = False
     files: dict[str, str] = field(default_factory=dict)
     git_commit: str | None = None
     pid: Count = 0
     started_ticks: int = 0
     unmet_limits: tuple[str, ...] = ()
     progress: Progress | None = None
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    uncommitted_files: tuple[str, ...] = ()
+    changed_files: tuple[str, ...] = ()
+    diff: str = ""
+    changes: dict[str, FileChange] | None = None
+    written_into_snapshot: tuple[str, ...] = ()
+    leftover_commands: str = ""
+    output_problem: str | None = None
     cause: EndCause = "exited"
     ran_s: Seconds = 0.0
     suspended_s: Seconds = 0.0

@@ -33,6 +33,7 @@ class Follower:
         self.socket_path = folder / f"{name}.{attempt.number}.sock"
         self.journal_path = folder / f"{name}.{attempt.number}.journal"
         self.facts: dict[str, Any] = {}
+        self.time_limit_s: float | None = None
         self.orphans: dict[int, int] = {}  # start ticks by pid
         self.supervisor: processes.Process | None = None
         self.same_boot = attempt.boot_id == processes.boot_id()
@@ -51,6 +52,10 @@ class Follower:
             self._timers.append(later(grace_real_s + 1, self._give_up_if_hung, grace_s))
             processes.send(filter(None, [self._living_supervisor()]), signal.SIGCONT)
 
+    def set_time_limit(self, limit_s: float | None) -> None:
+        self.time_limit_s = limit_s
+        self.send(time_limit_s=limit_s)
+
     def send(self, **command: object) -> None:
         writer = self._writer
         if writer and not writer.is_closing() and writer.transport.get_write_buffer_size() < MAX_FACT_BYTES:
@@ -67,6 +72,7 @@ class Follower:
         try:
             writer.write(unsent)
             self._writer, lines = writer, 0
+            self.set_time_limit(self.time_limit_s)  # an edit may have come while no supervisor was connected
             if self._stop_grace_s is not None:
                 self.stop(self._stop_grace_s)
             with contextlib.suppress(ConnectionError, ValueError):
@@ -92,7 +98,7 @@ class Follower:
             return False
         return True
 
-    async def outcome(self, time_limit_s: float | None, grace_s: float) -> Outcome:
+    async def outcome(self, grace_s: float) -> Outcome:
         """Work out how the attempt ended. Call it once no supervisor answers."""
         has_journal = "cause" in self.facts or self.read_journal()
         cause: EndCause = "unsupervised"
@@ -101,7 +107,7 @@ class Follower:
                 detail = f"its directory or its files did not answer within {self._hung_for_s:g} s"
                 return Outcome("cannot_start", self._clock.now(), detail=detail)
             if "pid" in self.facts:
-                cause = await self._await_orphans(time_limit_s, grace_s)
+                cause = await self._await_orphans(grace_s)
                 self.read_journal()
             elif has_journal or self.attempt.files is None:
                 cause = "never_launched"
@@ -146,7 +152,7 @@ class Follower:
         if self._writer:
             self._writer.transport.abort()
 
-    async def _await_orphans(self, time_limit_s: float | None, grace_s: float) -> EndCause:
+    async def _await_orphans(self, grace_s: float) -> EndCause:
         """Wait for a job that has lost its supervisor, and enforce its time limit and its cancel."""
         self.orphans = {self.facts["pid"]: self.facts.get("started_ticks", 0)}
         processes.send(self._living_orphans(), signal.SIGCONT)  # nobody is left to end a pause
@@ -154,7 +160,7 @@ class Follower:
         kill_at = math.inf
         while alive := self._living_orphans():
             now = self._clock.now()
-            overdue = time_limit_s is not None and now > self.attempt.started_at + time_limit_s
+            overdue = self.time_limit_s is not None and now > self.attempt.started_at + self.time_limit_s
             if kill_at == math.inf and (overdue or self._stop_grace_s is not None):
                 cause = "time_limit" if self._stop_grace_s is None else "cancelled"
                 kill_at = now + (grace_s if self._stop_grace_s is None else self._stop_grace_s)

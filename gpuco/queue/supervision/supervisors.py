@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuco.common.paths import Home
 from gpuco.common.sockets import connect, rebind
+from gpuco.model.job import Outcome
 from gpuco.model.plain import to_plain
 from gpuco.queue.clock import Clock
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -42,7 +43,7 @@ class Supervisors:
             "log_limit_mib": settings.log_limit_mib,
             "needs_owner": self._node.has_users,
             "required_fingerprint": None,
-            "wants_loss": False,
+            "checkpoint_s": settings.checkpoint_s,
         }
 
     def launch(self, record: JobRecord, follower: Follower, log_path: str, lock_fds: list[int]) -> socket.socket | None:
@@ -74,16 +75,24 @@ class Supervisors:
         self, record: JobRecord, name: str, line: str, environment: dict[str, str], log_path: str
     ) -> str | None:
         """Run a line of shell as the job would be run. Return what went wrong, if anything did."""
-        follower = self.follower(name, record, AttemptRecord(1, (), (), self._clock.now(), boot_id()))
-        spec = self.spec(record) | {"argv": ["/bin/sh", "-c", line], "environment": environment}
-        spec |= {"time_limit_s": LINE_LIMIT_S, "speed": 1.0, "launched_uptime_s": uptime_s()}
-        if link := self.launch(record, follower, log_path, []):
-            await follower.listen(link, begin_sending(link, spec), self._node.config.jobs.start_timeout_s, lambda: None)
-        outcome = await follower.outcome(None, 0.0)
-        follower.remove_files()
+        spec = {"argv": ["/bin/sh", "-c", line], "environment": environment, "script": ""}
+        outcome, _ = await self.run_once(record, name, spec, log_path)
         if outcome.cause == "exited":
             return f"exit code {outcome.exit_code}" if outcome.exit_code else None
         return outcome.detail or outcome.cause.replace("_", " ")
+
+    async def run_once(
+        self, record: JobRecord, name: str, spec: dict[str, Any], log_path: str
+    ) -> tuple[Outcome, dict[str, Any]]:
+        """Run a short task as the job's user and in its directory. Return the outcome, and the supervisor's facts."""
+        follower = self.follower(name, record, AttemptRecord(1, (), (), self._clock.now(), boot_id()))
+        follower.time_limit_s = LINE_LIMIT_S
+        spec = self.spec(record) | spec | {"time_limit_s": LINE_LIMIT_S, "speed": 1.0, "launched_uptime_s": uptime_s()}
+        if link := self.launch(record, follower, log_path, []):
+            await follower.listen(link, begin_sending(link, spec), self._node.config.jobs.start_timeout_s, lambda: None)
+        outcome = await follower.outcome(0.0)
+        follower.remove_files()
+        return outcome, follower.facts
 
 
 def begin_sending(link: socket.socket | None, spec: dict[str, Any]) -> bytes:

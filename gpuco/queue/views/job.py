@@ -15,7 +15,6 @@ from gpuco.protocol.reasons import PUBLIC_WORDING, AnyReason, Reason, because
 from gpuco.protocol.replies.cards import CardIndex
 from gpuco.protocol.replies.jobs import (
     AttemptView,
-    CodedText,
     Decision,
     DurationView,
     Explanation,
@@ -102,7 +101,10 @@ class JobViews(ABC):
         last = attempts[-1] if attempts and record.state not in WAITING_STATES else None
         outcome = record.attempts[-1].outcome if last else None
         gpu_s = sum(len(each["gpus"]) * ((each["ended_at"] or now) - each["started_at"]) for each in attempts)
-        is_open = record.ended_at is None
+        is_open, command, current = record.ended_at is None, record.command, record.attempts[-1] if last else None
+        first_counted = _first_of_this_run(record)
+        warnings = {each.code: each.text for attempt in record.attempts[first_counted:] for each in attempt.warnings}
+        work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
             "id": self.store.label(job.id),
             "origin": job.origin,
@@ -114,7 +116,13 @@ class JobViews(ABC):
             "exit_code": outcome.exit_code if outcome else None,
             "signal": outcome.signal if outcome else None,
             "likely_cause": _likely_cause(outcome) if outcome and record.state == "failed" else None,
-            "last_lines": None,  # only `show` reads them
+            "last_lines": None,  # only `show` reads the log
+            "error": None,
+            "output": command.output and command.output.replace("{id}", str(self.store.label(job.id))),
+            "snapshot": command.snapshot and os.path.join(self._home.snapshots, command.snapshot, "tree"),
+            "submitted_commit": command.git_commit,
+            "uncommitted_files": list(current.uncommitted_files) if current else [],
+            "diff": self._home.diff_of(job.id, current.number) if current and current.has_diff else None,
             "attempts": attempts,
             "class": usage.verdict.job_class,
             "class_confidence": usage.verdict.confidence,
@@ -123,7 +131,10 @@ class JobViews(ABC):
             "gpus": last["gpus"] if last else [],
             "reason": reason.text,
             "reason_code": reason.code,
-            "warnings": _warnings(record.attempts[-1]) if last else [],
+            "warnings": [{"code": code, "text": text} for code, text in warnings.items()],
+            "metrics": {
+                name: value for each in record.attempts[first_counted:] for name, value in each.metrics.items()
+            },
             "removed": record.is_removed,
             "submitted_at": job.submitted_at,
             "started_at": last["started_at"] if last else None,
@@ -140,7 +151,7 @@ class JobViews(ABC):
             "priority": job.request.priority,
             "request": _request_view(job.request),
             "progress": None,
-            "work_left": duration_view(self._work_left(job)) if is_open else None,
+            "work_left": duration_view(work_left) if work_left else None,
             "expected_start_at": None,
             "expected_start_low_at": None,
             "expected_start_high_at": None,
@@ -196,9 +207,7 @@ class JobViews(ABC):
         return blocked_by_held_sweeps(self.store)
 
     def _attempt(self, record: JobRecord, attempt: AttemptRecord) -> AttemptView:
-        outcome, command = attempt.outcome, record.command
-        before, after = command.files, command.files if attempt.files is None else attempt.files
-        changed = [path for path in before | after if before.get(path) != after.get(path)]
+        outcome, command, changed = attempt.outcome, record.command, attempt.changed_files(record.command)
         has_log = not (record.job.request.attached or record.is_removed)
         return {
             "number": attempt.number,
@@ -238,20 +247,26 @@ def _request_view(request: Request) -> RequestView:
         "max_running": request.max_running,
         "attached": request.attached,
         "node": request.node,
+        "service": request.is_service,
+        "requeue_at_limit": request.requeue_at_limit,
     }
 
 
-def _warnings(attempt: AttemptRecord) -> list[CodedText]:
-    if not attempt.unmet_limits:
-        return []
-    reason = because("unmet_limits", limits=", ".join(attempt.unmet_limits))
-    return [{"code": reason.code, "text": reason.text}]
+def _first_of_this_run(record: JobRecord) -> int:
+    """Return the position of the attempt from which the job has gone on by checkpoints, and not started afresh."""
+    first = len(record.attempts) - (record.state not in WAITING_STATES and bool(record.attempts))
+    resumed = ("preempted", "time_limit") if record.job.request.requeue_at_limit else ("preempted",)
+    while first and (outcome := record.attempts[first - 1].outcome) and outcome.cause in resumed:
+        first -= 1
+    return first
 
 
 def _for_others(view: JobView) -> JobView:
     for each in (view, *view["attempts"]):
         each["git_commit"], each["changed_files"], each["log"] = None, [], None
     reason = PUBLIC_WORDING.get(view["reason_code"], view["reason"])
+    view["output"] = view["snapshot"] = view["submitted_commit"] = view["diff"] = None
+    view["warnings"], view["metrics"], view["uncommitted_files"] = [], {}, []
     return view | {"command": [], "parameters": {}, "directory": None, "kind": None, "reason": reason}
 
 

@@ -8,7 +8,7 @@ from gpuco.common.text import printable
 from gpuco.common.units import tally_text
 from gpuco.model.job import OPEN_STATES, WAITING_STATES
 from gpuco.protocol.replies.live import Overview, Row
-from gpuco.protocol.rows import job_row
+from gpuco.protocol.rows import job_row, short_names
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
 from gpuco.queue.views.job import JobViews
@@ -96,7 +96,9 @@ class OverviewBuilder:
         if unfolded:  # failures must not drown among thousands that wait
             failed = jobs.ids_where("group_id = ? AND state = 'failed'", group.id, most=self._most // 4)
             members = list(dict.fromkeys([*members[: self._most - len(failed)], *failed]))
-        rows = list(map(self._job_row, jobs.get_all(members if unfolded else members[:1])))
+        views = list(map(self._views.of, records := jobs.get_all(members if unfolded else members[:1])))
+        cards = (self._views.cards_of(record.job.id) for record in records)
+        rows = list(map(job_row, views, cards, short_names(views)))
         if not rows:
             return
         running = counts["running"]
@@ -108,6 +110,7 @@ class OverviewBuilder:
             "gpus": sorted({card for job_id in ahead for card in self._views.cards_of(job_id)}),
             "progress": counts["done"] / sum(counts.values()),
             "run_s": None,
+            "metrics": {},
             "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
             "reason": tally_text(counts) + detail,
             "counts": counts,

@@ -72,7 +72,7 @@ class Plan:
     def _launch(self, started: list[RunningJob], before: Snapshot) -> None:
         snapshot = self._snapshot
         for each in started:
-            self._left_s[each.job.id] = each.left.median_s
+            self._left_s[each.job.id] = math.inf if each.left.is_endless else each.left.median_s
             self._own_speeds[each.job.id] = speed_on_cards(before, each)
             indices = tuple(
                 sorted(snapshot.cards[uuid].card.info.index for uuid in each.gpus if uuid in snapshot.cards)
@@ -132,4 +132,6 @@ class Plan:
 
 
 def _with_left(running: RunningJob, left_s: float) -> RunningJob:
+    if left_s == math.inf:
+        return running
     return running._replace(left=Duration(left_s, running.left.spread, running.left.source))

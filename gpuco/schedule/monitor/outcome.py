@@ -32,7 +32,8 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
     run = _run_record(node, estimator, attempt, outcome, completed)
     _learn_slowdowns(node, estimator, attempt, outcome, run)
-    if job.request.gpus and job.request.purpose == "work" and outcome.cause in ("exited", *CUT_SHORT):
+    is_timed = job.request.gpus and job.request.purpose == "work" and not job.request.is_service
+    if is_timed and outcome.cause in ("exited", *CUT_SHORT):
         was_cut_short = outcome.cause in CUT_SHORT or outcome.out_of_memory
         node.knowledge.users.record(job.kind.user, PastRun(job.done_before_s + _run_s(attempt, outcome), was_cut_short))
     del node.running[job.id]
@@ -66,7 +67,9 @@ def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobStat
         reason = because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries)
     if outcome.out_of_memory:
         job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
-    elif outcome.cause == "preempted":
+    elif outcome.cause == "preempted" or reason.code == "next_slice":
+        if reason.code == "next_slice":
+            job = replace(job, progress_at_limit=attempt.progress.share)
         done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)
         job = replace(job, done_before_s=done_s, whole_run_s=done_s + left.seconds if left else job.whole_run_s)
     return state, reason, job
@@ -80,6 +83,11 @@ def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
             return _result_of_exit(attempt, outcome)
         case "time_limit" if request.purpose == "trial":
             return "done", because("trial_over", limit_s=request.time_limit_s or 0.0)
+        case "time_limit" if request.requeue_at_limit and not attempt.stopping:
+            share, before = attempt.progress.share, attempt.job.progress_at_limit
+            if share is not None and before is not None and share <= before:
+                return "failed", because("no_progress", limit_s=request.time_limit_s or 0.0)
+            return "queued", because("next_slice", limit_s=request.time_limit_s or 0.0)
         case "time_limit":
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0)
         case "terminal_gone":
@@ -130,7 +138,7 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         power_w=_rounded(usage.power_w) if classed or not meter.disturbed else None,
         power_limit_w=card.sample.power_limit_w if card and card.sample else None,
         peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
-        run_s=_rounded(_run_s(attempt, outcome)) if whole else None,
+        run_s=_rounded(_run_s(attempt, outcome)) if whole and not job.request.is_service else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if classed else None,
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if classed

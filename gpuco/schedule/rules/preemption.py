@@ -42,9 +42,9 @@ def preemptible(snapshot: Snapshot) -> list[RunningJob]:
         for each in snapshot.running.values()
         if each.job.request.preemptible
         and each.is_launched
-        and not (each.is_paused or each.is_ending or each.was_overdue)
+        and not (each.is_paused or each.is_ending or each.was_overdue or each.lacks_handler)
         and (each.can_pause or each.job.request.checkpoint_signal)
-        and [snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards] == [(each.job.id,)]
+        and {snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards} == {(each.job.id,)}
     )
     return sorted(able, key=lambda each: (each.job.request.priority, -each.left.seconds))
 
@@ -87,7 +87,12 @@ def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, n
     request, victim_request = job.request, victim.job.request
     if request.priority != victim_request.priority:
         return None if request.priority > victim_request.priority else Objection(NOT_WORTH_IT, to_all=True)
-    if request.gpus != 1 or request.fronted_at < victim_request.fronted_at:
+    if (
+        request.gpus != 1
+        or victim_request.gpus != 1
+        or victim_request.is_service
+        or request.fronted_at < victim_request.fronted_at
+    ):
         return Objection(NOT_WORTH_IT, to_all=True)
     is_too_long = Above({_run_s_to_preempt: victim.left.seconds / MUCH_SHORTER})
     if is_too_long(needs):

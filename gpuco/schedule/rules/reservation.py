@@ -106,7 +106,9 @@ def _held_opening(
 ) -> tuple[Opening | None, Hold]:
     """Return the opening to reserve. After `limit_s`, stop waiting for jobs whose end cannot be predicted."""
     now, given_up_on = snapshot.now, hold.given_up_on.intersection(snapshot.running)
-    opening = find_opening(snapshot, job, (each for each in ending if each.job.id not in given_up_on))
+    opening = find_opening(
+        snapshot, job, (each for each in ending if not (each.job.id in given_up_on or each.left.is_endless))
+    )
     if isinstance(opening, Rejection):
         return None, hold._replace(given_up_on=given_up_on)
     since = now if hold.since is None else hold.since

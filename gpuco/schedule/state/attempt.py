@@ -33,6 +33,7 @@ class Attempt:
     checkpoints_for: int | None = None  # the id of the job that pre-empts it
     paused_for: int | None = None  # the id of the job that it is paused for
     paused_by_heat: bool = False
+    lacks_handler: bool = False  # for its checkpoint signal
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
 

@@ -78,7 +78,7 @@ def _widths(rows: list[Row], width: int) -> dict[str, int]:
     widths = {
         "id": min(16, max(2, *(len(str(row["id"] or row["group"])) for row in rows))),
         "class": 7 if is_wide else 1,
-        "name": min(width // 4, longest("name", 10, 60) + 2),
+        "name": min(width // (3 if any(row.get("member") for row in rows) else 4), longest("name", 10, 60) + 2),
         "user": longest("user", 4, 10) if len({row["user"] for row in rows}) > 1 else 0,
         "state": longest("state", 7, 9),
         "gpu": min(11, max(3, *(len(figures.cards(row["gpus"]) or "") for row in rows))),
@@ -95,12 +95,17 @@ def _line(cells: dict[str, tuple[object, str]], widths: dict[str, int]) -> Line:
     return [part for name, columns in widths.items() for part in (styled(" "), styled(*cells[name], columns))]
 
 
+def _results_first(metrics: dict[str, float | None]) -> dict[str, float | None]:
+    return dict(sorted(metrics.items(), key=lambda item: not item[0].startswith(("val", "eval", "test"))))
+
+
 def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
     is_wide, share, class_style = width >= WIDE_QUEUE, row["progress"], CLASS_STYLES[row["class"]]
     fold = "  " if row.get("member") else "" if row["id"] else "▾ " if row["unfolded"] else "▸ "
     progress = ""
     if share is not None:
         progress = f"{meter(share, 10)} {share:4.0%}" if is_wide else f"{share:4.0%}"
+    metrics = figures.metrics(_results_first(row.get("metrics", {})))
     time_s = row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]
     return {
         "id": (row["id"] or row["group"], "none" if row["id"] else "bold"),
@@ -113,5 +118,5 @@ def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
         "time": ("" if time_s is None else figures.briefly(time_s), "none"),
         "start": (f"+{figures.briefly(row['start_at'] - now)}" if row["start_at"] else "", "none"),
         "end": (f"+{figures.briefly(row['end_at'] - now)}" if row["end_at"] else "", "none"),
-        "reason": (row["reason"], "none"),
+        "reason": (metrics if metrics and row["state"] in ("running", "done") else row["reason"], "none"),
     }

@@ -15,6 +15,7 @@ from gpuco.tui.board import Board
 from gpuco.tui.panels.cards import Cards, grid_for
 from gpuco.tui.panels.feed import Feed
 from gpuco.tui.panels.panel import Panel
+from gpuco.tui.panels.processes import Processes
 from gpuco.tui.panels.queue import Queue
 from gpuco.tui.panels.status import Status
 from gpuco.tui.panels.timeline import Timeline
@@ -36,11 +37,16 @@ KEYS = [
     Binding("home", f"move(-{ALL_ROWS})", show=False),
     Binding("end", f"move({ALL_ROWS})", show=False),
     Binding(
-        "1", "view('all')", show=False, key_display="1 2 3 4", tooltip="see all, or only cards, timeline, decisions"
+        "1",
+        "view('all')",
+        show=False,
+        key_display="1 to 5",
+        tooltip="see all, or only cards, timeline, decisions, processes",
     ),
     Binding("2", "view('cards')", show=False),
     Binding("3", "view('timeline')", show=False),
     Binding("4", "view('feed')", show=False),
+    Binding("5", "view('processes')", show=False),
     Binding("enter", "open", show=False, key_display="Enter", tooltip="open a job, or unfold a sweep"),
     Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user, group or parameter"),
     Binding("escape", "clear", show=False, key_display="Escape", tooltip="go back, or clear the filter"),
@@ -67,12 +73,12 @@ class Dashboard(Screen[None]):
         super().__init__()
         self.source, self.board = source, board
         self.status, self.cards, self.queue = Status(board), Cards(board), Queue(board)
-        self.timeline, self.feed = Timeline(board), Feed(board)
+        self.processes, self.timeline, self.feed = Processes(board), Timeline(board), Feed(board)
         self._view, self._heights, self._unfolded = "all", dict[Panel, int](), set[str]()
         self._filter = Input(placeholder="words to search for; Enter keeps them, Escape clears them", compact=True)
 
     def compose(self) -> ComposeResult:
-        yield from (self.status, self.cards, self.queue, self.timeline, self.feed, self._filter)
+        yield from (self.status, self.cards, self.processes, self.queue, self.timeline, self.feed, self._filter)
         yield Footer(compact=True)
 
     def apply_frame(self, frame: Frame) -> None:
@@ -93,13 +99,13 @@ class Dashboard(Screen[None]):
         heights = self._panel_heights(self.size.height - (3 if self._filter.display else 2))
         if heights != self._heights:
             self._heights = heights
-            for panel in (self.cards, self.queue, self.timeline, self.feed):
+            for panel in (self.cards, self.processes, self.queue, self.timeline, self.feed):
                 panel.display, panel.styles.height = panel in heights, heights.get(panel, 0)
         for shown in (self.status, *heights):
             shown.redraw()
 
     def _panel_heights(self, room: int) -> dict[Panel, int]:
-        """Divide the height among the panels. The cards and the queue come first, then the timeline, then the feed."""
+        """Divide the height. The cards and the queue come first, then processes, the timeline and the feed."""
         board, count, only_panel = self.board, len(self.board.cards), self._only_panel
         max_cards_height = room * 11 // 20 if board.queue else room - (MIN_FEED_HEIGHT if board.is_replay else 0)
         self.cards.grid = grid_for(count, self.size.width, max_cards_height, force_tiles=only_panel is self.cards)
@@ -107,6 +113,10 @@ class Dashboard(Screen[None]):
             return {only_panel: room}
         heights: dict[Panel, int] = {self.cards: min(self.cards.grid.height, max_cards_height)}
         room -= heights[self.cards]
+        spare = min(room // 3, room - MIN_QUEUE_HEIGHT) if board.queue else room
+        if self.processes.rows and spare >= 2:
+            heights[self.processes] = min(spare, len(self.processes.rows) + 1)
+            room -= heights[self.processes]
         if not board.queue:
             return heights | ({self.feed: room} if board.is_replay else {})
         if room - MIN_QUEUE_HEIGHT >= count + 1:
@@ -117,7 +127,9 @@ class Dashboard(Screen[None]):
 
     @property
     def _only_panel(self) -> Panel | None:
-        return {"cards": self.cards, "timeline": self.timeline, "feed": self.feed}.get(self._view)
+        return {"cards": self.cards, "timeline": self.timeline, "feed": self.feed, "processes": self.processes}.get(
+            self._view
+        )
 
     @property
     def _live(self) -> LiveSource:

@@ -7,7 +7,7 @@ import time
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_adapter
-from gpuco.devices.owners import describe
+from gpuco.devices.owners import describe, describe_in_full, host_load
 from gpuco.learn.heat import IDLE_PCT, HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuBaseline
@@ -36,7 +36,7 @@ class Monitor:
             heat.observe(sample := self._adapter.read(info.uuid, now), now - self._read_at)
             cards.append(unmanaged_card(info, sample, heat.throttled))
         self._read_at = now
-        return {"now": now, "cards": cards, "notice": self._notice}
+        return {"now": now, "cards": cards, "host": host_load(), "notice": self._notice}
 
 
 def unmanaged_card(info: GpuInfo, sample: GpuSample, throttled: bool | None) -> CardView:
@@ -53,6 +53,7 @@ def unmanaged_card(info: GpuInfo, sample: GpuSample, throttled: bool | None) -> 
         "jobs": [],
         "throttled": throttled,
         "tenants": [],
+        "processes": [describe_in_full(process, viewer=None) for process in sample.processes or ()],
         "outside": [describe(process) for process in sample.processes or ()],
         "drained": False,
         "cooldown_ends_at": None,

@@ -8,12 +8,12 @@ import sys
 import tempfile
 
 import psutil
-from tests.cluster.conftest import ADDRESS, HERE
 
 from gpuco.cluster.transport.ray_supervisor import is_listening
 from gpuco.common.paths import Home
 from gpuco.tui.app import Top
 from gpuco.tui.sources.live import LiveSource
+from tests.cluster.transport.conftest import ADDRESS, HERE
 from tests.support.live import GPUCO, Live, until
 from tests.tui.conftest import Viewer
 

@@ -78,9 +78,11 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
     if options.no_wait:
         output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
         return 0
-    unsuccessful = wait.await_jobs(queue, groups)
+    jobs = wait.await_jobs(queue, groups)
+    unsuccessful = [job for job in jobs if job["state"] != "done"]
     _show(queue, pipeline, options.json)
     wait.print_failures(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
+    wait.print_warnings(jobs)
     return 1 if unsuccessful else 0
 
 

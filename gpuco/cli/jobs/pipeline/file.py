@@ -24,6 +24,7 @@ GIGABIT_MIB_S = 110.0
 STEP_KEYS = ("command", "needs", "output", "params", "array")
 NON_STEP_OPTIONS = {"help", "command", "json", "name", "after", "after_any", "group", "param", "array", "csv"}
 NON_STEP_OPTIONS |= {"commands", "skip_done", "dry_run", "shell", "no_directives", "cluster"}
+NON_STEP_OPTIONS |= {"snapshot", "output", "env", "cwd"}
 _NAME = r"[A-Za-z][A-Za-z0-9_-]{0,59}"
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 import sys
 
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import resource_request, values
+from gpuco.client import command, resource_request, values
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -36,8 +37,14 @@ gpuco submit --param lr=0.1,0.01 --param seed=1..10 -- python train.py --lr {lr}
 gpuco submit --array 1-100 --max-running 4 -- python shard.py {i}
 gpuco submit --after @ --gpus 0 -- python plot.py
 gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
+gpuco submit --snapshot --output logs/{id}.log -- python train.py
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
+PIPES_CHECKED = 100
+PIPE_WARNING = (
+    "gpuco: warning: the command has a pipe, and the shell reports only the last command's exit code, so a failure "
+    "may look like success. Begin with `set -o pipefail;`, or use --output in place of tee."
+)
 ORDER_NOTICE = (
     "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
     'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
@@ -71,6 +78,12 @@ def configure(parser: Parser) -> None:
     )
     add = parser.add_argument_group("how it runs").add_argument
     add("--shell", action="store_true", help="run the command as a line of your shell")
+    add("--snapshot", action="store_true", help="run the repository's code as it is now, even if you edit it later")
+    add("--output", metavar="FILE", help="also write its output there; it can hold {id}, {name} and parameters")
+    add("--env", action="append", type=_assignment, metavar="NAME=VALUE", help="set a variable for it")
+    add("--cwd", metavar="FOLDER", help="run it there, and not in the current directory")
+    add("--service", action="store_true", default=None, help="it has no end, like a notebook or a server")
+    add("--requeue-at-limit", action="store_true", default=None, help="at --time, queue it again to go on")
     add("--notify", metavar="COMMAND", help="a line of shell to run when it has ended; see $GPUCO_MESSAGE")
     add(
         "--progress",
@@ -80,7 +93,12 @@ def configure(parser: Parser) -> None:
     )
     add("--until-loss", type=float, metavar="X", help="it stops at this loss, so predict its end from the loss")
     add("--preemptible", action="store_true", help="it may be paused for a much shorter or more urgent job")
-    add("--checkpoint", type=values.checkpoint_signal, metavar="SIGNAL", help="or be sent USR1, say, to save and exit")
+    add(
+        "--checkpoint",
+        type=values.checkpoint_signal,
+        metavar="SIGNAL",
+        help="send it this, such as USR1, to save and exit: before --time, or to pre-empt it",
+    )
     add("--no-requeue", action="store_true", help="do not run it again alone if sharing makes it run out of memory")
     add("--mps", action="store_true", help="have the MPS daemon hold it to its fraction and memory")
     add("--no-directives", action="store_true", help="ignore the script's #gpuco lines")
@@ -96,7 +114,8 @@ def run(options: argparse.Namespace) -> None:
     if argv and not options.no_directives:
         directives.apply(options, one_job, options.parser)
     to_cluster, terms = options.cluster or bool(options.node), resource_request.terms(vars(options))
-    submission = Submission(environment, checks_programs=not to_cluster)
+    environment |= dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
+    submission = Submission(environment, options.cwd, checks_programs=not to_cluster)
     home = Home().cluster() if to_cluster else Home()
     if is_sweep := bool(options.param or options.array or options.csv or options.commands):
         from gpuco.cli.jobs.submit.sweeps import expand
@@ -108,7 +127,12 @@ def run(options: argparse.Namespace) -> None:
     if options.dry_run:
         _dry_run(home, request, options)
         return
-    reply = call_or_start(home, requests.SUBMIT, request)
+    if options.snapshot:
+        from gpuco.client.snapshot import submit_with_snapshot
+
+        reply = submit_with_snapshot(home, submission.directory, request)
+    else:
+        reply = call_or_start(home, requests.SUBMIT, request)
     note_submission(Home(), to_cluster)
     if options.json:
         extras = {"group": reply["group"], "skipped": reply["skipped"]}
@@ -119,12 +143,20 @@ def run(options: argparse.Namespace) -> None:
         from gpuco.cli.jobs.submit.sweeps import print_summary
 
         print_summary(reply)
+    if any(command.hides_failures(job["argv"]) for job in submission.jobs[:PIPES_CHECKED]):
+        print(PIPE_WARNING, file=sys.stderr)
     if stranded := reply.get("stranded"):
         print(f"gpuco: it {printable(stranded)}.", file=sys.stderr)
     if reply.get("needs_order_notice"):
         print(ORDER_NOTICE, file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
             call(home, requests.ORDER_NOTICE_GIVEN)
+
+
+def _assignment(text: str) -> str:
+    if not text.partition("=")[0] or "=" not in text or "\0" in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an assignment, such as SEED=1")
+    return text
 
 
 def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:

@@ -14,20 +14,22 @@ from gpuco.common.text import printable
 from gpuco.settings.encoding import decode_text
 
 HEAD_BYTES = 1 << 16
-COMMAND_LINE_ONLY = ("command", "json", "dry_run", "commands", "shell", "no_directives")
+COMMAND_LINE_ONLY = ("command", "json", "dry_run", "commands", "shell", "no_directives", "cwd")
 
 
 def apply(options: argparse.Namespace, argv: list[str], parser: Parser) -> None:
     """Fill in `options` from the script's directives. Options on the command line take precedence."""
     script = command.split_script(command.plain_words(argv))[0] or (argv[0] if "/" in argv[0] else "")
+    directory = getattr(options, "cwd", None) or ""
+    script = os.path.join(directory, command.script_file(script, directory) or "")
     from_script = parser.parse_args([]) if (lines := _directive_lines(script)) else argparse.Namespace()
     for number, line in lines:
         _parse(parser, line, from_script, f"{script}, line {number}")
     for name, value in vars(from_script).items():
         given = getattr(options, name, None)
-        if name == "param" and value and given:
+        if name in ("param", "env") and value and given:
             overridden = {each.partition("=")[0] for each in given}
-            options.param = [each for each in value if each.partition("=")[0] not in overridden] + given
+            setattr(options, name, [each for each in value if each.partition("=")[0] not in overridden] + given)
         elif hasattr(options, name) and (given is None or given is False):
             setattr(options, name, value)
 

@@ -1,0 +1,75 @@
+"""Asks git about the repository that holds a job's directory. It never changes the repository."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import signal
+import time
+
+TIMEOUT_S = 20.0
+_COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
+# A monitor would be left running, and an optional lock could fail the user's own git command.
+_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false")
+
+
+def find_root(directory: str) -> str | None:
+    while not os.path.exists(os.path.join(directory, ".git")):
+        if directory == (directory := os.path.dirname(directory)):
+            return None
+    return directory
+
+
+def head_commit(root: str, home: str) -> str | None:
+    commit = _read_head(os.path.join(root, ".git")) or ask_git(root, home, "rev-parse", "--verify", "--quiet", "HEAD")
+    return commit.decode(errors="replace").strip() if commit else None
+
+
+def list_paths(root: str, home: str, command: str, *options: str) -> list[str] | None:
+    """Run a git command that lists paths, and return them, or None if it fails."""
+    listing = ask_git(root, home, command, "-z", *options)
+    return None if listing is None else os.fsdecode(listing).split("\0")[:-1]
+
+
+def ask_git(root: str, home: str, *words: str, max_bytes: int = 64 << 20) -> bytes | None:
+    """Return git's output, cut at `max_bytes`, or None if it fails. `home` is where the user's git config is."""
+    answer_out, answer_in = os.pipe()
+    files = [(os.POSIX_SPAWN_DUP2, answer_in, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+    environment = {"HOME": home, "PATH": os.environ.get("PATH", os.defpath)}
+    with open(answer_out, "rb", buffering=0) as answer:
+        try:
+            pid = os.posix_spawnp("git", ["git", "-C", root, *_OPTIONS, *words], environment, file_actions=files)
+        except (OSError, ValueError):
+            return None
+        finally:
+            os.close(answer_in)
+        output, deadline, block = bytearray(), time.monotonic() + TIMEOUT_S, b"."
+        while (
+            block
+            and len(output) < max_bytes
+            and select.select([answer], [], [], max(0, deadline - time.monotonic()))[0]
+        ):
+            output += (block := answer.read(1 << 16))
+        if block:
+            os.kill(pid, signal.SIGKILL)
+    return bytes(output[:max_bytes]) if os.waitpid(pid, 0)[1] == 0 or len(output) >= max_bytes else None
+
+
+def _read_head(git_folder: str) -> bytes | None:
+    """Read HEAD without starting a process. Return None for work trees and packed references, which need git."""
+    try:
+        head = _first_line(os.path.join(git_folder, "HEAD"))
+        if head.startswith(b"ref: refs/"):
+            head = _first_line(os.path.join(git_folder, os.fsdecode(head[5:])))
+    except (OSError, ValueError):
+        return None
+    return head if _COMMIT.fullmatch(head) else None
+
+
+def _first_line(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, 300).strip()
+    finally:
+        os.close(descriptor)

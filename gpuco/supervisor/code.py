@@ -1,0 +1,63 @@
+"""Prepares and records the code that a job runs: its snapshot, or the files in its directory."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gpuco.client import command, git, snapshot_site
+from gpuco.client.submission import from_wire, to_wire
+from gpuco.supervisor import hints
+from gpuco.supervisor.program import CannotStartError
+from gpuco.supervisor.worktree import MAX_FILES_NAMED, Worktree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Code:
+    def __init__(self, spec: dict[str, Any]) -> None:
+        """Call it in the job's directory. It changes the spec's command and environment to what must be run."""
+        self._spec, self._began_at = spec, time.time()
+        self._tree = self.worktree = None
+        if snapshot := spec.get("snapshot_folder"):
+            self._tree = self._use_snapshot(os.fsdecode(from_wire(snapshot)))
+        elif root := git.find_root(os.getcwd()):
+            self.worktree = Worktree(root, spec)
+        self._words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
+        script = command.split_script(self._words)[0] if snapshot else os.fsdecode(from_wire(spec["script"]))
+        digests = command.Digests().of(self._words, script)
+        self._paths = [os.path.abspath(command.script_file(path) or path) for path in digests]
+        self.files = spec["files"] if snapshot else {to_wire(path): digest for path, digest in digests.items()}
+        self.commit = self.worktree.commit if self.worktree else spec.get("git_commit") if snapshot else None
+        if port := spec.get("port"):
+            spec["environment"] = hints.with_port(spec["environment"], port, self._words, self._paths)
+
+    def likely_epochs(self) -> list[int]:
+        return hints.likely_epochs(self._words, self._paths, self._spec["environment"])
+
+    def facts_at_start(self) -> dict[str, Any]:
+        return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
+
+    def facts_at_end(self) -> dict[str, Any]:
+        """Return the files that the job wrote into its snapshot, where `gpuco clean` would delete them."""
+        written = []
+        for folder, folders, names in os.walk(self._tree) if self._tree else ():
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            for path in (os.path.join(folder, name) for name in names):
+                if os.path.isfile(path) and os.lstat(path).st_ctime >= self._began_at:
+                    written.append(to_wire(path))
+        return {"written_into_snapshot": written[:MAX_FILES_NAMED]} if written else {}
+
+    def _use_snapshot(self, folder: str) -> str:
+        spec, site, tree = self._spec, os.path.join(folder, "site"), os.path.realpath(os.path.join(folder, "tree"))
+        try:
+            root = os.readlink(os.path.join(site, "root"))
+        except OSError as error:
+            raise CannotStartError(f"its snapshot {folder}: {error.strerror}") from None
+        argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
+        spec["argv"] = list(map(to_wire, snapshot_site.redirect(argv, root, tree)))
+        python_path = ":".join(filter(None, (to_wire(site), spec["environment"].get("PYTHONPATH"))))
+        spec["environment"] |= {"PYTHONPATH": python_path, "GPUCO_SNAPSHOT": to_wire(tree)}
+        return tree

@@ -1,0 +1,68 @@
+"""Finds metrics, such as `val_acc=0.91`, in the lines that a job prints."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+
+MAX_METRICS, MAX_NAME_LENGTH = 60, 60
+PREFIX = "gpuco-metrics "  # of the lines that `gpuco.report` prints
+
+_SPLIT = r"(?i:train|training|val|valid|validation|test|eval|dev|best|final|avg|mean)"
+_NAME = rf"(?<![\w/.-])(?P<name>(?:{_SPLIT} )?[A-Za-z][\w/.@-]*)"
+_VALUE = r"(?P<value>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|-?inf))(?![\w/:-]|[.,]\d)"
+_PAIR = re.compile(rf"""{_NAME}['"]?(?P<sign>\s*[=:]\s*|\s+(?:[│|]\s+)?)['"]?(?:tensor\(|np\.float\d*\()?{_VALUE}""")
+_USUAL_NAME = re.compile(r"(?i)(?:^|[ _/-])(?:loss|acc|accuracy|ppl|perplexity|f1|auc|mse|mae|rmse|bleu|reward|score)")
+_NO_METRIC = re.compile(
+    r"(?i)(?:\w+[ _])?(?:epoch|step|iter|iteration|batch|rank|pid|port|line|seed"
+    r"|eta|elapsed|timestamp|exitcode)s?|v_num"
+)
+_NO_RESULTS = re.compile(r"""\s*(?:\[rank\d+\]:\s*)?File "|.*(?:Warning|Error|Exception)\b""")
+_BAR = re.compile(r".*\|\s*[\d.]+\w?/[\d.?]+\w? \[[^,]*,[^,\]]*")  # up to its postfix
+
+Metrics = dict[str, float | None]  # None is NaN or infinity, which JSON cannot hold
+
+
+def update_metrics(metrics: Metrics, line: str) -> None:
+    """Add the line's metrics. Those from `gpuco.report` are taken whatever their names."""
+    found = _from_json(line.partition(PREFIX)[2]) if PREFIX in line else _printed(line)
+    for name, value in found:
+        if len(name) <= MAX_NAME_LENGTH and (name in metrics or len(metrics) < MAX_METRICS or PREFIX in line):
+            metrics[name] = value if math.isfinite(value) else None
+    while len(metrics) > MAX_METRICS:
+        del metrics[next(iter(metrics))]
+
+
+def _printed(line: str) -> list[tuple[str, float]]:
+    found = _from_json(line) if line.startswith('{"') else []
+    if not (found or _NO_RESULTS.match(line)):
+        start = bar.end() if (bar := _BAR.match(line)) else 0
+        pairs = (pair for pair in _PAIR.finditer(line, start) if _is_metric(pair))
+        found = [(_name_of(pair["name"]), float(pair["value"])) for pair in pairs]
+    return [(name, value) for name, value in found if not _NO_METRIC.fullmatch(name)]
+
+
+def _is_metric(pair: re.Match[str]) -> bool:
+    """Whether the pair is a metric. `name=1` and `name: 0.5` are, but `name: 1` and `name 0.5` are prose."""
+    sign, is_quoted = pair["sign"].strip(), pair.string[pair.end("name")] in "'\""
+    if sign == "=" or (sign == ":" and (is_quoted or not pair["value"].isdecimal())):
+        return True
+    return bool(_USUAL_NAME.search(pair["name"])) and (sign == ":" or not pair["value"].isdecimal())
+
+
+def _name_of(printed: str) -> str:
+    return printed.lower().replace(" ", "_") if " " in printed else printed
+
+
+def _from_json(text: str) -> list[tuple[str, float]]:
+    try:
+        return _numbers_in(json.loads(text), "")
+    except (ValueError, RecursionError, OverflowError):
+        return []
+
+
+def _numbers_in(value: object, name: str) -> list[tuple[str, float]]:
+    if isinstance(value, dict):
+        return [pair for key, item in value.items() for pair in _numbers_in(item, f"{name}.{key}" if name else key)]
+    return [(name, float(value))] if name and type(value) in (int, float) else []  # type: ignore[arg-type]

@@ -1,0 +1,147 @@
+"""Decides when a job is signalled: to pause, to save before its time limit, and to end."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+
+from gpuco.supervisor import processes, savers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LINGER_S = 1.0  # real time, for helpers such as `tee` to finish by themselves after the main process
+POLL_S = 0.05
+MAX_LEASE_S = 60.0
+UNKILLABLE_AFTER_S = 30.0
+MAX_SHARE_TO_SAVE = 0.25  # of the time limit
+
+
+class Stopper:
+    """All its times are real ones, on the monotonic clock. Those in the spec and in commands are the agent's."""
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self.cause = "exited"
+        self.leftovers: list[str] = []  # the commands of the processes that outlived the main one
+        self.lacks_handler = False  # for the checkpoint signal, when that was last due
+        self._spec, self._speed = spec, spec["speed"]
+        self._checkpoint_signal: int | None = getattr(signal, spec.get("checkpoint_signal") or "", None)
+        self._started_at, self._limit_s = time.monotonic(), spec["time_limit_s"]
+        self._main_ended = False
+        self._terminate_at = self._kill_at = self._resume_at = math.inf
+        self._paused_at = self._last_grace_s = 0.0
+        self._saving: list[processes.Process] = []  # they have had SIGTERM, and the rest has not
+
+    def act(self) -> float | None:
+        """Send whatever is due. Return when to call again, or None to give up on processes that cannot be killed."""
+        now = time.monotonic()
+        if now >= self._resume_at:
+            self.resume()
+        if self._resume_at < math.inf:
+            return self._resume_at
+        if now >= self._warning_at():
+            self._ask_to_save("time_limit")
+        if now >= min(self._terminate_at, self._limit_at()):
+            self.stop("time_limit" if self.cause == "exited" else self.cause, self._spec["grace_s"])
+        if self._saving and (now >= self._kill_at or not processes.still_alive(self._saving)):
+            processes.terminate(processes.still_alive(self._saving), kill=True)
+            processes.terminate(processes.family(), kill=False)
+            self._saving, self._kill_at = [], max(self._kill_at, now + min(LINGER_S, self._last_grace_s))
+        if now >= self._kill_at:
+            if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
+                return None
+            processes.terminate(processes.family(), kill=True)
+        due_at = min(self._warning_at(), self._limit_at(), self._terminate_at, self._kill_at)
+        return now + POLL_S if self._saving or due_at <= now else due_at
+
+    def note_main_ended(self) -> None:
+        self._main_ended = True
+        if self._kill_at == math.inf and self.cause == "exited":  # otherwise its ranks may still be saving
+            self._terminate_at = time.monotonic() + LINGER_S
+
+    def set_limit(self, limit_s: float | None) -> None:
+        """Change the time limit. Once the job has been told to save for the old one, it is too late."""
+        if self.cause == "exited":
+            self._limit_s = limit_s
+
+    def checkpoint(self, name: str, timeout_s: float) -> None:
+        """Ask the job to save and exit for another, unless it has no handler for that signal."""
+        self._checkpoint_signal = getattr(signal, name)
+        if self.cause == "exited" and not self._main_ended and self._ask_to_save("preempted"):
+            self._terminate_at = time.monotonic() + timeout_s / self._speed
+
+    def check_for_handler(self) -> None:
+        """Look again for a handler that was missing. A program installs it only after its imports."""
+        if self.lacks_handler and self.cause == "exited" and not self._main_ended:
+            self.lacks_handler = not self._handlers()
+
+    def stop(self, cause: str, grace_s: float, all_at_once: bool = False) -> None:
+        """End the job: first its program, if that handles SIGTERM, and then the rest. After the grace period, kill it.
+
+        A second call can only make the kill earlier.
+        """
+        if self._kill_at == math.inf:
+            self.resume()
+            family = processes.family()
+            if not self._main_ended:
+                self.cause = cause
+                self._saving = [] if all_at_once else savers.find_savers(family, signal.SIGTERM)
+            elif self.cause == "exited":
+                self.leftovers = list(map(savers.describe, family))
+            if self._saving:  # or a script would go on to its next command
+                processes.send(filter(savers.is_shell, _ancestors(self._saving, family)), signal.SIGSTOP)
+            processes.terminate(self._saving or family, kill=False)
+        if cause == "cancelled" and self.cause != "exited":  # so that it is not queued again
+            self.cause = cause
+        self._terminate_at, self._last_grace_s = math.inf, grace_s / self._speed
+        self._kill_at = min(self._kill_at, time.monotonic() + self._last_grace_s)
+
+    def pause(self, lease_s: float) -> None:
+        if self._main_ended or self._kill_at < math.inf or self.cause != "exited":
+            return
+        if self._resume_at == math.inf:
+            self._paused_at = time.monotonic()
+            processes.send(processes.family(), signal.SIGSTOP)
+        self._resume_at = time.monotonic() + min(lease_s, MAX_LEASE_S) / self._speed
+
+    def resume(self) -> None:
+        """Resume a paused job. Time spent paused does not count against its limit."""
+        if self._resume_at < math.inf:
+            self._resume_at = math.inf
+            self._started_at += time.monotonic() - self._paused_at
+            processes.send(processes.family(), signal.SIGCONT)
+
+    def _limit_at(self) -> float:
+        is_moot = self._limit_s is None or self._kill_at < math.inf or (self._main_ended and self.cause == "exited")
+        return math.inf if is_moot else float(self._started_at + self._limit_s / self._speed)
+
+    def _warning_at(self) -> float:
+        """Return when to send the checkpoint signal, so that the job can save before its limit."""
+        if self._checkpoint_signal is None or self._limit_s is None or self.cause != "exited" or self.lacks_handler:
+            return math.inf
+        return self._limit_at() - float(
+            min(self._spec["checkpoint_s"], MAX_SHARE_TO_SAVE * self._limit_s) / self._speed
+        )
+
+    def _ask_to_save(self, cause: str) -> bool:
+        handlers = self._handlers()
+        self.lacks_handler = not handlers
+        if handlers and self._checkpoint_signal:
+            self.resume()
+            self.cause = cause
+            processes.send(handlers, self._checkpoint_signal)
+        return bool(handlers)
+
+    def _handlers(self) -> list[processes.Process]:
+        family, number = processes.family(), self._checkpoint_signal or signal.SIGTERM
+        return savers.find_savers(family, number) or savers.find_trapping_shells(family, number)
+
+
+def _ancestors(of: list[processes.Process], family: list[processes.Process]) -> set[processes.Process]:
+    by_pid, found = {process.pid: process for process in family}, set()
+    for process in of:
+        while parent := by_pid.get(process.parent):
+            found.add(process := parent)
+    return found

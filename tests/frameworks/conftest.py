@@ -1,0 +1,17 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "UV_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture
+def node(live):
+    """An agent in real time, whose jobs find the frameworks' commands, and have time to save on a busy machine."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    live.env |= OFFLINE | {"GPUCO_SPEED": "1", "PATH": path, "HOME": str(live.work.parent)}
+    live.configure("[jobs]\ngrace_s = 120\n")
+    live.start("--mock-gpus", 4)
+    return live
