@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.harness import report
 
-SUITES = ("overhead", "turnover", "scale", "decision", "month", "top", "logs", "pipelines", "fleet")
+SUITES = ("overhead", "turnover", "scale", "decision", "month", "top", "time_left", "logs", "pipelines", "fleet")
 
 
 def main(names: list[str]) -> int:

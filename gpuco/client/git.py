@@ -10,8 +10,8 @@ import time
 
 TIMEOUT_S = 20.0
 _COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
-# A monitor would be left running, and an optional lock could fail the user's own git command.
-_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false")
+# A monitor would be left running, and a refresh of the index could fail the user's own git command.
+_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "diff.autoRefreshIndex=false")
 
 
 def find_root(directory: str) -> str | None:

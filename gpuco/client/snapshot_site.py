@@ -15,7 +15,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-REDIRECTED_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".lua", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
+SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".lua")
+CONFIG_ENDINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
+OUTPUT_WORDS = {"o", "out", "output", "outfile", "save", "result", "results", "dump"}
 
 
 def in_snapshot(path: str, root: str, tree: str) -> str | None:
@@ -27,15 +29,17 @@ def in_snapshot(path: str, root: str, tree: str) -> str | None:
     return copy if is_copied else None
 
 
-def redirect(argv: list[str], root: str, tree: str) -> list[str]:
+def redirect(argv: list[str], root: str, tree: str, started_at: float) -> list[str]:
     """Replace the scripts and config files among a command's words with the snapshot's copies."""
     words: list[str] = []
     for word in argv:
         start, equals, path = word.rpartition("=")
         option = (start or (words[-1] if words and words[-1].startswith("-") else "")).lower()
-        is_config = path.endswith(".json") and ("conf" in option or "conf" in path or "deepspeed" in option)
-        is_input = path.endswith(REDIRECTED_ENDINGS) or is_config or (not words and "/" in path)
-        is_output = any(part in option for part in ("out", "save", "result", "dump")) or option == "-o"
+        is_json_config = path.endswith(".json") and ("conf" in option or "conf" in path or "deepspeed" in option)
+        is_input = path.endswith(SCRIPT_ENDINGS) or (not words and "/" in path)
+        if path.endswith(CONFIG_ENDINGS) or is_json_config:  # unless the job has just written it
+            is_input = not (os.path.exists(path) and os.stat(path).st_ctime > started_at)
+        is_output = not OUTPUT_WORDS.isdisjoint(option.replace("_", "-").replace(".", "-").split("-"))
         copy = in_snapshot(path, root, tree) if is_input and not is_output and "\0" not in path else None
         words.append(start + equals + copy if copy else word)
     return words
@@ -64,7 +68,8 @@ def _install() -> None:
     site = os.path.dirname(os.path.realpath(__file__))
     root, tree = os.readlink(os.path.join(site, "root")), os.path.join(os.path.dirname(site), "tree")
     argv = getattr(sys, "argv", [])
-    if (redirected := redirect(argv, root, tree)) != argv:  # as when a shell script runs `python train.py`
+    started_at = float(os.environ.get("GPUCO_SNAPSHOT_USED_AT", "inf"))
+    if (redirected := redirect(argv, root, tree, started_at)) != argv:  # as when a shell script runs `python a.py`
         with open("/proc/self/cmdline", "rb") as file:
             words = os.fsdecode(file.read()).split("\0")[:-1]
         first = 0 if words[-len(argv) :] == argv else 1  # for -m and -c, argv[0] is not a word of the command

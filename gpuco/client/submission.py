@@ -59,6 +59,13 @@ class Submission:
         if not os.path.isdir(self.directory):
             raise InputError(f"There is no directory {self.directory}. Check the path.")
         self.environment = {name: value for name, value in environment.items() if not _is_for_a_notebook(name, value)}
+        if tree := self.environment.pop(b"GPUCO_SNAPSHOT", None):  # of the job that submits this one
+            site, paths = (
+                os.path.join(os.path.dirname(tree), b"site"),
+                self.environment.pop(b"PYTHONPATH", b"").split(b":"),
+            )
+            if own := b":".join(path for path in paths if os.path.realpath(path) != site):
+                self.environment[b"PYTHONPATH"] = own
         if directory and b"PWD" in environment:
             self.environment[b"PWD"] = os.fsencode(self.directory)
         self.jobs: list[dict[str, Any]] = []

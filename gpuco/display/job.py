@@ -70,7 +70,7 @@ def job_facts(job: JobView) -> Facts:
         ("run time", figures.duration(job["run_s"])),
         ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
         ("metrics", figures.metrics(job.get("metrics", {})) or None),
-        ("work left", job["work_left"] and figures.estimate(job["work_left"])),
+        ("work left", job["work_left"] and f"{figures.estimate(job['work_left'])}, at full speed"),
         ("expected start", _expected_start(job)),
         ("expected end", figures.moment(job["expected_end_at"])),
         ("attempts", len(job["attempts"]) if len(job["attempts"]) > 1 else None),

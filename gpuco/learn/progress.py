@@ -44,10 +44,10 @@ class ProgressTracker:
             self.goal = min(blend_with_doubling(step, progress.done), progress.total or math.inf)
 
     @property
-    def share(self) -> float | None:
+    def done(self) -> float | None:
         """How much of the whole job is done, if that is known."""
         latest = self.latest
-        return latest.done / latest.total if latest and latest.total and latest.scope == "job" else None
+        return latest.done if latest and latest.scope == "job" else None
 
     def left(self, worked_s: float, expected: Duration | None = None) -> Duration | None:
         """Return the work left, if the progress is known to cover the whole job.

@@ -126,7 +126,8 @@ class Job:
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
     public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
-    progress_at_limit: float | None = None  # the share that was done when its time limit last queued it again
+    progress_at_limit: float | None = None  # how far it was when its time limit last queued it again
+    slices: int = 0  # how often that has happened
 
 
 @dataclass(frozen=True)

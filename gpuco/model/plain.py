@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import functools
 import inspect
 import math
@@ -61,6 +60,8 @@ def keyword_arguments(function: Callable[..., object], data: object) -> dict[str
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a hint for an error about `word`: the closest choice, and all the allowed ones."""
     names = sorted(choices)
+    import difflib  # only errors need it, and an idle agent's memory counts
+
     nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
     allowed = f"Allowed: {', '.join(names)}."
     return f"Did you mean {nearest[0]!r}? {allowed}" if nearest else allowed

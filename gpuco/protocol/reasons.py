@@ -184,6 +184,7 @@ WORDING = {
     "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on",
     "no_progress": "reached its time limit of {limit_s:duration} again, no further than the last time. "
     "Have it save, and load what it saved",
+    "too_many_slices": "reached its time limit {count} times, and printed no progress that shows it is getting on",
     # Warnings
     "left_running": "its main process ended, so gpuco ended what it had left running: {commands}. "
     "Remove `nohup` and `&`, or end the script with `wait`",
@@ -192,7 +193,11 @@ WORDING = {
     "would only kill it. Add a handler that saves and exits",
     "hidden_failure": "its command has a pipe, and the shell reports only the last command's exit code, so a failure "
     "may look like success. Begin with `set -o pipefail;`, or use --output",
-    "wrote_into_snapshot": "it wrote into its snapshot, which `gpuco clean` deletes: {files}. Move what you need",
+    "wrote_into_snapshot": "it wrote into its snapshot, and not into your directory: {files}",
+    "newer_than_snapshot": "changed since its snapshot: {files}. If it opens these by a relative path, it gets the "
+    "new ones. To avoid that, name them in its command",
+    "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. Give it longer "
+    "with `cancel --grace`, or with jobs.grace_s and jobs.checkpoint_s in the config",
     "output_incomplete": "its --output file is incomplete: {problem}. `gpuco logs` has all of it",
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",

@@ -11,10 +11,14 @@ from gpuco.common.units import DAY_S
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
+from gpuco.supervisor.snapshot_files import snapshot_time, written_since
 
 
-def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> None:
-    """Remove the jobs, and keep their outcomes. The logs go first, since that makes room on a full disk."""
+def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> list[str]:
+    """Remove the jobs, and keep their outcomes. Return the folders in which their snapshots were kept.
+
+    The logs go first, since that makes room on a full disk.
+    """
     for job_id, number in queue.store.jobs.attempts_of(job_ids):
         Path(queue.home.log_of(job_id, number)).unlink(missing_ok=True)
         Path(queue.home.diff_of(job_id, number)).unlink(missing_ok=True)
@@ -25,8 +29,17 @@ def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> None:
         batch_ids = list(set(queue.store.jobs.column_of("batch_id", job_ids).values()))
         queue.store.jobs.delete(job_ids)
         snapshots = queue.store.code.drop_unused(batch_ids)
-    for name in snapshots:
-        shutil.rmtree(Path(queue.home.snapshots, name), ignore_errors=True)
+    return [kept for name in snapshots if (kept := _remove_snapshot(Path(queue.home.snapshots, name)))]
+
+
+def _remove_snapshot(folder: Path) -> str | None:
+    """Delete a snapshot. If a job has written into it, move it aside instead, and return where it is."""
+    if not written_since(str(folder / "tree"), snapshot_time(str(folder))):
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+    (kept := folder.parent.with_name("kept-snapshots")).mkdir(exist_ok=True)
+    kept.chmod(folder.parent.stat().st_mode & 0o777)
+    return str(folder.rename(kept / folder.name) / "tree")
 
 
 def remove_abandoned_snapshots(queue: QueueService) -> None:
@@ -35,7 +48,7 @@ def remove_abandoned_snapshots(queue: QueueService) -> None:
     used = queue.store.code.snapshots() if folders else set()
     for folder in folders:
         if folder.name not in used and folder.lstat().st_mtime < time.time() - DAY_S:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove_snapshot(folder)
 
 
 def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:

@@ -7,13 +7,15 @@ import time
 
 from gpuco.client import command, git, snapshot_site
 from gpuco.client.submission import from_wire, to_wire
-from gpuco.supervisor import hints
+from gpuco.supervisor import hints, snapshot_files
 from gpuco.supervisor.program import CannotStartError
-from gpuco.supervisor.worktree import MAX_FILES_NAMED, Worktree
+from gpuco.supervisor.worktree import CONFIG_ENDINGS, MAX_FILES_NAMED, Worktree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+CLOCK_TICK_S = 0.01  # files are dated by a coarse clock
 
 
 class Code:
@@ -38,26 +40,30 @@ class Code:
         return hints.likely_epochs(self._words, self._paths, self._spec["environment"])
 
     def facts_at_start(self) -> dict[str, Any]:
-        return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
+        if not self._tree:
+            return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
+        # The job gets the snapshot's copy of a file that its command or its script names, but not of one that it opens.
+        named = " ".join(self._words) + hints.text_of([path for path in self._paths if not path.endswith(".py")])
+        changed = snapshot_files.outdated(self._tree, self._root, (*CONFIG_ENDINGS, ".sh"))
+        at_risk = [
+            to_wire(os.path.relpath(path, self._root)) for path in changed if os.path.basename(path) not in named
+        ]
+        return {"newer_than_snapshot": at_risk[:MAX_FILES_NAMED]} if at_risk else {}
 
     def facts_at_end(self) -> dict[str, Any]:
-        """Return the files that the job wrote into its snapshot, where `gpuco clean` would delete them."""
-        written = []
-        for folder, folders, names in os.walk(self._tree) if self._tree else ():
-            folders[:] = [name for name in folders if name != "__pycache__"]
-            for path in (os.path.join(folder, name) for name in names):
-                if os.path.isfile(path) and os.lstat(path).st_ctime >= self._began_at:
-                    written.append(to_wire(path))
-        return {"written_into_snapshot": written[:MAX_FILES_NAMED]} if written else {}
+        """Return the files that the job wrote into its snapshot, where its user would not look for them."""
+        written = snapshot_files.written_since(self._tree, self._began_at) if self._tree else []
+        return {"written_into_snapshot": list(map(to_wire, written[:MAX_FILES_NAMED]))} if written else {}
 
     def _use_snapshot(self, folder: str) -> str:
         spec, site, tree = self._spec, os.path.join(folder, "site"), os.path.realpath(os.path.join(folder, "tree"))
         try:
-            root = os.readlink(os.path.join(site, "root"))
+            self._root = root = os.readlink(os.path.join(site, "root"))
         except OSError as error:
             raise CannotStartError(f"its snapshot {folder}: {error.strerror}") from None
         argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
-        spec["argv"] = list(map(to_wire, snapshot_site.redirect(argv, root, tree)))
+        spec["argv"] = list(map(to_wire, snapshot_site.redirect(argv, root, tree, self._began_at)))
         python_path = ":".join(filter(None, (to_wire(site), spec["environment"].get("PYTHONPATH"))))
         spec["environment"] |= {"PYTHONPATH": python_path, "GPUCO_SNAPSHOT": to_wire(tree)}
+        spec["environment"]["GPUCO_SNAPSHOT_USED_AT"] = str(self._began_at - CLOCK_TICK_S)
         return tree

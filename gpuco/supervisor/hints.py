@@ -23,7 +23,7 @@ _RENDEZVOUS_VARIABLES = ("MASTER_PORT", "PET_MASTER_PORT", "PET_RDZV_ENDPOINT")
 def likely_epochs(words: list[str], paths: list[str], environment: dict[str, str]) -> list[int]:
     """Return the numbers of epochs that the command sets, or else its environment, or else its files."""
     variables = " ".join(f"{name}={value}" for name, value in environment.items() if "EPOCHS" in name.upper())
-    found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(_text_of(paths))
+    found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(text_of(paths))
     return sorted(set(map(int, found)))[-MAX_HINTS:]
 
 
@@ -35,9 +35,9 @@ def with_port(environment: dict[str, str], port: int, words: list[str], paths: l
         for name, value in environment.items()
         if name not in _RENDEZVOUS_VARIABLES or value.rpartition(":")[2] != inherited
     } | {"GPUCO_PORT": str(port)}
-    text = " ".join(words) + _text_of([path for path in paths if not path.endswith(".py")])
+    text = " ".join(words) + text_of([path for path in paths if not path.endswith(".py")])
     if uses_accelerate := "accelerate" in text:
-        text += _text_of([os.path.join(environment.get("HOME", "/"), ACCELERATE_CONFIG)])
+        text += text_of([os.path.join(environment.get("HOME", "/"), ACCELERATE_CONFIG)])
     is_remote = own.get("MASTER_ADDR", "localhost") not in ("localhost", "127.0.0.1") or "PET_NNODES" in own
     if is_remote or own.keys() & _RENDEZVOUS_VARIABLES or _OWN_RENDEZVOUS.search(text):
         return own
@@ -46,7 +46,7 @@ def with_port(environment: dict[str, str], port: int, words: list[str], paths: l
     return own | {"MASTER_PORT": str(port), "PET_MASTER_PORT": str(port)} | endpoint
 
 
-def _text_of(paths: list[str]) -> str:
+def text_of(paths: list[str]) -> str:
     texts = []
     for path in filter(os.path.isfile, paths[:MAX_FILES]):
         with contextlib.suppress(OSError), open(path, "rb") as file:

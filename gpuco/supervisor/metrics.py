@@ -11,13 +11,16 @@ PREFIX = "gpuco-metrics "  # of the lines that `gpuco.report` prints
 
 _SPLIT = r"(?i:train|training|val|valid|validation|test|eval|dev|best|final|avg|mean)"
 _NAME = rf"(?<![\w/.-])(?P<name>(?:{_SPLIT} )?[A-Za-z][\w/.@-]*)"
-_VALUE = r"(?P<value>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|-?inf))(?![\w/:-]|[.,]\d)"
+_VALUE = r"(?P<value>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?ai:nan|-?inf))(?![\w/:-]|[.,]\d)"
 _PAIR = re.compile(rf"""{_NAME}['"]?(?P<sign>\s*[=:]\s*|\s+(?:[│|]\s+)?)['"]?(?:tensor\(|np\.float\d*\()?{_VALUE}""")
-_USUAL_NAME = re.compile(r"(?i)(?:^|[ _/-])(?:loss|acc|accuracy|ppl|perplexity|f1|auc|mse|mae|rmse|bleu|reward|score)")
+_USUAL_NAME = re.compile(
+    r"(?i)(?:^|[ _/-])(?:loss|acc|accuracy|ppl|perplexity|f1|auc|mse|mae|rmse|bleu|reward|score|lr$)"
+)
 _NO_METRIC = re.compile(
     r"(?i)(?:\w+[ _])?(?:epoch|step|iter|iteration|batch|rank|pid|port|line|seed"
     r"|eta|elapsed|timestamp|exitcode)s?|v_num"
 )
+_HELD_OUT = re.compile(r"(?i)^\W*(val|valid|validation|test|eval)\b(?![/_])|\[(val|valid|validation|test|eval)\]")
 _NO_RESULTS = re.compile(r"""\s*(?:\[rank\d+\]:\s*)?File "|.*(?:Warning|Error|Exception)\b""")
 _BAR = re.compile(r".*\|\s*[\d.]+\w?/[\d.?]+\w? \[[^,]*,[^,\]]*")  # up to its postfix
 
@@ -39,7 +42,8 @@ def _printed(line: str) -> list[tuple[str, float]]:
     if not (found or _NO_RESULTS.match(line)):
         start = bar.end() if (bar := _BAR.match(line)) else 0
         pairs = (pair for pair in _PAIR.finditer(line, start) if _is_metric(pair))
-        found = [(_name_of(pair["name"]), float(pair["value"])) for pair in pairs]
+        split = _HELD_OUT.search(line)
+        found = [(_name_of(pair["name"], split and (split[1] or split[2])), float(pair["value"])) for pair in pairs]
     return [(name, value) for name, value in found if not _NO_METRIC.fullmatch(name)]
 
 
@@ -51,7 +55,10 @@ def _is_metric(pair: re.Match[str]) -> bool:
     return bool(_USUAL_NAME.search(pair["name"])) and (sign == ":" or not pair["value"].isdecimal())
 
 
-def _name_of(printed: str) -> str:
+def _name_of(printed: str, split: str | None) -> str:
+    """Return a metric's name. On a line such as "[val] loss=0.7", it must not replace the training loss."""
+    if split and not re.match(rf"{_SPLIT}[ _/]", printed):
+        printed = f"{split} {printed}"
     return printed.lower().replace(" ", "_") if " " in printed else printed
 
 

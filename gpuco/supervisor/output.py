@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 TAIL_BYTES, MAX_READ_BYTES = 16384, 2 << 20
 MAX_LINE_BYTES = 2000
 MAX_LINES = 100  # for one read
-PATTERN_TIMEOUT_S = 0.5
+SCAN_TIMEOUT_S = 0.5
+MAX_RUN = 100  # of spaces, or of other characters without one; patterns are slow on longer ones
 CURSOR_UP = b"\x1b[A"  # tqdm ends a nested bar with it
 
 GPUCO_PATTERN = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08+")
+_LONG_RUNS = re.compile(rf" {{{MAX_RUN},}}|[^ ,]{{{MAX_RUN},}}")
 _CHANGING_BYTES = b"0123456789 .-#=>\x08" + bytes(range(128, 256))  # numbers, and what bars are drawn with
 _LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*['"]?(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
 _OUT_OF_MEMORY = re.compile(
@@ -54,8 +56,22 @@ class LogScanner:
         # A bar ends no line, and only what follows it shows whether it is nested. So it counts once all is quiet.
         if to_the_end or (not data and self._unended.rstrip().endswith((b"]", CURSOR_UP))):
             pieces, self._unended = [*pieces, self._unended], b""
-        pieces = _thinned(pieces)
-        lines = [_ESCAPES.sub("", piece[:MAX_LINE_BYTES].decode(errors="replace")) for piece in pieces]
+        if not (pieces := _thinned(pieces)):
+            return
+        signal.signal(signal.SIGVTALRM, _give_up)
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, SCAN_TIMEOUT_S)
+            self._read_lines(pieces)
+        except TimeoutError:  # a user's pattern can backtrack for ever
+            del self._patterns[1:]
+        except Exception:  # no line may cost a job its supervisor
+            return
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _read_lines(self, pieces: list[bytes]) -> None:
+        texts = (_ESCAPES.sub("", piece[:MAX_LINE_BYTES].decode(errors="replace")) for piece in pieces)
+        lines = [_LONG_RUNS.sub(lambda run: run[0][:MAX_RUN], text) for text in texts]
         self._find_stated_progress(lines)
         for line, piece in zip(lines, pieces, strict=True):
             update_metrics(self.metrics, line)
@@ -70,7 +86,7 @@ class LogScanner:
 
     def _find_stated_progress(self, lines: list[str]) -> None:
         for strength, pattern in enumerate(self._patterns):
-            match = self._search(pattern, lines[::-1])
+            match = next(filter(None, map(pattern.search, reversed(lines))), None)
             found = {name: parse_number(text) for name, text in _groups(match).items()} if match else {}
             if found.get("done") is not None and (found["done"] or 0) <= (found.get("total") or math.inf):
                 del self._patterns[strength + 1 :]
@@ -101,21 +117,9 @@ class LogScanner:
             return b"", start
         return data, start + len(data)
 
-    def _search(self, pattern: re.Pattern[str], lines: list[str]) -> re.Match[str] | None:
-        """Return the first match in the lines. A user's pattern can backtrack for ever, so a slow one is dropped."""
 
-        def give_up(*_: object) -> None:
-            raise TimeoutError
-
-        signal.signal(signal.SIGVTALRM, give_up)
-        try:
-            signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_TIMEOUT_S)
-            return next(filter(None, map(pattern.search, lines)), None)
-        except TimeoutError:
-            self._patterns = [GPUCO_PATTERN]
-            return None
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+def _give_up(*_: object) -> None:
+    raise TimeoutError
 
 
 def _groups(match: re.Match[str]) -> dict[str, str | None]:

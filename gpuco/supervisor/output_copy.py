@@ -13,9 +13,12 @@ class OutputCopy:
         # O_NONBLOCK: a pipe with no reader must not hang the supervisor.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | (0 if appends else os.O_TRUNC)
         self._log_fd, self._fd, self._copied_to = log_fd, os.open(path, flags, 0o666), 0
+        self._is_the_log = os.path.samestat(os.fstat(log_fd), os.fstat(self._fd))  # as /dev/stdout is
         self.problem: str | None = None
 
     def catch_up(self) -> None:
+        if self._is_the_log:
+            return
         try:
             size = os.fstat(self._log_fd).st_size
             self._copied_to = self._copied_to if self._copied_to <= size else 0  # the job has emptied its log

@@ -22,6 +22,7 @@ _AFTER_EPOCH = re.compile(rf"[\s\],:|-]*[\[(]?\s*{_COUNT}")  # as in "Epoch: [3]
 _BAR = re.compile(r"(?:\|[^|]*\||[━╸╺])\s*(?P<done>[\d.]+[kMG]?)/(?P<total>[\d.]+[kMG]?)")  # tqdm and rich
 _KERAS_BAR = re.compile(rf"\s*{_COUNT} (?:[━\[]|- )")
 _TRAINER_LOG = re.compile(r"\{'.*'epoch': '?(?P<epoch>\d+(?:\.\d+)?)")  # Hugging Face's
+_RERUN = re.compile(rf"(?i)\b(?:fold|seed|trial|run)\W{{0,3}}{_COUNT}")
 _RESULT = re.compile(r"(?i)loss|acc|\d\.\d+\W*$|\b(?:done|finished|complete|completed|took)\b")
 _NAMES_THE_JOB = re.compile(
     r"(?i)^\W*(?:\w+ )?(?:epoch|step|iter|iteration|episode|trial)s?\W*(?:\d+%)?$|\d\s*s/epoch|epochs?/s"
@@ -73,7 +74,9 @@ class Epochs:
 
     @property
     def total(self) -> int | None:
-        is_last_number = self._first_number == 0 and self._total % 5 == 4  # as in "Epoch 0/9"
+        is_last_number = self._first_number == 0 and (
+            self._total % 5 == 4 or 0 < self._total == self.number
+        )  # as in "Epoch 0/9"
         return self._total + is_last_number or None
 
     def update(self, number: int, total: int, has_result: bool) -> None:
@@ -104,6 +107,8 @@ class ProgressReader:
             elif self._main.share < 1:
                 self._main.covers_job = True
             return
+        if rerun := _RERUN.search(line):  # epochs then cover only one of several runs
+            self._epochs.has_restarted = rerun["done"] != rerun["total"]
         bar = _BAR.search(line) or _KERAS_BAR.match(line)
         label = line[: bar.start()] if bar else line
         if bar and _PREPARATION.search(line):
@@ -126,7 +131,7 @@ class ProgressReader:
             # tqdm draws an inner bar once more, in the outer one's place, as it closes.
             is_nested |= done == total and (total, True) in self._counters
             counter = self._counter(total, is_nested)
-            counter.is_bar, counter.is_validation = bool(bar), is_validation
+            counter.is_bar, counter.is_validation = count.re is not _STEP, is_validation
             if not (counter.rounds or epoch or is_validation or self._epochs.number is not None):
                 is_step = count.re is _STEP and not count["batch"]
                 counter.covers_job |= is_step or bool(bar and (_NAMES_THE_JOB.search(label) or "epoch/s" in line))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 
 from gpuco.client.command import SHELLS
 from gpuco.supervisor.processes import Process
@@ -39,7 +40,9 @@ def find_savers(family: list[Process], number: int) -> list[Process]:
 
 
 def find_trapping_shells(family: list[Process], number: int) -> list[Process]:
-    return [process for process in family if handles(process, number) and is_shell(process)][:1]
+    """Return the outermost shell that traps the signal. For `trap ... EXIT`, bash catches every one, and then dies."""
+    catching = (each for each in family if handles(each, number) and not handles(each, signal.SIGVTALRM))
+    return list(filter(is_shell, catching))[:1]
 
 
 def handles(process: Process, number: int) -> bool:

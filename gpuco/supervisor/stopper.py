@@ -26,6 +26,9 @@ class Stopper:
         self.cause = "exited"
         self.leftovers: list[str] = []  # the commands of the processes that outlived the main one
         self.lacks_handler = False  # for the checkpoint signal, when that was last due
+        self.was_killed_saving = False
+        self.ended_a_script = False  # once the program in it had saved, so the exit code is not the program's
+        self._checkpointing: list[processes.Process] = []  # they have had that signal, and a script waits for them
         self._spec, self._speed = spec, spec["speed"]
         self._checkpoint_signal: int | None = getattr(signal, spec.get("checkpoint_signal") or "", None)
         self._started_at, self._limit_s = time.monotonic(), spec["time_limit_s"]
@@ -43,10 +46,14 @@ class Stopper:
             return self._resume_at
         if now >= self._warning_at():
             self._ask_to_save("time_limit")
+        if self._checkpointing and not processes.still_alive(self._checkpointing):
+            self.ended_a_script = True
+            self.stop(self.cause, self._spec["grace_s"], all_at_once=True)
         if now >= min(self._terminate_at, self._limit_at()):
             self.stop("time_limit" if self.cause == "exited" else self.cause, self._spec["grace_s"])
         if self._saving and (now >= self._kill_at or not processes.still_alive(self._saving)):
-            processes.terminate(processes.still_alive(self._saving), kill=True)
+            processes.terminate(late := processes.still_alive(self._saving), kill=True)
+            self.was_killed_saving = bool(late and self._last_grace_s)
             processes.terminate(processes.family(), kill=False)
             self._saving, self._kill_at = [], max(self._kill_at, now + min(LINGER_S, self._last_grace_s))
         if now >= self._kill_at:
@@ -54,7 +61,7 @@ class Stopper:
                 return None
             processes.terminate(processes.family(), kill=True)
         due_at = min(self._warning_at(), self._limit_at(), self._terminate_at, self._kill_at)
-        return now + POLL_S if self._saving or due_at <= now else due_at
+        return now + POLL_S if self._saving or self._checkpointing or due_at <= now else due_at
 
     def note_main_ended(self) -> None:
         self._main_ended = True
@@ -84,14 +91,13 @@ class Stopper:
         """
         if self._kill_at == math.inf:
             self.resume()
-            family = processes.family()
+            family, self._checkpointing = processes.family(), []
             if not self._main_ended:
                 self.cause = cause
                 self._saving = [] if all_at_once else savers.find_savers(family, signal.SIGTERM)
             elif self.cause == "exited":
                 self.leftovers = list(map(savers.describe, family))
-            if self._saving:  # or a script would go on to its next command
-                processes.send(filter(savers.is_shell, _ancestors(self._saving, family)), signal.SIGSTOP)
+            _hold_scripts(self._saving, family)
             processes.terminate(self._saving or family, kill=False)
         if cause == "cancelled" and self.cause != "exited":  # so that it is not queued again
             self.cause = cause
@@ -131,6 +137,7 @@ class Stopper:
         if handlers and self._checkpoint_signal:
             self.resume()
             self.cause = cause
+            self._checkpointing = handlers if _hold_scripts(handlers, processes.family()) else []
             processes.send(handlers, self._checkpoint_signal)
         return bool(handlers)
 
@@ -139,9 +146,11 @@ class Stopper:
         return savers.find_savers(family, number) or savers.find_trapping_shells(family, number)
 
 
-def _ancestors(of: list[processes.Process], family: list[processes.Process]) -> set[processes.Process]:
-    by_pid, found = {process.pid: process for process in family}, set()
-    for process in of:
+def _hold_scripts(programs: list[processes.Process], family: list[processes.Process]) -> bool:
+    """Stop the shells that wait for the programs, so that none goes on to its next command. Return whether any does."""
+    by_pid, ancestors = {process.pid: process for process in family}, set()
+    for process in programs:
         while parent := by_pid.get(process.parent):
-            found.add(process := parent)
-    return found
+            ancestors.add(process := parent)
+    processes.send(shells := list(filter(savers.is_shell, ancestors)), signal.SIGSTOP)
+    return bool(shells)

@@ -131,6 +131,9 @@ class Supervisor:
         output.scan(to_the_end=True)
         self._outcome |= {"cause": stopper.cause, "metrics": output.metrics, "progress": output.progress()}
         self._outcome |= self._host_usage.totals() | self._code.facts_at_end()
+        self._outcome["was_killed_saving"] = stopper.was_killed_saving
+        if stopper.ended_a_script:
+            self._outcome |= {"exit_code": None, "signal": None}
         if exit_code := self._outcome.get("exit_code", 1):
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
             self._outcome["out_of_memory"] = output.ran_out_of_memory()

@@ -65,9 +65,10 @@ class Worktree:
             )
 
     def _changes_from(self, commit: str | None) -> Changes | None:
-        options = ("--name-only", "--no-renames", "--end-of-options", commit or "", "--")
-        if not commit or (tracked := git.list_paths(self._root, self._home, "diff", *options)) is None:
+        options = ("--numstat", "--no-renames", "--no-textconv", "--end-of-options", commit or "", "--")
+        if not commit or (rows := git.list_paths(self._root, self._home, "diff", *options)) is None:
             return None
+        tracked = [row.split("\t", 2)[2] for row in rows if not row.startswith("0\t0\t")]  # not those only touched
         others = git.list_paths(self._root, self._home, "ls-files", "--others", "--exclude-standard") or []
         paths = dict.fromkeys(tracked, True) | dict.fromkeys(filter(_is_code, others), False)
         paths |= {path: False for path in sorted(others, key=len) if path.endswith(CONFIG_ENDINGS)}

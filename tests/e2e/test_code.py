@@ -1,13 +1,14 @@
 """What ran: changes to a repository while a job waits, and snapshots."""
 
 import contextlib
+import os
 import sqlite3
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.live import until
+from tests.support.live import GPUCO, until
 
 TRAIN = """
 import sys, pathlib, helper, package
@@ -95,10 +96,31 @@ def test_a_snapshot_runs_the_code_as_it_was_in_the_users_directory(repository, l
     assert (repository.work / "data/d").exists()
 
 
-def test_a_job_that_writes_into_its_snapshot_is_warned(repository):
+def test_what_a_job_writes_into_its_snapshot_is_named_and_kept(repository):
     (repository.work / "w.py").write_text("open(__file__ + '.out', 'w')")
     job = repository.submit("--snapshot", "--", repository.python, "w.py")
     assert "w.py.out" in repository.run("wait", job).stderr
+    (kept,) = repository.json("clean")["kept_snapshots"]
+    assert Path(kept, "w.py.out").exists()
+
+
+def test_a_snapshot_leaves_a_config_that_the_job_writes_and_warns_of_one_that_it_may_open(repository):
+    (repository.work / "other.yaml").write_text("old")
+    line = (
+        f"echo own > c.yaml; {repository.python} train.py c.yaml; {GPUCO} submit -- {repository.python} train.py c.yaml"
+    )
+    job = repository.submit("--snapshot", "--hold", "--", "sh", "-c", line)
+    edit(repository, "other.yaml", "helper.py")
+    assert "changed since its snapshot: other.yaml." in finish(repository, job)[0]
+    repository.run("wait", job + 1)
+    assert (repository.log(job).split()[:3], repository.log(job + 1).split()[0]) == (["old", "old", "own"], "newer")
+
+
+def test_gits_index_is_left_alone(repository):
+    os.utime(repository.work / "helper.py", (1, 1))
+    before = (repository.work / ".git/index").stat().st_ino
+    assert finish(repository, submit_held(repository))[1]["uncommitted_files"] == []
+    assert (repository.work / ".git/index").stat().st_ino == before
 
 
 def test_a_snapshot_is_refused_outside_a_repository_and_past_its_limit(repository, tmp_path):

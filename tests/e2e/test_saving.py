@@ -54,10 +54,19 @@ def test_it_saves_at_its_limit_and_is_not_called_done(agent, train, flags, first
     assert (job["state"], job["reason_code"], job["exit_code"], saved(agent)) == ("failed", "time_limit", 0, [first])
 
 
-def test_a_long_run_goes_on_in_slices(agent, train):
-    job = agent.submit("--time", 80, "--checkpoint", "USR1", "--requeue-at-limit", "--", *train)
+def test_a_long_run_goes_on_in_slices_and_its_script_goes_on_only_after_the_last(agent, train):
+    script = ("bash", "-c", '"$@"; echo $GPUCO_ATTEMPT >> next', "-")
+    job = agent.submit("--time", 80, "--checkpoint", "USR1", "--requeue-at-limit", "--", *script, *train)
     (view,) = agent.json("wait", job)
     assert [attempt["cause"] for attempt in view["attempts"]] == ["time_limit", "time_limit", "exited"]
+    assert (agent.work / "next").read_text() == "3\n"
+
+
+def test_a_save_that_is_cut_off_gets_a_warning(agent):
+    program = "import signal, time; signal.signal(15, lambda *_: time.sleep(1000)); print(1); time.sleep(1000)"
+    agent.pids(job := agent.submit("--", agent.python, "-S", "-c", program))
+    agent.run("cancel", "--grace", 1, job)
+    assert "may not have saved" in agent.run("wait", job, status=1).stderr
 
 
 def test_slices_that_get_no_further_end(agent):
@@ -66,7 +75,8 @@ def test_slices_that_get_no_further_end(agent):
 
 
 def test_a_program_with_no_handler_is_not_sent_the_checkpoint_signal(agent):
-    (pid,) = agent.pids(job := agent.submit_gated("--checkpoint", "USR1", "--gpus", 2))
+    script = "trap true EXIT; echo $$; until [ -e go ]; do sleep 0.02; done"
+    (pid,) = agent.pids(job := agent.submit("--checkpoint", "USR1", "--gpus", 2, "--", "bash", "-c", script))
     urgent = agent.submit("--priority", 1, "--", "true")
     until(lambda: [warning["code"] for warning in agent.show(job)["warnings"]] == ["no_handler"])
     assert (is_alive(pid), agent.show(urgent)["state"]) == (True, "queued")

@@ -51,6 +51,10 @@ def _warnings(record: JobRecord, attempt: AttemptRecord, facts: dict[str, Any]) 
         yield because("left_running", commands=commands[:300])
     if written := facts.pop("written_into_snapshot", None):
         yield because("wrote_into_snapshot", files=_few(list(written)))
+    if newer := facts.pop("newer_than_snapshot", None):
+        yield because("newer_than_snapshot", files=_few(list(newer)))
+    if facts.pop("was_killed_saving", None):
+        yield because("killed_while_saving")
     if problem := facts.pop("output_problem", None):
         yield because("output_incomplete", problem=problem[:300])
 

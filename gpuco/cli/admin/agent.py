@@ -86,9 +86,9 @@ def _start(home: Home, options: argparse.Namespace) -> None:
         Catalog(home).policy(read_config().policy)
         _detach(home, options)
         return
-    # asyncio loads OpenSSL if it can, which costs an agent with no network 4 MiB.
-    if not options.log:
-        sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    # asyncio and shutil load these if they can, which costs 5 MiB in an agent that uses none of them.
+    for name in () if options.log else ("ssl", "lzma", "bz2"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     from gpuco.agent.main import run_agent
 
     read_config()

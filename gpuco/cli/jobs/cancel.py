@@ -1,4 +1,4 @@
-"""Cancel jobs. A running job and all its descendants get SIGTERM, and SIGKILL after the grace period."""
+"""Cancel jobs. A running job's program gets SIGTERM, then its other processes, and all SIGKILL after the grace."""
 
 from __future__ import annotations
 

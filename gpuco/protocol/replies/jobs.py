@@ -222,7 +222,11 @@ class Change(_ChangeExtras):
     state: JobState | None
 
 
-class Cleaned(TypedDict):
+class _CleanedExtras(TypedDict, total=False):
+    kept_snapshots: list[str]  # since jobs wrote into them
+
+
+class Cleaned(_CleanedExtras):
     removed: list[JobId]
     kept: list[JobId]
 

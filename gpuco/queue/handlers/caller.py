@@ -187,7 +187,9 @@ class CallerAt(Generic[D]):
             states = store.jobs.column_of("state", job_ids[:NAMES_LISTED])
             candidates = ", ".join(f"{store.label(job_id)} ({state})" for job_id, state in reversed(states.items()))
             more = ", and older ones" if job_ids[NAMES_LISTED:] else ""
-            raise InputError(f"Several jobs are named {name!r}: {candidates}{more}. Give an id.")
+            group_id, *others = set(store.jobs.column_of("group_id", job_ids).values())
+            or_group = f", or their group {store.groups.label_of(group_id)}" if group_id and not others else ""
+            raise InputError(f"Several jobs are named {name!r}: {candidates}{more}. Give an id{or_group}.")
         return job_ids[0] if job_ids else None
 
     def _former_groups(self, name: str) -> list[tuple[int, float]]:

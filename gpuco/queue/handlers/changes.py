@@ -92,8 +92,8 @@ def retry(
     job_ids = [job.id for job in again]
     check_queue_limit(caller, len(job_ids))
     with queue.changing() as now:
-        for job in (job for job in again if job.retries_used):
-            store.jobs.update(replace(job, retries_used=0))
+        for job in (job for job in again if job.retries_used or job.slices):
+            store.jobs.update(replace(job, retries_used=0, slices=0, progress_at_limit=None))
         queue.lifecycle.move(job_ids, "queued", because("retried"), now)
         for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
             queue.lifecycle.review_batch(batch_id, now)
@@ -118,8 +118,10 @@ async def clean(
     kept = still_needed(store, ended, in_open_groups=not jobs)
     kept |= set() if jobs else unreported(queue, ended, caller.user)
     going = [job_id for job_id in ended if job_id not in kept]
+    snapshots = []
     for first in range(0, 0 if dry_run else len(going), CLEANED_AT_ONCE):
         some = listed(going[first : first + CLEANED_AT_ONCE])
-        remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
+        snapshots += remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
-    return {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}
+    reply: Cleaned = {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}
+    return reply | {"kept_snapshots": snapshots} if snapshots else reply

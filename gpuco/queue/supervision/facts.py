@@ -38,6 +38,8 @@ class Facts:
     diff: str = ""
     changes: dict[str, FileChange] | None = None
     written_into_snapshot: tuple[str, ...] = ()
+    newer_than_snapshot: tuple[str, ...] = ()
+    was_killed_saving: bool = False
     leftover_commands: str = ""
     output_problem: str | None = None
     cause: EndCause = "exited"

@@ -18,6 +18,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.needs import demand_of
 from gpuco.schedule.state.node import Node
 
+MAX_BLIND_SLICES = 100
 EARLY_S = 3600.0  # later, a fresh run could overwrite its checkpoints
 MIN_COLOCATED_S = 10.0
 MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
@@ -69,7 +70,7 @@ def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobStat
         job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
     elif outcome.cause == "preempted" or reason.code == "next_slice":
         if reason.code == "next_slice":
-            job = replace(job, progress_at_limit=attempt.progress.share)
+            job = replace(job, progress_at_limit=attempt.progress.done, slices=job.slices + 1)
         done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)
         job = replace(job, done_before_s=done_s, whole_run_s=done_s + left.seconds if left else job.whole_run_s)
     return state, reason, job
@@ -84,10 +85,7 @@ def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
         case "time_limit" if request.purpose == "trial":
             return "done", because("trial_over", limit_s=request.time_limit_s or 0.0)
         case "time_limit" if request.requeue_at_limit and not attempt.stopping:
-            share, before = attempt.progress.share, attempt.job.progress_at_limit
-            if share is not None and before is not None and share <= before:
-                return "failed", because("no_progress", limit_s=request.time_limit_s or 0.0)
-            return "queued", because("next_slice", limit_s=request.time_limit_s or 0.0)
+            return _result_of_slice(attempt)
         case "time_limit":
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0)
         case "terminal_gone":
@@ -100,6 +98,16 @@ def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
             return "queued", because(cause)
         case cause:
             return "failed", because(cause, detail=outcome.detail)
+
+
+def _result_of_slice(attempt: Attempt) -> tuple[JobState, Reason]:
+    """Queue a job again at its time limit, unless it seems never to get to its end."""
+    job, done, limit_s = attempt.job, attempt.progress.done, attempt.job.request.time_limit_s or 0.0
+    if done is not None and job.progress_at_limit is not None and done <= job.progress_at_limit:
+        return "failed", because("no_progress", limit_s=limit_s)
+    if done is None and job.slices + 1 >= MAX_BLIND_SLICES and not job.request.is_service:
+        return "failed", because("too_many_slices", count=job.slices + 1)
+    return "queued", because("next_slice", limit_s=limit_s)
 
 
 def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:

@@ -9,13 +9,13 @@ import torch
 
 def options():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--rounds", type=int, default=6)  # not --epochs, which gpuco would take as a hint
+    parser.add_argument("--rounds", "--max-epochs", type=int)  # gpuco takes only the second name as a hint
     parser.add_argument("--step-s", type=float, default=0.01)
     parser.add_argument("--lr", type=float, default=0.1)
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--resume", action="store_true")
     parser.add_argument("--gate", help="once it is half done, it waits until this file exists")
-    return parser.parse_args()
+    return parser.parse_args(namespace=argparse.Namespace(rounds=6))
 
 
 def dataset(size):

@@ -14,7 +14,9 @@ class Model(torch.nn.Module):
         self.layer = torch.nn.Linear(4, 2)
 
     def forward(self, x, labels):
-        common.work(options.step_s, options.gate if trainer.state.epoch >= options.rounds / 2 else None)
+        common.work(
+            options.step_s, options.gate if self.training and trainer.state.epoch >= options.rounds / 2 else None
+        )
         return {"loss": torch.nn.functional.cross_entropy(logits := self.layer(x), labels), "logits": logits}
 
 
