@@ -8,7 +8,7 @@ demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10
 
 # Ray probes outside addresses, so it runs where there is nothing but loopback.
 test-cluster: install  ## a real Ray cluster of two nodes on the mock

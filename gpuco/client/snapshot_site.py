@@ -69,7 +69,9 @@ def _install() -> None:
     root, tree = os.readlink(os.path.join(site, "root")), os.path.join(os.path.dirname(site), "tree")
     argv = getattr(sys, "argv", [])
     started_at = float(os.environ.get("GPUCO_SNAPSHOT_USED_AT", "inf"))
-    if (redirected := redirect(argv, root, tree, started_at)) != argv:  # as when a shell script runs `python a.py`
+    redirected = redirect(argv, root, tree, started_at)  # as when a shell script runs `python train.py`
+    is_gpuco = argv[1:2] in (["submit"], ["run"]) and os.path.basename(argv[0]) in ("gpuco", "-m")  # for another job
+    if redirected != argv and not is_gpuco:
         with open("/proc/self/cmdline", "rb") as file:
             words = os.fsdecode(file.read()).split("\0")[:-1]
         first = 0 if words[-len(argv) :] == argv else 1  # for -m and -c, argv[0] is not a word of the command

@@ -48,7 +48,7 @@ def test_edit_changes_resources_and_order(agent):
     agent.run("edit", jobs[2], "--front")
     assert agent.show(jobs[1])["request"].items() >= {"vram_mib": 2048, "time_limit_s": None, "gpus": 2}.items()
     assert "this node has 2" in agent.run("edit", jobs[0], "--gpus", 3, status=2).stderr
-    assert "cannot be changed: running" in agent.run("edit", blocker, "--gpus", 1, status=1).stdout
+    assert "is running, so only" in agent.run("edit", blocker, "--gpus", 1, status=1).stdout
     agent.open_gate()
     assert sorted(jobs, key=lambda job: agent.ended(job)["started_at"]) == jobs[::-1]
 

@@ -168,7 +168,7 @@ def test_wishes_that_cannot_be_met_are_refused(agent):
         "of RAM, but": ["--mem", "900T"],
         "MPS daemon": ["--mps"],
         "not a valid regular expression": ["--progress", "("],
-        "one GPU can be preempted": ["--preemptible", "--gpus", "2"],
+        "one GPU can be paused": ["--preemptible", "--gpus", "2"],
         "a fraction of at least": ["--gpus", "1.5"],
         "until_loss": ["--until-loss", "nan"],
     }

@@ -12,6 +12,9 @@ import pytest
 from tests.support.live import until
 
 ADDED = {
+    b"GPUCO_PORT",
+    b"MASTER_PORT",
+    b"PET_MASTER_PORT",
     b"CUDA_DEVICE_ORDER",
     b"CUDA_VISIBLE_DEVICES",
     b"GPUCO_GPU_UUIDS",
@@ -161,7 +164,7 @@ def test_show_gives_the_commit_and_tells_of_an_edit_made_while_the_job_waited(ag
     agent.run("wait", "--all")
     assert [agent.show(job_id)["script_changed"] for job_id in (2, 3)] == [True, False]
     assert agent.show(2)["git_commit"] == subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    assert "edited.py changed between submission and start" in agent.run("show", 2).stdout
+    assert "changed between its submission and its start: edited.py" in agent.run("show", 2).stdout
 
 
 def test_twenty_submits_at_once_start_one_agent_and_run_once_each(live):

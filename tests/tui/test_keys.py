@@ -77,7 +77,7 @@ def test_a_large_sweep_folds_scrolls_and_is_searched_whole(agent, top):
         queue = viewer.app.dashboard.queue
         await viewer.sees("▸ shard ×10,000", "10,000 queued")
         await viewer.pilot.double_click("Queue", offset=(10, 2))
-        await viewer.sees("▾ shard", "shard i=1 ")
+        await viewer.sees("▾ shard", "i=1 shard")
         for key, job_id in (
             ("down", 1),
             ("j", 2),

@@ -22,6 +22,7 @@ def test_the_dashboard(live, top, snapshot, cards, size):
     async def scenario(viewer):
         await viewer.sees("Queue", "later", "Policy")
         text = viewer.text.replace(f"gpuco {os.uname().nodename} ", "gpuco node ")
+        text = re.sub(r"CPU \d+% RAM \S+", "CPU 0% RAM 0/0G", text)
         assert re.sub(r"\d\d:\d\d:\d\d", "00:00:00", text) == snapshot
 
     top(scenario, size, interval_s=3600)

@@ -27,8 +27,9 @@ class Status(Panel):
                 styled(" · ".join(filter(None, facts)) + " "),
                 styled(" DRAINED " if agent["drained"] else "", "reverse"),
             ]
+        message = board.notice or (agent and agent["problem"]) or self.hint
+        line.append(styled(f" {message}  " if message else " ", "bold" if self.hint else "none"))
         if host := board.host:
             ram = f"{host['ram_used_mib'] / 1024:.0f}/{host['ram_mib'] / 1024:.0f}G"
-            line.append(styled(f"CPU {host['cpu_pct']:.0f}% RAM {ram} ", "cyan"))
-        message = board.notice or (agent and agent["problem"]) or self.hint
-        return [[*line, styled(f" {message}", "bold" if self.hint else "none")]]
+            line.append(styled(f"CPU {host['cpu_pct']:.0f}% RAM {ram}", "cyan"))
+        return [line]
