@@ -19,7 +19,11 @@ from gpuco.supervisor.supervise import Supervisor
 MAX_DESCRIPTORS = 253
 SPARE_TIMEOUT_S = 0.5
 HEAD_START_S = 0.004  # lets the job that was just accepted start before the next fork competes with it
-PRELOADED_MODULES = ("shlex", "warnings")  # imported lazily by other modules; the job's user may be unable to read them
+PRELOADED_MODULES = (
+    "array",
+    "shlex",
+    "warnings",
+)  # imported lazily by other modules; the job's user may be unable to read them
 
 
 def main() -> None:

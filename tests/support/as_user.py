@@ -8,6 +8,7 @@ from gpuco.cli.main import _load, main
 
 uid, groups, *words = sys.argv[1:]
 for name in (
+    "array",
     "csv",
     "locale",
     "shlex",

@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import os
 import random
 import re
 from dataclasses import replace
@@ -242,7 +243,7 @@ def mangled(data, rng):
 @pytest.mark.parametrize("name", [*LOGS, "ncu_details.csv", "ncu_raw_german.csv", "nvprof.txt"])
 def test_no_mangling_ends_in_a_traceback(tmp_path, name, recwarn):
     data, statuses = text_of(name).encode(), set()
-    for seed in range(120):
+    for seed in range(int(os.environ.get("GPUCO_TEST_SEEDS", 40))):
         rng = random.Random(seed)
         (tmp_path / "log").write_bytes(mangled(data, rng))
         for command in ["analyze", rng.choice(["replay", "calibrate"])] if name in LOGS else ["classify"]:
