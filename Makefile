@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cluster test-frameworks test-systemd lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-gpu wheels test-containers test-cluster test-frameworks test-systemd lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -23,6 +23,21 @@ test-frameworks: .venv-frameworks/installed  ## Lightning, Trainer, Keras, Hydra
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --editable '.[frameworks]' pytest pytest-timeout pytest-xdist hypothesis
 	touch $@
+
+# It needs only what gpuco needs, so with WHEELS=FOLDER it installs from `make wheels`' folder, without a network.
+test-gpu: .venv-gpu/installed  ## the real agent with real CUDA work on one idle card; writes gpu-report/
+	.venv-gpu/bin/python -m gpu_check $(ONLY)
+
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet $(if $(WHEELS),--no-index --find-links $(WHEELS) gpuco,.)
+	touch $@
+
+wheels:  ## gpuco and all that it needs, in wheels/, for a machine with this Python and no network
+	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels .
+
+test-containers: install  ## a real podman; needs root, podman, runc and a static busybox
+	$(BIN)/pytest -o addopts=--import-mode=importlib tests/containers $(ONLY)
 
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run

@@ -1,3 +1,6 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -34,3 +37,11 @@ def agent(live):
     """The same, with an agent on two mock cards."""
     live.start()
     return live
+
+
+@pytest.fixture(scope="session")
+def libcuda(tmp_path_factory):
+    """The path of a stand-in libcuda.so.1."""
+    library = tmp_path_factory.mktemp("lib") / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).parent / "support/libcuda.c"], check=True)
+    return library

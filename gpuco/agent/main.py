@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuco.agent.handlers.routes import NODE_ROUTES
+from gpuco.agent.handlers.waking import WakingRouter
 from gpuco.agent.ops import systemd
 from gpuco.agent.ops.state_folder import StateFolder
 from gpuco.agent.service import Agent
@@ -27,7 +27,6 @@ from gpuco.common.units import counted
 from gpuco.devices.backends import LazyCards, open_cards
 from gpuco.model.config import Config
 from gpuco.queue.clock import Clock
-from gpuco.queue.handlers.router import Router
 from gpuco.queue.store.schema import damaged, is_damage, open_database
 from gpuco.server.listener import Listener
 from gpuco.settings.catalog import Catalog
@@ -98,7 +97,7 @@ async def _run(
         loop.add_signal_handler(number, agent.stop)
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
     is_service = for_all_users or manager.is_present
-    listener = Listener(home.socket, Router(agent, NODE_ROUTES), for_all_users)
+    listener = Listener(home.socket, WakingRouter(agent), for_all_users)
     try:
         Path(home.launcher_pid).unlink(missing_ok=True)
         if not is_service:  # a service's jobs stay under its manager

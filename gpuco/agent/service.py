@@ -10,6 +10,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
@@ -19,6 +20,7 @@ from gpuco.agent.fitting.fitter import Fitter
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.gpus.power_limits import PowerLimits
+from gpuco.agent.gpus.prober import Prober
 from gpuco.agent.gpus.sampler import Sampler
 from gpuco.agent.gpus.telemetry import Telemetry
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
@@ -29,6 +31,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
 from gpuco.devices.backends import Cards
+from gpuco.devices.probe import cuda_site
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Job, Outcome, Request, fingerprint_of
 from gpuco.protocol.wire import RESTART
@@ -45,7 +48,8 @@ from gpuco.server.access import group_problems
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
 MAX_UNSAVED_ROWS = 1000
 LEASE_S = 30.0
-PREEMPTIONS = ("checkpointing", "paused_for")
+# After these notes the scheduling state is saved at once, since the next agent could not work it out.
+SAVED_AT_ONCE = ("checkpointing", "paused_for", "suspended_for", "restored", "suspension_failed", "not_suspended")
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +65,14 @@ class Agent(QueueService):
         core = Core(settings.policy, config, store.knowledge(), store.baselines(), has_users)
         super().__init__(home, store, clock, core)
         self.estimator = core.estimator
-        self.runner = Runner(home, clock, self.node, self.supervisors, self._locks, self.feed, self.tasks)
+        self.runner = Runner(
+            home, clock, self.node, self.supervisors, self._locks, self.feed, self.tasks, self._cuda_site
+        )
         self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._loop = asyncio.get_running_loop()
         self._sampler = Sampler(cards, clock, config.sample_interval_s, self.runner.roots)
+        self._prober = Prober(self.node, clock, self._cuda_site)
         self._recorder = Recorder(core, store, self.lifecycle, self.runner)
         self._committer = Committer(store, self._recorder, home.state_dir)
         self._power_limits = PowerLimits(store, cards)
@@ -84,11 +91,13 @@ class Agent(QueueService):
         adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
         self.runner.remove_stale_files()
         self.feed(*adoptions, events.Restored(self.store.schedule()))  # before an await lets their followers report
+        self.feed(await self._prober.take(None))
         self.feed(await self._sampler.take())
         self._intake.begin()
         self._has_taken_over = True
         self.feed()
         self.tasks.start(self._sampler.run(self._on_samples))
+        self.tasks.start(self._prober.run(self.feed))
         self.tasks.start(self._fitter.run(self.save, self._on_fits))
         self.tasks.start(self._power_limits.run(self.feed))
         self.tasks.start(self._notifier.run())
@@ -108,9 +117,30 @@ class Agent(QueueService):
                 batch = ()
             self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
             self._act_on(self._decide(*batch))
+            self._sampler.let_go(self.node.drain.releases_driver)
+            if self.node.running or self.node.backlog.jobs or self.node.has_users or self.node.config.metrics.file:
+                self._sampler.keep_awake()
             self._locks.keep_only([uuid for uuid, card in self.node.cards.items() if card.job_ids])
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
+
+    async def wake(self) -> None:
+        """Read the cards now, if the agent has been resting."""
+        was_resting = self.is_resting
+        self._sampler.keep_awake()
+        if was_resting and not self.node.drain.releases_driver:
+            self._on_samples(await self._sampler.take(), has_discovered=False, is_full_round=False)
+
+    def keep_awake(self) -> None:
+        self._sampler.keep_awake()
+
+    @property
+    def is_resting(self) -> bool:
+        return self._sampler.is_resting
+
+    @property
+    def has_let_go_of_driver(self) -> bool:
+        return self._sampler.has_let_go
 
     def catch_up(self) -> None:
         """Write what a full disk had kept out of the store."""
@@ -137,7 +167,7 @@ class Agent(QueueService):
             raise GpucoError(f"Job {job.id} has already been told to end, so its limit cannot change.")
         if "pid" in follower.facts and not follower.facts.get("revision"):
             raise GpucoError(f"Job {job.id} was started by an older gpuco, so its limit cannot change.")
-        if (job.request.time_limit_s or math.inf) <= (ran_s := self.clock.now() - attempt.started_at):
+        if (job.request.time_limit_s or math.inf) <= (ran_s := attempt.limited_s(self.clock.now())):
             raise InputError(f"Job {job.id} has run for {duration_text(ran_s)}. Give a longer --time, or cancel it.")
 
     def apply_running_edit(self, job: Job) -> None:
@@ -147,6 +177,14 @@ class Agent(QueueService):
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         return requests.with_cards(self.node, request, gpus, all_gpus, on)
+
+    def within_visible_cards(
+        self, request: Request, environment: dict[str, str], all_gpus: bool
+    ) -> tuple[Request, str | None]:
+        return requests.within_visible_cards(self.node, request, environment, all_gpus)
+
+    def check_command(self, argv: Sequence[str], request: Request) -> str | None:
+        return requests.check_command(argv, request)
 
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
         return requests.refusal(self.node, request, environment)
@@ -166,7 +204,11 @@ class Agent(QueueService):
         conditions = self.node.conditions
         if conditions.launcher_problem or self.supervisors.launcher.is_outdated():
             return f"The agent's Python or gpuco has been deleted or replaced. {RESTART}"
-        return conditions.driver_problem or ("The disk is full." if conditions.disk_problem else None)
+        return (
+            conditions.driver_problem
+            or self.node.cuda_problem
+            or ("The disk is full." if conditions.disk_problem else None)
+        )
 
     def reload(self) -> list[str]:
         """Read the config and the policy again, and return any warnings."""
@@ -199,6 +241,7 @@ class Agent(QueueService):
             self.store.set_value("slowdowns", self.node.knowledge.slowdowns)
             if self._has_taken_over:
                 self.store.set_value("schedule", SavedSchedule.of(self.node))
+            self.store.set_value("unsuspendable", sorted(self.node.knowledge.unsuspendable))
             self.store.set_value("user_runs", self.node.knowledge.users)
             self.store.set_value("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
             for job_id, attempt in self.node.running.items():
@@ -222,7 +265,7 @@ class Agent(QueueService):
             decided += self._take_back(decided)
         for effect in effects or ():
             effect()
-        if any(isinstance(each, actions.Note) and each.reason.code in PREEMPTIONS for each in decided):
+        if any(isinstance(each, actions.Note) and each.reason.code in SAVED_AT_ONCE for each in decided):
             self.save()
         for action in decided:
             self._carry_out(action)
@@ -256,6 +299,10 @@ class Agent(QueueService):
                 followers[job_id].send(pause_s=LEASE_S if isinstance(action, actions.Pause) else 0.0)
             case actions.Checkpoint(job_id, signal, timeout_s) if job_id in followers:
                 followers[job_id].send(checkpoint=signal, patience_s=timeout_s)
+            case actions.Suspend() | actions.Restore():
+                self.runner.suspensions.carry_out(action)
+            case actions.Probe(uuid):
+                self._prober.want(uuid)
             case actions.SetPowerLimit(uuid, limit_w):
                 self._power_limits.want(uuid, limit_w)
             case actions.RecordRun():
@@ -268,10 +315,15 @@ class Agent(QueueService):
                     self._timer.cancel()
                 self._timer = self._loop.call_later(self.clock.real_s(at - self.clock.now()), self.feed, events.Timer())
 
+    def _cuda_site(self) -> dict[str, Any]:
+        return cuda_site(self.home, self.node.config, self._sampler.gpus, self.clock.speed)
+
     def _on_discovery(self) -> Iterator[events.Event]:
         if self._sampler.gpus:
             self._power_limits.restore_all()
             self._warn([])
+            if self._has_taken_over:
+                self._prober.want(None)
             yield events.Discovered(self._sampler.gpus)
 
     def _warn(self, warnings: list[str]) -> list[str]:

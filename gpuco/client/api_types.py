@@ -82,6 +82,7 @@ class Options(TypedDict, total=False):
     progress: str
     until_loss: float
     preemptible: bool
+    suspendable: bool
     checkpoint: str
     no_requeue: bool
     retries: int

@@ -21,6 +21,7 @@ FIELDS = {
     "estimate": "estimate_s",
     "until_loss": "until_loss",
     "preemptible": "preemptible",
+    "suspendable": "suspendable",
     "checkpoint": "checkpoint_signal",
     "retries": "retries",
     "max_running": "max_running",

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Cards(Protocol):
     def discover(self) -> tuple[GpuInfo, ...]: ...
 
+    def close(self) -> None: ...
+
     def read(self, uuid: str, at: float) -> GpuSample: ...
 
     def power_limit(self, uuid: str) -> float | None: ...
@@ -37,6 +39,12 @@ class LazyCards:
     def discover(self) -> tuple[GpuInfo, ...]:
         self._cards = self._cards or self._open()
         return self._cards.discover()
+
+    def close(self) -> None:
+        """Close the backend, until the next `discover`."""
+        cards, self._cards = self._cards, None
+        if cards:
+            cards.close()
 
     def read(self, uuid: str, at: float) -> GpuSample:
         return self._cards.read(uuid, at) if self._cards else GpuSample(uuid, at, lost=True)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+import psutil
+
 from gpuco.common.units import memory_text
+from gpuco.devices.card_processes import PID_MAX
 from gpuco.devices.gpm import MIN_GAP_S
 from gpuco.devices.nvml import Adapter, Device
 from gpuco.model.config import Sensor
@@ -26,6 +29,10 @@ IF_MISSING: dict[Sensor, str] = {
     "counters": "jobs are classified by comparing power with memory activity",
     "topology": "all cards count as equally far apart",
 }
+FOREIGN_PIDS = (
+    "gpuco seems to run in a container, where NVML shows the host's pids. It then learns only from a job that is alone "
+    "on its card, and cannot share, pause or suspend. Start the container with --pid=host."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,13 @@ def check_sensors(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
         (device.info, [] if sample.lost else _findings(device, sample, len(samples)))
         for device, sample in zip(adapter.devices, samples, strict=True)
     ]
+
+
+def check_pids(adapter: Adapter, in_own_namespace: bool) -> list[str]:
+    """Return a warning if NVML's pids may not be those that this process sees."""
+    listed = [process.pid for sample in adapter.sample(0.0) for process in sample.processes or ()]
+    is_foreign = any(not psutil.pid_exists(pid) for pid in listed if 0 < pid <= PID_MAX)
+    return [FOREIGN_PIDS] if is_foreign or in_own_namespace else []
 
 
 def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Finding]:

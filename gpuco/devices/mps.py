@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-DEFAULT_MPS_PIPES = "/tmp/nvidia-mps"
+from gpuco.devices.cuda import mps_control
 
 
 def mps_daemon_runs(environment: dict[str, str] | None) -> bool:
@@ -18,7 +18,7 @@ def mps_daemon_runs(environment: dict[str, str] | None) -> bool:
         return any(
             (process.info["name"] or "").startswith("nvidia-cuda-mps") for process in psutil.process_iter(["name"])
         )
-    pid_file = Path(environment.get("CUDA_MPS_PIPE_DIRECTORY", DEFAULT_MPS_PIPES), "nvidia-cuda-mps-control.pid")
+    pid_file = Path(mps_control.pid_file(environment))
     try:
         return pid_file.is_file() and psutil.Process(int(pid_file.read_text()[:20])).name().startswith(
             "nvidia-cuda-mps"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuco.common.errors import NoDriverError
@@ -19,6 +20,9 @@ from gpuco.model.profile import GpuProfile, match_gpu_profile
 PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
 NUMA_SCOPE = 0
 UNIFIED_BOARDS = re.compile(r"GB10|Orin|Thor|Tegra|Xavier")
+KEEP_PAGES = re.compile(r"GH200|GB[23]00")  # their memory stays allocated after a process has ended
+WSL_DEVICE = "/dev/dxg"
+FIRST_DRIVER_THAT_SUSPENDS = 570
 INIT_PROBLEMS = {
     calls.LIBRARY_NOT_FOUND: "No NVIDIA driver was found: libnvidia-ml.so.1 is missing. Install the driver, "
     "or start the container with --gpus.",
@@ -32,8 +36,9 @@ INIT_PROBLEMS = {
 class Device:
     info: GpuInfo
     sensors: Sensors | None = None
-    handle: Any = None
+    handle: Any = field(default=None, compare=False)  # two handles to one card are unequal
     bus: tuple[int, int, int] | None = None
+    setup: tuple[object, ...] = ()  # when this changes, the card is opened again
 
 
 class Adapter:
@@ -60,17 +65,27 @@ class Adapter:
         self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
 
     def discover(self) -> tuple[GpuInfo, ...]:
-        """Find the cards. Call it again to find lost cards that have come back."""
+        """Find the cards. Call it again to follow changes: of the cards, their compute mode, or their MIG instances."""
         count = Calls(self.library)("nvmlDeviceGetCount")
         if not count and not self._boards:
             raise NoDriverError("The NVIDIA driver reports no GPU. See what `nvidia-smi` says.")
-        for position in sorted({*range(count or 0), *self._boards}):
-            self._boards[position] = self._open_board(position)
-        self.devices = self._with_distances(self._numbered())
+        boards = {position: self._open_board(position) for position in sorted({*range(count or 0), *self._boards})}
+        found = {device.info.uuid for board in boards.values() for device in board if device.handle is not None}
+        # When a card has gone, the later ones move up, and the last position only seems to be lost.
+        boards = {
+            at: board for at, board in boards.items() if board[0].handle is not None or board[0].info.uuid not in found
+        }
+        if boards != self._boards:
+            self._boards = boards
+            self.devices = self._with_distances(self._numbered())
         if self.installed.was_replaced():
             problem = "the driver was upgraded, and new jobs cannot use it before a reboot"
             return tuple(replace(device.info, access="lost", problem=problem) for device in self.devices)
         return tuple(device.info for device in self.devices)
+
+    def close(self) -> None:
+        """Let go of the driver. No other call may be under way, or follow."""
+        Calls(self.library)("nvmlShutdown")
 
     def read(self, uuid: str, at: float, fall_back: bool = True) -> GpuSample:
         """Sample one card. Different cards may be read from different threads."""
@@ -109,35 +124,45 @@ class Adapter:
                 Device(replace(old.info, access=access, problem=calls.meaning(call.code)), bus=old.bus)
                 for old in before
             ]
-        if before and before[0].sensors and uuid in (before[0].info.uuid, before[0].info.mig_parent):
+        mode, instances = call("nvmlDeviceGetComputeMode", handle), _mig_instances(call, handle)
+        setup = (uuid, mode, None if instances is None else tuple(instances))
+        if before and before[0].sensors and before[0].setup == setup:
             return before
         name = call("nvmlDeviceGetName", handle) or "unnamed NVIDIA GPU"
         pci = call("nvmlDeviceGetPciInfo", handle)
         nodes = call("nvmlDeviceGetMemoryAffinity", handle, 1, NUMA_SCOPE)
-        mode = call("nvmlDeviceGetComputeMode", handle)
         numa_node = int(nodes[0]).bit_length() - 1 if nodes and int(nodes[0]).bit_count() == 1 else None
         board = Device(
-            GpuInfo(uuid, position, name, exclusive_process=mode == EXCLUSIVE_PROCESS, numa_node=numa_node),
+            GpuInfo(
+                uuid,
+                position,
+                name,
+                exclusive_process=mode == EXCLUSIVE_PROCESS,
+                can_suspend=instances is None and self._driver_suspends(),
+                has_ownerless_use=bool(KEEP_PAGES.search(name)) or os.path.exists(WSL_DEVICE),
+                numa_node=numa_node,
+            ),
+            setup=setup,
             handle=handle,
             bus=(pci.domain, pci.bus, pci.device) if pci else None,
         )
         if mode == PROHIBITED:
             return [_denied(board, "its compute mode is Prohibited")]
-        if (mig_mode := call("nvmlDeviceGetMigMode", handle)) and mig_mode[0]:
-            return self._open_instances(call, board) or [_denied(board, "MIG is on, but it has no instances")]
+        if instances is not None:
+            opened = [self._open_instance(call, board, *instance) for instance in instances.items()]
+            return opened or [_denied(board, "MIG is on, but it has no instances")]
         if limits_mw := call("nvmlDeviceGetPowerManagementLimitConstraints", handle):
             board = replace(board, info=replace(board.info, least_power_limit_w=limits_mw[0] / 1000))
         return [self._with_sensors(call, board, handle)]
 
-    def _open_instances(self, call: Calls, board: Device) -> list[Device]:
-        instances = []
-        for slot in range(call("nvmlDeviceGetMaxMigDeviceCount", board.handle) or 0):
-            handle = call("nvmlDeviceGetMigDeviceHandleByIndex", board.handle, slot)
-            if not call.code and (uuid := call("nvmlDeviceGetUUID", handle)):
-                name = call("nvmlDeviceGetName", handle) or f"{board.info.name} MIG"
-                info = replace(board.info, uuid=uuid, name=name, mig_parent=board.info.uuid)
-                instances.append(self._with_sensors(call, replace(board, info=info), handle))
-        return instances
+    def _open_instance(self, call: Calls, board: Device, uuid: str, handle: Any) -> Device:
+        name = call("nvmlDeviceGetName", handle) or f"{board.info.name} MIG"
+        info = replace(board.info, uuid=uuid, name=name, mig_parent=board.info.uuid)
+        return self._with_sensors(call, replace(board, info=info), handle)
+
+    def _driver_suspends(self) -> bool:
+        major = re.match(r"\d+", self.driver_version or "")
+        return bool(major and int(major[0]) >= FIRST_DRIVER_THAT_SUSPENDS) and not os.path.exists(WSL_DEVICE)
 
     def _with_sensors(self, call: Calls, device: Device, handle: Any) -> Device:
         name, index = device.info.name, device.info.index
@@ -170,6 +195,18 @@ class Adapter:
             return {uuid: level for uuid, level in levels.items() if level is not None}
 
         return [replace(device, info=replace(device.info, distances=distances(device))) for device in devices]
+
+
+def _mig_instances(call: Calls, board: Any) -> dict[str, Any] | None:
+    """Return the handles of the card's MIG instances by UUID, or None if MIG is off."""
+    if not ((mode := call("nvmlDeviceGetMigMode", board)) and mode[0]):
+        return None
+    instances = {}
+    for slot in range(call("nvmlDeviceGetMaxMigDeviceCount", board) or 0):
+        handle = call("nvmlDeviceGetMigDeviceHandleByIndex", board, slot)
+        if not call.code and (uuid := call("nvmlDeviceGetUUID", handle)):
+            instances[uuid] = handle
+    return instances
 
 
 def _denied(device: Device, problem: str) -> Device:

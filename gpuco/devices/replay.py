@@ -30,6 +30,9 @@ class ReplayedCards:
             for uuid, card in self._cards.items()
         )
 
+    def close(self) -> None:
+        """Do nothing, since no driver is open."""
+
     def read(self, uuid: str, at: float) -> GpuSample:
         card = self._cards[uuid]
         row = max(0, int(card.trace.at_s.searchsorted((at - self._began_at) % self._length_s, "right")) - 1)

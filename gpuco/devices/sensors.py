@@ -7,10 +7,12 @@ from typing import Any
 
 import psutil
 
-from gpuco.devices.calls import NOT_FOUND, Calls, field_value
+from gpuco.devices.calls import Calls, field_value
+from gpuco.devices.card_processes import ProcessLister
+from gpuco.devices.clock_reasons import clock_limits
 from gpuco.devices.gpm import CounterReader
 from gpuco.devices.xids import XidReader
-from gpuco.model.gpu import GpuProcess, GpuSample
+from gpuco.model.gpu import GpuSample
 from gpuco.model.profile import GpuProfile
 
 MIB = 1 << 20
@@ -18,9 +20,7 @@ MEMORY_V2 = 0x02000028
 GPU_SENSOR, SM_CLOCK = 0, 1
 SLOWDOWN, GPU_MAX, ACOUSTIC_TARGET = 1, 3, 5
 GPU_MAX_OFFSET_FIELD = 196
-PID_MAX = 1 << 22
 MAX_RESERVED_MIB = 1024
-ACTIVITY_WINDOW_S = 2.0  # real time
 
 
 class Sensors:
@@ -29,6 +29,7 @@ class Sensors:
         self._library = call.library
         self._handle, self._board, self._profile = handle, board, profile
         self._counters = CounterReader.open(call, handle) if handle is board else None
+        self._processes = ProcessLister(handle)
         self._xids = XidReader(call.library, board)
         self._target_c, self._gpu_max_c, self._slowdown_c = (
             _plausible_c(call("nvmlDeviceGetTemperatureThreshold", board, kind))
@@ -50,6 +51,10 @@ class Sensors:
         throttle_c, hard_limit_c = self._limits_c(call, temperature_c)
         rates = call("nvmlDeviceGetUtilizationRates", self._handle)
         used_mib, free_mib = self._memory_mib(call)
+        mask = call.first(
+            ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), board
+        )
+        processes = self._processes.read(call, real_now)
         sample = GpuSample(
             uuid,
             at,
@@ -61,19 +66,19 @@ class Sensors:
                 call.first(("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementLimit"), board)
             ),
             sm_clock_mhz=_within(call("nvmlDeviceGetClockInfo", board, SM_CLOCK), 1, 10_000),
-            clock_reasons=call.first(
-                ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), board
-            ),
+            clock_limits=clock_limits(mask),
+            clock_reasons=mask,
             fan_pct=_within(call("nvmlDeviceGetFanSpeed", board), 0, 200),
             utilization_pct=_within(rates and rates.gpu, 0, 100),
             memory_utilization_pct=_within(rates and rates.memory, 0, 100),
             used_mib=used_mib,
             free_mib=free_mib,
-            processes=self._processes(call, real_now),
-            xids=self._xids.read(),
+            processes=processes,
+            has_mps_server=self._processes.has_mps_server,
+            errors=self._xids.read(),
         )
         if call.card_is_lost:
-            return GpuSample(uuid, at, lost=True, xids=sample.xids)
+            return GpuSample(uuid, at, lost=True, errors=sample.errors)
         if self._counters:
             sample = dataclasses.replace(sample, counters=self._counters.read(call, real_now))
         if fall_back and self._profile and None in (throttle_c, hard_limit_c, sample.power_limit_w):
@@ -86,7 +91,7 @@ class Sensors:
         return sample
 
     def reports_process_activity(self) -> bool:
-        return self._activity(Calls(self._library), 0.0) is not None
+        return self._processes.activity(Calls(self._library), 0.0) is not None
 
     def _limits_c(self, call: Calls, temperature_c: float | None) -> tuple[float | None, float | None]:
         """Return the throttle point and the hard limit. Ada and newer report only the distance to it (T.Limit)."""
@@ -102,7 +107,7 @@ class Sensors:
         memory = call("nvmlDeviceGetMemoryInfo", self._handle)
         if memory and memory.total:
             # The old call counts the driver's reserved memory as used. On an empty card, that is all it counts.
-            if memory.used // MIB < MAX_RESERVED_MIB and self._processes(call, 0.0) == ():
+            if memory.used // MIB < MAX_RESERVED_MIB and self._processes.read(call, 0.0) == ():
                 self._reserved_mib = memory.used // MIB
             return int(memory.total) // MIB - self._reserved_mib
         self.unified_memory |= memory is not None
@@ -115,40 +120,6 @@ class Sensors:
         if (memory := call("nvmlDeviceGetMemoryInfo", self._handle)) and memory.total:
             return max(0, memory.used // MIB - self._reserved_mib), memory.free // MIB
         return None, psutil.virtual_memory().available // MIB if self.unified_memory else None
-
-    def _processes(self, call: Calls, real_now: float) -> tuple[GpuProcess, ...] | None:
-        def listed(sort: str) -> Any:
-            name = f"nvmlDeviceGet{sort}RunningProcesses"
-            return call.first((name, f"{name}_v2"), self._handle)
-
-        computing = listed("Compute")
-        if computing is None:
-            return None
-        entries = [(entry, True) for entry in listed("Graphics") or ()]
-        entries += [(entry, False) for entry in (*computing, *(listed("MPSCompute") or ()))]
-        activity = self._activity(call, real_now) if entries else None
-        processes = {}
-        for entry, graphics in entries:
-            # Some drivers garble the list. Such an entry is still a process, of unknown size.
-            is_valid = 0 < entry.pid <= PID_MAX and entry.usedGpuMemory is not None
-            processes[entry.pid] = GpuProcess(
-                entry.pid,
-                used_mib=entry.usedGpuMemory // MIB if is_valid else None,
-                utilization_pct=None if activity is None else activity.get(entry.pid, 0.0),
-                graphics=graphics,
-            )
-        return tuple(processes.values())
-
-    def _activity(self, call: Calls, real_now: float) -> dict[int, float] | None:
-        since_us = max(0, int((real_now - ACTIVITY_WINDOW_S) * 1e6))
-        samples = call("nvmlDeviceGetProcessUtilization", self._handle, since_us)
-        if samples is None:
-            return {} if call.code == NOT_FOUND else None  # NotFound: nothing ran
-        activity: dict[int, float] = {}
-        for sample in samples:
-            if sample.smUtil <= 100:
-                activity[sample.pid] = max(activity.get(sample.pid, 0.0), float(sample.smUtil))
-        return activity
 
 
 def _within(value: float | None, low: float, high: float) -> float | None:

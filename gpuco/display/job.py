@@ -21,6 +21,8 @@ NAME_THE_STATE = (
     "tripped",
     "paused_for",
     "paused_by_heat",
+    "suspended_for",
+    "suspended",
     "cancelled",
     "replaced",
     "superseded",
@@ -31,6 +33,7 @@ NAME_THE_STATE = (
 LIKELY_CAUSES = {
     "gpu_memory": "out of GPU memory. Try a smaller batch, --exclusive, or --vram to get a larger card",
     "oom_killer": "out of RAM: the kernel's OOM killer ended it. Use less, or declare it with --mem",
+    "ram": "out of RAM, and not of GPU memory. Use less, or declare it with --mem",
     "signal": "the signal {signal}, which gpuco did not send",
     "time_limit": "its time limit. `gpuco edit {id} --time DURATION` and `gpuco retry {id}` give it longer",
 }
@@ -84,6 +87,7 @@ def usage_facts(job: JobView) -> Facts:
     confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
     return [
         ("shared its card", figures.duration(job["shared_s"])),
+        ("suspended", figures.duration(job.get("suspended_s"))),
         ("lost to the ceiling", figures.duration(job["lost_to_ceiling_s"])),
         ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
         ("peak memory", figures.memory(job["peak_memory_mib"])),
@@ -113,6 +117,7 @@ def _request(job: JobView) -> str:
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
         request["preemptible"] and "preemptible",
+        request.get("suspendable") and "suspendable",
         request.get("service") and "a service",
         request.get("requeue_at_limit") and "queued again at its limit",
         request["exclusive"] and "exclusive",

@@ -78,7 +78,16 @@ def _left_after(run_times: RunTimes, done_s: float, source: Source) -> Duration 
     variance = sum((value - centre) ** 2 * share for value, share in logs)
     mean_s = sum(seconds * share for seconds, share in longer) / total
     spread = math.sqrt(max(variance + 1 / len(longer), SCATTERED_SPREAD**2))
-    return Duration(mean_s, spread, source, math.exp(centre), run_times)
+    return Duration(mean_s, spread, source, math.exp(centre), run_times, gittins_s=_gittins_s(longer, total))
+
+
+def _gittins_s(shares: list[tuple[float, float]], total: float) -> float:
+    """Return the least work for each job that ends, over all times after which one could give up on it."""
+    least_s, ended, ended_work_s = math.inf, 0.0, 0.0
+    for seconds, share in shares:
+        ended, ended_work_s = ended + share, ended_work_s + share * seconds
+        least_s = min(least_s, (ended_work_s + (total - ended) * seconds) / ended)
+    return least_s
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,7 @@ class Duration:
     scattered_median_s: float | None = None  # these two are set for runs that differ widely
     run_times: RunTimes | None = None
     limit_s: float = math.inf  # the job's time limit
+    gittins_s: float | None = None  # set for runs that differ widely
 
     @staticmethod
     def of_runs(times_s: Sequence[float], extra_spread: float = 0.0) -> Duration:
@@ -128,6 +138,11 @@ class Duration:
         if self.run_times or not self.is_evidence:
             return self.seconds
         return self.seconds * math.exp(min(self.spread, 2.0) ** 2 / 2)
+
+    @property
+    def index_s(self) -> float:
+        """The time that a job ranks by if it can be suspended. It is short for one that may well end soon."""
+        return self.mean_s if self.gittins_s is None else self.gittins_s
 
     @property
     def range_s(self) -> tuple[float, float]:

@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from gpuco.model import gpu
 from gpuco.model.gpu import NEAR_C, GpuSample
 from gpuco.model.profile import GpuBaseline
 
@@ -23,12 +22,10 @@ MEAN_TIME_CONSTANT_S = 30.0  # time constant of the running means
 def is_heat_throttled(sample: GpuSample, cool_clock_mhz: float | None) -> bool | None:
     """Whether heat lowers the clock; None if unknown. NVML's reasons decide, or the clock if there are none."""
     near = sample.headroom_c is not None and sample.headroom_c <= NEAR_C
-    if sample.clock_reasons is not None:
-        if sample.clock_reasons & gpu.IDLE or sample.utilization_pct == 0:
-            return False  # some cards leave the thermal bit set while they idle
-        if sample.clock_reasons & (gpu.SOFTWARE_THERMAL | gpu.HARDWARE_THERMAL):
-            return True
-        return near and sample.clock_reasons & (gpu.HARDWARE_SLOWDOWN | gpu.POWER_BRAKE) == gpu.HARDWARE_SLOWDOWN
+    if (limits := sample.clock_limits) is not None:
+        if "idle" in limits or sample.utilization_pct == 0:
+            return False  # some cards still report heat while they idle
+        return "heat" in limits or (near and "hardware" in limits and "power_brake" not in limits)
     if sample.sm_clock_mhz is None or sample.temperature_c is None:
         return None
     return (
@@ -41,8 +38,8 @@ def is_heat_throttled(sample: GpuSample, cool_clock_mhz: float | None) -> bool |
 
 
 def is_power_capped(sample: GpuSample) -> bool:
-    if sample.clock_reasons is not None:
-        return bool(sample.clock_reasons & gpu.POWER_CAP)
+    if sample.clock_limits is not None:
+        return "power" in sample.clock_limits
     if sample.power_w is None or sample.power_limit_w is None:
         return False
     return sample.power_w >= AT_POWER_CAP * sample.power_limit_w

@@ -14,11 +14,12 @@ from gpuco.common.units import counted
 from gpuco.learn.arguments import changed_arguments, counts_work, is_limit, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
 from gpuco.learn.slowdown import stretch
-from gpuco.model.job import JobClass
+from gpuco.model.job import Framework, JobClass
 from gpuco.model.profile import Run, Verdict
 
 RUNS_KEPT = 50  # of each kind
 SAME_PEAK = 0.05
+LOOKS_PREALLOCATED = 0.7  # of the card; JAX takes 75%, and the others more
 # The uncertainty that a difference in the arguments adds to a run time
 NEW_VALUE_SPREAD, NEW_ARGUMENT_SPREAD, NEW_COUNT_SPREAD = 0.4, 0.8, 1.5
 SCALING_SPREAD = 0.1  # for each factor of e by which the work was scaled
@@ -32,6 +33,8 @@ class Estimate:
     power_w: float | None = None
     power_limit_w: float | None = None  # of the cards that `power_w` was measured on
     peak_mib: int | None = None
+    peak_share: float | None = None  # of its card, if it takes more of a larger one
+    framework: Framework | None = None
     agreeing_runs: int = 0  # that peaked near `peak_mib`
     duration: Duration = UNKNOWN_DURATION
     setup_s: float | None = None
@@ -109,12 +112,18 @@ class KindHistory:
         active = nearest(lambda run: run.utilization is not None)
         equal = [run for count, run in changes if not count and (run.fingerprint, run.gpus) == (fingerprint, gpus)]
         since_failure = list(itertools.takewhile(lambda run: not run.out_of_memory, reversed(equal)))
-        peaks_mib = [run.peak_mib for run in since_failure if run.peak_mib is not None]
+        measured = [run for run in since_failure if run.peak_mib is not None]
+        if peak_share := _preallocated_share(measured):  # so the smallest card that it has run on shows what it needs
+            smallest_mib = min(run.capacity_mib or math.inf for run in measured)
+            measured = [run for run in measured if run.capacity_mib == smallest_mib]
+        peaks_mib = [run.peak_mib or 0 for run in measured]
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
             power_limit_w=powered[-1].power_limit_w if powered else None,
             peak_mib=max(peaks_mib, default=None),
+            peak_share=peak_share,
+            framework=next((run.framework for run in reversed(self.runs) if run.framework), None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
             duration=self._duration(arguments, differences, contention, card_speeds or {}),
             setup_s=median(
@@ -177,6 +186,18 @@ class KindHistory:
             SCALING_SPREAD * scaling,
         )
         return Duration.of_runs(times_s, max(spreads))
+
+
+def _preallocated_share(runs: Sequence[Run]) -> float | None:
+    """Return the share of its card that the job takes, unless its peak is known not to grow with the card."""
+    sized = sorted((run.capacity_mib, run.peak_mib) for run in runs if run.capacity_mib and run.peak_mib)
+    if not sized:
+        return None
+    (small_mib, on_small_mib), (large_mib, on_large_mib) = sized[0], sized[-1]
+    share = max(peak_mib / capacity_mib for capacity_mib, peak_mib in sized)
+    if large_mib > small_mib * (1 + 4 * SAME_PEAK):
+        return share if on_large_mib / on_small_mib > math.sqrt(large_mib / small_mib) else None
+    return share if share >= LOOKS_PREALLOCATED or any(run.framework for run in runs) else None
 
 
 def _scaled_s(run: Run, ratio: float) -> float:

@@ -26,10 +26,12 @@ class Knowledge:
         slowdowns: Slowdowns | None = None,
         tree: RunTimeTree | None = None,
         users: UserHistory | None = None,
+        unsuspendable: Iterable[str] = (),
     ) -> None:
         self.histories = {kind: KindHistory(kind_runs) for kind, kind_runs in (runs or {}).items()}
         self.slowdowns = slowdowns or Slowdowns()
         self.tree = tree
+        self.unsuspendable = set(unsuspendable)  # the ids of kinds whose suspension has failed
         self.users = users or _users_from(self.histories)
         self._advantages = {kind: found for kind, each in self.histories.items() if (found := _model_advantages(each))}
         self.card_speeds = self._compare_cards()  # by model; 1 is the fastest
@@ -45,6 +47,7 @@ class Knowledge:
         else:
             self.histories.pop(kind, None)
             self.slowdowns.forget(kind.short_id)
+            self.unsuspendable.discard(kind.short_id)
             if not any(other.user == kind.user for other in self.histories):
                 self.users.forget(kind.user)
         before = self._advantages.pop(kind, [])

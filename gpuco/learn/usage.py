@@ -88,6 +88,7 @@ class Meter:
             throttled_s=self.throttled_s,
             lost_to_ceiling_s=self.pace.lost_to_ceiling_s or None,
             shared_s=self.pace.shared_s or None,
+            suspended_s=self.pace.suspended_s or None,
         )
 
     def _count(self, job_id: int, reading: CardReading, elapsed_s: float) -> None:

@@ -32,6 +32,7 @@ class GpuSettings:
     order: tuple[Count, ...] = ()  # equal cards are taken in this order
     profiles: dict[str, str] = field(default_factory=dict)  # GPU profile by index, for cards that match none by name
     visible_as: Literal["auto", "uuid"] = "auto"
+    probe_cuda: bool = True
 
     def problems(self, indices: Iterable[int]) -> list[str]:
         """Return a warning for each unknown GPU index. It is not an error: a card can be missing after a reboot."""
@@ -116,10 +117,30 @@ class SharingSettings:
 
 
 @dataclass(frozen=True)
+class SuspensionSettings:
+    max_s: Annotated[float, Between(1)] = 43_200.0  # at a stretch; a job then runs undisturbed for as long
+    min_run_s: Seconds = 60.0  # between two suspensions, and at least ten times what the moves take
+    move_timeout_s: Annotated[float, Between(0.1)] = 300.0  # real time, for the driver to move a job's memory
+
+
+@dataclass(frozen=True)
+class MockProcess:
+    """Steady use of a card by something that is not a mock job."""
+
+    name: str | None = None  # without one, NVML lists no process for it
+    used_mib: Count = 0
+    utilization_pct: Percent = 0.0
+    draws: bool = False
+
+
+@dataclass(frozen=True)
 class MockCard:
     profile: str = "titan-v"
     airflow: Annotated[float, Between(0.1, 10)] = 1.0  # with less, the card runs hotter
     mig_instances: Annotated[int, Between(0, 7)] = 0
+    exclusive_process: bool = False
+    keeps_mib: Count = 0  # stays in use, with no process, once a job has run
+    processes: tuple[MockProcess, ...] = ()
     lacks: tuple[Sensor, ...] = ()
     errors: dict[str, Count] = field(default_factory=dict)  # NVML error code, by call name or "*"
 
@@ -129,6 +150,10 @@ class MockSettings:
     gpus: Annotated[int, Between(1, 64)] = 2  # unless `cards` lists them
     contention: Annotated[float, Between(0, 10)] = 1.0  # 1 is the study's; 0 is none
     may_set_power_limit: bool = True
+    driver_version: str = "580 (mock)"
+    mps: bool = False  # every mock job is a client of an MPS server
+    foreign_pids: bool = False  # NVML shows the pids of another namespace
+    libcuda: str | None = None  # the path of a stand-in library, in place of the mock's own
     machine: str | None = None  # agents with the same name here share the cards' locks, as on one machine
     cards: tuple[MockCard, ...] = ()
 
@@ -145,6 +170,7 @@ class Config:
     outside: OutsideSettings = OutsideSettings()
     jobs: JobSettings = JobSettings()
     sharing: SharingSettings = SharingSettings()
+    suspension: SuspensionSettings = SuspensionSettings()
     users: UserSettings = UserSettings()
     history: HistorySettings = HistorySettings()
     metrics: MetricsSettings = MetricsSettings()
@@ -153,4 +179,4 @@ class Config:
     def for_simulation(self) -> Config:
         """Return the scheduling settings only, without those that describe this machine's cards and CPUs."""
         users = UserSettings(fair_share=self.users.fair_share, half_life_s=self.users.half_life_s, share_cards=True)
-        return Config(sharing=self.sharing, users=users)
+        return Config(sharing=self.sharing, suspension=self.suspension, users=users)

@@ -8,38 +8,19 @@ from typing import Literal
 from gpuco.model.profile import ThermalModel
 
 NEAR_C = 3.0  # "near" a temperature threshold
+MOVE_S_PER_MIB = 1 / 1024  # to suspend a job, and again to restore it
 ASSUMED_THROTTLE_C = 83.0  # where neither the card nor a GPU profile says
 
-# NVML's clock event reasons
-IDLE = 0x1
-POWER_CAP = 0x4
-HARDWARE_SLOWDOWN = 0x8
-SOFTWARE_THERMAL = 0x20
-HARDWARE_THERMAL = 0x40
-POWER_BRAKE = 0x80
-
-# NVML's topology levels: the nearest thing that two cards share
+# Topology levels: the nearest thing that two cards share
 SAME_BOARD, ONE_SWITCH, SEVERAL_SWITCHES, HOST_BRIDGE, NUMA_NODE, WHOLE_SYSTEM = 0, 10, 20, 30, 40, 50
 
 Access = Literal["ok", "lost", "denied"]
-_READINGS = (
-    "temperature_c",
-    "throttle_c",
-    "hard_limit_c",
-    "power_w",
-    "power_limit_w",
-    "sm_clock_mhz",
-    "fan_pct",
-    "utilization_pct",
-    "memory_utilization_pct",
-    "used_mib",
-    "free_mib",
-)
+ClockLimit = Literal["idle", "power", "heat", "hardware", "power_brake"]  # the hardware's may be for heat or for power
 
 
 @dataclass(frozen=True)
 class GpuInfo:
-    """What does not change while a card is in use."""
+    """What changes only when an administrator reconfigures the card."""
 
     uuid: str
     index: int
@@ -51,6 +32,8 @@ class GpuInfo:
     mig_parent: str | None = None
     least_power_limit_w: float | None = None  # None: the limit cannot be changed
     exclusive_process: bool = False
+    can_suspend: bool = False  # its driver can move a process's memory into RAM and back
+    has_ownerless_use: bool = False  # use without a listed process is normal there
     numa_node: int | None = None
     thermal: ThermalModel | None = None  # from a calibrated GPU profile
     distances: dict[str, int] = field(default_factory=dict)  # topology level, by the other card's UUID
@@ -62,6 +45,7 @@ class Drain:
 
     whole_node: bool = False
     uuids: tuple[str, ...] = ()
+    releases_driver: bool = False  # the agent lets go of the driver, so that a card can be reset
 
     def covers(self, uuid: str) -> bool:
         return self.whole_node or uuid in self.uuids
@@ -69,10 +53,27 @@ class Drain:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why gpuco has set a card aside: an Xid, or else jobs that failed on it."""
+    """Why gpuco has set a card aside: an error that the driver reported, a probe, or else jobs that failed on it."""
 
     xid: int | None = None
     until: float | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class DeviceError:
+    """An error that the driver reported for a card."""
+
+    code: int
+    needs_reset_for: str | None = None  # None: it is most likely a program's own fault
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """What CUDA said when it was tried. It is unknown if CUDA could not be loaded, or did not answer."""
+
+    verdict: Literal["works", "unknown", "host_fault", "card_fault"]
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class GpuProcess:
     utilization_pct: float | None = None
     graphics: bool = False
     job_id: int | None = None  # None: not traced to any job
+    is_mps_client: bool = False
+    is_foreign: bool = False  # its pid is of another namespace, as when the agent runs in a container
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,8 @@ class GpuSample:
     power_w: float | None = None
     power_limit_w: float | None = None
     sm_clock_mhz: float | None = None
-    clock_reasons: int | None = None
+    clock_limits: tuple[ClockLimit, ...] | None = None
+    clock_reasons: int | None = None  # the same as the driver's own mask, which only logs need
     fan_pct: float | None = None
     utilization_pct: float | None = None
     memory_utilization_pct: float | None = None
@@ -111,7 +115,8 @@ class GpuSample:
     free_mib: int | None = None
     processes: tuple[GpuProcess, ...] | None = None
     counters: Counters | None = None
-    xids: tuple[int, ...] = ()  # since the last sample
+    errors: tuple[DeviceError, ...] = ()  # since the last sample
+    has_mps_server: bool = False
 
     @property
     def headroom_c(self) -> float | None:

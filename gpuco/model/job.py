@@ -13,6 +13,9 @@ JobState = Literal["queued", "held", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
 CheckpointSignal = Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"]
+Framework = Literal["jax", "tensorflow", "vllm"]  # those that take a share of whatever card they get
+# A suspension moves a job's GPU memory into RAM, and a restore moves it back.
+SuspensionPhase = Literal["running", "suspending", "suspended", "restoring"]
 
 # A trial is meant to be cut short by its time limit. An experiment differs from the job's usual runs.
 Purpose = Literal["work", "trial", "experiment"]
@@ -89,11 +92,16 @@ class Request:
     move_after_s: Seconds | None = None  # it may run elsewhere once its node has been unreachable this long
     is_service: bool = False  # it has no end of its own, like a notebook
     requeue_at_limit: bool = False
+    suspendable: bool = False
 
     @property
     def for_node(self) -> Request:
         """The request without the options that only the cluster handles."""
         return replace(self, node=None, move_after_s=None, max_running=None, fronted_at=0.0)
+
+    @property
+    def declares_memory(self) -> bool:
+        return bool(self.vram_mib or self.fraction)
 
     @property
     def cards(self) -> float:
@@ -181,6 +189,7 @@ EndCause = Literal[
     "preempted",
     "files_changed",
     "terminal_gone",
+    "not_restored",
 ]
 
 
@@ -195,11 +204,13 @@ class Outcome:
     detail: str = ""
     leftovers: int = 0  # processes that outlived the job's main one and were ended
     out_of_memory: bool = False  # the end of its log says that it ran out of GPU memory
+    out_of_ram: bool = False  # or that it ran out of RAM
     oom_killed: bool = False  # the kernel's OOM killer killed a process around the time that it ended
     device_error: bool = False  # the end of its log says that CUDA could not use the card
     suspended_s: float = 0.0  # how long the machine was suspended
     cpus: float | None = None  # the mean number of busy CPUs
     ram_mib: int | None = None  # at its peak
+    framework: Framework | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from gpuco.model.job import JobClass, KnownClass
+from gpuco.model.job import Framework, JobClass, KnownClass
 from gpuco.model.plain import Between, Celsius, Count, Seconds, Share, Watts
 
 EvidenceSource = Literal["declared", "counters", "nvml", "history", "none"]
@@ -35,6 +35,7 @@ class Usage:
     throttled_s: float | None = None
     lost_to_ceiling_s: float | None = None
     shared_s: float | None = None
+    suspended_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Run:
     power_w: Watts | None = None
     power_limit_w: Watts | None = None
     peak_mib: Count | None = None
+    capacity_mib: Count | None = None  # of its card
+    framework: Framework | None = None
     run_s: Seconds | None = None
     utilization: Share | None = None  # while at work, and alone on its card
     memory_utilization: Share | None = None

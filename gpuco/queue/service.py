@@ -74,6 +74,16 @@ class QueueService(ABC):
     def cards_by_node(self) -> dict[str, int]:
         """Return how many cards each node has, to plan a pipeline by."""
 
+    def within_visible_cards(
+        self, request: Request, environment: dict[str, str], all_gpus: bool
+    ) -> tuple[Request, str | None]:
+        """Narrow the request to the cards that the submitter's environment names. Return it with a notice, if any."""
+        return request, None
+
+    def check_command(self, argv: Sequence[str], request: Request) -> str | None:
+        """Raise an error for a command that cannot be run well. Return a notice about it, if any."""
+        return None
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:
         """Open a transaction, and give the time. Afterwards the core, waiters and notifications hear of the change."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuco.devices import clock_reasons
 from gpuco.learn.heat import AT_POWER_CAP, CLOCK_DIP, LOADED_PCT
-from gpuco.model import gpu
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C
 from gpuco.model.profile import GpuProfile
 from gpuco.recordings.trace import Array, Mask, Trace
@@ -51,10 +51,12 @@ def find_throttling(trace: Trace, limit_w: Array, profile: GpuProfile | None) ->
     def flagged(wanted: int) -> Mask:
         return (bits & wanted).astype(bool)
 
-    working = ~flagged(gpu.IDLE) & (trace["utilization_pct"] != 0)
-    slowed_by_hardware = flagged(gpu.HARDWARE_SLOWDOWN) & ~flagged(gpu.POWER_BRAKE)
-    by_reasons = working & (flagged(gpu.SOFTWARE_THERMAL | gpu.HARDWARE_THERMAL) | (near & slowed_by_hardware))
-    capped = np.where(has_reasons, flagged(gpu.POWER_CAP), trace["power_w"] >= AT_POWER_CAP * limit_w)
+    working = ~flagged(clock_reasons.IDLE) & (trace["utilization_pct"] != 0)
+    slowed_by_hardware = flagged(clock_reasons.HARDWARE_SLOWDOWN) & ~flagged(clock_reasons.POWER_BRAKE)
+    by_reasons = working & (
+        flagged(clock_reasons.SOFTWARE_THERMAL | clock_reasons.HARDWARE_THERMAL) | (near & slowed_by_hardware)
+    )
+    capped = np.where(has_reasons, flagged(clock_reasons.POWER_CAP), trace["power_w"] >= AT_POWER_CAP * limit_w)
     seen_mhz = trace.typical("cool_clock_mhz") or _cool_clock_mhz(trace, loaded & ~by_reasons, throttle_c)
     cool_clock_mhz = seen_mhz or _min_cool_clock_mhz(trace, loaded, profile)
     by_clock = near & loaded & ~capped & (clock_mhz < CLOCK_DIP * (cool_clock_mhz or 0))
@@ -65,7 +67,7 @@ def find_throttling(trace: Trace, limit_w: Array, profile: GpuProfile | None) ->
     undecided |= near & loaded & ~capped & ~by_clock & (seen_mhz is None)
     heat = np.where(has_reasons, by_reasons, np.where(undecided, np.nan, by_clock))
     cap_is_known = has_reasons | ~np.isnan(trace["power_w"] + limit_w)
-    hardware = flagged(gpu.HARDWARE_SLOWDOWN | gpu.POWER_BRAKE) & ~by_reasons
+    hardware = flagged(clock_reasons.HARDWARE_SLOWDOWN | clock_reasons.POWER_BRAKE) & ~by_reasons
     return Throttling(
         heat=trace.columns.get("heat_share", heat),
         power_cap=trace.columns.get("power_cap_share", np.where(cap_is_known, capped, np.nan)),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuco.devices.clock_reasons import clock_limits
 from gpuco.model.gpu import GpuSample
 
 Array = NDArray[np.float64]
@@ -69,7 +70,7 @@ class Trace:
             for name, values in self.columns.items()
             if name in _SAMPLE_FIELDS and not math.isnan(values[row])
         }
-        return GpuSample(uuid, at, **readings)
+        return GpuSample(uuid, at, **readings, clock_limits=clock_limits(readings.get("clock_reasons")))
 
     def first_row_of_each_second(self) -> Iterator[int]:
         """Yield the first row of each second, which is how often an agent samples."""

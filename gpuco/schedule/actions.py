@@ -31,6 +31,29 @@ class Resume:
 
 
 @dataclass(frozen=True)
+class Suspend:
+    """Suspend a job. This too is a lease; once it has run out, the job is restored as soon as its card has room."""
+
+    job_id: int
+    number: int  # a supervisor begins each suspension only once
+    pid: int | None
+    held_mib: int
+    borrowers: tuple[int, ...]  # the jobs that work on its card meanwhile
+
+
+@dataclass(frozen=True)
+class Restore:
+    job_id: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Try CUDA on the host and on this card, and answer with `Probed`."""
+
+    gpu: str
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     job_id: int
     signal: str
@@ -84,4 +107,18 @@ class WakeAt:
     at: float
 
 
-Action = Start | Pause | Resume | Checkpoint | SetPowerLimit | Stop | Finish | RecordRun | Note | WakeAt
+Action = (
+    Start
+    | Pause
+    | Resume
+    | Suspend
+    | Restore
+    | Probe
+    | Checkpoint
+    | SetPowerLimit
+    | Stop
+    | Finish
+    | RecordRun
+    | Note
+    | WakeAt
+)

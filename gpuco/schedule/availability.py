@@ -45,6 +45,8 @@ def unavailable_reason(node: Node, card: Card) -> Reason | None:
         return because("draining", jobs=list(card.job_ids)) if card.job_ids else because("drained")
     if fault := node.faults.get(card.info.uuid):
         return fault_reason(node, fault)
+    if node.cuda_problem:
+        return because("no_cuda", problem=node.cuda_problem)
     if card.info.uuid in node.conditions.locked and not card.job_ids:
         return because("locked")
     if card.sample is None or node.now - card.sample.at > node.stale_after_s or card.occupancy.is_blind:
@@ -58,7 +60,7 @@ def outside_reason(node: Node, card: Card, with_unlisted: bool = True) -> Reason
     """Return the reason, if a process outside gpuco keeps jobs off the card."""
     if card.info.exclusive_process:
         for process in card.occupancy.outside:
-            if not process.graphics:
+            if not (process.graphics or process.is_mps_client):
                 return because("outside_exclusive", pid=process.pid)
     return None if node.config.outside.run_beside else card.occupancy.outside_use(with_unlisted)
 
@@ -67,6 +69,8 @@ def busy_reason(node: Node, card: Card) -> Reason | None:
     """Return why no job can start on an available card for the moment, apart from the jobs that run on it."""
     if card.occupancy.releasing:
         return card.occupancy.releasing
+    if card.suspect_job:
+        return because("probing", job=card.suspect_job.id)
     if card.occupancy.strays:
         return because("stray", job=card.occupancy.strays[0])
     if card.near_limit and card.sample and node.policy.place.avoid_hard_limit:

@@ -58,7 +58,7 @@ def bid(core: Core, job: Job) -> Bid:
         if isinstance(eviction, Preemption):
             preempts = True
             free_in_s |= dict.fromkeys(
-                eviction.placement.gpus, 0.0 if eviction.pauses else node.config.jobs.checkpoint_s
+                eviction.placement.gpus, 0.0 if eviction.method != "checkpoint" else node.config.jobs.checkpoint_s
             )
         else:
             scope = Scope.of(Rejection((*verdict.objections, *eviction.objections)))

@@ -18,10 +18,10 @@ from gpuco.schedule.actions import Action, Checkpoint, Note, Pause, Resume, Star
 from gpuco.schedule.cycle import Choice, Commitments, Cycle
 from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
-from gpuco.schedule.monitor import outcome, samples
+from gpuco.schedule.monitor import health, outcome, samples, suspensions
 from gpuco.schedule.rules import order
 from gpuco.schedule.rules.preemption import Preemption
-from gpuco.schedule.snapshot import Reservation, Snapshot
+from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
 from gpuco.schedule.state.gpu import Card, Cooldown
@@ -122,6 +122,8 @@ class Core:
                 if attempt.lacks_handler:
                     attempt.checkpoints_for = None
                     yield Note(because("no_handler", signal=attempt.job.request.checkpoint_signal), job_id)
+            case events.SuspensionChanged(job_id) if attempt := node.running.get(job_id):
+                yield from suspensions.follow(node, attempt, event)
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):
                 yield from self._end(attempt, how)
             case events.CancelRequested(job_ids, grace_s):
@@ -144,6 +146,8 @@ class Core:
                 yield Note(
                     because("limit_refused", problem=problem, ceiling_c=node.policy.cooldown.ceiling_c), gpu=uuid
                 )
+            case events.Probed(probed_uuid, result):
+                yield from health.after_probe(node, probed_uuid, result)
             case events.TreeFitted(tree):
                 node.knowledge.tree = tree
                 node.backlog.invalidate_guesses(lambda _: True)
@@ -177,6 +181,8 @@ class Core:
         """Repeat each checkpoint request, in case it was never sent. A supervisor obeys only the first one."""
         promised = self._commitments.promised
         for job_id, attempt in self.node.running.items():
+            if attempt.suspension.phase == "suspending" and attempt.suspension.for_job is not None:
+                promised[attempt.suspension.for_job] = (job_id,)
             if attempt.checkpoints_for is not None and (signal := attempt.job.request.checkpoint_signal):
                 promised[attempt.checkpoints_for] = (*promised.get(attempt.checkpoints_for, ()), job_id)
                 yield Checkpoint(job_id, signal, self.node.config.jobs.checkpoint_s)
@@ -217,11 +223,17 @@ class Core:
         yield from self._resume_preempted()
         cooldowns, wake_at = dict[str, Cooldown](), math.inf
         self._commitments = self._commitments if node.backlog.jobs else Commitments({}, {})
-        if node.backlog.jobs:
+        if node.backlog.jobs or any(attempt.suspended for attempt in node.running.values()):
             cycle = self.cycle
             for move in cycle.run(node.backlog.remove):
                 yield from self._start(move) if isinstance(move, Choice) else self._preempt(move)
-            self._commitments, cooldowns, wake_at = cycle.commitments, cycle.cooldowns, cycle.wake_at
+            for suspended, borrower in cycle.give_back():
+                if borrower:
+                    yield from self._suspend(borrower, suspended.job.id)
+                else:
+                    yield from suspensions.restore(node, node.running[suspended.job.id])
+            self._commitments, cooldowns = cycle.commitments, cycle.cooldowns
+            wake_at = min(cycle.wake_at, suspensions.review_at(node))
         for uuid, card in node.cards.items():
             yield from self._set_cooldown(card, cooldowns.get(uuid))
         if wake_at < math.inf:
@@ -239,6 +251,9 @@ class Core:
 
     def _preempt(self, preemption: Preemption) -> Iterator[Action]:
         job_id = preemption.placement.candidate.job.id
+        if preemption.method == "suspend":
+            yield from self._suspend(preemption.victims[0], job_id)
+            return
         for victim in (self.node.running[each.job.id] for each in preemption.victims):
             if signal := victim.job.request.checkpoint_signal:
                 victim.checkpoints_for = job_id
@@ -248,6 +263,9 @@ class Core:
                 victim.paused_for = job_id
                 yield Pause(victim.job.id)
                 yield Note(because("paused_for", job=job_id), victim.job.id)
+
+    def _suspend(self, lender: RunningJob, for_job: int) -> Iterator[Action]:
+        return suspensions.suspend(self.node, self.node.running[lender.job.id], for_job, lender.mib_to_suspend or 0)
 
     def _set_cooldown(self, card: Card, cooldown: Cooldown | None) -> Iterator[Action]:
         if cooldown and not card.cooldown:
@@ -267,12 +285,13 @@ class Core:
             yield from self._set_cooldown(card, None)
         attempt = Attempt(job, choice.placement.gpus, node.now, was_overdue=choice.is_overdue)
         self._occupy(attempt)
-        relies_on_files = attempt.meter.pace.was_shared and not (job.request.vram_mib or job.request.fraction)
+        relies_on_files = attempt.meter.pace.was_shared and not job.request.declares_memory
         yield Start(job, attempt.gpus, tuple(why_now), choice.placement.why, relies_on_files)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt
         for card in self.node.cards_of(attempt):
             card.add_job(attempt.job.id, attempt.started_at)
-            for tenant in self.node.tenants(card):
-                tenant.meter.pace.was_shared |= len(card.job_ids) > 1
+            tenants = self.node.active_tenants(card)
+            for tenant in () if attempt.launched else tenants:  # an adopted one may be suspended
+                tenant.meter.pace.was_shared |= len(tenants) > 1

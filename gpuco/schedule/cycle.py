@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.rules import cooldown, evaluate, order, preemption, reservation
+from gpuco.schedule.rules import cooldown, evaluate, order, preemption, reservation, suspension
 from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import Hold
+from gpuco.schedule.rules.suspension import GiveBack
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
 from gpuco.schedule.state.gpu import Cooldown
@@ -74,6 +76,17 @@ class Cycle:
                 return
             yield choice
             self._start(choice, leave_line)
+
+    def give_back(self) -> Iterator[GiveBack]:
+        """Yield the suspended jobs that get their cards back. Call it after `run`."""
+        for move in list(suspension.give_backs(self.snapshot, self.commitments.promised)):
+            suspended, borrower = move
+            if borrower:
+                self.snapshot = suspension.lending(self.snapshot, borrower, suspended.job.id, at_once=False)
+            else:
+                restoring = suspended.with_suspension(replace(suspended.suspension, phase="restoring", for_job=None))
+                self.snapshot = self.snapshot.with_running([restoring])
+            yield move
 
     def verdict_on(self, job: Job) -> Placement | Rejection:
         """Return the job's recorded rejection. A job that was skipped, or is not in line, is evaluated now."""
@@ -160,6 +173,9 @@ class Cycle:
             snapshot, job = self.snapshot, self.snapshot.line.job(job_id)
             if isinstance(result := self._evaluate(job), Placement):
                 return Choice(result, snapshot, because("preempted_for_it", jobs=list(victim_ids)))
+            victims = (snapshot.running[i] for i in victim_ids if i in snapshot.running)
+            if any(each.suspension.phase == "suspending" for each in victims):
+                continue
             saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.is_ending]
             opening = reservation.find_opening(snapshot, job, saving)
             if isinstance(opening, Rejection):  # for example, a card was lost or drained meanwhile
@@ -229,14 +245,16 @@ class Cycle:
         return None
 
     def _preempt(self, found: Preemption) -> Choice | None:
-        """Apply a pre-emption. After a pause the job starts at once; after a checkpoint it is promised the cards."""
+        """Apply a pre-emption. After a pause the job starts at once; otherwise it is promised the cards."""
         snapshot, job = self.snapshot, found.placement.candidate.job
-        if found.pauses:
+        if found.is_immediate:
             self.snapshot = preemption.after_preempting(snapshot, found.victims, job)
-            return Choice(
-                found.placement, snapshot, because("preempts", job=found.victims[0].job.id, saved_s=found.saved_s)
-            )
+            code = "preempts" if found.method == "pause" else "keeps_it_waiting"
+            return Choice(found.placement, snapshot, because(code, job=found.victims[0].job.id, saved_s=found.saved_s))
         self.commitments.promised[job.id] = tuple(victim.job.id for victim in found.victims)
+        if found.method == "suspend":
+            self.snapshot = suspension.lending(snapshot, found.victims[0], job.id, at_once=False)
+            return None
         allowed_s = snapshot.node.config.jobs.checkpoint_s
         self.snapshot = snapshot.with_running(victim.checkpointing(allowed_s) for victim in found.victims)
         return None

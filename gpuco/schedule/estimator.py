@@ -51,6 +51,8 @@ class Estimator:
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
         """Return a job's usage so far, with its class taken from the strongest evidence."""
         usage = attempt.meter.usage(ended) if attempt.gpus else Usage(Verdict(evidence="it uses no GPU"))
+        if attempt.suspended:
+            usage = replace(usage, suspended_s=(usage.suspended_s or 0.0) + attempt.suspended_s(self._node.now))
         expected = self.expect(attempt.job).verdict
         if expected.source == "declared" or (expected.source != "none" and self.is_doubtful(attempt, usage.verdict)):
             return replace(usage, verdict=expected)
@@ -79,7 +81,8 @@ class Estimator:
         """Return how long the attempt's work so far would have taken alone on the fastest card."""
         node = self._node
         speed = min(map(node.speed_of, node.cards_of(attempt)), default=1.0)
-        return max(0.0, node.now - attempt.started_at - attempt.meter.pace.lost_s) * speed / self._stretch(attempt)
+        lost_s = attempt.meter.pace.lost_s + attempt.suspended_s(node.now)
+        return max(0.0, node.now - attempt.started_at - lost_s) * speed / self._stretch(attempt)
 
     def left(self, attempt: Attempt) -> Duration:
         """Return the attempt's remaining work, in the same unit as `worked_s`."""
@@ -99,7 +102,7 @@ class Estimator:
         return (attempt.progress.doubtful_left(self.worked_s(attempt)) or left).within(self._allowed_s(attempt))
 
     def _allowed_s(self, attempt: Attempt) -> float:
-        return max(0.0, (attempt.job.request.time_limit_s or math.inf) - (self._node.now - attempt.started_at))
+        return max(0.0, (attempt.job.request.time_limit_s or math.inf) - attempt.limited_s(self._node.now))
 
     def user_duration(self, user: str | None) -> Duration | None:
         """Return the run time of the user's GPU jobs, or of everyone's. Running jobs count as lower bounds.

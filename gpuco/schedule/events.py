@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
-from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample
-from gpuco.model.job import Job, Kind, Outcome, Progress
+from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample, ProbeResult
+from gpuco.model.job import Job, Kind, Outcome, Progress, SuspensionPhase
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule.state.node import Conditions
@@ -111,6 +111,21 @@ class HandlerChecked:
 
 
 @dataclass(frozen=True)
+class SuspensionChanged:
+    job_id: int
+    number: int
+    phase: SuspensionPhase
+    problem: str | None = None  # why it runs again before it was asked to
+    has_failed: bool = False  # the driver tried and failed; otherwise a check beforehand did
+
+
+@dataclass(frozen=True)
+class Probed:
+    uuid: str | None  # None: only the host was tried
+    result: ProbeResult
+
+
+@dataclass(frozen=True)
 class Edited:
     """A running job's name, priority, estimate or time limit was changed."""
 
@@ -173,6 +188,8 @@ Event = (
     | TreeFitted
     | Progressed
     | HandlerChecked
+    | SuspensionChanged
+    | Probed
     | Edited
     | PowerLimitRefused
     | Timer

@@ -27,12 +27,14 @@ _STATES: dict[str, CardState] = {
     "draining": "drained",
     "fatal_xid": "drained",
     "failing": "drained",
+    "probe_failed": "drained",
+    "no_cuda": "lost",
     "lost": "lost",
     "denied": "lost",
     "near_limit": "cooling",
 }
 _NEVER_FOR_THIS_JOB = ("not_asked_for", "excluded", "denied", "mig_instance", "too_small")
-_TAKEN = ("running", "unshared")
+_TAKEN = ("running", "unshared", "lent")
 
 
 class Wait(NamedTuple):
@@ -45,7 +47,8 @@ def why_waiting(cycle: Cycle, job: Job) -> Wait:
     if isinstance(verdict, Placement):
         return Wait(because("its_turn"), {})
     if victim_ids := cycle.commitments.promised.get(job.id):
-        return Wait(because("awaits_checkpoint", jobs=list(victim_ids)), {})
+        is_suspension = any(snapshot.running[i].is_suspended for i in victim_ids if i in snapshot.running)
+        return Wait(because("awaits_suspension" if is_suspension else "awaits_checkpoint", jobs=list(victim_ids)), {})
     if verdict.reason:
         return Wait(verdict.reason, {})
     objections = verdict.by_card or {}
@@ -88,6 +91,8 @@ def why_now(choice: Choice) -> list[Reason]:
 
 def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[CardState, Reason]:
     running = because("running", jobs=list(card.job_ids)) if card.job_ids else None
+    if suspended := [each.job.id for each in node.tenants(card) if each.suspended]:
+        running = because("lent", jobs=[i for i in card.job_ids if i not in suspended], suspended=suspended)
     if reason := availability.unavailable_reason(node, card) or running or availability.busy_reason(node, card):
         return "lost" if reason.code == "no_reading" and not running else _STATES.get(reason.code, "busy"), reason
     if card.cooldown:

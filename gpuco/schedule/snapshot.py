@@ -17,8 +17,9 @@ from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, Needs
 from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.suspension import Suspension
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +41,20 @@ class RunningJob(NamedTuple):
     lacks_handler: bool = False  # for its checkpoint signal
     was_overdue: bool = False
     left_after_checkpoint: Duration | None = None  # set while it checkpoints: the work that it is queued again with
+    suspension: Suspension = Suspension()
+    mib_to_suspend: int | None = None  # None: it cannot be suspended now
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether it is suspended, or on its way there or back."""
+        return self.suspension.phase != "running"
+
+    @property
+    def moved_mib(self) -> int:
+        return self.suspension.held_mib if self.is_suspended else 0
+
+    def with_suspension(self, suspension: Suspension) -> RunningJob:
+        return self._replace(suspension=suspension, is_paused=suspension.phase != "running", mib_to_suspend=None)
 
     def ending_within(self, seconds: float) -> RunningJob:
         return self._replace(is_ending=True, left=Duration(min(self.left.seconds, seconds), 0.5, "estimate"))
@@ -213,10 +228,19 @@ def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
         can_pause=bool(cards) and attempt.can_pause_on(cards[0]),
         lacks_handler=attempt.lacks_handler,
         was_overdue=attempt.was_overdue,
+        suspension=attempt.suspension,
+        mib_to_suspend=_mib_to_suspend(node, attempt, cards[0]) if cards and attempt.job.request.suspendable else None,
     )
     if attempt.stopping:
         return running.ending_within(settings.grace_s)
     return running.checkpointing(settings.checkpoint_s) if attempt.checkpointing else running
+
+
+def _mib_to_suspend(node: Node, attempt: Attempt, card: Card) -> int | None:
+    process, kind = attempt.process_to_suspend(card), attempt.job.kind
+    if not process or kind.short_id in node.knowledge.unsuspendable or node.now < attempt.suspension.protected_until:
+        return None
+    return None if kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS else process.used_mib or card.info.capacity_mib
 
 
 def _view(node: Node, card: Card) -> CardView:
@@ -236,6 +260,6 @@ def _view(node: Node, card: Card) -> CardView:
         outside,
         free_mib,
         occupancy.foreign_mib,
-        sample is not None and sample.processes is not None and occupancy.is_traced,
+        sample is not None and sample.processes is not None and occupancy.is_traced and not occupancy.presumed_pids,
         LastUse(card.idle_since, card.busy_period_s, card.last_class, card.last_was_hot),
     )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
+from gpuco.model.gpu import MOVE_S_PER_MIB, GpuInfo, GpuProcess, GpuSample
 from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events
 from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
@@ -22,10 +22,18 @@ class Process:
     load: Load
     done_s: float = 0.0
     epoch: int = 0
+    suspension: events.SuspensionChanged | None = None  # as last reported, unless it runs
+    moving_s: float = math.inf  # until its memory has been moved
+
+    @property
+    def is_on_its_card(self) -> bool:
+        return self.suspension is None or self.suspension.phase != "suspended"
 
     @property
     def next_change_s(self) -> float:
-        """The time until its set-up or its work ends."""
+        """The time until its set-up, its work or the move of its memory ends."""
+        if self.suspension:
+            return self.moving_s
         goal_s = self.sim_job.run_s if self.load.working else self.sim_job.workload.setup_s
         return max(0.0, goal_s - self.done_s) / self.load.speed if self.load.speed else math.inf
 
@@ -43,6 +51,7 @@ class Cluster:
                 spec.profile.name,
                 capacity_mib=card.memory_mib - RESERVED_MIB,
                 least_power_limit_w=card.least_limit_w,
+                can_suspend=True,
             )
             for i, (spec, card) in enumerate(zip(scenario.cards, self.physics.cards, strict=True))
         )
@@ -50,6 +59,7 @@ class Cluster:
         self.processes: dict[int, Process] = {}  # by job
         self.busy_s = 0.0  # summed over the cards
         self._granted_mib: dict[int, int] = {}
+        self._moved_mib: dict[int, int] = {}  # by suspended job
         self._by_card: list[list[Load]] = [[] for _ in self.gpus]
 
     def start(self, sim_job: SimJob, uuids: Iterable[str], done_s: float) -> None:
@@ -57,18 +67,36 @@ class Cluster:
         load = Load(sim_job.job.id, workload, cards, workload.vram_mib, working=not workload.setup_s)
         self.processes[sim_job.job.id] = Process(sim_job, load, done_s)
 
+    def move(self, job_id: int, number: int | None, held_mib: int = 0) -> None:
+        """Begin the suspension with this number, or with None the restore. An order may be repeated."""
+        process = self.processes[job_id]
+        if number is not None and not process.suspension:
+            process.suspension = events.SuspensionChanged(job_id, number, "suspending")
+            process.load.stopped, process.moving_s = True, held_mib * MOVE_S_PER_MIB
+            self._moved_mib[job_id] = held_mib
+        elif number is None and process.suspension and not process.is_on_its_card:
+            process.suspension = replace(process.suspension, phase="restoring")
+            process.moving_s = self._moved_mib.pop(job_id) * MOVE_S_PER_MIB
+
+    @property
+    def _loads(self) -> list[Load]:
+        return [process.load for process in self.processes.values() if process.is_on_its_card]
+
     def pace(self) -> float:
         """Update the speeds, and return the time until the next process changes state."""
-        self._by_card = self.physics.pace([process.load for process in self.processes.values()])
+        self._by_card = self.physics.pace(self._loads)
         return min((process.next_change_s for process in self.processes.values()), default=math.inf)
 
     def advance(self, seconds: float, now: float, step_s: float) -> Iterator[events.Event]:
         """Advance by `seconds` to the time `now`, and yield the events that happen."""
         self.busy_s += seconds * sum(map(bool, self._by_card))
         for job_id, process in list(self.processes.items()):
+            if process.suspension:
+                yield from _advance_move(process, process.suspension, seconds)
+                continue
             process.done_s += seconds * process.load.speed
             yield from self._progress_events(job_id, process, now)
-        loads = [process.load for process in self.processes.values()]
+        loads = self._loads
         if self._has_physics:
             for load in self.physics.out_of_memory_loads(loads, self._granted_mib):
                 del self.processes[load.pid]
@@ -77,9 +105,14 @@ class Cluster:
 
     def sample(self, index: int, now: float) -> GpuSample:
         card, info = self.physics.cards[index], self.gpus[index]
+        if not self._has_physics:  # only a job that is listed can be suspended
+            listed = (
+                i
+                for i, each in self.processes.items()
+                if each.sim_job.job.request.suspendable and index in each.load.cards
+            )
+            return GpuSample(info.uuid, now, processes=tuple(GpuProcess(i, job_id=i) for i in listed))
         loads = [load for load in self._by_card[index] if load.pid in self.processes]
-        if not self._has_physics:
-            return GpuSample(info.uuid, now, processes=())
         used_mib = sum(load.held_mib for load in loads)
         return GpuSample(
             info.uuid,
@@ -90,7 +123,7 @@ class Cluster:
             power_w=card.power_w,
             power_limit_w=card.power_limit_w,
             sm_clock_mhz=card.clock * card.loaded_clock_mhz,
-            clock_reasons=card.reasons,
+            clock_limits=(card.clock_limit,) if card.clock_limit else (),
             utilization_pct=min(100.0, 100 * sum(load.utilization for load in loads)),
             memory_utilization_pct=100 * sum(load.utilization * load.workload.memory_utilization for load in loads),
             used_mib=used_mib,
@@ -112,3 +145,12 @@ class Cluster:
         if int(share * sim_job.epochs) > process.epoch:
             process.epoch = int(share * sim_job.epochs)
             yield events.Progressed(job_id, Progress(process.epoch, sim_job.epochs))
+
+
+def _advance_move(process: Process, state: events.SuspensionChanged, seconds: float) -> Iterator[events.Event]:
+    process.moving_s -= seconds
+    if process.moving_s <= INSTANT_S:
+        is_back = state.phase == "restoring"
+        state = replace(state, phase="running" if is_back else "suspended")
+        process.suspension, process.moving_s, process.load.stopped = None if is_back else state, math.inf, not is_back
+        yield state

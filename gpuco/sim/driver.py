@@ -29,7 +29,7 @@ class Measures:
     mean_completion_s: float
     tail_completion_s: float  # the 95th percentile
     mean_slowdown: float  # completion time over run time
-    longest_wait_s: float
+    longest_wait_s: float  # time suspended counts too
     makespan_s: float
     utilization: float  # of the cards' time, the share with a job on them
     throttled_s: float | None
@@ -73,6 +73,7 @@ class Driver:
         self._sim_jobs: dict[int, SimJob] = {}
         self.started_at: dict[int, float] = {}
         self.ended_at: dict[int, float] = {}
+        self._suspended_s: dict[int, float] = {}
         self._checkpointed_s: dict[int, float] = {}
         self._out_of_memory, self._peak_c = 0, 0.0
         self._tree_due_at_kinds = MIN_KINDS
@@ -156,7 +157,13 @@ class Driver:
             case actions.Start(job, gpus):
                 cluster.start(self._sim_jobs[job.id], gpus, self._checkpointed_s.pop(job.id, 0.0))
                 self.started_at[job.id] = self._now
-                return [events.Launched(job.id, job.fingerprint)]
+                is_listed = job.request.suspendable and not self._has_physics
+                samples = [self._sampled([cluster.index_of[gpus[0]]])] if is_listed else []
+                return [events.Launched(job.id, job.fingerprint), *samples]
+            case actions.Suspend(job_id, number, _, held_mib) if job_id in cluster.processes:
+                cluster.move(job_id, number, held_mib)
+            case actions.Restore(job_id) if job_id in cluster.processes:
+                cluster.move(job_id, None)
             case actions.Pause(job_id) | actions.Resume(job_id) if job_id in cluster.processes:
                 cluster.processes[job_id].load.stopped = isinstance(action, actions.Pause)
             case actions.Checkpoint(job_id):
@@ -168,8 +175,8 @@ class Driver:
                 card.power_limit_w = limit_w or card.rated_w
             case actions.WakeAt(at):
                 self._wake_at = at
-            case actions.Finish(job_id, "done", ended_at):
-                self.ended_at[job_id] = ended_at
+            case actions.Finish(job_id, "done", ended_at, _, usage):
+                self.ended_at[job_id], self._suspended_s[job_id] = ended_at, usage.suspended_s or 0.0
                 return self._fit_tree()
         return []
 
@@ -191,12 +198,13 @@ class Driver:
             max(1.0, (at - submitted_at[job_id]) / max(SHORTEST_COUNTED_RUN_S, self._sim_jobs[job_id].run_s))
             for job_id, at in self.ended_at.items()
         ]
+        waits_s = (at - submitted_at[i] + self._suspended_s.get(i, 0.0) for i, at in self.started_at.items())
         makespan_s = max(self.ended_at.values(), default=self._now) - min(submitted_at.values())
         return Measures(
             mean_completion_s=statistics.fmean(completions_s),
             tail_completion_s=completions_s[math.ceil(0.95 * len(completions_s)) - 1],
             mean_slowdown=statistics.fmean(slowdowns or [1.0]),
-            longest_wait_s=max((at - submitted_at[job_id] for job_id, at in self.started_at.items()), default=0.0),
+            longest_wait_s=max(waits_s, default=0.0),
             makespan_s=makespan_s,
             utilization=self._cluster.busy_s / len(cards) / makespan_s if makespan_s else 0.0,
             throttled_s=sum(card.throttled_s for card in cards) if self._has_physics else None,

@@ -60,7 +60,7 @@ class SimCard:
         self.model = profile.thermal or _default_thermal_model(self.rated_w, self.throttle_c)
         self.power_w = profile.idle_w
         self.clock = IDLE_CLOCK  # as a share of the loaded clock
-        self.reasons = gpu.IDLE
+        self.clock_limit: gpu.ClockLimit | None = "idle"
         self.throttled_s = 0.0
         self.energy_j = 0.0
         self._die_c = self.model.die_c_per_w * profile.idle_w
@@ -80,13 +80,13 @@ class SimCard:
         self._sink_c += sink_gain * (sink_c_per_w * NEIGHBOUR_HEAT * neighbours_w - self._sink_c)
         c_per_w = die_gain * model.die_c_per_w + sink_gain * sink_c_per_w
         if power_share is None:
-            self.clock, self.reasons, self.power_w = IDLE_CLOCK, gpu.IDLE, idle_w
+            self.clock, self.clock_limit, self.power_w = IDLE_CLOCK, "idle", idle_w
         else:
             self._govern(power_share * (self.rated_w - idle_w), c_per_w)
         self._die_c += die_gain * model.die_c_per_w * self.power_w
         self._sink_c += sink_gain * sink_c_per_w * self.power_w
         self.energy_j += self.power_w * seconds
-        if self.reasons == gpu.SOFTWARE_THERMAL:
+        if self.clock_limit == "heat":
             self.throttled_s += seconds
 
     def _govern(self, dynamic_w: float, c_per_w: float) -> None:
@@ -99,7 +99,7 @@ class SimCard:
         by_heat = min(max(BASE_CLOCK, clock_to_hold(self.throttle_c)), clock_to_hold(self.hard_limit_c))
         by_power = clock_for(self.power_limit_w)
         self.clock = max(LOWEST_CLOCK, min(1.0, by_heat, by_power))
-        self.reasons = 0 if self.clock == 1 else gpu.POWER_CAP if by_power <= by_heat else gpu.SOFTWARE_THERMAL
+        self.clock_limit = None if self.clock == 1 else "power" if by_power <= by_heat else "heat"
         self.power_w = self.profile.idle_w + dynamic_w * self.clock**2
 
 
@@ -135,7 +135,7 @@ class SimNode:
                 load.utilization = load.workload.utilization * load.speed
                 cards, sensitivity = [self.cards[index] for index in load.cards], load.workload.clock_sensitivity
                 # A card that was idle a moment ago is at its full clock as soon as work arrives.
-                load.speed *= min(c.speed * (1.0 if c.reasons == gpu.IDLE else c.clock) ** sensitivity for c in cards)
+                load.speed *= min(c.speed * (1.0 if c.clock_limit == "idle" else c.clock) ** sensitivity for c in cards)
         return by_card
 
     def out_of_memory_loads(self, loads: Sequence[Load], granted_mib: dict[int, int]) -> list[Load]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuco.model.job import Job
 from gpuco.model.profile import GpuProfile, WorkloadProfile
@@ -36,3 +36,12 @@ class Scenario:
     has_physics: bool = True  # False for a trace, which says nothing of heat, utilisation or memory
     has_users: bool = False  # its jobs' users get fair shares, as under a system agent
     warm_up: tuple[SimJob, ...] = ()  # run first and not measured, so that the queue has learned
+
+    def all_suspendable(self) -> Scenario:
+        """Return the scenario with every single-GPU job suspendable."""
+        return replace(self, jobs=tuple(map(_suspendable, self.jobs)), warm_up=tuple(map(_suspendable, self.warm_up)))
+
+
+def _suspendable(sim_job: SimJob) -> SimJob:
+    job = sim_job.job
+    return replace(sim_job, job=replace(job, request=replace(job.request, suspendable=job.request.gpus == 1)))

@@ -46,6 +46,7 @@ class JobEntry:
     epochs: Count = 0
     priority: int = 0
     preemptible: bool = False
+    suspendable: bool = False
     version: str = ""  # of the script's text
     arguments: dict[str, str] = field(default_factory=dict)
 
@@ -143,7 +144,12 @@ def from_history(past: PastWork) -> Scenario:
 
 
 def _job(number: int, at_s: float, entry: JobEntry, workload: WorkloadProfile, rng: random.Random) -> SimJob:
-    request = Request(entry.gpus, priority=entry.priority, preemptible=entry.preemptible)
+    request = Request(
+        entry.gpus,
+        priority=entry.priority,
+        preemptible=entry.preemptible,
+        suspendable=entry.suspendable and entry.gpus == 1,
+    )
     job = Job(number, entry.script, Kind("", "", "", entry.script), at_s, request, entry.arguments, entry.version)
     actual = replace(
         workload,

@@ -1,4 +1,4 @@
-"""Measures the CPU and RAM that a job's processes use."""
+"""Measures the CPU and RAM that a job's processes use, and sees which framework they load."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ import contextlib
 import resource
 import time
 
+from gpuco.devices.cuda.inspection import preallocating_framework
 from gpuco.supervisor.processes import Process
 
-SAMPLE_INTERVAL_S = 10.0  # real time; reading a large process's memory map is slow
+FIRST_SAMPLE_S, SAMPLE_INTERVAL_S = 2.0, 10.0  # real time; reading a large process's memory map is slow
+MAX_INSPECTED = 6
 MIN_RUN_S = 10.0  # a shorter run is mostly start-up
 
 
 class HostUsage:
     def __init__(self) -> None:
-        self.next_sample_at = time.monotonic() + SAMPLE_INTERVAL_S
+        self.next_sample_at = time.monotonic() + FIRST_SAMPLE_S
         self._began_at = time.monotonic()
         self._peak_kib = 0
+        self.framework: str | None = None
         self._oom_kills = [oom_kills()]  # the counter at the last few samples
 
     def sample(self, family: list[Process]) -> None:
+        self.framework = self.framework or preallocating_framework([each.pid for each in family[:MAX_INSPECTED]])
         self.next_sample_at = time.monotonic() + SAMPLE_INTERVAL_S
         self._oom_kills = [*self._oom_kills[-2:], oom_kills()]
         self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
@@ -50,3 +54,22 @@ def _proportional_kib(pid: int) -> int:
     with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"Pss:")), 0)
     return 0
+
+
+def available_ram_mib() -> int:
+    """Return the RAM that this process could still take, on the machine and under the limits of its cgroups."""
+    with open("/proc/meminfo", "rb") as file:
+        available = [int(line.split()[1]) << 10 for line in file if line.startswith(b"MemAvailable:")]
+    with open("/proc/self/cgroup") as file:
+        group = next((line[3:].strip() for line in file if line.startswith("0::")), "/").rstrip("/")
+    while True:
+        folder = f"/sys/fs/cgroup{group}"
+        with (
+            contextlib.suppress(OSError, ValueError),
+            open(f"{folder}/memory.max") as limit,
+            open(f"{folder}/memory.stat") as used,
+        ):
+            available.append(int(limit.read()) - int(next(used).split()[1]))  # the first is anonymous memory
+        if not group:
+            return min(available) >> 20
+        group = group.rpartition("/")[0]

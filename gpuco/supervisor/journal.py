@@ -6,6 +6,7 @@
 | files, git_commit | just before the program starts |
 | pid, started_ticks | by the job's own process, before its exec: without them, nothing has run |
 | changed_files, uncommitted_files, diff | soon after that, in a git repository |
+| container_id, suspension | once its container is there; at each step of a suspension |
 | cause, exit_code, ran_s and the rest of its outcome | when the job and all its descendants have ended |
 """
 

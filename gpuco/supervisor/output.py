@@ -7,6 +7,7 @@ import os
 import re
 import signal
 
+from gpuco.devices.cuda.messages import diagnose
 from gpuco.supervisor.metrics import Metrics, update_metrics
 from gpuco.supervisor.progress import ProgressReader, parse_number
 
@@ -26,16 +27,6 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08+")
 _LONG_RUNS = re.compile(rf" {{{MAX_RUN},}}|[^ ,]{{{MAX_RUN},}}")
 _CHANGING_BYTES = b"0123456789 .-#=>\x08" + bytes(range(128, 256))  # numbers, and what bars are drawn with
 _LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*['"]?(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
-_OUT_OF_MEMORY = re.compile(
-    rb"(?i)CUDA(?: error:)? out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|OutOfMemoryError: (?!Java)"
-    rb"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating|RESOURCE_EXHAUSTED: Out of memory"
-)
-_DEVICE_ERROR = re.compile(
-    rb"(?i)no CUDA-capable device|No CUDA GPUs are available|CUDA (?:error: )?unknown error|uncorrectable ECC error"
-    rb"|CUDA driver initialization failed|CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable"
-    rb"|CUDA_ERROR_(?:NO_DEVICE|UNKNOWN|ECC_UNCORRECTABLE|SYSTEM_DRIVER_MISMATCH)|Driver/library version mismatch"
-    rb"|unsupported display driver / cuda driver combination|GPU is lost"
-)
 
 
 class LogScanner:
@@ -94,11 +85,8 @@ class LogScanner:
                 self._stated |= {"loss": found["loss"]} if found.get("loss") else {}
                 return
 
-    def ran_out_of_memory(self) -> bool:
-        return bool(_OUT_OF_MEMORY.search(self._tail()))
-
-    def reports_device_error(self) -> bool:
-        return bool(_DEVICE_ERROR.search(self._tail()))
+    def diagnosis(self) -> dict[str, bool]:
+        return diagnose(self._tail())
 
     def reports_kill(self) -> bool:
         """Whether the log reports a SIGKILL, as shells, torchrun and data loaders do when a child is killed."""

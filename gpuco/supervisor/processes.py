@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 FALLOC_FL_KEEP_SIZE = 1
 _libc = ctypes.CDLL(None, use_errno=True)
+outsiders: set[int] = set()  # children of this process that are no part of its job, until they are reaped
 
 
 class Process:
@@ -59,8 +60,8 @@ def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
 
 
 def family() -> list[Process]:
-    """Return this process's living descendants."""
-    return descendants([os.getpid()], all_processes())
+    """Return the job's living processes, which are this one's descendants."""
+    return descendants([os.getpid()], [each for each in all_processes() if each.pid not in outsiders])
 
 
 def send(targets: Iterable[Process], *numbers: int) -> None:

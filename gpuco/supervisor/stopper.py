@@ -12,7 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.supervisor.attachments import Attachments
+
 LINGER_S = 1.0  # real time, for helpers such as `tee` to finish by themselves after the main process
+CONTAINER_LINGER_S = 5.0  # for its engine to clean up after it
 POLL_S = 0.05
 MAX_LEASE_S = 60.0
 UNKILLABLE_AFTER_S = 30.0
@@ -22,7 +25,8 @@ MAX_SHARE_TO_SAVE = 0.25  # of the time limit
 class Stopper:
     """All its times are real ones, on the monotonic clock. Those in the spec and in commands are the agent's."""
 
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, spec: dict[str, Any], pid: int, attachments: Attachments) -> None:
+        self._pid, self._attachments = pid, attachments
         self.cause = "exited"
         self.leftovers: list[str] = []  # the commands of the processes that outlived the main one
         self.lacks_handler = False  # for the checkpoint signal, when that was last due
@@ -34,8 +38,14 @@ class Stopper:
         self._started_at, self._limit_s = time.monotonic(), spec["time_limit_s"]
         self._main_ended = False
         self._terminate_at = self._kill_at = self._resume_at = math.inf
-        self._paused_at = self._last_grace_s = 0.0
+        self._last_grace_s = 0.0
+        self._clock_stopped_at: float | None = None
+        self._is_frozen = False
         self._saving: list[processes.Process] = []  # they have had SIGTERM, and the rest has not
+
+    @property
+    def is_ending(self) -> bool:
+        return self._main_ended or self._kill_at < math.inf or self.cause != "exited"
 
     def act(self) -> float | None:
         """Send whatever is due. Return when to call again, or None to give up on processes that cannot be killed."""
@@ -51,22 +61,27 @@ class Stopper:
             self.stop(self.cause, self._spec["grace_s"], all_at_once=True)
         if now >= min(self._terminate_at, self._limit_at()):
             self.stop("time_limit" if self.cause == "exited" else self.cause, self._spec["grace_s"])
+        if now >= self._kill_at and self._attachments.kill_container():
+            self._kill_at = time.monotonic() + CONTAINER_LINGER_S
         if self._saving and (now >= self._kill_at or not processes.still_alive(self._saving)):
-            processes.terminate(late := processes.still_alive(self._saving), kill=True)
+            self._terminate(late := processes.still_alive(self._saving), kill=True)
             self.was_killed_saving = bool(late and self._last_grace_s)
-            processes.terminate(processes.family(), kill=False)
+            if not self._attachments.has_container:
+                self._terminate(processes.family(), kill=False)
             self._saving, self._kill_at = [], max(self._kill_at, now + min(LINGER_S, self._last_grace_s))
         if now >= self._kill_at:
             if self._main_ended and now > self._kill_at + UNKILLABLE_AFTER_S:
                 return None
-            processes.terminate(processes.family(), kill=True)
+            self._terminate(processes.family(), kill=True)
         due_at = min(self._warning_at(), self._limit_at(), self._terminate_at, self._kill_at)
         return now + POLL_S if self._saving or self._checkpointing or due_at <= now else due_at
 
     def note_main_ended(self) -> None:
         self._main_ended = True
         if self._kill_at == math.inf and self.cause == "exited":  # otherwise its ranks may still be saving
-            self._terminate_at = time.monotonic() + LINGER_S
+            self._terminate_at = time.monotonic() + (
+                CONTAINER_LINGER_S if self._attachments.has_container else LINGER_S
+            )
 
     def set_limit(self, limit_s: float | None) -> None:
         """Change the time limit. Once the job has been told to save for the old one, it is too late."""
@@ -91,37 +106,59 @@ class Stopper:
         """
         if self._kill_at == math.inf:
             self.resume()
+            self.let_run()
             family, self._checkpointing = processes.family(), []
             if not self._main_ended:
                 self.cause = cause
-                self._saving = [] if all_at_once else savers.find_savers(family, signal.SIGTERM)
+                self._saving = [] if all_at_once else self._savers(family, signal.SIGTERM)
             elif self.cause == "exited":
                 self.leftovers = list(map(savers.describe, family))
             _hold_scripts(self._saving, family)
-            processes.terminate(self._saving or family, kill=False)
-        if cause == "cancelled" and self.cause != "exited":  # so that it is not queued again
+            self._terminate(self._saving or family, kill=False)
+        if cause == "cancelled" and self.cause not in ("exited", "not_restored"):  # so that it is not queued again
             self.cause = cause
         self._terminate_at, self._last_grace_s = math.inf, grace_s / self._speed
         self._kill_at = min(self._kill_at, time.monotonic() + self._last_grace_s)
 
     def pause(self, lease_s: float) -> None:
-        if self._main_ended or self._kill_at < math.inf or self.cause != "exited":
+        if self.is_ending or (self._clock_stopped_at is not None and self._resume_at == math.inf):  # or suspended
             return
-        if self._resume_at == math.inf:
-            self._paused_at = time.monotonic()
-            processes.send(processes.family(), signal.SIGSTOP)
+        self.stop_clock()
+        self.freeze()
         self._resume_at = time.monotonic() + min(lease_s, MAX_LEASE_S) / self._speed
 
     def resume(self) -> None:
-        """Resume a paused job. Time spent paused does not count against its limit."""
         if self._resume_at < math.inf:
             self._resume_at = math.inf
-            self._started_at += time.monotonic() - self._paused_at
+            self.start_clock()
+            self.let_run()
+
+    def freeze(self) -> None:
+        if not (self._is_frozen or self.is_ending):
+            self._is_frozen = True
+            processes.send(processes.family(), signal.SIGSTOP)
+
+    def let_run(self) -> None:
+        if self._is_frozen:
+            self._is_frozen = False
             processes.send(processes.family(), signal.SIGCONT)
+
+    def stop_clock(self) -> None:
+        """Stop counting time against the job's limit, while it is paused or suspended."""
+        self._clock_stopped_at = self._clock_stopped_at or time.monotonic()
+
+    def start_clock(self) -> None:
+        if self._clock_stopped_at is not None:
+            self._started_at += time.monotonic() - self._clock_stopped_at
+            self._clock_stopped_at = None
 
     def _limit_at(self) -> float:
         is_moot = self._limit_s is None or self._kill_at < math.inf or (self._main_ended and self.cause == "exited")
-        return math.inf if is_moot else float(self._started_at + self._limit_s / self._speed)
+        return (
+            math.inf
+            if is_moot or self._clock_stopped_at is not None
+            else float(self._started_at + self._limit_s / self._speed)
+        )
 
     def _warning_at(self) -> float:
         """Return when to send the checkpoint signal, so that the job can save before its limit."""
@@ -143,7 +180,16 @@ class Stopper:
 
     def _handlers(self) -> list[processes.Process]:
         family, number = processes.family(), self._checkpoint_signal or signal.SIGTERM
-        return savers.find_savers(family, number) or savers.find_trapping_shells(family, number)
+        return self._savers(family, number) or savers.find_trapping_shells(family, number)
+
+    def _savers(self, family: list[processes.Process], number: int) -> list[processes.Process]:
+        if self._attachments.has_container:  # its engine's client passes signals on
+            return [process for process in family if process.pid == self._pid]
+        return savers.find_savers(family, number)
+
+    def _terminate(self, targets: list[processes.Process], kill: bool) -> None:
+        self._attachments.before_ending(targets, kill)
+        processes.terminate(targets, kill)
 
 
 def _hold_scripts(programs: list[processes.Process], family: list[processes.Process]) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import select
@@ -18,6 +19,7 @@ import time
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.common.text import printable
 from gpuco.supervisor import journal, processes, program
+from gpuco.supervisor.attachments import Attachments
 from gpuco.supervisor.code import Code
 from gpuco.supervisor.host_usage import HostUsage
 from gpuco.supervisor.log_limiter import LogLimiter
@@ -29,9 +31,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.supervisor.suspender import Suspender
     from gpuco.supervisor.terminal import Terminal
 
-REVISION = 1  # it grows with each command that an older supervisor would ignore
+REVISION = 2  # it grows with each command that an older supervisor would ignore
 MAX_LEFTOVERS_NAMED = 3
 LEFTOVERS_NOTICE = "\n[gpuco: the job's main process ended, so gpuco ended what it had left running: {}. {}]\n"
 LEFTOVERS_REMEDY = "Remove `nohup` and `&`, or end the script with `wait`"
@@ -47,6 +50,7 @@ class Supervisor:
         self._facts: dict[str, Any] = {}
         self._outcome: dict[str, Any] = {}
         self._likely_epochs: list[int] | None = None
+        self._suspender: Suspender | None = None
         listener.set_inheritable(False)
         os.set_inheritable(journal_fd, False)
 
@@ -86,6 +90,9 @@ class Supervisor:
 
     def _prepare(self) -> None:
         spec = self._spec
+        if spec.get("suspension"):  # few jobs need these, but the job's user may be unable to read them
+            __import__("gpuco.supervisor.suspender")
+            __import__("gpuco.devices.cuda.mock")
         program.become_owner(spec)
         self._record(supervisor=os.getpid(), revision=REVISION, is_preparing=True)
         program.enter_directory(spec)
@@ -103,8 +110,16 @@ class Supervisor:
                 self._copy = OutputCopy(1, from_wire(path), appends=spec["attempt"] > 1)
             except OSError as error:
                 raise program.CannotStartError(f"its --output {path}: {error.strerror}") from None
+        try:
+            self._attachments = Attachments(spec)
+        except OSError as error:
+            raise program.CannotStartError(f"a folder in /tmp for its container's id: {error.strerror}") from None
         self._pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal)
-        self._stopper = Stopper(spec)
+        self._stopper = Stopper(spec, self._pid, self._attachments)
+        if spec.get("suspension"):
+            from gpuco.supervisor.suspender import Suspender
+
+            self._suspender = Suspender(spec, self._stopper, self._record)
         self._facts |= {"lacks_handler": False, "is_ending": False, "metrics": {}}
         if self._terminal:
             self._terminal.report(pid=self._pid)
@@ -121,13 +136,24 @@ class Supervisor:
             if not self._agent:
                 self._stopper.resume()
             self._check_log_and_usage()
-            if (due_at := self._stopper.act()) is None:
+            move_at = self._suspender.act() if self._suspender else math.inf
+            if (due_at := self._stopper.act()) is None or ("exit_code" in self._outcome and self._is_over()):
                 return
             self._update(lacks_handler=self._stopper.lacks_handler, is_ending=self._stopper.cause != "exited")
-            self._listen(wake_out, max(0.0, min(due_at, self._next_read_at) - time.monotonic()))
+            self._listen(wake_out, max(0.0, min(due_at, move_at, self._next_read_at) - time.monotonic()))
+
+    def _is_over(self) -> bool:
+        """Whether the job's last process has ended, though other children are left."""
+        return self._attachments.has_only_outsiders_left() or bool(processes.outsiders and not processes.family())
 
     def _sum_up(self) -> None:
         stopper, output = self._stopper, self._output
+        if stopper.cause != "exited" or self._outcome.get("signal"):  # its engine's client may have ended without it
+            self._attachments.kill_container()
+        self._attachments.remove_files()
+        if self._suspender and stopper.cause == "not_restored":
+            self._outcome["detail"] = self._suspender.problem
+        self._outcome["framework"] = self._host_usage.framework
         output.scan(to_the_end=True)
         self._outcome |= {"cause": stopper.cause, "metrics": output.metrics, "progress": output.progress()}
         self._outcome |= self._host_usage.totals() | self._code.facts_at_end()
@@ -136,8 +162,7 @@ class Supervisor:
             self._outcome |= {"exit_code": None, "signal": None}
         if exit_code := self._outcome.get("exit_code", 1):
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
-            self._outcome["out_of_memory"] = output.ran_out_of_memory()
-            self._outcome["device_error"] = output.reports_device_error()
+            self._outcome |= output.diagnosis()
             self._outcome["oom_killed"] = was_killed and self._host_usage.had_recent_oom_kill()
         if stopper.leftovers:
             named = "; ".join(stopper.leftovers[:MAX_LEFTOVERS_NAMED])
@@ -151,6 +176,7 @@ class Supervisor:
 
     def _listen(self, wake_out: int, timeout_s: float) -> None:
         sources: list[Any] = [wake_out, self._listener, *self._lifelines, *([self._agent] if self._agent else [])]
+        sources += filter(None, [self._suspender and self._suspender.helper])
         ready = select.select(sources, [], [], timeout_s)[0]
         if wake_out in ready:
             os.read(wake_out, 4096)
@@ -173,6 +199,7 @@ class Supervisor:
                 return False
             if pid == 0:
                 return True
+            processes.outsiders.discard(pid)
             if pid == self._pid and "exit_code" not in self._outcome:
                 self._outcome |= _exit_facts(status)
                 self._stopper.note_main_ended()
@@ -185,6 +212,8 @@ class Supervisor:
                     self._stopper.stop("cancelled", grace_s)
                 case {"pause_s": lease_s}:
                     self._stopper.pause(lease_s) if lease_s else self._stopper.resume()
+                case {"suspend": order} if self._suspender:
+                    self._suspender.obey(order) if order else self._suspender.release()
                 case {"time_limit_s": limit_s}:
                     self._stopper.set_limit(limit_s)
                 case {"checkpoint": name, "patience_s": timeout_s}:
@@ -201,6 +230,8 @@ class Supervisor:
             if self._log and (size := self._log.enforce()) is not None and self._copy:
                 self._copy.skip_to(size)
             self._stopper.check_for_handler()
+            if (container_id := self._attachments.container_id()) != self._facts.get("container_id"):
+                self._record(container_id=container_id)
             self._update(progress=self._progress(), metrics=dict(self._output.metrics))
         if now >= self._host_usage.next_sample_at:
             self._host_usage.sample(processes.family())

@@ -10,13 +10,12 @@ import pynvml
 import pytest
 
 from gpuco.common.errors import GpucoError
-from gpuco.devices import calls, gpm, sensors
+from gpuco.devices import calls, clock_reasons, gpm, sensors
 from gpuco.devices.checkup import check_sensors
 from gpuco.devices.mock.exchange import Claim, Exchange
 from gpuco.devices.mock.library import MockNvml, NVMLError
 from gpuco.devices.mock.node import MockNode
 from gpuco.devices.nvml import Adapter
-from gpuco.model import gpu
 from gpuco.model.config import MockCard, MockSettings, Sensor
 from gpuco.model.gpu import Counters, GpuProcess
 
@@ -66,7 +65,7 @@ def test_the_mock_has_pynvmls_calls_and_constants():
     assert sensors.ACOUSTIC_TARGET == pynvml.NVML_TEMPERATURE_THRESHOLD_ACOUSTIC_CURR
     assert sensors.GPU_MAX_OFFSET_FIELD == pynvml.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT
     assert gpm.DRAM_BANDWIDTH == pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL
-    assert pynvml.nvmlClocksEventReasonSwThermalSlowdown == gpu.SOFTWARE_THERMAL
+    assert pynvml.nvmlClocksEventReasonSwThermalSlowdown == clock_reasons.SOFTWARE_THERMAL
     assert calls.code_of(pynvml.NVMLError(15)) == calls.GPU_IS_LOST
 
 
@@ -77,7 +76,7 @@ def test_a_mock_titan_v_heats_and_throttles_as_the_studys_did(bench):
     assert (cool.sm_clock_mhz, cool.clock_reasons, cool.utilization_pct) == (1335, 0, 100)
     assert 83 <= hot.temperature_c <= 85
     assert 1195 <= hot.sm_clock_mhz <= 1240
-    assert hot.clock_reasons == gpu.SOFTWARE_THERMAL
+    assert hot.clock_reasons == clock_reasons.SOFTWARE_THERMAL
     assert hot.processes == (GpuProcess(os.getpid(), 5000, 100),)
 
 

@@ -57,8 +57,7 @@ def test_jobs_wait_for_an_active_outside_process_and_never_signal_it(live):
 
 
 def test_a_hot_card_cools_between_hot_jobs_and_why_tells_it(live):
-    live.configure("[[mock.cards]]\nairflow = 0.9")
-    live.env["GPUCO_SPEED"] = "100"
+    live.configure_a_hot_card()
     live.start()
     live.submit_mock("sgemm", "300s")
     live.submit_mock("sgemm", "10s")

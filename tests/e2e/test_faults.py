@@ -16,12 +16,6 @@ from tests.support.live import GPUCO, Live, is_alive, until
 CUDA_FAILS_ON_CARD_0 = 'test $CUDA_VISIBLE_DEVICES = 1 || { echo "RuntimeError: CUDA unknown error"; exit 1; }'
 
 
-def fault(live, name, text=""):
-    (live.home / "mock").mkdir(exist_ok=True)
-    (live.home / "mock" / name).write_text(text)
-    return live.home / "mock" / name
-
-
 def card_states(live):
     return [card["state"] for card in live.ask("gpus")]
 
@@ -111,11 +105,11 @@ def test_after_a_total_loss_no_id_comes_twice(agent):
 
 def test_a_fatal_xid_sets_a_card_aside_until_it_is_resumed_and_a_programs_own_does_not(agent):
     job = agent.submit_gated("--on", 0)
-    fault(agent, "xid-0", "31")
+    agent.fault("xid-0", "31")
     until(lambda: "Xid 31 on GPU 0" in agent.run("why", job).stdout)
     agent.open_gate()
     until(lambda: card_states(agent) == ["idle", "idle"])
-    fault(agent, "xid-0", "48")
+    agent.fault("xid-0", "48")
     until(lambda: card_states(agent) == ["drained", "idle"])
     agent.kill()
     agent.start()
@@ -136,7 +130,7 @@ def test_the_queue_does_not_drain_itself_into_a_card_on_which_cuda_fails(agent):
 
 @pytest.mark.parametrize("name", ["lost-0", "hang-0"])
 def test_a_card_that_is_gone_or_hangs_holds_up_nothing(agent, name):
-    cause = fault(agent, name)
+    cause = agent.fault(name)
     until(lambda: card_states(agent) == ["lost", "idle"])
     agent.run("submit", "--array", "1-4", "--", "true")
     assert [job["gpus"] for job in agent.json("wait", "g1")] == [[1]] * 4
@@ -146,7 +140,7 @@ def test_a_card_that_is_gone_or_hangs_holds_up_nothing(agent, name):
 
 def test_a_driver_that_no_longer_matches_stops_starts_but_not_jobs_or_the_socket(agent):
     running = agent.submit_gated()
-    cause = fault(agent, "driver-error-18")
+    cause = agent.fault("driver-error-18")
     until(lambda: "library and the kernel driver differ" in agent.ask("gpus")[1]["reason"])
     waiting = agent.submit("--", "true")
     agent.run("wait", agent.submit("--gpus", 0, "--", "true"))

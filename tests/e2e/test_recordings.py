@@ -23,12 +23,10 @@ def fake_ncu(live, results):
 
 
 def test_the_report_marks_jobs_and_cooldowns_and_the_agent_fits_its_card_in_a_worker(live):
-    live.configure("[[mock.cards]]\nairflow = 0.9")
-    live.env["GPUCO_SPEED"] = "100"
+    live.configure_a_hot_card()
     live.start()
     until(lambda: live.ask("telemetry", last_s=100) and len(live.ask("telemetry", last_s=100)[0]["columns"]["at"]) > 20)
-    for _ in range(3):
-        live.submit_mock("sgemm", "240s")
+    live.run("submit", "--array", "1-3", "--", GPUCO, "mock-job", "sgemm", "--work", "240s")
     live.run("wait", "--all")
     (card,) = live.json("report", "--since", "1d", "--html", "r.html")["gpus"]
     assert [mark["job_id"] for mark in card["marks"]] == [1, 2, 3, None, None]

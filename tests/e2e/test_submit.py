@@ -203,6 +203,7 @@ def test_a_home_too_deep_for_a_socket_path_works(live):
 
 
 def test_submit_loads_nothing_heavy(agent):
+    agent.submit("--", "true")  # only the first asks logind
     code = (
         "import json, sys; from gpuco.cli.main import main; main(['submit', 'true']); print(json.dumps([*sys.modules]))"
     )

@@ -80,6 +80,7 @@ def test_a_users_paths_and_environment_get_no_help_from_root(lab):
     lab.admin.run("release", job)
     assert "Permission denied" in lab.ended(job)["reason"]
     assert lab.ada.work.name + ":" not in lab.bob.run("why", job) + lab.bob.run("show", job) + lab.bob.run("why")
+    lab.bob.submit("--", "true")  # the first would start loginctl too
     loud = lab.bob.submit("--", "true", env={"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(lab.bob.work / "loaded")})
     lab.ended(loud)
     owners = [path.stat().st_uid for path in lab.bob.work.glob("loaded.*")]

@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from gpuco.devices import clock_reasons
+from gpuco.devices.clock_reasons import clock_limits
 from gpuco.learn import thermal
 from gpuco.learn.heat import is_heat_throttled
-from gpuco.model import gpu
 from gpuco.model.profile import ThermalModel
 from tests.support.rig import IDLE, THROTTLING
 
@@ -16,18 +17,18 @@ SLOW = replace(IDLE, **THROTTLING)
     ("changes", "expected"),
     [
         ({}, True),
-        ({"clock_reasons": gpu.HARDWARE_THERMAL | 0x8000, "temperature_c": 60}, True),
-        ({"clock_reasons": gpu.POWER_CAP}, False),
-        ({"clock_reasons": gpu.IDLE | gpu.SOFTWARE_THERMAL}, False),
-        ({"clock_reasons": gpu.HARDWARE_SLOWDOWN}, True),
-        ({"clock_reasons": gpu.HARDWARE_SLOWDOWN | gpu.POWER_BRAKE}, False),
-        ({"clock_reasons": gpu.HARDWARE_SLOWDOWN, "temperature_c": 50}, False),
-        ({"clock_reasons": None}, True),
-        ({"clock_reasons": None, "power_w": 249}, False),
-        ({"clock_reasons": None, "utilization_pct": 0}, False),
-        ({"clock_reasons": None, "temperature_c": 70}, False),
-        ({"clock_reasons": None, "sm_clock_mhz": 1290}, False),
-        ({"clock_reasons": None, "temperature_c": None}, None),
+        ({"clock_limits": clock_limits(clock_reasons.HARDWARE_THERMAL | 0x8000), "temperature_c": 60}, True),
+        ({"clock_limits": clock_limits(clock_reasons.POWER_CAP)}, False),
+        ({"clock_limits": clock_limits(clock_reasons.IDLE | clock_reasons.SOFTWARE_THERMAL)}, False),
+        ({"clock_limits": clock_limits(clock_reasons.HARDWARE_SLOWDOWN)}, True),
+        ({"clock_limits": clock_limits(clock_reasons.HARDWARE_SLOWDOWN | clock_reasons.POWER_BRAKE)}, False),
+        ({"clock_limits": clock_limits(clock_reasons.HARDWARE_SLOWDOWN), "temperature_c": 50}, False),
+        ({"clock_limits": None}, True),
+        ({"clock_limits": None, "power_w": 249}, False),
+        ({"clock_limits": None, "utilization_pct": 0}, False),
+        ({"clock_limits": None, "temperature_c": 70}, False),
+        ({"clock_limits": None, "sm_clock_mhz": 1290}, False),
+        ({"clock_limits": None, "temperature_c": None}, None),
     ],
 )
 def test_only_heat_counts_as_throttling(changes, expected):

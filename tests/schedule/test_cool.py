@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from gpuco.model import gpu
 from gpuco.model.policy import CooldownRules
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule import events
@@ -66,13 +65,13 @@ def test_measured_watts_outrank_the_class():
     assert rig.state(0) == "cooling"
 
 
-@pytest.mark.parametrize("reasons", [0, gpu.POWER_CAP])
+@pytest.mark.parametrize("reasons", [(), ("power",)])
 def test_a_warm_card_that_does_not_throttle_gets_no_cooldown(reasons):
-    assert rest_s(after_a_job(1000, clock_reasons=reasons, temperature_c=81)) == 1
+    assert rest_s(after_a_job(1000, clock_limits=reasons, temperature_c=81)) == 1
 
 
 def test_throttling_is_inferred_from_the_clock_without_reasons():
-    assert rest_s(after_a_job(200, clock_reasons=None)) == 10
+    assert rest_s(after_a_job(200, clock_limits=None)) == 10
 
 
 def test_throughput_does_not_idle_for_a_mild_slowdown():
@@ -103,7 +102,7 @@ def test_benchmark_goes_on_when_the_room_has_become_warmer():
 
 def test_a_policy_can_ask_for_a_fixed_rest():
     rules = replace(policy("fifo"), cooldown=CooldownRules(mode="fixed", rest_s=240))
-    assert rest_s(after_a_job(50, rules=rules, clock_reasons=0, temperature_c=50, power_w=230)) == 240
+    assert rest_s(after_a_job(50, rules=rules, clock_limits=(), temperature_c=50, power_w=230)) == 240
 
 
 @pytest.mark.parametrize(("name", "starts"), [("balanced", False), ("throughput", False), ("fifo", True)])

@@ -136,4 +136,4 @@ def test_a_pattern_that_never_ends_is_dropped(read):
     ],
 )
 def test_only_gpu_memory_errors_count_as_out_of_memory(read, text, expected):
-    assert read(text)[1].ran_out_of_memory() is expected
+    assert read(text)[1].diagnosis()["out_of_memory"] is expected

@@ -49,6 +49,12 @@ class Live:
     def configure(self, text):
         (self.home / "config.toml").write_text(text)
 
+    def configure_a_hot_card(self):
+        """Its cooldowns are long enough to outlast the delays of a busy machine, even on this fast clock."""
+        (self.home / "patient.toml").write_text("[cooldown]\nbusy_share = 1\nmax_s = 200\nrecover_by_c = 45")
+        self.configure(f'policy = "{self.home}/patient.toml"\n[[mock.cards]]\nairflow = 0.9')
+        self.env["GPUCO_SPEED"] = "100"
+
     def start(self, *options, env=None):
         with (self.work.parent / "agent.out").open("a") as out:
             self.process = self.spawn("agent", "--backend", "mock", *options, stdout=out, stderr=out, env=env)
@@ -87,6 +93,12 @@ class Live:
         """A job that prints its pid, and ends once the file `gate` exists."""
         script = f"echo $$; until [ -e {gate} ]; do sleep 0.02; done; exit {status}"
         return self.submit(*flags, "--", "sh", "-c", script)
+
+    def fault(self, name, text=""):
+        """Puts a file in the mock's folder, whole, and returns its path."""
+        (self.home / "mock").mkdir(exist_ok=True)
+        (self.home / "draft").write_text(str(text))
+        return (self.home / "draft").replace(self.home / "mock" / name)
 
     def open_gate(self, gate="go"):
         (self.work / gate).touch()

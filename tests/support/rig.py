@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gpuco.common.paths import Home
 from gpuco.learn.arguments import name_arguments
-from gpuco.model import gpu
 from gpuco.model.config import Config
 from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Request
@@ -24,7 +23,7 @@ IDLE = GpuSample(
     power_w=25,
     power_limit_w=250,
     sm_clock_mhz=135,
-    clock_reasons=gpu.IDLE,
+    clock_limits=("idle",),
     utilization_pct=0,
     memory_utilization_pct=0,
     processes=(),
@@ -32,7 +31,7 @@ IDLE = GpuSample(
 WORKING = {
     "power_w": 220,
     "sm_clock_mhz": 1300,
-    "clock_reasons": 0,
+    "clock_limits": (),
     "utilization_pct": 100,
     "memory_utilization_pct": 50,
 }
@@ -40,7 +39,7 @@ THROTTLING = WORKING | {
     "temperature_c": 84,
     "power_w": 190,
     "sm_clock_mhz": 1200,
-    "clock_reasons": gpu.SOFTWARE_THERMAL,
+    "clock_limits": ("heat",),
 }
 KNOWN = {
     "hot": Run("compute", 0.9, power_w=220, power_limit_w=250),

@@ -1,12 +1,18 @@
-"""Builds what a job gets beside its own environment: its cards, MPS limits, and the CPUs next to its cards."""
+"""Builds what a job gets beside its own environment: its cards, in a container too, and the CPUs next to its cards."""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from gpuco.client.command import plain_words
+from gpuco.devices import environment
+from gpuco.devices.containers import ContainerRun
 from gpuco.learn.kinds import Estimate
 from gpuco.model.job import Job
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
@@ -14,28 +20,34 @@ NUMA_NODES = Path("/sys/devices/system/node")
 
 
 def job_environment(
-    node: Node, job: Job, submitted: dict[str, str], attempt: int, given: Sequence[Card], mps: bool
+    node: Node, job: Job, argv: Sequence[str], submitted: dict[str, str], attempt: int, given: Sequence[Card], mps: bool
 ) -> dict[str, str]:
-    uuids = ",".join(card.info.uuid for card in given)
-    # CUDA numbers only the cards that it can open, so one missing card shifts every index after it. So does MPS.
-    by_uuid = (
-        mps or node.config.gpus.visible_as == "uuid" or any(c.lost or c.info.mig_parent for c in node.cards.values())
-    )
-    added = {
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": uuids if by_uuid else ",".join(str(card.info.index) for card in given),
-        "GPUCO_GPU_UUIDS": uuids,
-        "GPUCO_JOB_ID": str(job.id),
-        "GPUCO_ATTEMPT": str(attempt),
+    by_uuid = mps or node.config.gpus.visible_as == "uuid" or _indices_shift(node, given)
+    programs = plain_words(list(argv))
+    own = environment.with_cards(submitted, job.request, programs, [card.info for card in given], by_uuid, mps)
+    own |= {"GPUCO_JOB_ID": str(job.id), "GPUCO_ATTEMPT": str(attempt)}
+    return own if job.request.attached else {"PYTHONUNBUFFERED": "1"} | own
+
+
+def container_launch(argv: Sequence[str], given: Sequence[Card]) -> tuple[dict[str, Any], Reason | None]:
+    """Return what a supervisor needs to run a container on these cards, and the note that says what was changed."""
+    if not (run := ContainerRun.parse(argv)):
+        return {}, None
+    kept, added = run.narrowed([card.info.uuid for card in given])
+    launch = {
+        "argv": [*run.engine, "run", *kept, *added, *run.rest],
+        "container": {"engine": run.engine, "cidfile": run.value_of("--cidfile")},
     }
-    if not job.request.attached:
-        added["PYTHONUNBUFFERED"] = submitted.get("PYTHONUNBUFFERED", "1")
-    fraction = job.request.fraction
-    if mps and fraction:
-        added["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(max(1, round(100 * fraction)))
-    if mps and (limit_mib := job.request.vram_mib or (fraction or 0) * (given[0].info.capacity_mib or 0)):
-        added["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={int(limit_mib)}M"
-    return submitted | added
+    return launch, because("container_narrowed", options=shlex.join(added) or "it gets no GPU")
+
+
+def _indices_shift(node: Node, given: Sequence[Card]) -> bool:
+    """Whether CUDA may number these cards otherwise. It skips a card that it cannot open, and MPS numbers anew."""
+    last = max((card.info.index for card in given), default=-1)
+    return any(
+        card.info.mig_parent or card.has_mps_server or (card.lost and card.info.index < last)
+        for card in node.cards.values()
+    )
 
 
 def job_cpus(

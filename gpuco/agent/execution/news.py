@@ -36,6 +36,10 @@ def take_news(home: Home, record: JobRecord, follower: Follower) -> list[events.
         news.append(events.Progressed(job_id, progress))
     if "lacks_handler" in facts:
         news.append(events.HandlerChecked(job_id, not facts.pop("lacks_handler")))
+    if state := facts.pop("suspension", None):
+        follower.suspension = state
+        problem = state.problem and state.problem[:300]
+        news.append(events.SuspensionChanged(job_id, state.number, state.phase, problem, state.has_failed))
     for reason in _warnings(record, attempt, facts):
         attempt = attempt.with_warning(reason)
     follower.attempt = attempt

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from gpuco.agent.execution.job_env import job_cpus, job_environment
+from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.store import NodeStore
 from gpuco.client.command import hides_failures
@@ -24,8 +24,14 @@ from gpuco.supervisor.processes import boot_id
 
 log = logging.getLogger(__name__)
 
-ALARMING = ("lost", "xid", "fatal_xid", "failing")
-WARNINGS = ("no_handler", "strayed", "xid_on_its_card")  # notes that also stay with the job
+ALARMING = ("lost", "xid", "fatal_xid", "failing", "probe_failed", "no_cuda", "suspension_failed")
+WARNINGS = (
+    "no_handler",
+    "strayed",
+    "xid_on_its_card",
+    "suspension_failed",
+    "not_suspended",
+)  # notes that also stay with the job
 Effect = Callable[[], object]
 
 
@@ -59,7 +65,7 @@ class Recorder:
                 self._add_decision("note", reason, job_id, index)
                 if reason.code in WARNINGS and (follower := self._runner.followers.get(job_id or 0)):
                     follower.attempt = follower.attempt.with_warning(reason)
-                if reason.code in ("fatal_xid", "failing"):
+                if reason.code in ("fatal_xid", "failing", "probe_failed", "undrained"):
                     self._store.save_faults(self._node.faults)
                 subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
                 yield functools.partial(_log, subject, reason)
@@ -88,8 +94,11 @@ class Recorder:
             attempt = attempt.with_warning(because("hidden_failure"))
         jobs.save_attempt(job.id, attempt := replace(attempt, port=self._runner.free_port(job.id)))
         submitted |= record.command.parameter_variables
-        additions = {
-            "environment": job_environment(node, job, submitted, attempt.number, given, mps),
+        container, narrowed = container_launch(record.command.argv, given)
+        if narrowed:
+            self._add_decision("note", narrowed, job.id)
+        additions = container | {
+            "environment": job_environment(node, job, record.command.argv, submitted, attempt.number, given, mps),
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
             "changes_at_submission": self._store.code.changes(record.batch_id),
             "required_fingerprint": job.fingerprint if start.relies_on_files else None,

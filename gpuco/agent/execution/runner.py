@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import socket
 from collections.abc import Callable
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from gpuco.agent.execution.news import take_news
+from gpuco.agent.execution.suspensions import Suspensions
 from gpuco.agent.execution.terminals import Terminals
 from gpuco.agent.gpus.card_locks import CardLocks
+from gpuco.agent.gpus.tracer import Roots
 from gpuco.client.submission import to_wire
 from gpuco.common.paths import Home
 from gpuco.common.sockets import connect
@@ -41,8 +44,10 @@ class Runner:
         locks: CardLocks,
         deliver: Callable[..., None],
         tasks: Tasks,
+        cuda_site: Callable[[], dict[str, Any]],
     ) -> None:
         self.followers: dict[int, Follower] = {}
+        self.suspensions = Suspensions(node, self.followers, cuda_site, deliver, tasks)
         self.terminals = Terminals()
         self._node, self._supervisors, self._locks = node, supervisors, locks
         self._home, self._clock = home, clock
@@ -60,6 +65,7 @@ class Runner:
             "output_path": output and output.replace("{id}", str(job.id)),
             "snapshot_folder": snapshot and to_wire(os.path.join(self._home.snapshots, snapshot)),
             "time_limit_s": job.request.time_limit_s,
+            "suspension": self.suspensions.spec_for(attempt.gpu_uuids[0]) if job.request.suspendable else None,
             "speed": self._clock.speed,
             "launched_uptime_s": uptime_s() - self._clock.real_s(self._clock.now() - attempt.started_at),
         }
@@ -93,19 +99,24 @@ class Runner:
         for path in set(Path(self._home.running).iterdir()) - kept:
             path.unlink()
 
-    def roots(self) -> dict[int, int]:
-        """Map the pids that jobs' processes descend from to the jobs' ids."""
-        return {
-            pid: job_id
-            for job_id, follower in self.followers.items()
-            for pid in (follower.orphans or [follower.supervisor.pid if follower.supervisor else 0])
-            if pid and follower.same_boot
-        }
+    def roots(self) -> Roots:
+        """Map the pids that jobs' processes descend from, and the ids of their containers, to the jobs' ids."""
+        roots: Roots = {}
+        for job_id, follower in self.followers.items():
+            pids = follower.orphans or [follower.supervisor.pid if follower.supervisor else 0]
+            if follower.same_boot:
+                roots |= {root: job_id for root in (*pids, follower.facts.get("container_id")) if root}
+        return roots
 
     def _follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
         follower = self.followers[record.job.id] = self._supervisors.follower(str(record.job.id), record, attempt)
         follower.time_limit_s = record.job.request.time_limit_s
+        follower.suspended_s = functools.partial(self._suspended_s, record.job.id)
         return follower
+
+    def _suspended_s(self, job_id: int) -> float:
+        attempt, now = self._node.running.get(job_id), self._clock.now()
+        return now - attempt.started_at - attempt.limited_s(now) if attempt else 0.0
 
     async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: dict[str, Any]) -> None:
         job_id = record.job.id
@@ -124,6 +135,8 @@ class Runner:
 
         if link:
             await follower.listen(link, unsent, self._node.config.jobs.start_timeout_s, report_news)
+        elif follower.read_journal() and "cause" not in follower.facts:  # it may have been left suspended
+            report_news()
         outcome = await follower.outcome(self._node.config.jobs.grace_s)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)

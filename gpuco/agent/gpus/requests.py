@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.units import counted, ranges_text
+from gpuco.devices.containers import ContainerRun, hides_a_container
+from gpuco.devices.environment import VISIBLE, visible_cards
 from gpuco.devices.mps import mps_daemon_runs
 from gpuco.model.job import Request
 from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
+
+CONTAINER = "gpuco adds --cidfile to the container's options, and narrows its GPUs to the job's; `gpuco why` shows how."
+HIDDEN_CONTAINER = (
+    "warning: gpuco cannot keep a container that a shell starts to the job's cards. Submit `docker run` itself, or "
+    'use --gpus "\\"device=$GPUCO_GPU_UUIDS\\"".'
+)
 
 
 def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
@@ -22,6 +32,42 @@ def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, o
     if gpus is None:
         gpus = len(set(on or ())) or (_usable_count(node) if all_gpus else request.gpus)
     return replace(request, gpus=gpus)
+
+
+def within_visible_cards(
+    node: Node, request: Request, submitted: dict[str, str], all_gpus: bool
+) -> tuple[Request, str | None]:
+    """Keep the request to the cards that its submitter has made visible. Return it with what to tell them."""
+    infos = [card.info for card in node.cards.values()]
+    if not request.gpus or (chosen := visible_cards(submitted, infos)) is None:
+        return request, None
+    setting, uuids = f"{VISIBLE}={submitted[VISIBLE][:200]}", [info.uuid for info in chosen]
+    if not chosen:
+        return request, f"{setting} names no card of this node, so it is ignored."
+    if len(chosen) == len(infos) or (request.on and set(request.on) <= set(uuids)):
+        return request, None
+    if request.on:
+        return request, f"--on takes the place of {setting}."
+    usable = [uuid for uuid in uuids if availability.is_offered(node, node.cards[uuid])]
+    gpus = max(1, len(usable)) if all_gpus else request.gpus
+    if gpus > len(usable):
+        raise InputError(
+            f"The job asks for {counted(gpus, 'GPU')}, but {setting} leaves it {len(usable)} that gpuco can use. "
+            "Unset that, or ask for fewer."
+        )
+    indices = ranges_text(sorted(node.cards[uuid].info.index for uuid in usable))
+    return replace(request, on=tuple(usable), gpus=gpus), f"it keeps to GPU {indices}, since you have {setting}."
+
+
+def check_command(argv: Sequence[str], request: Request) -> str | None:
+    """Refuse a container that gpuco could not look after. Return what to tell the user of any other container."""
+    if not (run := ContainerRun.parse(argv)):
+        return HIDDEN_CONTAINER if hides_a_container(argv) else None
+    if run.is_detached:
+        raise InputError("A detached container would outlive its job, on a card that looks free. Drop -d or --detach.")
+    if request.gpus and not run.asks_for_gpus:
+        return f"{CONTAINER} The command asks for no GPU, so it may get none: add `--gpus all`."
+    return CONTAINER
 
 
 def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | None:

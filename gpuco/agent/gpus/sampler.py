@@ -7,9 +7,9 @@ import functools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
-from gpuco.agent.gpus.tracer import Tracer
+from gpuco.agent.gpus.tracer import Roots, Tracer
 from gpuco.common.errors import GpucoError, InputError, NoDriverError
 from gpuco.common.threads import Worker
 from gpuco.devices.backends import Cards
@@ -19,14 +19,15 @@ from gpuco.schedule.events import Sampled
 
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
 TIMEOUT_S = 0.5  # real time; a slower card's sample comes with a later round
-REDISCOVER_S = 10.0
+REDISCOVER_S, MIN_REDISCOVER_REAL_S = 5.0, 0.25
+REST_AFTER_S, MIN_REST_AFTER_REAL_S = 60.0, 3.0
 DRIVER_TIMEOUT_S = 20.0  # real time
 
 log = logging.getLogger(__name__)
 
 
 class Sampler:
-    def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Mapping[int, int]]) -> None:
+    def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Roots]) -> None:
         self.gpus: tuple[GpuInfo, ...] = ()
         self.problem: str | None = None  # why there are none
         self._cards, self._clock, self._roots = cards, clock, roots
@@ -34,9 +35,28 @@ class Sampler:
         self._readers: dict[str, Worker] = defaultdict(Worker)
         self._tracers: dict[str, Tracer] = defaultdict(Tracer)
         self._discoverer = Worker()
-        self._discovered_at = clock.now()
+        self._discovered_at = time.monotonic()
         self._wanted = asyncio.Event()
         self._vacated: set[str] = set()
+        self.has_let_go = False  # of the driver
+        self._lets_go = False
+        self._needed_at = time.monotonic()
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether it has stopped reading the cards, since nothing has needed them lately. A laptop's can then sleep."""
+        return time.monotonic() - self._needed_at > max(MIN_REST_AFTER_REAL_S, self._clock.real_s(REST_AFTER_S))
+
+    def keep_awake(self) -> None:
+        if self.is_resting:
+            self._wanted.set()
+        self._needed_at = time.monotonic()
+
+    def let_go(self, on: bool) -> None:
+        """Close the driver after the round that is under way, or open it again."""
+        if on != self._lets_go:
+            self._lets_go = on
+            self._wanted.set()
 
     async def find_cards(self, waits_for_driver: bool) -> None:
         """Discover the cards. A service starts without any, since its driver may load late."""
@@ -74,31 +94,43 @@ class Sampler:
             timer.cancel()
             vacated, self._vacated = self._vacated, set()
             is_full_round = not vacated or time.monotonic() >= due_at
-            has_discovered = self._take_discovery()
-            sampled = await self.take(None if is_full_round else vacated)
+            await self._close_or_reopen()
+            has_discovered, is_reading = self._take_discovery(), not (self._lets_go or self.is_resting)
+            sampled = await self.take((None if is_full_round else vacated) if is_reading else ())
             deliver(sampled, has_discovered, is_full_round)
             if is_full_round:
                 due_at = time.monotonic() + self._interval_real_s
-            is_due = self._clock.now() - self._discovered_at >= REDISCOVER_S and self._discoverer.pending is None
-            if is_due and (not self.gpus or any(sample.lost for sample in sampled.samples)):
-                self._discovered_at = self._clock.now()
+            since_s = time.monotonic() - self._discovered_at
+            is_due = since_s >= max(MIN_REDISCOVER_REAL_S, self._clock.real_s(REDISCOVER_S))
+            if is_due and is_reading and self._discoverer.pending is None:
+                self._discovered_at = time.monotonic()
                 self._discoverer.submit(self._cards.discover)
+
+    async def _close_or_reopen(self) -> None:
+        if self.has_let_go == self._lets_go:
+            return
+        # A call that hangs holds the driver, and closing the library under it could crash the agent.
+        if any(each.pending and not each.pending.done() for each in (self._discoverer, *self._readers.values())):
+            return
+        self.has_let_go, closes = False, self._lets_go
+        await asyncio.wait([self._discoverer.submit(self._cards.close if closes else self._cards.discover)])
+        self.has_let_go = closes
 
     def _take_discovery(self) -> bool:
         try:
-            gpus = self._discoverer.collect()
+            gpus: tuple[GpuInfo, ...] | None = self._discoverer.collect()
         except GpucoError as error:
             problem = error.problem if isinstance(error, NoDriverError) else str(error)
             if problem != self.problem:
                 log.warning("Waiting for the driver. %s", problem)
             self.problem = problem
             return False
-        if not gpus or gpus == self.gpus:
+        if not gpus:
             return False
         if self.problem:
             log.info("The driver answers")
-        self.gpus, self.problem = gpus, None
-        return True
+        before, self.gpus, self.problem = self.gpus, gpus, None
+        return gpus != before
 
-    def _read(self, uuid: str, tracer: Tracer, roots: Mapping[int, int]) -> GpuSample:
+    def _read(self, uuid: str, tracer: Tracer, roots: Roots) -> GpuSample:
         return tracer.trace(self._cards.read(uuid, self._clock.now()), roots)

@@ -1,31 +1,52 @@
-"""Traces each process on a card to the job that it descends from."""
+"""Traces each process on a card to the job that it descends from, or whose container it is in."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import re
 from dataclasses import replace
+from pathlib import Path
 
 from gpuco.model.gpu import GpuSample
 from gpuco.supervisor import processes
+
+Roots = dict[int | str, int]  # a job, by the pid of its supervisor and by the id of its container
+CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Tracer:
     def __init__(self) -> None:
         self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
+        self._seen_here: set[int] = set()
 
-    def trace(self, sample: GpuSample, roots: Mapping[int, int]) -> GpuSample:
-        """Set the job of each process in the sample. `roots` gives the job of each supervisor's pid."""
+    def trace(self, sample: GpuSample, roots: Roots) -> GpuSample:
+        """Set the job of each process in the sample."""
         if sample.processes is None:
             return sample
         jobs = {p.pid: self._known.get(p.pid) or _job_of(p.pid, roots) for p in sample.processes}
         self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}
-        return replace(sample, processes=tuple(replace(p, job_id=self._known.get(p.pid)) for p in sample.processes))
+        self._seen_here = {pid for pid in jobs if pid in self._seen_here or processes.look_up(pid)}
+        traced = (
+            replace(p, job_id=self._known.get(p.pid), is_foreign=p.pid not in self._seen_here) for p in sample.processes
+        )
+        return replace(sample, processes=tuple(traced))
 
 
-def _job_of(pid: int, roots: Mapping[int, int]) -> int | None:
+def _job_of(pid: int, roots: Roots) -> int | None:
+    return (_job_by_descent(pid, roots) or _job_by_cgroup(pid, roots)) if roots else None
+
+
+def _job_by_descent(pid: int, roots: Roots) -> int | None:
     while pid not in roots:
-        process = processes.look_up(pid) if roots else None
-        if process is None:
+        if (process := processes.look_up(pid)) is None:
             return None
         pid = process.parent
     return roots[pid]
+
+
+def _job_by_cgroup(pid: int, roots: Roots) -> int | None:
+    if any(isinstance(root, str) for root in roots):
+        with contextlib.suppress(OSError):
+            named = CONTAINER_ID.findall(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
+            return next((roots[container_id] for container_id in named if container_id in roots), None)
+    return None

@@ -72,6 +72,8 @@ def plan(caller: NodeCaller) -> Plan:
                 "start_at": slot.start_at,
                 "end_at": None if slot.end_at == math.inf else slot.end_at,
                 "preempted_at": slot.preempted_at,
+                "is_suspended": bool(attempt and attempt.suspended),
+                "restored_at": slot.restored_at,
                 "start_low_at": low_at,
                 "start_high_at": high_at,
                 "work_left": duration_view(estimator.left(attempt) if attempt else estimator.expect(job).duration),

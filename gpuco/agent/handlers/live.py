@@ -32,6 +32,7 @@ async def watch(
     frame: Frame = {"history": _history(caller, interval_s)}
     seen, decision_id, built_at, cost_s = -1, 0, 0.0, 0.0
     while True:
+        await agent.wake()
         began_at, has_changed, views = time.monotonic(), seen != agent.changed.count, views_for(caller)
         if has_changed or began_at - built_at > cost_s / SHARE_OTHERWISE:
             seen = agent.changed.count
@@ -71,6 +72,7 @@ def _cards(caller: NodeCaller, views: JobViews) -> list[CardView]:
                 "name": views.name_of(attempt.job),
                 "class": caller.queue.estimator.behaviour(attempt).verdict.job_class,
                 "paused": attempt.paused,
+                "is_suspended": attempt.suspended,
             }
             for attempt in node.tenants(node.cards[card["uuid"]])
         ]

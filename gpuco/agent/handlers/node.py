@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 import gpuco
 from gpuco.agent.gpus.requests import card_at
@@ -40,6 +41,7 @@ def ping(caller: NodeCaller) -> AgentView:
         "system": agent.node.has_users,
         "admin": caller.is_admin,
         "problem": agent.problem(),
+        "has_let_go_of_driver": agent.has_let_go_of_driver,
     }
 
 
@@ -69,15 +71,17 @@ def gpus(caller: NodeCaller) -> list[CardView]:
     return card_views(caller.queue.core)
 
 
-def drain(caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True) -> Drained:
+def drain(
+    caller: NodeCaller, indices: tuple[Count, ...] = (), on: bool = True, releases_driver: bool = False
+) -> Drained:
     """Drain or resume these cards. No indices means the whole node, which also holds back jobs that need no card."""
     agent, node = caller.queue, caller.queue.node
     caller.require_admin("drain or resume")
     named = {card_at(node, index).info.uuid for index in indices}
     if not named:
-        wanted = Drain(True, node.drain.uuids) if on else Drain()
+        wanted = Drain(True, node.drain.uuids, releases_driver or node.drain.releases_driver) if on else Drain()
     elif on:
-        wanted = Drain(node.drain.whole_node, tuple(sorted({*node.drain.uuids, *named})))
+        wanted = replace(node.drain, uuids=tuple(sorted({*node.drain.uuids, *named})))
     else:
         wanted = Drain(False, tuple(sorted({*node.drain.uuids, *filter(node.drain.covers, node.cards)} - named)))
     reason = because("drained" if on else "undrained")

@@ -53,7 +53,7 @@ class NodeViews(JobViews):
         view["request"]["on"] = [cards[uuid].info.index for uuid in job.request.on if uuid in cards]
         if attempt := self.node.running.get(job.id):
             if attempt.paused:
-                view["state"] = "paused"
+                view["state"], view["is_suspended"] = "paused", attempt.suspended
             if latest := attempt.progress.latest:
                 is_believed = latest.scope == "job" or not self._core.estimator.left(attempt).is_evidence
                 total = attempt.progress.goal if is_believed and not job.request.is_service else None
@@ -93,7 +93,13 @@ class NodeViews(JobViews):
 
     def _reason(self, record: JobRecord) -> AnyReason:
         attempt = self.node.running.get(record.job.id)
-        if attempt and attempt.paused:
+        if attempt and attempt.suspended and not attempt.stopping:
+            state = attempt.suspension
+            if state.phase == "restoring":
+                return because("restoring")
+            is_there = state.for_job in self.node.running or state.for_job in self.node.backlog.jobs
+            return because("suspended_for", job=state.for_job) if is_there else because("suspended")
+        if attempt and attempt.paused and not attempt.suspended:
             return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for)
         if attempt and attempt.checkpointing and not attempt.stopping:
             return because("checkpointing", signal=record.job.request.checkpoint_signal, job=attempt.checkpoints_for)

@@ -17,6 +17,7 @@ from gpuco.client.reconnect import await_agent
 from gpuco.client.submission import Submission
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
+from gpuco.devices.environment import VISIBLE
 from gpuco.protocol import requests
 
 CARDS = 2
@@ -46,6 +47,7 @@ class DemoNode:
         self._folder, self._policy, self._cards = folder, policy, cards
         self.home = Home(str(folder))
         self._environment = os.environb | {b"GPUCO_HOME": os.fsencode(folder), b"GPUCO_SPEED": b"%d" % SPEED}
+        self._environment.pop(os.fsencode(VISIBLE), None)  # it names real cards
         self.began_at = 0.0
 
     def __enter__(self) -> DemoNode:

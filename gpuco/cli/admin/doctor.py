@@ -1,4 +1,4 @@
-"""Check the config, the agent and the driver. For each card, list what can and cannot be read,
+"""Check the config, the agent, the driver and CUDA. For each card, list what can and cannot be read,
 and what gpuco does without it. Exits 1 if it finds a problem.
 """
 
@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import time
 from typing import Any
 
@@ -13,14 +14,17 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
+from gpuco.client.logout import logout_risks
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_adapter
-from gpuco.devices.checkup import check_sensors
+from gpuco.devices.checkup import check_pids, check_sensors
+from gpuco.devices.probe import cuda_site, probe
 from gpuco.model.config import Backend, Config
 from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
+HOST_PID_NAMESPACE = 0xEFFFFFFC  # its inode, which the kernel fixes
 EXAMPLES = """
 gpuco doctor
 gpuco doctor --backend mock --json
@@ -47,7 +51,9 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
         "config": home.config,
         "state": home.state_dir,
         "driver": None,
+        "cuda": None,
         "gpus": [],
+        "warnings": logout_risks(home),
         "problems": [],
     }
     try:
@@ -73,12 +79,32 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
             report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
         for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
             report["problems"].append(f"{home.config}: {problem}")
+        _check_cuda(report, config, cuda_site(home, config, (each.info for each in adapter.devices), 1.0))
+        report["warnings"] += check_pids(adapter, _has_own_pid_namespace(config))
         if all(card["problem"] for card in report["gpus"]):
             report["problems"].append("No card can be used. See what `nvidia-smi` says.")
     except GpucoError as error:
         report["problems"].append(str(error))
     report["problems"] = list(dict.fromkeys(report["problems"]))
     return report
+
+
+def _has_own_pid_namespace(config: Config) -> bool:
+    if config.backend == "mock":
+        return config.mock.foreign_pids
+    return os.stat("/proc/self/ns/pid").st_ino != HOST_PID_NAMESPACE
+
+
+def _check_cuda(report: dict[str, Any], config: Config, site: dict[str, Any]) -> None:
+    if not config.gpus.probe_cuda:
+        report["cuda"] = "not tried, since gpus.probe_cuda is off"
+        return
+    result = probe(site)
+    report["cuda"] = "works" if result.verdict == "works" else result.problem
+    if result.verdict == "host_fault":
+        report["problems"].append(f"NVML answers, but CUDA does not work, so jobs wait. {result.problem}.")
+    elif result.verdict == "unknown":
+        report["warnings"].append(f"{result.problem}. Jobs run all the same, but CUDA has not been checked.")
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -98,6 +124,7 @@ def _print(report: dict[str, Any]) -> None:
                 "driver",
                 "the mock: these cards are simulated" if report["backend"] == "mock" else report["driver"],
             ),
+            ("CUDA", report["cuda"]),
         ],
     )
     for card in report["gpus"]:
@@ -111,4 +138,4 @@ def _print(report: dict[str, Any]) -> None:
         ]
         print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])
     problems = [f"Problem: {problem}" for problem in report["problems"]]
-    output.say("", *(problems or ["Jobs can run."]))
+    output.say("", *(f"Warning: {warning}" for warning in report["warnings"]), *(problems or ["Jobs can run."]))

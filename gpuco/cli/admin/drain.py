@@ -1,38 +1,63 @@
 """Start no new job on these cards, or on the whole node, until `gpuco resume`. Running jobs may finish.
 
-Cards stay drained when the agent restarts.
+Cards stay drained when the agent restarts. A card cannot be reset while any program watches it, so
+--release-driver has the agent let go of the driver too.
 """
 
 from __future__ import annotations
 
 import argparse
+import time
+from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.values import indices
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import ranges_text
 from gpuco.protocol import requests
 
+RELEASE_TIMEOUT_S, POLL_S = 30.0, 0.05
 EXAMPLES = """
 gpuco drain 0 2-3
 gpuco drain
+gpuco drain --release-driver && sudo nvidia-smi --gpu-reset -i 2 && gpuco resume
 """
 
 
 def configure(parser: Parser) -> None:
+    add_cards(parser)
+    parser.add_argument("--release-driver", action="store_true", help="also stop reading the cards, until `resume`")
+
+
+def add_cards(parser: Parser) -> None:
     parser.add_argument("cards", metavar="GPU", type=indices, nargs="*", help="indices (default: the whole node)")
     parser.add_json()
 
 
 def run(options: argparse.Namespace, on: bool = True) -> None:
-    state = call(Home(), requests.DRAIN, indices=[index for group in options.cards for index in group], on=on)
+    release = {"releases_driver": True} if on and options.release_driver else {}
+    if release and options.cards:
+        raise InputError("The driver is released for all cards at once, which drains the whole node. Name no GPU.")
+    arguments: dict[str, Any] = {"indices": [index for group in options.cards for index in group], "on": on}
+    state = call(Home(), requests.DRAIN, **arguments, **release)
+    if release:
+        _await_release()
     if options.json:
         output.print_json(state)
     elif state["whole_node"] or state["gpus"]:
         running = f" Still running there: job {ranges_text(state['running'])}." if state["running"] else ""
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
-        output.say(f"Drained: {drained}.{running}")
+        output.say(f"Drained: {drained}.{running}{' The agent has let go of the driver.' if release else ''}")
     else:
         output.say("Nothing is drained: every GPU takes jobs.")
+
+
+def _await_release() -> None:
+    deadline = time.monotonic() + RELEASE_TIMEOUT_S
+    while not call(Home(), requests.PING).get("has_let_go_of_driver"):
+        if time.monotonic() > deadline:
+            raise GpucoError("A call to the driver hangs, so the agent cannot let go of it. Use `gpuco agent --stop`.")
+        time.sleep(POLL_S)

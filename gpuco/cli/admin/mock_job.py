@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
+import sys
 from pathlib import Path
 
 from gpuco.cli.parser import Parser
@@ -37,3 +39,6 @@ def run(options: argparse.Namespace) -> None:
     workload = Catalog(home).workload(options.workload)
     workload = dataclasses.replace(workload, **{key: value for key, value in changes.items() if value is not None})
     job.run(workload, Exchange(Path(home.mock)), clock_speed())
+    # Python's own way out takes long enough, on a fast clock, for the card to cool while its job still runs.
+    sys.stdout.flush()
+    os._exit(0)

@@ -11,7 +11,7 @@ gpuco resume 0
 gpuco resume
 """
 
-configure = drain.configure
+configure = drain.add_cards
 
 
 def run(options: argparse.Namespace) -> None:

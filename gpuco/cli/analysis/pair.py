@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.table import print_table
+from gpuco.devices.environment import VISIBLE
 from gpuco.display import figures
 
 NAMES = ("A", "B")
@@ -21,7 +22,7 @@ Timing = tuple[float, int]  # seconds and exit status
 
 
 def run_experiment(results_path: str, commands: list[list[str]]) -> int:
-    cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    cards = os.environ[VISIBLE].split(",")
     results = {"alone": [_timed(command, cards[0]) for command in commands]}
     for name, (_, status) in zip(NAMES, results["alone"], strict=True):
         if status:
@@ -67,7 +68,7 @@ def print_summary(summary: dict[str, Any]) -> None:
 
 def _timed(command: list[str], card: str) -> Timing:
     began = time.monotonic()
-    status = subprocess.call(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": card})
+    status = subprocess.call(command, env=os.environ | {VISIBLE: card})
     return time.monotonic() - began, status
 
 

@@ -67,6 +67,7 @@ def configure(parser: Parser) -> None:
     )
     add("--slot", type=positive_seconds, default=30.0, metavar="DURATION", help="for --bernoulli (default: 30s)")
     add("--cluster", metavar="NAME", help="one virtual cluster of a Philly trace")
+    add("--suspendable", action="store_true", help="make every single-GPU job suspendable")
     add("--png", metavar="FILE", help="also save the plot")
     parser.add_json()
 
@@ -74,12 +75,15 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     catalog = Catalog(Home())
     if options.nodes:
+        if options.suspendable:
+            raise InputError("--suspendable is for one node. Drop it, or --nodes.")
         compare(options, catalog)
         return
     output.refuse_to_overwrite((options.png,), [options.file] if options.file else [])
     warnings: list[str] = []
     make, is_random = _source(options, catalog, warnings)
     scenarios = [make(seed) for seed in range(options.seeds if is_random else 1)]
+    scenarios = [each.all_suspendable() for each in scenarios] if options.suspendable else scenarios
     names = list(
         dict.fromkeys(options.policy or (n for n in DEFAULT_POLICIES if scenarios[0].has_physics or n != "fixed-rests"))
     )

@@ -63,6 +63,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _start(job: PlannedJob, now: float) -> str:
+    if job.get("is_suspended"):
+        return f"suspended; back in {figures.roughly(at - now)}" if (at := job["restored_at"]) else "suspended"
     if job["state"] != "queued":
         return str(job["state"])
     return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
@@ -95,7 +97,10 @@ def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
     for index in sorted({index for job in jobs for index in job["gpus"]}):
         lines: list[str] = []
         for job in (job for job in jobs if index in job["gpus"]):
-            times = job["start_at"], job.get("preempted_at") or job["end_at"] or now + span_s
+            times = (
+                (job.get("is_suspended") and job["restored_at"]) or job["start_at"],
+                job.get("preempted_at") or job["end_at"] or now + span_s,
+            )
             first, last = (round(max(0.0, at - now) / span_s * columns) for at in times)
             bar = (
                 f"|{job['id']}".ljust(last - first, "=")

@@ -11,6 +11,7 @@ import argparse
 from gpuco.cli.jobs import job_options, submit
 from gpuco.cli.jobs.foreground import run_in_foreground
 from gpuco.cli.jobs.submit import directives
+from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import resource_request
 from gpuco.client.routing import note_submission
@@ -44,6 +45,8 @@ def run(options: argparse.Namespace) -> int:
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.
     request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
-    (job_id,) = call_or_start(home, requests.SUBMIT, request | {"terms": resource_request.terms(vars(options))})["ids"]
+    reply = call_or_start(home, requests.SUBMIT, request | {"terms": resource_request.terms(vars(options))})
+    print_notices(reply)
+    (job_id,) = reply["ids"]
     note_submission(home, to_cluster=False)
     return run_in_foreground(home, int(job_id))

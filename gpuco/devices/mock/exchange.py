@@ -1,6 +1,7 @@
 """The files through which mock jobs and mock cards communicate, so that either side can restart.
 
-A job writes `PID.claim`, and reads its speed from `PID.speed`. Other files cause faults; see docs/mock.md.
+A job writes `PID.claim`, and reads its speed from `PID.speed`. `PID.state` is its state in the mock's CUDA.
+Other files cause faults; see docs/mock.md.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuco.devices.cuda.driver import STATES
 from gpuco.model.plain import Count, from_plain, to_plain
 from gpuco.model.profile import WorkloadProfile
 
@@ -34,7 +36,7 @@ class Exchange:
         self._write(f"{claim.pid}.claim", json.dumps(to_plain(claim)))
 
     def withdraw(self, pid: int) -> None:
-        for ending in ("claim", "speed"):
+        for ending in ("claim", "speed", "state"):
             with contextlib.suppress(OSError):  # it may be another user's
                 (self.folder / f"{pid}.{ending}").unlink()
 
@@ -56,6 +58,10 @@ class Exchange:
 
     def speed(self, pid: int) -> float:
         return self.read_number(f"{pid}.speed", 1.0)
+
+    def cuda_state(self, pid: int) -> str:
+        number = self.read_number(f"{pid}.state", 0)
+        return STATES[int(number)] if 0 <= number < len(STATES) else "failed"
 
     def write_number(self, name: str, value: float) -> None:
         with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ import signal
 import time
 from dataclasses import replace
 
-from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange
+from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange, numbered
 from gpuco.model.profile import WorkloadProfile
 
 POLL_S = 0.02
@@ -21,7 +21,7 @@ def run(workload: WorkloadProfile, exchange: Exchange, clock_speed: float) -> No
     def work_until(goal_s: float) -> None:
         nonlocal done_s, then
         while done_s < goal_s:
-            rate = exchange.speed(claim.pid) * clock_speed
+            rate = exchange.speed(claim.pid) * clock_speed if exchange.cuda_state(claim.pid) == "running" else 0.0
             if rate == OUT_OF_MEMORY * clock_speed:
                 raise SystemExit("RuntimeError: CUDA out of memory, on the mock")
             time.sleep(min(POLL_S, (goal_s - done_s) / rate) if rate else POLL_S)
@@ -32,6 +32,8 @@ def run(workload: WorkloadProfile, exchange: Exchange, clock_speed: float) -> No
         nonlocal then
         then = time.monotonic()
 
+    if code := min(numbered(exchange.names(), "cuda-error"), default=0):
+        raise SystemExit(f"RuntimeError: Unexpected error from cudaGetDeviceCount(), on the mock. Error {code}")
     signal.signal(signal.SIGCONT, discount_pause)
     try:
         exchange.announce(claim)

@@ -10,15 +10,17 @@ from types import SimpleNamespace as Struct
 from typing import Any, TypeVar, cast
 
 from gpuco.common.errors import InputError
-from gpuco.devices import calls, gpm, sensors
-from gpuco.devices.mock.node import MockNode, Slot
+from gpuco.devices import calls, clock_reasons, gpm, sensors
+from gpuco.devices.card_processes import PID_MAX
+from gpuco.devices.mock.node import MIG_SLOTS, MockNode, Slot
+from gpuco.devices.nvml import EXCLUSIVE_PROCESS
 from gpuco.model import gpu
-from gpuco.model.config import Sensor
+from gpuco.model.config import MockProcess, Sensor
 from gpuco.model.plain import suggest
 from gpuco.sim.physics import RESERVED_MIB, Load, SimCard
 
 MIB = 1 << 20
-MIG_SLOTS = 7
+FOREIGN_PIDS = PID_MAX - 100_000  # from here on, where this machine is unlikely to have any
 HUNG_POLL_S = 0.05
 SIGNED_INT = 5
 FP32 = 12
@@ -81,7 +83,25 @@ class MockNvml:
             raise NVMLError(code)
 
     def nvmlSystemGetDriverVersion(self) -> str:
-        return "mock"
+        return self.node.settings.driver_version
+
+    def nvmlShutdown(self) -> None:
+        """Do nothing, since the mock holds nothing open."""
+
+    def nvmlSystemGetProcessName(self, pid: int) -> str:
+        named = (self._named(index) for index in range(len(self.node.specs)))
+        if name := next((each[pid].name for each in named if pid in each), None):
+            return name
+        raise NVMLError(calls.NOT_FOUND)
+
+    def _named(self, index: int) -> dict[int, MockProcess]:
+        return {PID_MAX - 100 * index - n: each for n, each in enumerate(self.node.steady_use(index)) if each.name}
+
+    def _pid(self, load: Load) -> int:
+        return FOREIGN_PIDS + load.pid % 90_000 if self.node.settings.foreign_pids else load.pid
+
+    def _jobs(self, handle: Slot) -> list[Struct]:
+        return [Struct(pid=self._pid(load), usedGpuMemory=load.held_mib * MIB) for load in self.node.loads_on(handle)]
 
     def nvmlDeviceGetCount(self) -> int:
         return len(self.node.specs)
@@ -105,7 +125,7 @@ class MockNvml:
 
     @_device_call()
     def nvmlDeviceGetComputeMode(self, handle: Slot) -> int:
-        return 0
+        return EXCLUSIVE_PROCESS if self.node.specs[handle.index].exclusive_process else 0
 
     @_device_call("topology")
     def nvmlDeviceGetMemoryAffinity(self, handle: Slot, nodeSetSize: int, scope: int) -> list[int]:
@@ -187,7 +207,7 @@ class MockNvml:
 
     @_device_call("power_limit")
     def nvmlDeviceSetPowerManagementLimit(self, handle: Slot, limit: int) -> None:
-        if not self.node.may_set_power_limit:
+        if not self.node.settings.may_set_power_limit:
             raise NVMLError(calls.NO_PERMISSION)
         if not self.card(handle).least_limit_w <= limit / 1000 <= self.card(handle).rated_w:
             raise NVMLError(calls.INVALID_ARGUMENT)
@@ -199,7 +219,8 @@ class MockNvml:
 
     @_device_call("clock_reasons")
     def nvmlDeviceGetCurrentClocksEventReasons(self, handle: Slot) -> int:
-        return self.card(handle).reasons
+        limit = self.card(handle).clock_limit
+        return clock_reasons.BITS[limit][0] if limit else 0
 
     @_device_call("fan", feature="fan")
     def nvmlDeviceGetFanSpeed(self, handle: Slot) -> int:
@@ -208,7 +229,10 @@ class MockNvml:
     @_device_call("utilization", with_mig=False)
     def nvmlDeviceGetUtilizationRates(self, handle: Slot) -> Struct:
         loads = self.node.loads_on(handle)
-        return Struct(gpu=_percent(sum(load.utilization for load in loads)), memory=_percent(sum(map(_traffic, loads))))
+        steady = sum(each.utilization_pct for each in self.node.steady_use(handle.index)) / 100
+        return Struct(
+            gpu=_percent(steady + sum(load.utilization for load in loads)), memory=_percent(sum(map(_traffic, loads)))
+        )
 
     @_device_call("memory")
     def nvmlDeviceGetMemoryInfo(self, handle: Slot, version: int | None = None) -> Struct:
@@ -218,7 +242,8 @@ class MockNvml:
         total, reserved = total_mib * MIB, RESERVED_MIB * MIB
         if handle.instance is not None:
             total, reserved = total // self.node.specs[handle.index].mig_instances, 0
-        used = min(total - reserved, sum(load.held_mib for load in self.node.loads_on(handle)) * MIB)
+        steady_mib = sum(each.used_mib for each in self.node.steady_use(handle.index))
+        used = min(total - reserved, (steady_mib + sum(load.held_mib for load in self.node.loads_on(handle))) * MIB)
         free = total - reserved - used
         if version:
             return Struct(total=total, free=free, used=used, reserved=reserved)
@@ -226,20 +251,29 @@ class MockNvml:
 
     @_device_call("processes")
     def nvmlDeviceGetComputeRunningProcesses(self, handle: Slot) -> list[Struct]:
-        return [Struct(pid=load.pid, usedGpuMemory=load.held_mib * MIB) for load in self.node.loads_on(handle)]
+        named = [Struct(pid=pid, usedGpuMemory=each.used_mib * MIB) for pid, each in self._named(handle.index).items()]
+        return named if self.node.settings.mps else named + self._jobs(handle)
 
     @_device_call("processes")
     def nvmlDeviceGetGraphicsRunningProcesses(self, handle: Slot) -> list[Struct]:
-        return []
+        named = self._named(handle.index).items()
+        return [Struct(pid=pid, usedGpuMemory=each.used_mib * MIB) for pid, each in named if each.draws]
+
+    @_device_call("processes")
+    def nvmlDeviceGetMPSComputeRunningProcesses(self, handle: Slot) -> list[Struct]:
+        return self._jobs(handle) if self.node.settings.mps else []
 
     @_device_call("process_utilization", with_mig=False)
     def nvmlDeviceGetProcessUtilization(self, handle: Slot, timeStamp: int) -> list[Struct]:
-        busy = [load for load in self.node.loads_on(handle) if load.utilization]
-        if not busy:
+        named, loads = self._named(handle.index), self.node.loads_on(handle)
+        shares = {pid: each.utilization_pct / 100 for pid, each in named.items()}
+        if self.node.settings.mps:
+            shares[min(named)] = sum(load.utilization for load in loads)  # the server's
+        else:
+            shares |= {self._pid(load): load.utilization for load in loads}
+        if not any(shares.values()):
             raise NVMLError(calls.NOT_FOUND)
-        return [
-            Struct(pid=load.pid, smUtil=_percent(load.utilization), memUtil=_percent(_traffic(load))) for load in busy
-        ]
+        return [Struct(pid=pid, smUtil=_percent(share)) for pid, share in shares.items() if share]
 
     def nvmlEventSetCreate(self) -> Struct:
         return Struct(index=None)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
+from gpuco.devices.card_processes import MPS_SERVER
 from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange, numbered
-from gpuco.model.config import MockCard, MockSettings
+from gpuco.model.config import MockCard, MockProcess, MockSettings
 from gpuco.model.profile import GpuProfile
 from gpuco.sim.physics import Load, SimCard, SimNode
 
+MIG_SLOTS = 7
 MIN_STEP_S = 0.25
+MPS_SERVER_MIB = 28
 MAX_GAP_S = 1000.0  # by then every temperature has settled
 
 
@@ -41,7 +44,8 @@ class MockNode:
         self.physics = SimNode(
             [SimCard(find_profile(spec.profile), spec.airflow) for spec in self.specs], settings.contention
         )
-        self.may_set_power_limit = settings.may_set_power_limit
+        self.settings, self._configured = settings, self.specs
+        self.has_had_a_job: set[int] = set()  # by index
         for index, card in enumerate(self.physics.cards):  # as in a real driver, a limit outlives its setter
             card.power_limit_w = exchange.read_number(f"limit-{index}", card.rated_w)
         self._clock, self._exchange = clock, exchange
@@ -49,8 +53,8 @@ class MockNode:
         self._granted_mib: dict[int, int] = {}
         self._stepped_at = clock()
         self._slots = {str(index): Slot(index) for index in range(len(self.specs))}
-        for index, spec in enumerate(self.specs):
-            for slot in (Slot(index), *(Slot(index, instance) for instance in range(spec.mig_instances))):
+        for index in range(len(self.specs)):
+            for slot in (Slot(index), *(Slot(index, instance) for instance in range(MIG_SLOTS))):
                 self._slots[slot.uuid] = slot
         self._read_exchange()
 
@@ -84,13 +88,33 @@ class MockNode:
         names = self._exchange.names()
         self.lost, self.hung, self._with_xids = (numbered(names, word) for word in ("lost", "hang", "xid"))
         self.driver_error = min(numbered(names, "driver-error"), default=0)
+        self.specs = tuple(self._reconfigured(index, names) for index in range(len(self._configured)))
         self._loads = {}
         for claim in self._exchange.claims(names):
             status = _status(claim.pid)
             if status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE):
                 self._exchange.withdraw(claim.pid)
-            else:
-                self._loads[claim.pid] = self._load(claim, stopped=status == psutil.STATUS_STOPPED)
+            elif (
+                state := self._exchange.cuda_state(claim.pid) if f"{claim.pid}.state" in names else "running"
+            ) != "checkpointed":
+                self._loads[claim.pid] = self._load(
+                    claim, stopped=status == psutil.STATUS_STOPPED or state != "running"
+                )
+                self.has_had_a_job.update(self._loads[claim.pid][0].cards)
+
+    def _reconfigured(self, index: int, names: list[str]) -> MockCard:
+        spec = self._configured[index]
+        if f"exclusive-{index}" in names:
+            spec = replace(spec, exclusive_process=True)
+        if f"mig-{index}" in names:
+            spec = replace(spec, mig_instances=round(self._exchange.read_number(f"mig-{index}", 0)))
+        return spec
+
+    def steady_use(self, index: int) -> list[MockProcess]:
+        """Return what is on the card apart from mock jobs."""
+        spec = self.specs[index]
+        kept = [MockProcess(used_mib=spec.keeps_mib)] if spec.keeps_mib and index in self.has_had_a_job else []
+        return [*spec.processes, *kept, *([MockProcess(MPS_SERVER, MPS_SERVER_MIB)] if self.settings.mps else [])]
 
     def _load(self, claim: Claim, stopped: bool) -> tuple[Load, list[Slot]]:
         slots = [self._slots[name] for name in claim.visible_devices.split(",") if name in self._slots]

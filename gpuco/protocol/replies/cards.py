@@ -67,6 +67,7 @@ class Tenant(HasClass):
     id: JobId
     name: str
     paused: bool
+    is_suspended: bool
 
 
 class _CardExtras(TypedDict, total=False):

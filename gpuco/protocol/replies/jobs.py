@@ -28,6 +28,7 @@ class RequestView(_HasDeclaredClass):
     cpus: float | None
     ram_mib: int | None
     preemptible: bool
+    suspendable: bool
     estimate_s: float | None
     retries: int
     max_running: int | None
@@ -129,6 +130,8 @@ class JobView(HasClass, Forecast, _ClusterJob):
     priority: int
     request: RequestView
     shared_s: float | None
+    suspended_s: float | None
+    is_suspended: bool  # its state is then "paused"
     lost_to_ceiling_s: float | None
     peak_memory_mib: int | None
     power_w: float | None
@@ -183,6 +186,8 @@ class PlannedJob(TypedDict):
     start_low_at: float | None
     start_high_at: float | None
     end_at: float | None  # None for a service
+    is_suspended: bool
+    restored_at: float | None
     preempted_at: float | None
     work_left: DurationView
     reason: str | None
@@ -194,7 +199,12 @@ class Plan(TypedDict):
     unplanned: int
 
 
-class _SubmittedExtras(TypedDict, total=False):
+class HasNotices(TypedDict, total=False):
+    notices: list[str]
+    is_first: bool  # of its user, on this queue
+
+
+class _SubmittedExtras(HasNotices, total=False):
     positions: list[int]  # in a dry run: which of the jobs would be queued
     stranded: str | None  # why they cannot run
     needs_order_notice: bool
@@ -206,7 +216,7 @@ class Submitted(_SubmittedExtras):
     skipped: dict[JobState, int]
 
 
-class PipelineSubmitted(TypedDict):
+class PipelineSubmitted(HasNotices):
     ids: list[JobId]
     steps: list[str]
 

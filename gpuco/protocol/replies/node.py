@@ -14,6 +14,7 @@ class _OfANode(TypedDict, total=False):
     boards: int
     system: bool
     admin: bool
+    has_let_go_of_driver: bool
 
 
 class AgentView(_OfANode):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
@@ -39,6 +39,11 @@ class CallerAt(Generic[D]):
     queue: D
     peer: Peer
     connection_fd: int
+    notices: list[str] = field(default_factory=list)  # for the reply
+
+    def tell(self, notice: str | None) -> None:
+        if notice and notice not in self.notices:
+            self.notices.append(notice)
 
     @property
     def user(self) -> str:

@@ -39,6 +39,8 @@ def _contradiction(request: Request) -> str | None:
         return "A fraction is of one card. Give --gpus as well."
     if request.preemptible and request.gpus != 1 and not request.checkpoint_signal:
         return "Only a job with one GPU can be paused. Drop --preemptible, or add --checkpoint."
+    if request.suspendable and (request.gpus != 1 or request.mps or request.attached):
+        return "Only a job with one GPU, and without --mps, can be suspended. Drop --suspendable."
     if request.requeue_at_limit and not (request.time_limit_s and request.may_requeue):
         return "--requeue-at-limit needs --time, and does not go with --no-requeue."
     if request.is_service and (request.estimate_s or request.until_loss is not None):

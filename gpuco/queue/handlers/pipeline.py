@@ -78,6 +78,8 @@ async def pipeline(
                 ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
         queue.lifecycle.settle((), now, (group.id for group in groups.values()))
         reply: PipelineSubmitted = {"ids": list(map(store.label, ids)), "steps": sorted(redone)}
+        if caller.notices:
+            reply["notices"] = caller.notices
         if token and ids:
             store.receipts.add(caller.user, token, ids, reply)
     return reply

@@ -30,6 +30,7 @@ from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
 
+COMMANDS_CHECKED = 100  # of a sweep, whose commands are nearly always alike
 LONGEST_SHARED_TEXT = 4000
 MAX_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
 
@@ -107,6 +108,8 @@ def submit(
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     reply: Submitted = {"ids": [], "group": group.label if group else None, "skipped": dict(skipped)}
+    if caller.notices:
+        reply["notices"] = caller.notices
     check_queue_limit(caller, len(positions))
     if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with queue.changing() as now:
@@ -128,6 +131,9 @@ def submit(
             queue.lifecycle.release_tripped(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
         reply["stranded"] = _stranded(caller, ids[0]) if needs else None
+        if not store.get_value(f"has submitted {caller.user}"):
+            store.set_value(f"has submitted {caller.user}", True)
+            reply["is_first"] = True
         if token:
             store.receipts.add(caller.user, token, ids, reply)
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
@@ -205,6 +211,11 @@ def prepare(
     # A service would otherwise rank behind every job that ends.
     wishes = replace(wishes, rank_s=UNKNOWN_DURATION.seconds) if wishes.is_service else wishes
     request = caller.queue.with_cards(replace(wishes, gpus=1, fronted_at=0.0), *cards)
+    if not terms.origin:  # a cluster's job was submitted on another machine, with other cards
+        request, notice = caller.queue.within_visible_cards(request, surroundings.environment, all_gpus=cards[1])
+        caller.tell(notice)
+    for each in jobs[:COMMANDS_CHECKED]:
+        caller.tell(caller.queue.check_command(each.argv, request))
     return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
 
 

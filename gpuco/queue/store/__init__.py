@@ -99,6 +99,7 @@ class Store:
             slowdowns and from_plain(Slowdowns, slowdowns),
             tree and from_plain(RunTimeTree, tree),
             users and from_plain(UserHistory, users),
+            self.get_value("unsuspendable") or (),
         )
 
     def anchor(self) -> Anchor | None:

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from gpuco.model.job import EndCause, Progress
+from gpuco.model.job import EndCause, Framework, Progress, SuspensionPhase
 from gpuco.model.plain import Between, Count, SchemaError, Seconds, from_plain
 
 LONGEST_DETAIL = 2000
@@ -17,6 +17,15 @@ class FileChange:
     digest: str
     changed_at: float
     is_tracked: bool
+
+
+@dataclass(frozen=True)
+class SuspensionFacts:
+    number: Count
+    phase: SuspensionPhase
+    problem: str | None
+    has_failed: bool
+    pid: Count | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,10 @@ class Facts:
     detail: str = ""
     leftovers: Count = 0
     out_of_memory: bool = False
+    out_of_ram: bool = False
+    framework: Framework | None = None
+    container_id: str | None = None
+    suspension: SuspensionFacts | None = None
     oom_killed: bool = False
     device_error: bool = False
     cpus: Annotated[float, Between(0, 1e5)] | None = None

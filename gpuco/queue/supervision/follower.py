@@ -16,7 +16,7 @@ from typing import Any
 from gpuco.model.job import EndCause, Outcome, Owner
 from gpuco.queue.clock import Clock
 from gpuco.queue.store.records import AttemptRecord
-from gpuco.queue.supervision.facts import LONGEST_DETAIL, validate
+from gpuco.queue.supervision.facts import LONGEST_DETAIL, SuspensionFacts, validate
 from gpuco.supervisor import journal, processes
 
 ORPHAN_POLL_S = 0.2
@@ -34,6 +34,8 @@ class Follower:
         self.journal_path = folder / f"{name}.{attempt.number}.journal"
         self.facts: dict[str, Any] = {}
         self.time_limit_s: float | None = None
+        self.suspended_s: Callable[[], float] = lambda: 0.0  # so far; that time counts against no limit
+        self.suspension: SuspensionFacts | None = None  # as last reported
         self.orphans: dict[int, int] = {}  # start ticks by pid
         self.supervisor: processes.Process | None = None
         self.same_boot = attempt.boot_id == processes.boot_id()
@@ -160,7 +162,9 @@ class Follower:
         kill_at = math.inf
         while alive := self._living_orphans():
             now = self._clock.now()
-            overdue = self.time_limit_s is not None and now > self.attempt.started_at + self.time_limit_s
+            overdue = (
+                self.time_limit_s is not None and now > self.attempt.started_at + self.time_limit_s + self.suspended_s()
+            )
             if kill_at == math.inf and (overdue or self._stop_grace_s is not None):
                 cause = "time_limit" if self._stop_grace_s is None else "cancelled"
                 kill_at = now + (grace_s if self._stop_grace_s is None else self._stop_grace_s)

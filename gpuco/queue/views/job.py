@@ -141,7 +141,9 @@ class JobViews(ABC):
             "ended_at": record.ended_at,
             "wait_s": (last["started_at"] if last else record.ended_at or now) - job.submitted_at,
             "run_s": (record.ended_at or now) - last["started_at"] if last else None,
-            "gpu_hours": gpu_s * (job.request.fraction or 1) / 3600,
+            "suspended_s": usage.suspended_s,
+            "is_suspended": False,
+            "gpu_hours": max(0.0, gpu_s - (usage.suspended_s or 0.0)) * (job.request.fraction or 1) / 3600,
             "kind": job.kind.short_id,
             "command": list(record.command.argv),
             "parameters": record.command.parameters,
@@ -242,6 +244,7 @@ def _request_view(request: Request) -> RequestView:
         "cpus": request.cpus,
         "ram_mib": request.ram_mib,
         "preemptible": request.preemptible,
+        "suspendable": request.suspendable,
         "estimate_s": request.estimate_s,
         "retries": request.retries,
         "max_running": request.max_running,
@@ -275,4 +278,6 @@ def _likely_cause(outcome: Outcome) -> str | None:
         return outcome.cause
     if outcome.out_of_memory:
         return "gpu_memory"
+    if outcome.out_of_ram and not outcome.oom_killed:
+        return "ram"
     return "oom_killer" if outcome.oom_killed else "signal" if outcome.signal else "exit_code"

@@ -5,18 +5,18 @@ from __future__ import annotations
 import difflib
 import re
 
-from gpuco.model import gpu
+from gpuco.devices import clock_reasons
 
 TIME = "timestamp"
 IDENTITIES = ("uuid", "bus", "serial")
 TEXTS = (*IDENTITIES, "name")
 REASON_BITS = {
-    "gpu_idle": gpu.IDLE,
-    "sw_power_cap": gpu.POWER_CAP,
-    "hw_slowdown": gpu.HARDWARE_SLOWDOWN,
-    "sw_thermal_slowdown": gpu.SOFTWARE_THERMAL,
-    "hw_thermal_slowdown": gpu.HARDWARE_THERMAL,
-    "hw_power_brake_slowdown": gpu.POWER_BRAKE,
+    "gpu_idle": clock_reasons.IDLE,
+    "sw_power_cap": clock_reasons.POWER_CAP,
+    "hw_slowdown": clock_reasons.HARDWARE_SLOWDOWN,
+    "sw_thermal_slowdown": clock_reasons.SOFTWARE_THERMAL,
+    "hw_thermal_slowdown": clock_reasons.HARDWARE_THERMAL,
+    "hw_power_brake_slowdown": clock_reasons.POWER_BRAKE,
 }
 _REASON_PREFIXES = ("clocks_event_reasons", "clocks_throttle_reasons")
 

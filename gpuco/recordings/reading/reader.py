@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuco.common.errors import InputError
 from gpuco.common.units import counted, duration_text
-from gpuco.model import gpu
+from gpuco.devices import clock_reasons
 from gpuco.model.plain import suggest
 from gpuco.recordings.reading import fields, rotation
 from gpuco.recordings.reading.formats import dmon, query_csv, table, xml
@@ -99,7 +99,9 @@ def _merge_fallbacks(columns: dict[str, Array]) -> dict[str, Array]:
     if flags:
         bits = np.sum([np.where(values > 0, bit, 0) for bit, values in flags.items()], axis=0, dtype=float)
         # Without the flag for software thermal slowdown, inactive flags do not rule out heat.
-        conclusive = ~np.isnan(flags[gpu.SOFTWARE_THERMAL]) if gpu.SOFTWARE_THERMAL in flags else bits > 0
+        conclusive = (
+            ~np.isnan(flags[clock_reasons.SOFTWARE_THERMAL]) if clock_reasons.SOFTWARE_THERMAL in flags else bits > 0
+        )
         fill("clock_reasons", np.where(conclusive, bits, np.nan))
     if "power_cap_pct" in columns:
         columns["power_cap_share"] = columns.pop("power_cap_pct") / 100

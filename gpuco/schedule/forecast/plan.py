@@ -27,6 +27,7 @@ class Slot(NamedTuple):
     end_at: float
     gpus: tuple[int, ...]
     preempted_at: float | None = None  # it first checkpoints and leaves its card then
+    restored_at: float | None = None  # it is suspended until then
 
 
 class Plan:
@@ -45,7 +46,9 @@ class Plan:
         most_slots = len(self.slots) + PLANNED_JOBS
         while True:
             is_open = self._snapshot.line.by_shape and len(self.slots) < most_slots and self._effort < MAX_EFFORT
-            if not self._advance(self._schedule() if is_open else None):
+            latest = self._schedule() if is_open else None
+            self._give_back(latest)
+            if not self._advance(latest):
                 break
 
     @functools.cached_property
@@ -69,6 +72,12 @@ class Plan:
             if not (may_be_joined or any(each.job.request.preemptible for each in started)):
                 return cycle
 
+    def _give_back(self, cycle: Cycle | None) -> None:
+        if any(each.is_suspended for each in self._snapshot.running.values()):
+            giving = Cycle(self._snapshot, cycle.commitments if cycle else None)
+            if list(giving.give_back()):
+                self._snapshot = giving.snapshot
+
     def _launch(self, started: list[RunningJob], before: Snapshot) -> None:
         snapshot = self._snapshot
         for each in started:
@@ -89,11 +98,16 @@ class Plan:
         snapshot = self._snapshot
         speeds = {job_id: speed * self._own_speeds[job_id] for job_id, speed in speeds_among_others(snapshot).items()}
         for each in (each for each in snapshot.running.values() if each.is_ending):
+            speeds.setdefault(each.job.id, 1.0)
             self._left_s[each.job.id] = min(self._left_s[each.job.id], each.left.seconds)
         ends_at = {job_id: snapshot.now + self._left_s[job_id] / speed for job_id, speed in speeds.items()}
         is_settling = any(view.busy and view.busy.code != "stray" for view in snapshot.cards.values())
         wake_at = min(cycle.wake_at, snapshot.now + SETTLING_S if is_settling else math.inf) if cycle else math.inf
-        now = min((wake_at, *ends_at.values()))
+        moving = [each for each in snapshot.running.values() if each.suspension.phase in ("suspending", "restoring")]
+        # Without a cycle, nothing else would wake a plan whose suspended jobs wait for their card to settle.
+        waits = [SETTLING_S for each in snapshot.running.values() if is_settling and each.is_suspended]
+        waits += (each.suspension.move_s for each in moving)
+        now = min((wake_at, *ends_at.values(), *(snapshot.now + seconds for seconds in waits)))
         if now == math.inf:
             return False
         for job_id, speed in speeds.items():
@@ -105,12 +119,19 @@ class Plan:
             for uuid, view in snapshot.cards.items()
             if view.busy or (view.has_current_heat and not view.job_ids and uuid not in cooling)
         ]
-        self._snapshot = snapshot.with_running(progressed, now)
+        self._snapshot = snapshot.with_running((*progressed, *(self._moved(each, now) for each in moving)), now)
         if settled:
             self._snapshot = self._snapshot.with_settled(settled)
         if ending := [job_id for job_id, end_at in ends_at.items() if end_at == now]:
             self._end(self._snapshot.running[ending[0]])  # the others end next step, as real jobs never end together
         return True
+
+    def _moved(self, moving: RunningJob, now: float) -> RunningJob:
+        if moving.suspension.phase == "suspending":
+            return moving.with_suspension(replace(moving.suspension, phase="suspended"))
+        slot = self.slots[moving.job.id]
+        self.slots[moving.job.id] = slot._replace(restored_at=slot.restored_at or now)
+        return moving.with_suspension(moving.suspension.ended(now, self._snapshot.node.config.suspension))
 
     def _end(self, ended: RunningJob) -> None:
         job, now = ended.job, self._snapshot.now

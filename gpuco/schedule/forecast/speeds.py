@@ -22,13 +22,13 @@ def speed_on_cards(snapshot: Snapshot, running: RunningJob) -> float:
 
 
 def speeds_among_others(snapshot: Snapshot) -> dict[int, float]:
-    """Return each job's speed under sharing and contention. Jobs that are paused for another are left out."""
+    """Return each job's speed under sharing and contention. Paused and suspended jobs are left out."""
     slowdowns = snapshot.node.knowledge.slowdowns
     contention = Contention(snapshot, slowdowns.contention)
     speeds = {
         job_id: contention.speed(each.needs.demand.pressure, each.gpus[0]) if each.gpus else 1.0
         for job_id, each in snapshot.running.items()
-        if each.paused_for not in snapshot.running
+        if each.paused_for not in snapshot.running and not each.is_suspended
     }
     for view in snapshot.cards.values():
         working = [job_id for job_id in view.job_ids if job_id in speeds] if len(view.job_ids) > 1 else []

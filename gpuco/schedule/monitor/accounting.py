@@ -27,7 +27,7 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
     total_pressure = sum(demand.pressure for demand in demands.values())
     for attempt in node.running.values():
         cards = [card for card in node.cards_of(attempt) if card.info.uuid in previous_at and not card.lost]
-        if not cards or not cards[0].sample:
+        if not cards or not cards[0].sample or attempt.suspended:
             continue
         elapsed_s = max(0.0, cards[0].sample.at - max(previous_at[cards[0].info.uuid], attempt.started_at))
         attempt.meter.observe(attempt.job.id, [_reading(node, attempt, card) for card in cards], elapsed_s)

@@ -15,7 +15,7 @@ from gpuco.schedule.actions import Action, Finish, Note, RecordRun
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import health
 from gpuco.schedule.state.attempt import Attempt
-from gpuco.schedule.state.needs import demand_of
+from gpuco.schedule.state.needs import KEEP_TO_DECLARED_MEMORY, demand_of
 from gpuco.schedule.state.node import Node
 
 MAX_BLIND_SLICES = 100
@@ -28,6 +28,10 @@ CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
 def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
     """Learn from the attempt, free its cards, and queue the job again if it is to run again."""
     job = attempt.job
+    attempt.meter.pace.suspended_s += attempt.suspended_s(outcome.ended_at)
+    attempt.suspension = replace(attempt.suspension, phase="running")
+    if outcome.cause == "not_restored":
+        node.knowledge.unsuspendable.add(job.kind.short_id)
     state, reason, next_job = _judge(attempt, outcome, estimator.worked_s(attempt))
     completed = state == "done" and outcome.cause == "exited"
     usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
@@ -114,12 +118,14 @@ def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reaso
     if outcome.exit_code == 0:
         return "done", because("finished")
     if outcome.out_of_memory and attempt.meter.pace.was_shared:
-        is_early = outcome.ended_at - attempt.started_at <= EARLY_S
+        is_early = attempt.limited_s(outcome.ended_at) <= EARLY_S
         if is_early and attempt.job.request.may_requeue and not attempt.stopping:
             return "queued", because("retry_alone")
         return "failed", because("out_of_memory_shared", code=outcome.exit_code)
     if outcome.out_of_memory:
         return "failed", because("out_of_memory", code=outcome.exit_code)
+    if outcome.out_of_ram and not outcome.oom_killed:
+        return "failed", because("out_of_ram", code=outcome.exit_code)
     code = "oom_killed" if outcome.oom_killed else "signalled" if outcome.signal else "exit_code"
     return "failed", because(code, signal=outcome.signal, code=outcome.exit_code)
 
@@ -139,13 +145,17 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         else usage.verdict
     )
     classed = verdict.job_class != "unknown"
+    # Its next run may declare nothing, and would then take far more.
+    was_held_back = job.request.declares_memory and outcome.framework in KEEP_TO_DECLARED_MEMORY
     return Run(
         job_class=verdict.job_class,
         confidence=verdict.confidence,
         source=verdict.source,
         power_w=_rounded(usage.power_w) if classed or not meter.disturbed else None,
         power_limit_w=card.sample.power_limit_w if card and card.sample else None,
-        peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
+        peak_mib=usage.peak_mib if whole and not (meter.interrupted or was_held_back) else None,
+        capacity_mib=card.info.capacity_mib if card else None,
+        framework=outcome.framework,
         run_s=_rounded(_run_s(attempt, outcome)) if whole and not job.request.is_service else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if classed else None,
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
@@ -171,7 +181,7 @@ def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome
     slowdowns, job, pace = node.knowledge.slowdowns, attempt.job, attempt.meter.pace
     if outcome.out_of_memory:
         for other in (
-            tenant for card in node.cards_of(attempt) for tenant in node.tenants(card) if tenant is not attempt
+            tenant for card in node.cards_of(attempt) for tenant in node.active_tenants(card) if tenant is not attempt
         ):
             slowdowns.forbid(job.kind.short_id, other.job.kind.short_id)
     demand, expected = demand_of(job, estimator.behaviour(attempt)), estimator.expect(job).duration

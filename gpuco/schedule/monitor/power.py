@@ -21,7 +21,7 @@ def hold_ceiling(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
     """Adjust the power limit and the pauses, after each of the card's samples."""
     ceiling_c, state = node.policy.cooldown.ceiling_c, card.ceiling
     temperature_c = None if card.lost else card.temperature_c
-    tenants = [tenant for tenant in node.tenants(card) if tenant.paused_for is None]
+    tenants = [tenant for tenant in node.active_tenants(card) if tenant.paused_for is None]
     if ceiling_c is None or temperature_c is None or not tenants:
         yield from _set_limit(card, None, ceiling_c)
         yield from _resume(node, card, tenants)

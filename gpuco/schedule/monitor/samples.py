@@ -10,7 +10,7 @@ from gpuco.model.profile import GpuBaseline
 from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Note, Pause
 from gpuco.schedule.estimator import Estimator
-from gpuco.schedule.monitor import health, power
+from gpuco.schedule.monitor import health, power, suspensions
 from gpuco.schedule.monitor.accounting import measure
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
@@ -48,12 +48,13 @@ def observe(node: Node, estimator: Estimator, samples: tuple[GpuSample, ...]) ->
                 reason = because("lost", problem="it does not answer") if card.lost else because("card_back")
                 yield Note(reason, gpu=sample.uuid)
             yield from _report_strays(node, card)
-            yield from health.after_sample(node, card, sample.xids)
+            yield from health.after_sample(node, card, sample.errors)
     measure(node, estimator, previous_at)
     for sample in (sample for sample in samples if sample.uuid in previous_at):
         card = node.cards[sample.uuid]
         yield from power.hold_ceiling(node, card, sample.at - previous_at[sample.uuid])
-        yield from (Pause(tenant.job.id) for tenant in node.tenants(card) if tenant.paused)  # renews the lease
+        for tenant in (tenant for tenant in node.tenants(card) if tenant.paused):  # their leases are renewed
+            yield from suspensions.renew(node, tenant) if tenant.suspended else [Pause(tenant.job.id)]
 
 
 def _report_strays(node: Node, card: Card) -> Iterator[Action]:

@@ -30,6 +30,8 @@ def node_open(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
         return Objection(because("node_drained"), to_all=True)
     if candidate.job.request.gpus and (problem := node.conditions.driver_problem):
         return Objection(because("no_driver", problem=problem), to_all=True)
+    if candidate.job.request.gpus and node.cuda_problem:
+        return Objection(because("no_cuda", problem=node.cuda_problem), to_all=True)
     return None
 
 
@@ -131,7 +133,7 @@ def host_left(snapshot: Snapshot) -> tuple[float, float]:
     settings, running = snapshot.node.config.jobs, snapshot.running.values()
     return (
         (settings.cpus or math.inf) - sum(each.needs.cpus for each in running),
-        (settings.ram_mib or math.inf) - sum(each.needs.ram_mib for each in running),
+        (settings.ram_mib or math.inf) - sum(each.needs.ram_mib + each.moved_mib for each in running),
     )
 
 

@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import because
-from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules import evaluate, order, suspension
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
+from gpuco.schedule.rules.suspension import MUCH_SHORTER, NOT_WORTH_IT
 from gpuco.schedule.rules.types import Objection, Placement, Rejection
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.needs_index import Above
 
-MUCH_SHORTER = 3.0
 PAUSE_COST_S = 2.0
+_BORROWING_S = operator.attrgetter("borrowing_s")
 MIN_RESTART_S = 30.0  # to save, and again to load
-NOT_WORTH_IT = because("not_worth_preempting")
+
+Method = Literal["suspend", "pause", "checkpoint"]
 
 
 class Preemption(NamedTuple):
-    victims: tuple[RunningJob, ...]  # one to pause, or any number to checkpoint
+    victims: tuple[RunningJob, ...]  # one to suspend or to pause, or any number to checkpoint
     placement: Placement  # of the job that it is for, once they are pre-empted
     saved_s: float
+    method: Method
 
     @property
-    def pauses(self) -> bool:
-        return not self.victims[0].job.request.checkpoint_signal
+    def is_immediate(self) -> bool:
+        return self.method == "pause" or self.victims[0].is_suspended
+
+
+def _method(snapshot: Snapshot, victim: RunningJob, job: Job) -> Method:
+    """Return how the victim would make way. A suspension loses no work, but only frees a card for a single-GPU job."""
+    if victim.job.id in suspension.lenders(snapshot):
+        is_alone = snapshot.cards[victim.gpus[0]].job_ids == (victim.job.id,) and not victim.is_suspended
+        if job.request.gpus == 1 or not (is_alone and victim.job.request.checkpoint_signal) or victim.lacks_handler:
+            return "suspend"
+    return "checkpoint" if victim.job.request.checkpoint_signal else "pause"
 
 
 @per_snapshot
@@ -46,7 +58,8 @@ def preemptible(snapshot: Snapshot) -> list[RunningJob]:
         and (each.can_pause or each.job.request.checkpoint_signal)
         and {snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards} == {(each.job.id,)}
     )
-    return sorted(able, key=lambda each: (each.job.request.priority, -each.left.seconds))
+    victims = {each.job.id: each for each in able} | suspension.lenders(snapshot)
+    return sorted(victims.values(), key=lambda each: (each.job.request.priority, -each.left.seconds))
 
 
 def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
@@ -66,17 +79,20 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
         return Rejection(tuple(objections))
     wait_s = max((each.left.seconds for each in opening.blockers), default=0.0)
     worthwhile = [
-        Preemption(victims, placement, saved_s)
+        Preemption(victims, placement, saved_s, _method(snapshot, victims[0], job))
         for victims, placement in options
-        if (saved_s := wait_s - sum(_cost_s(victim, job, needs) for victim in victims)) > 0
+        if (saved_s := wait_s - sum(_cost_s(snapshot, victim, job, needs) for victim in victims)) > 0
     ]
     if worthwhile:
         return max(worthwhile, key=lambda option: (-option.victims[-1].job.request.priority, option.saved_s))
-    return Rejection((*objections, Objection(NOT_WORTH_IT, to_needs=Above({MEAN_RUN_S: needs.mean_run_s - 1e-6}))))
+    no_shorter = Above({MEAN_RUN_S: needs.mean_run_s - 1e-6, _BORROWING_S: needs.borrowing_s - 1e-6})
+    return Rejection((*objections, Objection(NOT_WORTH_IT, to_needs=no_shorter)))
 
 
 def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
-    if not victims[0].job.request.checkpoint_signal:
+    if (method := _method(snapshot, victims[0], job)) == "suspend":
+        return suspension.lending(snapshot, victims[0], job.id, at_once=True)
+    if method == "pause":
         return snapshot.with_running([victims[0]._replace(is_paused=True, paused_for=job.id)])
     ended = snapshot.with_ended([victim.job.id for victim in victims])
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
@@ -84,6 +100,8 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
 
 def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
     """Return why the running job should not be pre-empted for this one, or None if it may be."""
+    if _method(snapshot, victim, job) == "suspend":
+        return suspension.objection_to_lending(snapshot, victim, job, needs)
     request, victim_request = job.request, victim.job.request
     if request.priority != victim_request.priority:
         return None if request.priority > victim_request.priority else Objection(NOT_WORTH_IT, to_all=True)
@@ -133,8 +151,11 @@ def _without_spare_victims(
     return tuple(victims), placement
 
 
-def _cost_s(victim: RunningJob, job: Job, needs: Needs) -> float:
+def _cost_s(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> float:
     """Return the time that the victim loses. Its wait counts only against a job of its own priority."""
+    is_equal = victim.job.request.priority == job.request.priority
+    if _method(snapshot, victim, job) == "suspend":
+        return suspension.moves_s(victim) + (needs.borrowing_s if is_equal else 0.0)
     restart_s = 2 * max(MIN_RESTART_S, victim.needs.estimate.setup_s or 0.0)
-    wait_s = needs.mean_run_s if victim.job.request.priority == job.request.priority else 0.0
+    wait_s = needs.mean_run_s if is_equal else 0.0
     return wait_s + (restart_s if victim.job.request.checkpoint_signal else PAUSE_COST_S)

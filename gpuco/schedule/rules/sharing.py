@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpuco.learn.slowdown import Demand
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.contention import effect_of_start
+from gpuco.schedule.rules.filters import VRAM_MIB
 from gpuco.schedule.rules.types import Group, Objection, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import Candidate, Needs
@@ -40,6 +41,8 @@ def may_join(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Object
     if not view.job_ids:
         return None
     tenants = snapshot.tenants(view)
+    if any(tenant.is_suspended for tenant in tenants):
+        return _may_borrow(candidate, view, tenants)
     if tenants[0].paused_for == candidate.job.id:
         objection = _fits_beside_paused(snapshot, candidate, view, tenants[0])
     elif candidate.job.request.gpus == 1 and is_allowed(snapshot.node):
@@ -65,6 +68,8 @@ def alone_or_shared(context: PlacementContext) -> Reason | None:
             context.groups = [(view,)]
             if snapshot.running[job_ids[0]].paused_for == job.id:
                 return because("beside_paused", job=job_ids[0])
+            if snapshot.running[job_ids[0]].is_suspended:
+                return because("borrows", jobs=job_ids)
             if _all_are_fractions(needs, snapshot.tenants(view)):
                 return because("fraction_fits", jobs=job_ids)
             return because(
@@ -79,7 +84,7 @@ def sharing_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> floa
 
 
 def offer(snapshot: Snapshot, needs: Needs, view: CardView) -> Offer:
-    tenants = [tenant for tenant in snapshot.tenants(view) if tenant.paused_for is None]
+    tenants = [tenant for tenant in snapshot.tenants(view) if tenant.paused_for is None and not tenant.is_suspended]
     if not tenants:
         return Offer(1.0, 1.0, 0.0, 1.0)
     found = _offer(snapshot, needs.demand, view.uuid)
@@ -103,7 +108,7 @@ def _room_mib(snapshot: Snapshot, uuid: str) -> float | Reason:
     info = view.card.info
     if view.busy:
         return view.busy
-    if info.exclusive_process or info.unified_memory or info.capacity_mib is None:
+    if (info.exclusive_process and not view.card.has_mps_server) or info.unified_memory or info.capacity_mib is None:
         return because("card_full")
     if not view.is_traced:
         return because("untraced")
@@ -127,6 +132,8 @@ def _fits_beside(
         return Objection(room_mib, to_all=True)
     if objection := _other_user(snapshot, candidate, tenants) or _too_large(candidate, view, room_mib):
         return objection
+    if view.card.info.exclusive_process and not candidate.needs.request.mps:  # only clients of MPS count as one process
+        return Objection(because("card_full"), to_needs=lambda needs: not needs.request.mps)
     fraction_left = 1 + 1e-9 - sum(tenant.job.request.fraction or 0.0 for tenant in tenants)
     is_crowded = len(tenants) >= snapshot.node.policy.share.most_jobs
 
@@ -138,18 +145,40 @@ def _fits_beside(
     return Objection(because("card_full"), to_needs=is_one_too_many) if is_one_too_many(candidate.needs) else None
 
 
+def _may_borrow(candidate: Candidate, view: CardView, tenants: list[RunningJob]) -> Objection | None:
+    """Check a card that has suspended jobs. Only the job that it is lent to may start there."""
+    is_vacated = all(tenant.suspension.phase == "suspended" for tenant in tenants)
+    if not (is_vacated and any(tenant.suspension.for_job == candidate.job.id for tenant in tenants)):
+        suspended = [tenant.job.id for tenant in tenants if tenant.is_suspended]
+        working = [job_id for job_id in view.job_ids if job_id not in suspended]
+        return Objection(because("lent", jobs=working, suspended=suspended), to_all=True)
+    if view.busy:
+        return Objection(view.busy, to_all=True)
+    need_mib, free_mib = candidate.needs.vram_mib, (view.card.info.capacity_mib or math.inf) - view.foreign_mib
+    if need_mib <= free_mib:
+        return None
+    reason = because("short_of_memory", need_mib=need_mib, free_mib=free_mib)
+    return Objection(reason, to_needs=Above({VRAM_MIB: free_mib}))
+
+
 def _fits_beside_paused(
     snapshot: Snapshot, candidate: Candidate, view: CardView, paused: RunningJob
 ) -> Objection | None:
     """Check that both jobs' peaks fit, since a paused job keeps its memory and resumes if the agent dies."""
     info = view.card.info
-    held_mib = paused.needs.claim_mib(info.capacity_mib or 0)
-    if held_mib == math.inf or paused.peak_mib > held_mib:
-        held_mib = paused.peak_mib * (1 + snapshot.node.config.sharing.long_margin)
+    held_mib = likely_peak_mib(snapshot, paused, view)
     if view.busy or info.exclusive_process or not held_mib or paused.job.request.exclusive:
         return Objection(view.busy or because("card_full"), to_all=True)
     room_mib = (info.capacity_mib or 0) - view.foreign_mib - held_mib
     return _other_user(snapshot, candidate, [paused]) or _too_large(candidate, view, room_mib)
+
+
+def likely_peak_mib(snapshot: Snapshot, running: RunningJob, view: CardView) -> float:
+    """Return the job's known memory, or else its peak so far with the wide margin. That is 0 if none was seen."""
+    claim_mib = running.needs.claim_mib(view.card.info.capacity_mib or 0)
+    if claim_mib == math.inf or running.peak_mib > claim_mib:
+        return running.peak_mib * (1 + snapshot.node.config.sharing.long_margin)
+    return claim_mib
 
 
 def _other_user(snapshot: Snapshot, candidate: Candidate, tenants: list[RunningJob]) -> Objection | None:

@@ -8,8 +8,10 @@ from gpuco.learn.mean import Mean
 from gpuco.learn.progress import ProgressTracker
 from gpuco.learn.slowdown import Demand
 from gpuco.learn.usage import Meter
+from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Job
 from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.suspension import Suspension
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Attempt:
     checkpoints_for: int | None = None  # the id of the job that pre-empts it
     paused_for: int | None = None  # the id of the job that it is paused for
     paused_by_heat: bool = False
+    suspension: Suspension = field(default_factory=Suspension)
     lacks_handler: bool = False  # for its checkpoint signal
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
@@ -46,12 +49,33 @@ class Attempt:
 
     @property
     def paused(self) -> bool:
-        return self.paused_for is not None or self.paused_by_heat
+        return self.paused_for is not None or self.paused_by_heat or self.suspended
+
+    @property
+    def suspended(self) -> bool:
+        """Whether it is suspended, or on its way there or back."""
+        return self.suspension.phase != "running"
+
+    def suspended_s(self, now: float) -> float:
+        """Return the time of the present suspension so far."""
+        return now - self.suspension.since if self.suspended else 0.0
+
+    def limited_s(self, now: float) -> float:
+        """Return the time so far that counts against its time limit."""
+        return now - self.started_at - self.meter.pace.suspended_s - self.suspended_s(now)
 
     def can_pause_on(self, card: Card) -> bool:
         """Whether SIGSTOP is safe, and would stop its work on the card.
 
         A multi-GPU job's collectives would time out, and a shell in a terminal would take the pause for Ctrl-Z.
+        NVIDIA does not say what it does to an MPS server's other clients.
         """
-        is_traced = self.meter.seen and card.occupancy.is_traced
-        return len(self.gpus) == 1 and is_traced and not (self.stopping or self.job.request.attached)
+        is_traced = self.meter.seen and card.occupancy.is_traced and not card.occupancy.presumed_pids
+        is_exempt = self.stopping or self.job.request.attached or card.has_mps_server
+        return len(self.gpus) == 1 and is_traced and not is_exempt
+
+    def process_to_suspend(self, card: Card) -> GpuProcess | None:
+        """Return its one process on the card, if the driver can suspend that. Several may share memory by IPC."""
+        own = [each for each in (card.sample and card.sample.processes) or () if each.job_id == self.job.id]
+        is_able = len(own) == 1 and card.info.can_suspend and not card.info.unified_memory and not self.strayed_to
+        return own[0] if is_able and self.can_pause_on(card) else None

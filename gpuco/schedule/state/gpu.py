@@ -9,7 +9,7 @@ from gpuco.learn import thermal
 from gpuco.learn.heat import HeatTracker
 from gpuco.learn.kinds import Estimate
 from gpuco.model.gpu import ASSUMED_THROTTLE_C, NEAR_C, GpuInfo, GpuSample
-from gpuco.model.job import JobClass
+from gpuco.model.job import Job, JobClass
 from gpuco.model.profile import ThermalModel
 from gpuco.protocol.reasons import Reason
 from gpuco.schedule.state.occupancy import Occupancy
@@ -60,11 +60,16 @@ class Card:
     busy_period_s: float = 0.0  # busy time since the last real gap
     last_class: JobClass = "unknown"
     last_was_hot: bool = False
-    device_failures: int = 0  # of jobs, in a row
+    device_failures: dict[int, float] = field(default_factory=dict)  # in a row: the job, and when its attempt began
+    suspect_job: Job | None = None  # CUDA failed in it, so the card takes no job until it has been probed
 
     @property
     def lost(self) -> bool:
         return self.info.access != "ok" or (self.sample is not None and self.sample.lost)
+
+    @property
+    def has_mps_server(self) -> bool:
+        return self.sample is not None and self.sample.has_mps_server
 
     @property
     def headroom_c(self) -> float | None:
@@ -140,11 +145,11 @@ class Card:
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
         if self.ceiling.limit_w is not None:  # keep the usual limit, since power shares are relative to it
             sample = replace(sample, power_limit_w=self.ceiling.usual_w)
-        self.sample = sample
+        self.sample = sample = self.occupancy.with_presumed_owner(sample)
         if sample.lost:
             return
         self.heat.observe(sample, elapsed_s, limited=self.ceiling.limit_w is not None)
-        self.occupancy.observe(sample, self.job_ids)
+        self.occupancy.observe(sample, self.job_ids, self.info)
         if self.occupancy.outside_use():
             self.cooldown_began_at = None
         if sample.temperature_c is None or sample.hard_limit_c is None:

@@ -13,6 +13,7 @@ from gpuco.model.config import SharingSettings
 from gpuco.model.job import Job, JobClass
 
 CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
+KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
 LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
 NEVER_WAITS = 0.99  # utilisation
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is assumed to fill its card.
@@ -57,6 +58,11 @@ class Needs:
         return min(self.estimate.duration.mean_s, self.time_limit_s)
 
     @cached_property
+    def borrowing_s(self) -> float:
+        """The time that it ranks by against a running job. One that can be suspended in turn is worth a try."""
+        return min(self.estimate.duration.index_s, self.mean_run_s) if self.request.suspendable else self.mean_run_s
+
+    @cached_property
     def longest_run_s(self) -> float:
         """A run time that it is unlikely to exceed. Infinite if there is only a guess."""
         duration = self.estimate.duration
@@ -82,21 +88,21 @@ class Needs:
             return "memory_unknown"
         return "long_and_unproven" if self.is_long and estimate.agreeing_runs < 2 else None
 
-    @cached_property
-    def _peak_with_margin_mib(self) -> float:
-        settings = self._sharing
-        margin = max(settings.long_margin, settings.margin) if self.is_long else settings.margin
-        peak_mib = max(self.request.vram_mib or 0, self.estimate.peak_mib or 0)
-        return math.inf if self.why_alone else math.floor(peak_mib * (1 + margin))
-
     def claim_mib(self, capacity_mib: int) -> float:
         """Return the memory to set aside for the job on a shared card of this size. Infinite if it cannot share."""
-        request = self.request
-        if request.fraction and not request.vram_mib and not self.why_alone:
-            share_mib = math.floor(request.fraction * capacity_mib)
-            if (self.estimate.peak_mib or 0) <= share_mib:  # no margin, since four quarters must fit
-                return share_mib
-        return self._peak_with_margin_mib
+        if self.why_alone:
+            return math.inf
+        request, settings, peak_mib = self.request, self._sharing, self._learned_peak_mib(capacity_mib)
+        if request.fraction and not request.vram_mib and peak_mib <= request.fraction * capacity_mib:
+            return math.floor(request.fraction * capacity_mib)  # no margin, since four quarters must fit
+        margin = max(settings.long_margin, settings.margin) if self.is_long else settings.margin
+        return math.floor(max(request.vram_mib or 0, peak_mib) * (1 + margin))
+
+    def _learned_peak_mib(self, capacity_mib: int) -> float:
+        estimate = self.estimate
+        if self.request.declares_memory and estimate.framework in KEEP_TO_DECLARED_MEMORY:
+            return 0
+        return max(estimate.peak_mib or 0, (estimate.peak_share or 0) * capacity_mib)
 
 
 class RunningNeeds(Needs):

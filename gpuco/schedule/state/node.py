@@ -40,6 +40,7 @@ class Node:
     drain: Drain = Drain()
     clock_speed: float = 1.0
     conditions: Conditions = Conditions()
+    cuda_problem: str | None = None  # a fault of the host, with which no job could use any card
     faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
     shares: Shares = field(default_factory=Shares)
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
@@ -61,13 +62,17 @@ class Node:
 
     @property
     def running_jobs(self) -> list[Job]:
-        return [attempt.job for attempt in self.running.values()]
+        """The jobs that use what they were given, which a suspended one does not."""
+        return [attempt.job for attempt in self.running.values() if not attempt.suspended]
 
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
 
     def tenants(self, card: Card) -> list[Attempt]:
         return [self.running[job_id] for job_id in card.job_ids]
+
+    def active_tenants(self, card: Card) -> list[Attempt]:
+        return [tenant for tenant in self.tenants(card) if not tenant.suspended]
 
     def speed_of(self, card: Card) -> float:
         """Its speed as a share of the fastest model's. One not yet compared counts as 1, so that it gets tried."""

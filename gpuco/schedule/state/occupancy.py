@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuco.learn.heat import SENSOR_LAG_S
 from gpuco.model.config import OutsideSettings
-from gpuco.model.gpu import GpuProcess, GpuSample
+from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
 from gpuco.protocol.reasons import Reason, because
+from gpuco.schedule.state.ownerless import MAX_SHARE, OwnerlessUse
 
 STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
 RELEASE_TIMEOUT_S = 60.0  # after which what remains is judged like any outside process
@@ -32,6 +33,8 @@ class Occupancy:
         self.outside: tuple[GpuProcess, ...] = ()
         self.strays: tuple[int, ...] = ()  # jobs that are here without having been given this card
         self.unlisted_mib = 0  # in use, but not by any listed process
+        self.ownerless = OwnerlessUse()
+        self.presumed_pids: frozenset[int] = frozenset()  # taken to be a job's only because they came with it
         self.is_blind = False
         self._senses, self._sighted_at = (False, False), -math.inf
         self._release: _Release | None = None
@@ -53,7 +56,20 @@ class Occupancy:
         self._release = _Release(job_id, now, pids | earlier.pids, not pids or earlier.unseen)
         self._vacated_at = now
 
-    def observe(self, sample: GpuSample, tenants: Collection[int]) -> None:
+    def with_presumed_owner(self, sample: GpuSample) -> GpuSample:
+        """Give a job that is alone on the card the processes of another pid namespace that came after it."""
+        if sample.processes is None:
+            return sample
+        is_alone = len(self._tenant_pids) == 1 and all(each.job_id is None for each in sample.processes)
+        new = (p.pid for p in sample.processes if p.is_foreign and not p.graphics and p.pid not in self._pids_before)
+        self.presumed_pids = frozenset(new if is_alone else ())
+        if not self.presumed_pids:
+            return sample
+        (job_id,) = self._tenant_pids
+        processes = (replace(p, job_id=job_id) if p.pid in self.presumed_pids else p for p in sample.processes)
+        return replace(sample, processes=tuple(processes))
+
+    def observe(self, sample: GpuSample, tenants: Collection[int], info: GpuInfo) -> None:
         if self._lost_sight(sample):
             return
         processes = sample.processes or ()
@@ -69,6 +85,7 @@ class Occupancy:
         self.strays = tuple(sorted(strays))
         listed_mib = sum(process.used_mib or 0 for process in processes)
         self.unlisted_mib = max(0, (sample.used_mib or 0) - listed_mib)
+        self._observe_ownerless(sample, info, vacant=not tenants and not strays)
         self._observe_activity(sample, vacant=not tenants and not strays)
         if self._release and sample.at >= self._release.at:
             held = self._release.pids & pids or self._unlisted_grew() or (self._release.unseen and self._newcomers())
@@ -96,9 +113,10 @@ class Occupancy:
         for process in self.outside:
             if process.used_mib is None and not process.graphics:
                 return because("outside_hidden")
-            if process.used_mib is not None and process.used_mib >= self.settings.small_mib:
+            usual_mib = self.ownerless.usual_mib if process.graphics else 0
+            if process.used_mib is not None and process.used_mib >= self.settings.small_mib + usual_mib:
                 return because("outside_large", pid=process.pid, used_mib=process.used_mib)
-        if with_unlisted and self.unlisted_mib >= self.settings.small_mib:
+        if with_unlisted and self.unlisted_mib >= self.settings.small_mib + self.ownerless.usual_mib:
             return because("outside_hidden")
         return None
 
@@ -128,13 +146,24 @@ class Occupancy:
     def _unlisted_grew(self) -> bool:
         return self.unlisted_mib > self._unlisted_before_mib + MEMORY_SLACK_MIB
 
+    def _observe_ownerless(self, sample: GpuSample, info: GpuInfo, vacant: bool) -> None:
+        desktop_mib = sum(process.used_mib or 0 for process in self.outside if process.graphics)
+        if self._release and self._release.unseen and not info.has_ownerless_use:
+            self.ownerless.distrust_above(self._unlisted_before_mib + desktop_mib)
+        hides_work = any(not p.graphics and (p.used_mib is None or p.utilization_pct != 0) for p in self.outside)
+        if not vacant or hides_work or sample.processes is None or sample.utilization_pct is None:
+            self.ownerless.interrupt()
+            return
+        most_mib = math.inf if info.has_ownerless_use else MAX_SHARE * (info.capacity_mib or 0)
+        self.ownerless.observe(sample.at, self.unlisted_mib + desktop_mib, sample.utilization_pct, most_mib)
+
     def _observe_activity(self, sample: GpuSample, vacant: bool) -> None:
         active = [p.pid for p in self.outside if (p.utilization_pct or 0) >= self._threshold_pct(p.graphics)]
         # The card's own figure lags, so it says nothing just after a process has left.
         if vacant and not active and sample.at - self._vacated_at >= SENSOR_LAG_S:
             suspect = max(self.outside, key=lambda p: (not p.graphics, p.used_mib or 0), default=None)
             desktop = any(process.graphics for process in self.outside)
-            if (sample.utilization_pct or 0) >= self._threshold_pct(desktop):
+            if (sample.utilization_pct or 0) >= self._threshold_pct(desktop) + self.ownerless.usual_pct:
                 active = [suspect.pid if suspect else UNIDENTIFIED]
         self._active_at = {
             pid: at

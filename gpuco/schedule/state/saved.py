@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpuco.schedule.state.line import Shape
 from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.suspension import Suspension
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class SavedAttempt:
     was_overdue: bool = False
     paused_for: int | None = None
     checkpoints_for: int | None = None
+    suspension: Suspension = Suspension()
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class SavedSchedule:
         return SavedSchedule(
             tuple(SavedOvertakes(*shape, ids) for shape, ids in node.backlog.line.overtakers.items()),
             tuple(
-                SavedAttempt(job_id, each.started_at, each.was_overdue, each.paused_for, each.checkpoints_for)
+                SavedAttempt(
+                    job_id, each.started_at, each.was_overdue, each.paused_for, each.checkpoints_for, each.suspension
+                )
                 for job_id, each in node.running.items()
             ),
         )
@@ -45,6 +49,9 @@ class SavedSchedule:
         node.backlog.line.overtakers |= {Shape(each.user, each.gpus, each.on): each.by_ids for each in self.overtakes}
         for saved in self.attempts:
             attempt = node.running.get(saved.job_id)
-            if attempt and attempt.started_at == saved.started_at and not attempt.stopping:
+            if not attempt or attempt.started_at != saved.started_at:
+                continue
+            attempt.suspension = saved.suspension
+            if not attempt.stopping:
                 attempt.was_overdue = saved.was_overdue
                 attempt.paused_for, attempt.checkpoints_for = saved.paused_for, saved.checkpoints_for

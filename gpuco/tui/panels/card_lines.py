@@ -83,7 +83,9 @@ def _usage(card: CardView, now: float, brief: bool) -> Iterator[Any]:
         yield styled(f"{card['reason']} ", STATE_STYLES.get(card["state"], "dim"))
     for job in card["tenants"]:
         name = "" if brief and len(card["tenants"]) > 1 else f" {job['name'][:24]}"
-        letter = CLASS_LETTERS[job["class"]] + (" paused" if job["paused"] else "")
+        letter = CLASS_LETTERS[job["class"]] + (
+            " suspended" if job.get("is_suspended") else " paused" if job["paused"] else ""
+        )
         yield styled(f"{job['id']}:{letter}{name} ", CLASS_STYLES[job["class"]])
     for process in card["outside"]:
         who = " ".join(filter(None, (process["user"], process["name"])))

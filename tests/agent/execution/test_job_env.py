@@ -30,6 +30,6 @@ def test_mps_is_offered_only_while_its_daemon_runs(tmp_path):
     assert not mps_daemon_runs(environment)
     rig = Rig()
     job = rig.start_of(rig.submit("a", fraction=0.25)).job
-    given = job_environment(rig.node, job, {}, 1, list(rig.node.cards.values()), mps=True)
+    given = job_environment(rig.node, job, ["a"], {}, 1, list(rig.node.cards.values()), mps=True)
     names = ("CUDA_VISIBLE_DEVICES", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
     assert [given[name] for name in names] == ["u0", "25", "0=3000M"]

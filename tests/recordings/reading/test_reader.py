@@ -113,7 +113,7 @@ def test_the_writers_rows_read_back_as_the_samples_they_were(tmp_path):
     full = replace(
         IDLE, **THROTTLING, fan_pct=55, used_mib=4000, free_mib=8000, throttle_c=None, hard_limit_c=None, processes=None
     )
-    samples = [replace(full, at=1e9), replace(full, at=1e9 + 1, power_w=None, clock_reasons=None)]
+    samples = [replace(full, at=1e9, clock_reasons=0x20), replace(full, at=1e9 + 1, power_w=None, clock_limits=None)]
     rows = [csv_row(GpuInfo("GPU-1", 3, "=cmd|, x"), sample) for sample in samples]
     (tmp_path / "log").write_text("\n".join([HEADER, *rows, ""]))
     (trace,) = read_recording(str(tmp_path / "log")).traces

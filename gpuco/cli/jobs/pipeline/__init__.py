@@ -15,6 +15,7 @@ from gpuco.cli import output
 from gpuco.cli.jobs import submit, wait
 from gpuco.cli.jobs.pipeline import runs
 from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
+from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
@@ -72,6 +73,7 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
     request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
     runs.check_no_conflicting_run(home, queue, pipeline)
     reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
+    print_notices(reply)
     runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
     print(f"gpuco: queued {queued}.", file=sys.stderr)

@@ -15,6 +15,7 @@ import sys
 
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
+from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import command, resource_request, values
 from gpuco.client.connection import answers, call
@@ -93,6 +94,7 @@ def configure(parser: Parser) -> None:
     )
     add("--until-loss", type=float, metavar="X", help="it stops at this loss, so predict its end from the loss")
     add("--preemptible", action="store_true", help="it may be paused for a much shorter or more urgent job")
+    add("--suspendable", action="store_true", default=None, help="such a job may also borrow its card; see the manual")
     add(
         "--checkpoint",
         type=values.checkpoint_signal,
@@ -145,6 +147,7 @@ def run(options: argparse.Namespace) -> None:
         print_summary(reply)
     if any(command.hides_failures(job["argv"]) for job in submission.jobs[:PIPES_CHECKED]):
         print(PIPE_WARNING, file=sys.stderr)
+    print_notices(reply)
     if stranded := reply.get("stranded"):
         print(f"gpuco: it {printable(stranded)}.", file=sys.stderr)
     if reply.get("needs_order_notice"):

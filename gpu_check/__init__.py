@@ -1,0 +1,1 @@
+"""Checks gpuco on a real GPU, and writes a report. `make test-gpu` runs it."""

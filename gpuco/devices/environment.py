@@ -1,0 +1,67 @@
+"""The variables through which CUDA, container runtimes and frameworks learn which cards a job has, and how much."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gpuco.model.gpu import GpuInfo
+from gpuco.model.job import Request
+
+VISIBLE, IN_CONTAINERS = "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"
+OWN_UUIDS, OWN_LIMITS = "GPUCO_GPU_UUIDS", "GPUCO_LIMIT_VARIABLES"
+APPTAINERS = {"apptainer", "singularity"}
+JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+JAX_SETTINGS = {JAX_FRACTION, "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_ALLOCATOR"}
+CONTEXT_MIB, MAX_CONTEXT_SHARE = 512, 0.15  # JAX's pool does not include its context
+
+
+def with_cards(
+    submitted: Mapping[str, str],
+    request: Request,
+    programs: Iterable[str],
+    given: Sequence[GpuInfo],
+    by_uuid: bool,
+    mps: bool,
+) -> dict[str, str]:
+    """Return the job's environment with its cards and its limits. `programs` are the words of its command."""
+    inherited = {OWN_LIMITS, *submitted.get(OWN_LIMITS, "").split()}  # from a job that submitted this one
+    own = {name: value for name, value in submitted.items() if name not in inherited}
+    uuids = ",".join(info.uuid for info in given)
+    cards = {VISIBLE: uuids if by_uuid else ",".join(str(info.index) for info in given)}
+    cards["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if own.get(IN_CONTAINERS, "void") != "void":
+        own[IN_CONTAINERS] = uuids or "none"
+    for engine in APPTAINERS.intersection(word.rpartition("/")[2] for word in programs):  # these outlast --cleanenv
+        cards |= {f"{engine.upper()}ENV_{name}": value for name, value in list(cards.items())[:2]}
+        own[IN_CONTAINERS] = uuids or "none"
+    limits = _limits(own, request, given[0], mps) if given else {}
+    return own | cards | limits | {OWN_UUIDS: uuids} | ({OWN_LIMITS: " ".join(limits)} if limits else {})
+
+
+def visible_cards(environment: Mapping[str, str], gpus: Sequence[GpuInfo]) -> list[GpuInfo] | None:
+    """Return the cards that the submitter has chosen. Return None if there is no choice, or only a job's own cards."""
+    if not (value := environment.get(VISIBLE, "").strip()):
+        return None
+    chosen: list[GpuInfo] = []
+    for word in (word.strip() for word in value.split(",")):
+        found = [info for info in gpus if word == str(info.index) or (word[4:] and info.uuid.startswith(word))]
+        if len(found) != 1:  # for CUDA too, that ends the list
+            break
+        chosen += (info for info in found if info not in chosen)
+    is_inherited = chosen and {info.uuid for info in chosen} <= set(environment.get(OWN_UUIDS, "").split(","))
+    return None if is_inherited else chosen
+
+
+def _limits(own: Mapping[str, str], request: Request, card: GpuInfo, mps: bool) -> dict[str, str]:
+    limits, capacity_mib = {}, card.capacity_mib or 0
+    limit_mib = request.vram_mib or (request.fraction or 0) * capacity_mib
+    if mps and request.fraction:
+        limits["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(max(1, round(100 * request.fraction)))
+    if mps and limit_mib:
+        limits["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={int(limit_mib)}M"
+    if limit_mib and capacity_mib and not JAX_SETTINGS & own.keys():
+        pool_mib = limit_mib - min(CONTEXT_MIB, MAX_CONTEXT_SHARE * limit_mib)
+        limits[JAX_FRACTION] = f"{max(0.001, pool_mib / capacity_mib):.3f}"
+    if limit_mib and "TF_FORCE_GPU_ALLOW_GROWTH" not in own:
+        limits["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    return limits

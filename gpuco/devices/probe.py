@@ -1,0 +1,61 @@
+"""Runs CUDA's tasks in a child process, for the agent and for `doctor`."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable
+from typing import Any
+
+from gpuco.common.paths import Home
+from gpuco.devices.cuda import mps_control, tasks
+from gpuco.model.config import Config
+from gpuco.model.gpu import MOVE_S_PER_MIB, GpuInfo, ProbeResult
+
+PROBE_TIMEOUT_S = 30.0  # real time; without persistence mode each card takes seconds
+
+
+def cuda_site(home: Home, config: Config, gpus: Iterable[GpuInfo], clock_speed: float) -> dict[str, Any]:
+    """Return what tells a task which CUDA to use."""
+    if config.backend == "nvml":
+        return {}
+    if config.mock.libcuda:
+        return {"library": config.mock.libcuda}
+    cards = {info.uuid: {"index": info.index, "capacity_mib": info.capacity_mib or 0} for info in gpus}
+    return {"folder": home.mock, "move_s_per_mib": MOVE_S_PER_MIB / clock_speed, "cards": cards}
+
+
+def probe(site: dict[str, Any], uuid: str | None = None, bypasses_mps: bool = False) -> ProbeResult:
+    """Try CUDA on the host, and then on the card. An agent for all users must not take over the MPS server."""
+    if "folder" in site and not uuid and not _mock_has_fault(site["folder"]):
+        return ProbeResult("works")
+    variables = {mps_control.PIPES_VARIABLE: "/nonexistent"} if bypasses_mps else {}
+    for card in dict.fromkeys((None, uuid)):
+        result = run_task("probe", (site, card), PROBE_TIMEOUT_S, variables)
+        if not result or result["verdict"] != "works":
+            break
+    return ProbeResult(**result) if result else ProbeResult("unknown", "CUDA did not answer")
+
+
+def run_task(task: str, arguments: Iterable[object], timeout_s: float, variables: dict[str, str]) -> Any:
+    """Return the task's result, or None if it crashes or hangs."""
+    try:
+        child = subprocess.Popen(
+            tasks.command_for(task, *arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | variables,
+        )
+        return json.loads(child.communicate(timeout=timeout_s)[0])
+    except subprocess.TimeoutExpired:
+        child.kill()  # without waiting: a process that hangs in the driver may never end
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def _mock_has_fault(folder: str) -> bool:
+    """Whether a process must be started to ask the mock, which would otherwise slow each of its agents' starts."""
+    return os.path.isdir(folder) and any(name.startswith("cuda-error-") for name in os.listdir(folder))

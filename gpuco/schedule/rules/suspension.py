@@ -1,0 +1,145 @@
+"""Decides which job lends its card by being suspended, and when it gets the card back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpuco.model.gpu import MOVE_S_PER_MIB
+from gpuco.model.job import Job
+from gpuco.protocol.reasons import because
+from gpuco.schedule.rules.filters import host_left
+from gpuco.schedule.rules.sharing import likely_peak_mib
+from gpuco.schedule.rules.types import Objection
+from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
+from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs_index import Above
+
+MUCH_SHORTER = 3.0
+NOT_WORTH_IT = because("not_worth_preempting")
+
+
+class GiveBack(NamedTuple):
+    """A suspended job gets its card again: at once, or after its borrower has been suspended in turn."""
+
+    suspended: RunningJob
+    borrower: RunningJob | None = None
+
+
+@per_snapshot
+def lenders(snapshot: Snapshot) -> dict[int, RunningJob]:
+    """Return, by id, the jobs that could lend their card: each alone at work there, or else the next to be restored."""
+    found = {}
+    for view in snapshot.cards.values():
+        tenants = snapshot.tenants(view)
+        if not any(each.job.request.suspendable for each in tenants):
+            continue
+        working, first = [each for each in tenants if each.suspension.phase != "suspended"], _next_back(snapshot, view)
+        if first and _is_overdue(snapshot, first):
+            continue
+        lender = first if not working else working[0] if len(working) == 1 and _can_go(snapshot, working[0]) else None
+        if lender:
+            found[lender.job.id] = lender
+    return found
+
+
+def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs: Needs) -> Objection | None:
+    request, own = job.request, lender.job.request
+    is_reserved = any(lender.gpus[0] in held.gpus for held in snapshot.reservations_against(job))
+    tenants = snapshot.tenants(snapshot.cards[lender.gpus[0]])
+    if request.gpus != 1 or is_reserved or any(each.job.request.priority > request.priority for each in tenants):
+        return Objection(NOT_WORTH_IT, to_all=True)
+    if request.priority > own.priority:
+        return None
+    if own.is_service or request.fronted_at < own.fronted_at:
+        return Objection(NOT_WORTH_IT, to_all=True)
+    # The borrower goes before every job that waits for this card.
+    first_s = min(each.left.index_s for each in tenants if each.job.request.priority == request.priority)
+    is_too_long = Above(
+        {_borrowing_s: min((first_s - moves_s(lender)) / MUCH_SHORTER, snapshot.node.config.suspension.max_s)}
+    )
+    return Objection(NOT_WORTH_IT, to_needs=is_too_long) if is_too_long(needs) else None
+
+
+def moves_s(lender: RunningJob) -> float:
+    """Return the time that the card would spend on moving the job's memory out and back."""
+    return 2 * MOVE_S_PER_MIB * (lender.mib_to_suspend or 0)
+
+
+def lending(snapshot: Snapshot, lender: RunningJob, job_id: int, at_once: bool) -> Snapshot:
+    """Return a snapshot in which the card is lent to the job: already, or once the lender's memory has been moved."""
+    state = lender.suspension
+    if not lender.is_suspended:
+        state = state.begun(snapshot.now, job_id, lender.mib_to_suspend or 0)
+    state = replace(state, for_job=job_id, phase="suspended" if at_once else state.phase)
+    return snapshot.with_running([lender.with_suspension(state)])
+
+
+def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[GiveBack]:
+    """Yield the suspended jobs whose turn has come. Call it once no waiting job can borrow a card."""
+    for view in snapshot.cards.values():
+        tenants = snapshot.tenants(view)
+        first = _next_back(snapshot, view)
+        if (
+            not first
+            or view.busy
+            or any(each.is_suspended and each.suspension.for_job in promised_ids for each in tenants)
+        ):
+            continue
+        working = [each for each in tenants if each.suspension.phase != "suspended"]
+        if not working:
+            yield GiveBack(first)
+        elif len(working) == 1 and _can_go(snapshot, working[0]) and _goes_before(snapshot, first, working[0]):
+            yield GiveBack(first, working[0])
+        elif _is_overdue(snapshot, first) and _fit_together(snapshot, view, [first, *working]):
+            yield GiveBack(first)
+
+
+def _borrowing_s(needs: Needs) -> float:
+    """A job of which nothing is known might keep the card for days, unless it can be made to give it back."""
+    can_be_ended = needs.request.suspendable or needs.request.time_limit_s
+    return needs.borrowing_s if can_be_ended or needs.estimate.duration.source != "default" else math.inf
+
+
+def _can_go(snapshot: Snapshot, running: RunningJob) -> bool:
+    if running.mib_to_suspend is None or running.is_suspended or running.paused_for is not None:
+        return False
+    return not (running.is_ending or running.was_overdue) and running.mib_to_suspend <= host_left(snapshot)[1]
+
+
+def _next_back(snapshot: Snapshot, view: CardView) -> RunningJob | None:
+    suspended = (each for each in snapshot.tenants(view) if each.suspension.phase == "suspended" and not each.is_ending)
+    return min(
+        suspended,
+        key=lambda each: (
+            each.suspension.since if _is_overdue(snapshot, each) else math.inf,
+            -each.job.request.priority,
+            each.left.index_s,
+        ),
+        default=None,
+    )
+
+
+def _goes_before(snapshot: Snapshot, suspended: RunningJob, borrower: RunningJob) -> bool:
+    if _is_overdue(snapshot, suspended):
+        return True
+    if suspended.job.request.priority != borrower.job.request.priority:
+        return suspended.job.request.priority > borrower.job.request.priority
+    return MUCH_SHORTER * suspended.left.index_s + moves_s(borrower) < borrower.left.index_s
+
+
+def _is_overdue(snapshot: Snapshot, suspended: RunningJob) -> bool:
+    return suspended.suspension.is_overdue(snapshot.now, snapshot.node.config.suspension)
+
+
+def _fit_together(snapshot: Snapshot, view: CardView, jobs: list[RunningJob]) -> bool:
+    peaks_mib, info = [likely_peak_mib(snapshot, each, view) for each in jobs], view.card.info
+    if (
+        info.exclusive_process
+        or any(each.job.request.exclusive for each in jobs)
+        or any(each.is_paused for each in jobs[1:])
+    ):
+        return False
+    return all(peaks_mib) and sum(peaks_mib) <= (info.capacity_mib or 0) - view.foreign_mib

@@ -1,0 +1,238 @@
+"""Machines as they really are: CUDA that fails, MPS, desktops, WSL2, containers, and cards that change."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from gpuco.client.logout import DELETES_MEMORY, ENDS_AGENT, logout_risks
+from gpuco.common.paths import Home
+from tests.support.live import until
+
+NO_CARD = "echo RuntimeError: No CUDA GPUs are available; exit 1"
+
+
+def cards(live, key="state"):
+    return [card[key] for card in live.ask("gpus")]
+
+
+def printed(live, names, *flags, env=None):
+    live.run("wait", job_id := live.submit(*flags, "--", "printenv", *names.split(), env=env))
+    return live.log(job_id).split()
+
+
+def program(live, name, script):
+    (live.work / name).write_text(f"#!/bin/sh\n{script}\n")
+    (live.work / name).chmod(0o755)
+    live.env["PATH"] = f"{live.work}:{live.env['PATH']}"
+
+
+def test_while_cuda_gives_an_error_of_the_host_jobs_wait_and_why_and_doctor_name_it(live):
+    cause = live.fault("cuda-error-802")
+    live.start()
+    job_id = live.submit_mock("sgemm", "1s")
+    assert "nvidia-fabricmanager" in live.run("why", job_id).stdout
+    assert "CUDA error 802" in live.run("doctor", status=1).stdout
+    live.run("wait", live.submit("--gpus", 0, "--", "true"))
+    cause.unlink()
+    live.run("wait", job_id)
+
+
+def test_when_cuda_breaks_under_the_agent_only_the_first_job_fails_and_no_card_is_blamed(live):
+    live.start("--mock-gpus", 1)
+    cause = live.fault("cuda-error-802")
+    first, second = live.submit_mock("sgemm", "1s"), live.submit_mock("sgemm", "1s")
+    until(lambda: live.show(second)["reason_code"] == "no_cuda")
+    assert live.show(first)["state"] == "failed"
+    cause.unlink()
+    live.run("wait", second)
+
+
+def test_without_libcuda_jobs_run_and_doctor_says_so(live):
+    live.configure('[mock]\nlibcuda = "/nonexistent/libcuda.so.1"')
+    live.start()
+    live.run("wait", live.submit("--", "true"))
+    assert "libcuda.so.1 cannot be loaded. Jobs run all the same" in live.run("doctor").stdout
+
+
+@pytest.mark.parametrize("has_libcuda", [True, False])
+def test_a_script_that_names_a_missing_card_sets_none_aside(live, libcuda, has_libcuda):
+    live.configure(f'[mock]\nlibcuda = "{libcuda if has_libcuda else "/nonexistent"}"')
+    live.start()
+    live.run("submit", "--on", 0, "--retries", 2, "--keep-going", "--array", "1-3", "--", "sh", "-c", NO_CARD)
+    live.run("wait", "--all", status=1)
+    until(lambda: cards(live) == ["idle", "idle"])
+
+
+def test_a_card_that_cuda_cannot_open_is_set_aside_after_one_job(live, libcuda):
+    live.configure(f'[mock]\nlibcuda = "{libcuda}"')
+    live.start()
+    live.fault("fail-Context", 214)
+    live.run("wait", live.submit("--on", 1, "--", "sh", "-c", NO_CARD), status=1)
+    until(lambda: cards(live) == ["idle", "drained"])
+    assert "uncorrectable ECC" in cards(live, "reason")[1]
+
+
+@pytest.mark.parametrize("mode", ["", "exclusive_process = true"])
+def test_clients_of_mps_share_a_card_get_their_use_and_are_ended_through_the_daemon(live, mode):
+    live.configure(f"[mock]\nmps = true\ncards = [{{ {mode} }}]")
+    (pipes := live.work / "pipes").mkdir()
+    live.env["CUDA_MPS_PIPE_DIRECTORY"] = str(pipes)
+    lists = "get_server_list) echo 77;; get_client*) ls ../home/mock | sed -n 's/.claim//p';;"
+    ends = "terminate*) kill -0 $client && echo $command $server $client >> ended;;"
+    program(
+        live,
+        "nvidia-cuda-mps-control",
+        f"cd {live.work}; read command server client; case $command in {lists} {ends} esac",
+    )
+    with subprocess.Popen([shutil.copy(shutil.which("cat"), pipes / "nvidia-cuda-mps-control")], stdin=-1) as daemon:
+        (pipes / "nvidia-cuda-mps-control.pid").write_text(str(daemon.pid))
+        live.start()
+        first = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="2G")
+        until(lambda: live.show(first)["class"] == "compute")
+        second = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="1G")
+        until(lambda: [live.show(job_id)["peak_memory_mib"] for job_id in (first, second)] == [2048, 1024])
+        assert cards(live, "outside") == [[]]
+        pids = {int(path.stem) for path in (live.home / "mock").glob("*.claim")}
+        live.run("cancel", first)
+        live.ended(first)
+        (client,) = (pid for pid in pids if not os.path.exists(f"/proc/{pid}"))
+        assert (live.work / "ended").read_text() == f"terminate_client 77 {client}\n"
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        "processes = [{ used_mib = 2880, utilization_pct = 7 }]",  # WSL2
+        "keeps_mib = 6144",  # GH200
+        'processes = [{ name = "kwin_wayland", draws = true, used_mib = 300, utilization_pct = 8 }]',
+        'processes = [{ name = "gnome-shell", draws = true, used_mib = 1500, utilization_pct = 3 }]',
+    ],
+)
+def test_jobs_run_beside_use_that_has_no_owner_and_its_memory_stays_subtracted(live, card):
+    live.configure(f"[[mock.cards]]\n{card}")
+    live.env["GPUCO_SPEED"] = "50"
+    live.start()
+    first = live.submit_mock("sgemm", "1d")
+    until(lambda: live.show(first)["peak_memory_mib"])
+    live.run("cancel", first)
+    live.run("wait", live.submit_mock("sgemm", "5s"))
+    until(lambda: cards(live) == ["idle"])
+    large = live.submit("--vram", f"{cards(live, 'capacity_mib')[0] - 200}M", "--", "true")
+    assert live.json("why", large)["gpus"][0]["code"] == "short_of_memory"
+
+
+def test_an_agent_in_a_container_learns_from_a_job_that_is_alone_and_doctor_tells_the_rest(live):
+    live.configure("[mock]\ngpus = 1\nforeign_pids = true")
+    live.start()
+    first = live.submit_mock("sgemm", "1d", "--gpus", 0.4)
+    until(lambda: (live.show(first)["class"], live.show(first)["peak_memory_mib"]) == ("compute", 3072))
+    assert "cannot be traced" in live.run("why", live.submit("--gpus", 0.4, "--", "true")).stdout
+    assert "--pid=host" in live.run("doctor").stdout
+
+
+def test_a_job_keeps_to_its_submitters_visible_cards_and_submit_says_so(live):
+    live.start("--mock-gpus", 4)
+    visible = {"CUDA_VISIBLE_DEVICES": "2,3"}
+    assert "keeps to GPU 2-3" in live.run("submit", "--", "true", env=visible).stderr
+    assert printed(live, "CUDA_VISIBLE_DEVICES", env=visible) in (["2"], ["3"])
+    assert printed(live, "CUDA_VISIBLE_DEVICES", "--gpus", "all", env=visible) == ["2,3"]
+    assert printed(live, "CUDA_VISIBLE_DEVICES", env={"CUDA_VISIBLE_DEVICES": cards(live, "uuid")[1]}) == ["1"]
+    assert "leaves it 2" in live.run("submit", "--gpus", 3, "--", "true", env=visible, status=2).stderr
+    assert "--on takes the place" in live.run("submit", "--on", 0, "--", "true", env=visible).stderr
+    assert "names no card" in live.run("submit", "--", "true", env={"CUDA_VISIBLE_DEVICES": "9"}).stderr
+
+
+def test_a_job_passes_on_neither_its_cards_nor_its_limits(agent):
+    child = "printenv CUDA_VISIBLE_DEVICES XLA_PYTHON_CLIENT_MEM_FRACTION; true"
+    agent.run("wait", agent.submit("--gpus", 0.5, "--", *agent.program, "submit", "--gpus", 2, "--shell", "--", child))
+    agent.run("wait", 2)
+    assert agent.log(2) == "0,1\n"
+
+
+def test_container_runtimes_and_frameworks_are_told_what_the_job_has(agent):
+    uuid = cards(agent, "uuid")[1]
+    assert printed(agent, "NVIDIA_VISIBLE_DEVICES", "--on", 1, env={"NVIDIA_VISIBLE_DEVICES": "all"}) == [uuid]
+    names = "XLA_PYTHON_CLIENT_MEM_FRACTION TF_FORCE_GPU_ALLOW_GROWTH"
+    assert printed(agent, names, "--gpus", 0.5) == ["0.457", "true"]
+    assert printed(agent, names, "--vram", "4G", env=dict.fromkeys(names.split(), "0")) == ["0", "0"]
+
+
+def test_cards_before_an_inaccessible_one_keep_their_numbers(live):
+    live.configure('[mock]\ncards = [{}, {}, {}, { errors = { "*" = 4 } }]')
+    live.start()
+    assert printed(live, "CUDA_VISIBLE_DEVICES", "--gpus", 2, "--on", "0,1") == ["0,1"]
+
+
+def test_the_cards_are_read_again_when_mig_or_the_compute_mode_changes(live):
+    live.configure('[mock]\ncards = [{ profile = "a100", mig_instances = 3 }, {}]')
+    live.start()
+    live.fault("exclusive-1")
+    live.fault("mig-0", 1)
+    until(lambda: len(cards(live)) == 2)
+    assert printed(live, "CUDA_VISIBLE_DEVICES", "--on", 0) == cards(live, "uuid")[:1]
+    live.submit_gated("--on", 1, "--gpus", 0.25)
+    second = live.submit("--on", 1, "--gpus", 0.25, "--", "true")
+    until(lambda: "takes no more jobs" in live.show(second)["reason"])
+
+
+def test_the_agent_lets_go_of_the_driver_until_it_is_resumed(agent):
+    running = agent.submit_gated()
+    assert "let go of the driver" in agent.run("drain", "--release-driver").stdout
+    waiting = agent.submit("--", "true")
+    agent.open_gate()
+    agent.run("wait", running)
+    assert (agent.ask("ping")["has_let_go_of_driver"], agent.show(waiting)["state"]) == (True, "queued")
+    agent.run("resume")
+    agent.run("wait", waiting)
+
+
+def test_an_agent_with_nothing_to_do_stops_polling_and_reads_the_cards_before_it_answers(agent):
+    def leaves_an_error_unread():
+        xid, asked_at = agent.fault("xid-0", 31), agent.ask("ping")["now"]
+        until(lambda: not xid.exists() or agent.ask("ping")["now"] > asked_at + 40)
+        return xid.exists()
+
+    until(leaves_an_error_unread)
+    agent.fault("lost-1")
+    until(lambda: cards(agent) == ["idle", "lost"])
+    agent.run("wait", agent.submit("--", "true"))
+
+
+@pytest.mark.parametrize(
+    ("manager", "linger", "risks"),
+    [
+        ("KillUserProcesses=yes RemoveIPC=yes", "no", [ENDS_AGENT, DELETES_MEMORY]),
+        ("KillUserProcesses=yes RemoveIPC=yes", "yes", [ENDS_AGENT]),
+        ("KillUserProcesses=no RemoveIPC=no", "no", []),
+        ("KillUserProcesses=yes KillOnlyUsers=other RemoveIPC=no", "no", []),
+        ("", "no", []),  # logind does not run
+    ],
+)
+def test_what_a_logout_would_do(live, monkeypatch, manager, linger, risks):
+    program(live, "loginctl", f'[ "$2" ] && echo Linger={linger} || for line in {manager}; do echo $line; done')
+    monkeypatch.setenv("PATH", live.env["PATH"])
+    monkeypatch.setattr(os, "getuid", lambda: 54321)
+    assert logout_risks(Home()) == risks
+
+
+def test_doctor_and_only_the_first_submit_warn_of_a_logout(agent):
+    program(agent, "loginctl", "echo KillUserProcesses=yes; echo KillExcludeUsers=other")
+    assert ["enable-linger" in agent.run("submit", "--", "true").stderr for _ in range(2)] == [True, False]
+    assert "enable-linger" in agent.run("doctor").stdout
+
+
+def test_a_container_outside_the_jobs_tree_is_narrowed_in_the_open_and_killed_on_cancel(agent):
+    run = 'echo "$@"; printf %064d 7 > "${2#--cidfile=}"; trap "" TERM; until [ -e killed ]; do sleep 0.02; done'
+    program(agent, "docker", f'if [ "$1" = kill ]; then echo "$2" > {agent.work}/killed; else {run}; fi')
+    submitted = agent.run("submit", "--on", 1, "--", "docker", "run", "--rm", "--gpus", "all", "image", "--gpus", "all")
+    assert "narrows its GPUs" in submitted.stderr
+    narrowed = f'--gpus "device={cards(agent, "uuid")[1]}"'
+    assert until(lambda: agent.log(1)).endswith(f" --rm {narrowed} image --gpus all\n")
+    assert narrowed.split()[1] in agent.run("why", 1).stdout
+    agent.run("cancel", "--grace", "20s", 1)
+    assert agent.ended(1)["state"] == "cancelled"
+    assert int((agent.work / "killed").read_text()) == 7
+    assert "Drop -d" in agent.run("submit", "--", "docker", "run", "-itd", "image", status=2).stderr
+    assert "cannot keep" in agent.run("submit", "--hold", "--shell", "--", "docker run --gpus all image").stderr

@@ -1,0 +1,199 @@
+"""Suspension through the real agent and supervisor: on the mock's CUDA, and through ctypes on a stand-in libcuda."""
+
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.support.live import until
+
+# It holds its memory until the file that it is given exists, and can get on only while CUDA lets it.
+JOB = """
+import os, sys, time, pathlib
+from gpuco.common.paths import Home
+from gpuco.devices.mock.exchange import Claim, Exchange
+from gpuco.settings.catalog import Catalog
+exchange, workload = Exchange(pathlib.Path(Home().mock)), Catalog(Home()).workload("sgemm")
+exchange.announce(Claim(os.getpid(), workload, os.environ["CUDA_VISIBLE_DEVICES"], int(sys.argv[2]), True))
+print(os.getpid(), flush=True)
+while not (os.path.exists(sys.argv[1]) and exchange.cuda_state(os.getpid()) == "running"):
+    time.sleep(0.02)
+    assert exchange.speed(os.getpid()) >= 0, "CUDA out of memory"
+"""
+STEPS = ["Lock", "Checkpoint", "Restore", "Unlock"]
+
+
+def submit(live, name, *flags, mib=8000):
+    (live.work / f"{name}.py").write_text(JOB)
+    return live.submit(*flags, "--", sys.executable, f"{name}.py", name, mib)
+
+
+def start_long_job(live, *flags, mib=8000):
+    live.start()
+    long = submit(live, "long", "--suspendable", *flags, mib=mib)
+    until(lambda: live.show(long)["peak_memory_mib"])
+    return long
+
+
+def calls(live):
+    path = live.home / "mock/calls"
+    return path.read_text().split() if path.exists() else []
+
+
+def state_is(live, job_id, state):
+    return until(lambda: live.show(job_id)["state"] == state)
+
+
+def finish(live, name, job_id):
+    live.open_gate(name)
+    live.run("wait", job_id)
+
+
+@pytest.fixture
+def node(live):
+    live.configure("[mock]\ngpus = 1")
+    return live
+
+
+@pytest.fixture
+def stand_in(live, libcuda):
+    live.configure(f'[mock]\ngpus = 1\nlibcuda = "{libcuda}"')
+    return live
+
+
+def test_a_short_job_borrows_the_card_and_every_view_says_so(node):
+    long = start_long_job(node, "--estimate", "3d")
+    short = submit(node, "short", "--estimate", "5m")
+    until(lambda: node.show(short)["peak_memory_mib"])
+    assert (node.show(long)["state"], node.show(long)["is_suspended"]) == ("paused", True)
+    assert psutil.Process(node.pids(long)[0]).status() == psutil.STATUS_STOPPED
+    assert f"suspended to let job {short} run" in node.json("queue")[0]["reason"]
+    assert f"is suspended to let job {short} run" in node.run("why", long).stdout
+    assert "suspended; back in" in node.run("plan").stdout
+    assert node.json("gpus")[0]["reason"] == f"running job {short}, with job {long} suspended"
+    finish(node, "short", short)
+    finish(node, "long", long)
+    job = node.show(long)
+    assert (len(job["attempts"]), job["shared_s"], job["warnings"]) == (1, None, [])
+    assert job["gpu_hours"] * 3600 == pytest.approx(job["run_s"] - job["suspended_s"], abs=1)
+
+
+def test_time_suspended_counts_against_no_limit(node):
+    node.env["GPUCO_SPEED"] = "200"
+    long = start_long_job(node, "--time", "1d")
+    urgent = submit(node, "urgent", "--priority", 1)
+    state_is(node, urgent, "running")
+    job = node.show(long)
+    limit_s = job["run_s"] - job["suspended_s"] + 1000
+    node.run("edit", long, "--time", f"{limit_s:.0f}s")
+    until(lambda: node.show(long)["run_s"] > limit_s + 100)
+    assert node.show(long)["state"] == "paused"
+    finish(node, "urgent", urgent)
+    job = node.ended(long)
+    assert job["reason_code"] == "time_limit"
+    assert job["run_s"] > limit_s + 500
+
+
+def test_a_suspended_job_can_be_cancelled_and_its_borrower_runs_on(node):
+    long = start_long_job(node)
+    urgent = submit(node, "urgent", "--priority", 1)
+    state_is(node, urgent, "running")
+    node.run("cancel", long)
+    assert node.ended(long)["state"] == "cancelled"
+    finish(node, "urgent", urgent)
+
+
+def test_without_an_agent_the_supervisor_restores_the_job_once_the_borrower_has_gone_and_there_is_room(stand_in):
+    long = start_long_job(stand_in)
+    state_is(stand_in, urgent := submit(stand_in, "urgent", "--priority", 1), "running")
+    until(lambda: stand_in.show(urgent)["peak_memory_mib"])
+    full = stand_in.fault("free-mib", 7999)
+    stand_in.kill()
+    stand_in.open_gate("urgent")
+    until(lambda: calls(stand_in).count("MemoryInfo") >= 2)
+    assert "Restore" not in calls(stand_in)
+    full.unlink()
+    until(lambda: "Unlock" in calls(stand_in))
+    stand_in.start()
+    state_is(stand_in, long, "running")
+    finish(stand_in, "long", long)
+    assert [call for call in calls(stand_in) if call in STEPS] == STEPS
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_an_agent_that_is_killed_at_any_step_loses_nothing(stand_in, step):
+    long, hang = start_long_job(stand_in), stand_in.fault(f"hang-{step}")
+    stand_in.open_gate("urgent")
+    urgent = submit(stand_in, "urgent", "--priority", 1)
+    until(lambda: step in calls(stand_in))
+    stand_in.kill()
+    hang.unlink()
+    stand_in.start()
+    stand_in.run("wait", urgent)
+    finish(stand_in, "long", long)
+    assert [len(stand_in.show(job_id)["attempts"]) for job_id in (long, urgent)] == [1, 1]
+
+
+@pytest.mark.parametrize("fault", ["fail", "hang"])
+@pytest.mark.parametrize("step", STEPS)
+def test_an_error_or_a_timeout_at_any_step_is_reported_and_the_kind_is_not_tried_again(live, libcuda, step, fault):
+    timeout_s = 1.5 if fault == "hang" else 300
+    live.configure(f'[mock]\ngpus = 1\nlibcuda = "{libcuda}"\n[suspension]\nmove_timeout_s = {timeout_s}')
+    long = start_long_job(live)
+    live.fault(f"{fault}-{step}", 999)
+    live.open_gate("urgent")
+    urgent = submit(live, "urgent", "--priority", 1)
+    said = "CUDA error 999" if fault == "fail" else "did not answer"
+    if step in ("Lock", "Checkpoint"):
+        (warning,) = until(lambda: live.show(long)["warnings"])
+        assert (warning["code"], said in warning["text"]) == ("suspension_failed", True)
+        assert live.states() == ["running", "queued"]
+        finish(live, "long", long)
+    else:
+        job = live.ended(long)
+        assert (job["state"], job["reason_code"], said in job["reason"]) == ("failed", "not_restored", True)
+    live.run("wait", urgent)
+    (live.work / "long").unlink(missing_ok=True)
+    live.run("agent", "--stop")
+    again = start_long_job(live)
+    assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
+    assert live.show(again)["state"] == "running"
+
+
+def test_a_process_that_the_driver_has_ruined_is_ended_and_not_left_to_hang(stand_in):
+    long = start_long_job(stand_in)
+    stand_in.fault("fail-Checkpoint-for-good")
+    stand_in.fault("fail-Checkpoint", 801)
+    stand_in.open_gate("urgent")
+    stand_in.run("wait", submit(stand_in, "urgent", "--priority", 1))
+    assert "could not bring it back from a suspension (CUDA error 801" in stand_in.show(long)["reason"]
+
+
+def test_a_job_whose_supervisor_is_killed_is_restored_by_the_agent(stand_in):
+    long = start_long_job(stand_in)
+    state_is(stand_in, urgent := submit(stand_in, "urgent", "--priority", 1), "running")
+    os.kill(psutil.Process(stand_in.pids(long)[0]).ppid(), signal.SIGKILL)
+    finish(stand_in, "urgent", urgent)
+    state_is(stand_in, long, "running")
+    stand_in.open_gate("long")
+    assert stand_in.ended(long)["reason_code"] == "unsupervised"
+
+
+def test_a_job_is_not_suspended_into_ram_that_is_not_there(live, libcuda):
+    mib = psutil.virtual_memory().total >> 20
+    (live.home / "profiles/gpus").mkdir(parents=True)
+    (live.home / "profiles/gpus/huge.toml").write_text(f'name = "huge"\nidle_w = 20\nmemory_mib = {2 * mib}')
+    live.configure(f'[jobs]\nram_mib = {2 * mib}\n[mock]\nlibcuda = "{libcuda}"\ncards = [{{ profile = "huge" }}]')
+    long = start_long_job(live, mib=mib)
+    submit(live, "urgent", "--priority", 1)
+    assert "need more RAM" in until(lambda: live.show(long)["warnings"])[0]["text"]
+    assert "Lock" not in calls(live)
+
+
+def test_nothing_is_suspended_under_an_old_driver_or_with_two_gpus(live):
+    live.configure('[mock]\ngpus = 1\ndriver_version = "565.57.01"')
+    start_long_job(live)
+    assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
+    assert "one GPU" in live.run("submit", "--suspendable", "--gpus", 0, "--", "true", status=2).stderr
