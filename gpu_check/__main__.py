@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -74,7 +75,7 @@ def _choose_card(bench: Bench) -> float:
     infos = adapter.discover()
     allowed = {info.uuid: info for info in visible_cards(os.environ, infos) or infos}
 
-    def first_idle() -> dict[str, object] | None:
+    def first_idle() -> Any:
         return next((card for card in bench.json("gpus") if card["state"] == "idle" and card["uuid"] in allowed), None)
 
     bench.card = bench.until("a card is idle; see `gpuco gpus`", first_idle)

@@ -4,7 +4,7 @@ from gpuco.devices.cuda.messages import diagnose
 
 GPU = [
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
-    "ValueError: Free memory on device (3.1/23.6 GiB) on startup is less than desired GPU memory utilization (0.9, 21 GiB)",
+    "ValueError: Free memory on device (3.1/23.6 GiB) on startup is less than desired GPU memory utilization",
     "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization`",
     "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8589934592 bytes.",
     "OOM when allocating tensor with shape[8,8] and type float on /device:GPU:0 by allocator GPU_0_bfc",
