@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
 
-.PHONY: demo test test-gpu wheels test-containers test-cluster test-frameworks test-systemd lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd lint format bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: install  ## upgrades from earlier releases, hundreds of kills, and long simulations
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(LONG_TESTS)
 
 # Ray probes outside addresses, so it runs where there is nothing but loopback.
 test-cluster: install  ## a real Ray cluster of two nodes on the mock

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import statistics
 import tempfile
 import time
@@ -19,6 +20,18 @@ TARGETS = {"time for a no-op job on 4 cards": 1.0, "gap between jobs": 1.6}
 
 
 def measure() -> Iterator[Result]:
+    """Measure outside a repository, and print the gap inside this one too. There a no-op job ends before git has."""
+    with queues.gpuco(1) as queue:
+        print(f"       gpuco in this repository: gap {_seconds_a_job(queue, JOBS // 2) * 1e3:.1f} ms")
+    before = os.getcwd()
+    os.chdir(tempfile.gettempdir())
+    try:
+        yield from _compare()
+    finally:
+        os.chdir(before)
+
+
+def _compare() -> Iterator[Result]:
     openers = queues.installed()
     figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in openers}
     for _ in range(ROUNDS):  # in turns, so that a busy machine slows all alike
