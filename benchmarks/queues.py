@@ -41,7 +41,9 @@ def gq_local(slots: int) -> Iterator[Queue]:
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"GQ_DATA_DIR": folder, "GQ_RUNTIME_DIR": folder, "GQ_ALLOW_ROOT": "1"}
-        with _daemon([sys.executable, str(Path(__file__).with_name("gq_daemon.py")), folder, str(slots)], f"{folder}/gq.sock"):
+        with _daemon(
+            [sys.executable, str(Path(__file__).with_name("gq_daemon.py")), folder, str(slots)], f"{folder}/gq.sock"
+        ):
             yield Queue([GPUCO.removesuffix("puco") + "q", "run", "--env-all", "-g", "1", "--"], add)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
+import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
@@ -21,6 +23,7 @@ from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
 from gpuco.common.limits import MAX_SWEEP_JOBS
 from gpuco.common.paths import Home
+from gpuco.common.text import printable
 from gpuco.protocol import requests
 
 if TYPE_CHECKING:
@@ -136,8 +139,17 @@ class Client:
             | {"terms": resource_request.terms(parsed) | more_terms}
         )
         if options.get("snapshot"):
-            return list(map(int, submit_with_snapshot(self._home, submission.directory, request)["ids"]))
-        return list(map(int, call_or_start(self._home, requests.SUBMIT, request)["ids"]))
+            reply = submit_with_snapshot(self._home, submission.directory, request)
+        else:
+            reply = call_or_start(self._home, requests.SUBMIT, request)
+        for notice in reply.get("notices", ()):
+            _say_once(notice)
+        return list(map(int, reply["ids"]))
+
+
+@functools.cache
+def _say_once(notice: str) -> None:
+    print(f"gpuco: {printable(notice)}", file=sys.stderr)
 
 
 def _submission(options: Options) -> Submission:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpuco.common.paths import Home
@@ -26,20 +26,29 @@ def cuda_site(home: Home, config: Config, gpus: Iterable[GpuInfo], clock_speed: 
     return {"folder": home.mock, "move_s_per_mib": MOVE_S_PER_MIB / clock_speed, "cards": cards}
 
 
-def probe(site: dict[str, Any], uuid: str | None = None, bypasses_mps: bool = False) -> ProbeResult:
-    """Try CUDA on the host, and then on the card. An agent for all users must not take over the MPS server."""
+def probe(
+    site: dict[str, Any], uuids: Sequence[str], uuid: str | None = None, bypasses_mps: bool = False
+) -> ProbeResult:
+    """Try CUDA on the host, which has `uuids`, and then on one card. Root must not take over the MPS server."""
     if "folder" in site and not uuid and not _mock_has_fault(site["folder"]):
         return ProbeResult("works")
     variables = {mps_control.PIPES_VARIABLE: "/nonexistent"} if bypasses_mps else {}
-    for card in dict.fromkeys((None, uuid)):
-        result = run_task("probe", (site, card), PROBE_TIMEOUT_S, variables)
-        if not result or result["verdict"] != "works":
-            break
-    return ProbeResult(**result) if result else ProbeResult("unknown", "CUDA did not answer")
+
+    def attempt(card: str | None) -> ProbeResult:
+        try:
+            return ProbeResult(**json.loads(run_task("probe", (site, card), PROBE_TIMEOUT_S, variables)))
+        except ValueError:
+            return ProbeResult("unknown", "CUDA did not answer")
+
+    host = attempt(None)
+    # One broken card can fail CUDA for a process that sees them all, and still leave the others usable.
+    if host.verdict == "host_fault" and any(attempt(each).verdict == "works" for each in {*uuids[:1], *uuids[-1:]}):
+        host = ProbeResult("works")
+    return attempt(uuid) if uuid and host.verdict == "works" else host
 
 
-def run_task(task: str, arguments: Iterable[object], timeout_s: float, variables: dict[str, str]) -> Any:
-    """Return the task's result, or None if it crashes or hangs."""
+def run_task(task: str, arguments: Iterable[object], timeout_s: float, variables: dict[str, str]) -> bytes:
+    """Return what the task has printed by the time that it ends, crashes or is given up on."""
     try:
         child = subprocess.Popen(
             tasks.command_for(task, *arguments),
@@ -48,12 +57,12 @@ def run_task(task: str, arguments: Iterable[object], timeout_s: float, variables
             stderr=subprocess.DEVNULL,
             env=os.environ | variables,
         )
-        return json.loads(child.communicate(timeout=timeout_s)[0])
-    except subprocess.TimeoutExpired:
+        return child.communicate(timeout=timeout_s)[0]
+    except subprocess.TimeoutExpired as error:
         child.kill()  # without waiting: a process that hangs in the driver may never end
-    except (OSError, ValueError):
-        pass
-    return None
+        return error.stdout or b""
+    except OSError:
+        return b""
 
 
 def _mock_has_fault(folder: str) -> bool:

@@ -34,6 +34,7 @@ class Estimate:
     power_limit_w: float | None = None  # of the cards that `power_w` was measured on
     peak_mib: int | None = None
     peak_share: float | None = None  # of its card, if it takes more of a larger one
+    held_back_peak_mib: int | None = None  # when it declares its memory
     framework: Framework | None = None
     agreeing_runs: int = 0  # that peaked near `peak_mib`
     duration: Duration = UNKNOWN_DURATION
@@ -112,7 +113,7 @@ class KindHistory:
         active = nearest(lambda run: run.utilization is not None)
         equal = [run for count, run in changes if not count and (run.fingerprint, run.gpus) == (fingerprint, gpus)]
         since_failure = list(itertools.takewhile(lambda run: not run.out_of_memory, reversed(equal)))
-        measured = [run for run in since_failure if run.peak_mib is not None]
+        measured = [run for run in since_failure if run.peak_mib is not None and not run.was_held_back]
         if peak_share := _preallocated_share(measured):  # so the smallest card that it has run on shows what it needs
             smallest_mib = min(run.capacity_mib or math.inf for run in measured)
             measured = [run for run in measured if run.capacity_mib == smallest_mib]
@@ -123,6 +124,7 @@ class KindHistory:
             power_limit_w=powered[-1].power_limit_w if powered else None,
             peak_mib=max(peaks_mib, default=None),
             peak_share=peak_share,
+            held_back_peak_mib=max((run.peak_mib or 0 for run in since_failure if run.was_held_back), default=None),
             framework=next((run.framework for run in reversed(self.runs) if run.framework), None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
             duration=self._duration(arguments, differences, contention, card_speeds or {}),

@@ -53,6 +53,7 @@ class Run:
     peak_mib: Count | None = None
     capacity_mib: Count | None = None  # of its card
     framework: Framework | None = None
+    was_held_back: bool = False  # its framework was told to take less, so its peak is only that of such runs
     run_s: Seconds | None = None
     utilization: Share | None = None  # while at work, and alone on its card
     memory_utilization: Share | None = None

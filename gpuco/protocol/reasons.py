@@ -165,7 +165,8 @@ WORDING = {
     "stays_suspended": "still suspended, now to let job {job} run",
     "suspended": "suspended, until its card is free again",
     "restoring": "being restored to its card, once that has room",
-    "restored": "restored after {suspended_s:duration}",
+    "restored": "restored to its card",
+    "restore_waits": "its restore had to wait: {problem}",
     "not_suspended": "it was not suspended, since {problem}",
     "suspension_failed": "its suspension failed ({problem}), but it runs on. Jobs of its kind are not suspended again",
     "not_restored": "it was ended, since the driver could not bring it back from a suspension ({detail}). "

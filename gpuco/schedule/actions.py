@@ -38,7 +38,7 @@ class Suspend:
     number: int  # a supervisor begins each suspension only once
     pid: int | None
     held_mib: int
-    borrowers: tuple[int, ...]  # the jobs that work on its card meanwhile
+    borrowers: tuple[int, ...]  # the jobs that have its card before it does
 
 
 @dataclass(frozen=True)

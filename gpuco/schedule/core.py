@@ -115,6 +115,10 @@ class Core:
                 yield from self._renew_promises()
             case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
                 attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
+                for lender in (
+                    each for card in node.cards_of(attempt) for each in node.tenants(card) if each.suspended
+                ):
+                    yield from suspensions.renew(node, lender)  # its supervisor must know whom to wait for
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
             case events.HandlerChecked(job_id, has_handler) if attempt := node.running.get(job_id):

@@ -115,8 +115,9 @@ class SuspensionChanged:
     job_id: int
     number: int
     phase: SuspensionPhase
-    problem: str | None = None  # why it runs again before it was asked to
+    problem: str | None = None  # why it runs again before it was asked to, or why its restore has to wait
     has_failed: bool = False  # the driver tried and failed; otherwise a check beforehand did
+    total_s: float | None = None  # of its finished suspensions, by the supervisor, which saw them end
 
 
 @dataclass(frozen=True)

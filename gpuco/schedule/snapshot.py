@@ -240,7 +240,10 @@ def _mib_to_suspend(node: Node, attempt: Attempt, card: Card) -> int | None:
     process, kind = attempt.process_to_suspend(card), attempt.job.kind
     if not process or kind.short_id in node.knowledge.unsuspendable or node.now < attempt.suspension.protected_until:
         return None
-    return None if kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS else process.used_mib or card.info.capacity_mib
+    if kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
+        return None
+    has_memory_readings = card.sample and card.sample.used_mib is not None  # a simulated trace has none
+    return process.used_mib if has_memory_readings else card.info.capacity_mib
 
 
 def _view(node: Node, card: Card) -> CardView:

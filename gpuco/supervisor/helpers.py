@@ -28,6 +28,7 @@ class Helper:
             self._pid = -1  # it then has no output, as if it had crashed
         if self._pid == 0:
             try:
+                processes.end_with_parent()
                 os.dup2(output_in, 1)
                 os.closerange(3, 1 << 16)  # above all the listening socket, which says that the supervisor lives
                 signal.set_wakeup_fd(-1)
@@ -41,7 +42,7 @@ class Helper:
         return self._output_fd
 
     def poll(self, wait_s: float = 0.0) -> bytes | None:
-        """Return its output once it has ended, and else None. One that takes too long is killed, and has none."""
+        """Return its output once it has ended, and else None. One that takes too long is killed."""
         while select.select([self], [], [], wait_s)[0]:
             if not (block := os.read(self._output_fd, 1 << 16)):
                 os.close(self._output_fd)
@@ -52,7 +53,7 @@ class Helper:
         if self._pid > 0 and self._pid in processes.outsiders:
             os.kill(self._pid, signal.SIGKILL)
         os.close(self._output_fd)
-        return b""
+        return self._output
 
 
 def run_command(argv: list[str], stdin: bytes, environment: dict[bytes, bytes], timeout_s: float) -> bytes:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 FALLOC_FL_KEEP_SIZE = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 outsiders: set[int] = set()  # children of this process that are no part of its job, until they are reaped
@@ -85,6 +85,10 @@ def adopt_orphans() -> None:
     """Become a subreaper, so that no descendant can leave this process's tree by setsid or by a double fork."""
     _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     _libc.prctl(PR_SET_NAME, b"gpuco-job", 0, 0, 0)
+
+
+def end_with_parent() -> None:
+    _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def allocate(descriptor: int, offset: int, length: int) -> int:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 import time
 
@@ -19,9 +17,9 @@ if TYPE_CHECKING:
 
     from gpuco.supervisor.stopper import Stopper
 
-MIN_LEASE_S, RETRY_S = 2.0, 1.0  # real time
+MIN_LEASE_S, RETRY_S, MAX_RETRY_S = 2.0, 0.5, 15.0  # real time
 RAM_MARGIN, SPARE_RAM_MIB = 1.1, 512
-MAX_TRIES = 3  # to restore it, apart from those that find the card too full
+MAX_TRIES = 3  # to restore it, apart from those that do not get as far as a call that changes it
 
 
 class Suspender:
@@ -33,7 +31,8 @@ class Suspender:
         self._process: processes.Process | None = None
         self._borrowers: list[processes.Process] = []
         self._held_mib = self._tries = 0
-        self._lease_ends_at = self._patient_until = self._retry_at = 0.0
+        self._lease_ends_at = self._patient_until = self._retry_at = self._began_at = self._total_s = 0.0
+        self._retry_s, self._has_reported_delay = RETRY_S, False
 
     def obey(self, order: dict[str, Any]) -> None:
         """Begin a suspension, or renew its lease."""
@@ -51,9 +50,7 @@ class Suspender:
     def act(self) -> float:
         """Take the next step, if one is due. Return when to call again, unless the helper answers first."""
         if self.helper and (output := self.helper.poll()) is not None:
-            self.helper, result = None, {"state": "unknown", "problem": "the driver did not answer in time"}
-            with contextlib.suppress(ValueError):
-                result = json.loads(output)
+            self.helper, result = None, tasks.result_of(output)
             self._take(result["state"], result.get("problem"))
         if self._phase == "running" or self.helper:
             return self.helper.gives_up_at if self.helper else math.inf
@@ -67,6 +64,7 @@ class Suspender:
     def _begin(self, pid: int | None) -> None:
         self._process = next((each for each in processes.family() if each.pid == pid), None)
         self.problem, self._has_failed, self._tries = self._objection(), False, 0
+        self._began_at, self._retry_s, self._has_reported_delay = time.monotonic(), RETRY_S, False
         if self.problem or not pid:
             self._enter("running")
             return
@@ -104,16 +102,24 @@ class Suspender:
         elif state == "running":
             self._finish()
         else:
-            self._tries += state != "no_room"
-            self._retry_at = time.monotonic() + RETRY_S
-            if state == "failed" or self._tries >= MAX_TRIES:
-                self.problem = self.problem or problem or "the driver says that the process has failed"
-                self._stopper.stop("not_restored", 0.0, all_at_once=True)
-                self._phase = "running"  # unreported: the job ends without ever running again
+            self._retry(state, problem)
+
+    def _retry(self, state: str, problem: str | None) -> None:
+        """Try the restore again later. Only a process that the driver has ruined, or keeps failing on, is given up."""
+        self._tries += state != "untouched"
+        self._retry_at, self._retry_s = time.monotonic() + self._retry_s, min(2 * self._retry_s, MAX_RETRY_S)
+        if state == "failed" or self._tries >= MAX_TRIES:
+            self.problem = self.problem or problem or "the driver says that the process has failed"
+            self._stopper.stop("not_restored", 0.0, all_at_once=True)
+            self._phase = "running"  # unreported: the job ends without ever running again
+        elif state == "untouched" and not self._has_reported_delay:
+            self._has_reported_delay = True
+            self._report(problem)
 
     def _finish(self) -> None:
         self._stopper.let_run()
         self._stopper.start_clock()
+        self._total_s += (time.monotonic() - self._began_at) * self._speed
         self._enter("running")
 
     def _start(self, task: Callable[[], object]) -> None:
@@ -121,6 +127,9 @@ class Suspender:
 
     def _enter(self, phase: str) -> None:
         if phase != self._phase or phase == "running":
-            self._phase, problem = phase, self.problem if phase == "running" else None
-            state = {"number": self._number, "phase": phase, "problem": problem, "has_failed": self._has_failed}
-            self._record(suspension=state | {"pid": self._process.pid if self._process else None})
+            self._phase = phase
+            self._report(self.problem if phase == "running" else None)
+
+    def _report(self, problem: str | None) -> None:
+        state = {"number": self._number, "phase": self._phase, "problem": problem, "has_failed": self._has_failed}
+        self._record(suspension=state | {"pid": self._process.pid if self._process else None, "total_s": self._total_s})

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.live import until
+from tests.support.live import is_alive, until
 
 # It holds its memory until the file that it is given exists, and can get on only while CUDA lets it.
 JOB = """
@@ -160,6 +160,36 @@ def test_an_error_or_a_timeout_at_any_step_is_reported_and_the_kind_is_not_tried
     again = start_long_job(live)
     assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
     assert live.show(again)["state"] == "running"
+
+
+def test_a_driver_that_hangs_before_it_has_touched_the_job_costs_it_nothing(live, libcuda):
+    live.configure(f'[mock]\ngpus = 1\nlibcuda = "{libcuda}"\n[suspension]\nmove_timeout_s = 0.5')
+    long = start_long_job(live)
+    live.fault("hang-Init")
+    submit(live, "urgent", "--priority", 1)
+    assert until(lambda: live.show(long)["warnings"])[0]["code"] == "suspension_failed"
+    finish(live, "long", long)
+
+
+def test_a_suspended_job_outlasts_a_fault_of_the_host(stand_in):
+    long = start_long_job(stand_in)
+    state_is(stand_in, urgent := submit(stand_in, "urgent", "--priority", 1), "running")
+    fault, before = stand_in.fault("fail-Init", 802), len(calls(stand_in))
+    finish(stand_in, "urgent", urgent)
+    until(lambda: len(calls(stand_in)) >= before + 4)
+    assert "CUDA error 802" in stand_in.show(long)["warnings"][0]["text"]
+    fault.unlink()
+    finish(stand_in, "long", long)
+
+
+def test_a_supervisor_that_is_killed_in_the_middle_takes_its_helper_along(stand_in):
+    long, _ = start_long_job(stand_in), stand_in.fault("hang-Checkpoint")
+    submit(stand_in, "urgent", "--priority", 1)
+    until(lambda: "Checkpoint" in calls(stand_in))
+    supervisor = psutil.Process(pid := stand_in.pids(long)[0]).parent()
+    (helper,) = (child for child in supervisor.children() if child.pid != pid)
+    supervisor.kill()
+    until(lambda: not is_alive(helper.pid) and "Unlock" in calls(stand_in))
 
 
 def test_a_process_that_the_driver_has_ruined_is_ended_and_not_left_to_hang(stand_in):

@@ -25,6 +25,7 @@ def claim_gib(runs, capacity_gib=80, **request):
         ([(6, 24, "vllm")], {}, 20),
         ([(6, 24, None), (10, 40, None)], {}, 20),
         ([(18, 24, "jax")], {"vram_mib": 4 * GIB}, 4),
+        ([(12, 24, "tensorflow")], {"vram_mib": 4 * GIB}, 12),  # it grew to that
         ([(21, 24, "vllm")], {"vram_mib": 4 * GIB}, 70),  # it has no variable to hold it back
     ],
 )
@@ -34,10 +35,11 @@ def test_a_job_that_preallocates_is_known_to_take_a_share_of_a_larger_card(runs,
 
 def test_a_peak_that_gpuco_held_down_is_not_taken_for_that_of_a_run_that_declares_nothing():
     rig = Rig()
-    rig.work(0, job_id := rig.submit("model", vram_mib=2000), used_mib=1900)
+    rig.work(0, job_id := rig.submit("model", vram_mib=2000), used_mib=3000)
     rig.tick(20)
     rig.finish(job_id, framework="jax")
     assert rig.expect(rig.submit("model")).peak_mib is None
+    assert rig.core.estimator.needs(rig.jobs[rig.submit("model", vram_mib=2000)]).claim_mib(12_000) == 3300
 
 
 @pytest.mark.parametrize(

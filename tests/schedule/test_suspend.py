@@ -4,7 +4,7 @@ import pytest
 
 from gpuco.learn.duration import RunTimes
 from gpuco.model.config import Config, SuspensionSettings
-from gpuco.model.gpu import GpuProcess
+from gpuco.model.gpu import GpuProcess, ProbeResult
 from gpuco.schedule import events
 from gpuco.schedule.actions import Restore, Suspend
 from gpuco.schedule.state.saved import SavedSchedule
@@ -56,6 +56,7 @@ def test_the_borrower_starts_only_once_the_memory_is_gone_and_nobody_else_takes_
         ({}, {"time_limit_s": 600}, True),
         ({}, {"suspendable": True}, True),
         ({}, {}, False),  # nothing is known of it, and it could not be made to give the card back
+        ({}, {"priority": 1, "is_service": True}, False),
         ({"suspendable": False}, {"priority": 1}, False),
         ({"estimate_s": 600}, {"estimate_s": 300}, False),
         ({"estimate_s": 25}, {"estimate_s": 5}, False),  # the moves cost more than they save
@@ -97,8 +98,9 @@ def test_the_next_short_job_gets_the_card_without_another_move_but_not_past_the_
     ("borrower", "used_mib", "phases"),
     [
         ({"suspendable": True}, 8000, ["running", "suspended"]),
-        ({}, 3000, ["running", "running"]),
-        ({}, 8000, ["suspended", "running"]),
+        ({"vram_mib": 3000}, 3000, ["running", "running"]),
+        ({}, 3000, ["suspended", "running"]),  # it may take more later
+        ({"vram_mib": 8000}, 8000, ["suspended", "running"]),
     ],
 )
 def test_at_the_bound_the_borrower_is_suspended_in_turn_or_joined_if_both_fit(borrower, used_mib, phases):
@@ -130,3 +132,31 @@ def test_a_job_that_may_end_soon_ranks_by_that_chance_until_it_has_outlasted_the
     new, older = (runs.left_after(done_s, "user") for done_s in (0.0, 100.0))
     assert (new.index_s, older.index_s) == pytest.approx((80, DAY_S - 100))
     assert replace(new, gittins_s=None).index_s == new.mean_s > 20_000
+
+
+def test_no_job_is_restored_while_cuda_is_broken():
+    rig = lending()
+    urgent = rig.submit("urgent", priority=1)
+    obey(rig)
+    rig.send(events.Probed(None, ProbeResult("host_fault", "error 803")))
+    rig.finish(urgent)
+    assert obey(rig) == {1: "suspended"}
+    rig.send(events.Probed(None, ProbeResult("works")))
+    assert obey(rig) == {1: "running"}
+
+
+def test_of_two_suspended_jobs_the_first_is_told_to_wait_for_the_second():
+    rig = lending()
+    rig.submit("second", priority=1, suspendable=True)
+    obey(rig)
+    rig.submit("third", priority=2)
+    obey(rig)
+    assert {each.job_id: each.borrowers for each in rig.actions if isinstance(each, Suspend)} == {1: (2, 3), 2: (3,)}
+
+
+def test_the_supervisors_own_count_of_the_time_suspended_is_believed():
+    rig = lending()
+    rig.submit("urgent", priority=1)
+    rig.tick(100)
+    rig.send(events.SuspensionChanged(1, 1, "running", total_s=20.0))
+    assert rig.node.running[1].limited_s(rig.now) == pytest.approx(81)

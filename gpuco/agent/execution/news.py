@@ -39,7 +39,9 @@ def take_news(home: Home, record: JobRecord, follower: Follower) -> list[events.
     if state := facts.pop("suspension", None):
         follower.suspension = state
         problem = state.problem and state.problem[:300]
-        news.append(events.SuspensionChanged(job_id, state.number, state.phase, problem, state.has_failed))
+        news.append(
+            events.SuspensionChanged(job_id, state.number, state.phase, problem, state.has_failed, state.total_s)
+        )
     for reason in _warnings(record, attempt, facts):
         attempt = attempt.with_warning(reason)
     follower.attempt = attempt

@@ -31,6 +31,7 @@ WARNINGS = (
     "xid_on_its_card",
     "suspension_failed",
     "not_suspended",
+    "restore_waits",
 )  # notes that also stay with the job
 Effect = Callable[[], object]
 

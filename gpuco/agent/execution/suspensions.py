@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuco.common.threads import run_in_thread
+from gpuco.devices.cuda.tasks import result_of
 from gpuco.devices.probe import run_task
 from gpuco.queue.supervision.follower import Follower
 from gpuco.queue.tasks import Tasks
@@ -17,7 +19,7 @@ from gpuco.supervisor import processes
 
 LEASE_S = 30.0
 NO_SUPERVISOR = "its supervisor has been killed"
-RETRY_S, MAX_TRIES = 1.0, 3  # real time
+RETRY_S, MAX_TRIES = 5.0, 3  # real time
 
 
 class Suspensions:
@@ -57,10 +59,10 @@ class Suspensions:
         while state and state.phase != "running" and state.pid in follower.orphans and job_id in self._node.running:
             held_mib = self._node.running[job_id].suspension.held_mib
             arguments = (self._site(), state.pid, follower.attempt.gpu_uuids[0], held_mib)
-            result = await run_in_thread(lambda: run_task("restore", arguments, timeout_s, {})) or {}  # noqa: B023
-            if result.get("state") == "running":
+            result = result_of(await run_in_thread(functools.partial(run_task, "restore", arguments, timeout_s, {})))
+            if result["state"] == "running":
                 break
-            if (tries := tries + (result.get("state") != "no_room")) >= MAX_TRIES:  # it would wait for ever
+            if (tries := tries + (result["state"] != "untouched")) >= MAX_TRIES:  # it would wait for ever
                 processes.send(filter(None, map(processes.look_up, list(follower.orphans))), signal.SIGKILL)
             await asyncio.sleep(RETRY_S)
         self._restoring.discard(job_id)

@@ -31,7 +31,8 @@ class Prober:
         node, site = self._node, self._site()
         if not (node.config.gpus.probe_cuda and node.cards) or node.drain.releases_driver:
             return Probed(uuid, ProbeResult("unknown"))
-        return Probed(uuid, await run_in_thread(lambda: probe(site, uuid, bypasses_mps=node.has_users)))
+        uuids = [each for each, card in node.cards.items() if not card.lost]
+        return Probed(uuid, await run_in_thread(lambda: probe(site, uuids, uuid, bypasses_mps=node.has_users)))
 
     async def run(self, deliver: Callable[..., None]) -> None:
         while True:

@@ -99,7 +99,7 @@ def _check_cuda(report: dict[str, Any], config: Config, site: dict[str, Any]) ->
     if not config.gpus.probe_cuda:
         report["cuda"] = "not tried, since gpus.probe_cuda is off"
         return
-    result = probe(site)
+    result = probe(site, [card["uuid"] for card in report["gpus"] if not card["problem"]])
     report["cuda"] = "works" if result.verdict == "works" else result.problem
     if result.verdict == "host_fault":
         report["problems"].append(f"NVML answers, but CUDA does not work, so jobs wait. {result.problem}.")

@@ -27,8 +27,10 @@ from gpuco.client.values import indices, positive, positive_seconds
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.devices.environment import visible_cards
 from gpuco.display import figures
 from gpuco.learn.classify import by_counters
+from gpuco.model.gpu import GpuInfo
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
 
@@ -127,7 +129,9 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     environment = submission.inherited_environment()
     commands = [submission.shell_command(line, environment) for line in options.pair]
     cards = [card for card in call_or_start(home, requests.GPUS, {}) if card["state"] not in ("lost", "drained")]
-    usable = [card for card in cards if card["index"] in options.on or not options.on]
+    visible = visible_cards(os.environ, [GpuInfo(card["uuid"], int(card["index"]), card["name"]) for card in cards])
+    chosen = options.on or [info.index for info in visible or ()]
+    usable = [card for card in cards if card["index"] in chosen or not chosen]
     argv = [sys.executable, "-m", pair.__name__, results_path, json.dumps(commands)]
     request = submission.capture(argv, environment, "profile --pair") | {"gpus": 2 if len(usable) > 1 else 1}
     job = _run_job(home, options, request, "experiment", options.time)

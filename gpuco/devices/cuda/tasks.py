@@ -18,17 +18,14 @@ if TYPE_CHECKING:
     Result = dict[str, str]
 
 LOCK_TIMEOUT_MS = 10_000  # for the work that the process has submitted to end
+TOUCHED = b" "  # printed before the first call that changes a process, so that it shows after a hang or a crash too
 NOT_LOADED = "libcuda.so.1 cannot be loaded"
 
 
 def probe(site: dict[str, Any], uuid: str | None) -> Result:
     """Try CUDA as a job would: on the host, and then on this card. Return the fields of a `ProbeResult`."""
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    if uuid:
-        os.environ["CUDA_VISIBLE_DEVICES"] = uuid
     try:
-        driver = _open(site)
-        driver.initialise()
+        driver = _open(site, uuid)
         if uuid:
             driver.open_first_card()
     except OSError:
@@ -44,33 +41,40 @@ def suspend(site: dict[str, Any], pid: int) -> Result:
     """Move the process's GPU memory into its RAM. After an error, `restore` puts right what can be."""
     try:
         driver = _open(site)
-        driver.initialise()
         driver.state_of(pid)
-    except (OSError, CudaError) as error:
-        return {"state": "untouched", "problem": NOT_LOADED if isinstance(error, OSError) else str(error)}
-    try:
+        os.write(1, TOUCHED)
         driver.step("Lock", pid, LOCK_TIMEOUT_MS)
         driver.step("Checkpoint", pid)
-    except CudaError as error:
-        return {"state": "unknown", "problem": str(error)}
+    except (OSError, CudaError) as error:
+        return {"problem": NOT_LOADED if isinstance(error, OSError) else str(error)}
     return {"state": "checkpointed"}
 
 
 def restore(site: dict[str, Any], pid: int, uuid: str, need_mib: int) -> Result:
-    """Bring the process back from whatever state it is in. Its state is `no_room` while the card is too full."""
+    """Bring the process back from whatever state it is in."""
     try:
         driver = _open(site)
-        driver.initialise()
         if driver.state_of(pid) == "checkpointed":
             if (free_mib := driver.free_mib(uuid)) is not None and free_mib < need_mib:
-                return {"state": "no_room"}
+                return {"problem": f"it needs {need_mib} MiB, and its card has {free_mib} MiB free"}
+            os.write(1, TOUCHED)
             driver.step("Restore", pid)
         if driver.state_of(pid) == "locked":
+            os.write(1, TOUCHED)
             driver.step("Unlock", pid)
         return {"state": driver.state_of(pid)}
     except (OSError, CudaError) as error:
         is_full = isinstance(error, CudaError) and error.code == OUT_OF_MEMORY
-        return {"state": "no_room" if is_full else "unknown", "problem": str(error)}
+        return {"problem": str(error)} | ({"state": "untouched"} if is_full else {})
+
+
+def result_of(output: bytes) -> Result:
+    """Read what `suspend` or `restore` printed. Without a state of its own, it is `untouched` or `unknown`."""
+    result = {"state": "unknown" if output.startswith(TOUCHED) else "untouched"}
+    try:
+        return result | dict(json.loads(output))
+    except ValueError:
+        return result | {"problem": "the driver did not answer in time"}
 
 
 def command_for(task: str, *arguments: object) -> list[str]:
@@ -84,11 +88,16 @@ def main(task: str, arguments: str) -> None:
     print(json.dumps((probe if task == "probe" else restore)(*json.loads(arguments))))
 
 
-def _open(site: dict[str, Any]) -> Driver:
-    if library := site.get("library"):
-        return Driver(library, library)
+def _open(site: dict[str, Any], uuid: str | None = None) -> Driver:
+    """Initialise CUDA with this card or with all, whatever cards the agent was started with."""
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    if uuid:
+        os.environ["CUDA_VISIBLE_DEVICES"] = uuid
     if "folder" in site:
         from gpuco.devices.cuda.mock import MockDriver
 
-        return MockDriver(**site)
-    return Driver()
+        driver: Driver = MockDriver(**site)
+    else:
+        driver = Driver(site["library"], site["library"]) if site else Driver()
+    driver.initialise()
+    return driver

@@ -26,6 +26,7 @@ class SuspensionFacts:
     problem: str | None
     has_failed: bool
     pid: Count | None
+    total_s: Seconds
 
 
 @dataclass(frozen=True)

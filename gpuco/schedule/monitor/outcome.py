@@ -145,17 +145,16 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         else usage.verdict
     )
     classed = verdict.job_class != "unknown"
-    # Its next run may declare nothing, and would then take far more.
-    was_held_back = job.request.declares_memory and outcome.framework in KEEP_TO_DECLARED_MEMORY
     return Run(
         job_class=verdict.job_class,
         confidence=verdict.confidence,
         source=verdict.source,
         power_w=_rounded(usage.power_w) if classed or not meter.disturbed else None,
         power_limit_w=card.sample.power_limit_w if card and card.sample else None,
-        peak_mib=usage.peak_mib if whole and not (meter.interrupted or was_held_back) else None,
+        peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
         capacity_mib=card.info.capacity_mib if card else None,
         framework=outcome.framework,
+        was_held_back=job.request.declares_memory and outcome.framework in KEEP_TO_DECLARED_MEMORY,
         run_s=_rounded(_run_s(attempt, outcome)) if whole and not job.request.is_service else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if classed else None,
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)

@@ -39,7 +39,13 @@ def renew(node: Node, attempt: Attempt) -> Iterator[Action]:
         yield Restore(attempt.job.id)
         return
     for card in node.cards_of(attempt):
-        process, borrowers = attempt.process_to_suspend(card), (each.job.id for each in node.active_tenants(card))
+        # Without an agent, the job that was suspended last returns first, so that no two return at once.
+        process, others = attempt.process_to_suspend(card), (each for each in node.tenants(card) if each is not attempt)
+        borrowers = (
+            each.job.id
+            for each in others
+            if each.suspension.phase != "suspended" or each.suspension.since > state.since
+        )
         yield Suspend(attempt.job.id, state.number, process.pid if process else None, state.held_mib, tuple(borrowers))
 
 
@@ -47,12 +53,17 @@ def follow(node: Node, attempt: Attempt, change: SuspensionChanged) -> Iterator[
     state = attempt.suspension
     if change.number > state.number:  # the last agent did not get to store it
         state = Suspension("suspending", change.number, node.now, held_mib=attempt.meter.peak_mib or 0)
+    if change.total_s is not None:
+        attempt.meter.pace.suspended_s = change.total_s
     if change.number < state.number or state.phase == "running":
         return
     if change.phase != "running":
         attempt.suspension = state if state.phase == "restoring" else replace(state, phase=change.phase)
+        if change.problem:
+            yield Note(because("restore_waits", problem=change.problem), attempt.job.id)
         return
-    attempt.meter.pace.suspended_s += node.now - state.since
+    if change.total_s is None:
+        attempt.meter.pace.suspended_s += node.now - state.since
     attempt.suspension = state.ended(node.now, node.config.suspension)
     for card in node.cards_of(attempt):
         for tenant in (tenants := node.active_tenants(card)):
@@ -64,7 +75,7 @@ def follow(node: Node, attempt: Attempt, change: SuspensionChanged) -> Iterator[
         attempt.suspension = replace(attempt.suspension, protected_until=node.now + RETRY_AFTER_REFUSAL_S)
         yield Note(because("not_suspended", problem=change.problem), attempt.job.id)
     else:
-        yield Note(because("restored", suspended_s=node.now - state.since), attempt.job.id)
+        yield Note(because("restored"), attempt.job.id)
 
 
 def review_at(node: Node) -> float:

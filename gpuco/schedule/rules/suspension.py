@@ -10,14 +10,15 @@ from typing import NamedTuple
 from gpuco.model.gpu import MOVE_S_PER_MIB
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import because
+from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.filters import host_left
-from gpuco.schedule.rules.sharing import likely_peak_mib
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import Needs
 from gpuco.schedule.state.needs_index import Above
 
 MUCH_SHORTER = 3.0
+BROKEN = ("lost", "no_cuda", "fatal_xid", "probe_failed")
 NOT_WORTH_IT = because("not_worth_preempting")
 
 
@@ -51,6 +52,8 @@ def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs
     tenants = snapshot.tenants(snapshot.cards[lender.gpus[0]])
     if request.gpus != 1 or is_reserved or any(each.job.request.priority > request.priority for each in tenants):
         return Objection(NOT_WORTH_IT, to_all=True)
+    if _keeps_card_for_ever(needs):
+        return Objection(NOT_WORTH_IT, to_needs=_keeps_card_for_ever)
     if request.priority > own.priority:
         return None
     if own.is_service or request.fronted_at < own.fronted_at:
@@ -88,12 +91,14 @@ def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[Gi
             or any(each.is_suspended and each.suspension.for_job in promised_ids for each in tenants)
         ):
             continue
+        if view.unavailable and view.unavailable.code in BROKEN:  # a restore that fails can ruin the process
+            continue
         working = [each for each in tenants if each.suspension.phase != "suspended"]
         if not working:
             yield GiveBack(first)
         elif len(working) == 1 and _can_go(snapshot, working[0]) and _goes_before(snapshot, first, working[0]):
             yield GiveBack(first, working[0])
-        elif _is_overdue(snapshot, first) and _fit_together(snapshot, view, [first, *working]):
+        elif _is_overdue(snapshot, first) and _may_join(snapshot, view, first, working):
             yield GiveBack(first)
 
 
@@ -101,6 +106,10 @@ def _borrowing_s(needs: Needs) -> float:
     """A job of which nothing is known might keep the card for days, unless it can be made to give it back."""
     can_be_ended = needs.request.suspendable or needs.request.time_limit_s
     return needs.borrowing_s if can_be_ended or needs.estimate.duration.source != "default" else math.inf
+
+
+def _keeps_card_for_ever(needs: Needs) -> bool:
+    return needs.request.is_service and not (needs.request.suspendable or needs.request.time_limit_s)
 
 
 def _can_go(snapshot: Snapshot, running: RunningJob) -> bool:
@@ -134,12 +143,14 @@ def _is_overdue(snapshot: Snapshot, suspended: RunningJob) -> bool:
     return suspended.suspension.is_overdue(snapshot.now, snapshot.node.config.suspension)
 
 
-def _fit_together(snapshot: Snapshot, view: CardView, jobs: list[RunningJob]) -> bool:
-    peaks_mib, info = [likely_peak_mib(snapshot, each, view) for each in jobs], view.card.info
-    if (
-        info.exclusive_process
-        or any(each.job.request.exclusive for each in jobs)
-        or any(each.is_paused for each in jobs[1:])
-    ):
+def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working: list[RunningJob]) -> bool:
+    """Whether the job may be restored beside its borrowers. As for any sharing, their memory must be known."""
+    node, info = snapshot.node, view.card.info
+    if not sharing.is_allowed(node) or info.exclusive_process or suspended.job.request.exclusive:
         return False
-    return all(peaks_mib) and sum(peaks_mib) <= (info.capacity_mib or 0) - view.foreign_mib
+    keeps_users_apart = node.has_users and not node.config.users.share_cards
+    if any(each.is_paused or (keeps_users_apart and each.job.kind.user != suspended.job.kind.user) for each in working):
+        return False
+    claims_mib = (max(each.needs.claim_mib(info.capacity_mib or 0), each.peak_mib) for each in working)
+    own_mib = max(sharing.likely_peak_mib(snapshot, suspended, view), suspended.moved_mib)
+    return own_mib + sum(claims_mib) <= (info.capacity_mib or 0) - view.foreign_mib

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from gpuco.learn.kinds import Estimate
+from gpuco.learn.kinds import LOOKS_PREALLOCATED, Estimate
 from gpuco.learn.slowdown import PRESSURE, Demand
 from gpuco.model.config import SharingSettings
 from gpuco.model.job import Job, JobClass
@@ -101,7 +101,10 @@ class Needs:
     def _learned_peak_mib(self, capacity_mib: int) -> float:
         estimate = self.estimate
         if self.request.declares_memory and estimate.framework in KEEP_TO_DECLARED_MEMORY:
-            return 0
+            # A peak that is mostly preallocation says nothing of what it takes when it is held back.
+            if estimate.held_back_peak_mib or (estimate.peak_share or 0) >= LOOKS_PREALLOCATED:
+                return estimate.held_back_peak_mib or 0
+            return estimate.peak_mib or 0
         return max(estimate.peak_mib or 0, (estimate.peak_share or 0) * capacity_mib)
 
 
