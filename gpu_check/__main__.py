@@ -64,7 +64,8 @@ def _check_and_report(bench: Bench, out: Path) -> int:
     }
     (out / "report.md").write_text(report_text(doctor, bench.card["uuid"], results, costs, bench.folder), "utf-8")
     passed = sum(result.has_passed for result in results)
-    print(f"{passed} of {len(results)} checks passed. Please send us {out}/report.md and {log}, whatever they say.")
+    print(f"{passed} of {len(results)} checks passed. See {out}/report.md and {log}.")
+    print("All of it was simulated." if bench.is_mock else "Please send us both, whatever they say.")
     return 0 if passed == len(results) else 1
 
 

@@ -49,6 +49,8 @@ def run_agent(home: Home, read_config: Callable[[], Config], recording: Recordin
     settings = Settings(home, read_config)
     with _as_the_only_agent(home) as folder:
         home.open_to_all_users(for_all_users, with_mock=settings.config.backend == "mock")
+        if settings.config.backend == "mock":  # so that a fault can be put there at once
+            os.makedirs(home.mock, exist_ok=True)
         asyncio.run(_run(home, folder, settings, recording, for_all_users))
 
 

@@ -8,7 +8,7 @@ import logging
 import math
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -183,8 +183,8 @@ class Agent(QueueService):
     ) -> tuple[Request, str | None]:
         return requests.within_visible_cards(self.node, request, environment, all_gpus)
 
-    def check_command(self, argv: Sequence[str], request: Request) -> str | None:
-        return requests.check_command(argv, request)
+    def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
+        return requests.check_command(self.node, argv, request)
 
     def refusal(self, request: Request, environment: dict[str, str]) -> str | None:
         return requests.refusal(self.node, request, environment)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from gpuco.devices.environment import IN_CONTAINERS, VISIBLE
 
 ENGINES = ("docker", "podman", "nerdctl")
+PREFIX = re.compile(r"(?:.*/)?(?:sudo|env)|\w+=.*", re.DOTALL)
 CDI_DEVICE = "nvidia.com/gpu="
 SWITCH_LETTERS = "ditPqD"
 # The options that take no value, of the engines and of their `run`
@@ -38,7 +40,7 @@ class ContainerRun:
     @staticmethod
     def parse(argv: Sequence[str]) -> ContainerRun | None:
         """Return None for any other command."""
-        at = 1 if argv[0].rpartition("/")[2] == "sudo" else 0
+        at = sum(1 for _ in itertools.takewhile(PREFIX.fullmatch, argv))
         if not argv[at:] or argv[at].rpartition("/")[2] not in ENGINES:
             return None
         at += 1 + sum(len(option.words) for option in _options(argv[at + 1 :]))
@@ -64,7 +66,7 @@ class ContainerRun:
     def narrowed(self, uuids: Sequence[str]) -> tuple[list[str], list[str]]:
         """Return the options that stay, and those that take the place of the ones that select cards."""
         kept = [word for each in self.options if not _selects_gpus(each) for word in each.words]
-        listed, is_podman = ",".join(uuids), any(word.endswith("podman") for word in self.engine[:2])
+        listed, is_podman = ",".join(uuids), any(word.endswith("podman") for word in self.engine if "=" not in word)
         by_cdi = any(_is_cdi(each) or (is_podman and each.name == "--gpus") for each in self.options)
         if by_cdi:
             added = [f"--device={CDI_DEVICE}{uuid}" for uuid in uuids]

@@ -23,6 +23,7 @@ NAME_THE_STATE = (
     "paused_by_heat",
     "suspended_for",
     "suspended",
+    "suspended_too_long",
     "cancelled",
     "replaced",
     "superseded",

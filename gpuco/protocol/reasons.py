@@ -54,6 +54,14 @@ WORDING = {
     "card_full": "it takes no more jobs",
     "no_gain": "sharing would gain too little: {gain:+.0%} of a card's work",
     "bad_pair": "it has run badly beside jobs like job {job} before",
+    # Why a card is not lent
+    "not_lent": "{taken}; not lent: {why}",
+    "policy_never_suspends": "the policy suspends no job",
+    "shares_so_stays": "job {job} shares the card",
+    "kind_failed_to_suspend": "a suspension of a job like job {job} has failed",
+    "suspended_lately": "job {job} may be suspended again in {left_s:duration}",
+    "too_little_gain": "this job is not more urgent than job {job}, nor known to be short enough",
+    "cannot_be_suspended": "job {job} cannot be suspended now; see Suspension in the manual",
     # Cooldowns
     "limiting": "lowering its power limit, to hold {ceiling_c:celsius}",
     "limit_restored": "its power limit is restored",
@@ -164,6 +172,7 @@ WORDING = {
     "suspended_for": "suspended to let job {job} run",
     "stays_suspended": "still suspended, now to let job {job} run",
     "suspended": "suspended, until its card is free again",
+    "suspended_too_long": "suspended for longer than suspension.max_s, since job {job} cannot be suspended or joined",
     "restoring": "being restored to its card, once that has room",
     "restored": "restored to its card",
     "restore_waits": "its restore had to wait: {problem}",

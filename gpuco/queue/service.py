@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuco.common.paths import Home
 from gpuco.model.job import Job, Request
@@ -80,9 +80,9 @@ class QueueService(ABC):
         """Narrow the request to the cards that the submitter's environment names. Return it with a notice, if any."""
         return request, None
 
-    def check_command(self, argv: Sequence[str], request: Request) -> str | None:
-        """Raise an error for a command that cannot be run well. Return a notice about it, if any."""
-        return None
+    def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
+        """Raise an error for a command that cannot be run well. Return any notices about it."""
+        return ()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:

@@ -95,6 +95,8 @@ def _refusal_of_cards(node: Node, request: Request) -> str | None:
             return f"GPU {card.info.index} is {reason.text}. Pick another; `gpuco gpus` lists them."
     if request.on and request.gpus > len(request.on):
         return f"--gpus {request.gpus} needs at least as many cards in --on, which names {len(request.on)}."
+    if request.on and request.gpus > len(node.cards.keys() & request.on):
+        return "A card that it keeps to is gone, as after a change of MIG. Name another with `gpuco edit --on`."
     problems = {card.info.index: infeasible_reason(card, request) for card in offered}
     if sum(problem is None for problem in problems.values()) >= request.gpus:
         return None

@@ -12,7 +12,7 @@ from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.cycle import Choice, Cycle
-from gpuco.schedule.rules import order
+from gpuco.schedule.rules import order, suspension
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Placement
 from gpuco.schedule.snapshot import Reservation, Snapshot
@@ -34,7 +34,7 @@ _STATES: dict[str, CardState] = {
     "near_limit": "cooling",
 }
 _NEVER_FOR_THIS_JOB = ("not_asked_for", "excluded", "denied", "mig_instance", "too_small")
-_TAKEN = ("running", "unshared", "lent")
+_TAKEN = ("running", "unshared", "lent", "not_lent")
 
 
 class Wait(NamedTuple):
@@ -56,6 +56,10 @@ def why_waiting(cycle: Cycle, job: Job) -> Wait:
         view.card.info.index: objections[view.uuid].reason if view.uuid in objections else because("free")
         for view in sorted(snapshot.cards.values(), key=lambda view: view.card.info.index)
     }
+    for view in snapshot.cards.values() if job.request.gpus == 1 else ():
+        index = view.card.info.index
+        if by_card[index].code in _TAKEN and (why := suspension.why_not_lent(snapshot, view)):
+            by_card[index] = because("not_lent", taken=by_card[index], why=why)
     if problem := availability.refusal(snapshot.node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
     return Wait(

@@ -20,7 +20,10 @@ OWN = '"device=A,B"'
         ("docker run --gpus all -e CUDA_VISIBLE_DEVICES image", ["--gpus", OWN, "--env=CUDA_VISIBLE_DEVICES=A,B"]),
         ("docker run --privileged --gpus 1 image", ["--privileged", "--gpus", OWN, "--env=CUDA_VISIBLE_DEVICES=A,B"]),
         ("podman run --device nvidia.com/gpu=all image", ["--device=nvidia.com/gpu=A", "--device=nvidia.com/gpu=B"]),
-        ("podman run --rm --gpus all image", ["--rm", "--device=nvidia.com/gpu=A", "--device=nvidia.com/gpu=B"]),
+        (
+            "env A=1 podman run --rm --gpus all image",
+            ["--rm", "--device=nvidia.com/gpu=A", "--device=nvidia.com/gpu=B"],
+        ),
     ],
 )
 def test_a_container_gets_its_jobs_cards_and_its_own_command_is_left_alone(typed, options):

@@ -1,8 +1,6 @@
 """Machines as they really are: CUDA that fails, MPS, desktops, WSL2, containers, and cards that change."""
 
 import os
-import shutil
-import subprocess
 
 import pytest
 
@@ -86,19 +84,18 @@ def test_clients_of_mps_share_a_card_get_their_use_and_are_ended_through_the_dae
         "nvidia-cuda-mps-control",
         f"cd {live.work}; read command server client; case $command in {lists} {ends} esac",
     )
-    with subprocess.Popen([shutil.copy(shutil.which("cat"), pipes / "nvidia-cuda-mps-control")], stdin=-1) as daemon:
-        (pipes / "nvidia-cuda-mps-control.pid").write_text(str(daemon.pid))
-        live.start()
-        first = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="2G")
-        until(lambda: live.show(first)["class"] == "compute")
-        second = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="1G")
-        until(lambda: [live.show(job_id)["peak_memory_mib"] for job_id in (first, second)] == [2048, 1024])
-        assert cards(live, "outside") == [[]]
-        pids = {int(path.stem) for path in (live.home / "mock").glob("*.claim")}
-        live.run("cancel", first)
-        live.ended(first)
-        (client,) = (pid for pid in pids if not os.path.exists(f"/proc/{pid}"))
-        assert (live.work / "ended").read_text() == f"terminate_client 77 {client}\n"
+    (pipes / "nvidia-cuda-mps-control.pid").touch()
+    live.start()
+    first = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="2G")
+    until(lambda: live.show(first)["class"] == "compute")
+    second = live.submit_mock("sgemm", "1d", "--mps", "--gpus", 0.25, vram="1G")
+    until(lambda: [live.show(job_id)["peak_memory_mib"] for job_id in (first, second)] == [2048, 1024])
+    assert cards(live, "outside") == [[]]
+    pids = {int(path.stem) for path in (live.home / "mock").glob("*.claim")}
+    live.run("cancel", first)
+    live.ended(first)
+    (client,) = (pid for pid in pids if not os.path.exists(f"/proc/{pid}"))
+    assert (live.work / "ended").read_text() == f"terminate_client 77 {client}\n"
 
 
 @pytest.mark.parametrize(
@@ -168,9 +165,12 @@ def test_cards_before_an_inaccessible_one_keep_their_numbers(live):
 def test_the_cards_are_read_again_when_mig_or_the_compute_mode_changes(live):
     live.configure('[mock]\ncards = [{ profile = "a100", mig_instances = 3 }, {}]')
     live.start()
+    held = live.submit("--hold", "--on", 3, "--", "true")
     live.fault("exclusive-1")
     live.fault("mig-0", 1)
     until(lambda: len(cards(live)) == 2)
+    live.run("release", held)
+    assert "is gone" in live.show(held)["reason"]
     assert printed(live, "CUDA_VISIBLE_DEVICES", "--on", 0) == cards(live, "uuid")[:1]
     live.submit_gated("--on", 1, "--gpus", 0.25)
     second = live.submit("--on", 1, "--gpus", 0.25, "--", "true")
@@ -184,6 +184,7 @@ def test_the_agent_lets_go_of_the_driver_until_it_is_resumed(agent):
     agent.open_gate()
     agent.run("wait", running)
     assert (agent.ask("ping")["has_let_go_of_driver"], agent.show(waiting)["state"]) == (True, "queued")
+    assert cards(agent, "power_w") == [None, None]
     agent.run("resume")
     agent.run("wait", waiting)
 
@@ -227,7 +228,7 @@ def test_a_container_outside_the_jobs_tree_is_narrowed_in_the_open_and_killed_on
     run = 'echo "$@"; printf %064d 7 > "${2#--cidfile=}"; trap "" TERM; until [ -e killed ]; do sleep 0.02; done'
     program(agent, "docker", f'if [ "$1" = kill ]; then echo "$2" > {agent.work}/killed; else {run}; fi')
     submitted = agent.run("submit", "--on", 1, "--", "docker", "run", "--rm", "--gpus", "all", "image", "--gpus", "all")
-    assert "narrows its GPUs" in submitted.stderr
+    assert "narrows the container's GPUs" in submitted.stderr
     narrowed = f'--gpus "device={cards(agent, "uuid")[1]}"'
     assert until(lambda: agent.log(1)).endswith(f" --rm {narrowed} image --gpus all\n")
     assert narrowed.split()[1] in agent.run("why", 1).stdout

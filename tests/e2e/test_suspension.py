@@ -226,4 +226,5 @@ def test_nothing_is_suspended_under_an_old_driver_or_with_two_gpus(live):
     live.configure('[mock]\ngpus = 1\ndriver_version = "565.57.01"')
     start_long_job(live)
     assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
+    assert "will not be suspended" in live.run("submit", "--suspendable", "--", "true").stderr
     assert "one GPU" in live.run("submit", "--suspendable", "--gpus", 0, "--", "true", status=2).stderr

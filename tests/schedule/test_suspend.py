@@ -54,6 +54,7 @@ def test_the_borrower_starts_only_once_the_memory_is_gone_and_nobody_else_takes_
     [
         ({}, {"priority": 1}, True),
         ({}, {"time_limit_s": 600}, True),
+        ({}, {"time_limit_s": 7 * DAY_S}, False),
         ({}, {"suspendable": True}, True),
         ({}, {}, False),  # nothing is known of it, and it could not be made to give the card back
         ({}, {"priority": 1, "is_service": True}, False),
@@ -66,8 +67,11 @@ def test_the_borrower_starts_only_once_the_memory_is_gone_and_nobody_else_takes_
 )
 def test_who_may_borrow_a_card(lender, newcomer, is_suspended):
     rig = lending(**lender)
-    rig.submit("short", **newcomer)
+    short = rig.submit("short", **newcomer)
     assert was_asked(rig) == is_suspended
+    assert ("not lent: this job is not more urgent" in rig.reason(short)) == (
+        not is_suspended and lender != {"suspendable": False}
+    )
 
 
 @pytest.mark.parametrize("process", [GpuProcess(7, 500, 50, job_id=1), GpuProcess(7, 2000, 50)])
@@ -105,8 +109,9 @@ def test_the_next_short_job_gets_the_card_without_another_move_but_not_past_the_
 )
 def test_at_the_bound_the_borrower_is_suspended_in_turn_or_joined_if_both_fit(borrower, used_mib, phases):
     rig = lending(used_mib, max_s=100)
-    rig.submit("urgent", priority=1, **borrower)
+    rig.submit("urgent", priority=1, estimate_s=3000, **borrower)
     obey(rig, used_mib)
+    assert (rig.core.plan.slots[1].restored_at < rig.now + 130) == (phases[0] == "running")
     rig.tick(101)
     obey(rig, used_mib)
     assert list(obey(rig, used_mib).values()) == phases

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment
 from gpuco.agent.execution.runner import Runner
+from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.client.command import hides_failures
 from gpuco.common.text import printable
-from gpuco.devices.mps import mps_daemon_runs
 from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue.lifecycle import Lifecycle
@@ -87,7 +87,7 @@ class Recorder:
         for reason in start.why_here:
             self._add_decision("why_here", reason, job.id)
         submitted = jobs.environment(job.id)
-        mps = job.request.mps and mps_daemon_runs(None if node.has_users else submitted)
+        mps = job.request.mps and has_mps(node, submitted)
         if job.request.mps and not mps:
             self._add_decision("note", because("no_mps"), job.id)
             attempt = attempt.with_warning(because("no_mps"))

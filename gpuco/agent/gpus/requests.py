@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuco.common.errors import GpucoError, InputError
@@ -15,11 +15,12 @@ from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
-CONTAINER = "gpuco adds --cidfile to the container's options, and narrows its GPUs to the job's; `gpuco why` shows how."
+CONTAINER = "gpuco narrows the container's GPUs to the job's, and sees that it has a --cidfile; `gpuco why` shows how."
 HIDDEN_CONTAINER = (
-    "warning: gpuco cannot keep a container that a shell starts to the job's cards. Submit `docker run` itself, or "
-    'use --gpus "\\"device=$GPUCO_GPU_UUIDS\\"".'
+    "warning: gpuco cannot keep a container that a shell or a wrapper starts to the job's cards. Submit the engine's "
+    "`run` itself, or give it the cards in $GPUCO_GPU_UUIDS."
 )
+NEVER_SUSPENDED = "warning: it will not be suspended, which needs driver 570 or newer, and no MIG, MPS or container."
 
 
 def with_cards(node: Node, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
@@ -59,15 +60,21 @@ def within_visible_cards(
     return replace(request, on=tuple(usable), gpus=gpus), f"it keeps to GPU {indices}, since you have {setting}."
 
 
-def check_command(argv: Sequence[str], request: Request) -> str | None:
-    """Refuse a container that gpuco could not look after. Return what to tell the user of any other container."""
-    if not (run := ContainerRun.parse(argv)):
-        return HIDDEN_CONTAINER if hides_a_container(argv) else None
+def check_command(node: Node, argv: Sequence[str], request: Request) -> Iterator[str]:
+    """Refuse a container that gpuco could not look after. Yield what to tell the user of any other command."""
+    run = ContainerRun.parse(argv)
+    if request.suspendable and (
+        run or not any(c.info.can_suspend and not c.has_mps_server for c in node.cards.values())
+    ):
+        yield NEVER_SUSPENDED
+    if not run:
+        yield from [HIDDEN_CONTAINER] if hides_a_container(argv) else []
+        return
     if run.is_detached:
         raise InputError("A detached container would outlive its job, on a card that looks free. Drop -d or --detach.")
     if request.gpus and not run.asks_for_gpus:
-        return f"{CONTAINER} The command asks for no GPU, so it may get none: add `--gpus all`."
-    return CONTAINER
+        yield "warning: the container asks for no GPU, so it may get none. Add `--gpus all` after `run`."
+    yield CONTAINER
 
 
 def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | None:
@@ -75,9 +82,14 @@ def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | 
         raise GpucoError(f"The agent is waiting for the driver. {node.conditions.driver_problem}")
     if request.node or request.move_after_s is not None:
         return "--node and --move-after are for a cluster's jobs. Add --cluster."
-    if request.mps and (request.gpus != 1 or not mps_daemon_runs(None if node.has_users else environment)):
+    if request.mps and (request.gpus != 1 or not has_mps(node, environment)):
         return "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop it."
     return _waits_for_its_parent(node, request, environment) or availability.refusal(node, request)
+
+
+def has_mps(node: Node, environment: dict[str, str]) -> bool:
+    is_mocked = node.config.backend == "mock" and node.config.mock.mps
+    return is_mocked or mps_daemon_runs(None if node.has_users else environment)
 
 
 def _waits_for_its_parent(node: Node, request: Request, environment: dict[str, str]) -> str | None:

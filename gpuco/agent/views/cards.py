@@ -18,7 +18,7 @@ def _card_view(core: Core, card: Card) -> CardView:
     node = core.node
     state, reason = explain.card_status(node, card, core.reservation_on(card))
     return {
-        **readings_of(card.info, card.sample),  # type: ignore[typeddict-item]  # mypy wants the optional keys too
+        **readings_of(card.info, None if node.drain.releases_driver else card.sample),  # type: ignore[typeddict-item]  # mypy wants the optional keys too
         "state": state,
         "reason": reason.text,
         "reason_code": reason.code,

@@ -97,6 +97,8 @@ class NodeViews(JobViews):
             state = attempt.suspension
             if state.phase == "restoring":
                 return because("restoring")
+            if state.for_job in self.node.running and state.is_overdue(self.node.now, self.node.config.suspension):
+                return because("suspended_too_long", job=state.for_job)
             is_there = state.for_job in self.node.running or state.for_job in self.node.backlog.jobs
             return because("suspended_for", job=state.for_job) if is_there else because("suspended")
         if attempt and attempt.paused and not attempt.suspended:

@@ -69,6 +69,8 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
     config = dataclasses.replace(config, backend=backend or config.backend)
     if agent and config.backend == agent["backend"] == "mock":
         config = dataclasses.replace(config, mock=config.mock.with_count(agent["boards"]))
+    if agent and agent.get("has_let_go_of_driver"):
+        report["problems"].append("The agent has let go of the driver, so no job starts. `gpuco resume` ends that.")
     report |= {"agent": agent, "backend": config.backend}
     try:
         adapter = open_adapter(config, catalog, time.monotonic)

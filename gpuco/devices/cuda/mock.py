@@ -51,6 +51,8 @@ class MockDriver(Driver):
             time.sleep(self._claim(pid)["vram_mib"] * self._move_s_per_mib)
         (draft := self._folder / f"{pid}.state.new").write_text(str(STATES.index(after)))
         draft.replace(self._folder / f"{pid}.state")
+        if after == "running":  # its last speed may be 0, and there may be no agent to give it a new one
+            (self._folder / f"{pid}.speed").unlink(missing_ok=True)
 
     def free_mib(self, uuid: str) -> int | None:
         card, pids = self._cards[uuid], (int(path.stem) for path in self._folder.glob("*.claim"))

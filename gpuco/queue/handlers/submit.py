@@ -215,7 +215,8 @@ def prepare(
         request, notice = caller.queue.within_visible_cards(request, surroundings.environment, all_gpus=cards[1])
         caller.tell(notice)
     for each in jobs[:COMMANDS_CHECKED]:
-        caller.tell(caller.queue.check_command(each.argv, request))
+        for notice in caller.queue.check_command(each.argv, request):
+            caller.tell(notice)
     return list(_new_jobs(caller, jobs, surroundings, checked(caller, request, surroundings.environment), terms))
 
 

@@ -107,6 +107,10 @@ class Plan:
         # Without a cycle, nothing else would wake a plan whose suspended jobs wait for their card to settle.
         waits = [SETTLING_S for each in snapshot.running.values() if is_settling and each.is_suspended]
         waits += (each.suspension.move_s for each in moving)
+        since = (each.suspension.since for each in snapshot.running.values() if each.is_suspended)
+        waits += (
+            left_s for at in since if (left_s := at + snapshot.node.config.suspension.max_s - snapshot.now) > 1e-3
+        )
         now = min((wake_at, *ends_at.values(), *(snapshot.now + seconds for seconds in waits)))
         if now == math.inf:
             return False

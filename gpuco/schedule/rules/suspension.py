@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuco.model.gpu import MOVE_S_PER_MIB
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Objection
@@ -66,6 +66,25 @@ def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs
     return Objection(NOT_WORTH_IT, to_needs=is_too_long) if is_too_long(needs) else None
 
 
+def why_not_lent(snapshot: Snapshot, view: CardView) -> Reason | None:
+    """Return why the suspendable job on this card does not lend it to a waiting job, if there is such a job."""
+    working = [each for each in snapshot.tenants(view) if not each.is_suspended]
+    if not (running := next((each for each in working if each.job.request.suspendable), None)):
+        return None
+    job, node = running.job, snapshot.node
+    if not node.policy.order.preempt:
+        code = "policy_never_suspends"
+    elif len(working) > 1:
+        code = "shares_so_stays"
+    elif job.kind.short_id in node.knowledge.unsuspendable:
+        code = "kind_failed_to_suspend"
+    elif snapshot.now < running.suspension.protected_until:
+        code = "suspended_lately"
+    else:
+        code = "too_little_gain" if _can_go(snapshot, running) else "cannot_be_suspended"
+    return because(code, job=job.id, left_s=running.suspension.protected_until - snapshot.now)
+
+
 def moves_s(lender: RunningJob) -> float:
     """Return the time that the card would spend on moving the job's memory out and back."""
     return 2 * MOVE_S_PER_MIB * (lender.mib_to_suspend or 0)
@@ -103,9 +122,10 @@ def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[Gi
 
 
 def _borrowing_s(needs: Needs) -> float:
-    """A job of which nothing is known might keep the card for days, unless it can be made to give it back."""
-    can_be_ended = needs.request.suspendable or needs.request.time_limit_s
-    return needs.borrowing_s if can_be_ended or needs.estimate.duration.source != "default" else math.inf
+    """Return the time that the job is taken to keep the card. A mere guess gives way to its time limit."""
+    duration, request = needs.estimate.duration, needs.request
+    is_guess = duration.source == "default" or (request.time_limit_s and not duration.is_evidence)
+    return needs.time_limit_s if is_guess and not request.suspendable else needs.borrowing_s
 
 
 def _keeps_card_for_ever(needs: Needs) -> bool:

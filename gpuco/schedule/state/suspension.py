@@ -34,4 +34,4 @@ class Suspension:
         )
 
     def is_overdue(self, now: float, settings: SuspensionSettings) -> bool:
-        return now >= self.since + settings.max_s
+        return now >= self.since + settings.max_s - 1e-3

@@ -172,4 +172,5 @@ def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace
     if options.skip_done or answers(home):
         reply = call_or_start(home, requests.SUBMIT, request | {"dry_run": True})
         jobs, skipped = [jobs[position] for position in reply["positions"]], reply["skipped"]
+        print_notices(reply)
     print_dry_run(jobs, skipped, options.json)
