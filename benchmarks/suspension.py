@@ -20,7 +20,7 @@ from gpuco.model.config import Config
 from gpuco.settings.catalog import Catalog
 from gpuco.sim.driver import simulate
 
-TARGETS = {"mean_completion_s": 0.75, "mean_slowdown": 0.42, "longest_wait_s": 1.9}
+TARGETS = {"mean_completion_s": 0.75, "mean_slowdown": 0.42, "longest_delay_s": 1.9}
 
 
 def ratios_of(path: str) -> list[float]:
@@ -34,7 +34,7 @@ def ratios_of(path: str) -> list[float]:
 def main(paths: Sequence[str]) -> int:
     with ProcessPoolExecutor() as pool:
         labs = list(pool.map(ratios_of, paths))
-    print(f"{'As ratios to fifo':24}mean completion  slowdown  longest wait")
+    print(f"{'As ratios to fifo':24}mean completion  slowdown longest delay")
     for path, ratios in zip(paths, labs, strict=True):
         print("{:24}{:15.2f}{:10.2f}{:14.2f}".format(Path(path).stem, *ratios))
     results = (

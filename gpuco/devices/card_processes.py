@@ -29,9 +29,10 @@ class ProcessLister:
         if (computing := self._listed(call, "Compute")) is None:
             return None
         drawing, clients = self._listed(call, "Graphics") or {}, self._listed(call, "MPSCompute") or {}
-        sizes_mib = drawing | computing | clients
+        if not (sizes_mib := drawing | computing | clients):
+            return ()
         self._names = {pid: self._names[pid] if pid in self._names else _name(call, pid) for pid in computing}
-        activity = self.activity(call, real_now) if sizes_mib else None
+        activity = self.activity(call, real_now)
         for server in self._mps_servers(computing, clients):
             self.has_mps_server = True
             del sizes_mib[server]
@@ -60,8 +61,8 @@ class ProcessLister:
     def _listed(self, call: Calls, sort: str) -> dict[int, int | None] | None:
         """Return the MiB of each pid. Some drivers garble the list; such an entry is a process of unknown size."""
         name = f"nvmlDeviceGet{sort}RunningProcesses"
-        if (entries := call.first((name, f"{name}_v2"), self._handle)) is None:
-            return None
+        if not (entries := call.first((name, f"{name}_v2"), self._handle)):
+            return None if entries is None else {}
         return {
             each.pid: each.usedGpuMemory // MIB if 0 < each.pid <= PID_MAX and each.usedGpuMemory is not None else None
             for each in entries

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from gpuco.model.gpu import ClockLimit
 
 IDLE = 0x1
@@ -20,5 +22,6 @@ BITS: dict[ClockLimit, tuple[int, ...]] = {
 }
 
 
+@functools.lru_cache(maxsize=64)
 def clock_limits(mask: int | None) -> tuple[ClockLimit, ...] | None:
     return None if mask is None else tuple(limit for limit, bits in BITS.items() if mask & sum(bits))

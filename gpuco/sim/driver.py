@@ -29,7 +29,8 @@ class Measures:
     mean_completion_s: float
     tail_completion_s: float  # the 95th percentile
     mean_slowdown: float  # completion time over run time
-    longest_wait_s: float  # time suspended counts too
+    longest_wait_s: float  # until a job starts
+    longest_delay_s: float  # the same, and the time that it was suspended
     makespan_s: float
     utilization: float  # of the cards' time, the share with a job on them
     throttled_s: float | None
@@ -198,13 +199,14 @@ class Driver:
             max(1.0, (at - submitted_at[job_id]) / max(SHORTEST_COUNTED_RUN_S, self._sim_jobs[job_id].run_s))
             for job_id, at in self.ended_at.items()
         ]
-        waits_s = (at - submitted_at[i] + self._suspended_s.get(i, 0.0) for i, at in self.started_at.items())
+        waits_s = {job_id: at - submitted_at[job_id] for job_id, at in self.started_at.items()}
         makespan_s = max(self.ended_at.values(), default=self._now) - min(submitted_at.values())
         return Measures(
             mean_completion_s=statistics.fmean(completions_s),
             tail_completion_s=completions_s[math.ceil(0.95 * len(completions_s)) - 1],
             mean_slowdown=statistics.fmean(slowdowns or [1.0]),
-            longest_wait_s=max(waits_s, default=0.0),
+            longest_wait_s=max(waits_s.values(), default=0.0),
+            longest_delay_s=max((s + self._suspended_s.get(i, 0.0) for i, s in waits_s.items()), default=0.0),
             makespan_s=makespan_s,
             utilization=self._cluster.busy_s / len(cards) / makespan_s if makespan_s else 0.0,
             throttled_s=sum(card.throttled_s for card in cards) if self._has_physics else None,

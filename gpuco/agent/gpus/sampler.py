@@ -19,7 +19,7 @@ from gpuco.schedule.events import Sampled
 
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
 TIMEOUT_S = 0.5  # real time; a slower card's sample comes with a later round
-REDISCOVER_S, MIN_REDISCOVER_REAL_S = 5.0, 0.25
+REDISCOVER_S, MIN_REDISCOVER_REAL_S = 10.0, 0.25
 REST_AFTER_S, MIN_REST_AFTER_REAL_S = 60.0, 3.0
 DRIVER_TIMEOUT_S = 20.0  # real time
 

@@ -21,7 +21,9 @@ class Tracer:
 
     def trace(self, sample: GpuSample, roots: Roots) -> GpuSample:
         """Set the job of each process in the sample."""
-        if sample.processes is None:
+        if not sample.processes:
+            if sample.processes is not None:
+                self._known, self._seen_here = {}, set()
             return sample
         jobs = {p.pid: self._known.get(p.pid) or _job_of(p.pid, roots) for p in sample.processes}
         self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}

@@ -19,6 +19,7 @@ COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "tail_completion_s": ("95th percentile", duration_text),
     "mean_slowdown": ("slowdown", "{:.2f}".format),
     "longest_wait_s": ("longest wait", duration_text),
+    "longest_delay_s": ("with suspensions", duration_text),
     "makespan_s": ("makespan", duration_text),
     "utilization": ("cards in use", "{:.0%}".format),
     "throttled_s": ("throttled", duration_text),
@@ -45,13 +46,19 @@ def present(
     if options.png:
         from gpuco.recordings.report.figure import draw_policies
 
-        panels = {label: {p: figures[name] for p, figures in summary.items()} for name, (label, _) in COLUMNS.items()}
+        panels = {
+            label: {p: figures[name] for p, figures in summary.items()}
+            for name, (label, _) in COLUMNS.items()
+            if name != "longest_delay_s"
+        }
         output.write_file(options.png, draw_policies({k: v for k, v in panels.items() if all(v.values())}))
     if options.json:
         sizes = {"jobs": len(scenario.jobs), "gpus": len(scenario.cards), "seeds": seeds}
         output.print_json({"simulated": True, **sizes, "policies": summary, "warnings": warnings})
         return
     shown = [name for name in COLUMNS if all(figures[name] for figures in summary.values())]
+    if all(figures["longest_delay_s"] == figures["longest_wait_s"] for figures in summary.values()):
+        shown.remove("longest_delay_s")
     rows = [
         (policy, *(_cell(figures[name], COLUMNS[name][1]) for name in shown)) for policy, figures in summary.items()
     ]

@@ -58,7 +58,8 @@ class Occupancy:
 
     def with_presumed_owner(self, sample: GpuSample) -> GpuSample:
         """Give a job that is alone on the card the processes of another pid namespace that came after it."""
-        if sample.processes is None:
+        if not sample.processes:
+            self.presumed_pids = frozenset()
             return sample
         is_alone = len(self._tenant_pids) == 1 and all(each.job_id is None for each in sample.processes)
         new = (p.pid for p in sample.processes if p.is_foreign and not p.graphics and p.pid not in self._pids_before)
@@ -147,6 +148,9 @@ class Occupancy:
         return self.unlisted_mib > self._unlisted_before_mib + MEMORY_SLACK_MIB
 
     def _observe_ownerless(self, sample: GpuSample, info: GpuInfo, vacant: bool) -> None:
+        if not (self.outside or self.unlisted_mib or sample.utilization_pct or self._release):
+            self.ownerless.forget()
+            return
         desktop_mib = sum(process.used_mib or 0 for process in self.outside if process.graphics)
         if self._release and self._release.unseen and not info.has_ownerless_use:
             self.ownerless.distrust_above(self._unlisted_before_mib + desktop_mib)

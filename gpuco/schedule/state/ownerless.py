@@ -24,6 +24,10 @@ class OwnerlessUse:
         """Never take more than this as usual, for as long as it lasts. It may be the work of a job's container."""
         self._ceiling_mib = min(self._ceiling_mib, used_mib + STEADY_WITHIN_MIB)
 
+    def forget(self) -> None:
+        """Note that the card is empty."""
+        self.usual_mib, self.usual_pct, self._ceiling_mib, self._since = 0, 0.0, math.inf, None
+
     def interrupt(self) -> None:
         self._since = None
 
