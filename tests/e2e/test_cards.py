@@ -36,12 +36,16 @@ def test_a_job_runs_on_every_sort_of_card(live):
     live.configure("".join(f"[[mock.cards]]\n{card}\n" for card in cards))
     live.start()
     for index in range(4):
-        live.submit_mock("pagerank", "30s", "--on", index, "--vram", "1G", vram=f"{3 + index}G")
-    live.run("wait", "--all")
-    mig, hopper, unread = live.json("queue", "--all")[1:]
+        live.submit_mock("pagerank", "1d", "--on", index, "--vram", "1G", vram=f"{3 + index}G")
+    until(lambda: live.show(2)["peak_memory_mib"] == 4096 and live.show(3)["class_source"] == "counters")
+    until(lambda: live.states() == ["running"] * 4)
+    mig, hopper, unread = map(live.show, (2, 3, 4))
+    live.run("cancel", "--all")
+    live.run("wait", "--all", status=1)
     assert (mig["peak_memory_mib"], mig["energy_wh"]) == (4096, None)
     assert (hopper["class"], hopper["class_source"]) == ("memory", "counters")
     assert (unread["peak_memory_mib"], unread["energy_wh"], unread["throttled_s"]) == (None, None, None)
+    until(lambda: states(live)[3] == "idle")
     assert live.run("gpus").stdout.splitlines()[4].split()[-6:] == ["-"] * 5 + ["free"]
 
 
