@@ -81,9 +81,9 @@ class ContainerRun:
 
 
 def hides_a_container(argv: Sequence[str]) -> bool:
-    """Whether a line of shell or a wrapper starts a container with GPUs of its own choice."""
+    """Whether a command that `ContainerRun` does not read starts a container with GPUs of its own choice."""
     line = " ".join(argv)
-    return not ContainerRun.parse(argv) and "GPUCO_GPU_UUIDS" not in line and bool(_ALL_GPUS.search(line[:10_000]))
+    return "GPUCO_GPU_UUIDS" not in line and bool(_ALL_GPUS.search(line[:10_000]))
 
 
 def _options(words: Sequence[str]) -> Iterator[Option]:

@@ -32,7 +32,7 @@ def with_cards(
     if own.get(IN_CONTAINERS, "void") != "void":
         own[IN_CONTAINERS] = uuids or "none"
     for engine in APPTAINERS.intersection(word.rpartition("/")[2] for word in programs):  # these outlast --cleanenv
-        cards |= {f"{engine.upper()}ENV_{name}": value for name, value in list(cards.items())[:2]}
+        own |= {f"{engine.upper()}ENV_{name}": value for name, value in cards.items()}
         own[IN_CONTAINERS] = uuids or "none"
     limits = _limits(own, request, given[0], mps) if given else {}
     return own | cards | limits | {OWN_UUIDS: uuids} | ({OWN_LIMITS: " ".join(limits)} if limits else {})

@@ -8,14 +8,13 @@ from typing import Any
 import psutil
 
 from gpuco.devices.calls import Calls, field_value
-from gpuco.devices.card_processes import ProcessLister
+from gpuco.devices.card_processes import MIB, ProcessLister
 from gpuco.devices.clock_reasons import clock_limits
 from gpuco.devices.gpm import CounterReader
 from gpuco.devices.xids import XidReader
 from gpuco.model.gpu import GpuSample
 from gpuco.model.profile import GpuProfile
 
-MIB = 1 << 20
 MEMORY_V2 = 0x02000028
 GPU_SENSOR, SM_CLOCK = 0, 1
 SLOWDOWN, GPU_MAX, ACOUSTIC_TARGET = 1, 3, 5

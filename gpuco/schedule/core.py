@@ -296,6 +296,5 @@ class Core:
         self.node.running[attempt.job.id] = attempt
         for card in self.node.cards_of(attempt):
             card.add_job(attempt.job.id, attempt.started_at)
-            tenants = self.node.active_tenants(card)
-            for tenant in () if attempt.launched else tenants:  # an adopted one may be suspended
-                tenant.meter.pace.was_shared |= len(tenants) > 1
+            if not attempt.launched:  # an adopted one may be suspended
+                self.node.note_sharing(card)

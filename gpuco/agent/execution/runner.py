@@ -115,8 +115,8 @@ class Runner:
         return follower
 
     def _suspended_s(self, job_id: int) -> float:
-        attempt, now = self._node.running.get(job_id), self._clock.now()
-        return now - attempt.started_at - attempt.limited_s(now) if attempt else 0.0
+        attempt = self._node.running.get(job_id)
+        return attempt.meter.pace.suspended_s + attempt.suspended_s(self._clock.now()) if attempt else 0.0
 
     async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: dict[str, Any]) -> None:
         job_id = record.job.id

@@ -1,6 +1,6 @@
 """The tasks that need libcuda: a probe, a suspension and a restore. Each runs in a child of its own, and gives JSON.
 
-A `site` says which CUDA to use: {} for the system's, or the mock's `folder`, with a stand-in `library` if it has one.
+A `site` says which CUDA to use: {} for the system's, a stand-in `library`, or the mock's `folder`.
 """
 
 from __future__ import annotations

@@ -94,13 +94,12 @@ class MockNode:
             status = _status(claim.pid)
             if status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE):
                 self._exchange.withdraw(claim.pid)
-            elif (
-                state := self._exchange.cuda_state(claim.pid) if f"{claim.pid}.state" in names else "running"
-            ) != "checkpointed":
-                self._loads[claim.pid] = self._load(
-                    claim, stopped=status == psutil.STATUS_STOPPED or state != "running"
-                )
-                self.has_had_a_job.update(self._loads[claim.pid][0].cards)
+                continue
+            state = self._exchange.cuda_state(claim.pid) if f"{claim.pid}.state" in names else "running"
+            if state != "checkpointed":
+                load, slots = self._load(claim, stopped=status == psutil.STATUS_STOPPED or state != "running")
+                self._loads[claim.pid] = load, slots
+                self.has_had_a_job.update(load.cards)
 
     def _reconfigured(self, index: int, names: list[str]) -> MockCard:
         spec = self._configured[index]

@@ -66,8 +66,7 @@ def follow(node: Node, attempt: Attempt, change: SuspensionChanged) -> Iterator[
         attempt.meter.pace.suspended_s += node.now - state.since
     attempt.suspension = state.ended(node.now, node.config.suspension)
     for card in node.cards_of(attempt):
-        for tenant in (tenants := node.active_tenants(card)):
-            tenant.meter.pace.was_shared |= len(tenants) > 1
+        node.note_sharing(card)
     if change.has_failed:
         node.knowledge.unsuspendable.add(attempt.job.kind.short_id)
         yield Note(because("suspension_failed", problem=change.problem), attempt.job.id)

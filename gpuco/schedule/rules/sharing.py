@@ -182,7 +182,7 @@ def likely_peak_mib(snapshot: Snapshot, running: RunningJob, view: CardView) -> 
 
 
 def _other_user(snapshot: Snapshot, candidate: Candidate, tenants: list[RunningJob]) -> Objection | None:
-    if snapshot.node.has_users and not snapshot.node.config.users.share_cards:
+    if snapshot.node.keeps_users_apart:
         for tenant in tenants:
             if tenant.job.kind.user != candidate.job.kind.user:
                 return Objection(because("other_user", job=tenant.job.id), to_all=True)

@@ -168,8 +168,9 @@ def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working
     node, info = snapshot.node, view.card.info
     if not sharing.is_allowed(node) or info.exclusive_process or suspended.job.request.exclusive:
         return False
-    keeps_users_apart = node.has_users and not node.config.users.share_cards
-    if any(each.is_paused or (keeps_users_apart and each.job.kind.user != suspended.job.kind.user) for each in working):
+    if any(
+        each.is_paused or (node.keeps_users_apart and each.job.kind.user != suspended.job.kind.user) for each in working
+    ):
         return False
     claims_mib = (max(each.needs.claim_mib(info.capacity_mib or 0), each.peak_mib) for each in working)
     own_mib = max(sharing.likely_peak_mib(snapshot, suspended, view), suspended.moved_mib)

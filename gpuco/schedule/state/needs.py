@@ -82,7 +82,7 @@ class Needs:
         request, estimate = self.request, self.estimate
         if request.exclusive or request.gpus != 1 or self.kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
             return "alone_by_request"
-        if request.fraction or request.vram_mib:
+        if request.declares_memory:
             return None
         if estimate.peak_mib is None:
             return "memory_unknown"

@@ -61,6 +61,10 @@ class Node:
         return self.policy.order.max_overtakes * max(1, math.ceil(len(self.cards) / 4))
 
     @property
+    def keeps_users_apart(self) -> bool:
+        return self.has_users and not self.config.users.share_cards
+
+    @property
     def running_jobs(self) -> list[Job]:
         """The jobs that use what they were given, which a suspended one does not."""
         return [attempt.job for attempt in self.running.values() if not attempt.suspended]
@@ -73,6 +77,12 @@ class Node:
 
     def active_tenants(self, card: Card) -> list[Attempt]:
         return [tenant for tenant in self.tenants(card) if not tenant.suspended]
+
+    def note_sharing(self, card: Card) -> None:
+        """Mark the jobs at work on the card as having shared it, if there are several."""
+        tenants = self.active_tenants(card)
+        for tenant in tenants:
+            tenant.meter.pace.was_shared |= len(tenants) > 1
 
     def speed_of(self, card: Card) -> float:
         """Its speed as a share of the fastest model's. One not yet compared counts as 1, so that it gets tried."""
