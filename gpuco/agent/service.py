@@ -329,9 +329,9 @@ class Agent(QueueService):
         if conditions.disk_problem:
             self._admin_notifier.tell(because("disk_full", problem=conditions.disk_problem))
         # While writes are pending, the store is behind the core.
-        news = [] if self._committer.pending else self._intake.news(self.core.others_might_fit)
-        news += self.calendar.news(self.clock.now(), can_count=not self._committer.pending)
-        return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *news, *batch)
+        pending = [] if self._committer.pending else self._intake.pending_events(self.core.others_might_fit)
+        pending += self.calendar.pending_events(self.clock.now(), can_count=not self._committer.pending)
+        return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *pending, *batch)
 
     def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:
         effects = self._committer.commit(decided, start_follows)

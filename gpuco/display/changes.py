@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpuco.protocol.replies.jobs import Change, JobId
 
 # By the state that a job had. "{is}" follows the number of jobs. Any other state gets the last.
-NEWS = {
+MESSAGES = {
     "cancel": (
         {"queued": "{is} cancelled", "held": "{is} cancelled", "running": "{is} being cancelled"},
         "had already ended: {state}",
@@ -32,13 +32,13 @@ NEWS = {
 
 
 def took_effect(request: str, change: Change) -> bool:
-    return change["was"] in NEWS[request][0] or change.get("edited", False) or change["was"] != change["state"]
+    return change["was"] in MESSAGES[request][0] or change.get("edited", False) or change["was"] != change["state"]
 
 
 def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
-    by_news: dict[str, list[JobId]] = {}
+    by_message: dict[str, list[JobId]] = {}
     for change in changes:
-        usual, otherwise = NEWS[request]
+        usual, otherwise = MESSAGES[request]
         if request == "retry" and took_effect(request, change):
             otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
         elif request == "edit" and change["was"] == "running":
@@ -49,9 +49,9 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
             )
         elif request == "retry" and change.get("stranded"):
             otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
-        by_news.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
+        by_message.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
             change["id"]
         )
-    for news, ids in by_news.items():
+    for message, ids in by_message.items():
         verbs = {"is": "is", "was": "was"} if len(ids) == 1 else {"is": "are", "was": "were"}
-        yield f"{'Jobs' if len(ids) > 1 else 'Job'} {ranges_text(ids)} {news.format_map(verbs)}."
+        yield f"{'Jobs' if len(ids) > 1 else 'Job'} {ranges_text(ids)} {message.format_map(verbs)}."

@@ -34,9 +34,9 @@ def waits_for_itself(store: Store, batch_id: int) -> bool:
 def _graph(store: Store) -> tuple[defaultdict[int, set[int]], dict[int, int]]:
     """Return the batches that wait for each batch, and a held job for each that waits directly for a held sweep."""
     dependants, blocked = defaultdict[int, set[int]](set), {}
-    for need in store.needs.unmet():
-        for batch_id, tripped_id in store.needs.waiting_batches(need):
-            dependants[batch_id].add(need.batch_id)
-            if tripped_id:
-                blocked[need.batch_id] = tripped_id
+    for dependency in store.dependencies.unmet():
+        for batch_id, held_id in store.dependencies.waiting_batches(dependency):
+            dependants[batch_id].add(dependency.batch_id)
+            if held_id:
+                blocked[dependency.batch_id] = held_id
     return dependants, blocked

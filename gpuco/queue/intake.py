@@ -1,6 +1,6 @@
 """Keeps the core's backlog in step with the store.
 
-The core sees only jobs that may start. Of each strand it sees the oldest, and from further back one of each sort
+The core sees only jobs that may start. Of each sweep key it sees the oldest, and from further back one of each sort
 that the scheduler could tell from those. So no job is hidden, and yet memory does not grow with a long sweep.
 """
 
@@ -29,7 +29,7 @@ CREATE TEMP TRIGGER job_edited AFTER UPDATE OF state, gate, job ON jobs
 
 @dataclass
 class _Search:
-    """The progress through a strand that is longer than the window."""
+    """The progress through a sweep that is longer than the window."""
 
     kind: Kind
     history: KindHistory  # which tells its jobs apart
@@ -44,47 +44,47 @@ class _Search:
 class Intake:
     def __init__(self, store: Store, node: Node) -> None:
         self._jobs, self._node = store.jobs, node
-        self._strands: set[int] = set()
+        self._sweep_keys: set[int] = set()
         self._changed_ids: set[int] = set()
-        self._searches: dict[int, _Search] = {}  # by strand
-        store.jobs.on_added = lambda strands: self._strands.update(strands)
+        self._searches: dict[int, _Search] = {}  # by sweep key
+        store.jobs.on_added = lambda sweep_keys: self._sweep_keys.update(sweep_keys)
         store.database.create_function("job_changed", 4, self._note)
         store.database.executescript(_WATCH)
 
     def begin(self) -> None:
-        self._strands.update(self._jobs.ready_strands())
+        self._sweep_keys.update(self._jobs.ready_sweep_keys())
 
-    def news(self, others_might_fit: bool = True) -> list[events.Event]:
+    def pending_events(self, others_might_fit: bool = True) -> list[events.Event]:
         """Return the events that bring the backlog up to date. They go before any other.
 
         `others_might_fit`: a job was rejected for its own needs, so one that is now known to need less could start.
         """
         waiting = self._node.backlog.jobs
-        outdated, strands = self._changed_ids, self._strands
-        self._changed_ids, self._strands = set(), set()
-        windows = {strand: self._jobs.ready_ids(strand, WINDOW) for strand in strands}
+        outdated, sweep_keys = self._changed_ids, self._sweep_keys
+        self._changed_ids, self._sweep_keys = set(), set()
+        windows = {sweep_key: self._jobs.ready_ids(sweep_key, WINDOW) for sweep_key in sweep_keys}
         missing = [i for window in windows.values() for i in window if i in outdated or i not in waiting]
         jobs = {job.id: job for job in (self._jobs.for_the_core(missing) if missing else ())}
-        for strand, window in windows.items():
-            self._follow(strand, window, jobs)
+        for sweep_key, window in windows.items():
+            self._follow(sweep_key, window, jobs)
         if not outdated:  # or a job that is about to be withdrawn would stand for others
             jobs |= {job.id: job for job in self._search(others_might_fit) if job.id not in waiting}
         return [events.Withdrawn(tuple(outdated)), events.Submitted(tuple(jobs.values()))] if outdated or jobs else []
 
-    def _follow(self, strand: int, window: list[int], new_jobs: dict[int, Job]) -> None:
+    def _follow(self, sweep_key: int, window: list[int], new_jobs: dict[int, Job]) -> None:
         if len(window) < WINDOW:
-            self._searches.pop(strand, None)
+            self._searches.pop(sweep_key, None)
             return
-        if strand not in self._searches:
+        if sweep_key not in self._searches:
             kind = (new_jobs.get(window[0]) or self._node.backlog.jobs[window[0]]).kind
-            self._searches[strand] = _Search(kind, self._node.knowledge.history_of(kind), self._node.now)
-        search = self._searches[strand]
+            self._searches[sweep_key] = _Search(kind, self._node.knowledge.history_of(kind), self._node.now)
+        search = self._searches[sweep_key]
         search.window_end_id, search.is_done, search.has_changed = window[-1], False, True
 
     def _search(self, others_might_fit: bool) -> Iterator[Job]:
         """Yield the jobs beyond the windows that have no equivalent in the backlog."""
         node, budget = self._node, SEARCHED_AT_ONCE
-        for strand, search in self._searches.items():
+        for sweep_key, search in self._searches.items():
             history = node.knowledge.history_of(search.kind)
             is_outdated = history is not search.history and node.now - search.began_at >= SEARCH_AGAIN_AFTER_S
             if search.is_done and is_outdated and others_might_fit:
@@ -95,7 +95,7 @@ class Intake:
                     search.after_id = min(search.after_id, search.left_out.pop(sort).id - 1)
             if search.is_done or not budget:
                 continue
-            rows = self._jobs.ready_arguments(strand, max(search.after_id, search.window_end_id), budget)
+            rows = self._jobs.ready_arguments(sweep_key, max(search.after_id, search.window_end_id), budget)
             search.is_done, budget = len(rows) < budget, budget - len(rows)
             if rows:
                 search.after_id = rows[-1][0]
@@ -106,13 +106,13 @@ class Intake:
                     else:
                         yield job
 
-    def _note(self, job_id: int, strand_before: int, strand: int, is_queued: bool) -> None:
-        self._strands.update((strand_before, strand))
+    def _note(self, job_id: int, key_before: int, sweep_key: int, is_queued: bool) -> None:
+        self._sweep_keys.update((key_before, sweep_key))
         node = self._node
         if job_id in node.backlog.jobs:
             self._changed_ids.add(job_id)
         # One that stood for others has left its place, or one has joined where the search had already passed.
         stood_for_others = job_id in node.backlog.jobs or job_id in node.running
-        for each, is_affected in ((strand_before, stood_for_others), (strand, is_queued)):
+        for each, is_affected in ((key_before, stood_for_others), (sweep_key, is_queued)):
             if is_affected and (search := self._searches.get(each)) and job_id > search.window_end_id:
                 search.after_id = min(search.after_id, job_id - 1)

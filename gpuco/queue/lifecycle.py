@@ -13,9 +13,9 @@ from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
 from gpuco.queue.store import Store
 from gpuco.queue.store.job_rows import in_states
-from gpuco.queue.store.records import DecisionRecord, GroupRecord, Mark, Need, NeedStatus
+from gpuco.queue.store.records import DecisionRecord, Dependency, DependencyStatus, GroupRecord, Mark
 
-TRIP_AFTER_FAILURES = 3
+HOLD_AFTER_FAILURES = 3
 QUICK_FAILURE_S = 60.0  # enough to import a framework and fail
 
 
@@ -36,17 +36,21 @@ class Lifecycle:
             group_ids |= set(filter(None, self._jobs.column_of("group_id", changed_ids).values()))
             for group in filter(None, map(store.groups.get, group_ids)):
                 self._review_group(group, at)
-            batches = {need.batch_id for need in store.needs.on(changed_ids, group_ids) if self._update(need)}
-            changed_ids = [job_id for batch_id in sorted(batches) for job_id in self._apply_needs(batch_id, at)]
+            batches = {
+                dependency.batch_id
+                for dependency in store.dependencies.on(changed_ids, group_ids)
+                if self._update(dependency)
+            }
+            changed_ids = [job_id for batch_id in sorted(batches) for job_id in self._apply_dependencies(batch_id, at)]
             group_ids = set()
 
     def review_batch(self, batch_id: int, at: float) -> None:
-        """Gate or cancel the batch's jobs as its needs demand. Call it after they were submitted or queued again."""
-        for need in self._store.needs.of_batch(batch_id):
-            self._update(need)
-        self.settle(self._apply_needs(batch_id, at), at)
+        """Gate or cancel the batch's jobs as its dependencies demand. Call it after they were queued."""
+        for dependency in self._store.dependencies.of_batch(batch_id):
+            self._update(dependency)
+        self.settle(self._apply_dependencies(batch_id, at), at)
 
-    def release_tripped(self, group_id: int, at: float) -> list[int]:
+    def release_held_after_failures(self, group_id: int, at: float) -> list[int]:
         """Release the rest of a sweep that was held for failing, and count its failures anew. Return those jobs."""
         if held := self._jobs.ids_where("mark = 'tripped' AND group_id = ?", group_id):
             self.move(held, "queued", because("released"), at)
@@ -67,7 +71,7 @@ class Lifecycle:
             return
         count = group.quick_failures + 1 if state == "failed" and run_s <= QUICK_FAILURE_S else None
         an_earlier_one_runs = self._jobs.any_where("group_id = ? AND state = 'running' AND id < ?", group.id, job.id)
-        if count and count >= TRIP_AFTER_FAILURES and not an_earlier_one_runs:
+        if count and count >= HOLD_AFTER_FAILURES and not an_earlier_one_runs:
             reason, count = because("tripped", count=count, group=group.label, job=self._store.label(job.id)), None
             if rest := self._jobs.ids_where("group_id = ? AND state = 'queued'", group.id):
                 self._move(rest, "held", reason, at, "tripped")
@@ -81,29 +85,32 @@ class Lifecycle:
         if state in ENDED_STATES:
             notices.of_jobs(self._store, job_ids)
 
-    def _update(self, need: Need) -> bool:
-        """Work out the need's status again, and return whether it has changed."""
+    def _update(self, dependency: Dependency) -> bool:
+        """Work out the dependency's status again, and return whether it has changed."""
 
         def any_is(*states: JobState) -> bool:
-            return self._store.outcomes.any_where(f"{need.members} AND {in_states(states)}")
+            return self._store.outcomes.any_where(f"{dependency.members} AND {in_states(states)}")
 
-        status: NeedStatus = need.status  # it stays if the outcomes have been forgotten
+        status: DependencyStatus = dependency.status  # it stays if the outcomes have been forgotten
         if any_is(*OPEN_STATES):
             status = "pending"
         elif any_is("failed", "cancelled"):
-            status = "met" if need.any_end else "broken"
+            status = "met" if dependency.any_end else "broken"
         elif any_is("done"):
             status = "met"
         elif status == "pending":  # an empty group, or a job that a damaged database has lost
-            status = "met" if need.on_group or need.any_end else "broken"
-        if status != need.status:
-            self._store.needs.set_status(need, status)
-        return status != need.status
+            status = "met" if dependency.on_group or dependency.any_end else "broken"
+        if status != dependency.status:
+            self._store.dependencies.set_status(dependency, status)
+        return status != dependency.status
 
-    def _apply_needs(self, batch_id: int, at: float) -> list[int]:
+    def _apply_dependencies(self, batch_id: int, at: float) -> list[int]:
         """Gate, cancel or bring back the batch's jobs. Return those whose state has changed."""
-        needs, waiting = self._store.needs.of_batch(batch_id), f"batch_id = ? AND +{in_states(WAITING_STATES)}"
-        if broken := next((need for need in needs if need.status == "broken"), None):
+        dependencies, waiting = (
+            self._store.dependencies.of_batch(batch_id),
+            f"batch_id = ? AND +{in_states(WAITING_STATES)}",
+        )
+        if broken := next((dependency for dependency in dependencies if dependency.status == "broken"), None):
             state = self._store.outcomes.state_of(broken.on_job or 0)
             ending = (
                 "has a job that did not succeed"
@@ -123,6 +130,6 @@ class Lifecycle:
             return moved
         if moved := self._jobs.ids_where("batch_id = ? AND +mark = 'stranded'", batch_id):
             self._move(moved, "queued", because("unstranded"), at, None)
-        pending = any(need.status == "pending" for need in needs)
+        pending = any(dependency.status == "pending" for dependency in dependencies)
         self._jobs.set_gate(self._jobs.ids_where(waiting, batch_id), pending, at)
         return moved

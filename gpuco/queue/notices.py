@@ -39,12 +39,12 @@ def of_group(store: Store, group: GroupRecord, held_because: str | None = None) 
         return
     counts = store.outcomes.counts(group.id)
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
-    news = f"the rest is {held_because}" if held_because else tally_text(counts)
+    summary = f"the rest is {held_because}" if held_because else tally_text(counts)
     variables = {
         "GPUCO_GROUP": group.label,
         "GPUCO_JOB_NAME": group.title,
         "GPUCO_STATE": "held" if held_because else unsuccessful or "done",
-        "GPUCO_MESSAGE": printable(f"Group {group.label} ({group.title}): {news}"),
+        "GPUCO_MESSAGE": printable(f"Group {group.label} ({group.title}): {summary}"),
     }
     # The job that it was to run as may have been removed before the group was retried.
     job_ids = store.jobs.ids_where("id = ?", group.notify_as) or store.jobs.ids_where("group_id = ?", group.id, most=1)

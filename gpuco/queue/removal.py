@@ -60,8 +60,10 @@ def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:
 
 def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[int]:
     """Return those whose retry would bring a dependant back, and those that a notification is to run as."""
-    stranded = f"SELECT batch_id FROM jobs WHERE mark = 'stranded' AND id NOT IN {LISTED}"
-    needed = f"SELECT {{}} FROM needs WHERE status != 'met' AND (status = 'pending' OR batch_id IN ({stranded}))"
+    dependency_failed = f"SELECT batch_id FROM jobs WHERE mark = 'stranded' AND id NOT IN {LISTED}"
+    needed = (
+        f"SELECT {{}} FROM needs WHERE status != 'met' AND (status = 'pending' OR batch_id IN ({dependency_failed}))"
+    )
     conditions = [
         f"+state != 'done' AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
         "id IN (SELECT job_id FROM notices)",

@@ -16,7 +16,7 @@ from gpuco.schedule.rules.scope import Scope
 from gpuco.schedule.rules.scores import is_warm
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import CardView, Snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 
 
 @dataclass(frozen=True)
@@ -114,13 +114,13 @@ def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
     return {view.uuid: free_at[view.card.info.index] - snapshot.now for view in usable}
 
 
-def _speed_on(snapshot: Snapshot, needs: Needs, view: CardView) -> float:
+def _speed_on(snapshot: Snapshot, needs: JobEstimate, view: CardView) -> float:
     """Return the job's expected speed on the card. Throttling counts only if the card is already warm."""
     is_throttled = view.card.is_heated_by(needs.estimate) and is_warm(snapshot, view)
     return snapshot.node.speed_of(view.card) * (view.card.throttled_speed if is_throttled else 1.0)
 
 
-def _headroom_c(snapshot: Snapshot, needs: Needs, views: list[CardView]) -> float | None:
+def _headroom_c(snapshot: Snapshot, needs: JobEstimate, views: list[CardView]) -> float | None:
     """Return the least thermal headroom of the cards, or None if heat does not matter for this job."""
     cards = (view.card for view in views)
     heated = (card for card in cards if card.headroom_c is not None and card.is_heated_by(needs.estimate) is not False)

@@ -16,7 +16,7 @@ from gpuco.learn.usage import MIN_WORK_S
 from gpuco.model.job import Job, Kind
 from gpuco.model.profile import Usage, Verdict
 from gpuco.schedule.state.attempt import Attempt
-from gpuco.schedule.state.needs import Needs, RunningNeeds
+from gpuco.schedule.state.needs import JobEstimate, RunningNeeds
 from gpuco.schedule.state.node import Node
 
 SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh a measurement shorter than this
@@ -41,10 +41,10 @@ class Estimator:
         """Return what a job is expected to do from its next start."""
         return self._estimate_and_whole_run(job)[0]
 
-    def needs(self, job: Job) -> Needs:
-        return Needs(job, self.expect, self._node.config.sharing)
+    def needs(self, job: Job) -> JobEstimate:
+        return JobEstimate(job, self.expect, self._node.config.sharing)
 
-    def running_needs(self, attempt: Attempt) -> Needs:
+    def running_needs(self, attempt: Attempt) -> JobEstimate:
         run_s = self.worked_s(attempt) + self.left(attempt).median_s
         return RunningNeeds(attempt.job, self.behaviour(attempt), self._node.config.sharing, run_s)
 

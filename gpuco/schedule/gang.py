@@ -103,30 +103,30 @@ class Gang:
             return "watch"
         return "keep" if all(part.has_run for part in self.parts) else "start"
 
-    def hearing(self, index: int, news: Part, now: float) -> Gang:
+    def on_report(self, index: int, report: Part, now: float) -> Gang:
         """Return the gang after a report on one of its parts."""
-        known, ending = self.parts[index], news.ending
-        if known.phase == "ended" or PHASES.index(news.phase) < PHASES.index(known.phase):
+        known, ending = self.parts[index], report.ending
+        if known.phase == "ended" or PHASES.index(report.phase) < PHASES.index(known.phase):
             return self
         if ending and ending.kind == "cancelled" and self.is_ending:
             ending = replace(ending, kind="stopped")
         if known.ending and not (ending and ending.kind == "done"):
             ending = known.ending
-        part = Part(news.phase, known.has_run or news.has_run or news.phase in ("started", "kept"), ending)
+        part = Part(report.phase, known.has_run or report.has_run or report.phase in ("started", "kept"), ending)
         gang = replace(self, parts=(*self.parts[:index], part, *self.parts[index + 1 :]))
         if part.phase == "holding" and gang.held_since is None:
             gang = replace(gang, held_since=now)
         is_ready = all(each.phase == "holding" for each in gang.parts) and not gang.is_ending
         return replace(gang, committed_at=now) if is_ready and not gang.is_committed else gang
 
-    def losing(self, index: int, ending: Ending) -> Gang:
+    def on_node_lost(self, index: int, ending: Ending) -> Gang:
         """Return the gang without a part whose node is silent. If it may have been told to start, it may have run."""
-        return self.hearing(index, Part("ended", self.is_committed, ending), ending.at)
+        return self.on_report(index, Part("ended", self.is_committed, ending), ending.at)
 
     def has_held_too_long(self, now: float) -> bool:
         return not self.is_committed and self.held_since is not None and now - self.held_since >= self.hold_s
 
-    def calling_off(self, ending: Ending) -> Gang:
+    def abort(self, ending: Ending) -> Gang:
         """Return the gang after a cancel, or after its start was given up, which only an uncommitted one can be."""
         is_too_late = self.is_committed and ending.kind != "cancelled"
         return self if self.called_off or is_too_late else replace(self, called_off=ending)

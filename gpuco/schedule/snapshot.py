@@ -17,18 +17,18 @@ from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
-from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, Needs
+from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, JobEstimate
 from gpuco.schedule.state.node import Node
 from gpuco.schedule.state.suspension import Suspension
 
 P = ParamSpec("P")
 T = TypeVar("T")
-RunTimeFigure = Literal["mean_run_s", "longest_run_s", "time_limit_s"]  # of `Needs`, least certain first
+RunTimeFigure = Literal["mean_run_s", "longest_run_s", "time_limit_s"]  # of `JobEstimate`, least certain first
 
 
 class RunningJob(NamedTuple):
     job: Job
-    needs: Needs
+    needs: JobEstimate
     gpus: tuple[str, ...]
     started_at: float
     left: Duration

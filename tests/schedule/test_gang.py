@@ -39,8 +39,8 @@ class World:
     def begin(self, job):
         self.attempts[job] += 1
         key, count = (job, self.attempts[job]), len(self.nodes)
-        patience_s = hold_s(HOLD_S, self.failed_holds[job], self.random.random())
-        self.gangs[key] = Gang((Part(),) * count, count, patience_s, self.random.choice([None, *range(count)]))
+        timeout_s = hold_s(HOLD_S, self.failed_holds[job], self.random.random())
+        self.gangs[key] = Gang((Part(),) * count, count, timeout_s, self.random.choice([None, *range(count)]))
         self.heard_at |= {(key, index): self.now for index in range(count)}
 
     def post(self, deliver, *arguments):
@@ -64,14 +64,14 @@ class World:
         gang = self.gangs[key]
         if gang.has_held_too_long(self.now):
             gang, self.failed_holds[key[0]] = (
-                gang.calling_off(Ending("unused", self.now)),
+                gang.abort(Ending("unused", self.now)),
                 self.failed_holds[key[0]] + 1,
             )
         for index in range(len(self.nodes)):
             if not (order := gang.order_for(index)):
                 self.heard_at[key, index] = self.now
             elif self.now - self.heard_at[key, index] > LOST_S:
-                gang = gang.losing(index, Ending("lost", self.heard_at[key, index]))
+                gang = gang.on_node_lost(index, Ending("lost", self.heard_at[key, index]))
             else:
                 self.post(self.obey, key, index, order)
         self.gangs[key] = gang
@@ -81,9 +81,9 @@ class World:
             if result.state == "queued":
                 self.begin(key[0])
 
-    def hear(self, key, index, news):
+    def hear(self, key, index, report):
         if key in self.gangs:
-            self.gangs[key], self.heard_at[key, index] = self.gangs[key].hearing(index, news, self.now), self.now
+            self.gangs[key], self.heard_at[key, index] = self.gangs[key].on_report(index, report, self.now), self.now
             self.committed |= {key} if self.gangs[key].is_committed else set()
 
     def obey(self, key, index, order):
@@ -158,7 +158,7 @@ def running(parts, workers):
 
 def ended(gang, *endings):
     for index, kind, at in endings:
-        gang = gang.hearing(index, Part("ended", True, Ending(kind, at)), at)
+        gang = gang.on_report(index, Part("ended", True, Ending(kind, at)), at)
     return gang
 
 
@@ -183,5 +183,5 @@ def test_the_first_cause_decides_for_two_workers_and_a_server(endings, state, pa
 
 
 def test_the_others_save_as_soon_as_one_part_begins_to():
-    gang = running(2, 2).hearing(1, Part("kept", ending=Ending("saved", 1)), 1)
+    gang = running(2, 2).on_report(1, Part("kept", ending=Ending("saved", 1)), 1)
     assert gang.order_for(0) == "save"

@@ -23,12 +23,12 @@ def bids(caller: NodeCaller, jobs: tuple[Job, ...], in_full: bool = False) -> li
     return [{key: value for key, value in each.items() if in_full or key != "is_full"} for each in plain]
 
 
-async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, patience_s: Seconds) -> NodeReport:
+async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout_s: Seconds) -> NodeReport:
     """Report on the cards and these jobs, as soon as anything has changed since the report with the count `seen`."""
     agent = caller.queue
-    await agent.changed.after(seen, patience_s)
+    await agent.changed.after(seen, timeout_s)
     views = caller.views
-    if not patience_s:  # such a request lists all the jobs whose end the cluster still waits for
+    if not timeout_s:  # such a request lists all the jobs whose end the cluster still waits for
         agent.cluster_polls[caller.user] = (agent.clock.now(), jobs)
     return {
         "revision": REVISION,

@@ -28,7 +28,7 @@ class Calendar:
         self._gids: dict[str, list[int]] = store.get_value("groups of users") or {}
         self._windows_due_at = self._month_due_at = -math.inf
 
-    def news(self, now: float, can_count: bool) -> Iterator[events.Event]:
+    def pending_events(self, now: float, can_count: bool) -> Iterator[events.Event]:
         """Yield what has changed. `can_count`: the store has every charge that the core has made."""
         if now >= self._windows_due_at:
             self._windows_due_at = now + REFRESH_S

@@ -25,8 +25,8 @@ class LanesBuilder:
         ahead_s = min(LONGEST_AHEAD_S, max(SHORTEST_AHEAD_S, ahead_s))
         since = node.now - (ahead_s / 2 if slots else 4 * SHORTEST_AHEAD_S)
         ended = jobs.ids_where("ended_at >= ?", since, order="ended_at DESC", most=MAX_PAST_JOBS)
-        news = {record.job.id: _bars(record) for record in jobs.get_all([i for i in ended if i not in self._past])}
-        self._past = {job_id: self._past.get(job_id) or news.get(job_id, []) for job_id in reversed(ended)}
+        new_bars = {record.job.id: _bars(record) for record in jobs.get_all([i for i in ended if i not in self._past])}
+        self._past = {job_id: self._past.get(job_id) or new_bars.get(job_id, []) for job_id in reversed(ended)}
         bars = [bar for its_bars in self._past.values() for bar in its_bars]
         for job_id, slot in slots.items():
             attempt = node.running.get(job_id)

@@ -58,10 +58,10 @@ class Handovers:
         coordinator, seen = self._coordinator, -1
         while coordinator.members.get(member.name) is member:
             try:
-                news = member.ask(
-                    requests.REPORT, jobs=[], seen=-1 if member.problem else seen, patience_s=REPORT_EVERY_S
+                reply = member.ask(
+                    requests.REPORT, jobs=[], seen=-1 if member.problem else seen, timeout_s=REPORT_EVERY_S
                 )
-                await self._await_news(asyncio.ensure_future(news), member)
+                await self._await_reply(asyncio.ensure_future(reply), member)
                 seen, before = await self.settle(member), seen
                 if seen != before:
                     coordinator.changed.fire()
@@ -81,7 +81,7 @@ class Handovers:
             remote_ids = [
                 attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
             ]
-            report = await member.ask(requests.REPORT, jobs=remote_ids, seen=-1, patience_s=0)
+            report = await member.ask(requests.REPORT, jobs=remote_ids, seen=-1, timeout_s=0)
             lead_s = self._coordinator.clock.now() - report["now"]
             if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._coordinator.clock.speed:
                 member.clock_lead_s = lead_s
@@ -101,20 +101,20 @@ class Handovers:
         for record, attempt in self._attempts_on(member):
             self._apply_report(record, attempt, None)
 
-    async def _await_news(self, news: asyncio.Future[Any], member: Member) -> None:
-        """Wait for the node's news, but return early if there is a cancel to send."""
+    async def _await_reply(self, reply: asyncio.Future[Any], member: Member) -> None:
+        """Wait for the node's reply, but return early if there is a cancel to send."""
         changed = self._coordinator.changed
         try:
-            while not news.done() and not any(
+            while not reply.done() and not any(
                 self._needs_cancel(*each) for each in self._attempts_on(member) if not member.problem
             ):
                 ours = asyncio.ensure_future(changed.after(changed.count))
-                await asyncio.wait([news, ours], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([reply, ours], return_when=asyncio.FIRST_COMPLETED)
                 ours.cancel()
-            if news.done():
-                news.result()
+            if reply.done():
+                reply.result()
         finally:
-            news.cancel()
+            reply.cancel()
 
     def _attempts_on(self, member: Member) -> list[tuple[JobRecord, AttemptRecord]]:
         abandoned = self._abandoned()

@@ -30,7 +30,7 @@ async def share_profiles(coordinator: Coordinator, user: str) -> None:
                     if member.profiles_read_at is None
                     else member.profiles_read_at - SLACK_S * coordinator.clock.speed
                 )
-                news = _store_runs(
+                new_runs = _store_runs(
                     coordinator,
                     user,
                     from_plain(JobProfiles, await member.ask(requests.EXPORT_PROFILES, since=max(0.0, since))),
@@ -42,12 +42,12 @@ async def share_profiles(coordinator: Coordinator, user: str) -> None:
                     )
                 member.profiles_read_at = now
                 for other in (other for other in coordinator.reachable if other is not member):
-                    await _send_runs(other, news)
+                    await _send_runs(other, new_runs)
 
 
 def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> dict[Kind, list[Run]]:
     """Store a node's runs, and return those that were new."""
-    news = {}
+    new_runs = {}
     for profile in exported.profile:
         known = coordinator.node.knowledge.runs_of(
             kind := Kind(user, profile.directory, profile.program, profile.script)
@@ -57,8 +57,8 @@ def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> d
             with coordinator.store.transaction:
                 coordinator.store.learned.replace_runs(kind, runs)
             coordinator.feed(events.ProfileEdited(kind, tuple(runs)))
-            news[kind] = [run for run in coordinator.node.knowledge.runs_of(kind) if run not in known]
-    return news
+            new_runs[kind] = [run for run in coordinator.node.knowledge.runs_of(kind) if run not in known]
+    return new_runs
 
 
 async def _send_runs(member: Member, runs: dict[Kind, list[Run]]) -> None:

@@ -45,7 +45,7 @@ class Coordinator(QueueService):
         self.tasks.start(run_housekeeping(self))
 
     def feed(self, *batch: events.Event) -> None:
-        self.core.apply(self.clock.now(), *self._intake.news(), *batch)
+        self.core.apply(self.clock.now(), *self._intake.pending_events(), *batch)
 
     def catch_up(self) -> None:
         self.feed()

@@ -57,7 +57,7 @@ class GangRun:
 
     def give_up(self, why: AnyReason) -> None:
         """Queue the job again, unless it has been told to start."""
-        self._store(self.gang.calling_off(ending("unused", self._coordinator.clock.now(), why)))
+        self._store(self.gang.abort(ending("unused", self._coordinator.clock.now(), why)))
 
     async def _follow(self, index: int) -> None:
         coordinator, heard_at = self._coordinator, time.monotonic()
@@ -90,7 +90,7 @@ class GangRun:
     def _check_cancel_and_hold(self) -> None:
         gang, now = self.gang, self._coordinator.clock.now()
         if self._grace_s() is not None:
-            self._store(gang.calling_off(ending("cancelled", now, because("cancelled"))))
+            self._store(gang.abort(ending("cancelled", now, because("cancelled"))))
         elif gang.has_held_too_long(now):
             late = {node: None for node, part in zip(self.nodes, gang.parts, strict=True) if part.phase != "holding"}
             self.give_up(because("hold_over", held_s=gang.hold_s, nodes=", ".join(late)))
@@ -100,7 +100,7 @@ class GangRun:
         limit_s = settings.lost_after_s if self.gang.is_committed else min(settings.lease_s, settings.lost_after_s)
         if silent_s >= limit_s or node not in self._coordinator.members:
             why = because("part_lost", node=node, silent_s=silent_s)
-            self._store(self.gang.losing(index, ending("lost", clock.now() - silent_s * clock.speed, why)))
+            self._store(self.gang.on_node_lost(index, ending("lost", clock.now() - silent_s * clock.speed, why)))
 
     async def _exchange(self, index: int, order: Order) -> None:
         member, part = self._coordinator.member(self.parts[index].node), self.parts[index]
@@ -113,12 +113,12 @@ class GangRun:
         report = await member.ask(requests.DIRECT_PART, **arguments)
         now = self._coordinator.clock.now()
         if report is None:
-            self._store(self.gang.losing(index, ending("lost", now, because("gone_from", node=member.name))))
+            self._store(self.gang.on_node_lost(index, ending("lost", now, because("gone_from", node=member.name))))
         elif not self.is_over:
             self._views[index] = view = member.on_our_clock(report["job"]) | {"node": member.name}
             if view["progress"]:
                 self._progress = max(self._progress or 0.0, view["progress"]["done"])
-            if (gang := self.gang.hearing(index, _news(report, member.name, now), now)) != self.gang:
+            if (gang := self.gang.on_report(index, _part_from(report, member.name, now), now)) != self.gang:
                 self._store(gang, index, replace(self.parts[index], port=report["port"], view=json.dumps(view)))
 
     async def _submit(self, index: int, member: Member) -> bool:
@@ -142,7 +142,7 @@ class GangRun:
         except GpucoError as error:
             now, why = coordinator.clock.now(), because("refused_by", node=member.name, why=str(error))
             refused = Part("ended", False, ending("failed" if isinstance(error, InputError) else "unused", now, why))
-            self._store(self.gang.hearing(index, refused, now))
+            self._store(self.gang.on_report(index, refused, now))
             return False
         if self.is_over:  # meanwhile, so the node may have been asked to end the part before it had it
             with coordinator.changing():
@@ -188,7 +188,7 @@ class GangRun:
         coordinator.lifecycle.count_result(job, state, run_s, now)
 
 
-def _news(report: PartReport, node: str, now: float) -> Part:
+def _part_from(report: PartReport, node: str, now: float) -> Part:
     """Translate a report. An end is dated by its age, since two clocks can differ by more than two ends do."""
     view = report["job"]
     why = WordedReason(view["reason_code"], because("part_ended", node=node, why=view["reason"]).text)

@@ -35,8 +35,8 @@ class GangRuns:
         """`nodes` has the workers' by rank, and then the servers'."""
         coordinator, jobs = self._coordinator, self._coordinator.store.jobs
         first_s = coordinator.node.config.cluster.hold_s * coordinator.clock.speed
-        patience_s = hold_s(first_s, self._failed_holds[job.id], random.random())
-        gang = Gang((Part(),) * len(nodes), job.request.nodes, patience_s, lead)
+        timeout_s = hold_s(first_s, self._failed_holds[job.id], random.random())
+        gang = Gang((Part(),) * len(nodes), job.request.nodes, timeout_s, lead)
         parts = tuple(PartRecord(node, secrets.token_hex(16)) for node in nodes)
         with coordinator.changing() as now:
             number = max((number for _, number in jobs.attempts_of([job.id])), default=0) + 1

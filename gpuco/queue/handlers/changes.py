@@ -88,11 +88,11 @@ def cancel(
     reason: str | None = None,
 ) -> Changes:
     queue, chosen = caller.queue, Selection(caller, jobs, OPEN_STATES if all_mine else None, user)
-    waiting, stranded = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
+    waiting, dependency_failed = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
     kept_back = [] if caller.is_admin else chosen.where("+mark = 'admin_hold'")
-    if waiting or stranded:
+    if waiting or dependency_failed:
         with queue.changing() as now:
-            queue.store.jobs.unmark(stranded, because("cancelled"))
+            queue.store.jobs.unmark(dependency_failed, because("cancelled"))
             for job_ids, signature in chosen.signed(waiting, "cancelled", reason):
                 # Cancelling one user's jobs may have stranded the next one's.
                 queue.store.jobs.unmark(chosen.where("+mark = 'stranded'"), because("cancelled"))
@@ -175,9 +175,9 @@ def retry(
         for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
             queue.lifecycle.review_batch(batch_id, now)
         for group_id in {job.group for job in again if job.group}:
-            chosen.before |= dict.fromkeys(queue.lifecycle.release_tripped(group_id, now), "held")
-    stranded = set(map(store.label, chosen.where("+mark = 'stranded'")))
-    return [change | {"stranded": change["id"] in stranded} for change in chosen.changes()]
+            chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
+    dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
+    return [change | {"stranded": change["id"] in dependency_failed} for change in chosen.changes()]
 
 
 async def clean(

@@ -136,7 +136,7 @@ def _clear_for(
     queue.store.groups.expel(stale)
     queue.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
     jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded"))
-    queue.lifecycle.release_tripped(group.id, now)
+    queue.lifecycle.release_held_after_failures(group.id, now)
     present = {identities[job_id] for job_id in kept}
     missing = [each._replace(stands_for=place) for each in new if each.identity not in present]
     return missing, any(states[job_id] == "done" for job_id in stale)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
-from gpuco.common.limits import MAX_NEEDS, MAX_SWEEP_JOBS, NAME_LENGTH
+from gpuco.common.limits import MAX_DEPENDENCIES, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
@@ -109,7 +109,10 @@ def submit(
     group_limit = store.groups.max_running(group.id) if group else None
     wishes = replace(wishes, max_running=wishes.max_running or group_limit)
     new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
-    needs = [*_needs(caller, terms.after, any_end=False), *_needs(caller, terms.after_any, any_end=True)]
+    dependencies = [
+        *_dependencies(caller, terms.after, any_end=False),
+        *_dependencies(caller, terms.after_any, any_end=True),
+    ]
     covered = _done_or_under_way(store, new, terms.group, group) if terms.skip_done else {}
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
@@ -131,12 +134,12 @@ def submit(
             group = _add_group(caller, terms, new)
         if group and terms.skip_done:
             wanted = _replace_earlier_tries(store, group, wanted)
-        ids = add_batch(caller, wanted, group, needs, surroundings.environment, terms, now)
+        ids = add_batch(caller, wanted, group, dependencies, surroundings.environment, terms, now)
         if any(each.stands_for for each in wanted):
             _pass_on_dependants(caller, ids, now)
-            queue.lifecycle.release_tripped(group.id if group else 0, now)
+            queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
-        reply["stranded"] = _stranded(caller, ids[0]) if needs else None
+        reply["stranded"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
         if not store.get_value(f"has submitted {caller.user}"):
             store.set_value(f"has submitted {caller.user}", True)
             reply["is_first"] = True
@@ -180,7 +183,7 @@ def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) 
 def _pass_on_dependants(caller: Caller, job_ids: list[int], now: float) -> None:
     """Have those who waited for the replaced jobs wait for these."""
     caller.queue.lifecycle.settle(job_ids, now)
-    if caller.queue.store.needs.of_batch(job_ids[0]) and waits_for_itself(caller.queue.store, job_ids[0]):
+    if caller.queue.store.dependencies.of_batch(job_ids[0]) and waits_for_itself(caller.queue.store, job_ids[0]):
         raise InputError("These jobs would wait for a job that waits for their own group. Drop --after or --group.")
 
 
@@ -312,7 +315,7 @@ def add_batch(
     caller: Caller,
     new: list[NewJob],
     group: GroupRecord | None,
-    needs: Sequence[Prerequisite],
+    dependencies: Sequence[Prerequisite],
     environment: dict[str, str],
     terms: SubmitOptions,
     now: float,
@@ -328,28 +331,28 @@ def add_batch(
         store.groups.set_quick_failures(group.id, None if terms.keep_going else 0)
         if terms.notify:
             store.groups.set_notify(group.id, terms.notify, ids[0])
-    for need in dict.fromkeys(needs):
-        store.needs.add(ids[0], *need)
-    if needs:
+    for dependency in dict.fromkeys(dependencies):
+        store.dependencies.add(ids[0], *dependency)
+    if dependencies:
         caller.queue.lifecycle.review_batch(ids[0], now)
     return ids
 
 
-def _needs(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
-    needs: list[Prerequisite] = []
+def _dependencies(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
+    dependencies: list[Prerequisite] = []
     for word in caller.with_names_resolved(references):
         if group_id := caller.known_group_id(word):
-            needs.append((None, group_id, any_end))
+            dependencies.append((None, group_id, any_end))
             continue
         job_ids = caller.job_ids([word], removed_since=caller.queue.clock.now())
         groups = set(caller.queue.store.outcomes.column_of("group_id", job_ids).values())
         if word == "@" and len(job_ids) > 1 and None not in groups:
-            needs.append((None, groups.pop(), any_end))
+            dependencies.append((None, groups.pop(), any_end))
         else:
-            needs += [(job_id, None, any_end) for job_id in job_ids]
-        if len(needs) > MAX_NEEDS:
-            raise InputError(f"A job can wait for at most {MAX_NEEDS:,} others by id. Name their group instead.")
-    return needs
+            dependencies += [(job_id, None, any_end) for job_id in job_ids]
+        if len(dependencies) > MAX_DEPENDENCIES:
+            raise InputError(f"A job can wait for at most {MAX_DEPENDENCIES:,} others by id. Name their group instead.")
+    return dependencies
 
 
 def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
@@ -361,7 +364,7 @@ def _existing_group(caller: Caller, name: str | None) -> GroupRecord | None:
     return group
 
 
-def _stranded(caller: Caller, job_id: int) -> str | None:
+def _why_dependency_failed(caller: Caller, job_id: int) -> str | None:
     record = caller.record(str(job_id))
     return record.reason.text if record.reason and record.mark == "stranded" else None
 

@@ -18,15 +18,15 @@ from gpuco.model.plain import from_plain
 from gpuco.queue.clock import Anchor
 from gpuco.queue.store.code import CodeRecords
 from gpuco.queue.store.decisions import Decisions
+from gpuco.queue.store.dependencies import Dependencies
 from gpuco.queue.store.documents import dump, load
 from gpuco.queue.store.groups import Groups
 from gpuco.queue.store.jobs import Jobs
 from gpuco.queue.store.learned import Learned
 from gpuco.queue.store.ledger import Ledger
-from gpuco.queue.store.needs import Needs
 from gpuco.queue.store.outbox import Notices, Receipts
 from gpuco.queue.store.outcomes import Outcomes
-from gpuco.queue.store.records import JobRecord, Need
+from gpuco.queue.store.records import Dependency, JobRecord
 
 
 class Store:
@@ -36,7 +36,7 @@ class Store:
         self.outcomes = Outcomes(database)
         self.groups = Groups(database, id_prefix)
         self.code = CodeRecords(database)
-        self.needs = Needs(database)
+        self.dependencies = Dependencies(database)
         self.decisions = Decisions(database)
         self.learned = Learned(database)
         self.ledger = Ledger(database)
@@ -62,11 +62,13 @@ class Store:
         """Return a job's id as users know it."""
         return f"{self.id_prefix}{job_id}" if self.id_prefix else job_id
 
-    def label_of_need(self, need: Need) -> str:
-        return str(self.label(need.on_job)) if need.on_job else self.groups.label_of(need.on_group or 0)
+    def label_of_dependency(self, dependency: Dependency) -> str:
+        return (
+            str(self.label(dependency.on_job)) if dependency.on_job else self.groups.label_of(dependency.on_group or 0)
+        )
 
-    def describe(self, need: Need) -> str:
-        return f"{'job' if need.on_job else 'group'} {self.label_of_need(need)}"
+    def describe(self, dependency: Dependency) -> str:
+        return f"{'job' if dependency.on_job else 'group'} {self.label_of_dependency(dependency)}"
 
     def known_jobs(self, job_ids: Sequence[int]) -> list[JobRecord]:
         """Return the records in the order given. A removed job's holds only its outcome."""

@@ -13,7 +13,7 @@ from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason
 from gpuco.queue.store.documents import LISTED, dump, dumper, listed, load
 from gpuco.queue.store.job_rows import JobRows, in_states, load_job, load_reason
-from gpuco.queue.store.keys import strand_of
+from gpuco.queue.store.keys import sweep_key_of
 from gpuco.queue.store.records import AttemptRecord, JobRecord, Mark, NewJob
 
 _READY = "state = 'queued' AND gate IS NULL"
@@ -26,7 +26,7 @@ _COLUMNS = (
 
 class Jobs(JobRows):
     TABLE = "jobs"
-    on_added: Callable[[Iterable[int]], None]  # it gets their strands
+    on_added: Callable[[Iterable[int]], None]  # it gets their sweep keys
 
     # Writing
 
@@ -44,7 +44,7 @@ class Jobs(JobRows):
         """Store one submission, whose jobs have one request. Return their ids, which are consecutive."""
         first, first_id = new[0].job, self.next_id()
         samples = {each.job.kind: each.job for each in new}
-        strands = {kind: strand_of(replace(job, group=group)) for kind, job in samples.items()}
+        sweep_keys = {kind: sweep_key_of(replace(job, group=group)) for kind, job in samples.items()}
         shared = (first.kind.user, "held" if held else "queued", self._environment_id(environment), group, first_id)
         timing = (first.submitted_at, not_before, not_before and "time")
         dump_job, dump_command = dumper(first), dumper(new[0].command)
@@ -52,15 +52,15 @@ class Jobs(JobRows):
             "INSERT INTO jobs (id, job, command, strand, identity, stands_for, user, state, environment_id,"
             " group_id, batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (job_id, dump_job(job), dump_command(command), strands[job.kind], *keys, *shared, *timing)
+                (job_id, dump_job(job), dump_command(command), sweep_keys[job.kind], *keys, *shared, *timing)
                 for job_id, (job, command, *keys) in enumerate(new, first_id)
             ),
         )
-        self.on_added(strands.values())
+        self.on_added(sweep_keys.values())
         return list(range(first_id, first_id + len(new)))
 
     def update(self, job: Job) -> None:
-        self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), strand_of(job), job.id))
+        self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), sweep_key_of(job), job.id))
 
     def set_max_running(self, group_id: int, most: int | None) -> None:
         """Set the limit on all the jobs of the group, since any of them may be retried."""
@@ -177,28 +177,28 @@ class Jobs(JobRows):
         at: float | None = self._value(query, count)
         return at
 
-    def ready_strands(self) -> list[int]:
-        """Return the strands that have a job ready. It hops through the index, so their length costs nothing."""
+    def ready_sweep_keys(self) -> list[int]:
+        """Return the sweep keys with a job ready. It hops through the index, so long sweeps cost nothing."""
         first = f"SELECT min(strand) FROM jobs INDEXED BY jobs_ready WHERE {_READY}"
         hops = f"{first} UNION ALL SELECT ({first} AND strand > hop) FROM hops WHERE hop IS NOT NULL"
         return self._column(f"WITH RECURSIVE hops (hop) AS ({hops}) SELECT hop FROM hops WHERE hop IS NOT NULL")
 
-    def ready_ids(self, strand: int, most: int) -> list[int]:
+    def ready_ids(self, sweep_key: int, most: int) -> list[int]:
         query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} ORDER BY id LIMIT ?"
-        return self._column(query, strand, most)
+        return self._column(query, sweep_key, most)
 
-    def ready_arguments(self, strand: int, above_id: int, most: int) -> list[tuple[int, dict[str, str], str]]:
-        """Return the id, arguments and fingerprint of the strand's next jobs."""
+    def ready_arguments(self, sweep_key: int, above_id: int, most: int) -> list[tuple[int, dict[str, str], str]]:
+        """Return the id, arguments and fingerprint of the sweep's next jobs."""
         query = (
             "SELECT id, json_extract(job, '$.arguments', '$.fingerprint') FROM jobs INDEXED BY jobs_ready"
             f" WHERE strand = ? AND {_READY} AND id > ? ORDER BY id LIMIT ?"
         )
-        rows = self._sql(query, (strand, above_id, most))
+        rows = self._sql(query, (sweep_key, above_id, most))
         return [(job_id, found[0] or {}, found[1]) for job_id, text in rows if (found := json.loads(text))]
 
-    def ready_ids_between(self, strand: int, above_id: int, below_id: int) -> list[int]:
+    def ready_ids_between(self, sweep_key: int, above_id: int, below_id: int) -> list[int]:
         query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE strand = ? AND {_READY} AND id > ? AND id < ?"
-        return self._column(query, strand, above_id, below_id)
+        return self._column(query, sweep_key, above_id, below_id)
 
     def next_time_gate(self) -> float | None:
         at: float | None = self._value("SELECT min(not_before) FROM jobs WHERE gate = 'time'")

@@ -8,7 +8,7 @@ from gpuco.model.job import Job
 from gpuco.queue.store.documents import digest
 
 
-def strand_of(job: Job) -> int:
+def sweep_key_of(job: Job) -> int:
     """Return the key that is equal for jobs that differ only in their arguments. The core need not see them all."""
     return digest((job.kind, job.request, job.group if job.request.max_running else None))
 

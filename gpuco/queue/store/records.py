@@ -16,7 +16,7 @@ from gpuco.schedule.gang import Gang
 Gate = Literal["needs", "time"]  # what keeps a queued job from the core
 # Cancelled for a failed dependency, held for a failing sweep, or held by an administrator
 Mark = Literal["stranded", "tripped", "admin_hold"]
-NeedStatus = Literal["pending", "met", "broken"]
+DependencyStatus = Literal["pending", "met", "broken"]
 
 
 class NewJob(NamedTuple):
@@ -120,7 +120,7 @@ class GroupRecord:
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
     """A job or a group that the jobs of a batch come after."""
 
     id: int
@@ -128,7 +128,7 @@ class Need:
     on_job: int | None
     on_group: int | None
     any_end: bool
-    status: NeedStatus
+    status: DependencyStatus
 
     @property
     def members(self) -> str:

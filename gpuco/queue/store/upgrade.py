@@ -6,7 +6,7 @@ import sqlite3
 
 from gpuco.model.profile import Usage
 from gpuco.queue.store.jobs import Jobs
-from gpuco.queue.store.keys import identity_of, strand_of
+from gpuco.queue.store.keys import identity_of, sweep_key_of
 from gpuco.queue.store.ledger import Ledger, entries_of
 
 AT_ONCE = 1000
@@ -20,7 +20,7 @@ def index_old_jobs(database: sqlite3.Connection) -> None:
             identity = identity_of(job.kind.user, record.command.directory, record.command.argv, {})
             database.execute(
                 "UPDATE jobs SET strand = ?, identity = ?, batch_id = id, ready_at = ? WHERE id = ?",
-                (strand_of(job), identity, job.submitted_at, job.id),
+                (sweep_key_of(job), identity, job.submitted_at, job.id),
             )
             for attempt in record.attempts:
                 if attempt.outcome:

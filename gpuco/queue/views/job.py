@@ -35,7 +35,7 @@ class JobViews(ABC):
         self.store, self.node, self.viewer = store, core.node, viewer
         self._home, self._core = home, core
         self._labels: dict[int | None, str | None] = {None: None}
-        self._needs: dict[int, tuple[list[str], Reason | None]] = {}
+        self._dependencies: dict[int, tuple[list[str], Reason | None]] = {}
         self._host = os.uname().nodename
 
     @abstractmethod
@@ -203,15 +203,15 @@ class JobViews(ABC):
     def _needs_of(self, record: JobRecord) -> tuple[list[str], Reason | None]:
         """Return the names of all that the job comes after, and the reason if it still waits for any."""
         batch_id = record.batch_id
-        if batch_id not in self._needs:
-            needs, reason = self.store.needs.of_batch(batch_id), None
-            if pending := [need for need in needs if need.status == "pending"]:
+        if batch_id not in self._dependencies:
+            dependencies, reason = self.store.dependencies.of_batch(batch_id), None
+            if pending := [dependency for dependency in dependencies if dependency.status == "pending"]:
                 what = self.store.describe(pending[0]) + (f" and {len(pending) - 1} more" if pending[1:] else "")
                 reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed")
                 if held := self.store.jobs.get(self._blocked_batches.get(batch_id, 0)):
                     reason = because("needs_held_sweep", waiting=reason, group=self._group_label(held.job.group))
-            self._needs[batch_id] = (list(map(self.store.label_of_need, needs)), reason)
-        return self._needs[batch_id]
+            self._dependencies[batch_id] = (list(map(self.store.label_of_dependency, dependencies)), reason)
+        return self._dependencies[batch_id]
 
     @functools.cached_property
     def _blocked_batches(self) -> dict[int, int]:

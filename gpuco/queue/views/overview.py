@@ -45,8 +45,8 @@ class OverviewBuilder:
             *((group.id, 0) for group in self._store.groups.unended(self._most)),
         ]
         keys = list(dict.fromkeys((group, 0 if group else job_id) for group, job_id in entries))[: self._most]
-        stranded = "mark = 'stranded' AND +ended_at > ?"
-        ended_ids = jobs.ids_where(stranded, self._node.now - RECENT_S, most=self._most)
+        dependency_failed = "mark = 'stranded' AND +ended_at > ?"
+        ended_ids = jobs.ids_where(dependency_failed, self._node.now - RECENT_S, most=self._most)
         ended_ids += self._latest_ended(ENDED_SEARCHED) if ended_rows else []
         groups = jobs.column_of("group_id", ended_ids)
         ended = dict.fromkeys((groups[job_id], 0 if groups[job_id] else job_id) for job_id in ended_ids)

@@ -14,7 +14,7 @@ from gpuco.schedule.forecast.speeds import speed_on_cards, speeds_among_others
 from gpuco.schedule.rules import order, sharing
 from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.state.line import SubQueue
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 
 # The plan stops at either limit. The limits do not change its earlier part, and it has all that can start now.
 PLANNED_JOBS = 200
@@ -158,7 +158,7 @@ class Plan:
             self.slots[job.id] = self.slots[job.id]._replace(preempted_at=self.slots[job.id].preempted_at or now)
             estimate = replace(ended.needs.estimate, duration=ended.left_after_checkpoint)
             subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
-            subqueue.needs = Needs(job, lambda _: estimate, snapshot.node.config.sharing)
+            subqueue.needs = JobEstimate(job, lambda _: estimate, snapshot.node.config.sharing)
             snapshot.line.add(subqueue, [job], order.size_s(snapshot.node, subqueue.needs))
 
 

@@ -11,7 +11,7 @@ from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.filters import CPU_SLACK, CPUS, RAM_MIB
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Reservation, RunTimeFigure, Snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.needs_index import Above, Figure
 
 _RUN_S: dict[RunTimeFigure, Figure] = {name: operator.attrgetter(name) for name in get_args(RunTimeFigure)}
@@ -36,7 +36,7 @@ def host_reserved(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
     return None
 
 
-def _delays_on_card(snapshot: Snapshot, needs: Needs, view: CardView, held: Reservation) -> Objection | None:
+def _delays_on_card(snapshot: Snapshot, needs: JobEstimate, view: CardView, held: Reservation) -> Objection | None:
     reason = held.reason
     window_s = (held.ready_at - snapshot.now) * snapshot.node.speed_of(view.card)
     # A job that shares a card also delays the end of those that are on it.
@@ -47,7 +47,7 @@ def _delays_on_card(snapshot: Snapshot, needs: Needs, view: CardView, held: Rese
     return Objection(reason, to_needs=Above({_RUN_S[held.judged_by]: window_s}))
 
 
-def _delays_on_host(snapshot: Snapshot, needs: Needs, held: Reservation) -> Objection | None:
+def _delays_on_host(snapshot: Snapshot, needs: JobEstimate, held: Reservation) -> Objection | None:
     is_short_of_ram = needs.ram_mib > held.spare_ram_mib
     figure, spare = (RAM_MIB, held.spare_ram_mib) if is_short_of_ram else (CPUS, held.spare_cpus + CPU_SLACK)
     delays = Above({figure: spare, _RUN_S[held.judged_by]: held.ready_at - snapshot.now})

@@ -11,7 +11,7 @@ from gpuco.protocol.reasons import because
 from gpuco.schedule import availability
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.needs_index import Above
 
 CPU_SLACK = 0.1  # a job that needs no more than this always fits
@@ -108,7 +108,7 @@ class _MemoryNeed(NamedTuple):
 
 
 @per_snapshot
-def _memory_need(snapshot: Snapshot, needs: Needs) -> _MemoryNeed:
+def _memory_need(snapshot: Snapshot, needs: JobEstimate) -> _MemoryNeed:
     """What each of its cards must have. A learned peak is only a guess, so it gives way before it strands a job."""
     request, need_mib = needs.request, needs.vram_mib
     if request.vram_mib:
@@ -124,16 +124,16 @@ def _memory_need(snapshot: Snapshot, needs: Needs) -> _MemoryNeed:
     return _MemoryNeed(need_mib if len(large) >= request.gpus else 0, need_mib if len(roomy) >= request.gpus else 0)
 
 
-def _needs_more_than(limit_mib: int, rejected: Needs) -> Above:
+def _needs_more_than(limit_mib: int, rejected: JobEstimate) -> Above:
     """A learned peak above that of the rejected job may be one that gives way."""
     if rejected.request.vram_mib:
         return Above({_declared_vram_mib: limit_mib})
     return Above({VRAM_MIB: limit_mib, _minus_vram_mib: -rejected.vram_mib - 1})
 
 
-def _declared_vram_mib(needs: Needs) -> int:
+def _declared_vram_mib(needs: JobEstimate) -> int:
     return needs.request.vram_mib or 0
 
 
-def _minus_vram_mib(needs: Needs) -> int:
+def _minus_vram_mib(needs: JobEstimate) -> int:
     return -needs.vram_mib

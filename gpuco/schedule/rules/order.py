@@ -7,7 +7,7 @@ from gpuco.model.job import Job, Request
 from gpuco.schedule.rules.limits import cards_held
 from gpuco.schedule.snapshot import Snapshot, per_snapshot
 from gpuco.schedule.state.line import Place
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.node import Node
 
 EXPLORATION_DISCOUNT = 0.5
@@ -15,7 +15,7 @@ LAST_S = 1e12  # added to the rank of a job that is over a budget
 WEIGHT_PER_CARD = 0.5  # for each card that the user holds, and again for each held recently
 
 
-def size_s(node: Node, needs: Needs) -> float:
+def size_s(node: Node, needs: JobEstimate) -> float:
     """Return the card time that the job is ranked by."""
     return _work_s(node, needs) + (LAST_S if goes_last(node, needs.kind.user, needs.request) else 0.0)
 
@@ -24,7 +24,7 @@ def goes_last(node: Node, user: str, request: Request) -> bool:
     return bool(node.accounts.over_budget and request.gpus and node.accounts.spent_account(user, request.project))
 
 
-def _work_s(node: Node, needs: Needs) -> float:
+def _work_s(node: Node, needs: JobEstimate) -> float:
     request = needs.request
     match node.policy.order.rank_by:
         case "run_time" if request.rank_s is not None:

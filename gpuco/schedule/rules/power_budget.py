@@ -10,7 +10,7 @@ from gpuco.schedule import availability
 from gpuco.schedule.power import floors
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 
 
 def within_budget(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
@@ -25,13 +25,13 @@ def within_budget(snapshot: Snapshot, candidate: Candidate, view: CardView) -> O
             floors_w[uuid] = max(floors_w[uuid], floors.floor_w(node, snapshot.cards[uuid].card, [estimate]))
     left_w = budget_w - floors.total_w((snapshot.cards[uuid].card, watts) for uuid, watts in floors_w.items())
 
-    def added_w(other: CardView, needs: Needs) -> float:
+    def added_w(other: CardView, needs: JobEstimate) -> float:
         with_job_w = floors.floor_w(node, other.card, [*_estimates(snapshot, other), needs.estimate])
         board = other.card.info.mig_parent
         on_board = (each for each in snapshot.cards.values() if board and each.card.info.mig_parent == board)
         return max(0.0, with_job_w - max(floors_w[each.uuid] for each in (other, *on_board)))
 
-    def need_w(needs: Needs) -> float:
+    def need_w(needs: JobEstimate) -> float:
         """Count its other cards at the dearest up to this one, so that any cards that pass fit together."""
         own_w, request = added_w(view, needs), needs.request
         others_w = sorted(
@@ -43,7 +43,7 @@ def within_budget(snapshot: Snapshot, candidate: Candidate, view: CardView) -> O
         last = max(request.gpus - 1, bisect.bisect_right(others_w, own_w))
         return own_w + sum(others_w[last - request.gpus + 1 : last])
 
-    def exceeds(needs: Needs) -> bool:
+    def exceeds(needs: JobEstimate) -> bool:
         return need_w(needs) > max(0.0, left_w)
 
     if not exceeds(candidate.needs):

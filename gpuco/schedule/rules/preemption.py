@@ -14,7 +14,7 @@ from gpuco.schedule.rules.reservation import by_expected_end, find_opening
 from gpuco.schedule.rules.suspension import MUCH_SHORTER, NOT_WORTH_IT
 from gpuco.schedule.rules.types import Objection, Placement, Rejection
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above
 
 PAUSE_COST_S = 2.0
@@ -98,7 +98,7 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
 
 
-def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> Objection | None:
+def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
     """Return why the running job should not be pre-empted for this one, or None if it may be."""
     method, outlasts_slack = (
         _method(snapshot, victim, job),
@@ -132,7 +132,7 @@ def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, n
     )
 
 
-def _run_s_to_preempt(needs: Needs) -> float:
+def _run_s_to_preempt(needs: JobEstimate) -> float:
     """Return the run time, or infinity for a guess or a pre-empted job, so that two jobs can never take turns."""
     return needs.mean_run_s if needs.estimate.duration.is_evidence and not needs.was_preempted else math.inf
 
@@ -157,7 +157,7 @@ def _without_spare_victims(
     return tuple(victims), placement
 
 
-def _cost_s(snapshot: Snapshot, victim: RunningJob, job: Job, needs: Needs) -> float:
+def _cost_s(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> float:
     """Return the time that the victim loses. Its wait counts only against a job of its own priority."""
     is_equal = victim.job.request.priority == job.request.priority
     if _method(snapshot, victim, job) == "suspend":

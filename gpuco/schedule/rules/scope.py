@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.schedule.rules.types import Rejection
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above
 
 
 class Scope(NamedTuple):
     """The jobs that a rejection applies to: those that pass all of these tests."""
 
-    needs_tests: list[Callable[[Needs], bool]]
+    needs_tests: list[Callable[[JobEstimate], bool]]
     job_tests: list[Callable[[Job], bool]]
 
     @staticmethod
@@ -38,5 +38,5 @@ class Scope(NamedTuple):
     def covers_all(self) -> bool:
         return not (self.needs_tests or self.job_tests)
 
-    def covers(self, job: Job, needs: Needs) -> bool:
+    def covers(self, job: Job, needs: JobEstimate) -> bool:
         return all(test(job) for test in self.job_tests) and all(test(needs) for test in self.needs_tests)

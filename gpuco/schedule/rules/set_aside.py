@@ -12,7 +12,7 @@ from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.types import Objection, Placement, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.needs_index import Above
 from gpuco.schedule.state.node import Node
 
@@ -89,7 +89,7 @@ def reason_of(window: Window, now: float) -> Reason:
     return because("set_aside_soon", left_s=window.starts_at - now, **facts)
 
 
-def _longest_run_s(needs: Needs) -> float:
+def _longest_run_s(needs: JobEstimate) -> float:
     request = needs.request
     if request.time_limit_s and request.time_set_by != "rule":
         return request.time_limit_s  # its user's word outranks any estimate

@@ -13,7 +13,7 @@ from gpuco.schedule.rules.contention import effect_of_start
 from gpuco.schedule.rules.filters import VRAM_MIB
 from gpuco.schedule.rules.types import Group, Objection, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.needs_index import Above, Figure
 from gpuco.schedule.state.node import Node
 
@@ -83,7 +83,7 @@ def sharing_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> floa
     return 1 / min(1.0, max(0.01, offer(snapshot, candidate.needs, cards[0]).gain)) if cards[0].job_ids else 1.0
 
 
-def offer(snapshot: Snapshot, needs: Needs, view: CardView) -> Offer:
+def offer(snapshot: Snapshot, needs: JobEstimate, view: CardView) -> Offer:
     tenants = [tenant for tenant in snapshot.tenants(view) if tenant.paused_for is None and not tenant.is_suspended]
     if not tenants:
         return Offer(1.0, 1.0, 0.0, 1.0)
@@ -137,7 +137,7 @@ def _fits_beside(
     fraction_left = 1 + 1e-9 - sum(tenant.job.request.fraction or 0.0 for tenant in tenants)
     is_crowded = len(tenants) >= snapshot.node.policy.share.most_jobs
 
-    def is_one_too_many(needs: Needs) -> bool:
+    def is_one_too_many(needs: JobEstimate) -> bool:
         return (needs.request.fraction or 0.0) > fraction_left or (
             is_crowded and not _all_are_fractions(needs, tenants)
         )
@@ -238,11 +238,11 @@ def _gains(snapshot: Snapshot, candidate: Candidate, view: CardView, tenants: li
     return Objection(reason, to_needs=Above({figure: value - 1e-9 for figure, value in least.items()}, measured))
 
 
-def _is_whole_card(needs: Needs) -> bool:
+def _is_whole_card(needs: JobEstimate) -> bool:
     return not needs.request.fraction
 
 
-def _minus_traffic(needs: Needs) -> float:
+def _minus_traffic(needs: JobEstimate) -> float:
     return -needs.demand.memory_utilization
 
 
@@ -252,5 +252,5 @@ def _measured_beside(snapshot: Snapshot, uuid: str) -> frozenset[str]:
     return snapshot.node.knowledge.slowdowns.measured_beside(kind_ids)
 
 
-def _all_are_fractions(needs: Needs, tenants: list[RunningJob]) -> bool:
+def _all_are_fractions(needs: JobEstimate, tenants: list[RunningJob]) -> bool:
     return needs.request.fraction is not None and all(tenant.job.request.fraction for tenant in tenants)

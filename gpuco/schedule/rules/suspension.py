@@ -14,7 +14,7 @@ from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above
 
 MUCH_SHORTER = 3.0
@@ -46,7 +46,7 @@ def lenders(snapshot: Snapshot) -> dict[int, RunningJob]:
     return found
 
 
-def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs: Needs) -> Objection | None:
+def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
     request, own = job.request, lender.job.request
     is_reserved = any(lender.gpus[0] in held.gpus for held in snapshot.reservations_against(job))
     tenants = snapshot.tenants(snapshot.cards[lender.gpus[0]])
@@ -121,14 +121,14 @@ def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[Gi
             yield GiveBack(first)
 
 
-def _borrowing_s(needs: Needs) -> float:
+def _borrowing_s(needs: JobEstimate) -> float:
     """Return the time that the job is taken to keep the card. A mere guess gives way to its time limit."""
     duration, request = needs.estimate.duration, needs.request
     is_guess = duration.source == "default" or (request.time_limit_s and not duration.is_evidence)
     return needs.time_limit_s if is_guess and not request.suspendable else needs.borrowing_s
 
 
-def _keeps_card_for_ever(needs: Needs) -> bool:
+def _keeps_card_for_ever(needs: JobEstimate) -> bool:
     return needs.request.is_service and not (needs.request.suspendable or needs.request.time_limit_s)
 
 

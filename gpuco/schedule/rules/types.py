@@ -10,7 +10,7 @@ from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
 from gpuco.schedule.snapshot import CardView, Snapshot
-from gpuco.schedule.state.needs import Candidate, Needs
+from gpuco.schedule.state.needs import Candidate, JobEstimate
 
 Group = tuple[CardView, ...]
 
@@ -25,7 +25,7 @@ class Objection(NamedTuple):
 
     reason: Reason
     to_all: bool = False
-    to_needs: Callable[[Needs], bool] | None = None  # and to every job that has this job's needs
+    to_needs: Callable[[JobEstimate], bool] | None = None  # and to every job that has this job's needs
     to_jobs: Callable[[Job], bool] | None = None
 
 

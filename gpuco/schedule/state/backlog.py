@@ -11,7 +11,7 @@ from gpuco.learn.kinds import KindHistory
 from gpuco.learn.knowledge import Knowledge
 from gpuco.model.job import Job, Kind, Request
 from gpuco.schedule.state.line import Line, Shape, SubQueue
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 
 RERANK_BATCH = 40  # the rest follow in later decisions; only their order is out of date meanwhile
 _ONLY_AFFECT_ITS_TURN = ("priority", "fronted_at", "max_running")
@@ -36,7 +36,7 @@ class _OfKind:
 
 
 class Backlog:
-    def __init__(self, knowledge: Knowledge, compute_needs: Callable[[Job], Needs], by_user: bool) -> None:
+    def __init__(self, knowledge: Knowledge, compute_needs: Callable[[Job], JobEstimate], by_user: bool) -> None:
         self.jobs: dict[int, Job] = {}
         self.line = Line(compute_needs)
         self._knowledge, self._by_user = knowledge, by_user

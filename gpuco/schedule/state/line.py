@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above, NeedsIndex
 
 MAX_OVERTAKES_KEPT = 10_000
@@ -39,7 +39,7 @@ class SubQueue:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.needs: Needs | None = None  # None once they are out of date
+        self.needs: JobEstimate | None = None  # None once they are out of date
 
 
 class Entry(NamedTuple):
@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
 
 class Line:
-    def __init__(self, compute_needs: Callable[[Job], Needs]) -> None:
+    def __init__(self, compute_needs: Callable[[Job], JobEstimate]) -> None:
         self.ageing = 0.0
         self.by_shape: dict[Shape, list[Entry]] = {}  # sorted
         self.ids_by_shape: dict[Shape, list[int]] = {}  # sorted
@@ -85,12 +85,12 @@ class Line:
     def subqueue_of(self, job_id: int) -> SubQueue:
         return self._members[job_id][1]
 
-    def needs_of(self, job: Job) -> Needs:
+    def needs_of(self, job: Job) -> JobEstimate:
         """Return the needs of the job's sub-queue, or its own if it is not in line."""
         member = self._members.get(job.id)
         return self.needs_in(member[1], job) if member else self._compute_needs(job)
 
-    def needs_in(self, subqueue: SubQueue, member: Job) -> Needs:
+    def needs_in(self, subqueue: SubQueue, member: Job) -> JobEstimate:
         if subqueue.needs is None:
             subqueue.needs = self._compute_needs(member)
         return subqueue.needs
@@ -108,7 +108,7 @@ class Line:
             return None
         return sorted(entry for entry in map(self.entries.get, subqueues) if entry and entry.place >= start.place)
 
-    def front(self, count: int) -> Iterator[Needs]:
+    def front(self, count: int) -> Iterator[JobEstimate]:
         """Yield the needs of the first `count` sub-queues of each shape."""
         return (self.needs_in(e.subqueue, e.jobs[0]) for entries in self.by_shape.values() for e in entries[:count])
 
@@ -172,7 +172,7 @@ class Line:
         kept = min(max(1, most), MAX_OVERTAKES_KEPT)
         self.overtakers[shape] = (*self.overtakers.get(shape, ()), job_id)[-kept:]
 
-    def _needs_in(self, subqueue: SubQueue) -> Needs:
+    def _needs_in(self, subqueue: SubQueue) -> JobEstimate:
         return self.needs_in(subqueue, self.entries[subqueue].jobs[0])
 
     def _put(self, entry: Entry) -> None:

@@ -25,7 +25,7 @@ TYPICAL: dict[JobClass, tuple[float, float]] = {
 }
 
 
-class Needs:
+class JobEstimate:
     """The resources that a job needs, shared by all jobs of a sub-queue. Each figure is computed when first read."""
 
     def __init__(self, job: Job, expect: Callable[[Job], Estimate], sharing: SharingSettings) -> None:
@@ -108,7 +108,7 @@ class Needs:
         return max(estimate.peak_mib or 0, (estimate.peak_share or 0) * capacity_mib)
 
 
-class RunningNeeds(Needs):
+class RunningNeeds(JobEstimate):
     """The needs of a running job, which may have run longer than expected."""
 
     def __init__(self, job: Job, estimate: Estimate, sharing: SharingSettings, run_s: float) -> None:
@@ -120,7 +120,7 @@ class Candidate(NamedTuple):
     """A job that the rules evaluate, with its needs."""
 
     job: Job
-    needs: Needs
+    needs: JobEstimate
 
 
 def demand_of(job: Job, estimate: Estimate) -> Demand:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gpuco.schedule.state.needs import Needs
+from gpuco.schedule.state.needs import JobEstimate
 
-Figure = Callable[[Needs], float]  # the index has a column for each, so define it once
+Figure = Callable[[JobEstimate], float]  # the index has a column for each, so define it once
 Key = TypeVar("Key")
 MIN_SLOTS_TO_COMPACT = 1000
 
@@ -29,7 +29,7 @@ class Above:
             limits |= {figure: max(limit, limits.get(figure, limit)) for figure, limit in test.limits.items()}
         return Above(limits, frozenset().union(*(test.except_kind_ids for test in tests)))
 
-    def __call__(self, needs: Needs) -> bool:
+    def __call__(self, needs: JobEstimate) -> bool:
         for figure, limit in self.limits.items():
             if figure(needs) <= limit:
                 return False
@@ -58,7 +58,7 @@ class _Column:
 class NeedsIndex(Generic[Key]):
     """A bitmap index of needs, which it reads at the first query. Each key has a slot: one bit of an integer."""
 
-    def __init__(self, needs_of: Callable[[Key], Needs]) -> None:
+    def __init__(self, needs_of: Callable[[Key], JobEstimate]) -> None:
         self._needs_of = needs_of
         self._start_with(())
 
@@ -110,6 +110,6 @@ class NeedsIndex(Generic[Key]):
         self._slots_by_kind = len(self._keys)
         return sum(1 << slot for kind_id in kind_ids for slot in self._by_kind_id.get(kind_id, ()))
 
-    def _needs_from(self, first_slot: int) -> list[tuple[int, Needs]]:
+    def _needs_from(self, first_slot: int) -> list[tuple[int, JobEstimate]]:
         keys = enumerate(self._keys[first_slot:], first_slot)
         return [(slot, self._needs_of(key)) for slot, key in keys if key is not None]
