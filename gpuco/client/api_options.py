@@ -42,18 +42,18 @@ def parse(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _parsed(name, value) for name, value in options.items() if value is not None}
 
 
-def request_for(submission: Submission, parsed: Mapping[str, Any], terms: Mapping[str, Any]) -> dict[str, Any]:
+def request_for(submission: Submission, parsed: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     return (
         submission.request()
         | resource_request.resources(parsed)
-        | {"terms": {**resource_request.terms(parsed), **terms}}
+        | {"options": {**resource_request.submit_options(parsed), **options}}
     )
 
 
 def send(
-    home: Home, submission: Submission, parsed: Mapping[str, Any], more_terms: Mapping[str, Any] | None = None
+    home: Home, submission: Submission, parsed: Mapping[str, Any], more_options: Mapping[str, Any] | None = None
 ) -> list[JobId]:
-    request = request_for(submission, parsed, more_terms or {})
+    request = request_for(submission, parsed, more_options or {})
     warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
     if parsed.get("snapshot"):
         reply = submit_with_snapshot(home, submission.directory, request)

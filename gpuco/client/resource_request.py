@@ -36,7 +36,7 @@ FIELDS = {
     "servers": "servers",
     "traffic": "traffic_mib_s",
 }
-TERMS = {
+OPTIONS = {
     "group": "group",
     "after": "after",
     "after_any": "after_any",
@@ -52,26 +52,26 @@ TERMS = {
 
 def resources(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that `submit` and `edit` share. An option that is missing or None is left out."""
-    wishes = {field: options[name] for name, field in FIELDS.items() if options.get(name) is not None}
-    request: dict[str, Any] = {"wishes": wishes}
+    fields = {field: options[name] for name, field in FIELDS.items() if options.get(name) is not None}
+    request: dict[str, Any] = {"resources": fields}
     if options.get("nodes") not in (None, 1):
-        wishes["nodes"] = options["nodes"]
+        fields["nodes"] = options["nodes"]
     if options.get("on") is not None:
         request["on"] = options["on"]
     if (gpus := options.get("gpus")) is not None:
-        wishes["fraction"] = gpus if isinstance(gpus, float) else None
-        request |= {"all_gpus": True} if gpus == "all" else {"gpus": 1 if wishes["fraction"] else gpus}
+        fields["fraction"] = gpus if isinstance(gpus, float) else None
+        request |= {"all_gpus": True} if gpus == "all" else {"gpus": 1 if fields["fraction"] else gpus}
     if options.get("checkpoint") and options.get("no_requeue"):
         raise InputError("--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other.")
     if options.get("checkpoint"):
-        wishes["preemptible"] = True
+        fields["preemptible"] = True
     if options.get("no_requeue"):
-        wishes["may_requeue"] = False
+        fields["may_requeue"] = False
     return request
 
 
-def terms(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {term: options[name] for name, term in TERMS.items() if options.get(name)}
+def submit_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {field: options[name] for name, field in OPTIONS.items() if options.get(name)}
 
 
 def is_for_cluster(options: Mapping[str, Any]) -> bool:

@@ -25,16 +25,16 @@ def call_or_start(
     home: Home, request: Request[Reply], arguments: dict[str, Any], timeout_s: float | None = REPLY_TIMEOUT_S
 ) -> Reply:
     """Send a request that is safe to repeat, as a submission is by its token."""
-    if "surroundings" in arguments and not arguments.get("dry_run"):
+    if "context" in arguments and not arguments.get("dry_run"):
         relax_launcher(home)
     tries = 0
     while True:
         try:
             return call(home, request, timeout_s, **arguments)
         except InputError:
-            if "git_commit" not in arguments.get("surroundings", ()) or call(home, requests.PING).get("revision"):
+            if "git_commit" not in arguments.get("context", ()) or call(home, requests.PING).get("revision"):
                 raise
-            del arguments["surroundings"]["git_commit"]  # an older agent refuses it
+            del arguments["context"]["git_commit"]  # an older agent refuses it
         except NoAgentError as error:
             if (tries := tries + 1) == TRIES:
                 raise

@@ -30,9 +30,9 @@ NOT_LINKED = ("__pycache__", ".pyc")
 
 def submit_with_snapshot(home: Home, directory: str, request: dict[str, Any]) -> Submitted:
     if home.is_cluster:
-        request["terms"]["snapshot"] = _send_snapshot(home, directory)
+        request["options"]["snapshot"] = _send_snapshot(home, directory)
         return call_or_start(home, requests.SUBMIT, request)
-    request["terms"]["snapshot"] = name = _take_snapshot(
+    request["options"]["snapshot"] = name = _take_snapshot(
         directory, lambda: os.fsdecode(from_wire(call_or_start(home, requests.NEW_SNAPSHOT, {})))
     )
     try:

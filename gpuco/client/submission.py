@@ -47,7 +47,7 @@ def shell_command(line: str, environment: Mapping[bytes, bytes]) -> list[str]:
 
 
 class Submission:
-    """The `jobs` and `surroundings` of a submit request."""
+    """The `jobs` and `context` of a submit request."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class Submission:
         )
 
     def request(self) -> dict[str, Any]:
-        surroundings = {
+        context = {
             "directory": to_wire(self.directory),
             "umask": _umask(),
             "limits": soft_limits(),
@@ -116,8 +116,8 @@ class Submission:
             "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
         }
         if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
-            surroundings["git_commit"] = commit
-        return {"jobs": self.jobs, "surroundings": surroundings, "token": os.urandom(16).hex()}
+            context["git_commit"] = commit
+        return {"jobs": self.jobs, "context": context, "token": os.urandom(16).hex()}
 
     def _check_program(self, program: str) -> None:
         search_path = os.fsdecode(self.environment.get(b"PATH", os.fsencode(os.defpath)))

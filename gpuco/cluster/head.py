@@ -110,7 +110,7 @@ def _after_taking_back(
             for job_id, view in list(coordinator.on_nodes()) if handler is edit.edit else ():
                 if job_id in named and view["state"] in ("running", "paused"):
                     plain = {name: to_plain(value) for name, value in arguments.items()} | {"jobs": [str(view["id"])]}
-                    plain["wishes"] = to_plain(arguments.get("wishes", Request()).for_node)
+                    plain["resources"] = to_plain(arguments.get("resources", Request()).for_node)
                     await coordinator.member(view["node"] or "").ask(requests.EDIT, **plain)
             return handler(caller, **arguments)
 

@@ -75,8 +75,8 @@ class WorkerJobs:
         options["at"] = max(0.0, self._not_before - time.monotonic())
         with self._lock:
             submission = self._with_worker(socket_path, options["name"])
-            terms = {"snapshot": self._snapshot} if self._snapshot else {}
-            (job_id,) = api_options.send(self.home, submission, options | dict.fromkeys(terms), terms)
+            submit_options = {"snapshot": self._snapshot} if self._snapshot else {}
+            (job_id,) = api_options.send(self.home, submission, options | dict.fromkeys(submit_options), submit_options)
             self._open.append(job_id)
             self._watchdog.watch(self._open)
             if options.get("snapshot") and not self._snapshot:

@@ -63,8 +63,8 @@ class User:
         self.agent.ask(self.random.choice(["retry", "retry", "cancel", "hold", "release"]), jobs=[self._any()])
 
     def edit(self):
-        wishes = {"retries": self.random.randint(0, 2), "priority": self.random.randint(-1, 1)}
-        self.agent.ask("edit", jobs=[self._any()], wishes=wishes, fields=list(wishes))
+        resources = {"retries": self.random.randint(0, 2), "priority": self.random.randint(-1, 1)}
+        self.agent.ask("edit", jobs=[self._any()], resources=resources, fields=list(resources))
 
     def clean(self):
         one_job = str(self.random.randint(1, len(self.needs)))

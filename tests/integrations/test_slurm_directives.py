@@ -27,7 +27,7 @@ def submitted(tmp_path, monkeypatch):
         text = "\n".join(("#!/bin/bash", *(line if line[:1] in "# " else f"#SBATCH {line}" for line in lines), "true"))
         Path("job.sbatch").write_bytes(data or text.encode())
         assert main(["submit", *flags, *command]) == status
-        return sent[-1] | sent[-1]["wishes"] | sent[-1]["terms"] if status == 0 else None
+        return sent[-1] | sent[-1]["resources"] | sent[-1]["options"] if status == 0 else None
 
     return run
 
@@ -205,7 +205,7 @@ def test_export(submitted, monkeypatch, capsys):
     monkeypatch.setenv("OTHER", "mine")
 
     def exported(value):
-        environment = submitted(f"--export={value}")["surroundings"]["environment"]
+        environment = submitted(f"--export={value}")["context"]["environment"]
         return [environment.get(name) for name in ("KEPT", "OTHER", "NEW")]
 
     assert exported("NONE") == [None, None, None]
@@ -242,5 +242,5 @@ def test_commands_that_are_missing_here_are_named(submitted, capsys):
 )
 def test_totals_are_divided_among_the_nodes(submitted, line):
     request = submitted(line, "--mem-per-cpu=1G")
-    assert (request["wishes"]["nodes"], request["gpus"], request["wishes"]["ram_mib"]) == (2, 4, 4096)
-    assert request["terms"]["slurm"]["variables"]["SLURM_NTASKS"] == "8"
+    assert (request["resources"]["nodes"], request["gpus"], request["resources"]["ram_mib"]) == (2, 4, 4096)
+    assert request["options"]["slurm"]["variables"]["SLURM_NTASKS"] == "8"

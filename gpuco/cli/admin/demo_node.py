@@ -79,7 +79,7 @@ class DemoNode:
             script.write_text(SCRIPT.format(words=["mock-job", sweep.workload, "--work", str(sweep.work_s)]))
             jobs, seeds = Submission(self._environment), [{"seed": str(seed)} for seed in range(sweep.count)]
             add_sweep(jobs, [[sys.executable, str(script), "--seed", "{seed}"]], seeds, None)
-            call(self.home, requests.SUBMIT, **jobs.request(), terms={"is_sweep": True})
+            call(self.home, requests.SUBMIT, **jobs.request(), options={"is_sweep": True})
 
     def is_working(self) -> bool:
         return any(call(self.home, requests.OVERVIEW, most=1)["counts"].values())

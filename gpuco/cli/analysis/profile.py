@@ -158,7 +158,7 @@ def _run_job(
 ) -> JobView:
     request_options = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
     (job_id,) = call_or_start(
-        home, requests.SUBMIT, {"gpus": 1, "on": options.on, "wishes": request_options} | request
+        home, requests.SUBMIT, {"gpus": 1, "on": options.on, "resources": request_options} | request
     )["ids"]
     try:
         state = call(home, requests.SHOW, job=str(job_id))["reason"]

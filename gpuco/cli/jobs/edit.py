@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     dropped = (
         resource_request.FIELDS["job_class" if name == "class" else name.replace("-", "_")] for name in unset - {"on"}
     )
-    request |= {"fields": [*request["wishes"], *dropped]} | ({"on": []} if "on" in unset else {})
+    request |= {"fields": [*request["resources"], *dropped]} | ({"on": []} if "on" in unset else {})
     request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
     if not (unset or any(request.values()) or options.at is not None):
         raise InputError("Say what to change, as in `gpuco edit 42 --gpus 2`. See `gpuco edit --help`.")

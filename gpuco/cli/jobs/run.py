@@ -44,8 +44,8 @@ def run(options: argparse.Namespace) -> int:
     request = capture(argv, environment, options.name) | resource_request.resources(vars(options))
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.
-    request["wishes"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
-    reply = call_or_start(home, requests.SUBMIT, request | {"terms": resource_request.terms(vars(options))})
+    request["resources"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
+    reply = call_or_start(home, requests.SUBMIT, request | {"options": resource_request.submit_options(vars(options))})
     print_notices(reply)
     (job_id,) = reply["ids"]
     note_submission(home, to_cluster=False)

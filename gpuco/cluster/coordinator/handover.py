@@ -144,7 +144,7 @@ class Handovers:
         if handover.remote_id is None:
             try:
                 request = await submission(self._coordinator, record, member, handover.token)
-                request["terms"]["hold"] = self._needs_cancel(record, attempt)
+                request["options"]["hold"] = self._needs_cancel(record, attempt)
                 handover = replace(handover, remote_id=int((await member.ask(requests.SUBMIT, **request))["ids"][0]))
             except OutOfReachError:
                 raise

@@ -37,34 +37,34 @@ async def submission(
         "name": f"c{job.id}: {job.name}"[:NAME_LENGTH] if job.request.is_gang else job.name,
     }
     variant |= {"program": its.program, "script": its.script, "files": its.files, "parameters": its.parameters}
-    surroundings: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
-    surroundings |= {"niceness": its.niceness, "environment": environment}
-    terms = _terms(record, output_suffix) | {"origin": token}
+    context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
+    context |= {"niceness": its.niceness, "environment": environment}
+    options = _options(record, output_suffix) | {"origin": token}
     if its.snapshot:
-        terms["snapshot"] = await copy_on(coordinator.home, member, its.snapshot)
-        surroundings["git_commit"] = its.git_commit
+        options["snapshot"] = await copy_on(coordinator.home, member, its.snapshot)
+        context["git_commit"] = its.git_commit
     return {
         "jobs": [variant],
-        "surroundings": surroundings,
+        "context": context,
         "gpus": request.gpus,
         "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
-        "wishes": without_defaults(request),
-        "terms": terms,
+        "resources": without_defaults(request),
+        "options": options,
         "token": token,
     }
 
 
-def _terms(record: JobRecord, output_suffix: str) -> dict[str, Any]:
+def _options(record: JobRecord, output_suffix: str) -> dict[str, Any]:
     def own(path: str | None) -> str | None:
         return path + output_suffix if path and not path.startswith("/dev/") else path
 
     job, its = record.job, record.command
     unused = [name for name in its.parameters if f"${name}" in job.arguments]
-    terms: dict[str, Any] = {"progress_pattern": its.progress_pattern, "unused_parameters": unused}
+    options: dict[str, Any] = {"progress_pattern": its.progress_pattern, "unused_parameters": unused}
     if its.output:
-        terms["output"] = own(its.output.replace("{id}", f"c{job.id}"))
+        options["output"] = own(its.output.replace("{id}", f"c{job.id}"))
     if slurm := its.slurm:
         ids = SLURM_IDS_FROM + job.id, SLURM_IDS_FROM + record.batch_id
         slurm = replace(slurm, cluster_ids=ids, output=own(slurm.output), error=own(slurm.error))
-        terms["slurm"] = to_plain(slurm)
-    return terms
+        options["slurm"] = to_plain(slurm)
+    return options

@@ -91,46 +91,48 @@ def gpus(caller: Caller) -> list[CardView]:
 async def submit(
     caller: Caller,
     jobs: tuple[JobCommand, ...],
-    surroundings: SubmitContext,
+    context: SubmitContext,
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
-    wishes: Request = Request(),  # noqa: B008
-    terms: SubmitOptions = SubmitOptions(),  # noqa: B008
+    resources: Request = Request(),  # noqa: B008
+    options: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
 ) -> Submitted:
     if not (token and caller.queue.store.receipts.reply_to(caller.user, token, caller.queue.store.label)):
-        if wishes.is_gang:
+        if resources.is_gang:
             caller.queue.read_settings()
         samples = _distinct(jobs)
-        new = submit_requests.prepare(caller, samples, surroundings, (gpus, all_gpus, on), wishes, terms)
-        await _check_some_node_can(caller.queue, new, surroundings.environment)
-    return submit_requests.submit(caller, jobs, surroundings, gpus, all_gpus, on, wishes, terms, token, dry_run)
+        new = submit_requests.prepare(caller, samples, context, (gpus, all_gpus, on), resources, options)
+        await _check_some_node_can(caller.queue, new, context.environment)
+    return submit_requests.submit(caller, jobs, context, gpus, all_gpus, on, resources, options, token, dry_run)
 
 
 async def pipeline(
     caller: Caller,
     steps: tuple[StepRequest, ...],
-    surroundings: SubmitContext,
+    context: SubmitContext,
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
 ) -> PipelineSubmitted:
-    alike = {(step.jobs[0].argv[:1], step.jobs[0].script, step.gpus, step.wishes): step for step in steps if step.jobs}
+    alike = {
+        (step.jobs[0].argv[:1], step.jobs[0].script, step.gpus, step.resources): step for step in steps if step.jobs
+    }
     new = [
         each
         for step in list(alike.values())[:MAX_CHECKED]
-        for each in pipeline_requests.prepare_step(caller, step, surroundings)[:1]
+        for each in pipeline_requests.prepare_step(caller, step, context)[:1]
     ]
-    await _check_some_node_can(caller.queue, new, surroundings.environment)
-    return await pipeline_requests.pipeline(caller, steps, surroundings, bandwidth_mib_s, resume, token)
+    await _check_some_node_can(caller.queue, new, context.environment)
+    return await pipeline_requests.pipeline(caller, steps, context, bandwidth_mib_s, resume, token)
 
 
 async def check_edit(caller: Caller, job_ids: Collection[int], arguments: dict[str, Any]) -> None:
     """Refuse an edit after which no node could run a job."""
-    coordinator, wishes = caller.queue, arguments.get("wishes", Request())
-    sizes = {name: getattr(wishes, name) for name in arguments.get("fields", ()) if name in SIZE_FIELDS}
+    coordinator, resources = caller.queue, arguments.get("resources", Request())
+    sizes = {name: getattr(resources, name) for name in arguments.get("fields", ()) if name in SIZE_FIELDS}
     cards = arguments.get("gpus"), arguments.get("all_gpus", False), arguments.get("on")
     if sizes or cards != (None, False, None):
         records = coordinator.store.jobs.get_all(sorted(job_ids)[:MAX_CHECKED])

@@ -37,8 +37,8 @@ EDITABLE_WHILE_RUNNING = {"priority", "time_limit_s", "estimate_s"}
 def edit(
     caller: Caller,
     jobs: tuple[str, ...],
-    wishes: Request = Request(),  # noqa: B008
-    fields: tuple[str, ...] = (),  # of `wishes`, to be taken over
+    resources: Request = Request(),  # noqa: B008
+    fields: tuple[str, ...] = (),  # of `resources`, to be taken over
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] | None = None,
@@ -60,7 +60,7 @@ def edit(
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled") + running)
     if len(name or "") > NAME_LENGTH:
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
-    changes: dict[str, Any] = {field: getattr(wishes, field) for field in fields if field in EDITABLE}
+    changes: dict[str, Any] = {field: getattr(resources, field) for field in fields if field in EDITABLE}
     if changes.get("max_running") and not all(job.group for job in editable):
         raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
     if any(changes.get("priority", 0) > max(0, job.request.priority) for job in editable):

@@ -35,14 +35,14 @@ class StepRequest:
     gpus: Count | None = None
     all_gpus: bool = False
     on: tuple[Count, ...] = ()
-    wishes: Request = Request()
-    terms: SubmitOptions = SubmitOptions()
+    resources: Request = Request()
+    options: SubmitOptions = SubmitOptions()
 
 
 async def pipeline(
     caller: Caller,
     steps: tuple[StepRequest, ...],
-    surroundings: SubmitContext,
+    context: SubmitContext,
     bandwidth_mib_s: Annotated[float, Between(0.001)],
     resume: bool = False,
     token: str | None = None,
@@ -51,7 +51,7 @@ async def pipeline(
     if not 0 < len(steps) <= MAX_PIPELINE_STEPS or sum(len(step.jobs) for step in steps) > MAX_SWEEP_JOBS:
         raise InputError(f"A pipeline has from 1 to {MAX_PIPELINE_STEPS:,} steps, and at most {MAX_SWEEP_JOBS:,} jobs.")
     by_name = {step.group: step for step in steps}
-    new = {step.group: prepare_step(caller, step, surroundings) for step in steps}
+    new = {step.group: prepare_step(caller, step, context) for step in steps}
     graph = {name: _task(caller, step, new[name], bandwidth_mib_s) for name, step in by_name.items()}
     try:
         ahead_s = critical_path_s(graph)
@@ -75,7 +75,7 @@ async def pipeline(
                 missing = _as_a_step(missing, scale_s / its_ahead_s, inputs_s, affinities.get(name), recipe)
                 needs = [(None, groups[needed].id, False) for needed in step.needs]
                 check_queue_limit(caller, len(missing))
-                ids += add_batch(caller, missing, group, needs, surroundings.environment, step.terms, now)
+                ids += add_batch(caller, missing, group, needs, context.environment, step.options, now)
         queue.lifecycle.settle((), now, (group.id for group in groups.values()))
         reply: PipelineSubmitted = {"ids": list(map(store.label, ids)), "steps": sorted(redone)}
         if caller.notices:
@@ -85,10 +85,10 @@ async def pipeline(
     return reply
 
 
-def prepare_step(caller: Caller, step: StepRequest, surroundings: SubmitContext) -> list[NewJob]:
+def prepare_step(caller: Caller, step: StepRequest, context: SubmitContext) -> list[NewJob]:
     try:
         check_group_name(step.group)
-        return prepare(caller, step.jobs, surroundings, (step.gpus, step.all_gpus, step.on), step.wishes, step.terms)
+        return prepare(caller, step.jobs, context, (step.gpus, step.all_gpus, step.on), step.resources, step.options)
     except GpucoError as error:
         raise type(error)(f"Step {step.group}: {error}") from None
 

@@ -87,12 +87,12 @@ class SubmitOptions:
 def submit(
     caller: Caller,
     jobs: tuple[JobCommand, ...],
-    surroundings: SubmitContext,
+    context: SubmitContext,
     gpus: Count | None = None,
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
-    wishes: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
-    terms: SubmitOptions = SubmitOptions(),
+    resources: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
+    options: SubmitOptions = SubmitOptions(),
     token: str | None = None,
     dry_run: bool = False,
 ) -> Submitted:
@@ -100,41 +100,41 @@ def submit(
     earlier: Submitted | None = store.receipts.reply_to(caller.user, token, store.label)
     if earlier:
         return earlier
-    if terms.origin and (twins := store.outcomes.with_identities([identity_of_origin(caller.user, terms.origin)])):
+    if options.origin and (twins := store.outcomes.with_identities([identity_of_origin(caller.user, options.origin)])):
         return {"ids": [store.label(twins[0][1])], "group": None, "skipped": {}}
-    group = _existing_group(caller, terms.group)
-    has_own = terms.notify or (terms.is_sweep and group and group.notify)
-    takes_default = not (has_own or terms.origin or wishes.attached or wishes.purpose != "work")
-    terms = replace(terms, notify=queue.node.config.notify.jobs) if takes_default else terms
+    group = _existing_group(caller, options.group)
+    has_own = options.notify or (options.is_sweep and group and group.notify)
+    takes_default = not (has_own or options.origin or resources.attached or resources.purpose != "work")
+    options = replace(options, notify=queue.node.config.notify.jobs) if takes_default else options
     group_limit = store.groups.max_running(group.id) if group else None
-    wishes = replace(wishes, max_running=wishes.max_running or group_limit)
-    new = prepare(caller, jobs, surroundings, (gpus, all_gpus, on), wishes, terms)
+    resources = replace(resources, max_running=resources.max_running or group_limit)
+    new = prepare(caller, jobs, context, (gpus, all_gpus, on), resources, options)
     dependencies = [
-        *_dependencies(caller, terms.after, any_end=False),
-        *_dependencies(caller, terms.after_any, any_end=True),
+        *_dependencies(caller, options.after, any_end=False),
+        *_dependencies(caller, options.after_any, any_end=True),
     ]
-    covered = _done_or_under_way(store, new, terms.group, group) if terms.skip_done else {}
+    covered = _done_or_under_way(store, new, options.group, group) if options.skip_done else {}
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     reply: Submitted = {"ids": [], "group": group.label if group else None, "skipped": dict(skipped)}
     if caller.notices:
         reply["notices"] = caller.notices
     check_queue_limit(caller, len(positions))
-    if terms.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
+    if options.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with queue.changing() as now:
-            store.groups.set_ended(_add_group(caller, terms, new).id, now)
+            store.groups.set_ended(_add_group(caller, options, new).id, now)
     if dry_run or not positions:
         return reply | {"positions": positions}
 
     wanted = [new[position] for position in positions]
     with queue.changing() as now:
-        if group and wishes.max_running != group_limit:
-            store.jobs.set_max_running(group.id, wishes.max_running)
-        if not group and (terms.group or terms.is_sweep):
-            group = _add_group(caller, terms, new)
-        if group and terms.skip_done:
+        if group and resources.max_running != group_limit:
+            store.jobs.set_max_running(group.id, resources.max_running)
+        if not group and (options.group or options.is_sweep):
+            group = _add_group(caller, options, new)
+        if group and options.skip_done:
             wanted = _replace_earlier_tries(store, group, wanted)
-        ids = add_batch(caller, wanted, group, dependencies, surroundings.environment, terms, now)
+        ids = add_batch(caller, wanted, group, dependencies, context.environment, options, now)
         if any(each.stands_for for each in wanted):
             _pass_on_dependants(caller, ids, now)
             queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
@@ -148,10 +148,10 @@ def submit(
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
 
 
-def _add_group(caller: Caller, terms: SubmitOptions, new: list[NewJob]) -> GroupRecord:
+def _add_group(caller: Caller, options: SubmitOptions, new: list[NewJob]) -> GroupRecord:
     """Add the group. With --skip-done it continues a removed one of that name, and otherwise it starts afresh."""
-    former_id = caller.known_group_id(terms.group) if terms.group and terms.skip_done else None
-    return caller.queue.store.groups.add(caller.user, terms.group, title_of(new), former_id)
+    former_id = caller.known_group_id(options.group) if options.group and options.skip_done else None
+    return caller.queue.store.groups.add(caller.user, options.group, title_of(new), former_id)
 
 
 def _done_or_under_way(
@@ -202,53 +202,56 @@ def _needs_order_notice(caller: Caller, job_ids: list[int]) -> bool:
 def prepare(
     caller: Caller,
     jobs: tuple[JobCommand, ...],
-    surroundings: SubmitContext,
+    context: SubmitContext,
     cards: tuple[int | None, bool, tuple[int, ...]],
-    wishes: Request,
-    terms: SubmitOptions,
+    resources: Request,
+    options: SubmitOptions,
 ) -> list[NewJob]:
     """Check and build the jobs, without storing them. `cards` is how many, whether all, and which."""
-    _check(jobs, wishes, terms)
-    copied_bytes = len(dump(replace(surroundings, environment=size_variables(surroundings.environment))))
-    if len(jobs) * (copied_bytes + len(dump(terms.slurm))) > MAX_STORED_BYTES:
+    _check(jobs, resources, options)
+    copied_bytes = len(dump(replace(context, environment=size_variables(context.environment))))
+    if len(jobs) * (copied_bytes + len(dump(options.slurm))) > MAX_STORED_BYTES:
         raise InputError("The sweep is too large to store. Submit it in parts.")
     caller.require_submit_right()
-    if wishes.priority > 0:
+    if resources.priority > 0:
         caller.require_admin("give a priority above 0")
-    if terms.snapshot:
-        _check_snapshot(caller, terms.snapshot)
-    if terms.slurm and (cpus := caller.queue.node.config.jobs.cpus) and (wishes.cpus or 0) > cpus:
-        caller.tell(f"the script asks for {wishes.cpus:g} CPUs, and gets the {cpus:g} that this node has.")
-        wishes = replace(wishes, cpus=cpus)
+    if options.snapshot:
+        _check_snapshot(caller, options.snapshot)
+    if options.slurm and (cpus := caller.queue.node.config.jobs.cpus) and (resources.cpus or 0) > cpus:
+        caller.tell(f"the script asks for {resources.cpus:g} CPUs, and gets the {cpus:g} that this node has.")
+        resources = replace(resources, cpus=cpus)
     # A service would otherwise rank behind every job that ends.
-    wishes = replace(wishes, rank_s=UNKNOWN_DURATION.seconds) if wishes.is_service else wishes
-    request = caller.queue.with_cards(replace(wishes, gpus=1, fronted_at=0.0, time_set_by="user"), *cards)
+    resources = replace(resources, rank_s=UNKNOWN_DURATION.seconds) if resources.is_service else resources
+    request = caller.queue.with_cards(replace(resources, gpus=1, fronted_at=0.0, time_set_by="user"), *cards)
     caller.queue.note_submitter(caller.peer)
     if not caller.queue.store.id_prefix:  # a cluster leaves that to its nodes
         check_project(caller, request.project)
         tell_of_budget(caller, request)
-    if not terms.origin:  # a cluster's job was submitted on another machine, with other cards
-        request, notice = caller.queue.within_visible_cards(request, surroundings.environment, all_gpus=cards[1])
+    if not options.origin:  # a cluster's job was submitted on another machine, with other cards
+        request, notice = caller.queue.within_visible_cards(request, context.environment, all_gpus=cards[1])
         caller.tell(notice)
     for each in jobs[:COMMANDS_CHECKED]:
         for notice in caller.queue.check_command(each.argv, request):
             caller.tell(notice)
-    request = checked(caller, request, surroundings.environment)
+    request = checked(caller, request, context.environment)
     if set_aside.never_fits(caller.queue.node, caller.user, request):
         caller.tell("it is too long to fit between the weekly reservations, so it will wait. Give a shorter --time.")
-    return list(_new_jobs(caller, jobs, surroundings, request, terms))
+    return list(_new_jobs(caller, jobs, context, request, options))
 
 
-def _check(jobs: tuple[JobCommand, ...], wishes: Request, terms: SubmitOptions) -> None:
+def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOptions) -> None:
     if not (jobs and all(variant.argv for variant in jobs)):
         raise InputError("There is no command. Put one after `--`.")
     if len(jobs) > MAX_SWEEP_JOBS:
         raise InputError(f"A sweep holds at most {MAX_SWEEP_JOBS:,} jobs. Submit it in parts.")
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
-    if len(terms.notify or "") + len(terms.progress_pattern or "") + len(terms.output or "") > LONGEST_SHARED_TEXT:
+    if (
+        len(options.notify or "") + len(options.progress_pattern or "") + len(options.output or "")
+        > LONGEST_SHARED_TEXT
+    ):
         raise InputError("--notify, --progress or --output is too long. Put it in a script.")
-    if wishes.max_running and not (terms.is_sweep or terms.group):
+    if resources.max_running and not (options.is_sweep or options.group):
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
 
 
@@ -267,7 +270,7 @@ def _output_path(pattern: str, name: str, parameters: dict[str, str]) -> str:
 
 
 def _new_jobs(
-    caller: Caller, variants: tuple[JobCommand, ...], context: SubmitContext, request: Request, terms: SubmitOptions
+    caller: Caller, variants: tuple[JobCommand, ...], context: SubmitContext, request: Request, options: SubmitOptions
 ) -> Iterator[NewJob]:
     sizes, now = size_variables(context.environment), caller.queue.clock.now()
     wall_at = time.time()
@@ -280,7 +283,7 @@ def _new_jobs(
 
     for each in variants:
         kind, usual_name = kind_of(each.program, each.script, "" if each.script else subcommand_of(each.arguments))
-        unused = {name: each.parameters.get(name, "") for name in terms.unused_parameters}
+        unused = {name: each.parameters.get(name, "") for name in options.unused_parameters}
         arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
         command = Command(
             argv=each.argv,
@@ -292,21 +295,21 @@ def _new_jobs(
             program=each.program,
             script=each.script,
             files=each.files,
-            progress_pattern=terms.progress_pattern,
+            progress_pattern=options.progress_pattern,
             parameters=each.parameters,
-            notify=None if terms.is_sweep else terms.notify,
+            notify=None if options.is_sweep else options.notify,
             owner=owner,
-            output=terms.output and _output_path(terms.output, each.name or usual_name, each.parameters),
-            snapshot=terms.snapshot,
+            output=options.output and _output_path(options.output, each.name or usual_name, each.parameters),
+            snapshot=options.snapshot,
             git_commit=context.git_commit,
             submitted_wall_at=wall_at,
-            slurm=terms.slurm,
+            slurm=options.slurm,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
-        if terms.origin:
-            yield NewJob(replace(job, origin=terms.origin), command, identity_of_origin(caller.user, terms.origin))
+        if options.origin:
+            yield NewJob(replace(job, origin=options.origin), command, identity_of_origin(caller.user, options.origin))
         else:
             yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, unused))
 
@@ -317,20 +320,20 @@ def add_batch(
     group: GroupRecord | None,
     dependencies: Sequence[Prerequisite],
     environment: dict[str, str],
-    terms: SubmitOptions,
+    options: SubmitOptions,
     now: float,
 ) -> list[int]:
     store = caller.queue.store
-    not_before = now + terms.delay_s if terms.delay_s else None
-    ids = store.jobs.add(new, environment, group.id if group else None, terms.hold, not_before)
-    if terms.snapshot or new[0].command.git_commit:
-        store.code.add(ids[0], terms.snapshot)
+    not_before = now + options.delay_s if options.delay_s else None
+    ids = store.jobs.add(new, environment, group.id if group else None, options.hold, not_before)
+    if options.snapshot or new[0].command.git_commit:
+        store.code.add(ids[0], options.snapshot)
     if group:
         store.groups.set_ended(group.id, None)
-    if group and terms.is_sweep:
-        store.groups.set_quick_failures(group.id, None if terms.keep_going else 0)
-        if terms.notify:
-            store.groups.set_notify(group.id, terms.notify, ids[0])
+    if group and options.is_sweep:
+        store.groups.set_quick_failures(group.id, None if options.keep_going else 0)
+        if options.notify:
+            store.groups.set_notify(group.id, options.notify, ids[0])
     for dependency in dict.fromkeys(dependencies):
         store.dependencies.add(ids[0], *dependency)
     if dependencies:

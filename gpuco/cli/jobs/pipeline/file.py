@@ -62,11 +62,14 @@ class Pipeline:
                 raise ShellLineError(f"Step {name}: {error.problem}", "give the command as one string") from None
             except InputError as error:
                 raise InputError(f"Step {name}: {error}") from None
-            terms = resource_request.terms(step.options) | {"is_sweep": len(step.rows) > 1, "unused_parameters": unused}
+            submit_options = resource_request.submit_options(step.options) | {
+                "is_sweep": len(step.rows) > 1,
+                "unused_parameters": unused,
+            }
             request |= {
                 "group": self.group_of(name),
                 "jobs": submission.jobs,
-                "terms": terms | {"group": self.group_of(name)},
+                "options": submit_options | {"group": self.group_of(name)},
             }
             steps.append(request | {"needs": list(map(self.group_of, step.needs)), "output_mib": step.output_mib})
         shared = {key: value for key, value in submission.request().items() if key != "jobs"}

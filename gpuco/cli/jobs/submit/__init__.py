@@ -130,16 +130,18 @@ def run(options: argparse.Namespace) -> None:
         slurm.apply(options, home)
         argv = one_job = slurm.argv
         environment = slurm.environment(environment)
-    terms = resource_request.terms(vars(options)) | ({"slurm": slurm.job_fields(options)} if slurm else {})
+    submit_options = resource_request.submit_options(vars(options)) | (
+        {"slurm": slurm.job_fields(options)} if slurm else {}
+    )
     environment |= dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
     submission = Submission(environment, options.cwd, not to_cluster, argv[slurm.script_position] if slurm else None)
     if options.param or options.array or options.csv or options.commands:
         from gpuco.cli.jobs.submit.sweeps import expand
 
-        terms |= expand(submission, argv, options)
+        submit_options |= expand(submission, argv, options)
     else:
         submission.add(one_job, options.name)
-    request = submission.request() | resource_request.resources(vars(options)) | {"terms": terms}
+    request = submission.request() | resource_request.resources(vars(options)) | {"options": submit_options}
     with slurm.explaining() if slurm else contextlib.nullcontext():
         if options.dry_run:
             _dry_run(home, request, options)
@@ -151,7 +153,7 @@ def run(options: argparse.Namespace) -> None:
         else:
             reply = call_or_start(home, requests.SUBMIT, request)
     note_submission(Home(), to_cluster)
-    _print_reply(home, reply, submission, options, is_sweep="is_sweep" in terms)
+    _print_reply(home, reply, submission, options, is_sweep="is_sweep" in submit_options)
 
 
 def _print_reply(

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
-    """Add the sweep's jobs to `submission`. Return the request's terms that mark it as a sweep."""
+    """Add the sweep's jobs to `submission`. Return the request's options that mark it as a sweep."""
     gc.disable()  # this process is short-lived, and makes no cycles
     if options.commands and argv:
         raise InputError("--commands takes the commands from its file. Remove the command after `--`.")
