@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from gpuco.agent.handlers.waking import WakingRouter
 from gpuco.agent.ops import systemd
 from gpuco.agent.ops.state_folder import StateFolder
+from gpuco.agent.ports import real_agent_ports
 from gpuco.agent.service import Agent
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
@@ -24,13 +25,9 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.units import counted
-from gpuco.devices.backends import LazyCards, open_cards
 from gpuco.model.config import Config
-from gpuco.queue.clock import Clock
 from gpuco.queue.store.schema import damaged, is_damage, open_database
 from gpuco.server.listener import Listener
-from gpuco.settings.catalog import Catalog
-from gpuco.settings.speed import clock_speed
 
 if TYPE_CHECKING:
     from gpuco.recordings.trace import Recording
@@ -92,9 +89,8 @@ async def _run(
     manager, store, config = systemd.Manager(), NodeStore(open_database(home.database)), settings.config
     folder.remember_database()
     manager.feed_watchdog()
-    clock = Clock(clock_speed(), store.anchor(), store.latest_time())
-    cards = LazyCards(lambda: open_cards(config, Catalog(home), clock.now, recording))
-    agent, loop = Agent(home, settings, store, clock, cards, for_all_users), asyncio.get_running_loop()
+    ports = real_agent_ports(home, config, store, recording)
+    agent, loop = Agent(home, settings, store, ports, for_all_users), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, agent.stop)
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
@@ -121,7 +117,7 @@ async def _run(
             await listener.close()
         log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
     finally:
-        agent.close()
+        await agent.shut_down()
         store.database.close()
 
 

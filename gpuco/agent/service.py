@@ -10,38 +10,30 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
 from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
-from gpuco.agent.fitting.fitter import Fitter
 from gpuco.agent.gpus import requests
-from gpuco.agent.gpus.card_locks import CardLocks
-from gpuco.agent.gpus.power_limits import PowerLimits
-from gpuco.agent.gpus.prober import Prober
-from gpuco.agent.gpus.sampler import Sampler
-from gpuco.agent.gpus.telemetry import Telemetry
+from gpuco.agent.gpus.manager import CardManager
+from gpuco.agent.gpus.tracer import Tracer
 from gpuco.agent.ops.admin_notifier import AdminNotifier
 from gpuco.agent.ops.calendar import Calendar
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
+from gpuco.agent.ports import AgentPorts
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
 from gpuco.agent.views.jobs import NodeViews
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
-from gpuco.common.threads import run_in_thread
 from gpuco.common.units import duration_text
-from gpuco.devices.backends import Cards
-from gpuco.devices.probe import cuda_site
 from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
 from gpuco.model.job import Job, Outcome, Request, fingerprint_of
 from gpuco.protocol.reasons import COOLING_ALERTS, because
 from gpuco.protocol.wire import RESTART
-from gpuco.queue.clock import Clock
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import JobRecord
@@ -54,7 +46,6 @@ from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.server.access import Peer, unknown_names
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
-MAX_UNSAVED_ROWS = 1000
 LEASE_S = 30.0
 # After these notes the scheduling state is saved at once, since the next agent could not work it out.
 SAVED_AT_ONCE = (
@@ -75,58 +66,48 @@ log = logging.getLogger(__name__)
 
 class Agent(QueueService):
     store: NodeStore
+    ports: AgentPorts
 
-    def __init__(
-        self, home: Home, settings: Settings, store: NodeStore, clock: Clock, cards: Cards, has_users: bool
-    ) -> None:
-        self._settings, config = settings, settings.config
-        self._locks = CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend))
-        core = Core(settings.policy, config, store.knowledge(), store.baselines(), has_users)
-        super().__init__(home, store, clock, core)
+    def __init__(self, home: Home, settings: Settings, store: NodeStore, ports: AgentPorts, has_users: bool) -> None:
+        self._settings = settings
+        core = Core(settings.policy, settings.config, store.knowledge(), store.baselines(), has_users)
+        super().__init__(home, store, ports, core)
         self.estimator = core.estimator
-        self.runner = Runner(
-            home, clock, self.node, self.supervisors, self._locks, self.feed, self.tasks, self._cuda_site
+        self.gpus = CardManager(self, ports, Tracer, lambda: self.runner.roots())
+        self.telemetry = self.gpus.telemetry
+        self.runner: Runner = Runner(
+            home, ports.clock, self.node, self.supervisors, ports.card_locks, self.feed, self.tasks, self.gpus.cuda_site
         )
         self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self.calendar, self.scopes = Calendar(store, self.node), Scopes()
-        self._admin_notifier = AdminNotifier(self.node)
+        self._admin_notifier = AdminNotifier(self.node, ports.run_shell)
         self._loop = asyncio.get_running_loop()
-        self._sampler = Sampler(cards, clock, config.sample_interval_s, self.runner.roots)
-        self._prober = Prober(self.node, clock, self._cuda_site)
         self._recorder = Recorder(core, store, self.lifecycle, self.runner, self.scopes)
         self._committer = Committer(store, self._recorder, home.state_dir)
-        self._power_limits = PowerLimits(store, cards)
-        self.telemetry = Telemetry(store.database, self.node.stale_after_s)
-        self._fitter = Fitter(home, self.node.knowledge)
         self._timer: asyncio.TimerHandle | None = None
         self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
 
     async def start(self, waits_for_driver: bool, is_under_systemd: bool = False) -> None:
         """Take over whatever the last agent left: its queue, and its running jobs."""
         if is_under_systemd:
-            await run_in_thread(self.scopes.probe)
+            await self.ports.threads.run(self.scopes.probe)
         if problem := self.scopes.shortfall(self.node.config.jobs):
             log.warning("%s", problem)
-        await self._sampler.find_cards(waits_for_driver)
+        self._warn(unknown_names(self.node.config))
+        discovered = await self.gpus.discover(waits_for_driver)
         self._committer.check_disk_space(self.clock.now())
-        self.feed(
-            *self._on_discovery(), events.DrainChanged(self.store.drain()), events.FaultsChanged(self.store.faults())
-        )
+        self.feed(*discovered, events.DrainChanged(self.store.drain()), events.FaultsChanged(self.store.faults()))
         adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
         self.runner.remove_stale_files()
         # Before an await lets their followers report.
         self.feed(*adoptions, events.Restored(self.store.schedule(), self.store.spans()))
-        self.feed(await self._prober.take(None))
-        self.feed(await self._sampler.take())
+        await self.gpus.read_first()
         self._check_budget(self.node.config)
         self._intake.begin()
         self._has_taken_over = True
         self.feed()
-        self.tasks.start(self._sampler.run(self._on_samples))
-        self.tasks.start(self._prober.run(self.feed))
-        self.tasks.start(self._fitter.run(self.save, self._on_fits))
-        self.tasks.start(self._power_limits.run(self.feed))
+        self.gpus.start()
         self.tasks.start(self._notifier.run())
         self.tasks.start(self._admin_notifier.run())
         self.tasks.start(run_housekeeping(self))
@@ -145,40 +126,17 @@ class Agent(QueueService):
                 batch = ()
             self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
             self._act_on(self._decide(*batch))
-            if self.node.drain.releases_driver and not (self._sampler.has_let_go or self._limits_hold_budget):
-                self._power_limits.restore_all()
-            self._sampler.let_go(self.node.drain.releases_driver)
-            node, config = self.node, self.node.config
-            if (
-                node.running
-                or node.backlog.jobs
-                or node.has_users
-                or config.metrics.file
-                or config.power.budget_w
-                or config.notify.admin
-            ):
-                self._sampler.keep_awake()
-            self._locks.keep_only([uuid for uuid, card in self.node.cards.items() if card.job_ids])
+            self.gpus.after_decision()
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
 
     async def wake(self) -> None:
         """Read the cards now, if the agent has been resting."""
-        was_resting = self.is_resting
-        self._sampler.keep_awake()
-        if was_resting and not self.node.drain.releases_driver:
-            self._on_samples(await self._sampler.take(), has_discovered=False, is_full_round=False)
-
-    def keep_awake(self) -> None:
-        self._sampler.keep_awake()
-
-    @property
-    def is_resting(self) -> bool:
-        return self._sampler.is_resting
+        await self.gpus.wake()
 
     @property
     def has_let_go_of_driver(self) -> bool:
-        return self._sampler.has_let_go
+        return self.gpus.has_let_go_of_driver
 
     def catch_up(self) -> None:
         """Write what a full disk had kept out of the store."""
@@ -274,23 +232,21 @@ class Agent(QueueService):
         self.changed.fire()
         log.info("The config has been read again: policy %s", self.node.policy.name)
         warnings = [f"{key}: this takes effect at the next restart." for key in waiting]
-        return self._warn([*warnings, *filter(None, [self.scopes.shortfall(self.node.config.jobs)])])
+        warnings += filter(None, [self.scopes.shortfall(self.node.config.jobs)])
+        return self._warn([*warnings, *self.gpus.config_problems(), *unknown_names(self.node.config)])
 
     def stop(self) -> None:
         if not self.ended.done():
             self.save()
             self.ended.set_result(None)
 
-    def close(self) -> None:
-        super().close()
-        if warning := self.warning_at_stop():
-            log.warning("%s", warning)
-        self._power_limits.close(restores=not (self._limits_hold_budget and self.node.config.power.hold_while_stopped))
+    async def shut_down(self) -> None:
+        """End in good order. `close` alone leaves the cards as a crash would."""
+        self.close()
+        await self.gpus.stop()
 
     def warning_at_stop(self) -> str | None:
-        if self._limits_hold_budget and not self.node.config.power.hold_while_stopped:
-            return "Jobs run on, and nothing holds the power budget now. See power.hold_while_stopped."
-        return None
+        return self.gpus.warning_at_stop()
 
     def save(self) -> None:
         """Store the measurements, which need not be on disk at once."""
@@ -311,9 +267,13 @@ class Agent(QueueService):
                 record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
                 self.store.jobs.save_attempt(job_id, record)
 
-    @property
-    def _limits_hold_budget(self) -> bool:
-        return floors.is_tight(self.node) and bool(self.node.running)
+    def on_tick(self) -> None:
+        """Check the disk and the time gates, once in each sample interval."""
+        self._committer.check_disk_space(self.clock.now())
+        with contextlib.suppress(sqlite3.OperationalError):
+            self.open_time_gates()
+            with self.store.transaction:
+                self._recorder.record_launches()
 
     def _check_budget(self, config: Config) -> None:
         if problem := floors.shortfall(self.node, config.power.budget_w):
@@ -322,9 +282,11 @@ class Agent(QueueService):
     def _decide(self, *batch: events.Event) -> list[actions.Action]:
         if not self._has_taken_over:
             return self.core.apply(self.clock.now(), *batch)
-        locked = self._locks.take(info.uuid for info in self._sampler.gpus)
         conditions = Conditions(
-            self._committer.problem, self._sampler.problem, locked, self.supervisors.launcher.problem()
+            self._committer.problem,
+            self.gpus.driver_problem,
+            self.gpus.take_locks(),
+            self.supervisors.launcher.problem(),
         )
         if conditions.disk_problem:
             self._admin_notifier.tell(because("disk_full", problem=conditions.disk_problem))
@@ -343,6 +305,7 @@ class Agent(QueueService):
             self.save()
         for action in decided:
             self._carry_out(action)
+            self.gpus.carry_out(action)
             self._take_note_of(action)
         if effects:
             self.changed.fire()
@@ -376,10 +339,6 @@ class Agent(QueueService):
                 followers[job_id].send(checkpoint=signal, patience_s=timeout_s)
             case actions.Suspend() | actions.Restore():
                 self.runner.suspensions.carry_out(action)
-            case actions.Probe(uuid):
-                self._prober.want(uuid)
-            case actions.SetPowerLimit(uuid, limit_w):
-                self._power_limits.want(uuid, limit_w)
             case actions.WakeAt(at):
                 if self._timer:
                     self._timer.cancel()
@@ -387,58 +346,15 @@ class Agent(QueueService):
 
     def _take_note_of(self, action: actions.Action) -> None:
         match action:
-            case actions.RecordRun():
-                self._fitter.count_run()
-            case actions.Finish(state=state, gpus=gpus):
-                self._sampler.sample_now(gpus)
+            case actions.Finish(state=state):
                 self.attempts_ended["requeued" if state == "queued" else state] += 1
             case actions.Note(reason, None, uuid):
                 self._admin_notifier.tell(reason, uuid)
 
-    def _cuda_site(self) -> dict[str, Any]:
-        return cuda_site(self.home, self.node.config, self._sampler.gpus, self.clock.speed)
-
-    def _on_discovery(self) -> Iterator[events.Event]:
-        if self._sampler.gpus:
-            if not self.node.config.power.budget_w:
-                self._power_limits.restore_all()
-            self._warn([])
-            if self._has_taken_over:
-                self._prober.want(None)
-            yield events.Discovered(self._sampler.gpus)
-            yield from self._power_limits.inherited()  # to restore them first would break the budget for a moment
-
     def _warn(self, warnings: list[str]) -> list[str]:
-        config = self.node.config
-        warnings += config.gpus.problems(info.index for info in self._sampler.gpus) + unknown_names(config)
         for warning in warnings:
             log.warning("%s: %s", self.home.config, warning)
         return warnings
-
-    def _on_samples(self, sampled: events.Sampled, has_discovered: bool, is_full_round: bool) -> None:
-        if is_full_round:
-            self._check_disk_and_timers()
-        if has_discovered:
-            self.feed(*[events.Discovered(self._sampler.gpus)] if self.node.cards else self._on_discovery())
-        self.feed(sampled)
-        for sample in sampled.samples:
-            if card := self.node.cards.get(sample.uuid):
-                self.telemetry.add(sample, card.heat.throttled)
-                self._fitter.observe(sample)
-        if self.telemetry.unsaved_rows > MAX_UNSAVED_ROWS:
-            self.save()
-
-    def _check_disk_and_timers(self) -> None:
-        self._committer.check_disk_space(self.clock.now())
-        with contextlib.suppress(sqlite3.OperationalError):
-            self.open_time_gates()
-            with self.store.transaction:
-                self._recorder.record_launches()
-
-    def _on_fits(self, *batch: events.Event) -> None:
-        self.feed(*batch)
-        with contextlib.suppress(sqlite3.OperationalError), self.store.transaction:
-            self.store.set_value("tree", self.node.knowledge.tree)
 
     def _save_regularly(self) -> None:
         self._loop.call_later(SAVE_EVERY_S, self._save_regularly)

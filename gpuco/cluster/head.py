@@ -25,15 +25,14 @@ from gpuco.model.job import Request
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import because
-from gpuco.queue.clock import Clock
 from gpuco.queue.handlers import changes, edit
 from gpuco.queue.handlers.router import Router, route
 from gpuco.queue.handlers.routes import QUEUE_ROUTES
+from gpuco.queue.ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from gpuco.server.listener import Listener
 from gpuco.settings.catalog import Catalog
-from gpuco.settings.speed import clock_speed
 
 CLUSTER_ROUTES = [
     *QUEUE_ROUTES,
@@ -60,10 +59,23 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     own = home.cluster()
     own.make_folders()
     store = Store(open_database(own.database), ID_PREFIX)
-    clock = Clock(clock_speed(), store.anchor(), store.latest_time())
-    with store.transaction:
-        store.set_value("clock", clock.anchor)
-    coordinator = Coordinator(own, store, clock, lambda: Catalog(home).config())
+    coordinator = Coordinator(own, store, real_ports(store), lambda: Catalog(home).config())
+    listener = Listener(own.socket, assemble(coordinator, channel_to), for_all_users=False)
+    try:
+        await listener.listen()
+        coordinator.tasks.start(listener.keep_listening())
+        await coordinator.ended
+    finally:
+        coordinator.close()
+        await listener.close()
+        await asyncio.sleep(0)
+        store.database.close()
+
+
+def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> Router:
+    """Start the coordinator's tasks, and return the router of its requests."""
+    with coordinator.store.transaction:
+        coordinator.store.set_value("clock", coordinator.clock.anchor)
     handovers, gang_runs = Handovers(coordinator), GangRuns(coordinator)
     admission = Admission(coordinator, handovers, channel_to)
     coordinator.tasks.start(Dispatcher(coordinator, handovers, gang_runs).run())
@@ -75,16 +87,7 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
         route(requests.HELLO, admission.hello),
         route(requests.FORGET_NODE, admission.forget),
     ]
-    listener = Listener(own.socket, Router(coordinator, routes), for_all_users=False)
-    try:
-        await listener.listen()
-        coordinator.tasks.start(listener.keep_listening())
-        await coordinator.ended
-    finally:
-        coordinator.close()
-        await listener.close()
-        await asyncio.sleep(0)
-        store.database.close()
+    return Router(coordinator, routes)
 
 
 def _after_taking_back(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuco.supervisor.processes import uptime_s
+from gpuco.supervisor import processes
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,16 @@ class Anchor:
 
 
 class Clock:
-    def __init__(self, speed: float, previous: Anchor | None = None, not_before: float = 0.0) -> None:
-        wall = time.time()
+    def __init__(
+        self,
+        speed: float,
+        previous: Anchor | None = None,
+        not_before: float = 0.0,
+        wall_time: Callable[[], float] = time.time,
+        uptime_s: Callable[[], float] = processes.uptime_s,
+    ) -> None:
+        self.wall_time, self._uptime_s = wall_time, uptime_s  # the system's clock, which can step, and one that cannot
+        wall = wall_time()
         # A fast clock runs on while no agent does, as its jobs' time limits do.
         carried_on = previous.at + (wall - previous.wall) * previous.speed if previous else 0.0
         self.anchor = Anchor(max(wall, carried_on, not_before), wall, speed)
@@ -27,7 +36,7 @@ class Clock:
         self._anchor_uptime_s = uptime_s()
 
     def now(self) -> float:
-        return self.anchor.at + (uptime_s() - self._anchor_uptime_s) * self.speed
+        return self.anchor.at + (self._uptime_s() - self._anchor_uptime_s) * self.speed
 
     def real_s(self, seconds: float) -> float:
         return seconds / self.speed

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def remove_abandoned_snapshots(queue: QueueService) -> None:
     folders = list(Path(queue.home.snapshots).glob("*"))
     used = queue.store.code.snapshots() if folders else set()
     for folder in folders:
-        if folder.name not in used and folder.lstat().st_mtime < time.time() - DAY_S:
+        if folder.name not in used and folder.lstat().st_mtime < queue.clock.wall_time() - DAY_S:
             _remove_snapshot(folder)
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from gpuco.common.paths import Home
 from gpuco.model.job import Job, Request
 from gpuco.queue.change_signal import ChangeSignal
-from gpuco.queue.clock import Clock
 from gpuco.queue.intake import Intake
 from gpuco.queue.lifecycle import Lifecycle
 from gpuco.queue.notifier import Notifier
+from gpuco.queue.ports import Ports
 from gpuco.queue.store import Store
 from gpuco.queue.supervision.supervisors import Supervisors
 from gpuco.queue.tasks import Tasks
@@ -26,7 +26,8 @@ from gpuco.server.access import Peer
 class QueueService(ABC):
     """It uses the core to rank and estimate jobs. All that concerns cards is left to the abstract methods."""
 
-    def __init__(self, home: Home, store: Store, clock: Clock, core: Core) -> None:
+    def __init__(self, home: Home, store: Store, ports: Ports, core: Core) -> None:
+        self.ports, clock = ports, ports.clock
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
         self.node.clock_speed = clock.speed
         self.lifecycle, self.queue_id = Lifecycle(store), store.queue_id()

@@ -9,13 +9,14 @@ from gpuco.supervisor.supervise import Supervisor
 from tests.support.live import until
 
 
-def test_a_step_of_the_systems_clock_moves_the_agents_neither_way_nor_back_after_a_restart(monkeypatch):
-    clock, wall = Clock(1), time.time()
+def test_a_step_of_the_systems_clock_moves_the_agents_neither_way_nor_back_after_a_restart():
+    wall = [time.time()]
+    clock = Clock(1, wall_time=lambda: sum(wall))
     before = clock.now()
-    for step_s in (86_400, -86_400):
-        monkeypatch.setattr(time, "time", lambda step_s=step_s: wall + step_s)
+    for step_s in (86_400, -2 * 86_400):
+        wall.append(step_s)
         assert before <= clock.now() < before + 3600
-    assert Clock(1, clock.anchor, not_before=before).now() >= before
+    assert Clock(1, clock.anchor, not_before=before, wall_time=clock.wall_time).now() >= before
 
 
 def test_time_suspended_counts_against_no_limit(tmp_path):

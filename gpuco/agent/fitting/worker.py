@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from gpuco.agent.fitting.fitter import TREE
+from gpuco.agent.gpus.fitter import TREE
 from gpuco.agent.gpus.telemetry import TIERS, Telemetry
 from gpuco.learn.heat import IDLE_PCT
 from gpuco.learn.tree import fit_tree

@@ -14,8 +14,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from gpuco.common.errors import GpucoError
-from gpuco.common.threads import Worker
 from gpuco.devices.backends import Cards
+from gpuco.queue.ports import Threads, Worker
 from gpuco.queue.store import Store
 from gpuco.schedule.events import PowerLimitInherited, PowerLimitRefused
 from gpuco.schedule.state.power import SAME_W
@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class PowerLimits:
-    def __init__(self, store: Store, cards: Cards) -> None:
-        self._store, self._cards = store, cards
+    def __init__(self, store: Store, cards: Cards, threads: Threads) -> None:
+        self._store, self._cards, self._threads = store, cards, threads
         self._originals_w: dict[str, float] = store.get_value(ORIGINALS_KEY) or {}
         # Before and after the latest change, since a crash may have come between recording it and making it.
         self._ours_w: dict[str, list[float]] = store.get_value(OURS_KEY) or {}
@@ -71,7 +71,7 @@ class PowerLimits:
 
     async def run(self, deliver: Callable[..., None]) -> None:
         await self._changed.wait()
-        worker = Worker()  # most agents never need one
+        worker = self._threads.new_worker()  # most agents never need one
         while True:
             while self._wanted_w:
                 uuid = next(iter(self._wanted_w))

@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import functools
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
 
 from gpuco.agent.gpus.tracer import Roots, Tracer
 from gpuco.common.errors import GpucoError, InputError, NoDriverError
-from gpuco.common.threads import Worker
-from gpuco.devices.backends import Cards
 from gpuco.model.gpu import GpuInfo, GpuSample
-from gpuco.queue.clock import Clock
+from gpuco.queue.ports import Threads
 from gpuco.schedule.events import Sampled
+
+if TYPE_CHECKING:
+    from gpuco.agent.ports import AgentPorts
 
 SHORTEST_INTERVAL_S = 0.01  # real time, however fast the clock
 TIMEOUT_S = 0.5  # real time; a slower card's sample comes with a later round
@@ -26,31 +27,51 @@ DRIVER_TIMEOUT_S = 20.0  # real time
 log = logging.getLogger(__name__)
 
 
+class _Worker:
+    def __init__(self, threads: Threads) -> None:
+        self.pending: asyncio.Future[Any] | None = None
+        self._worker = threads.new_worker()
+
+    def submit(self, call: Callable[[], Any]) -> asyncio.Future[Any]:
+        self.pending = self._worker.submit(call)
+        return self.pending
+
+    def collect(self) -> Any:
+        """Return the call's result, only once. Return None while the call is still running."""
+        if self.pending is None or not self.pending.done():
+            return None
+        finished, self.pending = self.pending, None
+        return finished.result()
+
+
 class Sampler:
-    def __init__(self, cards: Cards, clock: Clock, interval_s: float, roots: Callable[[], Roots]) -> None:
+    def __init__(
+        self, ports: AgentPorts, interval_s: float, new_tracer: Callable[[], Tracer], roots: Callable[[], Roots]
+    ) -> None:
         self.gpus: tuple[GpuInfo, ...] = ()
         self.problem: str | None = None  # why there are none
-        self._cards, self._clock, self._roots = cards, clock, roots
-        self._interval_real_s = max(SHORTEST_INTERVAL_S, clock.real_s(interval_s))
-        self._readers: dict[str, Worker] = defaultdict(Worker)
-        self._tracers: dict[str, Tracer] = defaultdict(Tracer)
-        self._discoverer = Worker()
-        self._discovered_at = time.monotonic()
+        self._cards, self._clock, self._roots = ports.cards, ports.clock, roots
+        self._loop = asyncio.get_running_loop()
+        self._interval_real_s = max(SHORTEST_INTERVAL_S, ports.clock.real_s(interval_s))
+        self._readers: dict[str, _Worker] = defaultdict(lambda: _Worker(ports.threads))
+        self._tracers: dict[str, Tracer] = defaultdict(new_tracer)
+        self._discoverer = _Worker(ports.threads)
+        self._discovered_at = self._loop.time()
         self._wanted = asyncio.Event()
         self._vacated: set[str] = set()
         self.has_let_go = False  # of the driver
         self._lets_go = False
-        self._needed_at = time.monotonic()
+        self._needed_at = self._loop.time()
 
     @property
     def is_resting(self) -> bool:
         """Whether it has stopped reading the cards, since nothing has needed them lately. A laptop's can then sleep."""
-        return time.monotonic() - self._needed_at > max(MIN_REST_AFTER_REAL_S, self._clock.real_s(REST_AFTER_S))
+        return self._loop.time() - self._needed_at > max(MIN_REST_AFTER_REAL_S, self._clock.real_s(REST_AFTER_S))
 
     def keep_awake(self) -> None:
         if self.is_resting:
             self._wanted.set()
-        self._needed_at = time.monotonic()
+        self._needed_at = self._loop.time()
 
     def let_go(self, on: bool) -> None:
         """Close the driver after the round that is under way, or open it again."""
@@ -86,24 +107,24 @@ class Sampler:
             self._wanted.set()
 
     async def run(self, deliver: Callable[[Sampled, bool, bool], None]) -> None:
-        due_at = time.monotonic() + self._interval_real_s
+        due_at = self._loop.time() + self._interval_real_s
         while True:
-            timer = asyncio.get_running_loop().call_later(due_at - time.monotonic(), self._wanted.set)
+            timer = self._loop.call_later(due_at - self._loop.time(), self._wanted.set)
             await self._wanted.wait()
             self._wanted.clear()
             timer.cancel()
             vacated, self._vacated = self._vacated, set()
-            is_full_round = not vacated or time.monotonic() >= due_at
+            is_full_round = not vacated or self._loop.time() >= due_at
             await self._close_or_reopen()
             has_discovered, is_reading = self._take_discovery(), not (self._lets_go or self.is_resting)
             sampled = await self.take((None if is_full_round else vacated) if is_reading else ())
             deliver(sampled, has_discovered, is_full_round)
             if is_full_round:
-                due_at = time.monotonic() + self._interval_real_s
-            since_s = time.monotonic() - self._discovered_at
+                due_at = self._loop.time() + self._interval_real_s
+            since_s = self._loop.time() - self._discovered_at
             is_due = since_s >= max(MIN_REDISCOVER_REAL_S, self._clock.real_s(REDISCOVER_S))
             if is_due and is_reading and self._discoverer.pending is None:
-                self._discovered_at = time.monotonic()
+                self._discovered_at = self._loop.time()
                 self._discoverer.submit(self._cards.discover)
 
     async def _close_or_reopen(self) -> None:

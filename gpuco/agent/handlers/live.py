@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -31,14 +30,15 @@ async def watch(
     agent, lanes = caller.queue, LanesBuilder(caller.queue.core)
     frame: Frame = {"history": _history(caller, interval_s)}
     seen, decision_id, built_at, cost_s = -1, 0, 0.0, 0.0
+    loop = asyncio.get_running_loop()
     while True:
         await agent.wake()
-        began_at, has_changed, views = time.monotonic(), seen != agent.changed.count, views_for(caller)
+        began_at, has_changed, views = loop.time(), seen != agent.changed.count, views_for(caller)
         if has_changed or began_at - built_at > cost_s / SHARE_OTHERWISE:
             seen = agent.changed.count
             frame["queue"] = OverviewBuilder(views, most).build(text, unfolded, ended_rows=most // 4)
             frame["lanes"] = lanes.build(views)
-            built_at = time.monotonic()
+            built_at = loop.time()
             cost_s = built_at - began_at
         decisions = views.of_decisions(agent.store.decisions.latest(decision_id, DECISIONS_AT_ONCE))
         decision_id = decisions[-1]["id"] if decisions else decision_id
@@ -47,7 +47,7 @@ async def watch(
         ]
         frame = {}
         await agent.changed.after(seen, interval_s)
-        await asyncio.sleep(built_at + max(SHORTEST_INTERVAL_S, min(2.0, cost_s / SHARE_ON_CHANGE)) - time.monotonic())
+        await asyncio.sleep(built_at + max(SHORTEST_INTERVAL_S, min(2.0, cost_s / SHARE_ON_CHANGE)) - loop.time())
 
 
 def snapshot(caller: NodeCaller, text: str, most: Rows, history_s: Annotated[float, Between(0, 3600)]) -> NodeFrame:

@@ -10,7 +10,6 @@ from typing import Any, cast
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.service import Agent
 from gpuco.agent.views.budgets import budget_views
-from gpuco.common.threads import run_in_thread
 from gpuco.model.plain import Seconds
 from gpuco.protocol.replies.node import Stats, Totals, TotalsKey
 from gpuco.queue.store.ledger import Ledger, entries_of, entry_of
@@ -83,7 +82,7 @@ async def _read(agent: Agent, since: float, until: float, now: float) -> tuple[l
         with contextlib.closing(database):
             return Ledger(database).totals(since, until, unstored), Ledger(database).began_at()
 
-    rows, began_at = await run_in_thread(read)
+    rows, began_at = await agent.ports.threads.run(read)
     return rows, min([began_at or now, *(each.ended_at - each.run_s for each in unstored)])
 
 

@@ -31,12 +31,12 @@ class WakingRouter(Router):
         self._agent = agent
 
     def handle(self, request: Incoming) -> Any:
-        if request.name in NEED_READINGS and self._agent.is_resting:
+        if request.name in NEED_READINGS and self._agent.gpus.is_resting:
             return self._handle_once_awake(request)
         if request.name in NEED_READINGS:
-            self._agent.keep_awake()
+            self._agent.gpus.keep_awake()
         return super().handle(request)
 
     async def _handle_once_awake(self, request: Incoming) -> Any:
-        await self._agent.wake()
+        await self._agent.gpus.wake()
         return super().handle(request)

@@ -9,6 +9,7 @@ import math
 import os
 import signal
 from asyncio.subprocess import DEVNULL
+from collections.abc import Awaitable, Callable
 
 from gpuco.common.paths import host_name
 from gpuco.common.text import printable
@@ -24,8 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class AdminNotifier:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, shell: Callable[[str, dict[str, str]], Awaitable[str | None]]) -> None:
+        self._node, self._shell = node, shell
         self._told_at: dict[tuple[str, str | None], float] = {}
         self._waiting: asyncio.Queue[tuple[str, dict[str, str]]] = asyncio.Queue()
 
@@ -43,11 +44,11 @@ class AdminNotifier:
 
     async def run(self) -> None:
         while True:
-            if problem := await _run_line(*await self._waiting.get()):
+            if problem := await self._shell(*await self._waiting.get()):
                 log.warning("notify.admin failed: %s", problem)
 
 
-async def _run_line(line: str, variables: dict[str, str]) -> str | None:
+async def run_shell(line: str, variables: dict[str, str]) -> str | None:
     try:
         shell = await asyncio.create_subprocess_shell(
             line, stdin=DEVNULL, env=os.environ | variables, cwd="/", start_new_session=True

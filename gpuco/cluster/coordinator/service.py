@@ -16,8 +16,8 @@ from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import JobId, JobView
-from gpuco.queue.clock import Clock
 from gpuco.queue.housekeeping import run_housekeeping
+from gpuco.queue.ports import Ports
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.schedule import events
@@ -29,10 +29,10 @@ LINKS = "measured links"  # their key in the store
 
 
 class Coordinator(QueueService):
-    def __init__(self, home: Home, store: Store, clock: Clock, read_config: Callable[[], Config]) -> None:
+    def __init__(self, home: Home, store: Store, ports: Ports, read_config: Callable[[], Config]) -> None:
         self._read_config, whole = read_config, read_config()
         config = Config(history=whole.history, cluster=whole.cluster)  # the rest is for the nodes
-        super().__init__(home, store, clock, Core(Policy(), config, store.knowledge()))
+        super().__init__(home, store, ports, Core(Policy(), config, store.knowledge()))
         self.members = {name: Member(name, member_id) for name, member_id in (store.get_value("members") or {}).items()}
         self.seen: dict[int, JobView] = {}  # by job: the latest view from its node
         self.parts_seen: dict[int, dict[int, JobView]] = {}  # the same for a job across nodes, by part

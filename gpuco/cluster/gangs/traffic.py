@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
 
 from gpuco.cluster.coordinator.service import Coordinator
@@ -38,11 +37,12 @@ async def learn(coordinator: Coordinator, job: Job, nodes: Sequence[str], is_alo
     async def sent_mib() -> list[float]:
         return [each[2] for each in await asyncio.gather(*(coordinator.member(n).on_host("interface") for n in shares))]
 
+    loop = asyncio.get_running_loop()
     with contextlib.suppress(GpucoError, sqlite3.OperationalError):
-        before, began_at = await sent_mib(), time.monotonic()
-        while is_alone() and time.monotonic() - began_at < MAX_WATCH_S:
+        before, began_at = await sent_mib(), loop.time()
+        while is_alone() and loop.time() - began_at < MAX_WATCH_S:
             await asyncio.sleep(POLL_S)
-        after, watched_s = await sent_mib(), time.monotonic() - began_at
+        after, watched_s = await sent_mib(), loop.time() - began_at
         # Other traffic only adds, so the least is nearest the truth.
         mib = min(((a - b) / share for a, b, share in zip(after, before, shares.values(), strict=True)), default=-1.0)
         if watched_s >= MIN_WATCH_S and mib >= 0:

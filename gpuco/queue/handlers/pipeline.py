@@ -9,7 +9,6 @@ from typing import Annotated
 
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MAX_PIPELINE_STEPS, MAX_SWEEP_JOBS
-from gpuco.common.threads import run_in_thread
 from gpuco.model.job import OPEN_STATES, WAITING_STATES, Request, Step
 from gpuco.model.plain import Between, Count, SchemaError
 from gpuco.pipeline import search
@@ -57,7 +56,7 @@ async def pipeline(
         ahead_s = critical_path_s(graph)
     except SchemaError as error:
         raise InputError(str(error)) from None
-    affinities = await run_in_thread(functools.partial(search.plan, graph, queue.cards_by_node()))
+    affinities = await queue.ports.threads.run(functools.partial(search.plan, graph, queue.cards_by_node()))
     earlier: PipelineSubmitted | None = store.receipts.reply_to(caller.user, token, store.label)
     if earlier:
         return earlier

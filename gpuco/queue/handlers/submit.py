@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -273,7 +272,7 @@ def _new_jobs(
     caller: Caller, variants: tuple[JobCommand, ...], context: SubmitContext, request: Request, options: SubmitOptions
 ) -> Iterator[NewJob]:
     sizes, now = size_variables(context.environment), caller.queue.clock.now()
-    wall_at = time.time()
+    wall_at = caller.queue.clock.wall_time()
     owner = caller.peer.owner if caller.queue.node.has_users else None
 
     @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 
 from gpuco.model.job import ENDED_STATES, OPEN_STATES
 from gpuco.model.plain import Seconds
@@ -67,15 +66,16 @@ def last_submission(caller: Caller) -> str:
 
 async def _until_ended(queue: QueueService, pending: list[int]) -> bool:
     """Wait for the jobs to end. Return False if a held sweep keeps them from that."""
+    loop = asyncio.get_running_loop()
     while pending:
-        seen, began_at = queue.changed.count, time.monotonic()
+        seen, began_at = queue.changed.count, loop.time()
         if queue.store.jobs.state_of(pending[-1]) in (*ENDED_STATES, None):
             pending.pop()
             continue
         if queue.store.jobs.any_where("mark = 'tripped'"):
             if _are_blocked(queue.store, pending):
                 return False
-            await asyncio.sleep((time.monotonic() - began_at) / MAX_SHARE_OF_TIME)
+            await asyncio.sleep((loop.time() - began_at) / MAX_SHARE_OF_TIME)
         await queue.changed.after(seen)
     return True
 

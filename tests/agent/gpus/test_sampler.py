@@ -1,7 +1,10 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 from gpuco.agent.gpus.sampler import Sampler
+from gpuco.agent.gpus.tracer import Tracer
+from gpuco.common.threads import DaemonThreads
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.queue.clock import Clock
 
@@ -20,7 +23,7 @@ class OneCardHangs:
 
 
 def test_a_card_that_hangs_holds_up_no_other():
-    async def rounds_until_heard_from(uuid):
+    async def rounds_until_heard_from(sampler, uuid):
         heard = set()
         while uuid not in heard:
             heard |= {sample.uuid for sample in (await sampler.take()).samples}
@@ -28,12 +31,12 @@ def test_a_card_that_hangs_holds_up_no_other():
         return heard
 
     async def scenario():
+        sampler = Sampler(SimpleNamespace(cards=cards, clock=Clock(1), threads=DaemonThreads()), 1, Tracer, dict)
         await sampler.find_cards(waits_for_driver=False)
-        assert await rounds_until_heard_from("fine") == {"fine"}
-        assert await rounds_until_heard_from("fine") == {"fine"}
+        assert await rounds_until_heard_from(sampler, "fine") == {"fine"}
+        assert await rounds_until_heard_from(sampler, "fine") == {"fine"}
         cards.unstuck.set()
-        assert "stuck" in await rounds_until_heard_from("stuck")
+        assert "stuck" in await rounds_until_heard_from(sampler, "stuck")
 
     cards = OneCardHangs()
-    sampler = Sampler(cards, Clock(1), 1, dict)
     asyncio.run(asyncio.wait_for(scenario(), 60))

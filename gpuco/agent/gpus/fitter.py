@@ -1,37 +1,31 @@
-"""Has the thermal models and the run-time tree fitted in a short-lived worker, and never in the agent."""
+"""Decides when the thermal models and the run-time tree are fitted again."""
 
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
-import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 
-from gpuco.common.paths import Home
 from gpuco.learn.heat import LOADED_PCT
 from gpuco.learn.knowledge import Knowledge
-from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH, RunTimeTree
+from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH
 from gpuco.model.gpu import GpuSample
-from gpuco.model.plain import from_plain
-from gpuco.model.profile import ThermalModel
-from gpuco.schedule.events import Event, ThermalFitted, TreeFitted
+from gpuco.schedule.events import Event
 
 FIRST_FIT_AFTER_S, REFIT_AFTER_S = 600.0, 6 * 3600.0  # of load; the wait doubles from one to the other
 PAUSE_REAL_S = 30.0  # between workers, however fast the clock
 LONGEST_GAP_S = 30.0
 REFIT_AFTER_RUNS = 100
 TREE = "tree"  # asked for beside the cards' UUIDs
-WORKER_TIMEOUT_S = 300.0
 log = logging.getLogger(__name__)
 
 
 class Fitter:
-    def __init__(self, home: Home, knowledge: Knowledge) -> None:
+    def __init__(self, knowledge: Knowledge, fit: Callable[[Sequence[str]], Awaitable[list[Event]]]) -> None:
         self._knowledge = knowledge
         self._new_runs = 0
-        self._home = home
+        self._fit = fit
         self._loaded_s: defaultdict[str, float] = defaultdict(float)
         self._sampled_at: dict[str, float] = {}
         self._wait_s: dict[str, float] = {}
@@ -73,26 +67,3 @@ class Fitter:
             else:
                 deliver(*fits)
             await asyncio.sleep(PAUSE_REAL_S)
-
-    async def _fit(self, uuids: list[str]) -> list[Event]:
-        argv = (
-            sys.executable,
-            *["-I"] * sys.flags.isolated,
-            "-m",
-            "gpuco.agent.fitting.worker",
-            self._home.database,
-            *uuids,
-        )
-        worker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE, cwd="/")
-        try:
-            output, _ = await asyncio.wait_for(worker.communicate(), WORKER_TIMEOUT_S)
-        finally:
-            if worker.returncode is None:
-                worker.kill()
-                await worker.wait()
-        return [
-            TreeFitted(from_plain(RunTimeTree, fit[TREE]))
-            if TREE in fit
-            else ThermalFitted(fit["uuid"], from_plain(ThermalModel, fit["model"]), fit["error_c"])
-            for fit in json.loads(output)
-        ]
