@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
 
-.PHONY: demo test test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format bench wheel-check fixtures screenshot install
+.PHONY: demo test test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -58,6 +58,9 @@ lint: install  ## needs Python 3.11 or newer
 format: install
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
+
+generate: install  ## the typed code and the reference that follow from the table of options
+	$(BIN)/python tools/generate_options.py
 
 bench: install  ## speed and memory against their targets; run nothing else meanwhile
 	$(BIN)/pip install --quiet --editable '.[bench]'

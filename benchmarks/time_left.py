@@ -12,12 +12,12 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 import gpuco
 from benchmarks.harness import Result, cpu_s, mock_agent
-from gpuco.client.api_types import Options
 
 ROOT = Path(__file__).parents[1]
 PYTHON, SCRIPTS = ROOT / ".venv-frameworks/bin/python", ROOT / "tests/frameworks/scripts"
@@ -67,8 +67,8 @@ def _errors(client: gpuco.Client, directory: str) -> Iterator[Result]:
     for number, (name, (script, option, estimate_s)) in enumerate(RUNS.items()):
         (folder := Path(directory, str(number))).mkdir()
         command = [PYTHON, SCRIPTS / f"with_{script}.py", option, EPOCHS, "--step-s", STEP_S]
-        options: Options = {"estimate": estimate_s} if estimate_s else {}
-        names[client.submit(command, **options | {"cwd": folder, "env": environment})] = name
+        options: dict[str, Any] = {"estimate": estimate_s, "cwd": folder, "env": environment}
+        names[client.submit(command, **options)] = name
     forecasts: dict[int, list[tuple[float, float]]] = {job_id: [] for job_id in names}
     while jobs := client.queue():
         for job in (job for job in jobs if job.id in names):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from gpuco.client import logs, part_logs, sweep
 from gpuco.client.api_options import as_references, new_submission, parse, send
-from gpuco.client.api_types import Command, Event, Job, JobId, Reference, References, SubmitOptions
+from gpuco.client.api_types import Command, Event, Job, JobId, Reference, References
 from gpuco.client.connection import call, stream
 from gpuco.client.expansion import add_sweep
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
@@ -27,6 +27,7 @@ from gpuco.protocol import requests
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from gpuco.client.option_types import ClientOptions
     from gpuco.protocol.replies.jobs import Change, JobView
     from gpuco.protocol.requests import Request
 
@@ -40,7 +41,7 @@ class Client:
         self._node, self._is_for_cluster = Home(None if home is None else os.fspath(home)), cluster
         self._home = self._node.cluster() if cluster else self._node
 
-    def submit(self, command: Command, **options: Unpack[SubmitOptions]) -> JobId:
+    def submit(self, command: Command, **options: Unpack[ClientOptions]) -> JobId:
         """Queue a list of arguments, or a string as a line of shell, and return the job's id."""
         (home, submission), words = self._begin(options), _words(command)
         argv = shell_command(words, submission.environment) if isinstance(words, str) else words
@@ -54,14 +55,14 @@ class Client:
         self,
         command: Command,
         parameters: Mapping[str, Iterable[object]] | Iterable[Mapping[str, object]],
-        **options: Unpack[SubmitOptions],
+        **options: Unpack[ClientOptions],
     ) -> list[JobId]:
         """Queue a sweep, whole or not at all: each combination of a dict's values, or each dict of a list."""
         (home, submission), rows = self._begin(options), _rows(parameters)
         if not rows:
             return []
         unused = add_sweep(submission, [_words(command)], rows, options.get("name"))
-        return send(home, submission, parse(options), {"is_sweep": True, "unused_parameters": unused})
+        return send(home, submission, parse(options), is_sweep=True, unused_parameters=unused)
 
     @overload
     def wait(self, jobs: int | Job, timeout: float | None = None) -> Job: ...
@@ -123,7 +124,7 @@ class Client:
     def _begin(self, options: Mapping[str, Any]) -> tuple[Home, Submission]:
         options = {"cluster": self._is_for_cluster, **options}
         home = self._node.cluster() if is_for_cluster(options) else self._node
-        return home, new_submission(options, known=SubmitOptions)
+        return home, new_submission(options, "client")
 
     def _routes(self, jobs: References) -> list[tuple[Home, list[str]]]:
         """Sort references by queue. Unlike on the command line, @ and names are always of this client's own."""

@@ -7,12 +7,13 @@ import os
 import re
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
-from gpuco.client import resource_request, values
-from gpuco.client.api_types import Job, JobId, Options, References
-from gpuco.client.parse_time import seconds_until
+from gpuco.client import resource_request
+from gpuco.client.api_types import Job, JobId, References
+from gpuco.client.option import CPU_COUNT, FLAG, GPU_INDICES, JOBS, MEMORY, NUMBER, PATH, TIME_AHEAD, VARIABLES
+from gpuco.client.option_table import OPTIONS, taken_by
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot import submit_with_snapshot
@@ -26,10 +27,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.client.option import Option, Place, ValueType
 
-def new_submission(options: Mapping[str, Any], script: str | None = None, known: type = Options) -> Submission:
-    for name in options.keys() - known.__annotations__.keys():
-        raise InputError(f"There is no option {name!r}. There are: {', '.join(known.__annotations__)}.")
+CALLERS = {"client": "A Client", "executor": "An Executor", "hydra": "The Hydra launcher"}
+
+
+def new_submission(options: Mapping[str, Any], place: Place, script: str | None = None) -> Submission:
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise InputError(f"There is no option {name!r}. There are: {', '.join(taken_by(place))}.")
+        if value and place not in OPTIONS[name].places:
+            raise InputError(f"{CALLERS[place]} takes no {name}. Remove it. It takes: {', '.join(taken_by(place))}.")
     if not isinstance(options.get("env") or {}, Mapping):
         raise InputError("env must map names to values, as in {'SEED': 1}.")
     added = {os.fsencode(name): os.fsencode(str(value)) for name, value in (options.get("env") or {}).items()}
@@ -39,23 +47,23 @@ def new_submission(options: Mapping[str, Any], script: str | None = None, known:
 
 
 def parse(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _parsed(name, value) for name, value in options.items() if value is not None}
+    return {name: _parsed(OPTIONS[name], value) for name, value in options.items() if value is not None}
 
 
-def request_for(submission: Submission, parsed: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    return (
-        submission.request()
-        | resource_request.resources(parsed)
-        | {"options": {**resource_request.submit_options(parsed), **options}}
+def request_for(submission: Submission, parsed: Mapping[str, Any], **more_options: Any) -> dict[str, Any]:
+    options = resource_request.submit_options(parsed) | more_options
+    return submission.request() | resource_request.resources(parsed) | {"options": options}
+
+
+def send(home: Home, submission: Submission, parsed: Mapping[str, Any], **more_options: Any) -> list[JobId]:
+    return send_request(
+        home, submission, request_for(submission, parsed, **more_options), parsed.get("snapshot", False)
     )
 
 
-def send(
-    home: Home, submission: Submission, parsed: Mapping[str, Any], more_options: Mapping[str, Any] | None = None
-) -> list[JobId]:
-    request = request_for(submission, parsed, more_options or {})
+def send_request(home: Home, submission: Submission, request: dict[str, Any], takes_snapshot: bool) -> list[JobId]:
     warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
-    if parsed.get("snapshot"):
+    if takes_snapshot:
         reply = submit_with_snapshot(home, submission.directory, request)
     else:
         reply = call_or_start(home, requests.SUBMIT, request)
@@ -79,31 +87,35 @@ def _say_once(notice: str) -> None:
     print(f"gpuco: {printable(notice)}", file=sys.stderr)
 
 
-def _parsed(name: str, value: Any) -> Any:
+def _parsed(option: Option, value: Any) -> Any:
     """Read an option's value as the command line would."""
-    readers: dict[str, Callable[[str], Any]] = {
-        "gpus": values.gpu_count,
-        "vram": values.memory_mib,
-        "mem": values.memory_mib,
-        "time": values.positive_seconds,
-        "estimate": values.positive_seconds,
-        "checkpoint": values.checkpoint_signal,
-        "progress": values.progress_pattern,
-        "at": seconds_until,
-        "traffic": values.memory_mib,
-        "move_after": values.seconds,
-    }
-    if name in ("after", "after_any"):
-        return as_references(value)
-    if name in ("vram", "mem", "traffic") and isinstance(value, (int, float)):
-        value = f"{value:f}M"
-    if name == "output":
-        return os.fspath(value)
-    if name == "on":
-        return [value] if isinstance(value, int) else list(value)
-    if name == "at" and not isinstance(value, str):
-        value = f"{value.timestamp() if isinstance(value, datetime) else value:.3f}"
+    kind = option.value
+    if kind is FLAG and value not in (True, False):
+        raise InputError(f"{option.name} must be True or False, not {value!r}.")
+    if kind.choices and value not in kind.choices:
+        raise InputError(f"{option.name}: {value!r} is not one of {', '.join(kind.choices)}.")
+    conversions: dict[ValueType, Callable[[Any], Any]] = {FLAG: bool, JOBS: as_references, PATH: os.fspath}
+    if kind in conversions:
+        return conversions[kind](value)
+    if kind.parse is None or kind is VARIABLES:  # those go into the submission's environment
+        return value
+    text = _as_typed(kind, value)
     try:
-        return readers[name](f"{value:f}" if isinstance(value, float) else str(value)) if name in readers else value
+        return None if text is None else kind.parse(text)
     except ArgumentTypeError as error:
-        raise InputError(f"{name}: {error}.") from None
+        raise InputError(f"{option.name}: {error}.") from None
+
+
+def _as_typed(kind: ValueType, value: Any) -> str | None:
+    """Return the word that the command line would have for this value, or None if it would leave the option out."""
+    if isinstance(value, str):
+        return value
+    if kind is GPU_INDICES and isinstance(value, Iterable):
+        return ",".join(map(str, value)) or None
+    if kind is TIME_AHEAD and isinstance(value, datetime):
+        return f"{value.timestamp():.3f}"
+    if kind is MEMORY and isinstance(value, (int, float)):
+        return f"{value:f}M"
+    if kind is CPU_COUNT and value == 0:
+        return None
+    return f"{value:f}" if isinstance(value, float) and kind is not NUMBER else str(value)  # no exponent

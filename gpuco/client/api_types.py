@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 JobId = Any  # a number; in a cluster, text such as "c12"
 State = Literal["queued", "held", "running", "paused", "done", "failed", "cancelled"]
@@ -64,54 +62,3 @@ class Event:
 Reference = int | str | Job  # a string is what the command line takes: a range, a group or @
 References = Reference | Iterable[Reference]
 Command = str | Sequence[object]
-
-
-class Options(TypedDict, total=False):
-    """The options of `gpuco submit`. A number is MiB for memory, seconds for a duration, and epoch seconds for `at`."""
-
-    gpus: float | Literal["all"]
-    on: int | Iterable[int]
-    vram: int | str
-    cpus: float
-    mem: int | str
-    job_class: Literal["compute", "memory", "light"]
-    exclusive: bool
-    mps: bool
-    name: str
-    priority: int
-    project: str
-    time: float | str
-    estimate: float | str
-    progress: str
-    until_loss: float
-    preemptible: bool
-    suspendable: bool
-    checkpoint: str
-    no_requeue: bool
-    retries: int
-    at: float | str | datetime
-    hold: bool
-    after: Reference | Iterable[Reference]
-    after_any: Reference | Iterable[Reference]
-    notify: str
-    group: str
-    max_running: int
-    skip_done: bool
-    keep_going: bool
-    service: bool
-    requeue_at_limit: bool
-    snapshot: bool
-    output: str | os.PathLike[str]
-    cwd: str | os.PathLike[str]
-    env: Mapping[str, object]  # added to this process's
-
-
-class SubmitOptions(Options, total=False):
-    """With those for a cluster. `node`, `nodes` and `servers` imply `cluster`."""
-
-    cluster: bool
-    node: str
-    nodes: int
-    servers: int
-    traffic: int | str
-    move_after: float | str

@@ -1,7 +1,9 @@
-"""Turns submit options, as the command line and Python name them, into the fields of a request."""
+"""Turns parsed options, by their names in the table, into the fields of a request."""
 
 from __future__ import annotations
 
+from gpuco.client.option import FLAG
+from gpuco.client.option_table import OPTIONS
 from gpuco.common.errors import InputError
 
 TYPE_CHECKING = False
@@ -9,53 +11,13 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-FIELDS = {
-    "vram": "vram_mib",
-    "cpus": "cpus",
-    "mem": "ram_mib",
-    "job_class": "declared_class",
-    "exclusive": "exclusive",
-    "mps": "mps",
-    "priority": "priority",
-    "project": "project",
-    "time": "time_limit_s",
-    "estimate": "estimate_s",
-    "until_loss": "until_loss",
-    "preemptible": "preemptible",
-    "suspendable": "suspendable",
-    "checkpoint": "checkpoint_signal",
-    "retries": "retries",
-    "max_running": "max_running",
-    "service": "is_service",
-    "purpose": "purpose",
-    "is_worker": "is_worker",
-    "requeue_at_limit": "requeue_at_limit",
-    "requeue_at_reboot": "requeue_at_reboot",
-    "node": "node",
-    "move_after": "move_after_s",
-    "servers": "servers",
-    "traffic": "traffic_mib_s",
-}
-OPTIONS = {
-    "group": "group",
-    "after": "after",
-    "after_any": "after_any",
-    "at": "delay_s",
-    "hold": "hold",
-    "skip_done": "skip_done",
-    "keep_going": "keep_going",
-    "notify": "notify",
-    "progress": "progress_pattern",
-    "output": "output",
-}
+    from gpuco.client.option import Option
 
 
 def resources(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments that `submit` and `edit` share. An option that is missing or None is left out."""
-    fields = {field: options[name] for name, field in FIELDS.items() if options.get(name) is not None}
+    """Return the arguments that `submit` and `edit` share."""
+    fields = {option.field: value for option, value in _given(options) if option.record == "Request"}
     request: dict[str, Any] = {"resources": fields}
-    if options.get("nodes") not in (None, 1):
-        fields["nodes"] = options["nodes"]
     if options.get("on") is not None:
         request["on"] = options["on"]
     if (gpus := options.get("gpus")) is not None:
@@ -65,14 +27,23 @@ def resources(options: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError("--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other.")
     if options.get("checkpoint"):
         fields["preemptible"] = True
-    if options.get("no_requeue"):
-        fields["may_requeue"] = False
     return request
 
 
 def submit_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {field: options[name] for name, field in OPTIONS.items() if options.get(name)}
+    """Return the request's `options`. Empty text counts as not given."""
+    given = _given(options)
+    return {option.field: value for option, value in given if option.record in ("Command", "Batch") and value != ""}
 
 
 def is_for_cluster(options: Mapping[str, Any]) -> bool:
-    return any(options.get(name) for name in ("cluster", "node", "servers")) or options.get("nodes") not in (None, 1)
+    return any(option.implies_cluster and value and value != option.default for option, value in _given(options))
+
+
+def _given(options: Mapping[str, Any]) -> list[tuple[Option, Any]]:
+    """Return each option that was given, with the value for its field."""
+    return [
+        (OPTIONS[name], not OPTIONS[name].default if OPTIONS[name].value is FLAG else value)
+        for name, value in options.items()
+        if value is not None and value is not False and name in OPTIONS
+    ]

@@ -6,9 +6,8 @@ import sys
 
 from gpuco.client.connection import REPLY_TIMEOUT_S, call
 from gpuco.client.process_limits import relax_launcher
-from gpuco.common.errors import InputError, NoAgentError, NotListeningError
+from gpuco.common.errors import NoAgentError, NotListeningError
 from gpuco.common.paths import Home
-from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,10 +30,6 @@ def call_or_start(
     while True:
         try:
             return call(home, request, timeout_s, **arguments)
-        except InputError:
-            if "git_commit" not in arguments.get("context", ()) or call(home, requests.PING).get("revision"):
-                raise
-            del arguments["context"]["git_commit"]  # an older agent refuses it
         except NoAgentError as error:
             if (tries := tries + 1) == TRIES:
                 raise

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
+CHECKPOINT_SIGNALS = ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP")
 
 
 def memory_mib(text: str) -> int:
@@ -33,7 +34,7 @@ def seconds(text: str) -> float:
     if len(words) > 20 or not re.fullmatch(f"(?:{part})+", words):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 45m, 1h30m, 7d or 1:30:00")
     units_s = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-    return sum(float(number) * units_s[unit] for number, unit in re.findall(part, words))
+    return sum(float(count) * units_s[unit] for count, unit in re.findall(part, words))
 
 
 def positive_seconds(text: str) -> float:
@@ -62,6 +63,33 @@ def positive(kind: type[int] | type[float], maximum: float) -> Callable[[str], f
     return read
 
 
+def between(lowest: int, highest: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        try:
+            if lowest <= int(text) <= highest:
+                return int(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to {highest}")
+
+    return read
+
+
+def number(text: str) -> float:
+    try:
+        if abs(float(text)) < 1e19:  # which NaN is not
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.25")
+
+
+def assignment(text: str) -> str:
+    if not text.partition("=")[0] or "=" not in text or "\0" in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an assignment, such as SEED=1")
+    return text
+
+
 def gpu_count(text: str) -> float | str:
     if text == "all":
         return text
@@ -84,6 +112,6 @@ def progress_pattern(text: str) -> str:
 
 def checkpoint_signal(text: str) -> str:
     name = "SIG" + text.upper().removeprefix("SIG")
-    if name not in ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
+    if name not in CHECKPOINT_SIGNALS:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of USR1, USR2, TERM, INT and HUP")
     return name

@@ -19,13 +19,12 @@ from gpuco.client.connection import call
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.executor.watchdog import Watchdog
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
 
-NOT_FOR_WORKERS = ("checkpoint", "requeue_at_limit", "service", "skip_done", "keep_going")
 ANSWER_TIMEOUT_S = 2.0  # a busy agent must not hold up the calls
 END_TIMEOUT_S = 60.0
 
@@ -33,22 +32,13 @@ END_TIMEOUT_S = 60.0
 class WorkerJobs:
     def __init__(self, options: Mapping[str, Any]) -> None:
         """Check the options, with the agent too. Workers get the directory and the environment of this moment."""
-        for name in (name for name in NOT_FOR_WORKERS if options.get(name)):
-            raise InputError(f"An Executor takes no {name}, since its workers come and go. Remove it.")
-        self.home, self._submission = Home(), api_options.new_submission(options)
-        # Calls differ, so a worker's memory and run time say nothing of the next one's.
-        fixed: dict[str, Any] = {"purpose": "experiment", "no_requeue": True, "retries": None}
-        self._options: dict[str, Any] = (
-            {"group": api_options.new_group_name("workers")} | api_options.parse(options) | fixed
-        )
+        self.home, self._submission = Home(), api_options.new_submission(options, "executor")
+        self._options: dict[str, Any] = {"group": api_options.new_group_name("workers")} | api_options.parse(options)
+        self._options |= {"no_requeue": True, "retries": None}  # the executor runs a lost worker's call again itself
         self._not_before = time.monotonic() + self._options.get("at", 0.0)
-        call_or_start(
-            self.home,
-            requests.SUBMIT,
-            api_options.request_for(self._with_worker("", options.get("name")), self._options, {}) | {"dry_run": True},
-        )
+        request = _request(self._with_worker("", options.get("name")), self._options)
+        call_or_start(self.home, requests.SUBMIT, request | {"dry_run": True})
         self._agent = call(self.home, requests.PING)
-        self._options["is_worker"] = self._agent.get("revision", 0) >= 3 or None  # an older agent knows no workers
         self.folder = tempfile.mkdtemp(prefix="gpuco-")
         self._watchdog = Watchdog(self.folder)
         self._lock = threading.Lock()
@@ -75,18 +65,20 @@ class WorkerJobs:
         options["at"] = max(0.0, self._not_before - time.monotonic())
         with self._lock:
             submission = self._with_worker(socket_path, options["name"])
-            submit_options = {"snapshot": self._snapshot} if self._snapshot else {}
-            (job_id,) = api_options.send(self.home, submission, options | dict.fromkeys(submit_options), submit_options)
+            request, takes_snapshot = (
+                _request(submission, options),
+                bool(options.get("snapshot") and not self._snapshot),
+            )
+            request["options"]["snapshot"] = self._snapshot
+            (job_id,) = api_options.send_request(self.home, submission, request, takes_snapshot)
             self._open.append(job_id)
             self._watchdog.watch(self._open)
-            if options.get("snapshot") and not self._snapshot:
+            if takes_snapshot:
                 self._snapshot = Path(call(self.home, requests.SHOW, job=str(job_id))["snapshot"] or "").parent.name
         return int(job_id)
 
     def job_to_make_way_for(self, job_id: int, estimate_s: float | None, for_whom: str) -> int | None:
         """Return the waiting job for which this worker should end, if there is one."""
-        if not self._options["is_worker"]:
-            return None
         estimate_s = self._options.get("estimate") or (estimate_s and estimate_s * self._agent["speed"])
         with self._lock, contextlib.suppress(GpucoError):
             facts = {"workers": self._open, "estimate_s": estimate_s}
@@ -117,3 +109,10 @@ class WorkerJobs:
         submission.jobs = []
         submission.add([sys.executable, "-m", "gpuco.executor.worker", socket_path], name)
         return submission
+
+
+def _request(submission: Submission, options: Mapping[str, Any]) -> dict[str, Any]:
+    request = api_options.request_for(submission, options)
+    # Calls differ, so a worker's memory and run time say nothing of the next one's.
+    request["resources"] |= {"is_worker": True, "purpose": "experiment"}
+    return request

@@ -20,7 +20,7 @@ from gpuco.executor.slot import Setup, Slot
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from gpuco.client.api_types import Options
+    from gpuco.client.option_types import ExecutorOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Executor(concurrent.futures.Executor):
         initargs: Iterable[Any] = (),
         *,
         idle_s: float = 10.0,
-        **options: Unpack[Options],
+        **options: Unpack[ExecutorOptions],
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")

@@ -91,7 +91,7 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
         self._group = self._group or api_options.new_group_name(self._config.hydra.job.name)
         options: dict[str, Any] = {"group": self._group, "keep_going": True} | self._options
         options["env"] = {**options.get("env", {}), FOLDER_VARIABLE: folder}
-        submission = api_options.new_submission(options, script)
+        submission = api_options.new_submission(options, "hydra", script)
         for number, overrides in runs.items():
             own = filter_overrides(overrides)
             parameters = {key.lstrip("+"): value for key, _, value in (each.partition("=") for each in own)}
@@ -99,7 +99,7 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
             submission.add(argv, options.get("name"), parameters | {NUMBER: str(number)})
         jobs = [self._group]
         try:
-            jobs = list(map(str, api_options.send(home, submission, api_options.parse(options), {"is_sweep": True})))
+            jobs = list(map(str, api_options.send(home, submission, api_options.parse(options), is_sweep=True)))
             log.info(f"Queued {counted(len(jobs), 'job')} in gpuco's group {options['group']}")
             for job, (number, overrides) in zip(jobs, runs.items(), strict=True):
                 log.info(f"\t#{number} : {' '.join(filter_overrides(overrides))} (job {job})")

@@ -7,21 +7,19 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
+from gpuco.model.options import HEAD_ONLY, CommandOptions, RequestOptions
 from gpuco.model.plain import Between, Count, Seconds
 from gpuco.model.slurm import SlurmJob
 
 JobState = Literal["queued", "held", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
-CheckpointSignal = Literal["SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"]
 Framework = Literal["jax", "tensorflow", "vllm"]  # those that take a share of whatever card they get
 # A suspension moves a job's GPU memory into RAM, and a restore moves it back.
 SuspensionPhase = Literal["running", "suspending", "suspended", "restoring"]
 
 # A trial is meant to be cut short by its time limit. An experiment differs from the job's usual runs.
 Purpose = Literal["work", "trial", "experiment"]
-
-MAX_PARTS = 256
 
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
     "queued": ("running", "held", "cancelled"),
@@ -66,44 +64,22 @@ def _short_id(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Request:
-    """The resources and scheduling options that the user asked for."""
+class Request(RequestOptions):
+    """The resources and scheduling options that the user asked for. The fields here are worked out from those."""
 
-    gpus: int = 1
+    gpus: int = 1  # on each node, for a job across nodes
     on: tuple[str, ...] = ()  # UUIDs of the cards to choose from; empty for any
-    vram_mib: Count | None = None
-    declared_class: KnownClass | None = None
-    exclusive: bool = False
-    priority: Annotated[int, Between(-1_000_000, 1_000_000)] = 0
-    time_limit_s: Seconds | None = None
-    purpose: Purpose = "work"
     fraction: Annotated[float, Between(0.01, 1)] | None = None  # of one card
-    estimate_s: Seconds | None = None
-    until_loss: float | None = None
-    cpus: Annotated[float, Between(0)] | None = None
-    ram_mib: Count | None = None
-    preemptible: bool = False
-    checkpoint_signal: CheckpointSignal | None = None  # without one, a preemptible job is paused
-    may_requeue: bool = True
-    mps: bool = False
-    retries: Annotated[int, Between(0, 1000)] = 0
-    max_running: Annotated[int, Between(1, 1_000_000)] | None = None  # of its group
+    purpose: Purpose = "work"
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
-    rank_s: Seconds | None = None  # for a pipeline's step: it ranks like a job of this length
-    node: str | None = None  # in a cluster
-    move_after_s: Seconds | None = None  # it may run elsewhere once its node has been unreachable this long
-    is_service: bool = False  # it has no end of its own, like a notebook
-    requeue_at_limit: bool = False
-    suspendable: bool = False
+    # It ranks like a job of this length. A pipeline sets it for the critical path, a service has no length of its
+    # own, and a gang's part goes first while the others hold their cards.
+    rank_s: Seconds | None = None
     requeue_at_reboot: bool = False
-    project: str | None = None
     time_set_by: Literal["user", "rule", "admin"] = "user"  # an administrator's limit may exceed the maximum
     is_worker: bool = False  # of an executor
-    nodes: Annotated[int, Between(1, MAX_PARTS)] = 1  # it runs once on each, and the other fields are for one
-    servers: Annotated[int, Between(0, MAX_PARTS)] = 0  # parameter servers, which are further parts without a card
-    traffic_mib_s: Count | None = None  # what each node sends for a second of work
-    lease_s: Seconds | None = None  # of a part of such a job, in real time: it starts only on its cluster's order
+    lease_s: Seconds | None = None  # of a gang's part, in real time: it starts only on its cluster's order
 
     @property
     def is_gang(self) -> bool:
@@ -113,9 +89,9 @@ class Request:
     @property
     def for_node(self) -> Request:
         """The request without the options that only the cluster handles."""
-        own = replace(self, node=None, move_after_s=None, max_running=None, fronted_at=0.0, traffic_mib_s=None)
+        own = replace(self, fronted_at=0.0, **HEAD_ONLY)
         # A part that shared its card would slow all the others.
-        return replace(own, nodes=1, servers=0, retries=0, exclusive=self.gpus > 0) if self.is_gang else own
+        return replace(own, retries=0, exclusive=self.gpus > 0) if self.is_gang else own
 
     @property
     def for_server(self) -> Request:
@@ -172,7 +148,7 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Command:
+class Command(CommandOptions):
     """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
     argv: tuple[str, ...]
@@ -184,11 +160,8 @@ class Command:
     program: str
     script: str
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path
-    progress_pattern: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)  # its parameter values in a sweep
-    notify: str | None = None
     owner: Owner | None = None  # None: it runs as the agent's user
-    output: str | None = None  # where a copy of its log goes; it may still hold {id}
     snapshot: str | None = None  # the name of its folder
     git_commit: str | None = None  # at its submission
     submitted_wall_at: float | None = None  # on the clock that dates files

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuco.common.limits import MAX_PARTS
 from gpuco.learn.slowdown import stretch
-from gpuco.model.job import MAX_PARTS, Job
+from gpuco.model.job import Job
 from gpuco.schedule import availability, explain
 from gpuco.schedule.core import Core
 from gpuco.schedule.rules import filter_cards, order, sharing, topology

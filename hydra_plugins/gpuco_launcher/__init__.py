@@ -2,7 +2,7 @@
 
 from hydra.core.config_store import ConfigStore
 
-from gpuco.client.api_types import Options
+from gpuco.client.option_table import taken_by
 from gpuco.integrations import hydra_launcher
 
 
@@ -13,7 +13,6 @@ class GpucoLauncher(hydra_launcher.QueueLauncher):
 ConfigStore.instance().store(
     group="hydra/launcher",
     name="gpuco",
-    node={"_target_": f"{__name__}.GpucoLauncher"}
-    | {name: None for name in Options.__annotations__ if name not in ("skip_done", "cwd")},
+    node={"_target_": f"{__name__}.GpucoLauncher"} | dict.fromkeys(taken_by("hydra")),
     provider="gpuco",
 )

@@ -90,7 +90,7 @@ def test_a_pipeline_under_way_is_not_started_twice_and_can_be_cancelled(agent):
         ),
         ("gpus = 0", "gpu = 0", "steps.report.gpu: unknown key. Did you mean 'gpus'"),
         ("gpus = 0", 'time = "soon"', "steps.report.time: 'soon' is not a duration"),
-        ("gpus = 0", 'priority = "high"', "priority: cannot be 'high'. Give a whole number"),
+        ("gpus = 0", 'priority = "high"', "priority: 'high' is not a whole number"),
         ("gpus = 0", "at = 2001-03-01T14:00:00", "is in the past"),
         ("gpus = 0", 'after = "train"', "depends on in `needs`"),
         ('"1..2"', '"1..99999999"', "at most 100,000"),

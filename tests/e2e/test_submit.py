@@ -118,7 +118,7 @@ def test_what_can_never_run_is_refused_at_once(agent):
         "at least as many cards": ["--on", "1", "--gpus", "2", "--", "true"],
         "cannot apply": ["--gpus", "0", "--vram", "1G", "--", "true"],
         "longer than zero": ["--time", "0", "--", "true"],
-        "priority: must be": ["--priority", "9" * 30, "--", "true"],
+        "not a whole number from -1000000 to 1000000": ["--priority", "9" * 30, "--", "true"],
         "no command": ["--"],
     }
     for expected, words in refusals.items():

@@ -20,7 +20,6 @@ from gpuco.model.plain import Between, Count, Seconds
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, Plan, PlannedJob
 from gpuco.queue.intake import WINDOW
 from gpuco.queue.store.job_rows import in_states
-from gpuco.queue.store.keys import sweep_key_of
 from gpuco.queue.views.job import duration_view
 from gpuco.schedule import events, explain, yielding
 
@@ -106,11 +105,15 @@ def read_log(
 def _jobs_ahead(caller: NodeCaller, job: Job) -> int:
     """Count the jobs ahead of this one. Those that the core does not see count as ranking with their sweep."""
     snapshot, store = caller.queue.core.cycle.snapshot, caller.queue.store.jobs
-    ahead, own_key, last_ids = 0, sweep_key_of(job), dict[int, int]()
+
+    def stored_key(job_id: int) -> int:  # worked out afresh, it would differ for a job of an earlier release
+        return int(store.column_of("strand", [job_id])[job_id])
+
+    ahead, own_key, last_ids = 0, stored_key(job.id), dict[int, int]()
     for entry, count in explain.jobs_ahead(snapshot, job):
         ahead += count
         if count == len(entry.jobs) and snapshot.node.backlog.count_of(entry.jobs[-1].kind) >= WINDOW:
-            sweep_key = sweep_key_of(entry.jobs[-1])
+            sweep_key = stored_key(entry.jobs[-1].id)
             last_ids[sweep_key] = min(last_ids.get(sweep_key, entry.jobs[-1].id), entry.jobs[-1].id)
     for sweep_key, last_id in last_ids.items():
         unseen = store.ready_ids_between(sweep_key, last_id, job.id if sweep_key == own_key else store.next_id())

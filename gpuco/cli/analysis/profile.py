@@ -17,13 +17,14 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.analysis import pair
+from gpuco.cli.jobs.job_options import add_options
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.cli.table import print_facts
 from gpuco.client import submission
 from gpuco.client.connection import call
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
-from gpuco.client.values import indices, positive, positive_seconds
+from gpuco.client.values import positive
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
@@ -54,13 +55,9 @@ def configure(parser: Parser) -> None:
     how.add_argument(
         "--pair", nargs=2, metavar=("A", "B"), help="two shell command lines, to see how they slow each other"
     )
-    add(
-        "--time",
-        type=positive_seconds,
-        metavar="DURATION",
-        help="stop it after this long (default: 2m, with --ncu 15m)",
+    add_options(
+        parser, "profile", time="stop it after this long (default: 2m, with --ncu 15m)", on="choose among these cards"
     )
-    add("--on", type=indices, default=[], metavar="1,3", help="choose among these cards")
     add("--skip", type=positive(int, 1e9), default=0, metavar="N", help="--ncu: kernel launches to skip as warm-up")
     add(
         "--launches",
@@ -158,7 +155,7 @@ def _run_job(
 ) -> JobView:
     request_options = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
     (job_id,) = call_or_start(
-        home, requests.SUBMIT, {"gpus": 1, "on": options.on, "resources": request_options} | request
+        home, requests.SUBMIT, {"gpus": 1, "on": options.on or [], "resources": request_options} | request
     )["ids"]
     try:
         state = call(home, requests.SHOW, job=str(job_id))["reason"]

@@ -11,6 +11,7 @@ from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.changes import ask_each, report
 from gpuco.cli.parser import Parser, chosen_jobs, given
 from gpuco.client import resource_request
+from gpuco.client.option_table import stored_in
 from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError
 from gpuco.protocol import requests
@@ -22,25 +23,23 @@ gpuco edit 42 --front
 gpuco edit 42 --unset time --unset on
 """
 COMPLETES = ("queued", "held", "running", "failed", "cancelled")
-UNSETTABLE = ("on", "vram", "cpus", "mem", "class", "exclusive", "time", "estimate", "max-running", "project")
+# The fields that --unset resets, by flag
+UNSETTABLE = {option.flag[2:]: option.field for option in stored_in("Request") if "edit" in option.places}
 
 
 def configure(parser: Parser) -> None:
     parser.add_jobs()
-    job_options.add_resources(parser)
-    order = parser.add_argument_group("when it runs")
-    job_options.add_timing(order)
-    order.add_argument("--front", action="store_true", help="put it ahead of your other jobs")
-    parser.add_argument("--unset", action="append", choices=UNSETTABLE, metavar="OPTION", help="as if never given")
+    job_options.add_options(parser, "edit")
+    add = parser.add_argument
+    add("--front", action="store_true", help="put it ahead of your other jobs")
+    add("--unset", action="append", choices=("on", *UNSETTABLE), metavar="OPTION", help="as if never given")
     parser.add_reason()
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> int:
     request, unset = resource_request.resources(vars(options)), set(options.unset or ())
-    dropped = (
-        resource_request.FIELDS["job_class" if name == "class" else name.replace("-", "_")] for name in unset - {"on"}
-    )
+    dropped = (UNSETTABLE[name] for name in unset - {"on"})
     request |= {"fields": [*request["resources"], *dropped]} | ({"on": []} if "on" in unset else {})
     request |= {"name": options.name and to_wire(options.name), "delay_s": options.at, "front": options.front}
     if not (unset or any(request.values()) or options.at is not None):

@@ -28,10 +28,7 @@ gpuco run --gpus 2 --time 2h -- bash
 
 def configure(parser: Parser) -> None:
     parser.usage = "gpuco run [OPTIONS] -- COMMAND..."
-    job_options.add_resources(parser)
-    job_options.add_dependencies(parser.add_argument_group("when it runs"))
-    parser.add_argument("--shell", action="store_true", help="run the command as a line of your shell")
-    parser.add_argument("--no-directives", action="store_true", help="ignore the script's #gpuco lines")
+    job_options.add_options(parser, "run", no_directives="ignore the script's #gpuco lines")
     parser.add_command()
 
 

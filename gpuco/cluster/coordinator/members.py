@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from dataclasses import MISSING, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from gpuco.cluster.coordinator.clock_shift import shift_times
 from gpuco.common.errors import GpucoError
 from gpuco.model.plain import to_plain
 from gpuco.protocol.replies.cards import CardView
@@ -67,16 +67,8 @@ class Member:
 
     def on_our_clock(self, reply: T) -> T:
         """Return a copy in which every time is the coordinator's."""
-        shifted: T = _shift_times(reply, self.clock_lead_s)
+        shifted: T = shift_times(reply, self.clock_lead_s)
         return shifted
-
-
-def _shift_times(value: Any, by_s: float, key: str = "") -> Any:
-    if isinstance(value, list):
-        return [_shift_times(item, by_s) for item in value]
-    if isinstance(value, dict):
-        return {name: _shift_times(item, by_s, name) for name, item in value.items()}
-    return value + by_s if isinstance(value, float) and re.search(r"(^|_)at$|^now$", key) else value
 
 
 def without_defaults(value: object) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpuco.client import command
-from gpuco.cluster.coordinator.members import Member, without_defaults
+from gpuco.client.option_table import stored_in
+from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.snapshots import copy_on
 from gpuco.common.limits import NAME_LENGTH
@@ -48,7 +49,7 @@ async def submission(
         "context": context,
         "gpus": request.gpus,
         "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
-        "resources": without_defaults(request),
+        "resources": to_plain(request),
         "options": options,
         "token": token,
     }
@@ -60,7 +61,8 @@ def _options(record: JobRecord, output_suffix: str) -> dict[str, Any]:
 
     job, its = record.job, record.command
     unused = [name for name in its.parameters if f"${name}" in job.arguments]
-    options: dict[str, Any] = {"progress_pattern": its.progress_pattern, "unused_parameters": unused}
+    options = {option.field: getattr(its, option.field) for option in stored_in("Command") if not option.stays_on_head}
+    options["unused_parameters"] = unused
     if its.output:
         options["output"] = own(its.output.replace("{id}", f"c{job.id}"))
     if slurm := its.slurm:

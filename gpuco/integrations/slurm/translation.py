@@ -55,6 +55,7 @@ class Translation:
         self.argv = list(argv) if position else [*script.interpreter, *argv]
         self.script_position = position or len(script.interpreter)
         self.nodes = self._resources.nodes
+        self.requeues_at_reboot = False
         self._notices: list[str] = []
         self._shares_files = False
         self._ignored = [f"--{option}" for option in script.values if option not in OBEYED] + self._resources.lacking
@@ -77,7 +78,7 @@ class Translation:
         if options.no_requeue or (requeue == "no-requeue" and not (options.checkpoint or options.requeue_at_limit)):
             options.no_requeue, self._variables["GPUCO_SLURM_NO_REQUEUE"] = True, "1"
         elif requeue == "requeue":
-            options.requeue_at_reboot = True
+            self.requeues_at_reboot = True
         options.dry_run |= "test-only" in script.values
         if self._ignored:
             hint = " --project charges a project." if "account" in script.values and not options.project else ""

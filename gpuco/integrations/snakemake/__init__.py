@@ -32,7 +32,7 @@ def submit(jobscript: str) -> int:
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{jobscript} is not a jobscript with `# properties =`. Use Snakemake's own.") from None
     # The jobs of a rule are one kind, and its wildcards are their parameters.
-    submission = new_submission(options, script=str(rule))
+    submission = new_submission(options, "client", script=str(rule))
     name = " ".join(map(str, (rule, *wildcards.values())))[:NAME_LENGTH]
     submission.add(["/bin/sh", "-c", before + after], name, {key: str(value) for key, value in wildcards.items()})
     try:

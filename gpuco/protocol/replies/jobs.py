@@ -1,173 +1,159 @@
-"""Replies about jobs."""
+"""Replies about jobs. Each key of a job's view is marked as public, private or a time, and so is every other time."""
 
 from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from gpuco.model.job import EndCause, JobClass, JobState, KnownClass
+from gpuco.model.job import EndCause, JobClass, JobState
+from gpuco.protocol.replies.keys import Private, Public, Time
+from gpuco.protocol.replies.options import OptionsView
 
 JobId = int | str  # a cluster's are text: c12, or ws2:7 for a job that was submitted on that node
 ShownState = JobState | Literal["paused"]
 Topic = Literal["start", "why_now", "why_here", "note", "end"]
-HasClass = TypedDict("HasClass", {"class": JobClass})
-_HasDeclaredClass = TypedDict("_HasDeclaredClass", {"class": KnownClass | None})
+HasClass = TypedDict("HasClass", {"class": Public[JobClass]})
 
 
 class CodedText(TypedDict):
-    code: str
-    text: str
+    code: Public[str]
+    text: Public[str]
 
 
-class RequestView(_HasDeclaredClass):
-    gpus: int
-    on: list[int]
-    vram_mib: int | None
-    exclusive: bool
-    time_limit_s: float | None
-    fraction: float | None
-    cpus: float | None
-    ram_mib: int | None
-    preemptible: bool
-    suspendable: bool
-    estimate_s: float | None
-    retries: int
-    max_running: int | None
-    attached: bool
-    node: str | None
-    nodes: int
-    servers: int
-    service: bool
-    requeue_at_limit: bool
-    project: str | None
+class RequestView(OptionsView):
+    gpus: Public[int]
+    on: Public[list[int]]
+    fraction: Public[float | None]
+    attached: Public[bool]
 
 
 class PartView(TypedDict):
     """One node's part of a job across nodes."""
 
-    role: Literal["worker", "server"]
-    rank: int  # among those of its role
-    node: str
-    remote_id: JobId | None
-    state: ShownState | None
-    gpus: list[int]
-    exit_code: int | None
-    has_log: bool
+    role: Public[Literal["worker", "server"]]
+    rank: Public[int]  # among those of its role
+    node: Public[str]
+    remote_id: Public[JobId | None]
+    state: Public[ShownState | None]
+    gpus: Public[list[int]]
+    exit_code: Public[int | None]
+    has_log: Public[bool]
 
 
 class _ClusterAttempt(TypedDict, total=False):
-    parts: list[PartView]
-    node: str
-    remote_id: JobId
-    remote_number: int
+    parts: Public[list[PartView]]
+    node: Public[str]
+    remote_id: Public[JobId]
+    remote_number: Public[int]
 
 
 class AttemptView(_ClusterAttempt):
-    number: int
-    gpus: list[int]
-    gpu_uuids: list[str]
-    started_at: float
-    ended_at: float | None
-    cause: EndCause | None
-    exit_code: int | None
-    signal: str | None
-    git_commit: str | None
-    script_changed: bool | None
-    changed_files: list[str]
-    log: str | None
+    number: Public[int]
+    gpus: Public[list[int]]
+    gpu_uuids: Public[list[str]]
+    started_at: Time[float]
+    ended_at: Time[float | None]
+    cause: Public[EndCause | None]
+    exit_code: Public[int | None]
+    signal: Public[str | None]
+    git_commit: Private[str | None]
+    script_changed: Public[bool | None]
+    changed_files: Private[list[str]]
+    log: Private[str | None]
 
 
 class DurationView(TypedDict):
-    seconds: float
-    low_s: float
-    high_s: float
-    source: str
+    seconds: Public[float]
+    low_s: Public[float]
+    high_s: Public[float]
+    source: Public[str]
 
 
 class ProgressView(TypedDict):
-    done: float
-    total: float | None
-    loss: float | None
+    done: Public[float]
+    total: Public[float | None]
+    loss: Private[float | None]
 
 
 class Forecast(TypedDict):
-    work_left: DurationView | None
-    expected_start_at: float | None
-    expected_start_low_at: float | None
-    expected_start_high_at: float | None
-    expected_end_at: float | None
-    now: float | None
+    work_left: Public[DurationView | None]
+    expected_start_at: Time[float | None]
+    expected_start_low_at: Time[float | None]
+    expected_start_high_at: Time[float | None]
+    expected_end_at: Time[float | None]
+    now: Time[float | None]
 
 
 class _ClusterJob(TypedDict, total=False):
-    remote_id: int | None
-    out_of_reach: bool
-    parts: list[PartView]
+    remote_id: Public[int | None]
+    out_of_reach: Public[bool]
+    parts: Public[list[PartView]]
 
 
 class JobView(HasClass, Forecast, _ClusterJob):
-    id: JobId
-    origin: str | None
-    name: str
-    user: str
-    group: str | None
-    node: str | None
-    state: ShownState
-    reason: str
-    reason_code: str
-    warnings: list[CodedText]
-    removed: bool  # only its outcome is left, for those who wait
-    exit_code: int | None
-    signal: str | None
-    likely_cause: str | None
-    last_lines: list[str] | None
-    error: str | None  # the first real one in a failed job's log
-    metrics: dict[str, float | None]
-    output: str | None
-    snapshot: str | None
-    submitted_commit: str | None
-    uncommitted_files: list[str]
-    diff: str | None  # the path of a file with the uncommitted changes at its start
-    attempts: list[AttemptView]
-    progress: ProgressView | None
-    class_confidence: float
-    class_source: str
-    class_evidence: str
-    gpus: list[int]
-    submitted_at: float
-    started_at: float | None
-    ended_at: float | None
-    wait_s: float
-    run_s: float | None
-    gpu_hours: float
-    kind: str | None
-    command: list[str]
-    parameters: dict[str, str]
-    after: list[str]
-    not_before: float | None
-    directory: str | None
-    priority: int
-    request: RequestView
-    shared_s: float | None
-    suspended_s: float | None
-    is_suspended: bool  # its state is then "paused"
-    lost_to_ceiling_s: float | None
-    power_limit_w: float | None  # gpuco's on its cards now, or once it has ended the mean of those that held it back
-    power_limit_cause: str | None  # energy, heat or budget
-    lost_to_limit_s: float | None  # these two are estimates
-    energy_saved_wh: float | None
-    peak_memory_mib: int | None
-    power_w: float | None
-    energy_wh: float | None
-    throttled_s: float | None
-    git_commit: str | None
-    script_changed: bool | None
-    changed_files: list[str]
-    log: str | None
+    id: Public[JobId]
+    origin: Public[str | None]
+    name: Public[str]
+    user: Public[str]
+    group: Public[str | None]
+    node: Public[str | None]
+    state: Public[ShownState]
+    reason: Public[str]
+    reason_code: Public[str]
+    warnings: Private[list[CodedText]]
+    removed: Public[bool]  # only its outcome is left, for those who wait
+    exit_code: Public[int | None]
+    signal: Public[str | None]
+    likely_cause: Public[str | None]
+    last_lines: Private[list[str] | None]
+    error: Private[str | None]  # the first real one in a failed job's log
+    metrics: Private[dict[str, float | None]]
+    output: Private[str | None]
+    snapshot: Private[str | None]
+    submitted_commit: Private[str | None]
+    uncommitted_files: Private[list[str]]
+    diff: Private[str | None]  # the path of a file with the uncommitted changes at its start
+    attempts: Public[list[AttemptView]]
+    progress: Public[ProgressView | None]
+    class_confidence: Public[float]
+    class_source: Public[str]
+    class_evidence: Public[str]
+    gpus: Public[list[int]]
+    submitted_at: Time[float]
+    started_at: Time[float | None]
+    ended_at: Time[float | None]
+    wait_s: Public[float]
+    run_s: Public[float | None]
+    gpu_hours: Public[float]
+    kind: Private[str | None]
+    command: Private[list[str]]
+    parameters: Private[dict[str, str]]
+    after: Public[list[str]]
+    not_before: Time[float | None]
+    directory: Private[str | None]
+    priority: Public[int]
+    request: Public[RequestView]
+    shared_s: Public[float | None]
+    suspended_s: Public[float | None]
+    is_suspended: Public[bool]  # its state is then "paused"
+    lost_to_ceiling_s: Public[float | None]
+    # gpuco's limit on its cards now, or once it has ended the mean of those that held it back
+    power_limit_w: Public[float | None]
+    power_limit_cause: Public[str | None]  # energy, heat or budget
+    lost_to_limit_s: Public[float | None]  # these two are estimates
+    energy_saved_wh: Public[float | None]
+    peak_memory_mib: Public[int | None]
+    power_w: Public[float | None]
+    energy_wh: Public[float | None]
+    throttled_s: Public[float | None]
+    git_commit: Private[str | None]
+    script_changed: Public[bool | None]
+    changed_files: Private[list[str]]
+    log: Private[str | None]
 
 
 class Decision(CodedText):
     id: int
-    at: float
+    at: Time[float]
     topic: Topic
     job: JobId | None
     gpu: int | None
@@ -216,13 +202,13 @@ class PlannedJob(TypedDict):
     name: str
     state: ShownState
     gpus: list[int]
-    start_at: float
-    start_low_at: float | None
-    start_high_at: float | None
-    end_at: float | None  # None for a service
+    start_at: Time[float]
+    start_low_at: Time[float | None]
+    start_high_at: Time[float | None]
+    end_at: Time[float | None]  # None for a service
     is_suspended: bool
-    restored_at: float | None
-    preempted_at: float | None
+    restored_at: Time[float | None]
+    preempted_at: Time[float | None]
     work_left: DurationView
     reason: str | None
 
@@ -230,8 +216,8 @@ class PlannedJob(TypedDict):
 class ReservationView(TypedDict):
     id: int
     gpus: list[int]
-    starts_at: float  # these two are of the present or the next occurrence
-    ends_at: float
+    starts_at: Time[float]  # these two are of the present or the next occurrence
+    ends_at: Time[float]
     holder: str
     user: str | None
     group: str | None
@@ -245,7 +231,7 @@ class _PlanExtras(TypedDict, total=False):
 
 
 class Plan(_PlanExtras):
-    now: float
+    now: Time[float]
     jobs: list[PlannedJob]
     unplanned: int
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from gpuco.client.option_table import stored_in
 from gpuco.common.errors import InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.model.job import WAITING_STATES, Job, Request
@@ -15,23 +16,9 @@ from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import check_project, checked
 from gpuco.queue.store.records import DecisionRecord
 
-EDITABLE = (
-    "fraction",
-    "vram_mib",
-    "cpus",
-    "ram_mib",
-    "declared_class",
-    "exclusive",
-    "priority",
-    "time_limit_s",
-    "estimate_s",
-    "retries",
-    "max_running",
-    "project",
-)
-
-
-EDITABLE_WHILE_RUNNING = {"priority", "time_limit_s", "estimate_s"}
+_OPTIONS = [option for option in stored_in("Request") if "edit" in option.places]
+EDITABLE = {"fraction", *(option.field for option in _OPTIONS)}
+EDITABLE_WHILE_RUNNING = {option.field for option in _OPTIONS if option.editable_while_running}
 
 
 def edit(

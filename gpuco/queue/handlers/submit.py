@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 from collections import Counter
@@ -11,14 +10,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuco.client.command import SCRIPT_ENDINGS
+from gpuco.client.option_table import stored_in
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_DEPENDENCIES, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
-from gpuco.learn.arguments import name_arguments, name_parameters, size_variables, subcommand_of
+from gpuco.learn.arguments import name_arguments, name_parameters, size_variables
+from gpuco.learn.command_kind import kind_and_name
 from gpuco.learn.duration import UNKNOWN_DURATION
-from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
-from gpuco.model.plain import Count, Seconds
+from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Request, fingerprint_of
+from gpuco.model.options import BatchOptions, CommandOptions
+from gpuco.model.plain import Count
 from gpuco.model.slurm import SlurmJob
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Submitted
@@ -65,20 +67,10 @@ class SubmitContext:
 
 
 @dataclass(frozen=True)
-class SubmitOptions:
-    group: str | None = None
+class SubmitOptions(BatchOptions, CommandOptions):
     is_sweep: bool = False
     unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
-    after: tuple[str, ...] = ()
-    after_any: tuple[str, ...] = ()
-    delay_s: Seconds | None = None
-    hold: bool = False
-    skip_done: bool = False
-    keep_going: bool = False
-    notify: str | None = None
-    progress_pattern: str | None = None
-    output: str | None = None
-    snapshot: str | None = None
+    snapshot: str | None = None  # the name of its folder
     origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
     slurm: SlurmJob | None = None
 
@@ -245,11 +237,9 @@ def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOpti
         raise InputError(f"A sweep holds at most {MAX_SWEEP_JOBS:,} jobs. Submit it in parts.")
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
-    if (
-        len(options.notify or "") + len(options.progress_pattern or "") + len(options.output or "")
-        > LONGEST_SHARED_TEXT
-    ):
-        raise InputError("--notify, --progress or --output is too long. Put it in a script.")
+    for option in stored_in("Command"):
+        if len(str(getattr(options, option.field))) > LONGEST_SHARED_TEXT:
+            raise InputError(f"{option.flag} is too long. Shorten it, or put it in a script.")
     if resources.max_running and not (options.is_sweep or options.group):
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
 
@@ -274,16 +264,16 @@ def _new_jobs(
     sizes, now = size_variables(context.environment), caller.queue.clock.now()
     wall_at = caller.queue.clock.wall_time()
     owner = caller.peer.owner if caller.queue.node.has_users else None
-
-    @functools.cache
-    def kind_of(program: str, script: str, subcommand: str) -> tuple[Kind, str]:
-        kind = Kind(caller.user, context.directory, _tidy(program), _tidy(script) or subcommand)
-        return kind, (f"{os.path.basename(kind.program)} {subcommand}" if subcommand else kind.label)[:NAME_LENGTH]
+    stored = {option.field: getattr(options, option.field) for option in stored_in("Command")}
+    if options.is_sweep:
+        stored["notify"] = None  # its group has it
 
     for each in variants:
-        kind, usual_name = kind_of(each.program, each.script, "" if each.script else subcommand_of(each.arguments))
+        kind, usual_name = kind_and_name(caller.user, context.directory, each.program, each.script, each.arguments)
         unused = {name: each.parameters.get(name, "") for name in options.unused_parameters}
         arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
+        if options.output:
+            stored["output"] = _output_path(options.output, each.name or usual_name, each.parameters)
         command = Command(
             argv=each.argv,
             directory=context.directory,
@@ -294,15 +284,13 @@ def _new_jobs(
             program=each.program,
             script=each.script,
             files=each.files,
-            progress_pattern=options.progress_pattern,
             parameters=each.parameters,
-            notify=None if options.is_sweep else options.notify,
             owner=owner,
-            output=options.output and _output_path(options.output, each.name or usual_name, each.parameters),
             snapshot=options.snapshot,
             git_commit=context.git_commit,
             submitted_wall_at=wall_at,
             slurm=options.slurm,
+            **stored,
         )
         job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
@@ -375,7 +363,3 @@ def title_of(new: list[NewJob]) -> str:
     names = list({each.job.name: None for each in new})
     shared = common_prefix(names).strip()
     return names[0] if len(names) == 1 else f"{shared or names[0]}…"
-
-
-def _tidy(path: str) -> str:
-    return path and os.path.normpath(path)

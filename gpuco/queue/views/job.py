@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
-from gpuco.model.job import WAITING_STATES, Job, Outcome, Request
+from gpuco.model.job import WAITING_STATES, Command, Job, Outcome, Request
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import PUBLIC_WORDING, AnyReason, Reason, because
 from gpuco.protocol.replies.cards import CardIndex
@@ -21,6 +21,8 @@ from gpuco.protocol.replies.jobs import (
     JobView,
     RequestView,
 )
+from gpuco.protocol.replies.keys import hider
+from gpuco.protocol.replies.options import options_view
 from gpuco.queue.dependencies import blocked_by_held_sweeps
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -156,7 +158,7 @@ class JobViews(ABC):
             "not_before": record.not_before,
             "directory": record.command.directory,
             "priority": job.request.priority,
-            "request": _request_view(job.request),
+            "request": _request_view(job.request, command),
             "progress": None,
             "work_left": duration_view(work_left) if work_left else None,
             "expected_start_at": None,
@@ -253,29 +255,13 @@ def duration_view(duration: Duration) -> DurationView:
     return {"seconds": duration.seconds, "low_s": low_s, "high_s": high_s, "source": duration.source}
 
 
-def _request_view(request: Request) -> RequestView:
+def _request_view(request: Request, command: Command) -> RequestView:
     return {
         "gpus": request.gpus,
         "on": [],  # only a node knows its cards' indices
-        "vram_mib": request.vram_mib,
-        "class": request.declared_class,
-        "exclusive": request.exclusive,
-        "time_limit_s": request.time_limit_s,
         "fraction": request.fraction,
-        "cpus": request.cpus,
-        "ram_mib": request.ram_mib,
-        "preemptible": request.preemptible,
-        "suspendable": request.suspendable,
-        "estimate_s": request.estimate_s,
-        "retries": request.retries,
-        "max_running": request.max_running,
         "attached": request.attached,
-        "node": request.node,
-        "nodes": request.nodes,
-        "servers": request.servers,
-        "service": request.is_service,
-        "requeue_at_limit": request.requeue_at_limit,
-        "project": request.project,
+        **options_view(request, command),
     }
 
 
@@ -289,12 +275,9 @@ def _first_of_this_run(record: JobRecord) -> int:
 
 
 def _for_others(view: JobView) -> JobView:
-    for each in (view, *view["attempts"]):
-        each["git_commit"], each["changed_files"], each["log"] = None, [], None
-    reason = PUBLIC_WORDING.get(view["reason_code"], view["reason"])
-    view["output"] = view["snapshot"] = view["submitted_commit"] = view["diff"] = None
-    view["warnings"], view["metrics"], view["uncommitted_files"] = [], {}, []
-    return view | {"command": [], "parameters": {}, "directory": None, "kind": None, "reason": reason}
+    hider(JobView)(view)
+    view["reason"] = PUBLIC_WORDING.get(view["reason_code"], view["reason"])
+    return view
 
 
 def _likely_cause(outcome: Outcome) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuco.cli import output
-from gpuco.cli.jobs import submit, wait
+from gpuco.cli.jobs import wait
 from gpuco.cli.jobs.pipeline import runs
 from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
 from gpuco.cli.jobs.submit.notices import print_notices
@@ -45,8 +45,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    submit.configure(submit_parser := Parser("gpuco submit", None, ""))
-    pipeline, home = read_pipeline(options.file, submit_parser), Home()
+    pipeline, home = read_pipeline(options.file), Home()
     in_cluster = options.cluster or pipeline.has_pinned_steps
     if options.action == "check":
         jobs = sum(len(step["jobs"]) for step in pipeline.request(in_cluster)["steps"])

@@ -13,6 +13,8 @@ from typing import Any
 
 from gpuco.client import resource_request, sweep, values
 from gpuco.client.expansion import add_sweep
+from gpuco.client.option import FLAG, ValueType
+from gpuco.client.option_table import taken_by
 from gpuco.client.submission import Submission, inherited_environment
 from gpuco.common.errors import InputError, ShellLineError
 from gpuco.common.limits import MAX_PIPELINE_STEPS
@@ -22,9 +24,7 @@ from gpuco.settings.toml_file import read_table
 
 GIGABIT_MIB_S = 110.0
 STEP_KEYS = ("command", "needs", "output", "params", "array")
-NON_STEP_OPTIONS = {"help", "command", "json", "name", "after", "after_any", "group", "param", "array", "csv"}
-NON_STEP_OPTIONS |= {"commands", "skip_done", "dry_run", "shell", "no_directives", "cluster"}
-NON_STEP_OPTIONS |= {"snapshot", "output", "env", "cwd"}
+STEP_OPTIONS = {option.flag[2:].replace("-", "_"): option for option in taken_by("step").values()}
 _NAME = r"[A-Za-z][A-Za-z0-9_-]{0,59}"
 
 
@@ -62,21 +62,15 @@ class Pipeline:
                 raise ShellLineError(f"Step {name}: {error.problem}", "give the command as one string") from None
             except InputError as error:
                 raise InputError(f"Step {name}: {error}") from None
-            submit_options = resource_request.submit_options(step.options) | {
-                "is_sweep": len(step.rows) > 1,
-                "unused_parameters": unused,
-            }
-            request |= {
-                "group": self.group_of(name),
-                "jobs": submission.jobs,
-                "options": submit_options | {"group": self.group_of(name)},
-            }
+            options = resource_request.submit_options(step.options)
+            options |= {"group": self.group_of(name), "is_sweep": len(step.rows) > 1, "unused_parameters": unused}
+            request |= {"group": self.group_of(name), "jobs": submission.jobs, "options": options}
             steps.append(request | {"needs": list(map(self.group_of, step.needs)), "output_mib": step.output_mib})
         shared = {key: value for key, value in submission.request().items() if key != "jobs"}
         return shared | {"steps": steps, "bandwidth_mib_s": self.bandwidth_mib_s}
 
 
-def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipeline:
+def read_pipeline(path: Path) -> Pipeline:
     table = read_table(path)
     try:
         _check_keys(table, ("name", "bandwidth", "steps"), "")
@@ -85,12 +79,7 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
             raise SchemaError(
                 "", f'it needs from 1 to {MAX_PIPELINE_STEPS:,} tables such as [steps.train], with command = "...".'
             )
-        actions = {
-            action.option_strings[-1][2:].replace("-", "_"): action
-            for action in submit_parser._actions
-            if action.dest not in NON_STEP_OPTIONS
-        }
-        steps = {_name(name, "steps"): _step(fields, f"steps.{name}", actions) for name, fields in listed.items()}
+        steps = {_name(name, "steps"): _step(fields, f"steps.{name}") for name, fields in listed.items()}
         order = topological_order({name: step.needs for name, step in steps.items()})
         name = _name(
             table.get("name", re.sub(r"^[^A-Za-z]+|[^\w-]", "", path.stem, flags=re.ASCII)[:60] or "pipeline"), "name"
@@ -103,13 +92,13 @@ def read_pipeline(path: Path, submit_parser: argparse.ArgumentParser) -> Pipelin
     )
 
 
-def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
+def _step(fields: Any, where: str) -> Step:
     if not isinstance(fields, dict):
         raise SchemaError(where, f"must be a table, as under [{where}].")
     fields = {key.replace("-", "_"): value for key, value in fields.items()}
     if "after" in fields:
         raise SchemaError(f"{where}.after", "unknown key. List the steps that it depends on in `needs`.")
-    _check_keys(fields, (*STEP_KEYS, *actions), where)
+    _check_keys(fields, (*STEP_KEYS, *STEP_OPTIONS), where)
     command, needs = fields.get("command"), fields.get("needs", [])
     if not (
         command
@@ -118,9 +107,9 @@ def _step(fields: Any, where: str, actions: dict[str, argparse.Action]) -> Step:
     ):
         raise SchemaError(f"{where}.command", 'must be a shell command line, or a list such as ["python", "train.py"].')
     options = {
-        actions[key].dest: _option(actions[key], value, f"{where}.{key}")
+        STEP_OPTIONS[key].name: _parsed(STEP_OPTIONS[key].value, value, f"{where}.{key}")
         for key, value in fields.items()
-        if key in actions
+        if key in STEP_OPTIONS
     }
     rows, max_running = _sweep(fields, where)
     return Step(
@@ -151,20 +140,19 @@ def _sweep(fields: dict[str, Any], where: str) -> tuple[list[dict[str, str]], in
         raise SchemaError(where, str(error)) from None
 
 
-def _option(action: argparse.Action, value: Any, where: str) -> Any:
-    if action.nargs == 0:
+def _parsed(kind: ValueType, value: Any, where: str) -> Any:
+    """Read an option's value as the command line would."""
+    if kind is FLAG:
         if not isinstance(value, bool):
             raise SchemaError(where, "must be true or false.")
         return value
-    text = ",".join(_strings(value, where))
+    texts, parse = _strings(value, where), kind.parse or str
     try:
-        parsed = action.type(text) if callable(action.type) else text
+        parsed = list(map(parse, texts)) if kind.is_repeated else parse(",".join(texts))
     except argparse.ArgumentTypeError as error:
         raise SchemaError(where, f"{str(error).rstrip('.')}.") from None
-    except ValueError:
-        raise SchemaError(where, f"cannot be {text!r}. Give a whole number.") from None
-    if action.choices and parsed not in action.choices:
-        raise SchemaError(where, f"cannot be {parsed!r}. {suggest(str(parsed), action.choices)}")
+    if kind.choices and parsed not in kind.choices:
+        raise SchemaError(where, f"cannot be {parsed!r}. {suggest(str(parsed), kind.choices)}")
     return parsed
 
 

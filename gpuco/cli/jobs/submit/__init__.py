@@ -17,7 +17,7 @@ from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import command, resource_request, values
+from gpuco.client import command, resource_request
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -57,59 +57,7 @@ ORDER_NOTICE = (
 
 def configure(parser: Parser) -> None:
     parser.usage = "gpuco submit [OPTIONS] -- COMMAND..."
-    job_options.add_resources(parser)
-    order = parser.add_argument_group("when it runs")
-    job_options.add_dependencies(order)
-    job_options.add_timing(order)
-    order.add_argument("--hold", action="store_true", help="not before `gpuco release`")
-    add = parser.add_argument_group("sweeps").add_argument
-    add("--param", action="append", metavar="NAME=A,B", help="a job for each value in {NAME}; 1..10 is a range")
-    add("--array", metavar="1-100", help="a job for each number in {i}")
-    add("--csv", metavar="FILE", help="a job for each row; the first row has the names")
-    add("--commands", metavar="FILE", help="a job for each line of shell; - is standard input")
-    add("--group", metavar="NAME", help="add the jobs to your group of this name")
-    add("--skip-done", action="store_true", help="leave out what is done, running or waiting")
-    add("--keep-going", action="store_true", help="do not hold the rest if the first few fail at once")
-    add("--dry-run", action="store_true", help="print the commands, and submit nothing")
-    add = parser.add_argument_group("across nodes").add_argument
-    add("--cluster", action="store_true", help="on whichever node of your cluster suits it best")
-    add("--node", metavar="NAME", help="on this node of it")
-    add("--nodes", type=values.positive(int, 256), metavar="N", help="run it on N nodes at once, with --gpus on each")
-    add("--servers", type=values.positive(int, 256), metavar="N", help="also run it N times as a parameter server")
-    add("--traffic", type=values.memory_mib, metavar="SIZE", help="what each node sends for a second of work")
-    add(
-        "--move-after",
-        type=values.seconds,
-        metavar="DURATION",
-        help="run it again elsewhere if its node is lost this long",
-    )
-    add = parser.add_argument_group("how it runs").add_argument
-    add("--shell", action="store_true", help="run the command as a line of your shell")
-    add("--snapshot", action="store_true", help="run the repository's code as it is now, even if you edit it later")
-    add("--output", metavar="FILE", help="also write its output there; it can hold {id}, {name} and parameters")
-    add("--env", action="append", type=_assignment, metavar="NAME=VALUE", help="set a variable for it")
-    add("--cwd", metavar="FOLDER", help="run it there, and not in the current directory")
-    add("--service", action="store_true", default=None, help="it has no end, like a notebook or a server")
-    add("--requeue-at-limit", action="store_true", default=None, help="at --time, queue it again to go on")
-    add("--notify", metavar="COMMAND", help="a line of shell to run when it has ended; see $GPUCO_MESSAGE")
-    add(
-        "--progress",
-        type=values.progress_pattern,
-        metavar="REGEX",
-        help="its groups find done and total, or a percentage",
-    )
-    add("--until-loss", type=float, metavar="X", help="it stops at this loss, so predict its end from the loss")
-    add("--preemptible", action="store_true", help="it may be paused for a much shorter or more urgent job")
-    add("--suspendable", action="store_true", default=None, help="such a job may also borrow its card; see the manual")
-    add(
-        "--checkpoint",
-        type=values.checkpoint_signal,
-        metavar="SIGNAL",
-        help="send it this, such as USR1, to save and exit: before --time, or to pre-empt it",
-    )
-    add("--no-requeue", action="store_true", help="do not run it again alone if sharing makes it run out of memory")
-    add("--mps", action="store_true", help="have the MPS daemon hold it to its fraction and memory")
-    add("--no-directives", action="store_true", help="ignore the script's #gpuco and #SBATCH lines")
+    job_options.add_options(parser, "submit")
     parser.add_json()
     parser.add_command()
     parser.set_defaults(parser=parser)
@@ -130,9 +78,8 @@ def run(options: argparse.Namespace) -> None:
         slurm.apply(options, home)
         argv = one_job = slurm.argv
         environment = slurm.environment(environment)
-    submit_options = resource_request.submit_options(vars(options)) | (
-        {"slurm": slurm.job_fields(options)} if slurm else {}
-    )
+    submit_options = resource_request.submit_options(vars(options))
+    submit_options |= {"slurm": slurm.job_fields(options)} if slurm else {}
     environment |= dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
     submission = Submission(environment, options.cwd, not to_cluster, argv[slurm.script_position] if slurm else None)
     if options.param or options.array or options.csv or options.commands:
@@ -142,6 +89,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         submission.add(one_job, options.name)
     request = submission.request() | resource_request.resources(vars(options)) | {"options": submit_options}
+    request["resources"] |= {"requeue_at_reboot": True} if slurm and slurm.requeues_at_reboot else {}
     with slurm.explaining() if slurm else contextlib.nullcontext():
         if options.dry_run:
             _dry_run(home, request, options)
@@ -177,12 +125,6 @@ def _print_reply(
         print(ORDER_NOTICE, file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
             call(home, requests.ORDER_NOTICE_GIVEN)
-
-
-def _assignment(text: str) -> str:
-    if not text.partition("=")[0] or "=" not in text or "\0" in text:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an assignment, such as SEED=1")
-    return text
 
 
 def _dry_run(home: Home, request: dict[str, object], options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ import sys
 
 from gpuco.cli.parser import Parser
 from gpuco.client import command, script_head
+from gpuco.client.option_table import taken_by
 from gpuco.common.errors import InputError
 from gpuco.common.text import printable
 from gpuco.settings.encoding import decode_text
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from gpuco.integrations.slurm.translation import Translation
 
 SBATCH_ENDINGS = (".sbatch", ".slurm")
-COMMAND_LINE_ONLY = ("command", "json", "dry_run", "commands", "shell", "no_directives", "cwd")
 
 
 def apply(options: argparse.Namespace, argv: list[str], parser: Parser, takes_sbatch: bool) -> Translation | None:
@@ -77,7 +77,8 @@ def _parse(parser: Parser, line: str, from_script: argparse.Namespace, where: st
         parser.parse_args(words, from_script)
     except (InputError, ValueError) as error:
         raise InputError(f"{where}: {str(error).rstrip('.')}. --no-directives ignores such lines.") from None
-    for name in (name for name in COMMAND_LINE_ONLY if getattr(from_script, name)):
+    allowed = {*taken_by("script"), "parser"}
+    for name in (name for name, value in vars(from_script).items() if value and name not in allowed):
         what = repr(from_script.command[0]) if name == "command" else f"--{name.replace('_', '-')}"
         raise InputError(f"{where}: {what} is not allowed in a #gpuco line. Give it on the command line.")
 
