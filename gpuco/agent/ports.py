@@ -12,7 +12,7 @@ from gpuco.agent.fitting.process import fit_in_process
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.ops.admin_notifier import run_shell
 from gpuco.common.paths import Home
-from gpuco.devices.backends import Cards, LazyCards, open_cards
+from gpuco.devices.backends import Cards, open_cards
 from gpuco.devices.probe import probe
 from gpuco.model.config import Config
 from gpuco.model.gpu import ProbeResult
@@ -42,7 +42,7 @@ class Shell(Protocol):
 
 @dataclass(frozen=True)
 class AgentPorts(Ports):
-    cards: Cards
+    open_cards: Callable[[], Cards]  # it blocks, and raises GpucoError if there is no driver
     card_locks: CardLocks
     probe_cuda: CudaProbe
     fit: Fit
@@ -54,7 +54,7 @@ def real_agent_ports(home: Home, config: Config, store: Store, recording: Record
     common = real_ports(store)
     return AgentPorts(
         **vars(common),
-        cards=LazyCards(lambda: open_cards(config, Catalog(home), common.clock.now, recording)),
+        open_cards=lambda: open_cards(config, Catalog(home), common.clock.now, recording),
         card_locks=CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend)),
         probe_cuda=probe,
         fit=functools.partial(fit_in_process, home.database),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from gpuco.common.errors import InputError
+from gpuco.devices.inventory import Board, Distances
 from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Config
-from gpuco.model.gpu import GpuInfo, GpuSample
+from gpuco.model.gpu import GpuSample
 from gpuco.settings.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -17,7 +18,15 @@ if TYPE_CHECKING:
 
 
 class Cards(Protocol):
-    def discover(self) -> tuple[GpuInfo, ...]: ...
+    """An open driver. Any call may block, and one that names a board or a card may hang with it."""
+
+    def count(self) -> int:
+        """Return the number of boards."""
+
+    def inspect(self, position: int) -> Board:
+        """Open a board, or follow its changes: of its compute mode, or its MIG instances."""
+
+    def distances(self, uuids: Sequence[str]) -> Distances: ...
 
     def close(self) -> None: ...
 
@@ -27,33 +36,6 @@ class Cards(Protocol):
 
     def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
         """Set the card's power limit. Return the problem if that fails, or else None."""
-
-
-class LazyCards:
-    """Opens the backend in `discover`, and tries again there after a failure: a driver may load after the agent."""
-
-    def __init__(self, open_backend: Callable[[], Cards]) -> None:
-        self._open = open_backend
-        self._cards: Cards | None = None
-
-    def discover(self) -> tuple[GpuInfo, ...]:
-        self._cards = self._cards or self._open()
-        return self._cards.discover()
-
-    def close(self) -> None:
-        """Close the backend, until the next `discover`."""
-        cards, self._cards = self._cards, None
-        if cards:
-            cards.close()
-
-    def read(self, uuid: str, at: float) -> GpuSample:
-        return self._cards.read(uuid, at) if self._cards else GpuSample(uuid, at, lost=True)
-
-    def power_limit(self, uuid: str) -> float | None:
-        return self._cards.power_limit(uuid) if self._cards else None
-
-    def set_power_limit(self, uuid: str, limit_w: float) -> str | None:
-        return self._cards.set_power_limit(uuid, limit_w) if self._cards else "there is no driver"
 
 
 def open_cards(config: Config, catalog: Catalog, clock: Callable[[], float], log: Recording | None) -> Cards:

@@ -10,7 +10,7 @@ import psutil
 from gpuco.common.units import memory_text
 from gpuco.devices.card_processes import PID_MAX
 from gpuco.devices.gpm import MIN_GAP_S
-from gpuco.devices.nvml import Adapter, Device
+from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Sensor
 from gpuco.model.gpu import GpuInfo, GpuSample
 
@@ -44,13 +44,13 @@ class Finding:
 
 def check_sensors(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
     """Read every card's sensors. A card that cannot be used has no findings, and its `problem` says why."""
-    adapter.discover()
+    gpus = adapter.discover()
     adapter.sample(0.0)
     time.sleep(MIN_GAP_S)  # counters are the difference of two samples
     samples = adapter.sample(0.0, fall_back=False)
     return [
-        (device.info, [] if sample.lost else _findings(device, sample, len(samples)))
-        for device, sample in zip(adapter.devices, samples, strict=True)
+        (info, [] if sample.lost else _findings(adapter, info, sample, len(samples)))
+        for info, sample in zip(gpus, samples, strict=True)
     ]
 
 
@@ -61,11 +61,11 @@ def check_pids(adapter: Adapter, in_own_namespace: bool) -> list[str]:
     return [FOREIGN_PIDS] if is_foreign or in_own_namespace else []
 
 
-def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Finding]:
+def _findings(adapter: Adapter, info: GpuInfo, sample: GpuSample, card_count: int) -> list[Finding]:
     def shown(value: float | None, unit: str) -> str | None:
         return None if value is None else f"{value:.0f}{unit}"
 
-    info = device.info
+    sensors = adapter.sensors(info.uuid)
     limits = {"throttles at": sample.throttle_c, "hard limit": sample.hard_limit_c}
     memory = None
     if sample.free_mib is not None and info.capacity_mib is not None:
@@ -84,7 +84,7 @@ def _findings(device: Device, sample: GpuSample, card_count: int) -> list[Findin
         "utilization": shown(sample.utilization_pct, "%"),
         "memory": memory,
         "processes": None if sample.processes is None else f"{len(sample.processes)} listed",
-        "process_utilization": "available" if device.sensors and device.sensors.reports_process_activity() else None,
+        "process_utilization": "available" if sensors and sensors.reports_process_activity() else None,
         "counters": "GPM" if sample.counters else None,
         "topology": "one card" if card_count == 1 else "available" if knows_topology else None,
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from gpuco.devices.inventory import Board, Distances
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuProfile
 from gpuco.recordings.analysis import AnalysisOptions, analyse
@@ -19,16 +20,16 @@ class ReplayedCards:
         self._length_s = max(trace.end_s for trace in recording.traces)
         self._began_at = began_at
 
-    def discover(self) -> tuple[GpuInfo, ...]:
-        return tuple(
-            GpuInfo(
-                uuid,
-                card.trace.index,
-                f"{card.trace.name or 'unnamed card'} (replayed)",
-                capacity_mib=round(card.trace.typical("total_mib") or 0) or None,
-            )
-            for uuid, card in self._cards.items()
-        )
+    def count(self) -> int:
+        return len(self._cards)
+
+    def inspect(self, position: int) -> Board:
+        uuid, card = list(self._cards.items())[position]
+        name, capacity_mib = card.trace.name or "unnamed card", round(card.trace.typical("total_mib") or 0)
+        return Board((GpuInfo(uuid, card.trace.index, f"{name} (replayed)", capacity_mib=capacity_mib or None),))
+
+    def distances(self, uuids: Sequence[str]) -> Distances:
+        return {}
 
     def close(self) -> None:
         """Do nothing, since no driver is open."""

@@ -122,3 +122,22 @@ def test_limits_are_restored_before_the_driver_is_released(fast):
     assert limit_w(fast) == 250
     fast.run("resume")
     until(lambda: limit_w(fast) == 100)
+
+
+def test_an_agent_stops_and_starts_while_a_card_hangs_and_adopts_the_job_on_it(fast):
+    fast.configure("[power]\nbudget_w = 330")
+    fast.start()
+    job = fast.submit_gated("--on", 0)
+    until(lambda: limit_w(fast, 0) < 250 and limit_w(fast, 1) < 250)
+    hang = fast.fault("hang-0")
+    until(lambda: fast.json("gpus")[0]["state"] == "lost")
+    fast.run("agent", "--stop")
+    assert limit_w(fast, 0) < limit_w(fast, 1) == 250
+    fast.configure("")
+    fast.start()
+    assert [(card["state"], card["jobs"]) for card in fast.json("gpus")] == [("lost", [job]), ("idle", [])]
+    fast.run("wait", fast.submit("--", "true"))
+    fast.open_gate()
+    fast.run("wait", job)
+    hang.unlink()
+    until(lambda: limit_w(fast, 0) == 250)

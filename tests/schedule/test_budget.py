@@ -53,19 +53,6 @@ def test_a_budget_that_the_cards_cannot_reach_changes_nothing():
     assert not any(isinstance(action, SetPowerLimit) for action in node.actions)
 
 
-def test_a_limit_that_is_undone_before_any_sample_shows_it_is_set_again():
-    node = Simulated("balanced", FOUR, 520)
-    idle_w = node.limits_w
-    node.add("sgemm", 500)
-    while node.limits_w == idle_w:
-        node.pass_time(1)
-    index = next(index for index, limit_w in enumerate(node.limits_w) if limit_w > idle_w[index])
-    node.cards[index].power_limit_w = idle_w[index]
-    node.pass_time(15)
-    assert node.limits_w[index] > idle_w[index] + 50
-    assert ("own_limit", node.node.cards_of(node.node.running[1])[0].info.uuid) not in node.notes
-
-
 def test_where_the_minimums_do_not_fit_fewer_jobs_start_and_why_says_so():
     node = Simulated("balanced", FOUR, 300)
     for _ in range(3):

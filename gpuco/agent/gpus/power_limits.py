@@ -1,4 +1,4 @@
-"""Changes power limits for the core. The old one is on disk first, so that even a crash is undone.
+"""Keeps each card at the power limit that the core wants. The old one is on disk first, so even a crash is undone.
 
 A limit that gpuco did not set is an administrator's. It becomes the card's own, and is never raised.
 """
@@ -7,83 +7,87 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import logging
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, KeysView
 
-from gpuco.common.errors import GpucoError
-from gpuco.devices.backends import Cards
-from gpuco.queue.ports import Threads, Worker
+from gpuco.agent.gpus.driver import Driver, NoAnswerError
+from gpuco.model.gpu import GpuSample
 from gpuco.queue.store import Store
+from gpuco.queue.tasks import Tasks
 from gpuco.schedule.events import PowerLimitInherited, PowerLimitRefused
+from gpuco.schedule.state.node import Node
 from gpuco.schedule.state.power import SAME_W
 
 ORIGINALS_KEY, OURS_KEY = "power limits", "power limits set"
-CLOSE_TIMEOUT_S = 5.0
 log = logging.getLogger(__name__)
 
 
 class PowerLimits:
-    def __init__(self, store: Store, cards: Cards, threads: Threads) -> None:
-        self._store, self._cards, self._threads = store, cards, threads
+    def __init__(self, store: Store, driver: Driver, node: Node, tasks: Tasks, deliver: Callable[..., None]) -> None:
+        self._store, self._driver, self._node, self._tasks, self._deliver = store, driver, node, tasks, deliver
         self._originals_w: dict[str, float] = store.get_value(ORIGINALS_KEY) or {}
         # Before and after the latest change, since a crash may have come between recording it and making it.
         self._ours_w: dict[str, list[float]] = store.get_value(OURS_KEY) or {}
-        self._wanted_w: dict[str, float | None] = {}
-        self._changed = asyncio.Event()
-        self._lock = threading.Lock()
-        self._is_closed = False
+        self._inherited = set(self._originals_w)  # until a sample has shown the card
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._is_saved = True
 
-    def want(self, uuid: str, limit_w: float | None) -> None:
-        self._wanted_w[uuid] = limit_w
-        self._changed.set()
+    @property
+    def changed(self) -> KeysView[str]:
+        """The cards that may have another limit than their own."""
+        return self._originals_w.keys()
 
-    def inherited(self) -> Iterator[PowerLimitInherited]:
-        """Yield the limits that an earlier agent left, for a core that is to carry on with them."""
-        for uuid, original_w in self._originals_w.items():
-            present_w = self._cards.power_limit(uuid)
-            if present_w is not None and self._is_ours(uuid, present_w):
-                yield PowerLimitInherited(uuid, original_w, present_w)
+    def inherited(self, samples: Iterable[GpuSample]) -> Iterator[PowerLimitInherited]:
+        """Yield the limits that an earlier agent left, which the core must not take for the cards' own."""
+        for sample in (each for each in samples if each.uuid in self._inherited):
+            uuid, original_w = sample.uuid, self._originals_w[sample.uuid]
+            present_w = sample.power_limit_w or max(self._ours_w.get(uuid) or [original_w])
+            yield PowerLimitInherited(uuid, original_w if self._is_ours(uuid, present_w) else present_w, present_w)
+            if not sample.lost:
+                self._inherited.discard(uuid)
 
-    def restore_all(self) -> None:
-        """Restore every changed limit. The agent does this when it ends, and when it starts after a crash."""
-        for uuid, limit_w in list(self._originals_w.items()):
-            present_w = self._cards.power_limit(uuid)
-            is_ours = present_w is None or self._is_ours(uuid, present_w)
-            if is_ours and (problem := self._cards.set_power_limit(uuid, limit_w)):
-                log.warning("The power limit of %s could not be restored to %.0f W: %s", uuid, limit_w, problem)
-            else:
-                self._forget(uuid)
+    def compare(self, samples: Iterable[GpuSample]) -> None:
+        """Reconcile each card whose sample does not show the limit that is wanted."""
+        for sample in samples:
+            if sample.lost or not (card := self._node.cards.get(sample.uuid)) or card.power.refusal:
+                continue
+            wanted_w, shown_w = card.power.limit_w, sample.power_limit_w or 0.0
+            if abs(wanted_w - shown_w) >= SAME_W if wanted_w else sample.uuid in self.changed:
+                self.reconcile(sample.uuid)
+        if not self._is_saved:
+            self._save()
 
-    def close(self, restores: bool) -> None:
-        self._is_closed = True
-        if self._lock.acquire(timeout=CLOSE_TIMEOUT_S):  # a change that is under way must not land after the restore
-            self._lock.release()
-        if restores and self._originals_w:
-            if (
-                self._cards.power_limit(next(iter(self._originals_w))) is None
-            ):  # the agent may have let go of the driver
-                with contextlib.suppress(GpucoError):
-                    self._cards.discover()
-            self.restore_all()
+    def reconcile(self, uuid: str) -> None:
+        """Begin to give the card the limit that is wanted. What is not done now is done after its next sample."""
+        self._tasks.start(self._reconcile(uuid))
 
-    async def run(self, deliver: Callable[..., None]) -> None:
-        await self._changed.wait()
-        worker = self._threads.new_worker()  # most agents never need one
-        while True:
-            while self._wanted_w:
-                uuid = next(iter(self._wanted_w))
-                if problem := await self._apply(worker, uuid, self._wanted_w.pop(uuid)):
-                    deliver(PowerLimitRefused(uuid, problem))
-            self._changed.clear()
-            await self._changed.wait()
+    async def restore_all(self) -> None:
+        """Give each card that answers its own limit. The others stay on record."""
+        await asyncio.gather(*map(self._restore, dict.fromkeys([*self.changed, *self._locks])))
 
-    async def _apply(self, worker: Worker, uuid: str, limit_w: float | None) -> str | None:
-        if limit_w is None and uuid not in self._originals_w:
+    async def _reconcile(self, uuid: str) -> None:
+        if self._driver.is_in_use and (card := self._node.cards.get(uuid)) and not self._locks[uuid].locked():
+            async with self._locks[uuid]:
+                with contextlib.suppress(NoAnswerError):  # its samples say that it is lost
+                    if problem := await self._set(uuid, card.power.limit_w):
+                        self._deliver(PowerLimitRefused(uuid, problem))
+
+    async def _restore(self, uuid: str) -> None:
+        async with self._locks[uuid]:
+            try:
+                problem = await self._set(uuid, None)
+            except NoAnswerError:
+                problem = "it does not answer"
+        if problem:
+            log.warning("The power limit of %s could not be restored: %s", uuid, problem)
+
+    async def _set(self, uuid: str, limit_w: float | None) -> str | None:
+        """Give the card this limit, or with None its own. Return the problem if that fails."""
+        if limit_w is None and uuid not in self.changed:
             return None
-        if (present_w := await worker.submit(functools.partial(self._cards.power_limit, uuid))) is None:
+        if (present_w := await self._driver.ask(uuid, lambda cards: cards.power_limit(uuid))) is None:
             return "it cannot be read"
         is_ours = self._is_ours(uuid, present_w)
         original_w = self._originals_w[uuid] if is_ours else present_w
@@ -94,31 +98,27 @@ class PowerLimits:
             if not self._save() and not is_ours:
                 problem = "the old one cannot be stored"
             else:
-                problem = await worker.submit(functools.partial(self._set, uuid, wanted_w))
-        if not problem and uuid in self._ours_w:
-            self._ours_w[uuid] = [wanted_w]
-        if (present_w if problem else wanted_w) == original_w:
-            self._forget(uuid)
+                problem = await self._driver.ask(uuid, lambda cards: cards.set_power_limit(uuid, wanted_w))
+            present_w = present_w if problem else wanted_w
+        if uuid in self.changed and present_w == original_w:
+            del self._originals_w[uuid]
+            self._ours_w.pop(uuid, None)
+            self._inherited.discard(uuid)
+            self._save()
+        elif uuid in self.changed and not problem and self._ours_w.get(uuid) != [present_w]:
+            self._ours_w[uuid], self._is_saved = [present_w], False  # it can wait for the next sample
         return problem
 
-    def _set(self, uuid: str, limit_w: float) -> str | None:
-        with self._lock:
-            return "the agent is ending" if self._is_closed else self._cards.set_power_limit(uuid, limit_w)
-
     def _is_ours(self, uuid: str, present_w: float) -> bool:
-        """Whether gpuco set this limit. Older versions recorded only the original, so then any limit counts."""
-        ours_w = self._ours_w.get(uuid, [present_w])
-        return uuid in self._originals_w and any(abs(present_w - each_w) < SAME_W for each_w in ours_w)
-
-    def _forget(self, uuid: str) -> None:
-        self._ours_w.pop(uuid, None)
-        if self._originals_w.pop(uuid, None):
-            self._save()
+        """Whether gpuco set this limit. Where only the original is on record, any limit counts."""
+        ours_w = self._ours_w.get(uuid) or [present_w]
+        return uuid in self.changed and any(abs(present_w - each_w) < SAME_W for each_w in ours_w)
 
     def _save(self) -> bool:
+        self._is_saved = False
         with contextlib.suppress(sqlite3.OperationalError):
             with self._store.transaction:
                 self._store.set_value(ORIGINALS_KEY, self._originals_w)
                 self._store.set_value(OURS_KEY, self._ours_w)
-            return True
-        return False
+            self._is_saved = True
+        return self._is_saved

@@ -93,7 +93,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
             report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
         for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
             report["problems"].append(f"{home.config}: {problem}")
-        _check_cuda(report, config, cuda_site(home, config, (each.info for each in adapter.devices), 1.0))
+        _check_cuda(report, config, cuda_site(home, config, adapter.discover(), 1.0))
         report["warnings"] += check_pids(adapter, _has_own_pid_namespace(config))
         if all(card["problem"] for card in report["gpus"]):
             report["problems"].append("No card can be used. See what `nvidia-smi` says.")

@@ -74,8 +74,7 @@ def _wanted_w(node: Node, load: Load, elapsed_s: float | None) -> dict[str, floa
 
 
 def _set_limits(node: Node, limits_w: Mapping[str, float]) -> Iterator[Action]:
-    """Request the limits that have changed, those that fall first. Any other card gets its own back."""
-    changes: list[tuple[float, SetPowerLimit]] = []
+    """Request the limits that have changed. Any other card gets its own back."""
     for uuid, card in node.cards.items():
         state, usual_w = card.power, card.power.usual_w or 0.0
         if card.lost or state.refusal:  # its jobs may run on, so it keeps its limit
@@ -89,8 +88,4 @@ def _set_limits(node: Node, limits_w: Mapping[str, float]) -> Iterator[Action]:
                 yield Note(because("own_limit", limit_w=usual_w), gpu=uuid)
             state.was_overridden = False
             state.request(new_w)
-            changes.append((rise_w, SetPowerLimit(uuid, new_w)))
-        elif state.unmet_s >= RETRY_S:  # the old limit may have been put back before any sample showed the new one
-            state.unmet_s = 0.0
-            changes.append((0.0, SetPowerLimit(uuid, state.limit_w)))
-    yield from (action for _, action in sorted(changes, key=lambda change: change[0]))
+            yield SetPowerLimit(uuid, new_w)

@@ -42,8 +42,9 @@ def floor_w(node: Node, card: Card, estimates: Sequence[Estimate]) -> float:
     peaks_w = [
         PEAK_MARGIN * max(each.peak_w or math.inf, (each.peak_share_of_limit or 0.0) * usual_w) for each in estimates
     ]
-    kept_w = card.power.limit_w if card.power.is_confirmed else None  # it is lost, or has refused another limit
-    return min(kept_w or usual_w, base_w + sum(max(0.0, peak_w - idle_w(card)) for peak_w in peaks_w))
+    # It is lost, or has refused another limit. The last one that was asked for may never have reached it.
+    kept_w = max(card.power.limit_w or usual_w, card.power.reported_w or 0.0) if card.power.is_confirmed else usual_w
+    return min(kept_w, base_w + sum(max(0.0, peak_w - idle_w(card)) for peak_w in peaks_w))
 
 
 def total_w(by_card: Iterable[tuple[Card, float]]) -> float:

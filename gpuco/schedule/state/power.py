@@ -33,7 +33,6 @@ class PowerState:
     reported_w: float | None = None  # by the latest sample
     is_confirmed: bool = False  # the card has shown a limit of gpuco's, so it can be set
     was_overridden: bool = False  # someone else has just set a limit
-    unmet_s: float = 0.0  # for this long since the last request, samples have shown an earlier limit
     refusal: str | None = None
     reported_refusal: str | None = None
     retry_at: float = math.inf
@@ -49,11 +48,10 @@ class PowerState:
 
     def request(self, limit_w: float | None) -> None:
         self._requests_w.extend(filter(None, [self.limit_w or self.usual_w]))
-        self.limit_w, self.unmet_s = limit_w, 0.0
+        self.limit_w = limit_w
 
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
         self._follow_limit(sample.power_limit_w)
-        self.unmet_s = self.unmet_s + elapsed_s if self._requests_w and self.reported_w else 0.0
         self.top_clock_mhz = max(self.top_clock_mhz, sample.sm_clock_mhz or 0.0)
         demand_w = self.unlimited_draw_w(sample)
         self.demand_w = demand_w + max(0.0, self.demand_w - demand_w) * math.exp(-elapsed_s / DEMAND_FADES_S)
