@@ -1,6 +1,6 @@
 """A GPU job queue that learns what jobs do, keeps heat and contention down, and says why."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Client", "Event", "Executor", "GpucoError", "InputError", "Job", "WorkerLostError", "progress", "report"]
 
 TYPE_CHECKING = False

@@ -33,7 +33,7 @@ from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
 from gpuco.model.job import Job, Outcome, Request, fingerprint_of
 from gpuco.protocol.reasons import COOLING_ALERTS, because
-from gpuco.protocol.wire import RESTART
+from gpuco.protocol.versions import RESTART
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import JobRecord
@@ -213,7 +213,7 @@ class Agent(QueueService):
         """Return what an administrator should put right, if anything."""
         conditions = self.node.conditions
         if conditions.launcher_problem or self.supervisors.launcher.is_outdated():
-            return f"The agent's Python or gpuco has been deleted or replaced. {RESTART}"
+            return f"The agent's Python or gpuco has been deleted or replaced. {RESTART} Jobs keep running."
         return (
             conditions.driver_problem
             or self.node.cuda_problem

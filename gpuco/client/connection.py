@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import _socket  # `socket` would add a fifth to the time of a submit
 import json
+import os
 
-from gpuco.common.errors import GpucoError, InputError, NoAgentError, NoAnswerError, NotListeningError
+from gpuco.common.errors import (
+    GpucoError,
+    InputError,
+    NoAgentError,
+    NoAnswerError,
+    NotListeningError,
+    VersionMismatchError,
+)
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.paths import Home, SocketAddress
-from gpuco.protocol import requests
+from gpuco.protocol import requests, versions
 from gpuco.protocol.wire import read_reply, request_line
 
 TYPE_CHECKING = False
@@ -62,7 +70,10 @@ class Exchange:
     def __iter__(self) -> Iterator[Any]:
         """Yield the items of a list that comes in parts. Any other reply is left in `result`."""
         for line in self._lines():
-            reply = read_reply(line)
+            try:
+                reply = read_reply(line)
+            except VersionMismatchError as error:
+                raise versions.mismatch(versions.CLIENT, _side_of(self._home), error.other_version) from None
             if "result" in reply:
                 self.result = reply["result"]
                 return
@@ -111,11 +122,22 @@ def stream(
 
 
 def answers(home: Home) -> bool:
+    """Whether an agent of any version answers."""
     try:
         call(home, requests.PING)
     except NoAgentError:
         return False
+    except VersionMismatchError:
+        return True
     return True
+
+
+def _side_of(home: Home) -> versions.Side:
+    if home.is_cluster:
+        return versions.HEAD
+    if home.is_system:
+        return versions.SYSTEM_SERVICE
+    return versions.USER_SERVICE if not home.chosen and os.path.exists(home.user_unit) else versions.AGENT
 
 
 def _connect(link: _socket.socket, home: Home) -> None:

@@ -30,7 +30,7 @@ def output_of(
     node: str | None = None,
 ) -> Iterator[bytes]:
     """Yield the output as `logs.output_of` does, whether the job has one part or several."""
-    if job["request"].get("nodes", 1) == 1 and not job["request"].get("servers"):
+    if job["request"]["nodes"] == 1 and not job["request"]["servers"]:
         if node not in (None, job["node"]):
             raise InputError(f"Job {job['id']} has only one node. Leave out --node.")
         yield from logs.output_of(home, job, attempt_number, tail, follow)

@@ -57,14 +57,11 @@ def wait_for_jobs(home: Home, timeout_s: float | None = None, *, jobs: list[str]
     # After a restart, @ must still mean the same jobs.
     jobs = [call_across_restarts(home, requests.LAST_SUBMISSION) if job == "@" else job for job in jobs]
     while True:
-        if first.get("queue_id") not in (None, agent.get("queue_id")):
+        if first["queue_id"] not in (None, agent["queue_id"]):
             raise GpucoError(f"The queue in {home.state_dir} was replaced by a new one, so the outcome is unknown.")
-        newer: dict[str, Any] = (
-            {"since": first["now"], "warned_too": True} if agent.get("revision") else {}
-        )  # an older agent refuses it
         try:
             left_s = deadline and max(POLL_S, deadline - time.monotonic())
-            return call(home, requests.WAIT, left_s, jobs=jobs, **which, **newer)
+            return call(home, requests.WAIT, left_s, jobs=jobs, since=first["now"], warned_too=True, **which)
         except NoAgentError:
             agent = _await_successor(home)
 

@@ -29,9 +29,10 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     if ray_supervisor.is_running(home):
         raise GpucoError("This node is in a cluster already. `gpuco cluster stop` takes it out; its jobs go on.")
     ray_supervisor.end_all(home)  # what a crash has left
-    before = Membership.load(home)
-    wanted = replace(wanted, is_encrypted=_check_access(home, wanted, before, token))
+    _check_access(home, wanted, token)
     ensure_agent(home)  # here, so that neither it nor its jobs are among the cluster's processes
+    call(home, requests.PING)  # it may be of another version
+    before = Membership.load(home)
     (membership := replace(wanted, member_id=before.member_id if before else secrets.token_hex(8))).save(home)
     problem_path(home).unlink(missing_ok=True)
     with open(log_path(home), "wb") as log:
@@ -47,10 +48,10 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     return membership
 
 
-def _check_access(home: Home, membership: Membership, before: Membership | None, token: str | None) -> bool:
-    """Check the address and the token, and save the token only if it is accepted. Return whether to use TLS."""
+def _check_access(home: Home, membership: Membership, token: str | None) -> None:
+    """Check the address and the token, and save the token only if it is accepted."""
     path, makes_ray = token_path(home), membership.runs_rays_head
-    new_token = tls.TOKEN_PREFIX + secrets.token_hex(32) if makes_ray else ""
+    new_token = secrets.token_hex(32) if makes_ray else ""
     token = (token or (path.read_text() if path.exists() else new_token)).strip()
     if not token:
         raise InputError(f"There is no token. Copy {path.name} from the head, and give it with --token-file.")
@@ -61,30 +62,31 @@ def _check_access(home: Home, membership: Membership, before: Membership | None,
             "is in use. Give another with --port" if makes_ray else "does not answer. Check the head and its firewall"
         )
         raise GpucoError(f"{membership.address} {problem}.")
-    # A cluster from before TLS stays as it is, or its other nodes could not rejoin.
-    was_plain = bool(before and before.is_head and not before.is_encrypted and not token.startswith(tls.TOKEN_PREFIX))
-    is_encrypted = not was_plain if makes_ray else _check_head(home, membership, token)
+    if not makes_ray:
+        _check_head(home, membership, token)
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         os.fchmod(file.fileno(), 0o600)
         file.write(token)
-    return is_encrypted
 
 
-def _check_head(home: Home, membership: Membership, token: str) -> bool:
-    """Raise an error unless the head takes this token and no other. Return whether it has gpuco's certificates."""
-    address, refused = membership.address, "refused the token. Give the head's with --token-file"
-    security = "plain" if membership.is_attached else tls.handshake(address, token)
-    if security == "stranger":
-        raise GpucoError(f"{address} {refused}.")
-    if security == "plain" and token.startswith(tls.TOKEN_PREFIX) and not membership.is_attached:
-        raise GpucoError(f"{address} does not speak TLS, so it is not this token's head. Check both.")
-    environment = ray_environment(home) | (tls.issue(folder_of(home) / "tls", token) if security == "trusted" else {})
+def _check_head(home: Home, membership: Membership, token: str) -> None:
+    """Raise an error unless the head takes this token and no other."""
+    address, environment = membership.address, ray_environment(home)
+    refused = "refused the token. Give the head's with --token-file"
+    if not membership.is_attached:
+        if (security := tls.handshake(address, token)) == "stranger":
+            raise GpucoError(f"{address} {refused}.")
+        if security == "plain":
+            raise GpucoError(
+                f"{address} does not speak TLS. Check the address. If it is a head that an older gpuco started, "
+                "upgrade and restart that first. For a Ray of your own, add --attach."
+            )
+        environment |= tls.issue(folder_of(home) / "tls", token)
     if (answer := _probe(address, environment, token)) != "ok":
         raise GpucoError(f"{address} {refused if answer == 'refused' else 'is no Ray head'}.")
-    if security == "plain" and _probe(address, environment, secrets.token_hex(32)) == "ok":
+    if membership.is_attached and _probe(address, environment, secrets.token_hex(32)) == "ok":
         raise GpucoError(f"The Ray at {address} takes any token. Restart it with RAY_AUTH_MODE=token.")
-    return security == "trusted"
 
 
 def _probe(address: str, environment: dict[str, str], token: str) -> str:

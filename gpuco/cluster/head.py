@@ -8,7 +8,6 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import gpuco
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.profiles import share_profiles
@@ -23,7 +22,7 @@ from gpuco.common.paths import Home
 from gpuco.common.users import user_name
 from gpuco.model.job import Request
 from gpuco.model.plain import to_plain
-from gpuco.protocol import requests
+from gpuco.protocol import requests, versions
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers import changes, edit
 from gpuco.queue.handlers.router import Router, route
@@ -60,7 +59,7 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     own.make_folders()
     store = Store(open_database(own.database), ID_PREFIX)
     coordinator = Coordinator(own, store, real_ports(store), lambda: Catalog(home).config())
-    listener = Listener(own.socket, assemble(coordinator, channel_to), for_all_users=False)
+    listener = Listener(own.socket, assemble(coordinator, channel_to), for_all_users=False, side=versions.HEAD)
     try:
         await listener.listen()
         coordinator.tasks.start(listener.keep_listening())
@@ -126,15 +125,11 @@ class Admission:
         for member in coordinator.members.values():
             coordinator.tasks.start(handovers.follow(member))
 
-    async def hello(
-        self, caller: Caller, name: str, member_id: str, relay: str, user: str, version: str, gpuco_home: str
-    ) -> None:
+    async def hello(self, caller: Caller, name: str, member_id: str, relay: str, user: str, gpuco_home: str) -> None:
         """Admit a node. Each sends this every second, so that a restarted head or relay is found again."""
         coordinator = self._coordinator
         if user != caller.user:
             raise InputError(f"That cluster is {caller.user}'s, and you are {user}. Start one of your own.")
-        if version != gpuco.__version__:
-            raise InputError(f"The head runs gpuco {gpuco.__version__}, and this node {version}. Install the same.")
         if name not in coordinator.members:
             for known in (member.name for member in coordinator.members.values() if member.member_id == member_id):
                 raise InputError(

@@ -1,7 +1,8 @@
-"""What a cluster does on a node itself, as its user, and not through the agent: the network, and snapshots' files."""
+"""What a cluster does on a node itself, as its user, and not through the agent: the network, and jobs' files."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -13,6 +14,7 @@ from gpuco.cluster import speed_test
 from gpuco.common.threads import run_in_thread
 
 ARCHIVE = "/snapshot.tar.gz"  # in its folder
+FILES_TIMEOUT_S = 5.0
 
 
 class Host:
@@ -55,3 +57,22 @@ class Host:
         with contextlib.suppress(OSError):  # a file that is newer than this one counts as the job's output
             os.utime(from_wire(f"{folder}/site/sitecustomize.py"))
         return result.stderr.strip()[:300] if result.returncode else None
+
+    async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
+        """Return, for each directory, program, PATH and script, which of them is missing on this node."""
+        try:
+            return await asyncio.wait_for(run_in_thread(lambda: [_lack(*each) for each in wanted]), FILES_TIMEOUT_S)
+        except asyncio.TimeoutError:
+            return ["its files do not answer"] * len(wanted)
+
+
+def _lack(directory: str, program: str, search_path: str, script: str) -> str | None:
+    def there(*parts: str) -> bytes:
+        return os.path.join(*map(from_wire, (directory, *parts)))
+
+    if not (os.path.isdir(there()) and os.access(there(), os.X_OK)):
+        return f"no directory {directory}"
+    places = [there(program)] if "/" in program else [there(folder, program) for folder in search_path.split(":")]
+    if not any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
+        return f"no program {program}"
+    return f"no file {script}" if script and not os.path.exists(there(script)) else None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpuco.common.paths import Home
 from gpuco.model.plain import from_plain, to_plain
+from gpuco.settings.migration import migrated
 
 MARK = "GPUCO_CLUSTER_FOLDER"  # in the environment of all that is run for one member
 
@@ -21,8 +22,7 @@ class Membership:
     address: str  # of Ray's head
     is_head: bool
     node_ip: str | None = None
-    is_attached: bool = False  # someone else runs Ray
-    is_encrypted: bool = False  # by gpuco's own certificates
+    is_attached: bool = False  # someone else runs Ray, and sees to its encryption
 
     @property
     def runs_rays_head(self) -> bool:
@@ -34,7 +34,7 @@ class Membership:
     @staticmethod
     def load(home: Home) -> Membership | None:
         try:
-            return from_plain(Membership, json.loads(_path(home).read_text()))
+            return from_plain(Membership, migrated(Membership, json.loads(_path(home).read_text())))
         except (OSError, ValueError):
             return None
 

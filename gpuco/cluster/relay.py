@@ -1,7 +1,4 @@
-"""The one Ray actor, of which each node has one. It acts there as the cluster's user, and mainly passes on requests.
-
-Ray finds the class and each method by name, also on a node with an earlier gpuco. So none can be moved or added.
-"""
+"""The one Ray actor, of which each node has one. It acts there as the cluster's user, and mainly passes on requests."""
 
 from __future__ import annotations
 
@@ -11,13 +8,9 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any
 
-from gpuco.client.submission import from_wire
 from gpuco.cluster.host import Host
 from gpuco.common.paths import SocketAddress
-from gpuco.common.threads import run_in_thread
 from gpuco.protocol.wire import request_line
-
-FILES_TIMEOUT_S = 5.0
 
 
 class Relay:
@@ -39,27 +32,8 @@ class Relay:
             while chunk := await reader.read(1 << 16):
                 yield chunk
 
-    async def call(self, target: str, request: str, arguments: dict[str, Any]) -> Any:
-        """Return a socket's whole reply, or for the target "host", the result of that method of `Host`."""
-        if target == "host":
-            return await getattr(self._host, request)(*arguments["positional"])
+    async def call(self, target: str, request: str, arguments: dict[str, Any]) -> bytes:
         return b"".join([chunk async for chunk in self.stream(target, request_line(request, arguments))])
 
-    async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
-        """Return, for each directory, program, PATH and script, which of them is missing on this node."""
-        try:
-            return await asyncio.wait_for(run_in_thread(lambda: [_lack(*each) for each in wanted]), FILES_TIMEOUT_S)
-        except asyncio.TimeoutError:
-            return ["its files do not answer"] * len(wanted)
-
-
-def _lack(directory: str, program: str, search_path: str, script: str) -> str | None:
-    def there(*parts: str) -> bytes:
-        return os.path.join(*map(from_wire, (directory, *parts)))
-
-    if not (os.path.isdir(there()) and os.access(there(), os.X_OK)):
-        return f"no directory {directory}"
-    places = [there(program)] if "/" in program else [there(folder, program) for folder in search_path.split(":")]
-    if not any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
-        return f"no program {program}"
-    return f"no file {script}" if script and not os.path.exists(there(script)) else None
+    async def on_host(self, method: str, *arguments: Any) -> Any:
+        return await getattr(self._host, method)(*arguments)

@@ -44,6 +44,16 @@ class NoAnswerError(GpucoError):
     code = "no_answer"
 
 
+class VersionMismatchError(GpucoError):
+    """The other end runs another version of gpuco, and so has not carried out the request."""
+
+    code = "version_mismatch"
+
+    def __init__(self, text: str, other_version: str = "") -> None:
+        super().__init__(text)
+        self.other_version = other_version
+
+
 class WorkerLostError(GpucoError):
     """An executor's worker ended while it ran the call."""
 

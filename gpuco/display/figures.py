@@ -83,10 +83,10 @@ def estimate(work: DurationView) -> str:
 
 def power_saving(job: JobView | Explanation) -> str | None:
     """Describe a job's power limit, with what it saved and cost."""
-    limit_w, saved_wh = job.get("power_limit_w"), job.get("energy_saved_wh")
+    limit_w, saved_wh = job["power_limit_w"], job["energy_saved_wh"]
     if limit_w is None or saved_wh is None:
         return quantity(limit_w, " W")
-    cause, share = job.get("power_limit_cause"), abs(saved_wh) / max(1e-9, saved_wh + (job["energy_wh"] or 0.0))
+    cause, share = job["power_limit_cause"], abs(saved_wh) / max(1e-9, saved_wh + (job["energy_wh"] or 0.0))
     energy = (
         f"{abs(saved_wh):.{1 if abs(saved_wh) >= 1 else 2}f} Wh {'less' if saved_wh >= 0 else 'more'} ({share:.0%})"
     )

@@ -44,9 +44,9 @@ def job_facts(job: JobView) -> Facts:
     """Return names and values. A value that is not known is None."""
     progress, state = job["progress"], job["state"]
     return [
-        ("state", job["reason"] if job.get("reason_code") in NAME_THE_STATE else f"{state}: {job['reason']}"),
+        ("state", job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{state}: {job['reason']}"),
         ("likely cause", LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job) or None),
-        ("error", job.get("error")),
+        ("error", job["error"]),
         ("exit code", job["exit_code"]),
         ("command", shlex.join(job["command"]) or None),
         ("group", job["group"]),
@@ -54,12 +54,12 @@ def job_facts(job: JobView) -> Facts:
         ("after", figures.listed(job["after"])),
         ("directory", job["directory"]),
         ("git commit", job["git_commit"]),
-        ("submitted at", commit if (commit := job.get("submitted_commit")) != job["git_commit"] else None),
-        ("uncommitted", ", ".join(job.get("uncommitted_files", ())) or None),
-        ("their diff", job.get("diff")),
-        ("snapshot", job.get("snapshot")),
+        ("submitted at", commit if (commit := job["submitted_commit"]) != job["git_commit"] else None),
+        ("uncommitted", ", ".join(job["uncommitted_files"]) or None),
+        ("their diff", job["diff"]),
+        ("snapshot", job["snapshot"]),
         ("changed", ", ".join(job["changed_files"]) or None),
-        *(("warning", warning["text"]) for warning in job.get("warnings", ())),
+        *(("warning", warning["text"]) for warning in job["warnings"]),
         ("asked for", _request(job)),
         *([(f"{part['role']} {part['rank']}", _part(part)) for part in job.get("parts", ())] or _place(job)),
         (
@@ -72,14 +72,14 @@ def job_facts(job: JobView) -> Facts:
         ("ended", figures.moment(job["ended_at"])),
         ("run time", figures.duration(job["run_s"])),
         ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
-        ("metrics", figures.metrics(job.get("metrics", {})) or None),
+        ("metrics", figures.metrics(job["metrics"]) or None),
         ("work left", job["work_left"] and f"{figures.estimate(job['work_left'])}, at full speed"),
         ("expected start", _expected_start(job)),
         ("expected end", figures.moment(job["expected_end_at"])),
         ("attempts", len(job["attempts"]) if len(job["attempts"]) > 1 else None),
         *usage_facts(job),
         ("log", job["log"]),
-        ("output", job.get("output")),
+        ("output", job["output"]),
     ]
 
 
@@ -87,7 +87,7 @@ def usage_facts(job: JobView) -> Facts:
     confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
     return [
         ("shared its card", figures.duration(job["shared_s"])),
-        ("suspended", figures.duration(job.get("suspended_s"))),
+        ("suspended", figures.duration(job["suspended_s"])),
         ("lost to the ceiling", figures.duration(job["lost_to_ceiling_s"])),
         ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
         ("peak memory", figures.memory(job["peak_memory_mib"])),
@@ -119,7 +119,7 @@ def _part(part: PartView) -> str:
 
 
 def _expected_start(job: JobView) -> str | None:
-    times = job["expected_start_at"], job.get("expected_start_low_at"), job.get("expected_start_high_at")
+    times = job["expected_start_at"], job["expected_start_low_at"], job["expected_start_high_at"]
     expected, low, high = (figures.moment(at, "%Y-%m-%d %H:%M") for at in times)
     return f"{expected} (likely {low} to {high})" if low != high else expected
 
@@ -127,16 +127,16 @@ def _expected_start(job: JobView) -> str | None:
 def _request(job: JobView) -> str:
     request = job["request"]
     parts = (
-        _cards(request) + (f" on each of {nodes} nodes" if (nodes := request.get("nodes", 1)) > 1 else ""),
-        (servers := request.get("servers")) and counted(servers, "parameter server"),
+        _cards(request) + (f" on each of {nodes} nodes" if (nodes := request["nodes"]) > 1 else ""),
+        (servers := request["servers"]) and counted(servers, "parameter server"),
         request["vram_mib"] and figures.memory(request["vram_mib"]),
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
         request["preemptible"] and "preemptible",
-        request.get("suspendable") and "suspendable",
-        request.get("service") and "a service",
-        request.get("requeue_at_limit") and "queued again at its limit",
-        (project := request.get("project")) and f"for the project {project}",
+        request["suspendable"] and "suspendable",
+        request["service"] and "a service",
+        request["requeue_at_limit"] and "queued again at its limit",
+        (project := request["project"]) and f"for the project {project}",
         request["exclusive"] and "exclusive",
         request["time_limit_s"] and f"at most {figures.duration(request['time_limit_s'])}",
         request["retries"] and f"up to {request['retries']} more tries",

@@ -36,7 +36,7 @@ def why_lines(answer: Explanation) -> Iterator[str]:
     yield from dated_lines(_without_repeated_ending(answer["decisions"]), with_subject=False)
     if saving := figures.power_saving(answer):
         yield f"  Power limit: {saving}"
-    yield from (f"  GPU {alert['gpu']}: {alert['text']}" for alert in answer.get("alerts", ()))
+    yield from (f"  GPU {alert['gpu']}: {alert['text']}" for alert in answer["alerts"])
     if answer["work_left"]:
         yield f"  Work left, at full speed: {figures.estimate(answer['work_left'])}"
 
@@ -56,9 +56,9 @@ def _headline(answer: Explanation) -> str:
     if answer["state"] == "queued" and answer["jobs_ahead"] is not None:
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"
-        ahead = "overdue, so it goes next" if answer.get("is_overdue") else ahead
+        ahead = "overdue, so it goes next" if answer["is_overdue"] else ahead
         if answer["expected_start_at"] and answer["now"]:
-            times = answer.get("expected_start_low_at"), answer.get("expected_start_high_at")
+            times = answer["expected_start_low_at"], answer["expected_start_high_at"]
             ahead += f", expected to start in about {figures.wait(answer['now'], answer['expected_start_at'], *times)}"
         return f"{subject} is waiting, {ahead}" + ("." if cards_tell_all else f": {answer['reason'].rstrip('.')}.")
     if answer["state"] == "queued" and answer.get("nodes"):

@@ -21,7 +21,6 @@ class OrderRules:
     firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess
     protect_priority: bool = True  # reserve what a waiting job needs against jobs of lower priority
     preempt: bool = True
-    look_ahead_steps: Annotated[int, Between(0, 100_000)] = 0  # ignored; older policy files set it
     one_at_a_time: bool = False
     max_overtakes: Count = 100  # for every four cards
     max_multi_gpu_overtakes: Count = 50

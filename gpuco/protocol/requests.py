@@ -1,6 +1,6 @@
 """Every request, with the type of its reply. mypy checks both the handler and the caller against that type.
 
-A request's arguments are its handler's parameters. Released clients send them, so none may be renamed.
+A request's arguments are its handler's parameters.
 """
 
 from __future__ import annotations

@@ -4,25 +4,38 @@ from __future__ import annotations
 
 import json
 
+import gpuco
 from gpuco.common.errors import GpucoError, InputError, NoSuchJobError, NotAllowedError
+from gpuco.protocol import requests, versions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-PROTOCOL = 2
-REVISION = 3  # in a ping; it grows when a request gains an argument, which an older agent would refuse
-RESTART = "After an upgrade, restart it: `gpuco agent --stop`, then `gpuco agent --detach`. Jobs keep running."
 _ERRORS = {error.code: error for error in (NoSuchJobError, NotAllowedError)}
 
 
 def request_line(request: str, arguments: Mapping[str, object]) -> bytes:
-    return json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n"
+    """Every request but one names its version. An upgrade needs that one, so an agent of any version obeys it."""
+    version = {} if request == requests.SHUTDOWN else {"version": gpuco.__version__}
+    return json.dumps({**version, "request": request, **arguments}).encode() + b"\n"
+
+
+def read_request(message: dict[str, Any], server: versions.Side) -> tuple[str, dict[str, Any]]:
+    """Return the request's name and arguments, or raise an error if it is of another version."""
+    name = str(message.pop("request", None))
+    if name == requests.SHUTDOWN:
+        return name, {}
+    if (version := versions.version_in(message)) != gpuco.__version__:
+        raise versions.mismatch(server, versions.NODE if name == requests.HELLO else versions.CLIENT, version)
+    del message["version"]
+    return name, message
 
 
 def error_reply(error: GpucoError) -> dict[str, object]:
-    return {"error": str(error), "code": error.code, "input": isinstance(error, InputError)}
+    is_input = isinstance(error, InputError)
+    return {"error": str(error), "code": error.code, "input": is_input, "version": gpuco.__version__}
 
 
 def read_reply(line: bytes) -> dict[str, Any]:
@@ -30,5 +43,6 @@ def read_reply(line: bytes) -> dict[str, Any]:
     reply: dict[str, Any] = json.loads(line)
     if "error" not in reply:
         return reply
-    error = _ERRORS.get(reply.get("code", ""), InputError if reply.get("input") else GpucoError)
-    raise error(reply["error"] if "code" in reply else f"{reply['error']} The agent is an older gpuco. {RESTART}")
+    if (version := versions.version_in(reply)) != gpuco.__version__:
+        raise versions.mismatch(versions.CLIENT, versions.AGENT, version)
+    raise _ERRORS.get(reply["code"], InputError if reply["input"] else GpucoError)(reply["error"])

@@ -14,16 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from gpuco.common.errors import GpucoError, NotAllowedError
+from gpuco.common.errors import GpucoError, InputError, NotAllowedError
 from gpuco.common.paths import file_identity
 from gpuco.common.sockets import has_hung_up, rebind
-from gpuco.protocol import requests
-from gpuco.protocol.wire import PROTOCOL, RESTART, error_reply
+from gpuco.protocol import versions
+from gpuco.protocol.wire import error_reply, read_request
 from gpuco.server.access import Peer, peer_of
 from gpuco.server.connections import Connections
 
-# `wait` and `logs -f` outlast an upgrade.
-IN_EVERY_PROTOCOL = (requests.SHUTDOWN, requests.PING, requests.SHOW, requests.WAIT)
 CHECK_EVERY_S = 1.0  # real time
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
@@ -49,9 +47,9 @@ class Service(Protocol):
 
 
 class Listener:
-    def __init__(self, path: str, service: Service, for_all_users: bool) -> None:
+    def __init__(self, path: str, service: Service, for_all_users: bool, side: versions.Side = versions.AGENT) -> None:
         """The caller must hold the lock that makes it the only one to serve this path."""
-        self._path, self._service, self._for_all_users = path, service, for_all_users
+        self._path, self._service, self._for_all_users, self._side = path, service, for_all_users, side
         self._connections = Connections()
         self._server: asyncio.Server | None = None
         self._identity: tuple[int, int] | None = None
@@ -109,15 +107,11 @@ class Listener:
     def _begin(self, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
         if peer.owner.uid != os.geteuid() and not self._for_all_users:
             raise NotAllowedError("This agent is another user's. Unset GPUCO_HOME, or set it to a folder of your own.")
-        protocol, name = message.pop("protocol", None), str(message.pop("request", None))
-        if not self._service.knows(name) or (protocol != PROTOCOL and name not in IN_EVERY_PROTOCOL):
-            raise GpucoError(
-                f"The agent does not know the request {name[:40]!r} of protocol {protocol!r:.20}. {RESTART}"
-            )
-        result = self._service.handle(Incoming(name, message, peer, connection_fd))
-        if isinstance(result, AsyncGenerator):
-            return _send_in_parts(result, send) if protocol == PROTOCOL else _join(result)
-        return result
+        name, arguments = read_request(message, self._side)
+        if not self._service.knows(name):
+            raise InputError(f"There is no request {name[:40]!r} for {self._side.name}.")
+        result = self._service.handle(Incoming(name, arguments, peer, connection_fd))
+        return _send_in_parts(result, send) if isinstance(result, AsyncGenerator) else result
 
 
 async def _send_in_parts(parts: AsyncGenerator[list[Any], None], send: Send) -> list[Any]:
@@ -125,10 +119,6 @@ async def _send_in_parts(parts: AsyncGenerator[list[Any], None], send: Send) -> 
         async for part in parts:
             await send({"part": part})
     return []
-
-
-async def _join(parts: AsyncGenerator[list[Any], None]) -> list[Any]:
-    return [item async for part in parts for item in part]
 
 
 async def _unless_hung_up(work: Any, reader: asyncio.StreamReader) -> Any:

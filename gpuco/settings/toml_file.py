@@ -10,6 +10,7 @@ import tomli
 from gpuco.common.errors import InputError
 from gpuco.model.plain import SchemaError, from_plain
 from gpuco.settings.encoding import decode_text
+from gpuco.settings.migration import migrated
 
 T = TypeVar("T")
 MAX_BYTES = 32 << 20
@@ -30,6 +31,6 @@ def read_table(path: Path) -> dict[str, Any]:
 
 def build(cls: type[T], table: dict[str, Any], path: Path) -> T:
     try:
-        return from_plain(cls, table)
+        return from_plain(cls, migrated(cls, table))
     except SchemaError as error:
         raise InputError(f"{path}: {error}") from None

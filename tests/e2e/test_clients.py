@@ -1,13 +1,12 @@
 """Clients that misbehave, against an agent under a memory cap."""
 
 import contextlib
-import json
 import resource
 import socket
 
 import pytest
 
-from gpuco.protocol.wire import PROTOCOL
+from gpuco.protocol.wire import request_line
 from gpuco.server import connections
 from tests.support.live import until
 
@@ -28,7 +27,7 @@ def connect(agent, request=None, **arguments):
     link.connect(str(agent.home / "agent.sock"))
     with contextlib.suppress(ConnectionError):
         if request:
-            link.sendall(json.dumps({"protocol": PROTOCOL, "request": request, **arguments}).encode() + b"\n")
+            link.sendall(request_line(request, arguments))
     return link
 
 

@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from gpuco.protocol.wire import request_line
+
 HOSTILE = "[red]x[/bold]\x1b]0;title\x07"
 CONTRACT = {
     "id",
@@ -74,8 +76,9 @@ def test_only_submit_starts_an_agent(live):
         b"\xff\n",
         b"[]\n",
         b"5\n",
-        b'{"protocol": 99, "request": "gpus"}\n',
-        b'{"protocol": 2, "request": "show", "job": []}\n',
+        b'{"version": ["9"], "request": "gpus"}\n',
+        request_line("no_such_request", {}),
+        request_line("show", {"job": []}),
     ],
 )
 def test_a_bad_request_gets_an_error_and_the_agent_carries_on(agent, line):

@@ -142,15 +142,5 @@ def test_every_python_name_and_parameter_still_exists(live, old_python):
             assert new[name][member][: len(parameters)] == parameters, f"{name}.{member}"
 
 
-def test_the_released_python_client_works_against_the_new_agent(agent, old_python):
-    assert printed_by(old_python, USE_API, agent) == "all is well\n"
-
-
-def test_the_new_client_submits_and_waits_before_the_released_agent_is_restarted(live, old_python):
-    live.program = [old_python, "-m", "gpuco"]
-    live.start()
-    live.program = [GPUCO]
-    assert printed_by(sys.executable, USE_API, live) == "all is well\n"
-    assert "exited with code 3" in live.run("wait", "--all", status=1).stderr
-    for words in (["queue", "--all"], ["show", 3], ["why", 3], ["gpus"], ["plan"]):
-        assert live.run(*words).stdout
+def test_a_python_program_of_the_first_release_works(agent):
+    assert printed_by(sys.executable, USE_API, agent) == "all is well\n"

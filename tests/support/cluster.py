@@ -7,7 +7,6 @@ import random
 import threading
 from collections import Counter
 
-import gpuco
 from gpuco.client.connection import answers, call
 from gpuco.cluster import head
 from gpuco.cluster.coordinator.members import OutOfReachError
@@ -30,7 +29,7 @@ class FaultyChannel:
         self._random = random.Random(f"{seed} {name}")
 
     async def invoke(self, method, timeout_s, *arguments):
-        request = arguments[1] if method == "call" else method
+        request = arguments[1] if method == "call" else arguments[0]
         fault = self._next_fault(request)
         self.faults[request, fault] += 1
 
@@ -76,7 +75,7 @@ class Cluster:
         self._thread = threading.Thread(target=asyncio.run, args=[self._coordinate()])
         self._thread.start()
         until(lambda: answers(self.home.cluster()))
-        about = {"user": user_name(os.getuid()), "version": gpuco.__version__}
+        about = {"user": user_name(os.getuid())}
         for name, node in self.nodes.items():
             self.ask("hello", name=name, member_id=name, relay=name, gpuco_home=str(node.home), **about)
         until(lambda: all(node["gpus"] for node in self.ask("nodes")))

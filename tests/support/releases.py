@@ -12,6 +12,7 @@ import pytest
 
 RELEASES = [
     "1b07eac",
+    "7036add",
 ]
 # 1b07eac can submit nothing on Python 3.15, so it is shown "unlimited" as earlier Pythons write it.
 OLD_LIMITS = (

@@ -12,15 +12,12 @@ from gpuco.model.plain import Count, Seconds, to_plain
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import Plain
 from gpuco.protocol.replies.node import NodeReport
-from gpuco.protocol.wire import REVISION
 from gpuco.queue.handlers.checks import check_queue_limit, checked
 from gpuco.schedule.bid import Bid, bid
 
 
-def bids(caller: NodeCaller, jobs: tuple[Job, ...], in_full: bool = False) -> list[Plain]:
-    """A released coordinator refuses `is_full`, so that comes only when asked for."""
-    plain = [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
-    return [{key: value for key, value in each.items() if in_full or key != "is_full"} for each in plain]
+def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Plain]:
+    return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
 
 
 async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout_s: Seconds) -> NodeReport:
@@ -31,7 +28,6 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout
     if not timeout_s:  # such a request lists all the jobs whose end the cluster still waits for
         agent.cluster_polls[caller.user] = (agent.clock.now(), jobs)
     return {
-        "revision": REVISION,
         "count": agent.changed.count,
         "now": agent.clock.now(),
         "cards": card_views(agent.core),

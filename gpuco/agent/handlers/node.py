@@ -15,7 +15,6 @@ from gpuco.model.plain import Count
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.replies.node import AgentView, Drained, Policies, Shutdown
-from gpuco.protocol.wire import REVISION
 from gpuco.queue.store.records import DecisionRecord
 from gpuco.queue.supervision.launcher import ARGV
 from gpuco.schedule import events
@@ -28,7 +27,6 @@ def ping(caller: NodeCaller) -> AgentView:
     agent = caller.queue
     return {
         "version": gpuco.__version__,
-        "revision": REVISION,
         "queue_id": agent.queue_id,
         "pid": os.getpid(),
         "backend": agent.node.config.backend,

@@ -28,7 +28,6 @@ async def stats(
     user: str | None = None,
     since_at: Seconds = 0.0,
     until_at: Seconds | None = None,
-    in_full: bool = False,
 ) -> Stats:
     agent, node = caller.queue, caller.queue.node
     is_current = until_at is None or until_at >= agent.clock.now()  # budgets are for this month
@@ -47,23 +46,22 @@ async def stats(
     for row in tables["card"]:
         row["gpu"], row["utilization"] = indices.get(row["card"] or ""), _share(row["busy_s"], until - since)
     cards = sorted((row for row in tables["card"] if row["card"]), key=lambda row: (row["gpu"] is None, row["gpu"]))
-    reply: Stats = {"user": tables["user"], "kind": tables["kind"], "card": cards}
-    if in_full:
-        offered = {uuid for uuid, card in node.cards.items() if is_offered(node, card)} | {c["card"] for c in cards}
-        reply["project"] = tables["project"]
-        reply["node"] = [
-            {
-                **row,
-                "since": since,
-                "until": until,
-                "utilization": _share(row["busy_s"], (until - since) * len(offered)),
-            }
+    offered = {uuid for uuid, card in node.cards.items() if is_offered(node, card)} | {c["card"] for c in cards}
+    offered_s = (until - since) * len(offered)
+    reply: Stats = {
+        "user": tables["user"],
+        "kind": tables["kind"],
+        "card": cards,
+        "project": tables["project"],
+        "node": [
+            {**row, "since": since, "until": until, "utilization": _share(row["busy_s"], offered_s)}
             for row in tables["node"]
-        ]
-        is_known = user is None or rows or is_user(user)
-        budgets = budget_views(node, user or caller.user) if is_current and is_known else []
-        if shown := [each for each in budgets if user in (None, each["name"]) or each["account"] == "project"]:
-            reply["budget"] = shown
+        ],
+    }
+    is_known = user is None or rows or is_user(user)
+    budgets = budget_views(node, user or caller.user) if is_current and is_known else []
+    if shown := [each for each in budgets if user in (None, each["name"]) or each["account"] == "project"]:
+        reply["budget"] = shown
     return reply
 
 

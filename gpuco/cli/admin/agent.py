@@ -120,7 +120,9 @@ def _detach(home: Home, options: argparse.Namespace) -> None:
     given |= {"--log": options.log and os.path.abspath(options.log), "--fields": options.fields}
     given |= {"--interval": options.interval, "--gpus": options.gpus}
     words = [f"{flag}={value}" for flag, value in given.items() if value]
-    if ensure_agent(home, [*words, "--system"] if options.system else words):
+    has_started = ensure_agent(home, [*words, "--system"] if options.system else words)
+    call(home, requests.PING)  # it may be of another version
+    if has_started:
         output.say(f"The agent is running. Its log is {home.agent_log}")
     elif words:
         raise GpucoError("An agent is already running, with its own options. `gpuco agent --stop` ends it.")

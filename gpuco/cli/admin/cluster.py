@@ -23,7 +23,7 @@ from gpuco.client.values import positive
 from gpuco.cluster import control
 from gpuco.cluster.membership import Membership, token_path
 from gpuco.cluster.transport import ray_supervisor
-from gpuco.common.errors import GpucoError, InputError, NoAgentError
+from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 from gpuco.settings.encoding import decode_text
@@ -37,10 +37,6 @@ gpuco cluster start --attach 10.0.0.5:6379
 gpuco cluster stop
 """
 
-NOT_ENCRYPTED = (
-    "gpuco: warning: this cluster was made by an older gpuco, so its traffic is not encrypted. To change that, upgrade "
-    "and stop every node, delete {} on the head, and start and join again."
-)
 FIRST_PORT, PORTS = 20_000, 10_000
 
 
@@ -104,8 +100,6 @@ def _start(home: Home, options: argparse.Namespace) -> None:
         node_ip = node_ip or _own_ip()
         address = f"{node_ip}:{options.port or default_port}"
     membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), _token(options))
-    if not (membership.is_encrypted or membership.is_attached):
-        print(NOT_ENCRYPTED.format(token_path(home)), file=sys.stderr)
     if options.json:
         output.print_json(_about(membership) | {"token_file": str(token_path(home))})
     elif is_head:
@@ -144,7 +138,7 @@ def _own_ip() -> str:
 
 def _about(membership: Membership) -> dict[str, object]:
     about: dict[str, object] = {"name": membership.name, "address": membership.address, "head": membership.is_head}
-    return about | {"encrypted": None if membership.is_attached else membership.is_encrypted}
+    return about | {"encrypted": None if membership.is_attached else True}
 
 
 def _measure(home: Home, as_json: bool) -> int:
@@ -169,6 +163,8 @@ def _status(home: Home, as_json: bool) -> int:
         except NoAgentError:
             cause = control.problem_of(home) or "The head is unreachable."
             problem = f"{cause} Jobs keep running, and this node keeps trying."
+        except VersionMismatchError as error:
+            problem = str(error)
     if as_json:
         output.print_json((_about(membership) if membership else {}) | {"problem": problem, "nodes": nodes})
     elif problem or not membership:

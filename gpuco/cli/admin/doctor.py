@@ -104,15 +104,15 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
 
 
 def _problems_of(agent: AgentView) -> list[str]:
-    closed = "The agent has let go of the driver" if agent.get("has_let_go_of_driver") else "The node is drained"
-    problems = [f"{closed}, so no job starts. `gpuco resume` ends that."] if agent.get("drained") else []
-    return problems + list(filter(None, (agent.get("budget_problem"), agent.get("enforcement_problem"))))
+    closed = "The agent has let go of the driver" if agent["has_let_go_of_driver"] else "The node is drained"
+    problems = [f"{closed}, so no job starts. `gpuco resume` ends that."] if agent["drained"] else []
+    return problems + list(filter(None, (agent["budget_problem"], agent["enforcement_problem"])))
 
 
 def _add_alerts(report: dict[str, Any], cards: list[CardView]) -> None:
-    if cards and all(card.get("reason_code") == "set_aside" for card in cards):
+    if cards and all(card["reason_code"] == "set_aside" for card in cards):
         report["warnings"].append("Every card is reserved now. `gpuco reserve` lists for whom.")
-    for alert in (alert for card in cards for alert in card.get("alerts", ())):
+    for alert in (alert for card in cards for alert in card["alerts"]):
         report["problems" if alert["code"] in COOLING_ALERTS else "warnings"].append(
             f"GPU {alert['gpu']}: {alert['text']}."
         )

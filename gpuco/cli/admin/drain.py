@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, given
+from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.values import indices
 from gpuco.common.errors import GpucoError, InputError
@@ -43,9 +43,7 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
     if release and options.cards:
         raise InputError("The driver is released for all cards at once, which drains the whole node. Name no GPU.")
     arguments: dict[str, Any] = {"indices": [index for group in options.cards for index in group], "on": on}
-    if not on and options.reset_cooling:
-        arguments["resets_cooling"] = True
-    arguments |= given(options, "reason")
+    arguments |= {"reason": options.reason} if on else {"resets_cooling": options.reset_cooling}
     state = call(Home(), requests.DRAIN, **arguments, **release)
     if release:
         _await_release()
@@ -56,9 +54,9 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
         running = f" Still running there: job {ranges_text(state['running'])}." if state["running"] else ""
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
         output.say(f"Drained: {drained}.{running}{' The agent has let go of the driver.' if release else ''}")
-    if set_aside := state.get("set_aside"):
+    if set_aside := state["set_aside"]:
         output.say(f"Set aside after a fault: GPU {ranges_text(set_aside)}.")
-    if not on and (still_out := sorted({*state["gpus"], *(set_aside or ())})):
+    if not on and (still_out := sorted({*state["gpus"], *set_aside})):
         output.say(f"`gpuco resume {' '.join(map(str, still_out))}` lets that take jobs again.")
     elif not (state["whole_node"] or state["gpus"] or set_aside):
         output.say("Nothing is drained: every GPU takes jobs.")
@@ -66,7 +64,7 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
 
 def _await_release() -> None:
     deadline = time.monotonic() + RELEASE_TIMEOUT_S
-    while not call(Home(), requests.PING).get("has_let_go_of_driver"):
+    while not call(Home(), requests.PING)["has_let_go_of_driver"]:
         if time.monotonic() > deadline:
             raise GpucoError("A call to the driver hangs, so the agent cannot let go of it. Use `gpuco agent --stop`.")
         time.sleep(POLL_S)

@@ -29,4 +29,4 @@ def run(options: argparse.Namespace) -> None:
     else:
         cards = f"{counted(agent['gpus'], 'GPU')} on {agent['backend']}"
         output.say(f"Agent {agent['pid']} (gpuco {agent['version']}) answers: {cards}, policy {agent['policy']}.")
-        output.say(*filter(None, [agent.get("problem")]))
+        output.say(*filter(None, [agent["problem"]]))

@@ -11,7 +11,7 @@ import re
 import time
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, given
+from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.parse_time import seconds_until
 from gpuco.client.values import indices, positive, positive_seconds
@@ -70,7 +70,9 @@ def _reserve(options: argparse.Namespace) -> None:
         indices=[index for group in options.cards for index in group],
         weekly=options.weekly,
         ends_jobs=options.end_jobs,
-        **given(options, "user", "group", "reason"),
+        user=options.user,
+        group=options.group,
+        reason=options.reason,
     )
     if options.json:
         output.print_json(reply["reservation"] | {"running": reply["running"]})

@@ -21,7 +21,7 @@ from gpuco.cli.parser import Parser
 from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import call
 from gpuco.cluster.membership import MARK, Membership, folder_of
-from gpuco.common.errors import GpucoError, InputError, NoAgentError
+from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import SYSTEM_RUN_DIR, SYSTEM_UNIT, Home
 from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
@@ -171,10 +171,11 @@ def is_lingering_on() -> bool:
 
 
 def _status(service: Service, as_json: bool) -> int:
+    agent = mismatch = None
     try:
         agent = call(service.home, requests.PING)
-    except GpucoError:
-        agent = None
+    except GpucoError as error:
+        mismatch = str(error) if isinstance(error, VersionMismatchError) else None
     facts = {"unit": str(service.path), "installed": service.path.exists()}
     facts |= {"enabled": service.query("is-enabled"), "active": service.query("is-active")}
     if as_json:
@@ -184,8 +185,8 @@ def _status(service: Service, as_json: bool) -> int:
         output.say(f"There is no {service.path}. `gpuco service install{flag}` sets it up.")
     else:
         answer = f"{agent['pid']} (gpuco {agent['version']}) answers" if agent else "does not answer"
-        output.say(f"{service.path}: {facts['enabled']}, {facts['active']}. The agent {answer}.")
-        output.say(*filter(None, [agent and agent.get("problem")]))
+        output.say(f"{service.path}: {facts['enabled']}, {facts['active']}. {mismatch or f'The agent {answer}.'}")
+        output.say(*filter(None, [agent and agent["problem"]]))
         if service.for_user and not is_lingering_on():
             output.say(LINGERING_HINT)
     return 0 if facts["active"] == "active" and agent else 1

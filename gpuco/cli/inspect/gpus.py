@@ -40,9 +40,9 @@ def run(options: argparse.Namespace) -> None:
     for card in cards:
         models.setdefault(card["name"], []).append(card["index"])
     output.say("", *(f"GPU {figures.listed(indices)}: {name}" for name, indices in models.items()))
-    output.say(*(f"GPU {card['index']}: {alert['text']}." for card in cards for alert in card.get("alerts", ())))
-    output.say(*{describe(view): None for card in cards if (view := card.get("reservation"))})
-    if not options.cluster and (budget_w := (agent := call(Home(), requests.PING)).get("budget_w")):
+    output.say(*(f"GPU {card['index']}: {alert['text']}." for card in cards for alert in card["alerts"]))
+    output.say(*{describe(view): None for card in cards if (view := card["reservation"])})
+    if not options.cluster and (budget_w := (agent := call(Home(), requests.PING))["budget_w"]):
         draw = (
             f"Together they draw {sum(card['power_w'] or 0.0 for card in cards):.0f} W, of a budget of {budget_w:g} W."
         )
@@ -63,5 +63,5 @@ def _row(card: CardView) -> tuple[object, ...]:
             f"; outside: pid {each['pid']} of {each['user'] or 'an unknown user'}" for each in card["outside"][:3]
         )
         + ("; throttled by heat" if card["throttled"] else "")
-        + (f"; limited to {limit_w:.0f} W" if (limit_w := card.get("lowered_limit_w")) else ""),
+        + (f"; limited to {limit_w:.0f} W" if (limit_w := card["lowered_limit_w"]) else ""),
     )

@@ -8,7 +8,7 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.inspect.period import period_arguments
 from gpuco.cli.jobs.changes import ask_each
-from gpuco.cli.parser import Parser, given
+from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.values import positive
 from gpuco.display import figures
@@ -42,7 +42,7 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
     which: dict[str, object] = {**period_arguments(options), "user": options.user, "state": options.state}
-    which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last, **given(options, "project")}
+    which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last, "project": options.project}
     jobs = ask_each(requests.HISTORY, options.jobs + (options.group or []), options, **which)
     if options.json:
         output.print_json(jobs)

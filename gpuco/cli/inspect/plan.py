@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
         ]
         print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
         _print_waits(jobs)
-    output.say(*map(describe, plan.get("reservations", ())))
+    output.say(*map(describe, plan["reservations"]))
     if plan["unplanned"]:
         causes = "held, waiting for --after or --at, over a limit, behind a service, or far back in line"
         count = counted(plan["unplanned"], "more job" if jobs else "job")
@@ -66,24 +66,24 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _start(job: PlannedJob, now: float) -> str:
-    if job.get("is_suspended"):
+    if job["is_suspended"]:
         return f"suspended; back in {figures.roughly(at - now)}" if (at := job["restored_at"]) else "suspended"
     if job["state"] != "queued":
         return str(job["state"])
-    return f"in {figures.wait(now, job['start_at'], job.get('start_low_at'), job.get('start_high_at'))}"
+    return f"in {figures.wait(now, job['start_at'], job['start_low_at'], job['start_high_at'])}"
 
 
 def _end(job: PlannedJob, now: float) -> str:
     if job["end_at"] is None:
         return "never"
     end = f"in {figures.roughly(job['end_at'] - now)}"
-    return f"{end}, after a checkpoint" if job.get("preempted_at") else end
+    return f"{end}, after a checkpoint" if job["preempted_at"] else end
 
 
 def _print_waits(jobs: list[PlannedJob]) -> None:
     """Print what the jobs wait for now, one line for each reason."""
     by_reason: dict[str, list[int]] = {}
-    for job in (job for job in jobs if job.get("reason")):
+    for job in (job for job in jobs if job["reason"]):
         by_reason.setdefault(job["reason"] or "", []).append(job["id"])
     for reason, ids in list(by_reason.items())[:MAX_REASONS]:
         output.say(f"Job{'s' if len(ids) > 1 else ''} {ranges_text(ids)}: {reason}")
@@ -101,8 +101,8 @@ def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
         lines: list[str] = []
         for job in (job for job in jobs if index in job["gpus"]):
             times = (
-                (job.get("is_suspended") and job["restored_at"]) or job["start_at"],
-                job.get("preempted_at") or job["end_at"] or now + span_s,
+                (job["is_suspended"] and job["restored_at"]) or job["start_at"],
+                job["preempted_at"] or job["end_at"] or now + span_s,
             )
             first, last = (round(max(0.0, at - now) / span_s * columns) for at in times)
             bar = (

@@ -10,7 +10,7 @@ import math
 import os
 
 from gpuco.cli import output
-from gpuco.cli.parser import Parser, given
+from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.client.routing import routes
@@ -23,7 +23,6 @@ from gpuco.protocol.rows import job_row, short_names
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
 
     from gpuco.protocol.replies.jobs import JobView
     from gpuco.protocol.replies.live import Overview, Row
@@ -74,9 +73,7 @@ def run(options: argparse.Namespace) -> None:
 def _fetch(named: list[str], options: argparse.Namespace, most: int | None) -> list[JobView]:
     jobs = []
     for home, references in routes(Home(), named, options.cluster):
-        takes_most = most and call(home, requests.PING).get("revision")  # an older agent would refuse it
-        limit: dict[str, Any] = {**given(options, "user"), **({"most": most} if takes_most else {})}
-        jobs += call(home, requests.QUEUE, jobs=references, ended_too=options.all, **limit)
+        jobs += call(home, requests.QUEUE, jobs=references, ended_too=options.all, user=options.user, most=most)
     return jobs
 
 
@@ -116,9 +113,7 @@ def _as_row(job: JobView, name: str | None) -> Row:
 def _cells(row: Row, now: float) -> tuple[object, ...]:
     outlook = [] if row["progress"] is None else [f"{row['progress']:.0%}"]
     if row["start_at"]:
-        outlook.append(
-            f"starts in {figures.wait(now, row['start_at'], row.get('start_low_at'), row.get('start_high_at'))}"
-        )
+        outlook.append(f"starts in {figures.wait(now, row['start_at'], row['start_low_at'], row['start_high_at'])}")
     if row["end_at"]:
         outlook.append(f"ends in {figures.roughly(row['end_at'] - now)}")
     return (

@@ -13,13 +13,12 @@ from gpuco.cli import output
 from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.cli.table import print_table
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import InputError
 from gpuco.display import figures
 from gpuco.model.plain import suggest
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.rows import differing_parameters
-from gpuco.protocol.wire import RESTART
 
 EXAMPLES = """
 gpuco results g3
@@ -37,8 +36,6 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     jobs = ask_each(requests.QUEUE, chosen_jobs(options), options, ended_too=True)
-    if not all("metrics" in job for job in jobs):
-        raise GpucoError(f"The agent is an older gpuco, which records no metrics. {RESTART}")
     parameters = differing_parameters(jobs) if jobs[1:] else list(jobs[0]["parameters"]) if jobs else []
     metrics = list(dict.fromkeys(name for job in jobs for name in job["metrics"]))
     if options.sort:

@@ -43,10 +43,9 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     home, period = Home().cluster() if options.cluster else Home(), period_arguments(options)
-    in_full = {"in_full": True} if call(home, requests.PING).get("revision", 0) >= 3 else {}
-    reply = call(home, requests.STATS, None, user=options.user, **period, **in_full)
+    reply = call(home, requests.STATS, None, user=options.user, **period)
     everything: dict[str, Any] = dict(reply)
-    tables = {by: everything.get(by, []) for by in KEYS if options.by in (None, by)}
+    tables = {by: everything[by] for by in KEYS if options.by in (None, by)}
     if not (options.by or any(row["project"] for row in tables["project"])):
         del tables["project"]
     if options.json:
@@ -60,7 +59,7 @@ def run(options: argparse.Namespace) -> None:
             _print_table(by, rows)
         if not any(tables.values()):
             output.say("No such job has run.")
-        for period_row in reply.get("node", ()):
+        for period_row in reply["node"]:
             output.say(_summary(period_row))
         if budgets := reply.get("budget"):
             print()
@@ -78,7 +77,7 @@ def _print_table(by: str, rows: list[Totals]) -> None:
     cells = [_row(by, row, extras.values()) for row in rows]
     print_table((*headers, "energy", "mean wait", "throttled"), cells, ("kind",), f"By {by}")
     print()
-    if limited := [row for row in rows if row.get("mean_power_limit_w")]:
+    if limited := [row for row in rows if row["mean_power_limit_w"]]:
         headers = (*KEYS[by], "mean limit", "energy saved", "time lost")
         print_table(headers, [_limit_row(by, row) for row in limited], ("kind",), f"Power limits by {by} (estimates)")
         print()
@@ -90,8 +89,8 @@ def _row(by: str, row: Totals, extra_hours: Iterable[str]) -> tuple[object, ...]
         *(row.get(key) for key in KEYS[by]),
         f"{row['attempts']:g}",
         f"{row['failed']:g}",
-        *(figures.quantity(values.get(key), "", 2) for key in ("gpu_hours", *extra_hours)),
-        *([_percent(row.get("utilization"))] if by == "card" else []),
+        *(figures.quantity(values[key], "", 2) for key in ("gpu_hours", *extra_hours)),
+        *([_percent(row["utilization"])] if by == "card" else []),
         figures.quantity(row["energy_wh"] and row["energy_wh"] / 1000, " kWh", 3),
         figures.duration(row["mean_wait_s"]),
         figures.duration(row["throttled_s"]),
@@ -102,7 +101,7 @@ def _summary(row: Period) -> str:
     since, until = (figures.moment(at, "%Y-%m-%d %H:%M") for at in (row["since"], row["until"]))
     waits = f" Jobs waited {figures.duration(row['mean_wait_s'])} on average" if row["attempts"] else ""
     longest = f", and {figures.duration(row['longest_wait_s'])} at most" if row["longest_wait_s"] else ""
-    use = f"{row['gpu_hours']:.2f} GPU hours, with the cards in use {row.get('utilization') or 0:.0%} of the time"
+    use = f"{row['gpu_hours']:.2f} GPU hours, with the cards in use {row['utilization'] or 0:.0%} of the time"
     return f"From {since} to {until}: {use}.{waits}{longest}{'.' if waits else ''}"
 
 

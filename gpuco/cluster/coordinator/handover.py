@@ -14,7 +14,7 @@ import sqlite3
 from dataclasses import replace
 from typing import Any
 
-from gpuco.cluster.coordinator.members import Member, OutOfReachError, upgraded
+from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.submission import submission
 from gpuco.common.errors import GpucoError, InputError
@@ -86,11 +86,8 @@ class Handovers:
             if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._coordinator.clock.speed:
                 member.clock_lead_s = lead_s
             member.cards, member.problem = member.on_our_clock(report["cards"]), None
-            member.revision = report.get("revision", 0)
             self._lost_at.pop(member.name, None)
-            views = {
-                view["origin"]: upgraded(member.on_our_clock(view)) | {"node": member.name} for view in report["jobs"]
-            }
+            views = {view["origin"]: member.on_our_clock(view) | {"node": member.name} for view in report["jobs"]}
             for record, attempt in self._attempts_on(member):
                 if attempt.handover and attempt.handover.remote_id in remote_ids:
                     self._apply_report(record, attempt, views.get(attempt.handover.token))

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import MISSING, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from gpuco.cluster.coordinator.clock_shift import shift_times
-from gpuco.common.errors import GpucoError
-from gpuco.model.plain import to_plain
+from gpuco.common.errors import GpucoError, VersionMismatchError
 from gpuco.protocol.replies.cards import CardView
-from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.wire import read_reply
 
 if TYPE_CHECKING:
     from gpuco.protocol.requests import Request
 
 T = TypeVar("T")
-OLD_WITHDRAWN_TEXT = "handed back to the cluster before it started"  # all that an older agent says of it
 TIMEOUT_S = 10.0  # real time
 
 
@@ -38,7 +35,6 @@ class Member:
     member_id: str
     channel: Channel | None = None
     gpuco_home: str = ""
-    revision: int = 0  # of its agent's protocol
     problem: str | None = "it has not been heard from"
     cards: list[CardView] = field(default_factory=list)
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
@@ -51,7 +47,7 @@ class Member:
             if self.channel is None:
                 raise OutOfReachError("it has not been heard from")
             reply = await self.channel.invoke(method, timeout_s, *arguments)
-            return parse_reply(reply) if arguments[:1] == ("agent",) else reply
+            return _agents_reply(reply) if method == "call" else reply
         except OutOfReachError as error:
             self.problem, self.profiles_read_at = str(error), None
             raise OutOfReachError(f"{self.name} is out of reach: {error}.") from None
@@ -63,26 +59,12 @@ class Member:
 
     async def on_host(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
         """Call a method of its `Host`."""
-        return await self.invoke("call", "host", method, {"positional": arguments}, timeout_s=timeout_s)
+        return await self.invoke("on_host", method, *arguments, timeout_s=timeout_s)
 
     def on_our_clock(self, reply: T) -> T:
         """Return a copy in which every time is the coordinator's."""
         shifted: T = shift_times(reply, self.clock_lead_s)
         return shifted
-
-
-def without_defaults(value: object) -> dict[str, Any]:
-    """Return a dataclass as plain data for an agent. An older one refuses unknown fields, even with their defaults."""
-    plain = to_plain(value).items()
-    return {name: each for name, each in plain if getattr(value, name) != getattr(type(value), name, MISSING)}
-
-
-def upgraded(view: JobView) -> JobView:
-    """Add the keys that a view lacks if an older agent sent it, or an older coordinator stored it."""
-    if "reason_code" in view:
-        return view
-    code = "withdrawn" if view["reason"] == OLD_WITHDRAWN_TEXT else "unknown"
-    return view | {"reason_code": code, "warnings": [], "removed": False, "metrics": {}}
 
 
 def parse_reply(data: bytes) -> Any:
@@ -93,3 +75,11 @@ def parse_reply(data: bytes) -> Any:
             return parts or reply["result"]
         parts += reply["part"]
     raise OutOfReachError("its agent does not answer")
+
+
+def _agents_reply(data: bytes) -> Any:
+    try:
+        return parse_reply(data)
+    except VersionMismatchError as error:  # no refusal: the agent before it may have taken the same job
+        problem = f"its agent runs gpuco {error.other_version}; `gpuco ping` there says what to restart"
+        raise OutOfReachError(problem) from None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from gpuco.cluster.coordinator.gang_view import GangView
-from gpuco.cluster.coordinator.members import Member, upgraded
+from gpuco.cluster.coordinator.members import Member
 from gpuco.common.paths import Home
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.protocol.reasons import AnyReason, because
@@ -59,7 +59,7 @@ class ClusterViews(JobViews):
         if record.job.request.is_gang:
             return self._of_gang(record, view)
         handovers = [attempt.handover for attempt in record.attempts if attempt.handover]
-        reported = [_stored_view(each) for each in handovers]
+        reported = [json.loads(each.view) if each.view else None for each in handovers]
         if handovers and record.state not in WAITING_STATES:
             reported[-1] = self._cluster.seen.get(record.job.id) or reported[-1]
             view = self._with_report(record, view, handovers[-1], reported[-1])
@@ -121,13 +121,10 @@ class ClusterViews(JobViews):
         return because("waits_for_node", obstacles="; ".join(listed)) if relevant else because("its_turn")
 
 
-def _stored_view(handover: Handover) -> JobView | None:
-    return upgraded(json.loads(handover.view)) if handover.view else None
-
-
 def _overlay(own: JobView, reported: JobView) -> JobView:
     """Return the node's view, but with what only the cluster knows, or knows better."""
-    return reported | {
+    whole = own | reported  # a stored view has only the keys of the version that stored it
+    return whole | {
         "id": own["id"],
         "name": own["name"],
         "user": own["user"],

@@ -24,7 +24,6 @@ from gpuco.protocol.reasons import WORDING, Reason, because
 from gpuco.protocol.replies.cards import CardHistory, CardView
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, PipelineSubmitted, Submitted
 from gpuco.protocol.replies.node import AgentView, NodeView
-from gpuco.protocol.wire import REVISION
 from gpuco.queue.handlers import pipeline as pipeline_requests
 from gpuco.queue.handlers import submit as submit_requests
 from gpuco.queue.handlers.caller import CallerAt
@@ -48,7 +47,6 @@ def ping(caller: Caller) -> AgentView:
     lost = [name for name, member in coordinator.members.items() if member.problem]
     return {
         "version": gpuco.__version__,
-        "revision": REVISION,
         "queue_id": coordinator.queue_id,
         "pid": os.getpid(),
         "backend": "cluster",
@@ -147,7 +145,7 @@ async def show(caller: Caller, job: str) -> JobView:
     if view["state"] == "failed" and view["remote_id"]:
         with contextlib.suppress(GpucoError):
             there = await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"]))
-            view["last_lines"], view["error"] = there["last_lines"], there.get("error")
+            view["last_lines"], view["error"] = there["last_lines"], there["error"]
     return view
 
 
@@ -218,7 +216,7 @@ def _card_view(coordinator: Coordinator, member: Member, card: CardView) -> Card
     view = card | {"node": member.name, "jobs": list(map(label, card["jobs"]))}
     if member.problem:
         reason, view["state"] = because("node_lost"), "lost"
-    elif card.get("reason_code") in WORDING:
+    elif card["reason_code"] in WORDING:
         facts = dict(card["reason_facts"])
         facts |= {"job": label(facts["job"])} if "job" in facts else {}
         facts |= {"jobs": list(map(label, facts["jobs"]))} if "jobs" in facts else {}

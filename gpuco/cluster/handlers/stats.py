@@ -25,23 +25,18 @@ async def stats(
     user: str | None = None,
     since_at: Seconds = 0.0,
     until_at: Seconds | None = None,
-    in_full: bool = False,
 ) -> Stats:
     """A node that is out of reach is an error, since a sum without it would look whole."""
     members = [member for _, member in sorted(caller.queue.members.items())]
-    period = {"last_s": last_s, "user": user, "since_at": since_at, "until_at": until_at, "in_full": in_full}
+    period = {"last_s": last_s, "user": user, "since_at": since_at, "until_at": until_at}
     replies: list[Any] = await asyncio.gather(*(member.ask(requests.STATS, TIMEOUT_S, **period) for member in members))
-    tables = {
-        name: _sum_by([row for reply in replies for row in reply.get(name, ())], keys)
-        for name, keys in KEYS.items()
-        if in_full or name in ("user", "kind")
-    }
+    tables = {name: _sum_by([row for reply in replies for row in reply[name]], keys) for name, keys in KEYS.items()}
     tables["card"] = [
         row | {"gpu": f"{member.name}:{'' if row['gpu'] is None else row['gpu']}"}
         for member, reply in zip(members, replies, strict=True)
         for row in reply["card"]
     ]
-    for total in tables.get("node", ()):
+    for total in tables["node"]:
         periods = [row for reply in replies for row in reply["node"]]
         since, until = min(row["since"] for row in periods), max(row["until"] for row in periods)
         offered_s = (until - since) * sum(len(member.cards) for member in members)
@@ -59,10 +54,10 @@ def _sum_by(rows: list[Row], keys: tuple[str, ...]) -> list[Row]:
 
 def _total(rows: list[Row]) -> Row:
     def known(name: str) -> list[float]:
-        return [row[name] for row in rows if row.get(name) is not None]
+        return [row[name] for row in rows if row[name] is not None]
 
     total: Row = {name: sum(known(name)) if known(name) else None for name in SUMMED}
-    limited = [row for row in rows if row.get("mean_power_limit_w") and row["gpu_s"]]
+    limited = [row for row in rows if row["mean_power_limit_w"] and row["gpu_s"]]
     weighted_w = sum(row["mean_power_limit_w"] * row["gpu_s"] for row in limited)
     return total | {
         "mean_wait_s": total["wait_s"] / total["attempts"] if total["attempts"] else 0.0,

@@ -28,12 +28,17 @@ STATE_ORDER = {"running": 0, "paused": 0, "queued": 1, "held": 1}
 
 
 async def queue(
-    caller: Caller, ended_too: bool = False, jobs: tuple[str, ...] = (), most: Count | None = None
+    caller: Caller,
+    ended_too: bool = False,
+    jobs: tuple[str, ...] = (),
+    most: Count | None = None,
+    user: str | None = None,
 ) -> job_requests.Pages:
-    async for page in job_requests.queue(caller, ended_too, jobs, most):
+    async for page in job_requests.queue(caller, ended_too, jobs, most, user):
         yield page
-    limit = {} if most is None else {"most": most}
-    for member, views in () if jobs else await _ask_all(caller, requests.QUEUE, ended_too=ended_too, **limit):
+    for member, views in (
+        () if jobs else await _ask_all(caller, requests.QUEUE, ended_too=ended_too, most=most, user=user)
+    ):
         yield [
             view | {"id": f"{member.name}:{view['id']}", "node": member.name} for view in views if not view["origin"]
         ]

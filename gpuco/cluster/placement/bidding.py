@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpuco.client.command import SCRIPT_ENDINGS
-from gpuco.cluster.coordinator.members import Member, without_defaults
+from gpuco.cluster.coordinator.members import Member
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Command, Job
-from gpuco.model.plain import from_plain
+from gpuco.model.plain import from_plain, to_plain
 from gpuco.protocol import requests
 from gpuco.schedule.bid import Bid
 
@@ -36,9 +35,8 @@ async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bi
         if member.problem:
             return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(bid_requests)
         distinct = list(dict.fromkeys(asked.files for asked in bid_requests))
-        arguments: dict[str, Any] = {"jobs": [_for_node(asked.job) for asked in bid_requests]}
-        arguments |= {"in_full": True} if member.revision else {}
-        lacks, bids = await asyncio.gather(member.invoke("lacks", distinct), member.ask(requests.BIDS, **arguments))
+        jobs = [to_plain(replace(asked.job, step=None, request=asked.job.request.for_node)) for asked in bid_requests]
+        lacks, bids = await asyncio.gather(member.on_host("lacks", distinct), member.ask(requests.BIDS, jobs=jobs))
     except GpucoError as error:
         return [Bid(str(error), is_full=True)] * len(bid_requests)
     lacking = dict(zip(distinct, lacks, strict=True))
@@ -57,7 +55,3 @@ async def all_bids(members: Iterable[Member], bid_requests: Sequence[BidRequest]
     members = list(members)
     by_node = await asyncio.gather(*(bids_of(member, bid_requests) for member in members))
     return [{m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(bid_requests))]
-
-
-def _for_node(job: Job) -> dict[str, Any]:
-    return without_defaults(replace(job, step=None)) | {"request": without_defaults(job.request.for_node)}

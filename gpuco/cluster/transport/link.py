@@ -23,13 +23,13 @@ from gpuco.cluster.coordinator.members import OutOfReachError, parse_reply
 from gpuco.cluster.membership import Membership, problem_path
 from gpuco.cluster.relay import Relay
 from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import GpucoError, InputError, VersionMismatchError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.sockets import rebind
 from gpuco.common.users import user_name
-from gpuco.protocol import requests
+from gpuco.protocol import requests, versions
 from gpuco.server.access import peer_of
 
 HEAD_RELAY = "head"
@@ -53,9 +53,7 @@ class RayChannel:
             )
             reference = getattr(self.actor, method).remote(*arguments)
             return await asyncio.wait_for(asyncio.wrap_future(reference.future()), timeout_s)
-        except (ray.exceptions.RayError, ValueError, asyncio.TimeoutError) as error:
-            if isinstance(error, KeyError):  # its relay lacks the target
-                raise InputError("it runs an older gpuco. Upgrade it, and restart its agent and its cluster") from None
+        except (ray.exceptions.RayError, ValueError, asyncio.TimeoutError):
             self.actor = None
             raise OutOfReachError("it does not answer") from None
         except asyncio.CancelledError:
@@ -107,7 +105,8 @@ async def _serve(home: Home, membership: Membership) -> None:
     if await own.invoke("uid", RAY_TIMEOUT_S) != os.getuid():
         raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
     hello = {"name": membership.name, "member_id": membership.member_id, "relay": own.actor_name}
-    hello |= {"user": user_name(os.getuid()), "version": gpuco.__version__, "gpuco_home": home.chosen or ""}
+    hello |= {"version": gpuco.__version__}  # or the head's relay would put its own on the request
+    hello |= {"user": user_name(os.getuid()), "gpuco_home": home.chosen or ""}
     duties = [_stay_in_touch(home, membership, hello, own)]
     duties += [head.coordinate(home, RayChannel)] if membership.is_head else [_pass_commands_on(home)]
     ended, _ = await asyncio.wait(map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED)
@@ -121,9 +120,12 @@ async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, st
     while time.monotonic() - heard_at < HEAD_TIMEOUT_S:
         with contextlib.suppress(OutOfReachError):
             await own.invoke("uid", HEAD_TIMEOUT_S)
-            parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
+            try:
+                parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
+                problem_path(home).unlink(missing_ok=True)
+            except VersionMismatchError as error:  # it keeps greeting, since the head may be upgraded next
+                problem_path(home).write_text(str(versions.mismatch(versions.NODE, versions.HEAD, error.other_version)))
             heard_at = time.monotonic()
-            problem_path(home).unlink(missing_ok=True)
         await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
     raise GpucoError(f"The head at {membership.address} is out of reach.")
 

@@ -21,7 +21,6 @@ from gpuco.common.paths import Home
 
 POLL_S, RESTART_AFTER_S = 0.2, 2.0
 OBJECT_STORE_BYTES = 80_000_000  # Ray's minimum
-RELEASED_NAME = "gpuco.cluster.keeper"  # this module's, in a process that was started before an upgrade
 GIVE_UP = 2  # the link's exit status when trying again cannot help
 
 
@@ -63,7 +62,7 @@ def processes_of(home: Home) -> list[psutil.Process]:
 def is_running(home: Home) -> bool:
     for process in processes_of(home):
         with contextlib.suppress(psutil.Error):
-            if {__spec__.name, RELEASED_NAME} & set(process.cmdline()):
+            if __spec__.name in process.cmdline():
                 return True
     return False
 
@@ -90,10 +89,9 @@ def end_all(home: Home) -> None:
 def _run_once(home: Home, membership: Membership) -> int | None:
     children, environment = list[subprocess.Popen[bytes]](), ray_environment(home)
     try:
-        if membership.is_encrypted:
-            environment |= tls.issue(folder_of(home) / "tls", token_path(home).read_text().strip())
         link_argv = [sys.executable, "-m", "gpuco.cluster.transport.link"]
         if not membership.is_attached:
+            environment |= tls.issue(folder_of(home) / "tls", token_path(home).read_text().strip())
             # Its sockets are there, so the path must be short.
             scratch = tempfile.mkdtemp(prefix="gpuco-ray-", dir="/tmp")
             (folder_of(home) / "ray").symlink_to(scratch)

@@ -19,7 +19,6 @@ from typing import Literal
 
 import psutil
 
-TOKEN_PREFIX = "tls-"  # such a token is never sent without TLS
 VALID_FROM, VALID_UNTIL = datetime.datetime(2020, 1, 1), datetime.datetime(2120, 1, 1)  # whatever a node's clock says
 FILES = {"RAY_TLS_CA_CERT": "authority.pem", "RAY_TLS_SERVER_CERT": "node.pem", "RAY_TLS_SERVER_KEY": "node.key"}
 HANDSHAKE_TIMEOUT_S = 10.0

@@ -1,4 +1,1 @@
-"""The types of the replies, which are also the commands' JSON. Keys are only ever added.
-
-An agent that has not been restarted since an upgrade lacks the newest keys, so clients read those with `get`.
-"""
+"""The types of the replies. They are also the commands' JSON, so a documented key keeps its spelling."""

@@ -71,10 +71,6 @@ class Tenant(HasClass):
 
 
 class _CardExtras(TypedDict, total=False):
-    alerts: list[Alert]
-    reservation: ReservationView | None  # the present or the next one
-    lowered_limit_w: float | None  # gpuco's; `power_limit_w` stays the card's own
-    c_per_w_of: dict[str, float]  # by index: how much that card's power heats this one, where measured
     node: str  # from a cluster
     tenants: list[Tenant]  # in a frame
     processes: list[CardProcess]  # in a frame
@@ -90,6 +86,10 @@ class CardView(Readings, _CardExtras):
     jobs: list[JobId]
     outside: list[OutsideProcess]
     drained: bool
+    alerts: list[Alert]
+    reservation: ReservationView | None  # the present or the next one
+    lowered_limit_w: float | None  # gpuco's; `power_limit_w` stays the card's own
+    c_per_w_of: dict[str, float]  # by index: how much that card's power heats this one, where measured
     cooldown_ends_at: float | None
 
 

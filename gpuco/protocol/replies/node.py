@@ -23,7 +23,6 @@ class _OfANode(TypedDict, total=False):
 
 class AgentView(_OfANode):
     version: str
-    revision: int
     queue_id: str | None
     pid: int
     backend: Backend | Literal["cluster"]
@@ -41,6 +40,8 @@ class _ShutdownExtras(TypedDict, total=False):
 
 
 class Shutdown(_ShutdownExtras):
+    """Agents of every version answer this request, so it can gain no required key."""
+
     pid: int
     running: int
 
@@ -50,14 +51,11 @@ class Policies(TypedDict):
     policies: dict[str, str]
 
 
-class _DrainedExtras(TypedDict, total=False):
-    set_aside: list[int]  # after a fault
-
-
-class Drained(_DrainedExtras):
+class Drained(TypedDict):
     whole_node: bool
     gpus: list[int]
     running: list[int]
+    set_aside: list[int]  # after a fault
 
 
 class Reserved(TypedDict):
@@ -105,19 +103,19 @@ class Period(Totals):
     until: float
 
 
-class Stats(TypedDict, total=False):
-    """Released clients take every key for a table that they know, so the last three come only when asked for."""
+class _Budgets(TypedDict, total=False):
+    budget: list[Budget]  # where any applies
 
+
+class Stats(_Budgets):
     user: list[Totals]
     kind: list[Totals]
     card: list[Totals]
     project: list[Totals]
     node: list[Period]
-    budget: list[Budget]
 
 
 class NodeReport(TypedDict):
-    revision: int  # a released agent sends none
     count: int  # of the node's changes
     now: float
     cards: list[CardView]

@@ -31,7 +31,7 @@ def tile(card: CardView, history: History, now: float, width: int) -> list[Line]
     for label, key, text, low, high in (
         ("temp", "temperature_c", _temperature(card), COLD_C, card["throttle_c"] or ASSUMED_THROTTLE_C),
         ("clock", "sm_clock_mhz", reading(card["sm_clock_mhz"], " MHz"), 0, None),
-        ("power", "power_w", _power(card), 0, card.get("lowered_limit_w") or card["power_limit_w"]),
+        ("power", "power_w", _power(card), 0, card["lowered_limit_w"] or card["power_limit_w"]),
         ("util", "utilization_pct", reading(card["utilization_pct"], "%"), 0, 100),
         ("mem", "used_mib", _memory(card), 0, card["capacity_mib"]),
     ):
@@ -76,23 +76,23 @@ def _chart_width(width: int) -> int:
 
 def _usage(card: CardView, now: float, brief: bool) -> Iterator[Any]:
     """Yield the card's jobs and outside processes, or the reason that it has none."""
-    if any(alert["code"] in COOLING_ALERTS for alert in card.get("alerts", ())):
+    if any(alert["code"] in COOLING_ALERTS for alert in card["alerts"]):
         yield styled("COOLING FAULT", "bold reverse red")
         yield styled(" ")
     if card["cooldown_ends_at"]:
         yield styled(f"cooling {figures.briefly(card['cooldown_ends_at'] - now)} ", "bold blue")
     elif card["drained"]:
-        note = card.get("reason_facts", {}).get("note")
+        note = card["reason_facts"].get("note")
         yield styled(f"drained ({note}) " if note and not brief else "drained ", "italic")
     elif not (card["tenants"] or card["outside"]) or card["state"] in ("lost", "cooling"):
         yield styled(f"{card['reason']} ", STATE_STYLES.get(card["state"], "dim"))
     for job in card["tenants"]:
         name = "" if brief and len(card["tenants"]) > 1 else f" {job['name'][:24]}"
         letter = CLASS_LETTERS[job["class"]] + (
-            " suspended" if job.get("is_suspended") else " paused" if job["paused"] else ""
+            " suspended" if job["is_suspended"] else " paused" if job["paused"] else ""
         )
         yield styled(f"{job['id']}:{letter}{name} ", CLASS_STYLES[job["class"]])
-    if (reserved := card.get("reservation")) and card["reason_code"] != "set_aside":
+    if (reserved := card["reservation"]) and card["reason_code"] != "set_aside":
         soon = f" in {figures.briefly(reserved['starts_at'] - now)}" if reserved["starts_at"] > now else ""
         yield styled(f"reserved for {reserved['holder']}{soon} ", "italic")
     for process in card["outside"]:
@@ -111,7 +111,7 @@ def _temperature(card: CardView) -> str:
 
 
 def _power(card: CardView) -> str:
-    return _with_limit(card["power_w"], card.get("lowered_limit_w") or card["power_limit_w"], " W")
+    return _with_limit(card["power_w"], card["lowered_limit_w"] or card["power_limit_w"], " W")
 
 
 def _memory(card: CardView) -> str:

@@ -25,6 +25,6 @@ class Feed(Panel):
         for decision in decisions[max(0, end - room) : end]:
             at = decision["at"]
             when = offset_text(at) if self.board.is_replay else figures.moment(at, "%H:%M:%S") or ""
-            style = "dim" if decision["topic"] in WHY_LABELS else "red" if decision.get("state") == "failed" else "none"
+            style = "dim" if decision["topic"] in WHY_LABELS else "red" if decision["state"] == "failed" else "none"
             lines.append([styled(story_line(decision, when, with_subject=True), style)])
         return lines

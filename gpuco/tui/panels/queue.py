@@ -105,7 +105,7 @@ def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
     progress = ""
     if share is not None:
         progress = f"{meter(share, 10)} {share:4.0%}" if is_wide else f"{share:4.0%}"
-    metrics = figures.metrics(_results_first(row.get("metrics", {})))
+    metrics = figures.metrics(_results_first(row["metrics"]))
     time_s = row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]
     return {
         "id": (row["id"] or row["group"], "none" if row["id"] else "bold"),

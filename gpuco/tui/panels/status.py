@@ -31,7 +31,7 @@ class Status(Panel):
         alerts = (
             f"GPU {card['index']}: {each['text']}"
             for card in board.cards
-            for each in card.get("alerts", ())
+            for each in card["alerts"]
             if each["code"] in COOLING_ALERTS
         )
         message = board.notice or (agent and agent["problem"]) or next(alerts, self.hint)

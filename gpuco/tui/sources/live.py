@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gpuco.client.connection import Exchange
-from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError
+from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError, VersionMismatchError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 from gpuco.protocol.replies.live import Frame
@@ -59,6 +59,8 @@ class LiveSource:
     def _without_agent(self, error: GpucoError) -> Frame:
         from gpuco.tui.sources.monitor import Monitor
 
+        if isinstance(error, VersionMismatchError):
+            return {"notice": str(error), "stale_since": self._last_frame_at}
         problem = "no agent" if isinstance(error, NoAgentError) else str(error)
         problem = "the agent does not answer" if isinstance(error, NoAnswerError) else problem
         if self.home.is_cluster:

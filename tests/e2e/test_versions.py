@@ -1,0 +1,26 @@
+"""The version check, between this agent and a client of another version. tests/releases has the released ones."""
+
+import sys
+
+import pytest
+
+import gpuco
+
+AS_VERSION = "import gpuco, runpy; gpuco.__version__ = {!r}; runpy.run_module('gpuco', run_name='__main__')"
+
+
+@pytest.mark.parametrize(
+    ("version", "problem", "remedy"),
+    [
+        ("0.0.9", "This program runs gpuco 0.0.9, and the agent runs {}.", "pip install --no-deps"),
+        ("0.100.0", "The agent runs gpuco {}, and this program runs 0.100.0.", "gpuco agent --stop"),
+    ],
+)
+def test_only_stopping_the_agent_passes_the_version_check(agent, version, problem, remedy):
+    agent.program = [sys.executable, "-c", AS_VERSION.format(version)]
+    message = agent.run("submit", "--", "true", status=1).stderr
+    assert problem.format(gpuco.__version__) in message
+    assert remedy in message
+    assert agent.states() == []
+    agent.run("agent", "--stop")
+    assert agent.process.wait() == 0
