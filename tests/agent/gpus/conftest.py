@@ -35,7 +35,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self.now
 
     def _skip(self, timeout_s):
-        assert timeout_s is not None and self.now < 3600, "it would wait for ever"
+        assert self.now + timeout_s < 3600, "it would wait for ever"
         self.now += timeout_s
         return []
 

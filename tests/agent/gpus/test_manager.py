@@ -27,7 +27,8 @@ def is_read(machine, index):
 def test_a_card_that_hangs_is_lost_until_it_answers_and_the_other_is_read_meanwhile(machine):
     lowered(machine).hang(0)
     machine.wait(30)
-    assert machine.cards[0].lost and is_read(machine, 1)
+    assert machine.cards[0].lost
+    assert is_read(machine, 1)
     machine.recover()
     for _ in range(10):  # no reading from before the hang is passed off as new
         machine.wait(0.3)
