@@ -315,6 +315,16 @@ PUBLIC_WORDING = {
     "retrying": "it failed, and is queued again for a retry",
 }
 
+RULE_WARNINGS = ("idle_warning", "reservation_warning")
+JOB_WARNINGS = (
+    *RULE_WARNINGS,
+    "no_handler",
+    "strayed",
+    "xid_on_its_card",
+    "suspension_failed",
+    "not_suspended",
+    "restore_waits",
+)  # notes that also stay with the job
 
 OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})"}
 

@@ -14,7 +14,7 @@ from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.client.command import hides_failures
 from gpuco.common.text import printable
-from gpuco.protocol.reasons import COOLING_ALERTS, Reason, because
+from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, Reason, because
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
 from gpuco.queue.lifecycle import Lifecycle
@@ -40,17 +40,7 @@ ALARMING = (
     "cannot_restore",
     *COOLING_ALERTS,
 )
-RULE_WARNINGS = ("idle_warning", "reservation_warning")
 TOLD_TO_THE_JOB = (*RULE_WARNINGS, "idle_ended", "reservation_ended")  # in its log, or its terminal
-WARNINGS = (
-    *RULE_WARNINGS,
-    "no_handler",
-    "strayed",
-    "xid_on_its_card",
-    "suspension_failed",
-    "not_suspended",
-    "restore_waits",
-)  # notes that also stay with the job
 Effect = Callable[[], object]
 
 
@@ -91,7 +81,7 @@ class Recorder:
         index = self._node.cards[uuid].info.index if uuid in self._node.cards else None
         self._add_decision("note", reason, job_id, index)
         follower, attempt = self._runner.followers.get(job_id or 0), self._node.running.get(job_id or 0)
-        if reason.code in WARNINGS and follower:
+        if reason.code in JOB_WARNINGS and follower:
             follower.attempt = follower.attempt.with_warning(reason)
         if reason.code in TOLD_TO_THE_JOB and follower:
             yield functools.partial(follower.send, say=printable(reason.text))
