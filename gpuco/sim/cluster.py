@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuco.model.gpu import MOVE_S_PER_MIB, GpuInfo, GpuProcess, GpuSample
 from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events
 from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
-from gpuco.sim.scenario import Scenario, SimJob
+from gpuco.sim.scenario import INSTANT_S, Scenario, SimJob
 
 LATE_FROM = 2 / 3  # the share of its work after which a job takes its late memory
-INSTANT_S = 1e-6
 
 
 @dataclass
@@ -59,6 +58,7 @@ class Cluster:
         self.index_of = {info.uuid: info.index for info in self.gpus}
         self.processes: dict[int, Process] = {}  # by job
         self.busy_s = 0.0  # summed over the cards
+        self.out_of_memory: set[int] = set()  # the jobs for whose latest attempt a card had no room
         self._granted_mib: dict[int, int] = {}
         self._moved_mib: dict[int, int] = {}  # by suspended job
         self._by_card: list[list[Load]] = [[] for _ in self.gpus]
@@ -67,6 +67,7 @@ class Cluster:
         cards, workload = tuple(self.index_of[uuid] for uuid in uuids), sim_job.workload
         load = Load(sim_job.job.id, workload, cards, workload.vram_mib, working=not workload.setup_s)
         self.processes[sim_job.job.id] = Process(sim_job, load, done_s)
+        self.out_of_memory.discard(sim_job.job.id)
 
     def move(self, job_id: int, number: int | None, held_mib: int = 0) -> None:
         """Begin the suspension with this number, or with None the restore. An order may be repeated."""
@@ -93,16 +94,19 @@ class Cluster:
         self.busy_s += seconds * sum(map(bool, self._by_card))
         for job_id, process in list(self.processes.items()):
             if process.suspension:
-                yield from _advance_move(process, process.suspension, seconds)
+                yield from advance_move(process, process.suspension, seconds)
                 continue
             process.done_s += seconds * process.load.speed
             yield from self._progress_events(job_id, process, now)
         loads = self._loads
         if self._has_physics:
             for load in self.physics.out_of_memory_loads(loads, self._granted_mib):
-                del self.processes[load.pid]
-                yield events.Exited(load.pid, Outcome("exited", now, 1, out_of_memory=True))
+                yield self._run_out_of_memory(load.pid, now)
             self.physics.step(seconds, loads, step_s)
+
+    def cards_to_sample(self, vacated: Iterable[int], has_news: bool) -> Sequence[int] | None:
+        """Return the cards to sample after a step, or None if the core need not hear of the step at all."""
+        return range(len(self.gpus)) if self._has_physics else sorted(vacated)
 
     def sample(self, index: int, now: float) -> GpuSample:
         card, info = self.physics.cards[index], self.gpus[index]
@@ -134,6 +138,11 @@ class Cluster:
             ),
         )
 
+    def _run_out_of_memory(self, job_id: int, now: float) -> events.Exited:
+        del self.processes[job_id]
+        self.out_of_memory.add(job_id)
+        return events.Exited(job_id, Outcome("exited", now, 1, out_of_memory=True))
+
     def _progress_events(self, job_id: int, process: Process, now: float) -> Iterator[events.Event]:
         sim_job, load = process.sim_job, process.load
         if process.done_s >= sim_job.run_s - INSTANT_S:
@@ -148,7 +157,7 @@ class Cluster:
             yield events.Progressed(job_id, Progress(process.epoch, sim_job.epochs))
 
 
-def _advance_move(process: Process, state: events.SuspensionChanged, seconds: float) -> Iterator[events.Event]:
+def advance_move(process: Process, state: events.SuspensionChanged, seconds: float) -> Iterator[events.Event]:
     process.moving_s -= seconds
     if process.moving_s <= INSTANT_S:
         is_back = state.phase == "restoring"

@@ -12,13 +12,16 @@ from gpuco.common.errors import InputError
 from gpuco.learn.knowledge import Knowledge
 from gpuco.learn.tree import MIN_KINDS, REFIT_AT_GROWTH, fit_tree
 from gpuco.model.config import Config, PowerSettings
+from gpuco.model.gpu import ProbeResult
 from gpuco.model.job import Job, Outcome
 from gpuco.model.policy import Policy
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
 from gpuco.sim.cluster import Cluster
+from gpuco.sim.recorded_cluster import SAMPLE_INTERVAL_S, RecordedCluster
 from gpuco.sim.scenario import Scenario, SimJob
+from gpuco.sim.stories import Story, StoryRecorder
 
 SAMPLES_PER_JOB, MAX_STEP_S = 200, 30.0
 CONTROL_STEP_S = 2.0  # the longest at which power limits are still controlled well
@@ -45,11 +48,21 @@ class Measures:
 
 
 def simulate(scenario: Scenario, policy: Policy, config: Config) -> Measures:
+    return _warmed_up(scenario, policy, config).play(scenario.jobs)
+
+
+def simulate_in_detail(scenario: Scenario, policy: Policy, config: Config) -> tuple[Measures, list[Story]]:
+    driver = _warmed_up(scenario, policy, config)
+    recorder = driver.record_stories()
+    return driver.play(scenario.jobs), [recorder.story_of(sim_job) for sim_job in scenario.jobs]
+
+
+def _warmed_up(scenario: Scenario, policy: Policy, config: Config) -> Driver:
     driver = Driver(scenario, policy, config)
     if scenario.warm_up:
         driver.play(scenario.warm_up)
         driver.pass_time(SETTLED_S)
-    return driver.play(scenario.jobs)
+    return driver
 
 
 class Driver:
@@ -70,11 +83,13 @@ class Driver:
             config = replace(config, power=PowerSettings(scenario.budget_w))
         if scenario.has_physics and not step_s and (policy.sets_power_limits or config.power.budget_w):
             self._step_s = min(self._step_s, CONTROL_STEP_S)
-        config = replace(config, sample_interval_s=self._step_s if self._has_physics else NEVER_STALE_S)
+        interval_s = self._step_s if self._has_physics else SAMPLE_INTERVAL_S if scenario.is_recorded else NEVER_STALE_S
+        config = replace(config, sample_interval_s=interval_s)
         has_users = scenario.has_users and policy.order.rank_by == "run_time"  # a plain FIFO queue knows no users
         self.core = Core(policy, config, knowledge, has_users=has_users)
         self.node = self.core.node
-        self._cluster = Cluster(scenario)
+        self._cluster = RecordedCluster(scenario) if scenario.is_recorded else Cluster(scenario)
+        self._stories: StoryRecorder | None = None
         self._now = self._idle_s = 0.0
         self._wake_at = math.inf
         self._sim_jobs: dict[int, SimJob] = {}
@@ -114,6 +129,11 @@ class Driver:
             self._step(arrivals[0].job.submitted_at if arrivals else math.inf)
         return self._measures()
 
+    def record_stories(self) -> StoryRecorder:
+        """Follow each job that starts from now on."""
+        self._stories = StoryRecorder(self.core, self._cluster, self._now)
+        return self._stories
+
     def submit(self, sim_job: SimJob) -> None:
         self._sim_jobs[sim_job.job.id] = sim_job
         self._feed([events.Submitted((sim_job.job,))])
@@ -141,12 +161,16 @@ class Driver:
         )
         if next_at == math.inf:
             return
+        if self._stories:
+            self._stories.before_step(self._now, max(next_at, self._now))
         seconds, self._now = max(0.0, next_at - self._now), max(next_at, self._now)
         self._idle_s = 0.0 if cluster.processes else self._idle_s + seconds
         before = {job_id: process.load.cards for job_id, process in cluster.processes.items()}
         new_events = list(cluster.advance(seconds, self._now, self._step_s if is_sampled else max(seconds, 1.0)))
         vacated = {index for job_id, cards in before.items() if job_id not in cluster.processes for index in cards}
-        self._feed([*new_events, self._sampled(range(len(cluster.gpus)) if self._has_physics else sorted(vacated))])
+        has_news = bool(new_events) or self._now >= min(until, self._wake_at)
+        if (indices := cluster.cards_to_sample(vacated, has_news)) is not None:
+            self._feed([*new_events, self._sampled(indices)])
 
     def _sampled(self, indices: Sequence[int]) -> events.Sampled:
         samples = tuple(self._cluster.sample(index, self._now) for index in indices)
@@ -155,11 +179,11 @@ class Driver:
 
     def _feed(self, batch: list[events.Event]) -> None:
         while batch:
-            self._out_of_memory += sum(
-                isinstance(event, events.Exited) and event.outcome.out_of_memory for event in batch
-            )
             self._wake_at = math.inf
-            batch = [event for action in self.core.handle(self._now, *batch) for event in self._carry_out(action)]
+            decided = self.core.handle(self._now, *batch)
+            batch = [event for action in decided for event in self._carry_out(action)]
+            if self._stories:
+                self._stories.record(self._now, decided)
 
     def _carry_out(self, action: actions.Action) -> list[events.Event]:
         cluster = self._cluster
@@ -185,9 +209,20 @@ class Driver:
                 card.power_limit_w = limit_w or card.rated_w
             case actions.WakeAt(at):
                 self._wake_at = at
-            case actions.Finish(job_id, "done", ended_at, _, usage):
-                self.ended_at[job_id], self._suspended_s[job_id] = ended_at, usage.suspended_s or 0.0
-                return self._fit_tree()
+            case actions.Probe(uuid):
+                return [events.Probed(uuid, ProbeResult("works"))]
+            case actions.Finish():
+                return self._finish(action)
+        return []
+
+    def _finish(self, finish: actions.Finish) -> list[events.Event]:
+        """Count a job that has come to its own end. For a recorded run, that may be a failure."""
+        job_id = finish.job_id
+        if job_id in self._cluster.out_of_memory:
+            self._out_of_memory += 1
+        elif finish.state == "done" or (finish.state != "queued" and self._sim_jobs[job_id].recording):
+            self.ended_at[job_id], self._suspended_s[job_id] = finish.ended_at, finish.usage.suspended_s or 0.0
+            return self._fit_tree()
         return []
 
     def _fit_tree(self) -> list[events.Event]:

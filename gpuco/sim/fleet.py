@@ -22,6 +22,7 @@ from gpuco.schedule.placer import Placer, cluster_snapshot, next_in_line
 from gpuco.sim import workloads
 from gpuco.sim.driver import Driver
 from gpuco.sim.scenario import CardSpec, Scenario, SimJob
+from gpuco.sim.stories import Story
 
 STRATEGIES = ("gpuco", "round-robin", "least-loaded")
 STUDY_WORKLOADS = ("bert", "pagerank", "resnet50", "sgemm")
@@ -74,6 +75,13 @@ class Fleet:
                 pass
         ends = (item for driver in self._drivers.values() for item in driver.ended_at.items())
         return statistics.fmean(at - self._sim_jobs[job_id].job.submitted_at for job_id, at in ends)
+
+    def mean_completion_in_detail(self, strategy: str) -> tuple[float, list[Story]]:
+        recorders = {name: driver.record_stories() for name, driver in self._drivers.items()}
+        mean_s = self.mean_completion_s(strategy)
+        node_of = {job_id: name for name, driver in self._drivers.items() for job_id in driver.started_at}
+        nodes = ((each, node_of[each.job.id]) for each in self._scenario.jobs)
+        return mean_s, [replace(recorders[name].story_of(each), node=name) for each, name in nodes]
 
     def _arrive(self, sim_job: SimJob, strategy: str) -> None:
         def load(name: str) -> int:

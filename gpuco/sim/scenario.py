@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from gpuco.model.job import Job
+from gpuco.model.job import Job, Outcome, Progress
 from gpuco.model.profile import GpuProfile, WorkloadProfile
+
+INSTANT_S = 1e-6
+RECORDED_SETUP_S = 15.0  # before a recording's time 0, with nothing on its card
 
 
 @dataclass(frozen=True)
@@ -17,12 +22,47 @@ class CardSpec:
     heats: dict[str, float] | None = None
 
 
+class Reading(NamedTuple):
+    """What a recorded run's card showed from the reading before until this one. None is a missing figure."""
+
+    until_s: float
+    utilization_pct: float | None
+    memory_utilization_pct: float | None
+    memory_pct: float
+    power_pct: float | None
+    temperature_c: float | None
+
+
+class Report(NamedTuple):
+    """What the reader had found in a recorded run's output by this time."""
+
+    t_s: float
+    progress: Progress | None
+    metrics: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a real run did, with times from the end of its set-up."""
+
+    id: str | int
+    run_s: float
+    readings: tuple[Reading, ...]
+    reports: tuple[Report, ...]  # one for each change
+    outcome: Outcome
+
+    def report_at(self, t_s: float) -> Report:
+        count = bisect.bisect_right(self.reports, t_s, key=lambda report: report.t_s)
+        return self.reports[count - 1] if count else Report(0.0, None, {})
+
+
 @dataclass(frozen=True)
 class SimJob:
     job: Job  # all that the core is told; it arrives at `submitted_at`
     workload: WorkloadProfile
     late_vram_mib: int = 0  # extra memory for its last third, as for validation
     epochs: int = 0  # progress lines that it prints
+    recording: Recording | None = None  # with one, the workload gives only its length
 
     @property
     def run_s(self) -> float:
@@ -38,6 +78,10 @@ class Scenario:
     has_users: bool = False  # its jobs' users get fair shares, as under a system agent
     warm_up: tuple[SimJob, ...] = ()  # run first and not measured, so that the queue has learned
     budget_w: float | None = None
+
+    @property
+    def is_recorded(self) -> bool:
+        return any(each.recording for each in self.jobs[:1])
 
     def all_suspendable(self) -> Scenario:
         """Return the scenario with every single-GPU job suspendable."""

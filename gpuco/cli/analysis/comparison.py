@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.analysis.job_stories import print_stories, story_json
 from gpuco.cli.table import print_table
 from gpuco.common.units import counted, duration_text
 from gpuco.sim.driver import Measures
 from gpuco.sim.scenario import Scenario
+from gpuco.sim.stories import Story
 
 COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "mean_completion_s": ("mean completion", duration_text),
@@ -31,7 +33,11 @@ BAR_WIDTH = 40
 
 
 def present(
-    results: dict[str, list[Measures]], scenario: Scenario, warnings: list[str], options: argparse.Namespace
+    results: dict[str, list[Measures]],
+    stories: dict[str, list[Story]],
+    scenario: Scenario,
+    warnings: list[str],
+    options: argparse.Namespace,
 ) -> None:
     names = [item.name for item in dataclasses.fields(Measures)]
     summary = {
@@ -39,11 +45,12 @@ def present(
         for policy, runs in results.items()
     }
     seeds = len(next(iter(results.values())))
+    left_out = (
+        "runs that a full card ended, or that never ran" if scenario.is_recorded else "jobs that failed or never ran"
+    )
     for policy, figures in summary.items():
         if figures["unfinished"]["mean"]:
-            warnings.append(
-                f"Under {policy}, the times leave out jobs that failed or never ran: {figures['unfinished']['mean']:g}."
-            )
+            warnings.append(f"Under {policy}, the times leave out {left_out}: {figures['unfinished']['mean']:g}.")
     if options.png:
         from gpuco.recordings.report.figure import draw_policies
 
@@ -55,8 +62,12 @@ def present(
         output.write_file(options.png, draw_policies({k: v for k, v in panels.items() if all(v.values())}))
     if options.json:
         sizes = {"jobs": len(scenario.jobs), "gpus": len(scenario.cards), "seeds": seeds}
+        for policy, its_stories in stories.items():
+            summary[policy]["jobs"] = [story_json(story) for story in its_stories]
         output.print_json({"simulated": True, **sizes, "policies": summary, "warnings": warnings})
         return
+    for policy, its_stories in stories.items():
+        print_stories(f"Simulated: each job under {policy}", its_stories)
     shown = [name for name in COLUMNS if all(figures[name] for figures in summary.values())]
     if all(figures["longest_delay_s"] == figures["longest_wait_s"] for figures in summary.values()):
         shown.remove("longest_delay_s")

@@ -6,12 +6,14 @@ import argparse
 import statistics
 
 from gpuco.cli import output
+from gpuco.cli.analysis.job_stories import print_stories, story_json
 from gpuco.cli.table import print_table
 from gpuco.common.errors import InputError
 from gpuco.common.units import counted
 from gpuco.settings.catalog import Catalog
 from gpuco.sim import fleet
 from gpuco.sim.scenario import CardSpec
+from gpuco.sim.stories import Story
 
 JOBS_PER_CARD, MIN_JOBS = 6, 300
 
@@ -27,8 +29,14 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
         fleet.steady_load(cards, options.nodes, profiles, options.load, count, s) for s in range(options.seeds)
     ]
     runs_s: dict[str, list[float]] = {strategy: [] for strategy in fleet.STRATEGIES}
+    stories: dict[str, list[Story]] = {}
     for strategy, scenario in output.with_progress([(s, each) for s in runs_s for each in scenarios], "Simulating"):
-        runs_s[strategy].append(fleet.Fleet(scenario, options.nodes, policy, config).mean_completion_s(strategy))
+        nodes = fleet.Fleet(scenario, options.nodes, policy, config)
+        if options.details and strategy not in stories:
+            mean_s, stories[strategy] = nodes.mean_completion_in_detail(strategy)
+        else:
+            mean_s = nodes.mean_completion_s(strategy)
+        runs_s[strategy].append(mean_s)
     means_s, alone_s = (
         {s: statistics.fmean(runs) for s, runs in runs_s.items()},
         statistics.fmean(map(fleet.alone_s, scenarios)),
@@ -43,8 +51,11 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
             "seeds": options.seeds,
         }
         figures = {"alone_s": alone_s, "mean_completion_s": means_s, "by_seed_s": runs_s, "slowdown_removed": removed}
-        output.print_json({"simulated": True, **sizes, **figures})
+        policies = {s: {"jobs": [story_json(story) for story in its]} for s, its in stories.items()}
+        output.print_json({"simulated": True, **sizes, **figures, **({"policies": policies} if policies else {})})
         return
+    for strategy, its_stories in stories.items():
+        print_stories(f"Simulated: each job, with its node chosen by {strategy}", its_stories)
     rows = [(s, f"{mean_s:.1f} s", f"{removed[s]:.0%}" if s in removed else "") for s, mean_s in means_s.items()]
     title = f"Simulated: {count} jobs on {counted(options.nodes, 'node')} of {counted(options.gpus, 'GPU')}"
     title += f", at {options.load:.0%} load"

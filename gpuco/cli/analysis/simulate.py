@@ -1,8 +1,8 @@
 """Compare policies in virtual time, with the scheduler that the agent uses. Every figure is simulated.
 
-The work is a workload file (.toml), a Philly, Alibaba or Slurm accounting trace, what this node has run
-(--history), or random arrivals. You can also compare with these baselines: round-robin, max-weight,
-fixed-rests and true-shortest.
+The work is a workload file (.toml), recorded runs (.jsonl or .jsonl.gz), a Philly, Alibaba or Slurm
+accounting trace, what this node has run (--history), or random arrivals. You can also compare with these
+baselines: round-robin, max-weight, fixed-rests and true-shortest.
 """
 
 from __future__ import annotations
@@ -24,12 +24,14 @@ from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
 from gpuco.model.plain import suggest
 from gpuco.protocol import requests
+from gpuco.recordings.recorded_runs import is_recorded_runs
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.toml_file import build, read_table
 from gpuco.sim import workloads
 from gpuco.sim.baselines import BASELINES, baseline
-from gpuco.sim.driver import Measures, simulate
+from gpuco.sim.driver import Measures, simulate, simulate_in_detail
 from gpuco.sim.scenario import CardSpec, Scenario
+from gpuco.sim.stories import Story
 
 EXAMPLES = """
 gpuco simulate --poisson 100 --gpus 4
@@ -37,6 +39,7 @@ gpuco simulate --nodes 4 --load 0.75
 gpuco simulate --history 7d --policy balanced --policy cool
 gpuco simulate day.toml --seeds 10 --png policies.png
 gpuco simulate sacct.txt --gpus 64 --policy fifo --policy balanced
+gpuco simulate runs.jsonl.gz --gpus 2 --policy balanced --details
 """
 DEFAULT_POLICIES = ("fifo", "balanced", *BASELINES, "efficient")
 NEED_PHYSICS = ("fixed-rests", "efficient")
@@ -44,7 +47,7 @@ NEED_PHYSICS = ("fixed-rests", "efficient")
 
 def configure(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group(required=True).add_argument
-    source("file", metavar="FILE", nargs="?", help="a workload file or a trace")
+    source("file", metavar="FILE", nargs="?", help="a workload file, recorded runs or a trace")
     source(
         "--history", type=positive_seconds, metavar="DURATION", help="this node's jobs from this far back, such as 7d"
     )
@@ -62,14 +65,13 @@ def configure(parser: Parser) -> None:
         help="repeatable; the first is the reference (default: fifo, balanced, the baselines and efficient)",
     )
     add("--seeds", type=positive(int, 1000), default=3, metavar="N", help="runs of random work (default: 3)")
-    add("--gpus", type=positive(int, 1024), default=4, metavar="N", help="cards, for traces and arrivals (default: 4)")
+    add("--gpus", type=positive(int, 1024), default=4, metavar="N", help="cards, where the work has none (default: 4)")
     add("--gpu-profile", default="titan-v", metavar="NAME", help="their model (default: titan-v)")
-    add(
-        "--jobs", type=positive(int, 1e6), metavar="N", help="how many arrive (default: 100), or the first N of a trace"
-    )
+    add("--jobs", type=positive(int, 1e6), metavar="N", help="how many arrive (default: 100), or the first N of a file")
     add("--slot", type=positive_seconds, default=30.0, metavar="DURATION", help="for --bernoulli (default: 30s)")
     add("--cluster", metavar="NAME", help="one virtual cluster of a Philly trace")
     add("--suspendable", action="store_true", help="make every single-GPU job suspendable")
+    add("--details", action="store_true", help="also give each job's story; for random work, that of the first seed")
     add("--png", metavar="FILE", help="also save the plot")
     parser.add_json()
 
@@ -92,14 +94,20 @@ def run(options: argparse.Namespace) -> None:
     for name in (name for name in names if name not in known and not name.endswith(".toml")):
         raise InputError(f"There is no policy or baseline {name!r}. {suggest(name, known)}")
     results: dict[str, list[Measures]] = {name: [] for name in names}
+    stories: dict[str, list[Story]] = {}
+    config = catalog.config().for_simulation()
     for name, scenario in output.with_progress(
         [(name, scenario) for name in names for scenario in scenarios], "Simulating"
     ):
         policy, adjusted = (
             baseline(name, catalog.policy("fifo"), scenario) if name in BASELINES else (catalog.policy(name), scenario)
         )
-        results[name].append(simulate(adjusted, policy, catalog.config().for_simulation()))
-    present(results, scenarios[0], warnings, options)
+        if options.details and name not in stories:
+            measures, stories[name] = simulate_in_detail(adjusted, policy, config)
+        else:
+            measures = simulate(adjusted, policy, config)
+        results[name].append(measures)
+    present(results, stories, scenarios[0], warnings, options)
 
 
 def _source(
@@ -124,6 +132,14 @@ def _source(
                 f"{options.file}: it needs a [[job]], and as many cards under [[card]] as any job asks for."
             )
         return functools.partial(workloads.from_file, file, catalog.gpu, functools.cache(catalog.workload)), True
+    if options.file and is_recorded_runs(options.file):
+        from gpuco.cli.analysis.recorded_work import recorded_scenario
+
+        if options.cluster:
+            raise InputError("--cluster is for a Philly trace, and recorded runs have no clusters. Drop it.")
+        scenario, notes = recorded_scenario(options.file, cards, options.jobs)
+        warnings += notes
+        return lambda _: scenario, False
     if options.file:
         from gpuco.recordings.job_traces import read_job_trace
 

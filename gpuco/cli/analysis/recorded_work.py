@@ -1,0 +1,94 @@
+"""Turns recorded runs into a scenario, with the code that reads a real job's command and output.
+
+It is here because the simulator may not import the supervisor. What the reader finds depends on the output alone, so
+each run is read once for all policies, and the simulator reveals each finding only when its time has come.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpuco.client.command import plain_words, split_script
+from gpuco.common.units import counted
+from gpuco.learn.arguments import name_arguments
+from gpuco.learn.command_kind import kind_and_name
+from gpuco.model.job import Job, Outcome, Progress, Request
+from gpuco.model.plain import SchemaError, from_plain
+from gpuco.model.profile import WorkloadProfile
+from gpuco.recordings.recorded_runs import RecordedRun, read_recorded_runs
+from gpuco.sim.scenario import RECORDED_SETUP_S, CardSpec, Recording, Report, Scenario, SimJob
+from gpuco.supervisor.hints import likely_epochs
+from gpuco.supervisor.output_reader import READ_INTERVAL_S, OutputReader
+
+IDS_NAMED = 5
+KILLED = Outcome("exited", 0.0, 128 + signal.SIGKILL, signal.SIGKILL.name)
+
+
+def recorded_scenario(path: str, cards: Sequence[CardSpec], most_runs: int | None = None) -> tuple[Scenario, list[str]]:
+    """Return the scenario of a file's first runs, and any warnings."""
+    runs, warnings = read_recorded_runs(path)
+    runs = runs[:most_runs]
+    if wide := [str(run.id) for run in runs if run.gpus > len(cards)]:
+        named = ", ".join(wide[:IDS_NAMED]) + (", ..." if wide[IDS_NAMED:] else "")
+        warnings.append(
+            f"{counted(len(wide), 'run')} had more than {counted(len(cards), 'GPU')} ({named}). "
+            "Each takes all the GPUs here, for its recorded time."
+        )
+    jobs = (_sim_job(number, replace(run, gpus=min(run.gpus, len(cards)))) for number, run in enumerate(runs, 1))
+    return Scenario(tuple(cards), tuple(jobs), contention=0.0, has_physics=False, has_users=True), warnings
+
+
+def _sim_job(number: int, run: RecordedRun) -> SimJob:
+    words = plain_words(run.command)
+    script, arguments = split_script(words)
+    kind, name = kind_and_name(run.user, f"~{run.user}", words[0], script, arguments)
+    # The commit is all that a recording says of its files.
+    job = Job(number, name, kind, run.at_s, Request(run.gpus), name_arguments(arguments), fingerprint=run.commit)
+    reader = OutputReader(None, lambda: likely_epochs(words, [], {}))
+    reports = tuple(_reports(run, reader))
+    outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
+    if outcome.exit_code:
+        outcome = replace(outcome, **reader.diagnosis())  # type: ignore[arg-type]
+    length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
+    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome))
+
+
+def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:
+    """Feed the reader all the output, and yield what it has found whenever that changes."""
+    latest, found_before = Report(0.0, None, {}), None
+    for t_s, data in _reads(run):
+        reader.feed(data, to_the_end=t_s == run.run_s)
+        found, progress, metrics = reader.progress(), latest.progress, latest.metrics
+        if found != found_before:
+            progress, found_before = _checked(found) or progress, found
+        if progress is not latest.progress or reader.metrics != metrics:
+            latest = Report(t_s, progress, metrics if reader.metrics == metrics else dict(reader.metrics))
+            yield latest
+
+
+def _checked(found: object) -> Progress | None:
+    """Return the progress, unless the agent would refuse it from a supervisor."""
+    try:
+        return from_plain(Progress, found)
+    except SchemaError:
+        return None
+
+
+def _reads(run: RecordedRun) -> list[tuple[float, bytes]]:
+    """Return the times at which a supervisor would read the log, with what is new. The last is the run's end.
+
+    Of the reads that find nothing, only the first of each silence matters to the reader.
+    """
+
+    def read_at_s(t_s: float) -> float:
+        return min(run.run_s, max(0, math.ceil(t_s / READ_INTERVAL_S)) * READ_INTERVAL_S)
+
+    reads = {run.run_s: b""}
+    for t_s, pieces in itertools.groupby(run.output, lambda piece: read_at_s(piece[0])):
+        reads[t_s] = "".join(text for _, text in pieces).encode(errors="replace")
+        reads.setdefault(min(run.run_s, t_s + READ_INTERVAL_S), b"")
+    return sorted(reads.items())
