@@ -65,10 +65,10 @@ def run_job(curve: Curve, prior: dict[JobClass, float], options: argparse.Namesp
             speed, power_w = curve.at(curve.speed, limit_w), curve.at(curve.power_w, limit_w)
             now, unlimited_s, energy_j = now + SAMPLE_S, unlimited_s + SAMPLE_S * speed, energy_j + SAMPLE_S * power_w
             done_s += SAMPLE_S * speed * wobble
-            news: list[events.Event] = [events.Sampled((_sample(curve, now, limit_w, rng),))]
+            batch: list[events.Event] = [events.Sampled((_sample(curve, now, limit_w, rng),))]
             if not options.silent:
-                news.insert(0, events.Progressed(1, Progress(done_s // STEP_S, options.hours * 3600 / STEP_S)))
-            for action in core.apply(now, *news):
+                batch.insert(0, events.Progressed(1, Progress(done_s // STEP_S, options.hours * 3600 / STEP_S)))
+            for action in core.apply(now, *batch):
                 if isinstance(action, actions.SetPowerLimit):
                     limit_w = action.limit_w or float(curve.limit_w[-1])
     return Ratios(now / unlimited_s, energy_j / (unlimited_s * curve.power_w[-1]))

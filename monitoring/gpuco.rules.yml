@@ -23,7 +23,7 @@ groups:
       - alert: GpucoCardSetAside
         expr: gpuco_gpu_set_aside == 1
         labels: {severity: warning}
-        annotations: {summary: "GPU {{ $labels.gpu }} was set aside after a fault"}
+        annotations: {summary: "GPU {{ $labels.gpu }} was quarantined after a fault"}
       - alert: GpucoCooling
         expr: gpuco_gpu_cooling_alert == 1
         labels: {severity: warning}

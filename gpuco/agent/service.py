@@ -40,7 +40,7 @@ from gpuco.queue.store.records import JobRecord
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
-from gpuco.schedule.rules import set_aside
+from gpuco.schedule.rules import advance_reservations
 from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.server.access import Peer, unknown_names
@@ -170,7 +170,7 @@ class Agent(QueueService):
             raise GpucoError(f"Job {job.id} was started by an older gpuco, so its limit cannot change.")
         if (job.request.time_limit_s or math.inf) <= (ran_s := attempt.limited_s(self.clock.now())):
             raise InputError(f"Job {job.id} has run for {duration_text(ran_s)}. Give a longer --time, or cancel it.")
-        if job.request.time_set_by != "admin" and (window := set_aside.window_entered(self.node, job)):
+        if job.request.time_set_by != "admin" and (window := advance_reservations.window_entered(self.node, job)):
             raise InputError(
                 f"Job {job.id}'s cards are reserved for {window.reservation.holder} in "
                 f"{duration_text(window.starts_at - self.node.now)}. Give a shorter --time, or ask an administrator."

@@ -53,7 +53,7 @@ SECTIONS = {
     "the node": {
         "drain": "start no new job on some cards, or on any",
         "resume": "end a drain",
-        "reserve": "set cards aside for a user, a group or maintenance",
+        "reserve": "reserve cards for a user, a group or maintenance",
         "policy": "show or switch the policy",
         "config": "check the config, and print the settings in force",
         "doctor": "list what can and cannot be read from each card",

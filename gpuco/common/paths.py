@@ -79,7 +79,7 @@ class Home:
             os.makedirs(folder, mode=0o700, exist_ok=True)
 
     def open_to_all_users(self, is_open: bool, with_mock: bool) -> None:
-        """They can then reach the socket and their own logs, and list nothing. Clients also learn to start no agent."""
+        """Let all users reach the socket and their own logs, but list nothing. Their clients then start no agent."""
         marker = os.path.join(self.state_dir, "system")
         if not is_open:
             if os.path.exists(marker):

@@ -47,7 +47,7 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
                 if change.get("edited")
                 else "{is} running, so only --time, --estimate, --name and --priority can change"
             )
-        elif request == "retry" and change.get("stranded"):
+        elif request == "retry" and change.get("dependency_failed"):
             otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
         by_message.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
             change["id"]

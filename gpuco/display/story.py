@@ -42,7 +42,7 @@ def why_lines(answer: Explanation) -> Iterator[str]:
 
 
 def _without_repeated_ending(decisions: list[Decision]) -> list[Decision]:
-    """A rule that ends a job notes why, and the job's end then gives the same reason."""
+    """Drop the repetition where a rule notes why it ends a job, and the job's end gives the same reason."""
     return [
         each
         for each, following in itertools.zip_longest(decisions, decisions[1:])

@@ -66,7 +66,7 @@ class Slot:
                 self._successor = self._submit(self._ran_s)
 
     def _estimate_s(self, ran_s: float) -> float | None:
-        """An executor that has been busy for long is likely to get more calls, so it does not rank as a short job."""
+        """Estimate a worker's run time. An executor that has been busy for long is likely to get more calls."""
         estimate_s = self._backlog.estimate_s()
         return estimate_s and max(estimate_s, ran_s)
 

@@ -21,7 +21,7 @@ END = "end"
 
 class Watchdog:
     def __init__(self, folder: str) -> None:
-        """It removes `folder` too."""
+        """Start the process that cancels the workers, and removes `folder`, when the client exits."""
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, str(os.getpid()), folder],
             stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Cards that an administrator has set aside for a time."""
+"""Cards that an administrator has reserved for a time."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Drain:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why gpuco has set a card aside: an error that the driver reported, a probe, or else jobs that failed on it."""
+    """Why gpuco has quarantined a card: an error that the driver reported, a probe, or else jobs that failed on it."""
 
     xid: int | None = None
     until: float | None = None

@@ -73,9 +73,8 @@ class Request(RequestOptions):
     purpose: Purpose = "work"
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
-    # It ranks like a job of this length. A pipeline sets it for the critical path, a service has no length of its
-    # own, and a gang's part goes first while the others hold their cards.
-    rank_s: Seconds | None = None
+    rank_s: Seconds | None = None  # of a pipeline's step: the more work comes after it, the less
+    holds_up_gang: bool = False  # of a gang's part: another part holds its cards while this one waits
     requeue_at_reboot: bool = False
     time_set_by: Literal["user", "rule", "admin"] = "user"  # an administrator's limit may exceed the maximum
     is_worker: bool = False  # of an executor

@@ -16,9 +16,9 @@ WORDING = {
     "drained": "drained{note:note}, so it takes no new job",
     "draining": "drained{note:note}; {jobs:jobs} may finish",
     "undrained": "takes jobs again",
-    "fatal_xid": "set aside after Xid {xid}, {meaning}; reset it, then `gpuco resume` it",
-    "failing": "set aside, since CUDA failed on it in {count} jobs in a row; it is tried again in {left_s:duration}",
-    "probe_failed": "set aside, since CUDA cannot open it ({problem}); it is tried again in {left_s:duration}",
+    "fatal_xid": "quarantined after Xid {xid}, {meaning}; reset it, then `gpuco resume` it",
+    "failing": "quarantined, since CUDA failed on it in {count} jobs in a row; it is tried again in {left_s:duration}",
+    "probe_failed": "quarantined, since CUDA cannot open it ({problem}); it is tried again in {left_s:duration}",
     "probing": "being checked, since CUDA failed in job {job}",
     "no_cuda": "waiting for CUDA to work on this host. {problem}",
     "cuda_back": "CUDA works again",
@@ -58,7 +58,7 @@ WORDING = {
     "outgrown": "job {job} has outgrown its known memory",
     "untraced": "its use cannot be traced to them",
     "making_way": "job {job} is starting, ending or paused",
-    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is set aside for {jobs:jobs}",
+    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is allotted to {jobs:jobs}",
     "card_full": "it takes no more jobs",
     "no_gain": "sharing would gain too little: {gain:+.0%} of a card's work",
     "bad_pair": "it has run badly beside jobs like job {job} before",
@@ -106,13 +106,13 @@ WORDING = {
     "cooling_recovered": "its cooling works as before",
     "cooling_accepted": "its usual temperatures are learned anew, and any cooling alert is dismissed",
     # Why a job waits
-    "host_reserved": "the host is kept for job {job}, which needs {need}",
+    "host_reserved": "RAM and CPUs are reserved for job {job}, which needs {need}",
     "next_in_turn": "the policy runs one job at a time, and job {job} is next",
     "not_worth_preempting": "pre-empting a job for it would not pay",
     "awaits_checkpoint": "waiting for {jobs:jobs} to checkpoint and exit for it",
     "awaits_workers": "waiting for {jobs:jobs} of an executor to end between two calls",
     "awaits_suspension": "waiting for {jobs:jobs} to be suspended for it",
-    "no_card": "waiting for {gpus:gpus}; {usable} free for it",
+    "no_card": "waiting for {gpus:free_gpus}{usable:free_now}",
     "no_cpu_slot": "all {slots} slots for CPU jobs are taken",
     "host_full": "needs {need} of the host, and running jobs leave {left}",
     "one_at_a_time": "the policy runs one job at a time, and job {job} is running",
@@ -147,6 +147,10 @@ WORDING = {
     "oldest": "it was the oldest job that could start",
     "shortest": "it was the shortest waiting job, counting the time waited: {run_s:duration} ({source})",
     "critical_path": "of its pipeline's ready steps, it had the most work after it",
+    "step_ranked": "its pipeline ranks it like a job of {run_s:duration}; counting the time waited, none was shorter",
+    "service": "a service ranks like a job of {run_s:duration}; counting the time waited, none was shorter",
+    "holds_up_gang": "its other parts held their cards while it waited",
+    "others_out_of_hours": "job {job} goes last, since {account} has used this month's {hours:g} GPU hours",
     "longest_queue": "its kind had the most jobs waiting",
     "backfill": "it should end before job {job}, for which the card is reserved, can start",
     "preempts": "job {job} was paused for it, which saves {saved_s:duration} of waiting",
@@ -164,7 +168,7 @@ WORDING = {
     "instead_of_idling": "job {job} is hot and had to wait for a cooler card; this one could run meanwhile",
     "others_blocked": "job {job}, which was ahead of it, could not start",
     # Why on those cards
-    "only_choice": "no other card was free for it",
+    "only_choice": "no other card was free",
     "asked_for": "those were the cards asked for",
     "first_of_equals": "the free cards were equally good, so it took the first",
     "most_headroom": "it had the best thermal position: {headroom_c:celsius} of headroom{neighbours_c:less_heat}",
@@ -205,10 +209,10 @@ WORDING = {
     "runner_up": "the next best choice, {nodes}, would cost it and other jobs {extra_s:duration} more",
     "gathering": "waiting until all its nodes have cards for it ({parts})",
     "on_nodes": "on {nodes}: {why}",
-    "hold_over": "gave its cards back after {held_s:duration}, since {nodes} had none for it yet",
+    "hold_over": "released its GPUs after {held_s:duration}: {nodes} had none free yet",
     "gang_taken_back": "taken back from its nodes before it started",
-    "never_started": "gave its cards back, since it was not told to start",
-    "lease_lapsed": "ended, since it was never told that the job's other parts had started too",
+    "never_started": "released its GPUs: the head sent no start order",
+    "lease_lapsed": "ended: the head never confirmed that the job's other parts had started",
     "part_requeued": "{why}",
     "part_ended": "on {node}: {why}",
     "part_lost": "{node} has been out of reach for {silent_s:duration}",
@@ -278,8 +282,8 @@ WORDING = {
     "leftovers": "ended {count:processes} that it left behind",
     "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on",
     "no_progress": "reached its time limit of {limit_s:duration} again, no further than the last time. "
-    "Have it save, and load what it saved",
-    "too_many_slices": "reached its time limit {count} times, and printed no progress that shows it is getting on",
+    "Save a checkpoint, and load it at start-up",
+    "too_many_slices": "reached its time limit {count} times, and printed nothing that shows progress",
     # Warnings
     "left_running": "its main process ended, so gpuco ended what it had left running: {commands}. "
     "Remove `nohup` and `&`, or end the script with `wait`",
@@ -326,7 +330,7 @@ JOB_WARNINGS = (
     "restore_waits",
 )  # notes that also stay with the job
 
-OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})"}
+OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
 
 
 def _listed(noun: str, ids: list[object]) -> str:
@@ -353,6 +357,8 @@ class _Wording(string.Formatter):
                 return f"on {_listed('GPU', value)}" if value else "without a GPU"
             case "less_heat":
                 return f", less {value:.0f} °C for the heat of other cards" if round(value) else ""
+            case "free_gpus":
+                return "a free GPU" if value == 1 else f"{value} free GPUs"
             case "overdue":
                 return " and is overdue" if value else ""
             case "gpus" | "other_jobs" | "processes":

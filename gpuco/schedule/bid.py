@@ -9,7 +9,7 @@ from gpuco.learn.slowdown import stretch
 from gpuco.model.job import Job
 from gpuco.schedule import availability, explain
 from gpuco.schedule.core import Core
-from gpuco.schedule.rules import filter_cards, order, sharing, topology
+from gpuco.schedule.rules import filter_cards, place_in_line, sharing, topology
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
@@ -100,11 +100,11 @@ def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
     if isinstance(opening, Rejection):
         return {}
     usable, _ = filter_cards(snapshot.emptied(), candidate)
-    place = order.place_in_line(snapshot, candidate.job)
+    place = place_in_line(snapshot, candidate.job)
     slots = {
         job_id: slot
         for job_id, slot in core.plan.slots.items()
-        if job_id in snapshot.running or order.place_in_line(snapshot, snapshot.line.job(job_id)) < place
+        if job_id in snapshot.running or place_in_line(snapshot, snapshot.line.job(job_id)) < place
     }
     # It may need more than cards, such as RAM that a job on another card holds.
     elsewhere = (each for each in opening.blockers if set(each.gpus).isdisjoint(opening.placement.gpus))

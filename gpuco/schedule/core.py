@@ -20,7 +20,7 @@ from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
 from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, suspensions
 from gpuco.schedule.power import controller, floors
-from gpuco.schedule.rules import order
+from gpuco.schedule.rules import monthly_budget, sizes_s
 from gpuco.schedule.rules.limits import with_time_rules
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
@@ -55,8 +55,7 @@ class Core:
         """Apply the events, and then run one scheduling cycle."""
         node = self.node
         actions = [*self.apply(now, *batch), *enforcement.enforce(node)]
-        if node.config.has_budgets or node.accounts.over_budget:
-            self._follow_budgets()
+        self._must_rank_all |= monthly_budget.update(node)
         return [*actions, *self._decide(), *charges.update(node, node.cards.values(), node.now)]
 
     def apply(self, now: float, *batch: events.Event) -> list[Action]:
@@ -227,12 +226,6 @@ class Core:
         self.node.backlog.history_changed(attempt.job.kind)
         self._user_means.setdefault(attempt.job.kind.user, None)
 
-    def _follow_budgets(self) -> None:
-        node, over_budget = self.node, charges.accounts_over_budget(self.node)
-        if over_budget != node.accounts.over_budget:
-            node.accounts.over_budget, self._must_rank_all = over_budget, True
-            node.backlog.invalidate_all()
-
     def _update_line(self) -> None:
         """Rank the new jobs, and re-rank those whose estimates the running jobs have changed."""
         node, backlog = self.node, self.node.backlog
@@ -240,7 +233,7 @@ class Core:
         backlog.invalidate_kinds(kind for kind in before | evidence if before.get(kind) != evidence.get(kind))
         self._sibling_evidence = evidence
         self._follow_user_means()
-        backlog.update_line(functools.partial(order.sizes_s, node), node.policy.order.ageing, self._must_rank_all)
+        backlog.update_line(functools.partial(sizes_s, node), node.policy.order.ageing, self._must_rank_all)
         self._must_rank_all = False
 
     def _follow_user_means(self) -> None:

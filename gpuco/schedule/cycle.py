@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.rules import cooldown, evaluate, order, preemption, reservation, suspension
+from gpuco.schedule.rules import cooldown, evaluate, monthly_budget, order, preemption, reservation, size_s, suspension
 from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import Hold
@@ -165,8 +165,8 @@ class Cycle:
     def _cost(self, turn: Turn, placement: Placement) -> float:
         """Return the job's rank plus the time that the job scorers add."""
         snapshot, job = self.snapshot, turn.job
-        size_s = order.size_s(snapshot.node, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
-        return turn.place.rank + size_s * (placement.factor - 1)
+        weighted_s = size_s(snapshot.node, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
+        return turn.place.rank + weighted_s * (placement.factor - 1)
 
     def _keep_promises(self) -> Choice | None:
         """Start a job for which others were pre-empted, or reserve their cards for it while they checkpoint."""
@@ -233,7 +233,7 @@ class Cycle:
         if self.commitments.promised or not preemption.preemptible(self.snapshot):
             return None
         for turn in walk(self.snapshot, self._count_read):
-            if order.goes_last(self.snapshot.node, turn.job.kind.user, turn.job.request):
+            if monthly_budget.spent_account(self.snapshot.node, turn.job):
                 continue
             verdict = self._evaluate(turn.job)
             if isinstance(verdict, Rejection) and verdict.is_limit:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from gpuco.common.units import ESTIMATE_SOURCES
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.cycle import Choice, Cycle
-from gpuco.schedule.rules import order, set_aside, suspension
+from gpuco.schedule.rules import ORDER, advance_reservations, monthly_budget, order, place_in_line, suspension
 from gpuco.schedule.rules.contention import memory_intensive
-from gpuco.schedule.rules.types import Placement
+from gpuco.schedule.rules.types import Contest, Placement
 from gpuco.schedule.snapshot import Reservation, Snapshot
-from gpuco.schedule.state.accounts import budget_facts
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.line import Entry
+from gpuco.schedule.state.line import Entry, Place
 from gpuco.schedule.state.node import Node
 
 CardState = Literal["idle", "busy", "cooling", "drained", "lost"]
@@ -44,11 +43,8 @@ class Wait(NamedTuple):
 
 
 def why_waiting(cycle: Cycle, job: Job) -> Wait:
-    wait, node = _obstacle(cycle, job), cycle.snapshot.node
-    account = node.accounts.spent_account(job.kind.user, job.request.project) if job.request.gpus else None
-    if not account or node.config.accounts.over_budget == "wait":
-        return wait
-    return wait._replace(reason=because("goes_last", waiting=wait.reason, **budget_facts(node.config, account)))
+    wait = _obstacle(cycle, job)
+    return wait._replace(reason=monthly_budget.why_waiting(cycle.snapshot.node, job, wait.reason))
 
 
 def _obstacle(cycle: Cycle, job: Job) -> Wait:
@@ -80,15 +76,7 @@ def _obstacle(cycle: Cycle, job: Job) -> Wait:
 
 def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:
     """Yield each sub-queue that has jobs before this one in line, with the number of those jobs."""
-    own = order.place_in_line(snapshot, job)
-    among_users = order.place_among_users(snapshot, job, own) if order.has_fair_share(snapshot.node) else None
-
-    def is_behind(other: Job) -> bool:
-        place = order.place_in_line(snapshot, other)
-        if among_users and other.kind.user != job.kind.user:
-            return order.place_among_users(snapshot, other, place) >= among_users
-        return place >= own
-
+    is_behind = functools.partial(order.is_ahead, snapshot, job, place_in_line(snapshot, job))
     counts = ((entry, bisect.bisect_left(entry.jobs, True, key=is_behind)) for entry in snapshot.line.entries.values())
     return ((entry, count) for entry, count in counts if count)
 
@@ -114,7 +102,7 @@ def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[C
         return "cooling", card.cooldown.reason
     for window in (each for each in node.windows if card.info.uuid in each.reservation.uuids):
         if window.starts_at <= node.now < window.ends_at:
-            return "idle" if window.reservation.holder != "maintenance" else "drained", set_aside.reason_of(
+            return "idle" if window.reservation.holder != "maintenance" else "drained", advance_reservations.reason_of(
                 window, node.now
             )
     return "idle", reserved.reason if reserved else because("free")
@@ -134,33 +122,34 @@ def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
 
 
 def _why_chosen(choice: Choice) -> Reason:
-    job, snapshot, node = choice.job, choice.snapshot, choice.snapshot.node
-    line, first = snapshot.line, choice.first_in_line or job
+    job, snapshot, first = choice.job, choice.snapshot, choice.first_in_line or choice.job
     if choice.first_able and choice.first_able is not choice.placement:
         if reason := _why_scored_better(choice, choice.first_able):
             return reason
     elif first.id != job.id and job.request.gpus and first.request.gpus:
         return because("instead_of_idling" if choice.first_waits_to_cool else "others_blocked", job=first.id)
-    if job.request.fronted_at:
-        return because("fronted")
-    oldest = (
-        line.job(ids[0]) for shape, ids in line.ids_by_shape.items() if bool(shape.gpus) == bool(job.request.gpus)
-    )
-    passed = min(oldest, key=lambda other: other.id)
-    if passed.id == job.id:
-        return because("oldest")
-    if passed.request.priority < job.request.priority:
-        return because("priority", priority=job.request.priority)
-    if passed.kind.user != job.kind.user and order.place_in_line(snapshot, passed) < order.place_in_line(snapshot, job):
-        return because("fair_share")
-    if order.is_exploration(node, job):
-        return because("try_unknown", others=node.backlog.count_of(job.kind) - 1)
-    if job.request.rank_s:
-        return because("critical_path")
-    if node.policy.order.rank_by != "run_time":
-        return because("longest_queue" if node.policy.order.rank_by == "queue_length" else "oldest")
-    duration = choice.placement.candidate.needs.estimate.duration
-    return because("shortest", run_s=duration.seconds, source=ESTIMATE_SOURCES[duration.source])
+    rivals = _rivals(snapshot, job)
+    for rival in rivals:
+        if not order.is_ahead(snapshot, job, snapshot.line.place_of(job), rival):
+            return because("others_blocked", job=rival.id)
+    reasons = (rule.why_ahead(Contest(snapshot, job, rival)) for rule in ORDER for rival in rivals)
+    return next(filter(None, reasons), because("oldest"))
+
+
+def _rivals(snapshot: Snapshot, job: Job) -> list[Job]:
+    """Return the oldest other job and the foremost other, among those that also want cards, or also want none."""
+    line = snapshot.line
+    shapes = [shape for shape in line.by_shape if bool(shape.gpus) == bool(job.request.gpus)]
+    oldest_ids = (job_id for shape in shapes for job_id in line.ids_by_shape[shape][:2] if job_id != job.id)
+    if (oldest_id := min(oldest_ids, default=None)) is None:
+        return []
+
+    def place(other: Job) -> Place:
+        own = line.place_of(other)
+        return order.place_among_users(snapshot, other, own) if order.has_fair_share(snapshot.node) else own
+
+    firsts = (entry.jobs[0] for shape in shapes for entry in line.by_shape[shape][:2] if entry.jobs[0].id != job.id)
+    return [line.job(oldest_id), *sorted(firsts, key=place)[:1]]
 
 
 def _why_scored_better(choice: Choice, loser: Placement) -> Reason | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import order
+from gpuco.schedule.rules import order, place_in_line
 from gpuco.schedule.rules.overdue import find_overdue
 from gpuco.schedule.rules.reservation import Opening, find_opening
 from gpuco.schedule.snapshot import RunningJob, Snapshot
@@ -53,7 +53,7 @@ def _going_first(
     snapshot: Snapshot, worker: Job, worker_ids: set[int], estimate_s: float | None, for_whom: ForWhom
 ) -> list[Job]:
     new = replace(worker, id=-1, submitted_at=snapshot.now, request=replace(worker.request, estimate_s=estimate_s))
-    place = order.place_in_line(snapshot, new)
+    place = place_in_line(snapshot, new)
     if order.has_fair_share(snapshot.node):
         place = order.place_among_users(snapshot, new, place)
 

@@ -104,7 +104,7 @@ class Cluster:
                 yield self._run_out_of_memory(load.pid, now)
             self.physics.step(seconds, loads, step_s)
 
-    def cards_to_sample(self, vacated: Iterable[int], has_news: bool) -> Sequence[int] | None:
+    def cards_to_sample(self, vacated: Iterable[int], has_events: bool) -> Sequence[int] | None:
         """Return the cards to sample after a step, or None if the core need not hear of the step at all."""
         return range(len(self.gpus)) if self._has_physics else sorted(vacated)
 

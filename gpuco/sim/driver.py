@@ -168,8 +168,8 @@ class Driver:
         before = {job_id: process.load.cards for job_id, process in cluster.processes.items()}
         new_events = list(cluster.advance(seconds, self._now, self._step_s if is_sampled else max(seconds, 1.0)))
         vacated = {index for job_id, cards in before.items() if job_id not in cluster.processes for index in cards}
-        has_news = bool(new_events) or self._now >= min(until, self._wake_at)
-        if (indices := cluster.cards_to_sample(vacated, has_news)) is not None:
+        has_events = bool(new_events) or self._now >= min(until, self._wake_at)
+        if (indices := cluster.cards_to_sample(vacated, has_events)) is not None:
             self._feed([*new_events, self._sampled(indices)])
 
     def _sampled(self, indices: Sequence[int]) -> events.Sampled:

@@ -108,8 +108,8 @@ class RecordedCluster(Cluster):
         self._unsampled_s += seconds
         yield from self._allocate(now)
 
-    def cards_to_sample(self, vacated: Iterable[int], has_news: bool) -> Sequence[int] | None:
-        if not (has_news or self._has_new_peak or self._next_sample_s <= INSTANT_S):
+    def cards_to_sample(self, vacated: Iterable[int], has_events: bool) -> Sequence[int] | None:
+        if not (has_events or self._has_new_peak or self._next_sample_s <= INSTANT_S):
             return None
         self._unsampled_s, self._has_new_peak = 0.0, False
         return range(len(self.gpus))

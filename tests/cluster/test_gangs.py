@@ -106,7 +106,7 @@ def test_a_part_gives_its_cards_back_if_another_is_kept_waiting(cluster):
     until(lambda: len(two.ask("queue")) == 2)
     one.submit_gated("--gpus", 2, gate="late")
     two.open_gate("free")
-    until(lambda: "gave its cards back" in cluster.head.run("why", job).stdout and not holds_cards(two))
+    until(lambda: "released its GPUs" in cluster.head.run("why", job).stdout and not holds_cards(two))
     assert not runs(cluster)
     one.open_gate("late")
     assert (ended(cluster, job)["state"], runs(cluster)) == ("done", ["0", "1"])

@@ -103,7 +103,7 @@ def test_after_a_total_loss_no_id_comes_twice(agent):
     assert agent.submit("--", "true") == 2
 
 
-def test_a_fatal_xid_sets_a_card_aside_until_it_is_resumed_and_a_programs_own_does_not(agent):
+def test_a_fatal_xid_quarantines_a_card_until_it_is_resumed_and_a_programs_own_does_not(agent):
     job = agent.submit_gated("--on", 0)
     agent.fault("xid-0", "31")
     until(lambda: "Xid 31 on GPU 0" in agent.run("why", job).stdout)

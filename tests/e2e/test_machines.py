@@ -55,7 +55,7 @@ def test_without_libcuda_jobs_run_and_doctor_says_so(live):
 
 
 @pytest.mark.parametrize("has_libcuda", [True, False])
-def test_a_script_that_names_a_missing_card_sets_none_aside(live, libcuda, has_libcuda):
+def test_a_script_that_names_a_missing_card_quarantines_none(live, libcuda, has_libcuda):
     live.configure(f'[mock]\nlibcuda = "{libcuda if has_libcuda else "/nonexistent"}"')
     live.start()
     live.run("submit", "--on", 0, "--retries", 2, "--keep-going", "--array", "1-3", "--", "sh", "-c", NO_CARD)
@@ -63,7 +63,7 @@ def test_a_script_that_names_a_missing_card_sets_none_aside(live, libcuda, has_l
     until(lambda: cards(live) == ["idle", "idle"])
 
 
-def test_a_card_that_cuda_cannot_open_is_set_aside_after_one_job(live, libcuda):
+def test_a_card_that_cuda_cannot_open_is_quarantined_after_one_job(live, libcuda):
     live.configure(f'[mock]\nlibcuda = "{libcuda}"')
     live.start()
     live.fault("fail-Context", 214)

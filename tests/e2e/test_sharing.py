@@ -45,7 +45,7 @@ def test_jobs_share_once_a_run_has_shown_their_memory_and_the_plan_says_when(one
     for _ in range(3):
         train(one_card, 2000)
     until(lambda: [job["state"] for job in one_card.ask("queue")] == ["running", "running", "queued"])
-    assert "free beside what is set aside for jobs 2, 3" in one_card.run("why", 4).stdout
+    assert "free beside what is allotted to jobs 2, 3" in one_card.run("why", 4).stdout
     assert [job["id"] for job in one_card.json("plan")["jobs"]] == [2, 3, 4]
     assert "|2" in one_card.run("plan").stdout
     assert "starts in" in one_card.run("queue").stdout

@@ -162,3 +162,11 @@ def test_no_card_is_reserved_for_a_job_that_a_desktop_leaves_no_room_for():
     rig.submit("cool", on=("u1",))
     rig.submit("cool")
     assert rig.started == [2, 3]
+
+
+def test_a_job_says_how_many_free_cards_it_waits_for():
+    rig = Rig(3)
+    rig.submit(gpus=2, exclusive=True)
+    assert rig.reason(rig.submit(gpus=2)) == "waiting for 2 free GPUs; 1 free so far"
+    rig.submit(exclusive=True)
+    assert rig.reason(rig.submit()) == "waiting for a free GPU"

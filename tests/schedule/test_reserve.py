@@ -124,7 +124,8 @@ def test_ram_is_kept_for_a_higher_priority_too():
     rig = Rig(cards=3, config=Config(jobs=JobSettings(ram_mib=16000)))
     rig.submit("first", ram_mib=8000, estimate_s=HOUR_S)
     rig.submit("large", ram_mib=12000, priority=1)
-    assert rig.reason(rig.submit("greedy", ram_mib=6000)) == "the host is kept for job 2, which needs 11.7 GiB of RAM"
+    waiting = rig.submit("greedy", ram_mib=6000)
+    assert rig.reason(waiting) == "RAM and CPUs are reserved for job 2, which needs 11.7 GiB of RAM"
     modest = rig.submit("modest", ram_mib=3000)
     assert rig.started == [1, modest]
 
@@ -160,7 +161,7 @@ def test_the_host_is_kept_for_a_higher_priority_that_is_not_first_in_line(large,
     rig.submit("a", "b", estimate_s=600)
     rig.submit("first", priority=5, estimate_s=100)
     second = rig.submit("second", priority=5, estimate_s=200, **large)
-    assert f"kept for job {second}" in rig.reason(rig.submit("lower", gpus=0, **lower))
+    assert f"reserved for job {second}" in rig.reason(rig.submit("lower", gpus=0, **lower))
     rig.finish(1)
     rig.finish(2)
     assert second in rig.started

@@ -10,7 +10,7 @@ from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
 from gpuco.schedule import events
 from gpuco.schedule.actions import Charge, Checkpoint, Stop
-from gpuco.schedule.rules import set_aside
+from gpuco.schedule.rules import advance_reservations
 from gpuco.schedule.state.accounts import SavedSpans
 from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import IDLE, Rig
@@ -266,4 +266,4 @@ def test_a_limit_cannot_be_extended_into_a_reservation():
     reserve(rig, 1200, 3600, user="ada")
     job = rig.node.running[rig.submit(user="bob", time_limit_s=600)].job
     longer = [replace(job, request=replace(job.request, time_limit_s=limit_s)) for limit_s in (1100, 1300)]
-    assert [bool(set_aside.window_entered(rig.node, each)) for each in longer] == [False, True]
+    assert [bool(advance_reservations.window_entered(rig.node, each)) for each in longer] == [False, True]

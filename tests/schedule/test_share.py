@@ -26,7 +26,7 @@ def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
 @pytest.mark.parametrize(
     ("first", "second", "wishes", "words"),
     [
-        (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is set aside for job 1"),
+        (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is allotted to job 1"),
         (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory is not known"),
         (BERT, BERT | {"peak_mib": None}, {}, "job 2's memory is not known"),
         (BERT | {"utilization": 1.0}, None, {}, "gain too little: -7%"),
@@ -57,7 +57,7 @@ def test_declared_memory_is_reserved_while_the_card_still_looks_empty():
 def test_three_light_jobs_run_together_and_the_fourth_says_why_it_waits():
     rig = Rig()
     rig.submit(*["cool"] * 4, vram_mib=3500)
-    assert rig.why(4) == {0: "needs 3.8 GiB, has 450 MiB free beside what is set aside for jobs 1, 2, 3"}
+    assert rig.why(4) == {0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3"}
 
 
 def test_fractions_fill_a_card_before_they_take_another():

@@ -107,7 +107,7 @@ def drain(
         "whole_node": wanted.whole_node,
         "gpus": sorted(card.info.index for card in drained),
         "running": sorted(running),
-        "set_aside": sorted(node.cards[uuid].info.index for uuid in faults if uuid in node.cards),
+        "quarantined": sorted(node.cards[uuid].info.index for uuid in faults if uuid in node.cards),
     }
 
 

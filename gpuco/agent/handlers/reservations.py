@@ -36,7 +36,7 @@ def reserve(
     ends_jobs: bool = False,
     reason: str | None = None,
 ) -> Reserved:
-    """Set these cards aside, or all. With no user and no group it is for maintenance."""
+    """Reserve these cards, or all. With no user and no group it is for maintenance."""
     agent, node, now = caller.queue, caller.queue.node, caller.queue.clock.now()
     caller.require_admin("reserve cards")
     check_user(caller, user)

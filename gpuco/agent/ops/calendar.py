@@ -12,7 +12,7 @@ from gpuco.common.calendar import month_around, weeks_later
 from gpuco.common.units import DAY_S, HOUR_S
 from gpuco.model.advance_reservation import AdvanceReservation, Window
 from gpuco.schedule import events
-from gpuco.schedule.state.accounts import Account
+from gpuco.schedule.state.accounts import Account, accounts_of
 from gpuco.schedule.state.node import Node
 from gpuco.server.access import Peer, gid_of
 
@@ -40,7 +40,7 @@ class Calendar:
             yield events.MonthCounted(starts_at, self._month_due_at, self._used_s(starts_at))
 
     def replace(self, reservations: list[AdvanceReservation]) -> None:
-        """Call it in a transaction."""
+        """Store these in place of the present reservations. Call it in a transaction."""
         self._store.set_value("reservations", reservations)
         self.reservations, self._windows_due_at = reservations, -math.inf
 
@@ -62,7 +62,7 @@ class Calendar:
                 yield Window(reservation, weeks_later(reservation.starts_at, week), ends_at, users)
 
     def _users_of(self, reservation: AdvanceReservation) -> frozenset[str]:
-        """A group has those who were in it at their last submission, and those whom the system lists."""
+        """Return who may use the cards. A group has its listed members, and those at their last submission."""
         if not reservation.group:
             return frozenset(filter(None, [reservation.user]))
         gid = gid_of(reservation.group)
@@ -74,7 +74,6 @@ class Calendar:
     def _used_s(self, since: float) -> dict[Account, float]:
         used_s: dict[Account, float] = {}
         for row in self._store.ledger.totals(since, math.inf):
-            accounts: tuple[Account, Account] = ("user", row["user"]), ("project", row["project"] or "")
-            for account in accounts:
+            for account in accounts_of(row["user"], row["project"]):
                 used_s[account] = used_s.get(account, 0.0) + row["gpu_s"]
         return used_s

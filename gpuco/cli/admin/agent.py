@@ -48,7 +48,7 @@ def configure(parser: Parser) -> None:
     mode.add_argument("--detach", action="store_true", help="start it in the background, and return once it answers")
     mode.add_argument("--stop", action="store_true", help="end the running agent; its jobs go on")
     mode.add_argument("--reload", action="store_true", help="have it read its config again, as SIGHUP does")
-    mode.add_argument("--recover", action="store_true", help="set a damaged database aside, and save what can be read")
+    mode.add_argument("--recover", action="store_true", help="rename a damaged database, and save what can be read")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -54,11 +54,11 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
         running = f" Still running there: job {ranges_text(state['running'])}." if state["running"] else ""
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
         output.say(f"Drained: {drained}.{running}{' The agent has let go of the driver.' if release else ''}")
-    if set_aside := state["set_aside"]:
-        output.say(f"Set aside after a fault: GPU {ranges_text(set_aside)}.")
-    if not on and (still_out := sorted({*state["gpus"], *set_aside})):
+    if quarantined := state["quarantined"]:
+        output.say(f"Quarantined after a fault: GPU {ranges_text(quarantined)}.")
+    if not on and (still_out := sorted({*state["gpus"], *quarantined})):
         output.say(f"`gpuco resume {' '.join(map(str, still_out))}` lets that take jobs again.")
-    elif not (state["whole_node"] or state["gpus"] or set_aside):
+    elif not (state["whole_node"] or state["gpus"] or quarantined):
         output.say("Nothing is drained: every GPU takes jobs.")
 
 

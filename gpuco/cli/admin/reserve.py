@@ -1,4 +1,4 @@
-"""Set cards aside for a user, a group or maintenance. With no options, list the reservations.
+"""Reserve cards for a user, a group or maintenance. With no options, list the reservations.
 
 Other jobs start on those cards only if they should end in time. Jobs that already run are left alone, unless you
 give --end-jobs.

@@ -1,4 +1,4 @@
-"""Let drained cards take jobs again, or cards that gpuco set aside after a fault.
+"""Let drained cards take jobs again, or cards that gpuco quarantined after a fault.
 
 With no card named, it ends the whole node's drain, and cards that were out by themselves stay out. If there is no
 such drain, it brings back every card.

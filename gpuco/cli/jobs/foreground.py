@@ -46,7 +46,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
     theirs.close()
     facts: dict[str, Any] = {}
     while (received := signal.sigwaitinfo(awaited)).si_signo != signal.SIGCHLD or not _has_ended(supervisor):
-        facts |= _news(lifeline)
+        facts |= _pending_facts(lifeline)
         if received.si_signo == signal.SIGCHLD:
             continue
         if received.si_signo == signal.SIGTSTP:
@@ -60,7 +60,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
                 os.kill(facts["pid"], received.si_signo)
         if received.si_signo == signal.SIGHUP:
             lifeline.shutdown(socket.SHUT_WR)
-    return _end_like(facts | _news(lifeline), home, job_id)
+    return _end_like(facts | _pending_facts(lifeline), home, job_id)
 
 
 def _suspend(home: Home, waiting_job_id: int | None) -> None:
@@ -82,7 +82,7 @@ def _has_ended(child: int) -> bool:
     return os.waitpid(child, os.WNOHANG)[0] != 0
 
 
-def _news(lifeline: socket.socket) -> dict[str, Any]:
+def _pending_facts(lifeline: socket.socket) -> dict[str, Any]:
     try:
         return journal.decode(lifeline.recv(1 << 20, socket.MSG_DONTWAIT))
     except OSError:

@@ -19,7 +19,7 @@ from gpuco.queue.views.job import JobViews
 from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import PLANNED_JOBS
 from gpuco.schedule.placer import cluster_snapshot
-from gpuco.schedule.rules import check_limits, order
+from gpuco.schedule.rules import check_limits, place_in_line
 from gpuco.schedule.snapshot import Snapshot
 
 MAX_OBSTACLES = 3
@@ -39,7 +39,7 @@ class ClusterViews(JobViews):
         self._cluster = cluster
 
     def in_order(self) -> list[Job]:
-        waiting = sorted(self.node.backlog.jobs.values(), key=functools.partial(order.place_in_line, self._snapshot))
+        waiting = sorted(self.node.backlog.jobs.values(), key=functools.partial(place_in_line, self._snapshot))
         return [*sorted(self._cluster.bound.values(), key=lambda job: job.id), *waiting[:PLANNED_JOBS]]
 
     def cards_of(self, job_id: int) -> list[str]:

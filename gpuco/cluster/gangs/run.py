@@ -128,7 +128,7 @@ class GangRun:
         request = asked.for_node if index < asked.nodes else asked.for_server
         request = replace(request, lease_s=coordinator.node.config.cluster.lease_s)
         if self.gang.lead != index:  # the other parts' cards are idle for as long as this one waits
-            request = replace(request, rank_s=0.001)
+            request = replace(request, holds_up_gang=True)
         suffix = f".node{index}" if index < asked.nodes else f".server{index - asked.nodes}"
         try:
             address, interface, _ = await member.on_host("interface")

@@ -243,7 +243,7 @@ class HasNotices(TypedDict, total=False):
 
 class _SubmittedExtras(HasNotices, total=False):
     positions: list[int]  # in a dry run: which of the jobs would be queued
-    stranded: str | None  # why they cannot run
+    dependency_failed: str | None  # why they cannot run
     needs_order_notice: bool
 
 
@@ -259,7 +259,7 @@ class PipelineSubmitted(HasNotices):
 
 
 class _ChangeExtras(TypedDict, total=False):
-    stranded: bool  # from `retry`
+    dependency_failed: bool  # from `retry`
     edited: bool  # from `edit`
 
 

@@ -55,7 +55,7 @@ class Drained(TypedDict):
     whole_node: bool
     gpus: list[int]
     running: list[int]
-    set_aside: list[int]  # after a fault
+    quarantined: list[int]  # after a fault
 
 
 class Reserved(TypedDict):

@@ -94,7 +94,7 @@ def cancel(
         with queue.changing() as now:
             queue.store.jobs.unmark(dependency_failed, because("cancelled"))
             for job_ids, signature in chosen.signed(waiting, "cancelled", reason):
-                # Cancelling one user's jobs may have stranded the next one's.
+                # Cancelling one user's jobs may have failed a dependency of the next one's.
                 queue.store.jobs.unmark(chosen.where("+mark = 'stranded'"), because("cancelled"))
                 still_waiting = queue.store.jobs.ids_where(
                     f"id IN {LISTED} AND +{in_states(WAITING_STATES)}", listed(job_ids)
@@ -177,7 +177,7 @@ def retry(
         for group_id in {job.group for job in again if job.group}:
             chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
     dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
-    return [change | {"stranded": change["id"] in dependency_failed} for change in chosen.changes()]
+    return [change | {"dependency_failed": change["id"] in dependency_failed} for change in chosen.changes()]
 
 
 async def clean(

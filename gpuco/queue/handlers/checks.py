@@ -6,17 +6,14 @@ from typing import Literal
 
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.text import printable
-from gpuco.common.units import HOUR_S, counted, duration_text
+from gpuco.common.units import counted, duration_text
 from gpuco.model.config import Config, Project
 from gpuco.model.job import WAITING_STATES, Request
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.store.job_rows import in_states
 from gpuco.schedule.rules.limits import with_time_rules
-from gpuco.schedule.state.accounts import Account, budget_facts, budget_hours
 from gpuco.server.access import is_user
-
-LOW_SHARE = 0.1  # of a budget; with less left, each submission says so
 
 
 def checked(caller: Caller, request: Request, environment: dict[str, str], user: str | None = None) -> Request:
@@ -63,25 +60,6 @@ def check_project(caller: Caller, name: str | None) -> None:
         raise InputError(
             f"{'You are not in the' if name in projects else 'There is no'} project {name[:80]!r}. {remedy}"
         )
-
-
-def tell_of_budget(caller: Caller, request: Request) -> None:
-    node = caller.queue.node
-    used_s = node.accounts.used_s(node.now) if node.config.has_budgets and request.gpus else None
-    accounts: tuple[Account, Account] = ("user", caller.user), ("project", request.project or "")
-    for account in accounts:
-        hours = budget_hours(node.config, account)
-        if (
-            used_s is not None
-            and hours is not None
-            and (left := hours - used_s.get(account, 0.0) / HOUR_S) <= LOW_SHARE * hours
-        ):
-            facts = budget_facts(node.config, account)
-            then = "wait for the next month" if node.config.accounts.over_budget == "wait" else "go last"
-            caller.tell(
-                f"{facts['account']} has {max(0.0, left):.3g} of this month's {hours:g} GPU hours left. "
-                f"With none left, jobs {then}."
-            )
 
 
 def time_rule_key(config: Config, user: str, name: Literal["default_time_s", "max_time_s"]) -> str:

@@ -17,7 +17,6 @@ from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_arguments, name_parameters, size_variables
 from gpuco.learn.command_kind import kind_and_name
-from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Request, fingerprint_of
 from gpuco.model.options import BatchOptions, CommandOptions
 from gpuco.model.plain import Count
@@ -26,12 +25,12 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
 from gpuco.queue.handlers.caller import Caller, check_group_name
-from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked, tell_of_budget
+from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
-from gpuco.schedule.rules import set_aside
+from gpuco.schedule.rules import advance_reservations, monthly_budget
 
 COMMANDS_CHECKED = 100  # of a sweep, whose commands are nearly always alike
 LONGEST_SHARED_TEXT = 4000
@@ -130,7 +129,7 @@ def submit(
             _pass_on_dependants(caller, ids, now)
             queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
-        reply["stranded"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
+        reply["dependency_failed"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
         if not store.get_value(f"has submitted {caller.user}"):
             store.set_value(f"has submitted {caller.user}", True)
             reply["is_first"] = True
@@ -161,7 +160,7 @@ def _done_or_under_way(
 
 
 def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) -> list[NewJob]:
-    """Have each job take the place of the group's earlier ones that did the same, whose failures then count no more."""
+    """Replace the group's earlier jobs that did the same work, so that their failures no longer count."""
     twins = store.outcomes.with_identities(each.identity for each in new)
     replaced = {job_id: identity for identity, job_id, _, group_id in twins if group_id == group.id}
     places = store.outcomes.column_of("coalesce(stands_for, id)", replaced)
@@ -172,7 +171,7 @@ def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) 
 
 
 def _pass_on_dependants(caller: Caller, job_ids: list[int], now: float) -> None:
-    """Have those who waited for the replaced jobs wait for these."""
+    """Make the dependants of the replaced jobs wait for these instead."""
     caller.queue.lifecycle.settle(job_ids, now)
     if caller.queue.store.dependencies.of_batch(job_ids[0]) and waits_for_itself(caller.queue.store, job_ids[0]):
         raise InputError("These jobs would wait for a job that waits for their own group. Drop --after or --group.")
@@ -211,13 +210,12 @@ def prepare(
     if options.slurm and (cpus := caller.queue.node.config.jobs.cpus) and (resources.cpus or 0) > cpus:
         caller.tell(f"the script asks for {resources.cpus:g} CPUs, and gets the {cpus:g} that this node has.")
         resources = replace(resources, cpus=cpus)
-    # A service would otherwise rank behind every job that ends.
-    resources = replace(resources, rank_s=UNKNOWN_DURATION.seconds) if resources.is_service else resources
     request = caller.queue.with_cards(replace(resources, gpus=1, fronted_at=0.0, time_set_by="user"), *cards)
     caller.queue.note_submitter(caller.peer)
     if not caller.queue.store.id_prefix:  # a cluster leaves that to its nodes
         check_project(caller, request.project)
-        tell_of_budget(caller, request)
+        for warning in monthly_budget.notices(caller.queue.node, caller.user, request):
+            caller.tell(warning)
     if not options.origin:  # a cluster's job was submitted on another machine, with other cards
         request, notice = caller.queue.within_visible_cards(request, context.environment, all_gpus=cards[1])
         caller.tell(notice)
@@ -225,7 +223,7 @@ def prepare(
         for notice in caller.queue.check_command(each.argv, request):
             caller.tell(notice)
     request = checked(caller, request, context.environment)
-    if set_aside.never_fits(caller.queue.node, caller.user, request):
+    if advance_reservations.never_fits(caller.queue.node, caller.user, request):
         caller.tell("it is too long to fit between the weekly reservations, so it will wait. Give a shorter --time.")
     return list(_new_jobs(caller, jobs, context, request, options))
 

@@ -1,4 +1,4 @@
-"""Recovers a damaged database: it is set aside, and what can still be read goes into a new one."""
+"""Recovers a damaged database: it is renamed, and what can still be read goes into a new one."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
 
 
 def _skip_ids(store: Store, table: str, used_ids: str) -> None:
-    """Have the table's new ids come after all that the query finds, so that no id is used twice."""
+    """Make the table's new ids come after all that the query finds, so that no id is used twice."""
     sql = store.database.execute
     (highest,) = sql(
         f"SELECT max(id) FROM ({used_ids} UNION SELECT seq FROM sqlite_sequence WHERE name = ?)", (table,)

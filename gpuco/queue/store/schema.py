@@ -203,7 +203,7 @@ def damaged(path: str, error: BaseException) -> GpucoError:
         Path(damage_marker(path)).touch()
     return GpucoError(
         f"{path} is damaged ({error}), and is left as it is. Running jobs go on. "
-        "`gpuco agent --recover` sets it aside and saves what can be read."
+        "`gpuco agent --recover` renames it and saves what can be read."
     )
 
 

@@ -11,7 +11,7 @@ from gpuco.learn.duration import Duration
 from gpuco.schedule.cycle import Choice, Cycle
 from gpuco.schedule.forecast.ranges import Run, start_ranges
 from gpuco.schedule.forecast.speeds import speed_on_cards, speeds_among_others
-from gpuco.schedule.rules import order, sharing
+from gpuco.schedule.rules import sharing, size_s
 from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.state.line import SubQueue
 from gpuco.schedule.state.needs import JobEstimate
@@ -159,7 +159,7 @@ class Plan:
             estimate = replace(ended.needs.estimate, duration=ended.left_after_checkpoint)
             subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
             subqueue.needs = JobEstimate(job, lambda _: estimate, snapshot.node.config.sharing)
-            snapshot.line.add(subqueue, [job], order.size_s(snapshot.node, subqueue.needs))
+            snapshot.line.add(subqueue, [job], size_s(snapshot.node, subqueue.needs))
 
 
 def _with_left(running: RunningJob, left_s: float) -> RunningJob:

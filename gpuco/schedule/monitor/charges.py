@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuco.common.units import HOUR_S
 from gpuco.model.job import Outcome
 from gpuco.schedule.actions import Charge
-from gpuco.schedule.state.accounts import Account, SavedSpans, Span, budget_hours
+from gpuco.schedule.state.accounts import SavedSpans, Span
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
@@ -88,14 +87,6 @@ def restore(node: Node, saved: SavedSpans) -> Iterator[Charge]:
             node.accounts.spans.setdefault(span.card, {})[attempt.job.id] = span
         else:
             yield from _close(node, span, saved.at)
-
-
-def accounts_over_budget(node: Node) -> frozenset[Account]:
-    config, used_s = node.config, node.accounts.used_s(node.now)
-    used_s |= {("project", name): used_s.get(("project", name), 0.0) for name in config.projects}
-    used_s |= {("user", user): used_s.get(("user", user), 0.0) for user in node.backlog.users}
-    budgets = ((account, budget_hours(config, account)) for account in used_s)
-    return frozenset(account for account, hours in budgets if hours is not None and used_s[account] >= hours * HOUR_S)
 
 
 def _rates(node: Node, card: Card) -> dict[int | str, Rate]:

@@ -39,7 +39,7 @@ def after_sample(node: Node, card: Card, errors: tuple[DeviceError, ...]) -> Ite
     for error in errors:
         yield from (Note(because("xid_on_its_card", xid=error.code, gpu=card.info.index), i) for i in card.job_ids)
         if error.needs_reset_for:
-            yield _set_aside(node, card, Fault(xid=error.code, problem=error.needs_reset_for))
+            yield _quarantine(node, card, Fault(xid=error.code, problem=error.needs_reset_for))
         else:
             yield Note(because("xid", xid=error.code), gpu=uuid)
 
@@ -70,9 +70,9 @@ def after_probe(node: Node, uuid: str | None, result: ProbeResult) -> Iterator[A
             del node.faults[card.info.uuid]
             yield Note(because("undrained"), gpu=uuid)
     elif result.verdict == "card_fault":
-        yield _set_aside(node, card, Fault(until=node.now + QUARANTINE_S, problem=result.problem))
+        yield _quarantine(node, card, Fault(until=node.now + QUARANTINE_S, problem=result.problem))
     elif job and len(card.device_failures) >= FAILURES_IN_A_ROW and _works_elsewhere(node, card, job):
-        yield _set_aside(node, card, Fault(until=node.now + QUARANTINE_S))
+        yield _quarantine(node, card, Fault(until=node.now + QUARANTINE_S))
 
 
 def _works_elsewhere(node: Node, card: Card, job: Job) -> bool:
@@ -85,6 +85,6 @@ def _works_elsewhere(node: Node, card: Card, job: Job) -> bool:
     )
 
 
-def _set_aside(node: Node, card: Card, fault: Fault) -> Note:
+def _quarantine(node: Node, card: Card, fault: Fault) -> Note:
     node.faults[card.info.uuid] = fault
     return Note(fault_reason(node, fault), gpu=card.info.uuid)

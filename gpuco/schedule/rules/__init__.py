@@ -1,28 +1,58 @@
-"""Decides whether a job can start, and where. Every rule is in one of the four lists below, which run in order."""
+"""Decides a job's place in line, whether it can start, and where. Every rule is in one of the lists below."""
 
 from __future__ import annotations
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import backfill, cooldown, filters, limits, power_budget, scores, set_aside, settling, sharing
+from gpuco.schedule.rules import (
+    advance_reservations,
+    backfill,
+    cooldown,
+    filters,
+    limits,
+    monthly_budget,
+    order,
+    power_budget,
+    scores,
+    settling,
+    sharing,
+)
 from gpuco.schedule.rules.types import (
     CardFilter,
     CardScorer,
     JobFilter,
     JobScorer,
     Objection,
+    OrderRule,
     Placement,
     PlacementContext,
     Rejection,
 )
 from gpuco.schedule.snapshot import CardView, Snapshot
-from gpuco.schedule.state.needs import Candidate
+from gpuco.schedule.state.line import Place
+from gpuco.schedule.state.needs import Candidate, JobEstimate
+from gpuco.schedule.state.node import Node
 
+# The first that tells two jobs apart is the reason for their order. A job's `Place` is its priority, its move to the
+# front, and then its size less its wait. The size is worked out from the last rule up, so the earlier ones prevail.
+# Only a job that was promised cards, or is overdue, goes out of turn (`Cycle`).
+ORDER = [
+    OrderRule("priority", order.by_priority),
+    OrderRule("moved to the front", order.by_front),
+    OrderRule("first of a new kind", order.by_exploration, order.exploration_size_s, is_for_first=True),
+    OrderRule("monthly budget", monthly_budget.why_ahead, monthly_budget.size_s),
+    OrderRule("fair share", order.by_fair_share),
+    OrderRule("oldest", order.by_age),
+    OrderRule("gang's part", order.by_gang, order.gang_part_size_s),
+    OrderRule("critical path", order.by_critical_path, order.step_size_s),
+    OrderRule("service", order.by_service, order.service_size_s),
+    OrderRule("run time or queue length", order.by_policy, order.policy_size_s),
+]
 # The first objection keeps the job waiting. No cards are reserved for a job that is over a limit.
 JOB_FILTERS = [
     JobFilter("node open", filters.node_open, is_limit=True),
     JobFilter("user limits", limits.user_limits, is_limit=True),
     JobFilter("group limit", limits.group_limit, is_limit=True),
-    JobFilter("monthly budget", limits.monthly_budget, is_limit=True),
+    JobFilter("monthly budget", monthly_budget.has_hours_left, is_limit=True),
     JobFilter("one at a time", filters.one_at_a_time),
     JobFilter("CPU slots", filters.cpu_slots),
     JobFilter("host resources", filters.host_resources),
@@ -33,7 +63,7 @@ CARD_FILTERS = [
     CardFilter("asked for", filters.asked_for),
     CardFilter("large enough", filters.large_enough),
     CardFilter("available", filters.available),
-    CardFilter("advance reservation", set_aside.ends_in_time),
+    CardFilter("advance reservation", advance_reservations.ends_in_time),
     CardFilter("user's cards", limits.within_user_cards),
     CardFilter("sharing", sharing.may_join),
     CardFilter("free memory", filters.free_memory),
@@ -44,7 +74,7 @@ CARD_FILTERS = [
 # Each narrows the choice of cards that the one before it left.
 CARD_SCORERS = [
     CardScorer("alone or shared", sharing.alone_or_shared),
-    CardScorer("own reservation", set_aside.own_cards_first),
+    CardScorer("own reservation", advance_reservations.own_cards_first),
     CardScorer("fastest", scores.fastest),
     CardScorer("packed", scores.packed),
     CardScorer("closest cards", scores.closest_cards),
@@ -59,6 +89,27 @@ JOB_SCORERS = [
     JobScorer("cool_after_hot", scores.hot_job_on_warm_card),
     JobScorer("hot_after_cool", scores.cool_job_on_cooled_card),
 ]
+
+
+def size_s(node: Node, needs: JobEstimate, is_first: bool = False) -> float:
+    """Return the card time that a job ranks as. `is_first`: of its sub-queue."""
+    so_far_s = order.DEFAULT_SIZE_S
+    for rule in reversed(ORDER):
+        if rule.size_s and (is_first or not rule.is_for_first):
+            so_far_s = rule.size_s(node, needs, so_far_s)
+    return so_far_s
+
+
+def sizes_s(node: Node, job: Job) -> tuple[float, float]:
+    """Return the sizes in this job's sub-queue: that of each job, and that of the first."""
+    needs = node.backlog.line.needs_of(job)
+    return size_s(node, needs), size_s(node, needs, is_first=True)
+
+
+def place_in_line(snapshot: Snapshot, job: Job) -> Place:
+    """Return the job's place among its user's jobs, or among all jobs if there is no fair share."""
+    line = snapshot.line
+    return line.place_of(job) if job.id in line else line.place(job, size_s(snapshot.node, line.needs_of(job)))
 
 
 def evaluate(snapshot: Snapshot, job: Job) -> Placement | Rejection:

@@ -109,7 +109,7 @@ class _MemoryNeed(NamedTuple):
 
 @per_snapshot
 def _memory_need(snapshot: Snapshot, needs: JobEstimate) -> _MemoryNeed:
-    """What each of its cards must have. A learned peak is only a guess, so it gives way before it strands a job."""
+    """What each of its cards must have. A learned peak is only a guess, so it gives way if no card is that large."""
     request, need_mib = needs.request, needs.vram_mib
     if request.vram_mib:
         return _MemoryNeed(need_mib, need_mib)
@@ -125,7 +125,7 @@ def _memory_need(snapshot: Snapshot, needs: JobEstimate) -> _MemoryNeed:
 
 
 def _needs_more_than(limit_mib: int, rejected: JobEstimate) -> Above:
-    """A learned peak above that of the rejected job may be one that gives way."""
+    """Return a test for jobs that need more memory. A larger learned peak is no proof, since it may give way."""
     if rejected.request.vram_mib:
         return Above({_declared_vram_mib: limit_mib})
     return Above({VRAM_MIB: limit_mib, _minus_vram_mib: -rejected.vram_mib - 1})

@@ -1,4 +1,4 @@
-"""The limits on users and groups: jobs and cards at one time, run time, and GPU hours in a month."""
+"""The limits on users and groups: jobs and cards at one time, and run time."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
-from gpuco.schedule.state.accounts import budget_facts
 from gpuco.schedule.state.needs import Candidate
 
 
@@ -60,18 +59,6 @@ def within_user_cards(snapshot: Snapshot, candidate: Candidate, view: CardView) 
         return None
     most = snapshot.node.config.users.limits_of(user).max_gpus
     return Objection(because("user_gpus_full", user=user, gpus=most), to_all=True)
-
-
-def monthly_budget(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
-    node, job = snapshot.node, candidate.job
-    if not (node.accounts.over_budget and job.request.gpus and node.config.accounts.over_budget == "wait"):
-        return None
-    if not (account := node.accounts.spent_account(job.kind.user, job.request.project)):
-        return None
-    reason = because("out_of_hours", **budget_facts(node.config, account))
-    return Objection(
-        reason, to_needs=lambda needs: bool(node.accounts.spent_account(needs.kind.user, needs.request.project))
-    )
 
 
 def group_limit(snapshot: Snapshot, candidate: Candidate) -> Objection | None:

@@ -1,64 +1,129 @@
-"""The order of the waiting jobs, before anything about the cards is considered."""
+"""The rules that order the waiting jobs, before anything about the cards is considered. `ORDER` lists them.
+
+A job's size is the card time that it ranks as. A `by_` function says whether its rule put a job before a rival.
+"""
 
 from __future__ import annotations
 
+from gpuco.common.units import ESTIMATE_SOURCES
 from gpuco.learn.duration import UNKNOWN_DURATION
-from gpuco.model.job import Job, Request
+from gpuco.model.job import Job
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.limits import cards_held
+from gpuco.schedule.rules.types import Contest
 from gpuco.schedule.snapshot import Snapshot, per_snapshot
 from gpuco.schedule.state.line import Place
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.node import Node
 
 EXPLORATION_DISCOUNT = 0.5
-LAST_S = 1e12  # added to the rank of a job that is over a budget
+DEFAULT_SIZE_S = UNKNOWN_DURATION.seconds
+GANG_PART_SIZE_S = 0.001
 WEIGHT_PER_CARD = 0.5  # for each card that the user holds, and again for each held recently
 
 
-def size_s(node: Node, needs: JobEstimate) -> float:
-    """Return the card time that the job is ranked by."""
-    return _work_s(node, needs) + (LAST_S if goes_last(node, needs.kind.user, needs.request) else 0.0)
+def by_priority(contest: Contest) -> Reason | None:
+    priority = contest.job.request.priority
+    return because("priority", priority=priority) if priority > contest.rival.request.priority else None
 
 
-def goes_last(node: Node, user: str, request: Request) -> bool:
-    return bool(node.accounts.over_budget and request.gpus and node.accounts.spent_account(user, request.project))
+def by_front(contest: Contest) -> Reason | None:
+    snapshot, job, rival = contest
+    is_fronted = job.request.fronted_at > rival.request.fronted_at and not _compete_as_users(snapshot, job, rival)
+    return because("fronted") if is_fronted else None
 
 
-def _work_s(node: Node, needs: JobEstimate) -> float:
-    request = needs.request
+def by_fair_share(contest: Contest) -> Reason | None:
+    snapshot, job, rival = contest
+    own, other = (snapshot.line.place_of(each)._replace(minus_fronted_at=0.0) for each in (job, rival))
+    return because("fair_share") if _compete_as_users(snapshot, job, rival) and other < own else None
+
+
+def exploration_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+    """Favour the first run of a sweep of a new kind, which helps to predict the rest."""
+    request, kind = needs.request, needs.kind
+    if not (node.policy.order.try_unknown_early and request.gpus) or request.estimate_s:
+        return so_far_s
+    if request.rank_s or request.is_service or request.holds_up_gang:
+        return so_far_s
+    if node.knowledge.runs_of(kind) or node.backlog.count_of(kind) < 2:
+        return so_far_s
+    is_running = any(attempt.job.kind == kind for attempt in node.running.values())
+    return so_far_s if is_running else so_far_s * EXPLORATION_DISCOUNT
+
+
+def by_exploration(contest: Contest) -> Reason | None:
+    snapshot, job, rival = contest
+    line = snapshot.line
+    without_discount = line.place(job, line.entries[line.subqueue_of(job.id)].size_s)
+    if is_ahead(snapshot, job, without_discount, rival):
+        return None
+    return because("try_unknown", others=snapshot.node.backlog.count_of(job.kind) - 1)
+
+
+def by_age(contest: Contest) -> Reason | None:
+    job, ids_by_shape = contest.job, contest.snapshot.line.ids_by_shape
+    oldest_ids = (ids[0] for shape, ids in ids_by_shape.items() if bool(shape.gpus) == bool(job.request.gpus))
+    return because("oldest") if job.id == min(oldest_ids) else None
+
+
+def gang_part_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+    return GANG_PART_SIZE_S if needs.request.holds_up_gang and _ranks_by_run_time(node) else so_far_s
+
+
+def by_gang(contest: Contest) -> Reason | None:
+    is_urgent = contest.job.request.holds_up_gang and _ranks_by_run_time(contest.snapshot.node)
+    return because("holds_up_gang") if is_urgent else None
+
+
+def step_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+    return needs.request.rank_s if needs.request.rank_s is not None and _ranks_by_run_time(node) else so_far_s
+
+
+def by_critical_path(contest: Contest) -> Reason | None:
+    snapshot, job, rival = contest
+    is_step = job.step or not job.request.is_service  # a stored service may have a rank too
+    if job.request.rank_s is None or not (is_step and _ranks_by_run_time(snapshot.node)):
+        return None
+    return because("critical_path") if rival.request.rank_s else because("step_ranked", run_s=job.request.rank_s)
+
+
+def service_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+    """Give a service the default size, or it would rank behind every job that ends."""
+    return DEFAULT_SIZE_S if needs.request.is_service and _ranks_by_run_time(node) else so_far_s
+
+
+def by_service(contest: Contest) -> Reason | None:
+    is_ranked_so = contest.job.request.is_service and _ranks_by_run_time(contest.snapshot.node)
+    return because("service", run_s=DEFAULT_SIZE_S) if is_ranked_so else None
+
+
+def policy_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
     match node.policy.order.rank_by:
-        case "run_time" if request.rank_s is not None:
-            return request.rank_s
         case "run_time":
-            return needs.mean_run_s * (request.fraction or max(1, request.gpus))
+            return needs.mean_run_s * (needs.request.fraction or max(1, needs.request.gpus))
         case "queue_length":
-            return UNKNOWN_DURATION.seconds / max(1, node.backlog.count_of(needs.kind))
-    return UNKNOWN_DURATION.seconds
+            return so_far_s / max(1, node.backlog.count_of(needs.kind))
+    return so_far_s
 
 
-def sizes_s(node: Node, job: Job) -> tuple[float, float]:
-    """Return the ranked card time of this job's sub-queue: that of each job, and that of the first."""
-    each_s = size_s(node, node.backlog.line.needs_of(job))
-    return each_s, each_s * EXPLORATION_DISCOUNT if is_exploration(node, job) else each_s
+def by_policy(contest: Contest) -> Reason | None:
+    snapshot, job, _ = contest
+    match snapshot.node.policy.order.rank_by:
+        case "run_time":
+            duration = snapshot.line.needs_of(job).estimate.duration
+            return because("shortest", run_s=duration.seconds, source=ESTIMATE_SOURCES[duration.source])
+        case "queue_length":
+            return because("longest_queue")
+    return None
 
 
-def is_exploration(node: Node, job: Job) -> bool:
-    """Whether the job would be the first run of a sweep of a new kind, and so help to predict the rest."""
-    request = job.request
-    if not (node.policy.order.try_unknown_early and request.gpus) or request.estimate_s or request.rank_s:
-        return False
-    if node.knowledge.runs_of(job.kind) or node.backlog.count_of(job.kind) < 2:
-        return False
-    return not any(attempt.job.kind == job.kind for attempt in node.running.values())
-
-
-def place_in_line(snapshot: Snapshot, job: Job) -> Place:
-    """Return the job's place among its user's jobs, or among all jobs if there is no fair share."""
-    node, line = snapshot.node, snapshot.line
-    if job.id not in line:
-        return line.place(job, size_s(node, line.needs_of(job)))
-    entry = line.entries[line.subqueue_of(job.id)]
-    return entry.place if entry.place.job_id == job.id else line.place(job, entry.size_s)
+def is_ahead(snapshot: Snapshot, job: Job, place: Place, other: Job) -> bool:
+    """Whether a job at this place is not behind another, which is in line."""
+    other_place = snapshot.line.place_of(other)
+    if _compete_as_users(snapshot, job, other):
+        return place_among_users(snapshot, job, place) <= place_among_users(snapshot, other, other_place)
+    return place <= other_place
 
 
 def has_fair_share(node: Node) -> bool:
@@ -85,3 +150,11 @@ def place_among_users(snapshot: Snapshot, job: Job, place: Place) -> Place:
     size = place.rank - line.ageing * job.submitted_at
     waits_since = max(job.submitted_at, line.last_start_at.get(user, 0.0))
     return Place(place.minus_priority, 0.0, user_weight(snapshot, user) * size + line.ageing * waits_since, job.id)
+
+
+def _compete_as_users(snapshot: Snapshot, job: Job, other: Job) -> bool:
+    return has_fair_share(snapshot.node) and job.kind.user != other.kind.user
+
+
+def _ranks_by_run_time(node: Node) -> bool:
+    return node.policy.order.rank_by == "run_time"

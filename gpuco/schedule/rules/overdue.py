@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import evaluate, order
+from gpuco.schedule.rules import evaluate, monthly_budget, order
 from gpuco.schedule.rules.scope import Scope
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Snapshot
@@ -74,7 +74,7 @@ def _oldest_overtaken(
     for job in _oldest_first(snapshot, shape, below_id=overtakers[-times] if times else None):
         if priority not in (None, job.request.priority) or any(s.covers(job, line.needs_of(job)) for s in scopes):
             continue
-        if order.goes_last(snapshot.node, job.kind.user, job.request):
+        if monthly_budget.spent_account(snapshot.node, job):
             continue
         if (rejection := _lasting_rejection(snapshot, job)) is None:
             return job, sum(job_id > job.id for job_id in overtakers)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import evaluate, order, set_aside, suspension
+from gpuco.schedule.rules import advance_reservations, evaluate, size_s, suspension
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
 from gpuco.schedule.rules.suspension import MUCH_SHORTER, NOT_WORTH_IT
@@ -102,7 +102,7 @@ def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, n
     """Return why the running job should not be pre-empted for this one, or None if it may be."""
     method, outlasts_slack = (
         _method(snapshot, victim, job),
-        Above({MEAN_RUN_S: set_aside.slack_s(snapshot, victim)}),
+        Above({MEAN_RUN_S: advance_reservations.slack_s(snapshot, victim)}),
     )
     if method != "checkpoint" and snapshot.node.windows and outlasts_slack(needs):
         return Objection(NOT_WORTH_IT, to_needs=outlasts_slack)
@@ -122,12 +122,12 @@ def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, n
     if is_too_long(needs):
         return Objection(NOT_WORTH_IT, to_needs=is_too_long)
     # The victim ages too, so a stream of short jobs cannot keep it waiting for ever.
-    line, size_s = snapshot.line, order.size_s(snapshot.node, needs)
-    if line.place(job, size_s).rank < line.place(victim.job, victim.left.seconds).rank:
+    line, own_s = snapshot.line, size_s(snapshot.node, needs)
+    if line.place(job, own_s).rank < line.place(victim.job, victim.left.seconds).rank:
         return None
     return Objection(
         NOT_WORTH_IT,
-        to_needs=lambda other: order.size_s(snapshot.node, other) >= size_s,
+        to_needs=lambda other: size_s(snapshot.node, other) >= own_s,
         to_jobs=lambda other: other.submitted_at >= job.submitted_at,
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import check_limits, evaluate, filter_cards, set_aside
+from gpuco.schedule.rules import advance_reservations, check_limits, evaluate, filter_cards
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Reservation, RunningJob, RunTimeFigure, Snapshot
@@ -127,7 +127,7 @@ def _comes_too_late(snapshot: Snapshot, opening: Opening) -> bool:
     if not snapshot.node.windows:
         return False
     after_s = max((each.left.seconds for each in opening.blockers), default=0.0)
-    return set_aside.would_be_late(snapshot, opening.placement, after_s)
+    return advance_reservations.would_be_late(snapshot, opening.placement, after_s)
 
 
 def _earliest_end_s(running: RunningJob) -> float:

@@ -11,6 +11,7 @@ from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
 from gpuco.schedule.snapshot import CardView, Snapshot
 from gpuco.schedule.state.needs import Candidate, JobEstimate
+from gpuco.schedule.state.node import Node
 
 Group = tuple[CardView, ...]
 
@@ -89,6 +90,21 @@ class PlacementContext:
         if len(self.free) > request.gpus:
             return (because("first_of_equals"),)
         return (because("asked_for" if len(request.on) == request.gpus else "only_choice"),)
+
+
+class Contest(NamedTuple):
+    """A job in line, and another that is behind it."""
+
+    snapshot: Snapshot
+    job: Job
+    rival: Job
+
+
+class OrderRule(NamedTuple):
+    name: str
+    why_ahead: Callable[[Contest], Reason | None]  # the reason, if this rule puts the job before its rival
+    size_s: Callable[[Node, JobEstimate, float], float] | None = None  # takes the size that the later rules give
+    is_for_first: bool = False  # it changes the size of only the first job of a sub-queue
 
 
 class JobFilter(NamedTuple):

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuco.model.config import Config
-
 Account = tuple[Literal["user", "project"], str]
+
+
+def accounts_of(user: str, project: str | None) -> list[Account]:
+    return [("user", user), ("project", project)] if project else [("user", user)]
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,6 @@ class Span:
     project: str | None = None
     is_idle: bool = False
     earlier_s: float = 0.0  # what the attempt was charged for this card before
-
-    @property
-    def accounts(self) -> list[Account]:
-        return [("user", self.user), ("project", self.project)] if self.project else [("user", self.user)]
 
     def charged_s(self, until: float, not_before: float = 0.0) -> float:
         return self.share * max(0.0, until - max(self.since, not_before))
@@ -67,7 +65,7 @@ class Accounts:
         return used_s
 
     def add_to(self, used_s: dict[Account, float], span: Span, until: float) -> None:
-        for account in span.accounts:
+        for account in accounts_of(span.user, span.project):
             used_s[account] = used_s.get(account, 0.0) + span.charged_s(until, not_before=self.month[0])
 
     def cards_by_user(self) -> dict[str, float]:
@@ -75,19 +73,3 @@ class Accounts:
         for span in self.open_spans:
             cards[span.user] = cards.get(span.user, 0.0) + span.share
         return cards
-
-    def spent_account(self, user: str, project: str | None) -> Account | None:
-        """Return the user's or the project's account, if it is over its budget."""
-        own: tuple[Account, Account] = ("user", user), ("project", project or "")
-        return next((account for account in own if account in self.over_budget), None)
-
-
-def budget_hours(config: Config, account: Account) -> float | None:
-    what, name = account
-    holder = config.users.limits_of(name) if what == "user" else config.projects.get(name)
-    return holder.monthly_gpu_hours if holder else None
-
-
-def budget_facts(config: Config, account: Account) -> dict[str, object]:
-    what, name = account
-    return {"account": name if what == "user" else f"the project {name}", "hours": budget_hours(config, account) or 0.0}

@@ -122,6 +122,11 @@ class Line:
         request = job.request
         return Place(-request.priority, -request.fronted_at, size_s + self.ageing * job.submitted_at, job.id)
 
+    def place_of(self, job: Job) -> Place:
+        """Return the place of a job that is in line."""
+        entry = self.entries[self.subqueue_of(job.id)]
+        return entry.place if entry.place.job_id == job.id else self.place(job, entry.size_s)
+
     def entry_for(self, jobs: tuple[Job, ...], like: Entry) -> Entry:
         """Return a copy of the entry `like` that has only these jobs."""
         place = like.place if jobs[0].id == like.place.job_id else self.place(jobs[0], like.size_s)

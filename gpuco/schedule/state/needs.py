@@ -89,7 +89,7 @@ class JobEstimate:
         return "long_and_unproven" if self.is_long and estimate.agreeing_runs < 2 else None
 
     def claim_mib(self, capacity_mib: int) -> float:
-        """Return the memory to set aside for the job on a shared card of this size. Infinite if it cannot share."""
+        """Return the memory to allot to the job on a shared card of this size. Infinite if it cannot share."""
         if self.why_alone:
             return math.inf
         request, settings, peak_mib = self.request, self._sharing, self._learned_peak_mib(capacity_mib)

@@ -119,8 +119,8 @@ def _print_reply(
     if any(command.hides_failures(job["argv"]) for job in submission.jobs[:PIPES_CHECKED]):
         print(PIPE_WARNING, file=sys.stderr)
     print_notices(reply)
-    if stranded := reply.get("stranded"):
-        print(f"gpuco: it {printable(stranded)}.", file=sys.stderr)
+    if problem := reply.get("dependency_failed"):
+        print(f"gpuco: it {printable(problem)}.", file=sys.stderr)
     if reply.get("needs_order_notice"):
         print(ORDER_NOTICE, file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
