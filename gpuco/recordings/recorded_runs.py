@@ -58,7 +58,7 @@ def read_recorded_runs(path: str) -> tuple[list[RecordedRun], list[str]]:
     for number, line in _numbered_lines(source):
         try:
             fields = _fields_of(line)
-            time_key = time_key or ("at_s" if fields.get("at_s") is not None else "started_at")
+            time_key = time_key or _time_key(fields)
             runs.append(_run(fields, time_key))
         except _BadLineError as error:
             raise InputError(" ".join([f"{source.name}, line {number}: {error}", *source.warnings])) from None
@@ -83,6 +83,8 @@ def _numbered_lines(source: Source) -> list[tuple[int, str]]:
 
 def _fields_of(line: str) -> dict[str, Any]:
     remedy = "Write each run as one JSON object, on a line of its own."
+    if line.lstrip().startswith("["):
+        raise _BadLineError(f"it begins a list, not an object. {remedy} `jq -c '.[]'` does that to a list of runs.")
     try:
         fields = json.loads(line)
     except json.JSONDecodeError as error:
@@ -94,11 +96,19 @@ def _fields_of(line: str) -> dict[str, Any]:
     return fields
 
 
+def _time_key(fields: dict[str, Any]) -> str:
+    return "started_at" if fields.get("at_s") is None else "at_s"
+
+
 def _run(fields: dict[str, Any], time_key: str) -> RecordedRun:
     for key in (key for key in _REQUIRED if key not in fields):
         raise _BadLineError(f"{key} is missing. Every run needs {', '.join(_REQUIRED)}, and at_s or started_at.")
-    if fields.get(time_key) is None or (time_key == "started_at" and fields.get("at_s") is not None):
-        raise _BadLineError("it has no time, or not the first run's kind. Give all runs at_s, or all only started_at.")
+    if fields.get("at_s") is None and fields.get("started_at") is None:
+        raise _BadLineError("it has no time. Give it at_s, the seconds until it is submitted, or started_at.")
+    if _time_key(fields) != time_key:
+        raise _BadLineError(
+            f"its time is {_time_key(fields)}, and the first run's is {time_key}. Use one for all runs."
+        )
     command, gpus, exit_code = fields["command"], fields.get("gpus"), fields["exit_code"]
     if not (isinstance(command, list) and command and all(isinstance(word, str) for word in command)):
         raise _bad("command", command, 'a list of words, such as ["python", "train.py"]')

@@ -23,6 +23,7 @@ from gpuco.sim.scenario import INSTANT_S, RECORDED_SETUP_S, Reading, Scenario, S
 
 SAMPLE_INTERVAL_S = 30.0
 EARLY_SAMPLE_INTERVAL_S, EARLY_S = 5.0, 60.0  # while a run is this young, so that a short one is measured too
+IDLE_SAMPLE_INTERVAL_S = 120.0  # of a card without a job; well within the age at which the core distrusts a sample
 BUSY_ABOVE_PCT = 5.0
 WHOLE_CARD_PCT = 100 + 1e-9
 SETTING_UP = Reading(0.0, 0.0, 0.0, 0.0, 0.0, None)
@@ -69,7 +70,8 @@ class RecordedCluster(Cluster):
         # A recording does not say how its run would take another power limit.
         self.gpus = tuple(replace(info, least_power_limit_w=None) for info in self.gpus)
         self._runs: dict[int, Run] = {}
-        self._unsampled_s = 0.0
+        self._now = self._unsampled_s = 0.0
+        self._sampled_at = [-math.inf] * len(self.gpus)
         self._has_new_peak = False
 
     def start(self, sim_job: SimJob, uuids: Iterable[str], done_s: float) -> None:
@@ -105,18 +107,20 @@ class RecordedCluster(Cluster):
                 yield from advance_move(run.process, run.process.suspension, seconds)
             elif run.process.load.speed:
                 yield from self._play(job_id, run, seconds, now)
-        self._unsampled_s += seconds
+        self._now, self._unsampled_s = now, self._unsampled_s + seconds
         yield from self._allocate(now)
 
     def cards_to_sample(self, vacated: Iterable[int], has_events: bool) -> Sequence[int] | None:
         if not (has_events or self._has_new_peak or self._next_sample_s <= INSTANT_S):
             return None
         self._unsampled_s, self._has_new_peak = 0.0, False
-        return range(len(self.gpus))
+        due = (index for index, at in enumerate(self._sampled_at) if self._now - at >= IDLE_SAMPLE_INTERVAL_S)
+        return sorted({*due, *vacated, *(index for each in self.processes.values() for index in each.load.cards)})
 
     def sample(self, index: int, now: float) -> GpuSample:
         """Return the card's sample. It has no temperature or clock, since the recorded times already hold heat."""
         card, info = self.physics.cards[index], self.gpus[index]
+        self._sampled_at[index] = now
         capacity_mib = info.capacity_mib or 0
         runs = self._runs_on(index)
         used_mib = {job_id: int(run.held_pct * capacity_mib / 100) for job_id, run in runs.items()}

@@ -112,6 +112,13 @@ def test_a_run_takes_its_number_of_cards_but_no_more_than_there_are(write):
     assert "1 run had more than 3 GPUs (8)" in results["warnings"][0]
 
 
+def test_a_card_that_has_long_been_idle_takes_a_run_at_once(play):
+    jobs = play([a_run("long", run_s=9000), a_run("a", 100), a_run("b", 5000), a_run("wide", 6000, gpus=3)], gpus=3)[
+        "jobs"
+    ]
+    assert [job["attempts"][0]["start_s"] for job in jobs.values()] == [0, 100, 5000, 9015]
+
+
 def test_the_kind_and_the_arguments_come_from_the_command(write):
     commands = (["python", "./src/train.py", "--lr", "0.1", "--seed", "3"], ["bash", "-c", "python -m fit --epochs=4"])
     scenario, _ = recorded_scenario(write([a_run(at, command=each) for at, each in enumerate(commands)]), [CARD])
@@ -354,10 +361,12 @@ def test_other_work_has_stories_too(source):
     ("line", "message"),
     [
         ('{"id": "b", ', "it is not JSON at column"),
-        ("[1, 2]", "it is [1, 2], not an object"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[", "it begins a list"),
+        ("7", "it is 7, not an object"),
+        ('{"id":' + "[" * 100_000, "nested too deeply"),
         ('{"id": "b"}', "command is missing"),
         (a_run("b", None), "it has no time"),
+        (a_run("b", None, started_at=5), "its time is started_at, and the first run's is at_s"),
         (a_run("b", -1), "at_s is -1. Write a number from 0"),
         (a_run("b", run_s="1h"), 'run_s is "1h". Write a number'),
         (a_run("b", run_s=float("nan")), "run_s is NaN"),
