@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support.cluster import FaultyChannel
-from tests.support.live import until
+from tests.support.live import GPUCO, as_version, until
 
 SEEDS = int(os.environ.get("GPUCO_TEST_SEEDS", 2))
 GATED = ("--", "sh", "-c", "echo $GPUCO_NODE >> ran; until [ -e go ]; do sleep 0.02; done")
@@ -88,3 +88,17 @@ def test_cards_name_the_clusters_jobs_by_their_ids_there(cluster):
     (job,) = cluster.submit("--node", "two", *GATED)
     reasons = {"running job two:1", f"running job {job}", "free"}
     until(lambda: {card["reason"] for card in cluster.ask("gpus")} == reasons)
+
+
+def test_a_node_whose_agent_is_of_another_version_is_out_of_reach_until_that_is_restarted(cluster):
+    node = cluster.nodes["two"]
+    (job,) = cluster.submit("--node", "two", "--hold", "--", "true")
+    node.kill()
+    node.program = as_version("0.0.9")
+    node.start()
+    until(lambda: "its agent runs gpuco 0.0.9" in (cluster.ask("nodes")[1]["problem"] or ""))
+    cluster.head.run("release", job)
+    node.program = [GPUCO]
+    node.run("agent", "--stop")
+    node.start()
+    cluster.head.run("wait", job)

@@ -1,12 +1,9 @@
 """The version check, between this agent and a client of another version. tests/releases has the released ones."""
 
-import sys
-
 import pytest
 
 import gpuco
-
-AS_VERSION = "import gpuco, runpy; gpuco.__version__ = {!r}; runpy.run_module('gpuco', run_name='__main__')"
+from tests.support.live import as_version
 
 
 @pytest.mark.parametrize(
@@ -17,7 +14,7 @@ AS_VERSION = "import gpuco, runpy; gpuco.__version__ = {!r}; runpy.run_module('g
     ],
 )
 def test_only_stopping_the_agent_passes_the_version_check(agent, version, problem, remedy):
-    agent.program = [sys.executable, "-c", AS_VERSION.format(version)]
+    agent.program = as_version(version)
     message = agent.run("submit", "--", "true", status=1).stderr
     assert problem.format(gpuco.__version__) in message
     assert remedy in message

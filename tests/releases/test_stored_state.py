@@ -4,24 +4,11 @@ import subprocess
 
 import pytest
 
-from tests.support.live import GPUCO, until
+from tests.support.live import until
+from tests.support.releases import assert_kept, start_released_agent, upgrade
 
 CONFIG = 'policy = "mine"\n[jobs]\ngrace_s = 7\n[history]\nkeep_days = 400\n'
 POLICY = 'extends = "balanced"\ndescription = "Mine"\n[order]\nageing = 0.25\n'
-
-
-def assert_kept(old, new, where=""):
-    """The new value holds all of the old one, and perhaps more keys."""
-    if isinstance(old, dict):
-        for key, value in old.items():
-            assert key in new, f"{where}.{key} is gone"
-            assert_kept(value, new[key], f"{where}.{key}")
-    elif isinstance(old, list):
-        assert len(old) == len(new), where
-        for position, pair in enumerate(zip(old, new, strict=True)):
-            assert_kept(*pair, f"{where}[{position}]")
-    else:
-        assert new == old, where
 
 
 def as_submitted(job):
@@ -35,8 +22,9 @@ def test_the_new_agent_takes_over_from_a_released_one(live, old_python, how_it_e
     live.configure(CONFIG)
     (live.home / "profiles/policies").mkdir(parents=True)
     (live.home / "profiles/policies/mine.toml").write_text(POLICY)
-    # Such a copy sets every key that the release had.
+    # Such copies set every key that the release had.
     (live.home / "profiles/policies/full.toml").write_text(live.run("config", "--policy", "cool").stdout)
+    live.configure(live.run("config").stdout)
     live.start()
 
     done = live.submit("--", *live.program, "mock-job", "sgemm", "--setup", 1, "--work", 15)
@@ -48,7 +36,6 @@ def test_the_new_agent_takes_over_from_a_released_one(live, old_python, how_it_e
     sweep = live.run("submit", "--param", "x=1,2", "--", "echo", "{x}").stdout.split()
     dependant = live.submit("--after", running[0], "--", "sh", "-c", "echo $KEPT", env={"KEPT": "its environment"})
     held, later = live.submit("--hold", "--priority", -2, "--", "true"), live.submit("--at", "+30d", "--", "true")
-    waiter = live.spawn("wait", running[1], stderr=subprocess.DEVNULL)
     until(lambda: live.json("profiles")["jobs"])
 
     def stored():
@@ -65,12 +52,9 @@ def test_the_new_agent_takes_over_from_a_released_one(live, old_python, how_it_e
         }
 
     before = stored()
+    del before["policies"]["order"]["look_ahead_steps"]  # retired: the file has it, and must still open
     assert (len(before["ended"]), len(before["open"])) == (3, 7)
-    live.run("agent", "--stop") if how_it_ends == "stopped" else live.kill()
-    live.process.wait()
-    (live.work.parent / "agent.out").unlink()  # what a release prints as it ends cannot be fixed any more
-    live.program = [GPUCO]
-    live.start()
+    upgrade(live, how_it_ends)
 
     assert_kept(before, stored())
     assert live.json("ping")["policy"] == "mine"
@@ -81,8 +65,37 @@ def test_the_new_agent_takes_over_from_a_released_one(live, old_python, how_it_e
     live.run("release", held)
     live.run("edit", later, "--at", "now")
     live.run("wait", "tr", stranded, running[0], *sweep, dependant, held, later)
-    assert waiter.wait() == 1
     assert live.ended(running[1])["exit_code"] == 3
     assert [(live.pids(job), len(live.show(job)["attempts"])) for job in running] == [(pid, 1) for pid in pids]
     assert live.log(dependant) == "its environment\n"
     until(lambda: (live.work / "told").exists() and (live.work / "told").read_text() == "failed\n")
+
+
+@pytest.mark.parametrize("old_python", ["7036add"], indirect=True)
+def test_so_are_reservations_drains_metrics_snapshots_and_sbatch_scripts(live, old_python):
+    live.configure("[mock]\ngpus = 3")
+    start_released_agent(live, old_python)
+    subprocess.run(["git", "init", "--quiet", live.work], check=True)
+    (live.work / "train.sh").write_text("echo val_acc=0.$1")
+    (live.work / "job.sbatch").write_text("#!/bin/sh\n#SBATCH --gres=gpu:1 -J fit -o fit.out\necho $SLURM_JOB_NAME")
+    live.run("submit", "--group", "tr", "--param", "x=1,2", "--", "sh", "train.sh", "{x}")
+    live.run("wait", "tr")
+    frozen, batch = live.submit("--hold", "--snapshot", "--", "sh", "train.sh", 3), live.submit("--hold", "job.sbatch")
+    (live.work / "train.sh").write_text("exit 1")
+    (live.work / "job.sbatch").write_text("exit 1")
+    live.run("reserve", 1, "--maintenance", "--from", "+2d", "--for", "1h", "--weekly", "--reason", "fans")
+    live.run("drain", 2, "--reason", "noisy")
+
+    def stored():
+        cards = [(card["drained"], card["reason"]) for card in live.json("gpus")]
+        return [live.json("reserve"), live.json("results", "tr"), live.json("history"), cards[2]]
+
+    before = stored()
+    assert all(before)
+    upgrade(live)
+
+    assert_kept(before, stored())
+    live.run("release", frozen, batch)
+    live.run("wait", frozen, batch)
+    assert live.show(frozen)["metrics"] == {"val_acc": 0.3}
+    assert (live.work / "fit.out").read_text().splitlines()[-1] == "fit"

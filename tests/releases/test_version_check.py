@@ -7,6 +7,7 @@ import pytest
 
 import gpuco
 from tests.support.live import GPUCO
+from tests.support.releases import start_released_agent
 
 SUBMIT_FROM_PYTHON = """
 import gpuco
@@ -23,8 +24,7 @@ def said_to_python(python, live):
 
 
 def test_a_released_agent_is_named_and_can_be_restarted(live, old_python):
-    live.program = [old_python, "-m", "gpuco"]
-    live.start()
+    start_released_agent(live, old_python)
     job = live.submit_gated(status=3)
     live.pids(job)
     live.program = [GPUCO]

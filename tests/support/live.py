@@ -33,6 +33,12 @@ def is_alive(pid):
         return False
 
 
+def as_version(version):
+    """The command of a gpuco that differs only in its version."""
+    code = f"import gpuco, runpy; gpuco.__version__ = {version!r}; runpy.run_module('gpuco', run_name='__main__')"
+    return [sys.executable, "-c", code]
+
+
 class Live:
     def __init__(self, folder):
         self.home = folder / "home"

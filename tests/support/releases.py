@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.live import GPUCO
+
 RELEASES = [
     "1b07eac",
     "7036add",
@@ -41,3 +43,36 @@ def old_python(request, tmp_path_factory):
     found = subprocess.check_output([python, "-c", "import gpuco; print(gpuco.__file__)"], cwd=folder, text=True)
     assert found.startswith(str(packages))
     return python
+
+
+def start_released_agent(live, old_python):
+    live.program = [old_python, "-m", "gpuco"]
+    live.start()
+    return live
+
+
+def end_released_agent(live, how="stopped"):
+    """Switch to this version's command, and end the agent: "stopped" by that command, or "killed"."""
+    live.program = [GPUCO]
+    live.run("agent", "--stop") if how == "stopped" else live.kill()
+    live.process.wait()
+    (live.work.parent / "agent.out").unlink()  # what a release prints as it ends cannot be fixed any more
+
+
+def upgrade(live, how="stopped"):
+    end_released_agent(live, how)
+    live.start()
+
+
+def assert_kept(old, new, where=""):
+    """The new value holds all of the old one, and perhaps more keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert key in new, f"{where}.{key} is gone"
+            assert_kept(value, new[key], f"{where}.{key}")
+    elif isinstance(old, list):
+        assert len(old) == len(new), where
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            assert_kept(*pair, f"{where}[{position}]")
+    else:
+        assert new == old, where

@@ -16,8 +16,10 @@ from gpuco.tui.app import Top
 from gpuco.tui.sources.live import LiveSource
 from tests.cluster.transport.conftest import ADDRESS, HERE, THERE
 from tests.support.live import GPUCO, Live, until
+from tests.support.releases import start_released_agent, upgrade
 from tests.tui.conftest import Viewer
 
+GATED = "touch began; until [ -e go ]; do sleep 0.05; done; exit 3"
 BERT = ("--", GPUCO, "mock-job", "bert", "--setup", 1, "--work")
 
 
@@ -235,22 +237,25 @@ def test_the_services_command_brings_a_node_back(lab):
     lab.join()
 
 
-def test_a_cluster_of_the_last_release_can_be_joined_and_its_head_upgraded(lab, tmp_path, old_python):
-    for name in ("old", "new"):
+def test_a_released_head_refuses_this_version_until_it_is_upgraded(lab, tmp_path, old_python):
+    for name in ("head", "node"):
         (tmp_path / name).mkdir()
-    with contextlib.closing(Live(tmp_path / "old")) as old, contextlib.closing(Live(tmp_path / "new")) as new:
+    with contextlib.closing(Live(tmp_path / "head")) as head, contextlib.closing(Live(tmp_path / "node")) as node:
+        join = ("cluster", "join", "10.77.0.1:21002", "--name", "node", "--token-file", head.home / "cluster-token")
         try:
-            old.program = [old_python, "-m", "gpuco"]
-            old.start(), new.start()
-            old.run("cluster", "start", "--name", "old", "--port", 21002, *HERE)
-            token = old.home / "cluster-token"
-            joined = new.run("cluster", "join", "10.77.0.1:21002", "--name", "new", "--token-file", token, *HERE)
-            assert "not encrypted" in joined.stderr
-            old.run("wait", old.run("submit", "--node", "new", "--", "true").stdout.strip())
-            old.program = [GPUCO]
-            old.run("cluster", "stop")
-            assert not old.json("cluster", "start", *HERE)["encrypted"]
-            until(lambda: [node["state"] for node in old.json("cluster", "status")["nodes"]] == ["up", "up"])
-            old.run("wait", old.run("submit", "--node", "old", "--", "true").stdout.strip())  # on the released agent
+            start_released_agent(head, old_python), node.start()
+            head.run("cluster", "start", "--name", "first", "--port", 21002, *HERE)
+            job = head.run("submit", "--cluster", "--", "sh", "-c", GATED).stdout.strip()
+            until((head.work / "began").exists)
+            refusal = node.run(*join, *HERE, status=1).stderr
+            assert "The cluster's head runs gpuco 0.2.0" in refusal or "upgrade and restart that first" in refusal
+
+            upgrade(head)
+            head.run("cluster", "stop")
+            about = head.json("cluster", "start", *HERE)
+            assert (about["name"], about["address"], about["encrypted"]) == ("first", "10.77.0.1:21002", True)
+            node.run(*join, *HERE)
+            head.open_gate()
+            assert [each["exit_code"] for each in node.json("wait", job, status=1)] == [3]
         finally:
-            new.run("cluster", "stop"), old.run("cluster", "stop")
+            node.run("cluster", "stop"), head.run("cluster", "stop")
