@@ -86,11 +86,6 @@ def chosen_jobs(options: argparse.Namespace) -> list[str]:
     return references
 
 
-def given(options: argparse.Namespace, *names: str) -> dict[str, str]:
-    """Return those of these options that were given. An older agent would refuse the others, even as null."""
-    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
-
-
 def command_after_dashes(words: list[str], verb: str) -> list[str]:
     argv = words[1:] if words[:1] == ["--"] else words
     if not argv or not argv[0].strip():

@@ -12,7 +12,19 @@ from datetime import datetime
 
 from gpuco.client import resource_request
 from gpuco.client.api_types import Job, JobId, References
-from gpuco.client.option import CPU_COUNT, FLAG, GPU_INDICES, JOBS, MEMORY, NUMBER, PATH, TIME_AHEAD, VARIABLES
+from gpuco.client.option import (
+    CPU_COUNT,
+    FLAG,
+    GPU_INDICES,
+    JOBS,
+    MEMORY,
+    NUMBER,
+    PATH,
+    TEXT,
+    TEXTS,
+    TIME_AHEAD,
+    VARIABLES,
+)
 from gpuco.client.option_table import OPTIONS, taken_by
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
@@ -38,8 +50,8 @@ def new_submission(options: Mapping[str, Any], place: Place, script: str | None 
             raise InputError(f"There is no option {name!r}. There are: {', '.join(taken_by(place))}.")
         if value and place not in OPTIONS[name].places:
             raise InputError(f"{CALLERS[place]} takes no {name}. Remove it. It takes: {', '.join(taken_by(place))}.")
-    if not isinstance(options.get("env") or {}, Mapping):
-        raise InputError("env must map names to values, as in {'SEED': 1}.")
+        if value is not None and (wanted := _type_wanted(OPTIONS[name].value, value)):
+            raise InputError(f"{name} must be {wanted}, not {value!r:.80}.")
     added = {os.fsencode(name): os.fsencode(str(value)) for name, value in (options.get("env") or {}).items()}
     directory = options.get("cwd")
     is_here = not resource_request.is_for_cluster(options)
@@ -87,14 +99,31 @@ def _say_once(notice: str) -> None:
     print(f"gpuco: {printable(notice)}", file=sys.stderr)
 
 
+def _type_wanted(kind: ValueType, value: object) -> str | None:
+    """Return what a value of the wrong type should have been, or else None. A parser checks its own values."""
+    if kind is FLAG and value not in (True, False):
+        return "True or False"
+    if kind in (TEXT, PATH) and not isinstance(value, (str, os.PathLike)):
+        return "text" if kind is TEXT else "a path"
+    if kind is TEXTS and (isinstance(value, str) or not isinstance(value, Iterable)):
+        return "a list of strings"
+    if kind is JOBS and not isinstance(value, (int, Job, Iterable)):
+        return "a job, an id, a group's name or a list of those"
+    if kind is VARIABLES and value and not isinstance(value, Mapping):
+        return "a dict such as {'SEED': 1}"
+    return f"one of {', '.join(kind.choices)}" if kind.choices and value not in kind.choices else None
+
+
 def _parsed(option: Option, value: Any) -> Any:
     """Read an option's value as the command line would."""
     kind = option.value
-    if kind is FLAG and value not in (True, False):
-        raise InputError(f"{option.name} must be True or False, not {value!r}.")
-    if kind.choices and value not in kind.choices:
-        raise InputError(f"{option.name}: {value!r} is not one of {', '.join(kind.choices)}.")
-    conversions: dict[ValueType, Callable[[Any], Any]] = {FLAG: bool, JOBS: as_references, PATH: os.fspath}
+    conversions: dict[ValueType, Callable[[Any], Any]] = {
+        FLAG: bool,
+        JOBS: as_references,
+        PATH: os.fspath,
+        TEXT: os.fspath,
+        TEXTS: list,
+    }
     if kind in conversions:
         return conversions[kind](value)
     if kind.parse is None or kind is VARIABLES:  # those go into the submission's environment

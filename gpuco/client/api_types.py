@@ -34,7 +34,7 @@ class Job:
     @property
     def metrics(self) -> dict[str, float | None]:
         """The last value of each metric that it has printed."""
-        return dict(self.details.get("metrics", {}))
+        return dict(self.details["metrics"])
 
     @staticmethod
     def from_view(view: Mapping[str, Any]) -> Job:

@@ -22,7 +22,7 @@ from gpuco.client.option import (
     Option,
     choice,
     whole_number,
-)  # fmt: skip
+)
 from gpuco.common.limits import MAX_PARTS
 
 TYPE_CHECKING = False
@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 SUBMIT: tuple[Place, ...] = ("submit", "script")
 PYTHON: tuple[Place, ...] = ("client", "executor", "hydra")
 BATCH: tuple[Place, ...] = (*SUBMIT, *PYTHON, "step")  # wherever a job is queued to run unattended
-EVERYWHERE: tuple[Place, ...] = (*BATCH, "run", "edit")
+EDITABLE: tuple[Place, ...] = (*BATCH, "edit")
+EVERYWHERE: tuple[Place, ...] = (*EDITABLE, "run")
 NOT_FOR_WORKERS: tuple[Place, ...] = (*SUBMIT, "client", "hydra", "step")  # an executor's workers come and go
 CLUSTER: tuple[Place, ...] = (*SUBMIT, "client", "step")
 
@@ -41,7 +42,7 @@ SECTIONS = {
     "resources": (
         Option("--gpus", GPU_COUNT, "0 for a CPU job, 0.25 for a part, or all", None, EVERYWHERE,
                short_flag="-g", default_text="1",
-               details="`0.25` is a [part of a card](../scheduling.md#sharing), and `all` every usable card now."),
+               details="See [Sharing](../scheduling.md#sharing). `all` is every card that is usable at that moment."),
         Option("--on", GPU_INDICES, "use these cards; with --gpus, any N of them", None, (*EVERYWHERE, "profile")),
         Option("--vram", MEMORY, "its peak on each card, such as 4G; lets it share", "Request.vram_mib", EVERYWHERE,
                details="It starts only where that is free. `M`, `G` and `T` are powers of 1024."),
@@ -71,12 +72,12 @@ SECTIONS = {
         Option("--after", JOBS, "once this job or group has succeeded", "Batch.after", (*SUBMIT, *PYTHON, "run"),
                details="See [Dependencies](../sweeps.md#dependencies)."),
         Option("--after-any", JOBS, "once it has ended, however", "Batch.after_any", (*SUBMIT, *PYTHON, "run")),
-        Option("--at", TIME_AHEAD, "not before 22:30, 'tomorrow 9:00' or +2h", "Batch.delay_s", (*BATCH, "edit"),
+        Option("--at", TIME_AHEAD, "not before 22:30, 'tomorrow 9:00' or +2h", "Batch.delay_s", EDITABLE,
                details="Also `'fri 18:00'` or `2031-03-01T14:00`."),
         Option("--retries", whole_number(0, 1000), "run it again up to N times if it fails", "Request.retries",
-               (*BATCH, "edit"), default=0, details="An executor runs a call again, if its worker dies."),
+               EDITABLE, default=0, details="An executor runs a call again, if its worker dies."),
         Option("--max-running", whole_number(1, 1_000_000), "at most N of its group at a time", "Request.max_running",
-               (*BATCH, "edit"), stays_on_head=True, details="See [Groups](../sweeps.md#groups)."),
+               EDITABLE, stays_on_head=True, details="See [Groups](../sweeps.md#groups)."),
         Option("--hold", FLAG, "not before `gpuco release`", "Batch.hold", BATCH),
     ),
     "sweeps": (
@@ -116,14 +117,14 @@ SECTIONS = {
                "Command.output", (*SUBMIT, *PYTHON), json_key=False, is_private=True,
                details="It is up to a second behind. Missing folders are made. "
                        "The first attempt empties the file, and later ones append."),
-        Option("--env", VARIABLES, "set a variable for it", None, (*SUBMIT, *PYTHON)),
+        Option("--env", VARIABLES, "set a variable for it", None, (*SUBMIT, *PYTHON, "run")),
         Option("--cwd", PATH, "run it there, and not in the current directory", None, ("submit", "client", "executor"),
                metavar="FOLDER"),
         Option("--service", FLAG, "it has no end, like a notebook or a server", "Request.is_service", NOT_FOR_WORKERS,
                json_key="service",
                details="It has no time left and teaches no run time, and no plan or reservation waits for it."),
         Option("--requeue-at-limit", FLAG, "at --time, queue it again to go on", "Request.requeue_at_limit",
-               NOT_FOR_WORKERS, details="It then [runs in slices](../training.md#saving)."),
+               (*NOT_FOR_WORKERS, "edit"), details="It then [runs in slices](../training.md#saving)."),
         Option("--notify", TEXT, "a line of shell to run when it has ended; see $GPUCO_MESSAGE", "Command.notify",
                BATCH, metavar="COMMAND", json_key=False, is_private=True, stays_on_head=True,
                details="See [Notifications](../jobs.md#notifications)."),
@@ -131,16 +132,16 @@ SECTIONS = {
                "Command.progress_pattern", BATCH, is_private=True,
                details="See [Time left](../training.md#time-left)."),
         Option("--until-loss", NUMBER, "it stops at this loss, so predict its end from the loss", "Request.until_loss",
-               BATCH),
+               EDITABLE),
         Option("--preemptible", FLAG, "it may be paused for a much shorter or more urgent job", "Request.preemptible",
-               BATCH, details="See [Pre-emption](../jobs.md#pre-emption)."),
-        Option("--suspendable", FLAG, "such a job may also borrow its card; see the manual", "Request.suspendable",
-               BATCH, details="See [Suspension](../jobs.md#suspension)."),
+               EDITABLE, details="See [Pre-emption](../jobs.md#pre-emption)."),
+        Option("--suspendable", FLAG, "a much shorter or more urgent job may borrow its card", "Request.suspendable",
+               EDITABLE, details="See [Suspension](../jobs.md#suspension)."),
         Option("--checkpoint", SIGNAL, "send it this, such as USR1, to save and exit: before --time, or to pre-empt it",
                "Request.checkpoint_signal", NOT_FOR_WORKERS, details="See [Saving](../training.md#saving)."),
         Option("--no-requeue", FLAG, "do not run it again alone if sharing makes it run out of memory",
-               "Request.may_requeue", BATCH, default=True, details="See [Sharing](../scheduling.md#sharing)."),
-        Option("--mps", FLAG, "have the MPS daemon hold it to its fraction and memory", "Request.mps", BATCH,
+               "Request.may_requeue", EDITABLE, default=True, details="See [Sharing](../scheduling.md#sharing)."),
+        Option("--mps", FLAG, "have the MPS daemon hold it to its fraction and memory", "Request.mps", EDITABLE,
                details="Refused unless that daemon runs."),
         Option("--no-directives", FLAG, "ignore the script's #gpuco and #SBATCH lines", None, ("submit", "run")),
     ),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from gpuco.client.option import FLAG
 from gpuco.client.option_table import OPTIONS
-from gpuco.common.errors import InputError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ def resources(options: Mapping[str, Any]) -> dict[str, Any]:
     if (gpus := options.get("gpus")) is not None:
         fields["fraction"] = gpus if isinstance(gpus, float) else None
         request |= {"all_gpus": True} if gpus == "all" else {"gpus": 1 if fields["fraction"] else gpus}
-    if options.get("checkpoint") and options.get("no_requeue"):
-        raise InputError("--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other.")
     if options.get("checkpoint"):
         fields["preemptible"] = True
     return request

@@ -171,7 +171,7 @@ class Slot:
     def _ending(self) -> str:
         """Wait for the job to end, and say how it did."""
         view = self._jobs.await_end(self._job_id)
-        causes = (view["reason"], view.get("error")) if view else ("the agent cannot say why",)
+        causes = (view["reason"], view["error"]) if view else ("the agent cannot say why",)
         return f"Job {self._job_id}: {'; '.join(filter(None, causes))}. See `gpuco logs {self._job_id}`."
 
 

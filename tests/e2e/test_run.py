@@ -17,6 +17,11 @@ def test_input_output_and_exit_status_pass_through(agent):
     agent.run("run", "--", "sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)
 
 
+def test_it_gets_the_variables_of_its_script_and_of_the_command_line(agent):
+    (agent.work / "show.sh").write_text("#gpuco --env SEED=1 --env SPLIT=train\necho $SEED $SPLIT\n")
+    assert agent.run("run", "--env", "SEED=2", "--", "sh", "show.sh").stdout == "2 train\n"
+
+
 def test_it_waits_its_turn_across_a_restart_and_ctrl_c_gives_up(agent):
     agent.submit_gated("--gpus", 2)
     patient, impatient = (Terminal(agent, GPUCO, "run", "--", "echo", f"ran {n}") for n in (1, 2))

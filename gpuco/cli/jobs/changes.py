@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli import output
-from gpuco.cli.parser import chosen_jobs, given
+from gpuco.cli.parser import chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.routing import routes
 from gpuco.common.paths import Home
@@ -25,8 +25,8 @@ def change_jobs(request: Request[list[Change]], options: argparse.Namespace, if_
     if (user := getattr(options, "user", None)) is not None:
         options.all |= not (options.jobs or options.group)
         if_none = if_none.replace("your", f"{user}'s")
-    arguments |= given(options, "user", "reason")
-    changes = ask_each(request, chosen_jobs(options), options, all_mine=options.all, **arguments)
+        arguments["user"] = user
+    changes = ask_each(request, chosen_jobs(options), options, all_mine=options.all, reason=options.reason, **arguments)
     return report(request, changes, options, if_none)
 
 

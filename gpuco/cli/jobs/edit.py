@@ -9,7 +9,7 @@ import argparse
 
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.changes import ask_each, report
-from gpuco.cli.parser import Parser, chosen_jobs, given
+from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client import resource_request
 from gpuco.client.option_table import stored_in
 from gpuco.client.submission import to_wire
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("Say what to change, as in `gpuco edit 42 --gpus 2`. See `gpuco edit --help`.")
     return report(
         requests.EDIT,
-        ask_each(requests.EDIT, chosen_jobs(options), options, **request, **given(options, "reason")),
+        ask_each(requests.EDIT, chosen_jobs(options), options, **request, reason=options.reason),
         options,
         "There is no such job.",
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gpuco.client.option import FLAG
 from gpuco.client.option_table import SECTIONS
 
@@ -10,6 +12,11 @@ if TYPE_CHECKING:
     import argparse
 
     from gpuco.client.option import Place
+
+
+def variables(options: argparse.Namespace) -> dict[bytes, bytes]:
+    """Return what --env adds to the environment."""
+    return dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
 
 
 def add_options(parser: argparse.ArgumentParser, place: Place, **own_help: str) -> None:

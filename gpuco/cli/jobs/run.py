@@ -38,6 +38,7 @@ def run(options: argparse.Namespace) -> int:
     if not options.no_directives:
         submit.configure(parser := Parser("gpuco submit", None, ""))
         directives.apply(options, argv, parser, takes_sbatch=False)
+    environment |= job_options.variables(options)
     request = capture(argv, environment, options.name) | resource_request.resources(vars(options))
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.

@@ -69,7 +69,7 @@ def print_failures(home: Home, unsuccessful: list[JobView]) -> None:
 def print_warnings(jobs: list[JobView]) -> None:
     by_text: dict[str, list[JobId]] = {}
     for job in jobs:
-        for warning in job.get("warnings", ()):
+        for warning in job["warnings"]:
             by_text.setdefault(warning["text"], []).append(job["id"])
     for text, ids in list(by_text.items())[:FAILURES_LISTED]:
         print(printable(f"Warning, {'jobs' if ids[1:] else 'job'} {ranges_text(ids)}: {text}."), file=sys.stderr)
@@ -96,6 +96,6 @@ def _failure_lines(home: Home, jobs: list[JobView]) -> list[str]:
         if others:
             lines.append(f"Jobs {ranges_text(job['id'] for job in (first, *others))}: {reason}.")
         else:
-            joint = " was" if first.get("reason_code") == "cancelled" else ":"
+            joint = " was" if first["reason_code"] == "cancelled" else ":"
             lines.append(f"Job {first['id']} ({name_with_parameters(first)}){joint} {reason}.")
     return lines

@@ -8,9 +8,10 @@ from gpuco.protocol.replies.jobs import Explanation, JobView
 from gpuco.protocol.replies.keys import nested_keys
 from gpuco.protocol.replies.live import NodeFrame
 
-_KEYS = [key for reply in (JobView, Explanation, NodeFrame) for key in nested_keys(reply)]
-TIMES = {key.name for key in _KEYS if (key.mark.is_time if key.mark else key.name.endswith("_at"))}
-TABLES = {key.name for key in _KEYS if key.is_table}  # users name what is in them
+# Of all the replies that a cluster passes on. A name has one meaning in all of them.
+KEYS = [key for reply in (JobView, Explanation, NodeFrame) for key in nested_keys(reply)]
+TIMES = {key.name for key in KEYS if key.mark and key.mark.is_time}
+TABLES = {key.name for key in KEYS if key.is_table}  # users name what is in them
 
 
 def shift_times(value: Any, by_s: float) -> Any:

@@ -130,5 +130,5 @@ def _lanes(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> Lanes:
         for member, its in lanes
         for bar in its["bars"]
     ]
-    ahead_s = max((its["until"] + member.clock_lead_s - now for member, its in lanes), default=1.0)
+    ahead_s = max((its["until"] - now for _, its in lanes), default=1.0)
     return {"since": now - ahead_s / 2, "until": now + ahead_s, "bars": bars}

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.protocol.replies.jobs import Alert, HasClass, JobId, ReservationView
+from gpuco.protocol.replies.keys import Time
 
 CardIndex = int | str  # across a cluster, as in ws2:0
 Plain = dict[str, Any]  # a dataclass after `to_plain`; `from_plain` checks it at the other end
@@ -90,7 +91,7 @@ class CardView(Readings, _CardExtras):
     reservation: ReservationView | None  # the present or the next one
     lowered_limit_w: float | None  # gpuco's; `power_limit_w` stays the card's own
     c_per_w_of: dict[str, float]  # by index: how much that card's power heats this one, where measured
-    cooldown_ends_at: float | None
+    cooldown_ends_at: Time[float | None]
 
 
 class CardSample(TypedDict):

@@ -226,12 +226,9 @@ class ReservationView(TypedDict):
     reason: str | None
 
 
-class _PlanExtras(TypedDict, total=False):
-    reservations: list[ReservationView]
-
-
-class Plan(_PlanExtras):
+class Plan(TypedDict):
     now: Time[float]
+    reservations: list[ReservationView]
     jobs: list[PlannedJob]
     unplanned: int
 

@@ -8,6 +8,7 @@ from typing import TypedDict
 from gpuco.model.job import JobState
 from gpuco.protocol.replies.cards import CardIndex, CardView, Columns
 from gpuco.protocol.replies.jobs import Decision, HasClass, JobId, ShownState
+from gpuco.protocol.replies.keys import Time
 from gpuco.protocol.replies.node import AgentView
 
 
@@ -34,14 +35,14 @@ class Row(HasClass, _GroupRow):
     progress: float | None
     run_s: float | None
     wait_s: float
-    start_at: float | None
-    start_low_at: float | None
-    start_high_at: float | None
-    end_at: float | None
+    start_at: Time[float | None]
+    start_low_at: Time[float | None]
+    start_high_at: Time[float | None]
+    end_at: Time[float | None]
 
 
 class Overview(TypedDict):
-    now: float
+    now: Time[float]
     rows: list[Row]
     counts: dict[JobState, int]
 
@@ -49,13 +50,13 @@ class Overview(TypedDict):
 class Bar(HasClass):
     id: JobId
     gpus: Sequence[CardIndex]
-    start_at: float
-    end_at: float
+    start_at: Time[float]
+    end_at: Time[float]
 
 
 class Lanes(TypedDict):
-    since: float
-    until: float
+    since: Time[float]
+    until: Time[float]
     bars: list[Bar]
 
 
@@ -83,6 +84,6 @@ class Frame(TypedDict, total=False):
     history: dict[str, Columns]
     decisions: list[Decision]
     # `top` adds these to frames of its own.
-    now: float
+    now: Time[float]
     notice: str
-    stale_since: float | None
+    stale_since: Time[float | None]

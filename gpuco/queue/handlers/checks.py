@@ -85,12 +85,8 @@ def _within_time_rules(caller: Caller, request: Request, user: str) -> Request:
 
 
 def _contradiction(request: Request) -> str | None:
-    if request.is_gang and (request.node or request.move_after_s is not None):
-        return "--node and --move-after are for a job on one node. With --nodes, gpuco chooses them. Drop one."
-    if request.is_gang and (request.fraction or request.suspendable):
-        return "A job across nodes takes whole cards, and cannot be suspended. Drop the fraction or --suspendable."
-    if request.is_gang and request.preemptible and not request.checkpoint_signal:
-        return "A job across nodes cannot be paused. Drop --preemptible, or add --checkpoint."
+    if request.is_gang and (problem := _contradiction_across_nodes(request)):
+        return problem
     if request.gpus == 0 and (request.on or request.vram_mib):
         return "--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other."
     if request.fraction and request.exclusive:
@@ -101,10 +97,22 @@ def _contradiction(request: Request) -> str | None:
         return "Only a job with one GPU can be paused. Drop --preemptible, or add --checkpoint."
     if request.suspendable and (request.gpus != 1 or request.mps or request.attached):
         return "Only a job with one GPU, and without --mps, can be suspended. Drop --suspendable."
+    if request.checkpoint_signal and not request.may_requeue:
+        return "--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other."
     if request.requeue_at_limit and not (request.time_limit_s and request.may_requeue):
         return "--requeue-at-limit needs --time, and does not go with --no-requeue."
     if request.is_service and (request.estimate_s or request.until_loss is not None):
         return "A --service has no end, so --estimate and --until-loss cannot apply. --time still can."
     if request.attached and (request.retries or request.preemptible or request.may_requeue):
         return "A job in a terminal runs once, and without a break. Use `gpuco submit`."
+    return None
+
+
+def _contradiction_across_nodes(request: Request) -> str | None:
+    if request.node or request.move_after_s is not None:
+        return "--node and --move-after are for a job on one node. With --nodes, gpuco chooses them. Drop one."
+    if request.fraction or request.suspendable:
+        return "A job across nodes takes whole cards, and cannot be suspended. Drop the fraction or --suspendable."
+    if request.preemptible and not request.checkpoint_signal:
+        return "A job across nodes cannot be paused. Drop --preemptible, or add --checkpoint."
     return None

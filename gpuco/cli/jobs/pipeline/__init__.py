@@ -60,9 +60,7 @@ def run(options: argparse.Namespace) -> int:
         return _run(home, queue, pipeline, options)
     if options.action == "cancel":
         states = runs.own_states(queue, pipeline)
-        if groups := [
-            group for group, state in states.items() if not state["job"].get("removed") or runs.is_open(state)
-        ]:
+        if groups := [group for group, state in states.items() if not state["job"]["removed"] or runs.is_open(state)]:
             call(queue, requests.CANCEL, jobs=groups)
     _show(queue, pipeline, options.json)
     return 0

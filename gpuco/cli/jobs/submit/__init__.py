@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import os
 import sys
 
 from gpuco.cli.jobs import job_options
@@ -80,7 +79,7 @@ def run(options: argparse.Namespace) -> None:
         environment = slurm.environment(environment)
     submit_options = resource_request.submit_options(vars(options))
     submit_options |= {"slurm": slurm.job_fields(options)} if slurm else {}
-    environment |= dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
+    environment |= job_options.variables(options)
     submission = Submission(environment, options.cwd, not to_cluster, argv[slurm.script_position] if slurm else None)
     if options.param or options.array or options.csv or options.commands:
         from gpuco.cli.jobs.submit.sweeps import expand
