@@ -71,8 +71,8 @@ def _rows(source: Source) -> tuple[Iterator[Row], Callable[[Row], Entry | None]]
                 if wanted <= set(names):
                     return _cells(source, lines, separator, names), read_entry
     raise InputError(
-        f"{source.name} is not a workload file (.toml) or a Philly, Alibaba or Slurm trace. To export from Slurm, run: "
-        "sacct -aXP -o User,JobName,Submit,Start,End,Timelimit,AllocTRES"
+        f"{source.name} is not a workload file (.toml), recorded runs (.jsonl), or a Philly, Alibaba or Slurm trace. "
+        "To export from Slurm, run: sacct -aXP -o User,JobName,Submit,Start,End,Timelimit,AllocTRES"
     )
 
 

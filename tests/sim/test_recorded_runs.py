@@ -258,13 +258,13 @@ def a_lab(seed):
     return runs
 
 
-def with_another_future(recorded, t_s):
+def with_another_future(recorded, t_s, more_s):
     """The run as it was until its own time `t_s`, and quite different afterwards."""
     seen = [each for each in recorded["samples"] if each[0] <= t_s]
     present = (recorded["samples"][len(seen) :] or recorded["samples"][-1:])[0]
     later = [[t_s + 3, *present[1:]], sample(t_s + 50, 100, 95)] if t_s >= 0 else [sample(5, 100, 95)]
     return recorded | {
-        "run_s": max(0, t_s) + 777.7,
+        "run_s": max(0, t_s) + more_s,
         "exit_code": 0 if recorded["exit_code"] else 3,
         "samples": seen + later,
         "output": [each for each in recorded["output"] if each[0] <= t_s]
@@ -273,8 +273,8 @@ def with_another_future(recorded, t_s):
 
 
 @pytest.mark.parametrize("policy", ["fifo", "balanced"])
-@pytest.mark.parametrize("cut_s", [700.5, 1900.5, 2600.5])
-def test_another_future_changes_nothing_that_the_scheduler_saw_or_did_before(write, calls, policy, cut_s):
+@pytest.mark.parametrize(("cut_s", "more_s"), [(700.5, 4), (1900.5, 7777), (2600.5, 4)])
+def test_another_future_changes_nothing_that_the_scheduler_saw_or_did_before(write, calls, policy, cut_s, more_s):
     def played(runs):
         calls.clear()
         scenario, _ = recorded_scenario(write(runs), [CARD] * 2)
@@ -292,7 +292,11 @@ def test_another_future_changes_nothing_that_the_scheduler_saw_or_did_before(wri
     stories = [recorder.story_of(sim_job) for sim_job in scenario.jobs]
     assert any(story.state == "running" and story.t_s > 0 for story in stories)
     changed = [
-        (each if story.state in ("done", "failed") else with_another_future(each, story.t_s if story.attempts else -1))
+        (
+            each
+            if story.state in ("done", "failed")
+            else with_another_future(each, story.t_s if story.attempts else -1, more_s)
+        )
         | {"logged": {"loss": 1}, "labels": ["hung"]}
         for each, story in zip(runs, stories, strict=True)
     ]
