@@ -12,6 +12,7 @@ SUITES = (
     "turnover",
     "scale",
     "decision",
+    "reservations",
     "month",
     "top",
     "executor",

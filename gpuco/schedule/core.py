@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gpuco.learn.knowledge import Knowledge
+from gpuco.model.advance_reservation import Windows
 from gpuco.model.config import Config
 from gpuco.model.job import Kind, Outcome
 from gpuco.model.policy import Policy
@@ -189,7 +190,7 @@ class Core:
             case events.DrainChanged(drain):
                 node.drain = drain
             case events.ReservationsChanged(windows):
-                node.windows = windows
+                node.windows = Windows(windows)
             case events.MonthCounted(starts_at, ends_at, used_s):
                 node.accounts.month, node.accounts.month_s = (starts_at, ends_at), dict(used_s)
             case events.ConditionsChanged(conditions):

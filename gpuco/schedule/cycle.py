@@ -110,10 +110,15 @@ class Cycle:
     @property
     def wake_at(self) -> float:
         """The next time at which a cooldown or an advance reservation ends, or a reservation expires."""
+        windows, now = self.snapshot.node.windows, self.snapshot.now
+        return min(self.own_wait_ends_at, windows.next_end_at(now) if self.rejections else math.inf)
+
+    @property
+    def own_wait_ends_at(self) -> float:
+        """The next time at which a cooldown ends, or a reservation expires."""
         kept = {held.job.id for held in self.snapshot.reservations}
         lapses_at = (hold.lapses_at for (job_id, _), hold in self.commitments.holds.items() if job_id in kept)
-        ends_at = (window.ends_at for window in self.snapshot.node.windows if self.rejections)
-        times = (*ends_at, *(each.until for each in self.cooldowns.values()), *lapses_at)
+        times = (*(each.until for each in self.cooldowns.values()), *lapses_at)
         return min((at for at in times if at > self.snapshot.now), default=math.inf)
 
     def _choose(self) -> Choice | None:

@@ -100,11 +100,9 @@ def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[C
         return "lost" if reason.code == "no_reading" and not running else _STATES.get(reason.code, "busy"), reason
     if card.cooldown:
         return "cooling", card.cooldown.reason
-    for window in (each for each in node.windows if card.info.uuid in each.reservation.uuids):
-        if window.starts_at <= node.now < window.ends_at:
-            return "idle" if window.reservation.holder != "maintenance" else "drained", advance_reservations.reason_of(
-                window, node.now
-            )
+    for window in (each for each in node.windows.open_at(node.now) if card.info.uuid in each.reservation.uuids):
+        reason = advance_reservations.reason_of(window, node.now)
+        return "drained" if window.reservation.holder == "maintenance" else "idle", reason
     return "idle", reserved.reason if reserved else because("free")
 
 

@@ -34,7 +34,7 @@ class Calendar:
             self._windows_due_at = now + REFRESH_S
             self.reservations = [each for each in self.reservations if each.is_weekly or each.ends_at > now]
             windows = (window for each in self.reservations for window in self.windows_of(each, now))
-            yield events.ReservationsChanged(tuple(sorted(windows, key=lambda window: window.starts_at)))
+            yield events.ReservationsChanged(tuple(windows))
         if now >= self._month_due_at and can_count and self._node.config.has_budgets:
             starts_at, self._month_due_at = month_around(now)
             yield events.MonthCounted(starts_at, self._month_due_at, self._used_s(starts_at))

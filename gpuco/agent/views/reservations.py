@@ -10,8 +10,8 @@ from gpuco.schedule.state.node import Node
 def reservation_views(node: Node, uuid: str | None = None) -> list[ReservationView]:
     """Return the reservations, or those of one card, the earliest first."""
     next_windows: dict[int, Window] = {}
-    for window in node.windows:
-        if window.ends_at > node.now and (uuid is None or uuid in window.reservation.uuids):
+    for window in node.windows.after(node.now):
+        if uuid is None or uuid in window.reservation.uuids:
             next_windows.setdefault(window.reservation.id, window)
     return [_view(node, window) for window in next_windows.values()]
 

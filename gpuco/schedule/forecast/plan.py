@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpuco.learn.duration import Duration
 from gpuco.schedule.cycle import Choice, Cycle
+from gpuco.schedule.forecast.gaps import Gaps
 from gpuco.schedule.forecast.ranges import Run, start_ranges
 from gpuco.schedule.forecast.speeds import speed_on_cards, speeds_among_others
 from gpuco.schedule.rules import sharing, size_s
@@ -37,7 +38,7 @@ class Plan:
         self.slots: dict[int, Slot] = {}  # by job: those that run, and then the next to start, in that order
         self._present = cycle.snapshot
         self._snapshot = cycle.snapshot.with_line(cycle.snapshot.line.copy())
-        self._commitments = cycle.commitments
+        self._commitments, self._gaps = cycle.commitments, Gaps(self._snapshot.line)
         self._own_speeds: dict[int, float] = {}
         self._left_s: dict[int, float] = {}
         self._runs: dict[int, Run] = {}
@@ -108,7 +109,8 @@ class Plan:
             ends_at[job_id] = max(snapshot.now, min(ends_at[job_id], latest_at[job_id]))
         self._delayed |= snapshot.running.keys() - speeds.keys()
         is_settling = any(view.busy and view.busy.code != "stray" for view in snapshot.cards.values())
-        wake_at = min(cycle.wake_at, snapshot.now + SETTLING_S if is_settling else math.inf) if cycle else math.inf
+        settles_at = snapshot.now + SETTLING_S if is_settling else math.inf
+        wake_at = min(cycle.own_wait_ends_at, settles_at) if cycle else math.inf
         moving = [each for each in snapshot.running.values() if each.suspension.phase in ("suspending", "restoring")]
         # Without a cycle, nothing else would wake a plan whose suspended jobs wait for their card to settle.
         waits = [SETTLING_S for each in snapshot.running.values() if is_settling and each.is_suspended]
@@ -118,6 +120,8 @@ class Plan:
             left_s for at in since if (left_s := at + snapshot.node.config.suspension.max_s - snapshot.now) > 1e-3
         )
         now = min((wake_at, *ends_at.values(), *(snapshot.now + seconds for seconds in waits)))
+        if cycle and cycle.wake_at < now:  # an advance reservation ends first
+            now = min(now, self._gaps.next_at(snapshot))
         if now == math.inf:
             return False
         for job_id, speed in speeds.items():
@@ -160,6 +164,7 @@ class Plan:
             subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
             subqueue.needs = JobEstimate(job, lambda _: estimate, snapshot.node.config.sharing)
             snapshot.line.add(subqueue, [job], size_s(snapshot.node, subqueue.needs))
+            self._gaps = Gaps(snapshot.line)
 
 
 def _with_left(running: RunningJob, left_s: float) -> RunningJob:

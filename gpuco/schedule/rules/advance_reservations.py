@@ -35,8 +35,7 @@ def ends_in_time(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Ob
 def own_cards_first(context: PlacementContext) -> Reason | None:
     """Give a reservation's holder the reserved cards, which nobody else can use."""
     node, now, user = context.snapshot.node, context.snapshot.now, context.candidate.job.kind.user
-    open_windows = (each for each in node.windows if user in each.users and each.starts_at <= now < each.ends_at)
-    own = {uuid for window in open_windows for uuid in window.reservation.uuids}
+    own = {uuid for window in node.windows.open_at(now) if user in window.users for uuid in window.reservation.uuids}
     is_narrowed = own and context.keep_best(lambda group: sum(view.uuid in own for view in group))
     return because("own_reservation") if is_narrowed else None
 
@@ -44,9 +43,13 @@ def own_cards_first(context: PlacementContext) -> Reason | None:
 def would_be_late(snapshot: Snapshot, placement: Placement, after_s: float) -> bool:
     """Whether the job, if it got those cards only after this long, would run into a reservation."""
     (job, needs), starts_at = placement.candidate, snapshot.now + after_s
-    ends_at = starts_at + min(needs.time_limit_s, _longest_run_s(needs))
-    windows = snapshot.node.windows_against(job.kind.user, placement.gpus, starts_at)
-    return any(window.starts_at < ends_at for window in windows)
+    window = next(snapshot.node.windows_against(job.kind.user, placement.gpus, starts_at), None)
+    return window is not None and window.starts_at < starts_at + least_gap_s(needs)
+
+
+def least_gap_s(needs: JobEstimate) -> float:
+    """Return the shortest time between two windows in which the job could be started."""
+    return min(needs.time_limit_s, _longest_run_s(needs))
 
 
 def slack_s(snapshot: Snapshot, running: RunningJob) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gpuco.learn.cross_heating import CrossHeating
 from gpuco.learn.heat_drift import FadingMean
 from gpuco.learn.knowledge import Knowledge
-from gpuco.model.advance_reservation import Window
+from gpuco.model.advance_reservation import Window, Windows
 from gpuco.model.config import Config
 from gpuco.model.gpu import Drain, Fault
 from gpuco.model.job import Job
@@ -49,7 +49,7 @@ class Node:
     cuda_problem: str | None = None  # a fault of the host, with which no job could use any card
     faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
     accounts: Accounts = field(default_factory=Accounts)
-    windows: tuple[Window, ...] = ()  # of advance reservations, the earliest first
+    windows: Windows = field(default_factory=Windows)  # of advance reservations
     shares: Shares = field(default_factory=Shares)
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     running: dict[int, Attempt] = field(default_factory=dict)
@@ -101,14 +101,12 @@ class Node:
 
     def windows_against(self, user: str, uuids: Collection[str], now: float) -> Iterator[Window]:
         """Yield the present and the coming windows that close any of these cards to the user, the earliest first."""
-        for window in self.windows:
-            if window.ends_at > now and user not in window.users and set(uuids) & set(window.reservation.uuids):
-                yield window
+        return self.windows.against(user, uuids).after(now)
 
     def latest_end_at(self, attempt: Attempt) -> float:
         """Return when its time limit, or a reservation that ends jobs, will end it."""
-        windows = self.windows_against(attempt.job.kind.user, attempt.gpus, self.now)
-        ended_at = next((each.starts_at for each in windows if each.reservation.ends_jobs), math.inf)
+        windows = self.windows.against(attempt.job.kind.user, attempt.gpus, ending_jobs=True)
+        ended_at = next((each.starts_at for each in windows.after(self.now)), math.inf)
         limit_s = math.inf if attempt.paused else attempt.job.request.time_limit_s or math.inf
         return max(self.now, min(ended_at, self.now + limit_s - attempt.limited_s(self.now)))
 
