@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.harness import GPUCO, PYTHON_PASS, Result, mock_agent, run
+from gpuco.attempt.phases import Status
 from gpuco.client import submission
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
@@ -95,7 +96,8 @@ def _decision_times_s(grouping: Grouping) -> Iterator[float]:
         actions = core.handle(now, *batch, events.Sampled(samples))
         if number:
             yield time.perf_counter() - began
-        while launches := [events.Launched(action.job.id, "") for action in actions if isinstance(action, Start)]:
+        running = Status().entering("running", now)
+        while launches := [events.Reported(action.job.id, running) for action in actions if isinstance(action, Start)]:
             actions = core.handle(now, *launches)
         batch = [events.Exited(rng.choice(list(core.node.running)), Outcome("exited", now, 0))]
 

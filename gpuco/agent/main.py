@@ -89,7 +89,7 @@ async def _run(
     manager, store, config = systemd.Manager(), NodeStore(open_database(home.database)), settings.config
     folder.remember_database()
     manager.feed_watchdog()
-    ports = real_agent_ports(home, config, store, recording)
+    ports = real_agent_ports(home, config, store, recording, for_all_users)
     agent, loop = Agent(home, settings, store, ports, for_all_users), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, agent.stop)
@@ -99,7 +99,7 @@ async def _run(
     try:
         Path(home.launcher_pid).unlink(missing_ok=True)
         if not is_service:  # a service's jobs stay under its manager
-            agent.supervisors.launcher.publish_pid(home.launcher_pid)
+            agent.ports.launcher.publish_pid(home.launcher_pid)
         await agent.start(waits_for_driver=is_service, is_under_systemd=manager.is_present)
         await listener.listen()
         agent.tasks.start(listener.keep_listening(folder.check))

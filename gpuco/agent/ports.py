@@ -13,10 +13,11 @@ from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.ops.admin_notifier import run_shell
 from gpuco.common.paths import Home
 from gpuco.devices.backends import Cards, open_cards
-from gpuco.devices.probe import probe
+from gpuco.devices.probe import probe, restore
 from gpuco.model.config import Config
 from gpuco.model.gpu import ProbeResult
-from gpuco.queue.ports import Ports, real_ports
+from gpuco.queue.ports import Ports
+from gpuco.queue.real_ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.schedule.events import Event
 from gpuco.settings.catalog import Catalog
@@ -28,6 +29,13 @@ if TYPE_CHECKING:
 class CudaProbe(Protocol):
     def __call__(self, site: dict[str, Any], uuids: Sequence[str], uuid: str | None, bypasses_mps: bool) -> ProbeResult:
         """Try CUDA on the host, and then on the card `uuid`. It blocks."""
+
+
+class CudaRestore(Protocol):
+    def __call__(
+        self, site: dict[str, Any], pid: int, uuid: str, held_mib: int, timeout_s: float
+    ) -> tuple[str, str | None]:
+        """Bring back a suspended process that has lost its supervisor. Return its state and any problem. It blocks."""
 
 
 class Fit(Protocol):
@@ -45,18 +53,22 @@ class AgentPorts(Ports):
     open_cards: Callable[[], Cards]  # it blocks, and raises GpucoError if there is no driver
     card_locks: CardLocks
     probe_cuda: CudaProbe
+    restore_cuda: CudaRestore
     fit: Fit
     run_shell: Shell
     disk_bytes: Callable[[], tuple[int, int]]  # free and total, where the state folder is
 
 
-def real_agent_ports(home: Home, config: Config, store: Store, recording: Recording | None) -> AgentPorts:
-    common = real_ports(store)
+def real_agent_ports(
+    home: Home, config: Config, store: Store, recording: Recording | None, has_users: bool
+) -> AgentPorts:
+    common = real_ports(home, store, has_users)
     return AgentPorts(
         **vars(common),
         open_cards=lambda: open_cards(config, Catalog(home), common.clock.now, recording),
         card_locks=CardLocks({"nvml": "", "mock": config.mock.machine}.get(config.backend)),
         probe_cuda=probe,
+        restore_cuda=restore,
         fit=functools.partial(fit_in_process, home.database),
         run_shell=run_shell,
         disk_bytes=functools.partial(_disk_bytes, home.state_dir),

@@ -8,8 +8,7 @@ import logging
 import math
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
@@ -26,17 +25,17 @@ from gpuco.agent.ports import AgentPorts
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
 from gpuco.agent.views.jobs import NodeViews
+from gpuco.attempt.phases import BEING_ENDED
+from gpuco.attempt.verdict import Ending
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
-from gpuco.learn.usage import Meter
 from gpuco.model.config import Config
-from gpuco.model.job import Job, Outcome, Request, fingerprint_of
-from gpuco.protocol.reasons import COOLING_ALERTS, because
+from gpuco.model.job import Job, Outcome, Request
+from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
-from gpuco.queue.store.records import JobRecord
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
@@ -46,20 +45,6 @@ from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.server.access import Peer, unknown_names
 
 SAVE_EVERY_S = 30.0  # real time; a crash loses this much telemetry, and of the running jobs' energy and evidence
-LEASE_S = 30.0
-# After these notes the scheduling state is saved at once, since the next agent could not work it out.
-SAVED_AT_ONCE = (
-    "checkpointing",
-    "paused_for",
-    "suspended_for",
-    "restored",
-    "suspension_failed",
-    "not_suspended",
-    "cooling_accepted",
-    "idle_ended",
-    "reservation_ended",
-    *COOLING_ALERTS,
-)
 
 log = logging.getLogger(__name__)
 
@@ -73,18 +58,16 @@ class Agent(QueueService):
         core = Core(settings.policy, settings.config, store.knowledge(), store.baselines(), has_users)
         super().__init__(home, store, ports, core)
         self.estimator = core.estimator
-        self.gpus = CardManager(self, ports, Tracer, lambda: self.runner.roots())
+        self.gpus = CardManager(self, ports, lambda: Tracer(ports.processes), lambda: self.runner.roots())
         self.telemetry = self.gpus.telemetry
-        self.runner: Runner = Runner(
-            home, ports.clock, self.node, self.supervisors, ports.card_locks, self.feed, self.tasks, self.gpus.cuda_site
-        )
+        self.runner: Runner = Runner(self, ports, self.gpus.cuda_site)
         self.node.shares = store.shares()
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self.calendar, self.scopes = Calendar(store, self.node), Scopes()
         self._admin_notifier = AdminNotifier(self.node, ports.run_shell)
         self._loop = asyncio.get_running_loop()
-        self._recorder = Recorder(core, store, self.lifecycle, self.runner, self.scopes)
-        self._committer = Committer(store, self._recorder, home.state_dir)
+        self._recorder = Recorder(self, store, self.runner, self.scopes)
+        self._committer = Committer(store, self._recorder, home.state_dir, ports.disk_bytes)
         self._timer: asyncio.TimerHandle | None = None
         self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
 
@@ -97,11 +80,16 @@ class Agent(QueueService):
         self._warn(unknown_names(self.node.config))
         discovered = await self.gpus.discover(waits_for_driver)
         self._committer.check_disk_space(self.clock.now())
-        self.feed(*discovered, events.DrainChanged(self.store.drain()), events.FaultsChanged(self.store.faults()))
-        adoptions = [event for record in self.store.jobs.running() for event in self._adopt(record)]
+        self.feed(
+            *discovered,
+            events.DrainChanged(self.store.drain()),
+            events.FaultsChanged(self.store.faults(self.ports.processes.boot_id())),
+        )
+        adoptions = [event for record in self.store.jobs.running() for event in self.runner.adopt(record)]
         self.runner.remove_stale_files()
         # Before an await lets their followers report.
         self.feed(*adoptions, events.Restored(self.store.schedule(), self.store.spans()))
+        self.runner.repeat_orders()
         await self.gpus.read_first()
         self._check_budget(self.node.config)
         self._intake.begin()
@@ -124,8 +112,10 @@ class Agent(QueueService):
                 if any(isinstance(end, actions.Finish) and set(end.gpus) & self.node.cards.keys() for end in ends):
                     return  # a sample of its cards follows at once, and with it a decision
                 batch = ()
-            self._recorder.launched |= {event.job_id for event in batch if isinstance(event, events.Launched)}
+            self._recorder.unsaved |= {event.job_id for event in batch if isinstance(event, events.Launched)}
             self._act_on(self._decide(*batch))
+            if any(isinstance(event, events.Reported) for event in batch):
+                self.changed.fire()
             self.gpus.after_decision()
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
@@ -152,10 +142,17 @@ class Agent(QueueService):
     def views(self, viewer: str | None) -> NodeViews:
         return NodeViews(self.home, self.store, self.core, viewer, self.runner.followers)
 
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float, signature: dict[str, str]) -> None:
-        self.feed(events.CancelRequested(tuple(job_ids), grace_s, signature))
-        if signature:
-            self.save()
+    def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:
+        running = [job_id for job_id in job_ids if job_id in self.node.running]  # a full disk may hide an end
+        try:
+            with self.store.transaction:
+                for job_id in running:
+                    self.store.jobs.add_ending(job_id, ending)
+        except sqlite3.OperationalError:  # the job may be what fills the disk, and its journal may still take a line
+            running = [job_id for job_id in running if self.runner.note_cancel(job_id, ending)]
+        self.feed(events.EndRequested(tuple(running), ending))
+        if len(running) < len(job_ids):
+            raise sqlite3.OperationalError(self._committer.problem or "database or disk is full")
 
     def note_submitter(self, peer: Peer) -> None:
         self.calendar.note_submitter(peer)
@@ -164,9 +161,9 @@ class Agent(QueueService):
         follower, attempt = self.runner.followers.get(job.id), self.node.running.get(job.id)
         if not (changes_limit and follower and attempt):
             return
-        if follower.facts.get("is_ending"):
+        if attempt.state.is_stopping or attempt.status.phase in BEING_ENDED:
             raise GpucoError(f"Job {job.id} has already been told to end, so its limit cannot change.")
-        if "pid" in follower.facts and not follower.facts.get("revision"):
+        if follower.facts.get("has_fixed_limit"):
             raise GpucoError(f"Job {job.id} was started by an older gpuco, so its limit cannot change.")
         if (job.request.time_limit_s or math.inf) <= (ran_s := attempt.limited_s(self.clock.now())):
             raise InputError(f"Job {job.id} has run for {duration_text(ran_s)}. Give a longer --time, or cancel it.")
@@ -212,7 +209,7 @@ class Agent(QueueService):
     def problem(self) -> str | None:
         """Return what an administrator should put right, if anything."""
         conditions = self.node.conditions
-        if conditions.launcher_problem or self.supervisors.launcher.is_outdated():
+        if conditions.launcher_problem or self.ports.launcher.is_outdated():
             return f"The agent's Python or gpuco has been deleted or replaced. {RESTART} Jobs keep running."
         return (
             conditions.driver_problem
@@ -240,6 +237,10 @@ class Agent(QueueService):
             self.save()
             self.ended.set_result(None)
 
+    def close(self) -> None:
+        self.runner.stop_repeating()
+        super().close()
+
     async def shut_down(self) -> None:
         """End in good order. `close` alone leaves the cards as a crash would."""
         self.close()
@@ -260,12 +261,10 @@ class Agent(QueueService):
                 self.store.set_value("schedule", SavedSchedule.of(self.node))
             if self._has_taken_over and not self._committer.pending:
                 self.store.save_spans(self.node.accounts, self.node.now)
-            self.store.set_value("unsuspendable", sorted(self.node.knowledge.unsuspendable))
             self.store.set_value("user_runs", self.node.knowledge.users)
             self.store.set_value("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
-            for job_id, attempt in self.node.running.items():
-                record = replace(self.runner.followers[job_id].attempt, meter=attempt.meter)
-                self.store.jobs.save_attempt(job_id, record)
+            self._recorder.unsaved |= self.node.running.keys()
+            self._recorder.record_attempts()
 
     def on_tick(self) -> None:
         """Check the disk and the time gates, once in each sample interval."""
@@ -273,7 +272,7 @@ class Agent(QueueService):
         with contextlib.suppress(sqlite3.OperationalError):
             self.open_time_gates()
             with self.store.transaction:
-                self._recorder.record_launches()
+                self._recorder.record_attempts()
 
     def _check_budget(self, config: Config) -> None:
         if problem := floors.shortfall(self.node, config.power.budget_w):
@@ -286,7 +285,7 @@ class Agent(QueueService):
             self._committer.problem,
             self.gpus.driver_problem,
             self.gpus.take_locks(),
-            self.supervisors.launcher.problem(),
+            self.ports.launcher.problem(),
         )
         if conditions.disk_problem:
             self._admin_notifier.tell(because("disk_full", problem=conditions.disk_problem))
@@ -301,8 +300,6 @@ class Agent(QueueService):
             decided += self._take_back(decided)
         for effect in effects or ():
             effect()
-        if any(isinstance(each, actions.Note) and each.reason.code in SAVED_AT_ONCE for each in decided):
-            self.save()
         for action in decided:
             self._carry_out(action)
             self.gpus.carry_out(action)
@@ -312,33 +309,21 @@ class Agent(QueueService):
             self._notifier.wake()
 
     def _take_back(self, decided: list[actions.Action]) -> list[actions.Action]:
-        """Undo the starts that could not be stored."""
+        """Undo the starts that could not be stored, and resume the jobs that were paused for them."""
         never = Outcome("never_launched", self.node.now)
         undone = [events.Exited(action.job.id, never) for action in decided if isinstance(action, actions.Start)]
-        return [action for action in self._decide(*undone) if isinstance(action, actions.Resume)] if undone else []
-
-    def _adopt(self, record: JobRecord) -> Iterator[events.Event]:
-        job, attempt = record.job, record.attempts[-1]
-        self.runner.adopt(record)
-        if attempt.files is not None:
-            job = replace(job, fingerprint=fingerprint_of(attempt.files))
-        yield events.Adopted(job, attempt.gpu_uuids, attempt.started_at, attempt.meter or Meter())
-        if record.stop_grace_s is not None:
-            yield events.CancelRequested((job.id,), record.stop_grace_s)
+        orders: list[actions.Action] = (
+            [each for each in self._decide(*undone) if isinstance(each, actions.Direct)] if undone else []
+        )
+        self._committer.pending += orders
+        return orders
 
     def _carry_out(self, action: actions.Action) -> None:
         """Do the part of an action that needs no write to the store."""
-        followers = self.runner.followers
         match action:
-            case actions.Stop(job_id, grace_s) if job_id in followers:
-                followers[job_id].stop(grace_s)
+            case actions.Direct(job_id):
+                self.runner.direct(job_id)
                 self.changed.fire()
-            case actions.Pause(job_id) | actions.Resume(job_id) if job_id in followers:
-                followers[job_id].send(pause_s=LEASE_S if isinstance(action, actions.Pause) else 0.0)
-            case actions.Checkpoint(job_id, signal, timeout_s) if job_id in followers:
-                followers[job_id].send(checkpoint=signal, patience_s=timeout_s)
-            case actions.Suspend() | actions.Restore():
-                self.runner.suspensions.carry_out(action)
             case actions.WakeAt(at):
                 if self._timer:
                     self._timer.cancel()

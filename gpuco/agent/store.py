@@ -11,7 +11,6 @@ from gpuco.queue.store.documents import dump, load
 from gpuco.schedule.state.accounts import Accounts, SavedSpans
 from gpuco.schedule.state.fair_share import Shares
 from gpuco.schedule.state.saved import SavedSchedule
-from gpuco.supervisor.processes import boot_id
 
 
 class NodeStore(Store):
@@ -22,11 +21,7 @@ class NodeStore(Store):
         return from_plain(SavedSchedule, self.get_value("schedule") or {})
 
     def spans(self) -> SavedSpans:
-        """An older agent saved none, but its readings show how long it was there."""
-        if saved := self.get_value("spans"):
-            return from_plain(SavedSpans, saved)
-        (read_at,) = self._sql("SELECT max(at) FROM telemetry").fetchone()
-        return SavedSpans(max(self.latest_time(), read_at or 0.0))
+        return from_plain(SavedSpans, self.get_value("spans") or {})
 
     def save_spans(self, accounts: Accounts, now: float) -> None:
         """Call it in the transaction that stores any charge, so that no time is charged twice after a crash."""
@@ -38,12 +33,12 @@ class NodeStore(Store):
     def shares(self) -> Shares:
         return from_plain(Shares, self.get_value("shares") or {})
 
-    def save_faults(self, faults: dict[str, Fault]) -> None:
-        self.set_value("faults", {boot_id(): faults})
+    def save_faults(self, boot_id: str, faults: dict[str, Fault]) -> None:
+        self.set_value("faults", {boot_id: faults})
 
-    def faults(self) -> dict[str, Fault]:
+    def faults(self, boot_id: str) -> dict[str, Fault]:
         """Return the faults since the last boot, which reset every card."""
-        stored = (self.get_value("faults") or {}).get(boot_id(), {})
+        stored = (self.get_value("faults") or {}).get(boot_id, {})
         return {uuid: from_plain(Fault, fault) for uuid, fault in stored.items()}
 
     def save_baseline(self, uuid: str, baseline: GpuBaseline) -> None:

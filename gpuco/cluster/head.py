@@ -27,7 +27,7 @@ from gpuco.protocol.reasons import because
 from gpuco.queue.handlers import changes, edit
 from gpuco.queue.handlers.router import Router, route
 from gpuco.queue.handlers.routes import QUEUE_ROUTES
-from gpuco.queue.ports import real_ports
+from gpuco.queue.real_ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from gpuco.server.listener import Listener
@@ -58,7 +58,7 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
     own = home.cluster()
     own.make_folders()
     store = Store(open_database(own.database), ID_PREFIX)
-    coordinator = Coordinator(own, store, real_ports(store), lambda: Catalog(home).config())
+    coordinator = Coordinator(own, store, real_ports(own, store, has_users=False), lambda: Catalog(home).config())
     listener = Listener(own.socket, assemble(coordinator, channel_to), for_all_users=False, side=versions.HEAD)
     try:
         await listener.listen()

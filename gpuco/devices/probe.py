@@ -47,6 +47,12 @@ def probe(
     return attempt(uuid) if uuid and host.verdict == "works" else host
 
 
+def restore(site: dict[str, Any], pid: int, uuid: str, held_mib: int, timeout_s: float) -> tuple[str, str | None]:
+    """Bring back a suspended process. Return its state, and any problem."""
+    result = tasks.result_of(run_task("restore", (site, pid, uuid, held_mib), timeout_s, {}))
+    return result["state"], result.get("problem")
+
+
 def run_task(task: str, arguments: Iterable[object], timeout_s: float, variables: dict[str, str]) -> bytes:
     """Return what the task has printed by the time that it ends, crashes or is given up on."""
     try:

@@ -47,7 +47,6 @@ class Pace:
     lost_to_ceiling_s: float = 0.0
     lost_to_limit_s: float = 0.0  # one that saves energy or holds the budget
     lost_otherwise_s: float = 0.0  # to throttling, and to pauses for other jobs
-    suspended_s: float = 0.0  # in the suspensions that are over
     pressure: Mean = field(default_factory=Mean)
     trend: UtilizationTrend = field(default_factory=UtilizationTrend)
     crowd: Mean = field(default_factory=Mean)  # the pressures of jobs on other cards, while there were some
@@ -69,7 +68,7 @@ class Pace:
     @property
     def lost_s(self) -> float:
         to_power_s = self.lost_to_ceiling_s + self.lost_to_limit_s
-        return self.lost_to_sharing_s + to_power_s + self.lost_otherwise_s + self.suspended_s
+        return self.lost_to_sharing_s + to_power_s + self.lost_otherwise_s
 
 
 def contention_between(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float] | None:

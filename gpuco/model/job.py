@@ -15,8 +15,6 @@ JobState = Literal["queued", "held", "running", "done", "failed", "cancelled"]
 KnownClass = Literal["compute", "memory", "light"]
 JobClass = Literal["compute", "memory", "light", "unknown"]
 Framework = Literal["jax", "tensorflow", "vllm"]  # those that take a share of whatever card they get
-# A suspension moves a job's GPU memory into RAM, and a restore moves it back.
-SuspensionPhase = Literal["running", "suspending", "suspended", "restoring"]
 
 # A trial is meant to be cut short by its time limit. An experiment differs from the job's usual runs.
 Purpose = Literal["work", "trial", "experiment"]
@@ -209,7 +207,7 @@ class Outcome:
     oom_scope: Literal["job", "host"] | None = None  # whose memory had run out, if its cgroup shows that for sure
     lost_peer: bool = False  # the end of its log says that another rank had gone
     device_error: bool = False  # the end of its log says that CUDA could not use the card
-    suspended_s: float = 0.0  # how long the machine was suspended
+    host_sleep_s: float = 0.0  # how long the machine slept
     held_s: float = 0.0  # how long a part held its cards before it was told to start
     cpus: float | None = None  # the mean number of busy CPUs
     ram_mib: int | None = None  # at its peak

@@ -237,6 +237,7 @@ WORDING = {
     "suspension_failed": "its suspension failed ({problem}), but it runs on. Jobs of its kind are not suspended again",
     "not_restored": "it was ended, since the driver could not bring it back from a suspension ({detail}). "
     "Jobs of its kind are not suspended again",
+    "resuming": "paused, and about to resume",
     "resumed": "resumed",
     "checkpointing": "sent {signal} to checkpoint, so that job {job} can start",
     "worker_makes_way": "this worker ends between two calls, so that job {job} can start",

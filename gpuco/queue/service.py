@@ -7,6 +7,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpuco.attempt.verdict import Ending
 from gpuco.common.paths import Home
 from gpuco.model.job import Job, Request
 from gpuco.queue.change_signal import ChangeSignal
@@ -36,7 +37,7 @@ class QueueService(ABC):
         self.waits_since: list[float] = []  # when each `wait` that is under way began
         self.cluster_polls: dict[str, tuple[float, tuple[int, ...]]] = {}  # by user: when, and for which jobs
         self.tasks = Tasks(self.fail)
-        self.supervisors = Supervisors(home, clock, self.node)
+        self.supervisors = Supervisors(ports, self.node)
         self._intake = Intake(store, self.node)
         self._notifier = Notifier(home, store, self.supervisors, clock.now)
 
@@ -53,8 +54,8 @@ class QueueService(ABC):
         """Return the views of jobs for one reply to that user. None sees everything."""
 
     @abstractmethod
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float, signature: dict[str, str]) -> None:
-        """Cancel running jobs."""
+    def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:
+        """Store why these running jobs are to end, and then tell them. Raise an error if it cannot be stored."""
 
     @abstractmethod
     def check_running_edit(self, job: Job, changes_limit: bool) -> None:
@@ -114,4 +115,4 @@ class QueueService(ABC):
 
     def close(self) -> None:
         self.tasks.cancel()
-        self.supervisors.launcher.close()
+        self.ports.launcher.close()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuco.attempt.state import StandingOrder
+from gpuco.attempt.verdict import Ending
 from gpuco.model.job import Job, JobState, Kind
 from gpuco.model.profile import Run, Usage
-from gpuco.protocol.reasons import Reason
+from gpuco.protocol.reasons import AnyReason, Reason
 from gpuco.schedule.state.accounts import Span
 
 
@@ -17,34 +19,16 @@ class Start:
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
     relies_on_files: bool = False  # it shares a card based on earlier runs, so it must not start if its files changed
+    was_overdue: bool = False
 
 
 @dataclass(frozen=True)
-class Pause:
-    """Pause a job for a limited time (a lease). The job resumes by itself unless the action is repeated."""
+class Direct:
+    """Store what a running job is to do and why it is to end, and tell its supervisor until `Reported` shows it."""
 
     job_id: int
-
-
-@dataclass(frozen=True)
-class Resume:
-    job_id: int
-
-
-@dataclass(frozen=True)
-class Suspend:
-    """Suspend a job. This too is a lease; once it has run out, the job is restored as soon as its card has room."""
-
-    job_id: int
-    number: int  # a supervisor begins each suspension only once
-    pid: int | None
-    held_mib: int
-    borrowers: tuple[int, ...]  # the jobs that have its card before it does
-
-
-@dataclass(frozen=True)
-class Restore:
-    job_id: int
+    order: StandingOrder
+    ending: Ending | None
 
 
 @dataclass(frozen=True)
@@ -55,23 +39,9 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    job_id: int
-    signal: str
-    timeout_s: float
-
-
-@dataclass(frozen=True)
 class SetPowerLimit:
     gpu: str
     limit_w: float | None  # None restores the original limit
-
-
-@dataclass(frozen=True)
-class Stop:
-    job_id: int
-    grace_s: float
-    reason: Reason
 
 
 @dataclass(frozen=True)
@@ -81,7 +51,7 @@ class Finish:
     job_id: int
     state: JobState
     ended_at: float
-    reason: Reason
+    reason: AnyReason
     usage: Usage
     requeued: Job | None = None
     gpus: tuple[str, ...] = ()
@@ -116,19 +86,4 @@ class WakeAt:
     at: float
 
 
-Action = (
-    Start
-    | Pause
-    | Resume
-    | Suspend
-    | Restore
-    | Probe
-    | Checkpoint
-    | SetPowerLimit
-    | Stop
-    | Finish
-    | RecordRun
-    | Charge
-    | Note
-    | WakeAt
-)
+Action = Start | Direct | Probe | SetPowerLimit | Finish | RecordRun | Charge | Note | WakeAt

@@ -67,7 +67,7 @@ def bid(core: Core, job: Job) -> Bid:
         cards = [snapshot.cards[uuid] for uuid in sorted(free_in_s, key=free_in_s.__getitem__)[: job.request.gpus]]
     shared = sharing.offer(snapshot, needs, cards[0]) if cards and isinstance(verdict, Placement) else None
     own_gpus, contention = {view.uuid for view in cards}, node.knowledge.slowdowns.contention
-    others = [each for each in snapshot.running.values() if each.gpus and not each.is_paused]
+    others = [each for each in snapshot.running.values() if each.gpus and not each.state.is_paused]
     slots = node.cpu_slots - sum(not each.gpus for each in snapshot.running.values())
     slots = min(slots, MAX_PARTS) if isinstance(verdict, Placement) and not job.request.gpus else 0
     speed = min((_speed_on(snapshot, needs, view) for view in cards), default=1.0)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gpuco.attempt.verdict import Ending
 from gpuco.learn.knowledge import Knowledge
 from gpuco.model.advance_reservation import Windows
 from gpuco.model.config import Config
@@ -14,18 +15,18 @@ from gpuco.model.job import Kind, Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import GpuBaseline
 from gpuco.protocol.reasons import because
-from gpuco.schedule import events, explain
-from gpuco.schedule.actions import Action, Checkpoint, Note, Pause, Resume, Start, Stop, WakeAt
+from gpuco.schedule import events, explain, orders
+from gpuco.schedule.actions import Action, Note, Start, WakeAt
 from gpuco.schedule.cycle import Choice, Commitments, Cycle
 from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
-from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, suspensions
+from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples
 from gpuco.schedule.power import controller, floors
 from gpuco.schedule.rules import monthly_budget, sizes_s
 from gpuco.schedule.rules.limits import with_time_rules
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
-from gpuco.schedule.state.attempt import Attempt, Ending
+from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
 from gpuco.schedule.state.gpu import Card, Cooldown
 from gpuco.schedule.state.node import Node
@@ -55,7 +56,7 @@ class Core:
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
         """Apply the events, and then run one scheduling cycle."""
         node = self.node
-        actions = [*self.apply(now, *batch), *enforcement.enforce(node)]
+        actions = [*self.apply(now, *batch), *enforcement.enforce(node), *orders.review(node)]
         self._must_rank_all |= monthly_budget.update(node)
         return [*actions, *self._decide(), *charges.update(node, node.cards.values(), node.now)]
 
@@ -109,8 +110,9 @@ class Core:
             case events.Withdrawn(job_ids):
                 for job in filter(None, map(node.backlog.jobs.get, job_ids)):
                     node.backlog.remove(job)
-            case events.Adopted(job, gpus, started_at, meter):
-                self._occupy(Attempt(job, gpus, started_at, replace(meter, interrupted=True), launched=True))
+            case events.Adopted(job, gpus, started_at, meter, state, was_overdue):
+                meter = replace(meter, interrupted=True)
+                self._occupy(Attempt(job, gpus, started_at, meter, state, was_overdue=was_overdue))
             case events.Edited(job) if attempt := node.running.get(job.id):
                 attempt.job = replace(job, fingerprint=attempt.job.fingerprint)
 
@@ -118,41 +120,29 @@ class Core:
         node = self.node
         match event:
             case events.Launched(job_id, fingerprint) if attempt := node.running.get(job_id):
-                attempt.job, attempt.launched = replace(attempt.job, fingerprint=fingerprint), True
-                for lender in (
-                    each for card in node.cards_of(attempt) for each in node.tenants(card) if each.suspended
-                ):
-                    yield from suspensions.renew(node, lender)  # its supervisor must know whom to wait for
+                attempt.job = replace(attempt.job, fingerprint=fingerprint)
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
-            case events.HandlerChecked(job_id, has_handler) if attempt := node.running.get(job_id):
-                attempt.lacks_handler = not has_handler
-                if attempt.lacks_handler:
-                    attempt.checkpoints_for = None
-                    yield Note(because("no_handler", signal=attempt.job.request.checkpoint_signal), job_id)
-            case events.SuspensionChanged(job_id) if attempt := node.running.get(job_id):
-                yield from suspensions.follow(node, attempt, event)
+            case events.Reported(job_id) if attempt := node.running.get(job_id):
+                yield from orders.follow(node, attempt, event)
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):
                 yield from self._end(attempt, how)
-            case events.CancelRequested(job_ids, grace_s, signature):
+            case events.EndRequested(job_ids, ending):
                 for attempt in filter(None, map(node.running.get, job_ids)):
-                    attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
-                    attempt.ending = Ending("cancelled", dict(signature)) if signature else None
-                    yield Stop(attempt.job.id, grace_s, because("stopping", **signature))
+                    yield from orders.end(attempt, ending)
 
     def _apply_to_promises(self, event: events.Event) -> Iterator[Action]:
         match event:
             case events.Restored(schedule, spans):
                 schedule.restore(self.node)
-                yield from self._renew_promises()
-                yield from enforcement.repeat_checkpoints(self.node)
+                self._renew_promises()
                 yield from charges.restore(self.node, spans)
                 yield from charges.update(self.node, self.node.cards.values(), self.node.now)
             case events.WorkersLeaving(worker_ids, job_id):
                 promised = self._commitments.promised
                 promised[job_id] = tuple({*promised.get(job_id, ()), *worker_ids})
                 for attempt in filter(None, map(self.node.running.get, worker_ids)):
-                    attempt.leaves_for = job_id
+                    yield from orders.end(attempt, Ending("makes_way", for_job=job_id))
                     yield Note(because("worker_makes_way", job=job_id), attempt.job.id)
 
     def _apply_to_node(self, event: events.Event) -> Iterator[Action]:
@@ -211,15 +201,14 @@ class Core:
                     card.heat.recover_by_c = policy.cooldown.recover_by_c
                     card.power.refusal = card.power.reported_refusal = None  # so that it is tried, and said, again
 
-    def _renew_promises(self) -> Iterator[Action]:
-        """Repeat each checkpoint request, in case it was never sent. A supervisor obeys only the first one."""
+    def _renew_promises(self) -> None:
+        """Promise each waiting job the cards that an earlier agent had begun to clear for it."""
         promised = self._commitments.promised
         for job_id, attempt in self.node.running.items():
-            if attempt.suspension.phase == "suspending" and attempt.suspension.for_job is not None:
-                promised[attempt.suspension.for_job] = (job_id,)
-            if attempt.checkpoints_for is not None and (signal := attempt.job.request.checkpoint_signal):
-                promised[attempt.checkpoints_for] = (*promised.get(attempt.checkpoints_for, ()), job_id)
-                yield Checkpoint(job_id, signal, self.node.config.jobs.checkpoint_s)
+            order, ending = attempt.state.order, attempt.state.ending
+            for_job = order.for_job if attempt.state.move == "suspending" else ending.for_job if ending else None
+            if for_job is not None:
+                promised[for_job] = (*promised.get(for_job, ()), job_id)
 
     def _end(self, attempt: Attempt, how: Outcome) -> Iterator[Action]:
         self.estimator.invalidate_cache()
@@ -254,10 +243,9 @@ class Core:
 
     def _decide(self) -> Iterator[Action]:
         node = self.node
-        yield from self._resume_preempted()
         cooldowns, wake_at, running_before = dict[str, Cooldown](), math.inf, set(node.running)
         self._commitments = self._commitments if node.backlog.jobs else Commitments({}, {})
-        if node.backlog.jobs or any(attempt.suspended for attempt in node.running.values()):
+        if node.backlog.jobs or any(attempt.state.is_suspended for attempt in node.running.values()):
             cycle = self.cycle
             for move in cycle.run(node.backlog.remove):
                 yield from self._start(move) if isinstance(move, Choice) else self._preempt(move)
@@ -265,25 +253,15 @@ class Core:
                 if borrower:
                     yield from self._suspend(borrower, suspended.job.id)
                 else:
-                    yield from suspensions.restore(node, node.running[suspended.job.id])
+                    yield from orders.restore(node.running[suspended.job.id])
             self._commitments, cooldowns = cycle.commitments, cycle.cooldowns
-            wake_at = min(cycle.wake_at, suspensions.review_at(node))
+            wake_at = min(cycle.wake_at, orders.review_at(node))
         for uuid, card in node.cards.items():
             yield from self._set_cooldown(card, cooldowns.get(uuid))
         if node.running.keys() - running_before and floors.is_tight(node):  # make room before the new jobs draw power
             yield from controller.control(node, self.estimator, {})
         if wake_at < math.inf:
             yield WakeAt(wake_at)
-
-    def _resume_preempted(self) -> Iterator[Action]:
-        node = self.node
-        for attempt in node.running.values():
-            if attempt.paused_for is None or attempt.paused_for in node.running:
-                continue
-            if not any(card.occupancy.releasing and not card.lost for card in node.cards_of(attempt)):
-                attempt.paused_for = None
-                yield Resume(attempt.job.id)
-                yield Note(because("resumed"), attempt.job.id)
 
     def _preempt(self, preemption: Preemption) -> Iterator[Action]:
         job_id = preemption.placement.candidate.job.id
@@ -292,16 +270,14 @@ class Core:
             return
         for victim in (self.node.running[each.job.id] for each in preemption.victims):
             if signal := victim.job.request.checkpoint_signal:
-                victim.checkpoints_for = job_id
-                yield Checkpoint(victim.job.id, signal, self.node.config.jobs.checkpoint_s)
+                yield from orders.end(victim, Ending("preempted", for_job=job_id))
                 yield Note(because("checkpointing", signal=signal, job=job_id), victim.job.id)
             else:
-                victim.paused_for = job_id
-                yield Pause(victim.job.id)
+                yield from orders.pause(victim, job_id)
                 yield Note(because("paused_for", job=job_id), victim.job.id)
 
     def _suspend(self, lender: RunningJob, for_job: int) -> Iterator[Action]:
-        return suspensions.suspend(self.node, self.node.running[lender.job.id], for_job, lender.mib_to_suspend or 0)
+        return orders.suspend(self.node, self.node.running[lender.job.id], for_job, lender.mib_to_suspend or 0)
 
     def _set_cooldown(self, card: Card, cooldown: Cooldown | None) -> Iterator[Action]:
         if cooldown and not card.cooldown:
@@ -325,11 +301,10 @@ class Core:
         attempt = Attempt(job, choice.placement.gpus, node.now, was_overdue=choice.is_overdue)
         self._occupy(attempt)
         relies_on_files = attempt.meter.pace.was_shared and not job.request.declares_memory
-        yield Start(job, attempt.gpus, tuple(why_now), choice.placement.why, relies_on_files)
+        yield Start(job, attempt.gpus, tuple(why_now), choice.placement.why, relies_on_files, attempt.was_overdue)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt
         for card in self.node.cards_of(attempt):
             card.add_job(attempt.job.id, attempt.started_at)
-            if not attempt.launched:  # an adopted one may be suspended
-                self.node.note_sharing(card)
+            self.node.note_sharing(card)

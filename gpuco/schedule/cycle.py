@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from gpuco.model.job import Job
@@ -84,8 +83,7 @@ class Cycle:
             if borrower:
                 self.snapshot = suspension.lending(self.snapshot, borrower, suspended.job.id, at_once=False)
             else:
-                restoring = suspended.with_suspension(replace(suspended.suspension, phase="restoring", for_job=None))
-                self.snapshot = self.snapshot.with_running([restoring])
+                self.snapshot = self.snapshot.with_running([suspended.supposing(suspended.state.order.then_restore())])
             yield move
 
     def verdict_on(self, job: Job) -> Placement | Rejection:
@@ -180,9 +178,9 @@ class Cycle:
             if isinstance(result := self._evaluate(job), Placement):
                 return Choice(result, snapshot, because("preempted_for_it", jobs=list(victim_ids)))
             victims = (snapshot.running[i] for i in victim_ids if i in snapshot.running)
-            if any(each.suspension.phase == "suspending" for each in victims):
+            if any(each.state.move == "suspending" for each in victims):
                 continue
-            saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.is_ending]
+            saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.state.is_ending]
             opening = reservation.find_opening(snapshot, job, saving)
             if isinstance(opening, Rejection):  # for example, a card was lost or drained meanwhile
                 del self.commitments.promised[job_id]
@@ -264,7 +262,7 @@ class Cycle:
             self.snapshot = suspension.lending(snapshot, found.victims[0], job.id, at_once=False)
             return None
         allowed_s = snapshot.node.config.jobs.checkpoint_s
-        self.snapshot = snapshot.with_running(victim.checkpointing(allowed_s) for victim in found.victims)
+        self.snapshot = snapshot.with_running(victim.checkpointing(job.id, allowed_s) for victim in found.victims)
         return None
 
     def _start(self, choice: Choice, leave_line: Callable[[Job], None]) -> None:

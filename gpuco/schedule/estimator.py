@@ -51,10 +51,12 @@ class Estimator:
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
         """Return a job's usage so far, with its class taken from the strongest evidence."""
         usage = _measured(attempt, ended)
-        if attempt.suspended:
-            usage = replace(usage, suspended_s=(usage.suspended_s or 0.0) + attempt.suspended_s(self._node.now))
-        gpu_s = self._node.accounts.job_s(attempt.job.id, self._node.now)
-        return replace(usage, gpu_s=gpu_s, verdict=self._strongest_verdict(attempt, usage.verdict))
+        return replace(
+            usage,
+            gpu_s=self._node.accounts.job_s(attempt.job.id, self._node.now),
+            suspended_s=attempt.suspended_s(self._node.now) or None,
+            verdict=self._strongest_verdict(attempt, usage.verdict),
+        )
 
     def _strongest_verdict(self, attempt: Attempt, measured: Verdict) -> Verdict:
         expected = self.expect(attempt.job).verdict

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from gpuco.attempt.phases import Status
+from gpuco.attempt.state import AttemptState
+from gpuco.attempt.verdict import Ending
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
 from gpuco.model.advance_reservation import Window
 from gpuco.model.config import Config
 from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample, ProbeResult
-from gpuco.model.job import Job, Kind, Outcome, Progress, SuspensionPhase
+from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.schedule.state.accounts import Account, SavedSpans
@@ -49,6 +52,8 @@ class Adopted:
     gpus: tuple[str, ...]
     started_at: float
     meter: Meter
+    state: AttemptState = AttemptState()
+    was_overdue: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Restored:
 
 @dataclass(frozen=True)
 class Launched:
-    """The job's program has started, with files that have this fingerprint."""
+    """The job runs with files that have this fingerprint."""
 
     job_id: int
     fingerprint: str
@@ -74,12 +79,11 @@ class Exited:
 
 
 @dataclass(frozen=True)
-class CancelRequested:
-    """A user asked to cancel these running jobs."""
+class EndRequested:
+    """A user, or the cluster whose parts they are, has asked for these running jobs to end."""
 
     job_ids: tuple[int, ...]
-    grace_s: float
-    signature: dict[str, str] = field(default_factory=dict)  # `by` and `note`, if it was not their owner
+    ending: Ending
 
 
 @dataclass(frozen=True)
@@ -115,21 +119,16 @@ class Progressed:
 
 
 @dataclass(frozen=True)
-class HandlerChecked:
-    """The supervisor has looked for a handler of the job's checkpoint signal, and without one has not sent it."""
+class Reported:
+    """A supervisor's latest word on its job. It may have been through other phases since the last."""
 
     job_id: int
-    has_handler: bool
-
-
-@dataclass(frozen=True)
-class SuspensionChanged:
-    job_id: int
-    number: int
-    phase: SuspensionPhase
-    problem: str | None = None  # why it runs again before it was asked to, or why its restore has to wait
+    status: Status
+    lacks_handler: bool = False  # for its checkpoint signal, which was therefore not sent
+    reports_pauses: bool = True
+    suspension: int = 0  # the number of the latest that was begun or refused
+    problem: str | None = None  # why that was refused or has failed, or why its restore has to wait
     has_failed: bool = False  # the driver tried and failed; otherwise a check beforehand did
-    total_s: float | None = None  # of its finished suspensions, by the supervisor, which saw them end
 
 
 @dataclass(frozen=True)
@@ -227,14 +226,13 @@ Event = (
     | Restored
     | Launched
     | Exited
-    | CancelRequested
+    | EndRequested
     | WorkersLeaving
     | ProfileEdited
     | ThermalFitted
     | TreeFitted
     | Progressed
-    | HandlerChecked
-    | SuspensionChanged
+    | Reported
     | Probed
     | Edited
     | CoolingAccepted

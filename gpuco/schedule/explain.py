@@ -52,7 +52,7 @@ def _obstacle(cycle: Cycle, job: Job) -> Wait:
     if isinstance(verdict, Placement):
         return Wait(because("its_turn"), {})
     if victim_ids := cycle.commitments.promised.get(job.id):
-        is_suspension = any(snapshot.running[i].is_suspended for i in victim_ids if i in snapshot.running)
+        is_suspension = any(snapshot.running[i].state.is_suspended for i in victim_ids if i in snapshot.running)
         if any(snapshot.running[i].job.request.is_worker for i in victim_ids if i in snapshot.running):
             return Wait(because("awaits_workers", jobs=list(victim_ids)), {})
         return Wait(because("awaits_suspension" if is_suspension else "awaits_checkpoint", jobs=list(victim_ids)), {})
@@ -94,7 +94,7 @@ def why_now(choice: Choice) -> list[Reason]:
 
 def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[CardState, Reason]:
     running = because("running", jobs=list(card.job_ids)) if card.job_ids else None
-    if suspended := [each.job.id for each in node.tenants(card) if each.suspended]:
+    if suspended := [each.job.id for each in node.tenants(card) if each.status.is_in_suspension]:
         running = because("lent", jobs=[i for i in card.job_ids if i not in suspended], suspended=suspended)
     if reason := availability.unavailable_reason(node, card) or running or availability.busy_reason(node, card):
         return "lost" if reason.code == "no_reading" and not running else _STATES.get(reason.code, "busy"), reason

@@ -35,7 +35,7 @@ def hold_s(first_s: float, failed_holds: int, chance: float) -> float:
 
 
 @dataclass(frozen=True)
-class Ending:
+class PartEnd:
     kind: EndKind
     at: float  # when it began to end
     code: str = ""  # these two are its reason
@@ -46,13 +46,13 @@ class Ending:
 class Part:
     phase: Phase = "unsent"
     has_run: bool = False
-    ending: Ending | None = None  # a part that is saving has one before it has ended
+    ending: PartEnd | None = None  # a part that is saving has one before it has ended
 
 
 @dataclass(frozen=True)
 class Result:
     state: JobState
-    ending: Ending
+    ending: PartEnd
     part: int | None = None  # where the first cause was
 
 
@@ -64,7 +64,7 @@ class Gang:
     lead: int | None = None  # the part with the longest wait; the others queue only once it has its cards
     held_since: float | None = None
     committed_at: float | None = None
-    called_off: Ending | None = None
+    called_off: PartEnd | None = None
 
     @property
     def is_committed(self) -> bool:
@@ -85,7 +85,7 @@ class Gang:
         return bool(self.called_off or self.is_done or self._setbacks)
 
     @property
-    def _setbacks(self) -> list[tuple[Ending, int]]:
+    def _setbacks(self) -> list[tuple[PartEnd, int]]:
         endings = ((part.ending, index) for index, part in enumerate(self.parts))
         return [(ending, index) for ending, index in endings if ending and ending.kind not in ("done", "stopped")]
 
@@ -119,14 +119,14 @@ class Gang:
         is_ready = all(each.phase == "holding" for each in gang.parts) and not gang.is_ending
         return replace(gang, committed_at=now) if is_ready and not gang.is_committed else gang
 
-    def on_node_lost(self, index: int, ending: Ending) -> Gang:
+    def on_node_lost(self, index: int, ending: PartEnd) -> Gang:
         """Return the gang without a part whose node is silent. If it may have been told to start, it may have run."""
         return self.on_report(index, Part("ended", self.is_committed, ending), ending.at)
 
     def has_held_too_long(self, now: float) -> bool:
         return not self.is_committed and self.held_since is not None and now - self.held_since >= self.hold_s
 
-    def abort(self, ending: Ending) -> Gang:
+    def abort(self, ending: PartEnd) -> Gang:
         """Return the gang after a cancel, or after its start was given up, which only an uncommitted one can be."""
         is_too_late = self.is_committed and ending.kind != "cancelled"
         return self if self.called_off or is_too_late else replace(self, called_off=ending)

@@ -9,6 +9,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
+from gpuco.attempt.messages import Phase
+from gpuco.attempt.phases import Status
+from gpuco.attempt.state import AttemptState, StandingOrder
+from gpuco.attempt.verdict import Ending
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job, JobClass
 from gpuco.protocol.reasons import Reason, because
@@ -19,7 +23,6 @@ from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
 from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, JobEstimate
 from gpuco.schedule.state.node import Node
-from gpuco.schedule.state.suspension import Suspension
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,34 +36,32 @@ class RunningJob(NamedTuple):
     started_at: float
     left: Duration
     peak_mib: int = 0  # so far
-    is_launched: bool = False
-    is_ending: bool = False  # it was told to stop, or to checkpoint and exit
-    is_paused: bool = False
-    paused_for: int | None = None
+    state: AttemptState = AttemptState()
     can_pause: bool = False
-    lacks_handler: bool = False  # for its checkpoint signal
     was_overdue: bool = False
     left_after_checkpoint: Duration | None = None  # set while it checkpoints: the work that it is queued again with
-    suspension: Suspension = Suspension()
     mib_to_suspend: int | None = None  # None: it cannot be suspended now
 
     @property
-    def is_suspended(self) -> bool:
-        """Whether it is suspended, or on its way there or back."""
-        return self.suspension.phase != "running"
-
-    @property
     def moved_mib(self) -> int:
-        return self.suspension.held_mib if self.is_suspended else 0
+        return self.state.order.held_mib if self.state.is_suspended else 0
 
-    def with_suspension(self, suspension: Suspension) -> RunningJob:
-        return self._replace(suspension=suspension, is_paused=suspension.phase != "running", mib_to_suspend=None)
+    def supposing(self, order: StandingOrder, phase: Phase | None = None, now: float = 0.0) -> RunningJob:
+        """Return the job as it would be with this order, and once it had reported this phase."""
+        status = self.state.status
+        if phase:
+            status = Status.as_of(now, phase, None, status.worked.elapsed_s(now), status.suspended.elapsed_s(now))
+        return self._replace(
+            state=self.state._replace(status=status, order=order),
+            mib_to_suspend=None if self.state.is_suspended or order.to == "suspend" else self.mib_to_suspend,
+        )
 
     def ending_within(self, seconds: float) -> RunningJob:
-        return self._replace(is_ending=True, left=Duration(min(self.left.seconds, seconds), 0.5, "estimate"))
+        return self._replace(left=Duration(min(self.left.seconds, seconds), 0.5, "estimate"))
 
-    def checkpointing(self, allowed_s: float) -> RunningJob:
-        return self.ending_within(allowed_s)._replace(left_after_checkpoint=self.left)
+    def checkpointing(self, for_job: int | None, allowed_s: float) -> RunningJob:
+        state = self.state._replace(ending=Ending("preempted", for_job=for_job))
+        return self.ending_within(allowed_s)._replace(state=state, left_after_checkpoint=self.left)
 
 
 class LastUse(NamedTuple):
@@ -231,27 +232,23 @@ def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
         attempt.started_at,
         estimator.left(attempt),
         peak_mib=attempt.meter.peak_mib or 0,
-        is_launched=attempt.launched,
-        is_paused=attempt.paused,
-        paused_for=attempt.paused_for,
+        state=attempt.state,
         can_pause=bool(cards) and attempt.can_pause_on(cards[0]),
-        lacks_handler=attempt.lacks_handler,
         was_overdue=attempt.was_overdue,
-        suspension=attempt.suspension,
         mib_to_suspend=_mib_to_suspend(node, attempt, cards[0]) if cards and attempt.job.request.suspendable else None,
     )
-    if attempt.leaves_for in node.backlog.jobs:
-        return running._replace(is_ending=True)
-    if attempt.stopping:
+    if not (ending := attempt.state.ending) or ending.why == "makes_way":
+        return running
+    if ending.grace_s is not None:
         return running.ending_within(settings.grace_s)
-    if attempt.ending:
-        return running.ending_within(settings.checkpoint_s)
-    return running.checkpointing(settings.checkpoint_s) if attempt.checkpointing else running
+    if ending.why == "preempted":
+        return running.checkpointing(ending.for_job, settings.checkpoint_s)
+    return running.ending_within(settings.checkpoint_s)
 
 
 def _mib_to_suspend(node: Node, attempt: Attempt, card: Card) -> int | None:
     process, kind = attempt.process_to_suspend(card), attempt.job.kind
-    if not process or kind.short_id in node.knowledge.unsuspendable or node.now < attempt.suspension.protected_until:
+    if not process or kind.short_id in node.knowledge.unsuspendable or node.now < attempt.state.order.protected_until:
         return None
     if kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
         return None

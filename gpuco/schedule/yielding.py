@@ -29,7 +29,7 @@ def opening_by_workers(
     if not (worker := snapshot.running.get(worker_id)):
         return None
     hypothetical = snapshot.with_ended(
-        [job_id for job_id, each in snapshot.running.items() if each.is_ending and job_id != worker_id]
+        [job_id for job_id, each in snapshot.running.items() if each.state.is_ending and job_id != worker_id]
     )
     for job in _going_first(snapshot, worker.job, own_ids, estimate_s, for_whom):
         others = [

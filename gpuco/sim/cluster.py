@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gpuco.model.gpu import MOVE_S_PER_MIB, GpuInfo, GpuProcess, GpuSample
+from gpuco.attempt.messages import Phase, Why
+from gpuco.attempt.phases import Status
+from gpuco.attempt.state import StandingOrder
+from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
 from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events
 from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
 from gpuco.sim.scenario import INSTANT_S, Scenario, SimJob
 
 LATE_FROM = 2 / 3  # the share of its work after which a job takes its late memory
+OBEYED: dict[tuple[Phase, str], Phase] = {
+    ("running", "pause"): "paused",
+    ("paused", "run"): "running",
+    ("running", "suspend"): "suspending",
+    ("suspended", "restore"): "restoring",
+}
 
 
 @dataclass
@@ -21,20 +30,43 @@ class Process:
     load: Load
     done_s: float = 0.0
     epoch: int = 0
-    suspension: events.SuspensionChanged | None = None  # as last reported, unless it runs
+    status: Status = Status()
+    order: StandingOrder = StandingOrder()
     moving_s: float = math.inf  # until its memory has been moved
 
     @property
     def is_on_its_card(self) -> bool:
-        return self.suspension is None or self.suspension.phase != "suspended"
+        return self.status.phase != "suspended"
 
     @property
     def next_change_s(self) -> float:
         """The time until its set-up, its work or the move of its memory ends."""
-        if self.suspension:
+        if self.status.is_in_suspension:
             return self.moving_s
         goal_s = self.sim_job.run_s if self.load.working else self.sim_job.workload.setup_s
         return max(0.0, goal_s - self.done_s) / self.load.speed if self.load.speed else math.inf
+
+    def enter(self, phase: Phase, now: float, why: Why | None = None) -> events.Reported:
+        self.status = self.status.entering(phase, now, why)
+        self.load.stopped = self.status.is_halted
+        self.moving_s = self.order.move_s if phase in ("suspending", "restoring") else math.inf
+        return events.Reported(self.sim_job.job.id, self.status, suspension=self.order.number)
+
+    def obey(self, order: StandingOrder, now: float) -> list[events.Event]:
+        """Do as a supervisor would, and return its report."""
+        if self.status.phase == "paused" and order.to == "suspend":
+            self.enter("running", now)
+        self.order = order
+        if phase := OBEYED.get((self.status.phase, order.to)):
+            return [
+                self.enter(phase, now, None if phase != "paused" else "heat" if order.is_heat_pause else "preempted")
+            ]
+        return []
+
+    def advance_move(self, seconds: float, now: float) -> Iterator[events.Event]:
+        self.moving_s -= seconds
+        if self.moving_s <= INSTANT_S:
+            yield self.enter("running" if self.status.phase == "restoring" else "suspended", now)
 
 
 class Cluster:
@@ -60,7 +92,6 @@ class Cluster:
         self.busy_s = 0.0  # summed over the cards
         self.out_of_memory: set[int] = set()  # the jobs for whose latest attempt a card had no room
         self._granted_mib: dict[int, int] = {}
-        self._moved_mib: dict[int, int] = {}  # by suspended job
         self._by_card: list[list[Load]] = [[] for _ in self.gpus]
 
     def start(self, sim_job: SimJob, uuids: Iterable[str], done_s: float) -> None:
@@ -68,17 +99,6 @@ class Cluster:
         load = Load(sim_job.job.id, workload, cards, workload.vram_mib, working=not workload.setup_s)
         self.processes[sim_job.job.id] = Process(sim_job, load, done_s)
         self.out_of_memory.discard(sim_job.job.id)
-
-    def move(self, job_id: int, number: int | None, held_mib: int = 0) -> None:
-        """Begin the suspension with this number, or with None the restore. An order may be repeated."""
-        process = self.processes[job_id]
-        if number is not None and not process.suspension:
-            process.suspension = events.SuspensionChanged(job_id, number, "suspending")
-            process.load.stopped, process.moving_s = True, held_mib * MOVE_S_PER_MIB
-            self._moved_mib[job_id] = held_mib
-        elif number is None and process.suspension and not process.is_on_its_card:
-            process.suspension = replace(process.suspension, phase="restoring")
-            process.moving_s = self._moved_mib.pop(job_id) * MOVE_S_PER_MIB
 
     @property
     def _loads(self) -> list[Load]:
@@ -93,8 +113,8 @@ class Cluster:
         """Advance by `seconds` to the time `now`, and yield the events that happen."""
         self.busy_s += seconds * sum(map(bool, self._by_card))
         for job_id, process in list(self.processes.items()):
-            if process.suspension:
-                yield from advance_move(process, process.suspension, seconds)
+            if process.status.is_in_suspension:
+                yield from process.advance_move(seconds, now)
                 continue
             process.done_s += seconds * process.load.speed
             yield from self._progress_events(job_id, process, now)
@@ -155,12 +175,3 @@ class Cluster:
         if int(share * sim_job.epochs) > process.epoch:
             process.epoch = int(share * sim_job.epochs)
             yield events.Progressed(job_id, Progress(process.epoch, sim_job.epochs))
-
-
-def advance_move(process: Process, state: events.SuspensionChanged, seconds: float) -> Iterator[events.Event]:
-    process.moving_s -= seconds
-    if process.moving_s <= INSTANT_S:
-        is_back = state.phase == "restoring"
-        state = replace(state, phase="running" if is_back else "suspended")
-        process.suspension, process.moving_s, process.load.stopped = None if is_back else state, math.inf, not is_back
-        yield state

@@ -193,14 +193,14 @@ class Driver:
                 self.started_at[job.id] = self._now
                 is_listed = job.request.suspendable and not self._has_physics
                 samples = [self._sampled([cluster.index_of[gpus[0]]])] if is_listed else []
-                return [events.Launched(job.id, job.fingerprint), *samples]
-            case actions.Suspend(job_id, number, _, held_mib) if job_id in cluster.processes:
-                cluster.move(job_id, number, held_mib)
-            case actions.Restore(job_id) if job_id in cluster.processes:
-                cluster.move(job_id, None)
-            case actions.Pause(job_id) | actions.Resume(job_id) if job_id in cluster.processes:
-                cluster.processes[job_id].load.stopped = isinstance(action, actions.Pause)
-            case actions.Checkpoint(job_id):
+                return [
+                    events.Launched(job.id, job.fingerprint),
+                    cluster.processes[job.id].enter("running", self._now),
+                    *samples,
+                ]
+            case actions.Direct(job_id, order, None) if job_id in cluster.processes:
+                return cluster.processes[job_id].obey(order, self._now)
+            case actions.Direct(job_id) if job_id in cluster.processes:  # it is pre-empted, and saves at once
                 process = cluster.processes.pop(job_id)
                 self._checkpointed_s[job_id] = max(0.0, process.done_s - process.sim_job.workload.setup_s)
                 return [events.Exited(job_id, Outcome("preempted", self._now, 0)), self._sampled(process.load.cards)]

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from gpuco.learn.mean import Mean
 from gpuco.model.gpu import GpuProcess, GpuSample
 from gpuco.schedule import events
-from gpuco.sim.cluster import Cluster, Process, advance_move
+from gpuco.sim.cluster import Cluster, Process
 from gpuco.sim.physics import TIME_SLICE_COST, SimCard
 from gpuco.sim.playback import Playback
 from gpuco.sim.scenario import INSTANT_S, RECORDED_SETUP_S, Reading, Scenario, SimJob
@@ -58,7 +58,7 @@ class Run:
 
     @property
     def next_change_s(self) -> float:
-        if self.process.suspension:
+        if self.process.status.is_in_suspension:
             return self.process.moving_s
         speed = self.process.load.speed
         return self.playback.work_to_next_stop_s / speed if speed else math.inf
@@ -103,8 +103,8 @@ class RecordedCluster(Cluster):
             if seconds and not self._unsampled_s:
                 run.activity = Activity()
             run.activity.add(run.reading or SETTING_UP, run.process.load.speed, seconds)
-            if run.process.suspension:
-                yield from advance_move(run.process, run.process.suspension, seconds)
+            if run.process.status.is_in_suspension:
+                yield from run.process.advance_move(seconds, now)
             elif run.process.load.speed:
                 yield from self._play(job_id, run, seconds, now)
         self._now, self._unsampled_s = now, self._unsampled_s + seconds

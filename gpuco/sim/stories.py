@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpuco.learn.duration import Duration, Source
 from gpuco.model.job import JobState
-from gpuco.protocol.reasons import JOB_WARNINGS, Reason
+from gpuco.protocol.reasons import JOB_WARNINGS, AnyReason, Reason
 from gpuco.schedule import actions
 from gpuco.schedule.core import Core
 from gpuco.sim.cluster import Cluster, Process
@@ -40,7 +40,7 @@ class AttemptStory:
     start_s: float
     end_s: float | None = None
     out_of_memory: bool = False  # its simulated card had no room
-    reason: Reason | None = None  # of its end
+    reason: AnyReason | None = None  # of its end
 
 
 @dataclass
@@ -102,7 +102,7 @@ class StoryRecorder:
         """Make the checks that fall into the next step, in which every job keeps its present speed."""
         for job_id, process in self._cluster.processes.items():
             story, due_s, workload = self._stories[job_id], self._due_s[job_id], process.sim_job.workload
-            if process.suspension or not (speed := process.load.speed):
+            if process.status.is_in_suspension or not (speed := process.load.speed):
                 continue
             from_s = process.done_s - workload.setup_s
             story.t_s = min(workload.work_s, from_s + (until - now) * speed)

@@ -14,31 +14,31 @@ from gpuco.supervisor.helpers import run_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from gpuco.attempt.messages import Spec
 
 TIMEOUT_S = 10.0  # real time
 PODMAN_PAUSE = ("catatonit -P", "podman pause")  # it serves all of a user's containers, and outlives the first
 
 
 class Attachments:
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, spec: Spec) -> None:
         """Call it before the job starts, as its user. It has a container's engine write the container's id."""
         self.has_container = bool(spec.get("container"))
         self._spec, self._container_id, self._folder = spec, "", ""
         self._is_killed, self._ended_clients = False, set[int]()
-        self._id_path = b""
+        self.id_path = b""
         if container := spec.get("container"):
             if not (path := container["cidfile"]):
                 self._folder = f"/tmp/gpuco-{os.urandom(8).hex()}"
                 os.mkdir(self._folder, 0o700)
                 spec["argv"].insert(len(container["engine"]) + 1, f"--cidfile={(path := f'{self._folder}/id')}")
-            self._id_path = os.path.abspath(from_wire(path))
-            if os.path.exists(self._id_path):  # an older container's, so the engine refuses to start
-                self._id_path = b""
+            self.id_path = os.path.abspath(from_wire(path))
+            if os.path.exists(self.id_path):  # an older container's, so the engine refuses to start
+                self.id_path = b""
 
     def container_id(self) -> str | None:
-        if self._id_path and not self._container_id:
-            with contextlib.suppress(OSError), open(self._id_path, errors="replace") as file:
+        if self.id_path and not self._container_id:
+            with contextlib.suppress(OSError), open(self.id_path, errors="replace") as file:
                 self._container_id = text if re.fullmatch(r"\w{12,64}", text := file.read(100).strip()) else ""
         return self._container_id or None
 

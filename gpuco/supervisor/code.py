@@ -13,13 +13,13 @@ from gpuco.supervisor.worktree import CONFIG_ENDINGS, MAX_FILES_NAMED, Worktree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from gpuco.attempt.messages import Facts, Spec
 
 CLOCK_TICK_S = 0.01  # files are dated by a coarse clock
 
 
 class Code:
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, spec: Spec) -> None:
         """Call it in the job's directory. It changes the spec's command and environment to what must be run."""
         self._spec, self._began_at = spec, time.time()
         self._tree = self.worktree = None
@@ -42,7 +42,7 @@ class Code:
     def likely_epochs(self) -> list[int]:
         return hints.likely_epochs(self._words, self._paths, self._spec["environment"])
 
-    def facts_at_start(self) -> dict[str, Any]:
+    def facts_at_start(self) -> Facts:
         if not self._tree:
             return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
         # The job gets the snapshot's copy of a file that its command or its script names, but not of one that it opens.
@@ -54,13 +54,13 @@ class Code:
             for path in changed
             if os.path.basename(path) not in (words if path.endswith(".sh") else named)
         ]
-        return {"newer_than_snapshot": at_risk[:MAX_FILES_NAMED]} if at_risk else {}
+        return {"newer_than_snapshot": tuple(at_risk[:MAX_FILES_NAMED])} if at_risk else {}
 
-    def facts_at_end(self) -> dict[str, Any]:
+    def facts_at_end(self) -> Facts:
         """Return the files that the job wrote into its snapshot, where its user would not look for them."""
         written = snapshot_files.written_since(self._tree, self._began_at) if self._tree else []
         written = [path for path in written if not os.path.basename(path).startswith(command.SCRIPT_COPY_PREFIX)]
-        return {"written_into_snapshot": list(map(to_wire, written[:MAX_FILES_NAMED]))} if written else {}
+        return {"written_into_snapshot": tuple(map(to_wire, written[:MAX_FILES_NAMED]))} if written else {}
 
     def _use_snapshot(self, folder: str) -> str:
         spec, site, tree = self._spec, os.path.join(folder, "site"), os.path.realpath(os.path.join(folder, "tree"))

@@ -10,6 +10,11 @@ from gpuco.devices.cuda.inspection import preallocating_framework
 from gpuco.supervisor import scope
 from gpuco.supervisor.processes import Process
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.attempt.messages import Facts
+    from gpuco.model.job import Framework
+
 FIRST_SAMPLE_S, SAMPLE_INTERVAL_S = 2.0, 10.0  # real time; reading a large process's memory map is slow
 MAX_INSPECTED = 6
 MIN_RUN_S = 10.0  # a shorter run is mostly start-up
@@ -22,7 +27,7 @@ class HostUsage:
         self.next_sample_at = time.monotonic() + FIRST_SAMPLE_S
         self._began_at = time.monotonic()
         self._peak_kib = 0
-        self.framework: str | None = None
+        self.framework: Framework | None = None
         self._oom_kills = [0 if has_scope else oom_kills()]  # the counter at the last few samples
 
     def sample(self, family: list[Process]) -> None:
@@ -34,7 +39,7 @@ class HostUsage:
         else:
             self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
 
-    def oom_facts(self, was_killed: bool) -> dict[str, object]:
+    def oom_facts(self, was_killed: bool) -> Facts:
         """Return the OOM killer's part in a failure. Without a scope, it is inferred from a SIGKILL."""
         if not (events := self._figures("memory.events")):
             return {"oom_killed": was_killed and oom_kills() > self._oom_kills[0]}
@@ -42,7 +47,7 @@ class HostUsage:
             return {}
         return {"oom_killed": True, "oom_scope": "job" if events["oom"] else "host"}
 
-    def totals(self) -> dict[str, float]:
+    def totals(self) -> Facts:
         """Return the CPU and RAM that the job used. Call it after all its processes have been reaped."""
         usage, ran_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic() - self._began_at
         if ran_s < MIN_RUN_S:

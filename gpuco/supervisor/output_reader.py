@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from gpuco.attempt.messages import Facts
+
 READ_INTERVAL_S = 1.0
 TAIL_BYTES, MAX_READ_BYTES = 16384, 2 << 20
 MAX_LINE_BYTES = 2000
@@ -86,15 +88,12 @@ class OutputReader:
                 self._stated |= {"loss": found["loss"]} if found.get("loss") else {}
                 return
 
-    def diagnosis(self) -> dict[str, bool]:
-        return diagnose(self._tail())
+    def diagnosis(self) -> Facts:
+        return diagnose(self._last_bytes)
 
     def reports_kill(self) -> bool:
         """Whether the log reports a SIGKILL, as shells, torchrun and data loaders do when a child is killed."""
-        return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._tail()))
-
-    def _tail(self) -> bytes:
-        return self._last_bytes
+        return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._last_bytes))
 
 
 def _groups(match: re.Match[str]) -> dict[str, str | None]:

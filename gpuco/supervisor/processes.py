@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import signal
 import time
@@ -43,6 +42,23 @@ def uid_of(pid: int) -> int | None:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"Uid:")), None)
     return None
+
+
+def cgroup_of(pid: int) -> str:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup", errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def pids_in_scope(folder: str) -> set[int]:
+    with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as file:
+        return set(map(int, file))
+    return set()
+
+
+def kill_scope(folder: str) -> None:
+    with contextlib.suppress(OSError), open(f"{folder}/cgroup.kill", "w") as file:
+        file.write("1")
 
 
 def all_processes() -> list[Process]:
@@ -97,7 +113,6 @@ def allocate(descriptor: int, offset: int, length: int) -> int:
     return ctypes.get_errno() if failed else 0
 
 
-@functools.cache
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()

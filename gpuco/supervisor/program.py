@@ -12,8 +12,7 @@ from gpuco.client.submission import from_wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from gpuco.attempt.messages import Spec
     from gpuco.supervisor.terminal import Terminal
 
 CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # by a supervisor
@@ -30,7 +29,7 @@ class FilesChangedError(Exception):
     pass
 
 
-def become_owner(spec: dict[str, Any]) -> None:
+def become_owner(spec: Spec) -> None:
     """Drop to the job's user, and drop the agent's protection from the OOM killer. Call it before any user input."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as file:
         if file.read().startswith(b"-"):
@@ -47,16 +46,14 @@ def become_owner(spec: dict[str, Any]) -> None:
             raise CannotStartError(f"the agent cannot become its user: {error.strerror}") from None
 
 
-def enter_directory(spec: dict[str, Any]) -> None:
+def enter_directory(spec: Spec) -> None:
     try:
         os.chdir(from_wire(spec["directory"]))
     except (OSError, ValueError) as error:
         raise CannotStartError(f"its directory {spec['directory']}: {getattr(error, 'strerror', error)}") from None
 
 
-def start(
-    spec: dict[str, Any], journal_fd: int, terminal: Terminal | None, streams: dict[int, int]
-) -> tuple[int, list[str]]:
+def start(spec: Spec, journal_fd: int, terminal: Terminal | None, streams: dict[int, int]) -> tuple[int, list[str]]:
     """Start the job, and return its pid and the submitter's limits that it could not get.
 
     `streams` has descriptors to use in place of its standard ones. The job's process writes its pid to the journal
@@ -64,7 +61,7 @@ def start(
     """
     launch, (errors_out, errors_in) = _Launch(spec), os.pipe()
     try:
-        pid = os.fork()
+        pid = terminal.fork_into_its_group() if terminal else os.fork()
     except OSError as error:
         raise CannotStartError(f"no new process: {error.strerror}") from None
     if pid == 0:
@@ -88,7 +85,7 @@ def start(
 class _Launch:
     """A job's launch, prepared before the fork, since every step after it makes the child copy a page."""
 
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, spec: Spec) -> None:
         self.argv = [from_wire(word) for word in spec["argv"]]
         self.environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
         folders = [] if b"/" in self.argv[0] else self.environment.get(b"PATH", b"/bin:/usr/bin").split(b":")
@@ -101,7 +98,8 @@ class _Launch:
         self.umask, self.cpus, self.niceness = spec["umask"], spec["cpus"], spec["niceness"]
 
     def become_job(self, journal_fd: int, errors_fd: int, terminal: Terminal | None) -> None:
-        os.setpgid(0, terminal.process_group) if terminal else os.setsid()
+        if not terminal:
+            os.setsid()
         # Not through `processes.look_up` and `journal.encode`, which would touch many more pages.
         stat = os.read(os.open("/proc/self/stat", os.O_RDONLY), 4096)
         record = b'\n{"pid": %d, "started_ticks": %s}\n' % (os.getpid(), stat.rpartition(b")")[2].split()[19])

@@ -26,6 +26,20 @@ class Terminal:
         self.lifeline = lifeline  # it ends with the process that the shell waits for
         self.process_group, self.ignored_signals, self.announce = process_group, ignored, announce
 
+    def fork_into_its_group(self) -> int:
+        """Fork the job into the terminal's process group, and leave the session.
+
+        If a group's only tie to the rest of its session is the job's parent, the job's end orphans that group, and the
+        kernel hangs up and wakes all its stopped processes.
+        """
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        os.setpgid(0, self.process_group)
+        if pid := os.fork():
+            os.setsid()
+            _drop_pending_signals()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return pid
+
     def report(self, **facts: object) -> None:
         with contextlib.suppress(OSError):
             self.lifeline.sendall(journal.encode(facts))
@@ -35,8 +49,7 @@ def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
     """Wait for the job's turn, and supervise it. Call it in a forked child: it never returns."""
     try:
         os.setpgid(0, 0)
-        for number in signal.sigpending():  # meant for the old group: after a Ctrl-Z, `fg` would not wake this one
-            signal.sigwait({number})
+        _drop_pending_signals()
         signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTTOU})  # it may write from the background
         listener_fd, journal_fd = _await_turn(home, job_id, terminal)
         if terminal.announce:
@@ -47,6 +60,12 @@ def supervise_in_terminal(home: Home, job_id: int, terminal: Terminal) -> None:
         terminal.report(problem=str(error))
     finally:
         os._exit(0)
+
+
+def _drop_pending_signals() -> None:
+    """Drop those that were meant for the group that it has left. After a Ctrl-Z, `fg` would not wake this process."""
+    for number in signal.sigpending() - {signal.SIGCHLD}:
+        signal.sigwait({number})
 
 
 def _await_turn(home: Home, job_id: int, terminal: Terminal) -> list[int]:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from gpuco.attempt.messages import Facts, Spec
+
     Changes = dict[str, dict[str, Any]]  # by path from the repository's root: digest, changed_at and is_tracked
 
 MAX_FILES, MAX_FILES_NAMED, MAX_DIFF_BYTES = 500, 100, 100_000
@@ -19,7 +21,7 @@ CONFIG_ENDINGS = (".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".gin")
 
 
 class Worktree:
-    def __init__(self, root: str, spec: dict[str, Any]) -> None:
+    def __init__(self, root: str, spec: Spec) -> None:
         self._root, self._spec = root, spec
         self._home = os.fsdecode(from_wire(spec["environment"].get("HOME", "/")))
         self.commit = git.head_commit(root, self._home)
@@ -27,7 +29,7 @@ class Worktree:
     def changes_at_submission(self) -> Changes | None:
         return self._changes_from(self._spec.get("git_commit"))
 
-    def facts_at_start(self, started_at: float) -> dict[str, Any]:
+    def facts_at_start(self, started_at: float) -> Facts:
         """Return the uncommitted files with their diff, and the files that differ from those at the submission."""
         if (uncommitted := self._changes_from(self.commit)) is None:
             return {}
@@ -38,15 +40,15 @@ class Worktree:
         diff = git.ask_git(self._root, self._home, "diff", *options, max_bytes=MAX_DIFF_BYTES) if is_dirty else None
         named = [path for path, file in uncommitted.items() if file["is_tracked"] or _is_code(path)]
         return {
-            "uncommitted_files": self._as_the_user_sees(named),
-            "changed_files": self._as_the_user_sees(list(self._changed_since_submission(now or {}, started_at))),
+            "uncommitted_files": tuple(self._as_the_user_sees(named)),
+            "changed_files": tuple(self._as_the_user_sees(list(self._changed_since_submission(now or {}, started_at)))),
             "diff": to_wire(diff or b""),
         }
 
     def _changed_since_submission(self, now: Changes, started_at: float) -> Iterator[str]:
         """Yield the paths. The record of the submission is made a moment after it, so times of change count too."""
         submitted_at, recorded = self._spec.get("submitted_wall_at"), self._spec.get("changes_at_submission")
-        if submitted_at is None:  # by an earlier version
+        if submitted_at is None:  # gpuco 0.1 did not record it
             return
         before = {path: file for path, file in (recorded or {}).items() if file["changed_at"] <= submitted_at}
         for path, file in now.items():

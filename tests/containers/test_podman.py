@@ -10,6 +10,7 @@ import pytest
 
 from gpuco.agent.gpus.tracer import Tracer
 from gpuco.model.gpu import GpuProcess, GpuSample
+from gpuco.supervisor import processes
 from tests.support.live import is_alive, until
 
 OPTIONS = ["--rm", "--network", "none", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
@@ -61,7 +62,7 @@ def test_cancel_lets_a_container_save_and_then_leaves_nothing_of_it(agent, podma
     journal = agent.home / "running/1.1.journal"
     until(lambda: container_id in journal.read_text())
     sample = GpuSample("", 0.0, processes=(GpuProcess(pid), GpuProcess(psutil.Process().pid)))
-    assert [each.job_id for each in Tracer().trace(sample, {container_id: 1}).processes] == [1, None]
+    assert [each.job_id for each in Tracer(processes).trace(sample, {container_id: 1}).processes] == [1, None]
     agent.run("cancel", "--grace", "1h" if handler else "20s", 1)
     assert agent.ended(1)["state"] == "cancelled"
     assert (agent.log(1), is_alive(pid), containers(engine)) == (printed, False, [])

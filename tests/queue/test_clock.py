@@ -23,8 +23,9 @@ def test_time_suspended_counts_against_no_limit(tmp_path):
     """The machine sleeps for a day as soon as the job has made the file."""
     spec = {"argv": ["sh", "-c", "touch slept; until grep -q seen slept; do sleep 0.02; done"], "script": ""}
     spec |= {"directory": str(tmp_path), "environment": {"PATH": os.defpath}, "umask": 0o22, "cpus": [0], "niceness": 0}
-    spec |= {"limits": {}, "required_fingerprint": None, "wants_loss": False, "time_limit_s": 3600, "speed": 1}
+    spec |= {"limits": {}, "slurm": None, "suspension": None, "lease_s": None, "time_limit_s": 3600, "speed": 1}
     spec |= {"grace_s": 0, "log_limit_mib": 1, "launched_uptime_s": processes.uptime_s()}
+    spec |= {"checkpoint_signal": None}
     listener, link = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
     listener.bind("")
     listener.listen()
@@ -46,4 +47,4 @@ def test_time_suspended_counts_against_no_limit(tmp_path):
         (tmp_path / "slept").write_text("seen")
         os.waitpid(supervisor, 0)
     facts = journal.decode((tmp_path / "journal").read_bytes())
-    assert (facts["cause"], facts["exit_code"], facts["suspended_s"]) == ("exited", 0, 86_400)
+    assert (facts["cause"], facts["exit_code"], facts["host_sleep_s"]) == ("exited", 0, 86_400)

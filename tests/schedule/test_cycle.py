@@ -10,7 +10,6 @@ from gpuco.model.job import Job, Request
 from gpuco.model.profile import Run
 from gpuco.protocol.reasons import WORDING, because
 from gpuco.schedule import events, rules
-from gpuco.schedule.actions import Checkpoint
 from gpuco.schedule.bid import bid
 from gpuco.schedule.rules.types import CardFilter, Objection
 from tests.support.rig import Rig, kind
@@ -53,7 +52,7 @@ class TestANewFilter:
         for estimate_s in (9000, 8000):
             rig.submit("long", estimate_s=estimate_s, preemptible=estimate_s == 9000, checkpoint_signal="SIGUSR1")
         rig.submit("render", priority=1)
-        assert [a.job_id for a in rig.actions if isinstance(a, Checkpoint)] == ([] if has_rule else [1])
+        assert rig.told("save") == ([] if has_rule else [1])
 
     def test_is_obeyed_by_bids(self, has_rule):
         rig = Rig(cards=2)

@@ -4,7 +4,7 @@ import pytest
 
 from gpuco.model.policy import PowerRules
 from gpuco.schedule import events
-from gpuco.schedule.actions import Pause, SetPowerLimit
+from gpuco.schedule.actions import Direct, SetPowerLimit
 from tests.support.rig import Rig, kind, policy
 from tests.support.simulated import Simulated
 
@@ -70,7 +70,7 @@ def test_a_job_that_turns_to_heavier_work_is_measured_again(light_share):
 def test_keeping_below_the_throttle_point_outranks_the_bound():
     node = one_job(bounded(0.0), cards=({"airflow": 0.8},))
     assert (node.cards[0].throttled_s, node.run_s(1) > 2200) == (0, True)
-    assert not any(isinstance(action, Pause) for action in node.actions)
+    assert not any(isinstance(action, Direct) for action in node.actions)
 
 
 def test_a_multi_gpu_jobs_cool_card_keeps_to_the_pace_of_its_hot_one():

@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from gpuco.schedule.gang import Ending, Gang, Part, hold_s
-from gpuco.supervisor.lease import Lease
+from gpuco.attempt.lease import Lease
+from gpuco.schedule.gang import Gang, Part, PartEnd, hold_s
 
 SEEDS = range(int(os.environ.get("GPUCO_TEST_SEEDS", 150)))
 LEASE_S, HOLD_S, LOST_S, WORK_S = 10, 15, 25, 40
@@ -64,14 +64,14 @@ class World:
         gang = self.gangs[key]
         if gang.has_held_too_long(self.now):
             gang, self.failed_holds[key[0]] = (
-                gang.abort(Ending("unused", self.now)),
+                gang.abort(PartEnd("unused", self.now)),
                 self.failed_holds[key[0]] + 1,
             )
         for index in range(len(self.nodes)):
             if not (order := gang.order_for(index)):
                 self.heard_at[key, index] = self.now
             elif self.now - self.heard_at[key, index] > LOST_S:
-                gang = gang.on_node_lost(index, Ending("lost", self.heard_at[key, index]))
+                gang = gang.on_node_lost(index, PartEnd("lost", self.heard_at[key, index]))
             else:
                 self.post(self.obey, key, index, order)
         self.gangs[key] = gang
@@ -89,7 +89,7 @@ class World:
     def obey(self, key, index, order):
         part = self.nodes[index].setdefault(key, RemotePart())
         if not part.ending and order in ("end", "save"):
-            part.ending = Ending("cancelled", self.now)
+            part.ending = PartEnd("cancelled", self.now)
         elif not part.ending and part.lease:
             part.lease.obey(order, self.now)
             if part.lease.phase != "holding" and part.started_at is None:
@@ -100,9 +100,9 @@ class World:
         waiting = [part for part in parts.values() if not part.ending]
         if holder := next((part for part in waiting if part.lease), None):
             if self.now >= holder.lease.lapses_at:
-                holder.ending = Ending("unused" if holder.started_at is None else "failed", self.now)
+                holder.ending = PartEnd("unused" if holder.started_at is None else "failed", self.now)
             elif holder.started_at is not None and self.now >= holder.started_at + WORK_S:
-                holder.ending = Ending("done", self.now)
+                holder.ending = PartEnd("done", self.now)
         elif waiting:
             self.random.choice(waiting).lease = Lease(LEASE_S, self.now)
 
@@ -158,7 +158,7 @@ def running(parts, workers):
 
 def ended(gang, *endings):
     for index, kind, at in endings:
-        gang = gang.on_report(index, Part("ended", True, Ending(kind, at)), at)
+        gang = gang.on_report(index, Part("ended", True, PartEnd(kind, at)), at)
     return gang
 
 
@@ -183,5 +183,5 @@ def test_the_first_cause_decides_for_two_workers_and_a_server(endings, state, pa
 
 
 def test_the_others_save_as_soon_as_one_part_begins_to():
-    gang = running(2, 2).on_report(1, Part("kept", ending=Ending("saved", 1)), 1)
+    gang = running(2, 2).on_report(1, Part("kept", ending=PartEnd("saved", 1)), 1)
     assert gang.order_for(0) == "save"

@@ -3,7 +3,7 @@ import pytest
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Progress
 from gpuco.schedule import events
-from gpuco.schedule.actions import Checkpoint, Pause, Resume, SetPowerLimit
+from gpuco.schedule.actions import SetPowerLimit
 from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import Rig
 
@@ -26,11 +26,11 @@ def of_sort(rig, sort):
 def test_a_preemptible_job_is_paused_for_a_much_shorter_one_and_resumed_after_it():
     rig = busy(preemptible=True)
     rig.submit("hot", estimate_s=60, vram_mib=4000)
-    assert (rig.started, of_sort(rig, Pause)) == ([1, 2], [Pause(1)])
+    assert (rig.started, rig.told("pause")) == ([1, 2], [1])
     rig.tick(3)
-    assert len(of_sort(rig, Pause)) == 4, "the lease is renewed"
+    assert rig.told("run") == []
     rig.finish(2)
-    assert of_sort(rig, Resume) == [Resume(1)]
+    assert rig.told("run") == [1]
 
 
 @pytest.mark.parametrize(
@@ -49,14 +49,14 @@ def test_a_preemptible_job_is_paused_for_a_much_shorter_one_and_resumed_after_it
 def test_no_job_is_preempted_without_cause(victim, newcomer):
     rig = busy(**victim)
     rig.submit("hot", **newcomer)
-    assert (rig.started, of_sort(rig, (Pause, Checkpoint))) == ([1], [])
+    assert (rig.started, rig.told("pause", "save")) == ([1], [])
 
 
 def test_a_checkpointed_job_waits_again_and_teaches_no_run_time():
     rig = busy(preemptible=True, checkpoint_signal="SIGUSR1", used_mib=11000)
     rig.submit("urgent", priority=1)
     rig.tick(5)
-    assert of_sort(rig, Checkpoint) == [Checkpoint(1, "SIGUSR1", 120)]
+    assert rig.told("save") == [1]
     rig.finish(1, cause="preempted")
     rig.drain()
     assert rig.started == [1, 2, 1]
@@ -69,16 +69,16 @@ def test_a_stream_of_short_jobs_cannot_pause_a_job_for_ever():
         rig.now += 100
         rig.finish(newcomer, vacate=False)
         assert rig.now < 100_000
-    assert not rig.node.running[1].paused
+    assert not rig.node.running[1].state.is_paused
 
 
 def obey_checkpoints(rig):
     """Make each job that is told to checkpoint exit, and return those jobs."""
     for done in range(20):
         rig.tick()
-        if len(signals := of_sort(rig, Checkpoint)) == done:
-            return [signal.job_id for signal in signals]
-        rig.finish(signals[done].job_id, cause="preempted")
+        if len(signals := rig.told("save")) == done:
+            return signals
+        rig.finish(signals[done], cause="preempted")
     raise AssertionError("the checkpoints never end")
 
 
@@ -135,13 +135,13 @@ def test_only_the_card_over_the_ceiling_is_limited_and_its_limit_is_restored():
 
 def test_without_the_right_to_limit_only_that_cards_job_is_paused():
     rig = two_cards_one_too_hot(least_power_limit_w=10)
-    assert of_sort(rig, Pause) == []
+    assert rig.told("pause") == []
     rig.send(events.PowerLimitRefused("u0", "no permission"))
     rig.tick()
-    assert set(of_sort(rig, Pause)) == {Pause(1)}
+    assert rig.told("pause") == [1]
     rig.set(0, temperature_c=68)
     rig.tick()
-    assert of_sort(rig, Resume) == [Resume(1)]
+    assert rig.told("run") == [1]
 
 
 @pytest.mark.parametrize(("gpus", "job_id"), [(2, 1), (1, None)], ids=["multi-GPU", "untraced"])
@@ -150,7 +150,7 @@ def test_a_job_that_must_not_be_paused_is_told_so_once(gpus, job_id):
     rig.submit("hot", gpus=gpus)
     rig.set(0, temperature_c=80, processes=(GpuProcess(900, 4000, 90, job_id=job_id),))
     rig.tick(10)
-    assert (of_sort(rig, Pause), rig.notes) == ([], ["cannot_hold"])
+    assert (rig.told("pause"), rig.notes) == ([], ["cannot_hold"])
 
 
 def test_a_paused_job_is_expected_to_do_its_work_after_the_other():
@@ -172,7 +172,7 @@ def test_two_jobs_that_prove_longer_than_expected_do_not_take_turns():
     rig.submit("train", "train", estimate_s=3600, preemptible=True, checkpoint_signal="SIGUSR1")
     for _ in range(200):
         ((job_id, attempt),) = rig.node.running.items()
-        if attempt.checkpointing:
+        if attempt.state.ending:
             rig.finish(job_id, cause="preempted")
             continue
         rig.tick(10)
@@ -204,22 +204,13 @@ def test_the_next_agent_keeps_the_promise_of_a_checkpoint():
     assert rig.start_of(2).why_now[0].code == "preempted_for_it"
 
 
-def test_a_later_attempt_is_not_taken_for_the_one_that_was_to_checkpoint():
-    before, rig = with_a_checkpoint_under_way(), Rig()
-    saved = SavedSchedule.of(before.node)
-    before.finish(1, cause="preempted")
-    before.finish(2)
-    rig.take_over(before, saved)
-    assert not rig.node.running[1].checkpointing
-
-
-def test_the_next_agent_pauses_again_the_job_that_was_paused():
+def test_the_next_agent_resumes_a_paused_job_once_the_other_has_ended():
     before, rig = Rig(), Rig()
     before.submit("long", preemptible=True, vram_mib=4000)
     before.work(0, 1)
     before.tick(3)
     before.submit("urgent", priority=5, vram_mib=4000)
     rig.take_over(before, SavedSchedule.of(before.node))
-    assert Pause(1) in rig.actions
+    assert rig.node.running[1].state.paused_for == 2
     rig.finish(2)
-    assert Resume(1) in rig.actions
+    assert rig.told("run") == [1]

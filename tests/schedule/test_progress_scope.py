@@ -4,7 +4,6 @@ import pytest
 
 from gpuco.model.job import Progress
 from gpuco.schedule import events
-from gpuco.schedule.actions import Checkpoint
 from tests.support.rig import Rig
 
 HOUR_S = 3600
@@ -59,6 +58,6 @@ def test_a_multi_gpu_job_checkpoints_only_for_a_higher_priority():
     rig = Rig(cards=2)
     rig.submit("long", gpus=2, estimate_s=90_000, preemptible=True, checkpoint_signal="SIGUSR1")
     rig.submit("short", estimate_s=10)
-    assert not any(isinstance(action, Checkpoint) for action in rig.actions)
+    assert not rig.told("save")
     rig.submit("urgent", priority=1)
-    assert [action.job_id for action in rig.actions if isinstance(action, Checkpoint)] == [1]
+    assert rig.told("save") == [1]

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+from gpuco.attempt.verdict import Ending
 from gpuco.model.config import Config, JobSettings, PowerSettings, UserSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events, walk
-from gpuco.schedule.actions import Checkpoint, Note, Start
+from gpuco.schedule.actions import Direct, Note, Start
 from tests.support.audit import Audited, Foretold
-from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, policy
+from tests.support.rig import CAPACITY_MIB, IDLE, THROTTLING, Rig, order_of, policy
 
 POLICIES = ["balanced", "throughput", "benchmark", "fifo", "cool", "efficient"]
 SCRIPTS = ["hot", "cool", "membound", "a", "b"]
@@ -92,7 +93,10 @@ def storm(seed, name, rig_type=Audited, steps=160):
         elif step < 0.64:
             upset_a_card(rig, rng)
         elif step < 0.69:
-            rig.send(events.CancelRequested(victims := (rng.randint(1, 50),), 10), events.Withdrawn(victims))
+            rig.send(
+                events.EndRequested(victims := (rng.randint(1, 50),), Ending("cancelled", 10)),
+                events.Withdrawn(victims),
+            )
         elif step < 0.75:
             rig.now += rng.choice([0.1, 30, 5000])
             rig.send(events.Timer())
@@ -140,7 +144,7 @@ def test_every_preemption_starts_its_job_and_they_come_to_an_end(seed):
         assert not rig.saving
     assert sum(rig.preemptions.values()) <= 25
     for position, action in enumerate(rig.actions):
-        if isinstance(action, Checkpoint):
+        if isinstance(action, Direct) and order_of(action) == "save":
             note, later = rig.actions[position + 1], rig.actions[position:]
             assert isinstance(note, Note)
             assert any(isinstance(a, Start) and a.job.id == note.reason.facts["job"] for a in later)

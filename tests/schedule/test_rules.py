@@ -8,12 +8,12 @@ from gpuco.model.advance_reservation import AdvanceReservation, Window
 from gpuco.model.config import AccountSettings, Config, IdleSettings, JobSettings, Project, UserSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome
-from gpuco.schedule import events
-from gpuco.schedule.actions import Charge, Checkpoint, Stop
+from gpuco.schedule import events, orders
+from gpuco.schedule.actions import Charge
 from gpuco.schedule.rules import advance_reservations
 from gpuco.schedule.state.accounts import SavedSpans
 from gpuco.schedule.state.saved import SavedSchedule
-from tests.support.rig import IDLE, Rig
+from tests.support.rig import IDLE, Rig, adoptions
 
 IDLE_RULE = Config(idle=IdleSettings(warn_after_s=20, end_after_s=50))
 
@@ -38,7 +38,7 @@ def test_an_idle_job_is_warned_then_ended_and_not_retried():
     rig = Rig(config=IDLE_RULE)
     job = rig.submit(retries=3)
     rig.tick(49)
-    assert (rig.notes.count("idle_warning"), of_type(rig, Stop)) == (1, [])
+    assert (rig.notes.count("idle_warning"), rig.told("stop")) == (1, [])
     rig.tick(2)
     rig.finish(job, 143, cause="cancelled")
     assert (rig.finish_of(job).state, rig.finish_of(job).reason.code) == ("failed", "idle_ended")
@@ -61,7 +61,7 @@ def test_work_on_any_card_or_a_missing_reading_is_never_idle(reading):
 
 def test_time_paused_is_not_idle():
     rig = Rig(config=IDLE_RULE)
-    rig.node.running[rig.submit()].paused_for = rig.submit(gpus=0)
+    list(orders.pause(rig.node.running[rig.submit()], rig.submit(gpus=0)))
     rig.tick(100)
     assert "idle_warning" not in rig.notes
 
@@ -72,11 +72,11 @@ def test_a_rule_that_comes_late_still_warns_in_time_and_a_job_can_checkpoint():
     rig.tick(100)
     rig.send(events.ConfigChanged(IDLE_RULE))
     rig.tick(29)
-    assert not of_type(rig, Checkpoint)
+    assert not rig.told("save")
     rig.tick(2)
-    assert (len(of_type(rig, Checkpoint)), of_type(rig, Stop)) == (1, [])
-    rig.send(events.HandlerChecked(job, has_handler=False))
-    assert len(of_type(rig, Stop)) == 1
+    assert (len(rig.told("save")), rig.told("stop")) == (1, [])
+    rig.report(job, "running", lacks_handler=True)
+    assert len(rig.told("stop")) == 1
 
 
 def test_a_job_that_was_queued_before_the_maximum_gets_it_at_its_start():
@@ -124,7 +124,7 @@ def test_no_time_is_lost_or_charged_twice_across_a_restart():
     before.tick(10)
     after = Rig()
     after.now = before.now + 100
-    adopted = (events.Adopted(a.job, a.gpus, a.started_at, a.meter) for a in before.node.running.values())
+    adopted = adoptions(before)
     spans = SavedSpans(before.now, tuple(before.node.accounts.open_spans))
     after.send(*adopted, events.Restored(SavedSchedule(), spans))
     assert after.node.accounts.job_s(first, after.now) == 10 + 55
@@ -168,8 +168,10 @@ def test_a_running_job_is_ended_for_a_reservation_only_if_that_was_asked(ends_jo
     plain, saving = rig.submit(), rig.submit(checkpoint_signal="SIGUSR1")
     rig.submit(user="bob")
     reserve(rig, 200, 50, ("u0", "u1", "u2"), "bob", ends_jobs)
-    rig.tick(195)
-    assert [each.job_id for each in (*of_type(rig, Stop), *of_type(rig, Checkpoint))] == [plain, saving] * ends_jobs
+    rig.tick(75)
+    rig.report(saving, *["saving"] * ends_jobs)
+    rig.tick(120)
+    assert [*rig.told("stop"), *rig.told("save")] == [plain, saving] * ends_jobs
     if ends_jobs:
         rig.finish(plain, 143, cause="cancelled")
         rig.finish(saving, cause="preempted")
@@ -180,7 +182,7 @@ def test_a_running_job_is_ended_for_a_reservation_only_if_that_was_asked(ends_jo
 def restarted(rig, down_s):
     spans, new = SavedSpans(rig.now, tuple(rig.node.accounts.open_spans)), Rig()
     new.now, new.actions = rig.now + down_s, of_type(rig, Charge)
-    adopted = [events.Adopted(a.job, a.gpus, a.started_at, a.meter) for a in rig.node.running.values()]
+    adopted = adoptions(rig)
     new.actions += new.core.apply(new.now, *adopted, events.Restored(SavedSchedule.of(rig.node), spans))
     return new
 
@@ -258,7 +260,7 @@ def test_a_pause_pushes_no_job_into_a_reservation(starts_in_s, is_paused):
     rig.tick(100)
     rig.submit(user="bob", time_limit_s=800, priority=5, vram_mib=2000)
     rig.tick(5)
-    assert rig.node.running[long].paused == is_paused
+    assert rig.node.running[long].state.is_paused == is_paused
 
 
 def test_a_limit_cannot_be_extended_into_a_reservation():

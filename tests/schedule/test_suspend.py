@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from gpuco.attempt.phases import Status
 from gpuco.learn.duration import RunTimes
 from gpuco.model.config import Config, SuspensionSettings
 from gpuco.model.gpu import GpuProcess, ProbeResult
 from gpuco.schedule import events
-from gpuco.schedule.actions import Restore, Suspend
+from gpuco.schedule.orders import borrowers_of
 from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import Rig
 
@@ -23,16 +24,18 @@ def lending(used_mib=8000, max_s=3600, **request):
 def obey(rig, used_mib=8000):
     """Completes the moves that are under way, as the supervisors would, and returns each running job's phase."""
     for job_id, attempt in list(rig.node.running.items()):
-        if phase := {"suspending": "suspended", "restoring": "running"}.get(attempt.suspension.phase):
-            rig.send(events.SuspensionChanged(job_id, attempt.suspension.number, phase))
-    working = [job_id for job_id, attempt in rig.node.running.items() if not attempt.suspended]
+        if attempt.state.move == "suspending":
+            rig.report(job_id, "suspending", "suspended")
+        elif attempt.state.move == "restoring":
+            rig.report(job_id, "restoring", "running")
+    working = [job_id for job_id, attempt in rig.node.running.items() if not attempt.state.is_suspended]
     rig.share(0, dict.fromkeys(working, 90), used_mib)
     rig.tick()
-    return {job_id: attempt.suspension.phase for job_id, attempt in rig.node.running.items()}
+    return {job_id: attempt.state.move or "running" for job_id, attempt in rig.node.running.items()}
 
 
 def was_asked(rig):
-    return any(isinstance(action, Suspend) for action in rig.actions)
+    return bool(rig.told("suspend"))
 
 
 def test_the_borrower_starts_only_once_the_memory_is_gone_and_nobody_else_takes_the_card():
@@ -44,7 +47,7 @@ def test_the_borrower_starts_only_once_the_memory_is_gone_and_nobody_else_takes_
     slots = rig.core.plan.slots
     assert slots[short].end_at < slots[1].restored_at < slots[1].end_at <= slots[3].start_at
     rig.finish(short)
-    assert Restore(1) in rig.actions
+    assert rig.told("restore") == [1]
     assert obey(rig) == {1: "running"}
     assert not rig.node.running[1].meter.pace.was_shared
 
@@ -88,7 +91,7 @@ def test_the_next_short_job_gets_the_card_without_another_move_but_not_past_the_
     for _ in range(9):
         rig.submit("short", estimate_s=30, priority=1)
     obey(rig)
-    while rig.node.running[1].suspension.phase == "suspended":
+    while rig.node.running[1].state.move == "suspended":
         rig.tick(30)
         rig.finish(rig.started[-1])
     assert (len(rig.started), obey(rig)) == (5, {1: "running"})
@@ -156,12 +159,12 @@ def test_of_two_suspended_jobs_the_first_is_told_to_wait_for_the_second():
     obey(rig)
     rig.submit("third", priority=2)
     obey(rig)
-    assert {each.job_id: each.borrowers for each in rig.actions if isinstance(each, Suspend)} == {1: (2, 3), 2: (3,)}
+    assert [borrowers_of(rig.node, rig.node.running[job_id]) for job_id in (1, 2)] == [[2, 3], [3]]
 
 
 def test_the_supervisors_own_count_of_the_time_suspended_is_believed():
     rig = lending()
     rig.submit("urgent", priority=1)
     rig.tick(100)
-    rig.send(events.SuspensionChanged(1, 1, "running", total_s=20.0))
+    rig.send(events.Reported(1, Status.as_of(rig.now - 50, "running", None, 31.0, 20.0), suspension=1))
     assert rig.node.running[1].limited_s(rig.now) == pytest.approx(81)

@@ -80,7 +80,9 @@ class Lab(Driver):
                 assert self.true_s[job.kind.user] < 260 * HOUR_S + 3 * STEP_S
                 assert not job.request.project or self.true_s["vision"] < 400 * HOUR_S + 8 * STEP_S
                 self.jobs[job.id], self.limit_at[job.id] = job, self._now + job.request.time_limit_s
-            case actions.Stop(job_id) if job_id in self._cluster.processes:
+            case actions.Direct(job_id, _, ending) if (
+                ending and ending.grace_s is not None and job_id in self._cluster.processes
+            ):
                 return self._end(job_id, "cancelled")
             case actions.Charge(span, until):
                 self.ledger.add([entry_of(span, until)])

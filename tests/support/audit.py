@@ -4,9 +4,9 @@ from collections import Counter
 from itertools import chain
 
 from gpuco.schedule import events, explain
-from gpuco.schedule.actions import Checkpoint, Finish, Pause, Resume, Start
+from gpuco.schedule.actions import Direct, Finish, Start
 from gpuco.schedule.rules.types import Rejection
-from tests.support.rig import CAPACITY_MIB, Rig
+from tests.support.rig import CAPACITY_MIB, Rig, order_of
 
 CARD_RULES = {
     *("lost", "drained", "failing", "no_reading", "releasing", "stray", "near_limit", "cooling", "levelling"),
@@ -32,8 +32,7 @@ class Audited(Rig):
         self._check_waits()
         starts = [action for action in actions if isinstance(action, Start)]
         self.compare(foretold, starts)
-        if starts:
-            self.send(*(events.Launched(start.job.id, "") for start in starts))
+        self._obey(actions)
         return actions
 
     def foretell(self):
@@ -59,19 +58,19 @@ class Audited(Rig):
                         self.starts[job_id] -= 1
                     else:
                         self.ended[job_id] = state
-                case Checkpoint(job_id):
+                case Direct(job_id) if order_of(action) == "save":
                     assert self.jobs[job_id].request.checkpoint_signal
                     assert job_id not in self.saving
                     self.saving.add(job_id)
                     self.preemptions[job_id] += 1
                     self.seen["checkpoint"] += 1
-                case Pause(job_id) if job_id not in self.paused and self.node.running[job_id].paused_for:
+                case Direct(job_id, order) if order.to == "pause" and order.for_job:
                     assert self.jobs[job_id].request.preemptible
                     assert any(isinstance(a, Start) and a.gpus == self.holding[job_id] for a in actions)
                     self.paused.add(job_id)
                     self.preemptions[job_id] += 1
                     self.seen["pause"] += 1
-                case Resume(job_id):
+                case Direct(job_id) if order_of(action) == "run":
                     self.paused.discard(job_id)
 
     def _check_start(self, start):

@@ -9,7 +9,7 @@ from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
 from gpuco.model.job import Job, Kind, Outcome, Request
 from gpuco.model.profile import Run
 from gpuco.schedule import events, explain
-from gpuco.schedule.actions import Finish, Note, Start
+from gpuco.schedule.actions import Direct, Finish, Note, Start
 from gpuco.schedule.core import Core
 from gpuco.settings.catalog import Catalog
 
@@ -52,6 +52,16 @@ def kind(script, user="ada"):
     return Kind(user, "/project", "python", script)
 
 
+def order_of(direct):
+    if direct.ending:
+        return "stop" if direct.ending.grace_s is not None else "save"
+    return direct.order.to
+
+
+def adoptions(rig):
+    return [events.Adopted(a.job, a.gpus, a.started_at, a.meter, a.state) for a in rig.node.running.values()]
+
+
 def policy(name):
     return Catalog(Home("/nonexistent")).policy(name)
 
@@ -72,18 +82,47 @@ class Rig:
     def send(self, *batch):
         actions = self.core.handle(self.now, *batch)
         self.actions += actions
-        if launches := [events.Launched(a.job.id, a.job.fingerprint) for a in actions if isinstance(a, Start)]:
-            self.send(*launches)
+        self._obey(actions)
         return actions
+
+    def _obey(self, actions):
+        """Start, pause and resume jobs at once, as supervisors would. A test reports the other phases itself."""
+        reports = []
+        for action in actions:
+            if isinstance(action, Start):
+                reports += (
+                    events.Launched(action.job.id, action.job.fingerprint),
+                    self._entering(action.job.id, "running"),
+                )
+        for job_id, attempt in self.node.running.items():
+            phase, order = attempt.status.phase, attempt.state.order
+            if (phase, order.to) == ("running", "pause"):
+                reports.append(self._entering(job_id, "paused", "heat" if order.is_heat_pause else "preempted"))
+            elif phase == "paused" and order.to != "pause":
+                reports.append(self._entering(job_id, "running"))
+        if reports:
+            self.send(*reports)
+
+    def _entering(self, job_id, phase, why=None, **facts):
+        state = self.node.running[job_id].state
+        status = state.status if phase == state.status.phase else state.status.entering(phase, self.now, why)
+        return events.Reported(job_id, status, **{"suspension": state.order.number} | facts)
+
+    def report(self, job_id, *phases, **facts):
+        for phase in phases:
+            self.send(self._entering(job_id, phase, **facts))
+
+    def told(self, *to):
+        """The job of each order to "run", "pause", "suspend", "restore", "save" or "stop"."""
+        return [action.job_id for action in self.actions if isinstance(action, Direct) and order_of(action) in to]
 
     def take_over(self, before, saved):
         """As a restarted agent does."""
         self.now, self.jobs, self._last_id = before.now, before.jobs, before._last_id
         self.readings = before.readings
         self.actions += (action for action in before.actions if isinstance(action, Start))
-        adopted = (events.Adopted(a.job, a.gpus, a.started_at, a.meter) for a in before.node.running.values())
         waiting = events.Submitted(tuple(before.node.backlog.jobs.values()))
-        self.actions += self.core.apply(self.now, *adopted, events.Restored(saved), waiting)
+        self.actions += self.core.apply(self.now, *adoptions(before), events.Restored(saved), waiting)
         self.tick()
 
     def set(self, index, **readings):

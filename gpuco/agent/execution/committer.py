@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuco.agent.execution.recorder import Effect, Recorder
 from gpuco.common.units import memory_text
@@ -15,16 +14,19 @@ from gpuco.schedule import actions
 MIN_FREE_BYTES, MIN_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
 MAX_NOTES_KEPT = 1000
 
-_STORED = (actions.Start, actions.Stop, actions.Finish, actions.RecordRun, actions.Charge, actions.Note)
+_STORED = (actions.Start, actions.Direct, actions.Finish, actions.RecordRun, actions.Charge, actions.Note)
 log = logging.getLogger(__name__)
 
 
 class Committer:
-    def __init__(self, store: Store, recorder: Recorder, state_dir: str) -> None:
+    def __init__(
+        self, store: Store, recorder: Recorder, state_dir: str, disk_bytes: Callable[[], tuple[int, int]]
+    ) -> None:
         self.problem: str | None = None  # why no job may start
         self.pending: list[actions.Action] = []
         self._is_flushed = True
         self._store, self._recorder, self._state_dir = store, recorder, state_dir
+        self._disk_bytes = disk_bytes
 
     def commit(self, decided: Sequence[actions.Action], start_follows: bool = False) -> list[Effect] | None:
         """Write the actions and return their effects, or None on failure. All but the starts are then kept for a retry.
@@ -37,7 +39,7 @@ class Committer:
         try:
             with self._store.unflushed_transaction() if start_follows else self._store.transaction:
                 effects = [effect for action in self.pending for effect in self._recorder.record(action)]
-                self._recorder.record_launches()
+                self._recorder.record_attempts()
                 if any(isinstance(action, actions.Charge) for action in self.pending):
                     self._recorder.record_open_spans()
         except sqlite3.OperationalError as error:
@@ -55,9 +57,8 @@ class Committer:
 
     def check_disk_space(self, now: float) -> None:
         try:
-            disk = os.statvfs(self._state_dir)
-            free_bytes = disk.f_bavail * disk.f_frsize
-            if not (has_room := free_bytes >= min(MIN_FREE_BYTES, MIN_FREE_SHARE * disk.f_blocks * disk.f_frsize)):
+            free_bytes, total_bytes = self._disk_bytes()
+            if not (has_room := free_bytes >= min(MIN_FREE_BYTES, MIN_FREE_SHARE * total_bytes)):
                 self._set_problem(f"{memory_text(free_bytes / 2**20)} free")
             if not self._is_flushed or (has_room and self.problem and not self.pending):
                 with self._store.transaction:

@@ -14,15 +14,13 @@ from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.client.command import hides_failures
 from gpuco.common.text import printable
-from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, Reason, because
+from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
-from gpuco.queue.lifecycle import Lifecycle
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.ledger import entries_of, entry_of
 from gpuco.queue.store.records import AttemptRecord, DecisionRecord
 from gpuco.schedule import actions
-from gpuco.schedule.core import Core
-from gpuco.supervisor.processes import boot_id
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +43,17 @@ Effect = Callable[[], object]
 
 
 class Recorder:
-    def __init__(self, core: Core, store: NodeStore, lifecycle: Lifecycle, runner: Runner, scopes: Scopes) -> None:
-        self._node, self._store, self._lifecycle, self._runner = core.node, store, lifecycle, runner
-        self._estimator, self._scopes = core.estimator, scopes
-        self.launched: set[int] = set()  # whose supervisors have reported since the last write
+    def __init__(self, queue: QueueService, store: NodeStore, runner: Runner, scopes: Scopes) -> None:
+        self._node, self._store, self._lifecycle, self._runner = queue.node, store, queue.lifecycle, runner
+        self._estimator, self._scopes, self._boot_id = queue.core.estimator, scopes, queue.ports.processes.boot_id()
+        self.unsaved: set[int] = set()  # jobs whose attempts have new files or warnings
 
-    def record_launches(self) -> None:
-        """Store what supervisors reported at their start. It can wait for the next write: their journals have it."""
-        launched, self.launched = self.launched & self._node.running.keys(), set()
-        for job_id in launched & self._runner.followers.keys():
-            self._store.jobs.save_attempt(job_id, self._runner.followers[job_id].attempt)
+    def record_attempts(self) -> None:
+        """Store what has changed about running attempts. It can wait for the next write: their journals have it."""
+        unsaved, self.unsaved = self.unsaved & self._node.running.keys(), set()
+        for job_id in sorted(unsaved & self._runner.followers.keys()):
+            attempt = replace(self._runner.followers[job_id].attempt, meter=self._node.running[job_id].meter)
+            self._store.jobs.save_attempt(job_id, attempt)
 
     def record_open_spans(self) -> None:
         self._store.save_spans(self._node.accounts, self._node.now)
@@ -64,12 +63,12 @@ class Recorder:
         match action:
             case actions.Start():
                 yield from self._start(action)
-            case actions.Stop(job_id, grace_s, reason):
-                self._store.jobs.set_stopping(job_id, grace_s, reason)
+            case actions.Direct(job_id, order, ending):
+                self._store.jobs.direct(job_id, order, ending)
             case actions.Finish():
                 self._finish(action)
                 yield functools.partial(_log, f"Job {action.job_id}", action.reason)
-                yield lambda: self._runner.followers.pop(action.job_id).remove_files()
+                yield functools.partial(self._runner.forget, action.job_id)
             case actions.RecordRun(kind, run):
                 self._store.learned.add_run(kind, run)
             case actions.Charge(span, until):
@@ -83,12 +82,17 @@ class Recorder:
         follower, attempt = self._runner.followers.get(job_id or 0), self._node.running.get(job_id or 0)
         if reason.code in JOB_WARNINGS and follower:
             follower.attempt = follower.attempt.with_warning(reason)
+            self.unsaved.add(job_id or 0)
         if reason.code in TOLD_TO_THE_JOB and follower:
-            yield functools.partial(follower.send, say=printable(reason.text))
+            yield functools.partial(follower.send, {"say": printable(reason.text)})
         if reason.code in RULE_WARNINGS and attempt and (line := self._node.config.notify.jobs):
             notices.of_warning(self._store, attempt.job, line, reason.text)
         if reason.code in ("fatal_xid", "failing", "probe_failed", "undrained"):
-            self._store.save_faults(self._node.faults)
+            self._store.save_faults(self._boot_id, self._node.faults)
+        if reason.code == "suspension_failed":
+            self._save_unsuspendable()
+        if uuid in self._node.cards:  # its baseline holds its alerts, which must not be given twice
+            self._store.save_baseline(uuid, self._node.cards[uuid].heat.baseline)
         subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
         yield functools.partial(_log, subject, reason)
 
@@ -103,7 +107,15 @@ class Recorder:
         given = [node.cards[uuid] for uuid in start.gpus]
         indices = tuple(card.info.index for card in given)
         waited_s = max(0.0, node.now - jobs.column_of("ready_at", [job.id])[job.id])
-        attempt = AttemptRecord(len(record.attempts) + 1, start.gpus, indices, node.now, boot_id(), waited_s=waited_s)
+        attempt = AttemptRecord(
+            len(record.attempts) + 1,
+            start.gpus,
+            indices,
+            node.now,
+            self._boot_id,
+            waited_s=waited_s,
+            was_overdue=start.was_overdue,
+        )
         started = because("started", gpus=list(indices), waited_s=waited_s)
         jobs.move([job.id], "running", started, node.now)
         self._add_decision("start", started, job.id)
@@ -144,7 +156,10 @@ class Recorder:
         job_id, store = finish.job_id, self._store
         attempt = self._runner.followers[job_id].attempt
         (job,) = store.jobs.for_the_core([job_id])
-        if attempt.outcome and attempt.outcome.cause in ("never_launched", "files_changed"):
+        cause = attempt.outcome and attempt.outcome.cause
+        if cause == "not_restored":
+            self._save_unsuspendable()
+        if cause in ("never_launched", "files_changed") or (cause == "never_started" and not job.request.lease_s):
             store.jobs.drop_attempt(job_id, attempt.number)
         else:
             store.jobs.save_attempt(job_id, replace(attempt, meter=None, gpu_s=finish.usage.gpu_s))
@@ -157,10 +172,13 @@ class Recorder:
             store.jobs.set_result(job_id, finish.ended_at, finish.usage)
             self._lifecycle.count_result(job, finish.state, finish.ended_at - attempt.started_at, self._node.now)
 
+    def _save_unsuspendable(self) -> None:
+        self._store.set_value("unsuspendable", sorted(self._node.knowledge.unsuspendable))
+
     def _add_decision(self, topic: Topic, reason: Reason, job_id: int | None, gpu: int | None = None) -> None:
         decision = DecisionRecord.of(topic, reason, gpu, "running" if topic == "start" else None)
         self._store.decisions.add(self._node.now, [job_id], decision)
 
 
-def _log(subject: str, reason: Reason) -> None:
+def _log(subject: str, reason: AnyReason) -> None:
     log.log(logging.WARNING if reason.code in ALARMING else logging.INFO, "%s: %s", subject, printable(reason.text))

@@ -1,160 +1,175 @@
-"""Keeps a follower on every running job, and reports what they see as events."""
+"""Keeps a follower on every running job: it passes on the core's orders, and reports what they see as events."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import os
-import socket
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from gpuco.agent.execution.news import take_news
-from gpuco.agent.execution.suspensions import Suspensions
+from gpuco.agent.execution import reports
+from gpuco.agent.execution.rescue import Rescuer
 from gpuco.agent.execution.terminals import Terminals
-from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.gpus.tracer import Roots
+from gpuco.agent.ports import AgentPorts
+from gpuco.attempt.messages import ControlSpec, Facts, Spec, SuspensionSpec
+from gpuco.attempt.state import AttemptState
+from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
-from gpuco.common.paths import Home
-from gpuco.common.sockets import connect
-from gpuco.model.job import Outcome
-from gpuco.queue.clock import Clock
+from gpuco.learn.usage import Meter
+from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.queue.supervision.follower import Follower
-from gpuco.queue.supervision.supervisors import Supervisors, begin_sending
-from gpuco.queue.tasks import Tasks
 from gpuco.schedule import events
-from gpuco.schedule.state.node import Node
-from gpuco.supervisor.processes import uptime_s
+from gpuco.schedule.orders import borrowers_of
 
-PORTS, PORT_STEP = range(12_000, 20_000), 997  # below those that the kernel and clusters pick
-FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0  # real time
+REPEAT_S, MIN_REPEAT_REAL_S = 5.0, 0.2  # well within a lease
 
 
 class Runner:
-    def __init__(
-        self,
-        home: Home,
-        clock: Clock,
-        node: Node,
-        supervisors: Supervisors,
-        locks: CardLocks,
-        deliver: Callable[..., None],
-        tasks: Tasks,
-        cuda_site: Callable[[], dict[str, Any]],
-    ) -> None:
+    def __init__(self, queue: QueueService, ports: AgentPorts, cuda_site: Callable[[], dict[str, Any]]) -> None:
         self.followers: dict[int, Follower] = {}
-        self.suspensions = Suspensions(node, self.followers, cuda_site, deliver, tasks)
         self.terminals = Terminals()
-        self._node, self._supervisors, self._locks = node, supervisors, locks
-        self._home, self._clock = home, clock
-        self._deliver, self._tasks = deliver, tasks
+        self._queue, self._node, self._home, self._ports = queue, queue.node, queue.home, ports
+        self._cuda_site, self._rescuer = cuda_site, Rescuer(queue, ports, cuda_site)
         self._retry_s = FIRST_RETRY_S
+        self._repeating: asyncio.TimerHandle | None = None
 
     def launch(self, record: JobRecord, attempt: AttemptRecord, additions: dict[str, Any]) -> None:
-        job, follower = record.job, self._follower(record, attempt)
-        output, snapshot = record.command.output, record.command.snapshot
-        spec = self._supervisors.spec(record) | {
-            **additions,
+        job, command = record.job, record.command
+        additions = additions | {
             "attempt": attempt.number,
             "batch_id": record.batch_id,
             "port": attempt.port,
             "checkpoint_signal": job.request.checkpoint_signal,
-            "output_path": output and output.replace("{id}", str(job.id)),
-            "snapshot_folder": snapshot and to_wire(os.path.join(self._home.snapshots, snapshot)),
-            "time_limit_s": job.request.time_limit_s,
+            "output_path": command.output and command.output.replace("{id}", str(job.id)),
+            "snapshot_folder": command.snapshot and to_wire(os.path.join(self._home.snapshots, command.snapshot)),
             "lease_s": job.request.lease_s,
-            "suspension": self.suspensions.spec_for(attempt.gpu_uuids[0]) if job.request.suspendable else None,
-            "speed": self._clock.speed,
-            "launched_uptime_s": uptime_s() - self._clock.real_s(self._clock.now() - attempt.started_at),
+            "suspension": self._suspension_spec(attempt.gpu_uuids[0]) if job.request.suspendable else None,
         }
+        spec = self._queue.supervisors.spec(record, attempt, additions)
+        follower = self._add_follower(record, attempt)
         if job.request.attached:
-            self._tasks.start(self._follow_terminal(record, follower, spec))
-        else:
-            log_path = self._home.log_of(job.id, attempt.number)
-            link = self._supervisors.launch(record, follower, log_path, self._locks.descriptors(attempt.gpu_uuids))
-            self._tasks.start(self._follow(record, follower, link, begin_sending(link, spec)))
+            self._queue.tasks.start(self._follow_terminal(record, follower, spec))
+            return
+        log_path = self._home.log_of(job.id, attempt.number)
+        lock_fds = self._ports.card_locks.descriptors(attempt.gpu_uuids)
+        follower.attach(self._ports.launcher.launch(follower.name, spec, log_path, command.owner, lock_fds))
+        self._queue.tasks.start(self._follow(record, follower))
 
-    def adopt(self, record: JobRecord) -> None:
-        follower, link = self._follower(record, record.attempts[-1]), None
-        if follower.same_boot:
-            with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-                link = connect(follower.socket_path)
-        if link:
-            follower.read_journal(is_alive=True)
-        if record.stop_grace_s is not None:
-            follower.stop(record.stop_grace_s)
-        self._tasks.start(self._follow(record, follower, link, b""))
+    def adopt(self, record: JobRecord) -> list[events.Event]:
+        """Follow a job that an earlier agent started. Feed the core these events before any await."""
+        job, attempt = record.job, record.attempts[-1]
+        follower = self._add_follower(record, attempt)
+        follower.attach(self._ports.launcher.connect(follower.name) if follower.same_boot else None)
+        follower.read_journal()
+        if attempt.files is not None:
+            job = replace(job, fingerprint=fingerprint_of(attempt.files))
+        state, meter = AttemptState(follower.status, record.order, record.ending), attempt.meter or Meter()
+        found: list[events.Event] = [
+            events.Adopted(job, attempt.gpu_uuids, attempt.started_at, meter, state, attempt.was_overdue),
+            *reports.take_facts(self._home, record, follower, follower.facts),
+        ]
+        if "cancel_grace_s" in follower.facts:
+            found.append(events.EndRequested((job.id,), Ending("cancelled", follower.facts["cancel_grace_s"])))
+        self._queue.tasks.start(self._follow(record, follower))
+        return found
+
+    def direct(self, job_id: int) -> None:
+        """Send a job the orders that are in force, and again until it has none."""
+        attempt, follower = self._node.running.get(job_id), self.followers.get(job_id)
+        if not (attempt and follower):
+            return
+        borrower_ids = borrowers_of(self._node, attempt) if attempt.state.is_suspended else []
+        supervisors = (self.followers[each].supervisor for each in borrower_ids if each in self.followers)
+        signal, checkpoint_s = attempt.job.request.checkpoint_signal, self._node.config.jobs.checkpoint_s
+        follower.direct(
+            orders := attempt.state.orders(signal, checkpoint_s, [each.pid for each in supervisors if each])
+        )
+        if orders and not self._repeating:
+            real_s = max(MIN_REPEAT_REAL_S, self._ports.clock.real_s(REPEAT_S))
+            self._repeating = asyncio.get_running_loop().call_later(real_s, self.repeat_orders)
+
+    def repeat_orders(self) -> None:
+        """Renew the leases, but not a pause for heat: only a sample can tell that it is still needed."""
+        self.stop_repeating()
+        for job_id, attempt in self._node.running.items():
+            if not attempt.state.order.is_heat_pause:
+                self.direct(job_id)
+
+    def stop_repeating(self) -> None:
+        if self._repeating:
+            self._repeating.cancel()
+        self._repeating = None
+
+    def note_cancel(self, job_id: int, ending: Ending) -> bool:
+        """Write a cancel to the job's journal, where the next agent would find it. Return whether that worked."""
+        if ending.why != "cancelled" or ending.grace_s is None:
+            return False
+        return self._ports.launcher.add_to_journal(self.followers[job_id].name, {"cancel_grace_s": ending.grace_s})
+
+    def forget(self, job_id: int) -> None:
+        self._ports.launcher.remove(self.followers.pop(job_id).name)
 
     def free_port(self, job_id: int) -> int | None:
         """Return a port that nothing listens on, and that no running job was given."""
-        given = {follower.attempt.port for follower in self.followers.values()}
-        # Jobs that start together get different ones, and so, most likely, do those of two agents.
-        candidates = (PORTS[(os.getpid() * 101 + job_id + PORT_STEP * n) % len(PORTS)] for n in range(50))
-        return next((port for port in candidates if port not in given and _is_free(port)), None)
+        return self._ports.launcher.free_port(job_id, {follower.attempt.port for follower in self.followers.values()})
 
     def remove_stale_files(self) -> None:
-        kept = {path for f in self.followers.values() for path in (f.socket_path, f.journal_path)}
-        for path in set(Path(self._home.running).iterdir()) - kept:
-            path.unlink()
+        self._ports.launcher.remove_all_but({follower.name for follower in self.followers.values()})
 
     def roots(self) -> Roots:
         """Map the pids that jobs' processes descend from, and the ids of their containers, to the jobs' ids."""
         roots: Roots = {}
         for job_id, follower in self.followers.items():
-            pids = follower.orphans or [follower.supervisor.pid if follower.supervisor else 0]
+            supervisor, orphans = follower.supervisor, follower.orphans
+            pids = list(orphans.started_ticks) if orphans else [supervisor.pid] if supervisor else []
             if follower.same_boot:
                 roots |= {root: job_id for root in (*pids, follower.facts.get("container_id")) if root}
         return roots
 
-    def _follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
-        follower = self.followers[record.job.id] = self._supervisors.follower(str(record.job.id), record, attempt)
-        follower.time_limit_s = record.job.request.time_limit_s
-        follower.suspended_s = functools.partial(self._suspended_s, record.job.id)
+    def _suspension_spec(self, uuid: str) -> SuspensionSpec:
+        settings = self._node.config.suspension
+        site = self._cuda_site()
+        return {"site": site, "gpu": uuid, "max_s": settings.max_s, "move_timeout_s": settings.move_timeout_s}
+
+    def _add_follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
+        spec: ControlSpec = self._queue.supervisors.control_spec(record.job.request.time_limit_s)
+        follower = self.followers[record.job.id] = Follower(self._ports, str(record.job.id), record, attempt, spec)
         return follower
 
-    def _suspended_s(self, job_id: int) -> float:
-        attempt = self._node.running.get(job_id)
-        return attempt.meter.pace.suspended_s + attempt.suspended_s(self._clock.now()) if attempt else 0.0
-
-    async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: dict[str, Any]) -> None:
-        job_id = record.job.id
-        if await self.terminals.await_arrival(job_id):
-            link = self._supervisors.link(follower, lambda descriptors: self.terminals.hand_over(job_id, descriptors))
-            await self._follow(record, follower, link, begin_sending(link, spec))
+    async def _follow_terminal(self, record: JobRecord, follower: Follower, spec: Spec) -> None:
+        if await self.terminals.await_arrival(record.job.id):
+            hand_over = functools.partial(self.terminals.hand_over, record.job.id)
+            follower.attach(self._ports.launcher.launch_in_terminal(follower.name, spec, hand_over))
+            await self._follow(record, follower)
         else:
-            self._report_end(job_id, follower, Outcome("terminal_gone", self._clock.now()))
+            self._report_end(record, follower, Outcome("terminal_gone", self._ports.clock.now()))
 
-    async def _follow(self, record: JobRecord, follower: Follower, link: socket.socket | None, unsent: bytes) -> None:
-        job_id = record.job.id
-
-        def report_news() -> None:
-            if news := take_news(self._home, record, follower):
-                self._deliver(*news)
-
-        if link:
-            await follower.listen(link, unsent, self._node.config.jobs.start_timeout_s, report_news)
-        elif follower.read_journal() and "cause" not in follower.facts:  # it may have been left suspended
-            report_news()
-        outcome = await follower.outcome(self._node.config.jobs.grace_s)
+    async def _follow(self, record: JobRecord, follower: Follower) -> None:
+        follower.on_facts = functools.partial(self._report_facts, record, follower)
+        rescue = self._rescuer.for_job(record, follower)
+        outcome = await follower.follow(self._node.config.jobs.start_timeout_s, rescue)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
         else:
             self._retry_s = FIRST_RETRY_S
-            report_news()
-        self._report_end(job_id, follower, outcome)
+        self._report_end(record, follower, outcome)
 
-    def _report_end(self, job_id: int, follower: Follower, outcome: Outcome) -> None:
+    def _report_facts(self, record: JobRecord, follower: Follower, new: Facts) -> None:
+        if "cause" in follower.facts or follower.attempt.outcome:  # they go with its end
+            return
+        if found := reports.take_facts(self._home, record, follower, new):
+            self._queue.feed(*found)
+        if "phase" in new:  # an order may have waited for this phase, and a lender for this supervisor's pid
+            self.repeat_orders()
+
+    def _report_end(self, record: JobRecord, follower: Follower, outcome: Outcome) -> None:
+        last = reports.take_facts(self._home, record, follower, follower.facts) if "cause" in follower.facts else []
         follower.attempt = replace(follower.attempt, outcome=outcome)
-        self._deliver(events.Exited(job_id, outcome))
-
-
-def _is_free(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.socket() as probe:
-        probe.bind(("", port))
-        return True
-    return False
+        self._queue.feed(*last, events.Exited(record.job.id, outcome))

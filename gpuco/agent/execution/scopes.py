@@ -12,7 +12,7 @@ from gpuco.devices.environment import device_rules
 from gpuco.model.config import JobSettings
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.job import Job
-from gpuco.queue.supervision.launcher import python_running
+from gpuco.queue.supervision.launcher_process import python_running
 from gpuco.supervisor.scope import CGROUPS, TIMEOUT_S, own_cgroup
 
 LIMITS = ("memory", "CPUs", "cards")

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from gpuco.common.users import user_name
 from gpuco.model.gpu import GpuSample
-from gpuco.supervisor import processes
+from gpuco.queue.ports import Processes
 
 Roots = dict[int | str, int]  # a job, by the pid of its supervisor and by the id of its container
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
         self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
         self._seen_here: set[int] = set()
         self._users: dict[int, str | None] = {}  # by pid, of those that are no job's
@@ -27,10 +26,10 @@ class Tracer:
             if sample.processes is not None:
                 self._known, self._seen_here = {}, set()
             return sample
-        jobs = {p.pid: self._known.get(p.pid) or _job_of(p.pid, roots) for p in sample.processes}
+        jobs = {p.pid: self._known.get(p.pid) or self._job_of(p.pid, roots) for p in sample.processes}
         self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}
-        self._seen_here = {pid for pid in jobs if pid in self._seen_here or processes.look_up(pid)}
-        self._users = {pid: self._users.get(pid) or _user_of(pid) for pid in jobs if pid not in self._known}
+        self._seen_here = {pid for pid in jobs if pid in self._seen_here or self._processes.look_up(pid)}
+        self._users = {pid: self._users.get(pid) or self._user_of(pid) for pid in jobs if pid not in self._known}
         traced = (
             replace(
                 p, job_id=self._known.get(p.pid), is_foreign=p.pid not in self._seen_here, user=self._users.get(p.pid)
@@ -39,26 +38,20 @@ class Tracer:
         )
         return replace(sample, processes=tuple(traced))
 
+    def _user_of(self, pid: int) -> str | None:
+        return None if (uid := self._processes.uid_of(pid)) is None else user_name(uid)
 
-def _user_of(pid: int) -> str | None:
-    return None if (uid := processes.uid_of(pid)) is None else user_name(uid)
+    def _job_of(self, pid: int, roots: Roots) -> int | None:
+        return (self._job_by_descent(pid, roots) or self._job_by_cgroup(pid, roots)) if roots else None
 
+    def _job_by_descent(self, pid: int, roots: Roots) -> int | None:
+        while pid not in roots:
+            if (process := self._processes.look_up(pid)) is None:
+                return None
+            pid = process.parent
+        return roots[pid]
 
-def _job_of(pid: int, roots: Roots) -> int | None:
-    return (_job_by_descent(pid, roots) or _job_by_cgroup(pid, roots)) if roots else None
-
-
-def _job_by_descent(pid: int, roots: Roots) -> int | None:
-    while pid not in roots:
-        if (process := processes.look_up(pid)) is None:
-            return None
-        pid = process.parent
-    return roots[pid]
-
-
-def _job_by_cgroup(pid: int, roots: Roots) -> int | None:
-    if any(isinstance(root, str) for root in roots):
-        with contextlib.suppress(OSError):
-            named = CONTAINER_ID.findall(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
-            return next((roots[container_id] for container_id in named if container_id in roots), None)
-    return None
+    def _job_by_cgroup(self, pid: int, roots: Roots) -> int | None:
+        has_containers = any(isinstance(root, str) for root in roots)
+        named = CONTAINER_ID.findall(self._processes.cgroup_of(pid)) if has_containers else []
+        return next((roots[container_id] for container_id in named if container_id in roots), None)

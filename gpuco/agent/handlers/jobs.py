@@ -71,12 +71,12 @@ def plan(caller: NodeCaller) -> Plan:
             {
                 "id": job_id,
                 "name": views.name_of(job),
-                "state": "queued" if attempt is None else "paused" if attempt.paused else "running",
+                "state": "queued" if attempt is None else "paused" if attempt.status.is_halted else "running",
                 "gpus": list(slot.gpus),
                 "start_at": slot.start_at,
                 "end_at": None if slot.end_at == math.inf else slot.end_at,
                 "preempted_at": slot.preempted_at,
-                "is_suspended": bool(attempt and attempt.suspended),
+                "is_suspended": bool(attempt and attempt.status.is_in_suspension),
                 "restored_at": slot.restored_at,
                 "start_low_at": low_at,
                 "start_high_at": high_at,
@@ -131,8 +131,8 @@ def make_way(
     """Return the waiting job for which an executor's worker should end. That job is then promised the cards."""
     caller.require_owner([caller.record(str(worker)).job.id], "ask that")
     agent, attempt = caller.queue, caller.queue.node.running.get(worker)
-    if attempt and attempt.leaves_for in agent.node.backlog.jobs:
-        return attempt.leaves_for
+    if attempt and (ending := attempt.state.ending) and ending.why == "makes_way":
+        return ending.for_job
     if not (
         opening := yielding.opening_by_workers(agent.core.cycle.snapshot, worker, set(workers), estimate_s, for_whom)
     ):

@@ -71,8 +71,8 @@ def _cards(caller: NodeCaller, views: JobViews) -> list[CardView]:
                 "id": attempt.job.id,
                 "name": views.name_of(attempt.job),
                 "class": caller.queue.estimator.behaviour(attempt).verdict.job_class,
-                "paused": attempt.paused,
-                "is_suspended": attempt.suspended,
+                "paused": attempt.status.is_halted,
+                "is_suspended": attempt.status.is_in_suspension,
             }
             for attempt in node.tenants(node.cards[card["uuid"]])
         ]

@@ -16,7 +16,7 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.replies.node import AgentView, Drained, Policies, Shutdown
 from gpuco.queue.store.records import DecisionRecord
-from gpuco.queue.supervision.launcher import ARGV
+from gpuco.queue.supervision.launcher_process import ARGV
 from gpuco.schedule import events
 from gpuco.schedule.power import floors
 from gpuco.schedule.state.node import Node
@@ -63,7 +63,7 @@ def reload(caller: NodeCaller) -> list[str]:
 def replace_launcher(caller: NodeCaller) -> list[str]:
     """Return the command of a launcher, which the caller then starts with this connection as its input."""
     caller.require_admin("replace the launcher")
-    caller.queue.supervisors.launcher.replace(caller.connection_fd)
+    caller.queue.ports.launcher.replace(caller.connection_fd)
     return ARGV
 
 
@@ -95,7 +95,7 @@ def drain(
     decision = because("drained" if on else "undrained", note=note)
     with agent.changing() as now:
         agent.store.set_value("drain", wanted)
-        agent.store.save_faults(faults)
+        agent.store.save_faults(agent.ports.processes.boot_id(), faults)
         for index in (indices or [None]) if (wanted, faults) != (node.drain, node.faults) else ():
             agent.store.decisions.add(now, [None], DecisionRecord.of("note", decision, index))
     agent.feed(events.DrainChanged(wanted), events.FaultsChanged(faults))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.attempt.verdict import Ending
 from gpuco.model.job import WAITING_STATES
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
@@ -34,23 +35,23 @@ def _carry_out(
     if order in ("save", "end") and record.state in WAITING_STATES:
         with agent.changing() as now:
             agent.lifecycle.move([job.id], "cancelled", because("withdrawn"), now)
-    elif follower is None or attempt is None or attempt.stopping:
+    elif follower is None or attempt is None or attempt.state.is_stopping:
         return
-    elif order == "save" and job.request.checkpoint_signal and not attempt.lacks_handler:
-        follower.send(checkpoint=job.request.checkpoint_signal, patience_s=settings.checkpoint_s)
+    elif order == "save" and job.request.checkpoint_signal and attempt.state.can_save:
+        if not attempt.state.ending:
+            agent.end_jobs([job.id], Ending("preempted"))
     elif order in ("save", "end"):
-        agent.stop_jobs([job.id], settings.grace_s if grace_s is None else grace_s, {})
+        agent.end_jobs([job.id], Ending("cancelled", settings.grace_s if grace_s is None else grace_s))
     elif follower.attempt.number == 1:  # a part that was retried by hand belongs to no run of its job
-        follower.send(order=order, variables=variables)
+        follower.send({"order": order, "variables": variables})
 
 
 def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
     agent, first = caller.queue, next(iter(record.attempts), None)
     follower, attempt = agent.runner.followers.get(record.job.id), agent.node.running.get(record.job.id)
-    phase = follower.facts.get("part_phase") if follower else None
-    is_evicted = attempt and (
-        attempt.checkpoints_for is not None or (attempt.ending and attempt.ending.code == "reservation_ended")
-    )
+    phase = follower.facts.get("lease_phase") if follower else None
+    ending = attempt.state.ending if attempt else None
+    is_evicted = ending and (ending.for_job is not None or ending.why == "reservation_ended")
     return {
         "phase": "ended" if record.ended_at else phase or "queued",
         "has_run": first.outcome.cause not in BEFORE_ITS_PROGRAM if first and first.outcome else record.is_removed,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gpuco.attempt.state import StandingOrder
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job
@@ -49,11 +50,13 @@ class NodeViews(JobViews):
     def _build(self, record: JobRecord) -> JobView:
         if record.state == "running" and (follower := self._followers.get(record.job.id)):  # it is ahead of the store
             record = replace(record, attempts=(*record.attempts[:-1], follower.attempt))
+        if attempt := self.node.running.get(record.job.id):  # and so is the core, on a full disk
+            record = replace(record, ending=attempt.state.ending)
         view, job, cards = super()._build(record), record.job, self.node.cards
         view["request"]["on"] = [cards[uuid].info.index for uuid in job.request.on if uuid in cards]
-        if attempt := self.node.running.get(job.id):
-            if attempt.paused:
-                view["state"], view["is_suspended"] = "paused", attempt.suspended
+        if attempt:
+            if attempt.status.is_halted:
+                view["state"], view["is_suspended"] = "paused", attempt.status.is_in_suspension
             limited = (card.power for card in self.node.cards_of(attempt) if card.power.cause and card.power.limit_w)
             if lowest := min(limited, key=lambda state: state.limit_w or 0.0, default=None):
                 view["power_limit_w"], view["power_limit_cause"] = lowest.limit_w, lowest.cause
@@ -100,19 +103,27 @@ class NodeViews(JobViews):
 
     def _reason(self, record: JobRecord) -> AnyReason:
         attempt = self.node.running.get(record.job.id)
-        if attempt and attempt.suspended and not attempt.stopping:
-            state = attempt.suspension
-            if state.phase == "restoring":
-                return because("restoring")
-            if state.for_job in self.node.running and state.is_overdue(self.node.now, self.node.config.suspension):
-                return because("suspended_too_long", job=state.for_job)
-            is_there = state.for_job in self.node.running or state.for_job in self.node.backlog.jobs
-            return because("suspended_for", job=state.for_job) if is_there else because("suspended")
-        if attempt and attempt.paused and not attempt.suspended:
-            return because("paused_by_heat" if attempt.paused_by_heat else "paused_for", job=attempt.paused_for)
-        if attempt and attempt.checkpointing and not attempt.stopping:
-            return because("checkpointing", signal=record.job.request.checkpoint_signal, job=attempt.checkpoints_for)
+        if not attempt or attempt.state.is_stopping:
+            return super()._reason(record)
+        status, order, ending = attempt.status, attempt.state.order, attempt.state.ending
+        if status.is_in_suspension:
+            return self._why_suspended(order)
+        if status.phase == "paused":
+            return because(
+                "paused_by_heat" if status.why == "heat" else "paused_for" if order.for_job else "resuming",
+                job=order.for_job,
+            )
+        if ending and ending.why == "preempted" and ending.for_job:
+            return because("checkpointing", signal=record.job.request.checkpoint_signal, job=ending.for_job)
         return super()._reason(record)
+
+    def _why_suspended(self, order: StandingOrder) -> AnyReason:
+        if order.to == "restore":
+            return because("restoring")
+        if order.for_job in self.node.running and order.is_past_max(self.node.now, self.node.config.suspension):
+            return because("suspended_too_long", job=order.for_job)
+        is_there = order.for_job in self.node.running or order.for_job in self.node.backlog.jobs
+        return because("suspended_for", job=order.for_job) if is_there else because("suspended")
 
     def _waiting_reason(self, job: Job) -> AnyReason:
         return explain.why_waiting(self._core.cycle, job).reason

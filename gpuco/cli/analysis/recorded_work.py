@@ -11,6 +11,7 @@ import math
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 from gpuco.client.command import plain_words, split_script
 from gpuco.common.units import counted
@@ -52,7 +53,7 @@ def _sim_job(number: int, run: RecordedRun) -> SimJob:
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
     if outcome.exit_code:
-        outcome = replace(outcome, **reader.diagnosis())  # type: ignore[arg-type]
+        outcome = replace(outcome, **cast(dict[str, Any], reader.diagnosis()))
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
     return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome))
 

@@ -127,7 +127,7 @@ class Handovers:
         return list(self._coordinator.store.get_value(ABANDONED) or ())
 
     def _needs_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
-        is_unwanted = record.stop_grace_s is not None or not _is_current(record, attempt)
+        is_unwanted = record.ending is not None or not _is_current(record, attempt)
         return is_unwanted and bool(attempt.handover and not attempt.handover.was_cancelled)
 
     async def _send(self, member: Member, record: JobRecord, attempt: AttemptRecord) -> None:
@@ -150,10 +150,11 @@ class Handovers:
                 self._end(record, attempt, state, because("refused_by", node=member.name, why=str(error)), None)
                 return
             self._save(job_id, attempt, handover)
-        if self._needs_cancel(self._jobs.get(job_id) or record, attempt):
+        if self._needs_cancel(record := self._jobs.get(job_id) or record, attempt):
+            grace_s = record.ending and record.ending.grace_s
             with contextlib.suppress(InputError):
                 if (await member.ask(requests.SHOW, job=str(handover.remote_id)))["origin"] == handover.token:
-                    await member.ask(requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=record.stop_grace_s)
+                    await member.ask(requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=grace_s)
             self._save(job_id, attempt, replace(handover, was_cancelled=True))
 
     def _apply_report(self, record: JobRecord, attempt: AttemptRecord, view: JobView | None) -> None:
@@ -161,7 +162,7 @@ class Handovers:
         job_id, node = record.job.id, attempt.handover.node
         if view is None:
             self._end(record, attempt, "failed", because("gone_from", node=node), None)
-        elif view["state"] == "cancelled" and view["reason_code"] == "withdrawn" and record.stop_grace_s is None:
+        elif view["state"] == "cancelled" and view["reason_code"] == "withdrawn" and record.ending is None:
             self._end(record, attempt, "queued", because("taken_back", node=node), view)
         elif view["state"] != "paused" and view["state"] in ENDED_STATES:
             self._end(record, attempt, view["state"], WordedReason(view["reason_code"], view["reason"]), view)
@@ -175,7 +176,8 @@ class Handovers:
     ) -> None:
         assert attempt.handover is not None
         coordinator, job = self._coordinator, record.job
-        state = "cancelled" if state == "queued" and record.stop_grace_s is not None else state
+        if state == "queued" and (ending := self._jobs.ending_of(job.id)):  # it may have come during a request
+            state, why = "cancelled", ending.reason
         with coordinator.changing() as now:
             stored = json.dumps(view) if view else attempt.handover.view
             self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=stored)))
@@ -192,12 +194,7 @@ class Handovers:
         lost_s = coordinator.clock.now() - self._lost_at.setdefault(member.name, coordinator.clock.now())
         for record, attempt in self._attempts_on(member):
             after_s = record.job.request.move_after_s
-            if (
-                after_s is not None
-                and lost_s >= after_s
-                and _is_current(record, attempt)
-                and record.stop_grace_s is None
-            ):
+            if after_s is not None and lost_s >= after_s and _is_current(record, attempt) and record.ending is None:
                 with coordinator.changing() as now:
                     coordinator.store.set_value(ABANDONED, [*self._abandoned(), [record.job.id, attempt.number]])
                     coordinator.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from gpuco.attempt.verdict import Ending
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.views import ClusterViews
 from gpuco.common.errors import InputError
@@ -14,7 +15,6 @@ from gpuco.model.config import Config
 from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
-from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import JobId, JobView
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.ports import Ports
@@ -53,11 +53,11 @@ class Coordinator(QueueService):
     def views(self, viewer: str | None) -> ClusterViews:
         return ClusterViews(self.home, self.store, self.core, self)
 
-    def stop_jobs(self, job_ids: Sequence[int], grace_s: float, signature: dict[str, str]) -> None:
+    def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:
         """Mark the jobs as cancelled. Their nodes are told as soon as they can be reached."""
         with self.changing():
             for job_id in job_ids:
-                self.store.jobs.set_stopping(job_id, grace_s, because("stopping", **signature))
+                self.store.jobs.add_ending(job_id, ending)
 
     def check_running_edit(self, job: Job, changes_limit: bool) -> None:
         """Allow it. `head.py` has already had the job's node make the change."""

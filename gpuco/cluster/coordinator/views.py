@@ -103,9 +103,7 @@ class ClusterViews(JobViews):
             because("on_node", node=handover.node, why=view["reason"]),
         )
         if member is None or member.problem:
-            reason = because(
-                "out_of_reach" if record.stop_grace_s is None else "cancelled_out_of_reach", node=handover.node
-            )
+            reason = because("out_of_reach" if record.ending is None else "cancelled_out_of_reach", node=handover.node)
             view["out_of_reach"] = True
         return view | {"reason": reason.text, "reason_code": reason.code}
 

@@ -6,10 +6,10 @@ import asyncio
 import contextlib
 import json
 import sqlite3
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from gpuco.attempt.verdict import Verdict, after_slice, with_retries
 from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.submission import submission
@@ -22,16 +22,15 @@ from gpuco.protocol.reasons import AnyReason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.node import PartReport
 from gpuco.queue.store.records import AttemptRecord, PartRecord
-from gpuco.schedule.gang import ENDS_BY_SAVING, Ending, EndKind, Gang, Order, Part, Result
-from gpuco.schedule.monitor.outcome import result_of_slice
+from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, PartEnd, Result
 
 QUICK_POLL_S, POLL_S, PAUSE_S = 0.1, 1.0, 0.02  # real time
 CAUSE_WAIT_S = 10.0  # likewise
 KINDS_BY_REASON: dict[str, EndKind] = {"never_started": "unused", "part_requeued": "saved", "time_limit": "time_limit"}
 
 
-def ending(kind: EndKind, at: float, reason: AnyReason) -> Ending:
-    return Ending(kind, at, reason.code, reason.text)
+def part_end(kind: EndKind, at: float, reason: AnyReason) -> PartEnd:
+    return PartEnd(kind, at, reason.code, reason.text)
 
 
 class GangRun:
@@ -57,10 +56,11 @@ class GangRun:
 
     def give_up(self, why: AnyReason) -> None:
         """Queue the job again, unless it has been told to start."""
-        self._store(self.gang.abort(ending("unused", self._coordinator.clock.now(), why)))
+        self._store(self.gang.abort(part_end("unused", self._coordinator.clock.now(), why)))
 
     async def _follow(self, index: int) -> None:
-        coordinator, heard_at = self._coordinator, time.monotonic()
+        coordinator, real_time = self._coordinator, asyncio.get_running_loop().time
+        heard_at = real_time()
         while not self.is_over:
             seen = coordinator.changed.count
             with contextlib.suppress(sqlite3.OperationalError):  # the next round tries again
@@ -68,9 +68,9 @@ class GangRun:
                 try:
                     if not self.is_over and (order := self._order_for(index)):
                         await self._exchange(index, order)
-                    heard_at = time.monotonic()
+                    heard_at = real_time()
                 except GpucoError:
-                    self._check_silence(index, time.monotonic() - heard_at)
+                    self._check_silence(index, real_time() - heard_at)
             is_steady = self.gang.parts[index].phase in ("unsent", "kept", "ended") or self._is_queued(index)
             await asyncio.sleep(PAUSE_S)
             await coordinator.changed.after(seen, POLL_S if is_steady else QUICK_POLL_S)
@@ -84,13 +84,12 @@ class GangRun:
         return index in self._views and self._views[index]["state"] == "queued"
 
     def _grace_s(self) -> float | None:
-        grace_s: float | None = self._jobs.column_of("stop_grace_s", [self.job_id]).get(self.job_id)
-        return grace_s
+        return ending.grace_s if (ending := self._jobs.ending_of(self.job_id)) else None
 
     def _check_cancel_and_hold(self) -> None:
         gang, now = self.gang, self._coordinator.clock.now()
         if self._grace_s() is not None:
-            self._store(gang.abort(ending("cancelled", now, because("cancelled"))))
+            self._store(gang.abort(part_end("cancelled", now, because("cancelled"))))
         elif gang.has_held_too_long(now):
             late = {node: None for node, part in zip(self.nodes, gang.parts, strict=True) if part.phase != "holding"}
             self.give_up(because("hold_over", held_s=gang.hold_s, nodes=", ".join(late)))
@@ -100,7 +99,7 @@ class GangRun:
         limit_s = settings.lost_after_s if self.gang.is_committed else min(settings.lease_s, settings.lost_after_s)
         if silent_s >= limit_s or node not in self._coordinator.members:
             why = because("part_lost", node=node, silent_s=silent_s)
-            self._store(self.gang.on_node_lost(index, ending("lost", clock.now() - silent_s * clock.speed, why)))
+            self._store(self.gang.on_node_lost(index, part_end("lost", clock.now() - silent_s * clock.speed, why)))
 
     async def _exchange(self, index: int, order: Order) -> None:
         member, part = self._coordinator.member(self.parts[index].node), self.parts[index]
@@ -113,7 +112,7 @@ class GangRun:
         report = await member.ask(requests.DIRECT_PART, **arguments)
         now = self._coordinator.clock.now()
         if report is None:
-            self._store(self.gang.on_node_lost(index, ending("lost", now, because("gone_from", node=member.name))))
+            self._store(self.gang.on_node_lost(index, part_end("lost", now, because("gone_from", node=member.name))))
         elif not self.is_over:
             self._views[index] = view = member.on_our_clock(report["job"]) | {"node": member.name}
             if view["progress"]:
@@ -141,7 +140,7 @@ class GangRun:
             raise
         except GpucoError as error:
             now, why = coordinator.clock.now(), because("refused_by", node=member.name, why=str(error))
-            refused = Part("ended", False, ending("failed" if isinstance(error, InputError) else "unused", now, why))
+            refused = Part("ended", False, part_end("failed" if isinstance(error, InputError) else "unused", now, why))
             self._store(self.gang.on_report(index, refused, now))
             return False
         if self.is_over:  # meanwhile, so the node may have been asked to end the part before it had it
@@ -174,15 +173,11 @@ class GangRun:
         has_run = any(part.has_run for part in gang.parts)
         if state != "failed" and not has_run:
             self._jobs.drop_attempt(self.job_id, self._attempt.number)
-        if state == "failed" and job.retries_used < job.request.retries:
-            self._jobs.update(job := replace(job, retries_used=job.retries_used + 1))
-            facts = {"why": why.text, "number": job.retries_used, "retries": job.request.retries}
-            state, why = "queued", because("retrying", **facts)
-        elif state == "queued" and any(_reached_its_limit(view) for view in self._views.values()):
-            state, why = result_of_slice(job, self._progress)
-            self._jobs.update(job := replace(job, slices=job.slices + 1, progress_at_limit=self._progress))
-        if state == "queued" and self._grace_s() is not None:
-            state, why = "cancelled", because("cancelled")
+        verdict = Verdict(state, why, job)
+        if state == "queued" and any(_reached_its_limit(view) for view in self._views.values()):
+            verdict = after_slice(job, self._progress)
+        state, why, job = with_retries(verdict, self._jobs.ending_of(job.id), may_have_succeeded=False)
+        self._jobs.update(job)
         coordinator.lifecycle.move([job.id], state, why, now)
         run_s = max((view["run_s"] or 0.0 for view in self._views.values()), default=0.0)
         coordinator.lifecycle.count_result(job, state, run_s, now)
@@ -194,14 +189,14 @@ def _part_from(report: PartReport, node: str, now: float) -> Part:
     why = WordedReason(view["reason_code"], because("part_ended", node=node, why=view["reason"]).text)
     if report["phase"] != "ended":
         return Part(
-            report["phase"], ending=ending("saved", now - report["saving_s"], why) if report["is_saving"] else None
+            report["phase"], ending=part_end("saved", now - report["saving_s"], why) if report["is_saving"] else None
         )
     usual: EndKind = "done" if view["state"] == "done" else "cancelled" if view["state"] == "cancelled" else "failed"
     kind = KINDS_BY_REASON.get(view["reason_code"], usual)
     kind = "bystander" if kind == "failed" and report["lost_peer"] else kind
     ended_at = now - (report["now"] - (view["ended_at"] or report["now"]))
     ended_at -= report["saving_s"] if kind in ENDS_BY_SAVING else 0.0
-    return Part("ended", report["has_run"], ending(kind, ended_at, because("finished") if kind == "done" else why))
+    return Part("ended", report["has_run"], part_end(kind, ended_at, because("finished") if kind == "done" else why))
 
 
 def _reached_its_limit(view: JobView) -> bool:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.model.job import Framework
+
 MAX_DRIVER_MAPPING_MIB = 32  # every CUDA process maps a little of the device that managed memory comes from
 
 
-def preallocating_framework(pids: list[int]) -> str | None:
+def preallocating_framework(pids: list[int]) -> Framework | None:
     """Return the framework in these processes that takes a share of whatever card it gets, if there is one."""
     for maps in map(_maps, pids):
         if b"/vllm/" in maps:

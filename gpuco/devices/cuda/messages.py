@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import re
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.attempt.messages import Facts
+
 _GPU_MEMORY = (
     rb"CUDA(?: error:)? out of memory",  # PyTorch, llama.cpp
     rb"(?:torch|cuda|cupy\.cuda\.memory)\.OutOfMemoryError",
@@ -38,7 +42,7 @@ _PEER = (
 )
 
 
-def diagnose(log_tail: bytes) -> dict[str, bool]:
+def diagnose(log_tail: bytes) -> Facts:
     """Return what the end of a failed job's log says, as fields of its outcome."""
     gpu_memory, ram, device, peer = (
         bool(re.search(b"|".join(each), log_tail, re.IGNORECASE)) for each in (_GPU_MEMORY, _RAM, _DEVICE, _PEER)

@@ -27,6 +27,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.attempt.messages import Spec
+
 COMMANDS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin")
 REQUEUE_SIGNAL = signal.SIGUSR2  # from `scontrol requeue` to the supervisor
 FLUSH_TIMEOUT_S, POLL_S = 10.0, 0.005
@@ -34,13 +36,14 @@ CHANGED_NOTICE = "[gpuco: {} has changed. As under Slurm, this job runs the scri
 
 
 class BatchJob:
-    def __init__(self) -> None:
+    def __init__(self, slurm: dict[str, Any]) -> None:
+        self._slurm = slurm
         self.has_asked_for_requeue = False
         self.streams: dict[int, int] = {}  # the descriptors that become the job's standard ones
         self.copier_pids: list[int] = []
         self._folder, self._script_copy = "", ""
 
-    def prepare(self, spec: dict[str, Any]) -> None:
+    def prepare(self, spec: Spec) -> None:
         """Change the spec's command, environment and output to what must be run. It raises OSError."""
         os.umask(spec["umask"])
         signal.signal(REQUEUE_SIGNAL, lambda *_: setattr(self, "has_asked_for_requeue", True))
@@ -65,8 +68,8 @@ class BatchJob:
             os.unlink(self._script_copy)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _environment(self, spec: dict[str, Any]) -> dict[str, str]:
-        slurm = spec["slurm"]
+    def _environment(self, spec: Spec) -> dict[str, str]:
+        slurm = self._slurm
         own = {name: value for name, value in spec["environment"].items() if not name.startswith("SLURM_")}
         job_id, array_id = map(str, slurm["cluster_ids"] or (own["GPUCO_JOB_ID"], spec["batch_id"]))
         cards = own["CUDA_VISIBLE_DEVICES"]
@@ -111,9 +114,9 @@ class BatchJob:
             file.write(from_wire(f"RANDOM={int(variables['MASTER_PORT'])}; {then}\n"))
         return path
 
-    def _copy_script(self, spec: dict[str, Any]) -> None:
+    def _copy_script(self, spec: Spec) -> None:
         """Run a copy, since a shell reads a script as it goes. It lies beside the script, for `dirname $0`."""
-        position = spec["slurm"]["script_position"]
+        position = self._slurm["script_position"]
         path, submitted = os.fsdecode(from_wire(spec["argv"][position])), spec["files"].get(spec["script"])
         if digest_of(path) != submitted:
             os.write(1, CHANGED_NOTICE.format(printable(path)).encode(errors="replace"))
@@ -127,12 +130,12 @@ class BatchJob:
                 continue
             self._script_copy = os.path.abspath(os.path.join(folder, name))
             with open(descriptor, "wb") as copy:
-                copy.write(from_wire(spec["slurm"]["script_text"]))
+                copy.write(from_wire(self._slurm["script_text"]))
             spec["argv"][position] = to_wire(self._script_copy)
             return
 
-    def _open_files(self, spec: dict[str, Any], variables: dict[str, str]) -> None:
-        slurm = spec["slurm"]
+    def _open_files(self, spec: Spec, variables: dict[str, str]) -> None:
+        slurm = self._slurm
         paths = {key: formats.file_name(slurm[key], variables) for key in ("input", "output", "error") if key in slurm}
         if "input" in paths:
             self.streams[0] = os.open(from_wire(paths["input"]), os.O_RDONLY | os.O_NONBLOCK)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpuco.attempt.state import StandingOrder
+from gpuco.attempt.verdict import Ending
 from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason
@@ -19,8 +21,8 @@ from gpuco.queue.store.records import AttemptRecord, JobRecord, Mark, NewJob
 _READY = "state = 'queued' AND gate IS NULL"
 _SET_REASON = "reason_code = ?, reason = ?"
 _COLUMNS = (
-    "id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, stop_grace_s, usage, gate, mark,"
-    " not_before"
+    "id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, ending, standing_order, usage,"
+    " gate, mark, not_before"
 )
 
 
@@ -74,7 +76,8 @@ class Jobs(JobRows):
         sources = in_states(source for source, following in NEXT_STATES.items() if state in following)
         changes = "gate = NULL, ended_at = ?1"
         if state not in ENDED_STATES:
-            changes = "stop_grace_s = NULL, ended_at = NULL, usage = NULL, ready_at = ?1"
+            changes = "ended_at = NULL, usage = NULL, ready_at = ?1"
+        changes += ", ending = NULL, standing_order = NULL"
         moved = self._sql(
             f"UPDATE jobs SET {changes}, state = ?, {_SET_REASON}, mark = ? WHERE id IN {LISTED} AND +{sources}",
             (at, state, reason.code, dump(reason.text), mark, listed(job_ids)),
@@ -85,9 +88,21 @@ class Jobs(JobRows):
     def set_result(self, job_id: int, ended_at: float, usage: Usage) -> None:
         self._sql("UPDATE jobs SET ended_at = ?, usage = ? WHERE id = ?", (ended_at, dump(usage), job_id))
 
-    def set_stopping(self, job_id: int, grace_s: float, reason: AnyReason) -> None:
-        query = f"UPDATE jobs SET stop_grace_s = ?, {_SET_REASON} WHERE id = ?"
-        self._sql(query, (grace_s, reason.code, dump(reason.text), job_id))
+    def add_ending(self, job_id: int, ending: Ending) -> None:
+        """Add a reason to end a running job to the one that it has."""
+        before = self.ending_of(job_id)
+        self._sql(
+            "UPDATE jobs SET ending = ? WHERE id = ?", (dump(before.joined_by(ending) if before else ending), job_id)
+        )
+
+    def direct(self, job_id: int, order: StandingOrder, ending: Ending | None) -> None:
+        """Store what a running job is told. It writes nothing for a pause for heat, which ends with its agent."""
+        order = order.then_run() if order.is_heat_pause else order
+        self._sql(
+            "UPDATE jobs SET standing_order = ?1, ending = ?2"
+            " WHERE id = ?3 AND (standing_order IS NOT ?1 OR ending IS NOT ?2)",
+            (None if order == StandingOrder() else dump(order), ending and dump(ending), job_id),
+        )
 
     def set_gate(self, job_ids: Sequence[int], needs_pending: bool, now: float) -> None:
         gate = "CASE WHEN ?1 THEN 'needs' WHEN not_before > ?2 THEN 'time' END"
@@ -140,6 +155,9 @@ class Jobs(JobRows):
         """Return the records in the order given, without those that are gone."""
         by_id = {record.job.id: record for record in self._records(f"id IN {LISTED}", listed(job_ids))}
         return [by_id[job_id] for job_id in job_ids if job_id in by_id]
+
+    def ending_of(self, job_id: int) -> Ending | None:
+        return load(Ending, text) if (text := self._value("SELECT ending FROM jobs WHERE id = ?", job_id)) else None
 
     def for_the_core(self, job_ids: Sequence[int]) -> list[Job]:
         rows = self._sql(f"SELECT id, job, group_id FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),))
@@ -226,7 +244,7 @@ class Jobs(JobRows):
 
 
 def _record(attempts: tuple[AttemptRecord, ...], row: Sequence[Any]) -> JobRecord:
-    job_id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, stop_grace_s, usage, *rest = row
+    job_id, job, group_id, state, command, batch_id, reason_code, reason, ended_at, ending, order, usage, *rest = row
     return JobRecord(
         load_job(job_id, job, group_id),
         state,
@@ -235,7 +253,8 @@ def _record(attempts: tuple[AttemptRecord, ...], row: Sequence[Any]) -> JobRecor
         batch_id,
         load_reason(reason_code, reason),
         ended_at,
-        stop_grace_s,
+        load(Ending, ending) if ending else None,
+        load(StandingOrder, order) if order else StandingOrder(),
         load(Usage, usage) if usage else None,
         *rest,
     )

@@ -62,7 +62,6 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
     cards: Iterable[str | None] = attempt.gpu_uuids or (None,)
     part, run_s = 1 / max(1, len(attempt.gpu_uuids)), max(0.0, ended_at - attempt.started_at)
     waited_s = attempt.started_at - job.submitted_at if attempt.waited_s is None else attempt.waited_s
-    has_no_spans = usage.gpu_s is None  # it is from the first release's database
     return [
         Entry(
             ended_at,
@@ -72,9 +71,8 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
             card,
             attempts=part,
             failed=part * failed,
-            gpu_s=max(0.0, run_s - (usage.suspended_s or 0.0)) * (job.request.fraction or 1)
-            if card and has_no_spans
-            else 0.0,
+            gpu_s=0.0,  # its spans have that
+            busy_s=0.0,
             energy_wh=usage.energy_wh and usage.energy_wh * part,
             wait_s=waited_s * part,
             throttled_s=usage.throttled_s,
@@ -127,10 +125,8 @@ class Ledger(Table):
 
 
 def _sums(has_ended: str, inside: str) -> str:
-    # Older rows have no busy time of their own.
-    columns = {name: "coalesce(busy_s, gpu_s)" if name == "busy_s" else name for name in _OVER_TIME}
     sums = [
         *(f"sum({name} * {has_ended})" for name in _AT_THE_END),
-        *(f"sum({c} * {inside})" for c in columns.values()),
+        *(f"sum({name} * {inside})" for name in _OVER_TIME),
     ]
     return ", ".join((*sums, f"max(longest_wait_s * {has_ended})"))

@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from gpuco.attempt.state import StandingOrder
+from gpuco.attempt.verdict import Ending
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Command, Job, JobState, Outcome
 from gpuco.model.profile import Usage
@@ -72,6 +74,7 @@ class AttemptRecord:
     port: int | None = None
     gpu_s: float | None = None  # what it was charged, once it has ended
     scope: str | None = None  # the folder of its cgroup
+    was_overdue: bool = False  # when it started, which protects it from pre-emption
 
     def changed_files(self, command: Command) -> list[str]:
         """Return the files that changed while the job waited: those in its command, and others in its repository."""
@@ -94,7 +97,8 @@ class JobRecord:
     batch_id: int  # the first job of its submission
     reason: WordedReason | None
     ended_at: float | None
-    stop_grace_s: float | None = None  # set once it has been cancelled while running
+    ending: Ending | None = None  # these two are of its running attempt
+    order: StandingOrder = StandingOrder()
     usage: Usage | None = None
     gate: Gate | None = None
     mark: Mark | None = None

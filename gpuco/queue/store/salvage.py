@@ -18,7 +18,7 @@ from gpuco.model.profile import Run
 from gpuco.protocol.reasons import because
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import load
-from gpuco.queue.store.schema import damage_marker, open_database, refuse_newer
+from gpuco.queue.store.schema import MIGRATIONS, damage_marker, migrate, open_to_read, refuse_newer
 
 AT_ONCE = 500
 MAX_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
@@ -39,11 +39,15 @@ def salvage(home: Home) -> Salvage:
         raise GpucoError(f"There is no database to recover in {home.state_dir}.")
     for ending in ("", "-wal", "-shm"):
         Path(draft + ending).unlink(missing_ok=True)
-    with contextlib.closing(open_database(draft)) as new, new:
-        with contextlib.closing(sqlite3.connect(f"{Path(home.database).as_uri()}?mode=ro", uri=True)) as old:
+    os.close(os.open(draft, os.O_CREAT | os.O_RDWR, 0o600))
+    with contextlib.closing(sqlite3.connect(draft)) as new, new:
+        with contextlib.closing(open_to_read(home.database)) as old:
+            version = len(MIGRATIONS)
             with contextlib.suppress(sqlite3.Error):
-                refuse_newer(old, home.database)
+                version = refuse_newer(old, home.database) or version
+            new.executescript(f"{''.join(MIGRATIONS[:version])} PRAGMA user_version = {version};")
             _copy(old, new)
+        migrate(new, version)
         jobs, held = _repair(Store(new), home)
     for ending in ("-wal", "-shm", ""):
         with contextlib.suppress(FileNotFoundError):
@@ -62,9 +66,6 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
             new.executemany(insert, _readable_rows(old, table) if names else ())
     with contextlib.suppress(*_UNREADABLE):
         new.executemany("INSERT INTO meta VALUES (?, ?)", old.execute("SELECT * FROM meta WHERE json_valid(value)"))
-    with contextlib.suppress(*_UNREADABLE):
-        if old.execute("PRAGMA user_version").fetchone()[0] < 2:  # it had no batches
-            new.execute("UPDATE jobs SET batch_id = id, ready_at = 0, strand = id")
 
 
 def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[Any]:

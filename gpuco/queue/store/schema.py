@@ -8,7 +8,7 @@ import sqlite3
 from pathlib import Path
 
 from gpuco.common.errors import GpucoError
-from gpuco.queue.store.upgrade import index_old_jobs
+from gpuco.queue.store.upgrade import upgrade_documents
 
 MIGRATIONS = (
     """
@@ -150,6 +150,11 @@ MIGRATIONS = (
     ALTER TABLE ledger ADD COLUMN busy_s REAL;
     ALTER TABLE ledger ADD COLUMN longest_wait_s REAL;
     """,
+    """
+    ALTER TABLE jobs RENAME COLUMN stop_grace_s TO ending;
+    ALTER TABLE jobs ADD COLUMN standing_order TEXT;
+    UPDATE ledger SET busy_s = gpu_s WHERE busy_s IS NULL;
+    """,
 )
 
 
@@ -169,17 +174,22 @@ def open_database(path: str) -> sqlite3.Connection:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
-        if version < len(MIGRATIONS):
-            with database:  # all steps or none
-                steps = "".join(MIGRATIONS[version:])
-                database.executescript(f"BEGIN; {steps} PRAGMA user_version = {len(MIGRATIONS)};")
-                if version == 1:
-                    index_old_jobs(database)
+        migrate(database, version)
     except sqlite3.Error as error:
         if is_damage(error):
             raise damaged(path, error) from None
         raise GpucoError(f"Cannot open {path}: {error}. It is left as it is. Make room if the disk is full.") from None
     return database
+
+
+def migrate(database: sqlite3.Connection, version: int) -> None:
+    """Bring a database of that version to the current one: by all steps, or none."""
+    if version < len(MIGRATIONS):
+        with database:
+            steps = "".join(MIGRATIONS[version:])
+            database.executescript(f"BEGIN; {steps} PRAGMA user_version = {len(MIGRATIONS)};")
+            if version:
+                upgrade_documents(database, version)
 
 
 def refuse_newer(database: sqlite3.Connection, path: str) -> int:

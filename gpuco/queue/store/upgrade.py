@@ -1,29 +1,120 @@
-"""Fills in, for jobs that an earlier version stored, what only Python can work out."""
+"""The steps of a migration that change stored JSON, or that only Python can work out."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import sqlite3
+from collections.abc import Iterator
+from typing import Any
 
 from gpuco.model.profile import Usage
-from gpuco.queue.store.jobs import Jobs
+from gpuco.queue.store import Store
+from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, sweep_key_of
-from gpuco.queue.store.ledger import Ledger, entries_of
+from gpuco.queue.store.ledger import entries_of
 
 AT_ONCE = 1000
+_DAMAGED = (ValueError, TypeError, KeyError, AttributeError)  # such a row is left to `salvage`
 
 
-def index_old_jobs(database: sqlite3.Connection) -> None:
-    jobs, ledger, last_id = Jobs(database), Ledger(database), 0
-    while records := jobs.get_all(jobs.ids_where("id > ?", last_id, most=AT_ONCE)):
-        for record in records:
-            job, last_id = record.job, record.job.id
-            identity = identity_of(job.kind.user, record.command.directory, record.command.argv, {})
-            database.execute(
+def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
+    """Call it after the SQL of all steps. `version` is the one that the database had."""
+    store = Store(database)
+    if version < 6:
+        _move_attempts_into_rows(store)
+        _upgrade_attempts(database)
+    if version < 2:
+        _index_jobs(store)
+    if version < 5 and not store.get_value("spans"):  # the last agent's readings show how long it was there
+        (read_at,) = database.execute("SELECT max(at) FROM telemetry").fetchone()
+        with contextlib.suppress(*_DAMAGED):
+            store.set_value("spans", {"at": max(store.latest_time(), read_at or 0.0)})
+
+
+def _rows(database: sqlite3.Connection, query: str) -> Iterator[tuple[Any, ...]]:
+    """Yield rows that the caller may change meanwhile. The query takes a rowid, and gives the later rows in order."""
+    last = 0
+    while rows := database.execute(f"{query} LIMIT {AT_ONCE}", (last,)).fetchall():
+        yield from rows
+        last = rows[-1][0]
+
+
+def _upgrade_attempts(database: sqlite3.Connection) -> None:
+    of_jobs = "SELECT a.rowid, attempt, job FROM attempts AS a JOIN jobs ON id = job_id WHERE a.rowid > ? ORDER BY 1"
+    of_removed = "SELECT rowid, attempt, job FROM removed_jobs WHERE rowid > ? AND attempt IS NOT NULL ORDER BY 1"
+    for table, query in (("attempts", of_jobs), ("removed_jobs", of_removed)):
+        for rowid, text, job in _rows(database, query):
+            with contextlib.suppress(*_DAMAGED):
+                attempt = json.loads(text)
+                attempt.get("meter", {}).get("pace", {}).pop("suspended_s", None)  # its journal has that
+                if outcome := attempt.get("outcome"):
+                    outcome["host_sleep_s"] = outcome.pop("suspended_s", 0.0)
+                if outcome and "gpu_s" not in attempt:  # it was charged its declared fraction
+                    cards = len(attempt["gpu_indices"]) * json.loads(job)["request"].get("fraction", 1)
+                    attempt["gpu_s"] = cards * (outcome["ended_at"] - attempt["started_at"])
+                database.execute(f"UPDATE {table} SET attempt = ? WHERE rowid = ?", (dump(attempt), rowid))
+
+
+def _move_attempts_into_rows(store: Store) -> None:
+    """Give each running job the ending and the order that its row and the saved schedule had between them."""
+    sql, schedule = store.database.execute, store.get_value("schedule") or {}
+    saved = {(each["job_id"], each["started_at"]): each for each in schedule.pop("attempts", ())}
+    store.set_value("schedule", schedule)
+    sql("UPDATE jobs SET ending = NULL WHERE state != 'running'")
+    last_attempt = "SELECT max(number) FROM attempts WHERE job_id = id"
+    running = sql(
+        "SELECT id, ending, reason_code, number, attempt FROM jobs JOIN attempts ON job_id = id"
+        f" WHERE state = 'running' AND number = ({last_attempt})"
+    )
+    for job_id, grace_s, reason_code, number, text in running.fetchall():
+        with contextlib.suppress(*_DAMAGED):
+            attempt = json.loads(text)
+            flags = saved.get((job_id, attempt["started_at"]), {})
+            attempt["was_overdue"] = flags.get("was_overdue", False)
+            sql("UPDATE attempts SET attempt = ? WHERE job_id = ? AND number = ?", (dump(attempt), job_id, number))
+            ending, order = _ending_of(flags, grace_s, reason_code), _order_of(flags)
+            values = ending and dump(ending), order and dump(order), job_id
+            sql("UPDATE jobs SET ending = ?, standing_order = ? WHERE id = ?", values)
+
+
+def _ending_of(flags: dict[str, Any], grace_s: float | None, reason_code: str | None) -> dict[str, Any] | None:
+    old = flags.get("ending") or {}
+    why = old.get("code") or ("preempted" if "checkpoints_for" in flags else None)
+    if grace_s is not None:  # the row is newer than the saved schedule
+        why = reason_code if reason_code in ("idle_ended", "reservation_ended") else "cancelled"
+    if why is None:
+        return None
+    facts = old.get("facts", {}) if why == old.get("code") else {}
+    if why == "reservation_ended":
+        facts = {"id": "?", "holder": "?", "note": ""} | facts
+    for_job = flags.get("checkpoints_for")
+    return {"why": why, "grace_s": grace_s, "facts": facts, "idle_s": old.get("idle_s", 0.0), "for_job": for_job}
+
+
+def _order_of(flags: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the order of its latest suspension. A pause ended with the last agent, and is not renewed."""
+    if not (old := dict(flags.get("suspension") or {})).get("number"):
+        return None
+    old["to"] = {"running": "run", "restoring": "restore"}.get(old.pop("phase"), "suspend")
+    return old
+
+
+def _index_jobs(store: Store) -> None:
+    """Give the first release's jobs their keys, and their rows in the accounts."""
+    for (job_id,) in _rows(store.database, "SELECT id FROM jobs WHERE id > ? ORDER BY id"):
+        with contextlib.suppress(*_DAMAGED):
+            (record,) = store.jobs.get_all([job_id])
+            job, command = record.job, record.command
+            identity = identity_of(job.kind.user, command.directory, command.argv, {})
+            store.database.execute(
                 "UPDATE jobs SET strand = ?, identity = ?, batch_id = id, ready_at = ? WHERE id = ?",
-                (sweep_key_of(job), identity, job.submitted_at, job.id),
+                (sweep_key_of(job), identity, job.submitted_at, job_id),
             )
             for attempt in record.attempts:
                 if attempt.outcome:
                     is_last = attempt is record.attempts[-1]
                     usage, failed = (record.usage if is_last else None) or Usage(), is_last and record.state == "failed"
-                    ledger.add(entries_of(job, attempt, attempt.outcome.ended_at, usage, failed))
+                    entries = entries_of(job, attempt, attempt.outcome.ended_at, usage, failed)
+                    each_s = max(0.0, attempt.gpu_s or 0.0) / len(entries)
+                    store.ledger.add(entry._replace(gpu_s=each_s, busy_s=each_s) for entry in entries)

@@ -1,88 +1,86 @@
-"""What a supervisor may report. It runs as the job's user, who can make it say anything."""
+"""Checks what a supervisor reports, and migrates what those of earlier releases write."""
 
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+import typing
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from gpuco.model.job import EndCause, Framework, Progress, SuspensionPhase
-from gpuco.model.plain import Between, Count, SchemaError, Seconds, from_plain
+from gpuco.attempt.messages import Facts, LeasePhase, Phase
+from gpuco.attempt.state import StandingOrder
+from gpuco.model.plain import Count, SchemaError, Seconds, from_plain
+from gpuco.queue.store.records import AttemptRecord
 
-LONGEST_DETAIL = 2000
-
-
-@dataclass(frozen=True)
-class FileChange:
-    digest: str
-    changed_at: float
-    is_tracked: bool
+_TYPES = typing.get_type_hints(Facts, include_extras=True)
 
 
-@dataclass(frozen=True)
-class SuspensionFacts:
-    number: Count
-    phase: SuspensionPhase
-    problem: str | None
-    has_failed: bool
-    pid: Count | None
-    total_s: Seconds
-
-
-@dataclass(frozen=True)
-class Facts:
-    supervisor: Count | None = None
-    revision: Count = 0
-    is_preparing: bool = False
-    is_ending: bool = False
-    lacks_handler: bool = False
-    files: dict[str, str] = field(default_factory=dict)
-    git_commit: str | None = None
-    pid: Count = 0
-    started_ticks: int = 0
-    unmet_limits: tuple[str, ...] = ()
-    progress: Progress | None = None
-    metrics: dict[str, float | None] = field(default_factory=dict)
-    uncommitted_files: tuple[str, ...] = ()
-    changed_files: tuple[str, ...] = ()
-    diff: str = ""
-    changes: dict[str, FileChange] | None = None
-    written_into_snapshot: tuple[str, ...] = ()
-    newer_than_snapshot: tuple[str, ...] = ()
-    was_killed_saving: bool = False
-    leftover_commands: str = ""
-    output_problem: str | None = None
-    cause: EndCause = "exited"
-    ran_s: Seconds = 0.0
-    suspended_s: Seconds = 0.0
-    held_s: Seconds = 0.0
-    part_phase: Literal["holding", "started", "kept"] | None = None
-    exit_code: Annotated[int, Between(0, 255)] | None = None
-    signal: str | None = None
-    detail: str = ""
-    leftovers: Count = 0
-    out_of_memory: bool = False
-    out_of_ram: bool = False
-    framework: Framework | None = None
-    container_id: str | None = None
-    suspension: SuspensionFacts | None = None
-    oom_killed: bool = False
-    oom_scope: Literal["job", "host"] | None = None
-    scope_problem: str | None = None
-    lost_peer: bool = False
-    device_error: bool = False
-    cpus: Annotated[float, Between(0, 1e5)] | None = None
-    ram_mib: Count | None = None
-
-
-def validate(reported: dict[str, Any]) -> dict[str, Any]:
+def validate(reported: dict[str, Any]) -> Facts:
     """Return the facts without any that is unknown or of the wrong type."""
-    try:
-        checked = from_plain(Facts, reported)
-        return {name: getattr(checked, name) for name in reported}
-    except SchemaError:
-        facts = {}
-        for name, value in reported.items():
-            with contextlib.suppress(SchemaError):
-                facts[name] = getattr(from_plain(Facts, {name: value}), name)
+    return typing.cast(Facts, _checked(reported, _TYPES))
+
+
+def _checked(reported: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    facts = {}
+    for name in reported.keys() & types.keys():
+        with contextlib.suppress(SchemaError):
+            facts[name] = from_plain(types[name], reported[name])
+    return facts
+
+
+@dataclass(frozen=True)
+class OldSuspension:
+    number: Count = 0
+    phase: Literal["running", "suspending", "suspended", "restoring"] = "running"
+    problem: str | None = None
+    has_failed: bool = False
+    pid: Count | None = None
+    total_s: Seconds = 0.0  # of those that are over
+
+
+_OLD_TYPES = {
+    "is_preparing": bool,
+    "is_ending": bool,
+    "revision": Count,
+    "part_phase": LeasePhase,
+    "suspension": OldSuspension,
+    "held_s": Seconds,
+    "suspended_s": Seconds,
+}
+
+
+class JournalMigration:
+    """Supervisors up to gpuco 0.2 reported flags in place of a phase, and no clock."""
+
+    def __init__(self) -> None:
+        self._old: dict[str, Any] = {}
+
+    def facts_for(
+        self, reported: dict[str, Any], attempt: AttemptRecord, order: StandingOrder, now: float, uptime_s: float
+    ) -> Facts:
+        """Return today's facts for any old ones in this report."""
+        self._old |= (changed := _checked(reported, _OLD_TYPES))
+        if not changed or "is_preparing" not in self._old:
+            return {}
+        old, suspension = self._old, self._old.get("suspension", OldSuspension())
+        phase: Phase = "saving" if old.get("is_ending") else suspension.phase
+        if old["is_preparing"] or old.get("part_phase") == "holding":
+            phase = "preparing" if old["is_preparing"] else "holding"
+        in_suspension_s = suspension.total_s + (0.0 if suspension.phase == "running" else now - order.since)
+        facts: Facts = {
+            "phase": phase,
+            "phase_uptime_s": uptime_s,
+            "worked_s": max(0.0, now - attempt.started_at - old.get("held_s", 0.0) - in_suspension_s),
+            "in_suspension_s": in_suspension_s,
+            "suspension_number": suspension.number,
+            "suspension_pid": suspension.pid,
+            "suspension_mib": order.held_mib,
+            "suspension_problem": suspension.problem,
+            "suspension_failed": suspension.has_failed,
+            "host_sleep_s": old.get("suspended_s", 0.0),
+            "cannot_report_pauses": True,
+            "has_fixed_limit": "revision" not in old,
+        }
+        if "part_phase" in old:
+            facts["lease_phase"] = old["part_phase"]
         return facts

@@ -1,107 +1,105 @@
-"""Keeps a launcher process running, and hands it the descriptors of each new supervisor."""
+"""Starts real supervisors, and keeps their sockets and journals."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
+import logging
 import os
 import socket
-import subprocess
-import sys
-import time
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
-import gpuco
-from gpuco.common.errors import GpucoError, NotAllowedError
-from gpuco.common.paths import file_identity
-from gpuco.common.sockets import has_hung_up
+from gpuco.attempt.messages import Facts, Spec
+from gpuco.common.paths import Home
+from gpuco.common.sockets import connect, rebind
 from gpuco.model.job import Owner
+from gpuco.queue.supervision.launcher_process import LauncherProcess
+from gpuco.queue.supervision.link import MAX_FACT_BYTES, SocketLink
+from gpuco.supervisor import journal
+
+PORTS, PORT_STEP = range(12_000, 20_000), 997  # below those that the kernel and clusters pick
+
+log = logging.getLogger(__name__)
 
 
-def python_running(code: str) -> list[str]:
-    """Return the command that runs this code. Without site-packages it takes half the time and memory."""
-    program = f"import sys; sys.path.append(sys.argv[1]); {code}"
-    return [sys.executable, "-I", "-S", "-c", program, str(Path(gpuco.__file__).parent.parent)]
+class ForkingLauncher(LauncherProcess):
+    """It is a `ports.Launcher`."""
 
+    def __init__(self, home: Home, has_users: bool) -> None:
+        super().__init__()
+        self._home, self._has_users = home, has_users
 
-ARGV = python_running("from gpuco.supervisor.launcher import main; main()")  # no .pth file can start a thread in it
-TRIAL_S, RETRY_S = 2.0, 5.0  # after a failure: how long a new launcher must live, and how often one is started
-SEND_TIMEOUT_S = 5.0
+    def launch(
+        self, name: str, spec: Spec, log_path: str, owner: Owner | None, lock_fds: list[int]
+    ) -> SocketLink | None:
+        return self.launch_in_terminal(name, spec, lambda fds: self.hand_over(fds, log_path, owner, lock_fds))
 
-
-class Launcher:
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._problem: str | None = None
-        self._pid_path: str | None = None
-        self._installation = _installation()
-        self._start()
-
-    def problem(self) -> str | None:
-        """Return why nothing can be launched, if that is so. It starts a new launcher if the last has ended."""
-        age_s = time.monotonic() - self._started_at
-        if not has_hung_up(self._requests):
-            self._problem = self._problem if age_s < TRIAL_S else None
-            return self._problem
-        if self._process and (status := self._process.wait()) > 0:  # a signal would say nothing of the next one
-            self._problem = f"the launcher exits with status {status}"
-        if not self._problem or age_s >= RETRY_S:
-            self._requests.close()
-            self._start()
-        return self._problem
-
-    def is_outdated(self) -> bool:
-        """Whether this process's Python or gpuco has been deleted or replaced since it started."""
-        return _installation() != self._installation
-
-    def hand_over(self, descriptors: list[int], log_path: str, owner: Owner | None, lock_fds: list[int]) -> None:
-        """Have a supervisor forked. If the launcher dies before it has done so, the link just closes."""
-        if problem := self.problem():
-            raise OSError(errno.ECHILD, problem)
-        log_fd = os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+    def launch_in_terminal(self, name: str, spec: Spec, hand_over: Callable[[list[int]], None]) -> SocketLink | None:
         try:
-            if owner:
-                os.fchown(log_fd, owner.uid, owner.gid)
-            socket.send_fds(self._requests, [b"!"], [*descriptors, log_fd, *lock_fds])
-        finally:
-            os.close(log_fd)
+            if not (os.path.isdir(self._home.logs) and os.path.isdir(self._home.running)):
+                self._home.make_folders()
+                self._home.open_to_all_users(self._has_users, with_mock=False)
+            with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+                always.callback(os.close, journal_fd := os.open(self._journal(name), flags, 0o600))
+                listener = always.enter_context(socket.socket(socket.AF_UNIX))
+                rebind(listener, self._socket(name))
+                listener.listen()
+                link = on_failure.enter_context(connect(self._socket(name)))
+                hand_over([listener.fileno(), journal_fd])
+                on_failure.pop_all()
+        except OSError as error:
+            log.error("%s could not be launched: %s", name, error)
+            return None
+        return SocketLink(link, spec)
 
-    def publish_pid(self, path: str) -> None:
-        """Keep its pid in that file, by which a client can tell whether the launcher is limited more than itself."""
-        self._pid_path = path
-        if self._process:
-            with contextlib.suppress(OSError):
-                Path(path).write_text(str(self._process.pid))
+    def connect(self, name: str) -> SocketLink | None:
+        try:
+            return SocketLink(connect(self._socket(name)))
+        except (FileNotFoundError, ConnectionRefusedError):
+            return None
 
-    def replace(self, connection_fd: int) -> None:
-        """Use the launcher that the client at the other end of this connection is about to start."""
-        if not self._pid_path:
-            raise NotAllowedError("A service's launcher cannot be replaced. Change the limits in its unit.")
-        if self.is_outdated():
-            raise GpucoError("The agent's Python or gpuco has changed, so no new launcher could start.")
-        self.close()
-        self._process, self._problem = None, None
-        self._requests = socket.socket(fileno=os.dup(connection_fd))
-        self._requests.settimeout(SEND_TIMEOUT_S)
+    def read_journal(self, name: str) -> dict[str, Any] | None:
+        """Read its start and its end. Weeks of pauses make a long journal, in which each replaces the last."""
+        try:
+            with self._journal(name).open("rb") as file:
+                start = file.read(MAX_FACT_BYTES)
+                file.seek(max(len(start), os.fstat(file.fileno()).st_size - MAX_FACT_BYTES))
+                return journal.decode(start + file.read(MAX_FACT_BYTES))
+        except OSError:
+            return None
 
-    def close(self) -> None:
-        self._requests.close()
-        if self._process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(2)
+    def add_to_journal(self, name: str, facts: Facts) -> bool:
+        with contextlib.suppress(OSError):
+            with open(os.open(self._journal(name), os.O_WRONLY | os.O_APPEND), "wb") as file:
+                file.write(journal.encode(facts))
+            return True
+        return False
 
-    def _start(self) -> None:
-        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._requests.settimeout(SEND_TIMEOUT_S)
-        self._started_at, self._process = time.monotonic(), None
-        with theirs:
-            try:
-                self._process = subprocess.Popen(ARGV, stdin=theirs.fileno(), cwd="/", start_new_session=True)
-            except OSError as error:
-                self._problem = f"{sys.executable}: {error.strerror}"
-        if self._pid_path:
-            self.publish_pid(self._pid_path)
+    def remove(self, name: str) -> None:
+        self._socket(name).unlink(missing_ok=True)
+        self._journal(name).unlink(missing_ok=True)
+
+    def remove_all_but(self, names: Collection[str]) -> None:
+        for path in Path(self._home.running).iterdir():
+            if path.stem not in names:
+                path.unlink()
+
+    def free_port(self, job_id: int, taken: Collection[int | None]) -> int | None:
+        # Jobs that start together get different ones, and so, most likely, do those of two agents.
+        candidates = (PORTS[(os.getpid() * 101 + job_id + PORT_STEP * n) % len(PORTS)] for n in range(50))
+        return next((port for port in candidates if port not in taken and _is_free(port)), None)
+
+    def _socket(self, name: str) -> Path:
+        return Path(self._home.running, f"{name}.sock")
+
+    def _journal(self, name: str) -> Path:
+        return Path(self._home.running, f"{name}.journal")
 
 
-def _installation() -> list[tuple[int, int] | None]:
-    return [file_identity(path) for path in (sys.executable, gpuco.__file__)]
+def _is_free(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.socket() as probe:
+        probe.bind(("", port))
+        return True
+    return False

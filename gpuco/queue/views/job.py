@@ -7,6 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from gpuco.attempt.verdict import FINAL
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Command, Job, Outcome, Request
@@ -150,7 +151,7 @@ class JobViews(ABC):
             "run_s": (record.ended_at or now) - last["started_at"] if last else None,
             "suspended_s": usage.suspended_s,
             "is_suspended": False,
-            "gpu_hours": _gpu_s(record, usage, now) / 3600,
+            "gpu_hours": _gpu_s(record, usage) / 3600,
             "kind": job.kind.short_id,
             "command": list(record.command.argv),
             "parameters": record.command.parameters,
@@ -189,6 +190,8 @@ class JobViews(ABC):
         return self._core.estimator.expect(job).duration
 
     def _reason(self, record: JobRecord) -> AnyReason:
+        if (ending := record.ending) and ending.why in FINAL:
+            return because("stopping", **ending.facts) if ending.why == "cancelled" else ending.reason
         if record.state != "queued":
             return record.reason or because("held")
         if record.gate == "needs" and (reason := self._needs_of(record)[1]):
@@ -238,16 +241,9 @@ class JobViews(ABC):
         }
 
 
-def _gpu_s(record: JobRecord, usage: Usage, now: float) -> float:
-    """Return what the job was charged. Attempts from before that was recorded count their declared fraction."""
-    charged_s = older_s = 0.0
-    for attempt in record.attempts:
-        if (gpu_s := attempt.gpu_s if attempt.outcome else usage.gpu_s) is not None:
-            charged_s += gpu_s
-        else:
-            ended_at = attempt.outcome.ended_at if attempt.outcome else now
-            older_s += len(attempt.gpu_indices) * (ended_at - attempt.started_at)
-    return charged_s + max(0.0, older_s - (usage.suspended_s or 0.0)) * (record.job.request.fraction or 1)
+def _gpu_s(record: JobRecord, usage: Usage) -> float:
+    """Return what the job was charged, in all its attempts."""
+    return sum((attempt.gpu_s if attempt.outcome else usage.gpu_s) or 0.0 for attempt in record.attempts)
 
 
 def duration_view(duration: Duration) -> DurationView:

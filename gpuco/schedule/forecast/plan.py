@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpuco.attempt.phases import Status
 from gpuco.learn.duration import Duration
 from gpuco.schedule.cycle import Choice, Cycle
 from gpuco.schedule.forecast.gaps import Gaps
@@ -75,7 +76,7 @@ class Plan:
                 return cycle
 
     def _give_back(self, cycle: Cycle | None) -> None:
-        if any(each.is_suspended for each in self._snapshot.running.values()):
+        if any(each.state.is_suspended for each in self._snapshot.running.values()):
             giving = Cycle(self._snapshot, cycle.commitments if cycle else None)
             if list(giving.give_back()):
                 self._snapshot = giving.snapshot
@@ -91,8 +92,14 @@ class Plan:
             self.slots.setdefault(each.job.id, Slot(each.started_at, math.inf, indices))
             run = Run(each.job.kind, each.left, snapshot.now, self._ends, snapshot.now - self._last_end_at)
             self._runs.setdefault(each.job.id, run)
-        new = (each for each in started if not each.is_launched)
-        launched = [each._replace(is_launched=True, can_pause=not each.job.request.attached) for each in new]
+        new = (each for each in started if not each.state.is_launched)
+        launched = [
+            each._replace(
+                state=each.state._replace(status=Status.as_of(snapshot.now, "running", None, 0.0, 0.0)),
+                can_pause=not each.job.request.attached,
+            )
+            for each in new
+        ]
         self._snapshot = snapshot.with_running(launched) if launched else snapshot
 
     def _advance(self, cycle: Cycle | None) -> bool:
@@ -101,7 +108,7 @@ class Plan:
         speeds = {job_id: speed * self._own_speeds[job_id] for job_id, speed in speeds_among_others(snapshot).items()}
         node = snapshot.node
         latest_at = {i: node.latest_end_at(node.running[i]) for i in speeds if i in self._present.running}
-        for each in (each for each in snapshot.running.values() if each.is_ending):
+        for each in (each for each in snapshot.running.values() if each.state.is_ending):
             speeds.setdefault(each.job.id, 1.0)
             self._left_s[each.job.id] = min(self._left_s[each.job.id], each.left.seconds)
         ends_at = {job_id: snapshot.now + self._left_s[job_id] / speed for job_id, speed in speeds.items()}
@@ -111,11 +118,11 @@ class Plan:
         is_settling = any(view.busy and view.busy.code != "stray" for view in snapshot.cards.values())
         settles_at = snapshot.now + SETTLING_S if is_settling else math.inf
         wake_at = min(cycle.own_wait_ends_at, settles_at) if cycle else math.inf
-        moving = [each for each in snapshot.running.values() if each.suspension.phase in ("suspending", "restoring")]
+        moving = [each for each in snapshot.running.values() if each.state.move in ("suspending", "restoring")]
         # Without a cycle, nothing else would wake a plan whose suspended jobs wait for their card to settle.
-        waits = [SETTLING_S for each in snapshot.running.values() if is_settling and each.is_suspended]
-        waits += (each.suspension.move_s for each in moving)
-        since = (each.suspension.since for each in snapshot.running.values() if each.is_suspended)
+        waits = [SETTLING_S for each in snapshot.running.values() if is_settling and each.state.is_suspended]
+        waits += (each.state.order.move_s for each in moving)
+        since = (each.state.order.since for each in snapshot.running.values() if each.state.is_suspended)
         waits += (
             left_s for at in since if (left_s := at + snapshot.node.config.suspension.max_s - snapshot.now) > 1e-3
         )
@@ -141,11 +148,13 @@ class Plan:
         return True
 
     def _moved(self, moving: RunningJob, now: float) -> RunningJob:
-        if moving.suspension.phase == "suspending":
-            return moving.with_suspension(replace(moving.suspension, phase="suspended"))
+        if moving.state.move == "suspending":
+            return moving.supposing(moving.state.order, "suspended", now)
         slot = self.slots[moving.job.id]
         self.slots[moving.job.id] = slot._replace(restored_at=slot.restored_at or now)
-        return moving.with_suspension(moving.suspension.ended(now, self._snapshot.node.config.suspension))
+        return moving.supposing(
+            moving.state.order.once_restored(now, self._snapshot.node.config.suspension), "running", now
+        )
 
     def _end(self, ended: RunningJob) -> None:
         job, now = ended.job, self._snapshot.now
@@ -154,9 +163,11 @@ class Plan:
             self._runs[job.id] = self._runs[job.id]._replace(end_at=now)
             self._ends, self._last_end_at = self._ends + 1, now
         snapshot = self._snapshot.with_ended([job.id])
-        resumed = [each for each in snapshot.running.values() if each.paused_for == job.id]
+        resumed = [each for each in snapshot.running.values() if each.state.paused_for == job.id]
         if resumed:
-            snapshot = snapshot.with_running(each._replace(is_paused=False, paused_for=None) for each in resumed)
+            snapshot = snapshot.with_running(
+                each.supposing(each.state.order.then_run(), "running", now) for each in resumed
+            )
         self._snapshot = snapshot
         if ended.left_after_checkpoint:
             self.slots[job.id] = self.slots[job.id]._replace(preempted_at=self.slots[job.id].preempted_at or now)

@@ -28,7 +28,7 @@ def speeds_among_others(snapshot: Snapshot) -> dict[int, float]:
     speeds = {
         job_id: contention.speed(each.needs.demand.pressure, each.gpus[0]) if each.gpus else 1.0
         for job_id, each in snapshot.running.items()
-        if each.paused_for not in snapshot.running and not each.is_suspended
+        if each.state.paused_for not in snapshot.running and not each.state.is_suspended
     }
     for view in snapshot.cards.values():
         working = [job_id for job_id in view.job_ids if job_id in speeds] if len(view.job_ids) > 1 else []

@@ -22,12 +22,12 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
     demands = {
         job_id: demand_of(a.job, estimator.behaviour(a))
         for job_id, a in node.running.items()
-        if a.gpus and not a.paused
+        if a.gpus and not a.status.is_halted
     }
     total_pressure = sum(demand.pressure for demand in demands.values())
     for attempt in node.running.values():
         cards = [card for card in node.cards_of(attempt) if card.info.uuid in previous_at and not card.lost]
-        if not cards or not cards[0].sample or attempt.suspended:
+        if not cards or not cards[0].sample or attempt.status.is_in_suspension:
             continue
         elapsed_s = max(0.0, cards[0].sample.at - max(previous_at[cards[0].info.uuid], attempt.started_at))
         readings = [_reading(node, attempt, card) for card in cards]
@@ -35,9 +35,9 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
         for card, reading in zip(cards, readings, strict=True):
             _count_saving(attempt, card, reading, elapsed_s)
         pace = attempt.meter.pace
-        if attempt.paused_by_heat:
+        if attempt.status.why == "heat":
             pace.lost_to_ceiling_s += elapsed_s
-        elif attempt.paused:
+        elif attempt.status.is_halted:
             pace.lost_otherwise_s += elapsed_s
         else:
             here = {job_id: demands[job_id] for job_id in cards[0].job_ids if job_id in demands}
@@ -47,7 +47,7 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
 
 def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
     assert card.sample is not None
-    working = [tenant for tenant in node.tenants(card) if not tenant.paused]
+    working = [tenant for tenant in node.tenants(card) if not tenant.status.is_halted]
     loads = {tenant.job.id: 1 + (card.utilization_of(tenant.job.id) or 0.0) for tenant in working or node.tenants(card)}
     outside = card.occupancy.outside_work if attempt.meter.seen else []
     total_load = sum(loads.values()) + sum(1 + (each.utilization_pct or 0.0) for each in outside)
@@ -56,7 +56,7 @@ def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
         card.heat,
         traced=card.occupancy.is_traced,
         portion=loads.get(attempt.job.id, 0.0) / total_load,
-        undisturbed=len(working) == 1 and not attempt.paused,
+        undisturbed=len(working) == 1 and not attempt.status.is_halted,
         unlimited_w=card.power.unlimited_draw_w(card.sample) if card.is_limited else None,
         own_sensors=not card.info.mig_parent,
     )
@@ -65,7 +65,7 @@ def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
 def _count_saving(attempt: Attempt, card: Card, reading: CardReading, elapsed_s: float) -> None:
     """Add what the same work would have taken with no limit, less what it took."""
     state, power_w = card.power, reading.sample.power_w
-    if state.speed is not None and power_w is not None and card.is_limited and not attempt.paused:
+    if state.speed is not None and power_w is not None and card.is_limited and not attempt.status.is_halted:
         attempt.meter.limit_w.add(state.reported_w, elapsed_s)
         cause, seconds_by = state.cause or "energy", attempt.meter.limited_s_by
         seconds_by[cause] = seconds_by.get(cause, 0.0) + elapsed_s

@@ -91,8 +91,8 @@ def restore(node: Node, saved: SavedSpans) -> Iterator[Charge]:
 
 def _rates(node: Node, card: Card) -> dict[int | str, Rate]:
     tenants, idle_from_s = node.tenants(card), min(IDLE_FROM_S, node.config.idle.warning_s or IDLE_FROM_S)
-    present = [each for each in tenants if not each.suspended]
-    working = [each for each in present if each.paused_for is None] or present
+    present = [each for each in tenants if not each.state.is_suspended]
+    working = [each for each in present if each.state.paused_for is None] or present
     asked = sum(each.job.request.fraction or 1.0 for each in working)
     rates: dict[int | str, Rate] = dict.fromkeys(card.job_ids, Rate(0.0, 0.0))
     for each in working:
@@ -118,7 +118,7 @@ def _first_span(node: Node, card: Card, key: int | str, rate: Rate, at: float) -
         return Span(card.info.uuid, key, at, rate.share, rate.busy_share, kind=OUTSIDE)
     job, started_at = (attempt := node.running[key]).job, attempt.started_at
     # An adopted job has had its own cards since its start.
-    since = started_at + attempt.meter.pace.suspended_s if key in card.job_ids else at
+    since = started_at + attempt.status.suspended.counted_s if key in card.job_ids else at
     facts = key, started_at, job.kind.title, job.request.project, rate.is_idle
     return Span(card.info.uuid, job.kind.user, since, rate.share, rate.busy_share, *facts)
 

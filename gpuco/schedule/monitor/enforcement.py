@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from gpuco.attempt.verdict import BY_A_RULE, Ending
 from gpuco.common.units import duration_text
 from gpuco.protocol.reasons import because
-from gpuco.schedule.actions import Action, Checkpoint, Note, Stop
-from gpuco.schedule.state.attempt import Attempt, Ending
+from gpuco.schedule import orders
+from gpuco.schedule.actions import Action, Note
+from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
 IDLE_BELOW_PCT = 1.0
 RESERVATION_WARNING_S = 3600.0
+HANDOVER_S = 30.0  # for a card to show that it is free, and for a restore to begin
 
 
 def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
     """Update how long each job has been idle. `elapsed_s` has the time since the last sample, by sampled card."""
     straying = {job_id for card in node.cards.values() for job_id in card.occupancy.strays}
     for attempt in node.running.values():
-        if attempt.paused or not attempt.gpus:
+        if attempt.status.is_halted or not attempt.gpus:
             continue
         cards = node.cards_of(attempt)
         if attempt.job.id in straying or len(cards) < len(attempt.gpus) or not all(_is_idle(node, c) for c in cards):
@@ -29,37 +34,32 @@ def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
 
 
 def enforce(node: Node) -> Iterator[Action]:
-    if not (node.windows or node.config.idle.warning_s or any(each.ending for each in node.running.values())):
+    if not (node.windows or node.config.idle.warning_s):
         return
     for attempt in node.running.values():
-        if attempt.stopping:
-            continue
-        if not attempt.ending:
-            yield from _for_reservations(node, attempt)
-        if not attempt.ending:
-            yield from _for_idleness(node, attempt)
-        elif attempt.lacks_handler:
-            yield _stop(node, attempt, attempt.ending)
+        for rule in (_for_reservations, _for_idleness):
+            if not _ends_soon_enough(node, attempt.state.ending):
+                yield from rule(node, attempt)
 
 
-def repeat_checkpoints(node: Node) -> Iterator[Action]:
-    """After a restart, ask again, in case the request was never sent."""
-    for attempt in node.running.values():
-        if attempt.ending and not attempt.stopping and (signal := attempt.job.request.checkpoint_signal):
-            yield Checkpoint(attempt.job.id, signal, node.config.jobs.checkpoint_s)
+def _ends_soon_enough(node: Node, ending: Ending | None) -> bool:
+    """Whether a rule has nothing to add. A user's long --grace does not outlast one."""
+    if ending is None or ending.why in BY_A_RULE:
+        return ending is not None
+    return ending.grace_s is not None and ending.grace_s <= node.config.jobs.grace_s
 
 
 def _is_idle(node: Node, card: Card) -> bool:
     """Whether a fresh reading shows no work. Use that cannot be measured is not idle."""
     sample = card.sample
-    if sample is None or card.lost or sample.utilization_pct is None or node.now - sample.at > node.stale_after_s:
+    if sample is None or sample.utilization_pct is None or not node.is_read(card):
         return False
     return max(sample.utilization_pct, sample.memory_utilization_pct or 0.0) < IDLE_BELOW_PCT
 
 
 def _for_idleness(node: Node, attempt: Attempt) -> Iterator[Action]:
     warning_s, end_s = node.config.idle.warning_s, node.config.idle.end_after_s
-    if not warning_s or attempt.idle_s < warning_s or attempt.paused:
+    if not warning_s or attempt.idle_s < warning_s or attempt.state.is_paused:
         return
     if attempt.warned_at_idle_s is None:
         attempt.warned_at_idle_s = attempt.idle_s
@@ -68,16 +68,15 @@ def _for_idleness(node: Node, attempt: Attempt) -> Iterator[Action]:
             because("idle_warning", idle_s=attempt.idle_s, outlook=ending or "Cancel it if it is done"), attempt.job.id
         )
     elif end_s and attempt.idle_s - attempt.warned_at_idle_s >= end_s - warning_s:
-        yield from _end(node, attempt, Ending("idle_ended", idle_s=attempt.idle_s))
+        yield from _end(node, attempt, Ending("idle_ended", idle_s=attempt.idle_s), node.saving_s(attempt.job))
 
 
 def _for_reservations(node: Node, attempt: Attempt) -> Iterator[Action]:
-    request = attempt.job.request
-    for window in node.windows_against(attempt.job.kind.user, attempt.gpus, node.now):
-        reservation, left_s = window.reservation, window.starts_at - node.saving_s(attempt.job) - node.now
-        if not reservation.ends_jobs:
-            continue
-        if request.time_limit_s and request.time_limit_s - attempt.limited_s(node.now) <= window.starts_at - node.now:
+    for window in node.windows.against(attempt.job.kind.user, attempt.gpus, ending_jobs=True).after(node.now):
+        reservation, lead_s = window.reservation, _lead_s(node, attempt)
+        if (left_s := window.starts_at - lead_s - node.now) > RESERVATION_WARNING_S:
+            return
+        if _until_limit_s(node, attempt) <= left_s + node.saving_s(attempt.job):
             continue
         facts = {
             "id": str(reservation.id),
@@ -85,24 +84,39 @@ def _for_reservations(node: Node, attempt: Attempt) -> Iterator[Action]:
             "note": reservation.reason or "",
         }
         if left_s <= 0:
-            yield from _end(node, attempt, Ending("reservation_ended", facts))
+            yield from _end(node, attempt, Ending("reservation_ended", facts=facts), lead_s)
             return
-        if left_s <= RESERVATION_WARNING_S and window.starts_at not in attempt.warned_of_windows:
+        if window.starts_at not in attempt.warned_of_windows:
             attempt.warned_of_windows.add(window.starts_at)
             yield Note(because("reservation_warning", left_s=left_s, **facts), attempt.job.id)
 
 
-def _end(node: Node, attempt: Attempt, ending: Ending) -> Iterator[Action]:
+def _until_limit_s(node: Node, attempt: Attempt) -> float:
+    """Return when its time limit ends it. Nobody knows that while it waits for another job."""
+    limit_s, state = attempt.job.request.time_limit_s, attempt.state
+    waits = state.is_paused and not state.order.is_heat_pause
+    return math.inf if waits or not limit_s else limit_s - attempt.limited_s(node.now)
+
+
+def _lead_s(node: Node, attempt: Attempt) -> float:
+    """Return how long before a window the job is told to end.
+
+    A suspended job can save only once it is back. So all the jobs of its card are told at once, and leave in turn.
+    """
+    tenants = [each for card in node.cards_of(attempt) for each in node.tenants(card)]
+    savers = [each for each in tenants if each.state.is_suspended and each.job.request.checkpoint_signal]
+    if not savers:
+        return node.saving_s(attempt.job)
+    at_work_s = max((node.saving_s(each.job) for each in tenants if not each.state.is_suspended), default=0.0)
+    return at_work_s + sum(HANDOVER_S + 2 * each.state.order.move_s + node.saving_s(each.job) for each in savers)
+
+
+def _end(node: Node, attempt: Attempt, ending: Ending, within_s: float) -> Iterator[Action]:
     """End the job, with the chance to save that it has at its time limit."""
-    attempt.ending, signal = ending, attempt.job.request.checkpoint_signal
+    grace_s, state = node.config.jobs.grace_s, attempt.state
+    may_save = attempt.job.request.checkpoint_signal and state.can_save and not state.is_stopping
     yield Note(ending.reason, attempt.job.id)
-    if signal and not attempt.lacks_handler and not attempt.suspended:
-        attempt.paused_for, attempt.paused_by_heat = None, False  # its supervisor resumes it to save
-        yield Checkpoint(attempt.job.id, signal, node.config.jobs.checkpoint_s)
-    else:
-        yield _stop(node, attempt, ending)
-
-
-def _stop(node: Node, attempt: Attempt, ending: Ending) -> Stop:
-    attempt.stopping, attempt.paused_for, attempt.paused_by_heat = True, None, False
-    return Stop(attempt.job.id, node.config.jobs.grace_s, ending.reason)
+    yield from orders.end(
+        attempt,
+        replace(ending, stop_at=node.now + within_s - grace_s) if may_save else replace(ending, grace_s=grace_s),
+    )

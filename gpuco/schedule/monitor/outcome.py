@@ -1,17 +1,18 @@
-"""Handles the end of an attempt: decides the job's next state, and learns from the run."""
+"""Handles the end of an attempt: frees its cards, and learns from the run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuco.common.units import memory_text
+from gpuco.attempt.verdict import Evidence, judge
+from gpuco.attempt.verdict import Verdict as Judgement
 from gpuco.learn.pace import contention_between
 from gpuco.learn.tree import requested_resources
 from gpuco.learn.users import PastRun
-from gpuco.model.job import Job, JobState, Outcome
+from gpuco.model.job import Outcome
 from gpuco.model.profile import Run, Verdict
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Finish, Note, RecordRun
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import charges, health
@@ -19,8 +20,6 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.needs import KEEP_TO_DECLARED_MEMORY, demand_of
 from gpuco.schedule.state.node import Node
 
-MAX_BLIND_SLICES = 100
-EARLY_S = 3600.0  # later, a fresh run could overwrite its checkpoints
 MIN_COLOCATED_S = 10.0
 MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
 CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
@@ -29,11 +28,9 @@ CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
 def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
     """Learn from the attempt, free its cards, and queue the job again if it is to run again."""
     job = attempt.job
-    attempt.meter.pace.suspended_s += attempt.suspended_s(outcome.ended_at)
-    attempt.suspension = replace(attempt.suspension, phase="running")
     if outcome.cause == "not_restored":
         node.knowledge.unsuspendable.add(job.kind.short_id)
-    state, reason, next_job = _judge(attempt, outcome, estimator.worked_s(attempt))
+    state, reason, next_job = _verdict(attempt, outcome, estimator.worked_s(attempt))
     completed = state == "done" and outcome.cause == "exited"
     usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
     until = charges.charged_until(node, attempt, outcome)
@@ -66,96 +63,14 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     yield from health.after_attempt(node, attempt, outcome)
 
 
-def _judge(attempt: Attempt, outcome: Outcome, worked_s: float) -> tuple[JobState, Reason, Job]:
-    """Return the job's new state, the reason, and the job as it would run next time."""
-    job, (state, reason) = attempt.job, _result(attempt, outcome)
-    if job.request.lease_s and state == "queued":  # only its cluster can start it again, with the other parts
-        return "cancelled", because("part_requeued", why=reason.text), job
-    # A job that lost its supervisor may have succeeded, so it is not retried.
-    may_retry = state == "failed" and outcome.cause != "unsupervised" and not (attempt.stopping or attempt.ending)
-    if may_retry and job.retries_used < job.request.retries:
-        job = replace(job, retries_used=job.retries_used + 1)
-        state = "queued"
-        reason = because("retrying", why=reason.text, number=job.retries_used, retries=job.request.retries)
-    if outcome.out_of_memory:
-        job = replace(job, request=replace(job.request, exclusive=True, fraction=None))
-    elif outcome.cause in ("preempted", "requeued") or reason.code == "next_slice":
-        if reason.code == "next_slice":
-            job = replace(job, progress_at_limit=attempt.progress.done, slices=job.slices + 1)
+def _verdict(attempt: Attempt, outcome: Outcome, worked_s: float) -> Judgement:
+    """Return what becomes of the job. One that has saved is credited with its work."""
+    evidence = Evidence(attempt.limited_s(outcome.ended_at), attempt.meter.pace.was_shared, attempt.progress.done)
+    state, reason, job = judge(attempt.job, attempt.state.ending, outcome, evidence)
+    if not outcome.out_of_memory and (outcome.cause in ("preempted", "requeued") or reason.code == "next_slice"):
         done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)
         job = replace(job, done_before_s=done_s, whole_run_s=done_s + left.seconds if left else job.whole_run_s)
-    return state, reason, job
-
-
-def _result(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
-    """Return the job's state and reason. A job that ended before a cancel reached it keeps its own result."""
-    request = attempt.job.request
-    if (ending := attempt.ending) and outcome.cause in ("cancelled", "preempted"):
-        if ending.code == "reservation_ended" and outcome.cause == "preempted" and not attempt.stopping:
-            return "queued", because("reservation_requeued", signal=request.checkpoint_signal, **ending.facts)
-        if ending.code == "reservation_ended" and request.requeue_at_limit and outcome.cause == "cancelled":
-            return "queued", because("reservation_requeued", signal="SIGTERM", **ending.facts)
-        return "cancelled" if ending.code == "cancelled" else "failed", ending.reason
-    return _result_of_cause(attempt, outcome)
-
-
-def _result_of_cause(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
-    request = attempt.job.request
-    match outcome.cause:
-        case "exited":
-            return _result_of_exit(attempt, outcome)
-        case "time_limit" if request.purpose == "trial":
-            return "done", because("trial_over", limit_s=request.time_limit_s or 0.0)
-        case "time_limit" if request.requeue_at_limit and not attempt.stopping:
-            return result_of_slice(attempt.job, attempt.progress.done)
-        case "time_limit":
-            note = "set by this node's rules; see --time" if request.time_set_by == "rule" else None
-            return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0, note=note)
-        case "terminal_gone":
-            return "cancelled", because("terminal_gone")
-        case "never_started":
-            return "cancelled", because("cancelled" if attempt.stopping else "never_started")
-        case cause if attempt.stopping or cause == "cancelled":
-            return "cancelled", because("cancelled")
-        case "preempted" if outcome.signal:
-            return "queued", because("preempted_by_force", signal=outcome.signal)
-        case "reboot" if request.requeue_at_reboot:
-            return "queued", because("requeued_at_reboot")
-        case "never_launched" | "files_changed" | "preempted" | "requeued" as cause:
-            return "queued", because(cause)
-        case cause:
-            return "failed", because(cause, detail=outcome.detail)
-
-
-def result_of_slice(job: Job, done: float | None) -> tuple[JobState, Reason]:
-    """Queue a job again at its time limit, unless it seems never to get to its end."""
-    limit_s = job.request.time_limit_s or 0.0
-    if done is not None and job.progress_at_limit is not None and done <= job.progress_at_limit:
-        return "failed", because("no_progress", limit_s=limit_s)
-    if done is None and job.slices + 1 >= MAX_BLIND_SLICES and not job.request.is_service:
-        return "failed", because("too_many_slices", count=job.slices + 1)
-    return "queued", because("next_slice", limit_s=limit_s)
-
-
-def _result_of_exit(attempt: Attempt, outcome: Outcome) -> tuple[JobState, Reason]:
-    if outcome.exit_code == 0:
-        return "done", because("finished")
-    if outcome.oom_scope == "job":
-        mib = attempt.job.request.ram_mib
-        return "failed", because("over_mem", limit=f"its --mem of {memory_text(mib)}" if mib else "jobs may have")
-    if outcome.out_of_memory and attempt.meter.pace.was_shared:
-        is_early = attempt.limited_s(outcome.ended_at) <= EARLY_S
-        if is_early and attempt.job.request.may_requeue and not attempt.stopping:
-            return "queued", because("retry_alone")
-        return "failed", because("out_of_memory_shared", code=outcome.exit_code)
-    if outcome.out_of_memory:
-        return "failed", because("out_of_memory", code=outcome.exit_code)
-    if outcome.out_of_ram and not outcome.oom_killed:
-        return "failed", because("out_of_ram", code=outcome.exit_code)
-    code = "oom_killed" if outcome.oom_killed else "signalled" if outcome.signal else "exit_code"
-    return "failed", because(
-        code, signal=outcome.signal, code=outcome.exit_code, doubt="" if outcome.oom_scope else "most likely "
-    )
+    return Judgement(state, reason, job)
 
 
 def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
@@ -242,9 +157,8 @@ def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome
 
 def _run_s(attempt: Attempt, outcome: Outcome) -> float:
     """Return the attempt's run time, without the time lost to sharing, throttling and pauses."""
-    return max(
-        0.0, outcome.ended_at - attempt.started_at - attempt.meter.pace.lost_s - outcome.suspended_s - outcome.held_s
-    )
+    idle_s = attempt.suspended_s(outcome.ended_at) + outcome.host_sleep_s + outcome.held_s
+    return max(0.0, outcome.ended_at - attempt.started_at - attempt.meter.pace.lost_s - idle_s)
 
 
 def _rounded(value: float | None) -> float | None:

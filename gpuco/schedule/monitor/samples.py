@@ -8,9 +8,9 @@ from gpuco.learn.heat import HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.profile import GpuBaseline
 from gpuco.protocol.reasons import because
-from gpuco.schedule.actions import Action, Note, Pause
+from gpuco.schedule.actions import Action, Note
 from gpuco.schedule.estimator import Estimator
-from gpuco.schedule.monitor import cooling, enforcement, health, heating, suspensions
+from gpuco.schedule.monitor import cooling, enforcement, health, heating
 from gpuco.schedule.monitor.accounting import measure
 from gpuco.schedule.power import controller
 from gpuco.schedule.state.gpu import Card
@@ -59,8 +59,6 @@ def observe(node: Node, estimator: Estimator, samples: tuple[GpuSample, ...]) ->
         yield from cooling.after_block(node, *completed)
     for uuid, card in ((uuid, node.cards[uuid]) for uuid in elapsed_s):
         yield from cooling.after_sample(node, card, elapsed_s[uuid])
-        for tenant in (tenant for tenant in node.tenants(card) if tenant.paused):  # their leases are renewed
-            yield from suspensions.renew(node, tenant) if tenant.suspended else [Pause(tenant.job.id)]
 
 
 def _report_strays(node: Node, card: Card) -> Iterator[Action]:

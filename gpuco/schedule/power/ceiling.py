@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpuco.protocol.reasons import because
-from gpuco.schedule.actions import Action, Note, Pause, Resume
+from gpuco.schedule import orders
+from gpuco.schedule.actions import Action, Note
 from gpuco.schedule.power.loads import least_limit_w
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
@@ -24,7 +25,7 @@ def hold_ceiling(node: Node, card: Card, elapsed_s: float) -> Iterator[Action]:
     rules, state = node.policy.cooldown, card.power.ceiling
     ceiling_c = rules.ceiling_c or (card.throttle_c - BELOW_THROTTLE_C if node.policy.power.save_energy else None)
     temperature_c, before_w = None if card.lost else card.temperature_c, state.limit_w
-    tenants = [tenant for tenant in node.active_tenants(card) if tenant.paused_for is None]
+    tenants = [tenant for tenant in node.active_tenants(card) if tenant.state.paused_for is None]
     least_w = least_limit_w(node, card) if rules.use_power_limit or not rules.ceiling_c else None
     if ceiling_c is None or temperature_c is None or not tenants or least_w is None:
         state.limit_w = None
@@ -62,18 +63,18 @@ def _pause_or_resume(
 ) -> Iterator[Action]:
     state, ceiling_c = card.power.ceiling, node.policy.cooldown.ceiling_c
     lasted_s = node.now - state.switched_at
-    if any(tenant.paused_by_heat for tenant in tenants):
+    if any(tenant.state.order.is_heat_pause for tenant in tenants):
         if over_c <= -RESUME_BELOW_C or lasted_s >= MAX_PAUSE_S:
             yield from _resume(node, card, tenants)
         return
     if over_c < 0 or not may_pause or lasted_s < MIN_RUN_S:
         return
-    pausable = [tenant for tenant in tenants if tenant.can_pause_on(card) and not tenant.checkpointing]
+    pausable = [tenant for tenant in tenants if tenant.can_pause_on(card)]
     for tenant in pausable:
         if not tenant.meter.pace.lost_to_ceiling_s:
             yield Note(because("pausing", gpu=card.info.index, ceiling_c=ceiling_c), tenant.job.id)
-        tenant.paused_by_heat, state.switched_at = True, node.now
-        yield Pause(tenant.job.id)
+        state.switched_at = node.now
+        yield from orders.pause(tenant, None)
     if not pausable and over_c > 0 and state.warned_of != card.job_ids:
         state.warned_of = list(card.job_ids)
         for job_id in card.job_ids:
@@ -82,6 +83,6 @@ def _pause_or_resume(
 
 def _resume(node: Node, card: Card, tenants: list[Attempt]) -> Iterator[Action]:
     for tenant in tenants:
-        if tenant.paused_by_heat:
-            tenant.paused_by_heat, card.power.ceiling.switched_at = False, node.now
-            yield Resume(tenant.job.id)
+        if tenant.state.order.is_heat_pause:
+            card.power.ceiling.switched_at = node.now
+            yield from orders.resume(tenant)

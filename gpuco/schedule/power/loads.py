@@ -62,7 +62,7 @@ def find_loads(node: Node, estimator: Estimator) -> list[Load]:
     for uuid, card in node.cards.items():
         if least_limit_w(node, card) is None:
             continue
-        attempts = [tenant for tenant in node.tenants(card) if not tenant.paused]
+        attempts = [tenant for tenant in node.tenants(card) if not tenant.state.is_paused]
         key = tuple(attempt.job.id for attempt in attempts) or uuid
         if key not in loads:
             classes = {estimator.behaviour(attempt).verdict.job_class for attempt in attempts}

@@ -13,7 +13,7 @@ class Contention:
 
     def __init__(self, snapshot: Snapshot, strength: float) -> None:
         self._strength = strength
-        working = [each for each in snapshot.running.values() if each.gpus and not each.is_paused]
+        working = [each for each in snapshot.running.values() if each.gpus and not each.state.is_paused]
         self._jobs = [(each.gpus, each.needs.demand.pressure) for each in working] if strength else []
         self._total = sum(pressure for _, pressure in self._jobs)
         self._on: dict[str, float] = {}

@@ -32,14 +32,18 @@ class Preemption(NamedTuple):
 
     @property
     def is_immediate(self) -> bool:
-        return self.method == "pause" or self.victims[0].is_suspended
+        return self.method == "pause" or self.victims[0].state.is_suspended
 
 
 def _method(snapshot: Snapshot, victim: RunningJob, job: Job) -> Method:
     """Return how the victim would make way. A suspension loses no work, but only frees a card for a single-GPU job."""
     if victim.job.id in suspension.lenders(snapshot):
-        is_alone = snapshot.cards[victim.gpus[0]].job_ids == (victim.job.id,) and not victim.is_suspended
-        if job.request.gpus == 1 or not (is_alone and victim.job.request.checkpoint_signal) or victim.lacks_handler:
+        is_alone = snapshot.cards[victim.gpus[0]].job_ids == (victim.job.id,) and not victim.state.is_suspended
+        if (
+            job.request.gpus == 1
+            or not (is_alone and victim.job.request.checkpoint_signal)
+            or not victim.state.can_save
+        ):
             return "suspend"
     return "checkpoint" if victim.job.request.checkpoint_signal else "pause"
 
@@ -53,8 +57,9 @@ def preemptible(snapshot: Snapshot) -> list[RunningJob]:
         each
         for each in snapshot.running.values()
         if each.job.request.preemptible
-        and each.is_launched
-        and not (each.is_paused or each.is_ending or each.was_overdue or each.lacks_handler)
+        and each.state.is_launched
+        and not (each.state.is_paused or each.state.is_ending or each.was_overdue)
+        and each.state.can_save
         and (each.can_pause or each.job.request.checkpoint_signal)
         and {snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards} == {(each.job.id,)}
     )
@@ -93,7 +98,7 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
     if (method := _method(snapshot, victims[0], job)) == "suspend":
         return suspension.lending(snapshot, victims[0], job.id, at_once=True)
     if method == "pause":
-        return snapshot.with_running([victims[0]._replace(is_paused=True, paused_for=job.id)])
+        return snapshot.with_running([victims[0].supposing(victims[0].state.order.then_pause(job.id))])
     ended = snapshot.with_ended([victim.job.id for victim in victims])
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
 

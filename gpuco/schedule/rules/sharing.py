@@ -41,9 +41,9 @@ def may_join(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Object
     if not view.job_ids:
         return None
     tenants = snapshot.tenants(view)
-    if any(tenant.is_suspended for tenant in tenants):
+    if any(tenant.state.is_suspended for tenant in tenants):
         return _may_borrow(candidate, view, tenants)
-    if tenants[0].paused_for == candidate.job.id:
+    if tenants[0].state.paused_for == candidate.job.id:
         objection = _fits_beside_paused(snapshot, candidate, view, tenants[0])
     elif candidate.job.request.gpus == 1 and is_allowed(snapshot.node):
         objection = _fits_beside(snapshot, candidate, view, tenants) or _gains(snapshot, candidate, view, tenants)
@@ -66,9 +66,9 @@ def alone_or_shared(context: PlacementContext) -> Reason | None:
         gain, job_ids = offer(snapshot, needs, view).gain, list(view.job_ids)
         if gain >= PACK_ABOVE_GAIN or not context.free:
             context.groups = [(view,)]
-            if snapshot.running[job_ids[0]].paused_for == job.id:
+            if snapshot.running[job_ids[0]].state.paused_for == job.id:
                 return because("beside_paused", job=job_ids[0])
-            if snapshot.running[job_ids[0]].is_suspended:
+            if snapshot.running[job_ids[0]].state.is_suspended:
                 return because("borrows", jobs=job_ids)
             if _all_are_fractions(needs, snapshot.tenants(view)):
                 return because("fraction_fits", jobs=job_ids)
@@ -84,7 +84,9 @@ def sharing_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> floa
 
 
 def offer(snapshot: Snapshot, needs: JobEstimate, view: CardView) -> Offer:
-    tenants = [tenant for tenant in snapshot.tenants(view) if tenant.paused_for is None and not tenant.is_suspended]
+    tenants = [
+        tenant for tenant in snapshot.tenants(view) if tenant.state.paused_for is None and not tenant.state.is_suspended
+    ]
     if not tenants:
         return Offer(1.0, 1.0, 0.0, 1.0)
     found = _offer(snapshot, needs.demand, view.uuid)
@@ -114,7 +116,7 @@ def _room_mib(snapshot: Snapshot, uuid: str) -> float | Reason:
         return because("untraced")
     free_mib = float(info.capacity_mib - view.foreign_mib)
     for tenant in snapshot.tenants(view):
-        if tenant.paused_for is not None or tenant.is_ending or not tenant.is_launched:
+        if tenant.state.paused_for is not None or tenant.state.is_ending or not tenant.state.is_launched:
             return because("making_way", job=tenant.job.id)
         if code := tenant.needs.why_alone:
             return because(code, job=tenant.job.id)
@@ -147,9 +149,9 @@ def _fits_beside(
 
 def _may_borrow(candidate: Candidate, view: CardView, tenants: list[RunningJob]) -> Objection | None:
     """Check a card that has suspended jobs. Only the job that it is lent to may start there."""
-    is_vacated = all(tenant.suspension.phase == "suspended" for tenant in tenants)
-    if not (is_vacated and any(tenant.suspension.for_job == candidate.job.id for tenant in tenants)):
-        suspended = [tenant.job.id for tenant in tenants if tenant.is_suspended]
+    is_vacated = all(tenant.state.move == "suspended" for tenant in tenants)
+    if not (is_vacated and any(tenant.state.order.for_job == candidate.job.id for tenant in tenants)):
+        suspended = [tenant.job.id for tenant in tenants if tenant.state.is_suspended]
         working = [job_id for job_id in view.job_ids if job_id not in suspended]
         return Objection(because("lent", jobs=working, suspended=suspended), to_all=True)
     if view.busy:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from gpuco.model.gpu import MOVE_S_PER_MIB
@@ -37,8 +36,8 @@ def lenders(snapshot: Snapshot) -> dict[int, RunningJob]:
         tenants = snapshot.tenants(view)
         if not any(each.job.request.suspendable for each in tenants):
             continue
-        working, first = [each for each in tenants if each.suspension.phase != "suspended"], _next_back(snapshot, view)
-        if first and _is_overdue(snapshot, first):
+        working, first = [each for each in tenants if each.state.move != "suspended"], _next_back(snapshot, view)
+        if first and (first.state.is_ending or _is_past_max(snapshot, first)):
             continue
         lender = first if not working else working[0] if len(working) == 1 and _can_go(snapshot, working[0]) else None
         if lender:
@@ -68,7 +67,7 @@ def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs
 
 def why_not_lent(snapshot: Snapshot, view: CardView) -> Reason | None:
     """Return why the suspendable job on this card does not lend it to a waiting job, if there is such a job."""
-    working = [each for each in snapshot.tenants(view) if not each.is_suspended]
+    working = [each for each in snapshot.tenants(view) if not each.state.is_suspended]
     if not (running := next((each for each in working if each.job.request.suspendable), None)):
         return None
     job, node = running.job, snapshot.node
@@ -78,11 +77,11 @@ def why_not_lent(snapshot: Snapshot, view: CardView) -> Reason | None:
         code = "shares_so_stays"
     elif job.kind.short_id in node.knowledge.unsuspendable:
         code = "kind_failed_to_suspend"
-    elif snapshot.now < running.suspension.protected_until:
+    elif snapshot.now < running.state.order.protected_until:
         code = "suspended_lately"
     else:
         code = "too_little_gain" if _can_go(snapshot, running) else "cannot_be_suspended"
-    return because(code, job=job.id, left_s=running.suspension.protected_until - snapshot.now)
+    return because(code, job=job.id, left_s=running.state.order.protected_until - snapshot.now)
 
 
 def moves_s(lender: RunningJob) -> float:
@@ -92,11 +91,8 @@ def moves_s(lender: RunningJob) -> float:
 
 def lending(snapshot: Snapshot, lender: RunningJob, job_id: int, at_once: bool) -> Snapshot:
     """Return a snapshot in which the card is lent to the job: already, or once the lender's memory has been moved."""
-    state = lender.suspension
-    if not lender.is_suspended:
-        state = state.begun(snapshot.now, job_id, lender.mib_to_suspend or 0)
-    state = replace(state, for_job=job_id, phase="suspended" if at_once else state.phase)
-    return snapshot.with_running([lender.with_suspension(state)])
+    order = lender.state.order.then_suspend(job_id, snapshot.now, lender.mib_to_suspend or 0)
+    return snapshot.with_running([lender.supposing(order, "suspended" if at_once else None, snapshot.now)])
 
 
 def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[GiveBack]:
@@ -107,17 +103,17 @@ def give_backs(snapshot: Snapshot, promised_ids: Collection[int]) -> Iterator[Gi
         if (
             not first
             or view.busy
-            or any(each.is_suspended and each.suspension.for_job in promised_ids for each in tenants)
+            or any(each.state.is_suspended and each.state.order.for_job in promised_ids for each in tenants)
         ):
             continue
         if view.unavailable and view.unavailable.code in BROKEN:  # a restore that fails can ruin the process
             continue
-        working = [each for each in tenants if each.suspension.phase != "suspended"]
+        working = [each for each in tenants if each.state.move != "suspended"]
         if not working:
             yield GiveBack(first)
         elif len(working) == 1 and _can_go(snapshot, working[0]) and _goes_before(snapshot, first, working[0]):
             yield GiveBack(first, working[0])
-        elif _is_overdue(snapshot, first) and _may_join(snapshot, view, first, working):
+        elif _is_past_max(snapshot, first) and _may_join(snapshot, view, first, working):
             yield GiveBack(first)
 
 
@@ -133,17 +129,20 @@ def _keeps_card_for_ever(needs: JobEstimate) -> bool:
 
 
 def _can_go(snapshot: Snapshot, running: RunningJob) -> bool:
-    if running.mib_to_suspend is None or running.is_suspended or running.paused_for is not None:
+    if running.mib_to_suspend is None or running.state.is_suspended or running.state.paused_for is not None:
         return False
-    return not (running.is_ending or running.was_overdue) and running.mib_to_suspend <= host_left(snapshot)[1]
+    return not (running.state.is_ending or running.was_overdue) and running.mib_to_suspend <= host_left(snapshot)[1]
 
 
 def _next_back(snapshot: Snapshot, view: CardView) -> RunningJob | None:
-    suspended = (each for each in snapshot.tenants(view) if each.suspension.phase == "suspended" and not each.is_ending)
+    suspended = (
+        each for each in snapshot.tenants(view) if each.state.move == "suspended" and not each.state.is_stopping
+    )
     return min(
         suspended,
         key=lambda each: (
-            each.suspension.since if _is_overdue(snapshot, each) else math.inf,
+            not each.state.is_ending,  # it is to save
+            each.state.order.since if _is_past_max(snapshot, each) else math.inf,
             -each.job.request.priority,
             each.left.index_s,
         ),
@@ -152,15 +151,15 @@ def _next_back(snapshot: Snapshot, view: CardView) -> RunningJob | None:
 
 
 def _goes_before(snapshot: Snapshot, suspended: RunningJob, borrower: RunningJob) -> bool:
-    if _is_overdue(snapshot, suspended):
+    if suspended.state.is_ending or _is_past_max(snapshot, suspended):
         return True
     if suspended.job.request.priority != borrower.job.request.priority:
         return suspended.job.request.priority > borrower.job.request.priority
     return MUCH_SHORTER * suspended.left.index_s + moves_s(borrower) < borrower.left.index_s
 
 
-def _is_overdue(snapshot: Snapshot, suspended: RunningJob) -> bool:
-    return suspended.suspension.is_overdue(snapshot.now, snapshot.node.config.suspension)
+def _is_past_max(snapshot: Snapshot, suspended: RunningJob) -> bool:
+    return suspended.state.order.is_past_max(snapshot.now, snapshot.node.config.suspension)
 
 
 def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working: list[RunningJob]) -> bool:
@@ -169,7 +168,8 @@ def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working
     if not sharing.is_allowed(node) or info.exclusive_process or suspended.job.request.exclusive:
         return False
     if any(
-        each.is_paused or (node.keeps_users_apart and each.job.kind.user != suspended.job.kind.user) for each in working
+        each.state.is_paused or (node.keeps_users_apart and each.job.kind.user != suspended.job.kind.user)
+        for each in working
     ):
         return False
     claims_mib = (max(each.needs.claim_mib(info.capacity_mib or 0), each.peak_mib) for each in working)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gpuco.attempt.phases import Status
+from gpuco.attempt.state import AttemptState
 from gpuco.learn.mean import Mean
 from gpuco.learn.progress import ProgressTracker
 from gpuco.learn.slowdown import Demand
 from gpuco.learn.usage import Meter
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.suspension import Suspension
 
 
 @dataclass
@@ -24,38 +24,17 @@ class ColocationStats:
     speed: Mean = field(default_factory=Mean)  # where its own utilisation shows it
 
 
-@dataclass(frozen=True)
-class Ending:
-    """Why someone other than its owner ends an attempt. It is a reason, in a form that can be stored."""
-
-    code: str
-    facts: dict[str, str] = field(default_factory=dict)
-    idle_s: float = 0.0
-
-    @property
-    def reason(self) -> Reason:
-        return because(self.code, idle_s=self.idle_s, **self.facts)
-
-
 @dataclass
 class Attempt:
     job: Job
     gpus: tuple[str, ...]
     started_at: float
     meter: Meter = field(default_factory=Meter)
-    launched: bool = False  # its files have been fingerprinted
-    stopping: bool = False
-    ending: Ending | None = None
+    state: AttemptState = AttemptState()  # only `schedule/orders.py` changes it
     idle_s: float = 0.0  # for this long, all its cards have been seen to be idle
     warned_at_idle_s: float | None = None
     warned_of_windows: set[float] = field(default_factory=set)  # by their starts
     was_overdue: bool = False  # an overdue job is not pre-empted, or it would wait all over again
-    checkpoints_for: int | None = None  # the id of the job that pre-empts it
-    leaves_for: int | None = None  # of an executor's worker: the job for which it ends after its current call
-    paused_for: int | None = None  # the id of the job that it is paused for
-    paused_by_heat: bool = False
-    suspension: Suspension = field(default_factory=Suspension)
-    lacks_handler: bool = False  # for its checkpoint signal
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
 
@@ -63,25 +42,15 @@ class Attempt:
         self.progress = ProgressTracker(self.job.request.until_loss)
 
     @property
-    def checkpointing(self) -> bool:
-        return self.checkpoints_for is not None
-
-    @property
-    def paused(self) -> bool:
-        return self.paused_for is not None or self.paused_by_heat or self.suspended
-
-    @property
-    def suspended(self) -> bool:
-        """Whether it is suspended, or on its way there or back."""
-        return self.suspension.phase != "running"
-
-    def suspended_s(self, now: float) -> float:
-        """Return the time of the present suspension so far."""
-        return now - self.suspension.since if self.suspended else 0.0
+    def status(self) -> Status:
+        return self.state.status
 
     def limited_s(self, now: float) -> float:
         """Return the time so far that counts against its time limit."""
-        return now - self.started_at - self.meter.pace.suspended_s - self.suspended_s(now)
+        return self.state.status.worked.elapsed_s(now)
+
+    def suspended_s(self, now: float) -> float:
+        return self.state.status.suspended.elapsed_s(now)
 
     def can_pause_on(self, card: Card) -> bool:
         """Whether SIGSTOP is safe, and would stop its work on the card.
@@ -90,7 +59,7 @@ class Attempt:
         NVIDIA does not say what it does to an MPS server's other clients.
         """
         is_traced = self.meter.seen and card.occupancy.is_traced and not card.occupancy.presumed_pids
-        is_exempt = self.stopping or self.job.request.attached or card.has_mps_server
+        is_exempt = not self.state.can_halt or self.job.request.attached or card.has_mps_server
         return len(self.gpus) == 1 and is_traced and not is_exempt
 
     def process_to_suspend(self, card: Card) -> GpuProcess | None:

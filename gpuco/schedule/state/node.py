@@ -82,16 +82,20 @@ class Node:
     @property
     def running_jobs(self) -> list[Job]:
         """The jobs that use what they were given, which a suspended one does not."""
-        return [attempt.job for attempt in self.running.values() if not attempt.suspended]
+        return [attempt.job for attempt in self.running.values() if not attempt.state.is_suspended]
 
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
+
+    def is_read(self, card: Card) -> bool:
+        """Whether the card answers, and its latest sample is fresh."""
+        return card.sample is not None and not card.lost and self.now - card.sample.at <= self.stale_after_s
 
     def tenants(self, card: Card) -> list[Attempt]:
         return [self.running[job_id] for job_id in card.job_ids]
 
     def active_tenants(self, card: Card) -> list[Attempt]:
-        return [tenant for tenant in self.tenants(card) if not tenant.suspended]
+        return [tenant for tenant in self.tenants(card) if not tenant.state.is_suspended]
 
     def note_sharing(self, card: Card) -> None:
         """Mark the jobs at work on the card as having shared it, if there are several."""
@@ -107,7 +111,7 @@ class Node:
         """Return when its time limit, or a reservation that ends jobs, will end it."""
         windows = self.windows.against(attempt.job.kind.user, attempt.gpus, ending_jobs=True)
         ended_at = next((each.starts_at for each in windows.after(self.now)), math.inf)
-        limit_s = math.inf if attempt.paused else attempt.job.request.time_limit_s or math.inf
+        limit_s = math.inf if attempt.state.is_paused else attempt.job.request.time_limit_s or math.inf
         return max(self.now, min(ended_at, self.now + limit_s - attempt.limited_s(self.now)))
 
     def saving_s(self, job: Job) -> float:

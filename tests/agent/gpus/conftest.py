@@ -21,6 +21,7 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from gpuco.queue.tasks import Tasks
 from gpuco.schedule.core import Core
+from gpuco.supervisor import processes
 
 CALL_S, HUNG_POLL_S = 0.001, 0.25
 
@@ -134,7 +135,7 @@ class Machine:
         )
 
         async def start():
-            self.manager = CardManager(self, ports, Tracer, dict)
+            self.manager = CardManager(self, ports, lambda: Tracer(processes), dict)
             self.feed(*await self.manager.discover(waits_for_driver=False), *adopted)
             await self.manager.read_first()
             self.manager.start()

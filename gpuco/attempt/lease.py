@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.attempt.messages import LeasePhase
+
 
 class Lease:
     def __init__(self, length_s: float, now: float) -> None:
-        self.phase = "holding"  # then "started", and then "kept"
+        self.phase: LeasePhase = "holding"
         self.lapses_at = now + length_s
         self._length_s = length_s
 
@@ -15,5 +19,8 @@ class Lease:
         """Take an order, which also renews the lease. One that is repeated or late does no harm."""
         if now >= self.lapses_at:
             return
-        self.phase = {("holding", "start"): "started", ("started", "keep"): "kept"}.get((self.phase, order), self.phase)
+        if (self.phase, order) == ("holding", "start"):
+            self.phase = "started"
+        elif (self.phase, order) == ("started", "keep"):
+            self.phase = "kept"
         self.lapses_at = math.inf if self.phase == "kept" else now + self._length_s

@@ -1,0 +1,184 @@
+"""What an agent and a supervisor tell each other: first the spec, and then orders one way and facts the other.
+
+A supervisor outlives an upgrade, so no key may be renamed. It loads this module only for its type checks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict
+
+from gpuco.model.job import EndCause, Framework, Progress
+from gpuco.model.plain import Between, Count, Seconds
+
+Phase = Literal[
+    "preparing",
+    "holding",
+    "running",
+    "paused",
+    "suspending",
+    "suspended",
+    "restoring",
+    "saving",
+    "stopping",
+    "unsupervised",
+    "ended",
+]
+Why = Literal["heat", EndCause]
+LeasePhase = Literal["holding", "started", "kept"]
+
+
+class SuspensionSpec(TypedDict):
+    site: dict[str, Any]  # which CUDA to use
+    gpu: str
+    max_s: float
+    move_timeout_s: float
+
+
+class ControlSpec(TypedDict):
+    """The part of the spec that decides when a job is signalled. Times are the agent's, which runs at `speed`."""
+
+    speed: float
+    time_limit_s: float | None
+    grace_s: float
+    checkpoint_s: float
+    checkpoint_signal: str | None
+    lease_s: float | None  # in real time, for a part of a job across nodes
+    slurm: dict[str, Any] | None
+    suspension: SuspensionSpec | None
+
+
+class OptionalSpec(TypedDict, total=False):
+    # Of `model.job.Command`
+    owner: dict[str, Any]
+    progress_pattern: str
+    git_commit: str
+    submitted_wall_at: float
+    # Of a job, and not of a notification or another task that runs as its user
+    attempt: int
+    batch_id: int
+    port: int | None
+    container: dict[str, Any]
+    scope: dict[str, Any] | None
+    output_path: str | None
+    appends_output: bool
+    snapshot_folder: str | None
+    changes_at_submission: dict[str, Any] | None
+    required_fingerprint: str | None
+    # Of a task
+    only_records_changes: bool
+
+
+class Spec(ControlSpec, OptionalSpec):
+    """The command to run. Its first keys are the fields of `model.job.Command`."""
+
+    argv: list[str]
+    directory: str
+    umask: int
+    limits: dict[str, int]
+    cpus: list[int]
+    niceness: int
+    script: str
+    files: dict[str, str]
+    parameters: dict[str, str]
+    environment: dict[str, str]
+    needs_owner: bool
+    log_limit_mib: int
+    launched_uptime_s: float
+
+
+class SuspendOrder(TypedDict):
+    number: int  # each suspension is begun only once
+    pid: int | None
+    held_mib: int
+    lease_s: float
+    borrowers: list[int]  # the pids of the supervisors whose jobs have the card first
+
+
+class Order(TypedDict, total=False):
+    """One line to a supervisor. Each can be repeated, and none is a fact until the supervisor reports its phase."""
+
+    stop_grace_s: float
+    checkpoint: str  # the signal, with `patience_s` until the job is stopped
+    patience_s: float
+    pause_s: float  # a lease, with `why`; 0 resumes
+    why: Why
+    suspend: SuspendOrder | None  # a lease; None restores
+    time_limit_s: float | None
+    order: str  # of its gang, with the `variables` for its start
+    variables: dict[str, str]
+    say: str  # in its log
+
+
+@dataclass(frozen=True)
+class FileChange:
+    digest: str
+    changed_at: float
+    is_tracked: bool
+
+
+class Facts(TypedDict, total=False):
+    """One line of a journal, or from a supervisor. Later lines add to earlier ones, and replace their values.
+
+    A supervisor runs as the job's user, who can make it say anything, so the agent checks each against its type.
+    """
+
+    # Before the program starts
+    supervisor: Count
+    scope_problem: str | None
+    files: dict[str, str]
+    git_commit: str | None
+    container_id_file: str
+    lease_phase: LeasePhase
+    held_s: Seconds
+    # By the job's own process, before its exec: without them, nothing has run
+    pid: Count
+    started_ticks: int
+    # At each change of phase
+    phase: Phase
+    why: Why | None
+    phase_uptime_s: Seconds  # when the next two were read
+    worked_s: Seconds
+    in_suspension_s: Seconds
+    # While it runs
+    unmet_limits: tuple[str, ...]
+    uncommitted_files: tuple[str, ...]
+    changed_files: tuple[str, ...]
+    diff: str
+    container_id: str | None
+    lacks_handler: bool  # for its checkpoint signal, when that was last due
+    suspension_number: Count  # of the latest that was begun or refused
+    suspension_pid: Count | None
+    suspension_mib: Count
+    suspension_problem: str | None  # why it was refused or has failed, or why its restore has to wait
+    suspension_failed: bool  # the driver tried and failed; otherwise a check beforehand did
+    progress: Progress | None  # these two are too frequent for the journal
+    metrics: dict[str, float | None]
+    # By the agent, where a full disk keeps a cancel out of the database
+    cancel_grace_s: Seconds
+    # By the migration of an earlier release's journal
+    cannot_report_pauses: bool
+    has_fixed_limit: bool
+    # Once the job and all its descendants have ended
+    cause: EndCause
+    ran_s: Seconds
+    host_sleep_s: Seconds
+    exit_code: Annotated[int, Between(0, 255)] | None
+    signal: str | None
+    detail: str
+    leftovers: Count
+    leftover_commands: str
+    was_killed_saving: bool
+    output_problem: str | None
+    out_of_memory: bool
+    out_of_ram: bool
+    oom_killed: bool
+    oom_scope: Literal["job", "host"] | None
+    lost_peer: bool
+    device_error: bool
+    cpus: Annotated[float, Between(0, 1e5)] | None
+    ram_mib: Count | None
+    framework: Framework | None
+    changes: dict[str, FileChange] | None
+    written_into_snapshot: tuple[str, ...]
+    newer_than_snapshot: tuple[str, ...]

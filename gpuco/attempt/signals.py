@@ -1,0 +1,334 @@
+"""Decides when a job is signalled. Orders, events and the time go in; signals and changes of phase come out."""
+
+from __future__ import annotations
+
+import math
+import signal
+
+from gpuco.attempt.lease import Lease
+from gpuco.attempt.phases import BEFORE_ITS_PROGRAM, BEING_ENDED, IN_SUSPENSION, TAKING_ORDERS, Status
+from gpuco.attempt.stopper import POLL_S, Stopper, hold_scripts
+from gpuco.attempt.suspender import MIN_LEASE_S, Suspender
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from gpuco.attempt.host import Host
+    from gpuco.attempt.messages import ControlSpec, Facts, Order, Phase, SuspendOrder, Why
+    from gpuco.model.job import EndCause
+
+MAX_PAUSE_LEASE_S = 60.0
+MAX_SHARE_TO_SAVE = 0.25  # of the time limit
+
+
+class Control:
+    """Every `now` is in seconds at the spec's speed, on any clock that does not step.
+
+    Its driver calls `on_prepared`, and then `obey` and `step` until `may_start` or `has_ended`. After `on_started` it
+    goes on calling them until the job's processes have gone, and at last calls `on_ended`.
+    """
+
+    def __init__(self, spec: ControlSpec, host: Host[Any], report: Callable[[Facts], None]) -> None:
+        self.status = Status()
+        self.variables: dict[str, str] = {}  # from its gang, for its environment
+        self.leftovers: list[str] = []  # the commands of the processes that outlived the main one
+        self._spec, self._host, self._report, self._speed = spec, host, report, spec["speed"]
+        self._stopper = Stopper(host, self._speed)
+        self._suspender: Suspender | None = None
+        self._lease: Lease | None = None
+        self._at_work: Phase = "running"
+        self._cause: EndCause = "exited"  # unless it is ended
+        self._limit_s, self._prepared_at = spec["time_limit_s"], 0.0
+        self._stop_at = self._resume_at = math.inf
+        self._checkpointing: list[Any] = []  # they have had the checkpoint signal, and a script waits for them
+        self._slurm_signal: dict[str, Any] | None = (spec["slurm"] or {}).get("signal")
+        self._slurm_signal_sent_for_s: float | None = None  # the time limit
+        self._has_main = True
+        self._lacks_handler = self._ended_a_script = False
+
+    @property
+    def may_start(self) -> bool:
+        return self.status.phase in BEFORE_ITS_PROGRAM and (self._lease is None or self._lease.phase == "started")
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether to wait no longer: it was never started, or has processes that cannot be killed."""
+        return self.status.phase == "ended"
+
+    # Events
+
+    def on_prepared(self, now: float) -> None:
+        """A part of a job across nodes now holds its cards, until all the others have theirs."""
+        if lease_s := self._spec["lease_s"]:
+            self._lease, self._prepared_at = Lease(lease_s * self._speed, now), now
+            self._enter("holding", now, more={"lease_phase": "holding"})
+
+    def on_started(self, now: float) -> None:
+        facts: Facts = {"lease_phase": "started", "held_s": now - self._prepared_at} if self._lease else {}
+        self._enter("running", now, more=facts)
+
+    def on_supervisor_lost(self, status: Status, facts: Facts, now: float) -> None:
+        """Take over a job from a supervisor that had reported this. From here on, it can only be stopped."""
+        self.status, self._at_work, self._cause, self._slurm_signal = status, "unsupervised", "unsupervised", None
+        if status.phase in BEING_ENDED and status.why and status.why != "heat" and status.why != "exited":
+            self._cause = status.why
+        if not self._host.family():
+            return
+        if status.phase in IN_SUSPENSION:  # or it would never work again
+            number, pid = facts.get("suspension_number", 0), facts.get("suspension_pid")
+            self._suspender = Suspender(self._host, self._speed, number, pid, -math.inf)
+            self._suspender.held_mib = facts.get("suspension_mib", 0)
+            if status.phase == "suspending":
+                self._enter("restoring", now)
+        elif status.phase == "saving":
+            self._stop_at = now + self._spec["checkpoint_s"]
+        elif status.phase == "stopping":
+            self._stopper.kill_within(self._spec["grace_s"], now)
+        elif status.phase != "unsupervised":
+            self._signal_all(signal.SIGCONT)  # a pause may have begun that the journal does not show
+            self._enter("unsupervised", now)
+        if facts.get("lease_phase") in ("holding", "started"):
+            self.stop("lease_lapsed", self._spec["grace_s"], now, all_at_once=True)
+
+    def on_main_ended(self, now: float) -> None:
+        self._has_main = False
+        self._resume(now)
+        if self.status.phase not in BEING_ENDED:  # otherwise its ranks may still be saving
+            self._stop_at = now + self._stopper.linger_s
+
+    def on_agent_lost(self, now: float) -> None:
+        self._resume(now)
+
+    def on_moved(self, state: str, problem: str | None, now: float) -> None:
+        """Take the result of `Host.begin_suspend` or `Host.begin_restore`."""
+        if not self._suspender or self.status.phase not in IN_SUSPENSION:
+            return
+        match self._suspender.on_moved(self.status.phase, state, problem, now):
+            case "suspended":
+                self._signal_all(signal.SIGSTOP)
+                self._enter("suspended", now)
+            case "restoring" if self.status.phase == "restoring":
+                self._report(self._suspender.facts)
+            case "restoring":
+                self._enter("restoring", now)
+            case "back":
+                self._enter(self._at_work, now)
+            case "lost":
+                self.stop("not_restored", 0.0, now, all_at_once=True)
+
+    def on_ended(self, now: float) -> Facts:
+        """Return what the job's signals add to its outcome. Call it once its processes have gone."""
+        if not self.has_ended:
+            self.status = self.status.entering("ended", now)
+        facts = self._status_facts(now)
+        facts["cause"], facts["was_killed_saving"] = self._cause, self._stopper.was_killed_saving
+        if self._cause == "not_restored" and self._suspender:
+            facts["detail"] = self._suspender.problem or ""
+        if self._ended_a_script:  # once the program in it had saved, so the exit code is not the program's
+            facts |= {"exit_code": None, "signal": None}
+        return facts
+
+    def check_for_handler(self) -> None:
+        """Look again for a handler that was missing. A program installs it only after its imports."""
+        if self._lacks_handler and self.status.phase in TAKING_ORDERS and self._has_main:
+            self._handlers(self._spec["checkpoint_signal"])
+
+    def report_status(self, now: float) -> None:
+        self._report(self._status_facts(now))
+
+    # Orders
+
+    def obey(self, order: Order, now: float) -> None:
+        if "stop_grace_s" in order:
+            self.stop("cancelled", order["stop_grace_s"], now)
+        elif "checkpoint" in order:
+            self._save_for_another(order["checkpoint"], order["patience_s"], now)
+        elif "pause_s" in order:
+            self._pause(order["pause_s"], order.get("why"), now)
+        elif "suspend" in order:
+            self._suspend(order["suspend"], now)
+        elif "time_limit_s" in order and self.status.phase not in BEING_ENDED:  # once it saves, it is too late
+            self._limit_s = order["time_limit_s"]
+        elif "order" in order and self._lease:
+            self._renew_lease(self._lease, order, now)
+
+    def stop(self, cause: EndCause, grace_s: float, now: float, all_at_once: bool = False) -> None:
+        """End the job, and kill it after the grace period. A second call can only make the kill earlier."""
+        if self.status.phase in BEFORE_ITS_PROGRAM:
+            self._end_unstarted(now)
+            return
+        if self.status.phase not in ("stopping", "ended"):
+            self._resume(now)
+            if self.status.phase == "suspended":
+                self._signal_all(signal.SIGCONT)
+            if self.status.phase != "saving" and self._has_main:
+                self._cause = cause
+            elif self._cause == "exited":
+                self.leftovers = list(map(self._host.describe, self._host.family()))
+            self._enter("stopping", now, self._cause)
+            self._stopper.begin(all_at_once or not self._has_main)
+        self._stop_at, self._checkpointing = math.inf, []
+        self._stopper.kill_within(grace_s, now)
+
+    def step(self, now: float) -> float:
+        """Send whatever is due. Return when to call again, unless something happens first."""
+        if self._lease and now >= self._lease.lapses_at:
+            self._lease = None
+            self.stop("lease_lapsed", self._spec["grace_s"], now, all_at_once=True)
+        if now >= self._resume_at:
+            self._resume(now)
+        restore_at = self._step_suspension(now)
+        self._step_limit(now)
+        if self._checkpointing and not self._host.still_alive(self._checkpointing):
+            self._ended_a_script = True
+            self.stop(self._cause, self._spec["grace_s"], now, all_at_once=True)
+        if now >= self._stop_at:
+            self.stop(self._cause, self._spec["grace_s"], now)
+        if self.status.phase == "stopping":
+            if not self._has_main and self._stopper.has_given_up(now):
+                self.status = self.status.entering("ended", now)
+            return min(self._stopper.step(now), self._limit_at if self._limit_at > now else math.inf)
+        return min(
+            self._lease.lapses_at if self._lease else math.inf,
+            now + POLL_S * self._speed if self._checkpointing else math.inf,
+            *(self._resume_at, restore_at, self._stop_at, self._warning_at, self._slurm_signal_at, self._limit_at),
+        )
+
+    # The time limit
+
+    @property
+    def _limit_at(self) -> float:
+        is_moot = not self._has_main and self._cause == "exited"
+        return math.inf if is_moot else self.status.worked.reaches_at(self._limit_s)
+
+    @property
+    def _warning_at(self) -> float:
+        """When to send the checkpoint signal, so that the job can save before its limit."""
+        if not self._spec["checkpoint_signal"] or self.status.phase != "running" or self._lacks_handler:
+            return math.inf
+        return self._limit_at - min(self._spec["checkpoint_s"], MAX_SHARE_TO_SAVE * (self._limit_s or 0.0))
+
+    @property
+    def _slurm_signal_at(self) -> float:
+        limit_s = self._limit_s
+        if not (self._slurm_signal and limit_s and self.status.phase == "running"):
+            return math.inf
+        before_s = float(self._slurm_signal["before_limit_s"])
+        is_sent = limit_s == self._slurm_signal_sent_for_s
+        return math.inf if is_sent else self._limit_at - (before_s if before_s < limit_s else limit_s / 2)
+
+    def _step_limit(self, now: float) -> None:
+        if now >= self._warning_at:
+            self._ask_to_save(self._spec["checkpoint_signal"], "time_limit", now)
+        if self._slurm_signal and now >= self._slurm_signal_at:
+            number, self._slurm_signal_sent_for_s = self._slurm_signal["number"], self._limit_s
+            self._host.send(self._host.slurm_targets(number, self._slurm_signal["to_batch_shell"]), number)
+        if now >= self._limit_at:
+            self.stop("time_limit", self._spec["grace_s"], now)
+
+    # Saving
+
+    def _save_for_another(self, name: str, timeout_s: float, now: float) -> None:
+        """Ask the job to save and exit. A suspended one cannot, so the agent asks again once it is back."""
+        if self.status.phase in BEFORE_ITS_PROGRAM:
+            self._end_unstarted(now)
+        elif self.status.phase in TAKING_ORDERS and self._has_main:
+            self._stop_at = now + timeout_s if self._ask_to_save(name, "preempted", now) else self._stop_at
+
+    def _ask_to_save(self, name: str | None, cause: EndCause, now: float) -> bool:
+        if not (name and (handlers := self._handlers(name))):
+            return False
+        self._resume(now)
+        self._cause = cause
+        self._enter("saving", now, cause)
+        self._checkpointing = handlers if hold_scripts(self._host, handlers) else []
+        self._host.send(handlers, getattr(signal, name))
+        return True
+
+    def _handlers(self, name: str | None) -> list[Any]:
+        """Return the processes that handle the signal. Without any, it would kill the job, and the agent is told."""
+        number = getattr(signal, name or "SIGTERM")
+        handlers = self._host.savers(number) or self._host.trapping_shells(number)
+        if self._lacks_handler == bool(handlers):
+            self._lacks_handler = not handlers
+            self._report({"lacks_handler": self._lacks_handler})
+        return handlers
+
+    # Leases
+
+    def _renew_lease(self, lease: Lease, order: Order, now: float) -> None:
+        before = lease.phase
+        lease.obey(order["order"], now)
+        if (before, lease.phase) == ("holding", "started"):
+            self.variables = order["variables"]
+        elif before != lease.phase:
+            self._report({"lease_phase": lease.phase})
+
+    def _end_unstarted(self, now: float) -> None:
+        self._cause, self.status = "never_started", self.status.entering("ended", now)
+
+    def _pause(self, lease_s: float, why: Why | None, now: float) -> None:
+        if not lease_s:
+            self._resume(now)
+        elif self.status.phase == "running" and self._has_main:
+            self._signal_all(signal.SIGSTOP)
+            self._enter("paused", now, why)
+        if self.status.phase == "paused":
+            self._resume_at = now + max(MIN_LEASE_S * self._speed, min(lease_s, MAX_PAUSE_LEASE_S))
+
+    def _resume(self, now: float) -> None:
+        self._resume_at = math.inf
+        if self.status.phase == "paused":
+            self._enter("running", now)
+            self._signal_all(signal.SIGCONT)
+
+    def _suspend(self, order: SuspendOrder | None, now: float) -> None:
+        suspender, settings = self._suspender, self._spec["suspension"]
+        if not order:
+            if suspender:
+                suspender.release()
+        elif suspender and order["number"] <= suspender.number:
+            suspender.renew(order, now)
+        elif settings and self.status.phase in TAKING_ORDERS:
+            suspender = Suspender(self._host, self._speed, order["number"], order["pid"], now + settings["max_s"])
+            self._suspender = suspender
+            suspender.renew(order, now)
+            self._resume(now)  # one of its own threads does the work
+            if suspender.refuse(is_ending=not self._has_main):
+                self._report(suspender.facts)
+            else:
+                self._enter("suspending", now, more=suspender.facts)
+                suspender.suspend()
+
+    def _step_suspension(self, now: float) -> float:
+        if not self._suspender or self.status.phase not in IN_SUSPENSION:
+            return math.inf
+        if now < (due_at := self._suspender.restore_due_at(self.status.phase, now)):
+            return due_at
+        if self.status.phase == "suspended":
+            self._enter("restoring", now)
+        self._signal_all(signal.SIGCONT)
+        if self._suspender.has_process():
+            self._suspender.restore()
+        else:
+            self._enter(self._at_work, now)
+        return math.inf
+
+    def _signal_all(self, number: int) -> None:
+        self._host.send(self._host.family(), number)
+
+    def _enter(self, phase: Phase, now: float, why: Why | None = None, more: Facts | None = None) -> None:
+        was_suspended, self.status = self.status.phase in IN_SUSPENSION, self.status.entering(phase, now, why)
+        suspension = self._suspender.facts if self._suspender and was_suspended else {}
+        self._report(self._status_facts(now) | suspension | (more or {}))
+
+    def _status_facts(self, now: float) -> Facts:
+        return {
+            "phase": self.status.phase,
+            "why": self.status.why,
+            "phase_uptime_s": self._host.uptime_s(),
+            "worked_s": self.status.worked.elapsed_s(now),
+            "in_suspension_s": self.status.suspended.elapsed_s(now),
+        }

@@ -1,0 +1,100 @@
+"""The system calls behind a supervisor's `Control`: on its descendants, their container and their CUDA state."""
+
+from __future__ import annotations
+
+import math
+
+from gpuco.devices.cuda import inspection, tasks
+from gpuco.supervisor import processes, savers
+from gpuco.supervisor.helpers import Helper
+from gpuco.supervisor.host_usage import available_ram_mib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuco.attempt.messages import Spec, SuspensionSpec
+    from gpuco.supervisor.attachments import Attachments
+    from gpuco.supervisor.processes import Process
+
+RAM_MARGIN, SPARE_RAM_MIB = 1.1, 512
+
+
+class JobHost:
+    """It is an `attempt.host.Host`."""
+
+    family, look_up = staticmethod(processes.family), staticmethod(processes.look_up)
+    still_alive, describe = staticmethod(processes.still_alive), staticmethod(savers.describe)
+    send, uptime_s = staticmethod(processes.send), staticmethod(processes.uptime_s)
+
+    def __init__(self, spec: Spec, attachments: Attachments) -> None:
+        self.main_pid = 0
+        self.mover: Helper | None = None  # the child that suspends or restores the job
+        self.has_container = attachments.has_container
+        self._spec, self._attachments = spec, attachments
+
+    @property
+    def move_gives_up_at(self) -> float:
+        return self.mover.gives_up_at if self.mover else math.inf
+
+    def savers(self, number: int) -> list[Process]:
+        if self.has_container:  # its engine's client passes signals on
+            return self._main()
+        return savers.find_savers(processes.family(), number)
+
+    def trapping_shells(self, number: int) -> list[Process]:
+        return savers.find_trapping_shells(processes.family(), number)
+
+    def scripts_above(self, programs: list[Process]) -> list[Process]:
+        by_pid, ancestors = {process.pid: process for process in processes.family()}, set()
+        for process in programs:
+            while parent := by_pid.get(process.parent):
+                ancestors.add(process := parent)
+        return list(filter(savers.is_shell, ancestors))
+
+    def slurm_targets(self, number: int, to_batch_shell: bool) -> list[Process]:
+        """Return the script's shell, or else the programs that handle the signal, or else its tasks."""
+        if to_batch_shell:
+            return self._main()
+        tasks = savers.find_slurm_tasks(processes.family())
+        handlers = (*self.savers(number), *(each for each in tasks if savers.handles(each, number)))
+        return list({each.pid: each for each in handlers}.values()) or tasks or self.trapping_shells(number)
+
+    def terminate(self, targets: list[Process], kill: bool) -> None:
+        self._attachments.before_ending(targets, kill)
+        processes.terminate(targets, kill)
+
+    def kill_container(self) -> bool:
+        return self._attachments.kill_container()
+
+    def why_not_suspend(self, process: Process, held_mib: int) -> str | None:
+        if inspection.has_managed_memory(process.pid):
+            return "it uses managed memory, which the driver cannot move"
+        is_simulated = "folder" in self._suspension["site"]  # then nothing is moved
+        if not is_simulated and (free_mib := available_ram_mib()) < held_mib * RAM_MARGIN + SPARE_RAM_MIB:
+            return f"its {held_mib} MiB on the card need more RAM than the {free_mib} MiB that are free"
+        return None
+
+    def begin_suspend(self, process: Process) -> None:
+        self._move(lambda: tasks.suspend(self._suspension["site"], process.pid))
+
+    def begin_restore(self, process: Process, held_mib: int) -> None:
+        self._move(lambda: tasks.restore(self._suspension["site"], process.pid, self._suspension["gpu"], held_mib))
+
+    def take_move_result(self) -> tuple[str, str | None] | None:
+        """Return the process's state and any problem, once a move has ended."""
+        if not self.mover or (output := self.mover.poll()) is None:
+            return None
+        self.mover, result = None, tasks.result_of(output)
+        return result["state"], result.get("problem")
+
+    @property
+    def _suspension(self) -> SuspensionSpec:
+        assert self._spec["suspension"] is not None
+        return self._spec["suspension"]
+
+    def _move(self, task: Callable[[], object]) -> None:
+        self.mover = Helper(task, self._suspension["move_timeout_s"])
+
+    def _main(self) -> list[Process]:
+        return [process for process in processes.family() if process.pid == self.main_pid]
