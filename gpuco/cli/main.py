@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 from types import ModuleType
@@ -135,6 +136,7 @@ def _dispatch(words: list[str]) -> int:
     if name != "submit" and installation.is_client_only():  # its `gpuco` hides the full one, in an active environment
         _pass_on(words)
     module, parser = _load(name)
+    gc.freeze()  # what is loaded stays to the end, and searching it for cycles at exit is 8% of a `submit`
     return int(module.run(parser.parse(words[1:])) or 0)
 
 

@@ -147,4 +147,4 @@ def _as_typed(kind: ValueType, value: Any) -> str | None:
         return f"{value:f}M"
     if kind is CPU_COUNT and value == 0:
         return None
-    return f"{value:f}" if isinstance(value, float) and kind is not NUMBER else str(value)  # no exponent
+    return f"{value:f}" if isinstance(value, float) and kind not in (NUMBER, CPU_COUNT) else str(value)  # no exponent
