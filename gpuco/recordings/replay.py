@@ -115,7 +115,7 @@ class _Replay:
             self._held_since, self._hold_code = None, ""
             self._core.handle(now, events.Exited(HOT_JOB_ID, Outcome("cancelled", now)))
         elif waiting := self._node.backlog.jobs.get(HOT_JOB_ID):
-            reason = explain.why_waiting(self._core.cycle, waiting).by_card[index]
+            reason = explain.why_waiting(self._core.node, self._core.cycle, waiting).by_card[index]
             if reason.code != self._hold_code:
                 self._held_since, self._hold_code = now if self._held_since is None else self._held_since, reason.code
                 yield ReplayEvent(now, index, "held", f"a hot job would have been held: {reason.text}")

@@ -10,10 +10,10 @@ from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.monitor.health import fault_reason
 from gpuco.schedule.power import floors
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import Node, NodeSettings
 
 
-def is_offered(node: Node, card: Card) -> bool:
+def is_offered(node: NodeSettings, card: Card) -> bool:
     """Whether gpuco may ever give the card to a job. A lost card counts, because it may come back."""
     return card.info.access != "denied" and card.info.index not in node.config.gpus.exclude
 

@@ -72,10 +72,10 @@ def bid(core: Core, job: Job) -> Bid:
     slots = min(slots, MAX_PARTS) if isinstance(verdict, Placement) and not job.request.gpus else 0
     speed = min((_speed_on(snapshot, needs, view) for view in cards), default=1.0)
     return Bid(
-        obstacle=explain.why_waiting(cycle, job).reason.text if isinstance(verdict, Rejection) else None,
+        obstacle=explain.why_waiting(node, cycle, job).reason.text if isinstance(verdict, Rejection) else None,
         is_full=bool(scope and scope.covers_all),
         free_in_s=tuple(sorted(free_in_s.values())) or (0.0,) * slots,
-        is_wait_known=not node.backlog.jobs
+        is_wait_known=not snapshot.line.by_shape
         and all(each.left.is_evidence for uuid in free_in_s for each in snapshot.tenants(snapshot.cards[uuid])),
         work_s=needs.estimate.duration.seconds,
         is_work_known=needs.estimate.duration.is_evidence,
@@ -88,8 +88,8 @@ def bid(core: Core, job: Job) -> Bid:
         ),
         memory_rivals=len(memory_intensive(snapshot)),
         headroom_c=_headroom_c(snapshot, needs, cards),
-        busy_share=len(node.running) / max(1, len(node.cards)),
-        has_own_queue=preempts or bool(node.backlog.jobs),
+        busy_share=len(snapshot.running) / max(1, len(snapshot.cards)),
+        has_own_queue=preempts or bool(snapshot.line.by_shape),
     )
 
 

@@ -43,7 +43,7 @@ class Core:
     ) -> None:
         knowledge = knowledge or Knowledge()
         backlog = Backlog(knowledge, lambda job: self.estimator.needs(job), by_user=has_users)
-        self.node = Node(policy, config, knowledge, backlog, has_users)
+        self.node = Node(policy, config, knowledge, has_users, backlog=backlog)
         self.estimator: Estimator = Estimator(self.node)
         self._baselines = dict(baselines or {})
         self._commitments = Commitments({}, {})
@@ -258,7 +258,9 @@ class Core:
             wake_at = min(cycle.wake_at, orders.review_at(node))
         for uuid, card in node.cards.items():
             yield from self._set_cooldown(card, cooldowns.get(uuid))
-        if node.running.keys() - running_before and floors.is_tight(node):  # make room before the new jobs draw power
+        if node.running.keys() - running_before and floors.is_tight(
+            node, node.cards.values()
+        ):  # make room before the new jobs draw power
             yield from controller.control(node, self.estimator, {})
         if wake_at < math.inf:
             yield WakeAt(wake_at)

@@ -168,7 +168,7 @@ class Cycle:
     def _cost(self, turn: Turn, placement: Placement) -> float:
         """Return the job's rank plus the time that the job scorers add."""
         snapshot, job = self.snapshot, turn.job
-        weighted_s = size_s(snapshot.node, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
+        weighted_s = size_s(snapshot.ranking, placement.candidate.needs) * order.user_weight(snapshot, job.kind.user)
         return turn.place.rank + weighted_s * (placement.factor - 1)
 
     def _keep_promises(self) -> Choice | None:

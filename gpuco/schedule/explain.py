@@ -42,12 +42,12 @@ class Wait(NamedTuple):
     by_card: dict[int, Reason]  # by index; empty if the cards are not what it waits for
 
 
-def why_waiting(cycle: Cycle, job: Job) -> Wait:
-    wait = _obstacle(cycle, job)
-    return wait._replace(reason=monthly_budget.why_waiting(cycle.snapshot.node, job, wait.reason))
+def why_waiting(node: Node, cycle: Cycle, job: Job) -> Wait:
+    wait = _obstacle(node, cycle, job)
+    return wait._replace(reason=monthly_budget.why_waiting(node, job, wait.reason))
 
 
-def _obstacle(cycle: Cycle, job: Job) -> Wait:
+def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
     verdict, snapshot = cycle.verdict_on(job), cycle.snapshot
     if isinstance(verdict, Placement):
         return Wait(because("its_turn"), {})
@@ -67,7 +67,7 @@ def _obstacle(cycle: Cycle, job: Job) -> Wait:
         index = view.card.info.index
         if by_card[index].code in _TAKEN and (why := suspension.why_not_lent(snapshot, view)):
             by_card[index] = because("not_lent", taken=by_card[index], why=why)
-    if problem := availability.refusal(snapshot.node, job.request):
+    if problem := availability.refusal(node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
     return Wait(
         _summary(by_card, job.request.gpus) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card

@@ -14,7 +14,7 @@ from gpuco.attempt.phases import Status
 from gpuco.attempt.state import AttemptState, StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.duration import Duration
-from gpuco.model.job import Job, JobClass
+from gpuco.model.job import Job, JobClass, Kind
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.estimator import Estimator
@@ -22,7 +22,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
 from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, JobEstimate
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import Node, NodeSettings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -115,12 +115,20 @@ class Reservation(NamedTuple):
         return because("reserved", job=self.job.id, gpus=self.job.request.gpus, is_overdue=self.is_overdue)
 
 
+class Ranking(NamedTuple):
+    """What a job's place in line can depend on. The core ranks the line before it takes a snapshot."""
+
+    node: NodeSettings
+    count_waiting: Callable[[Kind], int]
+    running: Iterable[Attempt] | Iterable[RunningJob]
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """An immutable view of the node. Each `with_` method returns a new, hypothetical snapshot."""
+    """A copy of the node at one moment. Each `with_` method returns a new, hypothetical snapshot."""
 
-    node: Node  # for its settings and its knowledge; the rest is in the fields below
-    line: Line
+    node: NodeSettings
+    line: Line  # too long to copy for each decision, so whoever supposes starts gives it a copy
     now: float
     cards: dict[str, CardView]  # by UUID, in the order that equal cards are taken
     running: dict[int, RunningJob]
@@ -131,10 +139,28 @@ class Snapshot:
     def of(node: Node, estimator: Estimator) -> Snapshot:
         cards = {uuid: _view(node, card) for uuid, card in node.cards.items()}
         running = {job_id: _running(node, estimator, attempt) for job_id, attempt in node.running.items()}
-        return Snapshot(node, node.backlog.line, node.now, cards, running)
+        return Snapshot(node.copy_of_settings(), node.backlog.line, node.now, cards, running)
+
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking(self.node, self.line.count_of, self.running.values())
+
+    @property
+    def max_overtakes(self) -> int:
+        """The policy's limit, scaled to this node: more cards start more jobs in the same wait."""
+        return self.node.policy.order.max_overtakes * max(1, math.ceil(len(self.cards) / 4))
 
     def tenants(self, view: CardView) -> list[RunningJob]:
         return [self.running[job_id] for job_id in view.job_ids]
+
+    def latest_end_at(self, job_id: int) -> float:
+        """Return when a running job's time limit, or a reservation that ends jobs, will end it."""
+        running = self.running[job_id]
+        job, gpus = running.job, running.gpus
+        windows = self.node.windows.against(job.kind.user, gpus, ending_jobs=True)
+        ended_at = next((each.starts_at for each in windows.after(self.now)), math.inf)
+        limit_s = math.inf if running.state.is_paused else job.request.time_limit_s or math.inf
+        return max(self.now, min(ended_at, self.now + limit_s - running.state.status.worked.elapsed_s(self.now)))
 
     def reservations_against(self, job: Job) -> list[Reservation]:
         earlier = itertools.takewhile(lambda held: held.job.id != job.id, self.reservations)
@@ -266,7 +292,7 @@ def _view(node: Node, card: Card) -> CardView:
         if card.info.capacity_mib is not None and free_mib is not None:
             free_mib = min(free_mib, card.info.capacity_mib - sum(p.used_mib or 0 for p in occupancy.outside))
     return CardView(
-        card,
+        card.copy(),
         tuple(card.job_ids),
         availability.unavailable_reason(node, card),
         availability.busy_reason(node, card),

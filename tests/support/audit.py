@@ -164,7 +164,7 @@ class Foretold(Audited):
     """Asks `why` and `plan` before each decision, and holds them to it."""
 
     def foretell(self):
-        waits = [explain.why_waiting(self.core.cycle, job) for job in self.node.backlog.jobs.values()]
+        waits = [explain.why_waiting(self.core.node, self.core.cycle, job) for job in self.node.backlog.jobs.values()]
         slots = self.core.plan.slots
         assert all(slot.start_at <= slot.end_at for slot in slots.values())
         now = [(i, slot.gpus) for i, slot in slots.items() if i not in self.holding and slot.start_at == self.now]

@@ -190,11 +190,11 @@ class Rig:
         return [int(uuid[1:]) for uuid in self.start_of(job_id).gpus]
 
     def why(self, job_id):
-        wait = explain.why_waiting(self.core.cycle, self.node.backlog.jobs[job_id])
+        wait = explain.why_waiting(self.core.node, self.core.cycle, self.node.backlog.jobs[job_id])
         return {index: reason.text for index, reason in wait.by_card.items()}
 
     def reason(self, job_id):
-        return explain.why_waiting(self.core.cycle, self.node.backlog.jobs[job_id]).reason.text
+        return explain.why_waiting(self.core.node, self.core.cycle, self.node.backlog.jobs[job_id]).reason.text
 
     def expect(self, job_id):
         return self.core.estimator.expect(self.jobs[job_id])

@@ -52,7 +52,7 @@ class Simulated(Driver):
         return [self.node.cards[uuid].info.index for uuid in start.gpus]
 
     def reason(self, job_id):
-        return explain.why_waiting(self.core.cycle, self.node.backlog.jobs[job_id]).reason.text
+        return explain.why_waiting(self.core.node, self.core.cycle, self.node.backlog.jobs[job_id]).reason.text
 
     @property
     def limits_w(self):

@@ -168,7 +168,7 @@ class CardManager:
 
     @property
     def _limits_hold_budget(self) -> bool:
-        return floors.is_tight(self._node) and bool(self._node.running)
+        return floors.is_tight(self._node, self._node.cards.values()) and bool(self._node.running)
 
     async def _follow_driver(self) -> None:
         """Look for changes of the cards now and then, or let go of the driver while a drain asks for that."""

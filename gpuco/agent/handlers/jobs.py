@@ -52,7 +52,7 @@ def why(caller: NodeCaller, job: str) -> Explanation:
     uuids = node.cards if is_waiting else record.attempts[-1].gpu_uuids if record.attempts else ()
     answer["alerts"] = [alert for uuid in uuids if uuid in node.cards for alert in alerts_of(node, node.cards[uuid])]
     if is_waiting and record.gate is None:
-        by_card = explain.why_waiting(cycle, record.job).by_card
+        by_card = explain.why_waiting(node, cycle, record.job).by_card
         answer["gpus"] = [{"index": index, "code": each.code, "text": each.text} for index, each in by_card.items()]
         answer["jobs_ahead"] = _jobs_ahead(caller, record.job)
         reservations = cycle.snapshot.reservations
@@ -81,7 +81,7 @@ def plan(caller: NodeCaller) -> Plan:
                 "start_low_at": low_at,
                 "start_high_at": high_at,
                 "work_left": duration_view(estimator.left(attempt) if attempt else estimator.expect(job).duration),
-                "reason": None if attempt else explain.why_waiting(core.cycle, job).reason.text,
+                "reason": None if attempt else explain.why_waiting(core.node, core.cycle, job).reason.text,
             }
         )
     unplanned = caller.queue.store.jobs.count_where(in_states(OPEN_STATES)) - len(slots)
@@ -112,7 +112,7 @@ def _jobs_ahead(caller: NodeCaller, job: Job) -> int:
     ahead, own_key, last_ids = 0, stored_key(job.id), dict[int, int]()
     for entry, count in explain.jobs_ahead(snapshot, job):
         ahead += count
-        if count == len(entry.jobs) and snapshot.node.backlog.count_of(entry.jobs[-1].kind) >= WINDOW:
+        if count == len(entry.jobs) and caller.queue.node.backlog.count_of(entry.jobs[-1].kind) >= WINDOW:
             sweep_key = stored_key(entry.jobs[-1].id)
             last_ids[sweep_key] = min(last_ids.get(sweep_key, entry.jobs[-1].id), entry.jobs[-1].id)
     for sweep_key, last_id in last_ids.items():

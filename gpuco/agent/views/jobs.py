@@ -67,7 +67,7 @@ class NodeViews(JobViews):
         if record.ended_at is None:
             self._add_expected_times(view, record)
         if attempt and view["expected_end_at"]:
-            view["expected_end_at"] = min(view["expected_end_at"], self.node.latest_end_at(attempt))
+            view["expected_end_at"] = min(view["expected_end_at"], self._core.cycle.snapshot.latest_end_at(job.id))
         is_warned = {"idle_warning": attempt and attempt.warned_at_idle_s, "reservation_warning": attempt}
         view["warnings"] = [each for each in view["warnings"] if is_warned.get(each["code"], True)]
         return view
@@ -126,4 +126,4 @@ class NodeViews(JobViews):
         return because("suspended_for", job=order.for_job) if is_there else because("suspended")
 
     def _waiting_reason(self, job: Job) -> AnyReason:
-        return explain.why_waiting(self._core.cycle, job).reason
+        return explain.why_waiting(self._core.node, self._core.cycle, job).reason

@@ -15,7 +15,7 @@ from gpuco.schedule.forecast.ranges import Run, start_ranges
 from gpuco.schedule.forecast.speeds import speed_on_cards, speeds_among_others
 from gpuco.schedule.rules import sharing, size_s
 from gpuco.schedule.snapshot import RunningJob, Snapshot
-from gpuco.schedule.state.line import SubQueue
+from gpuco.schedule.state.line import SubQueue, shape_of
 from gpuco.schedule.state.needs import JobEstimate
 
 # The plan stops at either limit. The limits do not change its earlier part, and it has all that can start now.
@@ -40,6 +40,7 @@ class Plan:
         self._present = cycle.snapshot
         self._snapshot = cycle.snapshot.with_line(cycle.snapshot.line.copy())
         self._commitments, self._gaps = cycle.commitments, Gaps(self._snapshot.line)
+        self._latest_at = {job_id: self._present.latest_end_at(job_id) for job_id in self._present.running}
         self._own_speeds: dict[int, float] = {}
         self._left_s: dict[int, float] = {}
         self._runs: dict[int, Run] = {}
@@ -106,8 +107,7 @@ class Plan:
         """Advance to the next end of a job, or of a wait that the cycle has set. Return False if there is none."""
         snapshot = self._snapshot
         speeds = {job_id: speed * self._own_speeds[job_id] for job_id, speed in speeds_among_others(snapshot).items()}
-        node = snapshot.node
-        latest_at = {i: node.latest_end_at(node.running[i]) for i in speeds if i in self._present.running}
+        latest_at = {i: at for i, at in self._latest_at.items() if i in speeds}
         for each in (each for each in snapshot.running.values() if each.state.is_ending):
             speeds.setdefault(each.job.id, 1.0)
             self._left_s[each.job.id] = min(self._left_s[each.job.id], each.left.seconds)
@@ -172,9 +172,9 @@ class Plan:
         if ended.left_after_checkpoint:
             self.slots[job.id] = self.slots[job.id]._replace(preempted_at=self.slots[job.id].preempted_at or now)
             estimate = replace(ended.needs.estimate, duration=ended.left_after_checkpoint)
-            subqueue = SubQueue(snapshot.node.backlog.shape_of(job))
+            subqueue = SubQueue(shape_of(job, snapshot.node.has_users))
             subqueue.needs = JobEstimate(job, lambda _: estimate, snapshot.node.config.sharing)
-            snapshot.line.add(subqueue, [job], size_s(snapshot.node, subqueue.needs))
+            snapshot.line.add(subqueue, [job], size_s(snapshot.ranking, subqueue.needs))
             self._gaps = Gaps(snapshot.line)
 
 

@@ -10,18 +10,16 @@ from gpuco.learn.classify import ASSUMED_IDLE_SHARE
 from gpuco.learn.kinds import Estimate
 from gpuco.schedule.power.loads import least_limit_w
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import Node, NodeSettings
 
 PEAK_MARGIN = 1.1  # on the highest power that equal runs have drawn
 IDLE_MARGIN = 1.25  # a card that has just stopped is hot, and leaks more
 
 
-def is_tight(node: Node) -> bool:
+def is_tight(node: NodeSettings, cards: Iterable[Card]) -> bool:
     """Whether there is a budget that the cards could exceed."""
     budget_w = node.config.power.budget_w
-    return (
-        budget_w is not None and total_w((card, card.power.usual_w or 0.0) for card in node.cards.values()) > budget_w
-    )
+    return budget_w is not None and total_w((card, card.power.usual_w or 0.0) for card in cards) > budget_w
 
 
 def has_outsider(card: Card) -> bool:
@@ -33,7 +31,7 @@ def idle_w(card: Card) -> float:
     return IDLE_MARGIN * (card.heat.baseline.idle_w or ASSUMED_IDLE_SHARE * (card.power.usual_w or 0.0))
 
 
-def floor_w(node: Node, card: Card, estimates: Sequence[Estimate]) -> float:
+def floor_w(node: NodeSettings, card: Card, estimates: Sequence[Estimate]) -> float:
     """Return the most that the card draws with these jobs, when gpuco holds it back as far as it can."""
     usual_w = card.power.usual_w or 0.0
     if (least_w := least_limit_w(node, card)) and card.power.is_confirmed:

@@ -11,7 +11,7 @@ from gpuco.model.profile import PowerCurve
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import Node, NodeSettings
 
 THROTTLED_CLOCK = 0.9  # of the cool clock: what a card that was left to throttle is assumed to keep
 
@@ -47,7 +47,7 @@ class Load:
         )
 
 
-def least_limit_w(node: Node, card: Card) -> float | None:
+def least_limit_w(node: NodeSettings, card: Card) -> float | None:
     """Return the lowest limit that gpuco can give the card, or None if it must leave the limit alone."""
     least_w, usual_w = card.info.least_power_limit_w, card.power.usual_w
     is_ours = card.info.index not in node.config.gpus.exclude and card.info.uuid not in node.conditions.locked

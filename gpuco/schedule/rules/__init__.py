@@ -15,6 +15,7 @@ from gpuco.schedule.rules import (
     scores,
     settling,
     sharing,
+    victims,
 )
 from gpuco.schedule.rules.types import (
     CardFilter,
@@ -25,9 +26,11 @@ from gpuco.schedule.rules.types import (
     OrderRule,
     Placement,
     PlacementContext,
+    PreemptionFilter,
     Rejection,
+    VictimFilter,
 )
-from gpuco.schedule.snapshot import CardView, Snapshot
+from gpuco.schedule.snapshot import CardView, Ranking, Snapshot
 from gpuco.schedule.state.line import Place
 from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.node import Node
@@ -89,27 +92,45 @@ JOB_SCORERS = [
     JobScorer("cool_after_hot", scores.hot_job_on_warm_card),
     JobScorer("hot_after_cool", scores.cool_job_on_cooled_card),
 ]
+# A running job can be paused or told to save if it passes all of these. `suspension.lenders` can be suspended.
+VICTIM_FILTERS = [
+    VictimFilter("allowed by its user", victims.is_allowed),
+    VictimFilter("at work", victims.is_at_work),
+    VictimFilter("started in turn", victims.started_in_turn),
+    VictimFilter("can pause or save", victims.can_make_way),
+    VictimFilter("alone on its cards", victims.is_alone),
+]
+# The first objection keeps it from being pre-empted for one job. `preemption.consider` then weighs the cost.
+PREEMPTION_FILTERS = [
+    PreemptionFilter("advance reservation", victims.keeps_out_of_reservations),
+    PreemptionFilter("suspension", victims.may_borrow),
+    PreemptionFilter("priority", victims.is_as_urgent),
+    PreemptionFilter("comparable", victims.is_comparable),
+    PreemptionFilter("much shorter", victims.is_much_shorter),
+    PreemptionFilter("ageing", victims.ranks_ahead),
+]
 
 
-def size_s(node: Node, needs: JobEstimate, is_first: bool = False) -> float:
+def size_s(ranking: Ranking, needs: JobEstimate, is_first: bool = False) -> float:
     """Return the card time that a job ranks as. `is_first`: of its sub-queue."""
     so_far_s = order.DEFAULT_SIZE_S
     for rule in reversed(ORDER):
         if rule.size_s and (is_first or not rule.is_for_first):
-            so_far_s = rule.size_s(node, needs, so_far_s)
+            so_far_s = rule.size_s(ranking, needs, so_far_s)
     return so_far_s
 
 
 def sizes_s(node: Node, job: Job) -> tuple[float, float]:
     """Return the sizes in this job's sub-queue: that of each job, and that of the first."""
     needs = node.backlog.line.needs_of(job)
-    return size_s(node, needs), size_s(node, needs, is_first=True)
+    ranking = Ranking(node, node.backlog.count_of, node.running.values())
+    return size_s(ranking, needs), size_s(ranking, needs, is_first=True)
 
 
 def place_in_line(snapshot: Snapshot, job: Job) -> Place:
     """Return the job's place among its user's jobs, or among all jobs if there is no fair share."""
     line = snapshot.line
-    return line.place_of(job) if job.id in line else line.place(job, size_s(snapshot.node, line.needs_of(job)))
+    return line.place_of(job) if job.id in line else line.place(job, size_s(snapshot.ranking, line.needs_of(job)))
 
 
 def evaluate(snapshot: Snapshot, job: Job) -> Placement | Rejection:

@@ -57,8 +57,8 @@ def slack_s(snapshot: Snapshot, running: RunningJob) -> float:
     node, now = snapshot.node, snapshot.now
     if not (window := next(node.windows_against(running.job.kind.user, running.gpus, now), None)):
         return math.inf
-    attempt, limit_s = node.running.get(running.job.id), running.job.request.time_limit_s
-    left_s = limit_s - attempt.limited_s(now) if attempt and limit_s else running.left.range_s[1]
+    limit_s = running.job.request.time_limit_s
+    left_s = limit_s - running.state.status.worked.elapsed_s(now) if limit_s else running.left.range_s[1]
     return window.starts_at - now - left_s
 
 

@@ -12,6 +12,7 @@ from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
+from gpuco.schedule.state.line import shape_of
 from gpuco.schedule.state.needs import Candidate
 
 
@@ -71,7 +72,7 @@ def group_limit(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
 
     if not is_full(candidate.job):
         return None
-    limits = snapshot.line.group_limits.get(snapshot.node.backlog.shape_of(candidate.job), ())
+    limits = snapshot.line.group_limits.get(shape_of(candidate.job, snapshot.node.has_users), ())
     to_all = candidate.job.id in snapshot.line and all(most and running[group] >= most for group, most in limits)
     return Objection(because("group_full", most=most), to_all=to_all, to_jobs=is_full)
 

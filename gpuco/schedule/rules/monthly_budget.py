@@ -12,10 +12,10 @@ from gpuco.common.units import HOUR_S
 from gpuco.model.job import Job, Request
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.types import Contest, Objection
-from gpuco.schedule.snapshot import Snapshot
+from gpuco.schedule.snapshot import Ranking, Snapshot
 from gpuco.schedule.state.accounts import Account, accounts_of
 from gpuco.schedule.state.needs import Candidate, JobEstimate
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import Node, NodeSettings
 
 LAST_S = 1e12  # added to the size of a job that is over a budget
 LOW_SHARE = 0.1  # of a budget; with less left, each submission says so
@@ -50,7 +50,7 @@ def update(node: Node) -> bool:
     return has_changed
 
 
-def spent_account(node: Node, job: Job | JobEstimate) -> Account | None:
+def spent_account(node: NodeSettings, job: Job | JobEstimate) -> Account | None:
     """Return the account of the job's user or project, if it is spent. A job without cards costs nothing."""
     if not (node.accounts.over_budget and job.request.gpus):
         return None
@@ -66,8 +66,8 @@ def has_hours_left(snapshot: Snapshot, candidate: Candidate) -> Objection | None
     return Objection(reason, to_needs=lambda needs: bool(spent_account(node, needs)))
 
 
-def size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
-    return so_far_s + LAST_S if spent_account(node, needs) else so_far_s
+def size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
+    return so_far_s + LAST_S if spent_account(ranking.node, needs) else so_far_s
 
 
 def why_ahead(contest: Contest) -> Reason | None:
@@ -77,7 +77,7 @@ def why_ahead(contest: Contest) -> Reason | None:
     return because("others_out_of_hours", job=contest.rival.id, **_facts(node, account))
 
 
-def why_waiting(node: Node, job: Job, reason: Reason) -> Reason:
+def why_waiting(node: NodeSettings, job: Job, reason: Reason) -> Reason:
     """Add to the job's reason for waiting that it goes last, if it does."""
     if not ((account := spent_account(node, job)) and node.config.accounts.over_budget == "last"):
         return reason
@@ -96,12 +96,12 @@ def notices(node: Node, user: str, request: Request) -> Iterator[str]:
             )
 
 
-def _budget_h(node: Node, account: Account) -> float | None:
+def _budget_h(node: NodeSettings, account: Account) -> float | None:
     what, name = account
     holder = node.config.users.limits_of(name) if what == "user" else node.config.projects.get(name)
     return holder.monthly_gpu_hours if holder else None
 
 
-def _facts(node: Node, account: Account) -> dict[str, object]:
+def _facts(node: NodeSettings, account: Account) -> dict[str, object]:
     what, name = account
     return {"account": name if what == "user" else f"the project {name}", "hours": _budget_h(node, account) or 0.0}

@@ -11,10 +11,10 @@ from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.limits import cards_held
 from gpuco.schedule.rules.types import Contest
-from gpuco.schedule.snapshot import Snapshot, per_snapshot
+from gpuco.schedule.snapshot import Ranking, Snapshot, per_snapshot
 from gpuco.schedule.state.line import Place
 from gpuco.schedule.state.needs import JobEstimate
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import NodeSettings
 
 EXPLORATION_DISCOUNT = 0.5
 DEFAULT_SIZE_S = UNKNOWN_DURATION.seconds
@@ -39,16 +39,16 @@ def by_fair_share(contest: Contest) -> Reason | None:
     return because("fair_share") if _compete_as_users(snapshot, job, rival) and other < own else None
 
 
-def exploration_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+def exploration_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
     """Favour the first run of a sweep of a new kind, which helps to predict the rest."""
     request, kind = needs.request, needs.kind
-    if not (node.policy.order.try_unknown_early and request.gpus) or request.estimate_s:
+    if not (ranking.node.policy.order.try_unknown_early and request.gpus) or request.estimate_s:
         return so_far_s
     if request.rank_s or request.is_service or request.holds_up_gang:
         return so_far_s
-    if node.knowledge.runs_of(kind) or node.backlog.count_of(kind) < 2:
+    if ranking.node.knowledge.runs_of(kind) or ranking.count_waiting(kind) < 2:
         return so_far_s
-    is_running = any(attempt.job.kind == kind for attempt in node.running.values())
+    is_running = any(each.job.kind == kind for each in ranking.running)
     return so_far_s if is_running else so_far_s * EXPLORATION_DISCOUNT
 
 
@@ -58,7 +58,7 @@ def by_exploration(contest: Contest) -> Reason | None:
     without_discount = line.place(job, line.entries[line.subqueue_of(job.id)].size_s)
     if is_ahead(snapshot, job, without_discount, rival):
         return None
-    return because("try_unknown", others=snapshot.node.backlog.count_of(job.kind) - 1)
+    return because("try_unknown", others=line.count_of(job.kind) - 1)
 
 
 def by_age(contest: Contest) -> Reason | None:
@@ -67,8 +67,8 @@ def by_age(contest: Contest) -> Reason | None:
     return because("oldest") if job.id == min(oldest_ids) else None
 
 
-def gang_part_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
-    return GANG_PART_SIZE_S if needs.request.holds_up_gang and _ranks_by_run_time(node) else so_far_s
+def gang_part_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
+    return GANG_PART_SIZE_S if needs.request.holds_up_gang and _ranks_by_run_time(ranking.node) else so_far_s
 
 
 def by_gang(contest: Contest) -> Reason | None:
@@ -76,8 +76,8 @@ def by_gang(contest: Contest) -> Reason | None:
     return because("holds_up_gang") if is_urgent else None
 
 
-def step_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
-    return needs.request.rank_s if needs.request.rank_s is not None and _ranks_by_run_time(node) else so_far_s
+def step_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
+    return needs.request.rank_s if needs.request.rank_s is not None and _ranks_by_run_time(ranking.node) else so_far_s
 
 
 def by_critical_path(contest: Contest) -> Reason | None:
@@ -88,9 +88,9 @@ def by_critical_path(contest: Contest) -> Reason | None:
     return because("critical_path") if rival.request.rank_s else because("step_ranked", run_s=job.request.rank_s)
 
 
-def service_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
+def service_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
     """Give a service the default size, or it would rank behind every job that ends."""
-    return DEFAULT_SIZE_S if needs.request.is_service and _ranks_by_run_time(node) else so_far_s
+    return DEFAULT_SIZE_S if needs.request.is_service and _ranks_by_run_time(ranking.node) else so_far_s
 
 
 def by_service(contest: Contest) -> Reason | None:
@@ -98,12 +98,12 @@ def by_service(contest: Contest) -> Reason | None:
     return because("service", run_s=DEFAULT_SIZE_S) if is_ranked_so else None
 
 
-def policy_size_s(node: Node, needs: JobEstimate, so_far_s: float) -> float:
-    match node.policy.order.rank_by:
+def policy_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
+    match ranking.node.policy.order.rank_by:
         case "run_time":
             return needs.mean_run_s * (needs.request.fraction or max(1, needs.request.gpus))
         case "queue_length":
-            return so_far_s / max(1, node.backlog.count_of(needs.kind))
+            return so_far_s / max(1, ranking.count_waiting(needs.kind))
     return so_far_s
 
 
@@ -126,7 +126,7 @@ def is_ahead(snapshot: Snapshot, job: Job, place: Place, other: Job) -> bool:
     return place <= other_place
 
 
-def has_fair_share(node: Node) -> bool:
+def has_fair_share(node: NodeSettings) -> bool:
     return node.has_users and node.config.users.fair_share
 
 
@@ -156,5 +156,5 @@ def _compete_as_users(snapshot: Snapshot, job: Job, other: Job) -> bool:
     return has_fair_share(snapshot.node) and job.kind.user != other.kind.user
 
 
-def _ranks_by_run_time(node: Node) -> bool:
+def _ranks_by_run_time(node: NodeSettings) -> bool:
     return node.policy.order.rank_by == "run_time"

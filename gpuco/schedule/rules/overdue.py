@@ -27,15 +27,15 @@ def find_overdue(snapshot: Snapshot) -> list[Overdue]:
     """
     node, found = snapshot.node, []
     for shape, entries in snapshot.line.by_shape.items():
-        starved = _oldest_overtaken(snapshot, shape, max(1, node.max_overtakes))
+        starved = _oldest_overtaken(snapshot, shape, max(1, snapshot.max_overtakes))
         if starved:
             found.append(Overdue(*starved, is_starved=True))
-        most = node.max_overtakes
+        most = snapshot.max_overtakes
         if shape.gpus > 1:  # it would seldom find its cards free by chance
             most = min(most, node.policy.order.max_multi_gpu_overtakes)
-        if most < max(1, node.max_overtakes):
+        if most < max(1, snapshot.max_overtakes):
             due = _oldest_overtaken(snapshot, shape, most, -entries[0].place.minus_priority)
-            if due and due != starved and (most == node.max_overtakes or _has_waited_its_size(snapshot, due[0])):
+            if due and due != starved and (most == snapshot.max_overtakes or _has_waited_its_size(snapshot, due[0])):
                 found.append(Overdue(*due, is_starved=False))
     return sorted(
         found, key=lambda due: (not due.is_starved, 0 if due.is_starved else -due.job.request.priority, due.job.id)
@@ -54,7 +54,7 @@ def record_overtakes(snapshot: Snapshot, started: Placement, short_of_host: set[
         wants_its_cards = any(not shape.on or uuid in shape.on for uuid in gpus) if shape.gpus else not gpus
         wants_the_host = request.cpus or request.ram_mib or ids[0] in short_of_host
         if wants_its_cards or wants_the_host or node.policy.order.one_at_a_time:
-            line.record_overtake(shape, max(job.id, ids[0] + 1), node.max_overtakes)
+            line.record_overtake(shape, max(job.id, ids[0] + 1), snapshot.max_overtakes)
 
 
 def _has_waited_its_size(snapshot: Snapshot, job: Job) -> bool:

@@ -59,7 +59,7 @@ def within_budget(snapshot: Snapshot, candidate: Candidate, view: CardView) -> O
 
 @per_snapshot
 def _is_tight(snapshot: Snapshot) -> bool:
-    return floors.is_tight(snapshot.node)
+    return floors.is_tight(snapshot.node, (view.card for view in snapshot.cards.values()))
 
 
 @per_snapshot

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import advance_reservations, evaluate, size_s, suspension
+from gpuco.schedule.rules import PREEMPTION_FILTERS, VICTIM_FILTERS, evaluate, size_s, suspension
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
-from gpuco.schedule.rules.suspension import MUCH_SHORTER, NOT_WORTH_IT
-from gpuco.schedule.rules.types import Objection, Placement, Rejection
+from gpuco.schedule.rules.suspension import NOT_WORTH_IT
+from gpuco.schedule.rules.types import Challenge, Method, Objection, Placement, Rejection
+from gpuco.schedule.rules.victims import method_for
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above
@@ -20,8 +21,6 @@ from gpuco.schedule.state.needs_index import Above
 PAUSE_COST_S = 2.0
 _BORROWING_S = operator.attrgetter("borrowing_s")
 MIN_RESTART_S = 30.0  # to save, and again to load
-
-Method = Literal["suspend", "pause", "checkpoint"]
 
 
 class Preemption(NamedTuple):
@@ -35,34 +34,12 @@ class Preemption(NamedTuple):
         return self.method == "pause" or self.victims[0].state.is_suspended
 
 
-def _method(snapshot: Snapshot, victim: RunningJob, job: Job) -> Method:
-    """Return how the victim would make way. A suspension loses no work, but only frees a card for a single-GPU job."""
-    if victim.job.id in suspension.lenders(snapshot):
-        is_alone = snapshot.cards[victim.gpus[0]].job_ids == (victim.job.id,) and not victim.state.is_suspended
-        if (
-            job.request.gpus == 1
-            or not (is_alone and victim.job.request.checkpoint_signal)
-            or not victim.state.can_save
-        ):
-            return "suspend"
-    return "checkpoint" if victim.job.request.checkpoint_signal else "pause"
-
-
 @per_snapshot
 def preemptible(snapshot: Snapshot) -> list[RunningJob]:
     """Return the jobs that could be pre-empted, the least urgent and longest first."""
     if not snapshot.node.policy.order.preempt:
         return []
-    able = (
-        each
-        for each in snapshot.running.values()
-        if each.job.request.preemptible
-        and each.state.is_launched
-        and not (each.state.is_paused or each.state.is_ending or each.was_overdue)
-        and each.state.can_save
-        and (each.can_pause or each.job.request.checkpoint_signal)
-        and {snapshot.cards[uuid].job_ids for uuid in each.gpus if uuid in snapshot.cards} == {(each.job.id,)}
-    )
+    able = (each for each in snapshot.running.values() if all(rule.check(snapshot, each) for rule in VICTIM_FILTERS))
     victims = {each.job.id: each for each in able} | suspension.lenders(snapshot)
     return sorted(victims.values(), key=lambda each: (each.job.request.priority, -each.left.seconds))
 
@@ -84,7 +61,7 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
         return Rejection(tuple(objections))
     wait_s = max((each.left.seconds for each in opening.blockers), default=0.0)
     worthwhile = [
-        Preemption(victims, placement, saved_s, _method(snapshot, victims[0], job))
+        Preemption(victims, placement, saved_s, method_for(snapshot, victims[0], job))
         for victims, placement in options
         if (saved_s := wait_s - sum(_cost_s(snapshot, victim, job, needs) for victim in victims)) > 0
     ]
@@ -95,7 +72,7 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
 
 
 def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
-    if (method := _method(snapshot, victims[0], job)) == "suspend":
+    if (method := method_for(snapshot, victims[0], job)) == "suspend":
         return suspension.lending(snapshot, victims[0], job.id, at_once=True)
     if method == "pause":
         return snapshot.with_running([victims[0].supposing(victims[0].state.order.then_pause(job.id))])
@@ -105,41 +82,9 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
 
 def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
     """Return why the running job should not be pre-empted for this one, or None if it may be."""
-    method, outlasts_slack = (
-        _method(snapshot, victim, job),
-        Above({MEAN_RUN_S: advance_reservations.slack_s(snapshot, victim)}),
-    )
-    if method != "checkpoint" and snapshot.node.windows and outlasts_slack(needs):
-        return Objection(NOT_WORTH_IT, to_needs=outlasts_slack)
-    if method == "suspend":
-        return suspension.objection_to_lending(snapshot, victim, job, needs)
-    request, victim_request = job.request, victim.job.request
-    if request.priority != victim_request.priority:
-        return None if request.priority > victim_request.priority else Objection(NOT_WORTH_IT, to_all=True)
-    if (
-        request.gpus != 1
-        or victim_request.gpus != 1
-        or victim_request.is_service
-        or request.fronted_at < victim_request.fronted_at
-    ):
-        return Objection(NOT_WORTH_IT, to_all=True)
-    is_too_long = Above({_run_s_to_preempt: victim.left.seconds / MUCH_SHORTER})
-    if is_too_long(needs):
-        return Objection(NOT_WORTH_IT, to_needs=is_too_long)
-    # The victim ages too, so a stream of short jobs cannot keep it waiting for ever.
-    line, own_s = snapshot.line, size_s(snapshot.node, needs)
-    if line.place(job, own_s).rank < line.place(victim.job, victim.left.seconds).rank:
-        return None
-    return Objection(
-        NOT_WORTH_IT,
-        to_needs=lambda other: size_s(snapshot.node, other) >= own_s,
-        to_jobs=lambda other: other.submitted_at >= job.submitted_at,
-    )
-
-
-def _run_s_to_preempt(needs: JobEstimate) -> float:
-    """Return the run time, or infinity for a guess or a pre-empted job, so that two jobs can never take turns."""
-    return needs.mean_run_s if needs.estimate.duration.is_evidence and not needs.was_preempted else math.inf
+    sized = functools.partial(size_s, snapshot.ranking)
+    challenge = Challenge(snapshot, victim, job, needs, method_for(snapshot, victim, job), sized)
+    return next(filter(None, (rule.check(challenge) for rule in PREEMPTION_FILTERS)), None)
 
 
 def _sets_of(victims: list[RunningJob], job: Job) -> Iterator[list[RunningJob]]:
@@ -165,7 +110,7 @@ def _without_spare_victims(
 def _cost_s(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> float:
     """Return the time that the victim loses. Its wait counts only against a job of its own priority."""
     is_equal = victim.job.request.priority == job.request.priority
-    if _method(snapshot, victim, job) == "suspend":
+    if method_for(snapshot, victim, job) == "suspend":
         return suspension.moves_s(victim) + (needs.borrowing_s if is_equal else 0.0)
     restart_s = 2 * max(MIN_RESTART_S, victim.needs.estimate.setup_s or 0.0)
     wait_s = needs.mean_run_s if is_equal else 0.0

@@ -15,7 +15,7 @@ from gpuco.schedule.rules.types import Group, Objection, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import Candidate, JobEstimate
 from gpuco.schedule.state.needs_index import Above, Figure
-from gpuco.schedule.state.node import Node
+from gpuco.schedule.state.node import NodeSettings
 
 PACK_ABOVE_GAIN = 0.6
 _UTILIZATION, _TRAFFIC, _WORK_SHARE, _PRESSURE = (
@@ -32,7 +32,7 @@ class Offer(NamedTuple):
     speed_on_card: float  # the job's, apart from the contention across cards
 
 
-def is_allowed(node: Node) -> bool:
+def is_allowed(node: NodeSettings) -> bool:
     return node.policy.share.enabled and node.config.sharing.enabled
 
 

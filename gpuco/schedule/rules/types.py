@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import topology
-from gpuco.schedule.snapshot import CardView, Snapshot
+from gpuco.schedule.snapshot import CardView, Ranking, RunningJob, Snapshot
 from gpuco.schedule.state.needs import Candidate, JobEstimate
-from gpuco.schedule.state.node import Node
 
 Group = tuple[CardView, ...]
 
@@ -103,7 +102,7 @@ class Contest(NamedTuple):
 class OrderRule(NamedTuple):
     name: str
     why_ahead: Callable[[Contest], Reason | None]  # the reason, if this rule puts the job before its rival
-    size_s: Callable[[Node, JobEstimate, float], float] | None = None  # takes the size that the later rules give
+    size_s: Callable[[Ranking, JobEstimate, float], float] | None = None  # takes the size that the later rules give
     is_for_first: bool = False  # it changes the size of only the first job of a sub-queue
 
 
@@ -126,3 +125,32 @@ class CardScorer(NamedTuple):
 class JobScorer(NamedTuple):
     name: str
     factor: Callable[[Snapshot, Candidate, Group], float]  # 1 or more
+
+
+Method = Literal["suspend", "pause", "checkpoint"]
+
+
+class Challenge(NamedTuple):
+    """A waiting job, and a running one that might be pre-empted for it."""
+
+    snapshot: Snapshot
+    victim: RunningJob
+    job: Job
+    needs: JobEstimate
+    method: Method
+    size_s: Callable[[JobEstimate], float]  # what a job ranks as
+
+    @property
+    def is_by_length(self) -> bool:
+        """Whether the job's only claim is that it is shorter. A suspension weighs that in its own way."""
+        return self.method != "suspend" and self.job.request.priority == self.victim.job.request.priority
+
+
+class VictimFilter(NamedTuple):
+    name: str
+    check: Callable[[Snapshot, RunningJob], bool]
+
+
+class PreemptionFilter(NamedTuple):
+    name: str
+    check: Callable[[Challenge], Objection | None]

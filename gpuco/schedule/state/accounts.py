@@ -53,6 +53,10 @@ class Accounts:
     def open_spans(self) -> Iterator[Span]:
         return (span for on_card in self.spans.values() for span in on_card.values())
 
+    def copy(self) -> Accounts:
+        spans = {uuid: on_card.copy() for uuid, on_card in self.spans.items()}
+        return Accounts(spans, self.restored_at, self.is_catching_up, self.month, self.month_s.copy(), self.over_budget)
+
     def job_s(self, job_id: int, now: float) -> float:
         """Return what the job's present attempt has been charged."""
         own = (on_card[job_id] for on_card in self.spans.values() if job_id in on_card)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from gpuco.learn.kinds import KindHistory
 from gpuco.learn.knowledge import Knowledge
 from gpuco.model.job import Job, Kind, Request
-from gpuco.schedule.state.line import Line, Shape, SubQueue
+from gpuco.schedule.state.line import Line, SubQueue, shape_of
 from gpuco.schedule.state.needs import JobEstimate
 
 RERANK_BATCH = 40  # the rest follow in later decisions; only their order is out of date meanwhile
@@ -86,9 +86,6 @@ class Backlog:
             for other in self.line.entries[subqueue].jobs
         )
 
-    def shape_of(self, job: Job) -> Shape:
-        return Shape(job.kind.user if self._by_user else "", job.request.gpus, job.request.on)
-
     @property
     def has_guesses(self) -> bool:
         """Whether some job waits whose kind has never been timed."""
@@ -148,7 +145,7 @@ class Backlog:
     def _subqueue_for(self, job: Job) -> SubQueue:
         of_kind, key = self._kinds[job.kind], self._key_of(job)
         if (subqueue := of_kind.subqueues.get(key)) is None:
-            subqueue = of_kind.subqueues[key] = SubQueue(self.shape_of(job))
+            subqueue = of_kind.subqueues[key] = SubQueue(shape_of(job, self._by_user))
             self._keys[subqueue] = key
         return subqueue
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from gpuco.learn import thermal
 from gpuco.learn.heat import HeatTracker
@@ -16,6 +17,7 @@ from gpuco.schedule.state.cooling import CoolingEvidence
 from gpuco.schedule.state.occupancy import Occupancy
 from gpuco.schedule.state.power import PowerState
 
+T = TypeVar("T")
 CLEAR_OF_LIMIT_C = NEAR_C + 2  # hysteresis
 BUSY_PERIOD_GAP_S = 5.0  # a longer gap ends a busy period
 HOT_SHARE_OF_LIMIT = 0.65  # until the card has shown what it can sustain
@@ -145,6 +147,14 @@ class Card:
     def cooled_s(self, now: float) -> float:
         return 0.0 if self.cooldown_began_at is None else now - self.cooldown_began_at
 
+    def copy(self) -> Card:
+        """Return a copy for the rules, which later samples, starts and ends do not reach."""
+        twin = _shallow_copy(self)
+        twin.heat, twin.power = _shallow_copy(self.heat), _shallow_copy(self.power)
+        twin.occupancy, twin.job_ids = _shallow_copy(self.occupancy), self.job_ids.copy()
+        twin.occupancy.ownerless = _shallow_copy(self.occupancy.ownerless)
+        return twin
+
     def observe(self, sample: GpuSample, elapsed_s: float) -> None:
         if not sample.lost:
             self.power.observe(sample, elapsed_s)
@@ -180,3 +190,10 @@ class Card:
         if not self.job_ids:
             self.busy_period_s += max(0.0, ended_at - self.busy_since)
             self.idle_since = ended_at
+
+
+def _shallow_copy(original: T) -> T:
+    """`copy.copy`, in a quarter of its time. Each decision copies every card."""
+    twin = object.__new__(type(original))
+    vars(twin).update(vars(original))
+    return twin

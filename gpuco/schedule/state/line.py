@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from gpuco.model.job import Job
+from gpuco.model.job import Job, Kind
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above, NeedsIndex
 
@@ -51,6 +51,10 @@ class Entry(NamedTuple):
     subqueue: SubQueue
 
 
+def shape_of(job: Job, by_user: bool) -> Shape:
+    return Shape(job.kind.user if by_user else "", job.request.gpus, job.request.on)
+
+
 class Line:
     def __init__(self, compute_needs: Callable[[Job], JobEstimate]) -> None:
         self.ageing = 0.0
@@ -81,6 +85,9 @@ class Line:
 
     def job(self, job_id: int) -> Job:
         return self._members[job_id][0]
+
+    def count_of(self, kind: Kind) -> int:
+        return sum(len(entry.jobs) for entry in self.entries.values() if entry.jobs[0].kind == kind)
 
     def subqueue_of(self, job_id: int) -> SubQueue:
         return self._members[job_id][1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from gpuco.learn.cross_heating import CrossHeating
 from gpuco.learn.heat_drift import FadingMean
@@ -36,24 +36,50 @@ class Conditions:
 
 
 @dataclass
-class Node:
+class NodeSettings:
+    """All that the rules read of a node, but for its cards and its jobs."""
+
     policy: Policy
     config: Config
     knowledge: Knowledge
-    backlog: Backlog
     has_users: bool = False  # several, who are to be kept apart and treated fairly
-    now: float = 0.0
     drain: Drain = Drain()
-    clock_speed: float = 1.0
     conditions: Conditions = Conditions()
     cuda_problem: str | None = None  # a fault of the host, with which no job could use any card
-    faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
     accounts: Accounts = field(default_factory=Accounts)
     windows: Windows = field(default_factory=Windows)  # of advance reservations
     shares: Shares = field(default_factory=Shares)
+    heating: CrossHeating | None = None
+
+    @property
+    def cpu_slots(self) -> int:
+        return self.config.jobs.cpu_slots or DEFAULT_CPU_SLOTS
+
+    @property
+    def keeps_users_apart(self) -> bool:
+        return self.has_users and not self.config.users.share_cards
+
+    def windows_against(self, user: str, uuids: Collection[str], now: float) -> Iterator[Window]:
+        """Yield the present and the coming windows that close any of these cards to the user, the earliest first."""
+        return self.windows.against(user, uuids).after(now)
+
+    def saving_s(self, job: Job) -> float:
+        """Return how long before a window that ends jobs this one must be told to end."""
+        return self.config.jobs.grace_s + (self.config.jobs.checkpoint_s if job.request.checkpoint_signal else 0.0)
+
+    def speed_of(self, card: Card) -> float:
+        """Its speed as a share of the fastest model's. One not yet compared counts as 1, so that it gets tried."""
+        return self.knowledge.card_speeds.get(card.info.name, 1.0)
+
+
+@dataclass(kw_only=True)
+class Node(NodeSettings):
+    backlog: Backlog
+    now: float = 0.0
+    clock_speed: float = 1.0
+    faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     running: dict[int, Attempt] = field(default_factory=dict)
-    heating: CrossHeating | None = None
     heating_observed_at: float = 0.0
     room_rise: FadingMean = field(default_factory=FadingMean)  # over its usual temperature, as all cards show it
     is_room_warm: bool = False
@@ -67,22 +93,15 @@ class Node:
         return max(STALE_AFTER_SAMPLES * self.config.sample_interval_s, self.clock_speed)
 
     @property
-    def cpu_slots(self) -> int:
-        return self.config.jobs.cpu_slots or DEFAULT_CPU_SLOTS
-
-    @property
-    def max_overtakes(self) -> int:
-        """The policy's limit, scaled to this node: more cards start more jobs in the same wait."""
-        return self.policy.order.max_overtakes * max(1, math.ceil(len(self.cards) / 4))
-
-    @property
-    def keeps_users_apart(self) -> bool:
-        return self.has_users and not self.config.users.share_cards
-
-    @property
     def running_jobs(self) -> list[Job]:
         """The jobs that use what they were given, which a suspended one does not."""
         return [attempt.job for attempt in self.running.values() if not attempt.state.is_suspended]
+
+    def copy_of_settings(self) -> NodeSettings:
+        """Return a copy that this node's changes do not reach, but for what is learned, which is too large to copy."""
+        twin = NodeSettings(*map(vars(self).__getitem__, _SETTINGS))
+        twin.accounts, twin.shares = self.accounts.copy(), Shares(self.shares.used_s, self.shares.at)
+        return twin
 
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
@@ -103,21 +122,5 @@ class Node:
         for tenant in tenants:
             tenant.meter.pace.was_shared |= len(tenants) > 1
 
-    def windows_against(self, user: str, uuids: Collection[str], now: float) -> Iterator[Window]:
-        """Yield the present and the coming windows that close any of these cards to the user, the earliest first."""
-        return self.windows.against(user, uuids).after(now)
 
-    def latest_end_at(self, attempt: Attempt) -> float:
-        """Return when its time limit, or a reservation that ends jobs, will end it."""
-        windows = self.windows.against(attempt.job.kind.user, attempt.gpus, ending_jobs=True)
-        ended_at = next((each.starts_at for each in windows.after(self.now)), math.inf)
-        limit_s = math.inf if attempt.state.is_paused else attempt.job.request.time_limit_s or math.inf
-        return max(self.now, min(ended_at, self.now + limit_s - attempt.limited_s(self.now)))
-
-    def saving_s(self, job: Job) -> float:
-        """Return how long before a window that ends jobs this one must be told to end."""
-        return self.config.jobs.grace_s + (self.config.jobs.checkpoint_s if job.request.checkpoint_signal else 0.0)
-
-    def speed_of(self, card: Card) -> float:
-        """Its speed as a share of the fastest model's. One not yet compared counts as 1, so that it gets tried."""
-        return self.knowledge.card_speeds.get(card.info.name, 1.0)
+_SETTINGS = [each.name for each in fields(NodeSettings)]

@@ -43,15 +43,16 @@ class Occupancy:
         self._vacated_at = -math.inf
         self._pids_before: frozenset[int] = frozenset()
         self._unlisted_before_mib = 0
-        self._tenant_pids: dict[int, set[int]] = {}  # by job
+        self._tenant_pids: dict[int, frozenset[int]] = {}  # by job; replaced, never changed, since copies share it
 
     def move_in(self, job_id: int) -> None:
         if not self._tenant_pids:
             self._pids_before, self._unlisted_before_mib = self._pids, self.unlisted_mib
-        self._tenant_pids[job_id] = set()
+        self._tenant_pids = self._tenant_pids | {job_id: frozenset()}
 
     def move_out(self, job_id: int, now: float) -> None:
-        pids = frozenset(self._tenant_pids.pop(job_id, ()))
+        self._tenant_pids = self._tenant_pids.copy()
+        pids = self._tenant_pids.pop(job_id, frozenset())
         earlier = self._release or _Release(job_id, now, frozenset(), False)
         self._release = _Release(job_id, now, pids | earlier.pids, not pids or earlier.unseen)
         self._vacated_at = now
@@ -80,7 +81,8 @@ class Occupancy:
         self._pids = pids
         for process in processes:
             if process.job_id is not None and process.job_id in tenants:
-                self._tenant_pids.setdefault(process.job_id, set()).add(process.pid)
+                pids = self._tenant_pids.get(process.job_id, frozenset()) | {process.pid}
+                self._tenant_pids = self._tenant_pids | {process.job_id: pids}
         self.outside = tuple(process for process in processes if process.job_id is None)
         strays = {p.job_id for p in processes if p.job_id is not None and p.job_id not in tenants}
         self.strays = tuple(sorted(strays))
