@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
 
-.PHONY: demo test test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
+.PHONY: demo test test-sim test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(addprefix --ignore=,$(LONG_TESTS))
+
+test-sim: install  ## 200 seeds of the simulator; or SEEDS=N [FIRST=N] of them; or SEED=N [STORY=1] and its digest
+	@$(BIN)/python -m tests.world $(if $(SEED),--seed $(SEED)) $(if $(STORY),--story) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))
 
 test-long: install  ## upgrades from earlier releases, hundreds of kills, and long simulations
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(LONG_TESTS)

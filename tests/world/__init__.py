@@ -1,0 +1,31 @@
+"""The real agent, store, handlers and coordinator, in virtual time and on fake machines. docs/testing.md has more.
+
+A test takes the fixture `world`, and types commands as users do. Ten minutes take a fraction of a second.
+
+    def test_a_cancel_outlasts_a_crash(world):
+        world.start("jobs.grace_s = 30", cards=1)          # optional; also nodes=2, policy=TOML and system=False
+        job = world.submit("--retries 1 -- train work=900 ignores=TERM", user="bob")
+        world.wait(job, "running")                         # with no state, until it has ended; returns its JSON
+        world.run_for(60)
+        world.gpuco(f"cancel {job}", user="bob")           # has .out, .err, .json and .ids; must exit 0, or `status`
+        world.restart_agent()
+        assert world.wait(job)["state"] == "cancelled"
+        assert [run.signal_names for run in world.runs_of(job)] == [["SIGTERM", "SIGKILL"]]
+
+Users         ada (the default, and the cluster's) and bob of the group vision, eve of speech, and ops of admins.
+              `world.admin("drain 0")` and `world.reload(config)` act as an administrator.
+Programs      `train`, `tune`, `evaluate` or `serve`, with the arguments of `Behaviour` in `fakes/programs.py`.
+              Each can also run under `--shell`, or as `docker run image train`. They run in `world.folder / "work"`.
+Time          `world.now`, `run_for`, `until(condition)` and `wait`. It also passes while a command waits.
+What is told  `world.show(job)`, `world.state(job)` and `world.notifications`
+The truth     `world.runs_of(job)`, and `world.run_of(job)`, which waits for the first; see `fakes/runs.py`.
+              `world.node.cards[0]` has `power_limit_w`, `temperature_c` and `airflow`.
+Faults        `world.crash_agent()`, `start_agent()` and `restart_agent()`; `world.node.reboot()`
+              `world.node.agent` and `world.head`: `stop`, `start`, `kill`, `freeze`, `thaw`, `kill_at_commit`
+              A run: `kill`. Its `supervisor`: `kill`, `stall`, `wake`. `world.node.disk`: `fill`, `make_room`.
+              A card: `lose`, `hang`, `recover`, `report_xid`, `start_outside_process`, `limit_by_hand`
+              `world.nodes["ws2"].channel`: `cut`, `disturb`, `mend`, and `scripted` for a request's next faults
+
+The oracle judges after every command, and every ten seconds. `world.check_at_rest()` adds that all has ended.
+A test that fails shows the last events of `world.story()`.
+"""

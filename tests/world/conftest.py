@@ -1,0 +1,13 @@
+import pytest
+
+from tests.world.world import World
+
+LAST_EVENTS = 60
+
+
+@pytest.fixture
+def world(tmp_path):
+    """See the package's docstring. Its last events are shown with a failure."""
+    with World(tmp_path / "world") as world:
+        yield world
+        print(world.story(LAST_EVENTS))

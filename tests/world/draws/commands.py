@@ -1,0 +1,147 @@
+"""What users do in a seeded run. A new command is one function here, which takes the `Scenario`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tests.world.draws.options import Draft
+from tests.world.oracle.told import AT_WORK, ENDED, OPEN
+
+PIPELINE = """
+[steps.prepare]
+command = ["evaluate", "work=5", "fails={fails}"]
+gpus = 0
+
+[steps.train]
+command = ["train", "work=15", "seed={{seed}}"]
+params = {{ seed = "1..2" }}
+needs = ["prepare"]
+retries = {retries}
+
+[steps.report]
+command = "evaluate work=3"
+needs = ["train"]
+"""
+
+
+class Entry(NamedTuple):
+    weight: float
+    act: Callable
+
+
+COMMANDS = {}
+
+
+def entry(table, weight):
+    def add(act):
+        table[act.__name__] = Entry(weight, act)
+        return act
+
+    return add
+
+
+@entry(COMMANDS, 4)
+def submit(scenario, forced=None):
+    dice, world = scenario.dice, scenario.world
+    is_for_cluster = bool(world.head) and dice.chance(0.75)
+    user = world.head.user if is_for_cluster else scenario.some_user()
+    draft = Draft(dice, world, user, scenario.is_admin(user), is_for_cluster)
+    if scenario.gpuco(draft.draw(forced), user).status == 0:
+        for flag in draft.options:
+            dice.count("option", flag)
+
+
+@entry(COMMANDS, 3)
+def submit_urgent(scenario):
+    """A short job that others are pre-empted for."""
+    dice = scenario.dice
+    vram, work_s = dice.pick(1000, 2000, 8000), dice.pick(5, 15, 40)
+    options = dice.pick(f"--vram {vram}M", f"--vram {vram}M --time 50s", "--suspendable", "--gpus 2", "")
+    line = f"submit --priority 9 {options} -- evaluate work={work_s} vram={vram}"
+    scenario.gpuco(line, scenario.world.node.agent_user)
+
+
+@entry(COMMANDS, 0.4)
+def pipeline(scenario):
+    dice, world = scenario.dice, scenario.world
+    (world.folder / "work/flow.toml").write_text(PIPELINE.format(fails=dice.pick(0, 0, 1), retries=dice.pick(0, 1)))
+    action = dice.pick("run --no-wait", "run --no-wait", "run --no-wait --resume", "cancel", "show")
+    scenario.gpuco(f"pipeline {action} flow.toml {'--cluster' * bool(world.head)}", "ada")
+
+
+@entry(COMMANDS, 2)
+def cancel(scenario):
+    scenario.on_a_job(f"cancel {scenario.dice.pick('', '', '--grace 0s', '--grace 25s')}", *OPEN)
+
+
+@entry(COMMANDS, 0.1)
+def cancel_all(scenario):
+    scenario.gpuco("cancel --all", scenario.some_user())
+
+
+@entry(COMMANDS, 1.5)
+def edit(scenario):
+    running = ("--time 30s", "--time 90s", "--time 200s", "--priority -4", "--estimate 10s", "--unset time")
+    waiting = ("--front", "--gpus 2", "--gpus 1 --on 0", "--retries 1", "--at +15s", "--exclusive", "--max-running 1")
+    if scenario.dice.chance(0.6):
+        scenario.on_a_job(f"edit {scenario.dice.choice(running)}", *AT_WORK)
+    else:
+        scenario.on_a_job(f"edit {scenario.dice.choice(running + waiting)}", "queued", "held", "failed")
+
+
+@entry(COMMANDS, 0.6)
+def hold(scenario):
+    scenario.on_a_job("hold", "queued")
+
+
+@entry(COMMANDS, 0.6)
+def release(scenario):
+    scenario.on_a_job("release", "held")
+
+
+@entry(COMMANDS, 1)
+def retry(scenario):
+    scenario.on_a_job(f"retry {scenario.dice.pick('', '', '--failed', '--done')}", *ENDED)
+
+
+@entry(COMMANDS, 0.2)
+def clean(scenario):
+    scenario.on_a_job("clean", *ENDED)
+
+
+@entry(COMMANDS, 0.4)
+def drain(scenario):
+    scenario.admin(f"drain {scenario.dice.pick('', '0', '1', '--release-driver')}")
+
+
+@entry(COMMANDS, 0.8)
+def resume(scenario):
+    scenario.admin(f"resume {scenario.dice.pick('', '', '0', '1 --reset-cooling')}")
+
+
+@entry(COMMANDS, 1.2)
+def reserve(scenario):
+    pick = scenario.dice.pick
+    holder = pick("--maintenance", "--maintenance", "--user bob", "--group speech")
+    times = f"--from {pick('now', '+10s', '+40s', '+100s')} --for {pick('15s', '40s', '80s')}"
+    kind = pick("--end-jobs", "--end-jobs", "--end-jobs --weekly", "")
+    scenario.admin(f"reserve {pick('', '0', '1')} {holder} {times} {kind}")
+
+
+@entry(COMMANDS, 0.2)
+def remove_reservation(scenario):
+    scenario.admin(f"reserve --remove {scenario.dice.pick(1, 2)}")
+
+
+@entry(COMMANDS, 0.3)
+def policy(scenario):
+    scenario.admin(f"policy {scenario.dice.pick('balanced', 'cool', 'efficient', 'fifo', 'throughput')}")
+
+
+@entry(COMMANDS, 1)
+def inspect(scenario):
+    """These change nothing, but must not fail."""
+    if scenario.dice.chance(0.5):
+        scenario.on_a_job(scenario.dice.pick("why --json", "show"), *OPEN, *ENDED)
+    else:
+        verb = scenario.dice.pick("queue", "plan", "gpus", "history", "stats", "why", "profiles")
+        scenario.gpuco(f"{verb} --json", scenario.some_user())

@@ -1,0 +1,139 @@
+"""What goes wrong in a seeded run. A new fault is one function here, which takes the `Scenario`.
+
+It returns False if it could not happen now. If it lasts, it gives `scenario.later` the call that ends it.
+"""
+
+from tests.world.draws.commands import entry
+
+FAULTS = {}
+
+
+@entry(FAULTS, 1.5)
+def agent_crashes(scenario):
+    scenario.some_node().agent.kill()
+
+
+@entry(FAULTS, 1.5)
+def agent_crashes_in_a_commit(scenario):
+    scenario.some_node().agent.kill_at_commit(scenario.dice.pick("before", "after"), scenario.dice.pick(1, 1, 2, 3))
+
+
+@entry(FAULTS, 0.5)
+def agent_is_stopped(scenario):
+    agent = scenario.some_node().agent
+    if not agent.answers:
+        return False
+    agent.stop()
+    return scenario.later(agent.begin)
+
+
+@entry(FAULTS, 0.4)
+def agent_freezes(scenario):
+    agent = scenario.some_node().agent
+    if not agent.answers:
+        return False
+    agent.freeze()
+    return scenario.later(agent.thaw)
+
+
+@entry(FAULTS, 1.5)
+def supervisor_is_killed(scenario):
+    return bool(supervisor := scenario.some_supervisor()) and supervisor.kill()
+
+
+@entry(FAULTS, 0.5)
+def supervisor_is_killed_at_a_start(scenario):
+    scenario.some_node().kills_next_supervisor = scenario.dice.pick("before its fork", "after its fork")
+
+
+@entry(FAULTS, 1)
+def supervisor_stalls(scenario):
+    if not (supervisor := scenario.some_supervisor()):
+        return False
+    supervisor.stall(can_be_woken=scenario.dice.chance(0.5))
+    return scenario.later(supervisor.wake)
+
+
+@entry(FAULTS, 0.4)
+def files_are_slow(scenario):
+    (machine := scenario.some_node()).prepare_s, usual_s = scenario.dice.pick(3.0, 40.0), 0.02
+    scenario.later(lambda: setattr(machine, "prepare_s", usual_s))
+
+
+@entry(FAULTS, 0.6)
+def program_is_killed(scenario):
+    supervisor = scenario.some_supervisor()
+    return bool(supervisor and supervisor.run) and supervisor.run.kill()
+
+
+@entry(FAULTS, 0.6)
+def card_is_lost(scenario):
+    (card := scenario.some_card()).lose()
+    scenario.later(card.recover)
+
+
+@entry(FAULTS, 0.6)
+def card_hangs(scenario):
+    (card := scenario.some_card()).hang()
+    scenario.later(card.recover)
+
+
+@entry(FAULTS, 0.2)
+def card_reports_an_xid(scenario):
+    scenario.some_card().report_xid(*scenario.dice.pick((13, None), (48, "a double-bit memory error")))
+
+
+@entry(FAULTS, 0.4)
+def card_is_used_outside(scenario):
+    if (card := scenario.some_card()).outside:
+        return False
+    card.start_outside_process("eve", scenario.dice.pick(200, 3000), scenario.dice.pick("compute", "idle"))
+    return scenario.later(card.end_outside_process)
+
+
+@entry(FAULTS, 0.2)
+def limit_is_set_by_hand(scenario):
+    scenario.some_card().limit_by_hand(scenario.dice.pick(171.5, 213.5))
+
+
+@entry(FAULTS, 0.8)
+def disk_fills(scenario):
+    (disk := scenario.some_node().disk).fill(has_room_in_journals=scenario.dice.chance(0.7))
+    scenario.later(disk.make_room)
+
+
+@entry(FAULTS, 0.8)
+def config_is_reloaded(scenario):
+    return scenario.reload(scenario.some_node(), *scenario.draw_settings())
+
+
+@entry(FAULTS, 0.25)
+def machine_reboots(scenario):
+    scenario.some_node().reboot()
+
+
+@entry(FAULTS, 2)
+def messages_are_lost_and_late(scenario):
+    if not scenario.world.head:
+        return False
+    (channel := scenario.some_node().channel).disturb(scenario.dice.pick(0.05, 0.3))
+    return scenario.later(channel.mend)
+
+
+@entry(FAULTS, 1.5)
+def link_is_cut(scenario):
+    if not scenario.world.head:
+        return False
+    (channel := scenario.some_node().channel).cut()
+    return scenario.later(channel.mend)
+
+
+@entry(FAULTS, 1)
+def head_crashes(scenario):
+    return bool(head := scenario.world.head) and head.kill()
+
+
+@entry(FAULTS, 1)
+def head_crashes_in_a_commit(scenario):
+    when = scenario.dice.pick("before", "after")
+    return bool(head := scenario.world.head) and head.kill_at_commit(when, scenario.dice.pick(1, 2, 3, 5))

@@ -1,0 +1,207 @@
+"""One seeded run: a world, some minutes of commands and faults, and then calm until every job has ended."""
+
+import copy
+
+from gpuco.common.errors import InputError
+from gpuco.settings.catalog import Catalog
+from tests.world.draws import rules
+from tests.world.draws.commands import COMMANDS
+from tests.world.draws.dice import Dice
+from tests.world.draws.faults import FAULTS
+from tests.world.oracle.told import OPEN
+
+STEPS, CLUSTER_STEPS = 50, 24
+CLUSTER_EVERY = 8  # of the seeds
+FAULT_SHARE = 0.22  # of the steps
+SEIZE_SHARE = 0.4  # of the moments at which an attempt enters a phase that passes
+STUCK_AFTER_S, LONGEST_CALM_S = 400.0, 6000.0
+# Under these a job may rightly wait for ever, so they are lifted once nothing else runs.
+LIFTED = {"gpus": ("exclude",), "jobs": ("cpus", "ram_mib"), "power": ("budget_w",), "accounts": ("over_budget",)}
+LIFTED |= {"users": ("max_gpus", "limits", "submit_group")}
+
+
+class Scenario:
+    def __init__(self, world):
+        self.world, self.dice = world, Dice(world.seed)
+        self._mends = {}  # the calls that end the faults in force
+        self._focus = None  # the supervisor that the next step aims at
+
+    def run(self):
+        is_cluster = self.world.seed % CLUSTER_EVERY == CLUSTER_EVERY - 1
+        self.start(nodes=self.dice.pick(2, 2, 3) if is_cluster else 1)
+        for _ in range(CLUSTER_STEPS if is_cluster else STEPS):
+            self._pass_time()
+            self._step()
+        self._calm_down()
+        self.world.check_at_rest()
+
+    def start(self, nodes):
+        world, dice = self.world, self.dice
+        world.look_every_s = 15.0
+        world.prepare(cards=2 if nodes > 1 else dice.pick(2, 2, 3), nodes=nodes, system=dice.chance(0.85))
+        for machine in world.nodes.values():
+            machine.cards.may_set_limits = dice.chance(0.85)
+            if machine.channel:  # slow links widen every race, and slow down the head's polling
+                machine.channel.latency_s = dice.pick(0.1, 0.25)
+            for card in machine.cards:
+                card.airflow = dice.pick(1.0, 1.0, 0.7)
+            while not self._write_settings(machine, *self.draw_settings()):
+                pass
+        world.start_services()
+        for service in world.services:
+            service.on_crash = lambda service=service: self.later(service.begin, 0.0, 1.0, 5.0, 40.0)
+
+    # What commands and faults draw on
+
+    def some_user(self):
+        return self.dice.pick("ada", "ada", "bob", "bob", "eve", "ops") if self.world.node.is_system else "ada"
+
+    def is_admin(self, user):
+        node = self.world.node
+        return user == node.agent_user or (user == "ops" and "admin_group" in node.config.get("users", {}))
+
+    def some_node(self):
+        return self._focus.machine if self._focus else self.dice.choice(list(self.world.nodes.values()))
+
+    def some_card(self):
+        run = self._focus and self._focus.run
+        return run.machine.cards[run.cards[0]] if run and run.cards else self.dice.choice(self.some_node().cards)
+
+    def some_supervisor(self):
+        living = [each for each in self.some_node().supervisors if each.ended_at is None]
+        return self._focus if self._focus in living else self.dice.choice(living) if living else None
+
+    def gpuco(self, line, user, node=None):
+        return self.world.gpuco(line, user=user, node=node, status=None)
+
+    def admin(self, line):
+        return self.gpuco(line, self.world.node.agent_user, self.some_node().name)
+
+    def on_a_job(self, line, *states):
+        """Run a command on a job in one of these states: most often as its user, and now and then on its group."""
+        jobs = [job for job in self._jobs() if job.view["state"] in states]
+        jobs = [job for job in jobs if self._focus and job.label == self._focus.labels[0]] or jobs
+        if jobs:
+            view, dice = self.dice.choice(jobs).view, self.dice
+            is_others = isinstance(view["id"], int) and dice.chance(0.15)
+            user = dice.pick(self.world.node.agent_user, self.some_user()) if is_others else view["user"]
+            self.gpuco(f"{line} {view['group'] if view['group'] and dice.chance(0.2) else view['id']}", user)
+
+    def later(self, call, *delays_s):
+        """End a fault after a while, or when all faults stop."""
+        timer = self.world.timeline.after(self.dice.choice(delays_s or (1.0, 5.0, 20.0, 45.0, 80.0)), call)
+        self._mends[timer] = call
+
+    def draw_settings(self):
+        config = {"sample_interval_s": 3, "jobs": {"checkpoint_s": 30}}
+        drawn = rules.draw_config(self.dice)
+        config |= drawn | {"jobs": config["jobs"] | drawn.get("jobs", {})}
+        policy = {"cooldown": {"max_s": 20, "rest_s": 10}}
+        drawn = rules.draw_policy(self.dice) if "policy" not in config and self.dice.chance(0.5) else None
+        return config, drawn and drawn | {"cooldown": policy["cooldown"] | drawn.get("cooldown", {})}
+
+    def reload(self, machine, config, policy):
+        """A file that is refused is put right again, or the next agent could not start."""
+        before = machine.config, machine.policy
+        if not (machine.agent.answers and self._write_settings(machine, config, policy)):
+            machine.write_config(*before)
+            return False
+        if self.gpuco("agent --reload", machine.agent_user, machine.name).status == InputError.exit_status:
+            machine.write_config(*before)
+        return True
+
+    def _write_settings(self, machine, config, policy):
+        """Return whether they are valid."""
+        machine.write_config(config, policy)
+        try:
+            Catalog(machine.home).config()
+        except InputError:
+            return False
+        return True
+
+    def _jobs(self):
+        """Return the jobs that were submitted on the first node, or to the cluster."""
+        jobs = (job for job in self.world.oracle.told.jobs.values() if job.view and not job.is_gone)
+        return [job for job in jobs if not job.machine or (job.machine is self.world.node and not job.view["origin"])]
+
+    # The run
+
+    def _pass_time(self):
+        """Wait a while. Faults matter most in the seconds in which an attempt is between two phases, so seize those."""
+        world, dice, self._focus = self.world, self.dice, None
+        until = world.now + dice.pick(0.0, 0.5, 2.0, 5.0, 10.0, 25.0)
+        while not self._focus and world.now < until:
+            world.stirred = None
+            world.timeline.run(until - world.now, until=lambda: world.stirred)
+            if world.stirred and dice.chance(SEIZE_SHARE):
+                self._focus = world.stirred
+                world.timeline.run(dice.pick(0.0, 0.0005, 0.01, 0.3))
+        if world.now > world.looked_at + 2:
+            world.look()
+
+    def _step(self):
+        dice = self.dice
+        if dice.chance(0.55 if self._focus else FAULT_SHARE * min(1.5, dice.taste("faults"))):
+            for _ in range(3):
+                name = dice.pick_entry(FAULTS)
+                if FAULTS[name].act(self) is not False:
+                    self.world.timeline.note(f"FAULT: {name}")
+                    dice.count("fault", name)
+                    return
+        if self._focus:
+            name = dice.pick("cancel", "cancel", "cancel", "edit", "reserve", "drain", "submit_urgent")
+        else:
+            is_short_of_work = sum(job.view["state"] in OPEN for job in self._jobs()) < 4
+            name = "submit" if is_short_of_work and dice.chance(0.7) else dice.pick_entry(COMMANDS)
+        dice.count("command", name)
+        COMMANDS[name].act(self)
+
+    def _calm_down(self):
+        world, self._focus = self.world, None
+        world.timeline.note("THE FAULTS STOP")
+        for service in world.services:
+            service.kill_at_commit(None)
+        for timer, mend in self._mends.items():
+            timer.cancel()
+            mend()
+        for machine in world.nodes.values():
+            machine.kills_next_supervisor = None
+        world.until(lambda: all(service.answers for service in world.services), 120.0)
+        world.run_for(12.0)
+        for name in world.nodes:
+            self._reopen(name)
+        began_at = busy_at = world.now
+        while (open_jobs := [j for j in self._jobs() if j.view["state"] in OPEN]) or world.living_runs:
+            busy_at = world.now if any(run.state == "running" for run in world.living_runs) else busy_at
+            if world.now > min(busy_at + STUCK_AFTER_S, began_at + LONGEST_CALM_S):
+                return
+            self._clear_the_way(open_jobs, is_stuck=world.now > busy_at + 20)
+            world.run_for(world.look_every_s)
+        world.run_for(20.0)
+
+    def _reopen(self, name):
+        """End the node's drains and reservations."""
+        world = self.world
+        for _ in range(2):  # the whole node, and then each card
+            world.admin("resume", node=name)
+        if ids := [str(each["id"]) for each in world.admin("reserve --json", node=name).json]:
+            world.admin(f"reserve --remove {' '.join(ids)}", node=name, status=None)
+
+    def _clear_the_way(self, open_jobs, is_stuck):
+        """Do what only people can: release what is held, cancel what has no end, and lift rules."""
+        world = self.world
+        for job in open_jobs:
+            user = world.node.agent_user if job.machine else world.head.user
+            if job.view["state"] == "held":
+                self.gpuco(f"release {job.view['id']}", user)
+            elif "work=inf" in " ".join(job.view["command"]) and not any(
+                c.is_sure for c in job.asked("cancel", world.now - 90)
+            ):
+                self.gpuco(f"cancel {job.view['id']}", user)
+        for machine in world.nodes.values() if is_stuck else ():
+            config = copy.deepcopy(machine.config)
+            for table, keys in LIFTED.items():
+                for key in keys:
+                    config.get(table, {}).pop(key, None)
+            if config != machine.config:
+                self.reload(machine, config, machine.policy)

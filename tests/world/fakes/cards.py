@@ -1,0 +1,188 @@
+"""A machine's cards, with the simulation's physics, and the driver through which an agent sees them."""
+
+import functools
+import itertools
+
+from gpuco.devices.inventory import Board
+from gpuco.model.gpu import DeviceError, GpuInfo, GpuProcess, GpuSample
+from gpuco.model.profile import GpuProfile
+from gpuco.settings.catalog import SHIPPED
+from gpuco.settings.toml_file import build, read_table
+from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
+from tests.world.fakes import users
+from tests.world.fakes.programs import WORKLOADS
+from tests.world.fakes.threads import Hangs
+
+
+class Card(SimCard):
+    """It has 11,788 MiB for jobs, and a limit of 250 W that can be lowered to 100 W."""
+
+    def __init__(self, machine, index):
+        super().__init__(_profile())
+        self.index, self.uuid = index, f"GPU-{machine.name}-{index}"
+        self.capacity_mib = self.memory_mib - RESERVED_MIB
+        self.is_lost, self.errors, self.own_limit_w = False, [], self.rated_w
+        self.hung_calls = None  # while it hangs
+        self.outside = None  # a process that gpuco did not start, with its load
+        self._machine = machine
+
+    def __str__(self):
+        return f"{self._machine.name}: GPU {self.index}"
+
+    # Faults
+
+    def lose(self):
+        """NVML reports it lost. Its jobs are not harmed, which is the harder case for the agent."""
+        self._machine.troubles.begin(f"GPU {self.index} is lost", "cards")
+        self.is_lost = True
+
+    def hang(self):
+        """Every NVML call on it blocks."""
+        self._machine.troubles.begin(f"GPU {self.index} hangs", "cards")
+        self.hung_calls = self.hung_calls or []
+
+    def recover(self):
+        self._machine.troubles.end(f"GPU {self.index} is lost")
+        self._machine.troubles.end(f"GPU {self.index} hangs")
+        calls, self.hung_calls, self.is_lost = self.hung_calls or (), None, False
+        for call in calls:
+            self._machine.world.timeline.soon(call)
+
+    def limit_by_hand(self, limit_w):
+        """Set its power limit, as an administrator does with nvidia-smi."""
+        self._machine.world.timeline.note(f"{self} is limited to {limit_w:.0f} W by hand")
+        self.own_limit_w = self.power_limit_w = limit_w
+
+    def report_xid(self, code, needs_reset_for=None):
+        self.errors.append(DeviceError(code, needs_reset_for))
+
+    def start_outside_process(self, user="eve", vram_mib=3000, load="compute"):
+        """Start a process on the card by hand, and return it."""
+        machine = self._machine
+        machine.troubles.begin(f"GPU {self.index} is used outside the queue", "outside")
+        process = machine.kernel.spawn(None, ["python"], users.UIDS[user])
+        process.on_signal = lambda number: machine.cards.signals_to_outsiders.append((process.pid, number))
+        vram_mib = min(vram_mib, self.capacity_mib - machine.cards.used_mib(self.index))
+        self.outside = process, Load(process.pid, WORKLOADS[load], (self.index,), vram_mib, working=True)
+        return process
+
+    def end_outside_process(self):
+        if self.outside:
+            (process, _), self.outside = self.outside, None
+            self._machine.kernel.end(process, 0)
+            self._machine.troubles.end(f"GPU {self.index} is used outside the queue")
+
+
+class Cards(list):
+    def __init__(self, machine, count):
+        super().__init__(Card(machine, index) for index in range(count))
+        self.may_set_limits, self.signals_to_outsiders = True, []
+        self._draws_w = []  # of all together, as (time, watts)
+        self._machine, self._physics = machine, SimNode(self)
+
+    def named_in(self, environment):
+        """Return the indices of the cards that a job was given."""
+        uuids = environment.get("GPUCO_GPU_UUIDS", "").split(",")
+        return tuple(card.index for card in self if card.uuid in uuids)
+
+    def runs_on(self, index):
+        """Return the runs that have memory on the card."""
+        runs = self._machine.living_runs
+        return [run for run in runs if index in run.cards and run.is_on_its_cards]
+
+    def neighbours_of(self, run):
+        """Return the other runs on its cards, and None for each outside process."""
+        others = [other for index in run.cards for other in self.runs_on(index) if other is not run]
+        return others + [None for index in run.cards if self[index].outside]
+
+    def over_since(self, budget_w):
+        """Return since when all cards together have drawn more than that, if they do."""
+        over = itertools.takewhile(lambda draw: draw[1] > budget_w + 1, reversed(self._draws_w))
+        return min((at for at, _ in over), default=None)
+
+    def used_mib(self, index, without=None):
+        outside_mib = self[index].outside[1].held_mib if self[index].outside else 0
+        return outside_mib + sum(run.held_mib for run in self.runs_on(index) if run is not without)
+
+    def have_room(self, run, held_mib):
+        return all(self.used_mib(index, without=run) + held_mib <= self[index].capacity_mib for index in run.cards)
+
+    def step(self, seconds):
+        runs = [run for run in self._machine.living_runs if run.is_on_its_cards]
+        for run in runs:
+            run.load.stopped = run.state != "running"
+        self._physics.step(seconds, [*(run.load for run in runs), *(card.outside[1] for card in self if card.outside)])
+        self._draws_w.append((self._machine.now, sum(card.power_w for card in self)))
+
+
+class Driver:
+    """`gpuco.devices.backends.Cards`."""
+
+    def __init__(self, machine, loop):
+        self._loop = loop
+        self._machine, self._cards = machine, {card.uuid: card for card in machine.cards}
+
+    def count(self):
+        return len(self._cards)
+
+    def inspect(self, position):
+        if (card := self._ask(self._machine.cards[position].uuid)).is_lost:
+            return Board(access="lost", problem="it has fallen off the bus")
+        limits = {"capacity_mib": card.capacity_mib, "least_power_limit_w": card.least_limit_w}
+        return Board((GpuInfo(card.uuid, position, card.profile.name, can_suspend=True, **limits),))
+
+    def distances(self, uuids):
+        return {}
+
+    def close(self):
+        pass
+
+    def read(self, uuid, at):
+        if (card := self._ask(uuid)).is_lost:
+            return GpuSample(uuid, at, lost=True)
+        cards, (errors, card.errors) = self._machine.cards, (card.errors, [])
+        held = [(run.load, run.held_mib) for run in cards.runs_on(card.index) if run.held_mib]
+        held += [(card.outside[1], card.outside[1].held_mib)] if card.outside else []
+        used_mib = sum(mib for _, mib in held)
+        return GpuSample(
+            uuid,
+            at,
+            temperature_c=round(card.temperature_c),
+            throttle_c=card.throttle_c,
+            hard_limit_c=card.hard_limit_c,
+            power_w=card.power_w,
+            power_limit_w=card.power_limit_w,
+            sm_clock_mhz=card.clock * card.loaded_clock_mhz,
+            clock_limits=(card.clock_limit,) if card.clock_limit else (),
+            utilization_pct=100 * sum(load.utilization for load, _ in held),
+            memory_utilization_pct=100 * sum(load.utilization * load.workload.memory_utilization for load, _ in held),
+            used_mib=used_mib,
+            free_mib=card.capacity_mib - used_mib,
+            processes=tuple(GpuProcess(load.pid, mib, 100 * load.utilization) for load, mib in held),
+            errors=tuple(errors),
+        )
+
+    def power_limit(self, uuid):
+        return None if (card := self._ask(uuid)).is_lost else card.power_limit_w
+
+    def set_power_limit(self, uuid, limit_w):
+        if (card := self._ask(uuid)).is_lost:
+            return "it has fallen off the bus"
+        if not self._machine.cards.may_set_limits:
+            return "no permission"
+        assert card.least_limit_w <= round(limit_w, 3) <= card.rated_w, f"{card} cannot have a limit of {limit_w} W"
+        self._machine.world.timeline.note(f"{card} is limited to {limit_w:.0f} W")
+        card.power_limit_w = round(limit_w, 3)
+        return None
+
+    def _ask(self, uuid):
+        self._loop.check_alive()
+        if (card := self._cards[uuid]).hung_calls is not None:
+            raise Hangs(card.hung_calls)
+        return card
+
+
+@functools.cache
+def _profile():
+    path = SHIPPED / "gpus/titan-v.toml"
+    return build(GpuProfile, read_table(path), path)

@@ -1,0 +1,183 @@
+"""The program that every job of a world runs. Its arguments say how it behaves, as in `train work=60 exit=1`."""
+
+import math
+import os
+import shlex
+import signal
+from dataclasses import dataclass, fields
+
+from gpuco.model.profile import WorkloadProfile
+from gpuco.sim.physics import Load
+from tests.world.fakes.runs import Run
+
+NAMES = ("train", "tune", "evaluate", "serve")  # one program, but four kinds of job
+STEPS = 20  # of its progress
+WORKLOADS = {
+    "compute": WorkloadProfile("", "compute", 0.97, 0.3, 1.0, 0.8, 1.0, 0, 0, 0),
+    "memory": WorkloadProfile("", "memory", 0.9, 0.75, 0.4, 0.1, 1.2, 0, 0, 0),
+    "light": WorkloadProfile("", "light", 0.2, 0.3, 0.45, 0.2, 1.0, 0, 0, 0),
+    "idle": WorkloadProfile("", "light", 0.0, 0.0, 0.0, 0.0, 1.0, 0, 0, 0),
+}
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    work: float = 60.0  # seconds, alone on a cool card; inf for no end
+    setup: float = 2.0  # seconds before that, in which it has no handler and next to no memory
+    vram: int = 2000  # MiB on each card
+    grows: int = 0  # MiB more, from halfway on
+    load: str = "compute"  # or memory, light or idle
+    exit: int = 0  # its code, once its work is done
+    fails: int = 0  # so many of a job's first runs exit with 1, halfway
+    saves: str = ""  # on these signals, such as USR1,TERM, it saves and exits with 0; its next run goes on from there
+    save: float = 2.0  # seconds that this takes
+    ignores: str = ""  # signals
+    prints: int = 1  # 0: no progress
+    children: int = 0  # which end only by a signal
+    driver: str = ""  # "refuses" to suspend it, "ruins" it so, "cannot-restore" it, or finds "managed-memory"
+    move: float = 2.0  # seconds that the driver takes to suspend it, and again to restore it
+
+    @staticmethod
+    def of(words):
+        given = dict(word.partition("=")[::2] for word in words)
+        return Behaviour(**{f.name: f.type(given[f.name]) for f in fields(Behaviour) if f.name in given})
+
+
+class Program(Run):
+    """The processes of one run, and what they do as time passes."""
+
+    def __init__(self, supervisor, argv, environment):
+        super().__init__(supervisor, environment)
+        self.done_s = self.held_mib = 0
+        self.cuda = "running"  # or locked, checkpointed or failed
+        self._kernel, self._world = self.machine.kernel, self.machine.world
+        self._setup_s = self._idle_s = 0.0
+        self._step, self._save_ends_in_s = -1, None
+        self._start(argv)
+        self.load = Load(self.process.pid, WORKLOADS[self.behaviour.load], self.cards, self.behaviour.vram)
+
+    @property
+    def is_on_its_cards(self):
+        return not self.process.ended and self.cuda != "checkpointed"
+
+    def kill(self):
+        """End its program from outside, as the OOM killer does."""
+        self._kernel.end(self.process, -signal.SIGKILL)
+
+    def set_cuda(self, state):
+        self.cuda = state
+        self._on_change()
+
+    def print(self, line):
+        self.supervisor.write_to_log(line + "\n")
+
+    def tick(self, seconds):
+        """Go on for that long, at the speed that the cards have just given it."""
+        if self.state != "running":
+            return
+        self._idle_s = 0.0 if self.load.utilization >= 0.01 else self._idle_s + seconds
+        self.longest_idle_s = max(self.longest_idle_s, self._idle_s)
+        if self._save_ends_in_s is not None:
+            self._go_on_saving(seconds)
+        elif self._has_lost_a_peer():
+            self._crash("RuntimeError: Connection closed by peer")
+        elif not self.load.working:
+            self._set_up(seconds)
+        else:
+            self._work(seconds * self.load.speed)
+
+    def _start(self, argv):
+        """`process` does the work. It is also the main one, unless a shell or a container's engine comes first."""
+        name = os.path.basename(argv[0])
+        self.process = self._spawn(self.supervisor.process, [name, *argv[1:]], new_session=True)
+        if name == "sh":
+            self.process = self._spawn(self.main, shlex.split(argv[2]))
+            self.main.on_child_end = lambda _: self._exit_like_program()
+        elif name == "docker":  # its client passes signals on to a process of the daemon's
+            self.process = self._spawn(None, argv[argv.index("image") + 1 :], uid=0)
+            self.process.container_id = f"{self.process.pid:064x}"
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+                self.main.handlers[number] = lambda number=number: self._kernel.kill(self.process.pid, number)
+        self.process.on_signal = self.note_signal
+        self.behaviour = Behaviour.of(self.process.words)
+        for _ in range(self.behaviour.children):
+            self._spawn(self.process, self.process.words)
+
+    def _spawn(self, parent, words, **options):
+        self.processes.append(process := self._kernel.spawn(parent, words, **options))
+        process.on_change = self._on_change
+        process.on_signal = lambda number: number != signal.SIGSTOP and self.note_signal(number)
+        return process
+
+    def _exit_like_program(self):
+        status = self.process.status
+        self._kernel.end(self.main, status if status >= 0 else 128 - status)
+
+    def _on_change(self):
+        process = self.process
+        if process.ended and process.container_id and self.state != "ended":
+            self._world.timeline.soon(self._kernel.kill_container, process.container_id)
+            self._world.timeline.after(0.1, self.main.when_running, self._exit_like_program)
+        halt = "suspended" if self.cuda != "running" else "paused" if process.is_stopped else None
+        self.note_state("ended" if process.ended else halt or "running")
+
+    def _set_up(self, seconds):
+        self._setup_s += seconds
+        if self._setup_s >= self.behaviour.setup:
+            self.load.working = True
+            self.done_s = self._world.checkpoints.get((self.job, self.rank), 0)
+            self.process.handlers |= dict.fromkeys(_signals(self.behaviour.ignores))
+            self.process.handlers |= dict.fromkeys(_signals(self.behaviour.saves), self._begin_saving)
+        self._allocate()
+
+    def _work(self, seconds):
+        behaviour = self.behaviour
+        work_s = math.inf if self.environment.get("GPUCO_ROLE") == "server" else behaviour.work
+        self.done_s += seconds
+        is_past_half = self.done_s >= work_s / 2
+        self.load.vram_mib = behaviour.vram + behaviour.grows * is_past_half
+        if not self._allocate():
+            return
+        step = STEPS if self.done_s >= work_s else int(STEPS * self.done_s / work_s)
+        if behaviour.prints and step > self._step and work_s < math.inf:
+            self._step = step
+            self.print(f"Epoch {step}/{STEPS} loss={1 / (step + 1):.3f}")
+        if is_past_half and self.number <= behaviour.fails:
+            self._crash("ValueError: bad luck")
+        elif self.done_s >= work_s:
+            self.has_finished = True
+            self._world.checkpoints.pop((self.job, self.rank), None)
+            self._kernel.end(self.process, behaviour.exit)
+
+    def _allocate(self):
+        cards = self.machine.cards
+        if self.load.held_mib > self.held_mib and not cards.have_room(self, self.load.held_mib):
+            self.ran_out_of_memory, self.crowded_by = True, cards.neighbours_of(self)
+            self._crash("torch.OutOfMemoryError: CUDA out of memory.")
+            return False
+        self.held_mib = self.load.held_mib
+        return True
+
+    def _begin_saving(self):
+        if self._save_ends_in_s is None:
+            self._save_ends_in_s = self.behaviour.save
+
+    def _go_on_saving(self, seconds):
+        self._save_ends_in_s -= seconds
+        if self._save_ends_in_s <= 0:
+            self._world.checkpoints[self.job, self.rank], self.has_saved = self.done_s, True
+            self._kernel.end(self.process, 0)
+
+    def _has_lost_a_peer(self):
+        if "GPUCO_NODE_RANK" not in self.environment or not self.load.working:
+            return False
+        peers = (run for run in self._world.runs_of(self.job) if run.started_at > self.launched_at)
+        return any(run.process.status == 1 and run.launched_at < self.started_at for run in peers)
+
+    def _crash(self, error):
+        self.print(f"Traceback (most recent call last):\n{error}")
+        self._kernel.end(self.process, 1)
+
+
+def _signals(names):
+    return [signal.Signals[f"SIG{name}"] for name in names.split(",") if name]

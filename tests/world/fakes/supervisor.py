@@ -1,0 +1,311 @@
+"""A supervisor on the fake kernel. It drives the real `Control` as `gpuco/supervisor/supervise.py` does."""
+
+import json
+import math
+import signal
+
+from gpuco.attempt.signals import Control
+from gpuco.supervisor.output_reader import READ_INTERVAL_S, OutputReader
+from tests.world.fakes import cuda, users
+from tests.world.fakes.programs import Program
+
+FORK_S = 0.002
+PASSING_PHASES = ("holding", "paused", "suspending", "suspended", "restoring", "saving", "stopping")
+
+
+class Supervisor:
+    def __init__(self, machine, name, spec, log_path, uid):
+        self.machine, self.name, self.run = machine, name, None
+        self.number, self.launched_at, self.ended_at = len(machine.supervisors), machine.now, None
+        local_job = machine.label(name.partition(".")[0])
+        self.labels = spec["environment"].get("GPUCO_CLUSTER_JOB_ID", local_job), local_job
+        self.was_killed = self.died_in_a_reboot = self.lost_its_result = False
+        self.process = machine.kernel.spawn(None, ["gpuco-job"], uid)
+        self.process.is_subreaper, self.process.on_change = True, self._on_change
+        self.process.on_child_end = lambda _: self._step()
+        self.facts, self.control = {}, None
+        self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
+        self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
+        self._exit, self._timer, self._is_hung = {}, None, False
+        self._life = self._live()
+        self._timeline.after(FORK_S, self._step)
+
+    def __str__(self):
+        return f"{self.machine.name}: the supervisor of {self.name}"
+
+    @property
+    def phase(self):
+        return self.control.status.phase if self.control else "preparing"
+
+    # Faults
+
+    def kill(self):
+        """SIGKILL."""
+        self.machine.kernel.kill(self.process.pid, signal.SIGKILL)
+
+    def stall(self, can_be_woken=True):
+        """Stop it by SIGSTOP, or else have it hang as on a dead file server."""
+        if self.ended_at is None:
+            self._is_hung |= not can_be_woken
+            self.machine.kernel.kill(self.process.pid, signal.SIGSTOP)
+
+    def wake(self):
+        self._is_hung = False
+        self.machine.kernel.kill(self.process.pid, signal.SIGCONT)
+        self._on_change()
+
+    # Its socket, its journal and its log
+
+    def accept(self, end):
+        self._unaccepted.append(end)
+        end.on_arrival = self._step
+        self._timeline.after(0.0, self._step) if self.facts else None
+
+    def write_to_log(self, text):
+        self._unread_output += text.encode()  # room for a log is set aside, so a full disk loses nothing
+        with open(self._log_path, "a") as log:
+            log.write(text)
+
+    def _record(self, facts):
+        if not self.machine.add_to_journal(self.name, facts) and "cause" in facts:
+            self.lost_its_result = True
+        if "phase" in facts and facts["phase"] != self.facts.get("phase", "preparing"):
+            self._timeline.note(f"{self} says: {facts['phase']} {facts.get('why') or ''}".rstrip())
+            if facts["phase"] in PASSING_PHASES:
+                self.machine.world.stirred = self
+        self._tell(facts)
+
+    def _tell(self, facts):
+        self.facts |= facts
+        if self._agent and facts:
+            self._agent.send(json.dumps(facts))
+
+    def _read_socket(self):
+        while True:
+            while self._agent and self._agent.arrived:
+                if line := self._agent.arrived.pop(0):
+                    self._orders.append(json.loads(line))
+                else:
+                    self._agent = None
+            if not self._unaccepted:
+                return
+            self._agent = self._unaccepted.pop(0)
+            self._tell(dict(self.facts))
+
+    # Its life
+
+    def _step(self):
+        if self.ended_at is not None or self.process.is_stopped or self._is_hung or self._life.gi_running:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._read_socket()
+        wake_at = next(self._life, None)
+        if wake_at is None:
+            self.machine.kernel.end(self.process, 0)
+        elif wake_at < math.inf:
+            self._timer = self._timeline.at(wake_at, self._step)
+
+    def _on_change(self):
+        what, troubles = f"the supervisor of {self.name} stalls", self.machine.troubles
+        troubles.begin(what, self) if (
+            self.process.is_stopped or self._is_hung
+        ) and not self.process.ended else troubles.end(what)
+        if not self.process.ended:
+            self._timeline.after(0.0, self._step)
+        elif self.ended_at is None:
+            self.ended_at, self.was_killed = self.machine.now, self.process.status != 0
+            for end in filter(None, (self._agent, *self._unaccepted)):
+                end.close()
+
+    def _live(self):
+        """Yield the time at which to go on, unless something happens first."""
+        spec, machine = self._spec, self.machine
+        self._record({"supervisor": self.process.pid, "phase": "preparing", "scope_problem": None})
+        ready_at = machine.now + machine.prepare_s
+        if machine.prepare_s > 1:
+            machine.troubles.add("its files are slow", self, machine.prepare_s)
+            machine.world.stirred = self
+        while machine.now < ready_at:
+            yield ready_at
+        self._record({"files": spec.get("files", {}), "git_commit": None})
+        outcome = (yield from self._supervise()) if spec.get("attempt") else self._run_task()
+        self._record(outcome | {"ran_s": max(0.0, machine.uptime_s() - spec["launched_uptime_s"]), "host_sleep_s": 0})
+
+    def _run_task(self):
+        if self.name.startswith("container-"):  # its arguments are the id, and the file that has it
+            owner = next(each for each in self.machine.supervisors if each.name == self._spec["argv"][5])
+            self.machine.kernel.kill_container(owner.run.process.container_id)
+        elif not self._spec.get("only_records_changes"):
+            user = users.by_uid(self.process.uid).pw_name
+            self.machine.world.notifications.append((self._spec["argv"][-1], user, self._spec["environment"]))
+        return {"cause": "exited", "exit_code": 0}
+
+    def _supervise(self):
+        machine, self._host = self.machine, Host(self, self._spec)
+        if self._host.has_container:
+            self._record({"container_id_file": self.name})
+        self.control = control = Control(self._spec, self._host, self._record)
+        control.on_prepared(machine.now)
+        while True:
+            self._obey()
+            due_at = control.step(machine.now)
+            if control.may_start or control.has_ended:
+                break
+            yield due_at
+        if control.has_ended:
+            return control.on_ended(machine.now)
+        dies, machine.kills_next_supervisor = machine.kills_next_supervisor, None
+        if dies == "before its fork":
+            yield self._die()
+        if not self._start():
+            return {"cause": "cannot_start", "detail": "No space left on device"}
+        if dies:
+            yield self._die()
+        control.on_started(machine.now)
+        yield from self._watch()
+        return self._sum_up()
+
+    def _die(self):
+        self.kill()
+        return math.inf
+
+    def _start(self):
+        machine, environment = self.machine, self._spec["environment"] | self.control.variables
+        if not machine.add_to_journal(self.name, {}):
+            return False
+        self.run = Program(self, self._spec["argv"], environment)
+        machine.add_run(self.run)
+        machine.add_to_journal(self.name, {"pid": self.run.main.pid, "started_ticks": self.run.main.started_ticks})
+        self._output, self._read_at = OutputReader(self._spec.get("progress_pattern")), machine.now + 0.05
+        return True
+
+    def _watch(self):
+        control, host, machine = self.control, self._host, self.machine
+        while True:
+            if self.run.main.ended and not self._exit:
+                self._exit = _exit_facts(self.run.main.status)
+                control.on_main_ended(machine.now)
+            if not host.family():
+                return
+            if machine.now >= self._read_at:
+                self._read_log()
+            self._obey()
+            if not self._agent:
+                control.on_agent_lost(machine.now)
+            if result := host.take_move_result():
+                control.on_moved(*result, machine.now)
+            due_at = control.step(machine.now)
+            if control.has_ended:
+                return
+            yield min(due_at, self._read_at)
+
+    def _obey(self):
+        orders, self._orders = self._orders, []
+        for order in orders:
+            if "say" in order:
+                self.write_to_log(f"\n[gpuco: {order['say']}.]\n")
+            else:
+                self.control.obey(order, self.machine.now)
+
+    def _read_log(self):
+        self._read_at = self.machine.now + READ_INTERVAL_S
+        self.control.check_for_handler()
+        if self.run.process.container_id != self.facts.get("container_id"):
+            self._record({"container_id": self.run.process.container_id})
+        if self._unread_output:
+            self._tell({name: value for name, value in self._read_output().items() if self.facts.get(name) != value})
+
+    def _read_output(self, to_the_end=False):
+        data, self._unread_output = self._unread_output, b""
+        self._output.feed(data, to_the_end)
+        return {"progress": self._output.progress(), "metrics": dict(self._output.metrics)}
+
+    def _sum_up(self):
+        outcome = self._exit | self.control.on_ended(self.machine.now)
+        if outcome["cause"] != "exited" or self._exit.get("signal"):
+            self._host.kill_container()
+        outcome |= self._read_output(to_the_end=True)
+        if outcome.get("exit_code", 1):
+            outcome |= self._output.diagnosis()
+        if leftovers := self.control.leftovers:
+            outcome |= {"leftovers": len(leftovers), "leftover_commands": "; ".join(leftovers)}
+        return outcome
+
+
+class Host:
+    """`gpuco.attempt.host.Host`."""
+
+    def __init__(self, supervisor, spec):
+        self.has_container, self.uptime_s = bool(spec.get("container")), supervisor.machine.uptime_s
+        self._supervisor, self._kernel, self._suspension = supervisor, supervisor.machine.kernel, spec["suspension"]
+        self._move_result, self._has_killed_container = None, False
+
+    def family(self):
+        return self._kernel.descendants(self._supervisor.process.pid)
+
+    def look_up(self, pid):
+        return self._kernel.table.get(pid)
+
+    def still_alive(self, known):
+        return [process for process in known if not process.ended]
+
+    def describe(self, process):
+        return " ".join(process.words)
+
+    def savers(self, number):
+        run = self._supervisor.run
+        if self.has_container:  # its engine's client passes signals on
+            return self.still_alive([run.main])
+        return self.still_alive([run.process] if run.process.handlers.get(number) else [])
+
+    def trapping_shells(self, number):
+        return []
+
+    def scripts_above(self, programs):
+        main = self._supervisor.run.main
+        return [main] if main.words[0] == "sh" and any(each.parent == main.pid for each in programs) else []
+
+    def slurm_targets(self, number, to_batch_shell):
+        return self.savers(number)
+
+    def send(self, targets, *numbers):
+        self._kernel.send(targets, *numbers)
+
+    def terminate(self, targets, kill):
+        self.send(targets, *((signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)))
+
+    def kill_container(self):
+        if self._has_killed_container or not self.has_container:
+            return False
+        self._has_killed_container = True
+        self._kernel.kill_container(self._supervisor.run.process.container_id)
+        return True
+
+    def why_not_suspend(self, process, held_mib):
+        is_refused = self._supervisor.run.behaviour.driver == "managed-memory"
+        return "it uses managed memory, which the driver cannot move" if is_refused else None
+
+    def begin_suspend(self, process):
+        self._move(cuda.suspend(self._supervisor.run))
+
+    def begin_restore(self, process, held_mib):
+        self._move(cuda.restore(self._supervisor.run, held_mib))
+
+    def take_move_result(self):
+        result, self._move_result = self._move_result, None
+        return result
+
+    def _move(self, steps):
+        supervisor = self._supervisor
+
+        def take(result):
+            self._move_result = result
+            supervisor.process.on_child_end(None)
+
+        timeline, timeout_s = supervisor.machine.world.timeline, self._suspension["move_timeout_s"]
+        cuda.carry_out(timeline, steps, timeout_s, take, is_alive=lambda: supervisor.ended_at is None)
+
+
+def _exit_facts(status):
+    return {"exit_code": status} if status >= 0 else {"exit_code": 128 - status, "signal": signal.Signals(-status).name}

@@ -1,0 +1,26 @@
+"""The users and groups of every machine in a world."""
+
+import grp
+import pwd
+
+GIDS = {"root": 0, "admins": 2001, "vision": 2002, "speech": 2003}
+GROUP_OF = {"root": "root", "ada": "vision", "bob": "vision", "eve": "speech", "ops": "admins"}
+UIDS = {"root": 0, "ada": 1001, "bob": 1002, "eve": 1003, "ops": 1004}
+_NAMES = {uid: name for name, uid in UIDS.items()}
+_GROUPS = {gid: name for name, gid in GIDS.items()}
+
+
+def by_name(name):
+    return pwd.struct_passwd((name, "x", UIDS[name], GIDS[GROUP_OF[name]], "", f"/home/{name}", "/bin/sh"))
+
+
+def by_uid(uid):
+    return by_name(_NAMES[uid])
+
+
+def group_by_name(name):
+    return grp.struct_group((name, "x", GIDS[name], [user for user, group in GROUP_OF.items() if group == name]))
+
+
+def group_by_gid(gid):
+    return group_by_name(_GROUPS[gid])

@@ -1,0 +1,63 @@
+"""Judges a world by the manual, from what its machines really did and from what its users were told.
+
+It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
+"""
+
+from tests.world.oracle import cards, endings, limits, repeats, states
+from tests.world.oracle.told import Told
+
+AT_EACH_STEP = (
+    states.states_are_true,
+    states.outcomes_are_true,
+    states.jobs_are_as_submitted,
+    states.nothing_is_undone,
+    endings.cancels_are_final,
+    endings.time_limits_hold,
+    endings.reservations_end_jobs,
+    endings.signals_have_a_cause,
+    cards.power_budget_holds,
+    cards.limits_come_back,
+    cards.outsiders_are_left_alone,
+    cards.declared_memory_is_there,
+)
+AT_EACH_START = (  # these also take the run
+    repeats.was_told_to_run_again,
+    repeats.runs_once_at_a_time,
+    limits.was_free_to_start,
+    limits.dependencies_had_succeeded,
+    limits.got_allowed_cards,
+    limits.shares_only_if_allowed,
+    limits.within_counts,
+    limits.within_time_rules,
+    limits.within_monthly_budget,
+    limits.keeps_off_reservations,
+)
+
+
+class ViolationError(AssertionError):
+    pass
+
+
+class Oracle:
+    def __init__(self, world):
+        self.told, self._world = Told(world), world
+        self._judged = set()
+
+    def check(self):
+        told = self.told
+        problems = [problem for check in AT_EACH_STEP for problem in check(told)]
+        for run in self._world.runs:
+            if run not in self._judged and told.has_seen(run):
+                self._judged.add(run)
+                problems += (f"{run} {problem}" for check in AT_EACH_START for problem in check(told, run))
+        told.news.clear()
+        _raise(problems)
+
+    def check_at_rest(self, card_views):
+        """Judge a world whose faults have stopped, and whose jobs have had the time to end."""
+        _raise([*states.all_have_ended(self.told), *cards.all_are_back(self.told, card_views)])
+
+
+def _raise(problems):
+    if problems:
+        raise ViolationError("\n".join(problems))

@@ -1,0 +1,169 @@
+"""No start breaks a limit, a reservation or a budget. Each check takes a run, and judges the moment of its launch."""
+
+import math
+
+from tests.world.oracle import delays, typed
+
+CHARGE_LAG_S = 45.0  # a budget counts what has been charged, which a crash can set back
+
+
+def _config(run):
+    return run.machine.config_at(run.launched_at)
+
+
+def _limit(run, key):
+    users = _config(run).get("users", {})
+    return users.get("limits", {}).get(run.user, {}).get(key, users.get(key, math.inf))
+
+
+def _requests(told, run):
+    return told.jobs[run.local_job].requests_during(run.launched_at, run.launched_at)
+
+
+def _beside(run, runs):
+    """Return the runs that had been launched before this one, and were still alive at its launch."""
+    earlier = (each for each in runs if each.supervisor.number < run.supervisor.number)
+    return [each for each in earlier if each.last_alive_at > run.launched_at and each.local_job != run.local_job]
+
+
+def _neighbours(told, run):
+    return _beside(run, (each for each in told.world.runs if each.machine is run.machine))
+
+
+def was_free_to_start(told, run):
+    job, at = told.jobs[run.job], run.launched_at
+    options, submitted_at = job.options or {}, job.submission.began_at if job.submission else -math.inf
+    holds_at = [hold.answered_at for hold in job.asked("hold", until=at) if hold.state == "held"]
+    held_at = max(holds_at + [submitted_at] * ("--hold" in options), default=None)
+    # A retry also releases the rest of a sweep that was held for its failures, and so does --skip-done.
+    if held_at is not None and not (job.asked("release", held_at, at) or job.asked("retry", held_at, at)):
+        is_stray = not job.machine and delays.in_cluster(told.world, []).troubled_s(0.0, at)
+        if not (is_stray or (job.view["after"] and told.was_typed("retry", since=held_at))):
+            yield f"was launched although it had been held since {held_at:.0f} s"
+    when = options.get("--at", [""])[-1]
+    if when.startswith("+") and at < submitted_at + typed.seconds(when) and not job.asked("edit", until=at):
+        yield f"was launched before its --at {when}"
+    for drain in told.drains:
+        is_covered = drain.cards is None or not set(run.cards).isdisjoint(drain.cards)
+        if drain.machine is run.machine and drain.since < at < drain.until and is_covered:
+            yield "was launched on what had been drained"
+
+
+def dependencies_had_succeeded(told, run):
+    job = told.jobs[run.job]
+    is_step = job.submission and job.options is None
+    names = job.view["after"] if is_step else (job.options or {}).get("--after", [])
+    may_be_replaced = told.was_typed("--skip-done") or told.was_typed("--resume")
+    same_queue = [each for each in told.jobs.values() if each.machine is job.machine and each.view]
+    for name in names:
+        members = [each for each in same_queue if (each.view["group"], each.view["user"]) == (name, job.view["user"])]
+        members = [
+            each for each in members if each.view["submitted_at"] <= job.view["submitted_at"] and each is not job
+        ]
+        needed = [each for each in same_queue if str(each.view["id"]) == name] + members * (not may_be_replaced)
+        for each in needed:
+            runs = (other for other in told.runs_of(each) if other.last_alive_at <= run.launched_at)
+            if not any(other.has_finished and other.exit_code == 0 for other in runs):
+                yield f"was launched before {each} had succeeded"
+
+
+def got_allowed_cards(told, run):
+    cards, requests = set(run.cards), _requests(told, run)
+    if not any(len(cards) == each["gpus"] and cards <= set(each["on"] or cards) for each in requests):
+        yield f"got GPUs {run.cards}, but asked for {requests[-1]['gpus']} of {requests[-1]['on'] or 'any'}"
+    if excluded := cards & set(_config(run).get("gpus", {}).get("exclude", ())):
+        yield f"got the excluded GPU {min(excluded)}"
+    job = told.jobs[run.job]
+    if job.view["request"]["node"] not in (None, run.machine.name):
+        yield f"was to run on {job.view['request']['node']}"
+
+
+def shares_only_if_allowed(told, run):
+    """A job that has been halted for this one shares nothing with it."""
+    config, at = _config(run), run.launched_at
+    delay = delays.on_node(run.machine, others := _neighbours(told, run))
+    for other in others:
+        is_halted = other.was_in(("paused", "suspended"), delay.earliest_unheard(at, 0.1), run.started_at)
+        if is_halted or set(other.cards).isdisjoint(run.cards) or not told.has_seen(other):
+            continue
+        pair = (told.jobs[each.local_job].requests_during(each.launched_at, at) for each in (run, other))
+        objections = {
+            "one is --exclusive": any(all(each["exclusive"] for each in requests) for requests in pair),
+            "one has several cards": max(len(run.cards), len(other.cards)) > 1,
+            "sharing is off": not config.get("sharing", {}).get("enabled", True),
+            "they are two users'": other.user != run.user and not config.get("users", {}).get("share_cards"),
+        }
+        yield from (f"shares a card with {other}, although {text}" for text, holds in objections.items() if holds)
+
+
+def within_counts(told, run):
+    others = _neighbours(told, run)
+    own = [each for each in others if each.user == run.user]
+    if run.machine.is_system and len(own) >= _limit(run, "max_running"):
+        yield f"is one more than {run.user}'s max_running"
+    held = {index for each in own for index in each.cards}
+    if run.machine.is_system and set(run.cards) - held and len(held | set(run.cards)) > _limit(run, "max_gpus"):
+        yield f"takes {run.user} over max_gpus"
+    slots = _config(run).get("jobs", {}).get("cpu_slots", math.inf)
+    if not run.cards and sum(not each.cards for each in others) >= slots:
+        yield "is one more than jobs.cpu_slots"
+    yield from _within_its_group(told, run)
+
+
+def _within_its_group(told, run):
+    job, at = told.jobs[run.job], run.launched_at
+    if not job.view["group"] or (not job.machine and delays.in_cluster(told.world, []).troubled_s(0.0, at)):
+        return
+    key = (job.machine, job.view["group"], job.view["user"])
+    group = [j for j in told.jobs.values() if j.view and (j.machine, j.view["group"], j.view["user"]) == key]
+    since = at if job.machine else 0.0  # the head hands a job over before its node launches it
+    most = max(each["max_running"] or math.inf for each in job.requests_during(since, at))
+    running = {other.job for each in group if each is not job for other in _beside(run, told.runs_of(each))}
+    if len(running) >= most:
+        yield f"is one more than its group's --max-running {most}"
+
+
+def within_time_rules(told, run):
+    own = _config(run).get("users", {}).get("limits", {}).get(run.user, {})
+    jobs, job = _config(run).get("jobs", {}), told.jobs[run.local_job]
+    max_s = own.get("max_time_s", jobs.get("max_time_s", math.inf))
+    default_s = own.get("default_time_s", jobs.get("default_time_s", max_s))
+    limit_s = min(each["time_limit_s"] or math.inf for each in job.requests_during(run.launched_at, told.now))
+    is_extended = any("--time" in edit.options for each in told.jobs_of(run) for edit in each.asked("edit"))
+    if (limit_s > max_s or limit_s == math.inf > default_s) and not is_extended:
+        yield f"has a limit of {limit_s} s, against the rules"
+
+
+def within_monthly_budget(told, run):
+    """Count only the time in which a card was one run's alone, which is the least that can have been charged."""
+    config, request = _config(run), _requests(told, run)[-1]
+    if not run.cards or config.get("accounts", {}).get("over_budget") != "wait":
+        return
+    until, earlier = run.launched_at - CHARGE_LAG_S, [each for each in told.world.runs if each.machine is run.machine]
+    earlier = [each for each in earlier if not (each.has_shared or each.may_have_lost_its_result)]
+    delay = delays.Delay(run.machine.troubles.of("agent", "disk"), CHARGE_LAG_S)
+
+    def hours(runs):
+        calm_s = (r.running_s(until) - delay.troubled_s(r.started_at, min(until, r.last_alive_at)) for r in runs)
+        return sum(len(each.cards) * max(0.0, seconds) for each, seconds in zip(runs, calm_s, strict=True)) / 3600
+
+    if run.machine.is_system and hours([r for r in earlier if r.user == run.user]) > _limit(run, "monthly_gpu_hours"):
+        yield f"was launched although {run.user} had used up the month's hours"
+    if (project := request["project"]) and not told.was_typed("edit", "--project"):
+        charged = [r for r in earlier if told.has_seen(r) and _requests(told, r)[-1]["project"] == project]
+        if hours(charged) > config.get("projects", {}).get(project, {}).get("monthly_gpu_hours", math.inf):
+            yield f"was launched although {project} had used up the month's hours"
+
+
+def keeps_off_reservations(told, run):
+    job, at = told.jobs[run.job], run.launched_at
+    has_own_limit = job.options and "--time" in job.options and not job.asked("edit")
+    limit_s = min(each["time_limit_s"] or math.inf for each in _requests(told, run))
+    is_its_users = has_own_limit and limit_s == typed.seconds(job.options["--time"][-1])
+    for each in told.reservations:
+        if not (each.is_sure and each.is_against(run) and each.made_at < at < min(each.ends_at, each.removed_at)):
+            continue
+        if each.starts_at < at - 0.1:
+            yield f"was launched into reservation {each.view['id']}"
+        elif is_its_users and at + limit_s > each.starts_at + 0.1:
+            yield f"was launched with a --time that runs into reservation {each.view['id']}"

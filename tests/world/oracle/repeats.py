@@ -1,0 +1,75 @@
+"""No job runs more often than it was told to."""
+
+import math
+
+from tests.world.oracle import delays, endings
+
+
+def was_told_to_run_again(told, run):
+    job = told.jobs[run.job]
+    earlier = [each for each in told.world.runs_of(run.job) if each.rank == run.rank and each.number < run.number]
+    retries = max(request["retries"] for _, _, request in job.requests)
+    failures = 0
+    for one, following in zip(earlier, [*earlier[1:], run], strict=False):
+        # Whatever ends one part of a job across nodes ends them all.
+        parts = [each for each in told.world.runs_of(run.job) if _ran_together(each, one)] if job.is_gang else [one]
+        if job.asked("retry", one.launched_at, following.launched_at) or _may_have_moved(told, job, one, following):
+            failures = 0
+        elif any(_may_come_back(told, job, part) for part in parts):
+            continue
+        elif _may_have_failed(told, job, parts):
+            failures += 1
+        elif following is run:
+            yield f"comes after {one}, which ended with {one.exit_code} and was not to be repeated"
+    if failures > retries:
+        yield f"is retry {failures} of a job that was given {retries}"
+
+
+def _ran_together(one, other):
+    return one.launched_at <= other.last_alive_at and other.launched_at <= one.last_alive_at
+
+
+def _may_come_back(told, job, run):
+    """Whether the job is queued again after this run at no cost of a retry."""
+    if run.ran_out_of_memory and run.has_shared:
+        return job.options is None or "--no-requeue" not in job.options
+    if not run.was_told_to_end:
+        return False
+    at = run.first_ending_at
+    is_reserved = endings.is_in_a_reservations_way(told, run, at)
+    if job.view["request"]["requeue_at_limit"] and (is_reserved or endings.is_at_its_limit(told, run, at)):
+        return True
+    # Up to its own warning of the limit, a checkpoint signal is a pre-emption.
+    return bool(run.was_asked_to_save) and (is_reserved or not _was_warned_of_its_limit(told, run, at))
+
+
+def _was_warned_of_its_limit(told, run, at):
+    requests = told.jobs[run.local_job].requests_during(run.launched_at, at)
+    limit_s = max(request["time_limit_s"] or math.inf for request in requests)
+    saving_s = min(config.get("jobs", {}).get("checkpoint_s", 120.0) for _, config in run.machine.configs)
+    return run.running_s(at) >= limit_s - min(saving_s, endings.SHARE_TO_SAVE * limit_s) - 0.01
+
+
+def _may_have_moved(told, job, run, following):
+    """Whether --move-after queued it again. It then has all its retries, since its lost node has the count."""
+    if job.machine or not job.may_have("--move-after") or run.local_job == following.local_job:
+        return False
+    return bool(delays.in_cluster(told.world, []).troubled_s(0.0, max(run.launched_at, following.launched_at)))
+
+
+def _may_have_failed(told, job, parts):
+    if job.is_gang:
+        since, until = min(part.launched_at for part in parts), max(part.last_alive_at for part in parts)
+        if delays.in_cluster(told.world, parts).troubled_s(since, until + delays.CLUSTER_PROMPT_S):
+            return True
+        return any(not part.has_succeeded or part.may_have_lost_its_result for part in parts)
+    return not parts[0].has_succeeded or parts[0].supervisor.died_in_a_reboot
+
+
+def runs_once_at_a_time(told, run):
+    job = told.jobs[run.job]
+    for other in told.world.runs_of(run.job):
+        if other.rank == run.rank and other.number < run.number and other.last_alive_at > run.started_at:
+            was_lost = job.is_gang and delays.in_cluster(told.world, [other]).troubled_s(other.launched_at, told.now)
+            if not (was_lost or _may_have_moved(told, job, other, run)):
+                yield f"began while {other} was alive"
