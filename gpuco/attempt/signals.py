@@ -275,6 +275,9 @@ class Control:
         elif self.status.phase == "running" and self._has_main:
             self._signal_all(signal.SIGSTOP)
             self._enter("paused", now, why)
+        elif self.status.phase == "paused" and why != self.status.why:  # one pause has followed another
+            self._enter("running", now)
+            self._enter("paused", now, why)
         if self.status.phase == "paused":
             self._resume_at = now + max(MIN_LEASE_S * self._speed, min(lease_s, MAX_PAUSE_LEASE_S))
 
