@@ -50,7 +50,7 @@ def read(path: str) -> bytes:
         if not os.path.isfile(path):
             return b""
         with open(path, "rb") as file:
-            head = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)  # a cut character would not be valid UTF-8
+            head = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)  # so that no directive is cut
     except (OSError, ValueError):
         return b""
     return b"" if head.startswith(b"\x7fELF") else head

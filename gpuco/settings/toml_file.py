@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,20 +10,20 @@ import tomli
 
 from gpuco.common.errors import InputError
 from gpuco.model.plain import SchemaError, from_plain
-from gpuco.settings.encoding import decode_text
+from gpuco.settings.encoding import decode_unicode
 from gpuco.settings.migration import migrated
 
 T = TypeVar("T")
 MAX_BYTES = 32 << 20
 
 
-def read_table(path: Path) -> dict[str, Any]:
+def read_table(path: Path, decode: Callable[[bytes], str] = decode_unicode) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
-        return tomli.loads(decode_text(data))
+        return tomli.loads(decode(data))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except (tomli.TOMLDecodeError, RecursionError) as error:

@@ -41,3 +41,5 @@ def test_all_of_the_client_works_and_starts_the_agent_of_a_full_installation(liv
     (live.work / "job.sbatch").write_text("#SBATCH -n 2 -G 1\nsrun echo task\n")
     live.run("wait", live.submit("job.sbatch"))
     assert live.log(4) == "task\ntask\n"
+    live.run("wait", live.submit("--csv", "-", "--", "echo", "{word}", input="word\ncafé\n"))
+    assert live.log(5) == "café\n"

@@ -192,12 +192,24 @@ def test_a_broken_directive_gets_its_file_line_and_remedy(submitted, capsys, lin
     assert remedy in error
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_script_saved_on_windows_is_the_same_job(submitted, encoding):
     text = "#!/bin/bash\n#SBATCH –gpus=2 -J “café au lait”\necho é\n"
     request = submitted(data=text.replace("\n", "\r\n").encode(encoding))
     assert (request["gpus"], request["jobs"][0]["name"], request["slurm"]["script_text"]) == (2, "café au lait", text)
     assert request["jobs"][0]["argv"] == ["/bin/bash", "job.sbatch"]
+
+
+@pytest.mark.parametrize("line", ["#SBATCH –gpus=2", "#SBATCH -J café", "#gpuco –gpus 2", "#gpuco\xa0--gpus 2"])
+def test_a_directive_in_a_windows_code_page_is_refused(submitted, capsys, line):
+    submitted(data=f"#!/bin/bash\r\n#SBATCH -t 5\r\n{line}\r\n".encode("cp1252"), status=2)
+    assert "line 3: it has a character that is not UTF-8. Save the script as UTF-8" in capsys.readouterr().err
+
+
+def test_comments_and_commands_in_a_windows_code_page_keep_their_bytes(submitted):
+    data = "#SBATCH -G 2  # 83 °C\n#gpuco --name fit  # 83 °C\necho é\n".encode("cp1252")
+    request = submitted(data=data.replace(b"\n", b"\r\n"))
+    assert (request["gpus"], request["slurm"]["script_text"].encode(errors="surrogateescape")) == (2, data)
 
 
 def test_export(submitted, monkeypatch, capsys):

@@ -26,7 +26,7 @@ from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
-from gpuco.settings.encoding import decode_text
+from gpuco.settings.encoding import decode_unicode
 
 EXAMPLES = """
 gpuco cluster start
@@ -118,7 +118,7 @@ def _token(options: argparse.Namespace) -> str | None:
         return os.environ.get("RAY_AUTH_TOKEN")
     path = options.token_file or ray_token_path
     try:
-        token = decode_text(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
+        token = decode_unicode(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Copy the head's cluster-token there.") from None
     if not re.fullmatch(r"[!-~]+", token):

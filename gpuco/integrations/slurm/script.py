@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_BATCH_SCRIPT_BYTES
 from gpuco.integrations.slurm.options import SBATCH
-from gpuco.settings.encoding import decode_text
+from gpuco.settings.encoding import decode_unicode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ LONGEST_DIRECTIVE = 8192
 
 class Script:
     def __init__(self, path: str) -> None:
-        self.path, (words, self.text) = path, _read(path)
+        self.path, self.text = path, _read(path)
         self.values: dict[str, str] = {}  # by option; of several, the last counts
         self.misplaced_lines: list[int] = []  # directives that sbatch would not see
         self._lines: dict[str, int] = {}
         is_top = True
-        for number, line in enumerate(words.replace("\xa0", " ").split("\n"), 1):
+        for number, line in enumerate(self.text.replace("\xa0", " ").split("\n"), 1):
             is_top = is_top and line.lstrip()[:1] in ("", "#")
             if is_top and line.startswith(PREFIX):
                 self._add(number, line.removeprefix(PREFIX))
@@ -66,6 +67,8 @@ class Script:
             words = shlex.split(line, comments=True)
         except ValueError:
             raise self._error(number, "a quote or a backslash is left open. Close it, or remove it") from None
+        if re.search(r"[\udc80-\udcff]", "".join(words)):
+            raise self._error(number, "it has a character that is not UTF-8. Save the script as UTF-8")
         try:
             options, others = SBATCH.parse(words)
         except ValueError as error:
@@ -84,8 +87,8 @@ class Script:
         return InputError(f"{self.path}, line {number}: {problem}{ending} --no-directives ignores such lines.")
 
 
-def _read(path: str) -> tuple[str, str]:
-    """Return the script as words, and as it is to run. That is its own bytes, unless it was saved on Windows."""
+def _read(path: str) -> str:
+    """Return the script with Unix line ends. A shell reads bytes, so any that are not UTF-8 are kept."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BATCH_SCRIPT_BYTES + 1)
@@ -93,8 +96,7 @@ def _read(path: str) -> tuple[str, str]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     if len(data) > MAX_BATCH_SCRIPT_BYTES:
         raise InputError(f"{path} is over {MAX_BATCH_SCRIPT_BYTES >> 20} MiB. Move its data into another file.")
-    if "\0" in (text := decode_text(data)):
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    if "\r" in text.partition("\n")[0] or b"\0" in data:
-        return (unix := re.sub(r"\r\n?", "\n", text)), unix
-    return text.replace("\r\n", "\n"), data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in (text := decode_unicode(data, "surrogateescape")):
+            return re.sub(r"\r\n?" if "\r" in text.partition("\n")[0] else r"\r\n", "\n", text)
+    raise InputError(f"{path} is not a text file. Save it as UTF-8.")

@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
@@ -13,10 +14,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from gpuco.common.errors import InputError
-from gpuco.settings.encoding import LOG_ENCODINGS, detect_encoding
 
 STANDARD_INPUT = "-"
-SAMPLE_BYTES = 128
 BLOCK_CHARS = 1 << 20
 MAX_LINE_CHARS = 16 << 20
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]|[\x00\ufeff]")
@@ -68,10 +67,8 @@ class Source:
         for magic, what in _OTHER_ARCHIVES.items():
             if start.startswith(magic):
                 raise InputError(f"{self.name} is {what}. Unpack it or save it as CSV. Only gzip is read directly.")
-        # Damage misleads the detector, so the sample is short and leaves out the runs of NULs that a crash writes.
-        # Cutting in fours keeps UTF-16 and UTF-32 characters whole.
-        sample = start[: len(start) // 4 * 4].replace(bytes(4), b"")[:SAMPLE_BYTES]
-        encoding = detect_encoding(sample, LOG_ENCODINGS)
+        # A log that was emptied while it was being written starts with a hole.
+        encoding = json.detect_encoding(re.sub(rb"^\0{4,}", b"", start))
         text = start.decode(encoding, "replace").replace("\0", "")
         if len(_CONTROL_CHARACTER.findall(text)) > 0.02 * len(text):
             raise InputError(

@@ -39,5 +39,10 @@ def test_bad_bytes_spoil_only_their_line(tmp_path, encoding):
     assert (good, "\ufffd" in bad, last) == (LINES, True, "end")
 
 
+@pytest.mark.parametrize("hole_bytes", [5, 4095, 5000])
+def test_a_log_that_was_emptied_while_it_was_written_reads_from_its_hole_on(tmp_path, hole_bytes):
+    assert read_lines(tmp_path, bytes(hole_bytes) + LOG.encode()) == LINES
+
+
 def test_a_cp1252_log_keeps_its_readings(tmp_path):
     assert read_lines(tmp_path, LOG.encode("cp1252"))[1:] == LINES[1:]

@@ -12,7 +12,7 @@ from gpuco.client import command, script_head
 from gpuco.client.option_table import taken_by
 from gpuco.common.errors import InputError
 from gpuco.common.text import printable
-from gpuco.settings.encoding import decode_text
+from gpuco.settings.encoding import decode_unicode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ def _parse(parser: Parser, line: str, from_script: argparse.Namespace, where: st
     try:
         words = shlex.split(re.sub(r"(?<!\S)[–—]-?", "--", line))  # word processors turn "--" into a dash
         words = words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
+        if "\ufffd" in "".join(words):
+            raise InputError("it has a character that is not UTF-8. Save the script as UTF-8")
         if {"-h", "--help"} & set(words):
             raise InputError("--help is not allowed in a #gpuco line.")
         parser.parse_args(words, from_script)
@@ -86,11 +88,11 @@ def _parse(parser: Parser, line: str, from_script: argparse.Namespace, where: st
 def _directive_lines(path: str) -> list[tuple[int, str]]:
     if b"gpuco" not in (head := script_head.read(path)).lower().replace(b"\0", b""):
         return []
-    text = re.sub(r"\r\n?", "\n", decode_text(head)).replace("\xa0", " ")
+    text = re.sub(r"\r\n?", "\n", decode_unicode(head)).replace("\xa0", " ")
     top = re.match(r"""(?:\s+|#.*|[rR]?(\"\"\"|''')(?s:.*?)\1)*""", text)  # comments and docstrings
     lines = []
     # "# gpuco" counts too, because code formatters add the space.
-    for found in re.finditer(r"(?im)^[ \t]*#[ \t]*gpuco:?[ \t]+([-–—].*)", text):
+    for found in re.finditer(r"(?im)^[ \t]*#[ \t]*gpuco:?(?:[ \t]+|(?=\ufffd))([-–—\ufffd].*)", text):
         number = text.count("\n", 0, found.start()) + 1
         if top and found.start() < top.end():
             lines.append((number, found[1]))

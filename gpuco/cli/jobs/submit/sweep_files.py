@@ -11,7 +11,7 @@ from gpuco.client.sweep import check_name
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.text import printable
-from gpuco.settings.encoding import decode_text
+from gpuco.settings.windows_encoding import decode_as_saved
 
 DELIMITERS = ",;\t"
 
@@ -75,6 +75,6 @@ def _read(path: str) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     if len(data) > MAX_REQUEST_BYTES:
         raise InputError(f"{path} is over {MAX_REQUEST_BYTES >> 20} MiB. Submit it in parts.")
-    if "\0" in (text := decode_text(data)):
+    if "\0" in (text := decode_as_saved(data, path)):
         raise InputError(f"{path} is not a text file. From a spreadsheet, save it as CSV.")
     return re.sub(r"\r\n?", "\n", text)

@@ -10,7 +10,6 @@ import sys
 from typing import Any
 
 from gpuco.cli import output
-from gpuco.cli.jobs.submit.sweep_files import read_commands, read_parameters
 from gpuco.client import sweep
 from gpuco.client.expansion import add_sweep
 from gpuco.client.script_head import warn_of_sbatch_lines
@@ -34,6 +33,8 @@ def expand(submission: Submission, argv: list[str], options: argparse.Namespace)
     if options.array:
         numbers, max_running = sweep.parse_array(options.array)
         ranges, options.max_running = [*ranges, numbers], options.max_running or max_running
+    if options.csv or options.commands:  # here, before any input is read, a light client passes the command on
+        from gpuco.cli.jobs.submit.sweep_files import read_commands, read_parameters
     table = read_parameters(options.csv) if options.csv else [{}]
     commands: list[Any] = [" ".join(argv) if options.shell else argv]
     commands = read_commands(options.commands) if options.commands else commands
