@@ -102,3 +102,11 @@ def test_a_node_whose_agent_is_of_another_version_is_out_of_reach_until_that_is_
     node.run("agent", "--stop")
     node.start()
     cluster.head.run("wait", job)
+
+
+def test_the_clusters_queue_can_be_listed_for_one_user(cluster):
+    (job,) = cluster.submit("--hold", "--", "true")
+    local = cluster.nodes["two"].submit("--hold", "--", "true")
+    listed = cluster.head.json("queue", "--cluster", "--user", cluster.show(job)["user"])
+    assert [each["id"] for each in listed] == [job, f"two:{local}"]
+    assert cluster.head.json("queue", "--cluster", "--user", "nobody") == []
