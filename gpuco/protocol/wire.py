@@ -28,7 +28,7 @@ def read_request(message: dict[str, Any], server: versions.Side) -> tuple[str, d
     if name == requests.SHUTDOWN:
         return name, {}
     if (version := versions.version_in(message)) != gpuco.__version__:
-        raise versions.mismatch(server, versions.NODE if name == requests.HELLO else versions.CLIENT, version)
+        raise versions.mismatch(server, versions.CLIENT, version)
     del message["version"]
     return name, message
 

@@ -36,7 +36,7 @@ def members(item):
 
 print(json.dumps({name: members(getattr(gpuco, name)) for name in gpuco.__all__}))
 """
-DROPPED_KEYS = (".revision", ".order.look_ahead_steps")  # CHANGELOG.md lists them
+DROPPED_KEYS = (".revision", ".order.look_ahead_steps", ".set_aside", "[].stranded")  # CHANGELOG.md lists them
 PIPELINE = '[steps.a]\ncommand = "true"\n[steps.b]\ncommand = "true"\nneeds = ["a"]\n'
 
 

@@ -23,7 +23,7 @@ from gpuco.cluster.coordinator.members import OutOfReachError, parse_reply
 from gpuco.cluster.membership import Membership, problem_path
 from gpuco.cluster.relay import Relay
 from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
-from gpuco.common.errors import GpucoError, InputError, VersionMismatchError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
@@ -32,7 +32,8 @@ from gpuco.common.users import user_name
 from gpuco.protocol import requests, versions
 from gpuco.server.access import peer_of
 
-HEAD_RELAY = "head"
+# Ray can call an actor only if its class is the caller's too, so the version is checked by the name.
+HEAD_RELAY = f"head {gpuco.__version__}"
 HELLO_EVERY_S, HEAD_TIMEOUT_S, RAY_TIMEOUT_S = 1.0, 15.0, 120.0
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,6 @@ async def _serve(home: Home, membership: Membership) -> None:
     if await own.invoke("uid", RAY_TIMEOUT_S) != os.getuid():
         raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
     hello = {"name": membership.name, "member_id": membership.member_id, "relay": own.actor_name}
-    hello |= {"version": gpuco.__version__}  # or the head's relay would put its own on the request
     hello |= {"user": user_name(os.getuid()), "gpuco_home": home.chosen or ""}
     duties = [_stay_in_touch(home, membership, hello, own)]
     duties += [head.coordinate(home, RayChannel)] if membership.is_head else [_pass_commands_on(home)]
@@ -118,16 +118,23 @@ async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, st
     """Keep greeting the head. Raise an error once it or this node's relay has gone, so that both are started again."""
     to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
     while time.monotonic() - heard_at < HEAD_TIMEOUT_S:
-        with contextlib.suppress(OutOfReachError):
+        try:
             await own.invoke("uid", HEAD_TIMEOUT_S)
-            try:
-                parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
-                problem_path(home).unlink(missing_ok=True)
-            except VersionMismatchError as error:  # it keeps greeting, since the head may be upgraded next
-                problem_path(home).write_text(str(versions.mismatch(versions.NODE, versions.HEAD, error.other_version)))
+            parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
             heard_at = time.monotonic()
+            problem_path(home).unlink(missing_ok=True)
+        except OutOfReachError:
+            await _check_version_of_head()
         await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
     raise GpucoError(f"The head at {membership.address} is out of reach.")
+
+
+async def _check_version_of_head() -> None:
+    with contextlib.suppress(ray.exceptions.RayError, asyncio.TimeoutError):
+        for name in await asyncio.wait_for(asyncio.to_thread(ray.util.list_named_actors), HEAD_TIMEOUT_S / 3):
+            role, _, version = name.partition(" ")
+            if role == "head" and name != HEAD_RELAY:
+                raise versions.mismatch(versions.NODE, versions.HEAD, version or versions.UNSTATED)
 
 
 async def _pass_commands_on(home: Home) -> None:

@@ -248,7 +248,8 @@ def test_a_released_head_refuses_this_version_until_it_is_upgraded(lab, tmp_path
             job = head.run("submit", "--cluster", "--", "sh", "-c", GATED).stdout.strip()
             until((head.work / "began").exists)
             refusal = node.run(*join, *HERE, status=1).stderr
-            assert "The cluster's head runs gpuco 0.2.0" in refusal or "upgrade and restart that first" in refusal
+            has_tls = head.json("cluster", "status").get("encrypted")
+            assert ("The cluster's head runs gpuco 0.2.0" if has_tls else "upgrade and restart that first") in refusal
 
             upgrade(head)
             head.run("cluster", "stop")
@@ -259,3 +260,13 @@ def test_a_released_head_refuses_this_version_until_it_is_upgraded(lab, tmp_path
             assert [each["exit_code"] for each in node.json("wait", job, status=1)] == [3]
         finally:
             node.run("cluster", "stop"), head.run("cluster", "stop")
+
+
+def test_a_node_of_another_version_is_told_to_upgrade(lab, tmp_path):
+    with contextlib.closing(Live(tmp_path)) as node:
+        (tmp_path / "sitecustomize.py").write_text("import gpuco; gpuco.__version__ = '0.0.9'")
+        node.env["PYTHONPATH"] = str(tmp_path)
+        node.start()
+        refusal = node.run("cluster", "join", ADDRESS, "--name", "old", "--token-file", lab.token, *HERE, status=1)
+    assert "This node runs gpuco 0.0.9, and the cluster's head runs" in refusal.stderr
+    assert lab.states() == ["up", "up"]
