@@ -33,6 +33,12 @@ def live(tmp_path):
 
 
 @pytest.fixture
+def real_time(live):
+    """Give `live` the true clock, so that no grace period or limit can run out because the machine is slow."""
+    live.env["GPUCO_SPEED"] = "1"
+
+
+@pytest.fixture
 def agent(live):
     """The same, with an agent on two mock cards."""
     live.start()

@@ -64,6 +64,17 @@ class Program(Run):
         """End its program from outside, as the OOM killer does."""
         self._kernel.end(self.process, -signal.SIGKILL)
 
+    def finish(self):
+        """Have its program end now, with all its work done."""
+        self.has_finished = True
+        self._kernel.end(self.process, 0)
+
+    def fail(self, code, last_words=""):
+        """Have its program exit now, with this code."""
+        if last_words:
+            self.print(last_words)
+        self._kernel.end(self.process, code)
+
     def set_cuda(self, state):
         self.cuda = state
         self._on_change()
