@@ -86,6 +86,7 @@ class GpuProcess:
     utilization_pct: float | None = None
     graphics: bool = False
     job_id: int | None = None  # None: not traced to any job
+    is_detached: bool = False  # a daemon started it for the job, as for a container, so the job's signals miss it
     is_mps_client: bool = False
     is_foreign: bool = False  # its pid is of another namespace, as when the agent runs in a container
     user: str | None = None  # of one that is no job's

@@ -18,6 +18,7 @@ class Tracer:
         self._processes = processes
         self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
         self._seen_here: set[int] = set()
+        self._detached: set[int] = set()  # known by their containers alone
         self._users: dict[int, str | None] = {}  # by pid, of those that are no job's
 
     def trace(self, sample: GpuSample, roots: Roots) -> GpuSample:
@@ -26,13 +27,20 @@ class Tracer:
             if sample.processes is not None:
                 self._known, self._seen_here = {}, set()
             return sample
-        jobs = {p.pid: self._known.get(p.pid) or self._job_of(p.pid, roots) for p in sample.processes}
+        jobs = {p.pid: self._known.get(p.pid) or self._job_by_descent(p.pid, roots) for p in sample.processes}
+        contained = {pid: job_id for pid in jobs if not jobs[pid] and (job_id := self._job_by_cgroup(pid, roots))}
+        jobs |= contained
+        self._detached = {pid for pid in jobs if pid in self._detached or pid in contained}
         self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}
         self._seen_here = {pid for pid in jobs if pid in self._seen_here or self._processes.look_up(pid)}
         self._users = {pid: self._users.get(pid) or self._user_of(pid) for pid in jobs if pid not in self._known}
         traced = (
             replace(
-                p, job_id=self._known.get(p.pid), is_foreign=p.pid not in self._seen_here, user=self._users.get(p.pid)
+                p,
+                job_id=self._known.get(p.pid),
+                is_detached=p.pid in self._detached,
+                is_foreign=p.pid not in self._seen_here,
+                user=self._users.get(p.pid),
             )
             for p in sample.processes
         )
@@ -41,12 +49,9 @@ class Tracer:
     def _user_of(self, pid: int) -> str | None:
         return None if (uid := self._processes.uid_of(pid)) is None else user_name(uid)
 
-    def _job_of(self, pid: int, roots: Roots) -> int | None:
-        return (self._job_by_descent(pid, roots) or self._job_by_cgroup(pid, roots)) if roots else None
-
     def _job_by_descent(self, pid: int, roots: Roots) -> int | None:
         while pid not in roots:
-            if (process := self._processes.look_up(pid)) is None:
+            if not roots or (process := self._processes.look_up(pid)) is None:
                 return None
             pid = process.parent
         return roots[pid]
