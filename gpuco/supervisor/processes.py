@@ -44,6 +44,13 @@ def uid_of(pid: int) -> int | None:
     return None
 
 
+def has_variable(pid: int, assignment: str) -> bool:
+    """Whether the process was started with this `NAME=value` in its environment."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        return os.fsencode(assignment) in file.read().split(b"\0")
+    return False
+
+
 def cgroup_of(pid: int) -> str:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup", errors="replace") as file:
         return file.read()

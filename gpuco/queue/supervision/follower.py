@@ -37,7 +37,7 @@ class Follower:
         self.on_facts: Callable[[Facts], None] = lambda _: None  # it gets the new ones, once `facts` has them
         self.same_boot = attempt.boot_id == ports.processes.boot_id()
         self._clock, self._launcher, self._processes = ports.clock, ports.launcher, ports.processes
-        self._spec, self._owner = spec, record.command.owner
+        self._spec, self._job_id, self._owner = spec, record.job.id, record.command.owner
         self._migration, self._adopted_order = JournalMigration(), record.order
         self._link: Link | None = None
         self._control: Control | None = None
@@ -186,12 +186,17 @@ class Follower:
     async def _stand_in(self, rescue: Rescue | None) -> None:
         """Make the supervisor's decisions until the job's processes have gone, and keep its journal."""
         main, now = (self.facts["pid"], self.facts.get("started_ticks", 0)), self._clock.now
-        self.orphans = orphans = Orphans(self._processes, main, self.attempt.scope, self._is_the_owners, rescue)
+        self.orphans = orphans = Orphans(
+            self._processes, self._job_id, main, self.attempt.scope, self._is_the_owners, rescue
+        )
         self._control = control = Control(self._spec, orphans, self._record)
         control.on_supervisor_lost(self.status, self.facts, now())
         if orphans.family():
             self.direct(self._orders)
+        has_main = True
         while orphans.family():
+            if has_main and not (has_main := orphans.has_main):
+                control.on_main_ended(now())
             if orphans.restoring and orphans.restoring.done():
                 restored, orphans.restoring = orphans.restoring.result(), None
                 control.on_moved(*restored, now())

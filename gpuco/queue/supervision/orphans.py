@@ -24,6 +24,7 @@ class Orphans:
     def __init__(
         self,
         processes: Processes,
+        job_id: int,
         main: tuple[int, int],
         scope: str | None,
         is_the_owners: Callable[[Process], bool],
@@ -37,6 +38,15 @@ class Orphans:
         self.still_alive, self.send = processes.still_alive, processes.send
         self._processes, self._main_pid, self._scope = processes, main[0], scope
         self._is_the_owners, self._rescue = is_the_owners, rescue
+        # The main process may have gone, and its pid may since have led another's session.
+        session = (each for each in processes.all_processes() if each.session == self._main_pid)
+        left = (each for each in session if processes.has_variable(each.pid, f"GPUCO_JOB_ID={job_id}"))
+        self.started_ticks = {each.pid: each.started_ticks for each in left} | self.started_ticks
+
+    @property
+    def has_main(self) -> bool:
+        """Whether the job's main process lived at the last look."""
+        return self._main_pid in self.started_ticks
 
     def family(self) -> list[Process]:
         everyone = self._processes.all_processes()

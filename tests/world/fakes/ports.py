@@ -171,6 +171,11 @@ class Processes:
     def uid_of(self, pid):
         return (process := self.look_up(pid)) and process.uid
 
+    def has_variable(self, pid, assignment):
+        name, _, value = assignment.partition("=")
+        runs = (run for run in self._machine.runs if any(each.pid == pid for each in run.processes))
+        return any(run.environment.get(name) == value for run in runs)
+
     def cgroup_of(self, pid):
         process = self.look_up(pid)
         return f"0::/docker-{process.container_id}.scope" if process and process.container_id else "0::/"
