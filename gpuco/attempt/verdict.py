@@ -71,7 +71,8 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
     else:
         verdict = Verdict(*_result_of_cause(job, ending, outcome), job)
     if job.request.lease_s and verdict.state == "queued":  # only its cluster can start it again, with the other parts
-        return Verdict("cancelled", because("part_requeued", why=verdict.reason.text), job)
+        code = "part_not_launched" if outcome.cause in ("never_launched", "files_changed") else "part_requeued"
+        return Verdict("cancelled", because(code, why=verdict.reason.text), job)
     verdict = with_retries(verdict, ending, may_have_succeeded=outcome.cause == "unsupervised")
     if outcome.out_of_memory:
         alone = replace(verdict.job.request, exclusive=True, fraction=None)

@@ -213,6 +213,7 @@ WORDING = {
     "gang_taken_back": "taken back from its nodes before it started",
     "never_started": "released its GPUs: the head sent no start order",
     "lease_lapsed": "ended: the head never confirmed that the job's other parts had started",
+    "part_not_launched": "its launch was interrupted before the program began",
     "part_requeued": "{why}",
     "part_ended": "on {node}: {why}",
     "part_lost": "{node} has been out of reach for {silent_s:duration}",

@@ -26,7 +26,12 @@ from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, Part
 
 QUICK_POLL_S, POLL_S, PAUSE_S = 0.1, 1.0, 0.02  # real time
 CAUSE_WAIT_S = 10.0  # likewise
-KINDS_BY_REASON: dict[str, EndKind] = {"never_started": "unused", "part_requeued": "saved", "time_limit": "time_limit"}
+KINDS_BY_REASON: dict[str, EndKind] = {
+    "never_started": "unused",
+    "part_not_launched": "unused",
+    "part_requeued": "saved",
+    "time_limit": "time_limit",
+}
 
 
 def part_end(kind: EndKind, at: float, reason: AnyReason) -> PartEnd:
