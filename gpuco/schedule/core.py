@@ -158,8 +158,10 @@ class Core:
             case events.ThermalFitted(uuid, model, error_c) if card := node.cards.get(uuid):
                 card.heat.baseline = replace(card.heat.baseline, thermal=model)
                 yield Note(because("fitted", error_c=error_c, tau_s=model.sink_tau_s), gpu=uuid)
-            case events.PowerLimitRefused(uuid, problem) if (card := node.cards.get(uuid)) and not card.power.refusal:
-                yield from controller.refuse(node, card, problem)
+            case events.PowerLimitRefused(uuid, problem, may_pass) if (
+                card := node.cards.get(uuid)
+            ) and not card.power.refusal:
+                yield from controller.refuse(node, card, problem, may_pass)
             case events.PowerLimitInherited(uuid, usual_w, limit_w) if card := node.cards.get(uuid):
                 card.power.usual_w, card.power.limit_w, card.power.is_confirmed = usual_w, limit_w, True
             case events.CoolingAccepted(uuids):

@@ -148,6 +148,7 @@ class Edited:
 class PowerLimitRefused:
     uuid: str
     problem: str
+    may_pass: bool = False  # the driver was not asked, as on a full disk
 
 
 @dataclass(frozen=True)

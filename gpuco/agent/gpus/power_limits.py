@@ -21,6 +21,7 @@ from gpuco.schedule.state.node import Node
 from gpuco.schedule.state.power import SAME_W
 
 ORIGINALS_KEY, OURS_KEY = "power limits", "power limits set"
+NOT_READ, NOT_STORED = "it cannot be read", "the change cannot be stored"
 log = logging.getLogger(__name__)
 
 
@@ -72,7 +73,7 @@ class PowerLimits:
             async with self._locks[uuid]:
                 with contextlib.suppress(NoAnswerError):  # its samples say that it is lost
                     if problem := await self._set(uuid, card.power.limit_w):
-                        self._deliver(PowerLimitRefused(uuid, problem))
+                        self._deliver(PowerLimitRefused(uuid, problem, may_pass=problem in (NOT_READ, NOT_STORED)))
 
     async def _restore(self, uuid: str) -> None:
         async with self._locks[uuid]:
@@ -88,15 +89,15 @@ class PowerLimits:
         if limit_w is None and uuid not in self.changed:
             return None
         if (present_w := await self._driver.ask(uuid, lambda cards: cards.power_limit(uuid))) is None:
-            return "it cannot be read"
+            return NOT_READ
         is_ours = self._is_ours(uuid, present_w)
         original_w = self._originals_w[uuid] if is_ours else present_w
         wanted_w, problem = min(limit_w or original_w, original_w), None
         if wanted_w != present_w:
             self._originals_w[uuid], self._ours_w[uuid] = original_w, [present_w, wanted_w]
-            # On a full disk, a limit whose original is stored must still follow the heat and the budget.
-            if not self._save() and not is_ours:
-                problem = "the old one cannot be stored"
+            # After a crash, a limit that is not on record would pass for an administrator's, and stay for good.
+            if not self._save() and wanted_w != original_w:
+                problem = NOT_STORED
             else:
                 problem = await self._driver.ask(uuid, lambda cards: cards.set_power_limit(uuid, wanted_w))
             present_w = present_w if problem else wanted_w

@@ -38,10 +38,10 @@ def control(node: Node, estimator: Estimator, elapsed_s: Mapping[str, float]) ->
         yield from budget.watch(node)
 
 
-def refuse(node: Node, card: Card, problem: str) -> Iterator[Action]:
-    """Note that the card keeps the limit that it has. Where setting one has worked before, it is tried again."""
+def refuse(node: Node, card: Card, problem: str, may_pass: bool) -> Iterator[Action]:
+    """Note that the card keeps the limit that it has. It is tried again, unless the driver has never allowed one."""
     state = card.power
-    state.refusal, state.retry_at = problem, node.now + RETRY_S if state.is_confirmed else math.inf
+    state.refusal, state.retry_at = problem, node.now + RETRY_S if state.is_confirmed or may_pass else math.inf
     state.request(state.reported_w if state.is_confirmed and state.reported_w != state.usual_w else None)
     if problem != state.reported_refusal:
         state.reported_refusal = problem

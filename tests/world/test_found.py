@@ -1,0 +1,60 @@
+"""Faults that the seeds have found."""
+
+import pytest
+
+LONG = "--priority -1 --estimate 1d"
+
+
+@pytest.mark.parametrize("cause", ["an urgent job", "heat"])
+def test_a_job_in_a_docker_container_is_not_paused(world, cause):
+    world.start(cards=1, policy="cooldown = { ceiling_c = 55, use_power_limit = false }" * (cause == "heat"))
+    job = world.submit(f"{LONG} --preemptible --vram 3G -- docker run image train work=120 prints=0")
+    world.run_for(20)
+    world.submit("--vram 3G -- evaluate work=30")
+    assert world.wait(job, "paused", "done")["state"] == "done"
+
+
+@pytest.mark.parametrize("has_an_agent", [True, False])
+def test_a_job_without_a_supervisor_ends_with_its_main_process(world, has_an_agent):
+    run = world.run_of(job := world.submit("-- train work=20 children=2"))
+    if not has_an_agent:
+        world.crash_agent()
+    run.supervisor.kill()
+    world.run_for(30)
+    world.start_agent()
+    assert world.wait(job, timeout_s=15)["reason_code"] == "unsupervised"
+    assert not run.is_alive
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_gang_of_which_one_part_has_run_needs_a_retry_to_run_again(world, retries):
+    world.start(nodes=2)
+    world.nodes["ws2"].kills_next_supervisor = "before its fork"
+    job = world.submit(f"--nodes 2 --retries {retries} -- train work=10")
+    assert world.wait(job)["state"] == ("done" if retries else "failed")
+    assert sum(run.machine.name == "ws1" for run in world.runs_of(job)) == 1 + retries
+
+
+def test_a_card_gets_its_own_limit_back_after_a_crash_on_a_full_disk(world):
+    world.start('policy = "efficient"', cards=1)
+    card, job = world.node.cards[0], world.submit("-- train work=100")
+    world.until(lambda: card.power_limit_w < card.own_limit_w)
+    world.node.disk.fill()
+    world.run_for(30)
+    world.crash_agent()
+    world.node.disk.make_room()
+    world.start_agent()
+    world.wait(job)
+    world.run_for(15)
+    assert card.power_limit_w == card.own_limit_w
+
+
+def test_a_full_disk_only_delays_a_cards_first_limit(world):
+    world.start('policy = "efficient"', cards=1)
+    card = world.node.cards[0]
+    world.run_of(world.submit("-- train work=100"))
+    world.node.disk.fill()
+    world.run_for(30)
+    assert card.power_limit_w == card.own_limit_w
+    world.node.disk.make_room()
+    world.until(lambda: card.power_limit_w < card.own_limit_w, timeout_s=30)
