@@ -84,9 +84,7 @@ class Control:
                 self._enter("restoring", now)
         elif status.phase == "saving":
             self._stop_at = now + self._spec["checkpoint_s"]
-        elif status.phase == "stopping":
-            self._stopper.kill_within(self._spec["grace_s"], now)
-        elif status.phase != "unsupervised":
+        elif status.phase not in ("stopping", "unsupervised"):
             self._signal_all(signal.SIGCONT)  # a pause may have begun that the journal does not show
             self._enter("unsupervised", now)
         if facts.get("lease_phase") in ("holding", "started"):
@@ -187,6 +185,8 @@ class Control:
         if now >= self._stop_at:
             self.stop(self._cause, self._spec["grace_s"], now)
         if self.status.phase == "stopping":
+            if self._stopper.kill_at == math.inf:  # it was taken over, and no order has named a grace period
+                self._stopper.kill_within(self._spec["grace_s"], now)
             if not self._has_main and self._stopper.has_given_up(now):
                 self.status = self.status.entering("ended", now)
             return min(self._stopper.step(now), self._limit_at if self._limit_at > now else math.inf)

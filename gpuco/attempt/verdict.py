@@ -28,7 +28,7 @@ class Ending:
     facts: dict[str, str] = field(default_factory=dict)  # for its reason: who cancelled it, or which reservation
     idle_s: float = 0.0
     for_job: int | None = None  # the job that is to get its cards
-    stop_at: float | None = None  # a job that has still not begun to save is then stopped
+    stop_at: float | None = None  # when a rule's time to save is over
 
     @property
     def reason(self) -> Reason:

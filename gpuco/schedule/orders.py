@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuco.attempt.phases import TAKING_ORDERS
+from gpuco.attempt.phases import BEING_ENDED, TAKING_ORDERS
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.protocol.reasons import because
@@ -55,13 +55,14 @@ def review(node: Node) -> Iterator[Action]:
         if state.paused_for is not None and state.paused_for not in node.running and _has_room_again(node, attempt):
             yield from resume(attempt)
             yield Note(because("resumed"), attempt.job.id)
-        if not ending or ending.grace_s is not None or state.status.phase in ("saving", "stopping", "ended"):
+        if not ending or ending.grace_s is not None:
             continue
+        can_save = state.can_save or state.status.phase in BEING_ENDED
         if ending.why == "makes_way":
             yield from () if ending.for_job in node.backlog.jobs else _direct(attempt, attempt.state.order, None)
         elif ending.why == "preempted":
-            yield from () if state.can_save else _direct(attempt, attempt.state.order, None)
-        elif not state.can_save or node.now >= (ending.stop_at or math.inf):
+            yield from () if can_save else _direct(attempt, attempt.state.order, None)
+        elif not can_save or node.now >= (ending.stop_at or math.inf):
             yield from end(attempt, replace(ending, grace_s=node.config.jobs.grace_s))
 
 

@@ -114,6 +114,7 @@ class Recorder:
             node.now,
             self._boot_id,
             waited_s=waited_s,
+            grace_s=node.config.jobs.grace_s,
             was_overdue=start.was_overdue,
         )
         started = because("started", gpus=list(indices), waited_s=waited_s)

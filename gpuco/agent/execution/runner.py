@@ -139,6 +139,8 @@ class Runner:
 
     def _add_follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
         spec: ControlSpec = self._queue.supervisors.control_spec(record.job.request.time_limit_s)
+        if attempt.grace_s is not None:  # the config may have changed since
+            spec["grace_s"] = attempt.grace_s
         follower = self.followers[record.job.id] = Follower(self._ports, str(record.job.id), record, attempt, spec)
         return follower
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import sqlite3
 from _blake2 import blake2b  # hashlib would load OpenSSL
@@ -43,8 +44,17 @@ def listed(values: Iterable[object]) -> str:
     return dump(list(values))
 
 
+def _chosen_fields(value: Any) -> dict[str, Any]:
+    defaults = {each.name: each.default for each in dataclasses.fields(value)}
+    return {key: item for key, item in sorted(vars(value).items()) if item != defaults.get(key)}
+
+
+_dump_chosen = json.JSONEncoder(separators=(",", ":"), default=_chosen_fields, check_circular=False).encode
+
+
 def digest(value: object) -> int:
-    return int.from_bytes(blake2b(dump(value).encode(), digest_size=8).digest(), "big", signed=True)
+    """Return a key to store. It leaves out defaults, so that a field that a later version adds does not change it."""
+    return int.from_bytes(blake2b(_dump_chosen(value).encode(), digest_size=8).digest(), "big", signed=True)
 
 
 class Table:

@@ -74,6 +74,7 @@ class AttemptRecord:
     port: int | None = None
     gpu_s: float | None = None  # what it was charged, once it has ended
     scope: str | None = None  # the folder of its cgroup
+    grace_s: float | None = None  # at its time limit, as its supervisor was told
     was_overdue: bool = False  # when it started, which protects it from pre-emption
 
     def changed_files(self, command: Command) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from gpuco.attempt.messages import Facts, LeasePhase, Phase
 from gpuco.attempt.state import StandingOrder
+from gpuco.learn.pace import Pace
 from gpuco.model.plain import Count, SchemaError, Seconds, from_plain
 from gpuco.queue.store.records import AttemptRecord
 
@@ -67,10 +68,13 @@ class JournalMigration:
         if old["is_preparing"] or old.get("part_phase") == "holding":
             phase = "preparing" if old["is_preparing"] else "holding"
         in_suspension_s = suspension.total_s + (0.0 if suspension.phase == "running" else now - order.since)
+        # Its pauses are not known apart from its throttling. Too little work errs on the side of letting it run.
+        pace = attempt.meter.pace if attempt.meter else Pace()
+        not_worked_s = old.get("held_s", 0.0) + in_suspension_s + pace.lost_otherwise_s + pace.lost_to_ceiling_s
         facts: Facts = {
             "phase": phase,
             "phase_uptime_s": uptime_s,
-            "worked_s": max(0.0, now - attempt.started_at - old.get("held_s", 0.0) - in_suspension_s),
+            "worked_s": max(0.0, now - attempt.started_at - not_worked_s),
             "in_suspension_s": in_suspension_s,
             "suspension_number": suspension.number,
             "suspension_pid": suspension.pid,

@@ -9,8 +9,8 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from gpuco.attempt.messages import ControlSpec, Facts, Order
-from gpuco.attempt.phases import Status
+from gpuco.attempt.messages import ControlSpec, Facts, Order, Phase
+from gpuco.attempt.phases import IN_SUSPENSION, Status
 from gpuco.attempt.signals import Control
 from gpuco.model.job import EndCause, Outcome
 from gpuco.queue.ports import Link, Ports
@@ -22,6 +22,7 @@ from gpuco.supervisor.processes import Process, descendants
 LONGEST_DETAIL = 2000
 # In real time
 ORPHAN_POLL_S = 0.2
+LAST_WORD_POLLS = 10
 LATE_S = 35.0  # after the grace period; by then a supervisor has given up on the unkillable
 
 _OUTCOME = [field.name for field in dataclasses.fields(Outcome)]
@@ -39,6 +40,7 @@ class Follower:
         self._clock, self._launcher, self._processes = ports.clock, ports.launcher, ports.processes
         self._spec, self._job_id, self._owner = spec, record.job.id, record.command.owner
         self._migration, self._adopted_order = JournalMigration(), record.order
+        self._is_suspendable = record.job.request.suspendable and len(attempt.gpu_uuids) == 1
         self._link: Link | None = None
         self._control: Control | None = None
         self._orders: list[Order] = []  # the latest
@@ -120,6 +122,8 @@ class Follower:
     def _take(self, reported: dict[str, Any]) -> None:
         now, uptime_s = self._clock.now(), self._processes.uptime_s()
         new = validate(reported) | self._migration.facts_for(reported, self.attempt, self._adopted_order, now, uptime_s)
+        if not self._is_possible(new.get("phase"), new):
+            del new["phase"]
         if "phase" in new and new.get("phase_uptime_s", 0.0) < self.facts.get("phase_uptime_s", 0.0):
             new = validate({name: reported[name] for name in reported.keys() - self.facts.keys()})  # a stale journal
         self.facts |= new
@@ -133,6 +137,10 @@ class Follower:
             self._watch_the_time()
         self.on_facts(new)
 
+    def _is_possible(self, phase: Phase | None, facts: Facts) -> bool:
+        """Whether a true supervisor could report this phase. The job's user can make it say anything."""
+        return "cause" in facts if phase == "ended" else self._is_suspendable or phase not in IN_SUSPENSION
+
     # A supervisor that is stopped or hangs
 
     def _call_later(self, purpose: str, real_s: float, call: Callable[..., None], *arguments: object) -> None:
@@ -144,7 +152,9 @@ class Follower:
     def _watch_the_time(self) -> None:
         """Wake the supervisor when its job is due to end, and take the job over if that does not help."""
         limit_at = self.status.worked.reaches_at(self._spec["time_limit_s"])
-        if self._link and (ends_at := min(self._kill_at, limit_at + self._spec["grace_s"])) != self._ends_at:
+        knows_its_clock = not self.facts.get("cannot_report_pauses")
+        ends_at = min(self._kill_at, limit_at + self._spec["grace_s"] if knows_its_clock else math.inf)
+        if self._link and ends_at != self._ends_at:
             self._ends_at, now, real_s = ends_at, self._clock.now(), self._clock.real_s
             self._call_later("limit", real_s(limit_at - now), self._wake_supervisor)
             self._call_later("late", max(0.0, real_s(ends_at - now)) + LATE_S, self._replace_supervisor)
@@ -204,7 +214,13 @@ class Follower:
         orphans.kill_container()  # it may have outlived its engine's client
         if orphans.killing_container:
             await orphans.killing_container
-        self._record(control.on_ended(now()))
+        for _ in range(LAST_WORD_POLLS):  # only the connection to it may have been lost
+            if self._living_supervisor():
+                await asyncio.sleep(ORPHAN_POLL_S)
+        if "cause" in validate(reported := self._launcher.read_journal(self.name) or {}):
+            self._take(reported)
+        else:
+            self._record(control.on_ended(now()))
 
     def _record(self, facts: Facts) -> None:
         self._launcher.add_to_journal(self.name, facts)
