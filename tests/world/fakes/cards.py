@@ -77,6 +77,7 @@ class Cards(list):
     def __init__(self, machine, count):
         super().__init__(Card(machine, index) for index in range(count))
         self.may_set_limits, self.signals_to_outsiders = True, []
+        self.probe_verdict = "works"  # or "unknown", as without libcuda
         self._draws_w = []  # of all together, as (time, watts)
         self._machine, self._physics = machine, SimNode(self)
 

@@ -3,6 +3,8 @@
 Each task yields the seconds that its next step takes, and returns the process's state and any problem.
 """
 
+import math
+
 CALL_S = 0.05
 NO_PROCESS = "untouched", "there is no such process"
 
@@ -31,6 +33,8 @@ def restore(run, need_mib):
             return "untouched", f"it needs {need_mib} MiB, and its card has less free"
         if run.behaviour.driver == "cannot-restore":
             return "unknown", "an internal error"
+        if run.behaviour.driver == "hangs-in-restore":
+            yield math.inf
         run.set_cuda("locked")
         yield run.behaviour.move
     if run.cuda == "locked":

@@ -39,7 +39,7 @@ def agent_ports(loop, store):
         **vars(queue_ports(loop, store)),
         open_cards=lambda: Driver(machine, loop),
         card_locks=CardLocks(None),
-        probe_cuda=lambda *_: ProbeResult("works"),
+        probe_cuda=lambda *_: ProbeResult(machine.cards.probe_verdict),
         restore_cuda=Restorer(machine, loop),
         fit=fit,
         run_shell=run_shell,

@@ -29,12 +29,13 @@ class Behaviour:
     load: str = "compute"  # or memory, light or idle
     exit: int = 0  # its code, once its work is done
     fails: int = 0  # so many of a job's first runs exit with 1, halfway
+    needs: str = ""  # a file in its directory, without which it exits with 1, halfway
     saves: str = ""  # on these signals, such as USR1,TERM, it saves and exits with 0; its next run goes on from there
     save: float = 2.0  # seconds that this takes
     ignores: str = ""  # signals
     prints: int = 1  # 0: no progress
     children: int = 0  # which end only by a signal
-    driver: str = ""  # "refuses" to suspend it, "ruins" it so, "cannot-restore" it, or finds "managed-memory"
+    driver: str = ""  # "refuses" to suspend it, "ruins" it, "cannot-restore", "hangs-in-restore", or "managed-memory"
     move: float = 2.0  # seconds that the driver takes to suspend it, and again to restore it
 
     @staticmethod
@@ -153,12 +154,15 @@ class Program(Run):
         if behaviour.prints and step > self._step and work_s < math.inf:
             self._step = step
             self.print(f"Epoch {step}/{STEPS} loss={1 / (step + 1):.3f}")
-        if is_past_half and self.number <= behaviour.fails:
+        if is_past_half and (self.number <= behaviour.fails or self._lacks_its_file()):
             self._crash("ValueError: bad luck")
         elif self.done_s >= work_s:
             self.has_finished = True
             self._world.checkpoints.pop((self.job, self.rank), None)
             self._kernel.end(self.process, behaviour.exit)
+
+    def _lacks_its_file(self):
+        return not (self._world.folder / "work" / self.behaviour.needs).exists()
 
     def _allocate(self):
         cards = self.machine.cards

@@ -23,7 +23,7 @@ class Supervisor:
         self.process = machine.kernel.spawn(None, ["gpuco-job"], uid)
         self.process.is_subreaper, self.process.on_change = True, self._on_change
         self.process.on_child_end = lambda _: self._step()
-        self.facts, self.control = {}, None
+        self.facts, self.control, self.notification = {}, None, None
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
         self._exit, self._timer, self._is_hung = {}, None, False
@@ -138,7 +138,8 @@ class Supervisor:
             self.machine.kernel.kill_container(owner.run.process.container_id)
         elif not self._spec.get("only_records_changes"):
             user = users.by_uid(self.process.uid).pw_name
-            self.machine.world.notifications.append((self._spec["argv"][-1], user, self._spec["environment"]))
+            self.notification = self._spec["argv"][-1], user, self._spec["environment"]
+            self.machine.world.notifications.append(self.notification)
         return {"cause": "exited", "exit_code": 0}
 
     def _supervise(self):
