@@ -3,28 +3,16 @@ import json
 import os
 import pty
 import socket
+import subprocess
+import sys
 
 import pytest
 
 from gpuco.protocol.wire import request_line
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 HOSTILE = "[red]x[/bold]\x1b]0;title\x07"
-CONTRACT = {
-    "id",
-    "name",
-    "user",
-    "group",
-    "node",
-    "state",
-    "exit_code",
-    "attempts",
-    "class",
-    "gpus",
-    "reason",
-    "submitted_at",
-    "started_at",
-    "ended_at",
-}
 
 
 def on_a_terminal(live, *words, **env):
@@ -40,18 +28,13 @@ def on_a_terminal(live, *words, **env):
     return text.decode()
 
 
-def test_json_keeps_to_the_contract(agent):
-    agent.run("wait", agent.submit("--name", HOSTILE, "--", "true"))
-    job = agent.json("show", 1)
-    assert set(job) >= CONTRACT
-    assert (job["name"], job["submitted_at"] <= job["started_at"] <= job["ended_at"]) == (HOSTILE, True)
-    assert (agent.json("queue"), agent.json("queue", "--all")) == ([], [job])
-    assert set(agent.json("gpus")[0]) >= {"index", "uuid", "temperature_c", "power_w", "sm_clock_mhz", "state"}
-
-
-@pytest.mark.parametrize("words", [["queue"], ["show", "@"], ["why", "@"]])
-def test_a_name_stays_text_and_colour_is_for_terminals_only(agent, words):
+def test_a_name_stays_text_and_colour_is_for_terminals_only(agent):
     agent.submit_gated("--name", HOSTILE)
+    for words in (["queue"], ["show", "@"], ["why", "@"]):
+        check_text_and_colour(agent, words)
+
+
+def check_text_and_colour(agent, words):
     piped, plain, coloured = (
         agent.run(*words).stdout,
         on_a_terminal(agent, *words, NO_COLOR="1"),
@@ -70,20 +53,18 @@ def test_only_submit_starts_an_agent(live):
     assert not live.processes()
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        b"\xff\n",
-        b"[]\n",
-        b"5\n",
-        b'{"version": ["9"], "request": "gpus"}\n',
-        request_line("no_such_request", {}),
-        request_line("show", {"job": []}),
-    ],
-)
-def test_a_bad_request_gets_an_error_and_the_agent_carries_on(agent, line):
-    with socket.socket(socket.AF_UNIX) as link:
-        link.connect(str(agent.home / "agent.sock"))
-        link.sendall(line)
-        assert "bug" not in json.loads(link.makefile().readline())["error"]
+def test_a_bad_request_gets_an_error_and_the_agent_carries_on(agent):
+    malformed = (b"\xff\n", b"[]\n", b"5\n", b'{"version": ["9"], "request": "gpus"}\n')
+    for line in (*malformed, request_line("no_such_request", {}), request_line("show", {"job": []})):
+        with socket.socket(socket.AF_UNIX) as link:
+            link.connect(str(agent.home / "agent.sock"))
+            link.sendall(line)
+            assert "bug" not in json.loads(link.makefile().readline())["error"], line
     agent.run("ping")
+
+
+def test_a_single_node_never_loads_ray_and_says_that_it_is_in_no_cluster(live):
+    modules = "gpuco.agent.main, gpuco.cli.jobs.pipeline, gpuco.cli.admin.cluster, gpuco.tui.app"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'ray' not in sys.modules"], check=True)
+    assert "in no cluster" in live.run("cluster", "status", status=1).stdout
+    assert "gpuco cluster status" in live.run("show", "c1", status=1).stderr

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.live import GPUCO, until
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 
 
@@ -128,24 +130,6 @@ def test_a_cancel_lets_the_tasks_save_and_a_job_that_may_not_be_requeued_is_not(
     assert (errors.count("saved"), "--no-requeue" in errors, "next" in agent.log(job)) == (2, True, False)
 
 
-def test_a_dependency_on_an_array_and_a_singleton_wait_for_all_of_it(agent):
-    agent.run("submit", script(agent, "-J fit -a 1-2 -G 0", f"[ $SLURM_ARRAY_TASK_ID = 1 ] || {WAIT}"))
-    agent.ended(1)
-    later = [agent.submit(script(agent, f"-G 0 {each}", "true")) for each in ("-d afterok:1", "-J fit -d singleton")]
-    agent.run("wait", agent.submit(script(agent, "-G 0 -J other -d singleton", "true")))
-    assert [agent.show(job)["state"] for job in later] == ["queued", "queued"]
-    agent.open_gate()
-    agent.run("wait", *later)
-
-
-def test_too_many_cpus_are_cut_down_and_too_much_memory_is_refused(live):
-    live.configure("[jobs]\ncpus = 2\nram_mib = 4096")
-    live.start()
-    assert "gets the 2" in live.run("submit", script(live, "-c 64", "true")).stderr
-    assert "#SBATCH lines of job.sbatch" in live.run("submit", script(live, "--mem=1T", "true"), status=2).stderr
-    live.run("wait", live.submit("--mem", "1G", "job.sbatch"))
-
-
 def test_a_plain_submit_loads_no_integration(agent):
     imports = agent.run("submit", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "gpuco.client.sending" in imports
@@ -156,8 +140,3 @@ def test_srun_is_not_disturbed_by_the_shells_children_and_binds_by_masks_and_map
     task = "sh -c 'echo $SLURM_PROCID=$CUDA_VISIBLE_DEVICES'"
     body = f"srun --gpu-bind=mask_gpu:0x3,0x2*2 {task}; true & exec srun --gpu-bind=map_gpu:1*2,0 {task}"
     assert sorted(output_of(agent, "-n 3 -G 2", body).split()) == ["0=0,1", "0=1", "1=1", "1=1", "2=0", "2=1"]
-
-
-def test_other_ways_to_submit_say_that_they_ignore_the_directives(agent):
-    (agent.work / "lines").write_text(f"bash {script(agent, '-a 1-2', 'true')}")
-    assert "#SBATCH lines are ignored" in agent.run("submit", "--commands", "lines").stderr

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.live import until
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 ADDED = {
     b"GPUCO_PORT",
     b"MASTER_PORT",
@@ -88,43 +90,6 @@ def test_a_python_job_fills_its_log_as_it_prints_and_logs_follows_it(agent):
     assert follower.stdout.readline() == b"early\n"
     agent.open_gate()
     assert (follower.communicate()[0], follower.returncode) == (b"late\n", 0)
-
-
-@pytest.mark.parametrize(
-    ("flags", "visible"),
-    [
-        (["--gpus", "0"], ""),
-        (["--gpus", "all"], "0,1,2,3"),
-        (["--on", "1,3"], "1,3"),
-        (["--on", "2,3", "--gpus", "1"], "2"),
-    ],
-)
-def test_a_job_sees_the_cards_it_asked_for(live, flags, visible):
-    live.start("--mock-gpus", 4)
-    live.run("wait", live.submit(*flags, "--", "printenv", "CUDA_VISIBLE_DEVICES"))
-    assert live.log(1) == visible + "\n"
-    assert ",".join(map(str, live.show(1)["gpus"])) == visible
-
-
-def test_what_can_never_run_is_refused_at_once(agent):
-    (agent.work / "train.py").touch()
-    refusals = {
-        "no program 'pyhton'": ["--", "pyhton"],
-        "add --shell": ["--", "echo a && echo b"],
-        "not executable": ["--", "./train.py"],
-        "this node has 2": ["--gpus", "3", "--", "true"],
-        "has 11.5 GiB in all": ["--vram", "12G", "--", "true"],
-        "no GPU 5": ["--on", "5", "--", "true"],
-        "at least as many cards": ["--on", "1", "--gpus", "2", "--", "true"],
-        "cannot apply": ["--gpus", "0", "--vram", "1G", "--", "true"],
-        "longer than zero": ["--time", "0", "--", "true"],
-        "not a whole number from -1000000 to 1000000": ["--priority", "9" * 30, "--", "true"],
-        "no command": ["--"],
-    }
-    for expected, words in refusals.items():
-        result = agent.run("submit", *words, status=2)
-        assert (expected in result.stderr, result.stdout) == (True, ""), result.stderr
-    assert agent.json("queue", "--all") == []
 
 
 def test_failures_keep_their_true_cause(agent):

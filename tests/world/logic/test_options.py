@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -33,38 +34,41 @@ def words_for(names):
     return [OPTIONS[name].flag + ("" if OPTIONS[name].value is FLAG else f"={TYPED[name][0]}") for name in names]
 
 
-def shown(agent, job, names=TYPED):
-    request = agent.show(job)["request"]
+def shown(world, job, names=TYPED):
+    request = world.show(job)["request"]
     return {name: request[TYPED[name][1]] for name in names}
 
 
-def test_the_command_line_a_script_a_step_and_python_agree(agent):
-    (agent.work / "job.sh").write_text(f"#gpuco --hold {shlex.join(words_for(TYPED))}\n")
+def test_the_command_line_a_script_a_step_and_python_agree(world):
+    world.start(system=False)
+    Path("job.sh").write_text(f"#gpuco --hold {shlex.join(words_for(TYPED))}\n")
     keys = "".join(f"{OPTIONS[name].flag[2:]} = {json.dumps(typed)}\n" for name, (typed, *_) in TYPED.items())
-    (agent.work / "p.toml").write_text(f'[steps.a]\ncommand = "true"\nhold = true\n{keys}')
+    Path("p.toml").write_text(f'[steps.a]\ncommand = "train"\nhold = true\n{keys}')
     jobs = [
-        agent.submit("--hold", *words_for(TYPED), "--", "true"),
-        agent.submit("--", "sh", "job.sh"),
-        *agent.json("pipeline", "run", "--no-wait", "p.toml")["ids"],
-        gpuco.Client().submit("true", hold=True, **{name: typed for name, (typed, *_) in TYPED.items()}),
+        world.submit(f"--hold {shlex.join(words_for(TYPED))} -- train"),
+        world.submit("-- bash job.sh"),
+        *world.gpuco("pipeline run --json --no-wait p.toml").json["ids"],
     ]
-    assert [shown(agent, job) for job in jobs] == [{name: value for name, (*_, value) in TYPED.items()}] * 4
+    with world.logged_in("ada"):
+        jobs.append(gpuco.Client().submit("train", hold=True, **{name: typed for name, (typed, *_) in TYPED.items()}))
+    assert [shown(world, job) for job in jobs] == [{name: value for name, (*_, value) in TYPED.items()}] * 4
 
 
-def test_edit_sets_and_unsets_each_option_that_it_takes(agent):
-    job, names = agent.submit("--hold", "--", "true"), [name for name in TYPED if "edit" in OPTIONS[name].places]
-    before = agent.show(job)["request"]
-    agent.run("edit", job, *words_for(names))
-    assert shown(agent, job, names) == {name: TYPED[name][2] for name in names}
-    agent.run("edit", job, *(f"--unset={OPTIONS[name].flag[2:]}" for name in names))
-    assert agent.show(job)["request"] == before
+def test_edit_sets_and_unsets_each_option_that_it_takes(world):
+    world.start(system=False)
+    job, names = world.submit("--hold -- train"), [name for name in TYPED if "edit" in OPTIONS[name].places]
+    before = world.show(job)["request"]
+    world.gpuco(["edit", job, *words_for(names)])
+    assert shown(world, job, names) == {name: TYPED[name][2] for name in names}
+    world.gpuco(["edit", job, *(f"--unset={OPTIONS[name].flag[2:]}" for name in names)])
+    assert world.show(job)["request"] == before
 
 
-def test_edit_refuses_what_contradicts_the_options_that_a_job_has(agent):
-    job = agent.submit("--hold", "--checkpoint", "USR1", "--", "true")
-    assert "which --no-requeue forbids" in agent.run("edit", job, "--no-requeue", status=2).stderr
-    assert "needs --time" in agent.run("edit", job, "--requeue-at-limit", status=2).stderr
-    assert agent.show(job)["request"]["may_requeue"]
+def test_edit_refuses_what_contradicts_the_options_that_a_job_has(world):
+    job = world.submit("--hold --checkpoint USR1 -- train")
+    assert "which --no-requeue forbids" in world.gpuco(f"edit {job} --no-requeue", status=2).err
+    assert "needs --time" in world.gpuco(f"edit {job} --requeue-at-limit", status=2).err
+    assert world.show(job)["request"]["may_requeue"]
 
 
 def test_whatever_the_scheduler_reads_can_be_given_in_a_script_a_step_and_python():
