@@ -61,7 +61,7 @@ def wait_for_jobs(home: Home, timeout_s: float | None = None, *, jobs: list[str]
             raise GpucoError(f"The queue in {home.state_dir} was replaced by a new one, so the outcome is unknown.")
         try:
             left_s = deadline and max(POLL_S, deadline - time.monotonic())
-            return call(home, requests.WAIT, left_s, jobs=jobs, since=first["now"], warned_too=True, **which)
+            return call(home, requests.WAIT, left_s, jobs=jobs, since=first["now"], **which)
         except NoAgentError:
             agent = _await_successor(home)
 

@@ -20,7 +20,7 @@ from gpuco.common.limits import MAX_SNAPSHOT_MIB
 from gpuco.model.job import Request
 from gpuco.model.plain import Between, Count
 from gpuco.protocol import requests
-from gpuco.protocol.reasons import WORDING, Reason, because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.cards import CardHistory, CardView
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, PipelineSubmitted, Submitted
 from gpuco.protocol.replies.node import AgentView, NodeView
@@ -216,13 +216,11 @@ def _card_view(coordinator: Coordinator, member: Member, card: CardView) -> Card
     view = card | {"node": member.name, "jobs": list(map(label, card["jobs"]))}
     if member.problem:
         reason, view["state"] = because("node_lost"), "lost"
-    elif card["reason_code"] in WORDING:
+    else:
         facts = dict(card["reason_facts"])
         facts |= {"job": label(facts["job"])} if "job" in facts else {}
         facts |= {"jobs": list(map(label, facts["jobs"]))} if "jobs" in facts else {}
         reason = Reason(card["reason_code"], facts)
-    else:  # the node runs another version
-        return view
     return view | {"reason": reason.text, "reason_code": reason.code, "reason_facts": reason.facts}
 
 

@@ -27,8 +27,7 @@ async def wait(
     caller: Caller,
     jobs: tuple[str, ...] = (),
     all_mine: bool = False,
-    unsuccessful_only: bool = False,
-    warned_too: bool = False,  # also list the jobs that are done, but have warnings
+    unsuccessful_only: bool = False,  # leave out the jobs that are done, unless they have warnings
     since: Seconds | None = None,  # when the wait began, since a restart makes the client ask again
 ) -> Pages:
     """Reply once the jobs have ended, those that joined meanwhile included, or a held sweep blocks the rest."""
@@ -36,9 +35,7 @@ async def wait(
     since = queue.clock.now() if since is None else since
 
     jobs = caller.with_names_resolved(jobs)
-    wanted = (
-        "1" if not unsuccessful_only else f"(state != 'done' OR {_HAS_WARNINGS})" if warned_too else "state != 'done'"
-    )
+    wanted = f"(state != 'done' OR {_HAS_WARNINGS})" if unsuccessful_only else "1"
 
     def ids_where(condition: str) -> list[int]:
         if all_mine:
