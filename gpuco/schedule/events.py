@@ -20,32 +20,36 @@ from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
 
 
+class Event:
+    """Something that has happened. `Core.apply` matches on its class."""
+
+
 @dataclass(frozen=True)
-class Discovered:
+class Discovered(Event):
     """The node's cards were listed. Each event has all of them."""
 
     gpus: tuple[GpuInfo, ...]
 
 
 @dataclass(frozen=True)
-class Sampled:
+class Sampled(Event):
     samples: tuple[GpuSample, ...]
 
 
 @dataclass(frozen=True)
-class Submitted:
+class Submitted(Event):
     jobs: tuple[Job, ...]
 
 
 @dataclass(frozen=True)
-class Withdrawn:
+class Withdrawn(Event):
     """These jobs must no longer be started, if they are waiting."""
 
     job_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Adopted:
+class Adopted(Event):
     """The agent has taken over a job that an earlier agent started."""
 
     job: Job
@@ -57,7 +61,7 @@ class Adopted:
 
 
 @dataclass(frozen=True)
-class Restored:
+class Restored(Event):
     """The saved scheduling state was loaded. It comes after the `Adopted` events."""
 
     schedule: SavedSchedule
@@ -65,7 +69,7 @@ class Restored:
 
 
 @dataclass(frozen=True)
-class Launched:
+class Launched(Event):
     """The job runs with files that have this fingerprint."""
 
     job_id: int
@@ -73,13 +77,13 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class Exited:
+class Exited(Event):
     job_id: int
     outcome: Outcome
 
 
 @dataclass(frozen=True)
-class EndRequested:
+class EndRequested(Event):
     """A user, or the cluster whose parts they are, has asked for these running jobs to end."""
 
     job_ids: tuple[int, ...]
@@ -87,7 +91,7 @@ class EndRequested:
 
 
 @dataclass(frozen=True)
-class WorkersLeaving:
+class WorkersLeaving(Event):
     """These workers of executors will end after their current calls, so that a waiting job can start."""
 
     worker_ids: tuple[int, ...]
@@ -95,31 +99,31 @@ class WorkersLeaving:
 
 
 @dataclass(frozen=True)
-class ProfileEdited:
+class ProfileEdited(Event):
     kind: Kind
     runs: tuple[Run, ...]
 
 
 @dataclass(frozen=True)
-class ThermalFitted:
+class ThermalFitted(Event):
     uuid: str
     model: ThermalModel
     error_c: float
 
 
 @dataclass(frozen=True)
-class TreeFitted:
+class TreeFitted(Event):
     tree: RunTimeTree
 
 
 @dataclass(frozen=True)
-class Progressed:
+class Progressed(Event):
     job_id: int
     progress: Progress
 
 
 @dataclass(frozen=True)
-class Reported:
+class Reported(Event):
     """A supervisor's latest word on its job. It may have been through other phases since the last."""
 
     job_id: int
@@ -132,27 +136,27 @@ class Reported:
 
 
 @dataclass(frozen=True)
-class Probed:
+class Probed(Event):
     uuid: str | None  # None: only the host was tried
     result: ProbeResult
 
 
 @dataclass(frozen=True)
-class Edited:
+class Edited(Event):
     """A running job's name, priority, estimate or time limit was changed."""
 
     job: Job
 
 
 @dataclass(frozen=True)
-class PowerLimitRefused:
+class PowerLimitRefused(Event):
     uuid: str
     problem: str
     may_pass: bool = False  # the driver was not asked, as on a full disk
 
 
 @dataclass(frozen=True)
-class PowerLimitInherited:
+class PowerLimitInherited(Event):
     """The card still has a limit that an earlier agent gave it."""
 
     uuid: str
@@ -161,24 +165,24 @@ class PowerLimitInherited:
 
 
 @dataclass(frozen=True)
-class CoolingAccepted:
+class CoolingAccepted(Event):
     """An administrator has said that the cooling of these cards is as it should be."""
 
     uuids: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class DrainChanged:
+class DrainChanged(Event):
     drain: Drain
 
 
 @dataclass(frozen=True)
-class ReservationsChanged:
+class ReservationsChanged(Event):
     windows: tuple[Window, ...]
 
 
 @dataclass(frozen=True)
-class MonthCounted:
+class MonthCounted(Event):
     """The calendar month that budgets are for, and what the accounts have stored for it."""
 
     starts_at: float
@@ -187,57 +191,25 @@ class MonthCounted:
 
 
 @dataclass(frozen=True)
-class PolicyChanged:
+class PolicyChanged(Event):
     policy: Policy
 
 
 @dataclass(frozen=True)
-class ConfigChanged:
+class ConfigChanged(Event):
     config: Config
 
 
 @dataclass(frozen=True)
-class ConditionsChanged:
+class ConditionsChanged(Event):
     conditions: Conditions
 
 
 @dataclass(frozen=True)
-class FaultsChanged:
+class FaultsChanged(Event):
     faults: dict[str, Fault]
 
 
 @dataclass(frozen=True)
-class Timer:
+class Timer(Event):
     pass
-
-
-Event = (
-    Discovered
-    | Sampled
-    | Submitted
-    | Withdrawn
-    | DrainChanged
-    | ReservationsChanged
-    | MonthCounted
-    | PolicyChanged
-    | ConfigChanged
-    | ConditionsChanged
-    | FaultsChanged
-    | Adopted
-    | Restored
-    | Launched
-    | Exited
-    | EndRequested
-    | WorkersLeaving
-    | ProfileEdited
-    | ThermalFitted
-    | TreeFitted
-    | Progressed
-    | Reported
-    | Probed
-    | Edited
-    | CoolingAccepted
-    | PowerLimitRefused
-    | PowerLimitInherited
-    | Timer
-)
