@@ -12,7 +12,7 @@ import gpuco
 from gpuco.cli.parser import Parser
 from gpuco.client import installation
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 
 SECTIONS = {
     "running jobs": {
@@ -92,7 +92,7 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except GpucoError as error:
-        print(f"gpuco: {printable(str(error))}", file=sys.stderr)
+        print_notice(str(error))
         return error.exit_status
     except ModuleNotFoundError as error:
         if not installation.is_client_only():

@@ -8,7 +8,7 @@ import re
 import sys
 
 from gpuco.common.errors import InputError
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def write_file(path: str, data: bytes) -> None:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Name a file in a folder that you can write."
         ) from None
-    print(f"gpuco: wrote {printable(path)}", file=sys.stderr)
+    print_notice(f"wrote {path}")
 
 
 def refuse_to_overwrite(outputs: Sequence[str | None], inputs: Sequence[str]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -32,7 +31,7 @@ from gpuco.client.snapshot import submit_with_snapshot
 from gpuco.client.submission import Submission
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.protocol import requests
 
 TYPE_CHECKING = False
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from gpuco.client.option import Option, Place, ValueType
 
 CALLERS = {"client": "A Client", "executor": "An Executor", "hydra": "The Hydra launcher"}
+_say_once = functools.cache(print_notice)
 
 
 def new_submission(options: Mapping[str, Any], place: Place, script: str | None = None) -> Submission:
@@ -92,11 +92,6 @@ def as_references(jobs: References) -> list[str]:
 def new_group_name(title: str) -> str:
     """Return a name that no other group has, such as train-3fa9c1."""
     return f"{re.sub(r'^[^A-Za-z]+|[^A-Za-z0-9_.-]', '', title)[:40] or 'group'}-{os.urandom(3).hex()}"
-
-
-@functools.cache
-def _say_once(notice: str) -> None:
-    print(f"gpuco: {printable(notice)}", file=sys.stderr)
 
 
 def _type_wanted(kind: ValueType, value: object) -> str | None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import sys
 
 from gpuco.client import command
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def warn_of_sbatch_lines(commands: Iterable[list[str]], directory: str) -> None:
         scripts |= {command.split_script(words)[0], words[position_of_program(words)]}
     for script in sorted(scripts):
         if has_sbatch_lines(os.path.join(directory, script)):
-            print(printable(f"gpuco: {script}: {SBATCH_IGNORED}"), file=sys.stderr)
+            print_notice(f"{script}: {SBATCH_IGNORED}")
 
 
 def position_of_program(argv: list[str]) -> int:

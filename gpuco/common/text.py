@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+
 
 def printable(text: str) -> str:
     """Replace control characters, and bytes that are not UTF-8, with escape sequences."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else _escaped(character) for character in text)
+
+
+def print_notice(text: str) -> None:
+    """Print a line from gpuco itself on standard error, apart from a command's output."""
+    print(f"gpuco: {printable(text)}", file=sys.stderr)
 
 
 def _escaped(character: str) -> str:

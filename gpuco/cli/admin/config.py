@@ -8,14 +8,13 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
-import sys
 
 import tomli_w
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.model.plain import to_plain
 from gpuco.server.access import unknown_names
 from gpuco.settings.catalog import Catalog
@@ -48,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         config = catalog.check_all()
         for warning in unknown_names(config):
-            print(printable(f"gpuco: {home.config}: {warning}"), file=sys.stderr)
+            print_notice(f"{home.config}: {warning}")
         settings = dataclasses.asdict(config) if options.json else to_plain(config)
     if options.json:
         output.print_json(settings)

@@ -27,7 +27,7 @@ from gpuco.client.sending import call_or_start
 from gpuco.client.values import positive
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.devices.environment import visible_cards
 from gpuco.display import figures
 from gpuco.learn.classify import by_counters
@@ -159,7 +159,7 @@ def _run_job(
     )["ids"]
     try:
         state = call(home, requests.SHOW, job=str(job_id))["reason"]
-        print(printable(f"gpuco: job {job_id}: {state}. Ctrl-C cancels it."), file=sys.stderr)
+        print_notice(f"job {job_id}: {state}. Ctrl-C cancels it.")
         (job,) = wait_for_jobs(home, jobs=[str(job_id)])
     except KeyboardInterrupt:
         call(home, requests.CANCEL, jobs=[str(job_id)])

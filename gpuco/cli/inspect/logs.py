@@ -15,7 +15,7 @@ from gpuco.client.routing import route
 from gpuco.client.values import positive
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.common.units import counted
 from gpuco.protocol import requests
 
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     if (options.attempt or 0) > len(job["attempts"]):
         raise InputError(f"Job {job['id']} has had {counted(len(job['attempts']), 'attempt')}. Leave out --attempt.")
     if not job["attempts"]:
-        print(printable(f"gpuco: Job {job['id']} has not started: {job['reason']}."), file=sys.stderr)
+        print_notice(f"Job {job['id']} has not started: {job['reason']}.")
     pieces = part_logs.output_of(home, job, options.attempt, options.tail, options.follow, options.node)
     if options.plain or not logs.is_own(home, job):
         pieces = (f"{line}\n".encode() for line in logs.plain_lines(pieces))

@@ -17,7 +17,7 @@ from typing import Any
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.protocol import requests
 from gpuco.supervisor import journal
 from gpuco.supervisor.terminal import Terminal, supervise_in_terminal
@@ -37,7 +37,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     if announce := (job := call(home, requests.SHOW, job=str(job_id)))["state"] == "queued":
-        print(printable(f"gpuco: job {job_id} is queued: {job['reason']}. Ctrl-C gives up."), file=sys.stderr)
+        print_notice(f"job {job_id} is queued: {job['reason']}. Ctrl-C gives up.")
     lifeline, theirs = socket.socketpair()
     terminal = Terminal(theirs, os.getpgrp(), ignored, announce)
     if (supervisor := os.fork()) == 0:

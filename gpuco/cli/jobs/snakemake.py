@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 from gpuco.cli.parser import Parser
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.integrations import snakemake
 
 EXAMPLES = """
@@ -26,6 +25,6 @@ def run(options: argparse.Namespace) -> None:
     elif options.status:
         print(status := snakemake.status(options.status))
         if status == "failed":
-            print(printable(f"gpuco: job {options.status} failed. See `gpuco logs {options.status}`."), file=sys.stderr)
+            print_notice(f"job {options.status} failed. See `gpuco logs {options.status}`.")
     else:
         print(snakemake.PROFILE)

@@ -9,7 +9,6 @@ import itertools
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.common.paths import Home, host_name
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.common.units import counted, ranges_text
 from gpuco.integrations.slurm import dependencies, formats, resources
 from gpuco.integrations.slurm.script import Script
@@ -125,7 +124,7 @@ class Translation:
     def explaining(self) -> Iterator[None]:
         """Print the notices, and say where the request came from if the agent refuses it."""
         for notice in self._notices:
-            print(f"gpuco: {printable(notice)}", file=sys.stderr)
+            print_notice(notice)
         try:
             yield
         except InputError as error:

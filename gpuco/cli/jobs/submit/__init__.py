@@ -23,7 +23,7 @@ from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission, inherited_environment, shell_command
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.protocol import requests
 
 TYPE_CHECKING = False
@@ -119,7 +119,7 @@ def _print_reply(
         print(PIPE_WARNING, file=sys.stderr)
     print_notices(reply)
     if problem := reply.get("dependency_failed"):
-        print(f"gpuco: it {printable(problem)}.", file=sys.stderr)
+        print_notice(f"it {problem}.")
     if reply.get("needs_order_notice"):
         print(ORDER_NOTICE, file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command

@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import sys
 
 from gpuco.cli.parser import Parser
 from gpuco.client import command, script_head
 from gpuco.client.option_table import taken_by
 from gpuco.common.errors import InputError
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.settings.encoding import decode_unicode
 
 TYPE_CHECKING = False
@@ -49,7 +48,7 @@ def _translate(path: str, argv: list[str], position: int) -> Translation | None:
     if script.values or path.endswith(SBATCH_ENDINGS):
         return Translation(script, argv, position)
     if script.misplaced_lines:
-        print(printable(f"gpuco: {path}: {misplaced_notice(script)}"), file=sys.stderr)
+        print_notice(f"{path}: {misplaced_notice(script)}")
     return None
 
 
@@ -97,5 +96,5 @@ def _directive_lines(path: str) -> list[tuple[int, str]]:
         if top and found.start() < top.end():
             lines.append((number, found[1]))
         else:
-            print(printable(f"gpuco: {path}, line {number} is ignored. Move it above the code."), file=sys.stderr)
+            print_notice(f"{path}, line {number} is ignored. Move it above the code.")
     return lines

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,4 +17,4 @@ def print_notices(reply: HasNotices) -> None:
 
         notices += (f"warning: {risk}" for risk in logout_risks(Home()))
     for notice in notices:
-        print(f"gpuco: {printable(notice)}", file=sys.stderr)
+        print_notice(notice)

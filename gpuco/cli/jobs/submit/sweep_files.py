@@ -10,7 +10,7 @@ import sys
 from gpuco.client.sweep import check_name
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice
 from gpuco.settings.windows_encoding import decode_as_saved
 
 DELIMITERS = ",;\t"
@@ -38,7 +38,7 @@ def read_parameters(path: str) -> list[dict[str, str]]:
             )
     decimals = (f"line {number}: {cell}" for number, row in rows for cell in row if re.fullmatch(r"-?\d+,\d+", cell))
     if delimiter == ";" and (first := next(decimals, None)):
-        print(printable(f"gpuco: {path}, {first} is passed to the job with its decimal comma."), file=sys.stderr)
+        print_notice(f"{path}, {first} is passed to the job with its decimal comma.")
     return [dict(zip(names, cells, strict=False)) for _, cells in rows[1:]]
 
 

@@ -6,7 +6,6 @@ import argparse
 import gc
 import math
 import shlex
-import sys
 from typing import Any
 
 from gpuco.cli import output
@@ -15,7 +14,7 @@ from gpuco.client.expansion import add_sweep
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.submission import Submission
 from gpuco.common.errors import InputError
-from gpuco.common.text import printable
+from gpuco.common.text import print_notice, printable
 from gpuco.common.units import counted, tally_text
 
 TYPE_CHECKING = False
@@ -43,7 +42,7 @@ def expand(submission: Submission, argv: list[str], options: argparse.Namespace)
     if options.commands and not options.no_directives:
         warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
     for name in (name for name in unused if not (options.array and name == sweep.ARRAY_NAME)):
-        _print_note(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
+        print_notice(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
     return {"is_sweep": True, "unused_parameters": unused}
 
 
@@ -54,17 +53,13 @@ def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[JobState, int], as_j
         return
     for job in jobs:
         print(printable(shlex.join(job["argv"])))
-    _print_note(f"that would be {counted(len(jobs), 'job')}{_skipped_text(skipped)}. Nothing was submitted.")
+    print_notice(f"that would be {counted(len(jobs), 'job')}{_skipped_text(skipped)}. Nothing was submitted.")
 
 
 def print_summary(reply: Submitted) -> None:
     group = f" in group {reply['group']}" if reply["group"] else ""
-    _print_note(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipped_text(reply['skipped'])}.")
+    print_notice(f"queued {counted(len(reply['ids']), 'job')}{group}{_skipped_text(reply['skipped'])}.")
 
 
 def _skipped_text(skipped: dict[JobState, int]) -> str:
     return f"; skipped: {tally_text(skipped)}" if skipped else ""
-
-
-def _print_note(text: str) -> None:
-    print(f"gpuco: {printable(text)}", file=sys.stderr)
