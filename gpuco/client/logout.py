@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import pwd
 import re
 import subprocess
 
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
+from gpuco.common.users import user_name
 from gpuco.protocol import requests
 
 TIMEOUT_S = 3.0
@@ -36,9 +35,7 @@ def logout_risks(home: Home) -> list[str]:
 
 
 def _kills(manager: dict[str, str]) -> bool:
-    name = ""
-    with contextlib.suppress(KeyError):
-        name = pwd.getpwuid(os.getuid()).pw_name
+    name = user_name(os.getuid())
     only, excluded = (manager.get(key, "").split() for key in ("KillOnlyUsers", "KillExcludeUsers"))
     if name in (excluded or ["root"]):
         return False

@@ -24,7 +24,7 @@ from gpuco.cluster import control
 from gpuco.cluster.membership import Membership, token_path
 from gpuco.cluster.transport import ray_supervisor
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
-from gpuco.common.paths import Home
+from gpuco.common.paths import Home, host_name
 from gpuco.protocol import requests
 from gpuco.settings.encoding import decode_unicode
 
@@ -85,7 +85,7 @@ def _start(home: Home, options: argparse.Namespace) -> None:
             "Anyone with the token would be root on every node. Run as a normal user, or add --allow-root."
         )
     previous, is_head = Membership.load(home), options.action == "start"
-    name = options.name or (previous.name if previous else os.uname().nodename.partition(".")[0])
+    name = options.name or (previous.name if previous else host_name())
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name):
         raise InputError(f"{name!r} is not a valid node name. Give --name, with letters, digits and . - _")
     if options.target and not re.fullmatch(r"[\w.:\[\]-]+:\d{1,5}", options.target):

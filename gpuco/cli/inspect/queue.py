@@ -10,10 +10,10 @@ import math
 import os
 
 from gpuco.cli import output
+from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
-from gpuco.client.routing import routes
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
@@ -52,7 +52,8 @@ def run(options: argparse.Namespace) -> None:
         if not options.cluster and os.path.exists(home.cluster().socket):
             output.say("This is one node of a cluster. --cluster shows all of it.")
         return
-    jobs = _fetch(named, options, ROWS_ON_A_TERMINAL + 1 if output.is_terminal() and not options.json else None)
+    most = ROWS_ON_A_TERMINAL + 1 if output.is_terminal() and not options.json else None
+    jobs = ask_each(requests.QUEUE, named, options, ended_too=options.all, user=options.user, most=most)
     if options.json:
         output.print_json(jobs)
         return
@@ -68,13 +69,6 @@ def run(options: argparse.Namespace) -> None:
     _print(list(map(_as_row, shown, names)), max(job["now"] or 0.0 for job in shown))
     if len(shown) < len(jobs):
         output.say(f"Only {len(shown)} jobs are shown. A pipe or --json gets them all.")
-
-
-def _fetch(named: list[str], options: argparse.Namespace, most: int | None) -> list[JobView]:
-    jobs = []
-    for home, references in routes(Home(), named, options.cluster):
-        jobs += call(home, requests.QUEUE, jobs=references, ended_too=options.all, user=options.user, most=most)
-    return jobs
 
 
 def _print_folded(overview: Overview) -> None:

@@ -186,9 +186,7 @@ class Jobs(JobRows):
 
     def oldest_ready_at(self) -> list[tuple[str, float]]:
         """Return, by user, since when the longest waiting job has been free to start."""
-        return self._sql(
-            "SELECT user, min(ready_at) FROM jobs WHERE state = 'queued' AND gate IS NULL GROUP BY 1"
-        ).fetchall()
+        return self._sql(f"SELECT user, min(ready_at) FROM jobs WHERE {_READY} GROUP BY 1").fetchall()
 
     def end_of_newest_but(self, count: int) -> float | None:
         query = "SELECT ended_at FROM jobs WHERE ended_at > 0 ORDER BY ended_at DESC LIMIT 1 OFFSET ?"
