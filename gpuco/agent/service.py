@@ -120,14 +120,6 @@ class Agent(QueueService):
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
 
-    async def wake(self) -> None:
-        """Read the cards now, if the agent has been resting."""
-        await self.gpus.wake()
-
-    @property
-    def has_let_go_of_driver(self) -> bool:
-        return self.gpus.has_let_go_of_driver
-
     def catch_up(self) -> None:
         """Write what a full disk had kept out of the store."""
         if self._committer.pending:
@@ -245,9 +237,6 @@ class Agent(QueueService):
         """End in good order. `close` alone leaves the cards as a crash would."""
         self.close()
         await self.gpus.stop()
-
-    def warning_at_stop(self) -> str | None:
-        return self.gpus.warning_at_stop()
 
     def save(self) -> None:
         """Store the measurements, which need not be on disk at once."""

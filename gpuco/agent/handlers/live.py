@@ -32,7 +32,7 @@ async def watch(
     seen, decision_id, built_at, cost_s = -1, 0, 0.0, 0.0
     loop = asyncio.get_running_loop()
     while True:
-        await agent.wake()
+        await agent.gpus.wake()
         began_at, has_changed, views = loop.time(), seen != agent.changed.count, views_for(caller)
         if has_changed or began_at - built_at > cost_s / SHARE_OTHERWISE:
             seen = agent.changed.count

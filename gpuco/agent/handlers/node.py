@@ -43,7 +43,7 @@ def ping(caller: NodeCaller) -> AgentView:
         "problem": agent.problem(),
         "budget_problem": floors.budget_problem(agent.node),
         "budget_w": agent.node.config.power.budget_w,
-        "has_let_go_of_driver": agent.has_let_go_of_driver,
+        "has_let_go_of_driver": agent.gpus.has_let_go_of_driver,
         "enforcement_problem": agent.scopes.shortfall(agent.node.config.jobs),
         "default_time_s": agent.node.config.time_limits_s(caller.user)[0],
     }
@@ -51,8 +51,9 @@ def ping(caller: NodeCaller) -> AgentView:
 
 def shutdown(caller: NodeCaller) -> Shutdown:
     caller.require_admin("stop the agent")
-    caller.queue.stop()
-    return {"pid": os.getpid(), "running": len(caller.queue.node.running), "warning": caller.queue.warning_at_stop()}
+    agent = caller.queue
+    agent.stop()
+    return {"pid": os.getpid(), "running": len(agent.node.running), "warning": agent.gpus.warning_at_stop()}
 
 
 def reload(caller: NodeCaller) -> list[str]:
