@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from argcomplete.completers import FilesCompleter
 from argcomplete.finders import CompletionFinder
@@ -20,9 +20,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.protocol import requests
-
-if TYPE_CHECKING:
-    from gpuco.protocol.requests import Request
+from gpuco.protocol.requests import Request
 
 Reply = TypeVar("Reply")
 TIMEOUT_S = 1.0

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import itertools
 import unicodedata
+from collections.abc import Collection, Sequence
 
 from gpuco.cli.output import is_terminal, say, styled, width
 from gpuco.common.text import printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
 
 MISSING = "-"
 STYLES = {

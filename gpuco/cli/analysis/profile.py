@@ -34,10 +34,7 @@ from gpuco.learn.classify import by_counters
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.replies.jobs import JobView
 
 EXAMPLES = """
 gpuco profile -- python train.py

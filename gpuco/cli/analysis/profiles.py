@@ -25,12 +25,9 @@ from gpuco.display.job import usual_time
 from gpuco.model.plain import to_plain
 from gpuco.model.profile import JobProfiles
 from gpuco.protocol import requests
+from gpuco.protocol.replies.profiles import NodeProfile, ProfileView
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.toml_file import build, read_table
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuco.protocol.replies.profiles import NodeProfile, ProfileView
 
 EXAMPLES = """
 gpuco profiles

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from gpuco.cluster.coordinator.clock_shift import shift_times
 from gpuco.common.errors import GpucoError, VersionMismatchError
 from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.requests import Request
 from gpuco.protocol.wire import read_reply
-
-if TYPE_CHECKING:
-    from gpuco.protocol.requests import Request
 
 T = TypeVar("T")
 TIMEOUT_S = 10.0  # real time

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.handlers.requests import Caller, gpus, ping
@@ -15,12 +15,10 @@ from gpuco.model.plain import Count
 from gpuco.protocol import requests
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.replies.live import Frame, Lanes, NodeFrame, Overview, Row
+from gpuco.protocol.requests import Request
 from gpuco.queue.handlers import jobs as job_requests
 from gpuco.queue.handlers.live import DECISIONS_AT_ONCE, Interval, Rows
 from gpuco.queue.views.overview import OverviewBuilder
-
-if TYPE_CHECKING:
-    from gpuco.protocol.requests import Request
 
 T = TypeVar("T")
 SHORTEST_GAP_S = 0.3

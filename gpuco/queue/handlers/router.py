@@ -5,17 +5,15 @@ from __future__ import annotations
 import logging
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.plain import SchemaError, keyword_arguments
+from gpuco.protocol.requests import Request
 from gpuco.queue.handlers.caller import CallerAt
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.schema import is_damage
 from gpuco.server.listener import Incoming
-
-if TYPE_CHECKING:
-    from gpuco.protocol.requests import Request
 
 Reply = TypeVar("Reply")
 Route = tuple[str, Callable[..., Any]]

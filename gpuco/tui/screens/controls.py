@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from textual.app import App
 
@@ -14,14 +14,11 @@ from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.display.changes import change_lines
 from gpuco.protocol import requests
+from gpuco.protocol.replies.cards import CardView
+from gpuco.protocol.replies.live import Row
+from gpuco.protocol.requests import Request
 from gpuco.tui.board import Board
 from gpuco.tui.screens.dialogs import Choice, Confirmation
-
-if TYPE_CHECKING:
-    from gpuco.protocol.replies.cards import CardView
-    from gpuco.protocol.replies.live import Row
-    from gpuco.protocol.requests import Request
-
 
 Reply = TypeVar("Reply")
 CHANGES = {
