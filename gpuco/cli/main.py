@@ -98,13 +98,10 @@ def main(words: list[str] | None = None) -> int:
         if not installation.is_client_only():
             raise
         _pass_on(sys.argv[1:])
-        print(f"gpuco: this needs {error.name}. {installation.NO_FULL_INSTALLATION}", file=sys.stderr)
+        print_notice(f"this needs {error.name}. {installation.NO_FULL_INSTALLATION}")
         return 1
     except MemoryError:
-        print(
-            "gpuco: there is not enough memory. Raise the limit that `ulimit -v` shows, if there is one.",
-            file=sys.stderr,
-        )
+        print_notice("there is not enough memory. Raise the limit that `ulimit -v` shows, if there is one.")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -26,9 +26,9 @@ def unit_text(for_user: bool, environment: Mapping[str, str], python: str = sys.
     return _with_variables(text.replace(PLACEHOLDER, program), {name: environment.get(name) for name in inherited})
 
 
-def cluster_unit_text(marks: Mapping[str, str], environment: Mapping[str, str], python: str = sys.executable) -> str:
+def cluster_unit_text(marks: Mapping[str, str], environment: Mapping[str, str]) -> str:
     """Return the user unit that keeps this node in its cluster. `marks` are the variables by which it is found."""
-    text = (UNITS / "gpuco-cluster.service").read_text().replace(PYTHON_PLACEHOLDER, _quoted(python))
+    text = (UNITS / "gpuco-cluster.service").read_text().replace(PYTHON_PLACEHOLDER, _quoted(sys.executable))
     return _with_variables(text, {name: environment.get(name) for name in INHERITED_VARIABLES} | dict(marks))
 
 

@@ -30,7 +30,7 @@ class ReplaySource:
     def __init__(self, cards: Sequence[CardAnalysis], policy: Policy, speed: float) -> None:
         self.speed, self.paused, self.at_s = speed, False, 0.0
         self.length_s = max(card.trace.end_s for card in cards)
-        self._cards, self._policy = cards, policy
+        self._cards = cards
         self._events = sorted((e for card in cards for e in replay(card, policy)), key=lambda event: event.at_s)
         self._changed, self._stopped = threading.Event(), False
         self._lock = threading.Lock()
