@@ -1,10 +1,9 @@
 """`gpuco simulate` on recorded runs. Each run here is made up, and small enough to work out by hand."""
 
-import copy
 import gzip
 import json
 import random
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -56,14 +55,21 @@ def play(write):
     return play
 
 
+@dataclass
+class Call:
+    now: float
+    text: str  # of its events and its actions, since not all of them can be compared
+    batch: tuple = field(compare=False, repr=False)
+
+
 @pytest.fixture
 def calls(monkeypatch):
-    """Every call of the core: its time, its events and its actions."""
+    """Every call of the core, with its time, its events and its actions."""
     calls, handle = [], Core.handle
 
     def recording_handle(core, now, *batch):
         decided = handle(core, now, *batch)
-        calls.append((now, batch, copy.deepcopy(decided)))
+        calls.append(Call(now, repr((batch, decided)), batch))
         return decided
 
     monkeypatch.setattr(Core, "handle", recording_handle)
@@ -130,7 +136,7 @@ def test_the_kind_and_the_arguments_come_from_the_command(write):
 
 def card_samples(calls):
     """By the recording's time, for a run that starts at 0."""
-    sampled = (event for _, batch, _ in calls for event in batch if isinstance(event, events.Sampled))
+    sampled = (event for call in calls for event in call.batch if isinstance(event, events.Sampled))
     return {round(event.samples[0].at - SETUP_S, 3): event.samples[0] for event in sampled}
 
 
@@ -279,7 +285,7 @@ def test_another_future_changes_nothing_that_the_scheduler_saw_or_did_before(wri
         calls.clear()
         scenario, _ = recorded_scenario(write(runs), [CARD] * 2)
         simulate_in_detail(scenario, CATALOG.policy(policy), Config())
-        return [call for call in calls if call[0] < cut_s], [call for call in calls if call[0] >= cut_s]
+        return [call for call in calls if call.now < cut_s], [call for call in calls if call.now >= cut_s]
 
     runs = a_lab(1)
     scenario, _ = recorded_scenario(write(runs), [CARD] * 2)
