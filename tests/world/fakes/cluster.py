@@ -57,6 +57,8 @@ class Channel:
             arguments = (*arguments[:2], json.loads(json.dumps(arguments[2])))
         reply, fault = loop.create_future(), self._next_fault(request)
         self.faults[request, fault] += 1
+        if fault in ("request lost", "reply lost"):
+            self._machine.troubles.add("a message is lost", "network", timeout_s or TIMEOUT_S)
         if fault in ("repeated", "late copy", "reply lost"):
             self._send(method, arguments, self._random.uniform(0, LATEST_S) if fault == "late copy" else 0.0, None)
         if fault not in ("request lost", "reply lost") and loop.is_alive:
