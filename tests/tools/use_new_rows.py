@@ -59,6 +59,7 @@ if __name__ == "__main__":
     assert Path(gpuco.__file__).is_relative_to(copy)
     with contextlib.closing(Live(copy.parent)) as live:
         live.env["PYTHONPATH"] = os.environ["PYTHONPATH"]
+        live.env["GPUCO_SPEED"] = "1"
         os.environ.update(live.env)
         os.chdir(live.work)
         live.start()
