@@ -1,5 +1,6 @@
 import re
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -7,6 +8,8 @@ import pytest
 
 from tests.support.live import GPUCO, is_alive, until
 from tests.support.terminal import Terminal
+
+pytestmark = pytest.mark.usefixtures("real_time")
 
 
 def test_input_output_and_exit_status_pass_through(agent):
@@ -117,3 +120,22 @@ def test_top_without_colour_leaves_the_colours_to_the_terminal(agent):
     terminal.type("q")
     assert terminal.status() == 0
     assert not re.search(r"\x1b\[[\d;]*\b(3[0-8]|4[0-8]|9[0-7])[;m]", terminal.seen)
+
+
+def test_a_stopped_process_of_its_group_stays_stopped(agent):
+    """Under setsid the group has no parent in its session, so the kernel wakes it if a tie to that comes and goes."""
+    script = "sleep 999 & echo $! > p; mv p pid; until [ -e stopped ]; do sleep 0.02; done; "
+    script += f"{GPUCO} run -- true; touch ran; exec sleep 998"
+    with subprocess.Popen(["sh", "-c", script], env=agent.env, cwd=agent.work, start_new_session=True) as shell:
+        try:
+            until((agent.work / "pid").exists)
+            bystander = psutil.Process(int((agent.work / "pid").read_text()))
+            bystander.suspend()
+            until(lambda: bystander.status() == psutil.STATUS_STOPPED)
+            agent.open_gate("stopped")
+            until(lambda: (agent.work / "ran").exists() or shell.poll() is not None)
+            assert (shell.poll(), agent.ended(1)["state"]) == (None, "done")
+            until(lambda: not any(process.name() == "gpuco-job" for process in agent.processes()))
+            assert bystander.status() == psutil.STATUS_STOPPED
+        finally:
+            shell.kill()
