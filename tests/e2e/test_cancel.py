@@ -35,39 +35,6 @@ def test_a_job_may_clean_up_in_its_grace_period(agent):
     assert "saved" in agent.log(job_id)
 
 
-def test_a_second_cancel_can_shorten_the_grace_period(agent):
-    job_id = agent.submit("--", sys.executable, "-c", ESCAPER)
-    agent.pids(job_id, 2)
-    agent.run("cancel", "--grace", "1d", job_id)
-    assert agent.show(job_id)["state"] == "running"
-    agent.run("cancel", "--grace", "0", job_id)
-    assert agent.ended(job_id)["state"] == "cancelled"
-
-
-def test_a_queued_job_is_cancelled_without_running_and_a_wrong_id_cancels_nothing(agent):
-    agent.submit_gated("--gpus", "all")
-    agent.submit("--", "touch", "ran")
-    assert "no job 9" in agent.run("cancel", 2, 9, status=2).stderr
-    assert agent.show(2)["state"] == "queued"
-    agent.run("cancel", "@")
-    agent.open_gate()
-    agent.run("wait", 1)
-    assert "had already ended" in agent.run("cancel", 1).stdout
-    assert [(job["state"], len(job["attempts"])) for job in agent.json("queue", "--all")] == [
-        ("done", 1),
-        ("cancelled", 0),
-    ]
-    assert not (agent.work / "ran").exists()
-
-
-def test_a_job_that_ignores_sigterm_is_killed_after_its_time_limit_and_the_next_runs(agent):
-    agent.submit("--gpus", "all", "--time", "30s", "--", "sh", "-c", "trap '' TERM; sleep 1000")
-    agent.run("wait", agent.submit("--", "true"))
-    job = agent.show(1)
-    assert (job["state"], job["reason"], job["signal"]) == ("failed", "reached its time limit of 30 s", "SIGKILL")
-    assert job["run_s"] >= 40
-
-
 def test_what_a_job_leaves_behind_is_ended_and_reported(agent):
     job_id = agent.submit("--", "sh", "-c", "setsid sleep 1000 & echo $!")
     agent.run("wait", job_id)

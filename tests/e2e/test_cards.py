@@ -1,4 +1,3 @@
-import subprocess
 import typing
 
 from gpuco.model.config import Sensor
@@ -14,20 +13,9 @@ def test_jobs_run_on_the_cards_that_answer_and_get_them_by_uuid(live):
     live.start()
     cards = live.json("gpus")
     assert [card["state"] for card in cards] == ["lost", "idle", "lost", "idle"]
-    live.run("wait", live.submit("--gpus", "all", "--", "printenv", "CUDA_VISIBLE_DEVICES"))
+    live.ended(live.submit("--gpus", "all", "--", "printenv", "CUDA_VISIBLE_DEVICES"))
     assert live.log(1) == f"{cards[1]['uuid']},{cards[3]['uuid']}\n"
     assert "no permission" in live.run("doctor").stdout
-
-
-def test_a_card_that_is_lost_is_used_again_when_it_returns(agent):
-    (agent.home / "mock").mkdir(exist_ok=True)
-    (agent.home / "mock/lost-1").touch()
-    until(lambda: states(agent) == ["idle", "lost"])
-    wide = agent.submit("--gpus", 2, "--", "true")
-    agent.run("wait", agent.submit("--", "true"))
-    assert "GPU 1  lost" in agent.run("why", wide).stdout
-    (agent.home / "mock/lost-1").unlink()
-    agent.run("wait", wide)
 
 
 def test_a_job_runs_on_every_sort_of_card(live):
@@ -49,24 +37,17 @@ def test_a_job_runs_on_every_sort_of_card(live):
     assert live.run("gpus").stdout.splitlines()[4].split()[-6:] == ["-"] * 5 + ["free"]
 
 
-def test_jobs_wait_for_an_active_outside_process_and_never_signal_it(live):
-    live.start("--mock-gpus", 1)
-    outsider = live.spawn("mock-job", "bert", "--setup", 0, "--work", "1d", "--vram", "640M", stdout=subprocess.DEVNULL)
-    until(lambda: states(live) == ["busy"])
-    job_id = live.submit("--", "true")
-    assert f"pid {outsider.pid} is active" in live.run("why", job_id).stdout
-    assert outsider.poll() is None
-    outsider.kill()
-    live.run("wait", job_id)
-
-
-def test_a_hot_card_cools_between_hot_jobs_and_why_tells_it(live):
-    live.configure_a_hot_card()
-    live.start()
-    live.submit_mock("sgemm", "300s")
-    live.submit_mock("sgemm", "10s")
-    live.run("wait", "--all")
-    first = live.show(1)
-    assert (first["class"], first["peak_memory_mib"]) == ("compute", 3072)
-    assert first["throttled_s"] > 60
-    assert "why then:  GPU 0 had cooled for" in live.run("why", 2).stdout
+def test_what_nvml_reports_of_a_cards_faults_reaches_the_queue(agent):
+    for name in ("lost-0", "hang-0"):
+        cause = agent.fault(name)
+        until(lambda: states(agent) == ["lost", "idle"])
+        assert agent.ended(agent.submit("--", "true"))["gpus"] == [1]
+        cause.unlink()
+        until(lambda: states(agent) == ["idle", "idle"])
+    agent.pids(job := agent.submit_gated("--on", 0))
+    agent.fault("xid-0", "31")
+    until(lambda: "Xid 31 on GPU 0" in str(agent.show(job)["warnings"]))
+    agent.open_gate()
+    until(lambda: states(agent) == ["idle", "idle"])
+    agent.fault("xid-0", "48")
+    until(lambda: states(agent) == ["drained", "idle"])

@@ -64,23 +64,19 @@ def test_clients_that_never_read_hold_up_nobody(capped):
     assert len(capped.json("queue")) == 2000
 
 
-@pytest.mark.parametrize(
-    ("piece", "count", "complaint"),
-    [
+def test_an_endless_a_multiplying_or_a_deep_request_is_refused(capped):
+    for piece, count, complaint in (
         (b"x" * (1 << 20), 1000, b"at most 64 MiB"),
         (b"[]," * (1 << 18), 70, b"too many values"),
         (b"[" * 1000, 500, b"JSON"),
-    ],
-    ids=["endless", "multiplying", "deep"],
-)
-def test_an_outsized_request_is_refused(capped, piece, count, complaint):
-    link = connect(capped)
-    with contextlib.suppress(ConnectionError):
-        for _ in range(count):
-            link.sendall(piece)
-        link.sendall(b"\n")
-    assert complaint in link.recv(1000)
-    capped.run("ping")
+    ):
+        with connect(capped) as link:
+            with contextlib.suppress(ConnectionError):
+                for _ in range(count):
+                    link.sendall(piece)
+                link.sendall(b"\n")
+            assert complaint in link.recv(1000)
+        capped.ask("ping")
 
 
 def test_many_large_requests_at_once_do_not_add_up(capped):
@@ -88,7 +84,7 @@ def test_many_large_requests_at_once_do_not_add_up(capped):
     for link in links:
         with contextlib.suppress(ConnectionError):
             link.sendall(b"x" * (50 << 20))
-    assert any(b"one at a time" in news(link) for link in links)
+    until(lambda: any(b"one at a time" in news(link) for link in links))
     capped.run("ping")
 
 

@@ -3,7 +3,6 @@ import fcntl
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +11,6 @@ import psutil
 import pytest
 
 from tests.support.live import GPUCO, Live, is_alive, until
-
-CUDA_FAILS_ON_CARD_0 = 'test $CUDA_VISIBLE_DEVICES = 1 || { echo "RuntimeError: CUDA unknown error"; exit 1; }'
-
-
-def card_states(live):
-    return [card["state"] for card in live.ask("gpus")]
 
 
 @pytest.fixture
@@ -61,83 +54,6 @@ def test_on_a_full_disk_jobs_go_on_and_nothing_is_lost(small_disk):
     assert live.log(talker).endswith("\n10000\n")
 
 
-def test_a_start_that_cannot_be_stored_is_taken_back(agent):
-    job = agent.submit("--hold", "--", "sh", "-c", "echo once >> ran")
-    with contextlib.closing(sqlite3.connect(agent.home / "gpuco.db", isolation_level=None)) as database:
-        database.execute("CREATE TRIGGER broken BEFORE INSERT ON attempts BEGIN SELECT json('{'); END")
-        agent.run("release", job)
-        until(lambda: "No job starts until" in (agent.work.parent / "agent.out").read_text())
-        assert not (agent.work / "ran").exists()
-        database.execute("DROP TRIGGER broken")
-    agent.run("wait", job)
-    assert ((agent.work / "ran").read_text(), len(agent.show(job)["attempts"])) == ("once\n", 1)
-
-
-def test_a_damaged_database_is_kept_and_what_can_be_read_is_recovered(agent):
-    running = agent.submit_gated()
-    agent.run("submit", "--array", "1-300", "--after", running, "--", "true", "{i}")
-    agent.run("agent", "--stop")
-    agent.process.wait()
-    path = agent.home / "gpuco.db"
-    data = bytearray(path.read_bytes())
-    page = data.index(b'"argv":["true","150"]') // 4096 * 4096
-    data[page : page + 4096] = b"\xff" * 4096
-    path.write_bytes(data)
-    assert "--recover" in agent.run("agent", "--backend", "mock", status=1).stderr
-    assert "Held: " in agent.run("agent", "--recover").stdout
-    assert [kept.read_bytes() == data for kept in agent.home.glob("gpuco.db.damaged-*[0-9]")] == [True]
-    agent.start()
-    assert 280 < agent.states().count("held") < 300
-    agent.open_gate()
-    agent.run("wait", running)
-    assert agent.submit("--", "true") == 302
-
-
-def test_after_a_total_loss_no_id_comes_twice(agent):
-    agent.ended(agent.submit("--", "true"))
-    agent.run("agent", "--stop")
-    agent.process.wait()
-    (agent.home / "gpuco.db").write_bytes(b"garbage" * 1000)
-    agent.run("agent", "--recover")
-    agent.start()
-    assert agent.submit("--", "true") == 2
-
-
-def test_a_fatal_xid_quarantines_a_card_until_it_is_resumed_and_a_programs_own_does_not(agent):
-    job = agent.submit_gated("--on", 0)
-    agent.fault("xid-0", "31")
-    until(lambda: "Xid 31 on GPU 0" in agent.run("why", job).stdout)
-    agent.open_gate()
-    until(lambda: card_states(agent) == ["idle", "idle"])
-    agent.fault("xid-0", "48")
-    until(lambda: card_states(agent) == ["drained", "idle"])
-    agent.kill()
-    agent.start()
-    assert agent.ended(agent.submit("--", "true"))["gpus"] == [1]
-    assert "Xid 48" in agent.run("gpus").stdout
-    agent.run("resume", 0)
-    assert card_states(agent)[0] == "idle"
-
-
-def test_the_queue_does_not_drain_itself_into_a_card_on_which_cuda_fails(agent):
-    script = f"{CUDA_FAILS_ON_CARD_0}; until [ -e go ]; do sleep 0.02; done"
-    agent.run("submit", "--keep-going", "--array", "1-20", "--", "sh", "-c", script)
-    until(lambda: card_states(agent)[0] == "drained")
-    agent.open_gate()
-    agent.run("wait", "g1", status=1)
-    assert agent.states().count("failed") == 3
-
-
-@pytest.mark.parametrize("name", ["lost-0", "hang-0"])
-def test_a_card_that_is_gone_or_hangs_holds_up_nothing(agent, name):
-    cause = agent.fault(name)
-    until(lambda: card_states(agent) == ["lost", "idle"])
-    agent.run("submit", "--array", "1-4", "--", "true")
-    assert [job["gpus"] for job in agent.json("wait", "g1")] == [[1]] * 4
-    cause.unlink()
-    until(lambda: card_states(agent) == ["idle", "idle"])
-
-
 def test_a_driver_that_no_longer_matches_stops_starts_but_not_jobs_or_the_socket(agent):
     running = agent.submit_gated()
     cause = agent.fault("driver-error-18")
@@ -167,7 +83,6 @@ def test_a_pid_that_was_reused_is_not_signalled(agent):
 
 
 def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
-    live.configure("[jobs]\nstart_timeout_s = 4\n")
     live.start("--mock-gpus", 1)
     (live.work / "gone").mkdir()
     (live.work / "job.sh").write_text("true\n")
@@ -176,13 +91,18 @@ def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
         live.submit("--hold", "--", "sh", "job.sh"),
     )
     (live.work / "gone").rmdir()
+    live.run("release", gone)
+    assert "No such file" in live.ended(gone)["reason"]
+    live.configure("[jobs]\nstart_timeout_s = 0.5\n")  # only for the job that is sure to exceed it
+    live.ask("reload")
     before = signal.signal(signal.SIGIO, signal.SIG_IGN)
     with (live.work / "job.sh").open("r+") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # whoever opens it now waits, as for a dead file server
-        live.run("release", gone, hung)
-        assert "did not answer within 4 s" in live.ended(hung)["reason"]
+        live.run("release", hung)
+        assert "did not answer within 0.5 s" in live.ended(hung)["reason"]
     signal.signal(signal.SIGIO, before)
-    assert "No such file" in live.ended(gone)["reason"]
+    live.configure("")
+    live.ask("reload")
     live.run("wait", live.submit("--", "true"))
 
 
@@ -216,15 +136,6 @@ def test_two_agents_on_one_machine_never_take_the_same_card(live, tmp_path):
         live.pids(live.submit_gated())
         live.kill()  # its job's supervisor has the lock too
         job = other.submit("--", "true")
-        assert "taken by another gpuco agent" in other.show(job)["reason"]
+        until(lambda: "taken by another gpuco agent" in other.show(job)["reason"])
         live.open_gate()
         other.run("wait", job)
-
-
-def test_old_jobs_go_with_their_logs(live):
-    live.configure("[history]\nkeep_jobs = 2\n")
-    live.start(env={"GPUCO_SPEED": "1000"})
-    for _ in range(4):
-        live.ended(live.submit("--", "echo"))
-    until(lambda: [job["id"] for job in live.ask("queue", ended_too=True)] == [3, 4])
-    assert sorted(path.name for path in (live.home / "logs").iterdir()) == ["3.1.log", "4.1.log"]

@@ -31,10 +31,11 @@ def limited(setup):
     return [*AS_A_USER, "sh", "-c", f'{setup} "$@"', "-"]
 
 
-@pytest.mark.parametrize("name", ["agent.sock", "agent.lock", "host"])
-def test_a_deleted_file_of_the_agents_is_made_again(agent, name):
-    (agent.home / name).unlink()
-    until(lambda: (agent.home / name).exists() and answers(Home(str(agent.home))))
+def test_a_deleted_file_of_the_agents_is_made_again(agent):
+    for name in ("agent.sock", "agent.lock", "host"):
+        (agent.home / name).unlink()
+        until((agent.home / name).exists)
+        until(lambda: answers(Home(str(agent.home))))
     assert "already running" in agent.run("agent", "--backend", "mock", status=1).stderr
     agent.run("agent", "--stop")
     assert agent.process.wait() == 0

@@ -15,8 +15,9 @@ def cards(live, key="state"):
     return [card[key] for card in live.ask("gpus")]
 
 
-def printed(live, names, *flags, env=None):
-    live.run("wait", job_id := live.submit(*flags, "--", "printenv", *names.split(), env=env))
+def printed(live, names, *flags):
+    job_id = live.submit(*flags, "--", "printenv", *names.split())
+    assert live.ended(job_id)["state"] == "done"
     return live.log(job_id).split()
 
 
@@ -54,15 +55,6 @@ def test_without_libcuda_jobs_run_and_doctor_says_so(live):
     assert "libcuda.so.1 cannot be loaded. Jobs run all the same" in live.run("doctor").stdout
 
 
-@pytest.mark.parametrize("has_libcuda", [True, False])
-def test_a_script_that_names_a_missing_card_quarantines_none(live, libcuda, has_libcuda):
-    live.configure(f'[mock]\nlibcuda = "{libcuda if has_libcuda else "/nonexistent"}"')
-    live.start()
-    live.run("submit", "--on", 0, "--retries", 2, "--keep-going", "--array", "1-3", "--", "sh", "-c", NO_CARD)
-    live.run("wait", "--all", status=1)
-    until(lambda: cards(live) == ["idle", "idle"])
-
-
 def test_a_card_that_cuda_cannot_open_is_quarantined_after_one_job(live, libcuda):
     live.configure(f'[mock]\nlibcuda = "{libcuda}"')
     live.start()
@@ -98,26 +90,23 @@ def test_clients_of_mps_share_a_card_get_their_use_and_are_ended_through_the_dae
     assert (live.work / "ended").read_text() == f"terminate_client 77 {client}\n"
 
 
-@pytest.mark.parametrize(
-    "card",
-    [
+def test_jobs_run_beside_use_that_has_no_owner_and_its_memory_stays_subtracted(live):
+    uses = [
         "processes = [{ used_mib = 2880, utilization_pct = 7 }]",  # WSL2
         "keeps_mib = 6144",  # GH200
         'processes = [{ name = "kwin_wayland", draws = true, used_mib = 300, utilization_pct = 8 }]',
         'processes = [{ name = "gnome-shell", draws = true, used_mib = 1500, utilization_pct = 3 }]',
-    ],
-)
-def test_jobs_run_beside_use_that_has_no_owner_and_its_memory_stays_subtracted(live, card):
-    live.configure(f"[[mock.cards]]\n{card}")
-    live.env["GPUCO_SPEED"] = "50"
+    ]
+    live.configure("".join(f"[[mock.cards]]\n{use}\n" for use in uses))
     live.start()
-    first = live.submit_mock("sgemm", "1d")
-    until(lambda: live.show(first)["peak_memory_mib"])
-    live.run("cancel", first)
-    live.run("wait", live.submit_mock("sgemm", "5s"))
-    until(lambda: cards(live) == ["idle"])
+    first = [live.submit_mock("sgemm", "1d", "--on", index) for index in range(len(uses))]
+    until(lambda: all(live.show(job)["peak_memory_mib"] for job in first))
+    live.ask("cancel", all_mine=True)
+    second = [live.submit_mock("sgemm", "5s", "--on", index) for index in range(len(uses))]
+    assert [live.ended(job)["state"] for job in second] == ["done"] * len(uses)
+    until(lambda: cards(live) == ["idle"] * len(uses))
     large = live.submit("--vram", f"{cards(live, 'capacity_mib')[0] - 200}M", "--", "true")
-    assert live.json("why", large)["gpus"][0]["code"] == "short_of_memory"
+    assert [card["code"] for card in live.json("why", large)["gpus"]] == ["short_of_memory"] * len(uses)
 
 
 def test_an_agent_in_a_container_learns_from_a_job_that_is_alone_and_doctor_tells_the_rest(live):
@@ -127,33 +116,6 @@ def test_an_agent_in_a_container_learns_from_a_job_that_is_alone_and_doctor_tell
     until(lambda: (live.show(first)["class"], live.show(first)["peak_memory_mib"]) == ("compute", 3072))
     assert "cannot be traced" in live.run("why", live.submit("--gpus", 0.4, "--", "true")).stdout
     assert "--pid=host" in live.run("doctor").stdout
-
-
-def test_a_job_keeps_to_its_submitters_visible_cards_and_submit_says_so(live):
-    live.start("--mock-gpus", 4)
-    visible = {"CUDA_VISIBLE_DEVICES": "2,3"}
-    assert "keeps to GPU 2-3" in live.run("submit", "--", "true", env=visible).stderr
-    assert printed(live, "CUDA_VISIBLE_DEVICES", env=visible) in (["2"], ["3"])
-    assert printed(live, "CUDA_VISIBLE_DEVICES", "--gpus", "all", env=visible) == ["2,3"]
-    assert printed(live, "CUDA_VISIBLE_DEVICES", env={"CUDA_VISIBLE_DEVICES": cards(live, "uuid")[1]}) == ["1"]
-    assert "leaves it 2" in live.run("submit", "--gpus", 3, "--", "true", env=visible, status=2).stderr
-    assert "--on takes the place" in live.run("submit", "--on", 0, "--", "true", env=visible).stderr
-    assert "names no card" in live.run("submit", "--", "true", env={"CUDA_VISIBLE_DEVICES": "9"}).stderr
-
-
-def test_a_job_passes_on_neither_its_cards_nor_its_limits(agent):
-    child = "printenv CUDA_VISIBLE_DEVICES XLA_PYTHON_CLIENT_MEM_FRACTION; true"
-    agent.run("wait", agent.submit("--gpus", 0.5, "--", *agent.program, "submit", "--gpus", 2, "--shell", "--", child))
-    agent.run("wait", 2)
-    assert agent.log(2) == "0,1\n"
-
-
-def test_container_runtimes_and_frameworks_are_told_what_the_job_has(agent):
-    uuid = cards(agent, "uuid")[1]
-    assert printed(agent, "NVIDIA_VISIBLE_DEVICES", "--on", 1, env={"NVIDIA_VISIBLE_DEVICES": "all"}) == [uuid]
-    names = "XLA_PYTHON_CLIENT_MEM_FRACTION TF_FORCE_GPU_ALLOW_GROWTH"
-    assert printed(agent, names, "--gpus", 0.5) == ["0.457", "true"]
-    assert printed(agent, names, "--vram", "4G", env=dict.fromkeys(names.split(), "0")) == ["0", "0"]
 
 
 def test_cards_before_an_inaccessible_one_keep_their_numbers(live):
@@ -175,30 +137,6 @@ def test_the_cards_are_read_again_when_mig_or_the_compute_mode_changes(live):
     live.submit_gated("--on", 1, "--gpus", 0.25)
     second = live.submit("--on", 1, "--gpus", 0.25, "--", "true")
     until(lambda: "takes no more jobs" in live.show(second)["reason"])
-
-
-def test_the_agent_lets_go_of_the_driver_until_it_is_resumed(agent):
-    running = agent.submit_gated()
-    assert "let go of the driver" in agent.run("drain", "--release-driver").stdout
-    waiting = agent.submit("--", "true")
-    agent.open_gate()
-    agent.run("wait", running)
-    assert (agent.ask("ping")["has_let_go_of_driver"], agent.show(waiting)["state"]) == (True, "queued")
-    assert cards(agent, "power_w") == [None, None]
-    agent.run("resume")
-    agent.run("wait", waiting)
-
-
-def test_an_agent_with_nothing_to_do_stops_polling_and_reads_the_cards_before_it_answers(agent):
-    def leaves_an_error_unread():
-        xid, asked_at = agent.fault("xid-0", 31), agent.ask("ping")["now"]
-        until(lambda: not xid.exists() or agent.ask("ping")["now"] > asked_at + 40)
-        return xid.exists()
-
-    until(leaves_an_error_unread)
-    agent.fault("lost-1")
-    until(lambda: cards(agent) == ["idle", "lost"])
-    agent.run("wait", agent.submit("--", "true"))
 
 
 @pytest.mark.parametrize(

@@ -54,10 +54,11 @@ def test_wait_outlasts_a_restart(agent):
 
 def test_an_adopted_job_can_be_cancelled_and_a_time_limit_needs_no_agent(agent):
     agent.submit_gated()
-    agent.submit_gated("--time", "80s")
-    (timed_pid,) = agent.pids(2)
+    agent.submit_gated("--time", "40s")
+    journal = agent.home / "running/2.1.journal"
+    until(lambda: agent.log(2) or agent.show(2)["ended_at"])
     agent.kill()
-    until(lambda: not is_alive(timed_pid))
+    until(lambda: not journal.exists() or '"time_limit"' in journal.read_text())
     agent.start()
     agent.run("cancel", 1)
     assert agent.ended(1)["state"] == "cancelled"

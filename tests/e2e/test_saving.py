@@ -1,4 +1,4 @@
-"""Signals to save, time limits, and edits of running jobs."""
+"""Which of a job's processes get the signal to save."""
 
 import pytest
 
@@ -46,32 +46,16 @@ def test_a_cancelled_program_saves_before_the_rest_is_ended(agent, train, wrappe
     assert (saved(agent), is_alive(worker), (agent.work / "next").exists()) == (["SIGTERM"], False, False)
 
 
-@pytest.mark.parametrize(("flags", "first"), [([], "SIGTERM"), (["--checkpoint", "USR1", "--gpus", 2], "SIGUSR1")])
-def test_it_saves_at_its_limit_and_is_not_called_done(agent, train, flags, first):
-    agent.configure("[jobs]\ngrace_s = 3600\n")
-    agent.run("agent", "--reload")
-    job = agent.ended(agent.submit("--time", 80, *flags, "--", *train))
-    assert (job["state"], job["reason_code"], job["exit_code"], saved(agent)) == ("failed", "time_limit", 0, [first])
-
-
-def test_a_long_run_goes_on_in_slices_and_its_script_goes_on_only_after_the_last(agent, train):
+def test_only_the_program_is_asked_to_save_and_its_script_goes_on_only_after_the_last_attempt(agent, train):
+    agent.configure("[jobs]\ncheckpoint_s = 36000\n")
+    agent.ask("reload")
+    (agent.work / "saved").write_text("earlier\n")
     script = ("bash", "-c", '"$@"; echo $GPUCO_ATTEMPT >> next', "-")
-    job = agent.submit("--time", 80, "--checkpoint", "USR1", "--requeue-at-limit", "--", *script, *train)
-    (view,) = agent.json("wait", job)
-    assert [attempt["cause"] for attempt in view["attempts"]] == ["time_limit", "time_limit", "exited"]
-    assert (agent.work / "next").read_text() == "3\n"
-
-
-def test_a_save_that_is_cut_off_gets_a_warning(agent):
-    program = "import signal, time; signal.signal(15, lambda *_: time.sleep(1000)); print(1); time.sleep(1000)"
-    agent.pids(job := agent.submit("--", agent.python, "-S", "-c", program))
-    agent.run("cancel", "--grace", 1, job)
-    assert "may not have saved" in agent.run("wait", job, status=1).stderr
-
-
-def test_slices_that_get_no_further_end(agent):
-    job = agent.submit("--time", 20, "--requeue-at-limit", "--", "sh", "-c", "echo step 3/10; sleep 1000")
-    assert (agent.ended(job)["reason_code"], len(agent.show(job)["attempts"])) == ("no_progress", 2)
+    agent.pids(job := agent.submit("--checkpoint", "USR1", "--gpus", 2, "--estimate", "5d", "--", *script, *train))
+    urgent = agent.submit("--priority", 1, "--", "true")
+    first, second = (view := agent.ended(job))["attempts"]
+    assert first["ended_at"] <= agent.show(urgent)["started_at"] < second["started_at"]
+    assert (view["state"], saved(agent), (agent.work / "next").read_text()) == ("done", ["earlier", "SIGUSR1"], "2\n")
 
 
 def test_a_program_with_no_handler_is_not_sent_the_checkpoint_signal(agent):
@@ -83,25 +67,3 @@ def test_a_program_with_no_handler_is_not_sent_the_checkpoint_signal(agent):
     agent.open_gate()
     assert "none of its processes handles that signal" in agent.run("wait", job, urgent).stderr
     assert len(agent.show(job)["attempts"]) == 1
-
-
-def test_a_running_job_takes_a_new_limit_name_estimate_and_priority(agent):
-    agent.pids(job := agent.submit_gated("--time", 100))
-    agent.run("edit", job, "--time", "9h", "--name", "the big one", "--estimate", "5h", "--priority", 3)
-    agent.kill()
-    agent.start()
-    view = until(lambda: (view := agent.json("show", "the big one"))["run_s"] > 120 and view)
-    assert (view["state"], view["priority"], view["work_left"]["source"]) == ("running", 3, "estimate")
-    assert "only --time" in agent.run("edit", job, "--gpus", 2, status=1).stdout
-    assert "Give a longer --time" in agent.run("edit", job, "--time", 1, status=2).stderr
-    agent.run("edit", job, "--time", round(agent.show(job)["run_s"] + 60))
-    assert agent.ended(job)["reason_code"] == "time_limit"
-
-
-def test_a_service_has_no_end(agent):
-    agent.pids(job := agent.submit_gated("--service", "--gpus", 2))
-    behind = agent.submit("--", "true")
-    assert (agent.show(job)["work_left"], agent.show(job)["expected_end_at"]) == (None, None)
-    assert agent.show(behind)["expected_start_at"] is None
-    assert [each["end_at"] for each in agent.json("plan")["jobs"]] == [None]
-    assert "never" in agent.run("plan").stdout

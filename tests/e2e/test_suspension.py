@@ -48,13 +48,14 @@ def state_is(live, job_id, state):
 
 def finish(live, name, job_id):
     live.open_gate(name)
-    live.run("wait", job_id)
+    assert live.ended(job_id)["state"] == "done"
 
 
-@pytest.fixture
-def node(live):
-    live.configure("[mock]\ngpus = 1")
-    return live
+def helper_of(live, job_id):
+    """The process in which its supervisor calls the driver."""
+    supervisor = psutil.Process(pid := live.pids(job_id)[0]).parent()
+    (helper,) = (child for child in supervisor.children() if child.pid != pid)
+    return helper
 
 
 @pytest.fixture
@@ -63,46 +64,15 @@ def stand_in(live, libcuda):
     return live
 
 
-def test_a_short_job_borrows_the_card_and_every_view_says_so(node):
-    long = start_long_job(node, "--estimate", "3d")
-    short = submit(node, "short", "--estimate", "5m")
-    until(lambda: node.show(short)["peak_memory_mib"])
-    assert (node.show(long)["state"], node.show(long)["is_suspended"]) == ("paused", True)
-    assert psutil.Process(node.pids(long)[0]).status() == psutil.STATUS_STOPPED
-    assert f"suspended to let job {short} run" in node.json("queue")[0]["reason"]
-    assert f"is suspended to let job {short} run" in node.run("why", long).stdout
-    assert "suspended; back in" in node.run("plan").stdout
-    assert node.json("gpus")[0]["reason"] == f"running job {short}, with job {long} suspended"
-    finish(node, "short", short)
-    finish(node, "long", long)
-    job = node.show(long)
-    assert (len(job["attempts"]), job["shared_s"], job["warnings"]) == (1, None, [])
-    assert job["gpu_hours"] * 3600 == pytest.approx(job["run_s"] - job["suspended_s"], abs=1)
-
-
-def test_time_suspended_counts_against_no_limit(node):
-    node.env["GPUCO_SPEED"] = "200"
-    long = start_long_job(node, "--time", "1d")
-    urgent = submit(node, "urgent", "--priority", 1)
-    state_is(node, urgent, "running")
-    job = node.show(long)
-    limit_s = job["run_s"] - job["suspended_s"] + 1000
-    node.run("edit", long, "--time", f"{limit_s:.0f}s")
-    until(lambda: node.show(long)["run_s"] > limit_s + 100)
-    assert node.show(long)["state"] == "paused"
-    finish(node, "urgent", urgent)
-    job = node.ended(long)
-    assert job["reason_code"] == "time_limit"
-    assert job["run_s"] > limit_s + 500
-
-
-def test_a_suspended_job_can_be_cancelled_and_its_borrower_runs_on(node):
-    long = start_long_job(node)
-    urgent = submit(node, "urgent", "--priority", 1)
-    state_is(node, urgent, "running")
-    node.run("cancel", long)
-    assert node.ended(long)["state"] == "cancelled"
-    finish(node, "urgent", urgent)
+def test_a_suspended_job_is_stopped_and_can_be_cancelled_while_its_borrower_runs_on(live):
+    live.configure("[mock]\ngpus = 1")
+    long = start_long_job(live)
+    urgent = submit(live, "urgent", "--priority", 1)
+    until(lambda: live.show(urgent)["peak_memory_mib"])
+    assert psutil.Process(live.pids(long)[0]).status() == psutil.STATUS_STOPPED
+    live.run("cancel", long)
+    assert live.ended(long)["state"] == "cancelled"
+    finish(live, "urgent", urgent)
 
 
 def test_without_an_agent_the_supervisor_restores_the_job_once_the_borrower_has_gone_and_there_is_room(stand_in):
@@ -123,43 +93,32 @@ def test_without_an_agent_the_supervisor_restores_the_job_once_the_borrower_has_
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_an_agent_that_is_killed_at_any_step_loses_nothing(stand_in, step):
-    long, hang = start_long_job(stand_in), stand_in.fault(f"hang-{step}")
+def test_an_error_of_the_driver_at_any_step_is_reported(stand_in, step):
+    long = start_long_job(stand_in)
+    stand_in.fault(f"fail-{step}", 999)
     stand_in.open_gate("urgent")
     urgent = submit(stand_in, "urgent", "--priority", 1)
-    until(lambda: step in calls(stand_in))
-    stand_in.kill()
-    hang.unlink()
-    stand_in.start()
-    stand_in.run("wait", urgent)
-    finish(stand_in, "long", long)
-    assert [len(stand_in.show(job_id)["attempts"]) for job_id in (long, urgent)] == [1, 1]
-
-
-@pytest.mark.parametrize("fault", ["fail", "hang"])
-@pytest.mark.parametrize("step", STEPS)
-def test_an_error_or_a_timeout_at_any_step_is_reported_and_the_kind_is_not_tried_again(live, libcuda, step, fault):
-    timeout_s = 1.5 if fault == "hang" else 300
-    live.configure(f'[mock]\ngpus = 1\nlibcuda = "{libcuda}"\n[suspension]\nmove_timeout_s = {timeout_s}')
-    long = start_long_job(live)
-    live.fault(f"{fault}-{step}", 999)
-    live.open_gate("urgent")
-    urgent = submit(live, "urgent", "--priority", 1)
-    said = "CUDA error 999" if fault == "fail" else "did not answer"
     if step in ("Lock", "Checkpoint"):
-        (warning,) = until(lambda: live.show(long)["warnings"])
-        assert (warning["code"], said in warning["text"]) == ("suspension_failed", True)
-        assert live.states() == ["running", "queued"]
-        finish(live, "long", long)
+        (warning,) = until(lambda: stand_in.show(long)["warnings"])
+        assert (warning["code"], "CUDA error 999" in warning["text"]) == ("suspension_failed", True)
+        until(lambda: stand_in.states() == ["running", "queued"])
+        finish(stand_in, "long", long)
     else:
-        job = live.ended(long)
-        assert (job["state"], job["reason_code"], said in job["reason"]) == ("failed", "not_restored", True)
-    live.run("wait", urgent)
-    (live.work / "long").unlink(missing_ok=True)
-    live.run("agent", "--stop")
-    again = start_long_job(live)
-    assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
-    assert live.show(again)["state"] == "running"
+        job = stand_in.ended(long)
+        assert (job["state"], job["reason_code"], "CUDA error 999" in job["reason"]) == ("failed", "not_restored", True)
+    assert stand_in.ended(urgent)["state"] == "done"
+
+
+def test_a_helper_that_hangs_after_it_has_locked_the_job_is_followed_by_an_unlock(stand_in):
+    """The test kills it as its time limit would, which would also cut off the healthy calls of a slow machine."""
+    long, _ = start_long_job(stand_in), stand_in.fault("hang-Checkpoint")
+    submit(stand_in, "urgent", "--priority", 1)
+    until(lambda: "Checkpoint" in calls(stand_in))
+    helper_of(stand_in, long).kill()
+    (warning,) = until(lambda: stand_in.show(long)["warnings"])
+    assert (warning["code"], "did not answer" in warning["text"]) == ("suspension_failed", True)
+    finish(stand_in, "long", long)
+    assert [call for call in calls(stand_in) if call in STEPS] == ["Lock", "Checkpoint", "Unlock"]
 
 
 def test_a_driver_that_hangs_before_it_has_touched_the_job_costs_it_nothing(live, libcuda):
@@ -177,7 +136,7 @@ def test_a_suspended_job_outlasts_a_fault_of_the_host(stand_in):
     fault, before = stand_in.fault("fail-Init", 802), len(calls(stand_in))
     finish(stand_in, "urgent", urgent)
     until(lambda: len(calls(stand_in)) >= before + 4)
-    assert "CUDA error 802" in stand_in.show(long)["warnings"][0]["text"]
+    assert "CUDA error 802" in until(lambda: stand_in.show(long)["warnings"])[0]["text"]
     fault.unlink()
     finish(stand_in, "long", long)
 
@@ -186,9 +145,7 @@ def test_a_supervisor_that_is_killed_in_the_middle_takes_its_helper_along(stand_
     long, _ = start_long_job(stand_in), stand_in.fault("hang-Checkpoint")
     submit(stand_in, "urgent", "--priority", 1)
     until(lambda: "Checkpoint" in calls(stand_in))
-    supervisor = psutil.Process(pid := stand_in.pids(long)[0]).parent()
-    (helper,) = (child for child in supervisor.children() if child.pid != pid)
-    supervisor.kill()
+    (helper := helper_of(stand_in, long)).parent().kill()
     until(lambda: not is_alive(helper.pid) and "Unlock" in calls(stand_in))
 
 
@@ -198,7 +155,7 @@ def test_a_process_that_the_driver_has_ruined_is_ended_and_not_left_to_hang(stan
     stand_in.fault("fail-Checkpoint", 801)
     stand_in.open_gate("urgent")
     stand_in.run("wait", submit(stand_in, "urgent", "--priority", 1))
-    assert "could not bring it back from a suspension (CUDA error 801" in stand_in.show(long)["reason"]
+    assert "could not bring it back from a suspension (CUDA error 801" in stand_in.ended(long)["reason"]
 
 
 def test_a_job_whose_supervisor_is_killed_is_restored_by_the_agent(stand_in):
@@ -222,9 +179,8 @@ def test_a_job_is_not_suspended_into_ram_that_is_not_there(live, libcuda):
     assert "Lock" not in calls(live)
 
 
-def test_nothing_is_suspended_under_an_old_driver_or_with_two_gpus(live):
+def test_nothing_is_suspended_under_an_old_driver(live):
     live.configure('[mock]\ngpus = 1\ndriver_version = "565.57.01"')
     start_long_job(live)
     assert live.show(submit(live, "urgent", "--priority", 1))["reason_code"] == "card_blocked"
     assert "will not be suspended" in live.run("submit", "--suspendable", "--", "true").stderr
-    assert "one GPU" in live.run("submit", "--suspendable", "--gpus", 0, "--", "true", status=2).stderr

@@ -99,3 +99,15 @@ def test_the_queue_does_not_drain_itself_into_a_card_on_which_cuda_fails(world):
     assert states(world)[0] == "drained"
     assert [run.exit_code for run in world.runs if run.cards == (0,)] == [1, 1, 1]
     assert [world.state(job) for job in range(1, 21)].count("failed") == 3
+
+
+@pytest.mark.parametrize("verdict", ["works", "unknown"])
+def test_a_script_that_names_a_missing_card_quarantines_none(world, verdict):
+    world.node.cards.probe_verdict = verdict
+    world.gpuco("submit --on 0 --retries 2 --keep-going --array 1-3 -- train")
+    for _ in range(9):
+        world.until(lambda: world.living_runs, timeout_s=120)
+        world.living_runs[0].fail(1, "RuntimeError: No CUDA GPUs are available")
+    world.gpuco("wait --all", status=1)
+    world.run_for(5)
+    assert states(world) == ["idle", "idle"]
