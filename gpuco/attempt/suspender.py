@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
     Next = Literal["suspended", "restoring", "back", "lost"]
 
-MIN_LEASE_S, RETRY_S, MAX_RETRY_S = 2.0, 0.5, 15.0  # real time
+MIN_LEASE_S = 5.0  # real time, for a fast clock on a busy machine
+RETRY_S, MAX_RETRY_S = 0.5, 15.0  # real time
 MAX_TRIES = 3  # to restore it, apart from those that do not get as far as a call that changes it
 
 
