@@ -58,3 +58,9 @@ def test_a_full_disk_only_delays_a_cards_first_limit(world):
     assert card.power_limit_w == card.own_limit_w
     world.node.disk.make_room()
     world.until(lambda: card.power_limit_w < card.own_limit_w, timeout_s=30)
+
+
+def test_the_time_before_its_program_starts_does_not_make_a_job_idle(world):
+    world.start("idle.end_after_s = 30")
+    world.node.prepare_s = 40
+    assert world.wait(world.submit("-- train work=10 setup=5"))["state"] == "done"

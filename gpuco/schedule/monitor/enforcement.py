@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gpuco.attempt.phases import AT_WORK
 from gpuco.attempt.verdict import BY_A_RULE, Ending
 from gpuco.common.units import duration_text
 from gpuco.protocol.reasons import because
@@ -24,7 +25,7 @@ def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
     """Update how long each job has been idle. `elapsed_s` has the time since the last sample, by sampled card."""
     straying = {job_id for card in node.cards.values() for job_id in card.occupancy.strays}
     for attempt in node.running.values():
-        if attempt.status.is_halted or not attempt.gpus:
+        if attempt.status.phase not in AT_WORK or not attempt.gpus:
             continue
         cards = node.cards_of(attempt)
         if attempt.job.id in straying or len(cards) < len(attempt.gpus) or not all(_is_idle(node, c) for c in cards):
