@@ -35,7 +35,7 @@ class World:
         self.notifications = []  # each line of shell that was run, as (line, user, variables)
         self.errors, self.loops = [], []
         self.transitions = Counter()  # of attempts' phases
-        self.stirred = None  # the supervisor that last entered a phase that passes
+        self.stirred = None  # the supervisor that last entered a phase
         self.has_mps, self.look_every_s = True, LOOK_EVERY_S
         self.uid, self.client_sockets = 0, []  # of the command that is under way
         self.oracle = Oracle(self)

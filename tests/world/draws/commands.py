@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tests.world.draws.options import Draft
+from tests.world.fakes import programs
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 PIPELINE = """
@@ -50,14 +51,28 @@ def submit(scenario, forced=None):
             dice.count("option", flag)
 
 
-@entry(COMMANDS, 3)
+@entry(COMMANDS, 1)
 def submit_urgent(scenario):
     """A short job that others are pre-empted for."""
     dice = scenario.dice
-    vram, work_s = dice.pick(1000, 2000, 8000), dice.pick(5, 15, 40)
-    options = dice.pick(f"--vram {vram}M", f"--vram {vram}M --time 50s", "--suspendable", "--gpus 2", "")
+    vram, work_s = dice.pick(1000, 2000, 8000), dice.pick(5, 10, 30)
+    options = dice.pick(f"--vram {vram}M", f"--vram {vram}M --time 50s", "--suspendable", "")
+    victims = scenario.preemptible_runs()
+    options += f" --on {dice.choice(victims).cards[0]}" if victims else dice.pick("", " --gpus 2")
     line = f"submit --priority 9 {options} -- evaluate work={work_s} vram={vram}"
     scenario.gpuco(line, scenario.world.node.agent_user)
+
+
+@entry(COMMANDS, 1)
+def submit_a_pair(scenario):
+    """A job that can make way, and once it works, one that it must make way for."""
+    pick, world = scenario.dice.pick, scenario.world
+    way = pick("--suspendable", "--suspendable", "--suspendable --checkpoint USR1", "--preemptible --vram 2G")
+    limit, driver = pick("", "--time 40s"), pick(*[""] * 6, "is-missing", "is-missing", "refuses", "cannot-restore")
+    program = f"{pick(*programs.NAMES)} work=45 prints=0 saves=USR1 driver={driver}"
+    ids = scenario.gpuco(f"submit --priority 5 --estimate 1h {way} {limit} -- {program}", world.node.agent_user).ids
+    if ids and world.timeline.run(20.0, until=lambda: any(run.done_s > 5 for run in world.runs_of(ids[0]))):
+        submit_urgent(scenario)
 
 
 @entry(COMMANDS, 0.4)

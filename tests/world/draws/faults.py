@@ -6,6 +6,15 @@ It returns False if it could not happen now. If it lasts, it gives `scenario.lat
 from tests.world.draws.commands import entry
 
 FAULTS = {}
+AIMED = (  # at an attempt that has just entered a phase
+    "agent_crashes",
+    "supervisor_is_killed",
+    "supervisor_is_killed",
+    "supervisor_stalls",
+    "program_is_killed",
+    "supervisor_and_program_are_killed",
+    "supervisor_and_program_are_killed",
+)
 
 
 @entry(FAULTS, 1.5)
@@ -43,7 +52,7 @@ def supervisor_is_killed(scenario):
 
 @entry(FAULTS, 0.5)
 def supervisor_is_killed_at_a_start(scenario):
-    scenario.some_node().kills_next_supervisor = scenario.dice.pick("before its fork", "after its fork")
+    scenario.some_node().kills_next_supervisor = scenario.dice.pick("before its fork", *["after its fork"] * 2)
 
 
 @entry(FAULTS, 1)
@@ -64,6 +73,14 @@ def files_are_slow(scenario):
 def program_is_killed(scenario):
     supervisor = scenario.some_supervisor()
     return bool(supervisor and supervisor.run) and supervisor.run.kill()
+
+
+@entry(FAULTS, 0.3)
+def supervisor_and_program_are_killed(scenario):
+    if not ((supervisor := scenario.some_supervisor()) and supervisor.run):
+        return False
+    supervisor.kill()
+    return supervisor.run.kill(with_its_children=True)
 
 
 @entry(FAULTS, 0.6)

@@ -122,12 +122,12 @@ BEHAVIOURS = {  # of the program, each with its share and its values
     "setup": (0.1, (0, 12)),
     "exit": (0.1, (1, 3)),
     "fails": (0.05, (1, 2)),
-    "saves": (0.1, ("TERM",)),
+    "saves": (0.15, ("TERM",)),
     "save": (0.3, (8, 30)),
-    "ignores": (0.15, ("TERM",)),
+    "ignores": (0.2, ("TERM",)),
     "prints": (0.3, (0,)),
     "children": (0.15, (1, 2)),
-    "driver": (0.12, ("refuses", "ruins", "cannot-restore", "managed-memory")),
+    "driver": (0.2, ("is-missing", "refuses", "ruins", "cannot-restore", "managed-memory", "hangs-in-restore")),
     "move": (0.5, (0.5, 6)),
 }
 
@@ -172,8 +172,7 @@ class Draft:
     def for_long(self):
         """Make it a job that is worth pre-empting."""
         if self.program["work"] != "inf":
-            self.program["work"] = self.dice.pick(60, 120)
-        self.options.setdefault("--priority", -3)
+            self.program["work"] = self.dice.pick(50, 90)
         if self.dice.chance(0.6):  # its progress would show that it is short
             self.options["--estimate"], self.program["prints"] = "1h", 0
         return True

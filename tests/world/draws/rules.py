@@ -7,7 +7,7 @@ from tests.world.draws.dice import Rare
 
 CONFIG = {
     "policy": ("balanced", "throughput", "cool", "efficient", "fifo", "efficient", "cool"),
-    "sample_interval_s": (2, 3, 5),
+    "sample_interval_s": (2, 5, 10),
     "gpus.exclude": Rare([0], [1]),
     "gpus.order": ([1, 0],),
     "gpus.profiles": Rare({"0": "titan-v"}),

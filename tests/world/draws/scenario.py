@@ -7,13 +7,24 @@ from gpuco.settings.catalog import Catalog
 from tests.world.draws import rules
 from tests.world.draws.commands import COMMANDS
 from tests.world.draws.dice import Dice
-from tests.world.draws.faults import FAULTS
+from tests.world.draws.faults import AIMED, FAULTS
 from tests.world.oracle.told import OPEN
 
-STEPS, CLUSTER_STEPS = 50, 24
+STEPS, CLUSTER_STEPS = 44, 24
+MAX_OPEN_JOBS = 8  # more would only run in the calm at the end
+NO_NEW_JOBS = {name: entry for name, entry in COMMANDS.items() if not name.startswith(("submit", "pipeline"))}
 CLUSTER_EVERY = 8  # of the seeds
 FAULT_SHARE = 0.22  # of the steps
-SEIZE_SHARE = 0.4  # of the moments at which an attempt enters a phase that passes
+SEIZED_SHARES = {  # of the times that an attempt enters the phase, at which the next step aims at it
+    "preparing": 0.04,
+    "holding": 0.4,
+    "paused": 0.3,
+    "suspending": 0.35,
+    "suspended": 0.25,
+    "restoring": 0.5,
+    "saving": 0.5,
+    "stopping": 0.25,
+}
 STUCK_AFTER_S, LONGEST_CALM_S = 400.0, 6000.0
 # Under these a job may rightly wait for ever, so they are lifted once nothing else runs.
 LIFTED = {"gpus": ("exclude",), "jobs": ("cpus", "ram_mib"), "power": ("budget_w",), "accounts": ("over_budget",)}
@@ -37,7 +48,7 @@ class Scenario:
 
     def start(self, nodes):
         world, dice = self.world, self.dice
-        world.look_every_s = 15.0
+        world.look_every_s = 20.0
         world.prepare(cards=2 if nodes > 1 else dice.pick(2, 2, 3), nodes=nodes, system=dice.chance(0.85))
         for machine in world.nodes.values():
             machine.cards.may_set_limits = dice.chance(0.85)
@@ -71,6 +82,14 @@ class Scenario:
         living = [each for each in self.some_node().supervisors if each.ended_at is None]
         return self._focus if self._focus in living else self.dice.choice(living) if living else None
 
+    def preemptible_runs(self):
+        """Return those on the first node that work, and that no urgent job waits for yet."""
+        jobs, flags = self.world.oracle.told.jobs, {"--preemptible", "--suspendable", "--checkpoint"}
+        if sum(job.view["state"] == "queued" and job.view["priority"] > 5 for job in self._jobs()) > 1:
+            return []
+        runs = (run for run in self.world.node.living_runs if run.cards and run.state == "running" and run.done_s)
+        return [run for run in runs if run.job in jobs and flags & set(jobs[run.job].options or ())]
+
     def gpuco(self, line, user, node=None):
         return self.world.gpuco(line, user=user, node=node, status=None)
 
@@ -93,7 +112,7 @@ class Scenario:
         self._mends[timer] = call
 
     def draw_settings(self):
-        config = {"sample_interval_s": 3, "jobs": {"checkpoint_s": 30}}
+        config = {"sample_interval_s": 4, "jobs": {"checkpoint_s": 30}}
         drawn = rules.draw_config(self.dice)
         config |= drawn | {"jobs": config["jobs"] | drawn.get("jobs", {})}
         policy = {"cooldown": {"max_s": 20, "rest_s": 10}}
@@ -130,31 +149,43 @@ class Scenario:
         """Wait a while. Faults matter most in the seconds in which an attempt is between two phases, so seize those."""
         world, dice, self._focus = self.world, self.dice, None
         until = world.now + dice.pick(0.0, 0.5, 2.0, 5.0, 10.0, 25.0)
-        while not self._focus and world.now < until:
-            world.stirred = None
-            world.timeline.run(until - world.now, until=lambda: world.stirred)
-            if world.stirred and dice.chance(SEIZE_SHARE):
-                self._focus = world.stirred
+        while not self._focus and (world.stirred or world.now < until):
+            world.timeline.run(max(0.0, until - world.now), until=lambda: world.stirred)
+            stirred, world.stirred = world.stirred, None
+            if stirred and dice.chance(SEIZED_SHARES.get(stirred.phase, 0.0)):
+                self._focus = stirred
                 world.timeline.run(dice.pick(0.0, 0.0005, 0.01, 0.3))
-        if world.now > world.looked_at + 2:
+        if world.now > world.looked_at + 4:
             world.look()
 
     def _step(self):
         dice = self.dice
-        if dice.chance(0.55 if self._focus else FAULT_SHARE * min(1.5, dice.taste("faults"))):
+        if dice.chance(0.6 if self._focus else FAULT_SHARE * min(1.5, dice.taste("faults"))):
             for _ in range(3):
-                name = dice.pick_entry(FAULTS)
+                name = self._pick_fault()
                 if FAULTS[name].act(self) is not False:
                     self.world.timeline.note(f"FAULT: {name}")
                     dice.count("fault", name)
                     return
-        if self._focus:
-            name = dice.pick("cancel", "cancel", "cancel", "edit", "reserve", "drain", "submit_urgent")
-        else:
-            is_short_of_work = sum(job.view["state"] in OPEN for job in self._jobs()) < 4
-            name = "submit" if is_short_of_work and dice.chance(0.7) else dice.pick_entry(COMMANDS)
-        dice.count("command", name)
+        dice.count("command", name := self._pick_command())
         COMMANDS[name].act(self)
+
+    def _pick_fault(self):
+        if not self._focus or self.dice.chance(0.25):
+            return self.dice.pick_entry(FAULTS)
+        is_starting = self._focus.phase in ("preparing", "holding") and self.dice.chance(0.5)
+        return "supervisor_is_killed_at_a_start" if is_starting else self.dice.choice(AIMED)
+
+    def _pick_command(self):
+        dice = self.dice
+        if self._focus:
+            return dice.pick(*["cancel"] * 5, "edit", "reserve", "drain", "submit_urgent")
+        if self.preemptible_runs() and dice.chance(0.3):
+            return "submit_urgent"
+        open_jobs = sum(job.view["state"] in OPEN for job in self._jobs())
+        if open_jobs < 4 and dice.chance(0.7):
+            return dice.pick(*["submit"] * 4, "submit" if self.world.head else "submit_a_pair")
+        return dice.pick_entry(COMMANDS if open_jobs < MAX_OPEN_JOBS else NO_NEW_JOBS)
 
     def _calm_down(self):
         world, self._focus = self.world, None

@@ -13,6 +13,8 @@ def suspend(run):
     yield CALL_S
     if run.process.ended:
         return NO_PROCESS
+    if run.behaviour.driver == "is-missing":
+        return "untouched", "libcuda.so.1 cannot be loaded"
     if run.behaviour.driver == "refuses":
         return "unknown", "operation not supported"
     run.set_cuda("locked")

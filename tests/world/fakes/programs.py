@@ -35,7 +35,7 @@ class Behaviour:
     ignores: str = ""  # signals
     prints: int = 1  # 0: no progress
     children: int = 0  # which end only by a signal
-    driver: str = ""  # "refuses" to suspend it, "ruins" it, "cannot-restore", "hangs-in-restore", or "managed-memory"
+    driver: str = ""  # at a suspension: is-missing, managed-memory, refuses, ruins, cannot-restore, hangs-in-restore
     move: float = 2.0  # seconds that the driver takes to suspend it, and again to restore it
 
     @staticmethod
@@ -61,9 +61,10 @@ class Program(Run):
     def is_on_its_cards(self):
         return not self.process.ended and self.cuda != "checkpointed"
 
-    def kill(self):
+    def kill(self, with_its_children=False):
         """End its program from outside, as the OOM killer does."""
-        self._kernel.end(self.process, -signal.SIGKILL)
+        for process in self.processes if with_its_children else [self.process]:
+            self._kernel.end(process, -signal.SIGKILL)
 
     def finish(self):
         """Have its program end now, with all its work done."""

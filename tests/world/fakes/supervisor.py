@@ -10,7 +10,6 @@ from tests.world.fakes import cuda, users
 from tests.world.fakes.programs import Program
 
 FORK_S = 0.002
-PASSING_PHASES = ("holding", "paused", "suspending", "suspended", "restoring", "saving", "stopping")
 
 
 class Supervisor:
@@ -71,8 +70,7 @@ class Supervisor:
             self.lost_its_result = True
         if "phase" in facts and facts["phase"] != self.facts.get("phase", "preparing"):
             self._timeline.note(f"{self} says: {facts['phase']} {facts.get('why') or ''}".rstrip())
-            if facts["phase"] in PASSING_PHASES:
-                self.machine.world.stirred = self
+            self.machine.world.stirred = self
         self._tell(facts)
 
     def _tell(self, facts):
@@ -125,7 +123,7 @@ class Supervisor:
         ready_at = machine.now + machine.prepare_s
         if machine.prepare_s > 1:
             machine.troubles.add("its files are slow", self, machine.prepare_s)
-            machine.world.stirred = self
+        machine.world.stirred = self if spec.get("attempt") else None
         while machine.now < ready_at:
             yield ready_at
         self._record({"files": spec.get("files", {}), "git_commit": None})

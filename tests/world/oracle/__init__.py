@@ -3,13 +3,13 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, endings, limits, repeats, states
+from tests.world.oracle import cards, endings, limits, repeats, requests, states
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
     states.states_are_true,
     states.outcomes_are_true,
-    states.jobs_are_as_submitted,
+    requests.jobs_are_as_typed,
     states.nothing_is_undone,
     endings.cancels_are_final,
     endings.time_limits_hold,
@@ -23,6 +23,7 @@ AT_EACH_STEP = (
 AT_EACH_START = (  # these also take the run
     repeats.was_told_to_run_again,
     repeats.runs_once_at_a_time,
+    requests.node_got_what_was_typed,
     limits.was_free_to_start,
     limits.dependencies_had_succeeded,
     limits.got_allowed_cards,

@@ -102,7 +102,23 @@ def signals_have_a_cause(told):
 def _may_be_stopped(told, run, at, _):
     request = told.jobs[run.local_job].view["request"]
     has_ceiling = run.machine.has_had_a_ceiling or told.was_typed("policy", "cool")
-    return len(run.cards) == 1 and (request["preemptible"] or request["suspendable"] or has_ceiling)
+    is_preempted = (request["preemptible"] or request["suspendable"]) and _may_be_wanted(told, run, at)
+    return len(run.cards) == 1 and (is_preempted or has_ceiling)
+
+
+def _may_be_wanted(told, run, at):
+    """Whether another job was waiting for a card then, or had come to share this run's."""
+    # A suspension takes its time, and the order may have been given to a supervisor that could not obey yet.
+    delay, lead_s = delays.on_node(run.machine, [run]), run.behaviour.move + run.behaviour.setup + delays.PROMPT_S
+    since = delay.earliest_unheard(at, lead_s)
+    for job in told.jobs.values():
+        if job.view and job.label not in run.labels and job.machine in (run.machine, None):
+            first_at, last_at = (job.view["submitted_at"], job.view["ended_at"] or math.inf)
+            if run.machine.world_time(first_at) <= at and run.machine.world_time(last_at) >= since:
+                elsewhere = (each for each in told.runs_of(job) if set(each.cards).isdisjoint(run.cards))
+                if not any(each.launched_at < since and each.last_alive_at > at for each in elsewhere):
+                    return True
+    return False
 
 
 def _may_be_told_to_end(told, run, at, name):
@@ -120,7 +136,7 @@ def _has_a_cause_of_its_own(told, run, at, name):
         is_at_its_limit(told, run, at)
         or is_in_a_reservations_way(told, run, at)
         or has_been_idle(told, run, at)
-        or (name.startswith("SIGUSR") and _has_checkpoint_signal(told, run))
+        or (name.startswith("SIGUSR") and _has_checkpoint_signal(told, run) and _may_be_wanted(told, run, at))
         or (run.was_asked_to_save and run.was_asked_to_save < at)
         or bool(run.behaviour.driver and run.last_time_in("suspended") > -math.inf)
     )

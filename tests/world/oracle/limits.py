@@ -52,17 +52,17 @@ def was_free_to_start(told, run):
 def dependencies_had_succeeded(told, run):
     job = told.jobs[run.job]
     is_step = job.submission and job.options is None
-    names = job.view["after"] if is_step else (job.options or {}).get("--after", [])
-    may_be_replaced = told.was_typed("--skip-done") or told.was_typed("--resume")
-    same_queue = [each for each in told.jobs.values() if each.machine is job.machine and each.view]
-    for name in names:
-        members = [each for each in same_queue if (each.view["group"], each.view["user"]) == (name, job.view["user"])]
-        members = [
-            each for each in members if each.view["submitted_at"] <= job.view["submitted_at"] and each is not job
-        ]
-        needed = [each for each in same_queue if str(each.view["id"]) == name] + members * (not may_be_replaced)
+    same_queue = [each for each in told.jobs.values() if each.machine is job.machine and each.view and each is not job]
+    for name in job.view["after"] if is_step else (job.options or {}).get("--after", []):
+        group = [each for each in same_queue if (each.view["group"], each.view["user"]) == (name, job.view["user"])]
+        needed = [each for each in same_queue if str(each.view["id"]) == name]
+        if is_step:  # a later run of the pipeline may take the place of this one
+            is_replaced = any(each.view["submitted_at"] > job.view["submitted_at"] for each in group)
+            needed += (each for each in group if each.submission is job.submission and not is_replaced)
+        elif not (told.was_typed("--skip-done") or told.was_typed("pipeline") or told.was_typed("clean")):
+            needed += (each for each in group if each.view["submitted_at"] < job.view["submitted_at"])
         for each in needed:
-            runs = (other for other in told.runs_of(each) if other.last_alive_at <= run.launched_at)
+            runs = (other for other in told.runs_of(each) if other.first_ending_at <= run.launched_at)
             if not any(other.has_finished and other.exit_code == 0 for other in runs):
                 yield f"was launched before {each} had succeeded"
 

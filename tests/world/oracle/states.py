@@ -2,23 +2,10 @@
 
 import math
 
-from tests.world.oracle import delays, endings, typed
+from tests.world.oracle import delays, endings
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 RELAUNCH_S = 30.0  # the longest pause after a launch that failed
-SHOWN_AS = {  # by flag: its key in a job's `request`, and what reads its value
-    "--retries": ("retries", int),
-    "--exclusive": ("exclusive", bool),
-    "--preemptible": ("preemptible", bool),
-    "--suspendable": ("suspendable", bool),
-    "--requeue-at-limit": ("requeue_at_limit", bool),
-    "--service": ("service", bool),
-    "--estimate": ("estimate_s", typed.seconds),
-    "--project": ("project", str),
-    "--class": ("class", str),
-    "--node": ("node", str),
-    "--nodes": ("nodes", int),
-}
 
 
 def states_are_true(told):
@@ -48,11 +35,15 @@ def states_are_true(told):
 
 
 def _last_at_work(told, job, runs):
-    """A job also counts as running while it is about to start, and while what its program has left is ended."""
+    """A job also counts as running while it is about to start, and while it is being ended, even off its card."""
     supervisors = (each for node in told.world.nodes.values() for each in node.supervisors if job.label in each.labels)
     unstarted_until = [each.ended_at or told.now for each in supervisors if not each.run]
-    ended_at = [run.ended_at or told.now for run in runs if run.state == "ended"]
+    ended_at = [run.ended_at or told.now for run in runs if run.state == "ended" or _is_ended_awake(run)]
     return max([*(run.last_time_in("running") for run in runs), *unstarted_until, *ended_at], default=-math.inf)
+
+
+def _is_ended_awake(run):
+    return run.was_told_to_end and not run.process.is_stopped
 
 
 def outcomes_are_true(told):
@@ -137,17 +128,6 @@ CAUSES = {  # by the code of a failed job's reason: whether it is true of its la
     "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at),
     "not_restored": lambda told, run: run.behaviour.driver,
 }
-
-
-def jobs_are_as_submitted(told):
-    for job, before in told.news:
-        if before or job.is_gone or not job.options or job.asked("edit"):
-            continue
-        for flag, (key, read) in SHOWN_AS.items():
-            if flag in job.options and job.view["request"][key] != read(job.options[flag][-1]):
-                yield f"{job} was submitted with {flag} {job.options[flag][-1]}, but has {job.view['request'][key]}"
-        if job.view["user"] != job.submission.user:
-            yield f"{job} is {job.submission.user}'s, but is shown as {job.view['user']}'s"
 
 
 def nothing_is_undone(told):

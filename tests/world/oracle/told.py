@@ -20,6 +20,7 @@ class Change:
     options: dict
     was: str | None = None
     state: str | None = None
+    has_effect: bool = True
 
 
 @dataclass
@@ -164,7 +165,7 @@ class Told:
     def _on_change(self, command, exchange, options):
         facts = (exchange.name, command.began_at, command.ended_at)
         for each in exchange.result or ():
-            change = Change(*facts, True, options, each["was"], each["state"])
+            change = Change(*facts, True, options, each["was"], each["state"], each.get("edited", True))
             self.job(exchange.machine, each["id"]).changes.append(change)
         if exchange.is_unanswered:
             for job in self.jobs.values():

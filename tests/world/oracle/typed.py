@@ -18,3 +18,8 @@ def options_of(words):
 
 def seconds(text):
     return sum(float(number) * SECONDS[unit] for number, unit in re.findall(r"([\d.]+)([smhd]?)", text))
+
+
+def indices(text):
+    spans = [part.split("-") for part in text.split(",")]
+    return sorted(index for span in spans for index in range(int(span[0]), int(span[-1]) + 1))
