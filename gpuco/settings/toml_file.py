@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,13 +16,18 @@ T = TypeVar("T")
 MAX_BYTES = 32 << 20
 
 
-def read_table(path: Path, decode: Callable[[bytes], str] = decode_unicode) -> dict[str, Any]:
+def read_table(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
-        return tomli.loads(decode(data))
+        table = tomli.loads(text := decode_unicode(data))
+        if "\ufffd" not in text or "\ufffd" not in repr(table):
+            return table
+        from gpuco.settings.windows_encoding import decode_as_saved  # it is large, and only a value is worth it
+
+        return tomli.loads(decode_as_saved(data, str(path)))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except (tomli.TOMLDecodeError, RecursionError) as error:

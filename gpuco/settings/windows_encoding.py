@@ -1,6 +1,6 @@
 """Turns into text the files that Excel or Notepad may save in a Windows code page, and whose values reach jobs.
 
-chardet takes 30 MiB and a fifth of a second, so the agent and a plain `submit` never load this.
+chardet takes 30 MiB and a fifth of a second, so a plain `submit` never loads this, and the agent only if it must.
 """
 
 from __future__ import annotations

@@ -63,6 +63,11 @@ def test_a_policy_that_sets_the_look_ahead_still_loads(catalog):
     assert catalog.policy("old").order.ageing == 0.2
 
 
+def test_a_value_in_a_windows_code_page_keeps_its_accent(catalog):
+    write(catalog, "config.toml", '[notify]\njobs = "mail -s Terminé ada"'.encode("cp1252"))
+    assert catalog.config().notify.jobs == "mail -s Terminé ada"
+
+
 def test_a_policy_path_in_the_config_starts_at_the_configs_folder(catalog):
     write(catalog, "config.toml", 'policy = "night.toml"')
     write(catalog, "night.toml", "[cooldown]\nmax_s = 7")

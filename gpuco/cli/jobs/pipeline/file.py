@@ -21,7 +21,6 @@ from gpuco.common.limits import MAX_PIPELINE_STEPS
 from gpuco.model.plain import SchemaError, suggest
 from gpuco.pipeline.graph import topological_order
 from gpuco.settings.toml_file import read_table
-from gpuco.settings.windows_encoding import decode_as_saved
 
 GIGABIT_MIB_S = 110.0
 STEP_KEYS = ("command", "needs", "output", "params", "array")
@@ -72,7 +71,7 @@ class Pipeline:
 
 
 def read_pipeline(path: Path) -> Pipeline:
-    table = read_table(path, lambda data: decode_as_saved(data, str(path)))
+    table = read_table(path)
     try:
         _check_keys(table, ("name", "bandwidth", "steps"), "")
         listed = table.get("steps")
