@@ -68,7 +68,8 @@ def _of_job(told, job, runs):
         yield f"it has {len(view['attempts'])} attempts for {len(runs)} runs"
     last = runs[-1] if runs else None
     is_of_last = last and view["started_at"] and (view["attempts"][-1]["cause"] or "") not in UNSTARTED
-    if state == "done" and not (last and last.has_finished and last.exit_code == 0):
+    is_cut_trial = last and last.was_told_to_end and job.submission and job.submission.words[0] == "profile"
+    if state == "done" and not (is_cut_trial or (last and last.has_finished and last.exit_code == 0)):
         yield "it never finished with 0"
     if state == "cancelled" and not _may_be_cancelled(told, job):
         yield "nobody cancelled it"
