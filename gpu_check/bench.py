@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 GPUCO = (sys.executable, "-m", "gpuco")
-MOCK_SPEED = 10
+MOCK_SPEED = 3  # any faster, and a busy machine takes too few samples of a job
 TIMEOUT_S = 60.0  # for any one thing to happen
 
 

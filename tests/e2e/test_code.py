@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.live import GPUCO, until
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 TRAIN = """
 import sys, pathlib, helper, package
 beside = pathlib.Path(__file__).parent

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.live import TIMEOUT_S, until
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 PRELUDE = """
 import concurrent.futures as futures, os, signal, time
 import gpuco, pytest
@@ -243,8 +245,11 @@ def test_an_idle_worker_gives_its_card_back_and_calls_are_finished_at_exit(agent
 
 BUSY = """
     with gpuco.Executor(idle_s=1000) as pool:
-        calls = [pool.submit(lambda: os.path.exists("go") or time.sleep(0.1)) for _ in range(5000)]
-        assert len([each.result() for each in calls]) == 5000
+        call = lambda: pool.submit(lambda: os.path.exists("go") or time.sleep(0.1))
+        waiting = [call() for _ in range(50)]
+        while not waiting.pop(0).result():
+            waiting.append(call())
+        assert len([each.result() for each in waiting]) == 49
 """
 
 

@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpuco.cli.admin import unit
 from tests.support.live import until
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 
 @pytest.fixture
 def manager(live):
@@ -68,7 +70,8 @@ def test_under_the_journal_lines_have_a_priority_and_no_time(live):
 
 
 def test_metrics_parse_leave_out_missing_sensors_and_are_kept_in_a_file(live):
-    live.configure(f'[metrics]\nfile = "{live.work}/gpuco.prom"\n[[mock.cards]]\n[[mock.cards]]\nlacks = ["power"]\n')
+    cards = '[[mock.cards]]\n[[mock.cards]]\nlacks = ["power"]\n'
+    live.configure(f'[metrics]\nfile = "{live.work}/gpuco.prom"\ninterval_s = 1\n{cards}')
     live.start()
     live.submit("--hold", "--", "true")
     families = {family.name: family.samples for family in text_string_to_metric_families(live.run("metrics").stdout)}

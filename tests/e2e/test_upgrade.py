@@ -2,6 +2,10 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("real_time")
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 

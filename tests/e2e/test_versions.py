@@ -5,6 +5,8 @@ import pytest
 import gpuco
 from tests.support.live import as_version
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 
 @pytest.mark.parametrize(
     ("version", "problem", "remedy"),

@@ -1,9 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from gpuco.model.policy import Policy
 from gpuco.recordings.analysis import AnalysisOptions, analyse
 from gpuco.recordings.reading.reader import Hints, read_recording
 from gpuco.tui.sources.replay import ReplaySource
+
+pytestmark = pytest.mark.usefixtures("real_time")
 
 HOSTILE = "[red]x[/bold]\x1b]0;t\x07"
 AS_TEXT = r"[red]x[/bold]\x1b]0;t\x07"
