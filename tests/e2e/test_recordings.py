@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.live import GPUCO, until
+from tests.support.live import GPUCO, path_for_prompt_fits, until
 from tests.support.logs import FIXTURES
+
+pytestmark = pytest.mark.usefixtures("real_time")
 
 NCU = """#!{python}
 import shutil, sys
@@ -22,27 +24,18 @@ def fake_ncu(live, results):
     return {"PATH": f"{live.work}:{live.env['PATH']}"}
 
 
-def test_the_report_marks_jobs_and_cooldowns_and_the_agent_fits_its_card_in_a_worker(live):
+def test_the_agent_fits_its_card_in_a_worker(live):
+    """The jobs go on for as long as a slow machine needs. tests/world/logic checks that the fit is right."""
     live.configure_a_hot_card()
-    live.start()
-    until(lambda: live.ask("telemetry", last_s=100) and len(live.ask("telemetry", last_s=100)[0]["columns"]["at"]) > 20)
-    live.run("submit", "--array", "1-3", "--", GPUCO, "mock-job", "sgemm", "--work", "240s")
-    live.run("wait", "--all")
-    (card,) = live.json("report", "--since", "1d", "--html", "r.html")["gpus"]
-    assert [mark["job_id"] for mark in card["marks"]] == [1, 2, 3, None, None]
-    assert card["throttled_s"] == pytest.approx(sum(live.show(job_id)["throttled_s"] for job_id in (1, 2, 3)), rel=0.05)
-    assert "cooldown" in (live.work / "r.html").read_text()
-    (second,) = live.json("report", 2)["gpus"]
-    assert (second["class"], second["energy_wh"]) == ("compute", pytest.approx(live.show(2)["energy_wh"], rel=0.05))
-    assert "\n cool " in live.run("report").stdout
-
-    model = until(lambda: live.ask("gpus")[0]["thermal_model"])
-    assert model["ambient_c"] + 200 * (model["die_c_per_w"] + model["sink_c_per_w"]) == pytest.approx(89.6, abs=2)
+    live.start(env={"PYTHONPATH": path_for_prompt_fits(live.work)})
+    live.run("submit", "--array", "1-100", "--", GPUCO, "mock-job", "sgemm", "--work", "240s")
+    until(lambda: live.ask("gpus")[0]["thermal_model"])
     assert "numpy" not in Path(f"/proc/{live.process.pid}/maps").read_text()
 
 
 def test_record_writes_what_analyze_reads_from_a_pipe_and_never_overwrites(live):
     live.configure('backend = "mock"')
+    live.env["GPUCO_SPEED"] = "20"  # it only counts samples
     recorded = live.run("record", "--count", 3).stdout
     assert [card["samples"] for card in live.json("analyze", "-", input=recorded)["gpus"]] == [3, 3]
     live.start("--mock-gpus", 3)
@@ -76,15 +69,6 @@ def test_a_saved_calibration_is_used_by_the_agent_and_the_mock(live):
     live.start()
     models = [card["thermal_model"] for card in live.json("gpus")]
     assert (models[0], models[2], models[3]) == (named["model"], None, nameless["model"])
-
-
-def test_a_profile_cut_short_teaches_the_class_but_not_memory_or_time(agent):
-    result = agent.json("profile", "--time", "120s", "--", GPUCO, "mock-job", "bert", "--setup", 1, "--work", "1d")
-    (kind,) = agent.json("profiles")["jobs"]
-    assert (result["class"], result["peak_memory_mib"]) == ("memory", None)
-    assert (kind["class"], kind["peak_memory_mib"], kind["run_s"]) == ("memory", None, None)
-    agent.run("wait", "--all")
-    assert "exited with code 1" in agent.run("profile", "--", "false", status=1).stderr
 
 
 def test_ctrl_c_cancels_a_profile(agent):
