@@ -254,7 +254,7 @@ BUSY = """
 
 
 @pytest.mark.parametrize(
-    "flags", [("--priority", 1), ("--priority", 1, "--gpus", 2), ("--estimate", "20s", "--gpus", 2)]
+    "flags", [("--priority", 1), ("--priority", 1, "--gpus", 2), ("--estimate", "2s", "--gpus", 2)]
 )
 def test_workers_make_way_between_calls_for_a_job_that_should_go_first(agent, flags):
     client = start(agent, BUSY)

@@ -9,6 +9,8 @@ import pytest
 import gpuco
 from tests.support.live import GPUCO
 
+pytestmark = pytest.mark.usefixtures("real_time")
+
 ROOT = Path(__file__).parents[2]
 
 
