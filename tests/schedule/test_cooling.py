@@ -1,3 +1,4 @@
+import copy
 import random
 
 import pytest
@@ -16,8 +17,8 @@ def alerts(node):
     return [(code, gpu) for code, gpu in node.notes if code in COOLING_ALERTS]
 
 
-@pytest.fixture
-def measured():
+@pytest.fixture(scope="module")
+def after_hours_of_work():
     node, rng = Simulated("balanced", STACKED, step_s=10), random.Random(1)
     for _ in range(24):
         node.add(rng.choice(["sgemm", "bert"]), rng.uniform(300, 900), on=(f"GPU-{rng.randrange(3)}",), exclusive=True)
@@ -25,6 +26,11 @@ def measured():
     node.finish_all()
     node.pass_time(900)
     return node
+
+
+@pytest.fixture
+def measured(after_hours_of_work):
+    return copy.deepcopy(after_hours_of_work)
 
 
 def test_it_is_learned_how_much_each_card_heats_each_other_in_each_direction(measured):

@@ -23,10 +23,15 @@ def one_job(rules, workload="sgemm", cards=COOL_CARD, **job):
     return node
 
 
+@pytest.fixture(scope="module")
+def free():
+    return one_job("balanced")
+
+
 @pytest.mark.parametrize("epochs", [0, 200], ids=["by clock", "by progress"])
 @pytest.mark.parametrize("bound", [0.03, 0.1])
-def test_a_job_saves_energy_within_its_bound_and_is_told_about_how_much(bound, epochs):
-    free, limited = one_job("balanced"), one_job(bounded(bound), epochs=epochs)
+def test_a_job_saves_energy_within_its_bound_and_is_told_about_how_much(free, bound, epochs):
+    limited = one_job(bounded(bound), epochs=epochs)
     lost_s, saved_wh = limited.run_s(1) - free.run_s(1), free.usage(1).energy_wh - limited.usage(1).energy_wh
     assert 0.5 * bound < lost_s / free.run_s(1) <= bound
     assert saved_wh > 0.3 * bound * free.usage(1).energy_wh
