@@ -25,7 +25,8 @@ def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
     """Update how long each job has been idle. `elapsed_s` has the time since the last sample, by sampled card."""
     straying = {job_id for card in node.cards.values() for job_id in card.occupancy.strays}
     for attempt in node.running.values():
-        if attempt.status.phase not in AT_WORK or not attempt.gpus:
+        is_leaving = attempt.status.why in ("time_limit", "preempted")  # within a bound, and maybe to come back
+        if attempt.status.phase not in AT_WORK or is_leaving or not attempt.gpus:
             continue
         cards = node.cards_of(attempt)
         if attempt.job.id in straying or len(cards) < len(attempt.gpus) or not all(_is_idle(node, c) for c in cards):
