@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from gpuco.common.limits import MAX_PARTS
@@ -112,7 +113,8 @@ def _free_in_s(core: Core, candidate: Candidate) -> dict[str, float]:
     free_at = {view.card.info.index: earliest_at for view in usable}
     for slot in slots.values():
         free_at |= {index: max(free_at[index], slot.end_at) for index in slot.gpus if index in free_at}
-    return {view.uuid: free_at[view.card.info.index] - snapshot.now for view in usable}
+    waits_s = {view.uuid: free_at[view.card.info.index] - snapshot.now for view in usable}
+    return {uuid: wait_s for uuid, wait_s in waits_s.items() if wait_s < math.inf}  # a service never leaves
 
 
 def _speed_on(snapshot: Snapshot, needs: JobEstimate, view: CardView) -> float:

@@ -64,3 +64,22 @@ def test_the_time_before_its_program_starts_does_not_make_a_job_idle(world):
     world.start("idle.end_after_s = 30")
     world.node.prepare_s = 40
     assert world.wait(world.submit("-- train work=10 setup=5"))["state"] == "done"
+
+
+def test_a_job_that_saves_at_its_limit_is_not_ended_as_idle(world):
+    world.start("idle.end_after_s = 30")
+    run = world.run_of(job := world.submit("--time 40s --requeue-at-limit -- train work=60 saves=TERM"))
+    world.until(lambda: run.signals)
+    run.supervisor.stall(can_be_woken=False)
+    world.run_for(42)
+    run.supervisor.wake()
+    assert world.wait(job)["state"] == "done"
+
+
+def test_a_node_bids_although_a_service_has_one_of_its_cards(world):
+    world.start(nodes=2)
+    for node in world.nodes:
+        world.submit("--service -- serve work=inf load=memory", node=node)
+        world.submit("-- train work=30", node=node)
+    world.run_for(10)
+    assert world.wait(world.submit("--cluster -- evaluate work=5"))["state"] == "done"

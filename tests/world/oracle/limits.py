@@ -86,7 +86,8 @@ def shares_only_if_allowed(told, run):
         is_halted = other.was_in(("paused", "suspended"), delay.earliest_unheard(at, 0.1), run.started_at)
         if is_halted or set(other.cards).isdisjoint(run.cards) or not told.has_seen(other):
             continue
-        pair = (told.jobs[each.local_job].requests_during(each.launched_at, at) for each in (run, other))
+        pair = (each for each in (run, other) if not each.ran_out_of_memory)  # which makes it exclusive from then on
+        pair = (told.jobs[each.local_job].requests_during(each.launched_at, at) for each in pair)
         objections = {
             "one is --exclusive": any(all(each["exclusive"] for each in requests) for requests in pair),
             "one has several cards": max(len(run.cards), len(other.cards)) > 1,
