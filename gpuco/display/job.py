@@ -24,6 +24,8 @@ NAME_THE_STATE = (
     "suspended_for",
     "suspended",
     "suspended_too_long",
+    "suspended_until_resume",
+    "resuming",
     "cancelled",
     "replaced",
     "superseded",
@@ -31,6 +33,8 @@ NAME_THE_STATE = (
     "unstranded",
     "moved_from",
 )
+# Those of a running job that is being ended.
+BEING_ENDED = ("stopping", "checkpointing", "idle_ended", "reservation_ended")
 LIKELY_CAUSES = {
     "gpu_memory": "out of GPU memory. Try a smaller batch, --exclusive, or --vram to get a larger card",
     "oom_killer": "out of RAM: the kernel's OOM killer ended it. Use less, or declare it with --mem",
@@ -133,13 +137,14 @@ def _request(job: JobView) -> str:
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",
         request["preemptible"] and "preemptible",
+        request["checkpoint_signal"] and f"saves at {request['checkpoint_signal']}",
         request["suspendable"] and "suspendable",
         request["service"] and "a service",
         request["requeue_at_limit"] and "queued again at its limit",
         (project := request["project"]) and f"for the project {project}",
         request["exclusive"] and "exclusive",
         request["time_limit_s"] and f"at most {figures.duration(request['time_limit_s'])}",
-        request["retries"] and f"up to {request['retries']} more tries",
+        request["retries"] and f"up to {request['retries']} more {'try' if request['retries'] == 1 else 'tries'}",
         request["max_running"] and f"{request['max_running']} of its group at a time",
         request["attached"] and "a terminal",
         job["priority"] and f"priority {job['priority']}",

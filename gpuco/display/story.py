@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from gpuco.common.units import counted
 from gpuco.display import figures
+from gpuco.display.job import BEING_ENDED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,5 +68,7 @@ def _headline(answer: Explanation) -> str:
         return f"{subject} is {answer['state']}: {answer['reason']}."
     if answer["state"] in ("queued", "held", "paused"):
         return f"{subject} is {answer['reason']}."
+    if answer["state"] == "running" and answer["reason_code"] in BEING_ENDED:
+        return f"{subject} is ending: {answer['reason']}."
     verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}
     return f"{subject} {verb[answer['state']]}."

@@ -238,6 +238,7 @@ WORDING = {
     "suspension_failed": "its suspension failed ({problem}), but it runs on. Jobs of its kind are not suspended again",
     "not_restored": "it was ended, since the driver could not bring it back from a suspension ({detail}). "
     "Jobs of its kind are not suspended again",
+    "suspended_until_resume": "suspended until `gpuco resume`, since the agent has let go of the driver",
     "resuming": "paused, and about to resume",
     "resumed": "resumed",
     "checkpointing": "sent {signal} to checkpoint, so that job {job} can start",
@@ -281,6 +282,8 @@ WORDING = {
     "requeued_at_reboot": "the machine rebooted while it ran, and its script has --requeue, so it is queued again",
     "requeued": "it called `scontrol requeue`, and is queued again",
     "unsupervised": "its supervisor was killed, so its exit code is unknown",
+    "supervisor_lost": "its supervisor was killed. It runs on, but its progress is no longer read, and its exit code "
+    "will be unknown, so it will not be retried",
     "leftovers": "ended {count:processes} that it left behind",
     "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on",
     "no_progress": "reached its time limit of {limit_s:duration} again, no further than the last time. "
@@ -298,7 +301,7 @@ WORDING = {
     "newer_than_snapshot": "changed since its snapshot: {files}. If it opens these by a relative path, it gets the "
     "new ones. To avoid that, name them in its command",
     "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. Give it longer "
-    "with `cancel --grace`, or with jobs.grace_s and jobs.checkpoint_s in the config",
+    "with `cancel --grace` (which ends at its --time), or with jobs.grace_s and jobs.checkpoint_s in the config",
     "output_incomplete": "its --output file is incomplete: {problem}. `gpuco logs` has all of it",
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",
@@ -324,6 +327,7 @@ PUBLIC_WORDING = {
 RULE_WARNINGS = ("idle_warning", "reservation_warning")
 JOB_WARNINGS = (
     *RULE_WARNINGS,
+    "supervisor_lost",
     "no_handler",
     "strayed",
     "xid_on_its_card",

@@ -95,6 +95,8 @@ def follow(node: Node, attempt: Attempt, report: Reported) -> Iterator[Action]:
     )
     if report.lacks_handler and not before.lacks_handler:
         yield Note(because("no_handler", signal=attempt.job.request.checkpoint_signal), attempt.job.id)
+    if phase == "unsupervised" and before.status.phase != phase:
+        yield Note(because("supervisor_lost"), attempt.job.id)
     order = before.order
     if phase == "ended":
         return

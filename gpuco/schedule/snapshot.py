@@ -266,7 +266,7 @@ def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
     if not (ending := attempt.state.ending) or ending.why == "makes_way":
         return running
     if ending.grace_s is not None:
-        return running.ending_within(settings.grace_s)
+        return running.ending_within(ending.grace_s)
     if ending.why == "preempted":
         return running.checkpointing(ending.for_job, settings.checkpoint_s)
     return running.ending_within(settings.checkpoint_s)

@@ -139,3 +139,11 @@ def test_a_stopped_process_of_its_group_stays_stopped(agent):
             assert bystander.status() == psutil.STATUS_STOPPED
         finally:
             shell.kill()
+
+
+def test_a_job_that_gpuco_ended_never_exits_0(agent):
+    script = "trap 'exit 0' TERM; touch ready; while :; do sleep 0.02; done"
+    run = agent.spawn("run", "--", "sh", "-c", script)
+    until((agent.work / "ready").exists)
+    agent.run("cancel", 1, "--grace", "1h")
+    assert (run.wait(), agent.ended(1)["state"]) == (1, "cancelled")

@@ -77,3 +77,22 @@ def test_a_job_keeps_the_grace_period_that_it_started_with(world):
     world.run_for(380)
     assert (run.is_alive, run.supervisor.was_killed) == (True, False)
     assert world.wait(job)["reason_code"] == "time_limit"
+
+
+def test_a_job_that_has_lost_its_supervisor_says_so(world):
+    world.run_of(job := world.submit("-- train work=500")).supervisor.kill()
+    world.run_for(5)
+    assert [each["code"] for each in world.show(job)["warnings"]] == ["supervisor_lost"]
+
+
+def test_queue_and_why_say_that_a_job_is_ending(world):
+    job = world.submit("--estimate 4h -- train work=5000 ignores=TERM")
+    world.run_for(30)
+    world.gpuco(f"cancel {job} --grace 10m")
+    assert "cancelled; waiting for it to end" in world.gpuco("queue").out
+    assert "is ending: cancelled" in world.gpuco(f"why {job}").out
+
+
+def test_a_stopped_supervisor_does_not_hide_its_jobs_end(world):
+    world.run_of(job := world.submit("-- train work=100")).supervisor.stall()
+    assert world.wait(job, timeout_s=200)["state"] == "done"

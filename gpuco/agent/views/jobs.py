@@ -120,6 +120,8 @@ class NodeViews(JobViews):
     def _why_suspended(self, order: StandingOrder) -> AnyReason:
         if order.to == "restore":
             return because("restoring")
+        if self.node.drain.releases_driver:
+            return because("suspended_until_resume")
         if order.for_job in self.node.running and order.is_past_max(self.node.now, self.node.config.suspension):
             return because("suspended_too_long", job=order.for_job)
         is_there = order.for_job in self.node.running or order.for_job in self.node.backlog.jobs

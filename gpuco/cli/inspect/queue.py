@@ -17,6 +17,7 @@ from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
+from gpuco.display.job import BEING_ENDED
 from gpuco.protocol import requests
 from gpuco.protocol.rows import job_row, short_names
 
@@ -119,5 +120,5 @@ def _cells(row: Row, now: float) -> tuple[object, ...]:
         figures.listed(row["gpus"]),
         figures.duration(row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]),
         ", ".join(outlook) or None,
-        "" if row["state"] == "running" and row["id"] else row["reason"],
+        "" if row["state"] == "running" and row["id"] and row["reason_code"] not in BEING_ENDED else row["reason"],
     )

@@ -96,9 +96,11 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
         (job,) = call(home, requests.WAIT, RECORDING_TIMEOUT_S, jobs=[str(job_id)])
         if facts["cause"] in ("time_limit", "cancelled"):
             print(f"gpuco: job {job_id}: {job['reason']}.", file=sys.stderr)
-    if number := getattr(signal, facts.get("signal", ""), None):
+    if number := getattr(signal, facts.get("signal") or "", None):
         return _die_of(number)
-    return int(facts.get("exit_code", 126))
+    if facts["cause"] == "exited":
+        return int(facts["exit_code"])
+    return int(facts.get("exit_code", 126) or 1)  # it was ended, so `&&` must not go on, however cleanly it left
 
 
 def _die_of(number: int) -> int:

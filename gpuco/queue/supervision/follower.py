@@ -23,6 +23,7 @@ LONGEST_DETAIL = 2000
 # In real time
 ORPHAN_POLL_S = 0.2
 LAST_WORD_POLLS = 10
+WAKE_EVERY_S = 30.0
 LATE_S = 35.0  # after the grace period; by then a supervisor has given up on the unkillable
 
 _OUTCOME = [field.name for field in dataclasses.fields(Outcome)]
@@ -86,6 +87,7 @@ class Follower:
         """Wait until the attempt has ended, and return how."""
         if link := self._link:
             self._call_later("start", start_timeout_s, self._give_up_if_hung, start_timeout_s)
+            self._call_later("wake", WAKE_EVERY_S, self._keep_awake)
             try:
                 while "cause" not in self.facts and (reported := await link.receive()) is not None:
                     self._take(reported)
@@ -160,6 +162,11 @@ class Follower:
             self._call_later("late", max(0.0, real_s(ends_at - now)) + LATE_S, self._replace_supervisor)
             if self.status.phase == "preparing" and self._kill_at < math.inf:
                 self._call_later("stop", real_s(ends_at - now) + 1, self._give_up_if_hung, max(0.0, ends_at - now))
+
+    def _keep_awake(self) -> None:
+        """Wake the supervisor now and then. A stopped one would never tell of its job's end."""
+        self._wake_supervisor()
+        self._call_later("wake", WAKE_EVERY_S, self._keep_awake)
 
     def _wake_supervisor(self) -> None:
         self._processes.send(self._living_supervisor(), signal.SIGCONT)
