@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from tests.support.live import Live
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on busy cores, its threads mostly wait for each other
 
 
 def pytest_collection_finish():
