@@ -3,7 +3,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.live import until
+from tests.support.live import path_for_prompt_fits, until
 
 TRAINER = """
 import sys
@@ -79,7 +79,8 @@ def test_a_job_checkpoints_for_an_urgent_one_even_behind_a_shell(one_card):
     assert (one_card.log(saver), one_card.run("logs", saver).stdout) == ("attempt 1\nsaved\n", "attempt 2\n")
 
 
-def test_the_tree_is_fitted_in_a_worker_and_serves_a_new_kind(agent):
+def test_the_tree_is_fitted_in_a_worker_and_serves_a_new_kind(live):
+    (agent := live).start(env={"PYTHONPATH": path_for_prompt_fits(live.work)})
     for number in range(8):
         agent.submit("--", "true", f"step{number}")
     until(lambda: agent.ask("node_profile")["tree_kinds"])

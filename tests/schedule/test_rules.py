@@ -170,8 +170,10 @@ def test_a_running_job_is_ended_for_a_reservation_only_if_that_was_asked(ends_jo
     reserve(rig, 200, 50, ("u0", "u1", "u2"), "bob", ends_jobs)
     rig.tick(75)
     rig.report(saving, *["saving"] * ends_jobs)
-    rig.tick(120)
-    assert [*rig.told("stop"), *rig.told("save")] == [plain, saving] * ends_jobs
+    rig.tick(110)
+    assert (rig.told("save"), rig.told("stop")) == ([saving] * ends_jobs, [])
+    rig.tick(10)
+    assert sorted(rig.told("stop")) == [plain, saving] * ends_jobs
     if ends_jobs:
         rig.finish(plain, 143, cause="cancelled")
         rig.finish(saving, cause="preempted")
