@@ -83,7 +83,8 @@ def _implied(told, job, flag, values):
     is_open = {
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
         "--on": not job.machine or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
-        "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job)) or "docker" in job.submission.words,
+        "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job))
+        or not {"docker", "profile"}.isdisjoint(job.submission.words),
         "--preemptible": "--checkpoint" in given,
         "--max-running": "--group" in given or told.was_typed("edit", "--max-running"),
     }
