@@ -142,6 +142,18 @@ def reserve(scenario):
     scenario.admin(f"reserve {pick('', '0', '1')} {holder} {times} {kind}")
 
 
+@entry(COMMANDS, 1.5)
+def reserve_and_cancel(scenario):
+    """Give a job that is slow to end both reasons to, in either order."""
+    dice, node = scenario.dice, scenario.world.node
+    if runs := [run for run in node.living_runs if run.cards and (run.behaviour.ignores or run.behaviour.saves)]:
+        run = dice.choice(runs)
+        reserve = f"reserve {run.cards[0]} --maintenance --for 15s --end-jobs", node.agent_user
+        cancel = f"cancel {run.job} {dice.pick('', '--grace 25s')}", run.user
+        for line, user in dice.sample([reserve, cancel], 2):
+            scenario.gpuco(line, user)
+
+
 @entry(COMMANDS, 0.2)
 def remove_reservation(scenario):
     scenario.admin(f"reserve --remove {scenario.dice.pick(1, 2)}")

@@ -15,6 +15,7 @@ AIMED = (  # at an attempt that has just entered a phase
     "supervisor_and_program_are_killed",
     "supervisor_and_program_are_killed",
 )
+AIMED_AT_A_START = {"preparing": "supervisor_is_killed_at_a_start", "holding": "supervisor_is_killed_as_a_gang_starts"}
 
 
 @entry(FAULTS, 1.5)
@@ -53,6 +54,14 @@ def supervisor_is_killed(scenario):
 @entry(FAULTS, 0.5)
 def supervisor_is_killed_at_a_start(scenario):
     scenario.some_node().kills_next_supervisor = scenario.dice.pick("before its fork", *["after its fork"] * 2)
+
+
+@entry(FAULTS, 4)
+def supervisor_is_killed_as_a_gang_starts(scenario):
+    if not scenario.world.head:
+        return False
+    scenario.some_node().kills_next_supervisor = "after the fork of a part"
+    return True
 
 
 @entry(FAULTS, 1)

@@ -67,7 +67,7 @@ def _mps(draft):
 OPTIONS = {
     "--cluster": Option(1.0, _in_cluster(_flag)),
     "--gpus": Option(0.2, _one_of(0, 0, 2, 2, 0.3, 0.5, "all", 1)),
-    "--nodes": Option(0.4, _in_cluster(_one_of(2))),
+    "--nodes": Option(0.5, _in_cluster(_one_of(2))),
     "--servers": Option(0.15, _in_cluster(_one_of(1))),
     "--node": Option(0.15, _in_cluster(lambda d: None if d.has("--nodes", "--servers") else d.dice.pick("ws1", "ws2"))),
     "--traffic": Option(0.3, lambda d: "300M" if d.has("--nodes") else None),
@@ -100,7 +100,7 @@ OPTIONS = {
     "--keep-going": Option(0.3, _in_sweep(_flag)),
     "--dry-run": Option(0.02, _flag),
     "--shell": Option(0.1, lambda d: None if d.has("--commands") else True),
-    "--snapshot": Option(0.02, _flag),
+    "--snapshot": Option(0.015, _flag),
     "--output": Option(0.05, _one_of("out/{id}.log")),
     "--env": Option(0.05, _one_of("BATCH=32", "MODEL=large")),
     "--cwd": Option(0.05, _one_of(".", "..")),

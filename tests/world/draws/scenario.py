@@ -7,7 +7,7 @@ from gpuco.settings.catalog import Catalog
 from tests.world.draws import rules
 from tests.world.draws.commands import COMMANDS
 from tests.world.draws.dice import Dice
-from tests.world.draws.faults import AIMED, FAULTS
+from tests.world.draws.faults import AIMED, AIMED_AT_A_START, FAULTS
 from tests.world.oracle.told import OPEN
 
 STEPS, CLUSTER_STEPS = 44, 24
@@ -20,12 +20,13 @@ SEIZED_SHARES = {  # of the times that an attempt enters the phase, at which the
     "holding": 0.4,
     "paused": 0.3,
     "suspending": 0.35,
-    "suspended": 0.25,
+    "suspended": 0.45,
     "restoring": 0.5,
     "saving": 0.5,
     "stopping": 0.25,
 }
-STUCK_AFTER_S, LONGEST_CALM_S = 400.0, 6000.0
+STUCK_AFTER_S = 1000.0  # with nothing at work; a restore that hangs is tried three times, for five minutes each
+LONGEST_CALM_S = 6000.0
 # Under these a job may rightly wait for ever, so they are lifted once nothing else runs.
 LIFTED = {"gpus": ("exclude",), "jobs": ("cpus", "ram_mib"), "power": ("budget_w",), "accounts": ("over_budget",)}
 LIFTED |= {"users": ("max_gpus", "limits", "submit_group")}
@@ -173,8 +174,8 @@ class Scenario:
     def _pick_fault(self):
         if not self._focus or self.dice.chance(0.25):
             return self.dice.pick_entry(FAULTS)
-        is_starting = self._focus.phase in ("preparing", "holding") and self.dice.chance(0.5)
-        return "supervisor_is_killed_at_a_start" if is_starting else self.dice.choice(AIMED)
+        at_its_start = AIMED_AT_A_START.get(self._focus.phase)
+        return at_its_start if at_its_start and self.dice.chance(0.5) else self.dice.choice(AIMED)
 
     def _pick_command(self):
         dice = self.dice

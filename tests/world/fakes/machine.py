@@ -32,7 +32,7 @@ class Machine:
         self.troubles, self.kernel = Troubles(name, world.timeline), Kernel(name, world.timeline)
         self.cards, self.disk, self.channel = Cards(self, cards), Disk(self.troubles), None
         self.supervisors, self.runs, self.journals = [], [], {}
-        self.kills_next_supervisor = None  # or "before its fork", or "after its fork"
+        self.kills_next_supervisor = None  # or "before its fork", "after its fork" or "after the fork of a part"
         self.prepare_s = 0.02  # that a supervisor takes to reach its job's directory and files
         self.booted_at, self.clock_lead_s = -1000.0, 0.0
         self.config, self.policy = {}, None  # as the files are now

@@ -154,7 +154,9 @@ class Supervisor:
             yield due_at
         if control.has_ended:
             return control.on_ended(machine.now)
-        dies, machine.kills_next_supervisor = machine.kills_next_supervisor, None
+        dies = None
+        if self._spec["lease_s"] or machine.kills_next_supervisor != "after the fork of a part":
+            dies, machine.kills_next_supervisor = machine.kills_next_supervisor, None
         if dies == "before its fork":
             yield self._die()
         if not self._start():

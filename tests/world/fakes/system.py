@@ -24,6 +24,7 @@ from gpuco.attempt.phases import Status
 from gpuco.client import autostart, connection, logout, submission
 from gpuco.cluster import head, host
 from gpuco.common.users import user_name
+from gpuco.queue.handlers import submit
 from gpuco.server import listener
 from tests.world.fakes import ports, users
 from tests.world.fakes.disk import Database
@@ -77,6 +78,7 @@ def _users(world):
 
     yield from ((os, name, uid) for name in ("getuid", "geteuid"))
     yield from ((os, name, lambda *_: None) for name in ("chown", "fchown"))
+    yield submit, "_check_snapshot", lambda caller, name: None  # no file has one of these users for its owner
     yield pwd, "getpwuid", users.by_uid
     yield pwd, "getpwnam", users.by_name
     yield grp, "getgrgid", users.group_by_gid

@@ -81,7 +81,7 @@ def _of_job(told, job, runs):
         yield f"{last} succeeded"
     if view["exit_code"] is None and not (last.may_have_lost_its_result or last.signals):
         yield f"its exit code of {last.exit_code} was lost"
-    if state == "failed" and not CAUSES.get(view["reason_code"], lambda *_: True)(told, last):
+    if state == "failed" and told.has_seen(last) and not CAUSES.get(view["reason_code"], lambda *_: True)(told, last):
         yield f"that is not what happened to {last}"
 
 

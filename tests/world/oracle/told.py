@@ -127,16 +127,18 @@ class Told:
         return any(set(words) <= set(each.words) for each in self.commands if each.ended_at >= since)
 
     def unsettled_ids(self, machine):
-        """Return the ids of a queue's jobs that had not ended when they were last seen, or were asked to change."""
+        """Return the ids of a queue's jobs that had not ended when last seen, were asked to change, or are new."""
         jobs = (job for job in self.jobs.values() if job.machine is machine and not job.is_gone)
-        return [job.label.rpartition(":")[2] for job in jobs if not job.is_settled]
+        labels = [job.label for job in jobs if not job.is_settled]
+        labels += (run.local_job for run in (machine.runs if machine else ()) if run.local_job not in self.jobs)
+        return [label.rpartition(":")[2] for label in dict.fromkeys(labels)]
 
     def on_listing(self, machine, views, is_whole):
         """Take the views of some of a queue's jobs, or of all."""
         listed = [self.job(machine, view["id"]) for view in views]
         for job, view in zip(listed, views, strict=True):
             before, job.view = job.view, view
-            if not before or (before["state"], before["started_at"]) != (view["state"], view["started_at"]):
+            if not before or any(before[key] != view[key] for key in ("state", "is_suspended", "started_at")):
                 job.state_since = self.now
             if not before or before["request"] != view["request"]:
                 job.requests.append((job.seen_at, self.now, view["request"]))

@@ -1,0 +1,53 @@
+"""The seeds find faults that are put into gpuco on purpose."""
+
+import re
+
+import pytest
+
+from gpuco.attempt import phases, verdict
+from tests.world import seeds
+from tests.world.fakes.disk import Database
+
+SEEDS = 200
+
+
+def _first_violation(pattern):
+    """Run the seeds in order, until the oracle complains in these words."""
+    for seed in range(SEEDS):
+        result = seeds.run(seed)
+        if result.is_violation and re.search(pattern, result.problem):
+            print(result.report())
+            return result
+    pytest.fail(f"none of {SEEDS} seeds noticed")
+
+
+def test_a_pause_that_counts_against_the_limit_is_found(monkeypatch):
+    monkeypatch.setattr(phases, "AT_WORK", (*phases.AT_WORK, "paused"))
+    result = _first_violation("of work, for no reason")
+    assert f"SEED={result.seed}" in result.report()
+
+
+def test_one_commit_that_is_dropped_is_found(monkeypatch):
+    """It is the first that records a start."""
+    execute, commit = Database.execute, Database.commit
+
+    def watch(database, sql, parameters=()):
+        database.has_start = getattr(database, "has_start", False) or "INTO attempts" in sql
+        return execute(database, sql, parameters)
+
+    def drop_one(database):
+        machine = database.service.machine
+        if getattr(database, "has_start", False) and not hasattr(machine, "has_dropped_one"):
+            machine.has_dropped_one = True
+            return database.rollback()
+        return commit(database)
+
+    monkeypatch.setattr(Database, "execute", watch)
+    monkeypatch.setattr(Database, "commit", drop_one)
+    _first_violation("is shown as queued|was not to be repeated|began while")
+
+
+def test_a_reservation_that_outranks_a_cancel_is_found(monkeypatch):
+    others = tuple(why for why in verdict.RANKED if why != "reservation_ended")
+    monkeypatch.setattr(verdict, "RANKED", (*others, "reservation_ended"))
+    _first_violation("was cancelled at")
