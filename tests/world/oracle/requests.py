@@ -61,6 +61,7 @@ def _allowed(told, job, flag, ever=False):
     _, read, default = FIELDS[flag]
     words = job.submission.words
     is_plain = "--commands" in job.options or ("--" in words and words[words.index("--") + 1].startswith(PROGRAMS))
+    is_plain &= words[0] != "profile"  # which has defaults of its own
     values = [read(job.options[flag][-1]) if flag in job.options else default if is_plain else ANY]
     for edit in job.asked("edit"):
         is_unset = flag.removeprefix("--") in edit.options.get("--unset", ())
@@ -83,8 +84,7 @@ def _implied(told, job, flag, values):
     is_open = {
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
         "--on": not job.machine or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
-        "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job))
-        or not {"docker", "profile"}.isdisjoint(job.submission.words),
+        "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job)) or "docker" in job.submission.words,
         "--preemptible": "--checkpoint" in given,
         "--max-running": "--group" in given or told.was_typed("edit", "--max-running"),
     }
