@@ -55,7 +55,7 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
     return {
         "phase": "ended" if record.ended_at else phase or "queued",
         "has_run": first.outcome.cause not in BEFORE_ITS_PROGRAM if first and first.outcome else record.is_removed,
-        "is_saving": bool(is_evicted and record.job.request.checkpoint_signal),
+        "is_saving": bool(is_evicted and attempt and attempt.status.why == "preempted"),
         "saving_s": agent.node.saving_s(record.job),
         "lost_peer": bool(first and first.outcome and first.outcome.lost_peer),
         "port": first.port if first else None,
