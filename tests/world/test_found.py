@@ -83,3 +83,21 @@ def test_a_node_bids_although_a_service_has_one_of_its_cards(world):
         world.submit("-- train work=30", node=node)
     world.run_for(10)
     assert world.wait(world.submit("--cluster -- evaluate work=5"))["state"] == "done"
+
+
+def test_a_gang_that_could_not_save_for_a_reservation_is_not_queued_again(world):
+    world.start(nodes=2)
+    job = world.submit("--nodes 2 --checkpoint USR1 -- train work=40 saves=USR1 ignores=TERM")
+    world.wait(job, "running")
+    world.run_for(10)
+    world.node.living_runs[0].supervisor.kill()
+    world.admin("reserve --maintenance --for 30s --end-jobs")
+    assert world.wait(job)["state"] == "failed"
+    assert len(world.runs_of(job)) == 2
+
+
+def test_no_part_of_a_gang_is_paused_for_heat(world):
+    world.start(nodes=2, policy="cooldown = { ceiling_c = 55, use_power_limit = false }")
+    job = world.submit("--nodes 2 -- train work=60")
+    assert world.wait(job)["state"] == "done"
+    assert [run.signals for run in world.runs_of(job)] == [[], []]

@@ -61,7 +61,8 @@ class Attempt:
         is_traced = self.meter.seen and card.occupancy.is_traced and not card.occupancy.presumed_pids
         is_exempt = not self.state.can_halt or self.job.request.attached or card.has_mps_server
         own = (each for each in (card.sample and card.sample.processes) or () if each.job_id == self.job.id)
-        return len(self.gpus) == 1 and is_traced and not is_exempt and not any(each.is_detached for each in own)
+        has_one_gpu = len(self.gpus) == 1 and not self.job.request.lease_s  # a gang's part has others, on other nodes
+        return has_one_gpu and is_traced and not is_exempt and not any(each.is_detached for each in own)
 
     def process_to_suspend(self, card: Card) -> GpuProcess | None:
         """Return its one process on the card, if the driver can suspend that. Several may share memory by IPC."""

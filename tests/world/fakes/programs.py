@@ -132,6 +132,8 @@ class Program(Run):
             self._world.timeline.soon(self._kernel.kill_container, process.container_id)
             self._world.timeline.after(0.1, self.main.when_running, self._exit_like_program)
         halt = "suspended" if self.cuda != "running" else "paused" if process.is_stopped else None
+        if process.ended and self.main.is_stopped and self.state in ("paused", "suspended"):
+            return  # it was killed meanwhile, and its shell has yet to notice
         self.note_state("ended" if process.ended else halt or "running")
 
     def _set_up(self, seconds):

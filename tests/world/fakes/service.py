@@ -48,10 +48,6 @@ class Service:
         self.loop.call_soon(*self.loop.signal_handlers[signal.SIGTERM])
         assert self._world.timeline.run(START_TIMEOUT_S, until=lambda: not self.is_alive), "it does not stop"
 
-    def hang_up(self):
-        """SIGHUP."""
-        self.loop.call_soon(*self.loop.signal_handlers[signal.SIGHUP])
-
     # Faults
 
     def kill(self):

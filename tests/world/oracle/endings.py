@@ -103,7 +103,7 @@ def _may_be_stopped(told, run, at, _):
     request = told.jobs[run.local_job].view["request"]
     has_ceiling = run.machine.has_had_a_ceiling or told.was_typed("policy", "cool")
     is_preempted = (request["preemptible"] or request["suspendable"]) and _may_be_wanted(told, run, at)
-    return len(run.cards) == 1 and (is_preempted or has_ceiling)
+    return len(run.cards) == 1 and not told.jobs[run.job].is_gang and (is_preempted or has_ceiling)
 
 
 def _may_be_wanted(told, run, at):
