@@ -53,7 +53,7 @@ test-alerts:  ## the Prometheus rules; needs promtool
 test-systemd: install  ## the units under a real systemd, in QEMU; needs root
 	tests/systemd/run
 
-lint: install  ## needs Python 3.11 or newer
+lint: install  ## needs Python 3.11 or newer, and is very slow with NumPy 2.6
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
