@@ -70,7 +70,9 @@ class Live:
 
     def start(self, *options, env=None):
         with (self.work.parent / "agent.out").open("a") as out:
-            self.process = self.spawn("agent", "--backend", "mock", *options, stdout=out, stderr=out, env=env)
+            # In pytest's process group, the kernel would wake a stopped agent whenever that group is orphaned.
+            how = {"stdout": out, "stderr": out, "env": env, "start_new_session": True}
+            self.process = self.spawn("agent", "--backend", "mock", *options, **how)
         until(lambda: self.process.poll() is not None or answers(Home(str(self.home))))
         assert self.process.poll() is None, (self.work.parent / "agent.out").read_text()
 
