@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
-LONG_TESTS += tests/schedule/test_efficient.py tests/schedule/test_cooling.py tests/world/test_sabotage.py
+LONG_TESTS += tests/schedule/test_efficient.py tests/schedule/test_cooling.py tests/world/test_sabotage.py tests/e2e/test_tutorial.py
 
 .PHONY: demo test test-sim test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 

@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -7,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import gpuco
-from tests.support.live import GPUCO
 
 pytestmark = pytest.mark.usefixtures("real_time")
 
@@ -63,13 +61,3 @@ def test_the_optuna_example_runs_and_is_the_one_in_the_docs(agent):
     losses = [float(agent.log(job["id"]).split()[-1]) for job in jobs if job["state"] == "done"]
     assert (len(jobs), float(printed.split()[2])) == (12, min(losses))
     assert re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[-1] in example.read_text()
-
-
-def test_the_tutorials_commands_do_what_it_says(live):
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S))
-    live.env |= {"PATH": f"{os.path.dirname(GPUCO)}:{live.env['PATH']}", "GPUCO_HOME": str(live.work / "gpuco-home")}
-    result = subprocess.run(["bash", "-ec", script], env=live.env, cwd=live.work, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    for words in ("some failed", "out of GPU memory", "will not run", "all six are in\n", "By card", "0.96"):
-        assert words in result.stdout
-    assert (live.work / "report.html").exists()

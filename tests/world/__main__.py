@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 from tests.world import coverage, seeds
 
@@ -42,8 +43,8 @@ def _collect_seldom():
 
 def run_many(options):
     began_at, counts, failures, cpu_s, virtual_s = time.monotonic(), Counter(), [], 0.0, 0.0
-    with multiprocessing.Pool(options.processes, _collect_seldom) as pool:
-        for result in pool.imap(seeds.run, range(options.first, options.first + options.seeds)):
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork"), _collect_seldom) as pool:
+        for result in pool.map(seeds.run, range(options.first, options.first + options.seeds)):
             counts.update(result.counts)
             cpu_s, virtual_s = cpu_s + result.cpu_s, virtual_s + result.virtual_s
             if result.problem:
