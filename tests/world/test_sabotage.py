@@ -9,6 +9,7 @@ from tests.world import seeds
 from tests.world.fakes.disk import Database
 
 SEEDS = 200
+pytestmark = pytest.mark.timeout(900)  # a search may take dozens of seeds
 
 
 def _first_violation(pattern):
