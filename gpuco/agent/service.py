@@ -36,6 +36,7 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
+from gpuco.queue.store.rollback import catch_up_with_logs
 from gpuco.schedule import actions, events
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
@@ -78,6 +79,9 @@ class Agent(QueueService):
         if problem := self.scopes.shortfall(self.node.config.jobs):
             log.warning("%s", problem)
         self._warn(unknown_names(self.node.config))
+        with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
+            if (held := catch_up_with_logs(self.store, self.home, self.clock.now())) is not None:
+                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
         discovered = await self.gpus.discover(waits_for_driver)
         self._committer.check_disk_space(self.clock.now())
         self.feed(

@@ -128,7 +128,7 @@ WORDING = {
     "out_of_hours": "{account} has used this month's {hours:g} GPU hours, so its jobs wait for the next month. "
     "An administrator can raise monthly_gpu_hours",
     "goes_last": "{waiting}. It goes last, since {account} has used this month's {hours:g} GPU hours",
-    "recovered": "held, since the database was recovered; `gpuco release` it unless it has run",
+    "recovered": "held, since the database was recovered or restored; `gpuco release` it unless it has run",
     "group_full": "its group runs at most {most} at a time",
     "needs": "waiting for {what} to {verb}",
     "needs_held_sweep": "{waiting}, but {group} is held, since its first jobs failed; see `gpuco queue --all {group}`",

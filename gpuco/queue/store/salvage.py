@@ -105,14 +105,14 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
     sql("DELETE FROM removed_jobs WHERE id IN (SELECT id FROM jobs)")
     logged = (name.partition(".")[0] for name in os.listdir(home.logs))
     highest_logged = max((int(number) for number in logged if number.isdecimal()), default=0)
-    _skip_ids(store, "jobs", f"SELECT id FROM outcomes UNION SELECT on_job FROM needs UNION SELECT {highest_logged}")
-    _skip_ids(
+    skip_ids(store, "jobs", f"SELECT id FROM outcomes UNION SELECT on_job FROM needs UNION SELECT {highest_logged}")
+    skip_ids(
         store, "groups", "SELECT id FROM groups UNION SELECT group_id FROM outcomes UNION SELECT on_group FROM needs"
     )
     return jobs.count_where("1"), len(waiting)
 
 
-def _skip_ids(store: Store, table: str, used_ids: str) -> None:
+def skip_ids(store: Store, table: str, used_ids: str) -> None:
     """Make the table's new ids come after all that the query finds, so that no id is used twice."""
     sql = store.database.execute
     (highest,) = sql(
