@@ -29,6 +29,7 @@ class Ending:
     idle_s: float = 0.0
     for_job: int | None = None  # the job that is to get its cards
     stop_at: float | None = None  # when a rule's time to save is over
+    hard_grace_s: float | None = None  # a user's --grace, which even a save that is still writing does not outlast
 
     @property
     def reason(self) -> Reason:
@@ -43,7 +44,8 @@ class Ending:
         """Return the ending with the higher-ranked of two reasons, and the shorter of their grace periods."""
         kept = later if RANKED.index(later.why) > RANKED.index(self.why) else self
         graces_s = (each.grace_s for each in (self, later) if each.grace_s is not None)
-        return replace(kept, grace_s=min(graces_s, default=None))
+        hard_graces_s = (each.hard_grace_s for each in (self, later) if each.hard_grace_s is not None)
+        return replace(kept, grace_s=min(graces_s, default=None), hard_grace_s=min(hard_graces_s, default=None))
 
 
 class Evidence(NamedTuple):
