@@ -55,11 +55,16 @@ def is_recorded_runs(path: str) -> bool:
 def read_recorded_runs(path: str) -> tuple[list[RecordedRun], list[str]]:
     """Return the runs in order of arrival, and any warnings. Without `at_s`, the first `started_at` is time 0."""
     source, runs, time_key = Source(path), [], None
+    line_of: dict[str, int] = {}  # by id, as it is printed
     for number, line in _numbered_lines(source):
         try:
             fields = _fields_of(line)
             time_key = time_key or _time_key(fields)
-            runs.append(_run(fields, time_key))
+            runs.append(run := _run(fields, time_key))
+            if (first := line_of.setdefault(str(run.id), number)) != number:
+                raise _BadLineError(
+                    f"the id {_shown(run.id)} is on line {first} too. Give each run its own id, or remove the copy."
+                )
         except _BadLineError as error:
             raise InputError(" ".join([f"{source.name}, line {number}: {error}", *source.warnings])) from None
     if not runs:

@@ -35,7 +35,8 @@ def baseline(name: str, fifo: Policy, scenario: Scenario) -> tuple[Policy, Scena
     shortest = replace(
         fifo, order=replace(order, rank_by="run_time", ageing=0, max_overtakes=2**31, max_multi_gpu_overtakes=2**31)
     )
-    return shortest, _with_requests(scenario, lambda each: replace(each.job.request, estimate_s=max(each.run_s, 0.01)))
+    told = replace(scenario, jobs=tuple(replace(each, is_length_told=True) for each in scenario.jobs))
+    return shortest, _with_requests(told, lambda each: replace(each.job.request, estimate_s=max(each.run_s, 0.01)))
 
 
 def _with_requests(scenario: Scenario, request_of: Callable[[SimJob], Request]) -> Scenario:

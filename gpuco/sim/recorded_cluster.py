@@ -63,6 +63,11 @@ class Run:
         speed = self.process.load.speed
         return self.playback.work_to_next_stop_s / speed if speed else math.inf
 
+    @property
+    def card_share(self) -> float:
+        """The share that it gets of the cards' time that it would use alone."""
+        return self.process.load.speed * (self.playback.recording.stretch if self.reading else 1.0)
+
 
 class RecordedCluster(Cluster):
     def __init__(self, scenario: Scenario) -> None:
@@ -93,7 +98,8 @@ class RecordedCluster(Cluster):
             if load.stopped or not run.reading:
                 load.speed = 0.0 if load.stopped else 1.0
             else:
-                load.speed = 1 / max((_stretch(busy_pcts[index]) for index in load.cards), default=1.0)
+                by_sharing = max((_stretch(busy_pcts[index]) for index in load.cards), default=1.0)
+                load.speed = 1 / (by_sharing * run.playback.recording.stretch)
         return min((min(run.next_change_s, self._next_sample_s) for run in self._runs.values()), default=math.inf)
 
     def advance(self, seconds: float, now: float, step_s: float) -> Iterator[events.Event]:
@@ -102,7 +108,7 @@ class RecordedCluster(Cluster):
         for job_id, run in self._runs.items():
             if seconds and not self._unsampled_s:
                 run.activity = Activity()
-            run.activity.add(run.reading or SETTING_UP, run.process.load.speed, seconds)
+            run.activity.add(run.reading or SETTING_UP, run.card_share, seconds)
             if run.process.status.is_in_suspension:
                 yield from run.process.advance_move(seconds, now)
             elif run.process.load.speed:

@@ -50,6 +50,7 @@ class Recording:
     readings: tuple[Reading, ...]
     reports: tuple[Report, ...]  # one for each change
     outcome: Outcome
+    stretch: float = 1.0  # how many times as long it takes here, because it was recorded on more cards than there are
 
     def report_at(self, t_s: float) -> Report:
         count = bisect.bisect_right(self.reports, t_s, key=lambda report: report.t_s)
@@ -63,10 +64,16 @@ class SimJob:
     late_vram_mib: int = 0  # extra memory for its last third, as for validation
     epochs: int = 0  # progress lines that it prints
     recording: Recording | None = None  # with one, the workload gives only its length
+    is_length_told: bool = False  # its estimate is the truth, given by a baseline and not by its user
 
     @property
     def run_s(self) -> float:
-        return self.workload.setup_s + self.workload.work_s
+        """Its time alone on the scenario's cards."""
+        return self.workload.setup_s + self.work_s
+
+    @property
+    def work_s(self) -> float:
+        return self.workload.work_s * (self.recording.stretch if self.recording else 1.0)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gpuco.recordings import recorded_runs
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 from gpuco.sim.driver import Driver, simulate, simulate_in_detail
+from gpuco.sim.recorded_cluster import RecordedCluster
 from gpuco.sim.scenario import CardSpec
 from tests.support.logs import FIXTURES, answer, refusal, run
 from tests.support.simulated import CATALOG
@@ -116,6 +117,36 @@ def test_a_run_takes_its_number_of_cards_but_no_more_than_there_are(write):
     results = answer("simulate", write(runs), "--gpus", 3, "--policy", "balanced", "--details")
     assert [len(job["attempts"][0]["gpus"]) for job in results["policies"]["balanced"]["jobs"]] == [0, 2, 3, 1]
     assert "1 run had more than 3 GPUs (8)" in results["warnings"][0]
+
+
+@pytest.mark.parametrize(("gpus", "work_s"), [(8, 600), (4, 1200), (3, 1600), (1, 4800)])
+def test_a_run_that_is_wider_than_the_node_keeps_its_gpu_hours(play, gpus, work_s):
+    results = play([a_run("wide", run_s=600, gpus=8, samples=[sample(600, 90, 50)], output=epochs(10, 60))], gpus=gpus)
+    job = results["jobs"]["wide"]
+    assert spans(job) == [(0, pytest.approx(SETUP_S + work_s))]
+    assert results["mean_slowdown"]["mean"] == pytest.approx(1)
+    assert (job["metrics"], job["time_left"][20][0]) == ({"loss": 0.1}, 300)
+
+
+def test_a_run_that_is_wider_than_the_node_keeps_its_cards_as_busy_as_it_was_recorded(write):
+    scenario, _ = recorded_scenario(write([a_run("wide", gpus=4, samples=[sample(100, 90, 50)])]), [CARD])
+    cluster = RecordedCluster(scenario)
+    cluster.start(scenario.jobs[0], [cluster.gpus[0].uuid], 0.0)
+    now = 0.0
+    while now < 50:
+        now += (seconds := cluster.pace())
+        cluster.cards_to_sample((), bool(list(cluster.advance(seconds, now, 1.0))))
+    assert cluster.sample(0, now).utilization_pct == pytest.approx(90)
+
+
+@pytest.mark.parametrize("ids", [("a", "b", "a"), (7, 8, "7")])
+def test_an_id_that_is_used_twice_is_refused(write, ids):
+    assert f"line 3: the id {json.dumps(ids[2])} is on line 1 too" in refusal("simulate", write(map(a_run, ids)))
+
+
+def test_the_true_length_that_a_baseline_is_told_is_not_called_the_users_estimate(write):
+    _, said, _ = run("simulate", write([a_run("a", run_s=600)]), "--policy", "true-shortest", "--details")
+    assert "left (this baseline is told its true length); truly 5 min" in " ".join(said.split())
 
 
 def test_a_card_that_has_long_been_idle_takes_a_run_at_once(play):

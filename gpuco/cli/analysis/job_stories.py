@@ -71,8 +71,10 @@ def _events(story: Story) -> Iterator[tuple[float, str]]:
 def _findings(story: Story) -> Iterator[tuple[str, str]]:
     half_s = story.sim_job.workload.work_s / 2
     for check in [check for check in story.time_left if check.t_s == half_s][:1]:
-        shown = f"{duration_text(check.left_s)} left ({ESTIMATE_SOURCES[check.source]})"
-        yield "half-way", f"{shown}; truly {duration_text(half_s)}"
+        is_told = check.source == "estimate" and story.sim_job.is_length_told
+        source = "this baseline is told its true length" if is_told else ESTIMATE_SOURCES[check.source]
+        truly = duration_text(story.sim_job.work_s / 2)
+        yield "half-way", f"{duration_text(check.left_s)} left ({source}); truly {truly}"
     if metrics := story.metrics:
         values = (f"{name}={'not finite' if value is None else format(value, 'g')}" for name, value in metrics.items())
         yield "metrics", ", ".join(values)

@@ -37,25 +37,26 @@ def recorded_scenario(path: str, cards: Sequence[CardSpec], most_runs: int | Non
         named = ", ".join(wide[:IDS_NAMED]) + (", ..." if wide[IDS_NAMED:] else "")
         warnings.append(
             f"{counted(len(wide), 'run')} had more than {counted(len(cards), 'GPU')} ({named}). "
-            "Each takes all the GPUs here, for its recorded time."
+            "Each takes all the GPUs here, and longer in proportion, so that its GPU-hours are the same."
         )
-    jobs = (_sim_job(number, replace(run, gpus=min(run.gpus, len(cards)))) for number, run in enumerate(runs, 1))
+    jobs = (_sim_job(number, run, len(cards)) for number, run in enumerate(runs, 1))
     return Scenario(tuple(cards), tuple(jobs), contention=0.0, has_physics=False, has_users=True), warnings
 
 
-def _sim_job(number: int, run: RecordedRun) -> SimJob:
+def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
+    request, stretch = Request(min(run.gpus, card_count)), max(1.0, run.gpus / card_count)
     words = plain_words(run.command)
     script, arguments = split_script(words)
     kind, name = kind_and_name(run.user, f"~{run.user}", words[0], script, arguments)
     # The commit is all that a recording says of its files.
-    job = Job(number, name, kind, run.at_s, Request(run.gpus), name_arguments(arguments), fingerprint=run.commit)
+    job = Job(number, name, kind, run.at_s, request, name_arguments(arguments), fingerprint=run.commit)
     reader = OutputReader(None, lambda: likely_epochs(words, [], {}))
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
     if outcome.exit_code:
         outcome = replace(outcome, **cast(dict[str, Any], reader.diagnosis()))
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
-    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome))
+    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome, stretch))
 
 
 def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:
