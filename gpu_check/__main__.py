@@ -21,7 +21,7 @@ from gpu_check.bench import GPUCO, Bench, CheckError, require
 from gpu_check.checks import CHECKS
 from gpu_check.report import Result, report_text
 from gpuco.common.paths import Home
-from gpuco.devices.backends import open_adapter
+from gpuco.devices.backends import open_reader
 from gpuco.devices.environment import visible_cards
 from gpuco.recordings.writer import HEADER
 from gpuco.settings.catalog import Catalog
@@ -72,8 +72,8 @@ def _check_and_report(bench: Bench, out: Path) -> int:
 def _choose_card(bench: Bench) -> float:
     """Give the bench the first idle card that is visible. Return the milliseconds that a sample of it takes."""
     catalog = Catalog(Home(bench.environment["GPUCO_HOME"]))
-    adapter = open_adapter(catalog.config(), catalog, time.monotonic)
-    infos = adapter.discover()
+    reader = open_reader(catalog.config(), catalog, time.monotonic)
+    adapter, infos = reader.adapter, reader.gpus
     allowed = {info.uuid: info for info in visible_cards(os.environ, infos) or infos}
 
     def first_idle() -> Any:

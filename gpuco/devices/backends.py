@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from gpuco.common.errors import InputError
+from gpuco.devices.card_reader import CardReader
 from gpuco.devices.inventory import Board, Distances
 from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Config
@@ -44,6 +45,11 @@ def open_cards(config: Config, catalog: Catalog, clock: Callable[[], float], log
     from gpuco.devices.replay import ReplayedCards
 
     return ReplayedCards(log, list(catalog.gpus().values()), clock())
+
+
+def open_reader(config: Config, catalog: Catalog, clock: Callable[[], float]) -> CardReader:
+    """Find the cards, for a command."""
+    return CardReader(lambda: open_adapter(config, catalog, clock))
 
 
 def open_adapter(config: Config, catalog: Catalog, clock: Callable[[], float]) -> Adapter:

@@ -9,8 +9,8 @@ import psutil
 
 from gpuco.common.units import memory_text
 from gpuco.devices.card_processes import PID_MAX
+from gpuco.devices.card_reader import CardReader
 from gpuco.devices.gpm import MIN_GAP_S
-from gpuco.devices.nvml import Adapter
 from gpuco.model.config import Sensor
 from gpuco.model.gpu import GpuInfo, GpuSample
 
@@ -42,30 +42,33 @@ class Finding:
     without_it: str | None
 
 
-def check_sensors(adapter: Adapter) -> list[tuple[GpuInfo, list[Finding]]]:
-    """Read every card's sensors. A card that cannot be used has no findings, and its `problem` says why."""
-    gpus = adapter.discover()
-    adapter.sample(0.0)
+def check_sensors(reader: CardReader) -> list[tuple[GpuInfo, list[Finding]]]:
+    """Read every card's sensors. A card that cannot be used has no findings."""
+    reader.read(0.0)
     time.sleep(MIN_GAP_S)  # counters are the difference of two samples
-    samples = adapter.sample(0.0, fall_back=False)
-    return [
-        (info, [] if sample.lost else _findings(adapter, info, sample, len(samples)))
-        for info, sample in zip(gpus, samples, strict=True)
-    ]
+    cards = reader.read(0.0, fall_back=False)
+    has_activity = reader.ask_all(
+        lambda uuid: bool((sensors := reader.adapter.sensors(uuid)) and sensors.reports_process_activity())
+    )
+    findings = {
+        info.uuid: _findings(info, sample, has_activity[info.uuid], len(cards))
+        for info, sample in cards
+        if not sample.lost and info.uuid in has_activity
+    }
+    return [(info, findings.get(info.uuid, [])) for info, _ in cards]
 
 
-def check_pids(adapter: Adapter, in_own_namespace: bool) -> list[str]:
+def check_pids(reader: CardReader, in_own_namespace: bool) -> list[str]:
     """Return a warning if NVML's pids may not be those that this process sees."""
-    listed = [process.pid for sample in adapter.sample(0.0) for process in sample.processes or ()]
+    listed = [process.pid for _, sample in reader.read(0.0) for process in sample.processes or ()]
     is_foreign = any(not psutil.pid_exists(pid) for pid in listed if 0 < pid <= PID_MAX)
     return [FOREIGN_PIDS] if is_foreign or in_own_namespace else []
 
 
-def _findings(adapter: Adapter, info: GpuInfo, sample: GpuSample, card_count: int) -> list[Finding]:
+def _findings(info: GpuInfo, sample: GpuSample, has_process_activity: bool, card_count: int) -> list[Finding]:
     def shown(value: float | None, unit: str) -> str | None:
         return None if value is None else f"{value:.0f}{unit}"
 
-    sensors = adapter.sensors(info.uuid)
     limits = {"throttles at": sample.throttle_c, "hard limit": sample.hard_limit_c}
     memory = None
     if sample.free_mib is not None and info.capacity_mib is not None:
@@ -84,7 +87,7 @@ def _findings(adapter: Adapter, info: GpuInfo, sample: GpuSample, card_count: in
         "utilization": shown(sample.utilization_pct, "%"),
         "memory": memory,
         "processes": None if sample.processes is None else f"{len(sample.processes)} listed",
-        "process_utilization": "available" if sensors and sensors.reports_process_activity() else None,
+        "process_utilization": "available" if has_process_activity else None,
         "counters": "GPM" if sample.counters else None,
         "topology": "one card" if card_count == 1 else "available" if knows_topology else None,
     }

@@ -14,11 +14,13 @@ from gpuco.common.errors import NoDriverError
 from gpuco.devices import calls
 from gpuco.devices.calls import Calls
 from gpuco.devices.installed import InstalledLibrary
-from gpuco.devices.inventory import Board, Distances, Inventory
+from gpuco.devices.inventory import Board, Distances
 from gpuco.devices.sensors import Sensors
 from gpuco.model.gpu import Access, GpuInfo, GpuSample
 from gpuco.model.profile import GpuProfile, match_gpu_profile
 
+DEADLINE_S = 5.0  # real time, after which a call counts as hanging
+OPEN_DEADLINE_S = 40.0  # without persistence mode, NVML takes seconds for each card
 PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
 NUMA_SCOPE = 0
 UNIFIED_BOARDS = re.compile(r"GB10|Orin|Thor|Tegra|Xavier")
@@ -56,7 +58,6 @@ class Adapter:
         self._profiles, self._assigned = profiles, assigned or {}
         self._real_clock = real_clock
         self._opened: dict[int, _Opened] = {}  # by position, which is NVML's index
-        self._inventory = Inventory()
         call = Calls(library)
         call("nvmlInit")
         if call.code:
@@ -66,13 +67,6 @@ class Adapter:
             raise NoDriverError(problem)
         self.installed = InstalledLibrary()
         self.driver_version: str | None = call("nvmlSystemGetDriverVersion")
-
-    def discover(self) -> tuple[GpuInfo, ...]:
-        """Find all the cards, one after another, as a command does. An agent inspects each board in its own thread."""
-        count, inventory = self.count(), self._inventory
-        inventory.update(count, {position: self.inspect(position) for position in inventory.positions(count)})
-        inventory.distances = self.distances(inventory.usable())
-        return inventory.cards()
 
     def count(self) -> int:
         return Calls(self.library)("nvmlDeviceGetCount") or 0
@@ -113,10 +107,6 @@ class Adapter:
         if (sensors := self.sensors(uuid)) is None or self.installed.was_replaced():
             return GpuSample(uuid, at, lost=True)
         return sensors.read(uuid, at, self._real_clock(), fall_back)
-
-    def sample(self, at: float, fall_back: bool = True) -> tuple[GpuSample, ...]:
-        """Read the cards that `discover` found."""
-        return tuple(self.read(info.uuid, at, fall_back) for info in self._inventory.cards())
 
     def power_limit(self, uuid: str) -> float | None:
         """Return the power limit that was set. The enforced limit may be lower."""

@@ -11,6 +11,7 @@ import pytest
 
 from gpuco.common.errors import GpucoError
 from gpuco.devices import calls, clock_reasons, gpm, sensors
+from gpuco.devices.card_reader import CardReader
 from gpuco.devices.checkup import check_sensors
 from gpuco.devices.mock.exchange import Claim, Exchange
 from gpuco.devices.mock.library import MockNvml, NVMLError
@@ -30,7 +31,12 @@ class Bench:
         self.library = MockNvml(MockNode(MockSettings(cards=cards), catalog.gpu, lambda: self.now, self.exchange))
         vars(self.library).update(patches)
         self.adapter = Adapter(self.library, real_clock=lambda: self.now)
-        self.gpus = self.adapter.discover()
+        self.reader = CardReader(lambda: self.adapter)
+        self.gpus = self.reader.gpus
+
+    def discover(self):
+        self.reader.discover()
+        return self.reader.gpus
 
     def load(self, workload, visible="0", pid=None):
         claim = Claim(pid or os.getpid(), self.catalog.workload(workload), visible, 5000, working=True)
@@ -38,7 +44,7 @@ class Bench:
 
     def sample(self, after_s=1):
         self.now += after_s
-        return self.adapter.sample(self.now)
+        return tuple(sample for _, sample in self.reader.read(self.now))
 
 
 @pytest.fixture
@@ -106,8 +112,7 @@ def test_offsets_are_not_taken_for_temperatures(bench, offset):
 def test_a_gpu_profile_supplies_missing_limits(bench, catalog):
     node = bench(MockCard("rtx-3090", lacks=("thresholds", "power_limit")))
     adapter = Adapter(node.library, list(catalog.gpus().values()))
-    adapter.discover()
-    (sample,) = adapter.sample(0)
+    ((_, sample),) = CardReader(lambda: adapter).read(0)
     assert (sample.throttle_c, sample.hard_limit_c, sample.power_limit_w) == (83, 93, 350)
 
 
@@ -115,7 +120,7 @@ def test_a_gpu_profile_supplies_missing_limits(bench, catalog):
 def test_a_missing_sensor_is_none_and_the_doctor_says_what_follows(bench, sensor):
     node = bench(MockCard("h100", lacks=(sensor,)), MockCard("h100"))
     node.adapter = Adapter(node.library, real_clock=itertools.count().__next__)
-    (_, findings), (_, complete) = check_sensors(node.adapter)
+    (_, findings), (_, complete) = check_sensors(CardReader(lambda: node.adapter))
     missing = {finding.sensor for finding in findings if finding.reading is None and finding.without_it}
     also = {"thresholds"} if sensor == "temperature" else set()  # a margin needs a temperature
     assert missing == {sensor, "fan"} | also
@@ -143,10 +148,10 @@ def test_a_card_that_falls_off_the_bus_keeps_its_uuid_and_can_come_back(bench, t
     node = bench(MockCard(), MockCard())
     (tmp_path / "lost-0").touch()
     assert [sample.lost for sample in node.sample()] == [True, False]
-    assert [(info.uuid, info.access) for info in node.adapter.discover()][:1] == [(node.gpus[0].uuid, "lost")]
+    assert [(info.uuid, info.access) for info in node.discover()][:1] == [(node.gpus[0].uuid, "lost")]
     (tmp_path / "lost-0").unlink()
     node.now += 1
-    assert node.adapter.discover() == node.gpus
+    assert node.discover() == node.gpus
 
 
 def test_cards_are_numbered_in_pci_order(bench):

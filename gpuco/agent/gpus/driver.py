@@ -14,13 +14,12 @@ from typing import Any, TypeVar
 from gpuco.common.errors import GpucoError, NoDriverError
 from gpuco.devices.backends import Cards
 from gpuco.devices.inventory import Board, Inventory
+from gpuco.devices.nvml import DEADLINE_S, OPEN_DEADLINE_S
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.plain import from_plain
 from gpuco.queue.ports import Threads
 from gpuco.queue.store import Store
 
-DEADLINE_S = 5.0  # real time
-OPEN_DEADLINE_S = 40.0  # without persistence mode, NVML takes seconds for each card
 BOARDS_KEY = "boards"
 
 T = TypeVar("T")

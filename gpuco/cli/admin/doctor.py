@@ -17,7 +17,7 @@ from gpuco.client.connection import call
 from gpuco.client.logout import logout_risks
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
-from gpuco.devices.backends import open_adapter
+from gpuco.devices.backends import open_reader
 from gpuco.devices.checkup import check_pids, check_sensors
 from gpuco.devices.probe import cuda_site, probe
 from gpuco.model.config import Backend, Config
@@ -85,16 +85,16 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
     report["warnings"] += (f"{home.config}: {each}" for each in unknown_names(config))
     report |= {"agent": agent, "backend": config.backend}
     try:
-        adapter = open_adapter(config, catalog, time.monotonic)
-        report["driver"] = adapter.driver_version
-        for info, findings in check_sensors(adapter):
+        reader = open_reader(config, catalog, time.monotonic)
+        report["driver"] = reader.adapter.driver_version
+        for info, findings in check_sensors(reader):
             card = {"index": info.index, "uuid": info.uuid, "name": info.name}
             problem = None if findings else info.problem or "it does not answer"
             report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
         for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
             report["problems"].append(f"{home.config}: {problem}")
-        _check_cuda(report, config, cuda_site(home, config, adapter.discover(), 1.0))
-        report["warnings"] += check_pids(adapter, _has_own_pid_namespace(config))
+        _check_cuda(report, config, cuda_site(home, config, reader.gpus, 1.0))
+        report["warnings"] += check_pids(reader, _has_own_pid_namespace(config))
         if all(card["problem"] for card in report["gpus"]):
             report["problems"].append("No card can be used. See what `nvidia-smi` says.")
     except GpucoError as error:

@@ -20,7 +20,8 @@ from gpuco.client.connection import call
 from gpuco.client.values import positive, positive_seconds
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
-from gpuco.devices.backends import open_adapter
+from gpuco.common.text import print_notice
+from gpuco.devices.backends import open_reader
 from gpuco.model.gpu import GpuInfo, GpuSample
 from gpuco.model.plain import from_plain
 from gpuco.protocol import requests
@@ -55,14 +56,19 @@ def run(options: argparse.Namespace) -> None:
     read_round, speed = _source(Home(), options.backend)
     try:
         with _opened(options.output) as out, contextlib.suppress(KeyboardInterrupt):
-            began = time.monotonic()
+            began, lost_before = time.monotonic(), set[int]()
             for number in itertools.count():
                 due_s = number * options.interval
                 if number == options.count or (options.duration and due_s >= options.duration):
                     break
                 time.sleep(max(0.0, began + due_s / speed - time.monotonic()))
-                out.write("".join(csv_row(info, sample) + "\n" for info, sample in read_round()))
+                cards = read_round()
+                out.write("".join(csv_row(info, sample) + "\n" for info, sample in cards))
                 out.flush()
+                lost = {info.index for info, sample in cards if sample.lost}
+                for index in sorted(lost - lost_before):
+                    print_notice(f"GPU {index} cannot be read, so its readings are [N/A]. See `gpuco doctor`.")
+                lost_before = lost
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -86,9 +92,8 @@ def _source(home: Home, backend: str | None) -> tuple[Callable[[], Round], float
         return began_at + (time.time() - began_at) * speed
 
     config = catalog.config()
-    adapter = open_adapter(dataclasses.replace(config, backend=backend or config.backend), catalog, clock)  # type: ignore[arg-type]
-    gpus = adapter.discover()
-    return lambda: list(zip(gpus, adapter.sample(clock(), fall_back=False), strict=True)), speed
+    reader = open_reader(dataclasses.replace(config, backend=backend or config.backend), catalog, clock)  # type: ignore[arg-type]
+    return lambda: reader.read(clock(), fall_back=False), speed
 
 
 @contextlib.contextmanager

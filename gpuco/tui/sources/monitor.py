@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
-from gpuco.devices.backends import open_adapter
+from gpuco.devices.backends import open_reader
 from gpuco.devices.owners import describe, describe_in_full, host_load
 from gpuco.learn.heat import IDLE_PCT, HeatTracker
 from gpuco.model.gpu import GpuInfo, GpuSample
@@ -19,11 +20,11 @@ from gpuco.settings.catalog import Catalog
 class Monitor:
     def __init__(self, home: Home) -> None:
         self._problem, self._read_at = "", time.time()
+        self._heat: dict[str, HeatTracker] = defaultdict(lambda: HeatTracker(GpuBaseline(), 0.0))  # by UUID
         try:
             catalog = Catalog(home)
             config = catalog.config()
-            self._adapter = open_adapter(config, catalog, time.time)
-            self._cards = [(info, HeatTracker(GpuBaseline(), 0.0)) for info in self._adapter.discover()]
+            self._reader = open_reader(config, catalog, time.time)
             self._notice = "read-only" + (", simulated cards" if config.backend == "mock" else "")
         except GpucoError as error:
             self._problem = str(error)
@@ -32,8 +33,12 @@ class Monitor:
         if self._problem:
             return {"notice": self._problem}
         now, cards = time.time(), []
-        for info, heat in self._cards:
-            heat.observe(sample := self._adapter.read(info.uuid, now), now - self._read_at)
+        try:
+            readings = self._reader.read(now)
+        except GpucoError as error:
+            return {"notice": str(error)}
+        for info, sample in readings:
+            (heat := self._heat[info.uuid]).observe(sample, now - self._read_at)
             cards.append(unmanaged_card(info, sample, heat.throttled))
         self._read_at = now
         return {"now": now, "cards": cards, "host": host_load(), "notice": self._notice}
