@@ -9,7 +9,6 @@ import zlib
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".r", ".lua", ".m", ".ipynb")
 TAKE_DASH_M = ("python", "torchrun", "uv", "accelerate", "pdm")  # for these, -m names a module
-LOG_FILTERS = ("tee", "cat", "grep", "head", "tail", "sed", "awk", "ts", "gzip", "sort", "tr", "cut", "less", "logger")
 SCRIPT_COPY_PREFIX = ".gpuco-"  # of the copy of an sbatch script that a running job reads
 SMALL_FILE_BYTES = 1 << 20
 FILES_READ = 64
@@ -17,6 +16,19 @@ FILES_READ = 64
 
 def is_shell_line(argv: list[str]) -> bool:
     return len(argv) >= 3 and argv[1] in ("-c", "-lc") and os.path.basename(argv[0]) in SHELLS
+
+
+def find_shell_line(argv: list[str]) -> tuple[int, int] | None:
+    """Return the positions of a shell and of the line that it is given, as in `nice bash -e -c LINE`."""
+    for shell_at in (at for at, word in enumerate(argv) if word.rpartition("/")[2] in SHELLS):
+        at, has_line = shell_at + 1, False
+        while at < len(argv) and argv[at].startswith(("-", "+")):
+            letters = "" if argv[at].startswith("--") else argv[at]
+            has_line |= "c" in letters or argv[at] == "--command"
+            at += 2 if letters.endswith(("o", "O")) or argv[at] in ("--rcfile", "--init-file") else 1
+        if has_line and at < len(argv):
+            return shell_at, at
+    return None
 
 
 def plain_words(argv: list[str]) -> list[str]:
@@ -50,15 +62,6 @@ def script_file(script: str, directory: str = "") -> str | None:
     module = script.replace(".", "/")
     paths = [script, *(f"{folder}{module}{ending}" for folder in ("", "src/") for ending in (".py", "/__main__.py"))]
     return next((path for path in paths if script and os.path.isfile(os.path.join(directory, path))), None)
-
-
-def hides_failures(argv: list[str]) -> bool:
-    """Whether it is a line of shell that ends in a pipe, whose exit code is that of the last command alone."""
-    if not is_shell_line(argv) or "pipefail" in argv[2] or "pipestatus" in argv[2].lower():
-        return False
-    words = plain_words(argv[:3])
-    ends = [at for at, word in enumerate(words[:-1]) if word in ("|", "|&")]
-    return any(os.path.basename(words[at + 1]) in LOG_FILTERS for at in ends)
 
 
 class Digests:

@@ -9,6 +9,7 @@ import resource
 import signal
 
 from gpuco.client.submission import from_wire
+from gpuco.supervisor.pipes import with_strict_pipes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class _Launch:
     """A job's launch, prepared before the fork, since every step after it makes the child copy a page."""
 
     def __init__(self, spec: Spec) -> None:
-        self.argv = [from_wire(word) for word in spec["argv"]]
+        self.argv = [from_wire(word) for word in with_strict_pipes(spec["argv"])]
         self.environment = {from_wire(name): from_wire(value) for name, value in spec["environment"].items()}
         folders = [] if b"/" in self.argv[0] else self.environment.get(b"PATH", b"/bin:/usr/bin").split(b":")
         paths = ((folder or b".") + b"/" + self.argv[0] for folder in folders)

@@ -12,7 +12,6 @@ from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
-from gpuco.client.command import hides_failures
 from gpuco.common.text import printable
 from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import Topic
@@ -130,8 +129,6 @@ class Recorder:
             self._add_decision("note", because("no_mps"), job.id)
             attempt = attempt.with_warning(because("no_mps"))
         scope = self._scopes.spec_for(job, attempt.number, [card.info for card in given], node.config.jobs)
-        if hides_failures(list(record.command.argv)):
-            attempt = attempt.with_warning(because("hidden_failure"))
         jobs.save_attempt(
             job.id,
             attempt := replace(attempt, port=self._runner.free_port(job.id), scope=scope["folder"] if scope else None),

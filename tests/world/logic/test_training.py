@@ -33,15 +33,6 @@ def test_a_name_stands_for_its_job_unless_several_have_it(world):
     assert "3 (held), 2 (done)" in world.gpuco("cancel train", status=2).err
 
 
-def test_submit_warns_of_a_pipe_that_hides_a_failure(world):
-    lines = ("false | tee log", "set -o pipefail; true | tee log", "echo '|' tea || true")
-    assert ["pipefail" in world.gpuco(["submit", "--", "bash", "-c", line]).err for line in lines] == [
-        True,
-        False,
-        False,
-    ]
-
-
 def test_what_a_runner_runs_sets_the_kind(world):
     Path("uv").touch(0o755)
     commands = ("-m a.train", "-m a.evaluate", "some-cli", "--with x other-cli", "-q some-cli")

@@ -16,7 +16,7 @@ from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import command, resource_request
+from gpuco.client import resource_request
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -43,11 +43,6 @@ gpuco submit --snapshot --output logs/{id}.log -- python train.py
 gpuco submit job.sbatch
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
-PIPES_CHECKED = 100
-PIPE_WARNING = (
-    "gpuco: warning: the command has a pipe, and the shell reports only the last command's exit code, so a failure "
-    "may look like success. Begin with `set -o pipefail;`, or use --output in place of tee."
-)
 ORDER_NOTICE = (
     "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
     'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
@@ -100,12 +95,10 @@ def run(options: argparse.Namespace) -> None:
         else:
             reply = call_or_start(home, requests.SUBMIT, request)
     note_submission(Home(), to_cluster)
-    _print_reply(home, reply, submission, options, is_sweep="is_sweep" in submit_options)
+    _print_reply(home, reply, options, is_sweep="is_sweep" in submit_options)
 
 
-def _print_reply(
-    home: Home, reply: Submitted, submission: Submission, options: argparse.Namespace, is_sweep: bool
-) -> None:
+def _print_reply(home: Home, reply: Submitted, options: argparse.Namespace, is_sweep: bool) -> None:
     if options.json:
         extras = {"group": reply["group"], "skipped": reply["skipped"]}
         print(json.dumps({"ids": reply["ids"]} | {key: value for key, value in extras.items() if value}))
@@ -115,8 +108,6 @@ def _print_reply(
         from gpuco.cli.jobs.submit.sweeps import print_summary
 
         print_summary(reply)
-    if any(command.hides_failures(job["argv"]) for job in submission.jobs[:PIPES_CHECKED]):
-        print(PIPE_WARNING, file=sys.stderr)
     print_notices(reply)
     if problem := reply.get("dependency_failed"):
         print_notice(f"it {problem}.")
