@@ -11,6 +11,7 @@ import psutil
 
 from gpuco.client.submission import from_wire
 from gpuco.cluster import speed_test
+from gpuco.common.masking import Secrets
 from gpuco.common.threads import run_in_thread
 
 ARCHIVE = "/snapshot.tar.gz"  # in its folder
@@ -74,5 +75,5 @@ def _lack(directory: str, program: str, search_path: str, script: str) -> str | 
         return f"no directory {directory}"
     places = [there(program)] if "/" in program else [there(folder, program) for folder in search_path.split(":")]
     if not any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
-        return f"no program {program}"
+        return f"no program {Secrets().mask_words([program])[0]}"
     return f"no file {script}" if script and not os.path.exists(there(script)) else None

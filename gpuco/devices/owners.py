@@ -6,6 +6,7 @@ import contextlib
 
 import psutil
 
+from gpuco.common.masking import describe_command
 from gpuco.model.gpu import GpuProcess
 from gpuco.protocol.replies.cards import CardProcess, OutsideProcess
 from gpuco.protocol.replies.live import Host
@@ -28,9 +29,16 @@ def describe_in_full(process: GpuProcess, viewer: str | None) -> CardProcess:
     facts, command = describe(process), None
     if viewer in (None, facts["user"]):
         with contextlib.suppress(psutil.Error, OverflowError, ValueError):
-            program, *arguments = psutil.Process(process.pid).cmdline()
-            command = " ".join((program.rpartition("/")[2], *arguments))[:MAX_COMMAND_LENGTH]
+            found = psutil.Process(process.pid)
+            command = describe_command(found.cmdline(), _environment_of(found))[:MAX_COMMAND_LENGTH] or None
     return {**facts, "job": process.job_id, "command": command}
+
+
+def _environment_of(process: psutil.Process) -> dict[str, str]:
+    try:
+        return process.environ()
+    except psutil.AccessDenied:
+        return {}
 
 
 def host_load() -> Host:

@@ -6,7 +6,10 @@ import functools
 import itertools
 import math
 import re
+from _blake2 import blake2b  # hashlib would load OpenSSL
 from collections.abc import Mapping, Sequence
+
+from gpuco.common.secret_signs import is_inert, looks_random
 
 _SEED = re.compile(r"(^|[-_.+])(seed|random[-_]state)$", re.IGNORECASE)
 # These patterns match a name after `_snake_case` has converted it.
@@ -32,6 +35,9 @@ _SIZE = re.compile(
 _SIZE_VARIABLE = re.compile(r"(?!.*(KEY|TOKEN|SECRET|PASS))\w*(BATCH|MODEL|SEQ_?LEN|MAX_LEN|EPOCHS|MAX_STEPS)\w*")
 _OPTION = re.compile(r"--?[^\W\d]")  # "-1" is a value
 _ASSIGNMENT = re.compile(r"([-+]{0,2}[^\W\d][-\w./]*)=(.*)", re.DOTALL)
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+_NUMBERS = re.compile(r"[-\d.,e ]{0,15}")
+_DIGEST = re.compile(r"digest:[0-9a-f]{8}")
 
 
 def name_arguments(words: Sequence[str]) -> dict[str, str]:
@@ -55,6 +61,46 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
         if not _is_seed(name):
             named[name] = f"{named[name]} {value}" if name in named else value
     return named
+
+
+def words_of(arguments: Mapping[str, str]) -> list[str]:
+    """Return words from which `name_arguments` makes these arguments again. Variables are left out."""
+    words: list[str] = []
+    for name, value in arguments.items():
+        if name.startswith("#"):
+            words.append(value)
+        elif _OPTION.match(name) and value and not (_OPTION.match(value) or _ASSIGNMENT.fullmatch(value)):
+            words += (name, value)
+        elif not name.startswith("$"):
+            words += [f"{name}={value}"] if _ASSIGNMENT.fullmatch(f"{name}=") else [name, value][: 1 + bool(value)]
+    return words
+
+
+def comparable(arguments: Mapping[str, str]) -> dict[str, str]:
+    """Replace by a digest whatever could be a secret that nothing marks as one. Runs compare as they did.
+
+    That is what looks random, and the value of a variable, unless it is a number or sets a size.
+    """
+    return {
+        _digest("", name) if _is_doubtful("", name) else name: _digest(name, value)
+        if _is_doubtful(name, value)
+        else value
+        for name, value in arguments.items()
+    }
+
+
+def _is_doubtful(name: str, text: str) -> bool:
+    if _NUMBERS.fullmatch(text):
+        return False
+    is_variable = _VARIABLE.fullmatch(name) and not (
+        _SIZE_VARIABLE.fullmatch(name) or counts_work(name) or is_inert(text)
+    )
+    return bool(is_variable or looks_random(text)) and not _DIGEST.fullmatch(text)
+
+
+def _digest(name: str, text: str) -> str:
+    """Its only salt is the name, since profiles move between machines. It is too short to hold a token."""
+    return f"digest:{blake2b(ascii((name, text)).encode(), digest_size=4).hexdigest()}"
 
 
 def subcommand_of(words: Sequence[str]) -> str:

@@ -145,6 +145,15 @@ class Owner:
 
 
 @dataclass(frozen=True)
+class MaskedCommand:
+    """The parts of a command that listings and exports show, with its secrets masked."""
+
+    argv: tuple[str, ...]
+    parameters: dict[str, str]
+    output: str | None = None
+
+
+@dataclass(frozen=True)
 class Command(CommandOptions):
     """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
@@ -163,6 +172,7 @@ class Command(CommandOptions):
     git_commit: str | None = None  # at its submission
     submitted_wall_at: float | None = None  # on the clock that dates files
     slurm: SlurmJob | None = None
+    masked: MaskedCommand | None = None  # None if there is no secret in those parts
 
     @property
     def parameter_variables(self) -> dict[str, str]:

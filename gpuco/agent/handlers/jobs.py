@@ -20,6 +20,7 @@ from gpuco.model.plain import Between, Count, Seconds
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, Plan, PlannedJob
 from gpuco.queue.intake import WINDOW
 from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.views.job import duration_view
 from gpuco.schedule import events, explain, yielding
 
@@ -27,10 +28,13 @@ LINES_SEARCHED = 1500
 
 
 def show(caller: NodeCaller, job: str) -> JobView:
-    view = caller.views.of(caller.record(job))
+    record, views = caller.record(job), caller.views
+    view = views.with_exact_command(record, views.of(record))
     if view["state"] == "failed" and view["log"]:
         with contextlib.suppress(OSError):
-            view["error"], view["last_lines"] = first_error(last_lines(LogFile(view["log"]), LINES_SEARCHED))
+            error, lines = first_error(last_lines(LogFile(view["log"]), LINES_SEARCHED))
+            mask = secrets_of(record.command, caller.queue.store.jobs.environment(record.job.id)).mask_text
+            view["error"], view["last_lines"] = error and mask(error), list(map(mask, lines))
     return view
 
 

@@ -15,9 +15,8 @@ from typing import Any, cast
 
 from gpuco.client.command import plain_words, split_script
 from gpuco.common.units import counted
-from gpuco.learn.arguments import name_arguments
-from gpuco.learn.command_kind import kind_and_name
-from gpuco.model.job import Job, Outcome, Progress, Request
+from gpuco.learn.command_kind import identify
+from gpuco.model.job import Job, Kind, Outcome, Progress, Request
 from gpuco.model.plain import SchemaError, from_plain
 from gpuco.model.profile import WorkloadProfile
 from gpuco.recordings.recorded_runs import RecordedRun, read_recorded_runs
@@ -47,9 +46,9 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
     request, stretch = Request(min(run.gpus, card_count)), max(1.0, run.gpus / card_count)
     words = plain_words(run.command)
     script, arguments = split_script(words)
-    kind, name = kind_and_name(run.user, f"~{run.user}", words[0], script, arguments)
+    kind, name, named = identify(Kind(run.user, f"~{run.user}", words[0], script), arguments)
     # The commit is all that a recording says of its files.
-    job = Job(number, name, kind, run.at_s, request, name_arguments(arguments), fingerprint=run.commit)
+    job = Job(number, name, kind, run.at_s, request, named, fingerprint=run.commit)
     reader = OutputReader(None, lambda: likely_epochs(words, [], {}))
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)

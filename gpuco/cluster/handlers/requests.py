@@ -141,7 +141,9 @@ async def check_edit(caller: Caller, job_ids: Collection[int], arguments: dict[s
 
 
 async def show(caller: Caller, job: str) -> JobView:
-    view = caller.views.of(caller.record(job))
+    record, views = caller.record(job), caller.views
+    view = views.of(record)
+    view = views.with_exact_command(record, view) if record.command.masked else view
     if view["state"] == "failed" and view["remote_id"]:
         with contextlib.suppress(GpucoError):
             there = await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"]))

@@ -8,6 +8,7 @@ from typing import Any
 from gpuco.client.option_table import stored_in
 from gpuco.common.errors import InputError
 from gpuco.common.limits import NAME_LENGTH
+from gpuco.common.masking import Secrets
 from gpuco.model.job import WAITING_STATES, Job, Request
 from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.reasons import because
@@ -54,7 +55,7 @@ def edit(
         caller.require_admin("raise a priority above 0")
     if front and editable:
         changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": queue.clock.now()}
-    edited = _edited_jobs(caller, editable, changes, (gpus, all_gpus, on), name)
+    edited = _edited_jobs(caller, editable, changes, (gpus, all_gpus, on), name and Secrets().mask_named("", name))
     for job_id in running:
         queue.check_running_edit(edited[job_id], changes_limit="time_limit_s" in changes)
     job_ids = list(edited)

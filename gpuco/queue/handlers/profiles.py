@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuco.common.errors import InputError
+from gpuco.learn.command_kind import identify_again
 from gpuco.learn.kinds import RUNS_KEPT
 from gpuco.model.job import Kind
 from gpuco.model.plain import Seconds, to_plain
@@ -33,13 +35,16 @@ def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
     caller.require_submit_right()
     if len(profiles.profile) > MAX_KINDS:
         raise InputError(f"At most {MAX_KINDS:,} profiles are kept for a user. Import fewer.")
-    merged: dict[Kind, Sequence[Run]] = {}
+    imported: dict[Kind, list[Run]] = {}
     for profile in profiles.profile:
-        kind = Kind(caller.user, profile.directory, profile.program, profile.script)
-        known = merged.get(kind, caller.queue.node.knowledge.runs_of(kind))
-        merged[kind] = sorted(
-            [*known, *(run for run in profile.run[-10 * RUNS_KEPT :] if run not in known)], key=lambda run: run.ended_at
-        )
+        for run in profile.run[-10 * RUNS_KEPT :]:  # an earlier release's export may hold secrets
+            as_written = Kind(caller.user, profile.directory, profile.program, profile.script)
+            kind, _, arguments = identify_again(as_written, run.arguments)
+            imported.setdefault(kind, []).append(replace(run, arguments=arguments))
+    merged: dict[Kind, Sequence[Run]] = {}
+    for kind, runs in imported.items():
+        known = caller.queue.node.knowledge.runs_of(kind)
+        merged[kind] = sorted([*known, *(run for run in runs if run not in known)], key=lambda run: run.ended_at)
     return replace_runs(caller, merged)
 
 

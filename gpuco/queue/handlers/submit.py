@@ -13,11 +13,12 @@ from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.option_table import stored_in
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_DEPENDENCIES, MAX_SWEEP_JOBS, NAME_LENGTH
+from gpuco.common.masking import Secrets
 from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
-from gpuco.learn.arguments import name_arguments, name_parameters, size_variables
-from gpuco.learn.command_kind import kind_and_name
-from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Request, fingerprint_of
+from gpuco.learn.arguments import name_parameters, size_variables
+from gpuco.learn.command_kind import identify
+from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
 from gpuco.model.options import BatchOptions, CommandOptions
 from gpuco.model.plain import Count
 from gpuco.model.slurm import SlurmJob
@@ -30,6 +31,7 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
+from gpuco.queue.store.secrets import masked_command
 from gpuco.schedule.rules import advance_reservations, monthly_budget
 
 COMMANDS_CHECKED = 100  # of a sweep, whose commands are nearly always alike
@@ -265,13 +267,21 @@ def _new_jobs(
     stored = {option.field: getattr(options, option.field) for option in stored_in("Command")}
     if options.is_sweep:
         stored["notify"] = None  # its group has it
+    inherited = Secrets.of_environment(context.environment)
 
     for each in variants:
-        kind, usual_name = kind_and_name(caller.user, context.directory, each.program, each.script, each.arguments)
+        secrets = inherited.with_those_of(each.argv, each.parameters, context.environment)
         unused = {name: each.parameters.get(name, "") for name in options.unused_parameters}
-        arguments = name_arguments(each.arguments) | (name_parameters(unused) if unused else {}) | sizes
+        kind, usual_name, arguments = identify(
+            Kind(caller.user, context.directory, each.program, each.script),
+            each.arguments,
+            name_parameters(unused) | sizes if unused else sizes,
+            secrets,
+            has_script_file=each.script in each.files,
+        )
+        name = secrets.mask_named("", each.name)[:NAME_LENGTH] if each.name else usual_name
         if options.output:
-            stored["output"] = _output_path(options.output, each.name or usual_name, each.parameters)
+            stored["output"] = _output_path(options.output, name, each.parameters)
         command = Command(
             argv=each.argv,
             directory=context.directory,
@@ -288,11 +298,12 @@ def _new_jobs(
             git_commit=context.git_commit,
             submitted_wall_at=wall_at,
             slurm=options.slurm,
+            masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             **stored,
         )
-        job = Job(0, each.name or usual_name, kind, now, request, arguments, fingerprint_of(each.files))
+        job = Job(0, name, kind, now, request, arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
-            job = replace(job, public_name=os.path.basename(each.argv[0])[:NAME_LENGTH])
+            job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if options.origin:
             yield NewJob(replace(job, origin=options.origin), command, identity_of_origin(caller.user, options.origin))
         else:

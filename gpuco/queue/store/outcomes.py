@@ -13,11 +13,7 @@ from gpuco.queue.store.documents import LISTED, listed, load
 from gpuco.queue.store.job_rows import JobRows, load_job, load_reason
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 
-# A default name is the command's first word, which can be TOKEN=secret.
-_WITHOUT_COMMAND = """json_set(
-    json_remove(job, '$.arguments'), '$.kind.program', '', '$.kind.script', '',
-    CASE WHEN json_extract(job, '$.name') LIKE '%=%' THEN '$.name' ELSE '$.kind.script' END, ''
-)"""
+_WITHOUT_COMMAND = "json_set(json_remove(job, '$.arguments'), '$.kind.program', '', '$.kind.script', '')"
 
 
 class Outcomes(JobRows):

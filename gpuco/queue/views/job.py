@@ -6,11 +6,12 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TypedDict
 
 from gpuco.attempt.verdict import FINAL
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
-from gpuco.model.job import WAITING_STATES, Command, Job, Outcome, Request
+from gpuco.model.job import WAITING_STATES, Command, Job, MaskedCommand, Outcome, Request
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import PUBLIC_WORDING, AnyReason, Reason, because
 from gpuco.protocol.replies.cards import CardIndex
@@ -28,6 +29,12 @@ from gpuco.queue.dependencies import blocked_by_held_sweeps
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.schedule.core import Core
+
+
+class _CommandView(TypedDict):
+    command: list[str]
+    parameters: dict[str, str]
+    output: str | None
 
 
 class JobViews(ABC):
@@ -59,6 +66,10 @@ class JobViews(ABC):
     def of(self, record: JobRecord) -> JobView:
         view = self._build(record)
         return view if self.may_see(record.job.kind.user) else _for_others(view)
+
+    def with_exact_command(self, record: JobRecord, view: JobView) -> JobView:
+        """Unmask the command, for one who asks about this job alone and may see it. No listing or export does."""
+        return {**view, **self._command(record, record.command)} if self.may_see(record.job.kind.user) else view
 
     def may_see(self, user: str) -> bool:
         return self.viewer in (None, user)
@@ -110,6 +121,7 @@ class JobViews(ABC):
         last = attempts[-1] if attempts and record.state not in WAITING_STATES else None
         outcome = record.attempts[-1].outcome if last else None
         is_open, command, current = record.ended_at is None, record.command, record.attempts[-1] if last else None
+        shown = self._command(record, command.masked or command)
         first_counted = _first_of_this_run(record)
         warnings = {each.code: each.text for attempt in record.attempts[first_counted:] for each in attempt.warnings}
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
@@ -126,7 +138,7 @@ class JobViews(ABC):
             "likely_cause": _likely_cause(outcome) if outcome and record.state == "failed" else None,
             "last_lines": None,  # only `show` reads the log
             "error": None,
-            "output": command.output and command.output.replace("{id}", str(self.store.label(job.id))),
+            "output": shown["output"],
             "snapshot": command.snapshot and os.path.join(self._home.snapshots, command.snapshot, "tree"),
             "submitted_commit": command.git_commit,
             "uncommitted_files": list(current.uncommitted_files) if current else [],
@@ -153,8 +165,8 @@ class JobViews(ABC):
             "is_suspended": False,
             "gpu_hours": _gpu_s(record, usage) / 3600,
             "kind": job.kind.short_id,
-            "command": list(record.command.argv),
-            "parameters": record.command.parameters,
+            "command": shown["command"],
+            "parameters": shown["parameters"],
             "after": self._needs_of(record)[0],
             "not_before": record.not_before,
             "directory": record.command.directory,
@@ -182,6 +194,10 @@ class JobViews(ABC):
             "changed_files": last["changed_files"] if last else [],
             "log": last["log"] if last else None,
         }
+
+    def _command(self, record: JobRecord, command: Command | MaskedCommand) -> _CommandView:
+        output = command.output and command.output.replace("{id}", str(self.store.label(record.job.id)))
+        return {"command": list(command.argv), "parameters": command.parameters, "output": output}
 
     def _usage(self, record: JobRecord) -> Usage:
         return record.usage or Usage(self._core.estimator.expect(record.job).verdict)

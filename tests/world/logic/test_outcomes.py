@@ -163,6 +163,6 @@ def test_a_groups_failure_is_not_forgotten_before_its_successes(world, work):
 
 def test_a_removed_job_keeps_nothing_of_its_command(world):
     world.wait(world.submit("--shell -- 'TOKEN=hush train work=2 hush'"))
-    assert "hush" in world.gpuco("wait --json 1").out
+    assert "train work=2" in world.gpuco("wait --json 1").out
     assert clean(world) == [1]
-    assert "hush" not in world.gpuco("wait --json 1").out
+    assert "work=2" not in world.gpuco("wait --json 1").out
