@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import tempfile
 import typing
 from typing import Any
 
@@ -53,6 +56,14 @@ class Supervisors:
         """Run a line of shell as the job would be run. Return what went wrong, if anything did."""
         task = {"argv": ["/bin/sh", "-c", line], "environment": environment, "script": ""}
         outcome, _ = await self.run_once(record, name, task, log_path)
+        if outcome.cause == "cannot_start":  # nothing has run, and the job's directory may be gone or closed to it
+            # In any directory that is in use, a line such as `rm -r tmp; mail ...` could do harm.
+            with tempfile.TemporaryDirectory(prefix="gpuco-notify-", ignore_cleanup_errors=True) as folder:
+                if owner := record.command.owner:
+                    with contextlib.suppress(OSError):
+                        os.chown(folder, owner.uid, owner.gid)
+                task |= {"directory": folder, "environment": environment | {"PWD": folder}}
+                outcome, _ = await self.run_once(record, name, task, log_path)
         if outcome.cause == "exited":
             return f"exit code {outcome.exit_code}" if outcome.exit_code else None
         return outcome.detail or outcome.cause.replace("_", " ")
