@@ -25,6 +25,15 @@ class Host(Protocol[Process]):
 
     def describe(self, process: Process) -> str: ...
 
+    def disk_bytes(self, pid: int) -> tuple[int, int]:
+        """Return what it and its ended children have read from disks, and what they have written."""
+
+    def files_being_written(self, family: list[Process]) -> dict[object, tuple[int, int, bool]]:
+        """Return the size and time of each file that they have open to write, and whether they wait for a disk."""
+
+    def may_use_cards(self, family: list[Process]) -> bool:
+        """Whether any has a CUDA context. Only the agent can tell whether it is in use."""
+
     def savers(self, number: int) -> list[Process]:
         """Return the job's program, or each of its ranks, if it handles the signal."""
 

@@ -35,7 +35,11 @@ class SuspensionSpec(TypedDict):
     move_timeout_s: float
 
 
-class ControlSpec(TypedDict):
+class TaskControlSpec(TypedDict, total=False):
+    waits_for_all: bool  # for every descendant, working or not, up to the time limit
+
+
+class ControlSpec(TaskControlSpec):
     """The part of the spec that decides when a job is signalled. Times are the agent's, which runs at `speed`."""
 
     speed: float
@@ -99,6 +103,9 @@ class Order(TypedDict, total=False):
     """One line to a supervisor. Each can be repeated, and none is a fact until the supervisor reports its phase."""
 
     stop_grace_s: float
+    is_cancel: bool  # a person's word, and no rule's
+    hard_grace_s: float | None  # a user's own, which no save outlasts
+    uses_cards: bool  # whether NVML shows work of the job's, once it goes on in the background
     checkpoint: str  # the signal, with `patience_s` until the job is stopped
     patience_s: float
     pause_s: float  # a lease, with `why`; 0 resumes
@@ -146,6 +153,8 @@ class Facts(TypedDict, total=False):
     changed_files: tuple[str, ...]
     diff: str
     container_id: str | None
+    is_in_background: bool  # its main process has exited, and others are left
+    has_begun_to_write: bool  # since it was told to save or to end, so it may take longer
     lacks_handler: bool  # for its checkpoint signal, when that was last due
     suspension_number: Count  # of the latest that was begun or refused
     suspension_pid: Count | None
@@ -168,6 +177,7 @@ class Facts(TypedDict, total=False):
     detail: str
     leftovers: Count
     leftover_commands: str
+    failed_leftover: str
     was_killed_saving: bool
     output_problem: str | None
     out_of_memory: bool

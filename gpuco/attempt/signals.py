@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import signal
 
+from gpuco.attempt.background import Background
 from gpuco.attempt.lease import Lease
 from gpuco.attempt.phases import BEFORE_ITS_PROGRAM, BEING_ENDED, IN_SUSPENSION, TAKING_ORDERS, Status
+from gpuco.attempt.save_watch import SaveWatch
 from gpuco.attempt.stopper import POLL_S, Stopper, hold_scripts
 from gpuco.attempt.suspender import MIN_LEASE_S, Suspender
 
@@ -33,7 +35,8 @@ class Control:
     def __init__(self, spec: ControlSpec, host: Host[Any], report: Callable[[Facts], None]) -> None:
         self.status = Status()
         self.variables: dict[str, str] = {}  # from its gang, for its environment
-        self.leftovers: list[str] = []  # the commands of the processes that outlived the main one
+        self.leftovers: list[str] = []  # the commands of the processes that were ended for doing no work
+        self.failed_leftover: str | None = None  # the command whose failure in the background is the job's
         self._spec, self._host, self._report, self._speed = spec, host, report, spec["speed"]
         self._stopper = Stopper(host, self._speed)
         self._suspender: Suspender | None = None
@@ -46,7 +49,9 @@ class Control:
         self._slurm_signal: dict[str, Any] | None = (spec["slurm"] or {}).get("signal")
         self._slurm_signal_sent_for_s: float | None = None  # the time limit
         self._has_main = True
-        self._lacks_handler = self._ended_a_script = False
+        self._background: Background | None = None  # once its main process has exited, unless that is the end
+        self._save: SaveWatch | None = None
+        self._lacks_handler = self._has_no_exit_code = False
 
     @property
     def may_start(self) -> bool:
@@ -56,6 +61,10 @@ class Control:
     def has_ended(self) -> bool:
         """Whether to wait no longer: it was never started, or has processes that cannot be killed."""
         return self.status.phase == "ended"
+
+    @property
+    def _has_work(self) -> bool:
+        return self._has_main or self._background is not None
 
     # Events
 
@@ -90,11 +99,25 @@ class Control:
         if facts.get("lease_phase") in ("holding", "started"):
             self.stop("lease_lapsed", self._spec["grace_s"], now, all_at_once=True)
 
-    def on_main_ended(self, now: float) -> None:
+    def on_main_ended(self, now: float, was_killed: bool = False) -> None:
+        """What it leaves goes on while that works. If a signal has killed it, the rest are its ranks and loaders."""
         self._has_main = False
-        self._resume(now)
-        if self.status.phase not in BEING_ENDED:  # otherwise its ranks may still be saving
+        if self.status.phase in BEING_ENDED:  # its ranks may still be saving
+            return
+        if was_killed:
+            self._resume(now)
             self._stop_at = now + self._stopper.linger_s
+        elif not self._spec.get("waits_for_all"):
+            self._background = Background(self._host, self._speed, self.status.worked.elapsed_s(now))
+
+    def on_leftover_ended(self, pid: int, exit_code: int, now: float) -> bool:
+        """Take the end of a process that has outlived the main one. Return whether its exit is now the job's."""
+        background = self._background
+        if not background or self.failed_leftover is not None or self.status.phase == "stopping":
+            return False
+        if background.is_failure(pid, exit_code, self.status.worked.elapsed_s(now)):
+            self.failed_leftover = background.commands.get(pid, f"pid {pid}")
+        return self.failed_leftover is not None
 
     def on_agent_lost(self, now: float) -> None:
         self._resume(now)
@@ -124,13 +147,13 @@ class Control:
         facts["cause"], facts["was_killed_saving"] = self._cause, self._stopper.was_killed_saving
         if self._cause == "not_restored" and self._suspender:
             facts["detail"] = self._suspender.problem or ""
-        if self._ended_a_script:  # once the program in it had saved, so the exit code is not the program's
+        if self._has_no_exit_code:
             facts |= {"exit_code": None, "signal": None}
         return facts
 
     def check_for_handler(self) -> None:
         """Look again for a handler that was missing. A program installs it only after its imports."""
-        if self._lacks_handler and self.status.phase in TAKING_ORDERS and self._has_main:
+        if self._lacks_handler and self.status.phase in TAKING_ORDERS and self._has_work:
             self._handlers(self._spec["checkpoint_signal"])
 
     def report_status(self, now: float) -> None:
@@ -140,7 +163,9 @@ class Control:
 
     def obey(self, order: Order, now: float) -> None:
         if "stop_grace_s" in order:
-            self.stop("cancelled", order["stop_grace_s"], now)
+            self._obey_stop(order, now)
+        elif "uses_cards" in order and self._background:
+            self._background.on_card_use(order["uses_cards"], self.status.worked.elapsed_s(now))
         elif "checkpoint" in order:
             self._save_for_another(order["checkpoint"], order["patience_s"], now)
         elif "pause_s" in order:
@@ -154,21 +179,12 @@ class Control:
 
     def stop(self, cause: EndCause, grace_s: float, now: float, all_at_once: bool = False) -> None:
         """End the job, and kill it after the grace period. A second call can only make the kill earlier."""
-        if self.status.phase in BEFORE_ITS_PROGRAM:
-            self._end_unstarted(now)
+        if self.status.phase == "saving" and now < self._writes_until and not all_at_once:
+            self._stop_at = self._writes_until  # SIGTERM would end the save
             return
-        if self.status.phase not in ("stopping", "ended"):
-            self._resume(now)
-            if self.status.phase == "suspended":
-                self._signal_all(signal.SIGCONT)
-            if self.status.phase != "saving" and self._has_main:
-                self._cause = cause
-            elif self._cause == "exited":
-                self.leftovers = list(map(self._host.describe, self._host.family()))
-            self._enter("stopping", now, self._cause)
-            self._stopper.begin(all_at_once or not self._has_main)
-        self._stop_at, self._checkpointing = math.inf, []
-        self._stopper.kill_within(grace_s, now)
+        if self._background and not self._background.is_working and self.status.phase in TAKING_ORDERS:
+            self._background = None  # it has its own result
+        self._stop_now(cause, grace_s, now, all_at_once)
 
     def step(self, now: float) -> float:
         """Send whatever is due. Return when to call again, unless something happens first."""
@@ -178,29 +194,77 @@ class Control:
         if now >= self._resume_at:
             self._resume(now)
         restore_at = self._step_suspension(now)
+        look_at = self._step_background(now)
+        self._step_save(now)
         self._step_limit(now)
         if self._checkpointing and not self._host.still_alive(self._checkpointing):
-            self._ended_a_script = True
+            self._has_no_exit_code = True  # the program has saved, and what is ended is its script
             self.stop(self._cause, self._spec["grace_s"], now, all_at_once=True)
         if now >= self._stop_at:
             self.stop(self._cause, self._spec["grace_s"], now)
+        look_at = min(look_at, self._save.next_look_at if self._save else math.inf)
+        limit_at = self._limit_at if self._limit_at > now else math.inf
         if self.status.phase == "stopping":
             if self._stopper.kill_at == math.inf:  # it was taken over, and no order has named a grace period
                 self._stopper.kill_within(self._spec["grace_s"], now)
             if not self._has_main and self._stopper.has_given_up(now):
                 self.status = self.status.entering("ended", now)
-            return min(self._stopper.step(now), self._limit_at if self._limit_at > now else math.inf)
+            return min(self._stopper.step(now, self._writes_until), limit_at, look_at)
         return min(
             self._lease.lapses_at if self._lease else math.inf,
             now + POLL_S * self._speed if self._checkpointing else math.inf,
-            *(self._resume_at, restore_at, self._stop_at, self._warning_at, self._slurm_signal_at, self._limit_at),
+            *(self._resume_at, restore_at, self._stop_at, self._warning_at, self._slurm_signal_at, limit_at, look_at),
         )
+
+    # Stopping
+
+    def _obey_stop(self, order: Order, now: float) -> None:
+        grace_s, hard_grace_s = order["stop_grace_s"], order.get("hard_grace_s")
+        is_saving = self.status.phase == "saving"
+        if hard_grace_s is not None or (order.get("is_cancel") and not is_saving):
+            self._stop_now("cancelled", grace_s, now, hard_grace_s=hard_grace_s)
+        else:
+            self.stop("cancelled", grace_s, now)
+
+    def _stop_now(
+        self, cause: EndCause, grace_s: float, now: float, all_at_once: bool = False, hard_grace_s: float | None = None
+    ) -> None:
+        if self.status.phase in BEFORE_ITS_PROGRAM:
+            self._end_unstarted(now)
+            return
+        if self.status.phase not in ("stopping", "ended"):
+            self._resume(now)
+            if self.status.phase == "suspended":
+                self._signal_all(signal.SIGCONT)
+            if self._has_work:
+                self._cause = self._cause if self.status.phase == "saving" else cause
+                self._has_no_exit_code |= not self._has_main and self.failed_leftover is None
+                self._watch_for_a_save(now)
+            elif self._cause == "exited":
+                self.leftovers = list(map(self._host.describe, self._host.family()))
+            self._enter("stopping", now, self._cause)
+            self._stopper.begin(all_at_once or not self._has_work)
+        self._stop_at, self._checkpointing = math.inf, []
+        self._stopper.kill_within(grace_s, now, hard_grace_s)
+
+    def _step_background(self, now: float) -> float:
+        background, worked = self._background, self.status.worked
+        if not background or self.status.phase not in ("running", "unsupervised"):
+            return math.inf
+        was_measured = background.is_measured
+        background.step(worked.elapsed_s(now))
+        if background.is_measured and not was_measured:  # not at once, since a `tee` is about to end by itself
+            self._report({"is_in_background": True})
+        if background.is_over:
+            self._background, self._stop_at = None, now
+        return worked.reaches_at(background.next_look_at_s)
 
     # The time limit
 
     @property
     def _limit_at(self) -> float:
-        is_moot = not self._has_main and self._cause == "exited"
+        is_idle = not self._background.is_working if self._background else not self._has_main
+        is_moot = is_idle and self._cause == "exited" and not self._spec.get("waits_for_all")
         return math.inf if is_moot else self.status.worked.reaches_at(self._limit_s)
 
     @property
@@ -230,11 +294,25 @@ class Control:
 
     # Saving
 
+    @property
+    def _writes_until(self) -> float:
+        return self._save.writes_until if self._save else -math.inf
+
+    def _watch_for_a_save(self, now: float) -> None:
+        self._save = self._save or SaveWatch(self._host, self._speed, now)
+
+    def _step_save(self, now: float) -> None:
+        if self._save:
+            had_written = self._writes_until > -math.inf
+            self._save.step(now)
+            if self._writes_until > -math.inf and not had_written:
+                self._report({"has_begun_to_write": True})
+
     def _save_for_another(self, name: str, timeout_s: float, now: float) -> None:
         """Ask the job to save and exit. A suspended one cannot, so the agent asks again once it is back."""
         if self.status.phase in BEFORE_ITS_PROGRAM:
             self._end_unstarted(now)
-        elif self.status.phase in TAKING_ORDERS and self._has_main:
+        elif self.status.phase in TAKING_ORDERS and self._has_work:
             self._stop_at = now + timeout_s if self._ask_to_save(name, "preempted", now) else self._stop_at
 
     def _ask_to_save(self, name: str | None, cause: EndCause, now: float) -> bool:
@@ -243,6 +321,7 @@ class Control:
         self._resume(now)
         self._cause = cause
         self._enter("saving", now, cause)
+        self._watch_for_a_save(now)
         self._checkpointing = handlers if hold_scripts(self._host, handlers) else []
         self._host.send(handlers, getattr(signal, name))
         return True
@@ -272,7 +351,7 @@ class Control:
     def _pause(self, lease_s: float, why: Why | None, now: float) -> None:
         if not lease_s:
             self._resume(now)
-        elif self.status.phase == "running" and self._has_main:
+        elif self.status.phase == "running" and self._has_work:
             self._signal_all(signal.SIGSTOP)
             self._enter("paused", now, why)
         elif self.status.phase == "paused" and why != self.status.why:  # one pause has followed another
@@ -299,7 +378,7 @@ class Control:
             self._suspender = suspender
             suspender.renew(order, now)
             self._resume(now)  # one of its own threads does the work
-            if suspender.refuse(is_ending=not self._has_main):
+            if suspender.refuse(is_ending=not self._has_work):
                 self._report(suspender.facts)
             else:
                 self._enter("suspending", now, more=suspender.facts)

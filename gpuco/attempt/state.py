@@ -122,7 +122,7 @@ class AttemptState(NamedTuple):
         """Return what to tell its supervisor now: the leases to renew, and whatever it has yet to do."""
         order, ending, phase = self.order, self.ending, self.status.phase
         if ending and ending.grace_s is not None:
-            return [{"stop_grace_s": ending.grace_s}]
+            return [{"stop_grace_s": ending.grace_s, "is_cancel": ending.why == "cancelled"}]
         if order.to == "suspend":
             return [
                 {

@@ -290,8 +290,8 @@ WORDING = {
     "Save a checkpoint, and load it at start-up",
     "too_many_slices": "reached its time limit {count} times, and printed nothing that shows progress",
     # Warnings
-    "left_running": "its main process ended, so gpuco ended what it had left running: {commands}. "
-    "Remove `nohup` and `&`, or end the script with `wait`",
+    "left_running": "its main process had ended, so gpuco ended what it had left behind: {commands}",
+    "failed_in_background": "what failed is a process that it had left running: {command}",
     "code_changed": "changed between its submission and its start: {files}. --snapshot runs the code as submitted",
     "no_handler": "it was not sent {signal} to checkpoint, since none of its processes handles that signal, which "
     "would only kill it. Add a handler that saves and exits",
@@ -300,9 +300,9 @@ WORDING = {
     "wrote_into_snapshot": "it wrote into its snapshot, and not into your directory: {files}",
     "newer_than_snapshot": "changed since its snapshot: {files}. If it opens these by a relative path, it gets the "
     "new ones. To avoid that, name them in its command",
-    "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. Give it longer "
-    "with `cancel --grace` (which ends at its --time), or with jobs.grace_s and jobs.checkpoint_s in the config",
-    "output_incomplete": "its --output file is incomplete: {problem}. `gpuco logs` has all of it",
+    "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. A save is left to "
+    "finish only while it is seen to write, for up to ten minutes, and never past a --grace",
+    "output_incomplete": "a file of its output is incomplete: {problem}",
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",
     "card_back": "answers again",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gpuco.devices.cuda import inspection, tasks
-from gpuco.supervisor import processes, savers
+from gpuco.supervisor import open_files, processes, savers
 from gpuco.supervisor.helpers import Helper
 from gpuco.supervisor.host_usage import available_ram_mib
 
@@ -26,6 +26,8 @@ class JobHost:
     family, look_up = staticmethod(processes.family), staticmethod(processes.look_up)
     still_alive, describe = staticmethod(processes.still_alive), staticmethod(savers.describe)
     send, uptime_s = staticmethod(processes.send), staticmethod(processes.uptime_s)
+    disk_bytes, may_use_cards = staticmethod(processes.disk_bytes), staticmethod(open_files.have_cuda)
+    files_being_written = staticmethod(open_files.being_written)
 
     def __init__(self, spec: Spec, attachments: Attachments) -> None:
         self.main_pid = 0
@@ -62,7 +64,7 @@ class JobHost:
 
     def terminate(self, targets: list[Process], kill: bool) -> None:
         self._attachments.before_ending(targets, kill)
-        processes.terminate(targets, kill)
+        processes.send(targets, *processes.ending_signals(kill))
 
     def kill_container(self) -> bool:
         return self._attachments.kill_container()

@@ -8,6 +8,8 @@ import os
 import signal
 import time
 
+from gpuco.attempt.background import TICKS_PER_S
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -24,6 +26,8 @@ class Process:
         self.pid = pid
         self.parent = int(fields[1])
         self.session = int(fields[3])
+        self.cpu_s = sum(map(int, fields[11:15])) / TICKS_PER_S  # with its children that have ended
+        self.waits_for_disk = fields[0] == b"D"
         self.started_ticks = int(fields[19])
         self.caught_signals = int(fields[31])
         self.ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
@@ -42,6 +46,14 @@ def uid_of(pid: int) -> int | None:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
         return next((int(line.split()[1]) for line in file if line.startswith(b"Uid:")), None)
     return None
+
+
+def disk_bytes(pid: int) -> tuple[int, int]:
+    """Return what the process and its ended children have read from disks, and what they have written."""
+    with contextlib.suppress(OSError, KeyError), open(f"/proc/{pid}/io", "rb") as file:
+        counts = dict(map(bytes.split, file))
+        return int(counts[b"read_bytes:"]), int(counts[b"write_bytes:"])
+    return 0, 0
 
 
 def has_variable(pid: int, assignment: str) -> bool:
@@ -87,6 +99,15 @@ def family() -> list[Process]:
     return descendants([os.getpid()], [each for each in all_processes() if each.pid not in outsiders])
 
 
+def has_family() -> bool:
+    """The same as `bool(family())`, but for children that wait to be reaped, and without reading all of /proc."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children") as file:
+            return not set(map(int, file.read().split())) <= outsiders
+    except FileNotFoundError:  # a kernel can be built without it
+        return bool(family())
+
+
 def send(targets: Iterable[Process], *numbers: int) -> None:
     for process in targets:
         for number in numbers:
@@ -94,9 +115,8 @@ def send(targets: Iterable[Process], *numbers: int) -> None:
                 os.kill(process.pid, number)
 
 
-def terminate(targets: Iterable[Process], kill: bool) -> None:
-    signals = (signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)  # a stopped process must wake to end
-    send(targets, *signals)
+def ending_signals(kill: bool) -> tuple[int, ...]:
+    return (signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)  # a stopped process must wake to end
 
 
 def still_alive(known: Iterable[Process]) -> list[Process]:

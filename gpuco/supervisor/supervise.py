@@ -37,8 +37,9 @@ if TYPE_CHECKING:
     from gpuco.supervisor.terminal import Terminal
 
 MAX_LEFTOVERS_NAMED = 3
-LEFTOVERS_NOTICE = "\n[gpuco: the job's main process ended, so gpuco ended what it had left running: {}. {}]\n"
-LEFTOVERS_REMEDY = "Remove `nohup` and `&`, or end the script with `wait`"
+LEFTOVERS_NOTICE = "\n[gpuco: the job's main process had ended, so gpuco ended what it had left behind: {}]\n"
+FAILURE_NOTICE = "\n[gpuco: the job fails, since what it had left running ended with {}: {}]\n"
+BACKGROUND_NOTICE = "gpuco: the job goes on while what it left running works. Ctrl-C ends that.\n"
 MIN_LOG_READ_REAL_S = 0.05
 
 
@@ -46,7 +47,7 @@ class Supervisor:
     def __init__(self, listener: socket.socket, journal_fd: int, terminal: Terminal | None = None) -> None:
         self._link, self._journal_fd, self._terminal = AgentLink(listener, journal_fd), journal_fd, terminal
         self._lifelines = [terminal.lifeline] if terminal else []
-        self._exit: Facts = {}  # of the main process
+        self._exit: Facts = {}  # of the main process, or of the first that failed in the background
         self._batch_job: BatchJob | None = None
         self._attachments: Attachments | None = None
 
@@ -121,7 +122,13 @@ class Supervisor:
         if attachments.id_path:
             self._link.record({"container_id_file": to_wire(os.fsdecode(attachments.id_path))})
         self._host = JobHost(self._spec, attachments)
-        self._control = Control(self._spec, self._host, self._link.record)
+        self._control = Control(self._spec, self._host, self._report)
+
+    def _report(self, facts: Facts) -> None:
+        self._link.record(facts)
+        if self._terminal and "is_in_background" in facts:
+            self._terminal.report(**facts)
+            _write_to_log(BACKGROUND_NOTICE)
 
     def _await_start(self) -> bool:
         """Wait for the job's other parts, if it has any. Return False if it is not to start."""
@@ -166,7 +173,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         control, host = self._control, self._host
-        while self._reap():
+        while self._reap() and not (self._exit and self._is_over()):
             self._check_log_and_usage()
             self._obey()  # just before the step, so that no lease lapses whose renewal has come
             if not self._link.is_connected:
@@ -176,7 +183,7 @@ class Supervisor:
             if self._has_asked_for_requeue and not self._exit and control.status.phase not in BEING_ENDED:
                 control.stop("requeued", self._spec["grace_s"], self._now())
             due_at = control.step(self._now()) / self._spec["speed"]
-            if control.has_ended or (self._exit and self._is_over()):
+            if control.has_ended:
                 return
             self._wait_until(min(due_at, host.move_gives_up_at, self._next_read_at))
 
@@ -187,7 +194,7 @@ class Supervisor:
     def _is_over(self) -> bool:
         """Whether the job's last process has ended, though other children are left."""
         assert self._attachments is not None
-        return self._attachments.has_only_outsiders_left() or bool(processes.outsiders and not processes.family())
+        return self._attachments.has_only_outsiders_left() or not processes.has_family()
 
     def _sum_up(self) -> Facts:
         outcome, output, leftovers = (
@@ -210,7 +217,11 @@ class Supervisor:
         if leftovers:
             named = "; ".join(leftovers[:MAX_LEFTOVERS_NAMED])
             outcome |= {"leftovers": len(leftovers), "leftover_commands": to_wire(named)}
-            _write_to_log(LEFTOVERS_NOTICE.format(printable(named), LEFTOVERS_REMEDY))
+            _write_to_log(LEFTOVERS_NOTICE.format(printable(named)))
+        if failed := self._control.failed_leftover:
+            outcome["failed_leftover"] = to_wire(failed)
+            how = self._exit.get("signal") or f"code {self._exit['exit_code']}"
+            _write_to_log(FAILURE_NOTICE.format(how, printable(failed)))
         if self._copy:
             self._copy.catch_up()
             outcome["output_problem"] = self._copy.problem
@@ -237,10 +248,19 @@ class Supervisor:
                 return False
             if pid == 0:
                 return True
-            processes.outsiders.discard(pid)
-            if pid == self._host.main_pid and not self._exit:
-                self._exit = _exit_facts(status)
-                self._control.on_main_ended(self._now())
+            if pid in processes.outsiders:
+                processes.outsiders.remove(pid)
+            else:
+                self._on_exit(pid, _exit_facts(status))
+
+    def _on_exit(self, pid: int, exit_facts: Facts) -> None:
+        if pid == self._host.main_pid and not self._exit:
+            self._exit = exit_facts
+            self._control.on_main_ended(self._now(), was_killed="signal" in exit_facts)
+        elif self._exit.get("exit_code") == 0 and self._control.on_leftover_ended(
+            pid, exit_facts["exit_code"] or 0, self._now()
+        ):
+            self._exit = exit_facts
 
     def _obey(self) -> None:
         for order in self._link.take_orders():

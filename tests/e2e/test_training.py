@@ -22,13 +22,6 @@ def test_output_env_cwd_and_g(agent):
     assert "--output" in agent.ended(agent.submit("--output", "/proc/x/y", "--", "true"))["reason"]
 
 
-def test_what_was_left_in_the_background_is_named_with_the_remedy(agent):
-    job = agent.submit("--", "sh", "-c", "nohup sleep 1000 &")
-    for said in (agent.run("wait", job).stderr, agent.run("show", job).stdout, agent.log(job)):
-        assert "sleep 1000" in said
-        assert "end the script with `wait`" in said
-
-
 def test_run_inside_run_is_refused_where_it_would_wait_for_itself(agent):
     inner = agent.run("run", "--gpus", 2, "--", GPUCO, "run", "--", "true", status=2)
     assert "inside job 1" in inner.stderr

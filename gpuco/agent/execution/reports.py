@@ -63,6 +63,8 @@ def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterat
         yield because("unmet_limits", limits=", ".join(limits))
     if commands := facts.get("leftover_commands"):
         yield because("left_running", commands=commands[:LONGEST_TEXT])
+    if command := facts.get("failed_leftover"):
+        yield because("failed_in_background", command=command[:LONGEST_TEXT])
     if written := facts.get("written_into_snapshot"):
         yield because("wrote_into_snapshot", files=_few(list(written)))
     if newer := facts.get("newer_than_snapshot"):

@@ -24,10 +24,12 @@ from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule import events
+from gpuco.schedule.monitor.card_use import uses_cards
 from gpuco.schedule.orders import borrowers_of
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0  # real time
 REPEAT_S, MIN_REPEAT_REAL_S = 5.0, 0.2  # well within a lease
+CARD_USE_EVERY_S = 1.0
 
 
 class Runner:
@@ -36,6 +38,7 @@ class Runner:
         self.terminals = Terminals()
         self._queue, self._node, self._home, self._ports = queue, queue.node, queue.home, ports
         self._cuda_site, self._rescuer = cuda_site, Rescuer(queue, ports, cuda_site)
+        self._told_of_cards: set[Follower] = set()
         self._retry_s = FIRST_RETRY_S
         self._repeating: asyncio.TimerHandle | None = None
 
@@ -154,6 +157,7 @@ class Runner:
 
     async def _follow(self, record: JobRecord, follower: Follower) -> None:
         follower.on_facts = functools.partial(self._report_facts, record, follower)
+        self._begin_telling_of_cards(record.job.id, follower)
         rescue = self._rescuer.for_job(record, follower)
         outcome = await follower.follow(self._node.config.jobs.start_timeout_s, rescue)
         if outcome.cause == "never_launched":
@@ -168,8 +172,25 @@ class Runner:
             return
         if found := reports.take_facts(self._home, record, follower, new):
             self._queue.feed(*found)
+        self._begin_telling_of_cards(record.job.id, follower)
         if "phase" in new:  # an order may have waited for this phase, and a lender for this supervisor's pid
             self.repeat_orders()
+
+    def _begin_telling_of_cards(self, job_id: int, follower: Follower) -> None:
+        if "is_in_background" in follower.facts and follower not in self._told_of_cards:
+            self._told_of_cards.add(follower)
+            self._queue.tasks.start(self._tell_of_cards(job_id, follower))
+
+    async def _tell_of_cards(self, job_id: int, follower: Follower) -> None:
+        """Tell a job that goes on in the background whether it uses its cards, which only NVML can show."""
+        clock, since = self._ports.clock, self._ports.clock.now()
+        while not follower.attempt.outcome:
+            if (attempt := self._node.running.get(job_id)) and (
+                is_in_use := uses_cards(self._node, attempt, since)
+            ) is not None:
+                follower.send({"uses_cards": is_in_use})
+            await asyncio.sleep(max(MIN_REPEAT_REAL_S, clock.real_s(CARD_USE_EVERY_S)))
+        self._told_of_cards.remove(follower)
 
     def _report_end(self, record: JobRecord, follower: Follower, outcome: Outcome) -> None:
         last = reports.take_facts(self._home, record, follower, follower.facts) if "cause" in follower.facts else []

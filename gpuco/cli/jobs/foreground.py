@@ -52,7 +52,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
         if received.si_signo == signal.SIGTSTP:
             _suspend(home, None if "pid" in facts else job_id)
             continue
-        if "pid" not in facts:
+        if "pid" not in facts or "is_in_background" in facts:  # there is no main process to pass it on to
             _ask(home, requests.CANCEL, job_id)
             return _die_of(received.si_signo)
         if received.si_code <= 0 or received.si_signo == signal.SIGHUP:  # the others came from the keyboard

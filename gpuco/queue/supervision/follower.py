@@ -11,6 +11,7 @@ from typing import Any
 
 from gpuco.attempt.messages import ControlSpec, Facts, Order, Phase
 from gpuco.attempt.phases import IN_SUSPENSION, Status
+from gpuco.attempt.save_watch import MAX_SAVE_S
 from gpuco.attempt.signals import Control
 from gpuco.model.job import EndCause, Outcome
 from gpuco.queue.ports import Link, Ports
@@ -46,7 +47,8 @@ class Follower:
         self._control: Control | None = None
         self._orders: list[Order] = []  # the latest
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._kill_at = self._ends_at = math.inf  # by a stop; by that or by its time limit
+        self._kill_at = self._hard_kill_at = math.inf  # by a stop, and by one that no save outlasts
+        self._ends_at = math.inf  # by those or by its time limit
         self._hung_for_s: float | None = None
 
     def attach(self, link: Link | None) -> None:
@@ -62,6 +64,8 @@ class Follower:
             self.send(order)
             if "stop_grace_s" in order:
                 self._kill_at = min(self._kill_at, self._clock.now() + order["stop_grace_s"])
+            if (hard_grace_s := order.get("hard_grace_s")) is not None:
+                self._hard_kill_at = min(self._hard_kill_at, self._clock.now() + hard_grace_s)
         if orders:
             self._wake_supervisor()
             self._watch_the_time()
@@ -136,6 +140,7 @@ class Follower:
             at = max(self.attempt.started_at, now - max(0.0, age_s))
             worked_s, suspended_s = new.get("worked_s", 0.0), new.get("in_suspension_s", 0.0)
             self.status = Status.as_of(at, new["phase"], new.get("why"), worked_s, suspended_s)
+        if "phase" in new or "has_begun_to_write" in new:
             self._watch_the_time()
         self.on_facts(new)
 
@@ -156,6 +161,8 @@ class Follower:
         limit_at = self.status.worked.reaches_at(self._spec["time_limit_s"])
         knows_its_clock = not self.facts.get("cannot_report_pauses")
         ends_at = min(self._kill_at, limit_at + self._spec["grace_s"] if knows_its_clock else math.inf)
+        if self.facts.get("has_begun_to_write"):
+            ends_at = min(ends_at + MAX_SAVE_S, self._hard_kill_at)
         if self._link and ends_at != self._ends_at:
             self._ends_at, now, real_s = ends_at, self._clock.now(), self._clock.real_s
             self._call_later("limit", real_s(limit_at - now), self._wake_supervisor)

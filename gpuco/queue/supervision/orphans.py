@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 from asyncio import Future
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gpuco.queue.ports import Processes
-from gpuco.supervisor.processes import Process, descendants
+from gpuco.supervisor.processes import Process, descendants, ending_signals
 
 
 class Rescue(NamedTuple):
@@ -35,7 +34,7 @@ class Orphans:
         self.killing_container: Future[object] | None = None
         self.has_container = bool(rescue and rescue.kill_container)
         self.uptime_s, self.look_up = processes.uptime_s, processes.look_up
-        self.still_alive, self.send = processes.still_alive, processes.send
+        self.still_alive, self.send, self.disk_bytes = processes.still_alive, processes.send, processes.disk_bytes
         self._processes, self._main_pid, self._scope = processes, main[0], scope
         self._is_the_owners, self._rescue = is_the_owners, rescue
         # The main process may have gone, and its pid may since have led another's session.
@@ -63,6 +62,12 @@ class Orphans:
     def describe(self, process: Process) -> str:
         return f"pid {process.pid}"
 
+    def files_being_written(self, family: list[Process]) -> dict[object, tuple[int, int, bool]]:
+        return {}  # a user's file could hang the agent
+
+    def may_use_cards(self, family: list[Process]) -> bool:
+        return False  # the agent is here to say
+
     def savers(self, number: int) -> list[Process]:
         return []
 
@@ -76,7 +81,7 @@ class Orphans:
         return []
 
     def terminate(self, targets: Iterable[Process], kill: bool) -> None:
-        self.send(targets, *((signal.SIGKILL,) if kill else (signal.SIGTERM, signal.SIGCONT)))
+        self.send(targets, *ending_signals(kill))
 
     def kill_container(self) -> bool:
         if self.killing_container or not (self._rescue and self._rescue.kill_container):

@@ -124,6 +124,8 @@ BEHAVIOURS = {  # of the program, each with its share and its values
     "fails": (0.05, (1, 2)),
     "saves": (0.15, ("TERM",)),
     "save": (0.3, (8, 30)),
+    "writes": (0.4, (50,)),
+    "detaches": (0.1, ("cpu", "card")),
     "ignores": (0.2, ("TERM",)),
     "prints": (0.3, (0,)),
     "children": (0.15, (1, 2)),

@@ -11,7 +11,7 @@ FIRST_PID = 5_000_000  # above any real one, so that no mistake can signal a rea
 class Process:
     def __init__(self, pid, parent, session, uid, words, started_ticks):
         self.pid, self.parent, self.session, self.uid, self.words = pid, parent, session, uid, words
-        self.started_ticks = started_ticks
+        self.started_ticks, self.cpu_s, self.written_bytes = started_ticks, 0.0, 0
         self.ended = self.is_stopped = self.is_subreaper = False
         self.status = None  # as in Python: its exit code, or minus the signal that ended it
         self.container_id = None
@@ -33,13 +33,14 @@ class Process:
 
 
 class Kernel:
-    def __init__(self, name, timeline):
+    def __init__(self, name, timeline, uptime_s):
         self.table = {}
         self._name, self._timeline, self._pids = name, timeline, itertools.count(FIRST_PID)
+        self._uptime_s = uptime_s
 
     def spawn(self, parent, words, uid=None, new_session=False):
         """With no parent it is a child of init, as a daemon's process is."""
-        pid, ticks = next(self._pids), int(self._timeline.now * 100) + 1
+        pid, ticks = next(self._pids), int(self._uptime_s() * 100) + 1
         session = pid if new_session or not parent else parent.session
         uid = parent.uid if uid is None else uid
         self.table[pid] = process = Process(pid, parent.pid if parent else INIT, session, uid, words, ticks)
@@ -51,6 +52,9 @@ class Kernel:
         for process in found:
             found += (each for each in self.table.values() if each.parent == process.pid)
         return found
+
+    def disk_bytes(self, pid):
+        return 0, self.table[pid].written_bytes if pid in self.table else 0
 
     def kill(self, pid, number):
         if not (process := self.table.get(pid)):

@@ -29,7 +29,7 @@ class Machine:
     def __init__(self, world, name, cards, is_system):
         self.world, self.name, self.is_system = world, name, is_system
         self.agent_user = "root" if is_system else "ada"
-        self.troubles, self.kernel = Troubles(name, world.timeline), Kernel(name, world.timeline)
+        self.troubles, self.kernel = Troubles(name, world.timeline), Kernel(name, world.timeline, self.uptime_s)
         self.cards, self.disk, self.channel = Cards(self, cards), Disk(self.troubles), None
         self.supervisors, self.runs, self.journals = [], [], {}
         self.kills_next_supervisor = None  # or "before its fork", "after its fork" or "after the fork of a part"

@@ -153,7 +153,7 @@ class Launcher:
 
 class Processes:
     def __init__(self, machine, loop):
-        self.uptime_s = machine.uptime_s
+        self.uptime_s, self.disk_bytes = machine.uptime_s, machine.kernel.disk_bytes
         self._machine, self._kernel, self._loop = machine, machine.kernel, loop
 
     def boot_id(self):

@@ -32,6 +32,8 @@ class Behaviour:
     needs: str = ""  # a file in its directory, without which it exits with 1, halfway
     saves: str = ""  # on these signals, such as USR1,TERM, it saves and exits with 0; its next run goes on from there
     save: float = 2.0  # seconds that this takes
+    writes: int = 0  # MiB a second, while it saves
+    detaches: str = ""  # a script starts it with `&` and exits; its work then shows on the "cpu", or only on its "card"
     ignores: str = ""  # signals
     prints: int = 1  # 0: no progress
     children: int = 0  # which end only by a signal
@@ -90,6 +92,8 @@ class Program(Run):
             return
         self._idle_s = 0.0 if self.load.utilization >= 0.01 else self._idle_s + seconds
         self.longest_idle_s = max(self.longest_idle_s, self._idle_s)
+        if self.behaviour.detaches != "card" or not self.load.utilization:
+            self.process.cpu_s += seconds
         if self._save_ends_in_s is not None:
             self._go_on_saving(seconds)
         elif self._has_lost_a_peer():
@@ -111,8 +115,12 @@ class Program(Run):
             self.process.container_id = f"{self.process.pid:064x}"
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
                 self.main.handlers[number] = lambda number=number: self._kernel.kill(self.process.pid, number)
-        self.process.on_signal = self.note_signal
         self.behaviour = Behaviour.of(self.process.words)
+        if self.behaviour.detaches and name != "docker":
+            self.process = self._spawn(self.main, self.process.words) if self.process is self.main else self.process
+            self.is_detached, self.main.on_child_end = True, lambda _: None
+            self._world.timeline.after(0.01, self.main.when_running, lambda: self._kernel.end(self.main, 0))
+        self.process.on_signal = self.note_signal
         for _ in range(self.behaviour.children):
             self._spawn(self.process, self.process.words)
 
@@ -182,6 +190,7 @@ class Program(Run):
 
     def _go_on_saving(self, seconds):
         self._save_ends_in_s -= seconds
+        self.process.written_bytes += int(seconds * self.behaviour.writes * 2**20)
         if self._save_ends_in_s <= 0:
             self._world.checkpoints[self.job, self.rank], self.has_saved = self.done_s, True
             self._kernel.end(self.process, 0)

@@ -21,7 +21,7 @@ class Run:
         self.signals = []  # that reached it while its program lived, as (time, name); SIGCONT is left out
         self.has_finished = self.has_saved = self.has_shared = self.ran_out_of_memory = False
         self.crowded_by = []  # the runs that were on its cards when it ran out of memory, and None for an outsider
-        self.longest_idle_s = 0.0
+        self.longest_idle_s, self.is_detached = 0.0, False
         self.processes = []
         self._judged_signals = 0
 
@@ -50,7 +50,7 @@ class Run:
     @property
     def exit_code(self):
         """As a shell would give it."""
-        status = self.main.status
+        status = self.processes[1].status if self.is_detached else self.main.status
         return status if status is None or status >= 0 else 128 - status
 
     @property

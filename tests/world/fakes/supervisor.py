@@ -26,7 +26,7 @@ class Supervisor:
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
         self._exit, self._timer, self._is_hung = {}, None, False
-        self._life = self._live()
+        self._reaped, self._life = set(), self._live()
         self._timeline.after(FORK_S, self._step)
 
     def __str__(self):
@@ -184,9 +184,7 @@ class Supervisor:
     def _watch(self):
         control, host, machine = self.control, self._host, self.machine
         while True:
-            if self.run.main.ended and not self._exit:
-                self._exit = _exit_facts(self.run.main.status)
-                control.on_main_ended(machine.now)
+            self._reap()
             if not host.family():
                 return
             if machine.now >= self._read_at:
@@ -200,6 +198,20 @@ class Supervisor:
             if control.has_ended:
                 return
             yield min(due_at, self._read_at)
+
+    def _reap(self):
+        main, now = self.run.main, self.machine.now
+        if main.ended and not self._exit:
+            self._exit = _exit_facts(main.status)
+            self.control.on_main_ended(now, was_killed=main.status < 0)
+        for process in self.run.processes[1:]:
+            if process.ended and process.parent == self.process.pid and process.pid not in self._reaped:
+                self._reaped.add(process.pid)
+                facts = _exit_facts(process.status)
+                if self._exit.get("exit_code") == 0 and self.control.on_leftover_ended(
+                    process.pid, facts["exit_code"], now
+                ):
+                    self._exit = facts
 
     def _obey(self):
         orders, self._orders = self._orders, []
@@ -253,6 +265,15 @@ class Host:
 
     def describe(self, process):
         return " ".join(process.words)
+
+    def disk_bytes(self, pid):
+        return self._kernel.disk_bytes(pid)
+
+    def files_being_written(self, family):
+        return {}
+
+    def may_use_cards(self, family):
+        return self._supervisor.run.process in family and bool(self._supervisor.run.cards)
 
     def savers(self, number):
         run = self._supervisor.run

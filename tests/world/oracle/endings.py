@@ -6,6 +6,7 @@ from tests.world.oracle import delays, typed
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 AFTER_GRACE_S = 8.0  # for a container's engine, and for what the program has left running
+QUIET_S = 10.0  # after a save's last write
 ROUNDING_S = 1.0
 RESTORE_S = 60.0  # that gpuco may set aside to bring a suspended job back
 SHARE_TO_SAVE = 0.25  # of a time limit, at most
@@ -15,7 +16,8 @@ def longest_grace_s(told, run):
     """Return the longest that it can take from the order to end a run until it has gone."""
     given = [c.options["--grace"][-1] for label in run.labels if label in told.jobs for c in told.jobs[label].changes
              if "--grace" in c.options]  # fmt: skip
-    return max([*map(typed.seconds, given), *_settings(told, run, "grace_s", 10.0)]) + AFTER_GRACE_S
+    writing_s = [run.behaviour.save + QUIET_S] if run.behaviour.writes and run.behaviour.saves else []
+    return max([*map(typed.seconds, given), *_settings(told, run, "grace_s", 10.0)]) + sum(writing_s) + AFTER_GRACE_S
 
 
 def _settings(told, run, key, default):

@@ -120,7 +120,7 @@ def _may_be_cancelled(told, job):
 UNSTARTED = ("never_launched", "never_started", "cannot_start", "files_changed", "reboot", "unsupervised")
 CAUSES = {  # by the code of a failed job's reason: whether it is true of its last run
     "exit_code": lambda told, run: run.exit_code,
-    "signalled": lambda told, run: run.main.status < 0,
+    "signalled": lambda told, run: run.main.status < 0 or (run.is_detached and run.process.status < 0),
     "out_of_memory": lambda told, run: run.ran_out_of_memory,
     "out_of_memory_shared": lambda told, run: run.ran_out_of_memory and run.has_shared,
     "time_limit": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),

@@ -1,0 +1,126 @@
+"""Decides whether the processes that outlive a job's main one still work, and whose failure is the job's."""
+
+from __future__ import annotations
+
+import math
+import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuco.attempt.host import Host
+
+    Use = tuple[float, int]  # seconds of CPU, and bytes of disk traffic
+
+IDLE_S, LOOK_S = 15.0, 1.0
+# In real time, since a process works no faster on a fast clock
+MIN_IDLE_S, MIN_LOOK_S = 2.0, 0.2
+BUSY_CORES, BUSY_BYTES_PER_S = 0.1, 1 << 20
+DISMISSAL_S = 1.0  # in which a script's last `kill`, or the death of its parent, ends a process
+TICKS_PER_S = 100  # of a process's start, on every Linux that has CUDA
+
+_DISMISSALS = {128 + number for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)}
+
+
+class Background:
+    """Every `at_s` is on the job's own clock, which stands still while it is paused.
+
+    Each process is measured together with its descendants, since a shell or a trainer works through its children.
+    """
+
+    def __init__(self, host: Host[Any], speed: float, at_s: float) -> None:
+        self.commands: dict[int, str] = {}  # by pid, at the last look
+        self._host, self._speed = host, speed
+        self._idle_s, self._look_s = max(IDLE_S, MIN_IDLE_S * speed), max(LOOK_S, MIN_LOOK_S * speed)
+        self._began_at_s = self.next_look_at_s = at_s
+        self._kept_until_s = at_s + self._idle_s
+        self._card_used_at_s, self._uses_cards, self._told_at_s = -math.inf, False, at_s
+        self._looks: list[tuple[float, dict[int, Use]]] = []  # back to the first that is `_idle_s` old
+        self._workers: set[int] = set()
+        self._old: set[int] = set()  # they had run beside the main process for a while
+        self._blameless: set[int] = set()
+
+    @property
+    def is_measured(self) -> bool:
+        return len(self._looks) > 1
+
+    @property
+    def is_working(self) -> bool:
+        """Whether anything has worked lately. Until that has been measured, it counts as so."""
+        return not self.is_measured or bool(self._workers) or self._has_used_a_card
+
+    @property
+    def is_over(self) -> bool:
+        return not self.is_working and self._looks[-1][0] >= self._kept_until_s
+
+    def on_card_use(self, uses_cards: bool, at_s: float) -> None:
+        self._uses_cards, self._told_at_s = uses_cards, at_s
+
+    def step(self, at_s: float) -> None:
+        if at_s < self.next_look_at_s - 1e-6:
+            return
+        self.next_look_at_s = at_s + self._look_s
+        trees = _trees(family := self._host.family())
+        self.commands = {process.pid: self._host.describe(process) for process in family}
+        has_no_agent = at_s - self._told_at_s > self._idle_s / 2
+        if self._uses_cards or (has_no_agent and self._host.may_use_cards(family)):
+            self._card_used_at_s = at_s
+        if not self._workers <= trees.keys():  # another process may have waited for this one
+            self._kept_until_s = at_s + self._idle_s
+        self._looks.append((at_s, {root: self._use_of(tree) for root, tree in trees.items()}))
+        while len(self._looks) > 2 and self._looks[1][0] <= at_s - self._idle_s:
+            del self._looks[0]
+        if not self.is_measured:
+            self._old = {each.pid for each in family if self._age_s(each) * self._speed >= self._idle_s}
+            busy = {root for root, use in self._looks[0][1].items() if _is_work(use, self._age_s(trees[root][0]))}
+        else:
+            busy = self._workers = self._busy_since(*self._looks[0]) | self._busy_since(*self._looks[-2])
+        idle = {each.pid for root in trees.keys() - busy for each in trees[root]}
+        is_early = at_s < self._began_at_s + self._idle_s
+        self._blameless = set() if self._has_used_a_card else idle & self._old if is_early else idle
+
+    def is_failure(self, pid: int, exit_code: int, at_s: float) -> bool:
+        """Whether this end of a process fails the job. That of a monitor or of a dismissed server does not."""
+        if not exit_code or pid in self._blameless or self._host.has_container:
+            return False
+        since_s = at_s - self._began_at_s
+        if exit_code in _DISMISSALS and pid in self._old:  # a server takes a while to shut down
+            return since_s >= self._idle_s
+        return exit_code not in (*_DISMISSALS, 128 + signal.SIGKILL) or since_s >= DISMISSAL_S * self._speed
+
+    @property
+    def _has_used_a_card(self) -> bool:
+        return self._looks[-1][0] - self._card_used_at_s < self._idle_s
+
+    def _busy_since(self, then_s: float, before: dict[int, Use]) -> set[int]:
+        at_s, uses = self._looks[-1]
+        busy = set()
+        for root, (cpu_s, disk_bytes) in uses.items():
+            earlier_cpu_s, earlier_bytes = before.get(root, (0.0, 0))
+            if _is_work((cpu_s - earlier_cpu_s, disk_bytes - earlier_bytes), (at_s - then_s) / self._speed):
+                busy.add(root)
+        return busy
+
+    def _use_of(self, tree: list[Any]) -> Use:
+        return sum(each.cpu_s for each in tree), sum(sum(self._host.disk_bytes(each.pid)) for each in tree)
+
+    def _age_s(self, process: Any) -> float:
+        return float(self._host.uptime_s() - process.started_ticks / TICKS_PER_S)
+
+
+def _is_work(use: Use, real_s: float) -> bool:
+    return use[0] > BUSY_CORES * real_s or use[1] > BUSY_BYTES_PER_S * real_s
+
+
+def _trees(family: list[Any]) -> dict[int, list[Any]]:
+    """Return each outermost process and its descendants, by its pid."""
+    children: dict[int, list[Any]] = {}
+    for process in family:
+        children.setdefault(process.parent, []).append(process)
+    pids = {process.pid for process in family}
+    trees = {process.pid: [process] for process in family if process.parent not in pids}
+    for tree in trees.values():
+        for process in tree:
+            tree += children.pop(process.pid, [])
+    return trees

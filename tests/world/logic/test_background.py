@@ -1,0 +1,59 @@
+"""Work that a job's script leaves running."""
+
+import pytest
+
+
+@pytest.mark.parametrize("shows_on", ["cpu", "card"])
+def test_a_job_lasts_while_what_it_left_works_and_keeps_its_card(world, shows_on):
+    world.start(cards=1)
+    first, second = world.submit(f"-- train work=300 detaches={shows_on}"), world.submit("-- tune")
+    assert (world.wait(first)["state"], world.show(first)["warnings"]) == ("done", [])
+    assert world.run_of(first).has_finished
+    assert world.run_of(second).started_at >= world.run_of(first).ended_at
+
+
+def test_it_fails_as_that_does_and_is_retried(world):
+    job = world.wait(world.submit("--retries 1 -- train exit=3 detaches=cpu"))
+    assert (job["state"], job["exit_code"], len(job["attempts"])) == ("failed", 3, 2)
+
+
+def test_it_fails_if_that_is_killed(world):
+    run = world.run_of(job := world.submit("-- train work=300 detaches=cpu"))
+    world.run_for(60)
+    run.kill()
+    assert (world.wait(job)["state"], world.show(job)["signal"]) == ("failed", "SIGKILL")
+
+
+@pytest.mark.parametrize("limit", ["1h", "70s"])
+def test_what_does_no_work_is_ended_after_15_s_and_fails_nothing(world, limit):
+    run = world.run_of(job := world.submit(f"--time {limit} -- train work=60 children=2"))
+    view = world.wait(job)
+    assert (view["state"], [each["code"] for each in view["warnings"]]) == ("done", ["left_running"])
+    assert run.ended_at - run.first_ending_at == pytest.approx(15, abs=1.5)
+
+
+def test_work_on_a_card_goes_on_without_an_agent_and_without_a_supervisor(world):
+    run = world.run_of(job := world.submit("-- train work=400 detaches=card"))
+    world.crash_agent()
+    world.run_for(100)
+    world.start_agent()
+    run.supervisor.kill()
+    world.wait(job)
+    assert (run.has_finished, run.signals) == (True, [])
+
+
+@pytest.mark.parametrize(("command", "reason"), [("cancel 1", "cancelled"), ("edit 1 --time 100s", "time_limit")])
+def test_it_is_ended_like_any_job_and_is_then_not_done(world, command, reason):
+    run = world.run_of(job := world.submit("-- train work=inf saves=TERM detaches=cpu"))
+    world.run_for(60)
+    world.gpuco(command)
+    assert (world.wait(job)["reason_code"], world.show(job)["exit_code"], run.has_saved) == (reason, None, True)
+
+
+def test_a_pause_is_no_idleness(world):
+    world.start(cards=1)
+    run = world.run_of(job := world.submit("--preemptible --vram 3G -- train work=200 detaches=cpu"))
+    world.run_for(30)
+    world.submit("--vram 3G --priority 1 -- tune work=100", user="root")
+    world.wait(job, "paused")
+    assert (world.wait(job)["state"], run.has_finished) == ("done", True)
