@@ -165,6 +165,7 @@ class Facts(TypedDict, total=False):
     metrics: dict[str, float | None]
     # By the agent, where a full disk keeps a cancel out of the database
     cancel_grace_s: Seconds
+    cancel_hard_grace_s: Seconds | None
     # By the migration of an earlier release's journal
     cannot_report_pauses: bool
     has_fixed_limit: bool

@@ -18,6 +18,11 @@ RUN_PER_MOVE = 10  # so that the moves never take more than a tenth of a job's t
 Move = Literal["suspending", "suspended", "restoring"]
 
 
+def cancellation(default_grace_s: float, own_grace_s: float | None, facts: dict[str, str]) -> Ending:
+    """Return the ending for a cancel. Only a user's own grace period cuts a save short."""
+    return Ending("cancelled", default_grace_s if own_grace_s is None else own_grace_s, facts, hard_grace_s=own_grace_s)
+
+
 @dataclass(frozen=True)
 class StandingOrder:
     """What an attempt was last told to do. It is stored in the job's row, and repeated until it is changed."""
@@ -122,7 +127,8 @@ class AttemptState(NamedTuple):
         """Return what to tell its supervisor now: the leases to renew, and whatever it has yet to do."""
         order, ending, phase = self.order, self.ending, self.status.phase
         if ending and ending.grace_s is not None:
-            return [{"stop_grace_s": ending.grace_s, "is_cancel": ending.why == "cancelled"}]
+            is_cancel = ending.why == "cancelled"
+            return [{"stop_grace_s": ending.grace_s, "hard_grace_s": ending.hard_grace_s, "is_cancel": is_cancel}]
         if order.to == "suspend":
             return [
                 {

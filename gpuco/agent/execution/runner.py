@@ -15,7 +15,7 @@ from gpuco.agent.execution.terminals import Terminals
 from gpuco.agent.gpus.tracer import Roots
 from gpuco.agent.ports import AgentPorts
 from gpuco.attempt.messages import ControlSpec, Facts, Spec, SuspensionSpec
-from gpuco.attempt.state import AttemptState
+from gpuco.attempt.state import AttemptState, cancellation
 from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
@@ -78,7 +78,8 @@ class Runner:
             *reports.take_facts(self._home, record, follower, follower.facts),
         ]
         if "cancel_grace_s" in follower.facts:
-            found.append(events.EndRequested((job.id,), Ending("cancelled", follower.facts["cancel_grace_s"])))
+            ending = cancellation(follower.facts["cancel_grace_s"], follower.facts.get("cancel_hard_grace_s"), {})
+            found.append(events.EndRequested((job.id,), ending))
         self._queue.tasks.start(self._follow(record, follower))
         return found
 
@@ -113,7 +114,8 @@ class Runner:
         """Write a cancel to the job's journal, where the next agent would find it. Return whether that worked."""
         if ending.why != "cancelled" or ending.grace_s is None:
             return False
-        return self._ports.launcher.add_to_journal(self.followers[job_id].name, {"cancel_grace_s": ending.grace_s})
+        facts: Facts = {"cancel_grace_s": ending.grace_s, "cancel_hard_grace_s": ending.hard_grace_s}
+        return self._ports.launcher.add_to_journal(self.followers[job_id].name, facts)
 
     def forget(self, job_id: int) -> None:
         self._ports.launcher.remove(self.followers.pop(job_id).name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.attempt.state import cancellation
 from gpuco.attempt.verdict import Ending
 from gpuco.model.job import WAITING_STATES
 from gpuco.model.plain import Seconds
@@ -41,7 +42,7 @@ def _carry_out(
         if not attempt.state.ending:
             agent.end_jobs([job.id], Ending("preempted"))
     elif order in ("save", "end"):
-        agent.end_jobs([job.id], Ending("cancelled", settings.grace_s if grace_s is None else grace_s))
+        agent.end_jobs([job.id], cancellation(settings.grace_s, grace_s, {}))
     elif follower.attempt.number == 1:  # a part that was retried by hand belongs to no run of its job
         follower.send({"order": order, "variables": variables})
 

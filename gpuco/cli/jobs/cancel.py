@@ -20,7 +20,12 @@ COMPLETES = ("queued", "held", "running")
 
 def configure(parser: Parser) -> None:
     parser.add_jobs(all_means="all your jobs that run or wait")
-    parser.add_argument("--grace", type=seconds, metavar="DURATION", help="time to end by itself (default: 10s)")
+    parser.add_argument(
+        "--grace",
+        type=seconds,
+        metavar="DURATION",
+        help="time to end by itself (default: 10s, or while it writes a save)",
+    )
     parser.add_argument("--user", metavar="NAME", help="this user's; all of them, unless you name jobs")
     parser.add_reason()
     parser.add_json()

@@ -151,7 +151,7 @@ class Handovers:
                 return
             self._save(job_id, attempt, handover)
         if self._needs_cancel(record := self._jobs.get(job_id) or record, attempt):
-            grace_s = record.ending and record.ending.grace_s
+            grace_s = record.ending and record.ending.hard_grace_s
             with contextlib.suppress(InputError):
                 if (await member.ask(requests.SHOW, job=str(handover.remote_id)))["origin"] == handover.token:
                     await member.ask(requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=grace_s)

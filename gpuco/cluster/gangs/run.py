@@ -88,12 +88,12 @@ class GangRun:
     def _is_queued(self, index: int) -> bool:
         return index in self._views and self._views[index]["state"] == "queued"
 
-    def _grace_s(self) -> float | None:
-        return ending.grace_s if (ending := self._jobs.ending_of(self.job_id)) else None
+    def _own_grace_s(self) -> float | None:
+        return ending.hard_grace_s if (ending := self._jobs.ending_of(self.job_id)) else None
 
     def _check_cancel_and_hold(self) -> None:
         gang, now = self.gang, self._coordinator.clock.now()
-        if self._grace_s() is not None:
+        if (ending := self._jobs.ending_of(self.job_id)) and ending.grace_s is not None:
             self._store(gang.abort(part_end("cancelled", now, because("cancelled"))))
         elif gang.has_held_too_long(now):
             late = {node: None for node, part in zip(self.nodes, gang.parts, strict=True) if part.phase != "holding"}
@@ -113,7 +113,7 @@ class GangRun:
         variables = {}
         if order == "start":
             variables = part_variables(self.job.request, self.parts, index, self._jobs.environment(self.job_id))
-        arguments = {"token": part.token, "order": order, "variables": variables, "grace_s": self._grace_s()}
+        arguments = {"token": part.token, "order": order, "variables": variables, "grace_s": self._own_grace_s()}
         report = await member.ask(requests.DIRECT_PART, **arguments)
         now = self._coordinator.clock.now()
         if report is None:

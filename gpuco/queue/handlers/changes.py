@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpuco.attempt.verdict import Ending
+from gpuco.attempt.state import cancellation
 from gpuco.common.errors import InputError
 from gpuco.common.units import ranges_text
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
@@ -102,9 +102,8 @@ def cancel(
                 )
                 queue.lifecycle.move(still_waiting, "cancelled", because("cancelled", **signature), now)
             queue.store.jobs.set_mark(kept_back, "admin_hold")  # or a retry would undo the hold
-    grace_s = queue.node.config.jobs.grace_s if grace_s is None else grace_s
     for job_ids, signature in chosen.signed(chosen.that_were("running"), "cancelled", reason):
-        queue.end_jobs(job_ids, Ending("cancelled", grace_s, signature))
+        queue.end_jobs(job_ids, cancellation(queue.node.config.jobs.grace_s, grace_s, signature))
     return chosen.changes()
 
 

@@ -199,9 +199,10 @@ class Scenario:
         for machine in world.nodes.values():
             machine.kills_next_supervisor = None
         world.until(lambda: all(service.answers for service in world.services), 120.0)
-        world.run_for(12.0)
-        for name in world.nodes:
-            self._reopen(name)
+        for _ in range(2):  # a node that had released the driver finds its cards' faults only once it is reopened
+            world.run_for(12.0)
+            for name in world.nodes:
+                self._reopen(name)
         began_at = busy_at = world.now
         while (open_jobs := [j for j in self._jobs() if j.view["state"] in OPEN]) or world.living_runs:
             busy_at = world.now if any(run.state == "running" for run in world.living_runs) else busy_at

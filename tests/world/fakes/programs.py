@@ -63,6 +63,10 @@ class Program(Run):
     def is_on_its_cards(self):
         return not self.process.ended and self.cuda != "checkpointed"
 
+    @property
+    def is_saving(self):
+        return self._save_ends_in_s is not None and not self.has_saved
+
     def kill(self, with_its_children=False):
         """End its program from outside, as the OOM killer does."""
         for process in self.processes if with_its_children else [self.process]:

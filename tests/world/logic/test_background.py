@@ -52,8 +52,10 @@ def test_it_is_ended_like_any_job_and_is_then_not_done(world, command, reason):
 
 def test_a_pause_is_no_idleness(world):
     world.start(cards=1)
-    run = world.run_of(job := world.submit("--preemptible --vram 3G -- train work=200 detaches=cpu"))
+    run = world.run_of(
+        job := world.submit("--estimate 5h --preemptible --vram 3G -- train work=200 prints=0 detaches=cpu")
+    )
     world.run_for(30)
-    world.submit("--vram 3G --priority 1 -- tune work=100", user="root")
+    world.submit("--vram 3G --estimate 100s -- tune work=100")
     world.wait(job, "paused")
     assert (world.wait(job)["state"], run.has_finished) == ("done", True)

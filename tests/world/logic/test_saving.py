@@ -17,6 +17,34 @@ def test_a_long_run_goes_on_in_slices(world):
     assert [(run.has_saved, run.has_finished) for run in world.runs] == [(True, False), (True, False), (False, True)]
 
 
+@pytest.mark.parametrize(
+    ("options", "command"),
+    [
+        ("--time 60s", ""),
+        ("--time 60s --checkpoint USR1", ""),
+        ("", "cancel 1"),
+        ("", "reserve --maintenance --end-jobs --for 1h"),
+        ("--checkpoint USR1", "reserve --maintenance --end-jobs --for 1h"),
+        ("--checkpoint USR1 --gpus 2 --estimate 5d", "submit --priority 1 -- tune"),
+    ],
+)
+def test_a_save_that_still_writes_is_left_to_finish(world, options, command):
+    run = world.run_of(world.submit(f"{options} -- train work=inf saves=TERM,USR1 save=400 writes=5"))
+    world.run_for(10)
+    command and world.admin(command)
+    world.until(lambda: not run.is_alive)
+    assert (run.has_saved, len(run.signals), run.supervisor.was_killed) == (True, 1, False)
+
+
+@pytest.mark.parametrize(("writes", "grace", "took_s"), [(5, "", 600), (0, "", 10), (5, "--grace 30s", 30)])
+def test_a_save_is_cut_off_at_the_cap_when_it_is_quiet_or_at_a_grace_period(world, writes, grace, took_s):
+    run = world.run_of(job := world.submit(f"-- train work=inf saves=TERM save=9000 writes={writes}"))
+    world.run_for(10)
+    world.gpuco(f"cancel {job} {grace}")
+    world.wait(job)
+    assert run.ended_at - run.first_ending_at == pytest.approx(took_s, abs=1)
+
+
 def test_a_save_that_is_cut_off_gets_a_warning(world):
     job = world.submit("-- train saves=TERM save=1000")
     world.run_for(10)

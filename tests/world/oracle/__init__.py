@@ -14,6 +14,7 @@ AT_EACH_STEP = (
     endings.cancels_are_final,
     endings.time_limits_hold,
     endings.reservations_end_jobs,
+    endings.saves_are_left_to_finish,
     endings.signals_have_a_cause,
     cards.power_budget_holds,
     cards.limits_come_back,

@@ -6,7 +6,7 @@ from tests.world.oracle import delays, typed
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 AFTER_GRACE_S = 8.0  # for a container's engine, and for what the program has left running
-QUIET_S = 10.0  # after a save's last write
+LONGEST_SAVE_S, QUIET_S = 600.0, 10.0  # the second is after its last write
 ROUNDING_S = 1.0
 RESTORE_S = 60.0  # that gpuco may set aside to bring a suspended job back
 SHARE_TO_SAVE = 0.25  # of a time limit, at most
@@ -89,6 +89,24 @@ def reservations_end_jobs(told):
             until = min(told.now, reservation.ends_at, reservation.removed_at)
             if until == told.now and delay.calm_s(since, until) > ending_s + AFTER_GRACE_S + delays.PROMPT_S:
                 yield f"{run} is {run.state} {until - reservation.starts_at:.0f} s into a reservation that ends jobs"
+
+
+def saves_are_left_to_finish(told):
+    for job, _ in told.news:
+        for run in told.runs_of(job) if job.machine else ():
+            if not (run.behaviour.writes and run.is_saving and "SIGKILL" in run.signal_names):
+                continue
+            changes = (c for label in run.labels if label in told.jobs for c in told.jobs[label].changes)
+            had_time = min(_settings(told, run, "grace_s", 10.0)) > 0 and not run.process.container_id
+            had_time &= run.behaviour.save < LONGEST_SAVE_S
+            was_watched = not run.machine.troubles.of(run.supervisor) and not run.supervisor.was_killed
+            if (
+                had_time
+                and was_watched
+                and not any("--grace" in c.options for c in changes)
+                and not run.was_in(("suspended",), run.first_ending_at, run.first_ending_at)
+            ):
+                yield f"{run} was killed while it wrote its save"
 
 
 def signals_have_a_cause(told):
