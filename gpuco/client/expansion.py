@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpuco.client.command import is_shell_line
+from gpuco.client.near_misses import refuse_near_misses
 from gpuco.client.submission import Submission, shell_command
-from gpuco.client.sweep import Template, check_size
+from gpuco.client.sweep import CommandTemplate, Template, check_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,17 +19,11 @@ def add_sweep(
     names = list(rows[0])
     template, unused = Template(names), set()
     for command in commands:
-        unused |= set(names) - template.names_in([command] if isinstance(command, str) else command)
+        argv = shell_command(command, submission.environment) if isinstance(command, str) else command
+        if lacking := sorted(set(names) - template.names_in(argv)):
+            refuse_near_misses(" ".join([*argv, name or ""]), lacking, names)
+            unused.update(lacking)
+        its = CommandTemplate(template, argv)
         for row in rows:
-            if isinstance(command, str):
-                argv = shell_command(template.fill_line(command, row), submission.environment)
-            elif is_shell_line(command):
-                argv = [
-                    *command[:2],
-                    template.fill_line(command[2], row),
-                    *(template.fill(w, row) for w in command[3:]),
-                ]
-            else:
-                argv = [template.fill(word, row) for word in command]
-            submission.add(argv, name and template.fill(name, row), row)
+            submission.add(its.fill(row), name and template.fill(name, row), row)
     return [name for name in names if name in unused]

@@ -361,7 +361,7 @@ class Line:
         typed = self._need(r"(?s)`(?:[^`\\]|\\.)*`")[1:-1]
         inner = Line(re.sub(r'\\([$`\\"])' if is_quoted else r"\\([$`\\])", r"\1", typed), self.shell)
         self.quoting |= inner.quoting
-        self._note(start, "backticks")
+        self._note(start, "backticks in double" if is_quoted else "backticks")
         # Its places are those of its own text, which differs where something was escaped.
         is_in_place = inner.text == typed
         for command in inner.commands:

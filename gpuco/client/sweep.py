@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import shlex
 
+from gpuco.client.shell_quoting import CannotQuoteError, Places
+from gpuco.client.shell_syntax import MARKS
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_SWEEP_JOBS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     Axis = Sequence[Mapping[str, str]]  # each job of a sweep takes one row of every axis
 
@@ -121,22 +122,40 @@ class Template:
     def fill(self, word: str, values: Mapping[str, str]) -> str:
         return self._placeholder.sub(lambda match: values[match[1]], word) if "{" in word else word
 
-    def fill_line(self, line: str, values: Mapping[str, str]) -> str:
-        """Fill in a shell command line. Each value is quoted as one word, even if its placeholder is inside quotes."""
-        return "".join(self._quoted(self._placeholder.split(line), values))
+    def split(self, word: str) -> list[str]:
+        """Return the word's text and its placeholders' names, by turns."""
+        return self._placeholder.split(word)
 
-    def _quoted(self, pieces: list[str], values: Mapping[str, str]) -> Iterator[str]:
-        open_quote = ""
-        for literal, name in itertools.zip_longest(pieces[::2], pieces[1::2]):
-            escaped = False
-            for character in literal:
-                if not escaped and character in "'\"" and open_quote in ("", character):
-                    open_quote = "" if open_quote else character
-                escaped = character == "\\" and not escaped and open_quote != "'"
-            yield literal
-            if name is not None:
-                quoted = shlex.quote(values[name])
-                yield quoted if quoted == values[name] else open_quote + quoted + open_quote
+
+class CommandTemplate:
+    """Fills in one command. Where a shell reads a value, it is quoted for that place."""
+
+    def __init__(self, template: Template, argv: list[str]) -> None:
+        self._names: dict[str, str] = {}  # by the mark that holds its place
+        self._words = [template.split(word) for word in argv]
+        free_marks = (mark for mark in map(chr, MARKS) if not any(mark in word for word in argv))
+        for pieces in self._words:
+            for at in range(1, len(pieces), 2):
+                mark = next(free_marks)
+                self._names[mark], pieces[at] = pieces[at], mark
+        self._places = Places(list(map("".join, self._words)) if self._names else [])
+
+    def fill(self, row: Mapping[str, str]) -> list[str]:
+        values = {mark: row[name] for mark, name in self._names.items()}
+        return [self._filled(pieces, values) if len(pieces) > 1 else pieces[0] for pieces in self._words]
+
+    def _filled(self, pieces: list[str], values: Mapping[str, str]) -> str:
+        filled = pieces.copy()
+        for at in range(1, len(pieces), 2):
+            try:
+                filled[at] = self._places.quoted(pieces[at], values)
+            except CannotQuoteError as error:
+                name = self._names[pieces[at]]
+                raise InputError(
+                    f"{{{name}}} cannot be {values[pieces[at]]!r:.80}: it {error}. "
+                    f'Change the value, or use it through "$GPUCO_PARAM_{name}".'
+                ) from None
+        return "".join(filled)
 
 
 def _span(where: str, first: str, last: str, step: str | None) -> tuple[range, int]:
