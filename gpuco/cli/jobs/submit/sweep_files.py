@@ -7,6 +7,7 @@ import io
 import re
 import sys
 
+from gpuco.client.shell_syntax import Line, ShellSyntaxError
 from gpuco.client.sweep import check_name
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
@@ -14,6 +15,10 @@ from gpuco.common.text import print_notice
 from gpuco.settings.windows_encoding import decode_as_saved
 
 DELIMITERS = ",;\t"
+SETTING_UP = (
+    r"(?:cd|pushd|export|unset|alias|ulimit|umask|workon|(?:conda|mamba|micromamba|pyenv) +activate|module +(?:load|add)"
+    r"|(?:source|\.) +\S*(?:activate|conda\.sh|bashrc|profile|\.env)[\"']?)(?=[\s;&]|$)"
+)
 
 
 def read_parameters(path: str) -> list[dict[str, str]]:
@@ -54,7 +59,22 @@ def read_commands(path: str) -> list[str]:
                 commands.append(line.strip())
     if not commands:
         raise InputError(f"{path} has no commands. Write one on each line.")
+    if set_up := next(filter(_only_sets_up_its_shell, commands[:-1]), None):
+        raise InputError(
+            f"{path}: each line is a job of its own, so `{set_up.partition('=')[0][:80]}` would do nothing for the lines below it. "
+            "Run it before you submit, or put it in front of each with &&."
+        )
     return commands
+
+
+def _only_sets_up_its_shell(line: str) -> bool:
+    if not re.match(rf"\w+=|{SETTING_UP}", line):
+        return False
+    try:
+        commands = Line(line, "bash").commands
+    except ShellSyntaxError:
+        return False
+    return all(not each.files and re.match(rf"$|{SETTING_UP}", " ".join(each.argv)) for each in commands)
 
 
 def _names(path: str, header: list[str]) -> list[str]:
