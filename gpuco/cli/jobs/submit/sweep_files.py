@@ -16,8 +16,8 @@ from gpuco.settings.windows_encoding import decode_as_saved
 
 DELIMITERS = ",;\t"
 SETTING_UP = (
-    r"(?:cd|pushd|export|unset|alias|ulimit|umask|workon|(?:conda|mamba|micromamba|pyenv) +activate|module +(?:load|add)"
-    r"|(?:source|\.) +\S*(?:activate|conda\.sh|bashrc|profile|\.env)[\"']?)(?=[\s;&]|$)"
+    r"(?:cd|pushd|export|unset|alias|ulimit|umask|workon|(?:conda|mamba|micromamba|pyenv) +activate"
+    r"|module +(?:load|add)|(?:source|\.) +\S*(?:activate|conda\.sh|bashrc|profile|\.env)[\"']?)(?=[\s;&]|$)"
 )
 
 
@@ -61,8 +61,8 @@ def read_commands(path: str) -> list[str]:
         raise InputError(f"{path} has no commands. Write one on each line.")
     if set_up := next(filter(_only_sets_up_its_shell, commands[:-1]), None):
         raise InputError(
-            f"{path}: each line is a job of its own, so `{set_up.partition('=')[0][:80]}` would do nothing for the lines below it. "
-            "Run it before you submit, or put it in front of each with &&."
+            f"{path}: each line is a job of its own, so `{set_up.partition('=')[0][:80]}` would do nothing "
+            "for the lines below it. Run it before you submit, or put it in front of each with &&."
         )
     return commands
 
