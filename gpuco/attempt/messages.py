@@ -65,12 +65,13 @@ class OptionalSpec(TypedDict, total=False):
     container: dict[str, Any]
     scope: dict[str, Any] | None
     output_path: str | None
-    appends_output: bool
+    pipes_path: str  # the start of the names of its output's pipes; without it, the output goes straight to the log
     snapshot_folder: str | None
     changes_at_submission: dict[str, Any] | None
     required_fingerprint: str | None
     # Of a task
     only_records_changes: bool
+    output_files: dict[str, str]  # it only writes the output of a job that has lost its supervisor
 
 
 class Spec(ControlSpec, OptionalSpec):
@@ -136,6 +137,8 @@ class Facts(TypedDict, total=False):
     files: dict[str, str]
     git_commit: str | None
     container_id_file: str
+    output_files: dict[str, str]  # by the number of their stream
+    temporary_paths: tuple[str, ...]  # until they are removed
     lease_phase: LeasePhase
     held_s: Seconds
     # By the job's own process, before its exec: without them, nothing has run

@@ -127,7 +127,19 @@ def still_alive(known: Iterable[Process]) -> list[Process]:
 def adopt_orphans() -> None:
     """Become a subreaper, so that no descendant can leave this process's tree by setsid or by a double fork."""
     _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    _libc.prctl(PR_SET_NAME, b"gpuco-job", 0, 0, 0)
+    set_name(b"gpuco-job")
+
+
+def set_name(name: bytes) -> None:
+    _libc.prctl(PR_SET_NAME, name, 0, 0, 0)
+
+
+def close_all_but(kept: Iterable[int]) -> None:
+    """Close every other descriptor but the standard three."""
+    first = 3
+    for descriptor in (*sorted(kept), 1 << 16):
+        os.closerange(first, descriptor)
+        first = descriptor + 1
 
 
 def end_with_parent() -> None:

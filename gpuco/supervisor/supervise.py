@@ -15,7 +15,7 @@ import time
 
 from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.signals import Control
-from gpuco.client.submission import from_wire, to_wire
+from gpuco.client.submission import to_wire
 from gpuco.common.text import printable
 from gpuco.supervisor import processes, program, scope
 from gpuco.supervisor.agent_link import AgentLink
@@ -23,9 +23,8 @@ from gpuco.supervisor.attachments import Attachments
 from gpuco.supervisor.code import Code
 from gpuco.supervisor.host_usage import HostUsage
 from gpuco.supervisor.job_host import JobHost
-from gpuco.supervisor.log_limiter import LogLimiter
+from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.output import LogScanner
-from gpuco.supervisor.output_copy import OutputCopy
 from gpuco.supervisor.output_reader import READ_INTERVAL_S
 
 TYPE_CHECKING = False
@@ -50,6 +49,7 @@ class Supervisor:
         self._exit: Facts = {}  # of the main process, or of the first that failed in the background
         self._batch_job: BatchJob | None = None
         self._attachments: Attachments | None = None
+        self._pipes: JobOutput | None = None
 
     def run(self) -> None:
         self._wake_fd, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -67,6 +67,8 @@ class Supervisor:
         outcome = outcome or self._sum_up()
         if self._attachments:
             self._attachments.remove_files()
+        if "temporary_paths" in self._link.facts:
+            outcome["temporary_paths"] = ()
         ran_s = max(0.0, processes.uptime_s() - spec["launched_uptime_s"])
         slept_s = max(0, int(_host_sleep_s() - slept_before_s))
         self._link.record(outcome | {"ran_s": ran_s * spec["speed"], "host_sleep_s": slept_s * spec["speed"]})
@@ -81,6 +83,8 @@ class Supervisor:
     def _launch(self) -> Facts | None:
         """Start the program. Return the outcome if it is not started."""
         try:
+            if "output_files" in self._spec:
+                return self._write_anothers_output()
             self._prepare()
             if self._spec.get("only_records_changes"):
                 changes: Any = self._code.worktree and self._code.worktree.changes_at_submission()
@@ -92,9 +96,22 @@ class Supervisor:
         except program.FilesChangedError:
             return {"cause": "files_changed"}
         except (program.CannotStartError, ValueError, re.error) as error:
-            _write_to_log(f"gpuco: could not start: {error}\n")
+            if self._pipes:
+                self._pipes.finish()
+            self._say(f"gpuco: could not start: {error}\n")
             return {"cause": "cannot_start", "detail": str(error)}
         return None
+
+    def _write_anothers_output(self) -> Facts:
+        pipes = self._open_pipes()
+        program.become_owner(self._spec)
+        return {"cause": "exited", "output_problem": pipes.write_without_supervisor()}
+
+    def _open_pipes(self) -> JobOutput:
+        try:
+            return JobOutput(self._spec)
+        except OSError as error:
+            raise program.CannotStartError(f"no pipe for its output: {error.strerror}") from None
 
     def _prepare(self) -> None:
         spec = self._spec
@@ -106,6 +123,7 @@ class Supervisor:
             self._batch_job = BatchJob(spec["slurm"])
         scope_problem = scope.enter(own_scope) if (own_scope := spec.get("scope")) else None
         self._has_scope = bool(spec.get("scope")) and not scope_problem
+        self._pipes = self._open_pipes() if "pipes_path" in spec else None
         program.become_owner(spec)
         self._link.record({"supervisor": os.getpid(), "phase": "preparing", "scope_problem": scope_problem})
         program.enter_directory(spec)
@@ -119,6 +137,8 @@ class Supervisor:
             self._attachments = attachments = Attachments(self._spec)
         except OSError as error:
             raise program.CannotStartError(f"a folder in /tmp for its container's id: {error.strerror}") from None
+        if attachments.id_path and not self._spec["container"]["cidfile"]:
+            self._note_temporary([os.fsdecode(os.path.dirname(attachments.id_path))])
         if attachments.id_path:
             self._link.record({"container_id_file": to_wire(os.fsdecode(attachments.id_path))})
         self._host = JobHost(self._spec, attachments)
@@ -128,7 +148,7 @@ class Supervisor:
         self._link.record(facts)
         if self._terminal and "is_in_background" in facts:
             self._terminal.report(**facts)
-            _write_to_log(BACKGROUND_NOTICE)
+            self._say(BACKGROUND_NOTICE)
 
     def _await_start(self) -> bool:
         """Wait for the job's other parts, if it has any. Return False if it is not to start."""
@@ -143,23 +163,18 @@ class Supervisor:
 
     def _start(self) -> None:
         spec = self._spec
-        self._output, self._copy = LogScanner(1, spec.get("progress_pattern"), self._code.likely_epochs), None
-        if self._batch_job:
-            try:
-                self._batch_job.prepare(spec)
-            except OSError as error:
-                raise program.CannotStartError(f"{os.fsdecode(error.filename or '')}: {error.strerror}") from None
-            processes.outsiders.update(self._batch_job.copier_pids)
-        if path := spec.get("output_path"):
-            os.umask(spec["umask"])
-            try:
-                self._copy = OutputCopy(1, from_wire(path), appends=spec.get("appends_output", spec["attempt"] > 1))
-            except OSError as error:
-                raise program.CannotStartError(f"its --output {path}: {error.strerror}") from None
-        streams = self._batch_job.streams if self._batch_job else {}
-        self._host.main_pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal, streams)
-        if self._batch_job:
-            self._batch_job.close_streams()
+        self._output = LogScanner(1, spec.get("progress_pattern"), self._code.likely_epochs)
+        try:
+            streams = self._open_streams()
+        except OSError as error:
+            path = os.fsdecode(error.filename or "")
+            what = path if self._batch_job else f"its --output {path}" if path else "its output"
+            raise program.CannotStartError(f"{what}: {error.strerror}") from None
+        try:
+            self._host.main_pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal, streams)
+        finally:
+            for descriptor in streams.values():
+                os.close(descriptor)
         if self._terminal:
             self._terminal.report(pid=self._host.main_pid)
         self._control.on_started(self._now())
@@ -167,13 +182,32 @@ class Supervisor:
             self._link.record({"unmet_limits": tuple(unmet_limits)})
         os.chdir("/")
         self._host_usage, self._next_read_at = HostUsage(self._has_scope), time.monotonic() + MIN_LOG_READ_REAL_S
-        self._log = None if self._terminal else LogLimiter(1, spec["log_limit_mib"] << 20)
         if spec.get("attempt") and (facts := self._code.facts_at_start()):  # git is slow, so the job does not wait
             self._link.record(facts)
+
+    def _open_streams(self) -> dict[int, int]:
+        """Return the descriptors that the job gets, by their numbers there."""
+        spec, batch_job, streams = self._spec, self._batch_job, {}
+        paths, appends = {1: path} if (path := spec.get("output_path")) else {}, spec.get("attempt", 1) > 1
+        if batch_job:
+            batch_job.prepare(spec)
+            self._note_temporary(batch_job.temporary_paths)
+            streams, paths, appends = batch_job.streams, batch_job.output_paths or paths, appends or batch_job.appends
+        if not self._pipes:
+            return streams
+        os.umask(spec["umask"])
+        self._link.record({"output_files": self._pipes.open_files(paths, appends)})
+        return streams | self._pipes.start(has_two_files=len(paths) == 2)
+
+    def _note_temporary(self, paths: list[str]) -> None:
+        """Have the agent remove them if this process cannot."""
+        self._link.record({"temporary_paths": (*self._link.facts.get("temporary_paths", ()), *map(to_wire, paths))})
 
     def _watch(self) -> None:
         control, host = self._control, self._host
         while self._reap() and not (self._exit and self._is_over()):
+            if self._pipes:
+                self._pipes.keep_writer()
             self._check_log_and_usage()
             self._obey()  # just before the step, so that no lease lapses whose renewal has come
             if not self._link.is_connected:
@@ -197,15 +231,14 @@ class Supervisor:
         return self._attachments.has_only_outsiders_left() or not processes.has_family()
 
     def _sum_up(self) -> Facts:
-        outcome, output, leftovers = (
-            self._exit | self._control.on_ended(self._now()),
-            self._output,
-            self._control.leftovers,
-        )
+        outcome, output = self._exit | self._control.on_ended(self._now()), self._output
         if outcome["cause"] != "exited" or self._exit.get("signal"):  # its engine's client may have ended without it
             self._host.kill_container()
         if self._has_asked_for_requeue and outcome["cause"] in ("exited", "time_limit"):
             outcome["cause"] = "requeued"
+        outcome |= self._name_leftovers()
+        if self._pipes:
+            outcome["output_problem"] = self._pipes.finish()
         output.scan(to_the_end=True)
         outcome |= {"framework": self._host_usage.framework, **self._read_output()}
         outcome |= self._host_usage.totals()
@@ -214,20 +247,24 @@ class Supervisor:
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
             outcome |= output.diagnosis()
             outcome |= self._host_usage.oom_facts(was_killed)
-        if leftovers:
-            named = "; ".join(leftovers[:MAX_LEFTOVERS_NAMED])
-            outcome |= {"leftovers": len(leftovers), "leftover_commands": to_wire(named)}
-            _write_to_log(LEFTOVERS_NOTICE.format(printable(named)))
-        if failed := self._control.failed_leftover:
-            outcome["failed_leftover"] = to_wire(failed)
-            how = self._exit.get("signal") or f"code {self._exit['exit_code']}"
-            _write_to_log(FAILURE_NOTICE.format(how, printable(failed)))
-        if self._copy:
-            self._copy.catch_up()
-            outcome["output_problem"] = self._copy.problem
-        if self._log:
-            self._log.release()
         return outcome
+
+    def _name_leftovers(self) -> Facts:
+        facts: Facts = {}
+        if leftovers := self._control.leftovers:
+            named = "; ".join(leftovers[:MAX_LEFTOVERS_NAMED])
+            facts |= {"leftovers": len(leftovers), "leftover_commands": to_wire(named)}
+            self._say(LEFTOVERS_NOTICE.format(printable(named)))
+        if failed := self._control.failed_leftover:
+            facts["failed_leftover"] = to_wire(failed)
+            how = self._exit.get("signal") or f"code {self._exit['exit_code']}"
+            self._say(FAILURE_NOTICE.format(how, printable(failed)))
+        return facts
+
+    def _say(self, text: str) -> None:
+        notice = text.encode(errors="replace")
+        with contextlib.suppress(OSError):
+            os.write(self._pipes.notices_fd if self._pipes and self._pipes.notices_fd >= 0 else 2, notice)
 
     def _wait_until(self, monotonic_at: float) -> None:
         others = [self._wake_fd, *self._lifelines, *filter(None, [self._host.mover])]
@@ -265,7 +302,7 @@ class Supervisor:
     def _obey(self) -> None:
         for order in self._link.take_orders():
             if "say" in order:
-                _write_to_log(f"\n[gpuco: {order['say']}.]\n")
+                self._say(f"\n[gpuco: {order['say']}.]\n")
             else:
                 self._control.obey(order, self._now())
 
@@ -275,10 +312,6 @@ class Supervisor:
         if now >= self._next_read_at:
             self._next_read_at = now + max(READ_INTERVAL_S / max(1.0, self._spec["speed"]), MIN_LOG_READ_REAL_S)
             self._output.scan()
-            if self._copy:
-                self._copy.catch_up()
-            if self._log and (size := self._log.enforce()) is not None and self._copy:
-                self._copy.skip_to(size)
             self._control.check_for_handler()
             if (container_id := self._attachments.container_id()) != self._link.facts.get("container_id"):
                 self._link.record({"container_id": container_id})
@@ -292,11 +325,6 @@ class Supervisor:
     def _read_output(self) -> Facts:
         progress: Any = self._output.progress()  # the agent makes a `Progress` of it
         return {"progress": progress, "metrics": dict(self._output.metrics)}
-
-
-def _write_to_log(text: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, text.encode(errors="replace"))
 
 
 def _host_sleep_s() -> float:

@@ -106,19 +106,10 @@ def test_a_directory_that_is_gone_or_files_that_hang_fail_only_that_job(live):
     live.run("wait", live.submit("--", "true"))
 
 
-def test_a_job_that_prints_without_end_runs_on_within_the_limit(live):
-    live.configure("[jobs]\nlog_limit_mib = 2\n")
-    live.start()
-    job = live.submit("--", "sh", "-c", "echo first; until [ -e go ]; do seq 100000; sleep 0.05; done; echo last")
-    until(lambda: "were cut out here" in live.log(job))
-    live.open_gate()
-    live.run("wait", job)
-    assert (live.log(job)[:6], live.log(job)[-5:]) == ("first\n", "last\n")
-
-
-def test_a_child_left_holding_gpu_memory_is_ended_before_the_next_job(live):
+def test_a_killed_jobs_child_that_holds_gpu_memory_is_ended_before_the_next_job(live):
     live.start("--mock-gpus", 1)
     script = f"trap '' TERM; setsid {GPUCO} mock-job bert --work 9h & echo $!; until [ -e go ]; do sleep 0.02; done"
+    script += "; kill -9 $$"
     (child,) = live.pids(live.submit("--", "sh", "-c", script))
     until(lambda: live.ask("gpus")[0]["used_mib"])
     after = live.submit("--", sys.executable, "-c", f"import os; assert not os.path.exists('/proc/{child}')")

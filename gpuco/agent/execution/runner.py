@@ -59,6 +59,7 @@ class Runner:
         if job.request.attached:
             self._queue.tasks.start(self._follow_terminal(record, follower, spec))
             return
+        spec["pipes_path"] = self._rescuer.pipes_path(follower)
         log_path = self._home.log_of(job.id, attempt.number)
         lock_fds = self._ports.card_locks.descriptors(attempt.gpu_uuids)
         follower.attach(self._ports.launcher.launch(follower.name, spec, log_path, command.owner, lock_fds))
@@ -162,6 +163,7 @@ class Runner:
         self._begin_telling_of_cards(record.job.id, follower)
         rescue = self._rescuer.for_job(record, follower)
         outcome = await follower.follow(self._node.config.jobs.start_timeout_s, rescue)
+        await self._rescuer.remove_temporary_files(record, follower)
         if outcome.cause == "never_launched":
             await asyncio.sleep(self._retry_s)
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)

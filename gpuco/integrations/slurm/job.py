@@ -13,7 +13,6 @@ import shutil
 import signal
 import sys
 import tempfile
-import time
 
 from gpuco.client.command import SCRIPT_COPY_PREFIX, digest_of
 from gpuco.client.submission import SLURM_COMMANDS, from_wire, to_wire
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 
 COMMANDS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin")
 REQUEUE_SIGNAL = signal.SIGUSR2  # from `scontrol requeue` to the supervisor
-FLUSH_TIMEOUT_S, POLL_S = 10.0, 0.005
 CHANGED_NOTICE = "[gpuco: {} has changed. As under Slurm, this job runs the script that was submitted.]\n"
 
 
@@ -40,30 +38,24 @@ class BatchJob:
         self._slurm = slurm
         self.has_asked_for_requeue = False
         self.streams: dict[int, int] = {}  # the descriptors that become the job's standard ones
-        self.copier_pids: list[int] = []
+        self.output_paths: dict[int, str] = {}  # by the number of their stream; with one, it gets both
+        self.appends = bool(slurm["appends"])
         self._folder, self._script_copy = "", ""
 
     def prepare(self, spec: Spec) -> None:
-        """Change the spec's command, environment and output to what must be run. It raises OSError."""
+        """Change the spec's command and environment to what must be run. It raises OSError."""
         os.umask(spec["umask"])
         signal.signal(REQUEUE_SIGNAL, lambda *_: setattr(self, "has_asked_for_requeue", True))
         self._folder = tempfile.mkdtemp(prefix="gpuco-", dir="/tmp")
         spec["environment"] = variables = self._environment(spec)
         self._copy_script(spec)
-        self._open_files(spec, variables)
+        self._open_files(variables)
 
-    def close_streams(self) -> None:
-        while self.streams:
-            os.close(self.streams.popitem()[1])
+    @property
+    def temporary_paths(self) -> list[str]:
+        return [self._script_copy, self._folder]
 
     def clean_up(self) -> None:
-        """Remove its files, and wait until all that it printed has been copied."""
-        self.close_streams()
-        deadline = time.monotonic() + FLUSH_TIMEOUT_S
-        for pid in self.copier_pids:
-            with contextlib.suppress(ChildProcessError):
-                while not os.waitpid(pid, os.WNOHANG)[0] and time.monotonic() < deadline:
-                    time.sleep(POLL_S)
         with contextlib.suppress(OSError):
             os.unlink(self._script_copy)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -134,26 +126,15 @@ class BatchJob:
             spec["argv"][position] = to_wire(self._script_copy)
             return
 
-    def _open_files(self, spec: Spec, variables: dict[str, str]) -> None:
+    def _open_files(self, variables: dict[str, str]) -> None:
         slurm = self._slurm
         paths = {key: formats.file_name(slurm[key], variables) for key in ("input", "output", "error") if key in slurm}
         if "input" in paths:
             self.streams[0] = os.open(from_wire(paths["input"]), os.O_RDONLY | os.O_NONBLOCK)
             os.set_blocking(self.streams[0], True)
-        spec["appends_output"] = appends = slurm["appends"] or spec["attempt"] > 1
-        if "error" in paths and os.path.normpath(paths["error"]) != os.path.normpath(paths["output"]):
-            self._tee(1, from_wire(paths["output"]), appends)
-            self._tee(2, from_wire(paths["error"]), appends)
-        elif "output" in paths:
-            spec["output_path"] = paths["output"]
-
-    def _tee(self, number: int, path: bytes, appends: bool) -> None:
-        """Send a stream to its own file, and to the log too, where gpuco looks for progress and errors."""
-        if path.startswith(b"/dev/") and not path.startswith(b"/dev/shm/"):
-            return
-        os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | (0 if appends else os.O_TRUNC), 0o666))
-        read_end, self.streams[number] = os.pipe()
-        actions = [(os.POSIX_SPAWN_DUP2, read_end, 0)]
-        self.copier_pids.append(os.posix_spawnp("tee", [b"tee", b"-a", b"--", path], {}, file_actions=actions))
-        os.close(read_end)
+        if "output" in paths:
+            self.output_paths[1] = paths["output"]
+        if "error" in paths and os.path.realpath(from_wire(paths["error"])) != os.path.realpath(
+            from_wire(paths["output"])
+        ):
+            self.output_paths[2] = paths["error"]

@@ -24,6 +24,7 @@ LONGEST_DETAIL = 2000
 # In real time
 ORPHAN_POLL_S = 0.2
 LAST_WORD_POLLS = 10
+LAST_OUTPUT_S = 10.0  # a process that is not the job's may keep its pipe open
 WAKE_EVERY_S = 30.0
 LATE_S = 35.0  # after the grace period; by then a supervisor has given up on the unkillable
 
@@ -208,7 +209,22 @@ class Follower:
     # A supervisor that has been killed
 
     async def _stand_in(self, rescue: Rescue | None) -> None:
-        """Make the supervisor's decisions until the job's processes have gone, and keep its journal."""
+        """Make the supervisor's decisions until the job's processes have gone, and keep its journal and output."""
+        keeping = [asyncio.ensure_future(rescue.keep_output())] if rescue else []
+        try:
+            await self._watch_orphans(rescue)
+            if keeping and (await asyncio.wait(keeping, timeout=LAST_OUTPUT_S))[0]:
+                self._record(keeping[0].result())
+        finally:
+            for task in keeping:
+                task.cancel()
+        if "cause" in validate(reported := self._launcher.read_journal(self.name) or {}):
+            self._take(reported)
+        else:
+            assert self._control is not None
+            self._record(self._control.on_ended(self._clock.now()))
+
+    async def _watch_orphans(self, rescue: Rescue | None) -> None:
         main, now = (self.facts["pid"], self.facts.get("started_ticks", 0)), self._clock.now
         self.orphans = orphans = Orphans(
             self._processes, self._job_id, main, self.attempt.scope, self._is_the_owners, rescue
@@ -231,10 +247,6 @@ class Follower:
         for _ in range(LAST_WORD_POLLS):  # only the connection to it may have been lost
             if self._living_supervisor():
                 await asyncio.sleep(ORPHAN_POLL_S)
-        if "cause" in validate(reported := self._launcher.read_journal(self.name) or {}):
-            self._take(reported)
-        else:
-            self._record(control.on_ended(now()))
 
     def _record(self, facts: Facts) -> None:
         self._launcher.add_to_journal(self.name, facts)

@@ -17,6 +17,7 @@ from gpuco.model.job import Owner
 from gpuco.queue.supervision.launcher_process import LauncherProcess
 from gpuco.queue.supervision.link import MAX_FACT_BYTES, SocketLink
 from gpuco.supervisor import journal
+from gpuco.supervisor.job_output import NOTE_ENDING, PIPE_ENDINGS
 
 PORTS, PORT_STEP = range(12_000, 20_000), 997  # below those that the kernel and clusters pick
 
@@ -79,6 +80,8 @@ class ForkingLauncher(LauncherProcess):
 
     def remove(self, name: str) -> None:
         self._socket(name).unlink(missing_ok=True)
+        for ending in (*PIPE_ENDINGS.values(), NOTE_ENDING):
+            Path(self._home.running, name + ending).unlink(missing_ok=True)
         self._journal(name).unlink(missing_ok=True)
 
     def remove_all_but(self, names: Collection[str]) -> None:

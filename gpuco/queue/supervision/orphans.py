@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from asyncio import Future
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import NamedTuple
 
+from gpuco.attempt.messages import Facts
 from gpuco.queue.ports import Processes
 from gpuco.supervisor.processes import Process, descendants, ending_signals
 
@@ -15,6 +16,7 @@ class Rescue(NamedTuple):
 
     restore: Callable[[int, int], Future[tuple[str, str | None]]]  # of a pid and its MiB: its state, any problem
     kill_container: Callable[[], Future[object]] | None
+    keep_output: Callable[[], Coroutine[None, None, Facts]]  # until its output has ended
 
 
 class Orphans:
