@@ -24,7 +24,7 @@ def memory_mib(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    """Parse a duration: 90, 90s, 1h30m, 7d or 1:30:00."""
+    """Parse a duration where a bare number can only be seconds: 90, 90s, 1h30m, 7d or 1:30:00."""
     words = text.strip().lower().replace(" ", "")
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", words):
         words = "{}d{}h{}m{}s".format(*clock.groups("0"))
@@ -41,6 +41,22 @@ def positive_seconds(text: str) -> float:
     if value := seconds(text):
         return value
     raise argparse.ArgumentTypeError("must be longer than zero")
+
+
+def is_bare_number(text: str) -> bool:
+    return bool(re.fullmatch(_NUMBER, text.strip()))
+
+
+def duration_s(text: str) -> float:
+    """Parse a duration that needs a unit, since other tools read a bare number there as minutes, hours or days."""
+    if is_bare_number(text) and float(text):
+        number = text.strip()
+        raise argparse.ArgumentTypeError(f"{text!r} needs a unit: {number}s, {number}m, {number}h or {number}d")
+    return seconds(text)
+
+
+def positive_duration_s(text: str) -> float:
+    return duration_s(text) or positive_seconds(text)
 
 
 def indices(text: str) -> list[int]:

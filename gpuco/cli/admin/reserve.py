@@ -14,7 +14,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.parse_time import seconds_until
-from gpuco.client.values import indices, positive, positive_seconds
+from gpuco.client.values import indices, positive, positive_duration_s
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import ranges_text
@@ -39,7 +39,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--from", dest="start", metavar="TIME", help="22:30, 'fri 9:00' or a date (default: now)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--until", metavar="TIME")
-    add("--for", dest="length", type=positive_seconds, metavar="DURATION")
+    add("--for", dest="length", type=positive_duration_s, metavar="DURATION")
     parser.add_argument("--weekly", action="store_true", help="at the same time every week")
     parser.add_argument("--end-jobs", action="store_true", help="end other jobs that still run on them, in time")
     parser.add_argument("--reason", metavar="TEXT", help="why; users see it")

@@ -17,7 +17,7 @@ from typing import TextIO
 
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
-from gpuco.client.values import positive, positive_seconds
+from gpuco.client.values import positive, positive_duration_s, positive_seconds
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
@@ -46,7 +46,7 @@ def configure(parser: Parser) -> None:
         help="a new file, or an earlier recording to append to (default: standard output)",
     )
     add("--interval", type=positive_seconds, default=1.0, metavar="SECONDS", help="time between readings (default: 1)")
-    add("--duration", type=positive_seconds, metavar="DURATION", help="stop after this long")
+    add("--duration", type=positive_duration_s, metavar="DURATION", help="stop after this long")
     add("--count", type=positive(int, 1e12), metavar="N", help="stop after this many readings of each card")
     add("--backend", choices=("nvml", "mock"), help="default: the agent's, or the config's")
 

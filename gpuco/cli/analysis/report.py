@@ -9,7 +9,7 @@ from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
 from gpuco.client.routing import route
-from gpuco.client.values import positive, positive_seconds
+from gpuco.client.values import positive, positive_duration_s
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
@@ -27,7 +27,7 @@ def configure(parser: Parser) -> None:
         "job", metavar="JOB", nargs="?", help="report on this job's cards while it ran; @ is your last job"
     )
     parser.add_argument(
-        "--since", type=positive_seconds, metavar="DURATION", help="all cards, this far back (default: 1d)"
+        "--since", type=positive_duration_s, metavar="DURATION", help="all cards, this far back (default: 1d)"
     )
     parser.add_argument("--power-limit", type=positive(float, 10_000), metavar="W", help="for cards that report none")
     parser.add_report_options()

@@ -18,7 +18,7 @@ from gpuco.cli.analysis.comparison import present
 from gpuco.cli.analysis.fleet_comparison import compare
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
-from gpuco.client.values import positive, positive_seconds
+from gpuco.client.values import positive, positive_duration_s, positive_seconds
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
@@ -49,7 +49,10 @@ def configure(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group(required=True).add_argument
     source("file", metavar="FILE", nargs="?", help="a workload file, recorded runs or a trace")
     source(
-        "--history", type=positive_seconds, metavar="DURATION", help="this node's jobs from this far back, such as 7d"
+        "--history",
+        type=positive_duration_s,
+        metavar="DURATION",
+        help="this node's jobs from this far back, such as 7d",
     )
     source("--poisson", type=positive(float, 1e6), metavar="RATE", help="Poisson arrivals, in jobs per hour")
     source(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from gpuco.client.parse_time import date_at
-from gpuco.client.values import positive_seconds
+from gpuco.client.values import positive_duration_s
 from gpuco.common.errors import InputError
 
 
@@ -14,7 +14,7 @@ def period_arguments(options: argparse.Namespace) -> dict[str, float]:
     try:
         if options.since is not None:
             since_at = date_at(options.since)
-            period = {"last_s": positive_seconds(options.since)} if since_at is None else {"since_at": since_at}
+            period = {"last_s": positive_duration_s(options.since)} if since_at is None else {"since_at": since_at}
         if options.until is not None:
             if (until_at := date_at(options.until)) is None:
                 raise argparse.ArgumentTypeError(f"{options.until!r} is not a date")

@@ -12,7 +12,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.routing import routes
-from gpuco.client.values import seconds
+from gpuco.client.values import duration_s
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
@@ -29,7 +29,7 @@ def configure(parser: Parser) -> None:
     parser.add_jobs()
     add = parser.add_argument
     add("--done", action="store_true", help="only those that succeeded")
-    add("--older-than", type=seconds, default=0.0, metavar="DURATION", help="only those that ended this long ago")
+    add("--older-than", type=duration_s, default=0.0, metavar="DURATION", help="only those that ended this long ago")
     add("--dry-run", action="store_true", help="say what would go")
     add("-y", "--yes", action="store_true", help="do not ask, even on a terminal")
     parser.add_json()
