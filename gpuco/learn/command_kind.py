@@ -17,6 +17,7 @@ from gpuco.model.job import Kind
 
 NO_SECRETS = Secrets()
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+_SCRIPT_FILE = re.compile(r"([\w./-]+\.\w{1,5})?")  # which is no secret, whatever its name looks like
 _RUNS_SCRIPTS = re.compile(
     r"(python|pypy|ipython|julia|lua)[\d.]*|(ba|da|z|k)?sh|Rscript|torchrun|accelerate|deepspeed|uv|conda|pixi|poetry|pdm"
     r"|mpirun|srun|env|time|timeout|nice|nohup|sudo|docker|jupyter|papermill"
@@ -39,7 +40,9 @@ def identify(
     """Identify a command. `kind` has its first word and its script, if any, and `variables` count as arguments."""
     assignments, program, rest = _split_off_assignments(kind.program, kind.script, arguments)
     program, *rest = secrets.mask_words([program, *rest])
-    script = kind.script if has_script_file or not kind.script else secrets.mask_words([kind.script])[0]
+    script = (
+        kind.script if has_script_file or _SCRIPT_FILE.fullmatch(kind.script) else secrets.mask_words([kind.script])[0]
+    )
     subcommand = "" if script else subcommand_of(rest)
     named = name_arguments([*secrets.mask_words(["", *assignments])[1:], *rest] if assignments else rest)
     named |= {name: secrets.mask_named(name, value) for name, value in (variables or {}).items()}

@@ -10,6 +10,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.units import DAY_S, HOUR_S
 from gpuco.queue.removal import remove_abandoned_snapshots, remove_jobs, still_needed
 from gpuco.queue.service import QueueService
+from gpuco.queue.store.erasure import erase
 from gpuco.schedule import events
 
 AT_ONCE = 200
@@ -34,6 +35,7 @@ async def run_housekeeping(queue: QueueService) -> None:
                 keep_s = queue.node.config.history.keep_s or LONGEST_HISTORY_S
                 queue.forget_history_before(queue.node.now - keep_s)
                 queue.store.ledger.sum_up_a_day(queue.node.now - min(keep_s, LEDGER_DETAIL_S))
+            erase(queue.store.database, queue.home.database)  # if a full disk or a reader was in the way before
 
 
 async def _remove_old_jobs(queue: QueueService) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import secrets
 import sqlite3
 from dataclasses import replace
@@ -23,6 +22,7 @@ from gpuco.protocol import requests
 from gpuco.protocol.reasons import AnyReason, Reason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.store.records import AttemptRecord, DecisionRecord, Handover, JobRecord
+from gpuco.queue.store.secrets import view_to_store
 
 REPORT_EVERY_S, RETRY_S, PAUSE_S = 1.0, 0.5, 0.02  # real time
 CLOCK_SLACK_REAL_S = 1.0
@@ -169,7 +169,7 @@ class Handovers:
         elif _is_current(record, attempt):
             before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
             if not before or (before["state"], len(before["attempts"])) != (view["state"], len(view["attempts"])):
-                self._save(job_id, attempt, replace(attempt.handover, view=json.dumps(view)))
+                self._save(job_id, attempt, replace(attempt.handover, view=view_to_store(view)))
 
     def _end(
         self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: AnyReason, view: JobView | None
@@ -179,7 +179,7 @@ class Handovers:
         if state == "queued" and (ending := self._jobs.ending_of(job.id)):  # it may have come during a request
             state, why = "cancelled", ending.reason
         with coordinator.changing() as now:
-            stored = json.dumps(view) if view else attempt.handover.view
+            stored = view_to_store(view) if view else attempt.handover.view
             self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=stored)))
             self._forget(job.id, attempt)
             if _is_current(record, attempt):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +21,7 @@ from gpuco.protocol.reasons import AnyReason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.node import PartReport
 from gpuco.queue.store.records import AttemptRecord, PartRecord
+from gpuco.queue.store.secrets import view_to_store
 from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, PartEnd, Result
 
 QUICK_POLL_S, POLL_S, PAUSE_S = 0.1, 1.0, 0.02  # real time
@@ -123,7 +123,7 @@ class GangRun:
             if view["progress"]:
                 self._progress = max(self._progress or 0.0, view["progress"]["done"])
             if (gang := self.gang.on_report(index, _part_from(report, member.name, now), now)) != self.gang:
-                self._store(gang, index, replace(self.parts[index], port=report["port"], view=json.dumps(view)))
+                self._store(gang, index, replace(self.parts[index], port=report["port"], view=view_to_store(view)))
 
     async def _submit(self, index: int, member: Member) -> bool:
         """Queue the part on its node. Return False if the node refuses it, or it is no longer wanted."""
@@ -159,7 +159,7 @@ class GangRun:
             return
         coordinator, result = self._coordinator, gang.result()
         if result:  # a lost part's last view is the only record of its use
-            views = {index: json.dumps(view) for index, view in self._views.items()}
+            views = {index: view_to_store(view) for index, view in self._views.items()}
             parts = tuple(replace(each, view=views.get(at, each.view)) for at, each in enumerate(parts))
         with coordinator.changing() as now:
             self._jobs.save_attempt(self.job_id, replace(self._attempt, gang=gang, parts=parts))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -18,9 +20,11 @@ from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, check_user
 from gpuco.queue.removal import remove_jobs, still_needed, unreported
 from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.erasure import call_for_erasure, erase
 from gpuco.queue.store.job_rows import in_states
 
 CLEANED_AT_ONCE = 1000
+ERASURE_TRIES, ERASURE_RETRY_REAL_S = 100, 0.1
 
 Changes = list[Change]
 log = logging.getLogger(__name__)
@@ -201,5 +205,18 @@ async def clean(
         some = listed(going[first : first + CLEANED_AT_ONCE])
         snapshots += remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
+    if going and not dry_run:
+        await _erase_removed(caller)
     reply: Cleaned = {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}
     return reply | {"kept_snapshots": snapshots} if snapshots else reply
+
+
+async def _erase_removed(caller: Caller) -> None:
+    """Leave nothing of the removed jobs in the database's files. What cannot be done now is left to housekeeping."""
+    store = caller.queue.store
+    with contextlib.suppress(sqlite3.OperationalError), store.transaction:
+        call_for_erasure(store.database)
+    for _ in range(ERASURE_TRIES):
+        if erase(store.database, caller.queue.home.database):
+            return
+        await asyncio.sleep(ERASURE_RETRY_REAL_S)

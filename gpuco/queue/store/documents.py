@@ -6,13 +6,15 @@ import dataclasses
 import json
 import sqlite3
 from _blake2 import blake2b  # hashlib would load OpenSSL
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from gpuco.model.plain import from_plain
 
 T = TypeVar("T")
 LISTED = "(SELECT value FROM json_each(?))"  # any number of values, as one parameter
+DAMAGED = (ValueError, TypeError, KeyError, AttributeError)  # a migration leaves such a row to `salvage`
+PAGE_ROWS = 1000
 
 
 def _fields(value: object) -> dict[str, Any]:
@@ -55,6 +57,14 @@ _dump_chosen = json.JSONEncoder(separators=(",", ":"), default=_chosen_fields, c
 def digest(value: object) -> int:
     """Return a key to store. It leaves out defaults, so that a field that a later version adds does not change it."""
     return int.from_bytes(blake2b(_dump_chosen(value).encode(), digest_size=8).digest(), "big", signed=True)
+
+
+def in_pages(database: sqlite3.Connection, query: str) -> Iterator[tuple[Any, ...]]:
+    """Yield rows that the caller may change meanwhile. The query takes a rowid, and gives the later rows in order."""
+    last = 0
+    while rows := database.execute(f"{query} LIMIT {PAGE_ROWS}", (last,)).fetchall():
+        yield from rows
+        last = rows[-1][0]
 
 
 class Table:

@@ -8,6 +8,7 @@ import sqlite3
 from pathlib import Path
 
 from gpuco.common.errors import GpucoError
+from gpuco.queue.store.erasure import erase
 from gpuco.queue.store.upgrade import upgrade_documents
 
 MIGRATIONS = (
@@ -155,6 +156,7 @@ MIGRATIONS = (
     ALTER TABLE jobs ADD COLUMN standing_order TEXT;
     UPDATE ledger SET busy_s = gpu_s WHERE busy_s IS NULL;
     """,
+    "",  # see `scrub`
 )
 
 
@@ -174,7 +176,9 @@ def open_database(path: str) -> sqlite3.Connection:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+        database.execute("PRAGMA secure_delete = ON")
         migrate(database, version)
+        erase(database, path)
     except sqlite3.Error as error:
         if is_damage(error):
             raise damaged(path, error) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 
 from gpuco.common.masking import Secrets
@@ -19,3 +20,8 @@ def masked_command(
     values = {name: secrets.mask_named(name, value) for name, value in parameters.items()}
     masked = tuple(secrets.mask_words(argv)), values, output and secrets.mask_text(output)
     return None if masked == (tuple(argv), parameters, output) else MaskedCommand(*masked)
+
+
+def view_to_store(view: Mapping[str, object]) -> str:
+    """Return a node's view of a cluster's job as JSON. It outlasts the job, so it is stored without the command."""
+    return json.dumps({key: value for key, value in view.items() if key not in ("command", "parameters")})

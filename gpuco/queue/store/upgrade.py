@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterator
 from typing import Any
 
 from gpuco.model.profile import Usage
 from gpuco.queue.store import Store
-from gpuco.queue.store.documents import dump
+from gpuco.queue.store.documents import DAMAGED, dump, in_pages
 from gpuco.queue.store.keys import identity_of, sweep_key_of
 from gpuco.queue.store.ledger import entries_of
-
-AT_ONCE = 1000
-_DAMAGED = (ValueError, TypeError, KeyError, AttributeError)  # such a row is left to `salvage`
+from gpuco.queue.store.scrub import scrub
 
 
 def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
@@ -28,24 +25,18 @@ def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
         _index_jobs(store)
     if version < 5 and not store.get_value("spans"):  # the last agent's readings show how long it was there
         (read_at,) = database.execute("SELECT max(at) FROM telemetry").fetchone()
-        with contextlib.suppress(*_DAMAGED):
+        with contextlib.suppress(*DAMAGED):
             store.set_value("spans", {"at": max(store.latest_time(), read_at or 0.0)})
-
-
-def _rows(database: sqlite3.Connection, query: str) -> Iterator[tuple[Any, ...]]:
-    """Yield rows that the caller may change meanwhile. The query takes a rowid, and gives the later rows in order."""
-    last = 0
-    while rows := database.execute(f"{query} LIMIT {AT_ONCE}", (last,)).fetchall():
-        yield from rows
-        last = rows[-1][0]
+    if version < 7:
+        scrub(store)
 
 
 def _upgrade_attempts(database: sqlite3.Connection) -> None:
     of_jobs = "SELECT a.rowid, attempt, job FROM attempts AS a JOIN jobs ON id = job_id WHERE a.rowid > ? ORDER BY 1"
     of_removed = "SELECT rowid, attempt, job FROM removed_jobs WHERE rowid > ? AND attempt IS NOT NULL ORDER BY 1"
     for table, query in (("attempts", of_jobs), ("removed_jobs", of_removed)):
-        for rowid, text, job in _rows(database, query):
-            with contextlib.suppress(*_DAMAGED):
+        for rowid, text, job in in_pages(database, query):
+            with contextlib.suppress(*DAMAGED):
                 attempt = json.loads(text)
                 attempt.get("meter", {}).get("pace", {}).pop("suspended_s", None)  # its journal has that
                 if outcome := attempt.get("outcome"):
@@ -68,7 +59,7 @@ def _move_attempts_into_rows(store: Store) -> None:
         f" WHERE state = 'running' AND number = ({last_attempt})"
     )
     for job_id, grace_s, reason_code, number, text in running.fetchall():
-        with contextlib.suppress(*_DAMAGED):
+        with contextlib.suppress(*DAMAGED):
             attempt = json.loads(text)
             flags = saved.get((job_id, attempt["started_at"]), {})
             attempt["was_overdue"] = flags.get("was_overdue", False)
@@ -102,8 +93,8 @@ def _order_of(flags: dict[str, Any]) -> dict[str, Any] | None:
 
 def _index_jobs(store: Store) -> None:
     """Give the first release's jobs their keys, and their rows in the accounts."""
-    for (job_id,) in _rows(store.database, "SELECT id FROM jobs WHERE id > ? ORDER BY id"):
-        with contextlib.suppress(*_DAMAGED):
+    for (job_id,) in in_pages(store.database, "SELECT id FROM jobs WHERE id > ? ORDER BY id"):
+        with contextlib.suppress(*DAMAGED):
             (record,) = store.jobs.get_all([job_id])
             job, command = record.job, record.command
             identity = identity_of(job.kind.user, command.directory, command.argv, {})
