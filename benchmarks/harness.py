@@ -49,7 +49,7 @@ def mock_agent(cards: int | None, config: str = "", speed: float = 1) -> Iterato
     backend = ["--backend", "mock", "--mock-gpus", str(cards)] if cards else []
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"GPUCO_HOME": home, "GPUCO_SPEED": str(speed)}
-        Path(home, "config.toml").write_text(config)
+        Path(home, "config.toml").write_text(f"enable_linger = false\n{config}")
         agent = subprocess.Popen([GPUCO, "agent", *backend], stderr=subprocess.DEVNULL)
         try:
             run([GPUCO, "ping", "--wait", "30"])

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.harness import GPUCO, Result, run
 from gpuco import Client
@@ -34,6 +35,7 @@ def measure() -> Iterator[Result]:
 @contextlib.contextmanager
 def _agent(folder: str) -> Iterator[Home]:
     os.environ["GPUCO_HOME"] = folder
+    Path(folder, "config.toml").write_text("enable_linger = false\n")
     with subprocess.Popen(
         [GPUCO, "agent", "--backend", "mock", "--mock-gpus", "8"], stderr=subprocess.DEVNULL
     ) as agent:

@@ -38,7 +38,9 @@ class Bench:
         self.environment["PYTHONPATH"] = ":".join(filter(None, paths))
         self._deadline = deadline
         (folder / "home").mkdir()
-        (folder / "home/config.toml").write_text(f'backend = "{"mock" if is_mock else "nvml"}"\n')
+        (folder / "home/config.toml").write_text(
+            f'backend = "{"mock" if is_mock else "nvml"}"\nenable_linger = false\n'
+        )
 
     def gpuco(self, *words: object, may_fail: bool = False, cwd: Path | None = None) -> str:
         argv = [*GPUCO, *map(str, words)]

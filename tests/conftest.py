@@ -18,6 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure():
+    os.environ["PATH"] = f"{Path(__file__).parent / 'support/bin'}{os.pathsep}{os.environ['PATH']}"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on busy cores, its threads mostly wait for each other
 
 

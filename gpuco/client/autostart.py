@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 
 from gpuco.client.connection import answers, call
 from gpuco.client.installation import full_gpuco
+from gpuco.client.logout import survive_logout
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
 from gpuco.common.paths import Home
@@ -23,7 +25,28 @@ LONGEST_LOG_BYTES = 16 << 20
 
 
 def ensure_agent(home: Home, options: Sequence[str] = ()) -> bool:
-    """Start an agent unless one runs, and return whether this call did."""
+    """Start an agent unless one runs, and return whether this call did. Either way, it is to survive a logout."""
+    has_started = _start_unless_running(home, options)
+    is_own_child = has_started and (options or not _has_user_unit(home))
+    survive_logout(home, restart=functools.partial(_restart, home, options) if is_own_child else None)
+    return has_started
+
+
+def _restart(home: Home, options: Sequence[str], prefix: Sequence[str]) -> None:
+    """Start the agent again behind `prefix`. If that fails, start it as before, and raise the error."""
+    with open(home.start_lock, "w", opener=_private) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        left_behind = stop_agent(home)
+        try:
+            _start(home, options, prefix)
+        except GpucoError:
+            _start(home, options)
+            raise
+    if left_behind:  # another submitter was quicker
+        raise GpucoError("Its first jobs stayed behind.")
+
+
+def _start_unless_running(home: Home, options: Sequence[str]) -> bool:
     if home.is_cluster or (home.is_system and "--system" not in options):  # it may be restarting
         await_agent(home, SUCCESSOR_TIMEOUT_S)
         return False
@@ -83,8 +106,12 @@ def _has_successor(home: Home, pid: int) -> bool:
         return False
 
 
+def _has_user_unit(home: Home) -> bool:
+    return not home.chosen and os.path.exists(home.user_unit)
+
+
 def _start_user_unit(home: Home) -> bool:
-    if home.chosen or not os.path.exists(home.user_unit):
+    if not _has_user_unit(home):
         return False
     try:
         return subprocess.run(["systemctl", "--user", "start", "gpuco"], capture_output=True).returncode == 0
@@ -92,14 +119,14 @@ def _start_user_unit(home: Home) -> bool:
         return False
 
 
-def _start(home: Home, options: Sequence[str]) -> int:
+def _start(home: Home, options: Sequence[str], prefix: Sequence[str] = ()) -> int:
     """Start an agent, wait until any answers, and return the pid of the one that was started."""
     if os.path.exists(home.agent_log) and os.path.getsize(home.agent_log) > LONGEST_LOG_BYTES:
         os.replace(home.agent_log, f"{home.agent_log}.old")
     with open(home.agent_log, "ab+", opener=_private) as log:
         start_of_output = log.tell()
         agent = subprocess.Popen(
-            [*full_gpuco(), "agent", *options],
+            [*prefix, *full_gpuco(), "agent", *options],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

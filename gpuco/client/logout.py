@@ -1,60 +1,112 @@
-"""Asks logind what a logout would do to the agent and its jobs."""
+"""Sees to it that jobs survive their user's logout, before a submission and when an agent is started.
+
+Asking logind takes as long as a submit. So a good outcome is remembered, until something changes that bears on it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
-import subprocess
 
 from gpuco.client.connection import call
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import Home
-from gpuco.common.users import user_name
+from gpuco.common.text import print_notice
 from gpuco.protocol import requests
 
-TIMEOUT_S = 3.0
-FIRST_USER_ID = 1000  # logind leaves the shared memory of system users alone
-ENDS_AGENT = (
-    "logind ends your processes when you log out (KillUserProcesses=yes), and with them this agent and its jobs. "
-    "Run `loginctl enable-linger`, `gpuco agent --stop` and `gpuco service install --user`."
-)
-DELETES_MEMORY = (
-    "logind deletes your shared memory at your last logout (RemoveIPC=yes), which breaks a running job's DataLoader. "
-    "Run `loginctl enable-linger`, or have RemoveIPC=no set in /etc/systemd/logind.conf."
-)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    Restart = Callable[[Sequence[str]], None]
+
+LINGER_FOLDER = "/var/lib/systemd/linger"
+SAFE, FORBIDDEN = "safe", "forbidden"
+
+_tried: set[str] = set()  # circumstances, so that one program is told once
 
 
-def logout_risks(home: Home) -> list[str]:
-    """Return each risk with its remedy. There are none where logind does not run."""
-    if not (manager := _properties()):
-        return []
-    user = _properties(str(os.getuid()))
-    risks = [ENDS_AGENT] if _kills(manager) and _is_self_started(home) else []
-    removes = manager.get("RemoveIPC", "yes") == "yes" and os.getuid() >= FIRST_USER_ID
-    return [*risks, DELETES_MEMORY] if removes and user.get("Linger") != "yes" else risks
+def survive_logout(home: Home, other_pids: Sequence[int] = (), restart: Restart | None = None) -> None:
+    """Do what is needed for the running agent, its jobs and `other_pids`, and say so. A failure is said every time.
 
-
-def _kills(manager: dict[str, str]) -> bool:
-    name = user_name(os.getuid())
-    only, excluded = (manager.get(key, "").split() for key in ("KillOnlyUsers", "KillExcludeUsers"))
-    if name in (excluded or ["root"]):
-        return False
-    return name in only if only else manager.get("KillUserProcesses") == "yes"
-
-
-def _is_self_started(home: Home) -> bool:
-    """Whether the agent is no service, or the next one would be none."""
+    `restart` starts the agent again behind the given words. Only whoever has just started it knows how.
+    """
+    if home.is_cluster or "GPUCO_JOB_ID" in os.environ or not os.path.exists(home.socket):
+        return
+    circumstances = _circumstances(home)
+    if circumstances in _tried and not other_pids:
+        return
     try:
-        with open(f"/proc/{call(home, requests.PING)['pid']}/cgroup") as file:
-            return not re.search(r"gpuco[^/]*\.service", file.read())
-    except (GpucoError, OSError):
-        return not (home.is_system or os.path.exists(home.user_unit))
+        known = None if other_pids else _recall(home, circumstances)
+        if known == SAFE or (known == FORBIDDEN and not call(home, requests.LOGOUT)["may_prevent"]):
+            return
+        if outcome := _prevent(home, other_pids, restart):
+            _remember(home, outcome)
+    except (NoAgentError, VersionMismatchError):  # the caller's next request meets that too
+        return
+    except GpucoError as error:
+        print_notice(f"warning: {error}")
+    _tried.add(_circumstances(home))
 
 
-def _properties(*user: str) -> dict[str, str]:
-    """Return logind's properties of a user, or without one its own."""
+def logout_warnings(home: Home, may_prevent: bool) -> list[str]:
+    """Return what a logout would do now, with the remedy. `may_prevent` is the config's word, if no agent runs."""
+    from gpuco.client.logind import Logind
+    from gpuco.client.logout_risk import LogoutRisk, movable_pids
+
     try:
-        shown = subprocess.run(["loginctl", "show-user", *user], capture_output=True, text=True, timeout=TIMEOUT_S)
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    return dict(line.partition("=")[::2] for line in shown.stdout.splitlines())
+        if not (manager := Logind()).is_running:
+            return []
+        pids = [] if home.is_system else [os.getpid()]  # the next agent would start beside this process
+        with contextlib.suppress(GpucoError):
+            agent = call(home, requests.LOGOUT)
+            pids, may_prevent = movable_pids(home, agent["pids"]), agent["may_prevent"]
+        return list(filter(None, [LogoutRisk(home, manager, pids).describe(may_prevent)]))
+    except GpucoError as error:
+        return [str(error)]
+
+
+def _prevent(home: Home, other_pids: Sequence[int], restart: Restart | None) -> str | None:
+    """Return the outcome to remember; or None, if the next command is to try again."""
+    from gpuco.client.logind import Logind
+    from gpuco.client.logout_risk import LogoutRisk, movable_pids
+
+    if not (manager := Logind()).is_running:
+        return SAFE
+    agent = call(home, requests.LOGOUT)
+    risk = LogoutRisk(home, manager, [*movable_pids(home, agent["pids"]), *other_pids])
+    if not agent["may_prevent"]:
+        if warning := risk.describe(is_allowed=False):
+            print_notice(f"warning: {warning}")
+        return FORBIDDEN
+    has_jobs = len(agent["pids"]) > 1  # which a restart would leave behind
+    if line := risk.prevent(None if has_jobs or other_pids else restart):
+        print_notice(line)
+    return None if risk.harm else SAFE
+
+
+def _circumstances(home: Home) -> str:
+    """Return text that changes with the agent, its launcher, anyone's lingering, the login and the PATH."""
+    changed_at = []
+    for path in (home.socket, home.launcher_pid, LINGER_FOLDER):
+        with contextlib.suppress(OSError):
+            changed_at.append(os.stat(path).st_mtime_ns)
+    return ascii((os.getuid(), changed_at, os.environ.get("XDG_SESSION_ID"), os.environ.get("PATH")))
+
+
+def _recall(home: Home, circumstances: str) -> str | None:
+    with contextlib.suppress(OSError), open(_memory_path(home), errors="replace") as file:
+        outcome, _, its_circumstances = file.read().partition(" ")
+        return outcome if its_circumstances == circumstances else None
+    return None
+
+
+def _remember(home: Home, outcome: str) -> None:
+    with contextlib.suppress(OSError):
+        os.makedirs(home.own_dir, mode=0o700, exist_ok=True)  # a system agent's user may have none yet
+        with open(_memory_path(home), "w") as file:
+            file.write(f"{outcome} {_circumstances(home)}")
+
+
+def _memory_path(home: Home) -> str:
+    return os.path.join(home.own_dir, "logout")

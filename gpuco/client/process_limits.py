@@ -52,7 +52,7 @@ def relax_launcher(home: Home) -> None:
             pid = int(file.read(20))
         theirs, ours = _headroom(pid), _headroom(os.getpid())
         is_freer = theirs != ours and all(own >= its for own, its in zip(ours, theirs, strict=True))
-        if is_freer and _confinement(pid) == _confinement(os.getpid()):
+        if is_freer and _is_confined_alike(pid):
             _replace_launcher(home)
     except (OSError, ValueError, GpucoError):  # the job's warnings then say which limits it lacks
         return
@@ -63,11 +63,23 @@ def _headroom(pid: int) -> list[int]:
     return [-os.getpriority(os.PRIO_PROCESS, pid), *map(_as_number, hard_limits)]
 
 
+def _is_confined_alike(launcher_pid: int) -> bool:
+    """One login is as good as another. A launcher that was moved out of one has its successor moved out too."""
+    theirs, ours = _cgroups(launcher_pid), _cgroups(os.getpid())
+    ignored = r"(?m)/(session-\w+\.scope|user@\d+\.service.*)$" if "/gpuco-agent-" in theirs else r"session-\w+\.scope"
+    is_in_same_cgroups = re.sub(ignored, "", theirs) == re.sub(ignored, "", ours)
+    return is_in_same_cgroups and _confinement(launcher_pid) == _confinement(os.getpid())
+
+
+def _cgroups(pid: int) -> str:
+    with open(f"/proc/{pid}/cgroup") as file:
+        return file.read()
+
+
 def _confinement(pid: int) -> list[object]:
     """Return the rest of what a process passes on to its children. Other submitters' jobs must not get a new one."""
-    with open(f"/proc/{pid}/status") as status, open(f"/proc/{pid}/cgroup") as cgroup:
+    with open(f"/proc/{pid}/status") as status:
         facts = re.findall(r"(?m)^(?:Uid|Gid|CapBnd|NoNewPrivs|Seccomp):.*", status.read())
-        facts.append(re.sub(r"session-\w+\.scope", "", cgroup.read()))  # one login is as good as another
     return [*facts, *(os.readlink(f"/proc/{pid}/ns/{name}") for name in ("mnt", "net", "pid", "user", "ipc", "uts"))]
 
 

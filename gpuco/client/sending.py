@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from gpuco.client.connection import REPLY_TIMEOUT_S, call
+from gpuco.client.logout import survive_logout
 from gpuco.client.process_limits import relax_launcher
 from gpuco.common.errors import NoAgentError, NotListeningError
 from gpuco.common.paths import Home
@@ -26,6 +27,7 @@ def call_or_start(
     """Send a request that is safe to repeat, as a submission is by its token."""
     if "context" in arguments and not arguments.get("dry_run"):
         relax_launcher(home)
+        survive_logout(home)
     tries = 0
     while True:
         try:

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from gpuco.client.autostart import ensure_agent
 from gpuco.client.connection import call
+from gpuco.client.logout import survive_logout
 from gpuco.cluster.membership import Membership, folder_of, log_path, problem_path, ray_environment, token_path
 from gpuco.cluster.transport import ray_supervisor, tls
 from gpuco.common.errors import GpucoError, InputError, NoAgentError
@@ -41,6 +42,7 @@ def start(home: Home, wanted: Membership, token: str | None) -> Membership:
             argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
         )
     try:
+        survive_logout(home, [child.pid])
         _await_admission(home, membership, child)
     except BaseException:
         ray_supervisor.end_all(home)

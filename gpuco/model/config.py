@@ -250,6 +250,7 @@ class Config:
     policy: str = "balanced"
     backend: Backend = "nvml"
     sample_interval_s: Annotated[float, Between(0.1, 10)] = 1.0
+    enable_linger: bool = True  # where a logout would harm jobs; the agent then leaves the login session too
     gpus: GpuSettings = GpuSettings()
     outside: OutsideSettings = OutsideSettings()
     jobs: JobSettings = JobSettings()

@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-from gpuco.client.logout import DELETES_MEMORY, ENDS_AGENT, logout_risks
-from gpuco.common.paths import Home
 from tests.support.live import until
 
 NO_CARD = "echo RuntimeError: No CUDA GPUs are available; exit 1"
@@ -137,29 +135,6 @@ def test_the_cards_are_read_again_when_mig_or_the_compute_mode_changes(live):
     live.submit_gated("--on", 1, "--gpus", 0.25)
     second = live.submit("--on", 1, "--gpus", 0.25, "--", "true")
     until(lambda: "takes no more jobs" in live.show(second)["reason"])
-
-
-@pytest.mark.parametrize(
-    ("manager", "linger", "risks"),
-    [
-        ("KillUserProcesses=yes RemoveIPC=yes", "no", [ENDS_AGENT, DELETES_MEMORY]),
-        ("KillUserProcesses=yes RemoveIPC=yes", "yes", [ENDS_AGENT]),
-        ("KillUserProcesses=no RemoveIPC=no", "no", []),
-        ("KillUserProcesses=yes KillOnlyUsers=other RemoveIPC=no", "no", []),
-        ("", "no", []),  # logind does not run
-    ],
-)
-def test_what_a_logout_would_do(live, monkeypatch, manager, linger, risks):
-    program(live, "loginctl", f'[ "$2" ] && echo Linger={linger} || for line in {manager}; do echo $line; done')
-    monkeypatch.setenv("PATH", live.env["PATH"])
-    monkeypatch.setattr(os, "getuid", lambda: 54321)
-    assert logout_risks(Home()) == risks
-
-
-def test_doctor_and_only_the_first_submit_warn_of_a_logout(agent):
-    program(agent, "loginctl", "echo KillUserProcesses=yes; echo KillExcludeUsers=other")
-    assert ["enable-linger" in agent.run("submit", "--", "true").stderr for _ in range(2)] == [True, False]
-    assert "enable-linger" in agent.run("doctor").stdout
 
 
 def test_a_container_outside_the_jobs_tree_is_narrowed_in_the_open_and_killed_on_cancel(agent):

@@ -10,11 +10,12 @@ from gpuco.agent.gpus.requests import card_at
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
 from gpuco.common.errors import InputError
+from gpuco.common.users import user_name
 from gpuco.model.gpu import Drain
 from gpuco.model.plain import Count
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import CardView
-from gpuco.protocol.replies.node import AgentView, Drained, Policies, Shutdown
+from gpuco.protocol.replies.node import AgentView, Drained, LogoutFacts, Policies, Shutdown
 from gpuco.queue.store.records import DecisionRecord
 from gpuco.queue.supervision.launcher_process import ARGV
 from gpuco.schedule import events
@@ -66,6 +67,14 @@ def replace_launcher(caller: NodeCaller) -> list[str]:
     caller.require_admin("replace the launcher")
     caller.queue.ports.launcher.replace(caller.connection_fd)
     return ARGV
+
+
+def logout(caller: NodeCaller) -> LogoutFacts:
+    """Tell a client what it needs to make the jobs survive a logout. Those of an earlier agent are not its children."""
+    agent = caller.queue
+    pids = [os.getpid(), *(root for root in agent.runner.roots() if isinstance(root, int))]
+    is_own = not agent.node.has_users or caller.user == user_name(os.getuid())
+    return {"may_prevent": agent.node.config.enable_linger, "pids": pids if is_own else []}
 
 
 def metrics(caller: NodeCaller) -> str:

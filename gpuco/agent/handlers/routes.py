@@ -14,6 +14,7 @@ NODE_ROUTES = [
     route(requests.SHUTDOWN, node.shutdown),
     route(requests.RELOAD, node.reload),
     route(requests.REPLACE_LAUNCHER, node.replace_launcher),
+    route(requests.LOGOUT, node.logout),
     route(requests.METRICS, node.metrics),
     route(requests.GPUS, node.gpus),
     route(requests.DRAIN, node.drain),

@@ -14,7 +14,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
-from gpuco.client.logout import logout_risks
+from gpuco.client.logout import logout_warnings
 from gpuco.common.errors import GpucoError, NoAgentError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_reader
@@ -57,7 +57,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
         "driver": None,
         "cuda": None,
         "gpus": [],
-        "warnings": logout_risks(home),
+        "warnings": [],
         "problems": [],
     }
     try:
@@ -72,6 +72,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
         pass
     except GpucoError as error:
         report["problems"].append(str(error))
+    report["warnings"] += logout_warnings(home, config.enable_linger)
     if not backend and agent and agent["backend"] in ("nvml", "mock"):
         backend = agent["backend"]
     config = dataclasses.replace(config, backend=backend or config.backend)

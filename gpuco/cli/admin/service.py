@@ -20,9 +20,11 @@ from gpuco.cli.admin import unit
 from gpuco.cli.parser import Parser
 from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import call
+from gpuco.client.logout import survive_logout
 from gpuco.cluster.membership import MARK, Membership, folder_of
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import SYSTEM_RUN_DIR, SYSTEM_UNIT, Home
+from gpuco.common.users import user_name
 from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
@@ -87,8 +89,8 @@ class Service:
         self._enable()
         if not self.dry_run:
             output.say(f"The service is running. Its config is {self.home.config}")
-        if self.for_user and not is_lingering_on():
-            output.say(LINGERING_HINT)
+        if self.for_user:
+            self._see_to_lingering()
 
     def uninstall(self) -> None:
         if not self.path.exists():
@@ -104,11 +106,20 @@ class Service:
         self._run_systemctl("daemon-reload")
         output.say(f"Running jobs continue. The queue and the logs stay in {self.home.state_dir}")
 
-    def query(self, command: str) -> str:
+    def query(self, *words: str) -> str:
         with contextlib.suppress(OSError):
-            answer = subprocess.run([*self.systemctl, command, self.name], capture_output=True, text=True)
+            answer = subprocess.run([*self.systemctl, *words, self.name], capture_output=True, text=True)
             return answer.stdout.strip() or "unknown"
         return "unknown"
+
+    def _see_to_lingering(self) -> None:
+        if not self.dry_run:
+            pid = self.query("show", "--property=MainPID", "--value")
+            survive_logout(Home(), [int(pid)] if pid.isdigit() else [])
+        elif not is_lingering_on():
+            output.say(
+                f"loginctl enable-linger {user_name(os.getuid())}  # unless the config has enable_linger = false"
+            )
 
     def _enable(self) -> None:
         for words in (["daemon-reload"], ["enable", self.name], ["restart", self.name]):
@@ -154,11 +165,10 @@ class ClusterService(Service):
             raise GpucoError("This node is in no cluster. Run `gpuco cluster start` or `gpuco cluster join` first.")
         if not (Home().is_system or os.path.exists(Home().user_unit)):
             Service(for_user=True, dry_run=self.dry_run).install()
-        elif not is_lingering_on():
-            output.say(LINGERING_HINT)
         text = unit.cluster_unit_text({MARK: str(folder_of(Home()))}, os.environ)
         print(f"# {self.path}\n{text}") if self.dry_run else self._write(text)
         self._enable()
+        self._see_to_lingering()
         if not self.dry_run:
             output.say(f"{membership.name} now rejoins the cluster at {membership.address} by itself after a reboot.")
 

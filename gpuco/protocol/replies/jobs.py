@@ -235,7 +235,6 @@ class Plan(TypedDict):
 
 class HasNotices(TypedDict, total=False):
     notices: list[str]
-    is_first: bool  # of its user, on this queue
 
 
 class _SubmittedExtras(HasNotices, total=False):

@@ -35,6 +35,11 @@ class AgentView(_OfANode):
     problem: str | None
 
 
+class LogoutFacts(TypedDict):
+    may_prevent: bool  # the config lets gpuco turn on lingering, and move its processes out of a login session
+    pids: list[int]  # of the agent and its supervisors, if the caller is the user that it runs as
+
+
 class _ShutdownExtras(TypedDict, total=False):
     warning: str | None
 

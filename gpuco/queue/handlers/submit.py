@@ -132,9 +132,6 @@ def submit(
             queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
         reply["dependency_failed"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
-        if not store.get_value(f"has submitted {caller.user}"):
-            store.set_value(f"has submitted {caller.user}", True)
-            reply["is_first"] = True
         if token:
             store.receipts.add(caller.user, token, ids, reply)
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply

@@ -8,6 +8,7 @@ from tests.world.draws.dice import Rare
 CONFIG = {
     "policy": ("balanced", "throughput", "cool", "efficient", "fifo", "efficient", "cool"),
     "sample_interval_s": (2, 5, 10),
+    "enable_linger": Rare(False),
     "gpus.exclude": Rare([0], [1]),
     "gpus.order": ([1, 0],),
     "gpus.profiles": Rare({"0": "titan-v"}),

@@ -21,7 +21,7 @@ import psutil
 from gpuco.agent import main
 from gpuco.agent.gpus import requests
 from gpuco.attempt.phases import Status
-from gpuco.client import autostart, connection, logout, submission
+from gpuco.client import autostart, connection, logind, submission
 from gpuco.cluster import head, host
 from gpuco.common.users import user_name
 from gpuco.queue.handlers import submit
@@ -112,7 +112,7 @@ def _host(world):
     yield sqlite3, "connect", connect
     yield submission, "open", open_but_for_the_environment
     yield autostart, "_start", start_agent
-    yield logout, "logout_risks", lambda home: []
+    yield logind, "_properties", lambda *user: {}
     yield requests, "mps_daemon_runs", lambda environment: world.has_mps
     yield host, "run_in_thread", lambda call: Threads(_loop(), world.timeline).run(call)
     yield os, "sched_getaffinity", lambda pid: set(range(CPUS))

@@ -10,11 +10,5 @@ if TYPE_CHECKING:
 
 
 def print_notices(reply: HasNotices) -> None:
-    notices = reply.get("notices", [])
-    if reply.get("is_first"):
-        from gpuco.client.logout import logout_risks
-        from gpuco.common.paths import Home
-
-        notices += (f"warning: {risk}" for risk in logout_risks(Home()))
-    for notice in notices:
+    for notice in reply.get("notices", ()):
         print_notice(notice)
