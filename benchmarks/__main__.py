@@ -10,6 +10,7 @@ from benchmarks.harness import report
 SUITES = (
     "overhead",
     "turnover",
+    "output",
     "scale",
     "decision",
     "reservations",

@@ -27,7 +27,6 @@ class JobHost:
     still_alive, describe = staticmethod(processes.still_alive), staticmethod(savers.describe)
     send, uptime_s = staticmethod(processes.send), staticmethod(processes.uptime_s)
     disk_bytes, may_use_cards = staticmethod(processes.disk_bytes), staticmethod(open_files.have_cuda)
-    files_being_written = staticmethod(open_files.being_written)
 
     def __init__(self, spec: Spec, attachments: Attachments) -> None:
         self.main_pid = 0
@@ -65,6 +64,12 @@ class JobHost:
     def terminate(self, targets: list[Process], kill: bool) -> None:
         self._attachments.before_ending(targets, kill)
         processes.send(targets, *processes.ending_signals(kill))
+
+    def files_being_written(self, family: list[Process]) -> dict[object, tuple[int, int, bool]]:
+        files = open_files.being_written(family)
+        if container_id := self._attachments.container_id():  # all that it writes counts as one file
+            files[container_id] = open_files.written_by_container(container_id), 0, False
+        return files
 
     def kill_container(self) -> bool:
         return self._attachments.kill_container()

@@ -1,11 +1,13 @@
-"""Reads from /proc what a job's processes have open."""
+"""Reads from /proc what a job's processes have open, and from its cgroup what its container writes."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 
+from gpuco.supervisor import processes, scope
 from gpuco.supervisor.processes import Process
 
 CUDA_DEVICES = ("/dev/nvidia-uvm", "/dev/dxg")  # the second is WSL2's
@@ -25,6 +27,22 @@ def being_written(family: list[Process]) -> dict[object, tuple[int, int, bool]]:
                 ):
                     files[file.st_dev, file.st_ino] = file.st_size, file.st_mtime_ns, process.waits_for_disk
     return files
+
+
+def written_by_container(container_id: str) -> int:
+    """Return the bytes that a container has written, or 0. Its processes are the daemon's, and closed to the user."""
+    groups = (
+        re.search(rf"^0::(.*{container_id}.*)", processes.cgroup_of(each.pid), re.M)
+        for each in processes.all_processes()
+    )
+    if not (group := next(filter(None, groups), None)):
+        return 0
+    total = 0
+    # The first counts a page only once it goes to the disk, which may be half a minute later.
+    for name, pattern in (("io.stat", r"\bwbytes=(\d+)"), ("memory.stat", r"\bfile_dirty (\d+)")):
+        with contextlib.suppress(OSError), open(f"{scope.CGROUPS}{group[1]}/{name}") as file:
+            total += sum(map(int, re.findall(pattern, file.read())))
+    return total
 
 
 def have_cuda(family: list[Process]) -> bool:

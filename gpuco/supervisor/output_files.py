@@ -70,10 +70,10 @@ class LogFile(OutputFile):
         self._limit_bytes, self._reserved_to, self._step_bytes = limit_bytes, 0, FIRST_RESERVE_BYTES
         self._is_waiting = self._is_closing = False
 
-    def make_room(self, wanted_bytes: int = BLOCK_BYTES) -> bool:
-        """Set space aside for that much more, and for the last words. Return False if the disk is too full."""
+    def make_room(self) -> bool:
+        """Set space aside for another block, and for the last words. Return False if the disk is too full."""
         size = self.size
-        needed_bytes = wanted_bytes + LAST_WORDS_BYTES + NOTICES_BYTES
+        needed_bytes = BLOCK_BYTES + LAST_WORDS_BYTES + NOTICES_BYTES
         if self._reserved_to - size < max(needed_bytes, self._step_bytes // 2):
             disk = os.fstatvfs(self.fd)
             step_bytes = min(self._step_bytes, disk.f_blocks * disk.f_frsize // 64)
@@ -115,10 +115,9 @@ class LogFile(OutputFile):
                 os.ftruncate(self.fd, self.size)
 
     def _write(self, data: bytes) -> int:
-        block = data[:BLOCK_BYTES]
-        if not (self._is_closing or self.make_room(len(block))):
+        if not (self._is_closing or self.make_room()):
             if not self._is_waiting:
                 self._is_waiting = bool(os.pwrite(self.fd, FULL_NOTICE, self.size))
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._is_waiting = False
-        return os.pwrite(self.fd, block, self.size)
+        return os.pwrite(self.fd, data[:BLOCK_BYTES], self.size)

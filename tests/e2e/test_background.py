@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.live import GPUCO, until
+from tests.support.terminal import Terminal
 
 # On the tests' clock, what does no work is ended after two real seconds.
 WORKER = """
@@ -64,6 +65,13 @@ def test_what_does_no_work_is_ended_and_named(agent):
 def test_a_monitor_that_its_script_kills_fails_nothing(agent):
     script = "sh -c 'trap \"sleep 0.1; exit 143\" TERM; touch up; while :; do sleep 0.02; done' &"
     agent.run("wait", agent.submit("--", "sh", "-c", script + " until [ -e up ]; do sleep 0.02; done; kill $!"))
+
+
+def test_ctrl_c_ends_a_run_that_goes_on_in_the_background(agent):
+    terminal = Terminal(agent, GPUCO, "run", "--", "sh", "-c", f"{GPUCO} mock-job bert --setup 1s --work 9h &")
+    terminal.expect("the job goes on")
+    terminal.type("\x03")
+    assert (terminal.status() != 0, agent.ended(1)["state"]) == (True, "cancelled")
 
 
 @pytest.mark.parametrize(("how", "signal", "saved_bytes"), [("saves", None, 60), ("ignores", "SIGKILL", 0)])

@@ -2,6 +2,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -52,6 +53,29 @@ def test_on_a_full_disk_jobs_go_on_and_nothing_is_lost(small_disk):
     live.run("wait", talker, waiting)
     assert live.states() == ["done", "cancelled", "done"]
     assert live.log(talker).endswith("\n10000\n")
+
+
+def test_on_a_full_disk_a_gap_is_marked_with_its_size_and_an_output_elsewhere_is_whole(small_disk):
+    live, whole = small_disk, "".join(f"{n}\n" for n in range(1, 600001))
+    script = "touch {id}.up; until [ -e go ]; do sleep 0.02; done; seq 600000; touch {id}.said"
+    script += "; until [ -e room ]; do sleep 0.02; done"
+    outputs = live.work / "out.txt", Path(live.env["GPUCO_HOME"], "out.txt")
+    jobs = [
+        live.submit("--output", path, "--", "sh", "-c", script.replace("{id}", "$GPUCO_JOB_ID")) for path in outputs
+    ]
+    until(lambda: len(list(live.work.glob("*.up"))) == 2)
+    fill(live.home)
+    live.open_gate()
+    until(lambda: len(list(live.work.glob("*.said"))) == 2)
+    (live.home / "filler").unlink()
+    live.open_gate("room")
+    live.run("wait", *jobs)
+    assert outputs[0].read_text() == whole
+    for text in (*map(live.log, jobs), (live.home / "out.txt").read_text()):
+        text = text.replace("\n[gpuco: the disk is full, so the log waits here for room]\n", "")
+        head, count, tail = re.split(r"\n\[gpuco: (\d+) bytes were cut out here, because the disk was full]\n", text)
+        assert (whole[: len(head)], whole[len(head) + int(count) :]) == (head, tail)
+    assert [[each["code"] for each in live.show(job)["warnings"]] for job in jobs] == [[], ["output_incomplete"]]
 
 
 def test_a_driver_that_no_longer_matches_stops_starts_but_not_jobs_or_the_socket(agent):

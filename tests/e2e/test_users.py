@@ -59,7 +59,7 @@ def lab():
 
 def test_a_job_and_its_notification_run_as_the_submitter(lab):
     job = lab.ada.submit(
-        "--notify", "id -u > t; mv t told", "--", "sh", "-c", "id -u; id -G; grep CapEff /proc/$$/status"
+        "--notify", "id -u > t; mv t told", "--", "sh", "-c", "id -u; id -G > /dev/stderr; grep CapEff /proc/$$/status"
     )
     lab.ada.run("wait", job)
     assert lab.ada.run("logs", job).split() == ["61001", "61101", "61901", "61902", "CapEff:", "0" * 16]
