@@ -65,10 +65,14 @@ def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[
     )
     conditions = [
         f"+state != 'done' AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
-        "id IN (SELECT job_id FROM notices)",
+        f"id IN (SELECT job_id FROM notices WHERE id NOT IN {LISTED})",
         "id IN (SELECT notify_as FROM groups WHERE ended_at IS NULL)",
     ]
     if in_open_groups:
         conditions.append("+group_id IN (SELECT id FROM groups WHERE ended_at IS NULL)")
     ids = listed(job_ids)
-    return set(store.jobs.ids_where(f"id IN {LISTED} AND ({' OR '.join(conditions)})", ids, ids, ids))
+    return set(
+        store.jobs.ids_where(
+            f"id IN {LISTED} AND ({' OR '.join(conditions)})", ids, ids, ids, listed(store.notices.under_way)
+        )
+    )

@@ -20,6 +20,7 @@ from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.queue.supervision.follower import Follower
@@ -126,7 +127,8 @@ class Runner:
         return self._ports.launcher.free_port(job_id, {follower.attempt.port for follower in self.followers.values()})
 
     def remove_stale_files(self) -> None:
-        self._ports.launcher.remove_all_but({follower.name for follower in self.followers.values()})
+        notices = map(journal_name, self._queue.store.notices.ids())
+        self._ports.launcher.remove_all_but({*notices, *(follower.name for follower in self.followers.values())})
 
     def roots(self) -> Roots:
         """Map the pids that jobs' processes descend from, and the ids of their containers, to the jobs' ids."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,13 @@ class Notice(NamedTuple):
 
 class Notices(Table):
     may_have_any = True  # it spares a query after every decision
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        super().__init__(database)
+        self.under_way: set[int] = set()  # those that no longer need their job
+
+    def ids(self) -> list[int]:
+        return self._column("SELECT id FROM notices")
 
     def add(self, job_id: int, line: str, variables: dict[str, str]) -> None:
         """Store a line of shell, to be run in that job's directory and environment."""

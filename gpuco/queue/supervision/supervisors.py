@@ -53,9 +53,9 @@ class Supervisors:
     async def run_line(
         self, record: JobRecord, name: str, line: str, environment: dict[str, str], log_path: str
     ) -> str | None:
-        """Run a line of shell as the job would be run. Return what went wrong, if anything did."""
+        """Run a line of shell as the job would be run, and keep its journal. Return what went wrong, if anything."""
         task = {"argv": ["/bin/sh", "-c", line], "environment": environment, "script": ""}
-        outcome, _ = await self.run_once(record, name, task, log_path)
+        outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
         if outcome.cause == "cannot_start":  # nothing has run, and the job's directory may be gone or closed to it
             # In any directory that is in use, a line such as `rm -r tmp; mail ...` could do harm.
             with tempfile.TemporaryDirectory(prefix="gpuco-notify-", ignore_cleanup_errors=True) as folder:
@@ -63,13 +63,13 @@ class Supervisors:
                     with contextlib.suppress(OSError):
                         os.chown(folder, owner.uid, owner.gid)
                 task |= {"directory": folder, "environment": environment | {"PWD": folder}}
-                outcome, _ = await self.run_once(record, name, task, log_path)
+                outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
         if outcome.cause == "exited":
             return f"exit code {outcome.exit_code}" if outcome.exit_code else None
         return outcome.detail or outcome.cause.replace("_", " ")
 
     async def run_once(
-        self, record: JobRecord, name: str, task: dict[str, Any], log_path: str
+        self, record: JobRecord, name: str, task: dict[str, Any], log_path: str, keeps_journal: bool = False
     ) -> tuple[Outcome, Facts]:
         """Run a short task as the job's user and in its directory. Return the outcome, and the supervisor's facts."""
         clock = self._ports.clock
@@ -78,5 +78,6 @@ class Supervisors:
         follower = Follower(self._ports, name, record, attempt, spec)
         follower.attach(self.launcher.launch(follower.name, spec, log_path, record.command.owner, []))
         outcome = await follower.follow(self._node.config.jobs.start_timeout_s)
-        self.launcher.remove(follower.name)
+        if not keeps_journal:
+            self.launcher.remove(follower.name)
         return outcome, follower.facts
