@@ -21,8 +21,9 @@ MIB_PER_MB = 1e6 / 2**20
 STATUSES = {"done": "success", "failed": "failed", "cancelled": "failed"}
 
 
-def submit(jobscript: str) -> int:
-    """Queue a jobscript with what its rule asks for, and return the job's id."""
+def submit(jobscript: str, snakemake_pid: int | None = None) -> int:
+    """Queue a jobscript with what its rule asks for, and return the job's id. It is cancelled if that process ends."""
+    ends_with = _program(snakemake_pid) if snakemake_pid else None
     try:
         with open(jobscript, errors="surrogateescape") as file:
             before, properties, after = re.split(r"(?m)^# properties = (.*)\n", file.read(), maxsplit=1)
@@ -36,7 +37,7 @@ def submit(jobscript: str) -> int:
     name = " ".join(map(str, (rule, *wildcards.values())))[:NAME_LENGTH]
     submission.add(["/bin/sh", "-c", before + after], name, {key: str(value) for key, value in wildcards.items()})
     try:
-        return int(send(Home(), submission, parse(options))[0])
+        return int(send(Home(), submission, parse(options), ends_with=ends_with)[0])
     except InputError as error:
         raise InputError(f"rule {rule}: {error}") from None
 
@@ -52,6 +53,19 @@ def status(job_id: str) -> str:
         return STATUSES[wait_for_jobs(home, jobs=[job_id])[0]["state"]]  # a removed job's outcome is kept
     except NoSuchJobError:
         return "failed"
+
+
+def _program(pid: int) -> dict[str, Any] | None:
+    """Describe Snakemake's process to the agent, unless it was told to leave its jobs behind."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
+            started_ticks, words = int(stat.read().rpartition(b")")[2].split()[19]), cmdline.read().split(b"\0")
+    except (FileNotFoundError, ProcessLookupError):
+        raise InputError(f"Snakemake (pid {pid}) has ended, so its job is not queued.") from None
+    if any(word == b"--is" or (word.startswith(b"--imm") and b"--immediate-submit".startswith(word)) for word in words):
+        return None
+    namespace = os.readlink("/proc/self/ns/pid")
+    return {"name": "Snakemake", "pid": pid, "started_ticks": started_ticks, "pid_namespace": namespace}
 
 
 def _options(resources: dict[str, Any], threads: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 # It needs Snakemake 8 or newer, and snakemake-executor-plugin-cluster-generic.
 executor: cluster-generic
-cluster-generic-submit-cmd: gpuco snakemake --submit
+# Snakemake starts a shell for this, and would itself expand a plain $PPID from its environment.
+cluster-generic-submit-cmd: gpuco snakemake --ends-with $((PPID)) --submit
 cluster-generic-status-cmd: gpuco snakemake --status
 cluster-generic-cancel-cmd: cancel-jobs
 jobs: 100

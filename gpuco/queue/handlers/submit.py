@@ -25,6 +25,7 @@ from gpuco.model.slurm import SlurmJob
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
+from gpuco.queue.handlers import tethers
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
 from gpuco.queue.store import Store
@@ -74,6 +75,7 @@ class SubmitOptions(BatchOptions, CommandOptions):
     snapshot: str | None = None  # the name of its folder
     origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
     slurm: SlurmJob | None = None
+    ends_with: tethers.Program | None = None
 
 
 def submit(
@@ -108,6 +110,7 @@ def submit(
     covered = _done_or_under_way(store, new, options.group, group) if options.skip_done else {}
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
+    tether = options.ends_with and tethers.tether_to(caller, options.ends_with)
     reply: Submitted = {"ids": [], "group": group.label if group else None, "skipped": dict(skipped)}
     if caller.notices:
         reply["notices"] = caller.notices
@@ -132,6 +135,8 @@ def submit(
             queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
         reply["dependency_failed"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
+        if tether:
+            tethers.attach(queue, tether, ids)
         if token:
             store.receipts.add(caller.user, token, ids, reply)
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
