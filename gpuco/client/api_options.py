@@ -13,12 +13,14 @@ from gpuco.client import resource_request
 from gpuco.client.api_types import Job, JobId, References
 from gpuco.client.option import (
     CPU_COUNT,
+    DURATION,
     FLAG,
     GPU_INDICES,
     JOBS,
     MEMORY,
     NUMBER,
     PATH,
+    POSITIVE_DURATION,
     TEXT,
     TEXTS,
     TIME_AHEAD,
@@ -29,6 +31,7 @@ from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot import submit_with_snapshot
 from gpuco.client.submission import Submission
+from gpuco.client.values import is_bare_number
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
@@ -41,6 +44,8 @@ if TYPE_CHECKING:
     from gpuco.client.option import Option, Place, ValueType
 
 CALLERS = {"client": "A Client", "executor": "An Executor", "hydra": "The Hydra launcher"}
+TIMES = (DURATION, POSITIVE_DURATION, TIME_AHEAD)
+EPOCH_DIGITS = 10
 _say_once = functools.cache(print_notice)
 
 
@@ -142,4 +147,6 @@ def _as_typed(kind: ValueType, value: Any) -> str | None:
         return f"{value:f}M"
     if kind is CPU_COUNT and value == 0:
         return None
-    return f"{value:f}" if isinstance(value, float) and kind not in (NUMBER, CPU_COUNT) else str(value)  # no exponent
+    text = f"{value:f}" if isinstance(value, float) and kind not in (NUMBER, CPU_COUNT) else str(value)  # no exponent
+    is_epoch = kind is TIME_AHEAD and len(text.partition(".")[0]) == EPOCH_DIGITS
+    return f"{text}s" if kind in TIMES and is_bare_number(text) and not is_epoch else text

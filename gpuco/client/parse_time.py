@@ -7,7 +7,7 @@ import re
 import time
 from argparse import ArgumentTypeError
 
-from gpuco.client.values import seconds
+from gpuco.client.values import is_bare_number, seconds
 
 PAST_TOLERANCE_S = 60.0  # a time this recent was probably in the future when the user chose it
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -18,8 +18,11 @@ MAX_AHEAD_S = 3653 * 86_400.0
 def seconds_until(text: str, now: float | None = None) -> float:
     """Return the seconds until `22:30`, `tomorrow 7am`, `fri 18:00`, `2031-03-01 14:00`, `+2h`, or epoch seconds."""
     words, now = text.strip().lower(), time.time() if now is None else now
+    is_epoch, delay = re.fullmatch(r"\d{10}(\.\d*)?", words), re.sub(r"^(now)? *(\+|in )?", "", words)
+    if is_bare_number(delay) and not is_epoch:
+        _refuse_bare_number(text, delay, may_be_time_of_day=delay == words)
     try:
-        if re.fullmatch(r"\d{10}(\.\d*)?", words):
+        if is_epoch:
             at = float(words)
         elif re.match(r"\d{4}-\d\d-\d\d", words):
             at = datetime.datetime.fromisoformat(words.upper().replace("Z", "+00:00")).timestamp()
@@ -29,7 +32,7 @@ def seconds_until(text: str, now: float | None = None) -> float:
         ):
             at = _next_at(now, *clock.groups())
         else:
-            at = now + seconds(re.sub(r"^(now)? *(\+|in )?", "", words) or "0")
+            at = now + seconds(delay or "0")
     except (ValueError, OverflowError, ArgumentTypeError):
         examples = "22:30, 'tomorrow 9:00', 2031-03-01T14:00 or +2h"
         raise ArgumentTypeError(f"{text!r} is not a time such as {examples}") from None
@@ -38,6 +41,15 @@ def seconds_until(text: str, now: float | None = None) -> float:
     if at > now + MAX_AHEAD_S:
         raise ArgumentTypeError(f"{text!r} is more than ten years ahead. Check it")
     return max(0.0, at - now)
+
+
+def _refuse_bare_number(text: str, number: str, may_be_time_of_day: bool) -> None:
+    """Let only +0 pass."""
+    clock = re.fullmatch(r"([01]?\d|2[0-3])(?:\.?([0-5]\d))?", number) if may_be_time_of_day else None
+    if clock or float(number):
+        time_of_day = f"{clock[1]}:{clock[2] or '00'} for a time of day, or " if clock else ""
+        delays = f"+{number}s, +{number}m, +{number}h or +{number}d"
+        raise ArgumentTypeError(f"{text!r} is ambiguous. Write {time_of_day}{delays} from now")
 
 
 def date_at(text: str) -> float | None:

@@ -90,6 +90,8 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
         home, script = Home(), sys.argv[0]
         self._group = self._group or api_options.new_group_name(self._config.hydra.job.name)
         options: dict[str, Any] = {"group": self._group, "keep_going": True} | self._options
+        # These are typed, like a command's options, so a bare number is not taken for seconds.
+        options |= {name: str(options[name]) for name in ("time", "estimate", "at") if options.get(name) is not None}
         options["env"] = {**options.get("env", {}), FOLDER_VARIABLE: folder}
         submission = api_options.new_submission(options, "hydra", script)
         for number, overrides in runs.items():

@@ -101,7 +101,7 @@ def test_the_shell_is_signalled_before_the_limit_and_can_requeue_its_job(agent):
     """
     job = agent.submit(script(agent, "-t 10:00:00 --signal=B:USR1@30000", body))
     until(lambda: agent.log(job))
-    agent.run("edit", job, "--time", 30001)
+    agent.run("edit", job, "--time", "30001s")
     assert agent.ended(job)["state"] == "done"
     assert (agent.work / "slurm-1.out").read_text() == "ready\nsaving\nagain 1\n"
 
@@ -113,7 +113,7 @@ def test_the_tasks_are_signalled_and_their_end_is_the_jobs(agent, launcher):
         script(agent, "-t 10:00:00 --signal=SIGUSR1@30000", f'{launcher} {sys.executable} -c "{code}"\necho after')
     )
     until(lambda: agent.log(job))
-    agent.run("edit", job, "--time", 30001)
+    agent.run("edit", job, "--time", "30001s")
     assert (agent.ended(job)["state"], agent.log(job)) == ("done", "ready\nafter\n")
 
 

@@ -66,7 +66,7 @@ def test_each_rank_saves_before_the_limit_and_goes_on_in_the_next_slice(node):
     flags = ("--gpus", 2, "--checkpoint", "USR1", "--time", "1h", "--requeue-at-limit")
     job = node.submit(*flags, "--", "torchrun", "--nproc-per-node", 2, *SAVER)
     until(lambda: "rank 0 step 5/" in node.log(job) and "rank 1 step 5/" in node.log(job))
-    node.run("edit", job, "--time", round(node.show(job)["run_s"] * 1.3 + 3))
+    node.run("edit", job, "--time", f"{node.show(job)['run_s'] * 1.3 + 3:.0f}s")
     until(lambda: len(node.show(job)["attempts"]) == 2)
     node.run("edit", job, "--time", "1h")
     saves = [(node.work / f"saved.{rank}").read_text().split() for rank in (0, 1)]

@@ -33,7 +33,7 @@ def test_lightning_with_a_task_for_each_card_saves_on_the_signal_and_requeues_it
     directives = "--gres=gpu:2 --ntasks-per-node=2 --time=10:00:00 --signal=SIGUSR1@30000"
     job = submit(node, directives, f"srun python {LIGHTNING} 2 1000000")
     until(lambda: node.log(job).count("training\n") == 2)
-    node.run("edit", job, "--time", 30001)
+    node.run("edit", job, "--time", "30001s")
     until(lambda: len(node.show(job)["attempts"]) == 2)
     node.run("edit", job, "--time", "10h")
     node.run("wait", job)

@@ -96,13 +96,13 @@ def test_a_wrong_token_root_and_a_taken_name_are_refused(lab, tmp_path):
 
 
 def test_a_pipeline_spreads_over_both_nodes_and_keeps_heavy_edges_on_one(lab):
-    steps = '[steps.begin]\ncommand = "true"\nestimate = 1\n'
+    steps = '[steps.begin]\ncommand = "true"\nestimate = "1s"\n'
     for branch in "ab":
         meet = f"touch {branch}; until [ -e a -a -e b ]; do sleep 0.05; done"
         steps += (
-            f'[steps.make-{branch}]\ncommand = "{meet}"\nneeds = "begin"\ngpus = 2\nestimate = 60\noutput = "500G"\n'
+            f'[steps.make-{branch}]\ncommand = "{meet}"\nneeds = "begin"\ngpus = 2\nestimate = "60s"\noutput = "500G"\n'
         )
-        steps += f'[steps.use-{branch}]\ncommand = "test -e {branch}"\nneeds = "make-{branch}"\nestimate = 60\n'
+        steps += f'[steps.use-{branch}]\ncommand = "test -e {branch}"\nneeds = "make-{branch}"\nestimate = "60s"\n'
     (lab.work / "both.toml").write_text(steps + '[steps.end]\ncommand = "test -e mended"\nneeds = ["use-a", "use-b"]\n')
     nodes = {s["name"]: s["node"] for s in lab.two.json("pipeline", "run", "both.toml", "--cluster", status=1)["steps"]}
     assert nodes["make-a"] == nodes["use-a"] != nodes["make-b"] == nodes["use-b"]

@@ -102,7 +102,7 @@ def test_history_and_stats_add_up_and_keep_cells_as_text(world):
     ("line", "cause", "told"),
     [
         ("-- train vram=99000", "gpu_memory", "out of GPU memory"),
-        ("--time 1 -- train", "time_limit", "gpuco edit 1 --time"),
+        ("--time 1s -- train", "time_limit", "gpuco edit 1 --time"),
     ],
 )
 def test_a_failed_job_shows_its_likely_cause(world, line, cause, told):

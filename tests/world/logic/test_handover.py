@@ -74,7 +74,7 @@ def test_a_failure_comes_back_although_the_node_removed_the_job_while_out_of_rea
 
 def test_a_job_that_was_moved_off_a_lost_node_is_cancelled_there_when_it_is_back(world):
     start(world)
-    first = world.run_of(job := world.submit("--cluster --move-after 1 -- train work=5000")).machine
+    first = world.run_of(job := world.submit("--cluster --move-after 1s -- train work=5000")).machine
     first.channel.cut()
     world.until(lambda: len(world.runs_of(job)) == 2, timeout_s=100)
     first.channel.mend()

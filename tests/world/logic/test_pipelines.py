@@ -70,7 +70,7 @@ def test_the_critical_path_goes_first(world):
     world.start(cards=1)
     steps = {"side": (50, []), "head": (10, []), "tail": (500, ["head"]), "last": (5, [])}
     text = "".join(
-        f'[steps.{n}]\ncommand = "train work=1 {n}"\nestimate = {s}\nneeds = {needs}\n'
+        f'[steps.{n}]\ncommand = "train work=1 {n}"\nestimate = "{s}s"\nneeds = {needs}\n'
         for n, (s, needs) in steps.items()
     )
     Path("p.toml").write_text(text)
@@ -132,7 +132,7 @@ def test_a_resume_gives_waiting_steps_their_new_options_and_minds_steps_that_are
         return world.gpuco("pipeline run --resume --no-wait p.toml", **options)
 
     step = '[steps.a]\ncommand = "train"\nhold = true\narray = "1-2%1"\ntime = '
-    assert [resubmit(step + limit).out.split() for limit in ("60", "60", "90")] == [["1", "2"], [], ["3", "4"]]
+    assert [resubmit(step + limit).out.split() for limit in ("'1m'", "'60s'", "'90s'")] == [["1", "2"], [], ["3", "4"]]
     assert states(world) == ["cancelled", "cancelled", "held", "held"]
     assert [world.show(3)["request"][key] for key in ("time_limit_s", "max_running")] == [90, 1]
     assert "gpuco cancel p.a" in resubmit(step.replace(".a]", ".b]") + "90", status=2).err

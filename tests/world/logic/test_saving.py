@@ -5,13 +5,13 @@ import pytest
 
 @pytest.mark.parametrize(("options", "first"), [("", "SIGTERM"), ("--checkpoint USR1 --gpus 2", "SIGUSR1")])
 def test_it_saves_at_its_limit_and_is_not_called_done(world, options, first):
-    job = world.wait(world.submit(f"--time 80 {options} -- train work=inf saves=TERM,USR1"))
+    job = world.wait(world.submit(f"--time 80s {options} -- train work=inf saves=TERM,USR1"))
     assert (job["state"], job["reason_code"], job["exit_code"]) == ("failed", "time_limit", 0)
     assert [(run.signal_names, run.has_saved) for run in world.runs] == [([first], True)]
 
 
 def test_a_long_run_goes_on_in_slices(world):
-    job = world.submit("--time 80 --checkpoint USR1 --requeue-at-limit --shell -- 'train work=160 saves=USR1'")
+    job = world.submit("--time 80s --checkpoint USR1 --requeue-at-limit --shell -- 'train work=160 saves=USR1'")
     (view,) = world.gpuco(f"wait --json {job}").json
     assert [attempt["cause"] for attempt in view["attempts"]] == ["time_limit", "time_limit", "exited"]
     assert [(run.has_saved, run.has_finished) for run in world.runs] == [(True, False), (True, False), (False, True)]
@@ -53,21 +53,21 @@ def test_a_save_that_is_cut_off_gets_a_warning(world):
 
 
 def test_slices_that_get_no_further_end(world):
-    job = world.wait(world.submit("--time 20 --requeue-at-limit -- train work=100 load=light"))
+    job = world.wait(world.submit("--time 20s --requeue-at-limit -- train work=100 load=light"))
     assert (job["reason_code"], len(job["attempts"])) == ("no_progress", 2)
 
 
 def test_a_running_job_takes_a_new_limit_name_estimate_and_priority(world):
     world.start(system=False)
-    run = world.run_of(job := world.submit("--time 100 -- train work=inf"))
+    run = world.run_of(job := world.submit("--time 100s -- train work=inf"))
     world.gpuco(f"edit {job} --time 9h --name 'the big one' --estimate 5h --priority 3")
     world.restart_agent()
     world.run_for(120)
     view = world.gpuco("show --json 'the big one'").json
     assert (view["state"], view["priority"], view["work_left"]["source"]) == ("running", 3, "estimate")
     assert "only --time" in world.gpuco(f"edit {job} --gpus 2", status=1).out
-    assert "Give a longer --time" in world.gpuco(f"edit {job} --time 1", status=2).err
-    world.gpuco(f"edit {job} --time 180")
+    assert "Give a longer --time" in world.gpuco(f"edit {job} --time 1s", status=2).err
+    world.gpuco(f"edit {job} --time 180s")
     assert (world.wait(job)["reason_code"], run.running_s()) == ("time_limit", pytest.approx(180, abs=0.1))
 
 

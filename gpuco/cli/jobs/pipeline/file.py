@@ -150,7 +150,8 @@ def _parsed(kind: ValueType, value: Any, where: str) -> Any:
     try:
         parsed = list(map(parse, texts)) if kind.is_repeated else parse(",".join(texts))
     except argparse.ArgumentTypeError as error:
-        raise SchemaError(where, f"{str(error).rstrip('.')}.") from None
+        needs_quotes = isinstance(value, (int, float)) and "needs a unit" in str(error)
+        raise SchemaError(where, f"{str(error).rstrip('.')}{', in quotes' if needs_quotes else ''}.") from None
     if kind.choices and parsed not in kind.choices:
         raise SchemaError(where, f"cannot be {parsed!r}. {suggest(str(parsed), kind.choices)}")
     return parsed
