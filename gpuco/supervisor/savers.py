@@ -11,6 +11,7 @@ import re
 import signal
 
 from gpuco.client.command import SHELLS
+from gpuco.common.masking import describe_command
 from gpuco.supervisor.processes import Process
 
 _WRAPPERS = re.compile(
@@ -60,7 +61,9 @@ def is_shell(process: Process) -> bool:
 
 
 def describe(process: Process) -> str:
-    return " ".join(_words(process))[:80] or _name(process)
+    """Return the start of its command, without secrets."""
+    entries = (entry.partition("=") for entry in os.fsdecode(_read(process, "environ")).split("\0"))
+    return describe_command(_words(process), {name: value for name, _, value in entries})[:80] or _name(process)
 
 
 def _is_wrapper(words: list[str]) -> bool:
