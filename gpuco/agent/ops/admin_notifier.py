@@ -16,10 +16,12 @@ from gpuco.common.text import printable
 from gpuco.common.units import HOUR_S
 from gpuco.protocol.reasons import COOLING_ALERTS, Reason
 from gpuco.schedule.state.node import Node
+from gpuco.supervisor import processes
 
 FAULTS = ("lost", "fatal_xid", "failing", "probe_failed", "no_cuda", "budget_exceeded", "disk_full", *COOLING_ALERTS)
 REPEAT_AFTER_S = HOUR_S  # a fault that comes and goes is told once in this time
 TIMEOUT_REAL_S = 300.0
+MARK = "GPUCO_NOTIFICATION"  # a variable that tells the processes of one notification from all others
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +51,28 @@ class AdminNotifier:
 
 
 async def run_shell(line: str, variables: dict[str, str]) -> str | None:
+    """Return once the shell has ended. What it has started, such as a mailer's child, has the rest of the time."""
+    mark, loop = os.urandom(8).hex(), asyncio.get_running_loop()
     try:
         shell = await asyncio.create_subprocess_shell(
-            line, stdin=DEVNULL, env=os.environ | variables, cwd="/", start_new_session=True
+            line, stdin=DEVNULL, env=os.environ | variables | {MARK: mark}, cwd="/", start_new_session=True
         )
     except OSError as error:
         return error.strerror
+    ends_at = loop.time() + TIMEOUT_REAL_S
     try:
         status = await asyncio.wait_for(shell.wait(), TIMEOUT_REAL_S)
     except asyncio.TimeoutError:
         with contextlib.suppress(OSError):
             os.killpg(shell.pid, signal.SIGKILL)
         return f"it took over {TIMEOUT_REAL_S:.0f} s"
+    finally:
+        loop.call_at(ends_at, _end_leftovers, f"{MARK}={mark}")
     return f"exit code {status}" if status else None
+
+
+def _end_leftovers(mark: str) -> None:
+    """They are found by their environment, since one that forks may also leave its session."""
+    if left := [each for each in processes.all_processes() if processes.has_variable(each.pid, mark)]:
+        processes.send(left, signal.SIGKILL)
+        log.warning("notify.admin: what it had started still ran after %.0f s, and was ended", TIMEOUT_REAL_S)

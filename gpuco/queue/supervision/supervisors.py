@@ -54,7 +54,8 @@ class Supervisors:
         self, record: JobRecord, name: str, line: str, environment: dict[str, str], log_path: str
     ) -> str | None:
         """Run a line of shell as the job would be run, and keep its journal. Return what went wrong, if anything."""
-        task = {"argv": ["/bin/sh", "-c", line], "environment": environment, "script": ""}
+        # A mailer may deliver from a child, which uses next to no CPU while it waits for its server.
+        task = {"argv": ["/bin/sh", "-c", line], "environment": environment, "script": "", "waits_for_all": True}
         outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
         if outcome.cause == "cannot_start":  # nothing has run, and the job's directory may be gone or closed to it
             # In any directory that is in use, a line such as `rm -r tmp; mail ...` could do harm.
@@ -64,6 +65,8 @@ class Supervisors:
                         os.chown(folder, owner.uid, owner.gid)
                 task |= {"directory": folder, "environment": environment | {"PWD": folder}}
                 outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
+        if outcome.cause == "exited" and outcome.leftovers and not outcome.exit_code:
+            return f"what it had started still ran after {TASK_LIMIT_S:.0f} s, and was ended"
         if outcome.cause == "exited":
             return f"exit code {outcome.exit_code}" if outcome.exit_code else None
         return outcome.detail or outcome.cause.replace("_", " ")

@@ -1,0 +1,72 @@
+import asyncio
+import os
+import shutil
+
+import psutil
+
+from gpuco.agent.ops import admin_notifier
+from gpuco.queue.supervision import supervisors
+from tests.support.live import is_alive, until
+
+# It leaves a child in a session of its own, which does nothing until it is let go.
+FORKING_MAILER = "setsid sh -c 'echo $$ > {0}/pid; read go < {0}/gate; echo \"$GPUCO_MESSAGE\" > {0}/told' & exit 0"
+
+
+def forking_mailer(folder):
+    os.mkfifo(folder / "gate")
+    return FORKING_MAILER.format(folder)
+
+
+def text_of(path):
+    return path.read_text() if path.exists() else ""
+
+
+def test_a_mailer_delivers_from_a_child_that_has_long_been_idle(agent):
+    job = agent.submit("--notify", forking_mailer(agent.work), "--", "true")
+    until(lambda: text_of(agent.work / "pid"))
+    agent.run("wait", agent.submit("--", "sh", "-c", "sleep 1000 & exit"))  # whose idle child is ended meanwhile
+    assert is_alive(int(text_of(agent.work / "pid")))
+    (agent.work / "gate").write_text("go\n")
+    until(lambda: text_of(agent.work / "told").startswith(f"Job {job} (true)"))
+    assert "notify" not in agent.run("why", job).stdout
+
+
+def test_a_notification_arrives_when_its_folder_is_gone(agent):
+    (folder := agent.work / "gone").mkdir()
+    line = f'echo "$GPUCO_STATE" > body && (ls; pwd; cat body) > {agent.work}/t && mv {agent.work}/t {agent.work}/told'
+    job = agent.submit("--hold", "--notify", line, "--", "true", cwd=folder)
+    shutil.rmtree(folder)
+    agent.run("release", job)
+    until(lambda: text_of(agent.work / "told"))
+    files, where, state = text_of(agent.work / "told").splitlines()
+    assert (files, state) == ("body", "failed")
+    until(lambda: not os.path.exists(where))
+    assert "notify" not in agent.run("why", job).stdout
+
+
+def test_the_administrators_mailer_may_fork_and_has_its_time_and_no_more(tmp_path, monkeypatch):
+    async def notify(folder, limit_s):
+        folder.mkdir()
+        monkeypatch.setattr(admin_notifier, "TIMEOUT_REAL_S", limit_s)
+        return await admin_notifier.run_shell(forking_mailer(folder), {"GPUCO_MESSAGE": "GPU 0 is lost"})
+
+    async def both():
+        assert await notify(tmp_path / "in-time", supervisors.TASK_LIMIT_S) is None
+        await notify(tmp_path / "late", 0.5)
+        await asyncio.to_thread(until, lambda: str(tmp_path / "late") not in commands())
+        (tmp_path / "in-time/gate").write_text("go\n")
+
+    def commands():
+        return " ".join(str(each.info["cmdline"]) for each in psutil.process_iter(["cmdline"]))
+
+    asyncio.run(both())
+    until(lambda: text_of(tmp_path / "in-time/told") == "GPU 0 is lost\n")
+    until(lambda: str(tmp_path / "late") not in commands())
+
+
+def test_what_a_job_leaves_running_is_named_without_its_secrets(agent):
+    script = 'sh -c "sleep 1000; :" --token hush1 "$MY_TOKEN" & exit'
+    job = agent.submit("--", "sh", "-c", script, env={"MY_TOKEN": "hush2"})
+    (view,) = agent.json("wait", job)
+    assert "--token *** ***" in str(view["warnings"])
+    assert "hush" not in str(view) + agent.log(job)
