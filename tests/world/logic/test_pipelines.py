@@ -135,7 +135,7 @@ def test_a_resume_gives_waiting_steps_their_new_options_and_minds_steps_that_are
     assert [resubmit(step + limit).out.split() for limit in ("'1m'", "'60s'", "'90s'")] == [["1", "2"], [], ["3", "4"]]
     assert states(world) == ["cancelled", "cancelled", "held", "held"]
     assert [world.show(3)["request"][key] for key in ("time_limit_s", "max_running")] == [90, 1]
-    assert "gpuco cancel p.a" in resubmit(step.replace(".a]", ".b]") + "90", status=2).err
+    assert "gpuco cancel p.a" in resubmit(step.replace(".a]", ".b]") + "'90s'", status=2).err
     world.gpuco("pipeline cancel p.toml")
     assert set(states(world)) == {"cancelled"}
 
