@@ -2,6 +2,7 @@ import asyncio
 import time
 
 import pytest
+from textual._xterm_parser import XTermParser
 
 from gpuco.common.paths import Home
 from gpuco.tui.app import Top
@@ -13,7 +14,21 @@ class Viewer:
     """A pilot that can also read the screen."""
 
     def __init__(self, pilot):
-        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+        self.pilot, self.app = pilot, pilot.app
+
+    async def press(self, *keys):
+        for key in keys:
+            await self.pilot.press(key)
+            await self.until(lambda: self.app.keyboard.is_idle)
+
+    async def receive(self, data):
+        """Have these characters arrive in one write, as a terminal sends them."""
+        parser = XTermParser()
+        for event in (*parser.feed(data), *parser.feed("")):
+            event.set_sender(self.app)
+            self.app.post_message(event)
+        await self.pilot.pause()
+        await self.until(lambda: self.app.keyboard.is_idle)
 
     @property
     def text(self):

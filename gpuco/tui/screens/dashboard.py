@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
@@ -75,14 +76,25 @@ class Dashboard(Screen[None]):
         self.status, self.cards, self.queue = Status(board), Cards(board), Queue(board)
         self.processes, self.timeline, self.feed = Processes(board), Timeline(board), Feed(board)
         self._view, self._heights, self._unfolded = "all", dict[Panel, int](), set[str]()
+        self._shown_view: object = None  # until the first frame
         self._filter = Input(placeholder="words to search for; Enter keeps them, Escape clears them", compact=True)
 
     def compose(self) -> ComposeResult:
         yield from (self.status, self.cards, self.processes, self.queue, self.timeline, self.feed, self._filter)
         yield Footer(compact=True)
 
-    def apply_frame(self, frame: Frame) -> None:
-        was_connected = self.board.is_connected
+    def must_wait(self, typed: events.Key | events.Paste) -> bool:
+        """Whether an earlier key's request or dialog is still to come, or the rows that this one would act on."""
+        if not self.is_active:
+            return False
+        if any(worker.node is self and not worker.is_finished for worker in self.workers):
+            return True
+        needs_rows = not self.focused and isinstance(self.source, LiveSource)
+        quits = isinstance(typed, events.Key) and typed.key == "q"
+        return needs_rows and not quits and self._shown_view != self._live.view
+
+    def apply_frame(self, frame: Frame, view: object = None) -> None:
+        was_connected, self._shown_view = self.board.is_connected, view
         self.board.apply_frame(frame)
         if was_connected != self.board.is_connected:
             self.refresh_bindings()
@@ -143,7 +155,9 @@ class Dashboard(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("drain", "policy"):  # these apply to one node
             return self.board.is_connected and not self._live.home.is_cluster
-        if action in ("open", "filter", "change"):
+        if action == "filter":  # from any view, or the words that follow would be taken for commands
+            return self.board.is_connected
+        if action in ("open", "change"):
             return self.board.is_connected and not self._only_panel
         return action != "playback" or self.board.is_replay
 
@@ -169,10 +183,10 @@ class Dashboard(Screen[None]):
             self._unfolded ^= {row["key"]}
             self._live.set_view(unfolded=sorted(self._unfolded))
 
-    def action_filter(self) -> None:
-        self._filter.display = True
+    def action_filter(self, selects_text: bool = True) -> None:
+        self._filter.display, self._filter.select_on_focus = True, selects_text
         self._filter.focus()
-        self.arrange_panels()
+        self.action_view("all")
 
     def action_clear(self) -> None:
         self._filter.value, self._filter.display = "", False
@@ -193,6 +207,13 @@ class Dashboard(Screen[None]):
     def action_playback(self, pause: bool, speed_factor: float, seek_share: float) -> None:
         if not isinstance(self.source, LiveSource):
             self.source.control_playback(pause, speed_factor, seek_share)
+
+    def on_paste(self, event: events.Paste) -> None:
+        """Pasted text is never taken for commands, but it can be a filter."""
+        if event.text.startswith("/") and self.check_action("filter", ()):
+            self._filter.value = event.text.splitlines()[0][1:]
+            self._filter.cursor_position = len(self._filter.value)
+            self.action_filter(selects_text=False)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self.queue.filter_text = event.value

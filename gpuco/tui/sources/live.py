@@ -23,7 +23,8 @@ RETRY_S = 0.5
 class LiveSource:
     def __init__(self, home: Home, interval_s: float) -> None:
         self.home, self.interval_s = home, interval_s
-        self._view: dict[str, Any] = {}
+        self.view: dict[str, Any] = {}
+        self.delivered_view = self.view  # while `deliver` is being called: what its frame was asked for
         self._exchange: Exchange | None = None
         self._monitor: Monitor | None = None
         self._last_frame_at: float | None = None
@@ -31,7 +32,7 @@ class LiveSource:
 
     def set_view(self, **view: Any) -> None:
         """Change the filter or the unfolded groups. The agent applies them, so that frames stay small."""
-        self._view = self._view | view
+        self.view = self.view | view
         if exchange := self._exchange:
             exchange.interrupt()
 
@@ -41,18 +42,18 @@ class LiveSource:
 
     def run(self, deliver: Callable[[Frame], object]) -> None:
         while not self._stopped.is_set():
-            view = self._view
+            view = self.delivered_view = self.view
             try:
                 self._watch(view, deliver)
             except GpucoError as error:
-                if view is self._view:
+                if view is self.view:
                     deliver(self._without_agent(error))
                     self._stopped.wait(self.interval_s if self._last_frame_at is None else RETRY_S)
 
     def _watch(self, view: dict[str, Any], deliver: Callable[[Frame], object]) -> None:
         arguments = view | {"interval_s": self.interval_s}
         with Exchange(self.home, requests.WATCH, self.interval_s + TIMEOUT_S, arguments) as self._exchange:
-            for frame in self._exchange if view is self._view else ():
+            for frame in self._exchange if view is self.view else ():
                 self._last_frame_at = time.time()
                 deliver(frame)
 
