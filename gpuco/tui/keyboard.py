@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from textual import events
 from textual.app import App
@@ -28,6 +28,7 @@ class Keyboard:
         self._app, self._must_wait = app, must_wait
         self._waiting: deque[Typed] = deque()
         self._released: Typed | None = None
+        self._settled_screens: Sequence[object] = ()  # as they were when it last began to settle
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -55,17 +56,13 @@ class Keyboard:
             await self._settle()
 
     async def _await_turn(self, event: Typed) -> None:
-        while True:
-            if self._must_wait(event):
-                await asyncio.sleep(POLL_S)
-                continue
-            screens = self._app.screen_stack
-            await self._settle()  # a dialog that has only just come has no focus yet
-            if screens == self._app.screen_stack and not self._must_wait(event):
-                return
+        while (must_wait := self._must_wait(event)) or self._settled_screens != self._app.screen_stack:
+            # A dialog that has only just come has no focus yet.
+            await (asyncio.sleep(POLL_S) if must_wait else self._settle())
 
     async def _settle(self) -> None:
         """Wait until the messages that are under way have been handled, in the order in which they bubble."""
+        self._settled_screens = self._app.screen_stack
         for _ in range(ROUNDS):
             await _catch_up(self._app)
             for screen in self._app.screen_stack[-1:]:
