@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from gpuco.common import secret_signs as signs
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 SHORTEST_AS_WORD, SHORTEST_IN_WORD = 4, 8
 PLACEHOLDERS = ("test", "dummy", "fake", "local", "default", "unused")  # what people give a server that checks no key
 DEEPEST_QUOTING = 6
+LONGEST_CACHED = 1000  # the jobs of a sweep have nearly the same words, and each is looked at several times
 
 # By program, or subcommand: its short options that take a password. The group is one that is joined to its option.
 _PASSWORD_OPTIONS = {
@@ -24,7 +26,7 @@ _PASSWORD_OPTIONS = {
     **dict.fromkeys(("mysql", "mysqldump", "mariadb", "7z", "unrar"), r"-p(.+)"),
     **dict.fromkeys(("zip", "unzip"), r"-P(.*)"),
 }
-_HINT = "|".join((signs.HINT, *_PASSWORD_OPTIONS.keys() - {"http", "https"}, r"\bhttps?[ \0]"))
+_HINT = rf"{signs.HINT}|\b(?:{'|'.join(_PASSWORD_OPTIONS)})(?!\S)"
 _SHELL_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s;&|()<>])+|[;&|\n]"""
 _QUOTING = r""""((?:[^"\\]|\\.)*)"|'([^']*)'|\\(.)"""
 _NAME = r"(?<![\w.-])([\w.-]{2,80})"
@@ -46,6 +48,7 @@ class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = frozenset(filter(_can_be_searched_for, values))
         self._longest_first = sorted(self.values, key=lambda value: (-len(value), value))
+        self._latest: tuple[list[str], Secrets | None] = [], None  # the next job of a sweep will add the same
 
     @staticmethod
     def of_environment(environment: Mapping[str, str]) -> Secrets:
@@ -65,7 +68,9 @@ class Secrets:
             scan.named(name, value)
         for name in scan.references:
             scan.found.append(parameters.get(name.removeprefix("GPUCO_PARAM_")) or environment.get(name, ""))
-        return Secrets((*self.values, *scan.found)) if scan.found else self
+        if scan.found and scan.found != self._latest[0]:
+            self._latest = scan.found, Secrets((*self.values, *scan.found))
+        return (scan.found and self._latest[1]) or self
 
     def mask_words(self, words: Sequence[str]) -> list[str]:
         """Mask a command. There are as many words as before, and the first is taken to be its program."""
@@ -80,14 +85,15 @@ class Secrets:
 
     def mask_named(self, name: str, value: str) -> str:
         """Mask the value of a variable or of a parameter."""
-        return self._mask_values(_Scan().named(name, value), SHORTEST_AS_WORD)
+        is_suspect = signs.may_name_a_secret(name) or _has_hint(value)
+        return self._mask_values(_Scan().named(name, value) if is_suspect else value, SHORTEST_AS_WORD)
 
     def mask_text(self, text: str) -> str:
         """Mask prose, such as an error, in which a word like "token" says nothing of the next one."""
         return _Scan().shapes(self._mask_values(text, SHORTEST_AS_WORD))
 
     def _are_in(self, text: str) -> bool:
-        return any(value in text for value in self._longest_first)
+        return any(map(text.__contains__, self._longest_first))
 
     def _mask_values(self, text: str, shortest: int) -> str:
         for value in self._longest_first:
@@ -121,7 +127,15 @@ def _can_be_searched_for(value: str) -> bool:
 
 
 def _has_hint(text: str) -> bool:
-    return bool(re.search(_HINT, text.lower()))
+    """Whether the text is worth a closer look."""
+    return _search_hint(text) if len(text) > LONGEST_CACHED else _search_hint_in_short(text)
+
+
+def _search_hint(text: str) -> bool:
+    return not text.isdigit() and bool(re.search(_HINT, text.lower()))
+
+
+_search_hint_in_short = functools.lru_cache(maxsize=256)(_search_hint)
 
 
 def _unquote(word: str) -> str:
@@ -131,32 +145,43 @@ def _unquote(word: str) -> str:
 class _Scan:
     """Masks what its place or its shape shows to be a secret, and notes the values."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int = 0) -> None:
         self.found: list[str] = []
         self.references: list[str] = []  # the variables that stand where a secret would
-        self._depth = 0
+        self._depth = depth  # of quoting
 
     def words(self, words: Sequence[str]) -> list[str]:
-        if not _has_hint("\0".join(words)):
+        hints = list(map(_search_hint_in_short if sum(map(len, words)) <= LONGEST_CACHED else _has_hint, words))
+        if not any(hints):
             return list(words)
-        masked, program, before, takes_password = list[str](), "", "", False
-        for word in words:
-            option = re.fullmatch(_PASSWORD_OPTIONS[program], word, re.DOTALL) if program else None
-            joined = option and option.lastindex and option[option.lastindex]
-            if word and not word.strip(";&|()<>\n"):
-                masked.append(word)
-                program = ""
-            elif joined:
-                masked.append(word.removesuffix(joined) + self._password(joined))
-            elif takes_password:
-                masked.append(self._password(word))
-            elif self._follows_its_name(before, word):
-                masked.append(self._take(word))
-            else:
-                masked.append(self._line(word) if re.fullmatch(r"-[a-z]{0,4}c", before) else self._word(word))
-            takes_password, before = bool(option and not joined), word
-            program = name if (name := word.rpartition("/")[2]) in _PASSWORD_OPTIONS else program
+        masked, program, before, takes_password = list(words), "", "", False
+        for at, word in enumerate(words):
+            if program or hints[at] or (at and hints[at - 1]):
+                scan_word = _scan_word if len(word) + len(before) > LONGEST_CACHED else _scan_short_word
+                masked[at], scan, program, takes_password = scan_word(
+                    word, before, program, takes_password, self._depth
+                )
+                self.found += scan.found
+                self.references += scan.references
+            before = word
         return masked
+
+    def word_after(self, word: str, before: str, program: str, takes_password: bool) -> tuple[str, str, bool]:
+        """Return the word masked, the program whose options follow, and whether the next word is its password."""
+        option = re.fullmatch(_PASSWORD_OPTIONS[program], word, re.DOTALL) if program else None
+        joined = option and option.lastindex and option[option.lastindex]
+        if word and not word.strip(";&|()<>\n"):
+            return word, "", False
+        if joined:
+            masked = word.removesuffix(joined) + self._password(joined)
+        elif takes_password:
+            masked = self._password(word)
+        elif self._follows_its_name(before, word):
+            masked = self._take(word)
+        else:
+            masked = self._line(word) if re.fullmatch(r"-[a-z]{0,4}c", before) else self._word(word)
+        name = word.rpartition("/")[2]
+        return masked, name if name in _PASSWORD_OPTIONS else program, bool(option and not joined)
 
     def named(self, name: str, value: str) -> str:
         return self._take(value) if self._is_secret(name, value) else self._word(value)
@@ -257,3 +282,11 @@ class _Scan:
         credential = re.sub(_SCHEME, "", secret)
         self.found += [credential, *filter(signs.looks_random, re.split(r"[\s,;]+", credential)[:8])]
         return secret.removesuffix(credential) + MASK
+
+
+def _scan_word(word: str, before: str, program: str, takes_password: bool, depth: int) -> tuple[str, _Scan, str, bool]:
+    masked, program, takes_password = (scan := _Scan(depth)).word_after(word, before, program, takes_password)
+    return masked, scan, program, takes_password
+
+
+_scan_short_word = functools.lru_cache(maxsize=256)(_scan_word)

@@ -81,12 +81,20 @@ def comparable(arguments: Mapping[str, str]) -> dict[str, str]:
 
     That is what looks random, and the value of a variable, unless it is a number or sets a size.
     """
-    return {
-        _digest("", name) if _is_doubtful("", name) else name: _digest(name, value)
-        if _is_doubtful(name, value)
-        else value
+    return dict(
+        (_comparable_if_short if len(name) + len(value) < 1000 else _comparable)(name, value)
         for name, value in arguments.items()
-    }
+    )
+
+
+def _comparable(name: str, value: str) -> tuple[str, str]:
+    return (
+        _digest("", name) if _is_doubtful("", name) else name,
+        _digest(name, value) if _is_doubtful(name, value) else value,
+    )
+
+
+_comparable_if_short = functools.lru_cache(maxsize=256)(_comparable)  # for a sweep
 
 
 def _is_doubtful(name: str, text: str) -> bool:
@@ -165,6 +173,7 @@ def is_limit(count_name: str) -> bool:
     return not _MULTIPLIES.search(_snake_case(count_name))
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_seed(name: str) -> bool:
     return bool(_SEED.search(name)) and not _NUMBER_OF.search(_snake_case(name))
 
