@@ -25,18 +25,24 @@ _PASSWORD_OPTIONS = {
     **dict.fromkeys(("login", "sshpass", "mongo", "mongosh"), r"-p(.*)"),
     **dict.fromkeys(("mysql", "mysqldump", "mariadb", "7z", "unrar"), r"-p(.+)"),
     **dict.fromkeys(("zip", "unzip"), r"-P(.*)"),
+    "lftp": r"-u(.*)",
+    **dict.fromkeys(("set", "setenv"), r"(?!)"),  # these have none, but take a name and then its value
 }
 _HINT = rf"{signs.HINT}|\b(?:{'|'.join(_PASSWORD_OPTIONS)})(?!\S)"
-_SHELL_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s;&|()<>])+|[;&|\n]"""
+_SHELL_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s;&|()<>])+|<<<|[;&|\n]"""
 _QUOTING = r""""((?:[^"\\]|\\.)*)"|'([^']*)'|\\(.)"""
 _NAME = r"(?<![\w.-])([\w.-]{2,80})"
+# An option, or as in `aws configure set aws_secret_access_key KEY` and `--opts WANDB.KEY KEY`
+_NAME_OF_NEXT_WORD = (
+    r"--?[\w.-]+|[a-z_]+_(?:key|token)|[\w.]+\.(?i:\w*(?:key|token|password|secret))|(?:add-)?authtoken"
+)
 _BEFORE_QUOTED = _NAME + r"""(?:["']?\]?\s{0,4}[=:]|(?<=[\w])["'],)\s{0,4}(?=["'])"""
 _QUOTED = r""""((?:[^"\\]|\\.)*)"|'([^']*)'"""
 _BEFORE_BARE = _NAME + r"""["']?(?:=| = |: ?)(?!//)"""
 _BARE = r"""(?:(?i:bearer|basic|token) )?(\$\{[^}]*\}|[^\s,;&"')}\]]+)"""
 _SCHEME = r"(?i)^(?:bearer|basic|token) (?=.)"
 _USER_INFO = (
-    r"""(?<=://)([^\s/@:"']{0,256}:(?:[^\s/"]{0,256}|(?!\d+/)[^\s"]{0,256}?))@(?!sha256:)"""
+    r"""(?<=://)([^\s/:"']{0,256}:(?:[^\s/"]{0,256}|(?!\d+/)[^\s"]{0,256}?))@(?!sha256:)"""
     r"""|(?<=://)([^\s/@:"']{1,256})@"""
     r"""|(?<![^\s="'])([\w.-]{1,64}:[^\s/:"']{1,256})@(?!sha256:)(?=\w)"""
 )
@@ -164,6 +170,8 @@ class _Scan:
                 self.found += scan.found
                 self.references += scan.references
             before = word
+        if "login" in words:
+            self._mask_input_of_login(masked)
         return masked
 
     def word_after(self, word: str, before: str, program: str, takes_password: bool) -> tuple[str, str, bool]:
@@ -176,7 +184,7 @@ class _Scan:
             masked = word.removesuffix(joined) + self._password(joined)
         elif takes_password:
             masked = self._password(word)
-        elif self._follows_its_name(before, word):
+        elif self._follows_its_name(before, word, program):
             masked = self._take(word)
         else:
             masked = self._line(word) if re.fullmatch(r"-[a-z]{0,4}c", before) else self._word(word)
@@ -194,20 +202,26 @@ class _Scan:
         text = re.sub(signs.CERTAIN_TOKEN, lambda token: self._take(token[0]), text)
         return re.sub(signs.PREFIXED_TOKEN, lambda m: self._take(m[0]) if signs.is_token_body(m[1]) else m[0], text)
 
-    def _follows_its_name(self, before: str, word: str) -> bool:
+    def _follows_its_name(self, before: str, word: str, program: str) -> bool:
         if word.startswith("-") and not signs.looks_random(word.partition("=")[0]):
             return False
-        if before in ("login", "authtoken", "add-authtoken"):  # as in `wandb login KEY`
-            return self._is_secret("key", word) and not re.search(r"[./:=]", word)
-        # Without dashes, as in `aws configure set aws_secret_access_key KEY`
-        return bool(re.fullmatch(r"--?[\w.-]+|[a-z]+(?:[_.][a-z]+)*_(?:key|token)", before)) and self._is_secret(
-            before, word
-        )
+        is_login = program == "login" and (before == "login" or signs.looks_random(word))  # as in `wandb login KEY`
+        if is_login and not re.search(r"[./:=]", word):
+            return self._is_secret("key", word)
+        is_name = re.fullmatch(_NAME_OF_NEXT_WORD, before) or (program in ("set", "setenv") and before.isidentifier())
+        return bool(is_name) and self._is_secret(before, word)
+
+    def _mask_input_of_login(self, words: list[str]) -> None:
+        """Mask as in `echo KEY | docker login --password-stdin`."""
+        for at in range(1, len(words)):
+            is_piped = words[at + 1 : at + 2] == ["|"] and not {"echo", "printf"}.isdisjoint(words[max(0, at - 2) : at])
+            if (is_piped or words[at - 1] == "<<<") and self._is_secret("token", words[at]):
+                words[at] = self._take(words[at])
 
     def _word(self, word: str) -> str:
         if not _has_hint(word):
             return word
-        if pair := re.fullmatch(r"([-+]{0,2}[\w.-]+)(=|: )(.+)", word, re.DOTALL):
+        if pair := re.fullmatch(r"([-+]{0,2}[\w.-]+)(=|: ?)(.+)", word, re.DOTALL):
             if self._is_secret(pair[1], pair[3]):
                 return pair[1] + pair[2] + self._take(pair[3])
             if pair[2] == "=" and pair[1].startswith("-") and self._depth < DEEPEST_QUOTING:  # as in --env=TOKEN=a,b

@@ -44,7 +44,7 @@ _DESCRIBES = (
     r"|stdin|sock|socket|prefix|header|host|port|url|uri|endpoint|helper|command|cmd|provider|backend|user|username"
 )
 _INERT = (
-    r"(?i:true|false|yes|no|on|off|none|null|auto|empty|)|\*\*\*"
+    r"(?i:true|false|yes|no|on|off|none|null|auto|empty|bearer|basic|)|\*\*\*"
     r"|\$[A-Z_][A-Z0-9_]*|\$GPUCO_PARAM_\w+|\$\{[^-=]*\}|\$(?:\(.*)?|`.*"  # the shell is yet to fill these in
 )
 _NUMBER = r"-?[\d_]{1,5}(?:\.\d*)?(?:e-?\d+)?[kKM]?"
@@ -79,7 +79,7 @@ def is_inert(value: str) -> bool:
 
 
 def is_plain_words(value: str) -> bool:
-    return bool(re.fullmatch(_WORDS, value))
+    return bool(re.fullmatch(_WORDS, value)) and not re.search(_PASSWORD, value)
 
 
 def is_token_body(body: str) -> bool:

@@ -35,14 +35,11 @@ def identify(
     arguments: Sequence[str],
     variables: Mapping[str, str] | None = None,
     secrets: Secrets = NO_SECRETS,
-    has_script_file: bool = False,
 ) -> Identified:
     """Identify a command. `kind` has its first word and its script, if any, and `variables` count as arguments."""
     assignments, program, rest = _split_off_assignments(kind.program, kind.script, arguments)
     program, *rest = secrets.mask_words([program, *rest])
-    script = (
-        kind.script if has_script_file or _SCRIPT_FILE.fullmatch(kind.script) else secrets.mask_words([kind.script])[0]
-    )
+    script = kind.script if _SCRIPT_FILE.fullmatch(kind.script) else secrets.mask_words([kind.script])[0]
     subcommand = "" if script else subcommand_of(rest)
     named = name_arguments([*secrets.mask_words(["", *assignments])[1:], *rest] if assignments else rest)
     named |= {name: secrets.mask_named(name, value) for name, value in (variables or {}).items()}

@@ -37,6 +37,9 @@ WITH_A_SECRET = [
     "cat <<EOF | tool\nit's\npassword: {}\nEOF",
     "docker login -u ada -p {} nvcr.io",
     "sshpass -p {} ssh host; mysql -uada -p{}; redis-cli -a {}; unzip -P {} data.zip",
+    "echo {} | docker login -u ada --password-stdin; docker login --password-stdin <<< {}",
+    "set -gx HF_TOKEN {} ; setenv API_KEY {} ; git config user.password {} ; ngrok config add-authtoken {}",
+    "curl -H 'Authorization:Bearer {}' https://ada@lab.org:{}@host/a",
     "aws configure set aws_secret_access_key {}",
 ]
 ORDINARY = [
@@ -49,6 +52,7 @@ ORDINARY = [
     'HF_TOKEN=$(cat token) KEY="$MY_KEY" python train.py --token "${HF_TOKEN}" wandb.key=\'${oc.env:KEY}\'',
     'curl -H "Authorization: Bearer $TOKEN" -u "$USER:$PASSWORD" https://host:8080/a@b ssh://git@host/repo.git',
     "docker run -u 1000:1000 -p 8080:80 -e HF_TOKEN image:tag@sha256:9f8e7d6c5b4a39281706",
+    "set -euo pipefail ; python get_token.py data ; echo done | tee log",
     "docker login nvcr.io && docker run -p 127.0.0.1:8080:80 image",
     "TOKENIZERS_PARALLELISM=false MAX_TOKENS=4096 python -u train.py -p high --commit 9f8e7d6c5b4a39281706",
     "python generate.py --prompt 'the secret of the bearer of the key is a token gesture'",

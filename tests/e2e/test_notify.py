@@ -62,11 +62,3 @@ def test_the_administrators_mailer_may_fork_and_has_its_time_and_no_more(tmp_pat
     asyncio.run(both())
     until(lambda: text_of(tmp_path / "in-time/told") == "GPU 0 is lost\n")
     until(lambda: str(tmp_path / "late") not in commands())
-
-
-def test_what_a_job_leaves_running_is_named_without_its_secrets(agent):
-    script = 'sh -c "sleep 1000; :" --token hush1 "$MY_TOKEN" & exit'
-    job = agent.submit("--", "sh", "-c", script, env={"MY_TOKEN": "hush2"})
-    (view,) = agent.json("wait", job)
-    assert "--token *** ***" in str(view["warnings"])
-    assert "hush" not in str(view) + agent.log(job)

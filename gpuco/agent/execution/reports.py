@@ -13,6 +13,7 @@ from gpuco.common.paths import Home
 from gpuco.model.job import fingerprint_of
 from gpuco.protocol.reasons import Reason, because
 from gpuco.queue.store.records import AttemptRecord, JobRecord
+from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule import events
 
@@ -62,9 +63,9 @@ def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterat
     if limits := facts.get("unmet_limits"):
         yield because("unmet_limits", limits=", ".join(limits))
     if commands := facts.get("leftover_commands"):
-        yield because("left_running", commands=commands[:LONGEST_TEXT])
+        yield because("left_running", commands=_quote(record, commands))
     if command := facts.get("failed_leftover"):
-        yield because("failed_in_background", command=command[:LONGEST_TEXT])
+        yield because("failed_in_background", command=_quote(record, command))
     if written := facts.get("written_into_snapshot"):
         yield because("wrote_into_snapshot", files=_few(list(written)))
     if newer := facts.get("newer_than_snapshot"):
@@ -74,7 +75,12 @@ def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterat
     if facts.get("was_killed_saving"):
         yield because("killed_while_saving")
     if problem := facts.get("output_problem"):
-        yield because("output_incomplete", problem=problem[:LONGEST_TEXT])
+        yield because("output_incomplete", problem=_quote(record, problem))
+
+
+def _quote(record: JobRecord, text: str) -> str:
+    """A job may pass a secret of its command on to a child, in a place where nothing marks it as one."""
+    return secrets_of(record.command, {}).mask_line(text)[:LONGEST_TEXT]
 
 
 def _few(paths: list[str]) -> str:

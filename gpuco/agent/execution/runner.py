@@ -23,6 +23,7 @@ from gpuco.model.job import Outcome, fingerprint_of
 from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
+from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule import events
 from gpuco.schedule.monitor.card_use import uses_cards
@@ -200,5 +201,8 @@ class Runner:
 
     def _report_end(self, record: JobRecord, follower: Follower, outcome: Outcome) -> None:
         last = reports.take_facts(self._home, record, follower, follower.facts) if "cause" in follower.facts else []
+        if outcome.detail:  # it may quote the command, and goes into the job's reason and its notification
+            secrets = secrets_of(record.command, self._queue.store.jobs.environment(record.job.id))
+            outcome = replace(outcome, detail=secrets.mask_text(outcome.detail))
         follower.attempt = replace(follower.attempt, outcome=outcome)
         self._queue.feed(*last, events.Exited(record.job.id, outcome))

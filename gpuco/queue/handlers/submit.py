@@ -279,11 +279,10 @@ def _new_jobs(
             each.arguments,
             name_parameters(unused) | sizes if unused else sizes,
             secrets,
-            has_script_file=each.script in each.files,
         )
         name = secrets.mask_named("", each.name)[:NAME_LENGTH] if each.name else usual_name
         if options.output:
-            stored["output"] = _output_path(options.output, name, each.parameters)
+            stored["output"] = _output_path(options.output, each.name or usual_name, each.parameters)
         command = Command(
             argv=each.argv,
             directory=context.directory,
