@@ -55,6 +55,8 @@ class ControlSpec(TaskControlSpec):
 class OptionalSpec(TypedDict, total=False):
     # Of `model.job.Command`
     owner: dict[str, Any]
+    output: str
+    stdin: dict[str, str]
     progress_pattern: str
     git_commit: str
     submitted_wall_at: float

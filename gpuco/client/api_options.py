@@ -27,6 +27,7 @@ from gpuco.client.option import (
     VARIABLES,
 )
 from gpuco.client.option_table import OPTIONS, taken_by
+from gpuco.client.output_file import check_and_resolve
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot import submit_with_snapshot
@@ -80,6 +81,8 @@ def send(home: Home, submission: Submission, parsed: Mapping[str, Any], **more_o
 
 def send_request(home: Home, submission: Submission, request: dict[str, Any], takes_snapshot: bool) -> list[JobId]:
     warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
+    if request["options"].get("output"):
+        check_and_resolve(home, request)
     if takes_snapshot:
         reply = submit_with_snapshot(home, submission.directory, request)
     else:

@@ -80,6 +80,7 @@ class Submission:
         if directory and b"PWD" in environment:
             self.environment[b"PWD"] = os.fsencode(self.directory)
         self.jobs: list[dict[str, Any]] = []
+        self.stdin: dict[str, str] | None = None
         self._programs: set[str] = set()
         self._files = command.Digests(self.directory)
 
@@ -115,6 +116,8 @@ class Submission:
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
         }
+        if self.stdin:
+            context["stdin"] = self.stdin
         if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
             context["git_commit"] = commit
         return {"jobs": self.jobs, "context": context, "token": os.urandom(16).hex()}

@@ -16,10 +16,11 @@ from typing import Any
 
 from gpuco.client import api_options
 from gpuco.client.connection import call
+from gpuco.client.output_file import OWN_FILE_REMEDY, is_device
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.executor.watchdog import Watchdog
 from gpuco.protocol import requests
@@ -35,6 +36,8 @@ class WorkerJobs:
         self.home, self._submission = Home(), api_options.new_submission(options, "executor")
         self._options: dict[str, Any] = {"group": api_options.new_group_name("workers")} | api_options.parse(options)
         self._options |= {"no_requeue": True, "retries": None}  # the executor runs a lost worker's call again itself
+        if (output := self._options.get("output")) and "{id}" not in output and not is_device(output):
+            raise InputError(f"Every worker would empty {output}. {OWN_FILE_REMEDY}")
         self._not_before = time.monotonic() + self._options.get("at", 0.0)
         request = _request(self._with_worker("", options.get("name")), self._options)
         call_or_start(self.home, requests.SUBMIT, request | {"dry_run": True})

@@ -154,6 +154,15 @@ class MaskedCommand:
 
 
 @dataclass(frozen=True)
+class StandardInput:
+    """What `submit` had on its standard input: the content, or else the path of a file that was too large for that."""
+
+    digest: str
+    content: str | None = None  # compressed, in hexadecimal
+    path: str | None = None
+
+
+@dataclass(frozen=True)
 class Command(CommandOptions):
     """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
@@ -172,6 +181,8 @@ class Command(CommandOptions):
     git_commit: str | None = None  # at its submission
     submitted_wall_at: float | None = None  # on the clock that dates files
     slurm: SlurmJob | None = None
+    stdin: StandardInput | None = None
+    real_output: str | None = None  # absolute, with no symlink, and also for #SBATCH -o; empty for a device
     masked: MaskedCommand | None = None  # None if there is no secret in those parts
 
     @property

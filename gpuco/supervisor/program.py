@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 
+from gpuco.client import own_inputs, standard_input
 from gpuco.client.submission import from_wire
 from gpuco.supervisor.pipes import with_strict_pipes
 
@@ -48,10 +49,21 @@ def become_owner(spec: Spec) -> None:
 
 
 def enter_directory(spec: Spec) -> None:
+    """Enter it, and check that starting there would destroy nothing."""
     try:
         os.chdir(from_wire(spec["directory"]))
     except (OSError, ValueError) as error:
         raise CannotStartError(f"its directory {spec['directory']}: {getattr(error, 'strerror', error)}") from None
+    if spec.get("output") and spec.get("attempt") == 1:
+        _refuse_to_empty_an_input(spec)
+
+
+def _refuse_to_empty_an_input(spec: Spec) -> None:
+    """The submitter has checked this, but files come and go, and another node has its own."""
+    path, *argv = (os.fsdecode(from_wire(word)) for word in (spec.get("output_path") or "", *spec["argv"]))
+    argv += filter(None, [spec.get("stdin", {}).get("path")])
+    if role := own_inputs.role_of(path, argv, ".", spec["environment"]):
+        raise CannotStartError(f"its --output {spec.get('output_path')} is {role}, and would be emptied")
 
 
 def start(spec: Spec, journal_fd: int, terminal: Terminal | None, streams: dict[int, int]) -> tuple[int, list[str]]:
@@ -60,6 +72,7 @@ def start(spec: Spec, journal_fd: int, terminal: Terminal | None, streams: dict[
     `streams` has descriptors to use in place of its standard ones. The job's process writes its pid to the journal
     itself, so no job can run unrecorded.
     """
+    own_input = {} if 0 in streams else _standard_input(spec)
     launch, (errors_out, errors_in) = _Launch(spec), os.pipe()
     try:
         pid = terminal.fork_into_its_group() if terminal else os.fork()
@@ -67,20 +80,33 @@ def start(spec: Spec, journal_fd: int, terminal: Terminal | None, streams: dict[
         raise CannotStartError(f"no new process: {error.strerror}") from None
     if pid == 0:
         try:
-            for number, descriptor in streams.items():
+            for number, descriptor in (own_input | streams).items():
                 os.dup2(descriptor, number)
             launch.become_job(journal_fd, errors_in, terminal)
         except BaseException as error:
             os.write(errors_in, ascii(_describe(error, spec["argv"][0]))[1:-1].encode())
         finally:
             os._exit(127)
-    os.close(errors_in)
+    for descriptor in (errors_in, *own_input.values()):
+        os.close(descriptor)
     with open(errors_out, "rb") as errors:
         *unmet_limits, problem = errors.read().split(b"\0")  # a successful exec closes the pipe
     if problem:
         os.waitpid(pid, 0)
         raise CannotStartError(problem.decode())
     return pid, [name.decode() for name in unmet_limits]
+
+
+def _standard_input(spec: Spec) -> dict[int, int]:
+    """Open what was redirected into `submit`. That is for the job alone, and not for a task such as a notification."""
+    if not (captured := spec.pop("stdin", None)) or "attempt" not in spec:
+        return {}
+    try:
+        return {0: standard_input.reopen(captured)}
+    except OSError as error:
+        raise CannotStartError(
+            f"its standard input {captured.get('path', '')}".strip() + f": {error.strerror}"
+        ) from None
 
 
 class _Launch:

@@ -20,7 +20,7 @@ from gpuco.cli.analysis import pair
 from gpuco.cli.jobs.job_options import add_options
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.cli.table import print_facts
-from gpuco.client import submission
+from gpuco.client import standard_input, submission
 from gpuco.client.connection import call
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
@@ -150,6 +150,7 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
 def _run_job(
     home: Home, options: argparse.Namespace, request: dict[str, Any], purpose: str, limit_s: float | None
 ) -> JobView:
+    request["context"]["stdin"] = standard_input.capture(1)
     request_options = {"exclusive": True, "purpose": purpose, "time_limit_s": limit_s}
     (job_id,) = call_or_start(
         home, requests.SUBMIT, {"gpus": 1, "on": options.on or [], "resources": request_options} | request

@@ -38,8 +38,9 @@ async def submission(
         "name": f"c{job.id}: {job.name}"[:NAME_LENGTH] if job.request.is_gang else job.name,
     }
     variant |= {"program": its.program, "script": its.script, "files": its.files, "parameters": its.parameters}
+    variant["real_output"] = its.real_output and its.real_output.replace("{id}", f"c{job.id}") + output_suffix
     context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
-    context |= {"niceness": its.niceness, "environment": environment}
+    context |= {"niceness": its.niceness, "environment": environment, "stdin": to_plain(its.stdin)}
     options = _options(record, output_suffix) | {"origin": token}
     if its.snapshot:
         options["snapshot"] = await copy_on(coordinator.home, member, its.snapshot)

@@ -18,6 +18,7 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Change, Cleaned
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, check_user
+from gpuco.queue.handlers.outputs import check_retried_outputs
 from gpuco.queue.removal import remove_jobs, still_needed, unreported
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.erasure import call_for_erasure, erase
@@ -179,6 +180,7 @@ def retry(
             queue.lifecycle.move(ended, "queued", because("retried", **signature), now)
         for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
             queue.lifecycle.review_batch(batch_id, now)
+        check_retried_outputs(caller, now)
         for group_id in {job.group for job in again if job.group}:
             chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
     dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))

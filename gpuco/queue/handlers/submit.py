@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.option_table import stored_in
+from gpuco.client.output_file import filled
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_DEPENDENCIES, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.masking import Secrets
@@ -18,7 +19,7 @@ from gpuco.common.text import common_prefix
 from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_parameters, size_variables
 from gpuco.learn.command_kind import identify
-from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, fingerprint_of
+from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, StandardInput, fingerprint_of
 from gpuco.model.options import BatchOptions, CommandOptions
 from gpuco.model.plain import Count
 from gpuco.model.slurm import SlurmJob
@@ -28,6 +29,7 @@ from gpuco.queue.dependencies import waits_for_itself
 from gpuco.queue.handlers import tethers
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
+from gpuco.queue.handlers.outputs import check_new_outputs
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
@@ -53,6 +55,7 @@ class JobCommand:
     files: dict[str, str]
     name: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
+    real_output: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class SubmitContext:
     niceness: int
     environment: dict[str, str]
     git_commit: str | None = None
+    stdin: StandardInput | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,7 @@ def submit(
     if caller.notices:
         reply["notices"] = caller.notices
     check_queue_limit(caller, len(positions))
+    check_new_outputs(caller, [new[position].command for position in positions], bool(options.origin))
     if options.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
         with queue.changing() as now:
             store.groups.set_ended(_add_group(caller, options, new).id, now)
@@ -253,11 +258,11 @@ def _check_snapshot(caller: Caller, name: str) -> None:
 
 
 def _output_path(pattern: str, name: str, parameters: dict[str, str]) -> str:
-    """Fill in --output, except for {id}. A value cannot add a folder to the path."""
-    values = {key: value.replace("/", "_") for key, value in ({"name": name} | parameters).items()} | {"id": "{id}"}
+    """Fill in --output, except for {id}."""
+    values = {"name": name} | parameters | {"id": ""}
     if unknown := set(re.findall(r"\{(\w+)\}", pattern)) - values.keys():
         raise InputError(f"--output has {{{min(unknown)}}}. It can have: {', '.join(f'{{{key}}}' for key in values)}.")
-    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], pattern)
+    return filled(pattern, values)
 
 
 def _new_jobs(
@@ -299,6 +304,8 @@ def _new_jobs(
             git_commit=context.git_commit,
             submitted_wall_at=wall_at,
             slurm=options.slurm,
+            stdin=context.stdin,
+            real_output=each.real_output and filled(each.real_output, {"name": name}),
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             **stored,
         )
@@ -308,7 +315,8 @@ def _new_jobs(
         if options.origin:
             yield NewJob(replace(job, origin=options.origin), command, identity_of_origin(caller.user, options.origin))
         else:
-            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, unused))
+            inputs = unused | {"<": context.stdin.digest} if context.stdin else unused
+            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, inputs))
 
 
 def add_batch(

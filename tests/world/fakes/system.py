@@ -21,7 +21,7 @@ import psutil
 from gpuco.agent import main
 from gpuco.agent.gpus import requests
 from gpuco.attempt.phases import Status
-from gpuco.client import autostart, connection, logind, submission
+from gpuco.client import autostart, connection, logind, standard_input, submission
 from gpuco.cluster import head, host
 from gpuco.common.users import user_name
 from gpuco.queue.handlers import submit
@@ -111,6 +111,7 @@ def _host(world):
 
     yield sqlite3, "connect", connect
     yield submission, "open", open_but_for_the_environment
+    yield standard_input, "capture", lambda *_: None  # that of the tests is not for their jobs
     yield autostart, "_start", start_agent
     yield logind, "_properties", lambda *user: {}
     yield requests, "mps_daemon_runs", lambda environment: world.has_mps

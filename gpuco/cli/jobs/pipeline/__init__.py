@@ -18,6 +18,7 @@ from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
+from gpuco.client import standard_input
 from gpuco.client.connection import call
 from gpuco.client.sending import call_or_start
 from gpuco.common.paths import Home
@@ -68,6 +69,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
     request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
+    if stdin := standard_input.capture(sum(len(step["jobs"]) for step in request["steps"]), str(options.file)):
+        request["context"]["stdin"] = stdin
     runs.check_no_conflicting_run(home, queue, pipeline)
     reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
     print_notices(reply)

@@ -1,6 +1,6 @@
 """Queue a command, or a sweep of them, and print the ids.
 
-The job gets your arguments, directory, umask and environment as they are now. No shell is involved
+The job gets your arguments, directory, umask, environment and redirected input as they are now. No shell is involved
 unless you ask for one. If no agent is running, one is started. A script can carry options of its own,
 in lines such as `#gpuco --gpus 2` or `#SBATCH --gres=gpu:2` at its top.
 """
@@ -16,7 +16,7 @@ from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import directives
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
-from gpuco.client import resource_request
+from gpuco.client import resource_request, standard_input
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
@@ -82,8 +82,13 @@ def run(options: argparse.Namespace) -> None:
         submit_options |= expand(submission, argv, options)
     else:
         submission.add(one_job, options.name)
+    submission.stdin = standard_input.capture(len(submission.jobs), options.csv, options.commands)
     request = submission.request() | resource_request.resources(vars(options)) | {"options": submit_options}
     request["resources"] |= {"requeue_at_reboot": True} if slurm and slurm.requeues_at_reboot else {}
+    if options.output or slurm:
+        from gpuco.client.output_file import check_and_resolve
+
+        check_and_resolve(home, request)
     with slurm.explaining() if slurm else contextlib.nullcontext():
         if options.dry_run:
             _dry_run(home, request, options)

@@ -1,0 +1,95 @@
+"""Checks --output against the files as the submitter sees them. The agent checks it against the other jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+
+from gpuco.client.connection import stream
+from gpuco.client.own_inputs import role_of
+from gpuco.client.submission import from_wire, to_wire
+from gpuco.common.errors import InputError, NoAgentError
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from gpuco.common.paths import Home
+
+OWN_FILE_REMEDY = "Give each job a file of its own, as in logs/{id}.log."
+
+
+def filled(pattern: str, values: Mapping[str, str]) -> str:
+    """Fill in the placeholders that have values, but never {id}. A value cannot add a folder to the path."""
+    known = {name: value.replace("/", "_") for name, value in values.items() if name != "id"}
+    return re.sub(r"\{(\w+)\}", lambda found: known.get(found[1], found[0]), pattern)
+
+
+def is_device(path: str) -> bool:
+    return path.startswith(("/dev/", "/proc/self/fd/")) and not path.startswith("/dev/shm/")
+
+
+def check_and_resolve(home: Home, request: dict[str, Any]) -> None:
+    """Refuse a file that its job reads. Give each job of the request its `real_output`, which is "" for a device."""
+    options, context = request["options"], request["context"]
+    directory = _local(context["directory"])
+    environment = {name: _local(value) for name, value in context["environment"].items()}
+    # Slurm's patterns are filled in at the start.
+    slurm = {key: path for key, path in options.get("slurm", {}).items() if isinstance(path, str) and "%" not in path}
+    patterns = {"--output": options.get("output"), "#SBATCH -o": slurm.get("output"), "#SBATCH -e": slurm.get("error")}
+    linked: dict[tuple[int, int], str] = {}  # the files that have several names, with the first that was seen
+    for job in request["jobs"]:
+        values = ({"name": job["name"]} if job["name"] else {}) | job["parameters"]
+        for flag, pattern in ((flag, pattern) for flag, pattern in patterns.items() if pattern):
+            typed = _local(filled(pattern, values) if flag == "--output" else pattern)
+            if "\0" in typed:
+                raise InputError(f"{flag} cannot hold a NUL character. Check the values that go into it.")
+            path = os.path.join(directory, typed)
+            # The agent names a job, nearly always after its script. The supervisor checks again.
+            likely = path.replace("{name}", os.path.basename(_local(job["script"] or job["program"])))
+            argv = list(map(_local, [*job["argv"], *filter(None, [slurm.get("input")])]))
+            role = "its standard input" if _is_standard_input(likely, context) else None
+            if role := role or role_of(likely, argv, directory, environment):
+                raise InputError(f"{flag} {typed} is {role}, and would be emptied. Name another file.")
+            job.setdefault("real_output", to_wire(_real_path(path, linked)))
+    if linked and options.get("output"):
+        _check_other_names(home, linked)
+
+
+def _local(text: str) -> str:
+    return text if text.isascii() else os.fsdecode(from_wire(text))
+
+
+def _is_standard_input(path: str, context: Mapping[str, Any]) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(context.get("stdin")) and os.path.samestat(os.stat(path), os.fstat(0))
+    return False
+
+
+def _real_path(path: str, linked: dict[tuple[int, int], str]) -> str:
+    if is_device(path):
+        return ""
+    real = os.path.realpath(path)
+    try:
+        status = os.stat(real)
+    except OSError:
+        return real
+    if not stat.S_ISREG(status.st_mode):
+        return ""
+    return linked.setdefault((status.st_dev, status.st_ino), real) if status.st_nlink > 1 else real
+
+
+def _check_other_names(home: Home, linked: dict[tuple[int, int], str]) -> None:
+    """Look for hard links among the outputs that this user may see, since the agent compares only paths."""
+    with contextlib.suppress(NoAgentError):
+        for job in stream(home, requests.QUEUE, ended_too=False):
+            if not (job["output"] and job["directory"]):
+                continue
+            with contextlib.suppress(OSError):
+                status = os.stat(its := os.path.realpath(_local(os.path.join(job["directory"], job["output"]))))
+                if (ours := linked.get((status.st_dev, status.st_ino), its)) != its:
+                    raise InputError(f"--output {ours} is the file that job {job['id']} writes. {OWN_FILE_REMEDY}")

@@ -1,0 +1,115 @@
+"""Reads a pipe on standard input, if it was made for this command.
+
+In `cat list | gpuco submit ...` it was. In `cat list | while read x; do gpuco submit ...; done` it is the loop's, and
+reading it would end the loop. The difference is that the loop's shell has the same pipe for its own input.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import stat
+import sys
+
+from gpuco.client.command import SHELLS
+from gpuco.common.errors import InputError
+from gpuco.common.text import print_notice
+
+PATIENCE_S = 3.0
+SCRIPT_BYTES = 1 << 20
+DASH_SCRIPT_FD = 10
+
+
+def read_if_meant_for_us(most_bytes: int) -> bytes:
+    try:
+        caller, name = _caller()
+        is_shared = not name.startswith("sshd") and _shares_our_input(caller, name)  # sshd hides its descriptors
+    except OSError:  # another user's process, or none
+        return b""
+    if is_shared:
+        return _copy_of_document(caller) if name in ("sh", "dash", "ash") else b""
+    # A program often gives its children a pipe that it never writes to or closes. A shell does not.
+    is_from_shell = name in SHELLS and stat.S_ISFIFO(os.fstat(0).st_mode)
+    return _read_to_the_end(most_bytes, is_from_shell) if is_from_shell or _has_news(0) else b""
+
+
+def _caller() -> tuple[int, str]:
+    """Return the pid and the name of the process that ran this command, beyond wrappers such as `uv run`."""
+    pid, arguments = os.getppid(), b"".join(b"\0" + os.fsencode(word) for word in sys.argv[1:]) + b"\0"
+    while True:
+        name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b")")
+        words = _read(pid, "cmdline")
+        program = os.path.basename(os.fsdecode(words.partition(b"\0")[0])).lstrip("-")
+        if program in SHELLS:  # the name of one that runs a script is the script's
+            return pid, program
+        if not words.endswith(arguments):
+            return pid, os.fsdecode(name)
+        pid = int(rest.split()[1])
+
+
+def _shares_our_input(pid: int, name: str) -> bool:
+    ours = os.readlink("/proc/self/fd/0")
+    held = os.listdir(f"/proc/{pid}/fd")
+    for number in held if name == "fish" else {"0"}.intersection(held):  # fish keeps a block's input at any number
+        try:
+            link = f"/proc/{pid}/fd/{number}"
+            if os.readlink(link) == ours and os.lstat(link).st_mode & stat.S_IRUSR:
+                return True
+        except FileNotFoundError:
+            pass
+    return False
+
+
+def _read_to_the_end(most_bytes: int, is_from_shell: bool) -> bytes:
+    data, patience_s = bytearray(), PATIENCE_S
+    while len(data) < most_bytes:
+        if not _has_news(patience_s):
+            if not is_from_shell:
+                raise InputError("Standard input has data, but does not end. Close it, or give none: `< /dev/null`.")
+            print_notice("waiting for the end of standard input, which the job will get.")
+            patience_s = 86_400.0
+        elif block := os.read(0, most_bytes - len(data)):
+            data += block
+        else:
+            break
+    return bytes(data)
+
+
+def _copy_of_document(shell_pid: int) -> bytes:
+    """Return a here-document of dash's, which takes it for its own input while the command runs, as for a loop.
+
+    So its script must show one after `submit`. What is read is put back, in case that was another line's.
+    """
+    try:
+        script = _read(shell_pid, "cmdline")
+        if os.path.isfile(f"/proc/{shell_pid}/fd/{DASH_SCRIPT_FD}"):
+            script += _read(shell_pid, f"fd/{DASH_SCRIPT_FD}")
+        if not re.search(rb"""\bsubmit\b(?:\\\n|'[^']*'|"[^"]*"|[^\n;'"])*<<""", script):
+            return b""
+        (waiting := select.poll()).register(0)
+        if [events & (select.POLLIN | select.POLLHUP) for _, events in waiting.poll(0)] == [select.POLLHUP]:
+            return b""
+        return _read_and_put_back()
+    except OSError:
+        return b""
+
+
+def _read_and_put_back() -> bytes:
+    (closed := select.poll()).register(0, select.POLLHUP)
+    if not closed.poll(PATIENCE_S * 1000):  # with a writer left, the order could not be kept
+        raise InputError(
+            "dash cannot hand over a here-document of this size. Put it in a file, and redirect from that."
+        )
+    with open("/proc/self/fd/0", "wb") as back:
+        back.write(data := os.read(0, SCRIPT_BYTES))
+    return data
+
+
+def _has_news(within_s: float) -> bool:
+    return bool(select.select([0], [], [], within_s)[0])
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read(SCRIPT_BYTES)
