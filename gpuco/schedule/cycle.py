@@ -15,14 +15,15 @@ from gpuco.schedule.rules import cooldown, evaluate, monthly_budget, order, pree
 from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import Hold
-from gpuco.schedule.rules.suspension import GiveBack
-from gpuco.schedule.rules.types import Placement, Rejection
+from gpuco.schedule.rules.suspension import NOT_WORTH_IT, GiveBack
+from gpuco.schedule.rules.types import Objection, Placement, Rejection
 from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
 from gpuco.schedule.state.gpu import Cooldown
 from gpuco.schedule.walk import Turn, walk
 
 MAX_RIVALS = 10  # jobs that could start, among which the job scorers choose
 READS_PER_EVALUATION = 50  # this many reads take about as long as one evaluation
+ONLY_THIS_JOB = Rejection((Objection(NOT_WORTH_IT),))  # the walk goes on to those that are like it
 
 
 class Choice(NamedTuple):
@@ -181,6 +182,10 @@ class Cycle:
             if any(each.state.move == "suspending" for each in victims):
                 continue
             saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.state.is_ending]
+            if not saving and (
+                saving := self._saving_for_nobody()
+            ):  # the job that they saved for took this one's cards
+                self.commitments.promised[job_id] = tuple(each.job.id for each in saving)
             opening = reservation.find_opening(snapshot, job, saving)
             if isinstance(opening, Rejection):  # for example, a card was lost or drained meanwhile
                 del self.commitments.promised[job_id]
@@ -188,6 +193,11 @@ class Cycle:
                 kept = opening.reservation(math.inf, -math.inf, "time_limit_s")
                 self._add_reservation(kept._replace(is_promised=True))
         return None
+
+    def _saving_for_nobody(self) -> list[RunningJob]:
+        """Return the jobs that were told to make way for one that no longer waits."""
+        claimed = {victim_id for victim_ids in self.commitments.promised.values() for victim_id in victim_ids}
+        return [each for each in preemption.making_way(self.snapshot) if each.job.id not in claimed]
 
     def _start_or_reserve_overdue(self, overdue: list[Overdue], priority: float) -> Choice | None:
         """Start or reserve for the overdue jobs that go before this priority, and remove them from the list."""
@@ -232,10 +242,16 @@ class Cycle:
         return snapshot
 
     def _find_preemption(self) -> Preemption | None:
-        """Find a pre-emption for the first job in line that could then start. Only one runs at a time."""
-        if self.commitments.promised or not preemption.preemptible(self.snapshot):
+        """Find a pre-emption for the first job in line that could then start, and has no cards promised to it."""
+        promised = self.commitments.promised
+        kept = [held for held in self.snapshot.reservations if held.is_promised]
+        # A suspension is quick, and reserves nothing meanwhile, so the next pre-emption waits for it.
+        if len(kept) < len(promised) or not preemption.preemptible(self.snapshot):
             return None
         for turn in walk(self.snapshot, self._count_read):
+            if turn.job.id in promised:
+                turn.reject(ONLY_THIS_JOB)
+                continue
             if monthly_budget.spent_account(self.snapshot.node, turn.job):
                 continue
             verdict = self._evaluate(turn.job)

@@ -117,6 +117,29 @@ def test_several_jobs_checkpoint_for_a_wide_one_and_no_other_takes_the_first_car
     assert rig.cards_of(wide) == sorted(index for victim in victims for index in rig.cards_of(victim))
 
 
+@pytest.mark.parametrize("first_to_leave", [0, 1])
+def test_a_slow_save_holds_up_no_preemption_on_another_card_and_no_third_job_saves(first_to_leave):
+    rig = Rig(cards=3)
+    rig.submit("a", "b", "c", estimate_s=5 * HOUR_S, **SAVES)
+    urgent = [rig.submit("urgent", priority=5, estimate_s=HOUR_S) for _ in range(2)]
+    rig.tick()
+    victims = rig.told("save")
+    assert len(victims) == 2
+    assert all("checkpoint" in rig.reason(job_id) for job_id in urgent)
+    for victim in (victims[first_to_leave], victims[1 - first_to_leave]):
+        rig.finish(victim, cause="preempted")
+        rig.tick(5)
+    assert (rig.told("save"), rig.started) == (victims, [1, 2, 3, *urgent])
+
+
+def test_a_wide_job_that_saves_makes_way_for_two():
+    rig = Rig(cards=3)
+    wide = rig.submit("wide", gpus=2, estimate_s=9 * HOUR_S, **SAVES)
+    rig.submit("narrow", estimate_s=5 * HOUR_S, priority=1, **SAVES)
+    urgent = [rig.submit("urgent", priority=5, estimate_s=HOUR_S) for _ in range(2)]
+    assert (obey_checkpoints(rig), rig.started[2:]) == ([wide], urgent)
+
+
 def two_cards_one_too_hot(**info):
     rig = Rig(cards=2, rules="cool", infos=dict.fromkeys((0, 1), info))
     rig.submit("hot", "hot")

@@ -56,7 +56,8 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
             options.append(_without_spare_victims(snapshot, victims, result))
         else:
             objections += result.objections
-    opening = find_opening(snapshot, job, by_expected_end(snapshot)) if options else None
+    ahead = _with_promises_kept(snapshot) if options else None
+    opening = find_opening(ahead, job, by_expected_end(ahead)) if ahead else None
     if opening is None or isinstance(opening, Rejection):
         return Rejection(tuple(objections))
     wait_s = max((each.left.seconds for each in opening.blockers), default=0.0)
@@ -69,6 +70,24 @@ def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
         return max(worthwhile, key=lambda option: (-option.victims[-1].job.request.priority, option.saved_s))
     no_shorter = Above({MEAN_RUN_S: needs.mean_run_s - 1e-6, _BORROWING_S: needs.borrowing_s - 1e-6})
     return Rejection((*objections, Objection(NOT_WORTH_IT, to_needs=no_shorter)))
+
+
+def making_way(snapshot: Snapshot) -> list[RunningJob]:
+    """Return the jobs that have been told to leave for a waiting one."""
+    return [each for each in snapshot.running.values() if each.state.ending and each.state.ending.for_job is not None]
+
+
+def _with_promises_kept(snapshot: Snapshot) -> Snapshot:
+    """Return the snapshot once the pre-emptions under way are over. They may free more than their jobs take."""
+    promised = [held for held in snapshot.reservations if held.is_promised]
+    if not promised:
+        return snapshot
+    ahead = snapshot.settled_after(each.job.id for each in making_way(snapshot))
+    for held in promised:
+        needs = snapshot.line.needs_of(held.job)
+        started = RunningJob(held.job, needs, tuple(sorted(held.gpus)), snapshot.now, needs.estimate.duration)
+        ahead = ahead.with_started(started)
+    return ahead
 
 
 def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job) -> Snapshot:
