@@ -8,6 +8,14 @@ from typing import Protocol, TypeVar
 Process = TypeVar("Process")
 
 
+class Output(Protocol):
+    """The reader of a job's output. Each call first reads all that the job has printed."""
+
+    def note_signal(self) -> None: ...
+
+    def has_reached_end(self) -> bool | None: ...
+
+
 class Host(Protocol[Process]):
     """Enough to stop a job, and to bring it back from a suspension."""
 
@@ -41,6 +49,9 @@ class Host(Protocol[Process]):
 
     def scripts_above(self, programs: list[Process]) -> list[Process]:
         """Return the shells that wait for these processes."""
+
+    def has_exited_well(self, process: Process) -> bool:
+        """Whether it has exited with 0. That is known only until its parent has waited for it."""
 
     def slurm_targets(self, number: int, to_batch_shell: bool) -> list[Process]:
         """Return the processes that get an sbatch script's --signal."""

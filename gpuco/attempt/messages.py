@@ -186,6 +186,8 @@ class Facts(TypedDict, total=False):
     failed_leftover: str
     was_killed_saving: bool
     output_problem: str | None
+    reached_end: bool | None
+    has_shown_work: bool
     out_of_memory: bool
     out_of_ram: bool
     oom_killed: bool

@@ -6,10 +6,11 @@ import math
 import signal
 
 from gpuco.attempt.background import Background
+from gpuco.attempt.held_script import HeldScript
 from gpuco.attempt.lease import Lease
 from gpuco.attempt.phases import BEFORE_ITS_PROGRAM, BEING_ENDED, IN_SUSPENSION, TAKING_ORDERS, Status
 from gpuco.attempt.save_watch import SaveWatch
-from gpuco.attempt.stopper import POLL_S, Stopper, hold_scripts
+from gpuco.attempt.stopper import POLL_S, Stopper
 from gpuco.attempt.suspender import MIN_LEASE_S, Suspender
 
 TYPE_CHECKING = False
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from gpuco.attempt.host import Host
+    from gpuco.attempt.host import Host, Output
     from gpuco.attempt.messages import ControlSpec, Facts, Order, Phase, SuspendOrder, Why
     from gpuco.model.job import EndCause
 
@@ -45,13 +46,14 @@ class Control:
         self._cause: EndCause = "exited"  # unless it is ended
         self._limit_s, self._prepared_at = spec["time_limit_s"], 0.0
         self._stop_at = self._resume_at = math.inf
-        self._checkpointing: list[Any] = []  # they have had the checkpoint signal, and a script waits for them
+        self._output: Output | None = None
+        self._script: HeldScript | None = None  # whose program has had the checkpoint signal
         self._slurm_signal: dict[str, Any] | None = (spec["slurm"] or {}).get("signal")
         self._slurm_signal_sent_for_s: float | None = None  # the time limit
         self._has_main = True
         self._background: Background | None = None  # once its main process has exited, unless that is the end
         self._save: SaveWatch | None = None
-        self._lacks_handler = self._has_no_exit_code = False
+        self._lacks_handler = self._has_no_exit_code = self._is_cancelled = False
 
     @property
     def may_start(self) -> bool:
@@ -74,7 +76,8 @@ class Control:
             self._lease, self._prepared_at = Lease(lease_s * self._speed, now), now
             self._enter("holding", now, more={"lease_phase": "holding"})
 
-    def on_started(self, now: float) -> None:
+    def on_started(self, now: float, output: Output) -> None:
+        self._output = output
         facts: Facts = {"lease_phase": "started", "held_s": now - self._prepared_at} if self._lease else {}
         self._enter("running", now, more=facts)
 
@@ -197,9 +200,7 @@ class Control:
         look_at = self._step_background(now)
         self._step_save(now)
         self._step_limit(now)
-        if self._checkpointing and not self._host.still_alive(self._checkpointing):
-            self._has_no_exit_code = True  # the program has saved, and what is ended is its script
-            self.stop(self._cause, self._spec["grace_s"], now, all_at_once=True)
+        self._step_script(now)
         if now >= self._stop_at:
             self.stop(self._cause, self._spec["grace_s"], now)
         look_at = min(look_at, self._save.next_look_at if self._save else math.inf)
@@ -212,7 +213,7 @@ class Control:
             return min(self._stopper.step(now, self._writes_until), limit_at, look_at)
         return min(
             self._lease.lapses_at if self._lease else math.inf,
-            now + POLL_S * self._speed if self._checkpointing else math.inf,
+            now + POLL_S * self._speed if self._script else math.inf,
             *(self._resume_at, restore_at, self._stop_at, self._warning_at, self._slurm_signal_at, limit_at, look_at),
         )
 
@@ -221,6 +222,7 @@ class Control:
     def _obey_stop(self, order: Order, now: float) -> None:
         grace_s, hard_grace_s = order["stop_grace_s"], order.get("hard_grace_s")
         is_saving = self.status.phase == "saving"
+        self._is_cancelled |= order.get("is_cancel", False)
         if hard_grace_s is not None or (order.get("is_cancel") and not is_saving):
             self._stop_now("cancelled", grace_s, now, hard_grace_s=hard_grace_s)
         else:
@@ -243,8 +245,9 @@ class Control:
             elif self._cause == "exited":
                 self.leftovers = list(map(self._host.describe, self._host.family()))
             self._enter("stopping", now, self._cause)
-            self._stopper.begin(all_at_once or not self._has_work)
-        self._stop_at, self._checkpointing = math.inf, []
+            has_finished = self._has_reached_end if self._cause == "time_limit" else None
+            self._stopper.begin(all_at_once or not self._has_work, has_finished)
+        self._stop_at, self._script = math.inf, None
         self._stopper.kill_within(grace_s, now, hard_grace_s)
 
     def _step_background(self, now: float) -> float:
@@ -299,7 +302,22 @@ class Control:
         return self._save.writes_until if self._save else -math.inf
 
     def _watch_for_a_save(self, now: float) -> None:
+        """Call it just before a signal to save or to stop."""
+        if self._output and not self._save:
+            self._output.note_signal()
         self._save = self._save or SaveWatch(self._host, self._speed, now)
+
+    def _has_reached_end(self) -> bool:
+        """Whether the program has done all its work, so that its script may go on. None does after a cancel."""
+        return bool(self._output and not self._is_cancelled and self._output.has_reached_end())
+
+    def _step_script(self, now: float) -> None:
+        state = self._script.step(now, self._speed) if self._script else None
+        if state == "goes_on":
+            self._script = None
+        elif state == "saved":
+            self._has_no_exit_code = True  # what is ended is the script, and not its program
+            self.stop(self._cause, self._spec["grace_s"], now, all_at_once=True)
 
     def _step_save(self, now: float) -> None:
         if self._save:
@@ -322,7 +340,8 @@ class Control:
         self._cause = cause
         self._enter("saving", now, cause)
         self._watch_for_a_save(now)
-        self._checkpointing = handlers if hold_scripts(self._host, handlers) else []
+        script = HeldScript(self._host, handlers, self._has_reached_end)
+        self._script = script if script.shells else None
         self._host.send(handlers, getattr(signal, name))
         return True
 

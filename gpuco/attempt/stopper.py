@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 import signal
 
+from gpuco.attempt.held_script import HeldScript
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from gpuco.attempt.host import Host
@@ -24,6 +27,7 @@ class Stopper:
         self.was_killed_saving = False
         self._host, self._speed = host, speed
         self._first: list[Any] = []  # they have had SIGTERM, and the rest has not
+        self._script: HeldScript | None = None
         self._grace_s, self._hard_kill_at = 0.0, math.inf
 
     @property
@@ -31,10 +35,10 @@ class Stopper:
         """How long the rest of a job is left alone after its main process has been killed."""
         return (CONTAINER_LINGER_S if self._host.has_container else LINGER_S) * self._speed
 
-    def begin(self, all_at_once: bool) -> None:
+    def begin(self, all_at_once: bool, has_finished: Callable[[], bool] | None) -> None:
         """Send SIGTERM: to the job's program, if that handles it, and else to all."""
         self._first = [] if all_at_once else self._host.savers(signal.SIGTERM)
-        hold_scripts(self._host, self._first)
+        self._script = HeldScript(self._host, self._first, has_finished)
         self._host.terminate(self._first or self._host.family(), kill=False)
 
     def kill_within(self, grace_s: float, now: float, hard_grace_s: float | None = None) -> None:
@@ -53,7 +57,10 @@ class Stopper:
         self.kill_at = max(self.kill_at, min(writes_until, self._hard_kill_at))
         if now >= self.kill_at and host.kill_container():
             self.kill_at = now + CONTAINER_LINGER_S * self._speed
-        if self._first and (now >= self.kill_at or not host.still_alive(self._first)):
+        state = self._script.step(now, self._speed) if self._script and self._first and now < self.kill_at else None
+        if self._script and state == "goes_on":  # for the rest of the grace period
+            self._first, self._script = self._script.shells, None
+        if self._first and (now >= self.kill_at or (state != "saving" and not host.still_alive(self._first))):
             host.terminate(late := host.still_alive(self._first), kill=True)
             self.was_killed_saving = bool(late and self._grace_s)
             if not host.has_container:
@@ -62,9 +69,3 @@ class Stopper:
         if now >= self.kill_at:
             host.terminate(host.family(), kill=True)
         return now + POLL_S * self._speed if self._first or now >= self.kill_at else self.kill_at
-
-
-def hold_scripts(host: Host[Any], programs: list[Any]) -> bool:
-    """Stop the shells that wait for the programs, so that none goes on to its next command. Return whether any does."""
-    host.send(shells := host.scripts_above(programs) if programs else [], signal.SIGSTOP)
-    return bool(shells)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpuco.common.units import memory_text
-from gpuco.model.job import Job, JobState, Outcome
+from gpuco.model.job import Job, JobState, Outcome, Progress
 from gpuco.protocol.reasons import AnyReason, Reason, because
 
-MAX_BLIND_SLICES = 100
-EARLY_S = 3600.0  # later, a fresh run could overwrite its checkpoints
+MAX_SLICES = 100  # in a row that show no advance
+SLICES_PER_ESTIMATE = 3  # times as many as its --estimate takes, if that is more
+FIRST_MINUTE_S = 60.0
 
 # An executor's worker that "makes way" gets no signal: it ends by itself, after its current call.
 EndReason = Literal["makes_way", "preempted", "reservation_ended", "idle_ended", "cancelled"]
@@ -51,9 +53,9 @@ class Ending:
 class Evidence(NamedTuple):
     """What the agent saw of an attempt, beside its outcome."""
 
-    worked_s: float = 0.0  # against its time limit
-    was_shared: bool = False
-    done: float | None = None  # its progress
+    on_card_s: float = 0.0  # of its work
+    was_shared: bool = False  # its card, at its end or just before
+    progress: Progress | None = None
 
 
 class Verdict(NamedTuple):
@@ -66,10 +68,13 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
     """Return what becomes of a job whose attempt on a node has ended."""
     if outcome.cause == "exited":  # before any signal reached it, so it keeps its own result
         verdict = Verdict(*_result_of_exit(job, ending, outcome, evidence), job)
+    elif outcome.reached_end and has_left_cleanly(job, ending, outcome):
+        verdict = Verdict("done", because("finished"), job)
     elif ending and (result := _result_of_ending(job, ending, outcome)):
         verdict = Verdict(*result, job)
     elif outcome.cause == "time_limit" and job.request.requeue_at_limit and job.request.purpose != "trial":
-        verdict = after_slice(job, evidence.done)
+        progress = evidence.progress
+        verdict = after_slice(job, progress.done, progress.total) if progress else after_slice(job, None)
     else:
         verdict = Verdict(*_result_of_cause(job, ending, outcome), job)
     if job.request.lease_s and verdict.state == "queued":  # only its cluster can start it again, with the other parts
@@ -82,13 +87,25 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
     return verdict
 
 
+def has_left_cleanly(job: Job, ending: Ending | None, outcome: Outcome) -> bool:
+    """Whether it exited with 0 when it was told to save. Only its count can tell whether it had also finished."""
+    if job.request.is_service or job.request.attached or (ending and ending.why in ("cancelled", "idle_ended")):
+        return False
+    was_told_to_save = outcome.cause in ("time_limit", "preempted") or (outcome.cause == "cancelled" and bool(ending))
+    return was_told_to_save and outcome.exit_code == 0 and not outcome.was_killed_saving
+
+
 def with_retries(verdict: Verdict, ending: Ending | None, may_have_succeeded: bool) -> Verdict:
     """Queue a failed job again if it has a retry left. Whatever else would queue it, a cancel is final."""
     state, reason, job = verdict
     if ending and ending.why == "cancelled" and state == "queued":
         return Verdict("cancelled", ending.reason, job)
     is_final = may_have_succeeded or (ending and ending.why in FINAL)
-    if state != "failed" or is_final or job.retries_used >= job.request.retries:
+    if state != "failed" or is_final or not job.request.retries:
+        return verdict
+    if reason.code == "out_of_memory_shared":  # gpuco's doing, so this run does not count
+        return Verdict("queued", because("retry_alone", note="this uses up no retry"), job)
+    if job.retries_used >= job.request.retries:
         return verdict
     job = replace(job, retries_used=job.retries_used + 1)
     return Verdict(
@@ -96,15 +113,28 @@ def with_retries(verdict: Verdict, ending: Ending | None, may_have_succeeded: bo
     )
 
 
-def after_slice(job: Job, done: float | None) -> Verdict:
-    """Queue a job again at its time limit, unless it seems never to get to its end."""
-    limit_s = job.request.time_limit_s or 0.0
-    if done is not None and job.progress_at_limit is not None and done <= job.progress_at_limit:
-        return Verdict("failed", because("no_progress", limit_s=limit_s), job)
-    if done is None and job.slices + 1 >= MAX_BLIND_SLICES and not job.request.is_service:
-        return Verdict("failed", because("too_many_slices", count=job.slices + 1), job)
-    next_job = replace(job, progress_at_limit=done, slices=job.slices + 1)
-    return Verdict("queued", because("next_slice", limit_s=limit_s), next_job)
+def after_slice(job: Job, done: float | None, total: float | None = None) -> Verdict:
+    """Queue a job again at its time limit, unless it has had all its slices.
+
+    Progress is a guess, so it never ends a run. A slice that gets further than any before starts the count again.
+    """
+    limit_s, marked = job.request.time_limit_s or 0.0, job if done is None else _with_furthest(job, done, total)
+    is_first_mark = job.progress_at_limit is None
+    has_advanced = marked != job and not is_first_mark
+    next_job = replace(marked, slices=0 if has_advanced else job.slices + 1)
+    by_estimate = SLICES_PER_ESTIMATE * (job.request.estimate_s or 0.0) / (limit_s or math.inf)
+    if next_job.slices >= max(MAX_SLICES, by_estimate) and not job.request.is_service:
+        return Verdict("failed", because("too_many_slices", count=next_job.slices), job)
+    note = "it seems no further than before: does it load its checkpoint?"
+    is_stuck = done is not None and not (has_advanced or is_first_mark)
+    return Verdict("queued", because("next_slice", limit_s=limit_s, note=note if is_stuck else None), next_job)
+
+
+def _with_furthest(job: Job, done: float, total: float | None) -> Job:
+    """Return the job with the most that it has done and the least that was left. A resumed bar may begin at 0."""
+    lefts = (job.left_at_limit, total - done if total else None)
+    least_left = min((left for left in lefts if left is not None), default=None)
+    return replace(job, progress_at_limit=max(job.progress_at_limit or 0.0, done), left_at_limit=least_left)
 
 
 def _result_of_ending(job: Job, ending: Ending, outcome: Outcome) -> tuple[JobState, Reason] | None:
@@ -153,7 +183,9 @@ def _result_of_exit(job: Job, ending: Ending | None, outcome: Outcome, evidence:
         mib = job.request.ram_mib
         return "failed", because("over_mem", limit=f"its --mem of {memory_text(mib)}" if mib else "jobs may have")
     if outcome.out_of_memory and evidence.was_shared:
-        if evidence.worked_s <= EARLY_S and job.request.may_requeue and not (ending and ending.why in FINAL):
+        has_progressed = evidence.progress and evidence.progress.done > 0
+        has_done_work = outcome.has_shown_work or has_progressed or evidence.on_card_s > FIRST_MINUTE_S
+        if not has_done_work and job.request.may_requeue and not (ending and ending.why in FINAL):
             return "queued", because("retry_alone")
         return "failed", because("out_of_memory_shared", code=outcome.exit_code)
     if outcome.out_of_memory:

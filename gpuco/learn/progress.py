@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Progress
@@ -18,23 +19,31 @@ DOUBTFUL_SPREAD = 0.7
 LOSS_FIT_SPREAD = 1.2  # on real curves it is often out by a factor of three
 
 
+@dataclass
+class Timing:
+    """The points of a count that give its pace, each as steps done and seconds of work. It outlasts an agent."""
+
+    total: float | None = None
+    points: tuple[tuple[float, ...], ...] = ()  # the first two, and the last
+
+
 class ProgressTracker:
-    def __init__(self, until_loss: float | None) -> None:
+    def __init__(self, until_loss: float | None, timing: Timing | None = None, is_adopted: bool = False) -> None:
         self.latest: Progress | None = None
         self.goal: float | None = None  # the step at which it should end
-        self._until_loss = until_loss
-        self._firsts: list[tuple[float, float]] = []  # the first two points, each of steps done and seconds of work
-        self._last = (0.0, 0.0)
+        self._until_loss, self._timing, self._is_adopted = until_loss, timing or Timing(), is_adopted
         self._losses: list[tuple[float, float]] = []
 
     def report(self, progress: Progress, worked_s: float) -> None:
-        before, self.latest = self.latest, progress
-        if before is None or progress.done < before.done or progress.total != before.total:
-            self._firsts, self._losses = [], []  # a new progress bar has started
-        elif progress.done == before.done:
+        before, self.latest, timing = self.latest, progress, self._timing
+        if progress.total != timing.total or (timing.points and progress.done < timing.points[-1][0]):
+            timing.total, timing.points, self._losses = progress.total, (), []  # a new progress bar has started
+        elif before and progress.done == before.done:
             return
-        self._last, self.goal = (progress.done, worked_s), progress.total
-        self._firsts = [*self._firsts, self._last][:2]
+        self.goal = progress.total
+        at_s = self._likely_time_s(progress.done, worked_s) if self._is_adopted and not before else worked_s
+        if at_s is not None and not (timing.points and progress.done == timing.points[-1][0]):
+            timing.points = (*timing.points[:2], (progress.done, at_s))
         if self._until_loss is None or progress.loss is None:
             return
         self._losses.append((progress.done, progress.loss))
@@ -42,12 +51,6 @@ class ProgressTracker:
             self._losses = self._losses[::2]
         if step := step_at_loss(self._losses, self._until_loss):
             self.goal = min(blend_with_doubling(step, progress.done), progress.total or math.inf)
-
-    @property
-    def done(self) -> float | None:
-        """How much of the whole job is done, if that is known."""
-        latest = self.latest
-        return latest.done if latest and latest.scope == "job" else None
 
     def left(self, worked_s: float, expected: Duration | None = None) -> Duration | None:
         """Return the work left, if the progress is known to cover the whole job.
@@ -70,14 +73,21 @@ class ProgressTracker:
         left = self._left_until(goal, worked_s) if goal else None
         return left and Duration(left.seconds, DOUBTFUL_SPREAD, "partial_progress")
 
+    def _likely_time_s(self, done: float, worked_s: float) -> float | None:
+        """Return when a count was reached that was printed while no agent ran. Taking it as new skews the pace."""
+        if not (pace := self._pace()):
+            return None
+        last_done, last_s = self._timing.points[-1]
+        return min(worked_s, max(last_s + (done - last_done) * pace[1], worked_s - pace[1]))
+
     def _likely_totals(self) -> list[int]:
         return [total for total in self.latest.likely_totals if total >= self.latest.done] if self.latest else []
 
     def _left_until(self, goal: float, worked_s: float) -> Duration | None:
         if not (pace := self._pace()):
             return None
-        steps, step_s = pace
-        left_s = (goal - self._last[0]) * step_s - (worked_s - self._last[1])
+        (steps, step_s), (last_done, last_s) = pace, self._timing.points[-1]
+        left_s = (goal - last_done) * step_s - (worked_s - last_s)
         if left_s < -max(10.0, 2 * step_s):  # that progress did not cover the whole job
             return None
         by_loss = self.latest is not None and self.goal != self.latest.total
@@ -89,10 +99,11 @@ class ProgressTracker:
 
         The first stretch is left out if it is unlike the rest: a resumed run leaps, and a new one warms up.
         """
-        spans = [(self._last[0] - done, self._last[1] - at_s) for done, at_s in self._firsts]
+        points = self._timing.points
+        spans = [(points[-1][0] - done, points[-1][1] - at_s) for done, at_s in points[:2]]
         paces = [(steps, seconds / steps) for steps, seconds in spans if steps > 0 and seconds > 0]
         if len(paces) == 2:
-            (first_done, first_s), (second_done, second_s) = self._firsts
+            (first_done, first_s), (second_done, second_s) = points[:2]
             ratio = (second_s - first_s) / (second_done - first_done) / paces[1][1]
             return paces[0] if 1 / UNLIKE_BY < ratio < UNLIKE_BY else paces[1]
         return paces[0] if paces else None

@@ -10,6 +10,7 @@ from gpuco.learn import classify
 from gpuco.learn.heat import IDLE_PCT, SENSOR_LAG_S, HeatTracker
 from gpuco.learn.mean import Mean
 from gpuco.learn.pace import Pace
+from gpuco.learn.progress import Timing
 from gpuco.model.gpu import Counters, GpuSample
 from gpuco.model.profile import LimitCause, PowerCurve, Usage, Verdict
 
@@ -36,6 +37,7 @@ class Meter:
     throttled_s: float | None = None
     peak_mib: int | None = None
     seen: bool = False  # NVML has listed one of its processes
+    unseen_s: float = 0.0  # how long it was watched before that
     untraced: bool = False  # something that could not be traced was on its card
     disturbed: bool = False  # some samples were not learned from
     interrupted: bool = False  # part of the run was not observed
@@ -51,6 +53,7 @@ class Meter:
     counter_compute: Mean = field(default_factory=Mean)
     counter_memory: Mean = field(default_factory=Mean)
     pace: Pace = field(default_factory=Pace)
+    timing: Timing = field(default_factory=Timing)  # of its progress
     peak_w: float | None = None  # of one card
     limit_w: Mean = field(default_factory=Mean)  # while it held the job back
     limited_s_by: dict[str, float] = field(default_factory=dict)  # by cause
@@ -61,6 +64,7 @@ class Meter:
     def observe(self, job_id: int, readings: Sequence[CardReading], elapsed_s: float) -> None:
         for reading in readings:
             self._count(job_id, reading, elapsed_s)
+        self.unseen_s += 0.0 if self.seen else elapsed_s
         throttled = [reading.heat.throttled for reading in readings if reading.heat.throttled is not None]
         if throttled:
             self.throttled_s = (self.throttled_s or 0.0) + (elapsed_s if any(throttled) else 0.0)

@@ -131,8 +131,10 @@ class Job:
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
     public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
-    progress_at_limit: float | None = None  # how far it was when its time limit last queued it again
-    slices: int = 0  # how often that has happened
+    # Of a run in slices: the most that its progress has shown as done at a time limit, and the least as left
+    progress_at_limit: float | None = None
+    left_at_limit: float | None = None
+    slices: int = 0  # in a row that have changed neither
 
 
 @dataclass(frozen=True)
@@ -222,12 +224,15 @@ class Outcome:
     signal: str | None = None
     detail: str = ""
     leftovers: int = 0  # processes that outlived the job's main one and were ended
-    out_of_memory: bool = False  # the end of its log says that it ran out of GPU memory
+    out_of_memory: bool = False  # its last error says that it ran out of GPU memory
     out_of_ram: bool = False  # or that it ran out of RAM
+    lost_peer: bool = False  # or that another rank had gone
+    device_error: bool = False  # or that CUDA could not use the card
     oom_killed: bool = False  # the kernel's OOM killer killed a process around the time that it ended
     oom_scope: Literal["job", "host"] | None = None  # whose memory had run out, if its cgroup shows that for sure
-    lost_peer: bool = False  # the end of its log says that another rank had gone
-    device_error: bool = False  # the end of its log says that CUDA could not use the card
+    reached_end: bool | None = None  # its count of the whole job, if it printed one that is not doubtful
+    has_shown_work: bool = False  # it printed a metric, or progress beyond zero
+    was_killed_saving: bool = False
     host_sleep_s: float = 0.0  # how long the machine slept
     held_s: float = 0.0  # how long a part held its cards before it was told to start
     cpus: float | None = None  # the mean number of busy CPUs

@@ -247,7 +247,7 @@ WORDING = {
     "preempted_by_force": "signal {signal} ended it as it was pre-empted, so it may not have saved; it is queued again",
     "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
     "out_of_memory": "ran out of GPU memory (exit code {code})",
-    "retry_alone": "ran out of memory in its first hour on a shared card, so it is queued again to run alone",
+    "retry_alone": "ran out of GPU memory on a card that gpuco shared, so it is queued again to run alone{note:note}",
     "out_of_memory_shared": "ran out of GPU memory (exit code {code}) on a card that gpuco shared with other jobs; "
     "a retry runs it alone",
     "out_of_ram": "ran out of RAM (exit code {code})",
@@ -285,18 +285,15 @@ WORDING = {
     "supervisor_lost": "its supervisor was killed. It runs on, but its progress is no longer read, and its exit code "
     "will be unknown, so it will not be retried",
     "leftovers": "ended {count:processes} that it left behind",
-    "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on",
-    "no_progress": "reached its time limit of {limit_s:duration} again, no further than the last time. "
-    "Save a checkpoint, and load it at start-up",
-    "too_many_slices": "reached its time limit {count} times, and printed nothing that shows progress",
+    "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on{note:note}",
+    "too_many_slices": "reached its time limit {count} times in a row with no sign of getting further. Check that it "
+    "loads its checkpoint; `gpuco retry` then goes on, and a longer --estimate allows more slices",
     # Warnings
     "left_running": "its main process had ended, so gpuco ended what it had left behind: {commands}",
     "failed_in_background": "what failed is a process that it had left running: {command}",
     "code_changed": "changed between its submission and its start: {files}. --snapshot runs the code as submitted",
     "no_handler": "it was not sent {signal} to checkpoint, since none of its processes handles that signal, which "
     "would only kill it. Add a handler that saves and exits",
-    "hidden_failure": "its command has a pipe, and the shell reports only the last command's exit code, so a failure "
-    "may look like success. Begin with `set -o pipefail;`, or use --output",
     "wrote_into_snapshot": "it wrote into its snapshot, and not into your directory: {files}",
     "newer_than_snapshot": "changed since its snapshot: {files}. If it opens these by a relative path, it gets the "
     "new ones. To avoid that, name them in its command",

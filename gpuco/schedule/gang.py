@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from gpuco.model.job import JobState
+from gpuco.protocol.reasons import because
 
 Phase = Literal["unsent", "queued", "holding", "started", "kept", "ended"]
 Order = Literal["claim", "start", "keep", "watch", "save", "end"]
@@ -47,6 +48,8 @@ class Part:
     phase: Phase = "unsent"
     has_run: bool = False
     ending: PartEnd | None = None  # a part that is saving has one before it has ended
+    has_exited_well: bool = False  # with 0, by itself or after a signal to save
+    reached_end: bool | None = None  # its count of the whole job, if it printed one
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,13 @@ class Gang:
 
     @property
     def is_done(self) -> bool:
-        return all(part.ending and part.ending.kind == "done" for part in self.parts[: self.workers])
+        """Whether all workers have finished. After a signal to save, one count speaks for those that print none."""
+        workers = self.parts[: self.workers]
+        kinds = {part.ending and part.ending.kind for part in workers}
+        counts = {part.reached_end for part in workers} - {None}
+        is_cancelled = self.called_off or "cancelled" in kinds
+        have_exited_well = all(part.has_exited_well for part in workers)
+        return kinds == {"done"} or (have_exited_well and counts == {True} and not is_cancelled)
 
     @property
     def is_ending(self) -> bool:
@@ -112,7 +121,8 @@ class Gang:
             ending = replace(ending, kind="stopped")
         if known.ending and not (ending and ending.kind == "done"):
             ending = known.ending
-        part = Part(report.phase, known.has_run or report.has_run or report.phase in ("started", "kept"), ending)
+        has_run = known.has_run or report.has_run or report.phase in ("started", "kept")
+        part = replace(report, has_run=has_run, ending=ending)
         gang = replace(self, parts=(*self.parts[:index], part, *self.parts[index + 1 :]))
         if part.phase == "holding" and gang.held_since is None:
             gang = replace(gang, held_since=now)
@@ -136,7 +146,8 @@ class Gang:
         if not self.is_ending or (self.is_committed and any(part.phase != "ended" for part in self.parts)):
             return None
         if self.is_done and (ending := self.parts[0].ending):
-            return Result("done", ending, 0)
+            finished = because("finished")
+            return Result("done", PartEnd("done", ending.at, finished.code, finished.text), 0)
         if self.called_off:
             return Result("cancelled" if self.called_off.kind == "cancelled" else "queued", self.called_off)
         ending, index = min(self._setbacks, key=lambda each: (each[0].kind == "bystander", each[0].at))

@@ -158,10 +158,10 @@ class Cluster:
             ),
         )
 
-    def _run_out_of_memory(self, job_id: int, now: float) -> events.Exited:
+    def _run_out_of_memory(self, job_id: int, now: float, has_shown_work: bool = False) -> events.Exited:
         del self.processes[job_id]
         self.out_of_memory.add(job_id)
-        return events.Exited(job_id, Outcome("exited", now, 1, out_of_memory=True))
+        return events.Exited(job_id, Outcome("exited", now, 1, out_of_memory=True, has_shown_work=has_shown_work))
 
     def _progress_events(self, job_id: int, process: Process, now: float) -> Iterator[events.Event]:
         sim_job, load = process.sim_job, process.load

@@ -176,7 +176,7 @@ class RecordedCluster(Cluster):
                 continue
             held_pcts = (sum(each.held_pct for each in self._runs_on(i).values()) for i in run.process.load.cards)
             if max(held_pcts, default=0.0) + more_pct > WHOLE_CARD_PCT:
-                yield self._run_out_of_memory(job_id, now)
+                yield self._run_out_of_memory(job_id, now, run.playback.report.has_shown_work)
                 continue
             self._has_new_peak |= asked_pcts[job_id] > run.peak_pct
             run.held_pct, run.peak_pct = asked_pcts[job_id], max(run.peak_pct, asked_pcts[job_id])

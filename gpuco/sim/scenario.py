@@ -39,6 +39,7 @@ class Report(NamedTuple):
     t_s: float
     progress: Progress | None
     metrics: dict[str, float | None]
+    has_shown_work: bool = False
 
 
 @dataclass(frozen=True)

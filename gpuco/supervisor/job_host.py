@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 
 from gpuco.devices.cuda import inspection, tasks
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gpuco.supervisor.processes import Process
 
 RAM_MARGIN, SPARE_RAM_MIB = 1.1, 512
+EXIT_STATUS_FIELD = 49  # of /proc/PID/stat, after the name
 
 
 class JobHost:
@@ -52,6 +54,12 @@ class JobHost:
             while parent := by_pid.get(process.parent):
                 ancestors.add(process := parent)
         return list(filter(savers.is_shell, ancestors))
+
+    def has_exited_well(self, process: Process) -> bool:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{process.pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            return fields[0] == b"Z" and fields[EXIT_STATUS_FIELD] == b"0"
+        return False
 
     def slurm_targets(self, number: int, to_batch_shell: bool) -> list[Process]:
         """Return the script's shell, or else the programs that handle the signal, or else its tasks."""

@@ -20,21 +20,34 @@ _NO_METRIC = re.compile(
     r"(?i)(?:\w+[ _])?(?:epoch|step|iter|iteration|batch|rank|pid|port|line|seed"
     r"|eta|elapsed|timestamp|exitcode)s?|v_num"
 )
+_SETTING = re.compile(
+    r"(?i)(?:^|[_./-])(?:lr|learning_rate|decay|momentum|dropout|eps|epsilon|betas?\d?|warmup|clip|thresh|threshold"
+    r"|weight|size|dim|layers|heads|workers|devices?|gpus?|params|parameters|version)(?:$|[_./-])"
+)
+_LISTS_SETTINGS = re.compile(r"^\s+\(\w+\): |(?i:\b(?:namespace|args|arguments|config|hparams|hyperparameters)\b)")
 _HELD_OUT = re.compile(r"(?i)^\W*(val|valid|validation|test|eval)\b(?![/_])|\[(val|valid|validation|test|eval)\]")
-_NO_RESULTS = re.compile(r"""\s*(?:\[rank\d+\]:\s*)?File "|.*(?:Warning|Error|Exception)\b""")
+_NO_RESULTS = re.compile(r".*(?:(?:Warning|Error|Exception)\b|out of memory|consider passing|environment variable)")
 _BAR = re.compile(r".*\|\s*[\d.]+\w?/[\d.?]+\w? \[[^,]*,[^,\]]*")  # up to its postfix
 
 Metrics = dict[str, float | None]  # None is NaN or infinity, which JSON cannot hold
 
 
-def update_metrics(metrics: Metrics, line: str) -> None:
-    """Add the line's metrics. Those from `gpuco.report` are taken whatever their names."""
+def update_metrics(metrics: Metrics, line: str) -> bool:
+    """Add the line's metrics, and return whether any may be a result of work, as a setting is not.
+
+    Those from `gpuco.report` are taken whatever their names.
+    """
     found = _from_json(line.partition(PREFIX)[2]) if PREFIX in line else _printed(line)
     for name, value in found:
         if len(name) <= MAX_NAME_LENGTH and (name in metrics or len(metrics) < MAX_METRICS or PREFIX in line):
             metrics[name] = value if math.isfinite(value) else None
     while len(metrics) > MAX_METRICS:
         del metrics[next(iter(metrics))]
+    return any(PREFIX in line or not _is_setting(name, line) for name, _ in found)
+
+
+def _is_setting(name: str, line: str) -> bool:
+    return bool(_SETTING.search(name) or (_LISTS_SETTINGS.search(line) and not _USUAL_NAME.search(name)))
 
 
 def _printed(line: str) -> list[tuple[str, float]]:

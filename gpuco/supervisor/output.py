@@ -24,6 +24,14 @@ class LogScanner(OutputReader):
         data, self._read_to = self._read(self._read_to, MAX_READ_BYTES)
         self.feed(data, to_the_end)
 
+    def note_signal(self) -> None:
+        self.scan()
+        super().note_signal()
+
+    def has_reached_end(self) -> bool | None:
+        self.scan(to_the_end=True)
+        return super().has_reached_end()
+
     def _read_lines(self, pieces: list[bytes]) -> None:
         signal.signal(signal.SIGVTALRM, _give_up)
         try:

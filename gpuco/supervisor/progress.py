@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import re
 
+from gpuco.supervisor.last_round import LastRound
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 MAX_COUNTERS = 50
 LINES_WITHIN_AN_EPOCH = 4  # more lines than this with one epoch's number do not each mark its end
+MAX_STAGES = 12  # up to here, "Step 3/3" may announce a long stage of a script
 
 _NUMBER = r"\d[\d,]{0,14}"
 _COUNT = rf"(?P<done>{_NUMBER})\]?\s*(?:/|of)\s*(?P<total>{_NUMBER})(?![\d/]|\.\d)"
@@ -22,6 +25,7 @@ _AFTER_EPOCH = re.compile(rf"[\s\],:|-]*[\[(]?\s*{_COUNT}")  # as in "Epoch: [3]
 _BAR = re.compile(r"(?:\|[^|]*\||[━╸╺])\s*(?P<done>[\d.]+[kMG]?)/(?P<total>[\d.]+[kMG]?)")  # tqdm and rich
 _KERAS_BAR = re.compile(rf"\s*{_COUNT} (?:[━\[]|- )")
 _TRAINER_LOG = re.compile(r"\{'.*'epoch': '?(?P<epoch>\d+(?:\.\d+)?)")  # Hugging Face's
+_LIGHTNING_END = re.compile(r"`Trainer.fit` stopped: `max_(?:epochs|steps)=\d+` reached")
 _RERUN = re.compile(rf"(?i)\b(?:fold|seed|trial|run)\W{{0,3}}{_COUNT}")
 _RESULT = re.compile(r"(?i)loss|acc|\d\.\d+\W*$|\b(?:done|finished|complete|completed|took)\b")
 _NAMES_THE_JOB = re.compile(
@@ -34,6 +38,7 @@ _PREPARATION = re.compile(
     r"(?i)^\W*(?:sanity|map\b|filter|download|fetch|load|sav(?:e|ing)|writing|extract|upload|resolving|casting|caching"
     r"|generating \w+ split|(?:running )?tokeniz|finding best|scanning)|(?:B|examples|files)/s\b"
 )
+_SIDE_WORK = re.compile(r"(?i)warm.?up|calibrat|compil|profil|(?<![a-z])(?:val|valid|eval|test)_(?:step|iter)")
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 
 
@@ -42,7 +47,7 @@ class Counter:
 
     def __init__(self, total: float, epoch: int | None) -> None:
         self.total, self.done, self.rounds = total, 0.0, 0  # rounds: how often it has started again
-        self.covers_job = self.is_bar = self.is_validation = False
+        self.covers_job = self.is_bar = self.is_validation = self.spans_epochs = self.is_side_work = False
         self._epoch = epoch
 
     def update(self, done: float, epoch: int | None) -> None:
@@ -51,7 +56,8 @@ class Counter:
         if done < self.done and (is_new_epoch or (2 * done < self.done and 2 * self.done >= self.total)):
             self.rounds, self.done, self.covers_job = self.rounds + 1, done, False
         elif done != self.done or not self.done:
-            self.covers_job |= is_new_epoch and not self.rounds and done > self.done > 0
+            if is_new_epoch and not self.rounds and done > self.done > 0:
+                self.covers_job = self.spans_epochs = True
             self.done = max(self.done, done)
         else:
             return
@@ -79,6 +85,11 @@ class Epochs:
         )  # as in "Epoch 0/9"
         return self._total + is_last_number or None
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the number is the printed total. After an "Epoch 0/10", "Epoch 9/10" may or may not be the last."""
+        return 0 < self._total == self.number
+
     def update(self, number: int, total: int, has_result: bool) -> None:
         if self.number is not None and number < self.number:
             if number > self._first_number or (self.number == number + 1 and self.number != self._total):
@@ -98,14 +109,17 @@ class ProgressReader:
         self._main: Counter | None = None  # the outermost
         self._fraction = 0.0  # of the current epoch, or of the main counter's current step
         self._has_finished_once = False  # so the job has several phases, and nobody knows how many
+        self._last_round = LastRound()
+        self._has_said_its_end = False
 
     def read(self, line: str, is_nested: bool) -> None:
         """Take one line, or one drawing of a bar. A nested bar is one that is drawn below another."""
+        self._last_round.read(line)
+        if _LIGHTNING_END.search(line):
+            self._has_said_its_end = True
+            self._last_round.forget_inner_counts()
         if logged := _TRAINER_LOG.match(line):
-            if not self._main:
-                self._epochs.number, self._epochs.completed = 0, float(logged["epoch"])
-            elif self._main.share < 1:
-                self._main.covers_job = True
+            self._read_trainer_log(float(logged["epoch"]))
             return
         if rerun := _RERUN.search(line):  # epochs then cover only one of several runs
             self._epochs.has_restarted = rerun["done"] != rerun["total"]
@@ -116,17 +130,20 @@ class ProgressReader:
         epoch = _EPOCH.search(label)
         count = bar or _STEP.search(line) or (epoch and _AFTER_EPOCH.match(line, epoch.end()))
         if not (first := count or epoch):
+            self._last_round.read_uncounted(line)
             return
+        done, total = (parse_number(count["done"]), parse_number(count["total"])) if count else (None, None)
         is_validation = bool(_VALIDATION.search(line, 0, first.start()))
         if is_validation and (
             epoch or self._epochs.number is not None or (self._main and not self._main.is_validation)
         ):
+            if done is not None and total:
+                self._last_round.count_inner(done, total, is_validation=True)
+            else:
+                self._last_round.read_uncounted(line)
             return
         if epoch and int(epoch["done"]) <= int(epoch["total"] or epoch["done"]):
-            before, has_result = self._epochs.completed, not count and bool(_RESULT.search(line, epoch.end()))
-            self._epochs.update(int(epoch["done"]), int(epoch["total"] or 0), has_result)
-            self._fraction = self._fraction if self._epochs.completed == before else 0.0
-        done, total = (parse_number(count["done"]), parse_number(count["total"])) if count else (None, None)
+            self._read_epoch(line, epoch, has_count=bool(count))
         if count and done is not None and total and done <= total:
             # tqdm draws an inner bar once more, in the outer one's place, as it closes.
             is_nested |= done == total and (total, True) in self._counters
@@ -135,7 +152,30 @@ class ProgressReader:
             if not (counter.rounds or epoch or is_validation or self._epochs.number is not None):
                 is_step = count.re is _STEP and not count["batch"]
                 counter.covers_job |= is_step or bool(bar and (_NAMES_THE_JOB.search(label) or "epoch/s" in line))
+            before, counter.is_side_work = counter.done, bool(_SIDE_WORK.search(line, 0, count.end()))
             self._count(counter, done, is_nested)
+            self._follow_rounds(line, count, counter, done, has_advanced=counter.done != before)
+
+    def note_signal(self) -> None:
+        self._last_round.is_signalled = True
+
+    def has_reached_end(self) -> bool | None:
+        """Whether the count of the whole job has reached its end. None if there is no such count, or it is doubtful."""
+        main, epochs, last_round, found = self._main, self._epochs, self._last_round, self.progress()
+        if (
+            epochs.has_restarted
+            or (main and main.is_side_work and main.covers_job)
+            or not (found and found["scope"] == "job")
+        ):
+            return None
+        if last_round.has_work_left:
+            return False
+        if not (main and main.covers_job):
+            return (epochs.is_last and last_round.is_over) or self._has_said_its_end
+        # Steps that were printed before any epoch may turn out to be those of the first one.
+        is_outermost = epochs.is_last if epochs.total else epochs.number is None or main.spans_epochs
+        is_stage = not main.is_bar and main.total <= MAX_STAGES
+        return main.share == 1 and is_outermost and (not is_stage or last_round.is_over)
 
     def progress(self) -> dict[str, Any] | None:
         main, epochs = self._main, self._epochs
@@ -148,6 +188,38 @@ class ProgressReader:
         if main and main.rounds:
             return _progress(main.rounds + main.share, None, True)
         return _progress(main.done, main.total, False) if main else None
+
+    def _read_trainer_log(self, epoch: float) -> None:
+        if not self._main:
+            self._epochs.number, self._epochs.completed = 0, epoch
+        elif self._main.share < 1:
+            self._main.covers_job = True
+
+    def _read_epoch(self, line: str, epoch: re.Match[str], has_count: bool) -> None:
+        epochs, number, after = self._epochs, int(epoch["done"]), line[epoch.end() :]
+        number_before, completed_before = epochs.number, epochs.completed
+        epochs.update(number, int(epoch["total"] or 0), not has_count and bool(_RESULT.search(after)))
+        self._fraction = self._fraction if epochs.completed == completed_before else 0.0
+        if is_new := epochs.number != number_before:
+            self._has_said_its_end = False
+            self._last_round.begin_round()
+        if epochs.number == number and not has_count:
+            self._last_round.name_round(line[: epoch.start()], after, is_new)
+
+    def _follow_rounds(
+        self, line: str, count: re.Match[str], counter: Counter, done: float, has_advanced: bool
+    ) -> None:
+        last_round = self._last_round
+        if not (counter is self._main and counter.covers_job):
+            last_round.count_inner(done, counter.total, counter.is_validation)
+        elif has_advanced and counter.is_bar:
+            last_round.begin_round()
+            last_round.sum_up()
+            last_round.forget_inner_counts(counter.total)
+        elif has_advanced:
+            last_round.begin_round()
+            last_round.forget_inner_counts()  # a run of so many steps may end in the middle of an epoch
+            last_round.name_round(line[: count.start()], line[count.end() :], is_new=True)
 
     def _counter(self, total: float, is_nested: bool) -> Counter:
         if (total, is_nested) not in self._counters:

@@ -177,7 +177,7 @@ class Supervisor:
                 os.close(descriptor)
         if self._terminal:
             self._terminal.report(pid=self._host.main_pid)
-        self._control.on_started(self._now())
+        self._control.on_started(self._now(), self._output)
         if unmet_limits:
             self._link.record({"unmet_limits": tuple(unmet_limits)})
         os.chdir("/")
@@ -243,9 +243,9 @@ class Supervisor:
         outcome |= {"framework": self._host_usage.framework, **self._read_output()}
         outcome |= self._host_usage.totals()
         outcome |= self._code.facts_at_end()
+        outcome |= output.conclusions(outcome.get("exit_code", 1))
         if exit_code := outcome.get("exit_code", 1):
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
-            outcome |= output.diagnosis()
             outcome |= self._host_usage.oom_facts(was_killed)
         return outcome
 

@@ -25,5 +25,5 @@ RAM = [
 
 @pytest.mark.parametrize("line", [*GPU, *RAM, "ValueError: the memory bank is empty"])
 def test_a_lack_of_gpu_memory_is_told_from_a_lack_of_ram(line):
-    found = diagnose(f"Epoch 1\n{line}\n".encode())
+    found = diagnose(line)
     assert found == {"out_of_memory": line in GPU, "out_of_ram": line in RAM, "device_error": False, "lost_peer": False}

@@ -100,14 +100,19 @@ def test_a_pair_that_went_badly_is_not_repeated_and_its_time_is_corrected():
 
 
 @pytest.mark.parametrize(
-    ("ran_s", "wishes", "state"),
-    [(100, {}, "queued"), (100, {"may_requeue": False}, "failed"), (3000, {}, "queued"), (3700, {}, "failed")],
+    ("ran_s", "has_shown_work", "wishes", "state"),
+    [
+        (55, False, {}, "queued"),
+        (55, True, {}, "failed"),
+        (55, False, {"may_requeue": False}, "failed"),
+        (65, False, {}, "failed"),
+    ],
 )
-def test_running_out_of_memory_early_on_a_shared_card_earns_one_more_run_alone(ran_s, wishes, state):
+def test_running_out_of_memory_at_once_on_a_shared_card_earns_one_more_run_alone(ran_s, has_shown_work, wishes, state):
     rig = pair(BERT, **wishes)
     rig.share(0, {1: 45, 2: 45})
     rig.tick(ran_s)
-    rig.finish(2, exit_code=1, out_of_memory=True)
+    rig.finish(2, exit_code=1, out_of_memory=True, has_shown_work=has_shown_work)
     assert rig.finish_of(2).state == state
     assert rig.expect(2).peak_mib is None
     assert "shared" in rig.finish_of(2).reason.text
@@ -116,6 +121,27 @@ def test_running_out_of_memory_early_on_a_shared_card_earns_one_more_run_alone(r
     if state == "queued":
         rig.finish(2, exit_code=1, out_of_memory=True)
     assert (rig.started.count(2), rig.node.running, rig.node.backlog.jobs) == (1 + (state == "queued"), {}, {})
+
+
+@pytest.mark.parametrize(("ran_s", "code"), [(30, "retry_alone"), (70, "out_of_memory_shared")])
+def test_the_first_minute_begins_when_the_job_appears_on_its_card(ran_s, code):
+    rig = pair(BERT)
+    rig.share(0, {1: 45})
+    rig.tick(100)
+    rig.share(0, {1: 45, 2: 45})
+    rig.tick(ran_s)
+    rig.finish(2, exit_code=1, out_of_memory=True)
+    assert rig.finish_of(2).reason.code == code
+
+
+@pytest.mark.parametrize(("alone_s", "code"), [(5, "out_of_memory_shared"), (200, "out_of_memory")])
+def test_sharing_that_is_long_over_is_not_blamed(alone_s, code):
+    rig = pair(BERT)
+    rig.finish(1, vacate=False)
+    rig.share(0, {2: 45})
+    rig.tick(alone_s)
+    rig.finish(2, exit_code=1, out_of_memory=True, has_shown_work=True)
+    assert rig.finish_of(2).reason.code == code
 
 
 def test_a_job_that_runs_out_of_memory_alone_is_not_run_again():

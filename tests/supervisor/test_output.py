@@ -125,15 +125,3 @@ def test_a_users_pattern_and_the_python_call(read, capsys):
 
 def test_a_pattern_that_never_ends_is_dropped(read):
     assert read("a" * 60 + "!\n", "gpuco-progress 1/2\n", pattern=r"((a+)+)$")[0] == [None, (1, 2, None)]
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("torch.OutOfMemoryError: CUDA out of memory.", True),
-        ("OOM when allocating tensor", True),
-        ("MemoryError", False),
-    ],
-)
-def test_only_gpu_memory_errors_count_as_out_of_memory(read, text, expected):
-    assert read(text)[1].diagnosis()["out_of_memory"] is expected

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import alerts_of
-from gpuco.agent.views.errors import first_error
+from gpuco.agent.views.errors import error_and_lines
 from gpuco.agent.views.reservations import reservation_views
 from gpuco.client.logs import LogFile, last_lines
 from gpuco.client.submission import to_wire
@@ -23,8 +23,7 @@ from gpuco.queue.store.job_rows import in_states
 from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.views.job import duration_view
 from gpuco.schedule import events, explain, yielding
-
-LINES_SEARCHED = 1500
+from gpuco.supervisor.last_error import MAX_LINES
 
 
 def show(caller: NodeCaller, job: str) -> JobView:
@@ -32,7 +31,7 @@ def show(caller: NodeCaller, job: str) -> JobView:
     view = views.with_exact_command(record, views.of(record))
     if view["state"] == "failed" and view["log"]:
         with contextlib.suppress(OSError):
-            error, lines = first_error(last_lines(LogFile(view["log"]), LINES_SEARCHED))
+            error, lines = error_and_lines(last_lines(LogFile(view["log"]), MAX_LINES), view["exit_code"])
             mask = secrets_of(record.command, caller.queue.store.jobs.environment(record.job.id)).mask_text
             view["error"], view["last_lines"] = error and mask(error), list(map(mask, lines))
     return view

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.attempt.state import cancellation
 from gpuco.attempt.verdict import Ending
-from gpuco.model.job import WAITING_STATES
+from gpuco.model.job import WAITING_STATES, Outcome
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.node import PartReport
@@ -52,6 +52,7 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
     follower, attempt = agent.runner.followers.get(record.job.id), agent.node.running.get(record.job.id)
     phase = follower.facts.get("lease_phase") if follower else None
     ending = attempt.state.ending if attempt else None
+    progress = attempt.progress.latest if attempt else None
     is_evicted = ending and (ending.for_job is not None or ending.why == "reservation_ended")
     return {
         "phase": "ended" if record.ended_at else phase or "queued",
@@ -59,7 +60,18 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
         "is_saving": bool(is_evicted and attempt and attempt.status.why == "preempted"),
         "saving_s": agent.node.saving_s(record.job),
         "lost_peer": bool(first and first.outcome and first.outcome.lost_peer),
+        "has_exited_well": bool(first and first.outcome and _has_exited_well(record, first.outcome)),
+        "reached_end": first.outcome.reached_end if first and first.outcome else None,
+        "done": progress.done if progress else None,
+        "total": progress.total if progress else None,
         "port": first.port if first else None,
         "now": agent.clock.now(),
         "job": caller.views.of(record),
     }
+
+
+def _has_exited_well(record: JobRecord, outcome: Outcome) -> bool:
+    """Whether it exited with 0, also if that was on its gang's order. The gang knows whether it was cancelled."""
+    was_idle = record.reason is not None and record.reason.code == "idle_ended"
+    was_cut_off = outcome.was_killed_saving or outcome.cause == "requeued" or was_idle
+    return outcome.exit_code == 0 and not was_cut_off and not record.job.request.is_service

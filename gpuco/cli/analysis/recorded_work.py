@@ -52,8 +52,7 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
     reader = OutputReader(None, lambda: likely_epochs(words, [], {}))
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
-    if outcome.exit_code:
-        outcome = replace(outcome, **cast(dict[str, Any], reader.diagnosis()))
+    outcome = replace(outcome, **cast(dict[str, Any], reader.conclusions(outcome.exit_code)))
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
     return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome, stretch))
 
@@ -66,8 +65,12 @@ def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:
         found, progress, metrics = reader.progress(), latest.progress, latest.metrics
         if found != found_before:
             progress, found_before = _checked(found) or progress, found
-        if progress is not latest.progress or reader.metrics != metrics:
-            latest = Report(t_s, progress, metrics if reader.metrics == metrics else dict(reader.metrics))
+        if progress is not latest.progress or (reader.metrics, reader.has_shown_work) != (
+            metrics,
+            latest.has_shown_work,
+        ):
+            metrics = metrics if reader.metrics == metrics else dict(reader.metrics)
+            latest = Report(t_s, progress, metrics, reader.has_shown_work)
             yield latest
 
 

@@ -47,7 +47,7 @@ class GangRun:
         self._coordinator, self._jobs, self._attempt = coordinator, coordinator.store.jobs, attempt
         self._views = coordinator.parts_seen.setdefault(job_id, {})
         self._on_change = on_change
-        self._progress: float | None = None  # the furthest that any part has reported
+        self._counts: dict[int, tuple[float, float | None]] = {}  # by part: its latest progress, as done and total
         for index in range(len(self.parts)):
             coordinator.tasks.start(self._follow(index))
 
@@ -120,8 +120,8 @@ class GangRun:
             self._store(self.gang.on_node_lost(index, part_end("lost", now, because("gone_from", node=member.name))))
         elif not self.is_over:
             self._views[index] = view = member.on_our_clock(report["job"]) | {"node": member.name}
-            if view["progress"]:
-                self._progress = max(self._progress or 0.0, view["progress"]["done"])
+            if report["done"] is not None:
+                self._counts[index] = report["done"], report["total"]
             if (gang := self.gang.on_report(index, _part_from(report, member.name, now), now)) != self.gang:
                 self._store(gang, index, replace(self.parts[index], port=report["port"], view=view_to_store(view)))
 
@@ -180,7 +180,7 @@ class GangRun:
             self._jobs.drop_attempt(self.job_id, self._attempt.number)
         verdict = Verdict(state, why, job)
         if state == "queued" and any(_reached_its_limit(view) for view in self._views.values()):
-            verdict = after_slice(job, self._progress)
+            verdict = after_slice(job, *max(self._counts.values(), key=lambda count: count[0], default=(None, None)))
         state, why, job = with_retries(verdict, self._jobs.ending_of(job.id), may_have_succeeded=False)
         self._jobs.update(job)
         coordinator.lifecycle.move([job.id], state, why, now)
@@ -201,7 +201,8 @@ def _part_from(report: PartReport, node: str, now: float) -> Part:
     kind = "bystander" if kind == "failed" and report["lost_peer"] else kind
     ended_at = now - (report["now"] - (view["ended_at"] or report["now"]))
     ended_at -= report["saving_s"] if kind in ENDS_BY_SAVING else 0.0
-    return Part("ended", report["has_run"], part_end(kind, ended_at, because("finished") if kind == "done" else why))
+    ending = part_end(kind, ended_at, because("finished") if kind == "done" else why)
+    return Part("ended", report["has_run"], ending, report["has_exited_well"], report["reached_end"])
 
 
 def _reached_its_limit(view: JobView) -> bool:

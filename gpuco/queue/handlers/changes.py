@@ -169,7 +169,7 @@ def retry(
         check_project(caller, project)
     with queue.changing() as now:
         for job in again:
-            afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None)
+            afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
             if is_bound and job.request.time_set_by == "admin":  # the extension was for that run
                 afresh = replace(afresh, request=replace(job.request, time_set_by="user"))
             if afresh != job:

@@ -79,6 +79,9 @@ class Orphans:
     def scripts_above(self, programs: list[Process]) -> list[Process]:
         return []
 
+    def has_exited_well(self, process: Process) -> bool:
+        return False
+
     def slurm_targets(self, number: int, to_batch_shell: bool) -> list[Process]:
         return []
 

@@ -22,6 +22,7 @@ from gpuco.schedule.state.node import Node
 
 MIN_COLOCATED_S = 10.0
 MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
+SLOW_EXIT_S = 120.0  # that a job may take from its error to its exit, as when it uploads its logs
 CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
 
 
@@ -30,8 +31,8 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     job = attempt.job
     if outcome.cause == "not_restored":
         node.knowledge.unsuspendable.add(job.kind.short_id)
-    state, reason, next_job = _verdict(attempt, outcome, estimator.worked_s(attempt))
-    completed = state == "done" and outcome.cause == "exited"
+    state, reason, next_job = _verdict(node, attempt, outcome, estimator.worked_s(attempt))
+    completed = reason.code == "finished"
     usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
     until = charges.charged_until(node, attempt, outcome)
     usage = replace(usage, gpu_s=node.accounts.job_s(job.id, until))
@@ -39,12 +40,14 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     run = _run_record(node, estimator, attempt, outcome, completed)
     _learn_slowdowns(node, estimator, attempt, outcome, run)
     is_timed = job.request.gpus and job.request.purpose == "work" and not job.request.is_service
-    if is_timed and outcome.cause in ("exited", *CUT_SHORT):
-        was_cut_short = outcome.cause in CUT_SHORT or outcome.out_of_memory
+    if is_timed and (completed or outcome.cause in ("exited", *CUT_SHORT)):
+        was_cut_short = not completed and (outcome.cause in CUT_SHORT or outcome.out_of_memory)
         node.knowledge.users.record(job.kind.user, PastRun(job.done_before_s + _run_s(attempt, outcome), was_cut_short))
     del node.running[job.id]
     for card in node.cards_of(attempt):
         card.remove_job(job.id, outcome.ended_at, node.now)
+        for tenant in node.tenants(card):
+            tenant.neighbour_left_at = outcome.ended_at
         card.last_class, card.last_was_hot = behaviour.verdict.job_class, bool(card.is_heated_by(behaviour))
     yield from charges.update(node, node.cards_of(attempt), outcome.ended_at)
     if run:
@@ -63,14 +66,25 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     yield from health.after_attempt(node, attempt, outcome)
 
 
-def _verdict(attempt: Attempt, outcome: Outcome, worked_s: float) -> Judgement:
+def _verdict(node: Node, attempt: Attempt, outcome: Outcome, worked_s: float) -> Judgement:
     """Return what becomes of the job. One that has saved is credited with its work."""
-    evidence = Evidence(attempt.limited_s(outcome.ended_at), attempt.meter.pace.was_shared, attempt.progress.done)
+    meter = attempt.meter
+    on_card_s = attempt.limited_s(outcome.ended_at) - (meter.unseen_s if meter.seen else 0.0)
+    evidence = Evidence(on_card_s, _was_shared_lately(node, attempt, outcome), attempt.progress.latest)
     state, reason, job = judge(attempt.job, attempt.state.ending, outcome, evidence)
-    if not outcome.out_of_memory and (outcome.cause in ("preempted", "requeued") or reason.code == "next_slice"):
+    has_saved = outcome.cause in ("preempted", "requeued") or reason.code == "next_slice"
+    if has_saved and state != "done" and not outcome.out_of_memory:
         done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)
         job = replace(job, done_before_s=done_s, whole_run_s=done_s + left.seconds if left else job.whole_run_s)
     return Judgement(state, reason, job)
+
+
+def _was_shared_lately(node: Node, attempt: Attempt, outcome: Outcome) -> bool:
+    """Whether sharing can explain a lack of memory. It cannot once the job has had its cards to itself for a while."""
+    has_neighbour = any(len(node.active_tenants(card)) > 1 for card in node.cards_of(attempt))
+    left_at = attempt.neighbour_left_at
+    is_long_alone = not has_neighbour and left_at is not None and outcome.ended_at - left_at > SLOW_EXIT_S
+    return attempt.meter.pace.was_shared and not is_long_alone
 
 
 def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:

@@ -126,6 +126,8 @@ BEHAVIOURS = {  # of the program, each with its share and its values
     "save": (0.3, (8, 30)),
     "writes": (0.4, (50,)),
     "detaches": (0.1, ("cpu", "card")),
+    "finishes": (0.4, (20, 100)),
+    "catches": (0.1, (1,)),
     "ignores": (0.2, ("TERM",)),
     "prints": (0.3, (0,)),
     "children": (0.15, (1, 2)),

@@ -34,6 +34,8 @@ class Behaviour:
     save: float = 2.0  # seconds that this takes
     writes: int = 0  # MiB a second, while it saves
     detaches: str = ""  # a script starts it with `&` and exits; its work then shows on the "cpu", or only on its "card"
+    finishes: float = 0.0  # with no more than so many seconds of work left, it does those in place of a save
+    catches: int = 0  # 1: it prints an out-of-memory error that it has caught, and then starts its work
     ignores: str = ""  # signals
     prints: int = 1  # 0: no progress
     children: int = 0  # which end only by a signal
@@ -152,6 +154,8 @@ class Program(Run):
         self._setup_s += seconds
         if self._setup_s >= self.behaviour.setup:
             self.load.working = True
+            if self.behaviour.catches:
+                self.print("CUDA out of memory. Tried to allocate 2.00 GiB")
             self.done_s = self._world.checkpoints.get((self.job, self.rank), 0)
             self.process.handlers |= dict.fromkeys(_signals(self.behaviour.ignores))
             self.process.handlers |= dict.fromkeys(_signals(self.behaviour.saves), self._begin_saving)
@@ -167,12 +171,12 @@ class Program(Run):
             return
         step = STEPS if self.done_s >= work_s else int(STEPS * self.done_s / work_s)
         if behaviour.prints and step > self._step and work_s < math.inf:
-            self._step = step
+            self._step, self.has_printed_work = step, True
             self.print(f"Epoch {step}/{STEPS} loss={1 / (step + 1):.3f}")
         if is_past_half and (self.number <= behaviour.fails or self._lacks_its_file()):
             self._crash("ValueError: bad luck")
         elif self.done_s >= work_s:
-            self.has_finished = True
+            self.has_finished, self.has_printed_its_end = True, bool(behaviour.prints)
             self._world.checkpoints.pop((self.job, self.rank), None)
             self._kernel.end(self.process, behaviour.exit)
 
@@ -189,7 +193,7 @@ class Program(Run):
         return True
 
     def _begin_saving(self):
-        if self._save_ends_in_s is None:
+        if self._save_ends_in_s is None and self.behaviour.work - self.done_s > self.behaviour.finishes:
             self._save_ends_in_s = self.behaviour.save
 
     def _go_on_saving(self, seconds):

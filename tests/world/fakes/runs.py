@@ -20,6 +20,7 @@ class Run:
         self.states = [(machine.now, "running")]  # of its program: also paused, suspended and ended
         self.signals = []  # that reached it while its program lived, as (time, name); SIGCONT is left out
         self.has_finished = self.has_saved = self.has_shared = self.ran_out_of_memory = False
+        self.has_printed_work = self.has_printed_its_end = False
         self.crowded_by = []  # the runs that were on its cards when it ran out of memory, and None for an outsider
         self.longest_idle_s, self.is_detached = 0.0, False
         self.processes = []
@@ -76,6 +77,11 @@ class Run:
     def has_succeeded(self):
         """Whether it did all its work and exited with 0, undisturbed."""
         return self.has_finished and self.exit_code == 0 and not self.was_told_to_end
+
+    @property
+    def has_shown_its_success(self):
+        """Whether it printed the end of its count and exited with 0, with or without a signal to save."""
+        return self.has_printed_its_end and self.exit_code == 0 and not (self.is_detached or self.behaviour.children)
 
     @property
     def may_have_lost_its_result(self):

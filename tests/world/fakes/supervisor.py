@@ -163,7 +163,7 @@ class Supervisor:
             return {"cause": "cannot_start", "detail": "No space left on device"}
         if dies:
             yield self._die()
-        control.on_started(machine.now)
+        control.on_started(machine.now, self)
         yield from self._watch()
         return self._sum_up()
 
@@ -229,6 +229,14 @@ class Supervisor:
         if self._unread_output:
             self._tell({name: value for name, value in self._read_output().items() if self.facts.get(name) != value})
 
+    def note_signal(self):
+        self._read_output()
+        self._output.note_signal()
+
+    def has_reached_end(self):
+        self._read_output(to_the_end=True)
+        return self._output.has_reached_end()
+
     def _read_output(self, to_the_end=False):
         data, self._unread_output = self._unread_output, b""
         self._output.feed(data, to_the_end)
@@ -239,8 +247,7 @@ class Supervisor:
         if outcome["cause"] != "exited" or self._exit.get("signal"):
             self._host.kill_container()
         outcome |= self._read_output(to_the_end=True)
-        if outcome.get("exit_code", 1):
-            outcome |= self._output.diagnosis()
+        outcome |= self._output.conclusions(outcome.get("exit_code", 1))
         if leftovers := self.control.leftovers:
             outcome |= {"leftovers": len(leftovers), "leftover_commands": "; ".join(leftovers)}
         return outcome
@@ -287,6 +294,9 @@ class Host:
     def scripts_above(self, programs):
         main = self._supervisor.run.main
         return [main] if main.words[0] == "sh" and any(each.parent == main.pid for each in programs) else []
+
+    def has_exited_well(self, process):
+        return process.status == 0
 
     def slurm_targets(self, number, to_batch_shell):
         return self.savers(number)

@@ -187,6 +187,25 @@ def test_all_parts_save_and_the_whole_is_queued_again(world, cause):
     assert [part.has_saved for part in parts] == [True, True]
 
 
+@pytest.mark.parametrize("signal", ["USR1", "TERM"])
+@pytest.mark.parametrize(
+    ("counts", "attempts"), [((10, None), 1), ((None, 10), 1), ((10, 10), 1), ((10, 9), 2), ((None, None), 2)]
+)
+def test_one_parts_count_shows_that_the_whole_has_finished_after_its_signal(world, signal, counts, attempts):
+    start(world)
+    flags = "--time 30s --requeue-at-limit" + (" --checkpoint USR1" if signal == "USR1" else "")
+    parts = running_parts(world, job := submit(world, f"{flags} -- train work=inf saves={signal} save=4"))
+    world.until(lambda: any(part.is_saving for part in parts))
+    for part, count in zip(parts, counts, strict=True):
+        part.print(f"Epoch {count}/10 loss=0.1" if count else "saving")
+        part.has_finished = True
+    world.until(lambda: not any(part.is_alive for part in parts))
+    for part in running_parts(world, job) if attempts == 2 else ():
+        part.finish()
+    view = ended(world, job)
+    assert (view["state"], view["reason_code"], len(view["attempts"])) == ("done", "finished", attempts)
+
+
 def test_servers_take_no_card_and_end_with_the_workers(world):
     start(world)
     view = ended(world, submit(world, f"--servers 1 {SHORT}"))

@@ -52,9 +52,83 @@ def test_a_save_that_is_cut_off_gets_a_warning(world):
     assert "may not have saved" in world.gpuco(f"wait {job}", status=1).err
 
 
-def test_slices_that_get_no_further_end(world):
-    job = world.wait(world.submit("--time 20s --requeue-at-limit -- train work=100 load=light"))
-    assert (job["reason_code"], len(job["attempts"])) == ("no_progress", 2)
+FINISHES = "train work=70 load=light saves=USR1,TERM finishes=60"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        f"--time 80s --checkpoint USR1 -- {FINISHES}",
+        f"--time 80s --checkpoint USR1 --requeue-at-limit --retries 1 -- {FINISHES}",
+        f"--time 80s --checkpoint USR1 --requeue-at-limit --shell -- '{FINISHES}'",
+        f"--time 68s --requeue-at-limit --shell -- '{FINISHES}'",
+    ],
+)
+def test_a_job_that_finishes_after_its_signal_is_done_once(world, words):
+    job = world.wait(world.submit(words))
+    assert (job["state"], job["reason_code"], job["exit_code"]) == ("done", "finished", 0)
+    assert [(run.was_told_to_end, run.has_finished) for run in world.runs] == [(True, True)]
+
+
+def test_a_bare_last_epoch_counts_only_after_the_signal(world):
+    start = "--time 80s --checkpoint USR1 -- train work=inf saves=USR1 save=10"
+    early, late = (world.run_of(world.submit(start)) for _ in range(2))
+    early.print("Epoch 10/10")
+    world.until(lambda: late.was_asked_to_save)
+    late.print("Epoch 10/10")
+    late.has_finished = True
+    assert [world.wait(run.job)["state"] for run in (early, late)] == ["failed", "done"]
+
+
+@pytest.mark.parametrize(
+    ("command", "state"),
+    [
+        ("submit --priority 9 -- evaluate work=5", "done"),
+        ("reserve 0 --user eve --for 1h --end-jobs", "done"),
+        ("cancel 1", "cancelled"),
+    ],
+)
+def test_whatever_asks_it_to_leave_a_finished_job_is_done_but_a_cancel_is_final(world, command, state):
+    world.start(cards=1)
+    run = world.run_of(job := world.submit("--preemptible --checkpoint USR1 -- train work=inf saves=USR1,TERM"))
+    world.run_for(10)
+    world.admin(command)
+    world.until(lambda: run.was_told_to_end)
+    run.print("gpuco-progress 3/3")
+    run.finish()
+    assert world.wait(job)["state"] == state
+    assert (run.was_told_to_end, run.exit_code, world.runs_of(job)) == (True, 0, [run])
+
+
+@pytest.mark.parametrize("words", [f"-- {FINISHES} prints=0", f"-- {FINISHES} exit=1", f"--service -- {FINISHES}"])
+def test_without_a_count_or_a_clean_exit_it_is_not_done(world, words):
+    assert world.wait(world.submit(f"--time 80s --checkpoint USR1 {words}"))["reason_code"] == "time_limit"
+
+
+def test_slices_whose_bar_starts_again_with_what_is_left_go_on_to_the_end(world):
+    job = world.submit("--time 30s --requeue-at-limit -- train work=75 load=light saves=TERM prints=0")
+    for number, count in enumerate(("20/60", "19/40"), 1):
+        world.until(lambda number=number: len(world.runs_of(job)) == number)
+        world.runs_of(job)[-1].print(f"Epochs:  33%|███  | {count} [00:20<00:40, 1.0it/s]")
+    assert (world.wait(job)["state"], len(world.runs_of(job))) == ("done", 3)
+
+
+def test_slices_that_get_nowhere_are_told_so_and_come_to_an_end(world, monkeypatch):
+    monkeypatch.setattr("gpuco.attempt.verdict.MAX_SLICES", 4)
+    job = world.wait(world.submit("--time 21s --requeue-at-limit -- train work=100 load=light"))
+    assert (job["reason_code"], len(job["attempts"])) == ("too_many_slices", 4)
+    assert "does it load its checkpoint?" in world.gpuco(f"why {job['id']}").out
+
+
+def test_time_left_is_right_from_the_moment_that_an_agent_is_back(world):
+    job = world.submit("-- train work=1000 load=light")
+    world.run_for(295)
+    before, told_at = world.show(job)["expected_end_at"], []
+    world.restart_agent()
+    for _ in range(12):
+        world.run_for(5)
+        told_at.append(world.show(job)["expected_end_at"])
+    assert told_at == pytest.approx([before] * 12, abs=15)
 
 
 def test_a_running_job_takes_a_new_limit_name_estimate_and_priority(world):

@@ -19,12 +19,12 @@ def train(world, vram_mib, options="", **unforeseen):
     return job
 
 
-def starve_by_sharing(world, options=""):
+def starve_by_sharing(world, options="", vram=9216, **unforeseen):
     """Return a job that goes on, and one that ran out of memory beside it."""
     world.wait(train(world, 4096))
     partner = train(world, 4096, work=2000)
     world.run_for(20)
-    return partner, train(world, 4096, options, vram=9216)
+    return partner, train(world, 4096, options, vram=vram, **unforeseen)
 
 
 def test_jobs_share_once_a_run_has_shown_their_memory_and_the_plan_says_when(one_card):
@@ -53,6 +53,36 @@ def test_a_job_that_may_not_run_again_names_the_sharing_and_its_retry_runs_alone
     assert "on a card that gpuco shared" in one_card.wait(victim)["reason"]
     one_card.gpuco(f"retry {victim}")
     assert (one_card.show(victim)["state"], one_card.show(victim)["request"]["exclusive"]) == ("queued", True)
+
+
+@pytest.mark.parametrize("late", [{"work": 20}, {"work": 140, "prints": 0}], ids=["a metric", "over a minute"])
+def test_a_job_that_has_done_work_fails_and_names_the_sharing(one_card, late):
+    _, victim = starve_by_sharing(one_card, vram=4096, grows=5120, **late)
+    view = one_card.wait(victim)
+    assert (view["reason_code"], view["likely_cause"]) == ("out_of_memory_shared", "gpu_memory")
+    assert len(one_card.runs_of(victim)) == 1
+
+
+def test_running_out_of_memory_beside_another_job_uses_up_no_retry(one_card):
+    partner, victim = starve_by_sharing(one_card, "--retries 1", vram=4096, grows=5120)
+    one_card.run_for(60)
+    one_card.gpuco(f"cancel {partner}")
+    one_card.until(lambda: len(one_card.runs_of(victim)) == 2)
+    one_card.runs_of(victim)[1].fail(1)
+    assert one_card.wait(victim)["state"] == "done"
+    assert [run.has_shared for run in one_card.runs_of(victim)] == [True, False, False]
+
+
+def test_a_lack_of_memory_that_the_job_caught_is_not_its_cause(one_card):
+    _, victim = starve_by_sharing(one_card, vram=4096, catches=1, fails=1, prints=0)
+    one_card.wait(victim)
+    view = one_card.show(victim)
+    assert (view["reason_code"], view["error"], view["request"]["exclusive"]) == (
+        "exit_code",
+        "ValueError: bad luck",
+        False,
+    )
+    assert [run.has_shared for run in one_card.runs_of(victim)] == [True]
 
 
 def test_progress_in_the_output_gives_an_expected_end(one_card):

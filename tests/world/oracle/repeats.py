@@ -4,6 +4,8 @@ import math
 
 from tests.world.oracle import delays, endings
 
+FIRST_MINUTE_S = 60.0
+
 
 def was_told_to_run_again(told, run):
     job = told.jobs[run.job]
@@ -15,7 +17,9 @@ def was_told_to_run_again(told, run):
         parts = [each for each in told.world.runs_of(run.job) if _ran_together(each, one)] if job.is_gang else [one]
         if job.asked("retry", one.launched_at, following.launched_at) or _may_have_moved(told, job, one, following):
             failures = 0
-        elif any(_may_come_back(told, job, part) for part in parts):
+        elif (any(_may_come_back(told, job, part) for part in parts) and not _was_done(told, job, parts)) or (
+            retries and any(part.ran_out_of_memory and part.has_shared for part in parts)
+        ):
             continue
         elif _may_have_failed(told, job, parts):
             failures += 1
@@ -32,7 +36,8 @@ def _ran_together(one, other):
 def _may_come_back(told, job, run):
     """Whether the job is queued again after this run at no cost of a retry."""
     if run.ran_out_of_memory and run.has_shared:
-        return job.options is None or "--no-requeue" not in job.options
+        is_early = run.running_s() <= FIRST_MINUTE_S + run.behaviour.setup + delays.PROMPT_S
+        return is_early and not run.has_printed_work and (job.options is None or "--no-requeue" not in job.options)
     if not run.was_told_to_end:
         return False
     at = run.first_ending_at
@@ -41,6 +46,15 @@ def _may_come_back(told, job, run):
         return True
     # Up to its own warning of the limit, a checkpoint signal is a pre-emption.
     return bool(run.was_asked_to_save) and (is_reserved or not _was_warned_of_its_limit(told, run, at))
+
+
+def _was_done(told, job, parts):
+    """Whether gpuco could see that all the work was done, whatever signal had come first."""
+    workers = [part for part in parts if part.rank < job.view["request"]["nodes"]]
+    is_whole = len(workers) == job.view["request"]["nodes"] and not job.view["request"]["service"]
+    if job.is_gang and delays.in_cluster(told.world, parts).troubled_s(parts[0].launched_at, told.now):
+        return False
+    return is_whole and all(each.has_shown_its_success and not each.may_have_lost_its_result for each in workers)
 
 
 def _was_warned_of_its_limit(told, run, at):

@@ -79,6 +79,9 @@ def _of_job(told, job, runs):
         yield f"its exit code was {last.exit_code}, and not {view['exit_code']}"
     if last.has_succeeded and not last.may_have_lost_its_result and state == "failed":
         yield f"{last} succeeded"
+    is_cut_off = view["reason_code"] in ("time_limit", "reservation_ended") and not view["request"]["service"]
+    if is_cut_off and last.has_shown_its_success and not last.may_have_lost_its_result:
+        yield f"{last} had finished, and said so"
     if view["exit_code"] is None and not (last.may_have_lost_its_result or last.signals):
         yield f"its exit code of {last.exit_code} was lost"
     if state == "failed" and told.has_seen(last) and not CAUSES.get(view["reason_code"], lambda *_: True)(told, last):
@@ -124,7 +127,7 @@ CAUSES = {  # by the code of a failed job's reason: whether it is true of its la
     "out_of_memory": lambda told, run: run.ran_out_of_memory,
     "out_of_memory_shared": lambda told, run: run.ran_out_of_memory and run.has_shared,
     "time_limit": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
-    "no_progress": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
+    "too_many_slices": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
     "reservation_ended": lambda told, run: endings.is_in_a_reservations_way(told, run, run.ended_at),
     "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at),
     "not_restored": lambda told, run: run.behaviour.driver,
