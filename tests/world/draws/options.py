@@ -158,8 +158,6 @@ class Draft:
             share = option.share if option.share == 1 else min(0.8, option.share * self.dice.taste(flag))
             if (flag == forced or self.dice.chance(share)) and (value := option.value(self)) is not None:
                 self.options[flag] = value
-        if self.has("--requeue-at-limit"):  # or one that gets nowhere would have a hundred slices
-            self.program["prints"] = 1
         words = [word for flag, value in self.options.items() for word in ([flag] if value is True else [flag, value])]
         if self.has("--commands"):
             return ["submit", *words]

@@ -1,6 +1,7 @@
 """One seeded run: a world, some minutes of commands and faults, and then calm until every job has ended."""
 
 import copy
+from unittest import mock
 
 from gpuco.common.errors import InputError
 from gpuco.settings.catalog import Catalog
@@ -38,6 +39,8 @@ class Scenario:
         self._mends = {}  # the calls that end the faults in force
         self._focus = None  # the supervisor that the next step aims at
 
+    # A run that gets nowhere would have hundreds of slices, and outlast the calm.
+    @mock.patch.multiple("gpuco.attempt.verdict", MAX_SLICES=4, SLICES_PER_ESTIMATE=0.05)
     def run(self):
         is_cluster = self.world.seed % CLUSTER_EVERY == CLUSTER_EVERY - 1
         self.start(nodes=self.dice.pick(2, 2, 3) if is_cluster else 1)

@@ -35,6 +35,7 @@ class Machine:
         self.kills_next_supervisor = None  # or "before its fork", "after its fork" or "after the fork of a part"
         self.prepare_s = 0.02  # that a supervisor takes to reach its job's directory and files
         self.booted_at, self.clock_lead_s = -1000.0, 0.0
+        self.reboots_at = []
         self.config, self.policy = {}, None  # as the files are now
         self.configs = []  # each that its agent has read, as (time, table)
         self._policies = []
@@ -96,6 +97,7 @@ class Machine:
         for process in list(self.kernel.table.values()):
             self.kernel.end(process, -signal.SIGKILL)
         self.booted_at = self.now
+        self.reboots_at.append(self.now)
 
     # Its config
 

@@ -77,7 +77,9 @@ def _may_have_failed(told, job, parts):
         if delays.in_cluster(told.world, parts).troubled_s(since, until + delays.CLUSTER_PROMPT_S):
             return True
         return any(not part.has_succeeded or part.may_have_lost_its_result for part in parts)
-    return not parts[0].has_succeeded or parts[0].supervisor.died_in_a_reboot
+    (run,) = parts
+    was_hit_unsupervised = run.supervisor.was_killed and run.ended_at in run.machine.reboots_at
+    return not run.has_succeeded or run.supervisor.died_in_a_reboot or was_hit_unsupervised
 
 
 def runs_once_at_a_time(told, run):
