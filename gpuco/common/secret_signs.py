@@ -32,12 +32,13 @@ _GRANTS = (
     r"api|access|auth|secret|private|licen[cs]e|app|client|master|admin|account|service|subscription|encryption"
     r"|signing|session|write|wandb|hf|hub|openai|anthropic|gemini|comet|neptune|kaggle|aws|ngc"
 )
-# In machine learning, most keys and tokens are none of those that grant anything.
+# In machine learning, most keys, tokens and passes are none of those that grant anything.
 _ORDINARY = (
     r"sort|order|group|index|cache|primary|partition|join|id|text|label|target|input|output|image|audio|data|feature"
     r"|metric|monitor|loss|model|ckpt|checkpoint|state|dict|json|prompt|answer|question|content|column|field|obs|s3"
     r"|object|public|prng|rng|pad|padding|eos|bos|unk|cls|sep|mask|stop|start|end|special|placeholder|initializer"
     r"|instance|class|trigger|blank|next|last|first|new|max|min|num|n|per|top|query"
+    r"|batch|total|seq|context|two|second|single|multi|forward|backward"
 )
 _DESCRIBES = (
     r"file|filename|path|dir|folder|names?|ids?|type|kind|mode|method|format|len|length|size|dim|count|limit|env|var"
@@ -115,7 +116,7 @@ def _sign_of(name: str) -> int:
         return _IF_RANDOM
     if re.search(rf"(?:{_PASSWORD})$", last) or last == "pw":
         return _ALWAYS
-    if last in ("key", "token") and re.fullmatch(_ORDINARY, before):
+    if last in ("key", "token", "pass") and re.fullmatch(_ORDINARY, before):
         return _NO_SECRET
     if last.endswith("token") or last in ("pat", "jwt", "bearer", "creds", "dsn"):
         return _UNLESS_NUMBER

@@ -53,6 +53,7 @@ ORDINARY = [
     'curl -H "Authorization: Bearer $TOKEN" -u "$USER:$PASSWORD" https://host:8080/a@b ssh://git@host/repo.git',
     "docker run -u 1000:1000 -p 8080:80 -e HF_TOKEN image:tag@sha256:9f8e7d6c5b4a39281706",
     "set -euo pipefail ; python get_token.py data ; echo done | tee log",
+    "encode --two-pass clip.mp4 --batch-token 131072",
     "docker login nvcr.io && docker run -p 127.0.0.1:8080:80 image",
     "TOKENIZERS_PARALLELISM=false MAX_TOKENS=4096 python -u train.py -p high --commit 9f8e7d6c5b4a39281706",
     "python generate.py --prompt 'the secret of the bearer of the key is a token gesture'",
