@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import sys
 
 import psutil
 
@@ -21,27 +22,30 @@ def text_of(path):
     return path.read_text() if path.exists() else ""
 
 
-def test_a_mailer_delivers_from_a_child_that_has_long_been_idle(agent):
-    job = agent.submit("--notify", forking_mailer(agent.work), "--", "true")
+def test_a_mailer_delivers_from_an_idle_child_though_the_jobs_folder_is_gone(agent):
+    (folder := agent.work / "gone").mkdir()
+    line = f"touch draft; (ls; pwd) > {agent.work}/place; {forking_mailer(agent.work)}"
+    job = agent.submit("--hold", "--notify", line, "--", "true", cwd=folder)
+    shutil.rmtree(folder)
+    agent.run("release", job)
     until(lambda: text_of(agent.work / "pid"))
     agent.run("wait", agent.submit("--", "sh", "-c", "sleep 1000 & exit"))  # whose idle child is ended meanwhile
     assert is_alive(int(text_of(agent.work / "pid")))
     (agent.work / "gate").write_text("go\n")
-    until(lambda: text_of(agent.work / "told").startswith(f"Job {job} (true)"))
-    assert "notify" not in agent.run("why", job).stdout
+    until(lambda: text_of(agent.work / "told").startswith(f"Job {job} (true): could not start"))
+    files, place = text_of(agent.work / "place").splitlines()
+    assert files == "draft"
+    until(lambda: not os.path.exists(place))
+    assert "--notify" not in agent.run("why", job).stdout
 
 
-def test_a_notification_arrives_when_its_folder_is_gone(agent):
-    (folder := agent.work / "gone").mkdir()
-    line = f'echo "$GPUCO_STATE" > body && (ls; pwd; cat body) > {agent.work}/t && mv {agent.work}/t {agent.work}/told'
-    job = agent.submit("--hold", "--notify", line, "--", "true", cwd=folder)
-    shutil.rmtree(folder)
-    agent.run("release", job)
-    until(lambda: text_of(agent.work / "told"))
-    files, where, state = text_of(agent.work / "told").splitlines()
-    assert (files, state) == ("body", "failed")
-    until(lambda: not os.path.exists(where))
-    assert "notify" not in agent.run("why", job).stdout
+def test_why_says_that_a_mailers_child_was_ended_at_the_limit(live):
+    impatient = f"import runpy, {supervisors.__name__} as s; s.TASK_LIMIT_S = 2"
+    live.program = [sys.executable, "-c", f"{impatient}; runpy.run_module('gpuco', run_name='__main__')"]
+    live.start()
+    job = live.submit("--notify", forking_mailer(live.work), "--", "true")
+    until(lambda: "what it had started still ran after 2 s, and was ended" in str(live.ask("why", job=str(job))))
+    assert not is_alive(int(text_of(live.work / "pid")))
 
 
 def test_the_administrators_mailer_may_fork_and_has_its_time_and_no_more(tmp_path, monkeypatch):

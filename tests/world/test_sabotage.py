@@ -5,6 +5,8 @@ import re
 import pytest
 
 from gpuco.attempt import phases, verdict
+from gpuco.common.masking import Secrets
+from gpuco.learn import command_kind
 from tests.world import seeds
 from tests.world.fakes.disk import Database
 
@@ -52,3 +54,9 @@ def test_a_reservation_that_outranks_a_cancel_is_found(monkeypatch):
     others = tuple(why for why in verdict.RANKED if why != "reservation_ended")
     monkeypatch.setattr(verdict, "RANKED", (*others, "reservation_ended"))
     _first_violation("was cancelled at")
+
+
+def test_a_secret_that_is_learned_is_found(monkeypatch):
+    monkeypatch.setattr(command_kind, "comparable", lambda arguments: arguments)
+    monkeypatch.setattr(Secrets, "mask_named", lambda self, name, value: value)
+    _first_violation("secret")

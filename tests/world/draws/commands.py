@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tests.world.draws.options import Draft
 from tests.world.fakes import programs
+from tests.world.oracle.secrets import SECRET
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 PIPELINE = """
@@ -22,6 +23,13 @@ retries = {retries}
 command = "evaluate work=3"
 needs = ["train"]
 """
+WITH_A_SECRET = (
+    "--shell -- 'HF_TOKEN={secret} {program}'",
+    "-- {program} --api-key {secret}",
+    "--env MODEL_URL=https://ada:{secret}@host/gpt2 -- {program}",
+    "--env MY_TOKEN={secret} -- {program} {secret}",
+    "--param token={secret},none --name run-{{token}} -- {program} t={{token}}",
+)
 
 
 class Entry(NamedTuple):
@@ -73,6 +81,16 @@ def submit_a_pair(scenario):
     ids = scenario.gpuco(f"submit --priority 5 --estimate 1h {way} {limit} -- {program}", world.node.agent_user).ids
     if ids and world.timeline.run(20.0, until=lambda: any(run.done_s > 5 for run in world.runs_of(ids[0]))):
         submit_urgent(scenario)
+
+
+@entry(COMMANDS, 0.6)
+def submit_a_secret(scenario):
+    dice, world = scenario.dice, scenario.world
+    is_for_cluster = bool(world.head) and dice.chance(0.75)
+    where = dice.pick("--cluster", "--cluster --nodes 2") if is_for_cluster else ""
+    program = f"{dice.pick(*programs.NAMES)} work={dice.pick(5, 15)} exit={dice.pick(0, 0, 1)}"
+    line = dice.pick(*WITH_A_SECRET).format(program=program, secret=f"{SECRET}{dice.pick(1, 2, 3)}")
+    scenario.gpuco(f"submit {where} --notify tell-me {line}", world.head.user if where else scenario.some_user())
 
 
 @entry(COMMANDS, 0.4)
@@ -170,5 +188,5 @@ def inspect(scenario):
     if scenario.dice.chance(0.5):
         scenario.on_a_job(scenario.dice.pick("why --json", "show"), *OPEN, *ENDED)
     else:
-        verb = scenario.dice.pick("queue", "plan", "gpus", "history", "stats", "why", "profiles")
+        verb = scenario.dice.pick("queue", "plan", "gpus", "history", "stats", "why", "profiles", "profiles export")
         scenario.gpuco(f"{verb} --json", scenario.some_user())

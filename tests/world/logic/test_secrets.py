@@ -44,6 +44,9 @@ def test_no_listing_export_or_notification_has_a_secret_and_clean_leaves_none(wo
     for line in (*lines, "history --csv", "stats --csv", "results 5 6 --csv"):
         assert "hush" not in world.gpuco(line).out, line
     assert "hush" not in world.admin("metrics").out + world.admin("history --json").out
+    report = world.admin("report --json").out
+    assert "1 train" in report
+    assert "hush" not in report
     told = [
         {name: text for name, text in variables.items() if "GPUCO" in name} for *_, variables in world.notifications
     ]

@@ -3,7 +3,7 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, endings, limits, repeats, requests, states
+from tests.world.oracle import cards, endings, limits, repeats, requests, secrets, states
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
@@ -20,6 +20,7 @@ AT_EACH_STEP = (
     cards.limits_come_back,
     cards.outsiders_are_left_alone,
     cards.declared_memory_is_there,
+    secrets.none_is_told,
 )
 AT_EACH_START = (  # these also take the run
     repeats.was_told_to_run_again,
@@ -53,11 +54,13 @@ class Oracle:
                 self._judged.add(run)
                 problems += (f"{run} {problem}" for check in AT_EACH_START for problem in check(told, run))
         told.news.clear()
+        told.new_commands.clear()
         _raise(problems)
 
     def check_at_rest(self, card_views):
         """Judge a world whose faults have stopped, and whose jobs have had the time to end."""
-        _raise([*states.all_have_ended(self.told), *cards.all_are_back(self.told, card_views)])
+        told = self.told
+        _raise([*states.all_have_ended(told), *cards.all_are_back(told, card_views), *secrets.none_is_stored(told)])
 
 
 def _raise(problems):

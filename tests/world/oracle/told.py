@@ -95,6 +95,7 @@ class Told:
         self.world = world
         self.jobs, self.commands, self.reservations, self.drains = {}, [], [], []
         self.news = []  # each job that has been seen since the last check, with its view before that
+        self.new_commands = []  # since the last check
 
     @property
     def now(self):
@@ -151,6 +152,7 @@ class Told:
 
     def on_command(self, command):
         self.commands.append(command)
+        self.new_commands.append(command)
         options = typed.options_of(command.words)
         for exchange in command.exchanges:
             if exchange.name in CHANGES:
