@@ -17,35 +17,40 @@ from gpuco.common.errors import InputError
 from gpuco.common.text import print_notice
 
 PATIENCE_S = 3.0
+SSH_DELAY_S = 0.2  # its input follows the command over the network
 SCRIPT_BYTES = 1 << 20
 DASH_SCRIPT_FD = 10
+ANY_SHELL = (*SHELLS, "ash", "mksh", "csh", "tcsh", "nu")
 
 
 def read_if_meant_for_us(most_bytes: int) -> bytes:
     try:
         caller, name = _caller()
-        is_shared = not name.startswith("sshd") and _shares_our_input(caller, name)  # sshd hides its descriptors
-    except OSError:  # another user's process, or none
+        is_from_ssh = name.startswith("sshd")  # which hides its descriptors
+        if caller and not is_from_ssh and _shares_our_input(caller, name):
+            return _copy_of_document(caller) if name in ("sh", "dash", "ash") else b""
+    except OSError:  # another user's process
         return b""
-    if is_shared:
-        return _copy_of_document(caller) if name in ("sh", "dash", "ash") else b""
     # A program often gives its children a pipe that it never writes to or closes. A shell does not.
-    is_from_shell = name in SHELLS and stat.S_ISFIFO(os.fstat(0).st_mode)
-    return _read_to_the_end(most_bytes, is_from_shell) if is_from_shell or _has_news(0) else b""
+    is_from_shell = name in ANY_SHELL and (name == "ksh" or stat.S_ISFIFO(os.fstat(0).st_mode))
+    if is_from_shell or _has_news(SSH_DELAY_S if is_from_ssh else 0):
+        return _read_to_the_end(most_bytes, is_from_shell)
+    return b""
 
 
 def _caller() -> tuple[int, str]:
     """Return the pid and the name of the process that ran this command, beyond wrappers such as `uv run`."""
     pid, arguments = os.getppid(), b"".join(b"\0" + os.fsencode(word) for word in sys.argv[1:]) + b"\0"
-    while True:
+    while pid:  # which is 0 under `docker exec`
         name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b")")
         words = _read(pid, "cmdline")
         program = os.path.basename(os.fsdecode(words.partition(b"\0")[0])).lstrip("-")
-        if program in SHELLS:  # the name of one that runs a script is the script's
+        if program in ANY_SHELL:  # the name of one that runs a script is the script's
             return pid, program
         if not words.endswith(arguments):
             return pid, os.fsdecode(name)
         pid = int(rest.split()[1])
+    return 0, ""
 
 
 def _shares_our_input(pid: int, name: str) -> bool:
@@ -81,28 +86,22 @@ def _copy_of_document(shell_pid: int) -> bytes:
 
     So its script must show one after `submit`. What is read is put back, in case that was another line's.
     """
-    try:
-        script = _read(shell_pid, "cmdline")
-        if os.path.isfile(f"/proc/{shell_pid}/fd/{DASH_SCRIPT_FD}"):
-            script += _read(shell_pid, f"fd/{DASH_SCRIPT_FD}")
-        if not re.search(rb"""\bsubmit\b(?:\\\n|'[^']*'|"[^"]*"|[^\n;'"])*<<""", script):
-            return b""
-        (waiting := select.poll()).register(0)
-        if [events & (select.POLLIN | select.POLLHUP) for _, events in waiting.poll(0)] == [select.POLLHUP]:
-            return b""
-        return _read_and_put_back()
-    except OSError:
+    words = _read(shell_pid, "cmdline").split(b"\0")
+    script = next((word for word in words[1:] if not word.startswith(b"-")), b"")
+    places = (f"/proc/{shell_pid}/fd/{DASH_SCRIPT_FD}", os.path.join(f"/proc/{shell_pid}/cwd", os.fsdecode(script)))
+    for path in filter(os.path.isfile, places):
+        with open(path, "rb") as file:
+            script += b"\n" + file.read(SCRIPT_BYTES)
+    if not re.search(rb"""\bsubmit\b(?:\\\n|'[^']*'|"[^"]*"|[^\n;'"])*<<""", script):
         return b""
-
-
-def _read_and_put_back() -> bytes:
     (closed := select.poll()).register(0, select.POLLHUP)
     if not closed.poll(PATIENCE_S * 1000):  # with a writer left, the order could not be kept
-        raise InputError(
-            "dash cannot hand over a here-document of this size. Put it in a file, and redirect from that."
-        )
+        if re.search(rb"\|\s*while\b", script):
+            return b""
+        raise InputError("dash cannot hand over a here-document this long. Put it in a file, and redirect from that.")
+    data = os.read(0, SCRIPT_BYTES)
     with open("/proc/self/fd/0", "wb") as back:
-        back.write(data := os.read(0, SCRIPT_BYTES))
+        back.write(data)
     return data
 
 

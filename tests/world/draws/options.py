@@ -101,7 +101,7 @@ OPTIONS = {
     "--dry-run": Option(0.02, _flag),
     "--shell": Option(0.1, lambda d: None if d.has("--commands") else True),
     "--snapshot": Option(0.015, _flag),
-    "--output": Option(0.05, _one_of("out/{id}.log")),
+    "--output": Option(0.12, _one_of("out/{id}.log", "out/all.log", "out/all.log")),
     "--env": Option(0.05, _one_of("BATCH=32", "MODEL=large")),
     "--cwd": Option(0.05, _one_of(".", "..")),
     "--service": Option(0.04, _with_program(_flag, work="inf", load="idle")),

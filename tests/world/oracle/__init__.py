@@ -30,6 +30,7 @@ AT_EACH_START = (  # these also take the run
     limits.dependencies_had_succeeded,
     limits.got_allowed_cards,
     limits.shares_only_if_allowed,
+    limits.has_its_output_to_itself,
     limits.within_counts,
     limits.within_time_rules,
     limits.within_monthly_budget,

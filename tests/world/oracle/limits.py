@@ -49,6 +49,19 @@ def was_free_to_start(told, run):
             yield "was launched on what had been drained"
 
 
+def has_its_output_to_itself(told, run):
+    def file_of(each):
+        """None for a cluster's job, whose earlier attempts may linger, and for a path that differs by job."""
+        job = told.jobs[each.job]
+        options = (job.machine and job.options) or {}
+        path = options.get("--output", ["{id}"])[-1]
+        return None if "{id}" in path else (options.get("--cwd", ["."])[-1], path)
+
+    for other in _neighbours(told, run) if file_of(run) else ():
+        if file_of(other) == file_of(run):
+            yield f"was launched with the --output of {other}"
+
+
 def dependencies_had_succeeded(told, run):
     job = told.jobs[run.job]
     is_step = job.submission and job.options is None
