@@ -47,12 +47,12 @@ class Background:
 
     @property
     def is_working(self) -> bool:
-        """Whether anything has worked lately. Until that has been measured, it counts as so."""
-        return not self.is_measured or bool(self._workers) or self._has_used_a_card
+        """Whether anything has been measured to work lately."""
+        return self.is_measured and (bool(self._workers) or self._has_used_a_card)
 
     @property
     def is_over(self) -> bool:
-        return not self.is_working and self._looks[-1][0] >= self._kept_until_s
+        return self.is_measured and not self.is_working and self._looks[-1][0] >= self._kept_until_s
 
     def on_card_use(self, uses_cards: bool, at_s: float) -> None:
         self._uses_cards, self._told_at_s = uses_cards, at_s

@@ -12,6 +12,7 @@ from gpuco.attempt.phases import BEFORE_ITS_PROGRAM, BEING_ENDED, IN_SUSPENSION,
 from gpuco.attempt.save_watch import SaveWatch
 from gpuco.attempt.stopper import POLL_S, Stopper
 from gpuco.attempt.suspender import MIN_LEASE_S, Suspender
+from gpuco.attempt.time_limit import TimeLimit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from gpuco.model.job import EndCause
 
 MAX_PAUSE_LEASE_S = 60.0
-MAX_SHARE_TO_SAVE = 0.25  # of the time limit
 
 
 class Control:
@@ -44,12 +44,10 @@ class Control:
         self._lease: Lease | None = None
         self._at_work: Phase = "running"
         self._cause: EndCause = "exited"  # unless it is ended
-        self._limit_s, self._prepared_at = spec["time_limit_s"], 0.0
+        self._limit, self._prepared_at = TimeLimit(spec), 0.0
         self._stop_at = self._resume_at = math.inf
         self._output: Output | None = None
         self._script: HeldScript | None = None  # whose program has had the checkpoint signal
-        self._slurm_signal: dict[str, Any] | None = (spec["slurm"] or {}).get("signal")
-        self._slurm_signal_sent_for_s: float | None = None  # the time limit
         self._has_main = True
         self._background: Background | None = None  # once its main process has exited, unless that is the end
         self._save: SaveWatch | None = None
@@ -83,7 +81,7 @@ class Control:
 
     def on_supervisor_lost(self, status: Status, facts: Facts, now: float) -> None:
         """Take over a job from a supervisor that had reported this. From here on, it can only be stopped."""
-        self.status, self._at_work, self._cause, self._slurm_signal = status, "unsupervised", "unsupervised", None
+        self.status, self._at_work, self._cause = status, "unsupervised", "unsupervised"
         if status.phase in BEING_ENDED and status.why and status.why != "heat" and status.why != "exited":
             self._cause = status.why
         if not self._host.family():
@@ -176,7 +174,7 @@ class Control:
         elif "suspend" in order:
             self._suspend(order["suspend"], now)
         elif "time_limit_s" in order and self.status.phase not in BEING_ENDED:  # once it saves, it is too late
-            self._limit_s = order["time_limit_s"]
+            self._limit.limit_s = order["time_limit_s"]
         elif "order" in order and self._lease:
             self._renew_lease(self._lease, order, now)
 
@@ -185,8 +183,11 @@ class Control:
         if self.status.phase == "saving" and now < self._writes_until and not all_at_once:
             self._stop_at = self._writes_until  # SIGTERM would end the save
             return
-        if self._background and not self._background.is_working and self.status.phase in TAKING_ORDERS:
-            self._background = None  # it has its own result
+        if (background := self._background) and not background.is_working and self.status.phase in TAKING_ORDERS:
+            if background.is_measured:
+                self._background = None  # it has its own result
+            elif not all_at_once and cause == "cancelled":  # by a rule, whose order comes again
+                return
         self._stop_now(cause, grace_s, now, all_at_once)
 
     def step(self, now: float) -> float:
@@ -199,7 +200,7 @@ class Control:
         restore_at = self._step_suspension(now)
         look_at = self._step_background(now)
         self._step_save(now)
-        self._step_limit(now)
+        signal_at = self._step_limit(now)
         self._step_script(now)
         if now >= self._stop_at:
             self.stop(self._cause, self._spec["grace_s"], now)
@@ -214,7 +215,7 @@ class Control:
         return min(
             self._lease.lapses_at if self._lease else math.inf,
             now + POLL_S * self._speed if self._script else math.inf,
-            *(self._resume_at, restore_at, self._stop_at, self._warning_at, self._slurm_signal_at, limit_at, look_at),
+            *(self._resume_at, restore_at, self._stop_at, signal_at, limit_at, look_at),
         )
 
     # Stopping
@@ -240,7 +241,8 @@ class Control:
                 self._signal_all(signal.SIGCONT)
             if self._has_work:
                 self._cause = self._cause if self.status.phase == "saving" else cause
-                self._has_no_exit_code |= not self._has_main and self.failed_leftover is None
+                is_idle = self._background and self._background.is_measured and not self._background.is_working
+                self._has_no_exit_code |= not (self._has_main or is_idle or self.failed_leftover)
                 self._watch_for_a_save(now)
             elif self._cause == "exited":
                 self.leftovers = list(map(self._host.describe, self._host.family()))
@@ -266,34 +268,24 @@ class Control:
 
     @property
     def _limit_at(self) -> float:
+        """It is never for a job that has its result, and has left only what is idle."""
         is_idle = not self._background.is_working if self._background else not self._has_main
         is_moot = is_idle and self._cause == "exited" and not self._spec.get("waits_for_all")
-        return math.inf if is_moot else self.status.worked.reaches_at(self._limit_s)
+        return math.inf if is_moot else self.status.worked.reaches_at(self._limit.limit_s)
 
-    @property
-    def _warning_at(self) -> float:
-        """When to send the checkpoint signal, so that the job can save before its limit."""
-        if not self._spec["checkpoint_signal"] or self.status.phase != "running" or self._lacks_handler:
-            return math.inf
-        return self._limit_at - min(self._spec["checkpoint_s"], MAX_SHARE_TO_SAVE * (self._limit_s or 0.0))
-
-    @property
-    def _slurm_signal_at(self) -> float:
-        limit_s = self._limit_s
-        if not (self._slurm_signal and limit_s and self.status.phase == "running"):
-            return math.inf
-        before_s = float(self._slurm_signal["before_limit_s"])
-        is_sent = limit_s == self._slurm_signal_sent_for_s
-        return math.inf if is_sent else self._limit_at - (before_s if before_s < limit_s else limit_s / 2)
-
-    def _step_limit(self, now: float) -> None:
-        if now >= self._warning_at:
+    def _step_limit(self, now: float) -> float:
+        """Return when the next signal before the limit is due."""
+        checkpoint_at = slurm_signal_at = math.inf
+        if self.status.phase == "running" and not self._lacks_handler:
+            checkpoint_at = self._limit.checkpoint_at(self._limit_at)
+        if now >= checkpoint_at:
             self._ask_to_save(self._spec["checkpoint_signal"], "time_limit", now)
-        if self._slurm_signal and now >= self._slurm_signal_at:
-            number, self._slurm_signal_sent_for_s = self._slurm_signal["number"], self._limit_s
-            self._host.send(self._host.slurm_targets(number, self._slurm_signal["to_batch_shell"]), number)
+            checkpoint_at = math.inf
+        if self.status.phase == "running":
+            slurm_signal_at = self._limit.step_slurm_signal(self._host, self._limit_at, now)
         if now >= self._limit_at:
             self.stop("time_limit", self._spec["grace_s"], now)
+        return min(checkpoint_at, slurm_signal_at)
 
     # Saving
 

@@ -8,18 +8,17 @@ from gpuco.schedule.state.node import Node
 
 
 def uses_cards(node: Node, attempt: Attempt, since: float) -> bool | None:
-    """Return None until its cards have been sampled after that time. Use that cannot be measured counts as use."""
+    """Return None unless its cards have been read since then. Use that cannot be measured counts as use."""
     own = node.cards_of(attempt)
-    if any(node.is_read(card) and card.sample and card.sample.at <= since for card in own):
+    if not all(node.is_read(card) and card.sample and card.sample.at > since for card in own):
         return None
     strayed_to = (card for card in node.cards.values() if attempt.job.id in card.occupancy.strays)
-    return any(_uses(node, attempt, card) for card in (*own, *strayed_to))
+    return any(_uses(attempt, card) for card in (*own, *strayed_to))
 
 
-def _uses(node: Node, attempt: Attempt, card: Card) -> bool:
+def _uses(attempt: Attempt, card: Card) -> bool:
     sample, job_id = card.sample, attempt.job.id
-    if sample is None or not node.is_read(card):
-        return True
+    assert sample is not None
     processes = sample.processes or ()
     is_listed = any(process.job_id == job_id for process in processes)
     if is_listed and (own_pct := card.utilization_of(job_id)) is not None:

@@ -24,7 +24,7 @@ def test_it_fails_if_that_is_killed(world):
     assert (world.wait(job)["state"], world.show(job)["signal"]) == ("failed", "SIGKILL")
 
 
-@pytest.mark.parametrize("limit", ["1h", "70s"])
+@pytest.mark.parametrize("limit", ["1h", "70s", "62.9s"])
 def test_what_does_no_work_is_ended_after_15_s_and_fails_nothing(world, limit):
     run = world.run_of(job := world.submit(f"--time {limit} -- train work=60 children=2"))
     view = world.wait(job)

@@ -82,7 +82,8 @@ def _of_job(told, job, runs):
     is_cut_off = view["reason_code"] in ("time_limit", "reservation_ended") and not view["request"]["service"]
     if is_cut_off and last.has_shown_its_success and not last.may_have_lost_its_result:
         yield f"{last} had finished, and said so"
-    if view["exit_code"] is None and not (last.may_have_lost_its_result or last.signals):
+    was_cancelled_late = state == "cancelled" and last.behaviour.children  # they might have had work to do
+    if view["exit_code"] is None and not (last.may_have_lost_its_result or last.signals or was_cancelled_late):
         yield f"its exit code of {last.exit_code} was lost"
     if state == "failed" and told.has_seen(last) and not CAUSES.get(view["reason_code"], lambda *_: True)(told, last):
         yield f"that is not what happened to {last}"
