@@ -34,6 +34,7 @@ from gpuco.model.config import Config
 from gpuco.model.job import Job, Outcome, Request
 from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
+from gpuco.queue.handlers.tethers import cancel_abandoned
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.rollback import catch_up_with_logs
@@ -96,6 +97,8 @@ class Agent(QueueService):
         self.runner.repeat_orders()
         await self.gpus.read_first()
         self._check_budget(self.node.config)
+        with contextlib.suppress(sqlite3.OperationalError):
+            cancel_abandoned(self)
         self._intake.begin()
         self._has_taken_over = True
         self.feed()
@@ -260,9 +263,10 @@ class Agent(QueueService):
             self._recorder.record_attempts()
 
     def on_tick(self) -> None:
-        """Check the disk and the time gates, once in each sample interval."""
+        """Check the disk, the programs that jobs end with and the time gates, once in each sample interval."""
         self._committer.check_disk_space(self.clock.now())
         with contextlib.suppress(sqlite3.OperationalError):
+            cancel_abandoned(self)
             self.open_time_gates()
             with self.store.transaction:
                 self._recorder.record_attempts()

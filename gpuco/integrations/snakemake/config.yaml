@@ -6,3 +6,5 @@ cluster-generic-status-cmd: gpuco snakemake --status
 cluster-generic-cancel-cmd: cancel-jobs
 jobs: 100
 seconds-between-status-checks: 2
+# Its jobs end with it, so there are none to resume. It would take a cancelled one for a failure of this run.
+rerun-incomplete: true

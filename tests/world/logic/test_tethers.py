@@ -1,0 +1,92 @@
+"""Jobs that end with the program that follows them, as Snakemake's do."""
+
+import os
+import signal
+
+import pytest
+
+from gpuco.client.api_options import new_submission, parse, send
+from gpuco.common.paths import Home
+from tests.world.fakes.users import UIDS
+from tests.world.oracle.told import Change
+
+
+class Workflow:
+    """A process of bob's, which submits as Snakemake's profile does."""
+
+    def __init__(self, world):
+        self.world, self.jobs = world, []
+        world.run_for(1)
+        self.process = world.node.kernel.spawn(None, ["snakemake"], uid=UIDS["bob"])
+
+    def submit(self, count, work_s=900, **as_it_sees_itself):
+        program = {"name": "Snakemake", "pid": self.process.pid, "started_ticks": self.process.started_ticks}
+        program |= {"pid_namespace": os.readlink("/proc/self/ns/pid")} | as_it_sees_itself
+        for _ in range(count):
+            with self.world.logged_in("bob"):
+                (submission := new_submission({}, "client")).add(["train", f"work={work_s}"])
+                self.jobs += send(Home(), submission, parse({}), ends_with=program)
+        self.world.run_for(10)
+
+    def kill(self):
+        """To the oracle, that is its user's cancel, which may take until an agent runs."""
+        world = self.world
+        world.node.kernel.kill(self.process.pid, signal.SIGKILL)
+        for job_id in self.jobs:
+            cancel = Change("cancel", world.now, world.now + 60, False, {})
+            world.oracle.told.job(world.node, job_id).changes.append(cancel)
+
+    def states(self):
+        return [self.world.show(job_id)["state"] for job_id in self.jobs]
+
+
+def test_its_open_jobs_are_cancelled_and_no_others(world):
+    world.start(cards=2)
+    killed, other = Workflow(world), Workflow(world)
+    killed.submit(1, work_s=1)
+    other.submit(1)
+    killed.submit(3)
+    own = world.submit("-- train work=900", user="bob")
+    world.restart_agent()
+    world.run_for(60)
+    assert killed.states() == ["done", "running", "queued", "queued"]
+    killed.kill()
+    world.run_for(20)
+    assert (killed.states(), other.states()) == (["done"] + ["cancelled"] * 3, ["running"])
+    assert {world.show(job_id)["reason"] for job_id in killed.jobs[1:]} == {"cancelled (Snakemake has ended)"}
+    assert world.show(own)["state"] == "running"
+    world.gpuco(f"retry {killed.jobs[-1]}", user="bob")
+    world.run_for(20)
+    assert killed.states()[-1] == "queued"
+
+
+@pytest.mark.parametrize("reboots", [False, True])
+def test_the_next_agent_cancels_them_before_it_starts_any(world, reboots):
+    world.start(cards=1)
+    workflow = Workflow(world)
+    workflow.submit(3, work_s=100)
+    world.crash_agent()
+    workflow.kill()
+    world.node.reboot() if reboots else world.run_for(200)
+    world.start_agent()
+    world.run_for(20)
+    assert workflow.states()[1:] == ["cancelled"] * 2
+    assert len(world.runs) == 1
+
+
+def test_a_program_in_a_container_is_found_by_its_start_time(world):
+    world.start(cards=1)
+    workflow = Workflow(world)
+    workflow.submit(1, pid=7, pid_namespace="pid:[1]")
+    assert workflow.states() == ["running"]
+    workflow.kill()
+    world.run_for(20)
+    assert workflow.states() == ["cancelled"]
+
+
+def test_the_jobs_of_a_program_that_the_agent_cannot_see_run_with_a_notice(world, capsys):
+    world.start(cards=1)
+    workflow = Workflow(world)
+    workflow.submit(1, work_s=30, pid=7, started_ticks=0, pid_namespace="pid:[1]")
+    assert "cannot see Snakemake's process" in capsys.readouterr().err
+    assert world.wait(workflow.jobs[0])["state"] == "done"
