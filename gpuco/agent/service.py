@@ -31,7 +31,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
 from gpuco.model.config import Config
-from gpuco.model.job import Job, Outcome, Request
+from gpuco.model.job import CardChoice, Job, Outcome, Request
 from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
 from gpuco.queue.handlers.tethers import cancel_abandoned
@@ -184,6 +184,9 @@ class Agent(QueueService):
         self, request: Request, environment: dict[str, str], all_gpus: bool
     ) -> tuple[Request, str | None]:
         return requests.within_visible_cards(self.node, request, environment, all_gpus)
+
+    def grants(self, request: Request, choice: CardChoice) -> bool:
+        return requests.grants(self.node, request, choice, self.scopes.hide_cards(request, self.node.config.jobs))
 
     def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
         yield from requests.check_command(self.node, argv, request)

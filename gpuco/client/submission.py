@@ -6,6 +6,7 @@ import os
 
 from gpuco.client import command, git
 from gpuco.client.process_limits import soft_limits
+from gpuco.client.programs.inspector import Inspector
 from gpuco.common.errors import InputError, ShellLineError
 
 TYPE_CHECKING = False
@@ -83,6 +84,7 @@ class Submission:
         self.stdin: dict[str, str] | None = None
         self._programs: set[str] = set()
         self._files = command.Digests(self.directory)
+        self._inspector = Inspector(self.directory, self.environment)
 
     def add(self, argv: list[str], name: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
         """Add a job, unless its program could not be run."""
@@ -105,6 +107,7 @@ class Submission:
                 "name": name and to_wire(name),
                 "parameters": {name: to_wire(value) for name, value in (parameters or {}).items()},
             }
+            | self._inspector.fields(argv, parameters)
         )
 
     def request(self) -> dict[str, Any]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from gpuco.client.programs.containers import IN_CONTAINERS
+from gpuco.client.programs.variables import VISIBLE
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.job import Request
 
-VISIBLE, IN_CONTAINERS = "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"
 OWN_UUIDS, OWN_LIMITS = "GPUCO_GPU_UUIDS", "GPUCO_LIMIT_VARIABLES"
+OWN_NUMBERS = "GPUCO_GPU_NUMBERS"  # set where CUDA's numbers are the job's own, and not those of the node
 APPTAINERS = {"apptainer", "singularity"}
 JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 JAX_SETTINGS = {JAX_FRACTION, "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_ALLOCATOR"}
@@ -28,7 +30,7 @@ def with_cards(
     mps: bool,
 ) -> dict[str, str]:
     """Return the job's environment with its cards and its limits. `programs` are the words of its command."""
-    inherited = {OWN_LIMITS, *submitted.get(OWN_LIMITS, "").split()}  # from a job that submitted this one
+    inherited = {OWN_LIMITS, OWN_NUMBERS, *submitted.get(OWN_LIMITS, "").split()}  # from a job that submitted this one
     own = {name: value for name, value in submitted.items() if name not in inherited}
     uuids = ",".join(info.uuid for info in given)
     cards = {VISIBLE: uuids if by_uuid else ",".join(str(info.index) for info in given)}
@@ -42,9 +44,20 @@ def with_cards(
     return own | cards | limits | {OWN_UUIDS: uuids} | ({OWN_LIMITS: " ".join(limits)} if limits else {})
 
 
+def numbered_from_zero(environment: Mapping[str, str], count: int) -> dict[str, str]:
+    """Return the variables that change for a job that can open only its own cards."""
+    numbers = ",".join(map(str, range(count)))
+    return dict.fromkeys((*names_of_visible(environment), OWN_NUMBERS), numbers)
+
+
+def names_of_visible(environment: Mapping[str, str]) -> list[str]:
+    """Return the variables that become CUDA_VISIBLE_DEVICES, in Apptainer too."""
+    return [VISIBLE, *(name for engine in APPTAINERS if (name := f"{engine.upper()}ENV_{VISIBLE}") in environment)]
+
+
 def visible_cards(environment: Mapping[str, str], gpus: Sequence[GpuInfo]) -> list[GpuInfo] | None:
     """Return the cards that the submitter has chosen. Return None if there is no choice, or only a job's own cards."""
-    if not (value := environment.get(VISIBLE, "").strip()):
+    if not (value := environment.get(VISIBLE, "").strip()) or OWN_NUMBERS in environment:
         return None
     chosen: list[GpuInfo] = []
     for word in (word.strip() for word in value.split(",")):

@@ -62,6 +62,15 @@ def _short_id(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
+class CardChoice:
+    """What a command picks by itself, whichever cards its job is given."""
+
+    cards: tuple[str, ...] = ()  # indices, UUIDs or "all"
+    count: Count = 0  # of the job's own
+    in_container: bool = False
+
+
+@dataclass(frozen=True)
 class Request(RequestOptions):
     """The resources and scheduling options that the user asked for. The fields here are worked out from those."""
 
@@ -76,6 +85,8 @@ class Request(RequestOptions):
     requeue_at_reboot: bool = False
     time_set_by: Literal["user", "rule", "admin"] = "user"  # an administrator's limit may exceed the maximum
     is_worker: bool = False  # of an executor
+    in_container: bool = False  # its work may be outside its tree of processes, so it neither shares nor is suspended
+    card_choices: tuple[CardChoice, ...] = ()
     lease_s: Seconds | None = None  # of a gang's part, in real time: it starts only on its cluster's order
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuco.attempt.verdict import Ending
 from gpuco.common.paths import Home
-from gpuco.model.job import Job, Request
+from gpuco.model.job import CardChoice, Job, Request
 from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.intake import Intake
 from gpuco.queue.lifecycle import Lifecycle
@@ -85,6 +85,10 @@ class QueueService(ABC):
 
     def note_submitter(self, peer: Peer) -> None:  # noqa: B027
         """Remember the groups of a user who submits a job."""
+
+    def grants(self, request: Request, choice: CardChoice) -> bool:
+        """Whether the job is sure to have the cards that its command picks by itself."""
+        return request.gpus >= max(self.cards_by_node().values(), default=1)
 
     def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
         """Raise an error for a command that cannot be run well. Return any notices about it."""

@@ -21,7 +21,7 @@ from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
-from gpuco.schedule.state.needs import CONTAINER_PROGRAMS, JobEstimate
+from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.node import Node, NodeSettings
 
 P = ParamSpec("P")
@@ -276,7 +276,7 @@ def _mib_to_suspend(node: Node, attempt: Attempt, card: Card) -> int | None:
     process, kind = attempt.process_to_suspend(card), attempt.job.kind
     if not process or kind.short_id in node.knowledge.unsuspendable or node.now < attempt.state.order.protected_until:
         return None
-    if kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
+    if attempt.job.request.in_container:
         return None
     has_memory_readings = card.sample and card.sample.used_mib is not None  # a simulated trace has none
     return process.used_mib if has_memory_readings else card.info.capacity_mib

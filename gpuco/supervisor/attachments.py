@@ -7,6 +7,7 @@ import os
 import re
 import signal
 
+from gpuco.client.programs.files import Files
 from gpuco.client.submission import from_wire
 from gpuco.devices.cuda import mps_control
 from gpuco.supervisor import processes, savers
@@ -29,9 +30,8 @@ class Attachments:
         self.id_path = b""
         if container := spec.get("container"):
             if not (path := container["cidfile"]):
-                self._folder = f"/tmp/gpuco-{os.urandom(8).hex()}"
-                os.mkdir(self._folder, 0o700)
-                spec["argv"].insert(len(container["engine"]) + 1, f"--cidfile={(path := f'{self._folder}/id')}")
+                path = self._new_id_path(container["engine"], container["engine_program"])
+                spec["argv"].insert(container["options_at"], f"--cidfile={path}")
             self.id_path = os.path.abspath(from_wire(path))
             if os.path.exists(self.id_path):  # an older container's, so the engine refuses to start
                 self.id_path = b""
@@ -72,6 +72,18 @@ class Attachments:
                 os.unlink(f"{self._folder}/id")
             with contextlib.suppress(OSError):
                 os.rmdir(self._folder)
+
+    def _new_id_path(self, engine: list[str], program: str) -> str:
+        """Return where the engine can write the container's id. A snap has a /tmp of its own."""
+        environment, name, parent = self._spec["environment"], f"gpuco-{os.urandom(8).hex()}", "/tmp"
+        found = program if "/" in program else Files.find(program, environment)
+        if found and os.path.basename(os.path.realpath(found)) == "snap":
+            if any(os.path.basename(word) in ("sudo", "doas") for word in engine):
+                return f"/var/snap/{os.path.basename(program)}/common/{name}"
+            parent = os.path.join(environment.get("HOME", "/"), "snap", os.path.basename(program), "common")
+        self._folder = os.path.join(parent, name)
+        os.makedirs(self._folder, 0o700)
+        return f"{self._folder}/id"
 
     def _run(self, argv: list[str], stdin: bytes) -> bytes:
         environment = {from_wire(name): from_wire(value) for name, value in self._spec["environment"].items()}

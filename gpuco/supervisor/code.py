@@ -7,7 +7,8 @@ import time
 
 from gpuco.client import command, git, snapshot_site
 from gpuco.client.submission import from_wire, to_wire
-from gpuco.supervisor import hints, snapshot_files
+from gpuco.supervisor import hints, scope, snapshot_files
+from gpuco.supervisor.launchers.ports import Launchers, without_inherited
 from gpuco.supervisor.program import CannotStartError
 from gpuco.supervisor.worktree import CONFIG_ENDINGS, MAX_FILES_NAMED, Worktree
 
@@ -36,8 +37,8 @@ class Code:
             submitted = {spec["script"]: spec["files"][spec["script"]]}
             self.files = submitted | self.files | submitted
         self.commit = self.worktree.commit if self.worktree else spec.get("git_commit") if snapshot else None
-        if port := spec.get("port"):
-            spec["environment"] = hints.with_port(spec["environment"], port, self._words, self._paths)
+        if "attempt" in spec:
+            self._complete_environment()
 
     def likely_epochs(self) -> list[int]:
         return hints.likely_epochs(self._words, self._paths, self._spec["environment"])
@@ -61,6 +62,18 @@ class Code:
         written = snapshot_files.written_since(self._tree, self._began_at) if self._tree else []
         written = [path for path in written if not os.path.basename(path).startswith(command.SCRIPT_COPY_PREFIX)]
         return {"written_into_snapshot": tuple(map(to_wire, written[:MAX_FILES_NAMED]))} if written else {}
+
+    def _complete_environment(self) -> None:
+        """Add what depends on the job's files, or on its scope."""
+        spec, port = self._spec, self._spec.get("port")
+        own = hints.without_conflicts(without_inherited(spec["environment"]), self._words, self._paths)
+        own |= {"GPUCO_PORT": str(port)} if port else {}
+        if (wanted := spec.get("scope")) and os.path.basename(scope.own_cgroup()) == wanted["unit"]:
+            own |= wanted["variables"]
+        launchers = Launchers([os.fsdecode(from_wire(word)) for word in spec["argv"]], own, self._paths)
+        added = launchers.variables(None if spec["lease_s"] else port)
+        spec["argv"] = list(map(to_wire, launchers.argv()))
+        spec["environment"] = own | {name: to_wire(value) for name, value in added.items()}
 
     def _use_snapshot(self, folder: str) -> str:
         spec, site, tree = self._spec, os.path.join(folder, "site"), os.path.realpath(os.path.join(folder, "tree"))

@@ -7,17 +7,12 @@ import os
 import re
 
 MAX_FILES, MAX_FILE_BYTES, MAX_HINTS = 8, 1 << 18, 10
-ACCELERATE_CONFIG = ".cache/huggingface/accelerate/default_config.yaml"
+JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 _EPOCHS = re.compile(
     r"""(?i)(?<![a-z_-])-*(?:(?:max|num|n|nb|total|train|training)[_-]?)*epochs['"]?"""
     r"(?:\s*(?::\s*int\s*)?[=: ]\s*|,[^\n]{0,80}?default\s*=\s*)(\d{1,7})\b"
 )
-_OWN_RENDEZVOUS = re.compile(
-    r"""(?:nnodes|num[_-]machines|num[_-]nodes)[ =:'"]+(?![1 '"]\b|[ '"])|master[_-](?:addr|port)|rdzv[_-]endpoint"""
-    r"|main[_-]process[_-](?:ip|port)[ =:]+(?!null| )|MASTER_(?:ADDR|PORT)="
-)
-_RENDEZVOUS_VARIABLES = ("MASTER_PORT", "PET_MASTER_PORT", "PET_RDZV_ENDPOINT")
 
 
 def likely_epochs(words: list[str], paths: list[str], environment: dict[str, str]) -> list[int]:
@@ -27,24 +22,12 @@ def likely_epochs(words: list[str], paths: list[str], environment: dict[str, str
     return sorted(set(map(int, found)))[-MAX_HINTS:]
 
 
-def with_port(environment: dict[str, str], port: int, words: list[str], paths: list[str]) -> dict[str, str]:
-    """Add the job's port to the variables that launchers read, unless its user has chosen how its ranks meet."""
-    inherited = environment.get("GPUCO_PORT")  # from a job that submitted this one
-    of_a_part = environment.get("GPUCO_PART_VARIABLES", "").split()  # likewise
-    own = {
-        name: value
-        for name, value in environment.items()
-        if name not in of_a_part and (name not in _RENDEZVOUS_VARIABLES or value.rpartition(":")[2] != inherited)
-    } | {"GPUCO_PORT": str(port)}
-    text = " ".join(words) + text_of([path for path in paths if not path.endswith(".py")])
-    if uses_accelerate := "accelerate" in text:
-        text += text_of([os.path.join(environment.get("HOME", "/"), ACCELERATE_CONFIG)])
-    is_remote = own.get("MASTER_ADDR", "localhost") not in ("localhost", "127.0.0.1") or "PET_NNODES" in own
-    if is_remote or own.keys() & _RENDEZVOUS_VARIABLES or _OWN_RENDEZVOUS.search(text):
-        return own
-    # accelerate gives torchrun a port of its own, which only an endpoint overrides.
-    endpoint = {"PET_RDZV_ENDPOINT": f"127.0.0.1:{port}"} if uses_accelerate else {}
-    return own | {"MASTER_PORT": str(port), "PET_MASTER_PORT": str(port)} | endpoint
+def without_conflicts(environment: dict[str, str], words: list[str], paths: list[str]) -> dict[str, str]:
+    """Take back gpuco's limit for JAX from a program that sets the limit's other name, since JAX refuses the two."""
+    is_from_gpuco = JAX_FRACTION in environment.get("GPUCO_LIMIT_VARIABLES", "").split()
+    if is_from_gpuco and "XLA_CLIENT_MEM_FRACTION" in " ".join(words) + text_of(paths):
+        return {name: value for name, value in environment.items() if name != JAX_FRACTION}
+    return environment
 
 
 def text_of(paths: list[str]) -> str:

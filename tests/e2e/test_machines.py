@@ -149,4 +149,3 @@ def test_a_container_outside_the_jobs_tree_is_narrowed_in_the_open_and_killed_on
     assert agent.ended(1)["state"] == "cancelled"
     assert int((agent.work / "killed").read_text()) == 7
     assert "Drop -d" in agent.run("submit", "--", "docker", "run", "-itd", "image", status=2).stderr
-    assert "cannot keep" in agent.run("submit", "--hold", "--shell", "--", "docker run --gpus all image").stderr

@@ -15,8 +15,6 @@ pytestmark = pytest.mark.usefixtures("real_time")
 
 ADDED = {
     b"GPUCO_PORT",
-    b"MASTER_PORT",
-    b"PET_MASTER_PORT",
     b"CUDA_DEVICE_ORDER",
     b"CUDA_VISIBLE_DEVICES",
     b"GPUCO_GPU_UUIDS",

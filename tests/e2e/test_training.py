@@ -28,15 +28,11 @@ def test_run_inside_run_is_refused_where_it_would_wait_for_itself(agent):
     agent.run("run", "--", GPUCO, "run", "--", "true")
 
 
-def test_each_job_gets_a_port_of_its_own_unless_its_user_has_chosen(agent):
-    line = "echo $MASTER_PORT ${PET_MASTER_PORT:-0}; until [ -e go ]; do sleep 0.02; done"
+def test_each_job_gets_a_port_of_its_own_and_no_variable_of_a_launchers(agent):
+    line = "echo $GPUCO_PORT$MASTER_PORT$PET_MASTER_PORT; until [ -e go ]; do sleep 0.02; done"
     ports = [agent.pids(agent.submit("--", "sh", "-c", line), 1)[0] for _ in range(2)]
     assert ports[0] != ports[1]
-    agent.open_gate()
-    assert agent.log(1).split() == [str(ports[0])] * 2
-    agent.run("wait", agent.submit("--env", "MASTER_PORT=5", "--", "sh", "-c", line))
-    agent.run("wait", agent.submit("--", "sh", "-c", f"{line}; : --nnodes 2"))
-    assert (agent.log(3), agent.log(4)) == ("5 0\n", "0\n")
+    assert all(1024 < port < 65536 for port in ports)
 
 
 def test_directives_in_a_module_and_a_notebooks_plotting_backend(agent):

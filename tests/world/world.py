@@ -272,5 +272,5 @@ def _make_files(folder):
     for path in ("bin", "work/.git/objects", "work/.git/refs"):
         (folder / path).mkdir(parents=True)
     (folder / "work/.git/HEAD").write_text("ref: refs/heads/main\n")
-    for name in (*programs.NAMES, "docker"):
+    for name in (*programs.NAMES, "docker", "sudo", "env"):
         (folder / "bin" / name).touch(0o755)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuco.client.command import plain_words
-from gpuco.devices import environment
-from gpuco.devices.containers import ContainerRun
+from gpuco.client.programs.containers import ContainerRun
+from gpuco.client.programs.variables import VISIBLE
+from gpuco.devices import containers, environment
 from gpuco.learn.kinds import Estimate
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
@@ -20,31 +21,40 @@ NUMA_NODES = Path("/sys/devices/system/node")
 
 
 def job_environment(
-    node: Node,
-    job: Job,
-    argv: Sequence[str],
-    submitted: dict[str, str],
-    attempt: int,
-    given: Sequence[Card],
-    mps: bool,
-    hides_cards: bool = False,
+    node: Node, job: Job, argv: Sequence[str], submitted: dict[str, str], attempt: int, given: Sequence[Card], mps: bool
 ) -> dict[str, str]:
-    """`hides_cards`: the job cannot open other cards, so CUDA numbers its own from 0."""
-    by_uuid = mps or hides_cards or node.config.gpus.visible_as == "uuid" or _indices_shift(node, given)
     programs = plain_words(list(argv))
+    takes_uuids = not any(word.endswith("deepspeed") for word in programs)
+    by_uuid = mps or (node.config.gpus.visible_as == "uuid" and takes_uuids) or _indices_shift(node, given)
     own = environment.with_cards(submitted, job.request, programs, [card.info for card in given], by_uuid, mps)
     own |= {"GPUCO_JOB_ID": str(job.id), "GPUCO_ATTEMPT": str(attempt)}
     return own if job.request.attached else {"PYTHONUNBUFFERED": "1"} | own
 
 
-def container_launch(argv: Sequence[str], given: Sequence[Card]) -> tuple[dict[str, Any], Reason | None]:
+def scope_variables(scope: dict[str, Any], own: dict[str, str], given: Sequence[Card], mps: bool) -> dict[str, str]:
+    """Return the variables that change once the job is in its scope. If that fails, it still sees all cards."""
+    if scope["devices"] is None or not all(card.info.device_file for card in given):
+        return {}
+    if mps or any(card.info.mig_parent or card.has_mps_server for card in given):  # it sees others' through these
+        return dict.fromkeys(environment.names_of_visible(own), own[environment.OWN_UUIDS])
+    return environment.numbered_from_zero(own, len(given))
+
+
+def container_launch(
+    job: Job, argv: Sequence[str], own: dict[str, str], given: Sequence[Card]
+) -> tuple[dict[str, Any], Reason | None]:
     """Return what a supervisor needs to run a container on these cards, and the note that says what was changed."""
     if not (run := ContainerRun.parse(argv)):
         return {}, None
-    kept, added = run.narrowed([card.info.uuid for card in given])
+    added = containers.card_options(run, [card.info.uuid for card in given], own[VISIBLE])
     launch = {
-        "argv": [*run.engine, "run", *kept, *added, *run.rest],
-        "container": {"engine": run.engine, "cidfile": run.value_of("--cidfile")},
+        "argv": [*run.head, *containers.kept_options(run, job.request.attached), *added, *run.rest],
+        "container": {
+            "engine": run.engine,
+            "engine_program": run.engine_program,
+            "options_at": len(run.head),
+            "cidfile": run.value_of("--cidfile"),
+        },
     }
     return launch, because("container_narrowed", options=shlex.join(added) or "it gets no GPU")
 

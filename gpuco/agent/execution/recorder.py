@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment
+from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment, scope_variables
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.gpus.requests import has_mps
@@ -134,15 +134,13 @@ class Recorder:
             attempt := replace(attempt, port=self._runner.free_port(job.id), scope=scope["folder"] if scope else None),
         )
         submitted |= record.command.parameter_variables
-        container, narrowed = container_launch(record.command.argv, given)
+        own = job_environment(node, job, record.command.argv, submitted, attempt.number, given, mps)
+        container, narrowed = container_launch(job, record.command.argv, own, given)
         if narrowed:
             self._add_decision("note", narrowed, job.id)
-        hides_cards = bool(scope and scope["devices"] is not None)
         additions = container | {
-            "environment": job_environment(
-                node, job, record.command.argv, submitted, attempt.number, given, mps, hides_cards
-            ),
-            "scope": scope,
+            "environment": own,
+            "scope": scope and scope | {"variables": scope_variables(scope, own, given, mps)},
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
             "changes_at_submission": self._store.code.changes(record.batch_id),
             "required_fingerprint": job.fingerprint if start.relies_on_files else None,

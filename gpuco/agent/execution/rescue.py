@@ -11,8 +11,8 @@ from typing import Any
 
 from gpuco.agent.ports import AgentPorts
 from gpuco.attempt.messages import Facts
+from gpuco.client.programs.containers import ContainerRun
 from gpuco.client.submission import to_wire
-from gpuco.devices.containers import ContainerRun
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.supervision.facts import validate

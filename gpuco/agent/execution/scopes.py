@@ -11,7 +11,7 @@ from typing import Any
 from gpuco.devices.environment import device_rules
 from gpuco.model.config import JobSettings
 from gpuco.model.gpu import GpuInfo
-from gpuco.model.job import Job
+from gpuco.model.job import Job, Request
 from gpuco.queue.supervision.launcher_process import python_running
 from gpuco.supervisor.scope import CGROUPS, TIMEOUT_S, own_cgroup
 
@@ -47,6 +47,10 @@ class Scopes:
             "a user's systemd is not allowed to; use the system service" if self._is_users else "the kernel cannot"
         )
         return f"jobs.enforce is set, but jobs are not held to their {' or '.join(lacking)}: {cause}."
+
+    def hide_cards(self, request: Request, settings: JobSettings) -> bool:
+        """Whether such a job could open only its own cards."""
+        return settings.scopes and settings.enforce and not request.attached and "cards" in self._found.get("holds", ())
 
     def spec_for(
         self, job: Job, attempt: int, given: Sequence[GpuInfo], settings: JobSettings

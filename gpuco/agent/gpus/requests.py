@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpuco.client.programs.containers import ContainerRun
+from gpuco.client.programs.variables import VISIBLE
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import counted, ranges_text
-from gpuco.devices.containers import ContainerRun, hides_a_container
-from gpuco.devices.environment import VISIBLE, visible_cards
+from gpuco.devices.containers import asks_for_gpus
+from gpuco.devices.environment import visible_cards
 from gpuco.devices.mps import mps_daemon_runs
-from gpuco.model.job import Request
+from gpuco.model.job import CardChoice, Request
 from gpuco.schedule import availability
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.node import Node
 
 CONTAINER = "gpuco narrows the container's GPUs to the job's, and sees that it has a --cidfile; `gpuco why` shows how."
-HIDDEN_CONTAINER = (
-    "warning: gpuco cannot keep a container that a shell or a wrapper starts to the job's cards. Submit the engine's "
-    "`run` itself, or give it the cards in $GPUCO_GPU_UUIDS."
-)
 NEVER_SUSPENDED = "warning: it will not be suspended, which needs driver 570 or newer, and no MIG, MPS or container."
 
 
@@ -60,19 +58,33 @@ def within_visible_cards(
     return replace(request, on=tuple(usable), gpus=gpus), f"it keeps to GPU {indices}, since you have {setting}."
 
 
+def grants(node: Node, request: Request, choice: CardChoice, hides_cards: bool) -> bool:
+    """Whether the job is sure to have the cards that its command picks. `hides_cards`: it could open no others."""
+    if hides_cards and not choice.in_container:
+        return all(not word.isdecimal() or int(word) < request.gpus for word in choice.cards)
+    candidates = request.on or [uuid for uuid, card in node.cards.items() if availability.is_offered(node, card)]
+    certain = set(candidates) if request.gpus >= len(candidates) else set()
+    picked = (
+        card.info.uuid
+        for card in node.cards.values()
+        for word in choice.cards
+        if word == str(card.info.index) or card.info.uuid.startswith(word) or word == "all"
+    )
+    return bool(certain) and certain.issuperset(picked)
+
+
 def check_command(node: Node, argv: Sequence[str], request: Request) -> Iterator[str]:
     """Refuse a container that gpuco could not look after. Yield what to tell the user of any other command."""
     run = ContainerRun.parse(argv)
     if request.suspendable and (
-        run or not any(c.info.can_suspend and not c.has_mps_server for c in node.cards.values())
+        request.in_container or not any(c.info.can_suspend and not c.has_mps_server for c in node.cards.values())
     ):
         yield NEVER_SUSPENDED
     if not run:
-        yield from [HIDDEN_CONTAINER] if hides_a_container(argv) else []
         return
-    if run.is_detached:
+    if run.has("-d", "--detach"):
         raise InputError("A detached container would outlive its job, on a card that looks free. Drop -d or --detach.")
-    if request.gpus and not run.asks_for_gpus:
+    if request.gpus and not asks_for_gpus(run):
         yield "warning: the container asks for no GPU, so it may get none. Add `--gpus all` after `run`."
     yield CONTAINER
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from gpuco.client.connection import call
 from gpuco.client.expansion import add_sweep
+from gpuco.client.programs.variables import VISIBLE
 from gpuco.client.reconnect import await_agent
 from gpuco.client.submission import Submission
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
-from gpuco.devices.environment import VISIBLE
 from gpuco.protocol import requests
 
 CARDS = 2

@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.table import print_table
-from gpuco.devices.environment import VISIBLE
+from gpuco.client.programs.variables import VISIBLE
 from gpuco.display import figures
 
 NAMES = ("A", "B")

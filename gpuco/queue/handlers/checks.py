@@ -8,7 +8,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.text import printable
 from gpuco.common.units import counted, duration_text
 from gpuco.model.config import Config, Project
-from gpuco.model.job import WAITING_STATES, Request
+from gpuco.model.job import WAITING_STATES, CardChoice, Request
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.store.job_rows import in_states
@@ -28,7 +28,13 @@ def checked(caller: Caller, request: Request, environment: dict[str, str], user:
         caller.tell("its --estimate is longer than that limit, so it will be ended first.")
     if problem := _contradiction(request) or caller.queue.refusal(request, environment):
         raise InputError(problem)
+    if not all(is_granted(caller, request, choice) for choice in request.card_choices):
+        raise InputError("Its command picks cards by itself, and could then get another job's. Submit it anew instead.")
     return request
+
+
+def is_granted(caller: Caller, request: Request, choice: CardChoice) -> bool:
+    return request.gpus >= choice.count and (not choice.cards or caller.queue.grants(request, choice))
 
 
 def check_queue_limit(caller: Caller, count: int) -> None:

@@ -29,6 +29,7 @@ from gpuco.queue.dependencies import waits_for_itself
 from gpuco.queue.handlers import tethers
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
+from gpuco.queue.handlers.findings import Findings, refuse_what_cannot_hold, with_findings
 from gpuco.queue.handlers.outputs import check_new_outputs
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
@@ -56,6 +57,7 @@ class JobCommand:
     name: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
     real_output: str | None = None
+    findings: Findings = Findings()
 
 
 @dataclass(frozen=True)
@@ -228,8 +230,9 @@ def prepare(
     if not options.origin:  # a cluster's job was submitted on another machine, with other cards
         request, notice = caller.queue.within_visible_cards(request, context.environment, all_gpus=cards[1])
         caller.tell(notice)
+    refuse_what_cannot_hold(caller, request, (each.findings for each in jobs))
     for each in jobs[:COMMANDS_CHECKED]:
-        for notice in caller.queue.check_command(each.argv, request):
+        for notice in caller.queue.check_command(each.argv, with_findings(request, each.findings)):
             caller.tell(notice)
     request = checked(caller, request, context.environment)
     if advance_reservations.never_fits(caller.queue.node, caller.user, request):
@@ -309,7 +312,7 @@ def _new_jobs(
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             **stored,
         )
-        job = Job(0, name, kind, now, request, arguments, fingerprint_of(each.files))
+        job = Job(0, name, kind, now, with_findings(request, each.findings), arguments, fingerprint_of(each.files))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if options.origin:

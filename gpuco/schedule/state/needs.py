@@ -12,7 +12,6 @@ from gpuco.learn.slowdown import PRESSURE, Demand
 from gpuco.model.config import SharingSettings
 from gpuco.model.job import Job, JobClass
 
-CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")  # their work is outside the job's tree
 KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
 LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
 NEVER_WAITS = 0.99  # utilisation
@@ -80,7 +79,7 @@ class JobEstimate:
     def why_alone(self) -> str | None:
         """The reason code if the job cannot share any card, or else None."""
         request, estimate = self.request, self.estimate
-        if request.exclusive or request.gpus != 1 or self.kind.program.rpartition("/")[2] in CONTAINER_PROGRAMS:
+        if request.exclusive or request.gpus != 1 or request.in_container:
             return "alone_by_request"
         if request.declares_memory:
             return None

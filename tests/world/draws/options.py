@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tests.world.fakes import programs
 
+CONTAINERS = ("docker run image", "sudo docker run -it image", "env A=1 docker run --gpus all image")
 SWEEPS = ("--param", "--array", "--csv", "--commands")
 
 
@@ -163,7 +164,10 @@ class Draft:
             return ["submit", *words]
         values = ["seed={seed}"] * self.has("--param", "--csv") + ["seed={i}"] * self.has("--array")
         is_contained = not self.has("--shell") and self.dice.chance(0.06 * self.dice.taste("docker"))
-        return ["submit", *words, "--", *["docker", "run", "image"] * is_contained, *self.command, *values]
+        prefix = self.dice.pick(*CONTAINERS).split() if is_contained else []
+        if not (prefix or self.has("--shell")) and self.dice.chance(0.04 * self.dice.taste("own cards")):
+            prefix = ["env", "CUDA_VISIBLE_DEVICES=0"]
+        return ["submit", *words, "--", *prefix, *self.command, *values]
 
     def has(self, *flags):
         return any(flag in self.options for flag in flags)

@@ -111,6 +111,9 @@ class Program(Run):
 
     def _start(self, argv):
         """`process` does the work. It is also the main one, unless a shell or a container's engine comes first."""
+        while argv[0] in ("sudo", "env") or "=" in argv[0]:  # each becomes what follows it
+            name, is_setting, value = argv[0].partition("=")
+            self.environment, argv = self.environment | ({name: value} if is_setting else {}), argv[1:]
         name = os.path.basename(argv[0])
         self.process = self._spawn(self.supervisor.process, [name, *argv[1:]], new_session=True)
         if name == "sh":

@@ -29,6 +29,7 @@ AT_EACH_START = (  # these also take the run
     limits.was_free_to_start,
     limits.dependencies_had_succeeded,
     limits.got_allowed_cards,
+    cards.picks_only_its_own,
     limits.shares_only_if_allowed,
     limits.has_its_output_to_itself,
     limits.within_counts,

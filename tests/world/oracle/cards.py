@@ -40,6 +40,11 @@ def outsiders_are_left_alone(told):
         yield from (f"{name} was sent to {pid}, which is no job's" for pid, name in machine.cards.signals_to_outsiders)
 
 
+def picks_only_its_own(told, run):
+    if run.environment.get("CUDA_VISIBLE_DEVICES") == "0" and 0 not in run.cards:
+        yield f"picks card 0, and was given {run.cards}"
+
+
 def declared_memory_is_there(told):
     """A run that has said truly what it needs finds that, if all others on its cards have too."""
     for job, before in told.news:

@@ -4,7 +4,7 @@ import math
 
 from tests.world.oracle import typed
 
-PROGRAMS = ("train", "tune", "evaluate", "serve", "docker")  # anything else may be a script with options of its own
+PROGRAMS = ("train", "tune", "evaluate", "serve", "docker", "sudo", "env")  # any other may have options of its own
 ANY = object()
 
 

@@ -1,0 +1,1 @@
+"""Finds the programs that a command visibly runs, also in a line of shell or a script, and what they ask for."""

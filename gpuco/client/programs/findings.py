@@ -1,0 +1,42 @@
+"""Sums up, for the agent, what a command's programs do about cards and containers."""
+
+from __future__ import annotations
+
+from gpuco.client.programs.choices import choices_of
+from gpuco.client.programs.containers import ContainerRun, starts_a_container
+from gpuco.client.programs.shell import TypedWord
+from gpuco.client.programs.walk import Walk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from gpuco.client.programs.files import Files
+    from gpuco.client.programs.walk import Call
+
+MAX_CHOICES = 20
+NEEDS_A_TERMINAL = "needs a terminal, and a queued job has none. Drop -t, or use `gpuco run`."
+
+
+def findings_of(argv: Sequence[str], directory: str, environment: Mapping[str, str], files: Files) -> dict[str, Any]:
+    """Return the fields of `queue.handlers.findings.Findings` that do not have their defaults."""
+    walk, found = Walk(argv, directory, environment, files), dict[str, "Any"]()
+    choices: dict[str, dict[str, Any]] = {}
+    for call in walk.calls():
+        for each in choices_of(call, walk, files):
+            choices.setdefault(str(each["choice"]), each)
+        if starts_a_container(call.words):
+            found["in_container"] = True
+            if call.is_in_shell and _needs_a_terminal(call):
+                place = f" ({call.place})" if call.place else ""
+                found["without_terminal"] = f"`{call.name} run -it`{place} {NEEDS_A_TERMINAL}"
+    return found | ({"choices": list(choices.values())[:MAX_CHOICES]} if choices else {})
+
+
+def _needs_a_terminal(call: Call) -> bool:
+    """Whether it is sure to fail without one. An option from a variable is often there only if a terminal is."""
+    run = ContainerRun.parse([word for word in call.words if isinstance(word, TypedWord) or not word.startswith("-")])
+    if not run or run.engine_name == "podman" or run.has("-d", "--detach") or call.is_fallback:
+        return False
+    return run.has("-i", "--interactive") and run.has("-t", "--tty")

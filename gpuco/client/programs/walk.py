@@ -1,0 +1,188 @@
+"""Goes through the programs that a command runs, into its lines of shell and the shell scripts that those name."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from gpuco.client.command import SHELLS
+from gpuco.client.programs.shell import Steps, TypedWord
+from gpuco.client.programs.variables import Variables, is_known, reads_own_cards
+from gpuco.client.programs.wrappers import Unwrapped, is_assignment, name_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from gpuco.client.programs.files import Files
+    from gpuco.client.programs.shell import Step
+
+MAX_DEPTH, MAX_SCRIPTS = 6, 100
+DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
+STARTUP_FILES = ("bashrc", "profile", "zshrc", "conda.sh", "activate")  # mostly for terminals, or not the user's own
+CHANGE_PATH = ("source", ".", "conda", "mamba", "micromamba", "module", "ml", "spack", "workon", "eval")
+_PATH_FROM_THE_SCRIPTS_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/([^$`]+)", re.DOTALL)
+_steps_of_a_script = functools.lru_cache(maxsize=16)(Steps)  # each job of a sweep runs the same
+
+
+class Call:
+    """One run of a program, or only settings of variables if it has no `words`."""
+
+    def __init__(self, words: Sequence[str], unwrapped: Unwrapped, frame: _Frame, place: str) -> None:
+        self.words = list(words[unwrapped.position :])  # with the values of the variables that are known
+        self.name = name_of(self.words[0]) if self.words else ""
+        self.wrappers, self.settings = unwrapped.wrappers, unwrapped.settings
+        self.place = place  # such as "line 3 of run.sh", or "" in the command itself
+        self.directory, self.variables = frame.directory, frame.variables
+        self.is_in_shell, self.is_only_in_bash = bool(frame.shells), set(frame.shells) == {"bash"}
+        self.is_fallback = frame.is_fallback  # it is under a test of whether it runs in a queue
+        self.documents: Sequence[str] = ()  # on its standard input
+        # Where its program stands in the job's command: the index of an argument, and an offset if that is shell code.
+        self.position: tuple[int, int | None] | None = None
+
+
+class _Frame:
+    """A shell, or the job's command itself."""
+
+    def __init__(self, variables: Variables, directory: str, shells: tuple[str, ...], is_fallback: bool) -> None:
+        self.variables, self.directory, self.shells, self.is_fallback = variables, directory, shells, is_fallback
+        self.script = ""
+
+
+class Walk:
+    """Its attributes say what has been seen so far."""
+
+    def __init__(self, argv: Sequence[str], directory: str, environment: Mapping[str, str], files: Files) -> None:
+        self.has_read_own_cards = self.runs_side_by_side = self.changes_path = False
+        self._argv, self._files, self._scripts_read = argv, files, 0
+        self._top = _Frame(Variables(environment), directory, (), False)
+
+    def calls(self) -> Iterator[Call]:
+        call = Call(self._argv, unwrapped := Unwrapped(self._argv), self._top, "")
+        call.position = unwrapped.position, None
+        yield from self._follow(call, self._top)
+
+    def _follow(self, call: Call, frame: _Frame) -> Iterator[Call]:
+        """Yield the call, and then those of the shell code that it runs."""
+        yield call
+        self.runs_side_by_side |= bool(call.wrappers.keys() & {"xargs", "parallel"})
+        self.changes_path |= call.name in CHANGE_PATH or any(name == "PATH" for name, _ in call.settings)
+        if not call.words or len(frame.shells) >= MAX_DEPTH:
+            return
+        if call.name in SHELLS:
+            yield from self._follow_shell(call, frame)
+        elif call.name in ("source", ".", "eval") and frame.shells:
+            same = _Frame(frame.variables, frame.directory, (*frame.shells, frame.shells[-1]), call.is_fallback)
+            same.script = frame.script
+            if call.name == "eval":
+                yield from self._read(" ".join(call.words[1:]), same, call.place)
+            elif call.words[1:] and not call.words[1].endswith(STARTUP_FILES):
+                yield from self._read_script(call.words[1], same, needs_first_line=False)
+        elif "parallel" in call.wrappers:
+            yield from self._read(" ".join(call.words), self._child(call, frame, "sh", ()), call.place)
+        elif "/" in call.words[0] or call.name.endswith((".sh", ".bash")):
+            path = call.words[0] if "/" in call.words[0] else self._files.find(call.name, frame.variables.values)
+            yield from self._read_script(path, self._child(call, frame, "", call.words), needs_first_line=True)
+
+    def _follow_shell(self, call: Call, frame: _Frame) -> Iterator[Call]:
+        words, at, letters = call.words, 1, ""
+        while at < len(words) and words[at].startswith(("-", "+")):
+            letters += "l" * (words[at] == "--login") if words[at].startswith("--") else words[at]
+            at += 2 if re.fullmatch(r"[-+][a-zA-Z]*[oO]", words[at]) else 1
+        self.changes_path |= "l" in letters or "i" in letters
+        if at < len(words) and "c" in letters:
+            argument = call.position[0] + at if call.position and not frame.shells else None
+            yield from self._read(words[at], self._child(call, frame, call.name, words[at + 1 :]), call.place, argument)
+        elif at < len(words) and "n" not in letters:
+            yield from self._read_script(words[at], self._child(call, frame, call.name, words[at:]), False)
+        elif call.documents:
+            yield from self._read(call.documents[-1], self._child(call, frame, call.name, ()), call.place)
+
+    def _child(self, call: Call, frame: _Frame, shell: str, arguments: Sequence[str]) -> _Frame:
+        values = frame.variables.values | {name: value or "" for name, value in call.settings}
+        child = _Frame(Variables(values, arguments), frame.directory, (*frame.shells, shell), call.is_fallback)
+        child.script = frame.script
+        return child
+
+    def _read_script(self, typed: str, frame: _Frame, needs_first_line: bool) -> Iterator[Call]:
+        path = frame.variables.path(typed, frame.directory)
+        if beside := _PATH_FROM_THE_SCRIPTS_FOLDER.fullmatch(typed):  # most likely after $(dirname "$0")
+            path = os.path.join(os.path.dirname(frame.script) or frame.directory, typed := beside[1])
+        if needs_first_line:
+            frame.shells = (*frame.shells[:-1], self._files.shell_of(path))
+        if frame.shells[-1] and self._scripts_read < MAX_SCRIPTS:
+            frame.script, self._scripts_read = path, self._scripts_read + 1
+            yield from self._read(self._files.text(path).replace("\r\n", "\n"), frame, typed, is_file=True)
+
+    def _read(
+        self, code: str, frame: _Frame, place: str, argument: int | None = None, is_file: bool = False
+    ) -> Iterator[Call]:
+        """`argument` is the index of this code in the job's command, if it is there."""
+        read = (_steps_of_a_script if is_file else Steps)(code, frame.shells[-1])
+        self.runs_side_by_side |= read.has_background
+        for step in read.steps:
+            words = _expanded(step.words, frame.variables)
+            self.has_read_own_cards |= _reads_own_cards(step, words, frame.variables)
+            if words:
+                call = _call(words, frame, f"line {step.line} of {place}" if is_file else place, argument)
+                call.documents = step.documents
+                call.is_fallback |= any(_asks_for_the_queue(frame.variables.expand(test)) for test in step.tests)
+                yield from self._follow(call, frame)
+                _take_effect(call, frame)
+
+
+def _reads_own_cards(step: Step, words: list[str], variables: Variables) -> bool:
+    """Whether the job's cards may reach a variable here. They do not where they are only printed or tested."""
+    if words[:1] in (["["], ["test"]) or (words[:1] in (["echo"], ["printf"]) and not step.is_piped):
+        return False
+    return any(map(reads_own_cards, (*words, *map(variables.expand, (*step.files, *step.documents)))))
+
+
+def _asks_for_the_queue(test: str) -> bool:
+    return reads_own_cards(test) or bool(re.search(r"\bGPUCO_JOB_ID|-t [012]\b|\btty\b", test))
+
+
+def _expanded(words: Sequence[TypedWord], variables: Variables) -> list[str]:
+    """Fill in the variables. A word that has none stays the same object, with its offset."""
+    found: list[str] = []
+    for word in words:
+        if word in ("$@", "${@}", "$*") and variables.arguments:
+            found += map(str, variables.arguments[1:])
+        elif (text := variables.expand(word)) == word:
+            found.append(word)
+        else:
+            is_split = word.endswith("[@]}") or not (word.is_quoted or is_assignment(word))
+            found += text.split() if is_split else [text]
+    return found
+
+
+def _call(words: list[str], frame: _Frame, place: str, argument: int | None) -> Call:
+    if words[0] in DECLARATIONS:
+        words = [word for word in words if is_assignment(word)]
+    elif words[0] in ("set", "setenv") and len(plain := [word for word in words if word[:1] != "-"]) > 2:  # fish, csh
+        words = [f"{plain[1]}={','.join(plain[2:])}"] if plain[1].isidentifier() and plain[1].isupper() else words
+    call = Call(words, Unwrapped(words), frame, place)
+    if call.name == "unset":
+        call.settings += ((name, None) for name in call.words[1:])
+        call.words, call.name = [], ""
+    if argument is not None and call.words and isinstance(program := call.words[0], TypedWord):
+        call.position = None if program.start is None else (argument, program.start)
+    return call
+
+
+def _take_effect(call: Call, frame: _Frame) -> None:
+    variables, operands = frame.variables, call.words[1:]
+    if not call.words and not call.is_fallback:
+        for name, value in call.settings:
+            before = variables.values.get(name[:-1], "") if name.endswith("+") else ""
+            variables.assign(name.removesuffix("+"), before + (value or ""))
+    elif call.name == "for" and operands:
+        variables.assign(operands[0], ",".join(operands[2:]) or f"${operands[0]}")
+    elif call.name in ("read", "mapfile", "readarray"):
+        for name in operands:
+            variables.forget(name)
+    elif call.name == "shift":
+        variables.shift(int(operands[0]) if operands and re.fullmatch("[0-9]{1,4}", operands[0]) else 1)
+    elif call.name in ("cd", "pushd") and operands and is_known(operands[-1]):
+        frame.directory = variables.path(operands[-1], frame.directory)
