@@ -72,7 +72,9 @@ def replace_launcher(caller: NodeCaller) -> list[str]:
 def logout(caller: NodeCaller) -> LogoutFacts:
     """Tell a client what it needs to make the jobs survive a logout. Those of an earlier agent are not its children."""
     agent = caller.queue
-    pids = [os.getpid(), *(root for root in agent.runner.roots() if isinstance(root, int))]
+    in_terminals = {job_id for job_id, attempt in agent.node.running.items() if attempt.job.request.attached}
+    roots = (root for root, job_id in agent.runner.roots().items() if job_id not in in_terminals)
+    pids = [os.getpid(), *(root for root in roots if isinstance(root, int))]
     is_own = not agent.node.has_users or caller.user == user_name(os.getuid())
     return {"may_prevent": agent.node.config.enable_linger, "pids": pids if is_own else []}
 
