@@ -10,6 +10,7 @@ import os
 import shutil
 import sqlite3
 
+LARGEST_WHILE_SERVING_BYTES = 128 << 20  # the agent stands still during a rewrite, so a larger one waits for a start
 _DUE = "erasure due"  # in `meta`, with the step that is next
 
 
@@ -18,10 +19,11 @@ def call_for_erasure(database: sqlite3.Connection) -> None:
     _set_step(database, "rewrite")
 
 
-def erase(database: sqlite3.Connection, path: str) -> bool:
+def erase(database: sqlite3.Connection, path: str, is_serving: bool = True) -> bool:
     """Erase, if that has been called for. Return False if a reader is in the way, so that another try may help soon."""
     with contextlib.suppress(sqlite3.OperationalError, OSError):  # on a full disk it stays due
-        if _step(database) == "rewrite" and _has_room(path):
+        has_time = not is_serving or os.path.getsize(path) <= LARGEST_WHILE_SERVING_BYTES
+        if _step(database) == "rewrite" and has_time and _has_room(path):
             database.execute("VACUUM")
             with database:
                 _set_step(database, "empty the log")

@@ -178,7 +178,7 @@ def open_database(path: str) -> sqlite3.Connection:
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         database.execute("PRAGMA secure_delete = ON")
         migrate(database, version)
-        erase(database, path)
+        erase(database, path, is_serving=False)
     except sqlite3.Error as error:
         if is_damage(error):
             raise damaged(path, error) from None

@@ -117,7 +117,8 @@ def test_an_erasure_that_a_reader_holds_up_is_made_later(world):
     assert not files_with_a_secret(world)
 
 
-def test_an_erasure_waits_for_room_and_leaves_no_copy_of_a_deleted_row(tmp_path, monkeypatch):
+@pytest.mark.parametrize("obstacle", [("_has_room", lambda _: False), ("LARGEST_WHILE_SERVING_BYTES", 0)])
+def test_an_erasure_waits_for_room_and_time_and_leaves_no_copy_of_a_deleted_row(tmp_path, monkeypatch, obstacle):
     path = tmp_path / "gpuco.db"
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.executescript(
@@ -127,8 +128,9 @@ def test_an_erasure_waits_for_room_and_leaves_no_copy_of_a_deleted_row(tmp_path,
         with database:
             erasure.call_for_erasure(database)
         with monkeypatch.context() as patch:
-            patch.setattr(erasure, "_has_room", lambda _: False)
+            patch.setattr(erasure, *obstacle)
             erasure.erase(database, str(path))
         assert b"hush" in path.read_bytes()
-        erasure.erase(database, str(path))
+        monkeypatch.setattr(erasure, "LARGEST_WHILE_SERVING_BYTES", 0)
+        erasure.erase(database, str(path), is_serving=False)
         assert not any(b"hush" in file.read_bytes() for file in tmp_path.iterdir())
