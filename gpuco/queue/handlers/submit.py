@@ -308,7 +308,7 @@ def _new_jobs(
             submitted_wall_at=wall_at,
             slurm=options.slurm,
             stdin=context.stdin,
-            real_output=each.real_output and filled(each.real_output, {"name": name}),
+            real_output=each.real_output and filled(each.real_output, {"name": each.name or usual_name}),
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             **stored,
         )

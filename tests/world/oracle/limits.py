@@ -55,7 +55,7 @@ def has_its_output_to_itself(told, run):
         job = told.jobs[each.job]
         options = (job.machine and job.options) or {}
         path = options.get("--output", ["{id}"])[-1]
-        return None if "{id}" in path else (options.get("--cwd", ["."])[-1], path)
+        return None if "{" in path else (options.get("--cwd", ["."])[-1], path)
 
     for other in _neighbours(told, run) if file_of(run) else ():
         if file_of(other) == file_of(run):
