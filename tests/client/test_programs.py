@@ -109,6 +109,7 @@ HARMLESS = [
     f"export {V}",
     "deepspeed a.py --num_gpus 8 --include x",
     "deepspeed --module a -i x",
+    "ds -e pattern notes",
     f"deepspeed --include localhost:${V} a.py",
     "deepspeed --hostfile=None a.py",
     "conda run -n deepspeed python a.py --include x",

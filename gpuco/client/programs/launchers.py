@@ -62,6 +62,8 @@ class Launcher:
         if program.endswith(("accelerate", "accelerate_cli")):
             at += 1
             program = program if "".join(words[at : at + 1]) == "launch" else ""
+        if program == "ds" and not any(word.endswith(".py") for word in words):  # other programs have that name too
+            return None
         return Launcher(PROGRAMS[program], words, at + 1) if program in PROGRAMS else None
 
     def value_of(self, name: str) -> str | None:

@@ -7,6 +7,9 @@ import json
 import sqlite3
 from typing import Any
 
+from gpuco.client.command import plain_words
+from gpuco.client.programs.containers import COMPOSERS, ENGINES
+from gpuco.client.programs.wrappers import Unwrapped, name_of
 from gpuco.model.profile import Usage
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import DAMAGED, dump, in_pages
@@ -28,7 +31,19 @@ def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
         with contextlib.suppress(*DAMAGED):
             store.set_value("spans", {"at": max(store.latest_time(), read_at or 0.0)})
     if version < 7:
+        _mark_containers(database)
         scrub(store)
+
+
+def _mark_containers(database: sqlite3.Connection) -> None:
+    mentions = " OR ".join(f"command LIKE '%{engine}%'" for engine in ENGINES)
+    query = f"SELECT id, job, command FROM jobs WHERE id > ? AND ({mentions}) ORDER BY 1"
+    for job_id, job_text, command in in_pages(database, query):
+        with contextlib.suppress(*DAMAGED):
+            job, words = json.loads(job_text), plain_words(json.loads(command)["argv"])
+            if any(name_of(word) in (*ENGINES, *COMPOSERS) for word in words[Unwrapped(words).position :][:1]):
+                job["request"] = job.get("request", {}) | {"in_container": True}
+                database.execute("UPDATE jobs SET job = ? WHERE id = ?", (dump(job), job_id))
 
 
 def _upgrade_attempts(database: sqlite3.Connection) -> None:

@@ -1,6 +1,11 @@
 """A command that picks its own cards, or starts a container."""
 
+import json
+
 import pytest
+
+from gpuco.queue.store.schema import open_database
+from gpuco.queue.store.upgrade import upgrade_documents
 
 PICKS_1 = "--hold --shell -- 'CUDA_VISIBLE_DEVICES=1 train'"
 
@@ -59,3 +64,16 @@ def test_a_container_has_its_card_alone(world, prefix):
     world.run_for(30)
     assert (world.state(job), world.state(other)) == ("running", "queued")
     assert world.wait(job)["state"] == "done"
+
+
+def test_a_container_that_an_earlier_release_stored_is_still_one(tmp_path):
+    database = open_database(str(tmp_path / "db"))
+    commands = [["/usr/bin/docker", "run", "x"], ["sh", "-c", "sudo podman run x"], ["python", "docker.py"]]
+    columns = [row[1] for row in database.execute("PRAGMA table_info(jobs)") if row[3] and row[4] is None]
+    for argv in commands:
+        row = dict.fromkeys(columns, 0) | {"job": '{"request": {}}', "command": json.dumps({"argv": argv})}
+        database.execute(f"INSERT INTO jobs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+    upgrade_documents(database, version=6)
+    marks = database.execute("SELECT json_extract(job, '$.request.in_container') FROM jobs ORDER BY id").fetchall()
+    database.close()
+    assert marks == [(1,), (1,), (None,)]
