@@ -1,0 +1,1 @@
+"""Runs commands in a terminal and through the queue, and holds their differences to the table in the manual."""
