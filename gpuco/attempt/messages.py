@@ -67,6 +67,7 @@ class OptionalSpec(TypedDict, total=False):
     container: dict[str, Any]
     scope: dict[str, Any] | None
     output_path: str | None
+    has_run_before: bool
     pipes_path: str  # the start of the names of its output's pipes; without it, the output goes straight to the log
     snapshot_folder: str | None
     changes_at_submission: dict[str, Any] | None

@@ -9,7 +9,6 @@ import re
 
 MARKS = range(0xF0000, 0xFFFFE)  # private characters, which a caller puts at the places that it asks about
 EXPANDED = "\ufffc"  # in a word's text, for what only the shell can know
-MAX_DEPTH = 60
 
 _END = r"(?=[\s;&|()<>]|\Z)"
 _KEYWORD = r"(?:if|then|elif|else|fi|while|until|for|select|do|done|case|esac|function|begin|switch|end|\{|\}|\[\[)"
@@ -59,10 +58,13 @@ class Line:
         self.pipes: list[Pipe] = []
         self.quoting: dict[str, list[str]] = {}  # by mark, from the inside out
         self.delimiters: list[str] = []  # of its here-documents
-        self._at, self._depth, self._is_fish = 0, 0, shell == "fish"
+        self._at, self._is_fish = 0, shell == "fish"
         self._is_condition = self._has_own_rule = False
         self._awaited_documents: list[tuple[Command, Word, bool]] = []
-        self._commands_until()
+        try:
+            self._commands_until()
+        except RecursionError:
+            raise ShellSyntaxError from None
         if self._at < len(text):
             raise ShellSyntaxError
 
@@ -99,16 +101,13 @@ class Line:
     def _commands_until(self, closers: str = "(?!)", is_condition: bool = False) -> None:
         """Read up to a keyword among `closers`, or to whatever else cannot begin a command."""
         outer, self._is_condition = self._is_condition, is_condition
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise ShellSyntaxError
         while True:
             self._skip_blanks(newlines=True)
             if self._see(rf"\Z|\)|;[;&|]|(?:{closers}){_END}"):
                 break
             if not self._take(r";|&&|\|\|"):
                 self._pipe()
-        self._is_condition, self._depth = outer, self._depth - 1
+        self._is_condition = outer
 
     def _pipe(self) -> None:
         prefixes = r"!|time(?: +-p)?" if self.shell in ("bash", "zsh", "ksh") else "!"
@@ -232,7 +231,7 @@ class Line:
                 return
             self._take(r"\([ \t]*")
             while not self._take(r"[ \t]*\)"):
-                self._take(r"[ \t]*\|[ \t]*")
+                self._take(r"(?:[ \t|]|\\\n)*")
                 self._word()
             self._commands_until("esac")
             self._take(r";;&|;[;&|]")

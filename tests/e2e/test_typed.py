@@ -29,40 +29,37 @@ def script(live, shell, text):
     return [live.log(job) for job in done.stdout.split()]
 
 
-@pytest.mark.parametrize("shell", ["sh", "bash"])
-def test_a_job_gets_the_input_that_was_meant_for_it(agent, shell):
+def test_a_job_gets_the_input_that_was_meant_for_it(agent):
     text = """
-        printf 'a\\nb\\n' > list
-        gpuco submit --gpus 0 --at +20s -- wc -l < list
-        echo c >> list
+        echo a > list
         cat list | timeout 600 gpuco submit --gpus 0 -- wc -l /dev/stdin
         gpuco submit --gpus 0 -- sh <<EOF\necho from a document\nEOF
-        printf 'a\\nb\\n' > list
-        while read x; do gpuco submit --gpus 0 -- echo $x; done < list
+        echo b >> list
         cat list | while read x; do gpuco submit --gpus 0 -- echo $x; done
     """
-    assert script(agent, shell, text) == ["2\n", "3 /dev/stdin\n", "from a document\n", *["a\n", "b\n"] * 2]
+    for shell in ("sh", "bash"):
+        assert script(agent, shell, text) == ["1 /dev/stdin\n", "from a document\n", "a\n", "b\n"]
+    loop = 'while read x; do gpuco submit --gpus 0 -- sh -c "echo $x; cat"; done < list'
+    assert script(agent, "bash", loop) == ["a\n", "b\n"]
+    with agent.spawn("submit", "--", "true", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as submit:
+        assert int(submit.stdout.read())  # although nobody writes to its pipe, or closes it
 
 
-def test_every_job_and_attempt_reads_its_input_from_the_start(agent):
-    (agent.work / "list").write_bytes(b"a\n\xff\n")
-    words = ["--gpus", "0", "--retries", "1", "--skip-done", "--param", "n=1,2", "--", "sh", "-c"]
-    with (agent.work / "list").open() as file:
-        jobs = agent.run("submit", *words, "cat >> got{n}; [ $GPUCO_ATTEMPT = 2 ]", stdin=file).stdout.split()
-        assert file.tell() == 0
+def test_every_job_and_attempt_reads_its_input_as_it_was(agent):
+    (path := agent.work / "list").write_bytes(b"a\n\xff\n")
+    line = "cat >> got{n}; [ $GPUCO_ATTEMPT = 2 ]"
+    words = ["submit", "--hold", "--gpus", 0, "--retries", 1, "--skip-done", "--param", "n=1,2", "--shell", "--", line]
+    with path.open() as file:
+        jobs = agent.run(*words, stdin=file).stdout.split()
+        path.write_text("other work")
+        assert len(agent.run(*words, stdin=file).stdout.split()) == 2
+        assert "standard input" in agent.run("submit", "--output", "list", "--", "cat", stdin=file, status=2).stderr
+    agent.ask("release", jobs=jobs)
     assert [agent.ended(job)["state"] for job in jobs] == ["done", "done"]
     assert [(agent.work / name).read_bytes() for name in ("got1", "got2")] == [b"a\n\xff\n" * 2] * 2
-    with (agent.work / "got1").open() as other:  # so it is other work
-        assert agent.json("submit", *words, "cat >> got{n}; [ $GPUCO_ATTEMPT = 2 ]", stdin=other).keys() == {
-            "ids",
-            "group",
-        }
-        assert (
-            "its standard input" in agent.run("submit", "--output", "got1", "--", "cat", stdin=other, status=2).stderr
-        )
 
 
-def test_a_large_input_must_not_change(agent):
+def test_files_are_checked_again_at_the_start(agent):
     (path := agent.work / "large").write_bytes(b"x\n" * 2**20)
     with path.open() as file:
         job = agent.submit("--gpus", 0, "--", "wc", "-l", stdin=file)
@@ -71,15 +68,9 @@ def test_a_large_input_must_not_change(agent):
     agent.ask("retry", jobs=[str(job)], states=["done"])
     assert "large: it has changed since the job was submitted" in agent.ended(job)["reason"]
 
-
-def test_a_pipe_that_nobody_writes_to_holds_up_nothing(agent):
-    with agent.spawn("submit", "--", "true", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as submit:
-        assert submit.stdout.read() == b"1\n"
-
-
-def test_an_input_that_appears_later_is_not_emptied(agent):
-    job = agent.submit("--hold", "--output", "data.txt", "--", "wc", "data.txt")
+    job = agent.submit("--hold", "--gpus", 0, "--output", "data.txt", "--", "wc", "data.txt")
     (agent.work / "data.txt").write_text("precious")
-    agent.ask("release", jobs=[str(job)])
-    assert "would be emptied" in agent.ended(job)["reason"]
+    for request in ("release", "retry"):
+        agent.ask(request, jobs=[str(job)])
+        assert "would be emptied" in agent.ended(job)["reason"]
     assert (agent.work / "data.txt").read_text() == "precious"

@@ -47,7 +47,7 @@ def test_a_pipe_fails_wherever_it_stands(shell, tmp_path):
         "cd . && ( exit 3 | cat )",
         "f() { exit 3 | cat; }; f",
         "for n in 1 2; do exit 3 | cat || exit; done",
-        "case a in b|a) exit 3 | cat;; esac",
+        "case a in b | \\\n a) exit 3 | cat;; esac",
         "if true; then exit 3 | cat; fi",
         "if exit 3 | tee log; then true; else exit 3; fi",
         "x=$(exit 3 | cat) && true",
@@ -76,6 +76,7 @@ def test_all_else_is_as_by_hand(shell, tmp_path):
         "(sleep 100 >/dev/null 2>&1 & echo $! >pid) | cat; kill $(cat pid)",
         "echo a | read x; echo $x",
         "echo 'unclosed | cat",
+        "echo " + "${x:-" * 600 + "a" + "}" * 600 + " | cat",
     ]
     for line in lines:
         argv = [shell, "-c", line, "zero", "one"]

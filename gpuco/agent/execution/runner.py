@@ -52,6 +52,7 @@ class Runner:
             "port": attempt.port,
             "checkpoint_signal": job.request.checkpoint_signal,
             "output_path": command.output and command.output.replace("{id}", str(job.id)),
+            "has_run_before": any(each.outcome and each.outcome.cause != "cannot_start" for each in record.attempts),
             "snapshot_folder": command.snapshot and to_wire(os.path.join(self._home.snapshots, command.snapshot)),
             "lease_s": job.request.lease_s,
             "suspension": self._suspension_spec(attempt.gpu_uuids[0]) if job.request.suspendable else None,
