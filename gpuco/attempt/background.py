@@ -39,6 +39,7 @@ class Background:
         self._looks: list[tuple[float, dict[int, Use]]] = []  # back to the first that is `_idle_s` old
         self._workers: set[int] = set()
         self._old: set[int] = set()  # they had run beside the main process for a while
+        self._fresh: set[int] = set()  # the others that it left, and had not killed
         self._blameless: set[int] = set()
 
     @property
@@ -73,6 +74,7 @@ class Background:
             del self._looks[0]
         if not self.is_measured:
             self._old = {each.pid for each in family if self._age_s(each) * self._speed >= self._idle_s}
+            self._fresh = {each.pid for each in family if not each.is_dying} - self._old
             busy = {root for root, use in self._looks[0][1].items() if _is_work(use, self._age_s(trees[root][0]))}
         else:
             busy = self._workers = self._busy_since(*self._looks[0]) | self._busy_since(*self._looks[-2])
@@ -87,7 +89,8 @@ class Background:
         since_s = at_s - self._began_at_s
         if exit_code in _DISMISSALS and pid in self._old:  # a server takes a while to shut down
             return since_s >= self._idle_s
-        return exit_code not in (*_DISMISSALS, 128 + signal.SIGKILL) or since_s >= DISMISSAL_S * self._speed
+        was_dismissed_by_force = exit_code == 128 + signal.SIGKILL and pid not in self._fresh
+        return not (exit_code in _DISMISSALS or was_dismissed_by_force) or since_s >= DISMISSAL_S * self._speed
 
     @property
     def _has_used_a_card(self) -> bool:

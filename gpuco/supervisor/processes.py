@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
-FALLOC_FL_KEEP_SIZE = 1
+FALLOC_FL_KEEP_SIZE, PF_EXITING_OR_SIGNALED = 1, 0x404
 _libc = ctypes.CDLL(None, use_errno=True)
 outsiders: set[int] = set()  # children of this process that are no part of its job, until they are reaped
 
@@ -30,6 +30,7 @@ class Process:
         self.waits_for_disk = fields[0] == b"D"
         self.started_ticks = int(fields[19])
         self.caught_signals = int(fields[31])
+        self.is_dying = bool(int(fields[6]) & PF_EXITING_OR_SIGNALED or int(fields[28]) >> (signal.SIGKILL - 1) & 1)
         self.ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
 
 

@@ -136,7 +136,7 @@ class Supervisor:
         try:
             self._attachments = attachments = Attachments(self._spec)
         except OSError as error:
-            raise program.CannotStartError(f"a folder in /tmp for its container's id: {error.strerror}") from None
+            raise program.CannotStartError(f"a folder for its container's id: {error.strerror}") from None
         if attachments.id_path and not self._spec["container"]["cidfile"]:
             self._note_temporary([os.fsdecode(os.path.dirname(attachments.id_path))])
         if attachments.id_path:

@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import sys
 
 from tests.support.live import GPUCO, until
 
@@ -18,8 +17,10 @@ def test_notify_gets_the_news_as_variables(agent):
 
 
 def test_logs_tail_a_huge_file_and_pass_own_bytes_through(agent):
-    script = r"import os; os.ftruncate(1, 200 << 30); os.write(1, b'\none\n10%\r100%\n\x1b[31m\xff\n')"
-    agent.run("wait", agent.submit("--", sys.executable, "-c", script))
+    agent.run("wait", agent.submit("--", "true"))
+    with (agent.home / "logs/1.1.log").open("r+b") as log:
+        log.seek(200 << 30)
+        log.write(b"\none\n10%\r100%\n\x1b[31m\xff\n")
     assert agent.run("logs", "--tail", 2, 1, text=False).stdout == b"100%\n\x1b[31m\xff\n"
     assert agent.run("logs", "--plain", "-n", 3, 1).stdout == "one\n100%\n\\xff\n"
 

@@ -12,7 +12,7 @@ class Process:
     def __init__(self, pid, parent, session, uid, words, started_ticks):
         self.pid, self.parent, self.session, self.uid, self.words = pid, parent, session, uid, words
         self.started_ticks, self.cpu_s, self.written_bytes = started_ticks, 0.0, 0
-        self.ended = self.is_stopped = self.is_subreaper = False
+        self.ended = self.is_dying = self.is_stopped = self.is_subreaper = False
         self.status = None  # as in Python: its exit code, or minus the signal that ended it
         self.container_id = None
         self.handlers = {}  # by signal; None ignores it

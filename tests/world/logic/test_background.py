@@ -17,9 +17,10 @@ def test_it_fails_as_that_does_and_is_retried(world):
     assert (job["state"], job["exit_code"], len(job["attempts"])) == ("failed", 3, 2)
 
 
-def test_it_fails_if_that_is_killed(world):
+@pytest.mark.parametrize("after_s", [0.2, 60])
+def test_it_fails_if_that_is_killed(world, after_s):
     run = world.run_of(job := world.submit("-- train work=300 detaches=cpu"))
-    world.run_for(60)
+    world.run_for(after_s)
     run.kill()
     assert (world.wait(job)["state"], world.show(job)["signal"]) == ("failed", "SIGKILL")
 
