@@ -14,6 +14,7 @@ _END = r"(?=[\s;&|()<>]|\Z)"
 _KEYWORD = r"(?:if|then|elif|else|fi|while|until|for|select|do|done|case|esac|function|begin|switch|end|\{|\}|\[\[)"
 _REDIRECTION = r"(?:\d*|\{\w+\})(<<<|<<-?|[<>]&|<>|>>?[|!?]?|<)(?!\()|&>>?"
 _FISH_PIPE = r"\|(?!\|)|&\||\d?>\|"
+_SUBSCRIPT = r"""\[(?:"[^"]*"|'[^']*'|[^]$`"'])*\]"""
 _ASSIGNMENT = r"[A-Za-z_]\w*(?:\[.*?\])?\+?="
 
 
@@ -140,7 +141,7 @@ class Line:
             elif is_compound or (self.shell == "zsh" and self._see(rf"\}}{_END}")):
                 break
             elif not command.words and self._see(_ASSIGNMENT):
-                if subscript := self._take(r"\w+\[[^]$`]*\]"):
+                if subscript := self._take(rf"\w+{_SUBSCRIPT}"):
                     self._note(subscript.start(), "name")
                 command.assignments.append(self._word())
             else:
@@ -337,7 +338,8 @@ class Line:
     def _parameter(self, is_quoted: bool) -> None:
         """Read the rest of ${...}."""
         start = self._at
-        self._take(r"(?:\([^)]*\))?[#!]?(?:[\w\U000f0000-\U000ffffd]+|[-?$!#*@])?(?:\[[^]$`]*\])?")
+        self._take(r"(?:\([^)]*\))?[#!]?(?:[\w\U000f0000-\U000ffffd]+|[-?$!#*@])?")
+        self._take(_SUBSCRIPT)
         self._note(start, "name")
         start, is_arithmetic = self._at, self._see(r":(?![-=?+])|\[")
         while not self._see(r"\}"):

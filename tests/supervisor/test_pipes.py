@@ -86,6 +86,7 @@ def test_all_else_is_as_by_hand(shell, tmp_path):
 def test_what_only_bash_has_is_as_by_hand(tmp_path):
     lines = [
         "false | true; echo ${PIPESTATUS[@]}",
+        'declare -A x; x["[a]"]=1; echo "${x["[a]"]}" | cat; yes | head -1',
         "set +o pipefail; false | true",
         "f() { echo a | cat; }; export -f f; bash -c f",
         "[[ a =~ ^(a|b)$ || b < c ]] && ((1 | 2)) && x=(a b) && cat <(echo ${x[1]} | cat) |& cat",
