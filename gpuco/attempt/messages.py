@@ -64,6 +64,7 @@ class OptionalSpec(TypedDict, total=False):
     attempt: int
     batch_id: int
     port: int | None
+    prints_into_log: bool
     container: dict[str, Any]
     scope: dict[str, Any] | None
     output_path: str | None

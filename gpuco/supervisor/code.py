@@ -7,7 +7,7 @@ import time
 
 from gpuco.client import command, git, snapshot_site
 from gpuco.client.submission import from_wire, to_wire
-from gpuco.supervisor import hints, scope, snapshot_files
+from gpuco.supervisor import buffering, hints, scope, snapshot_files
 from gpuco.supervisor.launchers.ports import Launchers, without_inherited
 from gpuco.supervisor.program import CannotStartError
 from gpuco.supervisor.worktree import CONFIG_ENDINGS, MAX_FILES_NAMED, Worktree
@@ -70,7 +70,10 @@ class Code:
         own |= {"GPUCO_PORT": str(port)} if port else {}
         if (wanted := spec.get("scope")) and os.path.basename(scope.own_cgroup()) == wanted["unit"]:
             own |= wanted["variables"]
-        launchers = Launchers([os.fsdecode(from_wire(word)) for word in spec["argv"]], own, self._paths)
+        argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
+        if spec.get("prints_into_log") and not buffering.prints_only_into_files(argv):
+            own.setdefault("PYTHONUNBUFFERED", "1")
+        launchers = Launchers(argv, own, self._paths)
         added = launchers.variables(None if spec["lease_s"] else port)
         spec["argv"] = list(map(to_wire, launchers.argv()))
         spec["environment"] = own | {name: to_wire(value) for name, value in added.items()}

@@ -27,8 +27,7 @@ def job_environment(
     takes_uuids = not any(word.endswith("deepspeed") for word in programs)
     by_uuid = mps or (node.config.gpus.visible_as == "uuid" and takes_uuids) or _indices_shift(node, given)
     own = environment.with_cards(submitted, job.request, programs, [card.info for card in given], by_uuid, mps)
-    own |= {"GPUCO_JOB_ID": str(job.id), "GPUCO_ATTEMPT": str(attempt)}
-    return own if job.request.attached else {"PYTHONUNBUFFERED": "1"} | own
+    return own | {"GPUCO_JOB_ID": str(job.id), "GPUCO_ATTEMPT": str(attempt)}
 
 
 def scope_variables(scope: dict[str, Any], own: dict[str, str], given: Sequence[Card], mps: bool) -> dict[str, str]:

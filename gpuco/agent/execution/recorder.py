@@ -140,6 +140,7 @@ class Recorder:
             self._add_decision("note", narrowed, job.id)
         additions = container | {
             "environment": own,
+            "prints_into_log": not job.request.attached,
             "scope": scope and scope | {"variables": scope_variables(scope, own, given, mps)},
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
             "changes_at_submission": self._store.code.changes(record.batch_id),

@@ -29,6 +29,7 @@ class Case:
     stdin: str = ""  # a line of shell that redirects or pipes into "$@"
     edits: dict[str, str] = field(default_factory=dict)  # to its files, made just after the command is typed
     variables: str = ""  # the table's entries for those that differ, beside those of every job
+    same: str = ""  # a variable of every other job that it does not get
     row: str = ""  # of the table, which explains `differences`
     differences: dict[str, tuple] = field(default_factory=dict)  # "status", "output" or a file: by hand, as a job
     kept_output: str = r"(?s).+"  # a pattern, for a program that also prints times and pids
@@ -65,7 +66,7 @@ def _compare(live, name, case):
         yield f"it wrote the environments {sorted(environments)} by hand, and {sorted(job_environments)} as a job"
         return
     changed = {pair[0] for path, own in environments.items() for pair in own ^ job_environments[path]}
-    if odd := set(map(table.entry_for, changed)) ^ {*OF_EVERY_JOB.split(), *case.variables.split()}:
+    if odd := set(map(table.entry_for, changed)) ^ ({*OF_EVERY_JOB.split(), *case.variables.split()} - {case.same}):
         yield f"these variables differ and should not, or the reverse: {sorted(odd)}"
 
 

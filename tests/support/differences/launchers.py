@@ -58,7 +58,7 @@ CASES = {
     ),
     "two torchruns side by side, of a version that gpuco cannot see": case(
         "PATH=$PATH; torchrun rank.py a & torchrun rank.py b; wait $!",
-        f"{OF_TORCHRUN} PET_MASTER_PORT PET_STANDALONE PET_LOCAL_ADDR GPUCO_LAUNCHER_VARIABLES",
+        f"{OF_TORCHRUN} MASTER_ADDR PET_MASTER_PORT PET_STANDALONE PET_LOCAL_ADDR GPUCO_LAUNCHER_VARIABLES",
     ),
     "accelerate": case(
         ["accelerate", "launch", "--multi_gpu", "--num_processes", "2", "sum.py", "a"],

@@ -78,6 +78,11 @@ CASES = {
     "a pool of processes": python(
         "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(abs, [-1]))"
     ),
+    "processes that print into one file": Case(
+        f"seq 4 | xargs -P 4 -n 1 {sys.executable} -S rows.py | sort > rows.csv",
+        files={"rows.py": f"{NOTE_IN_PYTHON}\nfor row in range(99): print(row, os.sys.argv[1], sep=',')"},
+        same="PYTHONUNBUFFERED",
+    ),
     "no input": line("wc -c"),
     "a file as input": line("wc -l", files=TEXT, stdin='"$@" < in.txt'),
     "a pipe as input": line("sort", files=TEXT, stdin='cat in.txt | "$@"'),
