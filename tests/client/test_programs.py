@@ -122,7 +122,7 @@ HARMLESS = [
     f"docker run --gpus all -e {V} image",
     "podman run --device nvidia.com/gpu=$GPUCO_GPU_UUIDS image",
     f"docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=${V} image",
-    "docker run --privileged -d redis",
+    "docker run --privileged -d redis; python a.py",
     "echo docker run --gpus all image",
 ]
 
@@ -216,7 +216,7 @@ def test_whether_it_is_a_container(find, command, is_container):
         ("docker run --rm -ti image", True),
         ("docker run --interactive --tty image", True),
         ("docker run -t image", False),
-        ("docker run -itd image", False),
+        ("docker run -itd image; python a.py", False),
         ("podman run -it image", False),
         ("[ -t 0 ] && flags=-it; docker run $flags image", False),
         ("if [ -t 0 ]; then docker run -it image; else docker run image; fi", False),

@@ -74,7 +74,7 @@ def grants(node: Node, request: Request, choice: CardChoice, hides_cards: bool) 
 
 
 def check_command(node: Node, argv: Sequence[str], request: Request) -> Iterator[str]:
-    """Refuse a container that gpuco could not look after. Yield what to tell the user of any other command."""
+    """Yield what to tell the user of a command."""
     run = ContainerRun.parse(argv)
     if request.suspendable and (
         request.in_container or not any(c.info.can_suspend and not c.has_mps_server for c in node.cards.values())
@@ -82,8 +82,6 @@ def check_command(node: Node, argv: Sequence[str], request: Request) -> Iterator
         yield NEVER_SUSPENDED
     if not run:
         return
-    if run.has("-d", "--detach"):
-        raise InputError("A detached container would outlive its job, on a card that looks free. Drop -d or --detach.")
     if request.gpus and not asks_for_gpus(run):
         yield "warning: the container asks for no GPU, so it may get none. Add `--gpus all` after `run`."
     yield CONTAINER

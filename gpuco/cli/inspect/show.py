@@ -1,4 +1,4 @@
-"""Show one job: its command, result, class, and what it used. One that failed shows its first real error."""
+"""Show one job: its command, result, class, and what it used. One that failed shows the error that ended it."""
 
 from __future__ import annotations
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from gpuco.client.programs.choices import choices_of
 from gpuco.client.programs.containers import ContainerRun, starts_a_container
+from gpuco.client.programs.detaching import detached_work
 from gpuco.client.programs.shell import TypedWord
 from gpuco.client.programs.walk import Walk
+from gpuco.common.errors import InputError
+from gpuco.common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +23,12 @@ NEEDS_A_TERMINAL = "needs a terminal, and a queued job has none. Drop -t, or use
 
 
 def findings_of(argv: Sequence[str], directory: str, environment: Mapping[str, str], files: Files) -> dict[str, Any]:
-    """Return the fields of `queue.handlers.findings.Findings` that do not have their defaults."""
+    """Return the fields of `queue.handlers.findings.Findings` that do not have their defaults, or refuse the job."""
     walk, found = Walk(argv, directory, environment, files), dict[str, "Any"]()
     choices: dict[str, dict[str, Any]] = {}
+    calls: list[Call] = []
     for call in walk.calls():
+        calls.append(call)
         for each in choices_of(call, walk, files):
             choices.setdefault(str(each["choice"]), each)
         if starts_a_container(call.words):
@@ -31,6 +36,8 @@ def findings_of(argv: Sequence[str], directory: str, environment: Mapping[str, s
             if call.is_in_shell and _needs_a_terminal(call):
                 place = f" ({call.place})" if call.place else ""
                 found["without_terminal"] = f"`{call.name} run -it`{place} {NEEDS_A_TERMINAL}"
+    if problem := detached_work(calls):
+        raise InputError(printable(problem))
     return found | ({"choices": list(choices.values())[:MAX_CHOICES]} if choices else {})
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MARKS = ("docker", "podman", "nerdctl", "deepspeed", "accelerate")  # in the names of programs and modules that matter
+DAEMONS_CLIENTS = ("tmux", "screen", "systemd-run", "at", "batch")
 
 
 class Inspector:
@@ -39,7 +40,7 @@ class Inspector:
         if unwrapped.settings or "parallel" in unwrapped.wrappers or not (words := argv[unwrapped.position :]):
             return False
         name, line = name_of(words[0]), " ".join(words)
-        if name in (*SHELLS, "ds") or name.endswith((".sh", ".bash")) or "_VISIBLE_DEVICES" in line:
+        if name in (*SHELLS, *DAEMONS_CLIENTS, "ds") or name.endswith((".sh", ".bash")) or "_VISIBLE_DEVICES" in line:
             return False
         is_script = "/" in words[0] and self._files.shell_of(os.path.join(self._directory, words[0]))
         return not (is_script or any(mark in line for mark in MARKS))

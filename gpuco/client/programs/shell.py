@@ -28,6 +28,7 @@ class Step:
         self.line = code.text.count("\n", 0, command.start) + 1
         self.is_piped = bool(re.compile(r"[ \t]*\|(?!\|)").match(code.text, command.end))
         self.tests = [test for test, guarded in code.guards if command.start in guarded]
+        self.blocks = {keyword for keyword, span in code.blocks if command.start in span}
 
 
 class Steps:
@@ -40,6 +41,7 @@ class Steps:
 class _Code(Line):
     def __init__(self, text: str, shell: str) -> None:
         self.guards: list[tuple[str, range]] = []  # the text of each test, and the places that depend on it
+        self.blocks: list[tuple[str, range]] = []  # the keyword of each, such as `while`, and its places
         self.loop_variables: dict[int, str] = {}  # by the place of their `in`
         self.has_background, self._chain_tests = False, list[str]()
         try:
@@ -83,4 +85,5 @@ class _Code(Line):
             self.loop_variables[head.end()] = head[1]
         test = self._see(r"(?s).*?\bthen\b") if keyword == "if" else None
         super()._after_keyword(keyword)
+        self.blocks.append((keyword, range(start, self._at)))
         self.guards += [(test[0], range(start, self._at))] if test else []

@@ -37,6 +37,7 @@ class Call:
         self.directory, self.variables = frame.directory, frame.variables
         self.is_in_shell, self.is_only_in_bash = bool(frame.shells), set(frame.shells) == {"bash"}
         self.is_fallback = frame.is_fallback  # it is under a test of whether it runs in a queue
+        self.blocks = frame.blocks  # the keywords of those around it; a test before && or || counts as an `if`
         self.documents: Sequence[str] = ()  # on its standard input
         # Where its program stands in the job's command: the index of an argument, and an offset if that is shell code.
         self.position: tuple[int, int | None] | None = None
@@ -47,7 +48,7 @@ class _Frame:
 
     def __init__(self, variables: Variables, directory: str, shells: tuple[str, ...], is_fallback: bool) -> None:
         self.variables, self.directory, self.shells, self.is_fallback = variables, directory, shells, is_fallback
-        self.script = ""
+        self.script, self.blocks = "", frozenset[str]()
 
 
 class Walk:
@@ -74,7 +75,7 @@ class Walk:
             yield from self._follow_shell(call, frame)
         elif call.name in ("source", ".", "eval") and frame.shells:
             same = _Frame(frame.variables, frame.directory, (*frame.shells, frame.shells[-1]), call.is_fallback)
-            same.script = frame.script
+            same.script, same.blocks = frame.script, call.blocks
             if call.name == "eval":
                 yield from self._read(" ".join(call.words[1:]), same, call.place)
             elif call.words[1:] and not call.words[1].endswith(STARTUP_FILES):
@@ -102,7 +103,7 @@ class Walk:
     def _child(self, call: Call, frame: _Frame, shell: str, arguments: Sequence[str]) -> _Frame:
         values = frame.variables.values | {name: value or "" for name, value in call.settings}
         child = _Frame(Variables(values, arguments), frame.directory, (*frame.shells, shell), call.is_fallback)
-        child.script = frame.script
+        child.script, child.blocks = frame.script, call.blocks
         return child
 
     def _read_script(self, typed: str, frame: _Frame, needs_first_line: bool) -> Iterator[Call]:
@@ -127,6 +128,7 @@ class Walk:
             if words:
                 call = _call(words, frame, f"line {step.line} of {place}" if is_file else place, argument)
                 call.documents = step.documents
+                call.blocks |= step.blocks | ({"if"} if step.tests else set())
                 call.is_fallback |= any(_asks_for_the_queue(frame.variables.expand(test)) for test in step.tests)
                 yield from self._follow(call, frame)
                 _take_effect(call, frame)

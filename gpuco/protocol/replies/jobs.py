@@ -105,7 +105,7 @@ class JobView(HasClass, Forecast, _ClusterJob):
     signal: Public[str | None]
     likely_cause: Public[str | None]
     last_lines: Private[list[str] | None]
-    error: Private[str | None]  # the first real one in a failed job's log
+    error: Private[str | None]  # the one in a failed job's log that ended it
     metrics: Private[dict[str, float | None]]
     output: Private[str | None]
     snapshot: Private[str | None]
