@@ -39,6 +39,7 @@ def choices_of(call: Call, walk: Walk, files: Files) -> Iterator[dict[str, Any]]
             yield _choice(call, f"unset {name}", DROP_IT, ANY)
         elif value is not None and name in VISIBLE_NAMES and (cards := _cards(value, walk)):
             yield _choice(call, f"{name}={value}", DROP_IT, cards)
+    yield from _of_python_script(call, walk, files)
     if launcher := Launcher.parse(call.words):
         yield from _of_deepspeed(launcher, call, walk) if launcher.name == "deepspeed" else ()
         yield from _of_accelerate(launcher, call, walk, files) if launcher.name == "accelerate" else ()
@@ -56,6 +57,16 @@ def _cards(value: str, walk: Walk) -> list[str]:
     return cards if all(re.fullmatch(r"[0-9]{1,4}|(?:GPU|MIG)-[\w/-]+", card) for card in cards) else ANY
 
 
+def _of_python_script(call: Call, walk: Walk, files: Files) -> Iterator[dict[str, Any]]:
+    path, text = files.python_script(call.words, call.directory)
+    if VISIBLE in text:
+        from gpuco.client.programs.python_script import assigned_cards
+
+        value, line = assigned_cards(text) or ("", 0)
+        if cards := _cards(value, walk):
+            yield _choice(call, f"os.environ[{VISIBLE!r}] = {value!r}", DROP_IT, cards, place=f"line {line} of {path}")
+
+
 def _of_deepspeed(launcher: Launcher, call: Call, walk: Walk) -> Iterator[dict[str, Any]]:
     remedy = "Drop it: DeepSpeed then takes the job's cards. Ask for a number with --gpus, or for these with --on."
     if included := launcher.value_of("include"):
@@ -71,7 +82,7 @@ def _of_deepspeed(launcher: Launcher, call: Call, walk: Walk) -> Iterator[dict[s
         if not is_within_reach(call, walk.changes_path):
             yield _choice(call, typed, remedy, list(map(str, range(number))) or ANY)
         elif number:
-            problem = f"{_subject(call, typed)} needs more cards than the job asks for. Give --gpus {number}."
+            problem = f"{_subject(call.place, typed)} needs more cards than the job asks for. Give --gpus {number}."
             yield {"choice": {"count": number}, "problem": problem}
 
 
@@ -115,10 +126,12 @@ def _listed_in(gpus: str | None) -> str:
     return "all" if is_known(gpus or "") else gpus or ""
 
 
-def _choice(call: Call, typed: str, remedy: str, cards: list[str], in_container: bool = False) -> dict[str, Any]:
-    problem = f"{_subject(call, typed)} picks cards by itself, which may be another job's. {remedy}"
+def _choice(
+    call: Call, typed: str, remedy: str, cards: list[str], in_container: bool = False, place: str = ""
+) -> dict[str, Any]:
+    problem = f"{_subject(place or call.place, typed)} picks cards by itself, which may be another job's. {remedy}"
     return {"choice": {"cards": cards, "in_container": in_container}, "problem": problem}
 
 
-def _subject(call: Call, typed: str) -> str:
-    return f"`{typed[:SHOWN_LENGTH]}`" + (f" ({call.place})" if call.place else "")
+def _subject(place: str, typed: str) -> str:
+    return f"`{typed[:SHOWN_LENGTH]}`" + (f" ({place})" if place else "")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from gpuco.client.command import SHELLS
+from gpuco.client.command import SHELLS, TAKE_DASH_M, script_file, split_script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 
 MAX_FILE_BYTES, FIRST_LINE_BYTES = 1 << 18, 256
 
@@ -16,6 +16,7 @@ MAX_FILE_BYTES, FIRST_LINE_BYTES = 1 << 18, 256
 class Files:
     def __init__(self) -> None:
         self._texts: dict[tuple[str, int], str] = {}
+        self._scripts: dict[tuple[str, str], str] = {}
 
     def text(self, path: str, size: int = MAX_FILE_BYTES) -> str:
         """Return the start of a regular file, or nothing if it is a binary or cannot be read."""
@@ -32,6 +33,16 @@ class Files:
         """Return the name of the shell that runs this file, or "" if it is no shell script."""
         names = [os.path.basename(word) for word in self.interpreter_of(path)]
         return next((name for name in names if name in SHELLS), "sh" if path.endswith(".sh") and not names else "")
+
+    def python_script(self, words: Sequence[str], directory: str) -> tuple[str, str]:
+        """Return the Python script or module that these words run, and its text. Both are empty if there is none."""
+        if not (words and (words[0].endswith(".py") or os.path.basename(words[0]).startswith(TAKE_DASH_M))):
+            return "", ""
+        script = split_script(list(words))[0]
+        if (script, directory) not in self._scripts:
+            self._scripts[script, directory] = script_file(script, directory) or ""
+        path = self._scripts[script, directory]
+        return (path, self.text(os.path.join(directory, path))) if path.endswith(".py") else ("", "")
 
     @staticmethod
     def find(program: str, environment: Mapping[str, str]) -> str:

@@ -42,5 +42,7 @@ class Inspector:
         name, line = name_of(words[0]), " ".join(words)
         if name in (*SHELLS, *DAEMONS_CLIENTS, "ds") or name.endswith((".sh", ".bash")) or "_VISIBLE_DEVICES" in line:
             return False
+        if "CUDA_VISIBLE_DEVICES" in self._files.python_script(words, self._directory)[1]:
+            return False
         is_script = "/" in words[0] and self._files.shell_of(os.path.join(self._directory, words[0]))
         return not (is_script or any(mark in line for mark in MARKS))
