@@ -30,7 +30,6 @@ def test_balanced_gets_results_sooner_than_fifo_with_nothing_lost(name, share):
     "name",
     [
         "hot_then_cool_for_an_hour",
-        "late_memory_kills_a_sharer",
         "smoke_tests_then_the_real_run",
         "urgent_job_waits",
         "wide_job_idles_the_box",
@@ -40,6 +39,11 @@ def test_balanced_is_not_much_worse_than_fifo_where_learning_misleads(name):
     fifo, balanced = means(WORKLOADS / f"{name}.toml", "fifo", "balanced")
     assert balanced["mean_completion_s"] <= 1.1 * fifo["mean_completion_s"]
     assert balanced["unfinished"] == 0
+
+
+def test_sharers_that_run_out_of_memory_late_fail_and_the_rest_of_their_kind_is_spared():
+    (balanced,) = means(WORKLOADS / "late_memory_kills_a_sharer.toml", "balanced")
+    assert 0 < balanced["unfinished"] == balanced["out_of_memory"] <= 2, "only those of the three that first shared"
 
 
 def test_an_edit_that_doubles_memory_crashes_nothing():
