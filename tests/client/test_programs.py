@@ -72,6 +72,8 @@ PICKING = [
     ("accelerate launch --multi_gpu --gpu-ids 0,1 a.py", "0,1"),
     ('run="accelerate launch --gpu_ids=1"; $run a.py', "1"),
     ("docker run --rm --gpus all image", "all"),
+    (f"flock lock -c '{V}=1 python a.py'", "1"),
+    ("docker start -a $(docker create --gpus all image)", "all"),
     ("sudo docker run --gpus=1 image", "all"),
     ("""docker run --gpus '"device=0,1"' image""", "0,1"),
     ('options=(--rm\n  --gpus all); docker run "${options[@]}" image', "all"),
@@ -107,6 +109,7 @@ HARMLESS = [
     f"{V}=1 gpuco submit -- python a.py",
     f"MY_{V}=0 python a.py",
     f"export {V}",
+    f"python a.py; unset {V}; echo done",
     "deepspeed a.py --num_gpus 8 --include x",
     "deepspeed --module a -i x",
     "ds -e pattern notes",
@@ -161,6 +164,14 @@ def test_the_cards_that_a_plain_command_picks(find, command, cards):
 )
 def test_num_gpus_means_the_first_cards_of_the_node_where_gpuco_cannot_stand_before_deepspeed(find, script, cards):
     assert picked(find("./run", {"run": script})) == cards
+
+
+def test_a_sweep_is_read_again_where_its_number_chooses_the_script(tmp_path):
+    (tmp_path / "runs (old)").mkdir()
+    for number, text in enumerate(("true", "true", f"{V}=1 true")):
+        (tmp_path / f"runs (old)/{number}.sh").write_text(text)
+    inspector = Inspector(str(tmp_path), {})
+    assert [bool(inspector.fields(["sh", f"runs (old)/{number}.sh"])) for number in range(3)] == [False, False, True]
 
 
 def test_scripts_are_followed_with_their_arguments_and_the_error_names_the_line(find):

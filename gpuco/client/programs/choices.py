@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ANY = ["all"]
 VISIBLE_NAMES = (VISIBLE, f"APPTAINERENV_{VISIBLE}", f"SINGULARITYENV_{VISIBLE}")
 NO_CARDS = ("", "-1", "none", "void", "nodevfiles", "cpu")
-USE_NO_CARD = ("gpuco", "sbatch", "echo", "printf", "printenv", "nvidia-smi", "ssh")
+USE_NO_CARD = ("gpuco", "exit", "return", "rm", "sbatch", "echo", "printf", "printenv", "nvidia-smi", "ssh")
 SHOWN_LENGTH = 100
 DROP_IT = "Drop it: gpuco sets that variable to the job's cards. Ask for a number with --gpus, or for these with --on."
 IN_A_CONTAINER = (
@@ -33,17 +33,21 @@ def choices_of(call: Call, walk: Walk, files: Files) -> Iterator[dict[str, Any]]
     """Yield the choices that this call makes, each with the error for a job that does not have those cards."""
     if call.is_fallback or call.name in USE_NO_CARD:
         return
+    # A script may tidy up at its end, so that counts only once a program follows.
+    is_unset = dict(call.settings).get(VISIBLE, None if call.variables.has_unset_cards else "") is None
+    if is_unset and call.words and not walk.has_read_own_cards:
+        yield _choice(call, f"unset {VISIBLE}; {call.name}", DROP_IT, ANY)
     given_to_make = [word.partition("=")[::2] for word in call.words if call.name == "make" and is_assignment(word)]
     for name, value in (*call.settings, *given_to_make):
-        if value is None and name == VISIBLE and not walk.has_read_own_cards:
-            yield _choice(call, f"unset {name}", DROP_IT, ANY)
-        elif value is not None and name in VISIBLE_NAMES and (cards := _cards(value, walk)):
+        if value is not None and name in VISIBLE_NAMES and (cards := _cards(value, walk)):
             yield _choice(call, f"{name}={value}", DROP_IT, cards)
     yield from _of_python_script(call, walk, files)
     if launcher := Launcher.parse(call.words):
         yield from _of_deepspeed(launcher, call, walk) if launcher.name == "deepspeed" else ()
         yield from _of_accelerate(launcher, call, walk, files) if launcher.name == "accelerate" else ()
-    elif call.is_in_shell and (run := ContainerRun.parse(call.words)):  # gpuco itself narrows any other
+    elif call.is_in_shell and (
+        run := ContainerRun.parse(call.words, ("run", "create"))
+    ):  # gpuco itself narrows any other
         yield from _of_container(run, call, walk)
 
 

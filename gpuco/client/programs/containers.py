@@ -49,11 +49,11 @@ class ContainerRun:
         self.engine = [*unwrapped.identity, *argv[unwrapped.position : run_at]]  # for another command to it
 
     @staticmethod
-    def parse(argv: Sequence[str]) -> ContainerRun | None:
+    def parse(argv: Sequence[str], subcommands: Sequence[str] = ("run",)) -> ContainerRun | None:
         """Return None for any other command."""
         unwrapped = Unwrapped(argv)
         subcommand, at = _subcommand(argv[unwrapped.position :])
-        return ContainerRun(argv, unwrapped, unwrapped.position + at) if subcommand == "run" else None
+        return ContainerRun(argv, unwrapped, unwrapped.position + at) if subcommand in subcommands else None
 
     def has(self, *names: str) -> bool:
         """Whether one of these switches is on."""

@@ -16,13 +16,20 @@ MAX_FILE_BYTES, FIRST_LINE_BYTES = 1 << 18, 256
 class Files:
     def __init__(self) -> None:
         self._texts: dict[tuple[str, int], str] = {}
+        self._asked: set[str] = set()
         self._scripts: dict[tuple[str, str], str] = {}
 
     def text(self, path: str, size: int = MAX_FILE_BYTES) -> str:
         """Return the start of a regular file, or nothing if it is a binary or cannot be read."""
+        self._asked.add(path)
         if (path, size) not in self._texts:
             self._texts[path, size] = _read(path, size)
         return self._texts[path, size]
+
+    def take_asked(self) -> set[str]:
+        """Return the paths that have been asked for since the last call."""
+        asked, self._asked = self._asked, set()
+        return asked
 
     def interpreter_of(self, path: str) -> list[str]:
         """Return the words of a file's #! line."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gpuco.client.command import SHELLS
 from gpuco.client.programs.files import Files
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+NUMBER = "[1-9][0-9]*"
 MARKS = ("docker", "podman", "nerdctl", "deepspeed", "accelerate")  # in the names of programs and modules that matter
 DAEMONS_CLIENTS = ("tmux", "screen", "systemd-run", "at", "batch")
 
@@ -21,10 +23,15 @@ class Inspector:
     def __init__(self, directory: str, environment: Mapping[bytes, bytes]) -> None:
         self._directory, self._environment, self._files = directory, environment, Files()
         self._variables: dict[str, str] | None = None
+        self._harmless_shapes: set[str] = set()
 
     def fields(self, argv: Sequence[str], parameters: Mapping[str, str] | None = None) -> dict[str, Any]:
         """Return what to add to the job in its request."""
         if self._is_ordinary(argv):
+            return {}
+        # Jobs of a sweep that differ only in their numbers are alike in this, unless a number chooses a file.
+        typed = "\0".join((*argv, *(parameters or {}).values()))
+        if (shape := re.sub(NUMBER, "1", typed)) in self._harmless_shapes:
             return {}
         from gpuco.client.programs.findings import findings_of
 
@@ -32,6 +39,9 @@ class Inspector:
             self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in self._environment.items()}
         values = self._variables | {f"GPUCO_PARAM_{name}": value for name, value in (parameters or {}).items()}
         found = findings_of(argv, self._directory, values, self._files)
+        paths = " ".join(path.removeprefix(self._directory) for path in self._files.take_asked())
+        if not found and set(re.findall(NUMBER, paths)).isdisjoint(re.findall(NUMBER, typed)):
+            self._harmless_shapes.add(shape)
         return {"findings": found} if found else {}
 
     def _is_ordinary(self, argv: Sequence[str]) -> bool:

@@ -31,7 +31,7 @@ class Variables:
         """`arguments` are $0 and those after it."""
         self.values = {name: value for name, value in values.items() if not name.isdigit()}
         self.values |= {str(position): word for position, word in enumerate(arguments)}
-        self.arguments = list(arguments)
+        self.arguments, self.has_unset_cards = list(arguments), False
 
     def assign(self, name: str, value: str) -> None:
         is_array = value.startswith("(") and value.endswith(")")

@@ -8,7 +8,7 @@ import re
 
 from gpuco.client.command import SHELLS
 from gpuco.client.programs.shell import Steps, TypedWord
-from gpuco.client.programs.variables import Variables, is_known, reads_own_cards
+from gpuco.client.programs.variables import VISIBLE, Variables, is_known, reads_own_cards
 from gpuco.client.programs.wrappers import Unwrapped, is_assignment, name_of
 
 TYPE_CHECKING = False
@@ -22,7 +22,7 @@ MAX_DEPTH, MAX_SCRIPTS = 6, 100
 DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 STARTUP_FILES = ("bashrc", "profile", "zshrc", "conda.sh", "activate")  # mostly for terminals, or not the user's own
 CHANGE_PATH = ("source", ".", "conda", "mamba", "micromamba", "module", "ml", "spack", "workon", "eval")
-_PATH_FROM_THE_SCRIPTS_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/([^$`]+)", re.DOTALL)
+_PATH_FROM_THE_SCRIPTS_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/([^$`]+)", re.DOTALL)  # as $(dirname "$0")/a.sh
 _steps_of_a_script = functools.lru_cache(maxsize=16)(Steps)  # each job of a sweep runs the same
 
 
@@ -80,6 +80,9 @@ class Walk:
                 yield from self._read(" ".join(call.words[1:]), same, call.place)
             elif call.words[1:] and not call.words[1].endswith(STARTUP_FILES):
                 yield from self._read_script(call.words[1], same, needs_first_line=False)
+        elif call.name in ("su", "-c") and "-c" in call.words[:-1]:  # the second is what follows `flock FILE`
+            code = call.words[call.words.index("-c") + 1]
+            yield from self._read(code, self._child(call, frame, "sh", ()), call.place)
         elif "parallel" in call.wrappers:
             yield from self._read(" ".join(call.words), self._child(call, frame, "sh", ()), call.place)
         elif "/" in call.words[0] or call.name.endswith((".sh", ".bash")):
@@ -108,7 +111,7 @@ class Walk:
 
     def _read_script(self, typed: str, frame: _Frame, needs_first_line: bool) -> Iterator[Call]:
         path = frame.variables.path(typed, frame.directory)
-        if beside := _PATH_FROM_THE_SCRIPTS_FOLDER.fullmatch(typed):  # most likely after $(dirname "$0")
+        if not os.path.isfile(path) and (beside := _PATH_FROM_THE_SCRIPTS_FOLDER.fullmatch(typed)):
             path = os.path.join(os.path.dirname(frame.script) or frame.directory, typed := beside[1])
         if needs_first_line:
             frame.shells = (*frame.shells[:-1], self._files.shell_of(path))
@@ -177,6 +180,7 @@ def _take_effect(call: Call, frame: _Frame) -> None:
     variables, operands = frame.variables, call.words[1:]
     if not call.words and not call.is_fallback:
         for name, value in call.settings:
+            variables.has_unset_cards = value is None if name == VISIBLE else variables.has_unset_cards
             before = variables.values.get(name[:-1], "") if name.endswith("+") else ""
             variables.assign(name.removesuffix("+"), before + (value or ""))
     elif call.name == "for" and operands:
