@@ -20,7 +20,8 @@ BUSY_CORES, BUSY_BYTES_PER_S = 0.1, 1 << 20
 DISMISSAL_S = 1.0  # in which a script's last `kill`, or the death of its parent, ends a process
 TICKS_PER_S = 100  # of a process's start, on every Linux that has CUDA
 
-_DISMISSALS = {128 + number for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)}
+_DISMISSALS = {128 + number for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
+_NO_FAILURES = (0, 128 + signal.SIGPIPE)  # the second is of a pipe's stage that has only lost its reader
 
 
 class Background:
@@ -73,7 +74,7 @@ class Background:
         while len(self._looks) > 2 and self._looks[1][0] <= at_s - self._idle_s:
             del self._looks[0]
         if not self.is_measured:
-            self._old = {each.pid for each in family if self._age_s(each) * self._speed >= self._idle_s}
+            self._old = {each.pid for each in family if self._is_old(each)}
             self._fresh = {each.pid for each in family if not each.is_dying} - self._old
             busy = {root for root, use in self._looks[0][1].items() if _is_work(use, self._age_s(trees[root][0]))}
         else:
@@ -83,9 +84,16 @@ class Background:
         self._blameless = set() if self._has_used_a_card else idle & self._old if is_early else idle
 
     def is_failure(self, pid: int, exit_code: int, at_s: float) -> bool:
-        """Whether this end of a process fails the job. That of a monitor or of a dismissed server does not."""
-        if not exit_code or pid in self._blameless or self._host.has_container:
+        """Whether this end of a process fails the job. That of a monitor or of a dismissed server does not.
+
+        Call it before the process is reaped.
+        """
+        if exit_code in _NO_FAILURES or pid in self._blameless or self._host.has_container:
             return False
+        if pid not in self.commands and (unseen := self._host.look_up(pid)) and self._is_old(unseen):
+            if not _is_work(self._use_of([unseen]), self._age_s(unseen)):  # a helper that ends with its parent
+                return False
+            self._old.add(pid)
         since_s = at_s - self._began_at_s
         if exit_code in _DISMISSALS and pid in self._old:  # a server takes a while to shut down
             return since_s >= self._idle_s
@@ -107,6 +115,9 @@ class Background:
 
     def _use_of(self, tree: list[Any]) -> Use:
         return sum(each.cpu_s for each in tree), sum(sum(self._host.disk_bytes(each.pid)) for each in tree)
+
+    def _is_old(self, process: Any) -> bool:
+        return self._age_s(process) * self._speed >= self._idle_s
 
     def _age_s(self, process: Any) -> float:
         return float(self._host.uptime_s() - process.started_ticks / TICKS_PER_S)

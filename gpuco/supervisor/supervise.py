@@ -280,15 +280,16 @@ class Supervisor:
         """Reap ended children. Return False once no descendant is left: every orphan becomes a child of this one."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # it can still be looked at
             except ChildProcessError:
                 return False
-            if pid == 0:
+            if ended is None:
                 return True
-            if pid in processes.outsiders:
-                processes.outsiders.remove(pid)
+            if ended.si_pid in processes.outsiders:
+                processes.outsiders.remove(ended.si_pid)
             else:
-                self._on_exit(pid, _exit_facts(status))
+                self._on_exit(ended.si_pid, _exit_facts(ended))
+            os.waitpid(ended.si_pid, 0)
 
     def _on_exit(self, pid: int, exit_facts: Facts) -> None:
         if pid == self._host.main_pid and not self._exit:
@@ -332,9 +333,9 @@ def _host_sleep_s() -> float:
     return processes.uptime_s() - time.monotonic()
 
 
-def _exit_facts(status: int) -> Facts:
-    code = os.waitstatus_to_exitcode(status)
-    if code >= 0:
-        return {"exit_code": code}
+def _exit_facts(ended: os.waitid_result) -> Facts:
+    status = ended.si_status
+    if ended.si_code == os.CLD_EXITED:
+        return {"exit_code": status}
     names = {number.value: number.name for number in signal.Signals}
-    return {"exit_code": 128 - code, "signal": names.get(-code, f"signal {-code}")}
+    return {"exit_code": 128 + status, "signal": names.get(status, f"signal {status}")}

@@ -86,3 +86,18 @@ def test_a_save_that_writes_outlasts_its_grace_period_but_a_log_does_not(live, h
     assert live.ended(job)["signal"] == signal
     assert live.ended(job)["ended_at"] - asked_at < 600
     assert sum(len(path.read_bytes()) for path in live.work.glob("checkpoint")) == saved_bytes
+
+
+def test_an_idle_helper_that_exits_badly_as_its_parent_ends_fails_nothing(agent):
+    script = (
+        "import os, subprocess, time\n"
+        "helper = subprocess.Popen('read line', shell=True, stdin=subprocess.PIPE)\n"
+        "time.sleep(2.2); helper.stdin.close(); os.waitid(os.P_PID, helper.pid, os.WEXITED | os.WNOWAIT); os._exit(0)"
+    )
+    job = agent.ended(agent.submit("--", sys.executable, "-S", "-c", script))
+    assert (job["state"], job["exit_code"]) == ("done", 0)
+
+
+def test_a_stage_in_the_background_that_only_loses_its_reader_fails_nothing(agent):
+    job = agent.ended(agent.submit("--", "sh", "-c", "yes | sleep 1.3 &"))
+    assert (job["state"], job["exit_code"]) == ("done", 0)
