@@ -26,6 +26,7 @@ STDOUT, STDERR = 1, 2
 PIPE_ENDINGS, NOTE_ENDING = {STDOUT: ".stdout", STDERR: ".stderr"}, ".note"
 SPARE_READER_FD = 211  # above those that scripts take, by hand or with bash's `{name}>`
 FINISH_TIMEOUT_S, FINISH_TRIES = 20.0, 3  # real time; a user's file may be on a server that hangs
+NO_ANSWER = "it does not answer"
 
 
 class JobOutput:
@@ -85,7 +86,14 @@ class JobOutput:
         if self.notices_fd < 0:
             return None
         os.close(self.notices_fd)
-        self.notices_fd, gives_up_at = -1, time.monotonic() + FINISH_TIMEOUT_S
+        self.notices_fd = -1
+        if (problem := self._finish_writer()) == NO_ANSWER and self._files:  # the log is still to get the rest
+            self._files.clear()
+            self._finish_writer()
+        return problem
+
+    def _finish_writer(self) -> str | None:
+        gives_up_at = time.monotonic() + FINISH_TIMEOUT_S
         for _ in range(FINISH_TRIES):
             self.keep_writer()
             if self._pid not in processes.outsiders:
@@ -94,7 +102,8 @@ class JobOutput:
                 os.write(self._finish_fd, b"!")
             if not select.select([self._ended_fd], [], [], max(0.0, gives_up_at - time.monotonic()))[0]:
                 os.kill(self._pid, signal.SIGKILL)
-                return "it does not answer"
+                processes.outsiders.discard(self._pid)
+                return NO_ANSWER
             if answer := os.read(self._ended_fd, 1):
                 return os.strerror(answer[0]) if answer[0] else None
             processes.outsiders.discard(self._pid)

@@ -25,11 +25,14 @@ class OutputFile:
         self.fd = descriptor
         self.held = b""  # what it has not yet taken
         self.error_number = 0  # of its last failure, unless it has caught up without a gap
-        self._lost_bytes, self._has_gap = 0, False
+        self._size, self._lost_bytes, self._has_gap = 0, 0, False
 
     @property
     def size(self) -> int:
-        return os.fstat(self.fd).st_size
+        """The last that was known, if even this fails, as on NFS once another machine has removed the file."""
+        with contextlib.suppress(OSError):
+            self._size = os.fstat(self.fd).st_size
+        return self._size
 
     def append(self, data: bytes = b"") -> None:
         """Write what is held, and then the data. Never fail: hold the latest, and count the rest as lost."""
@@ -75,8 +78,10 @@ class LogFile(OutputFile):
         size = self.size
         needed_bytes = BLOCK_BYTES + LAST_WORDS_BYTES + NOTICES_BYTES
         if self._reserved_to - size < max(needed_bytes, self._step_bytes // 2):
-            disk = os.fstatvfs(self.fd)
-            step_bytes = min(self._step_bytes, disk.f_blocks * disk.f_frsize // 64)
+            step_bytes = self._step_bytes
+            with contextlib.suppress(OSError):
+                disk = os.fstatvfs(self.fd)
+                step_bytes = min(step_bytes, disk.f_blocks * disk.f_frsize // 64)
             for length in (max(needed_bytes, step_bytes), needed_bytes):
                 # Another error means that this file system sets nothing aside.
                 if processes.allocate(self.fd, size, length) not in (errno.ENOSPC, errno.EDQUOT):

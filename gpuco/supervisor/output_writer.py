@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import select
-import stat
 import time
 
 from gpuco.supervisor.output_files import BLOCK_BYTES, LOSS_NOTICE, LogFile, OutputFile
@@ -61,7 +60,7 @@ class OutputWriter:
         stream, log_size, file_size, was_holding = map(int, note)
         if was_holding:
             self._mark_loss()
-        elif (file := self._files.get(stream)) and stat.S_ISREG(os.fstat(file.fd).st_mode):
+        elif (file := self._files.get(stream)) and os.path.isfile(file.fd):
             missing_bytes = (self._log.size - log_size) - (file.size - file_size)
             if 0 < missing_bytes <= BLOCK_BYTES:
                 file.append(os.pread(self._log.fd, missing_bytes, self._log.size - missing_bytes))
