@@ -109,7 +109,8 @@ def _program(command: Command) -> str:
 def _edits(line: Line, pipe: Pipe, fds: list[str]) -> list[Edit]:
     count = len(pipe.stages)
     around = [_around_stage(line, pipe, number, fds) for number in range(count)]
-    if line.shell == "bash":
+    # In $(...), bash 5.2 drops the `;` that follows a command with a here-document.
+    if line.shell == "bash" and not re.search(r"(?s)[$<>]\(.*(?<!<)<<(?!<)", line.text[: pipe.end]):
         before, after = "{ ", f"; (exit {_status([f'PIPESTATUS[{n}]' for n in range(count)])}); }}"
     elif line.shell == "zsh":
         before, after = "{ ", f"; (exit {_status([f'pipestatus[{n + 1}]' for n in range(count)])}); }}"
@@ -174,4 +175,4 @@ def _reporting(line: Line, name: str, fd: str) -> str:
 
 def _collecting(names: list[str], status: str) -> str:
     """Return a stage that reads the reports and exits with that status. What could not report has failed."""
-    return f"( {'=1 '.join(names)}=1; while IFS= read -r line; do eval $line; done; exit {status} )"
+    return f"( IFS= {'=1 '.join(names)}=1; while read -r line; do eval $line; done; exit {status} )"

@@ -51,6 +51,7 @@ def test_a_pipe_fails_wherever_it_stands(shell, tmp_path):
         "if true; then exit 3 | cat; fi",
         "if exit 3 | tee log; then true; else exit 3; fi",
         "x=$(exit 3 | cat) && true",
+        "x=$(sh <<EOF | cat\nexit 3\nEOF\n)",
         'x="`exit 3 | cat`" && true',
         "set -e; { (exit 3); true; } | cat; true",
         "exit 3 | cat & wait $!",
@@ -75,6 +76,8 @@ def test_all_else_is_as_by_hand(shell, tmp_path):
         "echo a | while read x; do echo $x | tr a b; done",
         "(sleep 100 >/dev/null 2>&1 & echo $! >pid) | cat; kill $(cat pid)",
         "echo a | read x; echo $x",
+        "IFS='='; echo a=b | while read name value; do echo $value; done",
+        "x=$(cat <<EOF | tr a b\na\nEOF\n); echo $x",
         "echo 'unclosed | cat",
         "echo " + "${x:-" * 600 + "a" + "}" * 600 + " | cat",
     ]
