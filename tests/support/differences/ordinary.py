@@ -108,6 +108,9 @@ CASES = {
     "a card of its own choice": line(
         "CUDA_VISIBLE_DEVICES=1 true", row="Cards that the command picks", differences={"status": (0, REFUSED)}
     ),
+    "a stand-in for tmux": stand_in(
+        "tmux", "", "new", "-d", "true", row="Work that is left to a daemon", differences={"status": (0, REFUSED)}
+    ),
     "a sweep": line("true", options=("--param", "seed=1"), variables="GPUCO_PARAM_*"),
     "a share of a card": line(
         "true",
