@@ -7,7 +7,7 @@ import pytest
 from gpuco.attempt.verdict import MAX_SLICES, after_slice
 from gpuco.model.job import Job, Kind, Request
 
-LONG = 20 * MAX_SLICES
+LONG = 7 * MAX_SLICES
 
 
 def slices_given(progress_in, **request):

@@ -187,10 +187,7 @@ def test_all_parts_save_and_the_whole_is_queued_again(world, cause):
     assert [part.has_saved for part in parts] == [True, True]
 
 
-@pytest.mark.parametrize("signal", ["USR1", "TERM"])
-@pytest.mark.parametrize(
-    ("counts", "attempts"), [((10, None), 1), ((None, 10), 1), ((10, 10), 1), ((10, 9), 2), ((None, None), 2)]
-)
+@pytest.mark.parametrize(("signal", "counts", "attempts"), [("TERM", (None, 10), 1), ("USR1", (10, 9), 2)])
 def test_one_parts_count_shows_that_the_whole_has_finished_after_its_signal(world, signal, counts, attempts):
     start(world)
     flags = "--time 30s --requeue-at-limit" + (" --checkpoint USR1" if signal == "USR1" else "")

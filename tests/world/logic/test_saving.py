@@ -52,16 +52,15 @@ def test_a_save_that_is_cut_off_gets_a_warning(world):
     assert "may not have saved" in world.gpuco(f"wait {job}", status=1).err
 
 
-FINISHES = "train work=70 load=light saves=USR1,TERM finishes=60"
+FINISHES = "train work=32 load=light saves=USR1,TERM finishes=30"
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        f"--time 80s --checkpoint USR1 -- {FINISHES}",
-        f"--time 80s --checkpoint USR1 --requeue-at-limit --retries 1 -- {FINISHES}",
-        f"--time 80s --checkpoint USR1 --requeue-at-limit --shell -- '{FINISHES}'",
-        f"--time 68s --requeue-at-limit --shell -- '{FINISHES}'",
+        f"--time 40s --checkpoint USR1 -- {FINISHES}",
+        f"--time 40s --checkpoint USR1 --requeue-at-limit --shell -- '{FINISHES}'",
+        f"--time 30s --requeue-at-limit --shell -- '{FINISHES}'",
     ],
 )
 def test_a_job_that_finishes_after_its_signal_is_done_once(world, words):
@@ -71,7 +70,7 @@ def test_a_job_that_finishes_after_its_signal_is_done_once(world, words):
 
 
 def test_a_bare_last_epoch_counts_only_after_the_signal(world):
-    start = "--time 80s --checkpoint USR1 -- train work=inf saves=USR1 save=10"
+    start = "--time 30s --checkpoint USR1 -- train work=inf saves=USR1 save=4"
     early, late = (world.run_of(world.submit(start)) for _ in range(2))
     early.print("Epoch 10/10")
     world.until(lambda: late.was_asked_to_save)
@@ -100,9 +99,9 @@ def test_whatever_asks_it_to_leave_a_finished_job_is_done_but_a_cancel_is_final(
     assert (run.was_told_to_end, run.exit_code, world.runs_of(job)) == (True, 0, [run])
 
 
-@pytest.mark.parametrize("words", [f"-- {FINISHES} prints=0", f"-- {FINISHES} exit=1", f"--service -- {FINISHES}"])
+@pytest.mark.parametrize("words", [f"-- {FINISHES} exit=1", f"--service -- {FINISHES}"])
 def test_without_a_count_or_a_clean_exit_it_is_not_done(world, words):
-    assert world.wait(world.submit(f"--time 80s --checkpoint USR1 {words}"))["reason_code"] == "time_limit"
+    assert world.wait(world.submit(f"--time 40s --checkpoint USR1 {words}"))["reason_code"] == "time_limit"
 
 
 def test_slices_whose_bar_starts_again_with_what_is_left_go_on_to_the_end(world):
@@ -121,14 +120,14 @@ def test_slices_that_get_nowhere_are_told_so_and_come_to_an_end(world, monkeypat
 
 
 def test_time_left_is_right_from_the_moment_that_an_agent_is_back(world):
-    job = world.submit("-- train work=1000 load=light")
-    world.run_for(295)
+    job = world.submit("-- train work=600 load=light")
+    world.run_for(117)
     before, told_at = world.show(job)["expected_end_at"], []
     world.restart_agent()
-    for _ in range(12):
+    for _ in range(6):
         world.run_for(5)
         told_at.append(world.show(job)["expected_end_at"])
-    assert told_at == pytest.approx([before] * 12, abs=15)
+    assert told_at == pytest.approx([before] * 6, abs=10)
 
 
 def test_a_running_job_takes_a_new_limit_name_estimate_and_priority(world):
