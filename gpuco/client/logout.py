@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     Restart = Callable[[Sequence[str]], None]
 
 LINGER_FOLDER = "/var/lib/systemd/linger"
+SHARED_FOLDER = "/dev/shm"  # for the users of a system agent, who have no state folder
 SAFE, FORBIDDEN = "safe", "forbidden"
 
 _tried: set[str] = set()  # circumstances, so that one program is told once
@@ -95,18 +96,28 @@ def _circumstances(home: Home) -> str:
 
 
 def _recall(home: Home, circumstances: str) -> str | None:
-    with contextlib.suppress(OSError), open(_memory_path(home), errors="replace") as file:
+    with contextlib.suppress(OSError), open(_memory_path(home), errors="replace", opener=_open_own) as file:
         outcome, _, its_circumstances = file.read().partition(" ")
         return outcome if its_circumstances == circumstances else None
     return None
 
 
 def _remember(home: Home, outcome: str) -> None:
-    with contextlib.suppress(OSError):
-        os.makedirs(home.own_dir, mode=0o700, exist_ok=True)  # a system agent's user may have none yet
-        with open(_memory_path(home), "w") as file:
-            file.write(f"{outcome} {_circumstances(home)}")
+    with contextlib.suppress(OSError), open(_memory_path(home), "a", opener=_open_own) as file:
+        file.truncate(0)
+        file.write(f"{outcome} {_circumstances(home)}")
 
 
 def _memory_path(home: Home) -> str:
-    return os.path.join(home.own_dir, "logout")
+    if os.access(home.own_dir, os.W_OK):
+        return os.path.join(home.own_dir, "logout")
+    return os.path.join(SHARED_FOLDER, f"gpuco-logout-{os.geteuid()}")
+
+
+def _open_own(path: str, flags: int) -> int:
+    """Refuse whatever another user may have put in the shared folder under this name."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    if (status := os.fstat(descriptor)).st_uid != os.geteuid() or status.st_nlink != 1:
+        os.close(descriptor)
+        raise PermissionError(path)
+    return descriptor

@@ -176,6 +176,20 @@ def test_the_config_forbids_both_until_it_is_read_again(login, systemd):
     assert "turned on lingering" in login.submit()
 
 
+@pytest.mark.parametrize("is_a_link", [False, True])
+def test_a_user_without_a_state_folder_is_remembered_but_through_no_link(login, systemd, monkeypatch, is_a_link):
+    monkeypatch.setattr(logout, "SHARED_FOLDER", str(systemd.folder))
+    login.home.own_dir = str(systemd.folder / "missing")
+    (precious := systemd.folder / "precious").write_text("kept")
+    if is_a_link:
+        (systemd.folder / f"gpuco-logout-{os.geteuid()}").symlink_to(precious)
+    login.start_agent(SESSION)
+    login.submit()
+    calls = systemd.calls
+    login.submit()
+    assert (systemd.calls != calls, precious.read_text()) == (is_a_link, "kept")
+
+
 def test_a_new_login_looks_again(login, systemd, monkeypatch):
     login.start_agent(SESSION)
     login.submit()
