@@ -72,7 +72,7 @@ class Secrets:
         scan.words(words)
         for name, value in parameters.items():
             scan.named(name, value)
-        for name in scan.references:
+        for name in dict(scan.references):
             scan.found.append(parameters.get(name.removeprefix("GPUCO_PARAM_")) or environment.get(name, ""))
         if scan.found and scan.found != self._latest[0]:
             self._latest = scan.found, Secrets((*self.values, *scan.found))
@@ -153,7 +153,9 @@ class _Scan:
 
     def __init__(self, depth: int = 0) -> None:
         self.found: list[str] = []
-        self.references: list[str] = []  # the variables that stand where a secret would
+        self.references: list[
+            tuple[str, str]
+        ] = []  # each variable that stands where a secret would, and under what name
         self._depth = depth  # of quoting
 
     def words(self, words: Sequence[str]) -> list[str]:
@@ -172,6 +174,8 @@ class _Scan:
             before = word
         if "login" in words:
             self._mask_input_of_login(masked)
+        if self.references:
+            self._mask_referenced_variables(masked)
         return masked
 
     def word_after(self, word: str, before: str, program: str, takes_password: bool) -> tuple[str, str, bool]:
@@ -217,6 +221,17 @@ class _Scan:
             is_piped = words[at + 1 : at + 2] == ["|"] and not {"echo", "printf"}.isdisjoint(words[max(0, at - 2) : at])
             if (is_piped or words[at - 1] == "<<<") and self._is_secret("token", words[at]):
                 words[at] = self._take(words[at])
+
+    def _mask_referenced_variables(self, words: list[str]) -> None:
+        """Mask as in `T=KEY; tool --token $T`. It goes backwards, since one variable may be set from another."""
+        names = dict(self.references)
+        for at in reversed(range(len(words))):
+            variable, _, value = words[at].partition("=")
+            if variable in names and re.fullmatch(r"\S+", value):  # with blanks, it may be a whole line of shell
+                known = len(self.references)
+                if self._is_secret(names[variable], value):
+                    words[at] = f"{variable}={self._take(value)}"
+                names.update(self.references[known:])
 
     def _word(self, word: str) -> str:
         if not _has_hint(word):
@@ -269,6 +284,7 @@ class _Scan:
     def _user_info(self, found: re.Match[str]) -> str:
         info = found[found.lastindex or 0]
         user, has_password, password = info.partition(":")
+        self._note_reference("password", password)
         if signs.is_inert(password if has_password and password else user) or signs.is_plain_words(info):
             return found[0]
         self.found += [password, user] if signs.looks_random(user) or not password else [password]
@@ -288,9 +304,12 @@ class _Scan:
 
     def _is_secret(self, name: str, value: str) -> bool:
         credential = re.sub(_SCHEME, "", value)
-        if "$" in value and (variable := re.fullmatch(r"\$\{?(\w+)\}?", credential)) and signs.is_secret(name, "a-b-c"):
-            self.references.append(variable[1])
+        self._note_reference(name, credential)
         return signs.is_secret(name, credential)
+
+    def _note_reference(self, name: str, value: str) -> None:
+        if "$" in value and (variable := re.fullmatch(r"\$\{?(\w+)\}?", value)) and signs.is_secret(name, "a-b-c"):
+            self.references.append((variable[1], name))
 
     def _take(self, secret: str) -> str:
         credential = re.sub(_SCHEME, "", secret)

@@ -41,6 +41,9 @@ WITH_A_SECRET = [
     "set -gx HF_TOKEN {} ; setenv API_KEY {} ; git config user.password {} ; ngrok config add-authtoken {}",
     "curl -H 'Authorization:Bearer {}' https://ada@lab.org:{}@host/a",
     "aws configure set aws_secret_access_key {}",
+    'T={} ; python train.py --token "$T"',
+    "export A={} ; b=$A ; HF_TOKEN=${{b}} python train.py",
+    """env T={} P={} sh -c 'curl -H "Authorization: Bearer $T" https://ada:$P@host'""",
 ]
 ORDINARY = [
     "python train.py --max-tokens 512 --tokenizer gpt2 --key-dim 64 --sort-key loss --max_new_tokens=100000",
@@ -53,6 +56,7 @@ ORDINARY = [
     'curl -H "Authorization: Bearer $TOKEN" -u "$USER:$PASSWORD" https://host:8080/a@b ssh://git@host/repo.git',
     "docker run -u 1000:1000 -p 8080:80 -e HF_TOKEN image:tag@sha256:9f8e7d6c5b4a39281706",
     "set -euo pipefail ; python get_token.py data ; echo done | tee log",
+    "K=accuracy ; N=runs2 ; F=~/t.txt ; python train.py --key $K --name $N --token $F",
     "encode --two-pass clip.mp4 --batch-token 131072",
     "docker login nvcr.io && docker run -p 127.0.0.1:8080:80 image",
     "TOKENIZERS_PARALLELISM=false MAX_TOKENS=4096 python -u train.py -p high --commit 9f8e7d6c5b4a39281706",
