@@ -21,15 +21,20 @@ MAX_ARGUMENT_BYTES = 128 << 10  # the kernel's
 WRAPPERS = (
     r"env|nice|nohup|timeout|stdbuf|setsid|time|ionice|taskset|numactl|flock|sudo|srun|xargs|exec|command|busybox"
     r"|uv|conda|(?:micro)?mamba|pixi|poetry|pdm|hatch|pipenv|docker|podman|apptainer|singularity"
+    r"|nerdctl|doas|chrt|prlimit|setarch|unshare|unbuffer|xvfb-run|mpirun|mpiexec|nsys|ncu|strace|perf|direnv|dotenv"
 )
 TESTS = r"[efz]?grep|rg|cmp|diff|test|\[|read|jq"  # as a condition's last stage, these give the answer
 EARLY_QUITTERS = r"head|[efz]?grep .*(?:-[a-zA-Z]*[qml]|--quiet|--max-count).*|sed .*[qQ].*|[gm]?awk .*exit.*|read"
-PYTHON = r"(?i)python|\.py\b|\b(?:pip3?|conda|uv|torchrun|accelerate|pytest)\b|\$\{?PY"
-# Python ignores SIGPIPE, and fails by an exception in its place. This reads the errors of a stage, and says
-# whether that was their last line and the only exception.
+# Python and curl ignore SIGPIPE, and fail in its place. xargs and find fail when it has ended their command.
+FAIL_WITHOUT_A_READER = (
+    r"(?i)python|\.py\b|\b(?:pip3?|conda|uv|torchrun|accelerate|pytest|xargs|curl)\b|\$\{?PY|\bfind\b.*-exec"
+)
+PYTHON_STATUSES, XARGS_STATUS, CURL_WRITE_STATUS = (1, 120), 125, 23
+# This reads the errors of a stage, and says whether its last line tells of a lost reader, with no other exception.
 FIND_BROKEN_PIPE = (
     "( last=0 other=0 open=0; while IFS= read -r line; do last=0; case $line in (Traceback*) open=1;; (' '*) ;; "
-    "(BrokenPipeError*) last=1 open=0;; (*) other=$((other || open));; esac; done; "
+    "(BrokenPipeError*) last=1 open=0;; (xargs:*'signal 13'|find:*'signal 13') last=1;; "
+    "(*) other=$((other || open));; esac; done; "
     "echo failed=$((other || !last)) )"
 )
 
@@ -146,16 +151,19 @@ def _through_a_descriptor(line: Line, around: list[Around], fds: list[str]) -> t
 
 
 def _around_stage(line: Line, pipe: Pipe, number: int, fds: list[str]) -> Around:
-    """Return what makes Python's BrokenPipeError count as SIGPIPE, if a later stage may stop reading."""
+    """Return what makes Python's BrokenPipeError and its like count as SIGPIPE, if a later stage may stop reading."""
     stage, *later = pipe.stages[number:]
     if line.shell in ("fish", "ksh") or not any(map(_may_quit_early, later)):
         return "", ""
     # Its errors are read to their end, which what it leaves in the background would put off.
     text = line.text[stage.start : later[0].start]
-    if not re.search(PYTHON, text) or re.search(r"\|&|2>&1|(?<![&<>])&\s*[)};\n]", text):
+    if not re.search(FAIL_WITHOUT_A_READER, text) or re.search(r"\|&|2>&1|(?<![&<>])&\s*[)};\n]", text):
         return "", ""
     output, reports, copy = fds[:3]
-    status = f"$((!failed && (code == 1 || code == 120) ? {SIGPIPE_STATUS} : code))"
+    is_told = " || ".join(f"code == {code}" for code in (*PYTHON_STATUSES, XARGS_STATUS))
+    # `curl -s` says nothing, so its status alone has to tell.
+    is_curls = f" || code == {CURL_WRITE_STATUS}" if re.search(r"\bcurl\b", text) else ""
+    status = f"$((!failed && ({is_told}){is_curls} ? {SIGPIPE_STATUS} : code))"
     return (
         "{ { { { " + _reporting(line, "code", reports),
         f" ) 2>&1 >&{output} {output}>&- {reports}>&- {copy}>&- ); }} | command -p tee /dev/fd/{copy} >&2; }} "

@@ -110,8 +110,23 @@ def test_python_may_lose_its_reader_too(shell, tmp_path):
     assert run([shell, "-c", f"{PYTHON} 'raise BrokenPipeError' | cat"], tmp_path)[0] == 1
 
 
+@pytest.mark.parametrize("shell", POSIX[:3])
+def test_a_program_that_fails_only_for_a_lost_reader_has_not_failed(shell, tmp_path):
+    (tmp_path / "long").write_text("line\n" * 10**6)
+    expected = {
+        "echo long | xargs cat | head -1": 0,
+        "find long -exec cat {} + | head -1": 0,
+        "echo absent | xargs cat | head -1": 123,
+        "echo 9 | xargs sh -c 'kill -$0 $$' | head -1": 125,
+        "find absent -exec cat {} + | head -1": 1,
+    }
+    if shutil.which("curl"):
+        expected |= {"curl -s file://$PWD/long | head -1": 0, "curl -s file://$PWD/absent | head -1": 37}
+    assert {line: run([shell, "-c", f"export LC_ALL=C; {line}"], tmp_path)[0] for line in expected} == expected
+
+
 def test_a_shell_is_found_behind_options_and_wrappers(tmp_path):
-    for words in ("bash -e -o nounset -c", "sh -uc", "env A=1 nice sh -c", "bash --norc -c --"):
+    for words in ("bash -e -o nounset -c", "sh -uc", "env A=1 nice sh -c", "prlimit -c0 sh -c", "bash --norc -c --"):
         assert run([*words.split(), "exit 3 | cat"], tmp_path)[0] == 3, words
     for argv in (["ssh", "host", "sh", "-c", "a | b"], ["echo", "sh", "-c", "a | b"], ["sh", "script", "-c", "a | b"]):
         assert with_strict_pipes(argv) == argv
