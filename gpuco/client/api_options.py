@@ -61,7 +61,9 @@ def new_submission(options: Mapping[str, Any], place: Place, script: str | None 
     added = {os.fsencode(name): os.fsencode(str(value)) for name, value in (options.get("env") or {}).items()}
     directory = options.get("cwd")
     is_here = not resource_request.is_for_cluster(options)
-    return Submission(dict(os.environb) | added, None if directory is None else os.fspath(directory), is_here, script)
+    return Submission(
+        dict(os.environb) | added, None if directory is None else os.path.expanduser(directory), is_here, script
+    )
 
 
 def parse(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,7 +125,7 @@ def _parsed(option: Option, value: Any) -> Any:
     conversions: dict[ValueType, Callable[[Any], Any]] = {
         FLAG: bool,
         JOBS: as_references,
-        PATH: os.fspath,
+        PATH: os.path.expanduser,
         TEXT: os.fspath,
         TEXTS: list,
     }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gpuco.client import values
 
 TYPE_CHECKING = False
@@ -46,7 +48,8 @@ def _seconds_until(text: str) -> float:
 FLAG = ValueType(None, None, "bool", "bool")
 TEXT = ValueType(None, "NAME", "str", "str")
 TEXTS = ValueType(None, "TEXT", "tuple[str, ...]", "Iterable[str]", is_repeated=True)
-PATH = ValueType(None, "FILE", "str", "str | os.PathLike[str]")
+# A shell leaves the ~ in --output=~/a.log, and no shell reads a #gpuco line.
+PATH = ValueType(os.path.expanduser, "FILE", "str", "str | os.PathLike[str]")
 NUMBER = ValueType(values.number, "X", "float", "float")
 MEMORY = ValueType(values.memory_mib, "SIZE", "Count", "int | str")
 DURATION = ValueType(values.duration_s, "DURATION", "Seconds", "float | str")

@@ -8,7 +8,7 @@ import re
 import stat
 
 from gpuco.client.connection import stream
-from gpuco.client.own_inputs import role_of
+from gpuco.client.own_inputs import is_written_by_line, role_of
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.common.errors import InputError, NoAgentError
 from gpuco.protocol import requests
@@ -55,9 +55,26 @@ def check_and_resolve(home: Home, request: dict[str, Any]) -> None:
             role = "its standard input" if _is_standard_input(likely, context) else None
             if role := role or role_of(likely, argv, directory, environment):
                 raise InputError(f"{flag} {typed} is {role}, and would be emptied. Name another file.")
+            if flag == "--output" and not is_device(path):
+                _check_that_it_can_be_a_file(typed, path)
+                if is_written_by_line(path, argv, directory, environment):
+                    raise InputError(
+                        f"The command writes {typed} too, so it and --output would spoil each other's lines. "
+                        "Drop one of them, or name another file."
+                    )
             job.setdefault("real_output", to_wire(_real_path(path, linked)))
     if linked and options.get("output"):
         _check_other_names(home, linked)
+
+
+def _check_that_it_can_be_a_file(typed: str, path: str) -> None:
+    """Refuse now what would fail only once the job has had its wait."""
+    if typed.endswith("/") or os.path.isdir(path):
+        raise InputError(f"--output {typed} is a folder. Name a file, as in {os.path.join(typed, '{id}.log')}.")
+    while folder := os.path.dirname(typed).rstrip("/"):
+        typed, path = folder, os.path.dirname(path)
+        if os.path.isfile(path):
+            raise InputError(f"--output needs the folder {folder}, but that is a file. Name another folder.")
 
 
 def _local(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells whether a file is one that a command reads, under any of its names."""
+"""Tells whether a file is one that a command reads or writes, under any of its names."""
 
 from __future__ import annotations
 
@@ -46,6 +46,31 @@ def role_of(path: str, argv: list[str], directory: str, environment: Mapping[str
     return None
 
 
+def is_written_by_line(path: str, argv: list[str], directory: str, environment: Mapping[str, str]) -> bool:
+    """Whether the command's line of shell writes the file, by `>` or `tee`. `>>` gets along with another writer."""
+    if not (found := command.find_shell_line(argv)):
+        return False
+    try:
+        line = Line(_with_variables(argv[found[1]], environment), os.path.basename(argv[found[0]]))
+    except ShellSyntaxError:
+        return False
+    real = os.path.realpath(path)
+    for each in line.commands:
+        program, *operands = each.argv or [""]
+        names = [word.text for word in each.files if re.search(r"(?<![<>])>\|?\s*$", line.text[: word.start])]
+        names += operands if os.path.basename(program) == "tee" else ()
+        if any("\0" not in name and os.path.realpath(os.path.join(directory, name)) == real for name in names):
+            return True
+        if program in ("cd", "pushd"):
+            directory = os.path.join(directory, operands[-1] if operands else environment.get("HOME", "/"))
+    return False
+
+
+def _with_variables(text: str, environment: Mapping[str, str]) -> str:
+    text = re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda name: environment.get(name[1] or name[2], name[0]), text)
+    return re.sub(r"(?<![^\s=<>])~(?=/)", lambda _: environment.get("HOME", "~"), text)
+
+
 def _status(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)
@@ -58,8 +83,7 @@ def _commands(argv: list[str], environment: Mapping[str, str]) -> Iterator[list[
     yield argv
     if not (found := command.find_shell_line(argv)):
         return
-    text = re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda name: environment.get(name[1] or name[2], name[0]), argv[found[1]])
-    text = re.sub(r"(?<![^\s=<])~(?=/)", lambda _: environment.get("HOME", "~"), text)
+    text = _with_variables(argv[found[1]], environment)
     try:
         commands = Line(text, os.path.basename(argv[found[0]])).commands
     except ShellSyntaxError:

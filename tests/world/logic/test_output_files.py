@@ -41,6 +41,29 @@ def test_a_jobs_own_input_is_not_its_output(world):
         world.submit(f"--hold --output {line}")
 
 
+def test_a_file_that_the_line_itself_writes_is_not_its_output(world):
+    for line in ("train>a.log", "train &> ./a.log", "train | tee -a b a.log", "cd x; { train; } 2>| ~/work/a.log"):
+        assert "writes a.log too" in refusal(world, f"--output a.log --shell -- '{line}'"), line
+    for number, line in enumerate(("train >> {}", "cd x && train > {}", "train; grep loss < {}", "train > {}.err")):
+        world.submit(f"--hold --output {number}.log --shell -- '{line.format(f'{number}.log')}'")
+    world.submit("--hold --output /dev/null --shell -- 'train 2>/dev/null'")
+
+
+def test_an_output_that_cannot_be_a_file_is_refused_before_the_wait(world):
+    Path("logs").mkdir()
+    Path("notes").touch()
+    for path in ("logs", "new/", "."):
+        assert "is a folder" in refusal(world, f"--output {path} -- train"), path
+    assert "folder notes, but that is a file" in refusal(world, "--output notes/new/{id}.log -- train")
+
+
+def test_a_tilde_that_no_shell_has_filled_in_is_the_home_folder(world):
+    Path("train.py").write_text("#gpuco --output ~/b.log\n")
+    for line, name in (("--output=~/a.log --cwd=~ -- train", "a.log"), ("-- train train.py", "b.log")):
+        job = world.submit(f"--hold {line}")
+        assert world.gpuco(f"show {job} --json").json["output"] == str(Path.cwd().parent / name)
+
+
 def test_a_sweep_needs_a_file_for_each_job(world):
     for line in ("all.log", "{a}.log", "{name}.log", "{b}.log --param b=x/y,x_y"):
         assert "Several of these jobs" in refusal(world, f"--param a=1 --param c=1,2 --output {line} -- train"), line
