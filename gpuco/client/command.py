@@ -89,6 +89,8 @@ class Digests:
 
 
 def digest_of(path: str) -> str | None:
+    if path.startswith(("/dev/std", "/dev/fd/", "/proc/self/")):  # another file for each process
+        return None
     try:
         status = os.stat(path)
         # Opening a pipe or a device could block, or use up its data. Files under /proc claim to be empty.

@@ -29,3 +29,9 @@ def test_only_small_regular_files_are_read(tmp_path, monkeypatch):
     os.mkfifo("pipe")
     words = ["python", "train.py", "--config=a.yaml", "weights.pt", "pipe", "/dev/stdin", ".", "x" * 5000]
     assert list(command.Digests().of(words, "train.py")) == ["train.py", "a.yaml"]
+
+
+def test_a_name_for_ones_own_descriptor_is_not_read(tmp_path):
+    (log := tmp_path / "submit.log").write_text("the submitter's, and not the job's")
+    with log.open() as file:
+        assert command.Digests().of(["tee", f"/dev/fd/{file.fileno()}", f"/proc/self/fd/{file.fileno()}"], "") == {}
