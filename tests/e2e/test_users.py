@@ -131,6 +131,23 @@ def test_no_client_starts_a_private_agent_beside_a_stopped_system_one(lab):
     lab.run("ping", status=1)
 
 
+def test_what_a_notification_leaves_in_its_temporary_folder_is_removed_with_its_users_rights(lab):
+    (lab.ada.work / "results/roots").mkdir(parents=True)
+    (lab.ada.work / "results/roots/file").touch()
+    os.chown(lab.ada.work / "results", lab.ada.uid, lab.ada.uid)
+    line = f"touch draft; mv {lab.ada.work}/results .; pwd > {lab.ada.work}/t; mv {lab.ada.work}/t {lab.ada.work}/told"
+    lab.ada.work, own = lab.ada.work / "gone", lab.ada.work
+    lab.ada.work.mkdir()
+    job = lab.ada.submit("--hold", "--notify", line, "--", "true")
+    lab.ada.work.rmdir()
+    lab.admin.run("release", job)
+    until((own / "told").exists)
+    folder = Path((own / "told").read_text().strip())
+    until(lambda: not (folder / "draft").exists() and not list((lab.home / "running").iterdir()))
+    assert (folder / "results/roots/file").exists()
+    shutil.rmtree(folder)
+
+
 def test_one_users_slow_notifications_delay_nobody_elses(lab):
     lab.ada.run("wait", *(lab.ada.submit("--notify", "touch $GPUCO_JOB_ID; sleep 200", "true") for _ in range(9)))
     lab.bob.submit("--notify", "touch told", "true")

@@ -43,9 +43,8 @@ class Rescuer:
     async def remove_temporary_files(self, record: JobRecord, follower: Follower) -> None:
         """Remove what the supervisor has not, as the job's user. A file server that hangs does not delay the end."""
         if paths := follower.facts.get("temporary_paths"):
-            task = {"argv": ["/bin/rm", "-rf", "--", *paths], "environment": {}, "script": "", "directory": "/"}
-            removal = self._queue.supervisors.run_once(
-                record, f"files-{record.job.id}", task, self._queue.home.notify_log_of(record.job.id)
+            removal = self._queue.supervisors.remove_files(
+                record, f"files-{record.job.id}", paths, self._queue.home.notify_log_of(record.job.id)
             )
             await asyncio.wait([asyncio.ensure_future(removal)], timeout=REMOVAL_WAIT_S)
 

@@ -6,9 +6,11 @@ import contextlib
 import os
 import tempfile
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 from gpuco.attempt.messages import ControlSpec, Facts, Spec
+from gpuco.client.submission import to_wire
 from gpuco.model.job import Outcome
 from gpuco.model.plain import to_plain
 from gpuco.queue.ports import Ports
@@ -59,17 +61,28 @@ class Supervisors:
         outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
         if outcome.cause == "cannot_start":  # nothing has run, and the job's directory may be gone or closed to it
             # In any directory that is in use, a line such as `rm -r tmp; mail ...` could do harm.
-            with tempfile.TemporaryDirectory(prefix="gpuco-notify-", ignore_cleanup_errors=True) as folder:
-                if owner := record.command.owner:
-                    with contextlib.suppress(OSError):
-                        os.chown(folder, owner.uid, owner.gid)
-                task |= {"directory": folder, "environment": environment | {"PWD": folder}}
+            folder = tempfile.mkdtemp(prefix="gpuco-notify-")
+            if owner := record.command.owner:
+                with contextlib.suppress(OSError):
+                    os.chown(folder, owner.uid, owner.gid)
+            task |= {"directory": folder, "environment": environment | {"PWD": folder}}
+            try:
                 outcome, _ = await self.run_once(record, name, task, log_path, keeps_journal=True)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+            if os.path.lexists(folder):
+                await self.remove_files(record, f"files-{name}", [to_wire(folder)], log_path)
         if outcome.cause == "exited" and outcome.leftovers and not outcome.exit_code:
             return f"what it had started still ran after {TASK_LIMIT_S:.0f} s, and was ended"
         if outcome.cause == "exited":
             return f"exit code {outcome.exit_code}" if outcome.exit_code else None
         return outcome.detail or outcome.cause.replace("_", " ")
+
+    async def remove_files(self, record: JobRecord, name: str, paths: Iterable[str], log_path: str) -> None:
+        """Remove them as the job's user, so that root removes nothing on a user's word."""
+        task = {"argv": ["/bin/rm", "-rf", "--", *paths], "environment": {}, "script": "", "directory": "/"}
+        await self.run_once(record, name, task, log_path)
 
     async def run_once(
         self, record: JobRecord, name: str, task: dict[str, Any], log_path: str, keeps_journal: bool = False
