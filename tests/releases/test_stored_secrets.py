@@ -41,8 +41,9 @@ def test_a_releases_secrets_are_scrubbed_and_its_profiles_stay_with_their_jobs(l
     gone = live.submit("--", "sh", "-c", "KEY=a/hush4Zq8xW3vLp0TnR7 true now; sleep 0.1")
     jobs = [fit("hush5", "--group", "fits"), fit("hush6")]
     left = live.submit("--", "sh", "-c", "sh -c 'sleep 100; :' --token hush7 & sleep 0.2")
-    live.run("wait", gone, left, *jobs)
-    live.run("clean", gone)
+    named = live.submit("--name", "qwen2vl7b-sft", "--", "true")
+    live.run("wait", gone, left, *jobs, named)
+    live.run("clean", gone, named)
     held = fit("hush8", "--hold")
     assert all(SECRET in live.run(*words).stdout for words in (["stats"], ["profiles", "export"], ["history"]))
     hours = sum(row["gpu_hours"] for row in live.json("stats")["kind"])
@@ -51,6 +52,9 @@ def test_a_releases_secrets_are_scrubbed_and_its_profiles_stay_with_their_jobs(l
 
     assert not rows_with_a_secret(live.home / "gpuco.db")
     assert not any(b"hush4" in path.read_bytes() for path in live.home.glob("gpuco.db*"))
+    with contextlib.closing(sqlite3.connect(live.home / "gpuco.db")) as stored:
+        names = {name for (name,) in stored.execute("SELECT json_extract(job, '$.name') FROM removed_jobs")}
+    assert not names or "qwen2vl7b-sft" in names  # the first release kept nothing of a removed job
     assert "HF_TOKEN=hush8" in live.show(held)["command"][2]
     assert [live.show(job)["name"] for job in (*jobs, held)] == ["fit all"] * 3
     assert sum(row["gpu_hours"] for row in live.json("stats")["kind"]) == pytest.approx(hours)

@@ -25,6 +25,7 @@ from gpuco.queue.store.keys import sweep_key_of
 from gpuco.queue.store.secrets import masked_command, view_to_store
 
 LATEST_SECRETS = 100  # of a user, that are looked for in what has outlasted its job
+_ORDINARY_NAME = r"[a-z0-9]{1,11}(?:[-_. ][a-z0-9]{1,11})*"  # such as qwen2vl7b-sft, which only looks random
 _IS_NAMED = "group_id = ? AND json_extract(job, '$.name') = ?"
 _QUOTES_A_COMMAND = "({0} LIKE '%could not start%' OR {0} LIKE '%no program%')"
 
@@ -187,6 +188,8 @@ class _Scrubber:
         """Scrub the title of a kind, or a name that may have been made from one. The kind may be long forgotten."""
         if known := self._titles.get((user, title)):
             return known
+        if re.fullmatch(_ORDINARY_NAME, title):
+            return self._known(user).mask_line(title)
         if assignment := re.fullmatch(r"([A-Z_][A-Z0-9_]*=).*?((?: [A-Za-z][\w-]{0,19}){0,2})", title, re.DOTALL):
             title = " ".join((assignment[1] + MASK, *self._known(user).mask_words(["", *assignment[2].split()])[1:]))
         return mask_random(self._known(user).mask_line(title))
