@@ -79,6 +79,9 @@ def test_it_is_refused_in_loops_and_before_mere_messages(tmp_path, line):
         f"cat > later.sh <<END\ntmux new -d '{TRAIN}'\nEND",
         f"{TRAIN} --mode batch at -d",
         "command -v systemd-run",
+        "./batch data",
+        "tools/at noon",
+        f"batch() {{ {TRAIN} --size $1; }}; batch 32",
     ],
 )
 def test_a_command_that_does_its_own_work_or_waits_is_accepted(tmp_path, line):

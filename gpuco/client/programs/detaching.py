@@ -45,11 +45,19 @@ def _hand_over(call: Call) -> tuple[str, str] | None:
         return f"screen {options}", REMEDY
     if call.name == "systemd-run" and not any(map(_makes_systemd_run_wait, arguments)):
         return "systemd-run", "Add --scope, or submit the command itself"
-    if call.name in ("at", "batch") and not re.search(r"(?:^| )-[lrdcV]", " ".join(arguments)):
+    if call.name in ("at", "batch") and _schedules(call.words):
         return call.name, "Submit the command itself, with --at"
     if call.name in (*ENGINES, *COMPOSERS) and (command := _detached_container(call.words)):
         return f"{call.name} {command} -d", "Drop -d or --detach"
     return None
+
+
+def _schedules(words: Sequence[str]) -> bool:
+    """Whether `at` or `batch` is given work. A script or a function of the user's own may well have such a name."""
+    folder, _, name = words[0].rpartition("/")
+    arguments = " ".join(words[1:])
+    has_operand = name == "batch" and bool(arguments) and not arguments.startswith("-")  # the real one takes none
+    return folder in ("", "/bin", "/usr/bin") and not has_operand and not re.search(r"(?:^| )-[lrdcV]", arguments)
 
 
 def _does_no_work(call: Call) -> bool:
