@@ -168,8 +168,7 @@ class Line:
         start = self._at
         if self._take(r"function[ \t]+[^\s(){]+(?:[ \t]*\(\))?|[\w.:-]+[ \t]*\([ \t]*\)"):
             self._note(start, "name")
-            self._skip_blanks(newlines=True)
-            self._command()
+            self._function_body()
         elif self.shell != "dash" and self._see(r"\(\(") and self._arithmetic(r"\(\(", r"\)\)"):
             pass
         elif self._take(r"\("):
@@ -177,6 +176,10 @@ class Line:
         elif keyword := self._take(_KEYWORD + _END):
             self._after_keyword(keyword[0])
         return self._at > start
+
+    def _function_body(self) -> None:
+        self._skip_blanks(newlines=True)
+        self._command()
 
     def _after_keyword(self, keyword: str) -> None:
         if keyword == "{":

@@ -59,6 +59,8 @@ PICKING = [
     (f"ls | xargs -P 2 -I X sh -c '{V}=1 python a.py X'", "1"),
     (f"parallel -j 2 '{V}={{%}} python a.py' ::: 1 2", "all"),
     (f"make {V}=1 train", "1"),
+    (f"on() {{ {V}=$1 python a.py; }}; echo ${V}; on 1", "all"),
+    (f"on() {{ {V}=1 python a.py $1; }}; on ${V}", "1"),
     (f"srun --export=ALL,{V}=0,1 python a.py", "0,1"),
     (f"apptainer exec --nv --env {V}=1 a.sif python a.py", "1"),
     (f"unset {V}; python a.py", "all"),
@@ -84,6 +86,8 @@ PICKING = [
     ("echo $GPUCO_GPU_UUIDS; docker run \\\n  --gpus all image", "all"),
 ]
 HARMLESS = [
+    f"on() {{ {V}=$1 python a.py; }}; on ${{{V}%%,*}}",
+    f"function on {{\n local g=$1\n {V}=$g python a.py\n}}\nfor g in ${{{V}//,/ }}; do on $g & done",
     f"{V}= python a.py",
     f'export {V}=""',
     f"{V}=-1 python a.py",

@@ -79,6 +79,11 @@ class _Code(Line):
         is_test = text.lstrip("! ").startswith(("[", "test "))
         self._chain_tests = [*tests, *[text] * is_test] if self._see(r"[ \t]*(?:&&|\|\|)") else []
 
+    def _function_body(self) -> None:
+        start = self._at
+        super()._function_body()
+        self.blocks.append(("function", range(start, self._at)))
+
     def _after_keyword(self, keyword: str) -> None:
         start = self._at
         if keyword == "for" and (head := self._see(r"\s+(\w+)\s+(?=in\b)")):

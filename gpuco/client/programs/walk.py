@@ -125,9 +125,14 @@ class Walk:
         """`argument` is the index of this code in the job's command, if it is there."""
         read = (_steps_of_a_script if is_file else Steps)(code, frame.shells[-1])
         self.runs_side_by_side |= read.has_background
+        # A function stands before the code that calls it, which may give it the job's own cards.
+        may_pass_own_cards = reads_own_cards(code) and any(
+            _reads_own_cards(step, list(step.words), frame.variables) for step in read.steps
+        )
         for step in read.steps:
-            words = _expanded(step.words, frame.variables)
-            self.has_read_own_cards |= _reads_own_cards(step, words, frame.variables)
+            may_get_own_cards = may_pass_own_cards and "function" in step.blocks
+            words = _expanded(step.words, Variables(frame.variables.values) if may_get_own_cards else frame.variables)
+            self.has_read_own_cards |= may_get_own_cards or _reads_own_cards(step, words, frame.variables)
             if words:
                 call = _call(words, frame, f"line {step.line} of {place}" if is_file else place, argument)
                 call.documents = step.documents
