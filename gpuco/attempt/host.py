@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 Process = TypeVar("Process")
 
@@ -12,6 +12,9 @@ class Output(Protocol):
     """The reader of a job's output. Each call first reads all that the job has printed."""
 
     def note_signal(self) -> None: ...
+
+    def note_savers(self, savers: list[Any]) -> None:
+        """Take the programs that are told to save. A count that had ended before they began says nothing of them."""
 
     def has_reached_end(self) -> bool | None: ...
 

@@ -243,7 +243,7 @@ class Control:
                 self._cause = self._cause if self.status.phase == "saving" else cause
                 is_idle = self._background and self._background.is_measured and not self._background.is_working
                 self._has_no_exit_code |= not (self._has_main or is_idle or self.failed_leftover)
-                self._watch_for_a_save(now)
+                self._watch_for_a_save(self._host.savers(signal.SIGTERM), now)
             elif self._cause == "exited":
                 self.leftovers = list(map(self._host.describe, self._host.family()))
             self._enter("stopping", now, self._cause)
@@ -293,10 +293,11 @@ class Control:
     def _writes_until(self) -> float:
         return self._save.writes_until if self._save else -math.inf
 
-    def _watch_for_a_save(self, now: float) -> None:
+    def _watch_for_a_save(self, savers: list[Any], now: float) -> None:
         """Call it just before a signal to save or to stop."""
         if self._output and not self._save:
             self._output.note_signal()
+            self._output.note_savers(savers)
         self._save = self._save or SaveWatch(self._host, self._speed, now)
 
     def _has_reached_end(self) -> bool:
@@ -331,7 +332,7 @@ class Control:
         self._resume(now)
         self._cause = cause
         self._enter("saving", now, cause)
-        self._watch_for_a_save(now)
+        self._watch_for_a_save(handlers, now)
         script = HeldScript(self._host, handlers, self._has_reached_end)
         self._script = script if script.shells else None
         self._host.send(handlers, getattr(signal, name))

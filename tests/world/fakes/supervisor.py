@@ -229,6 +229,9 @@ class Supervisor:
         if self._unread_output:
             self._tell({name: value for name, value in self._read_output().items() if self.facts.get(name) != value})
 
+    def note_savers(self, savers):
+        """A job here has one program."""
+
     def note_signal(self):
         self._read_output()
         self._output.note_signal()
