@@ -54,7 +54,7 @@ def finish(live, name, job_id):
 def helper_of(live, job_id):
     """The process in which its supervisor calls the driver."""
     supervisor = psutil.Process(pid := live.pids(job_id)[0]).parent()
-    (helper,) = (child for child in supervisor.children() if child.pid != pid)
+    (helper,) = (child for child in supervisor.children() if child.pid != pid and child.name() != "gpuco-output")
     return helper
 
 
