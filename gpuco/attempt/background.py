@@ -36,7 +36,9 @@ class Background:
         self._idle_s, self._look_s = max(IDLE_S, MIN_IDLE_S * speed), max(LOOK_S, MIN_LOOK_S * speed)
         self._began_at_s = self.next_look_at_s = at_s
         self._kept_until_s = at_s + self._idle_s
-        self._card_used_at_s, self._uses_cards, self._told_at_s = -math.inf, False, at_s
+        self._card_pids, self._told_at_s = list[int](), at_s  # by the agent
+        self._on_card_at_s: dict[int, float] = {}  # when each of its processes last used a card
+        self._untraced_at_s = -math.inf  # the same, for use that may be any of theirs
         self._looks: list[tuple[float, dict[int, Use]]] = []  # back to the first that is `_idle_s` old
         self._workers: set[int] = set()
         self._old: set[int] = set()  # they had run beside the main process for a while
@@ -50,14 +52,14 @@ class Background:
     @property
     def is_working(self) -> bool:
         """Whether anything has been measured to work lately."""
-        return self.is_measured and (bool(self._workers) or self._has_used_a_card)
+        return self.is_measured and (bool(self._workers) or self._has_untraced_use)
 
     @property
     def is_over(self) -> bool:
         return self.is_measured and not self.is_working and self._looks[-1][0] >= self._kept_until_s
 
-    def on_card_use(self, uses_cards: bool, at_s: float) -> None:
-        self._uses_cards, self._told_at_s = uses_cards, at_s
+    def on_card_use(self, pids: list[int], at_s: float) -> None:
+        self._card_pids, self._told_at_s = pids, at_s
 
     def step(self, at_s: float) -> None:
         if at_s < self.next_look_at_s - 1e-6:
@@ -65,9 +67,7 @@ class Background:
         self.next_look_at_s = at_s + self._look_s
         trees = _trees(family := self._host.family())
         self.commands = {process.pid: self._host.describe(process) for process in family}
-        has_no_agent = at_s - self._told_at_s > self._idle_s / 2
-        if self._uses_cards or (has_no_agent and self._host.may_use_cards(family)):
-            self._card_used_at_s = at_s
+        on_cards = self._look_at_cards(family, trees, at_s)
         if not self._workers <= trees.keys():  # another process may have waited for this one
             self._kept_until_s = at_s + self._idle_s
         self._looks.append((at_s, {root: self._use_of(tree) for root, tree in trees.items()}))
@@ -78,10 +78,10 @@ class Background:
             self._fresh = {each.pid for each in family if not each.is_dying} - self._old
             busy = {root for root, use in self._looks[0][1].items() if _is_work(use, self._age_s(trees[root][0]))}
         else:
-            busy = self._workers = self._busy_since(*self._looks[0]) | self._busy_since(*self._looks[-2])
+            busy = self._workers = self._busy_since(*self._looks[0]) | self._busy_since(*self._looks[-2]) | on_cards
         idle = {each.pid for root in trees.keys() - busy for each in trees[root]}
         is_early = at_s < self._began_at_s + self._idle_s
-        self._blameless = set() if self._has_used_a_card else idle & self._old if is_early else idle
+        self._blameless = set() if self._has_untraced_use else idle & self._old if is_early else idle
 
     def is_failure(self, pid: int, exit_code: int, at_s: float) -> bool:
         """Whether this end of a process fails the job. That of a monitor or of a dismissed server does not.
@@ -101,8 +101,19 @@ class Background:
         return not (exit_code in _DISMISSALS or was_dismissed_by_force) or since_s >= DISMISSAL_S * self._speed
 
     @property
-    def _has_used_a_card(self) -> bool:
-        return self._looks[-1][0] - self._card_used_at_s < self._idle_s
+    def _has_untraced_use(self) -> bool:
+        return self._looks[-1][0] - self._untraced_at_s < self._idle_s
+
+    def _look_at_cards(self, family: list[Any], trees: dict[int, list[Any]], at_s: float) -> set[int]:
+        """Return the trees that have used a card lately. Without an agent, those that did are taken to go on."""
+        self._on_card_at_s |= {pid: at_s for pid in self._card_pids if pid in self.commands}
+        if at_s - self._told_at_s < self._idle_s / 2:
+            is_untraced = any(pid not in self._on_card_at_s for pid in self._card_pids)
+        else:
+            is_untraced = self._host.may_use_cards(family)
+        self._untraced_at_s = at_s if is_untraced else self._untraced_at_s
+        lately = {pid for pid, used_at_s in self._on_card_at_s.items() if at_s - used_at_s < self._idle_s}
+        return {root for root, tree in trees.items() if any(each.pid in lately for each in tree)}
 
     def _busy_since(self, then_s: float, before: dict[int, Use]) -> set[int]:
         at_s, uses = self._looks[-1]

@@ -110,7 +110,7 @@ class Order(TypedDict, total=False):
     stop_grace_s: float
     is_cancel: bool  # a person's word, and no rule's
     hard_grace_s: float | None  # a user's own, which no save outlasts
-    uses_cards: bool  # whether NVML shows work of the job's, once it goes on in the background
+    card_pids: list[int]  # those of the job that NVML shows at work, once it goes on in the background; 0 for any
     checkpoint: str  # the signal, with `patience_s` until the job is stopped
     patience_s: float
     pause_s: float  # a lease, with `why`; 0 resumes

@@ -165,8 +165,8 @@ class Control:
     def obey(self, order: Order, now: float) -> None:
         if "stop_grace_s" in order:
             self._obey_stop(order, now)
-        elif "uses_cards" in order and self._background:
-            self._background.on_card_use(order["uses_cards"], self.status.worked.elapsed_s(now))
+        elif "card_pids" in order and self._background:
+            self._background.on_card_use(order["card_pids"], self.status.worked.elapsed_s(now))
         elif "checkpoint" in order:
             self._save_for_another(order["checkpoint"], order["patience_s"], now)
         elif "pause_s" in order:

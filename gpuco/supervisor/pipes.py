@@ -43,8 +43,8 @@ Edit = tuple[int, int, str]  # the text from a start to an end, and what takes i
 
 
 def with_strict_pipes(argv: list[str]) -> list[str]:
-    """Return the command to run for this one. Only a line of shell with a pipe differs."""
-    if not (found := _own_line(argv)) or "|" not in argv[found[1]]:
+    """Return the command to run for this one. Only a line of shell that may have a pipe differs."""
+    if not (found := _own_line(argv)) or not re.search(r"\||\beval\b", argv[found[1]]):
         return argv
     shell, position = found
     return [*argv[:position], _strict_line(argv[position], shell), *argv[position + 1 :]]
@@ -83,11 +83,14 @@ def _strict_line(text: str, shell: str) -> str:
 
 
 def _nested_line(line: Line, command: Command) -> list[Edit]:
-    """Return the edit for a `sh -c '...'` within the line."""
-    if not (found := _own_line(command.argv)) or line.shell == "fish":
+    """Return the edit for a `sh -c '...'` or an `eval '...'` within the line."""
+    is_eval = len(command.argv) == 2 and command.argv[0] == "eval"
+    if not (found := (line.shell, 1) if is_eval else _own_line(command.argv)) or line.shell == "fish":
         return []
     word = command.words[found[1]]
-    if "|" not in word.text or word.start == word.end:
+    # `eval "$(conda shell.bash hook)"` sets up the shell, while `eval "$command"` runs the user's work.
+    is_variable = is_eval and re.fullmatch(r'"\$\{?\w+\}?"', line.text[word.start : word.end])
+    if not ("|" in word.text or is_variable) or word.start == word.end:
         return []
     if EXPANDED in word.text or "`" in line.text[: word.start]:  # it cannot be quoted anew, but it can be added to
         has_pipefail = found[0] in ("bash", "zsh") and not re.search(rf"\|\s*(?:{EARLY_QUITTERS})", word.text)

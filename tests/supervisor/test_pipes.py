@@ -33,11 +33,16 @@ def test_a_pipe_fails_with_any_stage_but_one_that_lost_its_reader(shell, tmp_pat
         "yes | head -1": (0, "y\n"),
         "yes | cat | head -1 && echo next": (0, "y\nnext\n"),
         "yes | ./crash | head -1": (3, "out\n"),
-        "./crash | yes | head -1": (3, "y\n"),
+        "sh -c 'exit 3' | yes | head -1": (3, "y\n"),
         "cat | cat": (0, "in\n"),
         "echo 'a | b' \"c | d\" e\\|f |\n cat": (0, "a | b c | d e|f\n"),
     }
     assert {line: run([shell, "-c", line], tmp_path)[:2] for line in expected} == expected
+
+
+def test_a_pipe_in_a_variable_fails_under_bashs_eval(tmp_path):
+    argv = ["env", "work=exit 3 | cat", "bash", "-c", 'eval "$work"']
+    assert run(argv, tmp_path)[0] == 3
 
 
 @pytest.mark.parametrize("shell", POSIX)
@@ -56,6 +61,7 @@ def test_a_pipe_fails_wherever_it_stands(shell, tmp_path):
         "set -e; { (exit 3); true; } | cat; true",
         "exit 3 | cat & wait $!",
         "sh -c 'exit 3' <<EOF | cat\nit's | text\nEOF",
+        "eval 'exit 3 | cat'",
         "env A=1 sh -c 'exit 3 | cat'",
         'three=3; bash -c "exit $three | cat"',
         "exec 9>lock; exit 3 | cat >&9",

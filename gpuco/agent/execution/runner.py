@@ -26,7 +26,7 @@ from gpuco.queue.store.records import AttemptRecord, JobRecord
 from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule import events
-from gpuco.schedule.monitor.card_use import uses_cards
+from gpuco.schedule.monitor.card_use import pids_at_work
 from gpuco.schedule.orders import borrowers_of
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0  # real time
@@ -194,9 +194,9 @@ class Runner:
         clock, since = self._ports.clock, self._ports.clock.now()
         while not follower.attempt.outcome:
             if (attempt := self._node.running.get(job_id)) and (
-                is_in_use := uses_cards(self._node, attempt, since)
+                pids := pids_at_work(self._node, attempt, since)
             ) is not None:
-                follower.send({"uses_cards": is_in_use})
+                follower.send({"card_pids": pids})
             await asyncio.sleep(max(MIN_REPEAT_REAL_S, clock.real_s(CARD_USE_EVERY_S)))
         self._told_of_cards.remove(follower)
 

@@ -33,6 +33,14 @@ def test_what_does_no_work_is_ended_after_15_s_and_fails_nothing(world, limit):
     assert run.ended_at - run.first_ending_at == pytest.approx(15, abs=1.5)
 
 
+def test_an_idle_monitor_that_fails_beside_work_on_a_card_fails_nothing(world):
+    run = world.run_of(job := world.submit("-- train work=100 detaches=card"))
+    run.processes.append(monitor := world.node.kernel.spawn(run.supervisor.process, ["monitor"]))
+    world.run_for(30)
+    world.node.kernel.end(monitor, 1)
+    assert (world.wait(job)["state"], run.has_finished) == ("done", True)
+
+
 def test_work_on_a_card_goes_on_without_an_agent_and_without_a_supervisor(world):
     run = world.run_of(job := world.submit("-- train work=400 detaches=card"))
     world.crash_agent()
