@@ -45,8 +45,9 @@ def test_every_option_is_drawn_in_a_form_that_is_accepted(world):
     world.submit("-- train")
     world.look = lambda: None  # no job starts, so there is nothing to judge
     for flag in OPTIONS:
-        for _ in range(300):
+        for _ in range(60):
             if not scenario.dice.counts["option", flag]:
+                scenario.dice.forget_tastes()  # or an option that needs another might never get it
                 commands.submit(scenario, forced=flag)
     assert [name for topic, name in coverage.missed(scenario.dice.counts) if topic == "option"] == []
 

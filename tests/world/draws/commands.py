@@ -1,12 +1,15 @@
 """What users do in a seeded run. A new command is one function here, which takes the `Scenario`."""
 
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpuco.common.errors import GpucoError
 from tests.world.draws.options import Draft
 from tests.world.fakes import programs
 from tests.world.oracle.secrets import SECRET
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
+from tests.world.workflow import Workflow
 
 PIPELINE = """
 [steps.prepare]
@@ -99,6 +102,15 @@ def pipeline(scenario):
     (world.folder / "work/flow.toml").write_text(PIPELINE.format(fails=dice.pick(0, 0, 1), retries=dice.pick(0, 1)))
     action = dice.pick("run --no-wait", "run --no-wait", "run --no-wait --resume", "cancel", "show")
     scenario.gpuco(f"pipeline {action} flow.toml {'--cluster' * bool(world.head)}", "ada")
+
+
+@entry(COMMANDS, 0.3)
+def run_a_workflow(scenario):
+    workflow = Workflow(scenario.world, scenario.some_user())
+    if scenario.world.node.agent.answers:
+        with contextlib.suppress(GpucoError):
+            workflow.submit(2, work_s=scenario.dice.pick(10, 60))
+    scenario.later(workflow.kill)
 
 
 @entry(COMMANDS, 2)

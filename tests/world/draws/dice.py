@@ -29,6 +29,9 @@ class Dice(random.Random):
             self._tastes[name] = self.pick(0.0, 0.5, 1.0, 1.0, 3.0)
         return self._tastes[name]
 
+    def forget_tastes(self):
+        self._tastes.clear()
+
     def pick_entry(self, table):
         """Return the name of an entry, by its weight and this seed's taste."""
         weights = [entry.weight * self.taste(name) + 1e-9 for name, entry in table.items()]

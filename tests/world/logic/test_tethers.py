@@ -1,43 +1,8 @@
 """Jobs that end with the program that follows them, as Snakemake's do."""
 
-import os
-import signal
-
 import pytest
 
-from gpuco.client.api_options import new_submission, parse, send
-from gpuco.common.paths import Home
-from tests.world.fakes.users import UIDS
-from tests.world.oracle.told import Change
-
-
-class Workflow:
-    """A process of bob's, which submits as Snakemake's profile does."""
-
-    def __init__(self, world):
-        self.world, self.jobs = world, []
-        world.run_for(1)
-        self.process = world.node.kernel.spawn(None, ["snakemake"], uid=UIDS["bob"])
-
-    def submit(self, count, work_s=900, **as_it_sees_itself):
-        program = {"name": "Snakemake", "pid": self.process.pid, "started_ticks": self.process.started_ticks}
-        program |= {"pid_namespace": os.readlink("/proc/self/ns/pid")} | as_it_sees_itself
-        for _ in range(count):
-            with self.world.logged_in("bob"):
-                (submission := new_submission({}, "client")).add(["train", f"work={work_s}"])
-                self.jobs += send(Home(), submission, parse({}), ends_with=program)
-        self.world.run_for(10)
-
-    def kill(self):
-        """To the oracle, that is its user's cancel, which may take until an agent runs."""
-        world = self.world
-        world.node.kernel.kill(self.process.pid, signal.SIGKILL)
-        for job_id in self.jobs:
-            cancel = Change("cancel", world.now, world.now + 60, False, {})
-            world.oracle.told.job(world.node, job_id).changes.append(cancel)
-
-    def states(self):
-        return [self.world.show(job_id)["state"] for job_id in self.jobs]
+from tests.world.workflow import Workflow
 
 
 def test_its_open_jobs_are_cancelled_and_no_others(world):

@@ -1,0 +1,37 @@
+"""A program that its jobs end with, as Snakemake's do."""
+
+import math
+import os
+import signal
+
+from gpuco.client.api_options import new_submission, parse, send
+from gpuco.common.paths import Home
+from tests.world.fakes.users import UIDS
+from tests.world.oracle.told import Change
+
+
+class Workflow:
+    """A user's process, which submits as Snakemake's profile does."""
+
+    def __init__(self, world, user="bob"):
+        self.world, self.user, self.jobs = world, user, []
+        world.run_for(1)
+        self.process = world.node.kernel.spawn(None, ["snakemake"], uid=UIDS[user])
+
+    def submit(self, count, work_s=900, **as_it_sees_itself):
+        program = {"name": "Snakemake", "pid": self.process.pid, "started_ticks": self.process.started_ticks}
+        program |= {"pid_namespace": os.readlink("/proc/self/ns/pid")} | as_it_sees_itself
+        for _ in range(count):
+            with self.world.logged_in(self.user):
+                (submission := new_submission({}, "client")).add(["train", f"work={work_s}"])
+                self.jobs += send(Home(), submission, parse({}), ends_with=program)
+            # To the oracle its end is its user's cancel. A reboot can bring that at any time.
+            cancel = Change("cancel", self.world.now, math.inf, False, {})
+            self.world.oracle.told.job(self.world.node, self.jobs[-1]).changes.append(cancel)
+        self.world.run_for(10)
+
+    def kill(self):
+        self.world.node.kernel.kill(self.process.pid, signal.SIGKILL)
+
+    def states(self):
+        return [self.world.show(job_id)["state"] for job_id in self.jobs]
