@@ -55,8 +55,16 @@ class Background:
         return self.is_measured and (bool(self._workers) or self._has_untraced_use)
 
     @property
+    def is_idle(self) -> bool:
+        return self.is_measured and not self.is_working
+
+    @property
     def is_over(self) -> bool:
-        return self.is_measured and not self.is_working and self._looks[-1][0] >= self._kept_until_s
+        return self.is_idle and self._looks[-1][0] >= self._kept_until_s
+
+    def on_resumed(self, at_s: float) -> None:
+        """Give it its full time again. Between short pauses, no sample of its card may have seen it work."""
+        self._kept_until_s = at_s + self._idle_s
 
     def on_card_use(self, pids: list[int], at_s: float) -> None:
         self._card_pids, self._told_at_s = pids, at_s

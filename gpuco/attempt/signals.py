@@ -241,7 +241,7 @@ class Control:
                 self._signal_all(signal.SIGCONT)
             if self._has_work:
                 self._cause = self._cause if self.status.phase == "saving" else cause
-                is_idle = self._background and self._background.is_measured and not self._background.is_working
+                is_idle = self._background and self._background.is_idle
                 self._has_no_exit_code |= not (self._has_main or is_idle or self.failed_leftover)
                 self._watch_for_a_save(self._host.savers(signal.SIGTERM), now)
             elif self._cause == "exited":
@@ -270,7 +270,7 @@ class Control:
     def _limit_at(self) -> float:
         """It is never for a job that has its result, and has left only what is idle."""
         is_idle = not self._background.is_working if self._background else not self._has_main
-        is_moot = is_idle and self._cause == "exited" and not self._spec.get("waits_for_all")
+        is_moot = is_idle and self._cause in ("exited", "unsupervised") and not self._spec.get("waits_for_all")
         return math.inf if is_moot else self.status.worked.reaches_at(self._limit.limit_s)
 
     def _step_limit(self, now: float) -> float:
@@ -363,7 +363,7 @@ class Control:
     def _pause(self, lease_s: float, why: Why | None, now: float) -> None:
         if not lease_s:
             self._resume(now)
-        elif self.status.phase == "running" and self._has_work:
+        elif self.status.phase == "running" and self._has_work and not (self._background and self._background.is_idle):
             self._signal_all(signal.SIGSTOP)
             self._enter("paused", now, why)
         elif self.status.phase == "paused" and why != self.status.why:  # one pause has followed another
@@ -414,6 +414,8 @@ class Control:
         self._host.send(self._host.family(), number)
 
     def _enter(self, phase: Phase, now: float, why: Why | None = None, more: Facts | None = None) -> None:
+        if self._background and self.status.is_halted:
+            self._background.on_resumed(self.status.worked.elapsed_s(now))
         was_suspended, self.status = self.status.phase in IN_SUSPENSION, self.status.entering(phase, now, why)
         suspension = self._suspender.facts if self._suspender and was_suspended else {}
         self._report(self._status_facts(now) | suspension | (more or {}))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import os
+import sqlite3
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -73,7 +75,7 @@ async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
 
 def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> Router:
     """Start the coordinator's tasks, and return the router of its requests."""
-    with coordinator.store.transaction:
+    with contextlib.suppress(sqlite3.OperationalError), coordinator.store.transaction:  # it starts on a full disk too
         coordinator.store.set_value("clock", coordinator.clock.anchor)
     handovers, gang_runs = Handovers(coordinator), GangRuns(coordinator)
     admission = Admission(coordinator, handovers, channel_to)

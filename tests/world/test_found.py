@@ -101,3 +101,26 @@ def test_no_part_of_a_gang_is_paused_for_heat(world):
     job = world.submit("--nodes 2 -- train work=60")
     assert world.wait(job)["state"] == "done"
     assert [run.signals for run in world.runs_of(job)] == [[], []]
+
+
+def test_a_reservation_that_a_full_disk_refused_is_not_in_force(world):
+    world.admin("reserve 1 --maintenance --from +1h --for 1h")
+    world.node.disk.fill()
+    world.admin("reserve --maintenance --for 10m", status=1)
+    world.admin("reserve --remove 1", status=1)
+    world.node.disk.make_room()
+    assert [each["gpus"] for each in world.admin("reserve --json").json] == [[1]]
+
+
+def test_the_head_starts_on_a_full_disk(world):
+    world.start(nodes=2)
+    world.node.disk.fill()
+    world.head.kill()
+    world.head.start()
+    assert world.gpuco("queue --cluster --json").json == []
+
+
+def test_a_job_that_finished_without_a_supervisor_gets_no_next_slice_for_its_idle_children(world):
+    run = world.run_of(job := world.submit("--time 30s --requeue-at-limit -- train work=20 children=1 prints=0"))
+    run.supervisor.kill()
+    assert (world.wait(job)["reason_code"], len(world.runs)) == ("unsupervised", 1)

@@ -50,9 +50,7 @@ def reserve(
     times = round(now + starts_in_s) if starts_in_s else int(now), round(now + ends_in_s)
     new = AdvanceReservation(number, uuids, *times, user, group, weekly, ends_jobs, note)
     _check(caller, new)
-    with agent.changing():
-        agent.store.set_value("last reservation", number)
-        agent.calendar.replace([*agent.calendar.reservations, new])
+    _replace(caller, [*agent.calendar.reservations, new], number)
     log.info("%s made reservation %d, for %s", caller.user, number, new.holder)
     window = next(agent.calendar.windows_of(new, now))
     running = [
@@ -74,10 +72,15 @@ def reservations(caller: NodeCaller, remove: tuple[Count, ...] = ()) -> list[Res
         caller.require_admin("remove a reservation")
         for unknown in set(remove) - {each.id for each in agent.calendar.reservations}:
             raise InputError(f"There is no reservation {unknown}. `gpuco reserve` lists them.")
-        with agent.changing():
-            agent.calendar.replace([each for each in agent.calendar.reservations if each.id not in remove])
+        _replace(caller, [each for each in agent.calendar.reservations if each.id not in remove])
         log.info("%s removed reservation %s", caller.user, ", ".join(map(str, remove)))
     return reservation_views(agent.node)
+
+
+def _replace(caller: NodeCaller, reservations: list[AdvanceReservation], new_id: int | None = None) -> None:
+    caller.queue.calendar.replace(reservations, new_id)
+    caller.queue.feed()
+    caller.queue.changed.fire()
 
 
 def _check(caller: NodeCaller, new: AdvanceReservation) -> None:

@@ -39,9 +39,12 @@ class Calendar:
             starts_at, self._month_due_at = month_around(now)
             yield events.MonthCounted(starts_at, self._month_due_at, self._used_s(starts_at))
 
-    def replace(self, reservations: list[AdvanceReservation]) -> None:
-        """Store these in place of the present reservations. Call it in a transaction."""
-        self._store.set_value("reservations", reservations)
+    def replace(self, reservations: list[AdvanceReservation], new_id: int | None = None) -> None:
+        """Store these in place of the present reservations. They count only once that has worked."""
+        with self._store.transaction:
+            self._store.set_value("reservations", reservations)
+            if new_id:
+                self._store.set_value("last reservation", new_id)
         self.reservations, self._windows_due_at = reservations, -math.inf
 
     def note_submitter(self, peer: Peer) -> None:

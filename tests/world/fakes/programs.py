@@ -159,6 +159,7 @@ class Program(Run):
             self.load.working = True
             if self.behaviour.catches:
                 self.print("CUDA out of memory. Tried to allocate 2.00 GiB")
+                self.print("Going on with a batch of 16")
             self.done_s = self._world.checkpoints.get((self.job, self.rank), 0)
             self.process.handlers |= dict.fromkeys(_signals(self.behaviour.ignores))
             self.process.handlers |= dict.fromkeys(_signals(self.behaviour.saves), self._begin_saving)

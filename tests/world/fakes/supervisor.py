@@ -132,7 +132,7 @@ class Supervisor:
 
     def _run_task(self):
         if self.name.startswith("container-"):  # its arguments are the id, and the file that has it
-            owner = next(each for each in self.machine.supervisors if each.name == self._spec["argv"][5])
+            owner = next(each for each in reversed(self.machine.supervisors) if each.name == self._spec["argv"][5])
             self.machine.kernel.kill_container(owner.run.process.container_id)
         elif not self._spec.get("only_records_changes"):
             user = users.by_uid(self.process.uid).pw_name

@@ -58,7 +58,7 @@ def has_its_output_to_itself(told, run):
         return None if "{" in path else (options.get("--cwd", ["."])[-1], path)
 
     for other in _neighbours(told, run) if file_of(run) else ():
-        if file_of(other) == file_of(run):
+        if file_of(other) == file_of(run) and other.user == run.user:  # no two users may write the world's folder
             yield f"was launched with the --output of {other}"
 
 
