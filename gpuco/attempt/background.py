@@ -113,13 +113,12 @@ class Background:
         return self._looks[-1][0] - self._untraced_at_s < self._idle_s
 
     def _look_at_cards(self, family: list[Any], trees: dict[int, list[Any]], at_s: float) -> set[int]:
-        """Return the trees that have used a card lately. Without an agent, those that did are taken to go on."""
-        self._on_card_at_s |= {pid: at_s for pid in self._card_pids if pid in self.commands}
-        if at_s - self._told_at_s < self._idle_s / 2:
-            is_untraced = any(pid not in self._on_card_at_s for pid in self._card_pids)
-        else:
-            is_untraced = self._host.may_use_cards(family)
-        self._untraced_at_s = at_s if is_untraced else self._untraced_at_s
+        """Return the trees that have used a card lately. Without an agent, any that could is taken to."""
+        has_agent = at_s - self._told_at_s < self._idle_s / 2
+        suspects = [] if has_agent else [each.pid for each in family if self._host.has_cuda(each)]
+        self._on_card_at_s |= {pid: at_s for pid in (*self._card_pids, *suspects) if pid in self.commands}
+        if has_agent and any(pid not in self._on_card_at_s for pid in self._card_pids):
+            self._untraced_at_s = at_s
         lately = {pid for pid, used_at_s in self._on_card_at_s.items() if at_s - used_at_s < self._idle_s}
         return {root for root, tree in trees.items() if any(each.pid in lately for each in tree)}
 

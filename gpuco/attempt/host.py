@@ -42,8 +42,8 @@ class Host(Protocol[Process]):
     def files_being_written(self, family: list[Process]) -> dict[object, tuple[int, int, bool]]:
         """Return the size and time of each file that they have open to write, and whether they wait for a disk."""
 
-    def may_use_cards(self, family: list[Process]) -> bool:
-        """Whether any has a CUDA context. Only the agent can tell whether it is in use."""
+    def has_cuda(self, process: Process) -> bool:
+        """Whether it has a CUDA context. Only the agent can tell whether that is in use."""
 
     def savers(self, number: int) -> list[Process]:
         """Return the job's program, or each of its ranks, if it handles the signal."""

@@ -28,7 +28,7 @@ class JobHost:
     family, look_up = staticmethod(processes.family), staticmethod(processes.look_up)
     still_alive, describe = staticmethod(processes.still_alive), staticmethod(savers.describe)
     send, uptime_s = staticmethod(processes.send), staticmethod(processes.uptime_s)
-    disk_bytes, may_use_cards = staticmethod(processes.disk_bytes), staticmethod(open_files.have_cuda)
+    disk_bytes, has_cuda = staticmethod(processes.disk_bytes), staticmethod(open_files.has_cuda)
 
     def __init__(self, spec: Spec, attachments: Attachments) -> None:
         self.main_pid = 0

@@ -45,8 +45,8 @@ def written_by_container(container_id: str) -> int:
     return total
 
 
-def have_cuda(family: list[Process]) -> bool:
-    for link in (link for process in family for link in _links(process)):
+def has_cuda(process: Process) -> bool:
+    for link in _links(process):
         with contextlib.suppress(OSError):
             if os.readlink(link) in CUDA_DEVICES:
                 return True

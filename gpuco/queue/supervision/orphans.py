@@ -67,7 +67,7 @@ class Orphans:
     def files_being_written(self, family: list[Process]) -> dict[object, tuple[int, int, bool]]:
         return {}  # a user's file could hang the agent
 
-    def may_use_cards(self, family: list[Process]) -> bool:
+    def has_cuda(self, process: Process) -> bool:
         return False  # the agent is here to say
 
     def savers(self, number: int) -> list[Process]:

@@ -282,8 +282,8 @@ class Host:
     def files_being_written(self, family):
         return {}
 
-    def may_use_cards(self, family):
-        return self._supervisor.run.process in family and bool(self._supervisor.run.cards)
+    def has_cuda(self, process):
+        return process is self._supervisor.run.process and bool(self._supervisor.run.cards)
 
     def savers(self, number):
         run = self._supervisor.run
