@@ -43,6 +43,8 @@ class Database(sqlite3.Connection):
         return False
 
     def commit(self):
+        if not self.in_transaction:  # Python 3.10 calls this before every script
+            return
         if self.service.disk.is_full:
             self.rollback()
             raise sqlite3.OperationalError("database or disk is full")
