@@ -58,6 +58,7 @@ class OptionalSpec(TypedDict, total=False):
     output: str
     stdin: dict[str, str]
     progress_pattern: str
+    code: dict[str, Any]
     git_commit: str
     submitted_wall_at: float
     # Of a job, and not of a notification or another task that runs as its user
@@ -71,6 +72,8 @@ class OptionalSpec(TypedDict, total=False):
     has_run_before: bool
     pipes_path: str  # the start of the names of its output's pipes; without it, the output goes straight to the log
     snapshot_folder: str | None
+    code_store: str  # these two go with `code`
+    earlier_runs: list[list[float]]  # when the jobs ran that it comes after, on the clock that dates files
     changes_at_submission: dict[str, Any] | None
     required_fingerprint: str | None
     # Of a task
@@ -157,7 +160,7 @@ class Facts(TypedDict, total=False):
     # While it runs
     unmet_limits: tuple[str, ...]
     uncommitted_files: tuple[str, ...]
-    changed_files: tuple[str, ...]
+    changed_files: tuple[str, ...]  # with a snapshot, those that it has read as they are now
     diff: str
     container_id: str | None
     is_in_background: bool  # its main process has exited, and others are left

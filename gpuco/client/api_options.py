@@ -11,6 +11,7 @@ from datetime import datetime
 
 from gpuco.client import resource_request
 from gpuco.client.api_types import Job, JobId, References
+from gpuco.client.old_snapshot import submit_with_snapshot
 from gpuco.client.option import (
     CPU_COUNT,
     DURATION,
@@ -30,7 +31,6 @@ from gpuco.client.option_table import OPTIONS, taken_by
 from gpuco.client.output_file import check_and_resolve
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
-from gpuco.client.snapshot import submit_with_snapshot
 from gpuco.client.submission import Submission
 from gpuco.client.values import is_bare_number
 from gpuco.common.errors import InputError

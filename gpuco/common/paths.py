@@ -44,6 +44,8 @@ class Home:
         self.logs = os.path.join(self.state_dir, "logs")
         self.running = os.path.join(self.state_dir, "running")
         self.snapshots = os.path.join(self.state_dir, "snapshots")
+        self.code = os.path.join(self.state_dir, "code")
+        self.live_code_marker = os.path.join(self.state_dir, "live-code")  # since `submit` does not read the config
         self.mock = os.path.join(self.state_dir, "mock")
 
     def cluster(self) -> Home:
@@ -91,6 +93,10 @@ class Home:
         if with_mock:
             os.makedirs(self.mock, exist_ok=True)
             os.chmod(self.mock, 0o1777)
+
+    def code_of(self, uid: int) -> str:
+        """Return the folder that holds a user's submitted code."""
+        return os.path.join(self.code, str(uid))
 
     def log_of(self, job_id: int, attempt: int) -> str:
         return os.path.join(self.logs, f"{job_id}.{attempt}.log")

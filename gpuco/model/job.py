@@ -176,6 +176,17 @@ class StandardInput:
 
 
 @dataclass(frozen=True)
+class KeptCode:
+    """The snapshot that a job runs, in its user's store of code."""
+
+    packs: tuple[str, ...]  # one for each repository or folder
+    version: str  # equal for snapshots of the same code
+    taken_at: float  # on the clock that dates files
+    root: str  # the repository or folder of its directory
+    problem: str | None = None  # why some of the code, or all, could not be kept
+
+
+@dataclass(frozen=True)
 class Command(CommandOptions):
     """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
@@ -191,6 +202,7 @@ class Command(CommandOptions):
     parameters: dict[str, str] = field(default_factory=dict)  # its parameter values in a sweep
     owner: Owner | None = None  # None: it runs as the agent's user
     snapshot: str | None = None  # the name of its folder
+    code: KeptCode | None = None  # None: it runs the files as they are
     git_commit: str | None = None  # at its submission
     submitted_wall_at: float | None = None  # on the clock that dates files
     slurm: SlurmJob | None = None
@@ -217,6 +229,7 @@ EndCause = Literal[
     "unsupervised",
     "preempted",
     "files_changed",
+    "code_not_served",
     "terminal_gone",
     "not_restored",
     "requeued",

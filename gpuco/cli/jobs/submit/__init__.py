@@ -94,7 +94,7 @@ def run(options: argparse.Namespace) -> None:
             _dry_run(home, request, options)
             return
         if options.snapshot:
-            from gpuco.client.snapshot import submit_with_snapshot
+            from gpuco.client.old_snapshot import submit_with_snapshot
 
             reply = submit_with_snapshot(home, submission.directory, request)
         else:

@@ -1,0 +1,75 @@
+"""Tells source, configs, data, outputs and credentials apart by a file's name."""
+
+from __future__ import annotations
+
+SOURCE_ENDINGS = (
+    *(".py", ".pyi", ".pyx", ".pxd", ".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".smk", ".jl", ".R", ".r", ".lua"),
+    *(".m", ".pl", ".pm", ".rb", ".js", ".mjs", ".cjs", ".ts", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"),
+    *("Makefile", "Snakefile", ".mk", ".jinja", ".jinja2", ".j2"),
+)
+CONFIG_ENDINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".json5", ".json")
+# Weights, arrays, media, archives, databases and what compilers make. Libraries read most of these without Python.
+DATA_ENDINGS = (
+    *(".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx", ".gguf", ".h5", ".hdf5", ".keras", ".pb", ".msgpack"),
+    *(".npy", ".npz", ".pkl", ".pickle", ".joblib", ".mat", ".parquet", ".arrow", ".feather", ".tfrecord", ".nii"),
+    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".svg", ".ico", ".pdf", ".ttf", ".woff2"),
+    *(".wav", ".flac", ".mp3", ".ogg", ".mp4", ".avi", ".mov", ".mkv", ".webm", ".ply", ".obj", ".stl", ".dcm"),
+    *(".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".whl", ".db", ".sqlite", ".sqlite3", ".mdb"),
+    *(".so", ".o", ".a", ".pyc", ".log", ".out", ".err", ".pid", ".swp"),
+)
+OUTPUT_WORDS = {
+    *("out", "output", "outputs", "result", "results", "metrics", "scores", "stats", "history", "log", "logs"),
+    *("leaderboard", "summary", "predictions", "preds"),
+}
+_TABLE_ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".md")
+_CREDENTIALS = {
+    *(".env", ".envrc", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".htpasswd", ".git-credentials", ".s3cfg"),
+    *(".boto", ".dockercfg", ".comet.config", ".vault-token", "kaggle.json", "rclone.conf", "clearml.conf"),
+    *("kubeconfig", "auth.json", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
+}
+_CREDENTIALS_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".token", ".tfvars")
+_CREDENTIALS_WORDS = {"secret", "secrets", "credential", "credentials", "creds", "password", "passwords", "apikey"}
+_CREDENTIALS_STEMS = {"token", "key", "keys"}
+_ISSUERS = {"api", "access", "auth", "private", "hf", "huggingface", "wandb", "openai", "github", "slack", "gcp", "aws"}
+_CREDENTIALS_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".docker", "secrets", ".secrets", "credentials"}
+
+
+def is_source(path: str) -> bool:
+    return path.endswith(SOURCE_ENDINGS)
+
+
+def is_config(path: str) -> bool:
+    return path.endswith(CONFIG_ENDINGS) and not is_output(path)
+
+
+def is_data(path: str) -> bool:
+    return path.lower().endswith(DATA_ENDINGS)
+
+
+def is_output(path: str) -> bool:
+    """Whether it is named as a table of results is. Any program may add to one, so it is always read as it is now."""
+    if not path.endswith(_TABLE_ENDINGS):
+        return False
+    folder, _, name = path.rpartition("/")
+    words = _words(name)
+    return not (OUTPUT_WORDS.isdisjoint(words) or "conf" in name or "conf" in folder.rpartition("/")[2])
+
+
+def is_credentials(path: str) -> bool:
+    """Whether its name says that it holds keys or passwords."""
+    folder, _, name = path.lower().rpartition("/")
+    if name in _CREDENTIALS or name.startswith((".env.", ".env-", ".env_")) or name.endswith(_CREDENTIALS_ENDINGS):
+        return True
+    words = _words(name)
+    if is_source(path):  # `secret_sharing.py` is code, and `secrets.py` most likely is not
+        return bool(words) and _CREDENTIALS_WORDS.issuperset(set(words) - {"my", "local", "api"} or {""})
+    if folder.rpartition("/")[2] in _CREDENTIALS_FOLDERS or not _CREDENTIALS_WORDS.isdisjoint(words):
+        return True
+    if words[:2] == ["service", "account"] or words == ["token"]:
+        return True
+    return not (_CREDENTIALS_STEMS.isdisjoint(words) or _ISSUERS.isdisjoint(words))
+
+
+def _words(name: str) -> list[str]:
+    stem = name.lower().rpartition(".")[0] or name.lower()
+    return stem.replace("_", " ").replace("-", " ").replace(".", " ").split()
