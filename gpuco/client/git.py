@@ -9,6 +9,7 @@ import signal
 import time
 
 TIMEOUT_S = 20.0
+BLOBS_AT_ONCE = 60  # their ids fit into any pipe
 _COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
 # A monitor would be left running, and a refresh of the index could fail the user's own git command.
 _OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "diff.autoRefreshIndex=false")
@@ -32,17 +33,42 @@ def list_paths(root: str, home: str, command: str, *options: str) -> list[str] |
     return None if listing is None else os.fsdecode(listing).split("\0")[:-1]
 
 
-def ask_git(root: str, home: str, *words: str, max_bytes: int = 64 << 20) -> bytes | None:
-    """Return git's output, cut at `max_bytes`, or None if it fails. `home` is where the user's git config is."""
-    answer_out, answer_in = os.pipe()
-    files = [(os.POSIX_SPAWN_DUP2, answer_in, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
-    environment = {"HOME": home, "PATH": os.environ.get("PATH", os.defpath)}
+def read_blobs(root: str, home: str, ids: list[str]) -> dict[str, bytes]:
+    """Return the contents of those blobs that the repository has."""
+    blobs = {}
+    for first in range(0, len(ids), BLOBS_AT_ONCE):
+        asked = "".join(f"{each}\n" for each in ids[first : first + BLOBS_AT_ONCE]).encode()
+        answer, at = ask_git(root, home, "cat-file", "--batch", given=asked) or b"", 0
+        while (end := answer.find(b"\n", at)) >= 0:
+            header, at = answer[at:end].decode().split(), end + 1
+            if header[-1].isdigit():  # the size, or else "missing"
+                if (end := at + int(header[-1])) < len(answer):
+                    blobs[header[0]] = answer[at:end]
+                at = end + 1
+    return blobs
+
+
+def ask_git(root: str, home: str, *words: str, max_bytes: int = 64 << 20, given: bytes = b"") -> bytes | None:
+    """Return git's output, cut at `max_bytes`, or None if it fails. `home` is where the user's git config is.
+
+    `given` is its input, of at most `select.PIPE_BUF` bytes.
+    """
+    (given_out, given_in), (answer_out, answer_in) = os.pipe(), os.pipe()
+    os.write(given_in, given)
+    os.close(given_in)
+    files = [
+        (os.POSIX_SPAWN_DUP2, given_out, 0),
+        (os.POSIX_SPAWN_DUP2, answer_in, 1),
+        (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+    ]
+    environment = {"HOME": home, "PATH": os.environ.get("PATH", os.defpath), "GIT_NO_LAZY_FETCH": "1"}
     with open(answer_out, "rb", buffering=0) as answer:
         try:
             pid = os.posix_spawnp("git", ["git", "-C", root, *_OPTIONS, *words], environment, file_actions=files)
         except (OSError, ValueError):
             return None
         finally:
+            os.close(given_out)
             os.close(answer_in)
         output, deadline, block = bytearray(), time.monotonic() + TIMEOUT_S, b"."
         while (
