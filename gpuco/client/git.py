@@ -48,7 +48,9 @@ def read_blobs(root: str, home: str, ids: list[str]) -> dict[str, bytes]:
     return blobs
 
 
-def ask_git(root: str, home: str, *words: str, max_bytes: int = 64 << 20, given: bytes = b"") -> bytes | None:
+def ask_git(
+    root: str, home: str, *words: str, max_bytes: int = 64 << 20, given: bytes = b"", timeout_s: float = TIMEOUT_S
+) -> bytes | None:
     """Return git's output, cut at `max_bytes`, or None if it fails. `home` is where the user's git config is.
 
     `given` is its input, of at most `select.PIPE_BUF` bytes.
@@ -70,7 +72,7 @@ def ask_git(root: str, home: str, *words: str, max_bytes: int = 64 << 20, given:
         finally:
             os.close(given_out)
             os.close(answer_in)
-        output, deadline, block = bytearray(), time.monotonic() + TIMEOUT_S, b"."
+        output, deadline, block = bytearray(), time.monotonic() + timeout_s, b"."
         while (
             block
             and len(output) < max_bytes

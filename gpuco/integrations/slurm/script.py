@@ -88,12 +88,16 @@ class Script:
 
 
 def _read(path: str) -> str:
-    """Return the script with Unix line ends. A shell reads bytes, so any that are not UTF-8 are kept."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BATCH_SCRIPT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    return script_text(data, path)
+
+
+def script_text(data: bytes, path: str) -> str:
+    """Return the script with Unix line ends. A shell reads bytes, so any that are not UTF-8 are kept."""
     if len(data) > MAX_BATCH_SCRIPT_BYTES:
         raise InputError(f"{path} is over {MAX_BATCH_SCRIPT_BYTES >> 20} MiB. Move its data into another file.")
     with contextlib.suppress(UnicodeDecodeError):
