@@ -23,8 +23,21 @@ class Files:
         """Return the start of a regular file, or nothing if it is a binary or cannot be read."""
         self._asked.add(path)
         if (path, size) not in self._texts:
-            self._texts[path, size] = _read(path, size)
+            self._texts[path, size] = self._read(path, size)
         return self._texts[path, size]
+
+    def is_file(self, path: str) -> bool:
+        self._asked.add(path)
+        return os.path.isfile(path)
+
+    def _read(self, path: str, size: int) -> str:
+        try:
+            if not os.path.isfile(path):  # opening a pipe could block, or use up its data
+                return ""
+            with open(path, "rb") as file:
+                return decoded(file.read(size))
+        except (OSError, ValueError):
+            return ""
 
     def take_asked(self) -> set[str]:
         """Return the paths that have been asked for since the last call."""
@@ -58,12 +71,5 @@ class Files:
         return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), "")
 
 
-def _read(path: str, size: int) -> str:
-    try:
-        if not os.path.isfile(path):  # opening a pipe could block, or use up its data
-            return ""
-        with open(path, "rb") as file:
-            data = file.read(size)
-    except (OSError, ValueError):
-        return ""
+def decoded(data: bytes) -> str:
     return "" if data.startswith(b"\x7fELF") else data.decode("utf-8-sig", "replace")

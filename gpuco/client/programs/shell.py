@@ -13,6 +13,7 @@ class TypedWord(str):
     """A word without its quotes, and with its expansions as they were typed. `start` is its offset in the code."""
 
     start: int | None = None
+    end = 0
     is_quoted = False
 
 
@@ -24,11 +25,13 @@ class Step:
         if variable := code.loop_variables.get(command.start):
             self.words[:0] = [TypedWord("for"), TypedWord(variable)]
         self.files = [code.text[word.start : word.end] for word in command.files]
+        self.redirections = [(code.operators.get(word, ""), code.typed(word)) for word in command.files]
         self.documents = [code.typed(word) for word in command.documents]
         self.line = code.text.count("\n", 0, command.start) + 1
         self.is_piped = bool(re.compile(r"[ \t]*\|(?!\|)").match(code.text, command.end))
         self.tests = [test for test, guarded in code.guards if command.start in guarded]
         self.blocks = {keyword for keyword, span in code.blocks if command.start in span}
+        self.subshells = sorted(span.start for span in code.subshells if command.start in span)
 
 
 class Steps:
@@ -43,6 +46,8 @@ class _Code(Line):
         self.guards: list[tuple[str, range]] = []  # the text of each test, and the places that depend on it
         self.blocks: list[tuple[str, range]] = []  # the keyword of each, such as `while`, and its places
         self.loop_variables: dict[int, str] = {}  # by the place of their `in`
+        self.subshells: list[range] = []
+        self.operators: dict[Word, str] = {}  # of redirections, by their files
         self.has_background, self._chain_tests = False, list[str]()
         try:
             super().__init__(text, shell)
@@ -52,6 +57,7 @@ class _Code(Line):
     def typed(self, word: Word) -> TypedWord:
         typed = TypedWord(word.text.replace(EXPANDED, "$?"))
         typed.start = word.start if word.end > word.start else None
+        typed.end = word.end
         typed.is_quoted = '"' in self.text[word.start : word.end]
         return typed
 
@@ -78,6 +84,16 @@ class _Code(Line):
         self.guards += ((test, range(start, self._at)) for test in tests)
         is_test = text.lstrip("! ").startswith(("[", "test "))
         self._chain_tests = [*tests, *[text] * is_test] if self._see(r"[ \t]*(?:&&|\|\|)") else []
+
+    def _redirection(self, command: Command, operator: str) -> None:
+        super()._redirection(command, operator)
+        if command.files:
+            self.operators.setdefault(command.files[-1], operator)
+
+    def _subshell(self) -> None:
+        start = self._at
+        super()._subshell()
+        self.subshells.append(range(start, self._at))
 
     def _function_body(self) -> None:
         start = self._at

@@ -23,6 +23,7 @@ DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 STARTUP_FILES = ("bashrc", "profile", "zshrc", "conda.sh", "activate")  # mostly for terminals, or not the user's own
 CHANGE_PATH = ("source", ".", "conda", "mamba", "micromamba", "module", "ml", "spack", "workon", "eval")
 _PATH_FROM_THE_SCRIPTS_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/([^$`]+)", re.DOTALL)  # as $(dirname "$0")/a.sh
+_IN_THE_SCRIPTS_FOLDER = re.compile(r"(?:[$`].*dirname.*[)`]|\$\{(?:0|BASH_SOURCE\S*)%/\*\})(/[^$`]*)?", re.DOTALL)
 _steps_of_a_script = functools.lru_cache(maxsize=16)(Steps)  # each job of a sweep runs the same
 
 
@@ -41,6 +42,17 @@ class Call:
         self.documents: Sequence[str] = ()  # on its standard input
         # Where its program stands in the job's command: the index of an argument, and an offset if that is shell code.
         self.position: tuple[int, int | None] | None = None
+        self.all_words = words  # with its wrappers and settings
+        self.redirections: Sequence[tuple[str, str]] = ()  # each operator, with its file
+        self.script, self.shell = frame.script, "".join(frame.shells[-1:])  # that run it
+        # What the offsets of its words count in: an argument of the job's command, a script's path, or neither.
+        self.origin: int | str | None = None
+        self.typed: Sequence[TypedWord] = ()  # its words before any variable is filled in
+        self.runs: str = ""  # the shell script that it runs or sources, once the walk has gone on
+        self.parent = frame.parent  # the call whose shell code it stands in
+
+    def path_of(self, typed: str) -> str:
+        return _path_of(typed, self.variables, self.directory, self.script)
 
 
 class _Frame:
@@ -49,6 +61,7 @@ class _Frame:
     def __init__(self, variables: Variables, directory: str, shells: tuple[str, ...], is_fallback: bool) -> None:
         self.variables, self.directory, self.shells, self.is_fallback = variables, directory, shells, is_fallback
         self.script, self.blocks = "", frozenset[str]()
+        self.parent: Call | None = None
 
 
 class Walk:
@@ -75,7 +88,7 @@ class Walk:
             yield from self._follow_shell(call, frame)
         elif call.name in ("source", ".", "eval") and frame.shells:
             same = _Frame(frame.variables, frame.directory, (*frame.shells, frame.shells[-1]), call.is_fallback)
-            same.script, same.blocks = frame.script, call.blocks
+            same.script, same.blocks, same.parent = frame.script, call.blocks, call
             if call.name == "eval":
                 yield from self._read(" ".join(call.words[1:]), same, call.place)
             elif call.words[1:] and not call.words[1].endswith(STARTUP_FILES):
@@ -106,17 +119,20 @@ class Walk:
     def _child(self, call: Call, frame: _Frame, shell: str, arguments: Sequence[str]) -> _Frame:
         values = frame.variables.values | {name: value or "" for name, value in call.settings}
         child = _Frame(Variables(values, arguments), frame.directory, (*frame.shells, shell), call.is_fallback)
-        child.script, child.blocks = frame.script, call.blocks
+        child.script, child.blocks, child.parent = frame.script, call.blocks, call
         return child
 
     def _read_script(self, typed: str, frame: _Frame, needs_first_line: bool) -> Iterator[Call]:
-        path = frame.variables.path(typed, frame.directory)
-        if not os.path.isfile(path) and (beside := _PATH_FROM_THE_SCRIPTS_FOLDER.fullmatch(typed)):
-            path = os.path.join(os.path.dirname(frame.script) or frame.directory, typed := beside[1])
+        path = _path_of(typed, frame.variables, frame.directory, frame.script)
+        if (beside := _PATH_FROM_THE_SCRIPTS_FOLDER.fullmatch(typed)) and not self._files.is_file(path):
+            path = os.path.join(os.path.dirname(frame.script) or frame.directory, beside[1])
+        typed = beside[1] if beside else typed
         if needs_first_line:
             frame.shells = (*frame.shells[:-1], self._files.shell_of(path))
         if frame.shells[-1] and self._scripts_read < MAX_SCRIPTS:
             frame.script, self._scripts_read = path, self._scripts_read + 1
+            if frame.parent:
+                frame.parent.runs = path
             yield from self._read(self._files.text(path).replace("\r\n", "\n"), frame, typed, is_file=True)
 
     def _read(
@@ -129,13 +145,19 @@ class Walk:
         may_pass_own_cards = reads_own_cards(code) and any(
             _reads_own_cards(step, list(step.words), frame.variables) for step in read.steps
         )
+        outer_directories: list[tuple[int, str]] = []  # for each subshell that is open, by its offset
         for step in read.steps:
+            while outer_directories and outer_directories[-1][0] not in step.subshells:
+                frame.directory = outer_directories.pop()[1]
+            outer_directories += ((start, frame.directory) for start in step.subshells[len(outer_directories) :])
             may_get_own_cards = may_pass_own_cards and "function" in step.blocks
             words = _expanded(step.words, Variables(frame.variables.values) if may_get_own_cards else frame.variables)
             self.has_read_own_cards |= may_get_own_cards or _reads_own_cards(step, words, frame.variables)
-            if words:
+            if words or step.redirections:
                 call = _call(words, frame, f"line {step.line} of {place}" if is_file else place, argument)
-                call.documents = step.documents
+                call.documents, call.typed = step.documents, step.words
+                call.origin = frame.script if is_file else argument
+                call.redirections = [(sign, frame.variables.expand(file)) for sign, file in step.redirections]
                 call.blocks |= step.blocks | ({"if"} if step.tests else set())
                 call.is_fallback |= any(_asks_for_the_queue(frame.variables.expand(test)) for test in step.tests)
                 yield from self._follow(call, frame)
@@ -168,6 +190,8 @@ def _expanded(words: Sequence[TypedWord], variables: Variables) -> list[str]:
 
 
 def _call(words: list[str], frame: _Frame, place: str, argument: int | None) -> Call:
+    if not words:
+        return Call(words, Unwrapped(words), frame, place)
     if words[0] in DECLARATIONS:
         words = [word for word in words if is_assignment(word)]
     elif words[0] in ("set", "setenv") and len(plain := [word for word in words if word[:1] != "-"]) > 2:  # fish, csh
@@ -195,5 +219,18 @@ def _take_effect(call: Call, frame: _Frame) -> None:
             variables.forget(name)
     elif call.name == "shift":
         variables.shift(int(operands[0]) if operands and re.fullmatch("[0-9]{1,4}", operands[0]) else 1)
-    elif call.name in ("cd", "pushd") and operands and is_known(operands[-1]):
-        frame.directory = variables.path(operands[-1], frame.directory)
+    elif call.name in ("cd", "pushd") and operands and is_known(path := call.path_of(operands[-1])):
+        frame.directory = path
+        variables.assign("PWD", os.path.abspath(path))
+
+
+def _path_of(typed: str, variables: Variables, directory: str, script: str) -> str:
+    """Return the path that a word most likely gives, also where it starts from `$(pwd)` or the script's folder."""
+    if typed.startswith(("$(pwd)", "`pwd`")):
+        return directory + re.sub(r"^.*?pwd.", "", typed)
+    names_itself = script and any(name in typed for name in (os.path.basename(script), "BASH_SOURCE", "$0", "${0"))
+    if names_itself and (found := _IN_THE_SCRIPTS_FOLDER.fullmatch(typed)):
+        inside, after = typed.removesuffix(found[1] or ""), found[1] or ""
+        levels = max(0, inside.count("dirname") - 1) + len(re.findall(r"""[)`]["']?/\.\.|(?<=/\.\.)/\.\.""", inside))
+        return (os.path.dirname(script) or os.curdir) + "/.." * levels + after
+    return variables.path(typed, directory)
