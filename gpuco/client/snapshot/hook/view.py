@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import posix
+import time
 import zlib
 
 from . import kinds
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
         own_outputs: list[str]  # the files that its shell code writes
 
 
-RUN_VARIABLE = "GPUCO_CODE_RUN"  # names an attempt's folder, which has these two files
+RUN_VARIABLE = "GPUCO_CODE_RUN"  # names an attempt's folder, which has these files
 SETTINGS_FILE, READ_LIVE_FILE = "settings", "read-live"
+OPENED_FILE, OTHERS_FILE = "opened", "others"  # what it has opened for writing, and when it ran other programs
+CLOCK_TICK_S = 0.01  # by which a file's times can lag
 MARSHAL_VERSION = 4  # which every Python from 3.4 on reads
 
 
@@ -34,6 +37,8 @@ class View:
         self.run_folder = run_folder
         self.settings: Settings = settings or marshal.loads(read_file(f"{run_folder}/{SETTINGS_FILE}") or b"")
         self.snapshot = Snapshot(self.settings["store"], self.settings["packs"])
+        self._opened: set[str] = set()
+        self._unmarked: set[str] = set()
 
     def is_live(self, path: str) -> bool:
         """Whether a job has written the file since the submission, as far as can be told."""
@@ -57,18 +62,63 @@ class View:
 
     def note_read_live(self, path: str) -> None:
         """Record that the job has read a changed file as it is now."""
-        descriptor = posix.open(f"{self.run_folder}/{READ_LIVE_FILE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._append(READ_LIVE_FILE, path)
+
+    def note_others(self, start: float, end: float) -> None:
+        """Record a time in which the job ran programs that are not Python, and whose writes leave no mark."""
+        self._append(OTHERS_FILE, f"{start} {end}")
+
+    def ran_others_at(self, moment: float) -> bool:
+        spans = (map(float, record.split()) for record in self._records(OTHERS_FILE))
+        return any(start - CLOCK_TICK_S <= moment <= end for start, end in spans)
+
+    def mark(self, path: str, is_open: bool = False) -> None:
+        """Record that the job has written the file. While it has it open, the mark names the attempt's folder."""
+        if is_open and path not in self._opened:
+            self._opened.add(path)
+            self._append(OPENED_FILE, path)
         try:
-            os.write(descriptor, os.fsencode(path) + b"\0")
-        finally:
-            os.close(descriptor)
+            descriptor = posix.open(mark_path(self.settings["store"], path), os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                now = time.time()  # the kernel's own stamp could be a tick older than a submission before it
+                os.ftruncate(descriptor, os.write(descriptor, os.fsencode(self.run_folder) if is_open else b""))
+                os.utime(descriptor, (now, now))
+            finally:
+                posix.close(descriptor)
+        except OSError:  # the disk is full, and this process at least must read what it has written
+            self._unmarked.add(path)
+
+    def close_marks(self) -> None:
+        """At the attempt's end, touch the marks of the files that were open when their process was killed."""
+        for path in set(self._records(OPENED_FILE)):
+            if read_file(mark_path(self.settings["store"], path)) == os.fsencode(self.run_folder):
+                self.mark(path)
 
     def _is_marked(self, path: str) -> bool:
+        mark = mark_path(self.settings["store"], path)
         try:
-            status = posix.stat(mark_path(self.settings["store"], path))
+            status = posix.stat(mark)
         except OSError:
+            return path in self._unmarked
+        if status.st_mtime >= self.settings["taken_at"] or path in self._unmarked:
+            return True
+        if not status.st_size:
             return False
-        return status.st_size > 0 or status.st_mtime >= self.settings["taken_at"]
+        writer = read_file(mark)
+        return not writer or posix.access(writer, os.F_OK)  # empty if it was closed just now
+
+    def _append(self, name: str, record: str) -> None:
+        try:
+            descriptor = posix.open(f"{self.run_folder}/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, os.fsencode(record) + b"\0")
+            finally:
+                posix.close(descriptor)
+        except OSError:  # the job has ended or the disk is full, and neither is a reason to fail a read
+            return
+
+    def _records(self, name: str) -> list[str]:
+        return os.fsdecode(read_file(f"{self.run_folder}/{name}") or b"").split("\0")[:-1]
 
 
 def mark_path(store: str, path: str) -> str:
@@ -88,4 +138,4 @@ def read_file(path: str, most_bytes: int = 1 << 30) -> bytes | None:
     except OSError:
         return None
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)

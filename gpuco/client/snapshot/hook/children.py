@@ -1,0 +1,138 @@
+"""Keeps the hook in the Pythons that a job starts, and notices what its other programs do to the files."""
+
+from __future__ import annotations
+
+import _posixsubprocess
+import os
+import posix
+import time
+
+from . import kinds
+from .commands import commands_of, is_python
+from .files import version_of
+from .paths import link_target, status_of, text_of
+from .stand_ins import replace
+from .view import RUN_VARIABLE, SETTINGS_FILE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+    from .files import Files
+    from .marks import Marks
+
+    Watch = tuple[float, dict[str, tuple[int, ...]]]  # a program's start, and the kept files that it was handed
+
+
+def install(files: Files, marks: Marks, hook_folder: str) -> None:
+    children = _Children(files, marks, hook_folder)
+    replace(_posixsubprocess, "fork_exec", children.fork_exec)
+    for name in ("posix_spawn", "posix_spawnp"):
+        if hasattr(posix, name):
+            replace(os, name, children.spawning(getattr(posix, name)))
+    for name in ("system", "execv", "execve", "waitpid"):
+        replace(os, name, getattr(children, name))
+    parent = link_target(f"/proc/{os.getppid()}/exe")
+    if parent and not is_python(parent) and (settings := status_of(f"{files.view.run_folder}/{SETTINGS_FILE}")):
+        files.view.note_others(settings.st_mtime, time.time())  # a shell script's earlier steps
+
+
+class _Children:
+    def __init__(self, files: Files, marks: Marks, hook_folder: str) -> None:
+        self._files, self._marks, self._hook_folder = files, marks, hook_folder
+        self._real_fork_exec: Callable[..., int] = _posixsubprocess.fork_exec
+        self._watches: dict[int, Watch] = {}  # by process id
+
+    def fork_exec(self, arguments: Any, *rest: Any) -> int:
+        programs, close_fds, kept_fds, directory, variables, *others = rest
+        words = _words(arguments)
+        if variables is None:
+            self._mend_own_environment(words)
+        else:
+            pairs = dict(variable.partition(b"=")[::2] for variable in variables)
+            variables = [b"=".join(pair) for pair in self._mended(pairs, words).items()]
+        watch = self._watch(words, text_of(directory))
+        pid = self._real_fork_exec(arguments, programs, close_fds, kept_fds, directory, variables, *others)
+        if watch:
+            self._watches[pid] = watch
+        return pid
+
+    def spawning(self, real: Callable[..., int]) -> Callable[..., int]:
+        def spawn(path: Any, argv: Any, env: Any, /, **options: Any) -> int:
+            words = _words(argv)
+            if env is None:
+                self._mend_own_environment(words)
+            watch = self._watch(words, "")
+            pid = real(path, argv, env if env is None else self._mended(env, words), **options)
+            if watch:
+                self._watches[pid] = watch
+            return pid
+
+        return spawn
+
+    def waitpid(self, pid: int, options: int, /) -> tuple[int, int]:
+        result = posix.waitpid(pid, options)
+        self._finish(self._watches.pop(result[0], None))
+        return result
+
+    def system(self, command: Any) -> int:
+        words = ["sh", "-c", text_of(command)]
+        self._mend_own_environment(words)
+        watch = self._watch(words, "")
+        status = posix.system(command)
+        self._finish(watch)
+        return status
+
+    def execv(self, path: Any, argv: Any, /) -> None:
+        self._mend_own_environment(_words(argv))
+        posix.execv(path, argv)
+
+    def execve(self, path: Any, argv: Any, env: Any) -> None:
+        posix.execve(path, argv, self._mended(env, _words(argv)))
+
+    def _missing(self, environment: Mapping[Any, Any], words: list[str]) -> dict[bytes, bytes]:
+        """Return the variables that a child needs for the hook, and would lack."""
+        own = self._files.view.run_folder
+        run, path = (text_of(environment.get(os.fsencode(name))) for name in (RUN_VARIABLE, "PYTHONPATH"))
+        runs_python = any(command.runs_python for command in commands_of(words))
+        folders = path.split(":") if path else []
+        if (run and run != own) or not (run or runs_python) or (run and folders[:1] == [self._hook_folder]):
+            return {}
+        path = ":".join([self._hook_folder, *(folder for folder in folders if folder != self._hook_folder)])
+        return {RUN_VARIABLE.encode(): os.fsencode(own), b"PYTHONPATH": os.fsencode(path)}
+
+    def _mended(self, environment: Mapping[Any, Any], words: list[str]) -> dict[bytes, Any]:
+        variables = {os.fsencode(name): value for name, value in environment.items()}
+        return {**variables, **self._missing(variables, words)}
+
+    def _mend_own_environment(self, words: list[str]) -> None:
+        for name, value in self._missing(os.environb, words).items():
+            os.putenv(name, value)  # `os.environ` stays as the program has set it
+
+    def _watch(self, words: list[str], directory: str) -> Watch | None:
+        if not words or is_python(words[0]):
+            return None
+        watched = []
+        for command in commands_of(words):
+            self._marks.written(self._kept(command.outputs, directory))  # now, for the shell's later commands
+            for path in [] if command.runs_python else self._kept(command.names, directory):
+                self._files.note_if_changed(path)
+                if command.is_editor or not kinds.is_source(path):
+                    watched.append(path)
+        return time.time(), {path: version_of(status_of(path)) for path in watched}
+
+    def _kept(self, names: list[str], directory: str) -> list[str]:
+        files = self._files
+        paths = (files.locate(os.path.join(directory, name)) for name in names if files.may_be_kept(name))
+        return [path for path in paths if files.snapshot.entry(path)]
+
+    def _finish(self, watch: Watch | None) -> None:
+        if watch:
+            started_at, versions = watch
+            self._files.view.note_others(started_at, time.time())
+            self._marks.written([path for path, version in versions.items() if version_of(status_of(path)) != version])
+
+
+def _words(arguments: Any) -> list[str]:
+    return [text_of(word) for word in arguments] if isinstance(arguments, (list, tuple)) else []
