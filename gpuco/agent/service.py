@@ -34,8 +34,10 @@ from gpuco.model.config import Config
 from gpuco.model.job import CardChoice, Job, Outcome, Request
 from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
+from gpuco.queue.code_store import publish_default
 from gpuco.queue.handlers.tethers import cancel_abandoned
 from gpuco.queue.housekeeping import run_housekeeping
+from gpuco.queue.old_snapshots import convert_old_snapshots
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.rollback import catch_up_with_logs
 from gpuco.schedule import actions, events
@@ -83,6 +85,8 @@ class Agent(QueueService):
         with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
             if (held := catch_up_with_logs(self.store, self.home, self.clock.now())) is not None:
                 log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
+        convert_old_snapshots(self)
+        publish_default(self)
         discovered = await self.gpus.discover(waits_for_driver)
         self._committer.check_disk_space(self.clock.now())
         self.feed(
@@ -229,6 +233,7 @@ class Agent(QueueService):
             raise
         self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
         self.changed.fire()
+        publish_default(self)
         log.info("The config has been read again: policy %s", self.node.policy.name)
         warnings = [f"{key}: this takes effect at the next restart." for key in waiting]
         warnings += filter(None, [self.scopes.shortfall(self.node.config.jobs)])
@@ -332,7 +337,7 @@ class Agent(QueueService):
     def _take_note_of(self, action: actions.Action) -> None:
         match action:
             case actions.Finish(state=state):
-                self.attempts_ended["requeued" if state == "queued" else state] += 1
+                self.attempts_ended["requeued" if state in ("queued", "held") else state] += 1
             case actions.Note(reason, None, uuid):
                 self._admin_notifier.tell(reason, uuid)
 

@@ -160,6 +160,8 @@ def _result_of_cause(job: Job, ending: Ending | None, outcome: Outcome) -> tuple
         case "time_limit":
             note = "set by this node's rules; see --time" if request.time_set_by == "rule" else None
             return "failed", because("time_limit", limit_s=request.time_limit_s or 0.0, note=note)
+        case "code_not_served":
+            return _result_of_changed_code(job, outcome.detail)
         case "never_started" if not request.lease_s:
             return "queued", because("never_launched")
         case "cancelled" if ending and ending.why == "preempted":  # it could not save, and was stopped
@@ -174,6 +176,13 @@ def _result_of_cause(job: Job, ending: Ending | None, outcome: Outcome) -> tuple
             return "queued", because(cause)
         case cause:
             return "failed", because(cause, detail=outcome.detail)
+
+
+def _result_of_changed_code(job: Job, detail: str) -> tuple[JobState, Reason]:
+    detail = detail if detail.startswith("its kept code: ") else f"changed since: {detail}"
+    if job.request.attached:
+        return "failed", because("cannot_start", detail=f"gpuco cannot give it what was submitted ({detail})")
+    return "failed" if job.request.lease_s else "held", because("code_not_served", detail=detail, job=job.id)
 
 
 def _result_of_exit(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence) -> tuple[JobState, Reason]:

@@ -18,6 +18,7 @@ from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.resource_request import is_for_cluster
 from gpuco.client.routing import routes
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.renewal import call_with_current_code
 from gpuco.client.submission import Submission, shell_command
 from gpuco.common.errors import InputError, NoAgentError, NoAnswerError
 from gpuco.common.limits import MAX_SWEEP_JOBS
@@ -101,9 +102,11 @@ class Client:
     def release(self, jobs: References) -> None:
         self._change(requests.RELEASE, jobs)
 
-    def retry(self, jobs: References) -> None:
-        """Queue again the jobs that failed or were cancelled."""
-        self._change(requests.RETRY, jobs)
+    def retry(self, jobs: References, same_code: bool = False) -> None:
+        """Queue again the jobs that failed or were cancelled. They run the code as it is now, unless `same_code`."""
+        send = call if same_code else call_with_current_code
+        for home, references in self._routes(jobs):
+            send(home, requests.RETRY, jobs=references)
 
     def logs(self, job: Reference, tail: int | None = None, attempt: int | None = None, node: str | None = None) -> str:
         """Return what the job has printed so far, or the last `tail` lines. Bytes that are not UTF-8 become U+FFFD."""

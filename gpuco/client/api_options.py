@@ -11,7 +11,6 @@ from datetime import datetime
 
 from gpuco.client import resource_request
 from gpuco.client.api_types import Job, JobId, References
-from gpuco.client.old_snapshot import submit_with_snapshot
 from gpuco.client.option import (
     CPU_COUNT,
     DURATION,
@@ -31,6 +30,7 @@ from gpuco.client.option_table import OPTIONS, taken_by
 from gpuco.client.output_file import check_and_resolve
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.capture import Snapshot, take_snapshot
 from gpuco.client.submission import Submission
 from gpuco.client.values import is_bare_number
 from gpuco.common.errors import InputError
@@ -61,9 +61,7 @@ def new_submission(options: Mapping[str, Any], place: Place, script: str | None 
     added = {os.fsencode(name): os.fsencode(str(value)) for name, value in (options.get("env") or {}).items()}
     directory = options.get("cwd")
     is_here = not resource_request.is_for_cluster(options)
-    return Submission(
-        dict(os.environb) | added, None if directory is None else os.path.expanduser(directory), is_here, script
-    )
+    return Submission(os.environb, None if directory is None else os.path.expanduser(directory), is_here, script, added)
 
 
 def parse(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,19 +74,16 @@ def request_for(submission: Submission, parsed: Mapping[str, Any], **more_option
 
 
 def send(home: Home, submission: Submission, parsed: Mapping[str, Any], **more_options: Any) -> list[JobId]:
-    return send_request(
-        home, submission, request_for(submission, parsed, **more_options), parsed.get("snapshot", False)
-    )
+    with take_snapshot(home, submission, parsed) as snapshot:
+        return send_request(home, submission, request_for(submission, parsed, **more_options), snapshot)
 
 
-def send_request(home: Home, submission: Submission, request: dict[str, Any], takes_snapshot: bool) -> list[JobId]:
+def send_request(home: Home, submission: Submission, request: dict[str, Any], snapshot: Snapshot) -> list[JobId]:
     warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
     if request["options"].get("output"):
         check_and_resolve(home, request)
-    if takes_snapshot:
-        reply = submit_with_snapshot(home, submission.directory, request)
-    else:
-        reply = call_or_start(home, requests.SUBMIT, request)
+    request["options"] |= snapshot.options()
+    reply = call_or_start(home, requests.SUBMIT, request)
     for notice in reply.get("notices", ()):
         _say_once(notice)
     return list(reply["ids"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import zlib
@@ -96,7 +97,7 @@ def digest_of(path: str) -> str | None:
         # Opening a pipe or a device could block, or use up its data. Files under /proc claim to be empty.
         if not stat.S_ISREG(status.st_mode) or not 0 < status.st_size <= SMALL_FILE_BYTES:
             return None
-        with open(path, "rb") as file:
+        with io.FileIO(path) as file:  # in a job, `open` would give that job's own submitted code
             data = file.read(SMALL_FILE_BYTES)
     except (OSError, ValueError):
         return None

@@ -111,8 +111,10 @@ SECTIONS = {
     "how it runs": (
         Option("--shell", FLAG, "run the command as a line of your shell", None, ("submit", "run"),
                details="That is `$SHELL`, or else `/bin/sh`."),
-        Option("--snapshot", FLAG, "run the repository's code as it is now, even if you edit it later", None,
-               (*SUBMIT, *PYTHON), details="See [Snapshots](../training.md#snapshots)."),
+        Option("--live-code", FLAG, "run your files as they are at its start, and not as they are now", None,
+               (*BATCH, "run"), details="See [The code that runs](../code.md)."),
+        Option("--snapshot", FLAG, "run them as they are now, even if the config says otherwise", "Batch.snapshot",
+               (*BATCH, "run"), details="Also for a service or a notebook, which otherwise run live code."),
         Option("--output", PATH, "also write its output there; it can hold {id}, {name} and parameters",
                "Command.output", (*SUBMIT, *PYTHON), json_key=False, is_private=True,
                details="It is up to a second behind. Missing folders are made. "

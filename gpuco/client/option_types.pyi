@@ -36,6 +36,7 @@ class ClientOptions(TypedDict, total=False):
     servers: int
     traffic: int | str
     move_after: float | str
+    live_code: bool
     snapshot: bool
     output: str | os.PathLike[str]
     env: Mapping[str, object]
@@ -71,6 +72,7 @@ class ExecutorOptions(TypedDict, total=False):
     max_running: int
     hold: bool
     group: str
+    live_code: bool
     snapshot: bool
     output: str | os.PathLike[str]
     env: Mapping[str, object]

@@ -56,12 +56,14 @@ class Submission:
         directory: str | None = None,
         checks_programs: bool = True,
         script: str | None = None,
+        variables: Mapping[bytes, bytes] | None = None,
     ) -> None:
         """Switch `checks_programs` off for a cluster, where it is the nodes that must have the programs.
 
-        `script` names the jobs' kind, if their commands do not show it.
+        `script` names the jobs' kind, if their commands do not show it. `variables` are those of --env.
         """
-        self._checks_programs, self._script = checks_programs, script
+        self._checks_programs, self._script, self._variables = checks_programs, script, variables or {}
+        environment = {**environment, **self._variables}
         try:
             self.directory = os.path.realpath(directory) if directory else os.getcwd()
         except OSError:
@@ -69,13 +71,8 @@ class Submission:
         if not os.path.isdir(self.directory):
             raise InputError(f"There is no directory {self.directory}. Check the path.")
         self.environment = {name: value for name, value in environment.items() if not _is_for_a_notebook(name, value)}
-        if tree := self.environment.pop(b"GPUCO_SNAPSHOT", None):  # of the job that submits this one
-            site, paths = (
-                os.path.join(os.path.dirname(tree), b"site"),
-                self.environment.pop(b"PYTHONPATH", b"").split(b":"),
-            )
-            if own := b":".join(path for path in paths if os.path.realpath(path) != site):
-                self.environment[b"PYTHONPATH"] = own
+        if run_folder := self.environment.pop(b"GPUCO_CODE_RUN", None):  # of the job that submits this one
+            self.environment = _without_hook(self.environment, os.path.dirname(os.path.dirname(run_folder)))
         if commands := self.environment.get(SLURM_COMMANDS.encode()):
             self.environment = _without_slurm(self.environment, commands)
         if directory and b"PWD" in environment:
@@ -119,6 +116,8 @@ class Submission:
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "environment": {to_wire(name): to_wire(value) for name, value in self.environment.items()},
         }
+        if self._variables:
+            context["own_variables"] = list(map(to_wire, self._variables))
         if self.stdin:
             context["stdin"] = self.stdin
         if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
@@ -147,6 +146,12 @@ class Submission:
 def _is_for_a_notebook(name: bytes, value: bytes) -> bool:
     """Whether it is Jupyter's own plotting backend, which another environment lacks, and a job has no use for."""
     return name == b"MPLBACKEND" and any(part in value for part in (b"inline", b"ipympl", b"widget"))
+
+
+def _without_hook(environment: dict[bytes, bytes], store: bytes) -> dict[bytes, bytes]:
+    paths = [path for path in environment.get(b"PYTHONPATH", b"").split(b":") if not path.startswith(store + b"/")]
+    own = {name: value for name, value in environment.items() if name not in (b"PYTHONPATH", b"GPUCO_SNAPSHOT")}
+    return own | {b"PYTHONPATH": b":".join(paths)} if any(paths) else own
 
 
 def _without_slurm(environment: dict[bytes, bytes], commands: bytes) -> dict[bytes, bytes]:

@@ -11,7 +11,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from gpuco.client import api_options
@@ -19,6 +18,7 @@ from gpuco.client.connection import call
 from gpuco.client.output_file import OWN_FILE_REMEDY, is_device
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.capture import take_snapshot
 from gpuco.client.submission import Submission
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -32,7 +32,7 @@ END_TIMEOUT_S = 60.0
 
 class WorkerJobs:
     def __init__(self, options: Mapping[str, Any]) -> None:
-        """Check the options, with the agent too. Workers get the directory and the environment of this moment."""
+        """Check the options, with the agent too. Workers get the directory, environment and code of this moment."""
         self.home, self._submission = Home(), api_options.new_submission(options, "executor")
         self._options: dict[str, Any] = {"group": api_options.new_group_name("workers")} | api_options.parse(options)
         self._options |= {"no_requeue": True, "retries": None}  # the executor runs a lost worker's call again itself
@@ -46,7 +46,7 @@ class WorkerJobs:
         self._watchdog = Watchdog(self.folder)
         self._lock = threading.Lock()
         self._open: list[int] = []
-        self._snapshot: str | None = None  # the first worker's, which the others use too
+        self._snapshot = take_snapshot(self.home, self._with_worker("", None), self._options)
 
     @property
     def time_limit_s(self) -> float:
@@ -68,16 +68,9 @@ class WorkerJobs:
         options["at"] = max(0.0, self._not_before - time.monotonic())
         with self._lock:
             submission = self._with_worker(socket_path, options["name"])
-            request, takes_snapshot = (
-                _request(submission, options),
-                bool(options.get("snapshot") and not self._snapshot),
-            )
-            request["options"]["snapshot"] = self._snapshot
-            (job_id,) = api_options.send_request(self.home, submission, request, takes_snapshot)
+            (job_id,) = api_options.send_request(self.home, submission, _request(submission, options), self._snapshot)
             self._open.append(job_id)
             self._watchdog.watch(self._open)
-            if takes_snapshot:
-                self._snapshot = Path(call(self.home, requests.SHOW, job=str(job_id))["snapshot"] or "").parent.name
         return int(job_id)
 
     def job_to_make_way_for(self, job_id: int, estimate_s: float | None, for_whom: str) -> int | None:
@@ -106,6 +99,7 @@ class WorkerJobs:
 
     def close(self) -> None:
         self._watchdog.close()
+        self._snapshot.close()
 
     def _with_worker(self, socket_path: str, name: str | None) -> Submission:
         submission = copy.copy(self._submission)

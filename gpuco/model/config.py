@@ -69,6 +69,7 @@ class JobSettings:
     cpus: Annotated[float, Between(0.1)] | None = None  # the CPUs that jobs may use; by default all
     ram_mib: Annotated[int, Between(1)] | None = None  # by default all
     checkpoint_s: Seconds = 120.0  # from the signal to checkpoint until SIGTERM
+    live_code: bool = False  # jobs run their files as they are at their start, unless given --snapshot
     bind_numa: bool = True
     log_limit_mib: Annotated[int, Between(1)] = 10_240  # of one attempt
     start_timeout_s: Annotated[float, Between(0.1)] = 120.0  # real time, to access its directory and files

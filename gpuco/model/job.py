@@ -22,7 +22,7 @@ Purpose = Literal["work", "trial", "experiment"]
 NEXT_STATES: dict[JobState, tuple[JobState, ...]] = {
     "queued": ("running", "held", "cancelled"),
     "held": ("queued", "cancelled"),
-    "running": ("done", "failed", "cancelled", "queued"),  # queued: it never began, or is to run again
+    "running": ("done", "failed", "cancelled", "queued", "held"),  # these two if it never began, or is to run again
     "done": ("queued",),  # these three by `retry`
     "failed": ("queued",),
     "cancelled": ("queued",),
@@ -135,6 +135,7 @@ class Job:
     request: Request = Request()
     arguments: dict[str, str] = field(default_factory=dict)  # by name, without seeds
     fingerprint: str = ""  # of its script and config files
+    inputs: dict[str, str] = field(default_factory=dict)  # digests of the scripts and configs that it names
     done_before_s: float = 0.0  # work that it checkpointed in earlier attempts
     group: int | None = None
     retries_used: int = 0
@@ -201,8 +202,8 @@ class Command(CommandOptions):
     files: dict[str, str]  # checksums of the script and of small files among the arguments, by path
     parameters: dict[str, str] = field(default_factory=dict)  # its parameter values in a sweep
     owner: Owner | None = None  # None: it runs as the agent's user
-    snapshot: str | None = None  # the name of its folder
     code: KeptCode | None = None  # None: it runs the files as they are
+    earlier_runs: tuple[tuple[float, float], ...] = ()  # of a cluster's job: when those ran that it comes after
     git_commit: str | None = None  # at its submission
     submitted_wall_at: float | None = None  # on the clock that dates files
     slurm: SlurmJob | None = None

@@ -71,3 +71,4 @@ class BatchOptions:
     group: str | None = None  # --group
     skip_done: bool = False  # --skip-done
     keep_going: bool = False  # --keep-going
+    snapshot: bool = False  # --snapshot

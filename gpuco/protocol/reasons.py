@@ -132,11 +132,15 @@ WORDING = {
     "group_full": "its group runs at most {most} at a time",
     "needs": "waiting for {what} to {verb}",
     "needs_held_sweep": "{waiting}, but {group} is held, since its first jobs failed; see `gpuco queue --all {group}`",
+    "needs_held_job": "{waiting}, but job {job} is held, since its code has changed; see `gpuco why {job}`",
     "not_yet": "set to start in {left_s:duration}",
     "held": "held{note:note} until `gpuco release`",
     "held_by_admin": "held by {by}{note:note}, until an administrator releases it",
     "released": "released{by:by}{note:note}",
     "tripped": "held, since the first {count} jobs of {group} each failed within a minute; see `gpuco show {job}`",
+    "code_not_served": "held, since gpuco cannot give it what was submitted ({detail}). "
+    "`gpuco edit {job} --current-code` runs the code as it is now; or undo the change, and run `gpuco release {job}`",
+    "code_renewed": "given the code as it is now{by:by}{note:note}",
     "stranded": "will not run, since {what} {ending}; it is queued again if you retry that",
     "unstranded": "queued again, since what it needs is being retried",
     "retried": "queued again by `gpuco retry`{by:from}{note:note}",
@@ -291,12 +295,11 @@ WORDING = {
     # Warnings
     "left_running": "its main process had ended, so gpuco ended what it had left behind: {commands}",
     "failed_in_background": "what failed is a process that it had left running: {command}",
-    "code_changed": "changed between its submission and its start: {files}. --snapshot runs the code as submitted",
+    "code_changed": "changed between its submission and its start: {files}",
+    "read_live": "it read these as they were by then, and not as submitted: {files}",
     "no_handler": "it was not sent {signal} to checkpoint, since none of its processes handles that signal, which "
     "would only kill it. Add a handler that saves and exits",
     "wrote_into_snapshot": "it wrote into its snapshot, and not into your directory: {files}",
-    "newer_than_snapshot": "changed since its snapshot: {files}. If it opens these by a relative path, it gets the "
-    "new ones. To avoid that, name them in its command",
     "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. A save is left to "
     "finish only while it is seen to write, for up to ten minutes, and never past a --grace",
     "output_incomplete": "a file of its output is incomplete: {problem}",
@@ -317,6 +320,8 @@ PUBLIC_WORDING = {
     "edited": "edited",
     "moved_to_front": "moved to the front",
     "cannot_start": "could not start",
+    "code_not_served": "held, since its code has changed",
+    "code_renewed": "edited",
     "notify_failed": "its --notify command failed",
     "retrying": "it failed, and is queued again for a retry",
 }

@@ -23,6 +23,8 @@ else:
 SUBMIT: Request[jobs.Submitted] = Request("submit")
 PIPELINE: Request[jobs.PipelineSubmitted] = Request("pipeline")
 NEW_SNAPSHOT: Request[str] = Request("new_snapshot")
+OPEN_CODE_STORE: Request[jobs.CodeStore] = Request("open_code_store")
+JOBS_CODE: Request[list[jobs.StoredBatch]] = Request("jobs_code")
 ORDER_NOTICE_GIVEN: Request[None] = Request("order_notice_given")
 CANCEL: Request[list[jobs.Change]] = Request("cancel")
 HOLD: Request[list[jobs.Change]] = Request("hold")

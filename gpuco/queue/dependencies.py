@@ -1,15 +1,21 @@
-"""Follows chains of --after: to the held sweep at their start, or round a circle."""
+"""Follows chains of --after: to the jobs at their start or their end, or round a circle."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
+from gpuco.queue.clock import Clock
 from gpuco.queue.store import Store
+from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.records import HELD_BY_GPUCO
+
+FILE_CLOCK_TICK_S = 0.01  # a file's time can be this much early
+MAX_EARLIER_RUNS = 1000
 
 
 def blocked_by_held_sweeps(store: Store) -> dict[int, int]:
-    """Map each batch that waits, directly or not, for a sweep that was held for failing, to one of the held jobs."""
-    if not store.jobs.any_where("mark = 'tripped'"):
+    """Map each batch that waits, directly or not, for jobs that gpuco has held, to one of those."""
+    if not store.jobs.any_where(HELD_BY_GPUCO):
         return {}
     dependants, blocked = _graph(store)
     unvisited = list(blocked)
@@ -29,6 +35,38 @@ def waits_for_itself(store: Store, batch_id: int) -> bool:
         reached |= new
         unvisited += new
     return batch_id in reached
+
+
+def stranded_by(store: Store, job_ids: list[int]) -> list[int]:
+    """Return the jobs that were cancelled, directly or not, because these did not succeed."""
+    found: dict[int, None] = {}
+    while job_ids:
+        group_ids = set(filter(None, store.jobs.column_of("group_id", job_ids).values()))
+        batch_ids = {dependency.batch_id for dependency in store.dependencies.on(job_ids, group_ids)}
+        stranded = store.jobs.ids_where(f"batch_id IN {LISTED} AND +mark = 'stranded'", listed(batch_ids))
+        job_ids = [job_id for job_id in stranded if job_id not in found]
+        found |= dict.fromkeys(job_ids)
+    return list(found)
+
+
+def earlier_runs(store: Store, clock: Clock, batch_id: int) -> list[tuple[float, float]]:
+    """Return when the jobs ran that the batch comes after, directly or not, on the clock that dates files."""
+    spans, reached, unvisited = [], {batch_id}, [batch_id]
+    while unvisited:
+        for dependency in store.dependencies.of_batch(unvisited.pop()):
+            runs = store.dependencies.runs_of(dependency)
+            spans += [(start, end) for _, start, end in runs if start and end]
+            unvisited += (new := {each for each, _, _ in runs} - reached)
+            reached |= new
+    merged: list[tuple[float, float]] = []
+    now, wall_now = clock.now(), clock.wall_time()
+    for span in sorted(spans):
+        start, end = (wall_now - clock.real_s(now - at) for at in span)
+        if merged and (start <= merged[-1][1] + FILE_CLOCK_TICK_S or len(merged) == MAX_EARLIER_RUNS):
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start - FILE_CLOCK_TICK_S, end))
+    return merged
 
 
 def _graph(store: Store) -> tuple[defaultdict[int, set[int]], dict[int, int]]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import sqlite3
 
 from gpuco.common.errors import GpucoError
 from gpuco.common.units import DAY_S, HOUR_S
-from gpuco.queue.removal import remove_abandoned_snapshots, remove_jobs, still_needed
+from gpuco.queue.code_store import delete_unused_code
+from gpuco.queue.old_snapshots import convert_old_snapshots
+from gpuco.queue.removal import remove_jobs, still_needed
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.erasure import erase
 from gpuco.schedule import events
@@ -22,15 +25,19 @@ MAX_KINDS = 2000  # for each user
 
 
 async def run_housekeeping(queue: QueueService) -> None:
+    code_checked_at = -math.inf
     while True:
         await asyncio.sleep(max(MIN_INTERVAL_REAL_S, queue.clock.real_s(HOUR_S / 6)))
         with contextlib.suppress(
             sqlite3.OperationalError, GpucoError, OSError
         ):  # the agent reports a full disk elsewhere
-            await _remove_old_jobs(queue)
+            packs = await _remove_old_jobs(queue)
             await _forget_old_outcomes(queue)
             _forget_old_kinds(queue)
-            remove_abandoned_snapshots(queue)
+            if packs or queue.clock.now() > code_checked_at + DAY_S:
+                code_checked_at = queue.clock.now()
+                convert_old_snapshots(queue)
+                await delete_unused_code(queue, packs)
             with queue.store.transaction:
                 keep_s = queue.node.config.history.keep_s or LONGEST_HISTORY_S
                 queue.forget_history_before(queue.node.now - keep_s)
@@ -38,18 +45,20 @@ async def run_housekeeping(queue: QueueService) -> None:
             erase(queue.store.database, queue.home.database)  # if a full disk or a reader was in the way before
 
 
-async def _remove_old_jobs(queue: QueueService) -> None:
+async def _remove_old_jobs(queue: QueueService) -> set[str]:
+    """Return the packs of code that they had."""
     jobs, settings = queue.store.jobs, queue.node.config.history
     until = queue.node.now - settings.keep_s if settings.keep_s else 0.0
     if jobs.next_id() > settings.keep_jobs:
         until = max(until, jobs.end_of_newest_but(settings.keep_jobs) or 0.0)
-    kept: set[int] = set()
+    kept, packs = set[int](), set[str]()
     while old := jobs.ids_where("ended_at <= ?", until, order="ended_at", most=len(kept) + AT_ONCE):
         if not (new := [job_id for job_id in old if job_id not in kept]):
-            return
+            break
         kept |= still_needed(queue.store, new, in_open_groups=False)
-        remove_jobs(queue, [job_id for job_id in new if job_id not in kept])
+        packs |= remove_jobs(queue, [job_id for job_id in new if job_id not in kept])
         await asyncio.sleep(0.01)
+    return packs
 
 
 async def _forget_old_outcomes(queue: QueueService) -> None:

@@ -75,7 +75,7 @@ class Lifecycle:
             reason, count = because("tripped", count=count, group=group.label, job=self._store.label(job.id)), None
             if rest := self._jobs.ids_where("group_id = ? AND state = 'queued'", group.id):
                 self._move(rest, "held", reason, at, "tripped")
-                notices.of_group(self._store, group, held_because=reason.text)
+                notices.of_group(self._store, group, held_because=f"the rest is {reason.text}")
         self._store.groups.set_quick_failures(group.id, count)
 
     def _move(self, job_ids: Sequence[int], state: JobState, reason: AnyReason, at: float, mark: Mark | None) -> None:

@@ -28,6 +28,17 @@ def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
         store.notices.add(job.id, record.command.notify or "", variables)
 
 
+def of_hold(store: Store, job_id: int) -> None:
+    """Tell of a job that is held for its code. Of a sweep, only the first is told of."""
+    (record,) = store.jobs.get_all([job_id])
+    if record.command.notify:
+        of_jobs(store, [job_id])
+        return
+    group = store.groups.get(record.job.group or 0)
+    if group and record.reason and store.jobs.count_where("mark = 'code' AND group_id = ?", group.id) == 1:
+        of_group(store, group, f"job {store.label(job_id)} is {record.reason.text}")
+
+
 def of_warning(store: Store, job: Job, line: str, text: str) -> None:
     message = printable(f"Job {store.label(job.id)} ({job.name}): {text}")
     variables = {"GPUCO_JOB_ID": str(store.label(job.id)), "GPUCO_JOB_NAME": job.name, "GPUCO_STATE": "running"}
@@ -39,7 +50,7 @@ def of_group(store: Store, group: GroupRecord, held_because: str | None = None) 
         return
     counts = store.outcomes.counts(group.id)
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
-    summary = f"the rest is {held_because}" if held_because else tally_text(counts)
+    summary = held_because or tally_text(counts)
     variables = {
         "GPUCO_GROUP": group.label,
         "GPUCO_JOB_NAME": group.title,

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuco.common.units import DAY_S
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
-from gpuco.supervisor.snapshot_files import snapshot_time, written_since
 
 
-def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> list[str]:
-    """Remove the jobs, and keep their outcomes. Return the folders in which their snapshots were kept.
+def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> set[str]:
+    """Remove the jobs, and keep their outcomes. Return the packs of code that may now be unused.
 
     The logs go first, since that makes room on a full disk.
     """
@@ -27,27 +24,7 @@ def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> list[str]:
         queue.store.outcomes.keep(job_ids, now)
         batch_ids = list(set(queue.store.jobs.column_of("batch_id", job_ids).values()))
         queue.store.jobs.delete(job_ids)
-        snapshots = queue.store.code.drop_unused(batch_ids)
-    return [kept for name in snapshots if (kept := _remove_snapshot(Path(queue.home.snapshots, name)))]
-
-
-def _remove_snapshot(folder: Path) -> str | None:
-    """Delete a snapshot. If a job has written into it, move it aside instead, and return where it is."""
-    if not written_since(str(folder / "tree"), snapshot_time(str(folder))):
-        shutil.rmtree(folder, ignore_errors=True)
-        return None
-    (kept := folder.parent.with_name("kept-snapshots")).mkdir(exist_ok=True)
-    kept.chmod(folder.parent.stat().st_mode & 0o777)
-    return str(folder.rename(kept / folder.name) / "tree")
-
-
-def remove_abandoned_snapshots(queue: QueueService) -> None:
-    """Remove those whose submission never came, as after a Ctrl-C."""
-    folders = list(Path(queue.home.snapshots).glob("*"))
-    used = queue.store.code.snapshots() if folders else set()
-    for folder in folders:
-        if folder.name not in used and folder.lstat().st_mtime < queue.clock.wall_time() - DAY_S:
-            _remove_snapshot(folder)
+        return queue.store.code.drop_unused(batch_ids)
 
 
 def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:

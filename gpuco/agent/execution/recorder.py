@@ -13,10 +13,12 @@ from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.common.text import printable
+from gpuco.model.job import Job
 from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
 from gpuco.queue.service import QueueService
+from gpuco.queue.store.keys import inputs_among
 from gpuco.queue.store.ledger import entries_of, entry_of
 from gpuco.queue.store.records import AttemptRecord, DecisionRecord
 from gpuco.schedule import actions
@@ -112,6 +114,7 @@ class Recorder:
             indices,
             node.now,
             self._boot_id,
+            code=record.command.code,
             waited_s=waited_s,
             grace_s=node.config.jobs.grace_s,
             was_overdue=start.was_overdue,
@@ -156,7 +159,8 @@ class Recorder:
         cause = attempt.outcome and attempt.outcome.cause
         if cause == "not_restored":
             self._save_unsuspendable()
-        if cause in ("never_launched", "files_changed") or (cause == "never_started" and not job.request.lease_s):
+        is_void = cause in ("never_launched", "files_changed") or (cause == "never_started" and not job.request.lease_s)
+        if is_void or finish.state == "held":
             store.jobs.drop_attempt(job_id, attempt.number)
         else:
             store.jobs.save_attempt(job_id, replace(attempt, meter=None, gpu_s=finish.usage.gpu_s))
@@ -164,10 +168,21 @@ class Recorder:
             store.ledger.add(entries_of(job, attempt, finish.ended_at, finish.usage, failed))
         if next_job := finish.requeued or finish.for_retry:
             store.jobs.update(next_job)
-        self._lifecycle.move([job_id], finish.state, finish.reason, self._node.now)
-        if not finish.requeued:
+        elif finish.state == "done":
+            self._note_inputs(job, attempt)
+        self._lifecycle.move(
+            [job_id], finish.state, finish.reason, self._node.now, "code" if finish.state == "held" else None
+        )
+        if finish.state == "held":
+            notices.of_hold(store, job_id)
+        elif not finish.requeued:
             store.jobs.set_result(job_id, finish.ended_at, finish.usage)
             self._lifecycle.count_result(job, finish.state, finish.ended_at - attempt.started_at, self._node.now)
+
+    def _note_inputs(self, job: Job, attempt: AttemptRecord) -> None:
+        """Store what it has really read, such as a config that an earlier step made, for --skip-done to compare."""
+        if (inputs := job.inputs | inputs_among(attempt.files or {}, job.kind.directory)) != job.inputs:
+            self._store.jobs.update(replace(job, inputs=inputs))
 
     def _save_unsuspendable(self) -> None:
         self._store.set_value("unsuspendable", sorted(self._node.knowledge.unsuspendable))

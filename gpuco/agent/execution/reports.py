@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.attempt.messages import Facts
+from gpuco.client.snapshot.hook.kinds import is_output
 from gpuco.client.submission import from_wire
 from gpuco.common.paths import Home
 from gpuco.model.job import fingerprint_of
@@ -30,8 +31,9 @@ def take_facts(home: Home, record: JobRecord, follower: Follower, new: Facts) ->
         found.append(events.Launched(job_id, fingerprint_of(facts["files"])))
     if "diff" in facts:
         has_diff = _save_diff(home.diff_of(job_id, attempt.number), facts.pop("diff"), record)
-        uncommitted, changed = facts.get("uncommitted_files", ()), facts.get("changed_files", ())
-        attempt = replace(attempt, uncommitted_files=uncommitted, changed_in_repository=changed, has_diff=has_diff)
+        attempt = replace(attempt, uncommitted_files=facts.get("uncommitted_files", ()), has_diff=has_diff)
+    if changed := new.get("changed_files"):
+        attempt = replace(attempt, changed_in_repository=changed)
     if metrics := new.get("metrics"):
         attempt = replace(attempt, metrics=metrics)
     if progress := new.get("progress"):
@@ -58,8 +60,8 @@ def _report(job_id: int, follower: Follower) -> events.Reported:
 
 
 def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterator[Reason]:
-    if changed := attempt.changed_files(record.command):
-        yield because("code_changed", files=_few(changed))
+    if changed := [path for path in attempt.changed_files(record.command) if not (attempt.code and is_output(path))]:
+        yield because("read_live" if attempt.code else "code_changed", files=_few(changed))
     if limits := facts.get("unmet_limits"):
         yield because("unmet_limits", limits=", ".join(limits))
     if commands := facts.get("leftover_commands"):
@@ -68,8 +70,6 @@ def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterat
         yield because("failed_in_background", command=_quote(record, command))
     if written := facts.get("written_into_snapshot"):
         yield because("wrote_into_snapshot", files=_few(list(written)))
-    if newer := facts.get("newer_than_snapshot"):
-        yield because("newer_than_snapshot", files=_few(list(newer)))
     if problem := facts.get("scope_problem"):
         yield because("no_scope", problem=problem[:LONGEST_TEXT])
     if facts.get("was_killed_saving"):

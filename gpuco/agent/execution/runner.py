@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.queue.dependencies import earlier_runs
 from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -32,6 +33,7 @@ from gpuco.schedule.orders import borrowers_of
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 30.0  # real time
 REPEAT_S, MIN_REPEAT_REAL_S = 5.0, 0.2  # well within a lease
 CARD_USE_EVERY_S = 1.0
+NEVER_RAN = ("cannot_start", "code_not_served")
 
 
 class Runner:
@@ -41,6 +43,7 @@ class Runner:
         self._queue, self._node, self._home, self._ports = queue, queue.node, queue.home, ports
         self._cuda_site, self._rescuer = cuda_site, Rescuer(queue, ports, cuda_site)
         self._told_of_cards: set[Follower] = set()
+        self._last_earlier_runs: dict[int, list[tuple[float, float]]] = {}  # by batch
         self._retry_s = FIRST_RETRY_S
         self._repeating: asyncio.TimerHandle | None = None
 
@@ -52,11 +55,15 @@ class Runner:
             "port": attempt.port,
             "checkpoint_signal": job.request.checkpoint_signal,
             "output_path": command.output and command.output.replace("{id}", str(job.id)),
-            "has_run_before": any(each.outcome and each.outcome.cause != "cannot_start" for each in record.attempts),
-            "snapshot_folder": command.snapshot and to_wire(os.path.join(self._home.snapshots, command.snapshot)),
+            "has_run_before": any(each.outcome and each.outcome.cause not in NEVER_RAN for each in record.attempts),
             "lease_s": job.request.lease_s,
             "suspension": self._suspension_spec(attempt.gpu_uuids[0]) if job.request.suspendable else None,
         }
+        if command.code:
+            additions["code_store"] = to_wire(self._home.code_of(command.owner.uid if command.owner else os.geteuid()))
+            additions["earlier_runs"] = [
+                span for span in self._earlier_runs(record) if span[1] >= command.code.taken_at
+            ]
         spec = self._queue.supervisors.spec(record, attempt, additions)
         follower = self._add_follower(record, attempt)
         if job.request.attached:
@@ -142,6 +149,14 @@ class Runner:
                 roots |= {root: job_id for root in (*pids, follower.facts.get("container_id")) if root}
         return roots
 
+    def _earlier_runs(self, record: JobRecord) -> Sequence[tuple[float, float]]:
+        """The last answer is kept, since the jobs of a sweep may all come after those of another."""
+        if record.command.earlier_runs:
+            return record.command.earlier_runs
+        if (batch_id := record.batch_id) not in self._last_earlier_runs:
+            self._last_earlier_runs = {batch_id: earlier_runs(self._queue.store, self._ports.clock, batch_id)}
+        return self._last_earlier_runs[batch_id]
+
     def _suspension_spec(self, uuid: str) -> SuspensionSpec:
         settings = self._node.config.suspension
         site = self._cuda_site()
@@ -206,4 +221,6 @@ class Runner:
             secrets = secrets_of(record.command, self._queue.store.jobs.environment(record.job.id))
             outcome = replace(outcome, detail=secrets.mask_text(outcome.detail))
         follower.attempt = replace(follower.attempt, outcome=outcome)
+        if record.batch_id not in self._last_earlier_runs:
+            self._last_earlier_runs = {}
         self._queue.feed(*last, events.Exited(record.job.id, outcome))

@@ -38,6 +38,15 @@ def ask_each(
     return [item for home, words in places for item in call(home, request, jobs=words, **arguments)]
 
 
+def ask_with_current_code(
+    request: Request[list[Change]], references: list[str], options: argparse.Namespace, **arguments: Any
+) -> list[Change]:
+    from gpuco.client.snapshot.renewal import call_with_current_code
+
+    places = routes(Home(), references, options.cluster)
+    return [each for home, words in places for each in call_with_current_code(home, request, jobs=words, **arguments)]
+
+
 def report(request: str, changes: list[Change], options: argparse.Namespace, if_none: str) -> int:
     """Print what changed. Return the exit status, which is 1 if the request applied to none of the jobs."""
     if options.json:

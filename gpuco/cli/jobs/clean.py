@@ -53,8 +53,6 @@ def run(options: argparse.Namespace) -> int:
         return 0
     removed, verb = result["removed"], "Would remove" if options.dry_run else "Removed"
     output.say(f"{verb} {counted(len(removed), 'job')}{': ' if removed else ''}{ranges_text(removed)}.")
-    for folder in result.get("kept_snapshots", ()):
-        output.say(f"Jobs wrote into their snapshot, so it is kept as {folder}. Delete it when you have what you need.")
     if result["kept"]:
         output.say(f"Kept, since a group, another job or the cluster still needs them: {ranges_text(result['kept'])}.")
     return 0

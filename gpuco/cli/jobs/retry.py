@@ -1,19 +1,21 @@
 """Queue jobs that failed or were cancelled again, under the same ids. Each attempt keeps its log.
 
-What could not run because of them comes back too, as does the rest of a sweep that their failures got held.
+What could not run because of them comes back too, as does the rest of a sweep that their failures got held. All of
+them run your code as it is now.
 """
 
 from __future__ import annotations
 
 import argparse
 
-from gpuco.cli.jobs.changes import change_jobs
-from gpuco.cli.parser import Parser
+from gpuco.cli.jobs.changes import ask_each, ask_with_current_code, report
+from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.protocol import requests
 
 EXAMPLES = """
 gpuco retry 42
 gpuco retry --failed g3
+gpuco retry --same-code 42
 """
 COMPLETES = ("failed", "cancelled")
 
@@ -23,6 +25,7 @@ def configure(parser: Parser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--failed", action="store_true", help="only those that failed; without ids, all of yours")
     which.add_argument("--done", action="store_true", help="also those that succeeded")
+    parser.add_argument("--same-code", action="store_true", help="run the code that they had, not your current code")
     parser.add_reason()
     parser.add_json()
 
@@ -32,5 +35,9 @@ def run(options: argparse.Namespace) -> int:
     states = (
         ["failed"] if options.failed else ["failed", "cancelled", "done"] if options.done else ["failed", "cancelled"]
     )
-    status = change_jobs(requests.RETRY, options, "You have no such job.", states=states)
+    ask = ask_each if options.same_code else ask_with_current_code
+    changes = ask(
+        requests.RETRY, chosen_jobs(options), options, all_mine=options.all, reason=options.reason, states=states
+    )
+    status = report(requests.RETRY, changes, options, "You have no such job.")
     return 0 if options.failed else status  # that none had failed is no failure

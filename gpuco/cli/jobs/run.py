@@ -16,7 +16,8 @@ from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import resource_request
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
-from gpuco.client.submission import capture, inherited_environment, shell_command
+from gpuco.client.snapshot.capture import take_snapshot
+from gpuco.client.submission import Submission, inherited_environment, shell_command
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -38,12 +39,15 @@ def run(options: argparse.Namespace) -> int:
     if not options.no_directives:
         submit.configure(parser := Parser("gpuco submit", None, ""))
         directives.apply(options, argv, parser, takes_sbatch=False)
-    environment |= job_options.variables(options)
-    request = capture(argv, environment, options.name) | resource_request.resources(vars(options))
+    submission = Submission(environment, variables=job_options.variables(options))
+    submission.add(argv, options.name)
+    request = submission.request() | resource_request.resources(vars(options))
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.
     request["resources"] |= {"attached": True, "may_requeue": False, "purpose": "experiment", "exclusive": not shares}
-    reply = call_or_start(home, requests.SUBMIT, request | {"options": resource_request.submit_options(vars(options))})
+    with take_snapshot(home, submission, vars(options) | {"attached": True}) as snapshot:
+        request["options"] = resource_request.submit_options(vars(options)) | snapshot.options()
+        reply = call_or_start(home, requests.SUBMIT, request)
     print_notices(reply)
     (job_id,) = reply["ids"]
     note_submission(home, to_cluster=False)

@@ -8,12 +8,17 @@ import zlib
 
 from gpuco.client.snapshot.hook.packs import FORMAT, OFFSET_DIGITS, pack_path
 
+try:
+    from _sha1 import sha1  # type: ignore[import-not-found]  # hashlib would load OpenSSL
+except ImportError:
+    from hashlib import sha1
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
 FOLDERS = ("packs", "scans", "written", "runs")
-UNFINISHED = ".new"
+NAME_LENGTH, UNFINISHED = 12, ".new"
 COMPRESSED_FROM_BYTES, WRITTEN_AT_BYTES = 512, 1 << 20
 
 
@@ -24,16 +29,12 @@ def make_folders(store: str) -> None:
 
 def digest_of(content: bytes) -> str:
     """Return the name that git gives this content."""
-    try:
-        from _sha1 import sha1  # type: ignore[import-not-found]  # hashlib would load OpenSSL
-    except ImportError:
-        from hashlib import sha1
     return str(sha1(b"blob %d\0%b" % (len(content), content)).hexdigest())
 
 
 class PackWriter:
-    def __init__(self, store: str) -> None:
-        self.name, self.size = os.urandom(6).hex(), 0
+    def __init__(self, store: str, name: str = "") -> None:
+        self.name, self.size = name or os.urandom(NAME_LENGTH // 2).hex(), 0
         self._path = pack_path(store, self.name)
         self._descriptor = -1
         self._unwritten = bytearray()

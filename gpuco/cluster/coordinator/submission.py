@@ -9,7 +9,6 @@ from gpuco.client import command
 from gpuco.client.option_table import stored_in
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.coordinator.snapshots import copy_on
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.model.job import Request
 from gpuco.model.plain import to_plain
@@ -42,9 +41,6 @@ async def submission(
     context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
     context |= {"niceness": its.niceness, "environment": environment, "stdin": to_plain(its.stdin)}
     options = _options(record, output_suffix) | {"origin": token}
-    if its.snapshot:
-        options["snapshot"] = await copy_on(coordinator.home, member, its.snapshot)
-        context["git_commit"] = its.git_commit
     return {
         "jobs": [variant],
         "context": context,

@@ -16,7 +16,7 @@ from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.limits import MAX_SNAPSHOT_MIB
+from gpuco.common.limits import MAX_NEW_CODE_MIB
 from gpuco.model.job import Request
 from gpuco.model.plain import Between, Count
 from gpuco.protocol import requests
@@ -27,8 +27,8 @@ from gpuco.protocol.replies.node import AgentView, NodeView
 from gpuco.queue.handlers import pipeline as pipeline_requests
 from gpuco.queue.handlers import submit as submit_requests
 from gpuco.queue.handlers.caller import CallerAt
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.handlers.pipeline import StepRequest
-from gpuco.queue.handlers.submit import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.store.records import NewJob
 
 Caller = CallerAt[Coordinator]
@@ -186,7 +186,7 @@ async def read_log(
 
 
 def put_snapshot(
-    caller: Caller, name: str, offset: Annotated[int, Between(0, 2 * MAX_SNAPSHOT_MIB << 20)], data: str
+    caller: Caller, name: str, offset: Annotated[int, Between(0, 2 * MAX_NEW_CODE_MIB << 20)], data: str
 ) -> None:
     snapshots.put(caller.queue.home, name, offset, data)
 

@@ -26,7 +26,7 @@ class BidRequest:
     def of(job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
         script = command.script if command.script in command.files and command.script.endswith(SCRIPT_ENDINGS) else ""
         search_path = environment.get("PATH", "/bin:/usr/bin")
-        return BidRequest(job, (command.directory, command.argv[0], search_path, "" if command.snapshot else script))
+        return BidRequest(job, (command.directory, command.argv[0], search_path, "" if command.code else script))
 
 
 async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bid]:

@@ -61,6 +61,14 @@ class AttemptView(_ClusterAttempt):
     log: Private[str | None]
 
 
+class CodeView(TypedDict):
+    version: Private[str]
+    packs: Private[list[str]]
+    root: Private[str]
+    taken_at: Private[float]  # on the clock that dates files
+    problem: Private[str | None]
+
+
 class DurationView(TypedDict):
     seconds: Public[float]
     low_s: Public[float]
@@ -108,7 +116,8 @@ class JobView(HasClass, Forecast, _ClusterJob):
     error: Private[str | None]  # the one in a failed job's log that ended it
     metrics: Private[dict[str, float | None]]
     output: Private[str | None]
-    snapshot: Private[str | None]
+    snapshot: Private[str | None]  # the version of its code, unless it runs live
+    code: Private[CodeView | None]
     submitted_commit: Private[str | None]
     uncommitted_files: Private[list[str]]
     diff: Private[str | None]  # the path of a file with the uncommitted changes at its start
@@ -265,11 +274,28 @@ class Change(_ChangeExtras):
     state: JobState | None
 
 
-class _CleanedExtras(TypedDict, total=False):
-    kept_snapshots: list[str]  # since jobs wrote into them
+class CodeStore(TypedDict):
+    folder: str
+    is_live_by_default: bool
 
 
-class Cleaned(_CleanedExtras):
+class StoredCommand(TypedDict):
+    id: int
+    argv: list[str]
+    parameters: dict[str, str]
+
+
+class StoredBatch(TypedDict):
+    """What a client needs to take a new snapshot for jobs of one submission."""
+
+    label: JobId  # of the first
+    directory: str
+    environment: dict[str, str]
+    batch_script: str | None
+    jobs: list[StoredCommand]
+
+
+class Cleaned(TypedDict):
     removed: list[JobId]
     kept: list[JobId]
 

@@ -7,18 +7,16 @@ import contextlib
 import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from gpuco.attempt.state import cancellation
-from gpuco.common.errors import InputError
 from gpuco.common.units import ranges_text
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Change, Cleaned
+from gpuco.queue.code_store import delete_unused_code
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.handlers.checks import check_project, check_queue_limit, check_user
-from gpuco.queue.handlers.outputs import check_retried_outputs
+from gpuco.queue.handlers.checks import check_user
 from gpuco.queue.removal import remove_jobs, still_needed, unreported
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.erasure import call_for_erasure, erase
@@ -146,47 +144,6 @@ def release(
     return chosen.changes()
 
 
-def retry(
-    caller: Caller,
-    jobs: tuple[str, ...] = (),
-    all_mine: bool = False,
-    states: tuple[JobState, ...] = ("failed", "cancelled"),
-    reason: str | None = None,
-) -> Changes:
-    """Queue ended jobs again. Also release a sweep that was held for their failures, and count those anew."""
-    queue, store = caller.queue, caller.queue.store
-    states = tuple(state for state in states if state in ENDED_STATES)
-    chosen = Selection(caller, jobs, states if all_mine else None)
-    chosen.respect_admin_holds("retry")
-    again = store.jobs.for_the_core(chosen.that_were(*states))
-    if len(chosen.before) == 1 and any(job.request.attached for job in again):
-        raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
-    again = [job for job in again if not job.request.attached]
-    job_ids = [job.id for job in again]
-    check_queue_limit(caller, len(job_ids))
-    is_bound = queue.node.has_users and not caller.is_admin
-    for project in {job.request.project for job in again if is_bound}:
-        check_project(caller, project)
-    with queue.changing() as now:
-        for job in again:
-            afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
-            if is_bound and job.request.time_set_by == "admin":  # the extension was for that run
-                afresh = replace(afresh, request=replace(job.request, time_set_by="user"))
-            if afresh != job:
-                store.jobs.update(afresh)
-        for own_ids, signature in chosen.signed(job_ids, "retried", reason):
-            # Retrying one user's jobs may have brought back the next one's.
-            ended = store.jobs.ids_where(f"id IN {LISTED} AND +{in_states(ENDED_STATES)}", listed(own_ids))
-            queue.lifecycle.move(ended, "queued", because("retried", **signature), now)
-        for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
-            queue.lifecycle.review_batch(batch_id, now)
-        check_retried_outputs(caller, now)
-        for group_id in {job.group for job in again if job.group}:
-            chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
-    dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
-    return [change | {"dependency_failed": change["id"] in dependency_failed} for change in chosen.changes()]
-
-
 async def clean(
     caller: Caller,
     jobs: tuple[str, ...] = (),
@@ -202,15 +159,16 @@ async def clean(
     kept = still_needed(store, ended, in_open_groups=not jobs)
     kept |= set() if jobs else unreported(queue, ended, caller.user)
     going = [job_id for job_id in ended if job_id not in kept]
-    snapshots = []
+    packs: set[str] = set()
     for first in range(0, 0 if dry_run else len(going), CLEANED_AT_ONCE):
         some = listed(going[first : first + CLEANED_AT_ONCE])
-        snapshots += remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
+        packs |= remove_jobs(caller.queue, store.jobs.ids_where(f"id IN {LISTED} AND {removable}", some))
         await asyncio.sleep(0)
     if going and not dry_run:
         await _erase_removed(caller)
-    reply: Cleaned = {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}
-    return reply | {"kept_snapshots": snapshots} if snapshots else reply
+    if packs:
+        await delete_unused_code(queue, packs)
+    return {"removed": list(map(store.label, going)), "kept": list(map(store.label, sorted(kept)))}
 
 
 async def _erase_removed(caller: Caller) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import check_project, checked
+from gpuco.queue.handlers.code import Renewal, renew
+from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import DecisionRecord
 
 _OPTIONS = [option for option in stored_in("Request") if "edit" in option.places]
@@ -34,16 +37,12 @@ def edit(
     delay_s: Seconds | None = None,
     front: bool = False,
     reason: str | None = None,
+    renewals: tuple[Renewal, ...] | None = None,
 ) -> Changes:
     """Change all of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
     queue, store, chosen = caller.queue, caller.queue.store, Selection(caller, jobs, None)
-    needs_a_new_start = set(fields) - EDITABLE_WHILE_RUNNING or (gpus, all_gpus, on, delay_s, front) != (
-        None,
-        False,
-        None,
-        None,
-        False,
-    )
+    moves = (gpus, all_gpus, on, delay_s, front) != (None, False, None, None, False)
+    needs_a_new_start = set(fields) - EDITABLE_WHILE_RUNNING or moves or renewals is not None
     running = [] if needs_a_new_start else chosen.that_were("running")
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled") + running)
     if len(name or "") > NAME_LENGTH:
@@ -69,12 +68,19 @@ def edit(
             for batch_id in set(store.jobs.column_of("batch_id", job_ids).values()):
                 queue.lifecycle.review_batch(batch_id, now)
         for own_ids, signature in chosen.signed(job_ids, "edited", reason):
-            note = because("moved_to_front" if front else "edited", **signature)
+            note = because("moved_to_front" if front else "code_renewed" if renewals else "edited", **signature)
             store.decisions.add(now, own_ids, DecisionRecord.of("note", note))
+        _renew_and_release(caller, renewals or (), job_ids, now)
     for job_id in running:
         queue.apply_running_edit(edited[job_id])
     labels = set(map(store.label, job_ids))
     return [change | {"edited": change["id"] in labels} for change in chosen.changes()]
+
+
+def _renew_and_release(caller: Caller, renewals: Sequence[Renewal], job_ids: list[int], now: float) -> None:
+    renewed = renew(caller, renewals, set(job_ids))
+    if renewed and (held := caller.queue.store.jobs.ids_where(f"id IN {LISTED} AND +mark = 'code'", listed(renewed))):
+        caller.queue.lifecycle.move(held, "queued", because("released"), now)
 
 
 def _edited_jobs(

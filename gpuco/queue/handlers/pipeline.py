@@ -18,10 +18,13 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import PipelineSubmitted
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_queue_limit
-from gpuco.queue.handlers.submit import JobCommand, SubmitContext, SubmitOptions, add_batch, prepare, title_of
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
+from gpuco.queue.handlers.same_work import release_with_new_code
+from gpuco.queue.handlers.submit import add_batch, prepare, title_of
 from gpuco.queue.store.documents import digest
 from gpuco.queue.store.job_rows import in_states
-from gpuco.queue.store.records import GroupRecord, NewJob
+from gpuco.queue.store.keys import has_same_inputs
+from gpuco.queue.store.records import HELD_BY_GPUCO, GroupRecord, NewJob
 from gpuco.schedule.state.needs import demand_of
 
 
@@ -66,7 +69,7 @@ async def pipeline(
         for name, its_ahead_s in ahead_s.items():
             step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
             groups[name] = group = _group(caller, name, new[name], resume)
-            recipe = digest(replace(step, jobs=()))
+            recipe = digest(replace(step, jobs=(), options=replace(step.options, code=None)))
             missing, has_shrunk = _clear_for(caller, group, new[name], recipe, resume and not inputs_changed, now)
             redone |= {name} if missing or has_shrunk else set()
             if missing:
@@ -124,8 +127,11 @@ def _clear_for(
     queue, jobs, outcomes = caller.queue, caller.queue.store.jobs, caller.queue.store.outcomes
     members = outcomes.ids_where("group_id = ?", group.id)
     identities, states = outcomes.column_of("identity", members), outcomes.column_of("state", members)
-    wanted = {each.identity for each in new} if keep else set()
+    wanted = {each.identity: each for each in new} if keep else {}
     kept = {job_id for job_id in members if identities[job_id] in wanted and states[job_id] in ("done", *OPEN_STATES)}
+    held = set(jobs.ids_where(f"group_id = ? AND {HELD_BY_GPUCO}", group.id))
+    stored = outcomes.jobs(kept - held)
+    kept -= {job_id for job_id, job in stored.items() if not has_same_inputs(job, wanted[identities[job_id]].job)}
     waiting = jobs.for_the_core([job_id for job_id in kept if states[job_id] in WAITING_STATES])
     kept -= {job.id for job in waiting if job.step and job.step.recipe != recipe}
     stale = [job_id for job_id in members if job_id not in kept]
@@ -135,7 +141,7 @@ def _clear_for(
     queue.store.groups.expel(stale)
     queue.lifecycle.move([i for i in stale if states[i] in WAITING_STATES], "cancelled", because("superseded"), now)
     jobs.unmark([i for i, mark in jobs.column_of("mark", stale).items() if mark], because("superseded"))
-    queue.lifecycle.release_held_after_failures(group.id, now)
+    release_with_new_code(queue, {job_id: wanted[identities[job_id]] for job_id in sorted(held & kept)}, now)
     present = {identities[job_id] for job_id in kept}
     missing = [each._replace(stands_for=place) for each in new if each.identity not in present]
     return missing, any(states[job_id] == "done" for job_id in stale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuco.protocol import requests
-from gpuco.queue.handlers import changes, edit, jobs, live, pipeline, profiles, submit, wait
+from gpuco.queue.handlers import changes, code, edit, jobs, live, pipeline, profiles, retry, submit, wait
 from gpuco.queue.handlers.router import route
 
 QUEUE_ROUTES = [
@@ -13,7 +13,9 @@ QUEUE_ROUTES = [
     route(requests.CANCEL, changes.cancel),
     route(requests.HOLD, changes.hold),
     route(requests.RELEASE, changes.release),
-    route(requests.RETRY, changes.retry),
+    route(requests.RETRY, retry.retry),
+    route(requests.JOBS_CODE, retry.jobs_code),
+    route(requests.OPEN_CODE_STORE, code.open_code_store),
     route(requests.CLEAN, changes.clean),
     route(requests.EDIT, edit.edit),
     route(requests.WAIT, wait.wait),

@@ -6,8 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.option_table import stored_in
@@ -16,22 +15,19 @@ from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_DEPENDENCIES, MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.masking import Secrets
 from gpuco.common.text import common_prefix
-from gpuco.common.units import ranges_text
 from gpuco.learn.arguments import name_parameters, size_variables
 from gpuco.learn.command_kind import identify
-from gpuco.model.job import OPEN_STATES, Command, Job, JobState, Kind, Request, StandardInput, fingerprint_of
-from gpuco.model.options import BatchOptions, CommandOptions
+from gpuco.model.job import Command, Job, Kind, Request, fingerprint_of
 from gpuco.model.plain import Count
-from gpuco.model.slurm import SlurmJob
-from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
-from gpuco.queue.handlers import tethers
+from gpuco.queue.handlers import same_work, tethers
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
-from gpuco.queue.handlers.findings import Findings, refuse_what_cannot_hold, with_findings
+from gpuco.queue.handlers.code import check_code
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
+from gpuco.queue.handlers.findings import refuse_what_cannot_hold, with_findings
 from gpuco.queue.handlers.outputs import check_new_outputs
-from gpuco.queue.store import Store
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -45,45 +41,6 @@ MAX_STORED_BYTES = 256 << 20  # of what each job of a sweep gets a copy of
 Prerequisite = tuple[int | None, int | None, bool]  # a job or a group, and whether any end will do
 
 
-@dataclass(frozen=True)
-class JobCommand:
-    """One job's own part of a submission."""
-
-    argv: tuple[str, ...]
-    arguments: tuple[str, ...]
-    program: str
-    script: str
-    files: dict[str, str]
-    name: str | None = None
-    parameters: dict[str, str] = field(default_factory=dict)
-    real_output: str | None = None
-    findings: Findings = Findings()
-
-
-@dataclass(frozen=True)
-class SubmitContext:
-    """What all of a submission's jobs inherit from the submitter's process."""
-
-    directory: str
-    umask: int
-    limits: dict[str, int]
-    cpus: tuple[int, ...]
-    niceness: int
-    environment: dict[str, str]
-    git_commit: str | None = None
-    stdin: StandardInput | None = None
-
-
-@dataclass(frozen=True)
-class SubmitOptions(BatchOptions, CommandOptions):
-    is_sweep: bool = False
-    unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
-    snapshot: str | None = None  # the name of its folder
-    origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
-    slurm: SlurmJob | None = None
-    ends_with: tethers.Program | None = None
-
-
 def submit(
     caller: Caller,
     jobs: tuple[JobCommand, ...],
@@ -92,7 +49,7 @@ def submit(
     all_gpus: bool = False,
     on: tuple[Count, ...] = (),
     resources: Request = Request(),  # noqa: B008  # its own `gpus` and `on` are filled in here
-    options: SubmitOptions = SubmitOptions(),
+    options: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
 ) -> Submitted:
@@ -113,7 +70,7 @@ def submit(
         *_dependencies(caller, options.after, any_end=False),
         *_dependencies(caller, options.after_any, any_end=True),
     ]
-    covered = _done_or_under_way(store, new, options.group, group) if options.skip_done else {}
+    covered, held = same_work.find(store, new, options.group, group) if options.skip_done else ({}, {})
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     tether = options.ends_with and tethers.tether_to(caller, options.ends_with)
@@ -122,9 +79,8 @@ def submit(
         reply["notices"] = caller.notices
     check_queue_limit(caller, len(positions))
     check_new_outputs(caller, [new[position].command for position in positions], bool(options.origin))
-    if options.group and not (group or dry_run or positions):  # so that a script can wait for it all the same
-        with queue.changing() as now:
-            store.groups.set_ended(_add_group(caller, options, new).id, now)
+    if not (dry_run or positions):
+        _store_without_jobs(caller, options, new, group, held)
     if dry_run or not positions:
         return reply | {"positions": positions}
 
@@ -135,7 +91,8 @@ def submit(
         if not group and (options.group or options.is_sweep):
             group = _add_group(caller, options, new)
         if group and options.skip_done:
-            wanted = _replace_earlier_tries(store, group, wanted)
+            wanted = same_work.replace_earlier_tries(store, group, wanted)
+        same_work.release_with_new_code(queue, held, now)
         ids = add_batch(caller, wanted, group, dependencies, context.environment, options, now)
         if any(each.stands_for for each in wanted):
             _pass_on_dependants(caller, ids, now)
@@ -149,36 +106,19 @@ def submit(
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
 
 
+def _store_without_jobs(
+    caller: Caller, options: SubmitOptions, new: list[NewJob], group: GroupRecord | None, held: dict[int, NewJob]
+) -> None:
+    with caller.queue.changing() as now:
+        same_work.release_with_new_code(caller.queue, held, now)
+        if options.group and not group:  # so that a script can wait for it all the same
+            caller.queue.store.groups.set_ended(_add_group(caller, options, new).id, now)
+
+
 def _add_group(caller: Caller, options: SubmitOptions, new: list[NewJob]) -> GroupRecord:
     """Add the group. With --skip-done it continues a removed one of that name, and otherwise it starts afresh."""
     former_id = caller.known_group_id(options.group) if options.group and options.skip_done else None
     return caller.queue.store.groups.add(caller.user, options.group, title_of(new), former_id)
-
-
-def _done_or_under_way(
-    store: Store, new: list[NewJob], name: str | None, group: GroupRecord | None
-) -> dict[int, JobState]:
-    """Return, by identity, the state of the stored jobs that make --skip-done leave one out."""
-    twins = store.jobs.with_identities(each.identity for each in new)
-    done: dict[int, JobState] = {identity: state for identity, _, state, _ in twins if state == "done"}
-    unended = [twin for twin in twins if twin[2] in OPEN_STATES and twin[0] not in done]
-    if name and (outside := [job_id for _, job_id, _, group_id in unended if not group or group_id != group.id]):
-        raise InputError(
-            f"The same work still runs or waits outside the group {name}, which could then succeed without it: "
-            f"job {ranges_text(map(store.label, outside))}. Wait for that or cancel it, or leave out --group."
-        )
-    return {identity: state for identity, _, state, _ in unended} | done
-
-
-def _replace_earlier_tries(store: Store, group: GroupRecord, new: list[NewJob]) -> list[NewJob]:
-    """Replace the group's earlier jobs that did the same work, so that their failures no longer count."""
-    twins = store.outcomes.with_identities(each.identity for each in new)
-    replaced = {job_id: identity for identity, job_id, _, group_id in twins if group_id == group.id}
-    places = store.outcomes.column_of("coalesce(stands_for, id)", replaced)
-    earliest = {replaced[job_id]: places[job_id] for job_id in sorted(replaced, key=places.__getitem__, reverse=True)}
-    store.groups.expel(replaced)
-    store.jobs.unmark([i for i, mark in store.jobs.column_of("mark", replaced).items() if mark], because("replaced"))
-    return [each._replace(stands_for=earliest.get(each.identity)) for each in new]
 
 
 def _pass_on_dependants(caller: Caller, job_ids: list[int], now: float) -> None:
@@ -216,8 +156,10 @@ def prepare(
     caller.require_submit_right()
     if resources.priority > 0:
         caller.require_admin("give a priority above 0")
-    if options.snapshot:
-        _check_snapshot(caller, options.snapshot)
+    if caller.queue.node.config.jobs.live_code and not (options.snapshot or options.origin):
+        options = replace(options, code=None)  # the client could not know, if it started this agent
+    if options.code:
+        check_code(caller, options.code)
     if options.slurm and (cpus := caller.queue.node.config.jobs.cpus) and (resources.cpus or 0) > cpus:
         caller.tell(f"the script asks for {resources.cpus:g} CPUs, and gets the {cpus:g} that this node has.")
         resources = replace(resources, cpus=cpus)
@@ -254,12 +196,6 @@ def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOpti
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
 
 
-def _check_snapshot(caller: Caller, name: str) -> None:
-    folder = Path(caller.queue.home.snapshots, name)
-    if not (name.isalnum() and len(name) < 100 and folder.is_dir() and folder.stat().st_uid == caller.peer.owner.uid):
-        raise InputError("The snapshot is gone. Submit the job again.")
-
-
 def _output_path(pattern: str, name: str, parameters: dict[str, str]) -> str:
     """Fill in --output, except for {id}."""
     values = {"name": name} | parameters | {"id": ""}
@@ -277,6 +213,8 @@ def _new_jobs(
     stored = {option.field: getattr(options, option.field) for option in stored_in("Command")}
     if options.is_sweep:
         stored["notify"] = None  # its group has it
+    given = {f"${name}": context.environment.get(name, "") for name in context.own_variables}
+    given |= {"<": context.stdin.digest} if context.stdin else {}
     inherited = Secrets.of_environment(context.environment)
 
     for each in variants:
@@ -303,7 +241,8 @@ def _new_jobs(
             files=each.files,
             parameters=each.parameters,
             owner=owner,
-            snapshot=options.snapshot,
+            code=options.code,
+            earlier_runs=options.earlier_runs,
             git_commit=context.git_commit,
             submitted_wall_at=wall_at,
             slurm=options.slurm,
@@ -312,14 +251,22 @@ def _new_jobs(
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             **stored,
         )
-        job = Job(0, name, kind, now, with_findings(request, each.findings), arguments, fingerprint_of(each.files))
+        job = Job(
+            0,
+            name,
+            kind,
+            now,
+            with_findings(request, each.findings),
+            arguments,
+            fingerprint_of(each.files),
+            each.inputs,
+        )
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if options.origin:
             yield NewJob(replace(job, origin=options.origin), command, identity_of_origin(caller.user, options.origin))
         else:
-            inputs = unused | {"<": context.stdin.digest} if context.stdin else unused
-            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, inputs))
+            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, unused | given))
 
 
 def add_batch(
@@ -334,8 +281,10 @@ def add_batch(
     store = caller.queue.store
     not_before = now + options.delay_s if options.delay_s else None
     ids = store.jobs.add(new, environment, group.id if group else None, options.hold, not_before)
-    if options.snapshot or new[0].command.git_commit:
-        store.code.add(ids[0], options.snapshot)
+    if code := new[0].command.code:
+        store.code.add_kept(ids[0], code)
+    elif new[0].command.git_commit:
+        store.code.add_live(ids[0])
     if group:
         store.groups.set_ended(group.id, None)
     if group and options.is_sweep:

@@ -13,6 +13,7 @@ from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.records import HELD_BY_GPUCO
 
 MAX_SHARE_OF_TIME = 0.2  # of the agent's, for one waiter's checks
 _HAS_WARNINGS = """EXISTS (
@@ -69,7 +70,7 @@ async def _until_ended(queue: QueueService, pending: list[int]) -> bool:
         if queue.store.jobs.state_of(pending[-1]) in (*ENDED_STATES, None):
             pending.pop()
             continue
-        if queue.store.jobs.any_where("mark = 'tripped'"):
+        if queue.store.jobs.any_where(HELD_BY_GPUCO):
             if _are_blocked(queue.store, pending):
                 return False
             await asyncio.sleep((loop.time() - began_at) / MAX_SHARE_OF_TIME)
@@ -78,9 +79,9 @@ async def _until_ended(queue: QueueService, pending: list[int]) -> bool:
 
 
 def _are_blocked(store: Store, job_ids: list[int]) -> bool:
-    """Whether a sweep that was held for failing blocks some of the jobs, and none of the others can go on."""
+    """Whether what gpuco has held blocks some of the jobs, and none of the others can go on."""
     values = listed(job_ids), listed(blocked_by_held_sweeps(store))
-    blocked = f"+mark IS 'tripped' OR (+gate IS 'needs' AND +batch_id IN {LISTED})"
+    blocked = f"coalesce(+{HELD_BY_GPUCO}, 0) OR (+gate IS 'needs' AND +batch_id IN {LISTED})"
     can_go_on = f"+state IN ('running', 'queued') AND NOT ({blocked})"
     has_blocked = store.jobs.any_where(f"id IN {LISTED} AND ({blocked})", *values)
     return has_blocked and not store.jobs.any_where(f"id IN {LISTED} AND {can_go_on}", *values)

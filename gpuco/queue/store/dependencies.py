@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from gpuco.queue.store.documents import LISTED, Table, listed
-from gpuco.queue.store.records import Dependency, DependencyStatus
+from gpuco.queue.store.records import HELD_BY_GPUCO, Dependency, DependencyStatus
 
 
 class Dependencies(Table):
@@ -25,10 +25,18 @@ class Dependencies(Table):
         return self._read("status != 'met'")
 
     def waiting_batches(self, dependency: Dependency) -> list[tuple[int, int | None]]:
-        """Return the batches of the dependency's jobs that have yet to run, each with any job held for failures."""
+        """Return the batches of the dependency's jobs that have yet to run, each with any job that gpuco holds."""
         return self._sql(
-            "SELECT batch_id, min(CASE WHEN mark = 'tripped' THEN id END) FROM jobs"
+            f"SELECT batch_id, min(CASE WHEN {HELD_BY_GPUCO} THEN id END) FROM jobs"
             f" WHERE {dependency.members} AND (state IN ('queued', 'held') OR +mark = 'stranded') GROUP BY +batch_id"
+        ).fetchall()
+
+    def runs_of(self, dependency: Dependency) -> list[tuple[int, float | None, float | None]]:
+        """Return the batch, the start and the end of each attempt of the dependency's jobs."""
+        times = "batch_id, json_extract(attempt, '$.started_at'), json_extract(attempt, '$.outcome.ended_at')"
+        return self._sql(
+            f"SELECT {times} FROM jobs LEFT JOIN attempts ON job_id = id WHERE {dependency.members}"
+            f" UNION ALL SELECT {times} FROM removed_jobs WHERE {dependency.members}"
         ).fetchall()
 
     def set_status(self, dependency: Dependency, status: DependencyStatus) -> None:

@@ -39,7 +39,7 @@ class JobRows(Table):
         return state
 
     def with_identities(self, identities: Iterable[int]) -> list[tuple[int, int, JobState, int | None]]:
-        """Return the identity, id, state and group of each job that does the same work as one of these."""
+        """Return the identity, id, state and group of each job that has one of these identities."""
         query = f"SELECT identity, id, state, group_id FROM {self.TABLE} WHERE identity IN {LISTED}"
         return self._sql(query, (listed(identities),)).fetchall()
 

@@ -64,6 +64,9 @@ class Jobs(JobRows):
     def update(self, job: Job) -> None:
         self._sql("UPDATE jobs SET job = ?, strand = ? WHERE id = ?", (dump(job), sweep_key_of(job), job.id))
 
+    def set_command(self, job_id: int, command: Command) -> None:
+        self._sql("UPDATE jobs SET command = ? WHERE id = ?", (dump(command), job_id))
+
     def set_max_running(self, group_id: int, most: int | None) -> None:
         """Set the limit on all the jobs of the group, since any of them may be retried."""
         for job in self.for_the_core(self.ids_where("group_id = ?", group_id)):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 
-from gpuco.model.job import NEXT_STATES, Command, JobState
+from gpuco.model.job import NEXT_STATES, Command, Job, JobState
 from gpuco.queue.store.documents import LISTED, listed, load
 from gpuco.queue.store.job_rows import JobRows, load_job, load_reason
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -48,6 +48,11 @@ class Outcomes(JobRows):
             )
             for job_id, state, group_id, batch_id, ended_at, reason, code, job, directory, attempt in rows
         ]
+
+    def jobs(self, job_ids: Iterable[int]) -> dict[int, Job]:
+        ids = listed(job_ids)
+        queries = (f"SELECT id, job, group_id FROM {table} WHERE id IN {LISTED}" for table in ("jobs", "removed_jobs"))
+        return {row[0]: load_job(*row) for query in queries for row in self._sql(query, (ids,))}
 
     def counts(self, group_id: int) -> dict[JobState, int]:
         rows = self._sql("SELECT state, count(*) FROM outcomes WHERE group_id = ? GROUP BY state", (group_id,))

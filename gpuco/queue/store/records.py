@@ -9,15 +9,16 @@ from typing import Literal, NamedTuple
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.usage import Meter
-from gpuco.model.job import Command, Job, JobState, Outcome
+from gpuco.model.job import Command, Job, JobState, KeptCode, Outcome
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason, WordedReason
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.schedule.gang import Gang
 
 Gate = Literal["needs", "time"]  # what keeps a queued job from the core
-# Cancelled for a failed dependency, held for a failing sweep, or held by an administrator
-Mark = Literal["stranded", "tripped", "admin_hold"]
+# Cancelled for a failed dependency, held for a failing sweep, held by an administrator, or held for its changed code
+Mark = Literal["stranded", "tripped", "admin_hold", "code"]
+HELD_BY_GPUCO = "mark IN ('tripped', 'code')"  # so that nobody waits for ever for a job that they did not hold
 DependencyStatus = Literal["pending", "met", "broken"]
 
 
@@ -59,6 +60,7 @@ class AttemptRecord:
     started_at: float
     boot_id: str
     files: dict[str, str] | None = None  # as they were at the start; None until the supervisor has reported
+    code: KeptCode | None = None
     git_commit: str | None = None
     meter: Meter | None = None  # the latest saved, while it runs
     outcome: Outcome | None = None
@@ -69,7 +71,7 @@ class AttemptRecord:
     warnings: tuple[WordedReason, ...] = ()
     metrics: dict[str, float | None] = field(default_factory=dict)  # the last value of each
     uncommitted_files: tuple[str, ...] = ()
-    changed_in_repository: tuple[str, ...] = ()  # between its submission and its start
+    changed_in_repository: tuple[str, ...] = ()  # before its start or, with `code`, those that it read live
     has_diff: bool = False
     port: int | None = None
     gpu_s: float | None = None  # what it was charged, once it has ended
@@ -78,7 +80,12 @@ class AttemptRecord:
     was_overdue: bool = False  # when it started, which protects it from pre-emption
 
     def changed_files(self, command: Command) -> list[str]:
-        """Return the files that changed while the job waited: those in its command, and others in its repository."""
+        """Return the files that changed while the job waited: those in its command, and others in its repository.
+
+        Of a job with a snapshot, they are only those that it did not read as they were submitted.
+        """
+        if self.code:
+            return list(self.changed_in_repository)
         before, after = command.files, command.files if self.files is None else self.files
         named = [path for path in before | after if before.get(path) != after.get(path)]
         known = {os.path.relpath(os.path.join(command.directory, path), command.directory) for path in named}

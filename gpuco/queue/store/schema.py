@@ -157,6 +157,11 @@ MIGRATIONS = (
     UPDATE ledger SET busy_s = gpu_s WHERE busy_s IS NULL;
     """,
     "",  # see `scrub`
+    """
+    CREATE TABLE packs (batch_id INTEGER NOT NULL, pack TEXT NOT NULL, taken_at REAL NOT NULL, UNIQUE (batch_id, pack));
+    INSERT INTO packs SELECT batch_id, snapshot, 0 FROM code WHERE snapshot IS NOT NULL;
+    DELETE FROM code WHERE snapshot IS NOT NULL;
+    """,
 )
 
 

@@ -13,7 +13,7 @@ from gpuco.client.programs.wrappers import Unwrapped, name_of
 from gpuco.model.profile import Usage
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import DAMAGED, dump, in_pages
-from gpuco.queue.store.keys import identity_of, sweep_key_of
+from gpuco.queue.store.keys import identity_of, inputs_among, sweep_key_of
 from gpuco.queue.store.ledger import entries_of
 from gpuco.queue.store.scrub import scrub
 
@@ -21,6 +21,8 @@ from gpuco.queue.store.scrub import scrub
 def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
     """Call it after the SQL of all steps. `version` is the one that the database had."""
     store = Store(database)
+    if version < 8:  # first, since the other steps load commands
+        _upgrade_code(database)
     if version < 6:
         _move_attempts_into_rows(store)
         _upgrade_attempts(database)
@@ -33,6 +35,26 @@ def upgrade_documents(database: sqlite3.Connection, version: int) -> None:
     if version < 7:
         _mark_containers(database)
         scrub(store)
+
+
+def _upgrade_code(database: sqlite3.Connection) -> None:
+    """Give jobs their inputs, and turn the name of a snapshot's folder into that of the pack that it is to become."""
+    last_attempt = "SELECT attempt FROM attempts WHERE job_id = id ORDER BY number DESC"
+    query = f"SELECT id, job, command, ({last_attempt}) FROM jobs WHERE id > ? ORDER BY 1"
+    for job_id, job_text, command_text, attempt_text in in_pages(database, query):
+        with contextlib.suppress(*DAMAGED):
+            job, command = json.loads(job_text), json.loads(command_text)
+            files = json.loads(attempt_text or "{}").get("files") or command["files"]
+            job["inputs"] = inputs_among(files, command["directory"])
+            if name := command.pop("snapshot", None):
+                taken_at, root = command.get("submitted_wall_at", 0.0), command["directory"]
+                command["code"] = code = {"packs": [name], "version": name[:8], "taken_at": taken_at, "root": root}
+                query_attempts = "UPDATE attempts SET attempt = json_set(attempt, '$.code', json(?)) WHERE job_id = ?"
+                database.execute(query_attempts, (dump(code), job_id))
+            if name or job["inputs"]:
+                database.execute(
+                    "UPDATE jobs SET job = ?, command = ? WHERE id = ?", (dump(job), dump(command), job_id)
+                )
 
 
 def _mark_containers(database: sqlite3.Connection) -> None:

@@ -11,12 +11,13 @@ from typing import TypedDict
 from gpuco.attempt.verdict import FINAL
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
-from gpuco.model.job import WAITING_STATES, Command, Job, MaskedCommand, Outcome, Request
+from gpuco.model.job import WAITING_STATES, Command, Job, KeptCode, MaskedCommand, Outcome, Request
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import PUBLIC_WORDING, AnyReason, Reason, because
 from gpuco.protocol.replies.cards import CardIndex
 from gpuco.protocol.replies.jobs import (
     AttemptView,
+    CodeView,
     Decision,
     DurationView,
     Explanation,
@@ -122,6 +123,7 @@ class JobViews(ABC):
         outcome = record.attempts[-1].outcome if last else None
         is_open, command, current = record.ended_at is None, record.command, record.attempts[-1] if last else None
         shown = self._command(record, command.masked or command)
+        code = current.code if current and current.files is not None else command.code
         first_counted = _first_of_this_run(record)
         warnings = {each.code: each.text for attempt in record.attempts[first_counted:] for each in attempt.warnings}
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
@@ -139,7 +141,8 @@ class JobViews(ABC):
             "last_lines": None,  # only `show` reads the log
             "error": None,
             "output": shown["output"],
-            "snapshot": command.snapshot and os.path.join(self._home.snapshots, command.snapshot, "tree"),
+            "snapshot": code.version if code else None,
+            "code": _code_view(code) if code else None,
             "submitted_commit": command.git_commit,
             "uncommitted_files": list(current.uncommitted_files) if current else [],
             "diff": self._home.diff_of(job.id, current.number) if current and current.has_diff else None,
@@ -230,7 +233,9 @@ class JobViews(ABC):
                 what = self.store.describe(pending[0]) + (f" and {len(pending) - 1} more" if pending[1:] else "")
                 reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed")
                 if held := self.store.jobs.get(self._blocked_batches.get(batch_id, 0)):
-                    reason = because("needs_held_sweep", waiting=reason, group=self._group_label(held.job.group))
+                    code = "needs_held_job" if held.mark == "code" else "needs_held_sweep"
+                    group, job = self._group_label(held.job.group), self.store.label(held.job.id)
+                    reason = because(code, waiting=reason, group=group, job=job)
             self._dependencies[batch_id] = (list(map(self.store.label_of_dependency, dependencies)), reason)
         return self._dependencies[batch_id]
 
@@ -265,6 +270,16 @@ def _gpu_s(record: JobRecord, usage: Usage) -> float:
 def duration_view(duration: Duration) -> DurationView:
     low_s, high_s = duration.range_s
     return {"seconds": duration.seconds, "low_s": low_s, "high_s": high_s, "source": duration.source}
+
+
+def _code_view(code: KeptCode) -> CodeView:
+    return {
+        "version": code.version,
+        "packs": list(code.packs),
+        "root": code.root,
+        "taken_at": code.taken_at,
+        "problem": code.problem,
+    }
 
 
 def _request_view(request: Request, command: Command) -> RequestView:

@@ -62,7 +62,7 @@ def end_unobserved(node: Node, cards: Iterable[Card]) -> Iterator[Charge]:
 
 def charged_until(node: Node, attempt: Attempt, outcome: Outcome) -> float:
     """Return the end of what an attempt is charged for. The time that the machine was down is not."""
-    if outcome.cause in ("never_launched", "files_changed"):
+    if outcome.cause in ("never_launched", "files_changed", "code_not_served"):
         return attempt.started_at
     return min(outcome.ended_at, node.accounts.restored_at) if outcome.cause == "reboot" else outcome.ended_at
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from textual.app import App
 
 from gpuco.client.connection import call
 from gpuco.client.routing import place_of
+from gpuco.client.snapshot.renewal import call_with_current_code
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
@@ -63,8 +66,12 @@ class Controls:
                 await self._send(requests.POLICY, name=names[chosen])
 
     async def _send(self, request: Request[Reply], home: Home | None = None, **arguments: Any) -> Reply | None:
+        send: Callable[..., Any] = (
+            call_with_current_code if request == requests.RETRY else functools.partial(call, timeout_s=10.0)
+        )
         try:
-            return await asyncio.to_thread(lambda: call(home or self._home, request, 10.0, **arguments))
+            reply: Reply = await asyncio.to_thread(lambda: send(home or self._home, request, **arguments))
         except GpucoError as error:
             self._app.notify(printable(str(error)), severity="error", markup=False)
             return None
+        return reply

@@ -78,7 +78,7 @@ def _users(world):
 
     yield from ((os, name, uid) for name in ("getuid", "geteuid"))
     yield from ((os, name, lambda *_: None) for name in ("chown", "fchown"))
-    yield submit, "_check_snapshot", lambda caller, name: None  # no file has one of these users for its owner
+    yield submit, "check_code", lambda caller, name: None  # no file has one of these users for its owner
     yield pwd, "getpwuid", users.by_uid
     yield pwd, "getpwnam", users.by_name
     yield grp, "getgrgid", users.group_by_gid

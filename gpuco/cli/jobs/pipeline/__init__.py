@@ -21,6 +21,7 @@ from gpuco.cli.table import print_table
 from gpuco.client import standard_input
 from gpuco.client.connection import call
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.several import Snapshots
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, tally_text
 from gpuco.display import graph
@@ -68,11 +69,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
-    request, groups = pipeline.request(queue.is_cluster), list(map(pipeline.group_of, pipeline.steps))
-    if stdin := standard_input.capture(sum(len(step["jobs"]) for step in request["steps"]), str(options.file)):
-        request["context"]["stdin"] = stdin
-    runs.check_no_conflicting_run(home, queue, pipeline)
-    reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
+    groups = list(map(pipeline.group_of, pipeline.steps))
+    with Snapshots(queue) as snapshots:
+        request = pipeline.request(queue.is_cluster, snapshots.take)
+        if stdin := standard_input.capture(sum(len(step["jobs"]) for step in request["steps"]), str(options.file)):
+            request["context"]["stdin"] = stdin
+        runs.check_no_conflicting_run(home, queue, pipeline)
+        reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
     print_notices(reply)
     runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"

@@ -7,6 +7,7 @@ import datetime
 import math
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from gpuco.client import resource_request, sweep, values
 from gpuco.client.expansion import add_sweep
 from gpuco.client.option import FLAG, ValueType
 from gpuco.client.option_table import taken_by
+from gpuco.client.snapshot.capture import Snapshot
 from gpuco.client.submission import Submission, inherited_environment
 from gpuco.common.errors import InputError, ShellLineError
 from gpuco.common.limits import MAX_PIPELINE_STEPS
@@ -37,6 +39,9 @@ class Step:
     options: dict[str, Any]  # as `submit` would have parsed them
 
 
+KeepCode = Callable[[Submission, dict[str, Any]], Snapshot]  # for a step's jobs and options
+
+
 @dataclass(frozen=True)
 class Pipeline:
     name: str
@@ -51,7 +56,7 @@ class Pipeline:
     def group_of(self, step: str) -> str:
         return f"{self.name}.{step}"
 
-    def request(self, to_cluster: bool) -> dict[str, Any]:
+    def request(self, to_cluster: bool, keep_code: KeepCode | None = None) -> dict[str, Any]:
         submission, steps = Submission(inherited_environment(), self.directory, checks_programs=not to_cluster), []
         for name, step in self.steps.items():
             submission.jobs = []
@@ -64,6 +69,7 @@ class Pipeline:
                 raise InputError(f"Step {name}: {error}") from None
             options = resource_request.submit_options(step.options)
             options |= {"group": self.group_of(name), "is_sweep": len(step.rows) > 1, "unused_parameters": unused}
+            options |= keep_code(submission, step.options).options() if keep_code else {}
             request |= {"group": self.group_of(name), "jobs": submission.jobs, "options": options}
             steps.append(request | {"needs": list(map(self.group_of, step.needs)), "output_mib": step.output_mib})
         shared = {key: value for key, value in submission.request().items() if key != "jobs"}

@@ -1,7 +1,7 @@
 """Queue a command, or a sweep of them, and print the ids.
 
-The job gets your arguments, directory, umask, environment and redirected input as they are now. No shell is involved
-unless you ask for one. If no agent is running, one is started. A script can carry options of its own,
+The job gets your code, arguments, directory, umask, environment and redirected input as they are now. No shell is
+involved unless you ask for one. If no agent is running, one is started. A script can carry options of its own,
 in lines such as `#gpuco --gpus 2` or `#SBATCH --gres=gpu:2` at its top.
 """
 
@@ -20,6 +20,8 @@ from gpuco.client import resource_request, standard_input
 from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.capture import take_snapshot
+from gpuco.client.snapshot.inputs import note_inputs
 from gpuco.client.submission import Submission, inherited_environment, shell_command
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
@@ -39,7 +41,7 @@ gpuco submit --param lr=0.1,0.01 --param seed=1..10 -- python train.py --lr {lr}
 gpuco submit --array 1-100 --max-running 4 -- python shard.py {i}
 gpuco submit --after @ --gpus 0 -- python plot.py
 gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
-gpuco submit --snapshot --output logs/{id}.log -- python train.py
+gpuco submit --output logs/{id}.log -- python train.py
 gpuco submit job.sbatch
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
@@ -74,8 +76,8 @@ def run(options: argparse.Namespace) -> None:
         environment = slurm.environment(environment)
     submit_options = resource_request.submit_options(vars(options))
     submit_options |= {"slurm": slurm.job_fields(options)} if slurm else {}
-    environment |= job_options.variables(options)
-    submission = Submission(environment, options.cwd, not to_cluster, argv[slurm.script_position] if slurm else None)
+    script = argv[slurm.script_position] if slurm else None
+    submission = Submission(environment, options.cwd, not to_cluster, script, job_options.variables(options))
     if options.param or options.array or options.csv or options.commands:
         from gpuco.cli.jobs.submit.sweeps import expand
 
@@ -91,13 +93,11 @@ def run(options: argparse.Namespace) -> None:
         check_and_resolve(home, request)
     with slurm.explaining() if slurm else contextlib.nullcontext():
         if options.dry_run:
+            note_inputs(submission)
             _dry_run(home, request, options)
             return
-        if options.snapshot:
-            from gpuco.client.old_snapshot import submit_with_snapshot
-
-            reply = submit_with_snapshot(home, submission.directory, request)
-        else:
+        with take_snapshot(home, submission, vars(options)) as snapshot:
+            request["options"] |= snapshot.options()
             reply = call_or_start(home, requests.SUBMIT, request)
     note_submission(Home(), to_cluster)
     _print_reply(home, reply, options, is_sweep="is_sweep" in submit_options)

@@ -42,6 +42,10 @@ def is_config(path: str) -> bool:
     return path.endswith(CONFIG_ENDINGS) and not is_output(path)
 
 
+def is_code(path: str) -> bool:
+    return is_source(path) or is_config(path)
+
+
 def is_data(path: str) -> bool:
     return path.lower().endswith(DATA_ENDINGS)
 
@@ -68,6 +72,10 @@ def is_credentials(path: str) -> bool:
     if words[:2] == ["service", "account"] or words == ["token"]:
         return True
     return not (_CREDENTIALS_STEMS.isdisjoint(words) or _ISSUERS.isdisjoint(words))
+
+
+def holds_a_private_key(path: str, content: bytes) -> bool:
+    return b"PRIVATE KEY-----" in content and not is_source(path)
 
 
 def _words(name: str) -> list[str]:

@@ -1,0 +1,50 @@
+"""Finds the files that a submission's commands name, and records the scripts and configs among them."""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+from gpuco.client.command import digest_of
+from gpuco.client.snapshot.hook import kinds
+from gpuco.client.snapshot.named import NamedFiles
+from gpuco.client.submission import from_wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.client.submission import Submission
+
+SYSTEM_FOLDERS = ("/usr/bin/", "/usr/lib/", "/etc/", "/proc/", "/sys/", "/dev/")
+PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/", "/node_modules/")
+
+
+def note_inputs(submission: Submission) -> list[str]:
+    """Give each job its `inputs`. Return all the named files, but for data, credentials and installed programs."""
+    finder, inputs_by_files = NamedFiles(submission.directory, submission.environment), {}
+    for job in submission.jobs:
+        parameters = {name: local_text(value) for name, value in job["parameters"].items()}
+        files = tuple(finder.of(list(map(local_text, job["argv"])), parameters))
+        if files not in inputs_by_files:
+            wanted = (
+                path for path in filter(_is_own, files) if kinds.is_code(path) or "." not in os.path.basename(path)
+            )
+            inputs_by_files[files] = {input_key(path): digest_of(path) or "" for path in wanted}
+        job["inputs"] = inputs_by_files[files]
+    return list(filter(_is_own, dict.fromkeys(path for files in inputs_by_files for path in files)))
+
+
+def input_key(path: str) -> str:
+    """Return what stands for a file's absolute path in a record that outlasts the job's command."""
+    return f"{zlib.crc32(os.fsencode(path)):08x}"
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(SYSTEM_FOLDERS) or any(part in path for part in PACKAGE_FOLDERS)
+
+
+def local_text(word: str) -> str:
+    return word if word.isascii() else os.fsdecode(from_wire(word))
+
+
+def _is_own(path: str) -> bool:
+    return not (kinds.is_data(path) or kinds.is_credentials(path) or is_installed(path))

@@ -1,0 +1,58 @@
+"""Gives stored jobs the code as it is now, for `retry` and `edit`."""
+
+from __future__ import annotations
+
+import os
+
+from gpuco.client.connection import REPLY_TIMEOUT_S, call
+from gpuco.client.snapshot.hook.view import read_file
+from gpuco.client.snapshot.inputs import local_text
+from gpuco.client.snapshot.several import Snapshots
+from gpuco.client.submission import Submission, from_wire, to_wire
+from gpuco.common.errors import InputError
+from gpuco.common.limits import MAX_BATCH_SCRIPT_BYTES
+from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuco.common.paths import Home
+    from gpuco.protocol.replies.jobs import Change, StoredBatch
+    from gpuco.protocol.requests import Request
+
+
+def call_with_current_code(home: Home, request: Request[list[Change]], **arguments: Any) -> list[Change]:
+    """Send a `retry` or an `edit`, with a new snapshot for each of the caller's jobs that it will apply to."""
+    chosen = {name: arguments[name] for name in ("jobs", "all_mine", "states") if name in arguments}
+    with Snapshots(home) as snapshots:
+        renewals = []
+        for batch in call(home, requests.JOBS_CODE, is_retry=request == requests.RETRY, **chosen):
+            submission = _submission_of(batch, request)
+            snapshot = snapshots.take(submission, {"snapshot": True})
+            renewal = {"ids": [job["id"] for job in batch["jobs"]], "jobs": submission.jobs, "code": snapshot.code}
+            renewal["git_commit"] = submission.request()["context"].get("git_commit")
+            if script := batch["batch_script"]:
+                renewal["batch_script"] = _read_script(os.path.join(submission.directory, local_text(script)))
+            renewals.append(renewal)
+        return call(home, request, REPLY_TIMEOUT_S, renewals=renewals, **arguments)
+
+
+def _submission_of(batch: StoredBatch, request: str) -> Submission:
+    environment = {from_wire(name): from_wire(value) for name, value in batch["environment"].items()}
+    script = batch["batch_script"] and local_text(batch["batch_script"])
+    try:
+        submission = Submission(environment, local_text(batch["directory"]), checks_programs=False, script=script)
+        for job in batch["jobs"]:
+            parameters = {name: local_text(value) for name, value in job["parameters"].items()}
+            submission.add(list(map(local_text, job["argv"])), None, parameters)
+    except InputError as error:
+        remedy = " `gpuco retry --same-code` runs the code that it had." if request == requests.RETRY else ""
+        raise InputError(f"Job {batch['label']} cannot take the code as it is now. {error}{remedy}") from None
+    return submission
+
+
+def _read_script(path: str) -> str:
+    if (content := read_file(path, MAX_BATCH_SCRIPT_BYTES + 1)) is None:
+        raise InputError(f"Cannot read the job's script {path}. Put it back, or use `gpuco retry --same-code`.")
+    return to_wire(content)

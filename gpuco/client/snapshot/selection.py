@@ -1,0 +1,197 @@
+"""Lists the files that are the code of a repository or a folder: not its environments, data or outputs."""
+
+from __future__ import annotations
+
+import os
+import posix
+import time
+import zlib
+from collections import deque
+from itertools import islice
+
+from gpuco.client import git
+from gpuco.client.snapshot.hook import kinds
+from gpuco.client.snapshot.hook.view import read_file
+from gpuco.client.snapshot.signatures import MISSING, UNSURE, current_signature, signatures_of
+from gpuco.common.limits import MAX_CODE_FILES, MAX_LOOSE_CODE_FILES, MAX_UNTRACKED_FOLDERS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Folder = tuple[list[str], list[str], bool]  # its untracked code, the folders to look into, whether it is a clone
+
+# A folder without code may still lead to some, as `src` does, but most are data.
+BARE_DEPTH, BARE_SUBFOLDERS, BARE_FOLDERS = 3, 64, 300
+SAMPLED_ENTRIES, MOST_JSON_FILES = 1000, 200
+ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
+NEVER_CODE = {"__pycache__", "site-packages", "dist-packages", "node_modules"}
+OUTPUT_FOLDERS = {
+    *("out", "output", "outputs", "run", "runs", "result", "results", "log", "logs", "lightning_logs", "multirun"),
+    *("wandb", "mlruns", "checkpoint", "checkpoints", "ckpt", "ckpts", "build", "dist", "cache", "work_dirs"),
+}
+WEIGHTS_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".gguf", ".h5", ".keras")
+CONFIG_FOLDER_SIGNS = ("conf", "cfg", "param", "setting", "recipe")
+
+
+class Selection:
+    """Its state is kept between submissions, so that only the folders that have changed are listed again."""
+
+    def __init__(self, root: str, root_fd: int, state: dict[str, Any] | None) -> None:
+        self._root, self._root_fd = root, root_fd
+        self.state = state or {"index": UNSURE, "tracked": "", "folders": {}, "signatures": [], "problem": None}
+        self.has_changed = False
+        self._index = _index_of(root)
+        self._is_repository = self._index is not None
+        self._tracked: list[str] | None = None
+
+    @property
+    def repositories(self) -> list[str]:
+        """The submodules and other clones in it, which have selections of their own."""
+        return [f"{self._root}/{name}" for name, (_, _, is_clone) in self.state["folders"].items() if is_clone]
+
+    def update(self, gives_up_at: float) -> list[str] | None:
+        """Return the paths, with the code first, or None if they are the same as before."""
+        state, began_at = self.state, time.time()
+        has_new_index = self._update_tracked(gives_up_at)
+        signatures = signatures_of(state["folders"], self._root_fd)
+        if not has_new_index and signatures and signatures == state["signatures"] and not state["problem"]:
+            return None
+        before, self.has_changed = state["folders"], True
+        same = zip(before.items(), signatures, state["signatures"], strict=True)
+        known = {} if has_new_index else {name: (now, folder) for (name, folder), now, then in same if now == then}
+        problem_before = state["problem"]
+        self._walk(known, began_at, gives_up_at)
+        if not has_new_index and state["folders"] == before and state["problem"] == problem_before:
+            return None
+        untracked = [path for paths, _, _ in state["folders"].values() for path in paths]
+        paths = untracked + self._tracked_paths()
+        if len(paths) > MAX_CODE_FILES:
+            state["problem"] = f"{self._root} has over {MAX_CODE_FILES:,} files"
+        return paths[:MAX_CODE_FILES]
+
+    def _tracked_paths(self) -> list[str]:
+        if self._tracked is None:
+            self._tracked = self.state["tracked"].split("\0") if self.state["tracked"] else []
+        return self._tracked
+
+    def _update_tracked(self, gives_up_at: float) -> bool:
+        """Ask git, unless its index is as it was. Return whether the answer has changed."""
+        state, index = self.state, self._index
+        signature = current_signature(index, self._root_fd, time.time()) if index else MISSING
+        if signature == state["index"] != UNSURE:
+            return False
+        listing = b""
+        if signature != MISSING:
+            timeout_s = max(0.0, gives_up_at - time.monotonic())
+            answer = git.ask_git(self._root, os.environ.get("HOME", "/"), "ls-files", "-z", timeout_s=timeout_s)
+            # Without git, the source and configs are still found, as they are in any other folder.
+            listing, signature = answer or b"", UNSURE if answer is None else signature
+        state["index"], self.has_changed = signature, True
+        if (checksum := (len(listing), zlib.crc32(listing))) == state.get("listing"):
+            return False
+        paths = [path for path in dict.fromkeys(os.fsdecode(listing).split("\0")[:-1]) if not _is_left_out(path)]
+        self._tracked = sorted(paths, key=lambda path: not kinds.is_code(path))
+        folders = {"."}
+        for folder in {path.rpartition("/")[0] for path in paths}:
+            while folder and folder not in folders:
+                folders.add(folder)
+                folder = folder.rpartition("/")[0]
+        state.update(listing=checksum, tracked="\0".join(self._tracked), tracked_folders="\0".join(folders))
+        return True
+
+    def _walk(self, known: dict[str, tuple[int, Folder]], began_at: float, gives_up_at: float) -> None:
+        tracked_folders = set(self.state["tracked_folders"].split("\0"))
+        tracked = f"\0{self.state['tracked']}\0" if known else set(self._tracked_paths())
+        likely, doubtful = deque([(".", 0)]), deque[tuple[str, int]]()
+        folders: dict[str, Folder] = {}
+        signatures, problem, bare_left = [], None, BARE_FOLDERS
+        folders_left, files_left = (
+            MAX_UNTRACKED_FOLDERS,
+            MAX_CODE_FILES if self._is_repository else MAX_LOOSE_CODE_FILES,
+        )
+        while likely or (doubtful and bare_left):
+            name, bare_depth = (likely or doubtful).popleft()
+            is_tracked = name in tracked_folders
+            if not is_tracked and min(folders_left, files_left) <= 0:
+                problem = f"{self._root} has too many untracked files or folders, and only the nearest were kept"
+                continue
+            if name not in known and time.monotonic() > gives_up_at:
+                problem = f"listing {self._root} took too long"
+                break
+            signature, folder = known.get(name) or self._look_into(name, tracked, tracked_folders, began_at)
+            folders[name], (paths, subfolders, _) = folder, folder
+            signatures.append(signature)
+            folders_left, files_left = folders_left - (not is_tracked), files_left - len(paths)
+            bare_left -= bare_depth > 0 and not paths
+            if is_tracked or paths:
+                likely.extend((each, 0) for each in subfolders)
+            elif bare_depth < BARE_DEPTH and len(subfolders) <= BARE_SUBFOLDERS:
+                doubtful.extend((each, bare_depth + 1) for each in subfolders)
+        self.state.update(folders=folders, signatures=signatures, problem=problem)
+
+    def _look_into(
+        self, name: str, tracked: str | set[str], tracked_folders: set[str], began_at: float
+    ) -> tuple[int, Folder]:
+        signature = current_signature(name, self._root_fd, began_at)
+        prefix, is_tracked = "" if name == "." else f"{name}/", name in tracked_folders
+        files, subfolders = _list(f"{self._root}/{name}", is_sampled=not is_tracked)
+        if name != "." and (".git" in subfolders or ".git" in files):
+            is_clone = self._is_repository and (".git" in subfolders or name in self._tracked_paths())
+            return signature, ([], [], is_clone)
+        if not (is_tracked or _may_hold_code(name, files, subfolders)):
+            return signature, ([], [], False)
+        code = [prefix + each for each in files if kinds.is_code(each) or each.endswith(".json")]
+        if isinstance(tracked, str):  # searching the text is quicker than making a set of it, for a few paths
+            tracked = (
+                {path for path in code if f"\0{path}\0" in tracked} if len(code) < 50 else set(tracked.split("\0"))
+            )
+        has_source = is_tracked or any(map(kinds.is_source, code))
+        code = [path for path in code if path not in tracked and not (_is_hidden(path) or _is_left_out(path))]
+        is_for_configs = any(sign in name.lower() for sign in CONFIG_FOLDER_SIGNS)
+        if not is_for_configs and not (has_source and sum(path.endswith(".json") for path in code) <= MOST_JSON_FILES):
+            code = [path for path in code if not path.endswith(".json")]
+        wanted = (each for each in sorted(subfolders) if not (each.startswith(".") or each in NEVER_CODE))
+        return signature, (sorted(code), [prefix + each for each in wanted], False)
+
+
+def _list(folder: str, is_sampled: bool) -> tuple[set[str], set[str]]:
+    """Return the names of a folder's files and folders. Of a large one that begins without code, only the first."""
+    files, subfolders = set[str](), set[str]()
+    try:
+        with posix.scandir(folder) as entries:
+            for entry in islice(entries, SAMPLED_ENTRIES if is_sampled else MAX_CODE_FILES):
+                (subfolders if entry.is_dir(follow_symlinks=False) else files).add(entry.name)
+            for entry in islice(entries, MAX_CODE_FILES if any(map(kinds.is_source, files)) else 0):
+                (subfolders if entry.is_dir(follow_symlinks=False) else files).add(entry.name)
+    except OSError:
+        pass  # a job could not read it either
+    return files, subfolders
+
+
+def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:
+    if not ENVIRONMENT_SIGNS.isdisjoint(files | subfolders):
+        return False
+    if "__init__.py" in files or any(sign in name.lower().rpartition("/")[0] for sign in CONFIG_FOLDER_SIGNS[:2]):
+        return True
+    if name.rpartition("/")[2].lower() in OUTPUT_FOLDERS:
+        return any(each.endswith((".py", ".sh")) for each in files)
+    # The config beside a model's weights has to change when they do.
+    has_weights = any(each.endswith(WEIGHTS_ENDINGS) or ".tfevents." in each for each in files)
+    return not has_weights or any(map(kinds.is_source, files))
+
+
+def _is_left_out(path: str) -> bool:
+    return kinds.is_data(path) or kinds.is_credentials(path)
+
+
+def _is_hidden(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(".")
+
+
+def _index_of(root: str) -> str | None:
+    """Return the path of git's index, if the folder is the root of a repository, a work tree or a submodule."""
+    if os.path.isdir(pointer := f"{root}/.git"):
+        return f"{pointer}/index"
+    line = os.fsdecode(read_file(pointer, 4096) or b"").strip()
+    return os.path.join(root, line.removeprefix("gitdir: "), "index") if line.startswith("gitdir: ") else None

@@ -1,0 +1,116 @@
+"""Queues ended jobs again, with what their failures had held up."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpuco.common.errors import InputError, NotAllowedError
+from gpuco.model.job import ENDED_STATES, WAITING_STATES, JobState
+from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import StoredBatch
+from gpuco.queue.dependencies import stranded_by
+from gpuco.queue.handlers.caller import Caller
+from gpuco.queue.handlers.changes import Changes, Selection
+from gpuco.queue.handlers.checks import check_project, check_queue_limit
+from gpuco.queue.handlers.code import Renewal, renew, renewed_ids
+from gpuco.queue.handlers.outputs import check_retried_outputs
+from gpuco.queue.store import Store
+from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.records import HELD_BY_GPUCO
+
+
+def retry(
+    caller: Caller,
+    jobs: tuple[str, ...] = (),
+    all_mine: bool = False,
+    states: tuple[JobState, ...] = ("failed", "cancelled"),
+    reason: str | None = None,
+    renewals: tuple[Renewal, ...] | None = None,  # None keeps their code
+) -> Changes:
+    """Queue ended jobs again. Also release a sweep that was held for their failures, and count those anew."""
+    queue, store = caller.queue, caller.queue.store
+    states = tuple(state for state in states if state in ENDED_STATES)
+    chosen = Selection(caller, jobs, states if all_mine else None)
+    chosen.respect_admin_holds("retry")
+    again = store.jobs.for_the_core(chosen.that_were(*states))
+    if len(chosen.before) == 1 and any(job.request.attached for job in again):
+        raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
+    again = [job for job in again if not job.request.attached]
+    if renewals is not None:  # one that has ended since the client asked would run its old code
+        late = set(_with_own_snapshots(caller, [job.id for job in again])) - renewed_ids(renewals)
+        again = [job for job in again if job.id not in late]
+    job_ids = [job.id for job in again]
+    check_queue_limit(caller, len(job_ids))
+    is_bound = queue.node.has_users and not caller.is_admin
+    for project in {job.request.project for job in again if is_bound}:
+        check_project(caller, project)
+    with queue.changing() as now:
+        for job in again:
+            afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
+            if is_bound and job.request.time_set_by == "admin":  # the extension was for that run
+                afresh = replace(afresh, request=replace(job.request, time_set_by="user"))
+            if afresh != job:
+                store.jobs.update(afresh)
+        coming_back = _brought_back_by(store, job_ids + chosen.where("+mark = 'code'"))
+        if held := store.jobs.ids_where(f"id IN {LISTED} AND +mark = 'code'", listed(coming_back)):
+            queue.lifecycle.move(held, "queued", because("released"), now)
+            chosen.before |= dict.fromkeys(held, "held")
+        for own_ids, signature in chosen.signed(job_ids, "retried", reason):
+            # Retrying one user's jobs may have brought back the next one's.
+            ended = store.jobs.ids_where(f"id IN {LISTED} AND +{in_states(ENDED_STATES)}", listed(own_ids))
+            queue.lifecycle.move(ended, "queued", because("retried", **signature), now)
+        for batch_id in sorted(set(store.jobs.column_of("batch_id", job_ids).values())):
+            queue.lifecycle.review_batch(batch_id, now)
+        check_retried_outputs(caller, now)
+        for group_id in {job.group for job in again if job.group}:
+            chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
+        waiting = store.jobs.ids_where(f"id IN {LISTED} AND +{in_states(WAITING_STATES)}", listed(coming_back))
+        renew(caller, renewals or (), set(waiting))
+    dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
+    return [change | {"dependency_failed": change["id"] in dependency_failed} for change in chosen.changes()]
+
+
+def jobs_code(
+    caller: Caller,
+    is_retry: bool,
+    jobs: tuple[str, ...] = (),
+    all_mine: bool = False,
+    states: tuple[JobState, ...] = ("failed", "cancelled"),
+) -> list[StoredBatch]:
+    """Return the caller's jobs to which a `retry` or an `edit` of these would give the current code."""
+    store, chosen = caller.queue.store, Selection(caller, jobs, states if all_mine and states else None)
+    if is_retry:
+        retried = chosen.that_were(*states) + chosen.where("+mark = 'code'")
+        job_ids = _with_own_snapshots(caller, _brought_back_by(store, retried))
+    else:
+        job_ids = chosen.that_were(*WAITING_STATES, *states)
+        if store.jobs.any_where(f"id IN {LISTED} AND +user != ?", listed(job_ids), caller.user):
+            raise NotAllowedError("Only a job's owner can give it other code.")
+    batches: dict[int, StoredBatch] = {}
+    for record in store.jobs.get_all(job_ids):
+        job_id, command, slurm = record.job.id, record.command, record.command.slurm
+        if record.batch_id not in batches:
+            batches[record.batch_id] = {
+                "label": store.label(job_id),
+                "directory": command.directory,
+                "environment": store.jobs.environment(job_id),
+                "batch_script": command.argv[slurm.script_position] if slurm else None,
+                "jobs": [],
+            }
+        batches[record.batch_id]["jobs"].append(
+            {"id": job_id, "argv": list(command.argv), "parameters": command.parameters}
+        )
+    return list(batches.values())
+
+
+def _brought_back_by(store: Store, job_ids: list[int]) -> list[int]:
+    """Return these jobs, the held rest of their sweeps, and what could not run because of them."""
+    group_ids = set(filter(None, store.jobs.column_of("group_id", job_ids).values()))
+    held = store.jobs.ids_where(f"{HELD_BY_GPUCO} AND group_id IN {LISTED}", listed(group_ids))
+    return sorted({*job_ids, *held, *stranded_by(store, job_ids)})
+
+
+def _with_own_snapshots(caller: Caller, job_ids: list[int]) -> list[int]:
+    has_own = "+user = ? AND (json_type(command, '$.code') IS NOT NULL)"
+    return caller.queue.store.jobs.ids_where(f"id IN {LISTED} AND {has_own}", listed(job_ids), caller.user)
