@@ -10,6 +10,7 @@ from benchmarks.harness import report
 SUITES = (
     "overhead",
     "turnover",
+    "code",
     "output",
     "scale",
     "decision",

@@ -93,7 +93,7 @@ class Selection:
         paths = [path for path in dict.fromkeys(os.fsdecode(listing).split("\0")[:-1]) if not _is_left_out(path)]
         self._tracked = sorted(paths, key=lambda path: not kinds.is_code(path))
         folders = {"."}
-        for folder in {path.rpartition("/")[0] for path in paths}:
+        for folder in {path.rpartition("/")[0] for path in paths if _leads_to_code(path)}:
             while folder and folder not in folders:
                 folders.add(folder)
                 folder = folder.rpartition("/")[0]
@@ -139,8 +139,8 @@ class Selection:
         if name != "." and (".git" in subfolders or ".git" in files):
             is_clone = self._is_repository and (".git" in subfolders or name in self._tracked_paths())
             return signature, ([], [], is_clone)
-        if not (is_tracked or _may_hold_code(name, files, subfolders)):
-            return signature, ([], [], False)
+        if name != "." and not _may_hold_code(name, files, subfolders):
+            return signature, ([], sorted(tracked_folders & {prefix + each for each in subfolders}), False)
         code = [prefix + each for each in files if kinds.is_code(each) or each.endswith(".json")]
         if isinstance(tracked, str):  # searching the text is quicker than making a set of it, for a few paths
             tracked = (
@@ -151,8 +151,10 @@ class Selection:
         is_for_configs = any(sign in name.lower() for sign in CONFIG_FOLDER_SIGNS)
         if not is_for_configs and not (has_source and sum(path.endswith(".json") for path in code) <= MOST_JSON_FILES):
             code = [path for path in code if not path.endswith(".json")]
-        wanted = (each for each in sorted(subfolders) if not (each.startswith(".") or each in NEVER_CODE))
-        return signature, (sorted(code), [prefix + each for each in wanted], False)
+        wanted = [prefix + each for each in sorted(subfolders) if not (each.startswith(".") or each in NEVER_CODE)]
+        if len(wanted) > BARE_SUBFOLDERS:  # so many with numbers are runs, shards or classes
+            wanted = [each for each in wanted if each in tracked_folders or not _is_numbered(each[len(prefix) :])]
+        return signature, (sorted(code), wanted, False)
 
 
 def _list(folder: str, is_sampled: bool) -> tuple[set[str], set[str]]:
@@ -181,8 +183,17 @@ def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:
     return not has_weights or any(map(kinds.is_source, files))
 
 
+def _leads_to_code(path: str) -> bool:
+    """A tracked README or .gitkeep does not make a folder of data one of code. A submodule's path has no ending."""
+    return kinds.is_code(path) or "." not in path.rpartition("/")[2]
+
+
 def _is_left_out(path: str) -> bool:
     return kinds.is_data(path) or kinds.is_credentials(path)
+
+
+def _is_numbered(name: str) -> bool:
+    return sum(map(str.isdigit, name)) >= 2
 
 
 def _is_hidden(path: str) -> bool:
