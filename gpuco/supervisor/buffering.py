@@ -9,9 +9,12 @@ from __future__ import annotations
 import re
 
 from gpuco.client.command import SHELLS, find_shell_line
-from gpuco.client.programs.files import Files
 from gpuco.client.programs.wrappers import Unwrapped, name_of
 from gpuco.client.shell_syntax import Command, Line, ShellSyntaxError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.client.programs.files import Files
 
 NO_PYTHON = (
     ". : [ activate cat cd conda cp date echo exit export false in ls mkdir module mv printf read rm seq set shift "
@@ -19,9 +22,9 @@ NO_PYTHON = (
 )
 
 
-def prints_only_into_files(argv: list[str]) -> bool:
+def prints_only_into_files(argv: list[str], files: Files) -> bool:
     """Whether it is shell code that runs Python, and redirects the output of every program that could be Python."""
-    code, shell = _code_of(argv)
+    code, shell = _code_of(argv, files)
     try:
         line = Line(code if ">" in code else "", shell)
     except ShellSyntaxError:
@@ -33,10 +36,10 @@ def prints_only_into_files(argv: list[str]) -> bool:
     return has_python and all(any(start <= each.start < end for start, end in redirected) for each in programs)
 
 
-def _code_of(argv: list[str]) -> tuple[str, str]:
+def _code_of(argv: list[str], files: Files) -> tuple[str, str]:
     """Return the line or the script that the command runs, and its shell."""
     program, *arguments = argv[Unwrapped(argv).position :] or [""]
-    operand, files = next((word for word in arguments if not word.startswith("-")), ""), Files()
+    operand = next((word for word in arguments if not word.startswith("-")), "")
     if name_of(program) in SHELLS:
         return argv[found[1]] if (found := find_shell_line(argv)) else files.text(operand), name_of(program)
     shell = files.shell_of(program) if "/" in program else ""

@@ -5,88 +5,90 @@ from __future__ import annotations
 import os
 import time
 
-from gpuco.client import command, git, snapshot_site
+from gpuco.client import command, git
+from gpuco.client.programs.files import Files
 from gpuco.client.submission import from_wire, to_wire
-from gpuco.supervisor import buffering, hints, scope, snapshot_files
+from gpuco.supervisor import buffering, hints, scope
+from gpuco.supervisor.edits import CommandEdits
 from gpuco.supervisor.launchers.ports import Launchers, without_inherited
-from gpuco.supervisor.program import CannotStartError
-from gpuco.supervisor.worktree import CONFIG_ENDINGS, MAX_FILES_NAMED, Worktree
+from gpuco.supervisor.serving.served_code import NotServedError, ServedCode
+from gpuco.supervisor.worktree import Worktree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuco.attempt.messages import Facts, Spec
+    from collections.abc import Callable
 
-CLOCK_TICK_S = 0.01  # files are dated by a coarse clock
+    from gpuco.attempt.messages import Facts, Spec
 
 
 class Code:
-    def __init__(self, spec: Spec) -> None:
-        """Call it in the job's directory. It changes the spec's command and environment to what must be run."""
+    def __init__(self, spec: Spec, note_temporary: Callable[[list[str]], None]) -> None:
+        """Make it in the job's directory, as its user."""
         self._spec, self._began_at = spec, time.time()
-        self._tree = self.worktree = None
-        if snapshot := spec.get("snapshot_folder"):
-            self._tree = self._use_snapshot(os.fsdecode(from_wire(snapshot)))
-        elif root := git.find_root(os.getcwd()):
-            self.worktree = Worktree(root, spec)
-        self._words = command.plain_words([os.fsdecode(from_wire(word)) for word in spec["argv"]])
-        script = command.split_script(self._words)[0] if snapshot else os.fsdecode(from_wire(spec["script"]))
-        digests = command.Digests().of(self._words, script)
-        self._paths = [os.path.abspath(command.script_file(path) or path) for path in digests]
-        self.files = spec["files"] if snapshot else {to_wire(path): digest for path, digest in digests.items()}
+        self._served = ServedCode(spec, note_temporary) if spec.get("code") and "attempt" in spec else None
+        root = None if self._served else git.find_root(os.getcwd())
+        self.worktree = Worktree(root, spec) if root else None
+        self.commit = self.worktree.commit if self.worktree else spec.get("git_commit") if self._served else None
+        self._argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
+        self._words, self._reader = command.plain_words(self._argv), self._served.files if self._served else Files()
+
+    def prepare(self) -> None:
+        """Change the spec's command and environment to what must be run."""
+        try:
+            self._take_digests()
+            if "attempt" in self._spec:
+                self._complete_command()
+        except OSError as error:
+            if not self._served:
+                raise
+            where = f"{error.filename}: " if error.filename else ""
+            raise NotServedError(f"its kept code: {to_wire(where)}{to_wire(str(error.strerror or error))}") from None
+
+    def likely_epochs(self) -> list[int]:
+        return hints.likely_epochs(self._words, self._text, self._spec["environment"])
+
+    def before_start(self) -> None:
+        if self._served:
+            self._served.before_start()
+
+    def facts_at_start(self) -> Facts:
+        if self._served:
+            return self._served.facts_at_start()
+        return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
+
+    def facts_so_far(self, has_ended: bool = False) -> Facts:
+        changed = self._served.changed_files(has_ended) if self._served else ()
+        return {"changed_files": changed} if changed else {}
+
+    def clean_up(self) -> None:
+        if self._served:
+            self._served.close()
+
+    def _take_digests(self) -> None:
+        spec = self._spec
+        digests = command.Digests().of(self._words, os.fsdecode(from_wire(spec["script"])))
+        self.files = {to_wire(path): digest for path, digest in digests.items()}
+        if self._served:
+            self.files = self._served.digests(self.files)
+        names = (os.fsdecode(from_wire(name)) for name in self.files)
+        self._paths = [os.path.abspath(self._reader.script_file(name) or name) for name in names]
+        self._text = hints.text_of(self._paths, self._reader) if "attempt" in spec else ""
         if spec.get("slurm") and spec["script"] in spec["files"]:  # it runs the script as it was submitted
             submitted = {spec["script"]: spec["files"][spec["script"]]}
             self.files = submitted | self.files | submitted
-        self.commit = self.worktree.commit if self.worktree else spec.get("git_commit") if snapshot else None
-        if "attempt" in spec:
-            self._complete_environment()
 
-    def likely_epochs(self) -> list[int]:
-        return hints.likely_epochs(self._words, self._paths, self._spec["environment"])
-
-    def facts_at_start(self) -> Facts:
-        if not self._tree:
-            return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
-        # The job gets the snapshot's copy of a file that its command or its script names, but not of one that it opens.
-        words = " ".join(self._words)
-        named = words + hints.text_of([path for path in self._paths if not path.endswith(".py")])
-        changed = snapshot_files.outdated(self._tree, self._root, (*CONFIG_ENDINGS, ".sh"))
-        at_risk = [
-            to_wire(os.path.relpath(path, self._root))
-            for path in changed
-            if os.path.basename(path) not in (words if path.endswith(".sh") else named)
-        ]
-        return {"newer_than_snapshot": tuple(at_risk[:MAX_FILES_NAMED])} if at_risk else {}
-
-    def facts_at_end(self) -> Facts:
-        """Return the files that the job wrote into its snapshot, where its user would not look for them."""
-        written = snapshot_files.written_since(self._tree, self._began_at) if self._tree else []
-        written = [path for path in written if not os.path.basename(path).startswith(command.SCRIPT_COPY_PREFIX)]
-        return {"written_into_snapshot": tuple(map(to_wire, written[:MAX_FILES_NAMED]))} if written else {}
-
-    def _complete_environment(self) -> None:
+    def _complete_command(self) -> None:
         """Add what depends on the job's files, or on its scope."""
-        spec, port = self._spec, self._spec.get("port")
-        own = hints.without_conflicts(without_inherited(spec["environment"]), self._words, self._paths)
+        spec, port, edits = self._spec, self._spec.get("port"), CommandEdits(self._argv)
+        own = hints.without_conflicts(without_inherited(spec["environment"]), self._words, self._text)
         own |= {"GPUCO_PORT": str(port)} if port else {}
         if (wanted := spec.get("scope")) and os.path.basename(scope.own_cgroup()) == wanted["unit"]:
             own |= wanted["variables"]
-        argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
-        if spec.get("prints_into_log") and not buffering.prints_only_into_files(argv):
+        if spec.get("prints_into_log") and not buffering.prints_only_into_files(self._argv, self._reader):
             own.setdefault("PYTHONUNBUFFERED", "1")
-        launchers = Launchers(argv, own, self._paths)
+        launchers = Launchers(self._argv, own, self._paths, self._reader)
         added = launchers.variables(None if spec["lease_s"] else port)
-        spec["argv"] = list(map(to_wire, launchers.argv()))
-        spec["environment"] = own | {name: to_wire(value) for name, value in added.items()}
-
-    def _use_snapshot(self, folder: str) -> str:
-        spec, site, tree = self._spec, os.path.join(folder, "site"), os.path.realpath(os.path.join(folder, "tree"))
-        try:
-            self._root = root = os.readlink(os.path.join(site, "root"))
-        except OSError as error:
-            raise CannotStartError(f"its snapshot {folder}: {error.strerror}") from None
-        argv = [os.fsdecode(from_wire(word)) for word in spec["argv"]]
-        spec["argv"] = list(map(to_wire, snapshot_site.redirect(argv, root, tree, self._began_at)))
-        python_path = ":".join(filter(None, (to_wire(site), spec["environment"].get("PYTHONPATH"))))
-        spec["environment"] |= {"PYTHONPATH": python_path, "GPUCO_SNAPSHOT": to_wire(tree)}
-        spec["environment"]["GPUCO_SNAPSHOT_USED_AT"] = str(self._began_at - CLOCK_TICK_S)
-        return tree
+        for_code = self._served.prepare(self._argv, edits, own) if self._served else {}
+        launchers.edit(edits)
+        spec["argv"] = list(map(to_wire, edits.argv()))
+        spec["environment"] = own | {name: to_wire(value) for name, value in added.items()} | for_code

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
 
-MAX_FILES, MAX_FILE_BYTES, MAX_HINTS = 8, 1 << 18, 10
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.client.programs.files import Files
+
+MAX_FILES, MAX_HINTS = 8, 10
 JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 _EPOCHS = re.compile(
@@ -15,25 +17,20 @@ _EPOCHS = re.compile(
 )
 
 
-def likely_epochs(words: list[str], paths: list[str], environment: dict[str, str]) -> list[int]:
-    """Return the numbers of epochs that the command sets, or else its environment, or else its files."""
+def likely_epochs(words: list[str], text: str, environment: dict[str, str]) -> list[int]:
+    """Return the numbers of epochs that the command sets, or else its environment, or else the text of its files."""
     variables = " ".join(f"{name}={value}" for name, value in environment.items() if "EPOCHS" in name.upper())
-    found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(text_of(paths))
+    found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(text)
     return sorted(set(map(int, found)))[-MAX_HINTS:]
 
 
-def without_conflicts(environment: dict[str, str], words: list[str], paths: list[str]) -> dict[str, str]:
+def without_conflicts(environment: dict[str, str], words: list[str], text: str) -> dict[str, str]:
     """Take back gpuco's limit for JAX from a program that sets the limit's other name, since JAX refuses the two."""
     is_from_gpuco = JAX_FRACTION in environment.get("GPUCO_LIMIT_VARIABLES", "").split()
-    if is_from_gpuco and "XLA_CLIENT_MEM_FRACTION" in " ".join(words) + text_of(paths):
+    if is_from_gpuco and "XLA_CLIENT_MEM_FRACTION" in " ".join(words) + text:
         return {name: value for name, value in environment.items() if name != JAX_FRACTION}
     return environment
 
 
-def text_of(paths: list[str]) -> str:
-    texts = []
-    for path in filter(os.path.isfile, paths[:MAX_FILES]):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if not (start := file.read(4)).startswith(b"\x7fELF"):
-                texts.append("\n" + (start + file.read(MAX_FILE_BYTES)).decode("latin-1"))
-    return "".join(texts)
+def text_of(paths: list[str], files: Files) -> str:
+    return "".join(f"\n{files.text(path)}" for path in paths[:MAX_FILES])

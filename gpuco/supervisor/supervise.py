@@ -26,6 +26,7 @@ from gpuco.supervisor.job_host import JobHost
 from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.output import LogScanner
 from gpuco.supervisor.output_reader import READ_INTERVAL_S
+from gpuco.supervisor.serving.served_code import NotServedError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Supervisor:
         self._batch_job: BatchJob | None = None
         self._attachments: Attachments | None = None
         self._pipes: JobOutput | None = None
+        self._code: Code | None = None
 
     def run(self) -> None:
         self._wake_fd, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -65,6 +67,8 @@ class Supervisor:
         if self._batch_job:
             self._batch_job.clean_up()
         outcome = outcome or self._sum_up()
+        if self._code:
+            self._code.clean_up()
         if self._attachments:
             self._attachments.remove_files()
         if "temporary_paths" in self._link.facts:
@@ -85,16 +89,20 @@ class Supervisor:
         try:
             if "output_files" in self._spec:
                 return self._write_anothers_output()
-            self._prepare()
+            code = self._prepare()
             if self._spec.get("only_records_changes"):
-                changes: Any = self._code.worktree and self._code.worktree.changes_at_submission()
+                changes: Any = code.worktree and code.worktree.changes_at_submission()
                 return {"cause": "exited", "changes": changes}
             self._attach()
             if not self._await_start():
                 return self._control.on_ended(self._now())
-            self._start()
+            self._start(code)
         except program.FilesChangedError:
             return {"cause": "files_changed"}
+        except NotServedError as error:
+            if self._pipes:
+                self._pipes.finish()
+            return {"cause": "code_not_served", "detail": str(error)}
         except (program.CannotStartError, ValueError, re.error) as error:
             if self._pipes:
                 self._pipes.finish()
@@ -113,7 +121,7 @@ class Supervisor:
         except OSError as error:
             raise program.CannotStartError(f"no pipe for its output: {error.strerror}") from None
 
-    def _prepare(self) -> None:
+    def _prepare(self) -> Code:
         spec = self._spec
         if spec["suspension"]:  # few jobs need these, but the job's user may be unable to read them
             __import__("gpuco.devices.cuda.mock")
@@ -127,10 +135,12 @@ class Supervisor:
         program.become_owner(spec)
         self._link.record({"supervisor": os.getpid(), "phase": "preparing", "scope_problem": scope_problem})
         program.enter_directory(spec)
-        self._code = Code(spec)
-        self._link.record({"files": self._code.files, "git_commit": self._code.commit})
-        if spec.get("required_fingerprint") not in (None, " ".join(self._code.files.values())):
+        self._code = code = Code(spec, self._note_temporary)
+        code.prepare()
+        self._link.record({"files": code.files, "git_commit": code.commit})
+        if spec.get("required_fingerprint") not in (None, " ".join(code.files.values())):
             raise program.FilesChangedError
+        return code
 
     def _attach(self) -> None:
         try:
@@ -161,9 +171,10 @@ class Supervisor:
                 return self._control.may_start
             self._wait_until(due_at / self._spec["speed"])
 
-    def _start(self) -> None:
+    def _start(self, code: Code) -> None:
         spec = self._spec
-        self._output = LogScanner(1, spec.get("progress_pattern"), self._code.likely_epochs)
+        self._output = LogScanner(1, spec.get("progress_pattern"), code.likely_epochs)
+        code.before_start()
         try:
             streams = self._open_streams()
         except OSError as error:
@@ -182,7 +193,7 @@ class Supervisor:
             self._link.record({"unmet_limits": tuple(unmet_limits)})
         os.chdir("/")
         self._host_usage, self._next_read_at = HostUsage(self._has_scope), time.monotonic() + MIN_LOG_READ_REAL_S
-        if spec.get("attempt") and (facts := self._code.facts_at_start()):  # git is slow, so the job does not wait
+        if spec.get("attempt") and (facts := code.facts_at_start()):  # git is slow, so the job does not wait
             self._link.record(facts)
 
     def _open_streams(self) -> dict[int, int]:
@@ -242,7 +253,7 @@ class Supervisor:
         output.scan(to_the_end=True)
         outcome |= {"framework": self._host_usage.framework, **self._read_output()}
         outcome |= self._host_usage.totals()
-        outcome |= self._code.facts_at_end()
+        outcome |= self._code.facts_so_far(has_ended=True) if self._code else {}
         outcome |= output.conclusions(outcome.get("exit_code", 1))
         if exit_code := outcome.get("exit_code", 1):
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
@@ -317,6 +328,8 @@ class Supervisor:
             if (container_id := self._attachments.container_id()) != self._link.facts.get("container_id"):
                 self._link.record({"container_id": container_id})
             self._link.update(self._read_output())
+            if self._code and not (facts := self._code.facts_so_far()).items() <= self._link.facts.items():
+                self._link.record(facts)
             if (slept_s := _host_sleep_s()) > self._host_sleep_s + 1:  # the agent's clock has run on meanwhile
                 self._host_sleep_s = slept_s
                 self._control.report_status(self._now())

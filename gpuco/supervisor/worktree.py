@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuco.client import command, git
+from gpuco.client.snapshot.hook import kinds
 from gpuco.client.submission import from_wire, to_wire
 
 TYPE_CHECKING = False
@@ -35,9 +36,10 @@ class Worktree:
             return {}
         is_same_commit = self._spec.get("git_commit") in (None, self.commit)
         now = uncommitted if is_same_commit else self.changes_at_submission()
-        is_dirty = any(file["is_tracked"] for file in uncommitted.values())
-        options = ("--no-ext-diff", "--no-textconv", "--no-color", "HEAD", "--")
-        diff = git.ask_git(self._root, self._home, "diff", *options, max_bytes=MAX_DIFF_BYTES) if is_dirty else None
+        tracked = [os.fsdecode(from_wire(path)) for path, file in uncommitted.items() if file["is_tracked"]]
+        shown = [f":(literal){path}" for path in tracked if not kinds.is_credentials(path)]
+        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "HEAD", "--", *shown)
+        diff = git.ask_git(self._root, self._home, "diff", *options, max_bytes=MAX_DIFF_BYTES) if shown else None
         named = [path for path, file in uncommitted.items() if file["is_tracked"] or _is_code(path)]
         return {
             "uncommitted_files": tuple(self._as_the_user_sees(named)),

@@ -1,5 +1,6 @@
 import pytest
 
+from gpuco.client.programs.files import Files
 from gpuco.supervisor.buffering import prints_only_into_files
 
 
@@ -22,4 +23,4 @@ from gpuco.supervisor.buffering import prints_only_into_files
 def test_python_buffers_as_by_hand_where_the_log_would_gain_nothing(tmp_path, code, expected):
     (script := tmp_path / "run").write_text(f"#!/bin/bash\n{code}\n")
     commands = (["bash", "-ec", code], ["nice", "bash", str(script)], [str(script), "a"])
-    assert [prints_only_into_files(argv) for argv in commands] == [expected] * 3
+    assert [prints_only_into_files(argv, Files()) for argv in commands] == [expected] * 3

@@ -4,7 +4,9 @@ import shlex
 
 import pytest
 
+from gpuco.client.programs.files import Files
 from gpuco.supervisor import hints
+from gpuco.supervisor.edits import CommandEdits
 from gpuco.supervisor.launchers.deepspeed import adjusted
 from gpuco.supervisor.launchers.ports import ADDED, BEFORE_DEEPSPEED, Launchers, without_inherited
 
@@ -26,7 +28,7 @@ def _installations(tmp_path, monkeypatch):
 
 
 def variables(line, torch, port=12345, **own):
-    added = Launchers(["sh", "-c", line], {"PATH": f"{torch}/bin", "HOME": "."} | own, []).variables(port)
+    added = Launchers(["sh", "-c", line], {"PATH": f"{torch}/bin", "HOME": "."} | own, [], Files()).variables(port)
     return {name: value for name, value in added.items() if name != ADDED}
 
 
@@ -68,16 +70,21 @@ def test_no_port_where_the_user_or_a_cluster_has_chosen():
 def test_a_job_does_not_inherit_what_the_job_that_submitted_it_was_given(tmp_path):
     (tmp_path / "run.sh").write_text("torchrun a.py & deepspeed b.py")
     own = {"PATH": "old/bin", "MASTER_PORT": "5"}
-    added = Launchers(["bash", "run.sh"], own, []).variables(12345)
+    added = Launchers(["bash", "run.sh"], own, [], Files()).variables(12345)
     assert {"PATH", "PET_STANDALONE", "BASH_FUNC_deepspeed%%"} <= added.keys()
     assert without_inherited(own | added) == own
 
 
+def edited(argv):
+    Launchers(argv, {}, [], Files()).edit(edits := CommandEdits(argv))
+    return edits.argv()
+
+
 def test_gpuco_stands_before_each_deepspeed_in_a_command():
-    argv = Launchers(["nice", "bin/deepspeed", "a.py"], {}, []).argv()
+    argv = edited(["nice", "bin/deepspeed", "a.py"])
     assert argv == ["nice", *BEFORE_DEEPSPEED, "bin/deepspeed", "a.py"]
     line = "echo deepspeed; A=1 {0}deepspeed a.py && uv run {0}'python' -m deepspeed.launcher.runner b.py"
-    argv = Launchers(["sh", "-ec", line.format("")], {}, []).argv()
+    argv = edited(["sh", "-ec", line.format("")])
     assert argv == ["sh", "-ec", line.format(f"{shlex.join(BEFORE_DEEPSPEED)} ")]
 
 
@@ -104,5 +111,5 @@ def test_deepspeed_does_not_start_with_fewer_cards_than_it_asks_for():
 def test_jax_gets_no_second_name_for_its_limit(tmp_path):
     (tmp_path / "a.py").write_text('os.environ["XLA_CLIENT_MEM_FRACTION"] = ".2"')
     own = {hints.JAX_FRACTION: "0.4", "GPUCO_LIMIT_VARIABLES": hints.JAX_FRACTION}
-    assert hints.JAX_FRACTION not in hints.without_conflicts(own, ["python", "a.py"], ["a.py"])
-    assert hints.without_conflicts(own, ["python", "b.py"], ["b.py"]) == own
+    assert hints.JAX_FRACTION not in hints.without_conflicts(own, ["python", "a.py"], hints.text_of(["a.py"], Files()))
+    assert hints.without_conflicts(own, ["python", "b.py"], hints.text_of(["b.py"], Files())) == own

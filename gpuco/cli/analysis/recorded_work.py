@@ -49,7 +49,7 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
     kind, name, named = identify(Kind(run.user, f"~{run.user}", words[0], script), arguments)
     # The commit is all that a recording says of its files.
     job = Job(number, name, kind, run.at_s, request, named, fingerprint=run.commit)
-    reader = OutputReader(None, lambda: likely_epochs(words, [], {}))
+    reader = OutputReader(None, lambda: likely_epochs(words, "", {}))
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
     outcome = replace(outcome, **cast(dict[str, Any], reader.conclusions(outcome.exit_code)))

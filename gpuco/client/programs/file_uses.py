@@ -44,6 +44,8 @@ def arguments_of(call: Call) -> Iterator[str]:
     if call.name in SHELLS and (line := find_shell_line(call.words)):  # the walk goes through its line
         first = line[1] + 1
     yield from _paths(call, (*module_names(call.all_words, python_path), *read_names(call.words[first:])))
+    in_rounds = (text for word in call.typed[1:] for text in call.variables.in_each_round(word))
+    yield from _paths(call, read_names(list(in_rounds)))
 
 
 def values_of(call: Call) -> Iterator[str]:

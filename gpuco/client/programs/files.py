@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuco.client.command import SHELLS, TAKE_DASH_M, script_file, split_script
+from gpuco.client.programs.operands import module_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,14 +31,19 @@ class Files:
         self._asked.add(path)
         return os.path.isfile(path)
 
+    def script_file(self, script: str) -> str | None:
+        """Return the file of a script, or of a module that is in the working directory or in its `src`."""
+        return next(filter(self.is_file, (script, *module_names(["python", "-m", script], ""))), None)
+
     def _read(self, path: str, size: int) -> str:
         try:
             if not os.path.isfile(path):  # opening a pipe could block, or use up its data
                 return ""
             with open(path, "rb") as file:
-                return decoded(file.read(size))
+                data = file.read(size)
         except (OSError, ValueError):
             return ""
+        return "" if data.startswith(b"\x7fELF") else data.decode("utf-8-sig", "replace")
 
     def take_asked(self) -> set[str]:
         """Return the paths that have been asked for since the last call."""
@@ -69,7 +75,3 @@ class Files:
         """Return the path of a program, or "" if it is not on the PATH."""
         paths = (os.path.join(folder, program) for folder in environment.get("PATH", os.defpath).split(":"))
         return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), "")
-
-
-def decoded(data: bytes) -> str:
-    return "" if data.startswith(b"\x7fELF") else data.decode("utf-8-sig", "replace")

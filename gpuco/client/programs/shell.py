@@ -38,7 +38,7 @@ class Steps:
     def __init__(self, text: str, shell: str) -> None:
         code = _Code(text, shell)
         self.steps = [Step(code, command) for command in sorted(code.commands, key=lambda command: command.start)]
-        self.has_background = code.has_background
+        self.has_background, self.is_understood = code.has_background, code.is_understood
 
 
 class _Code(Line):
@@ -49,9 +49,11 @@ class _Code(Line):
         self.subshells: list[range] = []
         self.operators: dict[Word, str] = {}  # of redirections, by their files
         self.has_background, self._chain_tests = False, list[str]()
+        self.is_understood = True
         try:
             super().__init__(text, shell)
         except ShellSyntaxError:
+            self.is_understood = False
             self._read_on()
 
     def typed(self, word: Word) -> TypedWord:

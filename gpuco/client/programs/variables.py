@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 OWN_CARDS = (VISIBLE, "GPUCO_GPU_UUIDS", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")  # they get their values at the start
-MAX_VALUE_LENGTH = 10_000
+MAX_VALUE_LENGTH, MAX_ROUNDS = 10_000, 500
 
 _REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*|[\d@*])|\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])([^{}]*))?\})")
 _READS_OWN_CARDS = re.compile(rf"""(?:\$\{{?[#!]?|printenv |-v |["'])(?:{"|".join(OWN_CARDS)})\b(?!=)""")
@@ -32,8 +33,10 @@ class Variables:
         self.values = {name: value for name, value in values.items() if not name.isdigit()}
         self.values |= {str(position): word for position, word in enumerate(arguments)}
         self.arguments, self.has_unset_cards = list(arguments), False
+        self.loops: dict[str, Sequence[str]] = {}  # the values of each variable of a `for`
 
     def assign(self, name: str, value: str) -> None:
+        self.loops.pop(name, None)
         is_array = value.startswith("(") and value.endswith(")")
         self.values[name] = re.sub(r"#.*|\\\n|[\"']", "", value[1:-1]) if is_array else value
 
@@ -47,6 +50,16 @@ class Variables:
     def expand(self, text: str) -> str:
         """Fill in what is known. The rest stays as it was typed."""
         return _REFERENCE.sub(self._value, text)[:MAX_VALUE_LENGTH] if "$" in text else text
+
+    def in_each_round(self, text: str) -> list[str]:
+        """Return what the text gives in each round of the loops whose variables it has. Nothing if it has none."""
+        names = {found[1] or found[2] for found in _REFERENCE.finditer(text)} & self.loops.keys()
+        rounds = itertools.islice(itertools.product(*(self.loops[name] for name in names)), MAX_ROUNDS if names else 0)
+        own, texts = Variables(self.values, self.arguments) if names else self, []
+        for values in rounds:
+            own.values |= zip(names, values, strict=True)
+            texts.append(own.expand(text))
+        return texts
 
     def path(self, typed: str, directory: str) -> str:
         is_from_home = typed == "~" or typed.startswith("~/")

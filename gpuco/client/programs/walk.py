@@ -36,6 +36,8 @@ class Call:
         self.wrappers, self.settings = unwrapped.wrappers, unwrapped.settings
         self.place = place  # such as "line 3 of run.sh", or "" in the command itself
         self.directory, self.variables = frame.directory, frame.variables
+        if unwrapped.directory:
+            self.directory = _path_of(unwrapped.directory, frame.variables, frame.directory, frame.script)
         self.is_in_shell, self.is_only_in_bash = bool(frame.shells), set(frame.shells) == {"bash"}
         self.is_fallback = frame.is_fallback  # it is under a test of whether it runs in a queue
         self.blocks = frame.blocks  # the keywords of those around it; a test before && or || counts as an `if`
@@ -48,6 +50,7 @@ class Call:
         # What the offsets of its words count in: an argument of the job's command, a script's path, or neither.
         self.origin: int | str | None = None
         self.typed: Sequence[TypedWord] = ()  # its words before any variable is filled in
+        self.sources: Sequence[TypedWord | None] = ()  # for each of `all_words`, the typed word that gave it alone
         self.runs: str = ""  # the shell script that it runs or sources, once the walk has gone on
         self.parent = frame.parent  # the call whose shell code it stands in
 
@@ -118,7 +121,7 @@ class Walk:
 
     def _child(self, call: Call, frame: _Frame, shell: str, arguments: Sequence[str]) -> _Frame:
         values = frame.variables.values | {name: value or "" for name, value in call.settings}
-        child = _Frame(Variables(values, arguments), frame.directory, (*frame.shells, shell), call.is_fallback)
+        child = _Frame(Variables(values, arguments), call.directory, (*frame.shells, shell), call.is_fallback)
         child.script, child.blocks, child.parent = frame.script, call.blocks, call
         return child
 
@@ -151,12 +154,14 @@ class Walk:
                 frame.directory = outer_directories.pop()[1]
             outer_directories += ((start, frame.directory) for start in step.subshells[len(outer_directories) :])
             may_get_own_cards = may_pass_own_cards and "function" in step.blocks
-            words = _expanded(step.words, Variables(frame.variables.values) if may_get_own_cards else frame.variables)
+            found = _expanded(step.words, Variables(frame.variables.values) if may_get_own_cards else frame.variables)
+            words = [word for word, _ in found]
             self.has_read_own_cards |= may_get_own_cards or _reads_own_cards(step, words, frame.variables)
             if words or step.redirections:
                 call = _call(words, frame, f"line {step.line} of {place}" if is_file else place, argument)
                 call.documents, call.typed = step.documents, step.words
-                call.origin = frame.script if is_file else argument
+                call.origin = None if not read.is_understood else frame.script if is_file else argument
+                call.sources = _sources(call.all_words, found)
                 call.redirections = [(sign, frame.variables.expand(file)) for sign, file in step.redirections]
                 call.blocks |= step.blocks | ({"if"} if step.tests else set())
                 call.is_fallback |= any(_asks_for_the_queue(frame.variables.expand(test)) for test in step.tests)
@@ -175,18 +180,28 @@ def _asks_for_the_queue(test: str) -> bool:
     return reads_own_cards(test) or bool(re.search(r"\bGPUCO_JOB_ID|-t [012]\b|\btty\b", test))
 
 
-def _expanded(words: Sequence[TypedWord], variables: Variables) -> list[str]:
-    """Fill in the variables. A word that has none stays the same object, with its offset."""
-    found: list[str] = []
+def _expanded(words: Sequence[TypedWord], variables: Variables) -> list[tuple[str, TypedWord | None]]:
+    """Fill in the variables. A word that has none stays the same object, with its offset.
+
+    Each comes with the typed word that gave it alone, if there is one.
+    """
+    found: list[tuple[str, TypedWord | None]] = []
     for word in words:
         if word in ("$@", "${@}", "$*") and variables.arguments:
-            found += map(str, variables.arguments[1:])
+            found += ((str(argument), None) for argument in variables.arguments[1:])
         elif (text := variables.expand(word)) == word:
-            found.append(word)
+            found.append((word, word))
         else:
             is_split = word.endswith("[@]}") or not (word.is_quoted or is_assignment(word))
-            found += text.split() if is_split else [text]
+            pieces = text.split() if is_split else [text]
+            found += ((piece, word if len(pieces) == 1 else None) for piece in pieces)
     return found
+
+
+def _sources(words: Sequence[str], expanded: list[tuple[str, TypedWord | None]]) -> list[TypedWord | None]:
+    """Return the typed word for each of a call's words. Those of a declaration are only some of what was expanded."""
+    rest = iter(expanded)
+    return [next((typed for text, typed in rest if text is word), None) for word in words]
 
 
 def _call(words: list[str], frame: _Frame, place: str, argument: int | None) -> Call:
@@ -214,6 +229,7 @@ def _take_effect(call: Call, frame: _Frame) -> None:
             variables.assign(name.removesuffix("+"), before + (value or ""))
     elif call.name == "for" and operands:
         variables.assign(operands[0], ",".join(operands[2:]) or f"${operands[0]}")
+        variables.loops[operands[0]] = operands[2:]
     elif call.name in ("read", "mapfile", "readarray"):
         for name in operands:
             variables.forget(name)

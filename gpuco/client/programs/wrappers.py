@@ -68,7 +68,7 @@ class Unwrapped:
         self.wrappers: dict[str, Sequence[str]] = {}  # with their words
         self.settings: list[tuple[str, str | None]] = []  # None unsets
         self.identity: list[str] = []  # the words that only say as whom the program runs, and with which variables
-        self.position = 0
+        self.position, self.directory = 0, ""  # in which they run it, if not in their own
         while rest := words[self.position :]:
             name = name_of(rest[0])
             name = name if name in WRAPPERS else " ".join((name, *rest[1:2]))
@@ -90,6 +90,8 @@ class Unwrapped:
             at += length
             if name == "env" and option in ("-u", "--unset"):
                 self.settings.append((value, None))
+            elif option in ("--chdir", "--directory", "--cwd") or (name, option) == ("env", "-C"):
+                self.directory = value
             elif option in ("--env", "--export", "-x"):
                 for each in _assignments_in(value):
                     self._set(each)

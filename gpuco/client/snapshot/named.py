@@ -36,7 +36,7 @@ class NamedFiles:
         unwrapped = Unwrapped(argv)
         words = argv[unwrapped.position :]
         runs_shell_code, program = self._program(words[0]) if words else (True, [])
-        if runs_shell_code or unwrapped.settings or "parallel" in unwrapped.wrappers:
+        if runs_shell_code or unwrapped.settings or unwrapped.directory or "parallel" in unwrapped.wrappers:
             return self._of_shell_code(argv, parameters or {})
         return self._existing([*program, *module_names(argv, self._python_path), *read_names(words[1:])])
 

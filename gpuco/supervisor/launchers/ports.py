@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
     from gpuco.client.programs.walk import Call
+    from gpuco.supervisor.edits import CommandEdits
 
 ADDED = "GPUCO_LAUNCHER_VARIABLES"  # names them, so that a job which this one submits does not inherit them
 FIRST_TORCH_TO_PICK_A_PORT = (2, 13)
@@ -38,8 +39,8 @@ def without_inherited(environment: Mapping[str, str]) -> dict[str, str]:
 class Launchers:
     """A job's launchers. Make it in the job's directory. `paths` are the files that its command names."""
 
-    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], paths: Sequence[str]) -> None:
-        self._argv, self._environment, self._files = list(argv), environment, Files()
+    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], paths: Sequence[str], files: Files) -> None:
+        self._environment, self._files = environment, files
         self._port_variables: set[str] = set()  # in which a launcher would read the port that it needs
         self._has_own_rendezvous = self._has_scripted_deepspeed = False
         self._typed_deepspeeds: list[tuple[int, int | None]] = []
@@ -55,15 +56,10 @@ class Launchers:
         if not has_launcher:
             self._note_mentions([path for path in paths if path.endswith(".py")])
 
-    def argv(self) -> list[str]:
-        """Return the job's command, with gpuco's own step before each call of DeepSpeed in it."""
-        argv = list(self._argv)
-        for index, offset in sorted(self._typed_deepspeeds, reverse=True):
-            if offset is None:
-                argv[index:index] = BEFORE_DEEPSPEED
-            else:
-                argv[index] = f"{argv[index][:offset]}{shlex.join(BEFORE_DEEPSPEED)} {argv[index][offset:]}"
-        return argv
+    def edit(self, edits: CommandEdits) -> None:
+        """Put gpuco's own step before each call of DeepSpeed in the job's command."""
+        for index, offset in self._typed_deepspeeds:
+            edits.insert_words(index, offset, BEFORE_DEEPSPEED)
 
     def variables(self, port: int | None) -> dict[str, str]:
         """Return those to add. A part of a job across nodes has no `port`, since its cluster says where ranks meet."""

@@ -1,0 +1,1 @@
+"""Gives a job the code that was submitted, or finds that it cannot."""

@@ -1,0 +1,120 @@
+"""Keeps an attempt's folder in its user's store, through which the supervisor and the hook tell each other things."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import marshal
+import math
+import os
+import time
+
+from gpuco.client.snapshot import hook_files, store
+from gpuco.client.snapshot.hook import view
+from gpuco.client.snapshot.hook.view import View
+from gpuco.client.submission import from_wire, to_wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuco.attempt.messages import Spec
+    from gpuco.client.snapshot.hook.view import Settings
+
+
+class Run:
+    def __init__(self, spec: Spec, note_temporary: Callable[[list[str]], None]) -> None:
+        """`note_temporary` is told each path before it is made."""
+        code, self._note_temporary = spec["code"], note_temporary
+        self.root, self._store = os.fsdecode(from_wire(code["root"])), os.fsdecode(from_wire(spec["code_store"]))
+        self.folder = f"{self._store}/runs/{os.urandom(6).hex()}"
+        self.settings: Settings = {
+            "store": self._store,
+            "packs": list(code["packs"]),
+            "taken_at": code["taken_at"],
+            "is_whole": bool(code["packs"]) and not code.get("problem"),
+            "windows": [(start, end) for start, end in spec.get("earlier_runs", ())],
+            "rewrites_from": math.inf,
+            "own_outputs": [],
+        }
+        self.hook_folder = ""
+        self._temporary_paths: list[str] = []
+        self._versions: dict[str, int] = {}  # of its own outputs, when they were last marked
+        self._read_live: tuple[int, list[str]] = (0, [])  # with the size of the file that lists them
+
+    @functools.cached_property
+    def view(self) -> View:
+        return View(self.folder, self.settings)
+
+    def open(self) -> None:
+        """Make the folder, and install the hook."""
+        store.make_folders(self._store)
+        self._add_temporary(self.folder)
+        os.mkdir(self.folder, 0o700)
+        self.hook_folder = hook_files.install(self._store)
+        if ":" in self.hook_folder:  # which PYTHONPATH cannot hold
+            self._add_temporary(folder := f"/tmp/gpuco-{os.urandom(8).hex()}")
+            os.mkdir(folder, 0o700)
+            os.symlink(self.hook_folder, link := f"{folder}/{os.path.basename(self.hook_folder)}")
+            self.hook_folder = link
+
+    def variables(self, python_path: str | None) -> dict[str, str]:
+        with_hook = ":".join(filter(None, (to_wire(self.hook_folder), python_path)))
+        return {view.RUN_VARIABLE: to_wire(self.folder), "GPUCO_SNAPSHOT": to_wire(self.root), "PYTHONPATH": with_hook}
+
+    def expect_rewrites(self) -> None:
+        """Take what changes from now on for the command's own work, as of `git checkout`.
+
+        An earlier job's checkout counts too, since it leaves this one's nothing to change.
+        """
+        path, now = view.mark_path(self._store, f"{self.root}/.git"), time.time() - view.CLOCK_TICK_S
+        with open(path, "a+b") as log:
+            log.write(b"\n%f\n" % now)
+            log.seek(0)
+            since = (moment for moment in map(float, log.read().split()) if moment >= self.settings["taken_at"])
+            self.settings["rewrites_from"] = min([now, *since])
+
+    def write_settings(self) -> None:
+        self.write(f"{self.folder}/{view.SETTINGS_FILE}", marshal.dumps(dict(self.settings), view.MARSHAL_VERSION))
+
+    def write(self, path: str, content: bytes, mode: int = 0o600) -> None:
+        """Make a file that lasts as long as the attempt."""
+        if os.path.dirname(path) != self.folder:
+            self._add_temporary(path)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+
+    def mark_own_outputs(self) -> None:
+        """Tell the user's other jobs of the files that its shell code is about to write, or has written since."""
+        for path in self.settings["own_outputs"]:
+            try:
+                version = os.stat(path).st_ctime_ns
+            except OSError:
+                version = 0
+            if self._versions.get(path) != version and (version or self.view.snapshot.entry(path)):
+                self._versions[path] = version
+                self.view.mark(path)
+
+    def read_live(self) -> list[str]:
+        """Return the changed files that the job has read as they are now."""
+        with contextlib.suppress(OSError):
+            if (size := os.stat(path := f"{self.folder}/{view.READ_LIVE_FILE}").st_size) != self._read_live[0]:
+                self._read_live = size, list(dict.fromkeys(os.fsdecode(view.read_file(path) or b"").split("\0")[:-1]))
+        return self._read_live[1]
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.exists(f"{self.folder}/{view.OPENED_FILE}"):
+                self.view.close_marks()
+        for path in self._temporary_paths:
+            with contextlib.suppress(OSError):
+                if not os.path.isdir(path):
+                    os.unlink(path)
+                    continue
+                for name in os.listdir(path):
+                    os.unlink(f"{path}/{name}")
+                os.rmdir(path)
+
+    def _add_temporary(self, path: str) -> None:
+        self._temporary_paths.append(path)
+        self._note_temporary([path])
