@@ -71,7 +71,6 @@ class OptionalSpec(TypedDict, total=False):
     output_path: str | None
     has_run_before: bool
     pipes_path: str  # the start of the names of its output's pipes; without it, the output goes straight to the log
-    snapshot_folder: str | None
     code_store: str  # these two go with `code`
     earlier_runs: list[list[float]]  # when the jobs ran that it comes after, on the clock that dates files
     changes_at_submission: dict[str, Any] | None
@@ -203,5 +202,4 @@ class Facts(TypedDict, total=False):
     ram_mib: Count | None
     framework: Framework | None
     changes: dict[str, FileChange] | None
-    written_into_snapshot: tuple[str, ...]
-    newer_than_snapshot: tuple[str, ...]
+    written_into_snapshot: tuple[str, ...]  # from the supervisor of an earlier release
