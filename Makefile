@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
 LONG_TESTS += tests/schedule/test_efficient.py tests/schedule/test_cooling.py tests/world/test_sabotage.py tests/e2e/test_tutorial.py
-LONG_TESTS += tests/e2e/test_differences.py tests/e2e/test_gpu_check.py
+LONG_TESTS += tests/e2e/test_differences.py tests/e2e/test_gpu_check.py tests/e2e/test_busy_repository.py
 
 .PHONY: demo test test-sim test-long test-gpu wheels test-containers test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 

@@ -4,6 +4,8 @@ import asyncio
 import errno
 import os
 import random
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -130,6 +132,23 @@ def test_outside_a_repository_it_keeps_the_script_what_is_beside_it_and_what_the
     assert project.code("sleep", "1") is None
 
 
+def test_a_linked_package_counts_and_linked_data_does_not(project, tmp_path):
+    write_files(tmp_path, named("package/__init__.py", "disk/tool.py"))
+    make_repository(project.folder, named("train.py"))
+    for name in ("package", "disk"):
+        (project.folder / name).symlink_to(tmp_path / name)
+    assert project.kept().keys() == {"train.py", "../package/__init__.py"}
+
+
+def test_a_child_that_shares_the_work_finds_the_same(tmp_path):
+    write_files(tmp_path, named("a", "c"))
+    code = (
+        "import os; from gpuco.client.snapshot import signatures as s; paths, fd = list('abc') * 9000, os.open('.', 0);"
+        "assert s.signatures_of(paths, fd) == s.signatures_of(paths[:3], fd) * 9000"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
 def test_a_repository_on_pythonpath_counts(project, tmp_path):
     make_repository(tmp_path / "library", named("src/lib.py"))
     write_files(project.folder, named("train.py"))
@@ -180,9 +199,8 @@ def test_every_snapshot_stays_what_was_there_through_edits_commits_and_collectio
             project.collect([code for code, _ in live], dropped, days_later=draw.choice([0, 2]))
         assert all(project.files_of(code) == files for code, files in live[-3:])
     assert all(project.files_of(code) == files for code, files in live)
-    assert len({(code["version"], str(sorted(files.items()))) for code, files in live}) == len(
-        {c["version"] for c, _ in live}
-    )
+    contents = {code["version"]: files for code, files in live}
+    assert all(contents[code["version"]] == files for code, files in live)
     project.collect([], [code for code, _ in live], days_later=2)
     assert not os.listdir(f"{project.store}/packs") + os.listdir(f"{project.store}/scans")
 

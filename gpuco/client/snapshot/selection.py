@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posix
 import time
 import zlib
 from collections import deque
-from itertools import islice
+from itertools import compress, islice
+from operator import ne
 
 from gpuco.client import git
 from gpuco.client.snapshot.hook import kinds
 from gpuco.client.snapshot.hook.view import read_file
+from gpuco.client.snapshot.inputs import is_installed
 from gpuco.client.snapshot.signatures import MISSING, UNSURE, current_signature, signatures_of
 from gpuco.common.limits import MAX_CODE_FILES, MAX_LOOSE_CODE_FILES, MAX_UNTRACKED_FOLDERS
 
@@ -19,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Folder = tuple[list[str], list[str], bool]  # its untracked code, the folders to look into, whether it is a clone
+    Folder = tuple[list[str], list[str], bool]  # its untracked code, the folders to look into, whether it is apart
 
 # A folder without code may still lead to some, as `src` does, but most are data.
 BARE_DEPTH, BARE_SUBFOLDERS, BARE_FOLDERS = 3, 64, 300
@@ -43,37 +46,41 @@ class Selection:
         self.has_changed = False
         self._index = _index_of(root)
         self._is_repository = self._index is not None
-        self._tracked: list[str] | None = None
 
     @property
     def repositories(self) -> list[str]:
-        """The submodules and other clones in it, which have selections of their own."""
-        return [f"{self._root}/{name}" for name, (_, _, is_clone) in self.state["folders"].items() if is_clone]
+        """The submodules, the clones and the linked packages in it, which have selections of their own."""
+        names = (name for name, (_, _, is_apart) in self.state["folders"].items() if is_apart)
+        return [os.path.realpath(f"{self._root}/{name}") for name in names]
 
     def update(self, gives_up_at: float) -> list[str] | None:
         """Return the paths, with the code first, or None if they are the same as before."""
         state, began_at = self.state, time.time()
         has_new_index = self._update_tracked(gives_up_at)
-        signatures = signatures_of(state["folders"], self._root_fd)
+        signatures = signatures_of(list(state["folders"]), self._root_fd)
         if not has_new_index and signatures and signatures == state["signatures"] and not state["problem"]:
             return None
-        before, self.has_changed = state["folders"], True
-        same = zip(before.items(), signatures, state["signatures"], strict=True)
-        known = {} if has_new_index else {name: (now, folder) for (name, folder), now, then in same if now == then}
-        problem_before = state["problem"]
+        before, problem_before, self.has_changed = state["folders"], state["problem"], True
+        known = {} if has_new_index else self._look_again(signatures, began_at)
+        if known and not problem_before and [folder for _, folder in known.values()] == list(before.values()):
+            state["signatures"] = [signature for signature, _ in known.values()]  # as when an editor has saved
+            return None
         self._walk(known, began_at, gives_up_at)
         if not has_new_index and state["folders"] == before and state["problem"] == problem_before:
             return None
         untracked = [path for paths, _, _ in state["folders"].values() for path in paths]
-        paths = untracked + self._tracked_paths()
+        paths = untracked + (state["tracked"].split("\0") if state["tracked"] else [])
         if len(paths) > MAX_CODE_FILES:
             state["problem"] = f"{self._root} has over {MAX_CODE_FILES:,} files"
         return paths[:MAX_CODE_FILES]
 
-    def _tracked_paths(self) -> list[str]:
-        if self._tracked is None:
-            self._tracked = self.state["tracked"].split("\0") if self.state["tracked"] else []
-        return self._tracked
+    @functools.cached_property
+    def _tracked_folders(self) -> set[str]:
+        return set(self.state["tracked_folders"].split("\0"))
+
+    @functools.cached_property
+    def _tracked_files(self) -> set[str]:
+        return set(self.state["tracked"].split("\0"))
 
     def _update_tracked(self, gives_up_at: float) -> bool:
         """Ask git, unless its index is as it was. Return whether the answer has changed."""
@@ -91,18 +98,23 @@ class Selection:
         if (checksum := (len(listing), zlib.crc32(listing))) == state.get("listing"):
             return False
         paths = [path for path in dict.fromkeys(os.fsdecode(listing).split("\0")[:-1]) if not _is_left_out(path)]
-        self._tracked = sorted(paths, key=lambda path: not kinds.is_code(path))
+        paths.sort(key=lambda path: not kinds.is_code(path))
         folders = {"."}
         for folder in {path.rpartition("/")[0] for path in paths if _leads_to_code(path)}:
             while folder and folder not in folders:
                 folders.add(folder)
                 folder = folder.rpartition("/")[0]
-        state.update(listing=checksum, tracked="\0".join(self._tracked), tracked_folders="\0".join(folders))
+        state.update(listing=checksum, tracked="\0".join(paths), tracked_folders="\0".join(folders))
         return True
 
+    def _look_again(self, signatures: list[int], began_at: float) -> dict[str, tuple[int, Folder]]:
+        state = self.state
+        known = dict(zip(state["folders"], zip(signatures, state["folders"].values(), strict=True), strict=True))
+        for name in compress(state["folders"], map(ne, signatures, state["signatures"])):
+            known[name] = self._look_into(name, began_at)
+        return known
+
     def _walk(self, known: dict[str, tuple[int, Folder]], began_at: float, gives_up_at: float) -> None:
-        tracked_folders = set(self.state["tracked_folders"].split("\0"))
-        tracked = f"\0{self.state['tracked']}\0" if known else set(self._tracked_paths())
         likely, doubtful = deque([(".", 0)]), deque[tuple[str, int]]()
         folders: dict[str, Folder] = {}
         signatures, problem, bare_left = [], None, BARE_FOLDERS
@@ -112,14 +124,14 @@ class Selection:
         )
         while likely or (doubtful and bare_left):
             name, bare_depth = (likely or doubtful).popleft()
-            is_tracked = name in tracked_folders
+            is_tracked = name in self._tracked_folders
             if not is_tracked and min(folders_left, files_left) <= 0:
                 problem = f"{self._root} has too many untracked files or folders, and only the nearest were kept"
                 continue
             if name not in known and time.monotonic() > gives_up_at:
                 problem = f"listing {self._root} took too long"
                 break
-            signature, folder = known.get(name) or self._look_into(name, tracked, tracked_folders, began_at)
+            signature, folder = known.get(name) or self._look_into(name, began_at)
             folders[name], (paths, subfolders, _) = folder, folder
             signatures.append(signature)
             folders_left, files_left = folders_left - (not is_tracked), files_left - len(paths)
@@ -130,24 +142,24 @@ class Selection:
                 doubtful.extend((each, bare_depth + 1) for each in subfolders)
         self.state.update(folders=folders, signatures=signatures, problem=problem)
 
-    def _look_into(
-        self, name: str, tracked: str | set[str], tracked_folders: set[str], began_at: float
-    ) -> tuple[int, Folder]:
+    def _look_into(self, name: str, began_at: float) -> tuple[int, Folder]:
+        tracked_folders = self._tracked_folders
         signature = current_signature(name, self._root_fd, began_at)
         prefix, is_tracked = "" if name == "." else f"{name}/", name in tracked_folders
-        files, subfolders = _list(f"{self._root}/{name}", is_sampled=not is_tracked)
+        if os.path.islink(folder := f"{self._root}/{name}"):
+            target = os.path.realpath(folder) + "/"
+            return signature, ([], [], not (target.startswith(f"{self._root}/") or is_installed(target)))
+        files, subfolders = _list(folder, is_sampled=not is_tracked)
         if name != "." and (".git" in subfolders or ".git" in files):
-            is_clone = self._is_repository and (".git" in subfolders or name in self._tracked_paths())
+            is_clone = self._is_repository and (".git" in subfolders or name in self._tracked_files)
             return signature, ([], [], is_clone)
         if name != "." and not _may_hold_code(name, files, subfolders):
             return signature, ([], sorted(tracked_folders & {prefix + each for each in subfolders}), False)
         code = [prefix + each for each in files if kinds.is_code(each) or each.endswith(".json")]
-        if isinstance(tracked, str):  # searching the text is quicker than making a set of it, for a few paths
-            tracked = (
-                {path for path in code if f"\0{path}\0" in tracked} if len(code) < 50 else set(tracked.split("\0"))
-            )
         has_source = is_tracked or any(map(kinds.is_source, code))
-        code = [path for path in code if path not in tracked and not (_is_hidden(path) or _is_left_out(path))]
+        code = [
+            path for path in code if path not in self._tracked_files and not (_is_hidden(path) or _is_left_out(path))
+        ]
         is_for_configs = any(sign in name.lower() for sign in CONFIG_FOLDER_SIGNS)
         if not is_for_configs and not (has_source and sum(path.endswith(".json") for path in code) <= MOST_JSON_FILES):
             code = [path for path in code if not path.endswith(".json")]
@@ -163,12 +175,17 @@ def _list(folder: str, is_sampled: bool) -> tuple[set[str], set[str]]:
     try:
         with posix.scandir(folder) as entries:
             for entry in islice(entries, SAMPLED_ENTRIES if is_sampled else MAX_CODE_FILES):
-                (subfolders if entry.is_dir(follow_symlinks=False) else files).add(entry.name)
+                (subfolders if _is_folder(entry) else files).add(entry.name)
             for entry in islice(entries, MAX_CODE_FILES if any(map(kinds.is_source, files)) else 0):
-                (subfolders if entry.is_dir(follow_symlinks=False) else files).add(entry.name)
+                (subfolders if _is_folder(entry) else files).add(entry.name)
     except OSError:
         pass  # a job could not read it either
     return files, subfolders
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link to a folder counts only if that is a package. Most lead to data."""
+    return os.path.exists(f"{entry.path}/__init__.py") if entry.is_symlink() else entry.is_dir()
 
 
 def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:

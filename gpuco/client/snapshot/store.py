@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FOLDERS = ("packs", "scans", "written", "runs")
 NAME_LENGTH, UNFINISHED = 12, ".new"
 COMPRESSED_FROM_BYTES, WRITTEN_AT_BYTES = 512, 1 << 20
+COMPRESSED_UP_TO_BYTES = 8 << 20  # of one pack; compressing more would stall the first submit from a large repository
 
 
 def make_folders(store: str) -> None:
@@ -50,7 +51,8 @@ class PackWriter:
 
     def add(self, content: bytes) -> str:
         """Store the content, and return the part of an entry that says where it is."""
-        packed = zlib.compress(content, 1) if len(content) >= COMPRESSED_FROM_BYTES else content
+        is_worth_it = len(content) >= COMPRESSED_FROM_BYTES and self.size < COMPRESSED_UP_TO_BYTES
+        packed = zlib.compress(content, 1) if is_worth_it else content
         stored = packed if len(packed) < len(content) else content
         place = f"{self.name} {self.size} {len(stored)} {len(content)}"
         self._append(stored)
