@@ -17,6 +17,7 @@ SUITES = (
     "reservations",
     "month",
     "top",
+    "hook",
     "executor",
     "time_left",
     "logs",

@@ -15,6 +15,7 @@ def test_every_way_of_reading_gives_the_submitted_content(project):
     (project.root / "alias.yaml").symlink_to("conf/a.yaml")
     code = """
 import codecs, io, linecache, os, pathlib, shutil, subprocess, tokenize
+open("../data.txt", "w").close(), open("../data.txt").close()  # from which it might learn to pass all ".txt" by
 folder = os.open("conf", os.O_RDONLY)
 names = ["conf/a.yaml", b"conf/a.yaml", pathlib.Path("linked/a.yaml"), "alias.yaml", os.getcwd() + "/conf/../notes.txt"]
 for name in names:
@@ -60,9 +61,9 @@ def test_the_replaced_functions_behave_like_the_real_ones(project):
 import copy, inspect, io, os, pickle, shutil, sys, traceback
 class Holder:
     opener, status = open, os.stat
-print(Holder().opener("a.yaml").read(), Holder().status("a.yaml").st_size, open is io.open, open, open.__name__)
-print([pickle.loads(pickle.dumps(f)) is f is copy.deepcopy(f) for f in (open, os.listdir, os.remove, os.open)])
-print(b"gpuco" in pickle.dumps(open), inspect.signature(open), open.__doc__[:20])
+print(Holder().opener("a.yaml").read(), Holder().status("a.yaml").st_size, open is io.open, os.stat, open.__name__)
+print([pickle.loads(pickle.dumps(f)) is f for f in (open, os.listdir, os.remove, os.open)])
+print(b"gpuco" in pickle.dumps(open), *inspect.signature(open).parameters, copy.deepcopy(open)('a.yaml').read())
 print(os.stat in os.supports_fd, os.open in os.supports_dir_fd, shutil.rmtree.avoids_symlink_attacks)
 calls = [(open, "none.py"), (open, "no/none.py", "w"), (open, "a\\0.py"), (open, None), (open, "."), (open, "")]
 calls += [(open, "a.yaml", "x"), (open, "a.yaml", "q"), (open, "a.yaml/"), (open, 999), (os.stat, "a.yaml/b.py")]

@@ -10,7 +10,7 @@ import posix
 from . import kinds
 from .files import LINK_TAILS, unnamed_file
 from .paths import text_of
-from .stand_ins import drop_own_frames, replace
+from .stand_ins import drop_own_frames, replace, replace_by_method
 from .writing import in_restored_folder
 
 TYPE_CHECKING = False
@@ -21,23 +21,25 @@ if TYPE_CHECKING:
     from .files import Files
     from .marks import Marks
 
+MOST_ENDS_LEARNED = 8
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 
 
 def install(files: Files, marks: Marks) -> None:
     opener = _Opener(files, marks)
-    replace(io, "open", _quick_open(files.names, opener), hides_itself=True)
-    replace(os, "open", _quick_os_open(files.names, opener), hides_itself=True)
+    replace_by_method(io, "open", _quick_open(opener))
+    replace(os, "open", opener.os_open)
     replace(os, "close", opener.close)
     for name in ("flock", "lockf"):
         replace(fcntl, name, opener.locking(getattr(fcntl, name)))
 
 
-def _quick_open(names: set[str], careful: _Opener) -> Callable[..., Any]:
-    """Return `open`. A data loader calls it for each sample, so it calls no other Python function for those."""
-    real, fspath = careful.real_open, os.fspath
+def _quick_open(careful: _Opener) -> Callable[..., Any]:
+    """Return `open`. A data loader calls it for each sample, so for those it calls no other Python function."""
+    real = careful.real_open
 
     def open(
+        _: object,
         file: Any,
         mode: str = "r",
         buffering: int = -1,
@@ -48,32 +50,13 @@ def _quick_open(names: set[str], careful: _Opener) -> Callable[..., Any]:
         opener: Any = None,
     ) -> Any:
         try:
-            if type(file) is not str and hasattr(file, "__fspath__"):
-                file = fspath(file)
-            if (
-                type(file) is str
-                and mode in ("rb", "r", "rt")
-                and file.rpartition("/")[2] not in names
-                and file[-3:] not in LINK_TAILS
-            ):
+            if type(file) is str and mode in ("rb", "r", "rt") and file.endswith(careful.plain_ends):
+                return real(file, mode, buffering, encoding, errors, newline, closefd, opener)
+            if hasattr(type(file), "__fspath__"):
+                file = os.fspath(file)
+            if type(file) is str and mode in ("rb", "r", "rt") and careful.is_plain(file):
                 return real(file, mode, buffering, encoding, errors, newline, closefd, opener)
             return careful.open(file, mode, (buffering, encoding, errors, newline, closefd), opener)
-        except BaseException as error:
-            drop_own_frames(error)
-            raise
-
-    return open
-
-
-def _quick_os_open(names: set[str], careful: _Opener) -> Callable[..., int]:
-    real = posix.open
-
-    def open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        try:
-            is_plain = type(path) is str and not flags & WRITING_FLAGS
-            if is_plain and path.rpartition("/")[2] not in names and path[-3:] not in LINK_TAILS:
-                return real(path, flags, mode, dir_fd=dir_fd)
-            return careful.os_open(path, flags, mode, dir_fd)
         except BaseException as error:
             drop_own_frames(error)
             raise
@@ -86,6 +69,19 @@ class _Opener:
         self._files, self._marks = files, marks
         self.real_open: Callable[..., Any] = io.open
         self._copies: dict[int, tuple[str, os.stat_result]] = {}  # by descriptor; most are closed by now
+        self.plain_ends: tuple[str, ...] = ()  # ends of names that it has met, such as "jpg", and no kept file has
+        self._met_ends: set[str] = set()
+
+    def is_plain(self, path: str) -> bool:
+        """Whether the name alone shows that the file is not kept."""
+        names, end = self._files.names, path[-3:]
+        if path.rpartition("/")[2] in names or end in LINK_TAILS:
+            return False
+        if end not in self._met_ends and len(self._met_ends) < MOST_ENDS_LEARNED and len(end) == 3 and "/" not in end:
+            self._met_ends.add(end)
+            if f"{end}/" not in "/".join(names) + "/":
+                self.plain_ends += (end,)
+        return True
 
     def open(self, file: Any, mode: str, options: tuple[Any, ...], opener: Any) -> Any:
         if opener is None:  # a program's own calls `os.open`
@@ -95,7 +91,7 @@ class _Opener:
             self._marks.close_with(opened)
         return opened
 
-    def os_open(self, path: Any, flags: int, mode: int, dir_fd: int | None) -> int:
+    def os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
         files, name = self._files, text_of(path)
         if not name or flags & (os.O_DIRECTORY | os.O_PATH):
             return posix.open(path, flags, mode, dir_fd=dir_fd)
@@ -129,7 +125,7 @@ class _Opener:
         return lock_real_file
 
     def _open_as_usual(self, path: Any, flags: int) -> int:
-        return self.os_open(path, flags, 0o666, None)
+        return self.os_open(path, flags, 0o666)
 
     def _open_copy(self, path: str) -> int | None:
         files = self._files

@@ -28,7 +28,7 @@ class StandIn:
         return repr(self.__wrapped__)
 
 
-def replace(module: Any, name: str, function: Callable[..., Any], hides_itself: bool = False) -> None:
+def replace(module: Any, name: str, function: Callable[..., Any]) -> None:
     """Put the function in the place of a module's own. Its frames are left out of tracebacks."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -39,7 +39,7 @@ def replace(module: Any, name: str, function: Callable[..., Any], hides_itself: 
             raise
 
     original = getattr(module, name)
-    stand_in = type(name, (StandIn,), {"__call__": staticmethod(function if hides_itself else call)})()
+    stand_in = type(name, (StandIn,), {"__call__": staticmethod(call)})()
     vars(stand_in).update(__name__=name, __qualname__=name, __module__=module.__name__, __wrapped__=original)
     stand_in.__doc__ = original.__doc__
     _by_original[id(original)] = stand_in
@@ -47,6 +47,28 @@ def replace(module: Any, name: str, function: Callable[..., Any], hides_itself: 
     for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         if original in functions:
             functions.add(stand_in)
+
+
+def replace_by_method(module: Any, name: str, function: Any) -> None:
+    """Do the same with a bound method, which is called in a third of the time.
+
+    The function must ignore its first argument, and call `drop_own_frames`.
+    """
+    original = getattr(module, name)
+    function.__module__, function.__doc__ = module.__name__, original.__doc__
+    function.__qualname__ = f"{name}.__func__"  # where cloudpickle finds it, and so does not copy it
+    _by_original[id(original)] = method = function.__get__(_Module(module.__name__))
+    setattr(module, name, method)
+
+
+class _Module:
+    """A method is pickled as an attribute of its object, and this object as the module."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return __import__, (self._name,)
 
 
 def drop_own_frames(error: BaseException) -> None:

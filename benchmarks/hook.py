@@ -1,0 +1,94 @@
+"""What the hook that serves the submitted code costs a job's Python."""
+
+from __future__ import annotations
+
+import json
+import marshal
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import PYTHON_PASS, Result, compare
+from gpuco.client.snapshot import hook_files, store
+from gpuco.client.snapshot.hook import view
+
+DATA_FILES, DATA_BYTES = 100_000, 4096
+PYTHON_WITH_TORCH = Path(__file__).parents[1] / ".venv-frameworks/bin/python"
+# One process reads each hundred files with the hook's `open` and with the real one, so that the same noise hits both.
+READ_ALL = """
+import gc, json, os, sys, time
+built_in = [item for item in gc.get_objects() if type(item) is type(len) and item.__name__ == "open"]
+(real_open,) = (function for function in built_in if function.__module__ != "posix")
+paths = [entry.path for folder in os.scandir(sys.argv[1]) for entry in os.scandir(folder)]
+mode = sys.argv[2]
+def read(batch, open):
+    began = time.perf_counter()
+    for path in batch:
+        with open(path, mode) as file:
+            file.read()
+    return time.perf_counter() - began
+pairs = []
+for number, start in enumerate(range(0, len(paths), 100)):
+    batch, order = paths[start : start + 100], 1 if number % 2 else -1
+    read(batch, real_open)
+    pairs.append([read(batch, function) for function in (open, real_open)[::order]][::order])
+print(json.dumps(pairs))
+"""
+
+
+def measure() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary).resolve()
+        hooked = _submit(folder / "small", 2000)
+        if PYTHON_WITH_TORCH.exists():
+            command = [str(PYTHON_WITH_TORCH), "-c", "import torch"]
+            yield compare("`import torch` with the hook", [*hooked, *command], ["env", *command], 1.03, 30)
+        else:
+            print("`import torch` is left out: `make test-frameworks` installs it.")
+        inside, outside = folder / "small/project/data", folder / "data"
+        for number in range(DATA_FILES):
+            (inside / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+            (inside / f"{number // 1000}/{number}.jpg").write_bytes(bytes(DATA_BYTES))
+        yield _reading("images in the repository", hooked, inside, "rb")
+        yield _reading("images outside it", hooked, inside.rename(outside), "rb")
+        for path in list(outside.glob("*/*")):
+            path.rename(path.with_suffix(".txt"))
+        yield _reading("texts whose ending a kept file has too", hooked, outside, "r")
+        for count, command_start, target in ((2000, hooked, 2), (40_000, _submit(folder / "large", 40_000), 5)):
+            name = f"Python's start with the hook, with {count:,} files kept"
+            yield compare(name, [*command_start, *PYTHON_PASS], ["env", *PYTHON_PASS], target, 40)
+
+
+def _reading(what: str, hooked: list[str], data: Path, mode: str) -> Result:
+    pairs_s = json.loads(subprocess.check_output([*hooked, sys.executable, "-c", READ_ALL, data, mode]))
+    return Result.ratio(f"Reading {DATA_FILES:,} {what}, with the hook, for each 100", pairs_s, 1.03)
+
+
+def _submit(folder: Path, count: int) -> list[str]:
+    """Keep a project of so many files, and return the start of a command that runs with the hook."""
+    root, kept, run = folder / "project", str(folder / "store"), folder / "store/runs/run"
+    store.make_folders(kept)
+    entries = {}
+    with store.PackWriter(kept) as pack:
+        for number in range(count):
+            name = "__init__.py" if number % 20 == 0 else f"module_{number}.py"
+            content = f"VALUE = {number}\n".encode()
+            entries[f"src/package_{number // 20}/{name}"] = f"{store.digest_of(content)} 644 {pack.add(content)}"
+        entries["requirements.txt"] = f"{store.digest_of(b'')} 644 {pack.add(b'')}"
+        pack.finish(str(root), "", entries)
+    settings: view.Settings = {
+        "store": kept,
+        "packs": [pack.name],
+        "taken_at": time.time(),
+        "is_whole": True,
+        "windows": [],
+        "rewrites_from": float("inf"),
+        "own_outputs": [],
+    }
+    os.makedirs(run)
+    (run / view.SETTINGS_FILE).write_bytes(marshal.dumps(settings, view.MARSHAL_VERSION))
+    return ["env", f"{view.RUN_VARIABLE}={run}", f"PYTHONPATH={hook_files.install(kept)}"]
