@@ -26,11 +26,11 @@ built_in = [item for item in gc.get_objects() if type(item) is type(len) and ite
 paths = [entry.path for folder in os.scandir(sys.argv[1]) for entry in os.scandir(folder)]
 mode = sys.argv[2]
 def read(batch, open):
-    began = time.perf_counter()
+    began = time.process_time()
     for path in batch:
         with open(path, mode) as file:
             file.read()
-    return time.perf_counter() - began
+    return time.process_time() - began
 pairs = []
 for number, start in enumerate(range(0, len(paths), 100)):
     batch, order = paths[start : start + 100], 1 if number % 2 else -1

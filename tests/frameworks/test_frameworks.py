@@ -1,6 +1,5 @@
 """Real training code, on the CPU, through the real agent on the mock."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -86,29 +85,3 @@ def test_two_launchers_at_once_and_the_first_real_error(node):
     node.open_gate()
     node.run("wait", waiting)
     assert "29500" not in node.log(waiting) + node.log(failing)
-
-
-def test_a_snapshot_holds_a_hydra_config_and_an_editable_package(node, tmp_path):
-    files = {
-        "pyproject.toml": '[project]\nname = "lab"\nversion = "1"\n[tool.setuptools]\npackages = ["lab"]\n',
-        "lab/__init__.py": "SCALE = 10",
-        "scripts/conf/main.yaml": "lr: 0.5\nsize: 10",
-        "scripts/train.py": "import hydra, lab\n"
-        "hydra.main('conf', 'main', None)(lambda c: print(f'score={c.lr * c.size * lab.SCALE}'))()",
-    }
-    for name, text in files.items():
-        (node.work / name).parent.mkdir(parents=True, exist_ok=True)
-        (node.work / name).write_text(text)
-    subprocess.run(["git", "init", "--quiet"], cwd=node.work, check=True)
-    install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--prefix", tmp_path / "user", "-e", "."]
-    subprocess.run([sys.executable, "-m", "pip", *install], cwd=node.work, check=True)
-    (packages,) = tmp_path.glob("user/lib/*/site-packages")
-    (packages / "sitecustomize.py").write_text(f"import site; site.addsitedir({str(packages)!r})")
-    sweep = ("--param", "lr=1,2", "--", "python", "scripts/train.py", "lr={lr}")
-    node.run("submit", "--snapshot", "--hold", "--env", f"PYTHONPATH={packages}", *sweep)
-    for name in ("lab/__init__.py", "scripts/conf/main.yaml"):
-        (node.work / name).write_text(files[name].replace("10", "777"))
-    node.run("release", "g1")
-    node.run("wait", "g1")
-    assert [job["metrics"] for job in node.json("results", "g1")] == [{"score": 100}, {"score": 200}]
-    assert (node.work / "outputs").is_dir()

@@ -126,6 +126,8 @@ class Files:
         if not path.endswith(".py") or not self.view.settings["is_whole"] or self.snapshot.text_of(path):
             return False
         folder, _, name = path.rpartition("/")
+        if name.startswith("."):  # it is kept only if it is tracked
+            return False
         is_package = name == "__init__.py" and folder not in self.children
         if not (self._would_be_kept(folder) if is_package else self._has_modules(folder)):
             return False

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .files import Files
     from .marks import Marks
 
-MOST_ENDS_LEARNED = 8
+END_LENGTHS, MOST_ENDS_LEARNED = (3, 5, 6), 24
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 
 
@@ -69,18 +69,21 @@ class _Opener:
         self._files, self._marks = files, marks
         self.real_open: Callable[..., Any] = io.open
         self._copies: dict[int, tuple[str, os.stat_result]] = {}  # by descriptor; most are closed by now
-        self.plain_ends: tuple[str, ...] = ()  # ends of names that it has met, such as "jpg", and no kept file has
-        self._met_ends: set[str] = set()
+        self.plain_ends: tuple[str, ...] = ()  # ends of names that it has met and no kept file has: "jpg", "7.txt"
+        self._lessons_left = MOST_ENDS_LEARNED
 
     def is_plain(self, path: str) -> bool:
         """Whether the name alone shows that the file is not kept."""
-        names, end = self._files.names, path[-3:]
-        if path.rpartition("/")[2] in names or end in LINK_TAILS:
+        if path.endswith(self.plain_ends):
+            return True
+        name = path.rpartition("/")[2]
+        if name in self._files.names or name[-3:] in LINK_TAILS:
             return False
-        if end not in self._met_ends and len(self._met_ends) < MOST_ENDS_LEARNED and len(end) == 3 and "/" not in end:
-            self._met_ends.add(end)
-            if f"{end}/" not in "/".join(names) + "/":
-                self.plain_ends += (end,)
+        if self._lessons_left:
+            self._lessons_left -= 1
+            kept = "/".join(self._files.names) + "/"
+            ends = (name[-length:] for length in END_LENGTHS if length <= len(name))
+            self.plain_ends += tuple(end for end in ends if f"{end}/" not in kept)[:1]
         return True
 
     def open(self, file: Any, mode: str, options: tuple[Any, ...], opener: Any) -> Any:
