@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import marshal
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import PYTHON_PASS, Result, compare
 from gpuco.client.snapshot import hook_files, store
@@ -65,7 +67,10 @@ def measure() -> Iterator[Result]:
 
 def _reading(what: str, hooked: list[str], data: Path, mode: str) -> Result:
     pairs_s = json.loads(subprocess.check_output([*hooked, sys.executable, "-c", READ_ALL, data, mode]))
-    return Result.ratio(f"Reading {DATA_FILES:,} {what}, with the hook, for each 100", pairs_s, 1.03)
+    ours_us, real_us = (statistics.median(times) * 1e4 for times in zip(*pairs_s, strict=True))
+    ratio = statistics.median(ours_s / real_s for ours_s, real_s in pairs_s)
+    detail = f"{ours_us:.2f} µs of CPU for each against {real_us:.2f} µs"
+    return Result(f"Reading {DATA_FILES:,} {what}, with the hook", ratio, 1.03, detail)
 
 
 def _submit(folder: Path, count: int) -> list[str]:
@@ -80,7 +85,7 @@ def _submit(folder: Path, count: int) -> list[str]:
             entries[f"src/package_{number // 20}/{name}"] = f"{store.digest_of(content)} 644 {pack.add(content)}"
         entries["requirements.txt"] = f"{store.digest_of(b'')} 644 {pack.add(b'')}"
         pack.finish(str(root), "", entries)
-    settings: view.Settings = {
+    settings: dict[str, Any] = {
         "store": kept,
         "packs": [pack.name],
         "taken_at": time.time(),

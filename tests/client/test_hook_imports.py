@@ -1,5 +1,6 @@
 import os
 import time
+from pathlib import Path
 
 from gpuco.client.snapshot.hook.files import SETTLED_AFTER_S
 
@@ -49,6 +50,14 @@ print(*(module.name for module in pkgutil.iter_modules(plugins.__path__)))
     assert job.read_live() == []
     partial.run("-c", "import plugins.new")
     assert partial.read_live() == ["plugins/new.py"]
+
+
+def test_the_neighbours_of_a_single_named_file_are_left_alone(project):
+    job = project.submit({"named.py": "print('old')"}, [project.root / "named.py"], Path("/"))
+    project.write({"named.py": None, "neighbour.py": "print('new')"})
+    code = "import named, neighbour, os; print(os.path.exists('\\0.py'))"
+    assert job.run("-c", code).split() == ["old", "new", "False"]
+    assert job.read_live() == []
 
 
 def test_a_module_that_the_job_makes_is_there(project):

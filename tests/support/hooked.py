@@ -30,9 +30,9 @@ class Project:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text)
 
-    def submit(self, files=None, paths=None, **settings):
+    def submit(self, files=None, paths=None, root=None, **settings):
         self.write(files or {})
-        code = keep(self.store, self.root, paths)
+        code = keep(self.store, root or self.root, paths)
         _wait_for_files_clock(self.store / "runs", code["taken_at"])
         folder = self.store / "runs" / code["packs"][0]
         folder.mkdir()

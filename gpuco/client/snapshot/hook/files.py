@@ -30,10 +30,12 @@ class UnreadableCodeError(RuntimeError):
 class Files:
     def __init__(self, view: View) -> None:
         self.view, self.snapshot, self.taken_at = view, view.snapshot, view.settings["taken_at"]
-        self.roots = tuple(root for root, _ in self.snapshot.areas)
+        # The area whose root is "/" has only single files that the command names.
+        self.roots = tuple(root for root, _ in self.snapshot.areas if root != "/")
         self.children: dict[str, list[str]] = {}  # the names in each folder
         for root, entries in self.snapshot.areas:
             self._index(root, entries)
+        self.children.pop("", None)  # which also stands for a path that is not valid
         self.names = {"", ".", ".."}.union(*self.children.values(), (root.split("/")[-2] for root in self.roots))
         self.held: set[str] = set()  # what this process may have locked: closing any descriptor of it would unlock it
         self._noted: set[str] = set()
@@ -126,7 +128,7 @@ class Files:
         if not path.endswith(".py") or not self.view.settings["is_whole"] or self.snapshot.text_of(path):
             return False
         folder, _, name = path.rpartition("/")
-        if name.startswith("."):  # it is kept only if it is tracked
+        if name.startswith(".") or not path.startswith(self.roots):  # those are not all kept
             return False
         is_package = name == "__init__.py" and folder not in self.children
         if not (self._would_be_kept(folder) if is_package else self._has_modules(folder)):
