@@ -1,11 +1,13 @@
 """What a released agent has stored, and the jobs that it runs, are taken over whole."""
 
 import subprocess
+import sys
 
 import pytest
 
 from tests.support.live import until
 from tests.support.releases import assert_kept, start_released_agent, upgrade
+from tests.support.repositories import make_repository
 
 CONFIG = 'policy = "mine"\n[jobs]\ngrace_s = 7\n[history]\nkeep_days = 400\n'
 POLICY = 'extends = "balanced"\ndescription = "Mine"\n[order]\nageing = 0.25\n'
@@ -99,3 +101,32 @@ def test_so_are_reservations_drains_metrics_snapshots_and_sbatch_scripts(live, o
     live.run("wait", frozen, batch)
     assert live.show(frozen)["metrics"] == {"val_acc": 0.3}
     assert (live.work / "fit.out").read_text().splitlines()[-1] == "fit"
+
+
+@pytest.mark.parametrize("old_python", ["7036add"], indirect=True)
+def test_snapshots_become_packs_and_nothing_that_a_job_needs_or_wrote_is_lost(live, old_python):
+    start_released_agent(live, old_python)
+    late = "import os, time\nprint('started', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+    scripts = {"late.py": f"{late}import model", "save.py": "open(__file__ + '.txt', 'w').write('result')"}
+    make_repository(live.work, scripts | {"model.py": "print('submitted')", ".env": "KEY=1"})
+    commands = {name: ("--gpus", 0, "--", sys.executable, f"{name}.py") for name in ("save", "late", "model")}
+    saver, running = (live.submit("--snapshot", *commands[name]) for name in ("save", "late"))
+    waiting = live.submit("--snapshot", "--hold", *commands["model"])
+    live.run("wait", saver)
+    until(lambda: live.log(running))
+    (live.work / "model.py").write_text("print('edited')")
+    upgrade(live)
+
+    live.open_gate()
+    live.run("release", waiting)
+    live.run("wait", running, waiting)
+    assert [live.log(job).split()[-1] for job in (running, waiting)] == ["submitted"] * 2
+    live.run("show", waiting, "--write-code", "again")
+    assert {path.name for path in (live.work / "again").iterdir()} == {*scripts, "model.py"}
+    assert [bool(live.json("submit", "--skip-done", *commands[name])["ids"]) for name in ("save", "model")] == [0, 1]
+    live.run("wait", "--all")
+    live.run("clean")
+    live.kill()
+    live.start()
+    assert [path.read_text() for path in live.home.glob("*snapshots/*/tree/*.txt")] == ["result"]
+    assert not list(live.home.glob("snapshots/*"))
