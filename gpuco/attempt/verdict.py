@@ -98,7 +98,7 @@ def has_left_cleanly(job: Job, ending: Ending | None, outcome: Outcome) -> bool:
 def with_retries(verdict: Verdict, ending: Ending | None, may_have_succeeded: bool) -> Verdict:
     """Queue a failed job again if it has a retry left. Whatever else would queue it, a cancel is final."""
     state, reason, job = verdict
-    if ending and ending.why == "cancelled" and state == "queued":
+    if ending and ending.why == "cancelled" and state in ("queued", "held"):
         return Verdict("cancelled", ending.reason, job)
     is_final = may_have_succeeded or (ending and ending.why in FINAL)
     if state != "failed" or is_final or not job.request.retries:
@@ -182,7 +182,9 @@ def _result_of_changed_code(job: Job, detail: str) -> tuple[JobState, Reason]:
     detail = detail if detail.startswith("its kept code: ") else f"changed since: {detail}"
     if job.request.attached:
         return "failed", because("cannot_start", detail=f"gpuco cannot give it what was submitted ({detail})")
-    return "failed" if job.request.lease_s else "held", because("code_not_served", detail=detail, job=job.id)
+    if job.origin:  # its cluster holds it
+        return "cancelled", because("code_refused", detail=detail)
+    return "held", because("code_not_served", detail=detail, job=job.id)
 
 
 def _result_of_exit(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence) -> tuple[JobState, Reason]:

@@ -8,14 +8,14 @@ import functools
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.profiles import share_profiles
 from gpuco.cluster.coordinator.service import ID_PREFIX, Coordinator
 from gpuco.cluster.gangs.runs import GangRuns
-from gpuco.cluster.handlers import links, stats, watch
+from gpuco.cluster.handlers import code, links, stats, watch
 from gpuco.cluster.handlers import requests as handlers
 from gpuco.cluster.handlers.requests import Caller
 from gpuco.cluster.placement.dispatch import Dispatcher
@@ -26,15 +26,17 @@ from gpuco.model.job import Request
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests, versions
 from gpuco.protocol.reasons import because
-from gpuco.queue.handlers import changes, edit
+from gpuco.queue.handlers import changes, edit, retry
 from gpuco.queue.handlers.router import Router, route
 from gpuco.queue.handlers.routes import QUEUE_ROUTES
+from gpuco.queue.old_snapshots import convert_old_snapshots
 from gpuco.queue.real_ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
 from gpuco.server.listener import Listener
 from gpuco.settings.catalog import Catalog
 
+Reply = TypeVar("Reply")
 CLUSTER_ROUTES = [
     *QUEUE_ROUTES,
     route(requests.PING, handlers.ping),
@@ -46,7 +48,10 @@ CLUSTER_ROUTES = [
     route(requests.WHY, handlers.why),
     route(requests.READ_LOG, handlers.read_log),
     route(requests.TELEMETRY, handlers.telemetry),
-    route(requests.PUT_SNAPSHOT, handlers.put_snapshot),
+    route(requests.OFFER_PACKS, code.offer_packs),
+    route(requests.WRITE_PACKS, code.write_packs),
+    route(requests.PACK_SIZES, code.pack_sizes),
+    route(requests.READ_PACKS, code.read_packs),
     route(requests.MEASURE_LINKS, links.measure),
     route(requests.STATS, stats.stats),
     route(requests.ON_NODE, handlers.on_node),
@@ -77,6 +82,7 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
     """Start the coordinator's tasks, and return the router of its requests."""
     with contextlib.suppress(sqlite3.OperationalError), coordinator.store.transaction:  # it starts on a full disk too
         coordinator.store.set_value("clock", coordinator.clock.anchor)
+    convert_old_snapshots(coordinator)
     handovers, gang_runs = Handovers(coordinator), GangRuns(coordinator)
     admission = Admission(coordinator, handovers, channel_to)
     coordinator.tasks.start(Dispatcher(coordinator, handovers, gang_runs).run())
@@ -85,6 +91,7 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
         *CLUSTER_ROUTES,
         route(requests.HOLD, _after_taking_back(changes.hold, handovers, gang_runs)),
         route(requests.EDIT, _after_taking_back(edit.edit, handovers, gang_runs)),
+        route(requests.JOBS_CODE, _after_taking_back(retry.jobs_code, handovers, gang_runs)),
         route(requests.HELLO, admission.hello),
         route(requests.FORGET_NODE, admission.forget),
     ]
@@ -92,26 +99,30 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
 
 
 def _after_taking_back(
-    handler: Callable[..., changes.Changes], handovers: Handovers, gang_runs: GangRuns
-) -> Callable[..., Awaitable[changes.Changes]]:
+    handler: Callable[..., Reply], handovers: Handovers, gang_runs: GangRuns
+) -> Callable[..., Awaitable[Reply]]:
     """Wrap a handler, so that it first takes back the jobs that stand by on nodes. To their user, they still wait.
 
     An edit of a running job goes to its node first.
     """
 
     @functools.wraps(handler)
-    async def change(caller: Caller, **arguments: Any) -> changes.Changes:
+    async def change(caller: Caller, **arguments: Any) -> Reply:
+        if arguments.get("is_retry"):  # that leaves waiting jobs alone
+            return handler(caller, **arguments)
         coordinator, named = caller.queue, set(caller.job_ids(arguments.get("jobs", ())))
         if handler is edit.edit:
             await handlers.check_edit(caller, named, arguments)
         with coordinator.placement_paused():
+            await handovers.await_reports(sorted(named))
             for job in coordinator.standing_by():
                 if job.id in named or arguments.get("all_mine"):
                     await handovers.take_back(job.id)
             for run in gang_runs.gathering:
                 if run.job_id in named or arguments.get("all_mine"):
                     run.give_up(because("gang_taken_back"))
-            for job_id, view in list(coordinator.on_nodes()) if handler is edit.edit else ():
+            may_change_running = handler is edit.edit and arguments.get("renewals") is None
+            for job_id, view in list(coordinator.on_nodes()) if may_change_running else ():
                 if job_id in named and view["state"] in ("running", "paused"):
                     plain = {name: to_plain(value) for name, value in arguments.items()} | {"jobs": [str(view["id"])]}
                     plain["resources"] = to_plain(arguments.get("resources", Request()).for_node)

@@ -21,6 +21,7 @@ class Home:
         signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
         self.is_system = any(map(os.path.exists, signs)) if system is None else system
         self.is_cluster, self.via = False, ""
+        self.node = self  # of a cluster: the home of this machine's own agent
         self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:
         # XDG_RUNTIME_DIR goes at logout and is unset under cron.
@@ -43,7 +44,6 @@ class Home:
         self.agent_log = os.path.join(self.state_dir, "agent.log")
         self.logs = os.path.join(self.state_dir, "logs")
         self.running = os.path.join(self.state_dir, "running")
-        self.snapshots = os.path.join(self.state_dir, "snapshots")
         self.code = os.path.join(self.state_dir, "code")
         self.live_code_marker = os.path.join(self.state_dir, "live-code")  # since `submit` does not read the config
         self.mock = os.path.join(self.state_dir, "mock")
@@ -51,13 +51,13 @@ class Home:
     def cluster(self) -> Home:
         """Where the user's cluster is reached from this node."""
         home = Home(os.path.join(self.own_dir, "cluster"), system=False)
-        home.is_cluster = True
+        home.is_cluster, home.node = True, self
         return home
 
     def through(self, node: str) -> Home:
         """Of a cluster: the agent of that node."""
         home = Home(self.chosen, system=False)
-        home.is_cluster, home.via = True, node
+        home.is_cluster, home.via, home.node = True, node, self.node
         return home
 
     def require_this_host(self) -> None:

@@ -140,6 +140,7 @@ WORDING = {
     "tripped": "held, since the first {count} jobs of {group} each failed within a minute; see `gpuco show {job}`",
     "code_not_served": "held, since gpuco cannot give it what was submitted ({detail}). "
     "`gpuco edit {job} --current-code` runs the code as it is now; or undo the change, and run `gpuco release {job}`",
+    "code_refused": "{detail}",  # of a cluster's job, on its node
     "code_renewed": "given the code as it is now{by:by}{note:note}",
     "stranded": "will not run, since {what} {ending}; it is queued again if you retry that",
     "unstranded": "queued again, since what it needs is being retried",
@@ -321,6 +322,7 @@ PUBLIC_WORDING = {
     "moved_to_front": "moved to the front",
     "cannot_start": "could not start",
     "code_not_served": "held, since its code has changed",
+    "code_refused": "its code has changed",
     "code_renewed": "edited",
     "notify_failed": "its --notify command failed",
     "retrying": "it failed, and is queued again for a retry",

@@ -22,7 +22,6 @@ else:
 # Changing jobs
 SUBMIT: Request[jobs.Submitted] = Request("submit")
 PIPELINE: Request[jobs.PipelineSubmitted] = Request("pipeline")
-NEW_SNAPSHOT: Request[str] = Request("new_snapshot")
 OPEN_CODE_STORE: Request[jobs.CodeStore] = Request("open_code_store")
 JOBS_CODE: Request[list[jobs.StoredBatch]] = Request("jobs_code")
 ORDER_NOTICE_GIVEN: Request[None] = Request("order_notice_given")
@@ -79,6 +78,7 @@ FORGET_PROFILES: Request[list[str]] = Request("forget_profiles")
 # From a cluster to one of its nodes
 BIDS: Request[list[cards.Plain]] = Request("bids")  # each is a Bid
 REPORT: Request[node.NodeReport] = Request("report")
+JOB_OF_ORIGIN: Request[int | None] = Request("job_of_origin")
 WITHDRAW: Request[bool] = Request("withdraw")
 DIRECT_PART: Request[node.PartReport | None] = Request("direct_part")
 SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
@@ -87,6 +87,9 @@ SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
 HELLO: Request[None] = Request("hello")
 NODES: Request[list[node.NodeView]] = Request("nodes")
 MEASURE_LINKS: Request[list[node.LinkView]] = Request("measure_links")
-PUT_SNAPSHOT: Request[None] = Request("put_snapshot")
+OFFER_PACKS: Request[dict[str, int]] = Request("offer_packs")
+WRITE_PACKS: Request[None] = Request("write_packs")
+PACK_SIZES: Request[dict[str, int]] = Request("pack_sizes")
+READ_PACKS: Request[list[str]] = Request("read_packs")
 FORGET_NODE: Request[None] = Request("forget_node")
 ON_NODE: Request[Any] = Request("on_node")  # the reply is that of the request which it forwards

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from gpuco.queue.clock import Clock
 from gpuco.queue.store import Store
@@ -49,8 +50,8 @@ def stranded_by(store: Store, job_ids: list[int]) -> list[int]:
     return list(found)
 
 
-def earlier_runs(store: Store, clock: Clock, batch_id: int) -> list[tuple[float, float]]:
-    """Return when the jobs ran that the batch comes after, directly or not, on the clock that dates files."""
+def earlier_runs(store: Store, batch_id: int) -> list[tuple[float, float]]:
+    """Return when the jobs ran that the batch comes after, directly or not."""
     spans, reached, unvisited = [], {batch_id}, [batch_id]
     while unvisited:
         for dependency in store.dependencies.of_batch(unvisited.pop()):
@@ -59,14 +60,20 @@ def earlier_runs(store: Store, clock: Clock, batch_id: int) -> list[tuple[float,
             unvisited += (new := {each for each, _, _ in runs} - reached)
             reached |= new
     merged: list[tuple[float, float]] = []
-    now, wall_now = clock.now(), clock.wall_time()
-    for span in sorted(spans):
-        start, end = (wall_now - clock.real_s(now - at) for at in span)
-        if merged and (start <= merged[-1][1] + FILE_CLOCK_TICK_S or len(merged) == MAX_EARLIER_RUNS):
+    for start, end in sorted(spans):
+        if merged and (start <= merged[-1][1] or len(merged) == MAX_EARLIER_RUNS):
             merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
         else:
-            merged.append((start - FILE_CLOCK_TICK_S, end))
+            merged.append((start, end))
     return merged
+
+
+def on_file_clock(clock: Clock, spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    now, wall_now = clock.now(), clock.wall_time()
+    return [
+        (wall_now - clock.real_s(now - start) - FILE_CLOCK_TICK_S, wall_now - clock.real_s(now - end))
+        for start, end in spans
+    ]
 
 
 def _graph(store: Store) -> tuple[defaultdict[int, set[int]], dict[int, int]]:

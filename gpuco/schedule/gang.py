@@ -19,8 +19,10 @@ from gpuco.protocol.reasons import because
 Phase = Literal["unsent", "queued", "holding", "started", "kept", "ended"]
 Order = Literal["claim", "start", "keep", "watch", "save", "end"]
 # "saved": it made way for something else. "stopped": by the gang's own order. "unused": it never started.
-# "bystander": it failed since it had lost another part.
-EndKind = Literal["done", "failed", "bystander", "time_limit", "saved", "cancelled", "stopped", "unused", "lost"]
+# "bystander": it failed since it had lost another part. "unserved": its node cannot run the submitted code.
+EndKind = Literal[
+    "done", "failed", "bystander", "time_limit", "saved", "cancelled", "stopped", "unused", "lost", "unserved"
+]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 MAX_DOUBLINGS = 5
 ENDS_BY_SAVING = ("saved", "time_limit")
@@ -154,6 +156,8 @@ class Gang:
         if ending.kind == "saved":  # a part on a lost node may still run, so the job must not start again unasked
             ending, index = next((each for each in self._setbacks if each[0].kind == "lost"), (ending, index))
         has_run = any(part.has_run for part in self.parts)
+        if ending.kind == "unserved" and not has_run:
+            return Result("held", ending, index)
         if ending.kind == "saved" or (ending.kind in ("unused", "lost") and not has_run):
             return Result("queued", ending, index)
         return Result("cancelled" if ending.kind == "cancelled" else "failed", ending, index)

@@ -67,7 +67,7 @@ def test_python_reaches_the_cluster_and_a_snapshot_follows_its_job(cluster, monk
     (work / "train.py").write_text("print('score=1')")
     client = gpuco.Client(cluster.head.home)
     jobs = [
-        client.submit([sys.executable, "train.py"], snapshot=True, hold=True, group="pair", **place)
+        client.submit([sys.executable, "train.py"], hold=True, group="pair", **place)
         for place in ({"node": "two"}, {"nodes": 2})
     ]
     (work / "train.py").unlink()
@@ -80,3 +80,14 @@ def test_python_reaches_the_cluster_and_a_snapshot_follows_its_job(cluster, monk
     assert len(gpuco.Client(cluster.head.home, cluster=True).queue(ended_too=True)) == 2
     assert [row["metrics"] for row in cluster.head.json("results", "pair")] == [{"score": 1}] * 2
     assert len(cluster.head.json("history", "--cluster")) == 2
+    assert "+print('score=1')" in cluster.head.run("show", "c2", "--diff", "now").stdout
+
+
+def test_another_nodes_own_job_is_retried_with_the_code_there(cluster):
+    other = cluster.nodes["two"]
+    (script := other.work / "train.py").write_text("exit(1)\n")
+    other.ended(job := other.submit("--", sys.executable, "train.py"))
+    script.write_text("print('score=2')\n")
+    assert "\n-print('score=2')\n+exit(1)\n" in cluster.head.run("show", f"two:{job}", "--diff", "now").stdout
+    cluster.head.run("retry", f"two:{job}")
+    assert other.ended(job)["metrics"] == {"score": 2}

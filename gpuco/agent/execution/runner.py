@@ -20,7 +20,7 @@ from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, fingerprint_of
-from gpuco.queue.dependencies import earlier_runs
+from gpuco.queue.dependencies import earlier_runs, on_file_clock
 from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -61,9 +61,8 @@ class Runner:
         }
         if command.code:
             additions["code_store"] = to_wire(self._home.code_of(command.owner.uid if command.owner else os.geteuid()))
-            additions["earlier_runs"] = [
-                span for span in self._earlier_runs(record) if span[1] >= command.code.taken_at
-            ]
+            spans = on_file_clock(self._ports.clock, self._earlier_runs(record))
+            additions["earlier_runs"] = [span for span in spans if span[1] >= command.code.taken_at]
         spec = self._queue.supervisors.spec(record, attempt, additions)
         follower = self._add_follower(record, attempt)
         if job.request.attached:
@@ -154,7 +153,7 @@ class Runner:
         if record.command.earlier_runs:
             return record.command.earlier_runs
         if (batch_id := record.batch_id) not in self._last_earlier_runs:
-            self._last_earlier_runs = {batch_id: earlier_runs(self._queue.store, self._ports.clock, batch_id)}
+            self._last_earlier_runs = {batch_id: earlier_runs(self._queue.store, batch_id)}
         return self._last_earlier_runs[batch_id]
 
     def _suspension_spec(self, uuid: str) -> SuspensionSpec:

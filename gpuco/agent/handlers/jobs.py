@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-from pathlib import Path
 from typing import Annotated
 
 from gpuco.agent.handlers.caller import NodeCaller
@@ -13,7 +11,6 @@ from gpuco.agent.views.cards import alerts_of
 from gpuco.agent.views.errors import error_and_lines
 from gpuco.agent.views.reservations import reservation_views
 from gpuco.client.logs import LogFile, last_lines
-from gpuco.client.submission import to_wire
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import OPEN_STATES, Job
 from gpuco.model.plain import Between, Count, Seconds
@@ -35,17 +32,6 @@ def show(caller: NodeCaller, job: str) -> JobView:
             mask = secrets_of(record.command, caller.queue.store.jobs.environment(record.job.id)).mask_text
             view["error"], view["last_lines"] = error and mask(error), list(map(mask, lines))
     return view
-
-
-def new_snapshot(caller: NodeCaller) -> str:
-    """Make an empty folder that the caller can copy a snapshot into, and return its path."""
-    caller.require_submit_right()
-    (parent := Path(caller.queue.home.snapshots)).mkdir(exist_ok=True)
-    parent.chmod(0o711 if caller.queue.node.has_users else 0o700)
-    (folder := parent / os.urandom(8).hex()).mkdir(0o700)
-    if caller.queue.node.has_users:
-        os.chown(folder, caller.peer.owner.uid, caller.peer.owner.gid)
-    return to_wire(str(folder))
 
 
 def why(caller: NodeCaller, job: str) -> Explanation:

@@ -13,6 +13,7 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.cards import Plain
 from gpuco.protocol.replies.node import NodeReport
 from gpuco.queue.handlers.checks import check_queue_limit, checked
+from gpuco.queue.store.keys import identity_of_origin
 from gpuco.schedule.bid import Bid, bid
 
 
@@ -33,6 +34,12 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout
         "cards": card_views(agent.core),
         "jobs": [views.of(record) for record in agent.store.known_jobs(jobs)],
     }
+
+
+def job_of_origin(caller: NodeCaller, token: str) -> int | None:
+    """Return the job that the hand-over with this token has made, if any."""
+    twins = caller.queue.store.outcomes.with_identities([identity_of_origin(caller.user, token)])
+    return twins[0][1] if twins else None
 
 
 def withdraw(caller: NodeCaller, job: str) -> bool:

@@ -13,7 +13,7 @@ from gpuco.queue.store.keys import identity_of_origin
 from gpuco.queue.store.records import JobRecord
 from gpuco.schedule.gang import Order
 
-BEFORE_ITS_PROGRAM = ("never_started", "cannot_start")
+BEFORE_ITS_PROGRAM = ("never_started", "cannot_start", "code_not_served")
 
 
 def direct_part(

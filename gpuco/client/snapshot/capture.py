@@ -67,8 +67,22 @@ class Snapshot:
 def take_snapshot(home: Home, submission: Submission, options: Mapping[str, Any]) -> Snapshot:
     """Keep the code of the submission's jobs, unless the options or the config say that they run live.
 
-    No fault of the repository or the disk makes it fail. The snapshot then says what it lacks.
+    No fault of the repository or the disk makes it fail. The snapshot then says what it lacks. For a cluster, it is
+    taken into this machine's own store, and the head is sent what it does not have.
     """
+    snapshot = _take(home.node, submission, options)
+    if home.is_cluster and snapshot.code:
+        from gpuco.client.snapshot.upload import send_to_head
+
+        try:
+            send_to_head(home, home.node.code_of(os.geteuid()), snapshot.code["packs"])
+        except BaseException:
+            snapshot.close()
+            raise
+    return snapshot
+
+
+def _take(home: Home, submission: Submission, options: Mapping[str, Any]) -> Snapshot:
     snapshot, store = Snapshot(), home.code_of(os.geteuid())
     taken_at, named = time.time(), note_inputs(submission)
     roots = scope.roots_of(submission, named)
@@ -118,7 +132,7 @@ def _keep(store: str, snapshot: Snapshot, roots: list[str], named: list[str]) ->
     lock = posix.open(store, os.O_RDONLY | os.O_DIRECTORY)
     try:
         _await_shared_lock(lock, gives_up_at)
-        snapshot.areas = areas = _updated_areas(store, roots, named, gives_up_at)
+        snapshot.areas = areas = updated_areas(store, roots, named, gives_up_at)
         for area in areas:
             snapshot.pin(pack_path(store, area.pack))
     finally:
@@ -129,7 +143,7 @@ def _keep(store: str, snapshot: Snapshot, roots: list[str], named: list[str]) ->
     return {"packs": [area.pack for area in areas], "version": version, "problem": problem}
 
 
-def _updated_areas(store: str, roots: list[str], named: list[str], gives_up_at: float) -> list[Area]:
+def updated_areas(store: str, roots: list[str], named: list[str], gives_up_at: float) -> list[Area]:
     """Return one for each root, for the repositories in them, for other scripts' folders, and for the rest."""
     from gpuco.client.snapshot.areas import Area
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 def call_with_current_code(home: Home, request: Request[list[Change]], **arguments: Any) -> list[Change]:
     """Send a `retry` or an `edit`, with a new snapshot for each of the caller's jobs that it will apply to."""
+    if home.via:  # their code is on that node
+        return call(home, request, REPLY_TIMEOUT_S, current_code=True, **arguments)
     chosen = {name: arguments[name] for name in ("jobs", "all_mine", "states") if name in arguments}
     with Snapshots(home) as snapshots:
         renewals = []

@@ -36,6 +36,9 @@ class GangView:
         warnings = {w["code"]: w for each in reversed(self._views.values()) for w in each["warnings"]}
         metrics = {name: value for each in reversed(self._views.values()) for name, value in each["metrics"].items()}
         view = view | {"metrics": metrics, "warnings": list(warnings.values()), "parts": self.parts}
+        view["changed_files"] = sorted(
+            {path for each in self._views.values() for path in each.get("changed_files", ())}
+        )
         view["energy_wh"] = sum(energies_wh) if energies_wh else None
         if view["started_at"] and (held_s := (self._gang.committed_at or 0.0) - view["started_at"]) > 0:
             view["started_at"], view["run_s"] = self._gang.committed_at, max(0.0, (view["run_s"] or 0.0) - held_s)

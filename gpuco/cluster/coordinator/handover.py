@@ -10,14 +10,16 @@ import asyncio
 import contextlib
 import secrets
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from gpuco.cluster.coordinator.members import Member, OutOfReachError
+from gpuco.cluster.coordinator import results
+from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.coordinator.submission import submission
+from gpuco.cluster.coordinator.submission import submission, submit_on
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.model.job import ENDED_STATES, Job, JobState
+from gpuco.model.job import ENDED_STATES, WAITING_STATES, Job, JobState
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import AnyReason, Reason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
@@ -25,7 +27,6 @@ from gpuco.queue.store.records import AttemptRecord, DecisionRecord, Handover, J
 from gpuco.queue.store.secrets import view_to_store
 
 REPORT_EVERY_S, RETRY_S, PAUSE_S = 1.0, 0.5, 0.02  # real time
-CLOCK_SLACK_REAL_S = 1.0
 ABANDONED = "abandoned"  # the key of the jobs that were moved while a node may still run them
 
 
@@ -45,6 +46,16 @@ class Handovers:
             coordinator.store.decisions.add(now, [job.id], DecisionRecord.of("start", why, state="running"))
         coordinator.bound[job.id] = job
         await self.settle(member)
+
+    async def await_reports(self, job_ids: Iterable[int]) -> None:
+        """Hear from the nodes of those jobs that have only just been handed over."""
+        coordinator = self._coordinator
+        unseen = self._jobs.get_all([i for i in job_ids if i in coordinator.bound and i not in coordinator.seen])
+        nodes = {handover.node for record in unseen if (handover := record.attempts[-1].handover)}
+        for member in coordinator.reachable:
+            if member.name in nodes:
+                with contextlib.suppress(GpucoError):
+                    await self.settle(member)
 
     async def take_back(self, job_id: int) -> None:
         record = self._jobs.get(job_id)
@@ -140,9 +151,9 @@ class Handovers:
             self._coordinator.bound[job_id], record = record.job, replace(record, state="running")
         if handover.remote_id is None:
             try:
-                request = await submission(self._coordinator, record, member, handover.token)
+                request = submission(self._coordinator, record, member, handover.token)
                 request["options"]["hold"] = self._needs_cancel(record, attempt)
-                handover = replace(handover, remote_id=int((await member.ask(requests.SUBMIT, **request))["ids"][0]))
+                handover = replace(handover, remote_id=await submit_on(self._coordinator, member, request))
             except OutOfReachError:
                 raise
             except GpucoError as error:  # it has answered, so it has no such job
@@ -164,6 +175,8 @@ class Handovers:
             self._end(record, attempt, "failed", because("gone_from", node=node), None)
         elif view["state"] == "cancelled" and view["reason_code"] == "withdrawn" and record.ending is None:
             self._end(record, attempt, "queued", because("taken_back", node=node), view)
+        elif view["reason_code"] == "code_refused":
+            self._end(record, attempt, "held", results.why_held(self._coordinator, job_id, view), view)
         elif view["state"] != "paused" and view["state"] in ENDED_STATES:
             self._end(record, attempt, view["state"], WordedReason(view["reason_code"], view["reason"]), view)
         elif _is_current(record, attempt):
@@ -176,13 +189,18 @@ class Handovers:
     ) -> None:
         assert attempt.handover is not None
         coordinator, job = self._coordinator, record.job
-        if state == "queued" and (ending := self._jobs.ending_of(job.id)):  # it may have come during a request
+        if state in WAITING_STATES and (ending := self._jobs.ending_of(job.id)):  # it may have come during a request
             state, why = "cancelled", ending.reason
         with coordinator.changing() as now:
             stored = view_to_store(view) if view else attempt.handover.view
-            self._jobs.save_attempt(job.id, replace(attempt, handover=replace(attempt.handover, view=stored)))
+            ended, views = replace(attempt, handover=replace(attempt.handover, view=stored)), [view] if view else []
+            self._jobs.save_attempt(job.id, results.with_run_times(ended, views, now))
             self._forget(job.id, attempt)
-            if _is_current(record, attempt):
+            coordinator.note_end(job.id)
+            if _is_current(record, attempt) and state == "held":
+                results.hold_for_its_code(coordinator, job.id, why, now)
+            elif _is_current(record, attempt):
+                results.note_inputs(coordinator, job.id, views if state == "done" else ())
                 coordinator.lifecycle.move([job.id], state, why, now)
                 coordinator.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
         if _is_current(record, attempt):

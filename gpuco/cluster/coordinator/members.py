@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -14,6 +13,7 @@ from gpuco.protocol.wire import read_reply
 
 T = TypeVar("T")
 TIMEOUT_S = 10.0  # real time
+CLOCK_SLACK_REAL_S = 1.0  # by which `clock_lead_s` may be off
 
 
 class OutOfReachError(GpucoError):
@@ -37,8 +37,6 @@ class Member:
     cards: list[CardView] = field(default_factory=list)
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
     profiles_read_at: float | None = None
-    snapshots: dict[str, str] = field(default_factory=dict)  # the folders of its copies, by the cluster's name
-    copying: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = TIMEOUT_S) -> Any:
         try:

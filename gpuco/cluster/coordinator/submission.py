@@ -7,17 +7,37 @@ from typing import Any
 
 from gpuco.client import command
 from gpuco.client.option_table import stored_in
-from gpuco.cluster.coordinator.members import Member
+from gpuco.cluster.coordinator.code import copy_to
+from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.common.errors import GpucoError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.model.job import Request
 from gpuco.model.plain import to_plain
+from gpuco.protocol import requests
 from gpuco.queue.store.records import JobRecord
 
 SLURM_IDS_FROM = 1_000_000_000  # or c23 and a node's own job 23 would write the same files
 
 
-async def submission(
+async def submit_on(coordinator: Coordinator, member: Member, request: dict[str, Any]) -> int:
+    """Send the node the job's code, and then the job. Return its id there.
+
+    Any error but `OutOfReachError` means that the node has no such job.
+    """
+    try:
+        if code := request["options"].get("code"):
+            await copy_to(coordinator, member, code["packs"])
+    except OutOfReachError:
+        raise
+    except GpucoError:  # it may have taken the job before, and its reply was lost
+        if (remote_id := await member.ask(requests.JOB_OF_ORIGIN, token=request["token"])) is None:
+            raise
+        return remote_id
+    return int((await member.ask(requests.SUBMIT, **request))["ids"][0])
+
+
+def submission(
     coordinator: Coordinator,
     record: JobRecord,
     member: Member,
@@ -41,6 +61,11 @@ async def submission(
     context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
     context |= {"niceness": its.niceness, "environment": environment, "stdin": to_plain(its.stdin)}
     options = _options(record, output_suffix) | {"origin": token}
+    if its.code:
+        options["code"], context["git_commit"] = to_plain(its.code), its.git_commit
+        slack_s, lead_s = CLOCK_SLACK_REAL_S * coordinator.clock.speed, member.clock_lead_s
+        spans = coordinator.earlier_runs(record.batch_id)
+        options["earlier_runs"] = [[start - lead_s - slack_s, end - lead_s + slack_s] for start, end in spans]
     return {
         "jobs": [variant],
         "context": context,

@@ -141,7 +141,9 @@ def _overlay(own: JobView, reported: JobView) -> JobView:
 
 def _attempts(reported: list[JobView]) -> list[AttemptView]:
     """Number the attempts on all nodes as one series."""
-    pairs = [(view, attempt) for view in reported for attempt in view["attempts"]]
+    pairs = [
+        (view, attempt) for view in reported for attempt in view["attempts"] if attempt["cause"] != "code_not_served"
+    ]
     return [
         attempt
         | {"number": number, "node": view["node"] or "", "remote_id": view["id"], "remote_number": attempt["number"]}

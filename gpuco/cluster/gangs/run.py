@@ -9,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Verdict, after_slice, with_retries
+from gpuco.cluster.coordinator import results
 from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.coordinator.submission import submission
+from gpuco.cluster.coordinator.submission import submission, submit_on
 from gpuco.cluster.gangs import strays
 from gpuco.cluster.gangs.variables import part_variables
 from gpuco.common.errors import GpucoError, InputError
@@ -27,6 +28,7 @@ from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, Part
 QUICK_POLL_S, POLL_S, PAUSE_S = 0.1, 1.0, 0.02  # real time
 CAUSE_WAIT_S = 10.0  # likewise
 KINDS_BY_REASON: dict[str, EndKind] = {
+    "code_refused": "unserved",
     "never_started": "unused",
     "part_not_launched": "unused",
     "part_requeued": "saved",
@@ -138,9 +140,9 @@ class GangRun:
             address, interface, _ = await member.on_host("interface")
             self._store(self.gang, index, replace(self.parts[index], address=address, interface=interface))
             token = self.parts[index].token
-            arguments = await submission(coordinator, record, member, token, request, suffix if index else "")
+            arguments = submission(coordinator, record, member, token, request, suffix if index else "")
             if not self.is_over:
-                await member.ask(requests.SUBMIT, **arguments)
+                await submit_on(coordinator, member, arguments)
         except OutOfReachError:
             raise
         except GpucoError as error:
@@ -162,7 +164,10 @@ class GangRun:
             views = {index: view_to_store(view) for index, view in self._views.items()}
             parts = tuple(replace(each, view=views.get(at, each.view)) for at, each in enumerate(parts))
         with coordinator.changing() as now:
-            self._jobs.save_attempt(self.job_id, replace(self._attempt, gang=gang, parts=parts))
+            attempt = replace(self._attempt, gang=gang, parts=parts)
+            self._jobs.save_attempt(
+                self.job_id, results.with_run_times(attempt, self._views.values() if result else (), now)
+            )
             if result:
                 self._finish(gang, result, now)
         self.gang, self.parts, self.is_over = gang, parts, result is not None
@@ -178,11 +183,18 @@ class GangRun:
         has_run = any(part.has_run for part in gang.parts)
         if state != "failed" and not has_run:
             self._jobs.drop_attempt(self.job_id, self._attempt.number)
+        if state == "held" and result.part is not None:
+            why = results.why_held(coordinator, job.id, self._views[result.part])
         verdict = Verdict(state, why, job)
         if state == "queued" and any(_reached_its_limit(view) for view in self._views.values()):
             verdict = after_slice(job, *max(self._counts.values(), key=lambda count: count[0], default=(None, None)))
         state, why, job = with_retries(verdict, self._jobs.ending_of(job.id), may_have_succeeded=False)
         self._jobs.update(job)
+        coordinator.note_end(job.id)
+        if state == "held":
+            results.hold_for_its_code(coordinator, job.id, why, now)
+            return
+        results.note_inputs(coordinator, job.id, self._views.values() if state == "done" else ())
         coordinator.lifecycle.move([job.id], state, why, now)
         run_s = max((view["run_s"] or 0.0 for view in self._views.values()), default=0.0)
         coordinator.lifecycle.count_result(job, state, run_s, now)

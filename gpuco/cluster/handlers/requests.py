@@ -11,12 +11,11 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import gpuco
-from gpuco.cluster.coordinator import snapshots
+from gpuco.cluster import renewal_on_node
 from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError, InputError
-from gpuco.common.limits import MAX_NEW_CODE_MIB
 from gpuco.model.job import Request
 from gpuco.model.plain import Between, Count
 from gpuco.protocol import requests
@@ -24,6 +23,7 @@ from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.cards import CardHistory, CardView
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, PipelineSubmitted, Submitted
 from gpuco.protocol.replies.node import AgentView, NodeView
+from gpuco.protocol.wire import read_reply
 from gpuco.queue.handlers import pipeline as pipeline_requests
 from gpuco.queue.handlers import submit as submit_requests
 from gpuco.queue.handlers.caller import CallerAt
@@ -185,12 +185,6 @@ async def read_log(
     raise InputError(f"Job {job} has had no attempt {attempt}.")
 
 
-def put_snapshot(
-    caller: Caller, name: str, offset: Annotated[int, Between(0, 2 * MAX_NEW_CODE_MIB << 20)], data: str
-) -> None:
-    snapshots.put(caller.queue.home, name, offset, data)
-
-
 async def telemetry(caller: Caller, job: str) -> list[CardHistory]:
     view = caller.views.of(caller.record(job))
     if not view["remote_id"]:
@@ -203,7 +197,13 @@ async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     if name not in FORWARDED_TO_NODES:
         raise InputError(f"Run that command on {node} itself.")
     timeout_s = None if name == requests.WAIT else TIMEOUT_S
-    reply: Any = await caller.queue.member(node).ask(requests.Request(name), timeout_s, **json.loads(arguments))
+    member, plain = caller.queue.member(node), json.loads(arguments)
+    if plain.pop("current_code", False):
+        timeout_s = renewal_on_node.TIMEOUT_S + TIMEOUT_S / 2
+        line = await member.on_host("call_with_current_code", member.gpuco_home, name, plain, timeout_s=timeout_s)
+        reply: Any = read_reply(line)["result"]
+    else:
+        reply = await member.ask(requests.Request(name), timeout_s, **plain)
 
     def labelled(item: Any) -> Any:
         is_job = name != requests.PROFILES and isinstance(item, dict) and "id" in item
@@ -238,7 +238,7 @@ def _distinct(jobs: tuple[JobCommand, ...]) -> tuple[JobCommand, ...]:
 
 
 async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], environment: dict[str, str]) -> None:
-    bid_requests = [BidRequest.of(each.job, each.command, environment) for each in new]
+    bid_requests = [BidRequest.of(coordinator.home, each.job, each.command, environment) for each in new]
     for each, bids in zip(new, await all_bids(coordinator.members.values(), bid_requests), strict=True):
         able, wanted = sum(not bid.refusal for bid in bids.values()), each.job.request.nodes
         unreachable = sum(bool(bid.refusal) and bid.is_full for bid in bids.values())  # they may be back

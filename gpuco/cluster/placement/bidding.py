@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuco.client.command import SCRIPT_ENDINGS
+from gpuco.client.snapshot.hook.packs import Snapshot
+from gpuco.client.submission import from_wire
 from gpuco.cluster.coordinator.members import Member
 from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
 from gpuco.model.job import Command, Job
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.protocol import requests
@@ -23,10 +28,25 @@ class BidRequest:
     files: Files
 
     @staticmethod
-    def of(job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
+    def of(home: Home, job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
+        """A node need not have a script that the job's snapshot has."""
         script = command.script if command.script in command.files and command.script.endswith(SCRIPT_ENDINGS) else ""
-        search_path = environment.get("PATH", "/bin:/usr/bin")
-        return BidRequest(job, (command.directory, command.argv[0], search_path, "" if command.code else script))
+        program, search_path = command.argv[0], environment.get("PATH", "/bin:/usr/bin")
+        if command.code:
+            is_kept = functools.partial(_is_kept, home.code_of(os.geteuid()), command.code.packs, command.directory)
+            program = "" if "/" in program and program.endswith(SCRIPT_ENDINGS) and is_kept(program) else program
+            script = "" if script and is_kept(script) else script
+        return BidRequest(job, (command.directory, program, search_path, script))
+
+
+@functools.lru_cache(maxsize=4096)  # a waiting job is asked about every second
+def _is_kept(store: str, packs: tuple[str, ...], directory: str, name: str) -> bool:
+    try:
+        return bool(
+            Snapshot(store, packs).entry(os.fsdecode(from_wire(os.path.normpath(os.path.join(directory, name)))))
+        )
+    except OSError:
+        return False
 
 
 async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bid]:

@@ -92,7 +92,8 @@ class Dispatcher:
     async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
         store = self._coordinator.store.jobs
         commands = {record.job.id: record.command for record in store.get_all([job.id for job in jobs])}
-        bid_requests = [BidRequest.of(job, commands[job.id], store.environment(job.id)) for job in jobs]
+        home = self._coordinator.home
+        bid_requests = [BidRequest.of(home, job, commands[job.id], store.environment(job.id)) for job in jobs]
         return await all_bids(self._coordinator.members.values(), bid_requests) if bid_requests else []
 
     async def _bids_for(self, job: Job) -> dict[str, Bid]:

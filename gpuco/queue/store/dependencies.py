@@ -33,7 +33,8 @@ class Dependencies(Table):
 
     def runs_of(self, dependency: Dependency) -> list[tuple[int, float | None, float | None]]:
         """Return the batch, the start and the end of each attempt of the dependency's jobs."""
-        times = "batch_id, json_extract(attempt, '$.started_at'), json_extract(attempt, '$.outcome.ended_at')"
+        end = "coalesce(json_extract(attempt, '$.outcome.ended_at'), json_extract(attempt, '$.ended_on_node_at'))"
+        times = f"batch_id, json_extract(attempt, '$.started_at'), {end}"
         return self._sql(
             f"SELECT {times} FROM jobs LEFT JOIN attempts ON job_id = id WHERE {dependency.members}"
             f" UNION ALL SELECT {times} FROM removed_jobs WHERE {dependency.members}"

@@ -66,6 +66,7 @@ class AttemptRecord:
     outcome: Outcome | None = None
     waited_s: float | None = None  # since nothing but the queue kept it back
     handover: Handover | None = None
+    ended_on_node_at: float | None = None  # on a cluster's head, which stores no outcome
     gang: Gang | None = None  # with `parts`, in place of a hand-over
     parts: tuple[PartRecord, ...] = ()
     warnings: tuple[WordedReason, ...] = ()

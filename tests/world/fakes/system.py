@@ -6,6 +6,7 @@ import contextlib
 import functools
 import grp
 import logging
+import math
 import os
 import pwd
 import random
@@ -22,9 +23,9 @@ from gpuco.agent import main
 from gpuco.agent.gpus import requests
 from gpuco.attempt.phases import Status
 from gpuco.client import autostart, connection, logind, standard_input, submission
-from gpuco.cluster import head, host
+from gpuco.client.snapshot import signatures
+from gpuco.cluster import head, host, pack_exchange
 from gpuco.common.users import user_name
-from gpuco.queue.handlers import submit
 from gpuco.server import listener
 from tests.world.fakes import ports, users
 from tests.world.fakes.disk import Database
@@ -67,6 +68,7 @@ def _time(world):
     yield time, "time", lambda: EPOCH + world.now
     yield time, "monotonic", lambda: world.now
     yield time, "sleep", world.timeline.run
+    yield from ((signatures, name, math.inf) for name in ("TICK_S", "COARSE_TICK_S"))  # files have real times
     tokens = random.Random(world.seed)
     yield os, "urandom", tokens.randbytes
     yield random, "_urandom", tokens.randbytes
@@ -78,7 +80,6 @@ def _users(world):
 
     yield from ((os, name, uid) for name in ("getuid", "geteuid"))
     yield from ((os, name, lambda *_: None) for name in ("chown", "fchown"))
-    yield submit, "check_code", lambda caller, name: None  # no file has one of these users for its owner
     yield pwd, "getpwuid", users.by_uid
     yield pwd, "getpwnam", users.by_name
     yield grp, "getgrgid", users.group_by_gid
@@ -115,7 +116,8 @@ def _host(world):
     yield autostart, "_start", start_agent
     yield logind, "_properties", lambda *user: {}
     yield requests, "mps_daemon_runs", lambda environment: world.has_mps
-    yield host, "run_in_thread", lambda call: Threads(_loop(), world.timeline).run(call)
+    for module in (host, pack_exchange):
+        yield module, "run_in_thread", lambda call: Threads(_loop(), world.timeline).run(call)
     yield os, "sched_getaffinity", lambda pid: set(range(CPUS))
     memory = types.SimpleNamespace(total=RAM_BYTES, available=RAM_BYTES // 2)
     yield psutil, "virtual_memory", lambda: memory

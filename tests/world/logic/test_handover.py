@@ -62,7 +62,8 @@ def test_a_cancel_reaches_the_node_through_losses(world):
 
 def test_a_failure_comes_back_although_the_node_removed_the_job_while_out_of_reach(world):
     channel = start(world)
-    world.wait(job := world.submit("--node ws2 -- train work=10 exit=3"), "running")
+    world.run_of(job := world.submit("--node ws2 -- train work=10 exit=3"))
+    world.run_for(1)
     channel.cut()
     world.run_for(30)
     assert world.show(job)["reason_code"] == "out_of_reach"

@@ -1,0 +1,43 @@
+"""Stores what the head must know of an attempt's end, for the code of later jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.queue import notices
+from gpuco.queue.store.keys import inputs_among
+from gpuco.queue.store.records import AttemptRecord
+
+READ_LIVE = "read live"  # in place of a digest, which only the node knew
+
+
+def with_run_times(attempt: AttemptRecord, views: Iterable[JobView], now: float) -> AttemptRecord:
+    """Date the attempt by when it ran, and not by when it was handed over."""
+    runs = [run for view in views for run in view["attempts"]]
+    if not runs:
+        return attempt
+    started_at, ended_at = min(run["started_at"] for run in runs), max(run["ended_at"] or now for run in runs)
+    return replace(attempt, started_at=started_at, ended_on_node_at=ended_at)
+
+
+def note_inputs(coordinator: Coordinator, job_id: int, views: Iterable[JobView]) -> None:
+    """Keep --skip-done from taking a job for the same work, if it has read another version of what it names."""
+    if changed := {path: READ_LIVE for view in views for path in view["changed_files"]}:
+        (job,) = coordinator.store.jobs.for_the_core([job_id])
+        read = {key: READ_LIVE for key in inputs_among(changed, job.kind.directory) if key in job.inputs}
+        coordinator.store.jobs.update(replace(job, inputs=job.inputs | read))
+
+
+def why_held(coordinator: Coordinator, job_id: int, view: JobView) -> AnyReason:
+    return because(
+        "code_not_served", detail=f"on {view['node']}, {view['reason']}", job=coordinator.store.label(job_id)
+    )
+
+
+def hold_for_its_code(coordinator: Coordinator, job_id: int, why: AnyReason, now: float) -> None:
+    coordinator.lifecycle.move([job_id], "held", why, now, "code")
+    notices.of_hold(coordinator.store, job_id)
