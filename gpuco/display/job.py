@@ -19,6 +19,7 @@ NAME_THE_STATE = (
     "held",
     "recovered",
     "tripped",
+    "code_not_served",
     "paused_for",
     "paused_by_heat",
     "suspended_for",
@@ -57,12 +58,7 @@ def job_facts(job: JobView) -> Facts:
         ("parameters", " ".join(f"{name}={value}" for name, value in job["parameters"].items()) or None),
         ("after", figures.listed(job["after"])),
         ("directory", job["directory"]),
-        ("git commit", job["git_commit"]),
-        ("submitted at", commit if (commit := job["submitted_commit"]) != job["git_commit"] else None),
-        ("uncommitted", ", ".join(job["uncommitted_files"]) or None),
-        ("their diff", job["diff"]),
-        ("snapshot", job["snapshot"]),
-        ("changed", ", ".join(job["changed_files"]) or None),
+        *_code(job),
         *(("warning", warning["text"]) for warning in job["warnings"]),
         ("asked for", _request(job)),
         *([(f"{part['role']} {part['rank']}", _part(part)) for part in job.get("parts", ())] or _place(job)),
@@ -84,6 +80,30 @@ def job_facts(job: JobView) -> Facts:
         *usage_facts(job),
         ("log", job["log"]),
         ("output", job["output"]),
+    ]
+
+
+def _code(job: JobView) -> Facts:
+    code, uncommitted, commit = job["code"], ", ".join(job["uncommitted_files"]) or None, job["git_commit"]
+    changed = ", ".join(job["changed_files"]) or None
+    if code is None:
+        return [
+            ("code", "live: the files as they are when it runs" if job["command"] and not job["removed"] else None),
+            ("git commit", commit),
+            ("submitted at", job["submitted_commit"] if job["submitted_commit"] != commit else None),
+            ("uncommitted", uncommitted),
+            ("their diff", job["diff"]),
+            ("changed", changed),
+        ]
+    commit = commit or job["submitted_commit"]
+    is_unknown = commit and not uncommitted and (job["diff"] or not job["git_commit"])
+    return [
+        ("code", f"{code['version']}, as it was at {figures.moment(code['taken_at'])}" if code["packs"] else None),
+        ("not all kept" if code["packs"] else "code not kept", code["problem"]),
+        ("git commit", commit),
+        ("uncommitted", f"see `gpuco show {job['id']} --diff`" if is_unknown else uncommitted),
+        ("their diff", uncommitted and job["diff"]),
+        ("read as they were then", changed),
     ]
 
 

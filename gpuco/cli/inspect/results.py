@@ -1,7 +1,7 @@
 """Compare the jobs of a sweep: the parameters that differ, the state, and the last value of each metric.
 
 Metrics come from what the jobs print, such as `val_acc=0.91`, or from `gpuco.report(val_acc=0.91)`. It also works
-while the sweep runs.
+while the sweep runs. If the jobs ran different code, a column says which ran what.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ gpuco results g3
 gpuco results sizes --sort val_loss
 gpuco results @ --sort val_acc --reverse --csv > results.csv
 """
+CHANGED_FILES = "changed_files"
 
 
 def configure(parser: Parser) -> None:
@@ -46,25 +47,49 @@ def run(options: argparse.Namespace) -> None:
     # A job that prints its own parameters would otherwise show them twice.
     metrics = [name for name in metrics if not all(_repeats_parameter(job, name) for job in jobs)]
     has_names = len({job["name"] for job in jobs}) > 1 and not parameters
-    headers = ["id", *(["name"] if has_names else parameters), "state", *metrics]
-    labels = [
-        [job["id"], *([job["name"]] if has_names else map(job["parameters"].get, parameters)), job["state"]]
-        for job in jobs
+    about_code = _code_columns(jobs, taken=[*parameters, *metrics])
+    headers = ["id", *(["name"] if has_names else parameters), "state", *metrics, *about_code]
+    rows = [
+        [
+            job["id"],
+            *([job["name"]] if has_names else map(job["parameters"].get, parameters)),
+            job["state"],
+            *_cells(job, metrics, exact=options.csv),
+            *(column[at] for column in about_code.values()),
+        ]
+        for at, job in enumerate(jobs)
     ]
     if options.csv:
-        output.print_csv(
-            headers, ([*label, *_cells(job, metrics, exact=True)] for job, label in zip(jobs, labels, strict=True))
-        )
+        output.print_csv(headers, rows)
         return
-    print_table(
-        headers, [[*label, *_cells(job, metrics)] for job, label in zip(jobs, labels, strict=True)], keep_case=True
-    )
+    print_table(headers, rows, wrapping=[CHANGED_FILES], keep_case=True)
+    if any(job["changed_files"] for job in jobs):
+        output.say(f"{CHANGED_FILES} were read as they were when the job ran, and not as it was submitted.")
     if not metrics:
         output.say("No job has printed a metric yet. Print lines such as val_acc=0.91, or call gpuco.report.")
 
 
 def _result(job: JobView) -> dict[str, object]:
-    return {"id": job["id"], "state": job["state"], "parameters": job["parameters"], "metrics": job["metrics"]}
+    result = {"id": job["id"], "state": job["state"], "parameters": job["parameters"], "metrics": job["metrics"]}
+    return result | {"code": _code_of(job), CHANGED_FILES: job["changed_files"]}
+
+
+def _code_columns(jobs: list[JobView], taken: list[str]) -> dict[str, list[str | None]]:
+    """Return the columns that tell the jobs' code apart, if anything does."""
+    columns, versions = {}, list(map(_code_of, jobs))
+    if len(set(versions) - {None}) > 1:
+        columns["code_version" if "code" in taken else "code"] = versions
+    if any(job["changed_files"] for job in jobs):
+        columns[CHANGED_FILES] = [", ".join(job["changed_files"]) or None for job in jobs]
+    return columns
+
+
+def _code_of(job: JobView) -> str | None:
+    """Return the version of a job's code, or the commit that it ran live on."""
+    if job["snapshot"] or job["removed"] or not job["command"]:
+        return job["snapshot"]
+    commit = job["git_commit"] or job["submitted_commit"]
+    return f"live {commit[:8]}" if commit else "live"
 
 
 def _cells(job: JobView, metrics: list[str], exact: bool = False) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""Show one job: its command, result, class, and what it used. One that failed shows the error that ended it."""
+"""Show one job: its command, code, result, class, and what it used. One that failed shows the error that ended it."""
 
 from __future__ import annotations
 
@@ -16,12 +16,24 @@ from gpuco.protocol import requests
 EXAMPLES = """
 gpuco show 42
 gpuco show @ --json | jq .exit_code
+gpuco show 42 --diff
+gpuco show 42 --diff 41
+gpuco show 42 --write-code ~/run-42
 """
 
 
 def configure(parser: Parser) -> None:
     parser.add_job()
-    parser.add_json()
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+    form.add_argument(
+        "--diff",
+        nargs="?",
+        const="commit",
+        metavar="now|ID",
+        help="print how its code differs from its commit, from the files as they are now, or from another job's",
+    )
+    form.add_argument("--write-code", metavar="FOLDER", help="write its code into a new folder, to run it again")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -29,6 +41,14 @@ def run(options: argparse.Namespace) -> None:
     job = call(home, requests.SHOW, job=reference)
     if options.json:
         output.print_json(job)
+        return
+    if options.diff is not None or options.write_code is not None:
+        from gpuco.cli.inspect import job_code
+
+        if options.diff is None:
+            job_code.write_code(home, job, options.write_code)
+        else:
+            job_code.print_diff(home, job, options.diff)
         return
     print_facts(f"Job {job['id']} ({job['name']})", job_facts(job))
     if job["last_lines"]:
