@@ -17,10 +17,12 @@ Users         ada (the default, and the cluster's) and bob of the group vision, 
 Programs      `train`, `tune`, `evaluate` or `serve`, with the arguments of `Behaviour` in `fakes/programs.py`.
               Each can also run under `--shell`, or as `docker run image train`. They run in `world.folder / "work"`.
 Time          `world.now`, `run_for`, `until(condition)` and `wait`. It also passes while a command waits.
+Code          `world.repository.edit()` makes a new `edition`. A run's `supervisor.edition` is the one that it got.
 What is told  `world.show(job)`, `world.state(job)` and `world.notifications`
 The truth     `world.runs_of(job)`, and `world.run_of(job)`, which waits for the first; see `fakes/runs.py`.
               `world.node.cards[0]` has `power_limit_w`, `temperature_c` and `airflow`.
 Faults        `world.crash_agent()`, `start_agent()` and `restart_agent()`; `world.node.reboot()`
+              `world.node.refuses_next_code = True`
               `world.node.agent` and `world.head`: `stop`, `start`, `kill`, `freeze`, `thaw`, `kill_at_commit`
               A run: `kill`. Its `supervisor`: `kill`, `stall`, `wake`. `world.node.disk`: `fill`, `make_room`.
               A card: `lose`, `hang`, `recover`, `report_xid`, `start_outside_process`, `limit_by_hand`

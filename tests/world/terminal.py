@@ -40,6 +40,8 @@ class Command:
     words: list
     user: str
     began_at: float
+    machine: object
+    edition: int  # of the repository
     ended_at: float = 0.0
     status: int = 0
     out: str = ""

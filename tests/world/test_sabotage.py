@@ -7,6 +7,8 @@ import pytest
 from gpuco.attempt import phases, verdict
 from gpuco.common.masking import Secrets
 from gpuco.learn import command_kind
+from gpuco.queue.handlers import retry
+from gpuco.queue.store.code import CodeRecords
 from tests.world import seeds
 from tests.world.fakes.disk import Database
 
@@ -54,6 +56,16 @@ def test_a_reservation_that_outranks_a_cancel_is_found(monkeypatch):
     others = tuple(why for why in verdict.RANKED if why != "reservation_ended")
     monkeypatch.setattr(verdict, "RANKED", (*others, "reservation_ended"))
     _first_violation("was cancelled at")
+
+
+def test_a_retry_that_keeps_the_old_code_is_found(monkeypatch):
+    monkeypatch.setattr(retry, "renew", lambda *_: [])
+    _first_violation("was launched with edition")
+
+
+def test_code_that_is_deleted_too_early_is_found(monkeypatch):
+    monkeypatch.setattr(CodeRecords, "packs", lambda self: set())
+    _first_violation("has been deleted|code that is lost")
 
 
 def test_a_secret_that_is_learned_is_found(monkeypatch):

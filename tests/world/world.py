@@ -13,6 +13,7 @@ from gpuco.protocol import requests
 from tests.world import terminal
 from tests.world.fakes import programs, system, users
 from tests.world.fakes.cluster import Head
+from tests.world.fakes.code import Repository
 from tests.world.fakes.machine import Machine
 from tests.world.fakes.sockets import Sockets
 from tests.world.fakes.timeline import Timeline
@@ -31,6 +32,7 @@ class World:
         self.timeline = Timeline()
         self.sockets = Sockets(self.timeline)
         self.nodes, self.head = {}, None
+        self.repository = Repository(self)
         self.runs, self.checkpoints = [], {}
         self.notifications = []  # each line of shell that was run, as (line, user, variables)
         self.errors, self.loops = [], []
@@ -43,7 +45,8 @@ class World:
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self):
-        _make_files(self.folder)
+        _make_programs(self.folder)
+        self.repository.create()
         self._cleanup.enter_context(system.replaced_by(self))
         return self
 
@@ -86,7 +89,7 @@ class World:
         words = shlex.split(line) if isinstance(line, str) else list(map(str, line))
         with self.logged_in(user, node) as machine:
             self.timeline.note(f"{user}@{machine.name}$ gpuco {shlex.join(words)}")
-            command = terminal.Command(words, user, self.now)
+            command = terminal.Command(words, user, self.now, machine, self.repository.edition)
             command.status, command.out, command.err = terminal.run(words)
             command.exchanges = [terminal.Exchange.on(each, self.nodes) for each in self.client_sockets if each.sent]
         command.ended_at = self.now
@@ -267,10 +270,7 @@ def _list_jobs(home, **which):
     return [view for view in views if ":" not in str(view["id"])]  # the head lists its nodes' own jobs too
 
 
-def _make_files(folder):
-    """Make the programs that a job can run, and a git repository to run them in."""
-    for path in ("bin", "work/.git/objects", "work/.git/refs"):
-        (folder / path).mkdir(parents=True)
-    (folder / "work/.git/HEAD").write_text("ref: refs/heads/main\n")
+def _make_programs(folder):
+    (folder / "bin").mkdir(parents=True)
     for name in (*programs.NAMES, "docker", "sudo", "env"):
         (folder / "bin" / name).touch(0o755)

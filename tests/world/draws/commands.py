@@ -134,6 +134,11 @@ def edit(scenario):
 
 
 @entry(COMMANDS, 0.6)
+def edit_to_the_current_code(scenario):
+    scenario.on_a_job("edit --current-code", *scenario.dice.pick(("queued", "held", "failed"), ("held",), OPEN))
+
+
+@entry(COMMANDS, 0.6)
 def hold(scenario):
     scenario.on_a_job("hold", "queued")
 
@@ -145,10 +150,11 @@ def release(scenario):
 
 @entry(COMMANDS, 1)
 def retry(scenario):
-    scenario.on_a_job(f"retry {scenario.dice.pick('', '', '--failed', '--done')}", *ENDED)
+    pick = scenario.dice.pick
+    scenario.on_a_job(f"retry {pick('', '', '--failed', '--done')} {pick('', '', '--same-code')}", *ENDED)
 
 
-@entry(COMMANDS, 0.2)
+@entry(COMMANDS, 0.5)
 def clean(scenario):
     scenario.on_a_job("clean", *ENDED)
 
@@ -198,7 +204,7 @@ def policy(scenario):
 def inspect(scenario):
     """These change nothing, but must not fail."""
     if scenario.dice.chance(0.5):
-        scenario.on_a_job(scenario.dice.pick("why --json", "show"), *OPEN, *ENDED)
+        scenario.on_a_job(scenario.dice.pick("why --json", "show", "results"), *OPEN, *ENDED)
     else:
         verb = scenario.dice.pick("queue", "plan", "gpus", "history", "stats", "why", "profiles", "profiles export")
         scenario.gpuco(f"{verb} --json", scenario.some_user())

@@ -78,6 +78,11 @@ def files_are_slow(scenario):
     scenario.later(lambda: setattr(machine, "prepare_s", usual_s))
 
 
+@entry(FAULTS, 1)
+def code_cannot_be_served(scenario):
+    scenario.some_node().refuses_next_code = True
+
+
 @entry(FAULTS, 0.6)
 def program_is_killed(scenario):
     supervisor = scenario.some_supervisor()

@@ -23,6 +23,7 @@ CONFIG = {
     "jobs.cpus": (4, 8),
     "jobs.ram_mib": (16_384,),
     "jobs.checkpoint_s": (5, 20, 40),
+    "jobs.live_code": Rare(True),
     "jobs.bind_numa": (False,),
     "jobs.log_limit_mib": (1,),
     "jobs.start_timeout_s": (5, 30),

@@ -95,7 +95,10 @@ class Scenario:
         return [run for run in runs if run.job in jobs and flags & set(jobs[run.job].options or ())]
 
     def gpuco(self, line, user, node=None):
-        return self.world.gpuco(line, user=user, node=node, status=None)
+        command = self.world.gpuco(line, user=user, node=node, status=None)
+        if command.words[0] in ("submit", "pipeline", "retry", "edit") and self.dice.chance(0.7):
+            self.world.repository.edit()
+        return command
 
     def admin(self, line):
         return self.gpuco(line, self.world.node.agent_user, self.some_node().name)
@@ -200,7 +203,7 @@ class Scenario:
             timer.cancel()
             mend()
         for machine in world.nodes.values():
-            machine.kills_next_supervisor = None
+            machine.kills_next_supervisor, machine.refuses_next_code = None, False
         world.until(lambda: all(service.answers for service in world.services), 120.0)
         for _ in range(2):  # a node that had released the driver finds its cards' faults only once it is reopened
             world.run_for(12.0)

@@ -18,11 +18,13 @@ class Supervisor:
         self.number, self.launched_at, self.ended_at = len(machine.supervisors), machine.now, None
         local_job = machine.label(name.partition(".")[0])
         self.labels = spec["environment"].get("GPUCO_CLUSTER_JOB_ID", local_job), local_job
-        self.was_killed = self.died_in_a_reboot = self.lost_its_result = False
+        self.was_killed = self.died_in_a_reboot = self.lost_its_result = self.has_refused_code = False
+        self.edition = machine.world.repository.edition_in(spec) if spec.get("attempt") else None
         self.process = machine.kernel.spawn(None, ["gpuco-job"], uid)
         self.process.is_subreaper, self.process.on_change = True, self._on_change
         self.process.on_child_end = lambda _: self._step()
         self.facts, self.control, self.notification = {}, None, None
+        self.earlier_runs = spec.get("earlier_runs")
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
         self._exit, self._timer, self._is_hung = {}, None, False
@@ -126,8 +128,13 @@ class Supervisor:
         machine.world.stirred = self if spec.get("attempt") else None
         while machine.now < ready_at:
             yield ready_at
-        self._record({"files": spec.get("files", {}), "git_commit": None})
-        outcome = (yield from self._supervise()) if spec.get("attempt") else self._run_task()
+        if spec.get("attempt") and spec.get("code") and machine.refuses_next_code:
+            machine.refuses_next_code, self.has_refused_code = False, True
+            self._timeline.note(f"{self} cannot serve its code")
+            outcome = {"cause": "code_not_served", "detail": "model.jl"}
+        else:
+            self._record({"files": spec.get("files", {}), "git_commit": None})
+            outcome = (yield from self._supervise()) if spec.get("attempt") else self._run_task()
         self._record(outcome | {"ran_s": max(0.0, machine.uptime_s() - spec["launched_uptime_s"]), "host_sleep_s": 0})
 
     def _run_task(self):

@@ -3,7 +3,7 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, endings, limits, repeats, requests, secrets, states
+from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, states
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
@@ -21,11 +21,14 @@ AT_EACH_STEP = (
     cards.outsiders_are_left_alone,
     cards.declared_memory_is_there,
     secrets.none_is_told,
+    code.none_is_deleted,
 )
 AT_EACH_START = (  # these also take the run
     repeats.was_told_to_run_again,
     repeats.runs_once_at_a_time,
     requests.node_got_what_was_typed,
+    code.runs_the_right_code,
+    code.waited_for_a_word_after_its_refusal,
     limits.was_free_to_start,
     limits.dependencies_had_succeeded,
     limits.got_allowed_cards,

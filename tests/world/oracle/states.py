@@ -121,7 +121,15 @@ def _may_be_cancelled(told, job):
     return bool(is_the_heads or job.asked("cancel") or any(part.asked("cancel") for part in parts))
 
 
-UNSTARTED = ("never_launched", "never_started", "cannot_start", "files_changed", "reboot", "unsupervised")
+UNSTARTED = (
+    "never_launched",
+    "never_started",
+    "cannot_start",
+    "files_changed",
+    "code_not_served",
+    "reboot",
+    "unsupervised",
+)
 CAUSES = {  # by the code of a failed job's reason: whether it is true of its last run
     "exit_code": lambda told, run: run.exit_code,
     "signalled": lambda told, run: run.main.status < 0 or (run.is_detached and run.process.status < 0),

@@ -13,6 +13,7 @@ CHANGES = ("cancel", "hold", "release", "retry", "edit")
 class Change:
     """A request about a job. One that got no reply may have been carried out or not."""
 
+    command: object
     verb: str
     asked_at: float
     answered_at: float
@@ -167,7 +168,7 @@ class Told:
                 self._on_drain(command, exchange)
 
     def _on_change(self, command, exchange, options):
-        facts = (exchange.name, command.began_at, command.ended_at)
+        facts = (command, exchange.name, command.began_at, command.ended_at)
         for each in exchange.result or ():
             change = Change(*facts, True, options, each["was"], each["state"], each.get("edited", True))
             self.job(exchange.machine, each["id"]).changes.append(change)
