@@ -52,6 +52,16 @@ print(*(module.name for module in pkgutil.iter_modules(plugins.__path__)))
     assert partial.read_live() == ["plugins/new.py"]
 
 
+def test_so_is_a_later_folder_of_modules_unless_it_is_one_that_is_never_kept(project):
+    job = project.submit({"main.py": "", "models/old/a.py": ""})
+    others = ["env/lib/c.py", "outputs/d.py", "run42/e.py", "weights/f.py"]
+    project.write(dict.fromkeys(["new/deep/b.py", "env/pyvenv.cfg", "weights/f.pt", *others], ""))
+    (project.root / "models/old").rename(project.root / "moved")
+    code = "assert is_absent('new.deep.b') and is_absent('moved.a')\n"
+    code += "import glob; print(*glob.glob('**/*.py', recursive=True))"
+    assert sorted(job.run("-c", ABSENT + code).split()) == sorted(["main.py", "models/old/a.py", *others])
+
+
 def test_the_neighbours_of_a_single_named_file_are_left_alone(project):
     job = project.submit({"named.py": "print('old')"}, [project.root / "named.py"], Path("/"))
     project.write({"named.py": None, "neighbour.py": "print('new')"})

@@ -29,10 +29,6 @@ BARE_DEPTH, BARE_SUBFOLDERS, BARE_FOLDERS = 3, 64, 300
 SAMPLED_ENTRIES, MOST_JSON_FILES = 1000, 200
 ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 NEVER_CODE = {"__pycache__", "site-packages", "dist-packages", "node_modules"}
-OUTPUT_FOLDERS = {
-    *("out", "output", "outputs", "run", "runs", "result", "results", "log", "logs", "lightning_logs", "multirun"),
-    *("wandb", "mlruns", "checkpoint", "checkpoints", "ckpt", "ckpts", "build", "dist", "cache", "work_dirs"),
-}
 WEIGHTS_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".gguf", ".h5", ".keras")
 CONFIG_FOLDER_SIGNS = ("conf", "cfg", "param", "setting", "recipe")
 
@@ -193,7 +189,7 @@ def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:
         return False
     if "__init__.py" in files or any(sign in name.lower().rpartition("/")[0] for sign in CONFIG_FOLDER_SIGNS[:2]):
         return True
-    if name.rpartition("/")[2].lower() in OUTPUT_FOLDERS:
+    if name.rpartition("/")[2].lower() in kinds.OUTPUT_FOLDERS:
         return any(each.endswith((".py", ".sh")) for each in files)
     # The config beside a model's weights has to change when they do.
     has_weights = any(each.endswith(WEIGHTS_ENDINGS) or ".tfevents." in each for each in files)

@@ -123,32 +123,6 @@ class Files:
         code = (path for path in self.kept_under(folder) if kinds.is_source(path) or kinds.is_config(path))
         return any(map(self.served, code))
 
-    def is_later_module(self, path: str) -> bool:
-        """Whether it is a module that the user has added since the submission, and so is absent for the job."""
-        if not path.endswith(".py") or not self.view.settings["is_whole"] or self.snapshot.text_of(path):
-            return False
-        folder, _, name = path.rpartition("/")
-        if name.startswith(".") or not path.startswith(self.roots):  # those are not all kept
-            return False
-        is_package = name == "__init__.py" and folder not in self.children
-        if not (self._would_be_kept(folder) if is_package else self._has_modules(folder)):
-            return False
-        status = status_of(path)
-        hides_module = is_package and self.snapshot.text_of(f"{folder}.py")  # old too, in another node's checkout
-        if not status or (status.st_ctime < self.taken_at and not hides_module):
-            return False
-        return not (kinds.is_credentials(path) or self.is_live(path) or self.view.ran_others_at(status.st_ctime))
-
-    def _has_modules(self, folder: str) -> bool:
-        return any(name.endswith(".py") for name in self.children.get(folder, ()))
-
-    def _would_be_kept(self, package: str) -> bool:
-        parent = package.rpartition("/")[0]
-        if self.snapshot.text_of(f"{package}.py") or self.snapshot.text_of(f"{parent}/__init__.py"):
-            return True
-        is_in_repository = any(package.startswith(root) and status_of(f"{root}.git") for root in self.roots)
-        return is_in_repository and self._has_modules(parent)
-
     def _index(self, root: str, entries: dict[str, str]) -> None:
         last, names = None, []
         for path in entries:

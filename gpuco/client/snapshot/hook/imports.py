@@ -12,9 +12,11 @@ import sys
 import time
 
 from .files import SETTLED_AFTER_S
+from .later_modules import is_later_module
 from .listing import Listing
 from .paths import status_of
 from .stand_ins import drop_own_frames
+from .view import CLOCK_TICK_S
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +90,9 @@ class _System:
 
     def stat(self, path: str) -> os.stat_result:
         status = self._listing.stat(path)
-        if status.st_ctime >= self._files.taken_at and self._files.is_later_module(self._files.locate(os.fspath(path))):
+        name, files = os.fspath(path), self._files
+        may_be_later = status.st_ctime >= files.taken_at - CLOCK_TICK_S or name.startswith(files.roots)
+        if may_be_later and name.endswith(".py") and is_later_module(files, files.locate(name)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         return status
 

@@ -21,6 +21,10 @@ OUTPUT_WORDS = {
     *("out", "output", "outputs", "result", "results", "metrics", "scores", "stats", "history", "log", "logs"),
     *("leaderboard", "summary", "predictions", "preds"),
 }
+OUTPUT_FOLDERS = {
+    *("out", "output", "outputs", "run", "runs", "result", "results", "log", "logs", "lightning_logs", "multirun"),
+    *("wandb", "mlruns", "checkpoint", "checkpoints", "ckpt", "ckpts", "build", "dist", "cache", "work_dirs"),
+}
 _TABLE_ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".md")
 _CREDENTIALS = {
     *(".env", ".envrc", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".htpasswd", ".git-credentials", ".s3cfg"),

@@ -8,15 +8,18 @@ import posix
 import stat
 
 from .files import SETTLED_AFTER_S
+from .later_modules import is_later_module, levels_below_code
 from .paths import link_target, status_of, text_of
 from .stand_ins import replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
     from .files import Files
+
+PYTHON_ENDINGS = (".py", b".py")
 
 
 def install(files: Files) -> None:
@@ -37,7 +40,7 @@ class Listing:
                 return status
             # An editable install's finder asks this way whether `model` is a package. Other new files are not denied,
             # or a job could take one for missing, and write over it.
-            if files.snapshot.text_of(place.replace("/__init__.py", ".py")) and files.is_later_module(place):
+            if files.snapshot.text_of(place.replace("/__init__.py", ".py")) and is_later_module(files, place):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         return posix.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
@@ -55,30 +58,36 @@ class Listing:
         return [] if self._status_if_gone(path, None) else posix.listxattr(path, follow_symlinks=follow_symlinks)
 
     def listdir(self, path: Any = None) -> list[Any]:
-        if not (folder := self._kept_folder(path)):
-            return posix.listdir(path)
+        if (folder := self._locate_folder(path)) not in self._files.children:
+            real = posix.listdir(path)
+            if levels_below_code(self._files, folder) is None:
+                return real
+            return [name for name in real if name[-3:] not in PYTHON_ENDINGS or not self._is_later(folder, name)]
         names = [os.fsdecode(name) for name in self._list_real(posix.listdir, path, folder)]
         names = [name for name in names if not self._is_later(folder, name)] + self._gone(folder, names)
         return [os.fsencode(name) for name in names] if _is_bytes(path) else list(names)
 
     def scandir(self, path: Any = None) -> Any:
-        if not (folder := self._kept_folder(path)):
-            return posix.scandir(path)
+        if (folder := self._locate_folder(path)) not in self._files.children:
+            found = posix.scandir(path)
+            if levels_below_code(self._files, folder) is None:
+                return found
+            shown = (e for e in found if e.name[-3:] not in PYTHON_ENDINGS or not self._is_later(folder, e.name))
+            return _Entries(shown, found.close)  # it may be a folder of a million samples
         real = {os.fsdecode(entry.name): entry for entry in self._list_real(posix.scandir, path, folder)}
         entries = [
             _Entry(self, path, folder, name) if self._may_differ(f"{folder}/{name}") else entry
             for name, entry in real.items()
             if not self._is_later(folder, name)
         ]
-        return _Entries(entries + [_Entry(self, path, folder, name) for name in self._gone(folder, real)])
+        entries += [_Entry(self, path, folder, name) for name in self._gone(folder, real)]
+        return _Entries(iter(entries), entries.clear)
 
-    def _kept_folder(self, path: Any) -> str:
+    def _locate_folder(self, path: Any) -> str:
         if isinstance(path, int):
-            folder = self._files.locate(".", path)
-        else:
-            name = "." if path is None else text_of(path)
-            folder = self._files.locate(name and f"{name}/")
-        return folder if folder in self._files.children else ""
+            return self._files.locate(".", path)
+        name = "." if path is None else text_of(path)
+        return self._files.locate(name and f"{name}/")
 
     def _list_real(self, list_folder: Callable[[Any], Iterable[Any]], path: Any, folder: str) -> list[Any]:
         try:
@@ -88,11 +97,11 @@ class Listing:
                 raise
         return []
 
-    def _is_later(self, folder: str, name: str) -> bool:
-        if "." in name:
-            return name.endswith(".py") and self._files.is_later_module(f"{folder}/{name}")
-        path = f"{folder}/{name}"
-        return path not in self._files.children and self._files.is_later_module(f"{path}/__init__.py")
+    def _is_later(self, folder: str, listed: str | bytes) -> bool:
+        if "." in (name := os.fsdecode(listed)):
+            return name.endswith(".py") and is_later_module(self._files, f"{folder}/{name}")
+        files, start = self._files, f"{folder}/{name}/__init__.py"
+        return f"{folder}/{name}" not in files.children and bool(status_of(start)) and is_later_module(files, start)
 
     def _gone(self, folder: str, real_names: Iterable[str]) -> list[str]:
         names = set(self._files.children[folder]).difference(real_names)
@@ -115,14 +124,14 @@ class Listing:
         files = self._files
         if path in files.children:
             real = status_of(path)
-            if (real and stat.S_ISDIR(real.st_mode)) or not files.has_code(path):
-                return None
-            return self._made_status(path, stat.S_IFDIR | 0o755, 0, None)
+            if real and stat.S_ISDIR(real.st_mode):
+                return None if not follows_links and link_target(path) else real
+            return self._made_status(path, stat.S_IFDIR | 0o755, 0, None) if files.has_code(path) else None
         entry = files.served(path)
         if not entry or (not follows_links and link_target(path)):
             return None
         real = status_of(path)  # before the comparison, so that an edit after it does not show
-        if files.has_changed(path, entry):
+        if not real or files.has_changed(path, entry):
             return self._made_status(path, stat.S_IFREG | stat.S_IMODE(entry.mode), entry.size, real)
         return real
 
@@ -177,8 +186,8 @@ class _Entry:
 
 
 class _Entries:
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = iter(entries)
+    def __init__(self, entries: Iterator[Any], close: Callable[[], None]) -> None:
+        self._entries, self.close = entries, close
 
     def __iter__(self) -> _Entries:
         return self
@@ -191,9 +200,6 @@ class _Entries:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._entries = iter([])
 
 
 def _is_bytes(path: Any) -> bool:
