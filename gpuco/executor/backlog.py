@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -39,12 +40,13 @@ class Backlog:
                 self._calls.popleft().future.set_running_or_notify_cancel()
             return bool(self._calls)
 
-    def estimate_s(self) -> float | None:
+    def estimate_s(self, most_calls: int | None) -> float | None:
         """Return how long a new worker would run, once a call has shown that."""
         with self._changed:
             if not self._calls_done:
                 return None
-            return max(1.0, self._setup_s + self._work_s / self._calls_done * len(self._calls) / max(1, self._slots))
+            calls = min(len(self._calls) / max(1, self._slots), most_calls or math.inf)
+            return max(1.0, self._setup_s + self._work_s / self._calls_done * calls)
 
     def add(self, call: Call) -> None:
         with self._changed:

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpuco.client import api_options
 from gpuco.client.connection import call
+from gpuco.client.main_script import interpreter_options
 from gpuco.client.output_file import OWN_FILE_REMEDY, is_device
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
@@ -46,7 +47,7 @@ class WorkerJobs:
         self._watchdog = Watchdog(self.folder)
         self._lock = threading.Lock()
         self._open: list[int] = []
-        self._snapshot = take_snapshot(self.home, self._with_worker("", None), self._options)
+        self._snapshot = take_snapshot(self.home, self._with_main_script(), self._options)
 
     @property
     def time_limit_s(self) -> float:
@@ -104,7 +105,14 @@ class WorkerJobs:
     def _with_worker(self, socket_path: str, name: str | None) -> Submission:
         submission = copy.copy(self._submission)
         submission.jobs = []
-        submission.add([sys.executable, "-m", "gpuco.executor.worker", socket_path], name)
+        submission.add([sys.executable, *interpreter_options(), "-m", "gpuco.executor.worker", socket_path], name)
+        return submission
+
+    def _with_main_script(self) -> Submission:
+        """Return one whose snapshot also has the code around the script, which a worker's command does not name."""
+        submission = self._with_worker("", None)
+        if (script := str(getattr(sys.modules["__main__"], "__file__", ""))).endswith(".py"):
+            submission.add([sys.executable, script])
         return submission
 
 

@@ -1,32 +1,39 @@
 """Pickles calls and results, so that the functions of a script or a notebook share their globals in a worker.
 
-cloudpickle alone gives each call a fresh copy of the globals that it uses, which would hide what the initializer set.
-Here they all live in the worker's `__main__`. What the worker has assigned stays its own, and any other value is
-replaced only when the client's has changed. The same goes for the attributes of classes.
+Where the worker has imported the script, its functions and classes go by name, and see what the import has assigned.
+They take along only the globals that an import lacks.
+
+Any other function goes by value, with all the globals that it uses. cloudpickle alone would give each call a fresh copy
+of those, which would hide what the initializer set. Here they all live in the worker's `__main__`. What the worker has
+assigned stays its own, and any other value is replaced only when the client's has changed. The same goes for the
+attributes of classes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import hashlib
 import io
 import pickle
 import sys
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from gpuco.client.main_script import MAIN_NAMES, MainScript
 from gpuco.client.pickles import Pickler
+from gpuco.executor import script_globals
+from gpuco.executor.script_globals import CACHED
 
 SHARED_FROM_BYTES = 1 << 15
-CACHED = functools._lru_cache_wrapper
+CODE = (FunctionType, ModuleType, type, classmethod, staticmethod, property)
 GLOBALS = 0  # in place of a class's id
 
 Digests = dict[str, bytes | None]  # by name; None for code, which is sent anew each time
+Sent = tuple[object, bytes | None]  # a value in the worker, and the digest of the client's that it stands for
 
 _sent_classes: dict[int, type] = {}  # in the client, by id
 
@@ -49,7 +56,7 @@ class _Hashing:
 def _digests(values: Mapping[str, object]) -> Digests:
     digests: Digests = dict.fromkeys(values)
     for name, value in values.items():
-        if not isinstance(value, (FunctionType, ModuleType, type, classmethod, staticmethod, property)):
+        if not isinstance(value, CODE):
             with contextlib.suppress(Exception):  # cloudpickle leaves out some attributes of a class
                 cloudpickle.dump(value.__wrapped__ if isinstance(value, CACHED) else value, file := _Hashing())
                 digests[name] = file.hash.digest()
@@ -74,17 +81,22 @@ def _main_globals() -> dict[str, Any]:
 
 
 class _CallPickler(Pickler):
-    def __init__(self, file: _Chunks) -> None:
+    def __init__(self, file: _Chunks, script: MainScript | None) -> None:
         super().__init__(file)
-        self.globals: dict[str, Any] = {}
-        self.global_names: set[str] = set()
-        self.classes: dict[int, type] = {}
+        self._script = script
+        self.globals: dict[str, Any] = {}  # that have gone along
+        self.classes: dict[int, type] = {}  # that went by value
+        self.by_name: list[object] = []
+        self.has_code_by_value = False
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, FunctionType) and value.__globals__.get("__name__") == "__main__":
-            self.globals_ref.setdefault(id(value.__globals__), _MainGlobals())
-            self.global_names |= _global_names(value.__code__)
-            self.globals = value.__globals__
+        if self._script and isinstance(value, (FunctionType, CACHED, type)) and self._script.defines(value):
+            self.by_name.append(value)
+            return NotImplemented
+        if isinstance(value, FunctionType) and (namespace := value.__globals__).get("__name__") in MAIN_NAMES:
+            self.globals_ref.setdefault(id(namespace), _MainGlobals())
+            self.globals |= script_globals.used_by(value)
+            self.has_code_by_value = True
         if isinstance(value, CACHED) and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
@@ -93,25 +105,41 @@ class _CallPickler(Pickler):
         return reduced
 
 
-@functools.lru_cache(maxsize=1024)
-def _global_names(code: CodeType) -> frozenset[str]:
-    own = {each.argval for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL")}
-    return frozenset(own.union(*(_global_names(each) for each in code.co_consts if isinstance(each, CodeType))))
+def _can_be_sent(value: object, script: MainScript | None) -> bool:
+    try:
+        _CallPickler(_Chunks(), script).dump(value)
+    except Exception:
+        return False
+    return True
 
 
 class CallWriter:
     """The client's end. A call is pickled when it is submitted, so later changes do not reach it."""
 
-    def __init__(self) -> None:
+    def __init__(self, script: MainScript | None = None) -> None:
+        """`script` is what the workers have imported."""
+        self._script = script
         self._last_large: dict[bytes, bytes] = {}
 
-    def dumps(self, call: object) -> list[bytes]:
-        pickler = _CallPickler(chunks := _Chunks())
+    def dumps(self, call: object, is_initializer: bool = False) -> list[bytes]:
+        pickler = _CallPickler(chunks := _Chunks(), self._script)
         pickler.dump(call)
-        used = {name: pickler.globals[name] for name in pickler.global_names if name in pickler.globals}
+        is_by_value, reached = pickler.has_code_by_value, script_globals.reached_from(pickler.by_name)
+        imported = self._script.names if self._script else set()
+        # The worker may well assign its own, so one that cannot be pickled is no reason to fail.
+        further = {
+            name: value
+            for name, value in reached.items()
+            if name not in pickler.globals
+            and (name not in imported or (is_by_value and not isinstance(value, (*CODE, CACHED))))
+            and _can_be_sent(value, self._script)
+        }
+        pickler.dump(further)
+        # With digests of what the initializer may fill, a later lambda replaces that only if the client's has changed.
+        used = pickler.globals | (reached if is_initializer else further)
         digests = {class_id: _digests(_attributes(each)) for class_id, each in pickler.classes.items()}
         _sent_classes.update(pickler.classes)
-        pickler.dump((digests | {GLOBALS: _digests(used)}, dict(pickler.classes)))
+        pickler.dump((digests | {GLOBALS: _digests(used)}, dict(pickler.classes), is_by_value))
         # Many calls with the same large argument then hold one copy of it.
         last = self._last_large
         kept = [last.get(chunk, chunk) if len(chunk) >= SHARED_FROM_BYTES else chunk for chunk in chunks]
@@ -124,7 +152,7 @@ class _Namespace:
 
     def __init__(self, values: Mapping[str, object], assign: Callable[[str, object], object]) -> None:
         self.values, self._assign = values, assign
-        self._sent: dict[str, tuple[object, bytes | None]] = {}
+        self._sent: dict[str, Sent] = {}
 
     def take_back(self, before: Mapping[str, object], digests: Digests) -> None:
         """Undo what unpickling a call has overwritten, unless the client's value should replace it."""
@@ -137,11 +165,43 @@ class _Namespace:
                     self._assign(name, before[name])
 
 
+class _Globals(_Namespace):
+    """Those that importing the script has assigned follow the client's only during a call that came by value."""
+
+    def __init__(self) -> None:
+        super().__init__(_main_globals(), _main_globals().__setitem__)
+        self._sent = {name: (value, None) for name, value in self.values.items()}
+        self._imported_names = set(self.values)
+        self._imported: dict[str, Sent] = {}  # set aside while the client's are in place
+        self._clients: dict[str, Sent] = {}  # and the other way round, with what calls have done to them
+
+    def take_back(self, before: Mapping[str, object], digests: Digests) -> None:
+        earlier = {name: self._sent[name] for name in digests.keys() & self._imported_names}
+        super().take_back(before, digests)
+        for name, was in earlier.items():
+            if self._sent[name][0] is not was[0]:
+                self._imported.setdefault(name, was)
+                if (kept := self._clients.pop(name, None)) and kept[1] and kept[1] == digests[name]:
+                    self._put(name, kept)
+
+    def return_to_imported(self) -> None:
+        for name, was in self._imported.items():
+            if self.values.get(name, self) is self._sent[name][0]:
+                self._clients[name] = self._sent[name]
+                self._put(name, was)
+        self._imported = {}
+
+    def _put(self, name: str, sent: Sent) -> None:
+        self._assign(name, sent[0])
+        self._sent[name] = sent
+
+
 class CallReader:
     """The worker's end."""
 
     def __init__(self) -> None:
-        self._namespaces = {GLOBALS: _Namespace(_main_globals(), _main_globals().__setitem__)}
+        self._globals = _Globals()
+        self._namespaces: dict[int, _Namespace] = {GLOBALS: self._globals}
         self._class_ids: dict[type, int] = {}
 
     def loads(self, message: bytes) -> Any:
@@ -149,7 +209,8 @@ class CallReader:
         unpickler = pickle.Unpickler(io.BytesIO(message))
         try:
             call = unpickler.load()
-            digests, classes = unpickler.load()
+            _main_globals().update(unpickler.load())
+            digests, classes, is_by_value = unpickler.load()
         except BaseException:
             for name in _main_globals().keys() - before[GLOBALS].keys():
                 del _main_globals()[name]
@@ -160,6 +221,8 @@ class CallReader:
             self._namespaces.setdefault(class_id, _Namespace(vars(each), functools.partial(setattr, each)))
         for key, its_digests in digests.items():
             self._namespaces[key].take_back(before.get(key, {}), its_digests)
+        if not is_by_value:
+            self._globals.return_to_imported()
         return call
 
     def dumps(self, result: object) -> list[bytes]:

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from gpuco.client import main_script
 from gpuco.common.errors import InputError
 from gpuco.executor.backlog import Backlog, Call
 from gpuco.executor.jobs import WorkerJobs
@@ -27,12 +28,14 @@ T = TypeVar("T")
 THREAD_NAME = "gpuco worker"
 
 _open_backlogs: weakref.WeakSet[Backlog] = weakref.WeakSet()
+_has_unguarded_calls = False  # if so, importing the script would submit them again
 
 
 class Executor(concurrent.futures.Executor):
     """Runs calls on workers that are gpuco jobs, with the options of `Client.submit`.
 
-    Each worker runs `initializer` once, and ends after `idle_s` without a call. `retries` is how often a call is run
+    Each worker imports the main script, if that submits its calls under a `__main__` guard, and runs `initializer`. It
+    ends after `idle_s` without a call, or after `max_tasks_per_child` calls. `retries` is how often a call is run
     again if its worker dies.
     """
 
@@ -43,20 +46,26 @@ class Executor(concurrent.futures.Executor):
         initargs: Iterable[Any] = (),
         *,
         idle_s: float = 10.0,
+        max_tasks_per_child: int | None = None,
         **options: Unpack[ExecutorOptions],
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        if max_tasks_per_child is not None and not isinstance(max_tasks_per_child, int):
+            raise TypeError("max_tasks_per_child must be an integer")
+        if max_tasks_per_child is not None and max_tasks_per_child <= 0:
+            raise ValueError("max_tasks_per_child must be greater than 0")
         self._retries = options.get("retries") or 0
         if not (
             isinstance(self._retries, int) and self._retries >= 0 and isinstance(idle_s, (int, float)) and idle_s >= 0
         ):
             raise InputError("retries is a whole number and idle_s a number of seconds, and neither can be below 0.")
-        self._writer = CallWriter()
-        initializing = self._writer.dumps((_initialize, (initializer, tuple(initargs)), {}))
-        self._setup = setup = Setup(initializing, idle_s)
+        self._setup = setup = Setup(idle_s, max_tasks_per_child)
+        self._initializing = _initialize, (initializer, tuple(initargs)), dict[str, Any]()
+        self._first_call_lock, self._has_had_a_call = threading.Lock(), False
+        self._prepare(_script_to_import())
         jobs = WorkerJobs(options)
 
         def start_slot() -> None:
@@ -67,6 +76,8 @@ class Executor(concurrent.futures.Executor):
         weakref.finalize(self, backlog.close, False).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
+        if not self._has_had_a_call:
+            self._before_first_call()
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
         try:
             pickled = self._writer.dumps((fn, args, kwargs))
@@ -90,6 +101,30 @@ class Executor(concurrent.futures.Executor):
         except KeyboardInterrupt:
             self.shutdown(wait=False, cancel_futures=True)
             raise
+
+    def _prepare(self, script: main_script.MainScript | None) -> None:
+        self._writer, self._setup.script = CallWriter(script), script
+        self._setup.initializer = self._writer.dumps(self._initializing, is_initializer=True)
+
+    def _before_first_call(self) -> None:
+        """An executor may be made at a script's top level, and used only under its guard."""
+        global _has_unguarded_calls
+        if main_script.is_being_imported:
+            raise RuntimeError(
+                "The main script submits a call while a worker imports it. "
+                'Move that under its `if __name__ == "__main__":`.'
+            )
+        with self._first_call_lock:
+            if not (self._has_had_a_call or self._setup.script):
+                if script := _script_to_import():
+                    self._prepare(script)
+                else:
+                    _has_unguarded_calls = True
+            self._has_had_a_call = True
+
+
+def _script_to_import() -> main_script.MainScript | None:
+    return None if _has_unguarded_calls else main_script.guarded_script()
 
 
 def _initialize(initializer: Callable[..., object] | None, arguments: tuple[Any, ...]) -> None:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuco.client.pickles import restore
+from gpuco.client.main_script import MainScript
+from gpuco.client.pickles import Captured, restore
 from gpuco.common.errors import GpucoError, WorkerLostError
 from gpuco.executor.arrival import Arrival
 from gpuco.executor.backlog import Backlog, Call
 from gpuco.executor.channel import Channel
 from gpuco.executor.jobs import WorkerJobs
 from gpuco.executor.pickling import CallWriter
+from gpuco.executor.start import Start, absolute_import_path
 
 POLL_S, RETRY_S = 0.05, 1.0
 ASK_EVERY_S = 0.2
@@ -31,8 +33,10 @@ MAX_TIMES_UNREAD = 2
 class Setup:
     """What every worker of an executor starts with."""
 
-    initializer: list[bytes]
     idle_s: float
+    most_calls: int | None
+    script: MainScript | None = None
+    initializer: Sequence[bytes] = ()
     name: str = "worker"
 
 
@@ -67,7 +71,7 @@ class Slot:
 
     def _estimate_s(self, ran_s: float) -> float | None:
         """Estimate a worker's run time. An executor that has been busy for long is likely to get more calls."""
-        estimate_s = self._backlog.estimate_s()
+        estimate_s = self._backlog.estimate_s(self._setup.most_calls)
         return estimate_s and max(estimate_s, ran_s)
 
     def _accept(self, arrival: Arrival) -> Channel | None:
@@ -88,38 +92,45 @@ class Slot:
     def _serve(self, channel: Channel) -> None:
         began_at = time.monotonic()
         try:
-            self._import_path = list(sys.path)
-            channel.send([pickle.dumps((_absolute_import_path(), self._setup.idle_s))])
-            channel.send(self._setup.initializer)
-            succeeded, value, _ = pickle.loads(channel.receive())
+            failure = self._set_up(channel)
         except (EOFError, OSError):
             self._backlog.note_failed_start(self._ending())
             return
-        if succeeded:
+        if not failure:
             self._backlog.note_start(time.monotonic() - began_at)
             lost_call = self._hand_out_calls(channel, began_at)
             self._backlog.note_end()
             if not channel.has_closed():
                 self._queue_successor()
         else:
-            lost_call = None
-            self._backlog.fail(f"The initializer failed in job {self._job_id}: {value[1]}", restore(value))
+            lost_call, (step, captured) = None, failure
+            self._backlog.fail(f"{step} failed in job {self._job_id}: {captured[1]}", restore(captured))
         channel.close()
         ending = self._ending()
         if lost_call:
             self._backlog.finish(None)
             lost_call.future.set_exception(WorkerLostError(f"The worker ended during this call. {ending}"))
 
+    def _set_up(self, channel: Channel) -> tuple[str, Captured] | None:
+        """Have the worker import the script and run the initializer. Return the step that failed, with its error."""
+        self._import_path = list(sys.path)
+        channel.send([pickle.dumps(Start(self._setup.script, self._setup.idle_s))])
+        if captured := pickle.loads(channel.receive()):
+            return "Importing the main script", captured
+        channel.send(self._setup.initializer)
+        succeeded, value, _ = pickle.loads(channel.receive())
+        return None if succeeded else ("The initializer", value)
+
     def _hand_out_calls(self, channel: Channel, began_at: float) -> Call | None:
         """Serve the worker until it should end. If it dies, return the call that fails with it."""
         backlog = self._backlog
         busy_at = asked_at = time.monotonic()
-        turn_s, longest_s = TURN_IN_SETUPS * (busy_at - began_at), 0.0
+        turn_s, longest_s, calls = TURN_IN_SETUPS * (busy_at - began_at), 0.0, 0
         while True:
             if call := backlog.take(min(ASK_EVERY_S, self._setup.idle_s)):
-                sent_at = time.monotonic()
+                sent_at, calls = time.monotonic(), calls + 1
                 try:
-                    if not self._run_call(channel, call):
+                    if not self._run_call(channel, call) or calls == self._setup.most_calls:
                         return None
                 except (EOFError, OSError) as error:
                     return self._after_loss(call, was_read=isinstance(error, EOFError))
@@ -141,7 +152,7 @@ class Slot:
         sent_at = time.monotonic()
         if sys.path != self._import_path:
             self._import_path = list(sys.path)
-            channel.send(CallWriter().dumps((_set_import_path, (_absolute_import_path(),), {})))
+            channel.send(CallWriter().dumps((_set_import_path, (absolute_import_path(),), {})))
             channel.receive()
         channel.send(call.pickled)
         try:
@@ -181,10 +192,6 @@ def _unpickled(message: bytes) -> tuple[bool, Any, bool]:
     except (Exception, SystemExit) as error:  # such as a CUDA tensor, where the client has no card
         return False, error, True
     return succeeded, value if succeeded else restore(value), can_go_on
-
-
-def _absolute_import_path() -> list[str]:
-    return list(map(os.path.abspath, sys.path))
 
 
 def _set_import_path(folders: list[str]) -> None:

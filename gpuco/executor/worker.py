@@ -11,12 +11,12 @@ import socket
 import sys
 import threading
 import time
-from types import ModuleType
 
 from gpuco.client.pickles import capture
 from gpuco.common.paths import SocketAddress
 from gpuco.executor.channel import Channel
 from gpuco.executor.pickling import CallReader
+from gpuco.executor.start import Start
 
 # After these, every later CUDA call of the process fails too.
 BROKEN_CONTEXT = re.compile(
@@ -29,20 +29,35 @@ EXIT_TIMEOUT_S = 10.0  # for threads and exit handlers
 
 class Worker:
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._reader = channel, CallReader()
+        self._channel = channel
         self._is_in_a_call = False
 
     def serve(self) -> None:
         """Each reply says whether the call succeeded, has its result or its error, and says whether to go on."""
         threading.Thread(target=self._end_with_client, daemon=True).start()
-        sys.path[:], idle_s = pickle.loads(self._channel.receive())
+        start: Start = pickle.loads(self._channel.receive())
+        if not self._begin(start):
+            return
+        self._reader = CallReader()
         pid = os.getpid()
-        while self._channel.has_message(idle_s + STOPPED_CLIENT_S):
+        while self._channel.has_message(start.idle_s + STOPPED_CLIENT_S):
             reply = self._run_next()
             if os.getpid() != pid:  # the call has forked, and this is the child
                 os._exit(0)
             self._channel.send(reply)
             del reply
+
+    def _begin(self, start: Start) -> bool:
+        """Tell the client, and return, whether the script could be imported."""
+        self._is_in_a_call, captured = True, None
+        try:
+            start.apply()
+        except BaseException as error:
+            captured = capture(error)
+            print(captured[2], end="", file=sys.stderr, flush=True)
+        self._is_in_a_call = False
+        self._channel.send([pickle.dumps(captured)])
+        return not captured
 
     def _run_next(self) -> list[bytes]:
         message = self._channel.receive()
@@ -74,7 +89,6 @@ def main(path: str) -> None:
         sys.exit("gpuco: the worker's client has gone.")
     if not (channel := Channel(link)).is_to_own_user:
         sys.exit("gpuco: the socket of the worker's client belongs to another user.")
-    sys.modules["__main__"] = ModuleType("__main__")  # for the client's globals
     with contextlib.suppress(EOFError, ConnectionError):
         Worker(channel).serve()
     channel.close()

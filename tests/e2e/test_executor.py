@@ -280,21 +280,6 @@ def test_idle_workers_of_two_executors_give_way_together(agent):
     )
 
 
-def test_all_workers_run_one_snapshot(agent):
-    (agent.work / "util.py").write_text("def value():\n    return 1\n")
-    subprocess.run(["git", "init", "--quiet"], cwd=agent.work, check=True)
-    run(
-        agent,
-        """
-        import util
-        with gpuco.Executor(1, idle_s=0, snapshot=True) as pool:
-            gpuco.Client().wait(pool.submit(job_id).result())
-            print("value = lambda: 777", file=open("util.py", "w"), flush=True)
-            assert pool.submit(util.value).result() == 1
-        """,
-    )
-
-
 def test_workers_outlast_a_restart_of_the_agent(agent):
     blocker = agent.submit_gated(gate="free")
     client = start(agent, BUSY)

@@ -32,7 +32,10 @@ def members(item):
         return {name: [] for name in (*dir(item), *item.__dataclass_fields__) if name[0] != "_"}
     functions = inspect.getmembers(item, inspect.isfunction) if inspect.isclass(item) else [("call", item)]
     public = [(name, function) for name, function in functions if name[0] != "_" or name == "__init__"]
-    return {name: list(inspect.signature(function).parameters) for name, function in public}
+    return {name: names(inspect.signature(function).parameters.values()) for name, function in public}
+
+def names(parameters):  # with `**options` first, since a new keyword cannot be added after it
+    return [each.name for each in sorted(parameters, key=lambda each: each.kind != each.VAR_KEYWORD)]
 
 print(json.dumps({name: members(getattr(gpuco, name)) for name in gpuco.__all__}))
 """

@@ -1,0 +1,33 @@
+"""A worker's first message: what it takes over from its client, as a child does under multiprocessing's `spawn`."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from gpuco.client.main_script import MainScript
+
+
+class Start:
+    def __init__(self, script: MainScript | None, idle_s: float) -> None:
+        self.idle_s, self._script = idle_s, script
+        self._import_path, self._argv = absolute_import_path(), list(sys.argv)
+        self._key = bytes(multiprocessing.current_process().authkey)  # for the proxies of the client's managers
+
+    def apply(self) -> None:
+        sys.path[:], sys.argv[:] = self._import_path, self._argv
+        process = multiprocessing.current_process()
+        process.name, process.authkey = f"SpawnProcess-{os.environ['GPUCO_JOB_ID']}", self._key
+        if self._script:
+            self._script.import_as_main()
+        else:
+            main = sys.modules["__main__"] = ModuleType("__main__")  # for the client's globals
+            # Without this, `spawn` would run the script once a function has brought its `__file__` along.
+            main.__spec__ = ModuleSpec("__main__", None)
+
+
+def absolute_import_path() -> list[str]:
+    return list(map(os.path.abspath, sys.path))
