@@ -3,10 +3,10 @@
 from hydra.core.config_store import ConfigStore
 
 from gpuco.client.option_table import taken_by
-from gpuco.integrations import hydra_launcher
+from gpuco.integrations.hydra import launcher, run
 
 
-class GpucoLauncher(hydra_launcher.QueueLauncher):
+class GpucoLauncher(launcher.QueueLauncher):
     """Queues a job for each run."""
 
 
@@ -16,3 +16,4 @@ ConfigStore.instance().store(
     node={"_target_": f"{__name__}.GpucoLauncher"} | dict.fromkeys(taken_by("hydra")),
     provider="gpuco",
 )
+run.take_over_hydra_main()
