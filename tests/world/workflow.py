@@ -26,7 +26,7 @@ class Workflow:
                 (submission := new_submission({}, "client")).add(["train", f"work={work_s}"])
                 self.jobs += send(Home(), submission, parse({}), ends_with=program)
             # To the oracle its end is its user's cancel. A reboot can bring that at any time.
-            cancel = Change("cancel", self.world.now, math.inf, False, {})
+            cancel = Change(None, "cancel", self.world.now, math.inf, False, {})
             self.world.oracle.told.job(self.world.node, self.jobs[-1]).changes.append(cancel)
         self.world.run_for(10)
 
