@@ -242,5 +242,9 @@ class Scenario:
             for table, keys in LIFTED.items():
                 for key in keys:
                     config.get(table, {}).pop(key, None)
-            if config != machine.config:
-                self.reload(machine, config, machine.policy)
+            policy = copy.deepcopy(machine.policy)
+            if any(job.view["request"]["servers"] for job in open_jobs):  # a server may have to run beside a worker
+                config.get("users", {}).pop("max_running", None)
+                (policy or {}).get("order", {}).pop("one_at_a_time", None)
+            if (config, policy) != (machine.config, machine.policy):
+                self.reload(machine, config, policy)
