@@ -12,6 +12,7 @@ import sys
 import time
 
 from gpuco.client import command
+from gpuco.client.snapshot import hook_files
 from gpuco.supervisor import journal, processes
 from gpuco.supervisor.output import LogScanner
 from gpuco.supervisor.supervise import Supervisor
@@ -21,7 +22,10 @@ SPARE_TIMEOUT_S = 0.5
 HEAD_START_S = 0.004  # lets the job that was just accepted start before the next fork competes with it
 PRELOADED_MODULES = (
     "array",
+    "base64",
+    "difflib",
     "shlex",
+    "string",
     "warnings",
 )  # imported lazily by other modules; the job's user may be unable to read them
 
@@ -30,6 +34,7 @@ def main() -> None:
     """Serve requests on standard input. Each carries a listening socket, a journal, a log and any card locks."""
     for name in PRELOADED_MODULES:
         __import__(name)
+    hook_files.sources()
     gc.freeze()  # or each supervisor would copy the pages that a collection touches
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

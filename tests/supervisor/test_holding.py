@@ -132,3 +132,14 @@ def test_a_command_that_names_nothing_loads_no_manifest(project, monkeypatch):
     spec = project.submit("true")
     monkeypatch.delattr(packs, "Manifest")
     assert project.run(spec) == ((0, "", ""), ())
+
+
+def test_a_link_counts_with_the_target_that_it_had(project):
+    project.write({"a.sh": "echo a", "b.sh": "echo b"})
+    os.symlink("a.sh", "run.sh")
+    runs, reads = project.submit("sh run.sh"), project.submit("cat run.sh")
+    os.unlink("run.sh")
+    os.symlink("b.sh", "run.sh")
+    assert project.run(runs) == ((0, "a\n", ""), ())
+    with pytest.raises(NotServedError, match=r"^run\.sh$"):
+        project.prepare(reads)

@@ -23,6 +23,7 @@ SCRIPTS = {
     "s/env.sh": f"#!/usr/bin/env bash{LOOKS_AT_ITSELF}{IN_BASH}",
     "s/d.sh": f"#!/bin/sh -e{LOOKS_AT_ITSELF}false | true; false; exit 7\n",
     "s/login.sh": f'#!/bin/bash -l{LOOKS_AT_ITSELF}echo "${{BASH_SOURCE[0]}} $BASH_SOURCE"\n',
+    "s/first.sh": 'f() { dirname "${BASH_SOURCE[0]}"; }; f',
     "s/outer.sh": '#!/bin/bash\nHERE=$(dirname "$0")\nbash "$HERE/b.sh" "$@"\ncd s; ./d.sh 1 | cat\n',
     "s/main.pl": '#!/usr/bin/env perl\nuse FindBin; print "$FindBin::Bin @ARGV\\n"; exit 3\n',
 }
@@ -40,6 +41,7 @@ PRINTS = "import os, sys, model; print(model.X, [p for p in sys.path if p.starts
         "s/d.sh a",
         "s/login.sh a",
         "s/outer.sh a",
+        "bash s/first.sh",
         "sh -c 'cd s && for i in 1 2; do bash b.sh $i; done; echo `./d.sh`'",
         "bash -c 'S=s/d.sh; sh $S a; exec \"$PWD\"/s/env.sh'",
         "perl -w s/main.pl a",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posix
 
@@ -31,15 +32,22 @@ import sitecustomize  # `site` ignores the error if there is none
 
 def install(store: str) -> str:
     """Return the folder for PYTHONPATH. It is named after its contents, so an upgrade leaves running jobs theirs."""
+    digest, files = sources()
+    folder = f"{store}/hook-{digest}"
+    if read_file(f"{folder}/sitecustomize.py") != files["sitecustomize.py"]:
+        for path, content in files.items():  # `sitecustomize` comes last, so no Python starts with part of the hook
+            _write(f"{folder}/{path}", content)
+    return folder
+
+
+@functools.cache
+def sources() -> tuple[str, dict[str, bytes]]:
+    """Return the digest of the hook's files, and their contents by path."""
     source = os.path.join(os.path.dirname(__file__), "hook")
     names = sorted(name for name in posix.listdir(source) if name.endswith(".py"))
     files = {f"{PACKAGE}/{name}": read_file(f"{source}/{name}") or b"" for name in names}
     files["sitecustomize.py"] = SITECUSTOMIZE.encode()
-    folder = f"{store}/hook-{digest_of(b''.join(files.values()))[:12]}"
-    for path, content in files.items():  # `sitecustomize` comes last, so no Python starts with part of the hook
-        if read_file(f"{folder}/{path}") != content:
-            _write(f"{folder}/{path}", content)
-    return folder
+    return digest_of(b"".join(files.values()))[:12], files
 
 
 def _write(path: str, content: bytes) -> None:
@@ -48,6 +56,8 @@ def _write(path: str, content: bytes) -> None:
     try:
         with open(unfinished, "xb") as file:
             file.write(content)
+            file.flush()
+            os.fdatasync(file.fileno())  # after a crash, only the last file is checked
         posix.rename(unfinished, path)
     except OSError:
         if posix.access(unfinished, os.F_OK):

@@ -25,7 +25,7 @@ class NamedFiles:
         self._directory, self._environment, self._files = directory, environment, Files()
         self._python_path = os.fsdecode(environment.get(b"PYTHONPATH", b""))
         self._variables: dict[str, str] | None = None
-        self._real_paths: dict[str, str] = {}  # empty for what is no file
+        self._real_paths: dict[str, list[str]] = {}
         self._programs: dict[str, tuple[bool, list[str]]] = {}
         self._listings: dict[str, set[str]] = {}
         self._deciding: dict[str, set[int]] = {}  # for each shape of command, which of its numbers may choose a file
@@ -50,14 +50,16 @@ class NamedFiles:
         return self._programs[word]
 
     def _existing(self, names: Iterable[str]) -> list[str]:
-        found = dict.fromkeys(filter(None, map(self._real_path, names)))
+        found = dict.fromkeys(path for name in names for path in self._paths_of(name))
         return sorted(found, key=lambda path: not kinds.is_source(path))
 
-    def _real_path(self, name: str) -> str:
+    def _paths_of(self, name: str) -> list[str]:
+        """Return none for what is no file, and for a link both its own path and its target's."""
         if name not in self._real_paths:
             path = os.path.join(self._directory, name)
             is_file = os.path.isfile(path) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/", "/sys/"))
-            self._real_paths[name] = os.path.realpath(path) if is_file else ""
+            own = is_file and os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            self._real_paths[name] = [own, os.path.realpath(own)] if own else []
         return self._real_paths[name]
 
     def _of_shell_code(self, argv: Sequence[str], parameters: Mapping[str, str]) -> list[str]:

@@ -9,12 +9,13 @@ from itertools import pairwise
 from gpuco.client.command import SHELLS
 from gpuco.client.programs import file_uses
 from gpuco.client.programs.containers import ContainerRun
+from gpuco.client.programs.launchers import Launcher
 from gpuco.client.programs.variables import is_known
 from gpuco.client.programs.walk import CHANGE_PATH, Walk
 from gpuco.client.snapshot.hook.view import RUN_VARIABLE
 from gpuco.supervisor.edits import TextEdits
 from gpuco.supervisor.serving import imports, pythons, scripts
-from gpuco.supervisor.serving.files import real
+from gpuco.supervisor.serving.files import located, real
 from gpuco.supervisor.serving.places import InArguments, InShellCode
 
 TYPE_CHECKING = False
@@ -49,7 +50,7 @@ class _Uses:
 class Plan:
     def __init__(self, argv: Sequence[str], edits: CommandEdits, run: Run, files: SubmittedFiles) -> None:
         self._argv, self._edits, self._run, self._files = argv, edits, run, files
-        self.unserved: dict[str, bool] = {}  # the real paths that it reads as they are, and whether each is a program
+        self.unserved: dict[str, bool] = {}  # the files that it reads as they are, and whether each is a program
         self.variables: dict[str, str] = {}  # to add
         self._uses: dict[Call, _Uses] = {}
         self._states: dict[Call | None, int] = {}  # of the hook, in the shell that each call starts
@@ -62,7 +63,8 @@ class Plan:
         """Call it in the job's directory. It writes the copies of scripts."""
         walk = Walk(self._argv, os.getcwd(), {**environment, "PWD": os.getcwd()}, self._files)
         self._uses = {call: _Uses(call) for call in walk.calls()}
-        outputs = (real(path) for uses in self._uses.values() for path in uses.outputs)
+        written = [path for uses in self._uses.values() for path in uses.outputs]
+        outputs = (*map(real, written), *map(located, written))
         self._run.settings["own_outputs"] = list(dict.fromkeys(filter(None, outputs)))
         if any(map(file_uses.rewrites_files, self._uses)):
             self._run.expect_rewrites()
@@ -76,7 +78,8 @@ class Plan:
         self._follow_passed_arguments()
         for script, path, shell_copy in self._unwritten:
             content = self.edited(script.call, self._files.content(script.path) or b"")
-            self._run.write(path, shell_copy.text(content) if shell_copy else content, 0o700)
+            text = shell_copy.text(content) if shell_copy else scripts.beside_text(script, content)
+            self._run.write(path, text, 0o700)
 
     def edited(self, call: Call, content: bytes) -> bytes:
         """Return the script that the call runs, with the changes to the calls in it."""
@@ -137,7 +140,7 @@ class Plan:
             return
         script = scripts.script_of(call, self._files) if uses.program or uses.arguments or call.runs else None
         is_copied = bool(script and state != UNREACHABLE and self._copy(script, uses))
-        if real(call.runs) in self._files.given and call.parent is None:  # an sbatch script has its own copy
+        if call.runs and call.parent is None and real(call.runs) in self._files.given:  # an sbatch script has its own copy
             self._open_to_edits(call, call.runs)
         elif call.runs and self._files.is_file(call.runs):  # the walk has seen what becomes of its arguments
             self._cannot_serve([] if is_copied else [call.runs], is_program=True)
@@ -161,10 +164,10 @@ class Plan:
             return
         if named and self._files.lacks_files:
             reached = self._with_imports(named, call, uses)
-            self._cannot_serve(path for path in reached if not self._run.view.snapshot.entry(real(path)))
-        if uses.program and place and place.has(0) and (script := scripts.script_of(call, self._files)):
+            self._cannot_serve(path for path in reached if not self._run.view.snapshot.entry(self._files.key_of(path)))
+        if uses.program and place and place.has(0) and self._may_move(call) and (script := scripts.script_of(call, self._files)):
             entry = self._files.served(script.path)
-            if entry and entry.mode & 0o100 and self._files.has_changed(real(script.path)):
+            if entry and entry.mode & 0o100 and self._files.has_changed(self._files.key_of(script.path)):
                 place.insert(0, script.interpreter)  # the kernel would look for the #! line in the changed file
 
     def _with_imports(self, named: Sequence[str], call: Call, uses: _Uses) -> list[str]:
@@ -188,7 +191,7 @@ class Plan:
         """Have it run from a copy, if that can be done."""
         call, place, entry = script.call, self._place_of(script.call), self._files.served(script.path)
         is_elsewhere = any(ON_OTHER_HOSTS & set(call.wrappers.get(name, ())) for name in ("mpirun", "mpiexec"))
-        if not (place and entry and place.has(0) and place.has(script.at)) or real(script.path) in self._files.given:
+        if not (place and entry and place.has(0) and place.has(script.at)) or not self._may_move(call):
             return False
         if self._is_rewritten or is_elsewhere or "parallel" in call.wrappers:
             return False
@@ -225,6 +228,12 @@ class Plan:
         self._unwritten.append((script, os.path.join(folder, name), None))
         return True
 
+    def _may_move(self, call: Call) -> bool:
+        """Whether words may go before its own. Other steps of gpuco's count on finding some calls as they are."""
+        launcher = Launcher.parse(call.words)
+        is_found_by_place = call.parent is None and (self._files.given or ContainerRun.parse(call.words))
+        return not (is_found_by_place or (launcher and launcher.name == "deepspeed"))
+
     def _can_start(self, interpreter: str, uses: _Uses) -> bool:
         path = interpreter if "/" in interpreter else self._files.find(interpreter, {"PATH": uses.search_path})
         return os.access(path, os.X_OK)
@@ -252,5 +261,5 @@ class Plan:
                     self._cannot_serve(path for path in uses.arguments if real(path) != real(call.runs))
 
     def _cannot_serve(self, paths: Iterable[str], is_program: bool = False) -> None:
-        for path in filter(None, map(real, filter(None, paths))):
+        for path in filter(None, map(self._files.key_of, filter(None, paths))):
             self.unserved[path] = is_program or self.unserved.get(path, False)

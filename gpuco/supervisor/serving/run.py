@@ -10,7 +10,7 @@ import os
 import time
 
 from gpuco.client.snapshot import hook_files, store
-from gpuco.client.snapshot.hook import view
+from gpuco.client.snapshot.hook import kinds, view
 from gpuco.client.snapshot.hook.view import View
 from gpuco.client.submission import from_wire, to_wire
 
@@ -48,9 +48,12 @@ class Run:
 
     def open(self) -> None:
         """Make the folder, and install the hook."""
-        store.make_folders(self._store)
         self._add_temporary(self.folder)
-        os.mkdir(self.folder, 0o700)
+        try:
+            os.mkdir(self.folder, 0o700)
+        except FileNotFoundError:
+            store.make_folders(self._store)
+            os.mkdir(self.folder, 0o700)
         self.hook_folder = hook_files.install(self._store)
         if ":" in self.hook_folder:  # which PYTHONPATH cannot hold
             self._add_temporary(folder := f"/tmp/gpuco-{os.urandom(8).hex()}")
@@ -84,6 +87,12 @@ class Run:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
 
+    def begin(self) -> None:
+        """Call it just before the job starts. The hook takes the date of the settings for that moment."""
+        with contextlib.suppress(OSError):
+            os.utime(f"{self.folder}/{view.SETTINGS_FILE}")
+            self.mark_own_outputs()
+
     def mark_own_outputs(self) -> None:
         """Tell the user's other jobs of the files that its shell code is about to write, or has written since."""
         for path in self.settings["own_outputs"]:
@@ -91,9 +100,11 @@ class Run:
                 version = os.stat(path).st_ctime_ns
             except OSError:
                 version = 0
-            if self._versions.get(path) != version and (version or self.view.snapshot.entry(path)):
+            if self._versions.get(path) != version:
                 self._versions[path] = version
-                self.view.mark(path)
+                # A snapshot that is taken later may have it too, unless it is a log or the like.
+                if self.view.snapshot.entry(path) or (version and not kinds.is_data(path)):
+                    self.view.mark(path)
 
     def read_live(self) -> list[str]:
         """Return the changed files that the job has read as they are now."""

@@ -97,13 +97,15 @@ class ShellCopy:
         is_it = f"{{ [ {name} -ef {original} ] || ! {{ [ -e {name} ] || [ -e {original} ]; }}; }} 2>/dev/null"
         if self._shell != "bash":
             return os.fsencode(f'{is_it} || exec {by_hand}"$0" "$@"; ') + content
-        if not self.imports_source:
+        # A function remembers the BASH_SOURCE of the moment at which it was parsed.
+        if not self.imports_source or re.match(rb"[^#\n]*(?:\(\s*\)|\bfunction\b)", content):
             content = _OWN_SOURCE.sub(lambda found: b"${0" if found[1] else b"${0}", content)
-        again = shlex.join([*script.interpreter, "-c", f'eval "$(<{shlex.quote(self._path)})"'])
+        # Bash has no BASH_ARGV0 before version 5, and there counts these lines from 0.
+        again = shlex.join([*script.interpreter, "-c", f'eval "\n$(<{shlex.quote(self._path)})"'])
         own_source = 'export -n BASH_SOURCE; BASH_SOURCE=("$1"); ' if self.imports_source else ""
         first = (
             f'{is_it} || exec {ENV} -u BASH_SOURCE {by_hand}"$@"; '
-            f'{{ BASH_ARGV0=$1; [ "$0" = "$1" ]; }} 2>/dev/null || exec {again} "$1" "$@"; '  # before bash 5
+            f'{{ BASH_ARGV0=$1; [ "$0" = "$1" ]; }} 2>/dev/null || exec {again} "$1" "$@"; '
             f"{{ {own_source}shift; }} 2>/dev/null; "
         )
         return os.fsencode(first) + content
@@ -111,6 +113,14 @@ class ShellCopy:
 
 def hidden_name(path: str) -> str:
     return f"{SCRIPT_COPY_PREFIX}{os.urandom(4).hex()}-{os.path.basename(path)[-100:]}"
+
+
+def beside_text(script: Script, content: bytes) -> bytes:
+    """Return the content of a hidden copy. Of the languages that have one, only zsh can be told its name."""
+    if "zsh" not in map(name_of, " ".join(script.interpreter).split()):
+        return content
+    first, end, rest = content.partition(b"\n") if content.startswith(b"#!") else (b"", b"", content)
+    return first + end + os.fsencode(f"0={shlex.quote(script.call.words[script.at])}; ") + rest
 
 
 def hidden_or_typed(hidden: str, typed: str) -> str:

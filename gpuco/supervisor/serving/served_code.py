@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 
-from gpuco.client.snapshot import comparison
 from gpuco.client.snapshot.hook.packs import pack_path
 from gpuco.client.submission import from_wire, to_wire
 from gpuco.supervisor.serving.files import SubmittedFiles, real
 from gpuco.supervisor.serving.plan import Plan
 from gpuco.supervisor.serving.run import Run
+from gpuco.supervisor.serving.uncommitted import uncommitted
 from gpuco.supervisor.worktree import MAX_FILES_NAMED
 
 TYPE_CHECKING = False
@@ -66,15 +66,14 @@ class ServedCode:
         return {name: digest for name, digest in merged.items() if digest}
 
     def before_start(self) -> None:
-        self._run.mark_own_outputs()
+        self._run.begin()
 
     def facts_at_start(self) -> Facts:
         spec, run = self._spec, self._run
         if not (spec.get("git_commit") and run.settings["packs"]):
             return {}
-        home, is_whole = _local(spec["environment"].get("HOME", "/")), run.settings["is_whole"]
         try:
-            paths, diff = comparison.uncommitted(run.view.snapshot, real(run.root), spec["git_commit"], home, is_whole)
+            paths, diff = uncommitted(run, spec["git_commit"], _local(spec["environment"].get("HOME", "/")))
         except OSError:  # the hook says so, if the job needs what is damaged
             return {}
         return {"uncommitted_files": self._as_the_user_sees(paths), "diff": to_wire(diff)}

@@ -94,10 +94,25 @@ CASES = {
         differences={"output": ("fifo\n", "regular file\n")},
     ),
     "a test for a terminal": line("[ -t 1 ]; echo $?", row=TERMINAL, differences={"output": ("0\n", "1\n")}),
-    "a script that is edited": script(
-        "cat in.txt",
-        files={"in.txt": "old"},
-        edits={"in.txt": "new"},
+    "a script that looks at itself": script(
+        'f() { echo "$0 $(basename "$0") $(dirname "$0") ${BASH_SOURCE[0]} $LINENO $-"; nothing; }; f; set -x; :'
+    ),
+    "a script that is edited, and runs another": script(
+        'sh "$(dirname "$0")/sub/b.sh" 1 "2 3"',
+        files={"sub/b.sh": 'cd "$(dirname "$0")"; echo "$0 $# $2" > "$(basename "$0" .sh).txt"'},
+        edits={"run": "#!/bin/sh\nexit 1", "sub/b.sh": "exit 2"},
+    ),
+    "a script in another language": Case(
+        ["./run"],
+        files={"run": f"#!/usr/bin/env perl\nsystem('{NOTE}'); print $0"},
+        kept_output=r"^\./(?:run|\.gpuco-)",
+        row="A script in another language than sh, bash or Python",
+        differences={"output": ("./run", "./.gpuco-")},
+    ),
+    "data that is edited": script(
+        "cat in.npy",
+        files={"in.npy": "old"},
+        edits={"in.npy": "new"},
         row="Your files",
         differences={"output": ("old", "new")},
     ),
