@@ -140,7 +140,9 @@ class Plan:
             return
         script = scripts.script_of(call, self._files) if uses.program or uses.arguments or call.runs else None
         is_copied = bool(script and state != UNREACHABLE and self._copy(script, uses))
-        if call.runs and call.parent is None and real(call.runs) in self._files.given:  # an sbatch script has its own copy
+        if (
+            call.runs and call.parent is None and real(call.runs) in self._files.given
+        ):  # an sbatch script has its own copy
             self._open_to_edits(call, call.runs)
         elif call.runs and self._files.is_file(call.runs):  # the walk has seen what becomes of its arguments
             self._cannot_serve([] if is_copied else [call.runs], is_program=True)
@@ -165,7 +167,13 @@ class Plan:
         if named and self._files.lacks_files:
             reached = self._with_imports(named, call, uses)
             self._cannot_serve(path for path in reached if not self._run.view.snapshot.entry(self._files.key_of(path)))
-        if uses.program and place and place.has(0) and self._may_move(call) and (script := scripts.script_of(call, self._files)):
+        if (
+            uses.program
+            and place
+            and place.has(0)
+            and self._may_move(call)
+            and (script := scripts.script_of(call, self._files))
+        ):
             entry = self._files.served(script.path)
             if entry and entry.mode & 0o100 and self._files.has_changed(self._files.key_of(script.path)):
                 place.insert(0, script.interpreter)  # the kernel would look for the #! line in the changed file
