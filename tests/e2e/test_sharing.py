@@ -25,9 +25,9 @@ def one_card(live):
     return live
 
 
-def train(live, work_s):
+def train(live, work_s, *flags):
     """The length rides on the seed, so that all runs are equal in gpuco's eyes."""
-    return live.submit("--", sys.executable, "train.py", "--seed", work_s)
+    return live.submit(*flags, "--", sys.executable, "train.py", "--seed", work_s)
 
 
 def learn_trainer(live, vram):
@@ -39,11 +39,11 @@ def job_process(live, job_id):
     return until(lambda: next((p for p in live.processes() if p.environ().get("GPUCO_JOB_ID") == str(job_id)), None))
 
 
-def test_a_script_edited_while_it_waits_does_not_start_beside_another(one_card):
+def test_a_live_script_edited_while_it_waits_does_not_start_beside_another(one_card):
     learn_trainer(one_card, "4G")
     one_card.submit_gated("--exclusive")
     one_card.submit_gated("--vram", "5G", "--class", "light", "--priority", 1, gate="later")
-    waiting = train(one_card, 5)
+    waiting = train(one_card, 5, "--live-code")
     (one_card.work / "train.py").write_text(TRAINER.format(vram="9G"))
     one_card.open_gate()
     until(lambda: one_card.show(2)["ended_at"] and "its files had changed" in one_card.run("why", waiting).stdout)

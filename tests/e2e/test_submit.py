@@ -14,6 +14,9 @@ from tests.support.live import until
 pytestmark = pytest.mark.usefixtures("real_time")
 
 ADDED = {
+    b"PYTHONPATH",
+    b"GPUCO_CODE_RUN",
+    b"GPUCO_SNAPSHOT",
     b"GPUCO_PORT",
     b"CUDA_DEVICE_ORDER",
     b"CUDA_VISIBLE_DEVICES",
@@ -114,14 +117,14 @@ def test_failures_keep_their_true_cause(agent):
         assert words in job["reason"]
 
 
-def test_show_gives_the_commit_and_tells_of_an_edit_made_while_the_job_waited(agent):
+def test_show_gives_the_commit_and_tells_of_an_edit_made_while_a_job_with_live_code_waited(agent):
     git = ["git", "-C", agent.work, "-c", "user.name=a", "-c", "user.email=a@example.org"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
     agent.submit_gated("--gpus", "all")
     for name in ("edited.py", "kept.py"):
         (agent.work / name).write_text("print(1)")
-        agent.submit("--", sys.executable, name)
+        agent.submit("--live-code", "--", sys.executable, name)
     (agent.work / "edited.py").write_text("print(2)")
     agent.open_gate()
     agent.run("wait", "--all")

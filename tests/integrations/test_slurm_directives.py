@@ -6,6 +6,7 @@ import pytest
 
 from gpuco.cli.jobs import submit
 from gpuco.cli.main import main
+from gpuco.client.snapshot import upload
 from gpuco.integrations.slurm import formats, resources, translation
 
 CARDS = ["NVIDIA A100-SXM4-80GB", "NVIDIA GeForce RTX 2080 Ti", "NVIDIA A100-SXM4-80GB"]
@@ -20,6 +21,7 @@ def submitted(tmp_path, monkeypatch):
     monkeypatch.setattr(translation, "call_or_start", lambda *_: cards)
     reply = {"ids": [1], "group": None, "skipped": {}}
     monkeypatch.setattr(submit, "call_or_start", lambda _, __, request: sent.append(request) or reply)
+    monkeypatch.setattr(upload, "send_to_head", lambda *_: None)
     monkeypatch.setattr(submit, "note_submission", lambda *_: None)
     monkeypatch.setattr(submit, "inherited_environment", lambda: dict(os.environb))
 

@@ -14,6 +14,9 @@ for name in (
     "shlex",
     "textwrap",
     "warnings",
+    "gpuco.client.programs.file_uses",
+    "gpuco.client.snapshot.areas",
+    "gpuco.client.snapshot.renewal",
     "gpuco.cli.jobs.submit.sweeps",
     "gpuco.cli.jobs.submit.sweep_files",
 ):

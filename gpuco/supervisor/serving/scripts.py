@@ -101,7 +101,7 @@ class ShellCopy:
         if not self.imports_source or re.match(rb"[^#\n]*(?:\(\s*\)|\bfunction\b)", content):
             content = _OWN_SOURCE.sub(lambda found: b"${0" if found[1] else b"${0}", content)
         # Bash has no BASH_ARGV0 before version 5, and there counts these lines from 0.
-        again = shlex.join([*script.interpreter, "-c", f'eval "\n$(<{shlex.quote(self._path)})"'])
+        again = shlex.join([*script.interpreter, "-c", f"eval $'\\n'\"$(<{shlex.quote(self._path)})\""])
         own_source = 'export -n BASH_SOURCE; BASH_SOURCE=("$1"); ' if self.imports_source else ""
         first = (
             f'{is_it} || exec {ENV} -u BASH_SOURCE {by_hand}"$@"; '

@@ -19,7 +19,8 @@ def test_results_while_a_sweep_runs_and_after_it(world):
     world.gpuco("wait g1")
     metrics, parameters = {"lr": 0.2, "loss": 9, "val_acc": 0.25}, {"lr": "0.2", "size": "8"}
     last = world.gpuco("results g1 --json").json[2]
-    assert last == {"id": 3, "state": "done", "parameters": parameters, "metrics": metrics}
+    of_code = {"code": world.gpuco("show 3 --json").json["snapshot"], "changed_files": []}
+    assert last == {"id": 3, "state": "done", "parameters": parameters, "metrics": metrics} | of_code
     assert "val_acc" in world.gpuco("results g1 --sort val_ac", status=2).err
 
 
