@@ -13,7 +13,8 @@ from tests.support.differences import table
 from tests.support.live import TIMEOUT_S, until
 
 OF_EVERY_JOB = "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER GPUCO_GPU_UUIDS GPUCO_JOB_ID GPUCO_ATTEMPT GPUCO_PORT"
-OF_EVERY_JOB += " PYTHONUNBUFFERED PYTHONPATH GPUCO_CODE_RUN GPUCO_SNAPSHOT"
+OF_EVERY_JOB += " PYTHONUNBUFFERED"
+OF_KEPT_CODE = {"PYTHONPATH", "GPUCO_CODE_RUN", "GPUCO_SNAPSHOT"}  # a job that has any code gets these too
 REFUSED = "refused"
 
 
@@ -37,7 +38,7 @@ class Case:
 
     @property
     def entries(self):
-        return {*OF_EVERY_JOB.split(), *self.variables.split(), *filter(None, [self.row])}
+        return {*OF_EVERY_JOB.split(), *OF_KEPT_CODE, *self.variables.split(), *filter(None, [self.row])}
 
 
 def problems(live, cases, at_once):
@@ -66,7 +67,8 @@ def _compare(live, name, case):
         yield f"it wrote the environments {sorted(environments)} by hand, and {sorted(job_environments)} as a job"
         return
     changed = {pair[0] for path, own in environments.items() for pair in own ^ job_environments[path]}
-    if odd := set(map(table.entry_for, changed)) ^ ({*OF_EVERY_JOB.split(), *case.variables.split()} - {case.same}):
+    expected = {*OF_EVERY_JOB.split(), *case.variables.split(), *(OF_KEPT_CODE if OF_KEPT_CODE & changed else ())}
+    if odd := set(map(table.entry_for, changed)) ^ (expected - {case.same}):
         yield f"these variables differ and should not, or the reverse: {sorted(odd)}"
 
 
