@@ -102,3 +102,16 @@ def test_bytecode_never_mixes_the_submitted_code_with_an_edit(project):
     assert job.run("-c", "import early, late, same").split() == ["2", "1", "1"]
     assert sorted(path.name.split(".")[0] for path in project.root.glob("__pycache__/*")) == ["early", "same"]
     assert project.by_hand().run("-c", "import early, late, same").split() == ["2", "3", "1"]
+
+
+def test_a_changed_module_can_be_compiled_and_no_later_run_gets_that_bytecode(project):
+    job = project.submit({"model.py": "print(1)"})
+    project.write({"model.py": "print(2)"})
+    job.run("-m", "py_compile", "model.py")
+    assert project.by_hand().run("-c", "import model") == "2"
+
+
+def test_the_resources_of_a_package_are_the_submitted_ones(project):
+    job = project.submit({"pack/__init__.py": "", "pack/a.yaml": "old"})
+    project.write({"pack/a.yaml": "new"})
+    assert job.run("-Wignore", "-c", "import importlib.resources as r; print(r.read_text('pack', 'a.yaml'))") == "old"

@@ -35,6 +35,10 @@ def install(files: Files) -> None:
         try:
             return system.stats_for_bytecode(path)
         except OSError:
+            if (
+                sys._getframe(1).f_code.co_name == "compile"
+            ):  # `py_compile` must write a file, which then fits no source
+                return {"mtime": 0, "size": 0}
             _quote_next_source(loader)
             raise
 
@@ -44,7 +48,12 @@ def install(files: Files) -> None:
             raise OSError(errno.ESTALE, os.strerror(errno.ESTALE), path)
         return real_get_data(loader, path)
 
+    def open_resource(loader: Any, name: str) -> Any:
+        return open(os.path.join(os.path.dirname(loader.path), name), "rb", buffering=0)
+
     machinery._os = system
+    if hasattr(machinery.FileLoader, "open_resource"):  # before Python 3.10, and it goes past `open`
+        machinery.FileLoader.open_resource = open_resource
     machinery.SourceFileLoader.path_stats, machinery.SourceFileLoader.get_data = path_stats, get_data
     for folder in list(sys.path_importer_cache):  # a `.pth` file's import may have listed it already
         if files.locate(f"{folder or '.'}/") in files.children:
