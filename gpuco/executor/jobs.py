@@ -16,10 +16,10 @@ from typing import Any
 from gpuco.client import api_options
 from gpuco.client.connection import call
 from gpuco.client.main_script import interpreter_options
+from gpuco.client.main_snapshot import snapshot_of_this_program
 from gpuco.client.output_file import OWN_FILE_REMEDY, is_device
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
-from gpuco.client.snapshot.capture import take_snapshot
 from gpuco.client.submission import Submission
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -47,7 +47,7 @@ class WorkerJobs:
         self._watchdog = Watchdog(self.folder)
         self._lock = threading.Lock()
         self._open: list[int] = []
-        self._snapshot = take_snapshot(self.home, self._with_main_script(), self._options)
+        self._snapshot = snapshot_of_this_program(self.home, self._with_main_script(), self._options)
 
     @property
     def time_limit_s(self) -> float:

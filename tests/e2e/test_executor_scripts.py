@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.live import GPUCO, TIMEOUT_S
+from tests.support.repositories import write_files
 
 pytestmark = pytest.mark.usefixtures("real_time")
 
@@ -228,3 +229,24 @@ if __name__ == "__main__":
         assert pool.submit(look).result() == (1, 2)
 """)
     python(agent, folder / "client.py")
+
+
+def test_the_workers_of_a_job_run_its_code_and_read_the_config_that_an_earlier_job_has_made(agent):
+    client = """
+import gpuco, util
+
+def look():
+    return util.VALUE, open("made.yaml").read()
+
+if __name__ == "__main__":
+    print(*look(), *gpuco.Executor(1).submit(look).result())
+"""
+    write_files(
+        agent.work, {"client.py": client, "util.py": "VALUE = 'submitted'", "made.yaml": "stale", "new": "made"}
+    )
+    first = agent.submit("--gpus", 0, "--hold", "--", "cp", "new", "made.yaml")
+    second = agent.submit("--gpus", 0, "--after", first, "--", sys.executable, "client.py")
+    write_files(agent.work, {"util.py": "VALUE = 'edited'"})
+    agent.run("release", first)
+    agent.run("wait", second)
+    assert agent.log(second).split() == ["submitted", "made"] * 2

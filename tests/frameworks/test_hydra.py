@@ -10,6 +10,7 @@ import pytest
 from hydra.test_utils.launcher_common_tests import BatchedSweeperTestSuite, IntegrationTestSuite, LauncherTestSuite
 
 from tests.support.live import TIMEOUT_S, until
+from tests.support.repositories import write_files
 
 APP = """
 import os, time
@@ -256,3 +257,12 @@ main()
     assert [node.show(job)["metrics"]["return_value"] for job in (1, 2, 3)] == [6, 3, 6_000_000]
     (folder,) = node.work.glob("multirun/*/*")
     assert (folder / "2/.hydra/config.yaml").read_text() == "lr: 0\nsize: 10\n"
+
+
+def test_a_sweep_that_is_itself_a_job_runs_that_jobs_code(node):
+    write_files(node.work, {"train.py": APP, "config.yaml": "optimizer: {lr: 1}\nsleep_s: 0\n"})
+    job = node.submit("--gpus", 0, "--hold", "--", sys.executable, "train.py", "-m", "hydra/launcher=gpuco")
+    write_files(node.work, {"train.py": APP.replace("- 2", "- 9"), "config.yaml": "optimizer: {lr: 4}\nsleep_s: 0\n"})
+    node.run("release", job)
+    node.run("wait", job)
+    assert node.show(job + 1)["metrics"] == {"return_value": 1}

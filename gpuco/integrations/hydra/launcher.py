@@ -122,10 +122,10 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
     def _send(self, home: Home, submission: Submission, parsed: dict[str, Any]) -> list[Any]:
         """Submit a batch. Later ones get the code of the first."""
         from gpuco.client import api_options
-        from gpuco.client.snapshot.capture import take_snapshot
+        from gpuco.client.main_snapshot import snapshot_of_this_program
 
         if not self._snapshots:
-            self._snapshots.append(snapshot := take_snapshot(home, submission, parsed))
+            self._snapshots.append(snapshot := snapshot_of_this_program(home, submission, parsed))
             if not self._program:  # a notebook outlasts its sweeps
                 weakref.finalize(self, snapshot.close)
         request = api_options.request_for(submission, parsed, is_sweep=True)

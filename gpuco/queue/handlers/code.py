@@ -14,8 +14,9 @@ from gpuco.integrations.slurm.script import script_text
 from gpuco.model.job import Command, Job, KeptCode, fingerprint_of
 from gpuco.protocol.replies.jobs import CodeStore
 from gpuco.queue.code_store import make_store
+from gpuco.queue.dependencies import earlier_runs
 from gpuco.queue.handlers.caller import Caller
-from gpuco.queue.handlers.commands import JobCommand
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext
 from gpuco.queue.handlers.findings import refuse_what_cannot_hold, with_findings
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord, NewJob
@@ -48,6 +49,15 @@ def check_code(caller: Caller, code: KeptCode) -> None:
         raise InputError("The request names no valid snapshot.")
     if not all(os.path.lexists(pack_path(caller.queue.home.code_of(_uid_of(caller)), pack)) for pack in code.packs):
         raise GpucoError("The snapshot of the code is gone. Repeat the command.")
+
+
+def inherited_runs(caller: Caller, context: SubmitContext, code: KeptCode) -> tuple[tuple[float, float], ...]:
+    """If a job passes its own code on, return when the jobs ran that it comes after, as their configs count too."""
+    store, parent_id = caller.queue.store, context.environment.get("GPUCO_JOB_ID", "")
+    parent = store.jobs.get(int(parent_id[:18])) if parent_id.isdecimal() else None
+    if not (parent and parent.command.code == code):
+        return ()
+    return parent.command.earlier_runs or tuple(earlier_runs(store, parent.batch_id))
 
 
 def _uid_of(caller: Caller) -> int:

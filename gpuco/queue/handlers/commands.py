@@ -47,7 +47,7 @@ class SubmitOptions(BatchOptions, CommandOptions):
     is_sweep: bool = False
     unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
     code: KeptCode | None = None
-    earlier_runs: tuple[tuple[float, float], ...] = ()  # from a cluster
+    earlier_runs: tuple[tuple[float, float], ...] = ()  # from a cluster, or from the job whose code it has
     origin: str | None = None  # a cluster's token, for which there is to be one job however often it is sent
     slurm: SlurmJob | None = None
     ends_with: tethers.Program | None = None

@@ -24,7 +24,7 @@ from gpuco.queue.dependencies import waits_for_itself
 from gpuco.queue.handlers import same_work, tethers
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_project, check_queue_limit, checked
-from gpuco.queue.handlers.code import check_code
+from gpuco.queue.handlers.code import check_code, inherited_runs
 from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.handlers.findings import refuse_what_cannot_hold, with_findings
 from gpuco.queue.handlers.outputs import check_new_outputs
@@ -160,6 +160,7 @@ def prepare(
         options = replace(options, code=None)  # the client could not know, if it started this agent
     if options.code:
         check_code(caller, options.code)
+        options = replace(options, earlier_runs=options.earlier_runs or inherited_runs(caller, context, options.code))
     if options.slurm and (cpus := caller.queue.node.config.jobs.cpus) and (resources.cpus or 0) > cpus:
         caller.tell(f"the script asks for {resources.cpus:g} CPUs, and gets the {cpus:g} that this node has.")
         resources = replace(resources, cpus=cpus)
