@@ -115,3 +115,23 @@ def test_the_resources_of_a_package_are_the_submitted_ones(project):
     job = project.submit({"pack/__init__.py": "", "pack/a.yaml": "old"})
     project.write({"pack/a.yaml": "new"})
     assert job.run("-Wignore", "-c", "import importlib.resources as r; print(r.read_text('pack', 'a.yaml'))") == "old"
+
+
+def test_the_modules_of_a_folder_that_the_job_moves_into_place_are_there(project):
+    code = """
+import os
+os.makedirs("../download/net/layers")
+for name in ("hubconf.py", "net/__init__.py", "net/layers/__init__.py"):
+    open("../download/" + name, "w").close()
+os.rename("../download", "vendor")
+import vendor.hubconf, vendor.net.layers
+print(vendor.net.layers.__file__)
+"""
+    assert project.submit({"main.py": ""}).run("-c", code).endswith("layers/__init__.py")
+
+
+def test_a_folder_with_later_modules_can_be_removed(project):
+    job = project.submit({"main.py": "", "made/a.py": ""})
+    project.write({"backup/main.py": "", "made/b.py": ""})
+    job.run("-c", "import shutil; shutil.rmtree('backup'), shutil.rmtree('made')")
+    assert os.listdir(project.root) == ["main.py"]

@@ -38,7 +38,7 @@ def is_later_module(files: Files, path: str) -> bool:
         return False
     if kinds.is_credentials(path) or files.is_live(path) or files.view.ran_others_at(added_at):
         return False
-    return not (levels and _came_with_data(folder))
+    return not (_was_moved_by_a_job(files, folder) or (levels and _came_with_data(folder)))
 
 
 def levels_below_code(files: Files, folder: str) -> int | None:
@@ -56,6 +56,15 @@ def levels_below_code(files: Files, folder: str) -> int | None:
             return None
         folder = parent
     return None
+
+
+def _was_moved_by_a_job(files: Files, folder: str) -> bool:
+    """As a download or an installation is, when it is complete."""
+    while folder.startswith(files.roots):
+        if files.view.is_marked(f"{folder}/"):
+            return True
+        folder = folder.rpartition("/")[0]
+    return False
 
 
 def _came_with_data(folder: str) -> bool:

@@ -68,9 +68,10 @@ class Listing:
         return [os.fsencode(name) for name in names] if _is_bytes(path) else list(names)
 
     def scandir(self, path: Any = None) -> Any:
+        hides = not isinstance(path, int)  # `shutil.rmtree` lists by descriptor, and must find all that is there
         if (folder := self._locate_folder(path)) not in self._files.children:
             found = posix.scandir(path)
-            if levels_below_code(self._files, folder) is None:
+            if not hides or levels_below_code(self._files, folder) is None:
                 return found
             shown = (e for e in found if e.name[-3:] not in PYTHON_ENDINGS or not self._is_later(folder, e.name))
             return _Entries(shown, found.close)  # it may be a folder of a million samples
@@ -78,7 +79,7 @@ class Listing:
         entries = [
             _Entry(self, path, folder, name) if self._may_differ(f"{folder}/{name}") else entry
             for name, entry in real.items()
-            if not self._is_later(folder, name)
+            if not (hides and self._is_later(folder, name))
         ]
         entries += [_Entry(self, path, folder, name) for name in self._gone(folder, real)]
         return _Entries(iter(entries), entries.clear)

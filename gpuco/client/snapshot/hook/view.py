@@ -43,7 +43,7 @@ class View:
     def is_live(self, path: str) -> bool:
         """Whether a job has written the file since the submission, as far as can be told."""
         settings = self.settings
-        if kinds.is_output(path) or path in settings["own_outputs"] or self._is_marked(path):
+        if kinds.is_output(path) or path in settings["own_outputs"] or self.is_marked(path):
             return True
         try:
             changed_at = posix.stat(path).st_ctime
@@ -94,7 +94,8 @@ class View:
             if read_file(mark_path(self.settings["store"], path)) == os.fsencode(self.run_folder):
                 self.mark(path)
 
-    def _is_marked(self, path: str) -> bool:
+    def is_marked(self, path: str) -> bool:
+        """Whether a job has recorded a write since the submission. A moved folder's path ends in a slash."""
         mark = mark_path(self.settings["store"], path)
         try:
             status = posix.stat(mark)

@@ -68,8 +68,8 @@ def _renaming(real: Callable[..., None], files: Files, marks: Marks) -> Callable
         if files.snapshot.text_of(old):
             written.append(old)
         in_restored_folder(files, new, None, lambda: real(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd))
-        if new.startswith(files.roots) and status_of(f"{new}/__init__.py"):  # a package that was made elsewhere
-            written += [f"{new}/{name}" for name in posix.listdir(new) if name.endswith(".py")]
+        if new.startswith(files.roots) and status_of(f"{new}/"):  # a folder, whose modules are now the job's own
+            written.append(f"{new}/")
         marks.written(written)
 
     return rename
