@@ -181,3 +181,24 @@ def test_a_config_that_changed_while_an_earlier_job_ran_is_read_as_it_is_now(pro
     project.write({"best.yaml": "new", "model.py": "new", ".env": "new"})
     assert job.run("-c", READ, "best.yaml", "model.py", ".env") == "new old new"
     assert job.read_live() == ["best.yaml"]
+
+
+def test_an_option_of_cp_is_not_taken_for_an_edit_in_place(project):
+    job = project.submit({"model.py": "old"})
+    project.write({"model.py": "new"})
+    job.run("-c", "import subprocess; subprocess.run(['cp', '-i', 'model.py', '../backup.py'])")
+    assert job.run("-c", READ, "model.py") == "old"
+
+
+def test_a_changed_script_that_a_child_reads_without_the_hook_is_named(project):
+    names = ("run.sh", "passed_on.py", "isolated.py", "served.py")
+    job = project.submit(dict.fromkeys(names, "# old"))
+    project.write(dict.fromkeys(names, "# new"))
+    code = """
+import subprocess, sys
+subprocess.run(["sh", "run.sh", "passed_on.py"])
+subprocess.run([sys.executable, "-u", "-I", "isolated.py"])
+subprocess.run([sys.executable, "-Wignore::ImportWarning", "served.py", "-I"])
+"""
+    job.run("-c", code)
+    assert job.read_live() == ["isolated.py", "run.sh"]

@@ -8,7 +8,7 @@ import posix
 import time
 
 from . import kinds
-from .commands import commands_of, is_python
+from .commands import commands_of, ignores_the_hook, is_python
 from .files import version_of
 from .paths import link_target, status_of, text_of
 from .stand_ins import replace
@@ -111,12 +111,14 @@ class _Children:
             os.putenv(name, value)  # `os.environ` stays as the program has set it
 
     def _watch(self, words: list[str], directory: str) -> Watch | None:
-        if not words or is_python(words[0]):
+        if not words or (is_python(words[0]) and not ignores_the_hook(words)):
             return None
         watched = []
         for command in commands_of(words):
             self._marks.written(self._kept(command.outputs, directory))  # now, for the shell's later commands
-            for path in [] if command.runs_python else self._kept(command.names, directory):
+            # What a launcher passes on to Python is served there, but its own script is not.
+            names = [name for name in command.names if not command.runs_python or name.endswith((".sh", ".bash"))]
+            for path in self._kept(names, directory):
                 self._files.note_if_changed(path)
                 if command.is_editor or not kinds.is_source(path):
                     watched.append(path)

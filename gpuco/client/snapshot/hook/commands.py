@@ -5,6 +5,7 @@ from __future__ import annotations
 SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
 # Any other program that is handed source is taken to run or compile it, so a change meanwhile is the user's edit.
 EDITORS = frozenset(("sed", "cp", "mv", "rm", "ln", "tee", "patch", "perl", "awk", "yq", "git", "rsync", "install"))
+IN_PLACE_EDITORS = frozenset(("sed", "perl", "awk", "yq"))  # to the others, -i means something else
 
 
 class Command:
@@ -13,14 +14,28 @@ class Command:
     def __init__(self, words: list[str]) -> None:
         self.outputs = [words[index + 1] for index, word in enumerate(words[:-1]) if word == ">"]
         self.names = [name for word in words for name in {word, word.rpartition("=")[2]}]
-        self.is_editor = bool(words) and words[0].rpartition("/")[2] in EDITORS
-        self.runs_python = not self.is_editor and any(is_python(word) or word.endswith(".py") for word in words)
-        if self.is_editor and any(word.startswith(("-i", "-pi", "--in-place", "--inplace")) for word in words):
+        program = words[0].rpartition("/")[2] if words else ""
+        self.is_editor = program in EDITORS
+        names_python = any(is_python(word) or word.endswith(".py") for word in words)
+        self.runs_python = names_python and not (self.is_editor or ignores_the_hook(words))
+        if program in IN_PLACE_EDITORS and any(
+            word.startswith(("-i", "-pi", "--in-place", "--inplace")) for word in words
+        ):
             self.outputs += words[1:]
 
 
 def is_python(program: str) -> bool:
     return program.rpartition("/")[2].startswith(("python", "torchrun", "accelerate", "deepspeed"))
+
+
+def ignores_the_hook(words: list[str]) -> bool:
+    """Whether it is a Python with -I, -E or -S."""
+    for word in words[1:] if is_python(words[0]) else ():
+        if not word.startswith("-") or word.startswith(("-c", "-m")):
+            break
+        if word[1:2] not in "-WX" and not set(word).isdisjoint("IES"):
+            return True
+    return False
 
 
 def commands_of(words: list[str]) -> list[Command]:
