@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 
 from gpuco.client import command, git
+from gpuco.client.snapshot import patch
 from gpuco.client.snapshot.hook import kinds
+from gpuco.client.snapshot.hook.view import read_file
 from gpuco.client.submission import from_wire, to_wire
 
 TYPE_CHECKING = False
@@ -37,15 +39,19 @@ class Worktree:
         is_same_commit = self._spec.get("git_commit") in (None, self.commit)
         now = uncommitted if is_same_commit else self.changes_at_submission()
         tracked = [os.fsdecode(from_wire(path)) for path, file in uncommitted.items() if file["is_tracked"]]
-        shown = [f":(literal){path}" for path in tracked if not kinds.is_credentials(path)]
+        shown = [f":(literal){path}" for path in tracked if not self._is_credentials(path)]
         options = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "HEAD", "--", *shown)
         diff = git.ask_git(self._root, self._home, "diff", *options, max_bytes=MAX_DIFF_BYTES) if shown else None
         named = [path for path, file in uncommitted.items() if file["is_tracked"] or _is_code(path)]
         return {
             "uncommitted_files": tuple(self._as_the_user_sees(named)),
             "changed_files": tuple(self._as_the_user_sees(list(self._changed_since_submission(now or {}, started_at)))),
-            "diff": to_wire(diff or b""),
+            "diff": to_wire(patch.without_tokens(diff) if diff else b""),
         }
+
+    def _is_credentials(self, path: str) -> bool:
+        start = read_file(os.path.join(self._root, path), MAX_DIFF_BYTES) or b""
+        return kinds.is_credentials(path) or kinds.holds_a_private_key(path, start)
 
     def _changed_since_submission(self, now: Changes, started_at: float) -> Iterator[str]:
         """Yield the paths. The record of the submission is made a moment after it, so times of change count too."""

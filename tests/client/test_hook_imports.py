@@ -47,7 +47,7 @@ print(*sorted(os.listdir("plugins")), *sorted(e.name for e in os.scandir("plugin
 print(*(module.name for module in pkgutil.iter_modules(plugins.__path__)))
 """
     assert job.run("-Bc", ABSENT + code).splitlines() == ["__init__.py old.py __init__.py old.py", "old"]
-    assert job.read_live() == []
+    assert job.read_live() == ["secrets.py"]
     partial.run("-c", "import plugins.new")
     assert partial.read_live() == ["plugins/new.py"]
 

@@ -83,6 +83,7 @@ def test_a_repository_keeps_its_code_and_configs_and_not_its_environments_data_o
         *("notes.txt", "venv/pyvenv.cfg", "venv/lib/a.py", ".venv/a.py", "conda/conda-meta/history", "conda/b.py"),
         *("data/labels.json", "outputs/1/config.yaml", "wandb/run/files/code.py", "best/model.safetensors"),
         *("best/config.yaml", "results.json", "prod.env", "api_keys.json", "secrets.py", "node_modules/a/b.js"),
+        *("api_keys.py", "hf_token.sh"),
     )
     write_files(project.folder, untracked | others | {"robot.json": '{"key": "-----BEGIN PRIVATE KEY-----"}'})
     (project.folder / "settings.ini").symlink_to(".env")
@@ -91,7 +92,16 @@ def test_a_repository_keeps_its_code_and_configs_and_not_its_environments_data_o
 
 
 @pytest.mark.parametrize(
-    "name", ["tokenizer.json", "special_tokens_map.json", "secret_sharing.py", "keys.py", "env.yaml"]
+    "name",
+    [
+        "tokenizer.json",
+        "special_tokens_map.json",
+        "secret_sharing.py",
+        "keys.py",
+        "api.py",
+        "hf_token_counts.py",
+        "env.yaml",
+    ],
 )
 def test_ordinary_names_are_not_taken_for_credentials(name):
     assert not kinds.is_credentials(f"/a/{name}")

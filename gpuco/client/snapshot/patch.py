@@ -19,6 +19,7 @@ FILE, EXECUTABLE, SYMLINK, SUBMODULE = 0o100644, 0o100755, 0o120000, 0o160000
 CONTEXT_LINES = 3
 MOST_LINES_MATCHED = 10_000  # difflib can take quadratic time
 BINARY_LINE_BYTES = 52
+_HOLDS_A_TOKEN = "its lines hold a key or a token"
 
 
 def git_mode(permissions: int) -> int:
@@ -53,7 +54,17 @@ def of_file(path: str, old: Version | None, new: Version | None, digest: Callabl
     else:
         sides = (name if version else b"/dev/null" for name, version in zip(names, (old, new), strict=True))
         shown = body = b"--- %b\n+++ %b\n" % tuple(sides) + b"".join(_hunks(_lines(before), _lines(after)))
-    return left_out(path, "its lines hold a key or a token") if _holds_token(shown) else header + body
+    return left_out(path, _HOLDS_A_TOKEN) if _holds_token(shown) else header + body
+
+
+def without_tokens(diff: bytes) -> bytes:
+    """Return a patch that git has written, less the parts that `of_file` would leave out."""
+    parts = re.split(rb"(?m)^(?=diff --git )", diff)
+    return b"".join(left_out(_path_in(part), _HOLDS_A_TOKEN) if _holds_token(part) else part for part in parts)
+
+
+def _path_in(part: bytes) -> str:
+    return os.fsdecode(part.partition(b"\n")[0].rpartition(b" b/")[2])
 
 
 def _quoted(path: str) -> bytes:

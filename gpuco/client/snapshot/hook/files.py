@@ -106,7 +106,7 @@ class Files:
             has_changed = self.has_changed(path, Entry(text))
         else:
             is_code = text == NOT_KEPT or (not text and kinds.is_source(path) and path.startswith(self.roots))
-            has_changed = is_code and status.st_ctime >= self.taken_at and not kinds.is_credentials(path)
+            has_changed = is_code and status.st_ctime >= self.taken_at
         if has_changed:
             self._noted.add(path)
             self.view.note_read_live(path)

@@ -69,17 +69,20 @@ def is_credentials(path: str) -> bool:
     if name in _CREDENTIALS or name.startswith((".env.", ".env-", ".env_")) or name.endswith(_CREDENTIALS_ENDINGS):
         return True
     words = _words(name)
-    if is_source(path):  # `secret_sharing.py` is code, and `secrets.py` most likely is not
-        return bool(words) and _CREDENTIALS_WORDS.issuperset(set(words) - {"my", "local", "api"} or {""})
+    if is_source(path):  # `secret_sharing.py` is code, and `secrets.py` or `api_keys.py` most likely is not
+        others = set(words).difference(("my", "local"), _CREDENTIALS_WORDS, _CREDENTIALS_STEMS, _ISSUERS)
+        return not others and (not _CREDENTIALS_WORDS.isdisjoint(words) or _names_an_issued_key(words))
     if folder.rpartition("/")[2] in _CREDENTIALS_FOLDERS or not _CREDENTIALS_WORDS.isdisjoint(words):
         return True
-    if words[:2] == ["service", "account"] or words == ["token"]:
-        return True
-    return not (_CREDENTIALS_STEMS.isdisjoint(words) or _ISSUERS.isdisjoint(words))
+    return words[:2] == ["service", "account"] or words == ["token"] or _names_an_issued_key(words)
 
 
 def holds_a_private_key(path: str, content: bytes) -> bool:
     return b"PRIVATE KEY-----" in content and not is_source(path)
+
+
+def _names_an_issued_key(words: list[str]) -> bool:
+    return not (_CREDENTIALS_STEMS.isdisjoint(words) or _ISSUERS.isdisjoint(words))
 
 
 def _words(name: str) -> list[str]:
