@@ -60,6 +60,7 @@ def held_for(project, typed, edited, **code):
         ("docker run -v .:/w -w /w image python train.py", "model.py other.py", "model.py"),
         ("docker run image bash run.sh", "model.py", "model.py"),
         ("sh -c 'conda activate x; nsys profile torchrun train.py a.yaml'", "train.py a.yaml", ""),
+        ("sh -c 'P=$(command -v python); $P -m train; Q=$(which python3); $Q -u train.py'", "train.py", ""),
         ("sh -c '$PYTHON train.py; uv run train.py'", "train.py", ""),
     ],
 )

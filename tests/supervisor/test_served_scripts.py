@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from tests.support.repositories import make_repository
+
 LOOKS_AT_ITSELF = """
 echo "$0 $(basename "$0") $(cd "$(dirname "$0")" && pwd) $LINENO $# $*"
 read -r line; echo "$line"
@@ -122,3 +124,13 @@ def test_decisions_and_digests_come_from_the_submitted_files(project):
     code = project.prepare(spec)
     assert (code.files, code.likely_epochs()) == (spec["files"], [7])
     assert not {"PYTHONUNBUFFERED", "GPUCO_PYTHON"} & spec["environment"].keys()
+
+
+@pytest.mark.parametrize(
+    "steps", ['cd "$(GIT)"; sh a.sh', 'ROOT=`GIT`; sh "$ROOT/a.sh"', "R=$(GIT || pwd); IFS=; cd $R; sh a.sh"]
+)
+def test_a_script_that_is_named_from_the_top_of_the_repository_runs_from_its_copy(project, steps):
+    make_repository(project.root, {"a.sh": "echo old", "jobs/a.sh": "echo other"})
+    spec = project.submit(["sh", "-c", "cd jobs; " + steps.replace("GIT", "git rev-parse --show-toplevel")])
+    project.write({"a.sh": "echo new"})
+    assert project.run(spec) == ((0, "old\n", ""), ())

@@ -6,6 +6,7 @@ import functools
 import os
 import re
 
+from gpuco.client import git
 from gpuco.client.command import SHELLS
 from gpuco.client.programs.shell import Steps, TypedWord
 from gpuco.client.programs.variables import VISIBLE, Variables, is_known, reads_own_cards
@@ -24,6 +25,8 @@ STARTUP_FILES = ("bashrc", "profile", "zshrc", "conda.sh", "activate")  # mostly
 CHANGE_PATH = ("source", ".", "conda", "mamba", "micromamba", "module", "ml", "spack", "workon", "eval")
 _PATH_FROM_THE_SCRIPTS_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/([^$`]+)", re.DOTALL)  # as $(dirname "$0")/a.sh
 _IN_THE_SCRIPTS_FOLDER = re.compile(r"(?:[$`].*dirname.*[)`]|\$\{(?:0|BASH_SOURCE\S*)%/\*\})(/[^$`]*)?", re.DOTALL)
+_IN_THE_REPOSITORY = re.compile(r"(?:\$\(|`)git rev-parse --show-toplevel[^)`]*[)`](/[^$`]*)?")
+_FIELD = re.compile(r"(?:\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\S)+")  # a command whose output is unknown stays whole
 _steps_of_a_script = functools.lru_cache(maxsize=16)(Steps)  # each job of a sweep runs the same
 
 
@@ -193,7 +196,7 @@ def _expanded(words: Sequence[TypedWord], variables: Variables) -> list[tuple[st
             found.append((word, word))
         else:
             is_split = word.endswith("[@]}") or not (word.is_quoted or is_assignment(word))
-            pieces = text.split() if is_split else [text]
+            pieces = _FIELD.findall(text) if is_split else [text]
             found += ((piece, word if len(pieces) == 1 else None) for piece in pieces)
     return found
 
@@ -241,9 +244,11 @@ def _take_effect(call: Call, frame: _Frame) -> None:
 
 
 def _path_of(typed: str, variables: Variables, directory: str, script: str) -> str:
-    """Return the path that a word most likely gives, also where it starts from `$(pwd)` or the script's folder."""
+    """Return the path that a word most likely gives, also where it starts from a folder that the shell works out."""
     if typed.startswith(("$(pwd)", "`pwd`")):
         return directory + re.sub(r"^.*?pwd.", "", typed)
+    if found := _IN_THE_REPOSITORY.fullmatch(typed):
+        return (git.find_root(os.path.abspath(directory)) or directory) + (found[1] or "")
     names_itself = script and any(name in typed for name in (os.path.basename(script), "BASH_SOURCE", "$0", "${0"))
     if names_itself and (found := _IN_THE_SCRIPTS_FOLDER.fullmatch(typed)):
         inside, after = typed.removesuffix(found[1] or ""), found[1] or ""

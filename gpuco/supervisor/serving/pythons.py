@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from gpuco.client.programs.files import Files
     from gpuco.client.programs.walk import Call
 
-_INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*[tdm]?|\$\{?\w*PY\w*(?::?-.*)?\}?|\$\(which python[\d.]*\)")
+_INTERPRETER = re.compile(
+    r"(?:python|pypy)[\d.]*[tdm]?|\$\{?\w*PY\w*(?::?-.*)?\}?|\$\((?:which|command -v) python[\d.]*\)"
+)
 _TOO_OLD = re.compile(r"python(?:2(?:\.\d)?|3\.[0-7])m?")
 # For these there is often no file to look into, since the job has yet to activate their environment.
 _WRITTEN_IN_PYTHON = re.compile(
