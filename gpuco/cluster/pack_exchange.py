@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import os
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ MOST_PINS = 256
 class PackExchange:
     def __init__(self) -> None:
         self._pins: dict[str, tuple[int, asyncio.TimerHandle]] = {}  # by path, the oldest first
+        self._accepting = threading.Lock()  # two senders may offer the same pack, and only one can move it
 
     async def carry_out(self, step: str, store: str, *arguments: Any) -> tuple[Any, str | None]:
         """Call one of the methods below. Return its result, and what went wrong, if anything did."""
@@ -34,7 +36,7 @@ class PackExchange:
         """Return what is still wanted. If nothing is, the snapshot is safe from deletion for a while."""
 
         def accept() -> tuple[dict[str, int], dict[str, int]]:
-            with transfer.locked(store):
+            with self._accepting, transfer.locked(store):
                 wanted = transfer.accept(store, sizes)
                 paths = [] if wanted else [pack_path(store, name) for name in sizes if name in packs]
                 return wanted, {path: _pin(path) for path in paths}
