@@ -62,7 +62,7 @@ class Executor(concurrent.futures.Executor):
             isinstance(self._retries, int) and self._retries >= 0 and isinstance(idle_s, (int, float)) and idle_s >= 0
         ):
             raise InputError("retries is a whole number and idle_s a number of seconds, and neither can be below 0.")
-        self._setup = setup = Setup(idle_s, max_tasks_per_child)
+        self._setup = setup = Setup(idle_s, max_tasks_per_child, os.getcwd() if options.get("cwd") else None)
         self._initializing = _initialize, (initializer, tuple(initargs)), dict[str, Any]()
         self._first_call_lock, self._has_had_a_call = threading.Lock(), False
         self._prepare(_script_to_import())

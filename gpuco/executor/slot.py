@@ -35,6 +35,7 @@ class Setup:
 
     idle_s: float
     most_calls: int | None
+    clients_directory: str | None
     script: MainScript | None = None
     initializer: Sequence[bytes] = ()
     name: str = "worker"
@@ -114,7 +115,7 @@ class Slot:
     def _set_up(self, channel: Channel) -> tuple[str, Captured] | None:
         """Have the worker import the script and run the initializer. Return the step that failed, with its error."""
         self._import_path = list(sys.path)
-        channel.send([pickle.dumps(Start(self._setup.script, self._setup.idle_s))])
+        channel.send([pickle.dumps(Start(self._setup.script, self._setup.idle_s, self._setup.clients_directory))])
         if captured := pickle.loads(channel.receive()):
             return "Importing the main script", captured
         channel.send(self._setup.initializer)

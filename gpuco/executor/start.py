@@ -12,8 +12,9 @@ from gpuco.client.main_script import MainScript
 
 
 class Start:
-    def __init__(self, script: MainScript | None, idle_s: float) -> None:
-        self.idle_s, self._script = idle_s, script
+    def __init__(self, script: MainScript | None, idle_s: float, directory: str | None) -> None:
+        """`directory` is the client's, if the worker has another. The script's top level expects to run there."""
+        self.idle_s, self._script, self._directory = idle_s, script, directory
         self._import_path, self._argv = absolute_import_path(), list(sys.argv)
         self._key = bytes(multiprocessing.current_process().authkey)  # for the proxies of the client's managers
 
@@ -22,7 +23,11 @@ class Start:
         process = multiprocessing.current_process()
         process.name, process.authkey = f"SpawnProcess-{os.environ['GPUCO_JOB_ID']}", self._key
         if self._script:
+            own_directory = os.getcwd()
+            os.chdir(self._directory or own_directory)
             self._script.import_as_main()
+            if self._directory:
+                os.chdir(own_directory)
         else:
             main = sys.modules["__main__"] = ModuleType("__main__")  # for the client's globals
             # Without this, `spawn` would run the script once a function has brought its `__file__` along.

@@ -250,3 +250,19 @@ if __name__ == "__main__":
     agent.run("release", first)
     agent.run("wait", second)
     assert agent.log(second).split() == ["submitted", "made"] * 2
+
+
+def test_with_cwd_the_script_is_imported_where_it_ran(agent):
+    code = """
+import os, gpuco
+SETTING = open("setting").read()
+
+def look():
+    return SETTING, os.path.basename(os.getcwd())
+
+if __name__ == "__main__":
+    os.mkdir("out")
+    print(*gpuco.Executor(1, cwd="out").submit(look).result())
+"""
+    write_files(agent.work, {"setting": "found"})
+    assert script(agent, code) == "found out\n"
