@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from hydra.test_utils.launcher_common_tests import BatchedSweeperTestSuite, IntegrationTestSuite, LauncherTestSuite
 
 from tests.support.live import TIMEOUT_S, until
+from tests.support.releases import REPOSITORY, start_released_agent, upgrade
 from tests.support.repositories import write_files
 
 APP = """
@@ -76,6 +78,7 @@ def test_a_sweep_is_one_group_with_results_and_takes_submit_options(node):
     )
     assert sorted(os.listdir(node.work / "out")) == ["0", "1", "multirun.yaml"]
     assert "Traceback" not in sweep(node, "hydra.launcher.gpus=99", status=1)
+    assert "gpuco: env must be a dict" in sweep(node, "hydra.launcher.env=A", status=1)
 
 
 def test_failures_are_raised_once_all_runs_have_ended(node):
@@ -266,3 +269,27 @@ def test_a_sweep_that_is_itself_a_job_runs_that_jobs_code(node):
     node.run("release", job)
     node.run("wait", job)
     assert node.show(job + 1)["metrics"] == {"return_value": 1}
+
+
+def test_runs_that_a_release_has_queued_run_after_the_upgrade(live, tmp_path):
+    archive = ["git", "-C", REPOSITORY, "archive", "--output", tmp_path / "release.tar", "7036add"]
+    if subprocess.run(archive).returncode:
+        pytest.skip("This checkout lacks the release. Run `git fetch --unshallow`.")
+    (release := tmp_path / "release").mkdir()
+    subprocess.run(["tar", "-xf", tmp_path / "release.tar", "-C", release], check=True)
+    live.env["PYTHONPATH"] = str(release)
+    write_files(live.work, {"train.py": APP, "config.yaml": "optimizer: {lr: 1}\nsleep_s: 0\n"})
+    start_released_agent(live, sys.executable)
+    words = ["train.py", "-m", "hydra/launcher=gpuco", "hydra.launcher.hold=true", "optimizer.lr=4,0"]
+    driver = subprocess.Popen([sys.executable, *words], env=live.env, cwd=live.work)
+    until(lambda: live.json("queue"))
+    driver.kill()
+    driver.wait()
+    del live.env["PYTHONPATH"]
+    upgrade(live)
+    shutil.rmtree(release)  # the jobs' environment is upgraded too
+    live.run("release", 1, 2)
+    live.run("wait", 1, 2, status=1)
+    assert live.show(1)["command"][2] == "gpuco.integrations.hydra_launcher"
+    assert live.show(1)["metrics"] == {"return_value": 1}
+    assert "ZeroDivisionError" in live.show(2)["error"]

@@ -103,7 +103,9 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
         from gpuco.client import api_options
         from gpuco.client.submission import Submission
 
-        added = {**options.get("env", {}), FOLDER_VARIABLE: folder}
+        if not isinstance(variables := options.get("env", {}), dict):
+            raise InputError(f"env must be a dict, as in '+hydra.launcher.env={{NAME:value}}', not {variables!r:.80}.")
+        added = {**variables, FOLDER_VARIABLE: folder}
         submission = api_options.new_submission(options | {"env": added}, "hydra", sys.argv[0])
         if program := self._program:
             encoded = {os.fsencode(name): os.fsencode(str(value)) for name, value in added.items()}
