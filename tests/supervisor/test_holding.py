@@ -95,6 +95,22 @@ def test_jobs_that_append_to_one_file_are_not_held_and_nor_is_its_reader(project
     assert results[-1] == ((0, "0\n1\n2\n", ""), ("table.txt",))
 
 
+@pytest.mark.parametrize("writer", ["sort -o list.txt", "dd status=none of=list.txt"])
+def test_python_reads_what_an_earlier_step_was_told_to_write(project, writer):
+    project.write({"list.txt": "old", "log.yaml": "old", "a.py": "print(open('log.yaml').read(), *open('list.txt'))"})
+    spec = project.submit(["sh", "-c", f"echo new | {writer}; python a.py --log log.yaml"])
+    project.write({"log.yaml": "edited"})
+    assert project.run(spec) == ((0, "old new\n\n", ""), ("list.txt",))
+
+
+def test_a_changed_script_that_is_found_through_the_path_holds_a_job(project):
+    project.write({"tools/step": "#!/bin/sh\necho old"})
+    spec = project.submit("sh -c 'PATH=tools:$PATH; step'")
+    project.write({"tools/step": "#!/bin/sh\necho new"})
+    with pytest.raises(NotServedError, match=r"^tools/step$"):
+        project.prepare(spec)
+
+
 def test_a_change_after_the_start_is_named(project):
     project.write({"a.yaml": "1"})
     assert project.run(project.submit("cat a.yaml"), after_start={"a.yaml": "2"}) == ((0, "2", ""), ("a.yaml",))

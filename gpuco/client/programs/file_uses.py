@@ -8,7 +8,7 @@ import os
 import re
 
 from gpuco.client.command import SHELLS, find_shell_line
-from gpuco.client.programs.operands import is_installed, module_names, names_in, read_names
+from gpuco.client.programs.operands import is_installed, module_names, names_in, output_names, read_names
 from gpuco.client.programs.variables import is_known
 
 TYPE_CHECKING = False
@@ -73,6 +73,11 @@ def outputs_of(call: Call) -> Iterator[str]:
         names += [target, *(os.path.join(target, os.path.basename(source)) for source in sources)]
         names += sources if call.name == "mv" else ()
     return (path for path in _paths(call, names) if not path.startswith(("/dev/std", "/dev/null", "/dev/fd/")))
+
+
+def likely_outputs_of(call: Call) -> Iterator[str]:
+    """Yield the paths that it is given in options such as --out."""
+    return _paths(call, () if READ_NOTHING.fullmatch(call.name) else output_names(call.words[1:]))
 
 
 def rewrites_files(call: Call) -> bool:

@@ -19,12 +19,14 @@ _SEPARATORS = str.maketrans(dict.fromkeys("=,:@'\"()[]\t\n", " "))
 
 def read_names(words: Sequence[str]) -> Iterator[str]:
     """Yield what may be a path in the arguments, but not the values of options such as --out."""
-    is_output = False
-    for word in words:
-        option, equals, _ = word.partition("=")
-        if not is_output and not (equals and _is_output_option(option)):
+    for word, output in _with_outputs(words):
+        if output is None:
             yield from names_in(word)
-        is_output = not equals and word.startswith("-") and _is_output_option(word)
+
+
+def output_names(words: Sequence[str]) -> Iterator[str]:
+    """Yield the values of options such as --out."""
+    return (output for _, output in _with_outputs(words) if output and "\0" not in output)
 
 
 def names_in(word: str) -> list[str]:
@@ -58,6 +60,14 @@ def is_installed(program: str) -> bool:
         return False
     is_environment = any(os.path.exists(f"{prefix}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
     return is_environment or prefix == "/" or prefix.startswith(("/usr", "/opt", "/snap", "/nix")) or "/." in prefix
+
+
+def _with_outputs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    is_output = False
+    for word in words:
+        option, equals, value = word.partition("=")
+        yield word, word if is_output else value if equals and _is_output_option(option) else None
+        is_output = not equals and word.startswith("-") and _is_output_option(word)
 
 
 def _is_output_option(option: str) -> bool:

@@ -10,8 +10,10 @@ from gpuco.client.command import SHELLS
 from gpuco.client.programs import file_uses
 from gpuco.client.programs.containers import ContainerRun
 from gpuco.client.programs.launchers import Launcher
+from gpuco.client.programs.operands import is_installed
 from gpuco.client.programs.variables import is_known
 from gpuco.client.programs.walk import CHANGE_PATH, Walk
+from gpuco.client.snapshot.hook import kinds
 from gpuco.client.snapshot.hook.view import RUN_VARIABLE
 from gpuco.supervisor.edits import TextEdits
 from gpuco.supervisor.serving import imports, pythons, scripts
@@ -42,6 +44,8 @@ class _Uses:
     def __init__(self, call: Call) -> None:
         self.program, self.arguments = file_uses.program_of(call), list(file_uses.arguments_of(call))
         self.inputs, self.outputs = list(file_uses.inputs_of(call)), list(file_uses.outputs_of(call))
+        # Code is more likely read, as in `--log logging.yaml`.
+        self.outputs += (path for path in file_uses.likely_outputs_of(call) if not kinds.is_code(path))
         values = call.variables.values | {name: value or "" for name, value in call.settings}
         self.search_path, self.python_path = values.get("PATH", os.defpath), values.get("PYTHONPATH", "")
         self.has_startup_file = bool(values.get("BASH_ENV"))
@@ -149,9 +153,14 @@ class Plan:
         elif not self._is_function(call):
             own = real(script.path) if script and is_copied else ""
             self._cannot_serve(path for path in uses.arguments if real(path) != own)
-            self._cannot_serve([] if own or self._has_built else filter(None, [uses.program]), is_program=True)
+            if not (own or self._has_built):
+                self._cannot_serve([uses.program or self._own_program_on_path(call, uses)], is_program=True)
             self._with_unserved_variables += [call] * any("$" in word for word in call.typed)
             self._look_inside(call, uses)
+
+    def _own_program_on_path(self, call: Call, uses: _Uses) -> str:
+        path = "" if "/" in call.words[0] else self._files.find(call.name, {"PATH": uses.search_path})
+        return "" if not path or is_installed(path) else path
 
     def _serve_python(self, call: Call, uses: _Uses, state: int, ignores_the_hook: bool) -> None:
         place = self._place_of(call)
