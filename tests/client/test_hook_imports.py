@@ -135,3 +135,10 @@ def test_a_folder_with_later_modules_can_be_removed(project):
     project.write({"backup/main.py": "", "made/b.py": ""})
     job.run("-c", "import shutil; shutil.rmtree('backup'), shutil.rmtree('made')")
     assert os.listdir(project.root) == ["main.py"]
+
+
+def test_packages_that_are_installed_in_the_project_later_are_not_named(project):
+    job = project.submit({"main.py": ""})
+    project.write({".venv/lib/site-packages/numbers2.py": "print(1)"})
+    assert job.run("-c", "import numbers2", PYTHONPATH=".venv/lib/site-packages") == "1"
+    assert job.read_live() == []

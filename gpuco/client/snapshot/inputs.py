@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gpuco.client.submission import Submission
 
 SYSTEM_FOLDERS = ("/usr/bin/", "/usr/lib/", "/etc/", "/proc/", "/sys/", "/dev/")
-PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/", "/node_modules/")
 
 
 def note_inputs(submission: Submission) -> list[str]:
@@ -39,7 +38,7 @@ def input_key(path: str) -> str:
 
 
 def is_installed(path: str) -> bool:
-    return path.startswith(SYSTEM_FOLDERS) or any(part in path for part in PACKAGE_FOLDERS)
+    return path.startswith(SYSTEM_FOLDERS) or kinds.is_of_a_package(path)
 
 
 def local_text(word: str) -> str:

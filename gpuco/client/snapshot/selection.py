@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 # A folder without code may still lead to some, as `src` does, but most are data.
 BARE_DEPTH, BARE_SUBFOLDERS, BARE_FOLDERS = 3, 64, 300
 SAMPLED_ENTRIES, MOST_JSON_FILES = 1000, 200
-ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
-NEVER_CODE = {"__pycache__", "site-packages", "dist-packages", "node_modules"}
 WEIGHTS_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".gguf", ".h5", ".keras")
 CONFIG_FOLDER_SIGNS = ("conf", "cfg", "param", "setting", "recipe")
 
@@ -159,7 +157,9 @@ class Selection:
         is_for_configs = any(sign in name.lower() for sign in CONFIG_FOLDER_SIGNS)
         if not is_for_configs and not (has_source and sum(path.endswith(".json") for path in code) <= MOST_JSON_FILES):
             code = [path for path in code if not path.endswith(".json")]
-        wanted = [prefix + each for each in sorted(subfolders) if not (each.startswith(".") or each in NEVER_CODE)]
+        wanted = [
+            prefix + each for each in sorted(subfolders) if not (each.startswith(".") or each in kinds.NEVER_CODE)
+        ]
         if len(wanted) > BARE_SUBFOLDERS:  # so many with numbers are runs, shards or classes
             wanted = [each for each in wanted if each in tracked_folders or not _is_numbered(each[len(prefix) :])]
         return signature, (sorted(code), wanted, False)
@@ -185,7 +185,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:
-    if not ENVIRONMENT_SIGNS.isdisjoint(files | subfolders):
+    if not kinds.ENVIRONMENT_SIGNS.isdisjoint(files | subfolders):
         return False
     if "__init__.py" in files or any(sign in name.lower().rpartition("/")[0] for sign in CONFIG_FOLDER_SIGNS[:2]):
         return True

@@ -105,7 +105,8 @@ class Files:
         if len(text) > 1:
             has_changed = self.has_changed(path, Entry(text))
         else:
-            is_code = text == NOT_KEPT or (not text and kinds.is_source(path) and path.startswith(self.roots))
+            is_own_source = kinds.is_source(path) and path.startswith(self.roots) and not kinds.is_of_a_package(path)
+            is_code = text == NOT_KEPT or (not text and is_own_source)
             has_changed = is_code and status.st_ctime >= self.taken_at
         if has_changed:
             self._noted.add(path)

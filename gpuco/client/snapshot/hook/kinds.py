@@ -25,6 +25,9 @@ OUTPUT_FOLDERS = {
     *("out", "output", "outputs", "run", "runs", "result", "results", "log", "logs", "lightning_logs", "multirun"),
     *("wandb", "mlruns", "checkpoint", "checkpoints", "ckpt", "ckpts", "build", "dist", "cache", "work_dirs"),
 }
+PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages", "node_modules"))
+NEVER_CODE = PACKAGE_FOLDERS | {"__pycache__"}
+ENVIRONMENT_SIGNS = frozenset(("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))  # in a folder that is one, or a cache
 _TABLE_ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".md")
 _CREDENTIALS = {
     *(".env", ".envrc", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".htpasswd", ".git-credentials", ".s3cfg"),
@@ -52,6 +55,11 @@ def is_code(path: str) -> bool:
 
 def is_data(path: str) -> bool:
     return path.lower().endswith(DATA_ENDINGS)
+
+
+def is_of_a_package(path: str) -> bool:
+    """Whether it has been installed into an environment."""
+    return not PACKAGE_FOLDERS.isdisjoint(path.split("/")[:-1])
 
 
 def is_output(path: str) -> bool:

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from .files import Files
 
 MOST_LEVELS = 3  # below a folder with code
-OF_OTHERS = frozenset(("site-packages", "dist-packages", "node_modules", "__pycache__"))
-# A folder with one of these is an environment, a cache or a clone.
-SIGNS_OF_OTHERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".git")
 
 
 def is_later_module(files: Files, path: str) -> bool:
@@ -50,9 +47,9 @@ def levels_below_code(files: Files, folder: str) -> int | None:
             return levels
         parent, _, name = folder.rpartition("/")
         is_numbered = sum(map(str.isdigit, name)) > 1  # as runs and shards are
-        if name.startswith(".") or name in OF_OTHERS or name.lower() in kinds.OUTPUT_FOLDERS or is_numbered:
+        if name.startswith(".") or name in kinds.NEVER_CODE or name.lower() in kinds.OUTPUT_FOLDERS or is_numbered:
             return None
-        if any(status_of(f"{folder}/{sign}") for sign in SIGNS_OF_OTHERS):
+        if any(status_of(f"{folder}/{sign}") for sign in (*kinds.ENVIRONMENT_SIGNS, ".git")):
             return None
         folder = parent
     return None

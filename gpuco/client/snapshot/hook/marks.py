@@ -68,8 +68,12 @@ class Marks:
         files = self._files
         if kinds.is_output(path):  # it is read as it is now in any case
             return False
+        if files.snapshot.text_of(path):
+            return True
+        if kinds.is_of_a_package(path):
+            return False
         is_inside, is_source = path.startswith(files.roots), kinds.is_source(path)
-        if files.snapshot.text_of(path) or (is_inside and is_source):
+        if is_inside and is_source:
             return True
         status = status_of(path) if is_inside or is_source or kinds.is_config(path) else None
         return status is not None and stat.S_ISREG(status.st_mode)
