@@ -202,3 +202,11 @@ subprocess.run([sys.executable, "-Wignore::ImportWarning", "served.py", "-I"])
 """
     job.run("-c", code)
     assert job.read_live() == ["isolated.py", "run.sh"]
+
+
+def test_changed_kernels_are_named_when_the_job_builds_an_extension(project):
+    job = project.submit({"add.cu": "old", "same.cu": "old", "model.py": "old", "ninja": "#!/bin/sh"})
+    project.write({"add.cu": "new", "same.cu": "old", "model.py": "new"})
+    (project.root / "ninja").chmod(0o755)
+    job.run("-c", "import subprocess; subprocess.run(['./ninja', '-v'])")
+    assert job.read_live() == ["add.cu"]

@@ -116,6 +116,8 @@ class _Children:
         watched = []
         for command in commands_of(words):
             self._marks.written(self._kept(command.outputs, directory))  # now, for the shell's later commands
+            if command.builds:
+                self._note_compiled_sources()
             # What a launcher passes on to Python is served there, but its own script is not.
             names = [name for name in command.names if not command.runs_python or name.endswith((".sh", ".bash"))]
             for path in self._kept(names, directory):
@@ -123,6 +125,12 @@ class _Children:
                 if command.is_editor or not kinds.is_source(path):
                     watched.append(path)
         return time.time(), {path: version_of(status_of(path)) for path in watched}
+
+    def _note_compiled_sources(self) -> None:
+        files = self._files
+        for path, _ in files.snapshot.entries():
+            if path.endswith(kinds.COMPILED_ENDINGS) and (now := status_of(path)) and now.st_ctime >= files.taken_at:
+                files.note_if_changed(path)
 
     def _kept(self, names: list[str], directory: str) -> list[str]:
         files = self._files

@@ -6,6 +6,7 @@ SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
 # Any other program that is handed source is taken to run or compile it, so a change meanwhile is the user's edit.
 EDITORS = frozenset(("sed", "cp", "mv", "rm", "ln", "tee", "patch", "perl", "awk", "yq", "git", "rsync", "install"))
 IN_PLACE_EDITORS = frozenset(("sed", "perl", "awk", "yq"))  # to the others, -i means something else
+BUILD_TOOLS = frozenset(("ninja", "make"))  # which are not handed their sources by name
 
 
 class Command:
@@ -15,7 +16,7 @@ class Command:
         self.outputs = [words[index + 1] for index, word in enumerate(words[:-1]) if word == ">"]
         self.names = [name for word in words for name in {word, word.rpartition("=")[2]}]
         program = words[0].rpartition("/")[2] if words else ""
-        self.is_editor = program in EDITORS
+        self.is_editor, self.builds = program in EDITORS, program in BUILD_TOOLS
         names_python = any(is_python(word) or word.endswith(".py") for word in words)
         self.runs_python = names_python and not (self.is_editor or ignores_the_hook(words))
         if program in IN_PLACE_EDITORS and any(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+COMPILED_ENDINGS = (".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh")
 SOURCE_ENDINGS = (
     *(".py", ".pyi", ".pyx", ".pxd", ".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".smk", ".jl", ".R", ".r", ".lua"),
-    *(".m", ".pl", ".pm", ".rb", ".js", ".mjs", ".cjs", ".ts", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"),
+    *(".m", ".pl", ".pm", ".rb", ".js", ".mjs", ".cjs", ".ts", *COMPILED_ENDINGS),
     *("Makefile", "Snakefile", ".mk", ".jinja", ".jinja2", ".j2"),
 )
 CONFIG_ENDINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".json5", ".json")
