@@ -130,3 +130,17 @@ def test_snapshots_become_packs_and_nothing_that_a_job_needs_or_wrote_is_lost(li
     live.start()
     assert [path.read_text() for path in live.home.glob("*snapshots/*/tree/*.txt")] == ["result"]
     assert not list(live.home.glob("snapshots/*"))
+
+
+@pytest.mark.parametrize("old_python", ["7036add"], indirect=True)
+def test_an_ignored_module_that_an_old_snapshot_lacks_holds_its_job_once_it_is_edited(live, old_python):
+    start_released_agent(live, old_python)
+    make_repository(live.work, {".gitignore": "local.py", "local.py": "", "uses.py": "import local", "other.py": ""})
+    flags = ("--snapshot", "--hold", "--gpus", 0, "--", sys.executable)
+    uses, other = (live.submit(*flags, script) for script in ("uses.py", "other.py"))
+    upgrade(live)
+    (live.work / "local.py").write_text("EDITED = True")
+    live.run("release", uses, other)
+    live.run("wait", uses, other, status=1)
+    assert live.states() == ["held", "done"]
+    assert "local.py" in live.show(uses)["reason"]

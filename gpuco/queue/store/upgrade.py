@@ -49,6 +49,7 @@ def _upgrade_code(database: sqlite3.Connection) -> None:
             if name := command.pop("snapshot", None):
                 taken_at, root = command.get("submitted_wall_at", 0.0), command["directory"]
                 command["code"] = code = {"packs": [name], "version": name[:8], "taken_at": taken_at, "root": root}
+                code["problem"] = "gpuco 0.2 left out the files that git ignores"  # so they do not count as added later
                 query_attempts = "UPDATE attempts SET attempt = json_set(attempt, '$.code', json(?)) WHERE job_id = ?"
                 database.execute(query_attempts, (dump(code), job_id))
             if name or job["inputs"]:
