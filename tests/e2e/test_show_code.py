@@ -6,8 +6,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from gpuco.cli import output
 from gpuco.cli.inspect import job_code
+from gpuco.common.errors import InputError
 
 TRAIN = "import json, model, sys\nprint('score=%d' % (model.DEPTH * json.load(open(sys.argv[1]))['width']))\n"
 
@@ -86,3 +89,9 @@ def test_a_diff_stays_text_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("NO_COLOR", "1")
     job_code._print_patch(b"+\tprint('\x1b[2J\xff')\r\n", "")
     assert capsys.readouterr().out == "+\tprint('\\x1b[2J\\xff')\\r\n"
+
+
+def test_the_diff_of_another_users_job_is_refused_for_that_reason():
+    as_others_see_it = {"id": 1, "code": None, "command": [], "removed": False, "git_commit": None}
+    with pytest.raises(InputError, match="another user's"):
+        job_code.print_diff(None, as_others_see_it, job_code.COMMIT)

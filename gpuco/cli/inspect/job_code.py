@@ -89,6 +89,7 @@ def _in_the_copy(word: str, directory: str, root: str, folder: str, kept: Contai
 
 def _against_its_commit(home: Home, job: JobView) -> bytes:
     if job["code"] is None:
+        _require_access(job)
         return _recorded_diff(home, job)
     others = f"`gpuco show {job['id']} --write-code FOLDER` writes all of its code, and `--diff now` compares it."
     with _opened(home, job) as (snapshot, root):
@@ -117,11 +118,15 @@ def _recorded_diff(home: Home, job: JobView) -> bytes:
         raise GpucoError(f"Cannot read {job['diff']}: {error.strerror}.") from None
 
 
+def _require_access(job: JobView) -> None:
+    if job["removed"] or not job["command"]:
+        raise InputError(f"Job {job['id']} has been removed, or is another user's, so its code cannot be shown.")
+
+
 @contextlib.contextmanager
 def _opened(home: Home, job: JobView) -> Iterator[Code]:
+    _require_access(job)
     code, label = job["code"], job["id"]
-    if job["removed"] or not job["command"]:
-        raise InputError(f"Job {label} has been removed, or is another user's, so its code cannot be shown.")
     if code is None:
         raise InputError(f"Job {label} has no snapshot: it uses the files as they are when it runs.")
     if not code["packs"]:
