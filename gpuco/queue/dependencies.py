@@ -68,6 +68,23 @@ def earlier_runs(store: Store, batch_id: int) -> list[tuple[float, float]]:
     return merged
 
 
+class EarlierRuns:
+    """Keeps the last answer of `earlier_runs`, since the jobs of a sweep may all come after those of another."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last: dict[int, list[tuple[float, float]]] = {}
+
+    def of(self, batch_id: int) -> list[tuple[float, float]]:
+        if batch_id not in self._last:
+            self._last = {batch_id: earlier_runs(self._store, batch_id)}
+        return self._last[batch_id]
+
+    def note_end(self, job_id: int) -> None:
+        if self._last and self._store.jobs.column_of("batch_id", [job_id]).get(job_id) not in self._last:
+            self._last = {}
+
+
 def on_file_clock(clock: Clock, spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
     now, wall_now = clock.now(), clock.wall_time()
     return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from gpuco.attempt.verdict import Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, fingerprint_of
-from gpuco.queue.dependencies import earlier_runs, on_file_clock
+from gpuco.queue.dependencies import EarlierRuns, on_file_clock
 from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -43,7 +43,7 @@ class Runner:
         self._queue, self._node, self._home, self._ports = queue, queue.node, queue.home, ports
         self._cuda_site, self._rescuer = cuda_site, Rescuer(queue, ports, cuda_site)
         self._told_of_cards: set[Follower] = set()
-        self._last_earlier_runs: dict[int, list[tuple[float, float]]] = {}  # by batch
+        self._earlier_runs = EarlierRuns(queue.store)
         self._retry_s = FIRST_RETRY_S
         self._repeating: asyncio.TimerHandle | None = None
 
@@ -61,7 +61,7 @@ class Runner:
         }
         if command.code:
             additions["code_store"] = to_wire(self._home.code_of(command.owner.uid if command.owner else os.geteuid()))
-            spans = on_file_clock(self._ports.clock, self._earlier_runs(record))
+            spans = on_file_clock(self._ports.clock, command.earlier_runs or self._earlier_runs.of(record.batch_id))
             additions["earlier_runs"] = [span for span in spans if span[1] >= command.code.taken_at]
         spec = self._queue.supervisors.spec(record, attempt, additions)
         follower = self._add_follower(record, attempt)
@@ -148,14 +148,6 @@ class Runner:
                 roots |= {root: job_id for root in (*pids, follower.facts.get("container_id")) if root}
         return roots
 
-    def _earlier_runs(self, record: JobRecord) -> Sequence[tuple[float, float]]:
-        """The last answer is kept, since the jobs of a sweep may all come after those of another."""
-        if record.command.earlier_runs:
-            return record.command.earlier_runs
-        if (batch_id := record.batch_id) not in self._last_earlier_runs:
-            self._last_earlier_runs = {batch_id: earlier_runs(self._queue.store, batch_id)}
-        return self._last_earlier_runs[batch_id]
-
     def _suspension_spec(self, uuid: str) -> SuspensionSpec:
         settings = self._node.config.suspension
         site = self._cuda_site()
@@ -220,6 +212,5 @@ class Runner:
             secrets = secrets_of(record.command, self._queue.store.jobs.environment(record.job.id))
             outcome = replace(outcome, detail=secrets.mask_text(outcome.detail))
         follower.attempt = replace(follower.attempt, outcome=outcome)
-        if record.batch_id not in self._last_earlier_runs:
-            self._last_earlier_runs = {}
+        self._earlier_runs.note_end(record.job.id)
         self._queue.feed(*last, events.Exited(record.job.id, outcome))

@@ -196,7 +196,7 @@ class Handovers:
             ended, views = replace(attempt, handover=replace(attempt.handover, view=stored)), [view] if view else []
             self._jobs.save_attempt(job.id, results.with_run_times(ended, views, now))
             self._forget(job.id, attempt)
-            coordinator.note_end(job.id)
+            coordinator.earlier_runs.note_end(job.id)
             if _is_current(record, attempt) and state == "held":
                 results.hold_for_its_code(coordinator, job.id, why, now)
             elif _is_current(record, attempt):

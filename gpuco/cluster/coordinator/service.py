@@ -17,7 +17,7 @@ from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol.replies.jobs import JobId, JobView
-from gpuco.queue.dependencies import earlier_runs
+from gpuco.queue.dependencies import EarlierRuns
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.ports import Ports
 from gpuco.queue.service import QueueService
@@ -40,7 +40,7 @@ class Coordinator(QueueService):
         self.parts_seen: dict[int, dict[int, JobView]] = {}  # the same for a job across nodes, by part
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
         self.packs = PackExchange()
-        self._earlier_runs: dict[int, list[tuple[float, float]]] = {}  # of the batch that was last asked about
+        self.earlier_runs = EarlierRuns(store)
         self.pauses = 0  # requests during which no job may be placed
         self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
         self._intake.begin()
@@ -105,16 +105,6 @@ class Coordinator(QueueService):
     def standing_by(self) -> list[Job]:
         """Return the jobs that wait in a node's queue, and have never started."""
         return [self.bound[i] for i, view in self.seen.items() if view["state"] == "queued" and not view["attempts"]]
-
-    def earlier_runs(self, batch_id: int) -> list[tuple[float, float]]:
-        """The last answer is kept, since the jobs of a sweep may all come after those of another."""
-        if batch_id not in self._earlier_runs:
-            self._earlier_runs = {batch_id: earlier_runs(self.store, batch_id)}
-        return self._earlier_runs[batch_id]
-
-    def note_end(self, job_id: int) -> None:
-        if self.store.jobs.column_of("batch_id", [job_id]).get(job_id) not in self._earlier_runs:
-            self._earlier_runs = {}
 
     def on_nodes(self) -> Iterator[tuple[int, JobView]]:
         """Yield each job that is on a node, or each of its parts, with that node's view."""

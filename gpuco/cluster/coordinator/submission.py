@@ -64,7 +64,7 @@ def submission(
     if its.code:
         options["code"], context["git_commit"] = to_plain(its.code), its.git_commit
         slack_s, lead_s = CLOCK_SLACK_REAL_S * coordinator.clock.speed, member.clock_lead_s
-        spans = coordinator.earlier_runs(record.batch_id)
+        spans = coordinator.earlier_runs.of(record.batch_id)
         options["earlier_runs"] = [[start - lead_s - slack_s, end - lead_s + slack_s] for start, end in spans]
     return {
         "jobs": [variant],

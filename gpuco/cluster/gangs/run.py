@@ -190,7 +190,7 @@ class GangRun:
             verdict = after_slice(job, *max(self._counts.values(), key=lambda count: count[0], default=(None, None)))
         state, why, job = with_retries(verdict, self._jobs.ending_of(job.id), may_have_succeeded=False)
         self._jobs.update(job)
-        coordinator.note_end(job.id)
+        coordinator.earlier_runs.note_end(job.id)
         if state == "held":
             results.hold_for_its_code(coordinator, job.id, why, now)
             return
