@@ -66,8 +66,14 @@ class Background:
         """Give it its full time again. Between short pauses, no sample of its card may have seen it work."""
         self._kept_until_s = at_s + self._idle_s
 
+    def on_ended(self, pid: int, at_s: float) -> None:
+        """Look again at once after a worker's end, or a time limit before the next look would fail a finished job."""
+        if pid in self._workers:
+            self.next_look_at_s = min(self.next_look_at_s, at_s)
+
     def on_card_use(self, pids: list[int], at_s: float) -> None:
         self._card_pids, self._told_at_s = pids, at_s
+        self._on_card_at_s |= {pid: at_s for pid in pids if pid in self.commands}  # it may end before the next look
 
     def step(self, at_s: float) -> None:
         if at_s < self.next_look_at_s - 1e-6:

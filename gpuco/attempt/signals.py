@@ -116,7 +116,8 @@ class Control:
         background = self._background
         if not background or self.failed_leftover is not None or self.status.phase == "stopping":
             return False
-        if background.is_failure(pid, exit_code, self.status.worked.elapsed_s(now)):
+        background.on_ended(pid, at_s := self.status.worked.elapsed_s(now))
+        if background.is_failure(pid, exit_code, at_s):
             self.failed_leftover = background.commands.get(pid, f"pid {pid}")
         return self.failed_leftover is not None
 

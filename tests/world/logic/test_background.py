@@ -33,6 +33,21 @@ def test_what_does_no_work_is_ended_after_15_s_and_fails_nothing(world, limit):
     assert run.ended_at - run.first_ending_at == pytest.approx(15, abs=1.5)
 
 
+def test_work_that_ends_just_before_the_limit_is_done_though_it_leaves_idle_children(world):
+    run = world.run_of(job := world.submit("--time 60s -- train work=600 detaches=cpu children=2"))
+    world.run_for(run.started_at + 59.9 - world.node.now)
+    run.finish()
+    assert (world.wait(job)["state"], world.wait(job)["exit_code"]) == ("done", 0)
+
+
+def test_work_that_is_on_its_card_only_between_two_looks_is_done_though_it_leaves_idle_children(world):
+    run = world.run_of(job := world.submit("--time 20s -- train setup=600 detaches=cpu children=2"))
+    world.run_for(10)
+    run.supervisor.control._background.on_card_use([run.process.pid], 10.0)
+    run.finish()
+    assert world.wait(job)["state"] == "done"
+
+
 def test_an_idle_monitor_that_fails_beside_work_on_a_card_fails_nothing(world):
     run = world.run_of(job := world.submit("-- train work=100 detaches=card"))
     run.processes.append(monitor := world.node.kernel.spawn(run.supervisor.process, ["monitor"]))
