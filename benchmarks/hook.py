@@ -12,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from benchmarks.harness import PYTHON_PASS, Result, compare
 from gpuco.client.snapshot import hook_files, store
@@ -85,15 +84,7 @@ def _submit(folder: Path, count: int) -> list[str]:
             entries[f"src/package_{number // 20}/{name}"] = f"{store.digest_of(content)} 644 {pack.add(content)}"
         entries["requirements.txt"] = f"{store.digest_of(b'')} 644 {pack.add(b'')}"
         pack.finish(str(root), "", entries)
-    settings: dict[str, Any] = {
-        "store": kept,
-        "packs": [pack.name],
-        "taken_at": time.time(),
-        "is_whole": True,
-        "windows": [],
-        "rewrites_from": float("inf"),
-        "own_outputs": [],
-    }
+    settings = dict(view.usual_settings(kept, [pack.name], time.time()))
     os.makedirs(run)
     (run / view.SETTINGS_FILE).write_bytes(marshal.dumps(settings, view.MARSHAL_VERSION))
     return ["env", f"{view.RUN_VARIABLE}={run}", f"PYTHONPATH={hook_files.install(kept)}"]

@@ -160,6 +160,7 @@ class Facts(TypedDict, total=False):
     unmet_limits: tuple[str, ...]
     uncommitted_files: tuple[str, ...]
     changed_files: tuple[str, ...]  # with a snapshot, those that it has read as they are now
+    saved_copies: tuple[str, ...]  # of later versions of files, which it overwrote without having seen them
     diff: str
     container_id: str | None
     is_in_background: bool  # its main process has exited, and others are left

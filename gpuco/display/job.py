@@ -103,7 +103,7 @@ def _code(job: JobView) -> Facts:
         ("git commit", commit),
         ("uncommitted", f"see `gpuco show {job['id']} --diff`" if is_unknown else uncommitted),
         ("their diff", uncommitted and job["diff"]),
-        ("read as they were then", changed),
+        ("read in a later version", changed),
     ]
 
 

@@ -57,8 +57,12 @@ class Code:
         return self.worktree.facts_at_start(self._began_at) if self.worktree else {}
 
     def facts_so_far(self, has_ended: bool = False) -> Facts:
-        changed = self._served.changed_files(has_ended) if self._served else ()
-        return {"changed_files": changed} if changed else {}
+        facts: Facts = {}
+        if self._served and (changed := self._served.changed_files(has_ended)):
+            facts["changed_files"] = changed
+        if self._served and (copies := self._served.saved_copies()):
+            facts["saved_copies"] = copies
+        return facts
 
     def clean_up(self) -> None:
         if self._served:

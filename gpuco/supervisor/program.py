@@ -11,6 +11,7 @@ import signal
 from gpuco.client import own_inputs, standard_input
 from gpuco.client.submission import from_wire
 from gpuco.supervisor.pipes import with_strict_pipes
+from gpuco.supervisor.serving.served_code import restore_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def become_owner(spec: Spec) -> None:
 def enter_directory(spec: Spec) -> None:
     """Enter it, and check that starting there would destroy nothing."""
     try:
+        if spec.get("code") and not os.path.isdir(from_wire(spec["directory"])):
+            restore_directory(spec)
         os.chdir(from_wire(spec["directory"]))
     except (OSError, ValueError) as error:
         raise CannotStartError(f"its directory {spec['directory']}: {getattr(error, 'strerror', error)}") from None

@@ -165,3 +165,19 @@ def test_without_the_commit(tmp_path):
     assert f"has no commit {repository.head[:12]}".encode() in diff
     repository.head = None
     assert repository.uncommitted() == (set(), b"")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shown"),
+    [
+        ("password: Xk39fjq0Zp1", False),
+        ('  "aws_secret_access_key": "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",', False),
+        ("db = connect('postgres://u:Xk39fjq0Zp1@db/x')", False),
+        ("api_key = os.environ['OPENAI_API_KEY']", True),
+        ("password = read_password", True),
+        ("pad_token: '<|endoftext|>'", True),
+        ("max_tokens: 100000000", True),
+    ],
+)
+def test_a_patch_leaves_out_a_file_whose_changed_lines_hold_a_secret(line, is_shown):
+    assert (line.encode() in patch.of_file("a", None, (patch.FILE, f"{line}\n".encode()))) == is_shown

@@ -3,6 +3,7 @@ import time
 from pathlib import Path
 
 from gpuco.client.snapshot.hook.files import SETTLED_AFTER_S
+from gpuco.client.snapshot.hook.view import View
 
 ABSENT = """
 def is_absent(name):
@@ -81,6 +82,7 @@ import by_python, by_program
 """
     assert job.run("-c", code).split() == ["made", "made"]
     shell = f"cp template.txt by_shell.py; {project.python} -c 'import by_shell'; true"
+    View(str(job.folder)).begin_gap()  # as the supervisor does for such a command
     assert job.run("-c", shell, program="sh") == "made"
     assert job.read_live() == ["by_program.py", "by_python.py", "by_shell.py"]
 

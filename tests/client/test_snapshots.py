@@ -304,3 +304,36 @@ def test_a_damaged_scan_is_made_again(project):
     (scan,) = os.scandir(f"{project.store}/scans")
     os.truncate(scan, scan.stat().st_size // 2)
     assert project.kept() == {"train.py": "x"}
+
+
+def test_a_file_is_one_of_credentials_by_its_lines_and_a_config_is_none_by_its_topic(project):
+    key = "0123456789abcdef0123456789abcdef01234567"
+    withheld = {
+        "local.yaml": f"# mine\nwandb_api_key: {key}\ndb: postgres://u:Xk39fjq0Zp1@db/x\nentity: lab\n",
+        "env.sh": f"#!/bin/sh\nexport WANDB_API_KEY={key}\n",
+        "prod_secrets.yaml": "a: b",
+        "hf_token.yaml": "a: b",
+    }
+    kept = {
+        "train.py": f"api_key = '{key}'\ntrain()\n",
+        "config.yaml": f"api_key: {key}\nlr: 1\n",
+        **dict.fromkeys(("hf_token_classification.yaml", "secret_sharing.yaml"), "tokenizer: gpt2-medium-345"),
+        "prompts/system.txt": "Be brief.",
+    }
+    write_files(project.folder, withheld | kept)
+    assert project.kept() == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("__editable__.lib-1.pth", "FOLDER\n"), ("__editable___lib_1_finder.py", "MAPPING = {'lib': 'FOLDER'}\n")],
+)
+def test_a_package_that_is_installed_as_editable_is_kept(project, tmp_path, name, text):
+    make_repository(tmp_path / "library", {"src/lib.py": "old"})
+    pointer = text.replace("FOLDER", str(tmp_path / "library/src"))
+    write_files(tmp_path / "env", {"bin/python3": "", f"lib/python3.12/site-packages/{name}": pointer})
+    write_files(project.folder, named("train.py"))
+    on_path = project.kept("python3", "train.py", environment={b"PATH": os.fsencode(tmp_path / "env/bin")})
+    assert (
+        on_path == project.kept("../env/bin/python3", "train.py") == {"train.py": "x", "../library/src/lib.py": "old"}
+    )

@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import gpuco
-from tests.support.live import GPUCO, until
+from tests.support.live import GPUCO, TIMEOUT_S, until
 from tests.support.repositories import commit, git, make_repository, write_files
 
 pytestmark = pytest.mark.usefixtures("real_time")
@@ -282,3 +283,58 @@ def test_gits_index_is_left_alone(repository, flags):
     before = (repository.work / ".git/index").stat().st_ino
     assert finish(repository, repository.submit("--hold", *flags, *RUN))[1]["uncommitted_files"] == []
     assert (repository.work / ".git/index").stat().st_ino == before
+
+
+def test_experiments_that_only_keep_an_order_each_have_their_own_config(repository):
+    first = repository.submit_gated("--gpus", 0)
+    until(lambda: repository.show(first)["state"] == "running")
+    second = repository.submit("--after-any", first, *RUN)
+    edit(repository, "c.yaml")
+    repository.open_gate()
+    repository.run("wait", second)
+    assert printed(repository, second)[2] == "old"
+
+
+def test_a_retry_keeps_the_only_copy_of_a_script_that_is_gone_and_runs_in_its_removed_folder(agent):
+    make_repository(agent.work, {"sub/a.py": "print('ran'); raise SystemExit(1)"})
+    agent.run("wait", job := python(agent, "a.py", "--cwd", "sub"), status=1)
+    (agent.work / "sub/a.py").unlink()
+    assert "a.py is gone. `gpuco retry --same-code`" in agent.run("retry", job, status=2).stderr
+    (agent.work / "sub").rmdir()
+    agent.run("retry", "--same-code", job)
+    agent.run("wait", job, status=1)
+    assert printed(agent, job) == ["ran"]
+
+
+def test_skip_done_counts_hydras_configs_and_tells_of_a_changed_module(repository):
+    write_files(repository.work, {"h.py": "# @hydra.main(config_path='conf')", "conf/db/a.yaml": "old"})
+    command = ("submit", "--skip-done", "--gpus", 0, "--", sys.executable, "h.py")
+    repository.run("wait", repository.run(*command).stdout.strip())
+    edit(repository, "helper.py")
+    assert (skipped := repository.run(*command)).stdout == ""
+    assert "gpuco show 1 --diff now" in skipped.stderr
+    edit(repository, "conf/db/a.yaml")
+    assert repository.run(*command).stdout == "2\n"
+
+
+def test_run_says_why_it_cannot_start(repository):
+    repository.submit_gated("--gpus", "all")
+    argv = [*repository.program, "run", "--snapshot", "--", "cat", "c.yaml"]
+    with subprocess.Popen(argv, env=repository.env, cwd=repository.work, stderr=subprocess.PIPE, text=True) as run:
+        assert "is queued" in run.stderr.readline()
+        edit(repository, "c.yaml")
+        repository.open_gate()
+        assert "changed since: c.yaml" in run.stderr.read()
+    assert run.returncode == 126
+
+
+def test_an_executors_calls_read_what_its_client_writes(agent):
+    client = """
+import gpuco
+with gpuco.Executor(1, gpus=0) as pool:
+    for text in ("one", "two"):
+        open("trial.yaml", "w").write(text)
+        assert pool.submit(lambda: open("trial.yaml").read()).result() == text
+"""
+    write_files(agent.work, {"a.py": client, "trial.yaml": "of the last run"})
+    subprocess.run([sys.executable, "a.py"], env=agent.env, cwd=agent.work, check=True, timeout=TIMEOUT_S)

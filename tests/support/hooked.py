@@ -36,8 +36,7 @@ class Project:
         _wait_for_files_clock(self.store / "runs", code["taken_at"])
         folder = self.store / "runs" / code["packs"][0]
         folder.mkdir()
-        usual = {"store": str(self.store), "packs": code["packs"], "taken_at": code["taken_at"], "is_whole": True}
-        usual |= {"windows": [], "rewrites_from": float("inf"), "own_outputs": []}
+        usual = view.usual_settings(str(self.store), code["packs"], code["taken_at"])
         (folder / view.SETTINGS_FILE).write_bytes(marshal.dumps(usual | settings, view.MARSHAL_VERSION))
         return Job(self, folder)
 

@@ -62,6 +62,8 @@ def _report(job_id: int, follower: Follower) -> events.Reported:
 def _warnings(record: JobRecord, attempt: AttemptRecord, facts: Facts) -> Iterator[Reason]:
     if changed := [path for path in attempt.changed_files(record.command) if not (attempt.code and is_output(path))]:
         yield because("read_live" if attempt.code else "code_changed", files=_few(changed))
+    if copies := facts.get("saved_copies"):
+        yield because("overwrote_later", files=_few(list(copies)))
     if limits := facts.get("unmet_limits"):
         yield because("unmet_limits", limits=", ".join(limits))
     if commands := facts.get("leftover_commands"):

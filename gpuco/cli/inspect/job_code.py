@@ -67,7 +67,7 @@ def write_code(home: Home, job: JobView, folder: str) -> None:
     words = [_in_the_copy(local_text(word), origin, root, folder, entries) for word in job["command"]]
     output.say(f"Wrote {counted(len(entries), 'file')} of job {job['id']} into {folder}. To run it there:")
     print(printable(f"  cd {shlex.quote(directory)} && {shlex.join(words)}"))
-    output.say("It also needs its environment, its data and its credentials, which are not kept.")
+    output.say("It also needs its environment, its data and its files of credentials, which are not kept.")
     if job["changed_files"]:
         output.say(f"The job read later versions of these files: {', '.join(job['changed_files'])}")
 

@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
         return
     print_table(headers, rows, wrapping=[CHANGED_FILES], keep_case=True)
     if any(job["changed_files"] for job in jobs):
-        output.say(f"{CHANGED_FILES} were read as they were when the job ran, and not as it was submitted.")
+        output.say(f"{CHANGED_FILES} are those of which a job read a later version than was submitted.")
     if not metrics:
         output.say("No job has printed a metric yet. Print lines such as val_acc=0.91, or call gpuco.report.")
 

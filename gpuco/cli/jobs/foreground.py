@@ -94,7 +94,7 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
         raise GpucoError(facts.get("problem") or f"The supervisor of job {job_id} was killed. See `gpuco show`.")
     with contextlib.suppress(GpucoError, OSError):  # so that the next command finds the job ended
         (job,) = call(home, requests.WAIT, RECORDING_TIMEOUT_S, jobs=[str(job_id)])
-        if facts["cause"] in ("time_limit", "cancelled"):
+        if facts["cause"] in ("time_limit", "cancelled", "code_not_served"):
             print(f"gpuco: job {job_id}: {job['reason']}.", file=sys.stderr)
     if number := getattr(signal, facts.get("signal") or "", None):
         return _die_of(number)

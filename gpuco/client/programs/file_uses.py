@@ -23,6 +23,11 @@ READ_NOTHING = re.compile(
     r"[:[]|basename|cd|chmod|date|dirname|du|echo|eval|exit|false|for|ln|ls|mkdir|printf|pushd|readlink|realpath|rm|seq"
     r"|set|sleep|stat|tee|test|touch|trap|true|truncate|wait|which"
 )
+# What these write, if anything, is named in their call.
+WRITE_NOTHING_ELSE = re.compile(
+    r"awk|cat|conda|cut|df|env|free|git|grep|head|hostname|id|mamba|micromamba|mktemp|ml|module|nproc|nvidia-smi|printenv"
+    r"|pwd|read|scontrol|sed|shift|shuf|sort|source|\.|tail|tr|ulimit|uname|wc|whoami"
+)
 REWRITING_GIT = {"pull", "checkout", "switch", "apply", "am", "merge", "rebase", "reset", "restore", "revert"}
 REWRITING_GIT |= {"cherry-pick", "stash", "submodule", "bisect"}
 _AFTER_AN_UNKNOWN_FOLDER = re.compile(r"(?:[$`].*[)}`]|\$\w+)/([^$`]+)", re.DOTALL)
@@ -78,6 +83,21 @@ def outputs_of(call: Call) -> Iterator[str]:
 def likely_outputs_of(call: Call) -> Iterator[str]:
     """Yield the paths that it is given in options such as --out."""
     return _paths(call, () if READ_NOTHING.fullmatch(call.name) else output_names(call.words[1:]))
+
+
+def may_write_unnamed_files(call: Call) -> bool:
+    """Whether it may, as `make` and `tar` do. The walk goes through a line of shell itself."""
+    return not (WRITE_NOTHING_ELSE.fullmatch(call.name) or (call.name in SHELLS and find_shell_line(call.words)))
+
+
+def folders_copied_by(call: Call) -> list[str]:
+    """Return the folders that it copies or packs whole."""
+    operands = [word for word in call.words[1:] if not word.startswith("-")]
+    packs = call.name == "zip" or (
+        call.name == "tar" and bool(re.match(r"-?[a-zA-Z]*c|--create", "".join(call.words[1:2])))
+    )
+    sources = operands[:-1] if call.name in ("cp", "rsync", "scp") else operands[1:] if packs else []
+    return [path for path in _paths(call, sources) if os.path.isdir(path)]
 
 
 def rewrites_files(call: Call) -> bool:

@@ -25,6 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+LARGEST_CREDENTIALS_BYTES, CREDENTIALS_SIGNS = 2048, (b"key", b"token", b"secret", b"passw")
 SCAN_FORMAT = 1  # a scan is only a cache, so one of another format is dropped
 LONGEST_LINEAGE = 200  # then a pack lists all files again, so that reading a snapshot stays quick
 REMEMBERED_CONTENTS = 20_000  # that files had before, for a change of branch
@@ -145,7 +146,7 @@ class Area:
             self.problem = f"{self.root} has more new files than can be kept at once"
             return UNSURE, NOT_KEPT
         content = read_file(absolute)
-        if content is None or kinds.holds_a_private_key(path, content):
+        if content is None or _holds_credentials(path, content):
             return signature, WITHHELD
         digest = digest_of(content)
         place = before.split(" ", 2)[2] if before.startswith(digest) else self._place_of(digest, content, pack)
@@ -181,6 +182,16 @@ class Area:
 
 def version_text(areas: list[Area]) -> str:
     return f"{sum(area.version for area in areas) % (1 << VERSION_BITS):016x}"[:8]
+
+
+def _holds_credentials(path: str, content: bytes) -> bool:
+    if kinds.holds_a_private_key(path, content):
+        return True
+    if len(content) > LARGEST_CREDENTIALS_BYTES or not any(map(content.lower().__contains__, CREDENTIALS_SIGNS)):
+        return False
+    from gpuco.client.snapshot.credentials import is_made_of_secrets  # `re` would slow every submission
+
+    return is_made_of_secrets(content, kinds.is_source(path))
 
 
 def _empty_scan(root: str) -> dict[str, Any]:

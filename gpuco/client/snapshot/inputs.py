@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import zlib
 
 from gpuco.client.command import digest_of
 from gpuco.client.snapshot.hook import kinds
+from gpuco.client.snapshot.hook.view import read_file
 from gpuco.client.snapshot.named import NamedFiles
+from gpuco.client.snapshot.store import digest_of as digest_of_content
 from gpuco.client.submission import from_wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.client.submission import Submission
 
+MOST_HYDRA_FOLDERS = 100
 SYSTEM_FOLDERS = ("/usr/bin/", "/usr/lib/", "/etc/", "/proc/", "/sys/", "/dev/")
 
 
@@ -28,6 +32,8 @@ def note_inputs(submission: Submission) -> list[str]:
                 path for path in filter(_is_own, files) if kinds.is_code(path) or "." not in os.path.basename(path)
             )
             inputs_by_files[files] = {input_key(path): digest_of(path) or "" for path in wanted}
+            for folder in filter(None, map(_hydras_folder, files[:1])):
+                inputs_by_files[files][input_key(folder)] = _digest_of_configs(folder)
         job["inputs"] = inputs_by_files[files]
     return list(filter(_is_own, dict.fromkeys(path for files in inputs_by_files for path in files)))
 
@@ -43,6 +49,21 @@ def is_installed(path: str) -> bool:
 
 def local_text(word: str) -> str:
     return word if word.isascii() else os.fsdecode(from_wire(word))
+
+
+def _hydras_folder(script: str) -> str:
+    """Return the folder of configs that the script gives Hydra, if it does."""
+    text = os.fsdecode(read_file(script) or b"") if script.endswith(".py") else ""
+    words = text.partition("hydra.main(")[2].partition(")")[0].partition("config_path")[2].replace("'", '"').split('"')
+    return os.path.normpath(os.path.join(os.path.dirname(script), words[1])) if len(words) > 2 else ""
+
+
+def _digest_of_configs(folder: str) -> str:
+    paths: list[str] = []
+    for place, subfolders, names in itertools.islice(os.walk(folder), MOST_HYDRA_FOLDERS):
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in kinds.OUTPUT_FOLDERS)
+        paths += (f"{place}/{name}" for name in sorted(names) if name.endswith((".yaml", ".yml")))
+    return digest_of_content(b"\0".join(os.fsencode(path) + (read_file(path) or b"") for path in paths))
 
 
 def _is_own(path: str) -> bool:

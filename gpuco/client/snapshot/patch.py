@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
+from gpuco.client.snapshot.credentials import holds_a_secret
 from gpuco.client.snapshot.store import digest_of
-from gpuco.common import secret_signs as signs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,13 +54,13 @@ def of_file(path: str, old: Version | None, new: Version | None, digest: Callabl
     else:
         sides = (name if version else b"/dev/null" for name, version in zip(names, (old, new), strict=True))
         shown = body = b"--- %b\n+++ %b\n" % tuple(sides) + b"".join(_hunks(_lines(before), _lines(after)))
-    return left_out(path, _HOLDS_A_TOKEN) if _holds_token(shown) else header + body
+    return left_out(path, _HOLDS_A_TOKEN) if holds_a_secret(shown) else header + body
 
 
 def without_tokens(diff: bytes) -> bytes:
     """Return a patch that git has written, less the parts that `of_file` would leave out."""
     parts = re.split(rb"(?m)^(?=diff --git )", diff)
-    return b"".join(left_out(_path_in(part), _HOLDS_A_TOKEN) if _holds_token(part) else part for part in parts)
+    return b"".join(left_out(_path_in(part), _HOLDS_A_TOKEN) if holds_a_secret(part) else part for part in parts)
 
 
 def _path_in(part: bytes) -> str:
@@ -71,12 +71,6 @@ def _quoted(path: str) -> bytes:
     name = os.fsencode(path)
     escaped = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%03o" % odd[0][0], name)
     return name if escaped == name and b" " not in name else b'"%b"' % escaped
-
-
-def _holds_token(data: bytes) -> bool:
-    text = data.decode("latin-1")
-    prefixed = re.finditer(signs.PREFIXED_TOKEN, text)
-    return bool(re.search(signs.CERTAIN_TOKEN, text)) or any(signs.is_token_body(each[1]) for each in prefixed)
 
 
 def _lines(content: bytes) -> list[bytes]:

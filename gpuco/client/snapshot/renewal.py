@@ -48,6 +48,8 @@ def _submission_of(batch: StoredBatch, request: str) -> Submission:
         for job in batch["jobs"]:
             parameters = {name: local_text(value) for name, value in job["parameters"].items()}
             submission.add(list(map(local_text, job["argv"])), None, parameters)
+            if job["script"] and job["script"] not in submission.jobs[-1]["files"]:
+                raise InputError(f"Its script {local_text(job['script'])} is gone.")
     except InputError as error:
         remedy = " `gpuco retry --same-code` runs the code that it had." if request == requests.RETRY else ""
         raise InputError(f"Job {batch['label']} cannot take the code as it is now. {error}{remedy}") from None

@@ -6,6 +6,7 @@ import os
 from itertools import pairwise
 
 from gpuco.client import command, git
+from gpuco.client.snapshot.editable import editable_folders
 from gpuco.client.snapshot.hook import kinds
 from gpuco.client.snapshot.inputs import is_installed, local_text
 
@@ -30,6 +31,9 @@ def roots_of(submission: Submission, named: list[str]) -> list[str]:
         folder = os.path.realpath(os.path.join(directory, entry))
         if os.path.isdir(folder) and not is_installed(f"{folder}/"):
             roots.append(repository_of(folder) or (folder if f"{folder}/".startswith(f"{directory}/") else None))
+    if any(roots) or any(map(kinds.is_source, named)):
+        folders = editable_folders(_words_of(submission), directory, submission.environment)
+        roots += (repository_of(folder) or folder for folder in folders if not is_installed(f"{folder}/"))
     return [root for root in dict.fromkeys(roots) if root and root != "/"]
 
 

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 BARE_DEPTH, BARE_SUBFOLDERS, BARE_FOLDERS = 3, 64, 300
 SAMPLED_ENTRIES, MOST_JSON_FILES = 1000, 200
 WEIGHTS_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".gguf", ".h5", ".keras")
-CONFIG_FOLDER_SIGNS = ("conf", "cfg", "param", "setting", "recipe")
 
 
 class Selection:
@@ -149,12 +148,12 @@ class Selection:
             return signature, ([], [], is_clone)
         if name != "." and not _may_hold_code(name, files, subfolders):
             return signature, ([], sorted(tracked_folders & {prefix + each for each in subfolders}), False)
-        code = [prefix + each for each in files if kinds.is_code(each) or each.endswith(".json")]
+        code = [prefix + each for each in files if kinds.is_code(prefix + each) or each.endswith(".json")]
         has_source = is_tracked or any(map(kinds.is_source, code))
         code = [
             path for path in code if path not in self._tracked_files and not (_is_hidden(path) or _is_left_out(path))
         ]
-        is_for_configs = any(sign in name.lower() for sign in CONFIG_FOLDER_SIGNS)
+        is_for_configs = any(sign in name.lower() for sign in kinds.CONFIG_SIGNS)
         if not is_for_configs and not (has_source and sum(path.endswith(".json") for path in code) <= MOST_JSON_FILES):
             code = [path for path in code if not path.endswith(".json")]
         wanted = [
@@ -187,7 +186,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _may_hold_code(name: str, files: set[str], subfolders: set[str]) -> bool:
     if not kinds.ENVIRONMENT_SIGNS.isdisjoint(files | subfolders):
         return False
-    if "__init__.py" in files or any(sign in name.lower().rpartition("/")[0] for sign in CONFIG_FOLDER_SIGNS[:2]):
+    if "__init__.py" in files or any(sign in name.lower().rpartition("/")[0] for sign in kinds.CONFIG_SIGNS[:2]):
         return True
     if name.rpartition("/")[2].lower() in kinds.OUTPUT_FOLDERS:
         return any(each.endswith((".py", ".sh")) for each in files)

@@ -280,6 +280,7 @@ class CodeStore(TypedDict):
 
 
 class StoredCommand(TypedDict):
+    script: str | None  # if it was there at the submission
     id: int
     argv: list[str]
     parameters: dict[str, str]

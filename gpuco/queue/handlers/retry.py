@@ -98,8 +98,9 @@ def jobs_code(
                 "batch_script": command.argv[slurm.script_position] if slurm else None,
                 "jobs": [],
             }
+        script = command.script if command.script in command.files else None
         batches[record.batch_id]["jobs"].append(
-            {"id": job_id, "argv": list(command.argv), "parameters": command.parameters}
+            {"id": job_id, "argv": list(command.argv), "parameters": command.parameters, "script": script}
         )
     return list(batches.values())
 

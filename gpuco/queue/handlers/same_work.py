@@ -6,6 +6,7 @@ from gpuco.common.errors import InputError
 from gpuco.common.units import ranges_text
 from gpuco.model.job import OPEN_STATES, JobState
 from gpuco.protocol.reasons import because
+from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.code import renew_like
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
@@ -15,13 +16,13 @@ from gpuco.queue.store.records import HELD_BY_GPUCO, GroupRecord, NewJob
 
 
 def find(
-    store: Store, new: list[NewJob], name: str | None, group: GroupRecord | None
+    caller: Caller, new: list[NewJob], name: str | None, group: GroupRecord | None
 ) -> tuple[dict[int, JobState], dict[int, NewJob]]:
     """Return, by identity, the state of the stored jobs that make --skip-done leave one out.
 
     Also return those of them that gpuco has held, each with the new job whose code it is to run.
     """
-    by_identity = {each.identity: each for each in new}
+    store, by_identity = caller.queue.store, {each.identity: each for each in new}
     twins = [twin for twin in store.jobs.with_identities(by_identity) if twin[2] in ("done", *OPEN_STATES)]
     stored = store.outcomes.jobs(twin[1] for twin in twins)
     held_ids = set(store.jobs.ids_where(f"id IN {LISTED} AND +{HELD_BY_GPUCO}", listed(stored)))
@@ -29,6 +30,7 @@ def find(
         twin for twin in twins if twin[1] in held_ids or has_same_inputs(stored[twin[1]], by_identity[twin[0]].job)
     ]
     done: dict[int, JobState] = {identity: state for identity, _, state, _ in twins if state == "done"}
+    _tell_of_other_code(caller, [job_id for _, job_id, state, _ in twins if state == "done"], new[0])
     unended = [twin for twin in twins if twin[0] not in done]
     if name and (outside := [job_id for _, job_id, _, group_id in unended if not group or group_id != group.id]):
         raise InputError(
@@ -37,6 +39,16 @@ def find(
         )
     held = {job_id: by_identity[identity] for identity, job_id, _, _ in unended if job_id in held_ids}
     return {identity: "queued" if job_id in held else state for identity, job_id, state, _ in unended} | done, held
+
+
+def _tell_of_other_code(caller: Caller, done_ids: list[int], new: NewJob) -> None:
+    """Imported modules do not make work different, but the user should know that they have changed."""
+    for record in caller.queue.store.jobs.get_all(sorted(done_ids)[-1:]):
+        if record.command.code and new.command.code and record.command.code.version != new.command.code.version:
+            job = caller.queue.store.label(record.job.id)
+            caller.notices.append(
+                f"job {job} counts as done, but ran other code than you have now: see `gpuco show {job} --diff now`."
+            )
 
 
 def release_with_new_code(queue: QueueService, held: dict[int, NewJob], now: float) -> None:

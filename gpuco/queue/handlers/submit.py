@@ -70,7 +70,7 @@ def submit(
         *_dependencies(caller, options.after, any_end=False),
         *_dependencies(caller, options.after_any, any_end=True),
     ]
-    covered, held = same_work.find(store, new, options.group, group) if options.skip_done else ({}, {})
+    covered, held = same_work.find(caller, new, options.group, group) if options.skip_done else ({}, {})
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
     tether = options.ends_with and tethers.tether_to(caller, options.ends_with)

@@ -32,8 +32,13 @@ class Dependencies(Table):
         ).fetchall()
 
     def runs_of(self, dependency: Dependency) -> list[tuple[int, float | None, float | None]]:
-        """Return the batch, the start and the end of each attempt of the dependency's jobs."""
+        """Return the batch, the start and the end of each attempt of the dependency's jobs.
+
+        --after-any only keeps an order, so a config that changes meanwhile is the next experiment's. There an attempt
+        has no times if it ran kept code, whose writes are marked.
+        """
         end = "coalesce(json_extract(attempt, '$.outcome.ended_at'), json_extract(attempt, '$.ended_on_node_at'))"
+        end = f"CASE WHEN json_extract(attempt, '$.code') IS NULL THEN {end} END" if dependency.any_end else end
         times = f"batch_id, json_extract(attempt, '$.started_at'), {end}"
         return self._sql(
             f"SELECT {times} FROM jobs LEFT JOIN attempts ON job_id = id WHERE {dependency.members}"

@@ -16,7 +16,7 @@ from gpuco.client.programs.walk import CHANGE_PATH, Walk
 from gpuco.client.snapshot.hook import kinds
 from gpuco.client.snapshot.hook.view import RUN_VARIABLE
 from gpuco.supervisor.edits import TextEdits
-from gpuco.supervisor.serving import imports, pythons, scripts
+from gpuco.supervisor.serving import folders, imports, pythons, scripts
 from gpuco.supervisor.serving.files import located, real
 from gpuco.supervisor.serving.places import InArguments, InShellCode
 
@@ -55,6 +55,7 @@ class Plan:
     def __init__(self, argv: Sequence[str], edits: CommandEdits, run: Run, files: SubmittedFiles) -> None:
         self._argv, self._edits, self._run, self._files = argv, edits, run, files
         self.unserved: dict[str, bool] = {}  # the files that it reads as they are, and whether each is a program
+        self.copied: list[str] = []  # touched files in the folders that it copies, as for a record of its code
         self.variables: dict[str, str] = {}  # to add
         self._uses: dict[Call, _Uses] = {}
         self._states: dict[Call | None, int] = {}  # of the hook, in the shell that each call starts
@@ -73,6 +74,10 @@ class Plan:
         if any(map(file_uses.rewrites_files, self._uses)):
             self._run.expect_rewrites()
         for call, uses in self._uses.items():
+            if not os.path.isdir(call.directory):
+                folders.restore(self._run.view.snapshot, self._run.root, call.directory)
+            if call.name in ("cd", "pushd"):  # it may go on in the copy
+                self._cannot_serve(self.copied)
             self._cannot_serve(uses.inputs)
             state = self._states[call] = self._keep_hook(call)
             if call.words:
@@ -144,9 +149,7 @@ class Plan:
             return
         script = scripts.script_of(call, self._files) if uses.program or uses.arguments or call.runs else None
         is_copied = bool(script and state != UNREACHABLE and self._copy(script, uses))
-        if (
-            call.runs and call.parent is None and real(call.runs) in self._files.given
-        ):  # an sbatch script has its own copy
+        if call.runs and not call.parent and real(call.runs) in self._files.given:  # an sbatch script has its own copy
             self._open_to_edits(call, call.runs)
         elif call.runs and self._files.is_file(call.runs):  # the walk has seen what becomes of its arguments
             self._cannot_serve([] if is_copied else [call.runs], is_program=True)
@@ -157,6 +160,9 @@ class Plan:
                 self._cannot_serve([uses.program or self._own_program_on_path(call, uses)], is_program=True)
             self._with_unserved_variables += [call] * any("$" in word for word in call.typed)
             self._look_inside(call, uses)
+            self._run.runs_others |= file_uses.may_write_unnamed_files(call)
+            for folder in file_uses.folders_copied_by(call):
+                self.copied += folders.touched_code(self._run.view.snapshot, folder, self._run.settings["taken_at"])
 
     def _own_program_on_path(self, call: Call, uses: _Uses) -> str:
         path = "" if "/" in call.words[0] else self._files.find(call.name, {"PATH": uses.search_path})
@@ -170,6 +176,9 @@ class Plan:
             place.edits.insert(start, pythons.before_command(self._run.hook_folder))
             state = HOOKED
         named = [*filter(None, [uses.program]), *uses.arguments]
+        self._run.settings["named"] += map(real, named)
+        if any(path.endswith(".py") and not self._files.is_file(path) for path in named):  # it may be in the copy
+            self._cannot_serve(self.copied)
         if ignores_the_hook or state in (DROPPED, UNREACHABLE):
             self._cannot_serve(self._with_imports(named, call, uses))
             return

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import marshal
-import math
 import os
 import time
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gpuco.attempt.messages import Spec
-    from gpuco.client.snapshot.hook.view import Settings
 
 
 class Run:
@@ -28,15 +26,10 @@ class Run:
         code, self._note_temporary = spec["code"], note_temporary
         self.root, self._store = os.fsdecode(from_wire(code["root"])), os.fsdecode(from_wire(spec["code_store"]))
         self.folder = f"{self._store}/runs/{os.urandom(6).hex()}"
-        self.settings: Settings = {
-            "store": self._store,
-            "packs": list(code["packs"]),
-            "taken_at": code["taken_at"],
-            "is_whole": bool(code["packs"]) and not code.get("problem"),
-            "windows": [(start, end) for start, end in spec.get("earlier_runs", ())],
-            "rewrites_from": math.inf,
-            "own_outputs": [],
-        }
+        self.settings = view.usual_settings(self._store, list(code["packs"]), code["taken_at"])
+        self.settings["is_whole"] = bool(code["packs"]) and not code.get("problem")
+        self.settings["windows"] = [(start, end) for start, end in spec.get("earlier_runs", ())]
+        self.runs_others = False  # programs that may write any file, and leave no mark
         self.hook_folder = ""
         self._temporary_paths: list[str] = []
         self._versions: dict[str, int] = {}  # of its own outputs, when they were last marked
@@ -92,6 +85,8 @@ class Run:
         with contextlib.suppress(OSError):
             os.utime(f"{self.folder}/{view.SETTINGS_FILE}")
             self.mark_own_outputs()
+        if self.runs_others:
+            self.view.begin_gap()
 
     def mark_own_outputs(self) -> None:
         """Tell the user's other jobs of the files that its shell code is about to write, or has written since."""
@@ -109,9 +104,12 @@ class Run:
     def read_live(self) -> list[str]:
         """Return the changed files that the job has read as they are now."""
         with contextlib.suppress(OSError):
-            if (size := os.stat(path := f"{self.folder}/{view.READ_LIVE_FILE}").st_size) != self._read_live[0]:
-                self._read_live = size, list(dict.fromkeys(os.fsdecode(view.read_file(path) or b"").split("\0")[:-1]))
+            if (size := os.stat(f"{self.folder}/{view.READ_LIVE_FILE}").st_size) != self._read_live[0]:
+                self._read_live = size, list(dict.fromkeys(self.view.records(view.READ_LIVE_FILE)))
         return self._read_live[1]
+
+    def saved_copies(self) -> list[str]:
+        return self.view.records(view.SAVED_FILE) if os.path.exists(f"{self.folder}/{view.SAVED_FILE}") else []
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 
-from gpuco.client.snapshot.hook.packs import pack_path
+from gpuco.client.snapshot.hook.packs import Snapshot, pack_path
 from gpuco.client.submission import from_wire, to_wire
+from gpuco.supervisor.serving import folders
 from gpuco.supervisor.serving.files import SubmittedFiles, real
 from gpuco.supervisor.serving.plan import Plan
 from gpuco.supervisor.serving.run import Run
@@ -49,7 +50,7 @@ class ServedCode:
         if held := [path for path in changed if not run.view.is_live(path)]:
             more = f" and {len(held) - MAX_FILES_IN_A_REASON} more" * (len(held) > MAX_FILES_IN_A_REASON)
             raise NotServedError(", ".join(self._as_the_user_sees(held[:MAX_FILES_IN_A_REASON])) + more)
-        for path in changed:
+        for path in (*changed, *filter(self.files.has_changed, plan.copied)):
             run.view.note_read_live(path)
         if slurm := self._spec.get("slurm"):
             slurm["script_text"] = to_wire(plan.edited_batch_script(from_wire(slurm["script_text"])))
@@ -86,6 +87,10 @@ class ServedCode:
             late = self._changed() if has_ended else []
         return self._as_the_user_sees(dict.fromkeys((*self._run.read_live(), *late)))
 
+    def saved_copies(self) -> tuple[str, ...]:
+        """Return the copies of the later versions of files that it has overwritten."""
+        return self._as_the_user_sees(self._run.saved_copies())
+
     def close(self) -> None:
         self._run.close()
 
@@ -97,6 +102,13 @@ class ServedCode:
 
     def _as_the_user_sees(self, paths: Iterable[str]) -> tuple[str, ...]:
         return tuple(to_wire(os.path.relpath(path, self._directory)) for path in list(paths)[:MAX_FILES_NAMED] if path)
+
+
+def restore_directory(spec: Spec) -> None:
+    """Make the job's directory again, if it is a folder of its code that has been removed."""
+    with contextlib.suppress(OSError):
+        snapshot = Snapshot(_local(spec["code_store"]), spec["code"]["packs"])
+        folders.restore(snapshot, _local(spec["code"]["root"]), _local(spec["directory"]))
 
 
 def _local(text: str) -> str:

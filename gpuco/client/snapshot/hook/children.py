@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import _posixsubprocess
+import atexit
 import os
 import posix
 import time
 
 from . import kinds
-from .commands import commands_of, ignores_the_hook, is_python
+from .commands import SHELLS, commands_of, ignores_the_hook, is_python
 from .files import version_of
-from .paths import link_target, status_of, text_of
+from .paths import status_of, text_of
 from .stand_ins import replace
-from .view import RUN_VARIABLE, SETTINGS_FILE
+from .view import RUN_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,9 +34,8 @@ def install(files: Files, marks: Marks, hook_folder: str) -> None:
             replace(os, name, children.spawning(getattr(posix, name)))
     for name in ("system", "execv", "execve", "waitpid"):
         replace(os, name, getattr(children, name))
-    parent = link_target(f"/proc/{os.getppid()}/exe")
-    if parent and not is_python(parent) and (settings := status_of(f"{files.view.run_folder}/{SETTINGS_FILE}")):
-        files.view.note_others(settings.st_mtime, time.time())  # a shell script's earlier steps
+    if files.view.end_gap():  # a shell script's earlier steps
+        atexit.register(files.view.begin_gap)
 
 
 class _Children:
@@ -114,6 +114,8 @@ class _Children:
         if not words or (is_python(words[0]) and not ignores_the_hook(words)):
             return None
         watched = []
+        if words[0].rpartition("/")[2] in (*SHELLS, "make") or words[0].endswith(".sh"):  # it may go on to a Python
+            self._files.view.begin_gap()
         for command in commands_of(words):
             self._marks.written(self._kept(command.outputs, directory))  # now, for the shell's later commands
             if command.builds:
@@ -140,6 +142,7 @@ class _Children:
     def _finish(self, watch: Watch | None) -> None:
         if watch:
             started_at, versions = watch
+            self._files.view.end_gap()
             self._files.view.note_others(started_at, time.time())
             self._marks.written([path for path, version in versions.items() if version_of(status_of(path)) != version])
 

@@ -38,6 +38,7 @@ class Files:
         self.children.pop("", None)  # which also stands for a path that is not valid
         self.names = {"", ".", ".."}.union(*self.children.values(), (root.split("/")[-2] for root in self.roots))
         self.held: set[str] = set()  # what this process may have locked: closing any descriptor of it would unlock it
+        self.were_served: set[str] = set()  # and not written since
         self._noted: set[str] = set()
         self._compared: dict[str, tuple[tuple[int, ...], bool]] = {}
 
@@ -105,9 +106,8 @@ class Files:
         if len(text) > 1:
             has_changed = self.has_changed(path, Entry(text))
         else:
-            is_own_source = kinds.is_source(path) and path.startswith(self.roots) and not kinds.is_of_a_package(path)
-            is_code = text == NOT_KEPT or (not text and is_own_source)
-            has_changed = is_code and status.st_ctime >= self.taken_at
+            is_code = text == NOT_KEPT or (not text and kinds.is_source(path) and not kinds.is_of_a_package(path))
+            has_changed = is_code and status.st_ctime >= self.taken_at and (bool(text) or self._is_in_a_project(path))
         if has_changed:
             self._noted.add(path)
             self.view.note_read_live(path)
@@ -123,6 +123,17 @@ class Files:
         """Whether the job sees the folder even if it is gone. One for outputs is left for the job to make anew."""
         code = (path for path in self.kept_under(folder) if kinds.is_source(path) or kinds.is_config(path))
         return any(map(self.served, code))
+
+    def _is_in_a_project(self, path: str) -> bool:
+        """Whether it is in a kept folder, beside one, or in a repository. Other new source is in a compiler's cache."""
+        folder = path.rpartition("/")[0]
+        if path.startswith(self.roots) or any(root.startswith(f"{folder}/") for root in self.roots):
+            return True
+        while folder and "/." not in folder[folder.rfind("/") :]:
+            if status_of(f"{folder}/.git"):
+                return True
+            folder = folder.rpartition("/")[0]
+        return False
 
     def _index(self, root: str, entries: dict[str, str]) -> None:
         last, names = None, []

@@ -29,6 +29,14 @@ OUTPUT_FOLDERS = {
 PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages", "node_modules"))
 NEVER_CODE = PACKAGE_FOLDERS | {"__pycache__"}
 ENVIRONMENT_SIGNS = frozenset(("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))  # in a folder that is one, or a cache
+CONFIG_SIGNS = ("conf", "cfg", "param", "setting", "recipe")  # in the name of a file or a folder
+# The files that these modules write in compiled code, where the hook does not see it
+NATIVE_WRITERS = {
+    **dict.fromkeys(("polars", "duckdb", "pyarrow.csv"), (".csv", ".tsv", ".jsonl")),
+    "tokenizers": ("tokenizer.json", "vocab.json", "vocab.txt", "merges.txt"),
+    "sentencepiece": (".model", ".vocab"),
+    **dict.fromkeys(("xgboost", "lightgbm", "catboost"), ("model.json", "model.txt")),
+}
 _TABLE_ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".md")
 _CREDENTIALS = {
     *(".env", ".envrc", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".htpasswd", ".git-credentials", ".s3cfg"),
@@ -37,6 +45,7 @@ _CREDENTIALS = {
 }
 _CREDENTIALS_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".token", ".tfvars")
 _CREDENTIALS_WORDS = {"secret", "secrets", "credential", "credentials", "creds", "password", "passwords", "apikey"}
+_CREDENTIALS_PLURALS = {"secrets", "credentials", "creds", "passwords", "keys"}
 _CREDENTIALS_STEMS = {"token", "key", "keys"}
 _ISSUERS = {"api", "access", "auth", "private", "hf", "huggingface", "wandb", "openai", "github", "slack", "gcp", "aws"}
 _CREDENTIALS_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".docker", "secrets", ".secrets", "credentials"}
@@ -47,11 +56,19 @@ def is_source(path: str) -> bool:
 
 
 def is_config(path: str) -> bool:
-    return path.endswith(CONFIG_ENDINGS) and not is_output(path)
+    is_prompt = path.endswith((".txt", ".md")) and "prompt" in _with_its_folder(path)
+    return (is_prompt or path.endswith(CONFIG_ENDINGS)) and not is_output(path)
 
 
 def is_code(path: str) -> bool:
     return is_source(path) or is_config(path)
+
+
+def is_typed_by_people(path: str) -> bool:
+    """Whether it is source or clearly a config. Most other JSON is written by programs."""
+    if path.endswith(".json"):
+        return any(sign in _with_its_folder(path) for sign in CONFIG_SIGNS)
+    return is_code(path)
 
 
 def is_data(path: str) -> bool:
@@ -81,9 +98,11 @@ def is_credentials(path: str) -> bool:
     if is_source(path):  # `secret_sharing.py` is code, and `secrets.py` or `api_keys.py` most likely is not
         others = set(words).difference(("my", "local"), _CREDENTIALS_WORDS, _CREDENTIALS_STEMS, _ISSUERS)
         return not others and (not _CREDENTIALS_WORDS.isdisjoint(words) or _names_an_issued_key(words))
-    if folder.rpartition("/")[2] in _CREDENTIALS_FOLDERS or not _CREDENTIALS_WORDS.isdisjoint(words):
+    if folder.rpartition("/")[2] in _CREDENTIALS_FOLDERS or words[:2] == ["service", "account"] or words == ["token"]:
         return True
-    return words[:2] == ["service", "account"] or words == ["token"] or _names_an_issued_key(words)
+    if name.endswith((".yaml", ".yml")) and not _CREDENTIALS_PLURALS.intersection(words):
+        words = words if words[-1:] and words[-1] in _CREDENTIALS_WORDS | _CREDENTIALS_STEMS else []  # a topic's config
+    return not _CREDENTIALS_WORDS.isdisjoint(words) or _names_an_issued_key(words)
 
 
 def holds_a_private_key(path: str, content: bytes) -> bool:
@@ -92,6 +111,10 @@ def holds_a_private_key(path: str, content: bytes) -> bool:
 
 def _names_an_issued_key(words: list[str]) -> bool:
     return not (_CREDENTIALS_STEMS.isdisjoint(words) or _ISSUERS.isdisjoint(words))
+
+
+def _with_its_folder(path: str) -> str:
+    return "/".join(path.split("/")[-2:]).lower()
 
 
 def _words(name: str) -> list[str]:

@@ -11,6 +11,7 @@ from . import kinds
 from .files import LINK_TAILS, unnamed_file
 from .paths import text_of
 from .stand_ins import drop_own_frames, replace, replace_by_method
+from .updating import before_replacing
 from .writing import in_restored_folder
 
 TYPE_CHECKING = False
@@ -105,6 +106,8 @@ class _Opener:
             return posix.open(path, flags, mode, dir_fd=dir_fd) if copy is None else copy
         if place and not flags & (os.O_WRONLY | os.O_TRUNC):
             files.note_if_changed(place)
+        if flags & os.O_TRUNC:
+            before_replacing(files, place)
         written = self._marks.needed_for(name, dir_fd, follows_links)
         descriptor = in_restored_folder(files, name, dir_fd, lambda: posix.open(path, flags, mode, dir_fd=dir_fd))
         if written:
@@ -136,6 +139,7 @@ class _Opener:
         if not entry:
             files.note_if_changed(path)
             return None
+        files.were_served.add(path)
         # Code comes from the copy even if it is unchanged, since an edit can come between this check and the read.
         if not (kinds.is_source(path) or kinds.is_config(path) or files.has_changed(path, entry)):
             return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import posix
+import sys
 import time
 import zlib
 
@@ -23,11 +24,15 @@ if TYPE_CHECKING:
         windows: list[tuple[float, float]]  # in which the jobs ran that this one comes after
         rewrites_from: float  # since when its own command may change any file, as `git pull` does
         own_outputs: list[str]  # the files that its shell code writes
+        named: list[str]  # the files that its command hands to Python
 
 
 RUN_VARIABLE = "GPUCO_CODE_RUN"  # names an attempt's folder, which has these files
 SETTINGS_FILE, READ_LIVE_FILE = "settings", "read-live"
 OPENED_FILE, OTHERS_FILE = "opened", "others"  # what it has opened for writing, and when it ran other programs
+SAVED_FILE = "saved"  # the copies of later versions that it has overwritten
+GAP_FILE = "gap"  # it is there while other programs may run between two Pythons, and dated from when they began
+TABLE_REMEMBERED_S = 90 * 86400
 CLOCK_TICK_S = 0.01  # by which a file's times can lag
 MARSHAL_VERSION = 4  # which every Python from 3.4 on reads
 
@@ -51,11 +56,15 @@ class View:
             return False
         if changed_at >= settings["rewrites_from"]:
             return True
+        if changed_at <= settings["taken_at"] - CLOCK_TICK_S:
+            return False
         if kinds.is_source(path) and self.snapshot.entry(path):  # an edit, far more likely than another job's work
             return False
-        return changed_at > settings["taken_at"] and any(
-            start <= changed_at <= end for start, end in settings["windows"]
-        )
+        if posix.access(mark_path(settings["store"], clients_key(path, settings["taken_at"])), os.F_OK):
+            return True
+        if changed_at > settings["taken_at"] and any(start <= changed_at <= end for start, end in settings["windows"]):
+            return True
+        return self._was_written_unseen(path, changed_at)
 
     def has_changed(self, path: str, entry: Entry) -> bool:
         return read_file(path, entry.size + 1) != self.snapshot.content(entry)
@@ -64,15 +73,32 @@ class View:
         """Record that the job has read a changed file as it is now."""
         self._append(READ_LIVE_FILE, path)
 
+    def note_saved(self, copy: str) -> None:
+        self._append(SAVED_FILE, copy)
+
+    def begin_gap(self) -> None:
+        """Say that programs other than Python may run from now on."""
+        self._append(GAP_FILE, "")
+
+    def end_gap(self) -> bool:
+        """Record the time since `begin_gap`. Return whether there was one."""
+        try:
+            began_at = posix.stat(path := f"{self.run_folder}/{GAP_FILE}").st_mtime
+            self.note_others(began_at, time.time())
+            posix.unlink(path)
+        except OSError:
+            return False
+        return True
+
     def note_others(self, start: float, end: float) -> None:
         """Record a time in which the job ran programs that are not Python, and whose writes leave no mark."""
         self._append(OTHERS_FILE, f"{start} {end}")
 
     def ran_others_at(self, moment: float) -> bool:
-        spans = (map(float, record.split()) for record in self._records(OTHERS_FILE))
+        spans = (map(float, record.split()) for record in self.records(OTHERS_FILE))
         return any(start - CLOCK_TICK_S <= moment <= end for start, end in spans)
 
-    def mark(self, path: str, is_open: bool = False) -> None:
+    def mark(self, path: str, is_open: bool = False, lasts_s: float = 0.0) -> None:
         """Record that the job has written the file. While it has it open, the mark names the attempt's folder."""
         if is_open and path not in self._opened:
             self._opened.add(path)
@@ -80,7 +106,7 @@ class View:
         try:
             descriptor = posix.open(mark_path(self.settings["store"], path), os.O_WRONLY | os.O_CREAT, 0o600)
             try:
-                now = time.time()  # the kernel's own stamp could be a tick older than a submission before it
+                now = time.time() + lasts_s  # the kernel's own stamp could be a tick older than a submission before it
                 os.ftruncate(descriptor, os.write(descriptor, os.fsencode(self.run_folder) if is_open else b""))
                 os.utime(descriptor, (now, now))
             finally:
@@ -88,9 +114,14 @@ class View:
         except OSError:  # the disk is full, and this process at least must read what it has written
             self._unmarked.add(path)
 
+    def mark_as_table(self, path: str) -> None:
+        """Record that jobs read the file and write it back, so that those of later submissions read it as it is too."""
+        if not self._is_setting(path):
+            self.mark(f"table {path}", lasts_s=TABLE_REMEMBERED_S)
+
     def close_marks(self) -> None:
         """At the attempt's end, touch the marks of the files that were open when their process was killed."""
-        for path in set(self._records(OPENED_FILE)):
+        for path in set(self.records(OPENED_FILE)):
             if read_file(mark_path(self.settings["store"], path)) == os.fsencode(self.run_folder):
                 self.mark(path)
 
@@ -108,6 +139,29 @@ class View:
         writer = read_file(mark)
         return not writer or posix.access(writer, os.F_OK)  # empty if it was closed just now
 
+    def records(self, name: str) -> list[str]:
+        return os.fsdecode(read_file(f"{self.run_folder}/{name}") or b"").split("\0")[:-1]
+
+    def _is_setting(self, path: str) -> bool:
+        return kinds.is_typed_by_people(path) or (kinds.is_config(path) and path in self.settings["named"])
+
+    def _was_written_unseen(self, path: str, changed_at: float) -> bool:
+        """Other programs and compiled code leave no mark. So go by the kind of file, and by what ran at that moment."""
+        loaded = (endings for module, endings in kinds.NATIVE_WRITERS.items() if module in sys.modules)
+        is_native = any(map(path.endswith, loaded)) and changed_at >= self._started_at() - CLOCK_TICK_S
+        if not is_native and self._is_setting(path):
+            return False
+        if is_native or self.ran_others_at(changed_at):
+            self.mark(path)
+            return True
+        return self.is_marked(f"table {path}")
+
+    def _started_at(self) -> float:
+        try:
+            return posix.stat(f"{self.run_folder}/{SETTINGS_FILE}").st_mtime
+        except OSError:
+            return float("inf")
+
     def _append(self, name: str, record: str) -> None:
         try:
             descriptor = posix.open(f"{self.run_folder}/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -118,8 +172,23 @@ class View:
         except OSError:  # the job has ended or the disk is full, and neither is a reason to fail a read
             return
 
-    def _records(self, name: str) -> list[str]:
-        return os.fsdecode(read_file(f"{self.run_folder}/{name}") or b"").split("\0")[:-1]
+
+def usual_settings(store: str, packs: list[str], taken_at: float) -> Settings:
+    return {
+        "store": store,
+        "packs": packs,
+        "taken_at": taken_at,
+        "is_whole": True,
+        "windows": [],
+        "rewrites_from": float("inf"),
+        "own_outputs": [],
+        "named": [],
+    }
+
+
+def clients_key(path: str, taken_at: float) -> str:
+    """Return what an executor's client marks when it writes the file. Only the jobs of its snapshot heed that."""
+    return f"{taken_at} {path}"
 
 
 def mark_path(store: str, path: str) -> str:

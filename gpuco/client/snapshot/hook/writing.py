@@ -7,6 +7,7 @@ import posix
 
 from .paths import status_of, text_of
 from .stand_ins import replace
+from .updating import before_replacing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,12 +29,16 @@ def install(files: Files, marks: Marks) -> None:
     def mkdir(path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
         in_restored_folder(files, text_of(path), dir_fd, lambda: posix.mkdir(path, mode, dir_fd=dir_fd))
 
+    def chdir(path: Any) -> None:
+        in_restored_folder(files, f"{text_of(path)}/any", None, lambda: posix.chdir(path))
+
     for name in ("rename", "replace"):
         replace(os, name, _renaming(getattr(posix, name), files, marks))
     for name in ("remove", "unlink"):
         replace(os, name, _removing(getattr(posix, name), files, marks))
     replace(os, "truncate", truncate)
     replace(os, "mkdir", mkdir)
+    replace(os, "chdir", chdir)
 
 
 def in_restored_folder(files: Files, name: str, dir_fd: int | None, create: Callable[[], Result]) -> Result:
@@ -67,6 +72,7 @@ def _renaming(real: Callable[..., None], files: Files, marks: Marks) -> Callable
         written = [*marks.needed_for(new, follows_links=False), *files.kept_under(old), *files.kept_under(new)]
         if files.snapshot.text_of(old):
             written.append(old)
+        before_replacing(files, new)
         in_restored_folder(files, new, None, lambda: real(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd))
         if new.startswith(files.roots) and status_of(f"{new}/"):  # a folder, whose modules are now the job's own
             written.append(f"{new}/")
