@@ -11,7 +11,7 @@ demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
 
 test: install  ## needs no GPU
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(addprefix --ignore=,$(LONG_TESTS))
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(addprefix --ignore=,$(LONG_TESTS)) $(ONLY)
 
 test-sim: install  ## 200 seeds of the simulator; or SEEDS=N [FIRST=N] of them; or SEED=N [STORY=1] and its digest
 	@$(BIN)/python -m tests.world $(if $(SEED),--seed $(SEED)) $(if $(STORY),--story) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))

@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.live import GPUCO, Live
+from tests.support.releases import RELEASES
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 # It reads only the help, so that it works on any release.
@@ -111,6 +114,7 @@ def test_every_json_key_still_exists(live, old_python, tmp_path):
     assert {(line, key) for line in old for key in old[line] - new[line] if not key.endswith(DROPPED_KEYS)} == set()
 
 
+@pytest.mark.parametrize("old_python", RELEASES[-1:], indirect=True)  # it has all that the earlier ones had
 def test_so_does_every_key_of_the_demo(live, old_python):
     demos = [
         subprocess.Popen([python, "-m", "gpuco", "demo", "--json"], env=live.env, cwd=live.work, stdout=subprocess.PIPE)

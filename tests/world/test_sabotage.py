@@ -16,9 +16,9 @@ SEEDS = 200
 pytestmark = pytest.mark.timeout(900)  # a search may take dozens of seeds
 
 
-def _first_violation(pattern):
-    """Run the seeds in order, until the oracle complains in these words."""
-    for seed in range(SEEDS):
+def _first_violation(pattern, likely=0):
+    """Run the seeds until the oracle complains in these words. The `likely` one comes first, only to save time."""
+    for seed in dict.fromkeys((likely, *range(SEEDS))):
         result = seeds.run(seed)
         if result.is_violation and re.search(pattern, result.problem):
             print(result.report())
@@ -28,7 +28,7 @@ def _first_violation(pattern):
 
 def test_a_pause_that_counts_against_the_limit_is_found(monkeypatch):
     monkeypatch.setattr(phases, "AT_WORK", (*phases.AT_WORK, "paused"))
-    result = _first_violation("of work, for no reason")
+    result = _first_violation("of work, for no reason", likely=5)
     assert f"SEED={result.seed}" in result.report()
 
 
@@ -60,7 +60,7 @@ def test_a_reservation_that_outranks_a_cancel_is_found(monkeypatch):
 
 def test_a_retry_that_keeps_the_old_code_is_found(monkeypatch):
     monkeypatch.setattr(retry, "renew", lambda *_: [])
-    _first_violation("was launched with edition")
+    _first_violation("was launched with edition", likely=19)
 
 
 def test_code_that_is_deleted_too_early_is_found(monkeypatch):
@@ -71,4 +71,4 @@ def test_code_that_is_deleted_too_early_is_found(monkeypatch):
 def test_a_secret_that_is_learned_is_found(monkeypatch):
     monkeypatch.setattr(command_kind, "comparable", lambda arguments: arguments)
     monkeypatch.setattr(Secrets, "mask_named", lambda self, name, value: value)
-    _first_violation("secret")
+    _first_violation("secret", likely=11)

@@ -80,6 +80,22 @@ def test_only_a_node_that_has_the_directory_and_the_program_is_chosen(lab):
     assert "no node 'tow'" in lab.one.run("submit", "--node", "tow", "--", "true", status=2).stderr
 
 
+def test_a_job_takes_its_code_to_another_node_and_a_retry_from_there_the_mended_code(lab):
+    (script := lab.work / "typo.py").write_text("print('first'); raise SystemExit(1)")
+    job = lab.submit("--node", "two", "--hold", "--", sys.executable, script.name)
+    local = f"two:{lab.two.submit('--hold', '--', sys.executable, script.name)}"
+    script.write_text("print('mended')")
+    for each in (job, local):
+        lab.one.run("release", each)
+        lab.one.run("wait", each, status=1)
+        assert lab.one.run("logs", each).stdout == "first\n"
+    assert "+print('first')" in lab.two.run("show", job, "--diff", "now").stdout
+    for each in (job, local):
+        lab.one.run("retry", each)
+        lab.one.run("wait", each)
+        assert lab.one.run("logs", each).stdout.endswith("mended\n")
+
+
 def test_a_wrong_token_root_and_a_taken_name_are_refused(lab, tmp_path):
     (tmp_path / "third").mkdir()
     third, join = Live(tmp_path / "third"), ("cluster", "join", ADDRESS, "--name", "two", "--token-file")
