@@ -39,7 +39,7 @@ CASES = {
     "odd arguments": python("print(ascii(sys.argv[1:]))", "a b", "", "$HOME;*", "--gpus", "é\n"),
     "odd variables": line('printf %s "$ODD"', environment={"ODD": "a=b\n'\"é", "EMPTY": ""}),
     "an exit status": line("echo bad >&2; exit 7", status=7),
-    "an exception": python("raise KeyError('labels')", status=1),
+    "an exception": python("raise KeyError('labels')", status=1, environment={"PYTHON_COLORS": "0"}),
     "a signal": python("os.kill(os.getpid(), 10)", status=138),
     "a missing program": line("no-such-program", status=127),
     "both outputs, in order": line("echo 1; echo 2 >&2; echo 3; printf 4 >&2"),
