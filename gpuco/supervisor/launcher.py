@@ -12,6 +12,7 @@ import sys
 import time
 
 from gpuco.client import command
+from gpuco.client.programs.shell import Steps
 from gpuco.client.snapshot import hook_files
 from gpuco.supervisor import journal, processes
 from gpuco.supervisor.output import LogScanner
@@ -35,6 +36,7 @@ def main() -> None:
     for name in PRELOADED_MODULES:
         __import__(name)
     hook_files.sources()
+    Steps("a 'b' \"$c\" > d | e", "sh")  # or each supervisor would compile the patterns of the shell's syntax
     gc.freeze()  # or each supervisor would copy the pages that a collection touches
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
