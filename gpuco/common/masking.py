@@ -132,6 +132,11 @@ def _can_be_searched_for(value: str) -> bool:
     return len(value) >= SHORTEST_AS_WORD and not (is_short_number or value in PLACEHOLDERS or signs.is_inert(value))
 
 
+def _is_another_key(word: str) -> bool:
+    """Whether a word that follows a secret is one too, and no option, path or assignment."""
+    return bool(re.fullmatch(r"\w[\w+-]*=*", word)) and signs.looks_random(word)
+
+
 def _has_hint(text: str) -> bool:
     """Whether the text is worth a closer look."""
     return _search_hint(text) if len(text) > LONGEST_CACHED else _search_hint_in_short(text)
@@ -171,6 +176,8 @@ class _Scan:
                 )
                 self.found += scan.found
                 self.references += scan.references
+            if at and masked[at - 1] == MASK != before and _is_another_key(word):  # as in `--api-key A B`
+                masked[at] = self._take(word)
             before = word
         if "login" in words:
             self._mask_input_of_login(masked)

@@ -127,3 +127,14 @@ def test_a_process_is_described_without_what_looks_random():
 def test_a_long_and_odd_word_is_read(piece):
     for word in ("--token=hush ", "x --token=hush ", "a,token=hush,"):
         assert "hush" not in masked([word + piece * (3000 // len(piece))])[0]
+
+
+def test_every_key_of_an_option_that_takes_several_is_masked():
+    keys = [BODY, BODY[::-1], BODY.swapcase() + "=="]
+    for option in ("--api-key", "--api-keys"):
+        line = f"vllm serve {option} {' '.join(keys)} --revision 9f8e7d6c5b4a39281706"
+        expected = f"vllm serve {option} *** *** *** --revision 9f8e7d6c5b4a39281706"
+        assert masked(line.split()) == expected.split()
+        assert Secrets().mask_line(line) == expected
+    for ordinary in ("llama3-8b", "runs/9f8e7d6c5b4a39281706", "9f8e7d6c5b4a39281706.csv", "id=9f8e7d6c5b4a39281706"):
+        assert masked(["tool", "--api-key", BODY, ordinary]) == ["tool", "--api-key", "***", ordinary]
