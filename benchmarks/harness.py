@@ -25,6 +25,7 @@ class Result:
     value: float
     target: float
     detail: str
+    is_floor: bool = False  # the value should be at least the target, and not at most
 
     @staticmethod
     def ratio(name: str, pairs_s: Sequence[tuple[float, float]], target: float) -> Result:
@@ -37,9 +38,11 @@ def report(results: Iterable[Result]) -> int:
     """Print each result as it arrives. Return how many missed their target."""
     missed = 0
     for result in results:
-        verdict = "ok" if result.value <= result.target else "MISSED"
-        missed += result.value > result.target
-        print(f"{verdict:<7}{result.name}: {result.value:.2f} (at most {result.target:g}; {result.detail})", flush=True)
+        is_met = result.value >= result.target if result.is_floor else result.value <= result.target
+        missed += not is_met
+        target = f"at {'least' if result.is_floor else 'most'} {result.target:g}"
+        verdict = "ok" if is_met else "MISSED"
+        print(f"{verdict:<7}{result.name}: {result.value:.2f} ({target}; {result.detail})", flush=True)
     return missed
 
 

@@ -41,12 +41,12 @@ class Play:
 def play(path: Path, cards: int, policy: str, in_turn: bool = False) -> Play:
     began_s, catalog = time.process_time(), Catalog(Home("/nonexistent"))
     scenario, _ = recorded_scenario(str(path), [CardSpec(catalog.gpu("titan-v"))] * cards)
-    scenario = _one_after_another(scenario) if in_turn else scenario
+    scenario = one_after_another(scenario) if in_turn else scenario
     measures, stories = simulate_in_detail(scenario, catalog.policy(policy), Config().for_simulation())
     return Play(measures, len(stories), time.process_time() - began_s)
 
 
-def _one_after_another(scenario: Scenario) -> Scenario:
+def one_after_another(scenario: Scenario) -> Scenario:
     times_s = itertools.accumulate((each.run_s + 1 for each in scenario.jobs), initial=0.0)
     arrivals = zip(scenario.jobs, times_s, strict=False)
     return replace(

@@ -26,14 +26,16 @@ else:
 
 def progress(done: float, total: float | None = None, loss: float | None = None) -> None:
     """Tell gpuco how far this job has come. It prints one line, and is harmless outside gpuco."""
-    print(
-        f"gpuco-progress {done}{f'/{total}' if total else ''}{'' if loss is None else f' loss={float(loss)}'}",
-        flush=True,
-    )
+    count = f"{float(done):.15g}" + (f"/{float(total):.15g}" if total else "")
+    _state(f"gpuco-progress {count}" + ("" if loss is None else f" loss={float(loss)}"))
 
 
 def report(**metrics: float) -> None:
     """Record metrics for `gpuco results`. It prints one line, and is harmless outside gpuco."""
     import json
 
-    print("gpuco-metrics", json.dumps({name: float(value) for name, value in metrics.items()}), flush=True)
+    _state(f"gpuco-metrics {json.dumps({name: float(value) for name, value in metrics.items()})}")
+
+
+def _state(line: str) -> None:
+    print(f"{line}\n", end="", flush=True)  # in one write, so that no other process can print into the middle

@@ -24,6 +24,7 @@ from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.ports import AgentPorts
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
+from gpuco.agent.views.curves import node_curves
 from gpuco.agent.views.jobs import NodeViews
 from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.verdict import Ending
@@ -31,6 +32,7 @@ from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import duration_text
 from gpuco.model.config import Config
+from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Outcome, Request
 from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
@@ -144,6 +146,9 @@ class Agent(QueueService):
 
     def views(self, viewer: str | None) -> NodeViews:
         return NodeViews(self.home, self.store, self.core, viewer, self.runner.followers)
+
+    async def curves_of(self, job_ids: Sequence[int], names: Sequence[str] = ()) -> JobsCurves:
+        return node_curves(self.store, self.runner.followers, job_ids, names)
 
     def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:
         running = [job_id for job_id in job_ids if job_id in self.node.running]  # a full disk may hide an end
@@ -269,6 +274,7 @@ class Agent(QueueService):
             self.store.set_value("shares", {"used_s": self.node.shares.used_s, "at": self.node.shares.at})
             self._recorder.unsaved |= self.node.running.keys()
             self._recorder.record_attempts()
+            self._recorder.record_curves()
 
     def on_tick(self) -> None:
         """Check the disk, the programs that jobs end with and the time gates, once in each sample interval."""

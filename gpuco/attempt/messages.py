@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict
 
+from gpuco.model.activity import BadLoss, HostActivity, Silence
 from gpuco.model.job import EndCause, Framework, Progress
 from gpuco.model.plain import Between, Count, Seconds
 
@@ -122,6 +123,7 @@ class Order(TypedDict, total=False):
     order: str  # of its gang, with the `variables` for its start
     variables: dict[str, str]
     say: str  # in its log
+    read_stacks: bool
 
 
 @dataclass(frozen=True)
@@ -171,8 +173,14 @@ class Facts(TypedDict, total=False):
     suspension_mib: Count
     suspension_problem: str | None  # why it was refused or has failed, or why its restore has to wait
     suspension_failed: bool  # the driver tried and failed; otherwise a check beforehand did
-    progress: Progress | None  # these two are too frequent for the journal
+    stacks: str  # of its Python processes, or why they could not be read
+    # Too frequent for the journal, but for their last values
+    progress: Progress | None
     metrics: dict[str, float | None]
+    curves: dict[str, str]  # as `model.curve.parse_curve` takes them
+    silence: Silence | None
+    bad_loss: BadLoss | None
+    host_activity: HostActivity
     # By the agent, where a full disk keeps a cancel out of the database
     cancel_grace_s: Seconds
     cancel_hard_grace_s: Seconds | None

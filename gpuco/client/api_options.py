@@ -12,6 +12,7 @@ from datetime import datetime
 from gpuco.client import resource_request
 from gpuco.client.api_types import Job, JobId, References
 from gpuco.client.option import (
+    CONDITIONS,
     CPU_COUNT,
     DURATION,
     FLAG,
@@ -139,7 +140,7 @@ def _as_typed(kind: ValueType, value: Any) -> str | None:
     """Return the word that the command line would have for this value, or None if it would leave the option out."""
     if isinstance(value, str):
         return value
-    if kind is GPU_INDICES and isinstance(value, Iterable):
+    if kind in (GPU_INDICES, CONDITIONS) and isinstance(value, Iterable):
         return ",".join(map(str, value)) or None
     if kind is TIME_AHEAD and isinstance(value, datetime):
         return f"{value.timestamp():.3f}"

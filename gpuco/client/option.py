@@ -61,6 +61,13 @@ CPU_COUNT = ValueType(values.positive(float, 1e5), "N", "Annotated[float, Betwee
 JOBS = ValueType(None, "ID", "tuple[str, ...]", "References", is_repeated=True)
 VARIABLES = ValueType(values.assignment, "NAME=VALUE", "tuple[str, ...]", "Mapping[str, object]", is_repeated=True)
 PROGRESS_PATTERN = ValueType(values.progress_pattern, "REGEX", "str", "str")
+CONDITIONS = ValueType(
+    values.stop_conditions,
+    "stalled,not_finite",
+    f"tuple[Literal{list(values.STOP_CONDITIONS)}, ...]",
+    "str | Iterable[str]",
+)
+METRIC_GOAL = ValueType(values.metric_goal, "METRIC:min", "str", "str")
 SIGNAL = ValueType(values.checkpoint_signal, "SIGNAL", f"Literal{list(values.CHECKPOINT_SIGNALS)}", "str")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuco.client.option import (
+    CONDITIONS,
     CPU_COUNT,
     DURATION,
     FLAG,
@@ -10,6 +11,7 @@ from gpuco.client.option import (
     GPU_INDICES,
     JOBS,
     MEMORY,
+    METRIC_GOAL,
     NUMBER,
     PATH,
     POSITIVE_DURATION,
@@ -91,6 +93,9 @@ SECTIONS = {
                (*SUBMIT, "client")),
         Option("--keep-going", FLAG, "do not hold the rest if the first few fail at once", "Batch.keep_going",
                NOT_FOR_WORKERS),
+        Option("--stop-early", METRIC_GOAL, "stop the runs that are hopeless by this metric; or METRIC:max",
+               "Request.stop_early", (*NOT_FOR_WORKERS, "edit"), editable_while_running=True,
+               details="See [Stopping early](../watching.md#stopping-early)."),
         Option("--dry-run", FLAG, "print the commands, and submit nothing", None, ("submit",)),
     ),
     "across nodes": (
@@ -130,6 +135,9 @@ SECTIONS = {
         Option("--notify", TEXT, "a line of shell to run when it has ended; see $GPUCO_MESSAGE", "Command.notify",
                BATCH, metavar="COMMAND", json_key=False, is_private=True, stays_on_head=True,
                details="See [Notifications](../jobs.md#notifications)."),
+        Option("--stop-if", CONDITIONS, "fail it if it stalls, or if its loss becomes NaN or infinite",
+               "Request.stop_if", (*NOT_FOR_WORKERS, "edit"), editable_while_running=True,
+               details="See [Watching jobs](../watching.md#ending-such-a-job)."),
         Option("--progress", PROGRESS_PATTERN, "its groups find done and total, or a percentage",
                "Command.progress_pattern", BATCH, is_private=True,
                details="See [Time left](../training.md#time-left)."),

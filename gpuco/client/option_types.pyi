@@ -30,6 +30,7 @@ class ClientOptions(TypedDict, total=False):
     group: str
     skip_done: bool
     keep_going: bool
+    stop_early: str
     cluster: bool
     node: str
     nodes: int
@@ -44,6 +45,7 @@ class ClientOptions(TypedDict, total=False):
     service: bool
     requeue_at_limit: bool
     notify: str
+    stop_if: str | Iterable[str]
     progress: str
     until_loss: float
     preemptible: bool

@@ -5,11 +5,14 @@ from __future__ import annotations
 import argparse
 import re
 
+from gpuco.common.limits import MAX_METRIC_NAME
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
+STOP_CONDITIONS = ("stalled", "not_finite")
 CHECKPOINT_SIGNALS = ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP")
 
 
@@ -124,6 +127,20 @@ def progress_pattern(text: str) -> str:
     if not groups:
         raise argparse.ArgumentTypeError(r"it needs groups, as in 'batch (\d+) of (\d+)', or one for a percentage")
     return text
+
+
+def stop_conditions(text: str) -> tuple[str, ...]:
+    conditions = {word.strip().lower().replace("-", "_") for word in text.split(",")}
+    if not conditions <= set(STOP_CONDITIONS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not stalled, not_finite, or both with a comma between them")
+    return tuple(each for each in STOP_CONDITIONS if each in conditions)
+
+
+def metric_goal(text: str) -> str:
+    name, _, direction = text.rpartition(":")
+    if not name.strip() or len(name) > MAX_METRIC_NAME or direction.strip().lower() not in ("min", "max"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a metric and a direction, such as val_loss:min or acc:max")
+    return f"{name.strip()}:{direction.strip().lower()}"
 
 
 def checkpoint_signal(text: str) -> str:

@@ -13,3 +13,5 @@ MAX_NEW_CODE_MIB, MAX_KEEPING_S = 500, 10.0  # for one submission; the next goes
 SNAPSHOT_CHUNK_BYTES = 64 << 10  # Ray sends so little inline, and needs no room in its object store
 MAX_BATCH_SCRIPT_BYTES = 1 << 20
 LONGEST_NOTE = 200  # an administrator's reason
+MAX_METRICS, MAX_METRIC_NAME = 60, 60  # of one job
+MAX_CURVE_POINTS = 200  # of one metric in one attempt

@@ -36,6 +36,7 @@ class RequestOptions:
     estimate_s: Seconds | None = None  # --estimate
     retries: Annotated[int, Between(0, 1000)] = 0  # --retries
     max_running: Annotated[int, Between(1, 1000000)] | None = None  # --max-running
+    stop_early: str | None = None  # --stop-early
     node: str | None = None  # --node
     nodes: Annotated[int, Between(1, 256)] = 1  # --nodes
     servers: Annotated[int, Between(0, 256)] = 0  # --servers
@@ -43,6 +44,7 @@ class RequestOptions:
     move_after_s: Seconds | None = None  # --move-after
     is_service: bool = False  # --service
     requeue_at_limit: bool = False  # --requeue-at-limit
+    stop_if: tuple[Literal["stalled", "not_finite"], ...] | None = None  # --stop-if
     until_loss: float | None = None  # --until-loss
     preemptible: bool = False  # --preemptible
     suspendable: bool = False  # --suspendable

@@ -43,6 +43,11 @@ class Usage:
     lost_to_limit_s: float | None = None  # these two are estimates
     energy_saved_wh: float | None = None
     gpu_s: float | None = None  # what it is charged
+    wasted_gpu_s: dict[str, float] = field(default_factory=dict)  # while it had stalled, or its loss was not finite
+    utilization_pct: float | None = None  # of its cards, over its whole run
+    cpus: float | None = None  # the mean number that were busy
+    ram_mib: int | None = None  # at its peak
+    card_use: str | None = None  # a sentence on whether it uses its cards well
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,7 @@ class Run:
     most_pressure: Annotated[float, Between(0)] | None = None  # an upper bound on its own pressure
     cpus: Annotated[float, Between(0)] | None = None
     ram_mib: Count | None = None
+    longest_lull_s: Seconds | None = None  # for this long it looked as if it had stalled, and then it went on
     out_of_memory: bool = False
     asked: dict[str, float] = field(default_factory=dict)  # the resources in its request
     gpus: Count = 1

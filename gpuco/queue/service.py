@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuco.attempt.verdict import Ending
 from gpuco.common.paths import Home
+from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Request
 from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.intake import Intake
@@ -52,6 +53,10 @@ class QueueService(ABC):
     @abstractmethod
     def views(self, viewer: str | None) -> JobViews:
         """Return the views of jobs for one reply to that user. None sees everything."""
+
+    @abstractmethod
+    async def curves_of(self, job_ids: Sequence[int], names: Sequence[str] = ()) -> JobsCurves:
+        """Return the curves of these metrics, or without names of all. A job that is out of reach is left out."""
 
     @abstractmethod
     def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:

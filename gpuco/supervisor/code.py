@@ -44,8 +44,8 @@ class Code:
             where = f"{error.filename}: " if error.filename else ""
             raise NotServedError(f"its kept code: {to_wire(where)}{to_wire(str(error.strerror or error))}") from None
 
-    def likely_epochs(self) -> list[int]:
-        return hints.likely_epochs(self._words, self._text, self._spec["environment"])
+    def likely_totals(self) -> hints.LikelyTotals:
+        return hints.likely_totals(self._words, self._text, self._spec["environment"])
 
     def before_start(self) -> None:
         if self._served:

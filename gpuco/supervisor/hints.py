@@ -17,11 +17,14 @@ _EPOCHS = re.compile(
 )
 
 
-def likely_epochs(words: list[str], text: str, environment: dict[str, str]) -> list[int]:
+LikelyTotals = dict[str, list[int]]  # by what they count
+
+
+def likely_totals(words: list[str], text: str, environment: dict[str, str]) -> LikelyTotals:
     """Return the numbers of epochs that the command sets, or else its environment, or else the text of its files."""
     variables = " ".join(f"{name}={value}" for name, value in environment.items() if "EPOCHS" in name.upper())
     found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(text)
-    return sorted(set(map(int, found)))[-MAX_HINTS:]
+    return {"epochs": sorted(set(map(int, found)))[-MAX_HINTS:]}
 
 
 def without_conflicts(environment: dict[str, str], words: list[str], text: str) -> dict[str, str]:

@@ -91,7 +91,7 @@ def _warm_up() -> None:
     socket.socket(socket.AF_UNIX).close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     processes.look_up(os.getpid())
-    LogScanner(-1, None).scan()
+    LogScanner(-1, float).scan()
 
 
 def _supervise(listener_fd: int, journal_fd: int, log_fd: int, *lock_fds: int) -> None:

@@ -6,8 +6,7 @@ import json
 import math
 import re
 
-MAX_METRICS, MAX_NAME_LENGTH = 60, 60
-PREFIX = "gpuco-metrics "  # of the lines that `gpuco.report` prints
+from gpuco.common.limits import MAX_METRIC_NAME, MAX_METRICS
 
 _SPLIT = r"(?i:train|training|val|valid|validation|test|eval|dev|best|final|avg|mean)"
 _NAME = rf"(?<![\w/.-])(?P<name>(?:{_SPLIT} )?[A-Za-z][\w/.@-]*)"
@@ -32,18 +31,20 @@ _BAR = re.compile(r".*\|\s*[\d.]+\w?/[\d.?]+\w? \[[^,]*,[^,\]]*")  # up to its p
 Metrics = dict[str, float | None]  # None is NaN or infinity, which JSON cannot hold
 
 
-def update_metrics(metrics: Metrics, line: str) -> bool:
-    """Add the line's metrics, and return whether any may be a result of work, as a setting is not.
+class MetricReader:
+    def __init__(self) -> None:
+        self.values: Metrics = {}  # the last of each
+        self.has_shown_work = False
 
-    Those from `gpuco.report` are taken whatever their names.
-    """
-    found = _from_json(line.partition(PREFIX)[2]) if PREFIX in line else _printed(line)
-    for name, value in found:
-        if len(name) <= MAX_NAME_LENGTH and (name in metrics or len(metrics) < MAX_METRICS or PREFIX in line):
-            metrics[name] = value if math.isfinite(value) else None
-    while len(metrics) > MAX_METRICS:
-        del metrics[next(iter(metrics))]
-    return any(PREFIX in line or not _is_setting(name, line) for name, _ in found)
+    def read(self, line: str) -> list[tuple[str, float]]:
+        """Take one line, or one drawing of a bar, and return the metrics on it."""
+        found = []
+        for name, value in _printed(line):
+            if len(name) <= MAX_METRIC_NAME and (name in self.values or len(self.values) < MAX_METRICS):
+                self.values[name] = value if math.isfinite(value) else None
+                self.has_shown_work |= not _is_setting(name, line)
+                found.append((name, value))
+        return found
 
 
 def _is_setting(name: str, line: str) -> bool:

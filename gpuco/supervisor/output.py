@@ -8,19 +8,31 @@ import signal
 
 from gpuco.attempt.background import TICKS_PER_S
 from gpuco.supervisor import processes
-from gpuco.supervisor.output_reader import MAX_READ_BYTES, TAIL_BYTES, OutputReader
+from gpuco.supervisor.output_files import bytes_cut
+from gpuco.supervisor.output_reader import MAX_READ_BYTES, OutputReader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import re
     from collections.abc import Callable
+
+    from gpuco.supervisor.hints import LikelyTotals
 
 SCAN_TIMEOUT_S = 0.5
 
 
 class LogScanner(OutputReader):
-    def __init__(self, log_fd: int, pattern: str | None, likely_epochs: Callable[[], list[int]] | None = None) -> None:
-        super().__init__(pattern, likely_epochs)
-        self._log_fd, self._read_to = log_fd, 0
+    def __init__(
+        self,
+        log_fd: int,
+        worked_s: Callable[[], float],
+        pattern: str | None = None,
+        likely_totals: Callable[[], LikelyTotals] | None = None,
+        limit_bytes: int = 0,
+    ) -> None:
+        super().__init__(pattern, likely_totals)
+        self._log_fd, self._read_to, self._worked_s = log_fd, 0, worked_s
+        self._limit_bytes, self._bytes_cut = limit_bytes, 0
         self._count: object = None
         # Since boot. A count's last step may be read only after the next program has begun, but not the step before.
         self._last_step_at_s = self._step_before_at_s = math.inf
@@ -28,11 +40,21 @@ class LogScanner(OutputReader):
 
     def scan(self, to_the_end: bool = False) -> None:
         """Read what the job has printed since the last call."""
-        data, self._read_to = self._read(self._read_to, MAX_READ_BYTES)
-        self.feed(data, to_the_end)
+        self._follow_cuts()
+        t_s, size = self._worked_s(), self._size()
+        self._read_to = min(self._read_to, size)
+        while size - self._read_to > MAX_READ_BYTES and (data := self._read(size - self._read_to - MAX_READ_BYTES)):
+            self.skim(data, t_s)
+        self.feed(self._read(size - self._read_to), t_s, to_the_end)
         if (found := self.progress()) and (count := (found["done"], found["total"])) != self._count:
             self._count, self._step_before_at_s = count, self._last_step_at_s
             self._last_step_at_s = processes.uptime_s()
+
+    def _follow_cuts(self) -> None:
+        """Keep its place when the middle of the log is cut out, or old lines would be read again."""
+        before, self._bytes_cut = self._bytes_cut, bytes_cut(self._log_fd, self._limit_bytes)
+        if self._read_to > (head_bytes := self._limit_bytes // 2):
+            self._read_to = max(head_bytes, self._read_to - (self._bytes_cut - before))
 
     def note_signal(self) -> None:
         self.scan()
@@ -46,28 +68,30 @@ class LogScanner(OutputReader):
         is_an_earlier_programs = self._savers_began_at_s > self._step_before_at_s
         return None if is_an_earlier_programs else super().has_reached_end()
 
-    def _read_lines(self, pieces: list[bytes]) -> None:
+    def _matches_of_pattern(self, lines: list[str | None]) -> list[re.Match[str] | None]:
         signal.signal(signal.SIGVTALRM, _give_up)
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, SCAN_TIMEOUT_S)
-            super()._read_lines(pieces)
+            return super()._matches_of_pattern(lines)
         except TimeoutError:  # a user's pattern can backtrack for ever
-            del self._patterns[1:]
+            self._pattern = None
+            return [None] * len(lines)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
-    def _tail(self) -> bytes:
-        return self._read(0, TAIL_BYTES)[0]
-
-    def _read(self, start: int, most: int) -> tuple[bytes, int]:
-        """Return the log from `start` on, but only its last `most` bytes, and where that ends."""
+    def _size(self) -> int:
         try:
-            size = os.fstat(self._log_fd).st_size
-            start = max(start if start <= size else 0, size - most)
-            data = os.pread(self._log_fd, size - start, start)
+            return os.fstat(self._log_fd).st_size
         except OSError:
-            return b"", start
-        return data, start + len(data)
+            return self._read_to
+
+    def _read(self, most: int) -> bytes:
+        try:
+            data = os.pread(self._log_fd, min(most, MAX_READ_BYTES), self._read_to)
+        except OSError:
+            return b""
+        self._read_to += len(data)
+        return data
 
 
 def _give_up(*_: object) -> None:

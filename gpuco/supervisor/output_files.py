@@ -20,6 +20,14 @@ LOSS_NOTICE = b"\n[gpuco: output may be missing here, because the processes that
 _EARLIER_CUT = re.compile(rb"\n\[gpuco: (\d+) bytes were cut out here, because the log [^\n]*\n")
 
 
+def bytes_cut(log_fd: int, limit_bytes: int) -> int:
+    """Return by how much the cuts at its limit have moved the end of a log."""
+    with contextlib.suppress(OSError):
+        if cut := _EARLIER_CUT.match(os.pread(log_fd, NOTICES_BYTES, limit_bytes // 2)):
+            return int(cut[1]) - len(cut[0])
+    return 0
+
+
 class OutputFile:
     def __init__(self, descriptor: int) -> None:
         self.fd = descriptor

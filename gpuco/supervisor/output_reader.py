@@ -1,4 +1,4 @@
-"""Reads a job's output for its progress and its metrics, and at the end for whether it finished or why it failed.
+"""Reads a job's output for its progress, its metrics and its health, and at the end for how it finished.
 
 It takes bytes and makes no system call, so a recorded run's output is read by the same code as a live job's.
 """
@@ -10,10 +10,16 @@ import functools
 import math
 import re
 
+from gpuco.common.limits import MAX_METRIC_NAME, MAX_METRICS
 from gpuco.devices.cuda.messages import diagnose
+from gpuco.supervisor import stated
+from gpuco.supervisor.curves import Curves
 from gpuco.supervisor.last_error import is_frame, last_error, may_be_source
-from gpuco.supervisor.metrics import Metrics, update_metrics
+from gpuco.supervisor.lines import positions_to_read, text_of
+from gpuco.supervisor.losses import LossWatch
+from gpuco.supervisor.metrics import MetricReader, Metrics
 from gpuco.supervisor.progress import ProgressReader, parse_number
+from gpuco.supervisor.silence import SilenceWatch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,85 +27,160 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gpuco.attempt.messages import Facts
+    from gpuco.supervisor.hints import LikelyTotals
 
 READ_INTERVAL_S = 1.0
-MAX_READ_BYTES = 2 << 20
+MAX_READ_BYTES = 2 << 20  # of more than this at once, the earlier part is only searched for what the job states
 TAIL_BYTES = 128 << 10  # eight ranks and their launcher print much after the error that counts
 KILL_REPORT_BYTES = 16 << 10
-MAX_LINE_BYTES = 2000
-MAX_LINES = 100  # for one read
-MAX_RUN = 100  # of spaces, or of other characters without one; patterns are slow on longer ones
 CURSOR_UP = b"\x1b[A"  # tqdm ends a nested bar with it
 
-GPUCO_PATTERN = re.compile(r"gpuco-progress (?P<done>[\d.]+)(?:/(?P<total>[\d.]+))?")
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08+")
-_LONG_RUNS = re.compile(rf" {{{MAX_RUN},}}|[^ ,]{{{MAX_RUN},}}")
-_CHANGING_BYTES = b"0123456789 .-#=>\x08" + bytes(range(128, 256))  # numbers, and what bars are drawn with
 _LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*['"]?(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
 
 
 class OutputReader:
-    def __init__(self, pattern: str | None, likely_epochs: Callable[[], list[int]] | None = None) -> None:
+    def __init__(self, pattern: str | None, likely_totals: Callable[[], LikelyTotals] | None = None) -> None:
         """A user's `pattern`, or a call of `gpuco.progress`, takes the place of the usual reading of progress.
 
-        `likely_epochs` is called once, and only if the job prints progress that has no total.
+        `likely_totals` is called once, and only if the job prints progress that has no total.
         """
-        self.metrics: Metrics = {}
-        self.has_shown_work = False  # a metric, or progress beyond zero
-        self._unended = self._last_bytes = b""
-        self._likely_epochs = likely_epochs and functools.cache(likely_epochs)
-        self._patterns = [GPUCO_PATTERN, *([re.compile(pattern)] if pattern else [])]
-        self._reader = None if pattern else ProgressReader()
-        self._stated: dict[str, Any] | None = None  # by one of the patterns
+        self._likely_totals = functools.cache(likely_totals or dict)
+        self._pattern = re.compile(pattern) if pattern else None
+        self._reader = None if pattern else ProgressReader(self._likely_totals)
+        self._printed, self._curves = MetricReader(), Curves()
+        self._losses, self._silence = LossWatch(), SilenceWatch()
+        self._reported: Metrics = {}
+        self._stated: dict[str, Any] | None = None  # by the pattern, or by `gpuco.progress`
         self._loss: float | None = None
-        self._has_stated_an_end_too_soon = self._is_in_traceback = False
+        self._unended = self._last_bytes = b""
+        self._t_s = 0.0
+        self._has_progressed = self._has_stated_loss = self._has_stated_an_end_too_soon = self._is_in_traceback = False
 
-    def feed(self, data: bytes, to_the_end: bool = False) -> None:
-        """Read what the job has printed since the last call. No data means that it has been quiet."""
+    def feed(self, data: bytes, t_s: float, to_the_end: bool = False) -> None:
+        """Read what the job has printed since the last call, by this time of its work. No data means it is quiet."""
+        self._t_s = round(t_s, 2)
+        self._silence.take(data, self._t_s)
         self._last_bytes = (self._last_bytes + data[-TAIL_BYTES:])[-TAIL_BYTES:]
-        *pieces, self._unended = (self._unended + data[-MAX_READ_BYTES:]).replace(b"\r", b"\n").split(b"\n")
-        self._unended = self._unended[:MAX_LINE_BYTES]
+        if len(data) > MAX_READ_BYTES:
+            self.skim(data[:-MAX_READ_BYTES], t_s)
+        pieces = self._split(data[-MAX_READ_BYTES:])
         # A bar ends no line, and only what follows it shows whether it is nested. So it counts once all is quiet.
         if to_the_end or (not data and self._unended.rstrip().endswith((b"]", CURSOR_UP))):
             pieces, self._unended = [*pieces, self._unended], b""
-        if pieces := _thinned(pieces):
-            with contextlib.suppress(Exception):  # no line may cost a job its supervisor
-                self._read_lines(pieces)
+        pieces = [piece for piece in pieces if piece.strip()]
+        own = {at for at, piece in enumerate(pieces) if stated.is_stated(piece)}
+        self._read_pieces([pieces[at] for at in sorted(own | positions_to_read(pieces))])
 
-    def _read_lines(self, pieces: list[bytes]) -> None:
-        lines = list(map(_text_of, pieces))
-        self._find_stated_progress(lines)
-        for line, piece in zip(lines, pieces, strict=True):
-            self._is_in_traceback = is_frame(line) or (self._is_in_traceback and may_be_source(line))
-            if self._is_in_traceback:  # it quotes the program's source
-                continue
-            self.has_shown_work |= update_metrics(self.metrics, line)
-            if self._reader:
-                self._reader.read(line, is_nested=piece.endswith(CURSOR_UP))
-                self.has_shown_work = self.has_shown_work or _is_past_zero(self._reader.progress())
-        if loss := next(filter(None, map(_LOSS.search, reversed(lines))), None):
+    def skim(self, data: bytes, t_s: float) -> None:
+        """Take output of which there is too much to read, for `gpuco.report` and `gpuco.progress` alone."""
+        self._t_s = round(t_s, 2)
+        if not stated.is_stated(self._unended + data):  # splitting it would take far longer
+            data = data[max(0, data.rfind(b"\n")) :]
+        self._read_pieces(list(filter(stated.is_stated, self._split(data))))
+
+    def _split(self, data: bytes) -> list[bytes]:
+        """Return the lines that have ended, and keep the rest. Of a very long one, its two ends are enough."""
+        *pieces, rest = (self._unended + data).replace(b"\r", b"\n").split(b"\n")
+        most = stated.MAX_STATED_BYTES
+        self._unended = rest if len(rest) <= 2 * most else rest[:most] + rest[-most:]
+        return pieces
+
+    def _read_pieces(self, pieces: list[bytes]) -> None:
+        lines = [None if stated.is_stated(piece) else text_of(piece) for piece in pieces]
+        matches = self._matches_of_pattern(lines) if self._pattern else [None] * len(lines)
+        for piece, line, match in zip(pieces, lines, matches, strict=True):
+            with contextlib.suppress(Exception):  # no line may cost a job its supervisor
+                if line is None:
+                    self._read_stated(piece.decode(errors="replace"))
+                else:
+                    self._read_line(line, match, is_nested=piece.endswith(CURSOR_UP))
+        losses = (_LOSS.search(line) for line in reversed(lines) if line and not self._has_stated_loss)
+        if loss := next(filter(None, losses), None):
             self._loss = parse_number(loss[1])
+        self._curves.bound_to({*self._reported, *self._printed.values})
+
+    def _matches_of_pattern(self, lines: list[str | None]) -> list[re.Match[str] | None]:
+        return [self._pattern.search(line) if line and self._pattern else None for line in lines]
+
+    def _read_line(self, line: str, match: re.Match[str] | None, is_nested: bool) -> None:
+        if match and self._pattern and (found := stated.progress_by(match)):
+            self._take_stated(*found)
+        self._is_in_traceback = is_frame(line) or (self._is_in_traceback and may_be_source(line))
+        if self._is_in_traceback:  # it quotes the program's source
+            return
+        if self._reader:
+            self._reader.read(line, is_nested)
+            self._has_progressed = self._has_progressed or _is_past_zero(self._reader.progress())
+        before = self._printed.values.copy() if "%|" in line else {}
+        if measured := [pair for pair in self._printed.read(line) if pair[0] not in self._reported]:
+            self._add_to_history(measured, drawn_before=before)
+
+    def _read_stated(self, line: str) -> None:
+        reported = stated.reported_in(line)
+        if found := stated.progress_in(line):
+            self._pattern = None
+            self._take_stated(*found)
+            reported = reported if found[1] is None else [("loss", found[1]), *reported]
+        reported = [(name, value) for name, value in reported if len(name) <= MAX_METRIC_NAME]
+        for name, value in reported:
+            if name not in self._reported:  # what was printed under that name may be something else
+                self._curves.forget(name)
+                self._losses.forget(name)
+            self._reported[name] = value if math.isfinite(value) else None
+        while len(self._reported) > MAX_METRICS:
+            del self._reported[next(iter(self._reported))]
+        self._add_to_history(reported, drawn_before={})
+
+    def _add_to_history(self, measured: list[tuple[str, float]], drawn_before: Metrics) -> None:
+        """A bar draws its values again and again, and only a change is a new point."""
+        count = self._reader.progress() if self._reader else self._stated
+        count = count if count and count.get("scope", "job") == "job" else None
+        step = count["done"] if count else None
+        share = round(count["done"] / count["total"], 4) if count and count["total"] else None
+        self._losses.take(measured, self._t_s, step)
+        for name, value in measured:
+            kept = value if math.isfinite(value) else None
+            if drawn_before.get(name, math.nan) != kept:
+                self._curves.add(name, self._t_s, step, kept, share)
+
+    def _take_stated(self, count: dict[str, Any], loss: float | None) -> None:
+        before = self._stated
+        if before and before["total"] == count["total"] and 2 * count["done"] <= before["done"]:
+            self._has_stated_an_end_too_soon |= before["done"] == before["total"]  # so it counts within each epoch
+        self._reader, self._stated = None, count
+        self._has_progressed |= _is_past_zero(count)
+        if loss is not None:
+            self._loss, self._has_stated_loss = loss if math.isfinite(loss) else None, True
+
+    @property
+    def has_shown_work(self) -> bool:
+        """Whether it has printed a metric, or progress beyond zero."""
+        return self._has_progressed or bool(self._reported) or self._printed.has_shown_work
+
+    @property
+    def metrics(self) -> Metrics:
+        """The last value of each. What the job has reported comes first, and nothing that it prints replaces that."""
+        printed = [pair for pair in self._printed.values.items() if pair[0] not in self._reported]
+        return self._reported | dict(printed[: MAX_METRICS - len(self._reported)])
+
+    def curves(self) -> dict[str, str]:
+        return self._curves.texts(list(self.metrics))
 
     def progress(self) -> dict[str, Any] | None:
         found = self._reader.progress() if self._reader else self._stated
-        if found and not found["total"] and self._likely_epochs:
-            found = found | {"likely_totals": self._likely_epochs()}
+        if found and not (self._reader or found["total"]):
+            found = found | {"likely_totals": self._likely_totals().get("epochs", [])}
         return found and {"loss": self._loss} | found
 
-    def _find_stated_progress(self, lines: list[str]) -> None:
-        for line in lines:
-            for strength, pattern in enumerate(self._patterns):
-                if (match := pattern.search(line)) and (stated := _stated_by(match)):
-                    del self._patterns[strength + 1 :]
-                    self._take_stated(stated)
-                    break
-
-    def _take_stated(self, stated: dict[str, Any]) -> None:
-        before = self._stated
-        if before and before["total"] == stated["total"] and 2 * stated["done"] <= before["done"]:
-            self._has_stated_an_end_too_soon |= before["done"] == before["total"]  # so it counts within each epoch
-        self._reader, self._stated = None, stated
-        self.has_shown_work |= _is_past_zero(stated)
+    def findings(self) -> Facts:
+        """Return what it has found so far, but for the curves. The agent makes its own types of the dictionaries."""
+        found: Any = {
+            "progress": self.progress(),
+            "metrics": self.metrics,
+            "silence": self._silence.finding(self._t_s),
+            "bad_loss": self._losses.finding(self._t_s),
+        }
+        return found  # type: ignore[no-any-return]
 
     def note_signal(self) -> None:
         """Call it just before the job is told to save or to stop, once all that it has printed has been read."""
@@ -115,14 +196,16 @@ class OutputReader:
         return bool(self._stated["done"] == self._stated["total"])
 
     def conclusions(self, exit_code: int | None) -> Facts:
-        """Return what the whole output says of a job that has ended, as fields of its outcome."""
+        """Return what the whole output says of a job that has ended."""
+        bad_loss: Any = self._losses.finding(self._t_s, has_succeeded=exit_code == 0)
         facts: Facts = {
             "reached_end": self.has_reached_end(),
             "has_shown_work": self.has_shown_work,
+            "bad_loss": bad_loss,
         }
         if not exit_code:
             return facts
-        error = last_error(list(map(_text_of, self._last_bytes.splitlines())), exit_code)
+        error = last_error(list(map(text_of, self._last_bytes.splitlines())), exit_code)
         return facts | diagnose(error.cause if error else "")
 
     def reports_kill(self) -> bool:
@@ -130,36 +213,5 @@ class OutputReader:
         return bool(re.search(rb"\bKilled\b|SIGKILL|[Ss]ignal:? 9\b", self._last_bytes[-KILL_REPORT_BYTES:]))
 
 
-def _text_of(piece: bytes) -> str:
-    text = _ESCAPES.sub("", piece[:MAX_LINE_BYTES].decode(errors="replace"))
-    return _LONG_RUNS.sub(lambda run: run[0][:MAX_RUN], text)
-
-
 def _is_past_zero(progress: dict[str, Any] | None) -> bool:
     return bool(progress and progress["done"] > 0)
-
-
-def _stated_by(match: re.Match[str]) -> dict[str, Any] | None:
-    found = {name: parse_number(text) for name, text in _groups(match).items()}
-    done, total = found.get("done"), found.get("total") or None
-    if done is None or (done > (total or math.inf) and match.re is not GPUCO_PATTERN):
-        return None
-    stated = {"done": min(done, total or done), "total": total}  # a count of tokens may pass its total
-    return stated | ({"loss": found["loss"]} if found.get("loss") else {})
-
-
-def _groups(match: re.Match[str]) -> dict[str, str | None]:
-    """Return done and total: from named groups, or the first two groups, or a single group as a percentage."""
-    if "done" in match.re.groupindex:
-        return match.groupdict()
-    return {"done": match[1], "total": match[2] if match.re.groups > 1 else "100"}
-
-
-def _thinned(pieces: list[bytes]) -> list[bytes]:
-    """Return at most MAX_LINES. Of lines that differ only in their numbers, a flood keeps the last."""
-    pieces = [piece for piece in pieces if piece.strip()]
-    if len(pieces) <= MAX_LINES:
-        return pieces
-    last_of_shape = {piece.translate(None, _CHANGING_BYTES): at for at, piece in enumerate(pieces)}
-    kept = sorted(at for shape, at in last_of_shape.items() if b"=" in pieces[at] or b":" in shape or b"/" in shape)
-    return [pieces[at] for at in sorted({*kept[-MAX_LINES:], *range(len(pieces) - 5, len(pieces))})]

@@ -11,7 +11,10 @@ from gpuco.supervisor.last_round import LastRound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from gpuco.supervisor.hints import LikelyTotals
 
 MAX_COUNTERS = 50
 LINES_WITHIN_AN_EPOCH = 4  # more lines than this with one epoch's number do not each mark its end
@@ -103,7 +106,8 @@ class Epochs:
 
 
 class ProgressReader:
-    def __init__(self) -> None:
+    def __init__(self, likely_totals: Callable[[], LikelyTotals]) -> None:
+        self._likely_totals = likely_totals
         self._epochs = Epochs()
         self._counters: dict[tuple[float, bool], Counter] = {}  # by their total, and whether they are nested
         self._main: Counter | None = None  # the outermost
@@ -178,6 +182,11 @@ class ProgressReader:
         return main.share == 1 and is_outermost and (not is_stage or last_round.is_over)
 
     def progress(self) -> dict[str, Any] | None:
+        found = self._count_so_far()
+        has_no_total = found and not found["total"]
+        return found | {"likely_totals": self._likely_totals().get("epochs", [])} if found and has_no_total else found
+
+    def _count_so_far(self) -> dict[str, Any] | None:
         main, epochs = self._main, self._epochs
         if main and main.covers_job:
             return _progress(min(main.total, main.done + self._fraction), main.total, not self._has_finished_once)

@@ -41,6 +41,7 @@ LEFTOVERS_NOTICE = "\n[gpuco: the job's main process had ended, so gpuco ended w
 FAILURE_NOTICE = "\n[gpuco: the job fails, since what it had left running ended with {}: {}]\n"
 BACKGROUND_NOTICE = "gpuco: the job goes on while what it left running works. Ctrl-C ends that.\n"
 MIN_LOG_READ_REAL_S = 0.05
+CURVE_BYTES_PER_S = 20_000  # to the agent, at most
 
 
 class Supervisor:
@@ -52,6 +53,7 @@ class Supervisor:
         self._attachments: Attachments | None = None
         self._pipes: JobOutput | None = None
         self._code: Code | None = None
+        self._curves_due_at = 0.0
 
     def run(self) -> None:
         self._wake_fd, wake_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -83,6 +85,9 @@ class Supervisor:
     def _now(self) -> float:
         """Return the time for `Control`. It stands still while the machine sleeps, as limits and grace periods do."""
         return time.monotonic() * self._spec["speed"]
+
+    def _worked_s(self) -> float:
+        return self._control.status.worked.elapsed_s(self._now())
 
     def _launch(self) -> Facts | None:
         """Start the program. Return the outcome if it is not started."""
@@ -173,7 +178,8 @@ class Supervisor:
 
     def _start(self, code: Code) -> None:
         spec = self._spec
-        self._output = LogScanner(1, spec.get("progress_pattern"), code.likely_epochs)
+        pattern, limit_bytes = spec.get("progress_pattern"), spec["log_limit_mib"] << 20
+        self._output = LogScanner(1, self._worked_s, pattern, code.likely_totals, limit_bytes)
         code.before_start()
         try:
             streams = self._open_streams()
@@ -251,7 +257,7 @@ class Supervisor:
         if self._pipes:
             outcome["output_problem"] = self._pipes.finish()
         output.scan(to_the_end=True)
-        outcome |= {"framework": self._host_usage.framework, **self._read_output()}
+        outcome |= {"framework": self._host_usage.framework, **output.findings(), "curves": output.curves()}
         outcome |= self._host_usage.totals()
         outcome |= self._code.facts_so_far(has_ended=True) if self._code else {}
         outcome |= output.conclusions(outcome.get("exit_code", 1))
@@ -327,7 +333,8 @@ class Supervisor:
             self._control.check_for_handler()
             if (container_id := self._attachments.container_id()) != self._link.facts.get("container_id"):
                 self._link.record({"container_id": container_id})
-            self._link.update(self._read_output())
+            self._link.update(self._output.findings())
+            self._send_curves(now)
             if self._code and not (facts := self._code.facts_so_far()).items() <= self._link.facts.items():
                 self._link.record(facts)
             if (slept_s := _host_sleep_s()) > self._host_sleep_s + 1:  # the agent's clock has run on meanwhile
@@ -336,9 +343,10 @@ class Supervisor:
         if now >= self._host_usage.next_sample_at:
             self._host_usage.sample(processes.family())
 
-    def _read_output(self) -> Facts:
-        progress: Any = self._output.progress()  # the agent makes a `Progress` of it
-        return {"progress": progress, "metrics": dict(self._output.metrics)}
+    def _send_curves(self, now: float) -> None:
+        if now >= self._curves_due_at and (curves := self._output.curves()) != self._link.facts.get("curves", {}):
+            self._curves_due_at = now + sum(map(len, curves.values())) / CURVE_BYTES_PER_S
+            self._link.update({"curves": curves})
 
 
 def _host_sleep_s() -> float:

@@ -39,7 +39,7 @@ def bar(done):
 
 def conclusions(text, code=1):
     reader = OutputReader(None)
-    reader.feed(text.encode(), to_the_end=True)
+    reader.feed(text.encode(), 0, to_the_end=True)
     return reader.conclusions(code)
 
 

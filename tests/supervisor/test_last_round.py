@@ -20,9 +20,9 @@ def nested(outer, inner):
 
 def has_reached_end(log, pattern=None):
     reader, (before, _, after) = OutputReader(pattern), log.partition("!")
-    reader.feed(before.encode())
+    reader.feed(before.encode(), 0)
     reader.note_signal()
-    reader.feed(after.encode(), to_the_end=True)
+    reader.feed(after.encode(), 0, to_the_end=True)
     return reader.conclusions(0)["reached_end"]
 
 

@@ -10,7 +10,7 @@ def read(tmp_path):
     with (tmp_path / "log").open("ab+", buffering=0) as log:
 
         def each(*pieces, pattern=None, keys=("done", "total", "loss")):
-            scanner, found = LogScanner(log.fileno(), pattern), []
+            scanner, found = LogScanner(log.fileno(), float, pattern), []
             for piece in pieces:
                 log.write(piece.encode())
                 scanner.scan()

@@ -122,7 +122,7 @@ def test_decisions_and_digests_come_from_the_submitted_files(project):
     spec = project.submit("bash run.sh") | {"prints_into_log": True}
     project.write({"run.sh": "deepspeed a.py --epochs 9"})
     code = project.prepare(spec)
-    assert (code.files, code.likely_epochs()) == (spec["files"], [7])
+    assert (code.files, code.likely_totals()["epochs"]) == (spec["files"], [7])
     assert not {"PYTHONUNBUFFERED", "GPUCO_PYTHON"} & spec["environment"].keys()
 
 

@@ -40,6 +40,7 @@ ALARMING = (
     *COOLING_ALERTS,
 )
 TOLD_TO_THE_JOB = (*RULE_WARNINGS, "idle_ended", "reservation_ended")  # in its log, or its terminal
+CURVES_EVERY_S = 600.0
 Effect = Callable[[], object]
 
 
@@ -48,6 +49,7 @@ class Recorder:
         self._node, self._store, self._lifecycle, self._runner = queue.node, store, queue.lifecycle, runner
         self._estimator, self._scopes, self._boot_id = queue.core.estimator, scopes, queue.ports.processes.boot_id()
         self.unsaved: set[int] = set()  # jobs whose attempts have new files or warnings
+        self._curves_due_at = 0.0
 
     def record_attempts(self) -> None:
         """Store what has changed about running attempts. It can wait for the next write: their journals have it."""
@@ -55,6 +57,18 @@ class Recorder:
         for job_id in sorted(unsaved & self._runner.followers.keys()):
             attempt = replace(self._runner.followers[job_id].attempt, meter=self._node.running[job_id].meter)
             self._store.jobs.save_attempt(job_id, attempt)
+
+    def record_curves(self) -> None:
+        """Store the running attempts' curves now and then. Only a reboot or a killed supervisor would lose them."""
+        if self._node.now >= self._curves_due_at:
+            self._curves_due_at = self._node.now + CURVES_EVERY_S
+            for job_id in self._node.running.keys() & self._runner.followers.keys():
+                self._save_curves(job_id)
+
+    def _save_curves(self, job_id: int) -> None:
+        follower = self._runner.followers[job_id]
+        if curves := follower.facts.get("curves"):
+            self._store.curves.save(job_id, follower.attempt.number, curves)
 
     def record_open_spans(self) -> None:
         self._store.save_spans(self._node.accounts, self._node.now)
@@ -163,7 +177,9 @@ class Recorder:
         if is_void or finish.state == "held":
             store.jobs.drop_attempt(job_id, attempt.number)
         else:
-            store.jobs.save_attempt(job_id, replace(attempt, meter=None, gpu_s=finish.usage.gpu_s))
+            ended = replace(attempt, meter=None, gpu_s=finish.usage.gpu_s, wasted_gpu_s=finish.usage.wasted_gpu_s)
+            store.jobs.save_attempt(job_id, ended)
+            self._save_curves(job_id)
             failed = finish.state == "failed" or finish.reason.code in ("retrying", "retry_alone")
             store.ledger.add(entries_of(job, attempt, finish.ended_at, finish.usage, failed))
         if next_job := finish.requeued or finish.for_retry:

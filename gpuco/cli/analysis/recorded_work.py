@@ -21,7 +21,7 @@ from gpuco.model.plain import SchemaError, from_plain
 from gpuco.model.profile import WorkloadProfile
 from gpuco.recordings.recorded_runs import RecordedRun, read_recorded_runs
 from gpuco.sim.scenario import RECORDED_SETUP_S, CardSpec, Recording, Report, Scenario, SimJob
-from gpuco.supervisor.hints import likely_epochs
+from gpuco.supervisor.hints import likely_totals
 from gpuco.supervisor.output_reader import READ_INTERVAL_S, OutputReader
 
 IDS_NAMED = 5
@@ -49,10 +49,12 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
     kind, name, named = identify(Kind(run.user, f"~{run.user}", words[0], script), arguments)
     # The commit is all that a recording says of its files.
     job = Job(number, name, kind, run.at_s, request, named, fingerprint=run.commit)
-    reader = OutputReader(None, lambda: likely_epochs(words, "", {}))
+    reader = OutputReader(None, lambda: likely_totals(words, "", {}))
     reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
-    outcome = replace(outcome, **cast(dict[str, Any], reader.conclusions(outcome.exit_code)))
+    concluded = cast(dict[str, Any], reader.conclusions(outcome.exit_code))
+    concluded.pop("bad_loss")
+    outcome = replace(outcome, **concluded)
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
     return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome, stretch))
 
@@ -61,7 +63,7 @@ def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:
     """Feed the reader all the output, and yield what it has found whenever that changes."""
     latest, found_before = Report(0.0, None, {}), None
     for t_s, data in _reads(run):
-        reader.feed(data, to_the_end=t_s == run.run_s)
+        reader.feed(data, t_s, to_the_end=t_s == run.run_s)
         found, progress, metrics = reader.progress(), latest.progress, latest.metrics
         if found != found_before:
             progress, found_before = _checked(found) or progress, found

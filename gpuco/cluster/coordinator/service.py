@@ -10,12 +10,14 @@ from gpuco.attempt.verdict import Ending
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.views import ClusterViews
 from gpuco.cluster.pack_exchange import PackExchange
-from gpuco.common.errors import InputError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
+from gpuco.model.curve import JobsCurves, Point
 from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
+from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobId, JobView
 from gpuco.queue.dependencies import EarlierRuns
 from gpuco.queue.housekeeping import run_housekeeping
@@ -56,6 +58,20 @@ class Coordinator(QueueService):
 
     def views(self, viewer: str | None) -> ClusterViews:
         return ClusterViews(self.home, self.store, self.core, self)
+
+    async def curves_of(self, job_ids: Sequence[int], names: Sequence[str] = ()) -> JobsCurves:
+        """Ask the nodes, which keep the curves as they keep the logs. A job across nodes has those of its parts."""
+        views, found = self.views(None), JobsCurves()
+        for record in self.store.jobs.get_all(job_ids):
+            view = views.of(record)
+            places = [(part["node"], part["remote_id"]) for part in view.get("parts", ())]
+            for node, remote_id in places or [(view["node"] or "", view["remote_id"])]:
+                if remote_id and (member := self.members.get(node)) and not member.problem:
+                    with contextlib.suppress(GpucoError):
+                        (there,) = await member.ask(requests.CURVES, jobs=[str(remote_id)], names=list(names))
+                        its = {name: [Point(*each) for each in points] for name, points in there["curves"].items()}
+                        found[record.job.id] = its | found.get(record.job.id, {})
+        return found
 
     def end_jobs(self, job_ids: Sequence[int], ending: Ending) -> None:
         """Mark the jobs as cancelled. Their nodes are told as soon as they can be reached."""

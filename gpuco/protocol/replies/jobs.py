@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from gpuco.model.curve import Point
 from gpuco.model.job import EndCause, JobClass, JobState
 from gpuco.protocol.replies.keys import Private, Public, Time
 from gpuco.protocol.replies.options import OptionsView
@@ -133,6 +134,7 @@ class JobView(HasClass, Forecast, _ClusterJob):
     wait_s: Public[float]
     run_s: Public[float | None]
     gpu_hours: Public[float]
+    wasted_gpu_hours: Private[dict[str, float]]  # of those: `stalled` and `not_finite`, where it has any
     kind: Private[str | None]
     command: Private[list[str]]
     parameters: Private[dict[str, str]]
@@ -151,6 +153,11 @@ class JobView(HasClass, Forecast, _ClusterJob):
     lost_to_limit_s: Public[float | None]  # these two are estimates
     energy_saved_wh: Public[float | None]
     peak_memory_mib: Public[int | None]
+    utilization_pct: Public[float | None]
+    cpus_used: Public[float | None]
+    peak_ram_mib: Public[int | None]
+    card_use: Private[str | None]
+    stacks: Private[str | None]  # of its Python processes, when it last stalled
     power_w: Public[float | None]
     energy_wh: Public[float | None]
     throttled_s: Public[float | None]
@@ -198,6 +205,7 @@ class Explanation(HasClass, Forecast, _ClusterExplanation):
     jobs_ahead: int | None
     is_overdue: bool
     gpus: list[CardRejection]
+    warnings: list[CodedText]
     alerts: list[Alert]  # of its cards, or of all while it waits
     power_limit_w: float | None
     power_limit_cause: str | None
@@ -304,6 +312,11 @@ class Cleaned(TypedDict):
 class GroupState(TypedDict):
     counts: dict[JobState, int]
     job: JobView  # the one that says most about the group
+
+
+class JobCurves(TypedDict):
+    id: JobId
+    curves: dict[str, list[Point]]  # a client gets each point as a list
 
 
 class LogBlock(TypedDict):

@@ -17,6 +17,7 @@ from gpuco.model.job import Job
 from gpuco.model.plain import from_plain
 from gpuco.queue.clock import Anchor
 from gpuco.queue.store.code import CodeRecords
+from gpuco.queue.store.curves import Curves
 from gpuco.queue.store.decisions import Decisions
 from gpuco.queue.store.dependencies import Dependencies
 from gpuco.queue.store.documents import dump, load
@@ -36,6 +37,7 @@ class Store:
         self.outcomes = Outcomes(database)
         self.groups = Groups(database, id_prefix)
         self.code = CodeRecords(database)
+        self.curves = Curves(database)
         self.dependencies = Dependencies(database)
         self.decisions = Decisions(database)
         self.learned = Learned(database)

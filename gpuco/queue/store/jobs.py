@@ -139,8 +139,9 @@ class Jobs(JobRows):
         ids = listed(job_ids)
         owned = self._sql(f"SELECT DISTINCT environment_id, batch_id, group_id FROM jobs WHERE id IN {LISTED}", (ids,))
         environments, batches, groups = list(zip(*owned, strict=True)) or ((), (), ())
-        for table, column in (("attempts", "job_id"), ("decisions", "job_id"), ("notices", "job_id"), ("jobs", "id")):
-            self._sql(f"DELETE FROM {table} WHERE {column} IN {LISTED}", (ids,))
+        for table in ("attempts", "curves", "decisions", "notices"):
+            self._sql(f"DELETE FROM {table} WHERE job_id IN {LISTED}", (ids,))
+        self._sql(f"DELETE FROM jobs WHERE id IN {LISTED}", (ids,))
         for table, key, column, values in (
             ("environments", "id", "environment_id", environments),
             ("needs", "batch_id", "batch_id", batches),

@@ -27,7 +27,7 @@ class Outcomes(JobRows):
             "INSERT INTO removed_jobs SELECT id, user, state, group_id, batch_id, stands_for, identity, ?,"
             " (SELECT name FROM groups WHERE groups.id = group_id), ended_at, reason, reason_code,"
             f" {_WITHOUT_COMMAND}, json_extract(command, '$.directory', '$.umask'),"
-            f" json_remove(({last_attempt}), '$.files', '$.warnings', '$.handover.view')"
+            f" json_remove(({last_attempt}), '$.files', '$.warnings', '$.stacks', '$.handover.view')"
             f" FROM jobs WHERE id IN {LISTED}",
             (now, listed(job_ids)),
         )

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.usage import Meter
-from gpuco.model.job import Command, Job, JobState, KeptCode, Outcome
+from gpuco.model.job import WAITING_STATES, Command, Job, JobState, KeptCode, Outcome
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason, WordedReason
 from gpuco.protocol.replies.jobs import Topic
@@ -79,6 +79,8 @@ class AttemptRecord:
     scope: str | None = None  # the folder of its cgroup
     grace_s: float | None = None  # at its time limit, as its supervisor was told
     was_overdue: bool = False  # when it started, which protects it from pre-emption
+    wasted_gpu_s: dict[str, float] = field(default_factory=dict)  # by the code of its warning, once it has ended
+    stacks: str | None = None  # of its Python processes, when it last stalled
 
     def changed_files(self, command: Command) -> list[str]:
         """Return the files that changed while the job waited: those in its command, and others in its repository.
@@ -91,6 +93,9 @@ class AttemptRecord:
         named = [path for path in before | after if before.get(path) != after.get(path)]
         known = {os.path.relpath(os.path.join(command.directory, path), command.directory) for path in named}
         return named + [path for path in self.changed_in_repository if path not in known]
+
+    def without_warning(self, code: str) -> AttemptRecord:
+        return replace(self, warnings=tuple(each for each in self.warnings if each.code != code))
 
     def with_warning(self, reason: AnyReason) -> AttemptRecord:
         others = (each for each in self.warnings if each.code != reason.code)
@@ -113,6 +118,15 @@ class JobRecord:
     mark: Mark | None = None
     not_before: float | None = None
     is_removed: bool = False  # only its outcome is left
+
+    @property
+    def attempts_of_this_run(self) -> tuple[AttemptRecord, ...]:
+        """The attempts from the one since which the job has gone on by checkpoints, and not started afresh."""
+        first = len(self.attempts) - (self.state not in WAITING_STATES and bool(self.attempts))
+        resumed = {"preempted", "requeued"} | ({"time_limit"} if self.job.request.requeue_at_limit else set())
+        while first and (outcome := self.attempts[first - 1].outcome) and outcome.cause in resumed:
+            first -= 1
+        return self.attempts[first:]
 
 
 @dataclass(frozen=True)

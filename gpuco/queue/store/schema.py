@@ -162,6 +162,18 @@ MIGRATIONS = (
     INSERT INTO packs SELECT batch_id, snapshot, 0 FROM code WHERE snapshot IS NOT NULL;
     DELETE FROM code WHERE snapshot IS NOT NULL;
     """,
+    """
+    CREATE TABLE curves (
+        job_id INTEGER NOT NULL, number INTEGER NOT NULL, name TEXT NOT NULL, points TEXT NOT NULL,
+        UNIQUE (job_id, number, name)
+    );
+    DROP VIEW outcomes;
+    CREATE VIEW outcomes AS
+        SELECT id, user, state, reason_code, group_id, batch_id, stands_for, identity,
+            CAST(NULL AS REAL) AS removed_at FROM jobs
+        UNION ALL
+        SELECT id, user, state, reason_code, group_id, batch_id, stands_for, identity, removed_at FROM removed_jobs;
+    """,
 )
 
 

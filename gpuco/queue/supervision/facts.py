@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import typing
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpuco.attempt.messages import Facts, LeasePhase, Phase
 from gpuco.attempt.state import StandingOrder
+from gpuco.common.limits import MAX_METRICS
 from gpuco.learn.pace import Pace
+from gpuco.model.curve import MAX_TEXT_LENGTH
 from gpuco.model.plain import Count, SchemaError, Seconds, from_plain
 from gpuco.queue.store.records import AttemptRecord
 
@@ -18,7 +21,11 @@ _TYPES = typing.get_type_hints(Facts, include_extras=True)
 
 def validate(reported: dict[str, Any]) -> Facts:
     """Return the facts without any that is unknown or of the wrong type."""
-    return typing.cast(Facts, _checked(reported, _TYPES))
+    facts = typing.cast(Facts, _checked(reported, _TYPES))
+    if curves := facts.get("curves"):
+        bounded = itertools.islice(curves.items(), MAX_METRICS)
+        facts["curves"] = {name: text for name, text in bounded if len(text) <= MAX_TEXT_LENGTH and text.isascii()}
+    return facts
 
 
 def _checked(reported: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from gpuco.attempt.messages import Order, Spec
 from gpuco.supervisor import journal
 
-MAX_FACT_BYTES = 1 << 20  # in one line, and in the orders that wait for a supervisor
+MAX_FACT_BYTES = 2 << 20  # in one line, and in the orders that wait for a supervisor
 READS_AT_ONCE, PAUSE_S = 16, 0.02  # so that a flood of facts cannot take the agent's time
 
 

@@ -109,6 +109,7 @@ class JobViews(ABC):
             "lost_to_limit_s": view["lost_to_limit_s"],
             "energy_saved_wh": view["energy_saved_wh"],
             "energy_wh": view["energy_wh"],
+            "warnings": view["warnings"],
             "alerts": [],
             "decisions": self.of_decisions(self.store.decisions.on_job(job_id)),
             "jobs_ahead": None,
@@ -124,8 +125,8 @@ class JobViews(ABC):
         is_open, command, current = record.ended_at is None, record.command, record.attempts[-1] if last else None
         shown = self._command(record, command.masked or command)
         code = current.code if current and current.files is not None else command.code
-        first_counted = _first_of_this_run(record)
-        warnings = {each.code: each.text for attempt in record.attempts[first_counted:] for each in attempt.warnings}
+        this_run = record.attempts_of_this_run
+        warnings = {each.code: each.text for attempt in this_run for each in attempt.warnings}
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
             "id": self.store.label(job.id),
@@ -155,9 +156,7 @@ class JobViews(ABC):
             "reason": reason.text,
             "reason_code": reason.code,
             "warnings": [{"code": code, "text": text} for code, text in warnings.items()],
-            "metrics": {
-                name: value for each in record.attempts[first_counted:] for name, value in each.metrics.items()
-            },
+            "metrics": {name: value for each in this_run for name, value in each.metrics.items()},
             "removed": record.is_removed,
             "submitted_at": job.submitted_at,
             "started_at": last["started_at"] if last else None,
@@ -167,6 +166,7 @@ class JobViews(ABC):
             "suspended_s": usage.suspended_s,
             "is_suspended": False,
             "gpu_hours": _gpu_s(record, usage) / 3600,
+            "wasted_gpu_hours": _wasted_gpu_hours(record, usage),
             "kind": job.kind.short_id,
             "command": shown["command"],
             "parameters": shown["parameters"],
@@ -189,6 +189,11 @@ class JobViews(ABC):
             "lost_to_limit_s": usage.lost_to_limit_s,
             "energy_saved_wh": usage.energy_saved_wh,
             "peak_memory_mib": usage.peak_mib,
+            "utilization_pct": usage.utilization_pct,
+            "cpus_used": usage.cpus,
+            "peak_ram_mib": usage.ram_mib,
+            "card_use": usage.card_use,
+            "stacks": None,  # only `show` gives them
             "power_w": usage.power_w,
             "energy_wh": usage.energy_wh,
             "throttled_s": usage.throttled_s,
@@ -267,6 +272,14 @@ def _gpu_s(record: JobRecord, usage: Usage) -> float:
     return sum((attempt.gpu_s if attempt.outcome else usage.gpu_s) or 0.0 for attempt in record.attempts)
 
 
+def _wasted_gpu_hours(record: JobRecord, usage: Usage) -> dict[str, float]:
+    hours: dict[str, float] = {}
+    for attempt in record.attempts:
+        for code, gpu_s in (attempt.wasted_gpu_s if attempt.outcome else usage.wasted_gpu_s).items():
+            hours[code] = hours.get(code, 0.0) + gpu_s / 3600
+    return hours
+
+
 def duration_view(duration: Duration) -> DurationView:
     low_s, high_s = duration.range_s
     return {"seconds": duration.seconds, "low_s": low_s, "high_s": high_s, "source": duration.source}
@@ -290,15 +303,6 @@ def _request_view(request: Request, command: Command) -> RequestView:
         "attached": request.attached,
         **options_view(request, command),
     }
-
-
-def _first_of_this_run(record: JobRecord) -> int:
-    """Return the position of the attempt from which the job has gone on by checkpoints, and not started afresh."""
-    first = len(record.attempts) - (record.state not in WAITING_STATES and bool(record.attempts))
-    resumed = {"preempted", "requeued"} | ({"time_limit"} if record.job.request.requeue_at_limit else set())
-    while first and (outcome := record.attempts[first - 1].outcome) and outcome.cause in resumed:
-        first -= 1
-    return first
 
 
 def _for_others(view: JobView) -> JobView:

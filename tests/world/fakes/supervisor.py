@@ -249,8 +249,8 @@ class Supervisor:
 
     def _read_output(self, to_the_end=False):
         data, self._unread_output = self._unread_output, b""
-        self._output.feed(data, to_the_end)
-        return {"progress": self._output.progress(), "metrics": dict(self._output.metrics)}
+        self._output.feed(data, self.control.status.worked.elapsed_s(self.machine.now), to_the_end)
+        return self._output.findings() | {"curves": self._output.curves()}
 
     def _sum_up(self):
         outcome = self._exit | self.control.on_ended(self.machine.now)

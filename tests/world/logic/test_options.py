@@ -23,6 +23,7 @@ TYPED = {
     "retries": ("2", "retries", 2),
     "requeue_at_limit": (True, "requeue_at_limit", True),
     "until_loss": ("1e-7", "until_loss", 1e-7),
+    "stop_if": ("not_finite,stalled", "stop_if", ["stalled", "not_finite"]),
     "preemptible": (True, "preemptible", True),
     "suspendable": (True, "suspendable", True),
     "progress": (r"(\d+)/(\d+)", "progress_pattern", r"(\d+)/(\d+)"),

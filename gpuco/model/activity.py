@@ -1,0 +1,43 @@
+"""What a supervisor sees of its job's health. Times are seconds of the attempt's work, as against its time limit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from gpuco.model.plain import Between, Count, Seconds
+
+Trouble = Literal["stalled", "not_finite", "starved"]
+Rate = Annotated[float, Between(0, 1e9)]
+
+
+@dataclass(frozen=True)
+class Silence:
+    since_s: Seconds
+    after: Literal["prompt", "traceback"] | None = None  # what it printed last, if that is a debugger's or an error
+
+
+@dataclass(frozen=True)
+class BadLoss:
+    """A loss that has become NaN or infinite, and stays so."""
+
+    name: str
+    value: Literal["NaN", "infinite"]
+    since_s: Seconds
+    step: float | None = None
+
+
+@dataclass(frozen=True)
+class HostActivity:
+    """What a job's processes did on the host between two readings."""
+
+    until_s: Seconds
+    span_s: Seconds
+    cpus: Rate = 0.0  # the mean number that were busy
+    main_cpus: Rate = 0.0  # of its busiest process that is not a worker
+    workers: Count = 0  # the largest set of forks of one process, as a data loader's are
+    worker_cpus: Rate = 0.0  # of all those together
+    disk_mib_s: Rate = 0.0  # read and written
+    disk_wait: Rate = 0.0  # the share of its processes that were waiting for a disk or a file server
+    has_own_output: bool = False  # it has printed into a file of its own, as after `> train.log`
+    ram_mib: Count = 0  # at its peak so far

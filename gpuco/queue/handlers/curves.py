@@ -1,0 +1,22 @@
+"""Gives the history of jobs' metrics."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from gpuco.protocol.replies.jobs import JobCurves
+from gpuco.queue.handlers.caller import Caller
+
+PAGE = 10  # jobs; between pages, other work has its turn
+
+
+async def curves(caller: Caller, jobs: tuple[str, ...], names: tuple[str, ...] = ()) -> AsyncIterator[list[JobCurves]]:
+    """List the curves of these metrics, or without names of all. Another user's job has none."""
+    queue, job_ids = caller.queue, caller.job_ids(jobs)
+    users = queue.store.jobs.column_of("user", job_ids)
+    for first in range(0, len(job_ids), PAGE):
+        page = job_ids[first : first + PAGE]
+        found = await queue.curves_of([job_id for job_id in page if caller.viewer in (None, users[job_id])], names)
+        yield [{"id": queue.store.label(job_id), "curves": found.get(job_id, {})} for job_id in page]
+        await asyncio.sleep(0)
