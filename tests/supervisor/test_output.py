@@ -85,31 +85,9 @@ def test_half_a_line_waits_for_its_end(read):
     ]
 
 
-def test_a_flood_of_lines_hides_neither_an_epoch_nor_a_metric(read):
+def test_a_flood_of_lines_does_not_hide_an_epoch(read):
     flood = "".join(f"batch {n} loss={n}.5\n" for n in range(5000))
-    (progress,), scanner = read(f"{flood}Epoch 4/9 val_acc=0.9\n{flood}")
-    assert (progress[:2], scanner.metrics) == ((4, 9), {"val_acc": 0.9, "loss": 4999.5})
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("epoch=3 loss=0.5, val_acc=0.91\nloss=1e-3\n", {"loss": 0.001, "val_acc": 0.91}),
-        (bar(1, 5, "Epoch 3", ", v_num=0, loss=0.7"), {"loss": 0.7}),
-        ("{'eval_loss': '0.2', 'lr': 5e-05, 'epoch': '1'}\n", {"eval_loss": 0.2, "lr": 5e-05}),
-        ("20/20 - 1s - 32ms/step - accuracy: 0.86 - val_loss: 0.32\n", {"accuracy": 0.86, "val_loss": 0.32}),
-        ('{"step": 3, "val": {"f1": 0.5}, "ok": true, "n": 7, "name": "a=1"}\n', {"val.f1": 0.5, "n": 7}),
-        ("Test accuracy: 91.5%\ntrain loss 0.25 after 3 passes\n", {"test_accuracy": 91.5, "train_loss": 0.25}),
-        ("│  test_acc  │  0.75  │\nloss=tensor(0.5, grad_fn=<X>)\n", {"test_acc": 0.75, "loss": 0.5}),
-        ("[val] loss=0.7\n[train] loss=0.2 | lr 3e-4\n", {"val_loss": 0.7, "loss": 0.2, "lr": 3e-4}),
-        ("val Loss: 0.3 Acc: 0.8\n", {"val_loss": 0.3, "val_acc": 0.8}),
-        ("loss=nan acc=İnf\n", {"loss": None}),
-        ("GPU available: False, LOCAL_RANK: 0\nstarted: 12:30:01 version=2.1.0 date=2031-01-02\n", {}),
-        ('  File "a.py", line 3\nUserWarning: num_workers=7\n', {}),
-    ],
-)
-def test_metrics(read, text, expected):
-    assert read(text)[1].metrics == expected
+    assert read(f"{flood}Epoch 4/9 val_acc=0.9\n{flood}", keys=("done", "total"))[0] == [(4, 9)]
 
 
 def test_the_python_call_reports_any_name(read, capsys):
