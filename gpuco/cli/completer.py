@@ -25,7 +25,7 @@ from gpuco.protocol.requests import Request
 Reply = TypeVar("Reply")
 TIMEOUT_S = 1.0
 Sort = Literal["jobs", "groups"]
-SORTS: dict[str, tuple[Sort, ...]] = {"job": ("jobs",), "group": ("groups",)}
+SORTS: dict[str, tuple[Sort, ...]] = {"job": ("jobs",), "like": ("jobs",), "group": ("groups",)}
 PATHS = ("FILE", "LOG", "WORKLOAD")
 
 
@@ -45,7 +45,7 @@ def complete(commands: Mapping[str, str], load: Callable[[str], tuple[ModuleType
 
 
 def _completer_of(action: argparse.Action, states: tuple[str, ...] | None) -> Callable[..., Any] | None:
-    if action.dest in ("job", "jobs", "after", "after_any", "group"):
+    if action.dest in ("job", "jobs", "like", "after", "after_any", "group"):
         sorts = SORTS.get(action.dest, ("jobs", "groups"))
         return functools.partial(_jobs, sorts, {"states": states} if states else {})
     if action.dest in ("cards", "on"):

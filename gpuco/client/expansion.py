@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuco.client.near_misses import refuse_near_misses
-from gpuco.client.submission import Submission, shell_command
+from gpuco.client.submission import Submission, shell_command, to_wire
 from gpuco.client.sweep import CommandTemplate, Template, check_size
 
 TYPE_CHECKING = False
@@ -26,4 +26,6 @@ def add_sweep(
         its = CommandTemplate(template, argv)
         for row in rows:
             submission.add(its.fill(row), name and template.fill(name, row), row)
+    if len(commands) == 1:
+        submission.templates = {"command_template": list(map(to_wire, argv)), "name_template": name and to_wire(name)}
     return [name for name in names if name in unused]

@@ -114,6 +114,10 @@ SECTIONS = {
                details="See [When a machine is lost](../cluster.md#when-a-machine-is-lost)."),
     ),
     "how it runs": (
+        Option("--like", TEXT, "that job again, with these options, and with any arguments after --", None, ("submit",),
+               metavar="ID", details="See [A job again, changed](../sweeps.md#a-job-again-changed)."),
+        Option("--unset", TEXTS, "with --like: without this option of that job, such as time", None, ("submit",),
+               metavar="OPTION"),
         Option("--shell", FLAG, "run the command as a line of your shell", None, ("submit", "run"),
                details="That is `$SHELL`, or else `/bin/sh`."),
         Option("--live-code", FLAG, "run your files as they are at its start, and not as they are now", None,

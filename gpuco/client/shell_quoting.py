@@ -96,6 +96,11 @@ class Places:
             self._layers.setdefault(mark, []).append((quoting, shell))
 
 
+def quoted_word(text: str, shell: str) -> str:
+    """Return what that shell reads as one word with this text."""
+    return _quoted(text, "bare", shell)
+
+
 def _marks_in(text: str) -> set[str]:
     return {character for character in text if ord(character) in MARKS}
 

@@ -79,6 +79,7 @@ class Submission:
             self.environment[b"PWD"] = os.fsencode(self.directory)
         self.jobs: list[dict[str, Any]] = []
         self.stdin: dict[str, str] | None = None
+        self.templates: dict[str, Any] = {}  # of a sweep's command and name
         self._programs: set[str] = set()
         self._files = command.Digests(self.directory)
         self._inspector = Inspector(self.directory, self.environment)
@@ -122,7 +123,7 @@ class Submission:
             context["stdin"] = self.stdin
         if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
             context["git_commit"] = commit
-        return {"jobs": self.jobs, "context": context, "token": os.urandom(16).hex()}
+        return {"jobs": self.jobs, "context": context | self.templates, "token": os.urandom(16).hex()}
 
     def _check_program(self, program: str) -> None:
         search_path = os.fsdecode(self.environment.get(b"PATH", os.fsencode(os.defpath)))

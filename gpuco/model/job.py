@@ -188,6 +188,17 @@ class KeptCode:
 
 
 @dataclass(frozen=True)
+class Typed:
+    """What a submission said that its jobs' commands no longer show. `submit --like` starts from it."""
+
+    argv: tuple[str, ...] = ()  # these three with their placeholders; a sweep of several commands has no `argv`
+    name: str | None = None
+    output: str | None = None
+    own_variables: tuple[str, ...] = ()  # the names of those that --env has set
+    unused_parameters: tuple[str, ...] = ()  # that reach the jobs only as variables
+
+
+@dataclass(frozen=True)
 class Command(CommandOptions):
     """The command to run, and its process settings. Bytes that are not UTF-8 are held as lone surrogates."""
 
@@ -210,6 +221,7 @@ class Command(CommandOptions):
     stdin: StandardInput | None = None
     real_output: str | None = None  # absolute, with no symlink, and also for #SBATCH -o; empty for a device
     masked: MaskedCommand | None = None  # None if there is no secret in those parts
+    typed: Typed = Typed()
 
     @property
     def parameter_variables(self) -> dict[str, str]:

@@ -35,7 +35,9 @@ def call_with_current_code(home: Home, request: Request[list[Change]], **argumen
             renewal = {"ids": [job["id"] for job in batch["jobs"]], "jobs": submission.jobs, "code": snapshot.code}
             renewal["git_commit"] = submission.request()["context"].get("git_commit")
             if script := batch["batch_script"]:
-                renewal["batch_script"] = _read_script(os.path.join(submission.directory, local_text(script)))
+                path = os.path.join(submission.directory, local_text(script))
+                remedy = "Put it back, or use `gpuco retry --same-code`."
+                renewal["batch_script"] = to_wire(read_batch_script(path, remedy))
             renewals.append(renewal)
         return call(home, request, REPLY_TIMEOUT_S, renewals=renewals, **arguments)
 
@@ -56,7 +58,7 @@ def _submission_of(batch: StoredBatch, request: str) -> Submission:
     return submission
 
 
-def _read_script(path: str) -> str:
+def read_batch_script(path: str, remedy: str) -> bytes:
     if (content := read_file(path, MAX_BATCH_SCRIPT_BYTES + 1)) is None:
-        raise InputError(f"Cannot read the job's script {path}. Put it back, or use `gpuco retry --same-code`.")
-    return to_wire(content)
+        raise InputError(f"Cannot read the job's script {path}. {remedy}")
+    return content

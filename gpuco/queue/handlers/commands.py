@@ -40,6 +40,8 @@ class SubmitContext:
     own_variables: tuple[str, ...] = ()  # the names of those that --env has set
     git_commit: str | None = None
     stdin: StandardInput | None = None
+    command_template: tuple[str, ...] = ()  # these two are a sweep's, with their placeholders
+    name_template: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import check_project, check_queue_limit
 from gpuco.queue.handlers.code import Renewal, renew, renewed_ids
+from gpuco.queue.handlers.like import job_to_copy
 from gpuco.queue.handlers.outputs import check_retried_outputs
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
@@ -77,8 +78,14 @@ def jobs_code(
     jobs: tuple[str, ...] = (),
     all_mine: bool = False,
     states: tuple[JobState, ...] = ("failed", "cancelled"),
+    like: str | None = None,
 ) -> list[StoredBatch]:
-    """Return the caller's jobs to which a `retry` or an `edit` of these would give the current code."""
+    """Return the caller's jobs to which a `retry` or an `edit` of these would give the current code.
+
+    With `like`, return that one job as a `JobToCopy`.
+    """
+    if like is not None:
+        return [job_to_copy(caller, like)]
     store, chosen = caller.queue.store, Selection(caller, jobs, states if all_mine and states else None)
     if is_retry:
         retried = chosen.that_were(*states) + chosen.where("+mark = 'code'")

@@ -17,7 +17,7 @@ from gpuco.common.masking import Secrets
 from gpuco.common.text import common_prefix
 from gpuco.learn.arguments import name_parameters, size_variables
 from gpuco.learn.command_kind import identify
-from gpuco.model.job import Command, Job, Kind, Request, fingerprint_of
+from gpuco.model.job import Command, Job, Kind, Request, Typed, fingerprint_of
 from gpuco.model.plain import Count
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
@@ -217,6 +217,13 @@ def _new_jobs(
     given = {f"${name}": context.environment.get(name, "") for name in context.own_variables}
     given |= {"<": context.stdin.digest} if context.stdin else {}
     inherited = Secrets.of_environment(context.environment)
+    typed = Typed(
+        context.command_template,
+        context.name_template,
+        options.output,
+        context.own_variables,
+        options.unused_parameters,
+    )
 
     for each in variants:
         secrets = inherited.with_those_of(each.argv, each.parameters, context.environment)
@@ -250,6 +257,7 @@ def _new_jobs(
             stdin=context.stdin,
             real_output=each.real_output and filled(each.real_output, {"name": each.name or usual_name}),
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
+            typed=typed,
             **stored,
         )
         job = Job(

@@ -60,6 +60,25 @@ def _commands(draft):
     return draft.file("commands.txt", "".join(f"{shlex.join(draft.command)} line={n}\n" for n in range(2)))
 
 
+def _like(draft):
+    """It is drawn after the other options, of which a few stay. The oracle cannot know which code would carry over."""
+    if draft.has("--commands") or not (job := draft.earlier_job(or_group=False)):
+        return None
+    for flag in [flag for flag in draft.options if flag not in ("--cluster", "--snapshot", "--live-code")]:
+        if draft.dice.chance(0.6):
+            del draft.options[flag]
+    if not draft.has("--live-code"):
+        draft.options["--snapshot"] = True
+    return job
+
+
+def _unset(draft):
+    """The oracle knows of the first four only from the command line, so they must not carry over."""
+    flags = ["--checkpoint", "--move-after", "--stop-if", "--stop-early"]
+    flags.append(draft.dice.pick("--time", "--retries", "--vram", "--gpus", "--output", "--env"))
+    return ",".join(flag[2:] for flag in flags) if draft.has("--like") else None
+
+
 def _mps(draft):
     draft.options["--gpus"] = 0.5
     return True
@@ -119,6 +138,8 @@ OPTIONS = {
     "--no-requeue": Option(0.1, _flag),
     "--mps": Option(0.02, _mps),
     "--no-directives": Option(0.03, _flag),
+    "--like": Option(0.06, _like),
+    "--unset": Option(1.0, _unset),
 }
 BEHAVIOURS = {  # of the program, each with its share and its values
     "load": (0.5, ("memory", "light", "light", "idle")),
@@ -166,6 +187,9 @@ class Draft:
         if self.has("--commands"):
             return ["submit", *words]
         values = ["seed={seed}"] * self.has("--param", "--csv") + ["seed={i}"] * self.has("--array")
+        if self.has("--like"):
+            added = [*values, *self.dice.pick([], ["work=5"])]
+            return ["submit", *words, *["--"] * bool(added), *added]
         is_contained = not self.has("--shell") and self.dice.chance(0.06 * self.dice.taste("docker"))
         prefix = self.dice.pick(*CONTAINERS).split() if is_contained else []
         if not (prefix or self.has("--shell")) and self.dice.chance(0.04 * self.dice.taste("own cards")):
@@ -186,10 +210,10 @@ class Draft:
             self.options["--estimate"], self.program["prints"] = "1h", 0
         return True
 
-    def earlier_job(self):
+    def earlier_job(self, or_group=True):
         queue = None if self.is_for_cluster else self._world.node
         jobs = [job for job in self._world.oracle.told.jobs.values() if job.machine is queue and job.view]
-        own = [job.view["group"] or job.view["id"] for job in jobs if job.view["user"] == self.user]
+        own = [(or_group and job.view["group"]) or job.view["id"] for job in jobs if job.view["user"] == self.user]
         return self.dice.choice(own) if own else None
 
     def file(self, name, text):

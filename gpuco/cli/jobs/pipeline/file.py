@@ -72,6 +72,7 @@ class Pipeline:
             options |= keep_code(submission, step.options).options() if keep_code else {}
             request |= {"group": self.group_of(name), "jobs": submission.jobs, "options": options}
             steps.append(request | {"needs": list(map(self.group_of, step.needs)), "output_mib": step.output_mib})
+        submission.templates = {}  # they are one step's, and the context is that of all
         shared = {key: value for key, value in submission.request().items() if key != "jobs"}
         return shared | {"steps": steps, "bandwidth_mib_s": self.bandwidth_mib_s}
 

@@ -30,6 +30,8 @@ from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from gpuco.model.job import JobState
     from gpuco.protocol.replies.jobs import Submitted
 
@@ -42,6 +44,7 @@ gpuco submit --array 1-100 --max-running 4 -- python shard.py {i}
 gpuco submit --after @ --gpus 0 -- python plot.py
 gpuco submit --checkpoint USR1 --estimate 3d -- python pretrain.py
 gpuco submit --output logs/{id}.log -- python train.py
+gpuco submit --like 42 --time 2h -- --lr 0.01
 gpuco submit job.sbatch
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
@@ -52,7 +55,7 @@ ORDER_NOTICE = (
 
 
 def configure(parser: Parser) -> None:
-    parser.usage = "gpuco submit [OPTIONS] -- COMMAND..."
+    parser.usage = "gpuco submit [OPTIONS] -- COMMAND...\n       gpuco submit --like ID [OPTIONS] [-- MORE ARGUMENTS]"
     job_options.add_options(parser, "submit")
     parser.add_json()
     parser.add_command()
@@ -60,6 +63,12 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.like is not None or options.unset:
+        from gpuco.cli.jobs.submit.like import Copy
+
+        copy = Copy(options)
+        _send(copy.home, copy.submission, copy.request, options, copy.explaining())
+        return
     argv = [] if options.commands and not options.command else command_after_dashes(options.command, "submit")
     environment = inherited_environment()
     one_job = shell_command(" ".join(argv), environment) if options.shell else argv
@@ -87,11 +96,22 @@ def run(options: argparse.Namespace) -> None:
     submission.stdin = standard_input.capture(len(submission.jobs), options.csv, options.commands)
     request = submission.request() | resource_request.resources(vars(options)) | {"options": submit_options}
     request["resources"] |= {"requeue_at_reboot": True} if slurm and slurm.requeues_at_reboot else {}
-    if options.output or slurm:
+    _send(home, submission, request, options, slurm.explaining() if slurm else contextlib.nullcontext())
+
+
+def _send(
+    home: Home,
+    submission: Submission,
+    request: dict[str, Any],
+    options: argparse.Namespace,
+    explaining: contextlib.AbstractContextManager[None],
+) -> None:
+    """`explaining` says where the options came from, if the request is refused."""
+    if options.output or "slurm" in request["options"]:
         from gpuco.client.output_file import check_and_resolve
 
         check_and_resolve(home, request)
-    with slurm.explaining() if slurm else contextlib.nullcontext():
+    with explaining:
         if options.dry_run:
             note_inputs(submission)
             _dry_run(home, request, options)
@@ -99,8 +119,8 @@ def run(options: argparse.Namespace) -> None:
         with take_snapshot(home, submission, vars(options)) as snapshot:
             request["options"] |= snapshot.options()
             reply = call_or_start(home, requests.SUBMIT, request)
-    note_submission(Home(), to_cluster)
-    _print_reply(home, reply, options, is_sweep="is_sweep" in submit_options)
+    note_submission(Home(), home.is_cluster)
+    _print_reply(home, reply, options, is_sweep="is_sweep" in request["options"])
 
 
 def _print_reply(home: Home, reply: Submitted, options: argparse.Namespace, is_sweep: bool) -> None:

@@ -25,25 +25,37 @@ if TYPE_CHECKING:
 
 def expand(submission: Submission, argv: list[str], options: argparse.Namespace) -> dict[str, Any]:
     """Add the sweep's jobs to `submission`. Return the request's options that mark it as a sweep."""
-    gc.disable()  # this process is short-lived, and makes no cycles
+    commands: list[Any] = [" ".join(argv) if options.shell else argv]
     if options.commands and argv:
         raise InputError("--commands takes the commands from its file. Remove the command after `--`.")
+    if options.commands:  # here, before any input is read, a light client passes the command on
+        from gpuco.cli.jobs.submit.sweep_files import read_commands
+
+        commands = read_commands(options.commands)
+    unused = add_sweep(submission, commands, parameter_rows(options, len(commands)), options.name)
+    if options.commands and not options.no_directives:
+        warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
+    print_unused(unused, options)
+    return {"is_sweep": True, "unused_parameters": unused}
+
+
+def parameter_rows(options: argparse.Namespace, command_count: int = 1) -> list[dict[str, str]]:
+    """Return each combination of the values of --csv, --param and --array."""
+    gc.disable()  # this process is short-lived, and makes no cycles
     ranges = [sweep.parse_param(text) for text in options.param or ()]
     if options.array:
         numbers, max_running = sweep.parse_array(options.array)
         ranges, options.max_running = [*ranges, numbers], options.max_running or max_running
-    if options.csv or options.commands:  # here, before any input is read, a light client passes the command on
-        from gpuco.cli.jobs.submit.sweep_files import read_commands, read_parameters
+    if options.csv:
+        from gpuco.cli.jobs.submit.sweep_files import read_parameters
     table = read_parameters(options.csv) if options.csv else [{}]
-    commands: list[Any] = [" ".join(argv) if options.shell else argv]
-    commands = read_commands(options.commands) if options.commands else commands
-    sweep.check_size(len(commands) * len(table) * math.prod(values.count for values in ranges))
-    unused = add_sweep(submission, commands, sweep.combine([table, *(v.axis() for v in ranges)]), options.name)
-    if options.commands and not options.no_directives:
-        warn_of_sbatch_lines((job["argv"] for job in submission.jobs), submission.directory)
-    for name in (name for name in unused if not (options.array and name == sweep.ARRAY_NAME)):
+    sweep.check_size(command_count * len(table) * math.prod(values.count for values in ranges))
+    return sweep.combine([table, *(values.axis() for values in ranges)])
+
+
+def print_unused(names: list[str], options: argparse.Namespace) -> None:
+    for name in (name for name in names if not (options.array and name == sweep.ARRAY_NAME)):
         print_notice(f"the command has no {{{name}}}, so the jobs get it only as $GPUCO_PARAM_{name}.")
-    return {"is_sweep": True, "unused_parameters": unused}
 
 
 def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[JobState, int], as_json: bool) -> None:
