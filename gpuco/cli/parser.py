@@ -8,9 +8,19 @@ from gpuco.common.errors import InputError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 HELP_WIDTH = 100
+
+
+class _AddToJob(argparse.Action):
+    """Joins the words that follow a job's id to it, so that a command has one reference to pass on."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, words: Any, _: Any = None) -> None:
+        if stray := [word for word in words if "=" not in word + options.job]:
+            parser.error(f"unrecognized arguments: {' '.join(stray)}")
+        if words:
+            options.job = " ".join(sorted([options.job, *words], key=lambda word: "=" in word))
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,11 +45,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_job(self) -> None:
         self.add_argument("job", metavar="ID", help="a job's id or name, or @ for your last job")
+        help = "with a group for the id: its one job that has these parameters"
+        self.add_argument("selectors", metavar="NAME=VALUE", nargs="*", action=_AddToJob, default=(), help=help)
 
     def add_jobs(self, all_means: str | None = None) -> None:
-        self.add_argument(
-            "jobs", metavar="ID", nargs="*", help="ids, names, ranges such as 3-7, groups, or @ for your last"
-        )
+        help = "ids, names, ranges such as 3-7, groups, or @ for your last; lr=0.1 or seed=1,2 narrows them"
+        self.add_argument("jobs", metavar="ID", nargs="*", help=help)
         self.add_argument("--group", action="append", metavar="NAME", help="a group; its name alone does as well")
         if all_means:
             self.add_argument("--all", action="store_true", help=all_means)

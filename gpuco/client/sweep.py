@@ -56,7 +56,7 @@ def parse_param(text: str) -> Values:
     if not (equals and listing):
         raise InputError(f"--param {text}: give a name and its values, as in lr=0.1,0.01 or seed=1..10.")
     parts: list[str | tuple[range, int]] = []
-    for word in _split_values(listing):
+    for word in split_values(listing):
         if span := re.fullmatch(rf"({_INTEGER})\.\.({_INTEGER})(?:\.\.({_INTEGER}))?", word.strip()):
             parts.append(_span(f"--param {text}", *span.groups()))
         elif re.fullmatch(r"-?[\d.e-]*\d\.\.-?\d[\d.e-]*", word):
@@ -68,7 +68,7 @@ def parse_param(text: str) -> Values:
     return Values(check_name(name, "--param"), parts)
 
 
-def _split_values(listing: str) -> list[str]:
+def split_values(listing: str) -> list[str]:
     """Split at commas, but not at escaped ones, or within brackets that are closed again, as in [64,64]."""
     commas: list[int] = []
     opened: list[int] = []  # for each open bracket, the number of commas before it

@@ -8,7 +8,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
-from gpuco.client.routing import route
+from gpuco.client.selectors import route_with_selectors
 from gpuco.client.values import positive, positive_duration_s
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     if options.job and options.since:
         raise InputError("Give either a job or --since.")
     output.refuse_to_overwrite((options.html, options.png), ())
-    home, reference = route(Home(), options.job) if options.job else (Home(), None)
+    home, reference = route_with_selectors(Home(), options.job) if options.job else (Home(), None)
     last_s = options.since or DEFAULT_SINCE_S
     job = call(home, requests.SHOW, job=reference) if options.job else None
     cards = (

@@ -11,7 +11,7 @@ import sys
 from gpuco.cli.parser import Parser
 from gpuco.client import logs, part_logs
 from gpuco.client.connection import call
-from gpuco.client.routing import route
+from gpuco.client.selectors import route_with_selectors
 from gpuco.client.values import positive
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
@@ -22,6 +22,7 @@ from gpuco.protocol import requests
 EXAMPLES = """
 gpuco logs 42
 gpuco logs -f --tail 20 @
+gpuco logs g3 lr=0.1 seed=2
 gpuco logs --plain 42 | grep loss
 """
 
@@ -37,7 +38,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home, reference = route(Home(), options.job)
+    home, reference = route_with_selectors(Home(), options.job)
     job = call(home, requests.SHOW, job=reference)
     if (options.attempt or 0) > len(job["attempts"]):
         raise InputError(f"Job {job['id']} has had {counted(len(job['attempts']), 'attempt')}. Leave out --attempt.")

@@ -7,7 +7,7 @@ import argparse
 from gpuco.cli import output
 from gpuco.cli.parser import chosen_jobs
 from gpuco.client.connection import call
-from gpuco.client.routing import routes
+from gpuco.client.selectors import routes_with_selectors
 from gpuco.common.paths import Home
 from gpuco.display.changes import change_lines, took_effect
 
@@ -34,7 +34,7 @@ def ask_each(
     request: Request[list[Item]], references: list[str], options: argparse.Namespace, **arguments: Any
 ) -> list[Item]:
     """Send the request to every queue that the references name, and join the replies."""
-    places = routes(Home(), references, options.cluster)
+    places = routes_with_selectors(Home(), references, options.cluster)
     return [item for home, words in places for item in call(home, request, jobs=words, **arguments)]
 
 
@@ -43,7 +43,7 @@ def ask_with_current_code(
 ) -> list[Change]:
     from gpuco.client.snapshot.renewal import call_with_current_code
 
-    places = routes(Home(), references, options.cluster)
+    places = routes_with_selectors(Home(), references, options.cluster)
     return [each for home, words in places for each in call_with_current_code(home, request, jobs=words, **arguments)]
 
 

@@ -11,7 +11,7 @@ import sys
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
-from gpuco.client.routing import routes
+from gpuco.client.selectors import routes_with_selectors
 from gpuco.client.values import duration_s
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
@@ -36,7 +36,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    places = routes(Home(), options.jobs + (options.group or []), options.cluster)
+    places = routes_with_selectors(Home(), options.jobs + (options.group or []), options.cluster)
     if len(places) > 1:
         raise InputError("Clean one queue at a time: this node's, or the cluster's.")
     home, which = places[0][0], {"jobs": places[0][1], "older_than_s": options.older_than}

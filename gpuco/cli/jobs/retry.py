@@ -15,6 +15,7 @@ from gpuco.protocol import requests
 EXAMPLES = """
 gpuco retry 42
 gpuco retry --failed g3
+gpuco retry g3 lr=0.1 model=big
 gpuco retry --same-code 42
 """
 COMPLETES = ("failed", "cancelled")

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from gpuco.client.selectors import split_off_selectors
 from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
 from gpuco.common.limits import LONGEST_NOTE
 from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
+from gpuco.queue.handlers.by_parameter import Parameters
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
@@ -93,7 +95,7 @@ class CallerAt(Generic[D]):
         )
 
     def job_id(self, typed: str, removed_too: bool = False) -> int:
-        """Return the one job that an id, @, a name or a group of one means."""
+        """Return the one job that an id, @, a name, a group of one or a selection by parameters means."""
         store, reference = self.queue.store, self._bare(typed)
         if reference == "@":
             if not (job_id := store.last_job_of(self.user)):
@@ -104,6 +106,8 @@ class CallerAt(Generic[D]):
             if len(members := store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
                 return members[0]
             raise InputError(f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them.")
+        elif split_off_selectors([typed])[1]:
+            job_id = self._named(typed) or self._only_one(typed)
         elif not (job_id := self._named(typed)):
             _refuse_cluster_id(reference)
             raise InputError(f"{reference!r} is not a job id or name. Give a number, or @ for your last job.")
@@ -113,6 +117,15 @@ class CallerAt(Generic[D]):
             if not removed_too:
                 raise NoSuchJobError(f"There is no job {store.label(job_id)} any more. It was removed as {state}.")
         return job_id
+
+    def _only_one(self, typed: str) -> int:
+        store, job_ids = self.queue.store, self.job_ids([typed])
+        if len(job_ids) > 1:
+            names = ", ".join(Parameters(store, job_ids, self.viewer).differing(job_ids)[:NAMES_LISTED])
+            remedy = f"Add a value of {printable(names)}" if names else "Give an id"
+            labels = ranges_text(map(store.label, job_ids[:NAMES_LISTED])) + ", …" * (len(job_ids) > NAMES_LISTED)
+            raise InputError(f"That means {len(job_ids):,} jobs ({labels}), and this takes one. {remedy}.")
+        return job_ids[0]
 
     def record(self, reference: str) -> JobRecord:
         record = self.queue.store.jobs.get(self.job_id(reference))
@@ -141,9 +154,32 @@ class CallerAt(Generic[D]):
         """Return the jobs that ids, ranges and groups mean. Here @ is the caller's last submission, so a whole sweep.
 
         With `removed_since`, removed jobs count too, and a name also means any group that had it since that time.
+        Words such as lr=0.1 narrow those jobs.
         """
-        words = split(self._joined(list(references)))
-        return list(dict.fromkeys(job_id for word in words for job_id in self._ids_of(word, removed_since)))
+        names, selectors = split_off_selectors(self._joined(list(references)))
+        job_ids = list(dict.fromkeys(job_id for word in split(names) for job_id in self._ids_of(word, removed_since)))
+        return self._selected(job_ids, selectors, are_alone=not names) if selectors else job_ids
+
+    def _selected(self, job_ids: list[int], selectors: list[str], are_alone: bool) -> list[int]:
+        """Narrow the jobs. A word that is about no parameter of theirs can be the name of a further job."""
+        store = self.queue.store
+        parameters = Parameters(store, job_ids, self.viewer)
+        unrelated = [word for word in selectors if word.partition("=")[0] not in parameters.names]
+        named = {word: job_id for word in unrelated if (job_id := self._named(word))}
+        if selectors := [word for word in selectors if word not in named]:
+            if are_alone:
+                raise InputError(
+                    f"{printable(selectors[0][:80])} narrows the jobs that other words name. "
+                    "Put a group, a range or @ in front; `gpuco queue --all` lists them."
+                )
+            failed = f"id IN {LISTED} AND +removed_at IS NOT NULL AND +state != 'done'"
+            if removed := store.outcomes.ids_where(failed, listed(job_ids), most=1):  # it must not pass for a success
+                raise InputError(
+                    f"Job {store.label(removed[0])} did not succeed, and has been removed with its parameters. "
+                    "Give the others by their ids."
+                )
+            job_ids = parameters.narrowed(selectors)
+        return list(dict.fromkeys([*job_ids, *named.values()]))
 
     def _ids_of(self, word: str, removed_since: float | None) -> list[int]:
         store, removed_too = self.queue.store, removed_since is not None
@@ -172,7 +208,12 @@ class CallerAt(Generic[D]):
         )
 
     def with_names_resolved(self, references: tuple[str, ...]) -> tuple[str, ...]:
-        """Replace jobs' names with their ids, so that a later job of the same name changes nothing."""
+        """Replace jobs' names with their ids, so that a later job of the same name changes nothing.
+
+        So it does with a selection by parameters, which a job loses when it is removed.
+        """
+        if split_off_selectors(references)[1]:
+            return tuple(map(str, self.job_ids(references, removed_since=self.queue.clock.now())))
         return tuple(
             word
             if word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word)

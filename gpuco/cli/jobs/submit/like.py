@@ -13,7 +13,7 @@ from gpuco.cli.jobs.submit import like_options, sweeps
 from gpuco.client import added_arguments, resource_request, standard_input
 from gpuco.client.expansion import add_sweep
 from gpuco.client.output_file import filled, is_device
-from gpuco.client.routing import route
+from gpuco.client.selectors import route_with_selectors
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.inputs import local_text
 from gpuco.client.snapshot.renewal import read_batch_script
@@ -35,7 +35,7 @@ class Copy:
     def __init__(self, options: argparse.Namespace) -> None:
         like_options.check(options)
         self._options, self._unset = options, like_options.unset_names(options)
-        place, reference = route(Home(), options.like)
+        place, reference = route_with_selectors(Home(), options.like)
         if place.via:
             raise InputError(f"Job {options.like} has its code on {place.via}. Run this command there.")
         (stored,) = call_or_start(place, requests.JOBS_CODE, {"is_retry": True, "like": reference})

@@ -1,0 +1,105 @@
+"""Words such as lr=0.1 narrow the jobs that the other words name."""
+
+import pytest
+
+SWEEP = "--param lr=0.1,0.001 --param seed=1..3 -- train work=1 {lr} {seed}"
+
+
+def listed(world, words, **options):
+    return [job["id"] for job in world.gpuco(f"queue --all --json {words}", **options).json]
+
+
+def refusal(world, line, **options):
+    return world.gpuco(line, status=2, **options).err
+
+
+def test_each_name_narrows_and_each_value_widens(world):
+    world.gpuco(f"submit --hold {SWEEP}")
+    world.gpuco("submit --hold --param 'size=[64,64],a b,x\\,y,12345678901234567890,12345678901234567891' -- train")
+    for words, ids in {
+        "g1 lr=1e-3": [4, 5, 6],
+        "seed=1,2 g1": [1, 2, 4, 5],
+        "g1 seed=1 seed=03 lr=.10": [1, 3],
+        "2-5 seed=2..3": [2, 3, 5],
+        "'g1 lr=0.1,seed=2'": [2],
+        "g1 g2 lr=0.01..1": [1, 2, 3],
+        "@ 'size=[64,64],a b'": [7, 8],
+        "--group g2 size=x,y": [9],
+        "g2 size=12345678901234567891": [11],
+    }.items():
+        assert listed(world, words) == ids, words
+
+
+def test_commands_change_only_the_selected_jobs(world):
+    world.gpuco(f"submit --hold {SWEEP}")
+    world.gpuco("cancel g1 lr=0.1 seed=2,3")
+    world.gpuco("retry g1 seed=3")
+    world.gpuco("release g1 lr=0.001 seed=1")
+    after = world.submit("--after 'g1 lr=0.001 seed=1' -- train work=1")
+    assert [job["id"] for job in world.gpuco("wait --json g1 lr=0.001 seed=1").json] == [4]
+    assert world.wait(after)["state"] == world.wait(3)["state"] == "done"
+    assert [world.state(job) for job in range(1, 7)] == ["held", "cancelled", "done", "done", "held", "held"]
+
+
+def test_a_command_for_one_job_needs_one_match(world):
+    world.gpuco(f"submit --hold {SWEEP}")
+    assert world.gpuco("show g1 lr=0.001 --json seed=2").json["id"] == 5
+    assert "Job 5 has not started" in world.gpuco("logs seed=2 g1 lr=0.001").err
+    assert "3 jobs (1-3), and this takes one. Add a value of seed." in refusal(world, "logs g1 lr=0.1")
+    assert "unrecognized arguments: 2" in refusal(world, "logs 1 2")
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ("g1 rate=0.1", "no parameter 'rate'. They have lr, seed."),
+        ("g1 lr=0.1,0.5", "has lr=0.5. Their values of lr are 0.1, 0.001."),
+        ("g1 seed=", "Their values of seed are 1, 2, 3."),
+        ("1-4 lr=0.001 seed=2", "has lr=0.001 and seed=2. Of those that are left, the values of seed are 1."),
+        ("7 lr=0.1", "They have none"),
+        ("lr=0.1", "Put a group, a range or @ in front"),
+        ("seed=1,2", "Put a group, a range or @ in front"),
+    ],
+)
+def test_what_matches_nothing_changes_nothing(world, words, error):
+    world.gpuco(f"submit --hold {SWEEP}")
+    world.submit("--hold -- train")
+    assert error in refusal(world, f"cancel {words}")
+    assert {world.state(job) for job in range(1, 8)} == {"held"}
+
+
+def test_a_name_with_an_equals_sign_still_names_its_job(world):
+    world.gpuco(f"submit --hold {SWEEP}")
+    for name in ("lr=0.1", "'run a=1, b=2'", "a=1,b=2", "plain"):
+        world.submit(f"--hold --name {name} -- train")
+    assert [listed(world, words) for words in ("lr=0.1", "'run a=1, b=2'", "a=1,b=2")] == [[7], [8], [9]]
+    assert listed(world, "plain lr=0.1") == [7, 10]
+    assert listed(world, "g1 lr=0.1") == [1, 2, 3]
+    assert world.gpuco("show --json 'run a=1, b=2'").json["id"] == 8
+
+
+def test_no_answer_tells_of_another_users_parameters_or_of_a_secret(world):
+    world.gpuco("submit --hold --param token=hunter2hunter2,none --param lr=0.1 -- train", user="bob")
+    right, wrong = (refusal(world, f"queue g1 lr={value}", user="eve") for value in ("0.1", "0.2"))
+    assert right == wrong == refusal(world, "queue g1 wd=1", user="eve").replace("wd", "lr")
+    assert "private" in right
+    assert listed(world, "g1 token=none", user=world.node.agent_user) == [2]
+    assert "hunter2" not in refusal(world, "queue g1 token=other", user="bob")
+
+
+def test_a_removed_failure_does_not_pass_for_a_success(world):
+    world.gpuco("submit --param code=0,1 -- train work=1 exit={code}")
+    world.gpuco("wait g1", status=1)
+    world.gpuco("wait g1 code=0")
+    world.gpuco("clean g1 code=1")
+    assert "Job 2 did not succeed" in refusal(world, "wait g1 code=0")
+
+
+def test_they_go_to_the_queue_that_has_the_jobs(world):
+    world.start(nodes=2)
+    world.gpuco(f"submit --hold {SWEEP}")
+    world.gpuco(f"submit --hold --cluster {SWEEP}")
+    assert listed(world, "g1 cg1 lr=0.1 seed=1,2") == [1, 2, "c1", "c2"]
+    assert listed(world, "ws1:g1 seed=3") == ["ws1:3", "ws1:6"]
+    assert [change["id"] for change in world.gpuco("cancel --json @ lr=0.001 seed=2,3").json] == ["c5", "c6"]
+    assert "Job c5" in world.gpuco("logs cg1 lr=0.001 seed=2").err
