@@ -30,6 +30,7 @@ from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.verdict import Ending
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
+from gpuco.common.text import printable
 from gpuco.common.units import duration_text
 from gpuco.model.config import Config
 from gpuco.model.curve import JobsCurves
@@ -37,12 +38,13 @@ from gpuco.model.job import CardChoice, Job, Outcome, Request
 from gpuco.protocol.reasons import because
 from gpuco.protocol.versions import RESTART
 from gpuco.queue.code_store import publish_default
+from gpuco.queue.early_stopping import EarlyStopping
 from gpuco.queue.handlers.tethers import cancel_abandoned
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.old_snapshots import convert_old_snapshots
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.rollback import catch_up_with_logs
-from gpuco.schedule import actions, events
+from gpuco.schedule import actions, events, orders
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
 from gpuco.schedule.rules import advance_reservations
@@ -112,6 +114,7 @@ class Agent(QueueService):
         self.tasks.start(self._notifier.run())
         self.tasks.start(self._admin_notifier.run())
         self.tasks.start(run_housekeeping(self))
+        self.tasks.start(EarlyStopping(self).run())
         self.tasks.start(record_changes(self))
         self.tasks.start(keep_metrics_file(self.clock, self.node, self.metrics))
         self._save_regularly()
@@ -161,6 +164,12 @@ class Agent(QueueService):
         self.feed(events.EndRequested(tuple(running), ending))
         if len(running) < len(job_ids):
             raise sqlite3.OperationalError(self._committer.problem or "database or disk is full")
+
+    def stop_early(self, job_id: int, evidence: str) -> None:
+        if attempt := self.node.running.get(job_id):
+            ending = Ending("stopped_early", facts={"evidence": evidence})
+            self.runner.followers[job_id].send({"say": printable(ending.reason.text)})
+            self.end_jobs([job_id], orders.with_chance_to_save(self.node, attempt, ending))
 
     def note_submitter(self, peer: Peer) -> None:
         self.calendar.note_submitter(peer)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from gpuco.common.units import memory_text
 from gpuco.model.job import Job, JobState, Outcome, Progress
@@ -15,10 +15,21 @@ SLICES_PER_ESTIMATE = 3  # times as many as its --estimate takes, if that is mor
 FIRST_MINUTE_S = 60.0
 
 # An executor's worker that "makes way" gets no signal: it ends by itself, after its current call.
-EndReason = Literal["makes_way", "preempted", "reservation_ended", "idle_ended", "cancelled"]
-RANKED: tuple[EndReason, ...] = ("makes_way", "preempted", "reservation_ended", "idle_ended", "cancelled")
-BY_A_RULE: tuple[EndReason, ...] = ("reservation_ended", "idle_ended")
-FINAL: tuple[EndReason, ...] = (*BY_A_RULE, "cancelled")  # no retry follows them
+EndReason = Literal[
+    "makes_way",
+    "preempted",
+    "reservation_ended",
+    "stalled_ended",
+    "not_finite_ended",
+    "idle_ended",
+    "stopped_early",
+    "cancelled",
+]
+RANKED: tuple[EndReason, ...] = get_args(EndReason)
+FAILING: tuple[EndReason, ...] = ("stalled_ended", "not_finite_ended", "idle_ended")
+BY_A_RULE: tuple[EndReason, ...] = ("reservation_ended", *FAILING, "stopped_early")  # an administrator's, or its user's
+UNWANTED: tuple[EndReason, ...] = ("stopped_early", "cancelled")
+FINAL: tuple[EndReason, ...] = ("reservation_ended", "idle_ended", *UNWANTED)  # no retry follows them
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,7 @@ class Evidence(NamedTuple):
     on_card_s: float = 0.0  # of its work
     was_shared: bool = False  # its card, at its end or just before
     progress: Progress | None = None
+    bad_loss: Reason | None = None  # the warning of a loss that was not finite at its end
 
 
 class Verdict(NamedTuple):
@@ -77,6 +89,8 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
         verdict = after_slice(job, progress.done, progress.total) if progress else after_slice(job, None)
     else:
         verdict = Verdict(*_result_of_cause(job, ending, outcome), job)
+    if verdict.state == "done" and evidence.bad_loss:
+        verdict = Verdict(*_result_of_bad_loss(job, verdict.reason, evidence.bad_loss), job)
     if job.request.lease_s and verdict.state == "queued":  # only its cluster can start it again, with the other parts
         code = "part_not_launched" if outcome.cause in ("never_launched", "files_changed") else "part_requeued"
         return Verdict("cancelled", because(code, why=verdict.reason.text), job)
@@ -89,7 +103,7 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
 
 def has_left_cleanly(job: Job, ending: Ending | None, outcome: Outcome) -> bool:
     """Whether it exited with 0 when it was told to save. Only its count can tell whether it had also finished."""
-    if job.request.is_service or job.request.attached or (ending and ending.why in ("cancelled", "idle_ended")):
+    if job.request.is_service or job.request.attached or (ending and ending.why in ("cancelled", *FAILING)):
         return False
     was_told_to_save = outcome.cause in ("time_limit", "preempted") or (outcome.cause == "cancelled" and bool(ending))
     return was_told_to_save and outcome.exit_code == 0 and not outcome.was_killed_saving
@@ -98,7 +112,7 @@ def has_left_cleanly(job: Job, ending: Ending | None, outcome: Outcome) -> bool:
 def with_retries(verdict: Verdict, ending: Ending | None, may_have_succeeded: bool) -> Verdict:
     """Queue a failed job again if it has a retry left. Whatever else would queue it, a cancel is final."""
     state, reason, job = verdict
-    if ending and ending.why == "cancelled" and state in ("queued", "held"):
+    if ending and ending.why in UNWANTED and state in ("queued", "held"):
         return Verdict("cancelled", ending.reason, job)
     is_final = may_have_succeeded or (ending and ending.why in FINAL)
     if state != "failed" or is_final or not job.request.retries:
@@ -139,9 +153,9 @@ def _with_furthest(job: Job, done: float, total: float | None) -> Job:
 
 def _result_of_ending(job: Job, ending: Ending, outcome: Outcome) -> tuple[JobState, Reason] | None:
     """Return the result, if a cancel or a rule decides it."""
-    if ending.why == "cancelled":
+    if ending.why in UNWANTED:
         return "cancelled", ending.reason
-    if ending.why == "idle_ended" and outcome.cause in ("cancelled", "preempted", "time_limit", "requeued"):
+    if ending.why in FAILING and outcome.cause in ("cancelled", "preempted", "time_limit", "requeued"):
         return "failed", ending.reason
     if ending.why != "reservation_ended" or outcome.cause not in ("cancelled", "preempted"):
         return None
@@ -150,6 +164,13 @@ def _result_of_ending(job: Job, ending: Ending, outcome: Outcome) -> tuple[JobSt
     if job.request.requeue_at_limit:
         return "queued", because("reservation_requeued", signal="SIGTERM", **ending.facts)
     return "failed", ending.reason
+
+
+def _result_of_bad_loss(job: Job, reason: AnyReason, warning: Reason) -> tuple[JobState, AnyReason]:
+    """A job that ends before --stop-if could end it has failed all the same."""
+    if "not_finite" in (job.request.stop_if or ()):
+        return "failed", because("not_finite_ended", **warning.facts)
+    return "done", because("finished", note="but its loss is not finite") if reason.code == "finished" else reason
 
 
 def _result_of_cause(job: Job, ending: Ending | None, outcome: Outcome) -> tuple[JobState, Reason]:

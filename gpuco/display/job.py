@@ -6,6 +6,7 @@ import shlex
 
 from gpuco.common.units import counted
 from gpuco.display import figures
+from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,9 +34,19 @@ NAME_THE_STATE = (
     "retried",
     "unstranded",
     "moved_from",
+    "stopped_early",
+    "not_finite_ended",
 )
 # Those of a running job that is being ended.
-BEING_ENDED = ("stopping", "checkpointing", "idle_ended", "reservation_ended")
+BEING_ENDED = (
+    "stopping",
+    "checkpointing",
+    "idle_ended",
+    "reservation_ended",
+    "stalled_ended",
+    "not_finite_ended",
+    "stopped_early",
+)
 LIKELY_CAUSES = {
     "gpu_memory": "out of GPU memory. Try a smaller batch, --exclusive, or --vram to get a larger card",
     "oom_killer": "out of RAM: the kernel's OOM killer ended it. Use less, or declare it with --mem",
@@ -47,9 +58,9 @@ LIKELY_CAUSES = {
 
 def job_facts(job: JobView) -> Facts:
     """Return names and values. A value that is not known is None."""
-    progress, state = job["progress"], job["state"]
+    progress = job["progress"]
     return [
-        ("state", job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{state}: {job['reason']}"),
+        ("state", _state(job)),
         ("likely cause", LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job) or None),
         ("error", job["error"]),
         ("exit code", job["exit_code"]),
@@ -81,6 +92,12 @@ def job_facts(job: JobView) -> Facts:
         ("log", job["log"]),
         ("output", job["output"]),
     ]
+
+
+def _state(job: JobView) -> str:
+    if job["reason_code"] in TROUBLES and job["warnings"]:  # its warning follows
+        return job["state"]
+    return job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
 
 
 def _code(job: JobView) -> Facts:
@@ -115,10 +132,22 @@ def usage_facts(job: JobView) -> Facts:
         ("lost to the ceiling", figures.duration(job["lost_to_ceiling_s"])),
         ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
         ("peak memory", figures.memory(job["peak_memory_mib"])),
+        *efficiency_facts(job),
         ("power", figures.quantity(job["power_w"], " W at work, unthrottled")),
         ("energy", figures.quantity(job["energy_wh"], " Wh", 1)),
         ("power limit", figures.power_saving(job)),
         ("throttled", figures.duration(job["throttled_s"])),
+    ]
+
+
+def efficiency_facts(job: JobView) -> Facts:
+    wasted_h = sum(job["wasted_gpu_hours"].values())
+    return [
+        ("utilisation", figures.quantity(job["utilization_pct"], "%")),
+        ("CPUs", figures.quantity(job["cpus_used"], " busy, on average", 1)),
+        ("peak RAM", figures.memory(job["peak_ram_mib"])),
+        ("its card", job["card_use"] and f"{job['card_use']}."),
+        ("wasted", f"{figures.duration(wasted_h * 3600)} of GPU time" if wasted_h else None),
     ]
 
 
@@ -162,6 +191,8 @@ def _request(job: JobView) -> str:
         request["service"] and "a service",
         request["requeue_at_limit"] and "queued again at its limit",
         (project := request["project"]) and f"for the project {project}",
+        request["stop_if"] and f"to fail if {' or '.join(request['stop_if'])}",
+        request["stop_early"] and f"to stop early by {request['stop_early']}",
         request["exclusive"] and "exclusive",
         request["time_limit_s"] and f"at most {figures.duration(request['time_limit_s'])}",
         request["retries"] and f"up to {request['retries']} more {'try' if request['retries'] == 1 else 'tries'}",

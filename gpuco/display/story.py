@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gpuco.common.units import counted
 from gpuco.display import figures
 from gpuco.display.job import BEING_ENDED
+from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def why_lines(answer: Explanation) -> Iterator[str]:
     if saving := figures.power_saving(answer):
         yield f"  Power limit: {saving}"
     yield from (f"  GPU {alert['gpu']}: {alert['text']}" for alert in answer["alerts"])
+    yield from (f"  Warning: {each['text']}" for each in answer["warnings"] if each["code"] in TROUBLES)
     if answer["work_left"]:
         yield f"  Work left, at full speed: {figures.estimate(answer['work_left'])}"
 
@@ -70,5 +72,7 @@ def _headline(answer: Explanation) -> str:
         return f"{subject} is {answer['reason']}."
     if answer["state"] == "running" and answer["reason_code"] in BEING_ENDED:
         return f"{subject} is ending: {answer['reason']}."
+    if answer["reason_code"] == "stopped_early":
+        return f"{subject} was stopped early."
     verb = {"running": "is running", "done": "is done", "failed": "failed", "cancelled": "was cancelled"}
     return f"{subject} {verb[answer['state']]}."

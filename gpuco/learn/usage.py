@@ -11,6 +11,7 @@ from gpuco.learn.heat import IDLE_PCT, SENSOR_LAG_S, HeatTracker
 from gpuco.learn.mean import Mean
 from gpuco.learn.pace import Pace
 from gpuco.learn.progress import Timing
+from gpuco.learn.watch import Watch
 from gpuco.model.gpu import Counters, GpuSample
 from gpuco.model.profile import LimitCause, PowerCurve, Usage, Verdict
 
@@ -54,6 +55,7 @@ class Meter:
     counter_memory: Mean = field(default_factory=Mean)
     pace: Pace = field(default_factory=Pace)
     timing: Timing = field(default_factory=Timing)  # of its progress
+    watch: Watch = field(default_factory=Watch)
     peak_w: float | None = None  # of one card
     limit_w: Mean = field(default_factory=Mean)  # while it held the job back
     limited_s_by: dict[str, float] = field(default_factory=dict)  # by cause

@@ -33,11 +33,12 @@ class HostActivity:
 
     until_s: Seconds
     span_s: Seconds
+    cpu_quiet_since_s: Seconds
+    disk_quiet_since_s: Seconds
     cpus: Rate = 0.0  # the mean number that were busy
     main_cpus: Rate = 0.0  # of its busiest process that is not a worker
-    workers: Count = 0  # the largest set of forks of one process, as a data loader's are
-    worker_cpus: Rate = 0.0  # of all those together
+    workers: Count = 0  # of its data loaders
+    workers_busy: Rate = 0.0  # the mean share of their time
     disk_mib_s: Rate = 0.0  # read and written
-    disk_wait: Rate = 0.0  # the share of its processes that were waiting for a disk or a file server
-    has_own_output: bool = False  # it has printed into a file of its own, as after `> train.log`
+    waits_for_disk: bool = False  # one of them, at this reading; or for a file server
     ram_mib: Count = 0  # at its peak so far

@@ -86,6 +86,7 @@ class IdleSettings:
 
     warn_after_s: TimeLimit | None = None
     end_after_s: TimeLimit | None = None
+    count_stalled: bool = False  # a stalled job is idle even while its cards spin
 
     @property
     def warning_s(self) -> float | None:

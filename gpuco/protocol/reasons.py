@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuco.common.units import counted, duration_text, memory_text
+from gpuco.protocol.troubles import TROUBLES
 
 WORDING = {
     # Why a card is not taken
@@ -267,7 +268,7 @@ WORDING = {
     "container_narrowed": "gpuco changed the options of its container, to give it its own cards only: {options}",
     "no_mps": "the MPS daemon no longer runs, so it runs without",
     "strayed": "NVML shows it on GPU {gpu}, which it was not given",
-    "finished": "finished",
+    "finished": "finished{note:note}",
     "exit_code": "exited with code {code}",
     "signalled": "killed by {signal}",
     "time_limit": "reached its time limit of {limit_s:duration}{note:note}",
@@ -293,7 +294,17 @@ WORDING = {
     "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on{note:note}",
     "too_many_slices": "reached its time limit {count} times in a row with no sign of getting further. Check that it "
     "loads its checkpoint; `gpuco retry` then goes on, and a longer --estimate allows more slices",
+    "stalled_ended": "ended by --stop-if, since it had stalled: {evidence}",
+    "not_finite_ended": "failed by --stop-if, since {evidence}",
+    "stopped_early": "stopped early, since {evidence}",
     # Warnings
+    "stalled": "stalled: {evidence}",
+    "not_finite": "{evidence}",
+    "starved": "starved: its card was busy for {utilization:.0%} of the last five minutes. {why}",
+    "no_such_metric": "it printed no metric {name!r}, so --stop-early could not judge it. {advice}",
+    "works_again": "it works again, so it is no longer stalled",
+    "finite_again": "its loss is finite again",
+    "fed_again": "it is no longer starved",
     "left_running": "its main process had ended, so gpuco ended what it had left behind: {commands}",
     "failed_in_background": "what failed is a process that it had left running: {command}",
     "code_changed": "changed between its submission and its start: {files}",
@@ -327,10 +338,14 @@ PUBLIC_WORDING = {
     "code_renewed": "edited",
     "notify_failed": "its --notify command failed",
     "retrying": "it failed, and is queued again for a retry",
+    "not_finite": "its loss is not finite",
+    "not_finite_ended": "failed by --stop-if, since its loss was not finite",
+    "stopped_early": "stopped early",
 }
 
 RULE_WARNINGS = ("idle_warning", "reservation_warning")
 JOB_WARNINGS = (
+    *TROUBLES,
     *RULE_WARNINGS,
     "supervisor_lost",
     "no_handler",

@@ -12,7 +12,7 @@ from gpuco.protocol.reasons import AnyReason, because
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.queue import notices
 from gpuco.queue.store import Store
-from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.job_rows import SUCCEEDED, in_states
 from gpuco.queue.store.records import DecisionRecord, Dependency, DependencyStatus, GroupRecord, Mark
 
 HOLD_AFTER_FAILURES = 3
@@ -94,9 +94,11 @@ class Lifecycle:
         status: DependencyStatus = dependency.status  # it stays if the outcomes have been forgotten
         if any_is(*OPEN_STATES):
             status = "pending"
-        elif any_is("failed", "cancelled"):
+        elif self._store.outcomes.any_where(
+            f"{dependency.members} AND {in_states(('failed', 'cancelled'))} AND NOT {SUCCEEDED}"
+        ):
             status = "met" if dependency.any_end else "broken"
-        elif any_is("done"):
+        elif any_is("done", "cancelled"):
             status = "met"
         elif status == "pending":  # an empty group, or a job that a damaged database has lost
             status = "met" if dependency.on_group or dependency.any_end else "broken"

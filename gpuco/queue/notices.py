@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from gpuco.common.text import printable
 from gpuco.common.units import tally_text
 from gpuco.model.job import Job
+from gpuco.protocol.reasons import AnyReason
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord
+
+WARNINGS_OF_A_GROUP = 10  # until it has ended
 
 
 def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
@@ -39,18 +42,38 @@ def of_hold(store: Store, job_id: int) -> None:
         of_group(store, group, f"job {store.label(job_id)} is {record.reason.text}")
 
 
-def of_warning(store: Store, job: Job, line: str, text: str) -> None:
-    message = printable(f"Job {store.label(job.id)} ({job.name}): {text}")
+def of_warning(store: Store, job: Job, line: str, warning: AnyReason, more: str = "") -> None:
+    message = printable(f"Job {store.label(job.id)} ({job.name}): {warning.text}{more}")
     variables = {"GPUCO_JOB_ID": str(store.label(job.id)), "GPUCO_JOB_NAME": job.name, "GPUCO_STATE": "running"}
-    store.notices.add(job.id, line, variables | {"GPUCO_MESSAGE": message})
+    store.notices.add(job.id, line, variables | {"GPUCO_WARNING": warning.code, "GPUCO_MESSAGE": message})
+
+
+def of_trouble(store: Store, job_id: int, warning: AnyReason) -> None:
+    """Tell a running job's own --notify, or its group's, of a warning. Of a sweep, only the first few are told of."""
+    (record,) = store.jobs.get_all([job_id])
+    group = store.groups.get(record.job.group or 0)
+    if record.command.notify:
+        of_warning(store, record.job, record.command.notify, warning)
+    elif group and group.notify and (count := store.groups.count_warning(group.id)) <= WARNINGS_OF_A_GROUP:
+        is_last = count == WARNINGS_OF_A_GROUP
+        of_warning(
+            store, record.job, group.notify, warning, f". For more of {group.label}, see `gpuco status`" * is_last
+        )
 
 
 def of_group(store: Store, group: GroupRecord, held_because: str | None = None) -> None:
     if not (group.notify and group.notify_as):
         return
     counts = store.outcomes.counts(group.id)
+    stopped = store.outcomes.count_where(
+        "group_id = ? AND state = 'cancelled' AND reason_code = 'stopped_early'", group.id
+    )
+    counts["cancelled"] -= stopped
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
-    summary = held_because or tally_text(counts)
+    noted = "group_id = ? AND state = 'done' AND reason_code = 'finished' AND reason != '\"finished\"'"
+    not_finite = store.jobs.count_where(noted, group.id)
+    remarks = (stopped and f"{stopped} stopped early", not_finite and f"{not_finite} with a loss that is not finite")
+    summary = held_because or ", ".join(str(part) for part in (tally_text(counts), *remarks) if part)
     variables = {
         "GPUCO_GROUP": group.label,
         "GPUCO_JOB_NAME": group.title,

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
+from gpuco.queue.store.job_rows import SUCCEEDED
 
 
 def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> set[str]:
@@ -41,7 +42,7 @@ def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[
         f"SELECT {{}} FROM needs WHERE status != 'met' AND (status = 'pending' OR batch_id IN ({dependency_failed}))"
     )
     conditions = [
-        f"+state != 'done' AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
+        f"NOT {SUCCEEDED} AND (id IN ({needed.format('on_job')}) OR +group_id IN ({needed.format('on_group')}))",
         f"id IN (SELECT job_id FROM notices WHERE id NOT IN {LISTED})",
         "id IN (SELECT notify_as FROM groups WHERE ended_at IS NULL)",
     ]

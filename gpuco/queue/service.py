@@ -63,6 +63,10 @@ class QueueService(ABC):
         """Store why these running jobs are to end, and then tell them. Raise an error if it cannot be stored."""
 
     @abstractmethod
+    def stop_early(self, job_id: int, evidence: str) -> None:
+        """End a running job as hopeless, after its chance to save."""
+
+    @abstractmethod
     def check_running_edit(self, job: Job, changes_limit: bool) -> None:
         """Raise an error if the running job cannot become this."""
 

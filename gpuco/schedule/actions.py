@@ -56,6 +56,7 @@ class Finish:
     requeued: Job | None = None
     gpus: tuple[str, ...] = ()
     for_retry: Job | None = None  # for a failed job: the version of it that `retry` should queue
+    troubles: tuple[Reason, ...] = ()  # the warnings of waste that stay with the attempt
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,16 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Withdraw:
+    """This warning of a job no longer holds."""
+
+    job_id: int
+    code: str
+
+
+@dataclass(frozen=True)
 class WakeAt:
     at: float
 
 
-Action = Start | Direct | Probe | SetPowerLimit | Finish | RecordRun | Charge | Note | WakeAt
+Action = Start | Direct | Probe | SetPowerLimit | Finish | RecordRun | Charge | Note | Withdraw | WakeAt

@@ -20,7 +20,7 @@ from gpuco.schedule.actions import Action, Note, Start, WakeAt
 from gpuco.schedule.cycle import Choice, Commitments, Cycle
 from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
-from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples
+from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, troubles
 from gpuco.schedule.power import controller, floors
 from gpuco.schedule.rules import monthly_budget, sizes_s
 from gpuco.schedule.rules.limits import with_time_rules
@@ -56,7 +56,7 @@ class Core:
     def handle(self, now: float, *batch: events.Event) -> list[Action]:
         """Apply the events, and then run one scheduling cycle."""
         node = self.node
-        actions = [*self.apply(now, *batch), *enforcement.enforce(node), *orders.review(node)]
+        actions = [*self.apply(now, *batch), *troubles.review(node), *enforcement.enforce(node), *orders.review(node)]
         self._must_rank_all |= monthly_budget.update(node)
         return [*actions, *self._decide(), *charges.update(node, node.cards.values(), node.now)]
 
@@ -123,6 +123,10 @@ class Core:
                 attempt.job = replace(attempt.job, fingerprint=fingerprint)
             case events.Progressed(job_id, progress) if attempt := node.running.get(job_id):
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
+            case events.Observed(job_id) if attempt := node.running.get(job_id):
+                troubles.take_observation(attempt, event)
+            case events.AllPartsStalled(job_id) if attempt := node.running.get(job_id):
+                yield from troubles.stop_for(node, attempt, "stalled")
             case events.Reported(job_id) if attempt := node.running.get(job_id):
                 yield from orders.follow(node, attempt, event)
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):

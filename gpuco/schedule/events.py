@@ -9,6 +9,7 @@ from gpuco.attempt.state import AttemptState
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.tree import RunTimeTree
 from gpuco.learn.usage import Meter
+from gpuco.model.activity import BadLoss, HostActivity, Silence
 from gpuco.model.advance_reservation import Window
 from gpuco.model.config import Config
 from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample, ProbeResult
@@ -120,6 +121,23 @@ class TreeFitted(Event):
 class Progressed(Event):
     job_id: int
     progress: Progress
+
+
+@dataclass(frozen=True)
+class Observed(Event):
+    """What a supervisor now sees of its job's health."""
+
+    job_id: int
+    silence: Silence | None = None
+    bad_loss: BadLoss | None = None
+    host: HostActivity | None = None
+
+
+@dataclass(frozen=True)
+class AllPartsStalled(Event):
+    """This job is a part of one across nodes, and its cluster has seen that the others have stalled too."""
+
+    job_id: int
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from gpuco.attempt.phases import BEING_ENDED, TAKING_ORDERS
 from gpuco.attempt.state import StandingOrder
-from gpuco.attempt.verdict import Ending
-from gpuco.protocol.reasons import because
+from gpuco.attempt.verdict import Ending, EndReason
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.actions import Action, Direct, Note
 from gpuco.schedule.events import Reported
 from gpuco.schedule.state.attempt import Attempt
@@ -46,6 +46,23 @@ def end(attempt: Attempt, ending: Ending) -> Iterator[Action]:
     order, before = attempt.state.order, attempt.state.ending
     ending = before.joined_by(ending) if before else ending
     return _direct(attempt, order.then_run() if order.to == "pause" and ending.why != "makes_way" else order, ending)
+
+
+def ending_for(why: EndReason, warning: Reason) -> Ending:
+    return Ending(why, facts={"evidence": warning.facts["evidence"]})
+
+
+def with_chance_to_save(node: Node, attempt: Attempt, ending: Ending, within_s: float | None = None) -> Ending:
+    """Give the job the chance to save that it has at its time limit."""
+    grace_s, state = node.config.jobs.grace_s, attempt.state
+    if not (attempt.job.request.checkpoint_signal and state.can_save and not state.is_stopping):
+        return replace(ending, grace_s=grace_s)
+    return replace(ending, stop_at=node.now + (node.saving_s(attempt.job) if within_s is None else within_s) - grace_s)
+
+
+def end_after_saving(node: Node, attempt: Attempt, ending: Ending, within_s: float | None = None) -> Iterator[Action]:
+    yield Note(ending.reason, attempt.job.id)
+    yield from end(attempt, with_chance_to_save(node, attempt, ending, within_s))
 
 
 def review(node: Node) -> Iterator[Action]:

@@ -161,6 +161,8 @@ class RecordedCluster(Cluster):
         run.process.done_s = RECORDED_SETUP_S + playback.t_s
         if playback.report.progress and playback.report.progress is not before.progress:
             yield events.Progressed(job_id, playback.report.progress)
+        if (playback.report.silence, playback.report.bad_loss) != (before.silence, before.bad_loss):
+            yield _observed(job_id, playback, run.process.status.worked.elapsed_s(now))
         if playback.has_ended:
             del self.processes[job_id]
             yield events.Exited(job_id, replace(playback.recording.outcome, ended_at=now))
@@ -180,6 +182,16 @@ class RecordedCluster(Cluster):
                 continue
             self._has_new_peak |= asked_pcts[job_id] > run.peak_pct
             run.held_pct, run.peak_pct = asked_pcts[job_id], max(run.peak_pct, asked_pcts[job_id])
+
+
+def _observed(job_id: int, playback: Playback, worked_s: float) -> events.Observed:
+    """Move the reader's times from the recording's clock onto the attempt's. A recording has no CPUs or disks."""
+    silence, loss, lead_s = playback.report.silence, playback.report.bad_loss, max(0.0, worked_s - playback.t_s)
+    return events.Observed(
+        job_id,
+        silence and replace(silence, since_s=silence.since_s + lead_s),
+        loss and replace(loss, since_s=loss.since_s + lead_s),
+    )
 
 
 def _stretch(busy_pcts: Sequence[float]) -> float:

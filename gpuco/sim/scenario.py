@@ -6,6 +6,7 @@ import bisect
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gpuco.model.activity import BadLoss, Silence
 from gpuco.model.job import Job, Outcome, Progress
 from gpuco.model.profile import GpuProfile, WorkloadProfile
 
@@ -40,6 +41,8 @@ class Report(NamedTuple):
     progress: Progress | None
     metrics: dict[str, float | None]
     has_shown_work: bool = False
+    silence: Silence | None = None
+    bad_loss: BadLoss | None = None
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ class HostUsage:
         else:
             self._peak_kib = max(self._peak_kib, sum(_proportional_kib(process.pid) for process in family))
 
+    @property
+    def peak_mib(self) -> int:
+        return self._peak_kib >> 10
+
     def oom_facts(self, was_killed: bool) -> Facts:
         """Return the OOM killer's part in a failure. Without a scope, it is inferred from a SIGKILL."""
         if not (events := self._figures("memory.events")):

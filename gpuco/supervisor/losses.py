@@ -42,7 +42,9 @@ class LossWatch:
     def take(self, found: list[tuple[str, float]], t_s: float, step: float | None) -> None:
         """Take the metrics of one line."""
         has_finite = False
-        for name, value in found:
+        # Hugging Face's Trainer logs 0 for a loss that is NaN, so that is no recovery.
+        hides_nan = any(name == "grad_norm" and not math.isfinite(value) for name, value in found)
+        for name, value in (pair for pair in found if not (hides_nan and pair[1] == 0)):
             if not is_loss(name) or (name not in self._losses and len(self._losses) >= MAX_METRICS):
                 continue
             loss = self._losses.setdefault(name, _Loss())
@@ -63,8 +65,10 @@ class LossWatch:
         """Return the fields of a `model.activity.BadLoss`. For a job that has succeeded, its last value decides."""
         for name, loss in self._losses.items():
             has_lasted = any(loss.streak >= count and t_s - loss.since_s >= least_s for count, least_s in LASTING)
-            is_new = loss.was_finite and loss.streak > LONGER_BY * loss.longest_streak
-            if (has_lasted or (has_succeeded and loss.streak)) and (is_new or not loss.has_finite_beside):
+            is_unusual = loss.streak > LONGER_BY * loss.longest_streak and (
+                loss.was_finite or not loss.has_finite_beside
+            )
+            if is_unusual and (has_lasted or has_succeeded):
                 value = "NaN" if math.isnan(loss.value) else "infinite"
                 return {"name": name, "value": value, "since_s": loss.since_s, "step": loss.since_step or None}
         return None

@@ -182,6 +182,9 @@ class OutputReader:
         }
         return found  # type: ignore[no-any-return]
 
+    def note_other_output(self) -> None:
+        self._silence.note_other_output(self._t_s)
+
     def note_signal(self) -> None:
         """Call it just before the job is told to save or to stop, once all that it has printed has been read."""
         if self._reader:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
-FALLOC_FL_KEEP_SIZE, PF_EXITING_OR_SIGNALED = 1, 0x404
+FALLOC_FL_KEEP_SIZE, PF_EXITING_OR_SIGNALED, PF_FORKNOEXEC = 1, 0x404, 0x40
 _libc = ctypes.CDLL(None, use_errno=True)
 outsiders: set[int] = set()  # children of this process that are no part of its job, until they are reaped
 
@@ -24,10 +24,13 @@ class Process:
     def __init__(self, pid: int, stat: bytes) -> None:
         fields = stat.rpartition(b")")[2].split()  # the name before it can hold anything
         self.pid = pid
+        self.name = stat.partition(b"(")[2].rpartition(b")")[0]
         self.parent = int(fields[1])
         self.session = int(fields[3])
         self.cpu_s = sum(map(int, fields[11:15])) / TICKS_PER_S  # with its children that have ended
         self.waits_for_disk = fields[0] == b"D"
+        self.is_runnable = fields[0] == b"R"
+        self.is_fork = bool(int(fields[6]) & PF_FORKNOEXEC)  # it still runs its parent's program
         self.started_ticks = int(fields[19])
         self.caught_signals = int(fields[31])
         self.is_dying = bool(int(fields[6]) & PF_EXITING_OR_SIGNALED or int(fields[28]) >> (signal.SIGKILL - 1) & 1)

@@ -29,6 +29,10 @@ class SilenceWatch:
             self._last_words = (self._last_words + data)[-LAST_WORDS_BYTES:]
             self._printed_at_s, self._silence = t_s, None
 
+    def note_other_output(self, t_s: float) -> None:
+        """Note that it has printed where the log does not show it."""
+        self._printed_at_s, self._silence, self._last_words = t_s, None, b""
+
     def finding(self, t_s: float) -> dict[str, Any] | None:
         """Return the fields of a `model.activity.Silence`."""
         if not self._silence and t_s >= self._printed_at_s + SILENCE_S:

@@ -18,6 +18,7 @@ from gpuco.attempt.signals import Control
 from gpuco.client.submission import to_wire
 from gpuco.common.text import printable
 from gpuco.supervisor import processes, program, scope
+from gpuco.supervisor.activity import ActivityMeter
 from gpuco.supervisor.agent_link import AgentLink
 from gpuco.supervisor.attachments import Attachments
 from gpuco.supervisor.code import Code
@@ -27,6 +28,7 @@ from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.output import LogScanner
 from gpuco.supervisor.output_reader import READ_INTERVAL_S
 from gpuco.supervisor.serving.served_code import NotServedError
+from gpuco.supervisor.stacks import read_stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -199,6 +201,7 @@ class Supervisor:
             self._link.record({"unmet_limits": tuple(unmet_limits)})
         os.chdir("/")
         self._host_usage, self._next_read_at = HostUsage(self._has_scope), time.monotonic() + MIN_LOG_READ_REAL_S
+        self._activity = ActivityMeter(spec["speed"])
         if spec.get("attempt") and (facts := code.facts_at_start()):  # git is slow, so the job does not wait
             self._link.record(facts)
 
@@ -321,6 +324,9 @@ class Supervisor:
         for order in self._link.take_orders():
             if "say" in order:
                 self._say(f"\n[gpuco: {order['say']}.]\n")
+            elif "read_stacks" in order:
+                search_path = self._spec["environment"].get("PATH", os.defpath)
+                self._link.record({"stacks": read_stacks(processes.family(), search_path)})
             else:
                 self._control.obey(order, self._now())
 
@@ -340,8 +346,17 @@ class Supervisor:
             if (slept_s := _host_sleep_s()) > self._host_sleep_s + 1:  # the agent's clock has run on meanwhile
                 self._host_sleep_s = slept_s
                 self._control.report_status(self._now())
-        if now >= self._host_usage.next_sample_at:
-            self._host_usage.sample(processes.family())
+        if now >= min(self._host_usage.next_sample_at, self._activity.due_at):
+            self._measure_host(now)
+
+    def _measure_host(self, now: float) -> None:
+        family = processes.family()
+        if now >= self._host_usage.next_sample_at - READ_INTERVAL_S:  # a little early, to share the reading of /proc
+            self._host_usage.sample(family)
+        if self._activity.has_printed_elsewhere(family):
+            self._output.note_other_output()
+        activity: Any = self._activity.read(family, self._worked_s()) | {"ram_mib": self._host_usage.peak_mib}
+        self._link.update({"host_activity": activity})
 
     def _send_curves(self, now: float) -> None:
         if now >= self._curves_due_at and (curves := self._output.curves()) != self._link.facts.get("curves", {}):

@@ -10,10 +10,11 @@ FOUR_CARDS_FOR_DEEPSPEED = {"DS_ACCELERATOR": "cpu", "LOCAL_SIZE": "4"}
 
 
 @pytest.fixture
-def node(live):
-    """An agent in real time, whose jobs find the frameworks' commands, and have time to save on a busy machine."""
+def node(live, request):
+    """An agent whose jobs find the frameworks' commands, and have time to save. A parameter speeds its clock up."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    live.env |= OFFLINE | FOUR_CARDS_FOR_DEEPSPEED | {"GPUCO_SPEED": "1", "PATH": path, "HOME": str(live.work.parent)}
+    speed = str(getattr(request, "param", 1))
+    live.env |= OFFLINE | FOUR_CARDS_FOR_DEEPSPEED | {"GPUCO_SPEED": speed, "PATH": path, "HOME": str(live.work.parent)}
     live.configure("[jobs]\ngrace_s = 120\n")
     live.start("--mock-gpus", 4)
     return live

@@ -278,9 +278,28 @@ def test_a_warning_stays_in_the_story_after_its_cause_has_gone(write):
     samples = [[t_s, pct, pct, 30, 50, 60] for t_s, pct in ((1000, 90), (2000, 0), (3000, 90), (4000, 0), (5000, 90))]
     scenario, _ = recorded_scenario(write([a_run("a", 500, 5000, samples=samples)]), [CARD])
     _, (story,) = simulate_in_detail(scenario, CATALOG.policy("fifo"), Config(idle=IdleSettings(warn_after_s=600)))
-    assert [each.reason.code for each in story.warnings] == ["idle_warning"] * 2
-    assert [each.t_s for each in story.warnings] == pytest.approx([1630, 3630], abs=30)
-    assert [each.at_s - each.t_s for each in story.warnings] == pytest.approx([500 + SETUP_S] * 2)
+    warnings = [each for each in story.warnings if each.reason.code == "idle_warning"]
+    assert [each.t_s for each in warnings] == pytest.approx([1630, 3630], abs=30)
+    assert [each.at_s - each.t_s for each in warnings] == pytest.approx([500 + SETUP_S] * 2)
+
+
+@pytest.mark.parametrize(
+    ("reading", "last_words", "after_s"),
+    [
+        ([100, 0, 30, 45], "", 300),  # it spins
+        ([100, 0, 30, 95], "", None),  # a kernel that computes, and needs no memory
+        ([100, 40, 30, 45], "", None),
+        ([0, 0, 30, 10], "", 600),
+        ([0, 0, 2, 10], "", None),  # it may be preparing its data
+        ([0, 0, 2, 10], "(Pdb) ", 300),
+    ],
+)
+def test_a_silent_run_has_stalled_by_what_its_card_does(play, reading, last_words, after_s):
+    samples = [[100, 90, 50, reading[2], 80, 60], [2000, *reading, 60]]
+    output = [[t_s, f"step {t_s}\n"] for t_s in range(0, 100, 10)] + [[100, f"more\n{last_words}"]]
+    warnings = play([a_run("a", run_s=2000, samples=samples, output=output)])["jobs"]["a"]["warnings"]
+    found_s = [each["t_s"] - 100 for each in warnings if each["code"] == "stalled"]
+    assert found_s == ([pytest.approx(after_s + 15, abs=16)] if after_s else [])
 
 
 def a_lab(seed):

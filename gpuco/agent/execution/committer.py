@@ -14,7 +14,15 @@ from gpuco.schedule import actions
 MIN_FREE_BYTES, MIN_FREE_SHARE = 64 << 20, 0.02  # whichever is less; below it, new jobs could not even log
 MAX_NOTES_KEPT = 1000
 
-_STORED = (actions.Start, actions.Direct, actions.Finish, actions.RecordRun, actions.Charge, actions.Note)
+_STORED = (
+    actions.Start,
+    actions.Direct,
+    actions.Finish,
+    actions.RecordRun,
+    actions.Charge,
+    actions.Note,
+    actions.Withdraw,
+)
 log = logging.getLogger(__name__)
 
 

@@ -12,10 +12,20 @@ from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
+from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.text import printable
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import COOLING_ALERTS, JOB_WARNINGS, RULE_WARNINGS, AnyReason, Reason, because
+from gpuco.model.plain import suggest
+from gpuco.protocol.reasons import (
+    COOLING_ALERTS,
+    JOB_WARNINGS,
+    RULE_WARNINGS,
+    AnyReason,
+    Reason,
+    because,
+)
 from gpuco.protocol.replies.jobs import Topic
+from gpuco.protocol.troubles import URGENT_TROUBLES
 from gpuco.queue import notices
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.keys import inputs_among
@@ -38,8 +48,9 @@ ALARMING = (
     "budget_exceeded",
     "cannot_restore",
     *COOLING_ALERTS,
+    *URGENT_TROUBLES,
 )
-TOLD_TO_THE_JOB = (*RULE_WARNINGS, "idle_ended", "reservation_ended")  # in its log, or its terminal
+TOLD_TO_THE_JOB = (*RULE_WARNINGS, *BY_A_RULE)  # in its log, or its terminal
 CURVES_EVERY_S = 600.0
 Effect = Callable[[], object]
 
@@ -55,8 +66,10 @@ class Recorder:
         """Store what has changed about running attempts. It can wait for the next write: their journals have it."""
         unsaved, self.unsaved = self.unsaved & self._node.running.keys(), set()
         for job_id in sorted(unsaved & self._runner.followers.keys()):
-            attempt = replace(self._runner.followers[job_id].attempt, meter=self._node.running[job_id].meter)
-            self._store.jobs.save_attempt(job_id, attempt)
+            follower, running = self._runner.followers[job_id], self._node.running[job_id]
+            if tuple(running.troubles) == running.meter.watch.warned_of:  # not so until it is judged after a restart
+                follower.attempt = follower.attempt.with_troubles(running.troubles.values())
+            self._store.jobs.save_attempt(job_id, replace(follower.attempt, meter=running.meter))
 
     def record_curves(self) -> None:
         """Store the running attempts' curves now and then. Only a reboot or a killed supervisor would lose them."""
@@ -90,6 +103,8 @@ class Recorder:
                 self._store.ledger.add([entry_of(span, until)])
             case actions.Note(reason, job_id, uuid):
                 yield from self._note(reason, job_id, uuid)
+            case actions.Withdraw(job_id):
+                self.unsaved.add(job_id)
 
     def _note(self, reason: Reason, job_id: int | None, uuid: str | None) -> Iterator[Effect]:
         index = self._node.cards[uuid].info.index if uuid in self._node.cards else None
@@ -101,7 +116,11 @@ class Recorder:
         if reason.code in TOLD_TO_THE_JOB and follower:
             yield functools.partial(follower.send, {"say": printable(reason.text)})
         if reason.code in RULE_WARNINGS and attempt and (line := self._node.config.notify.jobs):
-            notices.of_warning(self._store, attempt.job, line, reason.text)
+            notices.of_warning(self._store, attempt.job, line, reason)
+        if reason.code == "stalled" and follower:
+            yield functools.partial(follower.send, {"read_stacks": True})
+        if reason.code in URGENT_TROUBLES and attempt:
+            notices.of_trouble(self._store, attempt.job.id, reason)
         if reason.code in ("fatal_xid", "failing", "probe_failed", "undrained"):
             self._store.save_faults(self._boot_id, self._node.faults)
         if reason.code == "suspension_failed":
@@ -168,9 +187,11 @@ class Recorder:
 
     def _finish(self, finish: actions.Finish) -> None:
         job_id, store = finish.job_id, self._store
-        attempt = self._runner.followers[job_id].attempt
+        attempt = self._runner.followers[job_id].attempt.with_troubles(finish.troubles)
         (job,) = store.jobs.for_the_core([job_id])
         cause = attempt.outcome and attempt.outcome.cause
+        if (goal := job.request.stop_early) and finish.state == "done":
+            attempt = _with_check_of_goal(attempt, goal.rpartition(":")[0])
         if cause == "not_restored":
             self._save_unsuspendable()
         is_void = cause in ("never_launched", "files_changed") or (cause == "never_started" and not job.request.lease_s)
@@ -206,6 +227,13 @@ class Recorder:
     def _add_decision(self, topic: Topic, reason: Reason, job_id: int | None, gpu: int | None = None) -> None:
         decision = DecisionRecord.of(topic, reason, gpu, "running" if topic == "start" else None)
         self._store.decisions.add(self._node.now, [job_id], decision)
+
+
+def _with_check_of_goal(attempt: AttemptRecord, name: str) -> AttemptRecord:
+    if name in attempt.metrics:
+        return attempt
+    advice = suggest(name, attempt.metrics) if attempt.metrics else "Print it, or pass it to gpuco.report."
+    return attempt.with_warning(because("no_such_metric", name=name, advice=advice.rstrip(".")))
 
 
 def _log(subject: str, reason: AnyReason) -> None:

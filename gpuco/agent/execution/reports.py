@@ -18,7 +18,7 @@ from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule import events
 
-FILES_NAMED, LONGEST_TEXT = 5, 300
+FILES_NAMED, LONGEST_TEXT, LONGEST_STACKS = 5, 300, 30_000
 
 
 def take_facts(home: Home, record: JobRecord, follower: Follower, new: Facts) -> list[events.Event]:
@@ -38,6 +38,10 @@ def take_facts(home: Home, record: JobRecord, follower: Follower, new: Facts) ->
         attempt = replace(attempt, metrics=metrics)
     if progress := new.get("progress"):
         found.append(events.Progressed(job_id, progress))
+    if not new.keys().isdisjoint(("silence", "bad_loss", "host_activity")):
+        found.append(events.Observed(job_id, facts.get("silence"), facts.get("bad_loss"), facts.get("host_activity")))
+    if stacks := new.get("stacks"):
+        attempt = replace(attempt, stacks=stacks[:LONGEST_STACKS])
     if has_prepared and not new.keys().isdisjoint(("phase", "lacks_handler", "suspension_number")):
         found.append(_report(job_id, follower))
     for reason in _warnings(record, attempt, new):

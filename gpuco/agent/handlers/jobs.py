@@ -26,6 +26,11 @@ from gpuco.supervisor.last_error import MAX_LINES
 def show(caller: NodeCaller, job: str) -> JobView:
     record, views = caller.record(job), caller.views
     view = views.with_exact_command(record, views.of(record))
+    if views.may_see(record.job.kind.user):
+        follower = caller.queue.runner.followers.get(record.job.id)
+        attempts = (*record.attempts[:-1], follower.attempt) if follower else record.attempts
+        is_over = record.state == "done" or (view["state"] == "running" and view["reason_code"] == "started")
+        view["stacks"] = None if is_over else next((each.stacks for each in reversed(attempts) if each.stacks), None)
     if view["state"] == "failed" and view["log"]:
         with contextlib.suppress(OSError):
             error, lines = error_and_lines(last_lines(LogFile(view["log"]), MAX_LINES), view["exit_code"])

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.attempt.state import cancellation
-from gpuco.attempt.verdict import Ending
+from gpuco.attempt.verdict import FAILING, Ending
 from gpuco.model.job import WAITING_STATES, Outcome
 from gpuco.model.plain import Seconds
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.node import PartReport
 from gpuco.queue.store.keys import identity_of_origin
 from gpuco.queue.store.records import JobRecord
+from gpuco.schedule import events
 from gpuco.schedule.gang import Order
 
 BEFORE_ITS_PROGRAM = ("never_started", "cannot_start", "code_not_served")
 
 
 def direct_part(
-    caller: NodeCaller, token: str, order: Order, variables: dict[str, str], grace_s: Seconds | None = None
+    caller: NodeCaller,
+    token: str,
+    order: Order,
+    variables: dict[str, str],
+    grace_s: Seconds | None = None,
+    have_all_stalled: bool = False,
 ) -> PartReport | None:
     """Carry out the order, and report on the part. Return None if no job has that token."""
     store = caller.queue.store
@@ -25,6 +31,8 @@ def direct_part(
     if not job_ids:
         return None
     _carry_out(caller, store.known_jobs(job_ids)[0], order, variables, grace_s)
+    if have_all_stalled:
+        caller.queue.feed(events.AllPartsStalled(job_ids[0]))
     return _report(caller, store.known_jobs(job_ids)[0])
 
 
@@ -72,6 +80,6 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
 
 def _has_exited_well(record: JobRecord, outcome: Outcome) -> bool:
     """Whether it exited with 0, also if that was on its gang's order. The gang knows whether it was cancelled."""
-    was_idle = record.reason is not None and record.reason.code == "idle_ended"
-    was_cut_off = outcome.was_killed_saving or outcome.cause == "requeued" or was_idle
+    was_failed = record.reason is not None and record.reason.code in FAILING
+    was_cut_off = outcome.was_killed_saving or outcome.cause == "requeued" or was_failed
     return outcome.exit_code == 0 and not was_cut_off and not record.job.request.is_service

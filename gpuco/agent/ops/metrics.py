@@ -88,6 +88,7 @@ def metrics_text(core: Core, store: Store, attempts_ended: Mapping[str, int], pr
                 for user, count in Counter(each["user"] or "" for each in card["outside"]).items()
             ],
         ),
+        ("job_warning", "1 while a running job is stalled, starved, or has a loss that is not finite", _troubles(node)),
         *_of_users(node, store),
     ]
     for key, (name, factor, meaning) in READINGS.items():
@@ -95,6 +96,14 @@ def metrics_text(core: Core, store: Store, attempts_ended: Mapping[str, int], pr
         known = [(labels, value * factor) for labels, value in values if isinstance(value, (int, float))]
         families.append((f"gpu_{name}", meaning, known))
     return "".join(f"{line}\n" for family in families for line in _lines(*family))
+
+
+def _troubles(node: Node) -> Series:
+    return [
+        ({"id": job_id, "user": attempt.job.kind.user, "warning": code}, 1)
+        for job_id, attempt in node.running.items()
+        for code in attempt.troubles
+    ]
 
 
 def _of_users(node: Node, store: Store) -> Iterator[tuple[str, str, Series]]:

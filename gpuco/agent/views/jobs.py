@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuco.attempt.state import StandingOrder
+from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job
@@ -21,6 +22,7 @@ from gpuco.queue.views.job import JobViews
 from gpuco.schedule import explain
 from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import Plan
+from gpuco.schedule.monitor.waste import with_efficiency
 
 
 class NodeViews(JobViews):
@@ -51,7 +53,11 @@ class NodeViews(JobViews):
         if record.state == "running" and (follower := self._followers.get(record.job.id)):  # it is ahead of the store
             record = replace(record, attempts=(*record.attempts[:-1], follower.attempt))
         if attempt := self.node.running.get(record.job.id):  # and so is the core, on a full disk
-            record = replace(record, ending=attempt.state.ending)
+            attempts = (
+                *record.attempts[:-1],
+                *(each.with_troubles(attempt.troubles.values()) for each in record.attempts[-1:]),
+            )
+            record = replace(record, ending=attempt.state.ending, attempts=attempts)
         view, job, cards = super()._build(record), record.job, self.node.cards
         view["request"]["on"] = [cards[uuid].info.index for uuid in job.request.on if uuid in cards]
         if attempt:
@@ -64,7 +70,9 @@ class NodeViews(JobViews):
                 is_believed = latest.scope == "job" or not self._core.estimator.left(attempt).is_evidence
                 total = attempt.progress.goal if is_believed and not job.request.is_service else None
                 view["progress"] = {"done": latest.done, "total": total, "loss": latest.loss}
-        if record.ended_at is None:
+        if attempt and attempt.is_stalled:
+            view["work_left"] = None
+        elif record.ended_at is None:
             self._add_expected_times(view, record)
         if attempt and view["expected_end_at"]:
             view["expected_end_at"] = min(view["expected_end_at"], self._core.cycle.snapshot.latest_end_at(job.id))
@@ -95,7 +103,9 @@ class NodeViews(JobViews):
 
     def _usage(self, record: JobRecord) -> Usage:
         attempt = self.node.running.get(record.job.id)
-        return self._core.estimator.usage(attempt) if attempt else super()._usage(record)
+        if not attempt:
+            return super()._usage(record)
+        return with_efficiency(self.node, attempt, self._core.estimator.usage(attempt))
 
     def _work_left(self, job: Job) -> Duration:
         attempt = self.node.running.get(job.id)
@@ -115,7 +125,8 @@ class NodeViews(JobViews):
             )
         if ending and ending.why == "preempted" and ending.for_job:
             return because("checkpointing", signal=record.job.request.checkpoint_signal, job=ending.for_job)
-        return super()._reason(record)
+        trouble = None if ending and ending.why in BY_A_RULE else next(iter(attempt.troubles.values()), None)
+        return trouble or super()._reason(record)
 
     def _why_suspended(self, order: StandingOrder) -> AnyReason:
         if order.to == "restore":

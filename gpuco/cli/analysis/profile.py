@@ -42,6 +42,7 @@ gpuco profile --ncu --skip 2000 -- python train.py
 gpuco profile --pair 'python bert.py --steps 200' 'python resnet.py --steps 500'
 """
 TRIAL_S, NCU_S = 120.0, 900.0
+MEASURED = ("power_w", "utilization_pct", "cpus_used", "peak_ram_mib", "card_use")
 
 
 def configure(parser: Parser) -> None:
@@ -89,7 +90,7 @@ def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
     completed = job["attempts"][-1]["cause"] == "exited"
     facts: dict[str, Any] = dict(job)
     result = {
-        key: facts[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", "power_w")
+        key: facts[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", *MEASURED)
     }
     _report(options, result | {key: facts[key] if completed else None for key in ("peak_memory_mib", "run_s")})
 
@@ -116,7 +117,7 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
     verdict = by_counters(counters)
     result = {"id": job["id"], "class": verdict.job_class, "class_confidence": verdict.confidence}
     result |= {"class_source": verdict.source, "class_evidence": verdict.evidence}
-    _report(options, result | dict.fromkeys(("power_w", "peak_memory_mib", "run_s")) | to_plain(counters))
+    _report(options, result | dict.fromkeys((*MEASURED, "peak_memory_mib", "run_s")) | to_plain(counters))
 
 
 def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
@@ -180,6 +181,10 @@ def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
             ("evidence", result["class_evidence"]),
             ("power", figures.quantity(result["power_w"], " W")),
             ("peak memory", figures.memory(result["peak_memory_mib"]) or not_learned),
+            ("utilisation", figures.quantity(result["utilization_pct"], "%")),
+            ("CPUs", figures.quantity(result["cpus_used"], " busy, on average", 1)),
+            ("peak RAM", figures.memory(result["peak_ram_mib"])),
+            ("its card", result["card_use"] and f"{result['card_use']}."),
             ("run time", figures.duration(result["run_s"]) or not_learned),
         ],
     )

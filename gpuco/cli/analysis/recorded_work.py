@@ -11,11 +11,12 @@ import math
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from gpuco.client.command import plain_words, split_script
 from gpuco.common.units import counted
 from gpuco.learn.command_kind import identify
+from gpuco.model.activity import BadLoss, Silence
 from gpuco.model.job import Job, Kind, Outcome, Progress, Request
 from gpuco.model.plain import SchemaError, from_plain
 from gpuco.model.profile import WorkloadProfile
@@ -23,7 +24,9 @@ from gpuco.recordings.recorded_runs import RecordedRun, read_recorded_runs
 from gpuco.sim.scenario import RECORDED_SETUP_S, CardSpec, Recording, Report, Scenario, SimJob
 from gpuco.supervisor.hints import likely_totals
 from gpuco.supervisor.output_reader import READ_INTERVAL_S, OutputReader
+from gpuco.supervisor.silence import SILENCE_S
 
+T = TypeVar("T")
 IDS_NAMED = 5
 KILLED = Outcome("exited", 0.0, 128 + signal.SIGKILL, signal.SIGKILL.name)
 
@@ -50,36 +53,35 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
     # The commit is all that a recording says of its files.
     job = Job(number, name, kind, run.at_s, request, named, fingerprint=run.commit)
     reader = OutputReader(None, lambda: likely_totals(words, "", {}))
-    reports = tuple(_reports(run, reader))
     outcome = KILLED if run.exit_code is None else Outcome("exited", 0.0, run.exit_code)
+    reports = list(_reports(run, reader))
     concluded = cast(dict[str, Any], reader.conclusions(outcome.exit_code))
-    concluded.pop("bad_loss")
+    if bad_loss := _checked(BadLoss, concluded.pop("bad_loss")):
+        reports.append(reports[-1]._replace(t_s=run.run_s, bad_loss=bad_loss))
     outcome = replace(outcome, **concluded)
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
-    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, reports, outcome, stretch))
+    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, tuple(reports), outcome, stretch))
 
 
 def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:
     """Feed the reader all the output, and yield what it has found whenever that changes."""
-    latest, found_before = Report(0.0, None, {}), None
+    latest, before = Report(0.0, None, {}), dict[str, Any]()
     for t_s, data in _reads(run):
         reader.feed(data, t_s, to_the_end=t_s == run.run_s)
-        found, progress, metrics = reader.progress(), latest.progress, latest.metrics
-        if found != found_before:
-            progress, found_before = _checked(found) or progress, found
-        if progress is not latest.progress or (reader.metrics, reader.has_shown_work) != (
-            metrics,
-            latest.has_shown_work,
-        ):
-            metrics = metrics if reader.metrics == metrics else dict(reader.metrics)
-            latest = Report(t_s, progress, metrics, reader.has_shown_work)
+        found = {**reader.findings(), "has_shown_work": reader.has_shown_work}
+        changed: dict[str, Any] = {name: value for name, value in found.items() if value != before.get(name)}
+        for name, kind in (("progress", Progress), ("silence", Silence), ("bad_loss", BadLoss)):
+            changed |= {name: _checked(kind, changed[name])} if name in changed else {}
+        if changed:
+            changed["progress"] = changed.get("progress") or latest.progress
+            latest, before = latest._replace(t_s=t_s, **changed), found
             yield latest
 
 
-def _checked(found: object) -> Progress | None:
-    """Return the progress, unless the agent would refuse it from a supervisor."""
+def _checked(kind: type[T], found: object) -> T | None:
+    """Return what was found as that type, unless the agent would refuse it from a supervisor."""
     try:
-        return from_plain(Progress, found)
+        return None if found is None else from_plain(kind, found)
     except SchemaError:
         return None
 
@@ -87,14 +89,15 @@ def _checked(found: object) -> Progress | None:
 def _reads(run: RecordedRun) -> list[tuple[float, bytes]]:
     """Return the times at which a supervisor would read the log, with what is new. The last is the run's end.
 
-    Of the reads that find nothing, only the first of each silence matters to the reader.
+    Of the reads that find nothing, only two of each silence matter: the first, and that which shows it to be one.
     """
 
     def read_at_s(t_s: float) -> float:
         return min(run.run_s, max(0, math.ceil(t_s / READ_INTERVAL_S)) * READ_INTERVAL_S)
 
-    reads = {run.run_s: b""}
+    reads = {0.0: b"", run.run_s: b""}
     for t_s, pieces in itertools.groupby(run.output, lambda piece: read_at_s(piece[0])):
         reads[t_s] = "".join(text for _, text in pieces).encode(errors="replace")
-        reads.setdefault(min(run.run_s, t_s + READ_INTERVAL_S), b"")
+    for t_s, next_s in itertools.pairwise(sorted(reads)):
+        reads |= {t_s + after_s: b"" for after_s in (READ_INTERVAL_S, SILENCE_S) if t_s + after_s < next_s}
     return sorted(reads.items())

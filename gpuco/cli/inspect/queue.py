@@ -20,6 +20,7 @@ from gpuco.display import figures
 from gpuco.display.job import BEING_ENDED
 from gpuco.protocol import requests
 from gpuco.protocol.rows import job_row, short_names
+from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -120,5 +121,7 @@ def _cells(row: Row, now: float) -> tuple[object, ...]:
         figures.listed(row["gpus"]),
         figures.duration(row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]),
         ", ".join(outlook) or None,
-        "" if row["state"] == "running" and row["id"] and row["reason_code"] not in BEING_ENDED else row["reason"],
+        ""
+        if row["state"] == "running" and row["id"] and row["reason_code"] not in (*BEING_ENDED, *TROUBLES)
+        else row["reason"],
     )

@@ -51,6 +51,9 @@ def run(options: argparse.Namespace) -> None:
             job_code.print_diff(home, job, options.diff)
         return
     print_facts(f"Job {job['id']} ({job['name']})", job_facts(job))
+    if job["stacks"]:
+        output.heading("Its Python stacks, when it stalled")
+        output.say(*(f"  {line}" for line in job["stacks"].splitlines()))
     if job["last_lines"]:
         output.heading("Its log, where it failed")
         output.say(*(f"  {line}" for line in job["last_lines"]))

@@ -1,4 +1,4 @@
-"""Wait until jobs have ended. Exits 0 only if every one is done; Ctrl-C leaves them alone.
+"""Wait until jobs have ended. Exits 0 only if every one is done, or was stopped early; Ctrl-C leaves them alone.
 
 It also returns, with 1, if they are blocked by a sweep that is held because its first jobs failed.
 """
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     status = 0
     for home, references in routes(Home(), chosen_jobs(options), options.cluster):
         jobs = await_jobs(home, references, all_of_them=options.json)
-        unsuccessful = [job for job in jobs if job["state"] != "done"]
+        unsuccessful = [job for job in jobs if not has_succeeded(job)]
         everything, status = everything + jobs, status | bool(unsuccessful)
         if not options.json:
             print_failures(home, unsuccessful)
@@ -59,6 +59,10 @@ def run(options: argparse.Namespace) -> int:
 def await_jobs(home: Home, references: list[str], all_of_them: bool = False) -> list[JobView]:
     """Wait for the jobs, or with no references for all the user's. Return all, or those not done or warned of."""
     return wait_for_jobs(home, jobs=references, all_mine=not references, unsuccessful_only=not all_of_them)
+
+
+def has_succeeded(job: JobView) -> bool:
+    return job["state"] == "done" or job["reason_code"] == "stopped_early"
 
 
 def print_failures(home: Home, unsuccessful: list[JobView]) -> None:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 
 from gpuco.protocol.reasons import because
-from gpuco.protocol.replies.jobs import AttemptView, JobView, PartView
+from gpuco.protocol.replies.jobs import AttemptView, CodedText, JobView, PartView
 from gpuco.queue.store.records import AttemptRecord
 
 GATHERING_WORDS = {"unsent": "not asked yet, so as not to hold its cards", "holding": "ready"}
@@ -26,6 +26,18 @@ class GangView:
     def parts(self) -> list[PartView]:
         return [self._part(index) for index in range(len(self._nodes))]
 
+    @property
+    def have_all_stalled(self) -> bool:
+        """Whether every worker has. One alone may only be waiting for the others, as while they validate."""
+        workers = (self._views.get(index) for index in range(self._gang.workers))
+        at_work = [view for view in workers if not (view and view["state"] == "done")]
+        return bool(at_work) and all(view and any(w["code"] == "stalled" for w in view["warnings"]) for view in at_work)
+
+    @property
+    def warnings(self) -> list[CodedText]:
+        by_code = {w["code"]: w for each in reversed(self._views.values()) for w in each["warnings"]}
+        return [warning for code, warning in by_code.items() if code != "stalled" or self.have_all_stalled]
+
     def whole(self) -> JobView | None:
         """Return the view of the part with the first cause, or else the first, with the figures of all."""
         deciding = self._result.part if self._result else None if self._gang.is_committed else self._gang.lead
@@ -33,9 +45,8 @@ class GangView:
         if view is None:
             return None
         energies_wh = [each["energy_wh"] for each in self._views.values() if each["energy_wh"] is not None]
-        warnings = {w["code"]: w for each in reversed(self._views.values()) for w in each["warnings"]}
         metrics = {name: value for each in reversed(self._views.values()) for name, value in each["metrics"].items()}
-        view = view | {"metrics": metrics, "warnings": list(warnings.values()), "parts": self.parts}
+        view = view | {"metrics": metrics, "warnings": self.warnings, "parts": self.parts}
         view["changed_files"] = sorted(
             {path for each in self._views.values() for path in each.get("changed_files", ())}
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import secrets
 import sqlite3
 from collections.abc import Iterable
@@ -162,10 +163,14 @@ class Handovers:
                 return
             self._save(job_id, attempt, handover)
         if self._needs_cancel(record := self._jobs.get(job_id) or record, attempt):
-            grace_s = record.ending and record.ending.hard_grace_s
+            grace_s, hopeless = record.ending and record.ending.hard_grace_s, None
+            if record.ending and record.ending.why == "stopped_early":
+                hopeless = record.ending.facts["evidence"]
             with contextlib.suppress(InputError):
                 if (await member.ask(requests.SHOW, job=str(handover.remote_id)))["origin"] == handover.token:
-                    await member.ask(requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=grace_s)
+                    await member.ask(
+                        requests.CANCEL, jobs=[str(handover.remote_id)], grace_s=grace_s, hopeless=hopeless
+                    )
             self._save(job_id, attempt, replace(handover, was_cancelled=True))
 
     def _apply_report(self, record: JobRecord, attempt: AttemptRecord, view: JobView | None) -> None:
@@ -181,15 +186,24 @@ class Handovers:
             self._end(record, attempt, view["state"], WordedReason(view["reason_code"], view["reason"]), view)
         elif _is_current(record, attempt):
             before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
-            if not before or (before["state"], len(before["attempts"])) != (view["state"], len(view["attempts"])):
-                self._save(job_id, attempt, replace(attempt.handover, view=view_to_store(view)))
+            if not before or _outline(before) != _outline(view):
+                with self._coordinator.changing():
+                    self._jobs.save_attempt(
+                        job_id, replace(attempt, handover=replace(attempt.handover, view=view_to_store(view)))
+                    )
+                    stored = attempt.handover.view and json.loads(attempt.handover.view)
+                    results.tell_of_troubles(
+                        self._coordinator, job_id, stored["warnings"] if stored else [], view["warnings"]
+                    )
 
     def _end(
         self, record: JobRecord, attempt: AttemptRecord, state: JobState, why: AnyReason, view: JobView | None
     ) -> None:
         assert attempt.handover is not None
         coordinator, job = self._coordinator, record.job
-        if state in WAITING_STATES and (ending := self._jobs.ending_of(job.id)):  # it may have come during a request
+        ending = self._jobs.ending_of(job.id)  # it may have come during a request
+        is_stopped_early = ending and state == "cancelled" and "stopped_early" in (ending.why, why.code)
+        if ending and (state in WAITING_STATES or is_stopped_early):
             state, why = "cancelled", ending.reason
         with coordinator.changing() as now:
             stored = view_to_store(view) if view else attempt.handover.view
@@ -228,6 +242,11 @@ class Handovers:
             self._coordinator.store.set_value(
                 ABANDONED, [each for each in abandoned if each != [job_id, attempt.number]]
             )
+
+
+def _outline(view: JobView) -> tuple[object, ...]:
+    """Return what is worth storing a new view for."""
+    return view["state"], len(view["attempts"]), results.urgent_codes(view["warnings"])
 
 
 def _is_current(record: JobRecord, attempt: AttemptRecord) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.protocol.reasons import AnyReason, because
-from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.reasons import AnyReason, WordedReason, because
+from gpuco.protocol.replies.jobs import CodedText, JobView
+from gpuco.protocol.troubles import URGENT_TROUBLES
 from gpuco.queue import notices
 from gpuco.queue.store.keys import inputs_among
 from gpuco.queue.store.records import AttemptRecord
@@ -30,6 +31,16 @@ def note_inputs(coordinator: Coordinator, job_id: int, views: Iterable[JobView])
         (job,) = coordinator.store.jobs.for_the_core([job_id])
         read = {key: READ_LIVE for key in inputs_among(changed, job.kind.directory) if key in job.inputs}
         coordinator.store.jobs.update(replace(job, inputs=job.inputs | read))
+
+
+def urgent_codes(warnings: Iterable[CodedText]) -> set[str]:
+    return {each["code"] for each in warnings if each["code"] in URGENT_TROUBLES}
+
+
+def tell_of_troubles(coordinator: Coordinator, job_id: int, before: list[CodedText], now: list[CodedText]) -> None:
+    """Pass a node's new warnings on to --notify, which stays on the head."""
+    for warning in (each for each in now if each["code"] in urgent_codes(now) - urgent_codes(before)):
+        notices.of_trouble(coordinator.store, job_id, WordedReason(warning["code"], warning["text"]))
 
 
 def why_held(coordinator: Coordinator, job_id: int, view: JobView) -> AnyReason:

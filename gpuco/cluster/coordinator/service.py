@@ -20,6 +20,7 @@ from gpuco.model.policy import Policy
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobId, JobView
 from gpuco.queue.dependencies import EarlierRuns
+from gpuco.queue.early_stopping import EarlyStopping
 from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.ports import Ports
 from gpuco.queue.service import QueueService
@@ -49,6 +50,7 @@ class Coordinator(QueueService):
         self.feed()
         self.tasks.start(self._notifier.run())
         self.tasks.start(run_housekeeping(self))
+        self.tasks.start(EarlyStopping(self).run())
 
     def feed(self, *batch: events.Event) -> None:
         self.core.apply(self.clock.now(), *self._intake.pending_events(), *batch)
@@ -78,6 +80,9 @@ class Coordinator(QueueService):
         with self.changing():
             for job_id in job_ids:
                 self.store.jobs.add_ending(job_id, ending)
+
+    def stop_early(self, job_id: int, evidence: str) -> None:
+        self.end_jobs([job_id], Ending("stopped_early", facts={"evidence": evidence}))
 
     def check_running_edit(self, job: Job, changes_limit: bool) -> None:
         """Allow it. `head.py` has already had the job's node make the change."""

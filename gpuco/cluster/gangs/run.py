@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gpuco.attempt.verdict import Verdict, after_slice, with_retries
 from gpuco.cluster.coordinator import results
+from gpuco.cluster.coordinator.gang_view import GangView
 from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.submission import submission, submit_on
@@ -50,6 +51,7 @@ class GangRun:
         self._views = coordinator.parts_seen.setdefault(job_id, {})
         self._on_change = on_change
         self._counts: dict[int, tuple[float, float | None]] = {}  # by part: its latest progress, as done and total
+        self._warned_of = self._view({}).warnings
         for index in range(len(self.parts)):
             coordinator.tasks.start(self._follow(index))
 
@@ -116,7 +118,8 @@ class GangRun:
         if order == "start":
             variables = part_variables(self.job.request, self.parts, index, self._jobs.environment(self.job_id))
         arguments = {"token": part.token, "order": order, "variables": variables, "grace_s": self._own_grace_s()}
-        report = await member.ask(requests.DIRECT_PART, **arguments)
+        have_all_stalled = "stalled" in (self.job.request.stop_if or ()) and self._view(self._views).have_all_stalled
+        report = await member.ask(requests.DIRECT_PART, **arguments, have_all_stalled=have_all_stalled)
         now = self._coordinator.clock.now()
         if report is None:
             self._store(self.gang.on_node_lost(index, part_end("lost", now, because("gone_from", node=member.name))))
@@ -126,6 +129,25 @@ class GangRun:
                 self._counts[index] = report["done"], report["total"]
             if (gang := self.gang.on_report(index, _part_from(report, member.name, now), now)) != self.gang:
                 self._store(gang, index, replace(self.parts[index], port=report["port"], view=view_to_store(view)))
+            self._tell_of_troubles()
+
+    def _view(self, latest: dict[int, JobView]) -> GangView:
+        return GangView(replace(self._attempt, gang=self.gang, parts=self.parts), latest)
+
+    def _tell_of_troubles(self) -> None:
+        """Notify of new warnings. The parts' views are stored too, so that a restarted head does not repeat it."""
+        now = self._view(self._views).warnings
+        if self.is_over or results.urgent_codes(now) == results.urgent_codes(self._warned_of):
+            return
+        parts = self._with_latest_views(self.parts)
+        with self._coordinator.changing():
+            self._jobs.save_attempt(self.job_id, replace(self._attempt, gang=self.gang, parts=parts))
+            results.tell_of_troubles(self._coordinator, self.job_id, self._warned_of, now)
+        self.parts, self._warned_of = parts, now
+
+    def _with_latest_views(self, parts: tuple[PartRecord, ...]) -> tuple[PartRecord, ...]:
+        views = {index: view_to_store(view) for index, view in self._views.items()}
+        return tuple(replace(each, view=views.get(at, each.view)) for at, each in enumerate(parts))
 
     async def _submit(self, index: int, member: Member) -> bool:
         """Queue the part on its node. Return False if the node refuses it, or it is no longer wanted."""
@@ -161,8 +183,7 @@ class GangRun:
             return
         coordinator, result = self._coordinator, gang.result()
         if result:  # a lost part's last view is the only record of its use
-            views = {index: view_to_store(view) for index, view in self._views.items()}
-            parts = tuple(replace(each, view=views.get(at, each.view)) for at, each in enumerate(parts))
+            parts = self._with_latest_views(parts)
         with coordinator.changing() as now:
             attempt = replace(self._attempt, gang=gang, parts=parts)
             self._jobs.save_attempt(
@@ -213,7 +234,7 @@ def _part_from(report: PartReport, node: str, now: float) -> Part:
     kind = "bystander" if kind == "failed" and report["lost_peer"] else kind
     ended_at = now - (report["now"] - (view["ended_at"] or report["now"]))
     ended_at -= report["saving_s"] if kind in ENDS_BY_SAVING else 0.0
-    ending = part_end(kind, ended_at, because("finished") if kind == "done" else why)
+    ending = part_end(kind, ended_at, WordedReason("finished", view["reason"]) if kind == "done" else why)
     return Part("ended", report["has_run"], ending, report["has_exited_well"], report["reached_end"])
 
 

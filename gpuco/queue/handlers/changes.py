@@ -9,6 +9,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 
 from gpuco.attempt.state import cancellation
+from gpuco.common.limits import LONGEST_NOTE
+from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
 from gpuco.model.job import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuco.model.plain import Seconds
@@ -90,6 +92,7 @@ def cancel(
     grace_s: Seconds | None = None,
     user: str | None = None,
     reason: str | None = None,
+    hopeless: str | None = None,  # from a cluster: why it stops these jobs early
 ) -> Changes:
     queue, chosen = caller.queue, Selection(caller, jobs, OPEN_STATES if all_mine else None, user)
     waiting, dependency_failed = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
@@ -105,7 +108,9 @@ def cancel(
                 )
                 queue.lifecycle.move(still_waiting, "cancelled", because("cancelled", **signature), now)
             queue.store.jobs.set_mark(kept_back, "admin_hold")  # or a retry would undo the hold
-    for job_ids, signature in chosen.signed(chosen.that_were("running"), "cancelled", reason):
+    for job_id in chosen.that_were("running") if hopeless else ():
+        queue.stop_early(job_id, printable(hopeless or "")[:LONGEST_NOTE])
+    for job_ids, signature in chosen.signed([] if hopeless else chosen.that_were("running"), "cancelled", reason):
         queue.end_jobs(job_ids, cancellation(queue.node.config.jobs.grace_s, grace_s, signature))
     return chosen.changes()
 

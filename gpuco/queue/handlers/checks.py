@@ -109,6 +109,8 @@ def _contradiction(request: Request) -> str | None:
         return "--requeue-at-limit needs --time, and does not go with --no-requeue."
     if request.is_service and (request.estimate_s or request.until_loss is not None):
         return "A --service has no end, so --estimate and --until-loss cannot apply. --time still can."
+    if request.is_service and ("stalled" in (request.stop_if or ()) or request.stop_early):
+        return "A --service never stalls and has no end, so --stop-if stalled and --stop-early cannot apply. Drop one."
     if request.attached and (request.retries or request.preemptible or request.may_requeue):
         return "A job in a terminal runs once, and without a break. Use `gpuco submit`."
     return None
@@ -117,6 +119,8 @@ def _contradiction(request: Request) -> str | None:
 def _contradiction_across_nodes(request: Request) -> str | None:
     if request.node or request.move_after_s is not None:
         return "--node and --move-after are for a job on one node. With --nodes, gpuco chooses them. Drop one."
+    if request.stop_early:
+        return "--stop-early is for jobs on one node each. Drop it, or --nodes."
     if request.fraction or request.suspendable:
         return "A job across nodes takes whole cards, and cannot be suspended. Drop the fraction or --suspendable."
     if request.preemptible and not request.checkpoint_signal:

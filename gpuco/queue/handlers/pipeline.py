@@ -22,7 +22,7 @@ from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptio
 from gpuco.queue.handlers.same_work import release_with_new_code
 from gpuco.queue.handlers.submit import add_batch, prepare, title_of
 from gpuco.queue.store.documents import digest
-from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.job_rows import STATE_OR_SUCCESS, in_states
 from gpuco.queue.store.keys import has_same_inputs
 from gpuco.queue.store.records import HELD_BY_GPUCO, GroupRecord, NewJob
 from gpuco.schedule.state.needs import demand_of
@@ -126,7 +126,7 @@ def _clear_for(
     """
     queue, jobs, outcomes = caller.queue, caller.queue.store.jobs, caller.queue.store.outcomes
     members = outcomes.ids_where("group_id = ?", group.id)
-    identities, states = outcomes.column_of("identity", members), outcomes.column_of("state", members)
+    identities, states = outcomes.column_of("identity", members), outcomes.column_of(STATE_OR_SUCCESS, members)
     wanted = {each.identity: each for each in new} if keep else {}
     kept = {job_id for job_id in members if identities[job_id] in wanted and states[job_id] in ("done", *OPEN_STATES)}
     held = set(jobs.ids_where(f"group_id = ? AND {HELD_BY_GPUCO}", group.id))

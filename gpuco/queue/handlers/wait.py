@@ -12,7 +12,7 @@ from gpuco.queue.handlers.jobs import Pages, pages
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
-from gpuco.queue.store.job_rows import in_states
+from gpuco.queue.store.job_rows import SUCCEEDED, in_states
 from gpuco.queue.store.records import HELD_BY_GPUCO
 
 MAX_SHARE_OF_TIME = 0.2  # of the agent's, for one waiter's checks
@@ -36,7 +36,7 @@ async def wait(
     since = queue.clock.now() if since is None else since
 
     jobs = caller.with_names_resolved(jobs)
-    wanted = f"(state != 'done' OR {_HAS_WARNINGS})" if unsuccessful_only else "1"
+    wanted = f"(NOT {SUCCEEDED} OR {_HAS_WARNINGS})" if unsuccessful_only else "1"
 
     def ids_where(condition: str) -> list[int]:
         if all_mine:

@@ -52,7 +52,12 @@ class Groups(Table):
         return most
 
     def set_ended(self, group_id: int, at: float | None) -> None:
-        self._sql("UPDATE groups SET ended_at = ? WHERE id = ?", (at, group_id))
+        self._sql("UPDATE groups SET ended_at = ?, warnings_sent = 0 WHERE id = ?", (at, group_id))
+
+    def count_warning(self, group_id: int) -> int:
+        """Count one more warning for its --notify, and return how many there have been."""
+        self._sql("UPDATE groups SET warnings_sent = warnings_sent + 1 WHERE id = ?", (group_id,))
+        return int(self._value("SELECT warnings_sent FROM groups WHERE id = ?", group_id))
 
     def set_quick_failures(self, group_id: int, count: int | None) -> None:
         self._sql("UPDATE groups SET quick_failures = ? WHERE id = ?", (count, group_id))

@@ -11,6 +11,9 @@ from gpuco.model.plain import from_plain
 from gpuco.protocol.reasons import WordedReason
 from gpuco.queue.store.documents import LISTED, Table, listed
 
+SUCCEEDED = "(+state = 'done' OR reason_code IS 'stopped_early')"  # a run that was stopped early is no failure
+STATE_OR_SUCCESS = f"CASE WHEN {SUCCEEDED} THEN 'done' ELSE state END"
+
 
 def in_states(states: Iterable[str]) -> str:
     return f"state IN ({', '.join(map(repr, states))})"
@@ -39,8 +42,11 @@ class JobRows(Table):
         return state
 
     def with_identities(self, identities: Iterable[int]) -> list[tuple[int, int, JobState, int | None]]:
-        """Return the identity, id, state and group of each job that has one of these identities."""
-        query = f"SELECT identity, id, state, group_id FROM {self.TABLE} WHERE identity IN {LISTED}"
+        """Return the identity, id, state and group of each job that has one of these identities.
+
+        One that was stopped early counts as done.
+        """
+        query = f"SELECT identity, id, {STATE_OR_SUCCESS}, group_id FROM {self.TABLE} WHERE identity IN {LISTED}"
         return self._sql(query, (listed(identities),)).fetchall()
 
 

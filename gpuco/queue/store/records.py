@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from gpuco.model.job import WAITING_STATES, Command, Job, JobState, KeptCode, Ou
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason, WordedReason
 from gpuco.protocol.replies.jobs import Topic
+from gpuco.protocol.troubles import TROUBLES
 from gpuco.schedule.gang import Gang
 
 Gate = Literal["needs", "time"]  # what keeps a queued job from the core
@@ -94,8 +96,10 @@ class AttemptRecord:
         known = {os.path.relpath(os.path.join(command.directory, path), command.directory) for path in named}
         return named + [path for path in self.changed_in_repository if path not in known]
 
-    def without_warning(self, code: str) -> AttemptRecord:
-        return replace(self, warnings=tuple(each for each in self.warnings if each.code != code))
+    def with_troubles(self, troubles: Iterable[AnyReason]) -> AttemptRecord:
+        """Return the attempt with just these warnings of waste, ahead of its others."""
+        others = (each for each in self.warnings if each.code not in TROUBLES)
+        return replace(self, warnings=(*(WordedReason(each.code, each.text) for each in troubles), *others))
 
     def with_warning(self, reason: AnyReason) -> AttemptRecord:
         others = (each for each in self.warnings if each.code != reason.code)

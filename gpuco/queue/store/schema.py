@@ -167,6 +167,7 @@ MIGRATIONS = (
         job_id INTEGER NOT NULL, number INTEGER NOT NULL, name TEXT NOT NULL, points TEXT NOT NULL,
         UNIQUE (job_id, number, name)
     );
+    ALTER TABLE groups ADD COLUMN warnings_sent INTEGER NOT NULL DEFAULT 0;
     DROP VIEW outcomes;
     CREATE VIEW outcomes AS
         SELECT id, user, state, reason_code, group_id, batch_id, stands_for, identity,

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from gpuco.attempt.messages import Facts, LeasePhase, Phase
 from gpuco.attempt.state import StandingOrder
-from gpuco.common.limits import MAX_METRICS
+from gpuco.common.limits import MAX_METRIC_NAME, MAX_METRICS
 from gpuco.learn.pace import Pace
 from gpuco.model.curve import MAX_TEXT_LENGTH
 from gpuco.model.plain import Count, SchemaError, Seconds, from_plain
@@ -25,6 +25,8 @@ def validate(reported: dict[str, Any]) -> Facts:
     if curves := facts.get("curves"):
         bounded = itertools.islice(curves.items(), MAX_METRICS)
         facts["curves"] = {name: text for name, text in bounded if len(text) <= MAX_TEXT_LENGTH and text.isascii()}
+    if (loss := facts.get("bad_loss")) and len(loss.name) > MAX_METRIC_NAME:
+        del facts["bad_loss"]
     return facts
 
 

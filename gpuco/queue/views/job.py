@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypedDict
 
-from gpuco.attempt.verdict import FINAL
+from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Command, Job, KeptCode, MaskedCommand, Outcome, Request
@@ -26,6 +26,7 @@ from gpuco.protocol.replies.jobs import (
 )
 from gpuco.protocol.replies.keys import hider
 from gpuco.protocol.replies.options import options_view
+from gpuco.protocol.troubles import TROUBLES
 from gpuco.queue.dependencies import blocked_by_held_sweeps
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, JobRecord
@@ -126,7 +127,12 @@ class JobViews(ABC):
         shown = self._command(record, command.masked or command)
         code = current.code if current and current.files is not None else command.code
         this_run = record.attempts_of_this_run
-        warnings = {each.code: each.text for attempt in this_run for each in attempt.warnings}
+        warnings = {
+            each.code: each.text
+            for attempt in this_run
+            for each in attempt.warnings
+            if attempt is current or each.code not in TROUBLES
+        }
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
             "id": self.store.label(job.id),
@@ -214,7 +220,7 @@ class JobViews(ABC):
         return self._core.estimator.expect(job).duration
 
     def _reason(self, record: JobRecord) -> AnyReason:
-        if (ending := record.ending) and ending.why in FINAL:
+        if (ending := record.ending) and ending.why in (*BY_A_RULE, "cancelled"):
             return because("stopping", **ending.facts) if ending.why == "cancelled" else ending.reason
         if record.state != "queued":
             return record.reason or because("held")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from gpuco.attempt.phases import AT_WORK
 from gpuco.attempt.verdict import BY_A_RULE, Ending
@@ -29,7 +28,8 @@ def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
         if attempt.status.phase not in AT_WORK or is_leaving or not attempt.gpus:
             continue
         cards = node.cards_of(attempt)
-        if attempt.job.id in straying or len(cards) < len(attempt.gpus) or not all(_is_idle(node, c) for c in cards):
+        is_idle = len(cards) == len(attempt.gpus) and all(_is_idle(node, card) for card in cards)
+        if attempt.job.id in straying or not (is_idle or (attempt.is_stalled and node.config.idle.count_stalled)):
             attempt.idle_s, attempt.warned_at_idle_s = 0.0, None
         else:
             attempt.idle_s = min(attempt.idle_s + elapsed_s.get(attempt.gpus[0], 0.0), node.now - attempt.started_at)
@@ -70,7 +70,7 @@ def _for_idleness(node: Node, attempt: Attempt) -> Iterator[Action]:
             because("idle_warning", idle_s=attempt.idle_s, outlook=ending or "Cancel it if it is done"), attempt.job.id
         )
     elif end_s and attempt.idle_s - attempt.warned_at_idle_s >= end_s - warning_s:
-        yield from _end(node, attempt, Ending("idle_ended", idle_s=attempt.idle_s), node.saving_s(attempt.job))
+        yield from orders.end_after_saving(node, attempt, Ending("idle_ended", idle_s=attempt.idle_s))
 
 
 def _for_reservations(node: Node, attempt: Attempt) -> Iterator[Action]:
@@ -86,7 +86,7 @@ def _for_reservations(node: Node, attempt: Attempt) -> Iterator[Action]:
             "note": reservation.reason or "",
         }
         if left_s <= 0:
-            yield from _end(node, attempt, Ending("reservation_ended", facts=facts), lead_s)
+            yield from orders.end_after_saving(node, attempt, Ending("reservation_ended", facts=facts), lead_s)
             return
         if window.starts_at not in attempt.warned_of_windows:
             attempt.warned_of_windows.add(window.starts_at)
@@ -112,14 +112,3 @@ def _lead_s(node: Node, attempt: Attempt) -> float:
         return node.saving_s(attempt.job)
     at_work_s = max((node.saving_s(each.job) for each in tenants if not each.state.is_suspended), default=0.0)
     return at_work_s + sum(HANDOVER_S + 2 * each.state.order.move_s + node.saving_s(each.job) for each in savers)
-
-
-def _end(node: Node, attempt: Attempt, ending: Ending, within_s: float) -> Iterator[Action]:
-    """End the job, with the chance to save that it has at its time limit."""
-    grace_s, state = node.config.jobs.grace_s, attempt.state
-    may_save = attempt.job.request.checkpoint_signal and state.can_save and not state.is_stopping
-    yield Note(ending.reason, attempt.job.id)
-    yield from orders.end(
-        attempt,
-        replace(ending, stop_at=node.now + within_s - grace_s) if may_save else replace(ending, grace_s=grace_s),
-    )

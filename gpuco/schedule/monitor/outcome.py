@@ -15,7 +15,8 @@ from gpuco.model.profile import Run, Verdict
 from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Finish, Note, RecordRun
 from gpuco.schedule.estimator import Estimator
-from gpuco.schedule.monitor import charges, health
+from gpuco.schedule.monitor import charges, health, troubles
+from gpuco.schedule.monitor.waste import with_efficiency
 from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.needs import KEEP_TO_DECLARED_MEMORY, demand_of
 from gpuco.schedule.state.node import Node
@@ -31,9 +32,11 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     job = attempt.job
     if outcome.cause == "not_restored":
         node.knowledge.unsuspendable.add(job.kind.short_id)
+    yield from troubles.at_the_end(attempt, outcome)
     state, reason, next_job = _verdict(node, attempt, outcome, estimator.worked_s(attempt))
     completed = reason.code == "finished"
-    usage, behaviour = estimator.usage(attempt, completed), estimator.behaviour(attempt)
+    usage = with_efficiency(node, attempt, estimator.usage(attempt, completed), outcome)
+    behaviour = estimator.behaviour(attempt)
     until = charges.charged_until(node, attempt, outcome)
     usage = replace(usage, gpu_s=node.accounts.job_s(job.id, until))
     yield from charges.end_job(node, job.id, until)
@@ -62,7 +65,8 @@ def end_attempt(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         ceiling_c = node.policy.cooldown.ceiling_c
         yield Note(because("ceiling_cost", ceiling_c=ceiling_c, lost_s=lost_s, share=share), job.id)
     for_retry = next_job if reason.code == "out_of_memory_shared" else None
-    yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued, attempt.gpus, for_retry)
+    warnings = tuple(attempt.troubles.values())
+    yield Finish(job.id, state, outcome.ended_at, reason, usage, requeued, attempt.gpus, for_retry, warnings)
     yield from health.after_attempt(node, attempt, outcome)
 
 
@@ -70,7 +74,8 @@ def _verdict(node: Node, attempt: Attempt, outcome: Outcome, worked_s: float) ->
     """Return what becomes of the job. One that has saved is credited with its work."""
     meter = attempt.meter
     on_card_s = attempt.limited_s(outcome.ended_at) - (meter.unseen_s if meter.seen else 0.0)
-    evidence = Evidence(on_card_s, _was_shared_lately(node, attempt, outcome), attempt.progress.latest)
+    was_shared = _was_shared_lately(node, attempt, outcome)
+    evidence = Evidence(on_card_s, was_shared, attempt.progress.latest, attempt.troubles.get("not_finite"))
     state, reason, job = judge(attempt.job, attempt.state.ending, outcome, evidence)
     has_saved = outcome.cause in ("preempted", "requeued") or reason.code == "next_slice"
     if has_saved and state != "done" and not outcome.out_of_memory:
@@ -129,6 +134,7 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         most_pressure=_rounded(meter.pace.most_pressure),
         cpus=_rounded(outcome.cpus),
         ram_mib=outcome.ram_mib if completed else None,
+        longest_lull_s=round(meter.watch.longest_lull_s) or None if completed else None,
         out_of_memory=outcome.out_of_memory,
         asked=requested_resources(job.request),
         gpus=job.request.gpus,

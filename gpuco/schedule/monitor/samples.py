@@ -10,7 +10,7 @@ from gpuco.model.profile import GpuBaseline
 from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, Note
 from gpuco.schedule.estimator import Estimator
-from gpuco.schedule.monitor import cooling, enforcement, health, heating
+from gpuco.schedule.monitor import cooling, enforcement, health, heating, troubles
 from gpuco.schedule.monitor.accounting import measure
 from gpuco.schedule.power import controller
 from gpuco.schedule.state.gpu import Card
@@ -53,6 +53,7 @@ def observe(node: Node, estimator: Estimator, samples: tuple[GpuSample, ...]) ->
             yield from health.after_sample(node, card, sample.errors)
     measure(node, estimator, previous_at)
     elapsed_s = {each.uuid: max(0.0, each.at - previous_at[each.uuid]) for each in samples if each.uuid in previous_at}
+    troubles.follow_cards(node, elapsed_s)
     enforcement.follow_idleness(node, elapsed_s)
     yield from controller.control(node, estimator, elapsed_s)
     if completed := heating.observe(node):

@@ -12,6 +12,7 @@ from gpuco.learn.slowdown import Demand
 from gpuco.learn.usage import Meter
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Job
+from gpuco.protocol.reasons import Reason
 from gpuco.schedule.state.gpu import Card
 
 
@@ -38,6 +39,7 @@ class Attempt:
     neighbour_left_at: float | None = None  # the last job to leave one of its cards
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
+    troubles: dict[str, Reason] = field(default_factory=dict)  # its warnings of waste that hold now, the gravest first
 
     def __post_init__(self) -> None:
         self.progress = ProgressTracker(self.job.request.until_loss, self.meter.timing, self.meter.interrupted)
@@ -45,6 +47,10 @@ class Attempt:
     @property
     def status(self) -> Status:
         return self.state.status
+
+    @property
+    def is_stalled(self) -> bool:
+        return "stalled" in self.meter.watch.warned_of
 
     def limited_s(self, now: float) -> float:
         """Return the time so far that counts against its time limit."""

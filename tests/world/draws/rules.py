@@ -58,6 +58,7 @@ CONFIG = {
     "users.limits.*.max_time_s": Rare(120, 600),
     "idle.warn_after_s": (10,),
     "idle.end_after_s": (20, 40),
+    "idle.count_stalled": (True,),
     "projects.*.users": (["ada", "eve"],),
     "projects.*.group": ("vision",),
     "projects.*.monthly_gpu_hours": (0.01, 0.05),

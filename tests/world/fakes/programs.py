@@ -18,6 +18,8 @@ WORKLOADS = {
     "light": WorkloadProfile("", "light", 0.2, 0.3, 0.45, 0.2, 1.0, 0, 0, 0),
     "idle": WorkloadProfile("", "light", 0.0, 0.0, 0.0, 0.0, 1.0, 0, 0, 0),
 }
+SPINNING = WorkloadProfile("", "compute", 1.0, 0.0, 0.3, 0.0, 1.0, 0, 0, 0)
+LAST_WORDS = {"traceback": 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1', "prompt": "(Pdb) "}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Behaviour:
     catches: int = 0  # 1: it prints an out-of-memory error that it has caught, and then starts its work
     ignores: str = ""  # signals
     prints: int = 1  # 0: no progress
+    hangs: str = ""  # in its first run, halfway: idle, spinning, or idle after a traceback or at a prompt
+    hang: float = 360.0  # seconds, after which it goes on
+    diverges: int = 0  # 1: its loss is NaN from halfway on
+    seed: int = 0  # each adds a tenth to its loss
     children: int = 0  # which end only by a signal
     driver: str = ""  # at a suspension: is-missing, managed-memory, refuses, ruins, cannot-restore, hangs-in-restore
     move: float = 2.0  # seconds that the driver takes to suspend it, and again to restore it
@@ -85,6 +91,10 @@ class Program(Run):
             self.print(last_words)
         self._kernel.end(self.process, code)
 
+    def hang(self, how):
+        self.is_hung, self.load.workload = True, SPINNING if how == "spinning" else WORKLOADS["idle"]
+        self.supervisor.write_to_log(LAST_WORDS.get(how, ""))
+
     def set_cuda(self, state):
         self.cuda = state
         self._on_change()
@@ -98,7 +108,8 @@ class Program(Run):
             return
         self._idle_s = 0.0 if self.load.utilization >= 0.01 else self._idle_s + seconds
         self.longest_idle_s = max(self.longest_idle_s, self._idle_s)
-        if self.behaviour.detaches != "card" or not self.load.utilization:
+        is_asleep = self.is_hung and self.load.workload is not SPINNING
+        if (self.behaviour.detaches != "card" or not self.load.utilization) and not is_asleep:
             self.process.cpu_s += seconds
         if self._save_ends_in_s is not None:
             self._go_on_saving(seconds)
@@ -106,6 +117,8 @@ class Program(Run):
             self._crash("RuntimeError: Connection closed by peer")
         elif not self.load.working:
             self._set_up(seconds)
+        elif self.is_hung:
+            self._go_on_hanging(seconds)
         else:
             self._work(seconds * self.load.speed)
 
@@ -176,13 +189,24 @@ class Program(Run):
         step = STEPS if self.done_s >= work_s else int(STEPS * self.done_s / work_s)
         if behaviour.prints and step > self._step and work_s < math.inf:
             self._step, self.has_printed_work = step, True
-            self.print(f"Epoch {step}/{STEPS} loss={1 / (step + 1):.3f}")
+            self.has_diverged = bool(behaviour.diverges and is_past_half)
+            loss = math.nan if self.has_diverged else 1 / (step + 1) + behaviour.seed / 10
+            self.lowest_loss = min(self.lowest_loss, loss)
+            self.print(f"Epoch {step}/{STEPS} loss={loss:.3f}")
         if is_past_half and (self.number <= behaviour.fails or self._lacks_its_file()):
             self._crash("ValueError: bad luck")
+        elif is_past_half and behaviour.hangs and self.number == 1 and not self.hung_s:
+            self.hang(behaviour.hangs)
         elif self.done_s >= work_s:
             self.has_finished, self.has_printed_its_end = True, bool(behaviour.prints)
             self._world.checkpoints.pop((self.job, self.rank), None)
             self._kernel.end(self.process, behaviour.exit)
+
+    def _go_on_hanging(self, seconds):
+        self.hung_s += seconds
+        self.was_ever_crowded |= bool(self.machine.cards.neighbours_of(self))
+        if self.hung_s >= self.behaviour.hang:
+            self.is_hung, self.load.workload = False, WORKLOADS[self.behaviour.load]
 
     def _lacks_its_file(self):
         return not (self._world.folder / "work" / self.behaviour.needs).exists()

@@ -23,6 +23,8 @@ class Run:
         self.has_printed_work = self.has_printed_its_end = False
         self.crowded_by = []  # the runs that were on its cards when it ran out of memory, and None for an outsider
         self.longest_idle_s, self.is_detached = 0.0, False
+        self.hung_s, self.lowest_loss = 0.0, math.inf
+        self.is_hung = self.has_diverged = self.was_ever_crowded = False
         self.processes = []
         self._judged_signals = 0
 
@@ -75,13 +77,14 @@ class Run:
 
     @property
     def has_succeeded(self):
-        """Whether it did all its work and exited with 0, undisturbed."""
-        return self.has_finished and self.exit_code == 0 and not self.was_told_to_end
+        """Whether it did all its work and exited with 0, undisturbed, and with a loss that is finite."""
+        return self.has_finished and self.exit_code == 0 and not (self.was_told_to_end or self.has_diverged)
 
     @property
     def has_shown_its_success(self):
         """Whether it printed the end of its count and exited with 0, with or without a signal to save."""
-        return self.has_printed_its_end and self.exit_code == 0 and not (self.is_detached or self.behaviour.children)
+        has_doubt = self.is_detached or self.behaviour.children or self.has_diverged
+        return self.has_printed_its_end and self.exit_code == 0 and not has_doubt
 
     @property
     def may_have_lost_its_result(self):

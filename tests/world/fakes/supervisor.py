@@ -9,7 +9,7 @@ from gpuco.supervisor.output_reader import READ_INTERVAL_S, OutputReader
 from tests.world.fakes import cuda, users
 from tests.world.fakes.programs import Program
 
-FORK_S = 0.002
+FORK_S, HOST_READ_S = 0.002, 20.0
 
 
 class Supervisor:
@@ -28,6 +28,7 @@ class Supervisor:
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
         self._exit, self._timer, self._is_hung = {}, None, False
+        self._host_read_at_s = self._cpu_s = self._written = 0
         self._reaped, self._life = set(), self._live()
         self._timeline.after(FORK_S, self._step)
 
@@ -225,6 +226,8 @@ class Supervisor:
         for order in orders:
             if "say" in order:
                 self.write_to_log(f"\n[gpuco: {order['say']}.]\n")
+            elif "read_stacks" in order:
+                self._record({"stacks": f"Process {self.run.process.pid}"})
             else:
                 self.control.obey(order, self.machine.now)
 
@@ -233,8 +236,22 @@ class Supervisor:
         self.control.check_for_handler()
         if self.run.process.container_id != self.facts.get("container_id"):
             self._record({"container_id": self.run.process.container_id})
-        if self._unread_output:
-            self._tell({name: value for name, value in self._read_output().items() if self.facts.get(name) != value})
+        worked_s = self.control.status.worked.elapsed_s(self.machine.now)
+        activity = self._read_host(worked_s) if worked_s >= self._host_read_at_s + HOST_READ_S else {}
+        if self._unread_output or activity:
+            found = self._read_output() | activity
+            self._tell({name: value for name, value in found.items() if self.facts.get(name) != value})
+
+    def _read_host(self, worked_s):
+        family, span_s = self._host.family(), worked_s - self._host_read_at_s
+        cpu_s, written = sum(each.cpu_s for each in family), sum(each.written_bytes for each in family)
+        cpus = max(0.0, cpu_s - self._cpu_s) / span_s
+        before = self.facts.get("host_activity", {"cpu_quiet_since_s": 0.0, "disk_quiet_since_s": 0.0})
+        activity = before | {"until_s": worked_s, "span_s": span_s, "cpus": cpus, "main_cpus": cpus}
+        activity |= {"cpu_quiet_since_s": worked_s} if cpus else {}
+        activity |= {"disk_quiet_since_s": worked_s} if written > self._written else {}
+        self._host_read_at_s, self._cpu_s, self._written = worked_s, cpu_s, written
+        return {"host_activity": activity}
 
     def note_savers(self, savers):
         """A job here has one program."""

@@ -3,7 +3,7 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, states
+from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, states, watching
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
@@ -16,6 +16,8 @@ AT_EACH_STEP = (
     endings.reservations_end_jobs,
     endings.saves_are_left_to_finish,
     endings.signals_have_a_cause,
+    watching.warnings_are_true,
+    watching.hangs_are_noticed,
     cards.power_budget_holds,
     cards.limits_come_back,
     cards.outsiders_are_left_alone,

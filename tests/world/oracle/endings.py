@@ -2,7 +2,7 @@
 
 import math
 
-from tests.world.oracle import delays, typed
+from tests.world.oracle import delays, typed, watching
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 AFTER_GRACE_S = 8.0  # for a container's engine, and for what the program has left running
@@ -156,6 +156,7 @@ def _has_a_cause_of_its_own(told, run, at, name):
         is_at_its_limit(told, run, at)
         or is_in_a_reservations_way(told, run, at)
         or has_been_idle(told, run, at)
+        or watching.may_be_stopped_for_waste(told, run)
         or (name.startswith("SIGUSR") and _has_checkpoint_signal(told, run) and _may_be_wanted(told, run, at))
         or (run.was_asked_to_save and run.was_asked_to_save < at)
         or bool(run.behaviour.driver and run.last_time_in("suspended") > -math.inf)

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.world.oracle import delays, typed
+from tests.world.oracle import delays, typed, watching
 
 CHARGE_LAG_S = 45.0  # a budget counts what has been charged, which a crash can set back
 
@@ -76,7 +76,8 @@ def dependencies_had_succeeded(told, run):
             needed += (each for each in group if each.view["submitted_at"] < job.view["submitted_at"])
         for each in needed:
             runs = (other for other in told.runs_of(each) if other.first_ending_at <= run.launched_at)
-            if not any(other.has_finished and other.exit_code == 0 for other in runs):
+            has_succeeded = any(other.has_finished and other.exit_code == 0 for other in runs)
+            if not (has_succeeded or watching.may_be_stopped_early(told, each)):
                 yield f"was launched before {each} had succeeded"
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.world.oracle import delays, endings
+from tests.world.oracle import delays, endings, watching
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 RELAUNCH_S = 30.0  # the longest pause after a launch that failed
@@ -112,6 +112,8 @@ def _of_gang(told, job, runs):
 def _may_be_cancelled(told, job):
     if job.view["reason_code"] == "stranded":
         return bool(job.view["after"])
+    if job.view["reason_code"] == "stopped_early":
+        return bool(job.machine and job.view["origin"]) or watching.may_be_stopped_early(told, job)
     if job.view["reason_code"] in ("replaced", "superseded"):
         return told.was_typed("--skip-done") or told.was_typed("pipeline", "run")
     is_the_heads = job.machine and job.view["origin"]
@@ -138,7 +140,9 @@ CAUSES = {  # by the code of a failed job's reason: whether it is true of its la
     "time_limit": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
     "too_many_slices": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
     "reservation_ended": lambda told, run: endings.is_in_a_reservations_way(told, run, run.ended_at),
-    "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at),
+    "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at) or watching.has_stalled(run),
+    "stalled_ended": lambda told, run: watching.has_stalled(run),
+    "not_finite_ended": lambda told, run: run.has_diverged,
     "not_restored": lambda told, run: run.behaviour.driver,
 }
 

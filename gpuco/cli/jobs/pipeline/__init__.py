@@ -84,7 +84,7 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
         output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
         return 0
     jobs = wait.await_jobs(queue, groups)
-    unsuccessful = [job for job in jobs if job["state"] != "done"]
+    unsuccessful = [job for job in jobs if not wait.has_succeeded(job)]
     _show(queue, pipeline, options.json)
     wait.print_failures(queue, [job for job in unsuccessful if job["state"] != "cancelled"])
     wait.print_warnings(jobs)

@@ -1,0 +1,4 @@
+"""The codes of the warnings that a job wastes its cards. They are apart from their wording, which is slow to load."""
+
+TROUBLES = ("stalled", "not_finite", "starved")  # the gravest first
+URGENT_TROUBLES = TROUBLES[:2]  # these reach --notify

@@ -1,0 +1,102 @@
+"""Measures what a job's processes do on the host: whether they work at all, and what keeps them busy."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import time
+
+from gpuco.supervisor.processes import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+INTERVAL_S, MIN_INTERVAL_REAL_S = 10.0, 0.5
+# Loggers' threads, and workers that poll their queues, stay below these while a job hangs.
+QUIET_CPUS, QUIET_MIB_S = 0.05, 0.1
+MAX_OUTPUTS_CHECKED = 64
+LOADER_NAME = b"pt_data_worker"  # PyTorch's name for them, however they were started
+
+
+class ActivityMeter:
+    def __init__(self, speed: float) -> None:
+        self._interval_s = max(MIN_INTERVAL_REAL_S, INTERVAL_S / speed)
+        self._read_at = time.monotonic()
+        self.due_at = self._read_at + self._interval_s / 5
+        self._worked_s = self._cpu_quiet_since_s = self._disk_quiet_since_s = 0.0
+        self._cpu_s: dict[int, float] = {}  # by pid
+        self._bytes: dict[int, int] = {}
+        self._reaped_cpu_s = _reaped_cpu_s()
+        self._outputs: set[tuple[str, object]] = set()
+
+    def read(self, family: list[Process], worked_s: float) -> dict[str, Any]:
+        """Return the fields of a `model.activity.HostActivity`, for the time since the last call."""
+        now, reaped_cpu_s = time.monotonic(), _reaped_cpu_s()
+        real_s = max(now - self._read_at, 1e-3)
+        cpu_s, moved = {each.pid: each.cpu_s for each in family}, {each.pid: _bytes_moved(each.pid) for each in family}
+        # A parent inherits the counts of a child that it reaps, so only the sums are steady.
+        spent_s = sum(cpu_s.values()) + reaped_cpu_s - sum(self._cpu_s.values()) - self._reaped_cpu_s
+        cpus = max(0.0, spent_s) / real_s
+        mib_s = max(0, sum(moved.values()) - sum(self._bytes.values())) / 2**20 / real_s
+        rates = {pid: max(0.0, seconds - self._cpu_s.get(pid, 0.0)) / real_s for pid, seconds in cpu_s.items()}
+        workers = _workers_among(family)
+        # A worker that only waits for a core is as busy as it can be.
+        busy = [1.0 if each.is_runnable and rates[each.pid] > QUIET_CPUS else rates[each.pid] for each in workers]
+        self._cpu_quiet_since_s = worked_s if cpus > QUIET_CPUS else self._cpu_quiet_since_s
+        self._disk_quiet_since_s = worked_s if mib_s > QUIET_MIB_S else self._disk_quiet_since_s
+        activity = {
+            "until_s": worked_s,
+            "span_s": max(0.0, worked_s - self._worked_s),
+            "cpu_quiet_since_s": self._cpu_quiet_since_s,
+            "disk_quiet_since_s": self._disk_quiet_since_s,
+            "cpus": cpus,
+            "main_cpus": min(cpus, max((rates[each.pid] for each in family if each not in workers), default=0.0)),
+            "workers": len(workers),
+            "workers_busy": min(1.0, sum(busy) / max(1, len(busy))),
+            "disk_mib_s": mib_s,
+            "waits_for_disk": any(each.waits_for_disk for each in family),
+        }
+        self._read_at, self.due_at, self._worked_s = now, now + self._interval_s, worked_s
+        self._cpu_s, self._bytes, self._reaped_cpu_s = cpu_s, moved, reaped_cpu_s
+        return activity
+
+    def has_printed_elsewhere(self, family: list[Process]) -> bool:
+        """Whether, since the last call, the job has printed into a terminal, or into a file as after `> train.log`."""
+        before, self._outputs = self._outputs, set()
+        for process in family[:MAX_OUTPUTS_CHECKED]:
+            for stream in (1, 2):
+                with contextlib.suppress(OSError, IndexError, ValueError):
+                    self._outputs.add(_state_of_output(process.pid, stream))
+        return bool(self._outputs - before - {("", 0)})
+
+
+def _state_of_output(pid: int, stream: int) -> tuple[str, object]:
+    """Return where the stream goes, and what changes as it is written. A stat would hang on a dead file server."""
+    target = os.readlink(f"/proc/{pid}/fd/{stream}")
+    if target.startswith(("/dev/pts/", "/dev/tty")):
+        return target, os.stat(f"/proc/{pid}/fd/{stream}").st_mtime
+    with open(f"/proc/{pid}/fdinfo/{stream}", "rb") as file:
+        position = int(file.readline().split()[1])
+    return target if position else "", position  # a pipe has none, and leads to another's output
+
+
+def _workers_among(family: list[Process]) -> list[Process]:
+    """Return the data loaders' workers, or else the forks that do work for a parent."""
+    parents = {each.parent for each in family}
+    named = [each for each in family if each.name == LOADER_NAME]
+    return named or [each for each in family if each.is_fork and each.pid not in parents]
+
+
+def _reaped_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _bytes_moved(pid: int) -> int:
+    """Return what the process has read and written, by calls or through mapped files, also on a file server."""
+    with contextlib.suppress(OSError, KeyError), open(f"/proc/{pid}/io", "rb") as file:
+        counts = {name: int(count) for name, count in map(bytes.split, file)}
+        return max(counts[b"rchar:"], counts[b"read_bytes:"]) + max(counts[b"wchar:"], counts[b"write_bytes:"])
+    return 0
