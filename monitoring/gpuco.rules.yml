@@ -33,6 +33,11 @@ groups:
         for: 2h
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.user }} holds idle cards while jobs wait"}
+      - alert: GpucoJobStalled
+        expr: gpuco_job_warning{warning="stalled"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Job {{ $labels.id }} of {{ $labels.user }} has stalled"}
       - alert: GpucoUseOutsideTheQueue
         expr: gpuco_user_outside_gpus > 0
         for: 1h

@@ -24,3 +24,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, user: ada}
             exp_annotations: {summary: "ada holds idle cards while jobs wait"}
+  - interval: 1m
+    input_series:
+      - {series: 'gpuco_job_warning{id="7", user="ada", warning="stalled"}', values: 1x60}
+      - {series: 'gpuco_job_warning{id="8", user="bob", warning="starved"}', values: 1x60}
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: GpucoJobStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, id: "7", user: ada, warning: stalled}
+            exp_annotations: {summary: "Job 7 of ada has stalled"}
