@@ -17,6 +17,7 @@ SUITES = (
     "reservations",
     "month",
     "top",
+    "results",
     "hook",
     "executor",
     "time_left",

@@ -29,6 +29,7 @@ SECTIONS = {
         "clean": "remove ended jobs and their logs",
     },
     "inspecting": {
+        "status": "tell what has happened since you last looked, and what needs you",
         "top": "watch the cards and the queue, live",
         "queue": "list the jobs that run and wait",
         "show": "show all about one job",
@@ -68,7 +69,7 @@ SECTIONS = {
         "mock-job": "stand in for a CUDA program on the mock's cards",
     },
 }
-FIRST_STEPS = ("submit", "queue", "logs", "why", "cancel", "top")  # the help lists these first
+FIRST_STEPS = ("submit", "status", "queue", "logs", "why", "cancel", "top")  # the help lists these first
 PACKAGES = {"running jobs": "jobs", "inspecting": "inspect", "measuring": "analysis", "the node": "admin"}
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 SGR_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
+FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
 def is_terminal() -> bool:
@@ -25,6 +26,10 @@ def is_terminal() -> bool:
 
 def is_rich() -> bool:
     return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def is_unicode() -> bool:
+    return sys.stdout.encoding.lower() == "utf-8"
 
 
 def print_json(value: object) -> None:
@@ -89,18 +94,21 @@ def refuse_to_overwrite(outputs: Sequence[str | None], inputs: Sequence[str]) ->
             )
 
 
-def print_csv(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+def print_csv(headers: Sequence[str], rows: Iterable[Iterable[object]], is_exact: bool = False) -> None:
+    """Print CSV. Numbers are rounded to four decimals, unless `is_exact` is set."""
     import csv
 
-    csv.writer(sys.stdout, lineterminator="\n").writerows([headers, *(map(_as_cell, row) for row in rows)])
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(_as_cell, headers))
+    writer.writerows([cell if is_exact and type(cell) is float else _as_cell(cell) for cell in row] for row in rows)
 
 
 def _as_cell(value: object) -> object:
     """Return a value for CSV. Text that begins like a formula is quoted, or a spreadsheet would run it."""
     if isinstance(value, str):
         text = printable(value)
-        is_number = re.fullmatch(r"-?\d*\.?\d+(?:e[-+]?\d+)?", text)
-        return "'" + text if text.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number else text
+        is_formula = text.lstrip().startswith(FORMULA_SIGNS) and not re.fullmatch(r"-?\d*\.?\d+(?:e[-+]?\d+)?", text)
+        return "'" + text if is_formula else text
     return round(value, 4) if isinstance(value, float) else value
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import unicodedata
 from collections.abc import Collection, Sequence
 
@@ -20,6 +21,7 @@ STYLES = {
     "failed": "red",
     "lost": "red",
     "cancelled": "dim",
+    "stopped early": "dim",
     "drained": "dim",
     "unknown": "dim",
     "cooling": "blue",
@@ -49,10 +51,13 @@ def print_table(
     On a narrow terminal, the last column first moves to a line of its own, if it may. Then the `wrapping` and `cut`
     columns give way, and the `optional` ones are left out in turn. If that is not enough, the table is split in two.
     """
-    table = [[MISSING if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    table = [[MISSING if cell is None else str(cell) for cell in row] for row in rows]
     if has_header := any(headers):
-        table.insert(0, [printable(header) if keep_case else header.upper() for header in headers])
-    widths = [max(map(_width_of, column)) for column in zip(*table, strict=True)]
+        table.insert(0, [header if keep_case else header.upper() for header in headers])
+    whole = "".join(map("".join, table))
+    is_plain = whole.isascii() and whole.isprintable()  # so that a long table needs no work for each cell
+    table = table if is_plain else [list(map(printable, row)) for row in table]
+    widths = [max(map(len if is_plain else width_of, column)) for column in zip(*table, strict=True)]
     if is_terminal() and table:
         widths = widths[:-1] if last_may_move and _excess(widths) > 0 else widths
         flexible = [header in (*wrapping, *cut) or not (has_header or at == 0) for at, header in enumerate(headers)]
@@ -68,6 +73,10 @@ def print_table(
         return
     if title:
         say(title, style="bold")
+    if is_plain and not is_terminal():
+        form = GAP.join(f"{{:{room}}}" if room else "{}" for room in widths)
+        sys.stdout.write("".join(f"{form.format(*row).rstrip()}\n" for row in table))
+        return
     for number, row in enumerate(table):
         is_header = has_header and number == 0
         for line in _lines(row, headers, widths, cut):
@@ -109,17 +118,21 @@ def _lines(row: list[str], headers: Sequence[str], widths: list[int], cut: Colle
     lines = []
     for pieces in itertools.zip_longest(*columns, fillvalue=""):
         padded = (
-            styled(piece, STYLES.get(piece) if header in STYLED_COLUMNS else None) + " " * (room - _width_of(piece))
+            styled(piece, _style_of(piece) if header in STYLED_COLUMNS else None) + " " * (room - width_of(piece))
             for piece, header, room in zip(pieces, headers, widths, strict=False)
         )
         lines.append(GAP.join(padded).rstrip())
     return lines
 
 
+def _style_of(state: str) -> str | None:
+    return "red" if state.endswith((", NaN", ", stalled")) else STYLES.get(state)
+
+
 def _fit(cell: str, room: int, is_cut: bool) -> list[str]:
-    if _width_of(cell) <= room:
+    if width_of(cell) <= room:
         return [cell]
-    characters = room if _width_of(cell) == len(cell) else room // 2
+    characters = room if width_of(cell) == len(cell) else room // 2
     if is_cut:
         return [f"{cell[: characters // 2]}…{cell[len(cell) - (characters - 1) // 2 :]}"]  # names differ at their ends
     import textwrap
@@ -127,7 +140,7 @@ def _fit(cell: str, room: int, is_cut: bool) -> list[str]:
     return textwrap.wrap(cell, characters, break_on_hyphens=False)
 
 
-def _width_of(text: str) -> int:
+def width_of(text: str) -> int:
     """Return how many of a terminal's columns the text takes."""
     if text.isascii():
         return len(text)

@@ -29,7 +29,8 @@ class Job:
 
     @property
     def ok(self) -> bool:
-        return self.state == "done"
+        """Whether it has succeeded. A run that --stop-early stopped is no failure."""
+        return self.state == "done" or self.details["reason_code"] == "stopped_early"
 
     @property
     def metrics(self) -> dict[str, float | None]:

@@ -15,7 +15,7 @@ from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.profiles import share_profiles
 from gpuco.cluster.coordinator.service import ID_PREFIX, Coordinator
 from gpuco.cluster.gangs.runs import GangRuns
-from gpuco.cluster.handlers import code, links, stats, watch
+from gpuco.cluster.handlers import code, links, stats, status, watch
 from gpuco.cluster.handlers import requests as handlers
 from gpuco.cluster.handlers.requests import Caller
 from gpuco.cluster.placement.dispatch import Dispatcher
@@ -54,6 +54,7 @@ CLUSTER_ROUTES = [
     route(requests.READ_PACKS, code.read_packs),
     route(requests.MEASURE_LINKS, links.measure),
     route(requests.STATS, stats.stats),
+    route(requests.STATUS, status.status),
     route(requests.ON_NODE, handlers.on_node),
     route(requests.QUEUE, watch.queue),
     route(requests.OVERVIEW, watch.overview),

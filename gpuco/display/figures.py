@@ -40,6 +40,10 @@ def metric(value: float | None) -> str:
     return "nan" if value is None else f"{value:.5g}"
 
 
+def step(count: float | None) -> str:
+    return f"{count or 0:.15g}"
+
+
 def metrics(values: Mapping[str, float | None]) -> str:
     return " ".join(f"{name}={metric(value)}" for name, value in values.items())
 

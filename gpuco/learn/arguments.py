@@ -41,7 +41,12 @@ _DIGEST = re.compile(r"digest:[0-9a-f]{8}")
 
 
 def name_arguments(words: Sequence[str]) -> dict[str, str]:
-    """Parse `--lr 0.1`, `--lr=0.1` and `lr=0.1` by name, and anything else by position. Seeds are dropped."""
+    """Like `parse_arguments`, but seeds are dropped."""
+    return {name: value for name, value in parse_arguments(words).items() if not _is_seed(name)}
+
+
+def parse_arguments(words: Sequence[str]) -> dict[str, str]:
+    """Parse `--lr 0.1`, `--lr=0.1` and `lr=0.1` by name, and anything else by position."""
     pairs: list[tuple[str, str]] = []
     awaits_value, position = False, 0
     for word in words:
@@ -58,8 +63,7 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
         awaits_value = not assignment and bool(_OPTION.match(word))
     named: dict[str, str] = {}
     for name, value in pairs:
-        if not _is_seed(name):
-            named[name] = f"{named[name]} {value}" if name in named else value
+        named[name] = f"{named[name]} {value}" if name in named else value
     return named
 
 

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Generic, TypeVar
 
-    from gpuco.protocol.replies import cards, jobs, live, node, profiles
+    from gpuco.protocol.replies import cards, jobs, live, node, profiles, runs
 
     Reply = TypeVar("Reply")
 
@@ -42,6 +42,8 @@ WHY: Request[jobs.Explanation] = Request("why")
 PLAN: Request[jobs.Plan] = Request("plan")
 READ_LOG: Request[jobs.LogBlock] = Request("read_log")
 CURVES: Request[list[jobs.JobCurves]] = Request("curves")
+RUNS: Request[list[runs.PackedRun]] = Request("runs")
+STATUS: Request[list[runs.StatusPart]] = Request("status")
 LAST_SUBMISSION: Request[str] = Request("last_submission")
 GROUP_STATES: Request[dict[str, jobs.GroupState]] = Request("group_states")
 CANDIDATES: Request[jobs.Candidates] = Request("candidates")
@@ -82,6 +84,7 @@ REPORT: Request[node.NodeReport] = Request("report")
 JOB_OF_ORIGIN: Request[int | None] = Request("job_of_origin")
 WITHDRAW: Request[bool] = Request("withdraw")
 DIRECT_PART: Request[node.PartReport | None] = Request("direct_part")
+ERRORS: Request[list[runs.JobError]] = Request("errors")
 SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
 
 # To a cluster

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -9,8 +11,13 @@ if TYPE_CHECKING:
     from gpuco.protocol.replies.cards import CardIndex
     from gpuco.protocol.replies.jobs import JobView
     from gpuco.protocol.replies.live import Row
+    from gpuco.protocol.replies.runs import PackedRun, RunView
 
 LONGEST_NAME = 200
+
+
+def unpacked(run: PackedRun) -> RunView:
+    return {**run, "metrics": json.loads(run["metrics"])}
 
 
 def name_with_parameters(job: JobView) -> str:

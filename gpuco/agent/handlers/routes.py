@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from gpuco.agent.handlers import history, jobs, live, member, node, parts, profiles, reservations, stats, terminal
+from gpuco.agent.handlers import (
+    history,
+    jobs,
+    live,
+    member,
+    node,
+    parts,
+    profiles,
+    reservations,
+    stats,
+    status,
+    terminal,
+)
 from gpuco.protocol import requests
 from gpuco.queue.handlers import profiles as queue_profiles
 from gpuco.queue.handlers.router import route
@@ -31,6 +43,8 @@ NODE_ROUTES = [
     route(requests.TELEMETRY, history.telemetry),
     route(requests.PAST_WORK, history.past_work),
     route(requests.STATS, stats.stats),
+    route(requests.STATUS, status.status),
+    route(requests.ERRORS, status.errors),
     route(requests.WATCH, live.watch),
     route(requests.SNAPSHOT, live.snapshot),
     route(requests.BIDS, member.bids),

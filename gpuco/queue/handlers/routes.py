@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuco.protocol import requests
-from gpuco.queue.handlers import changes, code, curves, edit, jobs, live, pipeline, profiles, retry, submit, wait
+from gpuco.queue.handlers import changes, code, curves, edit, jobs, live, pipeline, profiles, retry, runs, submit, wait
 from gpuco.queue.handlers.router import route
 
 QUEUE_ROUTES = [
@@ -22,6 +22,7 @@ QUEUE_ROUTES = [
     route(requests.LAST_SUBMISSION, wait.last_submission),
     route(requests.QUEUE, jobs.queue),
     route(requests.HISTORY, jobs.history),
+    route(requests.RUNS, runs.runs),
     route(requests.CURVES, curves.curves),
     route(requests.GROUP_STATES, jobs.group_states),
     route(requests.CANDIDATES, jobs.candidates),

@@ -40,6 +40,9 @@ class Groups(Table):
     def unended(self, most: int) -> list[GroupRecord]:
         return self._read("ended_at IS NULL ORDER BY id LIMIT ?", most)
 
+    def open_or_ended_since(self, user: str, since_at: float) -> list[GroupRecord]:
+        return self._read("(ended_at IS NULL OR ended_at >= ?) AND +user = ? ORDER BY id", since_at, user)
+
     def latest_of(self, user: str, most: int) -> list[GroupRecord]:
         return self._read("user = ? ORDER BY id DESC LIMIT ?", user, most)
 

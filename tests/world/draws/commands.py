@@ -204,7 +204,13 @@ def policy(scenario):
 def inspect(scenario):
     """These change nothing, but must not fail."""
     if scenario.dice.chance(0.5):
-        scenario.on_a_job(scenario.dice.pick("why --json", "show", "results"), *OPEN, *ENDED)
+        results = f"results {scenario.dice.pick('', '--csv', '--best loss:min --json', '--history')}"
+        scenario.on_a_job(scenario.dice.pick("why --json", "show", results), *OPEN, *ENDED)
     else:
         verb = scenario.dice.pick("queue", "plan", "gpus", "history", "stats", "why", "profiles", "profiles export")
         scenario.gpuco(f"{verb} --json", scenario.some_user())
+
+
+@entry(COMMANDS, 0.3)
+def status(scenario):
+    scenario.gpuco(f"status {scenario.dice.pick('', '--json', '--since 1m')}", scenario.some_user())

@@ -1,0 +1,88 @@
+"""Prints a row for each run: as JSON, as CSV or as a table."""
+
+from __future__ import annotations
+
+from gpuco.cli import output
+from gpuco.cli.inspect.results.rows import STEP, VALUE
+from gpuco.cli.table import print_table
+from gpuco.display import figures
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gpuco.cli.inspect.results.columns import Columns
+    from gpuco.cli.inspect.results.rows import RunRow
+    from gpuco.display.ranking import Goal
+
+CHANGED_FILES = "changed_files"
+
+
+def as_json(row: RunRow, metrics: Sequence[str] | None, goal: Goal | None, with_history: bool) -> dict[str, object]:
+    """Without `metrics`, it has all."""
+    run = row.run
+
+    def chosen(values: dict[str, float | None]) -> dict[str, float | None]:
+        return values if metrics is None else {name: values[name] for name in metrics if name in values}
+
+    result: dict[str, object] = {
+        "id": run["id"],
+        "state": run["state"],
+        "parameters": row.parameters,
+        "metrics": chosen(row.metrics),
+        "code": run["code"],
+        CHANGED_FILES: run["changed_files"],
+    }
+    if row.note:
+        result["note"] = row.note
+    if goal:
+        best, result["last_metrics"] = row.best, chosen(run["metrics"])
+        result["best"] = best and {"metric": goal.metric, "value": best[VALUE], "step": best[STEP], "t_s": best[0]}
+    if with_history:
+        result["history"] = {name: [point[:3] for point in points] for name, points in row.curves.items()}
+    return result
+
+
+def print_csv(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> None:
+    table = [*identifying_columns(rows, columns), ("state", [row.run["state"] for row in rows])]
+    if any(row.note for row in rows):
+        table.append(("note", [row.note for row in rows]))
+    for name in columns.metrics:
+        table.append((name, ["nan" if (value := row.metrics.get(name, "")) is None else value for row in rows]))
+    if goal:
+        table.append(("best_step", [row.best and figures.step(row.best[STEP]) for row in rows]))
+        table.append(("best_t_s", [row.best and row.best[0] for row in rows]))
+    headers, cells = zip(*table, *_code_columns(rows, columns), strict=True)
+    output.print_csv(headers, zip(*cells, strict=True), is_exact=True)
+
+
+def print_runs(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> None:
+    table = [*identifying_columns(rows, columns), ("state", [row.state_text for row in rows])]
+    for name in columns.metrics:
+        table.append((name, [figures.metric(row.metrics[name]) if name in row.metrics else None for row in rows]))
+        if goal and name == goal.metric:
+            table.append(("at step", [row.best and figures.step(row.best[STEP]) for row in rows]))
+    headers, cells = zip(*table, *_code_columns(rows, columns), strict=True)
+    cut = ["name", *columns.parameters]
+    print_table(headers, list(zip(*cells, strict=True)), wrapping=[CHANGED_FILES], keep_case=True, cut=cut)
+    if CHANGED_FILES in headers:
+        output.say(f"{CHANGED_FILES} are those of which a job read a later version than was submitted.")
+
+
+def identifying_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[str, Sequence[object]]]:
+    """Return the id, the parameters, and the name where that says more."""
+    parameters = [(name, [row.parameters.get(name) for row in rows]) for name in columns.parameters]
+    names = [row.run["name"] for row in rows]
+    are_swept = any(name in row.run["parameters"] for row in rows for name in columns.parameters)
+    has_names = len(set(names)) > 1 and not are_swept and all(cells != names for _, cells in parameters)
+    return [("id", [row.run["id"] for row in rows]), *[("name", names)] * has_names, *parameters]
+
+
+def _code_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[str, Sequence[object]]]:
+    """Return the columns that tell the jobs' code apart, if anything does."""
+    found, versions = list[tuple[str, "Sequence[object]"]](), [row.run["code"] for row in rows]
+    if len(set(versions) - {None}) > 1:
+        found.append(("code_version" if "code" in (*columns.parameters, *columns.metrics) else "code", versions))
+    if any(row.run["changed_files"] for row in rows):
+        found.append((CHANGED_FILES, [", ".join(row.run["changed_files"]) or None for row in rows]))
+    return found

@@ -1,0 +1,180 @@
+"""Puts a status into words: a headline, sections of entries, and a last line on what was wasted."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+
+from gpuco.common.units import DAY_S, counted, duration_text, ranges_text
+from gpuco.display import figures
+from gpuco.display.run_settings import settings_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import NamedTuple
+
+    from gpuco.protocol.replies.jobs import JobId
+    from gpuco.protocol.replies.status import Attention, Failure, Finished, Running, Status, Sweep
+
+    class Entry(NamedTuple):
+        subject: str
+        text: str
+        command: str
+
+    class Section(NamedTuple):
+        title: str
+        style: str
+        entries: list[Entry]
+        for_more: str  # the command that lists those for which there is no room
+
+else:  # importing `typing` would slow the command
+    Entry, Section = namedtuple("Entry", "subject text command"), namedtuple("Section", "title style entries for_more")
+
+STATES = ("running", "queued", "held", "done", "failed", "stopped_early", "cancelled")
+WARNING_WORDS = {"stalled": "stalled", "not_finite": "NaN", "starved": "starved"}
+LISTED_ONE_BY_ONE = 2  # more jobs than these, if they are done or have one warning, share an entry
+
+
+def headline(status: Status) -> str:
+    since_at, ago_s = status["since_at"], status["now"] - status["since_at"]
+    start = figures.moment(since_at, "%a %H:%M" if ago_s < 6 * DAY_S else "%Y-%m-%d %H:%M")
+    why = (
+        f"your last look, {duration_text(ago_s)} ago"
+        if status["since"] == "last_look"
+        else f"{duration_text(ago_s)} ago"
+    )
+    return f"Since {start} ({why}): {_tally(status['ended']) or 'no job of yours has ended'}."
+
+
+def sections(status: Status) -> list[Section]:
+    now, swept = status["now"], {sweep["group"]: sweep for sweep in status["sweeps"]}
+    every = [
+        Section("Needs you", "red", _attention(status["attention"]), "gpuco status --json"),
+        Section("Failed", "red", list(map(_failure, status["failures"])), "gpuco history --state failed"),
+        Section("Sweeps", "bold", list(map(_sweep, status["sweeps"])), "gpuco status --json"),
+        Section("Done", "bold", _finished(status["finished"]), "gpuco history --state done"),
+        Section("Running", "bold", _running(status["running"], swept, now), "gpuco queue"),
+    ]
+    return [section for section in every if section.entries]
+
+
+def waiting_line(status: Status) -> str | None:
+    waiting = status["waiting"]
+    if not (counts := _tally({"queued": waiting["queued"], "held": waiting["held"]})):
+        return None if status["running"] else "Nothing of yours runs or waits."
+    if not (first := waiting["next"]):
+        return f"Waiting: {counts}."
+    start_at = first["expected_start_at"]
+    outlook = f", in {figures.roughly(start_at - status['now'])}" if start_at else f": {first['reason']}"
+    return f"Waiting: {counts}. Next is {first['id']}{outlook}."
+
+
+def waste_line(status: Status) -> str | None:
+    waste, used = status["wasted_gpu_hours"], status["gpu_hours"]
+    if not waste["total"]:
+        return f"No GPU time wasted, of {_hours(used)} hours." if used else None
+    parts = {"stalled": waste["stalled"], "on NaN": waste["not_finite"], "in jobs that failed": waste["failed"]}
+    causes = ", ".join(f"{_hours(hours)} {cause}" for cause, hours in parts.items() if hours)
+    return f"Wasted: {_hours(waste['total'])} of {_hours(used)} GPU hours ({causes})."
+
+
+def _attention(items: Sequence[Attention]) -> list[Entry]:
+    alike: dict[object, list[Attention]] = {}
+    for at, item in enumerate(items):
+        alike.setdefault((item["code"], item["state"]) if item["code"] in WARNING_WORDS else at, []).append(item)
+    entries = []
+    for its in alike.values():
+        for shared in [its] if its[LISTED_ONE_BY_ONE:] else [[item] for item in its]:
+            first, ids = shared[0], [job_id for item in shared for job_id in item["ids"]]
+            word, text = WARNING_WORDS.get(first["code"], ""), first["text"]
+            text = text if word in text or first["code"] == "not_finite" else f"{word}: {text}"
+            text = f"done, but {text}" if first["state"] == "done" else text
+            name = f"{len(ids)} jobs, such as {ids[0]}" if shared[1:] else first["name"]
+            subject, text = (_ids(ids), f"{name}: {text}" if name else text) if ids else (name or "", text)
+            entries.append(Entry(subject, text, first["command"]))
+    return entries
+
+
+def _failure(failure: Failure) -> Entry:
+    who = failure["name"] if failure["count"] == 1 else f"{failure['count']:,} jobs"
+    return Entry(_ids(failure["ids"]), f"{who}: {failure['cause']}", failure["command"])
+
+
+def _sweep(sweep: Sweep) -> Entry:
+    text = _tally(sweep["counts"])
+    if best := sweep["best"]:
+        so_far = " so far" if {"running", "queued", "held"} & sweep["counts"].keys() else ""
+        settings = settings_text(best["parameters"], best["parameters"])
+        value = f"{best['metric']}={figures.metric(best['value'])}"
+        text = f"best{so_far} {value} by {best['id']}{f' ({settings})' if settings else ''}; {text}"
+    return Entry(sweep["group"], text if best else f"{sweep['name']}: {text}", sweep["command"])
+
+
+def _finished(jobs: Sequence[Finished]) -> list[Entry]:
+    texts = [f"{job['name']} {figures.metrics(job['metrics'])}".rstrip() for job in jobs[:LISTED_ONE_BY_ONE]]
+    if not jobs[LISTED_ONE_BY_ONE:]:
+        return [Entry(str(job["id"]), text, "") for job, text in zip(jobs, texts, strict=True)]
+    text = f"{len(jobs):,} jobs; the last is {jobs[0]['id']}, {texts[0]}"
+    return [Entry(_ids([job["id"] for job in jobs]), text, "gpuco history")]
+
+
+def _running(jobs: Sequence[Running], sweeps: Mapping[str, Sweep], now: float) -> list[Entry]:
+    """Return an entry for each job, but one for all those of a sweep."""
+    alike: dict[object, list[Running]] = {}
+    for job in jobs:
+        alike.setdefault(job["group"] if job["group"] in sweeps else (job["id"],), []).append(job)
+    return [
+        _running_sweep(its, sweeps[key], now) if isinstance(key, str) else _running_job(its[0], now)
+        for key, its in alike.items()
+    ]
+
+
+def _running_job(job: Running, now: float) -> Entry:
+    facts = [
+        "paused" if job["state"] == "paused" else None,
+        *map(WARNING_WORDS.get, job["warnings"]),
+        None if job["progress"] is None else f"{job['progress']:.0%}",
+        _end(job["expected_end_at"], now) or "no end is known",
+        figures.metrics(job["metrics"]),
+    ]
+    return Entry(str(job["id"]), f"{job['name']}: {', '.join(filter(None, facts))}", "")
+
+
+def _running_sweep(jobs: Sequence[Running], sweep: Sweep, now: float) -> Entry:
+    ends_at = [job["expected_end_at"] for job in jobs]
+    if not all(ends_at):  # as with one that has stalled
+        known = [at for at in ends_at if at]
+        outlook = f"the next {_end(min(known), now)}" if known else "no end is known"
+    elif whole_at := sweep["expected_end_at"] if "queued" in sweep["counts"] else max(filter(None, ends_at)):
+        outlook = f"the sweep {_end(whole_at, now)}"
+    else:
+        outlook = f"the next {_end(min(filter(None, ends_at)), now)}"
+    ids = [job["id"] for job in jobs]
+    return Entry(_ids(ids), f"{counted(len(ids), 'job')} of {sweep['group']}; {outlook}", "")
+
+
+def _end(at: float | None, now: float) -> str | None:
+    if at is None:
+        return None
+    clock = figures.moment(at, "%H:%M" if at - now < DAY_S / 2 else "%a %H:%M" if at - now < 6 * DAY_S else "%b %d")
+    return f"ends in {figures.roughly(at - now)} ({clock})"
+
+
+def _ids(ids: Sequence[JobId]) -> str:
+    return ranges_text(ids, max_ranges=3).replace(" ", "")
+
+
+def _tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state.replace('_', ' ')}" for state in STATES if counts.get(state))
+
+
+def _hours(hours: float) -> str:
+    return (
+        f"{hours:,.0f}"
+        if hours >= 100
+        else f"{hours:.1f}"
+        if hours >= 1
+        else f"{hours:.2f}"
+        if hours >= 0.005
+        else "<0.01"
+    )

@@ -1,0 +1,124 @@
+"""`gpuco status`: what it tells, to whom, and since when."""
+
+import pytest
+
+from gpuco.cli import output
+
+SILENT, HOUR_S = "train work=inf prints=0 setup=0", 3600
+
+
+def status(world, options="", **who):
+    return world.gpuco(f"status --json {options}", **who).json
+
+
+def failed(world, error, **who):
+    world.run_of(job := world.submit(f"-- {SILENT}", **who)).fail(1, f"Traceback (most recent call last):\n{error}")
+    world.wait(job)
+    return job
+
+
+def needs(world, options=""):
+    return [(item["code"], item["ids"]) for item in status(world, options)["attention"]]
+
+
+def test_a_night(world):
+    world.start(cards=4)
+    world.gpuco("submit --group sizes --keep-going --param size=1..3 -- " + SILENT)
+    for job, (accuracy, loss) in enumerate(((0.7, 1), (0.9, "nan"), (0.8, 1)), 1):
+        world.run_of(job).print(f"loss={loss} val_acc={accuracy}")
+        world.run_of(job).finish()
+    errors = ("KeyError: 'y'", "ValueError: batch 12 is short", "ValueError: batch 7 is short")
+    assert [failed(world, error) for error in errors] == [4, 5, 6]
+    world.submit("--hold -- train")
+    world.submit("--after 7 -- train")
+    world.gpuco("cancel 7")
+    world.submit("--hold --name later -- train")
+    world.submit("--name long -- train work=1000")
+    world.submit("--after long -- train")
+    world.admin("drain 3 --reason dusty")
+    world.run_for(400)
+    told = status(world)
+    assert told["ended"] == {"done": 3, "failed": 3, "cancelled": 2}
+    assert needs(world) == [("drained", []), ("held", [9]), ("not_finite", [2]), ("dependency_failed", [8])]
+    assert [(each["cause"], each["ids"], each["command"]) for each in told["failures"]] == [
+        (errors[2], [5, 6], "gpuco show 6"),
+        (errors[0], [4], "gpuco show 4"),
+    ]
+    best = {"id": 3, "state": "done", "metric": "val_acc", "direction": "max", "value": 0.8}
+    assert [each["best"] for each in told["sweeps"]] == [best | {"parameters": {"size": "3"}}]
+    assert [job["expected_end_at"] - told["now"] for job in told["running"]] == [pytest.approx(600, rel=0.2)]
+    assert (told["waiting"]["queued"], told["waiting"]["held"], told["waiting"]["next"]["id"]) == (1, 1, 11)
+    assert told["wasted_gpu_hours"]["failed"] == pytest.approx(sum(world.show(job)["gpu_hours"] for job in (4, 5, 6)))
+    screen = world.gpuco("status").out
+    for text in ("GPU 3", "dusty", "2 jobs: ValueError: batch 7", "best val_acc=0.8 by 3 (size=3)", "ends in 1"):
+        assert text in screen
+
+    recent = status(world, "--since 1m")
+    assert (recent["ended"], recent["failures"], recent["sweeps"]) == ({}, [], [])
+    assert recent["attention"] == told["attention"]
+
+
+def test_only_a_look_on_a_terminal_ends_the_period_and_not_at_once(world, monkeypatch):
+    def look(options=""):
+        with monkeypatch.context() as patch:
+            patch.setattr(output, "is_terminal", lambda: True)
+            return world.gpuco(f"status {options}").out
+
+    world.look_every_s = HOUR_S
+    failed(world, "KeyError: 'first'")
+    assert "'first'" in world.gpuco("status").out + look("--json") + look("--since 1h")
+    world.run_for(700)
+    assert status(world)["since"] == "default"
+    assert "'first'" in look()
+    assert "'first'" in look()
+    failed(world, "KeyError: 'second'")
+    world.restart_agent()
+    world.run_for(700)
+    for screen in (look(), look(), world.gpuco("status").out):
+        assert ("'first'" in screen, "'second'" in screen, "your last look" in screen) == (False, True, True)
+    assert "'first'" in look("--since 1d")
+    assert status(world, user="bob")["since"] == "default"
+
+
+def test_it_tells_only_of_the_callers_jobs_and_masks_secrets(world):
+    job = world.submit(f"-- {SILENT} --api-key hush-hush-hush-42")
+    world.run_of(job).fail(1, "Traceback (most recent call last):\nValueError: bad key hush-hush-hush-42 \x1b[2J")
+    world.wait(job)
+    world.gpuco("submit --hold --array 1-3 -- train")
+    screen = world.gpuco("status").out
+    assert "bad key ***" in screen
+    assert "\x1b" not in screen
+    assert "gpuco release g1" in screen
+    for user in ("bob", world.node.agent_user):
+        assert world.gpuco("status", user=user).out.splitlines()[1:] == ["Nothing of yours runs or waits."]
+
+
+def test_a_sweep_that_is_held_for_its_failures(world):
+    world.start(cards=1).gpuco("submit --array 1-20 -- train work=2 fails=1")
+    world.run_for(120)
+    (item,), (failure,) = status(world)["attention"], status(world)["failures"]
+    assert (item["code"], item["name"], len(item["ids"]) + failure["count"]) == ("held", "g1", 20)
+    assert failure["cause"] == "ValueError: bad luck"
+    assert "each failed" in item["text"]
+
+
+def test_a_clusters_jobs_are_told_once(world):
+    world.start(nodes=2, system=False)
+    for node in world.nodes:
+        world.wait(world.submit(f"--node {node} -- train work=4 fails=1"))
+        world.submit("-- train work=4 exit=3", node=node)
+    world.submit(f"--node ws1 -- {SILENT}")
+    world.run_for(30)
+    for options, own in (("", [2]), ("--cluster", ["ws1:2", "ws2:2"])):
+        told = status(world, options)
+        assert {each["cause"]: sorted(each["ids"]) for each in told["failures"]} == {
+            "ValueError: bad luck": ["c1", "c2"],
+            "exited with code 3": own,
+        }
+        assert [job["id"] for job in told["running"]] == ["c3"]
+    world.nodes["ws2"].channel.cut()
+    world.run_for(60)
+    assert needs(world) == needs(world, "--cluster") == [("node_lost", [])]
+    world.head.kill()
+    assert needs(world) == [("node_lost", [])]
+    assert len(status(world)["running"]) == 1
