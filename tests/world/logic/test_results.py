@@ -20,6 +20,7 @@ def play(world, job, *lines, code=0):
     run = world.run_of(job)
     for line in lines:
         run.print(line)
+        run.has_diverged = "loss=nan" in line  # the truth, for the oracle
         world.run_for(2)
     if code is not None:
         run.fail(code) if code else run.finish()

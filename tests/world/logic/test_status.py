@@ -26,6 +26,7 @@ def test_a_night(world):
     world.gpuco("submit --group sizes --keep-going --param size=1..3 -- " + SILENT)
     for job, (accuracy, loss) in enumerate(((0.7, 1), (0.9, "nan"), (0.8, 1)), 1):
         world.run_of(job).print(f"loss={loss} val_acc={accuracy}")
+        world.run_of(job).has_diverged = loss == "nan"
         world.run_of(job).finish()
     errors = ("KeyError: 'y'", "ValueError: batch 12 is short", "ValueError: batch 7 is short")
     assert [failed(world, error) for error in errors] == [4, 5, 6]
@@ -56,6 +57,38 @@ def test_a_night(world):
     recent = status(world, "--since 1m")
     assert (recent["ended"], recent["failures"], recent["sweeps"]) == ({}, [], [])
     assert recent["attention"] == told["attention"]
+
+
+def test_what_wastes_a_card_is_told_with_its_hours(world):
+    world.start(cards=4)
+    hung = world.submit("-- train work=100 hangs=spinning hang=inf")
+    diverged = world.submit("-- tune work=1000 diverges=1")
+    ended = world.submit("--stop-if stalled -- evaluate work=100 hangs=traceback hang=inf")
+    world.run_for(900)
+    told = status(world)
+    assert needs(world) == needs(world, "--since 1s") == [("stalled", [hung]), ("not_finite", [diverged])]
+    assert [(each["reason_code"], each["ids"]) for each in told["failures"]] == [("stalled_ended", [ended])]
+    assert told["running"][0]["expected_end_at"] is None
+    waste, of_ended = told["wasted_gpu_hours"], world.show(ended)["gpu_hours"]
+    assert waste["not_finite"] * HOUR_S == pytest.approx(400, abs=60)
+    assert (waste["stalled"] + waste["failed"] - of_ended) * HOUR_S == pytest.approx(850, abs=60)
+    assert world.gpuco("results 1").out.splitlines()[1].split()[:3] == ["1", "running,", "stalled"]
+
+
+def test_a_run_that_was_stopped_early_is_no_failure_and_enters_no_mean(world):
+    world.start(cards=1).gpuco("submit --stop-early loss:min --param seed=1..7 -- train work=100 seed={seed}")
+    world.gpuco("wait g1")
+    told, (mean,) = status(world), world.gpuco("results g1 --mean-over seed --json").json
+    (sweep,) = told["sweeps"]
+    assert (sweep["best"]["id"], told["attention"], told["failures"], told["wasted_gpu_hours"]["total"]) == (
+        1,
+        [],
+        [],
+        0,
+    )
+    assert sweep["counts"] == told["ended"] == {"done": mean["count"], "stopped_early": 7 - mean["count"]}
+    assert mean["left_out"][-1] == {"id": 7, "why": "stopped_early"}
+    assert world.gpuco("results g1").out.splitlines()[-1].split()[:4] == ["7", "7", "stopped", "early"]
 
 
 def test_only_a_look_on_a_terminal_ends_the_period_and_not_at_once(world, monkeypatch):
