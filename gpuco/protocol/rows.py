@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 
+from gpuco.protocol.troubles import TROUBLES
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from gpuco.protocol.replies.cards import CardIndex
-    from gpuco.protocol.replies.jobs import JobView
+    from gpuco.protocol.replies.jobs import CodedText, JobView
     from gpuco.protocol.replies.live import Row
     from gpuco.protocol.replies.runs import PackedRun, RunView
 
 LONGEST_NAME = 200
+TROUBLE_NAMES = {"stalled": "stalled", "not_finite": "NaN", "starved": "starved"}
 
 
 def unpacked(run: PackedRun) -> RunView:
@@ -48,6 +51,12 @@ def short_names(jobs: Sequence[JobView]) -> list[str]:
     return list(map(short_name, jobs))
 
 
+def troubles_of(job: JobView) -> list[CodedText]:
+    """Return the job's warnings of waste, the gravest first. Of another user's job, only its reason can show one."""
+    warnings: list[CodedText] = job["warnings"] or [{"code": job["reason_code"], "text": job["reason"]}]
+    return [each for code in TROUBLES for each in warnings if each["code"] == code]
+
+
 def job_row(job: JobView, gpus: Sequence[CardIndex], name: str | None = None) -> Row:
     progress = job["progress"]
     return {
@@ -60,6 +69,7 @@ def job_row(job: JobView, gpus: Sequence[CardIndex], name: str | None = None) ->
         "class": job["class"],
         "reason": job["reason"],
         "reason_code": job["reason_code"],
+        "troubles": troubles_of(job),
         "metrics": job["metrics"],
         "origin": job["origin"] is not None,
         "gpus": gpus,

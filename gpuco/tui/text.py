@@ -19,7 +19,7 @@ BLOCKS = " ▁▂▃▄▅▆▇█"
 CLASS_STYLES = {"compute": "red", "memory": "magenta", "light": "green", "unknown": "none"}
 CLASS_LETTERS = {"compute": "C", "memory": "M", "light": "L", "unknown": "?"}
 STATE_STYLES = {"running": "cyan", "paused": "italic", "held": "italic", "done": "green", "failed": "bold red"}
-STATE_STYLES |= {"cancelled": "dim", "cooling": "blue", "drained": "italic", "lost": "bold red"}
+STATE_STYLES |= {"cancelled": "dim", "stopped": "green", "cooling": "blue", "drained": "italic", "lost": "bold red"}
 
 style_of = functools.cache(Style.parse)
 

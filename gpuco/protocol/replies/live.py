@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from gpuco.model.job import JobState
 from gpuco.protocol.replies.cards import CardIndex, CardView, Columns
-from gpuco.protocol.replies.jobs import Decision, HasClass, JobId, ShownState
+from gpuco.protocol.replies.jobs import CodedText, Decision, HasClass, JobId, ShownState
 from gpuco.protocol.replies.keys import Time
 from gpuco.protocol.replies.node import AgentView
 
@@ -29,6 +29,7 @@ class Row(HasClass, _GroupRow):
     state: ShownState
     reason: str
     reason_code: str
+    troubles: list[CodedText]  # its warnings of waste, the gravest first; of a group, one for each code
     metrics: dict[str, float | None]
     origin: bool  # it came from a cluster
     gpus: Sequence[CardIndex]

@@ -11,6 +11,7 @@ from gpuco.protocol.replies.live import Overview, Row
 from gpuco.protocol.rows import job_row, short_names
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
+from gpuco.queue.views.group_troubles import group_troubles
 from gpuco.queue.views.job import JobViews
 
 RECENT_S = 24 * 3600.0
@@ -23,6 +24,13 @@ _PUBLIC = (
 _PRIVATE = (
     "json_extract(job, '$.name') || ' ' || "
     "coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, '$.parameters')), '')"
+)
+_STOPPED_EARLY = "state = 'cancelled' AND +reason_code IS 'stopped_early'"
+_IN_ORDER_OF_INTEREST = (  # the first member that is found stands for its group
+    *(f"state = '{state}'" for state in (*WAITING_STATES, "failed")),
+    "state = 'cancelled' AND +reason_code IS NOT 'stopped_early'",
+    "state = 'done'",
+    _STOPPED_EARLY,
 )
 
 
@@ -90,8 +98,8 @@ class OverviewBuilder:
         jobs, counts = self._store.jobs, self._store.outcomes.counts(group.id)
         ahead = [job.id for job in self._in_order if job.group == group.id]
         members = ahead[: None if unfolded else 1]
-        for state in (*WAITING_STATES, "failed", "cancelled", "done") if unfolded or not ahead else ():
-            members += jobs.ids_where("group_id = ? AND state = ?", group.id, state, most=self._most if unfolded else 1)
+        for condition in _IN_ORDER_OF_INTEREST if unfolded or not ahead else ():
+            members += jobs.ids_where(f"group_id = ? AND {condition}", group.id, most=self._most if unfolded else 1)
         members = list(dict.fromkeys(members))
         if unfolded:  # failures must not drown among thousands that wait
             failed = jobs.ids_where("group_id = ? AND state = 'failed'", group.id, most=self._most // 4)
@@ -102,17 +110,25 @@ class OverviewBuilder:
         if not rows:
             return
         running = counts["running"]
-        detail = "" if running or rows[0]["reason_code"] in ("finished", "cancelled") else f"; {rows[0]['reason']}"
+        is_plain = running or rows[0]["reason_code"] in ("finished", "cancelled", "stopped_early")
+        detail = "" if is_plain else f"; {rows[0]['reason']}"
+        stopped = jobs.count_where(f"group_id = ? AND {_STOPPED_EARLY}", group.id) if counts["cancelled"] else 0
+        tally = [
+            tally_text(counts | {"cancelled": counts["cancelled"] - stopped}),
+            stopped and f"{stopped:,} stopped early",
+        ]
+        summary, troubles = group_troubles(self._views, group)
         yield rows[0] | {
             "key": group.key,
             "id": None,
             "name": f"{group.title if self._views.may_see(group.user) else rows[0]['name']} ×{sum(counts.values()):,}",
             "gpus": sorted({card for job_id in ahead for card in self._views.cards_of(job_id)}),
-            "progress": counts["done"] / sum(counts.values()),
+            "progress": (counts["done"] + stopped) / sum(counts.values()),
             "run_s": None,
             "metrics": {},
             "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
-            "reason": tally_text(counts) + detail,
+            "reason": summary + ", ".join(part for part in tally if part) + detail,
+            "troubles": troubles,
             "counts": counts,
             "unfolded": unfolded,
         }

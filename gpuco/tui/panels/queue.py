@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from textual import events
 from textual.message import Message
 
 from gpuco.common.units import tally_text
-from gpuco.display import figures
+from gpuco.display import figures, ranking
 from gpuco.protocol.replies.live import Row
+from gpuco.protocol.rows import TROUBLE_NAMES
 from gpuco.tui.panels.panel import Panel
 from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, restyled, styled
 
 WIDE_QUEUE = 120
 TOP_LINES = 2  # the heading and the column names
-FIXED_LINES = TOP_LINES + 1  # and the chosen row's reason, at the bottom
+WARNING_MARK = "!"
+TROUBLE_STYLES = {"stalled": "red", "not_finite": "red", "starved": "magenta"}
 
 
 class Queue(Panel):
@@ -35,6 +39,11 @@ class Queue(Panel):
         self._cursor = max(0, min(next(found, self._cursor), len(rows) - 1))
         return rows[self._cursor] if rows else None
 
+    def group_key_of(self, row: Row) -> str:
+        """Return what names the row's group. Its key does so for any user, and its label only for its owner."""
+        keys = {(each["user"], each["group"]): each["key"] for each in self.rows if not each["id"]}
+        return keys.get((row["user"], row["group"]), row["group"] or "")
+
     def move(self, rows: int) -> None:
         if self.chosen:
             self._cursor = max(0, min(self._cursor + rows, len(self.rows) - 1))
@@ -42,7 +51,9 @@ class Queue(Panel):
             self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        chosen, room = self.chosen, max(1, height - FIXED_LINES)
+        chosen = self.chosen
+        bottom = _bottom_lines(chosen, width, most=max(1, min(3, height - TOP_LINES - 3))) if chosen else [[]]
+        room = max(1, height - TOP_LINES - len(bottom))
         self.first_row = max(0, min(self.first_row, self._cursor, len(self.rows) - room), self._cursor - room + 1)
         shown = self.rows[self.first_row : self.first_row + room]
         note = tally_text(self.board.queue["counts"]) if self.board.queue else ""
@@ -60,7 +71,7 @@ class Queue(Panel):
         lines[at] = restyled(fitted([styled(">"), *line[1:]], width), "reverse")
         header = _line({name: (name.upper(), "bold") for name in widths} | {"class": ("", "none")}, widths)
         gap: list[Line] = [[]] * (room - len(lines))
-        return [title, header, *lines, *gap, [styled(f"{chosen['id'] or chosen['group']}: {chosen['reason']}", "dim")]]
+        return [title, header, *lines, *gap, *bottom]
 
     def on_click(self, event: events.Click) -> None:
         position = self.first_row + event.y - TOP_LINES
@@ -68,6 +79,26 @@ class Queue(Panel):
             self.move(position - self._cursor)
             if event.chain == 2:
                 self.post_message(self.Opened())
+
+
+def _bottom_lines(row: Row, width: int, most: int) -> list[Line]:
+    """Give the row's reason, or its warnings. Their evidence may take more lines."""
+    subject = row["id"] or row["group"]
+    if not (troubles := row["troubles"]):
+        return [[styled(f"{subject}: {row['reason']}", "dim")]]
+    ended = [row["reason"]] * (row["state"] == "failed" and bool(row["id"]))
+    text = f"{subject}: {'; '.join([*ended, *(each['text'].rstrip('.') for each in troubles)])}"
+    lines = textwrap.wrap(text, max(10, width), max_lines=most, placeholder="…")
+    return [[styled(line, TROUBLE_STYLES[troubles[0]["code"]])] for line in lines]
+
+
+def _state(row: Row) -> tuple[str, str]:
+    """Return what to call the row's state, and its style. Its gravest warning takes the place of `running`."""
+    state = "stopped" if row["reason_code"] == "stopped_early" and row["state"] == "cancelled" else row["state"]
+    if not row["troubles"] or (state == "failed" and row["id"]):
+        return state, STATE_STYLES.get(state, "none")
+    code = row["troubles"][0]["code"]
+    return f"{WARNING_MARK}{TROUBLE_NAMES[code]}", f"bold reverse {TROUBLE_STYLES[code]}"
 
 
 def _widths(rows: list[Row], width: int) -> dict[str, int]:
@@ -80,7 +111,7 @@ def _widths(rows: list[Row], width: int) -> dict[str, int]:
         "class": 7 if is_wide else 1,
         "name": min(width // (3 if any(row.get("member") for row in rows) else 4), longest("name", 10, 60) + 2),
         "user": longest("user", 4, 10) if len({row["user"] for row in rows}) > 1 else 0,
-        "state": longest("state", 7, 9),
+        "state": max(7, *(len(_state(row)[0]) for row in rows)),
         "gpu": min(11, max(3, *(len(figures.cards(row["gpus"]) or "") for row in rows))),
         "done": 15 if is_wide else 4,
         "time": 4 if is_wide else 0,
@@ -95,8 +126,13 @@ def _line(cells: dict[str, tuple[object, str]], widths: dict[str, int]) -> Line:
     return [part for name, columns in widths.items() for part in (styled(" "), styled(*cells[name], columns))]
 
 
-def _results_first(metrics: dict[str, float | None]) -> dict[str, float | None]:
-    return dict(sorted(metrics.items(), key=lambda item: not item[0].startswith(("val", "eval", "test"))))
+def _remark(row: Row) -> str:
+    if row["id"] and row["troubles"] and row["state"] != "failed":
+        return f"{'done; ' * (row['state'] == 'done')}{row['troubles'][0]['text']}"
+    if not (row["metrics"] and row["state"] in ("running", "done")):
+        return row["reason"]
+    run: ranking.Run = {"state": row["state"], "metrics": row["metrics"], "warnings": []}
+    return figures.metrics({name: row["metrics"][name] for name in ranking.main_metrics([run], most=12)})
 
 
 def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
@@ -105,18 +141,17 @@ def _cells(row: Row, now: float, width: int) -> dict[str, tuple[object, str]]:
     progress = ""
     if share is not None:
         progress = f"{meter(share, 10)} {share:4.0%}" if is_wide else f"{share:4.0%}"
-    metrics = figures.metrics(_results_first(row["metrics"]))
     time_s = row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]
     return {
         "id": (row["id"] or row["group"], "none" if row["id"] else "bold"),
         "class": (row["class"] if is_wide else CLASS_LETTERS[row["class"]], class_style),
         "name": (fold + row["name"], class_style),
         "user": (row["user"], "none"),
-        "state": (row["state"], STATE_STYLES.get(row["state"], "none")),
+        "state": _state(row),
         "gpu": (figures.cards(row["gpus"]) or "", "none"),
         "done": (progress, "none"),
         "time": ("" if time_s is None else figures.briefly(time_s), "none"),
         "start": (f"+{figures.briefly(row['start_at'] - now)}" if row["start_at"] else "", "none"),
         "end": (f"+{figures.briefly(row['end_at'] - now)}" if row["end_at"] else "", "none"),
-        "reason": (metrics if metrics and row["state"] in ("running", "done") else row["reason"], "none"),
+        "reason": (_remark(row), "none"),
     }

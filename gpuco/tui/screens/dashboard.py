@@ -49,13 +49,14 @@ KEYS = [
     Binding("4", "view('feed')", show=False),
     Binding("5", "view('processes')", show=False),
     Binding("enter", "open", show=False, key_display="Enter", tooltip="open a job, or unfold a sweep"),
+    Binding("g", "curves", "Graph", tooltip="graph the metrics of the sweep, or of a job that is in none"),
     Binding("slash", "filter", "Find", key_display="/", tooltip="filter by id, name, state, user, group or parameter"),
     Binding("escape", "clear", show=False, key_display="Escape", tooltip="go back, or clear the filter"),
     Binding("c", "change('cancel')", "Cancel", tooltip="cancel the job or sweep, after confirmation"),
     Binding("h", "change('hold')", "Hold", tooltip="hold it"),
     Binding("u", "change('release')", "Release", tooltip="release it"),
     Binding("r", "change('retry')", "Retry", tooltip="retry what failed or was cancelled"),
-    Binding("f", "change('front')", "Front", tooltip="move it ahead of your other jobs"),
+    Binding("f", "change('front')", "Front", show=False, tooltip="move it ahead of your other jobs"),
     Binding("d", "drain", "Drain", tooltip="drain or resume a card, or the node"),
     Binding("p", "policy", "Policy", tooltip="switch the policy"),
     Binding("space", "playback(True, 1, 0)", "Pause", key_display="Space", tooltip="pause or continue"),
@@ -157,7 +158,7 @@ class Dashboard(Screen[None]):
             return self.board.is_connected and not self._live.home.is_cluster
         if action == "filter":  # from any view, or the words that follow would be taken for commands
             return self.board.is_connected
-        if action in ("open", "change"):
+        if action in ("open", "curves", "change"):
             return self.board.is_connected and not self._only_panel
         return action != "playback" or self.board.is_replay
 
@@ -182,6 +183,15 @@ class Dashboard(Screen[None]):
             self.queue.move(0)
             self._unfolded ^= {row["key"]}
             self._live.set_view(unfolded=sorted(self._unfolded))
+
+    def action_curves(self) -> None:
+        from gpuco.tui.screens.job import JobScreen
+        from gpuco.tui.screens.sweep import SweepScreen
+
+        if (row := self.queue.chosen) and row["group"]:
+            self.app.push_screen(SweepScreen(*place_of(self._live.home, self.queue.group_key_of(row)), row["group"]))
+        elif row:
+            self.app.push_screen(JobScreen(*place_of(self._live.home, row["key"]), "curves"))
 
     def action_filter(self, selects_text: bool = True) -> None:
         self._filter.display, self._filter.select_on_focus = True, selects_text

@@ -19,6 +19,7 @@ from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES
 MARKS = (
     f"{THROTTLED_MARK} throttled by heat   71/83°C now/throttle point   n/a no sensor",
     f"{PAST * 2} ran   {PLANNED * 2} planned   {SHARED * 2} shared",
+    "!stalled  !NaN  !starved: a warning; the bottom line has its evidence",
     "Mouse: double-click a row to open it; click a card to drain it",
 )
 

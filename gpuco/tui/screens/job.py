@@ -1,4 +1,4 @@
-"""One job: its live log, its plots, its profile and its `why`."""
+"""One job: its live log, its plots, its profile, its `why` and its curves."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from gpuco.common.paths import Home
 from gpuco.common.text import printable
 from gpuco.display.job import LIKELY_CAUSES
 from gpuco.protocol import requests
+from gpuco.protocol.rows import troubles_of
 from gpuco.tui.screens.help import Help
 from gpuco.tui.screens.job_pages import PAGES
 
 REFRESH_S, PLOTS_REFRESH_S = 0.5, 3.0
 KEYS = (
-    Binding("1", "", key_display="1 to 5 ← →", tooltip="switch pages"),
+    Binding("1", "", key_display="1 to 6 ← →", tooltip="switch pages"),
     Binding("up", "", key_display="↑ ↓", tooltip="scroll; at its end the log follows the job"),
     Binding("escape", "", key_display="Escape", tooltip="go back"),
 )
@@ -77,7 +78,7 @@ class JobScreen(Screen[None]):
                 elif shown is None:
                     scroller.scroll_home(animate=False)
                 shown = latest
-            await asyncio.sleep(PLOTS_REFRESH_S if page == "plots" else REFRESH_S)
+            await asyncio.sleep(PLOTS_REFRESH_S if page in ("plots", "curves") else REFRESH_S)
 
     def _fetch(self, page: str, size: tuple[int, int]) -> tuple[Text, Text]:
         title = Text(f"Job {self._job_id}", "bold")
@@ -85,7 +86,10 @@ class JobScreen(Screen[None]):
             job = call(self._home, requests.SHOW, 5.0, job=self._job_id)
             cause = LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job)
             state = f"failed: {cause or job['reason']}" if job["state"] == "failed" else job["state"]
+            state = job["reason"] if job["reason_code"] == "stopped_early" else state
             title.append(printable(f" ({job['name']}) {state}"))
+            for trouble in troubles_of(job)[: job["state"] != "failed"]:
+                title.append(printable(f" ! {trouble['text']}"), "red")
             return title, PAGES[page](self._home, job, size)
         except GpucoError as error:
             return title, Text(printable(str(error)))

@@ -15,6 +15,7 @@ from gpuco.display.job import Facts, job_facts, usage_facts, usual_time
 from gpuco.display.story import why_lines
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
+from gpuco.tui.screens.curve_pages import job_curves
 from gpuco.tui.text import NO_SENSOR, chart
 
 LOG_LINES = 300
@@ -93,6 +94,7 @@ PAGES: dict[str, Callable[[Home, JobView, tuple[int, int]], Text]] = {
     "profile": profile_page,
     "why": why_page,
     "details": details_page,
+    "curves": job_curves,
 }
 
 
