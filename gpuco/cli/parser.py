@@ -43,8 +43,10 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--no-plots", action="store_true", help="leave out the terminal's plots")
         self.add_json()
 
-    def add_job(self) -> None:
-        self.add_argument("job", metavar="ID", help="a job's id or name, or @ for your last job")
+    def add_job(self, otherwise: str | None = None) -> None:
+        """With `otherwise`, which says what the command then does, the job may be left out."""
+        help = "; ".join(filter(None, ("a job's id or name, or @ for your last job", otherwise)))
+        self.add_argument("job", metavar="ID", nargs="?" if otherwise else None, help=help)
         help = "with a group for the id: its one job that has these parameters"
         self.add_argument("selectors", metavar="NAME=VALUE", nargs="*", action=_AddToJob, default=(), help=help)
 

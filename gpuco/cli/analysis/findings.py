@@ -13,25 +13,32 @@ from gpuco.common.text import common_prefix
 from gpuco.recordings.analysis import CardAnalysis
 from gpuco.recordings.report import summary
 from gpuco.recordings.report.advice import advise
+from gpuco.recordings.report.outcomes import Outcomes
 
 MAX_PERIODS_LISTED = 10
-MAX_PANELS = 32
+MAX_PANELS, PLOTS_OF_A_SECTION = 32, 1
 NAME_COLUMN, CARD_COLUMN = 26, 20
 
 
-def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespace) -> None:
+def present(
+    cards: Sequence[CardAnalysis], title: str, options: argparse.Namespace, outcomes: Outcomes | None = None
+) -> None:
     labelled = list(zip(_labels(cards), cards, strict=True))
     if options.html:
         from gpuco.recordings.report.page import render_page
 
-        output.write_file(options.html, render_page(title, labelled).encode())
+        output.write_file(options.html, render_page(title, labelled, outcomes).encode())
     if options.png:
         from gpuco.recordings.report.figure import draw_cards
 
         shown = [pair for pair in labelled if pair[1].busy_periods] or labelled
         output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MAX_PANELS]], "png"))
     if options.json:
-        output.print_json(summary.as_json(cards))
+        output.print_json(summary.as_json(cards, outcomes))
+        return
+    if outcomes:
+        _print_outcomes(outcomes, with_plots=not options.no_plots)
+    if not cards:
         return
     for label, card in labelled:
         if card.busy_periods:
@@ -39,16 +46,29 @@ def present(cards: Sequence[CardAnalysis], title: str, options: argparse.Namespa
     _print_comparison(labelled)
     labels_by_advice: dict[tuple[str, ...], list[str]] = {}
     for label, card in labelled:
-        labels_by_advice.setdefault(tuple(advise(card)), []).append(label)
+        labels_by_advice.setdefault(tuple(advise(card, outcomes)), []).append(label)
     for advice, labels in labels_by_advice.items():
         output.heading(", ".join(labels))
         output.say(*(f"  {sentence}" for sentence in advice))
     output.notes(summary.warnings_of(cards))
 
 
+def _print_outcomes(outcomes: Outcomes, with_plots: bool) -> None:
+    output.say(outcomes.headline, *filter(None, [outcomes.waste]), style="bold")
+    output.say(*(f"  {sentence}" for sentence in outcomes.advice))
+    for section in outcomes.sections:
+        output.heading(section.title)
+        output.say(*section.text, *(f"  | {line}" for line in section.log_lines))
+        for plot in section.plots[:PLOTS_OF_A_SECTION] if with_plots and plots.can_draw() else ():
+            plots.print_metric(plot)
+        if section.rows:
+            print_table(section.headers, section.rows, wrapping=section.long_columns[-1:], keep_case=True)
+        output.say(*filter(None, [section.left_out]))
+
+
 def _labels(cards: Sequence[CardAnalysis]) -> list[str]:
     names = {card.recording.name for card in cards}
-    if len(names) == 1:
+    if len(names) <= 1:
         return [f"GPU {card.trace.index}" for card in cards]
     shared = common_prefix(list(names))  # the start of a file name counts too
     cut = max(shared.rfind(mark) for mark in "/_-") + 1

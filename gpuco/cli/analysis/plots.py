@@ -1,4 +1,4 @@
-"""Plots for the terminal, drawn with plotext. They contain no text from the user, so nothing is escaped."""
+"""Plots for the terminal, drawn with plotext. No text from the user goes through it, since it escapes nothing."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING
 import plotext
 
 from gpuco.cli import output
-from gpuco.common.units import offset_text
+from gpuco.common.units import duration_text, offset_text
+from gpuco.display.curve_layout import Scale
 from gpuco.model.gpu import Counters
 
 if TYPE_CHECKING:
     from gpuco.recordings.analysis import CardAnalysis
+    from gpuco.recordings.report.outcomes import Plot
 
 MAX_WIDTH, LABEL_WIDTH, PLOT_ROWS = 120, 5, 4
+METRIC_ROWS, METRIC_LABEL_WIDTH = 7, 9
 COLOURS = {"temperature_c": "red", "power_w": "magenta", "sm_clock_mhz": "blue", "utilization_pct": "green"}
 POINT_NAMES = "123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -48,6 +51,29 @@ def print_card(card: CardAnalysis) -> None:
             output.say(f"{'':{LABEL_WIDTH + 1}}{label}: peak {figures.max:.0f}, mean {figures.mean:.0f} {unit}")
             _show()
     _print_strips(card, columns)
+
+
+def print_metric(plot: Plot) -> None:
+    """Print the curve of the first run. Without colours, those of others could not be told from it."""
+    scale = Scale(plot.low, plot.high, plot.is_log)
+    if not (points := [(x, scale.share_of(value)) for x, value in plot.lines[0] if value is not None]):
+        return
+    first, last = plot.lines[0][0][0], plot.lines[0][-1][0]
+    _new_figure(max(30, min(shutil.get_terminal_size().columns, MAX_WIDTH) - 1), METRIC_ROWS)
+    plotext.frame(False)
+    plotext.yaxes(True, False)
+    plotext.plot(
+        [(x - first) / (last - first or 1) for x, _ in points], [y for _, y in points], marker="braille", color="blue"
+    )
+    plotext.xlim(0, 1)
+    plotext.ylim(0, 1)
+    plotext.xticks([])
+    plotext.yticks([0, 1], [f"{value:{METRIC_LABEL_WIDTH}.3g}" for value in (plot.low, plot.high)])
+    span = f"steps {first:.7g} to {last:.7g}" if plot.by_step else f"over {duration_text(max(0.0, min(last, 1e9)))}"
+    notes = [span, *["the first run below"] * bool(plot.lines[1:]), *["log scale"] * plot.is_log]
+    notes += ["NaN where it ends"] * (plot.lines[0][-1][1] is None)
+    output.say(f"{'':{METRIC_LABEL_WIDTH + 1}}{plot.title}: {', '.join(notes)}")
+    _show()
 
 
 def print_classes(points: Sequence[Counters]) -> None:

@@ -8,6 +8,7 @@ from gpuco.common.units import duration_text
 from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.model.gpu import FAN_NEEDED_WITHIN_C, NEAR_C
 from gpuco.recordings.analysis import STEEP_AFTER_LOSS, CardAnalysis
+from gpuco.recordings.report.outcomes import Outcomes
 
 SEVERE_LOSS = 0.2
 SLIGHT_LOSS = 0.01
@@ -15,8 +16,12 @@ MOSTLY_WAITING_PCT = 2 * LIGHT_BELOW_PCT
 REASONS_FIELD = "clocks_throttle_reasons.active"
 
 
-def advise(card: CardAnalysis) -> list[str]:
-    """Return the advice. Its first item says whether heat slowed the card."""
+def advise(card: CardAnalysis, outcomes: Outcomes | None = None) -> list[str]:
+    """Return the advice. Its first item says whether jobs wasted the card, or else whether heat slowed it."""
+    return (outcomes.advice_by_card.get(card.trace.index, []) if outcomes else []) + _on_the_card(card)
+
+
+def _on_the_card(card: CardAnalysis) -> list[str]:
     if np.nansum(card.throttling.heat) > 0:
         advice = _when_throttled(card)
     elif card.heat_at_cap:

@@ -41,6 +41,16 @@ def throttled_spans(trace: Trace, heat: Array, points: int) -> list[tuple[float,
     return list(zip(starts_s.tolist(), (ends_s - starts_s).tolist(), strict=True))
 
 
+def joined_spans(trace: Trace, spans: list[tuple[float, float]], most: int) -> list[tuple[float, float]]:
+    """Turn starts and ends into starts and lengths. Spans that start too close together to tell apart become one."""
+    closest_s, joined = (trace.end_s - trace.at_s[0]) / most, list[tuple[float, float]]()
+    for start_s, end_s in sorted(spans):
+        if joined and start_s - joined[-1][0] < closest_s:
+            start_s, end_s = joined[-1][0], max(end_s, sum(joined.pop()))
+        joined.append((start_s, end_s - start_s))
+    return joined
+
+
 def time_ticks(start_s: float, end_s: float, most: int) -> list[float]:
     steps_s = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800, 2592000)
     step_s = next((step for step in steps_s if (end_s - start_s) / step <= most), (end_s - start_s) / most)

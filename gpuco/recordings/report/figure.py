@@ -16,9 +16,9 @@ from gpuco.common.text import printable
 from gpuco.common.units import offset_text
 from gpuco.model.gpu import Counters
 from gpuco.recordings.analysis import QUANTITIES, CardAnalysis
-from gpuco.recordings.report.curves import downsample, throttled_spans, time_ticks
+from gpuco.recordings.report.curves import downsample, joined_spans, throttled_spans, time_ticks
 
-POINTS = 900
+POINTS, MOST_JOB_BARS = 900, 200
 COLOURS = {"temperature_c": "#c2410c", "power_w": "#7c3aed", "sm_clock_mhz": "#0369a1", "utilization_pct": "#15803d"}
 HEAT, COOLDOWN, JOB, GUIDE = "#ef4444", "#38bdf8", "#64748b", "#475569"
 STYLE = {
@@ -38,15 +38,15 @@ def draw_cards(cards: Sequence[tuple[str, CardAnalysis]], image_format: ImageFor
     columns = min(len(cards), 2)
     rows = -(-len(cards) // columns)
     height = 0.9 + 1.3 * max(1, *(sum(q in card.trace for q in QUANTITIES) for _, card in cards))
-    with _style():
+    with styled():
         figure = Figure(figsize=(10 if columns == 1 else 16, height * rows), layout="constrained")
         for (title, card), panel in zip(cards, figure.subfigures(rows, columns, squeeze=False).flat, strict=False):
             _draw_card(panel, title, card)
-        return _to_bytes(figure, image_format)
+        return to_bytes(figure, image_format)
 
 
 def draw_classes(jobs: Sequence[tuple[str, Counters]], image_format: ImageFormat) -> bytes:
-    with _style():
+    with styled():
         figure = Figure(figsize=(6, 6), layout="constrained")
         axes = figure.subplots()
         axes.plot([0, 100], [0, 100], color=GUIDE, linestyle="--", linewidth=1)
@@ -58,12 +58,12 @@ def draw_classes(jobs: Sequence[tuple[str, Counters]], image_format: ImageFormat
         axes.text(3, 97, "compute-intensive", va="top", color=GUIDE)
         axes.text(97, 3, "memory-intensive", ha="right", color=GUIDE)
         axes.set(xlim=(0, 102), ylim=(0, 102), xlabel="DRAM (%)", ylabel="busiest functional unit (%)")
-        return _to_bytes(figure, image_format)
+        return to_bytes(figure, image_format)
 
 
 def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> bytes:
     """Draw each policy's mean and error for each metric, as ratios to the first policy's mean."""
-    with _style():
+    with styled():
         figure = Figure(figsize=(2.2 * len(panels) + 1, 3.2), layout="constrained")
         for axes, (label, figures) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
             unit = next(iter(figures.values()))["mean"] or max(1.0, *(value["mean"] for value in figures.values()))
@@ -72,17 +72,17 @@ def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> by
             axes.set_title(label)
         figure.axes[0].invert_yaxis()
         figure.supxlabel("simulated, as ratios to the first policy, with 95% intervals", size=9)
-        return _to_bytes(figure, "png")
+        return to_bytes(figure, "png")
 
 
 @contextlib.contextmanager
-def _style() -> Iterator[None]:
+def styled() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks, or a crowded layout
         yield
 
 
-def _to_bytes(figure: Figure, image_format: ImageFormat) -> bytes:
+def to_bytes(figure: Figure, image_format: ImageFormat) -> bytes:
     data = io.BytesIO()
     figure.savefig(
         data,
@@ -103,7 +103,8 @@ def _draw_card(panel: SubFigure, title: str, card: CardAnalysis) -> None:
     for axes, quantity in zip(stack, quantities, strict=True):
         _draw_quantity(axes, card, quantity)
         _shade(axes, throttled_spans(trace, card.throttling.heat, POINTS), HEAT, "throttled by heat")
-        _shade(axes, [(m.start_s, m.end_s - m.start_s) for m in trace.marks if m.job_id is None], COOLDOWN, "cooldown")
+        cooldowns = [(mark.start_s, mark.end_s) for mark in trace.marks if mark.job_id is None]
+        _shade(axes, joined_spans(trace, cooldowns, POINTS), COOLDOWN, "cooldown")
     _draw_jobs(stack[0], card)
     ticks = time_ticks(trace.at_s[0], trace.end_s, 9)
     stack[-1].set_xticks(ticks, [offset_text(tick) if card.recording.timed else f"{tick:.0f}" for tick in ticks])
@@ -143,7 +144,7 @@ def _draw_jobs(axes: Axes, card: CardAnalysis) -> None:
     if not jobs:
         return
     above = axes.get_xaxis_transform()
-    spans = [(mark.start_s, mark.end_s - mark.start_s) for mark in jobs]
+    spans = joined_spans(card.trace, [(mark.start_s, mark.end_s) for mark in jobs], MOST_JOB_BARS)
     axes.broken_barh(spans, (1.05, 0.16), transform=above, facecolor=JOB, edgecolor="white", clip_on=False)
     for mark in jobs:
         room = int(130 * (mark.end_s - mark.start_s) / (card.trace.end_s - card.trace.at_s[0]))  # in characters

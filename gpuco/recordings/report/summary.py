@@ -9,21 +9,22 @@ from typing import Any
 from gpuco.common.units import duration_text, offset_text
 from gpuco.recordings.analysis import QUANTITIES, BusyPeriod, CardAnalysis
 from gpuco.recordings.report.advice import advise
+from gpuco.recordings.report.outcomes import Outcomes
 
 PERIOD_HEADERS = ("start", "duration", "class", "power", "throttled")
 
 
-def as_json(cards: Sequence[CardAnalysis]) -> dict[str, Any]:
+def as_json(cards: Sequence[CardAnalysis], outcomes: Outcomes | None = None) -> dict[str, Any]:
     recordings = list({id(card.recording): card.recording for card in cards}.values())
     several = len(recordings) > 1
     summary: dict[str, Any] = _rounded(
         {
-            "gpus": [({"log": card.recording.name} if several else {}) | _card_json(card) for card in cards],
+            "gpus": [({"log": card.recording.name} if several else {}) | _card_json(card, outcomes) for card in cards],
             "skipped_rows": sum(recording.skipped_rows for recording in recordings),
             "warnings": warnings_of(cards),
         }
     )
-    return summary
+    return ({"outcomes": outcomes.as_json} if outcomes else {}) | summary
 
 
 def warnings_of(cards: Sequence[CardAnalysis]) -> list[str]:
@@ -71,7 +72,7 @@ def _duration(seconds: float | None) -> str | None:
     return None if seconds is None else duration_text(seconds)
 
 
-def _card_json(card: CardAnalysis) -> dict[str, Any]:
+def _card_json(card: CardAnalysis, outcomes: Outcomes | None) -> dict[str, Any]:
     throttling, timed, at_cap, saving = card.throttling, card.recording.timed, card.heat_at_cap, card.saving
     figures = {quantity: card.figures(quantity) for quantity in QUANTITIES}
     return {
@@ -112,7 +113,7 @@ def _card_json(card: CardAnalysis) -> dict[str, Any]:
             for period in card.busy_periods
         ],
         "marks": [dataclasses.asdict(mark) for mark in card.trace.marks],
-        "advice": advise(card),
+        "advice": advise(card, outcomes),
     }
 
 

@@ -1,0 +1,1 @@
+"""Gathers what `report` says of jobs: for one `job`, or for a `period`."""

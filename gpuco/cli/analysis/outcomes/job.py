@@ -1,0 +1,69 @@
+"""What one job did."""
+
+from __future__ import annotations
+
+from gpuco.cli.analysis.outcomes import reading, waste
+from gpuco.client.logs import reference_to
+from gpuco.common.paths import Home
+from gpuco.display import curve_layout, figures, ranking
+from gpuco.display.job import NAME_THE_STATE, job_facts
+from gpuco.model.curve import Point
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.rows import name_with_parameters
+from gpuco.protocol.troubles import TROUBLES
+from gpuco.recordings.report.outcomes import Outcomes, Section
+
+MOST_PLOTS = 9
+CAUSES = ("likely cause", "error")  # among the facts of `show`
+
+
+def outcomes_of_job(home: Home, job: JobView) -> Outcomes:
+    hours = reading.status_of([job])["wasted_gpu_hours"]
+    warnings = reading.troubles_with_evidence(home, job) + [w for w in job["warnings"] if w["code"] not in TROUBLES]
+    causes = [f"{name.capitalize()}: {text}" for name, text in job_facts(job) if name in CAUSES and text]
+    sections = [
+        Section("Why it failed", causes, log_lines=job["last_lines"] or ()),
+        Section("Warnings", [f"{each['text'][:1].upper()}{each['text'][1:].rstrip('.')}." for each in warnings]),
+        _metrics(home, job),
+        Section("How it used its card", [f"{job['card_use']}."] if job["card_use"] else ()),
+    ]
+    advice = waste.advice_on([job])
+    facts: dict[str, object] = {key: job[key] for key in ("id", "state", "reason", "reason_code")}
+    facts |= {"error": job["error"], "metrics": job["metrics"], "warnings": warnings, "gpu_hours": job["gpu_hours"]}
+    return Outcomes(
+        _headline(job),
+        waste.waste_text(hours, job["gpu_hours"]),
+        advice,
+        [each for each in sections if each.text or each.rows or each.log_lines],
+        {**facts, "wasted_gpu_hours": hours, "advice": advice},
+        waste.advice_by_card([job]),
+    )
+
+
+def _headline(job: JobView) -> str:
+    outcome = curve_layout.outcome_of(reading.as_run(job))
+    if job["state"] in ("failed", "cancelled"):
+        outcome = job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
+    took = (
+        f" It {'ran' if job['ended_at'] else 'has run'} for {figures.duration(job['run_s'])}." if job["run_s"] else ""
+    )
+    return f"Job {job['id']} ({name_with_parameters(job)}): {outcome.rstrip('.')}.{took}"
+
+
+def _metrics(home: Home, job: JobView) -> Section:
+    names = ranking.main_metrics([job], most=len(job["metrics"]))
+    (curves,) = reading.curves_of(home, [reference_to(job)], names)
+    nan_first = sorted(names, key=lambda name: job["metrics"][name] is not None)
+    plots = [plot for name in nan_first for plot in reading.plots_of(name, name, [curves.get(name, [])])]
+    return Section(
+        "Metrics",
+        headers=("metric", "last", "first", "lowest", "highest"),
+        rows=[(name, figures.metric(job["metrics"][name]), *_figures(curves.get(name, []))) for name in names],
+        plots=plots[:MOST_PLOTS],
+        left_out=f"`gpuco results --history {job['id']}` has the other curves." if plots[MOST_PLOTS:] else None,
+    )
+
+
+def _figures(curve: list[Point]) -> list[str | None]:
+    values = [value for _, _, value, _ in curve if value is not None]
+    return list(map(figures.metric, (values[0], min(values), max(values)))) if values else [None] * 3

@@ -1,0 +1,104 @@
+"""Each sweep of a period: its best runs, and their curves."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuco.cli.analysis.outcomes import reading
+from gpuco.client.connection import call
+from gpuco.common.errors import GpucoError
+from gpuco.common.paths import Home
+from gpuco.display import curve_layout, figures, ranking
+from gpuco.display.run_settings import differing, settings_of, settings_text
+from gpuco.protocol import requests
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.replies.runs import RunView
+from gpuco.protocol.rows import unpacked
+from gpuco.recordings.report.outcomes import Plot, Section
+
+MOST_SWEEPS, MOST_RUNS_DRAWN, LEADERS, METRICS_DRAWN = 6, 24, 5, 2
+LONGEST_SETTINGS = 150
+STATES = ("done", "stopped_early", "failed", "cancelled", "running", "paused", "queued", "held")
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state.replace('_', ' ')}" for state in STATES if counts.get(state))
+
+
+def sweeps_among(jobs: Sequence[JobView]) -> list[list[JobView]]:
+    """Return the jobs of each group of which several ran, the costliest group first."""
+    groups: dict[tuple[str, str], list[JobView]] = {}
+    for job in jobs:
+        if job["group"]:
+            groups.setdefault((job["user"], job["group"]), []).append(job)
+    return sorted((its for its in groups.values() if its[1:]), key=lambda its: -sum(job["gpu_hours"] for job in its))
+
+
+def sections_of(home: Home, sweeps: Sequence[list[JobView]], user: str) -> tuple[list[Section], list[dict[str, Any]]]:
+    """Return the sections of the first sweeps, and the JSON of those."""
+    found = [_sweep(home, members, user) for members in sweeps[:MOST_SWEEPS]]
+    sections = [section for section, _ in found]
+    if rest := [str(members[0]["group"]) for members in sweeps[MOST_SWEEPS:]]:
+        listing = ", ".join(rest[:20]) + f" and {len(rest) - 20:,} more" * (len(rest) > 20)
+        sections.append(Section("Smaller sweeps", [f"{listing}. `gpuco results GROUP` compares the runs of one."]))
+    return sections, [facts for _, facts in found]
+
+
+def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict[str, Any]]:
+    group, owner = str(members[0]["group"]), members[0]["user"]
+    runs, is_whole = _runs_of(home, members, is_known_by_label=owner == user or bool(re.fullmatch(r"g\d+", group)))
+    counts = Counter("stopped_early" if run["reason_code"] == "stopped_early" else run["state"] for run in runs)
+    text = [f"{len(runs):,} runs{'' if is_whole else ' in this period'}: {tally(counts)}."]
+    goal = curve_layout.goal_for(runs)
+    metrics = ranking.main_metrics(runs, goal, most=METRICS_DRAWN)
+    drawn = curve_layout.runs_to_draw(runs, metrics[0], MOST_RUNS_DRAWN) if metrics else []
+    goal = curve_layout.goal_for(runs, metrics[0]) if metrics else None
+    settings = dict(zip((run["id"] for run in runs), settings_of(runs), strict=True))
+    names = differing(settings.values())
+    labels = {run["id"]: (settings_text(settings[run["id"]], names) or run["name"])[:LONGEST_SETTINGS] for run in drawn}
+    best_json = None
+    if goal and (best := ranking.best_run(runs, goal)):
+        value, own = best["metrics"][goal.metric], settings[best["id"]]
+        title = "Best so far" if any(run["ended_at"] is None for run in runs) else "Best"
+        claim = f"the {'lowest' if goal.direction == 'min' else 'highest'} last {goal.metric}, {figures.metric(value)}"
+        text.append(f"{title}: job {best['id']} ({labels[best['id']]}), with {claim}.")
+        best_json = {"id": best["id"], **goal._asdict(), "value": value}
+        best_json["parameters"] = {name: own[name] for name in names if name in own}
+    having = sum(metrics[0] in run["metrics"] for run in runs) if metrics else 0
+    section = Section(
+        f"Sweep {group} ({members[0]['name']}){f', of {owner}' * (owner != user)}",
+        text,
+        ("job", "settings", "state", *metrics),
+        [
+            (
+                str(run["id"]),
+                labels[run["id"]],
+                curve_layout.outcome_of(run),
+                *(figures.metric(run["metrics"][name]) if name in run["metrics"] else None for name in metrics),
+            )
+            for run in drawn[:LEADERS]
+        ],
+        long_columns=("settings",),
+        plots=_plots(home, drawn, metrics),
+        is_legend=True,
+        left_out=f"These are the first {LEADERS}. `gpuco results {group}` lists all." if having > LEADERS else None,
+    )
+    return section, {"group": group, "user": owner, "counts": dict(counts), "best": best_json}
+
+
+def _runs_of(home: Home, members: list[JobView], is_known_by_label: bool) -> tuple[list[RunView], bool]:
+    """Return all of the group's runs, since the best may be from before the period, and whether that succeeded."""
+    with contextlib.suppress(GpucoError):
+        if is_known_by_label:
+            return list(map(unpacked, call(home, requests.RUNS, jobs=[members[0]["group"]]))), True
+    return list(map(reading.as_run, members)), False
+
+
+def _plots(home: Home, drawn: Sequence[RunView], metrics: Sequence[str]) -> list[Plot]:
+    curves = reading.curves_of(home, [run["id"] for run in drawn], metrics)
+    by_metric = {name: [its.get(name, []) for its in curves] for name in metrics}
+    return [plot for name, its in by_metric.items() for plot in reading.plots_of(name, name, its, drawn, LEADERS)]
