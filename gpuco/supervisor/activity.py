@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import resource
 import time
 
 from gpuco.supervisor.processes import Process
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 INTERVAL_S, MIN_INTERVAL_REAL_S = 10.0, 0.5
 # Loggers' threads, and workers that poll their queues, stay below these while a job hangs.
-QUIET_CPUS, QUIET_MIB_S = 0.05, 0.1
+QUIET_CPUS, QUIET_CPUS_EACH, QUIET_MIB_S = 0.05, 0.005, 0.1
 MAX_OUTPUTS_CHECKED = 64
 LOADER_NAME = b"pt_data_worker"  # PyTorch's name for them, however they were started
 
@@ -28,23 +27,22 @@ class ActivityMeter:
         self._worked_s = self._cpu_quiet_since_s = self._disk_quiet_since_s = 0.0
         self._cpu_s: dict[int, float] = {}  # by pid
         self._bytes: dict[int, int] = {}
-        self._reaped_cpu_s = _reaped_cpu_s()
         self._outputs: set[tuple[str, object]] = set()
 
     def read(self, family: list[Process], worked_s: float) -> dict[str, Any]:
         """Return the fields of a `model.activity.HostActivity`, for the time since the last call."""
-        now, reaped_cpu_s = time.monotonic(), _reaped_cpu_s()
+        now = time.monotonic()
         real_s = max(now - self._read_at, 1e-3)
         cpu_s, moved = {each.pid: each.cpu_s for each in family}, {each.pid: _bytes_moved(each.pid) for each in family}
         # A parent inherits the counts of a child that it reaps, so only the sums are steady.
-        spent_s = sum(cpu_s.values()) + reaped_cpu_s - sum(self._cpu_s.values()) - self._reaped_cpu_s
-        cpus = max(0.0, spent_s) / real_s
+        cpus = max(0.0, sum(cpu_s.values()) - sum(self._cpu_s.values())) / real_s
         mib_s = max(0, sum(moved.values()) - sum(self._bytes.values())) / 2**20 / real_s
         rates = {pid: max(0.0, seconds - self._cpu_s.get(pid, 0.0)) / real_s for pid, seconds in cpu_s.items()}
         workers = _workers_among(family)
         # A worker that only waits for a core is as busy as it can be.
         busy = [1.0 if each.is_runnable and rates[each.pid] > QUIET_CPUS else rates[each.pid] for each in workers]
-        self._cpu_quiet_since_s = worked_s if cpus > QUIET_CPUS else self._cpu_quiet_since_s
+        if max(rates.values(), default=0.0) > QUIET_CPUS or cpus > QUIET_CPUS + QUIET_CPUS_EACH * len(family):
+            self._cpu_quiet_since_s = worked_s
         self._disk_quiet_since_s = worked_s if mib_s > QUIET_MIB_S else self._disk_quiet_since_s
         activity = {
             "until_s": worked_s,
@@ -59,7 +57,7 @@ class ActivityMeter:
             "waits_for_disk": any(each.waits_for_disk for each in family),
         }
         self._read_at, self.due_at, self._worked_s = now, now + self._interval_s, worked_s
-        self._cpu_s, self._bytes, self._reaped_cpu_s = cpu_s, moved, reaped_cpu_s
+        self._cpu_s, self._bytes = cpu_s, moved
         return activity
 
     def has_printed_elsewhere(self, family: list[Process]) -> bool:
@@ -87,11 +85,6 @@ def _workers_among(family: list[Process]) -> list[Process]:
     parents = {each.parent for each in family}
     named = [each for each in family if each.name == LOADER_NAME]
     return named or [each for each in family if each.is_fork and each.pid not in parents]
-
-
-def _reaped_cpu_s() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def _bytes_moved(pid: int) -> int:

@@ -22,6 +22,8 @@ def test_a_silent_job_has_stalled_only_if_its_cpus_disks_and_own_log_are_quiet(l
         for name, code in reversed(PROGRAMS.items())
     }
     until(lambda: live.show(jobs["asleep"])["stacks"])
+    read_at_s = live.show(jobs["asleep"])["run_s"]
+    until(lambda: live.show(jobs["asleep"])["run_s"] > read_at_s + 90)  # reading its stack is no sign of its work
     warned = [name for name, job in jobs.items() if live.show(job)["warnings"]]
     assert warned == ["asleep"]
     # The kernel may forbid it, and py-spy learns of each new Python some time after its release.
