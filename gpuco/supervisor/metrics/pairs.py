@@ -1,0 +1,158 @@
+"""Finds the named numbers on one line, whatever they mean."""
+
+from __future__ import annotations
+
+import json
+import re
+import string
+
+from gpuco.supervisor.metrics.labels import MAX_LABEL, SPACED, Label, is_vague, label_of, split_of
+from gpuco.supervisor.metrics.vocabulary import BOOKKEEPING, COUNTER, RATE, RESULT, UNKNOWN, kind_of, split_in
+
+MAX_NUMBERS = 100  # of one line
+
+# Any run of digits that is no part of a name, such as a date. "Top 1" and "mAP@0.5:0.95" are names.
+_NUMBERS = re.compile(
+    r"((?=[-+.\dnNiI])(?<![\w.@])(?<![\w][-+/])(?<![Tt][oO][pP] )(?<!\d:)"
+    r"(?:[-+]?\.?\d+(?:[.,:/_-]\d+|\.?[eE][-+]?\d+)*|[-+]?(?ai:nan|inf(?:inity)?)\b))"
+)
+_VALUE = re.compile(r"[-+]?(?:(?:\d+|\d{1,3}(?:,\d{3})+(?=\.))\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?[A-Za-z]+", re.ASCII)
+_GOES_ON = re.compile(r"(?!dB|[cm]m\b)\w|[/*^]\S|-[A-Za-z]|\.[A-Za-z]")  # so it is no number: "3x3", "0.5s", "2/it"
+_UNIT = re.compile(
+    r"(?: ?± ?[\d.]+)? (?:[mµun]?s|secs?|seconds?|min|minutes|h|hours|[KMGT]i?B|[KMB]|million|\w+/s\w*)\b(?! ?[:=])"
+)
+_SPLIT_AFTER = re.compile(
+    r"(?i)%? ?(?:[(\[]|on (?:the )?)(train|val|valid|validation|test|eval|dev)(?:[)\]]| set| data|$)"
+)
+_SPLIT_FIELD = re.compile(r'"(?:split|phase|mode|stage)": ?"(\w+)"')
+_OF_COUNT = re.compile(r" ?[(=] ?$")  # in "Accuracy: 9712/10000 (97%)"
+_IN_SENTENCE = re.compile(r"(?i)(?:acc|accuracy|loss|error) (?:of|on|at|after|for|in|over) [a-z #]*$")
+_COCO = re.compile(
+    r" Average (?:Precision|Recall) +\((A[PR])\) @\[ IoU=([\d.:]+) *\| area= *(\w+) \| maxDets= *(\d+) \]"
+)
+
+
+class Pair:
+    __slots__ = ("is_whole", "kind", "label", "name", "split", "text", "value")
+
+    def __init__(self, name: str, text: str, label: Label, split: str | None = None) -> None:
+        self.name, self.text, self.value = name, text, float(text.replace(",", ""))
+        self.label = label
+        self.split = split  # that the line has spoken of by then
+        self.is_whole = text.lstrip("-+").isdecimal()
+        self.kind = kind_of(name, self.is_whole)
+
+    @property
+    def is_round(self) -> bool:
+        """Whether a person may have typed it. A measured number mostly has more digits."""
+        mantissa = self.text.lower().partition("e")[0]
+        return self.is_whole or (len(mantissa.replace(".", "").strip("-+0")) <= 2 and mantissa[-1].isdigit())
+
+
+class Line:
+    __slots__ = ("counts", "pairs", "split")
+
+    def __init__(self, pairs: list[Pair], counts: bool = False, split: str | None = None) -> None:
+        self.pairs = pairs
+        self.counts = counts  # it gives an epoch or a step
+        self.split = split  # the last that it speaks of
+
+
+def pair_of_key(name: str, text: str, split: str | None = None) -> Pair:
+    """Return the pair of a name that needs no reading, such as a key of JSON."""
+    return Pair(name, text, label_of("key="), split)
+
+
+def is_value(text: str) -> bool:
+    return bool(_VALUE.fullmatch(text)) and (not text[-1].isalpha() or text.lower().lstrip("-+") in ("nan", "inf"))
+
+
+def parse(text: str) -> Line:
+    if text.startswith('{"') and (pairs := _from_json(text)):
+        split = split_of(" ".join(_SPLIT_FIELD.findall(text)))
+        for pair in pairs:
+            pair.split = split
+        return Line(pairs, any(pair.kind == COUNTER for pair in pairs), split)
+    if coco := _COCO.match(text):
+        return _from_coco(coco)
+    return _from_text(text)
+
+
+def _from_text(text: str) -> Line:
+    parts = _NUMBERS.split(text, MAX_NUMBERS)
+    line, topic, carried = Line([]), "", ""
+    for at in range(1, len(parts), 2):
+        before, number, after = carried + parts[at - 1], parts[at], parts[at + 1]
+        if at > 1 and not carried:
+            before = before.lstrip(string.ascii_letters)  # the unit of the number before
+        label, carried = label_of(before[-MAX_LABEL:]), ""
+        line.split, topic = label.split or line.split, label.topic or topic
+        line.counts |= label.counts
+        if label.counted_split and (label.counts or "/" in number):  # "Val Epoch 3", or "Test: [10/50]"
+            line.split = label.counted_split
+        if number.isdecimal() and _IN_SENTENCE.search(before[-MAX_LABEL:]):  # "Loss after epoch 3: 0.5"
+            carried = re.sub(r"(?i) (?:epoch|step|iter|iteration|batch) #?$", " ", before).rstrip()
+        elif not label.name:
+            continue
+        elif "/" in number and _OF_COUNT.match(after) and parts[at + 3 : at + 4] and parts[at + 3].startswith("%"):
+            carried = before.rstrip()
+            parts[at + 1] = " "
+        elif _VALUE.fullmatch(number) and _stands_alone(number, label, after):
+            pair = _pair_of(label, number, after, topic, line.split)
+            if label.sign != SPACED or _may_be_spaced(pair, after):
+                line.pairs.append(pair)
+    if len(parts) > 3 and not line.counts and all(pair.kind != RESULT for pair in line.pairs):
+        line.pairs = [pair for pair in line.pairs if pair.label.sign != SPACED or _names_a_split(pair, line)]
+    return line
+
+
+def _pair_of(label: Label, number: str, after: str, topic: str, split: str | None) -> Pair:
+    name, later_split = label.name, _SPLIT_AFTER.match(after)
+    if topic and is_vague(name) and kind_of(topic) != COUNTER:
+        name = f"{topic} {name}".lower().replace(" ", "_")
+    pair = Pair(name, number, label, later_split[1].lower() if later_split else split)
+    if _GOES_ON.match(after) or (pair.kind == UNKNOWN and _UNIT.match(after)):
+        pair.kind = BOOKKEEPING
+    return pair
+
+
+def _stands_alone(number: str, label: Label, after: str) -> bool:
+    """Whether the number is no element of a list, a shape or a range. A list of one fraction counts as that."""
+    return not label.closing or (after.lstrip(".%").startswith(label.closing) and not number.isdecimal())
+
+
+def _names_a_split(pair: Pair, line: Line) -> bool:
+    """Whether it is as in "train 0.7 | valid 0.8", and not in a table of things and their numbers."""
+    return pair.kind != UNKNOWN or sum(split_in(each.name) is not None for each in line.pairs[:4]) >= 2
+
+
+def _may_be_spaced(pair: Pair, after: str) -> bool:
+    """Whether words and then a number are a pair. "loss 0.5" is, and "loss 5 times" is prose."""
+    if pair.kind in (RESULT, RATE):
+        return not pair.is_whole or after[:1] == "%" or pair.kind == RATE or after.lstrip()[:1] in ("", "|", ",")
+    return not pair.is_whole and pair.label.is_alone and not pair.label.is_prose
+
+
+def _from_coco(summary: re.Match[str]) -> Line:
+    """Return the main figures of pycocotools' summary, whose thresholds look like results."""
+    measure, overlap, area, most = summary.groups()
+    number = summary.string[summary.end() :].strip(" =")
+    name = measure + ("" if ":" in overlap else overlap[2:])
+    return Line([pair_of_key(name, number)] if area == "all" and int(most) >= 20 and is_value(number) else [])
+
+
+def _from_json(text: str) -> list[Pair]:
+    try:
+        return _numbers_in(json.loads(text, parse_int=str, parse_float=str, parse_constant=_constant), "")[:MAX_NUMBERS]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _constant(name: str) -> str:
+    return str(float(name))
+
+
+def _numbers_in(value: object, name: str) -> list[Pair]:
+    if isinstance(value, dict):
+        return [pair for key, item in value.items() for pair in _numbers_in(item, f"{name}.{key}" if name else key)]
+    return [pair_of_key(name, value)] if name and isinstance(value, str) and is_value(value) else []
