@@ -14,12 +14,12 @@ from benchmarks.harness import GPUCO, PYTHON_PASS, Result, cpu_s, mock_agent, ru
 
 RATES, SEEDS, METRICS, EPOCHS, REPEATS, START_UPS = 100, 10, 20, 10, 21, 10
 NAMES = ["loss", "val_loss", "val_acc", *(f"iou_{chr(ord('a') + n)}" for n in range(METRICS - 3))]
-# Every tenth job fails, so that `status` has errors to group.
+# Its values have all their digits, as those of `gpuco.report` do. Every tenth job fails, for `status` to group.
 PROGRAM = f"""
 BEGIN {{
     srand(1000 * rate + seed)
     for (epoch = 1; epoch <= {EPOCHS}; epoch++)
-        printf "Epoch %d/{EPOCHS} {" ".join(f"{name}=%.6g" for name in NAMES)}\\n", epoch{", rand()" * METRICS}
+        printf "Epoch %d/{EPOCHS} {" ".join(f"{name}=%.17g" for name in NAMES)}\\n", epoch{", rand()" * METRICS}
     if (seed == 1) {{ print "Traceback (most recent call last):\\nValueError: bad batch " rate; exit 1 }}
 }}
 """

@@ -82,8 +82,9 @@ def is_not_finite(run: Run) -> bool:
     """Return whether the run's loss has become NaN or infinite."""
     if any(warning["code"] == "not_finite" for warning in run["warnings"]):
         return True
+    # An earlier release gave no warning. A `val_loss` beside a finite loss may be NaN for lack of validation data.
     metrics = run["metrics"]
-    return None in metrics.values() and any(value is None and _is_whole_loss(name) for name, value in metrics.items())
+    return None in metrics.values() and {value for name, value in metrics.items() if _is_whole_loss(name)} == {None}
 
 
 def is_spoiled(run: Run) -> bool:

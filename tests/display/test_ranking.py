@@ -42,7 +42,7 @@ def test_the_default_goal(names, stop_early, goal):
 @pytest.mark.parametrize(("direction", "sound"), [("min", [0.2, 0.7]), ("max", [0.7, 0.2])])
 def test_failed_and_nan_runs_come_last(direction, sound):
     spoiled = [run("failed", acc=0.5), run(warning="not_finite", acc=0.5), run(acc=0.5, train_loss=None)]
-    runs = [*spoiled, run("queued"), run(acc=0.2, mask_loss=None), run("cancelled", acc=0.7)]
+    runs = [*spoiled, run("queued"), run(acc=0.2, mask_loss=None), run(acc=0.7, loss=1, val_loss=None)]
     order = ranked(runs, Goal("acc", direction))
     assert [each["metrics"].get("acc") for each in order[:3]] == [*sound, None]
     assert order[3:] == spoiled

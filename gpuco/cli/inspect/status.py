@@ -14,7 +14,7 @@ from gpuco.cli import output
 from gpuco.cli.inspect.status_screen import print_screen
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call, stream
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.display.status_summary import summarise
 from gpuco.protocol import requests
@@ -35,7 +35,6 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--since", metavar="DATE", help="from the start of 2031-03-01, or this far back, such as 12h")
     parser.add_cluster("also your jobs that were submitted on the cluster's other nodes")
     parser.add_json()
-    parser.set_defaults(until=None)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -51,6 +50,8 @@ def run(options: argparse.Namespace) -> None:
         status = summarise(_with_the_clusters_jobs(home, query))
     else:
         status = summarise(stream(home, requests.STATUS, query=query))
+    if status["since_at"] > status["now"]:
+        raise InputError(f"{options.since} is in the future. Give a past date, or a duration such as 12h.")
     if options.json:
         output.print_json(status)
     else:

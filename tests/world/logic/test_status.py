@@ -110,6 +110,8 @@ def test_only_a_look_on_a_terminal_ends_the_period_and_not_at_once(world, monkey
     for screen in (look(), look(), world.gpuco("status").out):
         assert ("'first'" in screen, "'second'" in screen, "your last look" in screen) == (False, True, True)
     assert "'first'" in look("--since 1d")
+    assert "in the future" in world.gpuco("status --since 2999-01-01", status=2).err
+    assert "--until" not in world.gpuco("status --since yesterday", status=2).err
     assert status(world, user="bob")["since"] == "default"
 
 
@@ -155,3 +157,11 @@ def test_a_clusters_jobs_are_told_once(world):
     world.head.kill()
     assert needs(world) == [("node_lost", [])]
     assert len(status(world)["running"]) == 1
+
+
+def test_an_error_is_found_however_much_comes_before_and_after_it(world):
+    training, ending = [f"step {n} loss=1" for n in range(200)], ["wandb: syncing"] * 100
+    lines = [*training, "Traceback (most recent call last):", "Abort: no data", *ending]
+    world.run_of(job := world.submit(f"-- {SILENT}")).fail(1, "\n".join(lines))
+    world.wait(job)
+    assert status(world)["failures"][0]["cause"] == world.show(job)["error"] == "Abort: no data"
