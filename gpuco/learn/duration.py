@@ -15,6 +15,7 @@ SCATTERED_SPREAD = 0.7  # runs that differ more than this have no typical length
 SHORTEST_S = 0.01
 LONGEST_S = 10 * 365 * 86_400.0  # a count or a progress bar can stand for "no limit"
 TIME_LIMIT_SPREAD = 0.1
+LAST_OF_AN_ESTIMATE = 0.05  # the least share of it that is still expected
 RANGE_Z = 1.28  # four values in five of a normal distribution lie within this many deviations
 _NORMAL = statistics.NormalDist()
 
@@ -124,6 +125,11 @@ class Duration:
         return self.source == "service"
 
     @property
+    def includes_contention(self) -> bool:
+        """Whether it is a time by the clock, which jobs on other cards are not assumed to stretch any further."""
+        return self.source in ("estimate", "progress", "partial_progress")
+
+    @property
     def is_reliable(self) -> bool:
         """Whether the estimate is precise enough to justify keeping cards idle."""
         return self.is_evidence and self.spread < SCATTERED_SPREAD
@@ -150,6 +156,10 @@ class Duration:
         factor = math.exp(RANGE_Z * self.spread)
         return self.median_s / factor, min(self.limit_s, max(self.seconds, self.median_s * factor))
 
+    def times(self, factor: float) -> Duration:
+        """Return the estimate, so many times as long. It is not for runs that differ widely."""
+        return replace(self, seconds=self.seconds * factor)
+
     def within(self, limit_s: float) -> Duration:
         """Return the estimate capped at the time limit `limit_s`, which may be infinite."""
         if limit_s < self.seconds:
@@ -171,6 +181,8 @@ class Duration:
         if outlasted > 0.995:  # the guess was wrong
             return Duration(max(1.0, done_s - self.seconds), 1.0, "elapsed")
         total_s = self.seconds * math.exp(spread * _NORMAL.inv_cdf((1 + outlasted) / 2))
+        if self.source == "estimate" and done_s < self.seconds:  # a user's word stands until it has been outlasted
+            total_s = max(self.seconds, done_s + LAST_OF_AN_ESTIMATE * self.seconds)
         left_s = max(total_s - done_s, SHORTEST_S)
         return Duration(left_s, min(1.5, spread * total_s / left_s), self.source)
 

@@ -286,3 +286,5 @@ class Progress:
     loss: float | None = None
     scope: Literal["job", "part"] = "job"  # a part may be one epoch, or one phase among several
     likely_totals: tuple[Count, ...] = ()  # numbers of epochs that its command or its files name
+    is_presumed: bool = False  # that the job ends at `total`, which is a setting, a round cap or an unnamed bar's
+    eta_s: Seconds | None = None  # the time left that the program itself gives for the whole job

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.learn.arguments import work_counts, work_ratio
 from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import ENDLESS, UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
+from gpuco.learn.progress import may_be_one_of_several
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.tree import requested_resources
 from gpuco.learn.usage import MIN_WORK_S
@@ -22,6 +24,7 @@ from gpuco.schedule.state.node import Node
 SHORT_MEASUREMENT_S = 30.0  # earlier runs outweigh a measurement shorter than this
 SIBLINGS_CONSULTED = 3  # the oldest, which have shown the most
 ESTIMATE_SPREAD, SIBLING_SPREAD, EARLIER_ATTEMPT_SPREAD = 0.4, 0.4, 0.2
+STALLED_FOR_S = 3600.0  # the least that a stalled job is assumed to stay
 NOTICEABLE_CHANGE = 0.1  # in the logarithm of a run time
 
 
@@ -93,21 +96,44 @@ class Estimator:
         return max(0.0, node.now - attempt.started_at - lost_s) * speed / self._stretch(attempt)
 
     def left(self, attempt: Attempt) -> Duration:
-        """Return the attempt's remaining work, in the same unit as `worked_s`."""
-        job = attempt.job
-        if job.id not in self._left:
-            worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(job)[1]
-            done_s = self._credited_s(job, whole)
-            by_progress = None if whole.is_endless else attempt.progress.left(worked_s, whole.left_after(done_s))
-            self._left[job.id] = (by_progress or whole.left_after(done_s + worked_s)).within(self._allowed_s(attempt))
-        return self._left[job.id]
+        """Return the attempt's remaining work, in the same unit as `worked_s`, unless it `includes_contention`."""
+        if attempt.job.id not in self._left:
+            self._left[attempt.job.id] = self._compute_left(attempt).within(self._allowed_s(attempt))
+        return self._left[attempt.job.id]
 
     def left_to_show(self, attempt: Attempt) -> Duration:
-        """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests."""
+        """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests.
+
+        Of runs that differ widely it gives the median, as the plan does. Their mean is for ranking.
+        """
         left = self.left(attempt)
-        if left.is_evidence or attempt.job.request.is_service:
-            return left
-        return (attempt.progress.doubtful_left(self.worked_s(attempt)) or left).within(self._allowed_s(attempt))
+        is_guess = not (left.is_evidence or attempt.job.request.is_service or attempt.is_stalled)
+        if is_guess and (doubtful := attempt.progress.doubtful_left(self.worked_s(attempt))):
+            return doubtful.times(self._stretch(attempt)).within(self._allowed_s(attempt))
+        return replace(left, seconds=left.median_s)
+
+    def _compute_left(self, attempt: Attempt) -> Duration:
+        worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(attempt.job)[1]
+        if whole.is_endless:
+            return whole
+        if attempt.is_stalled:  # neither its progress nor its estimate says when it will end
+            return Duration(max(worked_s, STALLED_FOR_S), UNKNOWN_DURATION.spread, "elapsed")
+        done_s = self._credited_s(attempt.job, whole)
+        passed_s = worked_s * self._stretch(attempt) if whole.includes_contention else worked_s
+        return self._left_by_progress(attempt, whole, done_s) or whole.left_after(done_s + passed_s)
+
+    def _left_by_progress(self, attempt: Attempt, whole: Duration, done_s: float) -> Duration | None:
+        """Return the work left at the pace that the job has shown beside its neighbours."""
+        worked_s, stretched = self.worked_s(attempt), self._stretch(attempt)
+        expected = whole.left_after(done_s).times(1 / stretched if whole.includes_contention else 1)
+        speed = min(1.0, worked_s / max(1.0, attempt.limited_s(self._node.now))) or 1.0
+        if not (left := attempt.progress.left(worked_s, expected, speed)):
+            return None
+        run_s = max(done_s + worked_s + left.seconds, attempt.progress.whole_s() or 0.0) * stretched
+        estimate_s = attempt.job.request.estimate_s
+        if estimate_s and may_be_one_of_several(run_s, estimate_s, self._node.knowledge.estimate(attempt.job).duration):
+            return None
+        return left.times(stretched)
 
     def _allowed_s(self, attempt: Attempt) -> float:
         return max(0.0, (attempt.job.request.time_limit_s or math.inf) - attempt.limited_s(self._node.now))
@@ -121,7 +147,7 @@ class Estimator:
             past = self._node.knowledge.users.run_times(user)
             running = (
                 a
-                for a in self._node.running.values()
+                for a in self._working()
                 if a.gpus and user in (None, a.job.kind.user) and not a.job.request.is_service
             )
             run_times = past.with_unfinished(map(self._lasted_s, running))
@@ -137,14 +163,14 @@ class Estimator:
     def sibling_evidence(self) -> dict[Kind, list[object]]:
         """Summarise what the running jobs show about their kinds, coarsely enough that it seldom changes."""
         evidence: dict[Kind, list[object]] = {}
-        for attempt in self._node.running.values():
+        for attempt in self._working():
             known, facts = self._node.knowledge.estimate(attempt.job), evidence.setdefault(attempt.job.kind, [])
             if known.verdict.job_class == "unknown":
                 seen = self.behaviour(attempt)
                 facts.append((attempt.job.id, seen.verdict.job_class, round(seen.utilization or 0.0, 1)))
             if known.duration.source != "history" or known.duration.run_times:
                 worked_s = self.worked_s(attempt)
-                left = attempt.progress.left(worked_s)
+                left = self._left_as_sibling(attempt)
                 facts.append(
                     (attempt.job.id, bool(left), coarse(max(60.0, worked_s + (left.seconds if left else 0.0))))
                 )
@@ -184,11 +210,15 @@ class Estimator:
         guess, counts = self._guess(job), work_counts(job.arguments)
         for sibling in itertools.islice(self._siblings(job), SIBLINGS_CONSULTED):
             worked_s, ratio = self.worked_s(sibling), work_ratio(counts, work_counts(sibling.job.arguments))
-            if left := sibling.progress.left(worked_s):
-                return Duration((worked_s + left.seconds) * ratio, SIBLING_SPREAD, "sibling")
+            if left := self._left_as_sibling(sibling):
+                return Duration((worked_s + left.seconds) * ratio, max(SIBLING_SPREAD, left.spread), "sibling")
             if 2 * worked_s * ratio > guess.seconds:
                 guess = Duration(2 * worked_s * ratio, 1.0, "elapsed")
         return guess
+
+    def _left_as_sibling(self, attempt: Attempt) -> Duration | None:
+        """Return what the attempt's output alone says. Its other estimates may rest on the job that asks."""
+        return attempt.progress.left(self.worked_s(attempt), UNKNOWN_DURATION)
 
     def _guess(self, job: Job) -> Duration:
         """Guess the run time of a kind that has never run, from its user's jobs, or for a new user from everyone's."""
@@ -206,8 +236,12 @@ class Estimator:
                 return self._as_measured(replace(estimate, verdict=verdict), sibling)
         return estimate
 
+    def _working(self) -> Iterator[Attempt]:
+        """Return the attempts that say something of other jobs. A stalled one does not."""
+        return (attempt for attempt in self._node.running.values() if not attempt.is_stalled)
+
     def _siblings(self, job: Job) -> list[Attempt]:
-        of_its_kind = (a for a in self._node.running.values() if a.job.kind == job.kind and a.job.id != job.id)
+        of_its_kind = (a for a in self._working() if a.job.kind == job.kind and a.job.id != job.id)
         return [a for a in of_its_kind if a.job.request.is_service == job.request.is_service]
 
     def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:

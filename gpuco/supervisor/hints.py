@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from gpuco.supervisor.named_counts import NamedCounts
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.client.programs.files import Files
@@ -21,10 +23,17 @@ LikelyTotals = dict[str, list[int]]  # by what they count
 
 
 def likely_totals(words: list[str], text: str, environment: dict[str, str]) -> LikelyTotals:
-    """Return the numbers of epochs that the command sets, or else its environment, or else the text of its files."""
+    """Return the numbers of epochs that the command sets, or else its environment, or else the text of its files.
+
+    What the command itself sets is also given by its unit, as "command epochs" or "command steps". That is surer than
+    a file's number, which may be a default.
+    """
     variables = " ".join(f"{name}={value}" for name, value in environment.items() if "EPOCHS" in name.upper())
     found = _EPOCHS.findall(" ".join(words)) or _EPOCHS.findall(variables) or _EPOCHS.findall(text)
-    return {"epochs": sorted(set(map(int, found)))[-MAX_HINTS:]}
+    named = NamedCounts()
+    named.read(" ".join(words).lower())
+    by_command = {f"command {unit}": totals for unit, totals in named.settings().items()}
+    return {"epochs": sorted(set(map(int, found)))[-MAX_HINTS:]} | by_command
 
 
 def without_conflicts(environment: dict[str, str], words: list[str], text: str) -> dict[str, str]:

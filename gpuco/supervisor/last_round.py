@@ -11,12 +11,12 @@ MAX_INNER_COUNTS = 50
 
 _RESULT = re.compile(r"(?i)loss|acc|\d\.\d|\b(?:done|finished|complete|completed|took)\b")
 _NO_RESULT = re.compile(r"(?i)(?:lr|learning.rate|best\w*(?:[ _]\w+){0,2}?|eta)\W{0,3}[\d.e:+-]+")
-_METRIC = re.compile(r"(?i)(?:loss|acc)\w*\W{0,4}\d")
+_METRIC = re.compile(r"(?:loss|acc)\w*\W{0,4}\d")
 _CUTS_IN = r"start|begin|interrupt|pre-?empt|stopp|abort"
 _MENTION_BEFORE = re.compile(rf"(?i)\b(?:{_CUTS_IN}|resum|restor|load(?:ed|ing)|sav(?:e|ed|ing)\b|checkpoint |signal)")
 _MENTION_AFTER = re.compile(rf"(?i)\b(?:{_CUTS_IN})")
 _ONE_OF_SEVERAL = re.compile(
-    r"(?i)\b(?P<what>fold|seed|trial|run|stage|phase|round|task|experiment|config|model|dataset|split|repeat|cycle)"
+    r"\b(?P<what>fold|seed|trial|run|stage|phase|round|task|experiment|config|model|dataset|split|repeat|cycle)"
     r"\W{0,3}(?P<number>\d{1,9})(?:\]?\s*(?:/|of)\s*(?P<total>\d{1,9})(?![\d/]))?"
 )
 
@@ -58,10 +58,10 @@ class LastRound:
         self._inner: dict[float, InnerCount] = {}
         self._is_last_by_name: dict[str, bool] = {}  # of folds, stages and the like
 
-    def read(self, line: str) -> None:
-        """Take any line, for signs that the count covers only one of several runs."""
-        for found in _ONE_OF_SEVERAL.finditer(line):
-            if (name := found["what"].lower()) == "fold" or found["total"]:
+    def read(self, lowered: str) -> None:
+        """Take any line in lower case, for signs that the count covers only one of several runs."""
+        for found in _ONE_OF_SEVERAL.finditer(lowered):
+            if (name := found["what"]) == "fold" or found["total"]:
                 self._is_last_by_name[name] = int(found["number"]) == int(found["total"] or -1)
 
     def begin_round(self) -> None:
@@ -79,8 +79,8 @@ class LastRound:
             self._marks.named_results += 1
             self.sum_up()
 
-    def read_uncounted(self, line: str) -> None:
-        if _METRIC.search(line):
+    def read_uncounted(self, lowered: str) -> None:
+        if _METRIC.search(lowered):
             self._marks.other_results += 1
             self.sum_up()
 

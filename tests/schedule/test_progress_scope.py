@@ -61,3 +61,64 @@ def test_a_multi_gpu_job_checkpoints_only_for_a_higher_priority():
     assert not rig.told("save")
     rig.submit("urgent", priority=1)
     assert rig.told("save") == [1]
+
+
+def six_jobs(**request):
+    """A rig whose first job has worked for 300 s, beside five that are assumed to slow it."""
+    rig = Rig(cards=6)
+    for index in range(6):
+        job_id = rig.submit(f"script{index}", **(request if index == 0 else {"estimate_s": HOUR_S}))
+        rig.work(rig.cards_of(job_id)[0], job_id, utilization_pct=60)
+    for done in range(1, 31):
+        rig.tick(10)
+        yield rig, done
+
+
+@pytest.mark.parametrize(
+    ("request_", "progress", "source"),
+    [
+        ({"estimate_s": 400}, {"total": 32, "scope": "part", "is_presumed": True}, "estimate"),
+        ({}, {"total": 40}, "progress"),
+        ({}, {"total": 40, "scope": "part"}, "partial_progress"),
+    ],
+)
+def test_an_assumed_contention_changes_neither_an_estimate_nor_a_measured_pace(request_, progress, source):
+    for rig, done in six_jobs(**request_):
+        rig.send(events.Progressed(1, Progress(done, **progress)))
+    estimator, attempt = rig.core.estimator, rig.node.running[1]
+    assert estimator.worked_s(attempt) < 250, "it is assumed to be slowed"
+    shown = estimator.left_to_show(attempt)
+    assert (shown.source, shown.seconds) == (source, pytest.approx(100, rel=0.05))
+    if shown.is_evidence:
+        assert rig.core.plan.slots[1].end_at - rig.now == pytest.approx(100, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("estimate_s", "earlier_s", "source"),
+    [(200, None, "progress"), (500, None, "estimate"), (500, 100, "progress"), (5000, None, "progress")],
+)
+def test_a_count_may_be_the_first_of_several_that_fill_the_estimate(estimate_s, earlier_s, source):
+    rig = Rig()
+    if earlier_s:
+        rig.teach("new", run_s=earlier_s)
+    assert report(rig, rig.submit(estimate_s=estimate_s), 1, 2, 3, total=10)[0].source == source
+
+
+def test_a_resumed_run_is_not_taken_for_one_of_several():
+    rig = Rig()
+    assert report(rig, rig.submit(estimate_s=500), 41, 42, 43, total=50)[0].seconds == pytest.approx(70)
+
+
+@pytest.mark.parametrize(("limit_s", "left_s", "source"), [(None, HOUR_S, "elapsed"), (1000, 970, "limit")])
+def test_a_stalled_job_is_of_unknown_length_and_says_nothing_of_its_siblings(limit_s, left_s, source):
+    rig = Rig()
+    stalled, waiting = rig.submit("train", estimate_s=100, time_limit_s=limit_s), rig.submit("train")
+    assert report(rig, stalled, 1, 2, 3, total=10)[0].source == "progress"
+    assert rig.expect(waiting).duration.source == "sibling"
+    attempt, estimator = rig.node.running[stalled], rig.core.estimator
+    attempt.meter.watch.warned_of = ("stalled",)
+    estimator.invalidate_cache()
+    assert [(left.seconds, left.source) for left in (estimator.left(attempt), estimator.left_to_show(attempt))] == 2 * [
+        (left_s, source)
+    ]
+    assert (rig.expect(waiting).duration.source, estimator.sibling_evidence()) == ("default", {})

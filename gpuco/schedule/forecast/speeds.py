@@ -26,7 +26,9 @@ def speeds_among_others(snapshot: Snapshot) -> dict[int, float]:
     slowdowns = snapshot.node.knowledge.slowdowns
     contention = Contention(snapshot, slowdowns.contention)
     speeds = {
-        job_id: contention.speed(each.needs.demand.pressure, each.gpus[0]) if each.gpus else 1.0
+        job_id: contention.speed(each.needs.demand.pressure, each.gpus[0])
+        if each.gpus and not each.left.includes_contention
+        else 1.0
         for job_id, each in snapshot.running.items()
         if each.state.paused_for not in snapshot.running and not each.state.is_suspended
     }
