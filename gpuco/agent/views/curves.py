@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from gpuco.model.curve import JobsCurves, Point, joined, parse_curve
 from gpuco.queue.store import Store
+from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.supervision.follower import Follower
+
+_HAS_ONE_ATTEMPT = "+state NOT IN ('queued', 'held') AND (SELECT max(number) FROM attempts WHERE job_id = id) = 1"
 
 
 def node_curves(
@@ -18,8 +21,12 @@ def node_curves(
     for job_id in followers.keys() & job_ids:
         if live := followers[job_id].facts.get("curves"):
             texts[job_id, followers[job_id].attempt.number] = {n: t for n, t in live.items() if n in names or not names}
-    found: JobsCurves = {}
-    for record in store.jobs.get_all(job_ids):
+    # Most jobs have had one attempt, and reading their records would take longer than all the rest.
+    simple = set(store.jobs.ids_where(f"id IN {LISTED} AND {_HAS_ONE_ATTEMPT}", listed(job_ids)))
+    found: JobsCurves = {
+        job_id: {name: parse_curve(text) for name, text in texts.get((job_id, 1), {}).items()} for job_id in simple
+    }
+    for record in store.jobs.get_all([job_id for job_id in job_ids if job_id not in simple]):
         parts: dict[str, list[tuple[float, list[Point]]]] = {}
         before_s = 0.0
         for attempt in record.attempts_of_this_run:

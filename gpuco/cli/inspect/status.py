@@ -1,8 +1,7 @@
 """Tell what has happened to your jobs since you last looked, on one screen.
 
 It lists what needs you, failures by cause, each sweep's best run, what runs and when it ends, and the GPU hours that
-were wasted. Only a plain `gpuco status` on a terminal counts as a look, and one within ten minutes of the last covers
-the same period. Before the first, the period is 24 hours.
+were wasted. With --json or --since it does not count as a look. Before your first look, the period is 24 hours.
 """
 
 from __future__ import annotations
@@ -38,7 +37,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    query: dict[str, object] = {"is_look": output.is_terminal() and not options.json}
+    query: dict[str, object] = {"is_look": not options.json}
     if options.since is not None:
         from gpuco.cli.inspect.period import period_arguments
 

@@ -193,7 +193,7 @@ class Handovers:
                     )
                     stored = attempt.handover.view and json.loads(attempt.handover.view)
                     results.tell_of_troubles(
-                        self._coordinator, job_id, stored["warnings"] if stored else [], view["warnings"]
+                        self._coordinator, job_id, stored.get("warnings", []) if stored else [], view["warnings"]
                     )
 
     def _end(

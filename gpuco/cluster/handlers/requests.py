@@ -145,10 +145,11 @@ async def show(caller: Caller, job: str) -> JobView:
     record, views = caller.record(job), caller.views
     view = views.of(record)
     view = views.with_exact_command(record, view) if record.command.masked else view
-    if view["state"] == "failed" and view["remote_id"]:
+    if (view["state"] == "failed" or view["warnings"]) and view["remote_id"]:
         with contextlib.suppress(GpucoError):
             there = await _node_of(caller, view).ask(requests.SHOW, job=str(view["remote_id"]))
             view["last_lines"], view["error"] = there["last_lines"], there["error"]
+            view["stacks"] = there["stacks"]
     return view
 
 

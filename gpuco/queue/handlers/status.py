@@ -17,7 +17,6 @@ from gpuco.queue.views.job import JobViews
 from gpuco.queue.views.overview import OverviewBuilder
 from gpuco.queue.views.runs import RunViews
 
-SAME_LOOK_S = 600.0  # real time: a look this soon after the last covers the same period
 OVERVIEW_ROWS = 30
 
 
@@ -61,8 +60,6 @@ def _period(caller: Caller, query: StatusQuery) -> Period:
     last: Period | None = caller.queue.store.get_value(_last_look_key(caller))
     if not last or last["now"] > now:  # the clock has been set back
         return {"now": now, "since_at": now - DAY_S, "start": "default"}
-    if now - last["now"] < SAME_LOOK_S * caller.queue.clock.speed:
-        return last | {"now": now}
     return {"now": now, "since_at": last["now"], "start": "last_look"}
 
 

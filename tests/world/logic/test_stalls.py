@@ -159,7 +159,7 @@ def test_the_head_of_a_cluster_tells_of_a_stall_once(world):
     world.head.start()
     world.run_for(30)
     view = world.show(job)
-    assert (told(world), codes(view)) == ([("stalled", "running")], ["stalled"])
+    assert (told(world), codes(view), bool(view["stacks"])) == ([("stalled", "running")], ["stalled"], True)
 
 
 def test_a_job_across_nodes_stalls_only_when_all_its_workers_have(world):

@@ -2,8 +2,6 @@
 
 import pytest
 
-from gpuco.cli import output
-
 SILENT, HOUR_S = "train work=inf prints=0 setup=0", 3600
 
 
@@ -91,24 +89,17 @@ def test_a_run_that_was_stopped_early_is_no_failure_and_enters_no_mean(world):
     assert world.gpuco("results g1").out.splitlines()[-1].split()[:4] == ["7", "7", "stopped", "early"]
 
 
-def test_only_a_look_on_a_terminal_ends_the_period_and_not_at_once(world, monkeypatch):
+def test_only_a_plain_status_ends_the_period(world):
     def look(options=""):
-        with monkeypatch.context() as patch:
-            patch.setattr(output, "is_terminal", lambda: True)
-            return world.gpuco(f"status {options}").out
+        return world.gpuco(f"status {options}").out
 
-    world.look_every_s = HOUR_S
     failed(world, "KeyError: 'first'")
-    assert "'first'" in world.gpuco("status").out + look("--json") + look("--since 1h")
-    world.run_for(700)
-    assert status(world)["since"] == "default"
-    assert "'first'" in look()
-    assert "'first'" in look()
+    assert all("'first'" in look(options) for options in ("--json", "--since 1h", ""))
+    world.run_for(1)
     failed(world, "KeyError: 'second'")
     world.restart_agent()
-    world.run_for(700)
-    for screen in (look(), look(), world.gpuco("status").out):
-        assert ("'first'" in screen, "'second'" in screen, "your last look" in screen) == (False, True, True)
+    screen = look()
+    assert ("'first'" in screen, "'second'" in screen, "your last look" in screen) == (False, True, True)
     assert "'first'" in look("--since 1d")
     assert "in the future" in world.gpuco("status --since 2999-01-01", status=2).err
     assert "--until" not in world.gpuco("status --since yesterday", status=2).err
