@@ -118,7 +118,7 @@ OPTIONS = {
     "--max-running": Option(0.4, _in_sweep(lambda d: None if d.has("--array") else d.dice.pick(1, 2))),
     "--skip-done": Option(0.04, _flag),
     "--keep-going": Option(0.3, _in_sweep(_flag)),
-    "--stop-early": Option(0.0, _in_sweep(_one_of("loss:min"))),
+    "--stop-early": Option(0.3, _in_sweep(_one_of("loss:min"))),
     "--dry-run": Option(0.02, _flag),
     "--shell": Option(0.1, lambda d: None if d.has("--commands") else True),
     "--snapshot": Option(0.08, _flag),
@@ -129,7 +129,7 @@ OPTIONS = {
     "--service": Option(0.04, _with_program(_flag, work="inf", load="idle")),
     "--requeue-at-limit": Option(0.12, _requeue_at_limit),
     "--notify": Option(0.08, _one_of("tell-me")),
-    "--stop-if": Option(0.0, _one_of("stalled", "not_finite", "stalled,not_finite")),
+    "--stop-if": Option(0.1, _one_of("stalled", "not_finite", "stalled,not_finite")),
     "--progress": Option(0.04, _one_of(r"Epoch (\d+)/(\d+)")),
     "--until-loss": Option(0.04, _one_of(0.05)),
     "--preemptible": Option(0.2, lambda d: d.for_long()),
@@ -155,6 +155,8 @@ BEHAVIOURS = {  # of the program, each with its share and its values
     "catches": (0.1, (1,)),
     "ignores": (0.2, ("TERM",)),
     "prints": (0.3, (0,)),
+    "hangs": (0.06, ("idle", "spinning", "traceback")),
+    "diverges": (0.06, (1,)),
     "children": (0.15, (1, 2)),
     "driver": (0.2, ("is-missing", "refuses", "ruins", "cannot-restore", "managed-memory", "hangs-in-restore")),
     "move": (0.5, (0.5, 6)),
@@ -172,6 +174,8 @@ class Draft:
         for key, (share, values) in BEHAVIOURS.items():
             if dice.chance(share * dice.taste(key)):
                 self.program[key] = dice.pick(*values)
+        if "detaches" in self.program:  # an idle process that a script has left behind is ended as a leftover
+            self.program.pop("hangs", None)
 
     @property
     def command(self):
