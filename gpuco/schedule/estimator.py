@@ -102,15 +102,12 @@ class Estimator:
         return self._left[attempt.job.id]
 
     def left_to_show(self, attempt: Attempt) -> Duration:
-        """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests.
-
-        Of runs that differ widely it gives the median, as the plan does. Their mean is for ranking.
-        """
+        """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests."""
         left = self.left(attempt)
         is_guess = not (left.is_evidence or attempt.job.request.is_service or attempt.is_stalled)
         if is_guess and (doubtful := attempt.progress.doubtful_left(self.worked_s(attempt))):
             return doubtful.times(self._stretch(attempt)).within(self._allowed_s(attempt))
-        return replace(left, seconds=left.median_s)
+        return left
 
     def _compute_left(self, attempt: Attempt) -> Duration:
         worked_s, whole = self.worked_s(attempt), self._estimate_and_whole_run(attempt.job)[1]

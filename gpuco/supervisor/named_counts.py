@@ -26,14 +26,19 @@ _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz_-"
 class NamedNumber:
     def __init__(self, unit: str, value: int, may_be_setting: bool) -> None:
         self.unit, self.value, self.may_be_setting = unit, value, may_be_setting
-        self.has_risen = self.has_fallen = False
+        self.rises, self.has_fallen = 0, False
 
     def update(self, value: int) -> None:
         """Take its next value. Ranks that print a little behind each other do not make it fall."""
-        self.has_risen |= value > self.value
+        self.rises += value > self.value
         if 2 * value < self.value:
             self.has_fallen, self.value = True, value
         self.value = max(self.value, value)
+
+    @property
+    def has_risen(self) -> bool:
+        """Whether it rises as a count does. Two sections of a config may each have an `epochs`."""
+        return self.rises >= (2 if self.may_be_setting else 1)
 
 
 class NamedCounts:
@@ -62,7 +67,7 @@ class NamedCounts:
         """Return the values that have stayed, by their unit."""
         found: dict[str, list[int]] = {}
         for each in self._numbers.values():
-            if each.may_be_setting and not (each.has_risen or each.has_fallen) and 0 < each.value <= LARGEST:
+            if each.may_be_setting and not (each.rises or each.has_fallen) and 0 < each.value <= LARGEST:
                 found.setdefault(each.unit, []).append(each.value)
         return found
 
