@@ -206,6 +206,11 @@ class Agent(QueueService):
     def grants(self, request: Request, choice: CardChoice) -> bool:
         return requests.grants(self.node, request, choice, self.scopes.hide_cards(request, self.node.config.jobs))
 
+    def with_picked_cards(self, request: Request) -> Request:
+        if request.on or not request.card_choices:
+            return request
+        return requests.with_picked_cards(self.node, request, self.scopes.hide_cards(request, self.node.config.jobs))
+
     def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
         yield from requests.check_command(self.node, argv, request)
         if request.attached and self.node.config.jobs.enforce:

@@ -41,6 +41,7 @@ class Background:
         self._untraced_at_s = -math.inf  # the same, for use that may be any of theirs
         self._looks: list[tuple[float, dict[int, Use]]] = []  # back to the first that is `_idle_s` old
         self._workers: set[int] = set()
+        self._trainers: set[int] = set()  # they have worked on a card on their own, after the main process
         self._old: set[int] = set()  # they had run beside the main process for a while
         self._fresh: set[int] = set()  # the others that it left, and had not killed
         self._blameless: set[int] = set()
@@ -126,7 +127,11 @@ class Background:
         if has_agent and any(pid not in self._on_card_at_s for pid in self._card_pids):
             self._untraced_at_s = at_s
         lately = {pid for pid, used_at_s in self._on_card_at_s.items() if at_s - used_at_s < self._idle_s}
-        return {root for root, tree in trees.items() if any(each.pid in lately for each in tree)}
+        # Such a process is the job's own work. If it then goes idle it has hung, and to end it would report a success.
+        is_late = at_s > self._began_at_s + self._idle_s
+        self._trainers |= {pid for pid in self._card_pids if has_agent and (is_late or pid not in self._old)}
+        self._trainers &= self.commands.keys() if self.is_measured else set()
+        return {root for root, tree in trees.items() if any(each.pid in lately | self._trainers for each in tree)}
 
     def _busy_since(self, then_s: float, before: dict[int, Use]) -> set[int]:
         at_s, uses = self._looks[-1]

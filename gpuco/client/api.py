@@ -17,6 +17,7 @@ from gpuco.client.expansion import add_sweep
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.resource_request import is_for_cluster
 from gpuco.client.routing import routes
+from gpuco.client.selectors import split_off_selectors
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.renewal import call_with_current_code
 from gpuco.client.submission import Submission, shell_command
@@ -131,10 +132,11 @@ class Client:
 
     def _routes(self, jobs: References) -> list[tuple[Home, list[str]]]:
         """Sort references by queue. Unlike on the command line, @ and names are always of this client's own."""
-        references = as_references(jobs)
+        references, selectors = split_off_selectors(as_references(jobs))
         elsewhere = [word for word in references if re.fullmatch(r"(c|[\w.-]+:)g?\d+([-.]+c?\d+)?", word)]
         own = [word for word in references if word not in elsewhere] if elsewhere else references
-        return [(self._home, own)] * bool(own or not elsewhere) + (routes(self._node, elsewhere) if elsewhere else [])
+        places = [(self._home, own)] * bool(own or not elsewhere) + (routes(self._node, elsewhere) if elsewhere else [])
+        return [(home, words + selectors) for home, words in places]
 
     def _change(self, request: Request[list[Change]], jobs: References, **arguments: Any) -> None:
         for home, references in self._routes(jobs):
@@ -142,7 +144,7 @@ class Client:
 
     def _find(self, job: Reference) -> tuple[Home, JobView]:
         home, references = self._routes(job)[0]
-        return home, call(home, requests.SHOW, job=references[0])
+        return home, call(home, requests.SHOW, job=" ".join(references))
 
     def _events(self, after: int, timeout: float | None) -> Iterator[Event]:
         while True:

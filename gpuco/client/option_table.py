@@ -94,7 +94,7 @@ SECTIONS = {
         Option("--keep-going", FLAG, "do not hold the rest if the first few fail at once", "Batch.keep_going",
                NOT_FOR_WORKERS),
         Option("--stop-early", METRIC_GOAL, "stop the runs that are hopeless by this metric; or METRIC:max",
-               "Request.stop_early", (*NOT_FOR_WORKERS, "edit"), editable_while_running=True,
+               "Request.stop_early", (*SUBMIT, "client", "step", "edit"), editable_while_running=True,
                details="See [Stopping early](../watching.md#stopping-early)."),
         Option("--dry-run", FLAG, "print the commands, and submit nothing", None, ("submit",)),
     ),

@@ -99,6 +99,10 @@ class QueueService(ABC):
         """Whether the job is sure to have the cards that its command picks by itself."""
         return request.gpus >= max(self.cards_by_node().values(), default=1)
 
+    def with_picked_cards(self, request: Request) -> Request:
+        """Keep a job whose command picks cards by itself off any that are added later."""
+        return request
+
     def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
         """Raise an error for a command that cannot be run well. Return any notices about it."""
         return ()

@@ -73,6 +73,13 @@ def grants(node: Node, request: Request, choice: CardChoice, hides_cards: bool) 
     return bool(certain) and certain.issuperset(picked)
 
 
+def with_picked_cards(node: Node, request: Request, hides_cards: bool) -> Request:
+    """Name the cards of a job that may pick its own only because it asks for all that there are now."""
+    offered = tuple(uuid for uuid, card in node.cards.items() if availability.is_offered(node, card))
+    picks = any(choice.cards and (choice.in_container or not hides_cards) for choice in request.card_choices)
+    return replace(request, on=offered) if picks and request.gpus == len(offered) else request
+
+
 def check_command(node: Node, argv: Sequence[str], request: Request) -> Iterator[str]:
     """Yield what to tell the user of a command."""
     run = ContainerRun.parse(argv)

@@ -8,7 +8,7 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
-from gpuco.client.routing import route
+from gpuco.client.selectors import route_with_selectors
 from gpuco.common.paths import Home
 from gpuco.display.job import job_facts
 from gpuco.protocol import requests
@@ -37,7 +37,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home, reference = route(Home(), options.job)
+    home, reference = route_with_selectors(Home(), options.job)
     job = call(home, requests.SHOW, job=reference)
     if options.json:
         output.print_json(job)

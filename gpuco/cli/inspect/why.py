@@ -7,7 +7,7 @@ import argparse
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
-from gpuco.client.routing import route
+from gpuco.client.selectors import route_with_selectors
 from gpuco.common.paths import Home
 from gpuco.display.story import dated_lines, why_lines
 from gpuco.protocol import requests
@@ -21,13 +21,13 @@ LATEST = 40
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("job", metavar="ID", nargs="?", help="a job's id, or @ for your last job")
+    parser.add_job(otherwise="without one, the latest decisions")
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> None:
     if options.job:
-        home, reference = route(Home(), options.job)
+        home, reference = route_with_selectors(Home(), options.job)
         answer = call(home, requests.WHY, job=reference)
         output.print_json(answer) if options.json else output.say(*why_lines(answer))
     elif options.json:

@@ -14,7 +14,7 @@ from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
 from gpuco.client.reconnect import wait_for_jobs
-from gpuco.client.routing import routes
+from gpuco.client.selectors import routes_with_selectors
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
@@ -44,7 +44,7 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> int:
     everything: list[JobView] = []
     status = 0
-    for home, references in routes(Home(), chosen_jobs(options), options.cluster):
+    for home, references in routes_with_selectors(Home(), chosen_jobs(options), options.cluster):
         jobs = await_jobs(home, references, all_of_them=options.json)
         unsuccessful = [job for job in jobs if not has_succeeded(job)]
         everything, status = everything + jobs, status | bool(unsuccessful)

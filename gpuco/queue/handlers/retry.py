@@ -37,7 +37,12 @@ def retry(
     again = store.jobs.for_the_core(chosen.that_were(*states))
     if len(chosen.before) == 1 and any(job.request.attached for job in again):
         raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
-    again = [job for job in again if not job.request.attached]
+    stopped_early = set(chosen.where("+state = 'cancelled' AND +reason_code = 'stopped_early'"))
+    # They are no failures, so they run again only if they are all that was named.
+    left_alone = stopped_early if all_mine or len(stopped_early) < len(chosen.before) else set()
+    if "done" not in states:
+        chosen.before = {job_id: was for job_id, was in chosen.before.items() if job_id not in left_alone}
+    again = [job for job in again if not job.request.attached and job.id in chosen.before]
     if renewals is not None:  # one that has ended since the client asked would run its old code
         late = set(_with_own_snapshots(caller, [job.id for job in again])) - renewed_ids(renewals)
         again = [job for job in again if job.id not in late]
@@ -51,6 +56,8 @@ def retry(
             afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
             if is_bound and job.request.time_set_by == "admin":  # the extension was for that run
                 afresh = replace(afresh, request=replace(job.request, time_set_by="user"))
+            if job.id in stopped_early - left_alone:  # or it would be stopped again
+                afresh = replace(afresh, request=replace(afresh.request, stop_early=None))
             if afresh != job:
                 store.jobs.update(afresh)
         coming_back = _brought_back_by(store, job_ids + chosen.where("+mark = 'code'"))

@@ -195,6 +195,8 @@ def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOpti
             raise InputError(f"{option.flag} is too long. Shorten it, or put it in a script.")
     if resources.max_running and not (options.is_sweep or options.group):
         raise InputError("--max-running limits a sweep or a group. Add --group NAME, or drop it.")
+    if resources.stop_early and not (options.is_sweep or options.group or options.origin):
+        raise InputError("--stop-early compares the runs of a sweep or a group. Add --group NAME, or drop it.")
 
 
 def _output_path(pattern: str, name: str, parameters: dict[str, str]) -> str:
@@ -265,7 +267,7 @@ def _new_jobs(
             name,
             kind,
             now,
-            with_findings(request, each.findings),
+            caller.queue.with_picked_cards(with_findings(request, each.findings)),
             arguments,
             fingerprint_of(each.files),
             each.inputs,

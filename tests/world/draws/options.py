@@ -79,6 +79,12 @@ def _unset(draft):
     return ",".join(flag[2:] for flag in flags) if draft.has("--like") else None
 
 
+def _stop_early(draft):
+    if draft.has("--param"):  # enough runs for one to be hopeless
+        draft.options["--param"], draft.program["work"] = "seed=1..7", 10
+    return "loss:min"
+
+
 def _mps(draft):
     draft.options["--gpus"] = 0.5
     return True
@@ -118,7 +124,7 @@ OPTIONS = {
     "--max-running": Option(0.4, _in_sweep(lambda d: None if d.has("--array") else d.dice.pick(1, 2))),
     "--skip-done": Option(0.04, _flag),
     "--keep-going": Option(0.3, _in_sweep(_flag)),
-    "--stop-early": Option(0.3, _in_sweep(_one_of("loss:min"))),
+    "--stop-early": Option(0.3, _in_sweep(_stop_early)),
     "--dry-run": Option(0.02, _flag),
     "--shell": Option(0.1, lambda d: None if d.has("--commands") else True),
     "--snapshot": Option(0.08, _flag),
@@ -174,7 +180,8 @@ class Draft:
         for key, (share, values) in BEHAVIOURS.items():
             if dice.chance(share * dice.taste(key)):
                 self.program[key] = dice.pick(*values)
-        if "detaches" in self.program:  # an idle process that a script has left behind is ended as a leftover
+        # A process that a script has left, and that hangs before it was seen on a card, cannot be told from a monitor.
+        if "detaches" in self.program and (self.program.get("load") == "idle" or self.program["work"] < 30):
             self.program.pop("hangs", None)
 
     @property

@@ -83,3 +83,8 @@ def test_a_pause_is_no_idleness(world):
     world.submit("--vram 3G --estimate 100s -- tune work=100")
     world.wait(job, "paused")
     assert (world.wait(job)["state"], run.has_finished) == ("done", True)
+
+
+def test_work_in_the_background_that_hangs_is_no_success(world):
+    view = world.wait(world.submit("--stop-if stalled -- train work=20 detaches=cpu hangs=idle hang=inf"))
+    assert (view["state"], view["reason_code"]) == ("failed", "stalled_ended")

@@ -29,6 +29,10 @@ def test_hopeless_runs_save_and_stop_and_are_no_failure(world, where, group, nod
         "6 done, 2 stopped early",
     )
     assert world.gpuco(f"{sweep} --skip-done -- train work=40 saves=USR1 seed={{seed}}").ids == []
+    world.gpuco(f"retry {group}", status=None)
+    assert world.state(ids[5]) == "cancelled"
+    world.gpuco(f"retry {ids[5]}")
+    assert world.wait(ids[5])["state"] == "done"
 
 
 def test_a_metric_that_no_run_prints_stops_nothing_and_is_named(world):
@@ -39,4 +43,5 @@ def test_a_metric_that_no_run_prints_stops_nothing_and_is_named(world):
 
 def test_it_is_refused_where_it_cannot_work(world):
     assert "val_loss:min" in world.gpuco("submit --param a=1,2 --stop-early val_loss -- train", status=2).err
+    assert "--group" in world.gpuco("submit --stop-early val_loss:min -- train", status=2).err
     assert "--service" in world.gpuco("submit --service --stop-if stalled -- serve", status=2).err

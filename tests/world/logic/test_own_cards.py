@@ -77,3 +77,11 @@ def test_a_container_that_an_earlier_release_stored_is_still_one(tmp_path):
     marks = database.execute("SELECT json_extract(job, '$.request.in_container') FROM jobs ORDER BY id").fetchall()
     database.close()
     assert marks == [(1,), (1,), (None,)]
+
+
+def test_a_job_that_picks_the_only_card_does_not_start_on_one_that_is_added_later(world):
+    world.start("[gpus]\nexclude = [1]", cards=2)
+    world.submit("--exclusive -- tune work=60")
+    job = world.submit("-- env CUDA_VISIBLE_DEVICES=0 train work=5")
+    world.reload("")
+    assert world.wait(job)["gpus"] == [0]

@@ -2,6 +2,8 @@
 
 import pytest
 
+import gpuco
+
 SWEEP = "--param lr=0.1,0.001 --param seed=1..3 -- train work=1 {lr} {seed}"
 
 
@@ -103,3 +105,9 @@ def test_they_go_to_the_queue_that_has_the_jobs(world):
     assert listed(world, "ws1:g1 seed=3") == ["ws1:3", "ws1:6"]
     assert [change["id"] for change in world.gpuco("cancel --json @ lr=0.001 seed=2,3").json] == ["c5", "c6"]
     assert "Job c5" in world.gpuco("logs cg1 lr=0.001 seed=2").err
+    assert [world.gpuco(f"{verb} --json cg1 lr=0.1 seed=2").json["id"] for verb in ("show", "why")] == ["c2", "c2"]
+    waited = world.gpuco("wait --json cg1 lr=0.001 seed=2,3", status=1).json
+    assert [job["id"] for job in waited] == ["c5", "c6"]
+    with world.logged_in("ada"):
+        assert [job.id for job in gpuco.Client().wait(["cg1", "lr=0.001", "seed=2,3"])] == ["c5", "c6"]
+        assert gpuco.Client().show("cg1 lr=0.1 seed=3").id == "c3"

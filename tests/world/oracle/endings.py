@@ -197,4 +197,5 @@ def is_in_a_reservations_way(told, run, at):
 def has_been_idle(told, run, at):
     rules_s = [config.get("idle", {}).get("end_after_s", math.inf) for _, config in run.machine.configs]
     interval_s = max(config.get("sample_interval_s", 1.0) for _, config in run.machine.configs)
-    return bool(run.cards) and run.longest_idle_s + 2 * interval_s >= min(rules_s)
+    left_over_s = sum(at - ended_at for ended_at, state in run.states if state == "ended" and ended_at < at)
+    return bool(run.cards) and run.longest_idle_s + left_over_s + 2 * interval_s >= min(rules_s)

@@ -83,10 +83,15 @@ def _implied(told, job, flag, values):
         return maxima_s + [table["default_time_s"] for table in tables if "default_time_s" in table and None in values]
     is_open = {
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
-        "--on": not job.machine or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
+        "--on": not job.machine or _picks_cards(job) or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
         "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job)) or "docker" in job.submission.words,
         "--preemptible": "--checkpoint" in given,
         "--max-running": "--group" in given or told.was_typed("edit", "--max-running"),
     }
     is_narrowed = flag in ("--gpus", "--on") and "CUDA_VISIBLE_DEVICES" in job.submission.err  # it says so
     return [ANY] if is_open.get(flag) or is_narrowed else []
+
+
+def _picks_cards(job):
+    """Whether its command picks cards by itself. It is then kept to those that there were."""
+    return any(word in ("CUDA_VISIBLE_DEVICES=0", "all") or "VISIBLE" in word for word in job.view["command"])
