@@ -67,7 +67,8 @@ class NodeViews(JobViews):
             if lowest := min(limited, key=lambda state: state.limit_w or 0.0, default=None):
                 view["power_limit_w"], view["power_limit_cause"] = lowest.limit_w, lowest.cause
             if latest := attempt.progress.latest:
-                is_believed = latest.scope == "job" or not self._core.estimator.left(attempt).is_evidence
+                left = self._core.estimator.left(attempt)
+                is_believed = latest.scope == "job" or left.source == "progress" or not left.is_evidence
                 total = attempt.progress.goal if is_believed and not job.request.is_service else None
                 view["progress"] = {"done": latest.done, "total": total, "loss": latest.loss}
         if attempt and attempt.is_stalled:
