@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from gpuco.model.activity import BadLoss, HostActivity, Silence
 from gpuco.model.job import EndCause, Framework, Progress
-from gpuco.model.plain import Between, Count, Seconds
+from gpuco.model.plain import Between, Count, Metric, Seconds
 
 Phase = Literal[
     "preparing",
@@ -176,7 +176,7 @@ class Facts(TypedDict, total=False):
     stacks: str  # of its Python processes, or why they could not be read
     # Too frequent for the journal, but for their last values
     progress: Progress | None
-    metrics: dict[str, float | None]
+    metrics: dict[str, Metric | None]
     curves: dict[str, str]  # as `model.curve.parse_curve` takes them
     silence: Silence | None
     bad_loss: BadLoss | None

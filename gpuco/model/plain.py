@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -34,6 +35,8 @@ Share = Annotated[float, Between(0, 1)]
 Watts = Annotated[float, Between(0, 10_000)]
 Celsius = Annotated[float, Between(-50, 150)]
 Count = Annotated[int, Between(0, 2**31)]
+LARGEST = 1e19  # of a number whose type has no upper bound, so that no sum of them overflows
+Metric = Annotated[float, Between(-sys.float_info.max, sys.float_info.max)]  # a loss that diverges can be any size
 
 
 def to_plain(value: Any) -> Any:
@@ -95,10 +98,10 @@ def _scalar_reader(kind: type, bounds: Between) -> _Reader:
     elif bounds.low > -math.inf:
         wanted += f", {bounds.low:g} or more"
     accepted = (int, float) if kind is float else (kind,)
-    numeric = kind in (int, float)
+    numeric, largest = kind in (int, float), LARGEST if bounds.high == math.inf else math.inf
 
     def read(data: Any, key: str) -> Any:
-        if type(data) in accepted and (not numeric or (bounds.low <= data <= bounds.high and abs(data) < 1e19)):
+        if type(data) in accepted and (not numeric or (bounds.low <= data <= bounds.high and abs(data) < largest)):
             return kind(data)
         raise SchemaError(key, f"must be {wanted}, not {_short_repr(data)}.")
 

@@ -150,7 +150,7 @@ class OutputReader:
         self._reader, self._stated = None, count
         self._has_progressed |= _is_past_zero(count)
         if loss is not None:
-            self._loss, self._has_stated_loss = loss if math.isfinite(loss) else None, True
+            self._loss, self._has_stated_loss = parse_number(str(loss)), True
 
     @property
     def has_shown_work(self) -> bool:

@@ -11,6 +11,7 @@ from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.usage import Meter
 from gpuco.model.job import WAITING_STATES, Command, Job, JobState, KeptCode, Outcome
+from gpuco.model.plain import Metric
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason, WordedReason
 from gpuco.protocol.replies.jobs import Topic
@@ -72,7 +73,7 @@ class AttemptRecord:
     gang: Gang | None = None  # with `parts`, in place of a hand-over
     parts: tuple[PartRecord, ...] = ()
     warnings: tuple[WordedReason, ...] = ()
-    metrics: dict[str, float | None] = field(default_factory=dict)  # the last value of each
+    metrics: dict[str, Metric | None] = field(default_factory=dict)  # the last value of each
     uncommitted_files: tuple[str, ...] = ()
     changed_in_repository: tuple[str, ...] = ()  # before its start or, with `code`, those that it read live
     has_diff: bool = False

@@ -51,3 +51,13 @@ def test_show_gives_a_ranks_error_and_not_its_launchers_footer(world):
     world.wait(job)
     view = world.show(job)
     assert (view["error"], view["last_lines"]) == ("KeyError: 'y'", lines[3:6])
+
+
+def test_a_huge_loss_is_kept_with_the_other_metrics(world):
+    run = world.run_of(job := world.submit("-- train prints=0 work=20"))
+    run.print("val_acc=0.5 loss=0.5")
+    world.run_for(3)
+    run.print("gpuco-progress 2/9 loss=3e+30\nval_acc=0.1")
+    world.run_for(3)
+    assert world.show(job)["progress"]["done"] == 2
+    assert world.wait(job)["metrics"] == {"val_acc": 0.1, "loss": 3e30}
