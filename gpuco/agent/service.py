@@ -166,7 +166,8 @@ class Agent(QueueService):
             raise sqlite3.OperationalError(self._committer.problem or "database or disk is full")
 
     def stop_early(self, job_id: int, evidence: str) -> None:
-        if attempt := self.node.running.get(job_id):
+        attempt = self.node.running.get(job_id)
+        if attempt and not attempt.state.is_ending:  # or this would pass a failure off as a success
             ending = Ending("stopped_early", facts={"evidence": evidence})
             self.runner.followers[job_id].send({"say": printable(ending.reason.text)})
             self.end_jobs([job_id], orders.with_chance_to_save(self.node, attempt, ending))

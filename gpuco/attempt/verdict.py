@@ -89,8 +89,8 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
         verdict = after_slice(job, progress.done, progress.total) if progress else after_slice(job, None)
     else:
         verdict = Verdict(*_result_of_cause(job, ending, outcome), job)
-    if verdict.state == "done" and evidence.bad_loss:
-        verdict = Verdict(*_result_of_bad_loss(job, verdict.reason, evidence.bad_loss), job)
+    if evidence.bad_loss and (verdict.state == "done" or verdict.reason.code == "stopped_early"):
+        verdict = _with_bad_loss(verdict, evidence.bad_loss)
     if job.request.lease_s and verdict.state == "queued":  # only its cluster can start it again, with the other parts
         code = "part_not_launched" if outcome.cause in ("never_launched", "files_changed") else "part_requeued"
         return Verdict("cancelled", because(code, why=verdict.reason.text), job)
@@ -166,11 +166,12 @@ def _result_of_ending(job: Job, ending: Ending, outcome: Outcome) -> tuple[JobSt
     return "failed", ending.reason
 
 
-def _result_of_bad_loss(job: Job, reason: AnyReason, warning: Reason) -> tuple[JobState, AnyReason]:
+def _with_bad_loss(success: Verdict, warning: Reason) -> Verdict:
     """A job that ends before --stop-if could end it has failed all the same."""
-    if "not_finite" in (job.request.stop_if or ()):
-        return "failed", because("not_finite_ended", **warning.facts)
-    return "done", because("finished", note="but its loss is not finite") if reason.code == "finished" else reason
+    if "not_finite" in (success.job.request.stop_if or ()):
+        return Verdict("failed", because("not_finite_ended", **warning.facts), success.job)
+    noted = because("finished", note="but its loss is not finite")
+    return success._replace(reason=noted) if success.reason.code == "finished" else success
 
 
 def _result_of_cause(job: Job, ending: Ending | None, outcome: Outcome) -> tuple[JobState, Reason]:

@@ -12,7 +12,7 @@ from typing import Literal
 from gpuco.learn.mean import Mean
 from gpuco.model.activity import BadLoss, HostActivity, Silence
 
-CardState = Literal["idle", "spinning", "working"]  # one that cannot be measured counts as working
+CardState = Literal["idle", "spinning", "working", "unknown"]
 
 MINUTE_S, MINUTES_KEPT = 60.0, 5
 HOST_FADES_S = 120.0
@@ -68,7 +68,9 @@ class Watch:
             self.cpus.add(activity.cpus, activity.span_s)
 
     def note_cards(self, states: list[CardState], elapsed_s: float) -> None:
-        self.resting_s = 0.0 if "working" in states else self.resting_s + elapsed_s
+        if "unknown" in states and "working" not in states and self.stalled_since_s is not None:
+            return  # it is no sign that the job works again
+        self.resting_s = 0.0 if "working" in states or "unknown" in states else self.resting_s + elapsed_s
         self.spinning_s = self.spinning_s + elapsed_s if self.resting_s and "spinning" in states else 0.0
 
     def note_utilization(self, own_pct: float | None, busiest_pct: float, elapsed_s: float) -> None:

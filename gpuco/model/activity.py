@@ -35,6 +35,7 @@ class HostActivity:
     span_s: Seconds
     cpu_quiet_since_s: Seconds
     disk_quiet_since_s: Seconds
+    wrote_at_s: Seconds = 0.0  # when it last wrote anything at all to a disk
     cpus: Rate = 0.0  # the mean number that were busy
     main_cpus: Rate = 0.0  # of its busiest process that is not a worker
     workers: Count = 0  # of its data loaders

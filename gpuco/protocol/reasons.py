@@ -302,6 +302,7 @@ WORDING = {
     "not_finite": "{evidence}",
     "starved": "starved: its card was busy for {utilization:.0%} of the last five minutes. {why}",
     "no_such_metric": "it printed no metric {name!r}, so --stop-early could not judge it. {advice}",
+    "failed_to_save": "it exited with code {code} when it was told to save, so it may not have saved",
     "works_again": "it works again, so it is no longer stalled",
     "finite_again": "its loss is finite again",
     "fed_again": "it is no longer starved",

@@ -125,8 +125,8 @@ class Core:
                 attempt.progress.report(progress, self.estimator.worked_s(attempt))
             case events.Observed(job_id) if attempt := node.running.get(job_id):
                 troubles.take_observation(attempt, event)
-            case events.AllPartsStalled(job_id) if attempt := node.running.get(job_id):
-                yield from troubles.stop_for(node, attempt, "stalled")
+            case events.PartsObserved(job_id, have_all_stalled) if attempt := node.running.get(job_id):
+                attempt.have_all_parts_stalled = have_all_stalled
             case events.Reported(job_id) if attempt := node.running.get(job_id):
                 yield from orders.follow(node, attempt, event)
             case events.Exited(job_id, how) if attempt := node.running.get(job_id):

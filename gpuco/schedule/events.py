@@ -134,10 +134,11 @@ class Observed(Event):
 
 
 @dataclass(frozen=True)
-class AllPartsStalled(Event):
-    """This job is a part of one across nodes, and its cluster has seen that the others have stalled too."""
+class PartsObserved(Event):
+    """This job is a part of one across nodes, and its cluster has seen all their warnings."""
 
     job_id: int
+    have_all_stalled: bool
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 
+from gpuco.supervisor import processes
 from gpuco.supervisor.processes import Process
 
 TYPE_CHECKING = False
@@ -25,6 +26,7 @@ class ActivityMeter:
         self._read_at = time.monotonic()
         self.due_at = self._read_at + self._interval_s / 5
         self._worked_s = self._cpu_quiet_since_s = self._disk_quiet_since_s = 0.0
+        self._wrote_at_s, self._written = 0.0, 0
         self._cpu_s: dict[int, float] = {}  # by pid
         self._bytes: dict[int, int] = {}
         self._outputs: set[tuple[str, object]] = set()
@@ -44,11 +46,14 @@ class ActivityMeter:
         if max(rates.values(), default=0.0) > QUIET_CPUS or cpus > QUIET_CPUS + QUIET_CPUS_EACH * len(family):
             self._cpu_quiet_since_s = worked_s
         self._disk_quiet_since_s = worked_s if mib_s > QUIET_MIB_S else self._disk_quiet_since_s
+        written = sum(processes.disk_bytes(each.pid)[1] for each in family)
+        self._wrote_at_s, self._written = worked_s if written > self._written else self._wrote_at_s, written
         activity = {
             "until_s": worked_s,
             "span_s": max(0.0, worked_s - self._worked_s),
             "cpu_quiet_since_s": self._cpu_quiet_since_s,
             "disk_quiet_since_s": self._disk_quiet_since_s,
+            "wrote_at_s": self._wrote_at_s,
             "cpus": cpus,
             "main_cpus": min(cpus, max((rates[each.pid] for each in family if each not in workers), default=0.0)),
             "workers": len(workers),

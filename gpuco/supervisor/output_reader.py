@@ -16,7 +16,7 @@ from gpuco.supervisor import stated
 from gpuco.supervisor.curves import Curves
 from gpuco.supervisor.last_error import is_frame, last_error, may_be_source
 from gpuco.supervisor.lines import positions_to_read, text_of
-from gpuco.supervisor.losses import LossWatch
+from gpuco.supervisor.losses import LossWatch, is_held_out
 from gpuco.supervisor.metrics import MetricReader, Metrics
 from gpuco.supervisor.progress import ProgressReader, parse_number
 from gpuco.supervisor.silence import SilenceWatch
@@ -53,7 +53,7 @@ class OutputReader:
         self._stated: dict[str, Any] | None = None  # by the pattern, or by `gpuco.progress`
         self._loss: float | None = None
         self._unended = self._last_bytes = b""
-        self._t_s = 0.0
+        self._t_s, self._names_epochs = 0.0, False
         self._has_progressed = self._has_stated_loss = self._has_stated_an_end_too_soon = self._is_in_traceback = False
 
     def feed(self, data: bytes, t_s: float, to_the_end: bool = False) -> None:
@@ -110,8 +110,9 @@ class OutputReader:
             return
         if self._reader:
             self._reader.read(line, is_nested)
+            self._names_epochs = self._names_epochs or "poch" in line
             self._has_progressed = self._has_progressed or _is_past_zero(self._reader.progress())
-        before = self._printed.values.copy() if "%|" in line else {}
+        before = self._printed.values.copy() if "%|" in line else None
         if measured := [pair for pair in self._printed.read(line) if pair[0] not in self._reported]:
             self._add_to_history(measured, drawn_before=before)
 
@@ -127,21 +128,22 @@ class OutputReader:
                 self._curves.forget(name)
                 self._losses.forget(name)
             self._reported[name] = value if math.isfinite(value) else None
-        while len(self._reported) > MAX_METRICS:
-            del self._reported[next(iter(self._reported))]
-        self._add_to_history(reported, drawn_before={})
+        if len(self._reported) > MAX_METRICS:
+            self._reported = {name: self._reported[name] for name in stated.most_distinct(list(self._reported))}
+        self._add_to_history(reported)
 
-    def _add_to_history(self, measured: list[tuple[str, float]], drawn_before: Metrics) -> None:
+    def _add_to_history(self, measured: list[tuple[str, float]], drawn_before: Metrics | None = None) -> None:
         """A bar draws its values again and again, and only a change is a new point."""
         count = self._reader.progress() if self._reader else self._stated
         count = count if count and count.get("scope", "job") == "job" else None
-        step = count["done"] if count else None
-        share = round(count["done"] / count["total"], 4) if count and count["total"] else None
-        self._losses.take(measured, self._t_s, step)
+        place = self._curves.place_of(count["done"], count["total"]) if count else None
+        self._losses.take(measured, self._t_s, place[1] if place else None, is_bar=drawn_before is not None)
         for name, value in measured:
             kept = value if math.isfinite(value) else None
-            if drawn_before.get(name, math.nan) != kept:
-                self._curves.add(name, self._t_s, step, kept, share)
+            if drawn_before is None or drawn_before.get(name, math.nan) != kept:
+                # Steps may turn out to be only the first epoch's, unless epochs are named, or it validates among them.
+                is_sure = not self._reader or self._names_epochs or is_held_out(name)
+                self._curves.add(name, self._t_s, kept, place if is_sure or not place else (*place[:2], None))
 
     def _take_stated(self, count: dict[str, Any], loss: float | None) -> None:
         before = self._stated

@@ -6,6 +6,7 @@ import json
 import math
 import re
 
+from gpuco.common.limits import MAX_METRICS
 from gpuco.supervisor.progress import parse_number
 
 TYPE_CHECKING = False
@@ -37,6 +38,17 @@ def reported_in(line: str) -> list[tuple[str, float]]:
         except (ValueError, AttributeError, RecursionError, OverflowError):
             continue
     return found
+
+
+def most_distinct(names: list[str]) -> list[str]:
+    """Return as many as a job may have. Those go first that are many of one family, such as one for each class."""
+    counts: dict[str, int] = {}
+    ranks = {}
+    for name in names:
+        family = re.split(r"\d|[_/.][^_/.]*$", name)[0]
+        ranks[name] = counts[family] = counts.get(family, 0) + 1
+    kept = set(sorted(names, key=ranks.__getitem__)[:MAX_METRICS])
+    return [name for name in names if name in kept]
 
 
 def progress_in(line: str) -> tuple[dict[str, Any], float | None] | None:

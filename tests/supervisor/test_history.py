@@ -81,6 +81,18 @@ def test_a_curve_has_each_value_with_its_time_its_step_and_its_share():
     assert parse_curve(reader.curves()["loss"]) == [(0, 1, 0.9, 0.25), (0, 2, 0.5, 0.5), (7, 3, None, 0.75)]
 
 
+def test_steps_that_prove_to_be_one_epochs_give_no_share_and_are_taken_back():
+    epoch = "".join(f"step {n}/20 loss=0.{n}\n" for n in (5, 10, 15, 20))
+    assert {point.share for point in parse_curve(read(epoch).curves()["loss"])} == {None}
+    reader = read(*(f"{epoch}val_loss=0.{n}\n" for n in range(1, 6)))
+    assert [point.step for point in parse_curve(reader.curves()["val_loss"])] == [1, 2, 3, 4, 5]
+
+
+def test_a_report_for_each_class_does_not_crowd_out_the_others():
+    by_class = printed(gpuco.report, **{f"acc_class_{n}": 0.5 for n in range(70)})
+    assert {"val_acc", "f1"} < read(REPORT + by_class + printed(gpuco.report, f1=1)).metrics.keys()
+
+
 def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends_and_extremes():
     series = [math.sin(n / 500) for n in range(20_000)]
     series[1234], series[15_000], series[9999] = 50.0, -50.0, math.nan
@@ -108,6 +120,19 @@ def test_a_bar_that_draws_one_value_again_adds_no_point():
         (["loss=1 val_loss=nan"] * 9, None),  # it has yet to validate
         (["loss=1 best_loss=inf"] * 9, None),
         (["loss=1 grad_norm=nan"] * 9, None),
+        (["loss=nan reg_loss=0.04"] * 5, "loss"),
+        (["discriminator_loss=1"] + ["discriminator_loss=nan"] * 5, "discriminator_loss"),
+        ([f"episode {n} reward={n}.5 loss=nan" for n in range(9)], None),  # its replay buffer is filling
+        ([f"train_acc=0.{n} val_loss=nan" for n in range(1, 9)], None),
+        (["loss=1 mask_loss=nan"] * 9, None),
+        (["loss=1", "step 5 loss=nan\n" * 8, "", "", ""], None),  # eight ranks, and one step
+        (
+            [
+                f"{n}0%|█| {n}/10 [00:01<00:02, 3it/s, loss=0.{n}, val_loss={'nan' if n > 1 else 1}]"
+                for n in range(1, 9)
+            ],
+            None,
+        ),
     ],
 )
 def test_a_loss_is_bad_once_it_stays_not_finite(lines, name):

@@ -192,6 +192,13 @@ class Recorder:
         cause = attempt.outcome and attempt.outcome.cause
         if (goal := job.request.stop_early) and finish.state == "done":
             attempt = _with_check_of_goal(attempt, goal.rpartition(":")[0])
+        if (
+            finish.reason.code == "stopped_early"
+            and cause == "preempted"
+            and attempt.outcome
+            and attempt.outcome.exit_code
+        ):
+            attempt = attempt.with_warning(because("failed_to_save", code=attempt.outcome.exit_code))
         if cause == "not_restored":
             self._save_unsuspendable()
         is_void = cause in ("never_launched", "files_changed") or (cause == "never_started" and not job.request.lease_s)

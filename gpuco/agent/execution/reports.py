@@ -34,8 +34,8 @@ def take_facts(home: Home, record: JobRecord, follower: Follower, new: Facts) ->
         attempt = replace(attempt, uncommitted_files=facts.get("uncommitted_files", ()), has_diff=has_diff)
     if changed := new.get("changed_files"):
         attempt = replace(attempt, changed_in_repository=changed)
-    if metrics := new.get("metrics"):
-        attempt = replace(attempt, metrics=metrics)
+    if "metrics" in new:
+        attempt = replace(attempt, metrics=new["metrics"])
     if progress := new.get("progress"):
         found.append(events.Progressed(job_id, progress))
     if not new.keys().isdisjoint(("silence", "bad_loss", "host_activity")):

@@ -31,8 +31,8 @@ def direct_part(
     if not job_ids:
         return None
     _carry_out(caller, store.known_jobs(job_ids)[0], order, variables, grace_s)
-    if have_all_stalled:
-        caller.queue.feed(events.AllPartsStalled(job_ids[0]))
+    if (attempt := caller.queue.node.running.get(job_ids[0])) and attempt.have_all_parts_stalled != have_all_stalled:
+        caller.queue.feed(events.PartsObserved(job_ids[0], have_all_stalled))
     return _report(caller, store.known_jobs(job_ids)[0])
 
 

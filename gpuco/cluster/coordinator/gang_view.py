@@ -44,6 +44,8 @@ class GangView:
         view = self._views.get(deciding or 0) or next(iter(self._views.values()), None)
         if view is None:
             return None
+        if view["reason_code"] == "stalled" and not self.have_all_stalled:
+            view = next((each for each in self._views.values() if self._is_at_work(each)), view)
         energies_wh = [each["energy_wh"] for each in self._views.values() if each["energy_wh"] is not None]
         metrics = {name: value for each in reversed(self._views.values()) for name, value in each["metrics"].items()}
         view = view | {"metrics": metrics, "warnings": self.warnings, "parts": self.parts}
@@ -83,7 +85,11 @@ class GangView:
         return where | {"remote_number": 1, "parts": self.parts, "ended_at": ended_at if self._result else None}
 
     def _first_at_work(self) -> str | None:
-        return next((view["reason"] for view in self._views.values() if view["ended_at"] is None), None)
+        return next((view["reason"] for view in self._views.values() if self._is_at_work(view)), None)
+
+    def _is_at_work(self, view: JobView) -> bool:
+        """A stalled part may only be waiting for the others."""
+        return view["ended_at"] is None and (view["reason_code"] != "stalled" or self.have_all_stalled)
 
     def _progress(self) -> list[str]:
         def words(index: int) -> str:

@@ -118,7 +118,7 @@ class GangRun:
         if order == "start":
             variables = part_variables(self.job.request, self.parts, index, self._jobs.environment(self.job_id))
         arguments = {"token": part.token, "order": order, "variables": variables, "grace_s": self._own_grace_s()}
-        have_all_stalled = "stalled" in (self.job.request.stop_if or ()) and self._view(self._views).have_all_stalled
+        have_all_stalled = self._view(self._views).have_all_stalled
         report = await member.ask(requests.DIRECT_PART, **arguments, have_all_stalled=have_all_stalled)
         now = self._coordinator.clock.now()
         if report is None:

@@ -29,7 +29,9 @@ def follow_idleness(node: Node, elapsed_s: Mapping[str, float]) -> None:
             continue
         cards = node.cards_of(attempt)
         is_idle = len(cards) == len(attempt.gpus) and all(_is_idle(node, card) for card in cards)
-        if attempt.job.id in straying or not (is_idle or (attempt.is_stalled and node.config.idle.count_stalled)):
+        if attempt.job.id in straying or not (
+            is_idle or (attempt.has_stalled_as_a_whole and node.config.idle.count_stalled)
+        ):
             attempt.idle_s, attempt.warned_at_idle_s = 0.0, None
         else:
             attempt.idle_s = min(attempt.idle_s + elapsed_s.get(attempt.gpus[0], 0.0), node.now - attempt.started_at)

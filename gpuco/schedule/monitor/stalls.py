@@ -19,6 +19,7 @@ STALL_S = 300.0
 UNSEEN_STALL_S = 600.0  # where its CPUs and disks cannot be seen, and nothing else explains the lull
 UNSEEN_MEMORY_SHARE = 0.1  # with less on its card, it may well be preparing its data
 TIMES_ITS_OWN, TIMES_ITS_KINDS = 3.0, 1.5  # the longest lull that was followed by more work
+MOST_BEYOND_ITS_OWN_S = 1800.0
 
 
 class Lull(NamedTuple):
@@ -30,16 +31,19 @@ class Lull(NamedTuple):
 def card_state(node: Node, attempt: Attempt, card: Card) -> CardState:
     sample = card.sample
     if sample is None or sample.utilization_pct is None or not node.is_read(card):
-        return "working"
+        return "unknown"
     if sample.utilization_pct < IDLE_PCT:
         return "idle"
     # Work outside the queue may be the job's own, as that of a server which it calls.
     is_all_known = card.occupancy.is_traced and not card.occupancy.outside_work
     if is_all_known and len(card.job_ids) > 1 and card.utilization_of(attempt.job.id) == 0:
         return "idle"
+    if not is_all_known and (attempt.meter.seen or card.occupancy.outside_work):
+        return "working" if card.utilization_of(attempt.job.id) else "unknown"
     is_cool = not (sample.power_w and sample.power_limit_w) or card.is_limited
     is_cool = is_cool or (sample.power_w or 0.0) < SPINNING_POWER_SHARE * (sample.power_limit_w or 0.0)
     moves_memory = sample.memory_utilization_pct is None or sample.memory_utilization_pct > SPINNING_MEMORY_PCT
+    moves_memory |= card.info.unified_memory  # such a card always reports none
     return "spinning" if sample.utilization_pct >= SPINNING_PCT and is_cool and not moves_memory else "working"
 
 
@@ -52,6 +56,8 @@ def lull_of(attempt: Attempt, worked_s: float) -> Lull:
     quiet_s = min(worked_s - watch.silence.since_s, host.until_s - host.disk_quiet_since_s if host else math.inf)
     if watch.spinning_s:  # its CPUs spin too
         return Lull(min(quiet_s, watch.spinning_s), "spinning", bool(host))
+    if host and not watch.holds_memory:  # with one, its loggers may write on while it hangs
+        quiet_s = min(quiet_s, host.until_s - host.wrote_at_s)
     resting_s = watch.resting_s if attempt.gpus else math.inf
     return Lull(
         min(quiet_s, resting_s, host.until_s - host.cpu_quiet_since_s if host else math.inf), "idle", bool(host)
@@ -82,7 +88,8 @@ def _patience_s(node: Node, attempt: Attempt, lull: Lull) -> float:
     if watch.silence and watch.silence.after == "prompt":
         return STALL_S
     of_its_kind_s = max((run.longest_lull_s or 0.0 for run in node.knowledge.runs_of(attempt.job.kind)), default=0.0)
-    usual_s = max(TIMES_ITS_OWN * watch.longest_lull_s, TIMES_ITS_KINDS * of_its_kind_s)
+    own_s = min(TIMES_ITS_OWN * watch.longest_lull_s, watch.longest_lull_s + MOST_BEYOND_ITS_OWN_S)
+    usual_s = max(own_s, TIMES_ITS_KINDS * of_its_kind_s)
     if lull.is_host_seen or lull.cards == "spinning" or (watch.silence and watch.silence.after):
         return max(usual_s, STALL_S)
     return max(usual_s, UNSEEN_STALL_S) if watch.holds_memory >= UNSEEN_MEMORY_SHARE else math.inf
@@ -97,7 +104,9 @@ def _evidence(attempt: Attempt, lull: Lull) -> str:
         signs.append(f"it has left its {'cards' if several else 'card'} idle")
     if lull.is_host_seen and lull.cards == "idle":
         is_blocked = watch.host and watch.host.waits_for_disk
-        signs.append("it has waited for a disk or a file server" if is_blocked else "it has used no CPU or disk")
+        signs.append(
+            "it has waited for a disk or a file server" if is_blocked else "it has used next to no CPU or disk"
+        )
     last_words = {
         "prompt": "it waits at a debugger's prompt; ",
         "traceback": "it printed a traceback and did not exit; ",

@@ -44,7 +44,7 @@ def follow_cards(node: Node, elapsed_s: Mapping[str, float]) -> None:
         seconds = min(elapsed_s[attempt.gpus[0]], attempt.limited_s(node.now))
         samples = [card.sample for card in cards if card.sample and card.sample.utilization_pct is not None]
         if attempt.job.id in straying or len(samples) < len(attempt.gpus) or not all(map(node.is_read, cards)):
-            watch.note_cards(["working"], seconds)
+            watch.note_cards(["working" if attempt.job.id in straying else "unknown"], seconds)
             watch.minutes_pct = ()
             continue
         watch.note_cards([stalls.card_state(node, attempt, card) for card in cards], seconds)
@@ -75,9 +75,8 @@ def review(node: Node) -> Iterator[Action]:
         if not (attempt.state.is_ending and attempt.troubles):
             yield from update(node, attempt)
         for trouble in attempt.job.request.stop_if or ():
-            # A part may only be waiting for the others, so its cluster decides whether the job has stalled.
-            if not (trouble == "stalled" and attempt.job.request.lease_s):
-                yield from stop_for(node, attempt, trouble)
+            if trouble != "stalled" or attempt.has_stalled_as_a_whole:
+                yield from _stop_for(node, attempt, trouble)
 
 
 def update(node: Node, attempt: Attempt) -> Iterator[Action]:
@@ -105,7 +104,7 @@ def at_the_end(attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
     attempt.troubles = {reason.code: reason for reason in (stalled, bad_loss) if reason}
 
 
-def stop_for(node: Node, attempt: Attempt, trouble: Trouble) -> Iterator[Action]:
+def _stop_for(node: Node, attempt: Attempt, trouble: Trouble) -> Iterator[Action]:
     """End the job if it has this warning. One that is being queued again is judged when it next runs."""
     is_leaving = attempt.state.is_ending and not (attempt.state.ending and attempt.state.ending.why == "makes_way")
     if (warning := attempt.troubles.get(trouble)) and not is_leaving:

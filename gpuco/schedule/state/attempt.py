@@ -39,6 +39,7 @@ class Attempt:
     neighbour_left_at: float | None = None  # the last job to leave one of its cards
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
+    have_all_parts_stalled: bool = False
     troubles: dict[str, Reason] = field(default_factory=dict)  # its warnings of waste that hold now, the gravest first
 
     def __post_init__(self) -> None:
@@ -51,6 +52,11 @@ class Attempt:
     @property
     def is_stalled(self) -> bool:
         return "stalled" in self.meter.watch.warned_of
+
+    @property
+    def has_stalled_as_a_whole(self) -> bool:
+        """A part of a job across nodes may only be waiting for the others, so its cluster decides."""
+        return self.is_stalled and (self.have_all_parts_stalled or not self.job.request.lease_s)
 
     def limited_s(self, now: float) -> float:
         """Return the time so far that counts against its time limit."""

@@ -45,3 +45,24 @@ def test_it_is_refused_where_it_cannot_work(world):
     assert "val_loss:min" in world.gpuco("submit --param a=1,2 --stop-early val_loss -- train", status=2).err
     assert "--group" in world.gpuco("submit --stop-early val_loss:min -- train", status=2).err
     assert "--service" in world.gpuco("submit --service --stop-if stalled -- serve", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("options", "loss", "every_s", "code"),
+    [
+        ("--stop-if not_finite", "nan", 3, "not_finite_ended"),  # it is found hopeless first
+        ("--stop-if not_finite --cluster", "nan", 6, "not_finite_ended"),  # and here only while it saves
+        ("--time 30s", "9.1", 6, "time_limit"),
+    ],
+)
+def test_stopping_early_never_hides_a_failure(world, options, loss, every_s, code):
+    world.start(nodes=1 + ("--cluster" in options), cards=1)
+    where = "--group study --stop-early loss:min" + " --cluster" * ("--cluster" in options)
+    for job in world.gpuco(f"submit {where} --array 1-5 -- train work=5").ids:
+        world.wait(job)
+    run = world.run_of(job := world.submit(f"{where} {options} --checkpoint USR1 -- train prints=0 saves=USR1 save=25"))
+    run.has_diverged, run.lowest_loss = loss == "nan", 9.1
+    for epoch in range(1, 8):
+        run.print(f"Epoch {epoch}/20 loss={loss if epoch > 1 else 9.1}")
+        world.run_for(every_s + 1)
+    assert (world.wait(job)["state"], world.show(job)["reason_code"]) == ("failed", code)

@@ -16,7 +16,7 @@ def told(world):
 @pytest.mark.parametrize(
     ("how", "evidence"),
     [
-        ("idle", "it has printed nothing, it has left its card idle and it has used no CPU or disk"),
+        ("idle", "it has printed nothing, it has left its card idle and it has used next to no CPU or disk"),
         ("spinning", "its card has spun at 100% with no memory traffic"),
         ("traceback", "it printed a traceback and did not exit"),
         ("prompt", "it waits at a debugger's prompt"),
@@ -44,6 +44,18 @@ def test_a_hang_is_reported_everywhere_and_is_not_ended(world, how, evidence):
     world.restart_agent()
     world.run_for(30)
     assert (codes(world.show(job)), len(world.notifications), run.signals) == (["stalled"], 1, [])
+
+
+def test_a_gap_in_its_cards_readings_does_not_end_a_stall(world):
+    run = world.run_of(job := world.submit(f"--notify tell {HANGS}idle"))
+    world.until(lambda: world.notifications)
+    card = world.node.cards[run.cards[0]]
+    for begin, end in ((card.hang, card.recover), (card.start_outside_process, card.end_outside_process)):
+        begin()
+        world.run_for(40)
+        end()
+        world.run_for(10)
+        assert codes(world.show(job)) == ["stalled"]
 
 
 def test_a_stall_is_withdrawn_and_its_kind_is_then_allowed_that_long(world):
@@ -125,7 +137,7 @@ def test_stop_if_not_finite_fails_a_job_even_if_it_ends_first(world, work_s, sig
 def test_another_user_learns_nothing_of_a_jobs_metrics_from_its_warning(world):
     run = world.run_of(job := world.submit("-- train prints=0"))
     run.has_diverged = True
-    run.print("secret_loss=nan\n" * 3)
+    run.print("secret_loss=nan\n" * 20)
     world.run_for(30)
     assert codes(world.show(job)) == ["not_finite"]
     assert not any("secret" in world.gpuco(f"{verb} {job} --json", user="eve").out for verb in ("queue", "show", "why"))
@@ -163,7 +175,7 @@ def test_the_head_of_a_cluster_tells_of_a_stall_once(world):
 
 
 def test_a_job_across_nodes_stalls_only_when_all_its_workers_have(world):
-    world.start(nodes=2)
+    world.start("[idle]\nend_after_s = 20\ncount_stalled = true", nodes=2)
     job = world.submit("--nodes 2 --stop-if stalled --notify tell -- train work=900 hang=inf prints=0")
     world.until(lambda: len(world.runs_of(job)) == 2)
     world.run_for(10)
@@ -171,6 +183,7 @@ def test_a_job_across_nodes_stalls_only_when_all_its_workers_have(world):
     one.hang("spinning")
     world.run_for(360)
     assert (codes(world.show(job)), world.notifications, one.signals) == ([], [], [])
+    assert "stalled" not in world.show(job)["reason"]
     other.hang("spinning")
     view = world.wait(job)
     world.run_for(5)
