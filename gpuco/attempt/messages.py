@@ -201,6 +201,7 @@ class Facts(TypedDict, total=False):
     output_problem: str | None
     reached_end: bool | None
     has_shown_work: bool
+    had_finite_loss: bool
     out_of_memory: bool
     out_of_ram: bool
     oom_killed: bool

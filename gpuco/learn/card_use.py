@@ -9,7 +9,7 @@ from gpuco.learn.watch import HostLoad
 STARVED_BELOW_PCT, FED_ABOVE_PCT, WELL_USED_PCT = LIGHT_BELOW_PCT, 40.0, 70.0
 UNUSED_BELOW_PCT = 0.5
 BUSY = 0.7  # of a core's time
-WAITS_FOR_DISK = 0.4  # of the time
+WAITS_FOR_DISK, WAITS_FOR_CORE = 0.4, 0.25  # of the time
 MIN_MEASURED_S = 10.0
 
 
@@ -20,6 +20,8 @@ def what_it_waits_for(load: HostLoad, utilization_pct: float, holds_memory: bool
         return (
             "Its use of the CPU and the disk is not known. Try more loader workers, a larger batch, or sharing the card"
         )
+    if load.core_wait >= WAITS_FOR_CORE:
+        return "It waits for a free core, since the host's are all busy. Try fewer workers or jobs, or declare --cpus"
     if load.disk_wait >= WAITS_FOR_DISK and load.workers_busy < BUSY:
         return f"It waits for the disk, at {load.disk_mib_s:.0f} MiB/s. Try a local SSD, or fewer and larger files"
     if load.workers and load.workers_busy >= BUSY:

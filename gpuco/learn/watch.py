@@ -24,6 +24,7 @@ class HostLoad:
 
     seconds: float = 0.0
     main_cpus: float = 0.0
+    core_wait: float = 0.0
     workers: int = 0
     workers_busy: float = 0.0
     disk_mib_s: float = 0.0
@@ -33,6 +34,7 @@ class HostLoad:
         self.seconds += activity.span_s
         weight = min(1.0, activity.span_s / min(HOST_FADES_S, self.seconds or 1.0))
         self.main_cpus += weight * (activity.main_cpus - self.main_cpus)
+        self.core_wait += weight * (activity.core_wait - self.core_wait)
         self.disk_mib_s += weight * (activity.disk_mib_s - self.disk_mib_s)
         self.disk_wait += weight * (activity.waits_for_disk - self.disk_wait)
         self.workers_busy += weight * (activity.workers_busy - self.workers_busy)

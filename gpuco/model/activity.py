@@ -25,6 +25,7 @@ class BadLoss:
     value: Literal["NaN", "infinite"]
     since_s: Seconds
     step: float | None = None
+    was_finite: bool = True  # earlier in this attempt
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class HostActivity:
     wrote_at_s: Seconds = 0.0  # when it last wrote anything at all to a disk
     cpus: Rate = 0.0  # the mean number that were busy
     main_cpus: Rate = 0.0  # of its busiest process that is not a worker
+    core_wait: Rate = 0.0  # the share of the time that one of its processes waited for a free core
     workers: Count = 0  # of its data loaders
     workers_busy: Rate = 0.0  # the mean share of their time
     disk_mib_s: Rate = 0.0  # read and written

@@ -146,6 +146,7 @@ class Job:
     # Of a run in slices: the most that its progress has shown as done at a time limit, and the least as left
     progress_at_limit: float | None = None
     left_at_limit: float | None = None
+    bad_loss: str | None = None  # the evidence, if its last attempt ended on a loss that was not finite
     slices: int = 0  # in a row that have changed neither
 
 
@@ -269,6 +270,7 @@ class Outcome:
     oom_scope: Literal["job", "host"] | None = None  # whose memory had run out, if its cgroup shows that for sure
     reached_end: bool | None = None  # its count of the whole job, if it printed one that is not doubtful
     has_shown_work: bool = False  # it printed a metric, or progress beyond zero
+    had_finite_loss: bool = False
     was_killed_saving: bool = False
     host_sleep_s: float = 0.0  # how long the machine slept
     held_s: float = 0.0  # how long a part held its cards before it was told to start

@@ -303,6 +303,7 @@ WORDING = {
     "starved": "starved: its card was busy for {utilization:.0%} of the last five minutes. {why}",
     "no_such_metric": "it printed no metric {name!r}, so --stop-early could not judge it. {advice}",
     "failed_to_save": "it exited with code {code} when it was told to save, so it may not have saved",
+    "no_loss_read": "it printed no loss, so --stop-if not_finite could not judge it. {advice}",
     "works_again": "it works again, so it is no longer stalled",
     "finite_again": "its loss is finite again",
     "fed_again": "it is no longer starved",

@@ -65,9 +65,7 @@ def of_group(store: Store, group: GroupRecord, held_because: str | None = None) 
     if not (group.notify and group.notify_as):
         return
     counts = store.outcomes.counts(group.id)
-    stopped = store.outcomes.count_where(
-        "group_id = ? AND state = 'cancelled' AND reason_code = 'stopped_early'", group.id
-    )
+    stopped = store.outcomes.count_stopped_early(group.id)
     counts["cancelled"] -= stopped
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
     noted = "group_id = ? AND state = 'done' AND reason_code = 'finished' AND reason != '\"finished\"'"

@@ -28,6 +28,7 @@ class ActivityMeter:
         self._worked_s = self._cpu_quiet_since_s = self._disk_quiet_since_s = 0.0
         self._wrote_at_s, self._written = 0.0, 0
         self._cpu_s: dict[int, float] = {}  # by pid
+        self._waits_s: dict[int, float] = {}
         self._bytes: dict[int, int] = {}
         self._outputs: set[tuple[str, object]] = set()
 
@@ -41,13 +42,14 @@ class ActivityMeter:
         mib_s = max(0, sum(moved.values()) - sum(self._bytes.values())) / 2**20 / real_s
         rates = {pid: max(0.0, seconds - self._cpu_s.get(pid, 0.0)) / real_s for pid, seconds in cpu_s.items()}
         workers = _workers_among(family)
-        # A worker that only waits for a core is as busy as it can be.
-        busy = [1.0 if each.is_runnable and rates[each.pid] > QUIET_CPUS else rates[each.pid] for each in workers]
+        busy = [rates[each.pid] for each in workers]
         if max(rates.values(), default=0.0) > QUIET_CPUS or cpus > QUIET_CPUS + QUIET_CPUS_EACH * len(family):
             self._cpu_quiet_since_s = worked_s
         self._disk_quiet_since_s = worked_s if mib_s > QUIET_MIB_S else self._disk_quiet_since_s
         written = sum(processes.disk_bytes(each.pid)[1] for each in family)
         self._wrote_at_s, self._written = worked_s if written > self._written else self._wrote_at_s, written
+        waits_s = {each.pid: _waited_for_a_core_s(each.pid) for each in family}
+        longest_wait_s = max((wait_s - self._waits_s.get(pid, 0.0) for pid, wait_s in waits_s.items()), default=0.0)
         activity = {
             "until_s": worked_s,
             "span_s": max(0.0, worked_s - self._worked_s),
@@ -56,13 +58,14 @@ class ActivityMeter:
             "wrote_at_s": self._wrote_at_s,
             "cpus": cpus,
             "main_cpus": min(cpus, max((rates[each.pid] for each in family if each not in workers), default=0.0)),
+            "core_wait": min(1.0, max(0.0, longest_wait_s) / real_s),
             "workers": len(workers),
             "workers_busy": min(1.0, sum(busy) / max(1, len(busy))),
             "disk_mib_s": mib_s,
             "waits_for_disk": any(each.waits_for_disk for each in family),
         }
         self._read_at, self.due_at, self._worked_s = now, now + self._interval_s, worked_s
-        self._cpu_s, self._bytes = cpu_s, moved
+        self._cpu_s, self._bytes, self._waits_s = cpu_s, moved, waits_s
         return activity
 
     def has_printed_elsewhere(self, family: list[Process]) -> bool:
@@ -90,6 +93,12 @@ def _workers_among(family: list[Process]) -> list[Process]:
     parents = {each.parent for each in family}
     named = [each for each in family if each.name == LOADER_NAME]
     return named or [each for each in family if each.is_fork and each.pid not in parents]
+
+
+def _waited_for_a_core_s(pid: int) -> float:
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/schedstat", "rb") as file:
+        return int(file.read().split()[1]) / 1e9
+    return 0.0
 
 
 def _bytes_moved(pid: int) -> int:

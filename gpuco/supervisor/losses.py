@@ -20,7 +20,7 @@ LASTING = ((3, 10.0), (2, 300.0))
 LONGER_BY = 3  # than any such run of values from which it has recovered
 RANKS = 8  # so many may print one step's value
 
-_LOSS = re.compile(r"(?i)(?<!\bg)(?<!_g)loss")
+_LOSS = re.compile(r"(?i)(?<!\bg)(?<!_g)loss|(?<![a-z])(?:r?mse|mae|nll)(?![a-z])")
 _NOT_A_LOSS = re.compile(r"(?i)(?<![a-z])(?:best|min|lowest|prev|previous|scale|weight|time|std|var)(?![a-z])")
 _MAIN_LOSS = re.compile(r"(?i)(?:(?:train|training|total|avg|mean)[_/.])*loss(?:[_/.](?:train|total|step|epoch))?")
 _HELD_OUT = re.compile(r"(?i)(?<![a-z])(?:val|valid|validation|test|eval|dev)(?![a-z])")
@@ -52,12 +52,16 @@ class LossWatch:
 
     def take(self, found: list[tuple[str, float]], t_s: float, step: float | None, is_bar: bool = False) -> None:
         """Take the metrics of one line."""
-        # Hugging Face's Trainer logs 0 for a loss that is NaN, so that is no recovery.
         hides_nan = any(name == "grad_norm" and not math.isfinite(value) for name, value in found)
-        for name, value in (pair for pair in found if is_loss(pair[0]) and not (hides_nan and pair[1] == 0)):
-            if name in self._losses or len(self._losses) < MAX_METRICS:
+        for name, value in found:
+            if not is_loss(name) or (name not in self._losses and len(self._losses) >= MAX_METRICS):
+                continue
+            loss = self._losses.setdefault(name, _Loss())
+            if not (hides_nan and value == 0):
                 # A bar shows the last validation's result all through the next epoch.
-                self._take_one(self._losses.setdefault(name, _Loss()), value, t_s, step, is_bar and is_held_out(name))
+                self._take_one(loss, value, t_s, step, may_be_old=is_bar and is_held_out(name))
+            elif loss.was_finite:  # Hugging Face's Trainer logs 0 for a loss that has become NaN
+                self._take_one(loss, math.nan, t_s, step, may_be_old=False)
         for loss in self._losses.values():
             if not loss.was_finite and len(loss.finite_beside) < MAX_METRICS:
                 loss.finite_beside.update(name for name, value in found if math.isfinite(value))
@@ -72,6 +76,10 @@ class LossWatch:
             loss.streak += 1 / RANKS if loss.last_seen == (t_s, step) else 1.0
         loss.value, loss.last_seen = value, (t_s, step)
 
+    @property
+    def has_been_finite(self) -> bool:
+        return any(loss.was_finite for loss in self._losses.values())
+
     def forget(self, name: str) -> None:
         self._losses.pop(name, None)
 
@@ -82,7 +90,13 @@ class LossWatch:
                 continue
             if has_succeeded or any(loss.streak >= count and t_s - loss.since_s >= s for count, s in LASTING):
                 value = "NaN" if math.isnan(loss.value) else "infinite"
-                return {"name": name, "value": value, "since_s": loss.since_s, "step": loss.since_step or None}
+                return {
+                    "name": name,
+                    "value": value,
+                    "since_s": loss.since_s,
+                    "step": loss.since_step or None,
+                    "was_finite": loss.was_finite,
+                }
         return None
 
 

@@ -34,6 +34,7 @@ MAX_READ_BYTES = 2 << 20  # of more than this at once, the earlier part is only 
 TAIL_BYTES = 128 << 10  # eight ranks and their launcher print much after the error that counts
 KILL_REPORT_BYTES = 16 << 10
 CURSOR_UP = b"\x1b[A"  # tqdm ends a nested bar with it
+OWN_NOTICE = b"[gpuco: "
 
 _LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\s*['"]?(-?\d*\.?\d+(?:e[-+]?\d+)?)""")
 
@@ -67,7 +68,7 @@ class OutputReader:
         # A bar ends no line, and only what follows it shows whether it is nested. So it counts once all is quiet.
         if to_the_end or (not data and self._unended.rstrip().endswith((b"]", CURSOR_UP))):
             pieces, self._unended = [*pieces, self._unended], b""
-        pieces = [piece for piece in pieces if piece.strip()]
+        pieces = [piece for piece in pieces if piece.strip() and not piece.startswith(OWN_NOTICE)]
         own = {at for at, piece in enumerate(pieces) if stated.is_stated(piece)}
         self._read_pieces([pieces[at] for at in sorted(own | positions_to_read(pieces))])
 
@@ -200,13 +201,14 @@ class OutputReader:
             return None
         return bool(self._stated["done"] == self._stated["total"])
 
-    def conclusions(self, exit_code: int | None) -> Facts:
+    def conclusions(self, exit_code: int | None, was_stopped: bool = False) -> Facts:
         """Return what the whole output says of a job that has ended."""
-        bad_loss: Any = self._losses.finding(self._t_s, has_succeeded=exit_code == 0)
+        bad_loss: Any = self._losses.finding(self._t_s, has_succeeded=exit_code == 0 or was_stopped)
         facts: Facts = {
             "reached_end": self.has_reached_end(),
             "has_shown_work": self.has_shown_work,
             "bad_loss": bad_loss,
+            "had_finite_loss": self._losses.has_been_finite,
         }
         if not exit_code:
             return facts

@@ -29,7 +29,6 @@ class Process:
         self.session = int(fields[3])
         self.cpu_s = sum(map(int, fields[11:15])) / TICKS_PER_S  # with its children that have ended
         self.waits_for_disk = fields[0] == b"D"
-        self.is_runnable = fields[0] == b"R"
         self.is_fork = bool(int(fields[6]) & PF_FORKNOEXEC)  # it still runs its parent's program
         self.started_ticks = int(fields[19])
         self.caught_signals = int(fields[31])

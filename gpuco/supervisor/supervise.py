@@ -263,7 +263,7 @@ class Supervisor:
         outcome |= {"framework": self._host_usage.framework, **output.findings(), "curves": output.curves()}
         outcome |= self._host_usage.totals()
         outcome |= self._code.facts_so_far(has_ended=True) if self._code else {}
-        outcome |= output.conclusions(outcome.get("exit_code", 1))
+        outcome |= output.conclusions(outcome.get("exit_code", 1), outcome["cause"] in ("cancelled", "preempted"))
         if exit_code := outcome.get("exit_code", 1):
             was_killed = exit_code == 128 + signal.SIGKILL or output.reports_kill()
             outcome |= self._host_usage.oom_facts(was_killed)

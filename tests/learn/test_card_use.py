@@ -11,6 +11,7 @@ from gpuco.learn.watch import HostLoad
         (HostLoad(60, main_cpus=1.0, workers=4, workers_busy=0.2), "one busy core. Try a larger batch"),
         (HostLoad(60, main_cpus=0.2, workers=4, workers_busy=0.95), "all 4 of its loader workers"),
         (HostLoad(60, workers=4, workers_busy=0.1, disk_wait=0.8, disk_mib_s=40), "the disk, at 40 MiB/s"),
+        (HostLoad(60, main_cpus=0.5, core_wait=0.5), "a free core"),
         (HostLoad(60, main_cpus=7.9), "8 cores"),
         (HostLoad(60), "the network, a lock or a sleep"),
         (HostLoad(), "is not known"),

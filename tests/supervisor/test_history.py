@@ -93,6 +93,12 @@ def test_a_report_for_each_class_does_not_crowd_out_the_others():
     assert {"val_acc", "f1"} < read(REPORT + by_class + printed(gpuco.report, f1=1)).metrics.keys()
 
 
+def test_what_gpuco_says_in_the_log_is_no_metric():
+    assert read("acc=0.5\n\n[gpuco: stopped early, since its best acc was 0.15, and val_acc=0.3.]\n").metrics == {
+        "acc": 0.5
+    }
+
+
 def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends_and_extremes():
     series = [math.sin(n / 500) for n in range(20_000)]
     series[1234], series[15_000], series[9999] = 50.0, -50.0, math.nan
@@ -124,6 +130,8 @@ def test_a_bar_that_draws_one_value_again_adds_no_point():
         (["discriminator_loss=1"] + ["discriminator_loss=nan"] * 5, "discriminator_loss"),
         ([f"episode {n} reward={n}.5 loss=nan" for n in range(9)], None),  # its replay buffer is filling
         ([f"train_acc=0.{n} val_loss=nan" for n in range(1, 9)], None),
+        (["{'loss': 2.0, 'grad_norm': 1.0}"] + ["{'loss': 0.0, 'grad_norm': nan}"] * 5, "loss"),
+        (["val_mse=1"] + ["val_mse=nan"] * 5, "val_mse"),
         (["loss=1 mask_loss=nan"] * 9, None),
         (["loss=1", "step 5 loss=nan\n" * 8, "", "", ""], None),  # eight ranks, and one step
         (

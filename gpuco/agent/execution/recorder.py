@@ -14,7 +14,7 @@ from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.text import printable
-from gpuco.model.job import Job
+from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.protocol.reasons import (
     COOLING_ALERTS,
@@ -32,6 +32,7 @@ from gpuco.queue.store.keys import inputs_among
 from gpuco.queue.store.ledger import entries_of, entry_of
 from gpuco.queue.store.records import AttemptRecord, DecisionRecord
 from gpuco.schedule import actions
+from gpuco.supervisor.losses import is_loss
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class Recorder:
             notices.of_warning(self._store, attempt.job, line, reason)
         if reason.code == "stalled" and follower:
             yield functools.partial(follower.send, {"read_stacks": True})
-        if reason.code in URGENT_TROUBLES and attempt:
+        if reason.code in URGENT_TROUBLES and attempt and reason.facts["evidence"] != attempt.job.bad_loss:
             notices.of_trouble(self._store, attempt.job.id, reason)
         if reason.code in ("fatal_xid", "failing", "probe_failed", "undrained"):
             self._store.save_faults(self._boot_id, self._node.faults)
@@ -190,8 +191,8 @@ class Recorder:
         attempt = self._runner.followers[job_id].attempt.with_troubles(finish.troubles)
         (job,) = store.jobs.for_the_core([job_id])
         cause = attempt.outcome and attempt.outcome.cause
-        if (goal := job.request.stop_early) and finish.state == "done":
-            attempt = _with_check_of_goal(attempt, goal.rpartition(":")[0])
+        if finish.state == "done":
+            attempt = _with_unread_metrics(attempt, job.request)
         if (
             finish.reason.code == "stopped_early"
             and cause == "preempted"
@@ -236,11 +237,15 @@ class Recorder:
         self._store.decisions.add(self._node.now, [job_id], decision)
 
 
-def _with_check_of_goal(attempt: AttemptRecord, name: str) -> AttemptRecord:
-    if name in attempt.metrics:
-        return attempt
-    advice = suggest(name, attempt.metrics) if attempt.metrics else "Print it, or pass it to gpuco.report."
-    return attempt.with_warning(because("no_such_metric", name=name, advice=advice.rstrip(".")))
+def _with_unread_metrics(attempt: AttemptRecord, request: Request) -> AttemptRecord:
+    """Warn if an option that the user relies on had nothing to go by."""
+    advice = "Print it where the job's log gets it, and not only into a file"
+    if "not_finite" in (request.stop_if or ()) and not any(map(is_loss, attempt.metrics)):
+        attempt = attempt.with_warning(because("no_loss_read", advice=advice))
+    if request.stop_early and (name := request.stop_early.rpartition(":")[0]) not in attempt.metrics:
+        advice = suggest(name, attempt.metrics).rstrip(".") if attempt.metrics else advice
+        attempt = attempt.with_warning(because("no_such_metric", name=name, advice=advice))
+    return attempt
 
 
 def _log(subject: str, reason: AnyReason) -> None:

@@ -311,6 +311,7 @@ class Cleaned(TypedDict):
 
 class GroupState(TypedDict):
     counts: dict[JobState, int]
+    stopped_early: int  # of those that are cancelled
     job: JobView  # the one that says most about the group
 
 

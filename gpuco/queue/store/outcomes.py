@@ -58,6 +58,9 @@ class Outcomes(JobRows):
         rows = self._sql("SELECT state, count(*) FROM outcomes WHERE group_id = ? GROUP BY state", (group_id,))
         return dict.fromkeys(NEXT_STATES, 0) | dict(rows)
 
+    def count_stopped_early(self, group_id: int) -> int:
+        return self.count_where("group_id = ? AND state = 'cancelled' AND reason_code = 'stopped_early'", group_id)
+
     def former_groups(self, user: str, name: str) -> list[tuple[int, float]]:
         """Return the groups of that name that have lost jobs, oldest first, each with the time of its last removal."""
         query = "SELECT group_id, max(removed_at) FROM removed_jobs WHERE user = ? AND group_name = ? GROUP BY 1"

@@ -77,6 +77,7 @@ def _verdict(node: Node, attempt: Attempt, outcome: Outcome, worked_s: float) ->
     was_shared = _was_shared_lately(node, attempt, outcome)
     evidence = Evidence(on_card_s, was_shared, attempt.progress.latest, attempt.troubles.get("not_finite"))
     state, reason, job = judge(attempt.job, attempt.state.ending, outcome, evidence)
+    job = replace(job, bad_loss=evidence.bad_loss.facts["evidence"] if evidence.bad_loss else None)
     has_saved = outcome.cause in ("preempted", "requeued") or reason.code == "next_slice"
     if has_saved and state != "done" and not outcome.out_of_memory:
         done_s, left = job.done_before_s + worked_s, attempt.progress.left(worked_s)

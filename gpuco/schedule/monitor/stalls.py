@@ -72,7 +72,8 @@ def follow(node: Node, attempt: Attempt) -> Reason | None:
         watch.longest_lull_s = max(watch.longest_lull_s, watch.lull_s)
     is_at_a_prompt = watch.silence is not None and watch.silence.after == "prompt"
     watch.lull_s = 0.0 if is_at_a_prompt else lull.seconds  # how long a person took says nothing of the job
-    if lull.seconds < STALL_S or lull.seconds < _patience_s(node, attempt, lull):
+    # What another run has shown meanwhile does not take a warning back.
+    if lull.seconds < STALL_S or (not attempt.is_stalled and lull.seconds < _patience_s(node, attempt, lull)):
         watch.stalled_since_s = None
         return None
     watch.stalled_since_s = max(0.0, worked_s - lull.seconds)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from gpuco.attempt.verdict import EndReason
 from gpuco.common.units import duration_text
 from gpuco.learn import card_use
-from gpuco.learn.watch import Watch
 from gpuco.model.activity import Trouble
 from gpuco.model.job import Outcome
 from gpuco.protocol.reasons import Reason, because
@@ -83,7 +82,7 @@ def update(node: Node, attempt: Attempt) -> Iterator[Action]:
     watch, job_id = attempt.meter.watch, attempt.job.id
     if stalled := stalls.follow(node, attempt):
         watch.minutes_pct = ()  # or it would count as starved once it goes on
-    found = (stalled, bad_loss_warning(watch), _starved(attempt))
+    found = (stalled, _bad_loss_warning(attempt), _starved(attempt))
     attempt.troubles = {reason.code: reason for reason in found if reason}
     for code in watch.warned_of:
         if code not in attempt.troubles:
@@ -99,7 +98,10 @@ def at_the_end(attempt: Attempt, outcome: Outcome) -> Iterator[Action]:
     stalled = None if has_succeeded else attempt.troubles.get("stalled")
     if has_succeeded:
         watch.longest_lull_s = max(watch.longest_lull_s, watch.lull_s)
-    if (bad_loss := bad_loss_warning(watch)) and "not_finite" not in watch.warned_of:
+    bad_loss = _bad_loss_warning(attempt)
+    if attempt.job.bad_loss and not (bad_loss or outcome.had_finite_loss):  # it may have only loaded what it had saved
+        bad_loss = because("not_finite", evidence=attempt.job.bad_loss)
+    if bad_loss and "not_finite" not in watch.warned_of:
         yield Note(bad_loss, attempt.job.id)
     attempt.troubles = {reason.code: reason for reason in (stalled, bad_loss) if reason}
 
@@ -111,9 +113,11 @@ def _stop_for(node: Node, attempt: Attempt, trouble: Trouble) -> Iterator[Action
         yield from orders.end_after_saving(node, attempt, orders.ending_for(ENDED_FOR[trouble], warning))
 
 
-def bad_loss_warning(watch: Watch) -> Reason | None:
-    if not (loss := watch.bad_loss):
+def _bad_loss_warning(attempt: Attempt) -> Reason | None:
+    if not (loss := attempt.meter.watch.bad_loss):
         return None
+    if attempt.job.bad_loss and not loss.was_finite:  # it began in an earlier attempt
+        return because("not_finite", evidence=attempt.job.bad_loss)
     after = f"{duration_text(loss.since_s)} into its run"
     since = f"step {loss.step:.10g}, {after}" if loss.step else after
     return because("not_finite", evidence=f"its {loss.name} has been {loss.value} since {since}")

@@ -274,7 +274,7 @@ class Supervisor:
         if outcome["cause"] != "exited" or self._exit.get("signal"):
             self._host.kill_container()
         outcome |= self._read_output(to_the_end=True)
-        outcome |= self._output.conclusions(outcome.get("exit_code", 1))
+        outcome |= self._output.conclusions(outcome.get("exit_code", 1), outcome["cause"] in ("cancelled", "preempted"))
         if leftovers := self.control.leftovers:
             outcome |= {"leftovers": len(leftovers), "leftover_commands": "; ".join(leftovers)}
         return outcome

@@ -134,6 +134,22 @@ def test_stop_if_not_finite_fails_a_job_even_if_it_ends_first(world, work_s, sig
     )
 
 
+def test_a_retry_that_only_loads_what_went_nan_is_no_success(world):
+    first = world.run_of(job := world.submit("--stop-if not_finite --retries 1 --notify tell -- train prints=0 work=5"))
+    first.has_diverged = True
+    first.print("loss=0.5\nloss=nan")
+    world.until(lambda: len(world.runs_of(job)) == 2)
+    world.run_of(job).has_diverged = True
+    view = world.wait(job)
+    world.run_for(5)
+    assert (view["state"], view["reason_code"], codes(view)) == ("failed", "not_finite_ended", ["not_finite"])
+    assert told(world) == [(None, "failed")]
+
+
+def test_stop_if_not_finite_says_so_if_it_saw_no_loss(world):
+    assert codes(world.wait(world.submit("--stop-if not_finite -- train prints=0 work=5"))) == ["no_loss_read"]
+
+
 def test_another_user_learns_nothing_of_a_jobs_metrics_from_its_warning(world):
     run = world.run_of(job := world.submit("-- train prints=0"))
     run.has_diverged = True

@@ -142,7 +142,7 @@ CAUSES = {  # by the code of a failed job's reason: whether it is true of its la
     "reservation_ended": lambda told, run: endings.is_in_a_reservations_way(told, run, run.ended_at),
     "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at) or watching.has_stalled(run),
     "stalled_ended": lambda told, run: watching.has_stalled(run),
-    "not_finite_ended": lambda told, run: run.has_diverged,
+    "not_finite_ended": lambda told, run: watching.has_diverged(told, run),
     "not_restored": lambda told, run: run.behaviour.driver,
 }
 

@@ -1,5 +1,7 @@
 """A warning of waste is true, a hang is noticed, and only --stop-if and --stop-early end a job for either."""
 
+import math
+
 from tests.world.oracle import delays
 from tests.world.oracle.told import AT_WORK
 
@@ -14,6 +16,12 @@ def _may_have_had(told, run, key, value=""):
 
 def has_stalled(run):
     return run.hung_s >= STALL_S - delays.PROMPT_S
+
+
+def has_diverged(told, run):
+    """Whether its loss was NaN, or that of an earlier run was, and this one has printed none."""
+    earlier = told.world.runs_of(run.job)
+    return run.has_diverged or (run.lowest_loss == math.inf and any(each.has_diverged for each in earlier))
 
 
 def may_be_stopped_for_waste(told, run):

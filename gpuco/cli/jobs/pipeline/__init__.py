@@ -110,7 +110,10 @@ def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> dict[
     if not found:
         return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
     job, is_sweep = found["job"], sum(found["counts"].values()) > 1
-    detail = tally_text(found["counts"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
+    stopped = found["stopped_early"]
+    tally = tally_text(found["counts"] | {"cancelled": found["counts"]["cancelled"] - stopped})
+    tally += f", {stopped} stopped early" if stopped else ""
+    detail = tally if is_sweep else "" if job["state"] == "done" else job["reason"]
     return view | {
         "state": job["state"],
         "id": job["id"],
