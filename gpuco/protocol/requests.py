@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Generic, TypeVar
 
-    from gpuco.protocol.replies import cards, jobs, live, node, profiles, runs
+    from gpuco.protocol.replies import cards, jobs, like, live, node, profiles, runs, selection
 
     Reply = TypeVar("Reply")
 
@@ -24,6 +24,7 @@ SUBMIT: Request[jobs.Submitted] = Request("submit")
 PIPELINE: Request[jobs.PipelineSubmitted] = Request("pipeline")
 OPEN_CODE_STORE: Request[jobs.CodeStore] = Request("open_code_store")
 JOBS_CODE: Request[list[jobs.StoredBatch]] = Request("jobs_code")
+JOB_TO_COPY: Request[like.JobToCopy] = Request("job_to_copy")
 ORDER_NOTICE_GIVEN: Request[None] = Request("order_notice_given")
 CANCEL: Request[list[jobs.Change]] = Request("cancel")
 HOLD: Request[list[jobs.Change]] = Request("hold")
@@ -45,6 +46,7 @@ CURVES: Request[list[jobs.JobCurves]] = Request("curves")
 RUNS: Request[list[runs.PackedRun]] = Request("runs")
 STATUS: Request[list[runs.StatusPart]] = Request("status")
 LAST_SUBMISSION: Request[str] = Request("last_submission")
+NAMED_JOBS: Request[list[selection.NamedJob]] = Request("named_jobs")
 GROUP_STATES: Request[dict[str, jobs.GroupState]] = Request("group_states")
 CANDIDATES: Request[jobs.Candidates] = Request("candidates")
 DECISIONS: Request[list[jobs.Decision]] = Request("decisions")

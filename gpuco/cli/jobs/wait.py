@@ -44,7 +44,7 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> int:
     everything: list[JobView] = []
     status = 0
-    for home, references in routes_with_selectors(Home(), chosen_jobs(options), options.cluster):
+    for home, references in routes_with_selectors(Home(), chosen_jobs(options), options.cluster, removed_too=True):
         jobs = await_jobs(home, references, all_of_them=options.json)
         unsuccessful = [job for job in jobs if not has_succeeded(job)]
         everything, status = everything + jobs, status | bool(unsuccessful)

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from gpuco.client.selectors import split_off_selectors
+from gpuco.client.narrowing import differing, selected
+from gpuco.client.selectors import Words, is_selector
 from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
 from gpuco.common.limits import LONGEST_NOTE
 from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
-from gpuco.queue.handlers.by_parameter import Parameters
+from gpuco.protocol.replies.selection import NamedJob
+from gpuco.queue.handlers.by_parameter import with_parameters
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
@@ -106,7 +108,7 @@ class CallerAt(Generic[D]):
             if len(members := store.jobs.ids_where("group_id = ?", group.id, most=2)) == 1:
                 return members[0]
             raise InputError(f"{reference} is a group. Give one job's id; `gpuco queue -a {group.label}` lists them.")
-        elif split_off_selectors([typed])[1]:
+        elif Words([typed]).narrow:
             job_id = self._named(typed) or self._only_one(typed)
         elif not (job_id := self._named(typed)):
             _refuse_cluster_id(reference)
@@ -121,7 +123,9 @@ class CallerAt(Generic[D]):
     def _only_one(self, typed: str) -> int:
         store, job_ids = self.queue.store, self.job_ids([typed])
         if len(job_ids) > 1:
-            names = ", ".join(Parameters(store, job_ids, self.viewer).differing(job_ids)[:NAMES_LISTED])
+            names = ", ".join(
+                differing(with_parameters(store, dict.fromkeys(job_ids, False), self.viewer))[:NAMES_LISTED]
+            )
             remedy = f"Add a value of {printable(names)}" if names else "Give an id"
             labels = ranges_text(map(store.label, job_ids[:NAMES_LISTED])) + ", …" * (len(job_ids) > NAMES_LISTED)
             raise InputError(f"That means {len(job_ids):,} jobs ({labels}), and this takes one. {remedy}.")
@@ -156,30 +160,41 @@ class CallerAt(Generic[D]):
         With `removed_since`, removed jobs count too, and a name also means any group that had it since that time.
         Words such as lr=0.1 narrow those jobs.
         """
-        names, selectors = split_off_selectors(self._joined(list(references)))
-        job_ids = list(dict.fromkeys(job_id for word in split(names) for job_id in self._ids_of(word, removed_since)))
-        return self._selected(job_ids, selectors, are_alone=not names) if selectors else job_ids
+        whole, narrowed = self._selected(list(references), removed_since)
+        job_ids = (job_id for word in split(whole) for job_id in self._ids_of(word, removed_since))
+        return list(dict.fromkeys([*job_ids, *narrowed]))
 
-    def _selected(self, job_ids: list[int], selectors: list[str], are_alone: bool) -> list[int]:
-        """Narrow the jobs. A word that is about no parameter of theirs can be the name of a further job."""
-        store = self.queue.store
-        parameters = Parameters(store, job_ids, self.viewer)
-        unrelated = [word for word in selectors if word.partition("=")[0] not in parameters.names]
-        named = {word: job_id for word in unrelated if (job_id := self._named(word))}
-        if selectors := [word for word in selectors if word not in named]:
-            if are_alone:
-                raise InputError(
-                    f"{printable(selectors[0][:80])} narrows the jobs that other words name. "
-                    "Put a group, a range or @ in front; `gpuco queue --all` lists them."
-                )
-            failed = f"id IN {LISTED} AND +removed_at IS NOT NULL AND +state != 'done'"
-            if removed := store.outcomes.ids_where(failed, listed(job_ids), most=1):  # it must not pass for a success
-                raise InputError(
-                    f"Job {store.label(removed[0])} did not succeed, and has been removed with its parameters. "
-                    "Give the others by their ids."
-                )
-            job_ids = parameters.narrowed(selectors)
-        return list(dict.fromkeys([*job_ids, *named.values()]))
+    def _selected(self, references: list[str], removed_since: float | None) -> tuple[list[str], list[int]]:
+        """Return the words that no selector narrows, and the jobs that are left of the others."""
+        references = self._joined(references)
+        # A word such as 'run lr=0.1' may be a name. One that begins with a selector is not, beside other words.
+        words = Words(
+            [self._joined([word])[0] if "=" in word and not is_selector(word) else word for word in references]
+        )
+        if not words.narrow:
+            return words.plain, []
+        if not words.name_jobs:
+            return [], list(map(self._named_like_a_selector, words.selectors))
+        narrowed = selected(words, lambda names: self.named_jobs(names, removed_since))[1]
+        return [] if words.selectors else words.plain, [int(self._bare(job["label"])) for job in narrowed]
+
+    def _named_like_a_selector(self, word: str) -> int:
+        if job_id := self._named(word):
+            return job_id
+        raise InputError(
+            f"{printable(word[:80])} narrows the jobs that other words name. "
+            "Put a group, a range or @ in front; `gpuco queue --all` lists them."
+        )
+
+    def named_jobs(self, names: list[str], removed_since: float | None) -> list[NamedJob]:
+        """Return the jobs that words without selectors mean, with their parameters."""
+        is_named_itself: dict[int, bool] = {}
+        for word in split(self._joined(names)):
+            job_ids = self._ids_of(word, removed_since)
+            span = _RANGE.fullmatch(self._bare(word))
+            is_one = len(job_ids) == 1 and (span[1] == span[2] if span else not self.known_group_id(word))
+            is_named_itself |= {job_id: is_one or is_named_itself.get(job_id, False) for job_id in job_ids}
+        return with_parameters(self.queue.store, is_named_itself, self.viewer)
 
     def _ids_of(self, word: str, removed_since: float | None) -> list[int]:
         store, removed_too = self.queue.store, removed_since is not None
@@ -212,13 +227,12 @@ class CallerAt(Generic[D]):
 
         So it does with a selection by parameters, which a job loses when it is removed.
         """
-        if split_off_selectors(references)[1]:
-            return tuple(map(str, self.job_ids(references, removed_since=self.queue.clock.now())))
+        whole, narrowed = self._selected(list(references), self.queue.clock.now())
         return tuple(
             word
             if word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word)
             else str(self._named(word) or word)
-            for word in split(self._joined(list(references)))
+            for word in split([*whole, *map(str, narrowed)])
         )
 
     def _joined(self, references: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpuco.common.errors import InputError, NotAllowedError
-from gpuco.model.job import ENDED_STATES, WAITING_STATES, JobState
+from gpuco.model.job import ENDED_STATES, WAITING_STATES, Job, JobState
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import StoredBatch
 from gpuco.queue.dependencies import stranded_by
@@ -13,7 +13,6 @@ from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import check_project, check_queue_limit
 from gpuco.queue.handlers.code import Renewal, renew, renewed_ids
-from gpuco.queue.handlers.like import job_to_copy
 from gpuco.queue.handlers.outputs import check_retried_outputs
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
@@ -40,6 +39,7 @@ def retry(
     stopped_early = set(chosen.where("+state = 'cancelled' AND +reason_code = 'stopped_early'"))
     # They are no failures, so they run again only if they are all that was named.
     left_alone = stopped_early if all_mine or len(stopped_early) < len(chosen.before) else set()
+    wanted_to_the_end = stopped_early - left_alone
     if "done" not in states:
         chosen.before = {job_id: was for job_id, was in chosen.before.items() if job_id not in left_alone}
     again = [job for job in again if not job.request.attached and job.id in chosen.before]
@@ -53,12 +53,7 @@ def retry(
         check_project(caller, project)
     with queue.changing() as now:
         for job in again:
-            afresh = replace(job, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
-            if is_bound and job.request.time_set_by == "admin":  # the extension was for that run
-                afresh = replace(afresh, request=replace(job.request, time_set_by="user"))
-            if job.id in stopped_early - left_alone:  # or it would be stopped again
-                afresh = replace(afresh, request=replace(afresh.request, stop_early=None))
-            if afresh != job:
+            if (afresh := _afresh(job, is_bound, job.id in wanted_to_the_end)) != job:
                 store.jobs.update(afresh)
         coming_back = _brought_back_by(store, job_ids + chosen.where("+mark = 'code'"))
         if held := store.jobs.ids_where(f"id IN {LISTED} AND +mark = 'code'", listed(coming_back)):
@@ -79,20 +74,23 @@ def retry(
     return [change | {"dependency_failed": change["id"] in dependency_failed} for change in chosen.changes()]
 
 
+def _afresh(job: Job, is_bound: bool, runs_to_its_end: bool) -> Job:
+    request = job.request
+    if is_bound and request.time_set_by == "admin":  # the extension was for that run
+        request = replace(request, time_set_by="user")
+    if runs_to_its_end:  # or it would be stopped again
+        request = replace(request, stop_early=None)
+    return replace(job, request=request, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
+
+
 def jobs_code(
     caller: Caller,
     is_retry: bool,
     jobs: tuple[str, ...] = (),
     all_mine: bool = False,
     states: tuple[JobState, ...] = ("failed", "cancelled"),
-    like: str | None = None,
 ) -> list[StoredBatch]:
-    """Return the caller's jobs to which a `retry` or an `edit` of these would give the current code.
-
-    With `like`, return that one job as a `JobToCopy`.
-    """
-    if like is not None:
-        return [job_to_copy(caller, like)]
+    """Return the caller's jobs to which a `retry` or an `edit` of these would give the current code."""
     store, chosen = caller.queue.store, Selection(caller, jobs, states if all_mine and states else None)
     if is_retry:
         retried = chosen.that_were(*states) + chosen.where("+mark = 'code'")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from gpuco.protocol import requests
 from gpuco.queue.handlers import changes, code, curves, edit, jobs, live, pipeline, profiles, retry, runs, submit, wait
+from gpuco.queue.handlers.like import job_to_copy
+from gpuco.queue.handlers.named_jobs import named_jobs
 from gpuco.queue.handlers.router import route
 
 QUEUE_ROUTES = [
@@ -15,6 +17,7 @@ QUEUE_ROUTES = [
     route(requests.RELEASE, changes.release),
     route(requests.RETRY, retry.retry),
     route(requests.JOBS_CODE, retry.jobs_code),
+    route(requests.JOB_TO_COPY, job_to_copy),
     route(requests.OPEN_CODE_STORE, code.open_code_store),
     route(requests.CLEAN, changes.clean),
     route(requests.EDIT, edit.edit),
@@ -24,6 +27,7 @@ QUEUE_ROUTES = [
     route(requests.HISTORY, jobs.history),
     route(requests.RUNS, runs.runs),
     route(requests.CURVES, curves.curves),
+    route(requests.NAMED_JOBS, named_jobs),
     route(requests.GROUP_STATES, jobs.group_states),
     route(requests.CANDIDATES, jobs.candidates),
     route(requests.OVERVIEW, live.overview),

@@ -311,7 +311,7 @@ def add_batch(
 
 def _dependencies(caller: Caller, references: tuple[str, ...], any_end: bool) -> list[Prerequisite]:
     dependencies: list[Prerequisite] = []
-    for word in caller.with_names_resolved(references):
+    for word in (word for reference in references for word in caller.with_names_resolved((reference,))):
         if group_id := caller.known_group_id(word):
             dependencies.append((None, group_id, any_end))
             continue

@@ -9,6 +9,7 @@ from gpuco.client import standard_input
 from gpuco.client.connection import call
 from gpuco.client.submission import capture
 from gpuco.common.paths import Home
+from gpuco.model.job import Typed
 from gpuco.protocol import requests
 
 SWEEP = "--param lr=0.1,0.01 --param seed=1 --name r{lr} -- train work=1 --rate {lr} seed={seed}"
@@ -112,7 +113,29 @@ def test_a_job_of_a_sweep_keeps_its_parameters_unless_its_arguments_change_them(
     job = like(world, "2 --group g1 -- --rate 0.5")
     assert job["command"][2:] == ["--rate", "0.01", "seed=1", "--rate", "0.5"]
     assert (job["parameters"]["lr"], job["name"], job["group"]) == ("0.5", "r0.5", "g1")
-    assert "`-- --lr {lr}`" in refusal(world, f"--like {job['id']} --param lr=2")
+    for change in ("-- --rate 2", "--param lr=2"):
+        again = like(world, f"{job['id']} {change}")
+        assert (again["command"][-2:], again["parameters"]["lr"], again["name"]) == (["--rate", "2"], "2", "r2")
+    assert "both give the parameter lr" in refusal(world, "--like 2 --param lr=1,2 -- --rate 0.5")
+
+
+def test_a_new_value_does_not_write_into_the_old_ones_folder(world):
+    world.gpuco("submit --hold --param lr=0.1,0.2 -- train --lr {lr} --out runs/{lr}")
+    assert "give `--param lr=0.5`" in refusal(world, "--like 1 -- --lr 0.5")
+    assert world.gpuco("submit --like 1 --param lr=0.5 --dry-run").out == "train --lr 0.5 --out runs/0.5\n"
+    assert like(world, "1 --hold -- --lr 0.5 --out new")["parameters"] == {"lr": "0.5"}
+
+
+def test_a_job_that_an_earlier_version_stored_is_not_copied_wrongly(world, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("gpuco.queue.handlers.submit.Typed", lambda *_: Typed())
+        world.gpuco("submit --hold --env MODEL=large --param lr=0.1 --name r{lr} -- train --rate {lr}")
+    assert "--env NAME=VALUE" in refusal(world, "--like 1 --unset env")
+    assert "`-- --lr {lr}`" in refusal(world, "--like 1 --param lr=2")
+    assert "`--param lr=VALUE`" in refusal(world, "--like 1 -- --rate 0.5")
+    job = like(world, "1 --hold --param lr=0.5 -- --rate {lr}")
+    assert (job["command"][-2:], job["parameters"], job["name"]) == (["--rate", "0.5"], {"lr": "0.5"}, "train")
+    assert like(world, "1 --hold -- --epochs 3")["name"] == "r0.1"
 
 
 def test_with_param_it_is_a_new_sweep(world):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection
+from typing import Any
 
 from gpuco.cli.jobs import job_options
 from gpuco.cli.jobs.submit import like_options, sweeps
-from gpuco.client import added_arguments, resource_request, standard_input
+from gpuco.cli.jobs.submit.like_parameters import AddedArguments, has_value
+from gpuco.client import added_arguments, refusals, resource_request, standard_input
 from gpuco.client.expansion import add_sweep
 from gpuco.client.output_file import filled, is_device
 from gpuco.client.selectors import route_with_selectors
@@ -21,12 +22,8 @@ from gpuco.client.submission import Submission, from_wire, shell_command, to_wir
 from gpuco.client.sweep import CommandTemplate, Template
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
-from gpuco.common.text import print_notice
 from gpuco.integrations.hydra.batch import FOLDER_VARIABLE
 from gpuco.protocol import requests
-
-if TYPE_CHECKING:
-    from gpuco.protocol.replies.like import JobToCopy
 
 
 class Copy:
@@ -38,9 +35,8 @@ class Copy:
         place, reference = route_with_selectors(Home(), options.like)
         if place.via:
             raise InputError(f"Job {options.like} has its code on {place.via}. Run this command there.")
-        (stored,) = call_or_start(place, requests.JOBS_CODE, {"is_retry": True, "like": reference})
-        self._job = job = cast("JobToCopy", stored)
-        if FOLDER_VARIABLE in job["own_variables"]:
+        self._job = job = call_or_start(place, requests.JOB_TO_COPY, {"reference": reference})
+        if FOLDER_VARIABLE in job["environment"]:
             raise InputError(f"Job {job['label']} gets its config from a multirun of Hydra. Start that again instead.")
         self._notices = job["notices"]
         self._is_sweep = bool(options.param or options.array or options.csv)
@@ -55,18 +51,13 @@ class Copy:
         self._drop_output_that_would_overwrite()
         self.request = self._request(unused)
 
-    @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
-        """Print the notices, and say which of the options came from the job if the agent refuses them."""
-        for notice in self._notices:
-            print_notice(notice)
-        try:
-            yield
-        except InputError as error:
-            if not (flags := like_options.flags_named_in(str(error), self._carried)):
-                raise
-            had = f"Job {self._job['label']} had {' and '.join(flags)}"
-            raise InputError(f"{error} {had}; `--unset {flags[0][2:]}` drops it.") from None
+    def explaining(self) -> contextlib.AbstractContextManager[None]:
+        return refusals.explaining(self._notices, self._origin_of_options_in)
+
+    def _origin_of_options_in(self, refusal: str) -> str | None:
+        if not (flags := like_options.flags_named_in(refusal, self._carried)):
+            return None
+        return f"Job {self._job['label']} had {' and '.join(flags)}; `--unset {flags[0][2:]}` drops it."
 
     def _indices_of(self, uuids: list[str], place: Home) -> list[int]:
         indices = [int(card["index"]) for card in call_or_start(place, requests.GPUS, {}) if card["uuid"] in uuids]
@@ -78,6 +69,11 @@ class Copy:
         job = self._job
         environment = {from_wire(name): from_wire(value) for name, value in job["environment"].items()}
         own = {name: environment.pop(name) for name in map(from_wire, job["own_variables"]) if name in environment}
+        if "env" in self._unset and not own:  # earlier versions did not tell them from the inherited ones
+            raise InputError(
+                f"Job {job['label']} has no record of an --env, so `--unset env` would drop nothing. "
+                "Give a variable another value with --env NAME=VALUE, or submit the command anew."
+            )
         variables = ({} if "env" in self._unset else own) | job_options.variables(self._options)
         directory = self._options.cwd or local_text(job["directory"])
         if not (self._options.cwd or os.path.isdir(directory)):
@@ -88,7 +84,9 @@ class Copy:
     def _add_jobs(self, rows: list[dict[str, str]]) -> list[str]:
         """Add a job for each row, with the parameters that the row does not replace. Return the unused parameters."""
         options, (stored,) = self._options, self._job["jobs"]
-        argv, kept = self._command_and_parameters()
+        argv, kept = self._command_and_parameters(rows[0].keys())
+        old = {name: local_text(value) for name, value in stored["parameters"].items()}
+        self._drop_name_with([old[name] for name in old if any((kept | row)[name] != old[name] for row in rows)])
         never_used = self._job["unused_parameters"]
         for name in sorted(kept.keys() & rows[0].keys() - Template(kept).names_in(argv) - set(never_used)):
             if any(row[name] != kept[name] for row in rows):
@@ -107,20 +105,30 @@ class Copy:
         sweeps.print_unused([name for name in lacking if name not in kept], options)
         return [name for name in lacking if name not in kept or name in never_used]
 
-    def _command_and_parameters(self) -> tuple[list[str], dict[str, str]]:
-        """Return its command with the further arguments, and its parameters as those leave them."""
+    def _command_and_parameters(self, typed: Collection[str]) -> tuple[list[str], dict[str, str]]:
+        """Return its command with the further arguments, and its parameters as those leave them.
+
+        `typed` are the parameters that this command line gives.
+        """
         (stored,), words = self._job["jobs"], self._options.command
         argv, words = list(map(local_text, stored["argv"])), words[1:] if words[:1] == ["--"] else words
         parameters = {name: local_text(value) for name, value in stored["parameters"].items()}
-        plain = " ".join(words).split() if self._options.shell else words
-        changed = added_arguments.parameters_set_by(plain, argv, parameters)
+        added = AddedArguments(" ".join(words).split() if self._options.shell else words, argv, self._job["label"])
+        changes = added.changes(parameters, self._job["unused_parameters"], typed)
+        changed = {name: argument.value for name, argument in changes.items()}
         argv = CommandTemplate(Template(changed), argv).fill(parameters)  # its own arguments stay as they were
         if not self._options.shell:
-            return added_arguments.with_arguments(argv, words), parameters | changed
+            return added_arguments.with_arguments(argv, added.with_placeholders(changes)), parameters | changed
         if self._job["slurm"]:
             raise InputError(f"Job {self._job['label']} is an sbatch script, which is no line of shell. Drop --shell.")
         shell = shell_command("", self.submission.environment)[0]
         return added_arguments.with_shell_text(argv, " ".join(words), shell), parameters | changed
+
+    def _drop_name_with(self, old_values: list[str]) -> None:
+        """A name without its placeholders would keep the values that the new job no longer has."""
+        name = self._options.name
+        if "name" in self._carried and "{" not in name and any(has_value(name, value) for value in old_values):
+            self._options.name = None
 
     def _add_standard_input(self) -> None:
         self.submission.stdin = standard_input.capture(len(self.submission.jobs), self._options.csv)
