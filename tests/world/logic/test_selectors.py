@@ -107,9 +107,9 @@ def test_each_dependency_is_resolved_by_itself(world):
         job = world.submit(f"{option} 1 {option} 'g1 lr=0.1' {option} 'g2 lr=0.01' {option} g2 -- train")
         assert set(world.show(job)["after"]) == {"1", "2", "5", "g2"}
     assert "Put a group" in refusal(world, "submit --after g1 --after lr=0.1 -- train")
+    assert [change["id"] for change in world.gpuco("cancel --json 'g1 lr=0.1' 'g2 lr=0.01'").json] == [2, 5]
     with world.logged_in("ada"):
-        gpuco.Client().cancel(["g1 lr=0.1", "g2 lr=0.01"])
-    assert [world.show(job)["state"] for job in range(2, 6)] == ["cancelled", "held", "held", "cancelled"]
+        assert [job.id for job in gpuco.Client().wait(["g1 lr=0.1", "g2 lr=0.01"], timeout=60)] == [2, 5]
 
 
 def test_wait_does_not_pass_over_a_job_that_is_named(world):
