@@ -1,12 +1,10 @@
-"""Adds arguments to a command, and finds the parameters to which they give new values."""
+"""Adds arguments to a command."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Mapping
 
-from gpuco.client.command import find_shell_line, plain_words, split_script
+from gpuco.client.command import find_shell_line, split_script
 from gpuco.client.shell_quoting import quoted_word
 from gpuco.client.shell_syntax import Command, Line, ShellSyntaxError
 from gpuco.common.errors import InputError
@@ -37,17 +35,6 @@ def with_shell_text(argv: list[str], text: str, default_shell: str) -> list[str]
     return [*argv[:-1], f"{argv[-1].rstrip()} {text}".rstrip()]
 
 
-def parameters_set_by(words: list[str], argv: list[str], parameters: Mapping[str, str]) -> dict[str, str]:
-    """Return the new value of each parameter whose argument in `argv` these words give again, as `--lr 0.5` does."""
-    given = {name: value for name, value in _named_values(words) if not re.search(r"\{\w+\}", value)}
-    return {
-        parameter: given[name]
-        for name, value in _named_values(plain_words(argv))
-        for parameter, its_value in parameters.items()
-        if name in given and (value == f"{{{parameter}}}" or (value == its_value and _is_named_after(name, parameter)))
-    }
-
-
 def _shell_of(argv: list[str]) -> str | None:
     """Return the shell for which the command's last word is a line. Words after a line are its $0, $1 and so on."""
     found = find_shell_line(argv)
@@ -71,16 +58,3 @@ def _runs_a_script(argv: list[str]) -> bool:
     if "/" in argv[0] and not argv[0].startswith(("/bin/", "/usr/bin/")):
         return True
     return bool(split_script(argv)[0]) and argv[0] not in ("source", ".", "cp", "mv", "cat", "tee", "rm", "echo")
-
-
-def _named_values(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield the name and the value of each `--lr 0.1`, `--lr=0.1` and `lr=0.1`."""
-    for word, following in zip(words, [*words[1:], "--"], strict=False):
-        if found := re.fullmatch(r"([-+]{0,2}[^\W\d][-\w./]*)=(.*)", word, re.DOTALL):
-            yield found[1].lstrip("+"), found[2]
-        elif re.match(r"--?[^\W\d]", word) and not re.match(r"--|-[^\W\d]", following):
-            yield word, following
-
-
-def _is_named_after(argument: str, parameter: str) -> bool:
-    return argument.lstrip("-").replace("-", "_") == parameter

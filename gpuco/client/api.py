@@ -17,7 +17,7 @@ from gpuco.client.expansion import add_sweep
 from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent, wait_for_jobs
 from gpuco.client.resource_request import is_for_cluster
 from gpuco.client.routing import routes
-from gpuco.client.selectors import split_off_selectors
+from gpuco.client.selectors import select_by_queue
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.renewal import call_with_current_code
 from gpuco.client.submission import Submission, shell_command
@@ -80,7 +80,9 @@ class Client:
         deadline = None if timeout is None else time.monotonic() + timeout
         views: list[JobView] = []
         try:
-            for home, references in self._routes(jobs) if as_references(jobs := _listed(jobs)) else ():
+            for home, references in (
+                self._routes(jobs, removed_too=True) if as_references(jobs := _listed(jobs)) else ()
+            ):
                 views += wait_for_jobs(home, deadline and deadline - time.monotonic(), jobs=references)
         except NoAnswerError:
             raise TimeoutError(f"The jobs had not ended after {timeout} s.") from None
@@ -130,13 +132,14 @@ class Client:
         home = self._node.cluster() if is_for_cluster(options) else self._node
         return home, new_submission(options, "client")
 
-    def _routes(self, jobs: References) -> list[tuple[Home, list[str]]]:
+    def _routes(self, jobs: References, removed_too: bool = False) -> list[tuple[Home, list[str]]]:
+        return select_by_queue(as_references(jobs), self._routes_of_names, removed_too)
+
+    def _routes_of_names(self, references: list[str]) -> list[tuple[Home, list[str]]]:
         """Sort references by queue. Unlike on the command line, @ and names are always of this client's own."""
-        references, selectors = split_off_selectors(as_references(jobs))
         elsewhere = [word for word in references if re.fullmatch(r"(c|[\w.-]+:)g?\d+([-.]+c?\d+)?", word)]
         own = [word for word in references if word not in elsewhere] if elsewhere else references
-        places = [(self._home, own)] * bool(own or not elsewhere) + (routes(self._node, elsewhere) if elsewhere else [])
-        return [(home, words + selectors) for home, words in places]
+        return [(self._home, own)] * bool(own or not elsewhere) + (routes(self._node, elsewhere) if elsewhere else [])
 
     def _change(self, request: Request[list[Change]], jobs: References, **arguments: Any) -> None:
         for home, references in self._routes(jobs):

@@ -11,7 +11,7 @@ from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Sequence
 
     from gpuco.common.paths import Home
     from gpuco.protocol.replies.selection import NamedJob
@@ -55,12 +55,6 @@ def _pieces(word: str) -> tuple[list[str], list[str]]:
         return [word], []
     pieces = re.split(rf"(?<![\\\s,])[\s,]+(?={_START})", word)
     return ([], pieces) if is_selector(word) else (pieces[:1], pieces[1:])
-
-
-def split_off_selectors(references: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Return the words that name jobs, with any selectors of their own, and the selectors that narrow them all."""
-    words = Words(list(references))
-    return words.plain + [" ".join(names + selectors) for names, selectors in words.clauses], words.selectors
 
 
 def routes_with_selectors(

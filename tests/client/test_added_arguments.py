@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpuco.client.added_arguments import parameters_set_by, with_arguments
+from gpuco.client.added_arguments import with_arguments
 from gpuco.common.errors import InputError
 
 
@@ -40,17 +40,3 @@ def test_a_line_that_takes_arguments_itself_gets_them_as_such():
 def test_a_line_without_a_place_for_them_is_refused(line):
     with pytest.raises(InputError, match="cannot tell where"):
         with_arguments(["sh", "-c", line], ["-x"])
-
-
-@pytest.mark.parametrize(
-    ("argv", "words", "changed"),
-    [
-        ("train --rate {lr}", "--rate=-0.5 --epochs 3", {"lr": "-0.5"}),
-        ("train optim.lr={lr}", "++optim.lr=0.5", {"lr": "0.5"}),
-        ("train --lr 0.1", "--lr 0.5", {"lr": "0.5"}),
-        ("train --dropout 0.1", "--dropout 0.5", {}),
-        ("train --lr {lr}", "--lr {lr}", {}),
-    ],
-)
-def test_an_argument_that_is_given_again_changes_its_parameter(argv, words, changed):
-    assert parameters_set_by(words.split(), argv.split(), {"lr": "0.1"}) == changed

@@ -38,7 +38,7 @@ SIZE_FIELDS = ("fraction", "vram_mib", "cpus", "ram_mib")
 FORWARDED_TO_NODES = {
     *(requests.PING, requests.SHOW, requests.WHY, requests.QUEUE, requests.HISTORY, requests.WAIT),
     *(requests.LAST_SUBMISSION, requests.READ_LOG, requests.TELEMETRY, requests.PROFILES),
-    *(requests.RUNS, requests.CURVES),
+    *(requests.RUNS, requests.CURVES, requests.NAMED_JOBS),
     *(requests.CANCEL, requests.HOLD, requests.RELEASE, requests.RETRY, requests.EDIT),
 }
 

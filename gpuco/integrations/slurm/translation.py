@@ -9,17 +9,15 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from typing import Any
 
-from gpuco.client import sweep
+from gpuco.client import refusals, sweep
 from gpuco.client.connection import answers
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.common.paths import Home, host_name
-from gpuco.common.text import print_notice
 from gpuco.common.units import counted, ranges_text
 from gpuco.integrations.slurm import dependencies, formats, resources
 from gpuco.integrations.slurm.script import Script
@@ -120,17 +118,9 @@ class Translation:
             "signal": script.get("signal", formats.warning_signal),
         }
 
-    @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
-        """Print the notices, and say where the request came from if the agent refuses it."""
-        for notice in self._notices:
-            print_notice(notice)
-        try:
-            yield
-        except InputError as error:
-            raise InputError(
-                f"{error} Options before the script's name win over the #SBATCH lines of {self._script.path}."
-            ) from None
+    def explaining(self) -> contextlib.AbstractContextManager[None]:
+        origin = f"Options before the script's name win over the #SBATCH lines of {self._script.path}."
+        return refusals.explaining(self._notices, lambda _: origin)
 
     def _apply_resources(self, options: argparse.Namespace, home: Home) -> None:
         script, asked = self._script, self._resources

@@ -133,6 +133,10 @@ def test_several_queues_count_as_one(world):
     world.gpuco("submit --hold --param lr=0.1,0.01 --param v=3.1 -- train {lr} {v}")
     world.gpuco("submit --hold --cluster --param lr=0.5,0.01 --param v=3.10 -- train {lr} {v}")
     assert listed(world, "g1 cg1 lr=0.1,0.5") == [1, "c1"]
+    assert listed(world, "ws1:g1 cg1 lr=0.1,0.5") == ["ws1:1", "c1"]
+    with world.logged_in("ada"):
+        gpuco.Client().hold(["g1", "cg1", "lr=0.5"])
+        gpuco.Client().hold(["g1 lr=0.1", "cg1 lr=0.5"])
     assert listed(world, "g1 cg1 v=3.10") == ["c1", "c2"]
     assert listed(world, "g1 'cg1 lr=0.01'") == [1, 2, "c2"]
     assert "values of lr are 0.1, 0.01, 0.5." in refusal(world, "cancel g1 cg1 lr=0.1,7")
