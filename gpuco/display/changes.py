@@ -45,8 +45,10 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
             otherwise = (
                 "{is} changed"
                 if change.get("edited")
-                else "{is} running, so only --time, --estimate, --name and --priority can change"
+                else "{is} running, so only --time, --estimate, --name, --priority, --stop-if and --stop-early can change"
             )
+        elif change.get("stopped_early"):
+            otherwise = "{was} not retried: stopped early. Give a run's own id to have it run to its end"
         elif request == "retry" and change.get("dependency_failed"):
             otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
         by_message.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(

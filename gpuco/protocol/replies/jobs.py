@@ -272,7 +272,8 @@ class PipelineSubmitted(HasNotices):
 
 
 class _ChangeExtras(TypedDict, total=False):
-    dependency_failed: bool  # from `retry`
+    dependency_failed: bool  # these two from `retry`
+    stopped_early: bool  # so it was left alone
     edited: bool  # from `edit`
 
 

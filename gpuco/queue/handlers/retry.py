@@ -9,7 +9,7 @@ from gpuco.model.job import ENDED_STATES, WAITING_STATES, Job, JobState
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import StoredBatch
 from gpuco.queue.dependencies import stranded_by
-from gpuco.queue.handlers.caller import Caller
+from gpuco.queue.handlers.caller import Caller, split
 from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import check_project, check_queue_limit
 from gpuco.queue.handlers.code import Renewal, renew, renewed_ids
@@ -37,12 +37,12 @@ def retry(
     if len(chosen.before) == 1 and any(job.request.attached for job in again):
         raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
     stopped_early = set(chosen.where("+state = 'cancelled' AND +reason_code = 'stopped_early'"))
-    # They are no failures, so they run again only if they are all that was named.
-    left_alone = stopped_early if all_mine or len(stopped_early) < len(chosen.before) else set()
-    wanted_to_the_end = stopped_early - left_alone
-    if "done" not in states:
-        chosen.before = {job_id: was for job_id, was in chosen.before.items() if job_id not in left_alone}
-    again = [job for job in again if not job.request.attached and job.id in chosen.before]
+    # They are no failures, so a group's retry leaves them alone.
+    words = set(split(jobs))
+    are_all = not all_mine and stopped_early == set(chosen.before)
+    wanted_to_the_end = {job_id for job_id in stopped_early if are_all or str(store.label(job_id)) in words}
+    left_alone = set() if "done" in states else stopped_early - wanted_to_the_end
+    again = [job for job in again if not job.request.attached and job.id not in left_alone]
     if renewals is not None:  # one that has ended since the client asked would run its old code
         late = set(_with_own_snapshots(caller, [job.id for job in again])) - renewed_ids(renewals)
         again = [job for job in again if job.id not in late]
@@ -71,7 +71,13 @@ def retry(
         waiting = store.jobs.ids_where(f"id IN {LISTED} AND +{in_states(WAITING_STATES)}", listed(coming_back))
         renew(caller, renewals or (), set(waiting))
     dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
-    return [change | {"dependency_failed": change["id"] in dependency_failed} for change in chosen.changes()]
+    labels = set(map(store.label, left_alone))
+    return [
+        change
+        | {"dependency_failed": change["id"] in dependency_failed}
+        | ({"stopped_early": True} if change["id"] in labels else {})
+        for change in chosen.changes()
+    ]
 
 
 def _afresh(job: Job, is_bound: bool, runs_to_its_end: bool) -> Job:
@@ -80,7 +86,9 @@ def _afresh(job: Job, is_bound: bool, runs_to_its_end: bool) -> Job:
         request = replace(request, time_set_by="user")
     if runs_to_its_end:  # or it would be stopped again
         request = replace(request, stop_early=None)
-    return replace(job, request=request, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None)
+    return replace(
+        job, request=request, retries_used=0, slices=0, progress_at_limit=None, left_at_limit=None, bad_loss=None
+    )
 
 
 def jobs_code(

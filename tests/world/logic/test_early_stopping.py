@@ -29,9 +29,10 @@ def test_hopeless_runs_save_and_stop_and_are_no_failure(world, where, group, nod
         "6 done, 2 stopped early",
     )
     assert world.gpuco(f"{sweep} --skip-done -- train work=40 saves=USR1 seed={{seed}}").ids == []
-    world.gpuco(f"retry {group}", status=None)
+    retried = world.gpuco(f"retry {group}", status=None)
+    assert "not retried: stopped early" in retried.out + retried.err
     assert world.state(ids[5]) == "cancelled"
-    world.gpuco(f"retry {ids[5]}")
+    world.gpuco(f"retry {ids[0]} {ids[5]}", status=None)
     assert world.wait(ids[5])["state"] == "done"
 
 

@@ -235,3 +235,8 @@ def test_a_clusters_job_stays_in_the_cluster_unless_it_is_told_otherwise(world):
     assert world.submit(f"--like {local} --cluster") == "c4"
     assert f"Give --like {first}" in refusal(world, f"--like {remote_id}", node="ws2")
     assert "Run this command there" in refusal(world, "--like ws2:1")
+
+
+def test_a_whole_command_after_like_is_refused(world):
+    job = world.submit("--hold -- train work=5")
+    assert "only the further arguments" in world.gpuco(f"submit --like {job} -- train work=6", status=2).err

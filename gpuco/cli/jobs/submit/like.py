@@ -112,6 +112,11 @@ class Copy:
         """
         (stored,), words = self._job["jobs"], self._options.command
         argv, words = list(map(local_text, stored["argv"])), words[1:] if words[:1] == ["--"] else words
+        if words[:1] == argv[:1]:
+            raise InputError(
+                f"--like adds to job {self._job['label']}'s command, so give only the further arguments after --, "
+                f"without {words[0]}."
+            )
         parameters = {name: local_text(value) for name, value in stored["parameters"].items()}
         added = AddedArguments(" ".join(words).split() if self._options.shell else words, argv, self._job["label"])
         changes = added.changes(parameters, self._job["unused_parameters"], typed)
