@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuco.display import ranking
+from gpuco.display.outcome import STOPPED_EARLY, outcome_of
 from gpuco.model.curve import Point
 from gpuco.protocol.replies.runs import RunView
 
@@ -30,10 +31,9 @@ class Scale(NamedTuple):
         return (value - low) / (high - low) if high > low else 0.5
 
 
-def goal_for(runs: Sequence[RunView], metric: str | None = None) -> ranking.Goal | None:
-    """Return what to judge the runs by. With `metric` it is that one, if it is known which way is better."""
-    usual = ranking.default_goal(runs, next((run["stop_early"] for run in runs if run["stop_early"]), None))
-    if metric is None or (usual and usual.metric == metric):
+def goal_for(runs: Sequence[RunView], metric: str) -> ranking.Goal | None:
+    """Return how to judge the runs by this metric, if it is known which way is better."""
+    if (usual := ranking.default_goal(runs)) and usual.metric == metric:
         return usual
     return ranking.Goal(metric, direction) if (direction := ranking.direction_of(metric)) else None
 
@@ -50,28 +50,27 @@ def runs_to_draw(runs: Sequence[RunView], metric: str, most: int) -> list[RunVie
     return [ordered[at] for at in sorted(chosen)]
 
 
+def go_by_step(curves: Iterable[Iterable[Point]]) -> bool:
+    """Return whether the steps rise in every curve. Otherwise only time puts its points in order."""
+    steps = ((step for _, step, _, _ in curve) for curve in curves)
+    return all(one < other < LARGEST_DRAWN for its in steps for one, other in itertools.pairwise(its))
+
+
 def lines_of(curves: Iterable[Iterable[Sequence[float | None]]]) -> tuple[list[Line], bool]:
-    """Return the curves on one axis, and whether that is of steps. It is of seconds unless the steps rise in all."""
+    """Return the curves on one axis, and whether that is of steps or else of seconds."""
     points = [[Point(*each) for each in curve] for curve in curves]  # type: ignore[arg-type]
-    by_step = all(one.step < other.step < LARGEST_DRAWN for its in points for one, other in itertools.pairwise(its))
+    by_step = go_by_step(points)
     lines = [[(_bounded(each.step if by_step else each.t_s), _drawable(each.value)) for each in its] for its in points]
     return lines, by_step
 
 
 def scale_for(metric: str, lines: Sequence[Line], runs: Sequence[RunView] = ()) -> Scale:
     """Fit the lines of the sound runs, if those are given, since one that has diverged would flatten all others."""
-    are_sound = (not ranking.is_spoiled(run) and run["reason_code"] != "stopped_early" for run in runs)
+    are_sound = (not ranking.is_spoiled(run) and outcome_of(run) != STOPPED_EARLY for run in runs)
     sound = list(itertools.compress(lines, are_sound))
     values = _values_of(sound) or _values_of(lines) or [0.0]
     low, high = min(values), max(values)
     return Scale(low, high, is_log=ranking.direction_of(metric) == "min" and 0 < low < high / LOG_SCALE_FROM)
-
-
-def outcome_of(run: RunView) -> str:
-    """Return the run's state, with what a reader of its curve should know."""
-    state = "stopped early" if run["reason_code"] == "stopped_early" else run["state"]
-    is_stalled = any(warning["code"] == "stalled" for warning in run["warnings"])
-    return f"{state}, NaN" if ranking.is_not_finite(run) else f"{state}, stalled" if is_stalled else state
 
 
 def _values_of(lines: Iterable[Line]) -> list[float]:

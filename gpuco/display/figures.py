@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from gpuco.model.curve import Point
     from gpuco.protocol.replies.jobs import DurationView, Explanation, JobView
 
 LIMIT_CAUSES = {
@@ -38,6 +39,14 @@ def moment(epoch_s: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str | None
 
 def metric(value: float | None) -> str:
     return "nan" if value is None else f"{value:.5g}"
+
+
+def of_curve(curve: Sequence[Point]) -> list[str | None]:
+    """Format the first value, the lowest, the highest and the last."""
+    values = [value for _, _, value, _ in curve]
+    finite = [value for value in values if value is not None]
+    four = (values[0], min(finite, default=None), max(finite, default=None), values[-1]) if values else ()
+    return list(map(metric, four)) or [None] * 4
 
 
 def step(count: float | None) -> str:

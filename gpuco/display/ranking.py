@@ -8,10 +8,11 @@ from collections import namedtuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable, Sequence
     from typing import Literal, NamedTuple, TypedDict, TypeVar
 
     from gpuco.protocol.replies.jobs import CodedText, ShownState
+    from gpuco.protocol.replies.runs import RunView
 
     Direction = Literal["min", "max"]
 
@@ -67,10 +68,10 @@ def parse_goal(text: str) -> Goal | None:
     return Goal(metric, "min" if direction == "min" else "max") if metric and direction in ("min", "max") else None
 
 
-def default_goal(runs: Iterable[Run], stop_early: str | None = None) -> Goal | None:
+def default_goal(runs: Sequence[RunView]) -> Goal | None:
     """Return what to judge a sweep by: its --stop-early, or else a score or a loss that is not named as training's."""
-    names = metric_names(runs)
-    if (asked := parse_goal(stop_early or "")) and asked.metric in names:
+    names, stop_early = metric_names(runs), next((run["stop_early"] for run in runs if run["stop_early"]), "")
+    if (asked := parse_goal(stop_early)) and asked.metric in names:
         return asked
     for name in sorted(names, key=_importance):
         if (direction := direction_of(name)) and _split(name) != _TRAINED_ON:
@@ -92,16 +93,14 @@ def is_spoiled(run: Run) -> bool:
     return run["state"] == "failed" or is_not_finite(run)
 
 
-def ranked(
-    runs: Iterable[AnyRun], goal: Goal | None, value_of: Callable[[AnyRun], float | None] | None = None
-) -> list[AnyRun]:
+def ranked(runs: Iterable[AnyRun], goal: Goal | None) -> list[AnyRun]:
     """Order runs from best to worst, then those without a value, and last those that failed or went NaN.
 
-    A run's value is the last of the goal's metric, unless `value_of` gives another. Equal runs keep their order.
+    A run's value is the last of the goal's metric. Equal runs keep their order.
     """
 
     def key(run: AnyRun) -> tuple[bool, bool, float]:
-        value = None if goal is None else value_of(run) if value_of else run["metrics"].get(goal.metric)
+        value = None if goal is None else run["metrics"].get(goal.metric)
         sign = -1 if goal and goal.direction == "max" else 1
         return is_spoiled(run), value is None, sign * (value or 0.0)
 

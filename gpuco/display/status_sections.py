@@ -6,7 +6,9 @@ from collections import namedtuple
 
 from gpuco.common.units import DAY_S, counted, duration_text, ranges_text
 from gpuco.display import figures
+from gpuco.display.outcome import tally
 from gpuco.display.run_settings import settings_text
+from gpuco.protocol.rows import TROUBLE_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,8 +32,6 @@ if TYPE_CHECKING:
 else:  # importing `typing` would slow the command
     Entry, Section = namedtuple("Entry", "subject text command"), namedtuple("Section", "title style entries for_more")
 
-STATES = ("running", "queued", "held", "done", "failed", "stopped_early", "cancelled")
-WARNING_WORDS = {"stalled": "stalled", "not_finite": "NaN", "starved": "starved"}
 LISTED_ONE_BY_ONE = 2  # more jobs than these, if they are done or have one warning, share an entry
 
 
@@ -43,7 +43,7 @@ def headline(status: Status) -> str:
         if status["since"] == "last_look"
         else f"{duration_text(ago_s)} ago"
     )
-    return f"Since {start} ({why}): {_tally(status['ended']) or 'no job of yours has ended'}."
+    return f"Since {start} ({why}): {tally(status['ended']) or 'no job of yours has ended'}."
 
 
 def sections(status: Status) -> list[Section]:
@@ -60,7 +60,7 @@ def sections(status: Status) -> list[Section]:
 
 def waiting_line(status: Status) -> str | None:
     waiting = status["waiting"]
-    if not (counts := _tally({"queued": waiting["queued"], "held": waiting["held"]})):
+    if not (counts := tally({"queued": waiting["queued"], "held": waiting["held"]})):
         return None if status["running"] else "Nothing of yours runs or waits."
     if not (first := waiting["next"]):
         return f"Waiting: {counts}."
@@ -81,12 +81,12 @@ def waste_line(status: Status) -> str | None:
 def _attention(items: Sequence[Attention]) -> list[Entry]:
     alike: dict[object, list[Attention]] = {}
     for at, item in enumerate(items):
-        alike.setdefault((item["code"], item["state"]) if item["code"] in WARNING_WORDS else at, []).append(item)
+        alike.setdefault((item["code"], item["state"]) if item["code"] in TROUBLE_NAMES else at, []).append(item)
     entries = []
     for its in alike.values():
         for shared in [its] if its[LISTED_ONE_BY_ONE:] else [[item] for item in its]:
             first, ids = shared[0], [job_id for item in shared for job_id in item["ids"]]
-            word, text = WARNING_WORDS.get(first["code"], ""), first["text"]
+            word, text = TROUBLE_NAMES.get(first["code"], ""), first["text"]
             text = text if word in text or first["code"] == "not_finite" else f"{word}: {text}"
             text = f"done, but {text}" if first["state"] == "done" else text
             name = f"{len(ids)} jobs, such as {ids[0]}" if shared[1:] else first["name"]
@@ -101,7 +101,7 @@ def _failure(failure: Failure) -> Entry:
 
 
 def _sweep(sweep: Sweep) -> Entry:
-    text = _tally(sweep["counts"])
+    text = tally(sweep["counts"])
     if best := sweep["best"]:
         so_far = " so far" if {"running", "queued", "held"} & sweep["counts"].keys() else ""
         settings = settings_text(best["parameters"], best["parameters"])
@@ -132,7 +132,7 @@ def _running(jobs: Sequence[Running], sweeps: Mapping[str, Sweep], now: float) -
 def _running_job(job: Running, now: float) -> Entry:
     facts = [
         "paused" if job["state"] == "paused" else None,
-        *map(WARNING_WORDS.get, job["warnings"]),
+        *map(TROUBLE_NAMES.get, job["warnings"]),
         None if job["progress"] is None else f"{job['progress']:.0%}",
         _end(job["expected_end_at"], now) or "no end is known",
         figures.metrics(job["metrics"]),
@@ -162,10 +162,6 @@ def _end(at: float | None, now: float) -> str | None:
 
 def _ids(ids: Sequence[JobId]) -> str:
     return ranges_text(ids, max_ranges=3).replace(" ", "")
-
-
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[state]:,} {state.replace('_', ' ')}" for state in STATES if counts.get(state))
 
 
 def _hours(hours: float) -> str:

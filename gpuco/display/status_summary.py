@@ -7,6 +7,7 @@ from collections import Counter
 
 from gpuco.common.units import DAY_S
 from gpuco.display import ranking, status_attention
+from gpuco.display.outcome import outcome_of
 from gpuco.display.run_settings import differing, settings_of
 from gpuco.protocol.rows import unpacked
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from gpuco.protocol.replies.runs import RunView, StatusPart, SweepView
     from gpuco.protocol.replies.status import BestRun, Failure, Finished, Running, Status, Sweep, Waiting, Waste
 
-STOPPED_EARLY = "stopped_early"
 CAUSES_WITH_ONE_MEANING = ("out_of_memory", "out_of_memory_shared", "stalled_ended", "not_finite_ended", "time_limit")
 METRICS_OF_A_RUN = 2
 
@@ -44,7 +44,7 @@ def summarise(replies: Iterable[StatusPart]) -> Status:
         "now": period["now"],
         "since_at": period["since_at"],
         "since": period["start"],
-        "ended": dict(Counter(map(_outcome, ended))),
+        "ended": dict(Counter(map(outcome_of, ended))),
         "attention": status_attention.gather(parts, [run for run in runs if (run["ended_at"] or lately) >= lately]),
         "failures": _failures([run for run in ended if run["state"] == "failed"]),
         "sweeps": sweeps[::-1],
@@ -58,10 +58,6 @@ def summarise(replies: Iterable[StatusPart]) -> Status:
         "gpu_hours": sum(run["gpu_hours"] for run in (*ended, *running)),
         "wasted_gpu_hours": _waste([*ended, *running]),
     }
-
-
-def _outcome(run: RunView) -> str:
-    return STOPPED_EARLY if run["reason_code"] == STOPPED_EARLY else run["state"]
 
 
 def _failures(runs: list[RunView]) -> list[Failure]:
@@ -93,14 +89,11 @@ def _cause(run: RunView) -> str:
 
 
 def _sweep(view: SweepView, runs: list[RunView]) -> Sweep:
-    goal = ranking.default_goal(runs, next((run["stop_early"] for run in runs if run["stop_early"]), None))
-    counts = {str(state): count for state, count in view["counts"].items()}
-    counts[STOPPED_EARLY] = sum(run["reason_code"] == STOPPED_EARLY for run in runs)
-    counts["cancelled"] = max(0, counts["cancelled"] - counts[STOPPED_EARLY])
+    goal = ranking.default_goal(runs)
     return {
         "group": view["group"],
         "name": view["name"],
-        "counts": {state: count for state, count in counts.items() if count},
+        "counts": {state: count for state, count in view["counts"].items() if count},
         "best": _best(runs, goal) if goal else None,
         "expected_end_at": view["expected_end_at"],
         "command": f"gpuco results {view['group']}",

@@ -46,6 +46,14 @@ def name_arguments(words: Sequence[str]) -> dict[str, str]:
 
 
 def parse_arguments(words: Sequence[str]) -> dict[str, str]:
+    """Return the values by name. Those of a name that comes twice are joined."""
+    named: dict[str, str] = {}
+    for name, value in named_words(words):
+        named[name] = f"{named[name]} {value}" if name in named else value
+    return named
+
+
+def named_words(words: Sequence[str]) -> list[tuple[str, str]]:
     """Parse `--lr 0.1`, `--lr=0.1` and `lr=0.1` by name, and anything else by position."""
     pairs: list[tuple[str, str]] = []
     awaits_value, position = False, 0
@@ -61,10 +69,7 @@ def parse_arguments(words: Sequence[str]) -> dict[str, str]:
             position += 1
             pairs.append((f"#{position}", word))
         awaits_value = not assignment and bool(_OPTION.match(word))
-    named: dict[str, str] = {}
-    for name, value in pairs:
-        named[name] = f"{named[name]} {value}" if name in named else value
-    return named
+    return pairs
 
 
 def words_of(arguments: Mapping[str, str]) -> list[str]:
@@ -89,6 +94,10 @@ def comparable(arguments: Mapping[str, str]) -> dict[str, str]:
         (_comparable_if_short if len(name) + len(value) < 1000 else _comparable)(name, value)
         for name, value in arguments.items()
     )
+
+
+def digest_if_random(name: str, value: str) -> str:
+    return _digest(name, value) if looks_random(value) and not _NUMBERS.fullmatch(value) else value
 
 
 def _comparable(name: str, value: str) -> tuple[str, str]:

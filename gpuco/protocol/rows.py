@@ -1,4 +1,4 @@
-"""Shortens a job's view to a row of the queue. The agent and the `queue` command both do that."""
+"""Shortens a job's view to a row of the queue, or to a run. The agent and its clients both do that."""
 
 from __future__ import annotations
 
@@ -21,6 +21,40 @@ TROUBLE_NAMES = {"stalled": "stalled", "not_finite": "NaN", "starved": "starved"
 
 def unpacked(run: PackedRun) -> RunView:
     return {**run, "metrics": json.loads(run["metrics"])}
+
+
+def cut_down(job: JobView, batch_id: int, is_waiting: bool) -> PackedRun:
+    run: PackedRun = {
+        "id": job["id"],
+        "batch": batch_id,
+        "name": job["name"],
+        "group": job["group"],
+        "state": job["state"],
+        "reason": None if is_waiting else job["reason"],
+        "reason_code": None if is_waiting else job["reason_code"],
+        "ended_at": job["ended_at"],
+        "command": job["command"],
+        "parameters": job["parameters"],
+        "directory": job["directory"],
+        "metrics": json.dumps(job["metrics"]),
+        "warnings": job["warnings"],
+        "stop_early": job["request"]["stop_early"],
+        "code": code_label(job["snapshot"], job["git_commit"] or job["submitted_commit"]) if job["command"] else None,
+        "changed_files": job["changed_files"],
+        "gpu_hours": job["gpu_hours"],
+        "wasted_gpu_hours": job["wasted_gpu_hours"],
+    }
+    if job.get("remote_id"):
+        run["node"], run["remote_id"] = job["node"], job["remote_id"]
+    if job["ended_at"] is None and not is_waiting:
+        progress = job["progress"]
+        run["progress"] = min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None
+        run["expected_end_at"] = job["expected_end_at"]
+    return run
+
+
+def code_label(version: str | None, commit: str | None) -> str:
+    return version or (f"live {commit[:8]}" if commit else "live")
 
 
 def name_with_parameters(job: JobView) -> str:

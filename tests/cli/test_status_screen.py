@@ -25,6 +25,7 @@ def run(job_id, state="done", warning=None, metrics=(), **others):
         "ended_at": None if state == "running" else NOW - 60,
         "command": ["train"],
         "parameters": {},
+        "directory": "/home/ada",
         "metrics": json.dumps(dict(metrics)),
         "stop_early": None,
         "gpu_hours": 10.0,
@@ -58,7 +59,7 @@ def test_the_most_urgent_comes_first_and_a_sweep_is_judged_as_it_is_stopped(caps
         run(5, metrics={"cost": 1, "val_acc": 0.1}, **early),
         run(6, "cancelled", reason_code="stopped_early", **early),
     ]
-    status = summarise([{"period": PERIOD, "runs": runs, "sweeps": [sweep("g1", done=2, cancelled=1)]}])
+    status = summarise([{"period": PERIOD, "runs": runs, "sweeps": [sweep("g1", done=2, stopped_early=1)]}])
     assert [item["code"] for item in status["attention"]] == ["stalled", "not_finite", "starved"]
     print_screen(status)
     screen = capsys.readouterr().out

@@ -36,7 +36,7 @@ def test_a_goal_may_have_colons_in_its_metric():
     ],
 )
 def test_the_default_goal(names, stop_early, goal):
-    assert default_goal([run(**dict.fromkeys(names, 1.0))], stop_early) == goal
+    assert default_goal([run(**dict.fromkeys(names, 1.0)) | {"stop_early": stop_early}]) == goal
 
 
 @pytest.mark.parametrize(("direction", "sound"), [("min", [0.2, 0.7]), ("max", [0.7, 0.2])])

@@ -13,7 +13,7 @@ from gpuco.agent.views.cards import card_views
 from gpuco.common.errors import NoSuchJobError
 from gpuco.protocol.reasons import COOLING_ALERTS, because
 from gpuco.protocol.replies.runs import JobError, NodeProblem, PackedRun, StatusPart
-from gpuco.queue.handlers.status import StatusQuery, status_parts
+from gpuco.queue.handlers.status import StatusQuery, note_look, period_of, status_parts
 
 CARD_PROBLEMS = ("lost", "drained", "draining", "fatal_xid", "failing", "probe_failed")
 ERRORS_KEPT = 5000
@@ -27,8 +27,10 @@ async def status(caller: NodeCaller, query: StatusQuery) -> AsyncIterator[list[S
         for run in runs:
             run["error"] = await _error_of(caller, int(run["id"]), run["ended_at"] or 0.0)
 
-    async for parts in status_parts(caller, query, add_errors):
+    period = period_of(caller, query)
+    async for parts in status_parts(caller, query, period, add_errors):
         yield parts
+    note_look(caller, query, period)
     yield [{"problems": _problems(caller.queue)}]
 
 

@@ -12,17 +12,18 @@ from gpuco.cluster.handlers.requests import Caller
 from gpuco.common.errors import GpucoError
 from gpuco.protocol import requests
 from gpuco.protocol.replies.runs import NodeProblem, PackedRun, StatusPart
-from gpuco.queue.handlers.status import StatusQuery, status_parts
+from gpuco.queue.handlers.status import StatusQuery, note_look, period_of, status_parts
 
 
 async def status(caller: Caller, query: StatusQuery, nodes_too: bool = False) -> AsyncIterator[list[StatusPart]]:
-    coordinator, since_at = caller.queue, 0.0
-    async for parts in status_parts(caller, query, functools.partial(_add_errors, caller)):
-        since_at = parts[0]["period"]["since_at"] if "period" in parts[0] else since_at
-        yield parts
+    coordinator = caller.queue
     asked = coordinator.reachable if nodes_too else []
-    for parts in await asyncio.gather(*(_of_node(member, since_at) for member in asked)):
+    period, told = period_of(caller, query, [member.name for member in asked]), set[str]()
+    async for parts in status_parts(caller, query, period, functools.partial(_add_errors, caller)):
         yield parts
+    for parts in await asyncio.gather(*(_of_node(member, period["since_at"], told) for member in asked)):
+        yield parts
+    note_look(caller, query, period, coordinator.members.keys() - told)
     lost = [name for name, member in coordinator.members.items() if member.problem]
     yield [{"problems": [_problem(name, "node_lost", "out of reach; its jobs may well be running") for name in lost]}]
 
@@ -35,12 +36,14 @@ async def _add_errors(caller: Caller, runs: list[PackedRun]) -> None:
                     there[int(each["id"])]["error"] = each["error"]
 
 
-async def _of_node(member: Member, since_at: float) -> list[StatusPart]:
+async def _of_node(member: Member, since_at: float, told: set[str]) -> list[StatusPart]:
+    """Return what the node tells. If it answers, its name is added to `told`."""
     query = {"since_at": max(0.0, since_at - member.clock_lead_s), "from_clusters_too": False}
     try:
         parts = member.on_our_clock(await member.ask(requests.STATUS, query=query))
     except GpucoError as error:  # if it has gone out of reach, that is told with the others
         return [] if member.problem else [{"problems": [_problem(member.name, "node_problem", str(error))]}]
+    told.add(member.name)
     for part in parts:
         part.pop("period", None)
         _name_the_node(part, member.name)

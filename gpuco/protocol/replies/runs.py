@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from gpuco.model.job import JobState
 from gpuco.protocol.replies.jobs import CodedText, JobId, ShownState
 
 PeriodStart = Literal["asked", "last_look", "default"]
@@ -23,7 +22,15 @@ class _InStatus(TypedDict, total=False):
     expected_end_at: float | None
 
 
-class _Run(_WhereItRan, _InStatus):
+class _Submitted(TypedDict, total=False):
+    """What a `JobView` lacks."""
+
+    group_id: int  # with a g in front it names the group, also for one who is not its owner
+    has_template: bool  # the commands of its batch differ only where their parameters were filled in
+    variables: dict[str, str]  # of --env, masked
+
+
+class _Run(_WhereItRan, _InStatus, _Submitted):
     id: JobId
     batch: int  # equal for the jobs of one submission to one queue
     name: str
@@ -34,6 +41,7 @@ class _Run(_WhereItRan, _InStatus):
     ended_at: float | None
     command: list[str]
     parameters: dict[str, str]
+    directory: str | None
     warnings: list[CodedText]
     stop_early: str | None
     code: str | None  # the version of its snapshot, or "live" and any commit
@@ -68,7 +76,7 @@ class Period(TypedDict):
 class SweepView(TypedDict):
     group: str
     name: str
-    counts: dict[JobState, int]
+    counts: dict[str, int]  # by state, with `stopped_early` apart from `cancelled`
     expected_end_at: float | None
 
 

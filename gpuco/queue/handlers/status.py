@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass
+from typing import TypedDict
 
 from gpuco.common.units import DAY_S
 from gpuco.model.plain import Seconds
@@ -20,6 +21,11 @@ from gpuco.queue.views.runs import RunViews
 OVERVIEW_ROWS = 30
 
 
+class _Look(TypedDict, total=False):
+    now: float
+    missed: dict[str, float]  # by node: since when nothing has been told of it
+
+
 @dataclass(frozen=True)
 class StatusQuery:
     """Without a period, it is from the caller's last look."""
@@ -31,10 +37,10 @@ class StatusQuery:
 
 
 async def status_parts(
-    caller: Caller, query: StatusQuery, add_errors: Callable[[list[PackedRun]], Awaitable[None]]
+    caller: Caller, query: StatusQuery, period: Period, add_errors: Callable[[list[PackedRun]], Awaitable[None]]
 ) -> AsyncIterator[list[StatusPart]]:
     """`add_errors` fills in the error of failed runs, which only their node can read."""
-    period, views, jobs = _period(caller, query), caller.views, caller.queue.store.jobs
+    views, jobs = caller.views, caller.queue.store.jobs
     # What went wrong within a day may still need its owner, whatever the period.
     recent = jobs.ids_where("ended_at >= ? AND +user = ?", min(period["since_at"], period["now"] - DAY_S), caller.user)
     running = jobs.ids_where("state = 'running' AND user = ?", caller.user)
@@ -48,19 +54,32 @@ async def status_parts(
         failed = [run for run in runs if run["state"] == "failed" and (run["ended_at"] or 0.0) >= period["since_at"]]
         await add_errors(failed)
         yield [{"runs": runs}]
-    if query.is_look and period["start"] != "asked":
-        with contextlib.suppress(sqlite3.OperationalError), caller.queue.store.unflushed_transaction():  # a full disk
-            caller.queue.store.set_value(_last_look_key(caller), period)
 
 
-def _period(caller: Caller, query: StatusQuery) -> Period:
+def period_of(caller: Caller, query: StatusQuery, nodes: Collection[str] = ()) -> Period:
+    """It goes back to before the last look if that missed one of these nodes of a cluster."""
     now = caller.queue.clock.now()
     if query.last_s is not None or query.since_at is not None:
         return {"now": now, "since_at": max(query.since_at or 0.0, now - (query.last_s or now)), "start": "asked"}
-    last: Period | None = caller.queue.store.get_value(_last_look_key(caller))
+    last = _last_look(caller)
     if not last or last["now"] > now:  # the clock has been set back
         return {"now": now, "since_at": now - DAY_S, "start": "default"}
-    return {"now": now, "since_at": last["now"], "start": "last_look"}
+    since_at = min([last["now"], *(at for node, at in last.get("missed", {}).items() if node in nodes)])
+    return {"now": now, "since_at": since_at, "start": "last_look"}
+
+
+def note_look(caller: Caller, query: StatusQuery, period: Period, missed_nodes: Collection[str] = ()) -> None:
+    """Let the next period begin where this one ends, if it was a look. The news of nodes that it missed is kept."""
+    if query.is_look and period["start"] != "asked":
+        earlier = (_last_look(caller) or {}).get("missed", {})
+        look = {"now": period["now"], "missed": {node: earlier.get(node, period["since_at"]) for node in missed_nodes}}
+        with contextlib.suppress(sqlite3.OperationalError), caller.queue.store.unflushed_transaction():  # a full disk
+            caller.queue.store.set_value(_last_look_key(caller), look)
+
+
+def _last_look(caller: Caller) -> _Look | None:
+    look: _Look | None = caller.queue.store.get_value(_last_look_key(caller))
+    return look
 
 
 def _last_look_key(caller: Caller) -> str:
@@ -69,8 +88,7 @@ def _last_look_key(caller: Caller) -> str:
 
 def _sweeps(caller: Caller, views: JobViews, since_at: float) -> dict[int, SweepView]:
     """Return the caller's groups that are open, or that have ended in the period, by id."""
-    store = caller.queue.store
-    groups = store.groups.open_or_ended_since(caller.user, since_at)
+    groups = caller.queue.store.groups.open_or_ended_since(caller.user, since_at)
     is_any_open = any(group.ended_at is None for group in groups)
     rows = OverviewBuilder(views, OVERVIEW_ROWS).build()["rows"] if is_any_open else []
     ends_at = {row["key"]: row["end_at"] for row in rows}
@@ -78,11 +96,21 @@ def _sweeps(caller: Caller, views: JobViews, since_at: float) -> dict[int, Sweep
         group.id: {
             "group": group.label,
             "name": group.title,
-            "counts": store.outcomes.counts(group.id),
+            "counts": _counts(caller, group.id),
             "expected_end_at": ends_at.get(group.key),
         }
         for group in groups
     }
+
+
+def _counts(caller: Caller, group_id: int) -> dict[str, int]:
+    """Count the group's jobs, with those that have been removed."""
+    outcomes = caller.queue.store.outcomes
+    counts = {str(state): count for state, count in outcomes.counts(group_id).items()}
+    stopped = counts["cancelled"] and outcomes.count_where(
+        "group_id = ? AND +state = 'cancelled' AND +reason_code = 'stopped_early'", group_id
+    )
+    return counts | {"cancelled": counts["cancelled"] - stopped, "stopped_early": stopped}
 
 
 def _held(caller: Caller, views: JobViews) -> list[HeldJobs]:

@@ -19,6 +19,9 @@ class Submission(NamedTuple):
     code_version: str | None
     git_commit: str | None
     files: dict[str, str]
+    directory: str
+    template_start: str | None  # the first word of its sweep's command, unless that has several
+    own_variables: list[str] | None
 
 
 class RunRow(NamedTuple):
@@ -27,6 +30,7 @@ class RunRow(NamedTuple):
     state: JobState
     group_id: int | None
     batch_id: int
+    environment_id: int
     ended_at: float | None
     reason_code: str | None
     attempts: int
@@ -54,14 +58,15 @@ def _extract(column: str, *fields: str) -> str:
     return f"json_extract({column}, {paths})"
 
 
+_COMMAND_FIELDS = ("code.version", "git_commit", "files", "directory", "typed.argv[0]", "typed.own_variables")
 _DOCUMENTS = (
     "coalesce(reason, 'null')",
     _extract("job", "name", "request.stop_early", "origin"),
-    _extract("command", "masked", "argv", "parameters", "code.version", "git_commit", "files"),
+    _extract("command", "masked", "argv", "parameters", *_COMMAND_FIELDS),
     f"coalesce({_extract('attempt', *ATTEMPT_FIELDS)}, '[]')",
 )
 _QUERY = (
-    "SELECT id, user, state, group_id, batch_id, ended_at, reason_code,"
+    "SELECT id, user, state, group_id, batch_id, environment_id, ended_at, reason_code,"
     f" (SELECT count(*) FROM attempts WHERE job_id = id), json_extract(attempt, '$.metrics'),"
     f" {', '.join(_DOCUMENTS)}"
     f" FROM jobs LEFT JOIN attempts ON job_id = id AND number = 1 WHERE id IN {LISTED}"
@@ -77,6 +82,6 @@ class RunRows(Table):
 
 
 def _row(columns: Sequence[Any], reason: str | None, job: list[Any], command: list[Any], attempt: list[Any]) -> RunRow:
-    masked, argv, parameters, *code = command
+    masked, argv, parameters, *others = command
     shown = (masked["argv"], masked["parameters"]) if masked else (argv, parameters or {})
-    return RunRow._make((*columns, reason, Submission._make((*job, *shown, *code)), attempt))
+    return RunRow._make((*columns, reason, Submission._make((*job, *shown, *others)), attempt))

@@ -11,11 +11,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from gpuco.learn.arguments import digest_if_random
 from gpuco.model.job import WAITING_STATES
 from gpuco.protocol.reasons import RULE_WARNINGS
-from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.runs import PackedRun
+from gpuco.protocol.rows import code_label, cut_down
 from gpuco.queue.store.run_rows import RunRow, RunRows
+from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.views.job import JobViews
 
 
@@ -23,6 +25,7 @@ class RunViews:
     def __init__(self, views: JobViews, from_clusters_too: bool = True) -> None:
         self._views, self._store, self._from_clusters_too = views, views.store, from_clusters_too
         self._group_label = functools.cache(views.store.groups.label_of)
+        self._variables: dict[object, dict[str, str]] = {}  # the jobs of one template share theirs
 
     def of(self, job_ids: Sequence[int]) -> list[PackedRun]:
         """Return the views in the order given, without those that are gone."""
@@ -32,7 +35,32 @@ class RunViews:
         }
         for record in self._store.jobs.get_all([job_id for job_id, run in runs.items() if run is None]):
             runs[record.job.id] = cut_down(self._views.of(record), record.batch_id, record.state in WAITING_STATES)
-        return [run for job_id in job_ids if (run := runs.get(job_id))]
+        return [self._with_submission(run, rows[job_id]) for job_id in job_ids if (run := runs.get(job_id))]
+
+    def _with_submission(self, run: PackedRun, row: RunRow) -> PackedRun:
+        if row.group_id:
+            run["group_id"] = row.group_id
+        if self._views.may_see(row.user):
+            if row.submission.template_start:
+                run["has_template"] = True
+            if row.submission.own_variables:
+                run["variables"] = self._variables_of(row)
+        return run
+
+    def _variables_of(self, row: RunRow) -> dict[str, str]:
+        """Return those of --env. A value that looks random may be a secret that nothing marks, so it is a digest."""
+        # One of gpuco's own, such as the folder of a Hydra multirun, sets nothing of the experiment.
+        names = [name for name in row.submission.own_variables or () if not name.startswith("GPUCO_")]
+        key = row.batch_id, row.environment_id, None if row.submission.template_start else row.id
+        if names and key not in self._variables:
+            (record,), environment = self._store.jobs.get_all([row.id]), self._store.jobs.environment(row.id)
+            secrets = secrets_of(record.command, environment)
+            self._variables[key] = {
+                name: digest_if_random(name, secrets.mask_named(name, environment[name]))
+                for name in names
+                if name in environment
+            }
+        return self._variables.get(key, {})
 
     def _from_row(self, row: RunRow) -> PackedRun | None:
         """Return the view, if the row tells all of it."""
@@ -54,10 +82,11 @@ class RunViews:
             "ended_at": row.ended_at,
             "command": submission.argv,
             "parameters": submission.parameters,
+            "directory": submission.directory,
             "metrics": "{}",
             "warnings": [],
             "stop_early": submission.stop_early,
-            "code": _code(submission.code_version, submission.git_commit),
+            "code": code_label(submission.code_version, submission.git_commit),
             "changed_files": [],
             "gpu_hours": 0.0,
             "wasted_gpu_hours": {},
@@ -73,7 +102,7 @@ def _with_attempt(run: PackedRun, row: RunRow) -> PackedRun | None:
         return None
     run["metrics"], run["changed_files"] = row.metrics_json or "{}", changed_files or []
     run["warnings"] = [each for each in warnings or () if each["code"] not in RULE_WARNINGS]
-    run["code"] = _code(code_version, git_commit or row.submission.git_commit)
+    run["code"] = code_label(code_version, git_commit or row.submission.git_commit)
     run["gpu_hours"] = (gpu_s or 0.0) / 3600
     run["wasted_gpu_hours"] = {code: each_s / 3600 for code, each_s in (wasted_gpu_s or {}).items()}
     return run
@@ -86,40 +115,7 @@ def _with_report(run: PackedRun, handover: dict[str, Any] | None) -> PackedRun |
         return None
     run["node"], run["remote_id"] = handover["node"], handover.get("remote_id")
     run["metrics"], run["warnings"] = json.dumps(report["metrics"]), report["warnings"]
-    run["code"] = _code(report["snapshot"], report["git_commit"] or report["submitted_commit"])
+    run["code"] = code_label(report["snapshot"], report["git_commit"] or report["submitted_commit"])
     run["gpu_hours"], run["wasted_gpu_hours"] = report["gpu_hours"], report["wasted_gpu_hours"]
     run["changed_files"] = report["changed_files"]
     return run
-
-
-def cut_down(job: JobView, batch_id: int, is_waiting: bool) -> PackedRun:
-    run: PackedRun = {
-        "id": job["id"],
-        "batch": batch_id,
-        "name": job["name"],
-        "group": job["group"],
-        "state": job["state"],
-        "reason": None if is_waiting else job["reason"],
-        "reason_code": None if is_waiting else job["reason_code"],
-        "ended_at": job["ended_at"],
-        "command": job["command"],
-        "parameters": job["parameters"],
-        "metrics": json.dumps(job["metrics"]),
-        "warnings": job["warnings"],
-        "stop_early": job["request"]["stop_early"],
-        "code": _code(job["snapshot"], job["git_commit"] or job["submitted_commit"]) if job["command"] else None,
-        "changed_files": job["changed_files"],
-        "gpu_hours": job["gpu_hours"],
-        "wasted_gpu_hours": job["wasted_gpu_hours"],
-    }
-    if job.get("remote_id"):
-        run["node"], run["remote_id"] = job["node"], job["remote_id"]
-    if job["ended_at"] is None and not is_waiting:
-        progress = job["progress"]
-        run["progress"] = min(1.0, progress["done"] / progress["total"]) if progress and progress["total"] else None
-        run["expected_end_at"] = job["expected_end_at"]
-    return run
-
-
-def _code(version: str | None, commit: str | None) -> str:
-    return version or (f"live {commit[:8]}" if commit else "live")

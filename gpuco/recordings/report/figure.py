@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
@@ -17,20 +12,11 @@ from gpuco.common.units import offset_text
 from gpuco.model.gpu import Counters
 from gpuco.recordings.analysis import QUANTITIES, CardAnalysis
 from gpuco.recordings.report.curves import downsample, joined_spans, throttled_spans, time_ticks
+from gpuco.recordings.report.drawing import ALARM, ImageFormat, styled, to_bytes
 
 POINTS, MOST_JOB_BARS = 900, 200
 COLOURS = {"temperature_c": "#c2410c", "power_w": "#7c3aed", "sm_clock_mhz": "#0369a1", "utilization_pct": "#15803d"}
-HEAT, COOLDOWN, JOB, GUIDE = "#ef4444", "#38bdf8", "#64748b", "#475569"
-STYLE = {
-    "font.size": 9,
-    "text.parse_math": False,  # dollar signs in a name are not TeX
-    "svg.fonttype": "none",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#94a3b8",
-}
-
-ImageFormat = Literal["png", "svg"]
+HEAT, COOLDOWN, JOB, GUIDE = ALARM, "#38bdf8", "#64748b", "#475569"
 
 
 def draw_cards(cards: Sequence[tuple[str, CardAnalysis]], image_format: ImageFormat) -> bytes:
@@ -73,24 +59,6 @@ def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> by
         figure.axes[0].invert_yaxis()
         figure.supxlabel("simulated, as ratios to the first policy, with 95% intervals", size=9)
         return to_bytes(figure, "png")
-
-
-@contextlib.contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
-        warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks, or a crowded layout
-        yield
-
-
-def to_bytes(figure: Figure, image_format: ImageFormat) -> bytes:
-    data = io.BytesIO()
-    figure.savefig(
-        data,
-        format=image_format,
-        dpi=110,
-        metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")) if image_format == "svg" else None,
-    )
-    return data.getvalue()
 
 
 def _draw_card(panel: SubFigure, title: str, card: CardAnalysis) -> None:

@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpuco.common.text import printable
-from gpuco.recordings.report.figure import HEAT, styled, to_bytes
+from gpuco.recordings.report.drawing import ALARM, OTHERS, set_scale, shortened, styled, to_bytes, x_unit
 from gpuco.recordings.report.outcomes import Plot
 
 LEADER_COLOURS = ("#15803d", "#0369a1", "#7c3aed", "#c2410c", "#db2777")
-OTHERS = "#cbd5e1"
 POINTS_OF_OTHERS = 50
 LONGEST_TITLE = 120  # in a figure of one column
 
@@ -30,8 +28,8 @@ def draw_plots(plots: Sequence[Plot]) -> bytes:
 
 
 def _draw(axes: Axes, plot: Plot, title_length: int) -> None:
-    unit, unit_size = ("step", 1) if plot.by_step else _time_unit(max(x for line in plot.lines for x, _ in line))
-    _set_scale(axes, plot)
+    unit, unit_size = x_unit(plot.by_step, max(x for line in plot.lines for x, _ in line))
+    set_scale(axes, plot.low, plot.high, plot.is_log)
     for rank, line in enumerate(plot.lines):
         is_leader = rank < plot.leaders
         points = line if is_leader else [*line[: -1 : max(1, len(line) // POINTS_OF_OTHERS)], *line[-1:]]
@@ -42,23 +40,9 @@ def _draw(axes: Axes, plot: Plot, title_length: int) -> None:
         if line and line[-1][1] is None:
             x, value = next(((x, value) for x, value in reversed(line) if value is not None), (line[0][0], plot.high))
             end = (x / unit_size, min(plot.high, max(plot.low, value)))
-            axes.plot([end[0], xs[-1]], [end[1]] * 2, ":x", markevery=[0], color=HEAT, linewidth=1, zorder=4)
-    title = printable(plot.title)
-    axes.set_title(
-        title if len(title) <= title_length else f"{title[: title_length - 1]}…", loc="left", size=9, weight="bold"
-    )
+            axes.plot([end[0], xs[-1]], [end[1]] * 2, ":x", markevery=[0], color=ALARM, linewidth=1, zorder=4)
+    axes.set_title(shortened(plot.title, title_length), loc="left", size=9, weight="bold")
     axes.set_xlabel(unit)
-
-
-def _set_scale(axes: Axes, plot: Plot) -> None:
-    if plot.is_log:
-        axes.set_yscale("log")
-        axes.set_ylim(plot.low / 1.2, plot.high * 1.2)
-        axes.yaxis.set_major_formatter("{x:g}")  # the usual labels are TeX
-        axes.yaxis.set_minor_formatter("")
-    else:
-        margin = (plot.high - plot.low) / 20 or abs(plot.high) / 20 or 1.0
-        axes.set_ylim(plot.low - margin, plot.high + margin)
 
 
 def _within(plot: Plot, value: float | None) -> float:
@@ -69,7 +53,3 @@ def _within(plot: Plot, value: float | None) -> float:
         if value is None
         else min(plot.high + span, max(plot.low / 10 if plot.is_log else plot.low - span, value))
     )
-
-
-def _time_unit(longest_s: float) -> tuple[str, int]:
-    return ("hours", 3600) if longest_s > 3 * 3600 else ("minutes", 60) if longest_s > 180 else ("seconds", 1)

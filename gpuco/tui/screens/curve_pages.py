@@ -11,6 +11,7 @@ from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
 from gpuco.common.paths import Home
 from gpuco.display import curve_layout, figures, ranking
+from gpuco.display.outcome import STOPPED_EARLY, outcome_of, outcome_text
 from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -68,7 +69,7 @@ def sweep_curves(home: Home, runs: Sequence[RunView], metric: str, size: tuple[i
 def _legend(drawn: Sequence[RunView], metric: str, marks: Sequence[str]) -> Iterable[Line]:
     settings, leaders = settings_of(drawn), drawn[: len(marks)]
     names = differing(settings) if drawn[1:] else list(settings[0])
-    cells = [(str(run["id"]), figures.metric(run["metrics"][metric]), curve_layout.outcome_of(run)) for run in leaders]
+    cells = [(str(run["id"]), figures.metric(run["metrics"][metric]), outcome_text(run)) for run in leaders]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
     for run, its, own, mark, style in zip(leaders, cells, settings, marks, LEADER_STYLES, strict=False):
         yield [
@@ -80,7 +81,7 @@ def _legend(drawn: Sequence[RunView], metric: str, marks: Sequence[str]) -> Iter
 def _what_else(runs: Sequence[RunView], drawn: Sequence[RunView], metric: str, listed: int) -> Line:
     having = [run for run in runs if metric in run["metrics"]]
     not_finite = sum(map(ranking.is_not_finite, having))
-    stopped = sum(run["reason_code"] == "stopped_early" for run in having)
+    stopped = sum(outcome_of(run) == STOPPED_EARLY for run in having)
     notes = (
         len(having) > len(drawn) and f"{len(drawn)} of {len(having):,} runs are drawn",
         len(having) == len(drawn) > listed and f"{len(drawn) - listed} more are dim",

@@ -79,7 +79,7 @@ class SweepScreen(Screen[None]):
         try:
             if lists_runs:
                 runs = list(map(unpacked, stream(self._home, requests.RUNS, jobs=[self._group])))
-                self._runs, self._metrics = runs, ranking.main_metrics(runs, curve_layout.goal_for(runs), most=1000)
+                self._runs, self._metrics = runs, ranking.main_metrics(runs, ranking.default_goal(runs), most=1000)
             runs, metrics = self._runs, self._metrics
             if not metrics:
                 is_private = runs and not runs[0]["command"]

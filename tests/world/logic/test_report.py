@@ -104,3 +104,16 @@ def test_runs_that_were_stopped_early_are_no_failures(world):
     assert "cancelled" not in rows(world)[0]["reason"]
     outcomes = world.gpuco("report --json").json["outcomes"]
     assert (outcomes["jobs"]["stopped_early"], outcomes["failures"], outcomes["advice"]) == (stopped, [], [])
+
+
+def test_a_sweep_has_the_best_run_that_status_names_whoever_asks(world):
+    world.start(cards=5)
+    silent = "train work=inf prints=0 setup=0"
+    world.gpuco(f"submit --group named --param a=1..3 -- {silent}", user="bob")
+    world.gpuco(f"submit --param a=1,2 -- {silent}", user="bob")
+    for job, line in enumerate(("val_acc=0.9", "val_acc=0.5", "val_acc=0.4", "train_loss=1", "train_loss=2"), 1):
+        world.run_of(job).print(line)
+        world.run_of(job).finish()
+        world.run_for(100 if job == 1 else 2)
+    sweeps = world.admin("report --since 1m --json").json["outcomes"]["sweeps"]
+    assert {each["group"]: each["best"] and each["best"]["id"] for each in sweeps} == {"named": 1, "g2": None}

@@ -9,8 +9,7 @@ import pytest
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
-from gpuco.protocol.rows import unpacked
-from gpuco.queue.views.runs import cut_down
+from gpuco.protocol.rows import cut_down, unpacked
 
 SILENT = "train work=inf prints=0 setup=0"
 
@@ -153,6 +152,40 @@ def test_sweeps_with_other_arguments_or_other_code_share_no_mean(world):
     assert [row["count"] for row in world.gpuco("results all --mean-over seed,code --json").json] == [2, 4]
 
 
+def test_the_lines_of_a_sweep_and_its_variables_are_told_apart(world):
+    Path("lines").write_text("".join(f"train work=1 model={model} seed={{seed}}\n" for model in "ab"))
+    world.gpuco("submit --group all --commands lines --param seed=1,2 --env SIZE=small")
+    secrets = "--env API_KEY=opensesame --env UNMARKED=x7Kq92mZp41LwB"
+    world.gpuco(f"submit --group all --commands lines --param seed=1,2 --env SIZE=large {secrets}")
+    world.gpuco("wait all")
+    assert [row["parameters"]["model"] for row in world.gpuco("results 1-4 --json").json] == list("aabb")
+    rows = world.gpuco("results all --mean-over seed --json").json
+    assert [(row["parameters"]["model"], row["parameters"]["SIZE"], row["ids"]) for row in rows] == [
+        *(("a", "small", [1, 2]), ("b", "small", [3, 4]), ("a", "large", [5, 6]), ("b", "large", [7, 8]))
+    ]
+    assert (rows[-1]["parameters"]["API_KEY"], rows[-1]["parameters"]["UNMARKED"][:7]) == ("***", "digest:")
+    assert {"model", "SIZE"} <= world.gpuco("status --json").json["sweeps"][0]["best"]["parameters"].keys()
+
+
+def test_a_job_like_another_shows_the_value_that_it_was_given_last(world):
+    for line in ("-- train lr=0.1", "--like 1 -- lr=0.01", "--like 2 -- lr=0.001"):
+        world.submit(f"--hold {line}")
+    assert [row[:2] for row in cells(world, "1-3 --sort lr")[1:4]] == [["3", "0.001"], ["2", "0.01"], ["1", "0.1"]]
+
+
+def test_a_parameter_and_a_metric_of_one_name(world):
+    world.start(cards=3).gpuco(f"submit --param loss=huber,l1,mse -- {SILENT}")
+    for job, loss in enumerate((0.5, 0.9, 0.1), 1):
+        play(world, job, f"Epoch 1/1 loss={loss}")
+    assert ids(world, "g1 --best loss:min") == ids(world, "g1 --sort loss") == [3, 1, 2]
+    assert ids(world, "g1 --sort param:loss") == [1, 2, 3]
+    assert cells(world, "g1 --csv")[:2] == [["id,param:loss,state,loss"], ["1,huber,done,0.5"]]
+
+
+def test_the_history_of_a_parameter_is_not_missed(sweep):
+    assert sweep.gpuco("results g1 --history --columns lr").err == ""
+
+
 def test_a_metric_named_as_a_formula_or_with_an_escape_is_made_safe(world):
     metrics = {"=1+1": 1, "a\x1b[2Jb": 2, r"$\frac{$": -3}
     job = world.submit(f"--param x=-cmd -- {SILENT}")
@@ -169,10 +202,12 @@ def test_a_metric_named_as_a_formula_or_with_an_escape_is_made_safe(world):
 
 def test_another_users_metrics_and_arguments_are_hidden(world):
     play(world, world.submit(f"--param private=hush -- {SILENT} word=hush"), "hush=0.5 val_acc=0.9")
-    world.submit(f"--hold -- {SILENT} word=hush2")
+    world.submit(f"--hold --env WORD=hush -- {SILENT} word=hush2")
     (row, _) = world.gpuco("results 1 2 --history --best val_acc:max --json", user="bob").json
     assert (row["state"], row["parameters"], row["metrics"], row["history"], row["best"]) == ("done", {}, {}, {}, None)
-    assert "hush" not in world.gpuco("results 1 2 --columns all", user="bob").out
+    told = world.gpuco("results 1 2 --columns all", user="bob")
+    assert (told.out.split(), "private" in told.err) == (["id", "state", "1", "done", "2", "held"], True)
+    assert "are private" in world.gpuco("results 1 2 --mean-over private", user="bob", status=2).err
 
 
 def test_jobs_of_a_cluster_and_of_another_node(world):
@@ -211,4 +246,6 @@ def test_a_short_view_says_what_the_full_one_does(world, nodes):
     assert len(runs) == 9
     assert unpacked(runs[-1])["metrics"] == {"val_acc": 0.5}
     for run, view in zip(runs, views, strict=True):
+        for key in ("group_id", "has_template"):
+            run.pop(key, None)
         assert unpacked(run) == unpacked(cut_down(view, run["batch"], view["state"] in ("queued", "held")))

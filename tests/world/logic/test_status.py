@@ -87,6 +87,8 @@ def test_a_run_that_was_stopped_early_is_no_failure_and_enters_no_mean(world):
     assert sweep["counts"] == told["ended"] == {"done": mean["count"], "stopped_early": 7 - mean["count"]}
     assert mean["left_out"][-1] == {"id": 7, "why": "stopped_early"}
     assert world.gpuco("results g1").out.splitlines()[-1].split()[:4] == ["7", "7", "stopped", "early"]
+    world.gpuco("clean 7")
+    assert status(world)["sweeps"][0]["counts"] == sweep["counts"]
 
 
 def test_only_a_plain_status_ends_the_period(world):
@@ -148,6 +150,25 @@ def test_a_clusters_jobs_are_told_once(world):
     world.head.kill()
     assert needs(world) == [("node_lost", [])]
     assert len(status(world)["running"]) == 1
+
+
+def test_the_news_of_a_node_that_is_out_of_reach_waits_for_it(world):
+    def look():
+        world.run_for(120)
+        return world.gpuco("status --cluster").out
+
+    world.start(nodes=2, system=False)
+    world.submit(f"-- {SILENT}", node="ws2")
+    world.run_for(5)
+    (run,) = world.runs
+    world.submit("-- train work=4 exit=3")
+    look()
+    world.nodes["ws2"].channel.cut()
+    run.fail(1, "Traceback (most recent call last):\nKeyError: 'x'")
+    assert "Failed" not in look() + look()
+    world.nodes["ws2"].channel.mend()
+    assert "KeyError" in look()
+    assert "Failed" not in look()
 
 
 def test_an_error_is_found_however_much_comes_before_and_after_it(world):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from gpuco.cli.analysis.outcomes import reading, waste
 from gpuco.client.logs import reference_to
 from gpuco.common.paths import Home
-from gpuco.display import curve_layout, figures, ranking
+from gpuco.display import figures, ranking
 from gpuco.display.job import NAME_THE_STATE, job_facts
-from gpuco.model.curve import Point
+from gpuco.display.outcome import outcome_text
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.rows import name_with_parameters
 from gpuco.protocol.troubles import TROUBLES
@@ -41,7 +41,7 @@ def outcomes_of_job(home: Home, job: JobView) -> Outcomes:
 
 
 def _headline(job: JobView) -> str:
-    outcome = curve_layout.outcome_of(reading.as_run(job))
+    outcome = outcome_text(job)
     if job["state"] in ("failed", "cancelled"):
         outcome = job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
     took = (
@@ -58,12 +58,9 @@ def _metrics(home: Home, job: JobView) -> Section:
     return Section(
         "Metrics",
         headers=("metric", "last", "first", "lowest", "highest"),
-        rows=[(name, figures.metric(job["metrics"][name]), *_figures(curves.get(name, []))) for name in names],
+        rows=[
+            (name, figures.metric(job["metrics"][name]), *figures.of_curve(curves.get(name, []))[:3]) for name in names
+        ],
         plots=plots[:MOST_PLOTS],
         left_out=f"`gpuco results --history {job['id']}` has the other curves." if plots[MOST_PLOTS:] else None,
     )
-
-
-def _figures(curve: list[Point]) -> list[str | None]:
-    values = [value for _, _, value, _ in curve if value is not None]
-    return list(map(figures.metric, (values[0], min(values), max(values)))) if values else [None] * 3

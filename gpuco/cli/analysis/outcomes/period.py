@@ -11,7 +11,8 @@ from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
-from gpuco.display import curve_layout, figures, ranking
+from gpuco.display import figures, ranking
+from gpuco.display.outcome import in_words, outcome_of, outcome_text, tally
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.status import Failure
@@ -44,7 +45,7 @@ def outcomes_of_period(home: Home, last_s: float, user: str) -> Outcomes | None:
     ]
     advice, hours = waste.advice_on(jobs), status["gpu_hours"]
     return Outcomes(
-        f"{counted(len(jobs), 'job')} ran, for {waste.hours_text(hours)} of GPU time: {sweeps.tally(counts)}.",
+        f"{counted(len(jobs), 'job')} ran, for {waste.hours_text(hours)} of GPU time: {tally(counts)}.",
         waste.waste_text(status["wasted_gpu_hours"], hours),
         advice,
         [each for each in sections if each.rows or each.text],
@@ -77,7 +78,7 @@ def _warnings(home: Home, jobs: Sequence[JobView]) -> tuple[Section, list[Mappin
         (
             str(job["id"]),
             _name(job),
-            "stopped early" if job["reason_code"] == "stopped_early" else job["state"],
+            in_words(outcome_of(job)),
             waste.hours_text(hours) if (hours := sum(job["wasted_gpu_hours"].values())) else None,
             "; ".join(each["text"].rstrip(".") for each in troubles) or job["reason"],
         )
@@ -129,7 +130,7 @@ def _other_jobs(home: Home, jobs: Sequence[JobView], title: str) -> Section:
             str(job["id"]),
             _name(job),
             *[job["user"]] * has_users,
-            curve_layout.outcome_of(reading.as_run(job)),
+            outcome_text(job),
             figures.duration(job["run_s"]),
             figures.quantity(job["utilization_pct"], "%"),
             figures.metrics({name: job["metrics"][name] for name in metrics[job["id"]]}) or None,

@@ -16,36 +16,22 @@ from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import CodedText, JobView
 from gpuco.protocol.replies.runs import PackedRun, RunView
 from gpuco.protocol.replies.status import Status
-from gpuco.protocol.rows import troubles_of
+from gpuco.protocol.rows import cut_down, troubles_of, unpacked
 from gpuco.recordings.report.outcomes import Plot
 
 
+def _packed(job: JobView) -> PackedRun:
+    """A job's view does not tell its batch, but the jobs of one were submitted at the same moment."""
+    return {**cut_down(job, round(job["submitted_at"] * 1e6), is_waiting=False), "error": job["error"]}
+
+
 def as_run(job: JobView) -> RunView:
-    return {
-        "id": job["id"],
-        "batch": round(job["submitted_at"] * 1e6),
-        "name": job["name"],
-        "group": job["group"],
-        "state": job["state"],
-        "reason": job["reason"],
-        "reason_code": job["reason_code"],
-        "ended_at": job["ended_at"],
-        "command": job["command"],
-        "parameters": job["parameters"],
-        "metrics": job["metrics"],
-        "warnings": job["warnings"],
-        "stop_early": job["request"]["stop_early"],
-        "code": job["snapshot"],
-        "changed_files": job["changed_files"],
-        "gpu_hours": job["gpu_hours"],
-        "wasted_gpu_hours": job["wasted_gpu_hours"],
-        "error": job["error"],
-    }
+    return unpacked(_packed(job))
 
 
 def status_of(jobs: Sequence[JobView]) -> Status:
     """Count the jobs' outcomes, failures and waste as `gpuco status` does, so that the two agree."""
-    runs: list[PackedRun] = [{**as_run(job), "metrics": "{}"} for job in jobs]
+    runs: list[PackedRun] = [{**_packed(job), "metrics": "{}"} for job in jobs]
     return summarise([{"period": {"now": 0.0, "since_at": 0.0, "start": "asked"}, "runs": runs}])
 
 

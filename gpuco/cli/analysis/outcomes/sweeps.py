@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gpuco.cli.analysis.outcomes import reading
@@ -13,6 +12,7 @@ from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.display import curve_layout, figures, ranking
+from gpuco.display.outcome import outcome_of, outcome_text, tally
 from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -22,11 +22,6 @@ from gpuco.recordings.report.outcomes import Plot, Section
 
 MOST_SWEEPS, MOST_RUNS_DRAWN, LEADERS, METRICS_DRAWN = 6, 24, 5, 2
 LONGEST_SETTINGS = 150
-STATES = ("done", "stopped_early", "failed", "cancelled", "running", "paused", "queued", "held")
-
-
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[state]:,} {state.replace('_', ' ')}" for state in STATES if counts.get(state))
 
 
 def sweeps_among(jobs: Sequence[JobView]) -> list[list[JobView]]:
@@ -50,24 +45,24 @@ def sections_of(home: Home, sweeps: Sequence[list[JobView]], user: str) -> tuple
 
 def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict[str, Any]]:
     group, owner = str(members[0]["group"]), members[0]["user"]
-    runs, is_whole = _runs_of(home, members, is_known_by_label=owner == user or bool(re.fullmatch(r"g\d+", group)))
-    counts = Counter("stopped_early" if run["reason_code"] == "stopped_early" else run["state"] for run in runs)
+    runs, is_whole = _runs_of(home, members)
+    counts = Counter(map(outcome_of, runs))
     text = [f"{len(runs):,} runs{'' if is_whole else ' in this period'}: {tally(counts)}."]
-    goal = curve_layout.goal_for(runs)
+    goal = ranking.default_goal(runs)
     metrics = ranking.main_metrics(runs, goal, most=METRICS_DRAWN)
     drawn = curve_layout.runs_to_draw(runs, metrics[0], MOST_RUNS_DRAWN) if metrics else []
-    goal = curve_layout.goal_for(runs, metrics[0]) if metrics else None
     settings = dict(zip((run["id"] for run in runs), settings_of(runs), strict=True))
     names = differing(settings.values())
     labels = {run["id"]: (settings_text(settings[run["id"]], names) or run["name"])[:LONGEST_SETTINGS] for run in drawn}
     best_json = None
-    if goal and (best := ranking.best_run(runs, goal)):
+    if goal and is_whole and (best := ranking.best_run(runs, goal)):
         value, own = best["metrics"][goal.metric], settings[best["id"]]
         title = "Best so far" if any(run["ended_at"] is None for run in runs) else "Best"
         claim = f"the {'lowest' if goal.direction == 'min' else 'highest'} last {goal.metric}, {figures.metric(value)}"
         text.append(f"{title}: job {best['id']} ({labels[best['id']]}), with {claim}.")
         best_json = {"id": best["id"], **goal._asdict(), "value": value}
         best_json["parameters"] = {name: own[name] for name in names if name in own}
+    reference = group if owner == user or not is_whole else f"g{runs[0]['group_id']}"
     having = sum(metrics[0] in run["metrics"] for run in runs) if metrics else 0
     section = Section(
         f"Sweep {group} ({members[0]['name']}){f', of {owner}' * (owner != user)}",
@@ -77,7 +72,7 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict
             (
                 str(run["id"]),
                 labels[run["id"]],
-                curve_layout.outcome_of(run),
+                outcome_text(run),
                 *(figures.metric(run["metrics"][name]) if name in run["metrics"] else None for name in metrics),
             )
             for run in drawn[:LEADERS]
@@ -85,16 +80,17 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict
         long_columns=("settings",),
         plots=_plots(home, drawn, metrics),
         is_legend=True,
-        left_out=f"These are the first {LEADERS}. `gpuco results {group}` lists all." if having > LEADERS else None,
+        left_out=f"These are the first {LEADERS}. `gpuco results {reference}` lists all." if having > LEADERS else None,
     )
     return section, {"group": group, "user": owner, "counts": dict(counts), "best": best_json}
 
 
-def _runs_of(home: Home, members: list[JobView], is_known_by_label: bool) -> tuple[list[RunView], bool]:
+def _runs_of(home: Home, members: list[JobView]) -> tuple[list[RunView], bool]:
     """Return all of the group's runs, since the best may be from before the period, and whether that succeeded."""
     with contextlib.suppress(GpucoError):
-        if is_known_by_label:
-            return list(map(unpacked, call(home, requests.RUNS, jobs=[members[0]["group"]]))), True
+        for run in call(home, requests.RUNS, jobs=[str(members[-1]["id"])]):
+            if group_id := run.get("group_id"):  # a group's name finds only the caller's own
+                return list(map(unpacked, call(home, requests.RUNS, jobs=[f"g{group_id}"]))), True
     return list(map(reading.as_run, members)), False
 
 

@@ -11,6 +11,7 @@ import argparse
 from gpuco.cli import output
 from gpuco.cli.inspect.results import listing
 from gpuco.cli.inspect.results.columns import Names, find
+from gpuco.cli.inspect.results.headers import PARAMETER
 from gpuco.cli.inspect.results.rows import ordered, rows_of
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call, stream
@@ -42,6 +43,7 @@ gpuco results sizes --best val_acc:max --mean-over seed
 gpuco results 3-7 --columns 'val_*,loss' --png curves.png
 gpuco results @ --history --csv > curves.csv
 """
+PRIVATE = "whose metrics and arguments are private"
 CURVES_IN_A_TERMINAL, MOST_PANELS = 2, 24
 
 
@@ -85,6 +87,10 @@ class Comparison:
         self._goal = options.best and ranking.Goal(names.metric(options.best.metric), options.best.direction)
         self._sort = options.sort and names.metric_or_parameter(options.sort)
         self._over = self._averaged_over()
+        if private := [row.run["id"] for row in self._rows if not row.run["command"]]:
+            which = f"jobs {ranges_text(private)} are" if private[1:] else f"job {private[0]} is"
+            print_notice(f"{which} another user's, {PRIVATE}")
+        self._has_private = bool(private)
         self._asked = options.columns and names.asked_for(options.columns)
         self._first = list(filter(None, (self._goal and self._goal.metric, self._sort)))
         few = CURVES_IN_A_TERMINAL if options.history else ranking.MAIN_METRICS
@@ -127,6 +133,8 @@ class Comparison:
 
     def draw(self, path: str) -> None:
         metrics = [name for name in self._drawn if any(row.curves.get(name) for row in self._rows)]
+        if not metrics and self._has_private:
+            raise GpucoError("There is no curve that you may see.")
         if not metrics:
             raise GpucoError("There is no curve to draw. Print lines such as val_acc=0.91, or call gpuco.report.")
         if metrics[MOST_PANELS:]:
@@ -151,17 +159,23 @@ class Comparison:
     def _averaged_over(self) -> list[str]:
         if (typed := self._options.mean_over) is None:
             return []
+        if not self._names.parameters and all(not row.run["command"] for row in self._rows):
+            raise InputError(f"These jobs are another user's, {PRIVATE}.")
         if not self._names.parameters:
             raise InputError(f"These jobs have no parameter, and the same arguments, so none differs in {typed!r}.")
-        return [find(word.strip(), [*self._names.parameters, "code"], "a parameter") for word in typed.split(",")]
+        return [
+            find(word.strip().removeprefix(PARAMETER), [*self._names.parameters, "code"], "a parameter")
+            for word in typed.split(",")
+        ]
 
     def _add_curves(self) -> None:
         """Fetch only the curves that are needed: a thousand jobs can have four million points."""
         options, goal = self._options, self._goal
         shown = self._metrics if options.history or goal else []
         needs_all = options.json and not options.columns and (options.history or goal)
-        names = [] if needs_all else list(dict.fromkeys((*self._first, *shown, *self._drawn)))
-        found = self._ask(requests.CURVES, names=names) if names or needs_all else ()
+        wanted = self._names.metrics if needs_all else (*self._first, *shown, *self._drawn)
+        names = [name for name in dict.fromkeys(wanted) if name in self._names.metrics]
+        found = self._ask(requests.CURVES, names=[] if needs_all else names) if names else ()
         curves = {each["id"]: each["curves"] for each in found}
         for row in self._rows:
             row.curves = curves.get(row.run["id"], {})
@@ -170,11 +184,7 @@ class Comparison:
 
             for row in self._rows:
                 move_to_best(row, goal)
-        lacking = [
-            row.run["id"]
-            for row in self._rows
-            if not row.curves and row.run["metrics"].keys() & (names or self._names.metrics)
-        ]
+        lacking = [row.run["id"] for row in self._rows if not row.curves and row.run["metrics"].keys() & names]
         if lacking:
             print_notice(
                 f"no curves of job {ranges_text(lacking)}: an earlier gpuco ran it, or its node is out of reach"
@@ -183,11 +193,11 @@ class Comparison:
     def _means(self) -> list[MeanRow]:
         from gpuco.cli.inspect.results.means import mean_rows
 
-        return mean_rows(self._rows, self._over)
+        return mean_rows([row for row in self._rows if row.run["command"]], self._over)
 
     def _in_order(self, rows: list[AnyRow]) -> list[AnyRow]:
         if self._sort:
-            return ordered(rows, self._sort, self._options.reverse)
+            return ordered(rows, self._sort, self._options.reverse, self._names.is_metric(self._options.sort))
         if self._goal:
             return ordered(rows, self._goal.metric, self._options.reverse or self._goal.direction == "max")
         return ordered(rows, None) if self._is_table else rows  # scripts count on the order of the ids
@@ -197,7 +207,7 @@ class Comparison:
         return ordered(rows, goal.metric, goal.direction == "max") if goal else self._in_order(rows)
 
     def _print_hints(self, about_columns: str | None) -> None:
-        if self._is_table and not self._names.metrics:
+        if self._is_table and not (self._names.metrics or self._has_private):
             output.say("No job has printed a metric yet. Print lines such as val_acc=0.91, or call gpuco.report.")
         if self._is_table and about_columns and not self._options.columns:
             output.say(about_columns)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 
-from gpuco.cli.inspect.results.rows import STEP, VALUE
+from gpuco.cli.inspect.results.rows import SHARE, STEP, VALUE
 from gpuco.common.limits import MAX_CURVE_POINTS
 
 TYPE_CHECKING = False
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuco.model.curve import Point
 
 SHORTEST_THINNED = MAX_CURVE_POINTS // 5  # a curve with fewer points has all its values
+TOGETHER_S = 1.0  # lines that were printed one after the other are read within this time
 
 
 def move_to_best(row: RunRow, goal: Goal) -> None:
@@ -26,20 +27,56 @@ def move_to_best(row: RunRow, goal: Goal) -> None:
         row.metrics |= {goal.metric: None} if curve else {}
         return
     for name, points in row.curves.items():
-        if then := row.best if name == goal.metric else points and point_then(points, row.best, curve[-1]):
+        if then := row.best if name == goal.metric else points and point_then(points, row.best, curve):
             row.metrics[name] = then[VALUE]
 
 
-def point_then(points: list[Point], best: Point, last: Point) -> Point | None:
-    """Return the point that belongs with `best`, of another metric's curve that ends at `last`."""
-    t_s, step, _, share = best
-    # A step is the job's own count, or else numbers a metric's values. Those of two metrics agree if they end alike.
-    if share is not None or points[-1][STEP] == last[STEP]:
-        at_step = [point for point in reversed(points) if point[STEP] == step]
-        nearest = min(at_step, key=lambda point: abs(point[0] - t_s), default=None)
-        # Thinning keeps the extremes of a step that has many values, and not its last.
-        is_sure = nearest and (nearest[0] == t_s or len(points) < SHORTEST_THINNED or _has_one_value_a_step(points))
-        return nearest if is_sure else None
+def point_then(points: list[Point], best: Point, curve: list[Point]) -> Point | None:
+    """Return the point of another metric that belongs with `best` of `curve`, if there is no doubt of it."""
+    if best[SHARE] is not None or not _may_be_numbered(curve):
+        return _at_the_same_count(points, best)
+    # Without a count, a step only numbers a metric's own values, and one extra value would shift them all.
+    count, others = curve[-1][STEP], points[-1][STEP]
+    if others >= 2 * (count + 1):
+        return _latest(points, best[0])
+    return (_of_the_same_number(points, best) if others == count else None) or _printed_with(points, best, curve)
+
+
+def _may_be_numbered(curve: list[Point]) -> bool:
+    """Whether its steps may be the numbers of its values, and not a count of the job's that has no total."""
+    is_whole = len(curve) >= SHORTEST_THINNED or curve[-1][STEP] == len(curve)
+    return curve[0][STEP] == 1 and ((is_whole and _has_one_value_a_step(curve)) or curve[-1][SHARE] is not None)
+
+
+def _at_the_same_count(points: list[Point], best: Point) -> Point | None:
+    at_step = [p for p in reversed(points) if p[STEP] == best[STEP] and (p[SHARE] is None) == (best[SHARE] is None)]
+    nearest = min(at_step, key=lambda point: abs(point[0] - best[0]), default=None)
+    # Thinning keeps the extremes of a step that has many values, and not its last.
+    is_sure = nearest and (nearest[0] == best[0] or len(points) < SHORTEST_THINNED or _has_one_value_a_step(points))
+    return nearest if is_sure else None
+
+
+def _of_the_same_number(points: list[Point], best: Point) -> Point | None:
+    """For a metric that has as many values. Time must agree: no other of them may have come nearer to `best`."""
+    point, nearest_s = _at_the_same_count(points, best), min(abs(each[0] - best[0]) for each in points)
+    return point if point and abs(point[0] - best[0]) <= nearest_s + (TOGETHER_S if nearest_s else 0.0) else None
+
+
+def _printed_with(points: list[Point], best: Point, curve: list[Point]) -> Point | None:
+    """Return the point that came together with `best`, if all others of both curves are far from it."""
+    nearest = min(points, key=lambda point: abs(point[0] - best[0]))
+    gap_s = abs(nearest[0] - best[0])
+    far_s = TOGETHER_S + 3 * gap_s
+    is_alone = all(
+        sum(abs(point[0] - best[0]) <= far_s for point in its) == 1
+        and (not its[1:] or its[-1][0] - its[0][0] > far_s * (its[-1][STEP] - its[0][STEP]))  # thinning hides some
+        for its in (points, curve)
+    )
+    return nearest if gap_s <= TOGETHER_S and is_alone else None
+
+
+def _latest(points: list[Point], t_s: float) -> Point | None:
+    """For a metric that is printed far more often: return its last value by that time."""
     after = bisect.bisect_right(points, t_s, key=lambda point: point[0])
     if not after or (after > 1 and points[after - 2][0] == t_s):  # it came later, or at the same time as others
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpuco.cli.inspect.results.headers import METRIC, PARAMETER, means_the_metric
 from gpuco.cli.inspect.results.rows import number_in
 from gpuco.common.errors import InputError
 from gpuco.display import ranking
@@ -20,6 +21,11 @@ HIDDEN_NAMED = 5
 class Columns:
     def __init__(self, parameters: list[str], metrics: list[str], hidden: Sequence[str] = ()) -> None:
         self.parameters, self.metrics, self.hidden = parameters, metrics, hidden
+
+    @property
+    def to_cut(self) -> list[str]:
+        """Return the headers of the columns that may be cut short."""
+        return ["name", *self.parameters, *(PARAMETER + name for name in self.parameters)]
 
     @property
     def hint(self) -> str:
@@ -41,11 +47,20 @@ class Names:
         self.parameters = list(parameters)
 
     def metric(self, typed: str) -> str:
+        typed = typed if typed in self.metrics else typed.removeprefix(METRIC)
         return find(typed, self.metrics, "a metric") if self.metrics else typed  # a sweep may have yet to start
 
     def metric_or_parameter(self, typed: str) -> str:
         known = [*self.metrics, *self.parameters]
+        typed = typed if typed in known else typed.removeprefix(PARAMETER).removeprefix(METRIC)
         return find(typed, known, "a metric or a parameter") if self.metrics else _spelt_like(typed, known) or typed
+
+    def is_metric(self, typed: str) -> bool:
+        """Whether what the user typed means a metric, and not a parameter."""
+        if (name := self.metric_or_parameter(typed)) not in self.parameters:
+            return True
+        is_meant = typed.startswith(METRIC) or (means_the_metric(name) and not typed.startswith(PARAMETER))
+        return is_meant and name in self.without_repeats()
 
     def asked_for(self, texts: Sequence[str]) -> list[str]:
         """Return the names that --columns means."""
@@ -64,8 +79,7 @@ class Names:
         return [name for name in self.metrics if not all(_repeats_parameter(row, name) for row in self._rows)]
 
     def default_goal(self) -> ranking.Goal | None:
-        runs = [row.run for row in self._rows]
-        return ranking.default_goal(runs, next((run["stop_early"] for run in runs if run["stop_early"]), None))
+        return ranking.default_goal([row.run for row in self._rows])
 
     def chosen_metrics(self, asked: list[str] | None, first: Sequence[str], most: int | None) -> list[str]:
         """Return `first` and the metrics that were asked for, or else the `most` that matter most."""
@@ -102,4 +116,7 @@ def _spelt_like(typed: str, known: Sequence[str]) -> str | None:
 
 
 def _repeats_parameter(row: RunRow, name: str) -> bool:
-    return name in row.parameters and row.run["metrics"].get(name) in (None, number_in(row.parameters[name]))
+    if name not in row.parameters:
+        return False
+    metrics = row.run["metrics"]
+    return name not in metrics or (metrics[name] is not None and metrics[name] == number_in(row.parameters[name]))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-
 from gpuco.cli import output
+from gpuco.cli.inspect.results.headers import told_apart
 from gpuco.cli.inspect.results.listing import identifying_columns
 from gpuco.cli.inspect.results.rows import STEP, VALUE
 from gpuco.cli.table import print_table
 from gpuco.display import figures
+from gpuco.display.curve_layout import go_by_step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Sequence
 
     from gpuco.cli.inspect.results.columns import Columns
     from gpuco.cli.inspect.results.rows import RunRow
@@ -30,7 +30,7 @@ def print_csv(rows: Sequence[RunRow], columns: Columns) -> None:
         for name in columns.metrics
         for t_s, step, value, _ in row.curves.get(name, ())
     )
-    output.print_csv((*headers, "state", "metric", "t_s", "step", "value"), points, is_exact=True)
+    output.print_csv(told_apart((*headers, "state", "metric", "t_s", "step", "value")), points, is_exact=True)
 
 
 def print_curves(rows: Sequence[RunRow], columns: Columns) -> None:
@@ -42,26 +42,21 @@ def print_curves(rows: Sequence[RunRow], columns: Columns) -> None:
         last = max((curve[-1][axis] or 0.0 for curve in curves if curve), default=0.0)
         width = min(WIDTH, max(map(len, curves)))
         table = [
-            (*which, row.state_text, _blocks(curve, axis, first, last, width) or None, *_figures(curve))
+            (*which, row.state_text, _blocks(curve, axis, first, last, width) or None, *figures.of_curve(curve))
             for row, which, curve in zip(rows, zip(*cells, strict=True), curves, strict=True)
         ]
         span = f"steps {figures.step(first)} to {figures.step(last)}" if axis else f"over {figures.duration(last)}"
         output.say(*[""] * (at > 0))
         print_table(
-            (*headers, "state", "curve", "first", "lowest", "highest", "last"),
+            told_apart((*headers, "state", "curve", "first", "lowest", "highest", "last")),
             table,
             title=f"{name}, {span}" if width else name,
             keep_case=True,
-            cut=("name", *columns.parameters),
+            cut=columns.to_cut,
             optional=("first",),
         )
     if columns.metrics:
         output.say("Each curve runs from its own lowest to its own highest. --png FILE draws them on one scale.")
-
-
-def go_by_step(curves: Iterable[list[Point]]) -> bool:
-    """Return whether the steps rise in every curve. Otherwise only time puts its points in order."""
-    return all(one[STEP] < other[STEP] for curve in curves for one, other in itertools.pairwise(curve))
 
 
 def _blocks(curve: list[Point], axis: int, first: float, last: float, width: int) -> str:
@@ -78,13 +73,3 @@ def _blocks(curve: list[Point], axis: int, first: float, last: float, width: int
         block = NOT_FINITE if level is None else blocks[round(level * (len(blocks) - 1))]
         line = line[:place].ljust(place, line[-1:] or " ") + block
     return line
-
-
-def _figures(curve: list[Point]) -> list[str | None]:
-    """Return the first value, the lowest, the highest and the last."""
-    if not curve:
-        return [None] * 4
-    values = [point[VALUE] for point in curve if point[VALUE] is not None]
-    return list(
-        map(figures.metric, (curve[0][VALUE], min(values, default=None), max(values, default=None), curve[-1][VALUE]))
-    )

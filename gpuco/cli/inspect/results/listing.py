@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuco.cli import output
+from gpuco.cli.inspect.results.headers import Metric, Parameter, told_apart
 from gpuco.cli.inspect.results.rows import STEP, VALUE
 from gpuco.cli.table import print_table
 from gpuco.display import figures
@@ -48,30 +49,37 @@ def print_csv(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> No
     if any(row.note for row in rows):
         table.append(("note", [row.note for row in rows]))
     for name in columns.metrics:
-        table.append((name, ["nan" if (value := row.metrics.get(name, "")) is None else value for row in rows]))
+        table.append((Metric(name), ["nan" if (value := row.metrics.get(name, "")) is None else value for row in rows]))
     if goal:
         table.append(("best_step", [row.best and figures.step(row.best[STEP]) for row in rows]))
         table.append(("best_t_s", [row.best and row.best[0] for row in rows]))
     headers, cells = zip(*table, *_code_columns(rows, columns), strict=True)
-    output.print_csv(headers, zip(*cells, strict=True), is_exact=True)
+    output.print_csv(told_apart(headers), zip(*cells, strict=True), is_exact=True)
 
 
 def print_runs(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> None:
     table = [*identifying_columns(rows, columns), ("state", [row.state_text for row in rows])]
     for name in columns.metrics:
-        table.append((name, [figures.metric(row.metrics[name]) if name in row.metrics else None for row in rows]))
+        table.append(
+            (Metric(name), [figures.metric(row.metrics[name]) if name in row.metrics else None for row in rows])
+        )
         if goal and name == goal.metric:
             table.append(("at step", [row.best and figures.step(row.best[STEP]) for row in rows]))
     headers, cells = zip(*table, *_code_columns(rows, columns), strict=True)
-    cut = ["name", *columns.parameters]
-    print_table(headers, list(zip(*cells, strict=True)), wrapping=[CHANGED_FILES], keep_case=True, cut=cut)
+    print_table(
+        told_apart(headers),
+        list(zip(*cells, strict=True)),
+        wrapping=[CHANGED_FILES],
+        keep_case=True,
+        cut=columns.to_cut,
+    )
     if CHANGED_FILES in headers:
         output.say(f"{CHANGED_FILES} are those of which a job read a later version than was submitted.")
 
 
 def identifying_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[str, Sequence[object]]]:
     """Return the id, the parameters, and the name where that says more."""
-    parameters = [(name, [row.parameters.get(name) for row in rows]) for name in columns.parameters]
+    parameters = [(Parameter(name), [row.parameters.get(name) for row in rows]) for name in columns.parameters]
     names = [row.run["name"] for row in rows]
     are_swept = any(name in row.run["parameters"] for row in rows for name in columns.parameters)
     has_names = len(set(names)) > 1 and not are_swept and all(cells != names for _, cells in parameters)

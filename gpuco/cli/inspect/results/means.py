@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 
 from gpuco.cli import output
-from gpuco.cli.inspect.results.rows import Row, number_in
+from gpuco.cli.inspect.results.headers import Metric, Parameter, told_apart
+from gpuco.cli.inspect.results.rows import Row
 from gpuco.cli.table import print_table
 from gpuco.common.units import ranges_text
 from gpuco.display import figures
-from gpuco.display.run_settings import differing
+from gpuco.display.outcome import STOPPED_EARLY, in_words
+from gpuco.display.placeholders import patterns_of
+from gpuco.display.run_settings import differing, submission_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,9 +22,13 @@ if TYPE_CHECKING:
 
     from gpuco.cli.inspect.results.columns import Columns
     from gpuco.cli.inspect.results.rows import RunRow
+    from gpuco.display.run_settings import Settings
 
 CODE = "code"
-WORDS = {"not_finite": "NaN", "stopped_early": "stopped early"}
+LABEL = (
+    r"^-*(name|tag|comment|directory)$"
+    r"|(^|[-_.$])(out(put)?|log|save|results?|run|exp(eriment)?|work|wandb)s?(dir|name|path)?($|[-_.=])"
+)
 
 
 class MeanRow(Row):
@@ -43,15 +51,49 @@ class MeanRow(Row):
 
 def mean_rows(rows: Sequence[RunRow], over: Sequence[str]) -> list[MeanRow]:
     """Group the runs by all that tells them apart but `over`. That includes their code."""
-    dropped = {*over, *_labels(rows, over)}
     has_versions = CODE not in over and len({row.run["code"] for row in rows} - {None}) > 1
-    groups: dict[frozenset[tuple[str, str]], tuple[dict[str, str], list[RunRow]]] = {}
-    for row in rows:
-        settings = {name: value for name, value in row.parameters.items() if name not in dropped}
+    settings = [_without(row.parameters, over) for row in rows]
+    labels = [
+        name
+        for name in sorted(differing(settings), key=_is_label)
+        if _put_placeholders_back(name, settings, rows, over)
+    ]
+    for its, row in zip(settings, rows, strict=True):
         if has_versions and row.run["code"]:
-            settings["code_version" if CODE in settings else CODE] = row.run["code"]
-        groups.setdefault(frozenset(settings.items()), (settings, []))[1].append(row)
-    return [MeanRow(*each) for each in groups.values()]
+            its["code_version" if CODE in its else CODE] = row.run["code"]
+    for name in labels:  # one has a column only if nothing else tells its rows apart
+        without = [_without(its, [name]) for its in settings]
+        settings = without if len(_grouped(without, rows)) == len(_grouped(settings, rows)) else settings
+    return [MeanRow(*each) for each in _grouped(settings, rows)]
+
+
+def _grouped(settings: Sequence[Settings], rows: Sequence[RunRow]) -> list[tuple[Settings, list[RunRow]]]:
+    groups: dict[frozenset[tuple[str, str]], tuple[Settings, list[RunRow]]] = {}
+    for its, row in zip(settings, rows, strict=True):
+        groups.setdefault(frozenset(its.items()), (its, []))[1].append(row)
+    return list(groups.values())
+
+
+def _put_placeholders_back(name: str, settings: list[Settings], rows: Sequence[RunRow], over: Sequence[str]) -> bool:
+    """Make `runs/a-3` into `runs/a-{seed}` where an argument follows what is averaged over. Return whether it does.
+
+    Jobs that were submitted one by one can agree so by chance, as with `--model v1 --seed 1`. Of those, it is believed
+    only of an argument that names a run or its output.
+    """
+    texts = [None if name in row.run["parameters"] else its.get(name) for its, row in zip(settings, rows, strict=True)]
+    if not any(texts):
+        return False
+    alike: list[object]
+    if _is_label(name):
+        sources = [row.parameters for row in rows]
+        alike = [frozenset(item for item in its.items() if not _is_label(item[0])) for its in settings]
+    else:
+        sources = [row.run["parameters"] for row in rows]
+        alike = [(submission_of(row.run), *_without(row.run["parameters"], over).items()) for row in rows]
+    patterns = patterns_of(texts, [{key: its[key] for key in over if key in its} for its in sources], alike)
+    for its, pattern in zip(settings, patterns, strict=True):
+        its |= {} if pattern is None else {name: pattern}
+    return patterns != texts
 
 
 def as_json(row: MeanRow, metrics: Sequence[str]) -> dict[str, object]:
@@ -70,7 +112,7 @@ def as_json(row: MeanRow, metrics: Sequence[str]) -> dict[str, object]:
 def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
     of_metrics = (f"{name}_{part}" for name in columns.metrics for part in ("mean", "std", "count"))
     output.print_csv(
-        [*columns.parameters, "count", "left_out", *of_metrics],
+        told_apart([*map(Parameter, columns.parameters), "count", "left_out", *of_metrics]),
         (
             [
                 *map(row.parameters.get, columns.parameters),
@@ -91,7 +133,15 @@ def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
 def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) -> None:
     has_left_out = any(row.left_out for row in rows)
     print_table(
-        [*columns.parameters, "n", *columns.metrics, "jobs", *["left out"] * has_left_out],
+        told_apart(
+            [
+                *map(Parameter, columns.parameters),
+                "n",
+                *map(Metric, columns.metrics),
+                "jobs",
+                *["left out"] * has_left_out,
+            ]
+        ),
         [
             [
                 *map(row.parameters.get, columns.parameters),
@@ -103,7 +153,7 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
             for row in rows
         ],
         keep_case=True,
-        cut=columns.parameters,
+        cut=columns.to_cut,
         optional=("jobs",),
     )
     output.say(f"The mean over {' and '.join(over)}, with the sample deviation, of the n runs that are done.")
@@ -113,7 +163,7 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
 
 
 def _why_left_out(row: RunRow) -> str | None:
-    if row.note in WORDS:
+    if row.note in ("not_finite", STOPPED_EARLY):
         return row.note
     return None if row.run["state"] == "done" else row.run["state"]
 
@@ -132,16 +182,12 @@ def _deviation(values: list[float], mean: float) -> float | None:
     return 0.0 if min(values) == max(values) else deviation if math.isfinite(deviation) else None
 
 
-def _labels(rows: Sequence[RunRow], over: Sequence[str]) -> list[str]:
-    """Return the arguments that only name a run after what is averaged over, as `--out runs/seed3` does."""
+def _is_label(name: str) -> bool:
+    return bool(re.search(LABEL, name, re.IGNORECASE))
 
-    def is_label(name: str, source: str) -> bool:
-        pairs = [(row.parameters.get(name, ""), row.parameters.get(source)) for row in rows]
-        is_in_each = all(part and part in text and number_in(text) is None for text, part in pairs)
-        return is_in_each and len({text for text, _ in pairs}) == len(rows)
 
-    arguments = [name for name in rows[0].parameters if name not in rows[0].run["parameters"]] if rows else []
-    return [name for name in arguments if any(is_label(name, source) for source in over)]
+def _without(settings: Settings, names: Sequence[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}
 
 
 def _cell(row: MeanRow, name: str) -> str | None:
@@ -155,4 +201,4 @@ def _cell(row: MeanRow, name: str) -> str | None:
 
 def _left_out_text(row: MeanRow) -> str | None:
     counts = Counter(why for _, why in row.left_out)
-    return ", ".join(f"{count} {WORDS.get(why, why)}" for why, count in counts.items()) or None
+    return ", ".join(f"{count} {in_words(why)}" for why, count in counts.items()) or None

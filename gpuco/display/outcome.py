@@ -1,0 +1,46 @@
+"""Says how a run has fared, where its state alone would mislead."""
+
+from __future__ import annotations
+
+from gpuco.display import ranking
+from gpuco.protocol.rows import TROUBLE_NAMES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from gpuco.protocol.replies.jobs import JobView
+    from gpuco.protocol.replies.runs import RunView
+
+STOPPED_EARLY = "stopped_early"
+OUTCOMES = ("running", "paused", "queued", "held", "done", "failed", STOPPED_EARLY, "cancelled")
+
+
+def outcome_of(run: RunView | JobView) -> str:
+    """Return the run's state, with `stopped_early` apart from `cancelled`."""
+    return STOPPED_EARLY if run["reason_code"] == STOPPED_EARLY and run["state"] == "cancelled" else run["state"]
+
+
+def note_of(run: RunView | JobView) -> str | None:
+    """Return what the run's state does not tell, as a code."""
+    if ranking.is_not_finite(run):
+        return "not_finite"
+    if run["reason_code"] == STOPPED_EARLY:
+        return STOPPED_EARLY
+    is_stalled = run["ended_at"] is None and any(warning["code"] == "stalled" for warning in run["warnings"])
+    return "stalled" if is_stalled or run["reason_code"] == "stalled_ended" else None
+
+
+def outcome_text(run: RunView | JobView) -> str:
+    """Return the outcome with any note, as in "done, NaN"."""
+    outcome, note = outcome_of(run), note_of(run)
+    return f"{in_words(outcome)}, {in_words(note)}" if note and note != outcome else in_words(outcome)
+
+
+def in_words(code: str) -> str:
+    """Word an outcome or a note."""
+    return TROUBLE_NAMES.get(code) or code.replace("_", " ")
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[each]:,} {in_words(each)}" for each in OUTCOMES if counts.get(each))
