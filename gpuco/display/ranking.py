@@ -81,7 +81,7 @@ def default_goal(runs: Sequence[RunView]) -> Goal | None:
 
 def is_not_finite(run: Run) -> bool:
     """Return whether the run's loss has become NaN or infinite."""
-    if any(warning["code"] == "not_finite" for warning in run["warnings"]):
+    if run["warnings"] and any(warning["code"] == "not_finite" for warning in run["warnings"]):
         return True
     # An earlier release gave no warning. A `val_loss` beside a finite loss may be NaN for lack of validation data.
     metrics = run["metrics"]

@@ -7,6 +7,7 @@ with its last value. It also works while a sweep runs. Failed and NaN runs rank 
 from __future__ import annotations
 
 import argparse
+import gc
 
 from gpuco.cli import output
 from gpuco.cli.inspect.results import listing
@@ -67,6 +68,7 @@ def run(options: argparse.Namespace) -> None:
     if options.history and options.mean_over is not None:
         raise InputError("--history gives each run's own curves, so it does not go with --mean-over. Try --png FILE.")
     output.refuse_to_overwrite([options.png], [])
+    gc.disable()  # this process is short-lived, and a thousand runs would be searched for cycles again and again
     comparison = Comparison(options)
     if options.png is not None:
         comparison.draw(options.png)

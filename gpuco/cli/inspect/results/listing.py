@@ -48,8 +48,9 @@ def print_csv(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> No
     table = [*identifying_columns(rows, columns), ("state", [row.run["state"] for row in rows])]
     if any(row.note for row in rows):
         table.append(("note", [row.note for row in rows]))
+    every = [row.metrics for row in rows]
     for name in columns.metrics:
-        table.append((Metric(name), ["nan" if (value := row.metrics.get(name, "")) is None else value for row in rows]))
+        table.append((Metric(name), ["nan" if (value := its.get(name, "")) is None else value for its in every]))
     if goal:
         table.append(("best_step", [row.best and figures.step(row.best[STEP]) for row in rows]))
         table.append(("best_t_s", [row.best and row.best[0] for row in rows]))
