@@ -1,5 +1,7 @@
 """Which value of another metric belongs with a run's best point. A point is [t_s, step, value, share]."""
 
+import json
+
 import pytest
 
 from gpuco.cli.inspect.results.best import point_then
@@ -8,9 +10,9 @@ from gpuco.supervisor.curves import Curve
 
 def thinned(points):
     curve = Curve()
-    for point in points:
-        curve.add(*point)
-    return [list(point[1:]) for point in curve.points]
+    for t_s, step, value, share in points:
+        curve.add(t_s, value, step and (1, step, share))
+    return json.loads(curve.text)
 
 
 def numbered(*times_s):
@@ -73,3 +75,9 @@ def test_a_count_without_a_total_pairs_values_and_one_from_before_the_count_has_
     assert value_then(losses, [[t_s, step, 0, None] for t_s, step in ((10.9, 10), (20.9, 20))], 1) == 20
     accuracies = [[60, 1, 0.5, 0.5], [120, 2, 0.6, 1.0]]
     assert value_then(accuracies, [[0, 1, 0.1, None], *accuracies], 0) is None
+
+
+def test_a_count_is_not_matched_with_the_numbers_of_values():
+    counted = [[60 * n, 2 * n, n, None] for n in (1, 2, 3, 4)]
+    assert value_then(numbered(60, 120, 180, 240), counted, 0) == 1
+    assert value_then([[60 * n + 5, 100 * n, n, n / 3] for n in (1, 2, 3)], numbered(60, 120, 180), 1) is None

@@ -33,19 +33,24 @@ def move_to_best(row: RunRow, goal: Goal) -> None:
 
 def point_then(points: list[Point], best: Point, curve: list[Point]) -> Point | None:
     """Return the point of another metric that belongs with `best` of `curve`, if there is no doubt of it."""
-    if best[SHARE] is not None or not _may_be_numbered(curve):
+    if _is_counted(curve) and _is_counted(points):
         return _at_the_same_count(points, best)
     # Without a count, a step only numbers a metric's own values, and one extra value would shift them all.
-    count, others = curve[-1][STEP], points[-1][STEP]
-    if others >= 2 * (count + 1):
+    if (len(points) if _is_counted(points) else points[-1][STEP]) >= 2 * (_most_values(curve) + 1):
         return _latest(points, best[0])
-    return (_of_the_same_number(points, best) if others == count else None) or _printed_with(points, best, curve)
+    ends_alike = points[-1][STEP] == curve[-1][STEP]
+    return (_of_the_same_number(points, best) if ends_alike else None) or _printed_with(points, best, curve)
 
 
-def _may_be_numbered(curve: list[Point]) -> bool:
-    """Whether its steps may be the numbers of its values, and not a count of the job's that has no total."""
-    is_whole = len(curve) >= SHORTEST_THINNED or curve[-1][STEP] == len(curve)
-    return curve[0][STEP] == 1 and ((is_whole and _has_one_value_a_step(curve)) or curve[-1][SHARE] is not None)
+def _is_counted(curve: list[Point]) -> bool:
+    """Whether its steps are surely the job's own count, and not the numbers of its values."""
+    has_gaps = len(curve) < SHORTEST_THINNED and curve[-1][STEP] != len(curve)
+    return curve[-1][SHARE] is not None or curve[0][STEP] != 1 or has_gaps or not _has_one_value_a_step(curve)
+
+
+def _most_values(curve: list[Point]) -> float:
+    """Return how many values the curve had before it was thinned, or more."""
+    return len(curve) if len(curve) < SHORTEST_THINNED else max(len(curve), curve[-1][STEP])
 
 
 def _at_the_same_count(points: list[Point], best: Point) -> Point | None:
@@ -69,7 +74,7 @@ def _printed_with(points: list[Point], best: Point, curve: list[Point]) -> Point
     far_s = TOGETHER_S + 3 * gap_s
     is_alone = all(
         sum(abs(point[0] - best[0]) <= far_s for point in its) == 1
-        and (not its[1:] or its[-1][0] - its[0][0] > far_s * (its[-1][STEP] - its[0][STEP]))  # thinning hides some
+        and (not its[1:] or its[-1][0] - its[0][0] > far_s * (_most_values(its) - 1))  # thinning hides some
         for its in (points, curve)
     )
     return nearest if gap_s <= TOGETHER_S and is_alone else None
