@@ -45,7 +45,8 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
             otherwise = (
                 "{is} changed"
                 if change.get("edited")
-                else "{is} running, so only --time, --estimate, --name, --priority, --stop-if and --stop-early can change"
+                else "{is} running, so only --time, --estimate, --name, --priority, --stop-if and --stop-early "
+                "can change"
             )
         elif change.get("stopped_early"):
             otherwise = "{was} not retried: stopped early. Give a run's own id to have it run to its end"
