@@ -157,7 +157,6 @@ def test_the_ways_in_which_programs_print_them(text, expected):
         ("class loss: 0.5, box loss: 0.25, class 0 acc: 0.75", {"class_loss": 0.5, "box_loss": 0.25}),
         ("Class tabby cat: Fine Accuracy = 0.75", {}),
         (json.dumps({"val": {"acc": 0.7}, "f1": 0.5, "acc": 0.9}, indent=2), {"val_acc": 0.7, "f1": 0.5, "acc": 0.9}),
-        ("Validating...\nloss: 0.2", {"loss": 0.2}),
         (bar("Evaluating", ", loss=0.7") + "\n" + bar("Training", ", loss=0.2"), {"eval_loss": 0.7, "loss": 0.2}),
         ("Epoch(val) [3] acc/top1: 0.7\nEpoch(train) [4] acc/top1: 0.9", {"acc/top1": 0.7, "train_acc/top1": 0.9}),
         ("Test: [9/9] Acc@1 70.5\n * Acc@1 71.5\nEpoch: [2][0/9] Acc@1 90.5", {"test_acc@1": 71.5, "Acc@1": 90.5}),
@@ -171,6 +170,129 @@ def test_the_ways_in_which_programs_print_them(text, expected):
 )
 def test_a_column_is_one_thing(text, expected):
     assert metrics_of(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Training...\nloss: 0.9\nValidating...\nloss: 0.8 acc: 0.7\nEpoch 2\nloss: 0.6 acc: 0.9",
+            {"loss": 0.6, "acc": 0.9, "valid_loss": 0.8, "valid_acc": 0.7},
+        ),
+        ("epoch 1 acc=0.5\nEvaluating on the test set\nacc=0.6\nepoch 2 acc=0.9", {"acc": 0.9, "test_acc": 0.6}),
+        ("loss: 0.9\nTesting...\nloss: 0.8\nEpoch 2\nloss: 0.6", {"loss": 0.6, "test_loss": 0.8}),
+        (
+            f"INFO Starting evaluation\n{bar()}\nf1: 0.5\nauc: 0.6\nf1: 0.9",
+            {"eval_f1": 0.5, "eval_auc": 0.6, "f1": 0.9},
+        ),
+        ("epoch 1 step 9 acc=0.5\nValidating\nepoch 1 acc=0.6\nepoch 2 step 1 acc=0.9", {"acc": 0.9, "valid_acc": 0.6}),
+        ("step 1 acc=0.5\nEvaluating...\nstep 1 acc=0.6\nstep 2 acc=0.9", {"acc": 0.9, "eval_acc": 0.6}),
+        # These announce nothing that is printed
+        ("step 1 loss: 0.9\nValidating...\nstep 2 loss: 0.2", {"loss": 0.2}),
+        ("loss: 0.9\nValidating...\nloss: 0.8\nloss: 0.7", {"loss": 0.7}),
+        ("Validating...\nloss: 0.2 val_loss: 0.3", {"loss": 0.2, "val_loss": 0.3}),
+        ("Finished validating.\nloss: 0.2", {"loss": 0.2}),
+        (f"Validating...\n{bar('Epoch 2', ', loss=0.3')}\nloss: 0.2", {"loss": 0.2}),
+        ("step 200 (next eval at 500) loss=0.4", {"loss": 0.4}),
+        ("step 200 | eval in 300 steps | loss 0.4", {"loss": 0.4}),
+        ("Eval at step 500: loss=0.4", {"eval_loss": 0.4}),
+    ],
+)
+def test_what_is_announced_is_held_out(text, expected):
+    assert metrics_of(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "others"),
+    [
+        ("Did not reach target val_acc=0.95", {}),
+        ("Stopping, as nothing has beaten val_acc=0.875", {}),
+        ("baseline val_acc=0.1", {}),
+        ("teacher val_acc=0.953", {"teacher_val_acc": 0.953}),
+        ("epoch 2 EMA val_acc=0.312 f1=0.125", {"ema_val_acc": 0.312, "ema_f1": 0.125}),
+        ("epoch 2 [EMA] val_acc: 0.312", {"ema_val_acc": 0.312}),
+        ("Teacher: val_acc=0.953", {"teacher_val_acc": 0.953}),
+        ("Best config: val_acc=0.953", {"best_val_acc": 0.953}),
+        ("pruned val_acc=0.412", {"pruned_val_acc": 0.412}),
+        ("epoch 3 val_acc=0.612 (previous val_acc=0.712)", {}),
+        ("epoch 3 val_acc=0.612 (was val_acc=0.712)", {}),
+        ("epoch 3 val_acc: 0.512 -> 0.612, saving", {}),
+        ("epoch 3 val_acc=inf→0.612", {}),
+        ("Restoring runs/epoch=1,val_acc=0.51,step=4.ckpt", {}),
+        ("val_acc: 912 / 1000", {}),
+        ("val_acc: 91 out of 200", {}),
+        ("val_acc: 0.912 / 0.875", {}),
+    ],
+)
+def test_another_number_does_not_replace_a_result(line, others):
+    assert metrics_of(f"epoch 2 val_acc=0.612\n{line}") == {"val_acc": 0.612} | others
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("resnet acc=0.512\nresnet acc=0.612", {"acc": 0.612}),
+        ("[baseline] epoch 1 acc=0.512\n[baseline] epoch 2 acc=0.612", {"acc": 0.612}),
+        ("step 9 early loss=0.912\nstep 10 main loss=0.812", {"loss": 0.812}),
+        ("Epoch 1 acc=0.512\nEpoch 2 (best) acc=0.612", {"acc": 0.612}),
+        ("Epoch 3 acc=0.512\nBest at epoch 2: acc=0.612", {"acc": 0.512, "best_acc": 0.612}),
+        ("epoch 1 slow acc=0.112\nepoch 1 acc=0.612\nepoch 2 slow acc=0.212", {"acc": 0.612, "slow_acc": 0.212}),
+        ("teacher acc=0.953", {"teacher_acc": 0.953}),
+        ("acc=0.112\nepoch 1 has left us with acc=0.612", {"acc": 0.612}),
+        ("acc=0.112\nwe now stand at acc=0.512\nwe now stand at acc=0.612", {"acc": 0.612}),
+        ("step 1 state=cold acc=0.512\nstep 2 state=hot acc=0.612", {"acc": 0.612}),
+        ("Accuracy: 912 / 1000 (91.2%)", {"Accuracy": 91.2}),
+        ("Top 1 -> 0.75", {"top_1": 0.75}),
+        ("score: 8.5 / 10", {"score": 8.5}),
+        ("Test: [ 48/48]  Loss:  1.5 ( 1.25)  Acc@1:  55.5 ( 65.25)", {"test_loss": 1.25, "test_acc@1": 65.25}),
+        (
+            "Test: [9/9]  Acc@1: 55.5 (65.25)\nTest (EMA): [9/9]  Acc@1: 0.5 (0.125)",
+            {"test_acc@1": 65.25, "ema_test_acc@1": 0.125},
+        ),
+        ("Val Epoch: [3][ 9/10]\tLoss 1.5e+00 (1.25e+00)", {"val_loss": 1.25}),
+        ("Epoch: [3][ 9/10]\tLoss 1.5 (nan)", {"Loss": 1.5}),
+        ("Val Epoch 3/10 acc: 91.5 (0.3)", {"val_acc": 91.5}),
+    ],
+)
+def test_which_number_is_meant(text, expected):
+    assert metrics_of(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("epoch 2 loss 0.312 RelError 0.113", {"loss": 0.312, "RelError": 0.113}),
+        ("epoch 2 loss nan RelError nan", {"loss": None, "RelError": None}),
+        ("epoch 2 loss=0.312 /a.py:3: UserWarning: acc=0.5 is odd", {"loss": 0.312}),
+        ("AssertionError: 0.5\nShapeError: 0.5 is no loss=0.25", {}),
+        ("  for test set: accuracy=0.912\n  with TTA: accuracy=0.932", {"test_accuracy": 0.912, "accuracy": 0.932}),
+        ("--> val_acc: 0.912", {"val_acc": 0.912}),
+        ("  for x in fit(loss=0.5):\n  with scaled(loss=0.5):\n  return fit(loss=0.5)", {}),
+        (
+            "7:\tlearn: 0.625\ttest: 0.675\tbest: 0.672 (5)\ttotal: 50ms\tremaining: 1m 5s",
+            {"learn": 0.625, "test": 0.675, "best": 0.672},
+        ),
+        ("train/val loss: 0.3/0.4", {"train_loss": 0.3, "val_loss": 0.4}),
+        ("Acc (train/test): 91.5% / 88.5%", {"train_acc": 91.5, "test_acc": 88.5}),
+        ("val loss/acc: nan/0.25", {"val_loss": None, "val_acc": 0.25}),
+        ("train/loss: 0.3/0.4\nacc/top1: 912/1000", {}),
+    ],
+)
+def test_lines_that_look_like_something_else(text, expected):
+    assert metrics_of(text) == expected
+
+
+def new_names(line, count=100):
+    return " ".join(f"p{line}x{n}=0.125" for n in range(count))
+
+
+def test_few_of_a_flood_of_new_names_are_read_and_results_still_are():
+    reader, known = MetricReader(), " ".join(f"loss_{n}=0.25" for n in range(20))
+    reader.read(known)
+    read = sum(len(reader.read(f"step 1 {new_names(line)}")) > 0 for line in range(300))
+    assert 0 < read <= 15
+    assert len(reader.read(f"{known} {new_names(300, 70)}")) >= 20
+    assert len(reader.read(known.replace("loss", "acc"))) == 20
 
 
 SEVENTY = {f"opt{number}": round(0.013 * number, 3) for number in range(70)}
@@ -235,6 +357,7 @@ def test_a_rate_is_no_work():
         "Error executing job with overrides: ['loss=0.5']",
         "torch.OutOfMemoryError: CUDA out of memory.\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1",
         "> /a.py(3)fit()\n-> val_loss = 0.0\n(Pdb) ",
+        "> /a.py(3)fit()\n-> return 0.5 * loss\n(Pdb) ",
     ],
 )
 def test_what_an_error_or_a_warning_quotes_is_no_metric(text):
@@ -288,6 +411,19 @@ YOLO = {"box_loss": 1.35, "cls_loss": 0.35, "P": 0.73, "R": 0.53, "mAP50": 0.325
             {"train_loss": 0.25, "valid_acc": 0.625},
         ),
         ("Epoch\tTraining Loss\tAccuracy\n1\t0.25\t0.75", {"training_loss": 0.25, "Accuracy": 0.75}),
+        (
+            "┃ Test metric ┃ DataLoader 0 ┃\n┡━╇━┩\n│ test_acc │ 0.75 │\n│ loss │ 0.5 │\n│ sharpness │ 1.0 │\n└─┴─┘",
+            {"test_acc": 0.75, "test_loss": 0.5, "test_sharpness": 1},
+        ),
+        (
+            "───\n     Validate metric     DataLoader 0\n───\n        acc       0.75\n───\nepoch 2 acc=0.9",
+            {"val_acc": 0.75, "acc": 0.9},
+        ),
+        (
+            "┃ Test metric ┃ DataLoader 0 ┃ DataLoader 1 ┃\n│ acc │ 0.75 │ 0.5 │\n│ f1 │      │ 0.25 │",
+            {"test_acc": 0.75, "test_acc_dataloader_1": 0.5, "test_f1_dataloader_1": 0.25},
+        ),
+        ("| Metric | Train | Val |\n|---|---|---|\n| acc | 0.75 | 0.5 |", {"acc": 0.75, "val_acc": 0.5}),
         ("split,acc\nval,0.5\ntrain,0.75", {"val_acc": 0.5, "acc": 0.75}),
         ("| category | AP | category | AP |\n| cat | 0.125 | dog | 0.375 |\n| cat | 0.5 | dog | 0.625 |", {}),
         (
@@ -319,6 +455,10 @@ def test_results_are_not_crowded_out():
 PIECES = [
     *" \t=:,|()[]{}'\"%/.-@",
     "loss",
+    "->",
+    "ema",
+    "Metric",
+    "Error",
     "val",
     "top",
     "best",

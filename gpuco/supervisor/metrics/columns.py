@@ -38,9 +38,10 @@ class _Company:
         kinds = [pair.kind for pair in line.pairs]
         self.has_result, self.is_in_bar = RESULT in kinds, is_in_bar
         self.is_in_loop = is_in_bar or (line.counts and kinds.count(SETTING) < MANY_SETTINGS)  # not `batch=32`
-        # Beside timings, unknown names are timings. But a line of the loop often ends with one.
-        most_costs = 1 if self.is_in_loop else 0
-        self.is_of_costs = not (self.has_result or is_in_bar) and kinds.count(BOOKKEEPING) > most_costs
+        # Beside timings, unknown names are timings. But a line of the loop often ends with one, or some with units.
+        self.is_of_costs = not (self.has_result or is_in_bar) and BOOKKEEPING in kinds
+        if self.is_of_costs and self.is_in_loop:
+            self.is_of_costs = sum(pair.kind == BOOKKEEPING and not pair.has_unit for pair in line.pairs) > 1
 
 
 class Columns:

@@ -6,7 +6,15 @@ import functools
 import re
 
 from gpuco.supervisor.metrics import vocabulary
-from gpuco.supervisor.metrics.vocabulary import CACHED_NAMES, COUNTERS, HELD_OUT, STATISTICS, TRAINING, words
+from gpuco.supervisor.metrics.vocabulary import (
+    CACHED_NAMES,
+    COUNTERS,
+    HELD_OUT,
+    OTHERS,
+    STATISTICS,
+    TRAINING,
+    words,
+)
 
 MAX_LABEL = 120  # characters before a number that are looked at
 MAX_WORDS = 4  # of a name
@@ -38,6 +46,8 @@ _FILLERS = words("new updated current")
 _SPLITS = TRAINING | HELD_OUT
 _QUALIFIERS = _SPLITS | words("best final avg mean")  # all that a name in code takes from the words before it
 _PROSE_QUALIFIERS = _QUALIFIERS | words("average total learning top grad")
+_NEUTRAL = _LINKS | _FILLERS | _ANY_DATA | words("done end finished complete completed result results")
+_TAG = re.compile(rf"(?<![\w/.=-])(?:best|{'|'.join(sorted(OTHERS))})(?![\w/.=-])")
 
 
 class Label:
@@ -51,6 +61,9 @@ class Label:
         self.names_split: str | None = None  # as a word of the name, as in "Val Loss", and not as in `val_loss`
         self.counted_split: str | None = None  # anywhere in the phrase, for a number that turns out to be a count
         self.topic = ""  # what stands before the name, as in "Rewards => Avg:"
+        self.lead = ""  # the words of its phrase that the name leaves out, as in "teacher acc="
+        self.tag = ""  # another model that is named apart from the phrase, as in "[EMA] acc="
+        self.names: list[str] = []  # of several numbers, as in "train/val loss: 0.3/0.4"
         self.is_alone = False  # it is no part of a sentence
         self.is_prose = False  # the name is several plain words
         self.counts = False  # the number is an epoch or a step
@@ -64,7 +77,7 @@ def label_of(text: str) -> Label:
     note = _UNIT_NOTE.search(head)
     phrase = _PHRASE.search(head[: note.start()] if note else head)
     if not (joint and phrase):
-        label.split = split_of(text)
+        label.split, label.tag = split_of(text), _tag_of(text)
         return label
     sign = joint["sign"].strip()
     label.closing = "]" if "[" in (joint["opening"] or "") else ")" if joint["opening"] == "(" else ""
@@ -76,12 +89,17 @@ def label_of(text: str) -> Label:
     label.counts = vocabulary.kind_of(all_words[-1], is_whole=True) == vocabulary.COUNTER
     label.counted_split = split_of(head[phrase.start() :])
     named = _words_of_name(all_words, joint["sign"])
+    label.lead = _lead_of(all_words[head.endswith("=", 0, phrase.start()) :], named)
+    if all_words[0] == "was" and head.endswith("(", 0, phrase.start()):
+        label.lead = "previous"
+    label.names = _names_of_several([*named, note["note"]] if note else named)
     if note and re.search(r"[^\W\d]", note["note"]):
         named = [*named, re.sub(r"\W+", "_", note["note"])]
     label.name = "_".join(named).lower() if len(named) > 1 else "".join(named).rstrip(".-")
     label.names_split = next((word for word in map(str.lower, named) if word in _SPLITS), None)
     label.is_prose, before = len(named) > 1 and not label.names_split, text[: phrase.start()]
     label.split = split_of(before + " ".join(word for word in all_words if word not in named))
+    label.tag = _tag_of(text if label.counts or is_vague(phrase[0]) or label.closing else before)
     label.topic = topic[1] if (topic := _TOPIC.search(before)) else ""
     others = len(all_words) - len(named) + sum(word != word.upper() for word in before.split())
     label.is_alone = others <= (MAX_LEAD_WORDS if joint["sign"] == "=" else 0)
@@ -93,6 +111,37 @@ def split_of(text: str) -> str | None:
     if found := _SPLIT.findall(text):
         return "".join(found[-1]).lower()
     return _SHORT_SPLITS.get(text.lstrip("[").partition(" ")[0].rstrip(":]"))
+
+
+def _tag_of(text: str) -> str:
+    return tag[0] if (tag := _TAG.search(text.lower())) else ""
+
+
+def _lead_of(phrase: list[str], named: list[str]) -> str:
+    """Return the words that may make the number another's. Splits, units and a logger's level do not."""
+    unnamed = [word.lower() for word in phrase if word not in named]
+    if not unnamed or "best" in named:
+        return ""
+    if unnamed[-1] in OTHERS or (len(unnamed) == 2 and unnamed[0] in OTHERS):  # "teacher model"
+        return unnamed[-1] if unnamed[-1] in OTHERS else unnamed[0]
+    telling = [
+        word
+        for word in unnamed
+        if word not in _NEUTRAL and vocabulary.kind_of(word) == vocabulary.UNKNOWN and not split_of(word)
+    ]
+    return " ".join(unnamed if len(unnamed) > MAX_LEAD_WORDS else telling) if telling else ""
+
+
+def _names_of_several(named: list[str]) -> list[str]:
+    """Return a name for each part of a word such as `train/val` or `loss/acc`. `train/loss` is one name."""
+    for at, word in enumerate(named):
+        parts = word.split("/")
+        if len(parts) > 1 and all(parts):
+            if all(map(is_vague, parts)):
+                return ["_".join([part, *named[:at], *named[at + 1 :]]).lower() for part in parts]
+            if all(vocabulary.kind_of(part) == vocabulary.RESULT for part in parts):
+                return ["_".join([*named[:at], part, *named[at + 1 :]]).lower() for part in parts]
+    return []
 
 
 def _words_of_name(phrase: list[str], sign: str) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import re
+
+from gpuco.supervisor.metrics.vocabulary import is_result_word, words_of
 
 WARNING_LINES = 8  # within which a warning of several lines quotes its source
 
@@ -14,9 +17,15 @@ _FAILURE = re.compile(
     r"(?<![ a-z]Squared)(?<!Absolute)(?<!Percentage)(?<!Calibration)(?<=[A-Za-z])Error\b|(?:Exception|Warning)\b"
     r"|(?<![a-z] )\bError\b(?![ :=]*(?:[-\d.]|[Rr]ate))|\bERROR\b(?! *[:=] *[\d.]+$)|out of memory"
 )
+_MEASURED_ERROR = re.compile(
+    r"""\b(\w+ ?Error)(?=['"]?[ :=]+(?:tensor\()?(?:-?\d*\.\d+|\d+e-\d+|nan|inf)(?!\d|\.\d| [a-z]+ [a-z]|[a-df-z]))"""
+)
+_NAMED = re.compile(r"""(?<!\w)(\w+)['"]?[ :=]{1,8}(?:-?\d*\.\d|nan\b)""")
 _SOURCE = re.compile(
-    r"\s+(?:\([\w-]+\): |[\w.]+(?:, [\w.]+)* = [\w.]+\(|(?:return |raise |assert |if |for |with )"
-    r"|(?!tensor\()[\w.]+\((?:.{0,200}, ?)?\w+=)|-+> |\s+\d+ {2,}[a-z_.]+ = |\(Pdb\)|ipdb>"
+    r"\s+(?:\([\w-]+\): (?:\d+ x )?[\w.]+\(|[\w.]+(?:, [\w.]+)* = [\w.]+\(|raise |assert |if |return (?! *[:=])"
+    r"|for (?:[\w()]+, ?)*[\w()]+ in |with [\w.]+(?:\(| as )"
+    r"|(?!tensor\()[\w.]+\((?:.{0,200}, ?)?\w+=)|-+> (?![\w /@-]+(?:: |=)-?\d)"
+    r"|\s+\d+ {2,}[a-z_.]+ = |\(Pdb\)|ipdb>"
 )
 
 
@@ -45,8 +54,20 @@ class QuoteWatch:
                 self._warning_lines = 0
                 return ""
         if ("rror" in text or "Warning" in text or "ERROR" in text or "Exception" in text or "out of" in text) and (
-            _FAILURE.search(text)
+            failure := _FAILURE.search(_MEASURED_ERROR.sub(_masked, text))
         ):
             self._warning_lines = WARNING_LINES if re.search(r":\d+: \w*Warning: ", text) else 0
-            return ""
+            text = _results_before(text, failure.start())
         return "" if _SOURCE.match(text) else text
+
+
+def _masked(error: re.Match[str]) -> str:
+    """Hide a metric such as `RelError 0.1` from the search for failures, unless Python has an error of that name."""
+    return error[0] if hasattr(builtins, error[1]) else "_" * len(error[0])
+
+
+def _results_before(text: str, failure_at: int) -> str:
+    """Return what a line gives before it turns to an error or a warning, if that has a result."""
+    before = text[:failure_at].rpartition(" ")[0]
+    has_result = any(is_result_word(word) for name in _NAMED.findall(before) for word in words_of(name))
+    return re.sub(r"(?<!\S)[^\s=]*\.py:\d+:$", "", before) if has_result else ""

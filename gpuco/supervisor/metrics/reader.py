@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 from gpuco.supervisor.metrics.bars import without_bar
+from gpuco.supervisor.metrics.budget import NameBudget
 from gpuco.supervisor.metrics.columns import Columns, Metrics
+from gpuco.supervisor.metrics.owners import OwnerWatch
 from gpuco.supervisor.metrics.pairs import parse
 from gpuco.supervisor.metrics.quoted import QuoteWatch
 from gpuco.supervisor.metrics.splits import SplitWatch
@@ -25,7 +27,7 @@ _NAMES_SETTINGS = re.compile(
 class MetricReader:
     def __init__(self) -> None:
         self._quotes, self._tables, self._splits, self._columns = QuoteWatch(), TableReader(), SplitWatch(), Columns()
-        self._subjects = SubjectWatch()
+        self._subjects, self._owners, self._budget = SubjectWatch(), OwnerWatch(), NameBudget()
 
     @property
     def values(self) -> Metrics:
@@ -49,7 +51,7 @@ class MetricReader:
     def _read(self, text: str, is_in_bar: bool) -> list[tuple[str, float]]:
         if _SETTINGS.search(text):
             return []
-        line = self._tables.read_row(text) or parse(text if is_in_bar else without_items(text))
+        line = self._tables.read_row(text) or parse(text if is_in_bar else without_items(text), self._budget)
         if not line.pairs:
             self._tables.read_header(text)
             self._columns.note_other_line(text)
@@ -61,7 +63,8 @@ class MetricReader:
             line.pairs = [pair for pair in line.pairs if pair.kind == RESULT or pair.name in self.values]
         if not line.pairs:
             return []
-        self._splits.rename(line, text, is_in_bar)
+        self._columns.forget(self._splits.rename(line, text, is_in_bar))
+        self._owners.rename(line, is_in_bar)
         if not is_in_bar:
             self._columns.forget(self._subjects.rename(line, text))
         return self._columns.take(line, is_in_bar)

@@ -8,6 +8,7 @@ from gpuco.supervisor.metrics.pairs import Line
 
 MAX_SUBJECTS = 6  # more are a list, as of files or classes, of which no one is the job's result
 
+_MAY_HAVE_ITEM = re.compile(r"class|category|layer|\.weight|\.bias")  # far faster than the next
 _ITEM = re.compile(
     r"(?i)(?<![\w-])(?<!per )(?:class|category|layer)(?: ?#?\d+\b| [\w' -]{1,40}: (?!nan|tensor)[a-z ]+[=:])"
     r"|\.(?:weight|bias)\b"
@@ -17,7 +18,8 @@ _SUBJECT = re.compile(r"(?i)(?!info|debug|warning|epoch|step|iter|final|best|res
 
 def without_items(text: str) -> str:
     """Return the line up to where it turns to one class or one layer."""
-    return text[: item.start()] if (item := _ITEM.search(text)) else text
+    item = _MAY_HAVE_ITEM.search(text.lower()) and _ITEM.search(text)
+    return text[: item.start()] if item else text
 
 
 class SubjectWatch:
@@ -30,7 +32,7 @@ class SubjectWatch:
 
     def rename(self, line: Line, text: str) -> list[str]:
         """Put a later subject before its names. Return the names that have turned out to be those of a list."""
-        found = None if line.counts or line.split else _SUBJECT.match(text.lstrip(" -*"))
+        found = None if line.counts or line.split or line.tag else _SUBJECT.match(text.lstrip(" -*"))
         subject, names = found[0].lower().replace(" ", "_") if found else "", [pair.name for pair in line.pairs]
         (before, names_before), self._before = self._before, (subject, names)
         if not subject or subject in self._firsts:

@@ -1,18 +1,21 @@
-"""Reads tables whose header names the metrics, as those of YOLO, detectron2 and skorch do."""
+"""Reads tables whose header names the metrics, as YOLO's does, or whose first column does, as Lightning's does."""
 
 from __future__ import annotations
 
 import re
 
 from gpuco.supervisor.metrics.labels import split_of
-from gpuco.supervisor.metrics.pairs import Line, is_value, pair_of_key
-from gpuco.supervisor.metrics.vocabulary import COUNTER, RESULT, kind_of, words
+from gpuco.supervisor.metrics.pairs import Line, Pair, is_value, pair_of_key
+from gpuco.supervisor.metrics.vocabulary import COUNTER, RESULT, UNKNOWN, kind_of, words
 
 MAX_CELLS = 30
 MAX_GAP = 20  # other lines, after which a header no longer holds
 
 _BORDERS = re.compile(r"\s*[|│┃,\t]\s*|\s{2,}")
 _NAME = re.compile(r"[^\W\d][\w/@.:%() -]{0,30}")
+_OF_METRICS = re.compile(r"(?i)(?:(\w+) )?metrics?")
+_FIRST_VALUES = re.compile(r"(?i)dataloader 0|values?|scores?|results?")
+_ROW_NAME = re.compile(r"[^\W\d][\w/@.:%() +-]*(?<!:)")
 _SUMMARIES = words("all overall total mean avg average")
 
 
@@ -20,10 +23,16 @@ class TableReader:
     def __init__(self) -> None:
         self._names: dict[int, list[str]] = {}  # by their number, since a header's names may have spaces or not
         self._gap = 0
+        self._columns: list[tuple[str | None, str]] = []  # if each row is a metric: the split and the name's ending
 
     def read_header(self, text: str) -> None:
         """Take a line that has no named number."""
         if not re.search(r"\S(?:  | ?[|│┃\t]|,\S)", text) or re.search(r"=|: ", text):
+            return
+        first, *others = _cells(text) or [""]
+        if (of_metrics := _OF_METRICS.fullmatch(first)) and others and all(map(_NAME.fullmatch, others)):
+            split = "val" if of_metrics[1] == "Validate" else split_of(first)
+            self._names, self._columns = {}, [_column_of(cell, split) for cell in others[:MAX_CELLS]]
             return
         ways = [cells for cells in (_cells(text), _words(text)) if 1 < len(cells) <= MAX_CELLS]
         ways = [cells for cells in ways if all(map(_NAME.fullmatch, cells))]
@@ -32,6 +41,8 @@ class TableReader:
 
     def read_row(self, text: str) -> Line | None:
         """Return the line's pairs if it is a row of the latest table. The row of one class has none."""
+        if self._columns:
+            return self._read_metric(text)
         if not self._names:
             return None
         cells = _words(text)
@@ -50,6 +61,33 @@ class TableReader:
             return Line([])
         return _line_of(names, cells, counts, split)
 
+    def _read_metric(self, text: str) -> Line | None:
+        """Return the pairs of a row that is one metric. Any other line but a rule ends the table."""
+        if not re.search(r"\w", text):
+            return None
+        name, *cells = (cell.rstrip("%") for cell in _all_cells(text))
+        if not (_ROW_NAME.fullmatch(name) and any(map(is_value, cells))):
+            self._columns = []
+            return None
+        if len(cells) != len(self._columns):
+            return Line([])
+        name = _names_of([name])[0]
+        named = zip(self._columns, cells, strict=True)
+        return Line([_result(name + ending, cell, split) for (split, ending), cell in named if is_value(cell)])
+
+
+def _column_of(header: str, split: str | None) -> tuple[str | None, str]:
+    if own_split := split_of(header):
+        return own_split, ""
+    return split, "" if _FIRST_VALUES.fullmatch(header) else "_" + header.lower().replace(" ", "_")
+
+
+def _result(name: str, text: str, split: str | None) -> Pair:
+    pair = pair_of_key(name, text, split)
+    if pair.kind == UNKNOWN and not pair.is_whole:  # the header calls it a metric
+        pair.kind = RESULT
+    return pair
+
 
 def _line_of(names: list[str], cells: list[str], counts: bool = False, split: str | None = None) -> Line:
     named = zip(names, (cell.rstrip("%") for cell in cells), strict=True)
@@ -58,6 +96,13 @@ def _line_of(names: list[str], cells: list[str], counts: bool = False, split: st
 
 def _cells(text: str) -> list[str]:
     return [cell for cell in _BORDERS.split(text.strip()) if cell]
+
+
+def _all_cells(text: str) -> list[str]:
+    """Return the empty ones too, which show only between borders."""
+    if border := re.search("[|│┃]", text):
+        return [cell.strip() for cell in text.strip().strip(border[0]).split(border[0])]
+    return _cells(text)
 
 
 def _words(text: str) -> list[str]:

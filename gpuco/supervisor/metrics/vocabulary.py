@@ -23,6 +23,9 @@ TRAINING = words("train training trn tr")
 HELD_OUT = words("val vali valid validation test eval dev")
 STATISTICS = words("avg average mean median min max std σ best final last total overall")
 COUNTERS = words("epoch ep epo step iter iteration it itr batch update episode round fold trial")
+# Before a name, these say that its number was not just measured, or not on the job's own model
+UNMEASURED = words("previous prev goal expected required")
+OTHERS = UNMEASURED | words("ema swa tta teacher baseline reference oracle chance target initial old")
 
 _RESULTS = words("""
     loss losses acc accs accuracy accuracies err error ppl perplexity nll bpc bpb bpd elbo likelihood entropy kl kld
