@@ -50,8 +50,8 @@ def counted(count: int, noun: str) -> str:
 
 def tally_text(counts: Mapping[Any, int]) -> str:
     """Format job counts by state, as in "2 running, 5 queued"."""
-    order = ("running", "queued", "held", "done", "failed", "cancelled")
-    return ", ".join(f"{counts[state]:,} {state}" for state in order if counts.get(state))
+    order = ("running", "paused", "queued", "held", "done", "failed", "stopped_early", "cancelled")
+    return ", ".join(f"{counts[state]:,} {state.replace('_', ' ')}" for state in order if counts.get(state))
 
 
 def ranges_text(ids: Iterable[int | str], max_ranges: int = 8) -> str:

@@ -7,8 +7,6 @@ from gpuco.protocol.rows import TROUBLE_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from gpuco.protocol.replies.jobs import JobView
     from gpuco.protocol.replies.runs import RunView
 
@@ -40,7 +38,3 @@ def outcome_text(run: RunView | JobView) -> str:
 def in_words(code: str) -> str:
     """Word an outcome or a note."""
     return TROUBLE_NAMES.get(code) or code.replace("_", " ")
-
-
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[each]:,} {in_words(each)}" for each in OUTCOMES if counts.get(each))

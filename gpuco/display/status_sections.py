@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import namedtuple
 
-from gpuco.common.units import DAY_S, counted, duration_text, ranges_text
+from gpuco.common.units import DAY_S, counted, duration_text, ranges_text, tally_text
 from gpuco.display import figures
-from gpuco.display.outcome import tally
 from gpuco.display.run_settings import settings_text
 from gpuco.protocol.rows import TROUBLE_NAMES
 
@@ -43,15 +42,17 @@ def headline(status: Status) -> str:
         if status["since"] == "last_look"
         else f"{duration_text(ago_s)} ago"
     )
-    return f"Since {start} ({why}): {tally(status['ended']) or 'no job of yours has ended'}."
+    return f"Since {start} ({why}): {tally_text(status['ended']) or 'no job of yours has ended'}."
 
 
 def sections(status: Status) -> list[Section]:
+    # This look has ended the period, so the command must name it.
+    everything = f"gpuco status --json --since {int(status['now'] - status['since_at']) // 3600 + 1}h"
     now, swept = status["now"], {sweep["group"]: sweep for sweep in status["sweeps"]}
     every = [
-        Section("Needs you", "red", _attention(status["attention"]), "gpuco status --json"),
+        Section("Needs you", "red", _attention(status["attention"]), everything),
         Section("Failed", "red", list(map(_failure, status["failures"])), "gpuco history --state failed"),
-        Section("Sweeps", "bold", list(map(_sweep, status["sweeps"])), "gpuco status --json"),
+        Section("Sweeps", "bold", list(map(_sweep, status["sweeps"])), everything),
         Section("Done", "bold", _finished(status["finished"]), "gpuco history --state done"),
         Section("Running", "bold", _running(status["running"], swept, now), "gpuco queue"),
     ]
@@ -60,7 +61,7 @@ def sections(status: Status) -> list[Section]:
 
 def waiting_line(status: Status) -> str | None:
     waiting = status["waiting"]
-    if not (counts := tally({"queued": waiting["queued"], "held": waiting["held"]})):
+    if not (counts := tally_text({"queued": waiting["queued"], "held": waiting["held"]})):
         return None if status["running"] else "Nothing of yours runs or waits."
     if not (first := waiting["next"]):
         return f"Waiting: {counts}."
@@ -101,7 +102,7 @@ def _failure(failure: Failure) -> Entry:
 
 
 def _sweep(sweep: Sweep) -> Entry:
-    text = tally(sweep["counts"])
+    text = tally_text(sweep["counts"])
     if best := sweep["best"]:
         so_far = " so far" if {"running", "queued", "held"} & sweep["counts"].keys() else ""
         settings = settings_text(best["parameters"], best["parameters"])

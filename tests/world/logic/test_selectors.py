@@ -181,3 +181,9 @@ def test_they_go_to_the_queue_that_has_the_jobs(world):
     with world.logged_in("ada"):
         assert [job.id for job in gpuco.Client().wait(["cg1", "lr=0.001", "seed=2,3"])] == ["c5", "c6"]
         assert gpuco.Client().show("cg1 lr=0.1 seed=3").id == "c3"
+
+
+def test_jobs_that_were_submitted_one_by_one_are_selected_by_their_arguments(world):
+    for words in ("--lr 0.1", "--lr=0.02", "--lr 0.1 --lr 0.02"):
+        world.submit(f"--hold -- train {words}")
+    assert [job["id"] for job in world.gpuco("queue 1-3 lr=2e-2 --json").json] == [2, 3]

@@ -104,7 +104,10 @@ def test_only_a_plain_status_ends_the_period(world):
     assert ("'first'" in screen, "'second'" in screen, "your last look" in screen) == (False, True, True)
     assert "'first'" in look("--since 1d")
     assert "in the future" in world.gpuco("status --since 2999-01-01", status=2).err
-    assert "--until" not in world.gpuco("status --since yesterday", status=2).err
+    assert "--until" not in world.gpuco("status --since lately", status=2).err
+    assert "'first'" in look("--since yesterday")
+    since_22 = status(world, "--since 22:00")
+    assert 0 <= since_22["now"] - since_22["since_at"] <= 25 * HOUR_S
     assert status(world, user="bob")["since"] == "default"
 
 

@@ -24,12 +24,19 @@ def outcomes_of_job(home: Home, job: JobView) -> Outcomes:
     sections = [
         Section("Why it failed", causes, log_lines=job["last_lines"] or ()),
         Section("Warnings", [f"{each['text'][:1].upper()}{each['text'][1:].rstrip('.')}." for each in warnings]),
+        Section("Its Python stacks, when it stalled", log_lines=(job["stacks"] or "").splitlines()),
         _metrics(home, job),
         Section("How it used its card", [f"{job['card_use']}."] if job["card_use"] else ()),
     ]
     advice = waste.advice_on([job])
     facts: dict[str, object] = {key: job[key] for key in ("id", "state", "reason", "reason_code")}
-    facts |= {"error": job["error"], "metrics": job["metrics"], "warnings": warnings, "gpu_hours": job["gpu_hours"]}
+    facts |= {
+        "error": job["error"],
+        "metrics": job["metrics"],
+        "warnings": warnings,
+        "stacks": job["stacks"],
+        "gpu_hours": job["gpu_hours"],
+    }
     return Outcomes(
         _headline(job),
         waste.waste_text(hours, job["gpu_hours"]),

@@ -10,9 +10,9 @@ from gpuco.cli.analysis.outcomes import reading, sweeps, waste
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
-from gpuco.common.units import counted, ranges_text
+from gpuco.common.units import counted, ranges_text, tally_text
 from gpuco.display import figures, ranking
-from gpuco.display.outcome import in_words, outcome_of, outcome_text, tally
+from gpuco.display.outcome import in_words, outcome_of, outcome_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.status import Failure
@@ -45,7 +45,7 @@ def outcomes_of_period(home: Home, last_s: float, user: str) -> Outcomes | None:
     ]
     advice, hours = waste.advice_on(jobs), status["gpu_hours"]
     return Outcomes(
-        f"{counted(len(jobs), 'job')} ran, for {waste.hours_text(hours)} of GPU time: {tally(counts)}.",
+        f"{counted(len(jobs), 'job')} ran, for {waste.hours_text(hours)} of GPU time: {tally_text(counts)}.",
         waste.waste_text(status["wasted_gpu_hours"], hours),
         advice,
         [each for each in sections if each.rows or each.text],

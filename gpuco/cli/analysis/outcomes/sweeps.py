@@ -11,8 +11,9 @@ from gpuco.cli.analysis.outcomes import reading
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
+from gpuco.common.units import tally_text
 from gpuco.display import curve_layout, figures, ranking
-from gpuco.display.outcome import outcome_of, outcome_text, tally
+from gpuco.display.outcome import outcome_of, outcome_text
 from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -47,7 +48,7 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict
     group, owner = str(members[0]["group"]), members[0]["user"]
     runs, is_whole = _runs_of(home, members)
     counts = Counter(map(outcome_of, runs))
-    text = [f"{len(runs):,} runs{'' if is_whole else ' in this period'}: {tally(counts)}."]
+    text = [f"{len(runs):,} runs{'' if is_whole else ' in this period'}: {tally_text(counts)}."]
     goal = ranking.default_goal(runs)
     metrics = ranking.main_metrics(runs, goal, most=METRICS_DRAWN)
     drawn = curve_layout.runs_to_draw(runs, metrics[0], MOST_RUNS_DRAWN) if metrics else []

@@ -111,8 +111,9 @@ def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> dict[
         return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
     job, is_sweep = found["job"], sum(found["counts"].values()) > 1
     stopped = found["stopped_early"]
-    tally = tally_text(found["counts"] | {"cancelled": found["counts"]["cancelled"] - stopped})
-    tally += f", {stopped} stopped early" if stopped else ""
+    tally = tally_text(
+        {**found["counts"], "cancelled": found["counts"]["cancelled"] - stopped, "stopped_early": stopped}
+    )
     detail = tally if is_sweep else "" if job["state"] == "done" else job["reason"]
     return view | {
         "state": job["state"],
