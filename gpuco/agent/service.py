@@ -169,8 +169,9 @@ class Agent(QueueService):
         attempt = self.node.running.get(job_id)
         if attempt and not attempt.state.is_ending:  # or this would pass a failure off as a success
             ending = Ending("stopped_early", facts={"evidence": evidence})
-            self.runner.followers[job_id].send({"say": printable(ending.reason.text)})
+            follower = self.runner.followers[job_id]
             self.end_jobs([job_id], orders.with_chance_to_save(self.node, attempt, ending))
+            follower.send({"say": printable(ending.reason.text)})
 
     def note_submitter(self, peer: Peer) -> None:
         self.calendar.note_submitter(peer)
@@ -347,7 +348,9 @@ class Agent(QueueService):
     def _carry_out(self, action: actions.Action) -> None:
         """Do the part of an action that needs no write to the store."""
         match action:
-            case actions.Direct(job_id):
+            case actions.Direct(job_id, _, ending):
+                if ending and self._committer.pending:
+                    self.runner.note_rule_ending(job_id, ending)
                 self.runner.direct(job_id)
                 self.changed.fire()
             case actions.WakeAt(at):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict
 
+from gpuco.attempt.verdict import Ending
 from gpuco.model.activity import BadLoss, HostActivity, Silence
 from gpuco.model.job import EndCause, Framework, Progress
 from gpuco.model.plain import Between, Count, Metric, Seconds
@@ -184,6 +185,7 @@ class Facts(TypedDict, total=False):
     # By the agent, where a full disk keeps a cancel out of the database
     cancel_grace_s: Seconds
     cancel_hard_grace_s: Seconds | None
+    rule_ending: Ending  # the same, for an end by a rule
     # By the migration of an earlier release's journal
     cannot_report_pauses: bool
     has_fixed_limit: bool

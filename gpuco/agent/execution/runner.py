@@ -16,10 +16,11 @@ from gpuco.agent.gpus.tracer import Roots
 from gpuco.agent.ports import AgentPorts
 from gpuco.attempt.messages import ControlSpec, Facts, Spec, SuspensionSpec
 from gpuco.attempt.state import AttemptState, cancellation
-from gpuco.attempt.verdict import Ending
+from gpuco.attempt.verdict import BY_A_RULE, Ending
 from gpuco.client.submission import to_wire
 from gpuco.learn.usage import Meter
 from gpuco.model.job import Outcome, fingerprint_of
+from gpuco.model.plain import to_plain
 from gpuco.queue.dependencies import EarlierRuns, on_file_clock
 from gpuco.queue.notifier import journal_name
 from gpuco.queue.service import QueueService
@@ -90,6 +91,8 @@ class Runner:
         if "cancel_grace_s" in follower.facts:
             ending = cancellation(follower.facts["cancel_grace_s"], follower.facts.get("cancel_hard_grace_s"), {})
             found.append(events.EndRequested((job.id,), ending))
+        if (by_rule := follower.facts.get("rule_ending")) and by_rule.why in BY_A_RULE:
+            found.append(events.EndRequested((job.id,), by_rule))
         self._queue.tasks.start(self._follow(record, follower))
         return found
 
@@ -126,6 +129,11 @@ class Runner:
             return False
         facts: Facts = {"cancel_grace_s": ending.grace_s, "cancel_hard_grace_s": ending.hard_grace_s}
         return self._ports.launcher.add_to_journal(self.followers[job_id].name, facts)
+
+    def note_rule_ending(self, job_id: int, ending: Ending) -> None:
+        """Do the same for an end by a rule. Without its reason, the next agent would take the end for a cancel."""
+        if ending.why in BY_A_RULE and (follower := self.followers.get(job_id)):
+            self._ports.launcher.add_to_journal(follower.name, {"rule_ending": to_plain(ending)})
 
     def forget(self, job_id: int) -> None:
         self._ports.launcher.remove(self.followers.pop(job_id).name)

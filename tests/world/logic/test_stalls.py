@@ -134,6 +134,16 @@ def test_stop_if_not_finite_fails_a_job_even_if_it_ends_first(world, work_s, sig
     )
 
 
+def test_a_job_that_a_rule_ends_on_a_full_disk_is_failed_also_after_a_crash(world):
+    run = world.run_of(job := world.submit("--stop-if not_finite -- train work=100 diverges=1"))
+    world.node.disk.fill()
+    world.until(lambda: not run.is_alive)
+    world.crash_agent()
+    world.node.disk.make_room()
+    world.start_agent()
+    assert (world.wait(job)["state"], world.show(job)["reason_code"]) == ("failed", "not_finite_ended")
+
+
 def test_a_retry_that_only_loads_what_went_nan_is_no_success(world):
     first = world.run_of(job := world.submit("--stop-if not_finite --retries 1 --notify tell -- train prints=0 work=5"))
     first.has_diverged = True
