@@ -10,6 +10,9 @@ from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
     from gpuco.protocol.replies.jobs import JobView, PartView, RequestView
     from gpuco.protocol.replies.profiles import ProfileView
 
@@ -125,6 +128,7 @@ def _code(job: JobView) -> Facts:
 
 
 def usage_facts(job: JobView) -> Facts:
+    wasted_h = sum(job["wasted_gpu_hours"].values())
     confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
     return [
         ("shared its card", figures.duration(job["shared_s"])),
@@ -133,6 +137,7 @@ def usage_facts(job: JobView) -> Facts:
         ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
         ("peak memory", figures.memory(job["peak_memory_mib"])),
         *efficiency_facts(job),
+        ("wasted", f"{figures.duration(wasted_h * 3600)} of GPU time" if wasted_h else None),
         ("power", figures.quantity(job["power_w"], " W at work, unthrottled")),
         ("energy", figures.quantity(job["energy_wh"], " Wh", 1)),
         ("power limit", figures.power_saving(job)),
@@ -140,14 +145,13 @@ def usage_facts(job: JobView) -> Facts:
     ]
 
 
-def efficiency_facts(job: JobView) -> Facts:
-    wasted_h = sum(job["wasted_gpu_hours"].values())
+def efficiency_facts(job: Mapping[str, Any]) -> Facts:
+    """Take a job's JSON, or the result of `profile`, which has the same keys."""
     return [
         ("utilisation", figures.quantity(job["utilization_pct"], "%")),
         ("CPUs", figures.quantity(job["cpus_used"], " busy, on average", 1)),
         ("peak RAM", figures.memory(job["peak_ram_mib"])),
         ("its card", job["card_use"] and f"{job['card_use']}."),
-        ("wasted", f"{figures.duration(wasted_h * 3600)} of GPU time" if wasted_h else None),
     ]
 
 

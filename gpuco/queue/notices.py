@@ -64,9 +64,8 @@ def of_trouble(store: Store, job_id: int, warning: AnyReason) -> None:
 def of_group(store: Store, group: GroupRecord, held_because: str | None = None) -> None:
     if not (group.notify and group.notify_as):
         return
-    counts = store.outcomes.counts(group.id)
-    stopped = store.outcomes.count_stopped_early(group.id)
-    counts["cancelled"] -= stopped
+    counts = store.outcomes.tally(group.id)
+    stopped = counts.pop("stopped_early")
     unsuccessful = "failed" if counts["failed"] else "cancelled" if counts["cancelled"] else None
     noted = "group_id = ? AND state = 'done' AND reason_code = 'finished' AND reason != '\"finished\"'"
     not_finite = store.jobs.count_where(noted, group.id)

@@ -26,27 +26,26 @@ class ActivityMeter:
         self._read_at = time.monotonic()
         self.due_at = self._read_at + self._interval_s / 5
         self._worked_s = self._cpu_quiet_since_s = self._disk_quiet_since_s = 0.0
-        self._wrote_at_s, self._written = 0.0, 0
+        self._wrote_at_s, self._written, self._moved = 0.0, 0, 0
         self._cpu_s: dict[int, float] = {}  # by pid
         self._waits_s: dict[int, float] = {}
-        self._bytes: dict[int, int] = {}
         self._outputs: set[tuple[str, object]] = set()
 
     def read(self, family: list[Process], worked_s: float) -> dict[str, Any]:
         """Return the fields of a `model.activity.HostActivity`, for the time since the last call."""
         now = time.monotonic()
         real_s = max(now - self._read_at, 1e-3)
-        cpu_s, moved = {each.pid: each.cpu_s for each in family}, {each.pid: _bytes_moved(each.pid) for each in family}
+        cpu_s, io = {each.pid: each.cpu_s for each in family}, [processes.io_counts(each.pid) for each in family]
+        moved, written = sum(map(_bytes_moved, io)), sum(counts.get(b"write_bytes", 0) for counts in io)
         # A parent inherits the counts of a child that it reaps, so only the sums are steady.
         cpus = max(0.0, sum(cpu_s.values()) - sum(self._cpu_s.values())) / real_s
-        mib_s = max(0, sum(moved.values()) - sum(self._bytes.values())) / 2**20 / real_s
+        mib_s = max(0, moved - self._moved) / 2**20 / real_s
         rates = {pid: max(0.0, seconds - self._cpu_s.get(pid, 0.0)) / real_s for pid, seconds in cpu_s.items()}
         workers = _workers_among(family)
         busy = [rates[each.pid] for each in workers]
         if max(rates.values(), default=0.0) > QUIET_CPUS or cpus > QUIET_CPUS + QUIET_CPUS_EACH * len(family):
             self._cpu_quiet_since_s = worked_s
         self._disk_quiet_since_s = worked_s if mib_s > QUIET_MIB_S else self._disk_quiet_since_s
-        written = sum(processes.disk_bytes(each.pid)[1] for each in family)
         self._wrote_at_s, self._written = worked_s if written > self._written else self._wrote_at_s, written
         waits_s = {each.pid: _waited_for_a_core_s(each.pid) for each in family}
         longest_wait_s = max((wait_s - self._waits_s.get(pid, 0.0) for pid, wait_s in waits_s.items()), default=0.0)
@@ -65,7 +64,7 @@ class ActivityMeter:
             "waits_for_disk": any(each.waits_for_disk for each in family),
         }
         self._read_at, self.due_at, self._worked_s = now, now + self._interval_s, worked_s
-        self._cpu_s, self._bytes, self._waits_s = cpu_s, moved, waits_s
+        self._cpu_s, self._moved, self._waits_s = cpu_s, moved, waits_s
         return activity
 
     def has_printed_elsewhere(self, family: list[Process]) -> bool:
@@ -101,9 +100,7 @@ def _waited_for_a_core_s(pid: int) -> float:
     return 0.0
 
 
-def _bytes_moved(pid: int) -> int:
-    """Return what the process has read and written, by calls or through mapped files, also on a file server."""
-    with contextlib.suppress(OSError, KeyError), open(f"/proc/{pid}/io", "rb") as file:
-        counts = {name: int(count) for name, count in map(bytes.split, file)}
-        return max(counts[b"rchar:"], counts[b"read_bytes:"]) + max(counts[b"wchar:"], counts[b"write_bytes:"])
-    return 0
+def _bytes_moved(counts: dict[bytes, int]) -> int:
+    """Return what a process has read and written, by calls or through mapped files, also on a file server."""
+    read = max(counts.get(b"rchar", 0), counts.get(b"read_bytes", 0))
+    return read + max(counts.get(b"wchar", 0), counts.get(b"write_bytes", 0))

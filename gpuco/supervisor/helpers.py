@@ -66,7 +66,12 @@ def run_command(argv: list[str], stdin: bytes, environment: dict[bytes, bytes], 
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         os.execvpe(argv[0], argv, environment)
 
-    helper = Helper(execute, timeout_s)
+    return output_of(execute, timeout_s)
+
+
+def output_of(work: Callable[[], object], timeout_s: float) -> bytes:
+    """Do the work in a helper, and wait for its output."""
+    helper = Helper(work, timeout_s)
     while (output := helper.poll(timeout_s)) is None:
         pass
     return output

@@ -51,12 +51,17 @@ def uid_of(pid: int) -> int | None:
     return None
 
 
+def io_counts(pid: int) -> dict[bytes, int]:
+    """Return the counts of /proc/PID/io, which include the process's ended children. Empty if they cannot be read."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/io", "rb") as file:
+        return {name.rstrip(b":"): int(count) for name, count in map(bytes.split, file)}
+    return {}
+
+
 def disk_bytes(pid: int) -> tuple[int, int]:
     """Return what the process and its ended children have read from disks, and what they have written."""
-    with contextlib.suppress(OSError, KeyError), open(f"/proc/{pid}/io", "rb") as file:
-        counts = dict(map(bytes.split, file))
-        return int(counts[b"read_bytes:"]), int(counts[b"write_bytes:"])
-    return 0, 0
+    counts = io_counts(pid)
+    return counts.get(b"read_bytes", 0), counts.get(b"write_bytes", 0)
 
 
 def has_variable(pid: int, assignment: str) -> bool:

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 
-from gpuco.supervisor.helpers import Helper
+from gpuco.supervisor.helpers import output_of
 from gpuco.supervisor.processes import Process
 
 MAX_PROCESSES, MAX_FRAMES, MAX_LENGTH = 32, 12, 30_000
@@ -44,10 +44,7 @@ def _dump(program: str, pid: int, timeout_s: float) -> str:
         os.dup2(1, 2)
         os.execve(program, [program, "dump", "--nonblocking", "--pid", str(pid)], {})
 
-    helper = Helper(execute, timeout_s)
-    while (output := helper.poll(timeout_s)) is None:
-        pass
-    return output.decode(errors="replace")
+    return output_of(execute, timeout_s).decode(errors="replace")
 
 
 def _stack_from(output: str) -> str:

@@ -30,6 +30,7 @@ from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
 from gpuco.devices.environment import visible_cards
 from gpuco.display import figures
+from gpuco.display.job import efficiency_facts
 from gpuco.learn.classify import by_counters
 from gpuco.model.gpu import GpuInfo
 from gpuco.model.plain import to_plain
@@ -181,10 +182,7 @@ def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
             ("evidence", result["class_evidence"]),
             ("power", figures.quantity(result["power_w"], " W")),
             ("peak memory", figures.memory(result["peak_memory_mib"]) or not_learned),
-            ("utilisation", figures.quantity(result["utilization_pct"], "%")),
-            ("CPUs", figures.quantity(result["cpus_used"], " busy, on average", 1)),
-            ("peak RAM", figures.memory(result["peak_ram_mib"])),
-            ("its card", result["card_use"] and f"{result['card_use']}."),
+            *efficiency_facts(result),
             ("run time", figures.duration(result["run_s"]) or not_learned),
         ],
     )

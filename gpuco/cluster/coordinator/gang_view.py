@@ -17,8 +17,9 @@ class GangView:
     def __init__(self, attempt: AttemptRecord, latest: Mapping[int, JobView] | None = None) -> None:
         assert attempt.gang is not None
         self._gang, self._nodes, self._result = attempt.gang, [p.node for p in attempt.parts], attempt.gang.result()
-        stored = {index: json.loads(part.view) for index, part in enumerate(attempt.parts) if part.view}
-        self._views: dict[int, JobView] = dict(sorted((stored | dict(latest or {})).items()))
+        newer = latest or {}
+        stored = {at: json.loads(part.view) for at, part in enumerate(attempt.parts) if part.view and at not in newer}
+        self._views: dict[int, JobView] = dict(sorted((stored | dict(newer)).items()))
         self.state = self._result.state if self._result else "running"
         self.gpu_hours = sum(view["gpu_hours"] for view in self._views.values())
 

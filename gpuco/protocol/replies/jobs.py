@@ -312,7 +312,7 @@ class Cleaned(TypedDict):
 
 class GroupState(TypedDict):
     counts: dict[JobState, int]
-    stopped_early: int  # of those that are cancelled
+    tally: dict[str, int]  # the same, with `stopped_early` apart from `cancelled`
     job: JobView  # the one that says most about the group
 
 

@@ -81,13 +81,12 @@ def group_states(caller: Caller, names: tuple[str, ...] = (), prefix: str | None
     for name in dict.fromkeys(names):
         if group_id := caller.known_group_id(name):
             counts = store.outcomes.counts(group_id)
-            stopped = store.outcomes.count_stopped_early(group_id)
-            others = counts | {"cancelled": counts["cancelled"] - stopped}
-            if state := next((state for each in (others, counts) for state in TELLING_STATES if each[state]), None):
+            tally = store.outcomes.tally(group_id)
+            if state := next((state for each in (tally, counts) for state in TELLING_STATES if each[state]), None):
                 job_ids = store.outcomes.ids_where("group_id = ? AND state = ?", group_id, state, most=1)
                 states[name] = {
                     "counts": counts,
-                    "stopped_early": stopped,
+                    "tally": tally,
                     "job": views.of(store.known_jobs(job_ids)[0]),
                 }
     return states

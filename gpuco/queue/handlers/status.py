@@ -96,21 +96,11 @@ def _sweeps(caller: Caller, views: JobViews, since_at: float) -> dict[int, Sweep
         group.id: {
             "group": group.label,
             "name": group.title,
-            "counts": _counts(caller, group.id),
+            "counts": caller.queue.store.outcomes.tally(group.id),
             "expected_end_at": ends_at.get(group.key),
         }
         for group in groups
     }
-
-
-def _counts(caller: Caller, group_id: int) -> dict[str, int]:
-    """Count the group's jobs, with those that have been removed."""
-    outcomes = caller.queue.store.outcomes
-    counts = {str(state): count for state, count in outcomes.counts(group_id).items()}
-    stopped = counts["cancelled"] and outcomes.count_where(
-        "group_id = ? AND +state = 'cancelled' AND +reason_code = 'stopped_early'", group_id
-    )
-    return counts | {"cancelled": counts["cancelled"] - stopped, "stopped_early": stopped}
 
 
 def _held(caller: Caller, views: JobViews) -> list[HeldJobs]:

@@ -58,8 +58,13 @@ class Outcomes(JobRows):
         rows = self._sql("SELECT state, count(*) FROM outcomes WHERE group_id = ? GROUP BY state", (group_id,))
         return dict.fromkeys(NEXT_STATES, 0) | dict(rows)
 
-    def count_stopped_early(self, group_id: int) -> int:
-        return self.count_where("group_id = ? AND state = 'cancelled' AND reason_code = 'stopped_early'", group_id)
+    def tally(self, group_id: int) -> dict[str, int]:
+        """Return `counts`, with `stopped_early` apart from `cancelled`."""
+        counts = {str(state): count for state, count in self.counts(group_id).items()}
+        stopped = counts["cancelled"] and self.count_where(
+            "group_id = ? AND +state = 'cancelled' AND +reason_code = 'stopped_early'", group_id
+        )
+        return counts | {"cancelled": counts["cancelled"] - stopped, "stopped_early": stopped}
 
     def former_groups(self, user: str, name: str) -> list[tuple[int, float]]:
         """Return the groups of that name that have lost jobs, oldest first, each with the time of its last removal."""

@@ -110,11 +110,7 @@ def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> dict[
     if not found:
         return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
     job, is_sweep = found["job"], sum(found["counts"].values()) > 1
-    stopped = found["stopped_early"]
-    tally = tally_text(
-        {**found["counts"], "cancelled": found["counts"]["cancelled"] - stopped, "stopped_early": stopped}
-    )
-    detail = tally if is_sweep else "" if job["state"] == "done" else job["reason"]
+    detail = tally_text(found["tally"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
     return view | {
         "state": job["state"],
         "id": job["id"],
