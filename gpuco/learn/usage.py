@@ -102,6 +102,7 @@ class Meter:
             throttled_s=self.throttled_s,
             lost_to_ceiling_s=self.pace.lost_to_ceiling_s or None,
             shared_s=self.pace.shared_s or None,
+            lost_to_sharing_s=self.pace.lost_to_sharing_s or None,
             limited_to_w=self.limit_w.value,
             limited_by=cast(
                 "LimitCause | None", max(self.limited_s_by, key=self.limited_s_by.__getitem__, default=None)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from gpuco.model.plain import Between, Count, Percent, Seconds, Share
+from gpuco.model.server import Server
 
 TimeLimit = Annotated[float, Between(1)]
 GpuHours = Annotated[float, Between(0)]
@@ -173,6 +174,7 @@ class SharingSettings:
     margin: Annotated[float, Between(0, 10)] = 0.1  # on each job's memory
     long_margin: Annotated[float, Between(0, 10)] = 0.25
     long_s: Seconds = 3600.0
+    service_idle_s: Seconds = 300.0  # after which a --service --preemptible job makes way
 
 
 @dataclass(frozen=True)
@@ -257,6 +259,7 @@ class Config:
     outside: OutsideSettings = OutsideSettings()
     jobs: JobSettings = JobSettings()
     sharing: SharingSettings = SharingSettings()
+    servers: dict[str, Server] = field(default_factory=dict)
     suspension: SuspensionSettings = SuspensionSettings()
     power: PowerSettings = PowerSettings()
     users: UserSettings = UserSettings()

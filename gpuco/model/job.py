@@ -87,6 +87,9 @@ class Request(RequestOptions):
     is_worker: bool = False  # of an executor
     in_container: bool = False  # its work may be outside its tree of processes, so it neither shares nor is suspended
     card_choices: tuple[CardChoice, ...] = ()
+    framework: Framework | None = None  # that its command or its code names
+    stops_by_clock: bool = False  # its command or its code sets a time after which it stops training
+    uses_services: tuple[int, ...] = ()  # the jobs that it came after once they were ready
     lease_s: Seconds | None = None  # of a gang's part, in real time: it starts only on its cluster's order
 
     @property
@@ -148,6 +151,7 @@ class Job:
     left_at_limit: float | None = None
     bad_loss: str | None = None  # the evidence, if its last attempt ended on a loss that was not finite
     slices: int = 0  # in a row that have changed neither
+    has_made_way: bool = False  # of a service: it was stopped while idle, and now waits for room that no job wants
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Usage:
     throttled_s: float | None = None
     lost_to_ceiling_s: float | None = None
     shared_s: float | None = None
+    lost_to_sharing_s: float | None = None  # an estimate
     suspended_s: float | None = None
     limited_to_w: float | None = None  # the mean limit, while one that gpuco had set held it back
     limited_by: LimitCause | None = None  # for most of that time

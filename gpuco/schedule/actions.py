@@ -45,6 +45,21 @@ class SetPowerLimit:
 
 
 @dataclass(frozen=True)
+class FreeServer:
+    """Have an outside server free its memory, and answer with `LoanReported`."""
+
+    name: str
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RestoreServer:
+    """Bring an outside server back, and answer with `LoanReported`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Finish:
     """The job leaves the queue or its cards. With the state `queued`, it waits again."""
 
@@ -95,4 +110,5 @@ class WakeAt:
     at: float
 
 
-Action = Start | Direct | Probe | SetPowerLimit | Finish | RecordRun | Charge | Note | Withdraw | WakeAt
+ToCards = Probe | SetPowerLimit | FreeServer | RestoreServer
+Action = Start | Direct | ToCards | Finish | RecordRun | Charge | Note | Withdraw | WakeAt

@@ -16,6 +16,7 @@ from gpuco.model.gpu import Drain, Fault, GpuInfo, GpuSample, ProbeResult
 from gpuco.model.job import Job, Kind, Outcome, Progress
 from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
+from gpuco.model.server import LoanPhase
 from gpuco.schedule.state.accounts import Account, SavedSpans
 from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
@@ -158,6 +159,19 @@ class Reported(Event):
 class Probed(Event):
     uuid: str | None  # None: only the host was tried
     result: ProbeResult
+
+
+@dataclass(frozen=True)
+class LoanReported(Event):
+    """The loan of an outside server's cards is in this phase. An agent also reports the loans that it inherits.
+
+    With a problem, "restoring" means that a command has failed and the server is still to be brought back.
+    """
+
+    name: str
+    phase: LoanPhase
+    gpus: tuple[str, ...]
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
