@@ -194,8 +194,7 @@ class Agent(QueueService):
 
     def apply_running_edit(self, job: Job) -> None:
         self.feed(events.Edited(job))
-        if follower := self.runner.followers.get(job.id):
-            follower.set_time_limit(job.request.time_limit_s)
+        self.runner.tell_time_limit(job.id)
 
     def with_cards(self, request: Request, gpus: int | None, all_gpus: bool, on: tuple[int, ...] | None) -> Request:
         return requests.with_cards(self.node, request, gpus, all_gpus, on)
@@ -353,6 +352,8 @@ class Agent(QueueService):
                     self.runner.note_rule_ending(job_id, ending)
                 self.runner.direct(job_id)
                 self.changed.fire()
+            case actions.ExtendLimit(job_id):
+                self.runner.tell_time_limit(job_id)
             case actions.WakeAt(at):
                 if self._timer:
                     self._timer.cancel()

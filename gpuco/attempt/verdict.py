@@ -89,6 +89,8 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
         verdict = after_slice(job, progress.done, progress.total) if progress else after_slice(job, None)
     else:
         verdict = Verdict(*_result_of_cause(job, ending, outcome), job)
+    if job.request.is_service:
+        verdict = _of_service(verdict, ending)
     if evidence.bad_loss and (verdict.state == "done" or verdict.reason.code == "stopped_early"):
         verdict = _with_bad_loss(verdict, evidence.bad_loss)
     if job.request.lease_s and verdict.state == "queued":  # only its cluster can start it again, with the other parts
@@ -164,6 +166,13 @@ def _result_of_ending(job: Job, ending: Ending, outcome: Outcome) -> tuple[JobSt
     if job.request.requeue_at_limit:
         return "queued", because("reservation_requeued", signal="SIGTERM", **ending.facts)
     return "failed", ending.reason
+
+
+def _of_service(verdict: Verdict, ending: Ending | None) -> Verdict:
+    """A service that was stopped for another job waits for room that no job wants."""
+    has_made_way = verdict.state == "queued" and ending is not None and ending.why == "preempted"
+    reason = because("service_made_way") if has_made_way else verdict.reason
+    return Verdict(verdict.state, reason, replace(verdict.job, has_made_way=has_made_way))
 
 
 def _with_bad_loss(success: Verdict, warning: Reason) -> Verdict:

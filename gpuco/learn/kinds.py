@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuco.common.units import counted
+from gpuco.learn import clock_stop, past_memory
 from gpuco.learn.arguments import changed_arguments, counts_work, is_limit, suggests_size, work_counts, work_ratio
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
+from gpuco.learn.past_memory import PastMemory
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import Framework, JobClass
 from gpuco.model.profile import PowerCurve, Run, Verdict
@@ -39,12 +41,17 @@ class Estimate:
     held_back_peak_mib: int | None = None  # when it declares its memory
     framework: Framework | None = None
     agreeing_runs: int = 0  # that peaked near `peak_mib`
+    past_memory: PastMemory = PastMemory()
+    rise_between_runs: float = 1.0  # these two: the factors by which its kind has outgrown such evidence
+    rise_within_runs: float = 1.0
+    stops_by_clock: bool = False
     duration: Duration = UNKNOWN_DURATION
     setup_s: float | None = None
     utilization: float | None = None
     memory_utilization: float | None = None
     most_pressure: float | None = None
     cpus: float | None = None
+    busy_cpus: float | None = None  # of a running job, so far
     ram_mib: int | None = None
 
     @property
@@ -99,7 +106,7 @@ class KindHistory:
         contention: float = 0.0,
         card_speeds: Mapping[str, float] | None = None,
     ) -> Estimate:
-        """Estimate an undisturbed run. GPU memory comes only from equal runs, and the rest from the most similar."""
+        """Estimate an undisturbed run. `peak_mib` comes only from equal runs, and the rest from the most similar."""
         differences = [changed_arguments(each, arguments) - self.harmless_arguments for each in self._argument_sets]
         changes = [(len(differences[position]), run) for position, run in self._by_argument_set]
         tiers = [[run for count, run in changes if count == each] for each in sorted({count for count, _ in changes})]
@@ -120,6 +127,9 @@ class KindHistory:
             smallest_mib = min(run.capacity_mib or math.inf for run in measured)
             measured = [run for run in measured if run.capacity_mib == smallest_mib]
         peaks_mib = [run.peak_mib or 0 for run in measured]
+        similar = nearest(lambda run: run.gpus == gpus and past_memory.shows_memory(run))
+        changed = (changed_arguments(run.arguments, arguments) for run in similar)
+        has_new_size = all(any(map(suggests_size, names)) for names in changed)
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
@@ -133,6 +143,10 @@ class KindHistory:
             held_back_peak_mib=max((run.peak_mib or 0 for run in since_failure if run.was_held_back), default=None),
             framework=next((run.framework for run in reversed(self.runs) if run.framework), None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
+            past_memory=past_memory.recall(similar, has_new_size),
+            rise_between_runs=self._rises[0],
+            rise_within_runs=self._rises[1],
+            stops_by_clock=self._stops_by_clock,
             duration=self._duration(arguments, differences, contention, card_speeds or {}),
             setup_s=median(
                 run.setup_s / stretch(contention, run.pressure) for run in active if run.setup_s is not None
@@ -149,6 +163,14 @@ class KindHistory:
         runs = [run for run in reversed(self.runs) if run.power_curve and run.gpu_name == gpu_name]
         nearest = min(runs, key=lambda run: len(changed_arguments(run.arguments, arguments)), default=None)
         return nearest.power_curve if nearest else None
+
+    @functools.cached_property
+    def _rises(self) -> tuple[float, float]:
+        return past_memory.rise_between_runs(self.runs), past_memory.rise_within_runs(self.runs)
+
+    @functools.cached_property
+    def _stops_by_clock(self) -> bool:
+        return clock_stop.stops_by_clock(self.runs)
 
     @functools.cached_property
     def _argument_sets(self) -> list[dict[str, str]]:

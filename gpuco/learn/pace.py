@@ -40,6 +40,20 @@ class UtilizationTrend:
 
 
 @dataclass
+class Extension:
+    """The time that is added to an attempt's limit, for having shared its card."""
+
+    owed_s: float = 0.0
+    granted_s: float = 0.0  # what its supervisor has been told
+    speed: float = 1.0
+    counted_until_s: float = 0.0  # of its time
+
+    def advance(self, ran_s: float, speed: float) -> None:
+        self.owed_s += max(0.0, ran_s - self.counted_until_s) * (1 - self.speed)
+        self.counted_until_s, self.speed = ran_s, speed
+
+
+@dataclass
 class Pace:
     was_shared: bool = False
     shared_s: float = 0.0
@@ -47,6 +61,7 @@ class Pace:
     lost_to_ceiling_s: float = 0.0
     lost_to_limit_s: float = 0.0  # one that saves energy or holds the budget
     lost_otherwise_s: float = 0.0  # to throttling, and to pauses for other jobs
+    extension: Extension = field(default_factory=Extension)
     pressure: Mean = field(default_factory=Mean)
     trend: UtilizationTrend = field(default_factory=UtilizationTrend)
     crowd: Mean = field(default_factory=Mean)  # the pressures of jobs on other cards, while there were some

@@ -19,6 +19,7 @@ PRESSURE: dict[JobClass, float] = {
     "unknown": math.sqrt(0.13),
 }
 SWITCH_COST = 1.075  # for each further job at work on a card, beyond plain time slicing
+MPS_CAPACITY = 1.16  # the median summed speed of KACE's busy pairs
 PRIOR_PRECISION, MAX_PRECISION_PER_RUN, FORGETTING = 4.0, 25.0, 0.98
 PRIOR_PAIRS = 3.0  # the time-slicing rule has the weight of this many measured pairs
 MIN_SUMMED_SPEED = 1.05  # summed speed
@@ -29,6 +30,11 @@ FEATURES = 6
 def stretch(contention: float, pressure: float) -> float:
     """Return how many times longer a job takes. `pressure` is its own, times the sum of those on other cards."""
     return 1 + contention * pressure
+
+
+def fair_speed(jobs: int) -> float:
+    """Return the speed of each of so many jobs that would all fill the card."""
+    return 1 / (jobs * SWITCH_COST ** (jobs - 1))
 
 
 class Demand(NamedTuple):
@@ -42,29 +48,13 @@ class Demand(NamedTuple):
 
 
 @dataclass
-class Slowdowns:
-    """The learned slowdown models. The fields are plain numbers, so that they can be stored."""
+class CardSharing:
+    """How jobs slow each other on one card, by time slicing. The fields are plain, so that they can be stored."""
 
-    contention_precision: float = 0.0
-    contention_total: float = 0.0
-    gram: tuple[float, ...] = (0.0,) * FEATURES**2  # a ridge regression's sums, for the error of time slicing
+    gram: tuple[float, ...] = (0.0,) * FEATURES**2  # a ridge regression's sums, for the error of the first guess
     moments: tuple[float, ...] = (0.0,) * FEATURES
     weights: tuple[float, ...] = (0.0,) * FEATURES
     speeds: dict[str, float] = field(default_factory=dict)  # measured, by "kind beside kind"
-
-    @property
-    def contention(self) -> float:
-        """How much the cards slow each other: 1 on the study's node, and 0 for not at all."""
-        return max(0.0, (PRIOR_PRECISION + self.contention_total) / (PRIOR_PRECISION + self.contention_precision))
-
-    @property
-    def contention_error(self) -> float:
-        return float((PRIOR_PRECISION + self.contention_precision) ** -0.5)
-
-    def learn_contention(self, value: float, precision: float) -> None:
-        precision = min(precision, MAX_PRECISION_PER_RUN)
-        self.contention_precision = FORGETTING * self.contention_precision + precision
-        self.contention_total = FORGETTING * self.contention_total + precision * min(3.0, max(-1.0, value))
 
     def speed_at_work(self, job: Demand, others: Sequence[Demand]) -> float:
         """Return the job's speed while it and all the others are working on one card."""
@@ -72,7 +62,7 @@ class Slowdowns:
             return 1.0
         if len(others) == 1 and (measured := self.speeds.get(_pair(job.kind_id, others[0].kind_id))):
             return measured
-        sliced, features = _time_slicing(job, others)
+        sliced, features = self._expected(job, others)
         correction = sum(weight * feature for weight, feature in zip(self.weights, features, strict=True))
         return min(1.0, max(sliced / 2, sliced + correction))
 
@@ -87,7 +77,7 @@ class Slowdowns:
 
     def learn_pair(self, job: Demand, other: Demand, speed: float) -> None:
         speed = min(1.0, max(0.02, speed))
-        sliced, features = _time_slicing(job, [other])
+        sliced, features = self._expected(job, [other])
         products = (one * another for one in features for another in features)
         self.gram = tuple(total + product for total, product in zip(self.gram, products, strict=True))
         self.moments = tuple(
@@ -125,6 +115,59 @@ class Slowdowns:
         summed = self.summed_speed(kind_id, other_id)
         return summed is not None and summed < MIN_SUMMED_SPEED
 
+    def _first_guess(self, utilization: float, others: int) -> float:
+        """Return the speed of jobs whose utilisations have this sum."""
+        return 1 / (max(1.0, utilization) * SWITCH_COST**others)
+
+    def _expected(self, job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[float, ...]]:
+        """Return the first guess at the job's speed, and the features from which its error is learned."""
+        busy = sum(other.utilization for other in others)
+        speed = self._first_guess(job.utilization + busy, len(others))
+        traffic = sum(other.memory_utilization for other in others)
+        return speed, (1.0, 1 - speed, min(busy, 1.0), min(traffic, 1.0), job.utilization, job.memory_utilization)
+
+
+@dataclass
+class MpsSharing(CardSharing):
+    """The same under MPS, where the jobs' kernels run side by side."""
+
+    def _first_guess(self, utilization: float, others: int) -> float:
+        return MPS_CAPACITY / max(MPS_CAPACITY, utilization)
+
+
+@dataclass
+class Slowdowns(CardSharing):
+    """All the learned slowdowns: by time slicing, under MPS, and across cards."""
+
+    mps: MpsSharing = field(default_factory=MpsSharing)
+    contention_precision: float = 0.0
+    contention_total: float = 0.0
+
+    @property
+    def contention(self) -> float:
+        """How much the cards slow each other: 1 on the study's node, and 0 for not at all."""
+        return max(0.0, (PRIOR_PRECISION + self.contention_total) / (PRIOR_PRECISION + self.contention_precision))
+
+    @property
+    def contention_error(self) -> float:
+        return float((PRIOR_PRECISION + self.contention_precision) ** -0.5)
+
+    def learn_contention(self, value: float, precision: float) -> None:
+        precision = min(precision, MAX_PRECISION_PER_RUN)
+        self.contention_precision = FORGETTING * self.contention_precision + precision
+        self.contention_total = FORGETTING * self.contention_total + precision * min(3.0, max(-1.0, value))
+
+    def on_card(self, under_mps: bool) -> CardSharing:
+        return self.mps if under_mps else self
+
+    def forbid(self, kind_id: str, other_id: str) -> None:
+        super().forbid(kind_id, other_id)
+        self.mps.forbid(kind_id, other_id)
+
+    def forget(self, kind_id: str) -> None:
+        super().forget(kind_id)
+        self.mps.forget(kind_id)
+
 
 def _pair(kind_id: str, other_id: str) -> str:
     return f"{kind_id} beside {other_id}"
@@ -137,14 +180,6 @@ def _partners(pairs: tuple[str, ...]) -> dict[str, list[str]]:
         partners.setdefault(one, []).append(other)
         partners.setdefault(other, []).append(one)
     return partners
-
-
-def _time_slicing(job: Demand, others: Sequence[Demand]) -> tuple[float, tuple[float, ...]]:
-    """Return the speed that time slicing predicts, and the features from which its error is learned."""
-    busy = sum(other.utilization for other in others)
-    speed = 1 / (max(1.0, job.utilization + busy) * SWITCH_COST ** len(others))
-    traffic = sum(other.memory_utilization for other in others)
-    return speed, (1.0, 1 - speed, min(busy, 1.0), min(traffic, 1.0), job.utilization, job.memory_utilization)
 
 
 def _solve_ridge(gram: Sequence[float], moments: Sequence[float], start: Sequence[float]) -> tuple[float, ...]:

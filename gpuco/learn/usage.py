@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from gpuco.learn import classify
+from gpuco.learn.footprint import Footprint
 from gpuco.learn.heat import IDLE_PCT, SENSOR_LAG_S, HeatTracker
 from gpuco.learn.mean import Mean
 from gpuco.learn.pace import Pace
@@ -54,6 +55,7 @@ class Meter:
     counter_compute: Mean = field(default_factory=Mean)
     counter_memory: Mean = field(default_factory=Mean)
     pace: Pace = field(default_factory=Pace)
+    footprint: Footprint = field(default_factory=Footprint)
     timing: Timing = field(default_factory=Timing)  # of its progress
     watch: Watch = field(default_factory=Watch)
     peak_w: float | None = None  # of one card

@@ -68,7 +68,7 @@ class PowerCurve:
 
 @dataclass(frozen=True)
 class Run:
-    """One past run of a kind of job. Run time and peak memory are kept only if it completed.
+    """One past run of a kind of job. `run_s` and `peak_mib` are kept only if it completed.
 
     The run time excludes the time lost to sharing, throttling and pauses.
     """
@@ -81,11 +81,15 @@ class Run:
     peak_w: Watts | None = None
     power_curve: PowerCurve | None = None
     peak_mib: Count | None = None
+    seen_mib: Count | None = None  # its peak as far as it got, if it got to work
+    settled_mib: Count | None = None  # its peak when that first seemed settled
     capacity_mib: Count | None = None  # of its card
     framework: Framework | None = None
     was_held_back: bool = False  # its framework was told to take less, so its peak is only that of such runs
     run_s: Seconds | None = None
-    utilization: Share | None = None  # while at work, and alone on its card
+    lost_s: Seconds | None = None
+    steps: Annotated[float, Between(0)] | None = None  # the last count that it printed
+    utilization: Share | None = None  # while at work, as it would be alone on its card
     memory_utilization: Share | None = None
     setup_s: Seconds | None = None
     pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for

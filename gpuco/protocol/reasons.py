@@ -49,17 +49,44 @@ WORDING = {
     "and {left_w:.0f} of {budget_w:.0f} W are left",
     "over_budget_unlimited": "held back by the power budget: with no limit to hold it, it may add "
     "{need_w:.0f} W, and {left_w:.0f} of {budget_w:.0f} W are left",
+    "awaits_server": "waiting for the server {server} to free its memory",
+    "server_returning": "being given back to the server {server}",
+    "borrowed": "borrowed from the server {server}, which a service would keep from coming back",
     "free": "free",
+    # Outside servers
+    "freeing_server": "the server {server} is idle, so it is told to free its memory for job {job}",
+    "server_lent": "the server {server} has lent its cards",
+    "server_returned": "the server {server} has its cards back",
+    "server_problem": "the server {server}: {problem}",
+    # What a job is allotted of a shared card
+    "allotted": "{who} is allotted {mib:memory}: {why}",
+    "claim_declared": "it declares {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "claim_equal_runs": "{runs:equal_runs} peaked at {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "claim_similar_runs": "{runs:other_runs} of its script peaked at {peak_mib:memory}, plus a margin of "
+    "{margin_mib:memory}{note:note}",
+    "claim_own_peak": "its own peak has settled at {peak_mib:memory}, plus a margin of {margin_mib:memory}{note:note}",
+    "claim_growing": "its own peak is {peak_mib:memory} and still grows, plus a margin of {margin_mib:memory}",
+    "claim_outside_peak": "it has held at most {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "claim_unknown": "its size is not known, so it takes most of a card; --vram says what it needs",
     # Why a card is not shared
     "unshared": "running {jobs:jobs}; not shared: {why}",
+    "unshared_outside": "{use}; not shared: {why}",
+    "outside_of_other_user": "pid {pid} is not this user's",
+    "outside_lately": "pid {pid} has not been idle for a minute yet",
+    "takes_what_it_finds": "job {job} looks like JAX, TensorFlow or vLLM, which take the memory that they find",
+    "ran_out_before": "the last job like job {job} ran out of memory",
+    "stops_by_clock": "job {job} seems to stop by the clock, and would train less. With --gpus 0.5 it shares",
+    "near_time_limit": "slowed, job {job} might need more than its --time",
+    "cores_full": "the jobs are bound by the CPUs, and {busy:.1f} of {cores:g} are busy",
+    "would_keep_waiting": "kept for job {job}, which is ahead in line and would have to wait longer",
     "alone_by_request": "job {job} runs alone",
     "other_user": "job {job} is another user's",
-    "memory_unknown": "job {job}'s memory is not known yet",
-    "long_and_unproven": "job {job} is long, and two runs have yet to agree on its memory",
+    "memory_unknown": "job {job}'s memory has not settled yet",
+    "long_and_unproven": "job {job} takes over 12 hours, and two runs have yet to agree on its memory",
     "outgrown": "job {job} has outgrown its known memory",
     "untraced": "its use cannot be traced to them",
     "making_way": "job {job} is starting, ending or paused",
-    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is allotted to {jobs:jobs}",
+    "no_room_beside": "needs {need_mib:memory}, has {free_mib:memory} free beside what is allotted to {others} ({why})",
     "card_full": "it takes no more jobs",
     "no_gain": "sharing would gain too little: {gain:+.0%} of a card's work",
     "bad_pair": "it has run badly beside jobs like job {job} before",
@@ -185,7 +212,9 @@ WORDING = {
     "closest_cards": "those were the closest free cards to each other",
     "fastest": "it was the fastest free card",
     "packed": "it was the fullest choice, which keeps other cards whole",
-    "shares": "its {need_mib:memory} fit beside {jobs:jobs}, and sharing gets {gain:+.0%} of a card more done",
+    "shares": "it fits beside {others}, and sharing gets {gain:+.0%} of a card more done",
+    "shares_briefly": "it fits beside {others}, and at about {run_s:duration} it is spared more waiting than it causes",
+    "beside_idle": "it fits beside idle {others}",
     "fraction_fits": "its fraction of the card fits beside {jobs:jobs}",
     "beside_paused": "its memory fits beside job {job}, which is paused",
     "borrows": "it borrows the card from suspended {jobs:jobs}",
@@ -249,6 +278,8 @@ WORDING = {
     "resumed": "resumed",
     "checkpointing": "sent {signal} to checkpoint, so that job {job} can start",
     "worker_makes_way": "this worker ends between two calls, so that job {job} can start",
+    "service_makes_way": "stopped after {idle_s:duration} without work, so that job {job} can start",
+    "service_made_way": "it made way for another job while idle, and starts again when there is room",
     "preempted": "it was pre-empted, and is queued again",
     "preempted_by_force": "signal {signal} ended it as it was pre-empted, so it may not have saved; it is queued again",
     "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
@@ -358,6 +389,13 @@ JOB_WARNINGS = (
     "restore_waits",
 )  # notes that also stay with the job
 
+COUNTED_NOUNS = {
+    "gpus": "GPU",
+    "other_jobs": "other job",
+    "processes": "process",
+    "equal_runs": "equal run",
+    "other_runs": "other run",
+}
 OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
 
 
@@ -389,8 +427,8 @@ class _Wording(string.Formatter):
                 return "a free GPU" if value == 1 else f"{value} free GPUs"
             case "overdue":
                 return " and is overdue" if value else ""
-            case "gpus" | "other_jobs" | "processes":
-                return counted(value, {"gpus": "GPU", "other_jobs": "other job", "processes": "process"}[format_spec])
+            case noun if noun in COUNTED_NOUNS:
+                return counted(value, COUNTED_NOUNS[noun])
         return super().format_field(value, format_spec)
 
 

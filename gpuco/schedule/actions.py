@@ -18,7 +18,7 @@ class Start:
     gpus: tuple[str, ...]
     why_now: tuple[Reason, ...]
     why_here: tuple[Reason, ...]
-    relies_on_files: bool = False  # it shares a card based on earlier runs, so it must not start if its files changed
+    relies_on_files: bool = False  # it shares a card based on equal runs, so it must not start if its files changed
     was_overdue: bool = False
 
 
@@ -29,6 +29,13 @@ class Direct:
     job_id: int
     order: StandingOrder
     ending: Ending | None
+
+
+@dataclass(frozen=True)
+class ExtendLimit:
+    """Tell a running job's supervisor its time limit, with what is added for sharing, and store its meter."""
+
+    job_id: int
 
 
 @dataclass(frozen=True)
@@ -111,4 +118,4 @@ class WakeAt:
 
 
 ToCards = Probe | SetPowerLimit | FreeServer | RestoreServer
-Action = Start | Direct | ToCards | Finish | RecordRun | Charge | Note | Withdraw | WakeAt
+Action = Start | Direct | ExtendLimit | ToCards | Finish | RecordRun | Charge | Note | Withdraw | WakeAt

@@ -55,6 +55,9 @@ def unavailable_reason(node: Node, card: Card) -> Reason | None:
         return because("locked")
     if card.sample is None or node.now - card.sample.at > node.stale_after_s or card.occupancy.is_blind:
         return because("no_reading")
+    for name, loan in node.loans.items():
+        if loan.phase != "lent" and card.info.uuid in loan.gpus:
+            return because("awaits_server" if loan.phase == "freeing" else "server_returning", server=name)
     if card.job_ids or card.occupancy.releasing:  # what cannot be traced may be the job's own
         return None
     return outside_reason(node, card)

@@ -10,7 +10,7 @@ from gpuco.learn.slowdown import stretch
 from gpuco.model.job import Job
 from gpuco.schedule import availability, explain
 from gpuco.schedule.core import Core
-from gpuco.schedule.rules import filter_cards, place_in_line, sharing, topology
+from gpuco.schedule.rules import filter_cards, gain, place_in_line, topology
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
@@ -66,7 +66,7 @@ def bid(core: Core, job: Job) -> Bid:
         else:
             scope = Scope.of(Rejection((*verdict.objections, *eviction.objections)))
         cards = [snapshot.cards[uuid] for uuid in sorted(free_in_s, key=free_in_s.__getitem__)[: job.request.gpus]]
-    shared = sharing.offer(snapshot, needs, cards[0]) if cards and isinstance(verdict, Placement) else None
+    shared = gain.offer(snapshot, needs, cards[0]) if cards and isinstance(verdict, Placement) else None
     own_gpus, contention = {view.uuid for view in cards}, node.knowledge.slowdowns.contention
     others = [each for each in snapshot.running.values() if each.gpus and not each.state.is_paused]
     slots = node.cpu_slots - sum(not each.gpus for each in snapshot.running.values())

@@ -15,12 +15,12 @@ from gpuco.model.job import Kind, Outcome
 from gpuco.model.policy import Policy
 from gpuco.model.profile import GpuBaseline
 from gpuco.protocol.reasons import because
-from gpuco.schedule import events, explain, orders
+from gpuco.schedule import events, explain, loans, orders
 from gpuco.schedule.actions import Action, Note, Start, WakeAt
 from gpuco.schedule.cycle import Choice, Commitments, Cycle
 from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
-from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, troubles
+from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, time_limits, troubles
 from gpuco.schedule.power import controller, floors
 from gpuco.schedule.rules import monthly_budget, sizes_s
 from gpuco.schedule.rules.limits import with_time_rules
@@ -58,7 +58,8 @@ class Core:
         node = self.node
         actions = [*self.apply(now, *batch), *troubles.review(node), *enforcement.enforce(node), *orders.review(node)]
         self._must_rank_all |= monthly_budget.update(node)
-        return [*actions, *self._decide(), *charges.update(node, node.cards.values(), node.now)]
+        actions += (*self._decide(), *loans.review(node, self._cycle if node.backlog.jobs else None))
+        return [*actions, *time_limits.review(node), *charges.update(node, node.cards.values(), node.now)]
 
     def apply(self, now: float, *batch: events.Event) -> list[Action]:
         """Apply events without scheduling. Call `handle` afterwards to decide."""
@@ -99,7 +100,9 @@ class Core:
 
     def reservation_on(self, card: Card) -> Reservation | None:
         reservations = self._cycle.snapshot.reservations if self._cycle else ()
-        return next((held for held in reservations if card.info.uuid in held.gpus), None)
+        return next(
+            (each for each in reservations if card.info.uuid in each.gpus and not each.binds_sharers_only), None
+        )
 
     def _apply_to_queue(self, event: events.Event) -> None:
         node = self.node
@@ -173,6 +176,8 @@ class Core:
                     yield from cooling.accept(card)
             case events.Probed(probed_uuid, result):
                 yield from health.after_probe(node, probed_uuid, result)
+            case events.LoanReported():
+                yield from loans.follow(node, event)
             case events.TreeFitted(tree):
                 node.knowledge.tree = tree
                 node.backlog.invalidate_guesses(lambda _: True)
@@ -277,7 +282,12 @@ class Core:
             yield from self._suspend(preemption.victims[0], job_id)
             return
         for victim in (self.node.running[each.job.id] for each in preemption.victims):
-            if signal := victim.job.request.checkpoint_signal:
+            signal = victim.job.request.checkpoint_signal
+            if preemption.method == "stop":
+                grace_s = None if signal and victim.state.can_save else self.node.config.jobs.grace_s
+                yield from orders.end(victim, Ending("preempted", grace_s, for_job=job_id))
+                yield Note(because("service_makes_way", idle_s=victim.quiet_s, job=job_id), victim.job.id)
+            elif signal:
                 yield from orders.end(victim, Ending("preempted", for_job=job_id))
                 yield Note(because("checkpointing", signal=signal, job=job_id), victim.job.id)
             else:
@@ -308,8 +318,12 @@ class Core:
             yield from self._set_cooldown(card, None)
         attempt = Attempt(job, choice.placement.gpus, node.now, was_overdue=choice.is_overdue)
         self._occupy(attempt)
-        relies_on_files = attempt.meter.pace.was_shared and not job.request.declares_memory
-        yield Start(job, attempt.gpus, tuple(why_now), choice.placement.why, relies_on_files, attempt.was_overdue)
+        placement = choice.placement
+        attempt.meter.pace.was_shared |= any(view.outsiders for view in placement.cards)
+        claims = [placement.candidate.needs.claim(card.info.capacity_mib or 0) for card in cards]
+        relies_on_files = attempt.meter.pace.was_shared and claims[0].basis == "equal_runs"
+        relies_on_files &= not job.request.declares_memory
+        yield Start(job, attempt.gpus, tuple(why_now), explain.why_here(choice), relies_on_files, attempt.was_overdue)
 
     def _occupy(self, attempt: Attempt) -> None:
         self.node.running[attempt.job.id] = attempt

@@ -11,7 +11,18 @@ from typing import NamedTuple
 
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.rules import cooldown, evaluate, monthly_budget, order, preemption, reservation, size_s, suspension
+from gpuco.schedule.rules import (
+    cooldown,
+    evaluate,
+    gain,
+    monthly_budget,
+    order,
+    preemption,
+    reservation,
+    services,
+    size_s,
+    suspension,
+)
 from gpuco.schedule.rules.overdue import Overdue, find_overdue, record_overtakes
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.rules.reservation import Hold
@@ -24,6 +35,8 @@ from gpuco.schedule.walk import Turn, walk
 MAX_RIVALS = 10  # jobs that could start, among which the job scorers choose
 READS_PER_EVALUATION = 50  # this many reads take about as long as one evaluation
 ONLY_THIS_JOB = Rejection((Objection(NOT_WORTH_IT),))  # the walk goes on to those that are like it
+_NO_SERVICE = Rejection((Objection(NOT_WORTH_IT, to_needs=lambda needs: needs.request.is_service),))
+MOST_PROTECTED = 3  # jobs at the front of the line, whose cards the jobs behind them may not join
 
 
 class Choice(NamedTuple):
@@ -61,13 +74,14 @@ class Cycle:
         self.cooldowns: dict[str, Cooldown] = {}  # by UUID: those that keep some job waiting
         self.effort = 0.0  # in evaluations
         self._unreserved: list[Job] = []  # rejected jobs that have no reservation against lower priorities yet
+        self._passed: list[Job] = []  # rejected jobs that have no reservation against sharers yet
         self._seen_by_priority: dict[int, tuple[Snapshot, Snapshot]] = {}  # from which snapshot, and the result
 
     def run(self, leave_line: Callable[[Job], None]) -> Iterator[Choice | Preemption]:
         """Yield each start and pre-emption, a pause before its job's start. `leave_line` removes a started job."""
         while self.snapshot.line.by_shape:
             choice = self._choose()
-            if choice is None and (found := self._find_preemption()):
+            if found := self._instead_of_sharing(choice) if choice else self._find_preemption():
                 yield found
                 choice = self._preempt(found)
                 if choice is None:
@@ -95,7 +109,23 @@ class Cycle:
 
     def preemption_for(self, job: Job) -> Preemption | Rejection:
         """Return the pre-emption that would let a job start. The job must be rejected and not in line."""
-        return preemption.consider(self._as_seen_by(job), job)
+        return _preemption_for(self._as_seen_by(job), job)
+
+    @property
+    def waits_for_cards(self) -> bool:
+        """Whether a job that is within its limits waits for a card. A service does not count."""
+        waiting = (self.snapshot.line.job(i) for i, each in self.rejections.items() if not each.is_limit)
+        return any(job.request.gpus and not job.request.is_service for job in waiting)
+
+    def first_to_start_without(self, server: str) -> Job | None:
+        """Return the first job in line that only this outside server keeps waiting."""
+        snapshot = self.snapshot.without_server(server)
+        for turn in walk(snapshot):
+            result = _NO_SERVICE if turn.job.request.is_service else evaluate(snapshot, turn.job)
+            if isinstance(result, Placement):
+                return turn.job
+            turn.reject(result)
+        return None
 
     def _as_seen_by(self, job: Job) -> Snapshot:
         """Return the snapshot with the reservations that apply to jobs of this job's priority."""
@@ -123,7 +153,7 @@ class Cycle:
     def _choose(self) -> Choice | None:
         """Choose the next job to start: one that was promised cards, an overdue one, or else the best in line."""
         self.snapshot = self.snapshot.with_reservations(())
-        self.rejections, self.cooldowns, self._unreserved = {}, {}, []
+        self.rejections, self.cooldowns, self._unreserved, self._passed = {}, {}, [], []
         if choice := self._keep_promises():
             return choice
         overdue, first, rivals = find_overdue(self.snapshot), None, list[tuple[float, Placement]]()
@@ -146,20 +176,33 @@ class Cycle:
         best = min(rivals, key=lambda rival: (rival[0], rival[1].candidate.job.id))[1]
         return Choice(best, self.snapshot, None, first, rivals[0][1], self._waits_to_cool(first))
 
-    def _evaluate(self, job: Job) -> Placement | Rejection:
+    def _evaluate(self, job: Job, may_share: bool = True) -> Placement | Rejection:
         """Evaluate the job in its turn, and record a rejection."""
         if job.id in self.rejections:
             return self.rejections[job.id]
         self._reserve_above(job.request.priority)
         self.effort += 1
-        result = evaluate(self.snapshot, job)
+        result = evaluate(self.snapshot if may_share else self.snapshot.without_sharing(), job)
+        if isinstance(result, Placement) and (result.is_shared or job.has_made_way) and self._protect_passed():
+            result = evaluate(self.snapshot, job)
         if isinstance(result, Rejection):
             self.rejections[job.id] = result
-            if not result.is_limit and self.snapshot.node.policy.order.protect_priority:
+            if job.request.gpus and not (result.is_limit or job.has_made_way):
+                self._passed.append(job)
+            if not (result.is_limit or job.has_made_way) and self.snapshot.node.policy.order.protect_priority:
                 self._unreserved.append(job)
             for uuid, reason in result.cards_with(cooldown.CODES).items() if self._waits_to_cool(job) else ():
                 self.cooldowns.setdefault(uuid, Cooldown(self.snapshot.now + reason.facts["left_s"], reason))
         return result
+
+    def _protect_passed(self) -> bool:
+        """Reserve against sharers for the first jobs that could not start. Return whether anything was reserved."""
+        before, passed, self._passed = self.snapshot, self._passed, []
+        room = MOST_PROTECTED - sum(held.binds_sharers_only for held in before.reservations)
+        for job in passed[:room]:
+            self.effort += len(before.running)
+            self._add_reservation(reservation.reserve_against_sharers(self.snapshot, job))
+        return self.snapshot is not before
 
     def _waits_to_cool(self, job: Job) -> bool:
         rejection = self.rejections.get(job.id)
@@ -176,9 +219,9 @@ class Cycle:
         """Start a job for which others were pre-empted, or reserve their cards for it while they checkpoint."""
         for job_id, victim_ids in list(self.commitments.promised.items()):
             snapshot, job = self.snapshot, self.snapshot.line.job(job_id)
-            if isinstance(result := self._evaluate(job), Placement):
+            victims = [snapshot.running[i] for i in victim_ids if i in snapshot.running]
+            if isinstance(result := self._evaluate(job, may_share=not victims), Placement):
                 return Choice(result, snapshot, because("preempted_for_it", jobs=list(victim_ids)))
-            victims = (snapshot.running[i] for i in victim_ids if i in snapshot.running)
             if any(each.state.move == "suspending" for each in victims):
                 continue
             saving = [each for each in snapshot.running.values() if each.job.id in victim_ids and each.state.is_ending]
@@ -186,7 +229,9 @@ class Cycle:
                 saving := self._saving_for_nobody()
             ):  # the job that they saved for took this one's cards
                 self.commitments.promised[job_id] = tuple(each.job.id for each in saving)
-            opening = reservation.find_opening(snapshot, job, saving)
+            opening = reservation.find_opening(snapshot.without_sharing(), job, saving)
+            if isinstance(opening, Rejection):
+                opening = reservation.find_opening(snapshot, job, saving)
             if isinstance(opening, Rejection):  # for example, a card was lost or drained meanwhile
                 del self.commitments.promised[job_id]
             else:
@@ -211,7 +256,7 @@ class Cycle:
 
     def _reserve(self, job: Job, binds_priority: float, is_overdue: bool) -> None:
         holds, key = self.commitments.holds, (job.id, False)
-        if not self.rejections[job.id].is_limit:
+        if not (self.rejections[job.id].is_limit or job.has_made_way):
             self.effort += len(self.snapshot.running)
             kept, holds[key] = reservation.reserve_for_overdue(
                 self.snapshot, job, holds.get(key, Hold()), binds_priority
@@ -241,12 +286,26 @@ class Cycle:
             snapshot = snapshot.with_reservations((*snapshot.reservations, kept)) if kept else snapshot
         return snapshot
 
+    @property
+    def _may_preempt(self) -> bool:
+        """A suspension is quick, and reserves nothing meanwhile, so the next pre-emption waits for it."""
+        return sum(held.is_promised for held in self.snapshot.reservations) >= len(self.commitments.promised)
+
+    def _instead_of_sharing(self, choice: Choice) -> Preemption | None:
+        """Find a pre-emption that would give a card of its own to a job that is about to be slowed by sharing."""
+        snapshot, job = self.snapshot, choice.job
+        is_slowed = any(gain.at_work(snapshot, view) for view in choice.placement.cards) and not job.request.fraction
+        if not (is_slowed and self._may_preempt and preemption.preemptible(snapshot)):
+            return None
+        if job.id in self.commitments.promised or monthly_budget.spent_account(snapshot.node, job):
+            return None
+        result = preemption.consider(snapshot.without_sharing(), job)
+        return result if isinstance(result, Preemption) else None
+
     def _find_preemption(self) -> Preemption | None:
         """Find a pre-emption for the first job in line that could then start, and has no cards promised to it."""
         promised = self.commitments.promised
-        kept = [held for held in self.snapshot.reservations if held.is_promised]
-        # A suspension is quick, and reserves nothing meanwhile, so the next pre-emption waits for it.
-        if len(kept) < len(promised) or not preemption.preemptible(self.snapshot):
+        if not (self._may_preempt and (preemption.preemptible(self.snapshot) or services.idle_services(self.snapshot))):
             return None
         for turn in walk(self.snapshot, self._count_read):
             if turn.job.id in promised:
@@ -260,7 +319,7 @@ class Cycle:
                 continue
             self._reserve_above(turn.job.request.priority)
             self.effort += len(self.snapshot.running)
-            result = preemption.consider(self.snapshot, turn.job)
+            result = _preemption_for(self.snapshot, turn.job)
             if isinstance(result, Preemption):
                 return result
             turn.reject(result)
@@ -299,6 +358,16 @@ class Cycle:
 
     def _count_read(self, subqueues: int) -> None:
         self.effort += subqueues / READS_PER_EVALUATION
+
+
+def _preemption_for(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
+    """Stopping an idle service loses no work, so it is tried first."""
+    if isinstance(stop := preemption.stop_services_for(snapshot, job), Preemption):
+        return stop
+    if job.has_made_way or not preemption.preemptible(snapshot):
+        return stop
+    other = preemption.consider(snapshot, job)
+    return other if isinstance(other, Preemption) else Rejection((*stop.objections, *other.objections))
 
 
 def _could_beat(turn: Turn, rivals: list[tuple[float, Placement]]) -> bool:

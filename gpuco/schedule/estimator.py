@@ -7,10 +7,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuco.learn.arguments import work_counts, work_ratio
+from gpuco.learn.arguments import changed_arguments, suggests_size, work_counts, work_ratio
 from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import ENDLESS, UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
+from gpuco.learn.past_memory import PastMemory
 from gpuco.learn.progress import may_be_one_of_several
 from gpuco.learn.slowdown import stretch
 from gpuco.learn.tree import requested_resources
@@ -18,6 +19,7 @@ from gpuco.learn.usage import MIN_WORK_S
 from gpuco.model.job import Job, Kind
 from gpuco.model.profile import Usage, Verdict
 from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.claims import OwnPeak
 from gpuco.schedule.state.needs import JobEstimate, RunningNeeds
 from gpuco.schedule.state.node import Node
 
@@ -48,8 +50,14 @@ class Estimator:
         return JobEstimate(job, self.expect, self._node.config.sharing)
 
     def running_needs(self, attempt: Attempt) -> JobEstimate:
-        run_s = self.worked_s(attempt) + self.left(attempt).median_s
-        return RunningNeeds(attempt.job, self.behaviour(attempt), self._node.config.sharing, run_s)
+        worked_s, left_s, footprint = self.worked_s(attempt), self.left(attempt).median_s, attempt.meter.footprint
+        is_service, estimate = attempt.job.request.is_service, self.behaviour(attempt)
+        to_come_mib = 0.0 if is_service else footprint.growth_mib_s * left_s
+        own = OwnPeak(attempt.meter.peak_mib or 0, footprint.is_settled, to_come_mib)
+        if (cpus := attempt.meter.watch.cpus).seconds >= SHORT_MEASUREMENT_S:
+            estimate = replace(estimate, busy_cpus=cpus.value)
+        run_s = 0.0 if attempt.rests else worked_s if is_service else worked_s + left_s
+        return RunningNeeds(attempt.job, estimate, self._node.config.sharing, run_s, own)
 
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
         """Return a job's usage so far, with its class taken from the strongest evidence."""
@@ -133,7 +141,7 @@ class Estimator:
         return left.times(stretched)
 
     def _allowed_s(self, attempt: Attempt) -> float:
-        return max(0.0, (attempt.job.request.time_limit_s or math.inf) - attempt.limited_s(self._node.now))
+        return max(0.0, attempt.time_limit_s - attempt.limited_s(self._node.now))
 
     def user_duration(self, user: str | None) -> Duration | None:
         """Return the run time of the user's GPU jobs, or of everyone's. Running jobs count as lower bounds.
@@ -165,6 +173,8 @@ class Estimator:
             if known.verdict.job_class == "unknown":
                 seen = self.behaviour(attempt)
                 facts.append((attempt.job.id, seen.verdict.job_class, round(seen.utilization or 0.0, 1)))
+            if known.peak_mib is None and attempt.meter.footprint.is_settled:
+                facts.append((attempt.job.id, attempt.meter.footprint.grown_to_mib))
             if known.duration.source != "history" or known.duration.run_times:
                 worked_s = self.worked_s(attempt)
                 left = self._left_as_sibling(attempt)
@@ -187,6 +197,8 @@ class Estimator:
             )
         elif estimate.verdict.job_class == "unknown":
             estimate = self._like_a_sibling(job, estimate)
+        if estimate.peak_mib is None and request.gpus == 1:
+            estimate = self._with_siblings_memory(job, estimate)
         whole = self._whole_run(job, estimate.duration)
         duration = whole.left_after(self._credited_s(job, whole)).within(request.time_limit_s or math.inf)
         return estimate if duration is estimate.duration else replace(estimate, duration=duration), whole
@@ -233,6 +245,20 @@ class Estimator:
                 return self._as_measured(replace(estimate, verdict=verdict), sibling)
         return estimate
 
+    def _with_siblings_memory(self, job: Job, estimate: Estimate) -> Estimate:
+        """Count the settled peaks of running jobs of its kind and its size as those of earlier runs."""
+        peaks_mib = [
+            each.meter.peak_mib
+            for each in self._siblings(job)
+            if each.meter.footprint.is_settled and each.meter.footprint.worked_s and each.meter.peak_mib
+            if len(each.gpus) == 1 and not any(map(suggests_size, changed_arguments(job.arguments, each.job.arguments)))
+        ]
+        if not peaks_mib:
+            return estimate
+        past = estimate.past_memory
+        peaks_mib += [past.peak_mib or 0] * past.runs if not past.has_new_size else []
+        return replace(estimate, past_memory=PastMemory(max(peaks_mib), len(peaks_mib), False, past.ran_out))
+
     def _working(self) -> Iterator[Attempt]:
         """Return the attempts that say something of other jobs. A stalled one does not."""
         return (attempt for attempt in self._node.running.values() if not attempt.is_stalled)
@@ -244,7 +270,9 @@ class Estimator:
     def _as_measured(self, estimate: Estimate, attempt: Attempt) -> Estimate:
         meter = attempt.meter
         if meter.utilization.seconds < (SHORT_MEASUREMENT_S if estimate.utilization is not None else MIN_WORK_S):
-            return estimate
+            # It has never had its card to itself, or never used it.
+            shown_pct = meter.footprint.utilization_pct.value if meter.footprint.settled_mib is not None else None
+            return estimate if shown_pct is None else replace(estimate, utilization=shown_pct / 100)
         return replace(
             estimate,
             power_w=meter.power_w.value,

@@ -12,7 +12,7 @@ from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability
 from gpuco.schedule.cycle import Choice, Cycle
-from gpuco.schedule.rules import ORDER, advance_reservations, monthly_budget, order, place_in_line, suspension
+from gpuco.schedule.rules import ORDER, advance_reservations, monthly_budget, order, place_in_line, room, suspension
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Contest, Placement
 from gpuco.schedule.snapshot import Reservation, Snapshot
@@ -86,10 +86,19 @@ def why_now(choice: Choice) -> list[Reason]:
     job, placement, snapshot = choice.job, choice.placement, choice.snapshot
     reasons = [choice.ground or _why_chosen(choice)]
     reserved = (held for held in snapshot.reservations_against(job) if held.gpus.intersection(placement.gpus))
+    reserved = (held for held in reserved if placement.is_shared or not held.binds_sharers_only)
     reasons += [because("backfill", job=held.job.id) for held in itertools.islice(reserved, 1)]
     if (verdict := placement.candidate.needs.estimate.verdict).job_class != "unknown":
         reasons.append(because("expected", job_class=verdict.job_class, evidence=verdict.evidence))
     return reasons
+
+
+def why_here(choice: Choice) -> tuple[Reason, ...]:
+    """Explain the choice of cards, with the evidence that the job fits if gpuco chose to share one."""
+    placement = choice.placement
+    if placement.why[0].code not in ("shares", "shares_briefly", "beside_idle"):
+        return placement.why
+    return (*placement.why, *room.why_it_fits(choice.snapshot, placement.candidate, placement.cards[0]))
 
 
 def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[CardState, Reason]:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
 from gpuco.attempt.messages import Phase
@@ -23,6 +23,7 @@ from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Line
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.node import Node, NodeSettings
+from gpuco.schedule.state.occupancy import Outsider
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,6 +42,13 @@ class RunningJob(NamedTuple):
     was_overdue: bool = False
     left_after_checkpoint: Duration | None = None  # set while it checkpoints: the work that it is queued again with
     mib_to_suspend: int | None = None  # None: it cannot be suspended now
+    rests: bool = False  # these two as in `Attempt`
+    quiet_s: float = 0.0
+    extra_time_s: float = 0.0  # added to its limit, for sharing
+
+    @property
+    def time_limit_s(self) -> float:
+        return (self.job.request.time_limit_s or math.inf) + self.extra_time_s
 
     @property
     def moved_mib(self) -> int:
@@ -84,10 +92,40 @@ class CardView(NamedTuple):
     is_traced: bool
     last_use: LastUse
     has_current_heat: bool = True  # False in a hypothetical state, where the card's readings are out of date
+    outsiders: tuple[Outsider, ...] = ()
 
     @property
     def uuid(self) -> str:
         return self.card.info.uuid
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.job_ids or self.outsiders)
+
+    @property
+    def others(self) -> str:
+        """What a newcomer would be beside, in words."""
+        return ", ".join([*(f"job {i}" for i in self.job_ids), *(f"pid {each.pid}" for each in self.outsiders)])
+
+    @property
+    def closed(self) -> Reason | None:
+        """Why it is unavailable, unless that is only for idle outside processes, which a job may be able to join."""
+        is_joinable = self.outsiders and self.unavailable and self.unavailable.code == "outside_large"
+        return None if is_joinable else self.unavailable
+
+    def without_server(self, name: str) -> CardView:
+        """Return the card as it would be if that outside server had freed its memory."""
+        others = tuple(each for each in self.outsiders if each.server != name)
+        if others == self.outsiders:
+            return self
+        freed_mib = sum(each.used_mib for each in self.outsiders if each.server == name)
+        is_cleared = not others and self.unavailable and self.unavailable.code in ("outside_large", "outside_exclusive")
+        return self._replace(
+            unavailable=None if is_cleared else self.unavailable,
+            free_mib=None if self.free_mib is None else self.free_mib + freed_mib,
+            foreign_mib=self.foreign_mib - freed_mib,
+            outsiders=others,
+        )
 
     @property
     def mib_for_jobs(self) -> int | None:
@@ -108,6 +146,7 @@ class Reservation(NamedTuple):
     spare_cpus: float  # what is left of the host once it has started
     spare_ram_mib: float
     is_overdue: bool = False
+    binds_sharers_only: bool = False  # and services that have made way
     is_promised: bool = False  # jobs were pre-empted for it, so it already counts against its user's limits
 
     @property
@@ -159,12 +198,19 @@ class Snapshot:
         job, gpus = running.job, running.gpus
         windows = self.node.windows.against(job.kind.user, gpus, ending_jobs=True)
         ended_at = next((each.starts_at for each in windows.after(self.now)), math.inf)
-        limit_s = math.inf if running.state.is_paused else job.request.time_limit_s or math.inf
+        limit_s = math.inf if running.state.is_paused else running.time_limit_s
         return max(self.now, min(ended_at, self.now + limit_s - running.state.status.worked.elapsed_s(self.now)))
 
     def reservations_against(self, job: Job) -> list[Reservation]:
         earlier = itertools.takewhile(lambda held: held.job.id != job.id, self.reservations)
         return [held for held in earlier if job.request.priority <= held.binds_priority]
+
+    def without_sharing(self) -> Snapshot:
+        return _without_sharing(self).with_line(self.line).with_reservations(self.reservations)
+
+    def without_server(self, name: str) -> Snapshot:
+        cards = {uuid: view.without_server(name) for uuid, view in self.cards.items()}
+        return Snapshot(self.node, self.line, self.now, cards, self.running, self.reservations)
 
     def with_line(self, line: Line) -> Snapshot:
         return Snapshot(self.node, line, self.now, self.cards, self.running, self.reservations, self.memo)
@@ -227,7 +273,19 @@ class Snapshot:
         busy = view.busy if self._has_stray(view) else None
         is_traced = view.card.sample is not None and view.card.sample.processes is not None
         foreign_mib = view.foreign_mib if view.is_traced else view.card.occupancy.resident_mib
-        return CardView(view.card, (), unavailable, busy, None, view.free_mib, foreign_mib, is_traced, last_use, False)
+        return CardView(
+            view.card,
+            (),
+            unavailable,
+            busy,
+            None,
+            view.free_mib,
+            foreign_mib,
+            is_traced,
+            last_use,
+            False,
+            view.outsiders,
+        )
 
 
 def per_snapshot(function: Callable[Concatenate[Snapshot, P], T]) -> Callable[Concatenate[Snapshot, P], T]:
@@ -249,6 +307,13 @@ def _settled_after(snapshot: Snapshot, job_ids: frozenset[int]) -> Snapshot:
     return snapshot.with_reservations(()).with_ended(job_ids).with_settled(snapshot.cards)
 
 
+@per_snapshot
+def _without_sharing(snapshot: Snapshot) -> Snapshot:
+    config = snapshot.node.config
+    node = replace(snapshot.node, config=replace(config, sharing=replace(config.sharing, enabled=False)))
+    return Snapshot(node, snapshot.line, snapshot.now, snapshot.cards, snapshot.running)
+
+
 def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
     cards, settings = node.cards_of(attempt), node.config.jobs
     running = RunningJob(
@@ -262,6 +327,9 @@ def _running(node: Node, estimator: Estimator, attempt: Attempt) -> RunningJob:
         can_pause=bool(cards) and attempt.can_pause_on(cards[0]),
         was_overdue=attempt.was_overdue,
         mib_to_suspend=_mib_to_suspend(node, attempt, cards[0]) if cards and attempt.job.request.suspendable else None,
+        rests=attempt.rests,
+        quiet_s=attempt.quiet_s,
+        extra_time_s=attempt.meter.pace.extension.granted_s,
     )
     if not (ending := attempt.state.ending) or ending.why == "makes_way":
         return running
@@ -301,4 +369,5 @@ def _view(node: Node, card: Card) -> CardView:
         occupancy.foreign_mib,
         sample is not None and sample.processes is not None and occupancy.is_traced and not occupancy.presumed_pids,
         LastUse(card.idle_since, card.busy_period_s, card.last_class, card.last_was_hot),
+        outsiders=() if node.config.outside.run_beside else occupancy.outsiders,
     )

@@ -104,7 +104,7 @@ class Recorder:
                 self._store.ledger.add([entry_of(span, until)])
             case actions.Note(reason, job_id, uuid):
                 yield from self._note(reason, job_id, uuid)
-            case actions.Withdraw(job_id):
+            case actions.Withdraw(job_id) | actions.ExtendLimit(job_id):
                 self.unsaved.add(job_id)
 
     def _note(self, reason: Reason, job_id: int | None, uuid: str | None) -> Iterator[Effect]:

@@ -111,6 +111,11 @@ class Runner:
             real_s = max(MIN_REPEAT_REAL_S, self._ports.clock.real_s(REPEAT_S))
             self._repeating = asyncio.get_running_loop().call_later(real_s, self.repeat_orders)
 
+    def tell_time_limit(self, job_id: int) -> None:
+        attempt, follower = self._node.running.get(job_id), self.followers.get(job_id)
+        if attempt and follower:
+            follower.set_time_limit(attempt.job.request.time_limit_s and attempt.time_limit_s)
+
     def repeat_orders(self) -> None:
         """Renew the leases, but not a pause for heat: only a sample can tell that it is still needed."""
         self.stop_repeating()
@@ -162,7 +167,11 @@ class Runner:
         return {"site": site, "gpu": uuid, "max_s": settings.max_s, "move_timeout_s": settings.move_timeout_s}
 
     def _add_follower(self, record: JobRecord, attempt: AttemptRecord) -> Follower:
-        spec: ControlSpec = self._queue.supervisors.control_spec(record.job.request.time_limit_s)
+        limit_s, extra_s = (
+            record.job.request.time_limit_s,
+            attempt.meter.pace.extension.granted_s if attempt.meter else 0,
+        )
+        spec: ControlSpec = self._queue.supervisors.control_spec(limit_s and limit_s + extra_s)
         if attempt.grace_s is not None:  # the config may have changed since
             spec["grace_s"] = attempt.grace_s
         follower = self.followers[record.job.id] = Follower(self._ports, str(record.job.id), record, attempt, spec)

@@ -33,8 +33,9 @@ def speeds_among_others(snapshot: Snapshot) -> dict[int, float]:
         if each.state.paused_for not in snapshot.running and not each.state.is_suspended
     }
     for view in snapshot.cards.values():
-        working = [job_id for job_id in view.job_ids if job_id in speeds] if len(view.job_ids) > 1 else []
-        shared = slowdowns.on_one_card([snapshot.running[job_id].needs.demand for job_id in working])
+        working = [i for i in view.job_ids if i in speeds and not snapshot.running[i].rests]
+        model = slowdowns.on_card(view.card.has_mps_server)
+        shared = model.on_one_card([snapshot.running[job_id].needs.demand for job_id in working])
         for job_id, speed in zip(working, shared, strict=True):
             speeds[job_id] *= speed
     return speeds

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gpuco.learn.heat import IDLE_PCT
-from gpuco.learn.slowdown import Demand, stretch
+from gpuco.learn.slowdown import SWITCH_COST, Demand, stretch
 from gpuco.learn.usage import CardReading
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt, ColocationStats
@@ -34,6 +34,8 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
         attempt.meter.observe(attempt.job.id, readings, elapsed_s)
         for card, reading in zip(cards, readings, strict=True):
             _count_saving(attempt, card, reading, elapsed_s)
+        if not attempt.status.is_halted:
+            _follow_footprint(attempt, cards, elapsed_s)
         pace = attempt.meter.pace
         if attempt.status.why == "heat":
             pace.lost_to_ceiling_s += elapsed_s
@@ -43,6 +45,28 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
             here = {job_id: demands[job_id] for job_id in cards[0].job_ids if job_id in demands}
             pressure_elsewhere = max(0.0, total_pressure - sum(demand.pressure for demand in here.values()))
             _follow_pace(node, estimator, attempt, cards[0], here, pressure_elsewhere, elapsed_s)
+
+
+def _follow_footprint(attempt: Attempt, cards: list[Card], elapsed_s: float) -> None:
+    meter, used_pcts = attempt.meter, [_unshared_pct(card, attempt) for card in cards]
+    meter.footprint.note_activity(None if None in used_pcts else max(pct or 0.0 for pct in used_pcts), elapsed_s)
+    is_measured = meter.peak_mib is not None or not meter.seen
+    if is_measured and all(
+        card.occupancy.is_traced and card.sample and card.sample.processes is not None for card in cards
+    ):
+        meter.footprint.note_memory(meter.peak_mib or 0, elapsed_s, attempt.job.request.is_service)
+
+
+def _unshared_pct(card: Card, attempt: Attempt) -> float | None:
+    """Estimate the job's utilisation if it had the card to itself. On a full card it may be waiting for its turn."""
+    assert card.sample is not None
+    card_pct, own_pct = card.sample.utilization_pct, card.utilization_of(attempt.job.id)
+    if not attempt.meter.seen:
+        return 0.0 if card.occupancy.is_traced and card.sample.processes is not None else card_pct
+    if own_pct is None or (len(card.job_ids) == 1 and not card.occupancy.outside):
+        return card_pct
+    is_full = (card_pct or 0.0) >= SATURATED_PCT / SWITCH_COST
+    return min(100.0, own_pct * len(card.job_ids) if is_full else own_pct)
 
 
 def _reading(node: Node, attempt: Attempt, card: Card) -> CardReading:
@@ -91,6 +115,9 @@ def _follow_pace(
         return
     others = [demand for other_id, demand in here.items() if other_id != job_id and _is_at_work(card, other_id)]
     speed = _speed_beside(node, estimator, attempt, card, here[job_id], others, pressure, elapsed_s) if others else 1.0
+    if pace.was_shared and not others and card.occupancy.is_active_outside:  # a notebook that it joined has woken
+        outside = Demand("", sum(each.utilization_pct or 0.0 for each in card.occupancy.outside) / 100, 0.0, 1.0, 0.0)
+        speed = node.knowledge.slowdowns.speed_at_work(here[job_id], [outside])
     pace.lost_to_sharing_s += elapsed_s * (1 - speed)
     utilization_pct = sample.utilization_pct or 0.0
     if len(here) == 1 and attempt.meter.warm and card.occupancy.is_traced and utilization_pct >= IDLE_PCT:
@@ -134,7 +161,7 @@ def _speed_beside(
         else None
     )
     if len(others) == 1:
-        stats = attempt.colocations.setdefault(others[0].kind_id, ColocationStats(others[0]))
+        stats = attempt.colocations.setdefault(others[0].kind_id, ColocationStats(others[0], card.has_mps_server))
         stats.seconds += elapsed_s
         stats.speed.add(seen, elapsed_s)
-    return slowdowns.speed_at_work(demand, others) if seen is None else seen
+    return slowdowns.on_card(card.has_mps_server).speed_at_work(demand, others) if seen is None else seen

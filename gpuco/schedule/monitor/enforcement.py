@@ -97,9 +97,9 @@ def _for_reservations(node: Node, attempt: Attempt) -> Iterator[Action]:
 
 def _until_limit_s(node: Node, attempt: Attempt) -> float:
     """Return when its time limit ends it. Nobody knows that while it waits for another job."""
-    limit_s, state = attempt.job.request.time_limit_s, attempt.state
+    state = attempt.state
     waits = state.is_paused and not state.order.is_heat_pause
-    left_s = math.inf if waits or not limit_s else limit_s - attempt.limited_s(node.now)
+    left_s = math.inf if waits else attempt.time_limit_s - attempt.limited_s(node.now)
     return left_s if left_s > -node.config.jobs.grace_s else math.inf  # it has outlasted its limit
 
 

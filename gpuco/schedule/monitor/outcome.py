@@ -18,10 +18,12 @@ from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.monitor import charges, health, troubles
 from gpuco.schedule.monitor.waste import with_efficiency
 from gpuco.schedule.state.attempt import Attempt
-from gpuco.schedule.state.needs import KEEP_TO_DECLARED_MEMORY, demand_of
+from gpuco.schedule.state.claims import KEEP_TO_DECLARED_MEMORY
+from gpuco.schedule.state.needs import demand_of
 from gpuco.schedule.state.node import Node
 
 MIN_COLOCATED_S = 10.0
+MIN_WORKED_S = 10.0  # a run that was cut short sooner says nothing of its memory
 MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
 SLOW_EXIT_S = 120.0  # that a job may take from its error to its exit, as when it uploads its logs
 CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
@@ -94,13 +96,14 @@ def _was_shared_lately(node: Node, attempt: Attempt, outcome: Outcome) -> bool:
 
 
 def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
-    """Return the run to store in the profile. Only a whole run gives the peak memory, as jobs take more late."""
-    job, meter = attempt.job, attempt.meter
+    """Return the run to store in the profile. Only a whole run gives its full peak, as jobs take more late."""
+    job, meter, footprint = attempt.job, attempt.meter, attempt.meter.footprint
+    has_shown_memory = completed or footprint.worked_s >= MIN_WORKED_S or footprint.settled_mib is not None
     usage = meter.usage(ended=completed)
     if (
         job.request.purpose == "experiment"
         or outcome.cause == "never_started"
-        or not (completed or outcome.out_of_memory or usage.verdict.source != "none")
+        or not (completed or outcome.out_of_memory or usage.verdict.source != "none" or has_shown_memory)
     ):
         return None
     card, whole = next(iter(node.cards_of(attempt)), None), completed and not job.done_before_s
@@ -122,11 +125,15 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         peak_w=_rounded(meter.peak_w) if whole and not (meter.interrupted or was_limited) else None,
         power_curve=meter.power_curve if meter.power_curve and meter.power_curve.points else None,
         peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
+        seen_mib=usage.peak_mib if has_shown_memory else None,
+        settled_mib=None if job.request.is_service else footprint.settled_mib,
         capacity_mib=card.info.capacity_mib if card else None,
         framework=outcome.framework,
         was_held_back=job.request.declares_memory and outcome.framework in KEEP_TO_DECLARED_MEMORY,
         run_s=_rounded(_run_s(attempt, outcome)) if whole and not job.request.is_service else None,
-        utilization=_rounded((meter.utilization.value or 0.0) / 100) if is_measured else None,
+        lost_s=_rounded(meter.pace.lost_s) or None,
+        steps=attempt.progress.latest.done if whole and attempt.progress.latest else None,
+        utilization=_rounded((meter.utilization.value or 0.0) / 100) if is_measured else _shared_utilization(attempt),
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if is_measured
         else None,
@@ -146,6 +153,13 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
     )
 
 
+def _shared_utilization(attempt: Attempt) -> float | None:
+    """Return what a job that never had its card to itself would have used of it."""
+    footprint = attempt.meter.footprint
+    is_measured = attempt.meter.pace.was_shared and footprint.utilization_pct.seconds >= MIN_COLOCATED_S
+    return _rounded((footprint.utilization_pct.value or 0.0) / 100) if is_measured and footprint.worked_s else None
+
+
 def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, run: Run | None) -> None:
     """Update the slowdown models. Call it before the run is recorded, while the job is still on its card."""
     slowdowns, job, pace = node.knowledge.slowdowns, attempt.job, attempt.meter.pace
@@ -156,13 +170,13 @@ def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome
             slowdowns.forbid(job.kind.short_id, other.job.kind.short_id)
     demand, expected = demand_of(job, estimator.behaviour(attempt)), estimator.expect(job).duration
     for stats in attempt.colocations.values():
-        speed = stats.speed.value
+        speed, model = stats.speed.value, slowdowns.on_card(stats.under_mps)
         is_timed = run and run.run_s and expected.source == "history" and expected.spread < 0.25
         if speed is None and is_timed and stats.seconds >= MIN_SHARED * (outcome.ended_at - attempt.started_at):
-            predicted = slowdowns.speed_at_work(demand, [stats.other])
+            predicted = model.speed_at_work(demand, [stats.other])
             speed = predicted - (estimator.worked_s(attempt) - expected.seconds) / stats.seconds
         if speed is not None and stats.seconds >= MIN_COLOCATED_S:
-            slowdowns.learn_pair(demand, stats.other, speed)
+            model.learn_pair(demand, stats.other, speed)
     evidence = pace.trend.contention()
     if evidence is None and run and run.run_s and not pace.shared_s:
         twins = [

@@ -36,6 +36,7 @@ def discover(node: Node, gpus: tuple[GpuInfo, ...], baselines: dict[str, GpuBase
             if info.access != "ok":
                 yield Note(because(info.access, problem=info.problem), gpu=info.uuid)
         node.cards[info.uuid] = card
+    node.mark_borrowed_cards()
 
 
 def observe(node: Node, estimator: Estimator, samples: tuple[GpuSample, ...]) -> Iterator[Action]:

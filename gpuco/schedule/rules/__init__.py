@@ -13,6 +13,7 @@ from gpuco.schedule.rules import (
     order,
     power_budget,
     scores,
+    services,
     settling,
     sharing,
     victims,
@@ -56,6 +57,7 @@ JOB_FILTERS = [
     JobFilter("user limits", limits.user_limits, is_limit=True),
     JobFilter("group limit", limits.group_limit, is_limit=True),
     JobFilter("monthly budget", monthly_budget.has_hours_left, is_limit=True),
+    JobFilter("services", services.are_back, is_limit=True),
     JobFilter("one at a time", filters.one_at_a_time),
     JobFilter("CPU slots", filters.cpu_slots),
     JobFilter("host resources", filters.host_resources),
@@ -68,6 +70,7 @@ CARD_FILTERS = [
     CardFilter("available", filters.available),
     CardFilter("advance reservation", advance_reservations.ends_in_time),
     CardFilter("user's cards", limits.within_user_cards),
+    CardFilter("borrowed", services.off_borrowed_cards),
     CardFilter("sharing", sharing.may_join),
     CardFilter("free memory", filters.free_memory),
     CardFilter("reserved", backfill.card_reserved),
@@ -95,6 +98,7 @@ JOB_SCORERS = [
 # A running job can be paused or told to save if it passes all of these. `suspension.lenders` can be suspended.
 VICTIM_FILTERS = [
     VictimFilter("allowed by its user", victims.is_allowed),
+    VictimFilter("no service", victims.is_no_service),
     VictimFilter("at work", victims.is_at_work),
     VictimFilter("started in turn", victims.started_in_turn),
     VictimFilter("can pause or save", victims.can_make_way),

@@ -6,10 +6,11 @@ import itertools
 import math
 
 from gpuco.common.units import DAY_S
+from gpuco.learn.slowdown import fair_speed
 from gpuco.model.advance_reservation import Window
 from gpuco.model.job import Job, Request
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.rules import sharing
+from gpuco.schedule.rules import gain
 from gpuco.schedule.rules.types import Objection, Placement, PlacementContext
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot
 from gpuco.schedule.state.needs import Candidate, JobEstimate
@@ -25,9 +26,13 @@ def ends_in_time(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Ob
         return None
     if (left_s := window.starts_at - now) <= 0:
         return Objection(reason_of(window, now), to_all=True)
-    speed = node.speed_of(view.card) * sharing.offer(snapshot, needs, view).speed
+    speed = node.speed_of(view.card) * gain.offer(snapshot, needs, view).speed
     notice_s = node.saving_s(job) if window.reservation.ends_jobs else 0.0
-    if needs.time_limit_s <= left_s or _longest_run_s(needs) <= (left_s - notice_s) * speed:
+    tenants = gain.at_work(snapshot, view)
+    least_speed = fair_speed(1 + len(tenants))  # sharing extends a time limit
+    if any(slack_s(snapshot, each) < _longest_left_s(snapshot, each) * (1 / least_speed - 1) for each in tenants):
+        return Objection(reason_of(window, now), to_all=True)
+    if needs.time_limit_s <= left_s * least_speed or _longest_run_s(needs) <= (left_s - notice_s) * speed:
         return None
     return Objection(reason_of(window, now), to_needs=Above({_longest_run_s: left_s}))
 
@@ -57,9 +62,13 @@ def slack_s(snapshot: Snapshot, running: RunningJob) -> float:
     node, now = snapshot.node, snapshot.now
     if not (window := next(node.windows_against(running.job.kind.user, running.gpus, now), None)):
         return math.inf
-    limit_s = running.job.request.time_limit_s
-    left_s = limit_s - running.state.status.worked.elapsed_s(now) if limit_s else running.left.range_s[1]
-    return window.starts_at - now - left_s
+    return window.starts_at - now - _longest_left_s(snapshot, running)
+
+
+def _longest_left_s(snapshot: Snapshot, running: RunningJob) -> float:
+    if not running.job.request.time_limit_s:
+        return running.left.range_s[1]
+    return running.time_limit_s - running.state.status.worked.elapsed_s(snapshot.now)
 
 
 def window_entered(node: Node, edited: Job) -> Window | None:

@@ -7,7 +7,7 @@ from typing import get_args
 
 from gpuco.common.units import memory_text
 from gpuco.protocol.reasons import because
-from gpuco.schedule.rules import sharing
+from gpuco.schedule.rules import gain
 from gpuco.schedule.rules.filters import CPU_SLACK, CPUS, RAM_MIB
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Reservation, RunTimeFigure, Snapshot
@@ -22,7 +22,8 @@ def card_reserved(snapshot: Snapshot, candidate: Candidate, view: CardView) -> O
     if not snapshot.reservations:
         return None
     for held in snapshot.reservations_against(candidate.job):
-        if view.uuid in held.gpus and (objection := _delays_on_card(snapshot, candidate.needs, view, held)):
+        check = _keeps_waiting if held.binds_sharers_only else _delays_on_card
+        if view.uuid in held.gpus and (objection := check(snapshot, candidate.needs, view, held)):
             return objection
     return None
 
@@ -31,9 +32,27 @@ def host_reserved(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
     if not snapshot.reservations:
         return None
     for held in snapshot.reservations_against(candidate.job):
-        if objection := _delays_on_host(snapshot, candidate.needs, held):
+        if not held.binds_sharers_only and (objection := _delays_on_host(snapshot, candidate.needs, held)):
             return objection
     return None
+
+
+def _keeps_waiting(snapshot: Snapshot, needs: JobEstimate, view: CardView, held: Reservation) -> Objection | None:
+    """Keep a job from joining a card, unless it should have ended before the job ahead of it could start there."""
+    reason = because("would_keep_waiting", job=held.job.id)
+    if not view.is_in_use:
+        return Objection(reason, to_needs=Above({_has_made_way: 0.0})) if needs.has_made_way else None
+    window_s, found = WINDOW * (held.ready_at - snapshot.now), gain.offer(snapshot, needs, view)
+    if needs.mean_run_s <= window_s * found.speed:
+        return None
+    return Objection(reason, to_needs=Above({MEAN_RUN_S: window_s}))
+
+
+WINDOW = 1.0
+
+
+def _has_made_way(needs: JobEstimate) -> bool:
+    return needs.has_made_way
 
 
 def _delays_on_card(snapshot: Snapshot, needs: JobEstimate, view: CardView, held: Reservation) -> Objection | None:
@@ -42,7 +61,7 @@ def _delays_on_card(snapshot: Snapshot, needs: JobEstimate, view: CardView, held
     # A job that shares a card also delays the end of those that are on it.
     if window_s <= 0 or (view.job_ids and held.judged_by != "mean_run_s"):
         return Objection(reason, to_all=True)
-    if _RUN_S[held.judged_by](needs) <= window_s * sharing.offer(snapshot, needs, view).speed:
+    if _RUN_S[held.judged_by](needs) <= window_s * gain.offer(snapshot, needs, view).speed:
         return None
     return Objection(reason, to_needs=Above({_RUN_S[held.judged_by]: window_s}))
 

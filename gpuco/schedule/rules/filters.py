@@ -79,14 +79,14 @@ def large_enough(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Ob
 
 
 def available(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
-    reason = view.unavailable or (None if view.job_ids else view.busy)
+    reason = view.closed or (None if view.job_ids else view.busy)
     return Objection(reason, to_all=True) if reason else None
 
 
 def free_memory(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
     """For a card without jobs. On one that has some, the sharing rule decides."""
     needs, free_mib = candidate.needs, view.free_mib
-    if view.job_ids or free_mib is None or needs.vram_mib <= free_mib or not _memory_need(snapshot, needs).free_mib:
+    if view.is_in_use or free_mib is None or needs.vram_mib <= free_mib or not _memory_need(snapshot, needs).free_mib:
         return None
     reason = because("short_of_memory", need_mib=needs.vram_mib, free_mib=free_mib)
     return Objection(reason, to_needs=_needs_more_than(free_mib, needs))

@@ -74,7 +74,7 @@ def _oldest_overtaken(
     for job in _oldest_first(snapshot, shape, below_id=overtakers[-times] if times else None):
         if priority not in (None, job.request.priority) or any(s.covers(job, line.needs_of(job)) for s in scopes):
             continue
-        if monthly_budget.spent_account(snapshot.node, job):
+        if job.has_made_way or monthly_budget.spent_account(snapshot.node, job):
             continue
         if (rejection := _lasting_rejection(snapshot, job)) is None:
             return job, sum(job_id > job.id for job_id in overtakers)

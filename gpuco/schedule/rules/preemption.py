@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuco.model.job import Job
-from gpuco.schedule.rules import PREEMPTION_FILTERS, VICTIM_FILTERS, evaluate, size_s, suspension
+from gpuco.schedule.rules import PREEMPTION_FILTERS, VICTIM_FILTERS, evaluate, services, size_s, suspension
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
 from gpuco.schedule.rules.reservation import by_expected_end, find_opening
 from gpuco.schedule.rules.suspension import NOT_WORTH_IT
@@ -24,7 +25,7 @@ MIN_RESTART_S = 30.0  # to save, and again to load
 
 
 class Preemption(NamedTuple):
-    victims: tuple[RunningJob, ...]  # one to suspend or to pause, or any number to checkpoint
+    victims: tuple[RunningJob, ...]  # one to suspend or to pause, or any number to checkpoint or to stop
     placement: Placement  # of the job that it is for, once they are pre-empted
     saved_s: float
     method: Method
@@ -42,6 +43,21 @@ def preemptible(snapshot: Snapshot) -> list[RunningJob]:
     able = (each for each in snapshot.running.values() if all(rule.check(snapshot, each) for rule in VICTIM_FILTERS))
     victims = {each.job.id: each for each in able} | suspension.lenders(snapshot)
     return sorted(victims.values(), key=lambda each: (each.job.request.priority, -each.left.seconds))
+
+
+def stop_services_for(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
+    """Return the fewest idle services without which the job could start."""
+    idle = services.stoppable_for(snapshot, job)
+    if not idle:
+        return Rejection((Objection(NOT_WORTH_IT, to_all=not services.idle_services(snapshot)),))
+    result = evaluate(_without(snapshot, idle), job)
+    if isinstance(result, Rejection):
+        return result
+    for spare in reversed(idle):
+        others = [each for each in idle if each is not spare]
+        if isinstance(fewer := evaluate(_without(snapshot, others), job), Placement):
+            idle, result = others, fewer
+    return Preemption(tuple(idle), result, math.inf, "stop") if idle else Rejection((Objection(NOT_WORTH_IT),))
 
 
 def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
@@ -95,6 +111,10 @@ def after_preempting(snapshot: Snapshot, victims: Sequence[RunningJob], job: Job
         return suspension.lending(snapshot, victims[0], job.id, at_once=True)
     if method == "pause":
         return snapshot.with_running([victims[0].supposing(victims[0].state.order.then_pause(job.id))])
+    return _without(snapshot, victims)
+
+
+def _without(snapshot: Snapshot, victims: Sequence[RunningJob]) -> Snapshot:
     ended = snapshot.with_ended([victim.job.id for victim in victims])
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
 

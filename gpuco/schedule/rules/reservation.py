@@ -77,6 +77,15 @@ def reserve_for_overdue(
     return opening.reservation(binds_priority, now + window_s, "longest_run_s" if is_firm else "mean_run_s"), hold
 
 
+def reserve_against_sharers(snapshot: Snapshot, job: Job) -> Reservation | None:
+    """Keep the jobs behind this one from joining the cards that it should get, if that would delay it."""
+    opening = find_opening(snapshot, job, (each for each in by_expected_end(snapshot) if not each.left.is_endless))
+    if isinstance(opening, Rejection) or _comes_too_late(snapshot, opening):
+        return None
+    ready_at = snapshot.now + max((each.left.median_s for each in opening.blockers), default=0.0)
+    return opening.reservation(math.inf, ready_at, "mean_run_s")._replace(binds_sharers_only=True)
+
+
 def reserve_against_lower_priority(snapshot: Snapshot, job: Job, hold: Hold) -> tuple[Reservation | None, Hold]:
     """Reserve every card that the job might use. Only a job whose time limit ends it in time may use one."""
     ending = sorted(snapshot.running.values(), key=_earliest_end_s)

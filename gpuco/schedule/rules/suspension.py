@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuco.model.gpu import MOVE_S_PER_MIB
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
-from gpuco.schedule.rules import sharing
+from gpuco.schedule.rules import room, sharing
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, RunningJob, Snapshot, per_snapshot
@@ -172,6 +172,9 @@ def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working
         for each in working
     ):
         return False
-    claims_mib = (max(each.needs.claim_mib(info.capacity_mib or 0), each.peak_mib) for each in working)
-    own_mib = max(sharing.likely_peak_mib(snapshot, suspended, view), suspended.moved_mib)
-    return own_mib + sum(claims_mib) <= (info.capacity_mib or 0) - view.foreign_mib
+    capacity_mib = info.capacity_mib or 0
+    if any(room.why_not_joined(each, capacity_mib) or each.needs.stops_by_clock for each in working):
+        return False
+    claims_mib = (each.needs.claim_mib(capacity_mib) for each in working)
+    own_mib = max(room.likely_peak_mib(snapshot, suspended, view), suspended.moved_mib)
+    return own_mib + sum(claims_mib) <= capacity_mib - view.foreign_mib

@@ -60,6 +60,10 @@ class Placement(NamedTuple):
         return math.prod(self.factors.values())
 
     @property
+    def is_shared(self) -> bool:
+        return any(view.is_in_use for view in self.cards)
+
+    @property
     def gpus(self) -> tuple[str, ...]:
         return tuple(view.uuid for view in sorted(self.cards, key=lambda view: view.card.info.index))
 
@@ -69,7 +73,7 @@ class PlacementContext:
 
     def __init__(self, snapshot: Snapshot, candidate: Candidate, usable: Sequence[CardView]) -> None:
         self.snapshot, self.candidate = snapshot, candidate
-        self.free = [view for view in usable if not view.job_ids]
+        self.free = [view for view in usable if not view.is_in_use]
         self.groups: list[Group] = topology.groups(snapshot, usable, candidate.job.request.gpus)
         self.why: list[Reason] = []
 
@@ -127,7 +131,7 @@ class JobScorer(NamedTuple):
     factor: Callable[[Snapshot, Candidate, Group], float]  # 1 or more
 
 
-Method = Literal["suspend", "pause", "checkpoint"]
+Method = Literal["suspend", "pause", "checkpoint", "stop"]
 
 
 class Challenge(NamedTuple):

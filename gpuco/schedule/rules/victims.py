@@ -29,6 +29,11 @@ def is_allowed(snapshot: Snapshot, victim: RunningJob) -> bool:
     return victim.job.request.preemptible
 
 
+def is_no_service(snapshot: Snapshot, victim: RunningJob) -> bool:
+    """A service is never interrupted. `services.py` stops an idle one."""
+    return not victim.job.request.is_service
+
+
 def is_at_work(snapshot: Snapshot, victim: RunningJob) -> bool:
     return victim.state.is_launched and not (victim.state.is_paused or victim.state.is_ending)
 
@@ -65,7 +70,7 @@ def is_as_urgent(challenge: Challenge) -> Objection | None:
 
 def is_comparable(challenge: Challenge) -> Objection | None:
     request, own = challenge.job.request, challenge.victim.job.request
-    differs = request.gpus != 1 or own.gpus != 1 or own.is_service or request.fronted_at < own.fronted_at
+    differs = request.gpus != 1 or own.gpus != 1 or request.fronted_at < own.fronted_at
     return NEVER if challenge.is_by_length and differs else None
 
 

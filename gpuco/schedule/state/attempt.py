@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from gpuco.attempt.phases import Status
@@ -21,6 +22,7 @@ class ColocationStats:
     """The time that an attempt worked beside one other job on a card, and its speed there."""
 
     other: Demand
+    under_mps: bool
     seconds: float = 0.0
     speed: Mean = field(default_factory=Mean)  # where its own utilisation shows it
 
@@ -57,6 +59,22 @@ class Attempt:
     def has_stalled_as_a_whole(self) -> bool:
         """A part of a job across nodes may only be waiting for the others, so its cluster decides."""
         return self.is_stalled and (self.have_all_parts_stalled or not self.job.request.lease_s)
+
+    @property
+    def rests(self) -> bool:
+        """Whether it is a notebook or a server that leaves its card idle."""
+        return self.job.request.is_service and self.meter.footprint.is_idle
+
+    @property
+    def quiet_s(self) -> float:
+        """The time for which it has used neither its cards, nor the CPUs or the disks, as far as those are seen."""
+        host, idle_s = self.meter.watch.host, self.meter.footprint.idle_s
+        return min(idle_s, host.until_s - max(host.cpu_quiet_since_s, host.disk_quiet_since_s)) if host else idle_s
+
+    @property
+    def time_limit_s(self) -> float:
+        """Its limit, with what has been added for sharing. Infinite if it has none."""
+        return (self.job.request.time_limit_s or math.inf) + self.meter.pace.extension.granted_s
 
     def limited_s(self, now: float) -> float:
         """Return the time so far that counts against its time limit."""

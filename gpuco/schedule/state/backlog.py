@@ -162,5 +162,5 @@ class Backlog:
     def _key_of(self, job: Job) -> _Key:
         """Return the key of the job's sub-queue: all that its needs depend on, apart from its kind."""
         signature = self._kinds[job.kind].history.signature(job.arguments)
-        earlier_work = job.done_before_s, job.whole_run_s
+        earlier_work = job.done_before_s, job.whole_run_s, job.has_made_way
         return signature, _resource_request(job.request), job.fingerprint, earlier_work, job.step and job.step.home

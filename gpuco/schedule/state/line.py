@@ -12,6 +12,7 @@ from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above, NeedsIndex
 
 MAX_OVERTAKES_KEPT = 10_000
+AFTER_ALL_PRIORITIES = 10**9
 GroupLimit = tuple[int | None, int | None]  # a group and its most running jobs; both None without a limit
 
 
@@ -127,6 +128,8 @@ class Line:
     def place(self, job: Job, size_s: float) -> Place:
         """Return the job's place. All jobs age at the same rate, so their order does not change while they wait."""
         request = job.request
+        if job.has_made_way:
+            return Place(AFTER_ALL_PRIORITIES, 0.0, job.submitted_at, job.id)
         return Place(-request.priority, -request.fronted_at, size_s + self.ageing * job.submitted_at, job.id)
 
     def place_of(self, job: Job) -> Place:

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from gpuco.learn.kinds import LOOKS_PREALLOCATED, Estimate
+from gpuco.learn.kinds import Estimate
 from gpuco.learn.slowdown import PRESSURE, Demand
 from gpuco.model.config import SharingSettings
 from gpuco.model.job import Job, JobClass
+from gpuco.schedule.state import claims
+from gpuco.schedule.state.claims import Claim, OwnPeak
 
-KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
 LEARNED_CPUS_COUNT_FOR = 0.8  # a CUDA job spins a core while it waits, so a little crowding costs nothing
 NEVER_WAITS = 0.99  # utilisation
 # Utilisation and memory utilisation, until they are measured. A job of unknown class is assumed to fill its card.
@@ -29,6 +30,7 @@ class JobEstimate:
 
     def __init__(self, job: Job, expect: Callable[[Job], Estimate], sharing: SharingSettings) -> None:
         self.kind, self.request, self.was_preempted = job.kind, job.request, job.done_before_s > 0
+        self.has_made_way = job.has_made_way
         self._job, self._expect, self._sharing = job, expect, sharing
 
     @cached_property
@@ -72,8 +74,10 @@ class JobEstimate:
         return self.request.time_limit_s or math.inf
 
     @cached_property
-    def is_long(self) -> bool:
-        return (self.estimate.run_s or 0.0) > self._sharing.long_s
+    def stops_by_clock(self) -> bool:
+        """Whether it would train less if it were slowed. A fraction has asked for that."""
+        is_clocked = self.request.stops_by_clock or self.estimate.stops_by_clock
+        return is_clocked and not (self.request.fraction or self.request.is_service)
 
     @cached_property
     def why_alone(self) -> str | None:
@@ -83,36 +87,53 @@ class JobEstimate:
             return "alone_by_request"
         if request.declares_memory:
             return None
-        if estimate.peak_mib is None:
-            return "memory_unknown"
-        return "long_and_unproven" if self.is_long and estimate.agreeing_runs < 2 else None
+        if self._run_s > claims.PROVEN_AFTER_S and estimate.agreeing_runs < 2:
+            return "long_and_unproven"
+        return self._why_unbounded
+
+    def claim(self, capacity_mib: int) -> Claim:
+        """Return the memory to allot to the job on a shared card of this size."""
+        return claims.before_start(self.request, self.estimate, capacity_mib, self._margin)
 
     def claim_mib(self, capacity_mib: int) -> float:
-        """Return the memory to allot to the job on a shared card of this size. Infinite if it cannot share."""
-        if self.why_alone:
-            return math.inf
-        request, settings, peak_mib = self.request, self._sharing, self._learned_peak_mib(capacity_mib)
-        if request.fraction and not request.vram_mib and peak_mib <= request.fraction * capacity_mib:
-            return math.floor(request.fraction * capacity_mib)  # no margin, since four quarters must fit
-        margin = max(settings.long_margin, settings.margin) if self.is_long else settings.margin
-        return math.floor(max(request.vram_mib or 0, peak_mib) * (1 + margin))
+        """Return the same as a number, which is infinite if it cannot share."""
+        return math.inf if self.why_alone else self.claim(capacity_mib).mib
 
-    def _learned_peak_mib(self, capacity_mib: int) -> float:
-        estimate = self.estimate
-        if self.request.declares_memory and estimate.framework in KEEP_TO_DECLARED_MEMORY:
-            # A peak that is mostly preallocation says nothing of what it takes when it is held back.
-            if estimate.held_back_peak_mib or (estimate.peak_share or 0) >= LOOKS_PREALLOCATED:
-                return estimate.held_back_peak_mib or 0
-            return estimate.peak_mib or 0
-        return max(estimate.peak_mib or 0, (estimate.peak_share or 0) * capacity_mib)
+    @property
+    def _why_unbounded(self) -> str | None:
+        """The reason code if it may take far more than anything known of it suggests."""
+        if self.estimate.peak_mib is not None:
+            return None
+        if self.request.framework or self.estimate.framework:
+            return "takes_what_it_finds"
+        return "ran_out_before" if self.estimate.past_memory.ran_out else None
+
+    @property
+    def _run_s(self) -> float:
+        return self.estimate.run_s or 0.0
+
+    @property
+    def _margin(self) -> float:
+        return claims.margin_for(self._sharing, self._run_s)
 
 
 class RunningNeeds(JobEstimate):
-    """The needs of a running job, which may have run longer than expected."""
+    """The needs of a running job, which has shown a peak of its own, and may have run longer than expected."""
 
-    def __init__(self, job: Job, estimate: Estimate, sharing: SharingSettings, run_s: float) -> None:
+    def __init__(self, job: Job, estimate: Estimate, sharing: SharingSettings, run_s: float, own: OwnPeak) -> None:
         super().__init__(job, lambda _: estimate, sharing)
-        self.is_long = max(run_s, estimate.run_s or 0.0) > sharing.long_s
+        self._whole_run_s, self._own = run_s, own
+
+    def claim(self, capacity_mib: int) -> Claim:
+        return claims.while_running(super().claim(capacity_mib), self._own, self.estimate, capacity_mib)
+
+    @property
+    def _why_unbounded(self) -> str | None:
+        return None if self._own.is_settled and self._own.mib else super()._why_unbounded
+
+    @property
+    def _run_s(self) -> float:
+        return max(self._whole_run_s, super()._run_s)
 
 
 class Candidate(NamedTuple):

@@ -20,6 +20,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
 from gpuco.schedule.state.fair_share import Shares
 from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.loan import Loan
 
 DEFAULT_CPU_SLOTS = 4
 STALE_AFTER_SAMPLES = 10
@@ -80,6 +81,8 @@ class Node(NodeSettings):
     faults: dict[str, Fault] = field(default_factory=dict)  # by UUID
     cards: dict[str, Card] = field(default_factory=dict)  # by UUID, in the order that equal cards are taken
     running: dict[int, Attempt] = field(default_factory=dict)
+    loans: dict[str, Loan] = field(default_factory=dict)  # by outside server
+    server_spared_until: dict[str, float] = field(default_factory=dict)
     heating_observed_at: float = 0.0
     room_rise: FadingMean = field(default_factory=FadingMean)  # over its usual temperature, as all cards show it
     is_room_warm: bool = False
@@ -115,6 +118,11 @@ class Node(NodeSettings):
 
     def active_tenants(self, card: Card) -> list[Attempt]:
         return [tenant for tenant in self.tenants(card) if not tenant.state.is_suspended]
+
+    def mark_borrowed_cards(self) -> None:
+        for uuid, card in self.cards.items():
+            lenders = (name for name, loan in self.loans.items() if loan.phase == "lent" and uuid in loan.gpus)
+            card.occupancy.lent_by = frozenset(lenders)
 
     def note_sharing(self, card: Card) -> None:
         """Mark the jobs at work on the card as having shared it, if there are several."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from gpuco.learn.footprint import GROWTH, IDLE_BELOW_PCT
 from gpuco.learn.heat import SENSOR_LAG_S
 from gpuco.model.config import OutsideSettings
 from gpuco.model.gpu import GpuInfo, GpuProcess, GpuSample
@@ -16,6 +18,7 @@ STAYS_ACTIVE_S = 15.0  # after its last kernel, since work comes in bursts
 RELEASE_TIMEOUT_S = 60.0  # after which what remains is judged like any outside process
 BLIND_TIMEOUT_S = 30.0
 MEMORY_SLACK_MIB = 128
+LEFT_BY_SERVER = 0.2  # of the card; one that has lent it and still holds more has not let go, or is back
 UNIDENTIFIED = 0  # stands in for a pid
 
 
@@ -27,6 +30,17 @@ class _Release:
     unseen: bool  # NVML never listed the job. It may have used a container, so new processes may be its own.
 
 
+class Outsider(NamedTuple):
+    """An outside process that holds memory, but is not at work."""
+
+    pid: int
+    user: str | None
+    server: str | None
+    used_mib: int
+    peak_mib: int
+    idle_s: float  # without a kernel, and without growing
+
+
 class Occupancy:
     def __init__(self, settings: OutsideSettings) -> None:
         self.settings = settings
@@ -36,6 +50,9 @@ class Occupancy:
         self.ownerless = OwnerlessUse()
         self.presumed_pids: frozenset[int] = frozenset()  # taken to be a job's only because they came with it
         self.is_blind = False
+        self.lent_by: frozenset[str] = frozenset()  # outside servers
+        self._quiet: dict[int, tuple[float, int]] = {}  # by outside pid: since when, and its peak memory
+        self._capacity_mib = 0
         self._senses, self._sighted_at = (False, False), -math.inf
         self._release: _Release | None = None
         self._active_at: dict[int, float] = {}
@@ -90,6 +107,8 @@ class Occupancy:
         self.unlisted_mib = max(0, (sample.used_mib or 0) - listed_mib)
         self._observe_ownerless(sample, info, vacant=not tenants and not strays)
         self._observe_activity(sample, vacant=not tenants and not strays)
+        self._observe_quiet(sample)
+        self._capacity_mib = info.capacity_mib or 0
         if self._release and sample.at >= self._release.at:
             held = self._release.pids & pids or self._unlisted_grew() or (self._release.unseen and self._newcomers())
             if not (held or self._cannot_yet_tell_activity(sample)) or sample.at - self._release.at > RELEASE_TIMEOUT_S:
@@ -108,7 +127,25 @@ class Occupancy:
     def foreign_mib(self) -> int:
         return self.unlisted_mib + sum(process.used_mib or 0 for process in self.outside)
 
-    def outside_use(self, with_unlisted: bool = True) -> Reason | None:
+    @property
+    def is_active_outside(self) -> bool:
+        return any(each.pid in self._active_at and not each.graphics for each in self.outside)
+
+    def idle_s(self, process: GpuProcess) -> float:
+        return self._sighted_at - self._quiet.get(process.pid, (self._sighted_at, 0))[0]
+
+    @property
+    def outsiders(self) -> tuple[Outsider, ...]:
+        """The processes that keep jobs off this card, if they do so only by the memory that they hold."""
+        if not self.outside or self.outside_use(but_idle=True):
+            return ()
+        return tuple(
+            Outsider(p.pid, p.user, p.server, p.used_mib or 0, self._quiet[p.pid][1], self.idle_s(p))
+            for p in self.outside
+            if self._is_large(p)
+        )
+
+    def outside_use(self, with_unlisted: bool = True, but_idle: bool = False) -> Reason | None:
         """Return the reason, if an outside process keeps jobs off this card."""
         if self._active_at:
             pid = next(iter(self._active_at))
@@ -116,8 +153,7 @@ class Occupancy:
         for process in self.outside:
             if process.used_mib is None and not process.graphics:
                 return because("outside_hidden")
-            usual_mib = self.ownerless.usual_mib if process.graphics else 0
-            if process.used_mib is not None and process.used_mib >= self.settings.small_mib + usual_mib:
+            if self._is_large(process) and not (but_idle and not process.graphics and self.idle_s(process)):
                 return because("outside_large", pid=process.pid, used_mib=process.used_mib)
         if with_unlisted and self.unlisted_mib >= self.settings.small_mib + self.ownerless.usual_mib:
             return because("outside_hidden")
@@ -135,9 +171,26 @@ class Occupancy:
     @property
     def is_traced(self) -> bool:
         """Whether the card's readings can be attributed to the jobs on it."""
-        if self.is_blind or self.strays or self.outside_use(with_unlisted=False):
+        if self.is_blind or self.strays or self.outside_use(with_unlisted=False, but_idle=True):
             return False
         return all(self._tenant_pids.values()) or not (self._newcomers() or self._unlisted_grew())
+
+    def _is_large(self, process: GpuProcess) -> bool:
+        least_mib = self.settings.small_mib + (self.ownerless.usual_mib if process.graphics else 0)
+        if process.server in self.lent_by:
+            least_mib = max(least_mib, int(LEFT_BY_SERVER * self._capacity_mib))
+        return process.used_mib is not None and process.used_mib >= least_mib
+
+    def _observe_quiet(self, sample: GpuSample) -> None:
+        """Without figures by process, one is idle only while the whole card is."""
+        before, self._quiet = self._quiet, {}
+        for process in self.outside:
+            since, peak_mib = before.get(process.pid, (sample.at, 0))
+            used_pct = sample.utilization_pct if process.utilization_pct is None else process.utilization_pct
+            has_grown = (process.used_mib or 0) > peak_mib * (1 + GROWTH)
+            if used_pct is None or used_pct >= IDLE_BELOW_PCT or has_grown or process.pid in self._active_at:
+                since, peak_mib = sample.at, max(peak_mib, process.used_mib or 0)
+            self._quiet[process.pid] = since, peak_mib
 
     def _lost_sight(self, sample: GpuSample) -> bool:
         """Update `is_blind`. A failed call does not mean an empty card; a lasting failure is a missing sensor."""

@@ -1,0 +1,89 @@
+"""Borrows the cards of an idle outside server for waiting jobs, and gives them back when those have ended."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from gpuco.protocol.reasons import because
+from gpuco.schedule.actions import Action, FreeServer, Note, RestoreServer
+from gpuco.schedule.cycle import Cycle
+from gpuco.schedule.events import LoanReported
+from gpuco.schedule.state.loan import Loan
+from gpuco.schedule.state.node import Node
+
+WAITS_FOR_JOB_S = 30.0  # for the memory to show as free, and for a card to cool
+LOADS_WITHIN_S = 120.0  # a server may take its memory long after its command has returned
+AGAIN_AFTER_S = 1800.0  # a loan that failed, or was of no use
+
+
+def follow(node: Node, report: LoanReported) -> Iterator[Action]:
+    name, before = report.name, node.loans.get(report.name)
+    if report.problem:
+        node.server_spared_until[name] = node.now + AGAIN_AFTER_S
+        if report.problem != (before and before.problem):
+            yield Note(because("server_problem", server=name, problem=report.problem))
+    if before is None or (before.phase, before.problem) != (report.phase, report.problem):
+        held_mib, was_used = (before.held_mib, before.was_used) if before else (0, True)
+        _set(node, name, Loan(report.phase, report.gpus, node.now, held_mib, was_used, report.problem))
+        if report.phase == "lent" or (report.phase == "returned" and not report.problem):
+            yield Note(because(f"server_{report.phase}", server=name))
+
+
+def review(node: Node, cycle: Cycle | None) -> Iterator[Action]:
+    """Call it after the cycle, which is None if no job waits."""
+    for name, loan in list(node.loans.items()):
+        if loan.phase == "lent":
+            yield from _give_back_if_unused(node, name, loan, cycle)
+        elif loan.phase == "returned" and _is_back(node, name, loan):
+            _set(node, name, None)
+    for name in node.config.servers if cycle else ():
+        if cycle and _is_idle(node, name) and (job := cycle.first_to_start_without(name)):
+            held_mib = _held_mib(node, name)
+            _set(node, name, Loan("freeing", tuple(held_mib), node.now, sum(held_mib.values())))
+            yield Note(because("freeing_server", server=name, job=job.id))
+            yield FreeServer(name, tuple(held_mib))
+            return  # the cycle does not know of this loan
+
+
+def _give_back_if_unused(node: Node, name: str, loan: Loan, cycle: Cycle | None) -> Iterator[Action]:
+    cards = [node.cards[uuid] for uuid in loan.gpus if uuid in node.cards]
+    if any(not each.job.request.is_service for card in cards for each in node.tenants(card)):
+        node.loans[name] = loan._replace(since=node.now, was_used=True)
+        return
+    is_wanted = cycle is not None and name in node.config.servers and cycle.waits_for_cards
+    is_cooling = any(card.cooldown for card in cards)
+    if any(card.occupancy.releasing and node.is_read(card) for card in cards):
+        return
+    if is_wanted and (is_cooling or node.now < loan.since + WAITS_FOR_JOB_S):
+        return
+    if is_wanted and not loan.was_used:
+        node.server_spared_until[name] = node.now + AGAIN_AFTER_S
+    _set(node, name, loan._replace(phase="restoring", since=node.now))
+    yield RestoreServer(name)
+
+
+def _is_back(node: Node, name: str, loan: Loan) -> bool:
+    held_mib = sum(_held_mib(node, name).values())
+    return held_mib >= 0.9 * (loan.held_mib or math.inf) or node.now >= loan.since + LOADS_WITHIN_S
+
+
+def _is_idle(node: Node, name: str) -> bool:
+    """Whether it has been idle for long enough on all its cards, and may be borrowed from."""
+    if name in node.loans or node.now < node.server_spared_until.get(name, 0.0):
+        return False
+    cards = [node.cards[uuid] for uuid in _held_mib(node, name)]
+    idle_s = (card.occupancy.idle_s(p) for card in cards for p in card.occupancy.outside if p.server == name)
+    is_seen = all(node.is_read(card) and not card.occupancy.is_blind for card in cards)
+    return is_seen and min(idle_s, default=-1.0) >= max(1e-3, node.config.servers[name].idle_s)
+
+
+def _held_mib(node: Node, name: str) -> dict[str, int]:
+    """Return the server's memory on each of its cards, by UUID."""
+    own = {uuid: [p for p in card.occupancy.outside if p.server == name] for uuid, card in node.cards.items()}
+    return {uuid: sum(p.used_mib or 0 for p in processes) for uuid, processes in own.items() if processes}
+
+
+def _set(node: Node, name: str, loan: Loan | None) -> None:
+    node.loans = {other: each for other, each in node.loans.items() if other != name} | ({name: loan} if loan else {})
+    node.mark_borrowed_cards()

@@ -1,0 +1,42 @@
+"""Extends a job's time limit by what sharing its card may have cost it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpuco.attempt.phases import BEING_ENDED
+from gpuco.learn.slowdown import fair_speed
+from gpuco.schedule.actions import Action, ExtendLimit
+from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.node import Node
+
+NOTICEABLE_S, NOTICEABLE_SHARE = 1.0, 0.05  # of the time that it has left
+
+
+def review(node: Node) -> Iterator[Action]:
+    for attempt in node.running.values():
+        request = attempt.job.request
+        if request.time_limit_s and attempt.meter.pace.was_shared and attempt.status.phase not in BEING_ENDED:
+            yield from _extend(node, attempt, request.time_limit_s)
+
+
+def _extend(node: Node, attempt: Attempt, limit_s: float) -> Iterator[Action]:
+    """Grant what it is owed, and what it would be at its present speed, since the agent may not be there to."""
+    extension, ran_s = attempt.meter.pace.extension, attempt.limited_s(node.now)
+    extension.advance(ran_s, _least_speed(node, attempt))
+    due_s = extension.owed_s + max(0.0, limit_s + extension.owed_s - ran_s) * (1 / extension.speed - 1)
+    if abs(due_s - extension.granted_s) > max(NOTICEABLE_S, NOTICEABLE_SHARE * (limit_s + due_s - ran_s)):
+        extension.granted_s = due_s + (NOTICEABLE_S if due_s else 0.0)
+        yield ExtendLimit(attempt.job.id)
+
+
+def _least_speed(node: Node, attempt: Attempt) -> float:
+    """Return its speed if everything at work on its card took an equal turn. Fractions have asked to be slowed."""
+    cards = node.cards_of(attempt)
+    if not cards or attempt.meter.footprint.is_idle or attempt.job.request.is_service:
+        return 1.0
+    others = [each for each in node.tenants(cards[0]) if each is not attempt]
+    working = [each for each in others if not (each.meter.footprint.is_idle or each.status.is_halted)]
+    if attempt.job.request.fraction:
+        working = [each for each in working if not each.job.request.fraction]
+    return fair_speed(1 + len(working) + cards[0].occupancy.is_active_outside)

@@ -1,0 +1,96 @@
+"""The memory that a job is allotted on a shared card: the evidence for it, and the margin on that."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from gpuco.learn.kinds import LOOKS_PREALLOCATED, SAME_PEAK, Estimate
+from gpuco.model.config import SharingSettings
+from gpuco.model.job import Request
+from gpuco.protocol.reasons import Reason, because
+
+KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
+# From the recorded runs; see "Sharing" in the measurements
+WIDE_FACTOR, WIDE_SHARE = 1.5, 0.1  # of a peak, and of the card
+GROWING_FACTOR = 2.0
+UNKNOWN_SHARE = 0.7  # of the card
+PROVEN_AFTER_S = 12 * 3600.0  # a longer job has too much to lose
+
+Basis = Literal["declared", "equal_runs", "similar_runs", "own_peak", "growing", "outside_peak", "unknown"]
+
+
+class Claim(NamedTuple):
+    mib: float
+    basis: Basis
+    peak_mib: float = 0.0
+    runs: int = 0
+    surprise: float = 1.0  # the factor by which its kind has outgrown such evidence
+
+    @property
+    def evidence(self) -> Reason:
+        note = "widened, since its kind has surprised before" if self.surprise > 1 + SAME_PEAK else None
+        facts = {"peak_mib": self.peak_mib, "margin_mib": self.mib - self.peak_mib, "runs": self.runs, "note": note}
+        return because(f"claim_{self.basis}", **facts)
+
+
+class OwnPeak(NamedTuple):
+    """What a running job has shown."""
+
+    mib: int = 0
+    is_settled: bool = False
+    to_come_mib: float = 0.0  # if it goes on growing as it has
+
+
+def before_start(request: Request, estimate: Estimate, capacity_mib: int, margin: float) -> Claim:
+    """Return the claim that rests on what the job declares, or on other runs. `margin` is for the surest evidence."""
+    peak_mib, past = _equal_runs_mib(request, estimate, capacity_mib), estimate.past_memory
+    if request.fraction and not request.vram_mib and peak_mib <= request.fraction * capacity_mib:
+        mib = math.floor(request.fraction * capacity_mib)  # no margin, since four quarters must fit
+        return Claim(mib, "declared", mib)
+    if request.declares_memory and (request.vram_mib or 0) >= peak_mib:
+        return Claim(math.floor((request.vram_mib or 0) * (1 + margin)), "declared", request.vram_mib or 0)
+    surprise = estimate.rise_between_runs
+    if request.declares_memory or (estimate.peak_mib is not None and surprise <= 1 + SAME_PEAK):
+        return Claim(math.floor(peak_mib * (1 + margin)), "equal_runs", peak_mib, estimate.agreeing_runs)
+    if past.peak_mib is None:
+        return Claim(math.floor(UNKNOWN_SHARE * capacity_mib), "unknown")
+    peak_mib = max(peak_mib, past.peak_mib)
+    mib = widened_mib(peak_mib, capacity_mib, max(surprise, 1 + margin))
+    if past.has_new_size and mib < UNKNOWN_SHARE * capacity_mib:
+        return Claim(math.floor(UNKNOWN_SHARE * capacity_mib), "unknown")
+    return Claim(mib, "similar_runs", peak_mib, past.runs, surprise if surprise > WIDE_FACTOR else 1.0)
+
+
+def while_running(before: Claim, own: OwnPeak, estimate: Estimate, capacity_mib: int) -> Claim:
+    """Return the claim of a running job. Its own settled peak replaces all but the surest evidence."""
+    is_sure = before.basis in ("declared", "equal_runs") and own.mib <= before.mib
+    if is_sure or not own.is_settled:
+        return before
+    surprise = estimate.rise_within_runs
+    if own.to_come_mib:
+        mib = widened_mib(own.mib, capacity_mib, max(surprise, GROWING_FACTOR))
+        return Claim(max(mib, own.mib + own.to_come_mib), "growing", own.mib)
+    mib = max(widened_mib(own.mib, capacity_mib, surprise), estimate.peak_mib or 0)
+    return Claim(mib, "own_peak", own.mib, surprise=surprise if surprise > WIDE_FACTOR else 1.0)
+
+
+def of_outside_process(peak_mib: int, capacity_mib: int) -> Claim:
+    return Claim(widened_mib(peak_mib, capacity_mib), "outside_peak", peak_mib)
+
+
+def widened_mib(peak_mib: float, capacity_mib: int, least_factor: float = 1.0) -> int:
+    return math.floor(peak_mib * max(WIDE_FACTOR, least_factor) + WIDE_SHARE * capacity_mib)
+
+
+def margin_for(settings: SharingSettings, run_s: float) -> float:
+    return max(settings.long_margin, settings.margin) if run_s > settings.long_s else settings.margin
+
+
+def _equal_runs_mib(request: Request, estimate: Estimate, capacity_mib: int) -> float:
+    if request.declares_memory and estimate.framework in KEEP_TO_DECLARED_MEMORY:
+        # A peak that is mostly preallocation says nothing of what it takes when it is held back.
+        if estimate.held_back_peak_mib or (estimate.peak_share or 0) >= LOOKS_PREALLOCATED:
+            return estimate.held_back_peak_mib or 0
+        return estimate.peak_mib or 0
+    return max(estimate.peak_mib or 0, (estimate.peak_share or 0) * capacity_mib)
