@@ -48,6 +48,7 @@ class Estimate:
     duration: Duration = UNKNOWN_DURATION
     setup_s: float | None = None
     utilization: float | None = None
+    rough_utilization: float | None = None  # too rough to measure a slowdown against
     memory_utilization: float | None = None
     most_pressure: float | None = None
     cpus: float | None = None
@@ -152,6 +153,9 @@ class KindHistory:
                 run.setup_s / stretch(contention, run.pressure) for run in active if run.setup_s is not None
             ),
             utilization=median(min(1.0, (run.utilization or 0) * stretch(contention, run.pressure)) for run in active),
+            rough_utilization=median(
+                run.rough_utilization for run in nearest(lambda r: r.rough_utilization is not None)
+            ),
             memory_utilization=median(run.memory_utilization for run in active),
             most_pressure=median(run.most_pressure for run in nearest(lambda run: run.most_pressure is not None)),
             cpus=median(run.cpus for run in nearest(lambda run: run.cpus is not None)),

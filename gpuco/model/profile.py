@@ -89,7 +89,8 @@ class Run:
     run_s: Seconds | None = None
     lost_s: Seconds | None = None
     steps: Annotated[float, Between(0)] | None = None  # the last count that it printed
-    utilization: Share | None = None  # while at work, as it would be alone on its card
+    utilization: Share | None = None  # while at work, and alone on its card
+    rough_utilization: Share | None = None  # inferred, if it was never alone there
     memory_utilization: Share | None = None
     setup_s: Seconds | None = None
     pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,6 @@ WORDING = {
     # Why a card is not shared
     "unshared": "running {jobs:jobs}; not shared: {why}",
     "unshared_outside": "{use}; not shared: {why}",
-    "outside_of_other_user": "pid {pid} is not this user's",
     "outside_lately": "pid {pid} has not been idle for a minute yet",
     "takes_what_it_finds": "job {job} looks like JAX, TensorFlow or vLLM, which take the memory that they find",
     "ran_out_before": "the last job like job {job} ran out of memory",
@@ -399,7 +399,7 @@ COUNTED_NOUNS = {
 OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
 
 
-def _listed(noun: str, ids: list[object]) -> str:
+def listed(noun: str, ids: Sequence[object]) -> str:
     return f"{noun}{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}"
 
 
@@ -418,9 +418,9 @@ class _Wording(string.Formatter):
             case "celsius":
                 return "an unknown temperature" if value is None else f"{value:.0f} °C"
             case "jobs":
-                return _listed("job", value) if value else "no job"
+                return listed("job", value) if value else "no job"
             case "on_cards":
-                return f"on {_listed('GPU', value)}" if value else "without a GPU"
+                return f"on {listed('GPU', value)}" if value else "without a GPU"
             case "less_heat":
                 return f", less {value:.0f} °C for the heat of other cards" if round(value) else ""
             case "free_gpus":

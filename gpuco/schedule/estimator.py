@@ -272,7 +272,7 @@ class Estimator:
         if meter.utilization.seconds < (SHORT_MEASUREMENT_S if estimate.utilization is not None else MIN_WORK_S):
             # It has never had its card to itself, or never used it.
             shown_pct = meter.footprint.utilization_pct.value if meter.footprint.settled_mib is not None else None
-            return estimate if shown_pct is None else replace(estimate, utilization=shown_pct / 100)
+            return estimate if shown_pct is None else replace(estimate, rough_utilization=shown_pct / 100)
         return replace(
             estimate,
             power_w=meter.power_w.value,

@@ -15,7 +15,7 @@ from gpuco.attempt.state import AttemptState, StandingOrder
 from gpuco.attempt.verdict import Ending
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job, JobClass, Kind
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.reasons import Reason, because, listed
 from gpuco.schedule import availability
 from gpuco.schedule.estimator import Estimator
 from gpuco.schedule.state.attempt import Attempt
@@ -105,7 +105,8 @@ class CardView(NamedTuple):
     @property
     def others(self) -> str:
         """What a newcomer would be beside, in words."""
-        return ", ".join([*(f"job {i}" for i in self.job_ids), *(f"pid {each.pid}" for each in self.outsiders)])
+        named = {"job": self.job_ids, "pid": [each.pid for each in self.outsiders]}
+        return " and ".join(listed(noun, ids) for noun, ids in named.items() if ids)
 
     @property
     def closed(self) -> Reason | None:

@@ -133,7 +133,8 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         run_s=_rounded(_run_s(attempt, outcome)) if whole and not job.request.is_service else None,
         lost_s=_rounded(meter.pace.lost_s) or None,
         steps=attempt.progress.latest.done if whole and attempt.progress.latest else None,
-        utilization=_rounded((meter.utilization.value or 0.0) / 100) if is_measured else _shared_utilization(attempt),
+        utilization=_rounded((meter.utilization.value or 0.0) / 100) if is_measured else None,
+        rough_utilization=None if is_measured else _shared_utilization(attempt),
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if is_measured
         else None,

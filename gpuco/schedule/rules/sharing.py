@@ -34,7 +34,7 @@ def may_join(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Object
         objection = next(filter(None, (check(snapshot, candidate, view) for check in _CONDITIONS)), None)
     else:
         return Objection(view.unavailable or because("running", jobs=list(view.job_ids)), to_all=True)
-    if objection is None or objection.reason.code == "no_room_beside":
+    if objection is None or objection.reason.code in ("no_room_beside", "outside_large"):
         return objection
     if not tenants:
         return objection._replace(reason=because("unshared_outside", use=view.unavailable, why=objection.reason))
@@ -81,7 +81,7 @@ def _other_user(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Obj
     user = candidate.job.kind.user
     for outsider in view.outsiders:
         if outsider.user != user:
-            return Objection(because("outside_of_other_user", pid=outsider.pid), to_all=True)
+            return Objection(because("outside_large", pid=outsider.pid, used_mib=outsider.used_mib), to_all=True)
     for tenant in snapshot.tenants(view) if snapshot.node.keeps_users_apart else ():
         if tenant.job.kind.user != user:
             return Objection(because("other_user", job=tenant.job.id), to_all=True)

@@ -146,7 +146,8 @@ class Candidate(NamedTuple):
 def demand_of(job: Job, estimate: Estimate) -> Demand:
     job_class = estimate.verdict.job_class
     typical, typical_memory = TYPICAL[job_class]
-    utilization = estimate.utilization if estimate.utilization is not None else job.request.fraction or typical
+    known = (estimate.utilization, estimate.rough_utilization, job.request.fraction, typical)
+    utilization = next(each for each in known if each is not None)
     work_share = 1 - (estimate.setup_s or 0.0) / estimate.run_s if estimate.run_s else 1.0
     return Demand(
         job.kind.short_id,
