@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from gpuco.client.command import plain_words, split_script
+from gpuco.client.programs.command_hints import hints_of_command
 from gpuco.common.units import counted
 from gpuco.learn.command_kind import identify
 from gpuco.model.activity import BadLoss, Silence
@@ -46,7 +47,8 @@ def recorded_scenario(path: str, cards: Sequence[CardSpec], most_runs: int | Non
 
 
 def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
-    request, stretch = Request(min(run.gpus, card_count)), max(1.0, run.gpus / card_count)
+    hints, stretch = hints_of_command(run.command), max(1.0, run.gpus / card_count)
+    request = Request(min(run.gpus, card_count), framework=hints.framework, stops_by_clock=hints.stops_by_clock)
     words = plain_words(run.command)
     script, arguments = split_script(words)
     kind, name, named = identify(Kind(run.user, f"~{run.user}", words[0], script), arguments)

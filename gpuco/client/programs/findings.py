@@ -1,8 +1,10 @@
-"""Sums up, for the agent, what a command's programs do about cards and containers."""
+"""Sums up, for the agent, what a command's programs do about cards, containers, memory and the clock."""
 
 from __future__ import annotations
 
 from gpuco.client.programs.choices import choices_of
+from gpuco.client.programs.code_hints import HintReader
+from gpuco.client.programs.command_hints import Hints
 from gpuco.client.programs.containers import ContainerRun, starts_a_container
 from gpuco.client.programs.detaching import detached_work
 from gpuco.client.programs.shell import TypedWord
@@ -22,13 +24,17 @@ MAX_CHOICES = 20
 NEEDS_A_TERMINAL = "needs a terminal, and a queued job has none. Drop -t, or use `gpuco run`."
 
 
-def findings_of(argv: Sequence[str], directory: str, environment: Mapping[str, str], files: Files) -> dict[str, Any]:
+def findings_of(
+    argv: Sequence[str], directory: str, environment: Mapping[str, str], files: Files, reader: HintReader | None = None
+) -> dict[str, Any]:
     """Return the fields of `queue.handlers.findings.Findings` that do not have their defaults, or refuse the job."""
+    hints, reader = Hints(), reader or HintReader(files)
     walk, found = Walk(argv, directory, environment, files), dict[str, "Any"]()
     choices: dict[str, dict[str, Any]] = {}
     calls: list[Call] = []
     for call in walk.calls():
         calls.append(call)
+        reader.add(hints, call.all_words, call.directory, call.variables.values, "".join(call.documents[-1:]))
         for each in choices_of(call, walk, files):
             choices.setdefault(str(each["choice"]), each)
         if starts_a_container(call.words):
@@ -38,7 +44,7 @@ def findings_of(argv: Sequence[str], directory: str, environment: Mapping[str, s
                 found["without_terminal"] = f"`{call.name} run -it`{place} {NEEDS_A_TERMINAL}"
     if problem := detached_work(calls):
         raise InputError(printable(problem))
-    return found | ({"choices": list(choices.values())[:MAX_CHOICES]} if choices else {})
+    return found | hints.fields() | ({"choices": list(choices.values())[:MAX_CHOICES]} if choices else {})
 
 
 def _needs_a_terminal(call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""Looks into the commands of one submission. An ordinary one loads nothing more."""
+"""Looks into the commands of one submission. An ordinary one does not load the reader of shell code."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import os
 import re
 
 from gpuco.client.command import SHELLS
+from gpuco.client.programs.code_hints import HintReader
+from gpuco.client.programs.command_hints import Hints, has_clock_limit
 from gpuco.client.programs.files import Files
 from gpuco.client.programs.wrappers import Unwrapped, name_of
 
@@ -21,28 +23,38 @@ DAEMONS_CLIENTS = ("tmux", "screen", "systemd-run", "at", "batch")
 
 class Inspector:
     def __init__(self, directory: str, environment: Mapping[bytes, bytes]) -> None:
-        self._directory, self._environment, self._files = directory, environment, Files()
-        self._variables: dict[str, str] | None = None
-        self._harmless_shapes: set[str] = set()
+        self._directory, self._files = directory, Files()
+        self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
+        self._has_clock_limit = has_clock_limit(self._variables.items())
+        self._reader = HintReader(self._files)
+        self._by_harmless_shape: dict[str, dict[str, Any]] = {}
 
     def fields(self, argv: Sequence[str], parameters: Mapping[str, str] | None = None) -> dict[str, Any]:
         """Return what to add to the job in its request."""
-        if self._is_ordinary(argv):
-            return {}
+        found = self._of_ordinary(argv) if self._is_ordinary(argv) else self._of_shell_code(argv, parameters or {})
+        if self._has_clock_limit or (parameters and has_clock_limit(parameters.items())):
+            found = found | {"stops_by_clock": True}
+        return {"findings": found} if found else {}
+
+    def _of_ordinary(self, argv: Sequence[str]) -> dict[str, Any]:
+        hints, directory = Hints(), os.path.join(self._directory, Unwrapped(argv).directory)
+        self._reader.add(hints, argv, directory, self._variables)
+        return hints.fields()
+
+    def _of_shell_code(self, argv: Sequence[str], parameters: Mapping[str, str]) -> dict[str, Any]:
         # Jobs of a sweep that differ only in their numbers are alike in this, unless a number chooses a file.
-        typed = "\0".join((*argv, *(parameters or {}).values()))
-        if (shape := re.sub(NUMBER, "1", typed)) in self._harmless_shapes:
-            return {}
+        typed = "\0".join((*argv, *parameters.values()))
+        if (shape := re.sub(NUMBER, "1", typed)) in self._by_harmless_shape:
+            return self._by_harmless_shape[shape]
         from gpuco.client.programs.findings import findings_of
 
-        if self._variables is None:
-            self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in self._environment.items()}
-        values = self._variables | {f"GPUCO_PARAM_{name}": value for name, value in (parameters or {}).items()}
-        found = findings_of(argv, self._directory, values, self._files)
+        values = self._variables | {f"GPUCO_PARAM_{name}": value for name, value in parameters.items()}
+        found = findings_of(argv, self._directory, values, self._files, self._reader)
         paths = " ".join(path.removeprefix(self._directory) for path in self._files.take_asked())
-        if not found and set(re.findall(NUMBER, paths)).isdisjoint(re.findall(NUMBER, typed)):
-            self._harmless_shapes.add(shape)
-        return {"findings": found} if found else {}
+        has_only_hints = found.keys() <= {"framework", "stops_by_clock"}
+        if has_only_hints and set(re.findall(NUMBER, paths)).isdisjoint(re.findall(NUMBER, typed)):
+            self._by_harmless_shape[shape] = found
+        return found
 
     def _is_ordinary(self, argv: Sequence[str]) -> bool:
         """Whether it runs one program, which is no shell, launcher or engine."""

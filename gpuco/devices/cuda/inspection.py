@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.model.job import Framework
 
 MAX_DRIVER_MAPPING_MIB = 32  # every CUDA process maps a little of the device that managed memory comes from
+# The package's own compiled modules, such as vllm/_C.abi3.so. A folder or an environment may have its name too.
+VLLM_EXTENSION = re.compile(rb"/vllm/(?:\w*_C\w*|cumem_allocator|vllm_flash_attn/\w+)\.[\w.-]*so\b")
 
 
 def preallocating_framework(pids: list[int]) -> Framework | None:
     """Return the framework in these processes that takes a share of whatever card it gets, if there is one."""
     for maps in map(_maps, pids):
-        if b"/vllm/" in maps:
+        if VLLM_EXTENSION.search(maps):
             return "vllm"
         if b"xla_cuda_plugin" in maps:
             return "jax"

@@ -74,7 +74,8 @@ def renew(caller: Caller, renewals: Sequence[Renewal], job_ids: Collection[int])
     for record, renewal, found in _matched(caller, renewals, job_ids):
         job, command = record.job, record.command
         refuse_what_cannot_hold(caller, job.request, [found.findings])
-        request = with_findings(replace(job.request, in_container=False, card_choices=()), found.findings)
+        bare = replace(job.request, in_container=False, card_choices=(), framework=None, stops_by_clock=False)
+        request = with_findings(bare, found.findings)
         job = replace(job, request=request, fingerprint=fingerprint_of(found.files), inputs=found.inputs)
         command = replace(command, files=found.files, code=renewal.code, git_commit=renewal.git_commit)
         if command.slurm and renewal.batch_script is not None:
@@ -89,7 +90,10 @@ def renew_like(store: Store, twins: dict[int, NewJob]) -> None:
     """Give stored jobs the code of new ones that have the same commands."""
     for record in store.jobs.get_all(list(twins)):
         job, command = twins[record.job.id][:2]
-        own_job = replace(record.job, fingerprint=job.fingerprint, inputs=job.inputs)
+        request = replace(
+            record.job.request, framework=job.request.framework, stops_by_clock=job.request.stops_by_clock
+        )
+        own_job = replace(record.job, request=request, fingerprint=job.fingerprint, inputs=job.inputs)
         fields = {
             name: getattr(command, name) for name in ("files", "code", "git_commit", "submitted_wall_at", "slurm")
         }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from gpuco.common.errors import InputError
 from gpuco.common.text import printable
-from gpuco.model.job import CardChoice, Request
+from gpuco.model.job import CardChoice, Framework, Request
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.checks import is_granted
 
@@ -23,6 +23,8 @@ class Findings:
     in_container: bool = False
     choices: tuple[FoundChoice, ...] = ()
     without_terminal: str | None = None  # the error, if the job has none
+    framework: Framework | None = None
+    stops_by_clock: bool = False
 
 
 def refuse_what_cannot_hold(caller: Caller, request: Request, findings: Iterable[Findings]) -> None:
@@ -35,6 +37,8 @@ def refuse_what_cannot_hold(caller: Caller, request: Request, findings: Iterable
 
 def with_findings(request: Request, findings: Findings) -> Request:
     """Return one job's own request. One that a cluster hands over already has them."""
+    if findings.framework or findings.stops_by_clock:
+        request = replace(request, framework=findings.framework, stops_by_clock=findings.stops_by_clock)
     if not (findings.in_container or findings.choices):
         return request
     choices = tuple(found.choice for found in findings.choices)

@@ -151,11 +151,11 @@ def _as_a_step(
     new: list[NewJob], rank_s: float, inputs_s: dict[str, float], affinity: Affinity | None, recipe: int
 ) -> list[NewJob]:
     """Mark the jobs as a step. The more work comes after it, the lower its rank, so the critical path goes first."""
-    request = replace(new[0].job.request, rank_s=rank_s)
+    ranked = {request: replace(request, rank_s=rank_s) for request in {each.job.request for each in new}}
     step = Step(
         {group: s for group, s in inputs_s.items() if s},
         affinity.home if affinity else None,
         affinity.pull_s if affinity else 0.0,
         recipe,
     )
-    return [each._replace(job=replace(each.job, request=request, step=step)) for each in new]
+    return [each._replace(job=replace(each.job, request=ranked[each.job.request], step=step)) for each in new]

@@ -227,6 +227,11 @@ def _new_jobs(
         options.unused_parameters,
     )
 
+    own_requests = {
+        findings: caller.queue.with_picked_cards(with_findings(request, findings))
+        for findings in dict.fromkeys(each.findings for each in variants)
+    }
+
     for each in variants:
         secrets = inherited.with_those_of(each.argv, each.parameters, context.environment)
         unused = {name: each.parameters.get(name, "") for name in options.unused_parameters}
@@ -262,16 +267,7 @@ def _new_jobs(
             typed=typed,
             **stored,
         )
-        job = Job(
-            0,
-            name,
-            kind,
-            now,
-            caller.queue.with_picked_cards(with_findings(request, each.findings)),
-            arguments,
-            fingerprint_of(each.files),
-            each.inputs,
-        )
+        job = Job(0, name, kind, now, own_requests[each.findings], arguments, fingerprint_of(each.files), each.inputs)
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if options.origin:

@@ -43,10 +43,11 @@ class Jobs(JobRows):
         held: bool,
         not_before: float | None,
     ) -> list[int]:
-        """Store one submission, whose jobs have one request. Return their ids, which are consecutive."""
+        """Store one submission. Return its jobs' ids, which are consecutive."""
         first, first_id = new[0].job, self.next_id()
-        samples = {each.job.kind: each.job for each in new}
-        sweep_keys = {kind: sweep_key_of(replace(job, group=group)) for kind, job in samples.items()}
+        # Most jobs share their request's object, whose id is much faster to hash than its fields.
+        samples = {(each.job.kind, id(each.job.request)): each.job for each in new}
+        sweep_keys = {sort: sweep_key_of(replace(job, group=group)) for sort, job in samples.items()}
         shared = (first.kind.user, "held" if held else "queued", self._environment_id(environment), group, first_id)
         timing = (first.submitted_at, not_before, not_before and "time")
         dump_job, dump_command = dumper(first), dumper(new[0].command)
@@ -54,8 +55,9 @@ class Jobs(JobRows):
             "INSERT INTO jobs (id, job, command, strand, identity, stands_for, user, state, environment_id,"
             " group_id, batch_id, ready_at, not_before, gate) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (job_id, dump_job(job), dump_command(command), sweep_keys[job.kind], *keys, *shared, *timing)
+                (job_id, dump_job(job), dump_command(command), sweep_key, *keys, *shared, *timing)
                 for job_id, (job, command, *keys) in enumerate(new, first_id)
+                for sweep_key in [sweep_keys[job.kind, id(job.request)]]
             ),
         )
         self.on_added(sweep_keys.values())
