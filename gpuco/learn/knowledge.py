@@ -59,6 +59,23 @@ class Knowledge:
         ):
             self.card_speeds, self._estimates = speeds, {}
 
+    def rename(self, renames: Mapping[Kind, Kind]) -> None:
+        """Add all that is known of each of these kinds to another."""
+        new_ids = {old.short_id: new.short_id for old, new in renames.items()}
+        self.slowdowns.rename(new_ids)
+        self.unsuspendable = {new_ids.get(kind_id, kind_id) for kind_id in self.unsuspendable}
+        self.tree = self.tree and self.tree.renamed(renames)
+        joined: dict[Kind, list[Run]] = {}
+        for kind in dict.fromkeys((*renames.values(), *renames)):
+            runs = joined.setdefault(renames.get(kind, kind), [])
+            runs += [run for run in self.runs_of(kind) if run not in runs]  # a cluster's node may have a run twice
+        for kind, runs in joined.items():
+            if runs:
+                self.replace(kind, sorted(runs, key=lambda run: run.ended_at))
+        for kind in renames:
+            if kind in self.histories and not joined.get(kind):
+                self.replace(kind, ())
+
     def history_of(self, kind: Kind) -> KindHistory:
         return self.histories.get(kind, NO_RUNS)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -96,6 +96,13 @@ class CardSharing:
     def forget(self, kind_id: str) -> None:
         self.speeds = {key: speed for key, speed in self.speeds.items() if kind_id not in key.split()}
 
+    def rename(self, new_ids: Mapping[str, str]) -> None:
+        """Where two pairs become one, the lower speed is kept, so that a pair that was forbidden stays so."""
+        before, self.speeds = self.speeds, {}
+        for key, speed in before.items():
+            pair = _pair(*(new_ids.get(kind_id, kind_id) for kind_id in key.split(" beside ")))
+            self.speeds[pair] = min(speed, self.speeds.get(pair, speed))
+
     def summed_speed(self, kind_id: str, other_id: str) -> float | None:
         """Return the sum of the pair's measured speeds. If only one was measured, the other counts as full speed."""
         both = (self.speeds.get(_pair(kind_id, other_id)), self.speeds.get(_pair(other_id, kind_id)))
@@ -167,6 +174,10 @@ class Slowdowns(CardSharing):
     def forget(self, kind_id: str) -> None:
         super().forget(kind_id)
         self.mps.forget(kind_id)
+
+    def rename(self, new_ids: Mapping[str, str]) -> None:
+        super().rename(new_ids)
+        self.mps.rename(new_ids)
 
 
 def _pair(kind_id: str, other_id: str) -> str:

@@ -10,7 +10,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Kind, Request
@@ -49,6 +49,12 @@ class RunTimeTree:
         while node.left >= 0:
             node = self.forks[node.left if features[node.feature] <= node.threshold else node.right]
         return Duration(math.exp(node.log_s), max(MIN_SPREAD, node.spread), "tree")
+
+    def renamed(self, renames: Mapping[Kind, Kind]) -> RunTimeTree:
+        """Give each new directory the mean of a former one, unless it has its own. The next fit joins them."""
+        pairs = (pair for old, new in renames.items() for pair in zip(_names(old), _names(new), strict=True))
+        inherited = {new: self.by_name[old] for old, new in pairs if old in self.by_name}
+        return replace(self, by_name=inherited | self.by_name)
 
 
 def requested_resources(request: Request) -> dict[str, float]:

@@ -118,6 +118,10 @@ class Core:
                 self._occupy(Attempt(job, gpus, started_at, meter, state, was_overdue=was_overdue))
             case events.Edited(job) if attempt := node.running.get(job.id):
                 attempt.job = replace(job, fingerprint=attempt.job.fingerprint)
+            case events.KindsRenamed(renames):
+                node.knowledge.rename(renames)
+                for kind in dict.fromkeys((*renames, *renames.values())):
+                    node.backlog.history_changed(kind)
 
     def _apply_to_attempts(self, event: events.Event) -> Iterator[Action]:
         node = self.node

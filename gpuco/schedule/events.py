@@ -107,6 +107,13 @@ class ProfileEdited(Event):
 
 
 @dataclass(frozen=True)
+class KindsRenamed(Event):
+    """What has been learned of each of these kinds now counts for another."""
+
+    renames: dict[Kind, Kind]
+
+
+@dataclass(frozen=True)
 class ThermalFitted(Event):
     uuid: str
     model: ThermalModel

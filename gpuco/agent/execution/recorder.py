@@ -226,7 +226,8 @@ class Recorder:
 
     def _note_inputs(self, job: Job, attempt: AttemptRecord) -> None:
         """Store what it has really read, such as a config that an earlier step made, for --skip-done to compare."""
-        if (inputs := job.inputs | inputs_among(attempt.files or {}, job.kind.directory)) != job.inputs:
+        (record,) = self._store.jobs.get_all([job.id])
+        if (inputs := job.inputs | inputs_among(attempt.files or {}, record.command.directory)) != job.inputs:
             self._store.jobs.update(replace(job, inputs=inputs))
 
     def _save_unsuspendable(self) -> None:
