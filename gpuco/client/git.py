@@ -10,7 +10,7 @@ import time
 
 TIMEOUT_S = 20.0
 BLOBS_AT_ONCE = 60  # their ids fit into any pipe
-_COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
+_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # A monitor would be left running, and a refresh of the index could fail the user's own git command.
 _OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "diff.autoRefreshIndex=false")
 
@@ -22,9 +22,24 @@ def find_root(directory: str) -> str | None:
     return directory
 
 
+def git_folder(root: str) -> str:
+    """Return the folder that has the checkout's HEAD. In a worktree or a submodule, .git is a file that names it."""
+    path = os.path.join(root, ".git")
+    line = first_line(path)
+    return os.path.join(root, line.removeprefix("gitdir: ")) if line.startswith("gitdir: ") else path
+
+
+def common_folder(folder: str) -> str:
+    """Return the git folder that all worktrees share."""
+    common = first_line(os.path.join(folder, "commondir"))
+    return os.path.realpath(os.path.join(folder, common)) if common else folder
+
+
 def head_commit(root: str, home: str) -> str | None:
-    commit = _read_head(os.path.join(root, ".git")) or ask_git(root, home, "rev-parse", "--verify", "--quiet", "HEAD")
-    return commit.decode(errors="replace").strip() if commit else None
+    if commit := _read_head(git_folder(root)):
+        return commit
+    answer = ask_git(root, home, "rev-parse", "--verify", "--quiet", "HEAD")
+    return answer.decode(errors="replace").strip() if answer else None
 
 
 def list_paths(root: str, home: str, command: str, *options: str) -> list[str] | None:
@@ -84,20 +99,21 @@ def ask_git(
     return bytes(output[:max_bytes]) if os.waitpid(pid, 0)[1] == 0 or len(output) >= max_bytes else None
 
 
-def _read_head(git_folder: str) -> bytes | None:
-    """Read HEAD without starting a process. Return None for work trees and packed references, which need git."""
+def first_line(path: str) -> str:
+    """Return the first line of one of git's files, or nothing if it cannot be read."""
     try:
-        head = _first_line(os.path.join(git_folder, "HEAD"))
-        if head.startswith(b"ref: refs/"):
-            head = _first_line(os.path.join(git_folder, os.fsdecode(head[5:])))
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.fsdecode(os.read(descriptor, 4096).partition(b"\n")[0].partition(b"\0")[0].strip())
+        finally:
+            os.close(descriptor)
     except (OSError, ValueError):
-        return None
+        return ""
+
+
+def _read_head(folder: str) -> str | None:
+    """Read HEAD without starting a process. Return None for packed references, which need git."""
+    head = first_line(os.path.join(folder, "HEAD"))
+    if head.startswith("ref: refs/"):
+        head = first_line(os.path.join(common_folder(folder), head[5:]))
     return head if _COMMIT.fullmatch(head) else None
-
-
-def _first_line(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return os.read(descriptor, 300).strip()
-    finally:
-        os.close(descriptor)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 
 from gpuco.client.connection import REPLY_TIMEOUT_S, call
 from gpuco.client.logout import survive_logout
 from gpuco.client.process_limits import relax_launcher
-from gpuco.common.errors import NoAgentError, NotListeningError
+from gpuco.common.errors import GpucoError, NoAgentError, NotListeningError
 from gpuco.common.paths import Home
+from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +34,7 @@ def call_or_start(
     tries = 0
     while True:
         try:
-            return call(home, request, timeout_s, **arguments)
+            reply = call(home, request, timeout_s, **arguments)
         except NoAgentError as error:
             if (tries := tries + 1) == TRIES:
                 raise
@@ -39,3 +42,17 @@ def call_or_start(
 
             if (isinstance(error, NotListeningError) or not await_restart(home)) and ensure_agent(home):
                 print("gpuco: started an agent in the background; `gpuco agent --stop` ends it.", file=sys.stderr)
+        else:
+            if "context" in arguments and isinstance(reply, dict) and (directories := reply.pop("unplaced", None)):
+                _place(home, directories)
+            return reply
+
+
+def _place(home: Home, directories: list[str]) -> None:
+    """Tell the agent the repositories of directories in which it has learned something, which it may not read."""
+    from gpuco.client.submission import checkout_fields, from_wire
+
+    paths = {directory: os.fsdecode(from_wire(directory)) for directory in directories}
+    checkouts = {directory: checkout_fields(path) if os.path.isdir(path) else None for directory, path in paths.items()}
+    with contextlib.suppress(GpucoError):  # the jobs are queued, so this must not fail the command
+        call(home, requests.PLACE_DIRECTORIES, checkouts=checkouts)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 
 from gpuco.client import command, git
+from gpuco.client.checkout import checkout_of
 from gpuco.client.process_limits import soft_limits
 from gpuco.client.programs.inspector import Inspector
 from gpuco.common.errors import InputError, ShellLineError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
     from typing import Any
 
 SLURM_COMMANDS = "GPUCO_SLURM_COMMANDS"  # in an sbatch script's job: the folder on its PATH that has `srun`
@@ -45,6 +46,14 @@ def shell_command(line: str, environment: Mapping[bytes, bytes]) -> list[str]:
     shell = os.fsdecode(environment.get(b"SHELL", b""))
     usable = os.path.basename(shell) in command.SHELLS and os.access(shell, os.X_OK)
     return [shell if usable else "/bin/sh", "-c", line]
+
+
+def checkout_fields(directory: str, programs: Iterable[str] = ()) -> dict[str, Any] | None:
+    """Return the directory's `Checkout`, if it is in a repository."""
+    if not (found := checkout_of(directory, programs)):
+        return None
+    marks, folder, roots = found
+    return {"marks": marks, "folder": to_wire(folder), "roots": list(map(to_wire, roots))}
 
 
 class Submission:
@@ -81,6 +90,7 @@ class Submission:
         self.stdin: dict[str, str] | None = None
         self.templates: dict[str, Any] = {}  # of a sweep's command and name
         self._programs: set[str] = set()
+        self._programs_and_scripts: dict[str, None] = {}
         self._files = command.Digests(self.directory)
         self._inspector = Inspector(self.directory, self.environment)
 
@@ -95,6 +105,7 @@ class Submission:
         script, arguments = command.split_script(words)
         if self._script:
             script, arguments = self._script, [word for word in arguments if word != self._script]
+        self._programs_and_scripts |= {words[0]: None, script: None}
         self.jobs.append(
             {
                 "argv": [to_wire(word) for word in argv],
@@ -123,6 +134,8 @@ class Submission:
             context["stdin"] = self.stdin
         if (root := git.find_root(self.directory)) and (commit := git.head_commit(root, os.environ.get("HOME", "/"))):
             context["git_commit"] = commit
+        if checkout := checkout_fields(self.directory, self._programs_and_scripts):
+            context["checkout"] = checkout
         return {"jobs": self.jobs, "context": context | self.templates, "token": os.urandom(16).hex()}
 
     def _check_program(self, program: str) -> None:

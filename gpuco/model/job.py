@@ -37,7 +37,7 @@ class Kind:
     """Identifies a group of jobs that are expected to behave alike."""
 
     user: str
-    directory: str
+    directory: str  # in a repository, that of the first checkout seen. A job runs in its command's directory.
     program: str
     script: str = ""
 

@@ -134,6 +134,7 @@ def _print_slowdowns(learned: list[ProfileView], node: NodeProfile) -> None:
 
 
 def _learned_row(kind: ProfileView) -> tuple[object, ...]:
+    others = len(kind["other_directories"])
     return (
         kind["id"],
         kind["name"],
@@ -142,5 +143,5 @@ def _learned_row(kind: ProfileView) -> tuple[object, ...]:
         figures.memory(kind["peak_memory_mib"]),
         usual_time(kind),
         kind["runs"],
-        kind["directory"],
+        f"{kind['directory']} and {counted(others, 'other checkout')}" if others else kind["directory"],
     )

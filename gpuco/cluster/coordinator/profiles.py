@@ -47,17 +47,18 @@ async def share_profiles(coordinator: Coordinator, user: str) -> None:
 
 def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> dict[Kind, list[Run]]:
     """Store a node's runs, and return those that were new."""
-    new_runs = {}
+    new_runs: dict[Kind, list[Run]] = {}
+    repositories = coordinator.store.repositories.of(user)
     for profile in exported.profile:
-        known = coordinator.node.knowledge.runs_of(
-            kind := Kind(user, profile.directory, profile.program, profile.script)
-        )
+        kind = repositories.kind_of(Kind(user, profile.directory, profile.program, profile.script))
+        known = coordinator.node.knowledge.runs_of(kind)
         runs = sorted([*known, *(run for run in profile.run if run not in known)], key=lambda run: run.ended_at)
         if len(runs) > len(known):
             with coordinator.store.transaction:
                 coordinator.store.learned.replace_runs(kind, runs)
             coordinator.feed(events.ProfileEdited(kind, tuple(runs)))
-            new_runs[kind] = [run for run in coordinator.node.knowledge.runs_of(kind) if run not in known]
+            kept = coordinator.node.knowledge.runs_of(kind)
+            new_runs.setdefault(kind, []).extend(run for run in kept if run not in known)
     return new_runs
 
 

@@ -28,8 +28,9 @@ def with_run_times(attempt: AttemptRecord, views: Iterable[JobView], now: float)
 def note_inputs(coordinator: Coordinator, job_id: int, views: Iterable[JobView]) -> None:
     """Keep --skip-done from taking a job for the same work, if it has read another version of what it names."""
     if changed := {path: READ_LIVE for view in views for path in view["changed_files"]}:
-        (job,) = coordinator.store.jobs.for_the_core([job_id])
-        read = {key: READ_LIVE for key in inputs_among(changed, job.kind.directory) if key in job.inputs}
+        (record,) = coordinator.store.jobs.get_all([job_id])
+        job = record.job
+        read = {key: READ_LIVE for key in inputs_among(changed, record.command.directory) if key in job.inputs}
         coordinator.store.jobs.update(replace(job, inputs=job.inputs | read))
 
 

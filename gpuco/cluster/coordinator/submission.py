@@ -60,6 +60,7 @@ def submission(
     variant["real_output"] = its.real_output and its.real_output.replace("{id}", f"c{job.id}") + output_suffix
     context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
     context |= {"niceness": its.niceness, "environment": environment, "stdin": to_plain(its.stdin)}
+    context["checkout"] = to_plain(coordinator.store.repositories.of(job.kind.user).checkout_of(its.directory))
     options = _options(record, output_suffix) | {"origin": token}
     if its.code:
         options["code"], context["git_commit"] = to_plain(its.code), its.git_commit

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Job
+from gpuco.queue.store import TRAFFIC
 from gpuco.schedule.network import flows
 
-KEY = "traffic"  # in the store: MiB for a second of work, by kind
 ASSUMED_MIB_S = 100.0  # enough to prefer fast links
 MIN_WATCH_S, MAX_WATCH_S, POLL_S = 2.0, 600.0, 0.5  # real time
 MIN_WORK_SHARE = 0.05  # of a run that its links seem to have filled
@@ -23,7 +23,7 @@ def traffic_of(coordinator: Coordinator, job: Job) -> tuple[float, str]:
     """Return the MiB that each of its workers sends for a second of work, and how that is known."""
     if job.request.traffic_mib_s:
         return job.request.traffic_mib_s, "as declared"
-    learned = (coordinator.store.get_value(KEY) or {}).get(job.kind.short_id)
+    learned = (coordinator.store.get_value(TRAFFIC) or {}).get(job.kind.short_id)
     return (ASSUMED_MIB_S, "a guess") if learned is None else (learned, "as measured")
 
 
@@ -51,7 +51,7 @@ async def learn(coordinator: Coordinator, job: Job, nodes: Sequence[str], is_alo
 
 
 def _remember(coordinator: Coordinator, job: Job, mib_s: float) -> None:
-    known = dict(coordinator.store.get_value(KEY) or {})
+    known = dict(coordinator.store.get_value(TRAFFIC) or {})
     known[job.kind.short_id] = (known.pop(job.kind.short_id, mib_s) + mib_s) / 2
     with coordinator.changing():
-        coordinator.store.set_value(KEY, dict(list(known.items())[-MAX_KINDS:]))
+        coordinator.store.set_value(TRAFFIC, dict(list(known.items())[-MAX_KINDS:]))

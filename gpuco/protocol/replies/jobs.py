@@ -254,7 +254,11 @@ class HasNotices(TypedDict, total=False):
     notices: list[str]
 
 
-class _SubmittedExtras(HasNotices, total=False):
+class HasUnplaced(HasNotices, total=False):
+    unplaced: list[str]  # directories whose repositories the client is to look up
+
+
+class _SubmittedExtras(HasUnplaced, total=False):
     positions: list[int]  # in a dry run: which of the jobs would be queued
     dependency_failed: str | None  # why they cannot run
     needs_order_notice: bool
@@ -266,7 +270,7 @@ class Submitted(_SubmittedExtras):
     skipped: dict[JobState, int]
 
 
-class PipelineSubmitted(HasNotices):
+class PipelineSubmitted(HasUnplaced):
     ids: list[JobId]
     steps: list[str]
 

@@ -21,6 +21,7 @@ class ProfileView(HasClass):
     name: str
     user: str
     directory: str
+    other_directories: list[str]  # the same folder in other worktrees and clones
     program: str
     script: str
     class_confidence: float

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gpuco.model.checkout import Checkout
 from gpuco.model.job import KeptCode, StandardInput
 from gpuco.model.options import BatchOptions, CommandOptions
 from gpuco.model.slurm import SlurmJob
@@ -39,6 +40,7 @@ class SubmitContext:
     environment: dict[str, str]
     own_variables: tuple[str, ...] = ()  # the names of those that --env has set
     git_commit: str | None = None
+    checkout: Checkout | None = None
     stdin: StandardInput | None = None
     command_template: tuple[str, ...] = ()  # these two are a sweep's, with their placeholders
     name_template: str | None = None

@@ -19,6 +19,7 @@ from gpuco.protocol.replies.jobs import PipelineSubmitted
 from gpuco.queue.handlers.caller import Caller, check_group_name
 from gpuco.queue.handlers.checks import check_queue_limit
 from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
+from gpuco.queue.handlers.repositories import unplaced_directories
 from gpuco.queue.handlers.same_work import release_with_new_code
 from gpuco.queue.handlers.submit import add_batch, prepare, title_of
 from gpuco.queue.store.documents import digest
@@ -84,6 +85,7 @@ async def pipeline(
             reply["notices"] = caller.notices
         if token and ids:
             store.receipts.add(caller.user, token, ids, reply)
+    reply["unplaced"] = unplaced_directories(caller, context)
     return reply
 
 

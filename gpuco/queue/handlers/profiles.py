@@ -19,7 +19,8 @@ from gpuco.schedule import events
 
 
 def list_all(caller: Caller) -> list[ProfileView]:
-    return [profile_view(kind, caller.queue.node.knowledge) for kind in _kinds(caller, ())]
+    knowledge, repositories = caller.queue.node.knowledge, caller.queue.store.repositories.of(caller.user)
+    return [profile_view(kind, knowledge, repositories) for kind in _kinds(caller, ())]
 
 
 def export(caller: Caller, names: tuple[str, ...] = (), since: Seconds = 0.0) -> Exported:
@@ -36,11 +37,12 @@ def merge(caller: Caller, profiles: JobProfiles) -> list[str]:
     if len(profiles.profile) > MAX_KINDS:
         raise InputError(f"At most {MAX_KINDS:,} profiles are kept for a user. Import fewer.")
     imported: dict[Kind, list[Run]] = {}
+    repositories = caller.queue.store.repositories.of(caller.user)
     for profile in profiles.profile:
         for run in profile.run[-10 * RUNS_KEPT :]:  # an earlier release's export may hold secrets
             as_written = Kind(caller.user, profile.directory, profile.program, profile.script)
             kind, _, arguments = identify_again(as_written, run.arguments)
-            imported.setdefault(kind, []).append(replace(run, arguments=arguments))
+            imported.setdefault(repositories.kind_of(kind), []).append(replace(run, arguments=arguments))
     merged: dict[Kind, Sequence[Run]] = {}
     for kind, runs in imported.items():
         known = caller.queue.node.knowledge.runs_of(kind)

@@ -6,12 +6,14 @@ from gpuco.protocol import requests
 from gpuco.queue.handlers import changes, code, curves, edit, jobs, live, pipeline, profiles, retry, runs, submit, wait
 from gpuco.queue.handlers.like import job_to_copy
 from gpuco.queue.handlers.named_jobs import named_jobs
+from gpuco.queue.handlers.repositories import place_directories
 from gpuco.queue.handlers.router import route
 
 QUEUE_ROUTES = [
     route(requests.SUBMIT, submit.submit),
     route(requests.PIPELINE, pipeline.pipeline),
     route(requests.ORDER_NOTICE_GIVEN, submit.order_notice_given),
+    route(requests.PLACE_DIRECTORIES, place_directories),
     route(requests.CANCEL, changes.cancel),
     route(requests.HOLD, changes.hold),
     route(requests.RELEASE, changes.release),

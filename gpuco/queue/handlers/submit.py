@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections import Counter
@@ -28,6 +29,7 @@ from gpuco.queue.handlers.code import check_code, inherited_runs
 from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.handlers.findings import refuse_what_cannot_hold, with_findings
 from gpuco.queue.handlers.outputs import check_new_outputs
+from gpuco.queue.handlers.repositories import note_checkout, unplaced_directories
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -103,6 +105,7 @@ def submit(
             tethers.attach(queue, tether, ids)
         if token:
             store.receipts.add(caller.user, token, ids, reply)
+    reply["unplaced"] = unplaced_directories(caller, context)
     return reply | {"needs_order_notice": True} if _needs_order_notice(caller, ids) else reply
 
 
@@ -227,6 +230,7 @@ def _new_jobs(
         options.unused_parameters,
     )
 
+    kind_of = functools.cache(note_checkout(caller, context.directory, context.checkout).kind_of)
     own_requests = {
         findings: caller.queue.with_picked_cards(with_findings(request, findings))
         for findings in dict.fromkeys(each.findings for each in variants)
@@ -267,7 +271,9 @@ def _new_jobs(
             typed=typed,
             **stored,
         )
-        job = Job(0, name, kind, now, own_requests[each.findings], arguments, fingerprint_of(each.files), each.inputs)
+        job = Job(
+            0, name, kind_of(kind), now, own_requests[each.findings], arguments, fingerprint_of(each.files), each.inputs
+        )
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if options.origin:

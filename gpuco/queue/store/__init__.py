@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuco.learn.knowledge import Knowledge
@@ -28,6 +28,9 @@ from gpuco.queue.store.ledger import Ledger
 from gpuco.queue.store.outbox import Notices, Receipts
 from gpuco.queue.store.outcomes import Outcomes
 from gpuco.queue.store.records import Dependency, JobRecord
+from gpuco.queue.store.repositories import StoredRepositories
+
+TRAFFIC = "traffic"  # a cluster's key for the MiB that each kind sends for a second of work
 
 
 class Store:
@@ -41,6 +44,7 @@ class Store:
         self.dependencies = Dependencies(database)
         self.decisions = Decisions(database)
         self.learned = Learned(database)
+        self.repositories = StoredRepositories(database)
         self.ledger = Ledger(database)
         self.notices = Notices(database)
         self.receipts = Receipts(database)
@@ -111,6 +115,15 @@ class Store:
             users and from_plain(UserHistory, users),
             self.get_value("unsuspendable") or (),
         )
+
+    def save_renamed(self, knowledge: Knowledge, new_ids: Mapping[str, str]) -> None:
+        """Store all that knows kinds by their ids or their directories, apart from their runs."""
+        self.set_value("slowdowns", knowledge.slowdowns)
+        self.set_value("unsuspendable", sorted(knowledge.unsuspendable))
+        if knowledge.tree:
+            self.set_value("tree", knowledge.tree)
+        if traffic := self.get_value(TRAFFIC):  # the latest are last, and so count
+            self.set_value(TRAFFIC, {new_ids.get(kind_id, kind_id): mib_s for kind_id, mib_s in traffic.items()})
 
     def anchor(self) -> Anchor | None:
         return from_plain(Anchor, anchor) if (anchor := self.get_value("clock")) else None

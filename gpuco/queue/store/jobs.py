@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import Ending
-from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState
+from gpuco.model.job import ENDED_STATES, NEXT_STATES, OPEN_STATES, Command, Job, JobState, Kind
 from gpuco.model.profile import Usage
 from gpuco.protocol.reasons import AnyReason
 from gpuco.queue.store.documents import LISTED, dump, dumper, listed, load
@@ -168,6 +168,18 @@ class Jobs(JobRows):
     def for_the_core(self, job_ids: Sequence[int]) -> list[Job]:
         rows = self._sql(f"SELECT id, job, group_id FROM jobs WHERE id IN {LISTED} ORDER BY id", (listed(job_ids),))
         return [load_job(*row) for row in rows]
+
+    def kinds_in(self, user: str, directories: Iterable[str]) -> dict[Kind, list[int]]:
+        """Return the ids of the user's jobs whose kinds have one of these directories, by kind."""
+        by_text: dict[str, list[int]] = {}
+        # The whole kind is taken as text, since SQLite cannot return a path that is not UTF-8.
+        for job_id, text in self._sql("SELECT id, json_extract(job, '$.kind') FROM jobs WHERE +user = ?", (user,)):
+            by_text.setdefault(text, []).append(job_id)
+        found, wanted = dict[Kind, list[int]](), set(directories)
+        for text, job_ids in by_text.items():
+            if (kind := load(Kind, text)).directory in wanted:
+                found.setdefault(kind, []).extend(job_ids)
+        return found
 
     def attempts_of(self, job_ids: Sequence[int]) -> list[tuple[int, int]]:
         """Return the job's id and the number of each attempt."""

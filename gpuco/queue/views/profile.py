@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from gpuco.learn import kinds
 from gpuco.learn.knowledge import Knowledge
+from gpuco.learn.repositories import Repositories
 from gpuco.model.job import Kind
 from gpuco.protocol.replies.profiles import ProfileView
 
 
-def profile_view(kind: Kind, knowledge: Knowledge) -> ProfileView:
+def profile_view(kind: Kind, knowledge: Knowledge, repositories: Repositories) -> ProfileView:
     history, slowdowns = knowledge.histories[kind], knowledge.slowdowns
     latest = history.runs[-1]
     usual = history.estimate(
@@ -22,6 +23,7 @@ def profile_view(kind: Kind, knowledge: Knowledge) -> ProfileView:
         "name": kind.label,
         "user": kind.user,
         "directory": kind.directory,
+        "other_directories": list(repositories.directories_like(kind.directory)[1:]),
         "program": kind.program,
         "script": kind.script,
         "class": verdict.job_class,
