@@ -461,3 +461,10 @@ def test_an_empty_file_is_refused(write):
 def test_too_large_a_file_is_refused_before_any_line_is_parsed(write, monkeypatch, limit, value):
     monkeypatch.setattr(recorded_runs, limit, value)
     assert "is too large" in refusal("simulate", write(["not a run", *map(a_run, range(3))]))
+
+
+def test_a_runs_command_gives_its_hints(write):
+    commands = (["vllm", "serve", "m"], ["sh", "-c", "timeout 300 python a.py"], ["python", "a.py", "--timesteps", "9"])
+    scenario, _ = recorded_scenario(write([a_run(at, command=each) for at, each in enumerate(commands)]), [CARD])
+    hints = [(each.job.request.framework, each.job.request.stops_by_clock) for each in scenario.jobs]
+    assert hints == [("vllm", False), (None, True), (None, False)]

@@ -7,7 +7,7 @@ import re
 
 from gpuco.client.command import script_file, split_script
 from gpuco.client.programs.command_hints import KNOWN_PACKAGES, SURE_LIMIT, UTILITIES, Hints, packages_in
-from gpuco.client.programs.own_modules import CLOCKS, OwnModules, without_strings
+from gpuco.client.programs.own_modules import CLOCKS, OwnModules, is_library, module_files, without_strings
 from gpuco.client.programs.wrappers import Unwrapped, name_of
 
 TYPE_CHECKING = False
@@ -64,8 +64,9 @@ class HintReader:
             variables = {**variables, **{name: value or "" for name, value in unwrapped.settings}}
         python_path = variables.get("PYTHONPATH", "")
         script, packages = self._script_of(own, directory, python_path), set(packages_in(own))
-        if script and packages and not _is_in_a_library(script):  # as with `-m vllm.train`, in a folder of that name
-            packages -= set(script.removesuffix(".py").split("/")) - {name_of(own[0])}
+        package = split_script(own)[0].partition(".")[0]
+        if package in packages and not is_library(module_files(package, directory), package):
+            packages.remove(package)  # as with `-m vllm.train`, beside the user's own package of that name
         if code := self._code_of(script, "" if script else _typed_code(own, given), directory, python_path):
             hints.stops_by_clock |= code.stops_by_clock
             packages |= code.packages
@@ -105,13 +106,6 @@ class HintReader:
 def _search_path(directory: str, python_path: str) -> list[str]:
     folders = (folder for folder in python_path.split(":") if folder and "-packages" not in folder)
     return [directory, *(os.path.join(directory, folder) for folder in folders)]
-
-
-def _is_in_a_library(script: str) -> bool:
-    """Whether it is in a checkout of one of the frameworks."""
-    parts = script.split("/")
-    folders = ("/".join(parts[: at + 1]) for at, part in enumerate(parts) if part in KNOWN_PACKAGES)
-    return any(os.path.isfile(f"{folder}/version.py") for folder in folders)
 
 
 def _typed_code(words: list[str], given: str) -> str:

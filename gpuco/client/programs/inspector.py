@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 NUMBER = "[1-9][0-9]*"
+POSITIVE_VALUE = r"(?<=[\0=])[0.]*[1-9][\d.e+-]*(?![^\0])"
 MARKS = ("docker", "podman", "nerdctl", "deepspeed", "accelerate")  # in the names of programs and modules that matter
 DAEMONS_CLIENTS = ("tmux", "screen", "systemd-run", "at", "batch")
 
@@ -27,6 +28,7 @@ class Inspector:
         self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
         self._has_clock_limit = has_clock_limit(self._variables.items())
         self._reader = HintReader(self._files)
+        self._by_ordinary_shape: dict[str, dict[str, Any]] = {}
         self._by_harmless_shape: dict[str, dict[str, Any]] = {}
 
     def fields(self, argv: Sequence[str], parameters: Mapping[str, str] | None = None) -> dict[str, Any]:
@@ -37,9 +39,12 @@ class Inspector:
         return {"findings": found} if found else {}
 
     def _of_ordinary(self, argv: Sequence[str]) -> dict[str, Any]:
-        hints, directory = Hints(), os.path.join(self._directory, Unwrapped(argv).directory)
-        self._reader.add(hints, argv, directory, self._variables)
-        return hints.fields()
+        # A word that is only a number chooses no script, so one look does for most of a sweep.
+        if (shape := re.sub(POSITIVE_VALUE, "1", "\0".join(argv))) not in self._by_ordinary_shape:
+            hints, directory = Hints(), os.path.join(self._directory, Unwrapped(argv).directory)
+            self._reader.add(hints, argv, directory, self._variables)
+            self._by_ordinary_shape[shape] = hints.fields()
+        return self._by_ordinary_shape[shape]
 
     def _of_shell_code(self, argv: Sequence[str], parameters: Mapping[str, str]) -> dict[str, Any]:
         # Jobs of a sweep that differ only in their numbers are alike in this, unless a number chooses a file.

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpuco.client.programs.files import Files
 
 MAX_MODULES, MAX_CHARACTERS, MAX_LOOKUPS = 60, 1 << 19, 400
+FRAMEWORKS = ("jax", "flax", "vllm", "sglang", "tensorflow", "keras", "torch")
 CLOCKS = ("time", "monotonic", "perf_counter", "default_timer", "now", "utcnow")  # the functions that read one
 
 # Strings of one line are matched too, and kept, since they may hold a # or three quotes.
@@ -51,7 +52,7 @@ class OwnModules:
                     paths = self._files_of(module[levels:], os.path.normpath(folder + "/.." * (levels - 1)))
                 else:
                     paths = self._files_of(module, "")
-                    if not is_own_package(paths, package := module.partition(".")[0]):
+                    if is_library(paths, package := module.partition(".")[0]):
                         self.packages.add(package)
                         self.sure_packages.update(() if indent and found[0][0] == "\n" else [package])
                         continue
@@ -69,7 +70,7 @@ class OwnModules:
 
 
 def module_files(module: str, folder: str) -> list[str]:
-    """Return the files that an import runs, and last the module's folder if it is a package. None if it is not here."""
+    """Return the files that an import from this folder runs, if any, and then a package's own folder."""
     paths = []
     for part in filter(None, module.split(".")):
         folder = os.path.join(folder, part)
@@ -82,14 +83,14 @@ def module_files(module: str, folder: str) -> list[str]:
     return [*paths, folder]
 
 
-def is_own_package(paths: Sequence[str], package: str) -> bool:
-    """Whether these files of an import are the project's, and not those of a library of that name.
+def is_library(paths: Sequence[str], package: str) -> bool:
+    """Whether an import that finds these files in the project, or none, is of a library all the same.
 
-    A library that is installed goes before a bare folder. A checkout of JAX, Flax, vLLM or SGLang has a version.py.
+    A framework that is installed goes before a bare folder. A checkout of JAX, Flax, vLLM or SGLang has a version.py.
     """
-    if package in ("jax", "flax", "vllm", "sglang", "tensorflow", "keras", "torch"):
-        return bool(paths) and paths[0].endswith(".py") and not os.path.isfile(f"{paths[0][:-11]}version.py")
-    return bool(paths)
+    if not paths or package not in FRAMEWORKS:
+        return not paths
+    return not paths[0].endswith(".py") or os.path.isfile(paths[0].removesuffix("__init__.py") + "version.py")
 
 
 def without_strings(code: str) -> str:
