@@ -51,9 +51,11 @@ def retry(
     is_bound = queue.node.has_users and not caller.is_admin
     for project in {job.request.project for job in again if is_bound}:
         check_project(caller, project)
+    repositories = {user: store.repositories.of(user) for user in {job.kind.user for job in again}}
     with queue.changing() as now:
         for job in again:
-            if (afresh := _afresh(job, is_bound, job.id in wanted_to_the_end)) != job:
+            kind = repositories[job.kind.user].kind_of(job.kind)  # it may have joined another since the job ended
+            if (afresh := _afresh(replace(job, kind=kind), is_bound, job.id in wanted_to_the_end)) != job:
                 store.jobs.update(afresh)
         coming_back = _brought_back_by(store, job_ids + chosen.where("+mark = 'code'"))
         if held := store.jobs.ids_where(f"id IN {LISTED} AND +mark = 'code'", listed(coming_back)):

@@ -18,6 +18,7 @@ from gpuco.queue.store.job_rows import JobRows, in_states, load_job, load_reason
 from gpuco.queue.store.keys import sweep_key_of
 from gpuco.queue.store.records import AttemptRecord, JobRecord, Mark, NewJob
 
+LATEST_JOBS = 5000
 _READY = "state = 'queued' AND gate IS NULL"
 _SET_REASON = "reason_code = ?, reason = ?"
 _COLUMNS = (
@@ -170,10 +171,15 @@ class Jobs(JobRows):
         return [load_job(*row) for row in rows]
 
     def kinds_in(self, user: str, directories: Iterable[str]) -> dict[Kind, list[int]]:
-        """Return the ids of the user's jobs whose kinds have one of these directories, by kind."""
+        """Return the ids of the user's jobs whose kinds have one of these directories, by kind.
+
+        Of those that have ended it looks only at the latest, since there may be a million.
+        """
         by_text: dict[str, list[int]] = {}
         # The whole kind is taken as text, since SQLite cannot return a path that is not UTF-8.
-        for job_id, text in self._sql("SELECT id, json_extract(job, '$.kind') FROM jobs WHERE +user = ?", (user,)):
+        query = f"SELECT id, json_extract(job, '$.kind') FROM jobs WHERE +user = ?1 AND {in_states(OPEN_STATES)}"
+        query += " UNION SELECT id, json_extract(job, '$.kind') FROM jobs WHERE +user = ?1 AND id >= ?2"
+        for job_id, text in self._sql(query, (user, self.next_id() - LATEST_JOBS)):
             by_text.setdefault(text, []).append(job_id)
         found, wanted = dict[Kind, list[int]](), set(directories)
         for text, job_ids in by_text.items():
