@@ -71,6 +71,13 @@ def has_variable(pid: int, assignment: str) -> bool:
     return False
 
 
+def arguments_of(pid: int) -> list[str]:
+    """Return the process's command line, which it may have rewritten. Empty if it cannot be read."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).removesuffix("\0").split("\0")
+    return []
+
+
 def cgroup_of(pid: int) -> str:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup", errors="replace") as file:
         return file.read()
