@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from gpuco.model.plain import Between, Count, Percent, Seconds, Share
-from gpuco.model.server import Server
+from gpuco.model.server import Server, server_problems
 
 TimeLimit = Annotated[float, Between(1)]
 GpuHours = Annotated[float, Between(0)]
@@ -305,6 +305,7 @@ class Config:
             yield f"cluster.racks: {node[:80]!r} is in several racks. Leave it in one."
         for key in (key for key, line in vars(self.notify).items() if "\0" in (line or "")):
             yield f"notify.{key} has a NUL character. Remove it."
+        yield from server_problems(self.servers)
 
     def for_simulation(self) -> Config:
         """Return the scheduling settings only, without those that describe this machine's cards and CPUs."""
