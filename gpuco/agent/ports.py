@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gpuco.agent.fitting.process import fit_in_process
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.ops.admin_notifier import run_shell
+from gpuco.agent.servers.keepers import Keepers, RealKeepers
 from gpuco.common.paths import Home
 from gpuco.devices.backends import Cards, open_cards
 from gpuco.devices.probe import probe, restore
@@ -20,6 +21,7 @@ from gpuco.queue.ports import Ports
 from gpuco.queue.real_ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.schedule.events import Event
+from gpuco.server.command_users import writers_of
 from gpuco.settings.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ class AgentPorts(Ports):
     fit: Fit
     run_shell: Shell
     disk_bytes: Callable[[], tuple[int, int]]  # free and total, where the state folder is
+    keepers: Keepers
+    config_writers: Callable[[], set[int]]  # as `writers_of` gives them
 
 
 def real_agent_ports(
@@ -72,6 +76,8 @@ def real_agent_ports(
         fit=functools.partial(fit_in_process, home.database),
         run_shell=run_shell,
         disk_bytes=functools.partial(_disk_bytes, home.state_dir),
+        keepers=RealKeepers(home),
+        config_writers=functools.partial(writers_of, home.config),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import math
 import sqlite3
@@ -22,6 +23,7 @@ from gpuco.agent.ops.admin_notifier import AdminNotifier
 from gpuco.agent.ops.calendar import Calendar
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.ports import AgentPorts
+from gpuco.agent.servers.loans import Loans
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
 from gpuco.agent.views.curves import node_curves
@@ -66,7 +68,9 @@ class Agent(QueueService):
         core = Core(settings.policy, settings.config, store.knowledge(), store.baselines(), has_users)
         super().__init__(home, store, ports, core)
         self.estimator = core.estimator
-        self.gpus = CardManager(self, ports, lambda: Tracer(ports.processes), lambda: self.runner.roots())
+        self.loans = Loans(self, ports)
+        new_tracer = functools.partial(Tracer, ports.processes, lambda: self.loans.patterns)
+        self.gpus = CardManager(self, ports, new_tracer, lambda: self.runner.roots())
         self.telemetry = self.gpus.telemetry
         self.runner: Runner = Runner(self, ports, self.gpus.cuda_site)
         self.node.shares = store.shares()
@@ -85,7 +89,7 @@ class Agent(QueueService):
             await self.ports.threads.run(self.scopes.probe)
         if problem := self.scopes.shortfall(self.node.config.jobs):
             log.warning("%s", problem)
-        self._warn(unknown_names(self.node.config))
+        self._warn([*unknown_names(self.node.config), *self.loans.read_config(self.node.config)])
         with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
             if (held := catch_up_with_logs(self.store, self.home, self.clock.now())) is not None:
                 log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
@@ -103,6 +107,7 @@ class Agent(QueueService):
         # Before an await lets their followers report.
         self.feed(*adoptions, events.Restored(self.store.schedule(), self.store.spans()))
         self.runner.repeat_orders()
+        await self.loans.take_over()
         await self.gpus.read_first()
         self._check_budget(self.node.config)
         with contextlib.suppress(sqlite3.OperationalError):
@@ -133,6 +138,8 @@ class Agent(QueueService):
             if any(isinstance(event, events.Reported) for event in batch):
                 self.changed.fire()
             self.gpus.after_decision()
+            if self.loans.open:
+                self.gpus.keep_awake()
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
 
@@ -251,13 +258,14 @@ class Agent(QueueService):
         except GpucoError as error:
             log.error("The old settings stay. %s", error)
             raise
+        refused = self.loans.read_config(self._settings.config)
         self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
         self.changed.fire()
         publish_default(self)
         log.info("The config has been read again: policy %s", self.node.policy.name)
         warnings = [f"{key}: this takes effect at the next restart." for key in waiting]
         warnings += filter(None, [self.scopes.shortfall(self.node.config.jobs)])
-        return self._warn([*warnings, *self.gpus.config_problems(), *unknown_names(self.node.config)])
+        return self._warn([*warnings, *self.gpus.config_problems(), *unknown_names(self.node.config), *refused])
 
     def stop(self) -> None:
         if not self.ended.done():
@@ -324,11 +332,13 @@ class Agent(QueueService):
         effects = self._committer.commit(decided, start_follows)
         if effects is None:
             decided += self._take_back(decided)
+        self.loans.name_borrowers()
         for effect in effects or ():
             effect()
         for action in decided:
             self._carry_out(action)
             self.gpus.carry_out(action)
+            self.loans.carry_out(action)
             self._take_note_of(action)
         if effects:
             self.changed.fire()

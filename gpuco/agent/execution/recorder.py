@@ -48,6 +48,7 @@ ALARMING = (
     "budget_by_fewer_jobs",
     "budget_exceeded",
     "cannot_restore",
+    "server_problem",
     *COOLING_ALERTS,
     *URGENT_TROUBLES,
 )

@@ -1,10 +1,12 @@
-"""Traces each process on a card to the job that it descends from, or whose container it is in."""
+"""Traces each process on a card to the job that it descends from, or whose container it is in, or else to a server."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
+from gpuco.agent.servers.recognition import Pattern, server_of
 from gpuco.common.users import user_name
 from gpuco.model.gpu import GpuSample
 from gpuco.queue.ports import Processes
@@ -14,18 +16,19 @@ CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Tracer:
-    def __init__(self, processes: Processes) -> None:
-        self._processes = processes
+    def __init__(self, processes: Processes, patterns: Callable[[], tuple[Pattern, ...]] = tuple) -> None:
+        self._processes, self._patterns, self._patterns_used = processes, patterns, patterns()
         self._known: dict[int, int] = {}  # job by pid: NVML can list a process after /proc has dropped it
         self._seen_here: set[int] = set()
         self._detached: set[int] = set()  # known by their containers alone
         self._users: dict[int, str | None] = {}  # by pid, of those that are no job's
+        self._servers: dict[int, str | None] = {}  # likewise
 
     def trace(self, sample: GpuSample, roots: Roots) -> GpuSample:
         """Set the job of each process in the sample."""
         if not sample.processes:
             if sample.processes is not None:
-                self._known, self._seen_here = {}, set()
+                self._known, self._seen_here, self._servers = {}, set(), {}
             return sample
         jobs = {p.pid: self._known.get(p.pid) or self._job_by_descent(p.pid, roots) for p in sample.processes}
         contained = {pid: job_id for pid in jobs if not jobs[pid] and (job_id := self._job_by_cgroup(pid, roots))}
@@ -34,6 +37,7 @@ class Tracer:
         self._known = {pid: job_id for pid, job_id in jobs.items() if job_id and job_id in roots.values()}
         self._seen_here = {pid for pid in jobs if pid in self._seen_here or self._processes.look_up(pid)}
         self._users = {pid: self._users.get(pid) or self._user_of(pid) for pid in jobs if pid not in self._known}
+        self._trace_to_servers()
         traced = (
             replace(
                 p,
@@ -41,10 +45,19 @@ class Tracer:
                 is_detached=p.pid in self._detached,
                 is_foreign=p.pid not in self._seen_here,
                 user=self._users.get(p.pid),
+                server=self._servers.get(p.pid),
             )
             for p in sample.processes
         )
         return replace(sample, processes=tuple(traced))
+
+    def _trace_to_servers(self) -> None:
+        """Each is looked at once: reading a command line can block, and a runner may outlive its parent."""
+        patterns = self._patterns()
+        known, self._patterns_used = self._servers if patterns == self._patterns_used else {}, patterns
+        self._servers = {
+            pid: known[pid] if pid in known else server_of(self._processes, pid, patterns) for pid in self._users
+        }
 
     def _user_of(self, pid: int) -> str | None:
         return None if (uid := self._processes.uid_of(pid)) is None else user_name(uid)

@@ -9,6 +9,7 @@ import gpuco
 from gpuco.agent.gpus.requests import card_at
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
+from gpuco.agent.views.servers import server_views
 from gpuco.common.errors import InputError
 from gpuco.common.users import user_name
 from gpuco.model.gpu import Drain
@@ -47,6 +48,7 @@ def ping(caller: NodeCaller) -> AgentView:
         "has_let_go_of_driver": agent.gpus.has_let_go_of_driver,
         "enforcement_problem": agent.scopes.shortfall(agent.node.config.jobs),
         "default_time_s": agent.node.config.time_limits_s(caller.user)[0],
+        "servers": server_views(agent.node, agent.loans),
     }
 
 
@@ -54,7 +56,9 @@ def shutdown(caller: NodeCaller) -> Shutdown:
     caller.require_admin("stop the agent")
     agent = caller.queue
     agent.stop()
-    return {"pid": os.getpid(), "running": len(agent.node.running), "warning": agent.gpus.warning_at_stop()}
+    owed = (f"The server {name} is brought back once no job has its cards." for name in agent.loans.open)
+    warning = " ".join(filter(None, (agent.gpus.warning_at_stop(), *owed)))
+    return {"pid": os.getpid(), "running": len(agent.node.running), "warning": warning or None}
 
 
 def reload(caller: NodeCaller) -> list[str]:

@@ -10,6 +10,7 @@ from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.handlers.jobs import show
 from gpuco.agent.service import Agent
 from gpuco.agent.views.cards import card_views
+from gpuco.agent.views.servers import server_views
 from gpuco.common.errors import NoSuchJobError
 from gpuco.protocol.reasons import COOLING_ALERTS, because
 from gpuco.protocol.replies.runs import JobError, NodeProblem, PackedRun, StatusPart
@@ -61,6 +62,10 @@ def _problems(agent: Agent) -> list[NodeProblem]:
         gpus["node_problem", problem] = []
     if drain.whole_node:
         gpus["node_drained", because("node_drained", note=drain.reasons.get("")).text] = []
+    for server in server_views(agent.node, agent.loans):
+        if server["problem"] or server["state"] == "lent":  # whoever uses the server is without it
+            code = "server_problem" if server["problem"] else "server_lent"
+            gpus[code, f"the server {server['name']} {server['text']}"] = server["gpus"]
     for card in card_views(agent.core):
         found = [(each["code"], each["text"]) for each in card["alerts"] if each["code"] in COOLING_ALERTS]
         is_with_its_node = drain.whole_node and card["reason_code"] in ("drained", "draining")

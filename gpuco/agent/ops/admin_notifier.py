@@ -18,7 +18,17 @@ from gpuco.protocol.reasons import COOLING_ALERTS, Reason
 from gpuco.schedule.state.node import Node
 from gpuco.supervisor import processes
 
-FAULTS = ("lost", "fatal_xid", "failing", "probe_failed", "no_cuda", "budget_exceeded", "disk_full", *COOLING_ALERTS)
+FAULTS = (
+    "lost",
+    "fatal_xid",
+    "failing",
+    "probe_failed",
+    "no_cuda",
+    "budget_exceeded",
+    "disk_full",
+    "server_problem",
+    *COOLING_ALERTS,
+)
 REPEAT_AFTER_S = HOUR_S  # a fault that comes and goes is told once in this time
 TIMEOUT_REAL_S = 300.0
 MARK = "GPUCO_NOTIFICATION"  # a variable that tells the processes of one notification from all others

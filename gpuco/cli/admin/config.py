@@ -12,6 +12,7 @@ import os
 import tomli_w
 
 from gpuco.cli import output
+from gpuco.cli.admin.server_checks import server_warnings
 from gpuco.cli.parser import Parser
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
             del settings["name"]  # a copy is named after its file
     else:
         config = catalog.check_all()
-        for warning in unknown_names(config):
+        for warning in (*unknown_names(config), *server_warnings(home, config)):
             print_notice(f"{home.config}: {warning}")
         settings = dataclasses.asdict(config) if options.json else to_plain(config)
     if options.json:

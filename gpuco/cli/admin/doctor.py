@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.admin.server_checks import server_warnings
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
@@ -84,6 +85,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
     if (path := config.metrics.file) and not os.path.isdir(os.path.dirname(path)):
         report["warnings"].append(f"{home.config}: metrics.file is in no folder that exists. Give a full path in one.")
     report["warnings"] += (f"{home.config}: {each}" for each in unknown_names(config))
+    report["warnings"] += (f"{home.config}: {each}" for each in server_warnings(home, config, agent))
     report |= {"agent": agent, "backend": config.backend}
     try:
         reader = open_reader(config, catalog, time.monotonic)
@@ -107,6 +109,7 @@ def _report(home: Home, backend: Backend | None) -> dict[str, Any]:
 def _problems_of(agent: AgentView) -> list[str]:
     closed = "The agent has let go of the driver" if agent["has_let_go_of_driver"] else "The node is drained"
     problems = [f"{closed}, so no job starts. `gpuco resume` ends that."] if agent["drained"] else []
+    problems += (f"The server {each['name']} {each['text']}" for each in agent["servers"] if each["problem"])
     return problems + list(filter(None, (agent["budget_problem"], agent["enforcement_problem"])))
 
 
@@ -155,6 +158,7 @@ def _print(report: dict[str, Any]) -> None:
                 "the mock: these cards are simulated" if report["backend"] == "mock" else report["driver"],
             ),
             ("CUDA", report["cuda"]),
+            *(("server", f"{server['name']} {server['text']}") for server in (agent["servers"] if agent else ())),
         ],
     )
     for card in report["gpus"]:

@@ -42,7 +42,11 @@ def run(options: argparse.Namespace) -> None:
     output.say("", *(f"GPU {figures.listed(indices)}: {name}" for name, indices in models.items()))
     output.say(*(f"GPU {card['index']}: {alert['text']}." for card in cards for alert in card["alerts"]))
     output.say(*{describe(view): None for card in cards if (view := card["reservation"])})
-    if not options.cluster and (budget_w := (agent := call(Home(), requests.PING))["budget_w"]):
+    if options.cluster:
+        return
+    agent = call(Home(), requests.PING)
+    output.say(*(f"The server {server['name']} {server['text']}." for server in agent["servers"]))
+    if budget_w := agent["budget_w"]:
         draw = (
             f"Together they draw {sum(card['power_w'] or 0.0 for card in cards):.0f} W, of a budget of {budget_w:g} W."
         )

@@ -5,8 +5,18 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from gpuco.model.config import Backend
+from gpuco.model.server import LoanPhase
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.replies.jobs import JobId, JobView, ReservationView
+
+
+class ServerView(TypedDict):
+    name: str
+    state: Literal["present", "absent"] | LoanPhase
+    gpus: list[int]
+    jobs: list[int]  # that have borrowed its cards
+    text: str  # to follow its name
+    problem: str | None
 
 
 class _OfANode(TypedDict, total=False):
@@ -19,6 +29,7 @@ class _OfANode(TypedDict, total=False):
     has_let_go_of_driver: bool
     enforcement_problem: str | None
     default_time_s: float | None  # of the caller's jobs
+    servers: list[ServerView]
 
 
 class AgentView(_OfANode):

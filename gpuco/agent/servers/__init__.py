@@ -1,0 +1,1 @@
+"""Servers that run outside gpuco: telling their processes, freeing their cards, and bringing them back."""

@@ -1,0 +1,48 @@
+"""Builds the JSON for outside servers."""
+
+from __future__ import annotations
+
+from gpuco.agent.servers.loan import Loan, held_mib
+from gpuco.agent.servers.loans import Loans
+from gpuco.common.units import counted, duration_text, memory_text, ranges_text
+from gpuco.protocol.replies.node import ServerView
+from gpuco.schedule.state.node import Node
+
+
+def server_views(node: Node, loans: Loans) -> list[ServerView]:
+    """Return a view of each server that gpuco may borrow from, or still owes its cards."""
+    names = sorted(loans.allowed.keys() | loans.open.keys())
+    return [_of_loan(node, loans, loans.open[name]) if name in loans.open else _of_server(node, name) for name in names]
+
+
+def _of_server(node: Node, name: str) -> ServerView:
+    cards = [
+        card
+        for card in node.cards.values()
+        if card.sample and any(process.server == name for process in card.sample.processes or ())
+    ]
+    gpus, mib = sorted(card.info.index for card in cards), held_mib(node, name, tuple(node.cards))
+    idle = duration_text(node.config.servers[name].idle_s)
+    holds = f"holds {memory_text(mib)} of GPU {ranges_text(gpus)}, which jobs may borrow once it has idled for {idle}"
+    text = holds if cards else "has no process on a card"
+    return {
+        "name": name,
+        "state": "present" if cards else "absent",
+        "gpus": gpus,
+        "jobs": [],
+        "text": text,
+        "problem": None,
+    }
+
+
+def _of_loan(node: Node, loans: Loans, loan: Loan) -> ServerView:
+    gpus = sorted(node.cards[uuid].info.index for uuid in loan.record.gpus if uuid in node.cards)
+    jobs, cards = sorted(loan.borrowers), f"GPU {ranges_text(gpus)}"
+    borrowers = f" to {f'job {jobs[0]}' if len(jobs) == 1 else counted(len(jobs), 'job')}" if jobs else ""
+    text = {
+        "freeing": f"is freeing {cards} for a job",
+        "lent": f"has lent {cards}{borrowers}, for {duration_text(node.now - loan.record.began_at)} so far",
+    }.get(loan.phase, f"is being brought back to {cards}")
+    problem = loans.problem_of(loan)
+    text += f", but {problem}" if problem else ""
+    return {"name": loan.name, "state": loan.phase, "gpus": gpus, "jobs": jobs, "text": text, "problem": problem}
