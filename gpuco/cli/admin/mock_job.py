@@ -23,6 +23,7 @@ from gpuco.settings.speed import clock_speed
 EXAMPLES = """
 gpuco submit -- gpuco mock-job sgemm
 gpuco submit -- gpuco mock-job bert --work 2m --vram 8G
+gpuco mock-job bert --idle --vram 10G &
 """
 
 
@@ -31,6 +32,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--setup", type=seconds, metavar="DURATION", help="time before it uses the card")
     parser.add_argument("--work", type=seconds, metavar="DURATION", help="its work, at full speed")
     parser.add_argument("--vram", type=memory_mib, metavar="SIZE", help="the memory that it takes")
+    parser.add_argument("--idle", action="store_true", help="hold the memory and do no work until killed, as a server")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -38,6 +40,8 @@ def run(options: argparse.Namespace) -> None:
     changes = {"setup_s": options.setup, "work_s": options.work, "vram_mib": options.vram}
     workload = Catalog(home).workload(options.workload)
     workload = dataclasses.replace(workload, **{key: value for key, value in changes.items() if value is not None})
+    if options.idle:
+        job.idle(workload, Exchange(Path(home.mock)))
     job.run(workload, Exchange(Path(home.mock)), clock_speed())
     # Python's own way out takes long enough, on a fast clock, for the card to cool while its job still runs.
     sys.stdout.flush()

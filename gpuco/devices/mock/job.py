@@ -6,12 +6,22 @@ import os
 import signal
 import time
 from dataclasses import replace
+from typing import NoReturn
 
 from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange, numbered
 from gpuco.model.profile import WorkloadProfile
 
 POLL_S = 0.02
 EPOCHS = 10
+
+
+def idle(workload: WorkloadProfile, exchange: Exchange) -> NoReturn:
+    """Hold the workload's memory, and do nothing. The cards drop the claim of a process that has ended."""
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    resting = replace(workload, utilization=0.0, slowdown_beside_twin=1.0)
+    exchange.announce(Claim(os.getpid(), resting, devices, workload.vram_mib, working=True))
+    while True:
+        signal.pause()
 
 
 def run(workload: WorkloadProfile, exchange: Exchange, clock_speed: float) -> None:
