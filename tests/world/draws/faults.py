@@ -122,6 +122,42 @@ def card_is_used_outside(scenario):
     return scenario.later(card.end_outside_process)
 
 
+@entry(FAULTS, 3)
+def server_command_goes_wrong(scenario):
+    if not (server := scenario.some_node().server):
+        return False
+    command = scenario.dice.pick("free", "restore")
+    server.faults[command] = scenario.dice.pick("fails", "fails late", "hangs")
+    return scenario.later(lambda: server.faults.pop(command, None), 20.0, 45.0, 80.0)
+
+
+@entry(FAULTS, 4)
+def keeper_is_killed(scenario):
+    if not (keeper := (machine := scenario.some_node()).keeper):
+        return False
+    if scenario.dice.chance(0.4):
+        machine.agent.kill()
+    return keeper.kill()
+
+
+@entry(FAULTS, 2)
+def keeper_stalls(scenario):
+    if not (keeper := scenario.some_node().keeper):
+        return False
+    keeper.stall()
+    return scenario.later(keeper.wake)
+
+
+@entry(FAULTS, 4)
+def agent_crashes_during_a_loan(scenario):
+    """It comes when the server is next told to do something, or soon after."""
+    if not (server := (machine := scenario.some_node()).server):
+        return False
+    delay_s = scenario.dice.pick(0.0, 1.0, 2.05, 2.5, 10.0)
+    server.on_next_command = lambda: scenario.world.timeline.after(delay_s, scenario.unless_calm, machine.agent.kill)
+    return True
+
+
 @entry(FAULTS, 0.2)
 def limit_is_set_by_hand(scenario):
     scenario.some_card().limit_by_hand(scenario.dice.pick(171.5, 213.5))

@@ -4,6 +4,7 @@ Times are short, so that a rule comes into play within minutes. A `*` stands for
 """
 
 from tests.world.draws.dice import Rare
+from tests.world.oracle.secrets import SECRET
 
 CONFIG = {
     "policy": ("balanced", "throughput", "cool", "efficient", "fifo", "efficient", "cool"),
@@ -36,6 +37,14 @@ CONFIG = {
     "sharing.margin": (0, 0.3),
     "sharing.long_margin": (0, 0.5),
     "sharing.long_s": (60,),
+    "sharing.service_idle_s": (5, 30),
+    "servers.*.process": Rare("llm serve"),
+    "servers.*.free": Rare("unload", "sleep", f"stop --token {SECRET}4"),
+    "servers.*.restore": Rare("load", "run", f"load --token {SECRET}4"),
+    "servers.*.idle_s": Rare(5, 30),
+    "servers.*.timeout_s": Rare(5, 20),
+    "servers.*.user": Rare("ada"),
+    "servers.*.process_user": Rare("ada", "eve"),
     "suspension.max_s": (20, 60),
     "suspension.min_run_s": (0, 10),
     "suspension.move_timeout_s": (1, 10),
@@ -113,10 +122,10 @@ POLICY = {
     "power.save_energy": (True,),
     "power.max_slowdown": (0.02, 0.3),
 }
-NAMES = {"users.limits": ("ada", "bob"), "projects": ("vision",), "cluster.racks": ("upstairs",)}
-TOGETHER = {
-    "cluster.racks.*.nodes": "cluster.racks.*.uplink_gbit_s",
-    "cluster.racks.*.uplink_gbit_s": "cluster.racks.*.nodes",
+NAMES = {"users.limits": ("ada", "bob"), "projects": ("vision",), "cluster.racks": ("upstairs",), "servers": ("llm",)}
+REQUIRED = {  # in a table of which any key is drawn
+    "cluster.racks": ("nodes", "uplink_gbit_s"),
+    "servers": ("process", "free", "restore", "idle_s"),
 }
 NEVER_DRAWN = {  # with the reason
     "backend": "a world's cards are behind the port that this key would choose",
@@ -136,7 +145,8 @@ def draw_policy(dice):
 def _draw(topic, table, dice, share=SHARE):
     keys = [key for key, values in table.items() if dice.chance(share / (4 if isinstance(values, Rare) else 1))]
     drawn = {}
-    for key in dict.fromkeys([*keys, *(TOGETHER[key] for key in keys if key in TOGETHER)]):
+    tables = (key.partition(".*")[0] for key in keys)
+    for key in dict.fromkeys([*keys, *(f"{name}.*.{key}" for name in tables for key in REQUIRED.get(name, ()))]):
         dice.count(topic, key)
         prefix, star, _ = key.partition(".*")
         *path, last = (key.replace("*", dice.pick(*NAMES[prefix])) if star else key).split(".")

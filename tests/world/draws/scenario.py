@@ -9,6 +9,7 @@ from tests.world.draws import rules
 from tests.world.draws.commands import COMMANDS
 from tests.world.draws.dice import Dice
 from tests.world.draws.faults import AIMED, AIMED_AT_A_START, FAULTS
+from tests.world.oracle.servers import is_owed
 from tests.world.oracle.told import OPEN
 
 STEPS, CLUSTER_STEPS = 44, 24
@@ -28,6 +29,7 @@ SEIZED_SHARES = {  # of the times that an attempt enters the phase, at which the
 }
 STUCK_AFTER_S = 1000.0  # with nothing at work; a restore that hangs is tried three times, for five minutes each
 LONGEST_CALM_S = 6000.0
+LONGEST_RESTORE_S = 800.0  # a command that hangs, the longest pause before the next, and the time to load
 # Under these a job may rightly wait for ever, so they are lifted once nothing else runs.
 LIFTED = {"gpus": ("exclude",), "jobs": ("cpus", "ram_mib"), "power": ("budget_w",), "accounts": ("over_budget",)}
 LIFTED |= {"users": ("max_gpus", "limits", "submit_group")}
@@ -38,6 +40,7 @@ class Scenario:
         self.world, self.dice = world, Dice(world.seed)
         self._mends = {}  # the calls that end the faults in force
         self._focus = None  # the supervisor that the next step aims at
+        self._is_calm = False
 
     # A run that gets nowhere would have hundreds of slices, and outlast the calm.
     @mock.patch.multiple("gpuco.attempt.verdict", MAX_SLICES=4, SLICES_PER_ESTIMATE=0.05)
@@ -62,6 +65,7 @@ class Scenario:
                 card.airflow = dice.pick(1.0, 1.0, 0.7)
             while not self._write_settings(machine, *self.draw_settings()):
                 pass
+            self._start_any_server(machine)
         world.start_services()
         for service in world.services:
             service.on_crash = lambda service=service: self.later(service.begin, 0.0, 1.0, 5.0, 40.0)
@@ -118,6 +122,10 @@ class Scenario:
         timer = self.world.timeline.after(self.dice.choice(delays_s or (1.0, 5.0, 20.0, 45.0, 80.0)), call)
         self._mends[timer] = call
 
+    def unless_calm(self, call):
+        if not self._is_calm:
+            call()
+
     def draw_settings(self):
         config = {"sample_interval_s": 4, "jobs": {"checkpoint_s": 30}}
         drawn = rules.draw_config(self.dice)
@@ -134,7 +142,26 @@ class Scenario:
             return False
         if self.gpuco("agent --reload", machine.agent_user, machine.name).status == InputError.exit_status:
             machine.write_config(*before)
+        self._start_any_server(machine)
         return True
+
+    def _start_any_server(self, machine):
+        """Start the server that the config names, on a card that is vacant."""
+        entry = next(iter(machine.config.get("servers", {}).values()), None)
+        vacant = [card.index for card in machine.cards if not any(card.index in r.cards for r in machine.living_runs)]
+        if entry and vacant and not (machine.server or self._is_calm):
+            user = entry.get("process_user", entry.get("user"))
+            self._send_requests(
+                machine.start_server(self.dice.choice(vacant), user, self.dice.pick(4000, 10_000, 10_000))
+            )
+
+    def _send_requests(self, server):
+        """Give it work now and then, for longer than the time between two samples."""
+        if self.dice.chance(0.4):
+            server.serve(self.dice.pick(15.0, 40.0))
+        self.world.timeline.after(
+            self.dice.pick(20.0, 60.0, 120.0), self.unless_calm, lambda: self._send_requests(server)
+        )
 
     def _write_settings(self, machine, config, policy):
         """Return whether they are valid."""
@@ -195,7 +222,7 @@ class Scenario:
         return dice.pick_entry(COMMANDS if open_jobs < MAX_OPEN_JOBS else NO_NEW_JOBS)
 
     def _calm_down(self):
-        world, self._focus = self.world, None
+        world, self._focus, self._is_calm = self.world, None, True
         world.timeline.note("THE FAULTS STOP")
         for service in world.services:
             service.kill_at_commit(None)
@@ -216,7 +243,17 @@ class Scenario:
                 return
             self._clear_the_way(open_jobs, is_stuck=world.now > busy_at + 20)
             world.run_for(world.look_every_s)
+        self._await_servers()
         world.run_for(20.0)
+
+    def _await_servers(self):
+        world, until = self.world, self.world.now + LONGEST_RESTORE_S
+        machines = [machine for machine in world.nodes.values() if machine.server]
+        while world.now < until and any(each.keeper or each.loan_journals or is_owed(each.server) for each in machines):
+            world.run_for(world.look_every_s)
+        for machine in machines:  # a card stays closed for a while to a server that does not come
+            if machine.server.commands and not machine.server.is_loaded:
+                world.run_for(120.0)
 
     def _reopen(self, name):
         """End the node's drains and reservations."""
@@ -238,6 +275,8 @@ class Scenario:
             ):
                 self.gpuco(f"cancel {job.view['id']}", user)
         for machine in world.nodes.values() if is_stuck else ():
+            if (server := machine.server) and not (server.is_owed or machine.loan_journals):
+                server.stop()  # it may be one that gpuco does not borrow from
             config = copy.deepcopy(machine.config)
             for table, keys in LIFTED.items():
                 for key in keys:

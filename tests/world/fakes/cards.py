@@ -29,6 +29,14 @@ class Card(SimCard):
     def __str__(self):
         return f"{self._machine.name}: GPU {self.index}"
 
+    @property
+    def outside_loads(self):
+        """Those of its outside process and of the machine's server."""
+        server = self._machine.server
+        return list(
+            filter(None, (self.outside and self.outside[1], server and server.index == self.index and server.load))
+        )
+
     # Faults
 
     def lose(self):
@@ -94,7 +102,7 @@ class Cards(list):
     def neighbours_of(self, run):
         """Return the other runs on its cards, and None for each outside process."""
         others = [other for index in run.cards for other in self.runs_on(index) if other is not run]
-        return others + [None for index in run.cards if self[index].outside]
+        return others + [None for index in run.cards for _ in self[index].outside_loads]
 
     def over_since(self, budget_w):
         """Return since when all cards together have drawn more than that, if they do."""
@@ -102,7 +110,7 @@ class Cards(list):
         return min((at for at, _ in over), default=None)
 
     def used_mib(self, index, without=None):
-        outside_mib = self[index].outside[1].held_mib if self[index].outside else 0
+        outside_mib = sum(load.held_mib for load in self[index].outside_loads)
         return outside_mib + sum(run.held_mib for run in self.runs_on(index) if run is not without)
 
     def have_room(self, run, held_mib):
@@ -112,7 +120,9 @@ class Cards(list):
         runs = [run for run in self._machine.living_runs if run.is_on_its_cards]
         for run in runs:
             run.load.stopped = run.state != "running"
-        self._physics.step(seconds, [*(run.load for run in runs), *(card.outside[1] for card in self if card.outside)])
+        self._physics.step(
+            seconds, [*(run.load for run in runs), *(load for card in self for load in card.outside_loads)]
+        )
         self._draws_w.append((self._machine.now, sum(card.power_w for card in self)))
 
 
@@ -143,7 +153,7 @@ class Driver:
             return GpuSample(uuid, at, lost=True)
         cards, (errors, card.errors) = self._machine.cards, (card.errors, [])
         held = [(run.load, run.held_mib) for run in cards.runs_on(card.index) if run.held_mib]
-        held += [(card.outside[1], card.outside[1].held_mib)] if card.outside else []
+        held += [(load, load.held_mib) for load in card.outside_loads]
         used_mib = sum(mib for _, mib in held)
         return GpuSample(
             uuid,

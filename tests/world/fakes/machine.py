@@ -16,6 +16,7 @@ from tests.world.fakes import users
 from tests.world.fakes.cards import Cards
 from tests.world.fakes.disk import Disk
 from tests.world.fakes.kernel import Kernel
+from tests.world.fakes.servers import Server
 from tests.world.fakes.service import Service
 from tests.world.fakes.timeline import EPOCH
 from tests.world.fakes.troubles import Troubles
@@ -32,6 +33,8 @@ class Machine:
         self.troubles, self.kernel = Troubles(name, world.timeline), Kernel(name, world.timeline, self.uptime_s)
         self.cards, self.disk, self.channel = Cards(self, cards), Disk(self.troubles), None
         self.supervisors, self.runs, self.journals = [], [], {}
+        self.server, self.keepers, self.loan_journals = None, [], {}
+        self.config_writers = set()  # the uids, apart from root's, that could change its config
         self.kills_next_supervisor = None  # or "before its fork", "after its fork" or "after the fork of a part"
         self.refuses_next_code = False  # the next supervisor that is given a snapshot cannot serve it
         self.prepare_s = 0.02  # that a supervisor takes to reach its job's directory and files
@@ -78,6 +81,17 @@ class Machine:
         self._living_runs.append(run)
         self.world.add_run(run)
 
+    def start_server(self, card=0, user=None, vram_mib=10_000):
+        """Start the one server that runs outside gpuco, and return it."""
+        self.server = Server(self, card, user or self.agent_user, vram_mib)
+        self.server.start()
+        return self.server
+
+    @property
+    def keeper(self):
+        """That of the server's loan, if one lives."""
+        return next((keeper for keeper in self.keepers[-1:] if keeper.is_alive), None)
+
     def add_to_journal(self, name, facts):
         """Return whether the facts were written."""
         if has_room := name in self.journals and self.disk.has_room_in_journals:
@@ -95,6 +109,8 @@ class Machine:
         for card in self.cards:
             card.end_outside_process()
             card.own_limit_w = card.power_limit_w = card.rated_w
+        if self.server:
+            self.server.stop()
         for process in list(self.kernel.table.values()):
             self.kernel.end(process, -signal.SIGKILL)
         self.booted_at = self.now

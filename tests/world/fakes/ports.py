@@ -1,6 +1,7 @@
 """The ports through which an agent or a head reaches its machine. Each dies with the process that it was made for."""
 
 import asyncio
+import errno
 import json
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpuco.queue.ports import Ports
 from gpuco.schedule.events import ThermalFitted
 from tests.world.fakes import cuda, sockets
 from tests.world.fakes.cards import Driver
+from tests.world.fakes.keeper import Keeper
 from tests.world.fakes.supervisor import Supervisor
 from tests.world.fakes.threads import Hangs, Threads
 
@@ -44,6 +46,8 @@ def agent_ports(loop, store):
         fit=fit,
         run_shell=run_shell,
         disk_bytes=machine.disk.free_and_total_bytes,
+        keepers=Keepers(machine, loop),
+        config_writers=lambda: machine.config_writers,
     )
 
 
@@ -151,6 +155,36 @@ class Launcher:
         pass
 
 
+class Keepers:
+    def __init__(self, machine, loop):
+        self._machine, self._loop = machine, loop
+
+    def launch(self, name, terms):
+        self._loop.check_alive()
+        machine = self._machine
+        if machine.disk.is_full and name not in machine.loan_journals:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        machine.loan_journals[name] = {} if "free" in terms else machine.loan_journals.get(name, {})
+        terms = json.loads(json.dumps(terms))
+        machine.keepers.append(Keeper(machine, name, terms, Processes(machine, self._loop), self._loop.uid))
+        return self.connect(name)
+
+    def connect(self, name):
+        self._loop.check_alive()
+        if not (keeper := self._machine.keeper) or keeper.name != name:
+            return None
+        ours, theirs = sockets.pair(self._machine.world.timeline)
+        keeper.accept(theirs)
+        return Link(self._loop, ours)
+
+    def read_journal(self, name):
+        return dict(self._machine.loan_journals.get(name, {}))
+
+    def remove(self, name):
+        self._loop.check_alive()
+        self._machine.loan_journals.pop(name, None)
+
+
 class Processes:
     def __init__(self, machine, loop):
         self.uptime_s, self.disk_bytes = machine.uptime_s, machine.kernel.disk_bytes
@@ -175,6 +209,9 @@ class Processes:
         name, _, value = assignment.partition("=")
         runs = (run for run in self._machine.runs if any(each.pid == pid for each in run.processes))
         return any(run.environment.get(name) == value for run in runs)
+
+    def arguments_of(self, pid):
+        return process.words if (process := self.look_up(pid)) else []
 
     def cgroup_of(self, pid):
         process = self.look_up(pid)

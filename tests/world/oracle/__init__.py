@@ -3,7 +3,7 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, states, watching
+from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, servers, states, watching
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
@@ -22,6 +22,8 @@ AT_EACH_STEP = (
     cards.limits_come_back,
     cards.outsiders_are_left_alone,
     cards.declared_memory_is_there,
+    servers.freed_only_while_idle,
+    servers.never_restored_under_a_borrower,
     secrets.none_is_told,
     code.none_is_deleted,
 )
@@ -67,7 +69,8 @@ class Oracle:
     def check_at_rest(self, card_views):
         """Judge a world whose faults have stopped, and whose jobs have had the time to end."""
         told = self.told
-        _raise([*states.all_have_ended(told), *cards.all_are_back(told, card_views), *secrets.none_is_stored(told)])
+        left = [*states.all_have_ended(told), *servers.all_are_back(told), *cards.all_are_back(told, card_views)]
+        _raise([*left, *secrets.none_is_stored(told)])
 
 
 def _raise(problems):

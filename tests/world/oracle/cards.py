@@ -62,10 +62,13 @@ def _is_truthful(told, run):
 
 def all_are_back(told, card_views):
     for machine in told.world.nodes.values():
-        yield from (f"{machine.name} still has the process {each.words}" for each in machine.kernel.table.values())
+        server_pids = machine.server.pids if machine.server else ()
+        left = (each for each in machine.kernel.table.values() if each.pid not in server_pids)
+        yield from (f"{machine.name} still has the process {each.words}" for each in left)
         excluded = machine.config_at(told.now).get("gpus", {}).get("exclude", ())
         for card, view in zip(machine.cards, card_views[machine.name], strict=True):
-            if view["jobs"] or view["state"] not in (("drained",) if card.index in excluded else ("idle", "cooling")):
+            states = ("drained",) if card.index in excluded else ("idle", "cooling")
+            if view["jobs"] or (view["state"] not in states and not card.outside_loads):
                 yield f"{card} is not free again: {view['reason']}"
             has_budget = "budget_w" in machine.config_at(told.now).get("power", {})
             if abs(card.power_limit_w - card.own_limit_w) > SAME_W and not has_budget:
