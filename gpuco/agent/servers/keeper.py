@@ -52,7 +52,9 @@ class Keeper:
             self._start(terms["free"], now)
 
     def obey(self, changes: Terms) -> None:
+        is_wanted_back = self._terms["is_wanted_back"]  # a new agent does not know what the last one has asked for
         self._terms |= changes
+        self._terms["is_wanted_back"] |= is_wanted_back
 
     def step(self, now: float, has_agent: bool) -> float:
         """Do what is due, and return when to do so again."""
