@@ -1,9 +1,11 @@
 """An outside server on the mock, with real keepers and real commands."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -223,3 +225,12 @@ def test_a_bad_key_is_refused(live, servers, error):
     good = {"process": "llm serve", "free": "true", "restore": "true"}
     live.configure(tomli_w.dumps({"servers": {name: good | keys for name, keys in servers.items()}}))
     assert error in live.run("config", status=2).stderr
+
+
+def test_the_manuals_recipes_are_valid_configs_and_valid_shell(catalog):
+    recipes = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/servers.md").read_text(), re.DOTALL)
+    assert recipes
+    for recipe in recipes:
+        Path(catalog.home.config).write_text(recipe)
+        (server,) = catalog.config().servers.values()
+        assert subprocess.run(["sh", "-n", "-c", f"{server.free}\n{server.restore}"]).returncode == 0

@@ -2,7 +2,9 @@
 
 import pytest
 
+from gpuco.agent.servers.keeper_host import KeeperHost
 from tests.world.fakes import users
+from tests.world.oracle import ViolationError
 from tests.world.oracle.secrets import SECRET
 
 BIG = "--vram 8G -- train vram=8000"
@@ -293,3 +295,31 @@ def test_another_users_process_of_the_same_name_is_no_server(world):
     server, job = start(world, owner="eve"), world.submit(BIG)
     world.run_for(200)
     assert (server.commands, world.state(job), view(world)["state"]) == ([], "queued", "absent")
+
+
+def test_a_service_that_has_started_on_the_lent_card_does_not_have_the_server_restored_under_it(world):
+    server, job = lend(world, work_s=20)
+    service = world.submit("--service --vram 8G -- serve work=200 vram=8000 load=idle")
+    world.wait(job)
+    world.run_for(150)
+    assert server.is_loaded != (world.state(service) == "running")
+
+
+def test_the_oracle_finds_a_keeper_that_does_not_wait_for_the_borrower(world, monkeypatch):
+    monkeypatch.setattr(KeeperHost, "is_any_alive", lambda *_: False)
+    lend(world)
+    world.crash_agent()
+    with pytest.raises(ViolationError, match="under run 1 of job 1"):
+        world.run_for(30)
+
+
+def test_the_oracle_finds_a_server_that_is_freed_at_work_or_is_never_brought_back(world):
+    server = start(world)
+    server.serve(100)
+    world.run_for(20)
+    server.run_command("unload", world.node.kernel.spawn(None, ["sh"], 0))
+    with pytest.raises(ViolationError, match="and had worked from"):
+        world.run_for(5)
+    server.work.clear()
+    with pytest.raises(ViolationError, match="is never brought back"):
+        world.check_at_rest()
