@@ -67,6 +67,7 @@ class OptionalSpec(TypedDict, total=False):
     attempt: int
     batch_id: int
     port: int | None
+    is_service: bool
     prints_into_log: bool
     container: dict[str, Any]
     scope: dict[str, Any] | None
@@ -175,6 +176,8 @@ class Facts(TypedDict, total=False):
     suspension_problem: str | None  # why it was refused or has failed, or why its restore has to wait
     suspension_failed: bool  # the driver tried and failed; otherwise a check beforehand did
     stacks: str  # of its Python processes, or why they could not be read
+    ports: tuple[Annotated[int, Between(1, 65535)], ...]  # these two are a service's
+    why_not_ready: str | None
     # Too frequent for the journal, but for their last values
     progress: Progress | None
     metrics: dict[str, Metric | None]

@@ -27,6 +27,7 @@ from gpuco.supervisor.job_host import JobHost
 from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.output import LogScanner
 from gpuco.supervisor.output_reader import READ_INTERVAL_S
+from gpuco.supervisor.readiness import Readiness
 from gpuco.supervisor.serving.served_code import NotServedError
 from gpuco.supervisor.stacks import read_stacks
 
@@ -202,6 +203,7 @@ class Supervisor:
         os.chdir("/")
         self._host_usage, self._next_read_at = HostUsage(self._has_scope), time.monotonic() + MIN_LOG_READ_REAL_S
         self._activity = ActivityMeter(spec["speed"])
+        self._readiness = Readiness(spec) if spec.get("is_service") else None
         if spec.get("attempt") and (facts := code.facts_at_start()):  # git is slow, so the job does not wait
             self._link.record(facts)
 
@@ -341,6 +343,7 @@ class Supervisor:
                 self._link.record({"container_id": container_id})
             self._link.update(self._output.findings())
             self._send_curves(now)
+            self._check_readiness(container_id)
             if self._code and not (facts := self._code.facts_so_far()).items() <= self._link.facts.items():
                 self._link.record(facts)
             if (slept_s := _host_sleep_s()) > self._host_sleep_s + 1:  # the agent's clock has run on meanwhile
@@ -348,6 +351,12 @@ class Supervisor:
                 self._control.report_status(self._now())
         if now >= min(self._host_usage.next_sample_at, self._activity.due_at):
             self._measure_host(now)
+
+    def _check_readiness(self, container_id: str | None) -> None:
+        if self._readiness and self._control.status.phase == "running":  # a halted job could not answer
+            facts = self._readiness.check(container_id)
+            if not facts.items() <= self._link.facts.items():
+                self._link.record(facts)
 
     def _measure_host(self, now: float) -> None:
         family = processes.family()
