@@ -37,6 +37,16 @@ class Job:
         """The last value of each metric that it has printed."""
         return dict(self.details["metrics"])
 
+    @property
+    def ports(self) -> list[int]:
+        """Those on which a running service listens for clients."""
+        return list(self.details["ports"])
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is a service that can take clients."""
+        return bool(self.details["is_ready"])
+
     @staticmethod
     def from_view(view: Mapping[str, Any]) -> Job:
         return Job(**{each.name: view[each.name] for each in fields(Job) if each.name != "details"}, details=dict(view))

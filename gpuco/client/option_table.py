@@ -74,6 +74,8 @@ SECTIONS = {
         Option("--after", JOBS, "once this job or group has succeeded", "Batch.after", (*SUBMIT, *PYTHON, "run"),
                details="See [Dependencies](../sweeps.md#dependencies)."),
         Option("--after-any", JOBS, "once it has ended, however", "Batch.after_any", (*SUBMIT, *PYTHON, "run")),
+        Option("--after-ready", JOBS, "once this --service is ready; see $GPUCO_SERVICE_PORT", "Batch.after_ready",
+               (*SUBMIT, *PYTHON, "run"), details="See [Services](../jobs.md#services)."),
         Option("--at", TIME_AHEAD, "not before 22:30, 'tomorrow 9:00' or +2h", "Batch.delay_s", EDITABLE,
                details="Also `'fri 18:00'` or `2031-03-01T14:00`."),
         Option("--retries", whole_number(0, 1000), "run it again up to N times if it fails", "Request.retries",

@@ -23,6 +23,7 @@ class ClientOptions(TypedDict, total=False):
     estimate: float | str
     after: References
     after_any: References
+    after_ready: References
     at: float | str | datetime
     retries: int
     max_running: int
@@ -69,6 +70,7 @@ class ExecutorOptions(TypedDict, total=False):
     estimate: float | str
     after: References
     after_any: References
+    after_ready: References
     at: float | str | datetime
     retries: int
     max_running: int

@@ -64,13 +64,18 @@ def job_facts(job: JobView) -> Facts:
     progress = job["progress"]
     return [
         ("state", _state(job)),
+        ("ports" if job["ports"][1:] else "port", figures.listed(job["ports"])),
+        ("ready", _readiness(job)),
         ("likely cause", LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job) or None),
         ("error", job["error"]),
         ("exit code", job["exit_code"]),
         ("command", shlex.join(job["command"]) or None),
         ("group", job["group"]),
         ("parameters", " ".join(f"{name}={value}" for name, value in job["parameters"].items()) or None),
-        ("after", figures.listed(job["after"])),
+        (
+            "after",
+            figures.listed([f"{each} is ready" if each in job["after_ready"] else each for each in job["after"]]),
+        ),
         ("directory", job["directory"]),
         *_code(job),
         *(("warning", warning["text"]) for warning in job["warnings"]),
@@ -101,6 +106,12 @@ def _state(job: JobView) -> str:
     if job["reason_code"] in TROUBLES and job["warnings"]:  # its warning follows
         return job["state"]
     return job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
+
+
+def _readiness(job: JobView) -> str | None:
+    if job["is_ready"] is None or job["state"] not in ("running", "paused"):
+        return None
+    return "yes" if job["is_ready"] else f"no: {job['why_not_ready']}" if job["why_not_ready"] else "no"
 
 
 def _code(job: JobView) -> Facts:

@@ -68,6 +68,7 @@ class BatchOptions:
 
     after: tuple[str, ...] = ()  # --after
     after_any: tuple[str, ...] = ()  # --after-any
+    after_ready: tuple[str, ...] = ()  # --after-ready
     delay_s: Seconds | None = None  # --at
     hold: bool = False  # --hold
     group: str | None = None  # --group

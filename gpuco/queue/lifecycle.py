@@ -17,17 +17,22 @@ from gpuco.queue.store.records import DecisionRecord, Dependency, DependencyStat
 
 HOLD_AFTER_FAILURES = 3
 QUICK_FAILURE_S = 60.0  # enough to import a framework and fail
+ENDINGS: dict[JobState | None, str] = {"failed": "failed", "done": "has ended"}  # only a service must not be done
 
 
 class Lifecycle:
     def __init__(self, store: Store) -> None:
         self._store, self._jobs = store, store.jobs
+        self.ready_services: set[int] = set()  # whoever changes it must `settle` those jobs
 
     def move(
         self, job_ids: Sequence[int], state: JobState, reason: AnyReason, at: float, mark: Mark | None = None
     ) -> None:
         self._move(job_ids, state, reason, at, mark)
         self.settle(job_ids, at)
+        if state == "queued":  # a service that a job has run with may since have gone
+            for batch_id in self._store.dependencies.batches_without_service(job_ids):
+                self.review_batch(batch_id, at)
 
     def settle(self, changed_ids: Sequence[int], at: float, changed_groups: Iterable[int] = ()) -> None:
         """Pass a change on to the jobs' groups and dependants, however long the chain."""
@@ -92,7 +97,10 @@ class Lifecycle:
             return self._store.outcomes.any_where(f"{dependency.members} AND {in_states(states)}")
 
         status: DependencyStatus = dependency.status  # it stays if the outcomes have been forgotten
-        if any_is(*OPEN_STATES):
+        if dependency.until_ready:
+            is_ready = dependency.on_job in self.ready_services and any_is("running")
+            status = "met" if is_ready else "pending" if any_is(*OPEN_STATES) else "broken"
+        elif any_is(*OPEN_STATES):
             status = "pending"
         elif self._store.outcomes.any_where(
             f"{dependency.members} AND {in_states(('failed', 'cancelled'))} AND NOT {SUCCEEDED}"
@@ -114,13 +122,7 @@ class Lifecycle:
         )
         if broken := next((dependency for dependency in dependencies if dependency.status == "broken"), None):
             state = self._store.outcomes.state_of(broken.on_job or 0)
-            ending = (
-                "has a job that did not succeed"
-                if broken.on_group
-                else "failed"
-                if state == "failed"
-                else "was cancelled"
-            )
+            ending = "has a job that did not succeed" if broken.on_group else ENDINGS.get(state, "was cancelled")
             moved = self._jobs.ids_where(waiting, batch_id)
             self._move(
                 moved,

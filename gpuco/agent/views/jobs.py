@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gpuco.agent.execution.services import why_not_ready
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.paths import Home
@@ -71,6 +72,9 @@ class NodeViews(JobViews):
                 is_believed = latest.scope == "job" or left.source == "progress" or not left.is_evidence
                 total = attempt.progress.goal if is_believed and not job.request.is_service else None
                 view["progress"] = {"done": latest.done, "total": total, "loss": latest.loss}
+        if attempt and job.request.is_service and (follower := self._followers.get(job.id)):
+            view["ports"], why_not = list(follower.facts.get("ports", ())), why_not_ready(attempt, follower)
+            view["is_ready"], view["why_not_ready"] = not why_not, why_not
         if attempt and attempt.is_stalled:
             view["work_left"] = None
         elif record.ended_at is None:

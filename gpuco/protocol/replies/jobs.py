@@ -139,6 +139,10 @@ class JobView(HasClass, Forecast, _ClusterJob):
     command: Private[list[str]]
     parameters: Private[dict[str, str]]
     after: Public[list[str]]
+    after_ready: Public[list[str]]  # the services among those
+    ports: Private[list[int]]  # on which a running service listens for clients
+    is_ready: Public[bool | None]  # None for a job that is no service
+    why_not_ready: Private[str | None]  # of a running service
     not_before: Time[float | None]
     directory: Private[str | None]
     priority: Public[int]

@@ -177,6 +177,10 @@ class JobViews(ABC):
             "command": shown["command"],
             "parameters": shown["parameters"],
             "after": self._needs_of(record)[0],
+            "after_ready": [str(self.store.label(service_id)) for service_id in job.request.uses_services],
+            "ports": [],  # only its node knows of a running service
+            "is_ready": False if job.request.is_service else None,
+            "why_not_ready": None,
             "not_before": record.not_before,
             "directory": record.command.directory,
             "priority": job.request.priority,
@@ -242,7 +246,8 @@ class JobViews(ABC):
             dependencies, reason = self.store.dependencies.of_batch(batch_id), None
             if pending := [dependency for dependency in dependencies if dependency.status == "pending"]:
                 what = self.store.describe(pending[0]) + (f" and {len(pending) - 1} more" if pending[1:] else "")
-                reason = because("needs", what=what, verb="end" if pending[0].any_end else "succeed")
+                verb = "be ready" if pending[0].until_ready else "end" if pending[0].any_end else "succeed"
+                reason = because("needs", what=what, verb=verb)
                 if held := self.store.jobs.get(self._blocked_batches.get(batch_id, 0)):
                     code = "needs_held_job" if held.mark == "code" else "needs_held_sweep"
                     group, job = self._group_label(held.job.group), self.store.label(held.job.id)

@@ -1,0 +1,60 @@
+"""Says which services are ready, and passes that on to the jobs that come after them."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Mapping
+
+from gpuco.model.job import Job
+from gpuco.queue.service import QueueService
+from gpuco.queue.supervision.follower import Follower
+from gpuco.schedule.state.attempt import Attempt
+from gpuco.schedule.state.node import Node
+
+LONGEST_TEXT = 200
+
+
+def why_not_ready(attempt: Attempt, follower: Follower) -> str | None:
+    """Return why a running service cannot take clients, or None if it can."""
+    facts, status = follower.facts, follower.status
+    if attempt.state.is_ending or "cause" in facts or not follower.same_boot:
+        return "it is ending"
+    if status.is_halted and status.why != "heat":  # that is over in moments
+        return "it is paused"
+    why_not = facts.get("why_not_ready", "it has not been seen to listen")
+    if why_not and status.phase == "unsupervised":
+        return "its supervisor has been killed, so nothing watches its ports"
+    return why_not and why_not[:LONGEST_TEXT]
+
+
+def service_variables(node: Node, followers: Mapping[int, Follower], job: Job) -> dict[str, str]:
+    """Return the port of the first service that the job comes after. Another user's is private."""
+    for service_id in job.request.uses_services[:1]:
+        service, follower = node.running.get(service_id), followers.get(service_id)
+        if service and follower and service.job.kind.user == job.kind.user and (ports := follower.facts.get("ports")):
+            return {"GPUCO_SERVICE_PORT": str(ports[0])}
+    return {}
+
+
+class Services:
+    """Readiness is not stored: the supervisors' journals have it, and each agent reads those."""
+
+    def __init__(self, queue: QueueService, followers: Mapping[int, Follower]) -> None:
+        self._queue, self._followers = queue, followers
+        self._passed_on: dict[int, bool] = {}  # by running service: whether it is ready
+
+    def pass_on(self) -> None:
+        """Let the dependants of ready services start, and no others. Call it before each decision."""
+        queue = self._queue
+        are_ready = {
+            job_id: not why_not_ready(attempt, follower)
+            for job_id, attempt in queue.node.running.items()
+            if attempt.job.request.is_service and (follower := self._followers.get(job_id))
+        }
+        queue.lifecycle.ready_services = {job_id for job_id, is_ready in are_ready.items() if is_ready}
+        with contextlib.suppress(sqlite3.OperationalError):  # on a full disk nothing starts, and this is tried again
+            if changed := [job_id for job_id in are_ready if are_ready[job_id] != self._passed_on.get(job_id)]:
+                with queue.store.transaction:
+                    queue.lifecycle.settle(changed, queue.clock.now())
+            self._passed_on = are_ready
