@@ -16,6 +16,7 @@ from gpuco.agent.execution.committer import Committer
 from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
+from gpuco.agent.execution.services import Services
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.manager import CardManager
 from gpuco.agent.gpus.tracer import Tracer
@@ -79,6 +80,7 @@ class Agent(QueueService):
         self._admin_notifier = AdminNotifier(self.node, ports.run_shell)
         self._loop = asyncio.get_running_loop()
         self._recorder = Recorder(self, store, self.runner, self.scopes)
+        self._services = Services(self, self.runner.followers)
         self._committer = Committer(store, self._recorder, home.state_dir, ports.disk_bytes)
         self._timer: asyncio.TimerHandle | None = None
         self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
@@ -323,6 +325,7 @@ class Agent(QueueService):
         )
         if conditions.disk_problem:
             self._admin_notifier.tell(because("disk_full", problem=conditions.disk_problem))
+        self._services.pass_on()
         # While writes are pending, the store is behind the core.
         pending = [] if self._committer.pending else self._intake.pending_events(self.core.others_might_fit)
         pending += self.calendar.pending_events(self.clock.now(), can_count=not self._committer.pending)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment, scope_variables
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
+from gpuco.agent.execution.services import service_variables
 from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
 from gpuco.attempt.verdict import BY_A_RULE
@@ -171,7 +172,7 @@ class Recorder:
             job.id,
             attempt := replace(attempt, port=self._runner.free_port(job.id), scope=scope["folder"] if scope else None),
         )
-        submitted |= record.command.parameter_variables
+        submitted |= record.command.parameter_variables | service_variables(node, self._runner.followers, job)
         own = job_environment(node, job, record.command.argv, submitted, attempt.number, given, mps)
         container, narrowed = container_launch(job, record.command.argv, own, given)
         if narrowed:

@@ -54,6 +54,7 @@ class Runner:
             "attempt": attempt.number,
             "batch_id": record.batch_id,
             "port": attempt.port,
+            "is_service": job.request.is_service,
             "checkpoint_signal": job.request.checkpoint_signal,
             "output_path": command.output and command.output.replace("{id}", str(job.id)),
             "has_run_before": any(each.outcome and each.outcome.cause not in NEVER_RAN for each in record.attempts),

@@ -30,6 +30,7 @@ from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptio
 from gpuco.queue.handlers.findings import refuse_what_cannot_hold, with_findings
 from gpuco.queue.handlers.outputs import check_new_outputs
 from gpuco.queue.handlers.repositories import note_checkout, unplaced_directories
+from gpuco.queue.handlers.services import hint_at_readiness, services_named
 from gpuco.queue.store.documents import dump
 from gpuco.queue.store.keys import identity_of, identity_of_origin
 from gpuco.queue.store.records import GroupRecord, NewJob
@@ -67,11 +68,13 @@ def submit(
     options = replace(options, notify=queue.node.config.notify.jobs) if takes_default else options
     group_limit = store.groups.max_running(group.id) if group else None
     resources = replace(resources, max_running=resources.max_running or group_limit)
+    resources = replace(resources, uses_services=services_named(caller, options.after_ready))
     new = prepare(caller, jobs, context, (gpus, all_gpus, on), resources, options)
     dependencies = [
         *_dependencies(caller, options.after, any_end=False),
         *_dependencies(caller, options.after_any, any_end=True),
     ]
+    hint_at_readiness(caller, (job_id for job_id, _, any_end in dependencies if job_id and not any_end))
     covered, held = same_work.find(caller, new, options.group, group) if options.skip_done else ({}, {})
     positions = [position for position, each in enumerate(new) if each.identity not in covered]
     skipped = Counter(covered[each.identity] for each in new if each.identity in covered)
@@ -100,7 +103,9 @@ def submit(
             _pass_on_dependants(caller, ids, now)
             queue.lifecycle.release_held_after_failures(group.id if group else 0, now)
         reply["ids"], reply["group"] = list(map(store.label, ids)), group.label if group else None
-        reply["dependency_failed"] = _why_dependency_failed(caller, ids[0]) if dependencies else None
+        reply["dependency_failed"] = (
+            _why_dependency_failed(caller, ids[0]) if dependencies or resources.uses_services else None
+        )
         if tether:
             tethers.attach(queue, tether, ids)
         if token:
@@ -306,7 +311,9 @@ def add_batch(
             store.groups.set_notify(group.id, options.notify, ids[0])
     for dependency in dict.fromkeys(dependencies):
         store.dependencies.add(ids[0], *dependency)
-    if dependencies:
+    for service_id in (services := new[0].job.request.uses_services):
+        store.dependencies.add(ids[0], service_id, None, any_end=False, until_ready=True)
+    if dependencies or services:
         caller.queue.lifecycle.review_batch(ids[0], now)
     return ids
 

@@ -161,6 +161,7 @@ class Dependency:
     on_group: int | None
     any_end: bool
     status: DependencyStatus
+    until_ready: bool  # it is met only while that service is ready
 
     @property
     def members(self) -> str:

@@ -175,6 +175,7 @@ MIGRATIONS = (
         UNION ALL
         SELECT id, user, state, reason_code, group_id, batch_id, stands_for, identity, removed_at FROM removed_jobs;
     """,
+    "ALTER TABLE needs ADD COLUMN until_ready INTEGER NOT NULL DEFAULT 0;",
 )
 
 

@@ -105,6 +105,8 @@ def _step(fields: Any, where: str) -> Step:
     fields = {key.replace("-", "_"): value for key, value in fields.items()}
     if "after" in fields:
         raise SchemaError(f"{where}.after", "unknown key. List the steps that it depends on in `needs`.")
+    if "after_ready" in fields:
+        raise SchemaError(f"{where}.after_ready", "a step cannot wait for a service. Use `gpuco submit --after-ready`.")
     _check_keys(fields, (*STEP_KEYS, *STEP_OPTIONS), where)
     command, needs = fields.get("command"), fields.get("needs", [])
     if not (
