@@ -209,6 +209,9 @@ class Recorder:
             store.jobs.drop_attempt(job_id, attempt.number)
         else:
             ended = replace(attempt, meter=None, gpu_s=finish.usage.gpu_s, wasted_gpu_s=finish.usage.wasted_gpu_s)
+            ended = replace(
+                ended, lost_to_sharing_s=finish.usage.lost_to_sharing_s, suspended_s=finish.usage.suspended_s
+            )
             store.jobs.save_attempt(job_id, ended)
             self._save_curves(job_id)
             failed = finish.state == "failed" or finish.reason.code in ("retrying", "retry_alone")

@@ -83,6 +83,8 @@ class AttemptRecord:
     grace_s: float | None = None  # at its time limit, as its supervisor was told
     was_overdue: bool = False  # when it started, which protects it from pre-emption
     wasted_gpu_s: dict[str, float] = field(default_factory=dict)  # by the code of its warning, once it has ended
+    lost_to_sharing_s: float | None = None  # these two are set once it has ended
+    suspended_s: float | None = None
     stacks: str | None = None  # of its Python processes, when it last stalled
 
     def changed_files(self, command: Command) -> list[str]:

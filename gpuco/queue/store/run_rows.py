@@ -48,6 +48,10 @@ ATTEMPT_FIELDS = (
     "code.version",
     "git_commit",
     "changed_in_repository",
+    "lost_to_sharing_s",
+    "started_at",
+    "outcome.ended_at",
+    "suspended_s",
     "handover",
 )
 
