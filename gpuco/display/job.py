@@ -143,6 +143,7 @@ def usage_facts(job: JobView) -> Facts:
     confidence = f", confidence {job['class_confidence']:.2f}" if job["class"] != "unknown" else ""
     return [
         ("shared its card", figures.duration(job["shared_s"])),
+        ("slowed by sharing", _slowdown(job)),
         ("suspended", figures.duration(job["suspended_s"])),
         ("lost to the ceiling", figures.duration(job["lost_to_ceiling_s"])),
         ("class", f"{job['class']}{confidence}: {job['class_evidence']}"),
@@ -154,6 +155,12 @@ def usage_facts(job: JobView) -> Facts:
         ("power limit", figures.power_saving(job)),
         ("throttled", figures.duration(job["throttled_s"])),
     ]
+
+
+def _slowdown(job: JobView) -> str | None:
+    if not (slowed_pct := job["slowed_by_sharing_pct"]):
+        return None
+    return f"it lost about {figures.duration(job['lost_to_sharing_s'])}, or {slowed_pct:.0f}% of its time"
 
 
 def efficiency_facts(job: Mapping[str, Any]) -> Facts:

@@ -7,10 +7,13 @@ from gpuco.protocol.rows import TROUBLE_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Final
+
     from gpuco.protocol.replies.jobs import JobView
     from gpuco.protocol.replies.runs import RunView
 
 STOPPED_EARLY = "stopped_early"
+SLOWED: Final = "slowed_by_sharing_pct"
 OUTCOMES = ("running", "paused", "queued", "held", "done", "failed", STOPPED_EARLY, "cancelled")
 
 
@@ -30,9 +33,10 @@ def note_of(run: RunView | JobView) -> str | None:
 
 
 def outcome_text(run: RunView | JobView) -> str:
-    """Return the outcome with any note, as in "done, NaN"."""
+    """Return the outcome with any note, as in "done, NaN" or "done, slowed"."""
     outcome, note = outcome_of(run), note_of(run)
-    return f"{in_words(outcome)}, {in_words(note)}" if note and note != outcome else in_words(outcome)
+    codes = (outcome, note != outcome and note, run.get(SLOWED) and "slowed")
+    return ", ".join(in_words(code) for code in codes if code)
 
 
 def in_words(code: str) -> str:

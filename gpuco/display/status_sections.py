@@ -102,10 +102,12 @@ def _failure(failure: Failure) -> Entry:
 
 
 def _sweep(sweep: Sweep) -> Entry:
-    text = tally_text(sweep["counts"])
+    text, slowed_ids = tally_text(sweep["counts"]), sweep.get("slowed_ids", [])
+    text = f"{len(slowed_ids):,} slowed by sharing; {text}" if slowed_ids else text
     if best := sweep["best"]:
         so_far = " so far" if {"running", "queued", "held"} & sweep["counts"].keys() else ""
         settings = settings_text(best["parameters"], best["parameters"])
+        settings = ", ".join(filter(None, (settings, "slowed" * (best["id"] in slowed_ids))))
         value = f"{best['metric']}={figures.metric(best['value'])}"
         text = f"best{so_far} {value} by {best['id']}{f' ({settings})' if settings else ''}; {text}"
     return Entry(sweep["group"], text if best else f"{sweep['name']}: {text}", sweep["command"])

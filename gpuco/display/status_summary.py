@@ -7,7 +7,7 @@ from collections import Counter
 
 from gpuco.common.units import DAY_S
 from gpuco.display import ranking, status_attention
-from gpuco.display.outcome import outcome_of
+from gpuco.display.outcome import SLOWED, outcome_of
 from gpuco.display.run_settings import differing, settings_of
 from gpuco.protocol.rows import unpacked
 
@@ -90,7 +90,7 @@ def _cause(run: RunView) -> str:
 
 def _sweep(view: SweepView, runs: list[RunView]) -> Sweep:
     goal = ranking.default_goal(runs)
-    return {
+    sweep: Sweep = {
         "group": view["group"],
         "name": view["name"],
         "counts": {state: count for state, count in view["counts"].items() if count},
@@ -98,6 +98,9 @@ def _sweep(view: SweepView, runs: list[RunView]) -> Sweep:
         "expected_end_at": view["expected_end_at"],
         "command": f"gpuco results {view['group']}",
     }
+    if slowed_ids := [run["id"] for run in runs if run.get(SLOWED)]:
+        sweep["slowed_ids"] = slowed_ids
+    return sweep
 
 
 def _best(runs: list[RunView], goal: ranking.Goal) -> BestRun | None:

@@ -44,6 +44,8 @@ def cut_down(job: JobView, batch_id: int, is_waiting: bool) -> PackedRun:
         "gpu_hours": job["gpu_hours"],
         "wasted_gpu_hours": job["wasted_gpu_hours"],
     }
+    if slowed_pct := job["slowed_by_sharing_pct"]:
+        run["slowed_by_sharing_pct"] = slowed_pct
     if job.get("remote_id"):
         run["node"], run["remote_id"] = job["node"], job["remote_id"]
     if job["ended_at"] is None and not is_waiting:

@@ -148,6 +148,8 @@ class JobView(HasClass, Forecast, _ClusterJob):
     priority: Public[int]
     request: Public[RequestView]
     shared_s: Public[float | None]
+    lost_to_sharing_s: Public[float | None]  # an estimate, over the attempts whose work counts
+    slowed_by_sharing_pct: Public[float | None]  # the same as a part of their time, if it could change a result
     suspended_s: Public[float | None]
     is_suspended: Public[bool]  # its state is then "paused"
     lost_to_ceiling_s: Public[float | None]

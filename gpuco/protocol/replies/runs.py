@@ -30,7 +30,11 @@ class _Submitted(TypedDict, total=False):
     variables: dict[str, str]  # of --env, masked
 
 
-class _Run(_WhereItRan, _InStatus, _Submitted):
+class _Slowed(TypedDict, total=False):
+    slowed_by_sharing_pct: float
+
+
+class _Run(_WhereItRan, _InStatus, _Submitted, _Slowed):
     id: JobId
     batch: int  # equal for the jobs of one submission to one queue
     name: str

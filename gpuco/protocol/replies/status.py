@@ -35,7 +35,11 @@ class BestRun(TypedDict):
     parameters: dict[str, str]  # those that differ
 
 
-class Sweep(TypedDict):
+class _Slowed(TypedDict, total=False):
+    slowed_ids: list[JobId]  # the runs that sharing slowed, if any
+
+
+class Sweep(_Slowed):
     group: str
     name: str
     counts: dict[str, int]  # by state, with `stopped_early` apart from `cancelled`

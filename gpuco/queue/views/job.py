@@ -30,6 +30,7 @@ from gpuco.protocol.troubles import TROUBLES
 from gpuco.queue.dependencies import blocked_by_held_sweeps
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, JobRecord
+from gpuco.queue.views.sharing import loss_to_sharing
 from gpuco.schedule.core import Core
 
 
@@ -133,6 +134,7 @@ class JobViews(ABC):
             for each in attempt.warnings
             if attempt is current or each.code not in TROUBLES
         }
+        lost_to_sharing_s, slowed_pct = loss_to_sharing(record, usage, now)
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
             "id": self.store.label(job.id),
@@ -193,6 +195,8 @@ class JobViews(ABC):
             "expected_end_at": None,
             "now": now if is_open else None,
             "shared_s": usage.shared_s,
+            "lost_to_sharing_s": lost_to_sharing_s,
+            "slowed_by_sharing_pct": slowed_pct,
             "lost_to_ceiling_s": usage.lost_to_ceiling_s,
             "power_limit_w": usage.limited_to_w,
             "power_limit_cause": usage.limited_by,

@@ -19,6 +19,7 @@ from gpuco.protocol.rows import code_label, cut_down
 from gpuco.queue.store.run_rows import RunRow, RunRows
 from gpuco.queue.store.secrets import secrets_of
 from gpuco.queue.views.job import JobViews
+from gpuco.queue.views.sharing import slowed_pct
 
 
 class RunViews:
@@ -97,9 +98,12 @@ class RunViews:
 
 
 def _with_attempt(run: PackedRun, row: RunRow) -> PackedRun | None:
-    warnings, gpu_s, wasted_gpu_s, files, code_version, git_commit, changed_files, _ = row.attempt
+    warnings, gpu_s, wasted_gpu_s, files, code_version, git_commit, changed_files, *rest = row.attempt
+    lost_s, started_at, ended_at, suspended_s, _ = rest
     if files is None or not (code_version or files == row.submission.files) or (changed_files and not code_version):
         return None
+    if lost_s and (pct := slowed_pct(lost_s, ended_at - started_at - (suspended_s or 0.0))):
+        run["slowed_by_sharing_pct"] = pct
     run["metrics"], run["changed_files"] = row.metrics_json or "{}", changed_files or []
     run["warnings"] = [each for each in warnings or () if each["code"] not in RULE_WARNINGS]
     run["code"] = code_label(code_version, git_commit or row.submission.git_commit)
@@ -118,4 +122,6 @@ def _with_report(run: PackedRun, handover: dict[str, Any] | None) -> PackedRun |
     run["code"] = code_label(report["snapshot"], report["git_commit"] or report["submitted_commit"])
     run["gpu_hours"], run["wasted_gpu_hours"] = report["gpu_hours"], report["wasted_gpu_hours"]
     run["changed_files"] = report["changed_files"]
+    if pct := report.get("slowed_by_sharing_pct"):
+        run["slowed_by_sharing_pct"] = pct
     return run

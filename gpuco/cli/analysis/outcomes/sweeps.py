@@ -13,7 +13,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import curve_layout, figures, ranking
-from gpuco.display.outcome import outcome_of, outcome_text
+from gpuco.display.outcome import SLOWED, outcome_of, outcome_text
 from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -63,6 +63,8 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict
         text.append(f"{title}: job {best['id']} ({labels[best['id']]}), with {claim}.")
         best_json = {"id": best["id"], **goal._asdict(), "value": value}
         best_json["parameters"] = {name: own[name] for name in names if name in own}
+    if slowed := sum(SLOWED in run for run in runs):
+        text.append(f"Sharing a card slowed {slowed:,} of them, which skews timings.")
     reference = group if owner == user or not is_whole else f"g{runs[0]['group_id']}"
     having = sum(metrics[0] in run["metrics"] for run in runs) if metrics else 0
     section = Section(

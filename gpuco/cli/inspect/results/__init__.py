@@ -116,6 +116,8 @@ class Comparison:
             (listing.print_csv if options.csv else listing.print_runs)(rows, columns, goal)
             if goal and self._is_table and self._metrics[1:]:
                 output.say("The other metrics are as they were at that step, where their curves tell.")
+        if self._is_table:
+            listing.explain_slowed(rows)
         self._print_hints(columns.hint if columns.hidden else None)
 
     def print_means(self) -> None:
@@ -131,6 +133,7 @@ class Comparison:
             means.print_means(rows, columns, self._over)
             if self._goal:
                 output.say(f"Each run counts as it was at its best {self._goal.metric}.")
+            listing.explain_slowed([each for row in rows for each in row.counted])
             self._print_hints(columns.hint if columns.hidden else None)
 
     def draw(self, path: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpuco.cli import output
 from gpuco.cli.inspect.results.headers import told_apart
-from gpuco.cli.inspect.results.listing import identifying_columns
+from gpuco.cli.inspect.results.listing import identifying_columns, slowed_columns
 from gpuco.cli.inspect.results.rows import STEP, VALUE
 from gpuco.cli.table import print_table
 from gpuco.display import figures
@@ -23,7 +23,7 @@ BLOCKS, ASCII_BLOCKS, NOT_FINITE = "▁▂▃▄▅▆▇█", "_.-=+*#", "x"
 
 
 def print_csv(rows: Sequence[RunRow], columns: Columns) -> None:
-    headers, cells = zip(*identifying_columns(rows, columns), strict=True)
+    headers, cells = zip(*identifying_columns(rows, columns), *slowed_columns(rows), strict=True)
     points = (
         (*which, row.run["state"], name, t_s, figures.step(step), "nan" if value is None else value)
         for row, which in zip(rows, zip(*cells, strict=True), strict=True)

@@ -7,6 +7,7 @@ from gpuco.cli.inspect.results.headers import Metric, Parameter, told_apart
 from gpuco.cli.inspect.results.rows import STEP, VALUE
 from gpuco.cli.table import print_table
 from gpuco.display import figures
+from gpuco.display.outcome import SLOWED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def as_json(row: RunRow, metrics: Sequence[str] | None, goal: Goal | None, with_
     }
     if row.note:
         result["note"] = row.note
+    if row.slowed_pct:
+        result[SLOWED] = row.slowed_pct
     if goal:
         best, result["last_metrics"] = row.best, chosen(run["metrics"])
         result["best"] = best and {"metric": goal.metric, "value": best[VALUE], "step": best[STEP], "t_s": best[0]}
@@ -48,6 +51,7 @@ def print_csv(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> No
     table = [*identifying_columns(rows, columns), ("state", [row.run["state"] for row in rows])]
     if any(row.note for row in rows):
         table.append(("note", [row.note for row in rows]))
+    table += slowed_columns(rows)
     every = [row.metrics for row in rows]
     for name in columns.metrics:
         table.append((Metric(name), ["nan" if (value := its.get(name, "")) is None else value for its in every]))
@@ -85,6 +89,19 @@ def identifying_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[
     are_swept = any(name in row.run["parameters"] for row in rows for name in columns.parameters)
     has_names = len(set(names)) > 1 and not are_swept and all(cells != names for _, cells in parameters)
     return [("id", [row.run["id"] for row in rows]), *[("name", names)] * has_names, *parameters]
+
+
+def slowed_columns(rows: Sequence[RunRow]) -> list[tuple[str, Sequence[object]]]:
+    """Return the column of a CSV that marks the slowed runs, if there are any."""
+    return [(SLOWED, [row.slowed_pct for row in rows])] if any(row.slowed_pct for row in rows) else []
+
+
+def explain_slowed(rows: Sequence[RunRow]) -> None:
+    if losses_pct := [row.slowed_pct for row in rows if row.slowed_pct]:
+        loss = f"{'up to' if losses_pct[1:] else 'about'} {max(losses_pct):.0f}%"
+        output.say(
+            f"slowed: it lost {loss} of its time by sharing a card, which skews timings. --exclusive avoids that."
+        )
 
 
 def _code_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[str, Sequence[object]]]:

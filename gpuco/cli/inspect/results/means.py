@@ -38,6 +38,7 @@ class MeanRow(Row):
         self.runs = runs
         self.counted = [row for row in runs if not _why_left_out(row)]
         self.left_out = [(row.run["id"], why) for row in runs if (why := _why_left_out(row))]
+        self.slowed_ids = [row.run["id"] for row in self.counted if row.slowed_pct]
         values: dict[str, list[float]] = {}
         for row in self.counted:
             for name, value in row.metrics.items():
@@ -106,18 +107,20 @@ def as_json(row: MeanRow, metrics: Sequence[str]) -> dict[str, object]:
         "metrics": {name: row.metrics[name] for name in names},
         "deviations": {name: row.deviations[name] for name in names},
         "counts": {name: row.counts[name] for name in names},
-    }
+    } | ({"slowed_ids": row.slowed_ids} if row.slowed_ids else {})
 
 
 def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
     of_metrics = (f"{name}_{part}" for name in columns.metrics for part in ("mean", "std", "count"))
+    has_slowed = any(row.slowed_ids for row in rows)
     output.print_csv(
-        told_apart([*map(Parameter, columns.parameters), "count", "left_out", *of_metrics]),
+        told_apart([*map(Parameter, columns.parameters), "count", "left_out", *["slowed"] * has_slowed, *of_metrics]),
         (
             [
                 *map(row.parameters.get, columns.parameters),
                 len(row.counted),
                 len(row.left_out),
+                *[len(row.slowed_ids)] * has_slowed,
                 *(
                     cell
                     for name in columns.metrics
@@ -131,7 +134,7 @@ def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
 
 
 def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) -> None:
-    has_left_out = any(row.left_out for row in rows)
+    has_left_out, has_slowed = any(row.left_out for row in rows), any(row.slowed_ids for row in rows)
     print_table(
         told_apart(
             [
@@ -139,6 +142,7 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
                 "n",
                 *map(Metric, columns.metrics),
                 "jobs",
+                *["slowed"] * has_slowed,
                 *["left out"] * has_left_out,
             ]
         ),
@@ -148,6 +152,7 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
                 len(row.counted),
                 *(_cell(row, name) for name in columns.metrics),
                 ranges_text((each.run["id"] for each in row.counted), max_ranges=3) or None,
+                *[f"{len(row.slowed_ids)} of {len(row.counted)}" if row.slowed_ids else None] * has_slowed,
                 *[_left_out_text(row)] * has_left_out,
             ]
             for row in rows

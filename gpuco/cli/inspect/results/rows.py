@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gpuco.display import ranking
-from gpuco.display.outcome import note_of, outcome_text
+from gpuco.display.outcome import SLOWED, note_of, outcome_text
 from gpuco.display.run_settings import settings_of
 
 TYPE_CHECKING = False
@@ -33,7 +33,7 @@ class RunRow(Row):
     """One job. With --best, its metrics are those at its best point, and `run` still has the last."""
 
     def __init__(self, run: RunView, parameters: dict[str, str]) -> None:
-        self.run, self.note = run, note_of(run)
+        self.run, self.note, self.slowed_pct = run, note_of(run), run.get(SLOWED)
         super().__init__(parameters, run["metrics"], ranking.is_spoiled(run))
         self.curves: dict[str, list[Point]] = {}
         self.best: Point | None = None
