@@ -85,6 +85,16 @@ def _stop_early(draft):
     return "loss:min"
 
 
+def _service(draft):
+    draft.program["listens"] = draft.dice.pick(0, 0, 5, 30, "inf")
+    return True
+
+
+def _after_ready(draft):
+    """Now and then it names a job that is no service, which is refused."""
+    return draft.earlier_job(only_services=not draft.dice.chance(0.03))
+
+
 def _mps(draft):
     draft.options["--gpus"] = 0.5
     return True
@@ -113,6 +123,7 @@ OPTIONS = {
     "--estimate": Option(0.3, lambda d: d.dice.pick(f"{d.program['work']}s", "5s", "1h")),
     "--after": Option(0.08, lambda d: d.earlier_job()),
     "--after-any": Option(0.05, lambda d: d.earlier_job()),
+    "--after-ready": Option(0.4, _after_ready),
     "--at": Option(0.05, _one_of("+20s", "+1m")),
     "--retries": Option(0.2, _with_program(_one_of(1, 2), fails=1)),
     "--hold": Option(0.05, _flag),
@@ -132,7 +143,7 @@ OPTIONS = {
     "--output": Option(0.12, _one_of("out/{id}.log", "out/all.log", "out/all.log")),
     "--env": Option(0.05, _one_of("BATCH=32", "MODEL=large")),
     "--cwd": Option(0.05, _one_of(".", "..")),
-    "--service": Option(0.04, _with_program(_flag, work="inf", load="idle")),
+    "--service": Option(0.06, _with_program(_service, work="inf", load="idle")),
     "--requeue-at-limit": Option(0.12, _requeue_at_limit),
     "--notify": Option(0.08, _one_of("tell-me")),
     "--stop-if": Option(0.1, _one_of("stalled", "not_finite", "stalled,not_finite")),
@@ -221,9 +232,11 @@ class Draft:
             self.options["--estimate"], self.program["prints"] = "1h", 0
         return True
 
-    def earlier_job(self, or_group=True):
+    def earlier_job(self, or_group=True, only_services=False):
         queue = None if self.is_for_cluster else self._world.node
         jobs = [job for job in self._world.oracle.told.jobs.values() if job.machine is queue and job.view]
+        jobs = [job for job in jobs if job.view["request"]["service"] or not only_services]
+        or_group &= not only_services
         own = [(or_group and job.view["group"]) or job.view["id"] for job in jobs if job.view["user"] == self.user]
         return self.dice.choice(own) if own else None
 

@@ -39,6 +39,7 @@ class Behaviour:
     finishes: float = 0.0  # with no more than so many seconds of work left, it does those in place of a save
     catches: int = 0  # 1: it prints an out-of-memory error that it has caught, and then starts its work
     ignores: str = ""  # signals
+    listens: float = math.inf  # seconds into its work, from which it takes clients
     prints: int = 1  # 0: no progress
     hangs: str = ""  # in its first run, halfway: idle, spinning, or idle after a traceback or at a prompt
     hang: float = 360.0  # seconds, after which it goes on
@@ -59,7 +60,8 @@ class Program(Run):
 
     def __init__(self, supervisor, argv, environment):
         super().__init__(supervisor, environment)
-        self.done_s = self.held_mib = 0
+        self.done_s = self.held_mib = self._worked_s = 0
+        self.port, self.listening_at = 8000 + self.number, math.inf
         self.cuda = "running"  # or locked, checkpointed or failed
         self._kernel, self._world = self.machine.kernel, self.machine.world
         self._setup_s = self._idle_s = 0.0
@@ -181,7 +183,9 @@ class Program(Run):
     def _work(self, seconds):
         behaviour = self.behaviour
         work_s = math.inf if self.environment.get("GPUCO_ROLE") == "server" else behaviour.work
-        self.done_s += seconds
+        self.done_s, self._worked_s = self.done_s + seconds, self._worked_s + seconds
+        if self._worked_s >= behaviour.listens:
+            self.listening_at = min(self.listening_at, self.machine.now)
         is_past_half = self.done_s >= work_s / 2
         self.load.vram_mib = behaviour.vram + behaviour.grows * is_past_half
         if not self._allocate():

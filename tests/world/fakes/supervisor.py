@@ -236,11 +236,19 @@ class Supervisor:
         self.control.check_for_handler()
         if self.run.process.container_id != self.facts.get("container_id"):
             self._record({"container_id": self.run.process.container_id})
+        if self._spec["is_service"] and self.phase == "running":
+            self._check_readiness()
         worked_s = self.control.status.worked.elapsed_s(self.machine.now)
         activity = self._read_host(worked_s) if worked_s >= self._host_read_at_s + HOST_READ_S else {}
         if self._unread_output or activity:
             found = self._read_output() | activity
             self._tell({name: value for name, value in found.items() if self.facts.get(name) != value})
+
+    def _check_readiness(self):
+        listens = self.run.listening_at <= self.machine.now and not self.run.process.ended
+        facts = {"ports": [self.run.port] * listens, "why_not_ready": None if listens else "it listens on no port"}
+        if not facts.items() <= self.facts.items():
+            self._record(facts)
 
     def _read_host(self, worked_s):
         family, span_s = self._host.family(), worked_s - self._host_read_at_s

@@ -81,6 +81,18 @@ def dependencies_had_succeeded(told, run):
                 yield f"was launched before {each} had succeeded"
 
 
+def services_were_ready(told, run):
+    job, at = told.jobs[run.job], run.launched_at
+    for name in filter(str.isdecimal, (job.options or {}).get("--after-ready", [])):
+        runs = [each for each in told.world.runs_of(job.machine.label(name)) if each.listening_at <= at]
+        since = delays.on_node(run.machine, runs).earliest_unheard(at, delays.PROMPT_S)
+        if not (ready := [each for each in runs if each.first_ending_at >= since]):
+            yield f"was launched while job {name} was not ready"
+        elif "GPUCO_SERVICE_PORT" in run.environment and job.options["--after-ready"] == [name]:
+            if run.environment["GPUCO_SERVICE_PORT"] not in [str(each.port) for each in ready]:
+                yield f"was given a port on which job {name} did not listen"
+
+
 def got_allowed_cards(told, run):
     cards, requests = set(run.cards), _requests(told, run)
     if not any(len(cards) == each["gpus"] and cards <= set(each["on"] or cards) for each in requests):
