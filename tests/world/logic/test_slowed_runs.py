@@ -61,10 +61,11 @@ def test_a_run_afresh_forgets_the_loss(study):
 
 def test_the_loss_counts_while_it_runs_and_over_the_slices_of_a_run(world):
     world.start(cards=1, system=False)
-    partner = world.submit(f"{HALF} -- tune work=20")
+    world.wait(world.submit(f"{HALF} -- train work=60"))  # which shows how it runs alone
+    partner = world.submit(f"{HALF} -- train work=20")
     job = world.submit(f"{HALF} --time 60s --requeue-at-limit -- train work=100 saves=TERM")
     world.wait(partner)
-    assert world.gpuco(f"results {job} --json").json[0][SLOWED] > 3
+    assert world.gpuco(f"results {job} --json").json[0][SLOWED] > 20
     view = world.wait(job)
     assert len(view["attempts"]) > 1
     assert not world.runs_of(job)[-1].has_shared
