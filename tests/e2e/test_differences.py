@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.differences import compare, launchers, ordinary, table
 
-LEFT_TO_OTHER_TESTS = {"Your limits", "What you ask for"}
+LEFT_TO_OTHER_TESTS = {"Your limits", "What you ask for", "GPUCO_SERVICE_PORT"}
 
 
 @pytest.fixture

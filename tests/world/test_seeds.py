@@ -43,6 +43,7 @@ def test_every_option_is_drawn_in_a_form_that_is_accepted(world):
     scenario = Scenario(world)
     world.submit("--cluster -- train")  # for --after
     world.submit("-- train")
+    world.submit("--service -- serve")  # for --after-ready
     world.look = lambda: None  # no job starts, so there is nothing to judge
     for flag in OPTIONS:
         for _ in range(60):
