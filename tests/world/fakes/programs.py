@@ -111,7 +111,8 @@ class Program(Run):
         self._idle_s = 0.0 if self.load.utilization >= 0.01 else self._idle_s + seconds
         self.longest_idle_s = max(self.longest_idle_s, self._idle_s)
         is_asleep = self.is_hung and self.load.workload is not SPINNING
-        is_asleep |= self.listening_at < math.inf and self.behaviour.load == "idle"  # it waits for clients
+        # It waits for clients. One that a script has left behind would then be ended as a leftover.
+        is_asleep |= self.listening_at < math.inf and self.behaviour.load == "idle" and not self.is_detached
         if (self.behaviour.detaches != "card" or not self.load.utilization) and not is_asleep:
             self.process.cpu_s += seconds
         if self._save_ends_in_s is not None:
