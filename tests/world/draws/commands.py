@@ -86,6 +86,16 @@ def submit_a_pair(scenario):
         submit_urgent(scenario)
 
 
+@entry(COMMANDS, 1)
+def submit_a_service_and_its_clients(scenario):
+    pick, user = scenario.dice.pick, scenario.some_user()
+    way = pick("--gpus 0", "--gpus 0 --retries 1", "--gpus 0 --time 30s --requeue-at-limit", "--vram 2G --suspendable")
+    line = f"submit --service {way} -- serve work=inf load=idle listens={pick(0, 5, 15)}"
+    for service in scenario.gpuco(line, user).ids:
+        for options in ("--gpus 0 --retries 1", pick("--at +30s", "--vram 2G")):
+            scenario.gpuco(f"submit --after-ready {service} {options} -- evaluate work=10 fails={pick(0, 1)}", user)
+
+
 @entry(COMMANDS, 0.6)
 def submit_a_secret(scenario):
     dice, world = scenario.dice, scenario.world
