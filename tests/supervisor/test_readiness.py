@@ -178,9 +178,8 @@ def test_a_port_that_another_process_also_has_is_not_asked(job):
 
 
 def test_a_service_that_stops_listening_is_no_longer_ready(job):
-    job.start(
-        f"listen({fixed_ports(1)[0]}); print(flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\nheld.pop().close(); rest()"
-    )
+    closes = "while not os.path.exists('go'): time.sleep(0.02)\nheld.pop().close(); rest()"
+    job.start(f"listen({fixed_ports(1)[0]}); print(flush=True)\n{closes}")
     watcher = Readiness({})
     until(lambda: not why_not(watcher))
     (job.folder / "go").touch()

@@ -82,15 +82,14 @@ def dependencies_had_succeeded(told, run):
 
 
 def services_were_ready(told, run):
-    job, at = told.jobs[run.job], run.launched_at
+    job, at, port = told.jobs[run.job], run.launched_at, run.environment.get("GPUCO_SERVICE_PORT")
     for name in filter(str.isdecimal, (job.options or {}).get("--after-ready", [])):
         runs = [each for each in told.world.runs_of(job.machine.label(name)) if each.listening_at <= at]
         since = delays.on_node(run.machine, runs).earliest_unheard(at, delays.PROMPT_S)
         if not (ready := [each for each in runs if each.first_ending_at >= since]):
             yield f"was launched while job {name} was not ready"
-        elif "GPUCO_SERVICE_PORT" in run.environment and job.options["--after-ready"] == [name]:
-            if run.environment["GPUCO_SERVICE_PORT"] not in [str(each.port) for each in ready]:
-                yield f"was given a port on which job {name} did not listen"
+        elif job.options["--after-ready"] == [name] and port not in [None, *(str(each.port) for each in ready)]:
+            yield f"was given a port on which job {name} did not listen"
 
 
 def got_allowed_cards(told, run):
