@@ -99,6 +99,17 @@ def test_a_service_that_runs_again_is_not_ready_until_it_listens_again(world):
     assert world.runs_of(retried)[1].environment["GPUCO_SERVICE_PORT"] == "8002"
 
 
+def test_a_dependant_waits_for_a_service_that_has_made_way(world):
+    world.start("sharing.service_idle_s = 20", cards=1, system=False)
+    line = "--service --preemptible -- serve work=inf load=idle vram=9000 listens=10"
+    service = until_ready(world, world.submit(line))
+    world.run_of(large := world.submit("--vram 9G -- train work=60 vram=9000"))
+    job = world.submit(f"--gpus 0 --after-ready {service} -- evaluate work=5")
+    assert (world.state(service), world.show(job)["reason_code"]) == ("queued", "needs")
+    assert world.wait(job)["state"] == "done"
+    assert world.run_of(large).ended_at < world.runs_of(service)[1].listening_at <= world.run_of(job).launched_at
+
+
 def test_a_running_dependant_outlives_its_service_but_does_not_run_again_without_it(world):
     service = until_ready(world, world.submit(SERVICE))
     run = world.run_of(job := world.submit(f"--retries 1 --after-ready {service} -- evaluate work=100"))
