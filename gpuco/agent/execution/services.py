@@ -1,4 +1,4 @@
-"""Says which services are ready, and passes that on to the jobs that come after them."""
+"""Passes the readiness and the ports of services on to the jobs that come after them."""
 
 from __future__ import annotations
 
@@ -9,23 +9,8 @@ from collections.abc import Mapping
 from gpuco.model.job import Job
 from gpuco.queue.service import QueueService
 from gpuco.queue.supervision.follower import Follower
-from gpuco.schedule.state.attempt import Attempt
+from gpuco.queue.supervision.readiness import why_not_ready
 from gpuco.schedule.state.node import Node
-
-LONGEST_TEXT = 200
-
-
-def why_not_ready(attempt: Attempt, follower: Follower) -> str | None:
-    """Return why a running service cannot take clients, or None if it can."""
-    facts, status = follower.facts, follower.status
-    if attempt.state.is_ending or "cause" in facts or not follower.same_boot:
-        return "it is ending"
-    if status.is_halted and status.why != "heat":  # that is over in moments
-        return "it is paused"
-    why_not = facts.get("why_not_ready", "it has not been seen to listen")
-    if why_not and status.phase == "unsupervised":
-        return "its supervisor has been killed, so nothing watches its ports"
-    return why_not and why_not[:LONGEST_TEXT]
 
 
 def service_variables(node: Node, followers: Mapping[int, Follower], job: Job) -> dict[str, str]:

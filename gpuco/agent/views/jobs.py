@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpuco.agent.execution.services import why_not_ready
 from gpuco.attempt.state import StandingOrder
 from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.paths import Home
@@ -19,6 +18,7 @@ from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.supervision.follower import Follower
+from gpuco.queue.supervision.readiness import why_not_ready
 from gpuco.queue.views.job import JobViews
 from gpuco.schedule import explain
 from gpuco.schedule.core import Core
