@@ -153,7 +153,12 @@ def suggests_size(name: str) -> bool:
     """Whether the argument may set a job's memory use. A positional one has no name to check, so it may."""
     words = _snake_case(name)
     is_number_of_things = _NUMBER_OF.search(words) and not re.search(rf"(^|_){_LENGTH}$", words)
-    return name.startswith("#") or bool(_SIZE.search(name) or is_number_of_things)
+    return name.startswith("#") or bool(is_number_of_things) or names_size(name)
+
+
+def names_size(name: str) -> bool:
+    """Whether the argument most likely does."""
+    return bool(_SIZE.search(name))
 
 
 @functools.lru_cache(maxsize=1024)

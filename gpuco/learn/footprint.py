@@ -14,6 +14,7 @@ from gpuco.learn.mean import Mean
 # that of its first minute. One that has not begun to work says little for much longer.
 SETTLES_AFTER_S, SETTLES_UNUSED_AFTER_S = 120.0, 1800.0
 STEADY_S = 60.0
+SHOWS_USE_AFTER_S = 30.0
 GROWTH = 0.05  # less is noise
 AT_WORK_PCT = 5.0
 IDLE_BELOW_PCT = 1.0
@@ -51,6 +52,12 @@ class Footprint:
     def worked_s(self) -> float:
         """The time since it first worked on the card."""
         return 0.0 if self.began_work_at_s is None else self.watched_s - self.began_work_at_s
+
+    @property
+    def usual_pct(self) -> float | None:
+        """Its utilisation, once it has worked for a while, or has not for longer than a set-up takes."""
+        needed_s = SETTLES_AFTER_S if self.began_work_at_s is None else SHOWS_USE_AFTER_S
+        return self.utilization_pct.value if self.utilization_pct.seconds >= needed_s else None
 
     @property
     def is_idle(self) -> bool:

@@ -12,15 +12,22 @@ from dataclasses import dataclass
 
 from gpuco.common.units import counted
 from gpuco.learn import clock_stop, past_memory
-from gpuco.learn.arguments import changed_arguments, counts_work, is_limit, suggests_size, work_counts, work_ratio
+from gpuco.learn.arguments import (
+    changed_arguments,
+    counts_work,
+    is_limit,
+    names_size,
+    suggests_size,
+    work_counts,
+    work_ratio,
+)
 from gpuco.learn.duration import UNKNOWN_DURATION, Duration
-from gpuco.learn.past_memory import PastMemory
+from gpuco.learn.past_memory import SAME_PEAK, PastMemory
 from gpuco.learn.slowdown import stretch
 from gpuco.model.job import Framework, JobClass
 from gpuco.model.profile import PowerCurve, Run, Verdict
 
 RUNS_KEPT = 50  # of each kind
-SAME_PEAK = 0.05
 LOOKS_PREALLOCATED = 0.7  # of the card; JAX takes 75%, and the others more
 # The uncertainty that a difference in the arguments adds to a run time
 NEW_VALUE_SPREAD, NEW_ARGUMENT_SPREAD, NEW_COUNT_SPREAD = 0.4, 0.8, 1.5
@@ -42,8 +49,8 @@ class Estimate:
     framework: Framework | None = None
     agreeing_runs: int = 0  # that peaked near `peak_mib`
     past_memory: PastMemory = PastMemory()
-    rise_between_runs: float = 1.0  # these two: the factors by which its kind has outgrown such evidence
-    rise_within_runs: float = 1.0
+    surprise_mib: int = 0  # these two as in `past_memory`
+    late_rise_mib: int = 0
     stops_by_clock: bool = False
     duration: Duration = UNKNOWN_DURATION
     setup_s: float | None = None
@@ -128,9 +135,10 @@ class KindHistory:
             smallest_mib = min(run.capacity_mib or math.inf for run in measured)
             measured = [run for run in measured if run.capacity_mib == smallest_mib]
         peaks_mib = [run.peak_mib or 0 for run in measured]
-        similar = nearest(lambda run: run.gpus == gpus and past_memory.shows_memory(run))
+        similar = nearest(lambda run: run.gpus == gpus and past_memory.shows_memory(run) and not run.is_brief)
+        similar = similar or [run for run in self.runs if run.gpus == gpus and past_memory.shows_memory(run)]
         changed = (changed_arguments(run.arguments, arguments) for run in similar)
-        has_new_size = all(any(map(suggests_size, names)) for names in changed)
+        has_new_size = all(any(map(names_size, names)) for names in changed)
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
@@ -145,8 +153,8 @@ class KindHistory:
             framework=next((run.framework for run in reversed(self.runs) if run.framework), None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
             past_memory=past_memory.recall(similar, has_new_size),
-            rise_between_runs=self._rises[0],
-            rise_within_runs=self._rises[1],
+            surprise_mib=self._surprise_mib,
+            late_rise_mib=past_memory.late_rise_mib(self.runs),
             stops_by_clock=self._stops_by_clock,
             duration=self._duration(arguments, differences, contention, card_speeds or {}),
             setup_s=median(
@@ -169,8 +177,8 @@ class KindHistory:
         return nearest.power_curve if nearest else None
 
     @functools.cached_property
-    def _rises(self) -> tuple[float, float]:
-        return past_memory.rise_between_runs(self.runs), past_memory.rise_within_runs(self.runs)
+    def _surprise_mib(self) -> int:
+        return past_memory.surprise_mib(self.runs)
 
     @functools.cached_property
     def _stops_by_clock(self) -> bool:

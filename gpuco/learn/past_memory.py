@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuco.model.profile import Run
 
 RUNS_CONSULTED = 3
-SURPRISES_WITHIN = 10  # runs; one from before them is forgiven
+SAME_PEAK = 0.05
+SURPRISES_WITHIN = 5  # runs; one from before them is forgiven
 NOTICEABLE_SHARE = 0.02  # of the card
 
 
 class PastMemory(NamedTuple):
     peak_mib: int | None = None  # None: no run says anything
     runs: int = 0
-    has_new_size: bool = False  # an argument that may set its size has a value that none of those runs had
-    ran_out: bool = False  # the latest of them
+    may_be_larger: bool = False  # an argument that sets its size is new, or the latest run wanted more than it got
+    ran_out: bool = False  # the latest of them, on a shared card
+    were_brief: bool = False  # all of them
 
 
 def recall(similar: Sequence[Run], has_new_size: bool = False) -> PastMemory:
@@ -25,7 +26,9 @@ def recall(similar: Sequence[Run], has_new_size: bool = False) -> PastMemory:
     latest = similar[-RUNS_CONSULTED:]
     if not latest:
         return PastMemory()
-    return PastMemory(max(map(seen_mib, latest)), len(latest), has_new_size, latest[-1].out_of_memory)
+    were_brief, ran_out = all(run.is_brief for run in latest), latest[-1].out_of_memory
+    is_open = ran_out or (has_new_size and not were_brief)
+    return PastMemory(max(map(seen_mib, latest)), len(latest), is_open, ran_out and latest[-1].was_shared, were_brief)
 
 
 def shows_memory(run: Run) -> bool:
@@ -36,22 +39,24 @@ def seen_mib(run: Run) -> int:
     return run.seen_mib or run.peak_mib or 0
 
 
-def rise_between_runs(runs: Sequence[Run]) -> float:
-    """Return the largest factor by which a recent run took more than the last one with the same arguments."""
-    by_arguments: dict[str, list[Run]] = {}
-    recent = set(map(id, runs[-SURPRISES_WITHIN:]))
-    for run in filter(shows_memory, runs):
-        by_arguments.setdefault(str((run.arguments, run.gpus, run.capacity_mib)), []).append(run)
-    pairs = (pair for alike in by_arguments.values() for pair in itertools.pairwise(alike))
-    return max((_rise(seen_mib(before), run) for before, run in pairs if id(run) in recent), default=1.0)
+def surprise_mib(runs: Sequence[Run]) -> int:
+    """Return the highest peak of a recent run that took more than the last one with its arguments, or else 0."""
+    latest: dict[str, Run] = {}
+    highest_mib = 0
+    for position, run in enumerate(runs):
+        if shows_memory(run) and not run.is_brief:
+            before = latest.get(key := str((run.arguments, run.gpus, run.capacity_mib)), run)
+            if position >= len(runs) - SURPRISES_WITHIN and seen_mib(run) > _usual_mib(before):
+                highest_mib = max(highest_mib, seen_mib(run))
+            latest[key] = run
+    return highest_mib
 
 
-def rise_within_runs(runs: Sequence[Run]) -> float:
-    """Return the largest factor by which a recent run grew after its peak had seemed settled."""
-    rises = (_rise(run.settled_mib, run) for run in runs[-SURPRISES_WITHIN:] if run.settled_mib is not None)
-    return max(rises, default=1.0)
+def late_rise_mib(runs: Sequence[Run]) -> int:
+    """Return the most by which a recent run grew after its peak had seemed settled."""
+    rises = (seen_mib(run) - run.settled_mib for run in runs[-SURPRISES_WITHIN:] if run.settled_mib is not None)
+    return max(rises, default=0)
 
 
-def _rise(from_mib: int, run: Run) -> float:
-    """A job that takes next to nothing may double that, and surprise nobody."""
-    return max(1.0, seen_mib(run) / max(1.0, from_mib + NOTICEABLE_SHARE * (run.capacity_mib or 0)))
+def _usual_mib(run: Run) -> float:
+    return seen_mib(run) * (1 + SAME_PEAK) + NOTICEABLE_SHARE * (run.capacity_mib or 0)

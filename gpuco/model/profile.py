@@ -81,7 +81,8 @@ class Run:
     peak_w: Watts | None = None
     power_curve: PowerCurve | None = None
     peak_mib: Count | None = None
-    seen_mib: Count | None = None  # its peak as far as it got, if it got to work
+    seen_mib: Count | None = None  # its peak as far as it got
+    is_brief: bool = False  # it ended before it had worked on its card for long enough to show its size
     settled_mib: Count | None = None  # its peak when that first seemed settled
     capacity_mib: Count | None = None  # of its card
     framework: Framework | None = None
@@ -99,6 +100,7 @@ class Run:
     ram_mib: Count | None = None
     longest_lull_s: Seconds | None = None  # for this long it looked as if it had stalled, and then it went on
     out_of_memory: bool = False
+    was_shared: bool = False
     asked: dict[str, float] = field(default_factory=dict)  # the resources in its request
     gpus: Count = 1
     gpu_name: str = ""

@@ -61,14 +61,16 @@ WORDING = {
     "server_problem": "the server {server}: {problem}",
     # What a job is allotted of a shared card
     "allotted": "{who} is allotted {mib:memory}: {why}",
-    "claim_declared": "it declares {peak_mib:memory}, plus a margin of {margin_mib:memory}",
-    "claim_equal_runs": "{runs:equal_runs} peaked at {peak_mib:memory}, plus a margin of {margin_mib:memory}",
-    "claim_similar_runs": "{runs:other_runs} of its script peaked at {peak_mib:memory}, plus a margin of "
+    "declared": "it declares {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "equal_runs": "{runs:equal_runs} peaked at {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "similar_runs": "{runs:other_runs} of its script peaked at {peak_mib:memory}, plus a margin of "
     "{margin_mib:memory}{note:note}",
-    "claim_own_peak": "its own peak has settled at {peak_mib:memory}, plus a margin of {margin_mib:memory}{note:note}",
-    "claim_growing": "its own peak is {peak_mib:memory} and still grows, plus a margin of {margin_mib:memory}",
-    "claim_outside_peak": "it has held at most {peak_mib:memory}, plus a margin of {margin_mib:memory}",
-    "claim_unknown": "its size is not known, so it takes most of a card; --vram says what it needs",
+    "brief_runs": "{runs:other_runs} of its script ended early, at {peak_mib:memory}, plus a margin of "
+    "{margin_mib:memory}",
+    "own_peak": "its own peak has settled at {peak_mib:memory}, plus a margin of {margin_mib:memory}{note:note}",
+    "growing": "its own peak is {peak_mib:memory} and still grows, plus a margin of {margin_mib:memory}",
+    "outside_peak": "it has held at most {peak_mib:memory}, plus a margin of {margin_mib:memory}",
+    "unknown_size": "its size is not known, so it takes most of a card; --vram says what it needs",
     # Why a card is not shared
     "unshared": "running {jobs:jobs}; not shared: {why}",
     "unshared_outside": "{use}; not shared: {why}",

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuco.learn.arguments import changed_arguments, suggests_size, work_counts, work_ratio
+from gpuco.learn.arguments import changed_arguments, names_size, work_counts, work_ratio
 from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import ENDLESS, UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
@@ -56,7 +56,7 @@ class Estimator:
         own = OwnPeak(attempt.meter.peak_mib or 0, footprint.is_settled, to_come_mib)
         if (cpus := attempt.meter.watch.cpus).seconds >= SHORT_MEASUREMENT_S:
             estimate = replace(estimate, busy_cpus=cpus.value)
-        run_s = 0.0 if attempt.rests else worked_s if is_service else worked_s + left_s
+        run_s = 0.0 if attempt.rests else worked_s + (left_s if self.left(attempt).is_evidence else 0.0)
         return RunningNeeds(attempt.job, estimate, self._node.config.sharing, run_s, own)
 
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:
@@ -251,12 +251,12 @@ class Estimator:
             each.meter.peak_mib
             for each in self._siblings(job)
             if each.meter.footprint.is_settled and each.meter.footprint.worked_s and each.meter.peak_mib
-            if len(each.gpus) == 1 and not any(map(suggests_size, changed_arguments(job.arguments, each.job.arguments)))
+            if len(each.gpus) == 1 and not any(map(names_size, changed_arguments(job.arguments, each.job.arguments)))
         ]
         if not peaks_mib:
             return estimate
         past = estimate.past_memory
-        peaks_mib += [past.peak_mib or 0] * past.runs if not past.has_new_size else []
+        peaks_mib += [past.peak_mib or 0] * past.runs if not past.may_be_larger else []
         return replace(estimate, past_memory=PastMemory(max(peaks_mib), len(peaks_mib), False, past.ran_out))
 
     def _working(self) -> Iterator[Attempt]:
@@ -271,7 +271,7 @@ class Estimator:
         meter = attempt.meter
         if meter.utilization.seconds < (SHORT_MEASUREMENT_S if estimate.utilization is not None else MIN_WORK_S):
             # It has never had its card to itself, or never used it.
-            shown_pct = meter.footprint.utilization_pct.value if meter.footprint.settled_mib is not None else None
+            shown_pct = meter.footprint.usual_pct
             return estimate if shown_pct is None else replace(estimate, rough_utilization=shown_pct / 100)
         return replace(
             estimate,

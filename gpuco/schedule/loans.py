@@ -27,7 +27,7 @@ def follow(node: Node, report: LoanReported) -> Iterator[Action]:
         held_mib, was_used = (before.held_mib, before.was_used) if before else (0, True)
         _set(node, name, Loan(report.phase, report.gpus, node.now, held_mib, was_used, report.problem))
         if report.phase == "lent" or (report.phase == "returned" and not report.problem):
-            yield Note(because(f"server_{report.phase}", server=name))
+            yield Note(because("server_lent" if report.phase == "lent" else "server_returned", server=name))
 
 
 def review(node: Node, cycle: Cycle | None) -> Iterator[Action]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpuco.attempt.verdict import Evidence, judge
 from gpuco.attempt.verdict import Verdict as Judgement
+from gpuco.learn.footprint import SHOWS_USE_AFTER_S
 from gpuco.learn.pace import contention_between
 from gpuco.learn.tree import requested_resources
 from gpuco.learn.users import PastRun
@@ -23,7 +24,6 @@ from gpuco.schedule.state.needs import demand_of
 from gpuco.schedule.state.node import Node
 
 MIN_COLOCATED_S = 10.0
-MIN_WORKED_S = 10.0  # a run that was cut short sooner says nothing of its memory
 MIN_SHARED = 0.5  # the share of a run that must be shared before its length says anything about the pair
 SLOW_EXIT_S = 120.0  # that a job may take from its error to its exit, as when it uploads its logs
 CUT_SHORT = ("cancelled", "time_limit", "terminal_gone", "reboot")
@@ -98,12 +98,12 @@ def _was_shared_lately(node: Node, attempt: Attempt, outcome: Outcome) -> bool:
 def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, completed: bool) -> Run | None:
     """Return the run to store in the profile. Only a whole run gives its full peak, as jobs take more late."""
     job, meter, footprint = attempt.job, attempt.meter, attempt.meter.footprint
-    has_shown_memory = completed or footprint.worked_s >= MIN_WORKED_S or footprint.settled_mib is not None
+    has_worked = footprint.worked_s >= SHOWS_USE_AFTER_S or footprint.settled_mib is not None
     usage = meter.usage(ended=completed)
     if (
         job.request.purpose == "experiment"
         or outcome.cause == "never_started"
-        or not (completed or outcome.out_of_memory or usage.verdict.source != "none" or has_shown_memory)
+        or not (completed or outcome.out_of_memory or usage.verdict.source != "none" or meter.seen)
     ):
         return None
     card, whole = next(iter(node.cards_of(attempt)), None), completed and not job.done_before_s
@@ -125,7 +125,8 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         peak_w=_rounded(meter.peak_w) if whole and not (meter.interrupted or was_limited) else None,
         power_curve=meter.power_curve if meter.power_curve and meter.power_curve.points else None,
         peak_mib=usage.peak_mib if whole and not meter.interrupted else None,
-        seen_mib=usage.peak_mib if has_shown_memory else None,
+        seen_mib=usage.peak_mib,
+        is_brief=not (completed or has_worked or outcome.out_of_memory),
         settled_mib=None if job.request.is_service else footprint.settled_mib,
         capacity_mib=card.info.capacity_mib if card else None,
         framework=outcome.framework,
@@ -134,7 +135,7 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         lost_s=_rounded(meter.pace.lost_s) or None,
         steps=attempt.progress.latest.done if whole and attempt.progress.latest else None,
         utilization=_rounded((meter.utilization.value or 0.0) / 100) if is_measured else None,
-        rough_utilization=None if is_measured else _shared_utilization(attempt),
+        rough_utilization=None if is_measured else _rounded(footprint.usual_pct and footprint.usual_pct / 100),
         memory_utilization=_rounded(meter.memory_utilization.value and meter.memory_utilization.value / 100)
         if is_measured
         else None,
@@ -145,6 +146,7 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         ram_mib=outcome.ram_mib if completed else None,
         longest_lull_s=round(meter.watch.longest_lull_s) or None if completed else None,
         out_of_memory=outcome.out_of_memory,
+        was_shared=meter.pace.was_shared,
         asked=requested_resources(job.request),
         gpus=job.request.gpus,
         gpu_name=card.info.name if card else "",
@@ -152,13 +154,6 @@ def _run_record(node: Node, estimator: Estimator, attempt: Attempt, outcome: Out
         fingerprint=job.fingerprint,
         arguments=job.arguments,
     )
-
-
-def _shared_utilization(attempt: Attempt) -> float | None:
-    """Return what a job that never had its card to itself would have used of it."""
-    footprint = attempt.meter.footprint
-    is_measured = attempt.meter.pace.was_shared and footprint.utilization_pct.seconds >= MIN_COLOCATED_S
-    return _rounded((footprint.utilization_pct.value or 0.0) / 100) if is_measured and footprint.worked_s else None
 
 
 def _learn_slowdowns(node: Node, estimator: Estimator, attempt: Attempt, outcome: Outcome, run: Run | None) -> None:

@@ -16,6 +16,7 @@ from gpuco.schedule.state.needs_index import Above, Figure
 
 _RUN_S: dict[RunTimeFigure, Figure] = {name: operator.attrgetter(name) for name in get_args(RunTimeFigure)}
 MEAN_RUN_S = _RUN_S["mean_run_s"]
+SHARERS_WINDOW = 0.25  # of the expected wait: both run times are guesses, and a newcomer slows the others meanwhile
 
 
 def card_reserved(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
@@ -38,17 +39,14 @@ def host_reserved(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
 
 
 def _keeps_waiting(snapshot: Snapshot, needs: JobEstimate, view: CardView, held: Reservation) -> Objection | None:
-    """Keep a job from joining a card, unless it should have ended before the job ahead of it could start there."""
+    """Keep a job from joining a card, unless it should end well before the job ahead of it could start there."""
     reason = because("would_keep_waiting", job=held.job.id)
     if not view.is_in_use:
         return Objection(reason, to_needs=Above({_has_made_way: 0.0})) if needs.has_made_way else None
-    window_s, found = WINDOW * (held.ready_at - snapshot.now), gain.offer(snapshot, needs, view)
+    window_s, found = SHARERS_WINDOW * (held.ready_at - snapshot.now), gain.offer(snapshot, needs, view)
     if needs.mean_run_s <= window_s * found.speed:
         return None
     return Objection(reason, to_needs=Above({MEAN_RUN_S: window_s}))
-
-
-WINDOW = 1.0
 
 
 def _has_made_way(needs: JobEstimate) -> bool:

@@ -63,7 +63,7 @@ def pays(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection 
     if objection := _lacks_cores(snapshot, needs):
         return objection
     found = _offer(snapshot, demand, view.uuid)
-    quick_s = quick_enough_s(snapshot, found)
+    quick_s = _quick_enough_s(snapshot, found)
     if found.gain >= snapshot.node.policy.share.least_gain or _MEDIAN_RUN_S(needs) <= quick_s:
         return None
     reason, measured = because("no_gain", gain=found.gain), _measured_beside(snapshot, view.uuid)
@@ -80,12 +80,9 @@ def pays(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection 
     return Objection(reason, to_needs=Above({**limits, **is_long.limits}, measured))
 
 
-def quick_enough_s(snapshot: Snapshot, found: Offer) -> float:
+def _quick_enough_s(snapshot: Snapshot, found: Offer) -> float:
     """Return the run time below which a newcomer is spared more waiting than it and the others are slowed by."""
-    return QUICK * _first_free_s(snapshot) * found.speed / max(1e-6, 1 - found.gain)
-
-
-QUICK = 1.0
+    return _first_free_s(snapshot) * found.speed / max(1e-6, 1 - found.gain)
 
 
 @per_snapshot

@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from gpuco.learn.kinds import LOOKS_PREALLOCATED, SAME_PEAK, Estimate
+from gpuco.learn.kinds import LOOKS_PREALLOCATED, Estimate
 from gpuco.model.config import SharingSettings
 from gpuco.model.job import Request
 from gpuco.protocol.reasons import Reason, because
 
 KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
 # From the recorded runs; see "Sharing" in the measurements
-WIDE_FACTOR, WIDE_SHARE = 1.5, 0.1  # of a peak, and of the card
+WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
+MOST_MARGIN = 0.15  # of the card
 GROWING_FACTOR = 2.0
 UNKNOWN_SHARE = 0.7  # of the card
 PROVEN_AFTER_S = 12 * 3600.0  # a longer job has too much to lose
 
-Basis = Literal["declared", "equal_runs", "similar_runs", "own_peak", "growing", "outside_peak", "unknown"]
+Basis = Literal[
+    "declared", "equal_runs", "similar_runs", "brief_runs", "own_peak", "growing", "outside_peak", "unknown_size"
+]
 
 
 class Claim(NamedTuple):
@@ -25,13 +28,13 @@ class Claim(NamedTuple):
     basis: Basis
     peak_mib: float = 0.0
     runs: int = 0
-    surprise: float = 1.0  # the factor by which its kind has outgrown such evidence
+    has_surprised: bool = False  # its kind, by more than the usual margin
 
     @property
     def evidence(self) -> Reason:
-        note = "widened, since its kind has surprised before" if self.surprise > 1 + SAME_PEAK else None
+        note = "widened, since its kind has surprised before" if self.has_surprised else None
         facts = {"peak_mib": self.peak_mib, "margin_mib": self.mib - self.peak_mib, "runs": self.runs, "note": note}
-        return because(f"claim_{self.basis}", **facts)
+        return because(self.basis, **facts)
 
 
 class OwnPeak(NamedTuple):
@@ -46,20 +49,22 @@ def before_start(request: Request, estimate: Estimate, capacity_mib: int, margin
     """Return the claim that rests on what the job declares, or on other runs. `margin` is for the surest evidence."""
     peak_mib, past = _equal_runs_mib(request, estimate, capacity_mib), estimate.past_memory
     if request.fraction and not request.vram_mib and peak_mib <= request.fraction * capacity_mib:
-        mib = math.floor(request.fraction * capacity_mib)  # no margin, since four quarters must fit
+        mib: float = math.floor(request.fraction * capacity_mib)  # no margin, since four quarters must fit
         return Claim(mib, "declared", mib)
     if request.declares_memory and (request.vram_mib or 0) >= peak_mib:
         return Claim(math.floor((request.vram_mib or 0) * (1 + margin)), "declared", request.vram_mib or 0)
-    surprise = estimate.rise_between_runs
-    if request.declares_memory or (estimate.peak_mib is not None and surprise <= 1 + SAME_PEAK):
+    if request.declares_memory or (estimate.peak_mib is not None and not estimate.surprise_mib):
         return Claim(math.floor(peak_mib * (1 + margin)), "equal_runs", peak_mib, estimate.agreeing_runs)
+    unknown = Claim(math.floor(UNKNOWN_SHARE * capacity_mib), "unknown_size")
     if past.peak_mib is None:
-        return Claim(math.floor(UNKNOWN_SHARE * capacity_mib), "unknown")
+        return unknown
     peak_mib = max(peak_mib, past.peak_mib)
-    mib = widened_mib(peak_mib, capacity_mib, max(surprise, 1 + margin))
-    if past.has_new_size and mib < UNKNOWN_SHARE * capacity_mib:
-        return Claim(math.floor(UNKNOWN_SHARE * capacity_mib), "unknown")
-    return Claim(mib, "similar_runs", peak_mib, past.runs, surprise if surprise > WIDE_FACTOR else 1.0)
+    mib = max(widened_mib(peak_mib, capacity_mib), peak_mib * (1 + margin))
+    if past.were_brief:
+        return Claim(mib, "brief_runs", peak_mib, past.runs)
+    if past.may_be_larger and mib < unknown.mib:
+        return unknown
+    return _after_surprises(Claim(mib, "similar_runs", peak_mib, past.runs), estimate.surprise_mib * (1 + margin))
 
 
 def while_running(before: Claim, own: OwnPeak, estimate: Estimate, capacity_mib: int) -> Claim:
@@ -67,20 +72,22 @@ def while_running(before: Claim, own: OwnPeak, estimate: Estimate, capacity_mib:
     is_sure = before.basis in ("declared", "equal_runs") and own.mib <= before.mib
     if is_sure or not own.is_settled:
         return before
-    surprise = estimate.rise_within_runs
+    mib = max(widened_mib(own.mib, capacity_mib), estimate.peak_mib or 0)
     if own.to_come_mib:
-        mib = widened_mib(own.mib, capacity_mib, max(surprise, GROWING_FACTOR))
-        return Claim(max(mib, own.mib + own.to_come_mib), "growing", own.mib)
-    mib = max(widened_mib(own.mib, capacity_mib, surprise), estimate.peak_mib or 0)
-    return Claim(mib, "own_peak", own.mib, surprise=surprise if surprise > WIDE_FACTOR else 1.0)
+        return Claim(max(mib + own.to_come_mib, GROWING_FACTOR * own.mib), "growing", own.mib)
+    return _after_surprises(Claim(mib, "own_peak", own.mib), own.mib + estimate.late_rise_mib)
 
 
 def of_outside_process(peak_mib: int, capacity_mib: int) -> Claim:
     return Claim(widened_mib(peak_mib, capacity_mib), "outside_peak", peak_mib)
 
 
-def widened_mib(peak_mib: float, capacity_mib: int, least_factor: float = 1.0) -> int:
-    return math.floor(peak_mib * max(WIDE_FACTOR, least_factor) + WIDE_SHARE * capacity_mib)
+def widened_mib(peak_mib: float, capacity_mib: int) -> int:
+    return math.floor(peak_mib + min(WIDE_MARGIN * peak_mib + WIDE_SHARE * capacity_mib, MOST_MARGIN * capacity_mib))
+
+
+def _after_surprises(claim: Claim, surprise_mib: float) -> Claim:
+    return claim._replace(mib=surprise_mib, has_surprised=True) if surprise_mib > claim.mib else claim
 
 
 def margin_for(settings: SharingSettings, run_s: float) -> float:
