@@ -44,7 +44,7 @@ SECTIONS = {
     "resources": (
         Option("--gpus", GPU_COUNT, "0 for a CPU job, 0.25 for a part, or all", None, EVERYWHERE,
                short_flag="-g", default_text="1",
-               details="See [Sharing](../scheduling.md#sharing). `all` is every card that is usable at that moment."),
+               details="See [Sharing](../sharing.md). `all` is every card that is usable at that moment."),
         Option("--on", GPU_INDICES, "use these cards; with --gpus, any N of them", None, (*EVERYWHERE, "profile")),
         Option("--vram", MEMORY, "its peak on each card, such as 4G; lets it share", "Request.vram_mib", EVERYWHERE,
                details="It starts only where that is free. `M`, `G` and `T` are powers of 1024."),
@@ -156,7 +156,7 @@ SECTIONS = {
         Option("--checkpoint", SIGNAL, "send it this, such as USR1, to save and exit: before --time, or to pre-empt it",
                "Request.checkpoint_signal", NOT_FOR_WORKERS, details="See [Saving](../training.md#saving)."),
         Option("--no-requeue", FLAG, "do not run it again alone if sharing makes it run out of memory",
-               "Request.may_requeue", EDITABLE, default=True, details="See [Sharing](../scheduling.md#sharing)."),
+               "Request.may_requeue", EDITABLE, default=True, details="See [Sharing](../sharing.md)."),
         Option("--mps", FLAG, "have the MPS daemon hold it to its fraction and memory", "Request.mps", EDITABLE,
                details="Refused unless that daemon runs."),
         Option("--no-directives", FLAG, "ignore the script's #gpuco and #SBATCH lines", None, ("submit", "run")),
