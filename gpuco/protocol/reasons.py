@@ -195,7 +195,7 @@ WORDING = {
     "fair_share": "its user had used fewer cards lately, or had waited longer for one",
     "fronted": "it had been moved to the front",
     "overdue": "{times:other_jobs} went first, so it was next",
-    "try_unknown": "its kind was new, and one run predicts the {others} more that wait",
+    "cards_were_free": "its cards were all free, and would not be again for long once smaller jobs had taken them",
     "shares_best": "it gains more from sharing a card than job {job} would",
     "cool_after_hot": "a cool job after a hot one lets the card recover for free",
     "hot_after_cool": "the card had cooled, so it was a hot job's turn",

@@ -22,7 +22,7 @@ from gpuco.schedule.estimator import Estimator, coarse
 from gpuco.schedule.forecast.plan import Plan
 from gpuco.schedule.monitor import charges, cooling, enforcement, health, outcome, samples, time_limits, troubles
 from gpuco.schedule.power import controller, floors
-from gpuco.schedule.rules import monthly_budget, sizes_s
+from gpuco.schedule.rules import monthly_budget, size_in_line_s
 from gpuco.schedule.rules.limits import with_time_rules
 from gpuco.schedule.rules.preemption import Preemption
 from gpuco.schedule.snapshot import Reservation, RunningJob, Snapshot
@@ -238,7 +238,7 @@ class Core:
         backlog.invalidate_kinds(kind for kind in before | evidence if before.get(kind) != evidence.get(kind))
         self._sibling_evidence = evidence
         self._follow_user_means()
-        backlog.update_line(functools.partial(sizes_s, node), node.policy.order.ageing, self._must_rank_all)
+        backlog.update_line(functools.partial(size_in_line_s, node), node.policy.order.ageing, self._must_rank_all)
         self._must_rank_all = False
 
     def _follow_user_means(self) -> None:

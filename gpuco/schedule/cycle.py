@@ -247,11 +247,13 @@ class Cycle:
     def _start_or_reserve_overdue(self, overdue: list[Overdue], priority: float) -> Choice | None:
         """Start or reserve for the overdue jobs that go before this priority, and remove them from the list."""
         while overdue and (overdue[0].is_starved or overdue[0].job.request.priority >= priority):
-            job, overtakes, is_starved = overdue.pop(0)
+            job, overtakes, is_starved, has_free_cards = overdue.pop(0)
             if isinstance(result := self._evaluate(job), Placement):
                 ground = because("overdue", times=overtakes) if overtakes else because("oldest")
+                ground = because("cards_were_free") if has_free_cards else ground
                 return Choice(result, self.snapshot, ground, is_overdue=overtakes > 0)
-            self._reserve(job, math.inf if is_starved else job.request.priority, is_overdue=overtakes > 0)
+            if not has_free_cards:
+                self._reserve(job, math.inf if is_starved else job.request.priority, is_overdue=overtakes > 0)
         return None
 
     def _reserve(self, job: Job, binds_priority: float, is_overdue: bool) -> None:

@@ -160,7 +160,6 @@ class Ranking(NamedTuple):
 
     node: NodeSettings
     count_waiting: Callable[[Kind], int]
-    running: Iterable[Attempt] | Iterable[RunningJob]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +182,7 @@ class Snapshot:
 
     @property
     def ranking(self) -> Ranking:
-        return Ranking(self.node, self.line.count_of, self.running.values())
+        return Ranking(self.node, self.line.count_of)
 
     @property
     def max_overtakes(self) -> int:

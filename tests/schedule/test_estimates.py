@@ -64,19 +64,25 @@ def test_after_a_smoke_test_the_real_run_waits_behind_shorter_work():
     assert rig.started[-2:] == [evaluation, real]
 
 
-def test_one_job_of_an_untried_sweep_goes_early_but_not_before_known_short_jobs():
+def test_an_untried_sweep_does_not_go_before_an_older_job_that_should_take_as_long():
     rig = Rig()
-    run(rig, "short", 100)
-    run(rig, "long", 3000)
+    run(rig, "known", 1200)
     blocker = rig.submit("blocker", user="bo")
-    single, first = rig.submit("single"), rig.submit("sweep")
-    rig.submit("sweep")
-    short = rig.submit("short")
+    older = rig.submit("known")
+    rig.now += 600
+    rig.submit("sweep", "sweep")
     rig.finish(blocker)
-    rig.now += 100
-    rig.finish(short)
-    assert rig.started[-2:] == [short, first]
-    assert (rig.start_of(first).why_now[0].code, single in rig.started) == ("try_unknown", False)
+    assert rig.started[-1] == older
+
+
+@pytest.mark.parametrize(("small_s", "goes_first"), [(3000, "wide"), (200, "small")])
+def test_a_wide_job_takes_its_free_cards_unless_the_smaller_jobs_would_soon_be_over(small_s, goes_first):
+    rig = Rig(cards=2)
+    blocker = rig.submit("blocker", gpus=2)
+    ids = {"wide": rig.submit("wide", gpus=2, estimate_s=3000), "small": rig.submit("small", estimate_s=small_s)}
+    rig.finish(blocker)
+    assert rig.started == [blocker, ids[goes_first]]
+    assert (rig.start_of(ids[goes_first]).why_now[0].code == "cards_were_free") == (goes_first == "wide")
 
 
 @pytest.mark.parametrize("cause", ["exited", "cancelled"])

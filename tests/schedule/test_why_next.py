@@ -16,10 +16,6 @@ CASES = {
         ([SHORT, LONG | {"fronted_at": 5}], 1, "fronted"),
         ([SHORT, LONG | {"fronted_at": 5, "priority": 1}], 1, "priority"),
     ],
-    "first of a new kind": [
-        ([{"estimate_s": 400}, {}, {}], 1, "try_unknown"),
-        ([LONG, {}, {}], 1, "shortest"),  # it needed no discount
-    ],
     "monthly budget": [([SHORT | {"project": "spent"}, LONG], 1, "others_out_of_hours")],
     "fair share": [([{"estimate_s": 4990}, LONG | {"user": "bob"}], 1, "fair_share")],
     "oldest": [([SHORT, LONG], 0, "oldest"), ([{"is_service": True}, LONG], 0, "oldest")],

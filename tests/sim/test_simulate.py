@@ -31,6 +31,7 @@ def test_balanced_gets_results_sooner_than_fifo_with_nothing_lost(name, share):
     [
         "hot_then_cool_for_an_hour",
         "smoke_tests_then_the_real_run",
+        "unknown_sweeps_jump_the_queue",
         "urgent_job_waits",
         "wide_job_idles_the_box",
     ],

@@ -42,7 +42,6 @@ from gpuco.schedule.state.node import Node
 ORDER = [
     OrderRule("priority", order.by_priority),
     OrderRule("moved to the front", order.by_front),
-    OrderRule("first of a new kind", order.by_exploration, order.exploration_size_s, is_for_first=True),
     OrderRule("monthly budget", monthly_budget.why_ahead, monthly_budget.size_s),
     OrderRule("fair share", order.by_fair_share),
     OrderRule("oldest", order.by_age),
@@ -115,20 +114,18 @@ PREEMPTION_FILTERS = [
 ]
 
 
-def size_s(ranking: Ranking, needs: JobEstimate, is_first: bool = False) -> float:
-    """Return the card time that a job ranks as. `is_first`: of its sub-queue."""
+def size_s(ranking: Ranking, needs: JobEstimate) -> float:
+    """Return the card time that a job ranks as."""
     so_far_s = order.DEFAULT_SIZE_S
     for rule in reversed(ORDER):
-        if rule.size_s and (is_first or not rule.is_for_first):
+        if rule.size_s:
             so_far_s = rule.size_s(ranking, needs, so_far_s)
     return so_far_s
 
 
-def sizes_s(node: Node, job: Job) -> tuple[float, float]:
-    """Return the sizes in this job's sub-queue: that of each job, and that of the first."""
-    needs = node.backlog.line.needs_of(job)
-    ranking = Ranking(node, node.backlog.count_of, node.running.values())
-    return size_s(ranking, needs), size_s(ranking, needs, is_first=True)
+def size_in_line_s(node: Node, job: Job) -> float:
+    """Return the size of each job in this one's sub-queue."""
+    return size_s(Ranking(node, node.backlog.count_of), node.backlog.line.needs_of(job))
 
 
 def place_in_line(snapshot: Snapshot, job: Job) -> Place:

@@ -16,7 +16,6 @@ from gpuco.schedule.state.line import Place
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.node import NodeSettings
 
-EXPLORATION_DISCOUNT = 0.5
 DEFAULT_SIZE_S = UNKNOWN_DURATION.seconds
 GANG_PART_SIZE_S = 0.001
 WEIGHT_PER_CARD = 0.5  # for each card that the user holds, and again for each held recently
@@ -37,28 +36,6 @@ def by_fair_share(contest: Contest) -> Reason | None:
     snapshot, job, rival = contest
     own, other = (snapshot.line.place_of(each)._replace(minus_fronted_at=0.0) for each in (job, rival))
     return because("fair_share") if _compete_as_users(snapshot, job, rival) and other < own else None
-
-
-def exploration_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
-    """Favour the first run of a sweep of a new kind, which helps to predict the rest."""
-    request, kind = needs.request, needs.kind
-    if not (ranking.node.policy.order.try_unknown_early and request.gpus) or request.estimate_s:
-        return so_far_s
-    if request.rank_s or request.is_service or request.holds_up_gang:
-        return so_far_s
-    if ranking.node.knowledge.runs_of(kind) or ranking.count_waiting(kind) < 2:
-        return so_far_s
-    is_running = any(each.job.kind == kind for each in ranking.running)
-    return so_far_s if is_running else so_far_s * EXPLORATION_DISCOUNT
-
-
-def by_exploration(contest: Contest) -> Reason | None:
-    snapshot, job, rival = contest
-    line = snapshot.line
-    without_discount = line.place(job, line.entries[line.subqueue_of(job.id)].size_s)
-    if is_ahead(snapshot, job, without_discount, rival):
-        return None
-    return because("try_unknown", others=line.count_of(job.kind) - 1)
 
 
 def by_age(contest: Contest) -> Reason | None:

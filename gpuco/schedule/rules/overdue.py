@@ -12,11 +12,15 @@ from gpuco.schedule.rules.types import Placement, Rejection
 from gpuco.schedule.snapshot import Snapshot
 from gpuco.schedule.state.line import Shape
 
+READ = 10  # sub-queues of each shape
+WITH_ARRIVALS = 1.5
+
 
 class Overdue(NamedTuple):
     job: Job
     overtakes: int
     is_starved: bool  # it goes ahead of higher priorities too
+    has_free_cards: bool = False  # it is not overdue, but would lose its chance
 
 
 def find_overdue(snapshot: Snapshot) -> list[Overdue]:
@@ -25,7 +29,7 @@ def find_overdue(snapshot: Snapshot) -> list[Overdue]:
     Only the oldest job of a shape is ever overdue. If all were, a long sweep would be overdue at once, and nothing
     could be interleaved with it.
     """
-    node, found = snapshot.node, []
+    node, found, chances = snapshot.node, [], []
     for shape, entries in snapshot.line.by_shape.items():
         starved = _oldest_overtaken(snapshot, shape, max(1, snapshot.max_overtakes))
         if starved:
@@ -37,8 +41,11 @@ def find_overdue(snapshot: Snapshot) -> list[Overdue]:
             due = _oldest_overtaken(snapshot, shape, most, -entries[0].place.minus_priority)
             if due and due != starved and (most == snapshot.max_overtakes or _has_waited_its_size(snapshot, due[0])):
                 found.append(Overdue(*due, is_starved=False))
+        if shape.gpus > 1 and _should_take_free_cards(snapshot, first := entries[0].jobs[0]):
+            chances.append(Overdue(first, 0, is_starved=False, has_free_cards=True))
     return sorted(
-        found, key=lambda due: (not due.is_starved, 0 if due.is_starved else -due.job.request.priority, due.job.id)
+        [*found, *chances],
+        key=lambda due: (not due.is_starved, 0 if due.is_starved else -due.job.request.priority, due.job.id),
     )
 
 
@@ -55,6 +62,31 @@ def record_overtakes(snapshot: Snapshot, started: Placement, short_of_host: set[
         wants_the_host = request.cpus or request.ram_mib or ids[0] in short_of_host
         if wants_its_cards or wants_the_host or node.policy.order.one_at_a_time:
             line.record_overtake(shape, max(job.id, ids[0] + 1), snapshot.max_overtakes)
+
+
+def _should_take_free_cards(snapshot: Snapshot, job: Job) -> bool:
+    """Whether a multi-GPU job can start, and would lose more by waiting for the smaller jobs than they all would by it.
+
+    Once one of them has a card, it waits until they have all ended, and for those that arrive meanwhile.
+    """
+    line, gpus = snapshot.line, job.request.gpus
+    if snapshot.node.policy.order.rank_by != "run_time" or sum(not v.job_ids for v in snapshot.cards.values()) < gpus:
+        return False
+    smaller = [each for shape, entries in line.by_shape.items() if 0 < shape.gpus < gpus for each in entries[:READ]]
+    rivals = [each for each in smaller if each.place.minus_priority == -job.request.priority]
+    rivals = [each for each in rivals if not each.jobs[0].request.is_service]
+    if not rivals or any(_is_moved_ahead(each.jobs[0], job) for each in rivals):
+        return False
+    if job.has_made_way or monthly_budget.spent_account(snapshot.node, job):
+        return False
+    runs = [(len(each.jobs), line.needs_in(each.subqueue, each.jobs[0]).mean_run_s) for each in rivals]
+    drain_s = max(sum(count * run_s for count, run_s in runs) / gpus, *(run_s for _, run_s in runs))
+    delay_s = sum(count for count, _ in runs) * line.needs_of(job).mean_run_s
+    return WITH_ARRIVALS * drain_s > delay_s and isinstance(evaluate(snapshot, job), Placement)
+
+
+def _is_moved_ahead(rival: Job, job: Job) -> bool:
+    return rival.request.fronted_at > job.request.fronted_at or rival.request.holds_up_gang
 
 
 def _has_waited_its_size(snapshot: Snapshot, job: Job) -> bool:

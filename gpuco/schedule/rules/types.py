@@ -107,7 +107,6 @@ class OrderRule(NamedTuple):
     name: str
     why_ahead: Callable[[Contest], Reason | None]  # the reason, if this rule puts the job before its rival
     size_s: Callable[[Ranking, JobEstimate, float], float] | None = None  # takes the size that the later rules give
-    is_for_first: bool = False  # it changes the size of only the first job of a sub-queue
 
 
 class JobFilter(NamedTuple):

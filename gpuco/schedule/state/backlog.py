@@ -19,7 +19,6 @@ _resource_request = operator.attrgetter(
     *(field.name for field in dataclasses.fields(Request) if field.name not in _ONLY_AFFECT_ITS_TURN)
 )
 
-Sizes = Callable[[Job], tuple[float, float]]  # what the jobs of this one's sub-queue rank as: each, and the first
 _Key = tuple[object, ...]
 
 
@@ -122,7 +121,7 @@ class Backlog:
         self._note_whether_timed(kind)
         self.invalidate_kinds([kind])
 
-    def update_line(self, sizes: Sizes, ageing: float, rank_all: bool = False) -> None:
+    def update_line(self, size_s: Callable[[Job], float], ageing: float, rank_all: bool = False) -> None:
         """Put the new jobs in line, and move the sub-queues whose expected run time has changed."""
         line, joining = self.line, dict[SubQueue, list[Job]]()
         line.ageing = ageing
@@ -134,7 +133,7 @@ class Backlog:
         outdated = list(itertools.islice(reversed(self._to_rank), None if rank_all else RERANK_BATCH))
         for subqueue in dict.fromkeys((*joining, *outdated)):
             self._to_rank.pop(subqueue, None)
-            line.rank(subqueue, *sizes(line.entries[subqueue].jobs[0]))
+            line.rank(subqueue, size_s(line.entries[subqueue].jobs[0]))
 
     def _note_whether_timed(self, kind: Kind) -> None:
         if any(run.run_s is not None for run in self._kinds[kind].history.runs):

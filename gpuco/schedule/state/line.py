@@ -134,13 +134,11 @@ class Line:
 
     def place_of(self, job: Job) -> Place:
         """Return the place of a job that is in line."""
-        entry = self.entries[self.subqueue_of(job.id)]
-        return entry.place if entry.place.job_id == job.id else self.place(job, entry.size_s)
+        return self.place(job, self.entries[self.subqueue_of(job.id)].size_s)
 
     def entry_for(self, jobs: tuple[Job, ...], like: Entry) -> Entry:
         """Return a copy of the entry `like` that has only these jobs."""
-        place = like.place if jobs[0].id == like.place.job_id else self.place(jobs[0], like.size_s)
-        return Entry(place, jobs, like.size_s, like.subqueue)
+        return Entry(self.place(jobs[0], like.size_s), jobs, like.size_s, like.subqueue)
 
     def add(self, subqueue: SubQueue, jobs: Iterable[Job], size_s: float) -> None:
         ids = self.ids_by_shape.setdefault(subqueue.shape, [])
@@ -157,9 +155,9 @@ class Line:
             self._indexes.setdefault(subqueue.shape, NeedsIndex(self._needs_in)).put(subqueue)
         self._put(Entry(self.place(members[0], size_s), tuple(members), size_s, subqueue))
 
-    def rank(self, subqueue: SubQueue, size_s: float, first_size_s: float) -> None:
+    def rank(self, subqueue: SubQueue, size_s: float) -> None:
         jobs = self.entries[subqueue].jobs
-        self._put(Entry(self.place(jobs[0], first_size_s), jobs, size_s, subqueue))
+        self._put(Entry(self.place(jobs[0], size_s), jobs, size_s, subqueue))
 
     def remove(self, job_id: int) -> None:
         job, subqueue = self._members.pop(job_id)
