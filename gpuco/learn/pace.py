@@ -45,6 +45,7 @@ class Extension:
 
     owed_s: float = 0.0
     granted_s: float = 0.0  # what its supervisor has been told
+    is_announced: bool = False
     speed: float = 1.0
     counted_until_s: float = 0.0  # of its time
 

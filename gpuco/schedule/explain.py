@@ -15,7 +15,7 @@ from gpuco.schedule.cycle import Choice, Cycle
 from gpuco.schedule.rules import ORDER, advance_reservations, monthly_budget, order, place_in_line, room, suspension
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Contest, Placement
-from gpuco.schedule.snapshot import Reservation, Snapshot
+from gpuco.schedule.snapshot import CardView, Reservation, Snapshot
 from gpuco.schedule.state.gpu import Card
 from gpuco.schedule.state.line import Entry, Place
 from gpuco.schedule.state.node import Node
@@ -67,11 +67,29 @@ def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
         index = view.card.info.index
         if by_card[index].code in _TAKEN and (why := suspension.why_not_lent(snapshot, view)):
             by_card[index] = because("not_lent", taken=by_card[index], why=why)
+    for view in (view for view in snapshot.cards.values() if view.uuid in objections and view.is_in_use):
+        by_card[view.card.info.index] = _with_outlook(snapshot, job, view, by_card[view.card.info.index])
     if problem := availability.refusal(node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
     return Wait(
         _summary(by_card, job.request.gpus) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card
     )
+
+
+def _with_outlook(snapshot: Snapshot, job: Job, view: CardView, why: Reason) -> Reason:
+    """Add whether a service or a server that keeps the job off this card will make way."""
+    if why.code not in ("running", "unshared", "unshared_outside", "no_room_beside", "outside_large"):
+        return why
+    config = snapshot.node.config
+    for service in (each.job for each in snapshot.tenants(view) if each.job.request.is_service):
+        if service.id in job.request.uses_services:
+            return because("needs_it_there", why=why, job=service.id)
+        if service.request.preemptible and snapshot.node.policy.order.preempt and not job.has_made_way:
+            return because("until_idle", why=why, who=f"Job {service.id}", idle_s=config.sharing.service_idle_s)
+    for name in (each.server for each in view.outsiders if each.server in config.servers):
+        if name and not job.request.is_service:
+            return because("until_idle", why=why, who=f"The server {name}", idle_s=config.servers[name].idle_s)
+    return why
 
 
 def jobs_ahead(snapshot: Snapshot, job: Job) -> Iterator[tuple[Entry, int]]:

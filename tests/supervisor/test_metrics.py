@@ -311,6 +311,7 @@ SETTINGS = [
     "Restoring /runs/epoch=3-val_loss=0.25.ckpt",
     "pose:\n  position:\n    x: 1.2345\npose:\n  position:\n    x: 2.3456",
     "export NCCL_IB_TIMEOUT=22",
+    '127.0.0.1 - - [02/Jan/2031 10:00:01] "GET /1 HTTP/1.1" 200 -',
 ]
 
 

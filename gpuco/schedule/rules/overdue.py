@@ -81,7 +81,8 @@ def _should_take_free_cards(snapshot: Snapshot, job: Job) -> bool:
         return False
     runs = [(len(each.jobs), line.needs_in(each.subqueue, each.jobs[0]).mean_run_s) for each in rivals]
     drain_s = max(sum(count * run_s for count, run_s in runs) / gpus, *(run_s for _, run_s in runs))
-    delay_s = sum(count for count, _ in runs) * line.needs_of(job).mean_run_s
+    weighted = sum(len(each.jobs) / order.user_weight(snapshot, each.jobs[0].kind.user) for each in rivals)
+    delay_s = weighted * line.needs_of(job).mean_run_s * order.user_weight(snapshot, job.kind.user)
     return WITH_ARRIVALS * drain_s > delay_s and isinstance(evaluate(snapshot, job), Placement)
 
 

@@ -15,7 +15,7 @@ KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variab
 WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
 MOST_MARGIN = 0.15  # of the card
 GROWING_FACTOR = 2.0
-UNKNOWN_SHARE = 0.7  # of the card
+UNKNOWN_SHARE, UNKNOWN_SHARE_BESIDE_IDLE = 0.7, 0.55  # of the card
 PROVEN_AFTER_S = 12 * 3600.0  # a longer job has too much to lose
 
 Basis = Literal[

@@ -18,6 +18,7 @@ from gpuco.supervisor.metrics.vocabulary import RESULT
 NESTED = " " * 4  # as the fields of a printed structure are
 
 _SETTINGS = re.compile(r"(?:Namespace|Config|Arguments|Args|Options|Settings|[pP]arams)(?:\(| \{)")
+_ACCESS_LOG = re.compile(r" HTTP/[123][.\d]*\"")
 _OBJECT = re.compile(r"[A-Za-z]\((?:\w+=|[^()]{0,100}, ?\w+=)")
 _NAMES_SETTINGS = re.compile(
     r"(?i)\b(?:args|arguments|config|configuration|cfg|opts?|options|hparams|hyperparameters|parameters)\b(?!\.py)"
@@ -49,7 +50,7 @@ class MetricReader:
         return found
 
     def _read(self, text: str, is_in_bar: bool) -> list[tuple[str, float]]:
-        if _SETTINGS.search(text):
+        if _SETTINGS.search(text) or _ACCESS_LOG.search(text):
             return []
         line = self._tables.read_row(text) or parse(text if is_in_bar else without_items(text), self._budget)
         if not line.pairs:
