@@ -192,7 +192,7 @@ def test_a_job_that_had_to_be_ended_is_not_said_to_have_saved():
 
 def test_two_jobs_that_prove_longer_than_expected_do_not_take_turns():
     rig, steps = Rig(), {1: 0, 2: 0}
-    rig.submit("train", "train", estimate_s=3600, preemptible=True, checkpoint_signal="SIGUSR1")
+    rig.submit("train", "train", estimate_s=3600, vram_mib=8000, **SAVES)
     for _ in range(200):
         ((job_id, attempt),) = rig.node.running.items()
         if attempt.state.ending:

@@ -93,7 +93,7 @@ def with_an_urgent_wide_job(**first):
         {},
         {"estimate_s": 60},
         {"time_limit_s": HOUR_S},
-        {"vram_mib": 2000, "on": ("u0",), "time_limit_s": 60},
+        {"vram_mib": 2000, "on": ("u0",), "time_limit_s": 60, "estimate_s": 10},
         {"priority": 4},
     ],
     ids=["unknown", "may outlast its estimate", "may not end in time", "shares", "only a little lower"],

@@ -19,7 +19,7 @@ def pair(first, second=None, runs=1, config=Config(), **request):
 
 def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
     rig = pair(BERT)
-    assert rig.start_of(2).why_here[0].text == "its 5.4 GiB fit beside job 1, and sharing gets +35% of a card more done"
+    assert rig.start_of(2).why_here[0].text == "it fits beside job 1, and sharing gets +35% of a card more done"
     assert rig.start_of(2).relies_on_files
 
 
@@ -27,11 +27,11 @@ def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
     ("first", "second", "wishes", "words"),
     [
         (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is allotted to job 1"),
-        (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory is not known"),
-        (BERT, BERT | {"peak_mib": None}, {}, "job 2's memory is not known"),
+        (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory has not settled"),
+        (BERT, BERT | {"peak_mib": None}, {}, "its size is not known, so it takes most of a card"),
         (BERT | {"utilization": 1.0}, None, {}, "gain too little: -7%"),
         (BERT, None, {"exclusive": True}, "job 2 runs alone"),
-        (BERT | {"run_s": 4000}, BERT, {}, "two runs have yet to agree"),
+        (BERT | {"run_s": 13 * 3600}, BERT, {}, "two runs have yet to agree"),
     ],
 )
 def test_why_a_card_is_not_shared(first, second, wishes, words):
@@ -57,7 +57,10 @@ def test_declared_memory_is_reserved_while_the_card_still_looks_empty():
 def test_three_light_jobs_run_together_and_the_fourth_says_why_it_waits():
     rig = Rig()
     rig.submit(*["cool"] * 4, vram_mib=3500)
-    assert rig.why(4) == {0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3"}
+    assert rig.why(4) == {
+        0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3 "
+        "(it declares 3.4 GiB, plus a margin of 350 MiB)"
+    }
 
 
 def test_fractions_fill_a_card_before_they_take_another():
@@ -80,12 +83,12 @@ def test_a_job_that_outgrows_its_expected_memory_is_not_joined(process, words):
     assert words in rig.why(rig.submit("a"))[0]
 
 
-def test_a_job_whose_files_changed_while_it_waited_is_not_joined():
+def test_a_job_whose_files_changed_while_it_waited_is_allotted_a_wider_margin():
     rig = Rig()
     rig.teach("a", **BERT)
     rig.submit("a")
     rig.send(events.Launched(1, "edited"))
-    assert "job 1's memory is not known" in rig.why(rig.submit("a"))[0]
+    assert "needs 5.4 GiB, has 5.1 GiB free" in rig.why(rig.submit("a"))[0]
 
 
 def test_a_pair_that_went_badly_is_not_repeated_and_its_time_is_corrected():

@@ -147,6 +147,23 @@ class Rig:
             self.now += 1
             self.send(events.Sampled(tuple(self._sample(index) for index in range(len(self.readings)))))
 
+    def wait(self, seconds):
+        """Let the time pass in the longest steps that still count as watched."""
+        until = self.now + seconds
+        while self.now < until:
+            self.now = min(until, self.now + self.node.stale_after_s) - 1
+            self.tick()
+
+    def show(self, *processes, index=0):
+        """Put just these processes on the card, each as (job, MiB, utilisation) or as a `GpuProcess`."""
+        listed = tuple(
+            each if isinstance(each, GpuProcess) else GpuProcess(5000 + each[0], *each[1:], job_id=each[0])
+            for each in processes
+        )
+        used_pct = min(100, sum(each.utilization_pct or 0 for each in listed))
+        readings = WORKING | {"utilization_pct": used_pct} if used_pct else {}
+        self.readings[index] = replace(IDLE, uuid=f"u{index}", processes=listed, **readings)
+
     def submit(self, *scripts, user="ada", group=None, arguments="", **request):
         """Returns the id of the last."""
         jobs = []
