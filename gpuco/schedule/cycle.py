@@ -186,6 +186,8 @@ class Cycle:
         if isinstance(result, Placement) and (result.is_shared or job.has_made_way) and self._protect_passed():
             result = evaluate(self.snapshot, job)
         if isinstance(result, Rejection):
+            if not (may_share or result.reason):  # the jobs behind it may share
+                result = result._replace(objections=ONLY_THIS_JOB.objections)
             self.rejections[job.id] = result
             if job.request.gpus and not (result.is_limit or job.has_made_way):
                 self._passed.append(job)
