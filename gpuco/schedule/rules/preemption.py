@@ -51,8 +51,8 @@ def stop_services_for(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
     if not idle:
         return Rejection((Objection(NOT_WORTH_IT, to_all=not services.idle_services(snapshot)),))
     result = evaluate(_without(snapshot, idle), job)
-    if isinstance(result, Rejection):
-        return result
+    if isinstance(result, Rejection):  # another job may stop the services that this one uses
+        return result if len(idle) == len(services.idle_services(snapshot)) else Rejection((Objection(NOT_WORTH_IT),))
     for spare in reversed(idle):
         others = [each for each in idle if each is not spare]
         if isinstance(fewer := evaluate(_without(snapshot, others), job), Placement):
