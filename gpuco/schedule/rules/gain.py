@@ -88,6 +88,10 @@ def _quick_enough_s(snapshot: Snapshot, found: Offer) -> float:
 @per_snapshot
 def _first_free_s(snapshot: Snapshot) -> float:
     """Return how long a job would wait for a card of its own, or 0 if nobody knows."""
+    cooled_by = snapshot.now - snapshot.node.policy.cooldown.max_s
+    vacant = (view for view in snapshot.cards.values() if not (view.is_in_use or view.unavailable))
+    if any(view.busy or view.last_use.ended_at >= cooled_by for view in vacant):
+        return 0.0  # one is only freeing its memory, or cooling
     lefts_s = (
         max((each.left.median_s for each in at_work(snapshot, view)), default=0.0)
         for view in snapshot.cards.values()
