@@ -161,6 +161,10 @@ def names_size(name: str) -> bool:
     return bool(_SIZE.search(name))
 
 
+def differ_in_size(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    return any(map(names_size, changed_arguments(one, other)))
+
+
 @functools.lru_cache(maxsize=1024)
 def counts_work(name: str) -> bool:
     """Whether the run time should grow with the argument: true for `--epochs`, false for `--warmup-steps`."""

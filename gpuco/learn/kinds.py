@@ -15,6 +15,7 @@ from gpuco.learn import clock_stop, past_memory
 from gpuco.learn.arguments import (
     changed_arguments,
     counts_work,
+    differ_in_size,
     is_limit,
     names_size,
     suggests_size,
@@ -98,10 +99,13 @@ class KindHistory:
         return frozenset(item for run in self.runs for item in run.arguments.items())
 
     def signature(self, arguments: Mapping[str, str]) -> Signature:
-        """Return a key that is equal for arguments that `estimate` treats alike. All unseen values count as one."""
+        """Return a key that is equal for arguments that `estimate` treats alike.
+
+        All unseen values count as one, except those of a size: a running job may have the same.
+        """
         harmless, seen = self.harmless_arguments, self.values_seen
         return frozenset(
-            (name, value if counts_work(name) or (name, value) in seen else None)
+            (name, value if counts_work(name) or names_size(name) or (name, value) in seen else None)
             for name, value in arguments.items()
             if name not in harmless or counts_work(name)
         )

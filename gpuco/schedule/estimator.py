@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuco.learn.arguments import changed_arguments, names_size, work_counts, work_ratio
+from gpuco.learn.arguments import differ_in_size, work_counts, work_ratio
 from gpuco.learn.classify import LIGHT_BELOW_PCT
 from gpuco.learn.duration import ENDLESS, UNKNOWN_DURATION, Duration
 from gpuco.learn.kinds import Estimate
@@ -251,7 +251,7 @@ class Estimator:
             each.meter.peak_mib
             for each in self._siblings(job)
             if each.meter.footprint.is_settled and each.meter.footprint.worked_s and each.meter.peak_mib
-            if len(each.gpus) == 1 and not any(map(names_size, changed_arguments(job.arguments, each.job.arguments)))
+            if len(each.gpus) == 1 and not differ_in_size(job.arguments, each.job.arguments)
         ]
         if not peaks_mib:
             return estimate
