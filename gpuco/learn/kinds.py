@@ -140,9 +140,6 @@ class KindHistory:
             measured = [run for run in measured if run.capacity_mib == smallest_mib]
         peaks_mib = [run.peak_mib or 0 for run in measured]
         similar = nearest(lambda run: run.gpus == gpus and past_memory.shows_memory(run) and not run.is_brief)
-        similar = similar or [run for run in self.runs if run.gpus == gpus and past_memory.shows_memory(run)]
-        changed = (changed_arguments(run.arguments, arguments) for run in similar)
-        has_new_size = all(any(map(names_size, names)) for names in changed)
         return Estimate(
             verdict=vote(nearest(lambda run: run.job_class != "unknown")),
             power_w=median(run.power_w for run in powered),
@@ -156,7 +153,7 @@ class KindHistory:
             held_back_peak_mib=max((run.peak_mib or 0 for run in since_failure if run.was_held_back), default=None),
             framework=next((run.framework for run in reversed(self.runs) if run.framework), None),
             agreeing_runs=sum(peak_mib * (1 + SAME_PEAK) >= max(peaks_mib) for peak_mib in peaks_mib),
-            past_memory=past_memory.recall(similar, has_new_size),
+            past_memory=self._past_memory(similar, arguments, gpus),
             surprise_mib=self._surprise_mib,
             late_rise_mib=past_memory.late_rise_mib(self.runs),
             stops_by_clock=self._stops_by_clock,
@@ -179,6 +176,15 @@ class KindHistory:
         runs = [run for run in reversed(self.runs) if run.power_curve and run.gpu_name == gpu_name]
         nearest = min(runs, key=lambda run: len(changed_arguments(run.arguments, arguments)), default=None)
         return nearest.power_curve if nearest else None
+
+    def _past_memory(self, similar: Sequence[Run], arguments: Mapping[str, str], gpus: int) -> PastMemory:
+        """Go by those of these runs that had its size. Brief runs since then can only show that it takes more."""
+        shown = [run for run in self.runs if run.gpus == gpus and past_memory.shows_memory(run)]
+        same_size = [run for run in similar or shown if not differ_in_size(run.arguments, arguments)]
+        past = past_memory.recall(same_size or similar or shown, has_new_size=not same_size)
+        since = itertools.takewhile(lambda run: run.is_brief, reversed(shown if similar else ()))
+        seen_mib = [past_memory.seen_mib(run) for run in since if not differ_in_size(run.arguments, arguments)]
+        return past._replace(peak_mib=max(past.peak_mib or 0, *seen_mib)) if seen_mib else past
 
     @functools.cached_property
     def _surprise_mib(self) -> int:
