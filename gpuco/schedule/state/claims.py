@@ -62,8 +62,8 @@ def before_start(request: Request, estimate: Estimate, capacity_mib: int, margin
     mib = max(widened_mib(peak_mib, capacity_mib), peak_mib * (1 + margin))
     if past.were_brief:
         return Claim(mib, "brief_runs", peak_mib, past.runs)
-    if past.may_be_larger and mib < unknown.mib:
-        return unknown
+    if past.may_be_larger:
+        return unknown._replace(mib=max(mib, unknown.mib))
     return _after_surprises(Claim(mib, "similar_runs", peak_mib, past.runs), estimate.surprise_mib * (1 + margin))
 
 
