@@ -56,7 +56,8 @@ class Estimator:
         own = OwnPeak(attempt.meter.peak_mib or 0, footprint.is_settled, to_come_mib)
         if (cpus := attempt.meter.watch.cpus).seconds >= SHORT_MEASUREMENT_S:
             estimate = replace(estimate, busy_cpus=cpus.value)
-        run_s = 0.0 if attempt.rests else worked_s + (left_s if self.left(attempt).is_evidence else 0.0)
+        run_s = worked_s + (left_s if self.left(attempt).is_evidence else 0.0)
+        run_s = 0.0 if attempt.rests else max(run_s, attempt.limited_s(self._node.now))
         return RunningNeeds(attempt.job, estimate, self._node.config.sharing, run_s, own)
 
     def usage(self, attempt: Attempt, ended: bool = False) -> Usage:

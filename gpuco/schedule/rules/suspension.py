@@ -167,6 +167,8 @@ def _may_join(snapshot: Snapshot, view: CardView, suspended: RunningJob, working
     node, info = snapshot.node, view.card.info
     if not sharing.is_allowed(node) or info.exclusive_process or suspended.job.request.exclusive:
         return False
+    if suspended.needs.why_alone == "long_and_unproven" or suspended.needs.stops_by_clock:
+        return False
     if any(
         each.state.is_paused or (node.keeps_users_apart and each.job.kind.user != suspended.job.kind.user)
         for each in working
