@@ -171,7 +171,7 @@ class Occupancy:
     @property
     def is_traced(self) -> bool:
         """Whether the card's readings can be attributed to the jobs on it."""
-        if self.is_blind or self.strays or self.outside_use(with_unlisted=False, but_idle=True):
+        if self.is_blind or self.strays or self.outside_use(with_unlisted=False, but_idle=bool(self.outsiders)):
             return False
         return all(self._tenant_pids.values()) or not (self._newcomers() or self._unlisted_grew())
 
