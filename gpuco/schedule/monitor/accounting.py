@@ -37,6 +37,8 @@ def measure(node: Node, estimator: Estimator, previous_at: Mapping[str, float]) 
         if not attempt.status.is_halted:
             _follow_footprint(attempt, cards, elapsed_s)
         pace = attempt.meter.pace
+        if pace.was_shared and any(each.user == attempt.job.kind.user for each in cards[0].occupancy.outside_work):
+            attempt.neighbour_left_at = cards[0].sample.at
         if attempt.status.why == "heat":
             pace.lost_to_ceiling_s += elapsed_s
         elif attempt.status.is_halted:

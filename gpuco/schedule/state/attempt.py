@@ -38,7 +38,7 @@ class Attempt:
     warned_at_idle_s: float | None = None
     warned_of_windows: set[float] = field(default_factory=set)  # by their starts
     was_overdue: bool = False  # an overdue job is not pre-empted, or it would wait all over again
-    neighbour_left_at: float | None = None  # the last job to leave one of its cards
+    neighbour_left_at: float | None = None  # the last job to leave its cards, or its user's outside process
     strayed_to: set[str] = field(default_factory=set)
     colocations: dict[str, ColocationStats] = field(default_factory=dict)  # by the other job's kind
     have_all_parts_stalled: bool = False
