@@ -46,6 +46,7 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.progress = ProgressTracker(self.job.request.until_loss, self.meter.timing, self.meter.interrupted)
+        self.meter.footprint.idle_s = 0.0  # one that is adopted may have worked since its meter was stored
 
     @property
     def status(self) -> Status:
