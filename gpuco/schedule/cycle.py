@@ -378,4 +378,5 @@ def _could_beat(turn: Turn, rivals: list[tuple[float, Placement]]) -> bool:
     """Whether a later job could still beat the best rival. Scorers only add to a rank, within one priority."""
     request, first = turn.job.request, rivals[0][1].candidate.job.request
     same_level = (request.priority, request.fronted_at) == (first.priority, first.fronted_at)
+    same_level &= not turn.job.has_made_way  # its rank is of another scale
     return same_level and len(rivals) < MAX_RIVALS and turn.place.rank < min(cost for cost, _ in rivals)
