@@ -203,7 +203,7 @@ class Snapshot:
 
     def reservations_against(self, job: Job) -> list[Reservation]:
         earlier = itertools.takewhile(lambda held: held.job.id != job.id, self.reservations)
-        return [held for held in earlier if job.request.priority <= held.binds_priority]
+        return [held for held in earlier if job.has_made_way or job.request.priority <= held.binds_priority]
 
     def without_sharing(self) -> Snapshot:
         return _without_sharing(self).with_line(self.line).with_reservations(self.reservations)
