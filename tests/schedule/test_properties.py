@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gpuco.attempt.verdict import Ending
-from gpuco.model.config import Config, JobSettings, PowerSettings, UserSettings
+from gpuco.model.config import Config, JobSettings, PowerSettings, SharingSettings, UserSettings
 from gpuco.model.gpu import GpuProcess
 from gpuco.model.job import Outcome, Progress
 from gpuco.schedule import events, walk
@@ -122,6 +122,52 @@ def test_every_job_ends_once_and_no_card_is_overcommitted_or_idle_without_cause(
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(POLICIES + ["balanced"] * 10, 100)))
 def test_why_and_the_first_step_of_the_plan_agree_with_what_happens_next(seed, name):
     assert storm(seed, name, Foretold, steps=70)[0].seen["foretold"]
+
+
+def submit_undeclared(rig, rng):
+    request = {"estimate_s": rng.choice([None, 30, 600, 6000, 50_000]), "priority": rng.choice([0, 0, 0, 1])}
+    service = {"is_service": True, "preemptible": True, "estimate_s": None}
+    hints = [{"framework": "jax"}, {"stops_by_clock": True}, {"time_limit_s": 2000}]
+    request |= rng.choice([{}] * 4 + [*hints, service, service, SAVES, {"fraction": 0.25}, {"exclusive": True}])
+    rig.submit(rng.choice(SCRIPTS), arguments=f"--batch-size {rng.choice([8, 8, 64])}", **request)
+
+
+def show_lasting_work(rig, rng, notebooks):
+    """Each job keeps to its memory and its load for long enough to settle."""
+    for index, notebook in enumerate(notebooks):
+        jobs = (rig.jobs[job_id] for job_id, held in rig.holding.items() if f"u{index}" in held)
+        loads = (
+            (job.id, 600 * (1 + job.id % 4), (job.id % 3 * 40 + 15) * (not job.request.is_service)) for job in jobs
+        )
+        rig.show(*notebook, *loads, index=index)
+    rig.wait(rng.choice([20, 70]))
+
+
+def calm(seed, steps=60):
+    rng = random.Random(seed)
+    config = Config(jobs=HOST, sharing=SharingSettings(service_idle_s=30))
+    rig = Audited(cards := rng.randint(1, 3), config=config)
+    notebooks = [rng.choice([(), (GpuProcess(77, 1200, 0, user="ada"),)]) for _ in range(cards)]
+    for _ in range(steps):
+        ending = [job_id for job_id, attempt in rig.node.running.items() if attempt.state.ending]
+        if (step := rng.random()) < 0.4:
+            submit_undeclared(rig, rng)
+        elif rig.holding and (ending or step < 0.55):
+            cause = "preempted" if ending else "exited"
+            job_id = rng.choice(ending or sorted(rig.holding))
+            rig.send(events.Exited(job_id, Outcome(cause, rig.now, rng.choice([0, 0, 1]))))
+        else:
+            show_lasting_work(rig, rng, notebooks)
+    return rig
+
+
+def test_no_job_is_passed_over_that_could_share_on_evidence():
+    rigs = [calm(seed) for seed in range(8)]
+    starts = (action for rig in rigs for action in rig.actions if isinstance(action, Start))
+    reasons = [reason for start in starts for reason in start.why_here]
+    bases = {reason.facts["why"].code for reason in reasons if reason.code == "allotted"}
+    assert bases >= {"own_peak", "similar_runs", "equal_runs", "unknown_size", "outside_peak"}
+    assert any("service_makes_way" in rig.notes for rig in rigs)
 
 
 @pytest.mark.parametrize("name", POLICIES)

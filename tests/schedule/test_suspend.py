@@ -111,13 +111,30 @@ def test_the_next_short_job_gets_the_card_without_another_move_but_not_past_the_
     ],
 )
 def test_at_the_bound_the_borrower_is_suspended_in_turn_or_joined_if_both_fit(borrower, used_mib, phases):
-    rig = lending(used_mib, max_s=100)
+    rig = lending(used_mib, max_s=100, vram_mib=used_mib)
     rig.submit("urgent", priority=1, estimate_s=3000, **borrower)
     obey(rig, used_mib)
     assert (rig.core.plan.slots[1].restored_at < rig.now + 130) == (phases[0] == "running")
     rig.tick(101)
     obey(rig, used_mib)
     assert list(obey(rig, used_mib).values()) == phases
+
+
+@pytest.mark.parametrize(
+    ("lender", "borrower", "phase"),
+    [
+        ({"estimate_s": 30_000}, {}, "running"),
+        ({}, {}, "suspended"),
+        ({"estimate_s": 30_000, "stops_by_clock": True}, {}, "suspended"),
+        ({"estimate_s": 30_000}, {"stops_by_clock": True}, "suspended"),
+    ],
+)
+def test_it_does_not_join_its_borrower_if_it_takes_over_12_hours_or_either_stops_by_the_clock(lender, borrower, phase):
+    rig = lending(3000, max_s=100, **lender)
+    rig.submit("urgent", priority=1, estimate_s=3000, vram_mib=4000, **borrower)
+    obey(rig, 3000)
+    rig.wait(110)
+    assert obey(rig, 3000) == {1: phase, 2: "running"}
 
 
 def test_a_job_gets_its_card_back_if_the_borrower_is_withdrawn_meanwhile():

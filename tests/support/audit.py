@@ -11,7 +11,7 @@ from tests.support.rig import CAPACITY_MIB, Rig, order_of
 CARD_RULES = {
     *("lost", "drained", "failing", "no_reading", "releasing", "stray", "near_limit", "cooling", "levelling"),
     *("outside_active", "outside_large", "outside_hidden", "not_asked_for", "short_of_memory", "reserved"),
-    "over_budget_unlimited",
+    *("over_budget_unlimited", "unshared_outside", "no_room_beside", "would_keep_waiting"),
 }
 
 
@@ -87,7 +87,10 @@ class Audited(Rig):
         for sample in (self.node.cards[uuid].sample for uuid in start.gpus):
             assert not sample.lost
             assert partners or sample.free_mib >= (request.vram_mib or 0)
-            assert all(p.used_mib < 1024 for p in sample.processes if p.job_id is None)
+            large = [p for p in sample.processes if p.job_id is None and p.used_mib >= 1024]
+            assert all(p.user == job.kind.user and not p.utilization_pct for p in large)
+            assert not large or (request.gpus == 1 and not request.exclusive)
+            self.seen["beside_outside"] += bool(large)
 
     def _check_sharing(self, jobs):
         requests = [job.request for job in jobs]
@@ -141,7 +144,7 @@ class Audited(Rig):
         running = [self.jobs[job_id] for job_id in self.holding]
         own = [other for other in running + promised if other.kind.user == job.kind.user]
         match reason.code:
-            case "reserved" | "host_reserved" | "next_in_turn":
+            case "reserved" | "host_reserved" | "next_in_turn" | "would_keep_waiting":
                 return reason.facts["job"] in self.node.backlog.jobs.keys() - {job.id}
             case "group_full":
                 return sum(other.group == job.group for other in running + promised) >= request.max_running
