@@ -161,7 +161,7 @@ def names_size(name: str) -> bool:
     return bool(_SIZE.search(name))
 
 
-def differ_in_size(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+def differ_in_size(one: dict[str, str], other: dict[str, str]) -> bool:
     return any(map(names_size, changed_arguments(one, other)))
 
 

@@ -177,7 +177,7 @@ class KindHistory:
         nearest = min(runs, key=lambda run: len(changed_arguments(run.arguments, arguments)), default=None)
         return nearest.power_curve if nearest else None
 
-    def _past_memory(self, similar: Sequence[Run], arguments: Mapping[str, str], gpus: int) -> PastMemory:
+    def _past_memory(self, similar: Sequence[Run], arguments: dict[str, str], gpus: int) -> PastMemory:
         """Go by those of these runs that had its size. Brief runs since then can only show that it takes more."""
         shown = [run for run in self.runs if run.gpus == gpus and past_memory.shows_memory(run)]
         same_size = [run for run in similar or shown if not differ_in_size(run.arguments, arguments)]
