@@ -47,9 +47,9 @@ def test_sharers_that_run_out_of_memory_late_fail_and_the_rest_of_their_kind_is_
     assert 0 < balanced["unfinished"] == balanced["out_of_memory"] <= 2, "only those of the three that first shared"
 
 
-def test_an_edit_that_doubles_memory_crashes_nothing():
+def test_an_edit_that_doubles_memory_costs_one_rerun_and_fails_no_job():
     fifo, balanced = means(WORKLOADS / "edited.toml", "fifo", "balanced")
-    assert (balanced["out_of_memory"], balanced["unfinished"]) == (0, 0)
+    assert (balanced["out_of_memory"], balanced["unfinished"]) == (1, 0)
     assert balanced["makespan_s"] < 0.95 * fifo["makespan_s"], "it did share before the edit"
 
 
