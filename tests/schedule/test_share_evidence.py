@@ -177,7 +177,7 @@ def test_only_the_newcomer_may_be_of_unknown_size():
 def test_a_job_that_looks_as_if_it_takes_what_it_finds_joins_only_with_a_declared_size(framework):
     rig = with_tenant(500)
     assert "job 2 looks like JAX, TensorFlow or vLLM" in rig.why(rig.submit("unknown", framework=framework))[0]
-    rig.submit("unknown", framework=framework, vram_mib=4000)
+    rig.submit("unknown", framework=framework, vram_mib=4000, priority=1)
     assert rig.started == [1, 3]
 
 
