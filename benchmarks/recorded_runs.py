@@ -15,6 +15,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,9 +26,11 @@ from gpuco.model.config import Config
 from gpuco.settings.catalog import Catalog
 from gpuco.sim.driver import Measures, simulate_in_detail
 from gpuco.sim.scenario import CardSpec, Scenario
+from gpuco.sim.stories import AttemptStory, Story
 
 POLICIES = ("fifo", "balanced")
 CARDS_FOR_ALL = 8  # as many as its widest run has
+SHORT_S = 300.0
 LAB_CPU_S, ALL_CPU_S = 60.0, 300.0
 
 
@@ -36,6 +39,7 @@ class Play:
     measures: Measures
     runs: int
     cpu_s: float
+    stories: list[Story]
 
 
 def play(path: Path, cards: int, policy: str, in_turn: bool = False) -> Play:
@@ -43,7 +47,7 @@ def play(path: Path, cards: int, policy: str, in_turn: bool = False) -> Play:
     scenario, _ = recorded_scenario(str(path), [CardSpec(catalog.gpu("titan-v"))] * cards)
     scenario = one_after_another(scenario) if in_turn else scenario
     measures, stories = simulate_in_detail(scenario, catalog.policy(policy), Config().for_simulation())
-    return Play(measures, len(stories), time.process_time() - began_s)
+    return Play(measures, len(stories), time.process_time() - began_s, stories)
 
 
 def one_after_another(scenario: Scenario) -> Scenario:
@@ -57,8 +61,11 @@ def one_after_another(scenario: Scenario) -> Scenario:
 def lab_results(labs: dict[Path, int]) -> Iterator[Result]:
     print(f"{'':16}{'policy':10}runs  mean completion  longest wait  out of memory  unfinished  CPU time")
     plays: dict[str, list[Play]] = {policy: [] for policy in POLICIES}
-    for (path, cards), policy in itertools.product(labs.items(), POLICIES):
-        plays[policy].append(each := play(path, cards, policy))
+    cases = [(path, cards, policy) for path, cards in labs.items() for policy in POLICIES]
+    with ProcessPoolExecutor() as pool:
+        played = list(pool.map(play, *zip(*cases, strict=True)))
+    for (path, _, policy), each in zip(cases, played, strict=True):
+        plays[policy].append(each)
         figures = each.measures
         print(
             f"{path.name.partition('.')[0]:16}{policy:10}{each.runs:4}{figures.mean_completion_s / 3600:15.2f} h"
@@ -72,9 +79,52 @@ def lab_results(labs: dict[Path, int]) -> Iterator[Result]:
             for name in ("mean_completion_s", "longest_wait_s")
         )
         print(f"{policy}, geometric means: mean completion {completion_h:.3f} h, longest wait {wait_h:.3f} h")
+    yield from against_fifo(plays["balanced"], plays["fifo"])
+    yield from of_sharing([each.stories for each in plays["balanced"]])
     for policy, its in plays.items():
         slowest_s = max(each.cpu_s for each in its)
         yield Result(f"CPU seconds of the slowest lab under {policy}", slowest_s, LAB_CPU_S, f"of {len(its)} labs")
+
+
+def against_fifo(ours: list[Play], fifos: list[Play]) -> Iterator[Result]:
+    completions, waits = (
+        [
+            max(1.0, getattr(one.measures, name)) / max(1.0, getattr(fifo.measures, name))
+            for one, fifo in zip(ours, fifos, strict=True)
+        ]
+        for name in ("mean_completion_s", "longest_wait_s")
+    )
+    mean = statistics.geometric_mean(completions)
+    yield Result("mean completion / fifo's", mean, 0.58, f"geometric mean of {len(ours)} labs: {mean:.3f}")
+    yield Result("the worst lab's", max(completions), 1.05, f"the best lab's is {min(completions):.2f}")
+    yield Result("longest wait / fifo's", statistics.geometric_mean(waits), 0.9, f"at most {max(waits):.2f}")
+
+
+def of_sharing(labs: list[list[Story]]) -> Iterator[Result]:
+    stories = [story for lab in labs for story in lab]
+    short = [each for each in stories if each.sim_job.workload.work_s <= SHORT_S and each.attempts]
+    soon_pct = 100 * statistics.fmean(s.attempts[-1].start_s - s.sim_job.job.submitted_at < SHORT_S for s in short)
+    yield Result("% of jobs of up to 5 min that wait under 5", soon_pct, 64, f"of {len(short)}", is_floor=True)
+    ended = [(story, each) for story in stories for each in story.attempts if each.out_of_memory]
+    harmed = [(s, each) for s, each in ended if not (s.sim_job.recording and s.sim_job.recording.outcome.out_of_memory)]
+    failed = sum(each is story.attempts[-1] for story, each in harmed)
+    lengths_s = [(each.end_s or each.start_s) - each.start_s for _, each in harmed]
+    shared = sum(
+        any(_overlap(own, other) for own in s.attempts for t in lab if t is not s for other in t.attempts)
+        for lab in labs
+        for s in lab
+    )
+    detail = (
+        f"{failed} of {len(stories):,}; {shared / len(stories):.0%} shared; "
+        f"{sum(each is not story.attempts[-1] for story, each in ended)} ran again; "
+        f"{sum(lengths_s):.0f} s of work lost; the longest run that sharing ended was {max(lengths_s, default=0):.0f} s"
+    )
+    yield Result("jobs that fail because of sharing, in 1,683", failed * 1683 / len(stories), 4, detail)
+
+
+def _overlap(one: AttemptStory, other: AttemptStory) -> bool:
+    both_s = min(one.end_s or 0.0, other.end_s or 0.0) - max(one.start_s, other.start_s)
+    return both_s > 0 and not set(one.gpus).isdisjoint(other.gpus)
 
 
 def all_results(path: Path) -> Iterator[Result]:

@@ -114,4 +114,4 @@ def _newcomer_claim(needs: JobEstimate, capacity_mib: int, is_idle: bool) -> cla
     claim = needs.claim(capacity_mib)
     if not (is_idle and claim.basis == "unknown_size"):
         return claim
-    return claim._replace(mib=max(claim.peak_mib, claims.UNKNOWN_SHARE_BESIDE_IDLE * capacity_mib))
+    return claim._replace(mib=max(claim.peak_mib, claims.MOST_OF_CARD * capacity_mib))

@@ -15,7 +15,7 @@ KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variab
 WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
 MOST_MARGIN = 0.15  # of the card
 GROWING_FACTOR = 2.0
-UNKNOWN_SHARE, UNKNOWN_SHARE_BESIDE_IDLE = 0.7, 0.55  # of the card
+UNKNOWN_SHARE, MOST_OF_CARD = 0.7, 0.55
 PROVEN_AFTER_S = 12 * 3600.0  # a longer job has too much to lose
 
 Basis = Literal[
@@ -61,9 +61,9 @@ def before_start(request: Request, estimate: Estimate, capacity_mib: int, margin
     peak_mib = max(peak_mib, past.peak_mib)
     mib = max(widened_mib(peak_mib, capacity_mib), peak_mib * (1 + margin))
     if past.were_brief:
-        return Claim(mib, "brief_runs", peak_mib, past.runs)
+        return Claim(max(mib, MOST_OF_CARD * capacity_mib), "brief_runs", peak_mib, past.runs)
     if past.may_be_larger:
-        return unknown._replace(mib=max(mib, unknown.mib))
+        return unknown._replace(mib=max(mib, unknown.mib), peak_mib=mib)
     return _after_surprises(Claim(mib, "similar_runs", peak_mib, past.runs), estimate.surprise_mib * (1 + margin))
 
 
