@@ -179,6 +179,7 @@ class LoanReported(Event):
     phase: LoanPhase
     gpus: tuple[str, ...]
     problem: str | None = None
+    held_mib: int = 0  # by the server, before the loan
 
 
 @dataclass(frozen=True)

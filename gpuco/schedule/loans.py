@@ -24,7 +24,7 @@ def follow(node: Node, report: LoanReported) -> Iterator[Action]:
         if report.problem != (before and before.problem):
             yield Note(because("server_problem", server=name, problem=report.problem))
     if before is None or (before.phase, before.problem) != (report.phase, report.problem):
-        held_mib, was_used = (before.held_mib, before.was_used) if before else (0, True)
+        held_mib, was_used = (before.held_mib, before.was_used) if before else (report.held_mib, True)
         _set(node, name, Loan(report.phase, report.gpus, node.now, held_mib, was_used, report.problem))
         if report.phase == "lent" or (report.phase == "returned" and not report.problem):
             yield Note(because("server_lent" if report.phase == "lent" else "server_returned", server=name))

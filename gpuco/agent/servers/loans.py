@@ -103,7 +103,8 @@ class Loans:
 
     def _report(self, loan: Loan) -> None:
         self._update_commands(loan)
-        self._service.feed(events.LoanReported(loan.name, loan.phase, loan.record.gpus, self.problem_of(loan)))
+        gpus, problem = loan.record.gpus, self.problem_of(loan)
+        self._service.feed(events.LoanReported(loan.name, loan.phase, gpus, problem, loan.record.held_mib))
 
     def _feed_soon(self, event: events.Event) -> None:
         """The agent is in the middle of the decision that this answers."""

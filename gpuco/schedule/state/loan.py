@@ -11,6 +11,6 @@ class Loan(NamedTuple):
     phase: LoanPhase
     gpus: tuple[str, ...]
     since: float  # in this phase, and without a job on its cards
-    held_mib: int = 0  # by the server, before; 0 if an earlier agent began the loan
+    held_mib: int = 0  # by the server, before
     was_used: bool = False
     problem: str | None = None

@@ -323,3 +323,12 @@ def test_the_oracle_finds_a_server_that_is_freed_at_work_or_is_never_brought_bac
     server.work.clear()
     with pytest.raises(ViolationError, match="is never brought back"):
         world.check_at_rest()
+
+
+def test_a_card_whose_loan_was_inherited_opens_as_soon_as_its_server_is_back(world):
+    server, job = lend(world)
+    world.restart_agent()
+    world.wait(job)
+    world.until(lambda: server.is_loaded)
+    world.submit(f"{BIG} work=5")
+    world.until(lambda: len(server.commands) == 3, timeout_s=60)
