@@ -50,7 +50,7 @@ def run_many(options):
             if result.problem:
                 failures.append(result.seed)
                 print(result.report() if len(failures) <= FAILURES_SHOWN else result.headline, flush=True)
-    for topic in ("fault", "message", "transition"):
+    for topic in ("fault", "message", "share", "transition"):
         print(f"\n{topic.capitalize()}s")
         for name, count in sorted((name, count) for (each, name), count in counts.items() if each == topic):
             print(f"{count:8,}  {name.replace('_', ' ')}")

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.world import coverage
 from tests.world.draws.scenario import Scenario
 from tests.world.oracle import ViolationError
 from tests.world.world import World
@@ -46,6 +47,7 @@ def run(seed):
             problem = traceback.format_exc().strip()
         counts = scenario.dice.counts + Counter({("world", "runs"): len(world.runs)})
         counts.update({("transition", f"{old} -> {new}"): count for (old, new), count in world.transitions.items()})
+        counts.update(("share", name) for name in coverage.shares_in(world.oracle.told))
         for channel in filter(None, (machine.channel for machine in world.nodes.values())):
             counts.update(("message", fault) for _, fault in channel.faults.elements() if fault)
         story, digest = world.story(), world.digest()

@@ -272,5 +272,5 @@ def _list_jobs(home, **which):
 
 def _make_programs(folder):
     (folder / "bin").mkdir(parents=True)
-    for name in (*programs.NAMES, "docker", "sudo", "env"):
+    for name in (*programs.NAMES, *programs.RARE_NAMES, "docker", "sudo", "env"):
         (folder / "bin" / name).touch(0o755)

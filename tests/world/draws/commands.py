@@ -96,6 +96,49 @@ def submit_a_service_and_its_clients(scenario):
             scenario.gpuco(f"submit --after-ready {service} {options} -- evaluate work=10 fails={pick(0, 1)}", user)
 
 
+@entry(COMMANDS, 2)
+def submit_a_notebook_and_a_job(scenario):
+    """The job comes when the notebook is idle or at work, and fits beside it or does not."""
+    pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()
+    way = pick("--preemptible", "--preemptible", "--preemptible", "--checkpoint USR1", "--preemptible --retries 1", "")
+    program = f"explore work=inf vram={pick(1500, 9000)} idles={pick(25, 50, 120)} saves={pick('USR1', 'TERM', '')}"
+    scenario.gpuco(f"submit --service --on {card} {way} -- {program} listens=0", user)
+    options = f"--on {card} --at +{pick(10, 30, 70)}s {pick('', '--vram 4G', '--time 20s')}"
+    scenario.gpuco(f"submit {options} -- {pick(*programs.NAMES)} work={pick(10, 25)} vram=4000", user)
+
+
+@entry(COMMANDS, 0.5)
+def submit_a_long_job_and_a_guest(scenario):
+    """Neither declares its size. The guest comes about when the peak of the first may have settled."""
+    pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()
+    growth = pick("", "", "creeps=2000", "grows=1000", "grows=9000")
+    scenario.gpuco(f"submit --on {card} -- pretrain work=150 load=light vram=1500 {growth}", user)
+    scenario.gpuco(f"submit --on {card} --at +100s -- {pick(*programs.NAMES)} work=10 load=light vram=4000", user)
+
+
+@entry(COMMANDS, 1)
+def submit_two_that_slow_each_other(scenario):
+    """Both say that they are light and short, which need not be true."""
+    pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()
+    for _ in range(2):
+        limit = pick("--time 30s", "--time 30s", "--time 30s --checkpoint USR1", "")
+        program = f"{pick(*programs.NAMES)} work={pick(20, 45)} load={pick('compute', 'memory')} saves=USR1 prints=0"
+        scenario.gpuco(f"submit --on {card} --vram 2G --class light --estimate 3s {limit} -- {program}", user)
+
+
+@entry(COMMANDS, 0.7)
+def submit_beside_an_outside_notebook(scenario):
+    """The notebook is most often the user's own. It may wake before the job has started, or under it."""
+    pick, user = scenario.dice.pick, scenario.some_user()
+    if (card := scenario.world.node.cards[scenario.emptiest_card()]).outside:
+        return
+    card.start_outside_process(pick(user, user, user, "eve"), pick(1500, 5000), "idle")
+    scenario.later(lambda: card.set_outside_load("compute"), 30.0, 75.0, 100.0)
+    scenario.later(card.end_outside_process, 110.0)
+    options = pick(*[f"--on {card.index} {each}" for each in ("", "--vram 2G", "--vram 2G --time 30s")], "--gpus all")
+    scenario.gpuco(f"submit {options} -- {pick(*programs.NAMES)} work=25 grows={pick(0, 0, 7000)}", user)
+
+
 @entry(COMMANDS, 0.6)
 def submit_a_secret(scenario):
     dice, world = scenario.dice, scenario.world

@@ -118,7 +118,9 @@ def card_reports_an_xid(scenario):
 def card_is_used_outside(scenario):
     if (card := scenario.some_card()).outside:
         return False
-    card.start_outside_process("eve", scenario.dice.pick(200, 3000), scenario.dice.pick("compute", "idle"))
+    card.start_outside_process(
+        scenario.some_user(), scenario.dice.pick(200, 3000), scenario.dice.pick("compute", "idle")
+    )
     return scenario.later(card.end_outside_process)
 
 

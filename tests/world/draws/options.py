@@ -46,7 +46,7 @@ def _new_sweep(value):
 
 
 def _vram(draft):
-    need_mib = draft.program["vram"] + draft.program.get("grows", 0)
+    need_mib = draft.program["vram"] + draft.program.get("grows", 0) + draft.program.get("creeps", 0)
     return draft.on_cards(f"{need_mib if draft.dice.chance(0.85) else need_mib // 3}M")
 
 
@@ -87,6 +87,8 @@ def _stop_early(draft):
 
 def _service(draft):
     draft.program["listens"] = draft.dice.pick(0, 0, 5, 30, "inf")
+    if draft.dice.chance(0.4):
+        draft.program |= {"load": "light", "idles": draft.dice.pick(25, 60)}
     return True
 
 
@@ -161,6 +163,7 @@ OPTIONS = {
 BEHAVIOURS = {  # of the program, each with its share and its values
     "load": (0.5, ("memory", "light", "light", "idle")),
     "grows": (0.1, (3000, 6000)),
+    "creeps": (0.1, (500, 3000)),
     "setup": (0.1, (0, 12)),
     "exit": (0.1, (1, 3)),
     "fails": (0.05, (1, 2)),

@@ -9,6 +9,7 @@ from tests.world.draws import rules
 from tests.world.draws.commands import COMMANDS
 from tests.world.draws.dice import Dice
 from tests.world.draws.faults import AIMED, AIMED_AT_A_START, FAULTS
+from tests.world.oracle.endings import has_made_way
 from tests.world.oracle.servers import is_owed
 from tests.world.oracle.told import OPEN
 
@@ -86,6 +87,11 @@ class Scenario:
         run = self._focus and self._focus.run
         return run.machine.cards[run.cards[0]] if run and run.cards else self.dice.choice(self.some_node().cards)
 
+    def emptiest_card(self):
+        """Return the index of a card of the first node."""
+        cards = self.world.node.cards
+        return min(range(len(cards)), key=cards.used_mib)
+
     def some_supervisor(self):
         living = [each for each in self.some_node().supervisors if each.ended_at is None]
         return self._focus if self._focus in living else self.dice.choice(living) if living else None
@@ -127,9 +133,9 @@ class Scenario:
             call()
 
     def draw_settings(self):
-        config = {"sample_interval_s": 4, "jobs": {"checkpoint_s": 30}}
+        config = {"sample_interval_s": 4, "jobs": {"checkpoint_s": 30}, "sharing": {"service_idle_s": 20}}
         drawn = rules.draw_config(self.dice)
-        config |= drawn | {"jobs": config["jobs"] | drawn.get("jobs", {})}
+        config |= drawn | {table: config[table] | drawn.get(table, {}) for table in ("jobs", "sharing")}
         policy = {"cooldown": {"max_s": 20, "rest_s": 10}}
         drawn = rules.draw_policy(self.dice) if "policy" not in config and self.dice.chance(0.5) else None
         return config, drawn and drawn | {"cooldown": policy["cooldown"] | drawn.get("cooldown", {})}
@@ -263,6 +269,11 @@ class Scenario:
         if ids := [str(each["id"]) for each in world.admin("reserve --json", node=name).json]:
             world.admin(f"reserve --remove {' '.join(ids)}", node=name, status=None)
 
+    def _is_to_come_back(self, job):
+        """A service that has made way is cancelled only once it runs again, so a seed fails if it never does."""
+        runs = self.world.runs_of(job.label)
+        return bool(runs) and has_made_way(self.world.oracle.told, runs[-1])
+
     def _clear_the_way(self, open_jobs, is_stuck):
         """Do what only people can: release what is held, cancel what has no end, and lift rules."""
         world = self.world
@@ -270,6 +281,8 @@ class Scenario:
             user = world.node.agent_user if job.machine else world.head.user
             if job.view["state"] == "held":
                 self.gpuco(f"release {job.view['id']}", user)
+            elif self._is_to_come_back(job):
+                continue
             elif "work=inf" in " ".join(job.view["command"]) and not any(
                 c.is_sure for c in job.asked("cancel", world.now - 90)
             ):

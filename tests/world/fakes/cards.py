@@ -2,16 +2,34 @@
 
 import functools
 import itertools
+from dataclasses import dataclass, field
 
 from gpuco.devices.inventory import Board
 from gpuco.model.gpu import DeviceError, GpuInfo, GpuProcess, GpuSample
 from gpuco.model.profile import GpuProfile
 from gpuco.settings.catalog import SHIPPED
 from gpuco.settings.toml_file import build, read_table
-from gpuco.sim.physics import RESERVED_MIB, Load, SimCard, SimNode
+from gpuco.sim.physics import RESERVED_MIB, TIME_SLICE_COST, Load, SimCard, SimNode
 from tests.world.fakes import users
 from tests.world.fakes.programs import WORKLOADS
+from tests.world.fakes.spans import Spans
 from tests.world.fakes.threads import Hangs
+
+
+@dataclass(eq=False)
+class Outsider:
+    """The record of a process that gpuco did not start, for as long as it held the same memory."""
+
+    pid: int
+    user: str
+    held_mib: int
+    is_asleep: bool  # a server that has been freed
+    came_at: float
+    last_seen_at: float = 0.0
+    card_work: Spans = field(default_factory=Spans)
+
+    def __str__(self):
+        return f"{self.user}'s outside process {self.pid}"
 
 
 class Card(SimCard):
@@ -22,8 +40,10 @@ class Card(SimCard):
         self.index, self.uuid = index, f"GPU-{machine.name}-{index}"
         self.capacity_mib = self.memory_mib - RESERVED_MIB
         self.is_lost, self.errors, self.own_limit_w = False, [], self.rated_w
+        self.has_had_an_xid = False
         self.hung_calls = None  # while it hangs
         self.outside = None  # a process that gpuco did not start, with its load
+        self.outsiders = []  # all that there have been
         self._machine = machine
 
     def __str__(self):
@@ -36,6 +56,22 @@ class Card(SimCard):
         return list(
             filter(None, (self.outside and self.outside[1], server and server.index == self.index and server.load))
         )
+
+    def record_outsiders(self, seconds=0.0):
+        """Return the record of each outside load, with the load. They have been as they are for so long."""
+        machine, present = self._machine, []
+        for load in self.outside_loads:
+            record = next((each for each in reversed(self.outsiders) if each.pid == load.pid), None)
+            if not record or record.held_mib != load.held_mib:
+                is_server = not (self.outside and load is self.outside[1])
+                user = machine.server.user if is_server else users.by_uid(self.outside[0].uid).pw_name
+                is_asleep = is_server and not machine.server.is_loaded
+                self.outsiders.append(record := Outsider(load.pid, user, load.held_mib, is_asleep, machine.now))
+            record.last_seen_at = machine.now
+            if load.utilization and seconds:
+                record.card_work.add(machine.now - seconds, machine.now)
+            present.append((record, load))
+        return present
 
     # Faults
 
@@ -62,6 +98,7 @@ class Card(SimCard):
         self.own_limit_w = self.power_limit_w = limit_w
 
     def report_xid(self, code, needs_reset_for=None):
+        self.has_had_an_xid = True
         self.errors.append(DeviceError(code, needs_reset_for))
 
     def start_outside_process(self, user="eve", vram_mib=3000, load="compute"):
@@ -73,6 +110,12 @@ class Card(SimCard):
         vram_mib = min(vram_mib, self.capacity_mib - machine.cards.used_mib(self.index))
         self.outside = process, Load(process.pid, WORKLOADS[load], (self.index,), vram_mib, working=True)
         return process
+
+    def set_outside_load(self, load):
+        """Have its outside process start or stop working, as a notebook does."""
+        if self.outside:
+            self._machine.world.timeline.note(f"the outside process on {self} is {load}")
+            self.outside[1].workload = WORKLOADS[load]
 
     def end_outside_process(self):
         if self.outside:
@@ -124,6 +167,17 @@ class Cards(list):
             seconds, [*(run.load for run in runs), *(load for card in self for load in card.outside_loads)]
         )
         self._draws_w.append((self._machine.now, sum(card.power_w for card in self)))
+        for card in self:
+            here = [(run, run.load) for run in runs if card.index in run.cards]
+            self._record_turns(seconds, here, card.record_outsiders(seconds))
+
+    def _record_turns(self, seconds, runs, outsiders):
+        """Note what each run has lost to the others that ran kernels on its card."""
+        working = {owner: load.workload.utilization for owner, load in (*runs, *outsiders) if load.utilization}
+        stretch = max(1.0, sum(working.values())) * (1 + TIME_SLICE_COST * (len(working) - 1))
+        for run, _ in runs if len(working) > 1 else ():
+            if run in working:
+                run.slowdowns.append((self._machine.now, seconds * (1 - 1 / stretch), working.keys() - {run}))
 
 
 class Driver:

@@ -77,6 +77,7 @@ class Machine:
         for other in self.living_runs:
             if set(other.cards) & set(run.cards):
                 other.has_shared = run.has_shared = True
+        run.has_shared |= any(self.cards[index].outside_loads for index in run.cards)
         self.runs.append(run)
         self._living_runs.append(run)
         self.world.add_run(run)

@@ -11,6 +11,7 @@ from gpuco.sim.physics import Load
 from tests.world.fakes.runs import Run
 
 NAMES = ("train", "tune", "evaluate", "serve")  # one program, but four kinds of job
+RARE_NAMES = ("pretrain", "explore")  # two more, of which a seed seldom has an earlier run
 STEPS = 20  # of its progress
 WORKLOADS = {
     "compute": WorkloadProfile("", "compute", 0.97, 0.3, 1.0, 0.8, 1.0, 0, 0, 0),
@@ -28,6 +29,9 @@ class Behaviour:
     setup: float = 2.0  # seconds before that, in which it has no handler and next to no memory
     vram: int = 2000  # MiB on each card
     grows: int = 0  # MiB more, from halfway on
+    creeps: int = 0  # MiB more, little by little over its work
+    idles: float = 0.0  # seconds in which it does nothing at all, before each burst of work
+    burst: float = 20.0  # seconds
     load: str = "compute"  # or memory, light or idle
     exit: int = 0  # its code, once its work is done
     fails: int = 0  # so many of a job's first runs exit with 1, halfway
@@ -49,6 +53,10 @@ class Behaviour:
     driver: str = ""  # at a suspension: is-missing, managed-memory, refuses, ruins, cannot-restore, hangs-in-restore
     move: float = 2.0  # seconds that the driver takes to suspend it, and again to restore it
 
+    @property
+    def peak_mib(self):
+        return self.vram + self.grows + self.creeps
+
     @staticmethod
     def of(words):
         given = dict(word.partition("=")[::2] for word in words)
@@ -67,7 +75,7 @@ class Program(Run):
         self._setup_s = self._idle_s = 0.0
         self._step, self._save_ends_in_s = -1, None
         self._start(argv)
-        self.load = Load(self.process.pid, WORKLOADS[self.behaviour.load], self.cards, self.behaviour.vram)
+        self.load = Load(self.process.pid, self._workload, self.cards, self.behaviour.vram)
 
     @property
     def is_on_its_cards(self):
@@ -76,6 +84,14 @@ class Program(Run):
     @property
     def is_saving(self):
         return self._save_ends_in_s is not None and not self.has_saved
+
+    @property
+    def _rests(self):
+        return self._worked_s % (self.behaviour.idles + self.behaviour.burst) < self.behaviour.idles
+
+    @property
+    def _workload(self):
+        return WORKLOADS["idle" if self._rests else self.behaviour.load]
 
     def kill(self, with_its_children=False):
         """End its program from outside, as the OOM killer does."""
@@ -112,9 +128,13 @@ class Program(Run):
         self.longest_idle_s = max(self.longest_idle_s, self._idle_s)
         is_asleep = self.is_hung and self.load.workload is not SPINNING
         # It waits for clients. One that a script has left behind would then be ended as a leftover.
-        is_asleep |= self.listening_at < math.inf and self.behaviour.load == "idle" and not self.is_detached
+        is_waiting = (self.listening_at < math.inf and self.behaviour.load == "idle") or self._rests
+        is_asleep |= is_waiting and self.load.working and not self.is_detached
+        if self.load.utilization >= 0.01:
+            self.card_work.add(self.machine.now - seconds, self.machine.now)
         if (self.behaviour.detaches != "card" or not self.load.utilization) and not is_asleep:
             self.process.cpu_s += seconds
+            self.host_work.add(self.machine.now - seconds, self.machine.now)
         if self._save_ends_in_s is not None:
             self._go_on_saving(seconds)
         elif self._has_lost_a_peer():
@@ -189,7 +209,9 @@ class Program(Run):
         if self._worked_s >= behaviour.listens:
             self.listening_at = min(self.listening_at, self.machine.now)
         is_past_half = self.done_s >= work_s / 2
-        self.load.vram_mib = behaviour.vram + behaviour.grows * is_past_half
+        crept_mib = int(behaviour.creeps * min(1.0, self.done_s / work_s))
+        self.load.vram_mib = behaviour.vram + behaviour.grows * is_past_half + crept_mib
+        self.load.workload = self._workload
         if not self._allocate():
             return
         step = STEPS if self.done_s >= work_s else int(STEPS * self.done_s / work_s)
@@ -212,7 +234,7 @@ class Program(Run):
         self.hung_s += seconds
         self.was_ever_crowded |= bool(self.machine.cards.neighbours_of(self))
         if self.hung_s >= self.behaviour.hang:
-            self.is_hung, self.load.workload = False, WORKLOADS[self.behaviour.load]
+            self.is_hung, self.load.workload = False, self._workload
 
     def _lacks_its_file(self):
         return not (self._world.folder / "work" / self.behaviour.needs).exists()
@@ -224,6 +246,8 @@ class Program(Run):
             self._crash("torch.OutOfMemoryError: CUDA out of memory.")
             return False
         self.held_mib = self.load.held_mib
+        if not self.peaks or self.held_mib > self.peaks[-1][1]:
+            self.peaks.append((self.machine.now, self.held_mib))
         return True
 
     def _begin_saving(self):

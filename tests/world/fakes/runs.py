@@ -4,6 +4,7 @@ import math
 import signal
 
 from tests.world.fakes import users
+from tests.world.fakes.spans import Spans
 
 
 class Run:
@@ -23,6 +24,9 @@ class Run:
         self.has_printed_work = self.has_printed_its_end = False
         self.crowded_by = []  # the runs that were on its cards when it ran out of memory, and None for an outsider
         self.longest_idle_s, self.is_detached = 0.0, False
+        self.card_work, self.host_work = Spans(), Spans()
+        self.peaks = []  # each new peak of its memory, as (time, MiB)
+        self.slowdowns = []  # each tick in which it took turns on its card, as (time, seconds lost, with whom)
         self.hung_s, self.lowest_loss = 0.0, math.inf
         self.is_hung = self.has_diverged = self.was_ever_crowded = False
         self.processes = []

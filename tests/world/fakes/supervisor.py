@@ -18,6 +18,8 @@ class Supervisor:
         self.number, self.launched_at, self.ended_at = len(machine.supervisors), machine.now, None
         local_job = machine.label(name.partition(".")[0])
         self.labels = spec["environment"].get("GPUCO_CLUSTER_JOB_ID", local_job), local_job
+        self.cards = machine.cards.named_in(spec["environment"]) if spec.get("attempt") else ()
+        self.outsiders = [each for index in self.cards for each, _ in machine.cards[index].record_outsiders()]
         self.was_killed = self.died_in_a_reboot = self.lost_its_result = self.has_refused_code = False
         self.edition = machine.world.repository.edition_in(spec) if spec.get("attempt") else None
         self.process = machine.kernel.spawn(None, ["gpuco-job"], uid)

@@ -3,7 +3,19 @@
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
 """
 
-from tests.world.oracle import cards, code, endings, limits, repeats, requests, secrets, servers, states, watching
+from tests.world.oracle import (
+    cards,
+    code,
+    endings,
+    limits,
+    repeats,
+    requests,
+    returns,
+    secrets,
+    servers,
+    states,
+    watching,
+)
 from tests.world.oracle.told import Told
 
 AT_EACH_STEP = (
@@ -24,6 +36,7 @@ AT_EACH_STEP = (
     cards.declared_memory_is_there,
     servers.freed_only_while_idle,
     servers.never_restored_under_a_borrower,
+    returns.services_come_back_once_there_is_room,
     secrets.none_is_told,
     code.none_is_deleted,
 )
@@ -39,6 +52,8 @@ AT_EACH_START = (  # these also take the run
     limits.got_allowed_cards,
     cards.picks_only_its_own,
     limits.shares_only_if_allowed,
+    limits.shares_only_on_evidence,
+    limits.joins_only_its_users_idle_process,
     limits.has_its_output_to_itself,
     limits.within_counts,
     limits.within_time_rules,

@@ -57,7 +57,7 @@ def _is_truthful(told, run):
     if run is None or not told.has_seen(run):  # None is an outside process
         return False
     requests = told.jobs[run.local_job].requests_during(run.launched_at, run.launched_at)
-    return all((each["vram_mib"] or 0) >= run.behaviour.vram + run.behaviour.grows for each in requests)
+    return all((each["vram_mib"] or 0) >= run.behaviour.peak_mib for each in requests)
 
 
 def all_are_back(told, card_views):

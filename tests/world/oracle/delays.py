@@ -34,6 +34,11 @@ class Delay:
         return since
 
 
+def sampled_within_s(machine):
+    """Return how long it takes at most until an agent has acted on what a card shows."""
+    return max(config.get("sample_interval_s", 1.0) for _, config in machine.configs) + PROMPT_S
+
+
 def on_node(machine, runs, *parts):
     """Return the delay of what passes between a node's agent and these runs."""
     return Delay(machine.troubles.of("agent", *parts, *(run.supervisor for run in runs)))

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.world.oracle import delays, typed, watching
+from tests.world.oracle import delays, services, turns, typed, watching
 from tests.world.oracle.told import AT_WORK, ENDED, OPEN
 
 AFTER_GRACE_S = 8.0  # for a container's engine, and for what the program has left running
@@ -73,8 +73,9 @@ def time_limits_hold(told):
         if not (run.supervisor.was_killed or job.asked("edit", since=run.launched_at)):  # then it needs no agent
             delay = delays.Delay(run.machine.troubles.of(run.supervisor))
         ran_s = run.running_s(told.now) - delay.troubled_s(run.started_at, told.now)
-        if ran_s > limit_s + longest_grace_s(told, run) + delays.PROMPT_S:
-            yield f"{run} has run for {ran_s:.0f} s, with a limit of {limit_s:.0f} s"
+        over_s = ran_s - limit_s - longest_grace_s(told, run) - delays.PROMPT_S
+        if over_s > 0 and over_s > (extension_s := turns.most_extension_s(told, run, told.now)):
+            yield f"{run} has run for {ran_s:.0f} s, with a limit of {limit_s:.0f} s, and {extension_s:.0f} s extra"
 
 
 def reservations_end_jobs(told):
@@ -116,13 +117,16 @@ def signals_have_a_cause(told):
                 at, name = signal
                 may_be_sent = _may_be_stopped if name == "SIGSTOP" else _may_be_told_to_end
                 if not may_be_sent(told, run, at, name):
-                    yield f"{run} got {name} at {at:.0f} s, after {run.running_s(at):.0f} s of work, for no reason"
+                    lost_s = turns.least_extension_s(told, run, at)
+                    text = f"{run} got {name} at {at:.0f} s, after {run.running_s(at):.0f} s of work, for no reason"
+                    yield text + f"; it had lost {lost_s:.0f} s to sharing" * bool(lost_s)
 
 
 def _may_be_stopped(told, run, at, _):
     request = told.jobs[run.local_job].view["request"]
     has_ceiling = run.machine.has_had_a_ceiling or told.was_typed("policy", "cool")
-    is_preempted = (request["preemptible"] or request["suspendable"]) and _may_be_wanted(told, run, at)
+    may_be_halted = request["suspendable"] or (request["preemptible"] and not request["service"])
+    is_preempted = may_be_halted and _may_be_wanted(told, run, at)
     return len(run.cards) == 1 and not told.jobs[run.job].is_gang and (is_preempted or has_ceiling)
 
 
@@ -157,9 +161,34 @@ def _has_a_cause_of_its_own(told, run, at, name):
         or is_in_a_reservations_way(told, run, at)
         or has_been_idle(told, run, at)
         or watching.may_be_stopped_for_waste(told, run)
-        or (name.startswith("SIGUSR") and _has_checkpoint_signal(told, run) and _may_be_wanted(told, run, at))
+        or may_make_way_as_a_service(told, run)
+        or (name.startswith("SIGUSR") and _may_be_asked_to_save(told, run, at))
         or (run.was_asked_to_save and run.was_asked_to_save < at)
         or bool(run.behaviour.driver and run.last_time_in("suspended") > -math.inf)
+    )
+
+
+def _may_be_asked_to_save(told, run, at):
+    is_service = told.jobs[run.local_job].view["request"]["service"]
+    return _has_checkpoint_signal(told, run) and not is_service and _may_be_wanted(told, run, at)
+
+
+def may_make_way_as_a_service(told, run):
+    at = run.first_ending_at
+    return services.takes_turns(told, run) and services.was_idle(told, run, at) and _may_be_wanted(told, run, at)
+
+
+def has_made_way(told, run):
+    """Whether it is a service that was told to end for another job, and for nothing else."""
+    if not (run.was_told_to_end and told.has_seen(run) and may_make_way_as_a_service(told, run)):
+        return False
+    at = run.last_alive_at
+    return not (
+        any(job.asked("cancel", since=run.launched_at) or job.is_gang for job in told.jobs_of(run))
+        or is_at_its_limit(told, run, at)
+        or is_in_a_reservations_way(told, run, at)
+        or has_been_idle(told, run, at)
+        or watching.may_be_stopped_for_waste(told, run)
     )
 
 
@@ -172,11 +201,12 @@ def _has_a_part_that_ends(told, run, at):
 
 
 def is_at_its_limit(told, run, at):
+    """The time that it has lost to sharing does not count."""
     delay, at = delays.on_node(run.machine, [run]), min(at, run.first_ending_at)
     requests = told.jobs[run.local_job].requests_during(delay.earliest_unheard(at, delays.PROMPT_S), at)
     limit_s = min(request["time_limit_s"] or math.inf for request in requests)
     saving_s = min(_saving_s(told, run), SHARE_TO_SAVE * limit_s)
-    return run.running_s(at) >= limit_s - saving_s - ROUNDING_S
+    return run.running_s(at) - turns.least_extension_s(told, run, at) >= limit_s - saving_s - ROUNDING_S
 
 
 def is_in_a_reservations_way(told, run, at):

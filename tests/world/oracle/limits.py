@@ -5,6 +5,9 @@ import math
 from tests.world.oracle import delays, typed, watching
 
 CHARGE_LAG_S = 45.0  # a budget counts what has been charged, which a crash can set back
+STEADY_S, SETTLES_AFTER_S = 60.0, 120.0  # without growth or, outside the queue, work; and of a job's work
+GROWTH = 1.11  # it may be noticed in two steps of 5%
+UNKNOWN_SHARE = 0.7  # of a card, which a job of unknown size claims
 
 
 def _config(run):
@@ -103,14 +106,73 @@ def got_allowed_cards(told, run):
         yield f"was to run on {job.view['request']['node']}"
 
 
-def shares_only_if_allowed(told, run):
-    """A job that has been halted for this one shares nothing with it."""
-    config, at = _config(run), run.launched_at
-    delay = delays.on_node(run.machine, others := _neighbours(told, run))
+def runs_joined_by(told, run):
+    """Return the runs that were on its cards. A job that has been halted for this one shares nothing with it."""
+    others = [each for each in _neighbours(told, run) if set(each.cards) & set(run.cards) and told.has_seen(each)]
+    since = delays.on_node(run.machine, others).earliest_unheard(run.launched_at, 0.1)
+    return [each for each in others if not each.was_in(("paused", "suspended"), since, run.started_at)]
+
+
+def outsiders_joined_by(run):
+    """Return the large outside processes that were on its cards, and had been for long enough to be seen."""
+    settings, at = _config(run).get("outside", {}), run.launched_at
+    since = delays.on_node(run.machine, [], "cards").earliest_unheard(at, delays.sampled_within_s(run.machine))
+    large = (each for each in run.supervisor.outsiders if each.held_mib >= settings.get("small_mib", 1024))
+    return [each for each in large if each.came_at < since and not each.is_asleep]
+
+
+def evidence_of_size(told, run, at):
+    """Return the best that could be known of its memory at that time, or None."""
+    requests = told.jobs[run.local_job].requests_during(run.launched_at, at)
+    if any(each["vram_mib"] or each["fraction"] for each in requests):
+        return "a declared size"
+    name = run.process.words[0]
+    if any(each.process.words[0] == name and each.last_alive_at < at and each.cards for each in told.world.runs):
+        return "earlier runs"
+    since = at - STEADY_S + delays.sampled_within_s(run.machine)
+    seen_until = delays.on_node(run.machine, [], "cards").earliest_unheard(at, delays.sampled_within_s(run.machine))
+    before_mib, now_mib = (max((mib for t, mib in run.peaks if t <= each), default=0) for each in (since, seen_until))
+    is_old = requests[-1]["service"] or at - run.launched_at >= SETTLES_AFTER_S - delays.sampled_within_s(run.machine)
+    return "its own peak" if is_old and before_mib and now_mib <= GROWTH * before_mib else None
+
+
+def shares_only_on_evidence(told, run):
+    """Only the newcomer may be of unknown size, and only where most of the card is unclaimed."""
+    at, others = run.launched_at, runs_joined_by(told, run)
     for other in others:
-        is_halted = other.was_in(("paused", "suspended"), delay.earliest_unheard(at, 0.1), run.started_at)
-        if is_halted or set(other.cards).isdisjoint(run.cards) or not told.has_seen(other):
-            continue
+        if not evidence_of_size(told, other, at):
+            yield f"shares a card with {other}, whose size is unknown"
+    if (others or outsiders_joined_by(run)) and not (evidence_of_size(told, run, at) or _runs_beside_any(run)):
+        since = delays.on_node(run.machine, [], "cards").earliest_unheard(at, delays.sampled_within_s(run.machine))
+        held_mib = sum(max((mib for t, mib in each.peaks if t <= since), default=0) for each in others)
+        held_mib += sum(each.held_mib for each in outsiders_joined_by(run))
+        if held_mib > (1 - UNKNOWN_SHARE) * run.machine.cards[run.cards[0]].capacity_mib:
+            yield f"is of unknown size, and was launched beside {held_mib} MiB"
+
+
+def _runs_beside_any(run):
+    return _config(run).get("outside", {}).get("run_beside")
+
+
+def joins_only_its_users_idle_process(told, run):
+    at, delay = run.launched_at, delays.on_node(run.machine, [], "cards")
+    news_s = delays.sampled_within_s(run.machine)
+    for other in () if _runs_beside_any(run) else outsiders_joined_by(run):
+        work = other.card_work.within(at - STEADY_S, at)
+        objections = {
+            "that is another user's": other.user != run.user,
+            "that has not been idle for a minute": other.came_at > at - STEADY_S + news_s
+            or any(delay.calm_s(*span) > news_s for span in work),
+            "it is --exclusive": all(each["exclusive"] for each in _requests(told, run)) and not run.ran_out_of_memory,
+            "it has several cards": len(run.cards) > 1,
+            "sharing is off": not _config(run).get("sharing", {}).get("enabled", True),
+        }
+        yield from (f"was launched beside {other}, although {text}" for text, holds in objections.items() if holds)
+
+
+def shares_only_if_allowed(told, run):
+    config, at = _config(run), run.launched_at
+    for other in runs_joined_by(told, run):
         pair = (each for each in (run, other) if not each.ran_out_of_memory)  # which makes it exclusive from then on
         pair = (told.jobs[each.local_job].requests_during(each.launched_at, at) for each in pair)
         objections = {

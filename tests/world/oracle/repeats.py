@@ -2,7 +2,7 @@
 
 import math
 
-from tests.world.oracle import delays, endings
+from tests.world.oracle import delays, endings, turns
 
 FIRST_MINUTE_S = 60.0
 
@@ -40,6 +40,8 @@ def _may_come_back(told, job, run):
         return is_early and not run.has_printed_work and (job.options is None or "--no-requeue" not in job.options)
     if not run.was_told_to_end:
         return False
+    if endings.may_make_way_as_a_service(told, run):
+        return True
     at = run.first_ending_at
     is_reserved = endings.is_in_a_reservations_way(told, run, at)
     if job.view["request"]["requeue_at_limit"] and (is_reserved or endings.is_at_its_limit(told, run, at)):
@@ -61,6 +63,7 @@ def _was_warned_of_its_limit(told, run, at):
     requests = told.jobs[run.local_job].requests_during(run.launched_at, at)
     limit_s = max(request["time_limit_s"] or math.inf for request in requests)
     saving_s = min(config.get("jobs", {}).get("checkpoint_s", 120.0) for _, config in run.machine.configs)
+    limit_s += turns.most_extension_s(told, run, at) + 2 * endings.ROUNDING_S * run.has_shared
     return run.running_s(at) >= limit_s - min(saving_s, endings.SHARE_TO_SAVE * limit_s) - 0.01
 
 
