@@ -203,6 +203,7 @@ class Core:
             case events.FaultsChanged(faults):
                 node.faults = dict(faults)
             case events.ConfigChanged(config):
+                loans.await_new_samples(node, config)
                 node.config = config
                 infos = samples.in_order(node, [card.info for card in node.cards.values()])
                 node.cards = {info.uuid: node.cards[info.uuid] for info in infos}

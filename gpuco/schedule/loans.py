@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from gpuco.model.config import Config
 from gpuco.protocol.reasons import because
 from gpuco.schedule.actions import Action, FreeServer, Note, RestoreServer
 from gpuco.schedule.cycle import Cycle
@@ -28,6 +29,14 @@ def follow(node: Node, report: LoanReported) -> Iterator[Action]:
         _set(node, name, Loan(report.phase, report.gpus, node.now, held_mib, was_used, report.problem))
         if report.phase == "lent" or (report.phase == "returned" and not report.problem):
             yield Note(because("server_lent" if report.phase == "lent" else "server_returned", server=name))
+
+
+def await_new_samples(node: Node, config: Config) -> None:
+    """Spare each server whose entry is about to change. The samples so far name its processes by the old one."""
+    until = node.now + 2 * max(node.config.sample_interval_s, config.sample_interval_s)
+    for name, server in config.servers.items():
+        if server != node.config.servers.get(name):
+            node.server_spared_until[name] = max(until, node.server_spared_until.get(name, 0.0))
 
 
 def review(node: Node, cycle: Cycle | None) -> Iterator[Action]:

@@ -325,6 +325,15 @@ def test_the_oracle_finds_a_server_that_is_freed_at_work_or_is_never_brought_bac
         world.check_at_rest()
 
 
+def test_a_server_that_a_new_config_no_longer_names_is_not_freed_on_an_old_sample(world):
+    server = start(world, owner="eve", process_user="eve", idle_s=3000)
+    world.submit(f"{BIG} work=5")
+    world.run_for(40)
+    world.reload(config(process_user="bob"))
+    world.run_for(60)
+    assert server.verbs == []
+
+
 def test_a_card_whose_loan_was_inherited_opens_as_soon_as_its_server_is_back(world):
     server, job = lend(world)
     world.restart_agent()
