@@ -96,27 +96,29 @@ def submit_a_service_and_its_clients(scenario):
             scenario.gpuco(f"submit --after-ready {service} {options} -- evaluate work=10 fails={pick(0, 1)}", user)
 
 
-@entry(COMMANDS, 2)
+@entry(COMMANDS, 1.5)
 def submit_a_notebook_and_a_job(scenario):
     """The job comes when the notebook is idle or at work, and fits beside it or does not."""
     pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()
     way = pick("--preemptible", "--preemptible", "--preemptible", "--checkpoint USR1", "--preemptible --retries 1", "")
     program = f"explore work=inf vram={pick(1500, 9000)} idles={pick(25, 50, 120)} saves={pick('USR1', 'TERM', '')}"
-    scenario.gpuco(f"submit --service --on {card} {way} -- {program} listens=0", user)
+    urgency = "--priority 2" * scenario.is_admin(user)  # or it would seldom start before the faults stop
+    scenario.gpuco(f"submit --service --on {card} {way} {urgency} -- {program} listens=0", user)
     options = f"--on {card} --at +{pick(10, 30, 70)}s {pick('', '--vram 4G', '--time 20s')}"
     scenario.gpuco(f"submit {options} -- {pick(*programs.NAMES)} work={pick(10, 25)} vram=4000", user)
 
 
-@entry(COMMANDS, 0.5)
+@entry(COMMANDS, 0.4)
 def submit_a_long_job_and_a_guest(scenario):
     """Neither declares its size. The guest comes about when the peak of the first may have settled."""
-    pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()
+    pick, user, card = scenario.dice.pick, scenario.world.node.agent_user, scenario.emptiest_card()
     growth = pick("", "", "creeps=2000", "grows=1000", "grows=9000")
-    scenario.gpuco(f"submit --on {card} -- pretrain work=150 load=light vram=1500 {growth}", user)
-    scenario.gpuco(f"submit --on {card} --at +100s -- {pick(*programs.NAMES)} work=10 load=light vram=4000", user)
+    scenario.gpuco(f"submit --on {card} --priority 2 -- pretrain work=150 load=light vram=1500 {growth}", user)
+    guest = f"{pick(*programs.NAMES)} work=10 load=light vram=4000"
+    scenario.gpuco(f"submit --on {card} --at +100s --class light -- {guest}", user)
 
 
-@entry(COMMANDS, 1)
+@entry(COMMANDS, 0.6)
 def submit_two_that_slow_each_other(scenario):
     """Both say that they are light and short, which need not be true."""
     pick, user, card = scenario.dice.pick, scenario.some_user(), scenario.emptiest_card()

@@ -184,7 +184,7 @@ def has_made_way(told, run):
         return False
     at = run.last_alive_at
     return not (
-        any(job.asked("cancel", since=run.launched_at) or job.is_gang for job in told.jobs_of(run))
+        any(job.asked("cancel", run.launched_at, at) or job.is_gang for job in told.jobs_of(run))
         or is_at_its_limit(told, run, at)
         or is_in_a_reservations_way(told, run, at)
         or has_been_idle(told, run, at)

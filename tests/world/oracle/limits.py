@@ -158,10 +158,12 @@ def joins_only_its_users_idle_process(told, run):
     at, delay = run.launched_at, delays.on_node(run.machine, [], "cards")
     news_s = delays.sampled_within_s(run.machine)
     for other in () if _runs_beside_any(run) else outsiders_joined_by(run):
-        work = other.card_work.within(at - STEADY_S, at)
+        records = [each for index in run.cards for each in run.machine.cards[index].outsiders if each.pid == other.pid]
+        grew_at = min(each.came_at for each in records if each.held_mib >= other.held_mib)
+        work = [span for each in records for span in each.card_work.within(at - STEADY_S, at)]
         objections = {
             "that is another user's": other.user != run.user,
-            "that has not been idle for a minute": other.came_at > at - STEADY_S + news_s
+            "that has not been idle for a minute": grew_at > at - STEADY_S + news_s
             or any(delay.calm_s(*span) > news_s for span in work),
             "it is --exclusive": all(each["exclusive"] for each in _requests(told, run)) and not run.ran_out_of_memory,
             "it has several cards": len(run.cards) > 1,

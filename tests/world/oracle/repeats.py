@@ -15,7 +15,11 @@ def was_told_to_run_again(told, run):
     for one, following in zip(earlier, [*earlier[1:], run], strict=False):
         # Whatever ends one part of a job across nodes ends them all.
         parts = [each for each in told.world.runs_of(run.job) if _ran_together(each, one)] if job.is_gang else [one]
-        if job.asked("retry", one.launched_at, following.launched_at) or _may_have_moved(told, job, one, following):
+        if (
+            job.asked("retry", one.launched_at, following.launched_at)
+            or _may_have_moved(told, job, one, following)
+            or _was_sent_back_for_its_code(job, one, following)
+        ):
             failures = 0
         elif (any(_may_come_back(told, job, part) for part in parts) and not _was_done(told, job, parts)) or (
             retries and any(part.ran_out_of_memory and part.has_shared for part in parts)
@@ -72,6 +76,14 @@ def _may_have_moved(told, job, run, following):
     if job.machine or not job.may_have("--move-after") or run.local_job == following.local_job:
         return False
     return bool(delays.in_cluster(told.world, []).troubled_s(0.0, max(run.launched_at, following.launched_at)))
+
+
+def _was_sent_back_for_its_code(job, run, following):
+    """Whether its node refused the code for a retry. The head then holds it, and the node's count is lost."""
+    if job.machine or job.is_gang or run.local_job == following.local_job:
+        return False
+    later = run.machine.supervisors[run.supervisor.number + 1 :]
+    return any(each.has_refused_code and each.labels == run.labels for each in later)
 
 
 def _may_have_failed(told, job, parts):

@@ -19,6 +19,8 @@ def states_are_true(told):
         delay, prompt_s = told.delay_of(job, "disk")
         if state == "paused":
             true_at = max([job.state_since, *(run.last_time_in("paused", "suspended") for run in runs)])
+            # Its program may have been killed, and what that has left is still stopped.
+            true_at = now if any(each.is_stopped for run in alive for each in run.processes) else true_at
         elif state == "running":
             true_at = max(job.state_since, _last_at_work(told, job, runs))
             prompt_s += 0.0 if runs and runs[-1].launched_at >= job.state_since - 60 else RELAUNCH_S

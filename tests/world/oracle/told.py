@@ -96,6 +96,7 @@ class Told:
         self.world = world
         self.jobs, self.commands, self.reservations, self.drains = {}, [], [], []
         self.news = []  # each job that has been seen since the last check, with its view before that
+        self.unanswered_workflows = []  # each submission of a workflow's that got no reply, as (user, since, until)
         self.new_commands = []  # since the last check
 
     @property
@@ -140,6 +141,8 @@ class Told:
         listed = [self.job(machine, view["id"]) for view in views]
         for job, view in zip(listed, views, strict=True):
             before, job.view = job.view, view
+            if not (before or job.submission) and machine:
+                self._note_any_workflow(job)
             if not before or any(before[key] != view[key] for key in ("state", "is_suspended", "started_at")):
                 job.state_since = self.now
             if not before or before["request"] != view["request"]:
@@ -150,6 +153,13 @@ class Told:
             if job.machine is machine and job.seen_at < self.now and not job.is_gone:
                 job.is_gone = True
                 self.news.append((job, job.view))
+
+    def _note_any_workflow(self, job):
+        """The end of a workflow is its user's cancel, also of a job whose id it never heard."""
+        at = job.machine.world_time(job.view["submitted_at"])
+        for user, since, until in self.unanswered_workflows:
+            if user == job.view["user"] and since - 0.01 <= at <= until + 0.01:
+                job.changes.append(Change(None, "cancel", since, math.inf, False, {}))
 
     def on_command(self, command):
         self.commands.append(command)
