@@ -6,7 +6,7 @@ from tests.world.workflow import Workflow
 
 
 def test_its_open_jobs_are_cancelled_and_no_others(world):
-    world.start(cards=2)
+    world.start("sharing.enabled = false", cards=2)
     killed, other = Workflow(world), Workflow(world)
     killed.submit(1, work_s=1)
     other.submit(1)
