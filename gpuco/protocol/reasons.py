@@ -287,7 +287,7 @@ WORDING = {
     "service_made_way": "it made way for another job while idle, and starts again when there is room",
     "preempted": "it was pre-empted, and is queued again",
     "preempted_by_force": "signal {signal} ended it as it was pre-empted, so it may not have saved; it is queued again",
-    "files_changed": "its files had changed, so its memory is no longer known; it is queued again",
+    "files_changed": "its files had changed, so its memory needs a wider margin; it is queued again",
     "out_of_memory": "ran out of GPU memory (exit code {code})",
     "retry_alone": "ran out of GPU memory on a card that gpuco shared, so it is queued again to run alone{note:note}",
     "out_of_memory_shared": "ran out of GPU memory (exit code {code}) on a card that gpuco shared with other jobs; "

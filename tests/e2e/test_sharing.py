@@ -39,10 +39,10 @@ def job_process(live, job_id):
     return until(lambda: next((p for p in live.processes() if p.environ().get("GPUCO_JOB_ID") == str(job_id)), None))
 
 
-def test_a_live_script_edited_while_it_waits_does_not_start_beside_another(one_card):
+def test_a_live_script_edited_while_it_waits_does_not_start_on_the_narrow_margin(one_card):
     learn_trainer(one_card, "4G")
     one_card.submit_gated("--exclusive")
-    one_card.submit_gated("--vram", "5G", "--class", "light", "--priority", 1, gate="later")
+    one_card.submit_gated("--vram", "6G", "--class", "light", "--priority", 1, gate="later")
     waiting = train(one_card, 5, "--live-code")
     (one_card.work / "train.py").write_text(TRAINER.format(vram="9G"))
     one_card.open_gate()

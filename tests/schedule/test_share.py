@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from gpuco.model.config import Config, SharingSettings
@@ -58,8 +60,8 @@ def test_three_light_jobs_run_together_and_the_fourth_says_why_it_waits():
     rig = Rig()
     rig.submit(*["cool"] * 4, vram_mib=3500)
     assert rig.why(4) == {
-        0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3 "
-        "(it declares 3.4 GiB, plus a margin of 350 MiB)"
+        0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3. "
+        "For this job: it declares 3.4 GiB, plus a margin of 350 MiB"
     }
 
 
@@ -151,3 +153,30 @@ def test_a_job_that_runs_out_of_memory_alone_is_not_run_again():
     rig = Rig()
     rig.finish(rig.submit("a"), exit_code=1, out_of_memory=True)
     assert rig.finish_of(1).reason.text == "ran out of GPU memory (exit code 1)"
+
+
+def test_a_job_of_unknown_size_needs_less_room_beside_an_idle_service_than_beside_a_working_job():
+    for is_service, started in ((True, [1, 2]), (False, [1])):
+        rig = Rig()
+        rig.submit("cool", is_service=is_service, vram_mib=4000)
+        rig.share(0, {1: 0 if is_service else 20})
+        rig.tick(20)
+        rig.submit("new")
+        assert rig.started == started
+
+
+def test_time_lost_to_sharing_is_given_back_under_a_limit_that_is_set_later():
+    rig = pair(BERT)
+    rig.share(0, {1: 45, 2: 45})
+    rig.tick(100)
+    job = rig.node.running[1].job
+    rig.send(events.Edited(replace(job, request=replace(job.request, time_limit_s=110))))
+    assert rig.node.running[1].time_limit_s > 110 + 50
+    assert "limit_extended" in rig.notes
+
+
+def test_why_says_whether_a_service_will_make_way():
+    rig = Rig()
+    service = rig.submit("cool", is_service=True, preemptible=True, vram_mib=9000)
+    assert "Job 1 makes way once it has been idle for 5 min" in rig.reason(rig.submit("new", vram_mib=9000))
+    assert "Job 1 cannot make way" in rig.reason(rig.submit("new", vram_mib=9000, uses_services=(service,)))

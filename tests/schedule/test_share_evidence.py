@@ -127,8 +127,9 @@ def test_a_run_that_crashed_is_evidence_but_a_brief_one_lets_nobody_join(worked_
     assert rig.started == started
 
 
-def test_a_script_that_has_only_crashed_early_may_be_the_newcomer():
-    rig = beside_declared(past(500, is_brief=True))
+def test_a_script_that_has_only_crashed_early_may_join_where_most_of_the_card_is_free():
+    assert beside_declared(past(500, is_brief=True), free_mib=5500).started == [1]
+    rig = beside_declared(past(500, is_brief=True), free_mib=7000)
     assert "1 other run of its script ended early, at 500 MiB" in evidence(rig, 2)[0]
 
 
