@@ -67,6 +67,7 @@ WITHOUT: dict[str, Change] = {
     "keeping cards for jobs ahead": patched("schedule.cycle.MOST_PROTECTED", 0),
     "best sharer first": without_scorer("shares_best"),
     "shortest first": with_keys("order", rank_by="age"),
+    "trying new kinds early": with_keys("order", try_unknown_early=False),
     "ageing": with_keys("order", ageing=0.0),
     "wide jobs taking free cards": patched("schedule.rules.overdue.WITH_ARRIVALS", 0.0),
     "wide jobs overdue sooner": with_keys("order", max_multi_gpu_overtakes=10_000),

@@ -15,6 +15,7 @@ class OrderRules:
     rank_by: Literal["run_time", "age", "queue_length"] = "run_time"
     ageing: Annotated[float, Between(0, 1000)] = 0.2  # seconds taken off the ranked run time per second waited
     interleave: bool = True
+    try_unknown_early: bool = True
     separate_memory_jobs: bool = True
     reserve: bool = False  # reserve cards for the job that ranks first, even before it is overdue
     firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess

@@ -199,6 +199,7 @@ WORDING = {
     "fronted": "it had been moved to the front",
     "overdue": "{times:other_jobs} went first, so it was next",
     "cards_were_free": "its cards were all free, and would not be again for long once smaller jobs had taken them",
+    "try_unknown": "job {job}'s kind is new, and is being tried on a card already",
     "shares_best": "it gains more from sharing a card than job {job} would",
     "cool_after_hot": "a cool job after a hot one lets the card recover for free",
     "hot_after_cool": "the card had cooled, so it was a hot job's turn",

@@ -6,7 +6,7 @@ from typing import Any
 
 # By the name of the class that a file is read into: the paths of the keys that mean nothing any more
 RETIRED_KEYS: dict[str, list[tuple[str, ...]]] = {
-    "Policy": [("order", "look_ahead_steps"), ("order", "try_unknown_early")],
+    "Policy": [("order", "look_ahead_steps")],
     "Membership": [("is_encrypted",)],  # every cluster that gpuco starts now has TLS
 }
 

@@ -136,3 +136,10 @@ def test_no_range_runs_past_a_time_limit():
     assert rig.expect(first).duration.range_s[1] == 1500
     assert (rig.expect(second).duration.source, rig.expect(second).duration.range_s[1]) == ("limit", 120)
     assert rig.core.plan.start_ranges[second][1] <= rig.now + 1500
+
+
+def test_each_new_sweep_is_tried_on_one_card_before_any_takes_a_second():
+    rig = Rig(cards=2)
+    rig.submit("a", "a", "b", "b")
+    assert rig.started == [1, 3]
+    assert rig.start_of(3).why_now[0].code == "try_unknown"

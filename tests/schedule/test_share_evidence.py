@@ -5,6 +5,7 @@ import pytest
 from gpuco.model.job import Progress
 from gpuco.model.profile import Run
 from gpuco.schedule import events
+from gpuco.schedule.state import claims
 from gpuco.schedule.state.saved import SavedSchedule
 from tests.support.rig import Rig, kind
 
@@ -246,3 +247,7 @@ def test_a_multi_gpu_job_is_never_joined():
         rig.show((1, 500, 30), index=index)
     rig.wait(SETTLED_S)
     assert "job 1 runs alone" in rig.why(rig.submit("cool", vram_mib=1000))[0]
+
+
+def test_a_large_peak_keeps_a_margin_of_a_third_until_a_run_has_completed():
+    assert [claims.widened_mib(9000, 12000, is_of_whole_run) for is_of_whole_run in (False, True)] == [12000, 10800]

@@ -90,6 +90,7 @@ CARD_SCORERS = [
 # Each makes the job count as longer on those cards. The name is the reason given when another job wins by it.
 JOB_SCORERS = [
     JobScorer("shares_best", sharing.sharing_cost),
+    JobScorer("try_unknown", scores.second_of_new_kind),
     JobScorer("avoids_contention", scores.contention_cost),
     JobScorer("cool_after_hot", scores.hot_job_on_warm_card),
     JobScorer("hot_after_cool", scores.cool_job_on_cooled_card),

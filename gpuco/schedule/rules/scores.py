@@ -20,6 +20,7 @@ SUBQUEUES_CHECKED = 10  # sub-queues of each shape that are checked for hot jobs
 # How much longer a job counts as, for the heat of the card that it would get
 HOT_ON_WARM_CARD, UNKNOWN_ON_WARM_CARD = 1.4, 1.2
 COOL_ON_COOLED_CARD = 1.25  # or the cool jobs would be used up before they are needed
+SECOND_OF_NEW_KIND = 2.0
 
 
 def fastest(context: PlacementContext) -> Reason | None:
@@ -94,6 +95,15 @@ def contention_cost(snapshot: Snapshot, candidate: Candidate, cards: Group) -> f
         return 1.0
     speed, lost_elsewhere = effect_of_start(snapshot, candidate.needs.demand.pressure, cards[0].uuid)
     return (1 + lost_elsewhere) / speed
+
+
+def second_of_new_kind(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:
+    """One run predicts the rest of a sweep, so each new kind gets one card before any gets a second."""
+    node, (job, needs) = snapshot.node, candidate
+    if not node.policy.order.try_unknown_early or needs.estimate.duration.is_reliable or job.request.rank_s:
+        return 1.0
+    is_being_tried = any(each.job.kind == job.kind for each in snapshot.running.values())
+    return SECOND_OF_NEW_KIND if is_being_tried and not node.knowledge.runs_of(job.kind) else 1.0
 
 
 def hot_job_on_warm_card(snapshot: Snapshot, candidate: Candidate, cards: Group) -> float:

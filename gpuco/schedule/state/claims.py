@@ -14,6 +14,7 @@ KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variab
 # From the recorded runs; see "Sharing" in the measurements
 WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
 MOST_MARGIN = 0.15  # of the card
+LATE_MARGIN = 1 / 3  # of a peak, at least, unless a whole run has shown what it takes late, as for validation
 GROWING_FACTOR = 2.0
 UNKNOWN_SHARE, MOST_OF_CARD = 0.7, 0.55
 PROVEN_AFTER_S = 12 * 3600.0  # a longer job has too much to lose
@@ -59,7 +60,7 @@ def before_start(request: Request, estimate: Estimate, capacity_mib: int, margin
     if past.peak_mib is None:
         return unknown
     peak_mib = max(peak_mib, past.peak_mib)
-    mib = max(widened_mib(peak_mib, capacity_mib), peak_mib * (1 + margin))
+    mib = max(widened_mib(peak_mib, capacity_mib, past.has_whole_run), peak_mib * (1 + margin))
     if past.were_brief:
         return Claim(max(mib, MOST_OF_CARD * capacity_mib), "brief_runs", peak_mib, past.runs)
     if past.may_be_larger:
@@ -82,8 +83,9 @@ def of_outside_process(peak_mib: int, capacity_mib: int) -> Claim:
     return Claim(widened_mib(peak_mib, capacity_mib), "outside_peak", peak_mib)
 
 
-def widened_mib(peak_mib: float, capacity_mib: int) -> int:
-    return math.floor(peak_mib + min(WIDE_MARGIN * peak_mib + WIDE_SHARE * capacity_mib, MOST_MARGIN * capacity_mib))
+def widened_mib(peak_mib: float, capacity_mib: int, is_of_whole_run: bool = False) -> int:
+    margin_mib = min(WIDE_MARGIN * peak_mib + WIDE_SHARE * capacity_mib, MOST_MARGIN * capacity_mib)
+    return math.floor(peak_mib + max(margin_mib, 0.0 if is_of_whole_run else LATE_MARGIN * peak_mib))
 
 
 def _after_surprises(claim: Claim, surprise_mib: float) -> Claim:

@@ -92,6 +92,7 @@ POLICY = {
     "order.rank_by": ("run_time", "age", "queue_length"),
     "order.ageing": (0, 5),
     "order.interleave": (False,),
+    "order.try_unknown_early": (False,),
     "order.separate_memory_jobs": (False,),
     "order.reserve": (True,),
     "order.firm_reservations": (True,),
