@@ -82,8 +82,8 @@ def results(labs: Sequence[Lab]) -> Iterator[Result]:
     means = {name: statistics.geometric_mean(lab.ratios[name] for lab in labs) for name in METRICS}
     over = f"geometric mean of {len(labs)} labs"
     slowdown = f"{over}; mean slowdown {means['mean_slowdown']:.2f}"
-    yield Result("mean completion / fifo's", means["mean_completion_s"], 0.74, slowdown)
-    yield Result("longest wait / fifo's", means["longest_wait_s"], 1.3, over)
+    yield Result("mean completion / fifo's", means["mean_completion_s"], 0.69, slowdown)
+    yield Result("longest wait / fifo's", means["longest_wait_s"], 1.2, over)
     worst = max(labs, key=lambda lab: lab.ratios["mean_completion_s"])
     yield Result("the worst lab's mean completion / fifo's", worst.ratios["mean_completion_s"], 1.15, worst.name)
     if forecasts := [forecast for lab in labs for forecast in lab.forecasts]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from gpuco.learn.mean import Mean
 
-# Of the recorded runs, one in 75 outgrows the margin on the peak of its first two minutes of work, and one in 27 on
+# Of the recorded runs, one in 60 outgrows the margin on the peak of its first two minutes of work, and one in 20 on
 # that of its first minute. One that has not begun to work says little for much longer.
 SETTLES_AFTER_S, SETTLES_UNUSED_AFTER_S = 120.0, 1800.0
 STEADY_S = 60.0

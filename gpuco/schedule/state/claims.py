@@ -11,7 +11,7 @@ from gpuco.model.job import Request
 from gpuco.protocol.reasons import Reason, because
 
 KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
-# From the recorded runs; see "Sharing" in the measurements
+# From the recorded runs; see docs/measurements.md
 WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
 MOST_MARGIN = 0.15  # of the card
 LATE_MARGIN = 1 / 3  # of a peak, at least, unless a whole run has shown what it takes late, as for validation
