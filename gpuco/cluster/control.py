@@ -26,7 +26,7 @@ MIN_TOKEN_LENGTH = 16
 def start(home: Home, wanted: Membership, token: str | None) -> Membership:
     if not all(map(importlib.util.find_spec, ("ray", "cryptography"))):
         raise GpucoError("A cluster needs Ray and cryptography. In gpuco's clone, run: pip install '.[cluster]'")
-    home.cluster().make_folders()
+    home.own_cluster().make_folders()
     if ray_supervisor.is_running(home):
         raise GpucoError("This node is in a cluster already. `gpuco cluster stop` takes it out; its jobs go on.")
     ray_supervisor.end_all(home)  # what a crash has left
@@ -115,7 +115,8 @@ def _await_admission(home: Home, membership: Membership, child: subprocess.Popen
 def _is_up(home: Home, membership: Membership) -> bool:
     try:
         return any(
-            (node["id"], node["state"]) == (membership.member_id, "up") for node in call(home.cluster(), requests.NODES)
+            (node["id"], node["state"]) == (membership.member_id, "up")
+            for node in call(home.own_cluster(), requests.NODES)
         )
     except NoAgentError:
         return False

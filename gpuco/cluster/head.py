@@ -63,7 +63,7 @@ CLUSTER_ROUTES = [
 
 
 async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
-    own = home.cluster()
+    own = home.own_cluster()
     own.make_folders()
     store = Store(open_database(own.database), ID_PREFIX)
     coordinator = Coordinator(own, store, real_ports(own, store, has_users=False), lambda: Catalog(home).config())

@@ -40,7 +40,7 @@ class Membership:
 
 
 def folder_of(home: Home) -> Path:
-    return Path(home.cluster().state_dir)
+    return Path(home.own_cluster().state_dir)
 
 
 def token_path(home: Home) -> Path:

@@ -47,9 +47,17 @@ class Home:
         self.code = os.path.join(self.state_dir, "code")
         self.live_code_marker = os.path.join(self.state_dir, "live-code")  # since `submit` does not read the config
         self.mock = os.path.join(self.state_dir, "mock")
+        # These three are of a system agent whose node is in a lab.
+        self.lab_file = os.path.join(self.state_dir, "lab.json")
+        self.lab_token = os.path.join(self.config_dir, "cluster-token")
+        self.lab_account_dir = os.path.join(self.state_dir, "lab")
 
     def cluster(self) -> Home:
-        """Where the user's cluster is reached from this node."""
+        """Where the cluster that commands mean is reached from this node."""
+        return self.own_cluster()
+
+    def own_cluster(self) -> Home:
+        """Where the cluster that this user runs is reached from this node."""
         home = Home(os.path.join(self.own_dir, "cluster"), system=False)
         home.is_cluster, home.node = True, self
         return home

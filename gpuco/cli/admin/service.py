@@ -172,7 +172,7 @@ class ClusterService(Service):
 
     def __init__(self, dry_run: bool) -> None:
         super().__init__(for_user=True, dry_run=dry_run)
-        self.home, self.path = self.home.cluster(), self.path.with_name(f"{self.name}.service")
+        self.home, self.path = self.home.own_cluster(), self.path.with_name(f"{self.name}.service")
 
     def install(self) -> None:
         """Install the user's agent as a service too, unless the machine has one."""

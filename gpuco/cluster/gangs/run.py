@@ -15,7 +15,6 @@ from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.submission import submission, submit_on
 from gpuco.cluster.gangs import strays
-from gpuco.cluster.gangs.variables import part_variables
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import HOUR_S
 from gpuco.model.job import Job
@@ -23,6 +22,7 @@ from gpuco.protocol import requests
 from gpuco.protocol.reasons import AnyReason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.node import PartReport
+from gpuco.queue.part_variables import part_variables
 from gpuco.queue.store.records import AttemptRecord, PartRecord
 from gpuco.queue.store.secrets import view_to_store
 from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, PartEnd, Result

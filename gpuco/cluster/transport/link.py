@@ -101,7 +101,7 @@ async def _serve(home: Home, membership: Membership) -> None:
     own = RayChannel(HEAD_RELAY if membership.is_head else f"relay-{secrets.token_hex(8)}")
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": own.actor_name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 10_000}
-    places = home.socket, home.cluster().socket, membership.node_ip or ray.util.get_node_ip_address()
+    places = home.socket, home.own_cluster().socket, membership.node_ip or ray.util.get_node_ip_address()
     relay = ray.remote(Relay).options(**options).remote(*places)  # it lives while this does
     if await own.invoke("uid", RAY_TIMEOUT_S) != os.getuid():
         raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
@@ -139,7 +139,7 @@ async def _check_version_of_head() -> None:
 
 async def _pass_commands_on(home: Home) -> None:
     listener = socket.socket(socket.AF_UNIX)
-    rebind(listener, Path(home.cluster().socket))
+    rebind(listener, Path(home.own_cluster().socket))
     talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
     await (await asyncio.start_unix_server(talk, sock=listener, limit=MAX_REQUEST_BYTES)).serve_forever()
 

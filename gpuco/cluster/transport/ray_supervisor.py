@@ -79,7 +79,7 @@ def end_all(home: Home) -> None:
         if not alive:
             break
         time.sleep(0.05)
-    Path(home.cluster().socket).unlink(missing_ok=True)
+    Path(home.own_cluster().socket).unlink(missing_ok=True)
     link = folder_of(home) / "ray"
     if link.is_symlink():
         shutil.rmtree(link.resolve(), ignore_errors=True)
