@@ -62,7 +62,7 @@ CLUSTER_ROUTES = [
 ]
 
 
-async def coordinate(home: Home, channel_to: Callable[[str], Channel]) -> None:
+async def coordinate(home: Home, channel_to: Callable[[str], Channel], is_lab: bool = False) -> None:
     own = home.own_cluster()
     own.make_folders()
     store = Store(open_database(own.database), ID_PREFIX)

@@ -23,6 +23,9 @@ class Membership:
     is_head: bool
     node_ip: str | None = None
     is_attached: bool = False  # someone else runs Ray, and sees to its encryption
+    is_lab: bool = False  # it serves every user, and runs under the lab's account
+    agent_socket: str | None = None  # in a lab: the system agent's
+    lab_file: str | None = None  # in a lab: the node is a member for as long as this exists
 
     @property
     def runs_rays_head(self) -> bool:

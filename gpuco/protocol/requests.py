@@ -90,6 +90,10 @@ DIRECT_PART: Request[node.PartReport | None] = Request("direct_part")
 ERRORS: Request[list[runs.JobError]] = Request("errors")
 SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
 
+# From root to the agent of a lab's node
+LEAVE_LAB: Request[list[str]] = Request("leave_lab")  # the lab's jobs that are still here
+WORK_ALONE: Request[None] = Request("work_alone")
+
 # To a cluster
 HELLO: Request[None] = Request("hello")
 NODES: Request[list[node.NodeView]] = Request("nodes")

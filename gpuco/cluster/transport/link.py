@@ -34,6 +34,7 @@ from gpuco.server.access import peer_of
 
 # Ray can call an actor only if its class is the caller's too, so the version is checked by the name.
 HEAD_RELAY = f"head {gpuco.__version__}"
+LAB_NAMESPACE = "gpuco lab"  # no user's name has a space
 HELLO_EVERY_S, HEAD_TIMEOUT_S, RAY_TIMEOUT_S = 1.0, 15.0, 120.0
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def _connect(membership: Membership, scratch: str | None) -> None:
         if time.monotonic() > deadline:
             raise GpucoError("Ray did not start.")
         time.sleep(0.1)
-    namespace = f"gpuco-{user_name(os.getuid())}"
+    namespace = LAB_NAMESPACE if membership.is_lab else f"gpuco-{user_name(os.getuid())}"
     ray.init(
         membership.address,
         namespace=namespace,
@@ -101,14 +102,21 @@ async def _serve(home: Home, membership: Membership) -> None:
     own = RayChannel(HEAD_RELAY if membership.is_head else f"relay-{secrets.token_hex(8)}")
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": own.actor_name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 10_000}
-    places = home.socket, home.own_cluster().socket, membership.node_ip or ray.util.get_node_ip_address()
+    agent_socket = membership.agent_socket or home.socket
+    places = agent_socket, home.own_cluster().socket, membership.node_ip or ray.util.get_node_ip_address()
     relay = ray.remote(Relay).options(**options).remote(*places)  # it lives while this does
     if await own.invoke("uid", RAY_TIMEOUT_S) != os.getuid():
         raise InputError("That Ray runs as another user, so your jobs would too. Leave out --attach.")
     hello = {"name": membership.name, "member_id": membership.member_id, "relay": own.actor_name}
-    hello |= {"user": user_name(os.getuid()), "gpuco_home": home.chosen or ""}
+    if membership.is_lab:
+        hello |= {"user": "", "gpuco_home": ""}
+    else:
+        hello |= {"user": user_name(os.getuid()), "gpuco_home": home.chosen or ""}
     duties = [_stay_in_touch(home, membership, hello, own)]
-    duties += [head.coordinate(home, RayChannel)] if membership.is_head else [_pass_commands_on(home)]
+    if membership.is_head:
+        duties.append(head.coordinate(home, RayChannel, is_lab=membership.is_lab))
+    else:
+        duties.append(_pass_commands_on(home, {os.getuid(), 0} if membership.is_lab else {os.getuid()}))
     ended, _ = await asyncio.wait(map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED)
     ray.kill(relay)
     ended.pop().result()
@@ -137,14 +145,16 @@ async def _check_version_of_head() -> None:
                 raise versions.mismatch(versions.NODE, versions.HEAD, version or versions.UNSTATED)
 
 
-async def _pass_commands_on(home: Home) -> None:
+async def _pass_commands_on(home: Home, allowed_uids: set[int]) -> None:
     listener = socket.socket(socket.AF_UNIX)
     rebind(listener, Path(home.own_cluster().socket))
-    talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY))
+    talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY), allowed_uids)
     await (await asyncio.start_unix_server(talk, sock=listener, limit=MAX_REQUEST_BYTES)).serve_forever()
 
 
-async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _pass_on(
+    to_head: RayChannel, allowed_uids: set[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
     """Forward one request to the head. If that does not answer, hang up, as an agent that has ended would."""
 
     async def copy(replies: Any) -> None:
@@ -154,7 +164,7 @@ async def _pass_on(to_head: RayChannel, reader: asyncio.StreamReader, writer: as
                 await writer.drain()
 
     with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, OutOfReachError):
-        if peer_of(writer.get_extra_info("socket")).owner.uid == os.getuid():
+        if peer_of(writer.get_extra_info("socket")).owner.uid in allowed_uids:
             line = await reader.readline()
             await to_head.invoke("uid", HEAD_TIMEOUT_S / 3)
             replies = to_head.actor.stream.remote("cluster", line)
