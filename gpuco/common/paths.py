@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket  # `socket` would add a fifth to the time of a submit
 import os
 
 from gpuco.common.errors import GpucoError
@@ -20,7 +21,7 @@ class Home:
         self.chosen = os.path.abspath(folder) if folder else None
         signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
         self.is_system = any(map(os.path.exists, signs)) if system is None else system
-        self.is_cluster, self.via = False, ""
+        self.is_cluster, self.is_lab, self.via = False, False, ""
         self.node = self  # of a cluster: the home of this machine's own agent
         self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:
@@ -47,14 +48,27 @@ class Home:
         self.code = os.path.join(self.state_dir, "code")
         self.live_code_marker = os.path.join(self.state_dir, "live-code")  # since `submit` does not read the config
         self.mock = os.path.join(self.state_dir, "mock")
-        # These three are of a system agent whose node is in a lab.
+        # These are of a system agent whose node is in a lab.
         self.lab_file = os.path.join(self.state_dir, "lab.json")
         self.lab_token = os.path.join(self.config_dir, "cluster-token")
+        self.lab_socket = os.path.join(self._run_dir, "lab.sock")
+        self.works_alone_marker = os.path.join(self.state_dir, "works-alone")
         self.lab_account_dir = os.path.join(self.state_dir, "lab")
 
     def cluster(self) -> Home:
-        """Where the cluster that commands mean is reached from this node."""
-        return self.own_cluster()
+        """Where the cluster that commands mean is reached from this node: the lab, or else the user's own."""
+        home = self.own_cluster()
+        if self.is_in_lab():
+            home.is_lab, home.socket = True, self.lab_socket
+        return home
+
+    def is_in_lab(self) -> bool:
+        """Whether this node is in a lab. For a user whose own cluster still runs here, it is not."""
+        return self.is_system and os.path.exists(self.lab_file) and not _is_listening(self.own_cluster().socket)
+
+    def default_queue(self) -> Home:
+        """The queue of a plain command: the lab's, unless this node takes work by itself."""
+        return self.cluster() if self.is_in_lab() and not os.path.exists(self.works_alone_marker) else self
 
     def own_cluster(self) -> Home:
         """Where the cluster that this user runs is reached from this node."""
@@ -66,6 +80,7 @@ class Home:
         """Of a cluster: the agent of that node."""
         home = Home(self.chosen, system=False)
         home.is_cluster, home.via, home.node = True, node, self.node
+        home.is_lab, home.socket = self.is_lab, self.socket
         return home
 
     def require_this_host(self) -> None:
@@ -133,6 +148,18 @@ class SocketAddress:
     def __exit__(self, *_: object) -> None:
         if self._folder_fd is not None:
             os.close(self._folder_fd)
+
+
+def _is_listening(path: str) -> bool:
+    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        with SocketAddress(path) as address:
+            link.connect(address)
+    except OSError:
+        return False
+    finally:
+        link.close()
+    return True
 
 
 def _xdg(variable: str, default: str) -> str:

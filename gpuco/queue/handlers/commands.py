@@ -46,6 +46,7 @@ class SubmitContext:
     stdin: StandardInput | None = None
     command_template: tuple[str, ...] = ()  # these two are a sweep's, with their placeholders
     name_template: str | None = None
+    places: str | None = None  # for a lab: what a node must see to run the jobs, as `client/places.py` describes it
 
 
 @dataclass(frozen=True)
