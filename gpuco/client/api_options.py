@@ -33,7 +33,7 @@ from gpuco.client.option_table import OPTIONS, taken_by
 from gpuco.client.output_file import check_and_resolve
 from gpuco.client.script_head import warn_of_sbatch_lines
 from gpuco.client.sending import call_or_start
-from gpuco.client.snapshot.capture import Snapshot, take_snapshot
+from gpuco.client.snapshot.capture import Snapshot, is_kept, take_snapshot
 from gpuco.client.submission import Submission
 from gpuco.client.values import is_bare_number
 from gpuco.common.errors import InputError
@@ -91,7 +91,7 @@ def send_request(home: Home, submission: Submission, request: dict[str, Any], sn
     if request["options"].get("output"):
         check_and_resolve(home, request)
     request["options"] |= snapshot.options()
-    reply = call_or_start(home, requests.SUBMIT, request)
+    reply = call_or_start(home, requests.SUBMIT, request, is_kept=is_kept)
     for notice in reply.get("notices", ()):
         _say_once(notice)
     return list(reply["ids"])

@@ -8,8 +8,9 @@ import re
 import stat
 
 from gpuco.client.connection import stream
+from gpuco.client.needed_files import local_path
 from gpuco.client.own_inputs import is_written_by_line, role_of
-from gpuco.client.submission import from_wire, to_wire
+from gpuco.client.submission import to_wire
 from gpuco.common.errors import InputError, NoAgentError
 from gpuco.protocol import requests
 
@@ -36,8 +37,8 @@ def is_device(path: str) -> bool:
 def check_and_resolve(home: Home, request: dict[str, Any]) -> None:
     """Refuse a file that its job reads. Give each job of the request its `real_output`, which is "" for a device."""
     options, context = request["options"], request["context"]
-    directory = _local(context["directory"])
-    environment = {name: _local(value) for name, value in context["environment"].items()}
+    directory = local_path(context["directory"])
+    environment = {name: local_path(value) for name, value in context["environment"].items()}
     # Slurm's patterns are filled in at the start.
     slurm = {key: path for key, path in options.get("slurm", {}).items() if isinstance(path, str) and "%" not in path}
     patterns = {"--output": options.get("output"), "#SBATCH -o": slurm.get("output"), "#SBATCH -e": slurm.get("error")}
@@ -45,13 +46,13 @@ def check_and_resolve(home: Home, request: dict[str, Any]) -> None:
     for job in request["jobs"]:
         values = ({"name": job["name"]} if job["name"] else {}) | job["parameters"]
         for flag, pattern in ((flag, pattern) for flag, pattern in patterns.items() if pattern):
-            typed = _local(filled(pattern, values) if flag == "--output" else pattern)
+            typed = local_path(filled(pattern, values) if flag == "--output" else pattern)
             if "\0" in typed:
                 raise InputError(f"{flag} cannot hold a NUL character. Check the values that go into it.")
             path = os.path.join(directory, typed)
             # The agent names a job, nearly always after its script. The supervisor checks again.
-            likely = path.replace("{name}", os.path.basename(_local(job["script"] or job["program"])))
-            argv = list(map(_local, [*job["argv"], *filter(None, [slurm.get("input")])]))
+            likely = path.replace("{name}", os.path.basename(local_path(job["script"] or job["program"])))
+            argv = list(map(local_path, [*job["argv"], *filter(None, [slurm.get("input")])]))
             role = "its standard input" if _is_standard_input(likely, context) else None
             if role := role or role_of(likely, argv, directory, environment):
                 raise InputError(f"{flag} {typed} is {role}, and would be emptied. Name another file.")
@@ -75,10 +76,6 @@ def _check_that_it_can_be_a_file(typed: str, path: str) -> None:
         typed, path = folder, os.path.dirname(path)
         if os.path.isfile(path):
             raise InputError(f"--output needs the folder {folder}, but that is a file. Name another folder.")
-
-
-def _local(text: str) -> str:
-    return text if text.isascii() else os.fsdecode(from_wire(text))
 
 
 def _is_standard_input(path: str, context: Mapping[str, Any]) -> bool:
@@ -107,6 +104,6 @@ def _check_other_names(home: Home, linked: dict[tuple[int, int], str]) -> None:
             if not (job["output"] and job["directory"]):
                 continue
             with contextlib.suppress(OSError):
-                status = os.stat(its := os.path.realpath(_local(os.path.join(job["directory"], job["output"]))))
+                status = os.stat(its := os.path.realpath(local_path(os.path.join(job["directory"], job["output"]))))
                 if (ours := linked.get((status.st_dev, status.st_ino), its)) != its:
                     raise InputError(f"--output {ours} is the file that job {job['id']} writes. {OWN_FILE_REMEDY}")

@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeVar
 
+    from gpuco.client.needed_files import IsKept
     from gpuco.protocol.requests import Request
 
     Reply = TypeVar("Reply")
@@ -25,12 +26,21 @@ TRIES = 5
 
 
 def call_or_start(
-    home: Home, request: Request[Reply], arguments: dict[str, Any], timeout_s: float | None = REPLY_TIMEOUT_S
+    home: Home,
+    request: Request[Reply],
+    arguments: dict[str, Any],
+    timeout_s: float | None = REPLY_TIMEOUT_S,
+    is_kept: IsKept | None = None,
 ) -> Reply:
-    """Send a request that is safe to repeat, as a submission is by its token."""
+    """Send a request that is safe to repeat, as a submission is by its token. `is_kept` looks into its code."""
     if "context" in arguments and not arguments.get("dry_run"):
         relax_launcher(home)
         survive_logout(home)
+    if "context" in arguments and home.is_lab:
+        from gpuco.client.places import describe
+
+        store = home.node.code_of(os.geteuid())
+        arguments["context"]["places"] = describe(arguments, store, home.is_asked_for, is_kept)
     tries = 0
     while True:
         try:

@@ -8,10 +8,10 @@ from typing import Any
 
 import psutil
 
+from gpuco.client.needed_files import lack_by_path
 from gpuco.client.submission import from_wire
 from gpuco.cluster import renewal_on_node, speed_test
 from gpuco.cluster.pack_exchange import PackExchange
-from gpuco.common.masking import Secrets
 from gpuco.common.threads import run_in_thread
 
 FILES_TIMEOUT_S = 5.0
@@ -43,18 +43,7 @@ class Host:
     async def lacks(self, wanted: list[tuple[str, str, str, str]]) -> list[str | None]:
         """Return, for each directory, program, PATH and script, which is missing on this node. Some may be empty."""
         try:
-            return await asyncio.wait_for(run_in_thread(lambda: [_lack(*each) for each in wanted]), FILES_TIMEOUT_S)
+            looking = run_in_thread(lambda: [lack_by_path(*each) for each in wanted])
+            return await asyncio.wait_for(looking, FILES_TIMEOUT_S)
         except asyncio.TimeoutError:
             return ["its files do not answer"] * len(wanted)
-
-
-def _lack(directory: str, program: str, search_path: str, script: str) -> str | None:
-    def there(*parts: str) -> bytes:
-        return os.path.join(*map(from_wire, (directory, *parts)))
-
-    if not (os.path.isdir(there()) and os.access(there(), os.X_OK)):
-        return f"no directory {directory}"
-    places = [there(program)] if "/" in program else [there(folder, program) for folder in search_path.split(":")]
-    if program and not any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
-        return f"no program {Secrets().mask_words([program])[0]}"
-    return f"no file {script}" if script and not os.path.exists(there(script)) else None

@@ -22,6 +22,7 @@ class Home:
         signs = [os.path.join(self.chosen, "system")] if self.chosen else [SYSTEM_RUN_DIR, SYSTEM_UNIT]
         self.is_system = any(map(os.path.exists, signs)) if system is None else system
         self.is_cluster, self.is_lab, self.via = False, False, ""
+        self.is_asked_for = False  # of a cluster: an option chose it, so its nodes need only have the same paths
         self.node = self  # of a cluster: the home of this machine's own agent
         self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import os
 import posix
 import time
 from itertools import chain
 
 from gpuco.client.command import HOST_CALL
+from gpuco.client.needed_files import local_path
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot import scope
 from gpuco.client.snapshot.inputs import note_inputs
@@ -126,6 +128,17 @@ def _runs_live(home: Home, store: str, submission: Submission, options: Mapping[
     if os.path.exists(home.live_code_marker) or (home.is_system and not os.path.isdir(store)):
         return call_or_start(home, requests.OPEN_CODE_STORE, {})["is_live_by_default"] and not is_forced
     return False
+
+
+@functools.lru_cache(maxsize=4096)  # a cluster's waiting job is asked about every second
+def is_kept(store: str, packs: tuple[str, ...], directory: str, name: str) -> bool:
+    """Whether these packs have a file that a job names."""
+    from gpuco.client.snapshot.hook.packs import Snapshot as Packs
+
+    try:
+        return bool(packs and Packs(store, packs).entry(local_path(os.path.normpath(os.path.join(directory, name)))))
+    except OSError:
+        return False
 
 
 def make_store(home: Home, store: str) -> None:

@@ -8,9 +8,8 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpuco.client.command import SCRIPT_ENDINGS
-from gpuco.client.snapshot.hook.packs import Snapshot
-from gpuco.client.submission import from_wire
+from gpuco.client.needed_files import DEFAULT_SEARCH_PATH, program_and_script
+from gpuco.client.snapshot.capture import is_kept
 from gpuco.cluster.coordinator.members import Member
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
@@ -29,24 +28,11 @@ class BidRequest:
 
     @staticmethod
     def of(home: Home, job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
-        """A node need not have a script that the job's snapshot has."""
-        script = command.script if command.script in command.files and command.script.endswith(SCRIPT_ENDINGS) else ""
-        program, search_path = command.argv[0], environment.get("PATH", "/bin:/usr/bin")
-        if command.code:
-            is_kept = functools.partial(_is_kept, home.code_of(os.geteuid()), command.code.packs, command.directory)
-            program = "" if "/" in program and program.endswith(SCRIPT_ENDINGS) and is_kept(program) else program
-            script = "" if script and is_kept(script) else script
-        return BidRequest(job, (command.directory, program, search_path, script))
-
-
-@functools.lru_cache(maxsize=4096)  # a waiting job is asked about every second
-def _is_kept(store: str, packs: tuple[str, ...], directory: str, name: str) -> bool:
-    try:
-        return bool(
-            Snapshot(store, packs).entry(os.fsdecode(from_wire(os.path.normpath(os.path.join(directory, name)))))
-        )
-    except OSError:
-        return False
+        store, packs = home.code_of(os.geteuid()), command.code.packs if command.code else ()
+        directory, search_path = command.directory, environment.get("PATH", DEFAULT_SEARCH_PATH)
+        has = functools.partial(is_kept, store, packs, directory)
+        program, script = program_and_script(command.argv[0], command.script, command.files, has)
+        return BidRequest(job, (directory, program, search_path, script))
 
 
 async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bid]:

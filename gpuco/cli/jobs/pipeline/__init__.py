@@ -21,6 +21,7 @@ from gpuco.cli.table import print_table
 from gpuco.client import standard_input
 from gpuco.client.connection import call
 from gpuco.client.sending import call_or_start
+from gpuco.client.snapshot.capture import is_kept
 from gpuco.client.snapshot.several import Snapshots
 from gpuco.client.waiting import wait_in_queues
 from gpuco.common.paths import Home
@@ -77,7 +78,7 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
         if stdin := standard_input.capture(sum(len(step["jobs"]) for step in request["steps"]), str(options.file)):
             request["context"]["stdin"] = stdin
         runs.check_no_conflicting_run(home, queue, pipeline)
-        reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, timeout_s=None)
+        reply = call_or_start(queue, requests.PIPELINE, request | {"resume": options.resume}, None, is_kept)
     print_notices(reply)
     runs.note_run(home, pipeline, queue.is_cluster)
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"

@@ -21,7 +21,7 @@ from gpuco.client.connection import answers, call
 from gpuco.client.routing import note_submission
 from gpuco.client.selectors import as_typed
 from gpuco.client.sending import call_or_start
-from gpuco.client.snapshot.capture import take_snapshot
+from gpuco.client.snapshot.capture import is_kept, take_snapshot
 from gpuco.client.snapshot.inputs import note_inputs
 from gpuco.client.submission import Submission, inherited_environment, shell_command
 from gpuco.common.errors import GpucoError, InputError
@@ -146,7 +146,7 @@ def send(
             return None
         with take_snapshot(home, submission, vars(options)) as snapshot:
             request["options"] |= snapshot.options()
-            reply = call_or_start(home, requests.SUBMIT, request)
+            reply = call_or_start(home, requests.SUBMIT, request, is_kept=is_kept)
     note_submission(Home(), home.is_cluster)
     return reply
 
