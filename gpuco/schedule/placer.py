@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from gpuco.learn.duration import UNKNOWN_DURATION
@@ -11,6 +11,7 @@ from gpuco.schedule.bid import Bid
 from gpuco.schedule.core import Core
 from gpuco.schedule.rules import check_limits
 from gpuco.schedule.snapshot import RunningJob, Snapshot
+from gpuco.schedule.state.line import Shape
 from gpuco.schedule.walk import walk
 
 JOBS_CONSIDERED = 24  # in one request for bids
@@ -18,6 +19,7 @@ JOBS_CONSIDERED = 24  # in one request for bids
 COST_PER_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
 
 Waiting = TypeVar("Waiting")
+CardsAskedFor = tuple[int, tuple[str, ...], str | None]  # how many, which, and on which node
 
 
 class Price(NamedTuple):
@@ -34,26 +36,34 @@ def cluster_snapshot(hub: Core, running: Iterable[Job]) -> Snapshot:
     return snapshot.with_running(RunningJob(job, needs(job), (), snapshot.now, UNKNOWN_DURATION) for job in running)
 
 
-def next_in_line(snapshot: Snapshot) -> list[Job]:
+def next_in_line(
+    snapshot: Snapshot, is_wanted: Callable[[Shape], bool] = lambda _: True, most: int | None = None
+) -> list[Job]:
     """Return the first job of each sub-queue that is within its limits, in queue order."""
     jobs = []
-    for turn in walk(snapshot):
+    for turn in walk(snapshot, is_wanted=is_wanted):
         if rejection := check_limits(snapshot, turn.job):
             turn.reject(rejection)
-        else:
-            jobs.append(turn.job)
+            continue
+        jobs.append(turn.job)
+        if len(jobs) == most:
+            break
     return jobs
 
 
-def jobs_to_ask_about(line: Iterable[Job], asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
-    """Return the rest of the line, without the jobs for which every node has shown that it has no room."""
+def hopeless_requests(asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> set[CardsAskedFor]:
+    """Return the cards for which every node has shown that it has no room."""
+    return {_cards_asked_for(job) for job, bids in asked if all(bid.is_full for bid in bids.values())}
 
-    def cards_asked_for(job: Job) -> tuple[object, ...]:
-        return job.request.gpus, job.request.on, job.request.node
 
-    answered = {job.id: (job, bids) for job, bids in asked}
-    hopeless = {cards_asked_for(job) for job, bids in answered.values() if all(bid.is_full for bid in bids.values())}
-    return [job for job in line if job.id not in answered and cards_asked_for(job) not in hopeless]
+def jobs_to_ask_about(line: Iterable[Job], asked: Collection[tuple[Job, Mapping[str, Bid]]]) -> list[Job]:
+    """Return the rest of the line, without the jobs that ask for such cards."""
+    answered, hopeless = {job.id for job, _ in asked}, hopeless_requests(asked)
+    return [job for job in line if job.id not in answered and not (hopeless and _cards_asked_for(job) in hopeless)]
+
+
+def _cards_asked_for(job: Job) -> CardsAskedFor:
+    return job.request.gpus, job.request.on, job.request.node
 
 
 def bid_candidates(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:

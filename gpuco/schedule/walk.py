@@ -13,7 +13,7 @@ from gpuco.schedule.rules import order
 from gpuco.schedule.rules.scope import Scope
 from gpuco.schedule.rules.types import Rejection
 from gpuco.schedule.snapshot import Snapshot
-from gpuco.schedule.state.line import Entry, Line, Place
+from gpuco.schedule.state.line import Entry, Line, Place, Shape
 
 FIRST_BATCH, LARGEST_BATCH = 4, 1024  # the number of sub-queues that are read at once
 INDEXED_FROM = 200  # unread sub-queues; fewer are quicker to read than to look up
@@ -31,10 +31,16 @@ class Turn(NamedTuple):
         self.scan.reject(rejection)
 
 
-def walk(snapshot: Snapshot, count_read: Callable[[int], None] = lambda _: None) -> Iterator[Turn]:
-    """Yield the waiting jobs in order. `count_read` is called with the number of sub-queues read."""
+def walk(
+    snapshot: Snapshot,
+    count_read: Callable[[int], None] = lambda _: None,
+    is_wanted: Callable[[Shape], bool] = lambda _: True,
+) -> Iterator[Turn]:
+    """Yield the waiting jobs of the wanted shapes in order. `count_read` gets the number of sub-queues read."""
     line, by_place = snapshot.line, operator.itemgetter(0)
-    scans = {shape: Scan(line, entries, count_read).turns() for shape, entries in line.by_shape.items()}
+    scans = {
+        shape: Scan(line, entries, count_read).turns() for shape, entries in line.by_shape.items() if is_wanted(shape)
+    }
     if not order.has_fair_share(snapshot.node):
         return heapq.merge(*scans.values(), key=by_place)
     by_user: dict[str, list[Iterator[Turn]]] = {}

@@ -17,6 +17,7 @@ from typing import Any
 
 from gpuco.cluster.coordinator import results
 from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfReachError
+from gpuco.cluster.coordinator.on_nodes import AttemptsOnNodes, is_current
 from gpuco.cluster.coordinator.results import ABANDONED
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.coordinator.submission import submission, submit_on
@@ -37,6 +38,7 @@ REPORT_EVERY_S, RETRY_S, PAUSE_S = 1.0, 0.5, 0.02  # real time
 class Handovers:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._jobs = coordinator, coordinator.store.jobs
+        self._attempts = AttemptsOnNodes(coordinator.store)
         self._lost_at: dict[str, float] = {}
         self._locks: dict[str, asyncio.Lock] = {}
 
@@ -49,6 +51,7 @@ class Handovers:
             self._jobs.save_attempt(job.id, attempt)
             coordinator.store.decisions.add(now, [job.id], DecisionRecord.of("start", why, state="running"))
         coordinator.bound[job.id] = job
+        self._attempts.add(member.name, job.id)
         await self.settle(member)
 
     async def await_reports(self, job_ids: Iterable[int]) -> None:
@@ -90,9 +93,9 @@ class Handovers:
     async def settle(self, member: Member) -> int:
         """Send the node its new jobs and cancels, and apply its report. Return its count of changes."""
         async with self._locks.setdefault(member.name, asyncio.Lock()):
-            for record, attempt in self._attempts_on(member):
+            for record, attempt in self._attempts.on(member.name):
                 await self._send(member, record, attempt)
-            there = self._attempts_on(member)
+            there = self._attempts.on(member.name)
             remote_ids = [
                 attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
             ]
@@ -101,27 +104,28 @@ class Handovers:
             if abs(lead_s - member.clock_lead_s) > CLOCK_SLACK_REAL_S * self._coordinator.clock.speed:
                 member.clock_lead_s = lead_s
             member.cards, member.problem = member.on_our_clock(report["cards"]), None
+            member.changes = report["count"]
             self._lost_at.pop(member.name, None)
             views = {view["origin"]: member.on_our_clock(view) | {"node": member.name} for view in report["jobs"]}
-            for record, attempt in self._attempts_on(member):
+            for record, attempt in self._attempts.on(member.name):
                 if attempt.handover and attempt.handover.remote_id in remote_ids:
                     token = attempt.handover.token
-                    if token in report["carryovers"] and _is_current(record, attempt):
+                    if token in report["carryovers"] and is_current(record, attempt):
                         self._keep_carryover(record.job, from_plain(Carryover, report["carryovers"][token]))
                     self._apply_report(record, attempt, views.get(token))
             return report["count"]
 
     def give_up_on(self, member: Member) -> None:
         """Fail the jobs of a node that will never be back."""
-        for record, attempt in self._attempts_on(member):
+        for record, attempt in self._attempts.on(member.name):
             self._apply_report(record, attempt, None)
 
     async def _await_reply(self, reply: asyncio.Future[Any], member: Member) -> None:
         """Wait for the node's reply, but return early if there is a cancel to send."""
-        changed = self._coordinator.changed
+        changed = self._coordinator.endings_added
         try:
             while not reply.done() and not any(
-                self._needs_cancel(*each) for each in self._attempts_on(member) if not member.problem
+                self._needs_cancel(*each) for each in self._attempts.on(member.name) if not member.problem
             ):
                 ours = asyncio.ensure_future(changed.after(changed.count))
                 await asyncio.wait([reply, ours], return_when=asyncio.FIRST_COMPLETED)
@@ -131,21 +135,8 @@ class Handovers:
         finally:
             reply.cancel()
 
-    def _attempts_on(self, member: Member) -> list[tuple[JobRecord, AttemptRecord]]:
-        abandoned = self._abandoned()
-        return [
-            (record, attempt)
-            for record in self._jobs.get_all(sorted({*self._coordinator.bound, *(job_id for job_id, _ in abandoned)}))
-            for attempt in record.attempts
-            if attempt.handover and attempt.handover.node == member.name
-            if _is_current(record, attempt) or [record.job.id, attempt.number] in abandoned
-        ]
-
-    def _abandoned(self) -> list[list[int]]:
-        return list(self._coordinator.store.get_value(ABANDONED) or ())
-
     def _needs_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
-        is_unwanted = record.ending is not None or not _is_current(record, attempt)
+        is_unwanted = record.ending is not None or not is_current(record, attempt)
         return is_unwanted and bool(attempt.handover and not attempt.handover.was_cancelled)
 
     async def _send(self, member: Member, record: JobRecord, attempt: AttemptRecord) -> None:
@@ -197,7 +188,7 @@ class Handovers:
             self._end(record, attempt, "held", results.why_held(self._coordinator, job_id, view), view)
         elif view["state"] != "paused" and view["state"] in ENDED_STATES:
             self._end(record, attempt, view["state"], WordedReason(view["reason_code"], view["reason"]), view)
-        elif _is_current(record, attempt):
+        elif is_current(record, attempt):
             before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
             if not before or _outline(before) != _outline(view):
                 with self._coordinator.changing():
@@ -225,24 +216,26 @@ class Handovers:
             self._forget(job.id, attempt)
             coordinator.store.groups.charge(job.group, HOUR_S * json.loads(stored or "{}").get("gpu_hours", 0.0))
             coordinator.earlier_runs.note_end(job.id)
-            if _is_current(record, attempt) and state == "held":
+            if is_current(record, attempt) and state == "held":
                 results.hold_for_its_code(coordinator, job.id, why, now)
-            elif _is_current(record, attempt):
+            elif is_current(record, attempt):
                 results.note_inputs(coordinator, job.id, views if state == "done" else ())
                 coordinator.lifecycle.move([job.id], state, why, now)
                 coordinator.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
-        if _is_current(record, attempt):
+        if is_current(record, attempt):
             coordinator.bound.pop(job.id, None)
             coordinator.seen.pop(job.id, None)
 
     def _requeue_movable_jobs(self, member: Member) -> None:
         coordinator = self._coordinator
         lost_s = coordinator.clock.now() - self._lost_at.setdefault(member.name, coordinator.clock.now())
-        for record, attempt in self._attempts_on(member):
+        for record, attempt in self._attempts.on(member.name):
             after_s = record.job.request.move_after_s
-            if after_s is not None and lost_s >= after_s and _is_current(record, attempt) and record.ending is None:
+            if after_s is not None and lost_s >= after_s and is_current(record, attempt) and record.ending is None:
                 with coordinator.changing() as now:
-                    coordinator.store.set_value(ABANDONED, [*self._abandoned(), [record.job.id, attempt.number]])
+                    coordinator.store.set_value(
+                        ABANDONED, [*self._attempts.abandoned(), [record.job.id, attempt.number]]
+                    )
                     coordinator.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)
                 coordinator.bound.pop(record.job.id, None)
                 coordinator.seen.pop(record.job.id, None)
@@ -252,7 +245,7 @@ class Handovers:
             self._jobs.save_attempt(job_id, replace(attempt, handover=handover))
 
     def _forget(self, job_id: int, attempt: AttemptRecord) -> None:
-        if [job_id, attempt.number] in (abandoned := self._abandoned()):
+        if [job_id, attempt.number] in (abandoned := self._attempts.abandoned()):
             self._coordinator.store.set_value(
                 ABANDONED, [each for each in abandoned if each != [job_id, attempt.number]]
             )
@@ -261,7 +254,3 @@ class Handovers:
 def _outline(view: JobView) -> tuple[object, ...]:
     """Return what is worth storing a new view for."""
     return view["state"], len(view["attempts"]), results.urgent_codes(view["warnings"])
-
-
-def _is_current(record: JobRecord, attempt: AttemptRecord) -> bool:
-    return record.state == "running" and attempt.number == record.attempts[-1].number

@@ -35,6 +35,7 @@ class Member:
     gpuco_home: str = ""
     problem: str | None = "it has not been heard from"
     cards: list[CardView] = field(default_factory=list)
+    changes: int = -1  # its agent's count of them, in its latest report
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
     profiles_read_at: float | None = None
 
@@ -58,8 +59,8 @@ class Member:
         return await self.invoke("on_host", method, *arguments, timeout_s=timeout_s)
 
     def on_our_clock(self, reply: T) -> T:
-        """Return a copy in which every time is the coordinator's."""
-        shifted: T = shift_times(reply, self.clock_lead_s)
+        """Return the reply with every time on the coordinator's clock."""
+        shifted: T = shift_times(reply, self.clock_lead_s) if self.clock_lead_s else reply
         return shifted
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Ending
+from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.views import ClusterViews
 from gpuco.cluster.pack_exchange import PackExchange
@@ -19,7 +20,8 @@ from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol import requests
-from gpuco.protocol.replies.jobs import JobId, JobView
+from gpuco.protocol.replies.jobs import JobView
+from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.dependencies import EarlierRuns
 from gpuco.queue.early_stopping import EarlyStopping
 from gpuco.queue.housekeeping import run_housekeeping
@@ -44,6 +46,7 @@ class Coordinator(QueueService):
         self.seen: dict[int, JobView] = {}  # by job: the latest view from its node
         self.parts_seen: dict[int, dict[int, JobView]] = {}  # the same for a job across nodes, by part
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
+        self.endings_added = ChangeSignal()  # a job on a node is to be cancelled
         self.packs = PackExchange()
         self.earlier_runs = EarlierRuns(store)
         self.pauses = 0  # requests during which no job may be placed
@@ -93,6 +96,7 @@ class Coordinator(QueueService):
         with self.changing():
             for job_id in job_ids:
                 self.store.jobs.add_ending(job_id, ending)
+        self.endings_added.fire()
 
     def stop_early(self, job_id: int, evidence: str) -> None:
         self.end_jobs([job_id], Ending("stopped_early", facts={"evidence": evidence}))
@@ -145,10 +149,9 @@ class Coordinator(QueueService):
         yield from self.seen.items()
         yield from ((job_id, view) for job_id, views in self.parts_seen.items() for view in views.values())
 
-    def label_of(self, node: str, remote_id: JobId, otherwise: str | None = None) -> str:
-        """Return the cluster's id for a job that a node names by its own."""
-        ours = (job_id for job_id, view in self.on_nodes() if (view["node"], view["id"]) == (node, remote_id))
-        return next(map(str, map(self.store.label, ours)), f"{node}:{remote_id}" if otherwise is None else otherwise)
+    def job_labels(self) -> JobLabels:
+        """Return the cluster's ids of the jobs that are on its nodes now."""
+        return JobLabels((view["node"] or "", view["id"], self.store.label(i)) for i, view in self.on_nodes())
 
     @property
     def network(self) -> Network:

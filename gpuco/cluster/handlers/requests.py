@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import gpuco
 from gpuco.cluster import renewal_on_node
+from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.placement.bidding import BidRequest, all_bids
@@ -64,7 +65,7 @@ def ping(caller: Caller) -> AgentView:
 
 
 def nodes(caller: Caller) -> list[NodeView]:
-    coordinator = caller.queue
+    coordinator, labels = caller.queue, caller.queue.job_labels()
     return [
         {
             "name": name,
@@ -74,18 +75,16 @@ def nodes(caller: Caller) -> list[NodeView]:
             "gpus": len(member.cards),
             "idle_gpus": None if member.problem else sum(card["state"] == "idle" for card in member.cards),
             "models": sorted({card["name"] for card in member.cards}),
-            "jobs": list({coordinator.store.label(i): None for i, v in coordinator.on_nodes() if v["node"] == name}),
+            "jobs": labels.on(name),
         }
         for name, member in sorted(coordinator.members.items())
     ]
 
 
 def gpus(caller: Caller) -> list[CardView]:
-    coordinator = caller.queue
+    coordinator, labels = caller.queue, caller.queue.job_labels()
     return [
-        _card_view(coordinator, member, card)
-        for _, member in sorted(coordinator.members.items())
-        for card in member.cards
+        _card_view(labels, member, card) for _, member in sorted(coordinator.members.items()) for card in member.cards
     ]
 
 
@@ -213,9 +212,9 @@ async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
 
 
-def _card_view(coordinator: Coordinator, member: Member, card: CardView) -> CardView:
+def _card_view(labels: JobLabels, member: Member, card: CardView) -> CardView:
     """Return the node's view of a card, with the cluster's ids for jobs."""
-    label = functools.partial(coordinator.label_of, member.name)
+    label = functools.partial(labels.of, member.name)
     view = card | {"node": member.name, "jobs": list(map(label, card["jobs"]))}
     if member.problem:
         reason, view["state"] = because("node_lost"), "lost"

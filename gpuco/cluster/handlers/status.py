@@ -68,7 +68,7 @@ def _why_blocked(coordinator: Coordinator, job: Job, bids: dict[str, Bid]) -> Re
     if not open_count < job.request.nodes <= open_count + len(blocked):
         return None
     node = min(blocked)
-    return because("on_node", node=node, why=blocked[node].reason(functools.partial(coordinator.label_of, node)))
+    return because("on_node", node=node, why=blocked[node].reason(functools.partial(coordinator.job_labels().of, node)))
 
 
 async def _of_node(member: Member, since_at: float, told: set[str]) -> list[StatusPart]:

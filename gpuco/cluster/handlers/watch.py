@@ -107,10 +107,10 @@ def _on_node(node: str, row: Row) -> Row:
 
 def _cards(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> list[CardView]:
     in_frames = {(member.name, card["index"]): card for member, part in parts for card in part["cards"]}
-    cards = gpus(caller)
+    cards, labels = gpus(caller), caller.queue.job_labels()
     for card in cards:
         node, framed = card["node"], in_frames.get((card["node"], card["index"]), card)
-        label = functools.partial(caller.queue.label_of, node)
+        label = functools.partial(labels.of, node)
         card["tenants"] = [job | {"id": label(job["id"])} for job in framed.get("tenants", ())]
         card["processes"] = [each | {"job": each["job"] and label(each["job"])} for each in framed.get("processes", ())]
         card["index"], card["uuid"] = f"{node}:{card['index']}", f"{node}:{card['uuid']}"
@@ -119,10 +119,11 @@ def _cards(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> list[CardVi
 
 def _lanes(caller: Caller, parts: list[tuple[Member, NodeFrame]]) -> Lanes:
     now, lanes = caller.queue.node.now, [(member, part["lanes"]) for member, part in parts]
+    labels = caller.queue.job_labels()
     bars = [
         bar
         | {
-            "id": caller.queue.label_of(member.name, bar["id"], otherwise=""),
+            "id": labels.of(member.name, bar["id"], otherwise=""),
             "gpus": [f"{member.name}:{i}" for i in bar["gpus"]],
         }
         for member, its in lanes

@@ -26,6 +26,11 @@ class BidRequest:
     job: Job
     files: Files
 
+    @functools.cached_property
+    def plain_job(self) -> object:
+        """The job as every node gets it."""
+        return to_plain(replace(self.job, step=None, request=self.job.request.for_node))
+
     @staticmethod
     def of(home: Home, job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
         store, packs = home.code_of(os.geteuid()), command.code.packs if command.code else ()
@@ -41,7 +46,7 @@ async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bi
         if member.problem:
             return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(bid_requests)
         distinct = list(dict.fromkeys(asked.files for asked in bid_requests))
-        jobs = [to_plain(replace(asked.job, step=None, request=asked.job.request.for_node)) for asked in bid_requests]
+        jobs = [asked.plain_job for asked in bid_requests]
         lacks, bids = await asyncio.gather(member.on_host("lacks", distinct), member.ask(requests.BIDS, jobs=jobs))
     except GpucoError as error:
         return [Bid(str(error), is_full=True)] * len(bid_requests)

@@ -9,18 +9,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator
 
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.gangs.runs import GangRuns
-from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.cluster.placement.gangs import GangDispatcher
+from gpuco.cluster.placement.line_search import LineSearch
+from gpuco.cluster.placement.recent_bids import RecentBids
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.bid import Bid
-from gpuco.schedule.placer import Placer, Price, bid_candidates, cluster_snapshot, jobs_to_ask_about, next_in_line
+from gpuco.schedule.placer import Placer, Price
 
 ROUND_EVERY_S, PAUSE_S = 1.0, 0.02  # real time
 
@@ -29,6 +29,8 @@ class Dispatcher:
     def __init__(self, coordinator: Coordinator, handovers: Handovers, gang_runs: GangRuns) -> None:
         self._coordinator, self._handovers, self._placer = coordinator, handovers, Placer()
         self._gangs = GangDispatcher(coordinator, gang_runs, self._bids_for)
+        self._bids = RecentBids(coordinator)
+        self._search = LineSearch(coordinator, self._bids)
 
     async def run(self) -> None:
         coordinator = self._coordinator
@@ -36,6 +38,7 @@ class Dispatcher:
             seen = coordinator.changed.count
             with contextlib.suppress(sqlite3.OperationalError, GpucoError):  # the next round tries again
                 coordinator.feed()
+                self._bids.begin_round()
                 coordinator.open_time_gates()
                 coordinator.check_group_budgets()
                 await self._take_back_what_waits()
@@ -50,7 +53,7 @@ class Dispatcher:
         self._placer.begin_round(backlog.jobs.__contains__)
         self._gangs.placer.begin_round(backlog.jobs.__contains__)
         obstacles, may_stand_by, is_first = {}, not self._standing_by(), True
-        async for job, all_offered in self._line_with_bids():
+        async for job, all_offered in self._search.jobs_with_bids():
             server_slots = await self._gangs.server_slots(job)
             if coordinator.pauses:
                 return False
@@ -79,26 +82,8 @@ class Dispatcher:
         coordinator.obstacles = obstacles
         return False
 
-    async def _line_with_bids(self) -> AsyncIterator[tuple[Job, dict[str, Bid]]]:
-        """Yield the waiting jobs with their bids. It asks about a few at a time, while any node might have room."""
-        coordinator = self._coordinator
-        line = next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()))
-        while line := [job for job in line if job.id in coordinator.node.backlog.jobs]:
-            jobs = list(bid_candidates(line, lambda job: job.step.home if job.step else None))
-            asked = list(zip(jobs, await self._bids(jobs), strict=True))
-            for job_and_bids in asked:
-                yield job_and_bids
-            line = jobs_to_ask_about(line, asked)
-
-    async def _bids(self, jobs: list[Job]) -> list[dict[str, Bid]]:
-        store = self._coordinator.store.jobs
-        commands = {record.job.id: record.command for record in store.get_all([job.id for job in jobs])}
-        home = self._coordinator.home
-        bid_requests = [BidRequest.of(home, job, commands[job.id], store.environment(job.id)) for job in jobs]
-        return await all_bids(self._coordinator.members.values(), bid_requests) if bid_requests else []
-
     async def _bids_for(self, job: Job) -> dict[str, Bid]:
-        return (await self._bids([job]))[0] if self._coordinator.store.jobs.get(job.id) else {}
+        return (await self._bids.of([job]))[0] if self._coordinator.store.jobs.get(job.id) else {}
 
     async def _bind(self, job: Job, price: Price, why: Reason) -> None:
         await self._handovers.begin(job, self._coordinator.members[price.node], why)
@@ -110,7 +95,7 @@ class Dispatcher:
 
     async def _take_back_what_waits(self) -> None:
         jobs = self._standing_by()
-        for job, bids in zip(jobs, await self._bids(jobs), strict=True):
+        for job, bids in zip(jobs, await self._bids.of(jobs), strict=True):
             there = view["node"] if (view := self._coordinator.seen.get(job.id)) else None
             if any(bid.starts_now for name, bid in self._gangs.keeping_clear(job, bids).items() if name != there):
                 with contextlib.suppress(GpucoError):
@@ -118,7 +103,7 @@ class Dispatcher:
 
     def _transfers_s(self, job: Job) -> dict[str, float]:
         """Estimate, by node, the time to fetch the job's inputs. Each job of an earlier step holds an equal part."""
-        seconds = dict.fromkeys(self._coordinator.members, 0.0)
+        seconds = dict.fromkeys(self._coordinator.members if job.step else (), 0.0)
         for group_id, transfer_s in job.step.inputs_s.items() if job.step else ():
             places = self._coordinator.store.jobs.nodes_of_group(int(group_id))
             for name in seconds if places else ():
