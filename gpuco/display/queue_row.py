@@ -5,21 +5,30 @@ from __future__ import annotations
 from gpuco.display import figures, ranking
 from gpuco.protocol.replies.live import Row
 from gpuco.protocol.rows import TROUBLE_NAMES
+from gpuco.protocol.troubles import OUT_OF_REACH
+
+
+def known_state(row: Row) -> str:
+    """Return the row's state, unless its node is out of reach."""
+    return "unreachable" if row["reason_code"] in OUT_OF_REACH else row["state"]
 
 
 def shown_trouble(row: Row) -> str | None:
     """Return the code of the row's gravest warning, if that takes the place of its state."""
-    return row["troubles"][0]["code"] if row["troubles"] and not (row["state"] == "failed" and row["id"]) else None
+    is_outdated = (row["state"] == "failed" and row["id"]) or row["reason_code"] in OUT_OF_REACH
+    return row["troubles"][0]["code"] if row["troubles"] and not is_outdated else None
 
 
 def state_word(row: Row) -> str:
     if code := shown_trouble(row):
         return TROUBLE_NAMES[code]
-    return "stopped" if row["reason_code"] == "stopped_early" and row["state"] == "cancelled" else row["state"]
+    return "stopped" if row["reason_code"] == "stopped_early" and row["state"] == "cancelled" else known_state(row)
 
 
 def remark(row: Row) -> str:
     """Return what tells most of the row: its warning, its metrics or its reason."""
+    if row["reason_code"] in OUT_OF_REACH:
+        return row["reason"]
     if row["id"] and row["troubles"] and row["state"] != "failed":
         return f"{'done; ' * (row['state'] == 'done')}{row['troubles'][0]['text']}"
     if not (row["metrics"] and row["state"] in ("running", "done")):

@@ -143,6 +143,8 @@ def _running(jobs: Sequence[Running], sweeps: Mapping[str, Sweep], now: float) -
 
 
 def _running_job(job: Running, now: float) -> Entry:
+    if job["out_of_reach"]:
+        return Entry(str(job["id"]), f"{job['name']}: its node is out of reach", "")
     facts = [
         "paused" if job["state"] == "paused" else None,
         *map(TROUBLE_NAMES.get, job["warnings"]),
@@ -162,6 +164,8 @@ def _running_sweep(jobs: Sequence[Running], sweep: Sweep, now: float) -> Entry:
         outlook = f"the sweep {_end(whole_at, now)}"
     else:
         outlook = f"the next {_end(min(filter(None, ends_at)), now)}"
+    if unreachable := sum(job["out_of_reach"] for job in jobs):
+        outlook = f"{unreachable:,} on a node that is out of reach"
     ids = [job["id"] for job in jobs]
     return Entry(_ids(ids), f"{counted(len(ids), 'job')} of {sweep['group']}; {outlook}", "")
 

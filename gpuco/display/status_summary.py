@@ -10,6 +10,7 @@ from gpuco.display import ranking, status_attention
 from gpuco.display.outcome import SLOWED, outcome_of
 from gpuco.display.run_settings import differing, settings_of
 from gpuco.protocol.rows import unpacked
+from gpuco.protocol.troubles import OUT_OF_REACH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ def _running(run: RunView) -> Running:
         "expected_end_at": run.get("expected_end_at"),
         "metrics": _main_metrics(run),
         "warnings": [warning["code"] for warning in run["warnings"]],
+        "out_of_reach": run["reason_code"] in OUT_OF_REACH,
     }
 
 

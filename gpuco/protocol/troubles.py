@@ -3,3 +3,7 @@
 TROUBLES = ("stalled", "not_finite", "starved")  # the gravest first
 URGENT_TROUBLES = TROUBLES[:2]  # these reach --notify
 RULE_WARNINGS = ("idle_warning", "reservation_warning")  # that an administrator's rule is about to end the job
+OUT_OF_REACH = (
+    "out_of_reach",
+    "cancelled_out_of_reach",
+)  # reasons of a job whose state is only the last that was known

@@ -18,6 +18,7 @@ from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
 from gpuco.display.job import BEING_ENDED
+from gpuco.display.queue_row import known_state
 from gpuco.protocol import requests
 from gpuco.protocol.rows import job_row, short_names
 from gpuco.protocol.troubles import TROUBLES
@@ -116,12 +117,12 @@ def _cells(row: Row, now: float) -> tuple[object, ...]:
         row["id"] or row["group"],
         row["name"],
         row["user"],
-        row["state"],
+        known_state(row),
         row["class"],
         figures.listed(row["gpus"]),
         figures.duration(row["wait_s"] if row["state"] in ("queued", "held") else row["run_s"]),
         ", ".join(outlook) or None,
         ""
-        if row["state"] == "running" and row["id"] and row["reason_code"] not in (*BEING_ENDED, *TROUBLES)
+        if known_state(row) == "running" and row["id"] and row["reason_code"] not in (*BEING_ENDED, *TROUBLES)
         else row["reason"],
     )

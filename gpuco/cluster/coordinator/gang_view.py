@@ -72,6 +72,7 @@ class GangView:
             view["state"] = "running"
         if lost_nodes:
             reason, view["out_of_reach"] = because("out_of_reach", node=lost_nodes[0]), True
+            view["expected_end_at"] = None
         return view | {"reason": reason.text, "reason_code": reason.code}
 
     def attempt(self) -> AttemptView | None:

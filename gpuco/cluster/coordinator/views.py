@@ -104,7 +104,7 @@ class ClusterViews(JobViews):
         )
         if member is None or member.problem:
             reason = because("out_of_reach" if record.ending is None else "cancelled_out_of_reach", node=handover.node)
-            view["out_of_reach"] = True
+            view["out_of_reach"], view["expected_end_at"] = True, None
         return view | {"reason": reason.text, "reason_code": reason.code}
 
     def _waiting_reason(self, job: Job) -> AnyReason:

@@ -64,6 +64,7 @@ class Running(TypedDict):
     expected_end_at: float | None
     metrics: dict[str, float | None]
     warnings: list[str]  # their codes
+    out_of_reach: bool  # its node is, so the rest is the last that was known
 
 
 class NextJob(TypedDict):

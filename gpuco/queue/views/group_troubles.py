@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from gpuco.common.units import ranges_text
 from gpuco.protocol.replies.jobs import CodedText
 from gpuco.protocol.rows import TROUBLE_NAMES, troubles_of
-from gpuco.protocol.troubles import TROUBLES
+from gpuco.protocol.troubles import OUT_OF_REACH, TROUBLES
 from gpuco.queue.store.records import GroupRecord
 from gpuco.queue.views.job import JobViews
 
@@ -20,17 +22,22 @@ _ENDED_NOT_FINITE = """EXISTS (
 )"""
 
 
-def group_troubles(views: JobViews, group: GroupRecord) -> tuple[str, list[CodedText]]:
-    """Return the start of its reason, as in "2 stalled; ", and for each code its jobs with the first one's evidence.
+class GroupTroubles(NamedTuple):
+    summary: str  # the start of its reason, as in "2 stalled; "
+    troubles: list[CodedText]  # for each code, its jobs with the first one's evidence
+    is_out_of_reach: bool  # all that run are
 
-    They are the jobs that run, and those that pass for done although their loss went NaN.
-    """
+
+def group_troubles(views: JobViews, group: GroupRecord) -> GroupTroubles:
+    """Look at the jobs that run, and at those that pass for done although their loss went NaN."""
     store, job_ids, evidence = views.store, {code: list[int]() for code in TROUBLES}, dict[str, str]()
     running = store.jobs.ids_where("group_id = ? AND state = 'running'", group.id)
     is_spoiled = f"group_id = ? AND state = 'done' AND {_ENDED_NOT_FINITE}"
     spoiled = store.jobs.ids_where(is_spoiled, group.id) if views.may_see(group.user) else []
+    unreachable = 0
     for record in store.jobs.get_all(running + spoiled[:1]):
-        for trouble in troubles_of(views.of(record)):
+        unreachable += (view := views.of(record))["reason_code"] in OUT_OF_REACH
+        for trouble in troubles_of(view):
             job_ids[trouble["code"]].append(record.job.id)
             evidence.setdefault(trouble["code"], trouble["text"])
     job_ids["not_finite"] += spoiled[1:]
@@ -39,5 +46,6 @@ def group_troubles(views: JobViews, group: GroupRecord) -> tuple[str, list[Coded
         first, *others = map(store.label, job_ids[code])
         also = f" (also {ranges_text(others, RANGES_LISTED)})" if others else ""
         troubles.append({"code": code, "text": f"job {first}{also}: {evidence[code]}"})
-    summary = ", ".join(f"{len(job_ids[each['code']]):,} {TROUBLE_NAMES[each['code']]}" for each in troubles)
-    return summary and f"{summary}; ", troubles
+    counts = [f"{unreachable:,} on a node that is out of reach"] if unreachable else []
+    counts += (f"{len(job_ids[each['code']]):,} {TROUBLE_NAMES[each['code']]}" for each in troubles)
+    return GroupTroubles(f"{', '.join(counts)}; " if counts else "", troubles, 0 < len(running) == unreachable)

@@ -9,6 +9,7 @@ from gpuco.common.units import tally_text
 from gpuco.model.job import OPEN_STATES, WAITING_STATES
 from gpuco.protocol.replies.live import Overview, Row
 from gpuco.protocol.rows import job_row, short_names
+from gpuco.protocol.troubles import OUT_OF_REACH
 from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import GroupRecord, JobRecord
 from gpuco.queue.views.group_troubles import group_troubles
@@ -117,7 +118,8 @@ class OverviewBuilder:
             tally_text(counts | {"cancelled": counts["cancelled"] - stopped}),
             stopped and f"{stopped:,} stopped early",
         ]
-        summary, troubles = group_troubles(self._views, group)
+        summary, troubles, is_out_of_reach = group_troubles(self._views, group)
+        code = rows[0]["reason_code"]
         yield rows[0] | {
             "key": group.key,
             "id": None,
@@ -128,6 +130,7 @@ class OverviewBuilder:
             "metrics": {},
             "end_at": self._end_of(ahead, counts["queued"] + counts["running"]) if rows[0]["end_at"] else None,
             "reason": summary + ", ".join(part for part in tally if part) + detail,
+            "reason_code": "on_node" if code in OUT_OF_REACH and not is_out_of_reach else code,
             "troubles": troubles,
             "counts": counts,
             "unfolded": unfolded,

@@ -10,6 +10,7 @@ from textual.message import Message
 from gpuco.common.units import tally_text
 from gpuco.display import figures, queue_row
 from gpuco.protocol.replies.live import Row
+from gpuco.protocol.troubles import OUT_OF_REACH
 from gpuco.tui.panels.panel import Panel
 from gpuco.tui.text import CLASS_LETTERS, CLASS_STYLES, STATE_STYLES, Line, fitted, heading, meter, restyled, styled
 
@@ -83,7 +84,7 @@ class Queue(Panel):
 def _bottom_lines(row: Row, width: int, most: int) -> list[Line]:
     """Give the row's reason, or its warnings. Their evidence may take more lines."""
     subject = row["id"] or row["group"]
-    if not (troubles := row["troubles"]):
+    if not (troubles := row["troubles"]) or row["reason_code"] in OUT_OF_REACH:
         return [[styled(f"{subject}: {row['reason']}", "dim")]]
     ended = [row["reason"]] * (row["state"] == "failed" and bool(row["id"]))
     text = f"{subject}: {'; '.join([*ended, *(each['text'].rstrip('.') for each in troubles)])}"

@@ -19,6 +19,7 @@ from gpuco.common.text import printable
 from gpuco.display.job import LIKELY_CAUSES
 from gpuco.protocol import requests
 from gpuco.protocol.rows import troubles_of
+from gpuco.protocol.troubles import OUT_OF_REACH
 from gpuco.tui.screens.help import Help
 from gpuco.tui.screens.job_pages import PAGES
 
@@ -86,7 +87,7 @@ class JobScreen(Screen[None]):
             job = call(self._home, requests.SHOW, 5.0, job=self._job_id)
             cause = LIKELY_CAUSES.get(job["likely_cause"] or "", "").format_map(job)
             state = f"failed: {cause or job['reason']}" if job["state"] == "failed" else job["state"]
-            state = job["reason"] if job["reason_code"] == "stopped_early" else state
+            state = job["reason"] if job["reason_code"] in ("stopped_early", *OUT_OF_REACH) else state
             title.append(printable(f" ({job['name']}) {state}"))
             for trouble in troubles_of(job)[: job["state"] != "failed"]:
                 title.append(printable(f" ! {trouble['text']}"), "red")

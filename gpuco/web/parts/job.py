@@ -11,6 +11,7 @@ from gpuco.common.paths import Home
 from gpuco.display.job import job_facts
 from gpuco.display.job_log import log_lines
 from gpuco.display.outcome import outcome_text
+from gpuco.display.queue_row import known_state
 from gpuco.display.story import why_lines
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -37,7 +38,7 @@ def job_part(source: Source, reference: str) -> JobPart:
     return {
         "id": str(job["id"]),
         "name": row["name"],
-        "state": outcome_text(job),
+        "state": known_state(row) if job.get("out_of_reach") else outcome_text(job),
         "progress": row["progress"] if job["ended_at"] is None else None,
         "sweep": _sweep_of(home, job),
         "problems": list(filter(None, (job["error"], *(each["text"] for each in troubles_of(job))))),

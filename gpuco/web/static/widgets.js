@@ -4,7 +4,7 @@ import { element, withAttributes } from "./dom.js";
 
 const AGE_SHOWN_FROM_S = 15;
 const TONES = [
-  [/failed|NaN|stalled/, "bad"],
+  [/failed|NaN|stalled|unreachable/, "bad"],
   [/starved|held|paused|slowed/, "warning"],
   [/running/, "active"],
   [/done/, "good"],
