@@ -41,7 +41,7 @@ async def share_profiles(coordinator: Coordinator, user: str) -> None:
                         {kind: list(history.runs) for kind, history in coordinator.node.knowledge.histories.items()},
                     )
                 member.profiles_read_at = now
-                for other in (other for other in coordinator.reachable if other is not member):
+                for other in (other for other in coordinator.reachable if new_runs and other is not member):
                     await _send_runs(other, new_runs)
 
 

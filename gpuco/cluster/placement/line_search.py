@@ -87,7 +87,7 @@ class LineSearch:
 
     def _line(self, is_wanted: Callable[[Shape], bool], most: int | None = None) -> list[Job]:
         coordinator = self._coordinator
-        if not any(map(is_wanted, coordinator.node.backlog.line.by_shape)):
+        if not any(map(is_wanted, coordinator.core.cycle.snapshot.line.by_shape)):
             return []
         return next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()), is_wanted, most)
 
