@@ -18,7 +18,7 @@ def test_an_idle_card_goes_to_a_job_far_behind_the_front_and_busy_nodes_are_not_
     world.run_of(world.submit("--node ws1 --exclusive -- tune work=5000"))
     world.admin("drain", node="ws2")
     for number in range(1, 31):
-        world.submit(f"--node ws1 --priority -{number} -- train")
+        world.submit(f"--node ws1 --time {number}h -- train")
     last = world.submit("--cluster --priority -99 -- evaluate work=5000")
     world.run_for(5)
     assert world.show(last)["reason_code"] == "its_turn"
