@@ -169,6 +169,8 @@ WORDING = {
     "{used}. An accurate {flag} on each job may let more run",
     "over_user_limit": "asks for {asked}, and {user} may now have at most {most} ({key}). Lower its {flag} with "
     "`gpuco edit`",
+    "lab_limit_full": "{user} may have at most {most} at a time in the whole lab ({key})",
+    "awaits_allowance": "waiting for the lab's head, which counts {keys} across all nodes",
     "user_barred": "{user} is barred from running jobs here ({key}). Ask an administrator",
     "out_of_hours": "{account} has used this month's {hours:g} GPU hours, so its jobs wait for the next month. "
     "An administrator can raise monthly_gpu_hours",

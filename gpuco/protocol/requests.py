@@ -83,6 +83,7 @@ FORGET_PROFILES: Request[list[str]] = Request("forget_profiles")
 
 # From a cluster to one of its nodes
 BIDS: Request[list[cards.Plain]] = Request("bids")  # each is a Bid
+ACCOUNTS: Request[node.AccountsReport] = Request("accounts")
 REPORT: Request[node.NodeReport] = Request("report")
 JOB_OF_ORIGIN: Request[int | None] = Request("job_of_origin")
 WITHDRAW: Request[bool] = Request("withdraw")

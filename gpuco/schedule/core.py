@@ -217,6 +217,9 @@ class Core:
                 node.members, node.known_rules = members, {}
             case events.MonthCounted(starts_at, ends_at, used_s):
                 node.accounts.month, node.accounts.month_s = (starts_at, ends_at), dict(used_s)
+            case events.LabChanged(lab):
+                node.lab = lab
+                self._must_rank_all |= monthly_budget.update(node)  # a head never calls `handle`
             case events.ConditionsChanged(conditions):
                 node.conditions = conditions
             case events.FaultsChanged(faults):

@@ -19,6 +19,7 @@ from gpuco.model.policy import Policy
 from gpuco.model.profile import Run, ThermalModel
 from gpuco.model.server import LoanPhase
 from gpuco.schedule.state.accounts import Account, SavedSpans
+from gpuco.schedule.state.lab import RestOfLab
 from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
 
@@ -227,6 +228,11 @@ class ReservationsChanged(Event):
 @dataclass(frozen=True)
 class MembersChanged(Event):
     members: Mapping[str, frozenset[str]]  # by Unix group
+
+
+@dataclass(frozen=True)
+class LabChanged(Event):
+    lab: RestOfLab
 
 
 @dataclass(frozen=True)

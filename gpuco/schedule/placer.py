@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from gpuco.learn.duration import UNKNOWN_DURATION
 from gpuco.model.job import Job
+from gpuco.model.lab_accounts import Holding
 from gpuco.schedule.bid import Bid
 from gpuco.schedule.core import Core
+from gpuco.schedule.lab_grants import must_share_a_card
 from gpuco.schedule.rules import check_limits
+from gpuco.schedule.rules.limits import could_share
+from gpuco.schedule.rules.types import Objection, Rejection
 from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.state.line import Shape
 from gpuco.schedule.walk import walk
@@ -33,7 +38,16 @@ class Price(NamedTuple):
 def cluster_snapshot(hub: Core, running: Iterable[Job]) -> Snapshot:
     """Return a snapshot of the cluster's queue, which `hub` holds without cards. Jobs on nodes count as running."""
     snapshot, needs = hub.cycle.snapshot, hub.estimator.needs
-    return snapshot.with_running(RunningJob(job, needs(job), (), snapshot.now, UNKNOWN_DURATION) for job in running)
+    placed = (RunningJob(job, needs(job), (), snapshot.now, UNKNOWN_DURATION) for job in running)
+    return snapshot.with_running((_as_counted(snapshot, each) for each in placed) if hub.node.has_users else placed)
+
+
+def _as_counted(snapshot: Snapshot, placed: RunningJob) -> RunningJob:
+    """Give a lab's job what counts against its user's limits. Its cards have made-up names."""
+    job = placed.job
+    held = snapshot.node.lab.reported.get(job.id) or Holding(gpus=job.request.gpus * job.request.nodes)
+    gpus = tuple(f"{job.id}:{number}" for number in range(held.gpus))
+    return placed._replace(gpus=gpus, used_ram_mib=round(held.ram_mib), used_cpus=held.cpus)
 
 
 def next_in_line(
@@ -42,13 +56,22 @@ def next_in_line(
     """Return the first job of each sub-queue that is within its limits, in queue order."""
     jobs = []
     for turn in walk(snapshot, is_wanted=is_wanted):
-        if rejection := check_limits(snapshot, turn.job):
-            turn.reject(rejection)
+        job = replace(turn.job, shares_users_card=True) if must_share_a_card(snapshot, turn.job) else turn.job
+        if rejection := check_limits(snapshot, job):
+            turn.reject(_without_sharers(snapshot, job, rejection))
             continue
         jobs.append(turn.job)
         if len(jobs) == most:
             break
     return jobs
+
+
+def _without_sharers(snapshot: Snapshot, job: Job, rejection: Rejection) -> Rejection:
+    """Keep a rejection for max_gpus from covering the jobs behind this one that could share a card."""
+    if not (job.request.gpus == 1 and rejection.reason and rejection.reason.code == "user_gpus_full"):
+        return rejection
+    objection = Objection(rejection.reason, to_jobs=lambda other: not could_share(snapshot, other))
+    return Rejection.of_job(objection, is_limit=True)
 
 
 def hopeless_requests(asked: Iterable[tuple[Job, Mapping[str, Bid]]]) -> set[CardsAskedFor]:

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import gpuco
-from gpuco.agent.views.budgets import budget_views
 from gpuco.agent.views.cards import card_views
 from gpuco.common.text import printable
 from gpuco.common.units import HOUR_S
@@ -19,6 +18,7 @@ from gpuco.protocol.reasons import COOLING_ALERTS, HARDWARE_ALERTS
 from gpuco.protocol.replies.cards import CardView
 from gpuco.queue.clock import Clock
 from gpuco.queue.store import Store
+from gpuco.queue.views.budgets import budget_views
 from gpuco.schedule.core import Core
 from gpuco.schedule.state.accounts import Span
 from gpuco.schedule.state.node import Node

@@ -6,6 +6,7 @@ Running jobs count, and so do those that `gpuco clean` has removed. A job that s
 from __future__ import annotations
 
 import argparse
+import sys
 from typing import Any
 
 from gpuco.cli import output
@@ -21,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from gpuco.protocol.replies.node import Budget, Period, Totals
+    from gpuco.protocol.replies.node import Budget, Period, SilentNode, Totals
 
 EXAMPLES = """
 gpuco stats --since 30d
@@ -64,6 +65,13 @@ def run(options: argparse.Namespace) -> None:
         if budgets := reply.get("budget"):
             print()
             _print_budgets(budgets)
+    for silent in reply.get("out_of_reach", ()):
+        print(f"gpuco: {_missing(silent)}", file=sys.stderr)
+
+
+def _missing(silent: SilentNode) -> str:
+    since = f" since {figures.moment(at, '%Y-%m-%d %H:%M')}" if (at := silent["counted_until"]) else ""
+    return f"{silent['node']} is out of reach. Its use{since} is counted once it is back."
 
 
 def _print_table(by: str, rows: list[Totals]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from gpuco.model.config import Backend
 from gpuco.model.server import LoanPhase
@@ -88,7 +88,7 @@ class TotalsKey(TypedDict, total=False):
     user: str
     kind: str
     card: str | None
-    gpu: int | None
+    gpu: int | str | None  # with its node's name in a cluster
     project: str | None
     utilization: float | None  # of a card: the share of the period for which it was held
 
@@ -124,8 +124,14 @@ class Period(Totals):
     until: float
 
 
+class SilentNode(TypedDict):
+    node: str
+    counted_until: float | None
+
+
 class _Budgets(TypedDict, total=False):
     budget: list[Budget]  # where any applies
+    out_of_reach: list[SilentNode]  # in a lab, if the sums may lack the latest use of any
 
 
 class Stats(_Budgets):
@@ -134,6 +140,18 @@ class Stats(_Budgets):
     card: list[Totals]
     project: list[Totals]
     node: list[Period]
+
+
+class AccountsReport(TypedDict):
+    """A node's answer to its lab's head. Each row is a ledger's `Entry`."""
+
+    queue_id: str
+    turn: str  # the next request takes effect only if it names this
+    has_applied: bool  # this request's allowances are now in force, and no earlier request can change them
+    rows: list[tuple[int, list[Any]]]  # with their ids
+    has_more: bool
+    open_rows: list[list[Any]]  # of what is still running
+    use: Plain  # a `NodeUse`
 
 
 class NodeReport(TypedDict):

@@ -14,13 +14,16 @@ from gpuco.schedule.rules.host_limits import HOST_LIMITS
 def check_size(caller: Caller, request: Request, user: str) -> None:
     """Refuse a job that is by itself more than its user may have."""
     rules, who = caller.queue.node.rules_of(user), "You" if user == caller.user else user
-    if rules.max_gpus is not None and request.gpus > rules.max_gpus:
+    parts = f" All its {request.nodes} nodes count." if request.nodes > 1 else ""
+    if rules.max_gpus is not None and request.gpus * request.nodes > rules.max_gpus:
         most_gpus = counted(rules.max_gpus, "GPU")
-        raise InputError(f"{who} may have at most {most_gpus} at a time ({rules.keys['max_gpus']}). Ask for fewer.")
+        raise InputError(
+            f"{who} may have at most {most_gpus} at a time ({rules.keys['max_gpus']}).{parts} Ask for fewer."
+        )
     for limit in HOST_LIMITS:
-        if (most := limit.most(rules)) and (asked := getattr(request, limit.field) or 0) > most:
+        if (most := limit.most(rules)) and (asked := (getattr(request, limit.field) or 0) * request.nodes) > most:
             raise InputError(
-                f"The job asks for {limit.text(asked)}. {who} may have at most {limit.text(most)} at a time "
+                f"The job asks for {limit.text(asked)}.{parts} {who} may have at most {limit.text(most)} at a time "
                 f"({rules.keys[limit.key]}). Lower its {limit.flag}, or ask an administrator."
             )
 

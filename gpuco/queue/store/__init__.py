@@ -29,6 +29,7 @@ from gpuco.queue.store.outbox import Notices, Receipts
 from gpuco.queue.store.outcomes import Outcomes
 from gpuco.queue.store.records import Dependency, JobRecord
 from gpuco.queue.store.repositories import StoredRepositories
+from gpuco.queue.store.unsent_rows import UnsentRows
 
 TRAFFIC = "traffic"  # a cluster's key for the MiB that each kind sends for a second of work
 
@@ -46,6 +47,7 @@ class Store:
         self.learned = Learned(database)
         self.repositories = StoredRepositories(database)
         self.ledger = Ledger(database)
+        self.unsent_rows = UnsentRows(database)
         self.notices = Notices(database)
         self.receipts = Receipts(database)
         self._sql = database.execute

@@ -82,7 +82,8 @@ class Jobs(JobRows):
         sources = in_states(source for source, following in NEXT_STATES.items() if state in following)
         changes = "gate = NULL, ended_at = ?1"
         if state not in ENDED_STATES:
-            changes = "ended_at = NULL, usage = NULL, ready_at = ?1"
+            ready_at = "coalesce(ready_at, ?1)" if state == "running" else "?1"  # a cluster's job may still wait
+            changes = f"ended_at = NULL, usage = NULL, ready_at = {ready_at}"
         changes += ", ending = NULL, standing_order = NULL"
         moved = self._sql(
             f"UPDATE jobs SET {changes}, state = ?, {_SET_REASON}, mark = ? WHERE id IN {LISTED} AND +{sources}",
@@ -90,6 +91,9 @@ class Jobs(JobRows):
         )
         if moved.rowcount != len(job_ids):
             raise RuntimeError(f"jobs {job_ids[:10]} cannot all become {state}")
+
+    def set_ready_at(self, job_id: int, at: float) -> None:
+        self._sql("UPDATE jobs SET ready_at = ? WHERE id = ?", (at, job_id))
 
     def set_result(self, job_id: int, ended_at: float, usage: Usage) -> None:
         self._sql("UPDATE jobs SET ended_at = ?, usage = ? WHERE id = ?", (ended_at, dump(usage), job_id))

@@ -22,7 +22,8 @@ _AT_THE_END = ("attempts", "failed", "wait_s")  # these count in the period in w
 _OF_LIMITS = ("energy_saved_wh", "lost_to_limit_s", "limited_s", "limit_j")
 _OVER_TIME = ("gpu_s", "idle_s", "outside_s", "busy_s", "energy_wh", "throttled_s", *_OF_LIMITS)
 MEASURES = (*_AT_THE_END, *_OVER_TIME, "longest_wait_s")
-_SUMMED_UNTIL = "ledger summed until"
+SUMMED_UNTIL = "ledger summed until"
+SENT_TO = "ledger sent to"  # the queue id of a lab's head, while the node is in that lab
 
 
 class Entry(NamedTuple):
@@ -62,6 +63,8 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
     cards: Iterable[str | None] = attempt.gpu_uuids or (None,)
     part, run_s = 1 / max(1, len(attempt.gpu_uuids)), max(0.0, ended_at - attempt.started_at)
     waited_s = attempt.started_at - job.submitted_at if attempt.waited_s is None else attempt.waited_s
+    is_labs_part = job.lab_id is not None and bool(job.request.lease_s)  # its head counts the whole as one run
+    of_a_run = 0.0 if is_labs_part else part
     return [
         Entry(
             ended_at,
@@ -69,19 +72,19 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
             job.kind.user,
             printable(job.kind.title),
             card,
-            attempts=part,
-            failed=part * failed,
+            attempts=of_a_run,
+            failed=of_a_run * failed,
             gpu_s=0.0,  # its spans have that
             busy_s=0.0,
             energy_wh=usage.energy_wh and usage.energy_wh * part,
-            wait_s=waited_s * part,
+            wait_s=waited_s * of_a_run,
             throttled_s=usage.throttled_s,
             energy_saved_wh=usage.energy_saved_wh and usage.energy_saved_wh * part,
             lost_to_limit_s=usage.lost_to_limit_s and usage.lost_to_limit_s * part,
             limited_s=usage.limited_s and usage.limited_s * part,
             limit_j=usage.limited_s and usage.limited_s * part * (usage.limited_to_w or 0.0),
             project=job.request.project,
-            longest_wait_s=waited_s,
+            longest_wait_s=None if is_labs_part else waited_s,
         )
         for card in cards
     ]
@@ -89,11 +92,16 @@ def entries_of(job: Job, attempt: AttemptRecord, ended_at: float, usage: Usage, 
 
 class Ledger(Table):
     def add(self, entries: Iterable[Entry]) -> None:
+        self._insert(entries := list(entries))
+        if self._value("SELECT 1 FROM meta WHERE key = ?", SENT_TO):
+            self._sql_many("INSERT INTO unsent_rows (entry) VALUES (?)", ((listed(each),) for each in entries))
+
+    def _insert(self, entries: Iterable[Entry]) -> None:
         self._sql_many(f"INSERT INTO ledger VALUES ({', '.join('?' * len(Entry._fields))})", entries)
 
     def sum_up_a_day(self, before: float) -> None:
         """Replace the oldest calendar day that is still in detail by its sums. Rows that began earlier stay."""
-        done_until = self._value("SELECT CAST(value AS REAL) FROM meta WHERE key = ?", _SUMMED_UNTIL) or 0.0
+        done_until = self._value("SELECT CAST(value AS REAL) FROM meta WHERE key = ?", SUMMED_UNTIL) or 0.0
         if (first_at := self._value("SELECT min(ended_at) FROM ledger WHERE ended_at > ?", done_until)) is None:
             return
         since, until = day_around(first_at)
@@ -103,8 +111,8 @@ class Ledger(Table):
         query = f"SELECT {', '.join(KEYS)}, {_sums('1', '1')} {day} GROUP BY {', '.join(KEYS)}"
         rows = self._sql(query, period).fetchall()
         self._sql(f"DELETE {day}", period)
-        self.add(Entry(until, until - since, **dict(zip((*KEYS, *MEASURES), row, strict=True))) for row in rows)
-        self._sql("REPLACE INTO meta VALUES (?, ?)", (_SUMMED_UNTIL, until))
+        self._insert(Entry(until, until - since, **dict(zip((*KEYS, *MEASURES), row, strict=True))) for row in rows)
+        self._sql("REPLACE INTO meta VALUES (?, ?)", (SUMMED_UNTIL, until))
 
     def totals(self, since: float, until: float, unstored: Iterable[Entry] = ()) -> list[dict[str, Any]]:
         """Return the sums of a period, by all the keys at once. A row that spans an edge is split there."""

@@ -195,6 +195,7 @@ MIGRATIONS = (
     CREATE INDEX needs_by_job ON needs (on_job);
     CREATE INDEX needs_by_group ON needs (on_group);
     """,
+    "CREATE TABLE unsent_rows (id INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL);",
 )
 
 

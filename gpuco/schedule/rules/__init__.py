@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpuco.model.job import Job
 from gpuco.schedule.rules import (
     advance_reservations,
+    allowances,
     backfill,
     cooldown,
     filters,
@@ -58,6 +59,7 @@ JOB_FILTERS = [
     JobFilter("user's RAM and CPUs", host_limits.within_user_host, is_limit=True),
     JobFilter("group limit", limits.group_limit, is_limit=True),
     JobFilter("monthly budget", monthly_budget.has_hours_left, is_limit=True),
+    JobFilter("lab's allowance", allowances.within_allowance, is_limit=True),
     JobFilter("services", services.are_back, is_limit=True),
     JobFilter("one at a time", filters.one_at_a_time),
     JobFilter("CPU slots", filters.cpu_slots),
@@ -71,6 +73,7 @@ CARD_FILTERS = [
     CardFilter("available", filters.available),
     CardFilter("advance reservation", advance_reservations.ends_in_time),
     CardFilter("user's cards", limits.within_user_cards),
+    CardFilter("lab's allowance", allowances.within_allowed_cards),
     CardFilter("borrowed", services.off_borrowed_cards),
     CardFilter("sharing", sharing.may_join),
     CardFilter("free memory", filters.free_memory),

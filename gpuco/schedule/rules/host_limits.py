@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 class HostLimit(NamedTuple):
     key: str  # of the config
-    field: str  # of a request
+    field: str  # of a request, and of a `Holding`
     flag: str
     text: Callable[[float], str]
     declared: Figure
@@ -32,16 +32,17 @@ class HostLimit(NamedTuple):
 
 
 def _expected_ram_mib(needs: JobEstimate) -> float:
-    return max(needs.request.ram_mib or 0, needs.estimate.ram_mib or 0)
+    return max(needs.request.ram_mib or 0, needs.estimate.ram_mib or 0) * needs.request.nodes
 
 
 def _expected_cpus(needs: JobEstimate) -> float:
-    return max(needs.request.cpus or 0.0, LEARNED_CPUS_COUNT_FOR * (needs.estimate.cpus or 0.0))
+    return max(needs.request.cpus or 0.0, LEARNED_CPUS_COUNT_FOR * (needs.estimate.cpus or 0.0)) * needs.request.nodes
 
 
 def _counted_cpus(running: RunningJob) -> float:
     """A job that keeps its declared CPUs busy is measured at a little more, which must not cost its user a job."""
-    is_as_declared = LEARNED_CPUS_COUNT_FOR * running.used_cpus <= (running.job.request.cpus or 0.0)
+    request = running.job.request
+    is_as_declared = LEARNED_CPUS_COUNT_FOR * running.used_cpus <= (request.cpus or 0.0) * request.nodes
     return max(_expected_cpus(running.needs), 0.0 if is_as_declared else running.used_cpus)
 
 
@@ -51,7 +52,7 @@ HOST_LIMITS = (
         "ram_mib",
         "--mem",
         lambda mib: f"{memory_text(round(mib))} of RAM",
-        lambda needs: needs.request.ram_mib or 0,
+        lambda needs: (needs.request.ram_mib or 0) * needs.request.nodes,
         _expected_ram_mib,
         lambda running: max(_expected_ram_mib(running.needs), running.used_ram_mib),
     ),
@@ -60,7 +61,7 @@ HOST_LIMITS = (
         "cpus",
         "--cpus",
         lambda cpus: f"{round(cpus, 1):g} CPU{'' if round(cpus, 1) == 1 else 's'}",
-        lambda needs: needs.request.cpus or 0.0,
+        lambda needs: (needs.request.cpus or 0.0) * needs.request.nodes,
         _expected_cpus,
         _counted_cpus,
     ),
@@ -75,12 +76,17 @@ def within_user_host(snapshot: Snapshot, candidate: Candidate) -> Objection | No
     return None
 
 
+def size_of(snapshot: Snapshot, running: RunningJob, limit: HostLimit) -> float:
+    return limit.counted(running) or _in_use(snapshot, running.job.kind.user, limit)[1][running.job.kind]
+
+
 def _over(
     snapshot: Snapshot, candidate: Candidate, limit: HostLimit, most: float, rules: UserRules
 ) -> Objection | None:
     (job, needs), user = candidate, candidate.job.kind.user
     promised = (held.job for held in snapshot.reservations if held.is_promised and held.job.id != job.id)
     used, by_kind = _in_use(snapshot, user, limit)
+    used += getattr(snapshot.node.lab.held_by(user), limit.field)
     used += sum(limit.expected(snapshot.line.needs_of(each)) for each in promised if each.kind.user == user)
     facts = {"user": user, "most": limit.text(most), "key": rules.keys[limit.key], "flag": limit.flag}
     if limit.declared(needs) > most:  # the rule is newer than the job

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpuco.model.job import Job, Request
 from gpuco.model.user_rules import UserRules
-from gpuco.protocol.reasons import because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import sharing
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
@@ -34,16 +34,31 @@ def user_limits(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
     if limits.barred:
         return Objection(because("user_barred", user=user, key=limits.keys["barred"]), to_all=True)
     if limits.max_running is not None:
-        running = sum(each.kind.user == user for each in _running_or_promised(snapshot, job))
-        if running >= limits.max_running:
+        running = {_whole(each) for each in _running_or_promised(snapshot, job) if each.kind.user == user}
+        if len(running - {_whole(job)}) + snapshot.node.lab.held_by(user).jobs >= limits.max_running:
             reason = because("user_jobs_full", user=user, most=limits.max_running, note=limits.keys["max_running"])
             return Objection(reason, to_all=True)
-    if not job.request.gpus or job.request.gpus <= _cards_left(snapshot, job):
+    if not job.request.gpus or job.request.gpus * job.request.nodes <= _cards_left(snapshot, job):
+        return None
+    if job.shares_users_card and not snapshot.cards:  # on a lab's head, which leaves that to the bids
         return None
     reason = because("user_gpus_full", user=user, gpus=limits.max_gpus, note=limits.keys["max_gpus"])
-    # It may still join a card that its user has.
-    own = (snapshot.cards[uuid] for uuid in cards_held(snapshot, user) if uuid in snapshot.cards)
-    objections = [sharing.may_join(snapshot, candidate, view) for view in own if view.job_ids and job.request.gpus == 1]
+    return unless_it_can_join(snapshot, candidate, reason)
+
+
+def could_share(snapshot: Snapshot, job: Job) -> bool:
+    """Whether anything but its request and the config would decide if the job may join a card."""
+    request = job.request
+    return request.gpus == 1 and snapshot.node.config.sharing.enabled and not (request.exclusive or request.is_gang)
+
+
+def can_join_users_card(snapshot: Snapshot, candidate: Candidate) -> bool:
+    return not all(_objections_to_joining(snapshot, candidate))
+
+
+def unless_it_can_join(snapshot: Snapshot, candidate: Candidate, reason: Reason) -> Objection | None:
+    """Object to a job that may take no further card, unless it could join one that its user has."""
+    objections = _objections_to_joining(snapshot, candidate)
     if not all(objections):
         return None
     particular = [each.to_needs for each in objections if each and not each.to_all]
@@ -95,9 +110,19 @@ def _cards_left(snapshot: Snapshot, job: Job) -> float:
     if (most := snapshot.node.rules_of(user).max_gpus) is None:
         return math.inf
     promised = (held.job for held in snapshot.reservations if held.is_promised and held.job.id != job.id)
-    return (
-        most - len(cards_held(snapshot, user)) - sum(each.request.gpus for each in promised if each.kind.user == user)
-    )
+    held = len(cards_held(snapshot, user)) + snapshot.node.lab.held_by(user).gpus
+    return most - held - sum(each.request.gpus for each in promised if each.kind.user == user)
+
+
+def _objections_to_joining(snapshot: Snapshot, candidate: Candidate) -> list[Objection | None]:
+    job = candidate.job
+    own = (snapshot.cards[uuid] for uuid in cards_held(snapshot, job.kind.user) if uuid in snapshot.cards)
+    return [sharing.may_join(snapshot, candidate, view) for view in own if view.job_ids and job.request.gpus == 1]
+
+
+def _whole(job: Job) -> tuple[bool, int]:
+    """Return what the parts of a lab's job have in common, since they count as one job."""
+    return job.lab_id is not None, job.lab_id or job.id
 
 
 def _running_or_promised(snapshot: Snapshot, asking: Job) -> list[Job]:

@@ -34,6 +34,8 @@ class Balance(NamedTuple):
 def balances(node: Node, *more_users: str) -> list[Balance]:
     """Return the balance of each account with a budget that is in the config, was used, or is of these users."""
     config, used_s = node.config, node.accounts.used_s(node.now)
+    for account, seconds in node.lab.used_s(node.now).items():
+        used_s[account] = used_s.get(account, 0.0) + seconds
     accounts: set[Account] = {*used_s}
     accounts.update(("user", user) for user in (*config.users.limits, *more_users))
     accounts.update(("project", name) for name in config.projects)

@@ -128,7 +128,7 @@ def user_weight(snapshot: Snapshot, user: str) -> float:
     if not has_fair_share(node):
         return 1.0
     outside = sum(on_card[user].share for on_card in node.accounts.spans.values() if user in on_card)
-    held = len(cards_held(snapshot, user)) + outside
+    held = len(cards_held(snapshot, user)) + outside + node.lab.use.cards.get(user, 0.0)
     return 1 + WEIGHT_PER_CARD * (held + node.shares.recent_cards(user, node.config.users.half_life_s))
 
 

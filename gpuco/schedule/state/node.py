@@ -21,6 +21,7 @@ from gpuco.schedule.state.attempt import Attempt
 from gpuco.schedule.state.backlog import Backlog
 from gpuco.schedule.state.fair_share import Shares
 from gpuco.schedule.state.gpu import Card
+from gpuco.schedule.state.lab import RestOfLab
 from gpuco.schedule.state.loan import Loan
 
 DEFAULT_CPU_SLOTS = 4
@@ -52,6 +53,7 @@ class NodeSettings:
     accounts: Accounts = field(default_factory=Accounts)
     windows: Windows = field(default_factory=Windows)  # of advance reservations
     shares: Shares = field(default_factory=Shares)
+    lab: RestOfLab = field(default_factory=RestOfLab)
     server_spared_until: dict[str, float] = field(default_factory=dict)  # by outside server
     members: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by Unix group, of those with limits
     known_rules: dict[str, UserRules] = field(default_factory=dict)  # by user; replaced with `config` or `members`

@@ -50,6 +50,7 @@ _REASONS = {
     "node_drained": "ReqNodeNotAvail",
     "user_jobs_full": "AssocMaxJobsLimit",
     "user_gpus_full": "AssocGrpGRES",
+    "lab_limit_full": "AssociationResourceLimit",
     "user_barred": "AssociationJobLimit",
     "out_of_hours": "AssocGrpGRESMinutes",
     "time_limit": "TimeLimit",
