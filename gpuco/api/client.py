@@ -17,8 +17,8 @@ from gpuco.client.api_types import Command, Event, Job, JobId, MetricEvent, Refe
 from gpuco.client.connection import call, stream
 from gpuco.client.edits import edit_request
 from gpuco.client.expansion import add_sweep
-from gpuco.client.reconnect import RESTART_TIMEOUT_S, await_agent
-from gpuco.client.resource_request import is_for_cluster
+from gpuco.client.queue_choice import asked_for, choose_queue
+from gpuco.client.reconnect import await_agent, patience_s
 from gpuco.client.routing import routes
 from gpuco.client.selectors import select_by_queue
 from gpuco.client.sending import call_or_start
@@ -47,20 +47,26 @@ if TYPE_CHECKING:
 
 
 class Client:
-    def __init__(self, home: str | os.PathLike[str] | None = None, cluster: bool = False) -> None:
+    def __init__(self, home: str | os.PathLike[str] | None = None, cluster: bool | None = None) -> None:
         """`home` stands for GPUCO_HOME. No agent is started before the first submission.
 
-        With `cluster`, it uses the cluster's queue. Either way, an id such as "c12" or "ws2:7" finds its own queue.
+        With `cluster=True` it uses the cluster's queue, and with False this node's. The default is the lab's on a lab's
+        node, and otherwise the node's. Either way, an id such as "c12" or "ws2:7" finds its own queue.
         """
         self._node, self._is_for_cluster = Home(None if home is None else os.fspath(home)), cluster
-        self._home = self._node.cluster() if cluster else self._node
+
+    @property
+    def _home(self) -> Home:
+        if self._is_for_cluster is None:
+            return self._node.default_queue()
+        return self._node.cluster() if self._is_for_cluster else self._node
 
     def submit(self, command: Command, **options: Unpack[ClientOptions]) -> JobId:
         """Queue a list of arguments, or a string as a line of shell, and return the job's id."""
-        (home, submission), words = self._begin(options), _words(command)
+        (home, submission, parsed), words = self._begin(options), _words(command)
         argv = shell_command(words, submission.environment) if isinstance(words, str) else words
         submission.add(argv, options.get("name"))
-        job_ids = send(home, submission, parse(options))
+        job_ids = send(home, submission, parsed)
         if not job_ids:
             raise InputError("skip_done left nothing to submit. Use `map`, which can return no ids.")
         return job_ids[0]
@@ -72,11 +78,11 @@ class Client:
         **options: Unpack[ClientOptions],
     ) -> list[JobId]:
         """Queue a sweep, whole or not at all: each combination of a dict's values, or each dict of a list."""
-        (home, submission), rows = self._begin(options), _rows(parameters)
+        (home, submission, parsed), rows = self._begin(options), _rows(parameters)
         if not rows:
             return []
         unused = add_sweep(submission, [_words(command)], rows, options.get("name"))
-        return send(home, submission, parse(options), is_sweep=True, unused_parameters=unused)
+        return send(home, submission, parsed, is_sweep=True, unused_parameters=unused)
 
     @overload
     def wait(self, jobs: int | Job, timeout: float | None = None) -> Job: ...
@@ -90,7 +96,7 @@ class Client:
         After `timeout` seconds it raises TimeoutError. That, like an interrupt, leaves the jobs alone.
         """
         views = self._wait(jobs := _listed(jobs), timeout, until_any=False)
-        is_one = isinstance(jobs, (int, Job)) or (isinstance(jobs, str) and re.fullmatch(r"c\d+", jobs))
+        is_one = isinstance(jobs, (int, Job)) or (isinstance(jobs, str) and re.fullmatch(r"(c|[\w.-]+:)\d+", jobs))
         return Job.from_view(views[0]) if is_one else list(map(Job.from_view, views))
 
     def wait_any(self, jobs: References, timeout: float | None = None) -> list[Job]:
@@ -203,16 +209,19 @@ class Client:
                 return waited.jobs
         raise TimeoutError(f"The jobs had not ended after {timeout} s.")
 
-    def _begin(self, options: Mapping[str, Any]) -> tuple[Home, Submission]:
+    def _begin(self, options: Mapping[str, Any]) -> tuple[Home, Submission, dict[str, Any]]:
         options = {"cluster": self._is_for_cluster, **options}
-        home = self._node.cluster() if is_for_cluster(options) else self._node
-        return home, new_submission(options, "client")
+        submission, parsed = new_submission(options, "client"), parse(options)
+        home = (asked_for if options["cluster"] is False else choose_queue)(self._node, parsed)
+        return home, submission, parsed
 
     def _routes(self, jobs: References, removed_too: bool = False) -> list[tuple[Home, list[str]]]:
         return select_by_queue(as_references(jobs), self._routes_of_names, removed_too)
 
     def _routes_of_names(self, references: list[str]) -> list[tuple[Home, list[str]]]:
-        """Sort references by queue. Unlike on the command line, @ and names are always of this client's own."""
+        """Sort references by queue. Unlike on the command line, @ and names are this client's own, but in a lab."""
+        if self._is_for_cluster is None and self._node.is_in_lab():
+            return routes(self._node, references)
         elsewhere = [word for word in references if re.fullmatch(r"(c|[\w.-]+:)g?\d+([-.]+c?\d+)?", word)]
         own = [word for word in references if word not in elsewhere] if elsewhere else references
         return [(self._home, own)] * bool(own or not elsewhere) + (routes(self._node, elsewhere) if elsewhere else [])
@@ -234,7 +243,7 @@ class Client:
             except NoAnswerError:
                 return
             except NoAgentError:
-                await_agent(self._home, RESTART_TIMEOUT_S)
+                await_agent(self._home, patience_s(self._home))
 
 
 def _listed(jobs: References) -> References:

@@ -50,6 +50,8 @@ def _completer_of(action: argparse.Action, states: tuple[str, ...] | None) -> Ca
         return functools.partial(_jobs, sorts, {"states": states} if states else {})
     if action.dest in ("cards", "on"):
         return lambda **_: {str(card["index"]): printable(card["name"]) for card in _ask(requests.GPUS) or ()}
+    if action.dest == "node":
+        return lambda **_: {node["name"]: node["state"] for node in _ask(requests.NODES, Home().cluster()) or ()}
     if action.dest == "policy":
         return _policies
     if action.dest == "command":
@@ -64,9 +66,11 @@ def _programs_or_files(prefix: str, parsed_args: argparse.Namespace, **_: object
 
 
 def _jobs(sorts: tuple[Sort, ...], which: dict[str, Any], prefix: str, **_: object) -> dict[str, str]:
-    answers = filter(
-        None, (_ask(requests.CANDIDATES, home, prefix=prefix, **which) for home in (Home(), Home().cluster()))
-    )
+    own, clusters = (_ask(requests.CANDIDATES, home, prefix=prefix, **which) for home in (Home(), Home().cluster()))
+    if own and own["jobs"] and Home().is_in_lab():  # the number of a copy of a lab's job would mean another job
+        views = _ask(requests.QUEUE, ended_too=True, jobs=list(own["jobs"])) or ()
+        own["jobs"] = {str(job["id"]): own["jobs"][str(job["id"])] for job in views if not job["origin"]}
+    answers = filter(None, (own, clusters))
     return {word: printable(text) for found in answers for sort in sorts for word, text in found[sort].items()}
 
 

@@ -50,7 +50,7 @@ class Exchange:
             raise InputError(f"The request is over {MAX_REQUEST_BYTES >> 20} MiB. Send it in parts.")
         self.result: Any = None
         self.link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-        self._home = home
+        self._home, self._request = home, request
         try:
             _connect(self.link, home)
             self.link.settimeout(timeout_s)
@@ -75,9 +75,9 @@ class Exchange:
             except VersionMismatchError as error:
                 raise versions.mismatch(versions.CLIENT, _side_of(self._home), error.other_version) from None
             if "result" in reply:
-                self.result = reply["result"]
+                self.result = self._labelled(reply["result"])
                 return
-            yield from reply["part"]
+            yield from self._labelled(reply["part"])
 
     def whole(self) -> Any:
         return list(self) or self.result
@@ -88,6 +88,17 @@ class Exchange:
             self.link.shutdown(_socket.SHUT_RDWR)
         except OSError:
             return
+
+    def _labelled(self, reply: Any) -> Any:
+        """In a lab, the bare id of a node's job or group could mean another."""
+        node = self._home.named_as
+        if not (node or self._home.is_lab) or self._request in (requests.SUBMIT, requests.PROFILES):
+            return reply
+        from gpuco.protocol.node_labels import labelled, with_labelled_group
+
+        items = reply if isinstance(reply, list) else [reply]
+        items = [labelled(item, node) if node else with_labelled_group(item) for item in items]
+        return items if isinstance(reply, list) else items[0]
 
     def _lines(self) -> Iterator[bytes]:
         unended: list[bytes] = []
@@ -133,10 +144,10 @@ def answers(home: Home) -> bool:
 
 
 def _side_of(home: Home) -> versions.Side:
+    if home.is_system or home.is_lab:
+        return versions.SYSTEM_SERVICE
     if home.is_cluster:
         return versions.HEAD
-    if home.is_system:
-        return versions.SYSTEM_SERVICE
     return versions.USER_SERVICE if not home.chosen and os.path.exists(home.user_unit) else versions.AGENT
 
 
@@ -145,9 +156,8 @@ def _connect(link: _socket.socket, home: Home) -> None:
         with SocketAddress(home.socket) as address:
             link.connect(address)
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        raise NotListeningError(
-            _NO_CLUSTER if home.is_cluster else _NO_SERVICE if home.is_system else _NO_AGENT
-        ) from None
+        problem = _NO_SERVICE if home.is_system or home.is_lab else _NO_CLUSTER if home.is_cluster else _NO_AGENT
+        raise NotListeningError(problem) from None
     except OSError as error:
         raise GpucoError(
             f"Cannot reach the agent at {home.socket}: {error.strerror}. Set GPUCO_HOME to a folder of your own."

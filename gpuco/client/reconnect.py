@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from gpuco.client.connection import call
-from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError, NotListeningError
+from gpuco.common.errors import GpucoError, HeadDownError, NoAgentError, NoAnswerError, NotListeningError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 RESTART_TIMEOUT_S = 60.0
 HEAD_TIMEOUT_S = 86_400.0  # its jobs go on without it
 LATE_REPLY_S = 10.0  # past a timeout, for a busy agent to say how the jobs stand
-POLL_S = 0.03
+POLL_S, HEAD_POLL_S = 0.03, 0.5  # a whole lab's waits ask one agent for its head
 NOT_BACK = "The agent has gone, and is not back yet. Running jobs go on without it."
 
 
@@ -32,10 +32,10 @@ def await_agent(home: Home, timeout_s: float) -> AgentView:
     while True:
         try:
             return call(home, requests.PING)
-        except NoAgentError:
+        except NoAgentError as error:
             if time.monotonic() >= deadline:
                 raise
-            time.sleep(POLL_S)
+            _pause(error)
 
 
 def call_across_restarts(home: Home, request: Request[Reply], **arguments: Any) -> Reply:
@@ -45,7 +45,7 @@ def call_across_restarts(home: Home, request: Request[Reply], **arguments: Any) 
             return call(home, request, None, **arguments)
         except NoAgentError:
             time.sleep(POLL_S)
-            await_agent(home, _patience_s(home))
+            await_agent(home, patience_s(home))
 
 
 def wait_for_jobs(home: Home, timeout_s: float | None = None, *, jobs: list[str]) -> list[JobView]:
@@ -71,15 +71,15 @@ class Waiter:
             try:
                 return self._wait_once(deadline)
             except NoAgentError as error:
-                if isinstance(error, NotListeningError) and not self._has_connected:
+                if isinstance(error, (NotListeningError, HeadDownError)) and not self._has_connected:
                     raise
                 self._has_connected, now = True, time.monotonic()
                 self._gone_at = now if self._gone_at is None else self._gone_at
-                if now - self._gone_at >= _patience_s(self.home):
+                if now - self._gone_at >= patience_s(self.home):
                     raise
                 if deadline is not None and now >= deadline:
                     raise NoAnswerError(NOT_BACK) from None
-                time.sleep(POLL_S)
+                _pause(error)
 
     def _wait_once(self, deadline: float | None) -> list[JobView]:
         def ask(request: Request[Reply], **arguments: Any) -> Reply:
@@ -98,9 +98,13 @@ class Waiter:
         return ask(requests.WAIT, jobs=self._jobs, since=self._first["now"], left_s=left_s, **self._which)
 
 
+def _pause(error: NoAgentError) -> None:
+    time.sleep(HEAD_POLL_S if isinstance(error, HeadDownError) else POLL_S)
+
+
 def _left_s(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
 
 
-def _patience_s(home: Home) -> float:
+def patience_s(home: Home) -> float:
     return HEAD_TIMEOUT_S if home.is_cluster else RESTART_TIMEOUT_S

@@ -8,14 +8,17 @@ import re
 
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.limits import CLUSTER_ID
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
-
-_OF_THE_CLUSTER = re.compile(r"cg?\d+(?:(?:-|\.\.)c?\d+)?")
 
 
 def routes(home: Home, references: list[str], cluster: bool = False) -> list[tuple[Home, list[str]]]:
     """Sort references by queue. c12 and cg3 are the cluster's, and ws2:7 is a job that was submitted on that node."""
+    if home.is_in_lab():
+        from gpuco.client.lab_ids import LabIds
+
+        return LabIds(home).routes(references, cluster) or [(home.cluster() if cluster else home.default_queue(), [])]
     by_place: dict[str | None, list[str]] = {}
     for word in (word for reference in references for word in reference.replace(",", " ").split() or [reference]):
         node, colon, rest = word.rpartition(":")
@@ -49,7 +52,7 @@ def note_submission(home: Home, to_cluster: bool) -> None:
 def _is_of_the_cluster(home: Home, word: str) -> bool:
     if word == "@":
         return os.path.exists(_marker(home))
-    if _OF_THE_CLUSTER.fullmatch(word):
+    if re.fullmatch(CLUSTER_ID, word):
         return True
     if re.fullmatch(r"g?[\d.-]*|\d+_", word) or not os.path.exists(home.cluster().socket):
         return False

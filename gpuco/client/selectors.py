@@ -94,7 +94,7 @@ def select_by_queue(references: list[str], route: Callable[[list[str]], Routes],
         jobs = []
         for place, own in route(names):
             for job in call(place, requests.NAMED_JOBS, jobs=own, removed_too=removed_too):
-                label = f"{place.via}:{job['label']}" if place.via else job["label"]
+                label = f"{node}:{job['label']}" if (node := place.via or place.named_as) else job["label"]
                 homes[label] = place, [job["label"]]
                 jobs.append(job | {"label": label})
         return jobs
@@ -106,7 +106,7 @@ def select_by_queue(references: list[str], route: Callable[[list[str]], Routes],
 def _by_queue(places: Routes) -> Routes:
     joined: dict[tuple[bool, str | None], tuple[Home, list[str]]] = {}
     for place, words in places:
-        joined.setdefault((place.is_cluster, place.via), (place, []))[1].extend(words)
+        joined.setdefault((place.is_cluster, place.via or place.named_as), (place, []))[1].extend(words)
     return list(joined.values())
 
 

@@ -9,7 +9,7 @@ import sys
 from gpuco.client.connection import REPLY_TIMEOUT_S, call
 from gpuco.client.logout import survive_logout
 from gpuco.client.process_limits import relax_launcher
-from gpuco.common.errors import GpucoError, NoAgentError, NotListeningError
+from gpuco.common.errors import GpucoError, HeadDownError, NoAgentError, NotListeningError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -45,6 +45,8 @@ def call_or_start(
     while True:
         try:
             reply = call(home, request, timeout_s, **arguments)
+        except HeadDownError:
+            raise
         except NoAgentError as error:
             if (tries := tries + 1) == TRIES:
                 raise

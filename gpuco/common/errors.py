@@ -38,6 +38,12 @@ class NotListeningError(NoAgentError):
     """The request was never sent, so it is safe to send again."""
 
 
+class HeadDownError(NoAgentError):
+    """The lab's head is out of reach, so the request was not sent."""
+
+    code = "head_down"
+
+
 class NoAnswerError(GpucoError):
     """The agent did not answer before the timeout."""
 

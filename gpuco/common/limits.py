@@ -17,4 +17,6 @@ LONGEST_NOTE = 200  # an administrator's reason
 MAX_METRICS, MAX_METRIC_NAME = 60, 60  # of one job
 MAX_CURVE_POINTS = 200  # of one metric in one attempt
 
+CLUSTER_ID = r"cg?\d+(?:(?:-|\.\.)c?\d+)?"  # of a job, a group or a range
+CLUSTER_IDS_FROM = 1_000_000_000  # Slurm's id for c0; or c23 and a node's own job 23 would write the same files
 RESTORE_MARGIN_MIB = 512  # on a card; after a restore that has run out of memory, every later one fails

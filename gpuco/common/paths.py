@@ -23,6 +23,7 @@ class Home:
         self.is_system = any(map(os.path.exists, signs)) if system is None else system
         self.is_cluster, self.is_lab, self.via = False, False, ""
         self.is_asked_for = False  # of a cluster: an option chose it, so its nodes need only have the same paths
+        self.named_as = ""  # of a lab's node: the name that its ids are to get in front
         self.node = self  # of a cluster: the home of this machine's own agent
         self.own_config_dir = own_config = self.chosen or os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "gpuco")
         # One folder a host, since a lab's machines often share home directories. The socket is there too:

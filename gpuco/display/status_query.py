@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from gpuco.client.connection import call, stream
-from gpuco.common.errors import GpucoError
+from gpuco.client.lab_nodes import node_name
+from gpuco.common.errors import GpucoError, HeadDownError
 from gpuco.common.paths import Home
 from gpuco.display.status_summary import summarise
 from gpuco.protocol import requests
@@ -18,23 +19,39 @@ if TYPE_CHECKING:
 HEAD_TIMEOUT_S = 15.0
 
 
-def status_of(home: Home, query: dict[str, object], cluster: bool = False) -> Status:
-    """`query` has the fields of a `StatusQuery`. With `cluster`, jobs that were submitted on other nodes count too."""
-    if cluster:
-        return summarise(stream(home.cluster(), requests.STATUS, query=query, nodes_too=True))
+def status_of(home: Home, query: dict[str, object], cluster: bool | None = None) -> Status:
+    """`query` has the fields of a `StatusQuery`. With `cluster`, jobs that were submitted on other nodes count too.
+
+    That is the default in a lab.
+    """
+    if cluster or (cluster is None and home.default_queue().is_lab):
+        try:
+            return summarise(stream(home.cluster(), requests.STATUS, query=query, nodes_too=True))
+        except HeadDownError as error:
+            return summarise(_without_the_head(home, query, error))
     if os.path.exists(home.cluster().socket):
         return summarise(_with_the_clusters_jobs(home, query))
     return summarise(stream(home, requests.STATUS, query=query))
 
 
+def _without_the_head(home: Home, query: dict[str, object], error: GpucoError) -> list[StatusPart]:
+    """Return what the node tells of the jobs that it has."""
+    from gpuco.protocol.status_labels import label_status
+
+    # It is no look, or what has happened in the cluster meanwhile would never be told.
+    parts = call(home, requests.STATUS, query=query | {"is_look": False})
+    for part in parts if (is_in_lab := home.is_in_lab()) else ():
+        label_status(part, node_name(home))
+    whole = "the lab" if is_in_lab else "the cluster"
+    return [*parts, {"problems": [{"code": "node_lost", "text": str(error), "node": whole, "gpus": []}]}]
+
+
 def _with_the_clusters_jobs(home: Home, query: dict[str, object]) -> list[StatusPart]:
-    """Add the cluster's queue to this node's. If its head does not answer, the node tells of those that it has."""
+    """Add the cluster's queue to this node's."""
     try:
         heads_now = call(home.cluster(), requests.PING, HEAD_TIMEOUT_S)["now"]
     except GpucoError as error:
-        # It is no look, or what has happened in the cluster meanwhile would never be told.
-        parts = call(home, requests.STATUS, query=query | {"is_look": False})
-        return [*parts, {"problems": [{"code": "node_lost", "text": str(error), "node": "the cluster", "gpus": []}]}]
+        return _without_the_head(home, query, error)
     parts = call(home, requests.STATUS, query=query | {"from_clusters_too": False})
     lead_s = heads_now - parts[0]["period"]["now"]
     theirs = call(

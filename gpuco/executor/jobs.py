@@ -18,6 +18,7 @@ from gpuco.client.connection import call
 from gpuco.client.main_script import interpreter_options
 from gpuco.client.main_snapshot import snapshot_of_this_program
 from gpuco.client.output_file import OWN_FILE_REMEDY, is_device
+from gpuco.client.queue_choice import await_lab_jobs
 from gpuco.client.reconnect import wait_for_jobs
 from gpuco.client.sending import call_or_start
 from gpuco.client.submission import Submission
@@ -36,6 +37,7 @@ class WorkerJobs:
         """Check the options, with the agent too. Workers get the directory, environment and code of this moment."""
         self.home, self._submission = Home(), api_options.new_submission(options, "executor")
         self._options: dict[str, Any] = {"group": api_options.new_group_name("workers")} | api_options.parse(options)
+        await_lab_jobs(self.home, self._options)
         self._options |= {"no_requeue": True, "retries": None}  # the executor runs a lost worker's call again itself
         if (output := self._options.get("output")) and "{id}" not in output and not is_device(output):
             raise InputError(f"Every worker would empty {output}. {OWN_FILE_REMEDY}")

@@ -13,6 +13,7 @@ from typing import Any
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import ids_on, queue_of
 from gpuco.client.values import indices
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -22,7 +23,7 @@ from gpuco.protocol import requests
 RELEASE_TIMEOUT_S, POLL_S = 30.0, 0.05
 EXAMPLES = """
 gpuco drain 0 2-3
-gpuco drain --reason 'a new driver, until noon'
+gpuco drain --node ws2 --reason 'a new driver, until noon'
 gpuco drain --release-driver && sudo nvidia-smi --gpu-reset -i 2 && gpuco resume && gpuco resume 2
 """
 
@@ -35,6 +36,7 @@ def configure(parser: Parser) -> None:
 
 def add_cards(parser: Parser) -> None:
     parser.add_argument("cards", metavar="GPU", type=indices, nargs="*", help="indices (default: the whole node)")
+    parser.add_argument("--node", metavar="NAME", help="in a lab: on that node (default: this one)")
     parser.add_json()
 
 
@@ -44,14 +46,15 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
         raise InputError("The driver is released for all cards at once, which drains the whole node. Name no GPU.")
     arguments: dict[str, Any] = {"indices": [index for group in options.cards for index in group], "on": on}
     arguments |= {"reason": options.reason} if on else {"resets_cooling": options.reset_cooling}
-    state = call(Home(), requests.DRAIN, **arguments, **release)
+    node = queue_of(Home(), options.node)
+    state = call(node, requests.DRAIN, **arguments, **release)
     if release:
-        _await_release()
+        _await_release(node)
     if options.json:
         output.print_json(state)
         return
     if state["whole_node"] or state["gpus"]:
-        running = f" Still running there: job {ranges_text(state['running'])}." if state["running"] else ""
+        running = f" Still running there: job {ranges_text(ids)}." if (ids := ids_on(node, state["running"])) else ""
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
         output.say(f"Drained: {drained}.{running}{' The agent has let go of the driver.' if release else ''}")
     if state["retries_suspension"]:
@@ -59,14 +62,15 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
     if quarantined := state["quarantined"]:
         output.say(f"Quarantined after a fault: GPU {ranges_text(quarantined)}.")
     if not on and (still_out := sorted({*state["gpus"], *quarantined})):
-        output.say(f"`gpuco resume {' '.join(map(str, still_out))}` lets that take jobs again.")
+        words = [*map(str, still_out), *(["--node", options.node] if options.node else [])]
+        output.say(f"`gpuco resume {' '.join(words)}` lets that take jobs again.")
     elif not (state["whole_node"] or state["gpus"] or quarantined):
         output.say("Nothing is drained: every GPU takes jobs.")
 
 
-def _await_release() -> None:
+def _await_release(node: Home) -> None:
     deadline = time.monotonic() + RELEASE_TIMEOUT_S
-    while not call(Home(), requests.PING)["has_let_go_of_driver"]:
+    while not call(node, requests.PING)["has_let_go_of_driver"]:
         if time.monotonic() > deadline:
             raise GpucoError("A call to the driver hangs, so the agent cannot let go of it. Use `gpuco agent --stop`.")
         time.sleep(POLL_S)

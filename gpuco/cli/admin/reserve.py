@@ -11,12 +11,15 @@ import re
 import time
 
 from gpuco.cli import output
+from gpuco.cli.admin.booking import Booking
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import on_every_node, queue_of
 from gpuco.client.parse_time import seconds_until
 from gpuco.client.values import indices, positive, positive_duration_s
 from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
+from gpuco.common.text import print_notice
 from gpuco.common.units import ranges_text
 from gpuco.display.reservations import describe
 from gpuco.protocol import requests
@@ -35,7 +38,10 @@ def configure(parser: Parser) -> None:
     add("--user", metavar="NAME", help="only this user's jobs may use them")
     add("--group", metavar="NAME", help="only the jobs of this Unix group's members")
     add("--maintenance", action="store_true", help="nobody's")
-    add("--remove", type=positive(int, 1e9), nargs="+", metavar="ID", help="remove these reservations")
+    add(
+        "--remove", type=_reservation_ids, nargs="+", metavar="ID", help="remove these reservations, such as 3 or ws2:3"
+    )
+    parser.add_argument("--node", metavar="NAME", help="in a lab: that node's (default: all, or this one's with GPU)")
     parser.add_argument("--from", dest="start", metavar="TIME", help="22:30, 'fri 9:00' or a date (default: now)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--until", metavar="TIME")
@@ -52,36 +58,59 @@ def run(options: argparse.Namespace) -> None:
         return
     if any((options.cards, options.start, options.until, options.length, options.weekly, options.end_jobs)):
         raise InputError("Say whom the cards are for, with --user NAME, --group NAME or --maintenance.")
-    views = call(Home(), requests.RESERVATIONS, remove=options.remove or [])
+    home = Home()
+    for node, numbers in _by_node(options.remove or [], options.node).items():
+        call(queue_of(home, node), requests.RESERVATIONS, remove=numbers)
+    if options.node or not home.is_in_lab():
+        views = call(queue_of(home, options.node), requests.RESERVATIONS)
+    else:
+        by_node, problems = on_every_node(home, lambda queue: call(queue, requests.RESERVATIONS))
+        views = [view for its in by_node.values() for view in its]
+        if problems:
+            print_notice(f"some nodes' reservations are missing: {'; '.join(problems)}.")
     if options.json:
         output.print_json(views, options.fields)
     else:
         output.say(*map(describe, views) if views else ["No cards are reserved."])
 
 
+def _reservation_ids(text: str) -> list[tuple[str, int]]:
+    named = [word.rpartition(":") for word in text.split(",")]
+    return [(node, int(positive(int, 1e9)(number))) for node, _, number in named]
+
+
+def _by_node(ids: list[list[tuple[str, int]]], default_node: str | None) -> dict[str | None, list[int]]:
+    numbers: dict[str | None, list[int]] = {}
+    for node, number in (each for its in ids for each in its):
+        numbers.setdefault(node or default_node, []).append(number)
+    return numbers
+
+
 def _reserve(options: argparse.Namespace) -> None:
-    starts_in_s, ends_in_s = _times_s(options)
-    reply = call(
-        Home(),
-        requests.RESERVE,
-        None,
-        starts_in_s=starts_in_s,
-        ends_in_s=ends_in_s,
+    home, (starts_in_s, ends_in_s) = Home(), _times_s(options)
+    booking = Booking(
+        starts_in_s,
+        ends_in_s,
         indices=[index for group in options.cards for index in group],
         weekly=options.weekly,
         keeps_length=bool(options.length),
-        ends_jobs=options.end_jobs,
         user=options.user,
         group=options.group,
         reason=options.reason,
     )
+    if options.node or options.cards or not home.is_in_lab():
+        booked = [booking.on(queue_of(home, options.node), options.end_jobs)]
+    else:
+        booked = booking.on_every_node(home, options.end_jobs)
+    views, running = [view for view, _ in booked], [job_id for _, its in booked for job_id in its]
     if options.json:
-        output.print_json(reply["reservation"] | {"running": reply["running"]}, options.fields)
+        whole = {"id": ",".join(str(view["id"]) for view in views), "node": None} if views[1:] else {}
+        output.print_json({**views[0], **whole, "running": running}, options.fields)
         return
-    output.say(describe(reply["reservation"]))
-    if reply["running"]:
+    output.say(*map(describe, views))
+    if running:
         fate = "will be ended for it" if options.end_jobs else "are left alone, since there is no --end-jobs"
-        output.say(f"Jobs that may still run then {fate}: {ranges_text(reply['running'])}.")
+        output.say(f"Jobs that may still run then {fate}: {ranges_text(running)}.")
 
 
 def _times_s(options: argparse.Namespace) -> tuple[float, float]:

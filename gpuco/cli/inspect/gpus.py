@@ -8,15 +8,18 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import of_lab_or_node
 from gpuco.common.errors import NoAgentError
 from gpuco.common.paths import Home
 from gpuco.display import figures
 from gpuco.display.reservations import describe
 from gpuco.protocol import requests
+from gpuco.protocol.node_labels import labelled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.protocol.replies.cards import CardIndex, CardView
+    from gpuco.protocol.replies.jobs import ReservationView
 
 EXAMPLES = """
 gpuco gpus
@@ -30,11 +33,12 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    cards = call(Home().cluster(), requests.GPUS) if options.cluster else _own_cards(Home())
+    cards = of_lab_or_node(Home(), _cards_of, options.cluster)
     if options.json:
         output.print_json(cards, options.fields)
         return
-    cards = [card | {"index": f"{card['node']}:{card['index']}"} for card in cards] if options.cluster else cards
+    is_of_nodes = options.cluster or any("node" in card for card in cards)
+    cards = [_with_its_node(card) if "node" in card else card for card in cards]
     headers = ("gpu", "state", "temp", "power", "clock", "busy", "free", "detail")
     print_table(headers, [_row(card) for card in cards], wrapping=("detail",), optional=("clock", "power"))
     models: dict[str, list[CardIndex]] = {}
@@ -43,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     output.say("", *(f"GPU {figures.listed(indices)}: {name}" for name, indices in models.items()))
     output.say(*(f"GPU {card['index']}: {alert['text']}." for card in cards for alert in card["alerts"]))
     output.say(*{describe(view): None for card in cards if (view := card["reservation"])})
-    if options.cluster:
+    if is_of_nodes:
         return
     agent = call(Home(), requests.PING)
     output.say(*(f"The server {server['name']} {server['text']}." for server in agent["servers"]))
@@ -58,7 +62,14 @@ def _budget_line(cards: list[CardView], budget_w: float) -> str:
     return f"Together they draw {sum(card['power_w'] or 0.0 for card in cards):.0f} W, of a budget of {budget_w:g} W."
 
 
-def _own_cards(home: Home) -> list[CardView]:
+def _with_its_node(card: CardView) -> CardView:
+    reservation: ReservationView | None = labelled(card["reservation"], card["node"])
+    return card | {"index": f"{card['node']}:{card['index']}", "reservation": reservation}
+
+
+def _cards_of(home: Home) -> list[CardView]:
+    if home.is_cluster:
+        return call(home, requests.GPUS)
     try:
         return call(home, requests.GPUS)
     except NoAgentError as error:

@@ -10,7 +10,11 @@ from gpuco.cli.inspect.period import period_arguments
 from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
+from gpuco.client.connection import call
+from gpuco.client.lab_nodes import of_lab_or_node, on_every_node
 from gpuco.client.values import positive
+from gpuco.common.paths import Home
+from gpuco.common.text import print_notice
 from gpuco.display import figures
 from gpuco.protocol import requests
 from gpuco.protocol.rows import name_with_parameters, short_names
@@ -42,9 +46,12 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
-    which: dict[str, object] = {**period_arguments(options), "user": options.user, "state": options.state}
+    which: dict[str, Any] = {**period_arguments(options), "user": options.user, "state": options.state}
     which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last, "project": options.project}
-    jobs = ask_each(requests.HISTORY, options.jobs + (options.group or []), options, **which)
+    if named := options.jobs + (options.group or []):
+        jobs = ask_each(requests.HISTORY, named, options, **which)
+    else:
+        jobs = of_lab_or_node(Home(), lambda queue: _history_of(queue, which), options.cluster)
     if options.json:
         output.print_json(jobs, options.fields)
     elif options.csv:
@@ -62,6 +69,21 @@ def run(options: argparse.Namespace) -> None:
             output.say(f"These are the last {len(jobs)}. --last N, a pipe or --csv gets more.")
     else:
         output.say("No such job has ended.")
+
+
+def _history_of(queue: Home, which: dict[str, Any]) -> list[JobView]:
+    """A lab's has the jobs of its nodes' own queues too."""
+    jobs, most = call(queue, requests.HISTORY, **which), which["most"]
+    if not queue.is_lab:
+        return jobs
+    which = which | {"most": None}  # or the copies of the lab's jobs would use up the number
+    if len(jobs) == most:
+        which |= {"last_s": None, "since_at": jobs[0]["ended_at"]}
+    by_node, problems = on_every_node(queue.node, lambda node: call(node, requests.HISTORY, **which))
+    if problems:
+        print_notice(f"some nodes' own jobs are missing: {'; '.join(problems)}.")
+    jobs += [job for its in by_node.values() for job in its if not job["origin"]]
+    return sorted(jobs, key=lambda job: job["ended_at"] or 0.0)[-(most or 0) :]
 
 
 def _cells(job: JobView) -> list[object]:

@@ -14,6 +14,8 @@ from gpuco.cli.jobs.changes import ask_each
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import of_lab_or_node
+from gpuco.common.errors import HeadDownError
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import figures
@@ -26,6 +28,7 @@ from gpuco.protocol.troubles import TROUBLES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from gpuco.protocol.replies.jobs import JobView
     from gpuco.protocol.replies.live import Overview, Row
@@ -50,13 +53,17 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     home, named = Home(), options.jobs + (options.group or [])
-    if output.is_terminal() and not (options.json or options.all or named or options.user):
-        _print_folded(call(home.cluster() if options.cluster else home, requests.OVERVIEW, most=FOLDED_ROWS))
-        if not options.cluster and os.path.exists(home.cluster().socket):
-            output.say("This is one node of a cluster. --cluster shows all of it.")
+    is_folded = output.is_terminal() and not (options.json or options.all or named or options.user)
+    if is_folded and _print_overview(home, options.cluster):
         return
     most = ROWS_ON_A_TERMINAL + 1 if output.is_terminal() and not options.json else None
-    jobs = ask_each(requests.QUEUE, named, options, ended_too=options.all, user=options.user, most=most)
+    which: dict[str, Any] = {"ended_too": options.all, "user": options.user, "most": most}
+    if named:
+        jobs = ask_each(requests.QUEUE, named, options, **which)
+    else:
+        jobs = of_lab_or_node(home, lambda queue: call(queue, requests.QUEUE, **which), options.cluster)
+    if options.all and home.is_in_lab() and not named:  # the nodes' own jobs come last, however old they are
+        jobs.sort(key=lambda job: job["submitted_at"])
     if options.json:
         output.print_json(jobs, options.fields)
         return
@@ -72,6 +79,21 @@ def run(options: argparse.Namespace) -> None:
     _print(list(map(_as_row, shown, names)), max(job["now"] or 0.0 for job in shown))
     if len(shown) < len(jobs):
         output.say(f"Only {len(shown)} jobs are shown. A pipe or --json gets them all.")
+
+
+def _print_overview(home: Home, cluster: bool) -> bool:
+    """Return False where a lab's node has only its own jobs to show, whose ids need its name."""
+    queue = home.cluster() if cluster else home.default_queue()
+    if home.is_in_lab() and not queue.is_lab:
+        output.say("This node works alone, so this shows only its jobs.")
+        return False
+    try:
+        _print_folded(call(queue, requests.OVERVIEW, most=FOLDED_ROWS))
+    except HeadDownError:
+        return False
+    if not queue.is_cluster and os.path.exists(home.cluster().socket):
+        output.say("This is one node of a cluster. --cluster shows all of it.")
+    return True
 
 
 def _print_folded(overview: Overview) -> None:

@@ -6,6 +6,7 @@ import os
 import time
 
 from gpuco.client.command import HOST_CALL
+from gpuco.client.logs import reference_to
 from gpuco.client.reconnect import call_across_restarts
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -35,5 +36,5 @@ def print_and_wait(home: Home, job: JobView) -> None:
             print(f"http://127.0.0.1:{port}/", flush=True)
             printed.add(port)
         time.sleep(POLL_S)
-        job = call_across_restarts(home, requests.SHOW, job=str(label))
+        job = call_across_restarts(home, requests.SHOW, job=reference_to(job))
     raise GpucoError(f"Job {label} has ended, as {job['state']}, so there is nothing to forward.")

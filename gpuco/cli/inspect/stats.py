@@ -43,7 +43,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home, period = Home().cluster() if options.cluster else Home(), period_arguments(options)
+    home, period = Home().cluster() if options.cluster else Home().default_queue(), period_arguments(options)
     reply = call(home, requests.STATS, None, user=options.user, **period)
     everything: dict[str, Any] = dict(reply)
     tables = {by: everything[by] for by in KEYS if options.by in (None, by)}

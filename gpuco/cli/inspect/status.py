@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
         from gpuco.cli.inspect.period import period_arguments
 
         query = dict(period_arguments(options))
-    status = status_of(Home(), query, options.cluster)
+    status = status_of(Home(), query, options.cluster or None)
     if status["since_at"] > status["now"]:
         raise InputError(f"{options.since} is in the future. Give a past date, or a duration such as 12h.")
     if options.json:

@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         app = Top(
             LiveSource(
-                Home().cluster() if options.cluster else Home(),
+                Home().cluster() if options.cluster else Home().default_queue(),
                 min(LONGEST_REFRESH_S, max(SHORTEST_REFRESH_S, options.refresh)),
             )
         )

@@ -29,4 +29,4 @@ def run(options: argparse.Namespace) -> None:
     from gpuco.web.parts.source import Source
     from gpuco.web.server import serve
 
-    serve(Source(Home(), options.cluster), options.port)
+    serve(Source(Home(), options.cluster or Home().default_queue().is_lab), options.port)

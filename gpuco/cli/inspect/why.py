@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
         answer = call(home, requests.WHY, job=reference)
         output.print_json(answer) if options.json else output.say(*why_lines(answer))
     elif options.json:
-        output.print_json(call(Home(), requests.DECISIONS, most=LATEST))
+        output.print_json(call(Home().default_queue(), requests.DECISIONS, most=LATEST))
     else:
-        lines = list(dated_lines(call(Home(), requests.DECISIONS, most=LATEST), with_subject=True))
+        lines = list(dated_lines(call(Home().default_queue(), requests.DECISIONS, most=LATEST), with_subject=True))
         output.say(*lines or ["Nothing has been decided yet."])

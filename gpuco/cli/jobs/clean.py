@@ -9,6 +9,7 @@ import argparse
 import sys
 
 from gpuco.cli import output
+from gpuco.cli.jobs.changes import all_in_a_lab
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
 from gpuco.client.selectors import routes_with_selectors
@@ -17,6 +18,13 @@ from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
 from gpuco.protocol import requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuco.client.selectors import Routes
+    from gpuco.protocol.replies.jobs import Cleaned
 
 EXAMPLES = """
 gpuco clean --done --older-than 7d
@@ -37,17 +45,22 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     places = routes_with_selectors(Home(), options.jobs + (options.group or []), options.cluster)
-    if len(places) > 1:
+    which: dict[str, Any] = {"older_than_s": options.older_than} | ({"states": ["done"]} if options.done else {})
+    if (in_lab := all_in_a_lab(options, lambda job: bool(job["ended_at"]))) is not None:
+        # Naming a job would override what keeps it.
+        going = set(map(str, _clean([(Home(), [])], which, dry_run=True)["removed"]))
+        places = [(home, own) for home, words in in_lab if (own := [w for w in words if w in going]) or not words]
+    elif len(places) > 1 and not Home().is_in_lab():
         raise InputError("Clean one queue at a time: this node's, or the cluster's.")
-    home, which = places[0][0], {"jobs": places[0][1], "older_than_s": options.older_than}
-    which |= {"states": ["done"]} if options.done else {}
     if sys.stdin.isatty() and sys.stdout.isatty() and not (options.yes or options.dry_run or options.json):
-        going = call(home, requests.CLEAN, None, **which, dry_run=True)["removed"]
-        if going and not _confirmed(f"Remove {counted(len(going), 'job')} ({ranges_text(going)}) with the logs?"):
+        found = [(home, _clean([(home, words)], which, dry_run=True)["removed"]) for home, words in places]
+        ids = [job_id for _, its in found for job_id in its]
+        if ids and not _confirmed(f"Remove {counted(len(ids), 'job')} ({ranges_text(ids)}) with the logs?"):
             output.say("Nothing was removed.")
             return 1
-        which |= {"jobs": list(map(str, going))} if going else {}  # not what ended while the question stood
-    result = call(home, requests.CLEAN, None, **which, dry_run=options.dry_run)
+        if ids:  # not what ended while the question stood
+            places = [(home, list(map(str, its))) for home, its in found if its]
+    result = _clean(places, which, options.dry_run)
     if options.json:
         output.print_json(result)
         return 0
@@ -56,6 +69,14 @@ def run(options: argparse.Namespace) -> int:
     if result["kept"]:
         output.say(f"Kept, since a group, another job or the cluster still needs them: {ranges_text(result['kept'])}.")
     return 0
+
+
+def _clean(places: Routes, which: dict[str, Any], dry_run: bool) -> Cleaned:
+    replies = [call(home, requests.CLEAN, None, jobs=words, **which, dry_run=dry_run) for home, words in places]
+    return {
+        "removed": [job_id for reply in replies for job_id in reply["removed"]],
+        "kept": [job_id for reply in replies for job_id in reply["kept"]],
+    }
 
 
 def _confirmed(question: str) -> bool:

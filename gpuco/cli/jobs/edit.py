@@ -8,9 +8,11 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli.jobs import job_options
-from gpuco.cli.jobs.changes import ask_each, ask_with_current_code, report
+from gpuco.cli.jobs.changes import ask_for_changes, report
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.edits import UNSETTABLE, edit_request
+from gpuco.client.selectors import routes_with_selectors
+from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
 EXAMPLES = """
@@ -37,6 +39,6 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     request = edit_request(vars(options), options.unset or (), options.front, options.current_code)
-    ask = ask_with_current_code if options.current_code else ask_each
-    changes = ask(requests.EDIT, chosen_jobs(options), options, **request, reason=options.reason)
+    places = routes_with_selectors(Home(), chosen_jobs(options), options.cluster)
+    changes = ask_for_changes(requests.EDIT, places, options.current_code, **request, reason=options.reason)
     return report(requests.EDIT, changes, options, "There is no such job.")

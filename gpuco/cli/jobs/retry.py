@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import argparse
 
-from gpuco.cli.jobs.changes import ask_each, ask_with_current_code, report
+from gpuco.cli.jobs.changes import all_in_a_lab, ask_for_changes, report
 from gpuco.cli.parser import Parser, chosen_jobs
+from gpuco.client.selectors import routes_with_selectors
+from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
 EXAMPLES = """
@@ -36,9 +38,9 @@ def run(options: argparse.Namespace) -> int:
     states = (
         ["failed"] if options.failed else ["failed", "cancelled", "done"] if options.done else ["failed", "cancelled"]
     )
-    ask = ask_each if options.same_code else ask_with_current_code
-    changes = ask(
-        requests.RETRY, chosen_jobs(options), options, all_mine=options.all, reason=options.reason, states=states
-    )
+    references = chosen_jobs(options)
+    places = all_in_a_lab(options, lambda job: job["state"] in states and job["reason_code"] != "stopped_early")
+    places = routes_with_selectors(Home(), references, options.cluster) if places is None else places
+    changes = ask_for_changes(requests.RETRY, places, not options.same_code, reason=options.reason, states=states)
     status = report(requests.RETRY, changes, options, "You have no such job.")
     return 0 if options.failed else status  # that none had failed is no failure

@@ -14,6 +14,7 @@ from gpuco.cli.jobs.submit import directives
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import resource_request
+from gpuco.client.queue_choice import await_lab_jobs
 from gpuco.client.routing import note_submission
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.capture import take_snapshot
@@ -46,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
 
 def queue(home: Home, submission: Submission, options: argparse.Namespace, added: dict[str, object]) -> int:
     """Queue the job for this terminal, and return its id. `added` goes into the request's options."""
+    await_lab_jobs(home, vars(options))
     request = submission.request() | resource_request.resources(vars(options))
     shares = not options.exclusive and (options.vram or isinstance(options.gpus, float))
     # Time at a prompt says nothing of the job as it usually runs.

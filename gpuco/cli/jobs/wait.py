@@ -10,6 +10,7 @@ import contextlib
 import sys
 
 from gpuco.cli import output
+from gpuco.cli.jobs.changes import all_in_a_lab
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.connection import call
 from gpuco.client.logs import reference_to
@@ -52,7 +53,9 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.brief and options.json:
         raise InputError("--brief is text. For short JSON, give --fields id,state,metrics in its place.")
-    places = routes_with_selectors(Home(), chosen_jobs(options), options.cluster, removed_too=True)
+    references = chosen_jobs(options)
+    if (places := all_in_a_lab(options, lambda job: not (options.any and job["ended_at"]))) is None:
+        places = routes_with_selectors(Home(), references, options.cluster, removed_too=True)
     unsuccessful_only = not (options.json or options.brief or options.any)
     waited = wait_in_queues(places, options.timeout, options.any, unsuccessful_only)
     told = (options.any and list(filter(needs_attention, waited.jobs))) or waited.jobs

@@ -12,8 +12,7 @@ from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfR
 from gpuco.cluster.coordinator.results import runs_before
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError
-from gpuco.common.limits import NAME_LENGTH
-from gpuco.integrations.slurm.ids import CLUSTER_IDS_FROM
+from gpuco.common.limits import CLUSTER_IDS_FROM, NAME_LENGTH
 from gpuco.model.carryover import Carryover
 from gpuco.model.job import Request
 from gpuco.model.plain import to_plain

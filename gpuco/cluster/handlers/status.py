@@ -16,6 +16,7 @@ from gpuco.model.job import Job
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.runs import BlockedJobs, NodeProblem, PackedRun, StatusPart
+from gpuco.protocol.status_labels import label_status
 from gpuco.queue.handlers.status import StatusQuery, blocked_jobs, note_look, period_of, status_parts
 from gpuco.schedule.bid import Bid
 from gpuco.schedule.placer import cluster_snapshot
@@ -81,24 +82,8 @@ async def _of_node(member: Member, since_at: float, told: set[str]) -> list[Stat
     told.add(member.name)
     for part in parts:
         part.pop("period", None)
-        _name_the_node(part, member.name)
+        label_status(part, member.name)
     return parts
-
-
-def _name_the_node(part: StatusPart, node: str) -> None:
-    for run in part.get("runs", ()):
-        run["id"], run["group"] = f"{node}:{run['id']}", run["group"] and f"{node}:{run['group']}"
-    for sweep in part.get("sweeps", ()):
-        sweep["group"] = f"{node}:{sweep['group']}"
-    for held in part.get("held", ()):
-        held["ids"], held["group"] = [f"{node}:{i}" for i in held["ids"]], held["group"] and f"{node}:{held['group']}"
-    for blocked in part.get("blocked", ()):
-        blocked["ids"] = [f"{node}:{i}" for i in blocked["ids"]]
-        blocked["reason"] = because("on_node", node=node, why=blocked["reason"]).text
-    for queued in part.get("queued", ()):
-        queued["id"] = f"{node}:{queued['id']}"
-    for problem in part.get("problems", ()):
-        problem["node"] = node
 
 
 def _problem(node: str, code: str, text: str) -> NodeProblem:

@@ -125,7 +125,9 @@ class QueueLauncher(Launcher):  # type: ignore[misc]
         """Submit a batch. Later ones get the code of the first."""
         from gpuco.client import api_options
         from gpuco.client.main_snapshot import snapshot_of_this_program
+        from gpuco.client.queue_choice import await_lab_jobs
 
+        await_lab_jobs(home, parsed)
         if not self._snapshots:
             self._snapshots.append(snapshot := snapshot_of_this_program(home, submission, parsed))
             if not self._program:  # a notebook outlasts its sweeps

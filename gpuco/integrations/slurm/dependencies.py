@@ -6,6 +6,8 @@ import contextlib
 import re
 
 from gpuco.client.connection import call, stream
+from gpuco.client.lab_ids import lab_id_of_this_job
+from gpuco.client.lab_nodes import node_name, queue_of
 from gpuco.client.sweep import ARRAY_NAME
 from gpuco.common.errors import NoAgentError, NoSuchJobError
 from gpuco.common.paths import Home
@@ -43,7 +45,8 @@ def parse(text: str, job_name: str, home: Home) -> dict[str, list[str]]:
 def _namesakes(home: Home, job_name: str) -> list[str]:
     """Return the user's jobs of this name that have not ended, by their group if they have one."""
     with contextlib.suppress(NoAgentError):
-        user, jobs = call(home, requests.PING)["user"], stream(home, requests.QUEUE)
+        user = call(home, requests.PING)["user"]
+        jobs = stream(home if home.is_cluster else home.default_queue(), requests.QUEUE)
         return list({job["group"] or str(job["id"]) for job in jobs if (job["user"], job["name"]) == (user, job_name)})
     return []
 
@@ -52,10 +55,15 @@ def _references(home: Home, word: str) -> list[str]:
     """Return gpuco's words for one of Slurm's ids."""
     number, _, index = word.partition("_")
     if not index.isdecimal():
-        return [_with_its_array(home, number if number.startswith("c") else ids.reference_of(int(number)))]
+        job = number if number.startswith("c") else ids.reference_of(int(number))
+        if home.node.is_in_lab():  # where Slurm's small numbers are always the node's
+            job = lab_id_of_this_job(home.node, job) or job
+            home = home.node.cluster() if job.startswith("c") else queue_of(home.node)
+        return [_with_its_array(home, job)]
     with contextlib.suppress(NoAgentError):
         if jobs := ids.jobs_of(home.node, [word])[word]:
-            return [str(job["id"]) for job in jobs]
+            node = f"{node_name(home)}:" if home.node.is_in_lab() and isinstance(jobs[0]["id"], int) else ""
+            return [f"{node}{job['id']}" for job in jobs]
     raise ValueError(f"There is no job {word}. `squeue --array` lists an array's jobs")
 
 
@@ -65,6 +73,7 @@ def _with_its_array(home: Home, job: str) -> str:
         # Only this request also gives removed jobs. They have no parameters left, so any might be of an array.
         (view,) = stream(home, requests.WAIT, jobs=[job], left_s=0)
         if (group := view["group"]) and (view["removed"] or ARRAY_NAME in view["parameters"]):
-            first = next(stream(home, requests.WAIT, jobs=[group], left_s=0))
-            return group if first["id"] == view["id"] else job
-    return job
+            first = next(stream(home, requests.WAIT, jobs=[group.rpartition(":")[2]], left_s=0))
+            if first["id"] == view["id"]:
+                return group
+    return f"{home.named_as}:{job}" if home.named_as else job

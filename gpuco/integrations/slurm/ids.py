@@ -8,7 +8,9 @@ import os
 import re
 
 from gpuco.client.connection import call, stream
+from gpuco.client.lab_ids import lab_id_of_this_job
 from gpuco.common.errors import NoSuchJobError
+from gpuco.common.limits import CLUSTER_IDS_FROM
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 
     from gpuco.protocol.replies.jobs import JobId, JobView
 
-CLUSTER_IDS_FROM = 1_000_000_000  # or c23 and a node's own job 23 would write the same files
 _RANGE = r"[0-9]{1,10}(?:-[0-9]{1,10}(?::[1-9][0-9]{0,9})?)?"
 _ID = re.compile(rf"([0-9]{{1,17}})(?:_(?:([0-9]{{1,10}})|\*|\[({_RANGE}(?:,{_RANGE})*)(?:%[0-9]+)?\]))?")
 
@@ -40,6 +41,8 @@ def place_in_array(job: JobView) -> tuple[int, int] | None:
 
 
 def checked(word: str) -> str:
+    if re.fullmatch(r"c[0-9]{1,9}", word):  # as `gpuco submit` prints it
+        return str(number_of(word))
     if not _ID.fullmatch(word):
         raise ValueError(f"Invalid job id {word[:100]}. Give one such as 12, 12_3 or 12_[3-5]")
     return word
@@ -48,8 +51,8 @@ def checked(word: str) -> str:
 def jobs_of(home: Home, words: Iterable[str]) -> dict[str, list[JobView]]:
     """Return the jobs that each id means, which are none if it is unknown. It raises ValueError."""
     family, found = functools.cache(functools.partial(_job_or_array, home)), {}
-    for word in list(map(checked, words)):
-        number, index, ranges = _ID.findall(word)[0]
+    for word, as_number in [(word, checked(word)) for word in words]:
+        number, index, ranges = _ID.findall(as_number)[0]
         jobs = family(int(number))
         if "_" in word:  # only an array's own id takes an index
             jobs = [job for job in jobs if _array_of(job) in (int(number), None)]
@@ -60,12 +63,17 @@ def jobs_of(home: Home, words: Iterable[str]) -> dict[str, list[JobView]]:
 
 
 def _job_or_array(home: Home, number: int) -> list[JobView]:
+    is_in_lab = home.is_in_lab()
+    if is_in_lab and (lab_id := lab_id_of_this_job(home, str(number))):
+        number = number_of(lab_id)
     reference = reference_of(number)
     if number > CLUSTER_IDS_FROM:
         home = home.cluster()
         if not os.path.exists(home.socket):
             return []
     jobs, group = _named(home, reference), None
+    if is_in_lab and any(job["origin"] for job in jobs):  # a copy of a lab's job, which has another id
+        return []
     if not jobs:  # an array outlives its first job, and only this request also gives removed jobs
         with contextlib.suppress(NoSuchJobError):
             (removed,) = stream(home, requests.WAIT, jobs=[reference], left_s=0)

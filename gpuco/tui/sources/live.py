@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gpuco.client.connection import Exchange
-from gpuco.common.errors import GpucoError, NoAgentError, NoAnswerError, VersionMismatchError
+from gpuco.client.lab_nodes import HEAD_IS_DOWN
+from gpuco.common.errors import GpucoError, HeadDownError, NoAgentError, NoAnswerError, VersionMismatchError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 from gpuco.protocol.replies.live import Frame
@@ -64,6 +65,9 @@ class LiveSource:
             return {"notice": str(error), "stale_since": self._last_frame_at}
         problem = "no agent" if isinstance(error, NoAgentError) else str(error)
         problem = "the agent does not answer" if isinstance(error, NoAnswerError) else problem
+        if isinstance(error, HeadDownError):
+            notice = f"{HEAD_IS_DOWN}; `gpuco queue` shows this node's jobs"
+            return {"notice": notice, "stale_since": self._last_frame_at}
         if self.home.is_cluster:
             return {
                 "notice": "the cluster does not answer; see `gpuco cluster status`",

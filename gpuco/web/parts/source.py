@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from gpuco.client.routing import routes
@@ -19,6 +20,8 @@ class Source(NamedTuple):
 
     def find(self, reference: str) -> tuple[Home, str]:
         """Return the queue that has the job or the group, and its name there."""
+        if not self.is_cluster and re.fullmatch(r"g?[0-9]+", reference):  # as this node's own page lists it
+            return self.home, reference
         (place, words), *others = routes(self.home, [reference], self.is_cluster)
         if others or not reference.strip():
             raise InputError("This address names no job or sweep. Choose one in the queue.")

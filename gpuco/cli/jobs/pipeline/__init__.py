@@ -20,6 +20,7 @@ from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client import standard_input
 from gpuco.client.connection import call
+from gpuco.client.queue_choice import choose_queue
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.capture import is_kept
 from gpuco.client.snapshot.several import Snapshots
@@ -60,7 +61,11 @@ def run(options: argparse.Namespace) -> int:
             output.say(f"The file is valid: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
         return 0
     is_fresh = options.action == "run" and not options.resume
-    queue = home.cluster() if in_cluster else home if is_fresh else runs.where_it_ran(home, pipeline)
+    if in_cluster or is_fresh:
+        has_service = any(step.options.get("service") for step in pipeline.steps.values())
+        queue = choose_queue(home, {"cluster": in_cluster, "service": has_service})
+    else:
+        queue = runs.where_it_ran(home, pipeline)
     if options.action == "run":
         return _run(home, queue, pipeline, options)
     if options.action == "cancel":
@@ -74,7 +79,9 @@ def run(options: argparse.Namespace) -> int:
 def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespace) -> int:
     groups = list(map(pipeline.group_of, pipeline.steps))
     with Snapshots(queue) as snapshots:
-        request = pipeline.request(queue.is_cluster, snapshots.take)
+        request = pipeline.request(
+            queue.is_cluster, snapshots.take, may_run_here=queue.is_lab and not queue.is_asked_for
+        )
         if stdin := standard_input.capture(sum(len(step["jobs"]) for step in request["steps"]), str(options.file)):
             request["context"]["stdin"] = stdin
         runs.check_no_conflicting_run(home, queue, pipeline)

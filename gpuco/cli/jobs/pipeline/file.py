@@ -57,8 +57,10 @@ class Pipeline:
     def group_of(self, step: str) -> str:
         return f"{self.name}.{step}"
 
-    def request(self, to_cluster: bool, keep_code: KeepCode | None = None) -> dict[str, Any]:
-        submission, steps = Submission(inherited_environment(), self.directory, checks_programs=not to_cluster), []
+    def request(
+        self, to_cluster: bool, keep_code: KeepCode | None = None, may_run_here: bool = False
+    ) -> dict[str, Any]:
+        submission, steps = Submission(inherited_environment(), self.directory, may_run_here or not to_cluster), []
         for name, step in self.steps.items():
             submission.jobs = []
             try:

@@ -20,7 +20,7 @@ States = dict[str, GroupState]  # by group
 
 
 def where_it_ran(home: Home, pipeline: Pipeline) -> Home:
-    if _marker(home, pipeline).exists():
+    if _marker(home, pipeline).exists() and not home.is_in_lab():
         return home.cluster()
     return routes(home, [pipeline.group_of(next(iter(pipeline.steps)))])[0][0]
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpuco.cli.jobs.slurm.row import PARTITION, Row, short_host_name
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import node_name
 from gpuco.client.sending import call_or_start
-from gpuco.common.errors import NotListeningError
+from gpuco.common.errors import HeadDownError, NotListeningError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
@@ -53,10 +54,11 @@ def nodes() -> list[Node]:
     elif reason := _maintenance([card["reservation"] for card in cards], agent["now"]):
         state = "maint"
     used_cpus = min(cpus, sum(row.cpus // row.nodes for row in running))
-    own = Node(short_host_name(agent["node"]), state, len(cards), used, reason, cpus, used_cpus, agent["ram_mib"])
+    name = node_name(home) if home.is_in_lab() else agent["node"]
+    own = Node(short_host_name(name), state, len(cards), used, reason, cpus, used_cpus, agent["ram_mib"])
     try:
         members = map(_of_cluster, call(home.cluster(), requests.NODES))
-    except NotListeningError:
+    except (NotListeningError, HeadDownError):
         return [own]
     return [own if node.name == own.name else node for node in members] or [own]
 

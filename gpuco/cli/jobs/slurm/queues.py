@@ -6,7 +6,7 @@ import os
 
 from gpuco.cli.jobs.slurm.row import Row
 from gpuco.client.connection import call
-from gpuco.common.errors import NotListeningError
+from gpuco.common.errors import HeadDownError, NotListeningError
 from gpuco.common.paths import Home
 from gpuco.integrations.slurm import ids
 from gpuco.protocol import requests
@@ -28,10 +28,14 @@ def listed(ended: dict[str, float] | None = None) -> list[Row]:
     jobs, cluster_jobs = _of_queue(home, ended), None
     try:
         cluster_jobs = [job for job in _of_queue(home.cluster(), ended) if ":" not in str(job["id"])]
+    except HeadDownError:  # a script would take a job that is not listed for one that has ended
+        if home.default_queue().is_lab:
+            raise
+        return sorted((Row(job) for job in jobs if not job["origin"]), key=lambda row: row.number)
     except NotListeningError:
         return sorted(map(Row, jobs), key=lambda row: row.number)
-    own = {job["user"] for job in cluster_jobs}
-    jobs = [job for job in jobs if not (job["origin"] and job["user"] in own)]  # the cluster lists those
+    own, is_in_lab = {job["user"] for job in cluster_jobs}, home.is_in_lab()
+    jobs = [job for job in jobs if not (job["origin"] and (is_in_lab or job["user"] in own))]  # the cluster lists those
     return sorted(map(Row, jobs + cluster_jobs), key=lambda row: row.number)
 
 

@@ -18,6 +18,7 @@ from gpuco.cli.jobs.submit.notices import as_json, print_notices
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.client import resource_request, standard_input
 from gpuco.client.connection import answers, call
+from gpuco.client.queue_choice import asked_for, choose_queue
 from gpuco.client.routing import note_submission
 from gpuco.client.selectors import as_typed
 from gpuco.client.sending import call_or_start
@@ -98,19 +99,18 @@ def prepare(
     one_job = shell_command(" ".join(argv), environment) if options.shell else argv
     if slurm and options.nodes is None:
         options.nodes = slurm.nodes
-    to_cluster = resource_request.is_for_cluster(vars(options))
-    home = Home().cluster() if to_cluster else Home()
     for option in ("after", "after_any", "after_failure", "after_start", "after_each"):
         if references := getattr(options, option):  # before a script's --dependency, whose ids are exact
             setattr(options, option, as_typed(references))
     if slurm:
-        slurm.apply(options, home)
+        slurm.apply(options, asked_for(Home(), vars(options)))
         argv = one_job = slurm.argv
         environment = slurm.environment(environment)
+    home = choose_queue(Home(), vars(options))
     submit_options = resource_request.submit_options(vars(options))
     submit_options |= {"slurm": slurm.job_fields(options)} if slurm else {}
     script = argv[slurm.script_position] if slurm and slurm.script_position else None
-    submission = Submission(environment, options.cwd, not to_cluster, script, job_options.variables(options))
+    submission = Submission(environment, options.cwd, not home.is_asked_for, script, job_options.variables(options))
     submission.script_text = slurm.text_without_file if slurm else None
     if options.param or options.array or options.csv or options.commands:
         from gpuco.cli.jobs.submit.sweeps import expand

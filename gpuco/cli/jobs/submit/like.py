@@ -14,6 +14,7 @@ from gpuco.cli.jobs.submit.like_parameters import AddedArguments, has_value
 from gpuco.client import added_arguments, refusals, resource_request, standard_input
 from gpuco.client.expansion import add_sweep
 from gpuco.client.output_file import filled, is_device
+from gpuco.client.queue_choice import choose_queue
 from gpuco.client.selectors import route_with_selectors
 from gpuco.client.sending import call_or_start
 from gpuco.client.snapshot.inputs import local_text
@@ -43,10 +44,11 @@ class Copy:
         self._notices = job["notices"]
         self._is_sweep = bool(options.param or options.array or options.csv)
         rows = sweeps.parameter_rows(options)
-        self._carried = like_options.carry_over(options, job["options"], place.is_cluster, self._is_sweep)
+        is_of_own_cluster = place.is_cluster and not place.is_lab  # a lab needs no --cluster, which goes by path
+        self._carried = like_options.carry_over(options, job["options"], is_of_own_cluster, self._is_sweep)
         if "on" in self._carried:
             options.on = self._indices_of(options.on, place)
-        self.home = Home().cluster() if resource_request.is_for_cluster(vars(options)) else Home()
+        self.home = choose_queue(Home(), vars(options))
         self.submission = self._new_submission()
         self.submission.script_text = self._job["script_text"]
         unused = self._add_jobs(rows)
@@ -83,7 +85,7 @@ class Copy:
         if not (self._options.cwd or os.path.isdir(directory)):
             raise InputError(f"The directory of job {job['label']}, {directory}, is gone. Give another with --cwd.")
         script = job["batch_script"] and local_text(job["batch_script"])
-        return Submission(environment, directory, not self.home.is_cluster, script, variables)
+        return Submission(environment, directory, not self.home.is_asked_for, script, variables)
 
     def _require_masks_to_stay(self, old: dict[bytes, bytes], new: dict[bytes, bytes]) -> None:
         """An argument may be known as a secret only from the variable that has the same value."""
