@@ -22,10 +22,10 @@ test-sim: install  ## 200 seeds of the simulator; or SEEDS=N [FIRST=N] of them; 
 test-long: install  ## upgrades from earlier releases, hundreds of kills, and long simulations
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(LONG_TESTS)
 
-# Ray probes outside addresses, so it runs where no route leads out.
-test-cluster: install .venv-frameworks/installed  ## a real Ray cluster of two nodes on the mock, and torchrun across them
+# Ray probes outside addresses, so it runs where no route leads out. Only the real root can be a lab's several users.
+test-cluster: install .venv-frameworks/installed  ## real Ray on the mock: a cluster of two nodes, torchrun across them, and as root a lab of three
 	$(BIN)/pip install --quiet --editable '.[cluster]'
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib -o cache_dir=.pytest_cache/cluster tests/cluster/transport $(ONLY)'
+	unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib -o cache_dir=.pytest_cache/cluster tests/cluster/transport $(ONLY)'
 
 # In an environment of its own, since the frameworks take a gigabyte or more.
 test-frameworks: .venv-frameworks/installed  ## Lightning, Trainer, Keras, Hydra, Snakemake, submitit and launchers, on the CPU

@@ -19,7 +19,7 @@ MARK = "GPUCO_CLUSTER_FOLDER"  # in the environment of all that is run for one m
 class Membership:
     name: str
     member_id: str  # tells two machines of one name apart
-    address: str  # of Ray's head
+    address: str  # of Ray's head, as HOST:PORT
     is_head: bool
     node_ip: str | None = None
     is_attached: bool = False  # someone else runs Ray, and sees to its encryption
@@ -53,11 +53,6 @@ def token_path(home: Home) -> Path:
 
 def log_path(home: Home) -> Path:
     return folder_of(home) / "cluster.log"
-
-
-def problem_path(home: Home) -> Path:
-    """Return the file that says why this member is not connected. It exists only while that is so."""
-    return folder_of(home) / "problem"
 
 
 def ray_environment(home: Home) -> dict[str, str]:

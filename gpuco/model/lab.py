@@ -13,3 +13,4 @@ class LabNode:
     is_head: bool
     address: str  # the IP address by which the other nodes reach this one
     account_uid: int  # of the unprivileged account that runs Ray and the coordinator
+    head: str = ""  # its HOST:PORT

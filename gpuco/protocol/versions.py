@@ -31,6 +31,9 @@ SYSTEM_SERVICE = Side(
 )
 HEAD = Side("the cluster's head", f"Upgrade gpuco there, and run {_REJOIN.format('start')}.")
 NODE = Side("this node", f"Upgrade gpuco here, and run {_REJOIN.format('join')}.")
+_UPGRADE_IN_LAB = "An administrator can upgrade gpuco {}, and run `gpuco cluster restart --system`."
+LAB_HEAD = Side("the lab's head", _UPGRADE_IN_LAB.format("there"))
+LAB_NODE = Side("this node", _UPGRADE_IN_LAB.format("here"))
 
 
 def mismatch(own: Side, other: Side, other_version: str) -> VersionMismatchError:

@@ -9,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuco.cli.admin import unit
+from gpuco.common.paths import Home
 from tests.support.live import until
 
 pytestmark = pytest.mark.usefixtures("real_time")
@@ -92,6 +93,27 @@ def test_the_units_pass_systemd_analyze(tmp_path, for_user):
     result = subprocess.run(argv, env=os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}, capture_output=True, text=True)
     complaints = [line for line in result.stderr.splitlines() if "installed." in line or "gpuco" in line]
     assert (result.returncode, complaints) == (0, [])
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+@pytest.mark.parametrize("folder", ['/srv/a "b" %h', "/tmp/gpuco"])
+def test_the_labs_unit_passes_systemd_analyze(tmp_path, folder):
+    (tmp_path / "installed.service").write_text(text := unit.lab_unit_text(Home(folder, system=True), "daemon"))
+    argv = ["systemd-analyze", "verify", tmp_path / "installed.service", unit.UNITS / "gpuco-lab.service"]
+    result = subprocess.run(argv, capture_output=True, text=True)
+    complaints = [line for line in result.stderr.splitlines() if "installed." in line or "gpuco" in line]
+    assert (result.returncode, complaints) == (0, [])
+    assert "=/var/lib/gpuco" not in text
+    assert "\nUser=daemon\n" in text
+    assert ("PrivateTmp=yes" in text) == folder.startswith("/srv")
+
+
+def test_the_system_service_is_the_agent_of_its_own_home_alone(monkeypatch):
+    monkeypatch.delenv("GPUCO_HOME")
+    folders = [None, "/srv/gpuco", "/srv/gpuco2"]
+    for own in folders:
+        text = unit.unit_text(False, {"GPUCO_HOME": own})
+        assert [folder for folder in folders if unit.is_for_home(text, Home(folder))] == [own]
 
 
 def test_a_dry_run_prints_the_unit_explains_lingering_and_changes_nothing(live):

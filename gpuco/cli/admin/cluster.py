@@ -1,36 +1,39 @@
-"""Join machines into one queue, over Ray. `gpuco submit --cluster` then picks the node.
+"""Join machines into one queue, over Ray.
 
-A cluster is for you only, and its jobs run as you. Anyone with its token can run anything as you on every node.
-Stopping the cluster does not stop its jobs. `measure` finds the speed between each two nodes, for jobs that span them.
+With --system, root makes them a lab, whose queue serves every user. Without it, a cluster is for you only, its jobs run
+as you, and `gpuco submit --cluster` picks the node. Whoever has the token can run anything as those users.
+Stopping a cluster does not stop its jobs. `measure` finds the speed between each two nodes, for jobs that span them.
+
+In a lab, `restart` restarts this node's agent and its connection, as after an upgrade. `leave` takes it out for good,
+once the lab's jobs on it have ended. `standalone` lets it take work by itself while the head is down.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
-import re
-import socket
-import sys
-from pathlib import Path
-
-import psutil
+import signal
 
 from gpuco.cli import output
+from gpuco.cli.admin import cluster_status, cluster_system
+from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.parser import Parser
-from gpuco.cli.table import print_table
 from gpuco.client.connection import call, stream
 from gpuco.client.values import positive
-from gpuco.cluster import control
+from gpuco.cluster import addresses, control
+from gpuco.cluster.admission import await_head
+from gpuco.cluster.lab_setup import account, joining
 from gpuco.cluster.membership import Membership, token_path
 from gpuco.cluster.transport import ray_supervisor
-from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
-from gpuco.common.paths import Home, host_name
+from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.paths import Home
 from gpuco.protocol import requests
-from gpuco.settings.encoding import decode_unicode
 
 EXAMPLES = """
 gpuco cluster start
 gpuco cluster join 10.0.0.5:21000 --token-file token
+sudo gpuco cluster start --system
+sudo gpuco cluster join --system ws1 --token-file token
 gpuco cluster status
 gpuco cluster measure
 gpuco cluster start --attach 10.0.0.5:6379
@@ -38,70 +41,96 @@ gpuco cluster stop
 """
 
 FIRST_PORT, PORTS = 20_000, 10_000
+LAB_ACTIONS = ("restart", "leave", "standalone")
 
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("action", choices=("start", "join", "status", "measure", "stop", "forget"))
+    add("action", choices=("start", "join", "status", "measure", "stop", "forget", *LAB_ACTIONS))
     add(
-        "target", nargs="?", metavar="ADDRESS", help="the head's HOST:PORT; for forget, a node that is permanently gone"
+        "target",
+        nargs="?",
+        metavar="ADDRESS",
+        help="the head's HOST or HOST:PORT; for forget, a node that is permanently gone",
     )
+    add("--system", action="store_true", help="as root: a lab, which serves every user")
     add("--name", help="this node's name (default: its host name)")
-    add("--port", type=positive(int, 65535), metavar="N", help="the head's port (default: 20000 + your uid)")
+    add(
+        "--port",
+        type=positive(int, 65535),
+        metavar="N",
+        help=f"the head's port (default: 20000 + your uid, or {joining.PORT} for a lab)",
+    )
     add("--node-ip", metavar="IP", help="the address by which the other nodes reach this one")
-    add("--token-file", metavar="FILE", help="the cluster's token; - is standard input, or set RAY_AUTH_TOKEN")
+    add(
+        "--token-file",
+        metavar="FILE",
+        help="the token; - is standard input. Your own cluster also takes RAY_AUTH_TOKEN",
+    )
     add("--attach", action="store_true", help="use your Ray cluster at ADDRESS; this machine must already be in it")
     add("--allow-root", action="store_true", help="let whoever has the token be root on every node")
+    add("--account", metavar="NAME", help=f"the account that runs a lab's Ray (default: a new {account.DEFAULT_NAME})")
+    add("--force", action="store_true", help="leave a lab whose head is gone")
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> int:
     home, action = Home(), options.action
-    if bool(options.target) != (action in ("join", "forget") or (action == "start" and options.attach)):
-        wanted = "a node's name" if action == "forget" else "the head's address, such as 10.0.0.5:21000"
-        raise InputError(f"`cluster {action}` takes {'no address' if options.target else wanted}.")
+    _check_usage(options)
     if action in ("start", "join"):
-        _start(home, options)
-    elif action == "stop":
-        ray_supervisor.end_all(home)
-        left = "This node has left the cluster. Its jobs keep running, and the cluster's queue is kept."
-        membership = Membership.load(home)
-        output.say(left if membership else "This node is in no cluster.")
-        if membership and not membership.is_head:
-            output.say("A job across nodes that has a part here fails, unless it rejoins within cluster.lost_after_s.")
-    elif action == "measure":
+        for ending in (signal.SIGTERM, signal.SIGHUP):  # so that these, like Ctrl-C, leave nothing half done
+            if signal.getsignal(ending) == signal.SIG_DFL:
+                signal.signal(ending, signal.default_int_handler)
+    if action == "status":
+        return cluster_status.show(home, options.json)
+    if action == "measure":
         return _measure(home, options.json)
-    elif action == "forget":
+    if action == "forget":
         call(home.cluster(), requests.FORGET_NODE, name=options.target)
         output.say(f"{options.target} is forgotten. Any job that was there has failed, with no result.")
+    elif options.system:
+        cluster_system.run(options)
+    elif action == "stop":
+        _stop(home)
     else:
-        return _status(home, options.json)
+        _start(home, options)
     return 0
+
+
+def _check_usage(options: argparse.Namespace) -> None:
+    action = options.action
+    if action in LAB_ACTIONS and not options.system:
+        raise InputError(f"`cluster {action}` is for a lab's node. Add --system, as root.")
+    if options.system and (options.attach or options.allow_root):
+        raise InputError("A lab runs its own Ray, and no job as root. Leave out --attach and --allow-root.")
+    if options.account and not (options.system and action in ("start", "join")):
+        raise InputError("--account goes with `cluster start --system` and `cluster join --system`.")
+    if options.force and action != "leave":
+        raise InputError("--force goes with `cluster leave --system`.")
+    takes_target = action in ("join", "forget") or (action == "start" and options.attach)
+    if bool(options.target) != takes_target and not (action == "join" and options.system):
+        wanted = "a node's name" if action == "forget" else "the head's address, such as 10.0.0.5:21000"
+        raise InputError(f"`cluster {action}` takes {'no address' if options.target else wanted}.")
 
 
 def _start(home: Home, options: argparse.Namespace) -> None:
     if os.geteuid() == 0 and not options.allow_root:
         raise GpucoError(
-            "Anyone with the token would be root on every node. Run as a normal user, or add --allow-root."
+            "Anyone with the token would be root on every node. Run as a normal user, or add --allow-root. "
+            "For a lab, add --system."
         )
+    if str(token_path(home)) == home.lab_token and os.path.exists(home.lab_file):
+        raise GpucoError(f"{home.state_dir} is a lab's, and so is the token there. Set another GPUCO_HOME.")
     previous, is_head = Membership.load(home), options.action == "start"
-    name = options.name or (previous.name if previous else host_name())
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name):
-        raise InputError(f"{name!r} is not a valid node name. Give --name, with letters, digits and . - _")
-    if options.target and not re.fullmatch(r"[\w.:\[\]-]+:\d{1,5}", options.target):
-        raise InputError(f"{options.target!r} is not an address. Write HOST:PORT, as `gpuco cluster start` printed it.")
-    own_ips = {each.address for addresses in psutil.net_if_addrs().values() for each in addresses}
-    node_ip = options.node_ip or (previous.node_ip if previous and previous.node_ip in own_ips else None)
-    address = options.target
-    if not address:
-        default_port = (
-            previous.address.rpartition(":")[2] if previous and previous.is_head else FIRST_PORT + os.getuid() % PORTS
-        )
-        node_ip = node_ip or _own_ip()
-        address = f"{node_ip}:{options.port or default_port}"
-    membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), _token(options))
+    name = node_name(options.name, previous.name if previous else None)
+    token = _given_token(options) or stored_token(str(token_path(home)))
+    token = control.checked_token(token, makes_cluster=is_head and not options.attach)
+    control.require_packages()
+    control.require_stopped(home)
+    node_ip, address = _addresses(previous, options)
+    membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), token)
     if options.json:
-        output.print_json(_about(membership) | {"token_file": str(token_path(home))})
+        output.print_json(cluster_status.about_member(membership) | {"token_file": str(token_path(home))})
     elif is_head:
         output.say(f"{name} is the head. On each other node, with a copy of {token_path(home)}:")
         flags = (" --attach" if options.attach else "") + (" --allow-root" if options.allow_root else "")
@@ -110,35 +139,39 @@ def _start(home: Home, options: argparse.Namespace) -> None:
         output.say(f"{membership.name} has joined the cluster at {address}.")
 
 
-def _token(options: argparse.Namespace) -> str | None:
+def _addresses(previous: Membership | None, options: argparse.Namespace) -> tuple[str | None, str]:
+    """Return this node's IP address and the head's HOST:PORT. A node that joins first waits for the head."""
+    remembered, default_port = previous.node_ip if previous else None, FIRST_PORT + os.getuid() % PORTS
+    if not options.target:
+        port = options.port or (addresses.split(previous.address)[1] if previous and previous.is_head else default_port)
+        node_ip = addresses.node_ip(options.node_ip, remembered)
+        return node_ip, addresses.joined(node_ip, port)
+    head = addresses.with_port(options.target, options.port or default_port)
+    given = options.node_ip and addresses.node_ip(options.node_ip, None)
+    if options.attach:  # that Ray knows this machine's address
+        return given or (remembered if remembered and addresses.is_own(remembered) else None), head
+    return addresses.node_ip(given, remembered, await_head(head)), head
+
+
+def _given_token(options: argparse.Namespace) -> str | None:
     ray_token_path = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
-    if not options.token_file and (
-        os.environ.get("RAY_AUTH_TOKEN") or not (options.attach and os.path.exists(ray_token_path))
-    ):
-        return os.environ.get("RAY_AUTH_TOKEN")
-    path = options.token_file or ray_token_path
-    try:
-        token = decode_unicode(sys.stdin.buffer.read(4096) if path == "-" else Path(path).read_bytes()[:4096]).strip()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Copy the head's cluster-token there.") from None
-    if not re.fullmatch(r"[!-~]+", token):
-        raise InputError(f"{path} does not contain a token. Copy the head's cluster-token file, which has one word.")
-    return token
+    if options.token_file:
+        return read_token(options.token_file)
+    if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
+        return token
+    return read_token(ray_token_path) if options.attach and os.path.exists(ray_token_path) else None
 
 
-def _own_ip() -> str:
-    """Return the address of the default route's interface, without sending anything."""
-    routes = (line.split() for line in Path("/proc/net/route").read_text().splitlines())
-    interface = next((fields[0] for fields in routes if fields[1] == "00000000"), "")
-    return next(
-        (each.address for each in psutil.net_if_addrs().get(interface, ()) if each.family == socket.AF_INET),
-        "127.0.0.1",
-    )
-
-
-def _about(membership: Membership) -> dict[str, object]:
-    about: dict[str, object] = {"name": membership.name, "address": membership.address, "head": membership.is_head}
-    return about | {"encrypted": None if membership.is_attached else True}
+def _stop(home: Home) -> None:
+    ray_supervisor.end_all(home)
+    if membership := Membership.load(home):
+        output.say("This node has left the cluster. Its jobs keep running, and the cluster's queue is kept.")
+    elif home.is_in_lab():
+        output.say("You have no cluster of your own here. Root disconnects a lab's node with `cluster stop --system`.")
+    else:
+        output.say("This node is in no cluster.")
+    if membership and not membership.is_head:
+        output.say("A job across nodes that has a part here fails, unless it rejoins within cluster.lost_after_s.")
 
 
 def _measure(home: Home, as_json: bool) -> int:
@@ -151,31 +184,3 @@ def _measure(home: Home, as_json: bool) -> int:
     if as_json:
         output.print_json(links)
     return int(any(link["problem"] for link in links))
-
-
-def _status(home: Home, as_json: bool) -> int:
-    membership, nodes, problem = Membership.load(home), [], None
-    if not (membership and ray_supervisor.is_running(home)):
-        problem = "This node is in no cluster. `gpuco cluster start` makes one, and `gpuco cluster join` joins one."
-    else:
-        try:
-            nodes = call(home.cluster(), requests.NODES)
-        except NoAgentError:
-            cause = control.problem_of(home) or "The head is unreachable."
-            problem = f"{cause} Jobs keep running, and this node keeps trying."
-        except VersionMismatchError as error:
-            problem = str(error)
-    if as_json:
-        output.print_json((_about(membership) if membership else {}) | {"problem": problem, "nodes": nodes})
-    elif problem or not membership:
-        output.say(problem or "")
-    else:
-        rows = [
-            (n["name"], n["state"], n["gpus"], n["idle_gpus"], len(n["jobs"]), n["problem"] or ", ".join(n["models"]))
-            for n in nodes
-        ]
-        title = f"Cluster at {membership.address}; this is {membership.name}"
-        if membership.is_head:
-            title += ", its head"
-        print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
-    return 1 if problem else 0

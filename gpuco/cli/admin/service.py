@@ -2,6 +2,7 @@
 
 The system service serves all users, and needs root. With --user it is your own agent. Jobs keep running through
 all of these, so you can also run `install` after an upgrade. `uninstall` gives the cards their own power limits back.
+On a lab's node, the system service comes with a second, which keeps the node connected.
 """
 
 from __future__ import annotations
@@ -17,15 +18,21 @@ from pathlib import Path
 
 from gpuco.cli import output
 from gpuco.cli.admin import unit
+from gpuco.cli.admin.cluster_options import read_token
 from gpuco.cli.parser import Parser
 from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import answers, call
 from gpuco.client.logout import survive_logout
+from gpuco.cluster import control
+from gpuco.cluster.lab_setup import files, joining
+from gpuco.cluster.lab_setup.account import Account, account_of
+from gpuco.cluster.lab_setup.processes import LabProcesses
 from gpuco.cluster.membership import MARK, Membership, folder_of
 from gpuco.common.errors import GpucoError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.paths import SYSTEM_RUN_DIR, SYSTEM_UNIT, Home
 from gpuco.common.units import counted
 from gpuco.common.users import user_name
+from gpuco.model.lab import LabNode
 from gpuco.protocol import requests
 from gpuco.settings.catalog import Catalog
 
@@ -61,12 +68,48 @@ def run(options: argparse.Namespace) -> int:
     if not (service.for_user or options.dry_run or os.geteuid() == 0):
         raise GpucoError("The system service needs root. Use sudo, or --user for a service of your own.")
     needs_systemd = options.action == "install" or service.path.exists()
-    if needs_systemd and not (options.dry_run or os.path.isdir("/run/systemd/system")):
+    if needs_systemd and not (options.dry_run or has_systemd()):
         raise GpucoError(
-            "systemd is not running. Start `gpuco agent` from your init system, with --system for all users."
+            "systemd is not running. Start `gpuco agent` from your init system, with --system for all users. "
+            "On a lab's node, run `gpuco cluster restart --system`."
         )
-    service.install() if options.action == "install" else service.uninstall()
+    if service.for_user:
+        service.install() if options.action == "install" else service.uninstall()
+    elif options.action == "install":
+        install_system_services(options.dry_run)
+    else:
+        LabService(options.dry_run).uninstall()
+        service.uninstall()
     return 0
+
+
+def has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def runs_system_agent(home: Home) -> bool:
+    """Whether the system service is the agent of this home."""
+    try:
+        return has_systemd() and unit.is_for_home(os.fsdecode(Path(SYSTEM_UNIT).read_bytes()), home)
+    except OSError:
+        return False
+
+
+def install_system_services(dry_run: bool) -> None:
+    """Install and restart the agent's service, and on a lab's node the lab's too."""
+    (agent := Service(for_user=False, dry_run=dry_run)).install()
+    if node := files.load_node(agent.home):
+        account = account_of(agent.home, node.account_uid)
+        if dry_run:
+            LabService(dry_run).install_for(account)
+        else:
+            restart_in_lab(LabUnitProcesses(agent.home, account), node)
+
+
+def restart_in_lab(processes: LabProcesses, node: LabNode) -> None:
+    control.require_packages()
+    problem = joining.restart(processes, node, read_token(processes.home.lab_token))
+    output.say(problem or f"{node.name} is connected to the lab at {node.head}.")
 
 
 class Service:
@@ -102,14 +145,14 @@ class Service:
         if not self.dry_run:  # an agent that was started by hand leaves limits too, and a failed try can be repeated
             self._restore_limits()
 
-    def _remove(self) -> None:
+    def _remove_unit(self) -> None:
         self._run_systemctl("disable", "--now", self.name)
-        if self.dry_run:
-            output.say(shlex.join(["rm", str(self.path)]))
-        else:
-            self.path.unlink()
-            if not self.for_user:
-                shutil.rmtree(SYSTEM_RUN_DIR, ignore_errors=True)  # clients detect the service by this folder
+        output.say(shlex.join(["rm", str(self.path)])) if self.dry_run else self.path.unlink()
+
+    def _remove(self) -> None:
+        self._remove_unit()
+        if not (self.dry_run or self.for_user):
+            shutil.rmtree(SYSTEM_RUN_DIR, ignore_errors=True)  # clients detect the service by this folder
         self._run_systemctl("daemon-reload")
         output.say(f"Running jobs continue. The queue and the logs stay in {self.home.state_dir}")
 
@@ -189,6 +232,52 @@ class ClusterService(Service):
 
     def _restore_limits(self) -> None:
         """The cards are the node's agent's, which stays."""
+
+
+class LabService(Service):
+    name = "gpuco-lab"
+
+    def __init__(self, dry_run: bool = False) -> None:
+        super().__init__(for_user=False, dry_run=dry_run)
+        self.path = self.path.with_name(f"{self.name}.service")
+
+    def install_for(self, account: Account) -> None:
+        text = unit.lab_unit_text(self.home, account.name)
+        print(f"# {self.path}\n{text}") if self.dry_run else self._write(text)
+        self._enable()
+
+    def stop(self) -> None:
+        if self.path.exists():
+            self._run_systemctl("stop", self.name)
+
+    def uninstall(self) -> None:
+        if self.path.exists():
+            self._remove_unit()
+            self._run_systemctl("daemon-reload")
+
+
+class LabUnitProcesses(LabProcesses):
+    """The processes of the lab's account, under systemd."""
+
+    comes_back_after_reboot = True
+
+    @property
+    def log(self) -> str:
+        return f"`journalctl -u {LabService.name}`."
+
+    def start(self) -> None:
+        LabService().install_for(self.account)
+
+    def stop(self) -> None:
+        LabService().stop()
+        super().stop()  # what was started before there was a service
+
+    def remove(self) -> None:
+        LabService().uninstall()
+        super().stop()
+
+    def has_ended(self) -> bool:
+        return LabService().query("is-active") not in ("active", "activating")
 
 
 def is_lingering_on() -> bool:

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import gpuco
+from gpuco.cluster.membership import MARK, folder_of
+from gpuco.common.paths import Home
 from gpuco.settings.catalog import SHIPPED
 
 UNITS = SHIPPED.with_name("systemd")
@@ -30,6 +32,27 @@ def cluster_unit_text(marks: Mapping[str, str], environment: Mapping[str, str]) 
     """Return the user unit that keeps this node in its cluster. `marks` are the variables by which it is found."""
     text = (UNITS / "gpuco-cluster.service").read_text().replace(PYTHON_PLACEHOLDER, _quoted(sys.executable))
     return _with_variables(text, {name: environment.get(name) for name in INHERITED_VARIABLES} | dict(marks))
+
+
+def lab_unit_text(home: Home, account: str, python: str = sys.executable) -> str:
+    """Return the system unit that keeps this node in its lab."""
+    text = (UNITS / "gpuco-lab.service").read_text().replace(PYTHON_PLACEHOLDER, f"{_quoted(python)} -I")
+    own = home.lab_account_dir
+    settings = {
+        "ConditionPathExists": home.lab_file.replace("%", "%%"),
+        "User": account,
+        "ReadWritePaths": _quoted(own),
+    }
+    if any(Path(own).is_relative_to(folder) for folder in ("/tmp", "/var/tmp")):  # which a private one would hide
+        settings |= {"PrivateTmp": "no", "ReadWritePaths": f"{_quoted(own)} /tmp"}
+    lines = (line.partition("=") for line in text.splitlines() if not line.startswith("Environment="))
+    text = "".join(f"{key}{sign}{settings.get(key, value)}\n" for key, sign, value in lines)
+    return _with_variables(text, {"GPUCO_HOME": own, MARK: str(folder_of(Home(own, system=False)))})
+
+
+def is_for_home(text: str, home: Home) -> bool:
+    """Whether an agent's unit runs it with this GPUCO_HOME, or like this without one."""
+    return _quoted(f"GPUCO_HOME={home.chosen}") in text if home.chosen else "GPUCO_HOME=" not in text
 
 
 def _with_variables(text: str, folders: Mapping[str, str | None]) -> str:

@@ -18,11 +18,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpuco
-from gpuco.cluster import head
+from gpuco.cluster import addresses, head
 from gpuco.cluster.coordinator.members import OutOfReachError, parse_reply
-from gpuco.cluster.membership import Membership, problem_path
+from gpuco.cluster.membership import Membership
+from gpuco.cluster.problem import Problem, head_away
 from gpuco.cluster.relay import Relay
-from gpuco.cluster.transport.ray_supervisor import GIVE_UP, is_listening
+from gpuco.cluster.transport.ray_supervisor import GIVE_UP
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.log_format import start_logging
@@ -64,33 +65,33 @@ class RayChannel:
             raise
 
 
-def main(scratch: str | None = None) -> int:
+def main(head_address: str, scratch: str | None = None) -> int:
     start_logging()
     os.umask(0o077)
     home = Home()
     membership = Membership.load(home)
     assert membership is not None
     try:
-        _connect(membership, scratch)
+        _connect(membership, head_address, scratch)
         asyncio.run(_serve(home, membership))
     except Exception as error:
         log.error(
             "The link ends: %s", error, exc_info=not isinstance(error, (GpucoError, ConnectionError, RuntimeError))
         )
-        problem_path(home).write_text(str(error).strip() or repr(error))
+        Problem(str(error).strip() or repr(error), is_head_away=isinstance(error, OutOfReachError)).save(home)
         return GIVE_UP if isinstance(error, InputError) else 1
     return 0
 
 
-def _connect(membership: Membership, scratch: str | None) -> None:
+def _connect(membership: Membership, head_address: str, scratch: str | None) -> None:
     deadline = time.monotonic() + RAY_TIMEOUT_S
-    while scratch and not (list(Path(scratch).glob("session_2*/sockets/raylet*")) and is_listening(membership.address)):
+    while scratch and not (list(Path(scratch).glob("session_2*/sockets/raylet*")) and addresses.reach(head_address)):
         if time.monotonic() > deadline:
             raise GpucoError("Ray did not start.")
         time.sleep(0.1)
     namespace = LAB_NAMESPACE if membership.is_lab else f"gpuco-{user_name(os.getuid())}"
     ray.init(
-        membership.address,
+        head_address,
         namespace=namespace,
         log_to_driver=False,
         _temp_dir=scratch,
@@ -112,7 +113,7 @@ async def _serve(home: Home, membership: Membership) -> None:
         hello |= {"user": "", "gpuco_home": ""}
     else:
         hello |= {"user": user_name(os.getuid()), "gpuco_home": home.chosen or ""}
-    duties = [_stay_in_touch(home, membership, hello, own)]
+    duties = [_stay_in_touch(home, membership, hello), _watch_relay(relay)]
     if membership.is_head:
         duties.append(head.coordinate(home, RayChannel, is_lab=membership.is_lab))
     else:
@@ -122,27 +123,48 @@ async def _serve(home: Home, membership: Membership) -> None:
     ended.pop().result()
 
 
-async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, str], own: RayChannel) -> None:
-    """Keep greeting the head. Raise an error once it or this node's relay has gone, so that both are started again."""
-    to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
-    while time.monotonic() - heard_at < HEAD_TIMEOUT_S:
+async def _watch_relay(relay: Any) -> None:
+    """Raise an error once this node's relay has died, so that all is started again. A slow one is left alone."""
+    while True:
         try:
-            await own.invoke("uid", HEAD_TIMEOUT_S)
+            await relay.uid.remote()
+        except ray.exceptions.ActorUnavailableError:
+            log.warning("This node's relay does not answer.")
+        except ray.exceptions.RayError:
+            raise GpucoError("This node's relay has ended.") from None
+        await asyncio.sleep(HELLO_EVERY_S)
+
+
+async def _stay_in_touch(home: Home, membership: Membership, hello: dict[str, str]) -> None:
+    """Keep greeting the head, and wait for one of another version. Raise an error once it has gone.
+
+    The head greets itself too. There, silence only means that the machine is slow, which a restart would make worse.
+    """
+    to_head, heard_at = RayChannel(HEAD_RELAY), time.monotonic()
+    while True:
+        try:
             parse_reply(await to_head.invoke("call", HEAD_TIMEOUT_S / 3, "cluster", requests.HELLO, hello))
-            heard_at = time.monotonic()
-            problem_path(home).unlink(missing_ok=True)
+            Problem.clear(home)
         except OutOfReachError:
-            await _check_version_of_head()
-        await asyncio.sleep(HELLO_EVERY_S if time.monotonic() - heard_at < 0.01 else HELLO_EVERY_S / 5)
-    raise GpucoError(f"The head at {membership.address} is out of reach.")
+            if version := await _other_version_of_head():
+                sides = (versions.LAB_NODE, versions.LAB_HEAD) if membership.is_lab else (versions.NODE, versions.HEAD)
+                Problem(str(versions.mismatch(*sides, version))).save(home)
+            elif membership.is_head or time.monotonic() - heard_at < HEAD_TIMEOUT_S:
+                await asyncio.sleep(HELLO_EVERY_S / 5)
+                continue
+            else:
+                raise OutOfReachError(head_away(membership.address).text) from None
+        heard_at = time.monotonic()
+        await asyncio.sleep(HELLO_EVERY_S)
 
 
-async def _check_version_of_head() -> None:
+async def _other_version_of_head() -> str | None:
     with contextlib.suppress(ray.exceptions.RayError, asyncio.TimeoutError):
         for name in await asyncio.wait_for(asyncio.to_thread(ray.util.list_named_actors), HEAD_TIMEOUT_S / 3):
             role, _, version = name.partition(" ")
             if role == "head" and name != HEAD_RELAY:
-                raise versions.mismatch(versions.NODE, versions.HEAD, version or versions.UNSTATED)
+                return str(version) or versions.UNSTATED
+    return None
 
 
 async def _pass_commands_on(home: Home, allowed_uids: set[int]) -> None:

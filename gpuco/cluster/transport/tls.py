@@ -19,6 +19,8 @@ from typing import Literal
 
 import psutil
 
+from gpuco.cluster import addresses
+
 VALID_FROM, VALID_UNTIL = datetime.datetime(2020, 1, 1), datetime.datetime(2120, 1, 1)  # whatever a node's clock says
 FILES = {"RAY_TLS_CA_CERT": "authority.pem", "RAY_TLS_SERVER_CERT": "node.pem", "RAY_TLS_SERVER_KEY": "node.key"}
 HANDSHAKE_TIMEOUT_S = 10.0
@@ -42,7 +44,7 @@ def issue(folder: Path, token: str) -> dict[str, str]:
         signed = builder.add_extension(extension, critical=True).sign(authority_key, hashes.SHA256())
         return signed.public_bytes(serialization.Encoding.PEM)
 
-    own = (each for addresses in psutil.net_if_addrs().values() for each in addresses if each.family != psutil.AF_LINK)
+    own = (each for listed in psutil.net_if_addrs().values() for each in listed if each.family != psutil.AF_LINK)
     names = [x509.IPAddress(ipaddress.ip_address(each.address.partition("%")[0])) for each in own]
     hosts = [x509.DNSName(host) for host in {"localhost", socket.gethostname()} if host.isascii()]
     contents = (
@@ -61,7 +63,6 @@ def issue(folder: Path, token: str) -> dict[str, str]:
 
 def handshake(address: str, token: str) -> Literal["trusted", "stranger", "plain"]:
     """Find out, without sending the token, whether the server there speaks TLS, and has the same token."""
-    host, _, port = address.rpartition(":")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.set_alpn_protocols(["h2"])
@@ -71,7 +72,7 @@ def handshake(address: str, token: str) -> Literal["trusted", "stranger", "plain
         context.load_cert_chain(files["RAY_TLS_SERVER_CERT"], files["RAY_TLS_SERVER_KEY"])
     with (
         contextlib.suppress(OSError),
-        socket.create_connection((host.strip("[]"), int(port)), HANDSHAKE_TIMEOUT_S) as link,
+        socket.create_connection(addresses.split(address), HANDSHAKE_TIMEOUT_S) as link,
     ):
         try:
             context.wrap_socket(link).close()

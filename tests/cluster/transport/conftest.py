@@ -15,7 +15,7 @@ from tests.support.live import Live, until
 from tests.support.releases import old_python  # noqa: F401
 
 ADDRESS = "10.77.0.1:21000"
-HERE, THERE = (("--allow-root", "--node-ip", address) for address in ("10.77.0.1", "10.77.0.2"))
+HERE, THERE = ("--allow-root", "--node-ip", "10.77.0.1"), ("--allow-root",)
 
 
 def namespace_of(pid):
@@ -47,7 +47,7 @@ class Lab:
         return node
 
     def start_head(self):
-        self.one.run("cluster", "start", "--name", "one", "--port", 21000, *HERE)
+        self.one.run("cluster", "start", "--name", "one", "--port", 21000, "--allow-root")  # with no default route
 
     def join(self):
         hiding = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none only-on-one && exec "$@"', "-"]

@@ -10,7 +10,7 @@ import tempfile
 
 import psutil
 
-from gpuco.cluster.transport.ray_supervisor import is_listening
+from gpuco.cluster.addresses import reach
 from gpuco.common.paths import Home
 from gpuco.tui.app import Top
 from gpuco.tui.sources.live import LiveSource
@@ -101,7 +101,7 @@ def test_a_wrong_token_root_and_a_taken_name_are_refused(lab, tmp_path):
     third, join = Live(tmp_path / "third"), ("cluster", "join", ADDRESS, "--name", "two", "--token-file")
     assert "--allow-root" in third.run(*join, lab.token, status=1).stderr
     mistyped = third.run("cluster", "join", "127.0.0..1:1", "--token-file", lab.token, *HERE, status=1)
-    assert "does not answer" in mistyped.stderr
+    assert "Cannot find the host" in mistyped.stderr
     assert "refused the token" in third.run(*join, "-", *HERE, input="wrong" * 8, status=1).stderr
     assert not third.processes()
     third.start()
@@ -222,14 +222,14 @@ def test_it_attaches_to_a_ray_that_exists_and_leaves_that_running(lab, tmp_path)
         ray = psutil.Popen(argv, env=token | {"HOME": scratch, "RAY_AUTH_MODE": "token"}, stdout=subprocess.DEVNULL)
         try:
             third.start()
-            until(lambda: is_listening(address))
+            until(lambda: reach(address))
             third.run(
                 "cluster", "start", "--attach", address, "--allow-root", "--node-ip", "127.0.0.1", env=third.env | token
             )
             job = third.run("submit", "--cluster", "--", "echo", "attached").stdout.strip()
             assert third.run("logs", "-f", job).stdout == "attached\n"
             third.run("cluster", "stop")
-            assert is_listening(address)
+            assert reach(address)
         finally:
             for process in (*ray.children(recursive=True), ray):
                 with contextlib.suppress(psutil.Error):

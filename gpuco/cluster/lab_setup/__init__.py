@@ -1,0 +1,1 @@
+"""How root puts a node into a lab, and keeps it there."""
