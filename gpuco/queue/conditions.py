@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from gpuco.model.job import OPEN_STATES, WAITING_STATES, JobState
+from gpuco.model.job import OPEN_STATES, JobState
 from gpuco.queue.store import Store
 from gpuco.queue.store.job_rows import SUCCEEDED, in_states
 from gpuco.queue.store.records import Dependency, DependencyStatus, Until
@@ -12,7 +12,14 @@ from gpuco.queue.store.records import Dependency, DependencyStatus, Until
 VERBS: dict[Until, str] = {"success": "succeed", "end": "end", "failure": "fail", "start": "start", "ready": "be ready"}
 ENDINGS: dict[JobState | None, str] = {"failed": "failed", "done": "has ended"}  # only a service must not be done
 _UNSUCCESSFUL = f"{in_states(('failed', 'cancelled'))} AND NOT {SUCCEEDED}"
-_UNSTARTED = "NOT EXISTS (SELECT 1 FROM attempts WHERE job_id = outcomes.id)"
+# A cluster's attempt begins when the job is handed over, which may be long before it starts.
+_UNSTARTED = """NOT EXISTS (
+    SELECT 1 FROM attempts WHERE job_id = outcomes.id AND (
+        coalesce(json_extract(attempt, '$.handover'), json_extract(attempt, '$.gang')) IS NULL
+        OR json_extract(json_extract(attempt, '$.handover.view'), '$.started_at') IS NOT NULL
+        OR EXISTS (SELECT 1 FROM json_each(attempt, '$.gang.parts') WHERE json_extract(value, '$.has_run'))
+    )
+)"""
 # Such a job has neither started nor failed. Otherwise, in a chain of jobs that each run if the last one failed, every
 # second one would run after a success.
 _STRANDED = "reason_code IS 'stranded'"
@@ -25,7 +32,7 @@ def status_of(store: Store, dependency: Dependency, ready_services: Container[in
     until = dependency.until
     if until == "ready" and dependency.on_job in ready_services and any_job("state = 'running'"):
         return "met"
-    if any_job(f"{in_states(WAITING_STATES)} AND {_UNSTARTED}" if until == "start" else in_states(OPEN_STATES)):
+    if any_job(f"{in_states(OPEN_STATES)} AND {_UNSTARTED}" if until == "start" else in_states(OPEN_STATES)):
         return "pending"
     if until == "ready":
         return "broken"

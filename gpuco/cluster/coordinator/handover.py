@@ -191,10 +191,11 @@ class Handovers:
         elif is_current(record, attempt):
             before, self._coordinator.seen[job_id] = self._coordinator.seen.get(job_id), view
             if not before or _outline(before) != _outline(view):
-                with self._coordinator.changing():
+                with self._coordinator.changing() as now:
                     self._jobs.save_attempt(
                         job_id, replace(attempt, handover=replace(attempt.handover, view=view_to_store(view)))
                     )
+                    self._coordinator.lifecycle.note_start(record.job, now)
                     stored = attempt.handover.view and json.loads(attempt.handover.view)
                     results.tell_of_troubles(
                         self._coordinator, job_id, stored.get("warnings", []) if stored else [], view["warnings"]

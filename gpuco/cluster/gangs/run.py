@@ -192,6 +192,8 @@ class GangRun:
             )
             if result:
                 self._finish(gang, result, now)
+            else:
+                coordinator.lifecycle.note_start(self.job, now)
         self.gang, self.parts, self.is_over = gang, parts, result is not None
         if result:
             del coordinator.bound[self.job_id], coordinator.parts_seen[self.job_id]

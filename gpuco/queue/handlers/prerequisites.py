@@ -19,11 +19,6 @@ MAX_PAIRS = MAX_SWEEP_JOBS + MAX_DEPENDENCIES
 
 
 def of_batch(caller: Caller, options: SubmitOptions, new: Sequence[NewJob]) -> list[Prerequisite]:
-    if options.after_start and caller.queue.store.id_prefix:
-        raise InputError(
-            "--after-start (Slurm's `after`) does not work in a cluster's queue, which hands a job to a node before "
-            "it starts. Submit both jobs on one node, or use --after-any."
-        )
     given: dict[Until, tuple[str, ...]] = {
         "success": options.after,
         "end": options.after_any,

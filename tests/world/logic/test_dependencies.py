@@ -85,10 +85,15 @@ def test_a_job_that_cannot_run_has_not_started_until_a_retry_brings_it_back(worl
     assert world.wait(third)["state"] == "done"
 
 
-def test_a_cluster_refuses_to_wait_for_a_start(world):
+@pytest.mark.parametrize("where", ["--node ws1", "--nodes 2"])
+def test_a_clusters_job_has_not_started_while_it_stands_by_on_a_node(world, where):
     world.start(nodes=2)
-    job = world.submit("--cluster -- train")
-    assert "on one node" in world.gpuco(f"submit --cluster --after-start {job} -- train", status=2).err
+    world.submit("--exclusive -- train work=60")
+    first = world.submit(f"{where} --gpus 2 -- train work=600")
+    later = world.submit(f"--cluster --gpus 0 --after-start {first} -- train work=5")
+    world.run_for(50)
+    assert world.show(first)["node"] and not world.runs_of(later)
+    assert (world.wait(later)["state"], world.state(first)) == ("done", "running")
 
 
 def test_each_job_follows_its_own_counterpart_through_a_failure_and_a_retry(world):
