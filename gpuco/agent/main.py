@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuco.agent.handlers.waking import WakingRouter
+from gpuco.agent.lab import gateway
+from gpuco.agent.lab.door import Door
 from gpuco.agent.ops import systemd
 from gpuco.agent.ops.state_folder import StateFolder
 from gpuco.agent.ports import real_agent_ports
@@ -95,14 +96,16 @@ async def _run(
         loop.add_signal_handler(number, agent.stop)
     loop.add_signal_handler(signal.SIGHUP, _reload, agent, manager)
     is_service = for_all_users or manager.is_present
-    listener = Listener(home.socket, WakingRouter(agent), for_all_users)
+    listeners = [Listener(home.socket, Door(agent), for_all_users)]
+    listeners += [gateway.listener_for(agent)] if for_all_users else []  # so that it can join a lab at any time
     try:
         Path(home.launcher_pid).unlink(missing_ok=True)
         if not is_service:  # a service's jobs stay under its manager
             agent.ports.launcher.publish_pid(home.launcher_pid)
         await agent.start(waits_for_driver=is_service, is_under_systemd=manager.is_present)
-        await listener.listen()
-        agent.tasks.start(listener.keep_listening(folder.check))
+        for listener in reversed(listeners):  # whoever finds the agent's socket finds the lab's too
+            await listener.listen()
+            agent.tasks.start(listener.keep_listening(folder.check))
         cards_text = f"{counted(len(agent.node.cards), 'GPU')}{SIMULATED.get(config.backend, '')}"
         log.info("Agent %d is ready: %s, policy %s", os.getpid(), cards_text, settings.policy.name)
         manager.tell("READY=1")
@@ -114,7 +117,8 @@ async def _run(
         finally:
             manager.tell("STOPPING=1")
             agent.tasks.cancel()  # or it could listen again
-            await listener.close()
+            for listener in listeners:
+                await listener.close()
         log.info("Agent %d ends, and leaves %s running", os.getpid(), counted(len(agent.node.running), "job"))
     finally:
         await agent.shut_down()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gpuco.agent.fitting.process import fit_in_process
 from gpuco.agent.gpus.card_locks import CardLocks
 from gpuco.agent.ops.admin_notifier import run_shell
+from gpuco.agent.seals.places import Look, look_as
 from gpuco.agent.servers.keepers import Keepers, RealKeepers
 from gpuco.common.paths import Home
 from gpuco.devices.backends import Cards, open_cards
@@ -61,6 +62,7 @@ class AgentPorts(Ports):
     disk_bytes: Callable[[], tuple[int, int]]  # free and total, where the state folder is
     keepers: Keepers
     config_writers: Callable[[], set[int]]  # as `writers_of` gives them
+    look_at_places: Look
 
 
 def real_agent_ports(
@@ -78,6 +80,7 @@ def real_agent_ports(
         disk_bytes=functools.partial(_disk_bytes, home.state_dir),
         keepers=RealKeepers(home),
         config_writers=functools.partial(writers_of, home.config),
+        look_at_places=look_as,
     )
 
 

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,29 +16,29 @@ from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.execution.services import Services
+from gpuco.agent.execution.time_edits import check_new_limit
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.manager import CardManager
 from gpuco.agent.gpus.tracer import Tracer
 from gpuco.agent.ops.admin_notifier import AdminNotifier
 from gpuco.agent.ops.calendar import Calendar
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
-from gpuco.agent.ops.unix_groups import UnixGroups
 from gpuco.agent.ports import AgentPorts
+from gpuco.agent.seals.member import LabMember, read_membership
 from gpuco.agent.servers.loans import Loans
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
 from gpuco.agent.views.curves import node_curves
 from gpuco.agent.views.errors import add_error
 from gpuco.agent.views.jobs import NodeViews
-from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.verdict import Ending
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
-from gpuco.common.units import duration_text
 from gpuco.model.config import Config
 from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Outcome, Request
+from gpuco.model.lab import LabRules
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.versions import RESTART
@@ -51,10 +50,10 @@ from gpuco.queue.old_snapshots import convert_old_snapshots
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.store.rollback import catch_up_with_logs
+from gpuco.queue.unix_groups import UnixGroups
 from gpuco.schedule import actions, events, orders
 from gpuco.schedule.core import Core
 from gpuco.schedule.power import floors
-from gpuco.schedule.rules import advance_reservations, extensions
 from gpuco.schedule.state.node import Conditions
 from gpuco.schedule.state.saved import SavedSchedule
 from gpuco.server.access import Peer, unknown_names
@@ -71,6 +70,9 @@ class Agent(QueueService):
 
     def __init__(self, home: Home, settings: Settings, store: NodeStore, ports: AgentPorts, has_users: bool) -> None:
         self._settings = settings
+        self.lab: LabMember | None = None
+        self._lab_problem: str | None = None
+        self._read_membership(home, store, ports, has_users)
         core = Core(settings.policy, settings.config, store.knowledge(), store.baselines(), has_users)
         super().__init__(home, store, ports, core)
         self.estimator = core.estimator
@@ -204,17 +206,8 @@ class Agent(QueueService):
             self.core.apply(self.clock.now(), *news)  # this very request is judged by its user's groups
 
     def check_running_edit(self, job: Job, changes_limit: bool) -> None:
-        follower, attempt = self.runner.followers.get(job.id), self.node.running.get(job.id)
-        if not (changes_limit and follower and attempt):
-            return
-        if attempt.state.is_stopping or attempt.status.phase in BEING_ENDED:
-            raise GpucoError(f"Job {job.id} has already been told to end, so its limit cannot change.")
-        if follower.facts.get("has_fixed_limit"):
-            raise GpucoError(f"Job {job.id} was started by an older gpuco, so its limit cannot change.")
-        if (job.request.time_limit_s or math.inf) <= (ran_s := attempt.limited_s(self.clock.now())):
-            raise InputError(f"Job {job.id} has run for {duration_text(ran_s)}. Give a longer --time, or cancel it.")
-        if job.request.time_set_by != "admin":
-            self._check_extension(job)
+        if changes_limit and (follower := self.runner.followers.get(job.id)) and job.id in self.node.running:
+            check_new_limit(self.core, follower, job, self.clock.now())
 
     def apply_running_edit(self, job: Job) -> None:
         self.feed(events.Edited(job))
@@ -263,6 +256,7 @@ class Agent(QueueService):
             return f"The agent's Python or gpuco has been deleted or replaced. {RESTART} Jobs keep running."
         return (
             conditions.driver_problem
+            or self._lab_problem
             or self.node.cuda_problem
             or floors.budget_problem(self.node)
             or ("The disk is full." if conditions.disk_problem else None)
@@ -275,14 +269,25 @@ class Agent(QueueService):
         except GpucoError as error:
             log.error("The old settings stay. %s", error)
             raise
+        self._read_membership(self.home, self.store, self.ports, self.node.has_users)
         refused = self.loans.read_config(self._settings.config)
-        self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
-        self.changed.fire()
-        publish_default(self)
+        self._apply_settings()
         log.info("The config has been read again: policy %s", self.node.policy.name)
         warnings = [f"{key}: this takes effect at the next restart." for key in waiting]
         warnings += filter(None, [self.scopes.shortfall(self.node.config.jobs)])
         return self._warn([*warnings, *self.gpus.config_problems(), *self._config_warnings(), *refused])
+
+    def follow_lab(self, lab: LabMember, rules: LabRules) -> None:
+        lab.keep(rules)
+        self._settings.follow(rules)
+        self._apply_settings()
+        self._warn(self._config_warnings())
+
+    def leave_lab(self, lab: LabMember) -> None:
+        lab.forget()
+        self.lab = None
+        self._settings.follow(None)
+        self._apply_settings()
 
     def stop(self) -> None:
         if not self.ended.done():
@@ -326,20 +331,20 @@ class Agent(QueueService):
             with self.store.transaction:
                 self._recorder.record_attempts()
 
-    def _check_extension(self, job: Job) -> None:
-        if window := advance_reservations.window_entered(self.node, job):
-            left_s = window.starts_at - self.node.now
-            raise InputError(
-                f"Job {job.id}'s cards are reserved for {window.reservation.holder} "
-                f"{f'in {duration_text(left_s)}' if left_s > 0 else 'now'}. "
-                "Give a shorter --time, or ask an administrator."
-            )
-        if passed := extensions.job_delayed_by(self.core.cycle.snapshot, job, self.node.running[job.id].meter):
-            remedy = "ask an administrator" if self.node.has_users else f"hold job {passed.id} first"
-            raise InputError(
-                f"Job {job.id} was started ahead of job {passed.id}, and with that limit it would keep that job "
-                f"waiting. Give a shorter --time, or {remedy}."
-            )
+    def _read_membership(self, home: Home, store: NodeStore, ports: AgentPorts, has_users: bool) -> None:
+        """A node that cannot take part in its lab still has its own jobs to look after."""
+        try:
+            self._lab_problem, found = None, read_membership(home) if has_users else None
+            if not (found and self.lab and found == (self.lab.node, self.lab.token)):
+                self.lab = found and LabMember(home, store, ports, ports.look_at_places, *found)
+        except GpucoError as error:
+            self.lab, self._lab_problem = None, str(error)
+        self._settings.follow(self.lab.rules if self.lab and not self.lab.node.is_head else None)
+
+    def _apply_settings(self) -> None:
+        self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
+        self.changed.fire()
+        publish_default(self)
 
     def _check_budget(self, config: Config) -> None:
         if problem := floors.shortfall(self.node, config.power.budget_w):
@@ -413,7 +418,9 @@ class Agent(QueueService):
                 self._admin_notifier.tell(reason, uuid)
 
     def _config_warnings(self) -> list[str]:
-        return [*unknown_names(self.node.config), *notify_warnings(self.home, self.node.config)]
+        overruled = (f"{key} is ignored, since the lab's head sets it." for key in self._settings.overruled_keys)
+        warnings = [*unknown_names(self.node.config), *notify_warnings(self.home, self.node.config), *overruled]
+        return [*warnings, *filter(None, [self._lab_problem])]
 
     def _warn(self, warnings: list[str]) -> list[str]:
         for warning in warnings:

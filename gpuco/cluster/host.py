@@ -13,6 +13,7 @@ from gpuco.client.submission import from_wire
 from gpuco.cluster import renewal_on_node, speed_test
 from gpuco.cluster.pack_exchange import PackExchange
 from gpuco.common.threads import run_in_thread
+from gpuco.queue.interfaces import interface_with
 
 FILES_TIMEOUT_S = 5.0
 
@@ -23,8 +24,7 @@ class Host:
 
     async def interface(self) -> tuple[str, str, float]:
         """Return this node's address in the cluster, the interface that has it, and the MiB sent through that."""
-        owners = (name for name, own in psutil.net_if_addrs().items() if self._address in {a.address for a in own})
-        name = next(owners, "").partition(":")[0]
+        name = interface_with(self._address)
         counters = psutil.net_io_counters(pernic=True).get(name)
         return self._address, name, counters.bytes_sent / 2**20 if counters else 0.0
 

@@ -90,6 +90,7 @@ class Request(RequestOptions):
     framework: Framework | None = None  # that its command or its code names
     stops_by_clock: bool = False  # its command or its code sets a time after which it stops training
     uses_services: tuple[int, ...] = ()  # the jobs that it came after once they were ready
+    places_key: int = 0  # in a lab: equal for jobs that the same nodes can see
     lease_s: Seconds | None = None  # of a gang's part, in real time: it starts only on its cluster's order
 
     @property
@@ -202,6 +203,19 @@ class KeptCode:
     root: str  # the repository or folder of its directory
     problem: str | None = None  # why some of the code, or all, could not be kept
     is_sent: bool = False  # with `--host`, so the files under `root` are not its code, and may be older
+    needs: tuple[str, ...] = ()  # on a lab's head, which cannot read packs: all that these are read from
+
+
+@dataclass(frozen=True)
+class LabCopy:
+    """What a node keeps of the seals of a job that came from its lab."""
+
+    key: str  # the same for every run of that job, and for no other
+    edits: int  # how many it had had
+    part: int
+    nodes: int  # these three are of the whole job
+    servers: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -240,6 +254,10 @@ class Command(CommandOptions):
     real_output: str | None = None  # absolute, with no symlink, and also for #SBATCH -o; empty for a device
     masked: MaskedCommand | None = None  # None if there is no secret in those parts
     typed: Typed = Typed()
+    # On a lab's head the fields above are masked, and only these two say what runs.
+    seal: str | None = None
+    code_seal: str | None = None
+    lab_copy: LabCopy | None = None
 
     @property
     def parameter_variables(self) -> dict[str, str]:

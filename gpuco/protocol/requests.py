@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Generic, TypeVar
 
-    from gpuco.protocol.replies import cards, jobs, like, live, node, profiles, runs, selection
+    from gpuco.protocol.replies import cards, jobs, lab, like, live, node, profiles, runs, selection
 
     Reply = TypeVar("Reply")
 
@@ -90,6 +90,21 @@ WITHDRAW: Request[bool] = Request("withdraw")
 DIRECT_PART: Request[node.PartReport | None] = Request("direct_part")
 ERRORS: Request[list[runs.JobError]] = Request("errors")
 SNAPSHOT: Request[live.NodeFrame] = Request("snapshot")
+
+# From a lab's head to a node's root agent. That takes no `submit`, `edit` or `read_log` from it.
+SYNC_LAB: Request[lab.NodeInLab] = Request("sync_lab")
+RELEASE_NODE: Request[None] = Request("release_node")
+LACKS: Request[list[str | None]] = Request("lacks")
+HAND_OVER: Request[lab.HandedOver] = Request("hand_over")
+WRITE_SEALED_PACKS: Request[None] = Request("write_sealed_packs")
+PASS_EDIT_ON: Request[None] = Request("pass_edit_on")
+SEND_NOTICE: Request[lab.NoticeSent] = Request("send_notice")
+OPEN_TICKET: Request[str] = Request("open_ticket")  # the reply is sealed
+
+# From a node's root agent to a lab's head
+SEALS: Request[list[lab.SealedBatch]] = Request("seals")
+LOG_PLACE: Request[lab.LogPlace] = Request("log_place")
+CARRY_TICKET: Request[str] = Request("carry_ticket")
 
 # From root to the agent of a lab's node
 LEAVE_LAB: Request[list[str]] = Request("leave_lab")  # the lab's jobs that are still here

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 import gpuco
-from gpuco.common.errors import GpucoError, InputError, NoSuchJobError, NotAllowedError
+from gpuco.common.errors import GpucoError, HeadDownError, InputError, NoAgentError, NoSuchJobError, NotAllowedError
 from gpuco.protocol import requests, versions
 
 TYPE_CHECKING = False
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-_ERRORS = {error.code: error for error in (NoSuchJobError, NotAllowedError)}
+_ERRORS = {error.code: error for error in (NoSuchJobError, NotAllowedError, NoAgentError, HeadDownError)}
 
 
 def request_line(request: str, arguments: Mapping[str, object]) -> bytes:

@@ -64,23 +64,17 @@ async def delete_unused_code(queue: QueueService, dropped: set[str]) -> None:
             await queue.ports.threads.run(functools.partial(collector.run, used | held_open, dropped, marks_before))
 
 
-class _Collector:
-    def __init__(self, store_fd: int, packs_fd: int, wall_now: float) -> None:
-        self._store_fd, self._packs_fd, self._wall_now = store_fd, packs_fd, wall_now
+class Lineages:
+    """Finds the packs that others are read from."""
+
+    def __init__(self, packs_fd: int) -> None:
+        self._packs_fd = packs_fd
         self._headers: dict[str, tuple[str, list[str]]] = {}
 
-    def run(self, used: set[str], dropped: set[str], marks_before: float) -> None:
-        present = dict(_dated(self._packs_fd))
-        recent = {pack for pack, at in present.items() if at > self._wall_now - UNCLAIMED_KEPT_S}
-        whole = self._lineages((used & present.keys()) | (recent - self._with_holders(self._lineages(dropped))))
-        with opened("scans", self._store_fd, os.O_DIRECTORY) as scans:
-            _delete(scans, [name for name in os.listdir(scans) if _head_of_scan(name, scans) not in whole])
-        _delete(self._packs_fd, present.keys() - self._with_holders(whole))
-        with opened("written", self._store_fd, os.O_DIRECTORY) as marks:
-            before = min(marks_before, self._wall_now - UNCLAIMED_KEPT_S)
-            _delete(marks, [name for name, at in _dated(marks) if at < before])
+    def needed_by(self, packs: Iterable[str]) -> set[str]:
+        return self.with_holders(self.with_parents(packs))
 
-    def _lineages(self, packs: Iterable[str]) -> set[str]:
+    def with_parents(self, packs: Iterable[str]) -> set[str]:
         found = set()
         for pack in packs:
             while pack and pack not in found:
@@ -88,7 +82,7 @@ class _Collector:
                 pack = self._header(pack)[0]
         return found
 
-    def _with_holders(self, packs: set[str]) -> set[str]:
+    def with_holders(self, packs: set[str]) -> set[str]:
         return packs.union(*(self._header(pack)[1] for pack in packs))
 
     def _header(self, pack: str) -> tuple[str, list[str]]:
@@ -101,6 +95,22 @@ class _Collector:
                 _, _, parent, holders, *_ = text.decode(errors="replace").split("\0", 4)
                 self._headers[pack] = parent if parent.isalnum() else "", holders.split()
         return self._headers[pack]
+
+
+class _Collector:
+    def __init__(self, store_fd: int, packs_fd: int, wall_now: float) -> None:
+        self._store_fd, self._packs_fd, self._wall_now = store_fd, packs_fd, wall_now
+
+    def run(self, used: set[str], dropped: set[str], marks_before: float) -> None:
+        present, lineages = dict(_dated(self._packs_fd)), Lineages(self._packs_fd)
+        recent = {pack for pack, at in present.items() if at > self._wall_now - UNCLAIMED_KEPT_S}
+        whole = lineages.with_parents((used & present.keys()) | (recent - lineages.needed_by(dropped)))
+        with opened("scans", self._store_fd, os.O_DIRECTORY) as scans:
+            _delete(scans, [name for name in os.listdir(scans) if _head_of_scan(name, scans) not in whole])
+        _delete(self._packs_fd, present.keys() - lineages.with_holders(whole))
+        with opened("written", self._store_fd, os.O_DIRECTORY) as marks:
+            before = min(marks_before, self._wall_now - UNCLAIMED_KEPT_S)
+            _delete(marks, [name for name, at in _dated(marks) if at < before])
 
 
 @contextlib.contextmanager

@@ -6,15 +6,13 @@ import asyncio
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from gpuco.common.paths import Home
-from gpuco.protocol.reasons import Reason, because
-from gpuco.queue.notify_line import line_for
-from gpuco.queue.ports import Link
+from gpuco.protocol.reasons import Reason
+from gpuco.queue.ports import Launcher, Link
 from gpuco.queue.store import Store
 from gpuco.queue.store.outbox import Notice
-from gpuco.queue.store.records import DecisionRecord
+from gpuco.queue.store.records import DecisionRecord, JobRecord
 from gpuco.queue.supervision.supervisors import TASK_LIMIT_S, Supervisors
 from gpuco.queue.verdicts import Verdicts
 
@@ -24,9 +22,14 @@ log = logging.getLogger(__name__)
 
 class Notifier:
     def __init__(
-        self, home: Home, store: Store, supervisors: Supervisors, now: Callable[[], float], verdicts: Verdicts
+        self,
+        store: Store,
+        supervisors: Supervisors,
+        now: Callable[[], float],
+        verdicts: Verdicts,
+        run_line: Callable[[Notice, JobRecord], Awaitable[Reason | None]],
     ) -> None:
-        self._home, self._store, self._supervisors, self._now = home, store, supervisors, now
+        self._store, self._supervisors, self._now, self._run_line = store, supervisors, now, run_line
         self._verdicts, self._woken = verdicts, asyncio.Event()
         self._running: dict[int, tuple[str, asyncio.Task[None]]] = {}  # with their users
 
@@ -50,7 +53,7 @@ class Notifier:
         store, journal = self._store, journal_name(notice.id)
         store.notices.under_way.add(notice.id)
         try:
-            failure = None if await self._has_run(journal) else await self._send(notice)
+            failure = None if await has_run(self._supervisors.launcher, journal) else await self._send(notice)
             with store.transaction:
                 store.notices.remove(notice.id)
                 if failure and store.jobs.get(notice.job_id):
@@ -67,29 +70,25 @@ class Notifier:
         """Return why it failed, if it did."""
         if not (record := self._store.jobs.get(notice.job_id)):
             return None
-        environment = self._store.jobs.environment(notice.job_id) | notice.variables
-        environment |= await self._verdicts.of(notice, record)
-        line, environment = line_for(notice.line, environment)
-        log_path = self._home.notify_log_of(notice.job_id)
-        problem = await self._supervisors.run_line(record, f"notice-{notice.id}", line, environment, log_path)
-        return because("notify_failed", why=problem, log=log_path) if problem else None
-
-    async def _has_run(self, journal: str) -> bool:
-        """Whether an earlier agent has sent it. The journal is final only once its supervisor has gone."""
-        launcher = self._supervisors.launcher
-        if link := launcher.connect(journal):
-            try:
-                await asyncio.wait_for(_until_closed(link), 2 * TASK_LIMIT_S)
-            except asyncio.TimeoutError:  # it hangs, and may yet send it
-                return True
-            finally:
-                link.close()
-        facts = launcher.read_journal(journal) or {}
-        return facts["cause"] != "cannot_start" if "cause" in facts else "pid" in facts
+        variables = notice.variables | await self._verdicts.of(notice, record)
+        return await self._run_line(notice._replace(variables=variables), record)
 
 
-def journal_name(notice_id: int) -> str:
+def journal_name(notice_id: int | str) -> str:
     return f"notice-{notice_id}.1"
+
+
+async def has_run(launcher: Launcher, journal: str) -> bool:
+    """Whether an earlier agent has sent it. The journal is final only once its supervisor has gone."""
+    if link := launcher.connect(journal):
+        try:
+            await asyncio.wait_for(_until_closed(link), 2 * TASK_LIMIT_S)
+        except asyncio.TimeoutError:  # it hangs, and may yet send it
+            return True
+        finally:
+            link.close()
+    facts = launcher.read_journal(journal) or {}
+    return facts["cause"] != "cannot_start" if "cause" in facts else "pid" in facts
 
 
 async def _until_closed(link: Link) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuco.model.lab import LAB_HEAD
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
@@ -29,10 +30,14 @@ def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> set[str]:
 
 
 def unreported(queue: QueueService, job_ids: list[int], user: str) -> set[int]:
-    """Return those that came from the user's cluster, which may not have their results yet."""
-    asked_at, open_ids = queue.cluster_polls.get(user, (0.0, ()))
-    condition = f"id IN {LISTED} AND (+ended_at >= ? OR id IN {LISTED}) AND json_extract(job, '$.origin') IS NOT NULL"
-    return set(queue.store.jobs.ids_where(condition, listed(job_ids), asked_at, listed(open_ids)))
+    """Return those that came from the user's cluster or from the lab, which may not have their results yet."""
+    found: set[int] = set()
+    for sender, has_lab_id in ((user, "IS NULL"), (LAB_HEAD, "IS NOT NULL")):
+        asked_at, open_ids = queue.cluster_polls.get(sender, (0.0, ()))
+        is_theirs = f"json_extract(job, '$.origin') IS NOT NULL AND json_extract(job, '$.lab_id') {has_lab_id}"
+        condition = f"id IN {LISTED} AND (+ended_at >= ? OR id IN {LISTED}) AND {is_theirs}"
+        found.update(queue.store.jobs.ids_where(condition, listed(job_ids), asked_at, listed(open_ids)))
+    return found
 
 
 def still_needed(store: Store, job_ids: list[int], in_open_groups: bool) -> set[int]:

@@ -11,13 +11,16 @@ from gpuco.attempt.verdict import Ending
 from gpuco.common.paths import Home
 from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Request
+from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.intake import Intake
 from gpuco.queue.lifecycle import Lifecycle
 from gpuco.queue.notifier import Notifier
+from gpuco.queue.notify_line import line_for
 from gpuco.queue.ports import Ports
 from gpuco.queue.store import Store
+from gpuco.queue.store.outbox import Notice
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.supervision.supervisors import Supervisors
 from gpuco.queue.tasks import Tasks
@@ -30,6 +33,8 @@ from gpuco.server.access import Peer
 
 class QueueService(ABC):
     """It uses the core to rank and estimate jobs. All that concerns cards is left to the abstract methods."""
+
+    applies_user_rules = True  # a personal cluster leaves them to its nodes
 
     def __init__(self, home: Home, store: Store, ports: Ports, core: Core) -> None:
         self.ports, clock = ports, ports.clock
@@ -44,7 +49,7 @@ class QueueService(ABC):
         self.supervisors = Supervisors(ports, self.node)
         self._intake = Intake(store, self.node)
         verdicts = Verdicts(store, lambda: self.views(None), self.add_error)
-        self._notifier = Notifier(home, store, self.supervisors, clock.now, verdicts)
+        self._notifier = Notifier(store, self.supervisors, clock.now, verdicts, self.send_notice)
 
     @abstractmethod
     def feed(self, *batch: events.Event) -> None:
@@ -103,6 +108,13 @@ class QueueService(ABC):
     ) -> tuple[Request, str | None]:
         """Narrow the request to the cards that the submitter's environment names. Return it with a notice, if any."""
         return request, None
+
+    async def send_notice(self, notice: Notice, record: JobRecord) -> Reason | None:
+        """Run a notification's line in the job's directory and environment. Return why it failed, if it did."""
+        line, environment = line_for(notice.line, self.store.jobs.environment(notice.job_id) | notice.variables)
+        log_path = self.home.notify_log_of(notice.job_id)
+        problem = await self.supervisors.run_line(record, f"notice-{notice.id}", line, environment, log_path)
+        return because("notify_failed", why=problem, log=log_path) if problem else None
 
     def note_submitter(self, peer: Peer) -> None:  # noqa: B027
         """Remember the groups of a user who submits a job."""

@@ -42,6 +42,18 @@ def peer_of(connection: socket.socket) -> Peer:
     return Peer(Owner(uid, gid, _groups_of(connection.fileno())), user_name(uid))
 
 
+def group_names(peer: Peer) -> tuple[str, ...]:
+    """Return the names of the caller's groups, the primary one first. One that has no name is known by its number."""
+
+    def name_of(gid: int) -> str:
+        try:
+            return grp.getgrgid(gid).gr_name
+        except KeyError:
+            return str(gid)
+
+    return tuple(map(name_of, dict.fromkeys((peer.owner.gid, *peer.owner.groups))))
+
+
 def unknown_names(config: Config) -> list[str]:
     """Return a warning for each user and group in the config that this machine lacks. It may get them later."""
     settings = config.users

@@ -21,7 +21,9 @@ MAX_CONTAINERS, MAX_VALUES = 1_000_000, 8_000_000  # so that parsing cannot mult
 
 
 class Connections:
-    def __init__(self) -> None:
+    def __init__(self, are_relayed: bool = False, max_per_user: int = MAX_PER_USER) -> None:
+        """Relayed ones all come from root or from one account, for users whom their nodes have already limited."""
+        self.are_relayed, self._max_per_user = are_relayed, MAX_TOTAL if are_relayed else max_per_user
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit := min(hard, 2 * MAX_TOTAL), hard))
         self._max_total = max(limit // 2, min(MAX_TOTAL, limit - SPARE_DESCRIPTORS))
@@ -31,7 +33,7 @@ class Connections:
 
     @contextlib.contextmanager
     def admitted(self, uid: int) -> Iterator[None]:
-        limit = min(MAX_PER_USER, self._max_total * 3 // 4)
+        limit = min(self._max_per_user, self._max_total * 3 // 4)
         if self._open[uid] >= limit:
             raise GpucoError(
                 f"You have {limit:,} connections to the agent, which is the limit. Stop some `gpuco wait`."
@@ -75,7 +77,7 @@ class Connections:
     ) -> Iterator[None]:
         """Close the connection if the client takes too long, or if the user has too many that are waiting."""
         writers = self._waiting[uid, limit]
-        if len(writers) >= limit:
+        if len(writers) >= limit and not self.are_relayed:
             del writers[oldest := next(iter(writers))]
             oldest.transport.abort()
         writers[writer] = None

@@ -34,6 +34,7 @@ class Incoming:
     arguments: dict[str, Any]
     peer: Peer
     connection_fd: int
+    send: Send | None = None  # for a service that passes on another's reply, and so learns late if that has parts
 
 
 class Service(Protocol):
@@ -47,10 +48,17 @@ class Service(Protocol):
 
 
 class Listener:
-    def __init__(self, path: str, service: Service, for_all_users: bool, side: versions.Side = versions.AGENT) -> None:
+    def __init__(
+        self,
+        path: str,
+        service: Service,
+        for_all_users: bool,
+        side: versions.Side = versions.AGENT,
+        connections: Connections | None = None,
+    ) -> None:
         """The caller must hold the lock that makes it the only one to serve this path."""
         self._path, self._service, self._for_all_users, self._side = path, service, for_all_users, side
-        self._connections = Connections()
+        self._connections = connections or Connections()
         self._server: asyncio.Server | None = None
         self._identity: tuple[int, int] | None = None
 
@@ -105,12 +113,12 @@ class Listener:
             await send(reply)
 
     def _begin(self, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
-        if peer.owner.uid != os.geteuid() and not self._for_all_users:
+        if peer.owner.uid != os.geteuid() and not (self._for_all_users or self._connections.are_relayed):
             raise NotAllowedError("This agent is another user's. Unset GPUCO_HOME, or set it to a folder of your own.")
         name, arguments = read_request(message, self._side)
         if not self._service.knows(name):
             raise InputError(f"There is no request {name[:40]!r} for {self._side.name}.")
-        result = self._service.handle(Incoming(name, arguments, peer, connection_fd))
+        result = self._service.handle(Incoming(name, arguments, peer, connection_fd, send))
         return _send_in_parts(result, send) if isinstance(result, AsyncGenerator) else result
 
 

@@ -14,6 +14,8 @@ A test takes the fixture `world`, and types commands as users do. Ten minutes ta
 
 Users         ada (the default, and the cluster's) and bob of the group vision, eve of speech, and ops of admins.
               `world.admin("drain 0")` and `world.reload(config)` act as an administrator.
+A lab         `world.start_lab(config)` has three nodes, with ws1 as its head. Commands take `node="ws2"`.
+              `world.nodes["ws2"].lacks = "why"` keeps from it what was typed elsewhere.
 Programs      `train`, `tune`, `evaluate` or `serve`, with the arguments of `Behaviour` in `fakes/programs.py`.
               Each can also run under `--shell`, or as `docker run image train`. They run in `world.folder / "work"`.
 Time          `world.now`, `run_for`, `until(condition)` and `wait`. It also passes while a command waits.

@@ -14,6 +14,7 @@ from tests.world import terminal
 from tests.world.fakes import programs, system, users
 from tests.world.fakes.cluster import Head
 from tests.world.fakes.code import Repository
+from tests.world.fakes.lab import LabHead
 from tests.world.fakes.machine import Machine
 from tests.world.fakes.sockets import Sockets
 from tests.world.fakes.timeline import Timeline
@@ -31,7 +32,7 @@ class World:
         self.folder, self.seed = folder, seed
         self.timeline = Timeline()
         self.sockets = Sockets(self.timeline)
-        self.nodes, self.head = {}, None
+        self.nodes, self.head, self.is_lab = {}, None, False
         self.repository = Repository(self)
         self.runs, self.checkpoints = [], {}
         self.notifications = []  # each line of shell that was run, as (line, user, variables)
@@ -66,16 +67,24 @@ class World:
             machine.write_config(config, policy)
         return self.start_services()
 
-    def prepare(self, cards=2, nodes=1, system=True):
+    def start_lab(self, config="", cards=2, nodes=3, policy=None):
+        """Start a lab. The first node is its head, and only that has the config."""
+        self.prepare(cards, nodes, is_lab=True)
+        for machine in self.nodes.values():
+            machine.write_config(*((config, policy) if machine is self.node else ("",)))
+        return self.start_services()
+
+    def prepare(self, cards=2, nodes=1, system=True, is_lab=False):
         """Make the machines, but start nothing on them."""
         for number in range(1, nodes + 1):
             self.nodes[f"ws{number}"] = Machine(self, f"ws{number}", cards, system)
-        self.head = Head(self, USER) if nodes > 1 else None
+        self.is_lab = is_lab
+        self.head = LabHead(self) if is_lab else Head(self, USER) if nodes > 1 else None
 
     def start_services(self):
         for service in self.services:
             service.start()
-        self.timeline.run(2.0 if self.head else 0.5)
+        self.timeline.run(4.0 if self.is_lab else 2.0 if self.head else 0.5)
         return self
 
     @property
@@ -115,7 +124,8 @@ class World:
 
     def show(self, job_id):
         """Return the JSON of `gpuco show`, with nothing hidden."""
-        user = USER if isinstance(job_id, str) and not job_id.isdecimal() else self.node.agent_user
+        is_of_cluster = isinstance(job_id, str) and not job_id.isdecimal()
+        user = self.head.user if is_of_cluster and self.head else self.node.agent_user
         return self.gpuco(f"show {job_id} --json", user=user).json
 
     def state(self, job_id):

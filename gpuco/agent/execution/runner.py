@@ -152,7 +152,8 @@ class Runner:
         return self._ports.launcher.free_port(job_id, {follower.attempt.port for follower in self.followers.values()})
 
     def remove_stale_files(self) -> None:
-        notices = map(journal_name, self._queue.store.notices.ids())
+        stored = self._queue.store.notices
+        notices = (*map(journal_name, stored.ids()), *map(journal_name, stored.of_lab()))
         self._ports.launcher.remove_all_but({*notices, *(follower.name for follower in self.followers.values())})
 
     def roots(self) -> Roots:

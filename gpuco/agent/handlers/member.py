@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, NotAllowedError
 from gpuco.model.carryover import Carryover
 from gpuco.model.job import WAITING_STATES, Job
 from gpuco.model.plain import Count, Seconds, to_plain
@@ -20,7 +20,7 @@ from gpuco.schedule.bid import Bid, bid
 
 
 def bids(caller: NodeCaller, jobs: tuple[Job, ...]) -> list[Plain]:
-    return [to_plain(_bid(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
+    return [to_plain(bid_for(caller, replace(job, id=-number))) for number, job in enumerate(jobs, 1)]
 
 
 async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout_s: Seconds) -> NodeReport:
@@ -29,7 +29,7 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout
     await agent.changed.after(seen, timeout_s)
     views, records = caller.views, agent.store.known_jobs(jobs)
     if not timeout_s:  # such a request lists all the jobs whose end the cluster still waits for
-        agent.cluster_polls[caller.user] = (agent.clock.now(), jobs)
+        agent.cluster_polls[caller.sender] = (agent.clock.now(), jobs)
     return {
         "count": agent.changed.count,
         "now": agent.clock.now(),
@@ -45,7 +45,7 @@ async def report(caller: NodeCaller, jobs: tuple[Count, ...], seen: int, timeout
 
 def job_of_origin(caller: NodeCaller, token: str) -> int | None:
     """Return the job that the hand-over with this token has made, if any."""
-    twins = caller.queue.store.outcomes.with_identities([identity_of_origin(caller.user, token)])
+    twins = caller.queue.store.outcomes.with_identities([identity_of_origin(caller.sender, token)])
     return twins[0][1] if twins else None
 
 
@@ -53,15 +53,17 @@ def withdraw(caller: NodeCaller, job: str) -> bool:
     """Cancel a job if it has never started. Its record stays, so a late copy of its hand-over makes no second job."""
     record = caller.record(job)
     caller.require_owner([record.job.id], "change it")
+    if bool(record.job.lab_id) != bool(caller.from_lab):
+        raise NotAllowedError(f"Job {job} did not come from that cluster.")
     if is_waiting := record.state in WAITING_STATES and not record.attempts:
         with caller.queue.changing() as now:
             caller.queue.lifecycle.move([record.job.id], "cancelled", because("withdrawn"), now)
     return is_waiting
 
 
-def _bid(caller: NodeCaller, job: Job) -> Bid:
+def bid_for(caller: NodeCaller, job: Job) -> Bid:
     try:
-        if job.request.priority > 0:
+        if job.request.priority > 0 and not caller.from_lab:
             caller.require_admin("give a priority above 0")
         check_queue_limit(caller, 1)
         job = replace(job, request=with_defaults(caller, job.request, caller.user))

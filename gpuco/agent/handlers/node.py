@@ -159,6 +159,8 @@ def policy(caller: NodeCaller, name: str | None = None) -> Policies:
     agent, catalog = caller.queue, Catalog(caller.queue.home)
     if name is not None:
         caller.require_admin("switch the policy")
+        if agent.lab and not agent.lab.node.is_head:
+            raise InputError("The lab has one policy. Switch it on its head; `gpuco cluster status` names that.")
         if name.endswith(".toml"):
             raise InputError(f"Give a policy's name. Put a file of your own in {agent.home.profiles}/policies first.")
         chosen, reason = catalog.policy(name), because("policy_changed", name=name)

@@ -19,16 +19,16 @@ def direct_part(
     caller: NodeCaller,
     token: str,
     order: Order,
-    variables: dict[str, str],
+    variables: dict[str, str] | None = None,
     grace_s: Seconds | None = None,
     have_all_stalled: bool = False,
 ) -> PartReport | None:
     """Carry out the order, and report on the part. Return None if no job has that token."""
     store = caller.queue.store
-    job_ids = [twin[1] for twin in store.outcomes.with_identities([identity_of_origin(caller.user, token)])]
+    job_ids = [twin[1] for twin in store.outcomes.with_identities([identity_of_origin(caller.sender, token)])]
     if not job_ids:
         return None
-    _carry_out(caller, store.known_jobs(job_ids)[0], order, variables, grace_s)
+    _carry_out(caller, store.known_jobs(job_ids)[0], order, variables or {}, grace_s)
     if (attempt := caller.queue.node.running.get(job_ids[0])) and attempt.have_all_parts_stalled != have_all_stalled:
         caller.queue.feed(events.PartsObserved(job_ids[0], have_all_stalled))
     return _report(caller, store.known_jobs(job_ids)[0])
@@ -71,6 +71,7 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
         "done": progress.done if progress else None,
         "total": progress.total if progress else None,
         "port": first.port if first else None,
+        "endpoint": None,
         "now": agent.clock.now(),
         "job": caller.views.of(record),
     }

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuco.agent.handlers.routes import NODE_ROUTES
 from gpuco.agent.service import Agent
 from gpuco.protocol import requests
-from gpuco.queue.handlers.router import Router
+from gpuco.queue.handlers.router import Route, Router, result_of
 from gpuco.schedule import loans
 from gpuco.schedule.state.node import Node
 from gpuco.server.listener import Incoming
 
+QUEUES_A_JOB = (requests.SUBMIT, requests.HAND_OVER)
 NEED_READINGS = {
-    requests.SUBMIT,
+    *QUEUES_A_JOB,
     requests.GPUS,
     requests.SAMPLES,
     requests.METRICS,
@@ -28,8 +28,8 @@ NEED_READINGS = {
 
 
 class WakingRouter(Router):
-    def __init__(self, agent: Agent) -> None:
-        super().__init__(agent, NODE_ROUTES)
+    def __init__(self, agent: Agent, routes: list[Route]) -> None:
+        super().__init__(agent, routes)
         self._agent = agent
 
     def handle(self, request: Incoming) -> Any:
@@ -37,17 +37,17 @@ class WakingRouter(Router):
             return self._handle_once_awake(request)
         if request.name in NEED_READINGS:
             self._agent.gpus.keep_awake()
-        if request.name == requests.SUBMIT and (uuids := _cards_that_could_be_cleared(self._agent.node)):
+        if request.name in QUEUES_A_JOB and (uuids := _cards_that_could_be_cleared(self._agent.node)):
             return self._handle_once_read(request, uuids)
         return super().handle(request)
 
     async def _handle_once_awake(self, request: Incoming) -> Any:
         await self._agent.gpus.wake()
-        return super().handle(request)
+        return await result_of(super().handle(request))
 
     async def _handle_once_read(self, request: Incoming, uuids: set[str]) -> Any:
         await self._agent.gpus.read_now(uuids)
-        return super().handle(request)
+        return await result_of(super().handle(request))
 
 
 def _cards_that_could_be_cleared(node: Node) -> set[str]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from gpuco.agent.ops.unix_groups import UnixGroups
 from gpuco.agent.store import NodeStore
 from gpuco.common.calendar import month_around, weeks_later
 from gpuco.common.units import DAY_S, HOUR_S
 from gpuco.model.advance_reservation import AdvanceReservation, Window
+from gpuco.queue.unix_groups import UnixGroups
 from gpuco.schedule import events
 from gpuco.schedule.state.accounts import Account, accounts_of
 from gpuco.schedule.state.node import Node

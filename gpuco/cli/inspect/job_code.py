@@ -141,7 +141,7 @@ def _opened(home: Home, job: JobView) -> Iterator[Code]:
     with contextlib.ExitStack() as scratch:
         try:
             if home.is_cluster:
-                upload.fetch(home, store := scratch.enter_context(tempfile.TemporaryDirectory()), code["packs"])
+                upload.fetch(home, store := scratch.enter_context(tempfile.TemporaryDirectory()), label, code["packs"])
             else:
                 store = home.code_of(_uid_of(job["user"]) if home.is_system else os.geteuid())
             yield Code(Snapshot(store, code["packs"]), local_text(code["root"]))

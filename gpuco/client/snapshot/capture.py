@@ -76,7 +76,7 @@ def take_snapshot(home: Home, submission: Submission, options: Mapping[str, Any]
     taken into this machine's own store, and the head is sent what it does not have.
     """
     snapshot = _take(home.node, submission, options)
-    if home.is_cluster and snapshot.code:
+    if home.is_cluster and snapshot.code and not home.is_lab:  # there the agent sends it, sealed
         from gpuco.client.snapshot.upload import send_to_head
 
         try:

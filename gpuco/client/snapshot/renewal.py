@@ -32,6 +32,7 @@ def call_with_current_code(home: Home, request: Request[list[Change]], **argumen
             submission = _submission_of(batch, request)
             snapshot = snapshots.take(submission, {"snapshot": True})
             renewal = {"ids": [job["id"] for job in batch["jobs"]], "jobs": submission.jobs, "code": snapshot.code}
+            renewal["directory"] = batch["directory"]
             renewal["git_commit"] = submission.request()["context"].get("git_commit")
             if script := batch["batch_script"]:
                 path = os.path.join(submission.directory, local_text(script))

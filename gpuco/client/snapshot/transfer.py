@@ -29,7 +29,7 @@ LONGEST_NAME = 64
 
 def sizes_of(store: str, packs: Sequence[str]) -> dict[str, int]:
     """Return the size of each pack that the snapshot is read from."""
-    return {name: os.stat(pack_path(store, name)).st_size for name in sorted(needed_by(store, _checked(packs)))}
+    return {name: os.stat(pack_path(store, name)).st_size for name in sorted(needed_by(store, checked_names(packs)))}
 
 
 def messages(sizes: Mapping[str, int], offsets: Mapping[str, int]) -> Iterator[Spans]:
@@ -49,7 +49,7 @@ def messages(sizes: Mapping[str, int], offsets: Mapping[str, int]) -> Iterator[S
 def read(store: str, spans: Spans) -> list[str]:
     """Return the bytes of each span, in base64."""
     pieces = []
-    for name, (offset, length) in zip(_checked(spans), spans.values(), strict=True):
+    for name, (offset, length) in zip(checked_names(spans), spans.values(), strict=True):
         with open(pack_path(store, name), "rb") as file:
             file.seek(offset)
             pieces.append(base64.b64encode(file.read(min(length, SNAPSHOT_CHUNK_BYTES))).decode())
@@ -58,7 +58,7 @@ def read(store: str, spans: Spans) -> list[str]:
 
 def write(store: str, spans: Spans, pieces: Sequence[str]) -> None:
     os.makedirs(f"{store}/incoming", 0o700, exist_ok=True)
-    for name, (offset, _), piece in zip(_checked(spans), spans.values(), pieces, strict=True):
+    for name, (offset, _), piece in zip(checked_names(spans), spans.values(), pieces, strict=True):
         with open(os.open(_incoming(store, name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             if offset <= file.seek(0, os.SEEK_END):
                 file.seek(offset)
@@ -79,7 +79,7 @@ def locked(store: str) -> Iterator[None]:
 
 def accept(store: str, sizes: Mapping[str, int]) -> dict[str, int]:
     """Move the packs into the store if all have come. Otherwise return the offset from which each is still wanted."""
-    absent = [name for name in _checked(sizes) if _size(pack_path(store, name)) != sizes[name]]
+    absent = [name for name in checked_names(sizes) if _size(pack_path(store, name)) != sizes[name]]
     wanted = {name: size for name in absent if (size := _size(_incoming(store, name))) < sizes[name]}
     if absent and not wanted:
         for name in absent:
@@ -108,7 +108,7 @@ def _size(path: str) -> int:
         return 0
 
 
-def _checked(names: Iterable[str]) -> list[str]:
+def checked_names(names: Iterable[str]) -> list[str]:
     for name in (names := list(names)):
         if not (name.isascii() and name.isalnum() and len(name) <= LONGEST_NAME):
             raise ValueError(f"{name[:LONGEST_NAME]!r} cannot name a pack")

@@ -11,8 +11,10 @@ from gpuco.protocol import requests
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from gpuco.common.paths import Home
+    from gpuco.protocol.replies.jobs import JobId
 
 
 def send_to_head(cluster: Home, store: str, packs: Sequence[str]) -> None:
@@ -29,11 +31,15 @@ def send_to_head(cluster: Home, store: str, packs: Sequence[str]) -> None:
     raise GpucoError("The cluster's head does not keep the code that it is sent. See `gpuco cluster status`.")
 
 
-def fetch(cluster: Home, store: str, packs: Sequence[str]) -> None:
-    """Copy a snapshot into the store: from the head, or from the node that `cluster` leads to."""
-    head, node = cluster.through(""), cluster.via or None
-    sizes = call(head, requests.PACK_SIZES, packs=packs, node=node)
+def fetch(cluster: Home, store: str, job: JobId, packs: Sequence[str]) -> None:
+    """Copy a job's snapshot into the store: from the head, or from the node that `cluster` leads to."""
+    if cluster.is_lab and cluster.via:
+        raise GpucoError(f"The code of job {job} is on {cluster.via}. Run this command there.")
+    head = cluster.through("")
+    whose: dict[str, Any] = {"job": str(job)} if cluster.is_lab else {"node": cluster.via or None}
+    which: dict[str, Any] = whose if cluster.is_lab else whose | {"packs": packs}
+    sizes = call(head, requests.PACK_SIZES, **which)
     with transfer.locked(store):
         for spans in transfer.messages(sizes, transfer.accept(store, sizes)):
-            transfer.write(store, spans, call(head, requests.READ_PACKS, spans=spans, node=node))
+            transfer.write(store, spans, call(head, requests.READ_PACKS, spans=spans, **whose))
         transfer.accept(store, sizes)

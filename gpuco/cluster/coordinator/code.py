@@ -17,12 +17,12 @@ STEP_TIMEOUT_S = 30.0
 
 async def copy_to(coordinator: Coordinator, member: Member, packs: Sequence[str]) -> None:
     """Send the packs that the node lacks. It keeps them for long enough to get the job that needs them."""
-    sizes, store = await at_head(coordinator, "sizes", packs), await store_on(member)
+    sizes, store = await at_head(coordinator, os.geteuid(), "sizes", packs), await store_on(member)
     for _ in range(transfer.TRIES):
         if not (wanted := await on_node(member, "offer", store, packs, sizes)):
             return
         for spans in transfer.messages(sizes, wanted):
-            await on_node(member, "write", store, spans, await at_head(coordinator, "read", spans))
+            await on_node(member, "write", store, spans, await at_head(coordinator, os.geteuid(), "read", spans))
     raise GpucoError("it does not keep the code that it is sent")
 
 
@@ -30,9 +30,9 @@ async def store_on(member: Member) -> str:
     return (await member.ask(requests.OPEN_CODE_STORE))["folder"]
 
 
-async def at_head(coordinator: Coordinator, step: str, *arguments: Any) -> Any:
-    """Call a method of `PackExchange` on the head's store."""
-    result, problem = await coordinator.packs.carry_out(step, coordinator.home.code_of(os.geteuid()), *arguments)
+async def at_head(coordinator: Coordinator, uid: int, step: str, *arguments: Any) -> Any:
+    """Call a method of `PackExchange` on the head's store of that user's code."""
+    result, problem = await coordinator.packs.carry_out(step, coordinator.home.code_of(uid), *arguments)
     if problem:
         raise InputError(f"The head's store of code failed: {problem}. See {coordinator.home.code} there.")
     return result

@@ -20,7 +20,7 @@ from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfR
 from gpuco.cluster.coordinator.on_nodes import AttemptsOnNodes, is_current
 from gpuco.cluster.coordinator.results import ABANDONED
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.coordinator.submission import submission, submit_on
+from gpuco.cluster.coordinator.submission import submit_on
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import HOUR_S
 from gpuco.model.carryover import Carryover
@@ -149,9 +149,9 @@ class Handovers:
             self._coordinator.bound[job_id], record = record.job, replace(record, state="running")
         if handover.remote_id is None:
             try:
-                request = submission(self._coordinator, record, member, handover.token)
-                request["options"]["hold"] = self._needs_cancel(record, attempt)
-                handover = replace(handover, remote_id=await submit_on(self._coordinator, member, request))
+                request, hold = record.job.request.for_node, self._needs_cancel(record, attempt)
+                remote_id = await submit_on(self._coordinator, record, member, handover.token, request, hold=hold)
+                handover = replace(handover, remote_id=remote_id)
             except OutOfReachError:
                 raise
             except GpucoError as error:  # it has answered, so it has no such job
@@ -208,7 +208,10 @@ class Handovers:
         coordinator, job = self._coordinator, record.job
         ending = self._jobs.ending_of(job.id)  # it may have come during a request
         is_stopped_early = ending and state == "cancelled" and "stopped_early" in (ending.why, why.code)
-        if ending and (state in WAITING_STATES or is_stopped_early):
+        is_signed = (
+            ending and state == "cancelled" and ending.why == "cancelled" and ending.facts
+        )  # the node is not told
+        if ending and (state in WAITING_STATES or is_stopped_early or is_signed):
             state, why = "cancelled", ending.reason
         with coordinator.changing() as now:
             stored = view_to_store(view) if view else attempt.handover.view

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from gpuco.cluster.coordinator.clock_shift import shift_times
 from gpuco.common.errors import GpucoError, VersionMismatchError
+from gpuco.model.lab import Viewer
 from gpuco.protocol.replies.cards import CardView
 from gpuco.protocol.requests import Request
 from gpuco.protocol.wire import read_reply
@@ -31,13 +32,15 @@ class Channel(Protocol):
 class Member:
     name: str
     member_id: str
+    is_in_lab: bool = False
     channel: Channel | None = None
     gpuco_home: str = ""
     problem: str | None = "it has not been heard from"
     cards: list[CardView] = field(default_factory=list)
     changes: int = -1  # its agent's count of them, in its latest report
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
-    profiles_read_at: float | None = None
+    profiles_read_at: dict[str, float] = field(default_factory=dict)  # by user, since it was last out of reach
+    handed_to: dict[int, str] = field(default_factory=dict)  # the users of the jobs that it may yet learn from
 
     async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = TIMEOUT_S) -> Any:
         try:
@@ -46,13 +49,19 @@ class Member:
             reply = await self.channel.invoke(method, timeout_s, *arguments)
             return _agents_reply(reply) if method == "call" else reply
         except OutOfReachError as error:
-            self.problem, self.profiles_read_at = str(error), None
+            self.problem, self.profiles_read_at = str(error), {}
             raise OutOfReachError(f"{self.name} is out of reach: {error}.") from None
 
     async def ask(self, request: Request[T], timeout_s: float | None = TIMEOUT_S, /, **arguments: Any) -> T:
         """Send a request to its agent, and return the reply."""
         reply: T = await self.invoke("call", "agent", request, arguments, timeout_s=timeout_s)
         return reply
+
+    async def ask_for(
+        self, viewer: Viewer, request: Request[T], timeout_s: float | None = TIMEOUT_S, /, **arguments: Any
+    ) -> T:
+        """Ask what that user may see. Outside a lab there is only one."""
+        return await self.ask(request, timeout_s, **arguments, **({"viewer": vars(viewer)} if self.is_in_lab else {}))
 
     async def on_host(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
         """Call a method of its `Host`."""

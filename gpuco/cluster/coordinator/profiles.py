@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import sqlite3
 
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError
+from gpuco.common.users import user_name
 from gpuco.model.job import Kind
+from gpuco.model.lab import Viewer
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.model.profile import JobProfile, JobProfiles, Run
 from gpuco.protocol import requests
@@ -19,30 +22,37 @@ EVERY_S = 2.0  # real time
 SLACK_S = 60.0  # a run is dated by its end, which its agent hears of a moment later
 
 
-async def share_profiles(coordinator: Coordinator, user: str) -> None:
+async def share_profiles(coordinator: Coordinator) -> None:
     while True:
         await asyncio.sleep(EVERY_S)
+        known = {kind.user for kind in coordinator.node.knowledge.histories}
         for member in coordinator.reachable:
-            with contextlib.suppress(GpucoError, sqlite3.OperationalError):
-                is_new, now = member.profiles_read_at is None, coordinator.clock.now() - member.clock_lead_s
-                since = (
-                    0.0
-                    if member.profiles_read_at is None
-                    else member.profiles_read_at - SLACK_S * coordinator.clock.speed
-                )
-                new_runs = _store_runs(
-                    coordinator,
-                    user,
-                    from_plain(JobProfiles, await member.ask(requests.EXPORT_PROFILES, since=max(0.0, since))),
-                )
-                if is_new:
-                    await _send_runs(
-                        member,
-                        {kind: list(history.runs) for kind, history in coordinator.node.knowledge.histories.items()},
-                    )
-                member.profiles_read_at = now
-                for other in (other for other in coordinator.reachable if new_runs and other is not member):
-                    await _send_runs(other, new_runs)
+            for user in _users_to_ask(coordinator, member, known):
+                with contextlib.suppress(GpucoError, sqlite3.OperationalError):
+                    await _share(coordinator, member, user)
+
+
+def _users_to_ask(coordinator: Coordinator, member: Member, known: set[str]) -> list[str]:
+    """A lab has too many users to ask every node about each, so it asks about those whose jobs have ended there."""
+    ended = {job_id: user for job_id, user in member.handed_to.items() if job_id not in coordinator.bound}
+    member.handed_to = {job_id: user for job_id, user in member.handed_to.items() if job_id not in ended}
+    if not coordinator.is_lab:
+        return [user_name(os.getuid())]
+    return sorted({*ended.values(), *(known - member.profiles_read_at.keys())})
+
+
+async def _share(coordinator: Coordinator, member: Member, user: str) -> None:
+    read_at, now = member.profiles_read_at.get(user), coordinator.clock.now() - member.clock_lead_s
+    since = 0.0 if read_at is None else max(0.0, read_at - SLACK_S * coordinator.clock.speed)
+    exported = await member.ask_for(Viewer(user), requests.EXPORT_PROFILES, since=since)
+    new_runs = _store_runs(coordinator, user, from_plain(JobProfiles, exported))
+    member.profiles_read_at[user] = now
+    if read_at is None:
+        histories = coordinator.node.knowledge.histories
+        await _send_runs(member, user, {kind: list(its.runs) for kind, its in histories.items() if kind.user == user})
+    for other in (other for other in coordinator.reachable if new_runs and other is not member):
+        with contextlib.suppress(GpucoError):
+            await _send_runs(other, user, new_runs)
 
 
 def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> dict[Kind, list[Run]]:
@@ -62,7 +72,7 @@ def _store_runs(coordinator: Coordinator, user: str, exported: JobProfiles) -> d
     return new_runs
 
 
-async def _send_runs(member: Member, runs: dict[Kind, list[Run]]) -> None:
+async def _send_runs(member: Member, user: str, runs: dict[Kind, list[Run]]) -> None:
     models = {"", *(card["name"] for card in member.cards)}  # a run without a card holds anywhere
     profiles = [
         JobProfile(kind.directory, kind.program, kind.script, fitting)
@@ -70,6 +80,8 @@ async def _send_runs(member: Member, runs: dict[Kind, list[Run]]) -> None:
         if (fitting := tuple(run for run in its if run.gpu_name in models))
     ]
     for first in range(0, len(profiles), 100):
-        await member.ask(
-            requests.IMPORT_PROFILES, profiles=to_plain(JobProfiles(profile=tuple(profiles[first : first + 100])))
+        await member.ask_for(
+            Viewer(user),
+            requests.IMPORT_PROFILES,
+            profiles=to_plain(JobProfiles(profile=tuple(profiles[first : first + 100]))),
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Ending
+from gpuco.cluster.coordinator.lab_notices import send_through_a_node
 from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.views import ClusterViews
@@ -17,9 +18,11 @@ from gpuco.common.units import HOUR_S
 from gpuco.model.config import Config
 from gpuco.model.curve import JobsCurves, Point
 from gpuco.model.job import Job, Request
-from gpuco.model.plain import suggest
+from gpuco.model.lab import LabRules
+from gpuco.model.plain import from_plain, suggest
 from gpuco.model.policy import Policy
 from gpuco.protocol import requests
+from gpuco.protocol.reasons import Reason
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.change_signal import ChangeSignal
 from gpuco.queue.dependencies import EarlierRuns
@@ -28,21 +31,33 @@ from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.ports import Ports
 from gpuco.queue.service import QueueService
 from gpuco.queue.store import Store
+from gpuco.queue.store.outbox import Notice
 from gpuco.queue.store.records import JobRecord
+from gpuco.queue.unix_groups import UnixGroups
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 from gpuco.schedule.network import Network
+from gpuco.server.access import Peer
 
 ID_PREFIX = "c"
-LINKS = "measured links"  # their key in the store
+LINKS, RULES, SEALED_RULES = "measured links", "lab rules", "sealed lab rules"  # their keys in the store
 
 
 class Coordinator(QueueService):
-    def __init__(self, home: Home, store: Store, ports: Ports, read_config: Callable[[], Config]) -> None:
-        self._read_config, whole = read_config, read_config()
-        config = Config(history=whole.history, cluster=whole.cluster)  # the rest is for the nodes
-        super().__init__(home, store, ports, Core(Policy(), config, store.knowledge()))
-        self.members = {name: Member(name, member_id) for name, member_id in (store.get_value("members") or {}).items()}
+    def __init__(self, home: Home, store: Store, ports: Ports, read_config: Callable[[], Config] | None) -> None:
+        """A lab's reads no config. It gets the lab's rules from the agent of the head's node."""
+        self.is_lab = self.applies_user_rules = read_config is None
+        self._read_config, policy = read_config, Policy()
+        self.rules = from_plain(LabRules, stored) if (stored := store.get_value(RULES)) else None
+        if read_config:
+            whole = read_config()
+            config = Config(history=whole.history, cluster=whole.cluster)  # the rest is for the nodes
+        else:
+            config, policy = (self.rules.config, self.rules.policy) if self.rules else (Config(), policy)
+        super().__init__(home, store, ports, Core(policy, config, store.knowledge(), has_users=self.is_lab))
+        self._groups = UnixGroups(store)
+        members = (store.get_value("members") or {}).items()
+        self.members = {name: Member(name, member_id, self.is_lab) for name, member_id in members}
         self.seen: dict[int, JobView] = {}  # by job: the latest view from its node
         self.parts_seen: dict[int, dict[int, JobView]] = {}  # the same for a job across nodes, by part
         self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
@@ -58,13 +73,35 @@ class Coordinator(QueueService):
         self.tasks.start(EarlyStopping(self).run())
 
     def feed(self, *batch: events.Event) -> None:
-        self.core.apply(self.clock.now(), *self._intake.pending_events(), *batch)
+        self.core.apply(now := self.clock.now(), *self._intake.pending_events(), *batch)
+        if news := list(self._groups.pending_events(now, self.node.config.users.groups)):
+            self.core.apply(now, *news)
+
+    def note_submitter(self, peer: Peer) -> None:
+        if self.is_lab and self._groups.note_submitter(peer):
+            self.feed()
+
+    def follow_rules(self, rules: LabRules, seal: str) -> None:
+        with self.changing():
+            self.store.set_value(RULES, rules)
+            self.store.set_value(SEALED_RULES, seal)
+        self.rules = rules
+        self.feed(events.ConfigChanged(rules.config), events.PolicyChanged(rules.policy))
+
+    def has_all_accounts_of(self, member: Member) -> bool:
+        """Whether a node that leaves the lab has nothing more to add to its ledger."""
+        return not member.problem
+
+    async def send_notice(self, notice: Notice, record: JobRecord) -> Reason | None:
+        if self.is_lab:
+            return await send_through_a_node(self, self.members, notice)
+        return await super().send_notice(notice, record)
 
     def catch_up(self) -> None:
         self.feed()
 
     def views(self, viewer: str | None) -> ClusterViews:
-        return ClusterViews(self.home, self.store, self.core, self)
+        return ClusterViews(self.home, self.store, self.core, viewer, self)
 
     async def curves_of(self, job_ids: Sequence[int], names: Sequence[str] = ()) -> JobsCurves:
         """Ask the nodes, which keep the curves as they keep the logs. A job across nodes has those of its parts."""
@@ -83,7 +120,8 @@ class Coordinator(QueueService):
     async def add_error(self, record: JobRecord, view: JobView) -> None:
         """Ask the job's node, also for the stacks of one that has stalled."""
         member = self.members.get(view["node"] or "")
-        if (view["state"] == "failed" or view["warnings"]) and view["remote_id"] and member and not member.problem:
+        has_more = view["log"] and (view["state"] == "failed" or view["warnings"])  # another user's view has no log
+        if has_more and view["remote_id"] and member and not member.problem:
             with contextlib.suppress(GpucoError):
                 there = await member.ask(requests.SHOW, job=str(view["remote_id"]))
                 view["last_lines"], view["error"], view["stacks"] = there["last_lines"], there["error"], there["stacks"]
@@ -160,9 +198,8 @@ class Coordinator(QueueService):
 
     def read_settings(self) -> None:
         """Read the config's [cluster] again."""
-        config = replace(self.node.config, cluster=self._read_config().cluster)
-        if config != self.node.config:
-            self.feed(events.ConfigChanged(config))
+        if self._read_config and (cluster := self._read_config().cluster) != self.node.config.cluster:
+            self.feed(events.ConfigChanged(replace(self.node.config, cluster=cluster)))
 
     def cards_by_node(self) -> dict[str, int]:
         return {member.name: len(member.cards) for member in self.reachable if member.cards}

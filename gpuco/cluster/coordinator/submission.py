@@ -1,4 +1,4 @@
-"""Builds the request by which a cluster's job, or a part of one, is submitted on a node."""
+"""Submits a cluster's job, or a part of one, on a node."""
 
 from __future__ import annotations
 
@@ -6,92 +6,117 @@ from dataclasses import replace
 from typing import Any
 
 from gpuco.client import command
-from gpuco.client.option_table import stored_in
-from gpuco.cluster.coordinator.code import copy_to
+from gpuco.client.snapshot import transfer
+from gpuco.cluster.coordinator.code import at_head, copy_to
 from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfReachError
 from gpuco.cluster.coordinator.results import runs_before
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError
-from gpuco.common.limits import CLUSTER_IDS_FROM, NAME_LENGTH
+from gpuco.common.limits import NAME_LENGTH
 from gpuco.model.carryover import Carryover
 from gpuco.model.job import Request
+from gpuco.model.lab import BATCH_SEAL, CONTEXT_SEAL, PLACES_SEAL, HandoverFacts, JobSeals
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
+from gpuco.queue.handlers import handed_over
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
 from gpuco.queue.store.records import JobRecord
 
-
-async def submit_on(coordinator: Coordinator, member: Member, request: dict[str, Any]) -> int:
-    """Send the node the job's code, and then the job. Return its id there.
-
-    Any error but `OutOfReachError` means that the node has no such job.
-    """
-    try:
-        if code := request["options"].get("code"):
-            await copy_to(coordinator, member, code["packs"])
-    except OutOfReachError:
-        raise
-    except GpucoError:  # it may have taken the job before, and its reply was lost
-        if (remote_id := await member.ask(requests.JOB_OF_ORIGIN, token=request["token"])) is None:
-            raise
-        return remote_id
-    return int((await member.ask(requests.SUBMIT, **request))["ids"][0])
+SEALED_TIMEOUT_S = 60.0  # real time; the node looks at the job's files, and opens its code
 
 
-def submission(
+async def submit_on(
     coordinator: Coordinator,
     record: JobRecord,
     member: Member,
     token: str,
-    request: Request | None = None,
-    output_suffix: str = "",
+    request: Request,
+    part: int = 0,
+    hold: bool = False,
+) -> int:
+    """Send the node the job with its code, and return its id there.
+
+    Any error but `OutOfReachError` means that the node has no such job.
+    """
+    facts = replace(_facts(coordinator, record, member, token), part=part, hold=hold)
+    member.handed_to[record.job.id] = record.job.kind.user
+    try:
+        if coordinator.is_lab:
+            return await _hand_over_sealed(coordinator, record, member, facts, request)
+        arguments = _submission(coordinator, record, member, facts, request)
+        if record.command.code:
+            await copy_to(coordinator, member, record.command.code.packs)
+    except OutOfReachError:
+        raise
+    except GpucoError:  # it may have taken the job before, and its reply was lost
+        if (remote_id := await member.ask(requests.JOB_OF_ORIGIN, token=token)) is None:
+            raise
+        return remote_id
+    return int((await member.ask(requests.SUBMIT, **arguments))["ids"][0])
+
+
+def _facts(coordinator: Coordinator, record: JobRecord, member: Member, token: str) -> HandoverFacts:
+    slack_s, lead_s = CLOCK_SLACK_REAL_S * coordinator.clock.speed, member.clock_lead_s
+    spans = coordinator.earlier_runs.of(record.batch_id) if record.command.code else ()
+    return HandoverFacts(
+        token,
+        record.job.id,
+        record.batch_id,
+        # Only the head counts the retries and slices of a job across nodes.
+        carryover=Carryover() if record.job.request.is_gang else Carryover.of(record.job),
+        runs_elsewhere=runs_before(coordinator, record),
+        earlier_runs=tuple((start - lead_s - slack_s, end - lead_s + slack_s) for start, end in spans),
+    )
+
+
+async def _hand_over_sealed(
+    coordinator: Coordinator, record: JobRecord, member: Member, facts: HandoverFacts, request: Request
+) -> int:
+    its, stored = record.command, coordinator.store.jobs.environment(record.job.id)
+    seals = JobSeals(stored[CONTEXT_SEAL], stored[BATCH_SEAL], its.seal or "", its.code_seal or "", stored[PLACES_SEAL])
+    arguments = to_plain({"seals": seals, "facts": facts, "resources": request, "files": its.files})
+    uid = its.owner.uid if its.owner else 0
+    for _ in range(transfer.TRIES):
+        if (reply := await member.ask(requests.HAND_OVER, SEALED_TIMEOUT_S, **arguments))["id"] is not None:
+            return reply["id"]
+        for spans in transfer.messages(reply["sizes"], reply["offsets"]):
+            pieces = await at_head(coordinator, uid, "read", spans)
+            await member.ask(requests.WRITE_SEALED_PACKS, uid=uid, spans=spans, pieces=pieces)
+    raise GpucoError("it does not keep the code that it is sent")
+
+
+def _submission(
+    coordinator: Coordinator, record: JobRecord, member: Member, facts: HandoverFacts, request: Request
 ) -> dict[str, Any]:
-    """Return what the user would have sent on that node, without this machine's CPUs and GPUCO_HOME."""
-    job, its, request = record.job, record.command, request or record.job.request.for_node
-    environment = coordinator.store.jobs.environment(job.id)
-    environment = {name: value for name, value in environment.items() if name != "GPUCO_HOME"}
-    environment |= {"GPUCO_NODE": member.name, "GPUCO_CLUSTER_JOB_ID": f"c{job.id}"}
-    environment |= {"GPUCO_HOME": member.gpuco_home} if member.gpuco_home else {}
-    variant: dict[str, Any] = {
-        "argv": its.argv,
-        "arguments": command.split_script(command.plain_words(list(its.argv)))[1],
-        "name": f"c{job.id}: {job.name}"[:NAME_LENGTH] if job.request.is_gang else job.name,
-    }
-    variant |= {"program": its.program, "script": its.script, "files": its.files, "parameters": its.parameters}
-    variant["real_output"] = its.real_output and its.real_output.replace("{id}", f"c{job.id}") + output_suffix
-    context: dict[str, Any] = {"directory": its.directory, "umask": its.umask, "limits": its.limits, "cpus": []}
-    context |= {"niceness": its.niceness, "environment": environment, "stdin": to_plain(its.stdin)}
-    context["checkout"] = to_plain(coordinator.store.repositories.of(job.kind.user).checkout_of(its.directory))
-    options = _options(record, output_suffix) | {"origin": token, "runs_elsewhere": runs_before(coordinator, record)}
-    if not job.request.is_gang:  # whose retries and slices only the head counts
-        options["carryover"] = to_plain(Carryover.of(job))
-    if its.code:
-        options["code"], context["git_commit"] = to_plain(its.code), its.git_commit
-        slack_s, lead_s = CLOCK_SLACK_REAL_S * coordinator.clock.speed, member.clock_lead_s
-        spans = coordinator.earlier_runs.of(record.batch_id)
-        options["earlier_runs"] = [[start - lead_s - slack_s, end - lead_s + slack_s] for start, end in spans]
+    """Return what the user would have sent on that node."""
+    job, its = record.job, record.command
+    arguments = tuple(command.split_script(command.plain_words(list(its.argv)))[1])
+    name = f"c{job.id}: {job.name}"[:NAME_LENGTH] if job.request.is_gang else job.name
+    one = JobCommand(its.argv, arguments, its.program, its.script, its.files, {}, name, its.parameters, its.real_output)
+    context = SubmitContext(
+        its.directory,
+        its.umask,
+        its.limits,
+        its.cpus,
+        its.niceness,
+        coordinator.store.jobs.environment(job.id),
+        git_commit=its.git_commit if its.code else None,
+        checkout=coordinator.store.repositories.of(job.kind.user).checkout_of(its.directory),
+        stdin=its.stdin,
+    )
+    options = SubmitOptions(
+        output=its.output,
+        progress_pattern=its.progress_pattern,
+        unused_parameters=tuple(name for name in its.parameters if f"${name}" in job.arguments),
+        code=its.code,
+        slurm=its.slurm,
+    )
     return {
-        "jobs": [variant],
-        "context": context,
+        "jobs": [to_plain(handed_over.command_on_node(one, facts, job.request))],
+        "context": to_plain(handed_over.context_on_node(context, facts, member.name, member.gpuco_home)),
         "gpus": request.gpus,
         "on": [card["index"] for card in member.cards if card["uuid"] in request.on],
         "resources": to_plain(request),
-        "options": options,
-        "token": token,
+        "options": to_plain(handed_over.options_on_node(options, facts, job.request)),
+        "token": facts.token,
     }
-
-
-def _options(record: JobRecord, output_suffix: str) -> dict[str, Any]:
-    def own(path: str | None) -> str | None:
-        return path + output_suffix if path and not path.startswith("/dev/") else path
-
-    job, its = record.job, record.command
-    unused = [name for name in its.parameters if f"${name}" in job.arguments]
-    options = {option.field: getattr(its, option.field) for option in stored_in("Command") if not option.stays_on_head}
-    options["unused_parameters"] = unused
-    if its.output:
-        options["output"] = own(its.output.replace("{id}", f"c{job.id}"))
-    if slurm := its.slurm:
-        ids = CLUSTER_IDS_FROM + job.id, CLUSTER_IDS_FROM + record.batch_id
-        slurm = replace(slurm, cluster_ids=ids, output=own(slurm.output), error=own(slurm.error))
-        options["slurm"] = to_plain(slurm)
-    return options

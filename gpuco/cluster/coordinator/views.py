@@ -34,8 +34,8 @@ class ClusterState(Protocol):
 
 
 class ClusterViews(JobViews):
-    def __init__(self, home: Home, store: Store, core: Core, cluster: ClusterState) -> None:
-        super().__init__(home, store, core, viewer=None)
+    def __init__(self, home: Home, store: Store, core: Core, viewer: str | None, cluster: ClusterState) -> None:
+        super().__init__(home, store, core, viewer)
         self._cluster = cluster
 
     def in_order(self) -> list[Job]:

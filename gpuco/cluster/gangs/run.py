@@ -13,7 +13,7 @@ from gpuco.cluster.coordinator import results
 from gpuco.cluster.coordinator.gang_view import GangView
 from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.coordinator.submission import submission, submit_on
+from gpuco.cluster.coordinator.submission import submit_on
 from gpuco.cluster.gangs import strays
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import HOUR_S
@@ -22,6 +22,7 @@ from gpuco.protocol import requests
 from gpuco.protocol.reasons import AnyReason, WordedReason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.node import PartReport
+from gpuco.queue.handlers.handed_over import request_of_part
 from gpuco.queue.part_variables import part_variables
 from gpuco.queue.store.records import AttemptRecord, PartRecord
 from gpuco.queue.store.secrets import view_to_store
@@ -115,10 +116,12 @@ class GangRun:
         member, part = self._coordinator.member(self.parts[index].node), self.parts[index]
         if order == "claim" and self.gang.parts[index].phase == "unsent" and not await self._submit(index, member):
             return
-        variables = {}
-        if order == "start":
-            variables = part_variables(self.job.request, self.parts, index, self._jobs.environment(self.job_id))
-        arguments = {"token": part.token, "order": order, "variables": variables, "grace_s": self._own_grace_s()}
+        arguments: dict[str, object] = {"token": part.token, "order": order, "grace_s": self._own_grace_s()}
+        if order == "start" and member.is_in_lab:  # its node takes no variable from a lab's head
+            arguments["endpoints"] = [each.endpoint or "" for each in self.parts]
+        elif order == "start":
+            environment = self._jobs.environment(self.job_id)
+            arguments["variables"] = part_variables(self.job.request, self.parts, index, environment)
         have_all_stalled = self._view(self._views).have_all_stalled
         report = await member.ask(requests.DIRECT_PART, **arguments, have_all_stalled=have_all_stalled)
         now = self._coordinator.clock.now()
@@ -129,7 +132,8 @@ class GangRun:
             if report["done"] is not None:
                 self._counts[index] = report["done"], report["total"]
             if (gang := self.gang.on_report(index, _part_from(report, member.name, now), now)) != self.gang:
-                self._store(gang, index, replace(self.parts[index], port=report["port"], view=view_to_store(view)))
+                where = replace(self.parts[index], port=report["port"], endpoint=report["endpoint"])
+                self._store(gang, index, replace(where, view=view_to_store(view)))
             self._tell_of_troubles()
 
     def _view(self, latest: dict[int, JobView]) -> GangView:
@@ -154,18 +158,15 @@ class GangRun:
         """Queue the part on its node. Return False if the node refuses it, or it is no longer wanted."""
         coordinator, asked, record = self._coordinator, self.job.request, self._jobs.get(self.job_id)
         assert record is not None
-        request = asked.for_node if index < asked.nodes else asked.for_server
+        request = request_of_part(asked, index)
         request = replace(request, lease_s=coordinator.node.config.cluster.lease_s)
         if self.gang.lead != index:  # the other parts' cards are idle for as long as this one waits
             request = replace(request, holds_up_gang=True)
-        suffix = f".node{index}" if index < asked.nodes else f".server{index - asked.nodes}"
         try:
             address, interface, _ = await member.on_host("interface")
             self._store(self.gang, index, replace(self.parts[index], address=address, interface=interface))
-            token = self.parts[index].token
-            arguments = submission(coordinator, record, member, token, request, suffix if index else "")
             if not self.is_over:
-                await submit_on(coordinator, member, arguments)
+                await submit_on(coordinator, record, member, self.parts[index].token, request, index)
         except OutOfReachError:
             raise
         except GpucoError as error:

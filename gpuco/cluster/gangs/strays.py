@@ -34,7 +34,7 @@ async def _end(coordinator: Coordinator, token: str, node: str) -> None:
     if member and member.problem:
         return
     with contextlib.suppress(GpucoError, sqlite3.OperationalError):
-        report = await member.ask(requests.DIRECT_PART, token=token, order="end", variables={}) if member else None
+        report = await member.ask(requests.DIRECT_PART, token=token, order="end") if member else None
         if report is None or report["phase"] == "ended":
             with coordinator.changing():
                 coordinator.store.set_value(KEY, {t: n for t, n in _strays(coordinator).items() if t != token})

@@ -16,6 +16,7 @@ TIMEOUT_S = 30.0
 
 
 async def measure(caller: Caller) -> AsyncIterator[list[LinkView]]:
+    caller.require_admin("measure the links, which fills them for a moment")
     coordinator = caller.queue
     if len(members := sorted(coordinator.reachable, key=lambda member: member.name)) < 2:
         raise InputError("There is no link to measure. Join another node first; `gpuco cluster status` lists them.")

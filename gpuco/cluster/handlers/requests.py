@@ -15,14 +15,16 @@ from gpuco.cluster import renewal_on_node
 from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.cluster.placement.bidding import BidRequest, all_bids
+from gpuco.cluster.placement.bidding import BidRequest, all_bids, bids_of
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.job import Request
+from gpuco.model.lab import TYPED_ON
 from gpuco.model.plain import Between, Count
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.cards import CardHistory, CardView
 from gpuco.protocol.replies.jobs import Explanation, JobView, LogBlock, PipelineSubmitted, Submitted
+from gpuco.protocol.replies.lab import LogPlace
 from gpuco.protocol.replies.node import AgentView, NodeView
 from gpuco.protocol.wire import read_reply
 from gpuco.queue.handlers import pipeline as pipeline_requests
@@ -33,17 +35,12 @@ from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptio
 from gpuco.queue.handlers.new_jobs import prepare
 from gpuco.queue.handlers.pipeline import StepRequest
 from gpuco.queue.store.records import NewJob
+from gpuco.queue.views.other_node import FORWARDED, with_node
 
 Caller = CallerAt[Coordinator]
 
 MAX_CHECKED = 50  # distinct programs and scripts of one submission; the rest are checked when their turn comes
 SIZE_FIELDS = ("fraction", "vram_mib", "cpus", "ram_mib")
-FORWARDED_TO_NODES = {
-    *(requests.PING, requests.SHOW, requests.WHY, requests.QUEUE, requests.HISTORY, requests.WAIT),
-    *(requests.LAST_SUBMISSION, requests.READ_LOG, requests.TELEMETRY, requests.PROFILES),
-    *(requests.RUNS, requests.CURVES, requests.NAMED_JOBS),
-    *(requests.CANCEL, requests.HOLD, requests.RELEASE, requests.RETRY, requests.EDIT),
-}
 
 
 def ping(caller: Caller) -> AgentView:
@@ -99,6 +96,7 @@ async def submit(
     options: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
+    default_notify: str | None = None,
 ) -> Submitted:
     receipt = repeats.token_of(options.key, context.directory) if options.key else token
     if not caller.queue.store.receipts.reply_to(caller.user, receipt, caller.queue.store.label):
@@ -107,7 +105,8 @@ async def submit(
         samples = _distinct(jobs)
         new = prepare(caller, samples, context, (gpus, all_gpus, on), resources, options)
         await _check_some_node_can(caller.queue, new, context.environment)
-    return submit_requests.submit(caller, jobs, context, gpus, all_gpus, on, resources, options, token, dry_run)
+    cards = gpus, all_gpus, on
+    return submit_requests.submit(caller, jobs, context, *cards, resources, options, token, dry_run, default_notify)
 
 
 async def pipeline(
@@ -159,7 +158,9 @@ async def why(caller: Caller, job: str) -> Explanation:
     with contextlib.suppress(GpucoError):
         if view["remote_id"]:
             member = _node_of(caller, view)
-            there = member.on_our_clock(await member.ask(requests.WHY, job=str(view["remote_id"])))
+            there = member.on_our_clock(
+                await member.ask_for(caller.as_viewer, requests.WHY, job=str(view["remote_id"]))
+            )
             own = answer["decisions"]
             position = max(at for at, decision in enumerate(own) if decision["topic"] in ("start", "why_here")) + 1
             own[position:position] = [
@@ -177,11 +178,17 @@ async def read_log(
     most: Count = 0,
     part: Count | None = None,
 ) -> LogBlock:
-    for each in caller.views.of(caller.record(job))["attempts"][attempt - 1 : attempt]:
-        node, which = each["node"], {"job": str(each["remote_id"]), "attempt": each["remote_number"]}
+    place = log_place(caller, job, attempt, part)
+    which = {"job": place["job"], "attempt": place["attempt"], "offset": offset, "most": most}
+    return await caller.queue.member(place["node"]).ask(requests.READ_LOG, **which)
+
+
+def log_place(caller: Caller, job: str, attempt: Count, part: Count | None = None) -> LogPlace:
+    caller.require_owner([(record := caller.record(job)).job.id], "read its log")
+    for each in caller.views.of(record)["attempts"][attempt - 1 : attempt]:
         for its in each.get("parts", [])[part : part + 1] if part is not None else ():
-            node, which = its["node"], {"job": str(its["remote_id"]), "attempt": 1}
-        return await caller.queue.member(node).ask(requests.READ_LOG, **which, offset=offset, most=most)
+            return {"node": its["node"], "job": str(its["remote_id"]), "attempt": 1}
+        return {"node": each["node"], "job": str(each["remote_id"]), "attempt": each["remote_number"]}
     raise InputError(f"Job {job} has had no attempt {attempt}.")
 
 
@@ -189,12 +196,12 @@ async def telemetry(caller: Caller, job: str) -> list[CardHistory]:
     view = caller.views.of(caller.record(job))
     if not view["remote_id"]:
         raise GpucoError(f"Job {view['id']} has not run, so there is nothing to report. Try `gpuco show`.")
-    return await _node_of(caller, view).ask(requests.TELEMETRY, job=str(view["remote_id"]))
+    return await _node_of(caller, view).ask_for(caller.as_viewer, requests.TELEMETRY, job=str(view["remote_id"]))
 
 
 async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
     """Forward a request about jobs that were submitted on that node. Their ids come back with its name in front."""
-    if name not in FORWARDED_TO_NODES:
+    if name not in FORWARDED:
         raise InputError(f"Run that command on {node} itself.")
     timeout_s = None if name == requests.WAIT else TIMEOUT_S
     member, plain = caller.queue.member(node), json.loads(arguments)
@@ -204,12 +211,7 @@ async def on_node(caller: Caller, node: str, name: str, arguments: str) -> Any:
         reply: Any = read_reply(line)["result"]
     else:
         reply = await member.ask(requests.Request(name), timeout_s, **plain)
-
-    def labelled(item: Any) -> Any:
-        is_job = name != requests.PROFILES and isinstance(item, dict) and "id" in item
-        return item | {"id": f"{node}:{item['id']}", "node": node} if is_job else item
-
-    return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
+    return with_node(reply, node, name)
 
 
 def _card_view(labels: JobLabels, member: Member, card: CardView) -> CardView:
@@ -237,8 +239,18 @@ def _distinct(jobs: tuple[JobCommand, ...]) -> tuple[JobCommand, ...]:
     return tuple({(job.argv[:1], job.script): job for job in jobs}.values())[:MAX_CHECKED]
 
 
+async def _stays_where_typed(coordinator: Coordinator, asked: list[BidRequest], environment: dict[str, str]) -> bool:
+    """Whether a lab's jobs can all run on the node where they were typed, so that no other need be asked yet."""
+    member = coordinator.members.get(environment.get(TYPED_ON, "")) if coordinator.is_lab else None
+    if not member or any(each.job.request.is_gang for each in asked):
+        return False
+    return not any(bid.refusal for bid in await bids_of(member, asked))
+
+
 async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], environment: dict[str, str]) -> None:
     bid_requests = [BidRequest.of(coordinator.home, each.job, each.command, environment) for each in new]
+    if await _stays_where_typed(coordinator, bid_requests, environment):
+        return
     for each, bids in zip(new, await all_bids(coordinator.members.values(), bid_requests), strict=True):
         able, wanted = sum(not bid.refusal for bid in bids.values()), each.job.request.nodes
         unreachable = sum(bool(bid.refusal) and bid.is_full for bid in bids.values())  # they may be back

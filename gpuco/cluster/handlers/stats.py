@@ -29,7 +29,9 @@ async def stats(
     """A node that is out of reach is an error, since a sum without it would look whole."""
     members = [member for _, member in sorted(caller.queue.members.items())]
     period = {"last_s": last_s, "user": user, "since_at": since_at, "until_at": until_at}
-    replies: list[Any] = await asyncio.gather(*(member.ask(requests.STATS, TIMEOUT_S, **period) for member in members))
+    replies: list[Any] = await asyncio.gather(
+        *(member.ask_for(caller.as_viewer, requests.STATS, TIMEOUT_S, **period) for member in members)
+    )
     tables = {name: _sum_by([row for reply in replies for row in reply[name]], keys) for name, keys in KEYS.items()}
     tables["card"] = [
         row | {"gpu": f"{member.name}:{'' if row['gpu'] is None else row['gpu']}"}

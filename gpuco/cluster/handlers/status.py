@@ -30,7 +30,7 @@ async def status(caller: Caller, query: StatusQuery, nodes_too: bool = False) ->
     period, told = period_of(caller, query, [member.name for member in asked]), set[str]()
     async for parts in status_parts(caller, query, period, functools.partial(_add_errors, caller)):
         yield parts
-    for parts in await asyncio.gather(*(_of_node(member, period["since_at"], told) for member in asked)):
+    for parts in await asyncio.gather(*(_of_node(caller, member, period["since_at"], told) for member in asked)):
         yield parts
     yield [{"blocked": await _blocked(caller)}]
     note_look(caller, query, period, coordinator.members.keys() - told)
@@ -51,7 +51,8 @@ async def _blocked(caller: Caller) -> list[BlockedJobs]:
     coordinator, store = caller.queue, caller.queue.store.jobs
     line = cluster_snapshot(coordinator.core, coordinator.bound.values()).line
     subqueues = [*((job,) for job in coordinator.standing_by()), *(entry.jobs for entry in line.entries.values())]
-    by_first = {jobs[0].id: jobs for jobs in [each for each in subqueues if each[0].request.gpus][:MOST_SUBQUEUES]}
+    own = [each for each in subqueues if each[0].request.gpus and each[0].kind.user == caller.user]
+    by_first = {jobs[0].id: jobs for jobs in own[:MOST_SUBQUEUES]}
     asked = [
         BidRequest.of(coordinator.home, record.job, record.command, store.environment(record.job.id))
         for record in store.get_all(list(by_first))
@@ -72,11 +73,11 @@ def _why_blocked(coordinator: Coordinator, job: Job, bids: dict[str, Bid]) -> Re
     return because("on_node", node=node, why=blocked[node].reason(functools.partial(coordinator.job_labels().of, node)))
 
 
-async def _of_node(member: Member, since_at: float, told: set[str]) -> list[StatusPart]:
+async def _of_node(caller: Caller, member: Member, since_at: float, told: set[str]) -> list[StatusPart]:
     """Return what the node tells. If it answers, its name is added to `told`."""
     query = {"since_at": max(0.0, since_at - member.clock_lead_s), "from_clusters_too": False}
     try:
-        parts = member.on_our_clock(await member.ask(requests.STATUS, query=query))
+        parts = member.on_our_clock(await member.ask_for(caller.as_viewer, requests.STATUS, query=query))
     except GpucoError as error:  # if it has gone out of reach, that is told with the others
         return [] if member.problem else [{"problems": [_problem(member.name, "node_problem", str(error))]}]
     told.add(member.name)

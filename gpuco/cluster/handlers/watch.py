@@ -75,7 +75,7 @@ async def watch(
 async def _ask_all(caller: Caller, request: Request[T], **arguments: Any) -> list[tuple[Member, T]]:
     async def ask(member: Member) -> tuple[Member, T] | None:
         with contextlib.suppress(GpucoError):
-            return member, member.on_our_clock(await member.ask(request, **arguments))
+            return member, member.on_our_clock(await member.ask_for(caller.as_viewer, request, **arguments))
         return None
 
     return list(filter(None, await asyncio.gather(*map(ask, caller.queue.reachable))))

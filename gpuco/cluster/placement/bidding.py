@@ -14,6 +14,7 @@ from gpuco.cluster.coordinator.members import Member
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.model.job import Command, Job
+from gpuco.model.lab import PLACES_SEAL
 from gpuco.model.plain import from_plain, to_plain
 from gpuco.protocol import requests
 from gpuco.schedule.bid import Bid
@@ -24,7 +25,7 @@ Files = tuple[str, str, str, str]  # directory, program, PATH and script
 @dataclass(frozen=True)
 class BidRequest:
     job: Job
-    files: Files
+    files: Files | str  # in a lab, the seal of what a node must see
 
     @functools.cached_property
     def plain_job(self) -> object:
@@ -33,6 +34,8 @@ class BidRequest:
 
     @staticmethod
     def of(home: Home, job: Job, command: Command, environment: dict[str, str]) -> BidRequest:
+        if command.seal:
+            return BidRequest(job, environment[PLACES_SEAL])
         store, packs = home.code_of(os.geteuid()), command.code.packs if command.code else ()
         directory, search_path = command.directory, environment.get("PATH", DEFAULT_SEARCH_PATH)
         has = functools.partial(is_kept, store, packs, directory)
@@ -47,7 +50,8 @@ async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bi
             return [Bid(f"out of reach: {member.problem}", is_full=True)] * len(bid_requests)
         distinct = list(dict.fromkeys(asked.files for asked in bid_requests))
         jobs = [asked.plain_job for asked in bid_requests]
-        lacks, bids = await asyncio.gather(member.on_host("lacks", distinct), member.ask(requests.BIDS, jobs=jobs))
+        look = member.ask(requests.LACKS, places=distinct) if member.is_in_lab else member.on_host("lacks", distinct)
+        lacks, bids = await asyncio.gather(look, member.ask(requests.BIDS, jobs=jobs))
     except GpucoError as error:
         return [Bid(str(error), is_full=True)] * len(bid_requests)
     lacking = dict(zip(distinct, lacks, strict=True))

@@ -173,6 +173,7 @@ class PartReport(TypedDict):
     done: float | None  # its latest progress while it runs, also where that is doubtful
     total: float | None
     port: int | None
+    endpoint: str | None  # in a lab: its address and port, sealed
     now: float
     job: JobView
 

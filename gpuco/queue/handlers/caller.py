@@ -15,6 +15,8 @@ from gpuco.common.errors import InputError, NoSuchJobError, NotAllowedError
 from gpuco.common.limits import LONGEST_NOTE
 from gpuco.common.text import printable
 from gpuco.common.units import ranges_text
+from gpuco.model.job import LabCopy
+from gpuco.model.lab import LAB_HEAD, Viewer
 from gpuco.protocol.replies.selection import NamedJob
 from gpuco.queue.handlers.by_parameter import with_parameters
 from gpuco.queue.service import QueueService
@@ -43,11 +45,21 @@ def check_group_name(name: str) -> None:
 
 
 @dataclass(frozen=True)
+class FromLab:
+    """Marks a caller for whom a node's agent acts, once it has checked the seals of that user's job."""
+
+    job_id: int = 0  # in the lab's queue; 0 for a bid
+    copy: LabCopy | None = None
+    name: str | None = None  # that an edit has given it
+
+
+@dataclass(frozen=True)
 class CallerAt(Generic[D]):
     queue: D
     peer: Peer
     connection_fd: int
     notices: list[str] = field(default_factory=list)  # for the reply
+    from_lab: FromLab | None = None  # the lab's rules for submitting have then been applied
 
     def tell(self, notice: str | None) -> None:
         if notice and notice not in self.notices:
@@ -57,6 +69,11 @@ class CallerAt(Generic[D]):
     def user(self) -> str:
         return self.peer.name
 
+    @property
+    def sender(self) -> str:
+        """Whose hand-overs the caller's tokens name. A lab has one set for all of its users."""
+        return LAB_HEAD if self.from_lab else self.user
+
     @functools.cached_property
     def is_admin(self) -> bool:
         return self.peer.is_admin(self.queue.node.config.users)
@@ -64,6 +81,10 @@ class CallerAt(Generic[D]):
     @property
     def viewer(self) -> str | None:
         return None if self.is_admin else self.user
+
+    @property
+    def as_viewer(self) -> Viewer:
+        return Viewer(self.user, self.is_admin)
 
     @property
     def views(self) -> JobViews:

@@ -36,9 +36,17 @@ class Selection:
     """The jobs that a request names, with their states when it came."""
 
     def __init__(
-        self, caller: Caller, jobs: tuple[str, ...], all_in: Iterable[JobState] | None, user: str | None = None
+        self,
+        caller: Caller,
+        jobs: tuple[str, ...],
+        all_in: Iterable[JobState] | None,
+        user: str | None = None,
+        takes_lab_copies: bool = False,
     ) -> None:
-        """With `all_in`, they are all the jobs in those states of `user`, or else of the caller."""
+        """With `all_in`, they are all the jobs in those states of `user`, or else of the caller.
+
+        A change to a node's copy of a lab's job would get round the head, and so round the lab's rules.
+        """
         self._caller, self._store, self._label = caller, caller.queue.store.jobs, caller.queue.store.label
         if user not in (None, caller.user):
             caller.require_admin("change another user's jobs")
@@ -49,8 +57,17 @@ class Selection:
             job_ids = caller.job_ids(jobs)
             job_ids = self._store.ids_where(f"id IN {LISTED} AND +user = ?", listed(job_ids), user) if user else job_ids
             caller.require_owner(job_ids, "change it")
+        if caller.queue.node.has_users and not (takes_lab_copies or caller.from_lab):
+            job_ids = self._without_lab_copies(job_ids, are_named=not all_in)
         states = self._store.column_of("state", job_ids)
         self.before: dict[int, JobState] = {job_id: states[job_id] for job_id in job_ids}
+
+    def _without_lab_copies(self, job_ids: list[int], are_named: bool) -> list[int]:
+        lab_ids = self._store.column_of("json_extract(job, '$.lab_id')", job_ids)
+        own = [job_id for job_id in job_ids if not lab_ids[job_id]]
+        if are_named and job_ids and not own:
+            raise InputError(f"Job {job_ids[0]} of this node is the lab's job c{lab_ids[job_ids[0]]}. Give that id.")
+        return own
 
     def that_were(self, *states: JobState) -> list[int]:
         return [job_id for job_id, state in self.before.items() if state in states]
@@ -95,7 +112,7 @@ def cancel(
     reason: str | None = None,
     hopeless: str | None = None,  # from a cluster: why it stops these jobs early
 ) -> Changes:
-    queue, chosen = caller.queue, Selection(caller, jobs, OPEN_STATES if all_mine else None, user)
+    queue, chosen = caller.queue, Selection(caller, jobs, OPEN_STATES if all_mine else None, user, not all_mine)
     waiting, dependency_failed = chosen.that_were(*WAITING_STATES), chosen.where("+mark = 'stranded'")
     kept_back = [] if caller.is_admin else chosen.where("+mark = 'admin_hold'")
     if waiting or dependency_failed:
@@ -171,7 +188,7 @@ async def clean(
     queue, store = caller.queue, caller.queue.store
     states = tuple(state for state in states if state in ENDED_STATES)
     removable = f"+{in_states(states)} AND +ended_at <= {queue.clock.now() - older_than_s!r}"
-    ended = Selection(caller, jobs, None if jobs else states).where(removable)
+    ended = Selection(caller, jobs, None if jobs else states, takes_lab_copies=True).where(removable)
     kept = still_needed(store, ended, in_open_groups=not jobs)
     kept |= set() if jobs else unreported(queue, ended, caller.user)
     going = [job_id for job_id in ended if job_id not in kept]

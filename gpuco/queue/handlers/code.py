@@ -33,6 +33,8 @@ class Renewal:
     code: KeptCode | None = None
     git_commit: str | None = None
     batch_script: str | None = None
+    directory: str = ""
+    code_seal: str | None = None  # for a lab's head
 
 
 def open_code_store(caller: Caller) -> CodeStore:
@@ -78,6 +80,7 @@ def renew(caller: Caller, renewals: Sequence[Renewal], job_ids: Collection[int])
         request = with_findings(bare, found.findings)
         job = replace(job, request=request, fingerprint=fingerprint_of(found.files), inputs=found.inputs)
         command = replace(command, files=found.files, code=renewal.code, git_commit=renewal.git_commit)
+        command = replace(command, code_seal=renewal.code_seal)
         if command.slurm and renewal.batch_script is not None:
             text = script_text(from_wire(renewal.batch_script), command.argv[command.slurm.script_position])
             command = replace(command, slurm=replace(command.slurm, script_text=text))
@@ -95,7 +98,8 @@ def renew_like(store: Store, twins: dict[int, NewJob]) -> None:
         )
         own_job = replace(record.job, request=request, fingerprint=job.fingerprint, inputs=job.inputs)
         fields = {
-            name: getattr(command, name) for name in ("files", "code", "git_commit", "submitted_wall_at", "slurm")
+            name: getattr(command, name)
+            for name in ("files", "code", "code_seal", "git_commit", "submitted_wall_at", "slurm")
         }
         _store_anew(store, record, own_job, replace(record.command, **fields))
 

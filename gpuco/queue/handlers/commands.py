@@ -28,6 +28,8 @@ class JobCommand:
     parameters: dict[str, str] = field(default_factory=dict)
     real_output: str | None = None
     findings: Findings = Findings()
+    seal: str | None = None  # these two are for a lab's head, which gets the rest masked
+    digest: str | None = None  # of the exact command, if it has a secret
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,5 @@ class SubmitOptions(BatchOptions, CommandOptions):
     runs_elsewhere: Count = 0  # with `origin` too
     slurm: SlurmJob | None = None
     ends_with: tethers.Program | None = None
+    seal: str | None = None  # these two are for a lab's head
+    code_seal: str | None = None

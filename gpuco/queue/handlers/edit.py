@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from gpuco.client.option_table import stored_in
-from gpuco.common.errors import InputError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.common.masking import Secrets
 from gpuco.model.job import WAITING_STATES, Job, Request
+from gpuco.model.lab import Reseal
 from gpuco.model.plain import Between, Count, Seconds
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.admin_settings import check_group_setting, with_admin_settings
@@ -41,6 +42,8 @@ def edit(
     reason: str | None = None,
     renewals: tuple[Renewal, ...] | None = None,
     max_gpu_hours: Annotated[float, Between(0)] | None = None,  # of their groups; 0 for no budget
+    seals: dict[str, Reseal] | None = None,  # by job, for a lab's head
+    dry_run: bool = False,  # only check it, and return the running jobs that it would change
 ) -> Changes:
     """Change all of the jobs or none. One that failed or was cancelled can be edited too, for a retry."""
     queue, store, chosen = caller.queue, caller.queue.store, Selection(caller, jobs, None)
@@ -51,13 +54,8 @@ def edit(
     needs_a_new_start = set(fields) - EDITABLE_WHILE_RUNNING or moves or renewals is not None
     running = [] if needs_a_new_start else chosen.that_were("running")
     editable = store.jobs.for_the_core(chosen.that_were(*WAITING_STATES, "failed", "cancelled") + running)
-    if len(name or "") > NAME_LENGTH:
-        raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
     changes: dict[str, Any] = {field: getattr(resources, field) for field in fields if field in EDITABLE}
-    if changes.get("max_running") and not all(job.group for job in editable):
-        raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
-    if any(changes.get("priority", 0) > max(0, job.request.priority) for job in editable):
-        caller.require_admin("raise a priority above 0")
+    _check(caller, editable, changes, name)
     if front and editable:
         changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": queue.clock.now()}
     edited = _edited_jobs(caller, editable, changes, (gpus, all_gpus, on), name and Secrets().mask_named("", name))
@@ -70,9 +68,12 @@ def edit(
     for job_id in running:
         queue.check_running_edit(edited[job_id], changes_limit="time_limit_s" in changes)
     job_ids = list(edited)
+    if dry_run:
+        return [{"id": job_id, "was": "running", "state": "running"} for job_id in running]
     with queue.changing() as now:
         for job in edited.values():
             store.jobs.update(job)
+        _keep_seals(caller, job_ids, seals)
         for group_id in limited:
             store.jobs.set_max_running(group_id, changes["max_running"])
         if delay_s is not None:
@@ -86,6 +87,25 @@ def edit(
         queue.apply_running_edit(edited[job_id])
     labels = set(map(store.label, (*job_ids, *budgeted)))
     return [change | {"edited": change["id"] in labels} for change in chosen.changes()]
+
+
+def _check(caller: Caller, jobs: list[Job], changes: dict[str, Any], name: str | None) -> None:
+    if len(name or "") > NAME_LENGTH:
+        raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
+    if changes.get("max_running") and not all(job.group for job in jobs):
+        raise InputError("--max-running limits a group. Name one, as in `gpuco edit g3 --max-running 2`.")
+    if any(changes.get("priority", 0) > max(0, job.request.priority) for job in jobs):
+        caller.require_admin("raise a priority above 0")
+
+
+def _keep_seals(caller: Caller, job_ids: list[int], seals: dict[str, Reseal] | None) -> None:
+    """Store the seals that have the edit. One that was made before another edit would undo that on the job's node."""
+    jobs = caller.queue.store.jobs
+    for record in jobs.get_all(job_ids) if seals is not None else ():
+        reseal = (seals or {}).get(str(record.job.id))
+        if not (reseal and (record.command.seal or "").endswith(reseal.before)):
+            raise GpucoError(f"Job {caller.queue.store.label(record.job.id)} has just changed. Repeat the command.")
+        jobs.set_command(record.job.id, replace(record.command, seal=reseal.after))
 
 
 def _put_off(caller: Caller, job_ids: list[int], now: float, delay_s: float) -> None:
@@ -126,7 +146,7 @@ def _edited_jobs(
     queue, requests, edited = caller.queue, dict[tuple[str, Request], Request](), {}
     if "time_limit_s" in changes:
         changes["time_set_by"] = "admin" if queue.node.has_users and caller.is_admin else "user"
-    if not (caller.is_admin and changes.get("project") in queue.node.config.projects) and not queue.store.id_prefix:
+    if not (caller.is_admin and changes.get("project") in queue.node.config.projects) and queue.applies_user_rules:
         check_project(caller, changes.get("project"))
     for job in jobs:
         if (key := (job.kind.user, job.request)) not in requests:

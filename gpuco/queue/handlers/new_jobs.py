@@ -45,12 +45,12 @@ def prepare(
     options: SubmitOptions,
 ) -> list[NewJob]:
     """Check and build the jobs, without storing them. `cards` is how many, whether all, and which."""
-    _check(jobs, resources, options)
+    check_batch(jobs, resources, options)
     copied_bytes = len(dump(replace(context, environment=size_variables(context.environment))))
     if len(jobs) * (copied_bytes + len(dump(options.slurm))) > MAX_STORED_BYTES:
         raise InputError("The sweep is too large to store. Submit it in parts.")
     caller.require_submit_right()
-    if resources.priority > 0:
+    if resources.priority > 0 and not caller.from_lab:
         caller.require_admin("give a priority above 0")
     if caller.queue.node.config.jobs.live_code and not (options.snapshot or options.origin):
         options = replace(options, code=None)  # the client could not know, if it started this agent
@@ -60,9 +60,10 @@ def prepare(
     if options.slurm:
         resources = _within_node_cpus(caller, resources)
     resources = _with_account(caller, resources, options)
-    request = caller.queue.with_cards(replace(resources, gpus=1, fronted_at=0.0, time_set_by="user"), *cards)
+    resources = resources if caller.from_lab else replace(resources, time_set_by="user")
+    request = caller.queue.with_cards(replace(resources, gpus=1, fronted_at=0.0), *cards)
     request = with_defaults(caller, request, caller.user)
-    if not caller.queue.store.id_prefix:  # a cluster leaves that to its nodes
+    if caller.queue.applies_user_rules and not caller.from_lab:
         check_project(caller, request.project)
         for warning in monthly_budget.notices(caller.queue.node, caller.user, request):
             caller.tell(warning)
@@ -95,7 +96,7 @@ def _with_account(caller: Caller, resources: Request, options: SubmitOptions) ->
     account = options.slurm.variables.get("SLURM_JOB_ACCOUNT") if options.slurm else None
     if not account or resources.project:
         return resources
-    if caller.queue.store.id_prefix:
+    if not caller.queue.applies_user_rules:
         caller.tell("--account is ignored on a node whose config has no projects.")
     elif caller.queue.node.config.projects:
         return replace(resources, project=account)
@@ -104,7 +105,7 @@ def _with_account(caller: Caller, resources: Request, options: SubmitOptions) ->
     return resources
 
 
-def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOptions) -> None:
+def check_batch(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOptions) -> None:
     if not (jobs and all(variant.argv for variant in jobs)):
         raise InputError("There is no command. Put one after `--`.")
     if len(jobs) > MAX_SWEEP_JOBS:
@@ -112,7 +113,7 @@ def _check(jobs: tuple[JobCommand, ...], resources: Request, options: SubmitOpti
     if any(len(variant.name or "") > NAME_LENGTH for variant in jobs):
         raise InputError(f"A name has at most {NAME_LENGTH} characters. Shorten it.")
     for option in stored_in("Command"):
-        if len(str(getattr(options, option.field))) > LONGEST_SHARED_TEXT:
+        if len(str(getattr(options, option.field))) > LONGEST_SHARED_TEXT * (2 if options.seal else 1):
             raise InputError(f"{option.flag} is too long. Shorten it, or put it in a script.")
     if problem := options.notify and notify_targets.problem_of(options.notify):
         raise InputError(problem)
@@ -191,6 +192,9 @@ def _new_jobs(
             real_output=each.real_output and filled(each.real_output, {"name": each.name or usual_name}),
             masked=masked_command(each.argv, each.parameters, stored["output"], secrets),
             typed=typed,
+            seal=each.seal,
+            code_seal=options.code_seal,
+            lab_copy=caller.from_lab.copy if caller.from_lab else None,
             **stored,
         )
         job = Job(
@@ -198,8 +202,12 @@ def _new_jobs(
         )
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
+        if lab := caller.from_lab:
+            job = replace(job, lab_id=lab.job_id)
+            job = replace(job, name=lab.name, public_name=None) if lab.name else job
         if options.origin:
             job = options.carryover.applied_to(replace(job, origin=options.origin))
-            yield NewJob(job, command, identity_of_origin(caller.user, options.origin))
+            yield NewJob(job, command, identity_of_origin(caller.sender, options.origin))
         else:
-            yield NewJob(job, command, identity_of(caller.user, context.directory, each.argv, unused | given))
+            exact = (each.digest,) if each.digest else each.argv
+            yield NewJob(job, command, identity_of(caller.user, context.directory, exact, unused | given))

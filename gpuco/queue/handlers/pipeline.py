@@ -72,7 +72,7 @@ async def pipeline(
         for name, its_ahead_s in ahead_s.items():
             step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
             groups[name] = group = _group(caller, name, new[name], resume)
-            recipe = digest(replace(step, jobs=(), options=replace(step.options, code=None)))
+            recipe = digest(replace(step, jobs=(), options=replace(step.options, code=None, seal=None, code_seal=None)))
             wanted = under_group_limit(caller, group, new[name])
             missing, has_shrunk = _clear_for(caller, group, wanted, recipe, resume and not inputs_changed, now)
             redone |= {name} if missing or has_shrunk else set()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from gpuco.common.errors import GpucoError, InputError
@@ -25,6 +26,23 @@ def route(request: Request[Reply], handler: Callable[..., Reply | Awaitable[Repl
     return request, handler
 
 
+def checked_arguments(handler: Callable[..., Any], plain: dict[str, Any]) -> dict[str, Any]:
+    """Return the handler's arguments, and empty `plain`, since a sweep's are large."""
+    try:
+        return keyword_arguments(handler, plain)
+    except SchemaError as error:
+        raise InputError(f"The agent refused the request: {error}") from None
+    finally:
+        plain.clear()
+
+
+async def result_of(handled: Any) -> Any:
+    """Return a handler's whole reply, whether it gave that, a coroutine, or the parts of a list."""
+    if isinstance(handled, AsyncGenerator):
+        return [item async for part in handled for item in part]
+    return await handled if inspect.iscoroutine(handled) else handled
+
+
 class Router:
     def __init__(self, queue: QueueService, routes: list[Route]) -> None:
         """Of two routes for one request, the later counts."""
@@ -34,14 +52,13 @@ class Router:
         return name in self._handlers
 
     def handle(self, request: Incoming) -> Any:
-        handler = self._handlers[request.name]
-        try:
-            arguments = keyword_arguments(handler, request.arguments)
-        except SchemaError as error:
-            raise InputError(f"The agent refused the request: {error}") from None
-        request.arguments.clear()  # a sweep's are large
+        handler, caller = self._handlers[request.name], self.caller_of(request)
+        arguments = checked_arguments(handler, request.arguments)
         self._queue.catch_up()
-        return handler(CallerAt(self._queue, request.peer, request.connection_fd), **arguments)
+        return handler(caller, **arguments)
+
+    def caller_of(self, request: Incoming) -> CallerAt[QueueService]:
+        return CallerAt(self._queue, request.peer, request.connection_fd)
 
     def explain(self, error: Exception) -> GpucoError:
         if isinstance(error, MemoryError):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpuco.common.errors import InputError
 from gpuco.common.text import common_prefix
 from gpuco.model.job import Request
+from gpuco.model.lab import BATCH_SEAL
 from gpuco.model.plain import Count
 from gpuco.protocol.replies.jobs import Submitted
 from gpuco.queue.dependencies import waits_for_itself
@@ -36,17 +37,20 @@ def submit(
     options: SubmitOptions = SubmitOptions(),  # noqa: B008
     token: str | None = None,
     dry_run: bool = False,
+    default_notify: str | None = None,  # for a lab's head, in place of its config's
 ) -> Submitted:
     queue, store = caller.queue, caller.queue.store
     earlier: Submitted | None = store.receipts.reply_to(caller.user, token, store.label)
     if earlier:
         return earlier
-    if options.origin and (twins := store.outcomes.with_identities([identity_of_origin(caller.user, options.origin)])):
+    if options.origin and (
+        twins := store.outcomes.with_identities([identity_of_origin(caller.sender, options.origin)])
+    ):
         return {"ids": [store.label(twins[0][1])], "group": None, "skipped": {}}
     group = _existing_group(caller, options.group)
     has_own = options.notify or (options.is_sweep and group and group.notify)
     takes_default = not (has_own or options.origin or resources.attached or resources.purpose != "work")
-    options = replace(options, notify=queue.node.config.notify.jobs) if takes_default else options
+    options = replace(options, notify=default_notify or queue.node.config.notify.jobs) if takes_default else options
     group_limit = store.groups.max_running(group.id) if group else None
     check_submitted_limits(caller, group, resources.max_running, options.max_gpu_hours)
     resources = replace(resources, max_running=resources.max_running or group_limit)
@@ -153,6 +157,7 @@ def add_batch(
 ) -> list[int]:
     store = caller.queue.store
     not_before = now + options.delay_s if options.delay_s else None
+    environment = environment | {BATCH_SEAL: options.seal} if options.seal else environment
     ids = store.jobs.add(new, environment, group.id if group else None, options.hold, not_before)
     if code := new[0].command.code:
         store.code.add_kept(ids[0], code)

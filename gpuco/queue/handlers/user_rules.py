@@ -31,7 +31,7 @@ def check_size(caller: Caller, request: Request, user: str) -> None:
 def with_defaults(caller: Caller, request: Request, user: str) -> Request:
     """Fill in the --mem and the --project that the request lacks. Refuse it if it must have a project, and has none."""
     node = caller.queue.node
-    if caller.queue.store.id_prefix:  # a cluster leaves that to its nodes
+    if not caller.queue.applies_user_rules or caller.from_lab:
         return request
     rules = node.rules_of(user)
     if rules.default_ram_mib and not request.ram_mib:

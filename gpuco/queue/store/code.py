@@ -24,7 +24,7 @@ class CodeRecords(Table):
         return json.loads(self._value("SELECT changes FROM code WHERE batch_id = ?", batch_id) or "null")
 
     def add_kept(self, batch_id: int, code: KeptCode) -> None:
-        rows = ((batch_id, pack, code.taken_at) for pack in code.packs)
+        rows = ((batch_id, pack, code.taken_at) for pack in code.needs or code.packs)
         self._sql_many("INSERT OR IGNORE INTO packs VALUES (?, ?, ?)", rows)
 
     def packs(self) -> set[str]:

@@ -48,6 +48,13 @@ class Notices(Table):
     def remove(self, notice_id: int) -> None:
         self._sql("DELETE FROM notices WHERE id = ?", (notice_id,))
 
+    def of_lab(self) -> list[str]:
+        """Return the tokens of the latest that a lab's head has had this node send. Their journals are kept."""
+        return list(json.loads(self._value("SELECT value FROM meta WHERE key = 'lab notices'") or "[]"))
+
+    def set_of_lab(self, tokens: Sequence[str]) -> None:
+        self._sql("REPLACE INTO meta VALUES ('lab notices', ?)", (dump(tokens),))
+
 
 class Receipts(Table):
     """A submission that is sent again, because the reply was lost, gets the first reply."""

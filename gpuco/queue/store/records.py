@@ -53,6 +53,7 @@ class PartRecord:
     address: str = ""  # these two are the node's, once it has been asked
     interface: str = ""
     port: int | None = None
+    endpoint: str | None = None  # in a lab: these facts, as its node has sealed them
     view: str | None = None  # JSON: the part as the node last told of it
 
 

@@ -25,7 +25,7 @@ class Channel:
         self.actor_name, self.faults = machine.name, Counter()  # by request and fault
         self.latency_s = 0.002  # each way
         self.scripted = {}  # by request: the faults of its next messages
-        self._share, self._is_cut = 0.0, False
+        self._share, self.is_cut = 0.0, False
         self._machine, self._timeline = machine, machine.world.timeline
         self._random = random.Random(f"{machine.world.seed} {machine.name}")
         self._relay, self._relay_loop = Relay(machine.home.socket, "", address), Loop(machine.world, uid)
@@ -39,7 +39,7 @@ class Channel:
 
     def cut(self):
         self._machine.troubles.begin("its link is cut", "network")
-        self._is_cut = True
+        self.is_cut = True
 
     def disturb(self, share):
         """Give this share of the messages one of the FAULTS."""
@@ -47,7 +47,7 @@ class Channel:
         self._share = share
 
     def mend(self):
-        self._share, self._is_cut = 0.0, False
+        self._share, self.is_cut = 0.0, False
         self._machine.troubles.end("its link is cut")
         self._machine.troubles.end("its link is bad")
 
@@ -79,7 +79,7 @@ class Channel:
         self._timeline.after(self.latency_s + delay_s, arrive)
 
     def _next_fault(self, request):
-        if self._is_cut:
+        if self.is_cut:
             return "request lost"
         if self.scripted.get(request):
             return self.scripted[request].pop(0)

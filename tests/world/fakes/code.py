@@ -40,6 +40,9 @@ class Repository:
 
     def is_stored(self, machine, user, packs):
         """Whether a node, or with None the head, has all of a snapshot."""
+        if self._world.is_lab and not machine:  # whose packs are sealed
+            store = self._world.head.own_home.code_of(users.UIDS[user])
+            return all(os.path.exists(pack_path(store, pack)) for pack in self._needed.get(tuple(packs), packs))
         store = (machine or self._world.head).home.code_of(users.UIDS[user])
         try:
             if (key := tuple(packs)) not in self._needed:

@@ -124,9 +124,10 @@ class Loop(asyncio.AbstractEventLoop):
             self.at_exit(end.close)
             self.call_soon(sockets.Transport, self, end, protocol_factory())
 
-        stop_listening = self._world.sockets.listen(sock.path, accept)
+        stop_listening = self._world.sockets.listen(sock.path, accept, self.uid)
         self.at_exit(stop_listening)
-        self.service.on_listening()
+        if sock.path == self.service.socket_path:
+            self.service.on_listening()
         return types.SimpleNamespace(sockets=[sock], close=stop_listening)
 
     async def create_unix_connection(self, protocol_factory, path, **_):

@@ -35,6 +35,7 @@ class Machine:
         self.supervisors, self.runs, self.journals = [], [], {}
         self.server, self.keepers, self.loan_journals = None, [], {}
         self.config_writers = set()  # the uids, apart from root's, that could change its config
+        self.lacks = None  # in a lab: what it cannot see of a job that was typed elsewhere
         self.kills_next_supervisor = None  # or "before its fork", "after its fork" or "after the fork of a part"
         self.refuses_next_code = False  # the next supervisor that is given a snapshot cannot serve it
         self.restores = True  # otherwise its driver suspends a process, and cannot bring it back

@@ -48,6 +48,7 @@ def agent_ports(loop, store):
         disk_bytes=machine.disk.free_and_total_bytes,
         keepers=Keepers(machine, loop),
         config_writers=lambda: machine.config_writers,
+        look_at_places=lambda owner, text, is_where_typed: None if is_where_typed else machine.lacks,
     )
 
 

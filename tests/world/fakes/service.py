@@ -12,7 +12,7 @@ class Service:
         """`part` is "agent" or "head", and `main` returns the coroutine that is its life."""
         self.machine, self.disk, self.loop = machine, machine.disk, None
         self.on_crash = lambda: None
-        self._part, self._uid, self._socket_path, self._main = part, uid, socket_path, main
+        self._part, self._uid, self.socket_path, self._main = part, uid, socket_path, main
         self._world, self._troubles = machine.world, machine.troubles
         self._fatal_commit = None
         self._troubles.begin(f"the {part} is away", part)
@@ -23,7 +23,7 @@ class Service:
 
     @property
     def answers(self):
-        return self._world.sockets.is_listening(self._socket_path) and not self.loop.is_frozen
+        return self._world.sockets.is_listening(self.socket_path) and not self.loop.is_frozen
 
     def start(self):
         """Start it, and wait until it answers."""

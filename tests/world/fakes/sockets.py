@@ -52,11 +52,11 @@ class Sockets:
     """All that listen in a world."""
 
     def __init__(self, timeline):
-        self.timeline, self._accepting = timeline, {}
+        self.timeline, self._accepting, self._uids = timeline, {}, {}
 
-    def listen(self, path, accept):
+    def listen(self, path, accept, uid=0):
         """Return the call that stops it."""
-        self._accepting[path] = accept
+        self._accepting[path], self._uids[path] = accept, uid
         return lambda: self._accepting.get(path) is accept and self._accepting.pop(path)
 
     def is_listening(self, path):
@@ -65,7 +65,7 @@ class Sockets:
     def connect(self, address, uid):
         if not (accept := self._accepting.get(_path_of(address))):
             raise ConnectionRefusedError
-        ours, theirs = pair(self.timeline, uid)
+        ours, theirs = pair(self.timeline, uid, self._uids[_path_of(address)])
         accept(theirs)
         return ours
 

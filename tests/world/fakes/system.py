@@ -80,6 +80,7 @@ def _users(world):
 
     yield from ((os, name, uid) for name in ("getuid", "geteuid"))
     yield from ((os, name, lambda *_: None) for name in ("chown", "fchown"))
+    yield os, "getgrouplist", users.groups_of
     yield pwd, "getpwuid", users.by_uid
     yield pwd, "getpwnam", users.by_name
     yield grp, "getgrgid", users.group_by_gid

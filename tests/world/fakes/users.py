@@ -3,9 +3,9 @@
 import grp
 import pwd
 
-GIDS = {"root": 0, "admins": 2001, "vision": 2002, "speech": 2003}
-GROUP_OF = {"root": "root", "ada": "vision", "bob": "vision", "eve": "speech", "ops": "admins"}
-UIDS = {"root": 0, "ada": 1001, "bob": 1002, "eve": 1003, "ops": 1004}
+GIDS = {"root": 0, "admins": 2001, "vision": 2002, "speech": 2003, "gpuco": 990}
+GROUP_OF = {"root": "root", "ada": "vision", "bob": "vision", "eve": "speech", "ops": "admins", "gpuco": "gpuco"}
+UIDS = {"root": 0, "ada": 1001, "bob": 1002, "eve": 1003, "ops": 1004, "gpuco": 990}
 _NAMES = {uid: name for name, uid in UIDS.items()}
 _GROUPS = {gid: name for name, gid in GIDS.items()}
 
@@ -24,3 +24,7 @@ def group_by_name(name):
 
 def group_by_gid(gid):
     return group_by_name(_GROUPS[gid])
+
+
+def groups_of(name, gid):
+    return [by_name(name).pw_gid]

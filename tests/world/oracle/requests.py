@@ -81,6 +81,10 @@ def _implied(told, job, flag, values):
         return [each for each in maxima_s if each < longest_s] + defaults_s * (None in values)
     if flag == "--project":
         return ever_had(told, job.view["user"], "default_project") * (None in values)
+    is_narrowed = "CUDA_VISIBLE_DEVICES" in job.submission.err  # it says so
+    if flag == "--node":
+        names_cards = is_narrowed or "--on" in job.options or "all" in job.options.get("--gpus", ())
+        return [job.submission.machine.name] if told.world.is_lab and names_cards and values == [None] else []
     is_open = {
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
         "--on": not job.machine or _picks_cards(job) or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
@@ -88,8 +92,7 @@ def _implied(told, job, flag, values):
         "--preemptible": "--checkpoint" in given,
         "--max-running": "--group" in given or told.was_typed("edit", "--max-running"),
     }
-    is_narrowed = flag in ("--gpus", "--on") and "CUDA_VISIBLE_DEVICES" in job.submission.err  # it says so
-    return [ANY] if is_open.get(flag) or is_narrowed else []
+    return [ANY] if is_open.get(flag) or (is_narrowed and flag in ("--gpus", "--on")) else []
 
 
 def _picks_cards(job):

@@ -9,7 +9,7 @@ import pwd
 import sqlite3
 from collections.abc import Collection, Iterator
 
-from gpuco.agent.store import NodeStore
+from gpuco.queue.store import Store
 from gpuco.schedule import events
 from gpuco.server.access import Peer, gid_of
 
@@ -17,7 +17,7 @@ REFRESH_S = 60.0
 
 
 class UnixGroups:
-    def __init__(self, store: NodeStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._gids: dict[str, list[int]] = store.get_value("groups of users") or {}
         self._is_stored = True

@@ -1,0 +1,59 @@
+"""Turns a cluster's job into the submission that one of its nodes gets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpuco.common.limits import CLUSTER_IDS_FROM
+from gpuco.model.job import Request
+from gpuco.model.lab import HandoverFacts
+from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
+
+
+def request_of_part(whole: Request, part: int) -> Request:
+    return whole.for_node if part < whole.nodes else whole.for_server
+
+
+def context_on_node(context: SubmitContext, facts: HandoverFacts, node: str, gpuco_home: str | None) -> SubmitContext:
+    """Leave out the CPUs and the GPUCO_HOME of the machine where it was typed."""
+    environment = {name: value for name, value in context.environment.items() if name != "GPUCO_HOME"}
+    environment |= {"GPUCO_NODE": node, "GPUCO_CLUSTER_JOB_ID": f"c{facts.job_id}"}
+    environment |= {"GPUCO_HOME": gpuco_home} if gpuco_home else {}
+    return replace(context, environment=environment, cpus=())
+
+
+def command_on_node(command: JobCommand, facts: HandoverFacts, whole: Request) -> JobCommand:
+    return replace(command, real_output=_own_file(_with_id(command.real_output, facts), facts, whole))
+
+
+def options_on_node(options: SubmitOptions, facts: HandoverFacts, whole: Request) -> SubmitOptions:
+    """Leave out what only the head deals with, such as dependencies and --notify."""
+    slurm = options.slurm and replace(
+        options.slurm,
+        cluster_ids=(CLUSTER_IDS_FROM + facts.job_id, CLUSTER_IDS_FROM + facts.batch_id),
+        output=_own_file(options.slurm.output, facts, whole),
+        error=_own_file(options.slurm.error, facts, whole),
+    )
+    return SubmitOptions(
+        output=_own_file(_with_id(options.output, facts), facts, whole),
+        progress_pattern=options.progress_pattern,
+        unused_parameters=options.unused_parameters,
+        code=options.code,
+        slurm=slurm,
+        hold=facts.hold,
+        origin=facts.token,
+        carryover=facts.carryover,
+        runs_elsewhere=facts.runs_elsewhere,
+        earlier_runs=tuple((span[0], span[-1]) for span in facts.earlier_runs if span and options.code),
+    )
+
+
+def _with_id(path: str | None, facts: HandoverFacts) -> str | None:
+    return path and path.replace("{id}", f"c{facts.job_id}")
+
+
+def _own_file(path: str | None, facts: HandoverFacts, whole: Request) -> str | None:
+    """Give each part but the first a file of its own."""
+    if not (path and facts.part) or path.startswith("/dev/"):
+        return path
+    return f"{path}.node{facts.part}" if facts.part < whole.nodes else f"{path}.server{facts.part - whole.nodes}"
