@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-JobId = Any  # a number; in a cluster, text such as "c12"
+JobId = Any  # a number; in a cluster or a lab, text such as "c12"
 State = Literal["queued", "held", "running", "paused", "done", "failed", "cancelled"]
 
 

@@ -97,7 +97,7 @@ class Exchange:
         from gpuco.protocol.node_labels import labelled, with_labelled_group
 
         items = reply if isinstance(reply, list) else [reply]
-        items = [labelled(item, node) if node else with_labelled_group(item) for item in items]
+        items = [with_labelled_group(labelled(item, node) if node else item) for item in items]
         return items if isinstance(reply, list) else items[0]
 
     def _lines(self) -> Iterator[bytes]:

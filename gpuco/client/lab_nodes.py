@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from gpuco.client.connection import call
-from gpuco.common.errors import GpucoError, HeadDownError, InputError, NoAgentError
+from gpuco.common.errors import GpucoError, HeadDownError, InputError, NotAllowedError
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
 from gpuco.protocol import requests
@@ -64,7 +64,7 @@ def on_every_node(home: Home, ask: Callable[[Home], Reply]) -> tuple[dict[str, R
         try:
             replies[name] = ask(queue_of(home, name))
         except GpucoError as error:
-            if error.code not in (GpucoError.code, NoAgentError.code, "no_answer") or name == own:
+            if isinstance(error, (InputError, NotAllowedError)) or name == own:
                 raise
             problems.append(f"{name}: {str(error).rstrip('.')}")
     return replies, problems

@@ -52,7 +52,12 @@ def call_or_start(
                 raise
             from gpuco.client.autostart import await_restart, ensure_agent
 
-            if (isinstance(error, NotListeningError) or not await_restart(home)) and ensure_agent(home):
+            was_sent = not isinstance(error, NotListeningError)
+            if was_sent and await_restart(home):
+                continue
+            if was_sent and home.is_lab:  # only this error says that the head may have stored it
+                raise
+            if ensure_agent(home):
                 print("gpuco: started an agent in the background; `gpuco agent --stop` ends it.", file=sys.stderr)
         else:
             if "context" in arguments and isinstance(reply, dict) and (directories := reply.pop("unplaced", None)):

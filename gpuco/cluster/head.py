@@ -12,7 +12,7 @@ from gpuco.cluster.coordinator.members import Channel
 from gpuco.cluster.coordinator.profiles import share_profiles
 from gpuco.cluster.coordinator.service import ID_PREFIX, Coordinator
 from gpuco.cluster.gangs.runs import GangRuns
-from gpuco.cluster.handlers import code, links, stats, status, watch
+from gpuco.cluster.handlers import code, links, plan, stats, status, watch
 from gpuco.cluster.handlers import requests as handlers
 from gpuco.cluster.handlers.admission import Admission
 from gpuco.cluster.handlers.changes import after_taking_back
@@ -47,6 +47,7 @@ CLUSTER_ROUTES = [
     route(requests.PACK_SIZES, code.pack_sizes),
     route(requests.READ_PACKS, code.read_packs),
     route(requests.MEASURE_LINKS, links.measure),
+    route(requests.PLAN, plan.plan),
     route(requests.STATS, stats.stats),
     route(requests.STATUS, status.status),
     route(requests.ON_NODE, handlers.on_node),

@@ -11,7 +11,7 @@ def labelled(item: Any, node: str) -> Any:
     """Label a job, a change or a reservation. Anything else stays as it is."""
     if not (isinstance(item, dict) and "id" in item):
         return item
-    return with_labelled_group(item | {"id": f"{node}:{item['id']}", "node": node})
+    return item | {"id": f"{node}:{item['id']}", "node": node}
 
 
 def with_labelled_group(item: Any) -> Any:

@@ -13,15 +13,17 @@ from gpuco.cli import output
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
+from gpuco.client.lab_nodes import node_name
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, ranges_text
 from gpuco.display import figures
 from gpuco.display.reservations import describe
 from gpuco.protocol import requests
+from gpuco.protocol.node_labels import labelled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuco.protocol.replies.jobs import PlannedJob
+    from gpuco.protocol.replies.jobs import JobId, PlannedJob
 
 EXAMPLES = """
 gpuco plan
@@ -32,11 +34,14 @@ MAX_REASONS = 8
 
 
 def configure(parser: Parser) -> None:
+    parser.add_cluster("of all its nodes")
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> None:
-    plan = call(Home(), requests.PLAN)
+    plan = call(Home().cluster() if options.cluster else Home().default_queue(), requests.PLAN)
+    if not options.cluster and (home := Home()).is_in_lab() and not home.default_queue().is_lab:
+        plan["jobs"] = [labelled(job, node_name(home)) for job in plan["jobs"]]
     if options.json:
         output.print_json(plan)
         return
@@ -90,7 +95,7 @@ def _ends_before_its_work(job: PlannedJob, now: float) -> bool:
 
 def _print_waits(jobs: list[PlannedJob]) -> None:
     """Print what the jobs wait for now, one line for each reason."""
-    by_reason: dict[str, list[int]] = {}
+    by_reason: dict[str, list[JobId]] = {}
     for job in (job for job in jobs if job["reason"]):
         by_reason.setdefault(job["reason"] or "", []).append(job["id"])
     for reason, ids in list(by_reason.items())[:MAX_REASONS]:
@@ -99,13 +104,20 @@ def _print_waits(jobs: list[PlannedJob]) -> None:
         output.say("`gpuco why ID` shows what the others wait for.")
 
 
+def _place_of_card(index: int | str) -> tuple[str, int]:
+    node, _, number = str(index).rpartition(":")
+    return node, int(number)
+
+
 def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
     """Print a line for each card, and further lines where jobs share it."""
+    cards = sorted({index for job in jobs for index in job["gpus"]}, key=_place_of_card)
+    margin = max([MARGIN, *(len(f"GPU {index} ") for index in cards)])
     columns, span_s = (
-        min(output.width(), 120) - MARGIN,
+        min(output.width(), 120) - margin,
         max(1.0, *((job["end_at"] or job["start_at"] + 60) - now for job in jobs)),
     )
-    for index in sorted({index for job in jobs for index in job["gpus"]}):
+    for index in cards:
         lines: list[str] = []
         for job in (job for job in jobs if index in job["gpus"]):
             times = (
@@ -123,5 +135,5 @@ def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
             at = next(at for at, line in enumerate(lines) if len(line) <= first)
             lines[at] = lines[at].ljust(first) + bar[: last - first]
         for at, line in enumerate(lines):
-            print(f"{'' if at else f'GPU {index}':{MARGIN}}{line}")
-    print(f"{'':{MARGIN}}now{f'in {figures.roughly(span_s)}':>{columns - 3}}\n")
+            print(f"{'' if at else f'GPU {index}':{margin}}{line}")
+    print(f"{'':{margin}}now{f'in {figures.roughly(span_s)}':>{columns - 3}}\n")

@@ -239,10 +239,10 @@ class Explanation(HasClass, Forecast, _ClusterExplanation):
 
 
 class PlannedJob(TypedDict):
-    id: int
+    id: JobId
     name: str
     state: ShownState
-    gpus: list[int]
+    gpus: list[int | str]  # across a cluster, as in ws2:0
     start_at: Time[float]
     start_low_at: Time[float | None]
     start_high_at: Time[float | None]
@@ -255,7 +255,7 @@ class PlannedJob(TypedDict):
 
 
 class ReservationView(TypedDict):
-    id: int
+    id: int | str  # in a lab, as in ws2:3
     gpus: list[int]
     starts_at: Time[float]  # these two are of the present or the next occurrence
     ends_at: Time[float]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpuco.protocol import requests
+from gpuco.protocol.node_labels import labelled
 
 # What a user may ask of a node from another one
 FORWARDED = {
@@ -20,8 +21,6 @@ FORWARDED_IN_A_LAB = {
 
 
 def with_node(reply: Any, node: str, request: str) -> Any:
-    def labelled(item: Any) -> Any:
-        is_job = request != requests.PROFILES and isinstance(item, dict) and "id" in item
-        return item | {"id": f"{node}:{item['id']}", "node": node} if is_job else item
-
-    return list(map(labelled, reply)) if isinstance(reply, list) else labelled(reply)
+    if request == requests.PROFILES:
+        return reply
+    return [labelled(item, node) for item in reply] if isinstance(reply, list) else labelled(reply, node)

@@ -92,7 +92,8 @@ def test_a_clusters_job_has_not_started_while_it_stands_by_on_a_node(world, wher
     first = world.submit(f"{where} --gpus 2 -- train work=600")
     later = world.submit(f"--cluster --gpus 0 --after-start {first} -- train work=5")
     world.run_for(50)
-    assert world.show(first)["node"] and not world.runs_of(later)
+    assert world.show(first)["node"]
+    assert not world.runs_of(later)
     assert (world.wait(later)["state"], world.state(first)) == ("done", "running")
 
 

@@ -84,7 +84,8 @@ def _implied(told, job, flag, values):
     is_narrowed = "CUDA_VISIBLE_DEVICES" in job.submission.err  # it says so
     if flag == "--node":
         names_cards = is_narrowed or "--on" in job.options or "all" in job.options.get("--gpus", ())
-        return [job.submission.machine.name] if told.world.is_lab and names_cards and values == [None] else []
+        stays = names_cards or "--service" in job.options
+        return [job.submission.machine.name] if told.world.is_lab and stays and values == [None] else []
     is_open = {
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
         "--on": not job.machine or _picks_cards(job) or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
