@@ -60,6 +60,11 @@ def lack(text: str, is_where_typed: bool) -> str | None:
     return facts.get("stays") or _other_folder(facts) or _other_program(facts) or _other_system_file(facts)
 
 
+def goes_by_path(text: str) -> bool:
+    """Whether even the node where the jobs were typed may lack what they need."""
+    return '"by_path":' in text
+
+
 def _by_path(
     directory: str, batches: list[dict[str, Any]], store: str, is_kept: IsKept | None
 ) -> list[tuple[str, str]]:

@@ -98,6 +98,7 @@ LACKS: Request[list[str | None]] = Request("lacks")
 HAND_OVER: Request[lab.HandedOver] = Request("hand_over")
 WRITE_SEALED_PACKS: Request[None] = Request("write_sealed_packs")
 PASS_EDIT_ON: Request[None] = Request("pass_edit_on")
+REMOVE_COPIES: Request[None] = Request("remove_copies")
 SEND_NOTICE: Request[lab.NoticeSent] = Request("send_notice")
 OPEN_TICKET: Request[str] = Request("open_ticket")  # the reply is sealed
 

@@ -23,6 +23,7 @@ def remove_jobs(queue: QueueService, job_ids: Sequence[int]) -> set[str]:
     for job_id in job_ids:
         Path(queue.home.notify_log_of(job_id)).unlink(missing_ok=True)
     with queue.changing() as now:
+        queue.note_removal(job_ids)
         queue.store.outcomes.keep(job_ids, now)
         batch_ids = list(set(queue.store.jobs.column_of("batch_id", job_ids).values()))
         queue.store.jobs.delete(job_ids)

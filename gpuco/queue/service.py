@@ -116,6 +116,9 @@ class QueueService(ABC):
         problem = await self.supervisors.run_line(record, f"notice-{notice.id}", line, environment, log_path)
         return because("notify_failed", why=problem, log=log_path) if problem else None
 
+    def note_removal(self, job_ids: Sequence[int]) -> None:  # noqa: B027
+        """Hear of jobs that are about to be removed, in that transaction."""
+
     def note_submitter(self, peer: Peer) -> None:  # noqa: B027
         """Remember the groups of a user who submits a job."""
 

@@ -13,7 +13,7 @@ from gpuco.agent.handlers import history, jobs, live, member, stats
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.handlers.routes import NODE_ROUTES
 from gpuco.agent.handlers.waking import WakingRouter
-from gpuco.agent.lab import handed_jobs, handed_parts, membership, notices, views
+from gpuco.agent.lab import bids, handed_jobs, handed_parts, membership, notices, views
 from gpuco.agent.lab.caller import lab_of
 from gpuco.agent.seals.users import look_up
 from gpuco.agent.service import Agent
@@ -56,12 +56,13 @@ async def as_if_typed_here(agent: Agent, peer: Peer, request: str, arguments: An
 HEAD_ROUTES = [
     route(requests.SYNC_LAB, membership.sync_lab),
     route(requests.RELEASE_NODE, membership.release_node),
-    route(requests.LACKS, handed_jobs.lacks),
-    route(requests.BIDS, handed_jobs.bids),
+    route(requests.LACKS, bids.lacks),
+    route(requests.BIDS, bids.bids),
     route(requests.HAND_OVER, handed_jobs.hand_over),
     route(requests.WRITE_SEALED_PACKS, handed_jobs.write_sealed_packs),
     route(requests.PASS_EDIT_ON, handed_jobs.pass_edit_on),
     route(requests.CANCEL, handed_jobs.cancel),
+    route(requests.REMOVE_COPIES, handed_jobs.clean),
     route(requests.DIRECT_PART, handed_parts.direct_part),
     route(requests.SEND_NOTICE, notices.send_notice),
     route(requests.OPEN_TICKET, open_ticket),

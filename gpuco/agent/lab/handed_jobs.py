@@ -10,24 +10,23 @@ from dataclasses import fields, replace
 from gpuco.agent.handlers import member
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.lab.caller import acting_for, lab_of
-from gpuco.agent.seals.cipher import FORGED
+from gpuco.agent.seals.cipher import BadSealError
 from gpuco.agent.seals.packs import sealed_sizes
 from gpuco.agent.seals.sealed_work import Cards, SealedCode, Work, open_work
 from gpuco.agent.seals.users import job_user, look_up
 from gpuco.client.snapshot.transfer import checked_names
 from gpuco.common.errors import GpucoError, InputError, NotAllowedError
-from gpuco.model.job import Job, LabCopy, Owner, Request
+from gpuco.model.job import LabCopy, Owner, Request
 from gpuco.model.lab import HandoverFacts, Id, JobSeals
 from gpuco.model.options import RequestOptions
-from gpuco.model.plain import Count, Seconds, to_plain
-from gpuco.protocol.replies.cards import Plain
+from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.replies.lab import HandedOver
 from gpuco.queue.code_store import make_store
 from gpuco.queue.handlers import changes, edit, handed_over, submit
 from gpuco.queue.handlers.caller import FromLab
 from gpuco.queue.handlers.findings import Findings
+from gpuco.queue.store.documents import LISTED, listed
 from gpuco.queue.store.records import JobRecord
-from gpuco.schedule.bid import Bid
 from gpuco.server.access import Peer
 
 # The other fields of a request only tell the scheduler about the job, and the head may set them.
@@ -38,19 +37,6 @@ USERS_FIELDS = {
 FILLED_BY_RULES = ("ram_mib", "project", "time_limit_s")
 REFUSALS_KEPT_S, LOCK_RETRY_S = 600.0, 0.05  # real time
 NOBODY = Owner(-1, -1, ())
-
-
-async def lacks(head: NodeCaller, places: tuple[str, ...]) -> list[str | None]:
-    return await lab_of(head).places.lacks(places)
-
-
-def bids(head: NodeCaller, jobs: tuple[Job, ...]) -> list[Plain]:
-    """A bid starts nothing, so its user needs no proof."""
-    if lab_of(head).is_leaving:
-        return [to_plain(Bid("it is leaving the lab", is_full=True))] * len(jobs)
-    callers = {user: acting_for(head, Peer(NOBODY, user), FromLab()) for user in {job.kind.user for job in jobs}}
-    numbered = (replace(job, id=-number, lab_id=job.id or -1) for number, job in enumerate(jobs, 1))
-    return [to_plain(member.bid_for(callers[job.kind.user], job)) for job in numbered]
 
 
 async def hand_over(
@@ -87,7 +73,7 @@ def pass_edit_on(head: NodeCaller, job: Count, context: str, batch: str, seal: s
     lab, (record, copy) = lab_of(head), lab_copy(head, job)
     work = open_work(lab.seals, context, batch, seal)
     if work.job.key != copy.key or not (edits := work.job.edits) or edits.count <= copy.edits:
-        raise NotAllowedError(FORGED)
+        raise BadSealError
     editor = acting_for(head, look_up(edits.editor, lab.node), FromLab(record.job.lab_id or 0))
     own_fields = tuple(edit.EDITABLE_WHILE_RUNNING.intersection(edits.last_fields) - {"max_running"})
     edit.edit(editor, (str(job),), edits.resources, own_fields, name=edits.name)
@@ -106,6 +92,13 @@ def cancel(
     return replies
 
 
+async def clean(head: NodeCaller, jobs: tuple[Count, ...]) -> None:
+    """Remove the copies, with their logs, of jobs that have been removed from the lab's queue."""
+    copies = head.queue.store.jobs.ids_where(f"id IN {LISTED} AND json_extract(job, '$.lab_id')", listed(jobs))
+    if copies:
+        await changes.clean(head, tuple(map(str, copies)))
+
+
 def lab_copy(head: NodeCaller, job_id: int) -> tuple[JobRecord, LabCopy]:
     record = head.record(str(job_id))
     if not record.command.lab_copy:
@@ -122,8 +115,9 @@ async def _hand_over(
     peer = job_user(user, lab.node, work.context.gid)
     is_its_place = work.batch.places == lab.seals.digest(user, seals.places)
     has_that_part = facts.part < work.resources.nodes + work.resources.servers
-    if not (is_its_place and has_that_part and facts.job_id and work.resources.node in (None, lab.node.name)):
-        raise NotAllowedError(FORGED)
+    is_named_well = facts.job_id and facts.token.isascii() and facts.token.isalnum()
+    if not (is_its_place and has_that_part and is_named_well and work.resources.node in (None, lab.node.name)):
+        raise BadSealError
     if (job_id := member.job_of_origin(head, facts.token)) is not None:
         return {"id": job_id, "sizes": {}, "offsets": {}}
     if lack := (await lab.places.lacks([seals.places]))[0]:
@@ -169,6 +163,8 @@ def _submit(
     resources = _with_heads_word(handed_over.request_of_part(replace(whole, gpus=gpus), facts.part), request)
     copy = LabCopy(work.job.key, edits.count if edits else 0, facts.part, whole.nodes, whole.servers, gpus)
     name = edits.name if edits else None
+    named = {*work.job.command.files, *work.job.command.argv}  # a retry may have found more of them, and none other
+    files = {path: digest for path, digest in files.items() if path in named}
     command = replace(work.job.command, files=files, findings=Findings())  # the request has what was found
     context = replace(work.context.context, git_commit=code.git_commit)
     cards = Cards(0) if is_server else cards

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from gpuco.agent.handlers import member, parts
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.lab.caller import lab_of
-from gpuco.agent.seals.cipher import FORGED
-from gpuco.common.errors import NotAllowedError
+from gpuco.agent.seals.cipher import BadSealError
 from gpuco.model.job import LabCopy, Request
 from gpuco.model.plain import Seconds
 from gpuco.protocol.replies.node import PartReport
@@ -52,5 +51,5 @@ def _opened(head: NodeCaller, seals: tuple[str, ...], copy: LabCopy, token: str)
     endpoints = [lab_of(head).seals.open(Endpoint, seal) for seal in seals]
     expected = [(copy.key, part) for part in range(copy.nodes + copy.servers)]
     if [(each.key, each.part) for each in endpoints] != expected or endpoints[copy.part].where.token != token:
-        raise NotAllowedError(FORGED)
+        raise BadSealError
     return [each.where for each in endpoints]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.lab.caller import lab_of
-from gpuco.agent.seals.cipher import FORGED
+from gpuco.agent.seals.cipher import BadSealError
 from gpuco.agent.seals.sealed_work import SealedBatch, SealedContext, SealedNotify, SealedPlaces
 from gpuco.agent.seals.users import job_user
-from gpuco.common.errors import GpucoError, NotAllowedError
+from gpuco.common.errors import GpucoError
 from gpuco.model.job import Command, Job, Kind, Owner
 from gpuco.protocol.replies.lab import NoticeSent
 from gpuco.queue.notifier import has_run, journal_name
@@ -39,7 +39,7 @@ async def send_notice(
         user,
     )
     if not (belongs and variables.keys() <= VARIABLES and re.fullmatch(r"[a-z0-9-]{1,60}", token)):
-        raise NotAllowedError(FORGED)
+        raise BadSealError
     owner = job_user(user, lab.node, sealed.gid).owner
     log_path, name = os.path.join(agent.home.logs, f"{token}.notify.log"), f"lab-{token}"
     is_where_typed = lab.seals.open(SealedPlaces, places).typed_on == lab.node.name

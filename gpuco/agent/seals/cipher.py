@@ -13,15 +13,19 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpuco.client.extras import remedy_for
-from gpuco.common.errors import GpucoError, NotAllowedError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.lab_keys import sealing_key
 from gpuco.model.lab import LabUser
 from gpuco.model.plain import SchemaError, from_plain, to_plain
 
 T = TypeVar("T")
 TAG_BYTES = 16
-FORGED = "The request is refused, since no node of this lab has signed it, or it was changed on its way."
 _EXCERPT = r"\[sealed:([\w=-]+)\]"
+
+
+class BadSealError(InputError):
+    def __init__(self, cause: str = "no node of this lab has signed it, or it was changed on its way") -> None:
+        super().__init__(f"The request is refused, since {cause}.")
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,9 @@ class Seals:
         try:
             return from_plain(kind, json.loads(self.decrypt(base64.urlsafe_b64decode(seal), kind.__name__)))
         except SchemaError as error:
-            raise NotAllowedError(f"The request is of another version of gpuco ({error}). Upgrade this node.") from None
+            raise BadSealError(f"another version of gpuco has signed it ({error}). Submit it anew") from None
         except ValueError:
-            raise NotAllowedError(FORGED) from None
+            raise BadSealError from None
 
     def encrypt(self, data: bytes, purpose: str) -> bytes:
         return self._cipher.encrypt(data, [purpose.encode()])
@@ -62,7 +66,7 @@ class Seals:
         try:
             return self._cipher.decrypt(data, [purpose.encode()])
         except (InvalidTag, ValueError):
-            raise NotAllowedError(FORGED) from None
+            raise BadSealError from None
 
     def digest(self, user: LabUser, value: Any) -> str:
         """Return what is equal for a user's equal values, and against which no guess at one can be tested."""
@@ -77,7 +81,7 @@ class Seals:
         def opened(found: re.Match[str]) -> str:
             try:
                 excerpt = self.open(Excerpt, found[1])
-            except NotAllowedError:  # someone has typed that, as in a job's name
+            except BadSealError:  # someone has typed that, as in a job's name
                 return found[0]
             return quote(excerpt.text) if may_see(excerpt.owner) else "(private)"
 

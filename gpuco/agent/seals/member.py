@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from gpuco.agent.seals.cipher import Seals
+from gpuco.agent.seals.cipher import BadSealError, Seals
 from gpuco.agent.seals.packs import UserPacks
 from gpuco.agent.seals.places import Look, Places
 from gpuco.agent.seals.tickets import Tickets
@@ -21,6 +21,7 @@ from gpuco.model.plain import from_plain
 from gpuco.model.policy import Policy
 from gpuco.queue.ports import Ports
 from gpuco.queue.store import Store
+from gpuco.server.access import Peer
 
 RULES, LEAVING = "lab rules", "is leaving its lab"  # their keys in the store
 SMALLEST_STEP = 0.001  # between two versions of the rules
@@ -31,13 +32,16 @@ class LabMember:
         self.node, self.token, self.seals = node, token, Seals(token)
         self.tickets = Tickets(self.seals, store, ports.clock, node.name)
         self.places = Places(self.seals, node, ports.threads, look)
-        self.rules = from_plain(LabRules, stored) if (stored := store.get_value(RULES)) else None
+        self.rules: LabRules | None = None
+        with contextlib.suppress(BadSealError):  # there are none yet, or they are of an earlier lab
+            self.rules = self.seals.open(LabRules, store.get_value(RULES) or "")
         self.is_leaving = bool(store.get_value(LEAVING))
         self.works_alone = Path(home.works_alone_marker).exists() and not self.is_leaving
         self.heard_at = asyncio.get_running_loop().time()  # from the head
         self.refusals: dict[str, GpucoError] = {}  # by token, so that a late copy of a hand-over fares no better
         self.awaited_packs: dict[int, tuple[LabUser, dict[str, int]]] = {}  # by uid, with their sealed sizes
         self.notices: dict[str, asyncio.Future[str | None]] = {}  # those under way, by name
+        self.bidders: dict[str, tuple[float, Peer]] = {}  # by name, with when they were looked up
         self._home, self._store, self._clock = home, store, ports.clock
 
     def packs_of(self, user: LabUser) -> UserPacks:
@@ -53,7 +57,7 @@ class LabMember:
 
     def keep(self, rules: LabRules) -> None:
         with self._store.transaction:
-            self._store.set_value(RULES, rules)
+            self._store.set_value(RULES, self.seals.seal(rules))
         self.rules = rules
 
     def set_works_alone(self, works_alone: bool) -> None:

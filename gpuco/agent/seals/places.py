@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from gpuco.agent.seals.cipher import Seals
 from gpuco.agent.seals.sealed_work import SealedPlaces
 from gpuco.agent.seals.users import job_user
+from gpuco.client.places import goes_by_path
 from gpuco.common.errors import GpucoError
 from gpuco.model.job import Owner
 from gpuco.model.lab import LabNode
@@ -68,8 +69,10 @@ class Places:
             owner, is_here = job_user(places.user, self._node).owner, places.typed_on == self._node.name
         except GpucoError as error:
             return str(error)
+        if is_here and not (places.text and goes_by_path(places.text)):  # a process would double the time of a submit
+            return None
         if places.text is None:
-            return None if is_here else f"it was typed on {places.typed_on}, and stays there"
+            return f"it was typed on {places.typed_on}, and stays there"
         return await self._threads.run(functools.partial(self._look, owner, places.text, is_here))
 
     def _forget_later(self, seal: str, answer: asyncio.Future[str | None]) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from gpuco.agent.seals.cipher import FORGED, Seals
-from gpuco.common.errors import NotAllowedError
+from gpuco.agent.seals.cipher import BadSealError, Seals
 from gpuco.model.job import KeptCode, Request
 from gpuco.model.lab import LabUser
 from gpuco.model.plain import Count
@@ -118,7 +117,7 @@ class Work:
         context = self.context
         is_theirs = (code.user, code.directory) == (context.user, context.context.directory)
         if not is_theirs or code.at < context.at - CLOCK_SLACK_S or code.script not in (None, self.job.command.script):
-            raise NotAllowedError(FORGED)
+            raise BadSealError
         return code
 
     def options_with(self, code: SealedCode) -> SubmitOptions:
@@ -135,5 +134,5 @@ def open_work(seals: Seals, context: str, batch: str, job: str) -> Work:
 
 def _checked(work: Work) -> Work:
     if not work.context.submission == work.batch.submission == work.job.submission or work.batch.step != work.job.step:
-        raise NotAllowedError(FORGED)
+        raise BadSealError
     return work

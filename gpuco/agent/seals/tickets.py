@@ -9,7 +9,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
-from gpuco.agent.seals.cipher import FORGED, Seals
+from gpuco.agent.seals.cipher import BadSealError, Seals
 from gpuco.agent.seals.sealed_work import CLOCK_SLACK_S
 from gpuco.common.errors import NotAllowedError
 from gpuco.model.lab import LabUser
@@ -55,7 +55,7 @@ class Tickets:
         """Open a ticket for this node. Each is taken once, and only while it is fresh."""
         ticket, now = self._seals.open(Ticket, seal), self._clock.wall_time()
         if ticket.node != self._node:
-            raise NotAllowedError(FORGED)
+            raise BadSealError
         if abs(now - ticket.at) > CLOCK_SLACK_S:
             raise NotAllowedError(
                 f"{self._node} refuses the request as stale: its clock differs by {abs(now - ticket.at):.0f} s from "
@@ -72,7 +72,7 @@ class Tickets:
     def result_in(self, seal: str, ticket: Ticket) -> Any:
         """Return the result of that ticket's request, or raise its error."""
         if (answer := self._seals.open(Answer, seal)).nonce != ticket.nonce:
-            raise NotAllowedError(FORGED)
+            raise BadSealError
         return read_reply(answer.line.encode())["result"]
 
     def _note_use(self, ticket: Ticket, now: float) -> None:

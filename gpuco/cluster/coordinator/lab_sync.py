@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import sqlite3
 
+from gpuco.cluster.coordinator.lab_copies import remove_copies
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import SEALED_RULES, Coordinator
 from gpuco.common.errors import GpucoError
@@ -19,8 +20,11 @@ EVERY_S = 2.0  # real time
 async def keep_in_step(coordinator: Coordinator, member: Member) -> None:
     while coordinator.members.get(member.name) is member:
         with contextlib.suppress(GpucoError, sqlite3.OperationalError):
-            if not member.problem and await exchange_rules(coordinator, member):
-                await _release_once_idle(coordinator, member)
+            if not member.problem:
+                is_leaving = await exchange_rules(coordinator, member)
+                await remove_copies(coordinator.store, member)
+                if is_leaving:
+                    await _release_once_idle(coordinator, member)
         await asyncio.sleep(EVERY_S)
 
 

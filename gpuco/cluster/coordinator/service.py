@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Ending
+from gpuco.cluster.coordinator.lab_copies import note_copies
 from gpuco.cluster.coordinator.lab_notices import send_through_a_node
 from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import Member
@@ -80,6 +81,10 @@ class Coordinator(QueueService):
     def note_submitter(self, peer: Peer) -> None:
         if self.is_lab and self._groups.note_submitter(peer):
             self.feed()
+
+    def note_removal(self, job_ids: Sequence[int]) -> None:
+        if self.is_lab:
+            note_copies(self.store, job_ids)
 
     def follow_rules(self, rules: LabRules, seal: str) -> None:
         with self.changing():

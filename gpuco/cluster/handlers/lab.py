@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import pwd
+from collections.abc import AsyncIterator
 
 from gpuco.cluster.coordinator.members import TIMEOUT_S
 from gpuco.cluster.coordinator.service import Coordinator
@@ -21,20 +23,24 @@ from gpuco.server.listener import Incoming
 
 UIDS = "uids of users"  # their key in the store
 NO_GROUP = -1
+SEALS_IN_A_PAGE = 200
 
 
-def seals(caller: Caller, jobs: tuple[str, ...]) -> list[SealedBatch]:
-    store, batches = caller.queue.store.jobs, dict[int, SealedBatch]()
+async def seals(caller: Caller, jobs: tuple[str, ...]) -> AsyncIterator[list[SealedBatch]]:
+    store = caller.queue.store.jobs
     caller.require_owner(job_ids := caller.job_ids(jobs), "change it")
-    for record in store.get_all(job_ids):
-        if record.batch_id not in batches:
-            stored = store.environment(record.job.id)
-            batches[record.batch_id] = {"context": stored[CONTEXT_SEAL], "batch": stored[BATCH_SEAL], "jobs": []}
-        its = record.command
-        batches[record.batch_id]["jobs"].append(
-            {"id": record.job.id, "job": its.seal or "", "code": its.code_seal or ""}
-        )
-    return list(batches.values())
+    for first in range(0, len(job_ids), SEALS_IN_A_PAGE):
+        batches: dict[int, SealedBatch] = {}
+        for record in store.get_all(job_ids[first : first + SEALS_IN_A_PAGE]):
+            if record.batch_id not in batches:
+                stored = store.environment(record.job.id)
+                batches[record.batch_id] = {"context": stored[CONTEXT_SEAL], "batch": stored[BATCH_SEAL], "jobs": []}
+            its = record.command
+            batches[record.batch_id]["jobs"].append(
+                {"id": record.job.id, "job": its.seal or "", "code": its.code_seal or ""}
+            )
+        yield list(batches.values())
+        await asyncio.sleep(0)
 
 
 async def carry_ticket(caller: Caller, node: str, ticket: str, may_take_long: bool = False) -> str:

@@ -48,7 +48,7 @@ def check_group_name(name: str) -> None:
 class FromLab:
     """Marks a caller for whom a node's agent acts, once it has checked the seals of that user's job."""
 
-    job_id: int = 0  # in the lab's queue; 0 for a bid
+    job_id: int = 0  # in the lab's queue; 0 if the request is about no job of the caller's
     copy: LabCopy | None = None
     name: str | None = None  # that an edit has given it
 
@@ -108,6 +108,8 @@ class CallerAt(Generic[D]):
         return ({} if owner == self.user else {"by": self.user}) | ({"note": printable(note)} if note else {})
 
     def require_submit_right(self) -> None:
+        if self.from_lab and not self.from_lab.job_id:  # nothing is to run, and nothing is known of its groups
+            return
         if not self.peer.may_submit(users := self.queue.node.config.users):
             raise NotAllowedError(f"Only the group {users.submit_group} may run jobs here. Ask an administrator.")
         self.queue.note_submitter(self.peer)

@@ -1,13 +1,16 @@
 """One queue for all the users of several nodes."""
 
+import grp
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, HeadDownError
 from gpuco.protocol import requests
+from tests.world.fakes import users
 
 ADMINS = 'users.admin_group = "admins"\n'
 SECRET = "opensesame-7f3a9c1d"
@@ -192,6 +195,22 @@ def test_a_notification_is_sent_once_from_another_node_if_its_own_is_dead(lab):
     lab.start_agent("ws2")
     lab.run_for(30)
     assert [(line, user, told["GPUCO_JOB_ID"]) for line, user, told in lab.notifications] == [("mail", "ada", job)]
+
+
+def test_clean_removes_a_jobs_log_and_environment_from_its_node(lab):
+    kept, removed = (submit(lab, "--node ws2 -- train work=5") for _ in range(2))
+    logs = [Path(lab.wait(job)["log"]) for job in (kept, removed)]
+    for log in logs:
+        log.write_text("loss 1")
+    lab.gpuco(f"clean {removed}", node="ws3")
+    lab.timeline.run(5)
+    assert [log.exists() for log in logs] == [True, False]
+
+
+def test_a_groups_reservation_takes_a_member_who_has_never_been_on_that_node(lab):
+    with mock.patch("grp.getgrgid", lambda gid: grp.struct_group((*users.group_by_gid(gid)[:3], []))):
+        lab.admin("reserve 0 1 --group speech --for 1d", node="ws3")
+        assert lab.wait(submit(lab, "--node ws3 -- train work=5", user="eve"), timeout_s=60)["state"] == "done"
 
 
 def test_a_node_leaves_once_its_jobs_have_ended(lab):
