@@ -19,6 +19,7 @@ from gpuco.common.limits import NAME_LENGTH
 from gpuco.common.paths import Home, host_name
 from gpuco.common.units import counted, ranges_text
 from gpuco.integrations.slurm import dependencies, formats, resources
+from gpuco.integrations.slurm.lab_cards import lab_has_other_types
 from gpuco.integrations.slurm.script import Script
 from gpuco.protocol import requests
 
@@ -192,7 +193,8 @@ class Translation:
         fitting = [int(card["index"]) for card in cards if any(resources.is_of_type(card["name"], t) for t in types)]
         if len(fitting) < gpus:
             self._ignored.append(f"the GPU type {' and '.join(types)}")
-        return fitting if gpus <= len(fitting) < len(cards) else None
+        has_others = len(fitting) < len(cards) or (can_ask and lab_has_other_types(home, types))
+        return fitting if gpus <= len(fitting) and has_others else None
 
     def _apply_order(self, options: argparse.Namespace, home: Home) -> None:
         script, now = self._script, datetime.datetime.now()

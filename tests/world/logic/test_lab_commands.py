@@ -1,6 +1,7 @@
 """What a user of a lab types and sees."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,9 @@ from gpuco.client import places
 from gpuco.client.connection import call
 from gpuco.client.queue_choice import await_lab_jobs
 from gpuco.common.errors import GpucoError
+from gpuco.integrations.slurm import lab_cards
 from gpuco.protocol import requests
+from tests.world import terminal
 
 QUICK, LONG, SERVICE = "train work=5", "train work=3000", "--service --gpus 0 -- serve work=3000"
 
@@ -173,12 +176,15 @@ def test_all_of_a_users_jobs_are_in_every_queue(lab):
     assert ids(lab, "retry --all --same-code") == ["c1", 1]
 
 
-def test_clean_spares_the_logs_of_the_labs_jobs_that_it_keeps(lab):
+def test_clean_removes_the_logs_on_the_nodes_but_not_those_of_jobs_that_it_keeps(lab):
     done, _ = lab.gpuco("submit --node ws1 --param work=5,3000 -- train work={work}").ids
     lab.wait(done)
     lab.wait(alone := lab.submit(f"--node ws2 -- {QUICK}"))
     lab.gpuco(f"cancel {(own := lab.submit(f'--hold {SERVICE}'))}")
+    log = Path(lab.show(alone)["log"])
+    assert log.exists()
     assert lab.gpuco("clean --json").json == {"removed": [alone, own], "kept": [done]}
+    assert not log.exists()
     assert "loss" in lab.gpuco(f"logs {done}", node="ws2").out
 
 
@@ -245,3 +251,12 @@ def test_a_node_that_works_alone_takes_plain_jobs(lab):
     lab.head.start()
     lab.run_for(10)
     assert lab.submit(QUICK, node="ws2") == "c2"
+
+
+@pytest.mark.parametrize(("other_model", "node"), [("NVIDIA TITAN V", None), ("Tesla T4", "ws1")])
+def test_a_type_of_gpu_keeps_a_job_from_nodes_with_another(lab, monkeypatch, other_model, node):
+    cards = [{"name": "NVIDIA TITAN V"}, {"name": other_model}]
+    monkeypatch.setattr(lab_cards, "call", lambda *_: cards)
+    with lab.logged_in("ada"):
+        assert terminal.run(["slurm", "sbatch", "--hold", "--gres=gpu:titanv:1", "--wrap", QUICK])[0] == 0
+        assert gpuco.Client().show("c1").details["request"]["node"] == node
