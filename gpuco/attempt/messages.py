@@ -58,6 +58,7 @@ class ControlSpec(TaskControlSpec):
     checkpoint_s: float
     checkpoint_signal: str | None
     lease_s: float | None  # in real time, for a part of a job across nodes
+    cut_off_after_s: float | None  # likewise
     slurm: dict[str, Any] | None
     suspension: SuspensionSpec | None
 
@@ -73,6 +74,7 @@ class OptionalSpec(TypedDict, total=False):
     submitted_wall_at: float
     # Of a job, and not of a notification or another task that runs as its user
     attempt: int
+    run_id: int  # of a part, for its heartbeats
     batch_id: int
     port: int | None
     is_service: bool
@@ -133,6 +135,7 @@ class Order(TypedDict, total=False):
     time_limit_s: float | None
     order: str  # of its gang, with the `variables` for its start
     variables: dict[str, str]
+    finished_parts: list[int]  # the ranks of its gang that have finished well
     say: str  # in its log
     read_stacks: bool
 
@@ -186,6 +189,9 @@ class Facts(TypedDict, total=False):
     suspension_mib: Count
     suspension_problem: str | None  # why it was refused or has failed, or why its restore has to wait
     suspension_failed: bool  # the driver tried and failed; otherwise a check beforehand did
+    watched_parts: tuple[Count, ...]  # the ranks whose end or silence would end this part
+    ends_after_silence_s: Seconds  # these two are in real time, from the last word of one of those
+    ends_after_farewell_s: Seconds
     stacks: str  # of its Python processes, or why they could not be read
     ports: tuple[Annotated[int, Between(1, 65535)], ...]  # these two are a service's
     why_not_ready: str | None
@@ -223,6 +229,7 @@ class Facts(TypedDict, total=False):
     oom_killed: bool
     oom_scope: Literal["job", "host"] | None
     lost_peer: bool
+    silent_parts: tuple[Count, ...]
     device_error: bool
     cpus: Annotated[float, Between(0, 1e5)] | None
     ram_mib: Count | None

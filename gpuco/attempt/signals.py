@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from gpuco.attempt.host import Host, Output
     from gpuco.attempt.messages import ControlSpec, Facts, Order, Phase, Why
+    from gpuco.attempt.peers import Peers
     from gpuco.model.job import EndCause
 
 
@@ -37,6 +38,7 @@ class Control:
         self.variables: dict[str, str] = {}  # from its gang, for its environment
         self.leftovers: list[str] = []  # the commands of the processes that were ended for doing no work
         self.failed_leftover: str | None = None  # the command whose failure in the background is the job's
+        self.peers: Peers | None = None  # its driver sets them once a part has started
         self._spec, self._host, self._report, self._speed = spec, host, report, spec["speed"]
         self._stopper = Stopper(host, self._speed)
         self._halts, self._saving = Halts(spec, host, self, report), Saving(host, self._speed, report)
@@ -49,6 +51,7 @@ class Control:
         self._has_main, self._has_main_failed = True, False
         self._background: Background | None = None  # once its main process has exited, unless that is the end
         self._left_mib: int | None = None  # of unified memory, when it was killed for taking that
+        self._why_cut_off = ""
         self._has_no_exit_code = self._is_cancelled = False
 
     @property
@@ -93,6 +96,8 @@ class Control:
             self.enter("unsupervised", now)
         if facts.get("lease_phase") in ("holding", "started"):
             self.stop("lease_lapsed", self._spec["grace_s"], now, all_at_once=True)
+        elif facts.get("watched_parts"):  # they no longer hear it, and the head counts on its end
+            self._cut_off("its supervisor was killed, so the other parts no longer hear it", self._spec["grace_s"], now)
 
     def on_main_ended(self, now: float, was_killed: bool = False, has_failed: bool = False) -> None:
         """What it leaves goes on while that works. If a signal has killed it, the rest are its ranks and loaders."""
@@ -139,11 +144,18 @@ class Control:
         facts["cause"], facts["was_killed_saving"] = self._cause, self._stopper.was_killed_saving
         if self._cause == "not_restored" and self._halts.suspender:
             facts["detail"] = self._halts.suspender.problem or ""
+        if self._cause == "cut_off":
+            facts["detail"] = self._why_cut_off
         if self._left_mib is not None and self._cause in ("exited", "host_memory"):
             facts |= {"cause": "host_memory", "detail": memory_text(self._left_mib)}
         if self._has_no_exit_code:
             facts |= {"exit_code": None, "signal": None}
         return facts
+
+    def begin_farewell(self, exit_facts: Facts) -> Facts:
+        """Begin to tell the other parts how this one has ended. Return what that adds to its outcome."""
+        has_finished_well = self._cause == "exited" and exit_facts.get("exit_code") == 0
+        return self.peers.begin_farewell(has_finished_well) if self.peers else {}
 
     def check_for_handler(self) -> None:
         """Look again for a handler that was missing. A program installs it only after its imports."""
@@ -169,6 +181,8 @@ class Control:
             self._halts.suspend(order["suspend"], now, self._has_work)
         elif "time_limit_s" in order and self.status.phase not in BEING_ENDED:  # once it saves, it is too late
             self._limit.limit_s = order["time_limit_s"]
+        elif "finished_parts" in order and self.peers:
+            self.peers.on_finished(order["finished_parts"])
         elif "order" in order and self._lease:
             self._renew_lease(self._lease, order, now)
 
@@ -189,8 +203,9 @@ class Control:
         if self._lease and now >= self._lease.lapses_at:
             self._lease = None
             self.stop("lease_lapsed", self._spec["grace_s"], now, all_at_once=True)
+        beat_at = self._step_peers(now)
         restore_at = self._halts.step(now)
-        look_at = self._step_background(now)
+        look_at = min(beat_at, self._step_background(now))
         self._saving.step(now)
         signal_at = self._step_limit(now)
         self._step_script(now)
@@ -315,7 +330,7 @@ class Control:
         self._host.send(handlers, getattr(signal, name))
         return True
 
-    # Leases
+    # A part of a job across nodes
 
     def _renew_lease(self, lease: Lease, order: Order, now: float) -> None:
         before = lease.phase
@@ -324,6 +339,18 @@ class Control:
             self.variables = order["variables"]
         elif before != lease.phase:
             self._report({"lease_phase": lease.phase})
+
+    def _step_peers(self, now: float) -> float:
+        if not self.peers:
+            return math.inf
+        wait_s, loss = self.peers.step(), self.peers.loss()
+        if loss and (loss.is_silence or not loss.left_s or self.status.phase not in BEING_ENDED):
+            self._cut_off(loss.text, loss.left_s * self._speed, now)
+        return now + wait_s * self._speed
+
+    def _cut_off(self, why: str, left_s: float, now: float) -> None:
+        self._why_cut_off = self._why_cut_off or why
+        self._stop_now("cut_off", min(self._spec["grace_s"], left_s), now, hard_grace_s=left_s)
 
     def _end_unstarted(self, now: float) -> None:
         self._cause, self.status = "never_started", self.status.entering("ended", now)

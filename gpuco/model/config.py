@@ -222,7 +222,7 @@ class ClusterSettings:
     racks: dict[str, Rack] = field(default_factory=dict)
     lease_s: Annotated[float, Between(3, 3600)] = 30.0  # a part that hears nothing for this long frees its cards
     hold_s: TimeLimit = 120.0  # at a job's first try, its parts hold their cards this long for each other
-    lost_after_s: TimeLimit = 60.0  # a job across nodes fails once one of them has been out of reach this long
+    lost_after_s: TimeLimit = 60.0  # a job across nodes fails once one of its parts has been cut off this long
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,8 @@ class Request(RequestOptions):
     uses_services: tuple[int, ...] = ()  # the jobs that it came after once they were ready
     places_key: int = 0  # in a lab: equal for jobs that the same nodes can see
     lease_s: Seconds | None = None  # of a gang's part, in real time: it starts only on its cluster's order
+    cut_off_after_s: Seconds | None = None  # likewise: it ends itself once another part has been silent this long
+    run_id: Count = 0  # likewise: it tells the heartbeats of this run from those of others
 
     @property
     def is_gang(self) -> bool:
@@ -284,6 +286,7 @@ EndCause = Literal[
     "requeued",
     "never_started",
     "lease_lapsed",
+    "cut_off",
     "host_memory",
 ]
 NEVER_RAN: tuple[EndCause, ...] = ("cannot_start", "code_not_served", "never_started")
@@ -311,6 +314,8 @@ class Outcome:
     was_killed_saving: bool = False
     host_sleep_s: float = 0.0  # how long the machine slept
     held_s: float = 0.0  # how long a part held its cards before it was told to start
+    # Of a part that has not finished well, and whose supervisor saw its end: the other parts that it did not tell
+    silent_parts: tuple[int, ...] | None = None
     cpus: float | None = None  # the mean number of busy CPUs
     ram_mib: int | None = None  # at its peak
     framework: Framework | None = None

@@ -270,6 +270,10 @@ WORDING = {
     "gang_taken_back": "taken back from its nodes before it started",
     "never_started": "released its GPUs: the head sent no start order",
     "lease_lapsed": "ended: the head never confirmed that the job's other parts had started",
+    "cut_off": "ended itself, so that no second run can overlap it: {detail}",
+    "part_is_ending": "waiting up to {left_s:duration} for its part on {node}, which is out of reach, to end itself",
+    "part_may_run": "waiting for {node}, which is out of reach and may still run its last part; if that node is off "
+    "for good, run `gpuco cluster forget {node}`",
     "part_not_launched": "its launch was interrupted before the program began",
     "part_requeued": "{why}",
     "part_ended": "on {node}: {why}",

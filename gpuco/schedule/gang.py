@@ -6,6 +6,7 @@
 
 Every order can be repeated, and a part's phase only advances, so lost, repeated and late messages do no harm. Until
 step 3, silence frees the cards. Parts hold them for each other only so long, so two gangs cannot deadlock.
+From then on the parts watch each other (`attempt/peers.py`), so a node that is only out of reach fails no job.
 """
 
 from __future__ import annotations
@@ -46,12 +47,36 @@ class PartEnd:
 
 
 @dataclass(frozen=True)
+class Watch:
+    """A part ends itself after the last word of any of these others, within so many real seconds."""
+
+    parts: tuple[int, ...] = ()
+    after_silence_s: float = 0.0
+    after_farewell_s: float = 0.0  # if that word was of the other's end
+
+    def joined_by(self, other: Watch) -> Watch:
+        return Watch(
+            tuple(sorted({*self.parts, *other.parts})),
+            max(self.after_silence_s, other.after_silence_s),
+            max(self.after_farewell_s, other.after_farewell_s),
+        )
+
+
+@dataclass(frozen=True)
 class Part:
     phase: Phase = "unsent"
     has_run: bool = False
     ending: PartEnd | None = None  # a part that is saving has one before it has ended
     has_exited_well: bool = False  # with 0, by itself or after a signal to save
     reached_end: bool | None = None  # its count of the whole job, if it printed one
+    watch: Watch = Watch()
+    silent_parts: tuple[int, ...] | None = None  # as in its outcome
+    was_lost_saving: bool = False  # so its ending is the one that it had before
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether its node did not tell of its end."""
+        return self.was_lost_saving or bool(self.ending and self.ending.kind == "lost")
 
 
 @dataclass(frozen=True)
@@ -92,6 +117,10 @@ class Gang:
         return kinds == {"done"} or (have_exited_well and counts == {True} and not is_cancelled)
 
     @property
+    def finished_parts(self) -> list[int]:
+        return [index for index, part in enumerate(self.parts) if part.ending and part.ending.kind == "done"]
+
+    @property
     def is_ending(self) -> bool:
         return bool(self.called_off or self.is_done or self._setbacks)
 
@@ -124,16 +153,33 @@ class Gang:
         if known.ending and not (ending and ending.kind == "done"):
             ending = known.ending
         has_run = known.has_run or report.has_run or report.phase in ("started", "kept")
-        part = replace(report, has_run=has_run, ending=ending)
+        part = replace(report, has_run=has_run, ending=ending, watch=known.watch.joined_by(report.watch))
         gang = replace(self, parts=(*self.parts[:index], part, *self.parts[index + 1 :]))
         if part.phase == "holding" and gang.held_since is None:
             gang = replace(gang, held_since=now)
         is_ready = all(each.phase == "holding" for each in gang.parts) and not gang.is_ending
         return replace(gang, committed_at=now) if is_ready and not gang.is_committed else gang
 
+    def can_wait_for(self, index: int) -> bool:
+        """Whether the job may run on while that part's node is out of reach: if it dies, no other part will hang."""
+        others = [part for at, part in enumerate(self.parts) if at != index and part.phase != "ended"]
+        is_watched = not others or any(index in part.watch.parts for part in others)
+        return self.is_committed and not self.is_ending and is_watched
+
+    def ends_itself_within_s(self, index: int) -> float | None:
+        """Return how long a lost part can outlive the others' ends, in real time. None if nothing bounds that."""
+        watch = self.parts[index].watch
+        bounds_s = [
+            watch.after_silence_s if index in other.silent_parts else watch.after_farewell_s
+            for at, other in enumerate(self.parts)
+            if at in watch.parts and at not in self.finished_parts and other.silent_parts is not None
+        ]
+        return min(bounds_s, default=None)
+
     def on_node_lost(self, index: int, ending: PartEnd) -> Gang:
         """Return the gang without a part whose node is silent. If it may have been told to start, it may have run."""
-        return self.on_report(index, Part("ended", self.is_committed, ending), ending.at)
+        part = Part("ended", self.is_committed, ending, was_lost_saving=self.parts[index].ending is not None)
+        return self.on_report(index, part, ending.at)
 
     def has_held_too_long(self, now: float) -> bool:
         return not self.is_committed and self.held_since is not None and now - self.held_since >= self.hold_s
@@ -153,7 +199,7 @@ class Gang:
         if self.called_off:
             return Result("cancelled" if self.called_off.kind == "cancelled" else "queued", self.called_off)
         ending, index = min(self._setbacks, key=lambda each: (each[0].kind == "bystander", each[0].at))
-        if ending.kind == "saved":  # a part on a lost node may still run, so the job must not start again unasked
+        if ending.kind == "saved":  # a part on a lost node may have finished, so the job must not start again unasked
             ending, index = next((each for each in self._setbacks if each[0].kind == "lost"), (ending, index))
         has_run = any(part.has_run for part in self.parts)
         if ending.kind == "unserved" and not has_run:

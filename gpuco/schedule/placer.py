@@ -51,11 +51,17 @@ def _as_counted(snapshot: Snapshot, placed: RunningJob) -> RunningJob:
 
 
 def next_in_line(
-    snapshot: Snapshot, is_wanted: Callable[[Shape], bool] = lambda _: True, most: int | None = None
+    snapshot: Snapshot,
+    is_wanted: Callable[[Shape], bool] = lambda _: True,
+    most: int | None = None,
+    kept_back: Collection[int] = (),
 ) -> list[Job]:
-    """Return the first job of each sub-queue that is within its limits, in queue order."""
+    """Return the first job of each sub-queue that is within its limits and not kept back, in queue order."""
     jobs = []
     for turn in walk(snapshot, is_wanted=is_wanted):
+        if turn.job.id in kept_back:
+            turn.scan.go_on_to_the_next()
+            continue
         job = replace(turn.job, shares_users_card=True) if must_share_a_card(snapshot, turn.job) else turn.job
         if rejection := check_limits(snapshot, job):
             turn.reject(_without_sharers(snapshot, job, rejection))

@@ -80,7 +80,7 @@ class Scan:
                 yield Turn(self._current.place, self._current.jobs[0], self)
 
     def reject(self, rejection: Rejection) -> None:
-        scope, current = Scope.of(rejection), self._current
+        scope = Scope.of(rejection)
         if scope and scope.covers_all:
             self._is_over = True
             return
@@ -88,8 +88,13 @@ class Scan:
             self._scopes.appendleft(scope)  # a later one tends to cover more
             self._heap = self._outside(scope, self._heap)
             heapq.heapify(self._heap)
-        if len(current.jobs) > 1 and (scope is None or scope.job_tests):
-            self._push([self._line.entry_for(current.jobs[1:], current)])
+        if scope is None or scope.job_tests:
+            self.go_on_to_the_next()
+
+    def go_on_to_the_next(self) -> None:
+        """Give a turn to the next job of the current one's sub-queue."""
+        if others := self._current.jobs[1:]:
+            self._push([self._line.entry_for(others, self._current)])
 
     def _narrowed(self, entries: list[Entry], read: int) -> list[Entry] | None:
         """Return the unread entries outside the scopes, if the index shows that they are far fewer than all."""

@@ -9,10 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import select
 import signal
 import socket
 import time
 
+from gpuco.attempt.peers import Peers, endpoints_in
 from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.signals import Control
 from gpuco.client.submission import to_wire
@@ -26,6 +28,7 @@ from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.memory_watch import MemoryWatch
 from gpuco.supervisor.observer import Observer
 from gpuco.supervisor.output import LogScanner
+from gpuco.supervisor.peer_wire import PeerWire
 from gpuco.supervisor.serving.served_code import NotServedError
 from gpuco.supervisor.stacks import read_stacks
 from gpuco.supervisor.trial import try_suspension
@@ -42,6 +45,7 @@ MAX_LEFTOVERS_NAMED = 3
 LEFTOVERS_NOTICE = "\n[gpuco: the job's main process had ended, so gpuco ended what it had left behind: {}]\n"
 FAILURE_NOTICE = "\n[gpuco: the job fails, since what it had left running ended with {}: {}]\n"
 MEMORY_NOTICE = "\n[gpuco: killed before it could freeze the host: it went on taking unified memory, with {} left]\n"
+CUT_OFF_NOTICE = "\n[gpuco: this part of the job was ended, since {}]\n"
 BACKGROUND_NOTICE = "gpuco: the job goes on while what it left running works. Ctrl-C ends that.\n"
 
 
@@ -55,6 +59,7 @@ class Supervisor:
         self._pipes: JobOutput | None = None
         self._code: Code | None = None
         self._memory: MemoryWatch | None = None
+        self._wire: PeerWire | None = None
         self._why_untried: str | None = None  # why the driver is not trusted to suspend it
 
     def run(self) -> None:
@@ -67,7 +72,9 @@ class Supervisor:
         self._spec = spec
         self._host_sleep_s = slept_before_s = _host_sleep_s()
         if not (outcome := self._launch()):
+            self._join_peers()
             self._watch()
+            self._leave_peers()
         if self._batch_job:
             self._batch_job.clean_up()
         outcome = outcome or self._sum_up()
@@ -226,6 +233,23 @@ class Supervisor:
         """Have the agent remove them if this process cannot."""
         self._link.record({"temporary_paths": (*self._link.facts.get("temporary_paths", ()), *map(to_wire, paths))})
 
+    def _join_peers(self) -> None:
+        """Begin the heartbeats of a part of a job across nodes. Without them it runs all the same."""
+        spec, variables = self._spec, self._control.variables
+        endpoints, rank = endpoints_in(variables), int(variables.get("GPUCO_NODE_RANK", 0))
+        if spec.get("cut_off_after_s") and rank < len(endpoints):
+            with contextlib.suppress(OSError):
+                self._wire = PeerWire(endpoints, rank, spec["run_id"])
+                others = set(range(len(endpoints))) - {rank}
+                self._control.peers = Peers(spec, others, self._wire, processes.uptime_s, self._link.record)
+
+    def _leave_peers(self) -> None:
+        if self._wire and (peers := self._control.peers):
+            self._exit |= self._control.begin_farewell(self._exit)
+            while (wait_s := peers.step_farewell()) is not None:
+                select.select([self._wire], [], [], wait_s)
+            self._wire.close()
+
     def _watch(self) -> None:
         control, host = self._control, self._host
         while self._reap() and not (self._exit and self._is_over()):
@@ -267,6 +291,8 @@ class Supervisor:
             outcome["cause"] = "requeued"
         if outcome["cause"] == "host_memory":
             self._say(MEMORY_NOTICE.format(outcome["detail"]))
+        if outcome["cause"] == "cut_off":
+            self._say(CUT_OFF_NOTICE.format(outcome["detail"]))
         outcome |= self._name_leftovers()
         if self._pipes:
             outcome["output_problem"] = self._pipes.finish()
@@ -293,7 +319,7 @@ class Supervisor:
         others = [
             self._wake_fd,
             *self._lifelines,
-            *filter(None, [self._host.mover, self._memory and self._memory.helper]),
+            *filter(None, [self._host.mover, self._memory and self._memory.helper, self._wire]),
         ]
         ready = self._link.wait(others, max(0.0, monotonic_at - time.monotonic()))
         if self._wake_fd in ready:

@@ -1,7 +1,13 @@
 """What jobs across nodes do with real files and a real network. tests/world/logic has the rest."""
 
+import contextlib
+import os
+import re
+import signal
 import subprocess
 import sys
+
+import psutil
 
 import gpuco
 from gpuco.cluster.gangs import traffic
@@ -27,6 +33,30 @@ def test_the_parts_logs_are_followed_as_one_and_each_has_its_own_output_file(clu
     meeting = followed.split()[2]
     assert sorted(followed.splitlines()) == [f"[one] 0/2 {meeting} 2 0,1", f"[two] 1/2 {meeting} 2 0,1"]
     assert cluster.head.run("logs", "--node", "two", job).stdout == (cluster.head.work / "out.node1").read_text()
+
+
+def test_real_supervisors_hear_each_other_and_one_ends_its_part_once_the_other_is_silent(cluster):
+    with (cluster.head.home / "config.toml").open("a") as config:
+        config.write("\n[cluster]\nlost_after_s = 3\n")
+    script = "[ $NODE_RANK = 2 ] && exit; echo $$ > pid$NODE_RANK; exec sleep 999"
+    (job,) = cluster.submit("--nodes", 2, "--servers", 1, "--", "sh", "-c", script)
+
+    def watched(node):
+        facts = b"".join(path.read_bytes() for path in node.home.rglob("*.journal"))
+        return re.findall(rb'"watched_parts": ?(\[.*?\])', facts)[-1:]
+
+    until(lambda: [watched(node) for node in cluster.nodes.values()] == [[b"[1]"], [b"[0]"]])
+    silent = psutil.Process(
+        int(until(lambda: (path := cluster.head.work / "pid1").exists() and path.read_text()))
+    ).ppid()
+    os.kill(silent, signal.SIGSTOP)
+    try:
+        until(lambda: "heard nothing from part 1 for 3 s" in cluster.head.run("logs", job).stdout)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(silent, signal.SIGCONT)
+    view = ended(cluster, job)
+    assert (view["state"], view["reason_code"]) == ("failed", "cut_off")
 
 
 def test_links_are_measured_and_a_jobs_traffic_is_read_from_their_counters(cluster, monkeypatch):

@@ -31,6 +31,7 @@ Faults        `world.crash_agent()`, `start_agent()` and `restart_agent()`; `wor
               Its outside process: `start_outside_process`, `set_outside_load`, `end_outside_process`
               `world.node.start_server()`: `serve`, `stop`, `faults`. `world.node.keeper`: `kill`, `stall`
               `world.nodes["ws2"].channel`: `cut`, `disturb`, `mend`, and `scripted` for a request's next faults
+              `world.datagrams`, between the nodes themselves: `cut_off`, `mend`, `deaf` and `lost_words`
 
 The oracle judges after every command, and every ten seconds. `world.check_at_rest()` adds that all has ended.
 A test that fails shows the last events of `world.story()`.

@@ -14,6 +14,7 @@ from tests.world import terminal
 from tests.world.fakes import programs, system, users
 from tests.world.fakes.cluster import Head
 from tests.world.fakes.code import Repository
+from tests.world.fakes.datagrams import Datagrams
 from tests.world.fakes.lab import LabHead
 from tests.world.fakes.machine import Machine
 from tests.world.fakes.sockets import Sockets
@@ -33,6 +34,7 @@ class World:
         self.timeline = Timeline()
         self.sockets = Sockets(self.timeline)
         self.nodes, self.head, self.is_lab = {}, None, False
+        self.datagrams = Datagrams(self)
         self.repository = Repository(self)
         self.runs, self.checkpoints = [], {}
         self.notifications = []  # each line of shell that was run, as (line, user, variables)

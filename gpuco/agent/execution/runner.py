@@ -61,6 +61,8 @@ class Runner:
             "output_path": command.output and command.output.replace("{id}", str(job.id)),
             "runs_before": runs_here + command.runs_elsewhere,
             "lease_s": job.request.lease_s,
+            "cut_off_after_s": job.request.cut_off_after_s,
+            "run_id": job.request.run_id,
             "memory_guard": self._memory_guard_spec(attempt.gpu_uuids),
             "suspension": self._suspension_spec(job.request, attempt.gpu_uuids, additions["scope"]),
         }

@@ -6,7 +6,7 @@ from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.attempt.state import cancellation
 from gpuco.attempt.verdict import FAILING, Ending
 from gpuco.model.job import NEVER_RAN, WAITING_STATES, Outcome
-from gpuco.model.plain import Seconds
+from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.node import PartReport
 from gpuco.queue.store.keys import identity_of_origin
@@ -22,6 +22,7 @@ def direct_part(
     variables: dict[str, str] | None = None,
     grace_s: Seconds | None = None,
     have_all_stalled: bool = False,
+    finished_parts: tuple[Count, ...] = (),
 ) -> PartReport | None:
     """Carry out the order, and report on the part. Return None if no job has that token."""
     store = caller.queue.store
@@ -29,6 +30,8 @@ def direct_part(
     if not job_ids:
         return None
     _carry_out(caller, store.known_jobs(job_ids)[0], order, variables or {}, grace_s)
+    if finished_parts and (follower := caller.queue.runner.followers.get(job_ids[0])):
+        follower.send({"finished_parts": list(finished_parts)})
     if (attempt := caller.queue.node.running.get(job_ids[0])) and attempt.have_all_parts_stalled != have_all_stalled:
         caller.queue.feed(events.PartsObserved(job_ids[0], have_all_stalled))
     return _report(caller, store.known_jobs(job_ids)[0])
@@ -56,16 +59,21 @@ def _carry_out(
 def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
     agent, first = caller.queue, next(iter(record.attempts), None)
     follower, attempt = agent.runner.followers.get(record.job.id), agent.node.running.get(record.job.id)
-    phase = follower.facts.get("lease_phase") if follower else None
+    facts = follower.facts if follower else {}
+    silent_parts = first.outcome.silent_parts if first and first.outcome else None
     ending = attempt.state.ending if attempt else None
     progress = attempt.progress.latest if attempt else None
     is_evicted = ending and (ending.for_job is not None or ending.why == "reservation_ended")
     return {
-        "phase": "ended" if record.ended_at else phase or "queued",
+        "phase": "ended" if record.ended_at else facts.get("lease_phase") or "queued",
         "has_run": first.outcome.cause not in NEVER_RAN if first and first.outcome else record.is_removed,
         "is_saving": bool(is_evicted and attempt and attempt.status.why == "preempted"),
         "saving_s": agent.node.saving_s(record.job),
         "lost_peer": bool(first and first.outcome and first.outcome.lost_peer),
+        "watched_parts": list(facts.get("watched_parts", ())),
+        "ends_after_silence_s": facts.get("ends_after_silence_s", 0.0),
+        "ends_after_farewell_s": facts.get("ends_after_farewell_s", 0.0),
+        "silent_parts": None if silent_parts is None else list(silent_parts),
         "has_exited_well": bool(first and first.outcome and _has_exited_well(record, first.outcome)),
         "reached_end": first.outcome.reached_end if first and first.outcome else None,
         "done": progress.done if progress else None,
@@ -80,5 +88,5 @@ def _report(caller: NodeCaller, record: JobRecord) -> PartReport:
 def _has_exited_well(record: JobRecord, outcome: Outcome) -> bool:
     """Whether it exited with 0, also if that was on its gang's order. The gang knows whether it was cancelled."""
     was_failed = record.reason is not None and record.reason.code in FAILING
-    was_cut_off = outcome.was_killed_saving or outcome.cause == "requeued" or was_failed
+    was_cut_off = outcome.was_killed_saving or outcome.cause in ("requeued", "cut_off") or was_failed
     return outcome.exit_code == 0 and not was_cut_off and not record.job.request.is_service

@@ -94,7 +94,8 @@ class Handovers:
         """Send the node its new jobs and cancels, and apply its report. Return its count of changes."""
         async with self._locks.setdefault(member.name, asyncio.Lock()):
             for record, attempt in self._attempts.on(member.name):
-                await self._send(member, record, attempt)
+                if not self._is_settled(record, attempt):
+                    await self._send(member, record, attempt)
             there = self._attempts.on(member.name)
             remote_ids = [
                 attempt.handover.remote_id for _, attempt in there if attempt.handover and attempt.handover.remote_id
@@ -134,6 +135,10 @@ class Handovers:
                 reply.result()
         finally:
             reply.cancel()
+
+    def _is_settled(self, record: JobRecord, attempt: AttemptRecord) -> bool:
+        has_arrived = bool(attempt.handover and attempt.handover.remote_id)
+        return has_arrived and is_current(record, attempt) and not self._needs_cancel(record, attempt)
 
     def _needs_cancel(self, record: JobRecord, attempt: AttemptRecord) -> bool:
         is_unwanted = record.ending is not None or not is_current(record, attempt)

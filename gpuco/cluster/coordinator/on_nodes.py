@@ -7,6 +7,12 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, JobRecord
 
 Attempts = list[tuple[JobRecord, AttemptRecord]]
+# Triggers, so that no writer can forget to tell.
+_WATCH = """
+CREATE TEMP TRIGGER record_edited AFTER UPDATE ON jobs BEGIN SELECT record_changed(new.id); END;
+CREATE TEMP TRIGGER record_deleted AFTER DELETE ON jobs BEGIN SELECT record_changed(old.id); END;
+CREATE TEMP TRIGGER attempt_saved AFTER INSERT ON attempts BEGIN SELECT record_changed(new.job_id); END;
+"""
 
 
 class AttemptsOnNodes:
@@ -15,7 +21,10 @@ class AttemptsOnNodes:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._job_ids: dict[str, set[int]] = {}  # by node; some may have left it
-        self._latest: dict[str, tuple[int, Attempts]] = {}  # by node, with the store's count of writes then
+        self._latest: dict[str, Attempts] = {}  # by node
+        self._changed_ids: set[int] = set()  # since those were read
+        store.database.create_function("record_changed", 1, self._changed_ids.add)
+        store.database.executescript(_WATCH)
         for record in (*store.jobs.running(), *store.jobs.get_all([job_id for job_id, _ in self.abandoned()])):
             for handover in filter(None, (attempt.handover for attempt in record.attempts)):
                 self.add(handover.node, record.job.id)
@@ -26,10 +35,13 @@ class AttemptsOnNodes:
 
     def on(self, node: str) -> Attempts:
         """Do not call it in a transaction, which might be rolled back."""
-        writes = self._store.database.total_changes
-        if node not in self._latest or self._latest[node][0] != writes:
-            self._latest[node] = writes, self._read(node)
-        return self._latest[node][1]
+        if self._changed_ids:
+            unchanged = (each for each in self._latest if self._changed_ids.isdisjoint(self._job_ids[each]))
+            self._latest = {each: self._latest[each] for each in unchanged}
+            self._changed_ids.clear()
+        if node not in self._latest:
+            self._latest[node] = self._read(node)
+        return self._latest[node]
 
     def abandoned(self) -> list[list[int]]:
         """Return the job's id and the number of each attempt that was left on a node."""

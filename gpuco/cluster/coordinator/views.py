@@ -7,11 +7,12 @@ import json
 from dataclasses import replace
 from typing import Protocol
 
+from gpuco.cluster.coordinator import lost_parts
 from gpuco.cluster.coordinator.gang_view import GangView
 from gpuco.cluster.coordinator.members import Member
 from gpuco.common.paths import Home
 from gpuco.model.job import WAITING_STATES, Job
-from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.reasons import AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import AttemptView, JobView
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import Handover, JobRecord
@@ -53,6 +54,10 @@ class ClusterViews(JobViews):
     @functools.cached_property
     def _snapshot(self) -> Snapshot:
         return cluster_snapshot(self._core, self._cluster.bound.values())
+
+    @functools.cached_property
+    def _kept_back(self) -> dict[int, Reason]:
+        return lost_parts.jobs_kept_back(self.store, self.node.now)
 
     def _build(self, record: JobRecord) -> JobView:
         view = super()._build(replace(record, attempts=())) | {"node": None, "remote_id": None}
@@ -108,6 +113,8 @@ class ClusterViews(JobViews):
         return view | {"reason": reason.text, "reason_code": reason.code}
 
     def _waiting_reason(self, job: Job) -> AnyReason:
+        if job.id in self._kept_back:
+            return self._kept_back[job.id]
         limit = check_limits(self._snapshot, job)
         if limit and limit.reason:
             return limit.reason

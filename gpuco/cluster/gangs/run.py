@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Verdict, after_slice, with_retries
-from gpuco.cluster.coordinator import results
+from gpuco.cluster.coordinator import lost_parts, results
 from gpuco.cluster.coordinator.gang_view import GangView
 from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import Coordinator
@@ -26,12 +27,16 @@ from gpuco.queue.handlers.handed_over import request_of_part
 from gpuco.queue.part_variables import part_variables
 from gpuco.queue.store.records import AttemptRecord, PartRecord
 from gpuco.queue.store.secrets import view_to_store
-from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, PartEnd, Result
+from gpuco.queue.supervision.follower import WAKE_EVERY_S
+from gpuco.schedule.gang import ENDS_BY_SAVING, EndKind, Gang, Order, Part, PartEnd, Result, Watch
 
 QUICK_POLL_S, POLL_S, PAUSE_S = 0.1, 1.0, 0.02  # real time
 CAUSE_WAIT_S = 10.0  # likewise
+# Likewise: a stopped supervisor is woken that often, a container takes time to die, and a heartbeat may be late.
+SELF_END_MARGIN_S = WAKE_EVERY_S + 15.0
 KINDS_BY_REASON: dict[str, EndKind] = {
     "code_refused": "unserved",
+    "cut_off": "bystander",
     "never_started": "unused",
     "part_not_launched": "unused",
     "part_requeued": "saved",
@@ -108,7 +113,7 @@ class GangRun:
     def _check_silence(self, index: int, silent_s: float) -> None:
         clock, settings, node = self._coordinator.clock, self._coordinator.node.config.cluster, self.parts[index].node
         limit_s = settings.lost_after_s if self.gang.is_committed else min(settings.lease_s, settings.lost_after_s)
-        if silent_s >= limit_s or node not in self._coordinator.members:
+        if (silent_s >= limit_s and not self.gang.can_wait_for(index)) or node not in self._coordinator.members:
             why = because("part_lost", node=node, silent_s=silent_s)
             self._store(self.gang.on_node_lost(index, part_end("lost", clock.now() - silent_s * clock.speed, why)))
 
@@ -117,6 +122,7 @@ class GangRun:
         if order == "claim" and self.gang.parts[index].phase == "unsent" and not await self._submit(index, member):
             return
         arguments: dict[str, object] = {"token": part.token, "order": order, "grace_s": self._own_grace_s()}
+        arguments["finished_parts"] = self.gang.finished_parts
         if order == "start" and member.is_in_lab:  # its node takes no variable from a lab's head
             arguments["endpoints"] = [each.endpoint or "" for each in self.parts]
         elif order == "start":
@@ -159,7 +165,8 @@ class GangRun:
         coordinator, asked, record = self._coordinator, self.job.request, self._jobs.get(self.job_id)
         assert record is not None
         request = request_of_part(asked, index)
-        request = replace(request, lease_s=coordinator.node.config.cluster.lease_s)
+        settings, run_id = coordinator.node.config.cluster, zlib.crc32(self.parts[0].token.encode()) >> 1
+        request = replace(request, lease_s=settings.lease_s, cut_off_after_s=settings.lost_after_s, run_id=run_id)
         if self.gang.lead != index:  # the other parts' cards are idle for as long as this one waits
             request = replace(request, holds_up_gang=True)
         try:
@@ -203,8 +210,9 @@ class GangRun:
     def _finish(self, gang: Gang, result: Result, now: float) -> None:
         coordinator, job, state = self._coordinator, self.job, result.state
         why: AnyReason = WordedReason(result.ending.code, result.ending.text)
-        unsettled = (part.phase != "ended" or bool(part.ending and part.ending.kind == "lost") for part in gang.parts)
+        unsettled = (part.phase != "ended" or part.is_lost for part in gang.parts)
         strays.add(coordinator, (part for part, is_left in zip(self.parts, unsettled, strict=True) if is_left))
+        self._note_lost_parts(gang, now)
         has_run = any(part.has_run for part in gang.parts)
         if state != "failed" and not has_run:
             self._jobs.drop_attempt(self.job_id, self._attempt.number)
@@ -225,22 +233,31 @@ class GangRun:
         run_s = max((view["run_s"] or 0.0 for view in self._views.values()), default=0.0)
         coordinator.lifecycle.count_result(job, state, run_s, now)
 
+    def _note_lost_parts(self, gang: Gang, now: float) -> None:
+        for index, (part, record) in enumerate(zip(gang.parts, self.parts, strict=True)):
+            if part.is_lost and part.has_run:
+                within_s, speed = gang.ends_itself_within_s(index), self._coordinator.clock.speed
+                gone_at = None if within_s is None else now + (within_s + SELF_END_MARGIN_S) * speed
+                lost = lost_parts.LostPart(self.job_id, record.node, gone_at)
+                lost_parts.add(self._coordinator.store, record.token, lost)
+
 
 def _part_from(report: PartReport, node: str, now: float) -> Part:
     """Translate a report. An end is dated by its age, since two clocks can differ by more than two ends do."""
     view = report["job"]
     why = WordedReason(view["reason_code"], because("part_ended", node=node, why=view["reason"]).text)
     if report["phase"] != "ended":
-        return Part(
-            report["phase"], ending=part_end("saved", now - report["saving_s"], why) if report["is_saving"] else None
-        )
+        watch = Watch(tuple(report["watched_parts"]), report["ends_after_silence_s"], report["ends_after_farewell_s"])
+        saving = part_end("saved", now - report["saving_s"], why) if report["is_saving"] else None
+        return Part(report["phase"], ending=saving, watch=watch)
     usual: EndKind = "done" if view["state"] == "done" else "cancelled" if view["state"] == "cancelled" else "failed"
     kind = KINDS_BY_REASON.get(view["reason_code"], usual)
     kind = "bystander" if kind == "failed" and report["lost_peer"] else kind
     ended_at = now - (report["now"] - (view["ended_at"] or report["now"]))
     ended_at -= report["saving_s"] if kind in ENDS_BY_SAVING else 0.0
     ending = part_end(kind, ended_at, WordedReason("finished", view["reason"]) if kind == "done" else why)
-    return Part("ended", report["has_run"], ending, report["has_exited_well"], report["reached_end"])
+    part = Part("ended", report["has_run"], ending, report["has_exited_well"], report["reached_end"])
+    return part if report["silent_parts"] is None else replace(part, silent_parts=tuple(report["silent_parts"]))
 
 
 def _reached_its_limit(view: JobView) -> bool:

@@ -7,6 +7,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterable
 
+from gpuco.cluster.coordinator import lost_parts
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.common.errors import GpucoError
 from gpuco.protocol import requests
@@ -38,6 +39,7 @@ async def _end(coordinator: Coordinator, token: str, node: str) -> None:
         if report is None or report["phase"] == "ended":
             with coordinator.changing():
                 coordinator.store.set_value(KEY, {t: n for t, n in _strays(coordinator).items() if t != token})
+                lost_parts.remove(coordinator.store, token)
 
 
 def _strays(coordinator: Coordinator) -> dict[str, str]:

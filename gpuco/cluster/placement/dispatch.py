@@ -65,7 +65,9 @@ class Dispatcher:
                     return True
                 obstacles[job.id] = refusals
                 continue
-            prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
+            prices = []
+            if may_stand_by or is_first or any(bid.starts_now for bid in bids.values()):
+                prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
             price = self._placer.choose(job.id, prices, bids, coordinator.node.now)
             if not price and prices and may_stand_by and (job.request.gpus > 1 or bids[prices[0].node].has_own_queue):
                 await self._bind(job, prices[0], because("stands_by", node=prices[0].node))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
+from gpuco.cluster.coordinator import lost_parts
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import Coordinator
 from gpuco.cluster.placement.recent_bids import RecentBids
@@ -89,7 +90,8 @@ class LineSearch:
         coordinator = self._coordinator
         if not any(map(is_wanted, coordinator.core.cycle.snapshot.line.by_shape)):
             return []
-        return next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()), is_wanted, most)
+        kept_back = lost_parts.jobs_kept_back(coordinator.store, coordinator.clock.now())
+        return next_in_line(cluster_snapshot(coordinator.core, coordinator.bound.values()), is_wanted, most, kept_back)
 
     def _still_waiting(self, line: list[Job]) -> list[Job]:
         return [job for job in line if job.id in self._coordinator.node.backlog.jobs]

@@ -168,6 +168,10 @@ class PartReport(TypedDict):
     is_saving: bool  # the node wants its cards for something else
     saving_s: float  # how long before its end a part that saves may have been told to
     lost_peer: bool
+    watched_parts: list[int]  # these four are its supervisor's facts of the same names
+    ends_after_silence_s: float
+    ends_after_farewell_s: float
+    silent_parts: list[int] | None
     has_exited_well: bool  # with 0, by itself or after a signal to save
     reached_end: bool | None  # its count of the whole job, if it printed one
     done: float | None  # its latest progress while it runs, also where that is doubtful

@@ -38,6 +38,7 @@ class Supervisors:
             "checkpoint_s": settings.checkpoint_s,
             "checkpoint_signal": None,
             "lease_s": None,
+            "cut_off_after_s": None,
             "slurm": None,
             "suspension": None,
         }

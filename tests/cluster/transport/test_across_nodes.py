@@ -88,16 +88,19 @@ def test_the_head_is_killed_while_the_job_runs(lab):
     assert sorted(lab.runs()) == ["0", "1"]
 
 
-@pytest.mark.parametrize("fault", ["killed", "cut off"])
-def test_a_node_is_lost_while_the_job_runs(lab, fault):
+def test_a_job_outlives_a_nodes_ray_and_its_parts_end_once_they_are_cut_off(lab):
     job = submit(lab, *GATED, "never", settings="lost_after_s = 3")
     until(lambda: kept(lab.one) and kept(lab.two))
-    lab.kill(lab.two) if fault == "killed" else lab.ip(lab.there, "link set far down")
+    lab.kill(lab.two)
+    until(lambda: lab.show(job)["reason_code"] == "out_of_reach")
+    lab.join()
+    until(lambda: lab.show(job)["reason_code"] == "on_nodes")
+    lab.ip(lab.there, "link set far down")
     lab.one.run("wait", job, status=1)
     assert "two has been out of reach" in lab.show(job)["reason"]
-    assert not lab.one.json("queue")
-    lab.join() if fault == "killed" else lab.ip(lab.there, "link set far up")
     no_card_is_held(lab)
+    lab.ip(lab.there, "link set far up")
+    until(lambda: all(node["state"] == "up" for node in lab.one.json("cluster", "status")["nodes"]))
     assert sorted(lab.runs()) == ["0", "1"]
 
 

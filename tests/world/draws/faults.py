@@ -225,6 +225,28 @@ def link_is_cut(scenario):
     return scenario.later(channel.mend)
 
 
+@entry(FAULTS, 4)
+def node_is_cut_off_from_the_others(scenario):
+    """It brings a job across nodes that may be retried, and waits for a part to run. Most often the head loses it too."""
+    world, dice = scenario.world, scenario.dice
+    if not world.head:
+        return False
+    lasts_s, cuts_the_link = dice.pick(5.0, 45.0, 120.0, 300.0), dice.chance(0.7)
+
+    def strike():
+        if not (parts := [run for run in world.living_runs if run.supervisor.run_id and run.running_s() > 2]):
+            world.timeline.after(3.0, scenario.unless_calm, strike)
+            return
+        world.datagrams.cut_off(machine := parts[-1].machine)
+        scenario.later(lambda: world.datagrams.mend(machine), lasts_s)
+        if cuts_the_link:
+            machine.channel.cut()
+            scenario.later(machine.channel.mend, lasts_s)
+
+    scenario.gpuco(f"submit --nodes 2 --retries 1 -- train work=100{dice.pick('', ' ignores=TERM')}", world.head.user)
+    return strike()
+
+
 @entry(FAULTS, 2)
 def head_crashes(scenario):
     return bool(head := scenario.world.head) and head.kill()

@@ -25,7 +25,7 @@ class Channel:
         self.actor_name, self.faults = machine.name, Counter()  # by request and fault
         self.latency_s = 0.002  # each way
         self.scripted = {}  # by request: the faults of its next messages
-        self._share, self.is_cut = 0.0, False
+        self.bad_share, self.is_cut = 0.0, False
         self._machine, self._timeline = machine, machine.world.timeline
         self._random = random.Random(f"{machine.world.seed} {machine.name}")
         self._relay, self._relay_loop = Relay(machine.home.socket, "", address), Loop(machine.world, uid)
@@ -44,10 +44,10 @@ class Channel:
     def disturb(self, share):
         """Give this share of the messages one of the FAULTS."""
         self._machine.troubles.begin("its link is bad", "network")
-        self._share = share
+        self.bad_share = share
 
     def mend(self):
-        self._share, self.is_cut = 0.0, False
+        self.bad_share, self.is_cut = 0.0, False
         self._machine.troubles.end("its link is cut")
         self._machine.troubles.end("its link is bad")
 
@@ -83,7 +83,7 @@ class Channel:
             return "request lost"
         if self.scripted.get(request):
             return self.scripted[request].pop(0)
-        return self._random.choice(FAULTS) if self._share and self._random.random() < self._share else None
+        return self._random.choice(FAULTS) if self.bad_share and self._random.random() < self.bad_share else None
 
 
 class Head(Service):

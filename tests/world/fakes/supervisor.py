@@ -27,6 +27,7 @@ class Supervisor:
         self.process.is_subreaper, self.process.on_change = True, self._on_change
         self.process.on_child_end = lambda _: self._step()
         self.facts, self.control, self.notification = {}, None, None
+        self.run_id = spec.get("run_id")  # the same for the parts of one run of a job across nodes
         self.earlier_runs, self.runs_before = spec.get("earlier_runs"), spec.get("runs_before")
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
@@ -182,7 +183,12 @@ class Supervisor:
         if dies:
             yield self._die()
         control.on_started(machine.now, self)
+        if self._spec["cut_off_after_s"]:
+            control.peers = machine.world.datagrams.join(self, self._spec, self._record, self._step)
         yield from self._watch()
+        self._exit |= control.begin_farewell(self._exit)
+        while control.peers and (wait_s := control.peers.step_farewell()) is not None:
+            yield machine.now + wait_s
         return self._sum_up()
 
     def _try_suspension(self, key):

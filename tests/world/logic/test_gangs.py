@@ -159,17 +159,6 @@ def test_a_running_job_outlives_its_coordinator_and_its_agents(world):
     assert (ended(world, job)["state"], ranks(world, job)) == ("done", [0, 1])
 
 
-def test_a_lost_node_is_the_cause_and_its_part_is_ended_when_it_returns(world):
-    start(world, "lost_after_s = 5")
-    _, cut_off = running_parts(world, job := submit(world, LONG))
-    world.nodes["ws2"].channel.cut()
-    assert "ws2 has been out of reach" in world.wait(job, "failed", timeout_s=60)["reason"]
-    assert (holds_cards(world, "ws1"), cut_off.is_alive) == (False, True)
-    world.nodes["ws2"].channel.mend()
-    world.until(lambda: not cut_off.is_alive, timeout_s=60)
-    ended(world, job)
-
-
 @pytest.mark.parametrize("cause", ["limit", "urgent job"])
 def test_all_parts_save_and_the_whole_is_queued_again(world, cause):
     start(world)

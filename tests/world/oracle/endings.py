@@ -102,6 +102,7 @@ def saves_are_left_to_finish(told):
             had_time = min(_settings(told, run, "grace_s", 10.0)) > 0 and not run.process.container_id
             had_time &= run.behaviour.save < LONGEST_SAVE_S
             was_watched = not run.machine.troubles.of(run.supervisor) and not run.supervisor.was_killed
+            was_watched &= not _may_have_been_cut_off(told, run)
             if (
                 had_time
                 and was_watched
@@ -109,6 +110,12 @@ def saves_are_left_to_finish(told):
                 and not run.was_in(("suspended",), run.first_ending_at, run.first_ending_at)
             ):
                 yield f"{run} was killed while it wrote its save"
+
+
+def _may_have_been_cut_off(told, run):
+    parts = [each for each in told.world.runs_of(run.job) if each.supervisor.run_id == run.supervisor.run_id]
+    is_disturbed = delays.in_cluster(told.world, parts).troubled_s(run.started_at, run.last_alive_at)
+    return bool(run.supervisor.run_id) and (is_disturbed or any(each.supervisor.was_killed for each in parts))
 
 
 def signals_have_a_cause(told):
@@ -150,7 +157,8 @@ def _may_be_told_to_end(told, run, at, name):
     job, local = told.jobs_of(run)
     if job.asked("cancel", until=at) or local.asked("cancel", until=at):
         return True
-    is_disturbed = not job.machine and delays.in_cluster(told.world, [run]).troubled_s(run.launched_at, at)
+    parts = told.world.runs_of(run.job) if job.is_gang else [run]
+    is_disturbed = not job.machine and delays.in_cluster(told.world, parts).troubled_s(run.launched_at, at)
     if job.is_gang or (is_disturbed and job.may_have("--move-after")):
         return is_disturbed or _has_a_part_that_ends(told, run, at) or _has_a_cause_of_its_own(told, run, at, name)
     return _has_a_cause_of_its_own(told, run, at, name)

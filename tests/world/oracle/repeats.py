@@ -99,7 +99,16 @@ def _may_have_failed(told, job, parts):
 def runs_once_at_a_time(told, run):
     job = told.jobs[run.job]
     for other in told.world.runs_of(run.job):
-        if other.rank == run.rank and other.number < run.number and other.last_alive_at > run.started_at:
-            was_lost = job.is_gang and delays.in_cluster(told.world, [other]).troubled_s(other.launched_at, told.now)
-            if not (was_lost or _may_have_moved(told, job, other, run)):
-                yield f"began while {other} was alive"
+        if job.is_gang:
+            is_earlier = other.supervisor.run_id != run.supervisor.run_id and other.started_at <= run.started_at
+            is_excused = _had_nobody_to_end_it(other, run.started_at)
+        else:
+            is_earlier, is_excused = other.number < run.number, _may_have_moved(told, job, other, run)
+        if is_earlier and not is_excused and (other.is_alive or other.ended_at > run.started_at):
+            yield f"began while {other} was alive"
+
+
+def _had_nobody_to_end_it(part, at):
+    """Whether its supervisor hung, or was killed on a node without an agent, in the minute before."""
+    culprits = ("agent", part.supervisor) if part.supervisor.was_killed else (part.supervisor,)
+    return bool(delays.Delay(part.machine.troubles.of(*culprits)).troubled_s(at - 60, at))
