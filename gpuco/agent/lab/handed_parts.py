@@ -9,7 +9,7 @@ from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.lab.caller import lab_of
 from gpuco.agent.seals.cipher import BadSealError
 from gpuco.model.job import LabCopy, Request
-from gpuco.model.plain import Seconds
+from gpuco.model.plain import Count, Seconds
 from gpuco.protocol.replies.node import PartReport
 from gpuco.queue.interfaces import interface_with
 from gpuco.queue.part_variables import part_variables
@@ -31,6 +31,7 @@ def direct_part(
     endpoints: tuple[str, ...] = (),
     grace_s: Seconds | None = None,
     have_all_stalled: bool = False,
+    finished_parts: tuple[Count, ...] = (),
 ) -> PartReport | None:
     lab, store = lab_of(head), head.queue.store
     job_id = member.job_of_origin(head, token)
@@ -40,7 +41,7 @@ def direct_part(
         whole = Request(nodes=copy.nodes, servers=copy.servers, gpus=copy.gpus)
         everywhere = _opened(head, endpoints, copy, token)
         variables = part_variables(whole, everywhere, copy.part, store.jobs.environment(record.job.id))
-    report = parts.direct_part(head, token, order, variables, grace_s, have_all_stalled)
+    report = parts.direct_part(head, token, order, variables, grace_s, have_all_stalled, finished_parts)
     if report and copy and report["port"]:
         where = PartRecord(lab.node.name, token, lab.node.address, interface_with(lab.node.address), report["port"])
         report["endpoint"] = lab.seals.seal(Endpoint(copy.key, copy.part, where))

@@ -227,7 +227,7 @@ def link_is_cut(scenario):
 
 @entry(FAULTS, 4)
 def node_is_cut_off_from_the_others(scenario):
-    """It brings a job across nodes that may be retried, and waits for a part to run. Most often the head loses it too."""
+    """It submits a job across nodes with a retry, and waits for a part to run. Most often the head loses it too."""
     world, dice = scenario.world, scenario.dice
     if not world.head:
         return False

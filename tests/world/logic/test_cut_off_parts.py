@@ -11,7 +11,7 @@ STUBBORN = f"{LONG} ignores=TERM"
 
 
 @pytest.fixture
-def lab(world):
+def three(world):
     """Three nodes, so that a job on two of them can run again without either."""
     world.start(f"jobs.grace_s = {GRACE_S}\ncluster.lost_after_s = {LIMIT_S}", nodes=3, cards=1, system=False)
     return world
@@ -22,34 +22,42 @@ def unplug(world, machine):
     world.datagrams.cut_off(machine)
 
 
-def test_a_node_that_only_the_head_cannot_reach_fails_no_job(lab):
-    first, second = running_parts(lab, job := submit(lab, LONG))
+def test_a_node_that_only_the_head_cannot_reach_fails_no_job(three):
+    first, second = running_parts(three, job := submit(three, LONG))
     second.machine.channel.cut()
     second.machine.agent.stop()
-    lab.run_for(4 * LIMIT_S)
-    lab.head.restart()
-    lab.run_for(4 * LIMIT_S)
-    assert (lab.show(job)["reason_code"], first.signals, second.signals) == ("out_of_reach", [], [])
+    three.run_for(4 * LIMIT_S)
+    three.head.restart()
+    three.run_for(4 * LIMIT_S)
+    assert (three.show(job)["reason_code"], first.signals, second.signals) == ("out_of_reach", [], [])
     first.finish(), second.finish()
-    lab.run_for(4 * LIMIT_S)
+    three.run_for(4 * LIMIT_S)
     second.machine.agent.start()
     second.machine.channel.mend()
-    assert lab.wait(job)["state"] == "done"
+    assert three.wait(job)["state"] == "done"
 
 
 @pytest.mark.parametrize("asked", ["--retries 1", "retry"])
-def test_a_part_that_is_cut_off_ends_itself_before_the_job_runs_again(lab, asked):
-    _, cut_off = running_parts(lab, job := submit(lab, f"{asked.removeprefix('retry')} {STUBBORN}"))
-    unplug(lab, cut_off.machine)
-    lab.until(lambda: not cut_off.is_alive, timeout_s=LIMIT_S + GRACE_S + 1)
+def test_a_part_that_is_cut_off_ends_itself_before_the_job_runs_again(three, asked):
+    _, cut_off = running_parts(three, job := submit(three, f"{asked.removeprefix('retry')} {STUBBORN}"))
+    unplug(three, cut_off.machine)
+    three.until(lambda: not cut_off.is_alive, timeout_s=LIMIT_S + GRACE_S + 1)
     if asked == "retry":
-        assert f"{cut_off.machine.name} has been out of reach" in lab.wait(job, "failed")["reason"]
-        lab.gpuco(f"retry {job}")
-    assert lab.wait(job, "queued")["reason_code"] == "part_is_ending"
-    lab.head.restart()
-    lab.run_for(LIMIT_S + GRACE_S)
-    assert len(lab.runs) == 2
-    lab.until(lambda: len(lab.runs) == 4, timeout_s=120)
+        assert f"{cut_off.machine.name} has been out of reach" in three.wait(job, "failed")["reason"]
+        three.gpuco(f"retry {job}")
+    assert three.wait(job, "queued")["reason_code"] == "part_is_ending"
+    three.head.restart()
+    three.run_for(LIMIT_S + GRACE_S)
+    assert len(three.runs) == 2
+    three.until(lambda: len(three.runs) == 4, timeout_s=120)
+
+
+def test_so_does_a_part_of_a_labs_job(world):
+    world.start_lab(f"cluster.lost_after_s = {LIMIT_S}")
+    _, cut_off = running_parts(world, job := submit(world, f"--retries 1 {LONG}"))
+    unplug(world, cut_off.machine)
+    assert world.wait(job, "queued")["reason_code"] == "part_is_ending"
+    assert not cut_off.is_alive
 
 
 def test_parts_that_lose_each_other_end_without_the_head_and_say_why(world):
@@ -107,43 +115,43 @@ def test_a_firewall_ends_no_job(world, deaf):
 
 
 @pytest.mark.parametrize("remedy", ["it returns", "forget"])
-def test_without_heartbeats_the_job_waits_for_its_lost_node_and_keeps_no_other_waiting(lab, remedy):
-    lab.datagrams.deaf = set(lab.nodes.values())
-    job, twin = lab.gpuco(f"submit --nodes 2 --retries 1 --array 1-2 {LONG} index={{i}}").ids
-    _, cut_off = running_parts(lab, job)
+def test_without_heartbeats_the_job_waits_for_its_lost_node_and_keeps_no_other_waiting(three, remedy):
+    three.datagrams.deaf = set(three.nodes.values())
+    job, twin = three.gpuco(f"submit --nodes 2 --retries 1 --array 1-2 {LONG} index={{i}}").ids
+    _, cut_off = running_parts(three, job)
     cut_off.machine.channel.cut()
-    for part in running_parts(lab, twin):
+    for part in running_parts(three, twin):
         part.finish()
-    lab.run_for(65)
-    assert f"gpuco cluster forget {cut_off.machine.name}" in lab.show(job)["reason"]
-    assert (cut_off.is_alive, len(lab.runs_of(job))) == (True, 2)
+    three.run_for(65)
+    assert f"gpuco cluster forget {cut_off.machine.name}" in three.show(job)["reason"]
+    assert (cut_off.is_alive, len(three.runs_of(job))) == (True, 2)
     if remedy == "forget":
         cut_off.kill()
-        lab.gpuco(f"cluster forget {cut_off.machine.name}")
+        three.gpuco(f"cluster forget {cut_off.machine.name}")
     else:
         cut_off.machine.channel.mend()
-    lab.until(lambda: len(lab.runs_of(job)) == 4, timeout_s=30)
+    three.until(lambda: len(three.runs_of(job)) == 4, timeout_s=30)
 
 
-def test_a_part_whose_supervisor_is_killed_is_ended_by_its_agent(lab):
-    _, cut_off = running_parts(lab, submit(lab, STUBBORN))
-    unplug(lab, cut_off.machine)
+def test_a_part_whose_supervisor_is_killed_is_ended_by_its_agent(three):
+    _, cut_off = running_parts(three, submit(three, STUBBORN))
+    unplug(three, cut_off.machine)
     cut_off.supervisor.kill()
-    lab.until(lambda: not cut_off.is_alive, timeout_s=GRACE_S + 2)
+    three.until(lambda: not cut_off.is_alive, timeout_s=GRACE_S + 2)
 
 
-def test_a_supervisor_that_wakes_too_late_kills_its_part_whatever_it_finds_in_its_socket(lab):
-    _, asleep = running_parts(lab, submit(lab, STUBBORN))
+def test_a_supervisor_that_wakes_too_late_kills_its_part_whatever_it_finds_in_its_socket(three):
+    _, asleep = running_parts(three, submit(three, STUBBORN))
     asleep.machine.channel.cut()
     asleep.supervisor.stall(can_be_woken=False)
-    lab.run_for(LIMIT_S + GRACE_S + 5)
+    three.run_for(LIMIT_S + GRACE_S + 5)
     asleep.supervisor.wake()
-    lab.until(lambda: not asleep.is_alive, timeout_s=1)
+    three.until(lambda: not asleep.is_alive, timeout_s=1)
 
 
-def test_the_oracle_sees_two_runs_overlap(lab, monkeypatch):
+def test_the_oracle_sees_two_runs_overlap(three, monkeypatch):
     monkeypatch.setattr(lost_parts, "jobs_kept_back", lambda *_: {})
-    lab.datagrams.deaf = set(lab.nodes.values())
-    running_parts(lab, submit(lab, f"--retries 1 {LONG}"))[1].machine.channel.cut()
+    three.datagrams.deaf = set(three.nodes.values())
+    running_parts(three, submit(three, f"--retries 1 {LONG}"))[1].machine.channel.cut()
     with pytest.raises(ViolationError, match=r"began while run 1 .* was alive"):
-        lab.run_for(60)
+        three.run_for(60)
