@@ -22,6 +22,7 @@ from gpuco.agent.gpus.manager import CardManager
 from gpuco.agent.gpus.tracer import Tracer
 from gpuco.agent.ops.admin_notifier import AdminNotifier
 from gpuco.agent.ops.calendar import Calendar
+from gpuco.agent.ops.lab_accounts import NodeAccounts
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.ports import AgentPorts
 from gpuco.agent.seals.member import LabMember, read_membership
@@ -85,6 +86,7 @@ class Agent(QueueService):
         self.attempts_ended = Counter(dict.fromkeys(("done", "failed", "cancelled"), 0))
         self._groups = UnixGroups(store)
         self.calendar, self.scopes = Calendar(store, self.node, self._groups), Scopes()
+        self.lab_accounts = NodeAccounts(self)
         self._admin_notifier = AdminNotifier(self.node, ports.run_shell)
         self._loop = asyncio.get_running_loop()
         self._recorder = Recorder(self, store, self.runner, self.scopes)
@@ -366,6 +368,7 @@ class Agent(QueueService):
         pending = [] if self._committer.pending else self._intake.pending_events(self.core.others_might_fit)
         pending += self.calendar.pending_events(self.clock.now(), can_count=not self._committer.pending)
         pending += self._groups.pending_events(self.clock.now(), self._settings.config.users.groups)
+        pending += self.lab_accounts.pending_events(self.lab)
         return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *pending, *batch)
 
     def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:

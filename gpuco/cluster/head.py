@@ -17,6 +17,7 @@ from gpuco.cluster.handlers import requests as handlers
 from gpuco.cluster.handlers.admission import Admission
 from gpuco.cluster.handlers.changes import after_taking_back
 from gpuco.cluster.handlers.lab import LabRouter
+from gpuco.cluster.handlers.lab_stats import LabStats
 from gpuco.cluster.placement.dispatch import Dispatcher
 from gpuco.common.paths import Home
 from gpuco.protocol import requests, versions
@@ -48,7 +49,6 @@ CLUSTER_ROUTES = [
     route(requests.READ_PACKS, code.read_packs),
     route(requests.MEASURE_LINKS, links.measure),
     route(requests.PLAN, plan.plan),
-    route(requests.STATS, stats.stats),
     route(requests.STATUS, status.status),
     route(requests.ON_NODE, handlers.on_node),
     route(requests.QUEUE, watch.queue),
@@ -89,6 +89,7 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
         route(requests.HOLD, after_taking_back(changes.hold, handovers, gang_runs)),
         route(requests.EDIT, after_taking_back(edit.edit, handovers, gang_runs)),
         route(requests.JOBS_CODE, after_taking_back(retry.jobs_code, handovers, gang_runs)),
+        route(requests.STATS, LabStats(admission.accounts_sync).stats if coordinator.is_lab else stats.stats),
         route(requests.HELLO, admission.hello),
         route(requests.FORGET_NODE, admission.forget),
     ]

@@ -156,6 +156,7 @@ class Job:
     origin: str | None = None  # the token of the hand-over that brought it from a cluster
     lab_id: int | None = None  # on a node: its id in the lab's queue, if it came from there
     shares_users_card: bool = False  # of such a job: the head counts no card for it, since it joins one of its user's
+    waited_in_lab_s: float = 0.0  # of such a job: before it was handed over
     public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
     # Of a run in slices: the most that its progress has shown as done at a time limit, and the least as left

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from gpuco.model.carryover import Carryover
 from gpuco.model.config import Config, JobSettings, NotifySettings
-from gpuco.model.plain import Between, Count
+from gpuco.model.plain import Between, Count, Seconds
 from gpuco.model.policy import Policy
 
 # In place of a job's environment, the head stores these seals of its submission, and the node where it was typed.
@@ -99,6 +99,8 @@ class HandoverFacts:
     carryover: Carryover = Carryover()
     runs_elsewhere: Count = 0
     earlier_runs: tuple[tuple[float, ...], ...] = ()
+    waited_s: Seconds = 0.0  # these two are of a lab's job, as in `Job`
+    shares_users_card: bool = False
 
 
 @dataclass(frozen=True)

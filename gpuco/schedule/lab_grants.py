@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gpuco.model.job import Job
 from gpuco.model.lab_accounts import FIELD_OF_LIMIT, Allowance, Holding, LimitKey
@@ -38,13 +39,14 @@ def allowance(room: Room, in_use: Holding, wanted: Sequence[Holding]) -> Allowan
     return Allowance(Holding(int(jobs), int(gpus), ram_mib, cpus), bounded_by)
 
 
-def must_share_a_card(snapshot: Snapshot, job: Job) -> bool:
-    """Whether the user's max_gpus leaves the job no card of its own, so that it can only join one of theirs."""
+def as_offered(snapshot: Snapshot, job: Job) -> Job:
+    """Mark the job if its user's max_gpus leaves it no card of its own, so that it can only join one of theirs."""
     user, most = job.kind.user, snapshot.node.rules_of(job.kind.user).max_gpus
     if most is None or not limits.could_share(snapshot, job):
-        return False
+        return job
     counted = len(snapshot.running[job.id].gpus) if job.id in snapshot.running else 0
-    return held_in_lab(snapshot, user).gpus - counted + 1 > most
+    held = len(limits.cards_held(snapshot, user)) + snapshot.node.lab.held_by(user).gpus
+    return replace(job, shares_users_card=True) if held - counted >= most else job
 
 
 def _limit_in_the_way(room: Room, in_use: Holding, wanted: Holding) -> LimitKey | None:

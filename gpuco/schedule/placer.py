@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from gpuco.learn.duration import UNKNOWN_DURATION
@@ -11,7 +10,7 @@ from gpuco.model.job import Job
 from gpuco.model.lab_accounts import Holding
 from gpuco.schedule.bid import Bid
 from gpuco.schedule.core import Core
-from gpuco.schedule.lab_grants import must_share_a_card
+from gpuco.schedule.lab_grants import as_offered
 from gpuco.schedule.rules import check_limits
 from gpuco.schedule.rules.limits import could_share
 from gpuco.schedule.rules.types import Objection, Rejection
@@ -62,7 +61,7 @@ def next_in_line(
         if turn.job.id in kept_back:
             turn.scan.go_on_to_the_next()
             continue
-        job = replace(turn.job, shares_users_card=True) if must_share_a_card(snapshot, turn.job) else turn.job
+        job = as_offered(snapshot, turn.job)
         if rejection := check_limits(snapshot, job):
             turn.reject(_without_sharers(snapshot, job, rejection))
             continue

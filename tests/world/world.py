@@ -6,9 +6,11 @@ import math
 import os
 import shlex
 from collections import Counter, defaultdict
+from unittest import mock
 
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.paths import Home
 from gpuco.protocol import requests
 from tests.world import terminal
 from tests.world.fakes import programs, system, users
@@ -18,7 +20,7 @@ from tests.world.fakes.datagrams import Datagrams
 from tests.world.fakes.lab import LabHead
 from tests.world.fakes.machine import Machine
 from tests.world.fakes.sockets import Sockets
-from tests.world.fakes.timeline import Timeline
+from tests.world.fakes.timeline import EPOCH, Timeline
 from tests.world.oracle import Oracle
 from tests.world.oracle.told import ENDED
 
@@ -29,10 +31,11 @@ LOOK_AT_ALL_EVERY = 12  # of the looks; the others leave out the jobs that had e
 
 
 class World:
-    def __init__(self, folder, seed=0):
-        self.folder, self.seed = folder, seed
+    def __init__(self, folder, seed=0, speed=1.0):
+        """At a `speed`, the timeline is the agents' fast clock, and what they do in real time is that much rarer."""
+        self.folder, self.seed, self.speed, self.epoch = folder, seed, speed, EPOCH
         self.timeline = Timeline()
-        self.sockets = Sockets(self.timeline)
+        self.sockets = Sockets(self.timeline, speed)
         self.nodes, self.head, self.is_lab = {}, None, False
         self.datagrams = Datagrams(self)
         self.repository = Repository(self)
@@ -118,6 +121,12 @@ class World:
         """Submit one job, and return its id."""
         (job_id,) = self.gpuco(f"submit {line}", **options).ids
         return job_id
+
+    @contextlib.contextmanager
+    def past_the_lab(self):
+        """Have plain commands mean a node's own queue, as `gpuco run` and executors do, which a world lacks."""
+        with mock.patch.object(Home, "default_queue", lambda home: home):
+            yield
 
     def reload(self, config, policy=None, node=None, status=0):
         """Replace a node's config, and have its agent read that."""

@@ -148,6 +148,7 @@ class Recorder:
         given = [node.cards[uuid] for uuid in start.gpus]
         indices = tuple(card.info.index for card in given)
         waited_s = max(0.0, node.now - jobs.column_of("ready_at", [job.id])[job.id])
+        waited_s += 0.0 if record.attempts else job.waited_in_lab_s
         attempt = AttemptRecord(
             len(record.attempts) + 1,
             start.gpus,

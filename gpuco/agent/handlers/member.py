@@ -70,4 +70,5 @@ def bid_for(caller: NodeCaller, job: Job) -> Bid:
         checked(caller, replace(job.request, mps=False), {})
     except GpucoError as error:
         return Bid(str(error))
-    return bid(caller.queue.core, replace(job, kind=replace(job.kind, user=caller.user)))
+    caller.queue.lab_accounts.note_offer(job := replace(job, kind=replace(job.kind, user=caller.user)))
+    return bid(caller.queue.core, job)

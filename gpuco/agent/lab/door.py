@@ -9,11 +9,11 @@ import asyncio
 import json
 from typing import Any
 
-from gpuco.agent.handlers import history, jobs, live, member, stats
+from gpuco.agent.handlers import history, jobs, live, member
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.handlers.routes import NODE_ROUTES
 from gpuco.agent.handlers.waking import WakingRouter
-from gpuco.agent.lab import bids, handed_jobs, handed_parts, membership, notices, views
+from gpuco.agent.lab import accounts, bids, handed_jobs, handed_parts, membership, notices, views
 from gpuco.agent.lab.caller import lab_of
 from gpuco.agent.seals.users import look_up
 from gpuco.agent.service import Agent
@@ -56,6 +56,7 @@ async def as_if_typed_here(agent: Agent, peer: Peer, request: str, arguments: An
 HEAD_ROUTES = [
     route(requests.SYNC_LAB, membership.sync_lab),
     route(requests.RELEASE_NODE, membership.release_node),
+    route(requests.ACCOUNTS, accounts.accounts),
     route(requests.LACKS, bids.lacks),
     route(requests.BIDS, bids.bids),
     route(requests.HAND_OVER, handed_jobs.hand_over),
@@ -79,7 +80,6 @@ HEAD_ROUTES = [
     route(requests.SNAPSHOT, live.snapshot),
     route(requests.CURVES, curves.curves),
     route(requests.TELEMETRY, history.telemetry),
-    route(requests.STATS, stats.stats),
     route(requests.EXPORT_PROFILES, profiles.export),
     route(requests.IMPORT_PROFILES, profiles.merge),
 ]

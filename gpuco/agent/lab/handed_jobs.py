@@ -169,7 +169,7 @@ def _submit(
     context = replace(work.context.context, git_commit=code.git_commit)
     cards = Cards(0) if is_server else cards
     reply = submit.submit(
-        acting_for(head, peer, FromLab(facts.job_id, copy, name)),
+        acting_for(head, peer, FromLab(facts.job_id, copy, name, facts.waited_s, facts.shares_users_card)),
         (handed_over.command_on_node(command, facts, whole),),
         handed_over.context_on_node(context, facts, lab.node.name, head.queue.home.chosen),
         cards.gpus,

@@ -50,6 +50,7 @@ def work_alone(caller: NodeCaller) -> None:
             f"The lab's head has answered in the last {HEAD_SILENT_S:g} s. If it is down, try again in a moment."
         )
     lab_of(caller).set_works_alone(True)
+    caller.queue.feed()
 
 
 def leave_lab(caller: NodeCaller, force: bool = False) -> list[str]:

@@ -229,7 +229,7 @@ class Handovers:
                 results.hold_for_its_code(coordinator, job.id, why, now)
             elif is_current(record, attempt):
                 results.note_inputs(coordinator, job.id, views if state == "done" else ())
-                coordinator.lifecycle.move([job.id], state, why, now)
+                results.move_on(coordinator, job.id, state, why, now, bool(view and view["attempts"]))
                 coordinator.lifecycle.count_result(job, state, (view and view["run_s"]) or 0.0, now)
         if is_current(record, attempt):
             coordinator.bound.pop(job.id, None)

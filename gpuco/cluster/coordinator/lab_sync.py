@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import sqlite3
 
+from gpuco.cluster.coordinator.accounts_sync import AccountsSync
 from gpuco.cluster.coordinator.lab_copies import remove_copies
 from gpuco.cluster.coordinator.members import Member
 from gpuco.cluster.coordinator.service import SEALED_RULES, Coordinator
@@ -17,14 +18,14 @@ from gpuco.protocol import requests
 EVERY_S = 2.0  # real time
 
 
-async def keep_in_step(coordinator: Coordinator, member: Member) -> None:
+async def keep_in_step(coordinator: Coordinator, accounts: AccountsSync, member: Member) -> None:
     while coordinator.members.get(member.name) is member:
         with contextlib.suppress(GpucoError, sqlite3.OperationalError):
             if not member.problem:
                 is_leaving = await exchange_rules(coordinator, member)
                 await remove_copies(coordinator.store, member)
                 if is_leaving:
-                    await _release_once_idle(coordinator, member)
+                    await _release_once_idle(coordinator, accounts, member)
         await asyncio.sleep(EVERY_S)
 
 
@@ -46,10 +47,10 @@ async def _send_rules(coordinator: Coordinator, member: Member) -> None:
     await member.ask(requests.SYNC_LAB, rules_version=version, sealed_rules=coordinator.store.get_value(SEALED_RULES))
 
 
-async def _release_once_idle(coordinator: Coordinator, member: Member) -> None:
+async def _release_once_idle(coordinator: Coordinator, accounts: AccountsSync, member: Member) -> None:
     attempts = (record.attempts[-1] for record in coordinator.store.jobs.running())
     is_in_use = any(member.name in (place.node for place in (*each.parts, each.handover) if place) for each in attempts)
-    if not is_in_use and coordinator.has_all_accounts_of(member):
+    if not is_in_use and await accounts.sync(member):
         with contextlib.suppress(GpucoError):  # then it is out of reach, and `cluster forget` drops it
             await member.ask(requests.RELEASE_NODE)
             del coordinator.members[member.name]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.model.job import NEVER_RAN
+from gpuco.model.job import NEVER_RAN, JobState
 from gpuco.protocol.reasons import AnyReason, WordedReason, because
 from gpuco.protocol.replies.jobs import CodedText, JobView
 from gpuco.protocol.troubles import URGENT_TROUBLES
@@ -58,6 +58,14 @@ def tell_of_troubles(coordinator: Coordinator, job_id: int, before: list[CodedTe
     """Pass a node's new warnings on to --notify, which stays on the head."""
     for warning in (each for each in now if each["code"] in urgent_codes(now) - urgent_codes(before)):
         notices.of_trouble(coordinator.store, job_id, WordedReason(warning["code"], warning["text"]))
+
+
+def move_on(coordinator: Coordinator, job_id: int, state: JobState, why: AnyReason, now: float, has_run: bool) -> None:
+    """Give a job its state after a hand-over. One that comes back without having run has not stopped waiting."""
+    ready_at = coordinator.store.jobs.column_of("ready_at", [job_id])[job_id]
+    coordinator.lifecycle.move([job_id], state, why, now)
+    if state == "queued" and not has_run:
+        coordinator.store.jobs.set_ready_at(job_id, ready_at)
 
 
 def why_held(coordinator: Coordinator, job_id: int, view: JobView) -> AnyReason:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuco.attempt.verdict import Ending
+from gpuco.cluster.coordinator.accounts import LabAccounts
 from gpuco.cluster.coordinator.lab_copies import note_copies
 from gpuco.cluster.coordinator.lab_notices import send_through_a_node
 from gpuco.cluster.coordinator.labels import JobLabels
@@ -67,6 +68,7 @@ class Coordinator(QueueService):
         self.earlier_runs = EarlierRuns(store)
         self.pauses = 0  # requests during which no job may be placed
         self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
+        self.accounts = LabAccounts(self)
         self._intake.begin()
         self.feed()
         self.tasks.start(self._notifier.run())
@@ -77,6 +79,8 @@ class Coordinator(QueueService):
         self.core.apply(now := self.clock.now(), *self._intake.pending_events(), *batch)
         if news := list(self._groups.pending_events(now, self.node.config.users.groups)):
             self.core.apply(now, *news)
+        if self.is_lab:
+            self.core.apply(now, self.accounts.pending_event())
 
     def note_submitter(self, peer: Peer) -> None:
         if self.is_lab and self._groups.note_submitter(peer):
@@ -92,10 +96,6 @@ class Coordinator(QueueService):
             self.store.set_value(SEALED_RULES, seal)
         self.rules = rules
         self.feed(events.ConfigChanged(rules.config), events.PolicyChanged(rules.policy))
-
-    def has_all_accounts_of(self, member: Member) -> bool:
-        """Whether a node that leaves the lab has nothing more to add to its ledger."""
-        return not member.problem
 
     async def send_notice(self, notice: Notice, record: JobRecord) -> Reason | None:
         if self.is_lab:

@@ -66,6 +66,8 @@ def _facts(coordinator: Coordinator, record: JobRecord, member: Member, token: s
         carryover=Carryover() if record.job.request.is_gang else Carryover.of(record.job),
         runs_elsewhere=runs_before(coordinator, record),
         earlier_runs=tuple((start - lead_s - slack_s, end - lead_s + slack_s) for start, end in spans),
+        waited_s=coordinator.accounts.waited_s(record.job.id, coordinator.clock.now()),
+        shares_users_card=coordinator.accounts.as_offered([record.job])[0].shares_users_card,
     )
 
 

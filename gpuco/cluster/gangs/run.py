@@ -229,7 +229,10 @@ class GangRun:
             results.hold_for_its_code(coordinator, job.id, why, now)
             return
         results.note_inputs(coordinator, job.id, self._views.values() if state == "done" else ())
-        coordinator.lifecycle.move([job.id], state, why, now)
+        if coordinator.is_lab and (has_run or result.state == "failed"):
+            rows = coordinator.accounts.rows_of_gang(job, self._views.values(), result.state == "failed", now)
+            coordinator.store.ledger.add(rows)
+        results.move_on(coordinator, job.id, state, why, now, has_run)
         run_s = max((view["run_s"] or 0.0 for view in self._views.values()), default=0.0)
         coordinator.lifecycle.count_result(job, state, run_s, now)
 

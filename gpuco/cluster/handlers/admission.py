@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 
 from gpuco.cluster.coordinator import lab_sync
+from gpuco.cluster.coordinator.accounts_sync import AccountsSync
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.members import Channel, Member
 from gpuco.cluster.coordinator.service import Coordinator
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 class Admission:
     def __init__(self, coordinator: Coordinator, handovers: Handovers, channel_to: Callable[[str], Channel]) -> None:
         self._coordinator, self._handovers, self._channel_to = coordinator, handovers, channel_to
+        self.accounts_sync = AccountsSync(coordinator)
         for member in coordinator.members.values():
             self._follow(member)
 
@@ -76,4 +78,5 @@ class Admission:
     def _follow(self, member: Member) -> None:
         self._coordinator.tasks.start(self._handovers.follow(member))
         if member.is_in_lab:
-            self._coordinator.tasks.start(lab_sync.keep_in_step(self._coordinator, member))
+            self._coordinator.tasks.start(lab_sync.keep_in_step(self._coordinator, self.accounts_sync, member))
+            self._coordinator.tasks.start(self.accounts_sync.follow(member))

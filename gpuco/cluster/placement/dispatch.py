@@ -53,12 +53,13 @@ class Dispatcher:
         self._placer.begin_round(backlog.jobs.__contains__)
         self._gangs.placer.begin_round(backlog.jobs.__contains__)
         obstacles, may_stand_by, is_first = {}, not self._standing_by(), True
+        grants = coordinator.accounts.grants_raised
         async for job, all_offered in self._search.jobs_with_bids():
             server_slots = await self._gangs.server_slots(job)
             if coordinator.pauses:
                 return False
-            if backlog.jobs.get(job.id) is not job:  # changed while the nodes were asked
-                return True
+            if backlog.jobs.get(job.id) is not job or coordinator.accounts.grants_raised != grants:
+                return True  # it or its user's room has changed while the nodes were asked
             bids = self._gangs.keeping_clear(job, all_offered)
             if job.request.is_gang:
                 if (refusals := self._gangs.place(job, bids, server_slots, is_first)) is None:

@@ -41,7 +41,7 @@ class RecentBids:
     async def of(self, jobs: Sequence[Job], members: Sequence[Member] | None = None) -> list[dict[str, Bid]]:
         """Return the bids for each job by node, of these nodes or of all."""
         members = list(self._coordinator.members.values()) if members is None else members
-        every, stamps = list(map(self._asked, jobs)), self._stamps()
+        every, stamps = list(map(self._asked, self._coordinator.accounts.as_offered(jobs))), self._stamps()
         lacking = [
             (member, [each for each in every if each.lacks(member.name, stamps[member.name])]) for member in members
         ]

@@ -51,6 +51,8 @@ class FromLab:
     job_id: int = 0  # in the lab's queue; 0 if the request is about no job of the caller's
     copy: LabCopy | None = None
     name: str | None = None  # that an edit has given it
+    waited_s: float = 0.0
+    shares_users_card: bool = False
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,7 @@ def _new_jobs(
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if lab := caller.from_lab:
-            job = replace(job, lab_id=lab.job_id)
+            job = replace(job, lab_id=lab.job_id, waited_in_lab_s=lab.waited_s, shares_users_card=lab.shares_users_card)
             job = replace(job, name=lab.name, public_name=None) if lab.name else job
         if options.origin:
             job = options.carryover.applied_to(replace(job, origin=options.origin))

@@ -183,9 +183,8 @@ class Cards(list):
         runs = [run for run in self._machine.living_runs if run.is_on_its_cards]
         for run in runs:
             run.load.stopped = run.state != "running"
-        self._physics.step(
-            seconds, [*(run.load for run in runs), *(load for card in self for load in card.outside_loads)]
-        )
+        loads = [*(run.load for run in runs), *(load for card in self for load in card.outside_loads)]
+        self._physics.step(seconds, loads, longest_step_s=self._machine.world.speed)
         self._draws_w.append((self._machine.now, sum(card.answerable_w for card in self)))
         for card in self:
             here = [(run, run.load) for run in runs if card.index in run.load.cards]

@@ -58,7 +58,9 @@ class Channel:
         reply, fault = loop.create_future(), self._next_fault(request)
         self.faults[request, fault] += 1
         if fault in ("request lost", "reply lost"):
-            self._machine.troubles.add("a message is lost", "network", timeout_s or TIMEOUT_S)
+            self._machine.troubles.add(
+                "a message is lost", "network", (timeout_s or TIMEOUT_S) * self._machine.world.speed
+            )
         if fault in ("repeated", "late copy", "reply lost"):
             self._send(method, arguments, self._random.uniform(0, LATEST_S) if fault == "late copy" else 0.0, None)
         if fault not in ("request lost", "reply lost") and loop.is_alive:
@@ -70,6 +72,8 @@ class Channel:
         return reply.result().result()
 
     def _send(self, method, arguments, delay_s, reply):
+        delay_s *= self._machine.world.speed
+
         def arrive():
             task = self._relay_loop.create_task(getattr(self._relay, method)(*arguments))
             task.add_done_callback(lambda _: reply and self._timeline.after(self.latency_s, reply.set_result, task))

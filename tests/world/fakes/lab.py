@@ -47,7 +47,11 @@ class LabHead(Service):
         super().__init__(first, "head", ACCOUNT_UID, self.own_home.socket, coordinate)
         self._relay, self._relay_loop = Relay("", self.own_home.socket), Loop(world, ACCOUNT_UID)
         for machine in world.nodes.values():
-            self._relay_loop.create_task(self._greet(machine))
+            self.greet(machine)
+
+    def greet(self, machine):
+        """Have the node say hello for as long as it is in the lab."""
+        self._relay_loop.create_task(self._greet(machine))
 
     @property
     def answers(self):

@@ -90,7 +90,7 @@ class Loop(asyncio.AbstractEventLoop):
     # The rest is asyncio's interface.
 
     def time(self):
-        return self._timeline.now
+        return self._timeline.now / self._world.speed
 
     def call_soon(self, callback, *arguments, context=None):
         self._timeline.soon(self._run, handle := asyncio.Handle(callback, arguments, self, context))
@@ -102,9 +102,8 @@ class Loop(asyncio.AbstractEventLoop):
         return self.call_at(self.time() + delay, callback, *arguments, context=context)
 
     def call_at(self, when, callback, *arguments, context=None):
-        self._timeline.at(
-            when, self._run_timer, handle := asyncio.TimerHandle(when, callback, arguments, self, context)
-        )
+        handle = asyncio.TimerHandle(when, callback, arguments, self, context)
+        self._timeline.at(when * self._world.speed, self._run_timer, handle)
         return handle
 
     def create_future(self):

@@ -50,17 +50,17 @@ class Machine:
         self.home.open_to_all_users(is_system, with_mock=False)
         self.agent = Service(self, "agent", users.UIDS[self.agent_user], self.home.socket, self._run_agent)
         self._living_runs = []
-        world.timeline.after(TICK_S, self._tick)
+        world.timeline.after(TICK_S * world.speed, self._tick)
 
     @property
     def now(self):
         return self.world.timeline.now
 
     def uptime_s(self):
-        return self.now - self.booted_at
+        return (self.now - self.booted_at) / self.world.speed
 
     def wall_time(self):
-        return EPOCH + self.now + self.clock_lead_s
+        return EPOCH + self.now / self.world.speed + self.clock_lead_s
 
     def world_time(self, wall_time):
         return wall_time - EPOCH - self.clock_lead_s
@@ -156,7 +156,8 @@ class Machine:
         await main._run(self.home, UNSHARED_FOLDER, Settings(self.home, self._read_config), None, self.is_system)
 
     def _tick(self):
-        self.world.timeline.at(math.floor(self.now) + TICK_S, self._tick)
-        self.cards.step(TICK_S)
+        tick_s = TICK_S * self.world.speed
+        self.world.timeline.at(math.floor(self.now) + tick_s, self._tick)
+        self.cards.step(tick_s)
         for run in list(self.living_runs):
-            run.tick(TICK_S)
+            run.tick(tick_s)

@@ -22,7 +22,7 @@ FIT_S = 3.0
 
 def queue_ports(loop, store):
     machine = loop.service.machine
-    clock = Clock(1.0, store.anchor(), store.latest_time(), machine.wall_time, machine.uptime_s)
+    clock = Clock(machine.world.speed, store.anchor(), store.latest_time(), machine.wall_time, machine.uptime_s)
     return Ports(clock, Threads(loop, machine.world.timeline), Launcher(machine, loop), Processes(machine, loop))
 
 

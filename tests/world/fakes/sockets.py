@@ -51,7 +51,8 @@ def pair(timeline, uid=0, peer_uid=0):
 class Sockets:
     """All that listen in a world."""
 
-    def __init__(self, timeline):
+    def __init__(self, timeline, speed):
+        self.speed = speed
         self.timeline, self._accepting, self._uids = timeline, {}, {}
 
     def listen(self, path, accept, uid=0):
@@ -91,7 +92,7 @@ class Socket:
         self._end, self.path = self._sockets.connect(address, self._uid), _path_of(address)
 
     def settimeout(self, timeout_s):
-        self._timeout_s = timeout_s
+        self._timeout_s = timeout_s and timeout_s * self._sockets.speed
 
     def sendall(self, data):
         self.sent += data

@@ -145,7 +145,8 @@ class Supervisor:
         else:
             self._record({"files": spec.get("files", {}), "git_commit": None})
             outcome = (yield from self._supervise()) if spec.get("attempt") else self._run_task()
-        self._record(outcome | {"ran_s": max(0.0, machine.uptime_s() - spec["launched_uptime_s"]), "host_sleep_s": 0})
+        ran_s = max(0.0, machine.uptime_s() - spec["launched_uptime_s"]) * spec["speed"]
+        self._record(outcome | {"ran_s": ran_s, "host_sleep_s": 0})
 
     def _run_task(self):
         if self.name.startswith("container-"):  # its arguments are the id, and the file that has it
@@ -257,7 +258,7 @@ class Supervisor:
                 self.control.obey(order, self.machine.now)
 
     def _read_log(self):
-        self._read_at = self.machine.now + READ_INTERVAL_S
+        self._read_at = self.machine.now + READ_INTERVAL_S * self._spec["speed"]
         self.control.check_for_handler()
         if self.run.process.container_id != self.facts.get("container_id"):
             self._record({"container_id": self.run.process.container_id})

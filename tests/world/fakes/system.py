@@ -65,9 +65,9 @@ def _ports():
 
 def _time(world):
     """A client reads the clocks itself. It is on the first node."""
-    yield time, "time", lambda: EPOCH + world.now
-    yield time, "monotonic", lambda: world.now
-    yield time, "sleep", world.timeline.run
+    yield time, "time", lambda: EPOCH + world.now / world.speed
+    yield time, "monotonic", lambda: world.now / world.speed
+    yield time, "sleep", lambda seconds: world.timeline.run(seconds * world.speed)
     yield from ((signatures, name, math.inf) for name in ("TICK_S", "COARSE_TICK_S"))  # files have real times
     tokens = random.Random(world.seed)
     yield os, "urandom", tokens.randbytes

@@ -6,6 +6,10 @@ import pwd
 GIDS = {"root": 0, "admins": 2001, "vision": 2002, "speech": 2003, "gpuco": 990}
 GROUP_OF = {"root": "root", "ada": "vision", "bob": "vision", "eve": "speech", "ops": "admins", "gpuco": "gpuco"}
 UIDS = {"root": 0, "ada": 1001, "bob": 1002, "eve": 1003, "ops": 1004, "gpuco": 990}
+STUDENTS = [f"student{number}" for number in range(1, 10)]
+GIDS["course"] = 2004
+GROUP_OF |= dict.fromkeys(STUDENTS, "course")
+UIDS |= {name: uid for uid, name in enumerate(STUDENTS, 1101)}
 _NAMES = {uid: name for name, uid in UIDS.items()}
 _GROUPS = {gid: name for name, gid in GIDS.items()}
 
