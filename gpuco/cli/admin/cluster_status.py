@@ -34,6 +34,8 @@ def about_lab_node(node: LabNode) -> dict[str, object]:
 def show(home: Home, as_json: bool) -> int:
     if home.is_in_lab() and (node := files.load_node(home)):
         about, (nodes, problem) = about_lab_node(node), _ask_lab(home, node)
+        if problem and os.path.exists(home.works_alone_marker):
+            problem += " Meanwhile it takes work by itself."
     elif membership := Membership.load(home):
         about, (nodes, problem) = about_member(membership), _ask_own_cluster(home)
     else:

@@ -30,9 +30,9 @@ def join(processes: LabProcesses, node: LabNode, token: str, stored_token: str |
         member_id = _start(processes, node, token)
         await_admission(_lab(home), member_id, processes)
     except BaseException:
+        Path(home.lab_file).unlink(missing_ok=True)  # first, since that ends the processes even after a second Ctrl-C
         with contextlib.suppress(GpucoError):
             processes.remove()
-        Path(home.lab_file).unlink(missing_ok=True)
         files.save_token(home, stored_token) if stored_token else Path(home.lab_token).unlink(missing_ok=True)
         with contextlib.suppress(GpucoError):
             call(home, requests.RELOAD)

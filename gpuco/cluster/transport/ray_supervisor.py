@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -137,6 +139,9 @@ def _ray_argv(membership: Membership, head: str, scratch: str) -> list[str]:
     ]
     argv += [f"--node-ip-address={membership.node_ip}"] if membership.node_ip else []
     if membership.is_head:
+        if importlib.util.find_spec("grpc"):  # then it always serves Ray Client, by default on one port for all heads
+            with socket.create_server((addresses.LOOPBACK, 0)) as free:
+                argv += [f"--ray-client-server-port={free.getsockname()[1]}"]
         return [*argv, "--head", f"--port={addresses.split(head)[1]}", "--include-dashboard=false", "--no-monitor"]
     return [*argv, f"--address={head}"]
 
