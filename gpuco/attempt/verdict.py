@@ -104,7 +104,7 @@ def judge(job: Job, ending: Ending | None, outcome: Outcome, evidence: Evidence)
 
 def has_left_cleanly(job: Job, ending: Ending | None, outcome: Outcome) -> bool:
     """Whether it exited with 0 when it was told to save. Only its count can tell whether it had also finished."""
-    if job.request.is_service or job.request.attached or (ending and ending.why in ("cancelled", *FAILING)):
+    if job.request.is_service or job.request.has_terminal or (ending and ending.why in ("cancelled", *FAILING)):
         return False
     was_told_to_save = outcome.cause in ("time_limit", "preempted") or (outcome.cause == "cancelled" and bool(ending))
     return was_told_to_save and outcome.exit_code == 0 and not outcome.was_killed_saving
@@ -210,7 +210,7 @@ def _result_of_cause(job: Job, ending: Ending | None, outcome: Outcome) -> tuple
 
 def _result_of_changed_code(job: Job, detail: str) -> tuple[JobState, Reason]:
     detail = detail if detail.startswith("its kept code: ") else f"changed since: {detail}"
-    if job.request.attached:
+    if job.request.has_terminal:
         return "failed", because("cannot_start", detail=f"gpuco cannot give it what was submitted ({detail})")
     if job.origin:  # its cluster holds it
         return "cancelled", because("code_refused", detail=detail)

@@ -20,6 +20,7 @@ from gpuco.client.option import (
     HOURS,
     JOBS,
     MEMORY,
+    NODE_NAMES,
     NOTIFICATION,
     NUMBER,
     PATH,
@@ -147,7 +148,7 @@ def _as_typed(kind: ValueType, value: Any) -> str | None:
     """Return the word that the command line would have for this value, or None if it would leave the option out."""
     if isinstance(value, str):
         return value
-    if kind in (GPU_INDICES, CONDITIONS) and isinstance(value, Iterable):
+    if kind in (GPU_INDICES, CONDITIONS, NODE_NAMES) and isinstance(value, Iterable):
         return ",".join(map(str, value)) or None
     if kind is TIME_AHEAD and isinstance(value, datetime):
         return f"{value.timestamp():.3f}"

@@ -40,6 +40,8 @@ class ClientOptions(TypedDict, total=False):
     cluster: bool
     node: str
     nodes: int
+    nodelist: str | Iterable[str]
+    exclude: str | Iterable[str]
     servers: int
     traffic: int | str
     move_after: float | str

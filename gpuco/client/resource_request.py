@@ -22,6 +22,8 @@ def resources(options: Mapping[str, Any]) -> dict[str, Any]:
     if (gpus := options.get("gpus")) is not None:
         fields["fraction"] = gpus if isinstance(gpus, float) else None
         request |= {"all_gpus": True} if gpus == "all" else {"gpus": 1 if fields["fraction"] else gpus}
+    if fields.get("nodelist"):
+        fields.setdefault("nodes", len(fields["nodelist"]))
     if options.get("checkpoint"):
         fields["preemptible"] = True
     return request

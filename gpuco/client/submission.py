@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 SLURM_COMMANDS = "GPUCO_SLURM_COMMANDS"  # in an sbatch script's job: the folder on its PATH that has these
+CHANNEL_SECRET = "GPUCO_CHANNEL_SECRET"  # whoever has it can start processes in the job, on any of its nodes
+TERMINAL_ADDRESSES = "GPUCO_TERMINAL_ADDRESSES"  # of a `gpuco run --node`: its port, and its machine's addresses
 SLURM_COMMAND_NAMES = ("sbatch", "squeue", "scancel", "sacct", "sinfo", "srun", "scontrol", "sacctmgr", "sshare")
 
 
@@ -81,7 +83,8 @@ class Submission:
         if not os.path.isdir(self.directory):
             raise InputError(f"There is no directory {self.directory}. Check the path.")
         self.environment = {name: value for name, value in environment.items() if not _is_for_a_notebook(name, value)}
-        self.environment.pop(command.HOST_CALL.encode(), None)
+        for name in (command.HOST_CALL, CHANNEL_SECRET, TERMINAL_ADDRESSES):
+            self.environment.pop(name.encode(), None)
         if run_folder := self.environment.pop(b"GPUCO_CODE_RUN", None):  # of the job that submits this one
             self.environment = _without_hook(self.environment, os.path.dirname(os.path.dirname(run_folder)))
         if commands := self.environment.get(SLURM_COMMANDS.encode()):
@@ -121,6 +124,12 @@ class Submission:
             }
             | self._inspector.fields(self.spelled_out(argv), parameters)
         )
+
+    def add_channel_secret(self) -> str:
+        """Give the jobs a new secret, and return it. It must travel nowhere but in their environment."""
+        secret = os.urandom(32).hex()
+        self.environment[CHANNEL_SECRET.encode()] = secret.encode()
+        return secret
 
     def spelled_out(self, argv: list[str]) -> list[str]:
         """Return a command that does the same, and in which a shell script that has no file can be read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 
+from gpuco.common.host_lists import host_names
 from gpuco.common.limits import MAX_METRIC_NAME
 
 TYPE_CHECKING = False
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
+MAX_NODES_NAMED = 1024
 STOP_CONDITIONS = ("stalled", "not_finite")
 CHECKPOINT_SIGNALS = ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP")
 
@@ -156,3 +158,16 @@ def checkpoint_signal(text: str) -> str:
     if name not in CHECKPOINT_SIGNALS:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of USR1, USR2, TERM, INT and HUP")
     return name
+
+
+def node_names(text: str) -> list[str]:
+    """Parse a list such as ws1,gpu[01-03]."""
+    try:
+        names = list(dict.fromkeys(host_names(text)))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not names or any("[" in name or "]" in name or "/" in name for name in names):
+        raise argparse.ArgumentTypeError(f"{text[:100]!r} is not a list of nodes such as ws1,gpu[01-03]")
+    if len(names) > MAX_NODES_NAMED:
+        raise argparse.ArgumentTypeError(f"{text[:100]!r} has over {MAX_NODES_NAMED:,} nodes. Shorten it")
+    return names

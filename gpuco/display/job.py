@@ -219,6 +219,8 @@ def _request(job: JobView) -> str:
     parts = (
         _cards(request) + (f" on each of {nodes} nodes" if (nodes := request["nodes"]) > 1 else ""),
         (servers := request["servers"]) and counted(servers, "parameter server"),
+        request["nodelist"] and f"nodes from {', '.join(request['nodelist'] or ())}",
+        request["exclude"] and f"not on {', '.join(request['exclude'] or ())}",
         request["vram_mib"] and figures.memory(request["vram_mib"]),
         request["cpus"] and f"{request['cpus']:g} CPUs",
         request["ram_mib"] and f"{figures.memory(request['ram_mib'])} of RAM",

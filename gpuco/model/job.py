@@ -80,6 +80,7 @@ class Request(RequestOptions):
     purpose: Purpose = "work"
     fronted_at: Seconds = 0.0  # of its user's jobs of one priority, the last one moved to the front goes first
     attached: bool = False  # it runs in its user's terminal
+    attached_remotely: bool = False  # that terminal is on another node, so it is started like any other job
     rank_s: Seconds | None = None  # of a pipeline's step: the more work comes after it, the less
     holds_up_gang: bool = False  # of a gang's part: another part holds its cards while this one waits
     requeue_at_reboot: bool = False
@@ -99,6 +100,19 @@ class Request(RequestOptions):
     def is_gang(self) -> bool:
         """Whether it has several parts, which all start together."""
         return self.nodes > 1 or self.servers > 0
+
+    @property
+    def has_terminal(self) -> bool:
+        return self.attached or self.attached_remotely
+
+    @property
+    def required_nodes(self) -> tuple[str, ...]:
+        """The nodes that it must have. It can choose among those of a list that is longer than it needs."""
+        return self.nodelist if self.nodelist and len(self.nodelist) <= self.nodes else ()
+
+    def may_run_on(self, node: str) -> bool:
+        is_listed = not self.nodelist or node in self.nodelist or len(self.nodelist) < self.nodes
+        return self.node in (None, node) and is_listed and node not in (self.exclude or ())
 
     @property
     def alone(self) -> Request:

@@ -15,6 +15,8 @@ HEAD_ONLY: dict[str, Any] = {
     "max_running": None,
     "node": None,
     "nodes": 1,
+    "nodelist": None,
+    "exclude": None,
     "servers": 0,
     "traffic_mib_s": None,
     "move_after_s": None,
@@ -39,6 +41,8 @@ class RequestOptions:
     stop_early: str | None = None  # --stop-early
     node: str | None = None  # --node
     nodes: Annotated[int, Between(1, 256)] = 1  # --nodes
+    nodelist: tuple[str, ...] | None = None  # --nodelist
+    exclude: tuple[str, ...] | None = None  # --exclude
     servers: Annotated[int, Between(0, 256)] = 0  # --servers
     traffic_mib_s: Count | None = None  # --traffic
     move_after_s: Seconds | None = None  # --move-after

@@ -281,6 +281,7 @@ WORDING = {
     "too_few_nodes": "it needs {wanted} nodes, and {able} can take it now",
     "too_few_slots": "it has {wanted} servers, and the nodes have room for {room} (jobs.cpu_slots)",
     "waits_for_better": "free, but it should end sooner on {nodes}",
+    "waits_for_listed": "free, but it needs {nodes} too",
     # What became of it
     "replaced": "cancelled, since it was submitted again",
     "superseded": "cancelled, since its pipeline was run again",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Collection, Sequence
 
@@ -21,6 +22,9 @@ def part_variables(
     variables |= dict.fromkeys(("GPUCO_NODE_RANK", "NODE_RANK", "PET_NODE_RANK"), str(index))
     variables |= dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), first.address)
     variables |= dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(first.port))
+    variables["GPUCO_NODE_NAMES"] = ",".join(part.node for part in parts[: request.nodes])
+    # It differs for each attempt, so that the parts of one take no connection from those of another.
+    variables["GPUCO_GANG_ID"] = hashlib.sha256(" ".join(part.token for part in parts).encode()).hexdigest()[:32]
     task = {"type": "worker" if role == "worker" else "ps", "index": rank}
     defaults = {
         "TF_CONFIG": json.dumps({"cluster": {"worker": workers} | ({"ps": servers} if servers else {}), "task": task}),
@@ -29,6 +33,8 @@ def part_variables(
         # Otherwise these two go by the host's name, which often resolves to a loopback address.
         "GLOO_SOCKET_IFNAME": parts[index].interface,
         "PET_LOCAL_ADDR": parts[index].address,
+        # Otherwise NCCL may pick Docker's bridge or a VPN. Without "=", eth1 would stand for eth10 too.
+        "NCCL_SOCKET_IFNAME": parts[index].interface and f"={parts[index].interface}",
     }
     variables |= {name: value for name, value in defaults.items() if value and name not in set_by_user}
     return variables | {"GPUCO_PART_VARIABLES": " ".join([*variables, "GPUCO_PART_VARIABLES"])}

@@ -25,6 +25,7 @@ class Shape(NamedTuple):
     servers: int
     work_s: float
     traffic_mib_s: float
+    required: tuple[str, ...] = ()  # nodes that must be among its workers
 
 
 class Offer(NamedTuple):
@@ -69,10 +70,13 @@ class Search:
         """Return the plans that were tried, the best first. Sets grow from each node, and the best swaps members."""
         if len(offers) < self._shape.nodes or sum(self._slots.values()) < self._shape.servers:
             return []
+        if not {offer.node for offer in offers}.issuperset(self._shape.required):
+            return []
         self._fastest_gbit_s = max(self._network.link_of(offer.node).gbit_s for offer in offers)
         tried = {chosen: self._plan(chosen) for chosen in dict.fromkeys(self._around(seed, offers) for seed in offers)}
         best = min(tried, key=lambda chosen: tried[chosen].cost_s)
-        for leaving, joining in itertools.islice(itertools.product(self._in_order(best), offers), MAX_SWAPS):
+        optional = [offer for offer in self._in_order(best) if offer.node not in self._shape.required]
+        for leaving, joining in itertools.islice(itertools.product(optional, offers), MAX_SWAPS):
             if leaving in best and joining not in best and (other := best - {leaving} | {joining}) not in tried:
                 tried[other] = self._plan(other)
                 best = other if tried[other].cost_s < tried[best].cost_s else best
@@ -89,7 +93,8 @@ class Search:
             return max(offer.wait_s, seed.wait_s) + own + self._tie_break_s(offer)
 
         others = sorted((offer for offer in offers if offer is not seed), key=cost_s)
-        return frozenset((seed, *others[: self._shape.nodes - 1]))
+        required_first = sorted((seed, *others), key=lambda offer: offer.node not in self._shape.required)
+        return frozenset(required_first[: self._shape.nodes])
 
     def _with_best_servers(self, chosen: frozenset[Offer], plan: Plan) -> Plan:
         """Move each server to its best node. Servers that share the busiest link only gain by moving together."""

@@ -23,7 +23,7 @@ JOBS_CONSIDERED = 24  # in one request for bids
 COST_PER_DEGREE, COOL_ENOUGH_C, COST_OF_BUSY = 0.0005, 40.0, 0.005
 
 Waiting = TypeVar("Waiting")
-CardsAskedFor = tuple[int, tuple[str, ...], str | None]  # how many, which, and on which node
+CardsAskedFor = tuple[int, tuple[str, ...], object]  # how many, which, and on which nodes
 
 
 class Price(NamedTuple):
@@ -91,7 +91,9 @@ def jobs_to_ask_about(line: Iterable[Job], asked: Collection[tuple[Job, Mapping[
 
 
 def _cards_asked_for(job: Job) -> CardsAskedFor:
-    return job.request.gpus, job.request.on, job.request.node
+    request = job.request
+    listed = (request.nodelist, request.nodes) if request.nodelist else None
+    return request.gpus, request.on, (request.node, listed, request.exclude)
 
 
 def bid_candidates(line: Iterable[Waiting], home_of: Callable[[Waiting], str | None]) -> Iterator[Waiting]:

@@ -69,7 +69,7 @@ class JobHost:
     def slurm_targets(self, number: int, to_batch_shell: bool) -> list[Process]:
         """Return the script's shell, or else the programs that handle the signal, or else its tasks."""
         if to_batch_shell:
-            return self._main()
+            return [process for process in self._main() if not savers.is_task_server(process)]
         tasks = savers.find_slurm_tasks(processes.family())
         handlers = (*self.savers(number), *(each for each in tasks if savers.handles(each, number)))
         return list({each.pid: each for each in handlers}.values()) or tasks or self.trapping_shells(number)

@@ -17,7 +17,7 @@ from gpuco.supervisor.processes import Process
 _WRAPPERS = re.compile(
     r"uvx?|conda|mamba|micromamba|pixi|poetry|pdm|hatch|pipenv|make|timeout|time|xargs|flock|srun|mpirun|mpiexec|orted"
     r"|prterun|snakemake|torchrun|accelerate(?:-launch)?|deepspeed(?:\.launcher\.launch)?|horovodrun"
-    r"|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch|slurm_command\.py"
+    r"|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch|slurm_command\.py|terminal_relay\.py"
 )
 
 
@@ -49,7 +49,12 @@ def find_trapping_shells(family: list[Process], number: int) -> list[Process]:
 def find_slurm_tasks(family: list[Process]) -> list[Process]:
     """Return the processes that an sbatch script has started with `srun`."""
     sruns = {each.pid for each in family if any(word.endswith("/slurm_command.py") for word in _words(each)[:4])}
-    return [process for process in family if process.parent in sruns]
+    return [process for process in family if process.parent in sruns and process.pid not in sruns]
+
+
+def is_task_server(process: Process) -> bool:
+    """Whether it stands in for an sbatch script that runs on another node."""
+    return [os.path.basename(word) for word in _words(process)[3:]] == ["slurm_command.py", "serve-tasks"]
 
 
 def handles(process: Process, number: int) -> bool:

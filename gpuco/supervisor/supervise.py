@@ -19,7 +19,7 @@ from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.signals import Control
 from gpuco.client.submission import to_wire
 from gpuco.common.text import printable
-from gpuco.supervisor import processes, program, scope
+from gpuco.supervisor import nccl, other_parts, processes, program, remote_terminal, scope
 from gpuco.supervisor.agent_link import AgentLink
 from gpuco.supervisor.attachments import Attachments
 from gpuco.supervisor.code import Code
@@ -46,6 +46,7 @@ LEFTOVERS_NOTICE = "\n[gpuco: the job's main process had ended, so gpuco ended w
 FAILURE_NOTICE = "\n[gpuco: the job fails, since what it had left running ended with {}: {}]\n"
 MEMORY_NOTICE = "\n[gpuco: killed before it could freeze the host: it went on taking unified memory, with {} left]\n"
 CUT_OFF_NOTICE = "\n[gpuco: this part of the job was ended, since {}]\n"
+OTHER_PARTS_NOTICE = "\n[gpuco: the job fails, since its other nodes could not be told of the script's end: {}]\n"
 BACKGROUND_NOTICE = "gpuco: the job goes on while what it left running works. Ctrl-C ends that.\n"
 
 
@@ -75,6 +76,7 @@ class Supervisor:
             self._join_peers()
             self._watch()
             self._leave_peers()
+            self._end_other_parts()
         if self._batch_job:
             self._batch_job.clean_up()
         outcome = outcome or self._sum_up()
@@ -171,6 +173,8 @@ class Supervisor:
         self._control = Control(self._spec, self._host, self._report)
 
     def _report(self, facts: Facts) -> None:
+        if self._batch_job and facts.get("phase") in BEING_ENDED:
+            self._batch_job.note_ending()
         self._link.record(facts)
         if self._terminal and "is_in_background" in facts:
             self._terminal.report(**facts)
@@ -183,7 +187,7 @@ class Supervisor:
             self._obey()
             due_at = self._control.step(self._now())
             if self._control.may_start or self._control.has_ended:
-                self._spec["environment"] |= self._control.variables
+                self._spec["environment"] |= nccl.without_overriding(self._control.variables, self._spec["environment"])
                 return self._control.may_start
             self._wait_until(due_at / self._spec["speed"])
 
@@ -198,6 +202,7 @@ class Supervisor:
             path = os.fsdecode(error.filename or "")
             what = path if self._batch_job else f"its --output {path}" if path else "its output"
             raise program.CannotStartError(f"{what}: {error.strerror}") from None
+        remote_terminal.add_relay(spec)
         try:
             self._host.main_pid, unmet_limits = program.start(spec, self._journal_fd, self._terminal, streams)
         finally:
@@ -220,9 +225,10 @@ class Supervisor:
         spec, batch_job, streams = self._spec, self._batch_job, {}
         paths, appends = {1: path} if (path := spec.get("output_path")) else {}, bool(spec.get("runs_before"))
         if batch_job:
-            batch_job.prepare(spec)
+            batch_job.prepare(spec, self._link.facts.get("temporary_paths", ()))
             self._note_temporary(batch_job.temporary_paths)
             streams, paths, appends = batch_job.streams, batch_job.output_paths or paths, appends or batch_job.appends
+            paths = {} if batch_job.only_serves_tasks else paths
         if not self._pipes:
             return streams
         os.umask(spec["umask"])
@@ -268,6 +274,16 @@ class Supervisor:
             if control.has_ended:
                 return
             self._wait_until(min(due_at, host.move_gives_up_at, self._observer.next_read_at))
+
+    def _end_other_parts(self) -> None:
+        """If they cannot be told of a success, the job fails, or they would wait for ever."""
+        if not (self._batch_job and (command := self._batch_job.command_to_end_other_parts)):
+            return
+        is_own_end = self._control.status.why in (None, "exited") and not self._has_asked_for_requeue
+        has_succeeded = is_own_end and self._exit.get("exit_code") == 0
+        if (problem := other_parts.end(command, self._spec["environment"], has_succeeded)) and has_succeeded:
+            self._say(OTHER_PARTS_NOTICE.format(printable(problem)))
+            self._exit = {"exit_code": 1}
 
     def _check_memory(self, is_over: bool = False) -> None:
         if self._memory and (left_mib := self._memory.left_at_kill_mib(is_over)) is not None:

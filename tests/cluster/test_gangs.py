@@ -75,22 +75,6 @@ def test_links_are_measured_and_a_jobs_traffic_is_read_from_their_counters(clust
     until(lambda: "as measured" in why_another_started())
 
 
-def test_an_sbatch_scripts_tasks_are_spread_over_its_nodes(cluster):
-    (cluster.head.work / "job.sbatch").write_text(
-        "#!/bin/bash\n#SBATCH --nodes=2 --ntasks=4 --gpus=4 --cpus-per-task=1\n"
-        "echo $RANDOM $(srun -N1 -n1 hostname --ip-address) >> shared\n"
-        "srun sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS/$SLURM_LOCALID/$SLURM_NODEID/$SLURM_NNODES >> ran'\n"
-        "srun -n1 sh -c 'echo once >> ran'\n"
-    )
-    submitted = cluster.head.run("submit", "--cpus", 1, "job.sbatch")
-    assert "whole script on each of its 2 nodes" in submitted.stderr
-    assert ended(cluster, submitted.stdout.strip())["state"] == "done"
-    assert runs(cluster) == ["0/4/0/0/2", "1/4/1/0/2", "2/4/0/1/2", "3/4/1/1/2", "once"]
-    first, second = (cluster.head.work / "shared").read_text().splitlines()
-    assert first == second
-    assert (cluster.head.work / "slurm-1000000001.out").exists()
-
-
 def test_python_reaches_the_cluster_and_a_snapshot_follows_its_job(cluster, monkeypatch):
     monkeypatch.chdir(work := cluster.head.work)
     subprocess.run(["git", "init", "-q"], check=True)

@@ -1,4 +1,4 @@
-"""Starts a Slurm of one node, with its accounting database. It needs the namespaces that `run` makes."""
+"""Starts a Slurm with its accounting database, or one of two nodes. It needs the namespaces that `run` makes."""
 
 import os
 import socket
@@ -19,9 +19,9 @@ CredType=cred/none
 AuthInfo=cred_expire=10
 SlurmUser=root
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -31,15 +31,21 @@ SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=100
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 SlurmdParameters=config_overrides
-AccountingStorageType=accounting_storage/slurmdbd
-AccountingStorageHost=localhost
-AccountingStorageTRES=gres/gpu
 MinJobAge=3600
 FirstJobId={first_id}
 GresTypes=gpu
-NodeName=localhost CPUs={cpus} RealMemory={ram_mib} Gres=gpu:{gpus}
+{more}
 PartitionName=gpuco Nodes=ALL Default=YES State=UP
 """
+SIZE = f"CPUs={CPUS} RealMemory={RAM_MIB} Gres=gpu:{GPUS}"
+ONE_NODE = f"""
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=localhost
+AccountingStorageTRES=gres/gpu
+NodeName=localhost {SIZE}
+"""
+ADDRESSES = {"ws1": "192.0.2.1", "ws2": "192.0.2.2"}  # as `run` sets them up
+TWO_NODES = "\n".join(f"NodeName={name} Port={6830 + n} {SIZE}" for n, name in enumerate(ADDRESSES))
 SLURMDBD_CONF = """
 AuthType=auth/none
 DbdHost=localhost
@@ -52,6 +58,11 @@ StorageUser=root
 DATABASE_PORT, SLURMDBD_PORT = 3306, 6819
 
 
+def on_host(name):
+    """Return the words that run a command under that host name."""
+    return ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', name]
+
+
 class RealSlurm:
     def __init__(self, folder):
         self._folder, self._daemons = folder, []
@@ -59,7 +70,7 @@ class RealSlurm:
         self.env = {"PATH": f"{self._root}/bin:/usr/bin:/bin", "SLURM_CONF": str(folder / "slurm.conf")}
 
     def start(self):
-        self._configure()
+        self._configure(ONE_NODE)
         database = ["--no-defaults", f"--basedir={self._root}", f"--datadir={self._folder}/database", "--user=root"]
         self._run("mariadb-install-db", *database, "--skip-test-db", "--log-error=install.log")
         self._spawn("mariadbd", *database, "--skip-grant-tables", f"--socket={self._folder}/socket")
@@ -72,15 +83,21 @@ class RealSlurm:
         self._run("sacctmgr", "--immediate", "add", "account", ACCOUNT)
         self._run("sacctmgr", "--immediate", "add", "user", "root", f"account={ACCOUNT}")
 
+    def start_two_nodes(self):
+        self._configure(TWO_NODES)
+        self._spawn("slurmctld", "-D")
+        for name in ADDRESSES:
+            self._spawn("slurmd", "-D", "-N", name, host=name)
+        until(lambda: self._are_alive() and self._run("sinfo", "-h", "-o", "%T %D", check=False) == "idle 2\n")
+
     def close(self):
         for daemon in reversed(self._daemons):
             daemon.kill()
             daemon.wait()
 
-    def _configure(self):
+    def _configure(self, more):
         folder = self._folder
-        sizes = {"cpus": CPUS, "ram_mib": RAM_MIB, "gpus": GPUS, "first_id": FIRST_JOB_ID}
-        (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder, **sizes))
+        (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder, first_id=FIRST_JOB_ID, more=more))
         (folder / "slurmdbd.conf").write_text(SLURMDBD_CONF.format(folder=folder))
         (folder / "slurmdbd.conf").chmod(0o600)
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/card[0-{GPUS - 1}] Flags=nvidia_gpu_env\n")
@@ -90,9 +107,10 @@ class RealSlurm:
     def _run(self, *argv, check=True):
         return subprocess.run(argv, env=self.env, stdout=subprocess.PIPE, text=True, check=check).stdout
 
-    def _spawn(self, name, *arguments):
-        with (self._folder / f"{name}.log").open("w") as log:
-            daemon = subprocess.Popen([f"/usr/sbin/{name}", *arguments], env=self.env, stdout=log, stderr=log)
+    def _spawn(self, name, *arguments, host="localhost"):
+        argv = [*on_host(host), f"/usr/sbin/{name}", *arguments]
+        with (self._folder / f"{name}-{host}.log").open("w") as log:
+            daemon = subprocess.Popen(argv, env=self.env, stdout=log, stderr=log)
         self._daemons.append(daemon)
 
     def _are_alive(self):

@@ -1,10 +1,13 @@
 """A command on a terminal of its own."""
 
 import contextlib
+import fcntl
 import os
 import select
 import shutil
+import struct
 import subprocess
+import termios
 
 from tests.support.live import until
 
@@ -37,3 +40,6 @@ class Terminal:
 
     def hang_up(self):
         os.close(self._master)
+
+    def resize(self, columns, lines):
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", lines, columns, 0, 0))

@@ -47,7 +47,7 @@ def container_launch(
         return {}, None
     added = containers.card_options(run, [card.info.uuid for card in given], own[VISIBLE])
     launch = {
-        "argv": [*run.head, *containers.kept_options(run, job.request.attached), *added, *run.rest],
+        "argv": [*run.head, *containers.kept_options(run, job.request.has_terminal), *added, *run.rest],
         "container": {
             "engine": run.engine,
             "engine_program": run.engine_program,

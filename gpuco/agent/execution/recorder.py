@@ -187,7 +187,7 @@ class Recorder:
             self._add_decision("note", narrowed, job.id)
         additions = container | {
             "environment": own,
-            "prints_into_log": not job.request.attached,
+            "prints_into_log": not job.request.has_terminal,
             "scope": scope and scope | {"variables": scope_variables(scope, own, given, mps)},
             "cpus": job_cpus(node, job, self._estimator.expect(job), record.command.cpus, given),
             "changes_at_submission": self._store.code.changes(record.batch_id),

@@ -105,6 +105,8 @@ def refusal(node: Node, request: Request, environment: dict[str, str]) -> str | 
         raise GpucoError(f"The agent is waiting for the driver. {node.conditions.driver_problem}")
     if request.node or request.move_after_s is not None or request.is_gang or request.traffic_mib_s:
         return "--node, --nodes, --traffic and --move-after are for a cluster's jobs. Add --cluster."
+    if request.nodelist or request.exclude:
+        return "--nodelist and --exclude are for a cluster's jobs. Submit it to the cluster."
     if request.mps and (request.gpus != 1 or not has_mps(node, environment)):
         return "--mps needs one GPU and a running MPS daemon. Start one with `nvidia-cuda-mps-control -d`, or drop it."
     return _waits_for_its_parent(node, request, environment) or availability.refusal(node, request)

@@ -54,7 +54,7 @@ def run_in_foreground(home: Home, job_id: int) -> int:
             continue
         if "pid" not in facts or "is_in_background" in facts:  # there is no main process to pass it on to
             _ask(home, requests.CANCEL, job_id)
-            return _die_of(received.si_signo)
+            return die_of(received.si_signo)
         if received.si_code <= 0 or received.si_signo == signal.SIGHUP:  # the others came from the keyboard
             with contextlib.suppress(OSError):
                 os.kill(facts["pid"], received.si_signo)
@@ -97,13 +97,13 @@ def _end_like(facts: dict[str, Any], home: Home, job_id: int) -> int:
         if facts["cause"] in ("time_limit", "cancelled", "code_not_served"):
             print(f"gpuco: job {job_id}: {job['reason']}.", file=sys.stderr)
     if number := getattr(signal, facts.get("signal") or "", None):
-        return _die_of(number)
+        return die_of(number)
     if facts["cause"] == "exited":
         return int(facts["exit_code"])
     return int(facts.get("exit_code", 126) or 1)  # it was ended, so `&&` must not go on, however cleanly it left
 
 
-def _die_of(number: int) -> int:
+def die_of(number: int) -> int:
     """End by that signal. A shell stops a loop at Ctrl-C only if the command really died of the signal."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:

@@ -9,7 +9,8 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
-from gpuco.cli.remote import relay, ssh, terminal
+from gpuco.cli import terminal
+from gpuco.cli.remote import relay, ssh
 from gpuco.cli.remote.channel import STDIN, Channel, LostConnectionError, in_thread, to_text
 from gpuco.cli.remote.invocation import Invocation
 from gpuco.cli.remote.laptop_state import LaptopState

@@ -10,7 +10,7 @@ import select
 import signal
 from collections.abc import Callable, Iterator
 
-from gpuco.cli.remote import terminal
+from gpuco.cli import terminal
 from gpuco.cli.remote.channel import (
     BLOCK_BYTES,
     STDERR,

@@ -56,8 +56,8 @@ async def bids_of(member: Member, bid_requests: Sequence[BidRequest]) -> list[Bi
         return [Bid(str(error), is_full=True)] * len(bid_requests)
     lacking = dict(zip(distinct, lacks, strict=True))
     return [
-        Bid("not the node asked for", is_full=True)
-        if asked.job.request.node not in (None, member.name)
+        Bid("not the node asked for", is_full=not asked.job.request.is_gang)  # or `submit` would count on its return
+        if not asked.job.request.may_run_on(member.name)
         else Bid(lacking[asked.files], lacks_files=True)
         if lacking[asked.files]
         else from_plain(Bid, bid)
@@ -69,4 +69,15 @@ async def all_bids(members: Iterable[Member], bid_requests: Sequence[BidRequest]
     """Return the bids for each job, by node."""
     members = list(members)
     by_node = await asyncio.gather(*(bids_of(member, bid_requests) for member in members))
-    return [{m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(bid_requests))]
+    by_job = ({m.name: bids[at] for m, bids in zip(members, by_node, strict=True)} for at in range(len(bid_requests)))
+    return [_for_its_nodelist(asked.job, bids) for asked, bids in zip(bid_requests, by_job, strict=True)]
+
+
+def _for_its_nodelist(job: Job, bids: dict[str, Bid]) -> dict[str, Bid]:
+    """Have every node refuse a job whose --nodelist has a node that is unknown, or that it needs and cannot run on."""
+    for name in job.request.nodelist or ():
+        if name not in bids:
+            return dict.fromkeys(bids, Bid(f"its --nodelist has {name[:100]}, which is no node of the cluster"))
+        if name in job.request.required_nodes and bids[name].refusal and not bids[name].is_full:
+            return dict.fromkeys(bids, Bid(f"it needs {name} too")) | {name: bids[name]}
+    return bids

@@ -28,7 +28,8 @@ class GangDispatcher:
 
     async def server_slots(self, job: Job) -> dict[str, int]:
         bids = await self._ask(replace(job, request=job.request.for_server)) if job.request.servers else {}
-        return {name: len(bid.free_in_s) for name, bid in bids.items() if bid.starts_now}
+        excluded = job.request.exclude or ()
+        return {name: len(bid.free_in_s) for name, bid in bids.items() if bid.starts_now and name not in excluded}
 
     def place(self, job: Job, bids: Bids, slots: dict[str, int], is_first: bool) -> dict[str, str] | None:
         """Give the job its nodes, or return why each of them does not take it."""
@@ -44,6 +45,8 @@ class GangDispatcher:
             self._begin(job, choice, choice.plan.workers.index(max(choice.plan.workers, key=waits_s.__getitem__)))
         else:
             free = because("too_few_nodes", wanted=job.request.nodes, able=sum(b.starts_now for b in bids.values()))
+            if busy := [name for name in job.request.required_nodes if name in bids and not bids[name].starts_now]:
+                free = because("waits_for_listed", nodes=_listed(busy))
             if (room := sum(slots.values())) < job.request.servers:
                 free = because("too_few_slots", wanted=job.request.servers, room=room)
             if choice and choice.could_start:
@@ -80,14 +83,17 @@ class GangDispatcher:
             waits_on = [name for name, bid in bids.items() if states.get(name) == "queued" and bid.obstacle]
             ready = sum(bid.starts_now or states.get(name) == "running" for name, bid in bids.items())
             offering = {offer.node for offer in _offers(job, bids)}
-            if waits_on and (ready >= job.request.nodes or not offering.issuperset(waits_on)):
+            can_move = ready >= job.request.nodes and set(waits_on).isdisjoint(job.request.required_nodes)
+            if waits_on and (can_move or not offering.issuperset(waits_on)):
                 run.give_up(because("gang_taken_back"))
 
     def _choose(self, job: Job, bids: Bids, slots: dict[str, int]) -> Choice | None:
         coordinator, network = self._coordinator, self._coordinator.network
         able = [bid for bid in bids.values() if not bid.refusal and bid.work_s]
         work_s = min((bid.work_s for bid in [b for b in able if b.is_work_known] or able), default=0.0)
-        shape = Shape(job.request.nodes, job.request.servers, work_s, traffic_of(coordinator, job)[0])
+        shape = Shape(
+            job.request.nodes, job.request.servers, work_s, traffic_of(coordinator, job)[0], job.request.required_nodes
+        )
         search = Search(network, shape, slots, [self._rival(run, network) for run in self._runs.by_job.values()])
         return self.placer.choose(job.id, search, list(_offers(job, bids)), coordinator.node.now)
 

@@ -8,10 +8,12 @@ import re
 import signal
 from collections.abc import Mapping
 
+from gpuco.common.host_lists import entries as entries
+from gpuco.common.host_lists import host_names as host_names
+
 TIMES_OF_DAY = {"midnight": "00:00", "elevenses": "11:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 SIGNAL_BEFORE_LIMIT_S = 60
-MAX_HOSTS = 65_536
 MAX_AHEAD = datetime.timedelta(days=36_500)
 
 
@@ -67,29 +69,6 @@ def niceness(text: str) -> int:
     if not re.fullmatch(r"([-+]?\d{1,10})?", text):
         raise ValueError("Give a whole number")
     return int(text or 100)
-
-
-def entries(text: str) -> list[str]:
-    """Split a list at the commas and spaces that are outside brackets."""
-    return re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)
-
-
-def host_names(text: str) -> list[str]:
-    """Expand a list such as `a,gpu[01-03,7]`."""
-    names, left = list[str](), entries(text)[::-1]
-    while left:
-        if not (found := re.fullmatch(r"(.*?)\[(.*?)\](.*)", name := left.pop())):
-            names.append(name)
-            continue
-        for span in reversed(found[2].split(",")):
-            ends = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", span)
-            if not ends or int(ends[2] or ends[1]) < int(ends[1]):
-                raise ValueError(f"{text[:100]} is no list of hosts. Give one such as a,gpu[01-03]")
-            numbers = range(int(ends[2] or ends[1]), int(ends[1]) - 1, -1)
-            if len(names) + len(left) + len(numbers) > MAX_HOSTS:
-                raise ValueError(f"{text[:100]} has over {MAX_HOSTS:,} hosts. Shorten it")
-            left += (f"{found[1]}{number:0{len(ends[1])}}{found[3]}" for number in numbers)
-    return names
 
 
 def begin_at(text: str, now: datetime.datetime) -> datetime.datetime:
@@ -165,7 +144,7 @@ def file_name(pattern: str, variables: Mapping[str, str]) -> str:
         "J": f"{job_id}.{step_id}" if step_id else job_id,
         "j": job_id,
         "N": variables["SLURMD_NODENAME"],
-        "n": "0",
+        "n": variables.get("SLURM_NODEID", "0") if step_id else "0",
         "s": step_id or "batch",
         "t": variables["SLURM_PROCID"],
         "u": variables["SLURM_JOB_USER"],

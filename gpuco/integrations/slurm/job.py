@@ -16,20 +16,24 @@ import sys
 import tempfile
 
 from gpuco.client.command import SCRIPT_COPY_PREFIX, digest_of
-from gpuco.client.submission import SLURM_COMMAND_NAMES, SLURM_COMMANDS, from_wire, to_wire
+from gpuco.client.submission import CHANNEL_SECRET, SLURM_COMMAND_NAMES, SLURM_COMMANDS, from_wire, to_wire
 from gpuco.client.sweep import ARRAY_NAME
 from gpuco.common.paths import host_name
 from gpuco.common.text import printable
 from gpuco.common.users import user_name
 from gpuco.integrations.slurm import formats
+from gpuco.integrations.slurm.part import ENDING_MARK, PART_FILE, Part, hidden_copies
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from gpuco.attempt.messages import Spec
 
 COMMANDS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin")
+OWN_COMMAND = (sys.executable, "-I", "-S", os.path.join(COMMANDS_FOLDER, "slurm_command.py"))
+SERVE_TASKS, END_OTHER_PARTS = "serve-tasks", "end-other-parts"  # two of its commands
 REQUEUE_SIGNAL = signal.SIGUSR2  # from `scontrol requeue` to the supervisor
 SUBMITTED_SCRIPT = "script"  # in the job's folder, for `sbatch "$0"`
 # Slurm's srun asks its controller for these, so Snakemake, for one, unsets them before it starts a step.
@@ -42,6 +46,7 @@ _FACTS: tuple[str, ...] = (
     "SLURM_JOB_NUM_NODES",
 )
 _FACTS += ("SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_TMPDIR")
+_OF_ALL_NODES = ("PET_NNODES", "PET_NODE_RANK", "PET_RDZV_ENDPOINT", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 _IN_SCRATCH = re.compile(r"/tmp/gpuco-\w{8}/tmp(/|$)")
 CHANGED_NOTICE = "[gpuco: {} has changed. As under Slurm, this job runs the script that was submitted.]\n"
 
@@ -55,17 +60,45 @@ class BatchJob:
         self.output_paths: dict[int, str] = {}  # by the number of their stream; with one, it gets both
         self.appends = bool(slurm["appends"])
         self._folder, self._script_copy = "", ""
+        self._part: Part | None = None  # in a job across nodes whose script runs once
 
-    def prepare(self, spec: Spec) -> None:
-        """Change the spec's command and environment to what must be run. It raises OSError."""
+    def prepare(self, spec: Spec, code_paths: Iterable[str]) -> None:
+        """Change the spec's command and environment to what must be run. It raises OSError.
+
+        `code_paths` are the temporary files that serve its code.
+        """
         os.umask(spec["umask"])
         signal.signal(REQUEUE_SIGNAL, lambda *_: setattr(self, "has_asked_for_requeue", True))
-        self._folder = tempfile.mkdtemp(prefix="gpuco-", dir="/tmp")
+        # A script that an earlier release has queued has no secret. It runs on each node, as it was told it would.
+        if (role := spec["environment"].get("GPUCO_ROLE")) and (secret := spec["environment"].pop(CHANNEL_SECRET, "")):
+            self._part = Part.of(secret, spec["environment"], spec["parameters"]) if role == "worker" else None
+        self._folder = self._make_folder()
         os.mkdir(self._scratch, 0o700)
         spec["environment"] = variables = self._environment(spec)
         if self._slurm["script_position"]:
             self._copy_script(spec)
-        self._open_files(variables)
+        if self._part:
+            self._save_part(self._part, variables, code_paths)
+        if self.only_serves_tasks:
+            spec["argv"] = [*map(to_wire, OWN_COMMAND), SERVE_TASKS]
+        else:
+            self._open_files(variables)
+
+    @property
+    def only_serves_tasks(self) -> bool:
+        """Whether the script runs on another of the job's nodes."""
+        return bool(self._part and self._part.rank)
+
+    @property
+    def command_to_end_other_parts(self) -> list[str] | None:
+        """None unless other nodes wait for the end of the script that runs here."""
+        return [*OWN_COMMAND, END_OTHER_PARTS] if self._part and not self._part.rank else None
+
+    def note_ending(self) -> None:
+        """Tell the job's own commands that it is about to be signalled to save or to end."""
+        with contextlib.suppress(OSError):
+            if self._part:
+                open(os.path.join(self._folder, ENDING_MARK), "w").close()
 
     @property
     def temporary_paths(self) -> list[str]:
@@ -86,6 +119,29 @@ class BatchJob:
                         if not os.path.islink(path):
                             os.chmod(path, 0o700)
             shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _make_folder(self) -> str:
+        """It has the same path on each node, if that is free, since a script passes $SLURM_TMPDIR to its tasks."""
+        with contextlib.suppress(FileExistsError):
+            if self._part:
+                os.mkdir(path := os.path.join("/tmp", self._part.folder_name), 0o700)
+                return path
+        return tempfile.mkdtemp(prefix="gpuco-", dir="/tmp")
+
+    def _save_part(self, part: Part, variables: dict[str, str], code_paths: Iterable[str]) -> None:
+        variables[PART_FILE] = part.path_in(self._folder)
+        places = {"folder": self._folder, "commands": COMMANDS_FOLDER}
+        if "GPUCO_CODE_RUN" in variables:
+            places |= {
+                "code": _local(variables["GPUCO_CODE_RUN"]),
+                "hook": _local(variables["PYTHONPATH"]).split(":")[0],
+            }
+        places |= hidden_copies([*map(_local, code_paths), self._script_copy])
+        environment = {_local(name): _local(value) for name, value in variables.items()}
+        # They make torchrun wait for every node, so they are only for a step that is on all.
+        for_launchers = [name for name in variables["GPUCO_PART_VARIABLES"].split() if name in _OF_ALL_NODES]
+        part.facts["launcher_variables"] = {name: variables.pop(name) for name in for_launchers}
+        part.save(self._folder, environment, places)
 
     def _environment(self, spec: Spec) -> dict[str, str]:
         slurm = self._slurm
@@ -111,7 +167,9 @@ class BatchJob:
         own["TMPDIR"] = self._scratch if _IN_SCRATCH.match(given) else _usable_folder(given)
         own |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_id)
         hosts, rank = [host_name()], 0
-        if own.get("GPUCO_ROLE") == "worker":  # addresses, since the nodes' names need not resolve
+        if self._part:
+            hosts, rank = self._part.facts.setdefault("hosts", self._part.hosts()), self._part.rank
+        elif own.get("GPUCO_ROLE") == "worker":  # addresses, since the nodes' names need not resolve
             hosts = [each.rpartition(":")[0].strip("[]") for each in own["GPUCO_WORKERS"].split(",")]
             rank = int(own["GPUCO_NODE_RANK"])
             own["BASH_ENV"] = self._write_seed(own)
@@ -143,7 +201,7 @@ class BatchJob:
     def _copy_script(self, spec: Spec) -> None:
         """Run a copy, since a shell reads a script as it goes. It lies beside the script, for `dirname $0`."""
         position = self._slurm["script_position"]
-        path, submitted = os.fsdecode(from_wire(spec["argv"][position])), spec["files"].get(spec["script"])
+        path, submitted = _local(spec["argv"][position]), spec["files"].get(spec["script"])
         if digest_of(path) != submitted:
             os.write(1, CHANGED_NOTICE.format(printable(path)).encode(errors="replace"))
         with open(os.path.join(self._folder, SUBMITTED_SCRIPT), "wb") as file:
@@ -174,6 +232,10 @@ class BatchJob:
             from_wire(paths["output"])
         ):
             self.output_paths[2] = paths["error"]
+
+
+def _local(text: str) -> str:
+    return os.fsdecode(from_wire(text))
 
 
 def _usable_folder(path: str) -> str:

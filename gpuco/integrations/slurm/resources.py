@@ -15,7 +15,8 @@ OPTIONS = ("nodes", "gres", "tres-per-task", *GPU_OPTIONS, *MEMORY_OPTIONS, *CPU
 
 
 class Resources:
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, listed_nodes: int) -> None:
+        """`listed_nodes` is how many its --nodelist has."""
         self._script = script
         self.counts = {option: n for option in CPU_OPTIONS if (n := script.get(option, formats.count))}
         self.lacking: list[str] = []  # generic resources other than GPUs
@@ -33,7 +34,7 @@ class Resources:
         self.gpu_types = sorted({kind for found in asked.values() for kind, _ in found if kind})
         self.gpu_counts = {option: sum(count for _, count in found) for option, found in asked.items()}
         self.given = self.counts | self.gpu_counts  # as the script has them, for all its nodes
-        self.nodes = self._divide_among_nodes()
+        self.nodes = self._divide_among_nodes(listed_nodes)
         self.tasks = self._tasks()  # None if the script does not say
         totals = [n * (self.tasks or 1) if each == "gpus-per-task" else n for each, n in self.gpu_counts.items()]
         if not totals and self.tasks and "ntasks-per-gpu" in self.counts:
@@ -61,13 +62,14 @@ class Resources:
         )
         return counts.get("ntasks") or counts.get("ntasks-per-node") or by_gpus or None
 
-    def _divide_among_nodes(self) -> int:
+    def _divide_among_nodes(self, listed_nodes: int) -> int:
         """Return the number of nodes, and make each total one node's share."""
         totals = [
             (total, counts) for total, counts in (("ntasks", self.counts), ("gpus", self.gpu_counts)) if total in counts
         ]
         implied = (math.ceil(counts[total] / (counts.get(f"{total}-per-node") or math.inf)) for total, counts in totals)
-        nodes = max([1, self._script.get("nodes", formats.least_nodes) or 1, *implied])
+        listed_nodes = min(listed_nodes, self.counts.get("ntasks", listed_nodes))  # no node is left without a task
+        nodes = max([1, self._script.get("nodes", formats.least_nodes) or listed_nodes, *implied])
         for total, counts in totals:
             if self._script.values.get("nodes", "").isdecimal() and int(self._script.values["nodes"]) < nodes:
                 raise self._script.refusal("nodes", f"Its tasks or GPUs take {nodes} nodes. Ask for that many")

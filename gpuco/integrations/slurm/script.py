@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PREFIX = "#SBATCH"
 LONGEST_DIRECTIVE = 8192
-READ_BY_SLURMS_QUEUE = ("array", "dependency")  # and not by sbatch, so a bad one counts as a refused job
+READ_BY_SLURMS_QUEUE = ("array", "dependency", "nodelist")  # and not by sbatch, so a bad one counts as a refused job
 
 
 class Script:

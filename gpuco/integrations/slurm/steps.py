@@ -1,14 +1,23 @@
-"""Numbers a job's steps, and divides its cards and its task slots among those that run at once."""
+"""Numbers a job's steps, and divides its nodes, cards and task slots among those that run at once."""
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 POLL_S = 0.05
-FIRST_SLOT_BYTE = 4096  # the bytes before it stand for cards
+# The bytes of one node stand for its cards, its slots and the steps that are on it.
+FIRST_SLOT_BYTE, FIRST_STEP_BYTE, NODE_BYTES = 4096, 1 << 20, 1 << 21
+CHOOSING_BYTE = FIRST_STEP_BYTE - 1
+
+
+class Share(NamedTuple):
+    cards: int
+    slots: int
 
 
 class Steps:
@@ -22,21 +31,43 @@ class Steps:
         os.write(self._file, b".")
         return os.lseek(self._file, 0, os.SEEK_CUR) - 1
 
-    def take(self, cards: int, all_cards: int, slots: int, all_slots: int) -> list[int]:
-        """Wait until that many cards and slots are free. Return the cards' positions among the job's."""
-        while True:
-            taken = self._lock(cards, range(all_cards))
-            locked_slots = self._lock(slots, range(FIRST_SLOT_BYTE, FIRST_SLOT_BYTE + all_slots))
-            if (len(taken), len(locked_slots)) == (cards, slots):
-                return taken
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
-            time.sleep(POLL_S * (1 + os.urandom(1)[0] / 255))  # at random, or two steps could block each other again
+    def take(
+        self, shares: Sequence[Share], whole: Share, candidates: Sequence[int], required: Sequence[int]
+    ) -> dict[int, list[int]]:
+        """Wait for a node for each share, the largest of which comes first. Those with the fewest steps are taken.
 
-    def _lock(self, count: int, positions: range) -> list[int]:
-        locked: list[int] = []
-        for position in positions:
-            if len(locked) < count:
-                with contextlib.suppress(BlockingIOError, PermissionError):
-                    fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, position)
-                    locked.append(position)
-        return locked
+        Return the nodes in order, each with the positions of the step's cards among the job's there.
+        """
+        while True:
+            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, CHOOSING_BYTE)
+            able = [node for node in candidates if self._free(node, shares[0], whole) is not None]
+            able.sort(key=lambda node: (node not in required, self._step_byte(node) % NODE_BYTES))
+            taken = {}
+            if len(able) >= len(shares) and set(required) <= set(able):
+                for node, share in zip(sorted(able[: len(shares)]), shares, strict=True):
+                    free = self._free(node, share, whole) or []
+                    for position in (*free, self._step_byte(node)):
+                        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, position)
+                    taken[node] = [position % NODE_BYTES for position in free[: share.cards]]
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, CHOOSING_BYTE)
+            if taken:
+                return taken
+            time.sleep(POLL_S)
+
+    def _free(self, node: int, share: Share, whole: Share) -> list[int] | None:
+        """Return free bytes for the share's cards and then for its slots, if the node has enough."""
+        cards = islice(self._unlocked(node * NODE_BYTES, whole.cards), share.cards)
+        free = [*cards, *islice(self._unlocked(node * NODE_BYTES + FIRST_SLOT_BYTE, whole.slots), share.slots)]
+        return free if len(free) == sum(share) else None
+
+    def _step_byte(self, node: int) -> int:
+        return next(self._unlocked(node * NODE_BYTES + FIRST_STEP_BYTE, NODE_BYTES - FIRST_STEP_BYTE))
+
+    def _unlocked(self, first: int, count: int) -> Iterator[int]:
+        for position in range(first, first + count):
+            try:
+                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, position)
+            except (BlockingIOError, PermissionError):
+                continue
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, position)
+            yield position

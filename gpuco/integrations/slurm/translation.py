@@ -18,7 +18,7 @@ from gpuco.common.errors import InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.common.paths import Home, host_name
 from gpuco.common.units import counted, ranges_text
-from gpuco.integrations.slurm import dependencies, formats, resources
+from gpuco.integrations.slurm import dependencies, formats, node_lists, resources
 from gpuco.integrations.slurm.lab_cards import lab_has_other_types
 from gpuco.integrations.slurm.script import Script
 from gpuco.protocol import requests
@@ -63,15 +63,32 @@ class Translation:
         """
         for option in (option for option in script.values if option in REFUSED):
             raise script.refusal(option, REFUSED[option])
-        self._script, self._resources = script, resources.Resources(script)
+        self._lists = node_lists.of(script)
+        self._script, self._resources = script, resources.Resources(script, len(self._lists.get("nodelist", ())))
         self.argv = [*script.interpreter, *argv] if position == 0 else list(argv)
         self.script_position = len(script.interpreter) if position == 0 else position or 0
         self.nodes = self._resources.nodes
         self.requeues_at_reboot = False
         self._notices: list[str] = []
         self._shares_files = False
-        self._ignored = [f"--{option}" for option in script.values if option not in OBEYED] + self._resources.lacking
+        self._ignored = [f"--{option}" for option in script.values if option not in {*OBEYED, *self._lists}]
+        self._ignored += self._resources.lacking
         self._variables = {"SLURM_SUBMIT_DIR": os.getcwd(), "SLURM_SUBMIT_HOST": host_name()}
+
+    def choose_nodes(self, options: argparse.Namespace) -> None:
+        """Fill in the options that decide the job's queue. Call it before `apply`."""
+        if options.nodes is None:
+            is_by_list = options.nodelist and "nodes" not in self._script.values
+            options.nodes = max(self.nodes, len(options.nodelist)) if is_by_list else self.nodes
+        if not (options.node or options.nodelist or options.exclude):
+            vars(options).update(self._lists)
+
+    def only_node(self) -> str | None:
+        """Return the node for a job in a terminal, which cannot wait for any of several. None is this one."""
+        listed, excluded = self._lists.get("nodelist", []), self._lists.get("exclude", [])
+        if not (allowed := [name for name in listed if name not in excluded]) and excluded:
+            raise self._script.refusal("exclude", "Outside a job, gpuco's srun needs its node's name. Give it with -w")
+        return allowed[0] if allowed else None
 
     def apply(self, options: argparse.Namespace, home: Home) -> None:
         """Fill in the options that neither the command line nor a #gpuco line has given."""
@@ -170,14 +187,15 @@ class Translation:
         self._variables.pop("SLURM_GRES", None)
         if asked.tasks:
             self._variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(asked.tasks * options.nodes))
-        self._variables["SLURM_TASKS_PER_NODE"] = str(asked.tasks or 1) + f"(x{options.nodes})" * (options.nodes > 1)
-        if options.nodes > 1:
+        on_each = f"(x{options.nodes})" * (options.nodes > 1)
+        self._variables["SLURM_TASKS_PER_NODE"] = f"{asked.tasks or 1}{on_each}"
+        if options.nodes > 1 and not script.line_matching(r"^[^#\n]*?(?:srun|mpirun|mpiexec)\b"):
             self._note(
-                f"unlike Slurm, gpuco runs the whole script on each of its {options.nodes} nodes, where `srun` starts "
-                'that node\'s tasks. Put `[ "$SLURM_NODEID" = 0 ] &&` before what must run only once.'
+                f"it has no `srun`. As under Slurm, the script runs only on the first of its {options.nodes} nodes, "
+                "so put `srun` before what is to run on each."
             )
         cpus = max(1, min(round(options.cpus or 1e6), len(os.sched_getaffinity(0))))
-        self._variables |= dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), str(cpus))
+        self._variables |= {"SLURM_CPUS_ON_NODE": str(cpus), "SLURM_JOB_CPUS_PER_NODE": f"{cpus}{on_each}"}
         for option in script.values.keys() & {"account", "partition", "qos", "dependency"}:
             self._variables[_variable(f"job-{option}")] = script.values[option]
         if script.get("open-mode", _appends):

@@ -70,7 +70,7 @@ def _within_time_rules(caller: Caller, request: Request, user: str) -> Request:
 
 
 def _contradiction(request: Request) -> str | None:
-    if request.is_gang and (problem := _contradiction_across_nodes(request)):
+    if problem := _contradiction_of_nodes(request):
         return problem
     if request.gpus == 0 and (request.on or request.vram_mib):
         return "--gpus 0 asks for no GPU, so --on and --vram cannot apply. Drop one or the other."
@@ -80,7 +80,7 @@ def _contradiction(request: Request) -> str | None:
         return "A fraction is of one card. Give --gpus as well."
     if request.preemptible and request.gpus != 1 and not request.checkpoint_signal:
         return "Only a job with one GPU can be paused. Drop --preemptible, or add --checkpoint."
-    if request.suspendable and (request.gpus != 1 or request.mps or request.attached):
+    if request.suspendable and (request.gpus != 1 or request.mps or request.has_terminal):
         return "Only a job with one GPU, and without --mps, can be suspended. Drop --suspendable."
     if request.checkpoint_signal and not request.may_requeue:
         return "--checkpoint queues the job again, which --no-requeue forbids. Drop one or the other."
@@ -90,14 +90,22 @@ def _contradiction(request: Request) -> str | None:
         return "A --service has no end, so --estimate and --until-loss cannot apply. --time still can."
     if request.is_service and ("stalled" in (request.stop_if or ()) or request.stop_early):
         return "A --service never stalls and has no end, so --stop-if stalled and --stop-early cannot apply. Drop one."
-    if request.attached and (request.retries or request.preemptible or request.may_requeue):
+    if request.has_terminal and (request.retries or request.preemptible or request.may_requeue):
         return "A job in a terminal runs once, and without a break. Use `gpuco submit`."
     return None
 
 
+def _contradiction_of_nodes(request: Request) -> str | None:
+    if request.node and (request.nodelist or request.exclude):
+        return "--node names its one node, so --nodelist and --exclude cannot apply. Drop one."
+    if both := set(request.nodelist or ()) & set(request.exclude or ()):
+        return f"{min(both)[:100]} is in both --nodelist and --exclude. Drop it from one."
+    return _contradiction_across_nodes(request) if request.is_gang else None
+
+
 def _contradiction_across_nodes(request: Request) -> str | None:
     if request.node or request.move_after_s is not None:
-        return "--node and --move-after are for a job on one node. With --nodes, gpuco chooses them. Drop one."
+        return "--node and --move-after are for a job on one node. Drop one, or choose the nodes with --nodelist."
     if request.stop_early:
         return "--stop-early is for jobs on one node each. Drop it, or --nodes."
     if request.fraction or request.suspendable:

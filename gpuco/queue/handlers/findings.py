@@ -30,7 +30,7 @@ class Findings:
 def refuse_what_cannot_hold(caller: Caller, request: Request, findings: Iterable[Findings]) -> None:
     for each in dict.fromkeys(findings):
         problems = [found.problem for found in each.choices if not is_granted(caller, request, found.choice)]
-        problems += [each.without_terminal] if each.without_terminal and not request.attached else []
+        problems += [each.without_terminal] if each.without_terminal and not request.has_terminal else []
         if problems:
             raise InputError(printable(problems[0]))
 

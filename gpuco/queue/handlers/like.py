@@ -33,6 +33,7 @@ def job_to_copy(caller: Caller, reference: str) -> JobToCopy:
         if (value := getattr(request, option.field)) != getattr(Request(), option.field)
     }
     options |= {"gpus": request.fraction or request.gpus, "on": list(request.on) or None}
+    options |= {"nodes": request.nodes} if request.nodelist else {}  # or it would take all of that list
     options |= _command_options(caller, record) | {"name": _given_name(record, environment)}
     argv = list(command.typed.argv or command.argv)
     return {
@@ -69,7 +70,7 @@ def _as_asked(caller: Caller, record: JobRecord) -> Request:
     request, label = record.job.request, caller.queue.store.label(record.job.id)
     if request.time_set_by == "admin" and request.time_limit_s:
         caller.tell(f"an administrator set the time limit of job {label}, so that limit does not carry over.")
-    if request.attached:
+    if request.has_terminal:
         caller.tell(f"job {label} ran in a terminal. This one is queued, and has none.")
         request = replace(request, may_requeue=True, exclusive=request.exclusive and request.declares_memory)
     elif request.purpose != "work":  # `gpuco profile` chose its options
@@ -90,7 +91,7 @@ def _command_options(caller: Caller, record: JobRecord) -> dict[str, Any]:
         "output": command.typed.output or command.output,
         "notify": None if notify == caller.queue.node.config.notify.jobs else notify,
         "snapshot": bool(command.code),
-        "live_code": not (command.code or record.job.request.attached),
+        "live_code": not (command.code or record.job.request.has_terminal),
     }
 
 

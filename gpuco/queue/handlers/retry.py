@@ -35,7 +35,7 @@ def retry(
     chosen = Selection(caller, jobs, states if all_mine else None)
     chosen.respect_admin_holds("retry")
     again = store.jobs.for_the_core(chosen.that_were(*states))
-    if len(chosen.before) == 1 and any(job.request.attached for job in again):
+    if len(chosen.before) == 1 and any(job.request.has_terminal for job in again):
         raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
     stopped_early = set(chosen.where("+state = 'cancelled' AND +reason_code = 'stopped_early'"))
     # They are no failures, so a group's retry leaves them alone.
@@ -43,7 +43,7 @@ def retry(
     are_all = not all_mine and stopped_early == set(chosen.before)
     wanted_to_the_end = {job_id for job_id in stopped_early if are_all or str(store.label(job_id)) in words}
     left_alone = set() if "done" in states else stopped_early - wanted_to_the_end
-    again = [job for job in again if not job.request.attached and job.id not in left_alone]
+    again = [job for job in again if not job.request.has_terminal and job.id not in left_alone]
     if renewals is not None:  # one that has ended since the client asked would run its old code
         late = set(_with_own_snapshots(caller, [job.id for job in again])) - renewed_ids(renewals)
         again = [job for job in again if job.id not in late]

@@ -338,7 +338,7 @@ def _request_view(request: Request, command: Command) -> RequestView:
         "gpus": request.gpus,
         "on": [],  # only a node knows its cards' indices
         "fraction": request.fraction,
-        "attached": request.attached,
+        "attached": request.has_terminal,
         **options_view(request, command),
     }
 

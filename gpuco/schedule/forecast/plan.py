@@ -97,7 +97,7 @@ class Plan:
         launched = [
             each._replace(
                 state=each.state._replace(status=Status.as_of(snapshot.now, "running", None, 0.0, 0.0)),
-                can_pause=not each.job.request.attached,
+                can_pause=not each.job.request.has_terminal,
             )
             for each in new
         ]

@@ -83,7 +83,7 @@ def follow(node: Node, attempt: Attempt) -> Reason | None:
 def _patience_s(node: Node, attempt: Attempt, lull: Lull) -> float:
     """Return how long this lull may last."""
     request, watch = attempt.job.request, attempt.meter.watch
-    waits_by_design = request.is_worker or (request.attached and not watch.holds_memory)  # for a call, or a command
+    waits_by_design = request.is_worker or (request.has_terminal and not watch.holds_memory)  # for a call, or a command
     if request.is_service or (waits_by_design and lull.cards == "idle"):
         return math.inf
     if watch.silence and watch.silence.after == "prompt":

@@ -129,7 +129,7 @@ def _bad_loss_warning(attempt: Attempt) -> Reason | None:
 def _starved(attempt: Attempt) -> Reason | None:
     request, watch = attempt.job.request, attempt.meter.watch
     is_meant_to_wait = request.is_service or request.is_worker or request.fraction or request.declared_class == "light"
-    if (pct := watch.recent_pct) is None or is_meant_to_wait or (request.attached and not watch.holds_memory):
+    if (pct := watch.recent_pct) is None or is_meant_to_wait or (request.has_terminal and not watch.holds_memory):
         return None
     if "starved" in watch.warned_of:
         is_starved = pct < card_use.FED_ABOVE_PCT

@@ -93,7 +93,7 @@ class Attempt:
         NVIDIA does not say what it does to an MPS server's other clients.
         """
         is_traced = self.meter.seen and card.occupancy.is_traced and not card.occupancy.presumed_pids
-        is_exempt = not self.state.can_halt or self.job.request.attached or card.has_mps_server
+        is_exempt = not self.state.can_halt or self.job.request.has_terminal or card.has_mps_server
         own = (each for each in (card.sample and card.sample.processes) or () if each.job_id == self.job.id)
         has_one_gpu = len(self.gpus) == 1 and not self.job.request.lease_s  # a gang's part has others, on other nodes
         return has_one_gpu and is_traced and not is_exempt and not any(each.is_detached for each in own)

@@ -105,12 +105,24 @@ def _mps(draft):
     return True
 
 
+def _nodelist(d):
+    if d.has("--node"):
+        return None
+    return d.dice.pick("ws1", "ws2", "ws[1-2]") if d.has("--nodes") else d.dice.pick("ws1", "ws2")
+
+
+def _excluded(d):
+    return None if d.has("--node", "--nodes", "--nodelist") else d.dice.pick("ws1", "ws2")
+
+
 OPTIONS = {
     "--cluster": Option(1.0, _in_cluster(_flag)),
     "--gpus": Option(0.2, _one_of(0, 0, 2, 2, 0.3, 0.5, "all", 1)),
     "--nodes": Option(0.5, _in_cluster(_one_of(2))),
     "--servers": Option(0.15, _in_cluster(_one_of(1))),
     "--node": Option(0.15, _in_cluster(lambda d: None if d.has("--nodes", "--servers") else d.dice.pick("ws1", "ws2"))),
+    "--nodelist": Option(0.15, _in_cluster(_nodelist)),
+    "--exclude": Option(0.1, _in_cluster(_excluded)),
     "--traffic": Option(0.3, lambda d: "300M" if d.has("--nodes") else None),
     "--move-after": Option(
         0.3, _in_cluster(lambda d: None if d.has("--nodes", "--servers") else d.dice.pick("5s", "30s"))

@@ -50,6 +50,7 @@ def test_each_part_is_told_how_to_meet_the_others_and_it_is_one_job(world):
     told = {run.machine.name: [run.environment[name] for name in names] for run in world.runs}
     meeting = ["192.0.2.1", "12001"]
     assert told == {"ws1": ["0", "2", *meeting, "2", "0,1"], "ws2": ["1", "2", *meeting, "2", "0,1"]}
+    assert {run.environment["NCCL_SOCKET_IFNAME"] for run in world.runs} == {"=eth0"}
     assert (view["state"], view["exit_code"], len(view["attempts"])) == ("done", 0, 1)
     assert [(part["node"], part["gpus"]) for part in view["parts"]] == [("ws1", [0, 1]), ("ws2", [0, 1])]
     assert "2 GPUs on each of 2 nodes" in world.gpuco(f"show {job}").out
@@ -259,3 +260,55 @@ def test_an_edit_that_no_node_could_meet_is_refused(world):
     job = submit(world, "--gpus all --hold -- train")
     assert "this node has 2" in world.gpuco(f"edit {job} --gpus 3", status=2).err
     assert world.show(job)["request"]["gpus"] == 2
+
+
+def nodes_of(world, job):
+    return sorted(run.machine.name for run in world.runs_of(job))
+
+
+def test_a_nodelist_picks_the_nodes_and_exclude_keeps_off_them(world):
+    world.start("", nodes=3, system=False)
+    for options, nodes in {
+        "--nodelist ws[2-3]": ["ws2", "ws3"],
+        "--nodelist ws3": ["ws3"],
+        "--nodes 2 --nodelist ws3 --exclude ws1": ["ws2", "ws3"],
+        "--nodes 1 --nodelist ws1,ws3": ["ws1"],
+        "--exclude ws[1-2],gone": ["ws3"],
+        "--nodes 2 --servers 1 --exclude ws1": ["ws2", "ws2", "ws3"],
+    }.items():
+        world.wait(job := world.submit(f"{options} {SHORT}"))
+        assert nodes_of(world, job) == nodes, options
+
+
+def test_a_job_waits_for_a_listed_node_though_enough_others_are_free(world):
+    world.start("", nodes=3, system=False)
+    world.submit("--node ws3 --gpus 2 -- train work=100")
+    world.run_for(5)
+    job = world.submit(f"--nodes 2 --nodelist ws3 {SHORT}")
+    world.run_for(30)
+    assert not world.runs_of(job)
+    world.wait(job)
+    assert "ws3" in nodes_of(world, job)
+    assert "taken back" not in world.gpuco(f"why {job}").out
+
+
+def test_a_copy_takes_as_many_of_the_listed_nodes(world):
+    start(world)
+    job = world.submit(f"--nodes 1 --nodelist ws[1-2] {SHORT}")
+    request = world.show(world.submit(f"--like {job}"))["request"]
+    assert (request["nodes"], request["nodelist"]) == (1, ["ws1", "ws2"])
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ("--nodes 2 --nodelist ws9", "ws9, which is no node of the cluster"),
+        ("--nodelist ws[2-1]", "is no list of hosts"),
+        ("--nodelist ws1 --exclude ws1", "ws1 is in both"),
+        ("--nodelist ws1 --node ws1", "--node names its one node"),
+        ("--nodes 2 --exclude ws1", "needs 2 nodes, and only 1"),
+    ],
+)
+def test_a_list_of_nodes_that_cannot_be_met_is_refused(world, options, problem):
+    start(world)
+    assert problem in world.gpuco(f"submit {options} {SHORT}", status=2).err

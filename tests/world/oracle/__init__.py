@@ -51,6 +51,7 @@ AT_EACH_START = (  # these also take the run
     repeats.was_told_to_run_again,
     repeats.runs_once_at_a_time,
     requests.node_got_what_was_typed,
+    requests.runs_on_a_node_that_it_asked_for,
     code.runs_the_right_code,
     code.waited_for_a_word_after_its_refusal,
     limits.was_free_to_start,

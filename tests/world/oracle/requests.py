@@ -53,6 +53,15 @@ def node_got_what_was_typed(told, run):
             yield f"has a {key} of {local.view['request'][key]}, and was given {allowed}"
 
 
+def runs_on_a_node_that_it_asked_for(told, run):
+    job, local = told.jobs_of(run)
+    if job is not local and job.view and run.environment.get("GPUCO_ROLE") != "server":
+        request, node = job.view["request"], run.machine.name
+        listed = request["nodelist"] or ()
+        if node in (request["exclude"] or ()) or (len(listed) >= request["nodes"] and node not in listed):
+            yield f"runs on {node}, with --nodelist {listed} and --exclude {request['exclude']}"
+
+
 def _is_among(value, allowed):
     return ANY in allowed or value in allowed
 
@@ -90,6 +99,7 @@ def _implied(told, job, flag, values):
         "--gpus": "--on" in given and not ("--gpus" in job.options and not job.asked("edit")),
         "--on": not job.machine or _picks_cards(job) or ("--gpus" in given and "all" in job.options.get("--gpus", ())),
         "--exclusive": any(run.ran_out_of_memory for run in told.runs_of(job)) or "docker" in job.submission.words,
+        "--nodes": "--nodelist" in given and "--nodes" not in given,
         "--preemptible": "--checkpoint" in given,
         "--max-running": "--group" in given or told.was_typed("edit", "--max-running"),
     }

@@ -46,6 +46,8 @@ OVERRIDDEN = {
     "output": "output",
     "chdir": "cwd",
     "nodes": "nodes",
+    "nodelist": "nodelist",
+    "exclude": "exclude",
     "account": "project",
     **dict.fromkeys(("gres", *resources.GPU_OPTIONS), "gpus"),
     **dict.fromkeys(resources.MEMORY_OPTIONS, "mem"),
@@ -148,6 +150,7 @@ def _script(path: str | None) -> Script:
 
 
 def _is_repeated_on_this_node() -> bool:
+    """Whether this is a script from before scripts ran once, on a node other than its first."""
     own = os.environ
     return "GPUCO_SLURM_FOLDER" in own and "SLURM_STEP_ID" not in own and own.get("SLURM_NODEID", "0") != "0"
 

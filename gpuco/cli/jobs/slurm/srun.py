@@ -6,10 +6,8 @@ import os
 
 from gpuco.cli.jobs import run as run_command
 from gpuco.cli.jobs import submit
-from gpuco.cli.jobs.foreground import run_in_foreground
 from gpuco.cli.parser import Parser
 from gpuco.client.submission import Submission, inherited_environment
-from gpuco.common.paths import Home
 from gpuco.integrations.slurm import srun as step
 from gpuco.integrations.slurm.job import COMMANDS_FOLDER
 from gpuco.integrations.slurm.options import SRUN
@@ -34,10 +32,11 @@ def run(words: list[str]) -> int:
     script.override({option: given[option] for option in given if option not in OF_THE_STEP + WITHOUT_EFFECT}, "")
     slurm = Translation(script, argv, None)
     if slurm.nodes > 1:
-        raise ValueError("outside a job, gpuco's srun runs on this node only. Put it in a script, and use sbatch")
+        raise ValueError("outside a job, gpuco's srun runs on one node only. Put it in a script, and use sbatch")
     submit.configure(parser := Parser("gpuco submit", None, ""))
     options = parser.parse_args(["--nodes", "1", "--no-requeue"])
-    slurm.apply(options, home := Home())
+    options.node = slurm.only_node()
+    slurm.apply(options, home := run_command.queue_for(options))
     fields = slurm.job_fields(options)
     fields["output"] = None  # it is this terminal
     for_step = [f"--{option}={given[option]}".rstrip("=") for option in given if option in OF_THE_STEP]
@@ -45,8 +44,6 @@ def run(words: list[str]) -> int:
         argv = [os.path.join(COMMANDS_FOLDER, "srun"), *for_step, "--", *argv]
     else:  # with nothing in between, a shell or a debugger has the terminal to itself
         fields["variables"] |= dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), "0") | {"SLURM_NPROCS": "1"}
-    submission = Submission(slurm.environment(inherited_environment()), options.cwd)
+    submission = Submission(slurm.environment(inherited_environment()), options.cwd, not home.is_cluster)
     submission.add(argv, options.name)
-    with slurm.explaining():
-        job_id = run_command.queue(home, submission, options, {"slurm": fields})
-    return run_in_foreground(home, job_id)
+    return run_command.run_job(home, submission, options, {"slurm": fields}, slurm.explaining())

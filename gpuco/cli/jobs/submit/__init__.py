@@ -97,8 +97,8 @@ def prepare(
 ) -> tuple[Home, Submission, dict[str, Any]]:
     """Return the queue and the request. A verbatim one, as sbatch's is, has no placeholders and takes no input."""
     one_job = shell_command(" ".join(argv), environment) if options.shell else argv
-    if slurm and options.nodes is None:
-        options.nodes = slurm.nodes
+    if slurm:
+        slurm.choose_nodes(options)
     for option in ("after", "after_any", "after_failure", "after_start", "after_each"):
         if references := getattr(options, option):  # before a script's --dependency, whose ids are exact
             setattr(options, option, as_typed(references))
@@ -112,6 +112,8 @@ def prepare(
     script = argv[slurm.script_position] if slurm and slurm.script_position else None
     submission = Submission(environment, options.cwd, not home.is_asked_for, script, job_options.variables(options))
     submission.script_text = slurm.text_without_file if slurm else None
+    if slurm and options.nodes > 1:
+        submission.add_channel_secret()
     if options.param or options.array or options.csv or options.commands:
         from gpuco.cli.jobs.submit.sweeps import expand
 

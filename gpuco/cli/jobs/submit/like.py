@@ -51,6 +51,8 @@ class Copy:
         self.home = choose_queue(Home(), vars(options))
         self.submission = self._new_submission()
         self.submission.script_text = self._job["script_text"]
+        if job["slurm"] and (options.nodes or len(options.nodelist or ())) > 1:
+            self.submission.add_channel_secret()
         unused = self._add_jobs(rows)
         self._add_standard_input()
         self._drop_output_that_would_overwrite()

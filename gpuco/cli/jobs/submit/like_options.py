@@ -39,12 +39,14 @@ def carry_over(options: argparse.Namespace, stored: dict[str, Any], is_of_cluste
     """Give `options` those of the job that they neither replace nor undo. Return their names."""
     given = {name for name in OPTIONS if (value := getattr(options, name)) is not None and value is not False}
     stored, dropped = stored | ({"cluster": True} if is_of_cluster else {}), given | unset_names(options)
-    moves = bool(given & {"node", "nodes"}) or ("cluster" in dropped and options.cluster != is_of_cluster)
+    moves = bool(given & {"node", "nodes", "nodelist"}) or ("cluster" in dropped and options.cluster != is_of_cluster)
     takes_more_cards = options.gpus == "all" or (options.gpus or 0) > len(stored.get("on", ()))
     for names, condition in (
         ({"snapshot", "live_code"}, given & {"snapshot", "live_code"}),
         (OF_A_CLUSTER, "cluster" in dropped - given),
-        ({"node", "move_after"}, given & {"nodes", "servers"}),
+        ({"node", "move_after"}, given & {"nodes", "servers", "nodelist"}),
+        ({"nodelist", "exclude"}, "node" in given),
+        ({"nodes"}, "nodelist" in given),
         ({"on"}, moves or takes_more_cards),
         ({"on", "vram", "exclusive", "preemptible", "suspendable", "mps"}, options.gpus == 0),
         ({"gpus"}, "on" in given and not isinstance(stored["gpus"], float)),  # --on alone means all of those cards

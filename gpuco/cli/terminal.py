@@ -1,4 +1,4 @@
-"""The laptop's terminal, while a command on the box uses it."""
+"""This terminal, while a command on another machine uses it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from gpuco.cli.remote.channel import STDERR, STDIN, STDOUT
+from gpuco.direct.streams import STDERR, STDIN, STDOUT
 
 USUAL_SIZE = (80, 24)
 DESCRIBING = ("TERM", "COLORTERM")
