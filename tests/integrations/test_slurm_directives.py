@@ -20,7 +20,7 @@ def submitted(tmp_path, monkeypatch):
     cards = [{"index": index, "name": name, "state": "idle"} for index, name in enumerate(CARDS)]
     monkeypatch.setattr(translation, "call_or_start", lambda *_: cards)
     reply = {"ids": [1], "group": None, "skipped": {}}
-    monkeypatch.setattr(submit, "call_or_start", lambda _, __, request: sent.append(request) or reply)
+    monkeypatch.setattr(submit, "call_or_start", lambda _, __, request, **___: sent.append(request) or reply)
     monkeypatch.setattr(upload, "send_to_head", lambda *_: None)
     monkeypatch.setattr(submit, "note_submission", lambda *_: None)
     monkeypatch.setattr(submit, "inherited_environment", lambda: dict(os.environb))

@@ -58,7 +58,7 @@ def submit(scenario, forced=None):
     is_for_cluster = bool(world.head) and dice.chance(0.75)
     user = world.head.user if is_for_cluster else scenario.some_user()
     draft = Draft(dice, world, user, scenario.is_admin(user), is_for_cluster)
-    if scenario.gpuco(draft.draw(forced), user).status == 0:
+    if scenario.gpuco(draft.draw(forced), user).status in (0, 124):  # the second is of --wait --timeout
         for flag in draft.options:
             dice.count("option", flag)
 
