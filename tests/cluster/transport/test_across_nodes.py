@@ -100,7 +100,7 @@ def test_a_job_outlives_a_nodes_ray_and_its_parts_end_once_they_are_cut_off(lab)
     assert "two has been out of reach" in lab.show(job)["reason"]
     no_card_is_held(lab)
     lab.ip(lab.there, "link set far up")
-    until(lambda: all(node["state"] == "up" for node in lab.one.json("cluster", "status")["nodes"]))
+    until(lambda: lab.states() == ["up", "up"])
     assert sorted(lab.runs()) == ["0", "1"]
 
 
