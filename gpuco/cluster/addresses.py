@@ -48,7 +48,7 @@ def resolve(address: str) -> list[str]:
     return sorted(dict.fromkeys(str(each[4][0]) for each in found), key=lambda ip: ":" in ip)
 
 
-def reach(address: str) -> str | None:
+def reach(address: str, timeout_s: float = CONNECT_TIMEOUT_S) -> str | None:
     """Return the IP:PORT at which HOST:PORT takes connections, if it does.
 
     Ray must be given that, since a node's certificate has its addresses, but not every name that leads to them.
@@ -56,7 +56,7 @@ def reach(address: str) -> str | None:
     with contextlib.suppress(GpucoError):
         port = split(address)[1]
         for ip in resolve(address):
-            with contextlib.suppress(OSError, OverflowError), socket.create_connection((ip, port), CONNECT_TIMEOUT_S):
+            with contextlib.suppress(OSError, OverflowError), socket.create_connection((ip, port), timeout_s):
                 return joined(ip, port)
     return None
 

@@ -81,6 +81,8 @@ async def _next_reply(caller: NodeCaller, reader: asyncio.StreamReader) -> dict[
         if b"[sealed:" in line:
             line = lab_of(caller).seals.with_excerpts(line.decode(), may_see, _within_json).encode()
         return read_reply(line)
+    except HeadDownError:
+        raise HeadDownError(HEAD_DOWN) from None
     except (asyncio.IncompleteReadError, ConnectionError):
         raise NoAgentError(HEAD_GONE) from None
     except VersionMismatchError as error:

@@ -14,6 +14,7 @@ from gpuco.protocol.replies.lab import NodeInLab
 from gpuco.queue.store.job_rows import in_states
 
 HEAD_SILENT_S = 8.0  # real time. A head that lives asks something every second.
+LATE_MESSAGE_S = 0.2
 
 
 def sync_lab(head: NodeCaller, rules_version: float | None, sealed_rules: str | None = None) -> NodeInLab:
@@ -43,12 +44,14 @@ def is_head_silent(caller: NodeCaller) -> bool:
     return asyncio.get_running_loop().time() - lab_of(caller).heard_at > HEAD_SILENT_S
 
 
-def work_alone(caller: NodeCaller) -> None:
+async def work_alone(caller: NodeCaller) -> None:
     caller.require_admin("let a node take work by itself")
-    if not is_head_silent(caller):
-        raise GpucoError(
-            f"The lab's head has answered in the last {HEAD_SILENT_S:g} s. If it is down, try again in a moment."
-        )
+    await asyncio.sleep(LATE_MESSAGE_S)
+    heard_at = lab_of(caller).heard_at
+    while not is_head_silent(caller):  # it may only just have died
+        if lab_of(caller).heard_at != heard_at:
+            raise GpucoError("The lab's head answers, so this node has no need to work alone.")
+        await asyncio.sleep(LATE_MESSAGE_S)
     lab_of(caller).set_works_alone(True)
     caller.queue.feed()
 

@@ -55,7 +55,7 @@ async def job_to_copy(caller: NodeCaller, reference: str) -> JobToCopy:
     argv, script = list(context.command_template or exact.argv), exact.script if exact.script in exact.files else None
     copy["jobs"] = [{"id": copy["jobs"][0]["id"], "argv": argv, "parameters": exact.parameters, "script": script}]
     edited_name = work.job.edits and work.job.edits.name
-    own = {"output": options.output, "notify": options.notify, "progress": options.progress_pattern}
+    own = {option.name: getattr(options, option.field) for option in stored_in("Command")}
     own["name"] = edited_name or context.name_template or exact.name
     of_head = {name: value for name, value in copy["options"].items() if name in HEADS_OPTIONS}
     copy["options"] = of_head | {name: value for name, value in own.items() if value}

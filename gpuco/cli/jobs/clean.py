@@ -11,14 +11,11 @@ import sys
 from gpuco.cli import output
 from gpuco.cli.jobs.changes import all_in_a_lab
 from gpuco.cli.parser import Parser
-from gpuco.client.connection import call, stream
-from gpuco.client.lab_nodes import queue_of
-from gpuco.client.logs import reference_to
+from gpuco.client.connection import call
 from gpuco.client.selectors import routes_with_selectors
 from gpuco.client.values import duration_s
-from gpuco.common.errors import GpucoError, InputError, NoSuchJobError
+from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
-from gpuco.common.text import print_notice
 from gpuco.common.units import counted, ranges_text
 from gpuco.protocol import requests
 
@@ -27,9 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gpuco.client.selectors import Routes
-    from gpuco.protocol.replies.jobs import Cleaned, JobId
-
-    Copy = tuple[str, str]  # a node, and the number that a lab's job has there
+    from gpuco.protocol.replies.jobs import Cleaned
 
 EXAMPLES = """
 gpuco clean --done --older-than 7d
@@ -65,9 +60,7 @@ def run(options: argparse.Namespace) -> int:
             return 1
         if ids:  # not what ended while the question stood
             places = [(home, list(map(str, its))) for home, its in found if its]
-    copies = {} if options.dry_run else _copies_on_nodes(places, which)
     result = _clean(places, which, options.dry_run)
-    _remove_copies([copy for job_id in result["removed"] for copy in copies.get(job_id, ())])
     if options.json:
         output.print_json(result)
         return 0
@@ -84,33 +77,6 @@ def _clean(places: Routes, which: dict[str, Any], dry_run: bool) -> Cleaned:
         "removed": [job_id for reply in replies for job_id in reply["removed"]],
         "kept": [job_id for reply in replies for job_id in reply["kept"]],
     }
-
-
-def _copies_on_nodes(places: Routes, which: dict[str, Any]) -> dict[JobId, list[Copy]]:
-    """Return where the lab's jobs that would go have run. The nodes have their logs and commands."""
-    copies: dict[JobId, list[Copy]] = {}
-    for lab, words in ((home, words) for home, words in places if home.is_lab and not home.via):
-        going = _clean([(lab, words)], which, dry_run=True)["removed"]
-        for job in stream(lab, requests.QUEUE, ended_too=True, jobs=going) if going else ():
-            parts = [part for each in job["attempts"] for part in each.get("parts", ())]
-            runs: list[Any] = parts or job["attempts"]
-            copies[job["id"]] = [(run["node"], str(run["remote_id"])) for run in runs if run["remote_id"]]
-    return copies
-
-
-def _remove_copies(copies: list[Copy]) -> None:
-    for node in sorted({node for node, _ in copies}):
-        queue, numbers = queue_of(Home(), node), {number for its, number in copies if its == node}
-        try:
-            # A node may have dropped some by itself, and only a range passes over those.
-            span = f"{min(numbers, key=int)}-{max(numbers, key=int)}"
-            there = call(queue, requests.QUEUE, ended_too=True, jobs=[span])
-            if left := sorted(numbers & {reference_to(job) for job in there if job["origin"]}):
-                call(queue, requests.CLEAN, None, jobs=left)
-        except NoSuchJobError:
-            continue
-        except GpucoError as error:
-            print_notice(f"the logs on {node} stay until it drops them by itself. {error}")
 
 
 def _confirmed(question: str) -> bool:

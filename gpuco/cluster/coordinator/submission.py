@@ -107,8 +107,7 @@ def _submission(
         stdin=its.stdin,
     )
     options = SubmitOptions(
-        output=its.output,
-        progress_pattern=its.progress_pattern,
+        **handed_over.passed_on(its),
         unused_parameters=tuple(name for name in its.parameters if f"${name}" in job.arguments),
         code=its.code,
         slurm=its.slurm,

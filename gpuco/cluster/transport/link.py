@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import json
 import logging
 import os
 import secrets
@@ -24,19 +25,21 @@ from gpuco.cluster.membership import Membership
 from gpuco.cluster.problem import Problem, head_away
 from gpuco.cluster.relay import Relay
 from gpuco.cluster.transport.ray_supervisor import GIVE_UP
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import GpucoError, HeadDownError, InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.sockets import rebind
 from gpuco.common.users import user_name
 from gpuco.protocol import requests, versions
+from gpuco.protocol.wire import error_reply
 from gpuco.server.access import peer_of
 
 # Ray can call an actor only if its class is the caller's too, so the version is checked by the name.
 HEAD_RELAY = f"head {gpuco.__version__}"
 LAB_NAMESPACE = "gpuco lab"  # no user's name has a space
 HELLO_EVERY_S, HEAD_TIMEOUT_S, RAY_TIMEOUT_S = 1.0, 15.0, 120.0
+USUAL_ANSWER_S, PORT_TIMEOUT_S = 0.3, 1.2
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +120,7 @@ async def _serve(home: Home, membership: Membership) -> None:
     if membership.is_head:
         duties.append(head.coordinate(home, RayChannel, is_lab=membership.is_lab))
     else:
-        duties.append(_pass_commands_on(home, {os.getuid(), 0} if membership.is_lab else {os.getuid()}))
+        duties.append(_pass_commands_on(home, membership))
     ended, _ = await asyncio.wait(map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED)
     ray.kill(relay)
     ended.pop().result()
@@ -167,17 +170,17 @@ async def _other_version_of_head() -> str | None:
     return None
 
 
-async def _pass_commands_on(home: Home, allowed_uids: set[int]) -> None:
+async def _pass_commands_on(home: Home, membership: Membership) -> None:
     listener = socket.socket(socket.AF_UNIX)
     rebind(listener, Path(home.own_cluster().socket))
-    talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY), allowed_uids)
+    talk = functools.partial(_pass_on, RayChannel(HEAD_RELAY), membership)
     await (await asyncio.start_unix_server(talk, sock=listener, limit=MAX_REQUEST_BYTES)).serve_forever()
 
 
 async def _pass_on(
-    to_head: RayChannel, allowed_uids: set[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    to_head: RayChannel, membership: Membership, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Forward one request to the head. If that does not answer, hang up, as an agent that has ended would."""
+    """Forward one request to the head. If that goes away, hang up, as an agent that has ended would."""
 
     async def copy(replies: Any) -> None:
         with contextlib.suppress(ray.exceptions.RayError, OSError):
@@ -186,9 +189,12 @@ async def _pass_on(
                 await writer.drain()
 
     with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, OutOfReachError):
-        if peer_of(writer.get_extra_info("socket")).owner.uid in allowed_uids:
+        if peer_of(writer.get_extra_info("socket")).owner.uid in (os.getuid(), *([0] if membership.is_lab else [])):
             line = await reader.readline()
-            await to_head.invoke("uid", HEAD_TIMEOUT_S / 3)
+            if not await _answers(to_head, membership.address):
+                if membership.is_lab:  # nothing was sent, so there is nothing for the user to check or to wait for
+                    writer.write(json.dumps(error_reply(HeadDownError("The head is out of reach."))).encode() + b"\n")
+                return
             replies = to_head.actor.stream.remote("cluster", line)
             tasks = [asyncio.ensure_future(copy(replies)), asyncio.ensure_future(reader.read(1))]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -196,6 +202,16 @@ async def _pass_on(
                 ray.cancel(replies)
             for task in tasks:
                 task.cancel()
+
+
+async def _answers(to_head: RayChannel, address: str) -> bool:
+    """Ray takes long to notice that a head has died. Its port tells that from a head that is only slow."""
+    answer = asyncio.ensure_future(to_head.invoke("uid", HEAD_TIMEOUT_S))
+    await asyncio.wait([answer], timeout=USUAL_ANSWER_S)
+    if not answer.done() and await asyncio.to_thread(addresses.reach, address, PORT_TIMEOUT_S) is None:
+        answer.cancel()
+    await asyncio.wait([answer])
+    return not (answer.cancelled() or answer.exception())
 
 
 if __name__ == "__main__":

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
+from gpuco.client.option_table import stored_in
 from gpuco.common.limits import CLUSTER_IDS_FROM
 from gpuco.model.job import Request
 from gpuco.model.lab import HandoverFacts
+from gpuco.model.options import CommandOptions
 from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptions
 
 
@@ -26,6 +29,11 @@ def command_on_node(command: JobCommand, facts: HandoverFacts, whole: Request) -
     return replace(command, real_output=_own_file(_with_id(command.real_output, facts), facts, whole))
 
 
+def passed_on(options: CommandOptions) -> dict[str, Any]:
+    """Return those of the options that are stored with a command, and that its node needs."""
+    return {each.field: getattr(options, each.field) for each in stored_in("Command") if not each.stays_on_head}
+
+
 def options_on_node(options: SubmitOptions, facts: HandoverFacts, whole: Request) -> SubmitOptions:
     """Leave out what only the head deals with, such as dependencies and --notify."""
     slurm = options.slurm and replace(
@@ -34,9 +42,10 @@ def options_on_node(options: SubmitOptions, facts: HandoverFacts, whole: Request
         output=_own_file(options.slurm.output, facts, whole),
         error=_own_file(options.slurm.error, facts, whole),
     )
+    stored = passed_on(options)
+    stored["output"] = _own_file(_with_id(options.output, facts), facts, whole)
     return SubmitOptions(
-        output=_own_file(_with_id(options.output, facts), facts, whole),
-        progress_pattern=options.progress_pattern,
+        **stored,
         unused_parameters=options.unused_parameters,
         code=options.code,
         slurm=slurm,

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from gpuco.cluster import head
 from gpuco.cluster.relay import Relay
+from gpuco.common.errors import HeadDownError
 from gpuco.common.paths import Home
 from gpuco.model.lab import LabNode
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
+from gpuco.protocol.wire import error_reply
 from tests.world.fakes import users
 from tests.world.fakes.cluster import Channel
 from tests.world.fakes.loop import Loop
@@ -67,6 +69,7 @@ class LabHead(Service):
     def _pass_commands_on(self, world, machine):
         def accept(ours):
             if machine.channel.is_cut or not world.sockets.is_listening(self.own_home.socket):
+                ours.send(json.dumps(error_reply(HeadDownError("The head is out of reach."))).encode() + b"\n")
                 ours.close()
                 return
             theirs = world.sockets.connect(self.own_home.socket, ACCOUNT_UID)

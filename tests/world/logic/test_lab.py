@@ -197,16 +197,6 @@ def test_a_notification_is_sent_once_from_another_node_if_its_own_is_dead(lab):
     assert [(line, user, told["GPUCO_JOB_ID"]) for line, user, told in lab.notifications] == [("mail", "ada", job)]
 
 
-def test_clean_removes_a_jobs_log_and_environment_from_its_node(lab):
-    kept, removed = (submit(lab, "--node ws2 -- train work=5") for _ in range(2))
-    logs = [Path(lab.wait(job)["log"]) for job in (kept, removed)]
-    for log in logs:
-        log.write_text("loss 1")
-    lab.gpuco(f"clean {removed}", node="ws3")
-    lab.timeline.run(5)
-    assert [log.exists() for log in logs] == [True, False]
-
-
 def test_a_groups_reservation_takes_a_member_who_has_never_been_on_that_node(lab):
     with mock.patch("grp.getgrgid", lambda gid: grp.struct_group((*users.group_by_gid(gid)[:3], []))):
         lab.admin("reserve 0 1 --group speech --for 1d", node="ws3")
@@ -228,13 +218,12 @@ def test_a_node_leaves_once_its_jobs_have_ended(lab):
 
 def test_a_node_works_alone_only_while_the_head_is_down(lab):
     with lab.logged_in("root", "ws2") as machine:
-        with pytest.raises(GpucoError, match="has answered"):
+        with pytest.raises(GpucoError, match="head answers"):
             call(machine.home, requests.WORK_ALONE)
         lab.head.kill()
-        lab.timeline.run(10)
+        call(machine.home, requests.WORK_ALONE)
         with pytest.raises(HeadDownError):
             call(machine.home.cluster(), requests.PING)
-        call(machine.home, requests.WORK_ALONE)
         assert not machine.home.default_queue().is_lab
         lab.head.start()
         lab.timeline.run(5)

@@ -184,7 +184,7 @@ def test_clean_removes_the_logs_on_the_nodes_but_not_those_of_jobs_that_it_keeps
     log = Path(lab.show(alone)["log"])
     assert log.exists()
     assert lab.gpuco("clean --json").json == {"removed": [alone, own], "kept": [done]}
-    assert not log.exists()
+    lab.until(lambda: not log.exists(), 10)
     assert "loss" in lab.gpuco(f"logs {done}", node="ws2").out
 
 

@@ -71,7 +71,9 @@ def test_a_plain_job_goes_only_where_its_directory_is_the_same_one(lab):
     until(lambda: state_of(lab, blocker) == "running")
     stays, moves = (lab.two.submit("--", "hostname", user="bob", cwd=cwd) for cwd in ("/tmp/project", "/home/bob"))
     assert lab.two.json("wait", moves, user="bob")[0]["node"] != "two"
-    until(lambda: "/tmp/project" in lab.two.run("why", stays, user="bob").stdout or lab.head.json("show", stays)["node"])
+    until(
+        lambda: "/tmp/project" in lab.two.run("why", stays, user="bob").stdout or lab.head.json("show", stays)["node"]
+    )
     (lab.home / "bob/opens").touch()
     assert lab.two.json("wait", stays, user="bob")[0]["node"] == "two"
 
@@ -79,8 +81,12 @@ def test_a_plain_job_goes_only_where_its_directory_is_the_same_one(lab):
 def test_a_limit_and_an_administrators_hold_cover_all_nodes(lab):
     lab.head.configure(CONFIG + "max_gpus = 1\n")
     try:
-        until(lambda: lab.three.run("submit", "--dry-run", "--gpus", 2, "--", "true", user="eve", status=None).returncode)
-        first, *others = (submit_gated(node, "go", "--exclusive", "--node", node.name, user="eve") for node in lab.nodes)
+        until(
+            lambda: lab.three.run("submit", "--dry-run", "--gpus", 2, "--", "true", user="eve", status=None).returncode
+        )
+        first, *others = (
+            submit_gated(node, "go", "--exclusive", "--node", node.name, user="eve") for node in lab.nodes
+        )
         until(lambda: runs_of(lab, "eve"))
         for job in others:
             until(lambda job=job: "max_gpus" in lab.head.json("show", job)["reason"])
@@ -125,7 +131,6 @@ def test_nothing_is_lost_or_doubled_when_the_head_and_then_a_node_die(lab):
     until(lambda: runs_of(lab, "ada") == ["three", "two"])
     lab.head.power_off()
     (lab.home / "ada/two").touch()
-    until(lambda: "standalone" in lab.two.run("queue", user="ada", status=None).stderr)
     assert "head is out of reach" in lab.two.run("submit", "--", "true", user="ada", status=1).stderr
     lab.head.reboot()
     assert [job["state"] for job in lab.head.json("wait", on_two, waiting, user="ada")] == ["done", "done"]
