@@ -56,7 +56,8 @@ class RelayedLog(LogFile):
 
 
 def open_log(home: Home, job: JobView, attempt: AttemptView, part: int | None = None) -> LogFile:
-    if job["request"]["attached"]:
+    is_on_another_node = job["remote_id"] or job["origin"]  # its log says why it could not reach its terminal
+    if job["request"]["attached"] and not is_on_another_node:
         raise GpucoError(f"Job {job['id']} ran in a terminal, so it has no log.")
     path = attempt["log"]
     if path is None:

@@ -32,8 +32,9 @@ def find_savers(family: list[Process], number: int) -> list[Process]:
         words = _words(process)
         if is_saver := handles(process, number) and not _is_wrapper(words):
             savers.append(process)
+        forks_workers = not (is_shell(process) or is_task_server(process))
         for child in children.get(process.pid, ()):
-            is_fork = _words(child) == words and not is_shell(process) and not _has_own_rank(child, process)
+            is_fork = _words(child) == words and forks_workers and not _has_own_rank(child, process)
             has_saver_above, is_worker = is_saver or is_below_a_saver, is_fork or _name(child) == "pt_data_worker"
             if (not has_saver_above or _is_rank(child, process)) and not is_worker:
                 unvisited.append((child, has_saver_above))

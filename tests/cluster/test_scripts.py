@@ -58,11 +58,15 @@ def test_a_script_runs_once_and_its_steps_on_the_nodes_with_the_submitted_code(c
     )
 
 
-def test_signals_reach_the_other_node_and_a_cancel_lets_its_task_save(cluster):
+def test_signals_reach_the_other_node_and_a_cancel_lets_its_task_save_before_its_loader_ends(cluster):
     (cluster.head.work / "task.py").write_text(
-        "import signal, sys\n"
+        "import signal, subprocess, sys\n"
+        "loader = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=subprocess.PIPE)\n"
+        "def save(*_):\n"
+        "    open('saved', 'ab').write(loader.communicate(b'saved\\n')[0])\n"
+        "    sys.exit()\n"
         "signal.signal(signal.SIGUSR1, lambda *_: print('warned'))\n"
-        "signal.signal(signal.SIGTERM, lambda *_: sys.exit(open('saved', 'a').write('saved\\n') * 0))\n"
+        "signal.signal(signal.SIGTERM, save)\n"
         "print('ready')\n"
         "while True: signal.sigtimedwait([], 0.02)\n"
     )
