@@ -27,6 +27,7 @@ SUITES = (
     "pipelines",
     "network",
     "fleet",
+    "lab_nodes",
     "airflow",
 )
 

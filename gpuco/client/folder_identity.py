@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+import time
 
 from gpuco.client.submission import to_wire
 
@@ -29,7 +30,7 @@ class Machine:
 
     @functools.cached_property
     def kernel(self) -> str:
-        return _read(BOOT_ID).strip()
+        return f"{_read(BOOT_ID).strip()} {booted_at_ms()}"
 
     @functools.cached_property
     def addresses(self) -> list[str]:
@@ -51,7 +52,7 @@ class Machine:
         """Whether a folder of this machine is the one that another has described."""
         if own["inode"] != theirs["inode"]:
             return False
-        if their_kernel and (self.kernel, own["device"]) == (their_kernel, theirs["device"]):
+        if own["device"] == theirs["device"] and _is_same_kernel(self.kernel, their_kernel):
             return True
         shorter, longer = sorted((own["path"], theirs["path"]), key=len)
         if own["inode"] <= LAST_ROOT_INODE and not longer.endswith(shorter):  # two disks of one server
@@ -63,6 +64,17 @@ class Machine:
         if "servers" in own:
             return not set(own["servers"]).isdisjoint(their_addresses)
         return "servers" in theirs and not set(theirs["servers"]).isdisjoint(self.addresses)
+
+
+def booted_at_ms() -> int:
+    """Return when the kernel booted. A reading that was interrupted comes out too early."""
+    return max(time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) for _ in range(3)) // 1_000_000
+
+
+def _is_same_kernel(one: str, other: str) -> bool:
+    """Containers on one machine may each have a boot id of their own, and a step of the clock moves the boot."""
+    (boot_id, at_ms), (other_id, other_ms) = one.split(" "), other.split(" ")
+    return bool(boot_id and boot_id == other_id) or abs(int(at_ms) - int(other_ms)) <= 1
 
 
 def _status(folder: str) -> os.stat_result | None:
@@ -91,7 +103,7 @@ def _source(folder: str, mounts: dict[str, list[str]]) -> Facts:
 def _host(server: str) -> str:
     """Return the name or the address in the form of `Machine.addresses`. Each machine's loopback is another server."""
     if (server := server.strip("[]").lower()) in ("localhost", "::1") or server.startswith("127."):
-        return f"loopback of {Machine().kernel}"
+        return f"loopback of {_read(BOOT_ID).strip()}"
     if server.count(":") > 1:
         import _socket
 

@@ -25,7 +25,8 @@ def work(tmp_path):
 def become(tmp_path, work, monkeypatch):
     """Take on another machine's kernel, address and mount of `work`. The inodes stay, as on a cloned disk."""
 
-    def become(number, mount=LOCAL):
+    def become(number, mount=LOCAL, booted_at_ms=None):
+        monkeypatch.setattr(folder_identity, "booted_at_ms", lambda: booted_at_ms or 10 * number)
         point = str(work).replace(" ", "\\040")
         files = {
             "BOOT_ID": f"boot-{number}\n",
@@ -124,3 +125,12 @@ def test_an_agent_asks_through_a_process(work):
     command = [sys.executable, "-I", "-m", "gpuco.client.places"]
     answer = subprocess.run(command, input=json.dumps(asked), capture_output=True, text=True, check=True)
     assert json.loads(answer.stdout) == [None, "no program no-such-tool"]
+
+
+def test_two_containers_on_one_kernel_see_the_same_folder(work, become):
+    become(1, booted_at_ms=5000)
+    text = described(work)
+    become(2, booted_at_ms=5001)
+    assert places.lack(text, False) is None
+    become(2, booted_at_ms=5009)
+    assert "is not the folder" in places.lack(text, False)

@@ -22,7 +22,7 @@ import psutil
 from gpuco.agent import main
 from gpuco.agent.gpus import requests
 from gpuco.attempt.phases import Status
-from gpuco.client import autostart, connection, logind, standard_input, submission
+from gpuco.client import autostart, connection, folder_identity, logind, standard_input, submission
 from gpuco.client.snapshot import signatures
 from gpuco.cluster import head, host, pack_exchange
 from gpuco.common.users import user_name
@@ -66,6 +66,7 @@ def _ports():
 def _time(world):
     """A client reads the clocks itself. It is on the first node."""
     yield time, "time", lambda: EPOCH + world.now / world.speed
+    yield folder_identity, "booted_at_ms", lambda: 0
     yield time, "monotonic", lambda: world.now / world.speed
     yield time, "sleep", lambda seconds: world.timeline.run(seconds * world.speed)
     yield from ((signatures, name, math.inf) for name in ("TICK_S", "COARSE_TICK_S"))  # files have real times
