@@ -93,8 +93,14 @@ class Gateway(Router):
             raise NotAllowedError("The account that runs the lab's own processes cannot use it.")
         if super().knows(request.name):
             return super().handle(request)
-        assert request.send is not None
-        return relay(caller, request.name, request.arguments, request.send)
+
+        async def send_part(message: dict[str, Any]) -> None:
+            assert request.send is not None
+            if request.name == requests.STATUS:
+                unmasked.open_errors(caller, message["part"])
+            await request.send(message)
+
+        return relay(caller, request.name, request.arguments, send_part)
 
 
 def listener_for(agent: Agent) -> Listener:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
@@ -15,7 +14,7 @@ from gpuco.agent.seals.users import user_of
 from gpuco.common.errors import GpucoError, HeadDownError, InputError, NoAgentError, VersionMismatchError
 from gpuco.common.limits import MAX_REQUEST_BYTES
 from gpuco.common.paths import Home, SocketAddress
-from gpuco.model.lab import LabCaller, LabUser
+from gpuco.model.lab import LabCaller
 from gpuco.model.plain import to_plain
 from gpuco.protocol import versions
 from gpuco.protocol.requests import Request
@@ -44,14 +43,14 @@ async def ask_head(caller: NodeCaller, request: Request[T], **arguments: Any) ->
 async def relay(
     caller: NodeCaller, request: str, arguments: dict[str, Any], send_part: Callable[[dict[str, Any]], Awaitable[None]]
 ) -> Any:
-    """Pass on each part of the reply, and return its result. What is sealed for the caller is opened."""
+    """Pass on each part of the reply, and return its result."""
     who = to_plain(LabCaller(user_of(caller.peer), group_names(caller.peer)))
     if len(line := request_line(request, arguments | {"caller": who})) > MAX_REQUEST_BYTES:
         raise InputError(f"Once sealed, the request is over {MAX_REQUEST_BYTES >> 20} MiB. Send it in parts.")
     reader, writer = await _connect(caller)
     with contextlib.closing(writer):
         writer.write(line)
-        while "result" not in (reply := await _next_reply(caller, reader)):
+        while "result" not in (reply := await _next_reply(reader)):
             await send_part(reply)
         return reply["result"]
 
@@ -72,15 +71,9 @@ async def _connect(caller: NodeCaller) -> tuple[asyncio.StreamReader, asyncio.St
     return reader, writer
 
 
-async def _next_reply(caller: NodeCaller, reader: asyncio.StreamReader) -> dict[str, Any]:
-    def may_see(owner: LabUser) -> bool:
-        return caller.is_admin or owner == user_of(caller.peer)
-
+async def _next_reply(reader: asyncio.StreamReader) -> dict[str, Any]:
     try:
-        line = await reader.readuntil(b"\n")
-        if b"[sealed:" in line:
-            line = lab_of(caller).seals.with_excerpts(line.decode(), may_see, _within_json).encode()
-        return read_reply(line)
+        return read_reply(await reader.readuntil(b"\n"))
     except HeadDownError:
         raise HeadDownError(HEAD_DOWN) from None
     except (asyncio.IncompleteReadError, ConnectionError):
@@ -89,7 +82,3 @@ async def _next_reply(caller: NodeCaller, reader: asyncio.StreamReader) -> dict[
         raise GpucoError(str(versions.mismatch(versions.NODE, versions.HEAD, error.other_version))) from None
     except (asyncio.LimitOverrunError, ValueError, KeyError, TypeError):
         raise GpucoError("The lab's head sent what is no reply. An administrator can see its log.") from None
-
-
-def _within_json(text: str) -> str:
-    return json.dumps(text)[1:-1]

@@ -1,10 +1,12 @@
-"""Completes the head's replies from the seals, with what it has only masked: exact commands, environments, scripts."""
+"""Completes the head's replies from the seals, with what it has only masked: exact commands, environments, logs."""
 
 from __future__ import annotations
 
 from gpuco.agent.handlers.caller import NodeCaller
+from gpuco.agent.lab.caller import lab_of
 from gpuco.agent.lab.head_link import ask_head
 from gpuco.agent.lab.stored_work import StoredWork, one_job, stored_work
+from gpuco.agent.seals.users import user_of
 from gpuco.client.option_table import stored_in
 from gpuco.client.output_file import filled
 from gpuco.common.secret_signs import MASK
@@ -13,6 +15,7 @@ from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView, StoredBatch
 from gpuco.protocol.replies.like import JobToCopy
+from gpuco.protocol.replies.runs import StatusPart
 
 HEADS_OPTIONS = {*(option.name for option in stored_in("Request")), "gpus", "on", "snapshot", "live_code"}
 
@@ -22,7 +25,14 @@ async def show(caller: NodeCaller, job: str) -> JobView:
     if view["command"] and any(MASK in text for text in (*view["command"], *view["parameters"].values())):
         exact = (await one_job(caller, str(view["id"]))).work.job.command
         view["command"], view["parameters"] = list(exact.argv), exact.parameters
+    view["error"], view["stacks"] = _opened(caller, view["error"]), _opened(caller, view["stacks"])
+    view["last_lines"] = view["last_lines"] and [_opened(caller, line) or "" for line in view["last_lines"]]
     return view
+
+
+def open_errors(caller: NodeCaller, parts: list[StatusPart]) -> None:
+    for run in (run for part in parts for run in part.get("runs", ()) if run.get("error")):
+        run["error"] = _opened(caller, run["error"])
 
 
 async def jobs_code(
@@ -64,6 +74,12 @@ async def job_to_copy(caller: NodeCaller, reference: str) -> JobToCopy:
     copy["process"] = {name: getattr(context, name) for name in ("umask", "limits", "cpus", "niceness")}
     copy["stdin"], copy["slurm"] = to_plain(context.stdin), to_plain(options.slurm)
     return copy
+
+
+def _opened(caller: NodeCaller, text: str | None) -> str | None:
+    """Use it only for what is merely shown. Opened in an id, say, a log would reach the head with the next request."""
+    user = user_of(caller.peer)
+    return text and lab_of(caller).seals.with_excerpts(text, lambda owner: caller.is_admin or owner == user)
 
 
 def _complete(batch: StoredBatch, stored: StoredWork) -> None:

@@ -75,7 +75,7 @@ class Seals:
     def excerpt(self, owner: LabUser, text: str) -> str:
         return f"[sealed:{self.seal(Excerpt(owner, text))}]"
 
-    def with_excerpts(self, text: str, may_see: Callable[[LabUser], bool], quote: Callable[[str], str] = str) -> str:
+    def with_excerpts(self, text: str, may_see: Callable[[LabUser], bool]) -> str:
         """Open the excerpts in a text."""
 
         def opened(found: re.Match[str]) -> str:
@@ -83,6 +83,6 @@ class Seals:
                 excerpt = self.open(Excerpt, found[1])
             except BadSealError:  # someone has typed that, as in a job's name
                 return found[0]
-            return quote(excerpt.text) if may_see(excerpt.owner) else "(private)"
+            return excerpt.text if may_see(excerpt.owner) else "(private)"
 
         return re.sub(_EXCERPT, opened, text, flags=re.ASCII)

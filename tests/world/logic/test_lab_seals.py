@@ -13,6 +13,8 @@ import pytest
 from gpuco.agent.seals.cipher import Seals
 from gpuco.client.connection import call
 from gpuco.client.submission import capture
+from gpuco.cluster.coordinator.views import ClusterViews
+from gpuco.cluster.handlers.lab import LabRouter
 from gpuco.common.errors import GpucoError
 from gpuco.common.lab_keys import transport_secret
 from gpuco.protocol import requests
@@ -249,3 +251,25 @@ def test_an_agent_sends_nothing_to_a_socket_that_is_not_the_accounts(head):
     with world.logged_in("eve", "ws2") as machine, pytest.raises(GpucoError, match="out of reach"):
         call(machine.home.cluster(), requests.CANCEL, jobs=["1"])
     assert [b"".join(end.arrived) for end in taken] == [b""]
+
+
+def test_a_line_of_a_log_is_opened_only_where_it_cannot_come_back_to_the_head(head):
+    world = head.world
+    job = world.submit(f"--cluster --node ws2 -- train work=5 exit=1 api_key={SECRET}")
+    Path(world.wait(job)["log"]).write_text("ValueError: a private line\n")
+    excerpt, asked = head.ask(requests.SHOW, job="1")["error"], []
+    real_caller_of, real_of = LabRouter.caller_of, ClusterViews.of
+
+    def caller_of(router, request):
+        asked.append(str(request.arguments))
+        return real_caller_of(router, request)
+
+    with (
+        mock.patch.object(LabRouter, "caller_of", caller_of),
+        mock.patch.object(ClusterViews, "of", lambda views, record: real_of(views, record) | {"id": excerpt}),
+        world.logged_in("ada", "ws3") as machine,
+        pytest.raises(GpucoError),
+    ):
+        call(machine.home.cluster(), requests.SHOW, job=job)
+    assert excerpt in str(asked)
+    assert "a private line" not in str(asked)
