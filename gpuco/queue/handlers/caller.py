@@ -227,7 +227,9 @@ class CallerAt(Generic[D]):
             span = _RANGE.fullmatch(self._bare(word))
             is_one = len(job_ids) == 1 and (span[1] == span[2] if span else not self.known_group_id(word))
             is_named_itself |= {job_id: is_one or is_named_itself.get(job_id, False) for job_id in job_ids}
-        return with_parameters(self.queue.store, is_named_itself, self.viewer)
+        jobs = with_parameters(self.queue.store, is_named_itself, self.viewer)
+        # A selector would tell a lab's head whether it has guessed a secret.
+        return [job | {"parameters": job["masked"]} for job in jobs] if self.from_lab else jobs
 
     def _ids_of(self, word: str, removed_since: float | None) -> list[int]:
         store, removed_too = self.queue.store, removed_since is not None

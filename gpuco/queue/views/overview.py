@@ -22,9 +22,11 @@ _PUBLIC = (
     "coalesce(json_extract(job, '$.public_name'), json_extract(job, '$.name'))"
     " || ' ' || coalesce((SELECT coalesce(name, 'g' || groups.id) FROM groups WHERE groups.id = group_id), '')"
 )
+# They are searched as they are listed, or a lab's head could find out a secret by one letter after another.
+_PARAMETERS = "CASE json_type(command, '$.masked') WHEN 'object' THEN '$.masked.parameters' ELSE '$.parameters' END"
 _PRIVATE = (
     "json_extract(job, '$.name') || ' ' || "
-    "coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, '$.parameters')), '')"
+    f"coalesce((SELECT group_concat(key || '=' || value, ' ') FROM json_each(command, {_PARAMETERS})), '')"
 )
 _STOPPED_EARLY = "state = 'cancelled' AND +reason_code IS 'stopped_early'"
 _IN_ORDER_OF_INTEREST = (  # the first member that is found stands for its group

@@ -273,3 +273,17 @@ def test_a_line_of_a_log_is_opened_only_where_it_cannot_come_back_to_the_head(he
         call(machine.home.cluster(), requests.SHOW, job=job)
     assert excerpt in str(asked)
     assert "a private line" not in str(asked)
+
+
+def test_no_search_tells_the_head_whether_it_has_guessed_a_secret(head):
+    world = head.world
+    world.gpuco(f"submit --cluster --node ws2 --param api_key={SECRET} --param lr=3 -- train work=5")
+    world.wait("c1")
+
+    def rows_with(text):
+        return len(head.ask(requests.SNAPSHOT, text=text, most=10, history_s=0)["queue"]["rows"])
+
+    assert (rows_with("lr=3"), rows_with(f"api_key={SECRET[:5]}")) == (1, 0)
+    assert len(head.ask(requests.QUEUE, ended_too=True, jobs=["1-1", "lr=3"])) == 1
+    with pytest.raises(GpucoError):
+        head.ask(requests.QUEUE, ended_too=True, jobs=["1-1", f"api_key={SECRET}"])
