@@ -419,6 +419,7 @@ PUBLIC_WORDING = {
     "not_finite": "its loss is not finite",
     "not_finite_ended": "failed by --stop-if, since its loss was not finite",
     "stopped_early": "stopped early",
+    "refused_by": "a node refused it",
 }
 
 JOB_WARNINGS = (

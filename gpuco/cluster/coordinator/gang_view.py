@@ -8,18 +8,23 @@ from collections.abc import Mapping
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import AttemptView, CodedText, JobView, PartView
 from gpuco.queue.store.records import AttemptRecord
+from gpuco.queue.views.job import public_reason
 
 GATHERING_WORDS = {"unsent": "not asked yet, so as not to hold its cards", "holding": "ready"}
 PARTS_NAMED = 4
 
 
 class GangView:
-    def __init__(self, attempt: AttemptRecord, latest: Mapping[int, JobView] | None = None) -> None:
+    def __init__(
+        self, attempt: AttemptRecord, latest: Mapping[int, JobView] | None = None, is_for_others: bool = False
+    ) -> None:
         assert attempt.gang is not None
         self._gang, self._nodes, self._result = attempt.gang, [p.node for p in attempt.parts], attempt.gang.result()
         newer = latest or {}
         stored = {at: json.loads(part.view) for at, part in enumerate(attempt.parts) if part.view and at not in newer}
         self._views: dict[int, JobView] = dict(sorted((stored | dict(newer)).items()))
+        if is_for_others:
+            self._views = {index: view | {"reason": public_reason(view)} for index, view in self._views.items()}
         self.state = self._result.state if self._result else "running"
         self.gpu_hours = sum(view["gpu_hours"] for view in self._views.values())
 

@@ -12,7 +12,7 @@ from gpuco.cluster.coordinator.lab_copies import note_copies
 from gpuco.cluster.coordinator.lab_notices import send_through_a_node
 from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import Member
-from gpuco.cluster.coordinator.views import ClusterViews
+from gpuco.cluster.coordinator.views import ClusterViews, Obstacle
 from gpuco.cluster.pack_exchange import PackExchange
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
@@ -62,7 +62,7 @@ class Coordinator(QueueService):
         self.members = {name: Member(name, member_id, self.is_lab) for name, member_id in members}
         self.seen: dict[int, JobView] = {}  # by job: the latest view from its node
         self.parts_seen: dict[int, dict[int, JobView]] = {}  # the same for a job across nodes, by part
-        self.obstacles: dict[int, dict[str, str]] = {}  # by job: why each node did not get it, in the last round
+        self.obstacles: dict[int, dict[str, Obstacle]] = {}  # by job and node, in the last round
         self.endings_added = ChangeSignal()  # a job on a node is to be cancelled
         self.packs = PackExchange()
         self.earlier_runs = EarlierRuns(store)

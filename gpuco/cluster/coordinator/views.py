@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gpuco.cluster.coordinator import lost_parts
 from gpuco.cluster.coordinator.gang_view import GangView
@@ -16,7 +16,7 @@ from gpuco.protocol.reasons import AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import AttemptView, JobView
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import Handover, JobRecord
-from gpuco.queue.views.job import JobViews
+from gpuco.queue.views.job import JobViews, public_reason
 from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import PLANNED_JOBS
 from gpuco.schedule.placer import cluster_snapshot
@@ -26,12 +26,19 @@ from gpuco.schedule.snapshot import Snapshot
 MAX_OBSTACLES = 3
 
 
+class Obstacle(NamedTuple):
+    """Why a node did not get a job."""
+
+    text: str
+    names_files: bool  # of the job, which are private
+
+
 class ClusterState(Protocol):
     members: dict[str, Member]
     bound: dict[int, Job]
     seen: dict[int, JobView]
     parts_seen: dict[int, dict[int, JobView]]
-    obstacles: dict[int, dict[str, str]]
+    obstacles: dict[int, dict[str, Obstacle]]
 
 
 class ClusterViews(JobViews):
@@ -50,6 +57,13 @@ class ClusterViews(JobViews):
 
     def planned_span(self, job_id: int) -> None:
         """A cluster has no plan."""
+
+    def obstacles_of(self, job: Job) -> dict[str, str]:
+        is_private = not self.may_see(job.kind.user)
+        return {
+            name: "it lacks what the job needs" if each.names_files and is_private else each.text
+            for name, each in self._cluster.obstacles.get(job.id, {}).items()
+        }
 
     @functools.cached_property
     def _snapshot(self) -> Snapshot:
@@ -75,7 +89,8 @@ class ClusterViews(JobViews):
     def _of_gang(self, record: JobRecord, own: JobView) -> JobView:
         tries = [GangView(attempt) for attempt in record.attempts]
         if tries and record.state == "running":
-            tries[-1] = GangView(record.attempts[-1], self._cluster.parts_seen.get(record.job.id))
+            latest = self._cluster.parts_seen.get(record.job.id)
+            tries[-1] = GangView(record.attempts[-1], latest, not self.may_see(record.job.kind.user))
         view, is_latest = own, tries and record.state not in WAITING_STATES
         # A cancel drops the attempt of a job that had not started, so the last one may be from before.
         if is_latest and (record.state == "running" or tries[-1].state == record.state):
@@ -103,10 +118,8 @@ class ClusterViews(JobViews):
             view["work_left"] = view["expected_end_at"] = None
             view["reason"], view["reason_code"] = own["reason"], own["reason_code"]
             return view | {"state": record.state, "ended_at": record.ended_at}
-        member, reason = (
-            self._cluster.members.get(handover.node),
-            because("on_node", node=handover.node, why=view["reason"]),
-        )
+        why = view["reason"] if self.may_see(record.job.kind.user) else public_reason(view)
+        member, reason = self._cluster.members.get(handover.node), because("on_node", node=handover.node, why=why)
         if member is None or member.problem:
             reason = because("out_of_reach" if record.ending is None else "cancelled_out_of_reach", node=handover.node)
             view["out_of_reach"], view["expected_end_at"] = True, None
@@ -118,7 +131,7 @@ class ClusterViews(JobViews):
         limit = check_limits(self._snapshot, job)
         if limit and limit.reason:
             return limit.reason
-        obstacles = self._cluster.obstacles.get(job.id, {})
+        obstacles = self.obstacles_of(job)
         relevant = [
             f"{name}: {text.rstrip('.')}" for name, text in obstacles.items() if job.request.node in (None, name)
         ]

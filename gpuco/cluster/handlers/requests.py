@@ -152,8 +152,9 @@ async def show(caller: Caller, job: str) -> JobView:
 
 async def why(caller: Caller, job: str) -> Explanation:
     record = caller.record(job)
-    view, obstacles = caller.views.of(record), caller.queue.obstacles.get(record.job.id, {})
-    answer = caller.views.explanation(view, record.job.id)
+    views = caller.queue.views(caller.viewer)
+    view, obstacles = views.of(record), views.obstacles_of(record.job)
+    answer = views.explanation(view, record.job.id)
     answer["nodes"] = [{"name": name, "text": text} for name, text in obstacles.items() if record.state == "queued"]
     with contextlib.suppress(GpucoError):
         if view["remote_id"]:

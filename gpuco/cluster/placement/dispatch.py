@@ -12,6 +12,7 @@ import sqlite3
 
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.cluster.coordinator.views import Obstacle
 from gpuco.cluster.gangs.runs import GangRuns
 from gpuco.cluster.placement.gangs import GangDispatcher
 from gpuco.cluster.placement.line_search import LineSearch
@@ -64,7 +65,7 @@ class Dispatcher:
             if job.request.is_gang:
                 if (refusals := self._gangs.place(job, bids, server_slots, is_first)) is None:
                     return True
-                obstacles[job.id] = refusals
+                obstacles[job.id] = {name: Obstacle(why, bids[name].lacks_files) for name, why in refusals.items()}
                 continue
             prices = []
             if may_stand_by or is_first or any(bid.starts_now for bid in bids.values()):
@@ -80,7 +81,8 @@ class Dispatcher:
             is_first &= not prices
             passed_over = price and f"free, but it should end sooner on {price.node}"
             obstacles[job.id] = {
-                name: bid.refusal or bid.obstacle or passed_over or "free" for name, bid in bids.items()
+                name: Obstacle(bid.refusal or bid.obstacle or passed_over or "free", bid.lacks_files)
+                for name, bid in bids.items()
             }
         coordinator.obstacles = obstacles
         return False

@@ -345,8 +345,12 @@ def _request_view(request: Request, command: Command) -> RequestView:
 
 def _for_others(view: JobView) -> JobView:
     hider(JobView)(view)
-    view["reason"] = PUBLIC_WORDING.get(view["reason_code"], view["reason"])
+    view["reason"] = public_reason(view)
     return view
+
+
+def public_reason(view: JobView) -> str:
+    return PUBLIC_WORDING.get(view["reason_code"], view["reason"])
 
 
 def _likely_cause(outcome: Outcome) -> str | None:

@@ -7,9 +7,11 @@ from unittest import mock
 
 import pytest
 
+from gpuco.agent.views.jobs import NodeViews
 from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, HeadDownError
 from gpuco.protocol import requests
+from gpuco.protocol.reasons import WordedReason
 from tests.world.fakes import users
 
 ADMINS = 'users.admin_group = "admins"\n'
@@ -228,3 +230,25 @@ def test_a_node_works_alone_only_while_the_head_is_down(lab):
         lab.head.start()
         lab.timeline.run(5)
         assert machine.home.default_queue().is_lab
+
+
+def test_why_a_job_waits_names_its_files_only_to_its_owner(lab):
+    lab.nodes["ws1"].lacks = lab.nodes["ws3"].lacks = "no directory /data/private"
+    lab.run_of(submit(lab, "--gpus 2 -- train work=9000", node="ws2"))
+    submit(lab, "--gpus 2 -- train work=9000", node="ws2")  # this one may stand by on the node
+    job = submit(lab, "-- train work=5", node="ws2")
+    lab.run_for(5)
+    for line in (f"why {job} --json", f"show {job} --json"):
+        assert "/data/private" in lab.gpuco(line).out
+        assert "/data/private" not in lab.gpuco(line, user="eve").out
+
+
+@pytest.mark.parametrize("where", ["--node ws2", "--nodes 2"])
+def test_a_nodes_words_for_a_job_are_as_private_as_there(lab, where):
+    job = submit(lab, f"{where} -- train work=9000")
+    lab.wait(job, "running")
+    private = WordedReason("not_finite", "its loss has been nan since step 7")
+    with mock.patch.object(NodeViews, "_reason", return_value=private):
+        lab.timeline.run(5)
+        assert "step 7" in lab.gpuco(f"show {job} --json").json["reason"]
+        assert lab.gpuco(f"show {job} --json", user="eve").json["reason"].endswith(": its loss is not finite")
