@@ -72,7 +72,8 @@ def pass_edit_on(head: NodeCaller, job: Count, context: str, batch: str, seal: s
     """Give a running job its latest edit, as the user who made that."""
     lab, (record, copy) = lab_of(head), lab_copy(head, job)
     work = open_work(lab.seals, context, batch, seal)
-    if work.job.key != copy.key or not (edits := work.job.edits) or edits.count <= copy.edits:
+    # The next edit has the same count if the head has failed to store the last one.
+    if work.job.key != copy.key or not (edits := work.job.edits) or edits.count < copy.edits:
         raise BadSealError
     editor = acting_for(head, look_up(edits.editor, lab.node), FromLab(record.job.lab_id or 0))
     own_fields = tuple(edit.EDITABLE_WHILE_RUNNING.intersection(edits.last_fields) - {"max_running"})

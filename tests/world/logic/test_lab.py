@@ -252,3 +252,17 @@ def test_a_nodes_words_for_a_job_are_as_private_as_there(lab, where):
         lab.timeline.run(5)
         assert "step 7" in lab.gpuco(f"show {job} --json").json["reason"]
         assert lab.gpuco(f"show {job} --json", user="eve").json["reason"].endswith(": its loss is not finite")
+
+
+def test_an_edit_that_reached_only_the_node_can_be_repeated(lab):
+    job = submit(lab, "--node ws2 --time 1h -- train work=9000")
+    lab.wait(job, "running")
+    with mock.patch("gpuco.queue.handlers.edit._apply_budgets", fail_on_the_head):
+        lab.gpuco(f"edit {job} --time 2h", status=1)
+    lab.gpuco(f"edit {job} --time 5m")
+    assert lab.wait(job)["reason_code"] == "time_limit"
+
+
+def fail_on_the_head(caller, *_):
+    if not caller.from_lab:
+        raise GpucoError("The disk is full.")
