@@ -36,6 +36,7 @@ USERS_FIELDS = {
 }
 FILLED_BY_RULES = ("ram_mib", "project", "time_limit_s")
 REFUSALS_KEPT_S, LOCK_RETRY_S = 600.0, 0.05  # real time
+LOCK_TRIES = 40
 NOBODY = Owner(-1, -1, ())
 
 
@@ -139,10 +140,12 @@ async def _hand_over(
 
 
 async def _keep_from_deletion(stack: contextlib.ExitStack, head: NodeCaller, code: SealedCode) -> None:
-    while True:
+    """The store's user can hold its lock for ever, and the head places no other job until it has an answer."""
+    for _ in range(LOCK_TRIES):
         with contextlib.suppress(BlockingIOError):
             return stack.enter_context(lab_of(head).packs_of(code.user).kept_from_deletion())
         await asyncio.sleep(LOCK_RETRY_S)
+    raise GpucoError("another process has locked its user's store of code")
 
 
 def _submit(

@@ -41,6 +41,9 @@ class Member:
     clock_lead_s: float = 0.0  # of the coordinator's clock over its own
     profiles_read_at: dict[str, float] = field(default_factory=dict)  # by user, since it was last out of reach
     handed_to: dict[int, str] = field(default_factory=dict)  # the users of the jobs that it may yet learn from
+    avoided_until: dict[str, float] = field(
+        default_factory=dict
+    )  # by user whose job it has refused, in the loop's time
 
     async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = TIMEOUT_S) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from gpuco.cluster.coordinator.code import at_head, copy_to
 from gpuco.cluster.coordinator.members import CLOCK_SLACK_REAL_S, Member, OutOfReachError
 from gpuco.cluster.coordinator.results import runs_before
 from gpuco.cluster.coordinator.service import Coordinator
-from gpuco.common.errors import GpucoError
+from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.limits import NAME_LENGTH
 from gpuco.model.carryover import Carryover
 from gpuco.model.job import Request
@@ -23,6 +24,7 @@ from gpuco.queue.handlers.commands import JobCommand, SubmitContext, SubmitOptio
 from gpuco.queue.store.records import JobRecord
 
 SEALED_TIMEOUT_S = 60.0  # real time; the node looks at the job's files, and opens its code
+AVOIDED_S = 30.0  # real time
 
 
 async def submit_on(
@@ -48,8 +50,10 @@ async def submit_on(
             await copy_to(coordinator, member, record.command.code.packs)
     except OutOfReachError:
         raise
-    except GpucoError:  # it may have taken the job before, and its reply was lost
+    except GpucoError as error:  # it may have taken the job before, and its reply was lost
         if (remote_id := await member.ask(requests.JOB_OF_ORIGIN, token=token)) is None:
+            if coordinator.is_lab and not isinstance(error, InputError):  # it is queued again, and would come at once
+                member.avoided_until[record.job.kind.user] = asyncio.get_running_loop().time() + AVOIDED_S
             raise
         return remote_id
     return int((await member.ask(requests.SUBMIT, **arguments))["ids"][0])

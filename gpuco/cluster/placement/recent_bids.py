@@ -28,6 +28,11 @@ class _Asked:
     def lacks(self, node: str, stamp: Stamp) -> bool:
         return node not in self.bids or self.bids[node][0] != stamp
 
+    def bid_of(self, member: Member, now: float) -> Bid:
+        if now < member.avoided_until.get(user := self.job.kind.user, now):
+            return Bid(f"it has just refused a job of {user}'s, and is asked again soon")
+        return self.bids[member.name][1]
+
 
 class RecentBids:
     def __init__(self, coordinator: Coordinator) -> None:
@@ -52,7 +57,8 @@ class RecentBids:
                 each.bids[member.name] = stamps[member.name], bid
 
         await asyncio.gather(*(ask(member, its) for member, its in lacking if its))
-        return [{member.name: each.bids[member.name][1] for member in members} for each in every]
+        now = asyncio.get_running_loop().time()
+        return [{member.name: each.bid_of(member, now) for member in members} for each in every]
 
     def _asked(self, job: Job) -> _Asked:
         key = job.id, job.request

@@ -1,5 +1,7 @@
 """One queue for all the users of several nodes."""
 
+import contextlib
+import fcntl
 import grp
 import os
 from pathlib import Path
@@ -12,6 +14,7 @@ from gpuco.client.connection import call
 from gpuco.common.errors import GpucoError, HeadDownError
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import WordedReason
+from gpuco.queue.code_store import opened
 from tests.world.fakes import users
 
 ADMINS = 'users.admin_group = "admins"\n'
@@ -266,3 +269,20 @@ def test_an_edit_that_reached_only_the_node_can_be_repeated(lab):
 def fail_on_the_head(caller, *_):
     if not caller.from_lab:
         raise GpucoError("The disk is full.")
+
+
+@pytest.mark.parametrize("damage", ["locked", "broken"])
+def test_a_user_whose_store_of_code_fails_holds_up_nobody_else(lab, damage):
+    lab.wait(submit(lab, "--node ws2 -- train work=5"))
+    store = Path(lab.nodes["ws2"].home.code_of(users.UIDS["ada"]))
+    with contextlib.ExitStack() as mend:
+        if damage == "locked":
+            fcntl.flock(mend.enter_context(opened(str(store), None, os.O_DIRECTORY)), fcntl.LOCK_EX)
+        else:
+            mend.callback((store / "packs").rename(store / "aside").rename, store / "packs")
+        own, others = (submit(lab, "--node ws2 -- train work=5", user=user) for user in ("ada", "eve"))
+        assert lab.wait(others, timeout_s=30)["state"] == "done"
+        why = lab.gpuco(f"why {own} --json").json
+        assert "store of code" in str(why["decisions"])
+        assert len(why["decisions"]) < 10
+    assert lab.wait(own)["state"] == "done"
