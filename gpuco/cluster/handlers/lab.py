@@ -79,7 +79,7 @@ class LabRouter(Router):
         return CallerAt(self._coordinator, peer, request.connection_fd)
 
     def _check_uid(self, who: LabCaller) -> None:
-        """Jobs and accounts go by name, so two people of one name on two nodes must not pass for each other."""
+        """Jobs and accounts go by name, and code and this account's rights by uid. So both must mean one person."""
         name, uid, known = who.user.name, who.user.uid, self._uids.get(who.user.name)
         with contextlib.suppress(KeyError, ValueError):
             known = pwd.getpwnam(name).pw_uid
@@ -88,6 +88,11 @@ class LabRouter(Router):
                 f"You have the uid {uid} on this node, and {name} has {known} in the lab. "
                 "An administrator can make them the same."
             )
+        with contextlib.suppress(KeyError):
+            if known is None and (other := pwd.getpwuid(uid).pw_name):
+                raise NotAllowedError(
+                    f"Your uid {uid} is {other}'s on the lab's head. An administrator can give you one of your own."
+                )
         if known is None:
             with self._coordinator.store.transaction:
                 self._coordinator.store.set_value(UIDS, self._uids | {name: uid})

@@ -286,3 +286,10 @@ def test_a_user_whose_store_of_code_fails_holds_up_nobody_else(lab, damage):
         assert "store of code" in str(why["decisions"])
         assert len(why["decisions"]) < 10
     assert lab.wait(own)["state"] == "done"
+
+
+@pytest.mark.parametrize("owner", ["gpuco", "ada"])
+def test_a_user_whom_the_head_lacks_cannot_have_the_uid_of_one_that_it_has(lab, owner):
+    caller = {"user": {"name": "postgres", "uid": users.UIDS[owner]}, "groups": []}
+    with lab.logged_in("root"), pytest.raises(GpucoError, match=f"is {owner}'s"):
+        call(lab.head.own_home, requests.PING, caller=caller)
