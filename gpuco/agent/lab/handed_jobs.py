@@ -136,6 +136,8 @@ async def _hand_over(
             lab.awaited_packs.pop(user.uid, None)
         if refusal := lab.refusals.get(facts.token):
             raise refusal
+        if lab.is_leaving:  # its bid was from before that, and the head may be about to let it go
+            raise GpucoError("it is leaving the lab")
         return {"id": _submit(head, peer, work, code, facts, request, files), "sizes": {}, "offsets": {}}
 
 

@@ -287,3 +287,11 @@ def test_no_search_tells_the_head_whether_it_has_guessed_a_secret(head):
     assert len(head.ask(requests.QUEUE, ended_too=True, jobs=["1-1", "lr=3"])) == 1
     with pytest.raises(GpucoError):
         head.ask(requests.QUEUE, ended_too=True, jobs=["1-1", f"api_key={SECRET}"])
+
+
+def test_a_node_that_is_leaving_takes_no_job_on_an_earlier_bid(head):
+    world, message = head.world, head.hand_over_of("-- train work=5")
+    world.run_of(world.submit("--cluster --node ws2 -- train work=900"))
+    with world.logged_in("root", "ws2") as machine:
+        call(machine.home, requests.LEAVE_LAB)
+    head.assert_refused(message, why="leaving")
