@@ -41,7 +41,9 @@ def measure() -> Iterator[Result]:
             yield Result(name, (agent_mib + account_mib) / before_mib, 1.05, detail)
         for node, where in ((lab.head, "the head"), (lab.two, "another node")):
             argv = [sys.executable, "-m", __name__]
-            pairs_s = json.loads(node.execute(argv, user="ada", env={"PYTHONPATH": Path(__file__).parent.parent}).stdout)
+            pairs_s = json.loads(
+                node.execute(argv, user="ada", env={"PYTHONPATH": Path(__file__).parent.parent}).stdout
+            )
             yield Result.ratio(f"submit in a lab, on {where} / python -c pass", pairs_s, target=8)
 
 

@@ -113,7 +113,8 @@ class Listener:
             await send(reply)
 
     def _begin(self, peer: Peer, connection_fd: int, message: dict[str, Any], send: Send) -> Any:
-        if peer.owner.uid != os.geteuid() and not (self._for_all_users or self._connections.are_relayed):
+        is_relayed_by_root = self._connections.are_relayed and peer.owner.uid == 0
+        if peer.owner.uid != os.geteuid() and not (self._for_all_users or is_relayed_by_root):
             raise NotAllowedError("This agent is another user's. Unset GPUCO_HOME, or set it to a folder of your own.")
         name, arguments = read_request(message, self._side)
         if not self._service.knows(name):

@@ -295,3 +295,9 @@ def test_a_node_that_is_leaving_takes_no_job_on_an_earlier_bid(head):
     with world.logged_in("root", "ws2") as machine:
         call(machine.home, requests.LEAVE_LAB)
     head.assert_refused(message, why="leaving")
+
+
+def test_the_heads_own_socket_believes_no_user_even_if_its_folder_is_open(head):
+    claim = {"user": {"name": "root", "uid": 0}, "groups": ["root"]}
+    with head.world.logged_in("eve"), pytest.raises(GpucoError, match="another user's"):
+        call(head.world.head.own_home, requests.PING, caller=claim)
