@@ -31,6 +31,8 @@ def refuse_what_cannot_hold(caller: Caller, request: Request, findings: Iterable
     for each in dict.fromkeys(findings):
         problems = [found.problem for found in each.choices if not is_granted(caller, request, found.choice)]
         problems += [each.without_terminal] if each.without_terminal and not request.has_terminal else []
+        if each.choices and request.servers:
+            problems.append("The command picks its own cards, and a server runs it with none. Drop that, or --servers.")
         if problems:
             raise InputError(printable(problems[0]))
 

@@ -312,3 +312,9 @@ def test_a_copy_takes_as_many_of_the_listed_nodes(world):
 def test_a_list_of_nodes_that_cannot_be_met_is_refused(world, options, problem):
     start(world)
     assert problem in world.gpuco(f"submit {options} {SHORT}", status=2).err
+
+
+def test_a_command_that_picks_cards_cannot_have_servers(world):
+    world.start(nodes=2)
+    line = "submit --cluster --gpus 2 --servers 1 -- env CUDA_VISIBLE_DEVICES=0 train"
+    assert "a server runs it with none" in world.gpuco(line, status=2).err
