@@ -13,7 +13,17 @@ from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability, loans
 from gpuco.schedule.blockers import NEVER_FOR_THIS_JOB
 from gpuco.schedule.cycle import Choice, Cycle
-from gpuco.schedule.rules import ORDER, advance_reservations, monthly_budget, order, place_in_line, room, suspension
+from gpuco.schedule.rules import (
+    ORDER,
+    advance_reservations,
+    allowances,
+    evaluate,
+    monthly_budget,
+    order,
+    place_in_line,
+    room,
+    suspension,
+)
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Contest, Placement
 from gpuco.schedule.snapshot import CardView, Reservation, Snapshot
@@ -56,6 +66,9 @@ def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
         if any(snapshot.running[i].job.request.is_worker for i in victim_ids if i in snapshot.running):
             return Wait(because("awaits_workers", jobs=list(victim_ids)), {})
         return Wait(because("awaits_suspension" if is_suspension else "awaits_checkpoint", jobs=list(victim_ids)), {})
+    if verdict.reason and verdict.reason.code == "awaits_allowance":  # the head is asked only for the next job
+        otherwise = evaluate(allowances.waived(snapshot), job)
+        verdict = verdict if isinstance(otherwise, Placement) else otherwise
     if verdict.reason:
         gone = verdict.reason.code == "no_driver" and availability.refusal_for_gone_card(node, job.request)
         return Wait(because("cannot_run", problem=gone) if gone else verdict.reason, {})

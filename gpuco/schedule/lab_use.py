@@ -51,9 +51,7 @@ def _wanted(snapshot: Snapshot, offered: Sequence[Job]) -> dict[str, tuple[Holdi
     limited = [user for user in users if allowances.limits_of(node.rules_of(user))]
     if not limited:
         return {}
-    unbounded = replace(node, lab=replace(node.lab, allowances=None))
-    free = Snapshot(unbounded, line, snapshot.now, snapshot.cards, snapshot.running)
-    wanted = {}
+    free, wanted = allowances.waived(snapshot), {}
     for user in limited:
         jobs = (*itertools.islice(_in_line(snapshot, user), MOST_CONSIDERED), *offered)
         holdings = (each for job in jobs if job.kind.user == user for each in _holdings_with(free, job))

@@ -40,10 +40,10 @@ class AccountsSync:
         coordinator = self._coordinator
         while coordinator.members.get(member.name) is member:
             seen = coordinator.changed.count
-            if self._is_due(member):
-                await self.sync(member)
+            has_answered = self._is_due(member) and await self.sync(member)
             await asyncio.sleep(PAUSE_S)
-            await coordinator.changed.after(seen, LOOK_EVERY_S)
+            if not has_answered:  # or it may have asked for an allowance
+                await coordinator.changed.after(seen, LOOK_EVERY_S)
 
     async def sync(self, member: Member) -> bool:
         """Return whether the head now has all that the node had charged when this was called."""

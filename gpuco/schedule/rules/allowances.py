@@ -10,6 +10,7 @@ only such jobs hold comes out of the allowance.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gpuco.common.units import counted
 from gpuco.model.job import Job
@@ -63,6 +64,12 @@ def within_allowed_cards(snapshot: Snapshot, candidate: Candidate, view: CardVie
         return None
     reason = _reason_for_cards(job, snapshot.node.rules_of(user), allowance)
     return _for_its_like(Objection(reason, to_all=True), candidate)
+
+
+def waived(snapshot: Snapshot) -> Snapshot:
+    """Return the snapshot as it would be if no job needed an allowance."""
+    node = replace(snapshot.node, lab=replace(snapshot.node.lab, allowances=None))
+    return Snapshot(node, snapshot.line, snapshot.now, snapshot.cards, snapshot.running)
 
 
 @per_snapshot

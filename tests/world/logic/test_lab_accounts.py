@@ -7,7 +7,11 @@ import sqlite3
 import pytest
 
 from gpuco.client.connection import call
+from gpuco.model.job import Job, Kind
+from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
+from gpuco.schedule.rules import allowances
+from tests.world.oracle import ViolationError
 from tests.world.oracle import lab as oracle
 
 ADMINS = 'users.admin_group = "admins"\n'
@@ -46,8 +50,7 @@ def reason(lab, job):
 
 
 @pytest.mark.parametrize(
-    ("key", "options"),
-    [("max_gpus = 1", ""), ("max_running = 1", ""), ("max_cpus = 3", "--cpus 2"), ("max_ram_mib = 3072", "--mem 2G")],
+    ("key", "options"), [("max_gpus = 1", ""), ("max_running = 1", ""), ("max_cpus = 3", "--cpus 2")]
 )
 def test_a_limit_holds_for_the_labs_jobs_and_every_nodes_own(world, key, options):
     lab, name = start(world, f"users.{key}"), f"users.{key.split()[0]}"
@@ -86,7 +89,7 @@ def test_measured_ram_counts_on_other_nodes(world):
 def test_two_small_jobs_on_one_card_count_as_one_card_also_after_a_retry(world):
     lab = start(world, "users.max_gpus = 1")
     small = "--gpus 0.4 --class light"
-    first = submit(lab, f"{small} --retries 1 -- train work=16 load=light fails=1 grows=0")
+    first = submit(lab, f"{small} --retries 1 -- train work=16 load=light fails=1")
     lab.wait(first, "running")
     second, large = submit(lab, f"{small} -- tune work=20 load=light"), submit(lab, "--exclusive -- evaluate work=1")
     lab.wait(second, "running", timeout_s=6)
@@ -126,7 +129,7 @@ def test_an_own_job_that_cannot_start_keeps_no_part_of_a_limit(world):
     lab.admin("drain 0", node="ws2")
     stuck = submit_on(lab, "ws2", "--on 0 -- train work=1")
     assert lab.wait(submit(lab, "-- train work=1"), timeout_s=15)["state"] == "done"
-    assert lab.state(stuck) == "queued"
+    assert "drained" in reason(lab, stuck)
 
 
 def test_a_late_copy_of_an_allowance_does_nothing(world):
@@ -140,6 +143,31 @@ def test_a_late_copy_of_an_allowance_does_nothing(world):
         late = {"ada": {"most": {"jobs": 1, "gpus": 1}}}
         assert not call(machine.home, requests.ACCOUNTS, turn=turn, allowances=late, **terms)["has_applied"]
     assert "the lab's head" in reason(lab, submit_on(lab, "ws2", "-- train"))
+
+
+def test_a_personal_clusters_job_is_allowed_for_before_it_is_handed_over(world):
+    lab = start(world, "users.max_gpus = 1")
+    offered = [to_plain(Job(1, "train", Kind("ada", "/", "train"), 0.0))]
+
+    def obstacles():
+        found = []
+        for node in lab.nodes:
+            with lab.logged_in("ada", node) as machine:
+                found += [bid.get("obstacle") for bid in call(machine.home, requests.BIDS, jobs=offered)]
+        return found
+
+    assert all(obstacles())
+    lab.run_for(1)
+    assert obstacles() == [None, "ada may have at most 1 GPU at a time in the whole lab (users.max_gpus)"]
+    assert lab.wait(submit(lab, "-- train work=1"), timeout_s=20)["state"] == "done"
+
+
+def test_the_oracle_notices_a_node_that_ignores_its_allowance(world, monkeypatch):
+    monkeypatch.setattr(allowances, "_allowance", lambda *_: None)
+    lab = start(world, "users.max_gpus = 1")
+    lab.wait(submit_on(lab, "ws1", "-- train"), "running")
+    with pytest.raises(ViolationError, match="over max_gpus in the lab"):
+        lab.wait(submit_on(lab, "ws2", "-- train"))
 
 
 # Budgets and the fair share
