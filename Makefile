@@ -4,11 +4,11 @@ BIN := $(VENV)/bin
 LONG_TESTS := tests/releases tests/sim tests/e2e/test_kills.py tests/e2e/test_demo.py tests/schedule/test_properties.py
 LONG_TESTS += tests/schedule/test_efficient.py tests/schedule/test_cooling.py tests/world/test_sabotage.py tests/e2e/test_tutorial.py
 LONG_TESTS += tests/e2e/test_differences.py tests/e2e/test_selftest.py tests/e2e/test_busy_repository.py
-LONG_TESTS += tests/web/test_page.py
+LONG_TESTS += tests/web/test_page.py tests/world/test_month.py
 LONG_TESTS += tests/e2e/test_host.py
 LONG_TESTS += tests/e2e/test_coding_agents.py
 
-.PHONY: demo test test-sim test-long test-gpu wheels test-containers test-slurm test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
+.PHONY: demo test test-sim test-month test-long test-gpu wheels test-containers test-slurm test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -18,6 +18,9 @@ test: install  ## needs no GPU
 
 test-sim: install  ## 200 seeds of the simulator; or SEEDS=N [FIRST=N] of them; or SEED=N [STORY=1] and its digest
 	@$(BIN)/python -m tests.world $(if $(SEED),--seed $(SEED)) $(if $(STORY),--story) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))
+
+test-month: install  ## a month of a lab of twelve users, with faults; or DAYS=N [SEED=N]
+	@$(BIN)/python -m tests.world.month $(if $(DAYS),--days $(DAYS)) $(if $(SEED),--seed $(SEED))
 
 test-long: install  ## upgrades from earlier releases, hundreds of kills, and long simulations
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(LONG_TESTS)

@@ -56,7 +56,7 @@ def entry(table, weight):
 def submit(scenario, forced=None):
     dice, world = scenario.dice, scenario.world
     is_for_cluster = bool(world.head) and dice.chance(0.75)
-    user = world.head.user if is_for_cluster else scenario.some_user()
+    user = scenario.cluster_user() if is_for_cluster else scenario.some_user()
     draft = Draft(dice, world, user, scenario.is_admin(user), is_for_cluster)
     if scenario.gpuco(draft.draw(forced), user).status in (0, 124):  # the second is of --wait --timeout
         for flag in draft.options:
@@ -149,14 +149,16 @@ def submit_a_secret(scenario):
     where = dice.pick("--cluster", "--cluster --nodes 2") if is_for_cluster else ""
     program = f"{dice.pick(*programs.NAMES)} work={dice.pick(5, 15)} exit={dice.pick(0, 0, 1)}"
     line = dice.pick(*WITH_A_SECRET).format(program=program, secret=f"{SECRET}{dice.pick(1, 2, 3)}")
-    scenario.gpuco(f"submit {where} --notify tell-me {line}", world.head.user if where else scenario.some_user())
+    scenario.gpuco(
+        f"submit {where} --notify tell-me {line}", scenario.cluster_user() if where else scenario.some_user()
+    )
 
 
 @entry(COMMANDS, 0.5)
 def submit_twice_with_a_key(scenario):
     dice, world = scenario.dice, scenario.world
     where = "--cluster" if world.head and dice.chance(0.75) else ""
-    user = world.head.user if where else scenario.some_user()
+    user = scenario.cluster_user() if where else scenario.some_user()
     line = f"submit {where} --key run{len(world.oracle.told.commands)} -- evaluate work={dice.pick(5, 15)}"
     world.gpuco(line, user, status=None)
     world.run_for(dice.pick(0.0, 2.0, 15.0))
@@ -169,7 +171,7 @@ def submit_more_than_a_budget(scenario):
     dice, world = scenario.dice, scenario.world
     where = "--cluster" if world.head and dice.chance(0.75) else ""
     line = f"submit {where} --max-gpu-hours 0.004 --max-running 2 --array 1-5 -- tune work=10 seed={{i}}"
-    scenario.gpuco(line, world.head.user if where else scenario.some_user())
+    scenario.gpuco(line, scenario.cluster_user() if where else scenario.some_user())
 
 
 @entry(COMMANDS, 1.2)

@@ -243,7 +243,9 @@ def node_is_cut_off_from_the_others(scenario):
             machine.channel.cut()
             scenario.later(machine.channel.mend, lasts_s)
 
-    scenario.gpuco(f"submit --nodes 2 --retries 1 -- train work=100{dice.pick('', ' ignores=TERM')}", world.head.user)
+    scenario.gpuco(
+        f"submit --nodes 2 --retries 1 -- train work=100{dice.pick('', ' ignores=TERM')}", scenario.cluster_user()
+    )
     return strike()
 
 

@@ -1,9 +1,11 @@
 """One seeded run: a world, some minutes of commands and faults, and then calm until every job has ended."""
 
+import contextlib
 import copy
 from unittest import mock
 
 from gpuco.common.errors import InputError
+from gpuco.model.lab import LAB_JOB_KEYS, LAB_TABLES
 from gpuco.settings.catalog import Catalog
 from tests.world.draws import rules
 from tests.world.draws.commands import COMMANDS
@@ -17,6 +19,8 @@ STEPS, CLUSTER_STEPS = 44, 24
 MAX_OPEN_JOBS = 8  # more would only run in the calm at the end
 NO_NEW_JOBS = {name: entry for name, entry in COMMANDS.items() if not name.startswith(("submit", "pipeline"))}
 CLUSTER_EVERY = 8  # of the seeds
+LAB_EVERY = 16  # of the seeds, so every other cluster
+LAB_LIMITS = {"max_gpus": (1, 2), "max_running": (1, 2), "max_cpus": (3, 4), "max_ram_mib": (10_240,)}
 UNIFIED_EVERY = 20  # seeds
 FAULT_SHARE = 0.22  # of the steps
 SEIZED_SHARES = {  # of the times that an attempt enters the phase, at which the next step aims at it
@@ -43,22 +47,27 @@ class Scenario:
         self._mends = {}  # the calls that end the faults in force
         self._focus = None  # the supervisor that the next step aims at
         self._is_calm = False
+        self._lab_settings = None  # those of its head
 
     # A run that gets nowhere would have hundreds of slices, and outlast the calm.
     @mock.patch.multiple("gpuco.attempt.verdict", MAX_SLICES=4, SLICES_PER_ESTIMATE=0.05)
     def run(self):
         is_cluster = self.world.seed % CLUSTER_EVERY == CLUSTER_EVERY - 1
-        self.start(nodes=self.dice.pick(2, 2, 3) if is_cluster else 1)
-        for _ in range(CLUSTER_STEPS if is_cluster else STEPS):
-            self._pass_time()
-            self._step()
-        self._calm_down()
-        self.world.check_at_rest()
+        is_lab = self.world.seed % LAB_EVERY == LAB_EVERY - 1
+        self.start(self.dice.pick(2, 2, 3) if is_cluster else 1, is_lab)
+        with self.world.past_the_lab() if is_lab else contextlib.nullcontext():  # so the nodes' own queues get jobs too
+            for _ in range(CLUSTER_STEPS if is_cluster else STEPS):
+                self._pass_time()
+                self._step()
+            self._calm_down()
+            self.world.check_at_rest()
 
-    def start(self, nodes):
+    def start(self, nodes, is_lab=False):
         world, dice = self.world, self.dice
         world.look_every_s = 20.0
-        world.prepare(cards=2 if nodes > 1 else dice.pick(2, 2, 3), nodes=nodes, system=dice.chance(0.85))
+        world.prepare(
+            cards=2 if nodes > 1 else dice.pick(2, 2, 3), nodes=nodes, system=dice.chance(0.85) or is_lab, is_lab=is_lab
+        )
         for machine in world.nodes.values():
             machine.cards.may_set_limits = dice.chance(0.85)
             machine.cards.is_persistent = dice.chance(0.7)
@@ -71,6 +80,8 @@ class Scenario:
                 card.power_limit_is = dice.pick("settable", "settable", "settable", "absent", "refused")
             while not self._write_settings(machine, *self.draw_settings()):
                 pass
+            if is_lab:
+                self._lab_settings = machine.config, machine.policy
             self._start_any_server(machine)
         world.start_services()
         for service in world.services:
@@ -80,6 +91,9 @@ class Scenario:
 
     def some_user(self):
         return self.dice.pick("ada", "ada", "bob", "bob", "eve", "ops") if self.world.node.is_system else "ada"
+
+    def cluster_user(self):
+        return self.some_user() if self.world.is_lab else self.world.head.user
 
     def is_admin(self, user):
         node = self.world.node
@@ -129,7 +143,14 @@ class Scenario:
             view, dice = self.dice.choice(jobs).view, self.dice
             is_others = isinstance(view["id"], int) and dice.chance(0.15)
             user = dice.pick(self.world.node.agent_user, self.some_user()) if is_others else view["user"]
-            self.gpuco(f"{line} {view['group'] if view['group'] and dice.chance(0.2) else view['id']}", user)
+            word = view["group"] if view["group"] and dice.chance(0.2) else self._id_of(view)
+            self.gpuco(f"{line} {word}", user)
+
+    def _id_of(self, view):
+        """In a lab, a bare number means a job of the node's only to that job's user."""
+        return (
+            f"{self.world.node.name}:{view['id']}" if self.world.is_lab and isinstance(view["id"], int) else view["id"]
+        )
 
     def later(self, call, *delays_s):
         """End a fault after a while, or when all faults stop."""
@@ -146,7 +167,24 @@ class Scenario:
         config |= drawn | {table: config[table] | drawn.get(table, {}) for table in ("jobs", "sharing")}
         policy = {"cooldown": {"max_s": 20, "rest_s": 10}}
         drawn = rules.draw_policy(self.dice) if "policy" not in config and self.dice.chance(0.5) else None
-        return config, drawn and drawn | {"cooldown": policy["cooldown"] | drawn.get("cooldown", {})}
+        policy = drawn and drawn | {"cooldown": policy["cooldown"] | drawn.get("cooldown", {})}
+        return self._for_the_lab(config, policy) if self.world.is_lab else (config, policy)
+
+    def _for_the_lab(self, config, policy):
+        """The head's first draw gets a limit. Each later one gets the lab's keys, since the oracle reads each file."""
+        if not self._lab_settings:
+            key = self.dice.choice(list(LAB_LIMITS))
+            return config | {"users": {key: self.dice.choice(LAB_LIMITS[key])} | config.get("users", {})}, policy
+        heads, policy = copy.deepcopy(self._lab_settings)
+        for own, its, keys in (
+            (config, heads, LAB_TABLES),
+            (config["jobs"], heads["jobs"], LAB_JOB_KEYS),
+            (config.setdefault("notify", {}), heads.get("notify", {}), ("jobs",)),
+        ):
+            for key in keys:
+                own.pop(key, None)
+                own.update({key: its[key]} if key in its else {})
+        return config, policy
 
     def reload(self, machine, config, policy):
         """A file that is refused is put right again, or the next agent could not start."""
@@ -288,13 +326,13 @@ class Scenario:
         for job in open_jobs:
             user = world.node.agent_user if job.machine else world.head.user
             if job.view["reason_code"] == "out_of_budget":
-                self.gpuco(f"edit {job.view['id']} --unset max-gpu-hours", user)
+                self.gpuco(f"edit {self._id_of(job.view)} --unset max-gpu-hours", user)
             elif job.view["state"] == "held":
-                self.gpuco(f"release {job.view['id']}", user)
+                self.gpuco(f"release {self._id_of(job.view)}", user)
             elif self._is_to_come_back(job):
                 continue
             elif _has_no_end(job.view) and not any(c.is_sure for c in job.asked("cancel", world.now - 90)):
-                self.gpuco(f"cancel {job.view['id']}", user)
+                self.gpuco(f"cancel {self._id_of(job.view)}", user)
         for machine in world.nodes.values() if is_stuck else ():
             if (server := machine.server) and not (server.is_owed or machine.loan_journals):
                 server.stop()  # it may be one that gpuco does not borrow from

@@ -100,7 +100,7 @@ class Oracle:
         """Judge a world whose faults have stopped, and whose jobs have had the time to end."""
         told = self.told
         left = [*states.all_have_ended(told), *servers.all_are_back(told), *cards.all_are_back(told, card_views)]
-        _raise([*left, *secrets.none_is_stored(told)])
+        _raise([*left, *secrets.none_is_stored(told), *lab.ledgers_agree(told)])
 
 
 def _raise(problems):

@@ -191,7 +191,8 @@ class Told:
         machine = exchange.machine
         if "--remove" in options:
             for each in self.reservations:
-                if each.machine is machine and str(each.view["id"]) in command.words:
+                words = str(each.view["id"]), f"{each.machine.name}:{each.view['id']}"
+                if each.machine is machine and any(word in command.words for word in words):
                     each.removed_at = min(each.removed_at, command.began_at)
                     each.is_sure &= not exchange.is_unanswered
         elif exchange.name == "reserve" and exchange.result:

@@ -1,0 +1,1 @@
+"""A month in a lab of twelve users and three nodes, with faults. `make test-month` runs it."""
