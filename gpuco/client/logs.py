@@ -56,7 +56,8 @@ class RelayedLog(LogFile):
 
 
 def open_log(home: Home, job: JobView, attempt: AttemptView, part: int | None = None) -> LogFile:
-    is_on_another_node = job["remote_id"] or job["origin"]  # its log says why it could not reach its terminal
+    # The log of a `run` on another node says why it could not reach its terminal.
+    is_on_another_node = job.get("remote_id") or job["origin"]
     if job["request"]["attached"] and not is_on_another_node:
         raise GpucoError(f"Job {job['id']} ran in a terminal, so it has no log.")
     path = attempt["log"]

@@ -260,3 +260,10 @@ def test_a_type_of_gpu_keeps_a_job_from_nodes_with_another(lab, monkeypatch, oth
     with lab.logged_in("ada"):
         assert terminal.run(["slurm", "sbatch", "--hold", "--gres=gpu:titanv:1", "--wrap", QUICK])[0] == 0
         assert gpuco.Client().show("c1").details["request"]["node"] == node
+
+
+def test_the_log_of_a_nodes_own_job_is_read_from_every_node(lab):
+    lab.gpuco(f"wait {lab.submit(f'--gpus 0 -- {QUICK}', user='root', node='ws2')}", user="root", node="ws2")
+    here, there = (lab.gpuco("logs ws2:1", user="root", node=node).out for node in ("ws2", "ws1"))
+    assert here == there
+    assert "Job ws2:1 is root's" in lab.gpuco("logs ws2:1", user="bob", status=1).err
