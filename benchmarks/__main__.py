@@ -14,6 +14,7 @@ SUITES = (
     "output",
     "scale",
     "decision",
+    "head",
     "reservations",
     "month",
     "top",

@@ -245,6 +245,7 @@ WORDING = {
     "after_cooldown": "GPU {gpu} had cooled for {cooled_s:duration} first",
     # In a cluster
     "only_node": "sent to {node}, the only node that could run it",
+    "only_free_node": "sent to {node}, the only node that had room for it",
     "best_node": "sent to {node}, to end in about {end_s:duration}; on {other} that would be {other_s:duration}",
     "apart_from_memory": "sent to {node}, away from memory-intensive work on {other}",
     "stands_by": "sent to wait its turn on {node}; it moves if another node comes free first",

@@ -204,6 +204,8 @@ def _is_being_placed(head: Head, each: LabJobUse, seen_ids: Collection[int]) -> 
 
 
 def _of_whole(job: Job, parts: list[LabJobUse]) -> Holding:
+    if len(parts) == parts[0].holding.jobs == 1 and not job.request.is_gang:  # for every job at every change
+        return parts[0].holding
     total = sum((each.holding for each in parts), Holding())
     return replace(total, jobs=1, gpus=job.request.gpus * job.request.nodes if job.request.is_gang else total.gpus)
 

@@ -43,7 +43,7 @@ class AccountsSync:
             has_answered = self._is_due(member) and await self.sync(member)
             await asyncio.sleep(PAUSE_S)
             if not has_answered:  # or it may have asked for an allowance
-                await coordinator.changed.after(seen, LOOK_EVERY_S)
+                await coordinator.changed.after(seen, self._next_look_s(member))
 
     async def sync(self, member: Member) -> bool:
         """Return whether the head now has all that the node had charged when this was called."""
@@ -58,6 +58,12 @@ class AccountsSync:
             exchange.changes, exchange.due_at = member.changes, self._coordinator.clock.now()
         return False
 
+    def _next_look_s(self, member: Member) -> float:
+        """Look just when it is due. Otherwise the next change would find many nodes due, and wait for them all."""
+        clock, exchange = self._coordinator.clock, self._exchanges.get(member.name)
+        left_s = clock.real_s(exchange.due_at - clock.now()) if exchange else 0.0
+        return left_s if 0 < left_s < LOOK_EVERY_S else LOOK_EVERY_S
+
     def _is_due(self, member: Member) -> bool:
         exchange = self._exchanges.get(member.name)
         if member.problem or exchange is None:
@@ -69,8 +75,9 @@ class AccountsSync:
         """Return whether the node has more rows."""
         coordinator, accounts, changes = self._coordinator, self._accounts, member.changes
         exchange.in_force, allowances = None, accounts.allowances_for(member.name)
-        accounts.grant(member.name, allowances)
-        coordinator.feed()
+        if allowances:
+            accounts.grant(member.name, allowances)
+            coordinator.feed()
         books = accounts.books_of(member.name)
         report = await member.ask(
             requests.ACCOUNTS,

@@ -45,6 +45,10 @@ class Member:
         default_factory=dict
     )  # by user whose job it has refused, in the loop's time
 
+    @property
+    def idle_cards(self) -> int:
+        return sum(card["state"] == "idle" for card in self.cards)
+
     async def invoke(self, method: str, *arguments: Any, timeout_s: float | None = TIMEOUT_S) -> Any:
         try:
             if self.channel is None:

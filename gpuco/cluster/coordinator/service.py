@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -69,6 +70,7 @@ class Coordinator(QueueService):
         self.pauses = 0  # requests during which no job may be placed
         self.bound: dict[int, Job] = {record.job.id: record.job for record in store.jobs.running()}
         self.accounts = LabAccounts(self)
+        gc.set_threshold(10_000)  # as in an agent, or collections in a long queue would hold up decisions
         self._intake.begin()
         self.feed()
         self.tasks.start(self._notifier.run())

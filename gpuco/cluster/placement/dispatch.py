@@ -56,6 +56,9 @@ class Dispatcher:
         obstacles, may_stand_by, is_first = {}, not self._standing_by(), True
         grants = coordinator.accounts.grants_raised
         async for job, all_offered in self._search.jobs_with_bids():
+            may_be_placed = may_stand_by or is_first or any(bid.starts_now for bid in all_offered.values())
+            if may_be_placed and len(all_offered) < len(coordinator.members) and _needs_all_bids(job, all_offered):
+                all_offered = await self._bids_for(job)
             server_slots = await self._gangs.server_slots(job)
             if coordinator.pauses:
                 return False
@@ -68,14 +71,14 @@ class Dispatcher:
                 obstacles[job.id] = {name: Obstacle(why, bids[name].lacks_files) for name, why in refusals.items()}
                 continue
             prices = []
-            if may_stand_by or is_first or any(bid.starts_now for bid in bids.values()):
+            if may_be_placed:
                 prices = self._placer.prices(job.request.gpus, bids, self._transfers_s(job), self._pulls_s(job))
             price = self._placer.choose(job.id, prices, bids, coordinator.node.now)
             if not price and prices and may_stand_by and (job.request.gpus > 1 or bids[prices[0].node].has_own_queue):
                 await self._bind(job, prices[0], because("stands_by", node=prices[0].node))
                 return True
             if price and price.starts_now:
-                await self._bind(job, price, _why(price, prices, bids))
+                await self._bind(job, price, _why(price, prices, bids, len(bids) >= len(coordinator.members)))
                 return True
             may_stand_by &= not prices
             is_first &= not prices
@@ -120,10 +123,19 @@ class Dispatcher:
         return {name: step.pull_s for name in self._coordinator.members if name != step.home} if step else {}
 
 
-def _why(price: Price, prices: list[Price], bids: dict[str, Bid]) -> Reason:
+def _needs_all_bids(job: Job, some: dict[str, Bid]) -> bool:
+    """Whether to ask the busy nodes too. That takes long, and serves only to choose where the job is to wait."""
+    bids = some.values()
+    if job.request.is_gang or not any(bid.starts_now or bid.free_in_s for bid in bids):
+        return True
+    may_stand_by = job.request.gpus > 1 or any(bid.has_own_queue for bid in bids)
+    return may_stand_by and not any(bid.starts_now for bid in bids)
+
+
+def _why(price: Price, prices: list[Price], bids: dict[str, Bid], have_all_bid: bool) -> Reason:
     other = next((each for each in prices if each is not price), None)
     if other is None:
-        return because("only_node", node=price.node)
+        return because("only_node" if have_all_bid else "only_free_node", node=price.node)
     if other.starts_now and bids[other.node].memory_rivals > bids[price.node].memory_rivals:
         return because("apart_from_memory", node=price.node, other=other.node)
     facts = {"node": price.node, "other": other.node, "end_s": price.run_s, "other_s": other.wait_s + other.run_s}

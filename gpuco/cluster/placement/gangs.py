@@ -65,7 +65,7 @@ class GangDispatcher:
                 if not bid.starts_now:  # or it would stand by there, and might overtake the part
                     bids[name] = replace(bid, free_in_s=())
                     continue
-                idle = sum(card["state"] == "idle" for card in self._coordinator.members[name].cards)
+                idle = self._coordinator.members[name].idle_cards
                 is_needed = part.phase != "holding" and 0 < job.request.gpus > idle - wanted.gpus
                 if is_needed and min(bid.work_s * bid.slowness, job.request.time_limit_s or math.inf) > wait_s:
                     label = self._coordinator.store.label(run.job_id)

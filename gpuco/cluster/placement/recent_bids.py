@@ -23,6 +23,7 @@ class _Asked:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.request: tuple[int, BidRequest] | None = None  # with the head's count of changes when it was read
         self.bids: dict[str, tuple[Stamp, Bid]] = {}  # by node
 
     def lacks(self, node: str, stamp: Stamp) -> bool:
@@ -39,14 +40,37 @@ class RecentBids:
         self._coordinator = coordinator
         self._this_round: dict[tuple[int, Request], _Asked] = {}  # a job's servers have a request of their own
         self._last_round: dict[tuple[int, Request], _Asked] = {}
+        self._offered_at: dict[str, Stamp] = {}  # by node: when it was last offered the line, in an earlier round
+        self._offered_now: dict[str, Stamp] = {}
 
     def begin_round(self) -> None:
         self._last_round, self._this_round = self._this_round, {}
+        self._offered_at, self._offered_now = self._offered_at | self._offered_now, {}
+
+    async def of_likely_nodes(self, jobs: Sequence[Job]) -> list[dict[str, Bid]]:
+        """Return the bids for each job. Of many nodes, one that is busy and unchanged is asked only in its turn."""
+        members, stamps = self._coordinator.members, self._stamps()
+        if len(members) <= NODES_RENEWED_PER_S or not all(job.request.gpus for job in jobs):
+            return await self.of(jobs)
+        due = [each for name, each in members.items() if each.idle_cards or stamps[name] != self._offered_at.get(name)]
+        self._offered_now |= {member.name: stamps[member.name] for member in due}
+        every = await self._ask(jobs, due, stamps)
+        now, known = asyncio.get_running_loop().time(), [member for member in members.values() if member.name in stamps]
+        return [
+            {m.name: each.bid_of(m, now) for m in known if not each.lacks(m.name, stamps[m.name])} for each in every
+        ]
 
     async def of(self, jobs: Sequence[Job], members: Sequence[Member] | None = None) -> list[dict[str, Bid]]:
         """Return the bids for each job by node, of these nodes or of all."""
         members = list(self._coordinator.members.values()) if members is None else members
-        every, stamps = list(map(self._asked, self._coordinator.accounts.as_offered(jobs))), self._stamps()
+        stamps = self._stamps()
+        members = [member for member in members if member.name in stamps]  # one may have been forgotten
+        every = await self._ask(jobs, members, stamps)
+        now = asyncio.get_running_loop().time()
+        return [{member.name: each.bid_of(member, now) for member in members} for each in every]
+
+    async def _ask(self, jobs: Sequence[Job], members: Sequence[Member], stamps: dict[str, Stamp]) -> list[_Asked]:
+        every = list(map(self._asked, self._coordinator.accounts.as_offered(jobs)))
         lacking = [
             (member, [each for each in every if each.lacks(member.name, stamps[member.name])]) for member in members
         ]
@@ -57,8 +81,7 @@ class RecentBids:
                 each.bids[member.name] = stamps[member.name], bid
 
         await asyncio.gather(*(ask(member, its) for member, its in lacking if its))
-        now = asyncio.get_running_loop().time()
-        return [{member.name: each.bid_of(member, now) for member in members} for each in every]
+        return every
 
     def _asked(self, job: Job) -> _Asked:
         key = job.id, job.request
@@ -76,9 +99,10 @@ class RecentBids:
         }
 
     def _bid_requests(self, wanted: set[_Asked]) -> dict[_Asked, BidRequest]:
-        home, store = self._coordinator.home, self._coordinator.store.jobs
-        commands = {record.job.id: record.command for record in store.get_all([each.job.id for each in wanted])}
-        return {
-            each: BidRequest.of(home, each.job, commands[each.job.id], store.environment(each.job.id))
-            for each in wanted
-        }
+        home, store, changes = self._coordinator.home, self._coordinator.store.jobs, self._coordinator.changed.count
+        if stale := [each for each in wanted if not each.request or each.request[0] != changes]:
+            commands = {record.job.id: record.command for record in store.get_all([each.job.id for each in stale])}
+            for each in stale:
+                job = each.job
+                each.request = changes, BidRequest.of(home, job, commands[job.id], store.environment(job.id))
+        return {each: each.request[1] for each in wanted if each.request}
