@@ -70,7 +70,7 @@ def configure(parser: Parser) -> None:
     add("--attach", action="store_true", help="use your Ray cluster at ADDRESS; this machine must already be in it")
     add("--allow-root", action="store_true", help="let whoever has the token be root on every node")
     add("--account", metavar="NAME", help=f"the account that runs a lab's Ray (default: a new {account.DEFAULT_NAME})")
-    add("--force", action="store_true", help="leave a lab whose head is gone")
+    add("--force", action="store_true", help="leave a lab whose head is gone, or as its head")
     parser.add_json()
 
 
