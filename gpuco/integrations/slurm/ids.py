@@ -25,7 +25,9 @@ _ID = re.compile(rf"([0-9]{{1,17}})(?:_(?:([0-9]{{1,10}})|\*|\[({_RANGE}(?:,{_RA
 
 
 def number_of(job_id: JobId) -> int:
-    return job_id if isinstance(job_id, int) else CLUSTER_IDS_FROM + int(job_id.removeprefix("c"))
+    """That of another node's own job, such as ws2:7, is its number there."""
+    bare = str(job_id).rpartition(":")[2]
+    return CLUSTER_IDS_FROM + int(bare[1:]) if bare.startswith("c") else int(bare)
 
 
 def reference_of(number: int) -> str:
@@ -64,7 +66,7 @@ def jobs_of(home: Home, words: Iterable[str]) -> dict[str, list[JobView]]:
 
 def _job_or_array(home: Home, number: int) -> list[JobView]:
     is_in_lab = home.is_in_lab()
-    if is_in_lab and (lab_id := lab_id_of_this_job(home, str(number))):
+    if is_in_lab and not home.via and (lab_id := lab_id_of_this_job(home, str(number))):
         number = number_of(lab_id)
     reference = reference_of(number)
     if number > CLUSTER_IDS_FROM:
@@ -85,7 +87,7 @@ def _job_or_array(home: Home, number: int) -> list[JobView]:
 
 def _named(home: Home, reference: str) -> list[JobView]:
     try:
-        return call(home, requests.QUEUE, ended_too=True, jobs=[reference])
+        return call(home, requests.QUEUE, ended_too=True, jobs=[reference.rpartition(":")[2]])
     except NoSuchJobError:
         return []
 

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 def of_job(row: Row) -> list[str]:
     job, request = row.job, row.request
-    array = {"ArrayJobId": row.array_number, "ArrayTaskId": row.tasks} if row.indices else {}
+    array = {"ArrayJobId": row.label(row.array_number), "ArrayTaskId": row.tasks} if row.indices else {}
     return _lines(
-        {"JobId": row.number, **array, "JobName": job["name"]},
+        {"JobId": row.label(row.number), **array, "JobName": job["name"]},
         {"UserId": f"{job['user']}({row.uid})"},
         {"Priority": job["priority"], "Nice": -job["priority"], "Account": row.account, "QOS": "normal"},
         {"JobState": row.state, "Reason": states.reason_of(job), "Dependency": row.dependency},

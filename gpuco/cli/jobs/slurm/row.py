@@ -24,6 +24,7 @@ class Row:
     def __init__(self, job: JobView) -> None:
         self.job, self.request, self.slurm = job, job["request"], job["slurm"]
         self.number, self.state = ids.number_of(job["id"]), states.state_of(job)
+        self.other_node = str(job["id"]).rpartition(":")[0]  # in a lab, if the job is in that node's own queue
         place = ids.place_in_array(job)
         self.array_number = place[0] if place else None
         self.indices = [place[1]] if place else []  # several, if it stands for an array's waiting jobs
@@ -37,8 +38,12 @@ class Row:
     @property
     def id(self) -> str:
         if not self.indices:
-            return str(self.number)
-        return f"{self.array_number}_[{self.tasks}]" if self.is_folded else f"{self.array_number}_{self.tasks}"
+            return self.label(self.number)
+        return f"{self.label(self.array_number)}_{f'[{self.tasks}]' if self.is_folded else self.tasks}"
+
+    def label(self, number: int | None) -> str:
+        """Return a number of its queue as an id that means the same when it is typed here."""
+        return f"{self.other_node}:{number}" if self.other_node else str(number)
 
     @property
     def tasks(self) -> str:
@@ -117,7 +122,8 @@ def folded(rows: Iterable[Row]) -> list[Row]:
     firsts: dict[object, Row] = {}
     for row in rows:
         is_waiting = bool(row.indices) and row.state == "PENDING" and not row.job["attempts"]
-        first = firsts.setdefault((row.array_number, row.job["state"]) if is_waiting else row.number, row)
+        key = (row.label(row.array_number), row.job["state"]) if is_waiting else row.label(row.number)
+        first = firsts.setdefault(key, row)
         first.is_folded = is_waiting
         if first is not row:
             first.indices += row.indices

@@ -80,7 +80,7 @@ FIELDS: dict[str, tuple[int, Value]] = {
     "End": (19, lambda each: moment(each.job["ended_at"])),
     "ExitCode": (8, lambda each: each.exit_code),
     "JobID": (-12, lambda each: each.row.id + each.suffix),
-    "JobIDRaw": (-12, lambda each: f"{each.row.number}{each.suffix}"),
+    "JobIDRaw": (-12, lambda each: f"{each.row.label(each.row.number)}{each.suffix}"),
     "JobName": (10, lambda each: "batch" if each.is_step else each.job["name"]),
     "MaxRSS": (10, lambda e: e.size(e.job["peak_ram_mib"], lambda mib: f"{mib << 10}K") if e.is_step else None),
     "NCPUS": (10, lambda each: each.row.cpus),

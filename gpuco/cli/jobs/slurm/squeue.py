@@ -44,8 +44,8 @@ def _nodes_or_reason(row: Row) -> str:
 
 FIELDS: list[Field[Row]] = [
     Field("i", "JobArrayID", "JOBID", lambda row: row.id),
-    Field("A", "JobID", "JOBID", lambda row: row.number),
-    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda row: row.array_number or row.number),
+    Field("A", "JobID", "JOBID", lambda row: row.label(row.number)),
+    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda row: row.label(row.array_number or row.number)),
     Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda row: row.tasks or "N/A"),
     Field("j", "Name", "NAME", lambda row: row.job["name"]),
     Field("u", "UserName", "USER", lambda row: row.job["user"]),
