@@ -44,10 +44,10 @@ def queue_of(home: Home, name: str | None = None) -> Home:
     return named
 
 
-def ids_on(queue: Home, numbers: Iterable[int]) -> list[int | str]:
+def ids_on(queue: Home, ids: Iterable[int | str]) -> list[int | str]:
     """Return the ids by which a user can name these jobs of a queue that `queue_of` gave."""
     node = queue.via or queue.named_as
-    return [f"{node}:{number}" if node else number for number in numbers]
+    return [f"{node}:{each}" if node and isinstance(each, int) else each for each in ids]
 
 
 def on_every_node(home: Home, ask: Callable[[Home], Reply]) -> tuple[dict[str, Reply], list[str]]:

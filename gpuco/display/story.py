@@ -34,7 +34,8 @@ def dated_lines(decisions: list[Decision], with_subject: bool) -> Iterator[str]:
 def why_lines(answer: Explanation) -> Iterator[str]:
     yield _headline(answer)
     yield from (f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"])
-    yield from (f"  {node['name']}  {node['text']}" for node in answer.get("nodes", ()))
+    width = max((len(node["name"]) for node in answer.get("nodes", ())), default=0)
+    yield from (f"  {node['name']:{width}}  {node['text']}" for node in answer.get("nodes", ()))
     yield from dated_lines(_without_repeated_ending(answer["decisions"]), with_subject=False)
     if saving := figures.power_saving(answer):
         yield f"  Power limit: {saving}"

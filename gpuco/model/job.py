@@ -182,6 +182,11 @@ class Job:
     set_by_admin: tuple[str, ...] = ()  # the fields of the options that its owner may no longer change
     has_made_way: bool = False  # of a service: it was stopped while idle, and now waits for room that no job wants
 
+    @property
+    def known_as(self) -> int | str:
+        """The id by which users know it. That of a node's copy of a lab's job is the lab's."""
+        return f"c{self.lab_id}" if self.lab_id and self.lab_id > 0 else self.id
+
 
 @dataclass(frozen=True)
 class Owner:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,7 +156,7 @@ WORDING = {
     "one_at_a_time": "the policy runs one job at a time, and job {job} is running",
     "card_blocked": "GPU {gpu}: {why}",
     "cannot_run": "it no longer fits this node. {problem}",
-    "node_drained": "the node is drained{note:note}; `gpuco resume` ends that",
+    "node_drained": "the node is drained{note:note}; `gpuco resume` on it ends that",
     "disk_full": "no job starts until the agent's disk has room ({problem})",
     "no_launcher": "the agent can start no job, since its Python or gpuco has changed ({problem}). "
     "Restart it: `gpuco agent --stop`, then `gpuco agent --detach`",
@@ -442,6 +442,7 @@ COUNTED_NOUNS = {
     "equal_runs": "equal run",
     "other_runs": "other run",
 }
+JOB_FACTS = ("job", "jobs", "rivals", "suspended")  # each is an id, or a list of them
 OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
 
 
@@ -489,6 +490,18 @@ class Reason:
     def plain_facts(self) -> dict[str, Any]:
         """Its facts, fit for JSON."""
         return {name: fact.text if isinstance(fact, Reason) else fact for name, fact in self.facts.items()}
+
+    def with_ids(self, label_of: Callable[[int], object]) -> Reason:
+        """Return it with other names for the jobs that it mentions."""
+
+        def relabelled(name: str, fact: Any) -> Any:
+            if isinstance(fact, Reason):
+                return fact.with_ids(label_of)
+            if name in JOB_FACTS and isinstance(fact, (list, tuple)):
+                return [relabelled(name, each) for each in fact]
+            return label_of(fact) if name in JOB_FACTS and isinstance(fact, int) else fact
+
+        return Reason(self.code, {name: relabelled(name, fact) for name, fact in self.facts.items()})
 
     def __str__(self) -> str:
         """Its text, so that one reason can be a fact of another."""

@@ -54,7 +54,8 @@ class Wait(NamedTuple):
 
 def why_waiting(node: Node, cycle: Cycle, job: Job) -> Wait:
     wait = _obstacle(node, cycle, job)
-    return wait._replace(reason=monthly_budget.why_waiting(node, job, wait.reason))
+    reason = monthly_budget.why_waiting(node, job, wait.reason).with_ids(node.known_as)
+    return Wait(reason, {index: each.with_ids(node.known_as) for index, each in wait.by_card.items()})
 
 
 def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
@@ -101,7 +102,7 @@ def _with_outlook(snapshot: Snapshot, job: Job, view: CardView, why: Reason) -> 
         if service.request.preemptible and snapshot.node.policy.order.preempt:
             if job.has_made_way:
                 return because("stops_no_service", why=why)
-            return because("until_idle", why=why, who=f"Job {service.id}", idle_s=config.sharing.service_idle_s)
+            return because("until_idle", why=why, who=f"Job {service.known_as}", idle_s=config.sharing.service_idle_s)
     for name in (each.server for each in view.outsiders if each.server and each.server in config.servers):
         if job.request.is_service:
             return because("never_borrows", why=why, server=name)
@@ -162,7 +163,7 @@ def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
     if not unusual and len(relevant) != 1:
         return None
     index = (unusual or list(relevant))[0]
-    return because("card_blocked", gpu=index, why=relevant[index].text)
+    return because("card_blocked", gpu=index, why=relevant[index])
 
 
 def _why_chosen(choice: Choice) -> Reason:

@@ -119,7 +119,7 @@ class Recorder:
             follower.attempt = follower.attempt.with_warning(reason)
             self.unsaved.add(job_id or 0)
         if reason.code in TOLD_TO_THE_JOB and follower:
-            yield functools.partial(follower.send, {"say": printable(reason.text)})
+            yield functools.partial(follower.send, {"say": printable(reason.with_ids(self._node.known_as).text)})
         if reason.code in RULE_WARNINGS and attempt and (line := self._node.config.notify.jobs):
             notices.of_warning(self._store, attempt.job, line, reason)
         if reason.code == "stalled" and follower:
@@ -248,7 +248,9 @@ class Recorder:
         self._store.set_value("unsuspendable", sorted(self._node.knowledge.unsuspendable))
 
     def _add_decision(self, topic: Topic, reason: Reason, job_id: int | None, gpu: int | None = None) -> None:
-        decision = DecisionRecord.of(topic, reason, gpu, "running" if topic == "start" else None)
+        decision = DecisionRecord.of(
+            topic, reason.with_ids(self._node.known_as), gpu, "running" if topic == "start" else None
+        )
         self._store.decisions.add(self._node.now, [job_id], decision)
 
 

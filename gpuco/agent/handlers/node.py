@@ -131,7 +131,7 @@ def drain(
     return {
         "whole_node": wanted.whole_node,
         "gpus": sorted(card.info.index for card in drained),
-        "running": sorted(running),
+        "running": list(map(node.known_as, sorted(running))),
         "quarantined": sorted(node.cards[uuid].info.index for uuid in faults if uuid in node.cards),
         "retries_suspension": retries_suspension,
     }

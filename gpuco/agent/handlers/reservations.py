@@ -63,7 +63,7 @@ def reserve(
     view = next((each for each in reservation_views(node) if each["id"] == number), None)
     if view is None:
         raise InputError("That reservation is over already. Give a later end.")
-    return {"reservation": view, "running": sorted(running)}
+    return {"reservation": view, "running": list(map(node.known_as, sorted(running)))}
 
 
 def reservations(caller: NodeCaller, remove: tuple[Count, ...] = ()) -> list[ReservationView]:

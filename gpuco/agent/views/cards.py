@@ -38,7 +38,7 @@ def _card_view(core: Core, card: Card) -> CardView:
     return {
         **readings_of(card.info, None if node.drain.releases_driver else card.sample),  # type: ignore[typeddict-item]  # mypy wants the optional keys too
         "state": state,
-        "reason": reason.text,
+        "reason": reason.with_ids(node.known_as).text,
         "reason_code": reason.code,
         "reason_facts": reason.plain_facts,
         "thermal_model": to_plain(card.model),

@@ -13,7 +13,7 @@ from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import Job
 from gpuco.model.profile import Usage
-from gpuco.protocol.reasons import AnyReason, because
+from gpuco.protocol.reasons import AnyReason, Reason, because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import JobRecord
@@ -118,6 +118,10 @@ class NodeViews(JobViews):
         return self._core.estimator.left_to_show(attempt) if attempt else super()._work_left(job)
 
     def _reason(self, record: JobRecord) -> AnyReason:
+        reason = self._reason_with_own_ids(record)
+        return reason.with_ids(self.node.known_as) if isinstance(reason, Reason) else reason
+
+    def _reason_with_own_ids(self, record: JobRecord) -> AnyReason:
         attempt = self.node.running.get(record.job.id)
         if not attempt or attempt.state.is_stopping:
             return super()._reason(record)

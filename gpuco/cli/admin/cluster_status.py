@@ -45,15 +45,16 @@ def show(home: Home, as_json: bool) -> int:
     elif problem:
         output.say(problem)
     else:
-        rows = [
-            (n["name"], n["state"], n["gpus"], n["idle_gpus"], len(n["jobs"]), n["problem"] or ", ".join(n["models"]))
-            for n in nodes
-        ]
+        rows = [(n["name"], n["state"], n["gpus"], n["idle_gpus"], len(n["jobs"]), _detail(n)) for n in nodes]
         title = f"{'Lab' if about['lab'] else 'Cluster'} at {about['address']}; this is {about['name']}"
         if about["head"]:
             title += ", its head"
         print_table(("node", "state", "gpus", "idle", "jobs", "detail"), rows, ("detail",), title)
     return 1 if problem else 0
+
+
+def _detail(node: NodeView) -> str:
+    return node["problem"] or "drained; " * node["drained"] + ", ".join(node["models"])
 
 
 def _ask_own_cluster(home: Home) -> tuple[list[NodeView], str | None]:

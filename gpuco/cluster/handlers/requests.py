@@ -71,6 +71,7 @@ def nodes(caller: Caller) -> list[NodeView]:
             "problem": member.problem,
             "gpus": len(member.cards),
             "idle_gpus": None if member.problem else sum(card["state"] == "idle" for card in member.cards),
+            "drained": not member.problem and bool(member.cards) and all(card["drained"] for card in member.cards),
             "models": sorted({card["name"] for card in member.cards}),
             "jobs": labels.on(name),
         }
@@ -187,9 +188,15 @@ async def read_log(
 def log_place(caller: Caller, job: str, attempt: Count, part: Count | None = None) -> LogPlace:
     caller.require_owner([(record := caller.record(job)).job.id], "read its log")
     for each in caller.views.of(record)["attempts"][attempt - 1 : attempt]:
+        place: LogPlace = {"node": each["node"], "job": str(each["remote_id"]), "attempt": each["remote_number"]}
         for its in each.get("parts", [])[part : part + 1] if part is not None else ():
-            return {"node": its["node"], "job": str(its["remote_id"]), "attempt": 1}
-        return {"node": each["node"], "job": str(each["remote_id"]), "attempt": each["remote_number"]}
+            place = {"node": its["node"], "job": str(its["remote_id"]), "attempt": 1}
+        if place["node"] not in caller.queue.members:
+            raise GpucoError(
+                f"The log of job {caller.queue.store.label(record.job.id)} is on {place['node']}, which has left. "
+                f"Read it there, with `gpuco logs {place['job']}`."
+            )
+        return place
     raise InputError(f"Job {job} has had no attempt {attempt}.")
 
 
@@ -222,10 +229,7 @@ def _card_view(labels: JobLabels, member: Member, card: CardView) -> CardView:
     if member.problem:
         reason, view["state"] = because("node_lost"), "lost"
     else:
-        facts = dict(card["reason_facts"])
-        facts |= {"job": label(facts["job"])} if "job" in facts else {}
-        facts |= {"jobs": list(map(label, facts["jobs"]))} if "jobs" in facts else {}
-        reason = Reason(card["reason_code"], facts)
+        reason = Reason(card["reason_code"], card["reason_facts"]).with_ids(label)
     return view | {"reason": reason.text, "reason_code": reason.code, "reason_facts": reason.facts}
 
 
@@ -256,11 +260,11 @@ async def _check_some_node_can(coordinator: Coordinator, new: list[NewJob], envi
         able, wanted = sum(not bid.refusal for bid in bids.values()), each.job.request.nodes
         unreachable = sum(bool(bid.refusal) and bid.is_full for bid in bids.values())  # they may be back
         if not able or able + unreachable < wanted:
-            refusals = (
-                f"{name}: {str(bid.refusal).rstrip('.')}"
-                for name, bid in bids.items()
-                if bid.refusal and each.job.request.node in (None, name)
-            )
+            by_refusal: dict[str, list[str]] = {}
+            for name, bid in bids.items():
+                if bid.refusal and each.job.request.node in (None, name):
+                    by_refusal.setdefault(bid.refusal.rstrip("."), []).append(name)
+            refusals = (f"{', '.join(names)}: {refusal}" for refusal, names in by_refusal.items())
             remedy = " It needs the same paths there as here." if any(bid.lacks_files for bid in bids.values()) else ""
             problem = f"{each.job.name} needs {wanted} nodes, and only {able} of the cluster's can run it"
             problem = problem if able else f"No node can run {each.job.name}"

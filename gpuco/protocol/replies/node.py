@@ -74,14 +74,14 @@ class Policies(TypedDict):
 class Drained(TypedDict):
     whole_node: bool
     gpus: list[int]
-    running: list[int]
+    running: list[JobId]
     quarantined: list[int]  # after a fault
     retries_suspension: bool  # a failed trial has been forgotten
 
 
 class Reserved(TypedDict):
     reservation: ReservationView
-    running: list[int]  # other users' jobs on its cards, which may not have ended by then
+    running: list[JobId]  # other users' jobs on its cards, which may not have ended by then
 
 
 class TotalsKey(TypedDict, total=False):
@@ -195,5 +195,6 @@ class NodeView(TypedDict):
     problem: str | None
     gpus: int
     idle_gpus: int | None
+    drained: bool  # all of its cards are
     models: list[str]
     jobs: list[JobId]

@@ -20,7 +20,7 @@ def with_admin_settings(caller: Caller, before: Job, after: Job, named: Collecti
     """Return the edited job, with a note of what an administrator has set. Refuse its owner's change of that."""
     if not caller.is_admin:
         for name in _changed(before, after, named):
-            _refuse(caller, name, f"job {before.id}")
+            _refuse(caller, name, f"job {caller.queue.store.label(before.id)}")
     elif caller.queue.node.has_users and caller.user != before.kind.user:
         return replace(after, set_by_admin=tuple(sorted({*before.set_by_admin, *(_FLAGS.keys() & named)})))
     return after

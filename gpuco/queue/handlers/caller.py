@@ -38,7 +38,9 @@ _GROUP_NAME = re.compile(r"[^\W\d_][\w.+-]{0,127}")
 
 
 def check_group_name(name: str) -> None:
-    if not _GROUP_NAME.fullmatch(name) or re.fullmatch(r"cg?\d+(-c?\d+)?", name):
+    if re.fullmatch(r"cg?\d+(-c?\d+)?", name):
+        raise InputError(f"{name!r} cannot name a group, since it is written like an id. Choose another name.")
+    if not _GROUP_NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name a group. Begin with a letter, and use up to 128 letters, digits, and . + - _"
         )
@@ -99,9 +101,8 @@ class CallerAt(Generic[D]):
     def require_owner(self, job_ids: Iterable[int], action: str) -> None:
         theirs = f"id IN {LISTED} AND +user != ?"
         if not self.is_admin and (others := self.queue.store.jobs.ids_where(theirs, listed(job_ids), self.user)):
-            raise NotAllowedError(
-                f"Not yours: job {ranges_text(others)}. Only its owner or an administrator may {action}."
-            )
+            labels = ranges_text(map(self.queue.store.label, others))
+            raise NotAllowedError(f"Not yours: job {labels}. Only its owner or an administrator may {action}.")
 
     def signature(self, owner: str, note: str | None) -> dict[str, str]:
         """Return the facts that say who did something to another user's job, and why."""

@@ -92,7 +92,8 @@ class Selection:
         """Leave out the jobs that an administrator has held, unless the caller is one. Refuse if no other is left."""
         held = set() if self._caller.is_admin else set(self.where("+mark = 'admin_hold'"))
         if held and held == self.before.keys():
-            self._caller.require_admin(f"{action} job {ranges_text(sorted(held))}, since one has held it")
+            labels = ranges_text(map(self._caller.queue.store.label, held))
+            self._caller.require_admin(f"{action} job {labels}, since one has held it")
         elif held:
             self.before = {job_id: state for job_id, state in self.before.items() if job_id not in held}
 

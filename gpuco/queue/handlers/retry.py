@@ -36,7 +36,9 @@ def retry(
     chosen.respect_admin_holds("retry")
     again = store.jobs.for_the_core(chosen.that_were(*states))
     if len(chosen.before) == 1 and any(job.request.has_terminal for job in again):
-        raise InputError(f"Job {again[0].id} ran in a terminal. Start it again with `gpuco run`.")
+        raise InputError(
+            f"Job {caller.queue.store.label(again[0].id)} ran in a terminal. Start it again with `gpuco run`."
+        )
     stopped_early = set(chosen.where("+state = 'cancelled' AND +reason_code = 'stopped_early'"))
     # They are no failures, so a group's retry leaves them alone.
     words = set(unmarked(jobs))

@@ -20,8 +20,8 @@ def services_named(caller: Caller, references: tuple[str, ...]) -> tuple[int, ..
     store = caller.queue.store
     if store.id_prefix:
         raise InputError(
-            "--after-ready does not work in a cluster's queue. Submit the service and this job on one node, "
-            "without --cluster."
+            "--after-ready does not work in a cluster's or a lab's queue. Submit the --service and this job on one "
+            "node, without --cluster or --node."
         )
     job_ids = caller.job_ids(caller.with_names_resolved(references), removed_since=caller.queue.clock.now())
     if not job_ids:

@@ -118,6 +118,11 @@ class Node(NodeSettings):
         twin.accounts, twin.shares = self.accounts.copy(), Shares(self.shares.used_s, self.shares.at)
         return twin
 
+    def known_as(self, job_id: int) -> int | str:
+        """Return the id by which users know a job that runs or waits here."""
+        job = attempt.job if (attempt := self.running.get(job_id)) else self.backlog.jobs.get(job_id)
+        return job.known_as if job else job_id
+
     def cards_of(self, attempt: Attempt) -> list[Card]:
         return [self.cards[uuid] for uuid in attempt.gpus if uuid in self.cards]
 

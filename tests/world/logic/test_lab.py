@@ -219,6 +219,7 @@ def test_a_node_leaves_once_its_jobs_have_ended(lab):
     lab.run_for(3)
     with lab.logged_in("ada") as first:
         assert [node["name"] for node in call(first.home.cluster(), requests.NODES)] == ["ws1", "ws2"]
+    assert "is on ws3, which has left. Read it there, with `gpuco logs 1`" in lab.gpuco(f"logs {job}", status=1).err
 
 
 def test_a_node_works_alone_only_while_the_head_is_down(lab):

@@ -267,3 +267,50 @@ def test_the_log_of_a_nodes_own_job_is_read_from_every_node(lab):
     here, there = (lab.gpuco("logs ws2:1", user="root", node=node).out for node in ("ws2", "ws1"))
     assert here == there
     assert "Job ws2:1 is root's" in lab.gpuco("logs ws2:1", user="bob", status=1).err
+
+
+def test_slurms_commands_reach_other_nodes_own_jobs(lab):
+    assert [lab.submit(SERVICE, node=node) for node in ("ws1", "ws2", "ws2")] == [1, 1, 2]
+    lab.run_for(5)
+    assert sorted(lab.gpuco("slurm squeue -h -o %i").out.split()) == ["1", "ws2:1", "ws2:2"]
+    assert lab.gpuco("slurm squeue -h -o '%A %N' -j ws2:2").out == "ws2:2 ws2\n"
+    assert lab.gpuco("slurm squeue -h -o %i -j ws1:1").out == "1\n"
+    assert "Invalid job id" in lab.gpuco("slurm scancel ws2:9").err
+    lab.gpuco("slurm scancel ws2:1")
+    lab.run_for(60)
+    assert sorted(lab.gpuco("slurm squeue -h -o %i", node="ws2").out.split()) == ["2", "ws1:1"]
+    lab.gpuco("slurm scancel --me")
+    lab.run_for(60)
+    assert ids(lab, "queue") == []
+    assert sorted(lab.gpuco("slurm sacct -nXP -o JobID").out.split()) == ["1", "ws2:1", "ws2:2"]
+
+
+def test_a_nodes_reasons_name_the_labs_ids(lab):
+    lab.submit(f"--hold -- {QUICK}")  # so that the copies' numbers differ
+    lab.wait(lab.submit(f"--node ws2 --gpus 2 -- {LONG}"), "running")
+    own = lab.submit(f"--service -- {LONG}", node="ws2")
+    waiting = lab.submit(f"--node ws2 -- {LONG}", user="bob")
+    lab.run_for(5)
+    assert "running job c2" in lab.gpuco(f"why ws2:{own}").out
+    assert "job 1" not in lab.gpuco(f"why {waiting}", user="bob").out
+    assert "Still running there: job c2." in lab.gpuco("drain --node ws2", user="root").out
+    assert "no --end-jobs: c2." in lab.gpuco("reserve --maintenance --from +10m --for 1h", user="root").out
+
+
+def test_refusals_name_the_labs_ids_and_say_a_cause_once(lab):
+    job = lab.submit(f"--hold -- {QUICK}")
+    assert "Not yours: job c1." in lab.gpuco(f"cancel {job}", user="bob", status=1).err
+    lab.gpuco(f"release {job}")
+    lab.gpuco(f"hold {lab.submit(f'--at +1d -- {QUICK}')}", user="root")
+    assert "job c2, since one has held it" in lab.gpuco("release c2", status=1).err
+    refusal = lab.gpuco(f"submit --gpus 9 -- {QUICK}", status=2).err
+    assert "ws1, ws2: The job asks for 9 GPUs" in refusal
+    assert refusal.count("asks for") == 1
+    assert "like an id" in lab.gpuco(f"submit --group cg1 -- {QUICK}", status=2).err
+
+
+def test_a_drained_node_shows_as_such_from_another(lab):
+    lab.gpuco("drain --node ws2", user="root")
+    lab.run_for(5)
+    assert lab.gpuco("slurm sinfo -h -N -o '%N %T'").out.splitlines() == ["ws1 idle", "ws2 drained"]
+    assert "ws2" in lab.gpuco("slurm sinfo -R").out

@@ -71,5 +71,8 @@ def _maintenance(by_card: list[ReservationView | None], now: float) -> str | Non
 
 def _of_cluster(node: NodeView) -> Node:
     gpus, idle = node["gpus"], node["idle_gpus"]
+    if node["drained"]:
+        used = min(gpus, len(node["jobs"]))
+        return Node(short_host_name(node["name"]), "draining" if used else "drained", gpus, used, "gpuco drain")
     state = "down" if idle is None else "idle" if idle == gpus else "mixed" if idle else "allocated"
     return Node(short_host_name(node["name"]), state, gpus, gpus - (idle or 0), node["problem"])
