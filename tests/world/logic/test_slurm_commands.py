@@ -190,7 +190,7 @@ def test_sinfo_has_one_partition(world):
         ("scontrol update JobId=1 Partition=x", "updates only TimeLimit"),
         ("scontrol reboot", "no command 'reboot'"),
         ("sacctmgr add account x", "only `list user`"),
-        ("srun -N 2 true", "this node only"),
+        ("srun -N 2 true", "one node only"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(world, line, problem):
