@@ -75,7 +75,7 @@ def test_only_a_node_that_has_the_directory_and_the_program_is_chosen(lab):
     assert {job["node"] for job in lab.one.json("wait", *ids)} == {"one"}
     assert "two: no directory" in lab.one.run("submit", "--node", "two", "--", "true", cwd=folder, status=2).stderr
     refusal = lab.one.run("submit", "--cluster", "--", "no-such-program", status=2).stderr
-    assert "one: no program no-such-program; two: no program" in refusal
+    assert "one, two: no program no-such-program" in refusal
     assert "this node has 2" in lab.one.run("submit", "--cluster", "--gpus", 3, "--", "true", status=2).stderr
     assert "no node 'tow'" in lab.one.run("submit", "--node", "tow", "--", "true", status=2).stderr
 
