@@ -146,7 +146,9 @@ class CallerAt(Generic[D]):
             job_id = self._named(typed) or self._only_one(typed)
         elif not (job_id := self._named(typed)):
             _refuse_cluster_id(reference)
-            raise InputError(f"{reference!r} is not a job id or name. Give a number, or @ for your last job.")
+            raise InputError(
+                f"{reference!r} is not a job id or name. Give a number, or @ for your last job.{self._elsewhere_hint}"
+            )
         if store.jobs.state_of(job_id) is None:
             if not (state := store.outcomes.state_of(job_id)):
                 raise NoSuchJobError(f"There is no job {typed}. `gpuco queue --all` lists them.")
@@ -261,7 +263,13 @@ class CallerAt(Generic[D]):
         _refuse_cluster_id(word)
         raise NoSuchJobError(
             f"{word!r} is not a job id, a name or a group of yours. Give one of those, a range such as 3-7, or @."
+            + self._elsewhere_hint
         )
+
+    @property
+    def _elsewhere_hint(self) -> str:
+        is_labs = self.queue.store.id_prefix and self.queue.node.has_users
+        return " For a job of another node's own queue, such as a service, write NODE:NAME." if is_labs else ""
 
     def with_names_resolved(self, references: tuple[str, ...]) -> tuple[str, ...]:
         """Replace jobs' names with their ids, so that a later job of the same name changes nothing.

@@ -314,3 +314,10 @@ def test_a_drained_node_shows_as_such_from_another(lab):
     lab.run_for(5)
     assert lab.gpuco("slurm sinfo -h -N -o '%N %T'").out.splitlines() == ["ws1 idle", "ws2 drained"]
     assert "ws2" in lab.gpuco("slurm sinfo -R").out
+
+
+def test_an_unknown_name_may_be_of_another_nodes_job(lab):
+    lab.submit(f"--name page {SERVICE}", node="ws2")
+    for command in ("why", "cancel"):
+        assert "write NODE:NAME" in lab.gpuco(f"{command} page", status=2).err
+    assert "Job ws2:1 (page)" in lab.gpuco("why ws2:page").out
