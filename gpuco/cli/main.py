@@ -9,7 +9,7 @@ import sys
 from types import ModuleType
 
 import gpuco
-from gpuco.cli.parser import Parser
+from gpuco.cli.parser import HELP_ALL, HELP_FLAGS, Parser
 from gpuco.client import installation
 from gpuco.client.command import HOST_CALL
 from gpuco.common.errors import GpucoError, InputError
@@ -74,27 +74,10 @@ SECTIONS = {
         "mock-job": "stand in for a CUDA program on the mock's cards",
     },
 }
-FIRST_STEPS = ("submit", "status", "queue", "logs", "why", "cancel", "top")  # the help lists these first
 PACKAGES = {"running jobs": "jobs", "inspecting": "inspect", "measuring": "analysis", "the node": "admin"}
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 TAKE_CODE = ("submit", "run", "pipeline", "retry", "edit")  # as it is now
 SERVE_SSH = "--serve-ssh"  # what `--host` starts at the other end
-
-OVERVIEW = """\
-usage: gpuco [--host HOST [--folder PATH]] COMMAND [OPTIONS]
-
-{description}
-
-{commands}
-
-examples:
-  gpuco submit -- python train.py   queue a job, and print its id
-  gpuco why @                       @ is your last job
-  gpuco --host box top              run any command on another machine, through ssh
-  gpuco --host box --folder code/x submit -- python train.py
-                                    in a git repository: send its code, and run it in that folder there
-  gpuco demo                        try it without a GPU
-  gpuco submit --help               each command has its own help"""
 
 
 def main(words: list[str] | None = None) -> int:
@@ -152,17 +135,25 @@ def _dispatch(words: list[str]) -> int:
         os.environ.pop("GPUCO_HOST", None)  # a gpuco that this one starts stays on this machine too
     if words[:1] == ["help"] and len(words) > 1:
         words = [words[1], "--help"]
-    if not words or words[0] in ("-h", "--help", "help"):
-        print(OVERVIEW.format(description=gpuco.__doc__, commands=_listing()))
+    if not words and _has_an_agent():
+        words = ["status"]
+    if not words or words[0] in (*HELP_FLAGS, "help"):
+        from gpuco.cli.overview import overview
+
+        print(overview(SECTIONS, is_whole=words[:1] == [HELP_ALL]))
         return 0 if words else InputError.exit_status
     if words[0] == "--version":
         print(f"gpuco {gpuco.__version__}", *[installation.CLIENT_ONLY] if installation.is_client_only() else [])
         return 0
     name = words[0]
     if name not in COMMANDS:
-        from gpuco.model.plain import suggest
+        from gpuco.cli.mistakes import unknown_command
 
-        raise InputError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
+        raise InputError(unknown_command(name, COMMANDS))
+    return _run(name, words)
+
+
+def _run(name: str, words: list[str]) -> int:
     if name != "submit" and installation.is_client_only():  # its `gpuco` hides the full one, in an active environment
         _pass_on(words)
     module, parser = _load(name)
@@ -171,15 +162,19 @@ def _dispatch(words: list[str]) -> int:
 
         serve_to_this_process()
     gc.freeze()  # what is loaded stays to the end, and searching it for cycles at exit is 8% of a `submit`
-    return int(module.run(parser.parse(words[1:])) or 0)
+    try:
+        return int(module.run(parser.parse(words[1:])) or 0)
+    except InputError as error:
+        from gpuco.cli.mistakes import other_command
+
+        raise (InputError(f"{error} {hint}") if (hint := other_command(name, words[1:])) else error) from None
 
 
-def _listing() -> str:
-    rest = {title: [name for name in section if name not in FIRST_STEPS] for title, section in SECTIONS.items()}
-    return "\n\n".join(
-        "\n".join((f"{title}:", *(f"  {name:<11} {COMMANDS[name]}" for name in names)))
-        for title, names in ({"start here": list(FIRST_STEPS)} | rest).items()
-    )
+def _has_an_agent() -> bool:
+    from gpuco.client.connection import answers
+    from gpuco.common.paths import Home
+
+    return answers(Home())
 
 
 def _pass_on(words: list[str]) -> None:

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
 
 
 HELP_WIDTH = 100
+HELP_ALL = "--help-all"
+HELP_FLAGS = ("-h", "--help", HELP_ALL)
+
+
+class _WholeHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
 
 
 class _AddToJob(argparse.Action):
@@ -36,11 +44,30 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog,
             description=description,
-            epilog="examples:\n" + "\n".join(f"  {line}" for line in examples.strip().splitlines()),
+            epilog=_examples(examples),
             # Given a width, argparse does not import shutil, which is slow.
             formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=HELP_WIDTH),
             allow_abbrev=False,  # or a new option could break a script
         )
+        self.add_argument(HELP_ALL, action=_WholeHelp, nargs=0, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+        self._short_help: tuple[str, tuple[str, ...], str] | None = None
+
+    def shorten_help(self, description: str, flags: tuple[str, ...], examples: str) -> None:
+        """Have --help show only these. --help-all has the rest."""
+        self._short_help = description, flags, examples
+
+    def format_help(self) -> str:
+        if not self._short_help:
+            return super().format_help()
+        description, flags, examples = self._short_help
+        actions = {flag: action for action in self._actions for flag in action.option_strings}
+        options = (f"  {flag} {actions[flag].metavar or ''}  ".ljust(24) + str(actions[flag].help) for flag in flags)
+        usage, count = (
+            (self.usage or self.prog).splitlines()[0],
+            sum(bool(each.option_strings) for each in self._actions),
+        )
+        blocks = (f"usage: {usage}", description.strip(), "\n".join(("options:", *options)), _examples(examples))
+        return "\n\n".join((*blocks, f"`{self.prog} {HELP_ALL}` has all {count - 2} options.\n"))
 
     def add_json(self, items: str | None = None) -> None:
         self.add_argument("--json", action="store_true", help="print JSON, and nothing else")
@@ -112,6 +139,10 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _examples(lines: str) -> str:
+    return "examples:\n" + "\n".join(f"  {line}" for line in lines.strip().splitlines())
 
 
 def chosen_jobs(options: argparse.Namespace) -> list[str]:

@@ -121,8 +121,8 @@ SECTIONS = {
     "across nodes": (
         Option("--cluster", FLAG, "on whichever node of your cluster suits it best", None, (*SUBMIT, "client"),
                implies_cluster=True, details="See [Several machines](../cluster.md)."),
-        Option("--node", TEXT, "on this node of it", "Request.node", (*CLUSTER, "run"), stays_on_head=True,
-               implies_cluster=True),
+        Option("--node", TEXT, "on this node of your lab or cluster", "Request.node", (*CLUSTER, "run"),
+               stays_on_head=True, implies_cluster=True),
         Option("--nodes", whole_number(1, MAX_PARTS), "run it on N nodes at once, with --gpus on each", "Request.nodes",
                CLUSTER, default=1, stays_on_head=True, implies_cluster=True,
                details="See [Jobs across nodes](../cluster.md#jobs-across-nodes)."),

@@ -129,7 +129,7 @@ class Home:
     def diff_of(self, job_id: int, attempt: int) -> str:
         return os.path.join(self.logs, f"{job_id}.{attempt}.diff")
 
-    def notify_log_of(self, job_id: int) -> str:
+    def notify_log_of(self, job_id: int | str) -> str:
         return os.path.join(self.logs, f"{job_id}.notify.log")
 
 

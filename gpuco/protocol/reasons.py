@@ -423,6 +423,7 @@ PUBLIC_WORDING = {
     "refused_by": "a node refused it",
 }
 
+CARD_PROBLEMS = ("lost", "drained", "draining", "fatal_xid", "failing", "probe_failed")  # it then takes no job
 JOB_WARNINGS = (
     *TROUBLES,
     *RULE_WARNINGS,

@@ -45,4 +45,4 @@ def test_every_help_has_examples_of_its_own_command(name, capsys):
 
 def test_a_misspelled_command_gets_a_suggestion(capsys):
     assert main(["sumbit"]) == 2
-    assert "Did you mean 'submit'?" in capsys.readouterr().err
+    assert "Did you mean `gpuco submit`?" in capsys.readouterr().err

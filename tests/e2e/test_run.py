@@ -94,7 +94,7 @@ def test_queue_on_a_terminal_folds_a_sweep_and_shows_names_as_text(agent):
 
 
 def test_the_demo_opens_top_on_a_terminal(live):
-    terminal = Terminal(live, GPUCO, "demo")
+    terminal = Terminal(live, GPUCO, "demo", "--top")
     terminal.expect("Timeline")
     terminal.type("q")
     assert terminal.status() == 0

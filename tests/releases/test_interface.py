@@ -16,10 +16,12 @@ LIST_OPTIONS = r"""
 import contextlib, io, json, re
 from gpuco.cli.main import main
 
-def help_of(*words):
+def help_of(*words, flag="--help"):
     with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as text, contextlib.suppress(SystemExit):
-        main([*words, "--help"])
-    return text.detach().getvalue().decode().partition("examples:")[0]
+        main([*words, flag])
+    text = text.detach().getvalue().decode()
+    is_short = "--help-all" in text and flag == "--help"
+    return help_of(*words, flag="--help-all") if is_short else text.partition("examples:")[0]
 
 def options_in(text):
     flags = re.findall(r"(?m)(?:^  |, )(--?[a-z][\w-]*)", text)

@@ -17,7 +17,7 @@ def new_options(view):
 
 
 def use_on_one_node(node):
-    assert "--warm-up DURATION" in node.run("submit", "--help").stdout
+    assert "--warm-up DURATION" in node.run("submit", "--help-all").stdout
     assert "is not a duration" in node.run("submit", "--warm-up", "soon", "--", "true", status=2).stderr
     job = node.submit("--hold", "--warm-up", "2m", "--ticket", "T-1", "--", "true")
     view = node.json("show", job)

@@ -13,12 +13,11 @@ from gpuco.agent.service import Agent
 from gpuco.agent.views.cards import card_views
 from gpuco.agent.views.servers import server_views
 from gpuco.common.errors import NoSuchJobError
-from gpuco.protocol.reasons import CARD_ALERTS, because
+from gpuco.protocol.reasons import CARD_ALERTS, CARD_PROBLEMS, because
 from gpuco.protocol.replies.runs import BlockedJobs, JobError, NodeProblem, PackedRun, StatusPart
 from gpuco.queue.handlers.status import StatusQuery, blocked_jobs, note_look, period_of, status_parts
 from gpuco.schedule.blockers import blockers_of
 
-CARD_PROBLEMS = ("lost", "drained", "draining", "fatal_xid", "failing", "probe_failed")
 ERRORS_KEPT = 5000
 MOST_SUBQUEUES = 1000  # that are checked for blockers; the agent does nothing else meanwhile
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 from pathlib import Path
 
@@ -41,7 +40,7 @@ async def send_notice(
     if not (belongs and variables.keys() <= VARIABLES and re.fullmatch(r"[a-z0-9-]{1,60}", token)):
         raise BadSealError
     owner = job_user(user, lab.node, sealed.gid).owner
-    log_path, name = os.path.join(agent.home.logs, f"{token}.notify.log"), f"lab-{token}"
+    log_path = agent.home.notify_log_of(name := f"lab-{token}")
     is_where_typed = lab.seals.open(SealedPlaces, places).typed_on == lab.node.name
     if not is_where_typed and (lack := (await lab.places.lacks([places]))[0]):
         raise GpucoError(lack)
@@ -74,7 +73,7 @@ def _remember(head: NodeCaller, name: str) -> None:
             agent.store.notices.set_of_lab(names[-TOKENS_KEPT:])
         for old in names[:-TOKENS_KEPT]:
             agent.supervisors.launcher.remove(journal_name(old))
-            Path(agent.home.logs, f"{old.removeprefix('lab-')}.notify.log").unlink(missing_ok=True)
+            Path(agent.home.notify_log_of(old)).unlink(missing_ok=True)
 
 
 def _record(sealed: SealedContext, owner: Owner) -> JobRecord:

@@ -84,12 +84,13 @@ class _Sealer:
         self._caller, self._context, self._lab, self._user = caller, context, lab_of(caller), user_of(caller.peer)
         job_user(self._user, self._lab.node)
         caller.require_submit_right()
+        self._at = caller.queue.clock.wall_time()  # before any of its code is sealed
         self._seals, self._submission = self._lab.seals, secrets.token_hex(16)
         self._places = self._seals.seal(SealedPlaces(self._user, self._lab.node.name, context.places))
         self._masker, self._code = Masker(self._seals, self._user, context.environment), CodeSender(caller)
 
     def context(self, sample: JobCommand) -> SubmitContext:
-        gid, at = self._caller.peer.owner.gid, self._caller.queue.clock.wall_time()
+        gid, at = self._caller.peer.owner.gid, self._at
         seal = self._seals.seal(
             SealedContext(self._submission, self._user, gid, at, replace(self._context, places=None))
         )

@@ -9,7 +9,6 @@ from gpuco.agent.lab.stored_work import StoredWork, one_job, stored_work
 from gpuco.agent.seals.users import user_of
 from gpuco.client.option_table import stored_in
 from gpuco.client.output_file import filled
-from gpuco.common.secret_signs import MASK
 from gpuco.model.job import JobState
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
@@ -22,7 +21,7 @@ HEADS_OPTIONS = {*(option.name for option in stored_in("Request")), "gpus", "on"
 
 async def show(caller: NodeCaller, job: str) -> JobView:
     view = await ask_head(caller, requests.SHOW, job=job)
-    if view["command"] and any(MASK in text for text in (*view["command"], *view["parameters"].values())):
+    if view["command"] and not view["removed"]:  # people run what it shows, so that must not be the head's word
         exact = (await one_job(caller, str(view["id"]))).work.job.command
         view["command"], view["parameters"] = list(exact.argv), exact.parameters
     view["error"], view["stacks"] = _opened(caller, view["error"]), _opened(caller, view["stacks"])

@@ -1,7 +1,6 @@
-"""Run a mixed workload through the real agent on simulated cards, and show each decision as it is made.
+"""Watch the real agent work through some jobs on simulated cards, and compare it with a first-in, first-out queue.
 
-On a terminal it opens `gpuco top`. A second agent runs the same work under `fifo`, for comparison. It takes
-about half a minute, needs no GPU, and leaves nothing behind.
+It takes about half a minute, needs no GPU, and leaves nothing behind.
 """
 
 from __future__ import annotations
@@ -16,18 +15,19 @@ from pathlib import Path
 from typing import Any
 
 from gpuco.cli import output
-from gpuco.cli.admin.demo_node import CARDS, SPEED, WORK, DemoNode
+from gpuco.cli.admin.demo_node import CARDS, HANGING_SCRIPT, SPEED, WORK, DemoNode
+from gpuco.cli.admin.demo_story import Story
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
-from gpuco.client.connection import call
-from gpuco.display.story import OBVIOUS_CODES, story_line
-from gpuco.protocol import requests
+from gpuco.common.errors import InputError
 
 EXAMPLES = """
 gpuco demo
+gpuco demo --top
 gpuco demo --policy throughput --json
 """
-POLL_S = 0.1
+POLL_S = 0.2
+AFTERWARDS = (("status",), ("results", WORK[0].group, "--columns", "val_loss"))
 METRICS = {
     "mean_completion_s": ("mean time from submission to result", " s"),
     "makespan_s": ("time until all were done", " s"),
@@ -39,34 +39,48 @@ METRICS = {
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--policy", choices=("balanced", "throughput"), default="balanced", help="to compare with fifo")
-    parser.add_argument("--plain", action="store_true", help="print the decisions, even on a terminal")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--top", action="store_true", help="watch it in `gpuco top`")
+    form.add_argument("--plain", action="store_true", help="print every decision, and not only the main ones")
     parser.add_json()
 
 
 def run(options: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))  # so that the clean-up runs
+    if options.top and not (sys.stdin.isatty() and output.is_terminal() and not options.json):
+        raise InputError("--top needs a terminal, and does not go with --json. Drop it.")
     if not options.json:
-        output.say(f"Simulated: {CARDS} mock Titan V cards, at {SPEED} times real speed. The agent and jobs are real.")
-        output.say("The work, submitted in this order with no hints for the scheduler:")
-        output.say(*(f"  {sweep.count} × {sweep.script:<12} {sweep.description}" for sweep in WORK), "")
+        _introduce()
     with tempfile.TemporaryDirectory(prefix="gpuco-demo-") as folder, contextlib.ExitStack() as running:
         nodes = {
             policy: running.enter_context(DemoNode(Path(folder, policy), policy)) for policy in (options.policy, "fifo")
         }
         for node in nodes.values():
             node.submit_work()
-        if not (sys.stdin.isatty() and output.is_terminal()) or options.json or options.plain:
-            _watch(nodes[options.policy], list(nodes.values()), quiet=options.json)
-        elif not _watch_in_top(nodes[options.policy], list(nodes.values())):
+        (shown := nodes[options.policy]).submit_hanging_job()
+        if not options.top:
+            _watch(list(nodes.values()), None if options.json else Story(shown, has_every_decision=options.plain))
+        elif not _watch_in_top(shown, list(nodes.values())):
             output.say("The demo was stopped before all its jobs were done, so there is nothing to compare.")
             return 0
+        for words in () if options.json else AFTERWARDS:
+            output.say("", f"$ gpuco {' '.join(words)}", *shown.output_of(*words).splitlines())
         results = {policy: node.results() for policy, node in nodes.items()}
     if options.json:
         output.print_json({"simulated": True, "results": results})
     else:
         _compare(results, options.policy)
     return 0 if all(result["done"] == result["jobs"] for result in results.values()) else 1
+
+
+def _introduce() -> None:
+    output.say(
+        f"The agent and the jobs are real. The {CARDS} cards are simulated, and time runs {SPEED} times as fast."
+    )
+    output.say("You submit these, and tell gpuco nothing about them:")
+    output.say(*(f"  {sweep.script:<12} {sweep.description}" for sweep in WORK))
+    output.say(f"  {HANGING_SCRIPT:<12} one job that will hang", "")
 
 
 def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
@@ -82,23 +96,16 @@ def _watch_in_top(shown: DemoNode, nodes: list[DemoNode]) -> bool:
 
     app.call_later(app.set_interval, 1.0, update_hint)
     app.run()
-    return all(job["state"] == "done" for node in nodes for job in call(node.home, requests.QUEUE, ended_too=True))
+    return not any(node.is_working() for node in nodes)
 
 
-def _watch(shown: DemoNode, nodes: list[DemoNode], quiet: bool) -> None:
-    last_id, working = 0, True
-    while working:
+def _watch(nodes: list[DemoNode], story: Story | None) -> None:
+    is_working = True
+    while is_working:
         time.sleep(POLL_S)
-        working = any(node.is_working() for node in nodes)
-        for decision in [] if quiet else call(shown.home, requests.DECISIONS, after=last_id):
-            last_id = decision["id"]
-            if decision["topic"] in ("start", "end"):
-                job = call(shown.home, requests.SHOW, job=str(decision["job"]))
-                learned = f", classified as {job['class']}" if decision["topic"] == "end" else ""
-                decision["text"] = f"({job['name']}) {decision['text']}{learned}"
-            if decision["code"] not in OBVIOUS_CODES:
-                minutes, seconds = divmod(round(decision["at"] - shown.began_at), 60)
-                output.say(story_line(decision, f"{minutes:2}:{seconds:02}", with_subject=True))
+        is_working = any(node.is_working() for node in nodes)
+        for line in story.new_lines() if story else ():
+            output.say(*line.splitlines())
         sys.stdout.flush()
 
 
@@ -110,4 +117,8 @@ def _compare(results: dict[str, dict[str, Any]], policy: str) -> None:
         change = f"{ours[key] / fifo[key] - 1:+.0%}" if fifo[key] else ""
         rows.append((label, f"{ours[key]:.{digits}f}{unit}", f"{fifo[key]:.{digits}f}{unit}", change))
     output.say("")
-    print_table(("measure", policy, "fifo", "change"), rows, title="Measured in this run, on simulated cards")
+    print_table(
+        ("measure", policy, "fifo", "change"),
+        rows,
+        title="Against a first-in, first-out queue, as measured in this run on simulated cards",
+    )

@@ -15,30 +15,57 @@ from gpuco.client.connection import call
 from gpuco.client.expansion import add_sweep
 from gpuco.client.programs.variables import VISIBLE
 from gpuco.client.reconnect import await_agent
-from gpuco.client.submission import Submission
+from gpuco.client.submission import Submission, capture
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
 
 CARDS = 2
 SPEED = 40
-SCRIPT = "from gpuco.cli.main import main\n\nraise SystemExit(main({words!r}))\n"
+SCRIPT = """\
+import dataclasses, math, sys
+from gpuco.cli.admin.mock_job import work_and_exit
+from gpuco.common.paths import Home
+from gpuco.settings.catalog import Catalog
+
+value = float(sys.argv[2])
+work_and_exit(dataclasses.replace(Catalog(Home()).workload({workload!r}), work_s={work_s}), last_line={last_line})
+"""
+MADE_UP_LOSS = 'f"val_loss={0.21 + 0.06 * math.log10(value / 0.003) ** 2:.3f}"'
+HANGING_SCRIPT, HANGS = (
+    "download.py",
+    'import threading\n\nprint("fetching the data", flush=True)\nthreading.Event().wait()\n',
+)
 
 
 @dataclass(frozen=True)
 class Sweep:
     script: str
-    count: int
+    parameter: str
+    values: tuple[object, ...]
     workload: str
     work_s: int
     description: str
+    last_line: str = "None"  # as Python
+
+    @property
+    def group(self) -> str:
+        return self.script.removesuffix(".py")
 
 
 WORK = (
-    Sweep("simulate.py", 6, "sgemm", 110, "matrix multiplication: hot"),
-    Sweep("finetune.py", 4, "bert", 50, "BERT: limited by memory"),
-    Sweep("rank.py", 3, "pagerank", 60, "PageRank: limited by memory"),
-    Sweep("evaluate.py", 4, "evaluate", 45, "mostly waits for its data"),
+    Sweep(
+        "train.py",
+        "lr",
+        (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003),
+        "sgemm",
+        110,
+        "a sweep of six long, hot jobs",
+        MADE_UP_LOSS,
+    ),
+    Sweep("finetune.py", "seed", (1, 2, 3, 4), "bert", 50, "four cooler jobs"),
+    Sweep("rank.py", "seed", (1, 2, 3), "pagerank", 60, "three more, which are limited by memory"),
+    Sweep("evaluate.py", "seed", (1, 2, 3, 4), "evaluate", 45, "four small jobs, which mostly wait for their data"),
 )
 
 
@@ -76,21 +103,34 @@ class DemoNode:
         self.began_at = await_agent(self.home, 30)["now"]
         for sweep in WORK:
             script = self._folder / sweep.script
-            script.write_text(SCRIPT.format(words=["mock-job", sweep.workload, "--work", str(sweep.work_s)]))
-            jobs, seeds = Submission(self._environment), [{"seed": str(seed)} for seed in range(sweep.count)]
-            add_sweep(jobs, [[sys.executable, str(script), "--seed", "{seed}"]], seeds, None)
-            call(self.home, requests.SUBMIT, **jobs.request(), options={"is_sweep": True})
+            script.write_text(SCRIPT.format(**vars(sweep)))
+            jobs, rows = Submission(self._environment), [{sweep.parameter: str(value)} for value in sweep.values]
+            add_sweep(
+                jobs, [[sys.executable, str(script), f"--{sweep.parameter}", f"{{{sweep.parameter}}}"]], rows, None
+            )
+            call(self.home, requests.SUBMIT, **jobs.request(), options={"is_sweep": True, "group": sweep.group})
+
+    def submit_hanging_job(self) -> None:
+        """It has no card and never ends, so it is no part of the work that is compared."""
+        (script := self._folder / HANGING_SCRIPT).write_text(HANGS)
+        call(self.home, requests.SUBMIT, **capture([sys.executable, str(script)], self._environment), gpus=0)
 
     def is_working(self) -> bool:
-        return any(call(self.home, requests.OVERVIEW, most=1)["counts"].values())
+        states = call(self.home, requests.GROUP_STATES, names=[sweep.group for sweep in WORK])
+        return any(each["counts"].get(state) for each in states.values() for state in ("queued", "running"))
+
+    def output_of(self, *words: str) -> str:
+        """Run a command of gpuco's against this agent."""
+        argv = [sys.executable, "-m", "gpuco", *words]
+        return subprocess.run(argv, env=self._environment, cwd=self._folder, capture_output=True, text=True).stdout
 
     def results(self) -> dict[str, Any]:
-        jobs = call(self.home, requests.QUEUE, ended_too=True)
+        jobs = call(self.home, requests.QUEUE, ended_too=True, jobs=[sweep.group for sweep in WORK])
         return {
             "jobs": len(jobs),
             "done": sum(job["state"] == "done" for job in jobs),
             "mean_completion_s": statistics.mean((job["ended_at"] or 0.0) - job["submitted_at"] for job in jobs),
-            "makespan_s": max(job["ended_at"] or 0.0 for job in jobs) - jobs[0]["submitted_at"],
+            "makespan_s": max(job["ended_at"] or 0.0 for job in jobs) - min(job["submitted_at"] for job in jobs),
             "mean_run_s": statistics.mean(job["run_s"] or 0.0 for job in jobs),
             "throttled_s": sum(job["throttled_s"] or 0 for job in jobs),
             "energy_wh": sum(job["energy_wh"] or 0 for job in jobs),

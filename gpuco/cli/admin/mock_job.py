@@ -11,12 +11,14 @@ import dataclasses
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from gpuco.cli.parser import Parser
 from gpuco.client.values import memory_mib, seconds
 from gpuco.common.paths import Home
 from gpuco.devices.mock import job
 from gpuco.devices.mock.exchange import Exchange
+from gpuco.model.profile import WorkloadProfile
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.speed import clock_speed
 
@@ -43,7 +45,13 @@ def run(options: argparse.Namespace) -> None:
     workload = dataclasses.replace(workload, **{key: value for key, value in changes.items() if value is not None})
     if options.idle:
         job.idle(workload, Exchange(Path(home.mock)))
-    job.run(workload, Exchange(Path(home.mock)), clock_speed(), options.grow or 0)
+    work_and_exit(workload, options.grow or 0)
+
+
+def work_and_exit(workload: WorkloadProfile, grow_mib: int = 0, last_line: str | None = None) -> NoReturn:
+    job.run(workload, Exchange(Path(Home().mock)), clock_speed(), grow_mib)
+    if last_line:
+        print(last_line)
     # Python's own way out takes long enough, on a fast clock, for the card to cool while its job still runs.
     sys.stdout.flush()
     os._exit(0)

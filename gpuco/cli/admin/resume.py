@@ -9,7 +9,14 @@ from __future__ import annotations
 import argparse
 
 from gpuco.cli.admin import drain
+from gpuco.cli.mistakes import RETRY_NOT_RESUME
 from gpuco.cli.parser import Parser
+from gpuco.client.connection import call
+from gpuco.client.lab_nodes import queue_of
+from gpuco.common.paths import Home
+from gpuco.common.text import print_notice
+from gpuco.protocol import requests
+from gpuco.protocol.reasons import CARD_PROBLEMS
 
 EXAMPLES = """
 gpuco resume 0
@@ -27,4 +34,9 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    node = queue_of(Home(), options.node)
+    named = {index for group in options.cards for index in group}
+    cards = [card for card in call(node, requests.GPUS) if card["index"] in named] if named else []
     drain.run(options, on=False)
+    if cards and not options.reset_cooling and not any(card["reason_code"] in CARD_PROBLEMS for card in cards):
+        print_notice(RETRY_NOT_RESUME)  # the number was likely a job's

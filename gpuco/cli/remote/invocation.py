@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterable
 
 from gpuco.cli.jobs import job_options
-from gpuco.cli.parser import Parser
+from gpuco.cli.parser import HELP_FLAGS, Parser
 from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_REQUEST_BYTES
@@ -25,7 +25,7 @@ class Invocation:
         self.words, self.name = words, words[0]
         self._options = _job_options(self.name, words[1:])
         self._own = own = words[: len(words) - len(self._options.command)]  # gpuco's words, without the job's
-        self.is_help = is_help = not {"-h", "--help"}.isdisjoint(own)
+        self.is_help = is_help = not set(HELP_FLAGS).isdisjoint(own)
         self.submits = not is_help and (self.name == "submit" or (self.name == "pipeline" and "run" in own))
         self.needs_code = not is_help and self.name in ("submit", "run", "pipeline", "mcp")
         self.takes_code = self.needs_code or (not is_help and self._may_use_current_code())
@@ -107,7 +107,7 @@ def _job_options(name: str, words: list[str]) -> argparse.Namespace:
         for action in parser._actions:
             action.type = action.choices = None
         try:
-            return parser.parse_known_args([word if word not in ("-h", "--help") else "--json" for word in words])[0]
+            return parser.parse_known_args([word if word not in HELP_FLAGS else "--json" for word in words])[0]
         except InputError:
             pass
     return argparse.Namespace(command=words[words.index("--") :] if "--" in words else [])

@@ -72,7 +72,7 @@ async def pipeline(
         for name, its_ahead_s in ahead_s.items():
             step, inputs_changed = by_name[name], bool(redone & set(by_name[name].needs))
             groups[name] = group = _group(caller, name, new[name], resume)
-            recipe = digest(replace(step, jobs=(), options=replace(step.options, code=None, seal=None, code_seal=None)))
+            recipe = _recipe_of(step)
             wanted = under_group_limit(caller, group, new[name])
             missing, has_shrunk = _clear_for(caller, group, wanted, recipe, resume and not inputs_changed, now)
             redone |= {name} if missing or has_shrunk else set()
@@ -98,6 +98,12 @@ def prepare_step(caller: Caller, step: StepRequest, context: SubmitContext) -> l
         return prepare(caller, step.jobs, context, (step.gpus, step.all_gpus, step.on), step.resources, step.options)
     except GpucoError as error:
         raise type(error)(f"Step {step.group}: {error}") from None
+
+
+def _recipe_of(step: StepRequest) -> int:
+    """Return a digest of what the step asks for, which is the same wherever and whenever it is submitted."""
+    options = replace(step.options, code=None, seal=None, code_seal=None)
+    return digest(replace(step, jobs=(), options=options, resources=replace(step.resources, places_key=0)))
 
 
 def _task(caller: Caller, step: StepRequest, new: list[NewJob], bandwidth_mib_s: float) -> Task:

@@ -52,6 +52,21 @@ gpuco submit --like 42 --time 2h -- --lr 0.01
 gpuco submit job.sbatch
 gpuco submit --shell -- 'python prepare.py && python train.py'
 """
+SHORT_DESCRIPTION = """
+Queue a command, or a sweep of them, and print the ids. The job gets your code, directory and
+environment as they are now, so you can go on editing. If no agent is running, one is started.
+"""
+MOST_NEEDED = (
+    *("--gpus", "--vram", "--exclusive", "--time", "--name", "--param", "--array", "--max-running", "--after", "--at"),
+    *("--retries", "--stop-if", "--notify", "--output", "--shell", "--like", "--wait", "--dry-run", "--node"),
+)
+FIRST_EXAMPLES = """
+gpuco submit -- python train.py --lr 0.1
+gpuco submit --gpus 2 --time 12h -- torchrun --nproc-per-node 2 train.py
+gpuco submit --param lr=0.1,0.01 -- python train.py --lr {lr}
+gpuco submit --after @ --gpus 0 -- python plot.py
+gpuco submit job.sbatch
+"""
 ORDER_NOTICE = (
     "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
     'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
@@ -63,6 +78,7 @@ def configure(parser: Parser) -> None:
     job_options.add_options(parser, "submit")
     parser.add_json()
     parser.add_command()
+    parser.shorten_help(SHORT_DESCRIPTION, MOST_NEEDED, FIRST_EXAMPLES)
     parser.set_defaults(parser=parser)
 
 

@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 
-from gpuco.cli.parser import Parser
+from gpuco.cli.parser import HELP_FLAGS, Parser
 from gpuco.client import command, script_head
 from gpuco.client.option_table import taken_by
 from gpuco.common.errors import InputError
@@ -73,7 +73,7 @@ def _parse(parser: Parser, line: str, from_script: argparse.Namespace, where: st
         words = words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
         if "\ufffd" in "".join(words):
             raise InputError("it has a character that is not UTF-8. Save the script as UTF-8")
-        if {"-h", "--help"} & set(words):
+        if set(HELP_FLAGS) & set(words):
             raise InputError("--help is not allowed in a #gpuco line.")
         parser.parse_args(words, from_script)
     except (InputError, ValueError) as error:

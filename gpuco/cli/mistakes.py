@@ -1,0 +1,56 @@
+"""Points from a word of another queue's, or from a command with a like name, to the command that was meant."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+# Ours, with what task-spooler, pueue, Slurm, PBS, LSF, Docker and the shell call it
+OTHERS_WORDS = {
+    "submit -- COMMAND": "add enqueue push start launch exec batch sbatch qsub bsub",
+    "run": "shell attach interactive srun salloc",
+    "cancel ID": "kill stop abort terminate scancel qdel bkill",
+    "clean": "rm remove delete del clear prune",
+    "queue": "ls ps list jobs squeue qstat bjobs",
+    "logs ID": "log tail follow cat output bpeek",
+    "show ID": "info inspect describe get scontrol",
+    "retry ID": "restart rerun requeue resubmit",
+    "hold ID": "pause stash suspend qhold bstop",
+    "release ID": "unhold unpause continue qrls bresume",
+    "edit ID": "update modify priority renice switch qalter",
+    "history": "sacct bhist",
+    "gpus": "sinfo nodes devices smi bhosts",
+    "top": "watch monitor dashboard htop",
+    "stats": "usage sreport sshare",
+    "submit --param NAME=A,B -- COMMAND": "sweep array grid",
+    "--version": "version",
+}
+RETRY_NOT_RESUME = "`resume` is for drained cards. `gpuco retry ID` runs a job again, and `release ID` ends its hold."
+
+
+def unknown_command(name: str, commands: Iterable[str]) -> str:
+    known = {each: each for each in commands} | {w: ours for ours, words in OTHERS_WORDS.items() for w in words.split()}
+    closest = difflib.get_close_matches(name.lower()[:100], commands, 1) or difflib.get_close_matches(
+        name[:100], known, 1
+    )
+    meant = known.get(name.lower()) or (known[closest[0]] if closest else None)
+    guess = f"Did you mean `gpuco {meant}`? " if meant else ""
+    return f"There is no command {name[:100]!r}. {guess}`gpuco --help-all` lists them."
+
+
+def other_command(name: str, words: list[str]) -> str | None:
+    """Return a hint for a command that was refused, if its words look like those of its near namesake."""
+    first, flags = words[0] if words else "", {word.partition("=")[0] for word in words}
+    if name == "resume" and first and not flags & {"--node", "--reset-cooling"}:
+        return RETRY_NOT_RESUME
+    if name == "retry" and (first in ("", "0") or flags & {"--node", "--reset-cooling"}):
+        return "`retry` is for jobs. `gpuco resume` lets drained cards take jobs again."
+    if name == "profile" and first in ("", "list", "export", "import", "forget", "--json", "--all"):
+        return "`profile` measures a command. `gpuco profiles` lists what gpuco has learned."
+    if name == "profiles" and first not in ("list", "export", "import", "forget"):
+        return "`profiles` lists what gpuco has learned. `gpuco profile -- COMMAND` measures a command."
+    if name == "report" and first and not flags & {"--since", "--html", "--png", "--power-limit"}:
+        return "`report` is about one job or a period. `gpuco results` compares the metrics of a sweep."
+    if name == "results" and flags & {"--since", "--html", "--no-plots", "--power-limit"}:
+        return "`results` compares metrics. `gpuco report` tells of a job or a period, with heat and power."
+    return None
