@@ -7,7 +7,7 @@ import sys
 
 from gpuco.common.errors import GpucoError
 
-AGENT_MODULES = ("chardet", "pandas", "plotext", "psutil", "pynvml", "rich", "sklearn", "textual", "tomli", "tomli_w")
+AGENT_MODULES = ("chardet", "plotext", "psutil", "pynvml", "rich", "sklearn", "textual", "tomli", "tomli_w")
 CLIENT_ONLY = "(client only)"  # in the output of --version
 NO_FULL_INSTALLATION = (
     "This environment has only gpuco's client, and no full gpuco is on the PATH. Install one with `pipx install`, "

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from gpuco.learn import thermal
 from gpuco.learn.thermal_fit import Fit, Readings, TooLittleVariationError, fit_thermal_model, second_half_rmse_c
 from gpuco.model.policy import CooldownRules
 from gpuco.model.profile import GpuProfile
 from gpuco.recordings.analysis import CardAnalysis
+from gpuco.recordings.buckets import Buckets
 from gpuco.recordings.trace import Trace
 
 MAX_FIT_SECONDS = 200_000  # of a longer log, only the end is used
@@ -107,17 +107,16 @@ def readings_of(trace: Trace) -> Readings:
     for column, name in (("temperature_c", "temperature.gpu"), ("power_w", "power.draw")):
         if column not in trace:
             raise TooLittleVariationError(f"{name} was not recorded")
-    frame = pd.DataFrame({name: trace[name] for name in ("power_w", "temperature_c", "fan_pct")})
-    frame["gap_s"] = np.append(0, np.diff(trace.at_s) - trace.span_s[:-1])
-    groups = frame.groupby(np.floor(trace.at_s - trace.at_s[0]))
-    seconds = (
-        groups.mean().assign(gap_s=groups.gap_s.sum()).dropna(subset=["power_w", "temperature_c"]).tail(MAX_FIT_SECONDS)
-    )
-    fan_pct = seconds.fan_pct.ffill().bfill().to_numpy()
+    seconds = Buckets(trace.at_s, 1.0)
+    power_w, temperature_c, fan_pct = (seconds.mean(trace[name]) for name in ("power_w", "temperature_c", "fan_pct"))
+    gap_s = seconds.sum(np.append(0, np.diff(trace.at_s) - trace.span_s[:-1]))
+    rows = np.flatnonzero(~np.isnan(power_w + temperature_c))[-MAX_FIT_SECONDS:]
+    with_fan = rows[~np.isnan(fan_pct[rows])]
+    latest_fan = np.maximum(0, np.searchsorted(with_fan, rows, side="right") - 1)  # or else the first
     return Readings(
-        seconds.index.to_numpy(),
-        seconds.gap_s.to_numpy(),
-        seconds.power_w.to_numpy(),
-        seconds.temperature_c.to_numpy(),
-        None if np.isnan(fan_pct).all() else fan_pct,
+        seconds.numbers[rows],
+        gap_s[rows],
+        power_w[rows],
+        temperature_c[rows],
+        fan_pct[with_fan[latest_fan]] if len(with_fan) else None,
     )

@@ -10,12 +10,10 @@ from collections.abc import Sequence
 
 import dateutil.parser
 import numpy as np
-import pandas as pd
 
 from gpuco.recordings.reading.cells import tidy
 from gpuco.recordings.trace import Array
 
-NVIDIA_SMI_FORMAT = "%Y/%m/%d %H:%M:%S.%f"
 DAY_S = 86400
 SPREADSHEET_DAYS = (20_000, 80_000)  # since 1900
 RECENT_S = (1e9, 4e9)  # since 1970
@@ -26,19 +24,28 @@ _MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d\.\d+)")  # how Excel saves nvid
 _CLOCK = re.compile(r"(?<![\d:])(\d\d?):(\d\d|\d(?=:\d))(?::(\d\d?(?:\.\d+)?))?")  # HWiNFO writes 14:0:7.890
 _CLOCK_SUFFIX = re.compile(r" ?([ap]m)?(?: ?(z|[-+]\d\d:?\d\d)\b)?")
 # dateutil finds a date in almost any number, such as "3/10", so it is only given text that looks like one.
+_NVIDIA_SMI_TIME = re.compile(r"\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{1,6}\s*", re.ASCII)
 _DATE_SHAPE = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d{8}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d")
 _ZONE_NAME = re.compile(r"\b(utc|[a-z]{1,3}[sd]?t)\b(?<!oct)(?<!sept)")  # ignored: names such as CST are ambiguous
 
 
 def parse_timestamps(cells: Sequence[str], unit_s: float | None = None) -> tuple[Array, Array]:
     """Return each timestamp read month first and day first, or NaN if it is unreadable."""
-    parsed = pd.to_datetime([cell.strip() for cell in cells], format=NVIDIA_SMI_FORMAT, errors="coerce")
-    microseconds = parsed.as_unit("us").to_numpy().astype(np.int64)
-    month_first = np.where(parsed.isna(), np.nan, microseconds / 1e6)
+    month_first = _as_nvidia_smi_writes(cells)
     day_first = month_first.copy()
-    for row in np.flatnonzero(parsed.isna()).tolist():
+    for row in np.flatnonzero(np.isnan(month_first)).tolist():
         month_first[row], day_first[row] = parse_timestamp(cells[row], unit_s)
     return month_first, day_first
+
+
+def _as_nvidia_smi_writes(cells: Sequence[str]) -> Array:
+    """Read the usual format all at once. Any other cell is NaN."""
+    texts = [cell.strip().replace("/", "-") if _NVIDIA_SMI_TIME.fullmatch(cell) else "NaT" for cell in cells]
+    try:
+        moments = np.array(texts, dtype="datetime64[us]")
+    except ValueError:  # such as a 30th of February
+        return np.full(len(cells), np.nan)
+    return np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1e6)
 
 
 def choose_date_order(month_first: Array, day_first: Array) -> Array:

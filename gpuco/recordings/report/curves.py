@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
+from gpuco.recordings.buckets import Buckets
 from gpuco.recordings.trace import Array, Trace, runs_of
 
 
@@ -22,12 +22,11 @@ class Curve:
 
 def downsample(trace: Trace, values: Array, points: int) -> Curve:
     step_s = max((trace.end_s - trace.at_s[0]) / points, 1e-6)
-    frame = pd.DataFrame({"at_s": trace.at_s, "end_s": trace.at_s + trace.span_s, "value": values})
-    groups = frame.groupby((trace.at_s - trace.at_s[0]) // step_s)
-    at_s, ends_s = groups.at_s.first().to_numpy(), groups.end_s.last().to_numpy()
+    buckets = Buckets(trace.at_s, step_s)
+    at_s, ends_s = buckets.first(trace.at_s), buckets.last(trace.at_s + trace.span_s)
     gaps = np.flatnonzero(at_s[1:] - ends_s[:-1] > step_s) + 1
-    series = (groups.value.mean(), groups.value.min(), groups.value.max())
-    return Curve(np.insert(at_s, gaps, ends_s[gaps - 1]), *(np.insert(s.to_numpy(), gaps, np.nan) for s in series))
+    series = (buckets.mean(values), buckets.lowest(values), buckets.highest(values))
+    return Curve(np.insert(at_s, gaps, ends_s[gaps - 1]), *(np.insert(s, gaps, np.nan) for s in series))
 
 
 def throttled_spans(trace: Trace, heat: Array, points: int) -> list[tuple[float, float]]:
