@@ -171,7 +171,7 @@ def _stop(home: Home) -> None:
     else:
         output.say("This node is in no cluster.")
     if membership and not membership.is_head:
-        output.say("A job across nodes that has a part here fails, unless it rejoins within cluster.lost_after_s.")
+        output.say("A job across nodes that has a part here goes on for as long as its parts hear each other.")
 
 
 def _measure(home: Home, as_json: bool) -> int:

@@ -222,6 +222,17 @@ def test_a_node_leaves_once_its_jobs_have_ended(lab):
     assert "is on ws3, which has left. Read it there, with `gpuco logs 1`" in lab.gpuco(f"logs {job}", status=1).err
 
 
+def test_a_user_is_told_the_id_that_works_without_the_head_or_on_other_nodes(lab):
+    assert "On other nodes, write ws2:1." in lab.gpuco("submit --service -- serve", node="ws2").err
+    job = submit(lab, "--node ws2 -- train work=900")
+    lab.wait(job, "running")
+    lab.head.kill()
+    assert f"{job} is ws2:2" in lab.gpuco(f"cancel {job}", node="ws2", status=1).err
+    lab.gpuco("cancel ws2:2", node="ws2")
+    lab.head.start()
+    assert lab.wait(job)["state"] == "cancelled"
+
+
 def test_a_node_works_alone_only_while_the_head_is_down(lab):
     with lab.logged_in("root", "ws2") as machine:
         with pytest.raises(GpucoError, match="head answers"):

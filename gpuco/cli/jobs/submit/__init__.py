@@ -190,6 +190,10 @@ def _print_reply(home: Home, reply: Submitted, options: argparse.Namespace, is_s
 
         print_summary(reply)
     print_notices(reply)
+    if reply["ids"] and not home.is_cluster and home.is_in_lab():
+        from gpuco.client.lab_nodes import node_name
+
+        print_notice(f"it is in this node's own queue. On other nodes, write {node_name(home)}:{reply['ids'][0]}.")
     if problem := reply.get("dependency_failed"):
         print_notice(f"it {problem}.")
     if reply.get("needs_order_notice"):
