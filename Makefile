@@ -73,8 +73,9 @@ format: install
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-generate: install  ## the typed code and the reference that follow from the table of options
+generate: install  ## the typed code that follows from the table of options, and docs/reference/
 	$(BIN)/python tools/generate_options.py
+	$(BIN)/python -m tools.reference
 
 bench: install  ## speed and memory against their targets; run nothing else meanwhile
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -143,7 +143,7 @@ def problem_of(option: Option) -> str | None:
         return "must be stored in Request, Command or Batch, or nowhere"
     if option.is_private and option.record == "Request":
         return "is private, but every user can read a job's Request. Store it in Command"
-    if option.is_private and _json_key(option) and not _annotation(option).endswith("None"):
+    if option.is_private and json_key(option) and not _annotation(option).endswith("None"):
         return "is private, so other users must see null. Give it a value that can be missing"
     if "edit" in option.places and option.record == "Command":
         return "cannot be edited, since `edit` changes only a job's Request"
@@ -165,7 +165,7 @@ def _model() -> str:
 
 
 def _view() -> str:
-    shown = {key: option for option in OPTIONS.values() if (key := _json_key(option))}
+    shown = {key: option for option in OPTIONS.values() if (key := json_key(option))}
     keys = (
         f"{key!r}: {'Private' if each.is_private else 'Public'}[{_annotation(each)}]," for key, each in shown.items()
     )
@@ -203,7 +203,7 @@ def _cells(option: Option) -> list[str]:
     sentences += ["It can be repeated."] if option.value.is_repeated else []
     sentences += ["It implies `--cluster`."] if option.implies_cluster and option.stored else []
     sentences += ["`edit` can change it while the job runs."] if option.editable_while_running else []
-    key = _json_key(option)
+    key = json_key(option)
     return [
         ", ".join(flags),
         " ".join(filter(None, sentences)),
@@ -213,7 +213,7 @@ def _cells(option: Option) -> list[str]:
     ]
 
 
-def _json_key(option: Option) -> str | None:
+def json_key(option: Option) -> str | None:
     if option.record not in ("Request", "Command") or not option.json_key:
         return None
     return option.field if option.json_key is True else option.json_key

@@ -5,6 +5,8 @@ Code that must tell errors apart uses their class, or their `code` across a sock
 
 
 class GpucoError(Exception):
+    """A failure. The other classes are its more exact kinds."""
+
     code = "failed"
     exit_status = 1
 

@@ -13,64 +13,109 @@ Degrees = Annotated[float, Between(0, 60)]
 @dataclass(frozen=True)
 class OrderRules:
     rank_by: Literal["run_time", "age", "queue_length"] = "run_time"
-    ageing: Annotated[float, Between(0, 1000)] = 0.2  # seconds taken off the ranked run time per second waited
+    """What goes first: the job with the least expected card time (`"run_time"`), the oldest (`"age"`), or one whose
+    kind has the most jobs waiting (`"queue_length"`)."""
+    ageing: Annotated[float, Between(0, 1000)] = 0.2
+    """For each second that a job waits, it ranks as this many seconds shorter."""
     interleave: bool = True
+    """Let hot and cool jobs take turns on a card."""
     try_unknown_early: bool = True
+    """Try each new kind of job on one card before any new kind gets a second."""
     separate_memory_jobs: bool = True
-    reserve: bool = False  # reserve cards for the job that ranks first, even before it is overdue
-    firm_reservations: bool = False  # they never lapse, and are never backfilled on a guess
-    protect_priority: bool = True  # reserve what a waiting job needs against jobs of lower priority
+    """Avoid running memory-intensive jobs at the same time, since they slow each other."""
+    reserve: bool = False
+    """Also reserve cards for the job that is first in line, before it is overdue."""
+    firm_reservations: bool = False
+    """Reservations never expire, and no job is backfilled if its run time is only a guess."""
+    protect_priority: bool = True
+    """Reserve what a waiting job needs against jobs of lower priority. It is off under `fifo`."""
     preempt: bool = True
+    """[Pre-empt](../jobs.md#pre-emption) or suspend jobs that allow it, to let others start."""
     one_at_a_time: bool = False
-    max_overtakes: Count = 100  # for every four cards
+    """Run one job on the node at a time."""
+    max_overtakes: Count = 100
+    """A job is [overdue](../scheduling.md#reservations) once this many later jobs, for every four cards, have started
+    ahead of it."""
     max_multi_gpu_overtakes: Count = 50
+    """A multi-GPU job is overdue within its priority after this many such jobs."""
 
 
 @dataclass(frozen=True)
 class PlaceRules:
     strategy: Literal["spread", "pack"] = "spread"
+    """`"pack"` fills the cards in use first. `"spread"` takes a free card."""
     by_speed: bool = True
+    """Prefer faster cards."""
     by_heat: bool = True
+    """Give a hot or unknown job the card that is furthest from throttling."""
     by_topology: bool = True
+    """Give a multi-GPU job cards that are close to each other, and keep memory-intensive jobs apart."""
     avoid_hard_limit: bool = True
+    """Start no job on a card that is near its hard temperature limit."""
 
 
 @dataclass(frozen=True)
 class ShareRules:
     enabled: bool = True
-    least_gain: Annotated[float, Between(0, 1)] = 0.1  # in work done, as a share of one card's
+    """Let jobs share cards."""
+    least_gain: Annotated[float, Between(0, 1)] = 0.1
+    """Share a card only if that gets this much more work done, as a share of one card's work."""
     most_jobs: Annotated[int, Between(2, 64)] = 4
+    """The most jobs on one card."""
 
 
 @dataclass(frozen=True)
 class CooldownRules:
     mode: Literal["none", "budget", "when_it_pays", "same_temperature", "fixed"] = "budget"
+    """When a card is left idle to cool. `budget`: for a short time, before a job that would make a hot card throttle.
+    `when_it_pays`: the same, but only if the job should gain more time than that costs. `same_temperature`: until it
+    is cool, before every job. `fixed`: for a set time after a job. `none`: never."""
     max_s: Seconds = 120.0
-    busy_share: Share = 0.05  # budget: the longest cooldown, as a share of the busy period before it
-    recover_by_c: Degrees = 12.0  # a card has recovered this far below its throttle point
-    start_c: Celsius | None = None  # same_temperature; by default, the resting temperature + above_resting_c
+    """The longest cooldown, in every mode but `fixed`."""
+    busy_share: Share = 0.05
+    """For `budget`: the longest cooldown, as a share of the busy period before it."""
+    recover_by_c: Degrees = 12.0
+    """A card has recovered when it is this far below its throttle point."""
+    start_c: Celsius | None = None
+    """For `same_temperature`: the temperature at which a job may start. If not set, the card's resting temperature plus
+    `above_resting_c`."""
     above_resting_c: Degrees = 5.0
-    rest_s: Seconds = 120.0  # fixed
-    rest_after: Literal["compute", "any"] = "compute"  # fixed
-    ceiling_c: Annotated[float, Between(30, 110)] | None = None  # the temperature to stay under while jobs run
-    use_power_limit: bool = True  # hold the ceiling by the power limit where permitted, and otherwise by pauses
+    """For `same_temperature`: how far above its resting temperature a card may be when a job starts."""
+    rest_s: Seconds = 120.0
+    """For `fixed`: the length of the rest."""
+    rest_after: Literal["compute", "any"] = "compute"
+    """For `fixed`: whether the rest follows only `compute` jobs, or any job."""
+    ceiling_c: Annotated[float, Between(30, 110)] | None = None
+    """[The temperature to stay under](../power.md#the-cool-policy) while jobs run."""
+    use_power_limit: bool = True
+    """Hold the ceiling by lowering the power limit, where that is permitted. Otherwise jobs are paused."""
 
 
 @dataclass(frozen=True)
 class PowerRules:
-    save_energy: bool = False  # give each job the power limit that saves most, and keep cards from throttling
-    max_slowdown: Annotated[float, Between(0, 1)] = 0.1  # the share by which that may lengthen a job
+    save_energy: bool = False
+    """Give each job [the power limit that saves most energy](../power.md#the-efficient-policy), and keep cards from
+    throttling."""
+    max_slowdown: Annotated[float, Between(0, 1)] = 0.1
+    """The share by which that may lengthen a job."""
 
 
 @dataclass(frozen=True)
 class Policy:
     name: str = "balanced"
+    """The name that is shown. In a file it defaults to the file's name."""
     description: str = ""
+    """One line, for the list of policies."""
     order: OrderRules = OrderRules()
+    """[Which job goes next](../scheduling.md#order)."""
     place: PlaceRules = PlaceRules()
+    """[Which cards a job gets](../scheduling.md#placement)."""
     share: ShareRules = ShareRules()
+    """When jobs [share a card](../sharing.md)."""
     cooldown: CooldownRules = CooldownRules()
+    """How cards are kept cool."""
     power: PowerRules = PowerRules()
+    """How energy is saved."""
 
     @property
     def sets_power_limits(self) -> bool:

@@ -131,10 +131,15 @@ class ThermalModel:
     """A card's temperature: ambient, plus two rises that follow power (the die's is fast, the heat sink's slow)."""
 
     ambient_c: Celsius
+    """The temperature that the card would have if it drew no power."""
     die_c_per_w: Annotated[float, Between(0, 10)]
+    """How far the die rises above the heat sink for each watt."""
     die_tau_s: Positive
+    """The time constant of that rise."""
     sink_c_per_w: Annotated[float, Between(1e-6, 10)]
+    """How far the heat sink rises above `ambient_c` for each watt."""
     sink_tau_s: Positive
+    """The time constant of the heat sink's rise."""
 
 
 @dataclass(frozen=True)
@@ -142,19 +147,34 @@ class GpuProfile:
     """A model of card. It fills in what NVML or a log does not report, and shapes the mock."""
 
     name: str
+    """The name of the model of card."""
     idle_w: Watts
+    """What the card draws when it is idle."""
     power_limit_w: Annotated[float, Between(1, 10_000)] | None = None
-    matches: tuple[str, ...] = ()  # words in NVML's name for the card
-    uuid: str | None = None  # these two narrow it to one physical card
+    """Its power limit."""
+    matches: tuple[str, ...] = ()
+    """Words in NVML's name for the card. The profile applies to a card whose name has one of these."""
+    uuid: str | None = None
+    """Restricts the profile to the one card with this UUID."""
     index: Count | None = None
-    calibrated: bool = False  # its thermal model was fitted on this node's card, not on another of the model
+    """Restricts the profile to the one card with this index."""
+    calibrated: bool = False
+    """`[thermal]` was fitted on this very card, as by `gpuco calibrate --save`. Only then does the agent use it, since
+    two cards of one model can differ by 5 °C."""
     memory_mib: Count | None = None
+    """Its memory, for the mock."""
     throttle_c: Celsius | None = None
+    """The temperature at which its clocks start to fall."""
     hard_limit_c: Celsius | None = None
+    """Its hard temperature limit, which NVML calls GPU_MAX."""
     loaded_clock_mhz: Positive | None = None
+    """Its clock under load, for the mock and for the analysis of logs."""
     features: tuple[Literal["fan", "t_limit", "gpm", "unified_memory"], ...] = ()
+    """What else the card has, mostly for the mock: a fan, the T.Limit sensor, GPM counters or unified memory."""
     thermal: ThermalModel | None = None
+    """How its temperature follows its power. The mock always uses it, and the agent only if `calibrated` is set."""
     source: str = ""
+    """Where the figures come from, and which of them were measured."""
 
 
 def match_gpu_profile(

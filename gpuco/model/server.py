@@ -15,13 +15,20 @@ SHORTEST_PROCESS, LONGEST_TEXT = 3, 10_000
 
 @dataclass(frozen=True)
 class Server:
-    process: str  # text in the command line of its processes, or of their ancestors
-    free: str  # these two are lines of shell
+    process: str
+    """Text in the command line of its processes, or of their ancestors."""
+    free: str
+    """The line of shell that makes it free its memory."""
     restore: str
+    """The line of shell that brings it back."""
     idle_s: Seconds = 300.0
-    timeout_s: Annotated[float, Between(1, 86_400)] = 300.0  # real time, for each command
-    user: str | None = None  # who runs the commands; by default the one who wrote the config
-    process_user: str | None = None  # whose processes are the server's; by default that user's and root's
+    """How long it must have been idle before jobs borrow its cards."""
+    timeout_s: Annotated[float, Between(1, 86_400)] = 300.0
+    """How long each of the two commands may take, in real time."""
+    user: str | None = None
+    """[Who runs the commands](../servers.md#users). If not set, the owner of the config file."""
+    process_user: str | None = None
+    """Whose processes can be the server's. If not set, those of `user` and of root."""
 
 
 def server_problems(servers: Mapping[str, Server]) -> Iterator[str]:

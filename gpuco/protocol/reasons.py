@@ -223,7 +223,7 @@ WORDING = {
     "avoids_contention": "job {job} would have contended for memory with {rivals:jobs}",
     "instead_of_idling": "job {job} is hot and had to wait for a cooler card; this one could run meanwhile",
     "others_blocked": "job {job}, which was ahead of it, could not start",
-    # Why on those cards
+    # Why a job got its cards
     "only_choice": "no other card was free",
     "asked_for": "those were the cards asked for",
     "first_of_equals": "the free cards were equally good, so it took the first",
@@ -283,7 +283,7 @@ WORDING = {
     "too_few_slots": "it has {wanted} servers, and the nodes have room for {room} (jobs.cpu_slots)",
     "waits_for_better": "free, but it should end sooner on {nodes}",
     "waits_for_listed": "free, but it needs {nodes} too",
-    # What became of it
+    # What became of a job
     "replaced": "cancelled, since it was submitted again",
     "superseded": "cancelled, since its pipeline was run again",
     "started": "started {gpus:on_cards} after waiting {waited_s:duration}",
@@ -381,6 +381,7 @@ WORDING = {
     "killed_while_saving": "it was killed before it had ended by itself, so it may not have saved. A save is left to "
     "finish only while it is seen to write, for up to ten minutes, and never past a --grace",
     "output_incomplete": "a file of its output is incomplete: {problem}",
+    # Notes on cards and the node
     "fitted": "thermal model fitted: its heat sink takes {tau_s:duration}, and the model is off by {error_c:.1f} °C",
     "policy_changed": "the policy is now {name}",
     "card_back": "answers again",

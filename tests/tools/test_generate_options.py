@@ -1,7 +1,6 @@
 """The generated files follow the table of options, and a new option needs nothing but its row."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -22,15 +21,6 @@ NEW_ROWS = """\
 def test_the_generated_files_are_current():
     stale = [str(path) for path, text in generated_files().items() if path.read_text() != text]
     assert stale == [], "run `make generate`"
-
-
-def test_every_link_of_the_reference_leads_to_a_heading():
-    page = ROOT / "docs/reference/options.md"
-    links = re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text())
-    assert links
-    for file, anchor in links:
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text())
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--node", metavar="NAME", help="in a lab: that node's (default: all, or this one's with GPU)")
     parser.add_argument("--from", dest="start", metavar="TIME", help="22:30, 'fri 9:00' or a date (default: now)")
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--until", metavar="TIME")
-    add("--for", dest="length", type=positive_duration_s, metavar="DURATION")
+    add("--until", metavar="TIME", help="when it ends")
+    add("--for", dest="length", type=positive_duration_s, metavar="DURATION", help="how long it lasts")
     parser.add_argument("--weekly", action="store_true", help="at the same time every week")
     parser.add_argument("--end-jobs", action="store_true", help="end other jobs that still run on them, in time")
     parser.add_argument("--reason", metavar="TEXT", help="why; users see it")

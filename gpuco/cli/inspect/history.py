@@ -41,7 +41,9 @@ def configure(parser: Parser) -> None:
     parser.add_fields("jobs.JobView")
     parser.add_argument("--project", metavar="NAME", help="only those that were charged to it")
     parser.add_argument("--state", choices=COMPLETES, help="only those that ended so")
-    parser.add_argument("-n", "--last", type=positive(int, 1e9), metavar="N", help="(default on a terminal: 50)")
+    parser.add_argument(
+        "-n", "--last", type=positive(int, 1e9), metavar="N", help="only the latest N (default on a terminal: 50)"
+    )
 
 
 def run(options: argparse.Namespace) -> None:

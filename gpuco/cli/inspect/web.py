@@ -20,7 +20,9 @@ gpuco web --port 8765
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--port", type=between(0, 65535), default=0, metavar="N", help="(default: a free one)")
+    parser.add_argument(
+        "--port", type=between(0, 65535), default=0, metavar="N", help="listen on this port (default: a free one)"
+    )
     parser.add_cluster("all its nodes")
 
 

@@ -10,47 +10,72 @@ from gpuco.protocol.replies.jobs import JobId, ShownState
 
 class BestPoint(TypedDict):
     metric: str
+    """The name of the metric."""
     value: float | None
+    """Its best value."""
     step: float
+    """The step at which it had that value."""
     t_s: float
+    """How long the job had run by then."""
 
 
 class _Sometimes(TypedDict, total=False):
     note: str
+    """`stopped_early`, `not_finite` or `stalled`, if one of these applies."""
     slowed_by_sharing_pct: float
-    best: BestPoint | None  # these two with --best
+    """The share of its time that it lost by sharing a card, if that is over 3%."""
+    best: BestPoint | None
+    """With `--best`: the run's best point."""
     last_metrics: dict[str, float | None]
-    history: dict[str, list[Sequence[float | None]]]  # each point has `t_s`, its step and its value
+    """With `--best`: the last value of each metric."""
+    history: dict[str, list[Sequence[float | None]]]
+    """With `--history`: the points of each metric, as `[t_s, step, value]`. `t_s` is how long the job had run."""
 
 
 class Result(_Sometimes):
     id: JobId
+    """The job's id."""
     state: ShownState
+    """Its state."""
     parameters: dict[str, str]
+    """Its settings, by name."""
     metrics: dict[str, float | None]
+    """The last value of each metric. With `--best`, the value at the best point. NaN is null."""
     code: str | None
+    """The version of its snapshot, or `live` and any commit."""
     changed_files: list[str]
+    """As in a [job](#job)."""
 
 
 class LeftOut(TypedDict):
     id: JobId
+    """The job's id."""
     why: str
+    """`not_finite`, `stopped_early`, or the state of a job that is not `done`."""
 
 
 class _Slowed(TypedDict, total=False):
     slowed_ids: list[JobId]
+    """The ids of the counted runs that sharing slowed, if there are any."""
 
 
 class Mean(_Slowed):
     """A row of --mean-over."""
 
     parameters: dict[str, str]
+    """The settings that its runs have in common."""
     count: int
+    """The number of runs that are counted."""
     ids: list[JobId]
+    """Their ids."""
     left_out: list[LeftOut]
+    """The runs that are not counted."""
     metrics: dict[str, float | None]
+    """The mean of each metric."""
     deviations: dict[str, float | None]
+    """The sample standard deviation of each metric. Null with fewer than two values."""
     counts: dict[str, int]
+    """The number of values of each metric."""
 
 
 class AnyRow(Result, Mean):

@@ -10,93 +10,155 @@ from gpuco.protocol.replies.runs import PeriodStart
 
 class Attention(TypedDict):
     code: str
-    ids: list[JobId]  # none for a node's problem
+    """The [code](reasons.md) of a warning or of a node's or a card's problem. Or `held`, `blocked`, `dependency_failed`
+    or `slowed_by_heat`."""
+    ids: list[JobId]
+    """The ids of the jobs. Empty for a node's problem."""
     state: ShownState | None
-    name: str | None  # of the job, the group, or the node and its cards
+    """The state of the first of them."""
+    name: str | None
+    """The name of the job, of the group, or of the node and its cards."""
     text: str
-    command: str  # that tells more, or that mends it
+    """What is wrong, in words."""
+    command: str
+    """A command that tells more, or that mends it."""
 
 
 class Failure(TypedDict):
-    cause: str  # this, `reason_code`, `name` and `command` are of the job that failed last
+    cause: str
+    """The error or the reason of the job that failed last."""
     reason_code: str | None
+    """The [code](reasons.md) of that job's reason."""
     count: int
+    """How many jobs failed in this way."""
     ids: list[JobId]
+    """Their ids, in the order in which they ended."""
     name: str
+    """The name of the job that failed last."""
     command: str
+    """The command that shows that job."""
 
 
 class BestRun(TypedDict):
     id: JobId
+    """The job's id."""
     state: ShownState
+    """Its state."""
     metric: str
+    """The metric that the sweep is judged by."""
     direction: str
-    value: float | None  # the last
-    parameters: dict[str, str]  # those that differ
+    """`min` if less is better, and `max` if more is."""
+    value: float | None
+    """The run's last value of that metric."""
+    parameters: dict[str, str]
+    """Its values of the settings that differ between the runs."""
 
 
 class _Slowed(TypedDict, total=False):
-    slowed_ids: list[JobId]  # the runs that sharing slowed, if any
+    slowed_ids: list[JobId]
+    """The ids of the runs that sharing slowed, if there are any."""
 
 
 class Sweep(_Slowed):
     group: str
+    """The group, as commands take it."""
     name: str
-    counts: dict[str, int]  # by state, with `stopped_early` apart from `cancelled`
+    """The name that `status` shows for it."""
+    counts: dict[str, int]
+    """The number of its jobs in each state. `stopped_early` is counted apart from `cancelled`."""
     best: BestRun | None
+    """Its best run so far."""
     expected_end_at: float | None
+    """When its last job should end."""
     command: str
+    """The command that compares its runs."""
 
 
 class Finished(TypedDict):
     id: JobId
+    """The job's id."""
     name: str
+    """Its name."""
     ended_at: float | None
-    metrics: dict[str, float | None]  # the main ones
+    """When it ended."""
+    metrics: dict[str, float | None]
+    """The last values of its two main metrics."""
 
 
 class Running(TypedDict):
     id: JobId
+    """The job's id."""
     name: str
+    """Its name."""
     group: str | None
+    """Its sweep or `--group`."""
     state: ShownState
+    """`running` or `paused`."""
     progress: float | None
+    """The share of its work that is done, from 0 to 1."""
     expected_end_at: float | None
+    """When it should end."""
     metrics: dict[str, float | None]
-    warnings: list[str]  # their codes
-    out_of_reach: bool  # its node is, so the rest is the last that was known
+    """The last values of its two main metrics."""
+    warnings: list[str]
+    """The [codes](reasons.md) of its warnings."""
+    out_of_reach: bool
+    """Its node does not answer, so the rest is the last that was known."""
 
 
 class NextJob(TypedDict):
     id: JobId
+    """The job's id."""
     reason: str
+    """Why it waits."""
     expected_start_at: float | None
+    """When it should start."""
 
 
 class Waiting(TypedDict):
     queued: int
+    """How many of your jobs are queued."""
     held: int
+    """How many are held."""
     next: NextJob | None
+    """The one that should start first."""
 
 
 class Waste(TypedDict):
     total: float
+    """The sum of the other three. No hour is counted twice."""
     stalled: float
+    """GPU hours in which jobs had stalled."""
     not_finite: float
+    """GPU hours in which their loss was NaN or infinite."""
     failed: float
+    """The other GPU hours of the jobs that failed."""
 
 
 class Status(TypedDict):
     now: float
+    """The time of this answer, which ends the period."""
     since_at: float
+    """The start of the period."""
     since: PeriodStart
-    ended: dict[str, int]  # in the period, counted as a sweep's jobs are
+    """What set that start: `--since` (`asked`), your last look, or the default."""
+    ended: dict[str, int]
+    """How many jobs ended in the period as `done`, `failed`, `cancelled` and `stopped_early`, where any did."""
     attention: list[Attention]
+    """What needs you, the most urgent first."""
     failures: list[Failure]
+    """The jobs that failed in the period, grouped by cause, the commonest first."""
     sweeps: list[Sweep]
-    finished: list[Finished]  # those that are in no sweep
+    """Your groups that have more than one job."""
+    finished: list[Finished]
+    """The jobs that were done in the period and are in no sweep, the latest first."""
     running: list[Running]
-    heat: Attention | None  # the jobs that run or have ended in the period, of which heat took over 3% of the time
+    """Your jobs that run."""
+    heat: Attention | None
+    """The jobs that run or have ended in the period, and lost over 3% of their time to heat."""
     waiting: Waiting
-    gpu_hours: float  # these two are of the jobs that run or have ended in the period, each as a whole
+    """Your jobs that wait."""
+    gpu_hours: float
+    """What the jobs that run or have ended in the period were charged, each as a whole."""
     wasted_gpu_hours: Waste
+    """The part of that which was wasted."""

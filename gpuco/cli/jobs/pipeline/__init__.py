@@ -43,7 +43,7 @@ gpuco pipeline run --resume train.toml
 def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("action", choices=("run", "check", "show", "cancel"))
-    add("file", metavar="FILE", type=Path)
+    add("file", metavar="FILE", type=Path, help="the pipeline's TOML file")
     add("--resume", action="store_true", help="repeat only what failed or has changed, and what comes after that")
     add("--no-wait", action="store_true", help="print the ids, and return")
     parser.add_cluster("across the cluster's nodes")

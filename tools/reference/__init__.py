@@ -1,0 +1,1 @@
+"""Writes `docs/reference/` from the code. `tools/generate_options.py` writes its page of options."""
