@@ -32,6 +32,7 @@ class NodeAccounts:
         stored = self._store.get_value(ELSEWHERE) or [0.0, {}]
         self._month_ends_at, self._elsewhere = stored[0], from_plain(UseElsewhere, stored[1])
         self._saved_at, self._keeps_rows = -math.inf, bool(self._store.unsent_rows.head())
+        self._spent_when_saved = self._node.accounts.over_budget
         if self._keeps_rows:
             self._skip_ids()
 
@@ -48,7 +49,7 @@ class NodeAccounts:
             yield events.LabChanged(lab)
 
     def apply(self, head: str, allowances: dict[str, Allowance], elsewhere: UseElsewhere) -> None:
-        agent, spent = self._agent, self._node.accounts.over_budget
+        agent = self._agent
         if self._store.unsent_rows.head() != head:
             with self._store.transaction:
                 self._store.unsent_rows.begin(head, agent.clock.now())
@@ -57,12 +58,12 @@ class NodeAccounts:
         self._allowances, self._elsewhere = allowances, elsewhere
         self._month_ends_at = agent.clock.now() + elsewhere.month_left_s
         agent.feed()
-        if self._node.accounts.over_budget != spent or (
-            elsewhere.users_s and _real_s() >= self._saved_at + SAVE_EVERY_S
-        ):
-            with contextlib.suppress(sqlite3.OperationalError), self._store.transaction:
-                self._store.set_value(ELSEWHERE, [self._month_ends_at, elsewhere])
-                self._saved_at = _real_s()
+        spent = self._node.accounts.over_budget  # and stays so across a restart, whichever node's use has tipped it
+        if spent != self._spent_when_saved or (elsewhere.users_s and _real_s() >= self._saved_at + SAVE_EVERY_S):
+            with contextlib.suppress(sqlite3.OperationalError):
+                with self._store.transaction:
+                    self._store.set_value(ELSEWHERE, [self._month_ends_at, elsewhere])
+                self._saved_at, self._spent_when_saved = _real_s(), spent
 
     def rows_after(self, row_id: int, most: int) -> list[tuple[int, list[object]]]:
         """Return the next rows for a head that has all until that one."""

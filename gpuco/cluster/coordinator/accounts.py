@@ -50,7 +50,7 @@ class LabAccounts:
         self._saved = dict(self.books)
         self._usages: dict[str, tuple[float, UseElsewhere]] = {}  # by queue id, with when each is out of date
         self._total: tuple[float, UseElsewhere] = (-math.inf, UseElsewhere())
-        self._placed = set(head.bound)
+        self._placed, self._spent_when_saved = set(head.bound), head.core.node.accounts.over_budget
 
     def books_of(self, name: str) -> NodeBooks | None:
         return self.books.get(self._queue_ids.get(name, ""))
@@ -113,6 +113,16 @@ class LabAccounts:
         is_due &= saved is None or bool(books.open_rows or saved.open_rows or books.use != saved.use)
         self._keep(books, bool(rows) or is_due or not saved or _outline(books) != _outline(saved), rows)
         return (books.counted(), books.use.lab_jobs) != (before.counted(), before.use.lab_jobs)
+
+    def save_if_budgets_changed(self) -> bool:
+        """Store the running jobs' use once it has spent a budget, or a restart would give some of that back."""
+        spent = self._head.core.node.accounts.over_budget
+        if has_changed := spent != self._spent_when_saved:
+            with self._store.transaction:
+                for books in self.books.values():
+                    save_books(self._store, books)
+            self._saved, self._spent_when_saved = dict(self.books), spent
+        return has_changed
 
     def as_offered(self, jobs: Sequence[Job]) -> Sequence[Job]:
         """Mark the jobs to which max_gpus leaves no card of their own."""

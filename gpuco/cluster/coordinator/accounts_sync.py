@@ -87,10 +87,10 @@ class AccountsSync:
             allowances=to_plain(allowances),
             elsewhere=to_plain(accounts.use_apart_from(member.name)),
         )
-        exchange.turn, spent = report["turn"], coordinator.node.accounts.over_budget
+        exchange.turn = report["turn"]
         has_changed = accounts.take(member, report, allowances)
         coordinator.feed()
-        if coordinator.node.accounts.over_budget != spent:  # every node should hear of that at once
+        if accounts.save_if_budgets_changed():  # every node should hear of that at once
             for each in self._exchanges.values():
                 each.due_at, has_changed = -math.inf, True
         if report["has_applied"]:

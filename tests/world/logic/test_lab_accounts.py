@@ -189,6 +189,20 @@ def test_a_budget_that_was_spent_on_one_node_is_spent_on_all(world):
     assert [(row["name"], row["left_gpu_hours"]) for row in stats(lab)["budget"]] == [("vision", 0)]
 
 
+def test_a_budget_that_running_jobs_have_spent_stays_spent_after_restarts(world):
+    lab = start(world, 'users.monthly_gpu_hours = 0.005\naccounts.over_budget = "wait"')
+    for node in lab.nodes:
+        submit(lab, f"--node {node} -- train work=500 prints=0")
+    lab.run_for(14)
+    lab.nodes["ws2"].channel.cut()
+    lab.head.kill()
+    lab.restart_agent("ws2")
+    lab.head.start()
+    lab.run_for(2)
+    assert "has used this month's" in reason(lab, submit_on(lab, "ws2", "-- tune"))
+    assert sum(row["gpu_s"] for row in stats(lab)["card"] if row["gpu"].startswith("ws2")) > 4
+
+
 def test_use_on_one_node_weighs_in_the_labs_order_and_in_another_nodes(world):
     lab = start(world, "users.half_life_s = 60", cards=1)
     lab.admin("drain", node="ws2")

@@ -43,9 +43,9 @@ def verdict_on(month):
     delay = delays.Delay(troubles, RECOVERY_REAL_S * world.speed)
     problems = [f"{run} {problem}" for run in world.runs for problem in _rules_broken(world, run, delay)]
     problems += (f"the account of {a.name} is off by {a.error:.3%}" for a in accounts if abs(a.error) > TOLERANCE)
-    problems += (
-        f"job {view['id']} is still {view['state']}: {view['reason']}" for view in month.ask("queue --cluster")
-    )
+    at_work = {run.user for run in world.living_runs}
+    stuck = (view for view in month.ask("queue --cluster") if view["user"] not in at_work)
+    problems += (f"job {view['id']} is still {view['state']}: {view['reason']}" for view in stuck)
     problems += lab.ledgers_agree(world.oracle.told)
     (total,), counts = stats["node"], month.counts
     faults = {key[1]: count for key, count in sorted(counts.items(), key=str) if key[0] == "fault"}

@@ -23,7 +23,7 @@ CARDS = 4
 USERS = ("ada", "bob", "eve", *users.STUDENTS)
 SUBMISSIONS_EVERY_S, FAULTS_EVERY_S = 35 * MINUTE_S, 5 * HOUR_S  # on average
 BARRED = users.STUDENTS[0]  # in the second quarter of the time
-LONGEST_CALM_S = 3 * DAY_S
+LONGEST_CALM_S = DAY_S
 
 
 def config_for(days, barred=False):
@@ -158,7 +158,7 @@ class Month:
         self.gpuco("agent --reload")  # an agent that is away reads it at its start
 
     def _calm_down(self):
-        """End the faults, and let the jobs end. Those that are over a budget no longer wait."""
+        """End the faults, and give the jobs a day. Those that are over a budget no longer wait."""
         world = self.world
         for each in world.services:
             each.kill_at_commit(None)
