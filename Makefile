@@ -84,7 +84,7 @@ bench: install  ## speed and memory against their targets; run nothing else mean
 fixtures: install
 	$(BIN)/python fixtures/make.py
 
-screenshot: install  ## renews the README's
+screenshot: install  ## renews the pictures of `top` and `web`
 	$(BIN)/python docs/screenshot.py
 	$(BIN)/python -m docs.web_screenshot
 

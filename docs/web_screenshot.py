@@ -1,4 +1,4 @@
-"""Takes the README's picture of `gpuco web`, on four simulated cards: `python -m docs.web_screenshot`."""
+"""Takes the manual's picture of `gpuco web`, on four simulated cards: `python -m docs.web_screenshot`."""
 
 from __future__ import annotations
 
