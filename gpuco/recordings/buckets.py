@@ -19,7 +19,7 @@ class Buckets:
         return values[self._starts]
 
     def last(self, values: Array) -> Array:
-        return values.take(np.append(self._starts[1:], len(values)) - 1)
+        return values[self._starts + np.diff(self._starts, append=len(values)) - 1]
 
     def sum(self, values: Array) -> Array:
         return np.add.reduceat(np.nan_to_num(values.astype(float)), self._starts)
