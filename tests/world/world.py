@@ -136,7 +136,7 @@ class World:
     def show(self, job_id):
         """Return the JSON of `gpuco show`, with nothing hidden."""
         is_of_cluster = isinstance(job_id, str) and not job_id.isdecimal()
-        user = self.head.user if is_of_cluster and self.head else self.node.agent_user
+        user = (self.head.user if self.head else USER) if is_of_cluster else self.node.agent_user
         return self.gpuco(f"show {job_id} --json", user=user).json
 
     def state(self, job_id):

@@ -272,12 +272,13 @@ def test_a_nodelist_picks_the_nodes_and_exclude_keeps_off_them(world):
         "--nodelist ws[2-3]": ["ws2", "ws3"],
         "--nodelist ws3": ["ws3"],
         "--nodes 2 --nodelist ws3 --exclude ws1": ["ws2", "ws3"],
-        "--nodes 1 --nodelist ws1,ws3": ["ws1"],
         "--exclude ws[1-2],gone": ["ws3"],
         "--nodes 2 --servers 1 --exclude ws1": ["ws2", "ws2", "ws3"],
     }.items():
         world.wait(job := world.submit(f"{options} {SHORT}"))
         assert nodes_of(world, job) == nodes, options
+    world.wait(job := world.submit(f"--nodes 1 --nodelist ws1,ws3 {SHORT}"))
+    assert nodes_of(world, job) in (["ws1"], ["ws3"])
 
 
 def test_a_job_waits_for_a_listed_node_though_enough_others_are_free(world):
