@@ -182,7 +182,7 @@ class Core:
                 yield from charges.forget_missing_cards(node)
             case events.Sampled(readings):
                 yield from charges.end_unobserved(node, node.cards.values())
-                node.accounts.is_catching_up = False
+                yield from charges.finish_catching_up(node)
                 yield from samples.observe(node, self.estimator, readings)
             case events.ThermalFitted(uuid, model, error_c) if card := node.cards.get(uuid):
                 card.heat.baseline = replace(card.heat.baseline, thermal=model)

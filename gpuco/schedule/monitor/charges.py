@@ -6,6 +6,7 @@ given, and a user outside the queue, are charged for all of it.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -72,6 +73,24 @@ def end_job(node: Node, job_id: int, until: float) -> Iterator[Charge]:
     for spans in node.accounts.spans.values():
         if span := spans.pop(job_id, None):
             yield from _close(node, span, until)
+            if node.accounts.is_catching_up and 0 < span.share < 1:
+                node.accounts.ended_unseen.append((until, span))
+
+
+def finish_catching_up(node: Node) -> Iterator[Charge]:
+    """Charge the part of a shared card that a job left while no agent ran to the jobs that stayed on it."""
+    accounts = node.accounts
+    ended, accounts.ended_unseen, accounts.is_catching_up = accounts.ended_unseen, [], False
+    for uuid in dict.fromkeys(span.card for _, span in ended):
+        still_there = ((node.now, span) for span in accounts.spans.get(uuid, {}).values() if span.job_id)
+        sharers = [(until, span) for until, span in (*ended, *still_there) if span.card == uuid and 0 < span.share < 1]
+        for since, until in itertools.pairwise(sorted({until for until, _ in sharers})):
+            staying = [span for end, span in sharers if end >= until and span.since <= since]
+            held = sum(span.share for span in staying)
+            for span in staying if held < 1 else ():
+                more = 1 / held - 1
+                extra = replace(span, since=since, share=span.share * more, busy_share=span.busy_share * more)
+                yield from _close(node, extra, until)
 
 
 def forget_missing_cards(node: Node) -> Iterator[Charge]:

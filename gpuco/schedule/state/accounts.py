@@ -48,6 +48,7 @@ class Accounts:
     month: tuple[float, float] = (0.0, math.inf)
     month_s: dict[Account, float] = field(default_factory=dict)  # of the spans that have ended
     over_budget: frozenset[Account] = frozenset()
+    ended_unseen: list[tuple[float, Span]] = field(default_factory=list)  # while catching up, each with its end
 
     @property
     def open_spans(self) -> Iterator[Span]:

@@ -39,3 +39,16 @@ def test_after_a_reboot_the_job_has_failed_and_the_queue_goes_on(world):
     job = world.wait(1)
     assert (job["state"], job["exit_code"], job["reason"]) == ("failed", None, "the machine rebooted while it ran")
     assert world.wait(waiting)["state"] == "done"
+
+
+@pytest.mark.parametrize("outage_s", [45, 100])
+def test_a_shared_card_is_charged_in_full_after_one_of_its_jobs_has_ended_unseen(world, outage_s):
+    world.start(cards=1)
+    jobs = [world.submit(f"--gpus 0.4 -- train work={work} load=light") for work in (20, 70)]
+    world.wait(jobs[1], "running")
+    world.crash_agent()
+    world.run_for(outage_s)
+    world.start_agent()
+    world.wait(jobs[1])
+    charged_s = world.admin("stats --json").json["node"][0]["gpu_s"]
+    assert charged_s == pytest.approx(world.run_of(jobs[1]).ended_at - world.run_of(jobs[0]).launched_at, abs=0.1)
