@@ -8,7 +8,7 @@ LONG_TESTS += tests/web/test_page.py tests/world/test_month.py
 LONG_TESTS += tests/e2e/test_host.py
 LONG_TESTS += tests/e2e/test_coding_agents.py
 
-.PHONY: demo test test-sim test-month test-long test-gpu wheels test-containers test-slurm test-cluster test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
+.PHONY: demo test test-sim test-month test-long test-gpu wheels test-containers test-slurm test-cluster test-own-cluster test-lab install-ray test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -25,10 +25,20 @@ test-month: install  ## a month of a lab of twelve users, with faults; or DAYS=N
 test-long: install  ## upgrades from earlier releases, hundreds of kills, and long simulations
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --durations 10 $(LONG_TESTS)
 
-# Ray probes outside addresses, so it runs where no route leads out. Only the real root can be a lab's several users.
-test-cluster: install .venv-frameworks/installed  ## real Ray on the mock: a cluster of two nodes, torchrun across them, and as root a lab of three
+test-cluster: test-own-cluster test-lab  ## a real Ray on the mock
+
+# Ray probes outside addresses, so it runs where no route leads out.
+WITHOUT_ROUTE = unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net sh -c 'ip link set lo up && exec "$$@"' -
+RAY_TESTS = $(WITHOUT_ROUTE) $(BIN)/pytest -o addopts=--import-mode=importlib -o cache_dir=.pytest_cache/$@ --durations 5
+
+test-own-cluster: install-ray .venv-frameworks/installed  ## one user's cluster of two nodes, and torchrun across them
+	$(RAY_TESTS) tests/cluster/transport --ignore tests/cluster/transport/lab $(ONLY)
+
+test-lab: install-ray  ## a lab of three nodes and four users; needs root
+	$(RAY_TESTS) tests/cluster/transport/lab $(ONLY)
+
+install-ray: install
 	$(BIN)/pip install --quiet --editable '.[cluster]'
-	unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net sh -c 'ip link set lo up && exec $(BIN)/pytest -o addopts=--import-mode=importlib -o cache_dir=.pytest_cache/cluster tests/cluster/transport $(ONLY)'
 
 # In an environment of its own, since the frameworks take a gigabyte or more.
 test-frameworks: .venv-frameworks/installed  ## Lightning, Trainer, Keras, Hydra, Snakemake, submitit and launchers, on the CPU
