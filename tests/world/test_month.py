@@ -16,4 +16,4 @@ def test_no_rule_is_broken_and_the_accounts_are_true():
 
 def test_the_judge_imports_nothing_from_gpuco():
     imports = (node for node in ast.parse(Path(judge.__file__).read_text()).body if isinstance(node, ast.ImportFrom))
-    assert {node.module for node in imports} == {"datetime", "typing", "tests.world.oracle"}
+    assert {node.module for node in imports} == {"datetime", "typing", "tests.world.fakes", "tests.world.oracle"}

@@ -3,6 +3,7 @@
 from datetime import datetime, timezone
 from typing import NamedTuple
 
+from tests.world.fakes import users
 from tests.world.oracle import delays, lab, user_rules
 
 HOUR_S, DAY_S = 3600.0, 86_400.0
@@ -56,18 +57,40 @@ def verdict_on(month):
         f"{sum(faults.values())} faults: " + ", ".join(f"{count} times {name}" for name, count in faults.items()),
         f"{sum(run.has_shared for run in world.runs)} runs shared. Budgets ran out {_budgets_spent(world)} times.",
     ]
+    holds = list(_holds(world))
+    facts.append(f"{len(holds)} parts held cards and never ran, for {lab.true_use_s(holds) / HOUR_S:.2f} GPU hours.")
     late = sum(any(_spent(world, run, run.launched_at)) for run in world.runs if run.cards and _must_wait(world, run))
     facts.append(f"{late} runs were launched past a budget before the news of it had come.")
     return Verdict(facts, accounts, _at_a_limit(world), problems)
 
 
 def _accounts(world, stats):
-    yield Account("the lab", lab.true_use_s(world.runs) / HOUR_S, stats["node"][0]["gpu_hours"])
+    uses = [*world.runs, *_holds(world)]
+    yield Account("the lab", lab.true_use_s(uses) / HOUR_S, stats["node"][0]["gpu_hours"])
     for table, name_of in (("project", _project_of), ("user", lambda run: run.user)):
         charged_h = {row[table]: row["gpu_hours"] for row in stats[table] if row[table]}
-        for name in sorted({*charged_h, *filter(None, map(name_of, world.runs))}):
-            true_s = lab.true_use_s(run for run in world.runs if name_of(run) == name)
+        for name in sorted({*charged_h, *filter(None, map(name_of, uses))}):
+            true_s = lab.true_use_s(run for run in uses if name_of(run) == name)
             yield Account(f"{table} {name}", true_s / HOUR_S, charged_h.get(name, 0.0))
+
+
+class Hold(NamedTuple):
+    """Cards that a supervisor held for a part of a job across nodes, whose start was then called off."""
+
+    user: str
+    group: str
+    machine: object
+    cards: tuple
+    launched_at: float
+    last_alive_at: float
+
+
+def _holds(world):
+    """The manual charges them, as it does the time for which a part that then ran had held its cards."""
+    for machine in world.nodes.values():
+        for each in (each for each in machine.supervisors if each.run_id and each.cards and not each.run):
+            user = users.by_uid(each.process.uid).pw_name
+            yield Hold(user, users.GROUP_OF[user], machine, each.cards, each.launched_at, each.ended_at or world.now)
 
 
 def _rules_broken(world, run, delay):
