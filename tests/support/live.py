@@ -155,8 +155,11 @@ class Live:
         for child in self._children:
             child.kill()
             child.communicate() if child.stdout is None else child.wait()
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        killed = set()
+        while processes := set(self.processes()) - killed:  # a supervisor may have started its job meanwhile
+            killed |= processes
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         output = self.work.parent / "agent.out"
         assert not output.exists() or "Traceback" not in output.read_text()
