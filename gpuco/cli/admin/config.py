@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import json
 import os
 from argparse import ArgumentTypeError
+from pathlib import Path
 
 import tomli_w
 
@@ -20,6 +22,7 @@ from gpuco.client import notify_targets
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
 from gpuco.model.config import Config, NotifySettings
+from gpuco.model.lab import LAB_JOB_KEYS, LAB_TABLES
 from gpuco.model.plain import to_plain
 from gpuco.server.access import unknown_names
 from gpuco.settings.catalog import Catalog
@@ -54,6 +57,9 @@ def run(options: argparse.Namespace) -> None:
         config = catalog.check_all()
         for warning in (*unknown_names(config), *server_warnings(home, config), *notify_warnings(home, config)):
             print_notice(f"{home.config}: {warning}")
+        if home.is_in_lab() and not json.loads(Path(home.lab_file).read_bytes())["is_head"]:
+            keys = ", ".join((*LAB_TABLES, *(f"jobs.{key}" for key in LAB_JOB_KEYS)))
+            print_notice(f"this is the node's own file. The lab's head sets {keys} and notify.jobs; run it there.")
         config = _with_urls_masked(home, config)
         settings = dataclasses.asdict(config) if options.json else to_plain(config)
     if options.json:

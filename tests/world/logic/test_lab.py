@@ -165,6 +165,7 @@ def test_the_heads_config_holds_on_every_node_and_after_a_reload(lab):
     lab.reload(ADMINS + "jobs.max_time_s = 100\nnotify.jobs = 'mail'")
     lab.run_for(5)
     assert "at most" in lab.gpuco("submit --cluster --time 1h -- train work=5", node="ws3", status=2).err
+    assert ["The lab's head sets" in lab.gpuco("config", node=node).err for node in ("ws1", "ws3")] == [False, True]
     lab.head.kill()
     lab.restart_agent("ws3")
     assert "ignored, since the lab's head" in (told := lab.reload("users.max_gpus = 7", node="ws3")).out + told.err
