@@ -111,3 +111,10 @@ def test_after_a_kill_it_submits_the_cancelled_job_again(node):
 def test_with_immediate_submit_its_jobs_go_on(node):
     start(node, "model.1", "--immediate-submit", "--notemp").communicate(timeout=2 * TIMEOUT_S)
     assert node.ended(1)["state"] == "done"
+
+
+def test_a_submit_whose_shell_has_been_orphaned_queues_nothing(node):
+    (script := node.work / "job.sh").write_text('# properties = {"rule": "a", "resources": {}, "threads": 1}\ntrue\n')
+    orphan = node.run("snakemake", "--ends-with", 1, "--submit", script, status=2, start_new_session=True)
+    assert "has ended" in orphan.stderr
+    assert not node.states()

@@ -28,7 +28,7 @@ def _first_violation(pattern, likely=0):
 
 def test_a_pause_that_counts_against_the_limit_is_found(monkeypatch):
     monkeypatch.setattr(phases, "AT_WORK", (*phases.AT_WORK, "paused"))
-    result = _first_violation("of work, for no reason", likely=5)
+    result = _first_violation("of work, for no reason", likely=9)
     assert f"SEED={result.seed}" in result.report()
 
 
@@ -71,4 +71,4 @@ def test_code_that_is_deleted_too_early_is_found(monkeypatch):
 def test_a_secret_that_is_learned_is_found(monkeypatch):
     monkeypatch.setattr(command_kind, "comparable", lambda arguments: arguments)
     monkeypatch.setattr(Secrets, "mask_named", lambda self, name, value: value)
-    _first_violation("secret", likely=11)
+    _first_violation("secret", likely=8)

@@ -59,7 +59,10 @@ def _program(pid: int) -> dict[str, Any] | None:
     """Describe Snakemake's process to the agent, unless it was told to leave its jobs behind."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
-            started_ticks, words = int(stat.read().rpartition(b")")[2].split()[19]), cmdline.read().split(b"\0")
+            fields, words = stat.read().rpartition(b")")[2].split(), cmdline.read().split(b"\0")
+        session, started_ticks = int(fields[3]), int(fields[19])
+        if session != os.getsid(0):  # it died before its shell had started, whose parent is then init
+            raise ProcessLookupError
     except (FileNotFoundError, ProcessLookupError):
         raise InputError(f"Snakemake (pid {pid}) has ended, so its job is not queued.") from None
     if any(word == b"--is" or (word.startswith(b"--imm") and b"--immediate-submit".startswith(word)) for word in words):
