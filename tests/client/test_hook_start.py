@@ -32,24 +32,24 @@ def without_addresses(outcome):
 
 
 def test_a_script_starts_as_by_hand(project):
-    project.write({"tools/train.py": f"#!{project.python}\n{FACTS}"})
-    (project.root / "tools/train.py").chmod(0o755)
-    (project.root / "link.py").symlink_to("tools/train.py")
+    project.write({"training/train.py": f"#!{project.python}\n{FACTS}"})
+    (project.root / "training/train.py").chmod(0o755)
+    (project.root / "link.py").symlink_to("training/train.py")
     ways = [
-        (("tools/train.py", "--lr", "1"), {}),
-        (("-B", "./tools/../link.py"), {}),
-        ((str(project.root / "tools/train.py"),), {"PYTHONSAFEPATH": "1", "PYTHONPATH": "/nowhere"}),
-        (("-i", "tools/train.py"), {"typed": "print(typed.__name__)\n"}),
-        (("-m", "tools.train", "x"), {}),
-        ((), {"program": "./tools/train.py"}),
-        (("-c", "import runpy; runpy.run_path('tools/train.py')"), {}),
+        (("training/train.py", "--lr", "1"), {}),
+        (("-B", "./training/../link.py"), {}),
+        ((str(project.root / "training/train.py"),), {"PYTHONSAFEPATH": "1", "PYTHONPATH": "/nowhere"}),
+        (("-i", "training/train.py"), {"typed": "print(typed.__name__)\n"}),
+        (("-m", "training.train", "x"), {}),
+        ((), {"program": "./training/train.py"}),
+        (("-c", "import runpy; runpy.run_path('training/train.py')"), {}),
     ]
     expected = [without_addresses(project.by_hand().outcome(*words, **options)) for words, options in ways]
     assert [status for status, _ in expected] == [0] * len(ways)
-    job = project.submit(paths=["tools/train.py"])
-    project.write({"tools/train.py": f"#!{project.python}\nprint('edited')"})
+    job = project.submit(paths=["training/train.py"])
+    project.write({"training/train.py": f"#!{project.python}\nprint('edited')"})
     assert [without_addresses(job.outcome(*words, **options)) for words, options in ways] == expected
-    project.write({"tools": None})
+    project.write({"training": None})
     assert [without_addresses(job.outcome(*words, **options)) for words, options in ways[:1] + ways[2:5]] == (
         expected[:1] + expected[2:5]
     )

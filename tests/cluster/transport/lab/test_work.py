@@ -142,3 +142,21 @@ def test_nothing_is_lost_or_doubled_when_the_head_and_then_a_node_die(lab):
     (lost,) = lab.head.json("wait", on_three, user="ada", status=1)
     assert (lost["state"], lost["likely_cause"]) == ("failed", "reboot")
     assert runs_of(lab, "ada") == ["after", "three", "two"]
+
+
+def test_a_users_own_cluster_goes_on_beside_the_lab_and_keeps_its_queue(lab):
+    def names():
+        return [job["name"] for job in lab.two.json("queue", "--cluster", user="bob")]
+
+    lab.two.run("cluster", "start", user="bob")
+    try:
+        lab.two.submit("--cluster", "--hold", "--name", "kept", "--", "true", user="bob")
+        lab.two.run("cluster", "stop", user="bob")
+        lab.two.submit("--hold", "--name", "of-the-lab", "--", "true", user="bob")
+        assert names() == ["of-the-lab"]
+        lab.two.run("cluster", "start", user="bob")
+        assert names() == ["kept"]
+        lab.two.run("release", "c1", user="bob")
+        assert lab.two.json("wait", "c1", user="bob")[0]["name"] == "kept"
+    finally:
+        lab.two.run("cluster", "stop", user="bob")
