@@ -8,7 +8,7 @@ import sqlite3
 
 from gpuco.cluster.coordinator.accounts_sync import AccountsSync
 from gpuco.cluster.coordinator.lab_copies import remove_copies
-from gpuco.cluster.coordinator.members import Member
+from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.cluster.coordinator.service import SEALED_RULES, Coordinator
 from gpuco.common.errors import GpucoError
 from gpuco.model.lab import LabRules
@@ -51,7 +51,9 @@ async def _release_once_idle(coordinator: Coordinator, accounts: AccountsSync, m
     attempts = (record.attempts[-1] for record in coordinator.store.jobs.running())
     is_in_use = any(member.name in (place.node for place in (*each.parts, each.handover) if place) for each in attempts)
     if not is_in_use and await accounts.sync(member):
-        with contextlib.suppress(GpucoError):  # then it is out of reach, and `cluster forget` drops it
+        # A released node ends its link, which may be before its reply has passed. One that never got the request says
+        # hello again, and is released then.
+        with contextlib.suppress(OutOfReachError):
             await member.ask(requests.RELEASE_NODE)
-            del coordinator.members[member.name]
-            coordinator.save_members()
+        coordinator.members.pop(member.name, None)  # `cluster forget` may have come first
+        coordinator.save_members()
