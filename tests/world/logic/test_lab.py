@@ -11,6 +11,7 @@ import pytest
 
 from gpuco.agent.views.jobs import NodeViews
 from gpuco.client.connection import call
+from gpuco.cluster.coordinator.members import Member, OutOfReachError
 from gpuco.common.errors import GpucoError, HeadDownError
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import WordedReason
@@ -221,6 +222,28 @@ def test_a_node_leaves_once_its_jobs_have_ended(lab):
     with lab.logged_in("ada") as first:
         assert [node["name"] for node in call(first.home.cluster(), requests.NODES)] == ["ws1", "ws2"]
     assert "is on ws3, which has left. Read it there, with `gpuco logs 1`" in lab.gpuco(f"logs {job}", status=1).err
+
+
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_node_leaves_though_its_release_or_the_reply_to_it_is_lost(lab, monkeypatch, has_arrived):
+    ask, lost = Member.ask, []
+
+    async def lose_the_first(member, request, *timeout_s, **arguments):
+        if request != requests.RELEASE_NODE or lost:
+            return await ask(member, request, *timeout_s, **arguments)
+        lost.append(member.name)
+        if has_arrived:
+            await ask(member, request)
+        raise OutOfReachError("it does not answer")
+
+    monkeypatch.setattr(Member, "ask", lose_the_first)
+    with lab.logged_in("root", "ws3") as machine:
+        call(machine.home, requests.LEAVE_LAB)
+    lab.until(lambda: not os.path.exists(machine.home.lab_file), 30)
+    lab.run_for(3)
+    assert lost == ["ws3"]
+    with lab.logged_in("ada") as first:
+        assert [node["name"] for node in call(first.home.cluster(), requests.NODES)] == ["ws1", "ws2"]
 
 
 def test_a_user_is_told_the_id_that_works_without_the_head_or_on_other_nodes(lab):

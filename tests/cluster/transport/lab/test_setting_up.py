@@ -115,7 +115,7 @@ def test_a_node_with_its_own_folder_and_account_joins_and_leaves(lab, spare):
     assert "spare has left the lab" in spare.run("cluster", "leave", "--system").stdout
     until(lambda: not spare.processes("daemon"))
     assert not spare.path("/var/lib/elsewhere/lab/cluster-token").exists()
-    assert "spare" not in lab.states()
+    until(lambda: "spare" not in lab.states())  # the head may still be waiting for its last reply
     assert "in no cluster" in spare.run("cluster", "status", user="ada", status=1).stdout
 
 
