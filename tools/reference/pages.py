@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from pathlib import Path
+from types import ModuleType
 
-from tools.reference import commands, json_keys, reasons, settings
+from tools.reference import commands, json_keys, reasons, settings, topics
 from tools.reference.markdown import blocks, table
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -29,14 +32,20 @@ def generated_pages() -> dict[Path, str]:
         "gpu-profiles.md": settings.gpu_profile_page(),
         "json.md": json_keys.page(),
         "reasons.md": reasons.page(),
-    }
+    } | {name: topic.page() for name, topic in _topics().items()}
     return {FOLDER / name: blocks(NOTICE, text) + "\n" for name, text in pages.items()}
 
 
+def _topics() -> dict[str, ModuleType]:
+    names = (module.name for module in pkgutil.iter_modules(topics.__path__))
+    return {f"{name.replace('_', '-')}.md": importlib.import_module(f"{topics.__name__}.{name}") for name in names}
+
+
 def _index() -> str:
+    rows = ((f"[{topic.TITLE}]({name})", topic.SUMMARY) for name, topic in _topics().items())
     return blocks(
         "# Reference",
         "These pages are for looking things up. If you are new to gpuco, start with the [README](../../README.md).",
-        table(("Page", "What it lists"), INDEX),
+        table(("Page", "What it lists"), (*INDEX, *rows)),
         "They are made from the code, so they match this version of gpuco.",
     )
