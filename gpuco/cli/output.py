@@ -27,6 +27,10 @@ def is_terminal() -> bool:
 
 
 def is_rich() -> bool:
+    """Whether text may be styled.
+
+    - `NO_COLOR`: Any value turns colours off, as `TERM=dumb` does. In a pipe they are always off.
+    """
     return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
@@ -72,7 +76,10 @@ def notes(lines: Sequence[str]) -> None:
 
 
 def width() -> int:
-    """Return the terminal's width, as shutil would. That module is slow to import."""
+    """Return the terminal's width, as shutil would. That module is slow to import.
+
+    - `COLUMNS`: The width of tables on a terminal.
+    """
     try:
         return int(os.environ.get("COLUMNS") or os.get_terminal_size(sys.stdout.fileno()).columns) or 160
     except (OSError, ValueError):

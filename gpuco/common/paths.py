@@ -15,6 +15,13 @@ SYSTEM_UNIT = "/etc/systemd/system/gpuco.service"
 
 
 class Home:
+    """The files of one queue.
+
+    - `GPUCO_HOME`: One folder for both the config and the state. Each such folder is a queue of its own.
+    - `XDG_CONFIG_HOME`, `XDG_STATE_HOME`: Without `GPUCO_HOME`, they take the place of `~/.config` and
+      `~/.local/state`. A system agent does not use them.
+    """
+
     def __init__(self, folder: str | None = None, system: bool | None = None) -> None:
         """Use `folder` or $GPUCO_HOME for everything; otherwise the system agent's folders, if any, or XDG's."""
         folder = folder or os.environ.get("GPUCO_HOME")

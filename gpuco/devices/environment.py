@@ -29,7 +29,16 @@ def with_cards(
     by_uuid: bool,
     mps: bool,
 ) -> dict[str, str]:
-    """Return the job's environment with its cards and its limits. `programs` are the words of its command."""
+    """Return the job's environment with its cards and its limits. `programs` are the words of its command.
+
+    - `CUDA_VISIBLE_DEVICES`: Its cards, as nvidia-smi's indices. It is empty for a job with no card. It has UUIDs under
+      MIG or MPS, or if an earlier card is lost, since CUDA's indices would then differ. `gpus.visible_as` can ask for
+      UUIDs too. With `jobs.enforce` it is `0,1,…`, since the job sees only its own cards.
+    - `CUDA_DEVICE_ORDER`: `PCI_BUS_ID`, so that CUDA numbers the cards as nvidia-smi does.
+    - `GPUCO_GPU_UUIDS`: The UUIDs of its cards, with commas between them.
+    - `NVIDIA_VISIBLE_DEVICES`: The same UUIDs, if you had it set or if the command runs Apptainer.
+    - `APPTAINERENV_*`, `SINGULARITYENV_*`: The two variables of CUDA again, if the command runs that program.
+    """
     inherited = {OWN_LIMITS, OWN_NUMBERS, *submitted.get(OWN_LIMITS, "").split()}  # from a job that submitted this one
     own = {name: value for name, value in submitted.items() if name not in inherited}
     uuids = ",".join(info.uuid for info in given)
@@ -70,6 +79,14 @@ def visible_cards(environment: Mapping[str, str], gpus: Sequence[GpuInfo]) -> li
 
 
 def _limits(own: Mapping[str, str], request: Request, card: GpuInfo, mps: bool) -> dict[str, str]:
+    """Return the variables that keep frameworks within the job's share of its card. vLLM has none.
+
+    - `XLA_PYTHON_CLIENT_MEM_FRACTION`: With a fraction of a card or `--vram`: that share, less room for the context.
+      Your own memory settings for JAX win.
+    - `TF_FORCE_GPU_ALLOW_GROWTH`: With the same options: `true`, unless you set it.
+    - `CUDA_MPS_PINNED_DEVICE_MEM_LIMIT`, `CUDA_MPS_ACTIVE_THREAD_PERCENTAGE`: Under MPS: the memory and the fraction
+      that it asked for.
+    """
     limits, capacity_mib = {}, card.capacity_mib or 0
     limit_mib = request.vram_mib or (request.fraction or 0) * capacity_mib
     if mps and request.fraction:

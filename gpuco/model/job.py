@@ -283,6 +283,10 @@ class Command(CommandOptions):
 
     @property
     def parameter_variables(self) -> dict[str, str]:
+        """Its parameters, as variables.
+
+        - `GPUCO_PARAM_*`: Its values in a sweep, such as `GPUCO_PARAM_lr`.
+        """
         return {f"GPUCO_PARAM_{name}": value for name, value in self.parameters.items()}
 
 

@@ -1,4 +1,14 @@
-"""Stores notifications. A --notify command gets its facts in variables, so that none can become shell code."""
+"""Stores notifications. A --notify command gets its facts in variables, so that none can become shell code.
+
+- `GPUCO_MESSAGE`: What happened, in one line.
+- `GPUCO_STATE`: `done`, `failed`, `cancelled` or `held`. For a warning it is `running`.
+- `GPUCO_JOB_NAME`: The name of the job, or of the group.
+- `GPUCO_JOB_ID`: The job's id, in a message about one job.
+- `GPUCO_EXIT_CODE`: The job's exit code. It is empty if there is none.
+- `GPUCO_GROUP`: The group, in a message about a whole group.
+- `GPUCO_WARNING`: The code of a warning: `stalled` or `not_finite`. `notify.jobs` also gets `idle_warning` and
+  `reservation_warning`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Runs each stored notification under a supervisor, as a job would be run."""
+"""Runs each stored notification under a supervisor, as a job would be run.
+
+A `--notify` line runs as the job's user, in its directory and environment. If that directory is gone, it runs in an
+empty folder. For a sweep it runs once, when the group has ended or is held. It also runs for a warning.
+
+Each message is sent exactly once, even if the agent crashes. One that fails is not sent again, and `gpuco why` says so.
+"""
 
 from __future__ import annotations
 

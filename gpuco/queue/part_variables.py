@@ -13,7 +13,21 @@ from gpuco.queue.store.records import PartRecord
 def part_variables(
     request: Request, parts: Sequence[PartRecord], index: int, set_by_user: Collection[str]
 ) -> dict[str, str]:
-    """Return them for one part. torchrun takes each of its options from PET_NAME, also when accelerate runs it."""
+    """Return them for one part. torchrun takes each of its options from PET_NAME, also when accelerate runs it.
+
+    - `MASTER_ADDR`, `MASTER_PORT`, `PET_MASTER_ADDR`, `PET_MASTER_PORT`, `PET_RDZV_ENDPOINT`: The first node's address,
+      and a port that is free there.
+    - `GPUCO_NODES`, `NNODES`, `PET_NNODES`: The number of workers.
+    - `GPUCO_NODE_RANK`, `NODE_RANK`, `PET_NODE_RANK`: This part's rank, from 0. Servers come after the workers.
+    - `GPUCO_NODE_NAMES`: The workers' nodes, in the order of their ranks.
+    - `GPUCO_ROLE`: `worker`, or `server` for a part that `--servers` adds.
+    - `GPUCO_WORKERS`, `GPUCO_SERVERS`: The `ADDRESS:PORT` of each such part, with commas between them.
+    - `GPUCO_GANG_ID`: An id that all parts share. It differs for each attempt.
+    - `TF_CONFIG`: The workers and servers, in TensorFlow's format, unless you set it.
+    - `PET_NPROC_PER_NODE`, `PET_LOCAL_ADDR`: The number of its cards, and this node's address, unless you set them.
+    - `GLOO_SOCKET_IFNAME`, `NCCL_SOCKET_IFNAME`: The interface with this node's address, unless you or `nccl.conf` set
+      it. NCCL's is an exact match, such as `=eth0`.
+    """
     endpoints = [f"[{p.address}]:{p.port}" if ":" in p.address else f"{p.address}:{p.port}" for p in parts]
     workers, servers, first = endpoints[: request.nodes], endpoints[request.nodes :], parts[0]
     role, rank = ("worker", index) if index < request.nodes else ("server", index - request.nodes)

@@ -52,5 +52,10 @@ class Verdicts:
 
 
 def _variables(lines: list[str], state: str, is_not_finite: bool) -> dict[str, str]:
+    """Return those that are worded only when the notification is sent.
+
+    - `GPUCO_VERDICT`: The result in a few lines, as `gpuco wait --brief` prints it.
+    - `GPUCO_LEVEL`: `success`, `warning` or `failure`.
+    """
     level = "failure" if state == "failed" else "success" if state == "done" and not is_not_finite else "warning"
     return {"GPUCO_VERDICT": "\n".join(lines), "GPUCO_LEVEL": level}

@@ -1,4 +1,8 @@
-"""The means to run jobs on the chosen card, and to wait for what they do."""
+"""The means to run jobs on the chosen card, and to wait for what they do.
+
+- A job that arrives meanwhile waits for the test's present job. If it then takes the card, the remaining checks are
+  skipped.
+"""
 
 from __future__ import annotations
 

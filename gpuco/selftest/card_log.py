@@ -45,6 +45,7 @@ def logging_card(bench: Bench) -> Iterator[None]:
 
 
 def replay(bench: Bench) -> str:
+    """`gpuco replay` can read nvidia-smi's log of the test. It does not run with `--only`."""
     skip_unless(log_path(bench).exists(), "nvidia-smi is not on the PATH")
     skip_unless(bench.idle.temperature_c is not None, "the card reports no temperature")
     bench.agent.run("replay", log_path(bench))

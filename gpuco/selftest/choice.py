@@ -1,4 +1,9 @@
-"""Chooses a card that nobody is using, and that the user's own agent would give to a job."""
+"""Chooses a card that nobody is using, and that the user's own agent would give to a job.
+
+- It takes the first card in `CUDA_VISIBLE_DEVICES` on which no process computes. It leaves a card that your own agent
+  has given out, drained, reserved or excluded.
+- It does not start while jobs run under a power budget, since it would take watts from them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Undoes all that a test did. It runs as a process of its own, and begins when its input closes: as the test ends."""
+"""Undoes all that a test did. It runs as a process of its own, and begins when its input closes: as the test ends.
+
+- However the test ends, even by SIGKILL, a process of its own cleans up. It restores the power limit, ends the test's
+  processes, and deletes the temporary folder.
+"""
 
 from __future__ import annotations
 

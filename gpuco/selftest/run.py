@@ -1,4 +1,11 @@
-"""Runs the test from beginning to end."""
+"""Runs the test from beginning to end.
+
+A check that the machine cannot offer is *skipped*, with the reason. If `cuda` fails, all others are skipped. The
+command exits with 1 if a check fails, if no card is free, or if `doctor` finds a problem. After Ctrl-C, the report has
+what was checked.
+
+On the mock it checks the mock, with your config's cards and faults, and says that all was simulated.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Decides as whom an outside server's commands run. They get no more privilege than whoever could write the config."""
+"""Decides as whom an outside server's commands run. They get no more privilege than whoever could write the config.
+
+| Agent | The commands run as | `user` can name |
+|---|---|---|
+| Your own | You | Only you |
+| System, and only root can change the config | Root | Anyone |
+| System, and one other user can change the config or a folder above it | That user | Only that user |
+| System, and a group or several users can | Nobody: the server is left alone | |
+"""
 
 from __future__ import annotations
 

@@ -82,7 +82,11 @@ class Code:
             self.files = submitted | self.files | submitted
 
     def _complete_command(self) -> None:
-        """Add what depends on the job's files, or on its scope."""
+        """Add what depends on the job's files, or on its scope.
+
+        - `GPUCO_PORT`: A free port that no other job has.
+        - `PYTHONUNBUFFERED`: `1`, unless you set it, or all output goes into files or to a terminal.
+        """
         spec, port, edits = self._spec, self._spec.get("port"), CommandEdits(self._argv)
         own = hints.without_conflicts(without_inherited(spec["environment"]), self._words, self._text)
         own |= {"GPUCO_PORT": str(port)} if port else {}

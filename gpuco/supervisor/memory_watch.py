@@ -2,6 +2,9 @@
 
 It has a process of its own, since a supervisor can be kept for seconds by a slow disk.
 If the supervisor is killed, it goes on for as long as the job does.
+
+No cgroup could do this, since cgroups do not see what CUDA takes. Only a GPU job is watched, so any other process can
+still freeze the host.
 """
 
 from __future__ import annotations

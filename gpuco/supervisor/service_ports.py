@@ -38,7 +38,15 @@ class Ports:
 
 
 def of_processes(family: list[Process]) -> Ports:
-    """Look at a job's processes, of which parents must come first."""
+    """Look at a job's processes, of which parents must come first.
+
+    The first of these that applies gives its ports:
+
+    1. Those that a process names with `--port` or the like. It must listen on all of them.
+    2. Those outside the kernel's range of random ports, or that its command or a variable names, but no internal one. A
+       known model server must listen itself, whatever its workers do.
+    3. One random port, if it has no other and has not connected to that itself. That is only a guess.
+    """
     inodes = {each.pid: listeners.socket_inodes(each.pid) for each in family}
     holder_of = {inode: pid for pid in reversed(inodes) for inode in inodes[pid]}
     sockets = listeners.tcp_sockets(os.getpid()) if holder_of else []

@@ -1,4 +1,8 @@
-"""Records a repository's uncommitted changes, and works out which files have changed since a job was submitted."""
+"""Records a repository's uncommitted changes, and works out which files have changed since a job was submitted.
+
+For live code, `show` gives the commit and the uncommitted changes at the job's start. It warns of tracked files,
+scripts and configs that changed while the job waited.
+"""
 
 from __future__ import annotations
 

@@ -23,6 +23,11 @@ NUMA_NODES = Path("/sys/devices/system/node")
 def job_environment(
     node: Node, job: Job, argv: Sequence[str], submitted: dict[str, str], attempt: int, given: Sequence[Card], mps: bool
 ) -> dict[str, str]:
+    """Return the submitter's variables, with the job's cards and its id.
+
+    - `GPUCO_JOB_ID`: Its id in this node's queue.
+    - `GPUCO_ATTEMPT`: The number of this attempt, from 1.
+    """
     programs = plain_words(list(argv))
     takes_uuids = not any(word.endswith("deepspeed") for word in programs)
     by_uuid = mps or (node.config.gpus.visible_as == "uuid" and takes_uuids) or _indices_shift(node, given)

@@ -14,7 +14,10 @@ from gpuco.schedule.state.node import Node
 
 
 def service_variables(node: Node, followers: Mapping[int, Follower], job: Job) -> dict[str, str]:
-    """Return the port of the first service that the job comes after. Another user's is private."""
+    """Return the port of the first service that the job comes after. Another user's is private.
+
+    - `GPUCO_SERVICE_PORT`: With `--after-ready`: the lowest port of the first service that it names, if that is yours.
+    """
     for service_id in job.request.uses_services[:1]:
         service, follower = node.running.get(service_id), followers.get(service_id)
         if service and follower and service.job.kind.user == job.kind.user and (ports := follower.facts.get("ports")):

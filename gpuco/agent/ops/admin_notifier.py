@@ -45,7 +45,12 @@ class AdminNotifier:
         self._waiting: asyncio.Queue[tuple[str, dict[str, str]]] = asyncio.Queue()
 
     def tell(self, reason: Reason, uuid: str | None = None) -> None:
-        """Notify if the reason is a fault."""
+        """Notify if the reason is a fault.
+
+        - `GPUCO_MESSAGE`: The host, the card and the fault, in one line.
+        - `GPUCO_EVENT`: The fault's code.
+        - `GPUCO_GPU`: The card's index. It is empty for a fault of the node.
+        """
         node, key = self._node, (reason.code, uuid)
         if not (node.config.notify.admin and reason.code in FAULTS):
             return

@@ -136,7 +136,12 @@ def _is_listening(socket_path: Path) -> bool:
 
 
 def _login_of(uid: int) -> tuple[dict[str, Any] | None, dict[str, str]]:
-    """Return the ids to take on, if any, and the variables. The agent's own may hold secrets, and are its user's."""
+    """Return the ids to take on, if any, and the variables. The agent's own may hold secrets, and are its user's.
+
+    - `HOME`, `USER`, `LOGNAME`: Those of the user who runs the command.
+    - `XDG_RUNTIME_DIR`: That user's, if it exists. `systemctl --user` needs it.
+    - `PATH`: The agent's for the agent's own user, and otherwise a plain one.
+    """
     if uid == os.geteuid():
         owner, environment = None, dict(os.environ)
     else:

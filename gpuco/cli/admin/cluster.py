@@ -154,6 +154,11 @@ def _addresses(previous: Membership | None, options: argparse.Namespace) -> tupl
 
 
 def _given_token(options: argparse.Namespace) -> str | None:
+    """Return the token that the user has supplied, if any.
+
+    - `RAY_AUTH_TOKEN`: A personal cluster's token, if there is no `--token-file`.
+    - `RAY_AUTH_TOKEN_PATH`: With `--attach`: the file that has it, in place of `~/.ray/auth_token`.
+    """
     ray_token_path = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
     if options.token_file:
         return read_token(options.token_file)

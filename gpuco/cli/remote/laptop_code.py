@@ -1,4 +1,9 @@
-"""Takes a snapshot of the laptop's repository for its folder on the box, and sends the packs that the box lacks."""
+"""Takes a snapshot of the laptop's repository for its folder on the box, and sends the packs that the box lacks.
+
+- The laptop sends the kept files that git tracks, and new source and configs. That changes no file in the box's folder.
+- `submit`, `run`, `pipeline`, `retry`, `edit --current-code` and `show --diff now` send them. Services, and jobs that a
+  job submits, run them too.
+"""
 
 from __future__ import annotations
 

@@ -60,6 +60,10 @@ def connect(host: str) -> Iterator[Channel]:
 
 
 def _start(host: str) -> subprocess.Popen[bytes]:
+    """Start ssh.
+
+    - `GPUCO_SSH`: The program that `--host` runs in place of `ssh`.
+    """
     named = os.environ.get("GPUCO_SSH") or "ssh"
     # Most configs send the locale.
     environment = {

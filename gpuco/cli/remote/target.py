@@ -14,7 +14,10 @@ class Target(NamedTuple):
 
 
 def split_target(words: list[str]) -> tuple[Target | None, list[str]]:
-    """Return the target, or None for this machine, and the words from the command on."""
+    """Return the target, or None for this machine, and the words from the command on.
+
+    - `GPUCO_HOST`: The default of `--host`. `--host ''` means this machine again.
+    """
     values, words = {"--host": os.environ.get("GPUCO_HOST", "")}, list(words)
     while words and words[0].partition("=")[0] in ("--host", "--folder"):
         flag, equals, value = words.pop(0).partition("=")

@@ -1,4 +1,8 @@
-"""Finds the small data files that a command names and that are not sent, and tells whether the box has the same."""
+"""Finds the small data files that a command names and that are not sent, and tells whether the box has the same.
+
+- Untracked data is not sent, so the job reads the box's. `submit` warns if a small file differs there, and the command
+  or its script or config names it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Finds where a program picks cards by itself, in place of those that its job is given."""
+"""Finds where a program picks cards by itself, in place of those that its job is given.
+
+It reads the command, its shell scripts, and the top level of its Python script. It does not read other Python code,
+Makefiles or compose files. A job that picks a card there gets a warning once NVML shows it on that card.
+"""
 
 from __future__ import annotations
 

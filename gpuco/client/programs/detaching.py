@@ -1,4 +1,8 @@
-"""Finds work that a command hands to tmux, Docker or another daemon, and then does not wait for."""
+"""Finds work that a command hands to tmux, Docker or another daemon, and then does not wait for.
+
+It does not see such a step in a Python program, a shell function or a branch of an `if`. The job's card then stays
+taken until NVML shows it free.
+"""
 
 from __future__ import annotations
 

@@ -194,6 +194,12 @@ def version_text(areas: list[Area]) -> str:
 
 
 def _holds_credentials(path: str, content: bytes) -> bool:
+    """Whether its content keeps it out of the snapshot.
+
+    A file also counts as credentials if it has a private key, or little but secrets. Credentials are in no diff, and go
+    to no other machine. A key that is pasted into a script is kept with it, in a folder that only you can read. A diff
+    leaves that script out.
+    """
     if kinds.holds_a_private_key(path, content):
         return True
     if len(content) > LARGEST_CREDENTIALS_BYTES or not any(map(content.lower().__contains__, CREDENTIALS_SIGNS)):

@@ -118,6 +118,12 @@ def _take(home: Home, submission: Submission, options: Mapping[str, Any]) -> Sna
 
 
 def _runs_live(home: Home, store: str, submission: Submission, options: Mapping[str, Any], has_code: bool) -> bool:
+    """Whether to keep no code.
+
+    With `--live-code` or `jobs.live_code`, a job reads your files as they are at each moment. So do a `--service`, a
+    notebook or editor, and a `gpuco run` with a debugger or with no script. `--snapshot` keeps their code all the same.
+    `gpuco profile` always runs live code.
+    """
     is_forced = bool(options.get("snapshot"))
     if is_forced and options.get("live_code"):
         raise InputError("--snapshot and --live-code contradict each other. Drop one.")

@@ -1,4 +1,9 @@
-"""Gives stored jobs the code as it is now, for `retry` and `edit`."""
+"""Gives stored jobs the code as it is now, for `retry` and `edit`.
+
+`gpuco retry` gives your present code also to the sweep's held jobs, and to the dependants that come back. It reads an
+sbatch script again, but keeps the `#SBATCH` options. It is refused if the job's script is gone. When an administrator
+retries your job, it keeps the code that it had.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Decides which repositories, folders and files hold a submission's code."""
+"""Decides which repositories, folders and files hold a submission's code.
+
+- A snapshot also has the files that the command names, and the repositories of its scripts, of the folders in
+  `PYTHONPATH`, and of its Python's editable packages.
+- A repository that is your home folder counts as none.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Lists the files that are the code of a repository or a folder: not its environments, data or outputs."""
+"""Lists the files that are the code of a repository or a folder: not its environments, data or outputs.
+
+- In a git repository, a snapshot has the tracked files, and also untracked or ignored source and configs. It has
+  submodules, clones, and packages that are linked in.
+- Outside one, it has the source and configs in the script's folder and below it.
+- An untracked `.json` is kept only beside source, or in a folder of configs.
+- An untracked hidden file is kept only if the command names it.
+- An untracked folder is left out if it has weights and no source, or is one of many numbered runs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Puts the code that came with `--host` in the place of this machine's copy of the project, for a submission."""
+"""Puts the code that came with `--host` in the place of this machine's copy of the project, for a submission.
+
+- `--live-code` and `gpuco profile` are refused, since they would run the box's files.
+- A command is refused if it names a script in the project that only the box has, or a config that only the box's git
+  tracks.
+- A script outside any repository is refused. Run `git init`, or give its absolute path on the box.
+- Code in a folder that is a link on the box is refused, if the box's differs.
+- On the box itself, `retry` and `--like` of such a job are refused. `retry --same-code` works anywhere.
+"""
 
 from __future__ import annotations
 

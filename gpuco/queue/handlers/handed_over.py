@@ -18,7 +18,12 @@ def request_of_part(whole: Request, part: int) -> Request:
 
 
 def context_on_node(context: SubmitContext, facts: HandoverFacts, node: str, gpuco_home: str | None) -> SubmitContext:
-    """Leave out the CPUs and the GPUCO_HOME of the machine where it was typed."""
+    """Leave out the CPUs and the GPUCO_HOME of the machine where it was typed.
+
+    - `GPUCO_CLUSTER_JOB_ID`: Its id in the cluster, such as `c12`. `GPUCO_JOB_ID` and `GPUCO_ATTEMPT` count in the
+      node's own queue.
+    - `GPUCO_NODE`: The name of its node.
+    """
     environment = {name: value for name, value in context.environment.items() if name != "GPUCO_HOME"}
     environment |= {"GPUCO_NODE": node, "GPUCO_CLUSTER_JOB_ID": f"c{facts.job_id}"}
     environment |= {"GPUCO_HOME": gpuco_home} if gpuco_home else {}

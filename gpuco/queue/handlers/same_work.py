@@ -1,4 +1,11 @@
-"""Finds the stored jobs that do the same work as new ones, for --skip-done."""
+"""Finds the stored jobs that do the same work as new ones, for --skip-done.
+
+Two jobs do the same work if they have the same user, command, directory, standard input and `--env`. The scripts and
+configs that the command names must be the same too, as must the config folder of `@hydra.main`.
+
+Imported modules do not count, but `--skip-done` tells you if they have changed. A trial by `gpuco profile` never counts
+as the work. Nor does a job that has been removed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The queue's state on disk. Callers group their writes with `transaction`."""
+"""The queue's state on disk. Callers group their writes with `transaction`.
+
+It is one SQLite file in WAL mode, and knows cards by their UUIDs. Whatever reports a result reads `outcomes`, which
+also has the jobs that have been removed. `jobs` is for listing and changing jobs. Only `show` gives a job's exact
+command: other views use `Command.masked`, and `learn/command_kind.py` alone makes kinds and default names.
+"""
 
 from __future__ import annotations
 

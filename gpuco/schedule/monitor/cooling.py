@@ -1,4 +1,7 @@
-"""Raises an alert, once, when a card's cooling fails or has become worse, and withdraws it when that is over."""
+"""Raises an alert, once, when a card's cooling fails or has become worse, and withdraws it when that is over.
+
+NVML reports the speed that a fan is told to have. So a fan that is blocked shows as heat, and not as a stopped fan.
+"""
 
 from __future__ import annotations
 

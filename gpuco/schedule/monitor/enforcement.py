@@ -71,7 +71,11 @@ def _ends_soon_enough(node: Node, ending: Ending | None) -> bool:
 
 
 def _is_idle(node: Node, card: Card) -> bool:
-    """Whether a fresh reading shows no work. Use that cannot be measured is not idle."""
+    """Whether a fresh reading shows no work. Use that cannot be measured is not idle.
+
+    Video encoding alone shows as idle, and so does a long phase on the CPU. A MIG instance reports no use, so it never
+    does.
+    """
     return (pct := _used_pct(node, card)) is not None and pct < IDLE_BELOW_PCT
 
 

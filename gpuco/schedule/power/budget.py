@@ -1,4 +1,7 @@
-"""Divides the node's power budget among its cards, by what each load gains from a watt."""
+"""Divides the node's power budget among its cards, by what each load gains from a watt.
+
+A limit holds a card's mean over a fraction of a second, so the budget stops no shorter spike. It does not count CPUs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Estimates what a load's present limit saves and costs, against what the load would do without it."""
+"""Estimates what a load's present limit saves and costs, against what the load would do without it.
+
+The energy is the cards' alone. The host also runs for longer, and that is not counted.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The limits on the RAM and the CPUs of all of a user's jobs. A job counts at what it uses, if it has declared less."""
+"""The limits on the RAM and the CPUs of all of a user's jobs. A job counts at what it uses, if it has declared less.
+
+These limits end no job. So jobs that declare too little and start together can pass them, unless `jobs.enforce` holds
+them. A container's use is not measured.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Learns a card's use with no work on it: a desktop's, Windows's under WSL2, or pages that stay on a GH200."""
+"""Learns a card's use with no work on it: a desktop's, Windows's under WSL2, or pages that stay on a GH200.
+
+An idle process that NVML hides altogether looks the same, and is taken for such use.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from gpuco.selftest.checks import basics, outsider, power_limit, pytorch, sharin
 class Check(NamedTuple):
     name: str
     title: str
-    run: Callable[[Bench], str]
+    run: Callable[[Bench], str]  # its docstring says when it passes, for the reference
 
 
 FIRST = Check("cuda", "CUDA work", basics.cuda_work)

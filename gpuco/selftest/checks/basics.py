@@ -19,7 +19,10 @@ TIMES_TOO_MUCH = 16  # more than the whole board has, even for the smallest MIG 
 
 
 def cuda_work(bench: Bench) -> str:
-    """Run kernels, and verify their result. It also shows later checks how the driver lists a job."""
+    """Kernels run, and their result is right.
+
+    It also shows later checks how the driver lists a job.
+    """
     bench.work_for(job_id := bench.submit(bench.kernels("memory")), SEEN_AFTER_S)
     bench.listed_process = next(iter(bench.processes()), None)
     bench.finish(job_id)
@@ -29,12 +32,14 @@ def cuda_work(bench: Bench) -> str:
 
 
 def traced_process(bench: Bench) -> str:
+    """The pid that NVML lists is traced to its job."""
     needs.visible_pids(bench)
     require(bench.listed_process and bench.listed_process.job_id, "the pid that NVML lists was not traced to its job")
     return "the pid that NVML lists was traced to its job"
 
 
 def kernels_class(job_class: str, bench: Bench) -> str:
+    """A job whose kernels are of this class gets that class."""
     return has_class(bench, bench.kernels(job_class, LARGE_MIB), job_class)
 
 
@@ -49,6 +54,7 @@ def has_class(bench: Bench, program: Program, job_class: str) -> str:
 
 
 def peak_memory(bench: Bench) -> str:
+    """A job's peak memory is what it allocated plus a context, and grows with the allocation."""
     needs.memory_by_process(bench)
     needs.room(bench)
     peaks_mib = []
@@ -63,6 +69,7 @@ def peak_memory(bench: Bench) -> str:
 
 
 def out_of_memory(bench: Bench) -> str:
+    """A job that really runs out of GPU memory is given that cause."""
     skip_unless(capacity_mib := bench.info.capacity_mib or 0, "the card reports no memory")
     skip_unless(not (bench.info.unified_memory or os.path.exists(WSL_DEVICE)), "it would use up the host's RAM")
     job = bench.ended(bench.submit(bench.kernels("light", TIMES_TOO_MUCH * capacity_mib)))
@@ -71,6 +78,7 @@ def out_of_memory(bench: Bench) -> str:
 
 
 def cancel(bench: Bench) -> str:
+    """After a cancel, the card is idle again and the memory is free."""
     needs.room(bench)
     bench.work_for(job_id := bench.submit(bench.kernels("compute", LARGE_MIB)), SEEN_AFTER_S)
     before_mib = bench.card()["used_mib"]
@@ -90,6 +98,7 @@ def card_comes_free(bench: Bench, job_id: int, used_with_job_mib: int | None) ->
 
 
 def restart(bench: Bench) -> str:
+    """After a SIGKILL, the next agent adopts the job and gets its exit code."""
     bench.work_for(job_id := bench.submit(bench.kernels("memory")), 0)
     os.kill(call(bench.home, requests.PING)["pid"], signal.SIGKILL)
     bench.until("the agent has gone", lambda: not answers(bench.home))

@@ -16,6 +16,7 @@ OUTSIDER_MIB = 1280  # over outside.small_mib, so that it counts also on a card 
 
 
 def outside_process(bench: Bench) -> str:
+    """A job waits for a process outside the queue, and that process gets no signal."""
     skip_unless(bench.idle.used_mib is not None or bench.idle.utilization_pct is not None, "the card shows no use")
     needs.room(bench)
     bench.give_way(TAKEN)

@@ -14,6 +14,7 @@ TOLERANCE = 1.1  # a card regulates its mean power, and only roughly
 
 
 def power_limit(bench: Bench) -> str:
+    """The card keeps to a lower limit, and takes its own back. It needs `--set-power-limit`, as root."""
     skip_unless(bench.options.may_set_power_limit, "it changes a setting, so it needs --set-power-limit, as root")
     skip_unless(bench.is_mock or os.geteuid() == 0, "only root may set a power limit")
     skip_unless(

@@ -27,15 +27,17 @@ class Search(NamedTuple):
 
 
 def has_class(bench: Bench) -> str:
+    """A small model, trained with two loader workers, gets the class `compute`."""
     return f"{basics.has_class(bench, _training(bench), 'compute')}. {_search(bench).finding}"
 
 
 def shares(bench: Bench) -> str:
+    """Two training runs share the card. Their steps are timed."""
     return sharing.pair(bench, _training(bench))
 
 
 def suspended(bench: Bench) -> str:
-    """Compare the weights of a run that was suspended with those of one that was not, bit for bit."""
+    """A run that was suspended ends with the same weights, bit for bit, as one that was not."""
     job_id, seen = suspension.suspend_and_finish(bench, program := _training(bench))
     result = bench.result_of(job_id)
     steps = re.findall(r"\d+", result)[0]
@@ -51,6 +53,7 @@ def suspended(bench: Bench) -> str:
 
 
 def stalls(bench: Bench) -> str:
+    """`--stop-if stalled` ends a run whose loader is stuck, and the memory is free. The agent's clock is sped up."""
     needs.utilization(bench)
     needs.room(bench)
     program = _training(bench).with_options(f"--stuck-at={STUCK_AT_STEP}")

@@ -14,6 +14,7 @@ WARM_UP_S, MEASURE_S = 3.0, 6.0
 
 
 def kernels_share(bench: Bench) -> str:
+    """Two jobs run on the card at once. It measures how much longer a step then takes."""
     return pair(bench, bench.kernels("compute"))
 
 

@@ -15,6 +15,7 @@ SAMPLES_TO_DECIDE = 10
 
 
 def kernels_suspended(bench: Bench) -> str:
+    """A job's memory leaves the card and comes back, and its result is right."""
     job_id, seen = suspend_and_finish(bench, bench.kernels("memory", LARGE_MIB))
     return f"{seen}. {bench.result_of(job_id)}"
 

@@ -1,4 +1,9 @@
-"""Stands before DeepSpeed's launcher, which takes a port only as an option, and card 0 first if it has --num_gpus."""
+"""Stands before DeepSpeed's launcher, which takes a port only as an option, and card 0 first if it has --num_gpus.
+
+DeepSpeed gets the job's port as `--master_port`. Its `--num_gpus N` means the first N of the job's cards. gpuco cannot
+reach one that a script calls by its path, one behind `uv run`, `sudo` or Apptainer, or one that Python or make starts.
+Give that `--master_port $GPUCO_PORT`, and no `--num_gpus`.
+"""
 
 from __future__ import annotations
 

@@ -73,6 +73,14 @@ class Launchers:
         return added | ({"PATH": path} if self._has_scripted_deepspeed else {})
 
     def _for_torch(self, port: int) -> dict[str, str]:
+        """Return what keeps two jobs from meeting on port 29500.
+
+        - `PET_MASTER_PORT`: The job's port, for a torchrun before 2.13, or one whose version gpuco cannot see. A newer
+          one picks a free port by itself, as Lightning does.
+        - `PET_RDZV_ENDPOINT`: The job's port on 127.0.0.1, for accelerate, and for torchrun with `--rdzv-backend c10d`.
+        - `PET_STANDALONE`, `PET_LOCAL_ADDR`: `1` and 127.0.0.1, if several launchers run side by side. Each then picks
+          its own port.
+        """
         if self._is_chosen or self._environment.keys() & RENDEZVOUS_VARIABLES or not self._port_variables:
             return {}
         added = {"PET_MASTER_PORT": str(port)} if "PET_MASTER_PORT" in self._port_variables else {}

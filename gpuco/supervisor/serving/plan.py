@@ -1,4 +1,12 @@
-"""Goes through a job's command, changes it so that it gets the submitted files, and lists those that it cannot get."""
+"""Goes through a job's command, changes it so that it gets the submitted files, and lists those that it cannot get.
+
+A job is held if its command or its shell script needs a changed file that gpuco cannot serve:
+
+- A file that goes to `cat`, to a compiled program, to `source`, or into a container.
+- A script and its modules, for a Python that ignores `PYTHONPATH` (`-I`, `-E` or `-S`).
+- A folder of code that the script copies, if it may go on to run the copy.
+- Code that the snapshot lacks, because it reached a limit or the disk was full.
+"""
 
 from __future__ import annotations
 

@@ -66,6 +66,11 @@ class Run:
             self.hook_folder = link
 
     def variables(self, python_path: str | None) -> dict[str, str]:
+        """Return those through which the job's Pythons find the hook and this folder.
+
+        - `GPUCO_SNAPSHOT`: If code was kept: the folder that it came from.
+        - `PYTHONPATH`: If code was kept: the folder of gpuco's hook, and then yours.
+        """
         with_hook = ":".join(filter(None, (to_wire(self.hook_folder), python_path)))
         own = {view.RUN_VARIABLE: to_wire(self.folder), "GPUCO_SNAPSHOT": to_wire(self.root), "PYTHONPATH": with_hook}
         return own | ({HOST_CALL: to_wire(f"{self.folder}/{host_call.FILE}")} if self.settings["is_sent"] else {})

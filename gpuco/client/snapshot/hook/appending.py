@@ -1,4 +1,10 @@
-"""Has a job that adds to a file start from what was sent, if its code came from another machine with `--host`."""
+"""Has a job that adds to a file start from what was sent, if its code came from another machine with `--host`.
+
+- If a job adds to a sent file that the box lacks, the file is first written there as it was sent.
+- If the box's differs, Python gets an error, and shell code gets the box's.
+- A table of results, or one that jobs have added to lately, is always the box's. Remove it there to start again from
+  yours.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Finds this machine's own files that a job must not get, if its code came from another one with `--host`."""
+"""Finds this machine's own files that a job must not get, if its code came from another one with `--host`.
+
+- A module that only the box has is absent, unless an installation makes it, as with `_version.py`.
+- Python gets an error if it runs a script that only the box has, or opens code or a config that only the box's git
+  tracks. Any other config that only the box has is read from there.
+- A file that gpuco cannot serve must be the same on the box. If it is not, the job is held, or the call from Python
+  raises an error. That includes what `make` or a C or CUDA build would read. Copy yours to the box, and `gpuco release`
+  the job.
+"""
 
 from __future__ import annotations
 

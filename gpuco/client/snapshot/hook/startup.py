@@ -1,4 +1,12 @@
-"""Puts the hook in place as Python starts."""
+"""Puts the hook in place as Python starts.
+
+- A job's Python, from 3.8 on, imports, opens and lists the kept files as they were submitted. That holds even if you
+  have renamed or deleted them. A module that you added later is absent.
+- Your own `sitecustomize` still runs.
+- Programs other than Python that it starts, such as a C or CUDA build, get your files as they are now. So does a module
+  of another repository that the job adds to `sys.path`. `show` names those that had changed.
+- Compiled code, `io.FileIO` and git also get them as they are now, and `show` cannot tell.
+"""
 
 from __future__ import annotations
 

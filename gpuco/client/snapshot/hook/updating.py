@@ -1,4 +1,8 @@
-"""Keeps a job that reads a file and writes it back from erasing what was put there since its submission."""
+"""Keeps a job that reads a file and writes it back from erasing what was put there since its submission.
+
+A job may read a file as it was submitted, and then overwrite a version that you have saved since. Your version is first
+copied to `NAME.before-job-ID`, and the job gets a warning.
+"""
 
 from __future__ import annotations
 

@@ -48,7 +48,18 @@ class View:
         self._unmarked: set[str] = set()
 
     def is_live(self, path: str) -> bool:
-        """Whether a job has written the file since the submission, as far as can be told."""
+        """Whether a job has written the file since the submission, as far as can be told.
+
+        - A job's Python has written it, or an executor's client has and it is not kept source.
+        - A job's shell code redirects into it, or gives it to `cp`, `tee`, `sed -i` or the like.
+        - It is named as a table of results, and is not in a folder of configs.
+        - It is a table that a job has read and written back lately.
+        - It is a new module, or neither source nor a config, and it changed while the job ran another program, such as
+          `make`. A config that `make` writes counts as your own edit.
+        - It changed while the job ran, and the job has loaded a library that writes such files in compiled code.
+        - It is not kept source, and it changed while a job ran that this one comes `--after`. With `--after-any`, that
+          holds only after live code.
+        """
         settings = self.settings
         if kinds.is_output(path) or path in settings["own_outputs"] or self.is_marked(path):
             return True
