@@ -36,7 +36,10 @@ def by_counters(counters: Counters, observed_s: float = FULL_CONFIDENCE_S) -> Ve
 def by_activity(
     utilization_pct: float, share: float | None, memory_utilization_pct: float | None, observed_s: float
 ) -> Verdict:
-    """Classify by NVML's readings. Utilisation is near 100% for most work, so power tells the classes apart."""
+    """Classify by NVML's readings. Utilisation is near 100% for most work, so power tells the classes apart.
+
+    This rule rests on few measured workloads.
+    """
     if utilization_pct < LIGHT_BELOW_PCT:
         clarity = (LIGHT_BELOW_PCT - utilization_pct) / 10
         evidence = f"kernels ran {utilization_pct:.0f}% of the time"

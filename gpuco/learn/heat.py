@@ -20,7 +20,10 @@ MEAN_TIME_CONSTANT_S = 30.0  # time constant of the running means
 
 
 def is_heat_throttled(sample: GpuSample, cool_clock_mhz: float | None) -> bool | None:
-    """Whether heat lowers the clock; None if unknown. NVML's reasons decide, or the clock if there are none."""
+    """Whether heat lowers the clock; None if unknown. NVML's reasons decide, or the clock if there are none.
+
+    The clock is compared with the card's own while it was cool, since healthy cards never reach their advertised one.
+    """
     near = sample.headroom_c is not None and sample.headroom_c <= NEAR_C
     if (limits := sample.clock_limits) is not None:
         if "idle" in limits or sample.utilization_pct == 0:

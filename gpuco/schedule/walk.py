@@ -1,4 +1,8 @@
-"""Goes through the waiting jobs in their order, and skips those that an earlier rejection applies to."""
+"""Goes through the waiting jobs in their order, and skips those that an earlier rejection applies to.
+
+An `Objection` may say which other jobs it applies to, such as all that need more RAM. A filter that does not say so is
+slower, but never wrong.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Times two commands alone and together, for `profile --pair`. This module is itself run as the job."""
+"""Times two commands alone and together, for `profile --pair`. This module is itself run as the job.
+
+There is no cooldown between the runs, so on a card that throttles the later ones are a little slower.
+"""
 
 from __future__ import annotations
 

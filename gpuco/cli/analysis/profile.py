@@ -97,6 +97,7 @@ def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
 
 
 def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> None:
+    """Keep only the class of this run: ncu runs kernels one at a time, so its times and its power say nothing."""
     from gpuco.recordings.profilers import ncu, read_profile
 
     request = submission.capture(command_after_dashes(options.command, "profile"), submission.inherited_environment())

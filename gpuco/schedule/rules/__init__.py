@@ -1,4 +1,14 @@
-"""Decides a job's place in line, whether it can start, and where. Every rule is in one of the lists below."""
+"""Decides a job's place in line, whether it can start, and where. Every rule is in one of the lists below.
+
+Nothing else has rules of its own. Each caller of `evaluate` gives it another snapshot:
+
+- `Cycle` gives the real one, and then that with each start added. `why` prints the rejection that the cycle recorded.
+- A reservation ends the running jobs one by one, and pre-emption takes away or pauses the victims.
+- `plan` runs whole cycles, after each expected end.
+- An executor's worker (`schedule/yielding.py`) ends that executor's workers, and `extensions.py` the job whose time
+  limit is edited.
+- A cluster's bid gives the real one, for a job that is not in line.
+"""
 
 from __future__ import annotations
 

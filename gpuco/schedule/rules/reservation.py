@@ -1,4 +1,8 @@
-"""Finds what to reserve for a job that cannot start yet, by ending the running jobs one by one in a snapshot."""
+"""Finds what to reserve for a job that cannot start yet, by ending the running jobs one by one in a snapshot.
+
+On real traces idle cards cost more than anything else. So they are kept idle only for an overdue job, and against lower
+priorities.
+"""
 
 from __future__ import annotations
 

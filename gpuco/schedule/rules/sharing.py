@@ -1,4 +1,9 @@
-"""Decides whether a job may start on a card that is in use, and which such card it takes."""
+"""Decides whether a job may start on a card that is in use, and which such card it takes.
+
+`room.py` adds up the claims of `state/claims.py`, which rest on `learn/footprint.py` and `learn/past_memory.py`.
+`gain.py` decides whether sharing pays, and `same_result.py` whether a job may be slowed. Before a job joins a card, the
+cycle reserves cards for the jobs that it has passed, against sharers only.
+"""
 
 from __future__ import annotations
 
