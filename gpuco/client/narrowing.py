@@ -1,4 +1,13 @@
-"""Narrows jobs to those whose parameters have certain values."""
+"""Narrows jobs to those whose parameters have certain values.
+
+- A job must match every name, and one of the values of each. For a job of no sweep, its arguments count, such as
+  `--lr 0.1`.
+- A value that no job has as that very text is compared as a number, so `1e-3` finds `0.001`. `seed=1..5` is a range.
+- An unknown name, or a value that no job has, is an error. Nothing is changed then, in any queue.
+- It is also an error if a job that you gave by its own id does not match. Write `7 'g3 lr=0.1'` to keep job 7.
+- Another user's jobs match nothing, unless you are an administrator.
+- A removed job has no parameters. If it did not succeed, `wait` and `--after` refuse a selection from its group.
+"""
 
 from __future__ import annotations
 

@@ -23,7 +23,12 @@ _BARE_IDS = r"[0-9]{1,17}(?:[\s,]+[0-9]{1,17})*"
 
 
 class Words:
-    """References, sorted by what they do. In `7 'g1 lr=0.1' seed=2` there is one of each kind."""
+    """References, sorted by what they do. In `7 'g1 lr=0.1' seed=2` there is one of each kind.
+
+    A word `NAME=VALUE` narrows the jobs that the other words name, as in `gpuco cancel g3 lr=0.1 seed=1,2`. Alone it is
+    an error, since it could reach all your sweeps. `@ lr=0.1` means your last one. Inside a word it narrows only that
+    word, as in `gpuco cancel 'g1 lr=0.1' 'g2 lr=0.01' 7` or `--after 'g3 lr=0.1'`.
+    """
 
     def __init__(self, references: Sequence[str]) -> None:
         self.plain: list[str] = []

@@ -99,7 +99,11 @@ def parse_array(text: str) -> tuple[Values, int | None]:
 
 
 def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
-    """Return every combination of the axes' rows. The last axis changes fastest."""
+    """Return every combination of the axes' rows. The last axis changes fastest.
+
+    Several of these options give a job for every combination, up to `MAX_SWEEP_JOBS` jobs. Either all are queued, or
+    none.
+    """
     check_size(math.prod(map(len, axes)))
     names = [name for axis in axes for name in next(iter(axis), ())]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -110,7 +114,9 @@ def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
 class Template:
     """Fills in {name} placeholders, for the given names only.
 
-    A value that looks like {name} is not filled in again. ${name} is left for the shell.
+    Each `{name}` of a parameter is filled in, in the command and in `--name`. Any other `{x}` stays as you typed it,
+    and so does `${name}`. A value that looks like `{name}` is not filled in again. If the command does not use a
+    parameter but has a near miss, such as `{name}` for `Name`, the sweep is refused.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -128,7 +134,12 @@ class Template:
 
 
 class CommandTemplate:
-    """Fills in one command. Where a shell reads a value, it is quoted for that place."""
+    """Fills in one command. Where a shell reads a value, it is quoted for that place.
+
+    A value stays one word of text wherever a shell reads it: also in `$(...)`, a here-document, `eval` or
+    `ssh host ...`. If no quoting can do that, the sweep is refused. Then use a variable such as `"$GPUCO_PARAM_lr"`,
+    which each job gets for each parameter. A value is not quoted for another language, as in `python -c`.
+    """
 
     def __init__(self, template: Template, argv: list[str]) -> None:
         self._names: dict[str, str] = {}  # by the mark that holds its place

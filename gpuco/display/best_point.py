@@ -1,4 +1,9 @@
-"""Finds the best point of a run's curve, and what its other metrics were then."""
+"""Finds the best point of a run's curve, and what its other metrics were then.
+
+With `--best`, the other metrics are as they were at the best point. The best value is exact. Another metric is blank if
+it was not printed at that step, or if its curve has lost that point. The step is the job's own count, or else the
+number of the value.
+"""
 
 from __future__ import annotations
 

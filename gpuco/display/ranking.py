@@ -81,7 +81,12 @@ def typed_goal(text: str) -> Goal:
 
 
 def default_goal(runs: Sequence[RunView]) -> Goal | None:
-    """Return what to judge a sweep by: its --stop-early, or else a score or a loss that is not named as training's."""
+    """Return what to judge a sweep by.
+
+    A sweep is judged by the metric of its `--stop-early`. Otherwise it is a score or a loss of the validation data,
+    then of the test data, and then one that names no data, such as `loss`. For the same data, a score goes before a
+    loss. A metric that is marked `train` never counts. If none is left, give `--best METRIC:max`.
+    """
     names, stop_early = metric_names(runs), next((run["stop_early"] for run in runs if run["stop_early"]), "")
     if (asked := parse_goal(stop_early)) and asked.metric in names:
         return asked

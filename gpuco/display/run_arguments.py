@@ -1,4 +1,16 @@
-"""Turns what jobs were given into named values: their arguments, their --env and their directory."""
+"""Turns what jobs were given into named values: their arguments, their --env and their directory.
+
+Each parameter in which the jobs differ is a column. So is whatever else they differ in, with secrets masked:
+
+- `--batch-size 64` and `batch-size=64` give `batch-size`. A flag such as `--amp` has the value `yes`.
+- Words that are no option's value give `program`, `arg1`, `arg2` and so on.
+- `--env MODEL=large` gives a column of that name. A value that looks random may be a secret, so it is shown as a
+  digest.
+- The working directory gives `directory`.
+- An argument that only repeats a parameter, such as `--out runs/{seed}`, gives none.
+
+Jobs that differ only in a secret, their standard input or an inherited variable cannot be told apart.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Reads cluster job traces for simulation: Philly, Alibaba's pods, and Slurm's database or sacct output."""
+"""Reads cluster job traces for simulation: Philly, Alibaba's pods, and Slurm's database or sacct output.
+
+A trace has no data on heat or memory, so only order, fair share, reservations and fractions count. Run times are
+predicted only from earlier jobs. Jobs that ask for more cards than `--gpus` are skipped.
+
+A lab's trace takes seconds. With 2,000 jobs on 64 cards and a long queue, each policy takes minutes. `--jobs N` takes
+only the first N.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +26,7 @@ from gpuco.recordings.reading.timestamps import parse_timestamp
 from gpuco.sim.scenario import SimJob
 
 Row = dict[str, str]
+SACCT_COMMAND = "sacct -aXP -o User,JobName,Submit,Start,End,Timelimit,AllocTRES"
 NO_LIMIT_MINUTES = 500_000  # Slurm's "unlimited", and a year
 
 
@@ -67,12 +75,12 @@ def _rows(source: Source) -> tuple[Iterator[Row], Callable[[Row], Entry | None]]
     for line in itertools.islice(lines, 20):
         for separator in ",|;\t":
             names = [re.sub(r"\W+", "_", tidy(name).lower()) for name in line.split(separator)]
-            for wanted, read_entry in _FORMATS:
+            for wanted, read_entry in FORMATS:
                 if wanted <= set(names):
                     return _cells(source, lines, separator, names), read_entry
     raise InputError(
         f"{source.name} is not a workload file (.toml), recorded runs (.jsonl), or a Philly, Alibaba or Slurm trace. "
-        "To export from Slurm, run: sacct -aXP -o User,JobName,Submit,Start,End,Timelimit,AllocTRES"
+        f"To export from Slurm, run: {SACCT_COMMAND}"
     )
 
 
@@ -86,6 +94,7 @@ def _cells(source: Source, lines: Iterator[str], separator: str, names: list[str
 
 
 def _philly(row: Row) -> Entry:
+    """Philly's jobs. Each virtual cluster counts as a user, and `--cluster` chooses one."""
     gpus = _number(row["num_gpus"])
     cluster = row.get("cluster", "")
     return Entry(
@@ -99,6 +108,7 @@ def _philly(row: Row) -> Entry:
 
 
 def _alibaba(row: Row) -> Entry | None:
+    """Alibaba's pods, with fractions of a card."""
     count = _number(row["num_gpu"])
     if not count or not row["scheduled_time"]:
         return None
@@ -111,6 +121,7 @@ def _alibaba(row: Row) -> Entry | None:
 
 
 def _slurm_database(row: Row) -> Entry | None:
+    """The job table of Slurm's database."""
     gpus = re.search(r"(?:^|,)100[12]=(\d+)", row["tres_alloc"])
     if not gpus or not _number(row["time_start"]):
         return None
@@ -128,6 +139,7 @@ def _slurm_database(row: Row) -> Entry | None:
 
 
 def _sacct(row: Row) -> Entry | None:
+    """The output of `sacct`. Job steps are left out."""
     gpus = re.search(r"gres/gpu(?::[\w.-]+)?=(\d+)", row["alloctres"])
     if not gpus or _is_job_step(row) or {row["start"], row["end"]} & {"Unknown", "None"}:
         return None
@@ -153,7 +165,7 @@ def _is_job_step(row: Row) -> bool:
     return not any(own) if own else row.get("jobname") in ("batch", "extern")
 
 
-_FORMATS: tuple[tuple[set[str], Callable[[Row], Entry | None]], ...] = (
+FORMATS: tuple[tuple[set[str], Callable[[Row], Entry | None]], ...] = (
     ({"timestamp", "duration", "num_gpus"}, _philly),
     ({"num_gpu", "gpu_milli", "creation_time", "deletion_time", "scheduled_time"}, _alibaba),
     ({"tres_alloc", "id_user", "time_submit", "time_start", "time_end"}, _slurm_database),

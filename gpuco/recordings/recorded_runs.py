@@ -1,4 +1,10 @@
-"""Reads and checks a file of recorded runs, which has one JSON object a line."""
+"""Reads and checks a file of recorded runs.
+
+The file has one JSON object a line. It can have `MAX_LINES` lines, and a run can last a year. Unknown keys are ignored.
+
+A sample is `SAMPLE_FORM`. It holds for the time since the sample before, and the last one holds until the end. `null`
+is a missing reading, and a sample without `memory_pct` is dropped.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +31,7 @@ _SAMPLE_RANGES = {
     "power_pct": (0, math.inf),  # a card can draw more than its limit
     "temperature_c": (-273, math.inf),
 }
-_REQUIRED = ("id", "command", "run_s", "exit_code")
+REQUIRED_KEYS = ("id", "command", "run_s", "exit_code")
 
 
 @dataclass(frozen=True)
@@ -33,15 +39,25 @@ class RecordedRun:
     """One line of the file. Keys that say what the run really did, such as `logged` and `labels`, are never read."""
 
     id: str | int
+    """Text or a whole number, which names the run. No two may be the same."""
     user: str
+    """Each user has one directory, and a fair share."""
     command: list[str]
+    """A list of words. It gives the run's kind and arguments."""
     commit: str
+    """Stands for the run's files. Another commit counts as an edit."""
     at_s: float
+    """When it is submitted. Or give every run a `started_at`, which is a Unix time."""
     gpus: int
+    """Its cards; 1 by default. With more than `--gpus`, it takes all cards, and longer in proportion."""
     run_s: float
-    exit_code: int | None  # None: it was killed
-    readings: tuple[Reading, ...]
+    """Its time alone, after the set-up."""
+    exit_code: int | None
+    """Any but 0 is a failure. `null` means that it was killed."""
+    samples: tuple[Reading, ...]
+    """What it did to its card. Without any, it is idle and holds 2% of the memory."""
     output: list[tuple[float, str]]
+    """What it printed, as a list of `[t_s, text]`."""
 
 
 class _BadLineError(ValueError):
@@ -106,8 +122,8 @@ def _time_key(fields: dict[str, Any]) -> str:
 
 
 def _run(fields: dict[str, Any], time_key: str) -> RecordedRun:
-    for key in (key for key in _REQUIRED if key not in fields):
-        raise _BadLineError(f"{key} is missing. Every run needs {', '.join(_REQUIRED)}, and at_s or started_at.")
+    for key in (key for key in REQUIRED_KEYS if key not in fields):
+        raise _BadLineError(f"{key} is missing. Every run needs {', '.join(REQUIRED_KEYS)}, and at_s or started_at.")
     if fields.get("at_s") is None and fields.get("started_at") is None:
         raise _BadLineError("it has no time. Give it at_s, the seconds until it is submitted, or started_at.")
     if _time_key(fields) != time_key:
@@ -128,7 +144,7 @@ def _run(fields: dict[str, Any], time_key: str) -> RecordedRun:
         gpus=1 if gpus is None else _whole_number("gpus", gpus, 0, MAX_GPUS),
         run_s=_number("run_s", fields["run_s"], 0, MAX_RUN_S),
         exit_code=None if exit_code is None else _whole_number("exit_code", exit_code, -(2**31), 2**32),
-        readings=_readings(_rows(fields, "samples", SAMPLE_FORM)),
+        samples=_readings(_rows(fields, "samples", SAMPLE_FORM)),
         output=_output(_rows(fields, "output", "[t_s, text]")),
     )
 

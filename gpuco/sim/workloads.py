@@ -26,40 +26,67 @@ ARRIVAL_JITTER = 0.3
 @dataclass(frozen=True)
 class CardEntry:
     profile: str = "titan-v"
+    """The name of its GPU profile."""
     count: Annotated[int, Between(1, 1024)] = 1
+    """The number of such cards."""
     airflow: Annotated[float, Between(0.1, 10)] = 1.0
+    """With less than 1, the card runs hotter."""
     speed: Annotated[float, Between(0.01, 100)] = 1.0
-    heats: dict[str, Share] | None = None  # by index: the share of its power that warms that card
+    """With 2, jobs work twice as fast on it."""
+    heats: dict[str, Share] | None = None
+    """By the index of another card: the share of this card's power that warms that one."""
 
 
 @dataclass(frozen=True)
 class JobEntry:
     script: str
+    """Jobs with the same script are of one kind."""
     workload: str
+    """One of the workloads that `gpuco profiles` lists."""
     count: Annotated[int, Between(1, 100_000)] = 1
+    """The number of such jobs."""
     at_s: Seconds = 0.0
+    """When the first one arrives."""
     every_s: Seconds = 0.0
+    """The time between two arrivals."""
     gpus: Annotated[int, Between(1, 1024)] = 1
+    """The cards of each job."""
     setup_s: Seconds | None = None
+    """The time before it uses its card, in place of the workload's."""
     work_s: Seconds | None = None
+    """Its work at full speed, in place of the workload's."""
     jitter: Annotated[float, Between(0, 3)] = 0.05
+    """The standard deviation of the logarithm of `work_s`."""
     vram_mib: Count | None = None
+    """Its GPU memory, in place of the workload's."""
     late_vram_mib: Count = 0
+    """More memory that it takes for the last third of its run."""
     epochs: Count = 0
+    """It prints its progress this many times."""
     priority: int = 0
+    """As `--priority`."""
     preemptible: bool = False
+    """As `--preemptible`."""
     suspendable: bool = False
-    version: str = ""  # of the script's text
+    """As `--suspendable`."""
+    version: str = ""
+    """Change it to simulate an edit of the script."""
     arguments: dict[str, str] = field(default_factory=dict)
+    """Its arguments, by name."""
 
 
 @dataclass(frozen=True)
 class WorkloadFile:
     job: tuple[JobEntry, ...]
+    """One table for each sort of job."""
     card: tuple[CardEntry, ...] = (CardEntry(count=4),)
+    """One table for each sort of card. Without any, there are four cards."""
     contention: Annotated[float, Between(0, 10)] = 1.0
-    learned: bool = False  # the queue has already seen such a day once
+    """How much jobs on different cards slow each other. 1 is as in the study, and 0 is not at all."""
+    learned: bool = False
+    """Run a similar day first, so that the queue has learned from it."""
     budget_w: BudgetWatts | None = None
+    """A power budget for all the cards."""
 
 
 def from_file(

@@ -51,6 +51,13 @@ class Marks:
 
 
 class LastRound:
+    """Follows the rounds of one count.
+
+    A job that exits with 0 after its checkpoint signal is `done` only if its count of the whole job has reached its
+    total. The last epoch must also have printed what ended the earlier ones. A presumed end, YOLO's table and an `eta`
+    never show that. If in doubt, call `gpuco.progress(n, n)`.
+    """
+
     def __init__(self) -> None:
         self.is_signalled = False
         self._round, self._marks = 0, Marks()

@@ -40,6 +40,12 @@ _LOSS = re.compile(r"""(?i)(?<![a-z_])(?:train(?:ing)?[_ /]?)?loss['"]?\s*[=:]?\
 
 
 class OutputReader:
+    """Reads one attempt's output.
+
+    gpuco reads the job's log. So it finds nothing under `gpuco run`, or in output that goes elsewhere, as after
+    `> train.log`. Use `--output` or `tee`.
+    """
+
     def __init__(self, pattern: str | None, likely_totals: Callable[[], LikelyTotals] | None = None) -> None:
         """A user's `pattern`, or a call of `gpuco.progress`, takes the place of the usual reading of progress.
 

@@ -28,6 +28,12 @@ _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 
 
 class ProgressReader:
+    """Follows the counts of one attempt.
+
+    Bars for downloads, `map` and validation do not count. Lightning's rich bar prints nothing to a log until it ends,
+    so give Lightning a `TQDMProgressBar`.
+    """
+
     def __init__(self, likely_totals: Callable[[], LikelyTotals]) -> None:
         self._likely_totals = likely_totals
         self._epochs = Epochs()

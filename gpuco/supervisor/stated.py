@@ -1,4 +1,12 @@
-"""Reads what a job states outright: the lines of `gpuco.report` and `gpuco.progress`, and those of a user's pattern."""
+"""Reads what a job states outright: the lines of `gpuco.report` and `gpuco.progress`, and those of a user's pattern.
+
+- `gpuco.progress(done, total, loss)` prints a line such as `gpuco-progress 30/100 loss=0.5`. The loss is optional.
+- `gpuco.report(val_acc=0.91)` prints `gpuco-metrics {"val_acc": 0.91}`.
+- A program in any language can print those lines itself. Each one counts, and nothing else that the job prints replaces
+  its value.
+- The pattern of `--progress` has two groups, for done and total, or one for a percentage. Or name its groups `done`,
+  `total` and `loss`.
+"""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ def _sim_job(number: int, run: RecordedRun, card_count: int) -> SimJob:
         reports.append(reports[-1]._replace(t_s=run.run_s, bad_loss=bad_loss))
     outcome = replace(outcome, **concluded)
     length = WorkloadProfile(name, "compute", 0.0, 0.0, 0.0, 0.0, 1.0, RECORDED_SETUP_S, run.run_s, 0)
-    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.readings, tuple(reports), outcome, stretch))
+    return SimJob(job, length, recording=Recording(run.id, run.run_s, run.samples, tuple(reports), outcome, stretch))
 
 
 def _reports(run: RecordedRun, reader: OutputReader) -> Iterator[Report]:

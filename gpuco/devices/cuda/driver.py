@@ -6,7 +6,6 @@ import ctypes
 
 LIBRARY, NVML_LIBRARY = "libcuda.so.1", "libnvidia-ml.so.1"
 OUT_OF_MEMORY, STUB_LIBRARY, DEVICE_BUSY, NOT_FOUND, UNKNOWN = 2, 34, 46, 500, 999
-RESTORES_FAIL = "restores-fail"  # a fault file of the mock
 STATES = ("running", "locked", "checkpointed", "failed")
 
 MEANINGS = {

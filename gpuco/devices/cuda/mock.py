@@ -7,7 +7,8 @@ import os
 import time
 from pathlib import Path
 
-from gpuco.devices.cuda.driver import RESTORES_FAIL, STATES, UNKNOWN, CudaError, Driver
+from gpuco.devices.cuda.driver import STATES, UNKNOWN, CudaError, Driver
+from gpuco.devices.mock_faults import CardFault, DriverFault, ErrorFault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ class MockDriver(Driver):
         self._folder, self._move_s_per_mib, self._cards = Path(folder), move_s_per_mib, cards
 
     def initialise(self) -> None:
-        for path in self._folder.glob("cuda-error-*"):
+        for path in self._folder.glob(f"{ErrorFault.CUDA}-*"):
             raise CudaError(int(path.name.rpartition("-")[2]))
 
     def open_first_card(self) -> None:
         index = self._cards.get(os.environ["CUDA_VISIBLE_DEVICES"], {}).get("index")
-        if (self._folder / f"cuda-fails-{index}").exists():
+        if (self._folder / f"{CardFault.CUDA_FAILS}-{index}").exists():
             raise CudaError(UNKNOWN)
         raise OSError("the mock cannot vouch for a card, since jobs that fail on it are not its own")
 
@@ -47,7 +48,7 @@ class MockDriver(Driver):
         before, after = STEPS[name]
         if self.state_of(pid) != before:
             raise CudaError(ILLEGAL_STATE)
-        if name == "Restore" and (self._folder / RESTORES_FAIL).exists():
+        if name == "Restore" and (self._folder / DriverFault.RESTORES_FAIL).exists():
             raise CudaError(UNKNOWN)
         if "checkpointed" in (before, after):
             time.sleep(self._claim(pid)["vram_mib"] * self._move_s_per_mib)

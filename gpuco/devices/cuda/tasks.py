@@ -14,12 +14,12 @@ from gpuco.common.limits import RESTORE_MARGIN_MIB
 from gpuco.devices.cuda.driver import (
     DEVICE_BUSY,
     OUT_OF_MEMORY,
-    RESTORES_FAIL,
     STUB_LIBRARY,
     UNKNOWN,
     CudaError,
     Driver,
 )
+from gpuco.devices.mock_faults import DriverFault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def suspend(site: dict[str, Any], pid: int, uuid: str, held_mib: int) -> Result:
 def try_suspension(site: dict[str, Any], uuid: str) -> Result:
     """Suspend and restore a throwaway process on the card. Its state is `untouched` if nothing could be tried."""
     if "folder" in site:  # the mock knows only processes that have a workload
-        is_broken = os.path.exists(os.path.join(site["folder"], RESTORES_FAIL))
+        is_broken = os.path.exists(os.path.join(site["folder"], DriverFault.RESTORES_FAIL))
         return {"state": "unknown", "problem": str(CudaError(UNKNOWN))} if is_broken else {"state": "running"}
     (told_out, told_in), (lifeline_out, lifeline_in) = os.pipe(), os.pipe()
     if (pid := os.fork()) == 0:  # before CUDA is initialised, which a fork does not survive

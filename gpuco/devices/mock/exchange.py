@@ -1,7 +1,7 @@
 """The files through which mock jobs and mock cards communicate, so that either side can restart.
 
 A job writes `PID.claim`, and reads its speed from `PID.speed`. `PID.state` is its state in the mock's CUDA.
-Other files cause faults; see docs/mock.md.
+Other files cause faults; see `devices/mock_faults.py`, or docs/reference/mock.md.
 """
 
 from __future__ import annotations

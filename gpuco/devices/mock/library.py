@@ -13,6 +13,7 @@ from gpuco.common.errors import InputError
 from gpuco.devices import calls, clock_reasons, gpm, sensors
 from gpuco.devices.card_processes import PID_MAX
 from gpuco.devices.mock.node import MIG_SLOTS, MockNode, Slot
+from gpuco.devices.mock_faults import CardFault
 from gpuco.devices.nvml import EXCLUSIVE_PROCESS
 from gpuco.model import gpu
 from gpuco.model.config import MockProcess, Sensor
@@ -252,7 +253,7 @@ class MockNvml:
 
     @_device_call("clock_reasons")
     def nvmlDeviceGetCurrentClocksEventReasons(self, handle: Slot) -> int:
-        is_braked = self.node.has_fault("brake", handle.index)
+        is_braked = self.node.has_fault(CardFault.BRAKE, handle.index)
         limit: gpu.ClockLimit | None = "power_brake" if is_braked else self.card(handle).clock_limit
         setting = clock_reasons.CLOCKS_SETTING if self.card(handle).locked_mhz else 0
         return setting | (clock_reasons.BITS[limit][0] if limit else 0)
@@ -326,15 +327,15 @@ class MockNvml:
 
     @_device_call()
     def nvmlDeviceGetCurrPcieLinkWidth(self, handle: Slot) -> int:
-        return PCIE_LANES // 4 if self.node.has_fault("narrow-link", handle.index) else PCIE_LANES
+        return PCIE_LANES // 4 if self.node.has_fault(CardFault.NARROW_LINK, handle.index) else PCIE_LANES
 
     @_device_call()
     def nvmlDeviceGetTotalEccErrors(self, handle: Slot, errorType: int, counterType: int) -> int:
-        return int(self.node.has_fault("ecc", handle.index))
+        return int(self.node.has_fault(CardFault.ECC, handle.index))
 
     @_device_call(with_mig=False)
     def nvmlDeviceGetRemappedRows(self, device: Slot) -> tuple[int, int, int, int]:
-        pending = int(self.node.has_fault("remap", device.index))
+        pending = int(self.node.has_fault(CardFault.REMAP, device.index))
         return 0, pending, pending, 0
 
     def nvmlEventSetCreate(self) -> Struct:

@@ -9,6 +9,7 @@ import psutil
 
 from gpuco.devices.card_processes import MPS_SERVER
 from gpuco.devices.mock.exchange import OUT_OF_MEMORY, Claim, Exchange, numbered
+from gpuco.devices.mock_faults import CardFault, ErrorFault
 from gpuco.model.config import MockCard, MockProcess, MockSettings
 from gpuco.model.profile import GpuProfile
 from gpuco.sim.physics import Load, SimCard, SimNode
@@ -66,7 +67,7 @@ class MockNode:
         ]
 
     def set_power_limit(self, index: int, limit_w: float) -> None:
-        self._exchange.write_number(f"limit-{index}", limit_w)
+        self._exchange.write_number(f"{CardFault.LIMIT}-{index}", limit_w)
         self.physics.cards[index].power_limit_w = limit_w
 
     def has_fault(self, name: str, index: int) -> bool:
@@ -74,11 +75,11 @@ class MockNode:
 
     def lock_clock(self, index: int, clock_mhz: float) -> None:
         """Lock the card's clock, or with 0 free it."""
-        self._exchange.write_number(f"clock-{index}", clock_mhz)
+        self._exchange.write_number(f"{CardFault.CLOCK}-{index}", clock_mhz)
         self.physics.cards[index].locked_mhz = clock_mhz
 
     def take_xid(self, index: int) -> int:
-        return round(self._exchange.take_number(f"xid-{index}")) if index in self._with_xids else 0
+        return round(self._exchange.take_number(f"{CardFault.XID}-{index}")) if index in self._with_xids else 0
 
     def catch_up(self) -> None:
         now = self._clock()
@@ -94,16 +95,19 @@ class MockNode:
 
     def _read_exchange(self) -> None:
         self._names = names = self._exchange.names()
-        self.lost, self.hung, self._with_xids = (numbered(names, word) for word in ("lost", "hang", "xid"))
-        self.driver_error = min(numbered(names, "driver-error"), default=0)
+        self.lost, self.hung = numbered(names, CardFault.LOST), numbered(names, CardFault.HANG)
+        self._with_xids = numbered(names, CardFault.XID)
+        self.driver_error = min(numbered(names, ErrorFault.DRIVER), default=0)
         self.specs = tuple(self._reconfigured(index, names) for index in range(len(self._configured)))
-        self.stopped_fans = numbered(names, "fan")
+        self.stopped_fans = numbered(names, CardFault.FAN)
         for index, card in enumerate(self.physics.cards):
             card.airflow = self.specs[index].airflow * (AIRFLOW_WITHOUT_FAN if index in self.stopped_fans else 1)
-            if f"limit-{index}" in names:  # as in a real driver, a limit outlives its setter, and anyone can change it
-                card.power_limit_w = self._exchange.read_number(f"limit-{index}", card.power_limit_w)
-            if f"clock-{index}" in names:
-                card.locked_mhz = self._exchange.read_number(f"clock-{index}", card.locked_mhz)
+            if (
+                f"{CardFault.LIMIT}-{index}" in names
+            ):  # as in a real driver, a limit outlives its setter, and anyone can change it
+                card.power_limit_w = self._exchange.read_number(f"{CardFault.LIMIT}-{index}", card.power_limit_w)
+            if f"{CardFault.CLOCK}-{index}" in names:
+                card.locked_mhz = self._exchange.read_number(f"{CardFault.CLOCK}-{index}", card.locked_mhz)
         self._loads = {}
         for claim in self._exchange.claims(names):
             status = _status(claim.pid)
@@ -118,10 +122,10 @@ class MockNode:
 
     def _reconfigured(self, index: int, names: list[str]) -> MockCard:
         spec = self._configured[index]
-        if f"exclusive-{index}" in names:
+        if f"{CardFault.EXCLUSIVE}-{index}" in names:
             spec = replace(spec, exclusive_process=True)
-        if f"mig-{index}" in names:
-            spec = replace(spec, mig_instances=round(self._exchange.read_number(f"mig-{index}", 0)))
+        if f"{CardFault.MIG}-{index}" in names:
+            spec = replace(spec, mig_instances=round(self._exchange.read_number(f"{CardFault.MIG}-{index}", 0)))
         return spec
 
     def steady_use(self, index: int) -> list[MockProcess]:

@@ -28,7 +28,7 @@ def of_batch(caller: Caller, options: SubmitOptions, new: Sequence[NewJob]) -> l
     found = [each for until, references in given.items() for each in _named(caller, references, until)]
     hint_at_readiness(caller, (each.on_job for each in found if each.on_job and each.until == "success"))
     for reference in options.after_each:
-        for each in _counterparts(caller, reference, new):
+        for each in counterparts_of(caller, reference, new):
             found.append(each)
             if len(found) > MAX_PAIRS:
                 raise InputError(f"--after-each would make over {MAX_PAIRS:,} pairs of jobs. Use --after instead.")
@@ -52,10 +52,11 @@ def _named(caller: Caller, references: tuple[str, ...], until: Until) -> list[Pr
     return named
 
 
-def _counterparts(caller: Caller, reference: str, new: Sequence[NewJob]) -> Iterator[Prerequisite]:
-    """Pair each new job with those that agree with it in the parameters that both have.
+def counterparts_of(caller: Caller, reference: str, new: Sequence[NewJob]) -> Iterator[Prerequisite]:
+    """Pair each new job with those that it waits for.
 
-    A job that has no counterpart waits for them all, as under Slurm.
+    With `--after-each`, a job waits for those that agree with it in every parameter that both have. If there is none,
+    it waits for the whole group, as under Slurm. A removed job, or one of another user, agrees with every job.
     """
     whole = _named(caller, (reference,), "success")
     own_names = {name for each in new for name in each.command.parameters}

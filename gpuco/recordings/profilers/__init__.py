@@ -1,4 +1,7 @@
-"""Reduces an Nsight Compute or nvprof export to two percentages: compute and memory utilisation."""
+"""Reduces an Nsight Compute or nvprof export to two percentages: compute and memory utilisation.
+
+Kernels are weighted by their duration. The busiest functional unit is then compared with DRAM.
+"""
 
 from __future__ import annotations
 

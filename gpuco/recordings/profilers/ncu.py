@@ -1,4 +1,7 @@
-"""Reads Nsight Compute's CSV: the details page or the raw page, in any locale."""
+"""Reads Nsight Compute's CSV: the details page or the raw page, in any locale.
+
+It has never been tried with the profile of a real CUDA program.
+"""
 
 from __future__ import annotations
 

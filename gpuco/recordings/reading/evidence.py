@@ -1,4 +1,17 @@
-"""Decides which columns of a table are a GPU's. A name such as `temp` could be a processor's, or the room's."""
+"""Decides which columns of a table are a GPU's. A name such as `temp` could be a processor's, or the room's.
+
+A plain name, such as `temp` or `power_w`, counts only if something shows that it is a GPU's. To be sure, put `gpu` into
+the name, or give `--gpus N`. Otherwise the first of these that applies decides:
+
+- Beside the same reading under a GPU's name, such as `gpu_temp`, it does not count.
+- Beside a model's columns, such as `loss`, a `temp` with no unit counts only between two columns of a GPU.
+- Beside a column such as `gpu_index` or `gpu_uuid`, it counts.
+- Beside another device's columns, such as `cpu_temp`, it counts only between two columns of a GPU.
+- It counts if another column that is understood names a GPU, such as `sm_mhz`, or if the rows name one, such as
+  `cuda:0`.
+- It counts if the log has power, no frequency, and two of these: an index, a power limit, memory.
+- In any other log it does not count.
+"""
 
 from __future__ import annotations
 

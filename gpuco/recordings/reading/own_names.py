@@ -1,6 +1,8 @@
 """Recognises the column names and units of people's own scripts, DCGM and GPU-Z.
 
-A name counts only if all of its words are understood, so `cpu_temp` and `Memory Temperature` are left alone.
+A name counts only if all of its words are understood, so `cpu_temp` and `Memory Temperature` are left alone. A unit in
+the name is converted. Without one, nvidia-smi's unit is assumed. The log can have a row for each card, or all cards
+side by side. A note says how each column was taken, and `--fields` overrules a header that has only such names.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Reads any log into one trace for each GPU."""
+"""Reads any log into one trace for each GPU.
+
+The format is detected. A log can be gzipped, or `-` for standard input. It can also have been saved on Windows or by a
+spreadsheet, with UTF-16, semicolons or decimal commas. It needs a temperature, a power, a clock or a utilisation.
+"""
 
 from __future__ import annotations
 
@@ -50,6 +54,14 @@ class Hints:
 
 
 def read_recording(path: str, hints: Hints = Hints(), progress: Progress | None = None) -> Recording:
+    """Read a log, or refuse one whose cards cannot be told apart.
+
+    A log is refused if two hosts' cards have the same index and no UUID. So is one whose column `gpu` goes above
+    `HIGHEST_BARE_INDEX`, since that may be a load.
+
+    Without timestamps, `date` lines between the rows give the times, or else `--interval`. Plain numbers are taken for
+    seconds. If they step by over `LONGEST_BARE_STEP`, put the unit into the name, as in `time_ms`.
+    """
     source, builder = Source(path, progress), TableBuilder(is_of_gpus=hints.gpus is not None)
     try:
         _fill(builder, source, hints)

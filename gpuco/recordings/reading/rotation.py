@@ -26,7 +26,11 @@ IntArray = NDArray[np.int64]
 
 
 def assign_gpus(table: Mapping[str, Array], count: int | None) -> IntArray:
-    """Return each row's GPU index. `count` is the number of GPUs, if the user gave it."""
+    """Return each row's GPU index. `count` is the number of GPUs, if the user gave it.
+
+    If a log has no index, UUID or bus id, gpuco tells the cards apart by bursts of timestamps, by blocks between
+    headers, or by values that repeat in a cycle. It warns of that, and `--gpus N` overrules it.
+    """
     rows = len(table[BLOCK])
     rounds, rounds_are_certain = _bursts(table[TIME]) if TIME in table else _blocks(table[BLOCK]), TIME not in table
     count = count or _count(table, rounds)

@@ -1,4 +1,8 @@
-"""Converts timestamps in any format to seconds. Only their differences and the time of day are used."""
+"""Converts timestamps in any format to seconds. Only their differences and the time of day are used.
+
+A date such as 05/07 is read in the order that makes the log continuous. UTC offsets are applied, and names of time
+zones are ignored.
+"""
 
 from __future__ import annotations
 

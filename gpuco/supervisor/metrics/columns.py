@@ -1,7 +1,10 @@
 """Decides which of a job's named numbers are results, from their names, their company and how they behave.
 
-A name such as `loss` is a result at once, and one such as `batch_size` never. Any other is in doubt: it is a column
-while nothing speaks against it, and for good once its number changes.
+A name such as `loss` is a metric at once, and one such as `batch_size` never is. A learning rate is one if it changes.
+An unknown name is one unless it stands among settings, is printed only before the training loop, or keeps repeating one
+value. Lists of values and lm-eval's table are not read.
+
+A job has at most `MAX_METRICS` metrics. Losses, accuracies and their like are kept first.
 """
 
 from __future__ import annotations

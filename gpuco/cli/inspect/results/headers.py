@@ -1,4 +1,9 @@
-"""Keeps a table's headers apart, since a parameter or a metric can have any name."""
+"""Keeps a table's headers apart, since a parameter or a metric can have any name.
+
+If a parameter and a metric share a name, it means the metric if it is a score or a loss, and otherwise the parameter.
+The other one is then `param:loss` or `metric:lr`, in a header and in `--sort`. A clash with another column gives
+`param:state`.
+"""
 
 from __future__ import annotations
 

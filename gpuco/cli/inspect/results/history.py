@@ -23,6 +23,11 @@ BLOCKS, ASCII_BLOCKS, NOT_FINITE = "▁▂▃▄▅▆▇█", "_.-=+*#", "x"
 
 
 def print_csv(rows: Sequence[RunRow], columns: Columns) -> None:
+    """Print a row for each point.
+
+    A row for each point: `id`, the parameters, `state`, `metric`, `t_s`, `step` and `value`. `t_s` counts the seconds
+    that the job has run.
+    """
     headers, cells = zip(*identifying_columns(rows, columns), *slowed_columns(rows), strict=True)
     points = (
         (*which, row.run["state"], name, t_s, figures.step(step), "nan" if value is None else value)

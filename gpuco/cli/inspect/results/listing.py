@@ -21,6 +21,12 @@ CHANGED_FILES = "changed_files"
 
 
 def print_csv(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> None:
+    """Print a row for each job.
+
+    A row for each job: `id`, the parameters, `state` and every metric. `--best` adds `best_step` and `best_t_s`. The
+    columns `name`, `note`, `SLOWED`, `code` and `CHANGED_FILES` are there only if they have something to say. The order
+    is by id, unless you give `--sort` or `--best`.
+    """
     table = [*identifying_columns(rows, columns), ("state", [row.run["state"] for row in rows])]
     if any(row.note for row in rows):
         table.append(("note", [row.note for row in rows]))

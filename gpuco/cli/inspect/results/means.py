@@ -1,4 +1,9 @@
-"""Averages the runs that differ only in one parameter, such as the seed."""
+"""Averages the runs that differ only in one parameter, such as the seed.
+
+With `--mean-over`, runs share a row if they agree in all other parameters and arguments, and in their code.
+`--mean-over seed,code` ignores the code. Only runs that are `done`, and did not go NaN, count. The deviation is that of
+a sample.
+"""
 
 from __future__ import annotations
 
@@ -113,6 +118,11 @@ def as_json(row: MeanRow, metrics: Sequence[str]) -> Mean:
 
 
 def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
+    """Print a row for each mean.
+
+    A row for each mean: the parameters, `count`, `left_out`, and for each metric `NAME_mean`, `NAME_std` and
+    `NAME_count`. If sharing slowed any run, `slowed` counts those.
+    """
     of_metrics = (f"{name}_{part}" for name in columns.metrics for part in ("mean", "std", "count"))
     has_slowed = any(row.slowed_ids for row in rows)
     output.print_csv(

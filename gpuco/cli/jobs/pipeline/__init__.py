@@ -1,7 +1,7 @@
 """Run a graph of steps from a TOML file, check it, or draw it with its state.
 
 Each step runs in the file's folder once those that it needs have succeeded, and the critical path goes first.
-`run` waits for the end; Ctrl-C leaves the jobs alone. docs/pipelines.md has the format.
+`run` waits for the end; Ctrl-C leaves the jobs alone. docs/reference/formats.md has the format.
 """
 
 from __future__ import annotations

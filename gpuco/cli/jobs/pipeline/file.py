@@ -26,7 +26,19 @@ from gpuco.pipeline.graph import topological_order
 from gpuco.settings.toml_file import read_table
 
 GIGABIT_MIB_S = 110.0
-STEP_KEYS = ("command", "needs", "output", "params", "array")
+FILE_KEYS = {
+    "name": "Starts the name of each step's group. By default it is the file's name without `.toml`. "
+    "Two pipelines of one name cannot run at once.",
+    "bandwidth": f'How fast one node reads data from another. By default `"{GIGABIT_MIB_S:g}M/s"`: gigabit Ethernet.',
+    "steps": f"A table for each step, such as `[steps.train]`. There can be {MAX_PIPELINE_STEPS:,}.",
+}
+STEP_KEYS = {
+    "command": "A line of shell, or a list of arguments. It is required.",
+    "needs": "The names of the steps that must succeed first.",
+    "output": 'How much data it passes on, such as `"20G"`. It only helps to choose nodes: gpuco moves no data.',
+    "params": 'Makes it a sweep, as in `{ lr = [0.1, 0.01], seed = "1..10" }`.',
+    "array": 'Makes it an array, as in `"1-100"`.',
+}
 STEP_OPTIONS = {option.flag[2:].replace("-", "_"): option for option in taken_by("step").values()}
 _NAME = r"[A-Za-z][A-Za-z0-9_-]{0,59}"
 
@@ -84,7 +96,7 @@ def read_pipeline(path: Path) -> Pipeline:
     refuse_unless_sent(str(path))
     table = read_table(path)
     try:
-        _check_keys(table, ("name", "bandwidth", "steps"), "")
+        _check_keys(table, tuple(FILE_KEYS), "")
         listed = table.get("steps")
         if not (isinstance(listed, dict) and 0 < len(listed) <= MAX_PIPELINE_STEPS):
             raise SchemaError(

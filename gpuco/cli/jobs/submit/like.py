@@ -29,7 +29,16 @@ from gpuco.protocol import requests
 
 
 class Copy:
-    """It fills in `options` with those of the job that carry over."""
+    """It fills in `options` with those of the job that carry over.
+
+    The new job gets the old one's command, directory, environment, standard input and parameters. Your present
+    directory and environment play no part. It runs the code as it is now. `#gpuco` and `#SBATCH` lines are not read
+    again. The old job must be yours, and not removed. It cannot be an executor's worker, or a run of the Hydra
+    launcher.
+
+    Words after `--` are added to the command. In a line of shell they go to the last command that runs a script. With
+    `--shell` they are code, at the end of the line.
+    """
 
     def __init__(self, options: argparse.Namespace) -> None:
         like_options.check(options)

@@ -36,7 +36,17 @@ def unset_names(options: argparse.Namespace) -> set[str]:
 
 
 def carry_over(options: argparse.Namespace, stored: dict[str, Any], is_of_cluster: bool, is_sweep: bool) -> set[str]:
-    """Give `options` those of the job that they neither replace nor undo. Return their names."""
+    """Give `options` those of the job that they neither replace nor undo. Return their names.
+
+    An option that you give replaces the old one, but `--env` replaces only the variables that it names. `--gpus 0`
+    drops what needs a card. These carry over only in some cases:
+
+    - `--max-running`, if the new jobs are a sweep without `--group`.
+    - `--stop-early`, if they are a sweep, or join a group.
+    - `--output`, if it has `{id}`, or names only new files.
+    - `--time`, if you set it yourself. The config's rules apply anew.
+    - A `--priority` above 0, if you are an administrator.
+    """
     given = {name for name in OPTIONS if (value := getattr(options, name)) is not None and value is not False}
     stored, dropped = stored | ({"cluster": True} if is_of_cluster else {}), given | unset_names(options)
     moves = bool(given & {"node", "nodes", "nodelist"}) or ("cluster" in dropped and options.cluster != is_of_cluster)

@@ -1,4 +1,8 @@
-"""Keeps a job's parameters true when `submit --like` gives some of its arguments again."""
+"""Keeps a job's parameters true when `submit --like` gives some of its arguments again.
+
+`--param lr=0.5` fills in every `{lr}` anew, and the other parameters stay. `-- --lr 0.5` changes the parameter too. But
+that is refused if it would leave the parameter untrue, as when the command also has `--out runs/{lr}`.
+"""
 
 from __future__ import annotations
 

@@ -24,7 +24,11 @@ SETTING_UP = (
 
 
 def read_parameters(path: str) -> list[dict[str, str]]:
-    """Return each job's parameters. The first row has their names, and values stay text."""
+    """Return each job's parameters.
+
+    The first row has the names, and each other row is a job. Commas, semicolons or tabs separate the cells. Values stay
+    as you typed them, also with a decimal comma.
+    """
     text = _read(path).lstrip("\n")
     if hint := re.match(r"sep=(.)\n", text):  # Excel's way to name the delimiter
         text = text[hint.end() :]
@@ -50,7 +54,11 @@ def read_parameters(path: str) -> list[dict[str, str]]:
 
 
 def read_commands(path: str) -> list[str]:
-    """Return one command for each line. A backslash at the end continues a line."""
+    """Return one command for each line.
+
+    Each line of shell is a job. A backslash at the end continues a line. Blank lines and `#` comments are skipped. A
+    line that only sets up the shell for the next lines, such as `cd exp`, is refused. The file `-` is standard input.
+    """
     commands, continued = [], ""
     for line in (*_read(path).split("\n"), ""):
         if continued or not line.lstrip().startswith("#"):

@@ -1,4 +1,7 @@
-"""Reads one or more scrapes of dcgm-exporter, in Prometheus's text format."""
+"""Reads one or more scrapes of dcgm-exporter, in Prometheus's text format.
+
+DCGM's pipe and DRAM counters decide the class.
+"""
 
 from __future__ import annotations
 

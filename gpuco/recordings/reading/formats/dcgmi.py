@@ -1,4 +1,8 @@
-"""Reads the output of `dcgmi dmon`, with any fields."""
+"""Reads the output of `dcgmi dmon`, with any fields.
+
+Without a time before each line, or `--interval`, times and energy are unknown. DCGM's pipe and DRAM counters decide the
+class.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads the output of `nvidia-smi dmon`, with any `-s` and `-o` options."""
+"""Reads the output of `nvidia-smi dmon`, with any `-s` and `-o` options.
+
+Without `-o T` or `--interval`, times and energy are unknown.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads the text that gpustat prints, once or in a loop, with any of its options."""
+"""Reads the text that gpustat prints, once or in a loop, with any of its options.
+
+It must be from one host. It has no clock, and has power only with `-P`.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """Reads HWiNFO's sensor log.
 
-When logging stops, HWiNFO repeats the header and adds a line with each column's device. That line says which columns
-are which card's, so the rows are held until it comes. A log that was cut short has none.
+Only the graphics cards' columns are read, and an `iGPU` only if it is alone. When logging stops, HWiNFO adds a line
+with each column's device. In a log without it, a card is a run of columns that starts with `GPU Temperature`. A sensor
+that you renamed is not read.
 """
 
 from __future__ import annotations
@@ -64,7 +65,10 @@ def read(lines: Iterable[str], builder: TableBuilder, start: Sequence[str]) -> N
 
 
 class _Run:
-    """The rows under one header. Only the cells that could be a card's are held."""
+    """The rows under one header. Only the cells that could be a card's are held.
+
+    They are held until the last line, which says which columns are which card's.
+    """
 
     def __init__(self, header: Header, builder: TableBuilder) -> None:
         self.header, self.names, self._builder = header, header.names, builder

@@ -1,6 +1,8 @@
-"""Reads the output of `nvidia-smi --query-gpu=... --format=csv`, also when a spreadsheet has saved it.
+"""Reads `nvidia-smi --query-gpu=... --format=csv`, and any other table with a header: a script's own, DCGM's or
+GPU-Z's.
 
-The same reads any table with a header: a script's own, DCGM's or GPU-Z's.
+It can have any fields in any order, with or without units. Without a header, give `--fields`. GPU-Z's power limit is
+worked out from its % TDP.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Reads the text of `nvidia-smi -q`, once or in a loop, whole or with `-d`."""
+"""Reads the text of `nvidia-smi -q`, once or in a loop, whole or with `-d`.
+
+Calls for different readings make one sample.
+"""
 
 from __future__ import annotations
 

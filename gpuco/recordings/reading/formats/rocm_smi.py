@@ -1,4 +1,7 @@
-"""Reads `rocm-smi --csv`, once or in a loop. A script may have added a column of times."""
+"""Reads `rocm-smi --csv`, once or in a loop. A script may have added a column of times.
+
+An AMD card throttles by other rules, so throttling is unknown. Only the edge temperature is used.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads the table that plain `nvidia-smi` prints, once or in a loop."""
+"""Reads the table that plain `nvidia-smi` prints, once or in a loop.
+
+It has no clock, so throttling can be ruled out but not confirmed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads `nvidia-smi -q -x` output. Each <gpu> is parsed separately, so a truncated file keeps the complete ones."""
+"""Reads `nvidia-smi -q -x`, once or in a loop.
+
+Of a file that was cut short, each complete `<gpu>` is used.
+"""
 
 from __future__ import annotations
 
