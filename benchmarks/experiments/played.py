@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from benchmarks.recorded_runs import CARDS_FOR_ALL, one_after_another
 from gpuco.cli.analysis.job_stories import story_json
 from gpuco.cli.analysis.recorded_work import recorded_scenario
+from gpuco.cli.analysis.simulate_json import SimulatedJob
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.settings.catalog import Catalog
@@ -19,7 +20,7 @@ from gpuco.sim.scenario import CardSpec
 
 class Played(NamedTuple):
     run: dict[str, Any]  # its line of the file, with `logged` and `labels`
-    story: dict[str, Any]  # as `gpuco simulate --details --json` gives it
+    story: SimulatedJob
 
 
 def play_all(path: Path) -> list[Played]:

@@ -13,7 +13,7 @@ from gpuco.common.text import print_notice, printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     from gpuco.cli.fields import Fields
 
@@ -39,11 +39,18 @@ def is_unicode() -> bool:
 
 
 def print_json(value: object, fields: Fields | None = None) -> None:
+    """A dataclass is printed as an object of its fields."""
     if fields:
         from gpuco.cli.fields import cut_down
 
         value = cut_down(value, fields)
-    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=_fields_of))
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    from dataclasses import asdict  # slow to import, and most commands print no dataclass
+
+    return asdict(record)
 
 
 def say(*lines: str, style: str | None = None) -> None:

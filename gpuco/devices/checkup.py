@@ -38,8 +38,11 @@ FOREIGN_PIDS = (
 @dataclass(frozen=True)
 class Finding:
     sensor: Sensor
-    reading: str | None  # None: it cannot be read
+    """The sensor."""
+    reading: str | None
+    """What it reads now, in words. Null if it cannot be read."""
     without_it: str | None
+    """If it cannot be read: what gpuco does without it."""
 
 
 def check_sensors(reader: CardReader) -> list[tuple[GpuInfo, list[Finding]]]:

@@ -54,9 +54,12 @@ class Usage:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    power_share: Annotated[float, Between(0.01, 1)]  # of what the job draws with no limit of gpuco's
-    slowdown: Annotated[float, Between(0, 100)]  # the share by which it takes longer
+    power_share: Annotated[float, Between(0.01, 1)]
+    """The power, as a share of what the job draws with no limit of gpuco's."""
+    slowdown: Annotated[float, Between(0, 100)]
+    """The share by which the job then takes longer."""
     measurements: Annotated[int, Between(1, 100)] = 1
+    """How many measurements the point rests on."""
 
 
 @dataclass(frozen=True)
@@ -64,50 +67,83 @@ class PowerCurve:
     """How a job's speed was seen to follow its power, on one model of card."""
 
     points: tuple[CurvePoint, ...] = ()
-    by_progress: bool = False  # otherwise by clock and utilisation
+    """What was measured."""
+    by_progress: bool = False
+    """The speed was judged by the job's progress. Otherwise by clock and utilisation."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """One past run of a kind of job. `run_s` and `peak_mib` are kept only if it completed.
-
-    The run time excludes the time lost to sharing, throttling and pauses.
-    """
+    """One past run of a kind of job."""
 
     job_class: JobClass = "unknown"
+    """Its class."""
     confidence: Share = 0.5
+    """How sure gpuco is of that."""
     source: EvidenceSource = "nvml"
+    """Where the class comes from."""
     power_w: Watts | None = None
+    """What it drew on one card."""
     power_limit_w: Watts | None = None
+    """That card's power limit."""
     peak_w: Watts | None = None
+    """The most that it drew. Only of a whole run that gpuco did not hold back."""
     power_curve: PowerCurve | None = None
+    """How its speed followed its power."""
     peak_mib: Count | None = None
-    seen_mib: Count | None = None  # its peak as far as it got
-    is_brief: bool = False  # it ended before it had worked on its card for long enough to show its size
-    settled_mib: Count | None = None  # its peak when that first seemed settled
-    capacity_mib: Count | None = None  # of its card
+    """The most GPU memory that it used on one card. Only of a whole run."""
+    seen_mib: Count | None = None
+    """The same, as far as it got."""
+    is_brief: bool = False
+    """It ended before it had worked on its card for long enough to show its size."""
+    settled_mib: Count | None = None
+    """Its peak memory when that first seemed settled."""
+    capacity_mib: Count | None = None
+    """The memory that jobs can have on its card."""
     framework: Framework | None = None
-    was_held_back: bool = False  # its framework was told to take less, so its peak is only that of such runs
+    """Its framework, if that takes a share of whatever card it gets."""
+    was_held_back: bool = False
+    """Its framework was told to take less, so its peak holds only for such runs."""
     run_s: Seconds | None = None
+    """Its run time, without what it lost to sharing, throttling and pauses. Only of a whole run."""
     lost_s: Seconds | None = None
-    steps: Annotated[float, Between(0)] | None = None  # the last count that it printed
-    utilization: Share | None = None  # while at work, and alone on its card
-    rough_utilization: Share | None = None  # inferred, if it was never alone there
+    """The time that it lost."""
+    steps: Annotated[float, Between(0)] | None = None
+    """The last count that it printed."""
+    utilization: Share | None = None
+    """The share of time in which it kept its card busy, while at work and alone there."""
+    rough_utilization: Share | None = None
+    """An estimate of that, if it was never alone there."""
     memory_utilization: Share | None = None
+    """The share of time in which its card's memory was read or written."""
     setup_s: Seconds | None = None
-    pressure: Annotated[float, Between(0)] = 0.0  # from jobs on other cards, which `run_s` is not corrected for
-    most_pressure: Annotated[float, Between(0)] | None = None  # an upper bound on its own pressure
+    """The time before it worked on its card."""
+    pressure: Annotated[float, Between(0)] = 0.0
+    """How hard the jobs on other cards pressed on it. `run_s` is not corrected for that."""
+    most_pressure: Annotated[float, Between(0)] | None = None
+    """An upper bound on how hard it presses on others."""
     cpus: Annotated[float, Between(0)] | None = None
+    """The mean number of CPUs that it kept busy."""
     ram_mib: Count | None = None
-    longest_lull_s: Seconds | None = None  # for this long it looked as if it had stalled, and then it went on
+    """The most RAM that it used."""
+    longest_lull_s: Seconds | None = None
+    """For this long it looked as if it had stalled, and then it went on."""
     out_of_memory: bool = False
+    """It ran out of GPU memory."""
     was_shared: bool = False
-    asked: dict[str, float] = field(default_factory=dict)  # the resources in its request
+    """It shared its card."""
+    asked: dict[str, float] = field(default_factory=dict)
+    """The resources in its request, by name."""
     gpus: Count = 1
+    """The number of its cards."""
     gpu_name: str = ""
+    """Their model."""
     ended_at: Seconds = 0.0
+    """When it ended."""
     fingerprint: str = ""
+    """A digest of its script and config files."""
     arguments: dict[str, str] = field(default_factory=dict)
+    """Its arguments, by name. A value that looks random is kept only as a digest."""
 
 
 @dataclass(frozen=True)
@@ -115,15 +151,21 @@ class JobProfile:
     """A kind of job and its runs, as exported. Whoever imports it becomes its user."""
 
     directory: str
+    """The directory that the jobs run in."""
     program: str
+    """Their program."""
     script: str = ""
+    """Its script or subcommand. Empty if it has none."""
     run: tuple[Run, ...] = ()
+    """The runs that are remembered."""
 
 
 @dataclass(frozen=True)
 class JobProfiles:
     format: Annotated[int, Between(1, 1)] = 1
+    """The version of this format."""
     profile: tuple[JobProfile, ...] = ()
+    """The kinds of job."""
 
 
 @dataclass(frozen=True)
@@ -199,18 +241,31 @@ class WorkloadProfile:
     """A reference workload, which the mock and the simulator run."""
 
     description: str
+    """What work it stands for."""
     job_class: KnownClass
-    utilization: Share  # of time with a kernel running, when alone
-    memory_utilization: Share  # of that time with memory traffic
-    power_share: Share  # of the span from idle to the power limit, while kernels run
-    clock_sensitivity: Share  # 1: speed follows the clock
-    slowdown_beside_twin: Annotated[float, Between(1, 10)]  # run time with the same job on another card
+    """Its class."""
+    utilization: Share
+    """The share of time in which it runs a kernel, when it is alone."""
+    memory_utilization: Share
+    """The share of that time in which memory is read or written."""
+    power_share: Share
+    """What it draws while kernels run, as a share of the span from idle to the power limit."""
+    clock_sensitivity: Share
+    """How closely its speed follows the clock. 1 is fully."""
+    slowdown_beside_twin: Annotated[float, Between(1, 10)]
+    """Its run time with the same job on another card, divided by its time alone."""
     setup_s: Seconds
+    """The time before it works on its card."""
     work_s: Seconds
+    """The time that it then works, when it is alone."""
     vram_mib: Count
+    """The GPU memory that it takes."""
     functional_unit_level: Annotated[float, Between(0, 10)] | None = None
+    """The use of its busiest functional unit, in nvprof's levels."""
     dram_level: Annotated[float, Between(0, 10)] | None = None
+    """Its use of DRAM, in the same levels."""
     source: str = ""
+    """Where the figures come from."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class AnalysisOptions:
 @dataclass(frozen=True)
 class PeakAndMean:
     max: float
+    """The highest reading. In `report` it is exact, also where the agent has kept only means."""
     mean: float
+    """The mean over all of the card's rows, busy or not."""
 
 
 @dataclass(frozen=True)

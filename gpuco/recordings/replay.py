@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from gpuco.common.units import duration_text
 from gpuco.learn.knowledge import Knowledge
@@ -26,15 +27,23 @@ from gpuco.schedule.core import Core
 UUID = "recorded"
 RECORDED, HOT = Kind("", "", "recorded"), Kind("", "", "hot")
 HOT_JOB_ID = 0
+EventCode = Literal["throttling", "start", "held", "released", "overtaken", "log_ended"]
 
 
 @dataclass(frozen=True)
 class ReplayEvent:
     at_s: float
+    """When it happened, counted from the first reading."""
     gpu: int
-    code: str  # throttling, start, held, released, overtaken or log_ended
+    """The card's index."""
+    code: EventCode
+    """`throttling`: the card began to throttle. `start`: a hot job would have started at once. `held`: it would have
+    been held. A hold ends as `released` if the job would have started, as `overtaken` if the recorded work went on
+    first, or as `log_ended`."""
     text: str
-    held_s: float = 0.0  # set on the event that ends a hold
+    """The same in words, with the reason."""
+    held_s: float = 0.0
+    """For an event that ends a hold: how long the hold was. Otherwise 0."""
 
 
 def replay(card: CardAnalysis, policy: Policy) -> list[ReplayEvent]:
@@ -120,7 +129,7 @@ class _Replay:
                 self._held_since, self._hold_code = now if self._held_since is None else self._held_since, reason.code
                 yield ReplayEvent(now, index, "held", f"a hot job would have been held: {reason.text}")
 
-    def _abandon_hold(self, now: float, code: str, template: str) -> Iterator[ReplayEvent]:
+    def _abandon_hold(self, now: float, code: EventCode, template: str) -> Iterator[ReplayEvent]:
         if self._held_since is not None:
             held_s = now - self._held_since
             if held_s:

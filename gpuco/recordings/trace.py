@@ -28,9 +28,13 @@ class Mark:
     """A job or a cooldown, to be drawn on a trace."""
 
     start_s: float
+    """Its start, counted from the first reading."""
     end_s: float
+    """Its end, on the same clock."""
     label: str
+    """The job's id and name, or `cooldown`."""
     job_id: int | None = None
+    """The job's id. Null for a cooldown."""
 
 
 @dataclass

@@ -7,14 +7,14 @@ import platform
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import gpuco
 from gpuco.common.users import user_name
+from gpuco.selftest.doctor_json import CardTest, Checkup
 
 
-def summary(test: dict[str, Any]) -> str:
-    counts = Counter(check["outcome"] for check in test["checks"])
+def summary(test: CardTest) -> str:
+    counts = Counter(check.outcome for check in test["checks"])
     text = (
         f"{counts['passed']} passed, {counts['failed']} failed and {counts['skipped']} skipped, on GPU {test['gpu']}."
     )
@@ -22,7 +22,7 @@ def summary(test: dict[str, Any]) -> str:
     return f"{text} All of it was simulated: this is the mock, and no real card." if test["is_simulated"] else text
 
 
-def report_text(doctor: dict[str, Any], uuid: str, test: dict[str, Any], scratch: Path) -> str:
+def report_text(doctor: Checkup, uuid: str, test: CardTest, scratch: Path) -> str:
     costs: list[tuple[str, ...]] = [
         ("The agent with its launcher", f"{test['agent_mib']} MiB" if test["agent_mib"] else "unknown"),
         ("One sample of the idle card, median", f"{test['sample_ms']:.2f} ms"),
@@ -37,9 +37,9 @@ def report_text(doctor: dict[str, Any], uuid: str, test: dict[str, Any], scratch
         f"Driver {doctor['driver']}; CUDA: {doctor['cuda']}; cards: {len(doctor['gpus'])}; {system}.",
         *_table(
             ("Check", "Result", "Seconds", "Seen"),
-            [(each["title"], each["outcome"], f"{each['seconds']:.0f}", each["detail"]) for each in test["checks"]],
+            [(each.title, each.outcome, f"{each.seconds:.0f}", each.detail) for each in test["checks"]],
         ),
-        *_table(("Sensor", "Reading"), [(each["sensor"], each["reading"] or "none") for each in card["sensors"]]),
+        *_table(("Sensor", "Reading"), [(each.sensor, each.reading or "none") for each in card["sensors"]]),
         *_table(("Cost", "Measured"), costs),
         "",
         *(f"- {finding}" for finding in (*doctor["problems"], *doctor["warnings"])),

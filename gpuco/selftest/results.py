@@ -19,10 +19,15 @@ class NotOfferedError(Exception):
 @dataclass(frozen=True)
 class Result:
     name: str
+    """The check's name, as `--only` takes it."""
     title: str
+    """What it checks, in words."""
     outcome: Outcome
-    detail: str  # what was seen, or why it was skipped
+    """How it ended. It is `skipped` if the machine cannot offer it, or the test could not get that far."""
+    detail: str
+    """What was seen, or why it was skipped."""
     seconds: float
+    """How long it took."""
 
 
 def require(condition: object, otherwise: str) -> None:

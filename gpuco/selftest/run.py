@@ -10,13 +10,11 @@ On the mock it checks the mock, with your config's cards and faults, and says th
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -30,6 +28,7 @@ from gpuco.selftest.agent import PrivateAgent
 from gpuco.selftest.bench import Bench, Options
 from gpuco.selftest.choice import cards_of_running_agent, choose_card
 from gpuco.selftest.cleanup import end_jobs
+from gpuco.selftest.doctor_json import CardTest, Checkup
 from gpuco.selftest.private_home import private_home
 from gpuco.selftest.report import report_text
 from gpuco.selftest.results import CheckError, NotOfferedError, Outcome, Result, skip_unless
@@ -52,8 +51,8 @@ def validate(options: Options) -> None:
 
 
 def run_test(
-    own: Home, config: Config, doctor: dict[str, Any], options: Options, on_result: Callable[[Result], None]
-) -> dict[str, Any]:
+    own: Home, config: Config, doctor: Checkup, options: Options, on_result: Callable[[Result], None]
+) -> CardTest:
     """Return the test's JSON, also after Ctrl-C during a check. `doctor` is that command's report.
 
     Raise GpucoError if nothing can be checked.
@@ -66,11 +65,11 @@ def run_test(
             card = choose_card(home, config, of_running_agent)
             bench = Bench(agent, card, options)
             results, is_interrupted = _run_all(bench, on_result)
-            test = {
+            test: CardTest = {
                 "gpu": card.info.index,
                 "is_simulated": agent.is_mock,
                 "is_interrupted": is_interrupted,
-                "checks": list(map(dataclasses.asdict, results)),
+                "checks": results,
                 "agent_mib": None if is_interrupted else _agent_mib(home),  # a hung agent may be why it was
                 "sample_ms": card.sample_ms,
             }

@@ -33,18 +33,34 @@ SHORTEST_COUNTED_RUN_S = 600.0  # or the shortest jobs would dominate the mean s
 @dataclass(frozen=True)
 class Measures:
     mean_completion_s: float
-    tail_completion_s: float  # the 95th percentile
-    mean_slowdown: float  # completion time over run time
-    longest_wait_s: float  # until a job starts
-    longest_delay_s: float  # the same, and the time that it was suspended
+    """The mean time from a job's submission to its end. A recorded run that fails as its recording did counts like any
+    other."""
+    tail_completion_s: float
+    """The 95th percentile of those times."""
+    mean_slowdown: float
+    """The mean of each job's completion time divided by its run time. A run counts as at least 10 minutes, and a ratio
+    as at least 1."""
+    longest_wait_s: float
+    """The longest time from a job's submission to the start of its last attempt."""
+    longest_delay_s: float
+    """The same, with the time for which the job was suspended added."""
     makespan_s: float
-    utilization: float  # of the cards' time, the share with a job on them
+    """The time from the first submission to the last end."""
+    utilization: float
+    """The share of that time in which a card had a job, from 0 to 1."""
     throttled_s: float | None
+    """How long heat slowed the cards, summed over them. Null where heat is not simulated, as for a trace or recorded
+    runs."""
     energy_wh: float | None
+    """The energy that the cards used. Null in the same cases."""
     peak_c: float | None
-    peak_w: float | None  # of all cards together
-    out_of_memory: int  # attempts
+    """The highest temperature of any card. Null in the same cases."""
+    peak_w: float | None
+    """The highest power of all cards together. Null in the same cases."""
+    out_of_memory: int
+    """The number of attempts that ended because their simulated card had no room."""
     unfinished: int
+    """The number of jobs that never ran, or that a full card ended for good. The completion times leave them out."""
 
 
 def simulate(scenario: Scenario, policy: Policy, config: Config) -> Measures:

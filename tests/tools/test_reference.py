@@ -69,7 +69,7 @@ def test_a_key_without_a_meaning_is_refused(cls, key):
 
 
 def test_a_command_whose_json_is_not_described_is_refused(monkeypatch):
-    monkeypatch.delitem(json_keys.UNTYPED, "doctor")
+    monkeypatch.setattr(json_keys, "OUTPUTS", [each for each in json_keys.OUTPUTS if "doctor" not in each.commands])
     with pytest.raises(IncompleteError, match="doctor"):
         json_keys.page()
 
@@ -79,6 +79,7 @@ def test_a_command_whose_json_is_not_described_is_refused(monkeypatch):
     [
         (Annotated[float, Between(0.1, 1000)] | None, "number from 0.1 to 1000"),
         (tuple[Count, ...], "list of whole numbers, 0 or more"),
+        (tuple[float, float, str], "list of (number or text)"),
         (dict[str, Literal["b", "a"]], 'table of (`"a"` or `"b"`)'),
     ],
 )

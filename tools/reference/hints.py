@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
+import operator
 import re
 import types
 import typing
@@ -23,6 +25,7 @@ UNITS = {
     "_c_per_w_of": "°C per W",
     "_s": "seconds",
     "_seconds": "seconds",
+    "_ms": "milliseconds",
     "_days": "days",
     "_gpu_hours": "GPU hours",
     "_mib": "MiB",
@@ -74,7 +77,8 @@ class Format:
         if origin is Literal:
             return [f"`{json.dumps(part)}`" for part in parts]
         if origin in (list, tuple, Sequence):
-            return [f"list of {self._item(parts[0])}"]
+            item = functools.reduce(operator.or_, (part for part in parts if part is not ...))
+            return [f"list of {self._item(item)}"]
         if origin is dict:
             return [f"{self.mapping} of {self._item(parts[1])}"]
         if hint is type(None):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import typing
 from collections.abc import Iterable
+from types import NoneType
 from typing import Any
 
 from gpuco.cli.main import COMMANDS
@@ -14,7 +15,7 @@ from gpuco.protocol.replies.keys import Key, keys_of
 from tools.generate_options import json_key
 from tools.reference import commands
 from tools.reference.hints import Format, records_in, unit_of
-from tools.reference.json_outputs import NOT_PRINTED, OUTPUTS, TITLES, UNTYPED
+from tools.reference.json_outputs import AS_ESTIMATES, NOT_PRINTED, ON_OTHER_PAGES, OUTPUTS, TITLES
 from tools.reference.markdown import anchor, blocks, escaped, sentence, table
 from tools.reference.meanings import IncompleteError, meaning_of
 
@@ -27,7 +28,7 @@ INTRODUCTION = """
 # JSON
 
 With `--json`, a command prints one JSON value and nothing else. [`--fields`](../automation.md#short-json) shortens it.
-A value that is not known is `null`. Later releases may add keys.
+A value that is not known is `null`. Later releases may add keys, but keep these.
 Test the [codes](reasons.md), since wording may change.
 
 | Word in the tables | Meaning |
@@ -42,19 +43,16 @@ Test the [codes](reasons.md), since wording may change.
 def page() -> str:
     _check_every_command_is_listed()
     printed = ((_links_to(output.commands), output.text.format(*map(_link, output.objects))) for output in OUTPUTS)
-    untyped = ((_links_to([name]), f"[{path.removeprefix('../')}]({path})") for name, path in UNTYPED.items())
     return blocks(
         INTRODUCTION,
         "## What each command prints",
         table(("Command", "Its JSON"), printed),
-        "These commands print JSON too, but their keys are not listed here:",
-        table(("Command", "More about the command"), untyped),
         *map(_section, _with_nested(view for output in OUTPUTS for view in output.objects)),
     )
 
 
 def _check_every_command_is_listed() -> None:
-    listed = {*UNTYPED, *(name for output in OUTPUTS for name in output.commands)}
+    listed = {name for output in OUTPUTS for name in output.commands}
     if wrong := sorted(listed ^ set(filter(commands.has_json, COMMANDS))):
         raise IncompleteError(f"tools/reference/json_outputs.py must list the commands with --json. Check {wrong}.")
 
@@ -66,13 +64,18 @@ def _links_to(names: Iterable[str]) -> str:
 def _with_nested(views: Iterable[type]) -> list[type]:
     """Return each object once, followed by those that it holds."""
     found: list[type] = []
-    for view in dict.fromkeys(views):
-        found += [view, *_with_nested(inner for hint in _hints(view).values() for inner in records_in(hint))]
+    for view in dict.fromkeys(each for each in views if each not in ON_OTHER_PAGES):
+        found += [view, *_with_nested(inner for hint in printed_hints(view).values() for inner in records_in(hint))]
     return list(dict.fromkeys(found))
 
 
-def _hints(view: type) -> dict[str, Any]:
+def printed_hints(view: type) -> dict[str, Any]:
+    """Return the type of each key that is printed."""
     hints = typing.get_type_hints(view, include_extras=True)
+    if estimate := AS_ESTIMATES.get(view):
+        return {
+            name: estimate | None if NoneType in typing.get_args(hint) else estimate for name, hint in hints.items()
+        }
     return {name: hint for name, hint in hints.items() if name not in NOT_PRINTED.get(view, ())}
 
 
@@ -81,11 +84,12 @@ def _title(view: type) -> str:
 
 
 def _link(view: type) -> str:
-    return f"[{_title(view)}](#{anchor(_title(view))})"
+    target = ON_OTHER_PAGES.get(view) or f"#{anchor(_title(view))}"
+    return f"[{_title(view)}]({target})"
 
 
-def _section(view: Any) -> str:
-    hints, optional = _hints(view), view.__optional_keys__
+def _section(view: type) -> str:
+    hints, optional = printed_hints(view), getattr(view, "__optional_keys__", ())
     keys = [key for key in keys_of(view) if key.name in hints]
     keys.sort(key=lambda key: (key.name not in FIRST_KEYS, key.name in optional))
     rows = (_row(view, key, hints[key.name], key.name in optional) for key in keys)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpuco.cli import output
 from gpuco.cli.parser import Parser
@@ -16,6 +16,7 @@ from gpuco.settings.catalog import Catalog
 
 if TYPE_CHECKING:
     from gpuco.selftest.bench import Options
+    from gpuco.selftest.doctor_json import Checkup
     from gpuco.selftest.results import Result
 
 LABELS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
@@ -44,7 +45,7 @@ def options_from(words: argparse.Namespace) -> Options | None:
     return options
 
 
-def run(report: dict[str, Any], config: Config, options: Options, is_quiet: bool) -> int:
+def run(report: Checkup, config: Config, options: Options, is_quiet: bool) -> int:
     """Run the test, add it to `doctor`'s report, and return its exit status."""
     from gpuco.selftest.report import summary
     from gpuco.selftest.run import run_test
@@ -74,7 +75,7 @@ def run(report: dict[str, Any], config: Config, options: Options, is_quiet: bool
         say(f"The report is in {options.out}.{plea}")
     if test["is_interrupted"]:
         return 128 + signal.SIGINT
-    return 1 if any(check["outcome"] == "failed" for check in test["checks"]) else 0
+    return 1 if any(check.outcome == "failed" for check in test["checks"]) else 0
 
 
 def _require_config() -> None:

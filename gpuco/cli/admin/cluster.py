@@ -16,6 +16,7 @@ import signal
 
 from gpuco.cli import output
 from gpuco.cli.admin import cluster_status, cluster_system
+from gpuco.cli.admin.cluster_json import Joined
 from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call, stream
@@ -130,7 +131,8 @@ def _start(home: Home, options: argparse.Namespace) -> None:
     node_ip, address = _addresses(previous, options)
     membership = control.start(home, Membership(name, "", address, is_head, node_ip, options.attach), token)
     if options.json:
-        output.print_json(cluster_status.about_member(membership) | {"token_file": str(token_path(home))})
+        joined: Joined = {**cluster_status.about_member(membership), "token_file": str(token_path(home))}
+        output.print_json(joined)
     elif is_head:
         output.say(f"{name} is the head. On each other node, with a copy of {token_path(home)}:")
         flags = (" --attach" if options.attach else "") + (" --allow-root" if options.allow_root else "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuco.cli import output
+from gpuco.cli.admin.cluster_json import ClusterStatus, Nodes, ThisNode
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.cluster.lab_setup import files
@@ -22,12 +23,17 @@ from gpuco.protocol.replies.node import NodeView
 NO_CLUSTER = "This node is in no cluster. `gpuco cluster start` makes one, and `gpuco cluster join` joins one."
 
 
-def about_member(membership: Membership) -> dict[str, object]:
-    about: dict[str, object] = {"name": membership.name, "address": membership.address, "head": membership.is_head}
-    return about | {"encrypted": None if membership.is_attached else True, "lab": False}
+def about_member(membership: Membership) -> ThisNode:
+    return {
+        "name": membership.name,
+        "address": membership.address,
+        "head": membership.is_head,
+        "encrypted": None if membership.is_attached else True,
+        "lab": False,
+    }
 
 
-def about_lab_node(node: LabNode) -> dict[str, object]:
+def about_lab_node(node: LabNode) -> ThisNode:
     return {"name": node.name, "address": node.head, "head": node.is_head, "encrypted": True, "lab": True}
 
 
@@ -39,9 +45,12 @@ def show(home: Home, as_json: bool) -> int:
     elif membership := Membership.load(home):
         about, (nodes, problem) = about_member(membership), _ask_own_cluster(home)
     else:
-        about, nodes, problem = {}, [], NO_CLUSTER
+        alone: Nodes = {"problem": NO_CLUSTER, "nodes": []}
+        output.print_json(alone) if as_json else output.say(NO_CLUSTER)
+        return 1
     if as_json:
-        output.print_json(about | {"problem": problem, "nodes": nodes})
+        status: ClusterStatus = {**about, "problem": problem, "nodes": nodes}
+        output.print_json(status)
     elif problem:
         output.say(problem)
     else:

@@ -13,6 +13,7 @@ import psutil
 
 from gpuco.cli import output
 from gpuco.cli.admin import service
+from gpuco.cli.admin.cluster_json import JoinedLab
 from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.admin.cluster_status import about_lab_node
 from gpuco.client.autostart import ensure_agent, stop_agent
@@ -120,8 +121,12 @@ def _addresses(before: LabNode | None, options: argparse.Namespace) -> tuple[str
 
 def _tell_of(home: Home, node: LabNode, processes: LabProcesses, as_json: bool) -> None:
     if as_json:
-        more = {"token_file": home.lab_token, "comes_back_after_reboot": processes.comes_back_after_reboot}
-        output.print_json(about_lab_node(node) | more)
+        joined: JoinedLab = {
+            **about_lab_node(node),
+            "token_file": home.lab_token,
+            "comes_back_after_reboot": processes.comes_back_after_reboot,
+        }
+        output.print_json(joined)
         return
     if node.is_head:
         output.say(f"{node.name} is the lab's head. On each other node, as root, with a copy of {home.lab_token}:")

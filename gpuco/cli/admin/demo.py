@@ -11,10 +11,12 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.admin.demo_json import Demo, DemoResult
 from gpuco.cli.admin.demo_node import CARDS, HANGING_SCRIPT, SPEED, WORK, DemoNode
 from gpuco.cli.admin.demo_story import Story
 from gpuco.cli.parser import Parser
@@ -68,7 +70,8 @@ def run(options: argparse.Namespace) -> int:
             output.say("", f"$ gpuco {' '.join(words)}", *shown.output_of(*words).splitlines())
         results = {policy: node.results() for policy, node in nodes.items()}
     if options.json:
-        output.print_json({"simulated": True, "results": results})
+        demo: Demo = {"simulated": True, "results": results}
+        output.print_json(demo)
     else:
         _compare(results, options.policy)
     return 0 if all(result["done"] == result["jobs"] for result in results.values()) else 1
@@ -109,8 +112,9 @@ def _watch(nodes: list[DemoNode], story: Story | None) -> None:
         sys.stdout.flush()
 
 
-def _compare(results: dict[str, dict[str, Any]], policy: str) -> None:
-    ours, fifo = results[policy], results["fifo"]
+def _compare(results: dict[str, DemoResult], policy: str) -> None:
+    ours: Mapping[str, Any] = results[policy]
+    fifo: Mapping[str, Any] = results["fifo"]
     rows = [("jobs done", f"{ours['done']} of {ours['jobs']}", f"{fifo['done']} of {fifo['jobs']}", "")]
     for key, (label, unit) in METRICS.items():
         digits = 1 if unit == " Wh" else 0

@@ -9,8 +9,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from gpuco.cli.admin.demo_json import DemoResult
 from gpuco.client.connection import call
 from gpuco.client.expansion import add_sweep
 from gpuco.client.programs.variables import VISIBLE
@@ -124,7 +124,7 @@ class DemoNode:
         argv = [sys.executable, "-m", "gpuco", *words]
         return subprocess.run(argv, env=self._environment, cwd=self._folder, capture_output=True, text=True).stdout
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> DemoResult:
         jobs = call(self.home, requests.QUEUE, ended_too=True, jobs=[sweep.group for sweep in WORK])
         return {
             "jobs": len(jobs),

@@ -11,7 +11,7 @@ import argparse
 import dataclasses
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuco.cli import output
 from gpuco.cli.admin import card_test
@@ -36,6 +36,9 @@ from gpuco.schedule.monitor.hardware import faults_in
 from gpuco.server.access import unknown_names
 from gpuco.settings.catalog import Catalog
 from gpuco.settings.notify_checks import notify_warnings
+
+if TYPE_CHECKING:
+    from gpuco.selftest.doctor_json import Checkup
 
 EXAMPLES = """
 gpuco doctor
@@ -62,10 +65,10 @@ def run(options: argparse.Namespace) -> int:
     return test_status or (1 if report["problems"] else 0)
 
 
-def _report(home: Home, backend: Backend | None) -> tuple[dict[str, Any], Config]:
+def _report(home: Home, backend: Backend | None) -> tuple[Checkup, Config]:
     """Return the findings, and the config with the backend and the cards that were checked."""
     catalog, config, agent = Catalog(home), Config(), None
-    report: dict[str, Any] = {
+    report: Checkup = {
         "config": home.config,
         "state": home.state_dir,
         "driver": None,
@@ -73,6 +76,8 @@ def _report(home: Home, backend: Backend | None) -> tuple[dict[str, Any], Config
         "gpus": [],
         "warnings": [],
         "problems": [],
+        "agent": None,
+        "backend": config.backend,
     }
     try:
         config = catalog.check_all()
@@ -109,9 +114,10 @@ def _report(home: Home, backend: Backend | None) -> tuple[dict[str, Any], Config
         report["warnings"] += [] if agent else describe_gone(home, config, reader.gpus)
         report["warnings"] += [] if agent else _leftover_limits(home, reader)
         for info, findings in check_sensors(reader):
-            card = {"index": info.index, "uuid": info.uuid, "name": info.name}
             problem = None if findings else info.problem or "it does not answer"
-            report["gpus"].append(card | {"problem": problem, "sensors": list(map(dataclasses.asdict, findings))})
+            report["gpus"].append(
+                {"index": info.index, "uuid": info.uuid, "name": info.name, "problem": problem, "sensors": findings}
+            )
         for problem in config.gpus.problems(card["index"] for card in report["gpus"]):
             report["problems"].append(f"{home.config}: {problem}")
         _check_cuda(report, config, cuda_site(home, config, reader.gpus, 1.0))
@@ -139,7 +145,7 @@ def _problems_of(agent: AgentView) -> list[str]:
     return problems + list(filter(None, (agent["budget_problem"], agent["enforcement_problem"])))
 
 
-def _add_alerts(report: dict[str, Any], cards: list[CardView]) -> None:
+def _add_alerts(report: Checkup, cards: list[CardView]) -> None:
     if cards and all(card["reason_code"] == "set_aside" for card in cards):
         report["warnings"].append("Every card is reserved now. `gpuco reserve` lists for whom.")
     for alert in (alert for card in cards for alert in card["alerts"]):
@@ -169,7 +175,7 @@ def _pid_warnings(config: Config, reader: CardReader) -> list[str]:
     return [] if makes_up_pids else check_pids(reader)
 
 
-def _check_cuda(report: dict[str, Any], config: Config, site: dict[str, Any]) -> None:
+def _check_cuda(report: Checkup, config: Config, site: dict[str, Any]) -> None:
     if not config.gpus.probe_cuda:
         report["cuda"] = "not tried, since gpus.probe_cuda is off"
         return
@@ -181,7 +187,7 @@ def _check_cuda(report: dict[str, Any], config: Config, site: dict[str, Any]) ->
         report["warnings"].append(f"{result.problem}. Jobs run all the same, but CUDA has not been checked.")
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print(report: Checkup) -> None:
     agent = report["agent"]
     print_facts(
         "gpuco",
@@ -205,10 +211,7 @@ def _print(report: dict[str, Any]) -> None:
     for card in report["gpus"]:
         output.say("")
         facts = [
-            (
-                sensor["sensor"].replace("_", " "),
-                sensor["reading"] or f"cannot be read: {sensor['without_it']}",
-            )
+            (sensor.sensor.replace("_", " "), sensor.reading or f"cannot be read: {sensor.without_it}")
             for sensor in card["sensors"]
         ]
         print_facts(f"GPU {card['index']}: {card['name']}", facts or [("not used", card["problem"])])

@@ -19,6 +19,7 @@ from pathlib import Path
 from gpuco.cli import output
 from gpuco.cli.admin import unit
 from gpuco.cli.admin.cluster_options import read_token
+from gpuco.cli.admin.service_json import ServiceStatus
 from gpuco.cli.parser import Parser
 from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import answers, call
@@ -293,10 +294,16 @@ def _status(service: Service, as_json: bool) -> int:
         agent = call(service.home, requests.PING)
     except GpucoError as error:
         mismatch = str(error) if isinstance(error, VersionMismatchError) else None
-    facts = {"unit": str(service.path), "installed": service.path.exists()}
-    facts |= {"enabled": service.query("is-enabled"), "active": service.query("is-active")}
+    facts: ServiceStatus = {
+        "unit": str(service.path),
+        "installed": service.path.exists(),
+        "enabled": service.query("is-enabled"),
+        "active": service.query("is-active"),
+        "lingering": is_lingering_on() if service.for_user else None,
+        "agent": agent,
+    }
     if as_json:
-        output.print_json(facts | {"lingering": is_lingering_on() if service.for_user else None, "agent": agent})
+        output.print_json(facts)
     elif not facts["installed"]:
         flag = service.flag if service.for_user else ""
         output.say(f"There is no {service.path}. `gpuco service install{flag}` sets it up.")
@@ -304,6 +311,6 @@ def _status(service: Service, as_json: bool) -> int:
         answer = f"{agent['pid']} (gpuco {agent['version']}) answers" if agent else "does not answer"
         output.say(f"{service.path}: {facts['enabled']}, {facts['active']}. {mismatch or f'The agent {answer}.'}")
         output.say(*filter(None, [agent and agent["problem"]]))
-        if service.for_user and not is_lingering_on():
+        if facts["lingering"] is False:
             output.say(LINGERING_HINT)
     return 0 if facts["active"] == "active" and agent else 1

@@ -10,7 +10,7 @@ import argparse
 import dataclasses
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tomli_w
 
@@ -24,6 +24,7 @@ from gpuco.common.units import duration_text
 from gpuco.model.plain import to_plain
 
 if TYPE_CHECKING:
+    from gpuco.cli.analysis.calibrate_json import CardFit, Fits
     from gpuco.recordings.calibration import Calibration
 
 EXAMPLES = """
@@ -53,7 +54,8 @@ def run(options: argparse.Namespace) -> None:
     if options.save and not re.fullmatch(r"\w[\w-]{0,60}", options.save):
         raise InputError(f"--save: {options.save!r} is not a valid profile name. Use letters, digits, - and _.")
     cards = analyse_log(options.log, options)
-    fitted, results = {}, {}
+    fitted: dict[int, Calibration] = {}
+    results: dict[int, CardFit] = {}
     for card in cards:
         index = card.trace.index
         results[index] = {
@@ -66,14 +68,15 @@ def run(options: argparse.Namespace) -> None:
         }
         try:
             fitted[index] = calibrate(card)
-            results[index] |= _describe(fitted[index])
+            _add_fit(results[index], fitted[index])
         except TooLittleVariationError as error:
             results[index]["problem"] = str(error)
     if options.save is not None:
         for index, calibration in fitted.items():
-            results[index] |= _save(calibration, options.save, numbered=len(fitted) > 1)
+            _save(results[index], calibration, options.save, numbered=len(fitted) > 1)
     if options.json:
-        output.print_json({"gpus": list(results.values()), "warnings": cards[0].recording.warnings})
+        fits: Fits = {"gpus": list(results.values()), "warnings": cards[0].recording.warnings}
+        output.print_json(fits)
     else:
         for result in results.values():
             _print(result)
@@ -82,13 +85,13 @@ def run(options: argparse.Namespace) -> None:
         raise GpucoError("No card could be fitted, so nothing was saved. `gpuco calibrate --help` says what to record.")
 
 
-def _describe(calibration: Calibration) -> dict[str, Any]:
+def _add_fit(result: CardFit, calibration: Calibration) -> None:
     fit = calibration.fit
-    return {
+    result |= {
         "holdout_rmse_c": None if calibration.holdout_rmse_c is None else round(calibration.holdout_rmse_c, 3),
         "block_rmse_c": round(fit.block_rmse_c, 3),
         "fit_rmse_c": round(fit.fit_rmse_c, 3),
-        "model": dataclasses.asdict(fit.model),
+        "model": fit.model,
         "fan_gain": fit.fan_gain,
         "trusted": fit.is_trusted,
         "load_w": round(calibration.load_w, 1),
@@ -106,7 +109,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 1)
 
 
-def _save(calibration: Calibration, name: str, numbered: bool) -> dict[str, Any]:
+def _save(result: CardFit, calibration: Calibration, name: str, numbered: bool) -> None:
     trace = calibration.card.trace
     model = re.sub(r"[^a-z0-9]+", "-", (trace.name or "card").lower().removeprefix("nvidia ")).strip("-")[:40]
     suffix = f"-{trace.index}" if numbered or not name else ""
@@ -122,15 +125,15 @@ def _save(calibration: Calibration, name: str, numbered: bool) -> dict[str, Any]
     except OSError as error:
         raise GpucoError(f"Cannot write {path}: {error.strerror}. Check the folder's permissions.") from None
     output.write_file(path, tomli_w.dumps(to_plain(profile)).encode(errors="replace"))
-    return {"profile": name, "path": path, "matches_by_itself": bool(profile.matches or profile.uuid)}
+    result |= {"profile": name, "path": path, "matches_by_itself": bool(profile.matches or profile.uuid)}
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print(result: CardFit) -> None:
     title = f"GPU {result['index']}" + (f": {result['name']}" if result["name"] else "")
-    if result["problem"]:
+    if not (model := result["model"]):
         output.say(f"{title}: no fit, because {result['problem']}.")
         return
-    model, (hot_c, cool_c) = result["model"], result["cooling_c"]
+    hot_c, cool_c = result["cooling_c"]
     settles = f"settles at {result['steady_c']:.0f} °C"
     if result["throttle_c"] is None:
         heating = f"unknown, as gpuco knows only how NVIDIA's cards throttle; it {settles}"
@@ -151,9 +154,9 @@ def _print(result: dict[str, Any]) -> None:
         title,
         [
             ("error", error),
-            ("ambient", f"{model['ambient_c']:.1f} °C"),
-            ("die", f"{model['die_c_per_w']:.3f} °C/W, time constant {model['die_tau_s']:.1f} s"),
-            ("heat sink", f"{model['sink_c_per_w']:.3f} °C/W, time constant {model['sink_tau_s']:.0f} s"),
+            ("ambient", f"{model.ambient_c:.1f} °C"),
+            ("die", f"{model.die_c_per_w:.3f} °C/W, time constant {model.die_tau_s:.1f} s"),
+            ("heat sink", f"{model.sink_c_per_w:.3f} °C/W, time constant {model.sink_tau_s:.0f} s"),
             ("fan", None if result["fan_gain"] is None else fan),
             ("time to throttle", f"at {result['load_w']:.0f} W: {heating}"),
             ("can sustain", None if result["sustainable_w"] is None else f"{result['sustainable_w']:.0f} W"),
@@ -164,7 +167,7 @@ def _print(result: dict[str, Any]) -> None:
     output.say("")
 
 
-def _saved_text(result: dict[str, Any]) -> str:
+def _saved_text(result: CardFit) -> str:
     name = result["profile"]
     if not result["trusted"]:
         return f"{name}, for the mock only; the agent does not use a poor fit"

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import argparse
 import os
+from typing import TYPE_CHECKING
 
 from gpuco.cli import output
 from gpuco.cli.analysis import plots
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.learn.classify import by_counters
+
+if TYPE_CHECKING:
+    from gpuco.cli.analysis.classify_json import Classification
 
 EXAMPLES = """
 ncu --import report.ncu-rep --csv | gpuco classify -
@@ -37,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
 
         points = [(os.path.basename(path), job.counters) for path, job in jobs.items()]
         output.write_file(options.png, draw_classes(points, "png"))
-    results = {
+    results: dict[str, Classification] = {
         path: {
             "class": by_counters(job.counters).job_class,
             "compute_pct": job.counters.compute_pct,
@@ -48,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
         for path, job in jobs.items()
     }
     if options.json:
-        several = [{"file": path} | result for path, result in results.items()]
+        several: list[Classification] = [{"file": path, **result} for path, result in results.items()]
         output.print_json(several if len(options.files) > 1 else results[options.files[0]])
         return
     if plots.can_draw():

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.analysis.job_stories import print_stories, story_json
+from gpuco.cli.analysis.simulate_json import Estimate, Simulation
 from gpuco.cli.table import print_table
 from gpuco.common.units import counted, duration_text
 from gpuco.sim.driver import Measures
@@ -40,7 +41,7 @@ def present(
     options: argparse.Namespace,
 ) -> None:
     names = [item.name for item in dataclasses.fields(Measures)]
-    summary = {
+    summary: dict[str, dict[str, Any]] = {
         policy: {name: _interval([getattr(run, name) for run in runs]) for name in names}
         for policy, runs in results.items()
     }
@@ -61,10 +62,17 @@ def present(
         }
         output.write_file(options.png, draw_policies({k: v for k, v in panels.items() if all(v.values())}))
     if options.json:
-        sizes = {"jobs": len(scenario.jobs), "gpus": len(scenario.cards), "seeds": seeds}
         for policy, its_stories in stories.items():
             summary[policy]["jobs"] = [story_json(story) for story in its_stories]
-        output.print_json({"simulated": True, **sizes, "policies": summary, "warnings": warnings})
+        result: Simulation = {
+            "simulated": True,
+            "jobs": len(scenario.jobs),
+            "gpus": len(scenario.cards),
+            "seeds": seeds,
+            "policies": summary,
+            "warnings": warnings,
+        }
+        output.print_json(result)
         return
     for policy, its_stories in stories.items():
         print_stories(f"Simulated: each job under {policy}", its_stories)
@@ -98,7 +106,7 @@ def _gain_text(balanced: dict[str, Any], efficient: dict[str, Any]) -> str:
     )
 
 
-def _interval(values: Sequence[float | None]) -> Any:
+def _interval(values: Sequence[float | None]) -> Estimate | None:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return {"mean": known[0], "error": None} if known else None
@@ -110,7 +118,7 @@ def _interval(values: Sequence[float | None]) -> Any:
     }
 
 
-def _cell(figure: dict[str, Any], text: Callable[[float], str]) -> str:
+def _cell(figure: Estimate, text: Callable[[float], str]) -> str:
     return text(figure["mean"]) + (
         f" ±{figure['error'] / figure['mean']:.0%}" if figure["error"] is not None and figure["mean"] else ""
     )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 
 from gpuco.cli import output
 from gpuco.cli.analysis.job_stories import print_stories, story_json
+from gpuco.cli.analysis.simulate_json import ClusterSimulation
 from gpuco.cli.table import print_table
 from gpuco.common.errors import InputError
 from gpuco.common.units import counted
@@ -41,18 +43,24 @@ def compare(options: argparse.Namespace, catalog: Catalog) -> None:
         {s: statistics.fmean(runs) for s, runs in runs_s.items()},
         statistics.fmean(map(fleet.alone_s, scenarios)),
     )
-    removed = {s: fleet.share_removed(means_s["gpuco"], means_s[s], alone_s) for s in fleet.STRATEGIES[1:]}
+    shares = {s: fleet.share_removed(means_s["gpuco"], means_s[s], alone_s) for s in fleet.STRATEGIES[1:]}
+    removed = {s: share for s, share in shares.items() if not math.isnan(share)}
     if options.json:
-        sizes = {
+        result: ClusterSimulation = {
+            "simulated": True,
             "nodes": options.nodes,
             "gpus": options.gpus,
             "load": options.load,
             "jobs": count,
             "seeds": options.seeds,
+            "alone_s": alone_s,
+            "mean_completion_s": means_s,
+            "by_seed_s": runs_s,
+            "slowdown_removed": {s: removed.get(s) for s in shares},
         }
-        figures = {"alone_s": alone_s, "mean_completion_s": means_s, "by_seed_s": runs_s, "slowdown_removed": removed}
-        policies = {s: {"jobs": [story_json(story) for story in its]} for s, its in stories.items()}
-        output.print_json({"simulated": True, **sizes, **figures, **({"policies": policies} if policies else {})})
+        if stories:
+            result["policies"] = {s: {"jobs": [story_json(story) for story in its]} for s, its in stories.items()}
+        output.print_json(result)
         return
     for strategy, its_stories in stories.items():
         print_stories(f"Simulated: each job, with its node chosen by {strategy}", its_stories)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from gpuco.cli import output
+from gpuco.cli.analysis.simulate_json import SimulatedJob
 from gpuco.cli.table import print_table
 from gpuco.common.units import ESTIMATE_SOURCES, duration_text
 from gpuco.protocol.reasons import because
@@ -14,13 +14,12 @@ from gpuco.sim.stories import Story
 DIGITS = 6  # of a second; the simulation is no finer
 
 
-def story_json(story: Story) -> dict[str, Any]:
+def story_json(story: Story) -> SimulatedJob:
     job = story.sim_job.job
-    return {
+    told: SimulatedJob = {
         "id": story.id,
         "name": job.name,
         "user": job.kind.user,
-        **({} if story.node is None else {"node": story.node}),
         "at_s": round(job.submitted_at, DIGITS),
         "state": story.state,
         "metrics": story.metrics,
@@ -30,7 +29,7 @@ def story_json(story: Story) -> dict[str, Any]:
                 "start_s": round(attempt.start_s, DIGITS),
                 "end_s": attempt.end_s and round(attempt.end_s, DIGITS),
                 "out_of_memory": attempt.out_of_memory,
-                "reason": attempt.reason and {"code": attempt.reason.code, "text": attempt.reason.text},
+                "reason": {"code": attempt.reason.code, "text": attempt.reason.text} if attempt.reason else None,
             }
             for attempt in story.attempts
         ],
@@ -38,8 +37,9 @@ def story_json(story: Story) -> dict[str, Any]:
             {"code": warning.reason.code, "t_s": round(warning.t_s, DIGITS), "text": warning.reason.text}
             for warning in story.warnings
         ],
-        "time_left": [[round(t_s, DIGITS), round(left_s, DIGITS), source] for t_s, left_s, source in story.time_left],
+        "time_left": [(round(t_s, DIGITS), round(left_s, DIGITS), source) for t_s, left_s, source in story.time_left],
     }
+    return told if story.node is None else {**told, "node": story.node}
 
 
 def print_stories(title: str, stories: Sequence[Story]) -> None:

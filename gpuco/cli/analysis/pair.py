@@ -11,15 +11,17 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gpuco.cli import output
 from gpuco.cli.table import print_table
 from gpuco.client.programs.variables import VISIBLE
 from gpuco.display import figures
 
+if TYPE_CHECKING:
+    from gpuco.cli.analysis.profile_json import PairTimes, PairTrial, RunTogether
+
 NAMES = ("A", "B")
-ARRANGEMENTS = {"one_card": "both on one card", "two_cards": "on two cards"}
 
 Timing = tuple[float, int]  # seconds and exit status
 
@@ -40,19 +42,18 @@ def run_experiment(results_path: str, commands: list[list[str]]) -> int:
     return 0
 
 
-def summarise(results: dict[str, list[Timing]], clock_speed: float) -> dict[str, Any]:
+def summarise(results: dict[str, list[Timing]], clock_speed: float) -> PairTimes:
     alone_s = [seconds * clock_speed for seconds, _ in results["alone"]]
-    summary: dict[str, Any] = {"alone_s": alone_s}
-    for arrangement in ARRANGEMENTS:
-        timings = results.get(arrangement)
-        summary[arrangement] = timings and _compared(timings, alone_s, clock_speed)
-    return summary
+    return {
+        "alone_s": alone_s,
+        "one_card": _compared(results["one_card"], alone_s, clock_speed),
+        "two_cards": _compared(results["two_cards"], alone_s, clock_speed) if "two_cards" in results else None,
+    }
 
 
-def print_summary(summary: dict[str, Any]) -> None:
+def print_summary(summary: PairTrial) -> None:
     rows = [("each alone", *(f"{seconds:.1f} s" for seconds in summary["alone_s"]), "1.00")]
-    for arrangement, label in ARRANGEMENTS.items():
-        result = summary[arrangement]
+    for label, result in (("both on one card", summary["one_card"]), ("on two cards", summary["two_cards"])):
         if result and result["slowdown"]:
             times = (
                 f"{s:.1f} s ({factor - 1:+.0%})" for s, factor in zip(result["run_s"], result["slowdown"], strict=True)
@@ -75,7 +76,7 @@ def _timed(command: list[str], card: str) -> Timing:
     return time.monotonic() - began, status
 
 
-def _compared(timings: list[Timing], alone_s: list[float], clock_speed: float) -> dict[str, Any]:
+def _compared(timings: list[Timing], alone_s: list[float], clock_speed: float) -> RunTogether:
     run_s, codes = [seconds * clock_speed for seconds, _ in timings], [code for _, code in timings]
     return {
         "run_s": run_s,

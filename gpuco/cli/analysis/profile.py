@@ -17,6 +17,7 @@ from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.analysis import pair
+from gpuco.cli.analysis.profile_json import PairTrial, Trial
 from gpuco.cli.jobs.job_options import add_options
 from gpuco.cli.parser import Parser, command_after_dashes
 from gpuco.cli.table import print_facts
@@ -43,7 +44,6 @@ gpuco profile --ncu --skip 2000 -- python train.py
 gpuco profile --pair 'python bert.py --steps 200' 'python resnet.py --steps 500'
 """
 TRIAL_S, NCU_S = 120.0, 900.0
-MEASURED = ("power_w", "utilization_pct", "cpus_used", "peak_ram_mib", "card_use")
 
 
 def configure(parser: Parser) -> None:
@@ -89,11 +89,21 @@ def _with_nvml(home: Home, options: argparse.Namespace, _: str) -> None:
         why = job["class_evidence"] if job["class"] == "unknown" else "it used its card too little"
         raise GpucoError(f"Job {job['id']} could not be classified: {why}. {remedy}")
     completed = job["attempts"][-1]["cause"] == "exited"
-    facts: dict[str, Any] = dict(job)
-    result = {
-        key: facts[key] for key in ("id", "class", "class_confidence", "class_source", "class_evidence", *MEASURED)
+    result: Trial = {
+        "id": job["id"],
+        "class": job["class"],
+        "class_confidence": job["class_confidence"],
+        "class_source": job["class_source"],
+        "class_evidence": job["class_evidence"],
+        "power_w": job["power_w"],
+        "utilization_pct": job["utilization_pct"],
+        "cpus_used": job["cpus_used"],
+        "peak_ram_mib": job["peak_ram_mib"],
+        "card_use": job["card_use"],
+        "peak_memory_mib": job["peak_memory_mib"] if completed else None,
+        "run_s": job["run_s"] if completed else None,
     }
-    _report(options, result | {key: facts[key] if completed else None for key in ("peak_memory_mib", "run_s")})
+    _report(options, result)
 
 
 def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> None:
@@ -117,9 +127,23 @@ def _with_ncu(home: Home, options: argparse.Namespace, results_path: str) -> Non
         raise GpucoError(f"{str(error).replace(results_path, 'The output of ncu')} {see_log}") from None
     call(home, requests.REMEMBER_COUNTERS, job=str(job["id"]), counters=to_plain(counters))
     verdict = by_counters(counters)
-    result = {"id": job["id"], "class": verdict.job_class, "class_confidence": verdict.confidence}
-    result |= {"class_source": verdict.source, "class_evidence": verdict.evidence}
-    _report(options, result | dict.fromkeys((*MEASURED, "peak_memory_mib", "run_s")) | to_plain(counters))
+    result: Trial = {
+        "id": job["id"],
+        "class": verdict.job_class,
+        "class_confidence": verdict.confidence,
+        "class_source": verdict.source,
+        "class_evidence": verdict.evidence,
+        "power_w": None,
+        "utilization_pct": None,
+        "cpus_used": None,
+        "peak_ram_mib": None,
+        "card_use": None,
+        "peak_memory_mib": None,
+        "run_s": None,
+        "compute_pct": counters.compute_pct,
+        "memory_pct": counters.memory_pct,
+    }
+    _report(options, result)
 
 
 def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
@@ -135,7 +159,7 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     if job["state"] != "done":
         raise GpucoError(f"Job {job['id']} {_outcome_text(job)}. See `gpuco logs {job['id']}`.")
     with open(results_path) as file:
-        result = pair.summarise(json.load(file), call(home, requests.PING)["speed"])
+        times = pair.summarise(json.load(file), call(home, requests.PING)["speed"])
     started_at, ended_at = job["started_at"] or 0.0, job["ended_at"] or 0.0
     others = [
         other["id"]
@@ -146,7 +170,7 @@ def _pair(home: Home, options: argparse.Namespace, results_path: str) -> None:
     warning = (
         f"Other jobs ran on the node at the same time, and may have slowed the commands: {figures.listed(others)}."
     )
-    result |= {"id": job["id"], "gpus": job["gpus"], "warnings": [warning] if others else []}
+    result: PairTrial = {**times, "id": job["id"], "gpus": job["gpus"], "warnings": [warning] if others else []}
     output.print_json(result) if options.json else pair.print_summary(result)
 
 
@@ -172,7 +196,7 @@ def _outcome_text(job: JobView) -> str:
     return "finished" if job["state"] == "done" else f"did not finish: {job['reason']}"
 
 
-def _report(options: argparse.Namespace, result: dict[str, Any]) -> None:
+def _report(options: argparse.Namespace, result: Trial) -> None:
     if options.json:
         output.print_json(result)
         return

@@ -6,13 +6,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from gpuco.cli import output
+from gpuco.cli.analysis.profiles_json import ProfileList
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
@@ -83,12 +83,14 @@ def _list(home: Home, as_json: bool) -> None:
     with contextlib.suppress(NoAgentError):
         learned, node = call(home, requests.PROFILES), call(home, requests.NODE_PROFILE)
     if as_json:
-        shipped: dict[str, Any] = {"policies": policies, "workloads": workloads, "gpus": gpus}
-        plain = {
-            section: {name: dataclasses.asdict(item) for name, item in items.items()}
-            for section, items in shipped.items()
+        listed: ProfileList = {
+            "jobs": learned,
+            "node": node,
+            "policies": policies,
+            "workloads": workloads,
+            "gpus": gpus,
         }
-        output.print_json({"jobs": learned, "node": node} | plain)
+        output.print_json(listed)
         return
     rows: list[Any] = [
         (name, figures.quantity(p.power_limit_w, " W"), figures.quantity(p.throttle_c, " °C"), p.name)

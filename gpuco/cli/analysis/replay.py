@@ -7,7 +7,7 @@ so this shows what a policy would have decided, and not what it would have gaine
 from __future__ import annotations
 
 import argparse
-import dataclasses
+from typing import TYPE_CHECKING
 
 from gpuco.cli import output
 from gpuco.cli.log_options import add_log_options, analyse_timed_log
@@ -15,6 +15,9 @@ from gpuco.cli.parser import Parser
 from gpuco.common.paths import Home
 from gpuco.common.units import counted, duration_text, offset_text
 from gpuco.settings.catalog import Catalog
+
+if TYPE_CHECKING:
+    from gpuco.cli.analysis.replay_json import Replay
 
 EXAMPLES = """
 gpuco replay gpu.csv
@@ -41,8 +44,9 @@ def run(options: argparse.Namespace) -> None:
     cards = analyse_timed_log(options.log, options)
     events_by_gpu = {card.trace.index: replay(card, policy) for card in cards}
     if options.json:
-        decisions = [dataclasses.asdict(event) for events in events_by_gpu.values() for event in events]
-        output.print_json({"policy": policy.name, "decisions": decisions, "warnings": [CAVEAT, *warnings_of(cards)]})
+        decisions = [event for events in events_by_gpu.values() for event in events]
+        result: Replay = {"policy": policy.name, "decisions": decisions, "warnings": [CAVEAT, *warnings_of(cards)]}
+        output.print_json(result)
         return
     output.say(f"Under {policy.name}, with a hot job waiting whenever a busy period ends.", CAVEAT)
     for index, events in events_by_gpu.items():

@@ -116,10 +116,11 @@ class DurationView(TypedDict):
     high_s: Public[float]
     """The high end of that range."""
     source: Public[str]
-    """What it rests on: `progress`, `partial_progress` (progress that may not cover the whole job), `estimate`
-    (`--estimate`), `discounted` (more than was claimed, since earlier claims were too short), `limit` (`--time`),
-    `history` (earlier runs), `sibling` (a running job of its kind), `tree` (other kinds of job), `user` (the mean of
-    other jobs), `elapsed` (the time run so far), `service` or `default`."""
+    """What it rests on: `progress` (its output, where that leaves no doubt), `partial_progress` (progress that may not
+    cover the whole job), `estimate` (`--estimate`), `discounted` (more than was claimed, since earlier claims were too
+    short), `limit` (`--time`), `history` (earlier runs of its kind), `sibling` (a running job of its kind), `tree`
+    (other kinds of job), `user` (the mean of its user's other jobs, or else of everyone's), `elapsed` (the time run so
+    far), `service` or `default`."""
 
 
 class ProgressView(TypedDict):
@@ -200,7 +201,8 @@ class JobView(HasClass, Forecast, _ClusterJob):
     removed: Public[bool]
     """The job has been removed. Only its outcome is left, for those who wait for it."""
     exit_code: Public[int | None]
-    """The exit code of its last attempt, if that has one."""
+    """The exit code of its last attempt. After signal N it is 128 + N, as in a shell. Null if it has none yet, or gpuco
+    cannot know it."""
     signal: Public[str | None]
     """The name of the signal that killed its last attempt, if one did."""
     likely_cause: Public[str | None]
@@ -283,9 +285,10 @@ class JobView(HasClass, Forecast, _ClusterJob):
     shared_s: Public[float | None]
     """How long it shared a card."""
     lost_to_sharing_s: Public[float | None]
-    """An estimate of the time that sharing cost it, over the attempts whose work counts."""
+    """An estimate of the time that sharing cost it, over the attempts since it last started afresh."""
     slowed_by_sharing_pct: Public[float | None]
-    """The same as a share of their time. Null unless that is over 3%, and so could change a result."""
+    """The same as a share of their time, without the time that it was suspended. Null unless that is over 3%, and so
+    could change a result."""
     suspended_s: Public[float | None]
     """How long it was suspended."""
     is_suspended: Public[bool]
@@ -435,7 +438,12 @@ class PlannedJob(TypedDict):
     """Why it waits. Null if it runs."""
 
 
-class ReservationView(TypedDict):
+class _LabReservation(TypedDict, total=False):
+    node: str | None
+    """In a lab: its node. Null for a new one on several nodes, whose `id` then has all their ids, with commas."""
+
+
+class ReservationView(_LabReservation):
     id: int | str
     """Its id. In a lab it is text, such as `ws2:3`."""
     gpus: list[int]
@@ -502,6 +510,8 @@ class _ChangeExtras(TypedDict, total=False):
     """From `retry`: it had been stopped early, and so was left alone."""
     edited: bool
     """From `edit`: it was changed. From `hold`: its hold has become an administrator's."""
+    node: str
+    """For a job whose id names its node, such as `ws2:7`: that node."""
 
 
 class Change(_ChangeExtras):

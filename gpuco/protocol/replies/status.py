@@ -15,7 +15,7 @@ class Attention(TypedDict):
     ids: list[JobId]
     """The ids of the jobs. Empty for a node's problem."""
     state: ShownState | None
-    """The state of the first of them."""
+    """The state of the first of them. Null for a node's problem, and for `heat` with several jobs."""
     name: str | None
     """The name of the job, of the group, or of the node and its cards."""
     text: str
@@ -39,19 +39,24 @@ class Failure(TypedDict):
     """The command that shows that job."""
 
 
-class BestRun(TypedDict):
+class Leader(TypedDict):
     id: JobId
     """The job's id."""
-    state: ShownState
-    """Its state."""
     metric: str
-    """The metric that the sweep is judged by."""
+    """The metric that the sweep is judged by: that of its `--stop-early`, or else a score or a loss. A name with `val`,
+    `valid`, `validation`, `dev` or `eval` goes first, then one with `test`, then one that names no split. A score goes
+    before a loss, and one that is marked `train` is never used."""
     direction: str
     """`min` if less is better, and `max` if more is."""
     value: float | None
     """The run's last value of that metric."""
     parameters: dict[str, str]
     """Its values of the settings that differ between the runs."""
+
+
+class BestRun(Leader):
+    state: ShownState
+    """Its state."""
 
 
 class _Slowed(TypedDict, total=False):
@@ -67,7 +72,8 @@ class Sweep(_Slowed):
     counts: dict[str, int]
     """The number of its jobs in each state. `stopped_early` is counted apart from `cancelled`."""
     best: BestRun | None
-    """Its best run so far."""
+    """Its best run so far, by the last value. A run that failed or went NaN is never the best. Null if there is no
+    metric to judge by."""
     expected_end_at: float | None
     """When its last job should end."""
     command: str
@@ -126,13 +132,13 @@ class Waiting(TypedDict):
 
 class Waste(TypedDict):
     total: float
-    """The sum of the other three. No hour is counted twice."""
+    """The sum of the other three. An hour counts once: as stalled, or else as NaN, or else as failed."""
     stalled: float
     """GPU hours in which jobs had stalled."""
     not_finite: float
     """GPU hours in which their loss was NaN or infinite."""
     failed: float
-    """The other GPU hours of the jobs that failed."""
+    """The other GPU hours of the jobs that failed. A failed attempt of a job that then succeeded does not count."""
 
 
 class Status(TypedDict):
@@ -141,15 +147,18 @@ class Status(TypedDict):
     since_at: float
     """The start of the period."""
     since: PeriodStart
-    """What set that start: `--since` (`asked`), your last look, or the default."""
+    """What set that start: `--since` (`asked`), your last look, or the `default` of 24 hours ago. Only a plain `gpuco
+    status` is a look, so `--json` moves nothing."""
     ended: dict[str, int]
     """How many jobs ended in the period as `done`, `failed`, `cancelled` and `stopped_early`, where any did."""
     attention: list[Attention]
-    """What needs you, the most urgent first."""
+    """What needs you, the most urgent first, whatever the period. A job that was done with a NaN loss, or that a failed
+    dependency cancelled, stays for at least a day."""
     failures: list[Failure]
-    """The jobs that failed in the period, grouped by cause, the commonest first."""
+    """The jobs that failed in the period, grouped by cause, the commonest first. Errors that differ only in their
+    numbers are one cause."""
     sweeps: list[Sweep]
-    """Your groups that have more than one job."""
+    """Your groups that have more than one job, and are open or ended in the period."""
     finished: list[Finished]
     """The jobs that were done in the period and are in no sweep, the latest first."""
     running: list[Running]

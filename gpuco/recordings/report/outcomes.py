@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+from gpuco.recordings.report.outcomes_json import JobOutcomes, PeriodOutcomes
 
 Cells = Sequence[str | None]
 
@@ -41,5 +42,5 @@ class Outcomes:
     waste: str | None
     advice: Sequence[str]
     sections: Sequence[Section]
-    as_json: dict[str, Any]
+    as_json: JobOutcomes | PeriodOutcomes
     advice_by_card: dict[int, list[str]] = field(default_factory=dict)  # by index

@@ -7,24 +7,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuco.common.units import counted, duration_text, offset_text
-from gpuco.recordings.analysis import QUANTITIES, BusyPeriod, CardAnalysis
+from gpuco.recordings.analysis import QUANTITIES, BusyPeriod, CardAnalysis, Saving
+from gpuco.recordings.heat_at_cap import HeatAtCap
 from gpuco.recordings.report.advice import advise
+from gpuco.recordings.report.analysis_json import AnalysedCard, Analysis, ExpectedSaving, HeatAtPowerLimit
 from gpuco.recordings.report.outcomes import Outcomes
 
 PERIOD_HEADERS = ("start", "duration", "class", "power", "throttled")
 
 
-def as_json(cards: Sequence[CardAnalysis], outcomes: Outcomes | None = None) -> dict[str, Any]:
+def as_json(cards: Sequence[CardAnalysis], outcomes: Outcomes | None = None) -> Analysis:
     recordings = list({id(card.recording): card.recording for card in cards}.values())
-    several = len(recordings) > 1
-    summary: dict[str, Any] = _rounded(
-        {
-            "gpus": [({"log": card.recording.name} if several else {}) | _card_json(card, outcomes) for card in cards],
-            "skipped_rows": sum(recording.skipped_rows for recording in recordings),
-            "warnings": warnings_of(cards),
-        }
-    )
-    return ({"outcomes": outcomes.as_json} if outcomes else {}) | summary
+    gpus = [_card_json(card, outcomes) for card in cards]
+    if len(recordings) > 1:
+        gpus = [{"log": card.recording.name, **each} for card, each in zip(cards, gpus, strict=True)]
+    analysis: Analysis = {
+        "gpus": _rounded(gpus),
+        "skipped_rows": sum(recording.skipped_rows for recording in recordings),
+        "warnings": warnings_of(cards),
+    }
+    return {"outcomes": outcomes.as_json, **analysis} if outcomes else analysis
 
 
 def warnings_of(cards: Sequence[CardAnalysis]) -> list[str]:
@@ -72,9 +74,8 @@ def _duration(seconds: float | None) -> str | None:
     return None if seconds is None else duration_text(seconds)
 
 
-def _card_json(card: CardAnalysis, outcomes: Outcomes | None) -> dict[str, Any]:
-    throttling, timed, at_cap, saving = card.throttling, card.recording.timed, card.heat_at_cap, card.saving
-    figures = {quantity: card.figures(quantity) for quantity in QUANTITIES}
+def _card_json(card: CardAnalysis, outcomes: Outcomes | None) -> AnalysedCard:
+    throttling, timed, saving = card.throttling, card.recording.timed, card.saving
     return {
         "index": card.trace.index,
         "name": card.trace.name,
@@ -85,23 +86,23 @@ def _card_json(card: CardAnalysis, outcomes: Outcomes | None) -> dict[str, Any]:
         "class": card.verdict.job_class,
         "class_confidence": card.verdict.confidence,
         "class_evidence": card.verdict.evidence,
-        **{quantity: values and dataclasses.asdict(values) for quantity, values in figures.items()},
+        "temperature_c": card.figures("temperature_c"),
+        "power_w": card.figures("power_w"),
+        "sm_clock_mhz": card.figures("sm_clock_mhz"),
+        "utilization_pct": card.figures("utilization_pct"),
         "power_limit_w": card.power_limit_w,
         "throttled_s": card.throttled_s,
         "throttling_inferred": throttling.inferred,
-        "slowed_s": {cause: card.seconds(getattr(throttling, cause)) for cause in ("heat", "power_cap", "hardware")},
+        "slowed_s": {
+            "heat": card.throttled_s,
+            "power_cap": card.seconds(throttling.power_cap),
+            "hardware": card.seconds(throttling.hardware),
+        },
         "cool_clock_mhz": throttling.cool_clock_mhz,
         "speed_lost_pct": None if card.speed_lost is None else 100 * card.speed_lost,
-        "heat_at_cap": at_cap
-        and {
-            "clock_fall_pct": 100 * at_cap.clock_fall,
-            "power_w": at_cap.power_w,
-            "from_c": at_cap.from_c,
-            "to_c": at_cap.to_c,
-        },
+        "heat_at_cap": _heat_at_cap_json(card.heat_at_cap) if card.heat_at_cap else None,
         "energy_wh": card.energy_wh,
-        "efficient": saving
-        and {"limit_w": saving.limit_w, "energy_saved_pct": 100 * saving.energy, "slowdown_pct": 100 * saving.slowdown},
+        "efficient": _saving_json(saving) if saving else None,
         "spells": [
             {
                 "start_s": period.start_s if timed else None,
@@ -112,14 +113,24 @@ def _card_json(card: CardAnalysis, outcomes: Outcomes | None) -> dict[str, Any]:
             }
             for period in card.busy_periods
         ],
-        "marks": [dataclasses.asdict(mark) for mark in card.trace.marks],
+        "marks": card.trace.marks,
         "advice": advise(card, outcomes),
     }
+
+
+def _heat_at_cap_json(heat: HeatAtCap) -> HeatAtPowerLimit:
+    return {"clock_fall_pct": 100 * heat.clock_fall, "power_w": heat.power_w, "from_c": heat.from_c, "to_c": heat.to_c}
+
+
+def _saving_json(saving: Saving) -> ExpectedSaving:
+    return {"limit_w": saving.limit_w, "energy_saved_pct": 100 * saving.energy, "slowdown_pct": 100 * saving.slowdown}
 
 
 def _rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **_rounded(vars(value)))
     if isinstance(value, list):
         return [_rounded(item) for item in value]
     return round(value, 6) if isinstance(value, float) else value

@@ -12,6 +12,7 @@ from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.rows import name_with_parameters
 from gpuco.protocol.troubles import TROUBLES
 from gpuco.recordings.report.outcomes import Outcomes, Section
+from gpuco.recordings.report.outcomes_json import JobOutcomes
 
 MOST_PLOTS = 9
 CAUSES = ("likely cause", "error")  # among the facts of `show`
@@ -29,20 +30,25 @@ def outcomes_of_job(home: Home, job: JobView) -> Outcomes:
         Section("How it used its card", [f"{job['card_use']}."] if job["card_use"] else ()),
     ]
     advice = waste.advice_on([job])
-    facts: dict[str, object] = {key: job[key] for key in ("id", "state", "reason", "reason_code")}
-    facts |= {
+    facts: JobOutcomes = {
+        "id": job["id"],
+        "state": job["state"],
+        "reason": job["reason"],
+        "reason_code": job["reason_code"],
         "error": job["error"],
         "metrics": job["metrics"],
         "warnings": warnings,
         "stacks": job["stacks"],
         "gpu_hours": job["gpu_hours"],
+        "wasted_gpu_hours": hours,
+        "advice": advice,
     }
     return Outcomes(
         _headline(job),
         waste.waste_text(hours, job["gpu_hours"]),
         advice,
         [each for each in sections if each.text or each.rows or each.log_lines],
-        {**facts, "wasted_gpu_hours": hours, "advice": advice},
+        facts,
         waste.advice_by_card([job]),
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from gpuco.cli.analysis.outcomes import reading, sweeps, waste
 from gpuco.client.connection import call
@@ -18,6 +18,7 @@ from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.status import Failure
 from gpuco.protocol.rows import name_with_parameters, troubles_of
 from gpuco.recordings.report.outcomes import Outcomes, Section
+from gpuco.recordings.report.outcomes_json import JobWarning
 
 MOST_RUNNING, MOST_ERRORS_READ = 1000, 500
 MOST_ROWS, MOST_JOBS_PLOTTED, METRICS_OF_A_JOB = 15, 6, 2
@@ -69,7 +70,7 @@ def _add_errors(home: Home, failed: Sequence[JobView]) -> None:
             by_id[each["id"]]["error"] = each["error"]
 
 
-def _warnings(home: Home, jobs: Sequence[JobView]) -> tuple[Section, list[Mapping[str, object]]]:
+def _warnings(home: Home, jobs: Sequence[JobView]) -> tuple[Section, list[JobWarning]]:
     """List the jobs that still run first, and then those that wasted most."""
     troubled = [job for job in jobs if job["wasted_gpu_hours"] or troubles_of(job)]
     troubled.sort(key=lambda job: (job["ended_at"] is not None, -sum(job["wasted_gpu_hours"].values())))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from gpuco.cli.analysis.outcomes import reading
 from gpuco.client.connection import call
@@ -18,8 +17,10 @@ from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.runs import RunView
+from gpuco.protocol.replies.status import Leader
 from gpuco.protocol.rows import unpacked
 from gpuco.recordings.report.outcomes import Plot, Section
+from gpuco.recordings.report.outcomes_json import SweepOutcome
 
 MOST_SWEEPS, MOST_RUNS_DRAWN, LEADERS, METRICS_DRAWN = 6, 24, 5, 2
 LONGEST_SETTINGS = 150
@@ -34,7 +35,7 @@ def sweeps_among(jobs: Sequence[JobView]) -> list[list[JobView]]:
     return sorted((its for its in groups.values() if its[1:]), key=lambda its: -sum(job["gpu_hours"] for job in its))
 
 
-def sections_of(home: Home, sweeps: Sequence[list[JobView]], user: str) -> tuple[list[Section], list[dict[str, Any]]]:
+def sections_of(home: Home, sweeps: Sequence[list[JobView]], user: str) -> tuple[list[Section], list[SweepOutcome]]:
     """Return the sections of the first sweeps, and the JSON of those."""
     found = [_sweep(home, members, user) for members in sweeps[:MOST_SWEEPS]]
     sections = [section for section, _ in found]
@@ -44,7 +45,7 @@ def sections_of(home: Home, sweeps: Sequence[list[JobView]], user: str) -> tuple
     return sections, [facts for _, facts in found]
 
 
-def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict[str, Any]]:
+def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, SweepOutcome]:
     group, owner = str(members[0]["group"]), members[0]["user"]
     runs, is_whole = _runs_of(home, members)
     counts = Counter(map(outcome_of, runs))
@@ -55,14 +56,19 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, dict
     settings = dict(zip((run["id"] for run in runs), settings_of(runs), strict=True))
     names = differing(settings.values())
     labels = {run["id"]: (settings_text(settings[run["id"]], names) or run["name"])[:LONGEST_SETTINGS] for run in drawn}
-    best_json = None
+    best_json: Leader | None = None
     if goal and is_whole and (best := ranking.best_run(runs, goal)):
         value, own = best["metrics"][goal.metric], settings[best["id"]]
         title = "Best so far" if any(run["ended_at"] is None for run in runs) else "Best"
         claim = f"the {'lowest' if goal.direction == 'min' else 'highest'} last {goal.metric}, {figures.metric(value)}"
         text.append(f"{title}: job {best['id']} ({labels[best['id']]}), with {claim}.")
-        best_json = {"id": best["id"], **goal._asdict(), "value": value}
-        best_json["parameters"] = {name: own[name] for name in names if name in own}
+        best_json = {
+            "id": best["id"],
+            "metric": goal.metric,
+            "direction": goal.direction,
+            "value": value,
+            "parameters": {name: own[name] for name in names if name in own},
+        }
     if slowed := sum(SLOWED in run for run in runs):
         text.append(f"Sharing a card slowed {slowed:,} of them, which skews timings.")
     reference = group if owner == user or not is_whole else f"g{runs[0]['group_id']}"

@@ -9,12 +9,12 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from gpuco.cli import output
 from gpuco.cli.jobs import wait
 from gpuco.cli.jobs.pipeline import runs
 from gpuco.cli.jobs.pipeline.file import Pipeline, read_pipeline
+from gpuco.cli.jobs.pipeline.pipeline_json import PipelineCheck, PipelineView, QueuedPipeline, StepView
 from gpuco.cli.jobs.submit.notices import print_notices
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
@@ -56,7 +56,8 @@ def run(options: argparse.Namespace) -> int:
     if options.action == "check":
         jobs = sum(len(step["jobs"]) for step in pipeline.request(in_cluster)["steps"])
         if options.json:
-            output.print_json({"steps": len(pipeline.steps), "jobs": jobs})
+            checked: PipelineCheck = {"steps": len(pipeline.steps), "jobs": jobs}
+            output.print_json(checked)
         else:
             output.say(f"The file is valid: {counted(len(pipeline.steps), 'step')}, {counted(jobs, 'job')}.")
         return 0
@@ -91,7 +92,8 @@ def _run(home: Home, queue: Home, pipeline: Pipeline, options: argparse.Namespac
     queued = f"{counted(len(reply['ids']), 'job')} for {len(reply['steps'])} of {counted(len(groups), 'step')}"
     print(f"gpuco: queued {queued}.", file=sys.stderr)
     if options.no_wait:
-        output.print_json({"ids": reply["ids"]}) if options.json else output.say(*map(str, reply["ids"]))
+        new: QueuedPipeline = {"ids": reply["ids"]}
+        output.print_json(new) if options.json else output.say(*map(str, reply["ids"]))
         return 0
     waited = wait_in_queues([(queue, groups)], unsuccessful_only=True)
     unsuccessful = [job for job in waited.jobs if not has_succeeded(job)]
@@ -105,7 +107,8 @@ def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
     states = runs.own_states(home, pipeline)
     steps = [_step_view(pipeline, name, states.get(pipeline.group_of(name))) for name in pipeline.steps]
     if as_json:
-        output.print_json({"name": pipeline.name, "steps": steps})
+        view: PipelineView = {"name": pipeline.name, "steps": steps}
+        output.print_json(view)
         return
     drawing = graph.draw({name: step.needs for name, step in pipeline.steps.items()})
     rows = [
@@ -115,10 +118,19 @@ def _show(home: Home, pipeline: Pipeline, as_json: bool) -> None:
     print_table(("", "step", "state", "job", *["node"] * home.is_cluster, "needs", "detail"), rows, ("needs", "detail"))
 
 
-def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> dict[str, Any]:
-    view = {"name": name, "group": pipeline.group_of(name), "needs": pipeline.steps[name].needs}
+def _step_view(pipeline: Pipeline, name: str, found: GroupState | None) -> StepView:
+    view: StepView = {
+        "name": name,
+        "group": pipeline.group_of(name),
+        "needs": pipeline.steps[name].needs,
+        "state": "not run",
+        "id": None,
+        "node": None,
+        "counts": {},
+        "detail": "",
+    }
     if not found:
-        return view | {"state": "not run", "id": None, "node": None, "counts": {}, "detail": ""}
+        return view
     job, is_sweep = found["job"], sum(found["counts"].values()) > 1
     detail = tally_text(found["tally"]) if is_sweep else "" if job["state"] == "done" else job["reason"]
     return view | {

@@ -19,6 +19,7 @@ from gpuco.common.units import counted, tally_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gpuco.cli.jobs.submit.submit_json import DryRun, DryRunJob
     from gpuco.model.job import JobState
     from gpuco.protocol.replies.jobs import Submitted
 
@@ -64,8 +65,11 @@ def print_unused(names: list[str], options: argparse.Namespace) -> None:
 
 def print_dry_run(jobs: list[dict[str, Any]], skipped: dict[JobState, int], as_json: bool) -> None:
     if as_json:
-        planned = [{"command": job["argv"], "name": job["name"], "parameters": job["parameters"]} for job in jobs]
-        output.print_json({"ids": [], "jobs": planned, "skipped": skipped})
+        planned: list[DryRunJob] = [
+            {"command": job["argv"], "name": job["name"], "parameters": job["parameters"]} for job in jobs
+        ]
+        dry_run: DryRun = {"ids": [], "jobs": planned, "skipped": skipped}
+        output.print_json(dry_run)
         return
     for job in jobs:
         print(printable(shlex.join(job["argv"])))

@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuco.cli.jobs.submit.submit_json import NewJobs
     from gpuco.protocol.replies.jobs import Submitted
 
 
@@ -36,7 +37,7 @@ def wait_for(home: Home, reply: Submitted, options: argparse.Namespace) -> int:
     return _wait(**arguments)
 
 
-def _wait(is_cluster: bool, reference: str, timeout_s: float | None, submitted: dict[str, object] | None) -> int:
+def _wait(is_cluster: bool, reference: str, timeout_s: float | None, submitted: NewJobs | None) -> int:
     """With `submitted`, it prints JSON."""
     try:
         waited = wait_in_queues([(Home().cluster() if is_cluster else Home(), [reference])], timeout_s)
@@ -45,7 +46,8 @@ def _wait(is_cluster: bool, reference: str, timeout_s: float | None, submitted: 
             output.print_json(submitted)
         raise
     if submitted:
-        output.print_json(submitted | {"jobs": waited.jobs})
+        submitted["jobs"] = waited.jobs
+        output.print_json(submitted)
     else:
         wait.print_verdict(waited, waited.jobs)
     return wait.exit_status(waited, waited.jobs)
