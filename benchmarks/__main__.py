@@ -1,4 +1,4 @@
-"""Runs the benchmarks named on the command line, or all. Exits 1 if a target is missed."""
+"""Runs the benchmarks named on the command line, or all. Exits 1 if one fails."""
 
 from __future__ import annotations
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import concurrent.futures
-import resource
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections.abc import Iterator
 
 import gpuco
@@ -60,10 +60,10 @@ def _growth_mib(what: str, count: int) -> float:
 
 def _print_growth(what: str, count: int) -> None:
     with gpuco.Executor(1, initializer=time.sleep, initargs=(1,)) as pool:
-        before_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        tracemalloc.start()  # the resident size would hide the first megabytes, which reuse freed memory
         results = list(pool.map(abs, range(count))) if what == "calls" else pool.submit(bytes, count).result()
         assert len(results) == count
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before_kib) / 1024)
+    print(tracemalloc.get_traced_memory()[1] / 2**20)
 
 
 if __name__ == "__main__":

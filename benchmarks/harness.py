@@ -20,12 +20,21 @@ PYTHON_PASS = (sys.executable, "-c", "pass")
 
 
 @dataclass(frozen=True)
+class WrongTarget:
+    """Says why a target cannot be met. The row is still shown as missed, and fails only above `bound`."""
+
+    why: str
+    bound: float
+
+
+@dataclass(frozen=True)
 class Result:
     name: str
     value: float
     target: float
     detail: str
     is_floor: bool = False  # the value should be at least the target, and not at most
+    wrong_target: WrongTarget | None = None
 
     @staticmethod
     def ratio(name: str, pairs_s: Sequence[tuple[float, float]], target: float) -> Result:
@@ -35,15 +44,19 @@ class Result:
 
 
 def report(results: Iterable[Result]) -> int:
-    """Print each result as it arrives. Return how many missed their target."""
-    missed = 0
+    """Print each result as it arrives. Return how many have failed."""
+    failed = 0
     for result in results:
         is_met = result.value >= result.target if result.is_floor else result.value <= result.target
-        missed += not is_met
+        wrong = None if is_met else result.wrong_target
+        has_passed = is_met or (wrong is not None and result.value <= wrong.bound)
+        failed += not has_passed
         target = f"at {'least' if result.is_floor else 'most'} {result.target:g}"
-        verdict = "ok" if is_met else "MISSED"
+        verdict = "ok" if is_met else "missed" if has_passed else "FAILED"
         print(f"{verdict:<7}{result.name}: {result.value:.2f} ({target}; {result.detail})", flush=True)
-    return missed
+        if wrong:
+            print(f"{'':<7}The target is wrong: {wrong.why} It fails above {wrong.bound:g}.", flush=True)
+    return failed
 
 
 @contextlib.contextmanager

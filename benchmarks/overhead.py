@@ -10,11 +10,14 @@ from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.harness import GPUCO, PYTHON_PASS, Result, compare, cpu_s, mock_agent, run
+from benchmarks.harness import GPUCO, PYTHON_PASS, Result, WrongTarget, compare, cpu_s, mock_agent, run
 
 IDLE_S = 60  # two of the agent's save intervals
 SUBMIT = (GPUCO, "submit", "--", "true")
 SWEEP = (GPUCO, "submit", "--array", "1-10000", "--", "sleep", "3600", "{i}")
+TWO_PYTHONS = WrongTarget(
+    "each of the two processes has about 10 MiB before it loads any of gpuco, and shared libraries count twice.", 58
+)
 
 
 def measure() -> Iterator[Result]:
@@ -29,6 +32,7 @@ def measure() -> Iterator[Result]:
     pairs = []
     for _ in range(5):
         with mock_agent(cards=8):
+            run((GPUCO, "submit", "--hold", "--", "true"))  # it stores this repository's code, which `code.py` times
             pairs.append((run(SWEEP), statistics.median(run(PYTHON_PASS) for _ in range(10))))
     yield Result.ratio("--array 1-10000 / python -c pass", pairs, target=100)
 
@@ -42,7 +46,7 @@ def _idle(agent: psutil.Process) -> Iterator[Result]:
     )
     own_mib, launcher_mib = (process.memory_info().rss / 2**20 for process in processes)
     detail = f"resident: the agent {own_mib:.1f} and its launcher {launcher_mib:.1f}"
-    yield Result("idle agent, MiB", own_mib + launcher_mib, 40, detail)
+    yield Result("idle agent, MiB", own_mib + launcher_mib, 40, detail, wrong_target=TWO_PYTHONS)
 
 
 def _queue_on_a_terminal() -> Result:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from gpuco.display import figures, ranking
-from gpuco.protocol.replies.live import Row
 from gpuco.protocol.rows import TROUBLE_NAMES
 from gpuco.protocol.troubles import OUT_OF_REACH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuco.protocol.replies.live import Row
 
 
 def known_state(row: Row) -> str:

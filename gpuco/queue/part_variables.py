@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+from _blake2 import blake2b  # hashlib would load OpenSSL
 from collections.abc import Collection, Sequence
 
 from gpuco.model.job import Request
@@ -38,7 +38,7 @@ def part_variables(
     variables |= dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(first.port))
     variables["GPUCO_NODE_NAMES"] = ",".join(part.node for part in parts[: request.nodes])
     # It differs for each attempt, so that the parts of one take no connection from those of another.
-    variables["GPUCO_GANG_ID"] = hashlib.sha256(" ".join(part.token for part in parts).encode()).hexdigest()[:32]
+    variables["GPUCO_GANG_ID"] = blake2b(" ".join(part.token for part in parts).encode(), digest_size=16).hexdigest()
     task = {"type": "worker" if role == "worker" else "ps", "index": rank}
     defaults = {
         "TF_CONFIG": json.dumps({"cluster": {"worker": workers} | ({"ps": servers} if servers else {}), "task": task}),

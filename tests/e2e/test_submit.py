@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -177,6 +178,23 @@ def test_submit_loads_nothing_heavy(agent):
     loaded = set(json.loads(output.splitlines()[-1]))
     assert "gpuco.client.connection" in loaded
     assert not loaded & {"dataclasses", "typing", "rich", "asyncio", "subprocess", "shutil", "gpuco.model"}
+
+
+def test_the_everyday_commands_load_no_model(agent):
+    agent.run("wait", agent.submit("--", "true"))
+    commands = "queue", "status", "show 1", "why 1", "logs 1", "wait 1", "results 1", "gpus"
+    code = f"import sys; from gpuco.cli.main import main; [main(each.split()) for each in {commands}]; print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code], env=agent.env, text=True, cwd=agent.work)
+    loaded = set(output.splitlines()[-1].split())
+    assert "gpuco.cli.inspect.gpus" in loaded
+    assert not loaded & {"dataclasses", "rich", "asyncio", "gpuco.model"}
+
+
+def test_an_agent_outside_a_lab_does_not_map_openssl(agent):
+    agent.run("wait", agent.submit("--", "true"))
+    mapped = Path(f"/proc/{agent.process.pid}/maps").read_text()
+    assert "sqlite3" in mapped
+    assert "libcrypto" not in mapped
 
 
 def test_a_job_has_its_submitters_cpus_and_niceness_whoever_started_the_agent(live):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
+import os
 import zlib
 from dataclasses import replace
 from typing import Annotated
@@ -85,7 +85,7 @@ class _Sealer:
         job_user(self._user, self._lab.node)
         caller.require_submit_right()
         self._at = caller.queue.clock.wall_time()  # before any of its code is sealed
-        self._seals, self._submission = self._lab.seals, secrets.token_hex(16)
+        self._seals, self._submission = self._lab.seals, os.urandom(16).hex()
         self._places = self._seals.seal(SealedPlaces(self._user, self._lab.node.name, context.places))
         self._masker, self._code = Masker(self._seals, self._user, context.environment), CodeSender(caller)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-import secrets
+import os
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +26,7 @@ MOST_OFFERS = 64
 class NodeAccounts:
     def __init__(self, agent: QueueService) -> None:
         self._agent, self._store, self._node = agent, agent.store, agent.node
-        self._life, self._turns = secrets.token_hex(8), 0
+        self._life, self._turns = os.urandom(8).hex(), 0
         self._offers: dict[object, tuple[float, Job]] = {}  # of personal clusters, each with the end of its life
         self._allowances: dict[str, Allowance] = {}  # the head counts them for longer, so they need not be stored
         stored = self._store.get_value(ELSEWHERE) or [0.0, {}]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-import secrets
+import os
 import sqlite3
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +49,7 @@ class Tickets:
         self._used = dict(self._stored)
 
     def issue(self, user: LabUser, node: str, request: str, arguments: str) -> Ticket:
-        return Ticket(secrets.token_hex(16), self._clock.wall_time(), user, node, request, arguments)
+        return Ticket(os.urandom(16).hex(), self._clock.wall_time(), user, node, request, arguments)
 
     def take(self, seal: str) -> Ticket:
         """Open a ticket for this node. Each is taken once, and only while it is fresh."""

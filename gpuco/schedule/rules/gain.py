@@ -134,13 +134,19 @@ def _bound_cpus(needs: JobEstimate) -> float:
 
 @per_snapshot
 def _offer(snapshot: Snapshot, demand: Demand, uuid: str) -> Offer:
-    view = snapshot.cards[uuid]
-    on_one_card = _model(snapshot, view).on_one_card
-    demands = [tenant.needs.demand for tenant in at_work(snapshot, view)]
-    *theirs, own = on_one_card([*demands, demand])
-    lost = sum(on_one_card(demands)) - sum(theirs)
+    demands, present_speed = _present_work(snapshot, uuid)
+    *theirs, own = _model(snapshot, snapshot.cards[uuid]).on_one_card([*demands, demand])
+    lost = present_speed - sum(theirs)
     across, lost_elsewhere = effect_of_start(snapshot, demand.pressure, uuid)
     return Offer(own * across, (own - lost) * across - lost_elsewhere, lost, own)
+
+
+@per_snapshot
+def _present_work(snapshot: Snapshot, uuid: str) -> tuple[list[Demand], float]:
+    """Return the demands of the jobs at work on the card, and the sum of their speeds."""
+    view = snapshot.cards[uuid]
+    demands = [tenant.needs.demand for tenant in at_work(snapshot, view)]
+    return demands, sum(_model(snapshot, view).on_one_card(demands))
 
 
 def _model(snapshot: Snapshot, view: CardView) -> CardSharing:

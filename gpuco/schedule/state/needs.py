@@ -32,6 +32,7 @@ class JobEstimate:
         self.kind, self.request, self.was_preempted = job.kind, job.request, job.done_before_s > 0
         self.has_made_way = job.has_made_way
         self._job, self._expect, self._sharing = job, expect, sharing
+        self._claims: dict[tuple[int, bool], Claim] = {}
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -98,7 +99,10 @@ class JobEstimate:
 
     def claim(self, capacity_mib: int, beside_idle: bool = False) -> Claim:
         """Return the memory to allot to the job on a shared card of this size."""
-        return claims.before_start(self.request, self.estimate, capacity_mib, self._margin, beside_idle)
+        if (claim := self._claims.get(key := (capacity_mib, beside_idle))) is None:
+            claim = claims.before_start(self.request, self.estimate, capacity_mib, self._margin, beside_idle)
+            self._claims[key] = claim
+        return claim
 
     def claim_mib(self, capacity_mib: int, beside_idle: bool = False) -> float:
         """Return the same as a number, which is infinite if it cannot share."""

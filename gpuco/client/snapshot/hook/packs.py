@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import posix  # the hook replaces functions of `os`, and these must see the real files
 import zlib
+from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Manifest:
             end = os.fstat(descriptor).st_size - OFFSET_DIGITS
             start = int(os.pread(descriptor, OFFSET_DIGITS, max(0, end)), 16)
             text = os.fsdecode(zlib.decompress(os.pread(descriptor, end - start, start)))
-            name, self.root, self.parent, holders, *fields = text.split("\0")
+            name, self.root, self.parent, holders = islice(fields := iter(text.split("\0")), 4)
         except (ValueError, zlib.error):
             name = ""
         finally:
@@ -51,7 +52,7 @@ class Manifest:
         if name != FORMAT:
             raise DamagedPackError(f"{pack_path(store, pack)} is damaged")
         self.holders = holders.split()
-        self.entries = dict(zip(fields[::2], fields[1::2]))  # noqa: B905  # Python 3.8 has no `strict`
+        self.entries = dict(zip(fields, fields))  # noqa: B905  # Python 3.8 has no `strict`
 
 
 class Snapshot:
