@@ -47,6 +47,18 @@ if TYPE_CHECKING:
 
 
 class Client:
+    """The queue from Python.
+
+    Calls block, need no event loop, and are safe from several threads. A job gets this process's directory and
+    environment, and no standard input.
+
+    - The options are those of `submit`, with `_` for `-`. `--class` is `job_class`, and `env` is a dict.
+    - A number means MiB for memory, and seconds for a duration. A string needs its unit, as in `"4G"` or `"2h"`.
+    - `jobs` takes ids, `Job`s, and what the command line takes: names, ranges, groups and `"@"`.
+    - With `cluster=True`, `node` or `nodes`, a job goes to the cluster. Its id is then text, such as `"c12"`.
+    - Bad input raises `gpuco.InputError`, and any other failure `gpuco.GpucoError`.
+    """
+
     def __init__(self, home: str | os.PathLike[str] | None = None, cluster: bool | None = None) -> None:
         """`home` stands for GPUCO_HOME. No agent is started before the first submission.
 
@@ -93,7 +105,8 @@ class Client:
     def wait(self, jobs: References, timeout: float | None = None) -> Job | list[Job]:
         """Return the jobs once they have ended, well or not, or once a failing sweep is held.
 
-        After `timeout` seconds it raises TimeoutError. That, like an interrupt, leaves the jobs alone.
+        One id gives a `Job`, and anything else a list. After `timeout` seconds it raises TimeoutError. That, like an
+        interrupt, leaves the jobs alone.
         """
         views = self._wait(jobs := _listed(jobs), timeout, until_any=False)
         is_one = isinstance(jobs, (int, Job)) or (isinstance(jobs, str) and re.fullmatch(r"(c|[\w.-]+:)\d+", jobs))
@@ -105,9 +118,11 @@ class Client:
         return list(map(Job.from_view, filter(needs_attention, views)))
 
     def show(self, job: Reference) -> Job:
+        """Return one job as it is now."""
         return Job.from_view(self._find(job)[1])
 
     def queue(self, ended_too: bool = False) -> list[Job]:
+        """Return the jobs that run or wait, and with `ended_too` all the others."""
         return list(map(Job.from_view, stream(self._home, requests.QUEUE, ended_too=ended_too)))
 
     def results(self, jobs: References, best: str | None = None, history: bool = False) -> list[Result]:
@@ -163,9 +178,11 @@ class Client:
         self._change(requests.CANCEL, jobs, grace_s=grace)
 
     def hold(self, jobs: References) -> None:
+        """Keep waiting jobs from starting."""
         self._change(requests.HOLD, jobs)
 
     def release(self, jobs: References) -> None:
+        """Let held jobs start."""
         self._change(requests.RELEASE, jobs)
 
     def retry(self, jobs: References, same_code: bool = False) -> None:
@@ -185,7 +202,10 @@ class Client:
         return logs.plain_lines(part_logs.output_of(*self._find(job), follow=True))
 
     def events(self, after: int | None = None, timeout: float | None = None) -> Iterator[Event]:
-        """Yield the decisions from now on, or after the one with that id. It ends after `timeout` quiet seconds."""
+        """Yield the decisions from now on, or after the one with that id. It ends after `timeout` quiet seconds.
+
+        It goes on across restarts of the agent.
+        """
         if after is None:
             after = next((each["id"] for each in call_or_start(self._home, requests.DECISIONS, {"most": 1})), 0)
         return self._events(after or 0, timeout)
@@ -194,6 +214,7 @@ class Client:
         """Yield the jobs' metrics as they are printed, from the first value until the jobs have ended or are held.
 
         It also ends after `timeout` quiet seconds. An attempt that is retried at once can lose its last values.
+        A long curve is thinned, so some of its points are left out.
         """
         places = self._routes(jobs) if as_references(jobs := _listed(jobs)) else []
         # @ must go on meaning the same jobs.

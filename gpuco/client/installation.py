@@ -1,4 +1,9 @@
-"""Tells a full installation from a client alone, as `pip install --no-deps` leaves it, and finds a full one."""
+"""Tells a full installation from a client alone, as `pip install --no-deps` leaves it, and finds a full one.
+
+A light client needs only `cloudpickle`. It has `Client`, `Executor`, the Hydra launcher, `gpuco.progress` and
+`gpuco.report`. It starts the agent from a full gpuco on the `PATH`, and must have that agent's version. Its `gpuco`
+command runs a plain `submit` itself, and passes everything else on to the full one.
+"""
 
 from __future__ import annotations
 

@@ -30,6 +30,17 @@ WORKER_MODULE = "gpuco.executor.worker"  # @ never means an executor's worker
 
 
 class LabIds:
+    """Sorts a user's words by the queue that they mean.
+
+    | Id | Means |
+    |---|---|
+    | `c12`, `cg3` | A job or a sweep of the common queue |
+    | `ws2:7` | Job 7 of ws2's own queue |
+    | `7`, `g3`, `3-7` | Yours in this node's own queue. In a lab, failing that, the lab's. |
+    | Your job's `$GPUCO_JOB_ID` | In a lab, the job that you are in |
+    | `@`, a name | The later, if both queues have one |
+    """
+
     def __init__(self, home: Home) -> None:
         self._node, self._lab = home, home.cluster()
 

@@ -71,7 +71,11 @@ def on_every_node(home: Home, ask: Callable[[Home], Reply]) -> tuple[dict[str, R
 
 
 def of_lab_or_node(home: Home, ask: Callable[[Home], Reply], cluster: bool = False) -> Reply:
-    """Ask the queue that a listing means. While the lab's head is down, say so, and ask this node."""
+    """Ask the queue that a listing means. While the lab's head is down, say so, and ask this node.
+
+    While a lab's head is down, jobs run on, and `submit` fails at once. `queue`, `status`, `history` and `gpus` say so,
+    and show this node. A `wait` or `logs -f` that is under way goes on for a day.
+    """
     if not (queue := home.cluster() if cluster else home.default_queue()).is_lab:
         return ask(queue if cluster else queue_of(home))
     try:

@@ -38,7 +38,17 @@ UNREADABLE = "one of the job's folders could not be examined where it was submit
 
 
 def describe(request: dict[str, Any], store: str, by_path: bool, is_kept: IsKept | None = None) -> str:
-    """Return what the jobs of a SUBMIT or a PIPELINE need. `store` has their code."""
+    """Return what the jobs of a SUBMIT or a PIPELINE need. `store` has their code.
+
+    A plain job of a lab leaves its node only for one that sees the same files:
+
+    - Its directory, Python environment and output, and the folders of its program and of paths among its arguments, up
+      to MOST_PATHS. Both nodes must mount them from one server, or one from the other.
+    - A program under `/usr` or `/bin` must have the same size and time.
+
+    With `--cluster`, `--node` or `--nodes`, the same paths are enough. `--on`, `--gpus all` and `CUDA_VISIBLE_DEVICES`
+    keep a job on your node, and so does a Slurm GPU type that others lack.
+    """
     context, batches = request["context"], request.get("steps") or [request]
     search_path = context["environment"].get("PATH", DEFAULT_SEARCH_PATH)
     facts = {"directory": context["directory"], "search_path": search_path}

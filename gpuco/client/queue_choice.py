@@ -1,4 +1,15 @@
-"""Chooses the queue for a submission. On a lab's node that is the lab's, but for what only a node can do."""
+"""Chooses the queue for a submission. On a lab's node that is the lab's, but for what only a node can do.
+
+On a lab's node, plain commands mean the lab, and so do Slurm's commands and `gpuco.Client()`. These use the node's own
+queue: `run`, `profile`, services, executors, Hydra, Snakemake, root's jobs, `Client(cluster=False)`, and a job that
+comes after one of those.
+
+No job can come after jobs of both queues. `run`, executors and Hydra wait in the client for a lab's job that they come
+after.
+
+Outside a lab, a command means the node unless it has `--cluster`, or an id such as `c12`. `--cluster --after 7` means
+`c7`. A user whose own cluster runs on a lab's node goes on using that, until `gpuco cluster stop`.
+"""
 
 from __future__ import annotations
 

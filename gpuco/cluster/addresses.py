@@ -1,4 +1,8 @@
-"""Reads the head's address, reaches it, and picks the address by which the other nodes reach this one."""
+"""Reads the head's address, reaches it, and picks the address by which the other nodes reach this one.
+
+The head takes the address of its default route, or else its only one. The other nodes take the address by which they
+reach the head. `--node-ip` chooses another. `start` and `join` remember it, and `--name`.
+"""
 
 from __future__ import annotations
 

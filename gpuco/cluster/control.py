@@ -1,4 +1,13 @@
-"""Starts and stops this node's part in a cluster."""
+"""Starts and stops this node's part in a cluster.
+
+- Every node needs the same gpuco and Python, 3.11 or newer.
+- Your own cluster's token is in `~/.config/gpuco/cluster-token`. To change it, stop the cluster, delete that file and
+  start again.
+- Its log is `cluster/cluster.log` in the state folder, or `journalctl --user -u gpuco-cluster` under the service. That
+  service comes back even after a `stop`, until `service uninstall --cluster`.
+- With `--attach`, your Ray needs token authentication, and its encryption is yours to set up.
+- `cluster forget NAME` drops a node that will never be back, and fails the jobs that were there.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Measures the speed between two nodes: one sends zeros over TCP for a moment, and the other counts them."""
+"""Measures the speed between two nodes: one sends zeros over TCP for a moment, and the other counts them.
+
+That finds slow paths, but not that several of them share one uplink. Only the config's racks tell that.
+"""
 
 from __future__ import annotations
 

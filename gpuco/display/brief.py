@@ -1,4 +1,9 @@
-"""Words the brief verdict on a job or a sweep. Its length is bounded, whatever the jobs have printed."""
+"""Words the brief verdict on a job or a sweep. Its length is bounded, whatever the jobs have printed.
+
+The verdict of a job has its outcome and time, up to METRICS metrics and WARNINGS warnings, its error or else its last
+lines, and its log's path. For more than ONE_BY_ONE jobs it has their count by state, the best run, the ids of those
+that did not succeed, and the verdict of the first that failed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Decides what a plot of curves shows: which runs of a sweep, along which axis, and over which values."""
+"""Decides what a plot of curves shows: which runs of a sweep, along which axis, and over which values.
+
+A loss that spans a factor of LOG_SCALE_FROM is on a log scale. A run that diverges stays at the edge of the plot. The x
+axis has steps if they rise in every curve, and otherwise time.
+"""
 
 from __future__ import annotations
 

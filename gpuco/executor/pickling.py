@@ -114,7 +114,20 @@ def _can_be_sent(value: object, script: MainScript | None) -> bool:
 
 
 class CallWriter:
-    """The client's end. A call is pickled when it is submitted, so later changes do not reach it."""
+    """The client's end. A call is pickled when it is submitted, so later changes do not reach it.
+
+    A call is pickled when it is submitted. Your classes stay the same classes in results and exceptions.
+
+    - A function of another module is imported by name, once in each worker.
+    - A function that the import of your script defines sees the globals that this import has assigned, and not your
+      later changes. A global that only your guarded code assigns, such as `args`, goes along with each call if it can
+      be pickled.
+    - Any other function, such as a lambda or one from a notebook, takes its globals along with each call. So load large
+      data in the initializer.
+    - A global or class attribute that the worker has assigned stays the worker's. Any other follows yours whenever
+      yours has changed. So assign what you load, and do not put it into a shared dict.
+    - `multiprocessing`'s own queues, locks and shared values cannot be sent. Those of a `multiprocessing.Manager` can.
+    """
 
     def __init__(self, script: MainScript | None = None) -> None:
         """`script` is what the workers have imported."""

@@ -34,9 +34,20 @@ _has_unguarded_calls = False  # if so, importing the script would submit them ag
 class Executor(concurrent.futures.Executor):
     """Runs calls on workers that are gpuco jobs, with the options of `Client.submit`.
 
-    Each worker imports the main script, if that submits its calls under a `__main__` guard, and runs `initializer`. It
-    ends after `idle_s` without a call, or after `max_tasks_per_child` calls. `retries` is how often a call is run
-    again if its worker dies.
+    It is a `concurrent.futures.Executor`. Each worker is a job on this node. It has the directory, environment and code
+    of the moment when the executor was made. If your script is itself a job, its workers get that job's code.
+
+    - A worker runs `initializer` once, and then one call after another. What it prints is in `gpuco logs`.
+    - By default there are as many workers as fit on the cards. gpuco learns nothing from workers, so they share a card
+      only with `vram` or a fraction of `gpus`.
+    - If a call raises, its future has that exception, with the worker's traceback as its `__cause__`.
+    - If a worker dies, only its call fails, with `gpuco.WorkerLostError`. With `retries=N` that call runs again, up to
+      N times.
+    - If the script's import or the initializer raises, the waiting calls fail with `BrokenExecutor`. So they do if
+      several workers in a row cannot start.
+    - A cancelled worker is replaced, so stop the client to stop the work. Workers end with their client, even if it is
+      killed. At a normal exit the calls are finished first.
+    - `@` never means a worker, and `notify` runs for each.
     """
 
     def __init__(

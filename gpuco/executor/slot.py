@@ -123,7 +123,17 @@ class Slot:
         return None if succeeded else ("The initializer", value)
 
     def _hand_out_calls(self, channel: Channel, began_at: float) -> Call | None:
-        """Serve the worker until it should end. If it dies, return the call that fails with it."""
+        """Serve the worker until it should end. If it dies, return the call that fails with it.
+
+        A worker ends between two calls, and a new one is queued if calls are left. That happens when:
+
+        - it has had no call for `idle_s`, or for IDLE_FOR_ANYONE_S s while another job waits for its card;
+        - it has run `max_tasks_per_child` calls, or a CUDA error has broken its context;
+        - a job of higher priority needs its card;
+        - a job of the same priority is ahead of a new worker in line, and this one has run for TURN_IN_SETUPS times its
+          set-up;
+        - its `time` limit is so near that its longest call so far might not fit.
+        """
         backlog = self._backlog
         busy_at = asked_at = time.monotonic()
         turn_s, longest_s, calls = TURN_IN_SETUPS * (busy_at - began_at), 0.0, 0

@@ -19,6 +19,19 @@ class Start:
         self._key = bytes(multiprocessing.current_process().authkey)  # for the proxies of the client's managers
 
     def apply(self) -> None:
+        """Make this process like its client.
+
+        If your script submits its calls under `if __name__ == "__main__":`, a worker imports it as `__mp_main__`, as
+        `ProcessPoolExecutor` does with `spawn`. So a seed that is set at its top level holds there too. The worker's
+        own children, such as DataLoader workers, start with `spawn`. With `cwd`, the import runs in your directory, and
+        the calls in that one.
+
+        Without that guard, and from a notebook, `python -c` or standard input, a worker runs none of your script. Set
+        seeds and other state of the process in the initializer.
+
+        Either way it has your `sys.path`, `sys.argv` and Python's options, such as `-O`. It keeps its cards, even if
+        the script sets `CUDA_VISIBLE_DEVICES`.
+        """
         sys.path[:], sys.argv[:] = self._import_path, self._argv
         process = multiprocessing.current_process()
         process.name, process.authkey = f"SpawnProcess-{os.environ['GPUCO_JOB_ID']}", self._key

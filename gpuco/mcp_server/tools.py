@@ -22,6 +22,16 @@ Seconds = Annotated[float, Field(ge=0, le=7 * 86_400)]
 
 
 class Tools:
+    """The tools of one server.
+
+    Each tool runs the command of its name, as you. Jobs get the server's directory and environment.
+
+    - A name or `@` means what this server last submitted under it. So several agents of one user do not get each
+      other's jobs.
+    - `cancel` takes only jobs that this server has submitted since it started, unless it has `--cancel-any`.
+    - With `--group` and `--max-gpu-hours`, every job is in that group. No tool can raise its budget.
+    """
+
     def __init__(self, group: str | None, max_gpu_hours: float | None, cancels_any: bool) -> None:
         self._group, self._max_gpu_hours, self._cancels_any = group, max_gpu_hours, cancels_any
         self._own_ids: set[str] = set()

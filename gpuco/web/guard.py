@@ -1,4 +1,11 @@
-"""Decides which requests are answered, and adds the headers that confine the page."""
+"""Decides which requests are answered, and adds the headers that confine the page.
+
+Every request needs the token, except those for the page's own scripts and styles. The token is only ever printed, but
+your browser's history keeps it.
+
+You can put a reverse proxy with HTTPS in front. It sees the token, so keep queries out of its log. It must send
+`127.0.0.1`, `localhost` or `[::1]` as the `Host`, which nginx's `proxy_pass http://127.0.0.1:8765/;` does.
+"""
 
 from __future__ import annotations
 

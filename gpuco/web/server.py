@@ -24,7 +24,12 @@ class _Server(uvicorn.Server):
 
 
 def serve(source: Source, port: int) -> None:
-    """With a port of 0, take a free one."""
+    """Serve the page.
+
+    After the token, the address may end in `#/job/42`, `#/sweep/NAME` or `#/sweep/NAME/METRIC`. The page shows what
+    your own commands may see. Secrets are masked as in listings, but a log is shown as the job wrote it. The page is no
+    look, so its status is since your last `gpuco status`.
+    """
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:

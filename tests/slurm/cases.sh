@@ -1,5 +1,6 @@
 # Each same_* function must give the same output, files and exit code under Slurm and under gpuco.
-# Each differs_* function must not, and docs/slurm.md has a row for it. Each starts in an empty folder.
+# Each differs_* function must not. The two lines above it become its row in docs/reference/slurm.md.
+# Each starts in an empty folder.
 
 script() { printf '%s\n' '#!/bin/bash' "$@" > job.sh; }
 submit() { sbatch --parsable "$@"; }
@@ -244,30 +245,54 @@ same_sinfo() { sinfo; sinfo -h -o '%P %a %D %T %N %c'; sinfo -N; sinfo -s; }
 
 # What differs
 
+# A dependency can never be met
+# Slurm: the job waits for ever. gpuco: it is `CANCELLED`, so an `afterany` of it then runs.
 differs_dependency_that_cannot_be_met() {
     bad=$(submit -o /dev/null --wrap 'exit 1'); id=$(submit -d afterok:$bad --wrap true); reach "$bad" FAILED; sleep 2; state "$id"
 }
 
+# The folder of `--output` is missing
+# Slurm: the job does not run. gpuco: the folder is made.
 differs_missing_folder_for_output() { submit -o missing/out --wrap 'echo ran'; finish; }
 
+# A job names no GPUs
+# Slurm: it gets none. gpuco: it gets one.
 differs_job_that_names_no_gpus() { submit --wrap 'echo "${CUDA_VISIBLE_DEVICES:+has a card}"'; finish; }
 
+# `$SLURM_TMPDIR`
+# Slurm: only where a site adds it. gpuco: always set.
 differs_scratch_folder() { submit --wrap 'echo "${SLURM_TMPDIR:+has one}"'; finish; }
 
+# `sacct` of a job with steps
+# Slurm: a line for each. gpuco: none.
 differs_steps_in_sacct() { id=$(submit --wrap 'srun true'); accounted "$id"; sacct -nP -j "$id" -o JobID; }
 
+# `--time=0:30`
+# Slurm: a minute. gpuco: 30 seconds.
 differs_seconds_of_a_limit() { submit -H -t 0:30 --wrap true; squeue -h -o %l; }
 
+# `dirname "$0"`
+# Slurm: its spool folder. gpuco: the script's own folder.
 differs_place_of_the_script() { script '[ "$(dirname "$0")" = "$SLURM_SUBMIT_DIR" ] && echo beside'; submit job.sh; finish; }
 
+# A dependency on an unknown id
+# Slurm: ignored. gpuco: refused.
 differs_dependency_on_an_unknown_job() { status sbatch -Q -d afterok:999999 --wrap true; finish; }
 
+# `after:ID+MINUTES`, or dependencies joined by `?`
+# Slurm: obeyed. gpuco: refused.
 differs_delay_or_choice_of_dependencies() {
     id=$(submit -H --wrap true); status sbatch -Q -d "after:$id+1" --wrap true; status sbatch -Q -d "afterok:$id?afternotok:$id" --wrap true
 }
 
+# `sacct` of a cancelled job
+# Slurm: `CANCELLED by UID`. gpuco: `CANCELLED`.
 differs_who_cancelled() { id=$(submit -H --wrap true); scancel "$id"; accounted "$id"; sacct -nXP -j "$id" -o State; }
 
+# `$SLURM_TASK_PID`, and the variables about Slurm's daemons and topology
+# Slurm: set. gpuco: not set.
 differs_pid_of_a_task() { submit --wrap 'echo "${SLURM_TASK_PID:+is set}"'; finish; }
 
+# `$SLURM_JOB_NAME` of an unnamed script on standard input
+# Slurm: not set. gpuco: `sbatch`.
 differs_name_of_a_script_on_standard_input() { printf '#!/bin/sh\necho "$SLURM_JOB_NAME"\n' | submit; finish; }

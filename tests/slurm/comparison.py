@@ -1,4 +1,13 @@
-"""Runs a function of shell under both queues, and gives what it left behind as text that can be compared."""
+"""Runs a function of shell under both queues, and gives what it left behind as text that can be compared.
+
+These are not compared:
+
+- The wording on standard error, and the `slurmstepd:` lines in a job's files. gpuco has messages of its own.
+- The ids themselves, and an array's `%j`. Slurm numbers an array's jobs as they start.
+- Separate disks, a real network and several users. The two nodes are host names on one machine, and all runs as root.
+- Limits on RAM and CPUs, and the usage in `sacct`. That Slurm has no cgroups, and gathers no usage.
+- Real cards, MPI, terminals, and other versions of Slurm.
+"""
 
 import re
 import subprocess

@@ -146,10 +146,18 @@ same_srun_outside_a_job_on_a_named_node() { echo fed | srun -w ws2 sh -c 'hostna
 
 # What differs
 
+# `$SLURM_JOB_NODELIST`
+# Slurm: `ws[1-2]`. gpuco: `ws1,ws2`.
 differs_spelling_of_the_list() { echo 'echo $SLURM_JOB_NODELIST' | job -N 2; }
 
+# `-N 2 -n 4`
+# Slurm: any split, such as three and one. gpuco: two on each.
 differs_spread_of_tasks() { echo 'srun hostname | sort' | job -N 2 -n 4; }
 
+# `srun --ntasks-per-node=1` in a job with more
+# Slurm: ignored, with a warning. gpuco: obeyed.
 differs_tasks_per_node_of_a_step() { echo 'srun --ntasks-per-node=1 hostname | sort' | job -N 2 --ntasks-per-node=2 -e /dev/null; }
 
+# `-N 1 -w ws1,ws2`
+# Slurm: refused. gpuco: it gets either.
 differs_fewer_nodes_than_listed() { echo true | job -N 1 -w ws1,ws2 -o /dev/null; }

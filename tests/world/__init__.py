@@ -1,4 +1,4 @@
-"""The real agent, store, handlers and coordinator, in virtual time and on fake machines. docs/testing.md has more.
+"""The real agent, store, handlers and coordinator, in virtual time and on fake machines.
 
 A test takes the fixture `world`, and types commands as users do. Ten minutes take a fraction of a second.
 
@@ -35,4 +35,33 @@ Faults        `world.crash_agent()`, `start_agent()` and `restart_agent()`; `wor
 
 The oracle judges after every command, and every ten seconds. `world.check_at_rest()` adds that all has ended.
 A test that fails shows the last events of `world.story()`.
+
+A seed draws a config, some minutes of commands from several users, and faults (`draws/scenario.py`). `make test-sim`
+runs 200, and fails unless they reach all that `coverage.py` lists. It takes `SEEDS=5000 FIRST=200`, or `SEED=17` with
+`STORY=1`. A seed does the same in any process, but any change to gpuco or to the draws changes what it does. So keep a
+bug as a scripted test.
+
+    Real                                                  Fake
+    The command line, client, listener and handlers       Sockets, users and groups
+    The agent from start to stop, the core and SQLite     The event loop, threads, clocks and the disk's faults
+    A supervisor's decisions, and its reader of output    Its loop, link and journal (`fakes/supervisor.py`)
+                                                          Processes, signals, shells, containers and suspension
+    A keeper's decisions, and how it finds borrowers      Its loop, and one outside server on one card of a node
+    Sampling, power limits and tracing                    NVML, on `sim/physics.py`. The fitter gives the true model.
+    The coordinator, its gangs and the relays             Ray. Messages can be lost, repeated and late.
+    The heartbeats between a job's parts                  UDP (`fakes/datagrams.py`)
+
+The fakes go in through `queue/ports.py` and `agent/ports.py`. `fakes/system.py` patches what has no port.
+
+There are no terminals, pipes, sbatch scripts, executors, systemd scopes, MIG or NUMA, and a reboot loses no write. The
+watcher of unified memory is not run: its kill is a fault. Keys such as `jobs.enforce` and `jobs.log_limit_mib` are
+drawn, but what they do is left to the tests with real processes. A run gets 4 slices, and not 100.
+
+A test fails until a new option or key has its entry. To add:
+
+    An option of submit     A line in `OPTIONS` (`draws/options.py`): how often it is given, and its values
+    A config or policy key  A line in `CONFIG` or `POLICY` (`draws/rules.py`), with its values
+    A command or a fault    A function in `draws/commands.py` or `draws/faults.py`
+    What a program can do   A field of `Behaviour` (`fakes/programs.py`), and a line in `BEHAVIOURS`
+    A promise               A function in `oracle/`, and a line in a list in its `__init__.py`
 """

@@ -1,4 +1,15 @@
-"""The actions of `gpuco cluster --system`, by which root manages this node's place in a lab."""
+"""The actions of `gpuco cluster --system`, by which root manages this node's place in a lab.
+
+- After `cluster stop --system` a node stays a member, and its jobs run on. `join` or `start` connects it again, and
+  under systemd so does a reboot.
+- After `leave`, jobs that can run only on that node wait until you cancel them.
+- If the head has a new address, run `start` there and `join HOST` on the others. Nodes that joined by a name follow by
+  themselves.
+- A node whose version is not the head's waits, and says so.
+- A node keeps the head's last rules while the head is down. It refuses a user whose name and uid do not match there.
+- The account of `--account` must have no other use. Without systemd, its log is
+  `/var/lib/gpuco/lab/cluster/cluster.log`.
+"""
 
 from __future__ import annotations
 

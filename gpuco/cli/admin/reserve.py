@@ -53,6 +53,11 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Book, list or remove reservations.
+
+    `drain`, `resume` and `reserve` act on this node, or on `--node NAME`. In a lab, a `reserve` with no card and no
+    node books all nodes or none.
+    """
     if options.user is not None or options.group is not None or options.maintenance:
         _reserve(options)
         return

@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 
 
 def change_jobs(request: Request[list[Change]], options: argparse.Namespace, if_none: str, **arguments: Any) -> int:
+    """Send the change to the queues that it means, and return the exit status.
+
+    In a lab, `hold`, `release` and `cancel` with `--all` or `--user` reach the lab's queue and every node's. They name
+    any that they could not reach, and exit with 1. `wait --all`, `retry --all` and `clean` reach the lab's queue and
+    this node's.
+    """
     if (user := getattr(options, "user", None)) is not None:
         options.all |= not (options.jobs or options.group)
         if_none = if_none.replace("your", f"{user}'s")

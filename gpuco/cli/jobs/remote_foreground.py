@@ -1,4 +1,8 @@
-"""The process that the shell waits for during `gpuco run --node`. The job calls it, once it has started there."""
+"""The process that the shell waits for during `gpuco run --node`. The job calls it, once it has started there.
+
+`gpuco run --node ws2` is a job that is pinned there. Its output goes to you, and not into its log. It ends when
+`gpuco run` does. If that is killed while the job waits, the job fails when its turn comes.
+"""
 
 from __future__ import annotations
 

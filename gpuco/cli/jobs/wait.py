@@ -51,6 +51,14 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Wait, and return the exit status.
+
+    - `--timeout` takes a bare number as seconds, and `0` only looks. An agent that hangs can add 10 s.
+    - `--any` returns once a job has ended, or runs with a warning: `stalled`, `not_finite`, `starved`, or that a rule
+      is about to end it. It prints the ids of all such jobs, and exits with 0 only if they have all succeeded.
+    - What happened before the call counts too, so nothing is missed between two calls. Leave those jobs out of the next
+      call. Only `--any --all` leaves out the jobs that had already ended.
+    """
     if options.brief and options.json:
         raise InputError("--brief is text. For short JSON, give --fields id,state,metrics in its place.")
     references = chosen_jobs(options)

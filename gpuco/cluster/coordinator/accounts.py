@@ -1,4 +1,18 @@
-"""A lab's one ledger, and the count of what each user holds on all its nodes."""
+"""A lab's one ledger, and the count of what each user holds on all its nodes.
+
+Limits, budgets and the fair share count a user's jobs on all nodes together. Only `max_queued` counts each queue by
+itself.
+
+- A job of the lab's queue counts from when it is given a node, even if it waits there. Until then the head knows only
+  its `--mem` and `--cpus`.
+- A job across nodes counts as one job, with all its parts. It is refused if it alone is over a limit.
+- A job that shares a card with another of its user's counts without that card.
+- A job of a node's own queue, or of a personal cluster, counts once it is next in line there. It starts when the head
+  has allowed it, and before its user's jobs in the lab's queue.
+- What a node holds stays counted while it is out of reach, except for a moved job or a lost part.
+- Without the head, a node's own jobs start only within what the head last allowed. A restart of the agent forgets that.
+  After `cluster standalone`, each limit holds for that node alone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Has a node's root agent run a lab's notification, since only that can open its line and become its user."""
+"""Has a node's root agent run a lab's notification, since only that can open its line and become its user.
+
+In a lab, `--notify` runs on the node where the job was typed. While that is down, it runs on another that sees its
+directory. In a personal cluster it runs on the head.
+"""
 
 from __future__ import annotations
 

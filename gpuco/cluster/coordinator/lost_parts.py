@@ -1,4 +1,12 @@
-"""Keeps a job across nodes from running again while a part of its last run, on a lost node, may still be at work."""
+"""Keeps a job across nodes from running again while a part of its last run, on a lost node, may still be at work.
+
+A job across nodes may be queued again while a part's node is out of reach. It then waits until that part must have
+ended itself. By default that is about 2 minutes, or 14 if the part may be saving. `why` says how long.
+
+The head cannot always know that, as when a firewall blocks the heartbeats, or all other parts have finished or were
+lost too. The job then waits until the node answers, or until `gpuco cluster forget NAME`. Two runs can overlap only if,
+on the lost node, the supervisor hangs, or it and the agent are both dead.
+"""
 
 from __future__ import annotations
 

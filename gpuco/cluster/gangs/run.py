@@ -1,4 +1,15 @@
-"""Drives one attempt of a job across nodes. Each state is stored before an order that follows from it is sent."""
+"""Drives one attempt of a job across nodes. Each state is stored before an order that follows from it is sent.
+
+- It is one job, with one state. Cancelling a part cancels the whole, and `--retries` runs all parts again. Parts share
+  their cards with no other job, and the time for which they hold them before the start is charged.
+- `logs` prints all parts, and `logs --node ws2` one. The first part writes `--output`, and the others the same name
+  with `.node1` and so on.
+- `--servers` have no card, and are ended once all workers have succeeded.
+- With `--checkpoint`, every part gets the signal at the time limit, or when one is pre-empted. The job is `done` if all
+  workers then exit with 0, one has reached its end, and none shows that it has not. Otherwise `--requeue-at-limit`
+  queues the whole again.
+- Give `accelerate launch --multi_gpu` the `--num_processes` of one node.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Learns how much each kind of job sends, from the counters of its nodes' network interfaces."""
+"""Learns how much each kind of job sends, from the counters of its nodes' network interfaces.
+
+RDMA does not show in those counters, so such a job must declare its --traffic.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Answers `stats` for a lab, from its head's ledger."""
+"""Answers `stats` for a lab, from its head's ledger.
+
+`gpuco stats` reads the lab's one ledger. A node brings its earlier history when it joins, and that counts towards this
+month's budgets. Its use stays after it has left. A node that is out of reach counts as last reported, so until it
+returns a spent budget can go unnoticed.
+"""
 
 from __future__ import annotations
 

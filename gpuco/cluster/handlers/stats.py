@@ -1,4 +1,8 @@
-"""Adds up the accounts of a cluster's nodes, with the jobs that were submitted on each."""
+"""Adds up the accounts of a cluster's nodes, with the jobs that were submitted on each.
+
+In a personal cluster, `stats --cluster` adds up the nodes' own accounts. So it counts each part of a job as a run, and
+leaves out waits in the cluster's queue.
+"""
 
 from __future__ import annotations
 

@@ -36,6 +36,27 @@ _scripts_snapshots: list[Snapshot] = []  # the one that all sweeps of this proce
 
 
 class QueueLauncher(Launcher):  # type: ignore[misc]
+    """The launcher behind `hydra/launcher=gpuco`.
+
+    Each run is a job on this node, and the whole sweep is one group, with Optuna's sweeper too. Output folders,
+    callbacks, return values and failures are as under Hydra's own launchers.
+
+    - A job's command is your script with the run's overrides, such as `python train.py lr=0.1`. So the code before and
+      after `main()` runs in each job, and if that fails, so does the run.
+    - A duration needs its unit, as in `hydra.launcher.time=4h`.
+    - A number that a run returns is its metric `return_value`. If a return value cannot be pickled, the sweeper gets
+      `None`.
+    - Every batch runs the code and configs as they were when the first was queued. The sweeper still checks later
+      batches against your edited configs. If the sweeping command is itself a job, the runs get that job's code.
+    - `gpuco retry` gives a run the current code and configs, with its old number and folder. Until all runs have
+      succeeded, a `.gpuco-*` folder in the sweep's folder holds what they need.
+    - Ctrl-C cancels the runs. If the command ends in any other way, they go on. `notify` runs after each batch.
+    - If a script calls several `@hydra.main` functions in turn, each is a sweep. A job skips those before its own, and
+      ends at the next.
+    - From a notebook, a test or Hydra's classes, the function goes as a pickle. A script that does this under a
+      `__main__` guard is imported first.
+    """
+
     def __init__(self, **options: Any) -> None:
         given = {name: value for name, value in options.items() if value is not None}
         self._options = {name: OmegaConf.to_object(v) if OmegaConf.is_config(v) else v for name, v in given.items()}

@@ -1,4 +1,14 @@
-"""Slurm's ids for gpuco's jobs. An array has the id of its first job, and `12_3` is its job with index 3."""
+"""Slurm's ids for gpuco's jobs.
+
+- An array has the id of its first job. `12_3` is its job with index 3, and `12_[3-5]` are several.
+- So in an array's first job, `scancel $SLURM_JOB_ID` cancels the whole array. Give
+  `${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID`.
+- For a cluster's job, add CLUSTER_IDS_FROM to its number. In a lab, a job of another node's own queue is `ws2:7`.
+- gpuco's own commands take `12_3` too. If you submitted the array with `sbatch`, a bare `12` means all of it to `wait`,
+  `cancel`, `hold`, `release`, `retry`, `edit`, `results` and `submit --after`. `12_0` or `12-12` is then its first job
+  alone.
+- Everywhere else `12` is one job: in other commands, in Python, beside a selector, and for other users.
+"""
 
 from __future__ import annotations
 

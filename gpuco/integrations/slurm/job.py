@@ -52,6 +52,16 @@ CHANGED_NOTICE = "[gpuco: {} has changed. As under Slurm, this job runs the scri
 
 
 class BatchJob:
+    """One attempt of a script's job, on one node.
+
+    The job gets the usual `SLURM_*` variables, and Slurm's commands. Other jobs get none of this, even if such a job
+    submits them. It runs a hidden copy of the script as it was submitted, beside the script itself.
+
+    `$SLURM_TMPDIR` is an empty, private folder under `/tmp`, for each attempt on each node. It is removed when the
+    attempt ends. `$TMPDIR` stays yours, or is `/tmp` if yours cannot be used. If yours was another job's
+    `$SLURM_TMPDIR`, it becomes this job's.
+    """
+
     def __init__(self, slurm: dict[str, Any]) -> None:
         self._slurm = slurm
         self._submitted_text = slurm["script_text"]  # the text that runs may be edited to name kept code

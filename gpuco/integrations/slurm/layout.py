@@ -1,4 +1,9 @@
-"""Spreads a step's tasks over the job's nodes. A node is known by its position among those."""
+"""Spreads a step's tasks over the job's nodes. A node is known by its position among those.
+
+The script runs once, on the first node. Each `srun` starts its tasks on the job's nodes, and waits for them all. It
+also takes `-N`, `-w`, `-x`, `-r`, `--ntasks-per-node` and `-m cyclic`. As under Slurm, `-w ws2` only adds that node, so
+give `-N 1` too. Steps that run at once take the nodes with the fewest steps.
+"""
 
 from __future__ import annotations
 

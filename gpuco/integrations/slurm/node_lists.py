@@ -1,4 +1,7 @@
-"""Reads a script's --nodelist and --exclude."""
+"""Reads a script's --nodelist and --exclude.
+
+- `--nodelist` and `--exclude` take ranges, such as `ws[1-3]`. Without a cluster they are ignored.
+"""
 
 from __future__ import annotations
 

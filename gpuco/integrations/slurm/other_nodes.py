@@ -1,4 +1,14 @@
-"""Reaches the task servers on a job's other nodes, and puts this node's variables and paths into their terms."""
+"""Reaches the task servers on a job's other nodes, and puts this node's variables and paths into their terms.
+
+- A task gets the script's variables, directory, umask, limits and code, with its own node's cards and `$SLURM_TMPDIR`.
+  The variables that make torchrun wait for every node are set only in a step that is on all of them.
+- Its output comes back to `srun` line by line, or at once with `-u`. So it is in the first node's log, and a step's
+  `-o` files are written there, even with `%N`.
+- `srun` passes signals on, and its tasks are killed if it is. A task on another node can start steps only on that node.
+- `$SLURM_JOB_NODELIST` has the nodes' names if those resolve to their addresses in the cluster, and otherwise the
+  addresses. `srun -n 1 hostname -i` prints such an address.
+- `srun` needs no head. It fails if a node does not answer for PATIENCE_S s, or is silent for two minutes under a task.
+"""
 
 from __future__ import annotations
 

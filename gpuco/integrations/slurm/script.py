@@ -1,4 +1,9 @@
-"""Reads an sbatch script and its #SBATCH lines."""
+"""Reads an sbatch script and its #SBATCH lines.
+
+A directive starts its line, and stands above the first command. Of two, the last counts. `#gpuco` lines win over them,
+and so do options before the script's name. `--no-directives` makes the script an ordinary job. A script may have up to
+MAX_BATCH_SCRIPT_BYTES bytes, and Windows line ends.
+"""
 
 from __future__ import annotations
 

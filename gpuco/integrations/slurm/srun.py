@@ -40,6 +40,17 @@ CARD_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPUCO_GPU_UUIDS")
 
 
 def run(words: list[str]) -> int:
+    """Run one step, and return its exit status.
+
+    `srun` starts the job's tasks, or `-n` of them, up to MAX_TASKS on a node. It also takes `-l`, `-K`, `-o`, `-e`,
+    `-i`, `-D` and `--export`, and ignores `--time` and `--signal`.
+
+    - Each task sees all of the job's cards, unless `--gpus-per-task` or `--gpu-bind` divides them.
+    - Steps that name their GPUs get different ones, and wait for them. With `--exclusive` or `--exact` they wait for
+      task slots too.
+    - Every task gets all of the input.
+    - There is no PMI, so start MPI programs with `mpirun`.
+    """
     options, argv = SRUN.parse(words)
     for option in options.keys() & REFUSED:
         raise ValueError(f"gpuco's srun has no --{option}")

@@ -91,7 +91,11 @@ class Translation:
         return allowed[0] if allowed else None
 
     def apply(self, options: argparse.Namespace, home: Home) -> None:
-        """Fill in the options that neither the command line nor a #gpuco line has given."""
+        """Fill in the options that neither the command line nor a #gpuco line has given.
+
+        - `--requeue` also queues the job again after a reboot.
+        - `hetjob` is refused, and so are options from a cluster's plugins.
+        """
         script = self._script
         if options.cwd:
             self._variables["SLURM_SUBMIT_DIR"] = os.path.abspath(options.cwd)
@@ -138,7 +142,13 @@ class Translation:
         return environment
 
     def job_fields(self, options: argparse.Namespace) -> dict[str, Any]:
-        """Return the fields of the SlurmJob."""
+        """Return the fields of the SlurmJob.
+
+        - The output goes to `slurm-%j.out` by default, or to `slurm-%A_%a.out` in an array. Later attempts append.
+          `gpuco logs` has both streams. A file that you cannot write is refused.
+        - `--signal` without `B:` goes to the programs that handle it, or else to the tasks. An exit with code 0 after
+          it is a success.
+        """
         script, values = self._script, self._script.values
         default = "slurm-%A_%a.out" if options.array and not _has_parameters(options) else "slurm-%j.out"
         return {
@@ -165,6 +175,15 @@ class Translation:
         return refusals.explaining(self._notices, lambda _: origin if has_directives else None)
 
     def _apply_resources(self, options: argparse.Namespace, home: Home) -> None:
+        """Fill in the cards, CPUs, RAM and time limit.
+
+        - A script that names no GPU gets one. With `--exclusive` it gets all, and shares none.
+        - A type of GPU, such as `a100`, picks the cards with that name. A type that the node lacks is ignored, and so
+          are other generic resources.
+        - More CPUs than the node has are cut down. More RAM than it has is refused.
+        - Tasks and GPUs must divide evenly among the nodes.
+        - `--account` charges the project of that name. If the config has no projects, it is ignored.
+        """
         script, asked = self._script, self._resources
         is_exclusive = script.values.get("exclusive") == ""  # with a value, it is about other users
         if options.gpus is None and options.on is None:
@@ -215,6 +234,11 @@ class Translation:
         return fitting if gpus <= len(fitting) and has_others else None
 
     def _apply_order(self, options: argparse.Namespace, home: Home) -> None:
+        """Fill in what decides when the job may start.
+
+        - `--nice=N` is `--priority -N`. A negative one is ignored.
+        - `--array` makes a sweep, which goes on after failures. In a dependency, an array's id stands for all of it.
+        """
         script, now = self._script, datetime.datetime.now()
         if options.at is None and (at := script.get("begin", lambda text: formats.begin_at(text, now))):
             options.at = max(0.0, at.timestamp() - now.timestamp())

@@ -22,7 +22,11 @@ STATUSES = {"done": "success", "failed": "failed", "cancelled": "failed"}
 
 
 def submit(jobscript: str, snakemake_pid: int | None = None) -> int:
-    """Queue a jobscript with what its rule asks for, and return the job's id. It is cancelled if that process ends."""
+    """Queue a jobscript with what its rule asks for, and return the job's id. It is cancelled if that process ends.
+
+    Each rule is a kind that gpuco learns, and its wildcards are the job's parameters. The jobs are cancelled when
+    Snakemake ends, however it ends, unless it has `--immediate-submit`.
+    """
     ends_with = _program(snakemake_pid) if snakemake_pid else None
     try:
         with open(jobscript, errors="surrogateescape") as file:
@@ -32,7 +36,6 @@ def submit(jobscript: str, snakemake_pid: int | None = None) -> int:
         options = _options(job["resources"], job["threads"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{jobscript} is not a jobscript with `# properties =`. Use Snakemake's own.") from None
-    # The jobs of a rule are one kind, and its wildcards are their parameters.
     submission = new_submission(options, "client", script=str(rule))
     name = " ".join(map(str, (rule, *wildcards.values())))[:NAME_LENGTH]
     submission.add(["/bin/sh", "-c", before + after], name, {key: str(value) for key, value in wildcards.items()})
@@ -72,6 +75,16 @@ def _program(pid: int) -> dict[str, Any] | None:
 
 
 def _options(resources: dict[str, Any], threads: int) -> dict[str, Any]:
+    """Return the options for what a rule asks for.
+
+    | In a rule | Becomes |
+    |---|---|
+    | A resource named GPU_RESOURCES | `--gpus`. A rule that names no GPU gets none. |
+    | `gres="gpu:2"`, or the same in `slurm_extra` | `--gpus 2` |
+    | `threads` | `--cpus`, up to the machine's |
+    | `mem_mb` or `mem_mib`, `vram_mb`, `runtime` | `--mem`, `--vram`, `--time` |
+    """
+
     def number(name: str) -> float | None:
         value = resources.get(name)
         return value if isinstance(value, (int, float)) and value > 0 else None  # it may be "<TBD>"

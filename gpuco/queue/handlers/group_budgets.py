@@ -1,4 +1,15 @@
-"""Applies a submission's --max-gpu-hours, and refuses jobs that could not start under their group's budget."""
+"""Applies a submission's --max-gpu-hours, and refuses jobs that could not start under their group's budget.
+
+Once a group's jobs have been charged its `--max-gpu-hours`, its waiting jobs are held and new ones are refused. `wait`
+then exits with 1, and `--notify` tells you.
+
+- Every attempt counts, also one that still runs, was removed, or ran before the budget was set.
+- Running jobs finish, and so does a job that a cluster has already handed to a node. Jobs with `--gpus 0` are never
+  held.
+- A higher budget releases the held jobs, except those that you have held yourself.
+- A `submit` that repeats the earlier budget does not undo your `edit`.
+- The budget goes when `clean` removes the group's last job. A new group of that name counts from zero.
+"""
 
 from __future__ import annotations
 

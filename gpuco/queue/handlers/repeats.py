@@ -1,4 +1,9 @@
-"""Recognises a submission that is repeated with the same --key."""
+"""Recognises a submission that is repeated with the same --key.
+
+A `submit --key TEXT` that is repeated prints the first one's ids, and queues nothing. Its JSON then has `is_repeat`. A
+key holds for one user, directory and queue. With another command or other code it is refused. Other options are not
+compared.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Draws one card, as a tile with its history, or as a single row."""
+"""Draws one card, as a tile with its history, or as a single row.
+
+Each card is a tile with charts where there is room, and otherwise a row. The top of a chart is the limit next to its
+reading. `COOLING FAULT` and `HARDWARE FAULT` mark a card with an alert, and `gpuco gpus` lists them all.
+"""
 
 from __future__ import annotations
 

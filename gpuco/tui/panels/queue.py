@@ -1,4 +1,9 @@
-"""The queue in the order that it will run. Only the visible rows are drawn."""
+"""The queue in the order that it will run. Only the visible rows are drawn.
+
+The queue is in the order in which it will run. Its rows are limited, but the filter searches all waiting jobs. A
+sweep's row has the gravest warning of its jobs. A job that ended as `done` with a NaN loss keeps `!NaN`, and a run that
+was stopped early is `stopped`.
+"""
 
 from __future__ import annotations
 

@@ -49,7 +49,12 @@ def job_curves(home: Home, job: JobView, size: tuple[int, int]) -> Text:
 
 
 def sweep_curves(home: Home, runs: Sequence[RunView], metric: str, size: tuple[int, int]) -> Text:
-    """Draw one metric of the runs on one scale, and list the leaders below it."""
+    """Draw one metric of the runs on one scale, and list the leaders below it.
+
+    BEST_MARK marks the end of the best run, by its last value, and numbers mark the next ones. A failed or NaN run is
+    never the best. NOT_FINITE_MARK marks where a run went NaN or infinite. At most MOST_RUNS_DRAWN runs are drawn: the
+    best, those that run, and an even spread of the others.
+    """
     drawn, goal = curve_layout.runs_to_draw(runs, metric, MOST_RUNS_DRAWN), curve_layout.goal_for(runs, metric)
     references = [str(run["id"]).rpartition(":")[2] for run in drawn]
     replies = call(home, requests.CURVES, jobs=references, names=[metric])

@@ -1,4 +1,8 @@
-"""Gets frames from the agent or, while there is none, from the cards themselves."""
+"""Gets frames from the agent or, while there is none, from the cards themselves.
+
+Without an agent, `top` reads the cards itself, and changes nothing. The agent's last data stays on the screen, dimmed
+and marked `STALE`.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Judges a world by the manual, from what its machines really did and from what its users were told.
 
 It imports nothing from gpuco. A check is a function that takes a `Told` and yields what is wrong, in words.
+
+Its name states the promise. `delays.py` says how long news may take. What happens on a card takes one sample longer, so
+a service or a server that has only just begun to work may still be stopped.
 """
 
 from tests.world.oracle import (

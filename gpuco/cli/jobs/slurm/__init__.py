@@ -29,6 +29,15 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the folder, or run one of its commands.
+
+    With these on the `PATH`, submitit, hydra-submitit-launcher and snakemake-executor-plugin-slurm run unchanged.
+    Their jobs get one GPU if they name none. For none, give submitit and Hydra `gpus_per_node=0`, and a Snakemake rule
+    `gres="gpu:0"`.
+
+    With `--slurm-array-jobs`, also give Snakemake `--slurm-status-command squeue`. Through `sacct` it would take the
+    state of an array's first job for that of all.
+    """
     if not options.command:
         print(folder.write(Home()))
         if real := real_sbatch(os.environ.get("PATH", "")):

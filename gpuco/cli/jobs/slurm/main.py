@@ -15,6 +15,15 @@ SLURM_VERSION = "22.05.8"  # whose formats these follow; tools choose their opti
 
 
 def run(name: str, words: list[str]) -> int:
+    """Run the command, and return its exit status.
+
+    The commands follow the options and formats of Slurm SLURM_VERSION. An option or field that they lack is refused by
+    name. Errors exit with 1, or with 255 if `sbatch` or `srun` cannot read or obey an option.
+
+    `sbatch`, `srun` and `sinfo` start an agent if none runs. The others fail while the agent is stopped or restarts. So
+    the loop `while squeue -h -j $id | grep -q .` ends then too. Use `sbatch --wait` or `gpuco wait $id`, which wait
+    through a restart.
+    """
     command = importlib.import_module(f"gpuco.cli.jobs.slurm.{name}")
     if words[:1] in (["--version"], ["-V"]):
         print(f"slurm {SLURM_VERSION}")

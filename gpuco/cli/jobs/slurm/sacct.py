@@ -112,6 +112,12 @@ FIELDS: dict[str, tuple[int, Value]] = {
 
 
 def run(words: list[str]) -> int:
+    """Print the listing.
+
+    Without `-j` or `-S` it begins at midnight. There is a line for each job and one for its script (`12.batch`). A job
+    that ran again shows its last attempt, and one that `gpuco clean` removed is gone. `TotalCPU`, `MaxVMSize` and the
+    `Ave` fields are blank.
+    """
     arguments = Arguments(OPTIONS, words, {"format": "SACCT_FORMAT"})
     arguments.refuse_words()
     arguments.refuse_empty("jobs")

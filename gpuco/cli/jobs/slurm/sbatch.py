@@ -56,6 +56,12 @@ OVERRIDDEN = {
 
 
 def run(words: list[str]) -> int:
+    """Queue the script.
+
+    The command line wins over `SBATCH_*` variables, and those win over `#SBATCH` lines. `--wait` exits with the jobs'
+    highest code, or with 1 for a job that was cancelled or killed. A `--wrap` line fails if any stage of a pipe fails.
+    In a job, `sbatch "$0"` queues the script as it was submitted.
+    """
     typed, command = SBATCH.parse(words)
     if _is_repeated_on_this_node():
         print_notice("the script runs on each of its nodes, so only the first one's `sbatch` counts.")

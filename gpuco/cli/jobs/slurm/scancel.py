@@ -16,6 +16,10 @@ VARIABLES = {option: f"SCANCEL_{option.upper()}" for option in ("account", "name
 
 
 def run(words: list[str]) -> int:
+    """Cancel the jobs.
+
+    Without ids or `-u` it takes only your own jobs, even if you are an administrator. The only `--signal` is `KILL`.
+    """
     arguments = Arguments(OPTIONS, words, VARIABLES)
     arguments.refuse_empty(*FILTERS)
     signal = arguments.value("signal")

@@ -26,6 +26,11 @@ UPDATABLE = "TimeLimit, JobName, Nice, StartTime and ArrayTaskThrottle"
 
 
 def run(words: list[str]) -> int:
+    """Carry out one command.
+
+    `update JobId=ID` takes UPDATABLE. `TimeLimit=UNLIMITED` is refused where a rule gives every job a limit. `requeue`
+    takes a job that has ended. A running job can only requeue itself, as Lightning and submitit do on their `--signal`.
+    """
     arguments = Arguments(OPTIONS, words)
     command, *rest = arguments.words or [""]
     match command.lower():

@@ -89,6 +89,11 @@ def _fixed(letter: str, name: str, header: str, value: str | None) -> Field[Grou
 
 
 def run(words: list[str]) -> int:
+    """Print the listing.
+
+    The partition is called `gpuco`, and a job shows the name that it asked for. A node is `maint` while all its cards
+    are reserved for maintenance. That, the CPUs and the RAM are known only for this machine.
+    """
     arguments = Arguments(OPTIONS, words, {"format": "SINFO_FORMAT", "partition": "SINFO_PARTITION"})
     arguments.refuse_words()
     usual = next(text for options, text in FORMATS.items() if all(option in arguments for option in options))

@@ -89,6 +89,12 @@ FIELDS: list[Field[Row]] = [
 
 
 def run(words: list[str]) -> int:
+    """Print the listing.
+
+    It lists all of gpuco's jobs, however they were submitted. `-t all` adds those that ended in the last
+    SHOWS_ENDED_FOR_S s. Another user's script, folder, files, comment, partition and array index are hidden, so their
+    arrays look like single jobs.
+    """
     arguments = Arguments(OPTIONS, words, {option: f"SQUEUE_{name}" for option, name in VARIABLES.items()})
     arguments.refuse_words()
     arguments.refuse_empty("jobs")

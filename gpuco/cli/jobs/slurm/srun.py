@@ -21,6 +21,10 @@ WITHOUT_EFFECT = ("pty", "unbuffered", "quiet", "verbose", "preserve-env", "over
 
 
 def run(words: list[str]) -> int:
+    """Start a job or a step.
+
+    Outside a job it takes the options of a directive, and runs on one node: this one, or the one that `-w` names.
+    """
     if "GPUCO_SLURM_FOLDER" in os.environ:
         return step.run(words)
     given, argv = SRUN.parse(words)

@@ -34,12 +34,12 @@ CODES = {
     "SIGNALING": "SI",
 }
 OPEN = {"PENDING", "RUNNING", "SUSPENDED", "COMPLETING"}
-_FAILURES = {
+FAILURES = {
     **dict.fromkeys(("time_limit", "too_many_slices"), "TIMEOUT"),
     **dict.fromkeys(("over_mem", "oom_killed", "host_memory"), "OUT_OF_MEMORY"),
     **dict.fromkeys(("reboot", "unsupervised", "gone_from"), "NODE_FAIL"),
 }
-_REASONS = {
+REASONS = {
     **dict.fromkeys(("needs", "needs_held_sweep", "needs_spent_group", "needs_held_job"), "Dependency"),
     **dict.fromkeys(("its_turn", "next_in_turn", "reserved", "host_reserved"), "Priority"),
     **dict.fromkeys(("set_aside", "set_aside_soon"), "Reservation"),
@@ -59,7 +59,15 @@ _REASONS = {
 
 
 def state_of(job: JobView) -> str:
-    """A job that gpuco has paused or suspended counts as running, since submitit takes SUSPENDED for an end."""
+    """Return Slurm's name for the job's state.
+
+    - `PENDING`: it is queued or held.
+    - `RUNNING`: it runs, or gpuco has paused or suspended it. submitit would take `SUSPENDED` for an end.
+    - `COMPLETING`: it is being cancelled. `sacct` already says `CANCELLED`.
+    - `COMPLETED`: it is done.
+    - `CANCELLED`: it was cancelled or stopped early, or has a dependency that can never be met.
+    - `FAILED`: it has failed, for a reason that has no state of its own.
+    """
     match job["state"]:
         case "queued" | "held":
             return "PENDING"
@@ -69,17 +77,22 @@ def state_of(job: JobView) -> str:
             return "COMPLETED"
         case "cancelled":
             return "CANCELLED"
-    return _FAILURES.get(job["reason_code"], "FAILED")
+    return FAILURES.get(job["reason_code"], "FAILED")
 
 
 def reason_of(job: JobView) -> str:
+    """Return Slurm's reason for the job's state.
+
+    A reason is Slurm's nearest word, and `gpuco why` has the whole of it. Maintenance is `ReqNodeNotAvail`, a user's
+    limit on RAM or CPUs is `AssocGrpMemLimit` or `AssocGrpCpuLimit`, and a barred user is `AssociationJobLimit`.
+    """
     code, text = job["reason_code"], job["reason"]
     # A job's view has only the text of a reason's facts, and of the reason of the card that keeps it waiting.
     if code in ("user_host_full", "user_host_short", "over_user_limit"):
         return "AssocGrpMemLimit" if " of RAM" in text else "AssocGrpCpuLimit"
     if code == "card_blocked" and (reserved := re.match(r"GPU \S+: reserved for (?!job |this job)(\w+)", text)):
         return "ReqNodeNotAvail" if reserved[1] == "maintenance" else "Reservation"
-    return _REASONS.get(job["reason_code"]) or {"held": "JobHeldUser", "queued": "Resources"}.get(job["state"], "None")
+    return REASONS.get(job["reason_code"]) or {"held": "JobHeldUser", "queued": "Resources"}.get(job["state"], "None")
 
 
 def exit_of(job: JobView) -> tuple[int, int]:

@@ -1,4 +1,8 @@
-"""Waits for the jobs that were just submitted, for --wait."""
+"""Waits for the jobs that were just submitted, for --wait.
+
+`submit --wait` is a `submit` and then a `wait --brief`. With `--json` it prints the submission's JSON, and the jobs
+under `jobs`. With `--skip-done` it needs `--group`, and waits for that whole group.
+"""
 
 from __future__ import annotations
 
