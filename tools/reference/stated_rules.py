@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import inspect
 import operator
 import re
 from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from tools.reference.markdown import either
 from tools.reference.meanings import IncompleteError
+
+ROOT = Path(__file__).parents[2]
 
 
 def look_up(place: str) -> Any:
@@ -25,11 +31,41 @@ def rules_at(*places: str) -> str:
     return re.sub(r"(?m)(^- .*)\n\n(?=- )", "\\1\n", text)
 
 
+def rules_in_file(path: str, class_name: str | None = None) -> str:
+    """Do the same for a file that cannot be imported here, as one that needs Hydra, or for a class in it."""
+    tree = ast.parse((ROOT / path).read_text())
+    classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
+    return _rules_of(ast.get_docstring(classes[class_name] if class_name else tree), path)
+
+
 def quoted(words: Iterable[str]) -> str:
     return ", ".join(f"`{word}`" for word in words)
 
 
 def _rules_at(place: str) -> str:
-    if not (rules := (inspect.getdoc(look_up(place)) or "").partition("\n\n")[2]):
-        raise IncompleteError(f"gpuco.{place} states no rule. Add it to the docstring, after the first paragraph.")
+    rules = _rules_of(inspect.getdoc(look_up(place)), f"gpuco.{place}")
+    return _with_values(rules, look_up(place.partition(":")[0]))
+
+
+def _rules_of(docstring: str | None, where: str) -> str:
+    if not (rules := (docstring or "").partition("\n\n")[2]):
+        raise IncompleteError(f"{where} states no rule. Add it to the docstring, after the first paragraph.")
     return re.sub(r"(?<=[^\n])\n(?![\n|]|- ) *", " ", rules)
+
+
+def _with_values(rules: str, module: ModuleType) -> str:
+    """Replace the names of the module's constants, outside backticks, so that a figure is written only once."""
+
+    def value_of(word: re.Match[str]) -> str:
+        match vars(module).get(word[0]):
+            case int() | float() as number:
+                return f"{number:,.10g}"
+            case tuple() as names:
+                return either([f"`{name}`" for name in names])
+            case str() as text:
+                return text
+        if word[0][0] != "`" and "_" in word[0]:
+            raise IncompleteError(f"{module.__name__} has no constant {word[0]}. If it is none, put it in backticks.")
+        return word[0]
+
+    return re.sub(r"`[^`]*`|\b[A-Z][A-Z_]+\b", value_of, rules)
