@@ -8,7 +8,7 @@ LONG_TESTS += tests/web/test_page.py tests/world/test_month.py
 LONG_TESTS += tests/e2e/test_host.py
 LONG_TESTS += tests/e2e/test_coding_agents.py
 
-.PHONY: demo test test-sim test-month test-long test-gpu wheels test-containers test-slurm test-cluster test-own-cluster test-lab install-ray test-frameworks test-systemd test-alerts lint format generate bench wheel-check fixtures screenshot install
+.PHONY: demo test test-sim test-month test-long test-gpu wheels test-containers test-slurm test-cluster test-own-cluster test-lab install-ray test-frameworks test-systemd test-alerts lint format generate bench test-install fixtures screenshot install
 
 demo: install  ## watch gpuco work on simulated cards
 	$(BIN)/gpuco demo
@@ -98,8 +98,8 @@ screenshot: install  ## renews the pictures of `top` and `web`
 	$(BIN)/python docs/screenshot.py
 	$(BIN)/python -m docs.web_screenshot
 
-wheel-check: install  ## one job through the built wheel, outside the checkout
-	PYTHON=$(BIN)/python .ci/wheel-check
+test-install: install  ## pip, pipx and uv, from a wheel and a git URL, and each extra, outside the checkout
+	$(BIN)/pytest -o addopts=--import-mode=importlib -o cache_dir=.pytest_cache/install --durations 8 tests/install $(ONLY)
 
 # Compiled ahead, as pip does for a wheel, or PYTHONDONTWRITEBYTECODE would slow every command.
 install: $(VENV)/installed

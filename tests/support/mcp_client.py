@@ -4,7 +4,7 @@ import contextlib
 
 from mcp import Client, StdioServerParameters
 
-from tests.support.live import GPUCO, TIMEOUT_S
+from tests.support.live import TIMEOUT_S
 
 
 class Agent:
@@ -21,6 +21,6 @@ class Agent:
 
 @contextlib.asynccontextmanager
 async def connected(live, *options, cwd=None):
-    server = StdioServerParameters(command=GPUCO, args=["mcp", *options], env=live.env, cwd=cwd or live.work)
+    server = StdioServerParameters(command=live.program[0], args=["mcp", *options], env=live.env, cwd=cwd or live.work)
     async with Client(server, read_timeout_seconds=2 * TIMEOUT_S) as client:
         yield Agent(client)
