@@ -7,7 +7,8 @@ The commands together are one more, which measures the real agent. Each must run
 in it, and print lines of JSON that have `mean_completion_s`.
 
 Each figure is the geometric mean of the suite's mean completion times without the heuristic, over that with it. So a
-heuristic that gains has a figure above 1.
+heuristic that gains has a figure above 1. One that gains under 2% in every suite is deleted, unless `heuristics.py`
+says why it stays.
 """
 
 from __future__ import annotations

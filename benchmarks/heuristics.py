@@ -1,6 +1,22 @@
 """The scheduler's heuristics, each with a way to switch it off.
 
 `python -m benchmarks.heuristics NAME ARGUMENT...` runs the real `gpuco ARGUMENT...` without the one of that name.
+
+These stay although they gain little:
+
+- Ageing and the weight of cards held are for fairness, and overdue jobs so that none starves.
+- Making wide jobs overdue sooner bounds the longest wait. Their taking free cards mends the worst labs.
+- The run time by progress is the time left that users see.
+- A sibling's run time and memory keep a job from sharing on weak evidence, near its `--time`, or where it cannot fit.
+- Learning pairs parts jobs that slow each other more than time slicing would, which no suite's jobs do.
+- Thermal headroom keeps a hot job off a card that is about to throttle.
+- Without joining without history, no new script would start beside a notebook.
+- Contention, interleaving, cooldowns and the regression tree are the study's methods, which gpuco exists to offer.
+- The choices by a card's speed and by topology need mixed cards or a PCIe tree, which the suites hardly have.
+
+These gained under 1% in every suite, so gpuco lacks them: placing a job by its neighbours' heat, or by where all cards
+would settle; giving a cool job the warmest card; taking a class from a running sibling; counting running jobs as bounds
+on a mean run time; and preferring the job that gains most from sharing.
 """
 
 from __future__ import annotations

@@ -112,11 +112,11 @@ These are the options of `gpuco submit`. *Where* says what takes each:
 
 | Where | Spelling |
 |---|---|
-| `submit`, [`run`](../jobs.md#in-your-terminal), [`edit`](../jobs.md#changing-jobs), `profile` | `--max-running 4` |
-| `#gpuco`, a line at the top of [a script](../jobs.md#submitting) | `#gpuco --max-running 4` |
-| A step of [a pipeline](../pipelines.md) | `max_running = 4`, or `max-running = 4` |
-| [`Client`, `Executor`](../python.md) | `max_running=4`{renamed} |
-| [Hydra](../python.md#hydra) | `hydra.launcher.max_running=4`, with Python's names |
+| `submit`, [`run`](../how-to/jobs.md#work-in-your-terminal), [`edit`](../how-to/jobs.md#change-a-job), `profile` | `--max-running 4` |
+| `#gpuco`, a line at the top of [a script](../how-to/jobs.md) | `#gpuco --max-running 4` |
+| A step of [a pipeline](../how-to/chains.md#write-a-pipeline) | `max_running = 4`, or `max-running = 4` |
+| [`Client`, `Executor`](../how-to/python.md) | `max_running=4`{renamed} |
+| [Hydra](../how-to/python.md#hydra) | `hydra.launcher.max_running=4`, with Python's names |
 
 In Python a number is MiB for a size, seconds for a duration, and epoch seconds for a time.
 *JSON* is the option's key in the `request` of `gpuco show --json`. Other users see null for a private one.

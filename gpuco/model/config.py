@@ -46,7 +46,7 @@ class GpuSettings:
     visible_as: Literal["auto", "uuid"] = "auto"
     """How a job's cards are named to it. `"uuid"` always gives UUIDs, which some launchers cannot read."""
     probe_cuda: bool = True
-    """[Try CUDA](../machines.md#cuda) at start-up, and before blaming a card."""
+    """[Try CUDA](../troubleshooting.md#my-job-does-not-start) at start-up, and before blaming a card."""
 
     def problems(self, indices: Iterable[int]) -> list[str]:
         """Return a warning for each unknown GPU index. It is not an error: a card can be missing after a reboot."""
@@ -76,7 +76,7 @@ class OutsideSettings:
 @dataclass(frozen=True)
 class JobSettings:
     grace_s: Seconds = 10.0
-    """The time from SIGTERM to SIGKILL, unless [a save is still writing](../training.md#saving)."""
+    """The time from SIGTERM to SIGKILL, unless [a save is still writing](../how-to/long-jobs.md)."""
     cpu_slots: Annotated[int, Between(1, 100_000)] | None = None
     """How many `--gpus 0` jobs run at once. If not set, the number of CPUs, and at least 4."""
     cpus: Annotated[float, Between(0.1)] | None = None
@@ -84,12 +84,12 @@ class JobSettings:
     ram_mib: Annotated[int, Between(1)] | None = None
     """The RAM that all jobs together may use. If not set, all."""
     memory_floor_mib: Count | None = None
-    """The [unified memory](../machines.md#unified-memory) that jobs must leave to the host. If not set, 3072, or a
+    """The [unified memory](../troubleshooting.md#my-job-failed-but-works-by-hand) that jobs must leave to the host. If not set, 3072, or a
     sixth of the memory if that is less."""
     checkpoint_s: Seconds = 120.0
     """The time from the checkpoint signal to SIGTERM, for a pre-emption or before a time limit."""
     live_code: bool = False
-    """Jobs run [your files as they are then](../code.md#live-code), unless they have `--snapshot`."""
+    """Jobs run [your files as they are then](../concepts/code.md#which-code-runs-again), unless they have `--snapshot`."""
     bind_numa: bool = True
     """Bind a job to the CPUs near its card."""
     log_limit_mib: Annotated[int, Between(1)] = 10_240
@@ -97,13 +97,13 @@ class JobSettings:
     start_timeout_s: Annotated[float, Between(0.1)] = 120.0
     """How long a starting job may wait for access to its directory and files, in real time."""
     default_time_s: TimeLimit | None = None
-    """The [time limit](../administration.md#time) of a job that gives none."""
+    """The [time limit](../how-to/rules.md) of a job that gives none."""
     max_time_s: TimeLimit | None = None
     """The longest time limit that a job may have."""
     default_ram_mib: Annotated[int, Between(1)] | None = None
-    """The [`--mem` of a job that gives none](../administration.md#ram-and-cpus)."""
+    """The [`--mem` of a job that gives none](../how-to/rules.md)."""
     scopes: bool = True
-    """Under systemd, give each job [a scope of its own](../administration.md#enforcement)."""
+    """Under systemd, give each job [a scope of its own](../how-to/rules.md)."""
     enforce: bool = False
     """The scope holds a job to its memory, CPUs and cards. This needs `scopes`."""
     devices: tuple[str, ...] = ()
@@ -124,7 +124,7 @@ class IdleSettings:
     end_after_s: TimeLimit | None = None
     """End a job once its cards have been idle this long."""
     count_stalled: bool = False
-    """Count a [stalled](../watching.md#stalled) job as idle, also while its cards look busy."""
+    """Count a [stalled](../concepts/watching.md#stalled) job as idle, also while its cards look busy."""
     count_any_card: bool = False
     """Count a job as idle while any one of its cards is, and not only while all are."""
 
@@ -147,7 +147,7 @@ class UserLimits:
     max_queued: Count | None = None
     """The most jobs that a user may have waiting."""
     monthly_gpu_hours: GpuHours | None = None
-    """A user's [budget](../administration.md#accounts-and-budgets) of GPU hours for each month."""
+    """A user's [budget](../how-to/rules.md#see-who-used-what) of GPU hours for each month."""
     default_project: str | None = None
     """The project of a job that names none."""
     require_project: bool | None = None
@@ -173,7 +173,7 @@ class UserSettings(UserLimits):
     """Settings for an agent that serves all users. The inherited limits are the default for each user."""
 
     admin_group: str | None = None
-    """The Unix group whose members [are administrators](../administration.md#users)."""
+    """The Unix group whose members [are administrators](../concepts/users.md)."""
     submit_group: str | None = None
     """The Unix group whose members may submit jobs, besides administrators. If not set, anyone may."""
     fair_share: bool = True
@@ -291,13 +291,13 @@ class ClusterSettings:
     """Settings for a cluster's head. Its times are real ones."""
 
     link_gbit_s: Gigabits = 1.0
-    """The speed of a node's [link](../cluster.md#the-network), if that is neither listed nor measured."""
+    """The speed of a node's [link](../concepts/clusters.md#jobs-across-nodes), if that is neither listed nor measured."""
     links_gbit_s: dict[str, Gigabits] = field(default_factory=dict)
     """The speed of each node's link, by the node's name."""
     racks: dict[str, Rack] = field(default_factory=dict)
     """Nodes on one switch, whose traffic to all other nodes shares one link."""
     lease_s: Annotated[float, Between(3, 3600)] = 30.0
-    """A part of a [job across nodes](../cluster.md#jobs-across-nodes) frees its cards if it hears nothing for this
+    """A part of a [job across nodes](../concepts/clusters.md#jobs-across-nodes) frees its cards if it hears nothing for this
     long."""
     hold_s: TimeLimit = 120.0
     """At such a job's first try, its parts hold their cards this long for each other."""
@@ -373,12 +373,12 @@ class Config:
     policy: str = "balanced"
     """The name of a [policy](policy.md), or the path of a `.toml` file."""
     backend: Backend = "nvml"
-    """`"nvml"` is for real cards, `"mock"` for [simulated ones](../mock.md), and `"replay"` for a log, which `gpuco
+    """`"nvml"` is for real cards, `"mock"` for [simulated ones](mock.md), and `"replay"` for a log, which `gpuco
     agent --log` names."""
     sample_interval_s: Annotated[float, Between(0.1, 10)] = 1.0
     """How often the cards are read."""
     enable_linger: bool = True
-    """Make jobs [survive a logout](../machines.md#logout), where that would harm them. gpuco turns on lingering, and
+    """Make jobs [survive a logout](../troubleshooting.md#jobs-end-when-i-log-out), where that would harm them. gpuco turns on lingering, and
     the agent leaves the login session."""
     gpus: GpuSettings = GpuSettings()
     """Which cards gpuco uses, and how."""
@@ -387,32 +387,32 @@ class Config:
     jobs: JobSettings = JobSettings()
     """How jobs are started, limited and ended."""
     sharing: SharingSettings = SharingSettings()
-    """When jobs [share a card](../sharing.md)."""
+    """When jobs [share a card](../concepts/sharing.md)."""
     servers: dict[str, Server] = field(default_factory=dict)
-    """A [server outside gpuco](../servers.md), whose cards jobs may borrow while it is idle."""
+    """A [server outside gpuco](../how-to/llm-server.md), whose cards jobs may borrow while it is idle."""
     suspension: SuspensionSettings = SuspensionSettings()
-    """The limits of [suspension](../jobs.md#suspension)."""
+    """The limits of [suspension](../how-to/long-jobs.md#let-short-jobs-go-first)."""
     power: PowerSettings = PowerSettings()
-    """A [power budget](../power.md#a-budget-for-the-node) for the node."""
+    """A [power budget](../how-to/power.md#stay-within-a-circuit) for the node."""
     users: UserSettings = UserSettings()
-    """For a system agent. Its [limits](../administration.md#limits-on-users) apply to each user."""
+    """For a system agent. Its [limits](../how-to/rules.md) apply to each user."""
     idle: IdleSettings = IdleSettings()
-    """What happens to a job whose [cards are idle](../administration.md#idle-cards)."""
+    """What happens to a job whose [cards are idle](../how-to/rules.md)."""
     projects: dict[str, Project] = field(default_factory=dict)
-    """A project that jobs can be [charged to](../administration.md#accounts-and-budgets)."""
+    """A project that jobs can be [charged to](../how-to/rules.md#see-who-used-what)."""
     accounts: AccountSettings = AccountSettings()
     """How monthly budgets are applied."""
     notify: NotifySettings = NotifySettings()
-    """Where [notifications](../administration.md#notifications) go. Each key is a line of shell, a URL, or `@` and the
+    """Where [notifications](../how-to/shared-server.md#be-told-of-faults) go. Each key is a line of shell, a URL, or `@` and the
     path of a file of URLs."""
     history: HistorySettings = HistorySettings()
     """When ended jobs are removed."""
     metrics: MetricsSettings = MetricsSettings()
-    """[Metrics](../administration.md#metrics) for Prometheus."""
+    """[Metrics](prometheus.md) for Prometheus."""
     cluster: ClusterSettings = ClusterSettings()
-    """For the head of a [cluster](../cluster.md). Its times are real time."""
+    """For the head of a [cluster](../concepts/clusters.md). Its times are real time."""
     mock: MockSettings = MockSettings()
-    """The cards of [the mock](../mock.md)."""
+    """The cards of [the mock](mock.md)."""
 
     @property
     def has_budgets(self) -> bool:

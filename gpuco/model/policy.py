@@ -30,11 +30,11 @@ class OrderRules:
     protect_priority: bool = True
     """Reserve what a waiting job needs against jobs of lower priority. It is off under `fifo`."""
     preempt: bool = True
-    """[Pre-empt](../jobs.md#pre-emption) or suspend jobs that allow it, to let others start."""
+    """[Pre-empt](../how-to/long-jobs.md#let-short-jobs-go-first) or suspend jobs that allow it, to let others start."""
     one_at_a_time: bool = False
     """Run one job on the node at a time."""
     max_overtakes: Count = 100
-    """A job is [overdue](../scheduling.md#reservations) once this many later jobs, for every four cards, have started
+    """A job is [overdue](../concepts/scheduling.md#no-job-waits-for-ever) once this many later jobs, for every four cards, have started
     ahead of it."""
     max_multi_gpu_overtakes: Count = 50
     """A multi-GPU job is overdue within its priority after this many such jobs."""
@@ -86,7 +86,7 @@ class CooldownRules:
     rest_after: Literal["compute", "any"] = "compute"
     """For `fixed`: whether the rest follows only `compute` jobs, or any job."""
     ceiling_c: Annotated[float, Between(30, 110)] | None = None
-    """[The temperature to stay under](../power.md#the-cool-policy) while jobs run."""
+    """[The temperature to stay under](../how-to/power.md) while jobs run."""
     use_power_limit: bool = True
     """Hold the ceiling by lowering the power limit, where that is permitted. Otherwise jobs are paused."""
 
@@ -94,7 +94,7 @@ class CooldownRules:
 @dataclass(frozen=True)
 class PowerRules:
     save_energy: bool = False
-    """Give each job [the power limit that saves most energy](../power.md#the-efficient-policy), and keep cards from
+    """Give each job [the power limit that saves most energy](../concepts/heat.md#power-limits), and keep cards from
     throttling."""
     max_slowdown: Annotated[float, Between(0, 1)] = 0.1
     """The share by which that may lengthen a job."""
@@ -107,11 +107,11 @@ class Policy:
     description: str = ""
     """One line, for the list of policies."""
     order: OrderRules = OrderRules()
-    """[Which job goes next](../scheduling.md#order)."""
+    """[Which job goes next](../concepts/scheduling.md#order)."""
     place: PlaceRules = PlaceRules()
-    """[Which cards a job gets](../scheduling.md#placement)."""
+    """[Which cards a job gets](../concepts/scheduling.md#placement)."""
     share: ShareRules = ShareRules()
-    """When jobs [share a card](../sharing.md)."""
+    """When jobs [share a card](../concepts/sharing.md)."""
     cooldown: CooldownRules = CooldownRules()
     """How cards are kept cool."""
     power: PowerRules = PowerRules()

@@ -26,7 +26,7 @@ class Server:
     timeout_s: Annotated[float, Between(1, 86_400)] = 300.0
     """How long each of the two commands may take, in real time."""
     user: str | None = None
-    """[Who runs the commands](../servers.md#users). If not set, the owner of the config file."""
+    """[Who runs the commands](variables.md#a-servers-commands). If not set, the owner of the config file."""
     process_user: str | None = None
     """Whose processes can be the server's. If not set, those of `user` and of root."""
 

@@ -1,4 +1,4 @@
-"""Commands by hand and through the queue differ only as docs/differences.md says."""
+"""Commands by hand and through the queue differ only as docs/concepts/differences.md says."""
 
 import shutil
 from dataclasses import replace

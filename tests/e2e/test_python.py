@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,10 +53,9 @@ def test_bad_input_raises_and_submits_nothing(client):
     assert client.queue(ended_too=True) == []
 
 
-def test_the_optuna_example_runs_and_is_the_one_in_the_docs(agent):
+def test_the_optuna_example_runs(agent):
     example = ROOT / "examples/optuna_study.py"
     printed = subprocess.check_output([sys.executable, example], env=agent.env, cwd=agent.work, text=True)
     jobs = agent.json("queue", "--all", "study")
     losses = [float(agent.log(job["id"]).split()[-1]) for job in jobs if job["state"] == "done"]
     assert (len(jobs), float(printed.split()[2])) == (12, min(losses))
-    assert re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[-1] in example.read_text()

@@ -6,6 +6,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.live import until
+from tests.support.manual import blocks_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +23,8 @@ def metrics(node):
 
 
 def test_the_manuals_config_loads_and_what_cannot_hold_here_is_said(live):
-    config = re.search(r"```toml\n(# /etc.*?)```", (ROOT / "docs/administration.md").read_text(), re.DOTALL)[1]
+    pages = (ROOT / f"docs/how-to/{name}.md" for name in ("rules", "shared-server"))
+    config = "".join(text for page in pages for language, text in blocks_of(page) if language == "toml")
     node = started(
         live, config.replace("/var/lib/node_exporter", str(live.work)).replace("limits.ada", "limits.no-such")
     )

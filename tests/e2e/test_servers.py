@@ -1,7 +1,6 @@
 """An outside server on the mock, with real keepers and real commands."""
 
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -18,6 +17,7 @@ from gpuco.common.paths import Home
 from gpuco.protocol import requests
 from gpuco.supervisor import processes
 from tests.support.live import GPUCO, Live, is_alive, until
+from tests.support.manual import ROOT, blocks_of
 
 SERVE = f"{shlex.quote(GPUCO)} mock-job bert --idle --vram 10G"
 SECRET, ADA = "opensesame", 61_001
@@ -243,7 +243,7 @@ def test_a_bad_key_is_refused(live, servers, error):
 
 
 def test_the_manuals_recipes_are_valid_configs_and_valid_shell(catalog):
-    recipes = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/servers.md").read_text(), re.DOTALL)
+    recipes = [text for language, text in blocks_of(ROOT / "docs/how-to/llm-server.md") if language == "toml"]
     assert recipes
     for recipe in recipes:
         Path(catalog.home.config).write_text(recipe)

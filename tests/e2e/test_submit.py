@@ -183,7 +183,9 @@ def test_submit_loads_nothing_heavy(agent):
 def test_the_everyday_commands_load_no_model(agent):
     agent.run("wait", agent.submit("--", "true"))
     commands = "queue", "status", "show 1", "why 1", "logs 1", "wait 1", "results 1", "gpus"
-    code = f"import sys; from gpuco.cli.main import main; [main(each.split()) for each in {commands}]; print(*sys.modules)"
+    code = (
+        f"import sys; from gpuco.cli.main import main; [main(each.split()) for each in {commands}]; print(*sys.modules)"
+    )
     output = subprocess.check_output([sys.executable, "-c", code], env=agent.env, text=True, cwd=agent.work)
     loaded = set(output.splitlines()[-1].split())
     assert "gpuco.cli.inspect.gpus" in loaded

@@ -1,4 +1,4 @@
-"""Launchers by hand and through the queue differ only as docs/differences.md says."""
+"""Launchers by hand and through the queue differ only as docs/concepts/differences.md says."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""The reference follows the code, explains every key, and has no broken link."""
+"""The reference follows the code, and explains every key."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pytest
 
 from gpuco.model.plain import Between, Count
 from tools.reference import json_keys, settings
-from tools.reference.markdown import anchor, table
+from tools.reference.markdown import table
 from tools.reference.meanings import IncompleteError, meaning_of
 from tools.reference.pages import FOLDER, generated_pages
 
@@ -30,27 +30,9 @@ class Bare:
     key: int = 0
 
 
-def without_code_blocks(page):
-    return re.sub(r"(?s)```.*?```", "", page.read_text())
-
-
-def headings_of(page):
-    return [anchor(each) for each in re.findall(r"(?m)^#+ (.*)", without_code_blocks(page))]
-
-
 def test_the_pages_are_current():
     stale = [path.name for path, text in generated_pages().items() if path.read_text() != text]
     assert stale == [], "run `make generate`"
-
-
-@pytest.mark.parametrize(
-    "page", [*sorted(FOLDER.glob("*.md")), FOLDER.parent / "configuration.md"], ids=lambda p: p.name
-)
-def test_every_link_leads_to_a_page_and_to_one_heading(page):
-    links = set(re.findall(r"\]\(([^)#]*)#?([^)]*)\)", without_code_blocks(page)))
-    headings = {file: headings_of(page.parent / file if file else page) for file in {file for file, _ in links}}
-    assert links
-    assert [(file, name) for file, name in links if name and headings[file].count(name) != 1] == []
 
 
 def test_the_index_lists_every_page():

@@ -19,7 +19,7 @@ INTRODUCTION = """
 gpuco [--host HOST [--folder PATH]] COMMAND [OPTIONS]
 ```
 
-`--host` runs the command [on another machine](../laptop.md), through ssh. `--folder` says where your code goes.
+`--host` runs the command [on another machine](../how-to/laptop.md), through ssh. `--folder` says where your code goes.
 `gpuco --version` prints the version.
 Every command takes `--help`. `--help-all` shows what a short help leaves out.
 [JSON](json.md) describes what `--json` prints. Most commands have the same [exit statuses](reasons.md#exit-statuses).

@@ -27,7 +27,7 @@ TIME_NAMES = r".*_at|now|since|until|counted_until"
 INTRODUCTION = """
 # JSON
 
-With `--json`, a command prints one JSON value and nothing else. [`--fields`](../automation.md#short-json) shortens it.
+With `--json`, a command prints one JSON value and nothing else. `--fields` shortens it.
 A value that is not known is `null`. Later releases may add keys, but keep these.
 Test the [codes](reasons.md), since wording may change.
 

@@ -26,17 +26,17 @@ CONFIG = """
 # Config
 
 These are the keys of `config.toml`. All are optional, unless a table says that one is required.
-[Configuration](../configuration.md) says where the file is, and how to apply a change.
+[Configuration](../how-to/install.md#configure) says where the file is, and how to apply a change.
 
 | Note | Meaning |
 |---|---|
-| lab | In [a lab](../lab.md#one-config), the head's file sets this key for every node. Each node sets the others. |
-| restart | A change needs a [restart](../jobs.md#restarts) of the agent. Other keys need only `gpuco agent --reload`. |
+| lab | In [a lab](../how-to/lab.md), the head's file sets this key for every node. Each node sets the others. |
+| restart | A change needs a [restart](../how-to/install.md#upgrade) of the agent. Other keys need only `gpuco agent --reload`. |
 """
 POLICY = """
 # Policy
 
-These are the keys of [a policy's file](../configuration.md#policies). In a lab, the head's policy holds on every node.
+These are the keys of [a policy's file](../how-to/install.md#configure). In a lab, the head's policy holds on every node.
 
 One more key, `extends`, names another policy. The keys that you leave out then have their values from that one.
 Without it they have the defaults below, which are those of `balanced`.
@@ -44,7 +44,7 @@ Without it they have the defaults below, which are those of `balanced`.
 GPU_PROFILES = """
 # GPU profiles
 
-These are the keys of [a GPU profile](../configuration.md#gpu-profiles). A value that the card reports always wins.
+These are the keys of [a GPU profile](../how-to/install.md#configure). A value that the card reports always wins.
 """
 
 

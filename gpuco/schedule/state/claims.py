@@ -11,7 +11,8 @@ from gpuco.model.job import Request
 from gpuco.protocol.reasons import Reason, because
 
 KEEP_TO_DECLARED_MEMORY = ("jax", "tensorflow")  # since gpuco sets their variables
-# From the recorded runs; see docs/measurements.md
+# Of 1,801 recorded runs, 3.2% later passed their peak at two minutes by 25% and 5% of the card, and 1.7% by 50% and 5%.
+# At one minute, 11.7% and 5.0% did. Of 127 first runs of a script, 6% took over 80% of their card.
 WIDE_MARGIN, WIDE_SHARE = 0.4, 0.05  # of a peak, and of the card
 MOST_MARGIN = 0.15  # of the card
 LATE_MARGIN = 1 / 3  # of a peak, at least, unless a whole run has shown what it takes late, as for validation

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/differences.md"
+PAGE = Path(__file__).parents[3] / "docs/concepts/differences.md"
 
 
 def entries():
