@@ -112,7 +112,7 @@ These are the options of `gpuco submit`. *Where* says what takes each:
 
 | Where | Spelling |
 |---|---|
-| `submit`, [`run`](../how-to/jobs.md#work-in-your-terminal), [`edit`](../how-to/jobs.md#change-a-job), `profile` | `--max-running 4` |
+| `submit`, [`run`](../how-to/jobs.md#work-in-your-terminal), `edit`, `profile` | `--max-running 4` |
 | `#gpuco`, a line at the top of [a script](../how-to/jobs.md) | `#gpuco --max-running 4` |
 | A step of [a pipeline](../how-to/chains.md#write-a-pipeline) | `max_running = 4`, or `max-running = 4` |
 | [`Client`, `Executor`](../how-to/python.md) | `max_running=4`{renamed} |

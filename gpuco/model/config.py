@@ -84,12 +84,13 @@ class JobSettings:
     ram_mib: Annotated[int, Between(1)] | None = None
     """The RAM that all jobs together may use. If not set, all."""
     memory_floor_mib: Count | None = None
-    """The [unified memory](../troubleshooting.md#my-job-failed-but-works-by-hand) that jobs must leave to the host. If not set, 3072, or a
-    sixth of the memory if that is less."""
+    """The [unified memory](../troubleshooting.md#my-job-failed-but-works-by-hand) that jobs must leave to the host. If
+    not set, 3072, or a sixth of the memory if that is less."""
     checkpoint_s: Seconds = 120.0
     """The time from the checkpoint signal to SIGTERM, for a pre-emption or before a time limit."""
     live_code: bool = False
-    """Jobs run [your files as they are then](../concepts/code.md#which-code-runs-again), unless they have `--snapshot`."""
+    """Jobs run [your files as they are then](../concepts/code.md#which-code-runs-again), unless they have
+    `--snapshot`."""
     bind_numa: bool = True
     """Bind a job to the CPUs near its card."""
     log_limit_mib: Annotated[int, Between(1)] = 10_240
@@ -291,14 +292,15 @@ class ClusterSettings:
     """Settings for a cluster's head. Its times are real ones."""
 
     link_gbit_s: Gigabits = 1.0
-    """The speed of a node's [link](../concepts/clusters.md#jobs-across-nodes), if that is neither listed nor measured."""
+    """The speed of a node's [link](../concepts/clusters.md#jobs-across-nodes), if that is neither listed nor
+    measured."""
     links_gbit_s: dict[str, Gigabits] = field(default_factory=dict)
     """The speed of each node's link, by the node's name."""
     racks: dict[str, Rack] = field(default_factory=dict)
     """Nodes on one switch, whose traffic to all other nodes shares one link."""
     lease_s: Annotated[float, Between(3, 3600)] = 30.0
-    """A part of a [job across nodes](../concepts/clusters.md#jobs-across-nodes) frees its cards if it hears nothing for this
-    long."""
+    """A part of a [job across nodes](../concepts/clusters.md#jobs-across-nodes) frees its cards if it hears nothing for
+    this long."""
     hold_s: TimeLimit = 120.0
     """At such a job's first try, its parts hold their cards this long for each other."""
     lost_after_s: TimeLimit = 60.0
@@ -378,8 +380,8 @@ class Config:
     sample_interval_s: Annotated[float, Between(0.1, 10)] = 1.0
     """How often the cards are read."""
     enable_linger: bool = True
-    """Make jobs [survive a logout](../troubleshooting.md#jobs-end-when-i-log-out), where that would harm them. gpuco turns on lingering, and
-    the agent leaves the login session."""
+    """Make jobs [survive a logout](../troubleshooting.md#jobs-end-when-i-log-out), where that would harm them. gpuco
+    turns on lingering, and the agent leaves the login session."""
     gpus: GpuSettings = GpuSettings()
     """Which cards gpuco uses, and how."""
     outside: OutsideSettings = OutsideSettings()
@@ -403,8 +405,8 @@ class Config:
     accounts: AccountSettings = AccountSettings()
     """How monthly budgets are applied."""
     notify: NotifySettings = NotifySettings()
-    """Where [notifications](../how-to/shared-server.md#be-told-of-faults) go. Each key is a line of shell, a URL, or `@` and the
-    path of a file of URLs."""
+    """Where [notifications](../how-to/shared-server.md#be-told-of-faults) go. Each key is a line of shell, a URL, or
+    `@` and the path of a file of URLs."""
     history: HistorySettings = HistorySettings()
     """When ended jobs are removed."""
     metrics: MetricsSettings = MetricsSettings()

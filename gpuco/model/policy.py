@@ -34,8 +34,8 @@ class OrderRules:
     one_at_a_time: bool = False
     """Run one job on the node at a time."""
     max_overtakes: Count = 100
-    """A job is [overdue](../concepts/scheduling.md#no-job-waits-for-ever) once this many later jobs, for every four cards, have started
-    ahead of it."""
+    """A job is [overdue](../concepts/scheduling.md#no-job-waits-for-ever) once this many later jobs, for every four
+    cards, have started ahead of it."""
     max_multi_gpu_overtakes: Count = 50
     """A multi-GPU job is overdue within its priority after this many such jobs."""
 

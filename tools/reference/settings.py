@@ -31,12 +31,13 @@ These are the keys of `config.toml`. All are optional, unless a table says that 
 | Note | Meaning |
 |---|---|
 | lab | In [a lab](../how-to/lab.md), the head's file sets this key for every node. Each node sets the others. |
-| restart | A change needs a [restart](../how-to/install.md#upgrade) of the agent. Other keys need only `gpuco agent --reload`. |
+| restart | The agent must be [restarted](../how-to/install.md#upgrade). Other keys need only `gpuco agent --reload`. |
 """
 POLICY = """
 # Policy
 
-These are the keys of [a policy's file](../how-to/install.md#configure). In a lab, the head's policy holds on every node.
+These are the keys of [a policy's file](../how-to/install.md#configure).
+In a lab, the head's policy holds on every node.
 
 One more key, `extends`, names another policy. The keys that you leave out then have their values from that one.
 Without it they have the defaults below, which are those of `balanced`.

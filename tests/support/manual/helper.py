@@ -1,4 +1,4 @@
-"""Does what a reader would with the manual's commands that do not end by themselves, and parses those that cannot run."""
+"""Acts as a reader for the manual's commands that do not end by themselves, and parses those that cannot run."""
 
 import os
 import pty
