@@ -101,7 +101,7 @@ def parse_array(text: str) -> tuple[Values, int | None]:
 def combine(axes: Sequence[Axis]) -> list[dict[str, str]]:
     """Return every combination of the axes' rows. The last axis changes fastest.
 
-    Several of these options give a job for every combination, up to `MAX_SWEEP_JOBS` jobs. Either all are queued, or
+    Several of these options give a job for every combination, up to MAX_SWEEP_JOBS jobs. Either all are queued, or
     none.
     """
     check_size(math.prod(map(len, axes)))

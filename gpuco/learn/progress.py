@@ -1,8 +1,8 @@
 """Estimates a job's remaining work from the progress and the loss that it prints.
 
-- A *presumed* end counts if it agrees with `--estimate` or earlier runs, within a factor of `AGREES_WITHIN`. Without
-  `--estimate`, it also counts once `PRESUMED_FROM` of it is done. An unnamed bar must then also have lasted
-  `LONE_BAR_S` s, and earlier runs must not speak against it.
+- A *presumed* end counts if it agrees with `--estimate` or earlier runs, within a factor of AGREES_WITHIN. Without
+  `--estimate`, it also counts once PRESUMED_FROM of it is done. An unnamed bar must then also have lasted
+  LONE_BAR_S s, and earlier runs must not speak against it.
 - A total of epochs that is only in the environment, the script or a config file counts only if it agrees so.
 - *Doubtful* progress decides nothing. It is shown only if nothing better is known.
 - The pace of a resumed run is measured from where it resumed.

@@ -65,10 +65,10 @@ class Fit:
 def fit_thermal_model(readings: Readings) -> Fit:
     """Fit the model, and score it on the blocks of time that were held out. It runs freely from the first row.
 
-    A fit needs `MIN_SECONDS` s of log, in which the temperature moves by `MIN_RISE_C` °C and the power by
-    `MIN_POWER_STEP`. The model is the room's temperature plus two rises that follow power: the die's within seconds,
-    and the heat sink's within minutes. Some blocks of `BLOCK_S` s are held out of the fit. If the error on those is
-    over `TRUSTED_RMSE_C` °C, the model is not used, and gives no time to cool.
+    A fit needs MIN_SECONDS s of log, in which the temperature moves by MIN_RISE_C °C and the power by
+    MIN_POWER_STEP. The model is the room's temperature plus two rises that follow power: the die's within seconds,
+    and the heat sink's within minutes. Some blocks of BLOCK_S s are held out of the fit. If the error on those is
+    over TRUSTED_RMSE_C °C, the model is not used, and gives no time to cool.
     """
     rows = len(readings.at_s)
     if problem := _lacking_variation(readings, rows, MIN_SECONDS):

@@ -1,9 +1,9 @@
 """Analyses each card in a recording: its statistics, its busy periods, and the speed lost to heat.
 
 - Means are over all of a card's rows.
-- A busy period ends at a pause of `SHORTEST_PAUSE_S` s and two samples. Without utilisation it is found by power, or
+- A busy period ends at a pause of SHORTEST_PAUSE_S s and two samples. Without utilisation it is found by power, or
   else by the clock.
-- If power is missing for over `MOST_TIME_UNMEASURED` of the time, energy is unknown. So it is with utilisation and busy
+- If power is missing for over MOST_TIME_UNMEASURED of the time, energy is unknown. So it is with utilisation and busy
   time.
 - A class needs the power limit, or DCGM's counters. Give `--power-limit` or `--gpu-profile`. A card's name is not
   enough, since limits get changed.

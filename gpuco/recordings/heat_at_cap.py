@@ -1,7 +1,7 @@
 """Finds heat that sets no thermal reason: at steady watts a hotter card leaks more, and so clocks lower.
 
 - At a power cap, a hotter chip leaks more and clocks lower, with no thermal reason. That counts as speed lost if the
-  clock falls by `MIN_FALL` while the card warms by `MIN_RISE_C` °C at steady power. It is not time throttled.
+  clock falls by MIN_FALL while the card warms by MIN_RISE_C °C at steady power. It is not time throttled.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Reads and checks a file of recorded runs.
 
-The file has one JSON object a line. It can have `MAX_LINES` lines, and a run can last a year. Unknown keys are ignored.
+The file has one JSON object a line. It can have MAX_LINES lines, and a run can last a year. Unknown keys are ignored.
 
 A sample is `SAMPLE_FORM`. It holds for the time since the sample before, and the last one holds until the end. `null`
 is a missing reading, and a sample without `memory_pct` is dropped.

@@ -1,7 +1,7 @@
 """Finds when and why a recorded card was slowed, by the agent's rule. Missing limits are inferred from the log.
 
 - The throttle point comes from the log or a GPU profile, or is assumed. Unless the log states it, the card's peak
-  temperature is used if that is lower, is at least `LOWEST_THROTTLE_C` °C, and both clock and power fell there.
+  temperature is used if that is lower, is at least LOWEST_THROTTLE_C °C, and both clock and power fell there.
 - If the card is already hot when the log begins, the speed lost is only a lower bound. If no slowdown shows then, the
   answer is "unknown", and not "no".
 """

@@ -57,10 +57,10 @@ class SimCard:
 
     - Heat has a fast part, the die, and a slow part, the heat sink. A GPU profile without a fitted model is assumed to
       reach its throttle point just at its power limit.
-    - At the throttle point the clock falls as far as `BASE_CLOCK` of its speed, as on the study's Titan V. At the hard
+    - At the throttle point the clock falls as far as BASE_CLOCK of its speed, as on the study's Titan V. At the hard
       limit it falls further.
-    - Power follows the square of the clock down to `KNEE_CLOCK` of it, and then falls far more slowly. Below
-      `STARVED_CLOCK` of the clock, memory-bound work slows too. This is the shape that the Zeus and club-3090 projects
+    - Power follows the square of the clock down to KNEE_CLOCK of it, and then falls far more slowly. Below
+      STARVED_CLOCK of the clock, memory-bound work slows too. This is the shape that the Zeus and club-3090 projects
       measured.
     """
 
@@ -132,7 +132,7 @@ class SimNode:
 
     - Jobs on different cards slow each other as in the study: by 31% for two BERT jobs, and by 13% for two ResNet-50
       jobs.
-    - `NEIGHBOUR_HEAT` of a card's power warms its neighbours, unless `heats` is given. This is assumed.
+    - NEIGHBOUR_HEAT of a card's power warms its neighbours, unless `heats` is given. This is assumed.
     """
 
     def __init__(self, cards: Sequence[SimCard], contention: float = 1.0) -> None:

@@ -72,16 +72,16 @@ class Run:
 class RecordedCluster(Cluster):
     """A node whose jobs do what their recordings say.
 
-    - A run begins with `RECORDED_SETUP_S` s of set-up, with nothing on its card.
+    - A run begins with RECORDED_SETUP_S s of set-up, with nothing on its card.
     - `memory_pct` is a share of one whole card, of any model, on each of the run's cards. A run that asks for more than
       is left runs out of memory. If that ends it for good, it counts as `unfinished`.
     - The runs on a card take as many times as long as their utilisations sum to, if that is over 100%. Each further run
-      that is over `BUSY_ABOVE_PCT`% busy adds `TIME_SLICE_COST` to that time.
+      that is over BUSY_ABOVE_PCT% busy adds TIME_SLICE_COST to that time.
     - Heat and other cards slow nothing, since the recorded times include them. Power limits cannot be set.
     - The output is read as a real job's is.
     - The scheduler never sees `run_s`, a later sample or later output.
-    - A busy card is sampled every `SAMPLE_INTERVAL_S` s, or every `EARLY_SAMPLE_INTERVAL_S` s in a run's first
-      `EARLY_S` s. An agent samples every second.
+    - A busy card is sampled every SAMPLE_INTERVAL_S s, or every EARLY_SAMPLE_INTERVAL_S s in a run's first
+      EARLY_S s. An agent samples every second.
     """
 
     def __init__(self, scenario: Scenario) -> None:

@@ -1,7 +1,7 @@
 """Keeps the history of each of a job's metrics, thinned with its extremes.
 
-A metric's curve has up to `MAX_CURVE_POINTS` points for each attempt. A longer one keeps its ends and, of each of
-`BUCKETS` equal stretches, the lowest value, the highest and the first NaN.
+A metric's curve has up to MAX_CURVE_POINTS points for each attempt. A longer one keeps its ends and, of each of
+BUCKETS equal stretches, the lowest value, the highest and the first NaN.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Turns the bytes of a job's output into lines of text, and thins a flood to what can be read in time.
 
-Of over `MAX_LINES` lines in a second, gpuco reads only the last few of those that differ only in their numbers. It
-reads the first `MAX_LINE_BYTES` bytes of a line.
+Of over MAX_LINES lines in a second, gpuco reads only the last few of those that differ only in their numbers. It
+reads the first MAX_LINE_BYTES bytes of a line.
 """
 
 from __future__ import annotations

@@ -3,7 +3,9 @@
 import pytest
 from textual.binding import Binding
 
+from gpuco.cli.inspect.results import listing
 from gpuco.executor import slot
+from gpuco.recordings.reading import table_builder
 from gpuco.tui.screens import dashboard
 from tools.reference.meanings import IncompleteError
 from tools.reference.stated_rules import rules_at
@@ -15,6 +17,16 @@ WHEN_A_WORKER_ENDS = "executor.slot:Slot._hand_out_calls"
 def test_a_constant_in_a_rule_gives_its_present_value(monkeypatch):
     monkeypatch.setattr(slot, "TURN_IN_SETUPS", 7)
     assert "7 times" in rules_at(WHEN_A_WORKER_ENDS)
+
+
+def test_a_number_below_one_is_a_share(monkeypatch):
+    monkeypatch.setattr(table_builder, "MOST_LOST", 0.37)
+    assert "37%" in rules_at("recordings.reading.table_builder")
+
+
+def test_a_text_keeps_the_backticks_of_its_name(monkeypatch):
+    monkeypatch.setattr(listing, "SLOWED", "lost_pct")
+    assert "`lost_pct`" in rules_at("cli.inspect.results.listing:print_csv")
 
 
 def test_a_rule_whose_constant_is_gone_is_refused(monkeypatch):

@@ -25,6 +25,17 @@ def look_up(place: str) -> Any:
     return operator.attrgetter(name)(module) if name else module
 
 
+def place_of(module: ModuleType) -> str:
+    return module.__name__.removeprefix("gpuco.")
+
+
+def summary_of(code: object) -> str:
+    """Return the first paragraph of a docstring, without its wrapping."""
+    if not (docstring := inspect.getdoc(code)):
+        raise IncompleteError(f"{code!r} has no docstring.")
+    return " ".join(docstring.partition("\n\n")[0].split())
+
+
 def rules_at(*places: str) -> str:
     """Return all but the first paragraph of each docstring, without its wrapping. Lists that meet become one."""
     text = "\n\n".join(map(_rules_at, places))
@@ -54,18 +65,24 @@ def _rules_of(docstring: str | None, where: str) -> str:
 
 
 def _with_values(rules: str, module: ModuleType) -> str:
-    """Replace the names of the module's constants, outside backticks, so that a figure is written only once."""
+    """Replace the names of the module's constants, so that a figure is written only once.
+
+    A number between 0 and 1 is a share. What is in backticks stays, unless it is just the name of a text.
+    """
 
     def value_of(word: re.Match[str]) -> str:
+        if word[0][0] == "`":
+            text = vars(module).get(word["name"])
+            return f"`{text}`" if isinstance(text, str) else word[0]
         match vars(module).get(word[0]):
             case int() | float() as number:
-                return f"{number:,.10g}"
+                return f"{100 * number:g}%" if 0 < number < 1 else f"{number:,.10g}"
             case tuple() as names:
                 return either([f"`{name}`" for name in names])
             case str() as text:
                 return text
-        if word[0][0] != "`" and "_" in word[0]:
+        if "_" in word[0]:
             raise IncompleteError(f"{module.__name__} has no constant {word[0]}. If it is none, put it in backticks.")
         return word[0]
 
-    return re.sub(r"`[^`]*`|\b[A-Z][A-Z_]+\b", value_of, rules)
+    return re.sub(r"`(?P<name>[A-Z][A-Z_]+)`|`[^`]*`|\b[A-Z][A-Z_]+\b", value_of, rules)

@@ -1,6 +1,6 @@
 """Reads the utilisation levels of nvprof, such as `Low (3)`, from text or CSV.
 
-Each level counts as `PERCENT_PER_LEVEL`%, which is only approximate.
+Each level counts as PERCENT_PER_LEVEL%, which is only approximate.
 """
 
 from __future__ import annotations

@@ -57,10 +57,10 @@ def read_recording(path: str, hints: Hints = Hints(), progress: Progress | None 
     """Read a log, or refuse one whose cards cannot be told apart.
 
     A log is refused if two hosts' cards have the same index and no UUID. So is one whose column `gpu` goes above
-    `HIGHEST_BARE_INDEX`, since that may be a load.
+    HIGHEST_BARE_INDEX, since that may be a load.
 
     Without timestamps, `date` lines between the rows give the times, or else `--interval`. Plain numbers are taken for
-    seconds. If they step by over `LONGEST_BARE_STEP`, put the unit into the name, as in `time_ms`.
+    seconds. If they step by over LONGEST_BARE_STEP, put the unit into the name, as in `time_ms`.
     """
     source, builder = Source(path, progress), TableBuilder(is_of_gpus=hints.gpus is not None)
     try:

@@ -2,12 +2,12 @@
 
 In these cases the rows may sum up runs, so times and energy are unknown unless you give `--interval`:
 
-- A column such as `run`, `epoch` or `trial` changes in over `MOST_ROWS` of the rows.
-- A `duration` of `SHORTEST_RUN_S` s or more is neither the time elapsed nor the interval.
-- The columns have your own names, and the rows are over `LONGEST_STEP_S` s apart, or uneven and over
-  `LONGEST_UNEVEN_STEP_S` s apart. If most names have `avg` or `mean`, those limits are `LONGEST_STEP_OF_MEANS_S` s and
-  `SHORTEST_RUN_S` s, and a log without usable times is refused.
-- The times turn back in over `MOST_STEPS_BACK` of the steps.
+- A column such as `run`, `epoch` or `trial` changes in over MOST_ROWS of the rows.
+- A `duration` of SHORTEST_RUN_S s or more is neither the time elapsed nor the interval.
+- The columns have your own names, and the rows are over LONGEST_STEP_S s apart, or uneven and over
+  LONGEST_UNEVEN_STEP_S s apart. If most names have `avg` or `mean`, those limits are LONGEST_STEP_OF_MEANS_S s and
+  SHORTEST_RUN_S s, and a log without usable times is refused.
+- The times turn back in over MOST_STEPS_BACK of the steps.
 """
 
 from __future__ import annotations

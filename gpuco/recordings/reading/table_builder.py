@@ -1,10 +1,10 @@
 """Collects the rows that a format's reader finds, turns them into columns, and counts what was skipped.
 
 - Lines that are skipped are reported with their numbers. Another program's lines between the rows do no harm.
-- If over `MOST_LOST` of the rows, and more than `FEW_ROWS`, cannot be read, the log gives no figures. A column with as
+- If over MOST_LOST of the rows, and more than FEW_ROWS, cannot be read, the log gives no figures. A column with as
   many bad numbers is left out.
 - A column of your own is left out if its peak is one that no GPU shows, such as 0.7 °C.
-- A plain clock above `FASTEST_GPU_MHZ` MHz is a processor's. Then no plain name counts.
+- A plain clock above FASTEST_GPU_MHZ MHz is a processor's. Then no plain name counts.
 """
 
 from __future__ import annotations

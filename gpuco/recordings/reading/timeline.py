@@ -1,6 +1,6 @@
 """Turns one GPU's timestamps into a timeline that never goes backwards, with a duration for each row.
 
-No time or energy is counted for a gap of over `GAP_INTERVALS` intervals and over `SHORTEST_GAP_S` s. If the clock goes
+No time or energy is counted for a gap of over GAP_INTERVALS intervals and over SHORTEST_GAP_S s. If the clock goes
 backwards, the rows are used in the order of the file.
 """
 

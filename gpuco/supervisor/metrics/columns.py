@@ -4,7 +4,7 @@ A name such as `loss` is a metric at once, and one such as `batch_size` never is
 An unknown name is one unless it stands among settings, is printed only before the training loop, or keeps repeating one
 value. Lists of values and lm-eval's table are not read.
 
-A job has at most `MAX_METRICS` metrics. Losses, accuracies and their like are kept first.
+A job has at most MAX_METRICS metrics. Losses, accuracies and their like are kept first.
 """
 
 from __future__ import annotations

@@ -5,22 +5,20 @@ from __future__ import annotations
 import dataclasses
 import json
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from gpuco.cli.jobs.pipeline import file as pipeline_file
-from gpuco.cli.jobs.submit import like, like_options, like_parameters, sweep_files
-from gpuco.client import narrowing, selectors, sweep
-from gpuco.queue.handlers.prerequisites import counterparts_of
+from gpuco.cli.jobs.submit import like_options
+from gpuco.client import sweep
 from gpuco.recordings import job_traces, recorded_runs
 from gpuco.recordings.reading.source import MAX_LINE_CHARS
 from gpuco.sim import workloads
 from gpuco.sim.baselines import BASELINES
-from gpuco.sim.recorded_cluster import RecordedCluster
-from tools.reference.docstring_rules import rule_of, summary_of
 from tools.reference.hints import records_in
 from tools.reference.markdown import blocks, code_block, either, table
 from tools.reference.meanings import meaning_of
 from tools.reference.settings import TOML
+from tools.reference.stated_rules import quoted, rules_at, summary_of
 
 TITLE = "Formats"
 SUMMARY = "Sweeps, selecting by parameter, `--like`, pipeline files, and the files that `simulate` reads"
@@ -41,10 +39,15 @@ def _sweeps() -> Iterator[str]:
     params = [(f"`--param {text}`", _values(sweep.parse_param(text), None)) for text in PARAMS]
     arrays = [(f"`--array {text}`", _values(*sweep.parse_array(text))) for text in ARRAYS]
     yield from ("## Sweeps", table(("You give", "The jobs get"), params + arrays))
-    yield f"`--csv FILE`: {rule_of(sweep_files.read_parameters)}"
-    yield f"`--commands FILE`: {rule_of(sweep_files.read_commands)}"
-    yield rule_of(sweep.combine, sweep.Template, sweep.CommandTemplate, counterparts_of)
-    yield from ("## Selecting by parameter", rule_of(selectors.Words, narrowing))
+    yield f"`--csv FILE`: {rules_at('cli.jobs.submit.sweep_files:read_parameters')}"
+    yield f"`--commands FILE`: {rules_at('cli.jobs.submit.sweep_files:read_commands')}"
+    yield rules_at(
+        "client.sweep:combine",
+        "client.sweep:Template",
+        "client.sweep:CommandTemplate",
+        "queue.handlers.prerequisites:counterparts_of",
+    )
+    yield from ("## Selecting by parameter", rules_at("client.selectors:Words", "client.narrowing"))
 
 
 def _values(values: sweep.Values, max_running: int | None) -> str:
@@ -53,11 +56,14 @@ def _values(values: sweep.Values, max_running: int | None) -> str:
 
 
 def _copies() -> Iterator[str]:
-    flags = _listed(f"--{name}" for name in sorted(like_options.UNSETTABLE) if name != "stdin")
-    yield from ("## What `--like` carries over", rule_of(like.Copy, like_parameters))
+    flags = quoted(f"--{name}" for name in sorted(like_options.UNSETTABLE) if name != "stdin")
+    yield from (
+        "## What `--like` carries over",
+        rules_at("cli.jobs.submit.like:Copy", "cli.jobs.submit.like_parameters"),
+    )
     yield f"These options carry over: {flags}. Its group and its dependencies do not."
     yield "`--unset time,exclusive` drops some of them, and `--unset stdin` drops the input."
-    yield rule_of(like_options.carry_over)
+    yield rules_at("cli.jobs.submit.like_options:carry_over")
 
 
 def _pipelines() -> Iterator[str]:
@@ -98,18 +104,17 @@ def _recordings() -> Iterator[str]:
         f"The text can have {recorded_runs.MAX_FILE_CHARS >> 20} MiB, and a line {MAX_LINE_CHARS >> 20} MiB."
     )
     yield from (f"```json\n{json.dumps(RUN)}\n```", table(("Key", "Meaning"), rows))
-    yield from (f"Each run needs {_listed(recorded_runs.REQUIRED_KEYS)}, and a time.", rule_of(recorded_runs))
-    yield from ("### How they are played", rule_of(RecordedCluster))
+    yield from (
+        f"Each run needs {quoted(recorded_runs.REQUIRED_KEYS)}, and a time.",
+        rules_at("recordings.recorded_runs"),
+    )
+    yield from ("### How they are played", rules_at("sim.recorded_cluster:RecordedCluster"))
 
 
 def _traces() -> Iterator[str]:
-    rows = ((summary_of(reader), _listed(sorted(columns))) for columns, reader in job_traces.FORMATS)
+    rows = ((summary_of(reader), quoted(sorted(columns))) for columns, reader in job_traces.FORMATS)
     yield from ("## Traces", "`gpuco simulate sacct.txt --gpus 64` plays a cluster's jobs. To export from Slurm:")
     yield code_block(f"{job_traces.SACCT_COMMAND} > sacct.txt")
-    yield from (table(("Trace", "Columns that it needs"), rows), rule_of(job_traces))
+    yield from (table(("Trace", "Columns that it needs"), rows), rules_at("recordings.job_traces"))
     yield from ("## Baselines", "`simulate --policy` takes any policy, or one of these.")
     yield table(("Baseline", "Rule"), ((f"`{name}`", rule) for name, rule in BASELINES.items()))
-
-
-def _listed(words: Iterable[str]) -> str:
-    return ", ".join(f"`{word}`" for word in words)

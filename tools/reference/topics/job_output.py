@@ -6,18 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
-from gpuco.cli.inspect.results import headers, history, listing, means
 from gpuco.common.limits import MAX_METRIC_NAME
-from gpuco.display import best_point, ranking, run_arguments
-from gpuco.learn import progress
-from gpuco.supervisor import curves, lines, stated
 from gpuco.supervisor.hints import likely_totals
-from gpuco.supervisor.last_round import LastRound
-from gpuco.supervisor.metrics import columns
 from gpuco.supervisor.output_reader import OutputReader
-from gpuco.supervisor.progress import ProgressReader
-from tools.reference.docstring_rules import rule_of
 from tools.reference.markdown import blocks, table
+from tools.reference.stated_rules import rules_at
 
 TITLE = "Job output"
 SUMMARY = "The progress and the metrics that gpuco reads from what a job prints, and the columns of `results`"
@@ -56,25 +49,33 @@ METRICS = (
 
 
 def page() -> str:
-    exports = (("`--csv`", listing), ("With `--mean-over`", means), ("With `--history`", history))
+    exports = (("`--csv`", "listing"), ("With `--mean-over`", "means"), ("With `--history`", "history"))
     return blocks(
         f"# {TITLE}",
-        rule_of(OutputReader, lines),
+        rules_at("supervisor.output_reader:OutputReader", "supervisor.lines"),
         "## Progress",
         "Progress gives a job's time left. That works with tqdm, Lightning, Keras, YOLO and Hugging Face's `Trainer`.",
         table(("The job prints", "gpuco takes it as"), (_progress(*example) for example in PROGRESS)),
-        rule_of(ProgressReader, progress, LastRound),
+        rules_at("supervisor.progress:ProgressReader", "learn.progress", "supervisor.last_round:LastRound"),
         "## Metrics",
         "A metric is a number that the job measured and printed: on a line, in a progress bar, in JSON or in a table.",
         table(("The job prints", "Metrics"), map(_metrics, METRICS)),
-        rule_of(columns, curves),
+        rules_at("supervisor.metrics.columns", "supervisor.curves"),
         "## To be exact",
-        f"{rule_of(stated)}\n- A metric's name can have {MAX_METRIC_NAME} characters.",
+        f"{rules_at('supervisor.stated')}\n- A metric's name can have {MAX_METRIC_NAME} characters.",
         "## The columns of `results`",
         "[`gpuco results`](commands.md#gpuco-results) compares the metrics of jobs.",
-        rule_of(run_arguments, headers, ranking.default_goal, best_point, means),
+        rules_at(
+            "display.run_arguments",
+            "cli.inspect.results.headers",
+            "display.ranking:default_goal",
+            "display.best_point",
+            "cli.inspect.results.means",
+        ),
         "### CSV",
-        table(("Form", "Has"), ((form, rule_of(module.print_csv)) for form, module in exports)),
+        table(
+            ("Form", "Has"), ((form, rules_at(f"cli.inspect.results.{module}:print_csv")) for form, module in exports)
+        ),
         "Numbers have their full precision. Text that a spreadsheet would run, such as `=1+1`, gets a `'` in front.",
     )
 

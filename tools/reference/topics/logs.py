@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuco.learn.thermal_fit import fit_thermal_model
-from gpuco.recordings import analysis, heat_at_cap, profilers, throttling
 from gpuco.recordings.profilers import ncu, nvprof
 from gpuco.recordings.reading import (
-    evidence,
     fields,
     own_names,
     reader,
-    rotation,
-    summaries,
-    table_builder,
-    timeline,
-    timestamps,
 )
-from tools.reference.docstring_rules import rule_of, summary_of
 from tools.reference.markdown import blocks, code_block, sentence, table
 from tools.reference.meanings import IncompleteError
+from tools.reference.stated_rules import place_of, rules_at, summary_of
 
 TITLE = "Logs"
 SUMMARY = "The logs that `analyze` reads, how their columns and times are taken, and profilers' exports"
@@ -29,25 +21,31 @@ OWN_NAMES = ("ts", "time_ms", "temp_f", "gpu0_power_w", "powerMilliwatts", "sm_m
 
 
 def page() -> str:
-    formats = ((_what(each), rule_of(each)) for each in reversed(reader.FORMATS))
+    formats = ((_what(each), rules_at(place_of(each))) for each in reversed(reader.FORMATS))
     return blocks(
         f"# {TITLE}",
         "[`analyze`](commands.md#gpuco-analyze), `replay` and `calibrate` read these logs. "
         "`gpuco record` writes one with all that they use.",
         table(("Format", "Notes"), formats),
-        rule_of(reader),
+        rules_at("recordings.reading.reader"),
         "## Columns with your own names",
-        rule_of(own_names),
+        rules_at("recordings.reading.own_names"),
         table(("For example", "Is taken as", "In"), map(_taken_as, OWN_NAMES)),
-        rule_of(evidence),
+        rules_at("recordings.reading.evidence"),
         "## Cards and times",
-        rule_of(rotation.assign_gpus, reader.read_recording, timestamps, timeline, summaries),
+        rules_at(
+            "recordings.reading.rotation:assign_gpus",
+            "recordings.reading.reader:read_recording",
+            "recordings.reading.timestamps",
+            "recordings.reading.timeline",
+            "recordings.reading.summaries",
+        ),
         "## What cannot be read",
-        rule_of(table_builder),
+        rules_at("recordings.reading.table_builder"),
         "## How the figures are worked out",
-        rule_of(analysis, throttling, heat_at_cap),
+        rules_at("recordings.analysis", "recordings.throttling", "recordings.heat_at_cap"),
         "## What `calibrate` needs",
-        rule_of(fit_thermal_model),
+        rules_at("learn.thermal_fit:fit_thermal_model"),
         *_profilers(),
     )
 
@@ -63,6 +61,6 @@ def _taken_as(name: str) -> tuple[str, str, str]:
 
 
 def _profilers() -> Iterator[str]:
-    yield from ("## Profilers' exports", f"`gpuco classify` reads these. {rule_of(profilers)}")
+    yield from ("## Profilers' exports", f"`gpuco classify` reads these. {rules_at('recordings.profilers')}")
     for each in (ncu, nvprof):
-        yield from (f"{_what(each)} {rule_of(each)}", code_block(each.COMMAND))
+        yield from (f"{_what(each)} {rules_at(place_of(each))}", code_block(each.COMMAND))

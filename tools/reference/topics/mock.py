@@ -11,10 +11,9 @@ from gpuco.devices.mock_faults import CardFault, DriverFault, ErrorFault
 from gpuco.model.config import MockCard, MockSettings
 from gpuco.model.gpu import MOVE_S_PER_MIB
 from gpuco.model.plain import from_plain
-from gpuco.sim.physics import SimCard, SimNode
-from tools.reference.docstring_rules import rule_of
 from tools.reference.markdown import blocks, code_block, table
 from tools.reference.meanings import meaning_of
+from tools.reference.stated_rules import rules_at
 
 TITLE = "The mock"
 SUMMARY = "Simulated cards: how to start them, how to cause faults, and what their model rests on"
@@ -58,7 +57,8 @@ def page() -> str:
         table(("Machine", "In `[mock]`", "In `[[mock.cards]]`"), (_machine(*each) for each in MACHINES)),
         "## The model",
         f"`gpuco simulate` uses it too. Only {' and '.join(fitted)} have a model of heat that was fitted to real logs.",
-        f"{rule_of(SimCard, SimNode)}\n- To suspend or restore a job takes {1024 * MOVE_S_PER_MIB:g} s for each GiB.",
+        f"{rules_at('sim.physics:SimCard', 'sim.physics:SimNode')}\n"
+        f"- To suspend or restore a job takes {1024 * MOVE_S_PER_MIB:g} s for each GiB.",
     )
 
 
