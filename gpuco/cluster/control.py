@@ -52,6 +52,11 @@ class _Started:
 
 
 def require_packages() -> None:
+    if sys.version_info < (3, 11):
+        raise GpucoError(
+            "A cluster needs Python 3.11 or newer, since its Ray has no build for an older one. "
+            "With a newer Python, in gpuco's clone, run: pip install '.[cluster]'"
+        )
     if not all(map(importlib.util.find_spec, ("ray", "cryptography"))):
         raise GpucoError("A cluster needs Ray and cryptography. In gpuco's clone, run: pip install '.[cluster]'")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from gpuco.cluster import admission
+from gpuco.cluster import admission, control
 from gpuco.cluster.lab_setup import account, files
 from gpuco.cluster.lab_setup.processes import LabProcesses
 from gpuco.cluster.problem import Problem, head_away
@@ -33,6 +33,13 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change use
 )
 def test_wrong_usage_is_explained(live, words, complaint):
     assert complaint in live.run("cluster", *words.split(), status=2).stderr
+
+
+def test_a_python_for_which_ray_has_no_build_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 10, 13))
+        with pytest.raises(GpucoError, match=r"Python 3\.11 or newer"):
+            control.require_packages()
 
 
 @as_root

@@ -58,8 +58,11 @@ OUTPUTS = (
         ("cluster",),
         "For `status`, one {0}. On a node that is in no cluster it has only `problem` and `nodes`. "
         "For `start` and `join`, one {1}, or with `--system` one {2}. For `measure`, a list of {3}. "
-        "The other actions print text.",
-        (cluster_json.ClusterStatus, cluster_json.Joined, cluster_json.JoinedLab, node.LinkView),
+        "For `stop`, one {4}. For `restart`, one {5}. For `leave`, one {6}. For `forget` and `standalone`, one {7}.",
+        (
+            *(cluster_json.ClusterStatus, cluster_json.Joined, cluster_json.JoinedLab, node.LinkView),
+            *(cluster_json.Stopped, cluster_json.Restarted, cluster_json.Leaving, cluster_json.NamedNode),
+        ),
     ),
     Output(
         ("pipeline",),
@@ -78,11 +81,11 @@ OUTPUTS = (
     ),
     Output(("demo",), "One {0}", (demo_json.Demo,)),
     Output(("doctor",), "One {0}", (doctor_json.Checkup,)),
-    Output(("service",), "For `status`, one {0}", (service_json.ServiceStatus,)),
+    Output(("service",), "For `status`, one {0}. The other actions refuse `--json`.", (service_json.ServiceStatus,)),
     Output(
         ("config",),
         "The keys of the [config](config.md), or with `--policy` those of the [policy](policy.md). "
-        "With `--path`, that path as text.",
+        "With `--path`, that path as a JSON string.",
     ),
 )
 
@@ -104,6 +107,9 @@ TITLES: dict[type, str] = {
     CheckResult: "Check",
     cluster_json.Joined: "Membership",
     cluster_json.JoinedLab: "Lab membership",
+    cluster_json.Leaving: "Leaving node",
+    cluster_json.Restarted: "Restarted node",
+    cluster_json.Stopped: "Stopped node",
     doctor_json.Checkup: "Check-up",
     outcomes_json.JobWarning: "Warning of a job",
     profile.GpuProfile: "GPU profile",

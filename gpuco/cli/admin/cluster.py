@@ -16,7 +16,7 @@ import signal
 
 from gpuco.cli import output
 from gpuco.cli.admin import cluster_status, cluster_system
-from gpuco.cli.admin.cluster_json import Joined
+from gpuco.cli.admin.cluster_json import Joined, NamedNode, Stopped
 from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call, stream
@@ -87,12 +87,11 @@ def run(options: argparse.Namespace) -> int:
     if action == "measure":
         return _measure(home, options.json)
     if action == "forget":
-        call(home.cluster(), requests.FORGET_NODE, name=options.target)
-        output.say(f"{options.target} is forgotten. Any job that was there has failed, with no result.")
+        _forget(home, options.target, options.json)
     elif options.system:
         cluster_system.run(options)
     elif action == "stop":
-        _stop(home)
+        _stop(home, options.json)
     else:
         _start(home, options)
     return 0
@@ -169,9 +168,21 @@ def _given_token(options: argparse.Namespace) -> str | None:
     return read_token(ray_token_path) if options.attach and os.path.exists(ray_token_path) else None
 
 
-def _stop(home: Home) -> None:
+def _forget(home: Home, name: str, as_json: bool) -> None:
+    call(home.cluster(), requests.FORGET_NODE, name=name)
+    if as_json:
+        output.print_json(NamedNode(name=name))
+    else:
+        output.say(f"{name} is forgotten. Any job that was there has failed, with no result.")
+
+
+def _stop(home: Home, as_json: bool) -> None:
     ray_supervisor.end_all(home)
-    if membership := Membership.load(home):
+    membership = Membership.load(home)
+    if as_json:
+        output.print_json(Stopped(name=membership.name if membership else None))
+        return
+    if membership:
         output.say("This node has left the cluster. Its jobs keep running, and the cluster's queue is kept.")
     elif home.is_in_lab():
         output.say("You have no cluster of your own here. Root disconnects a lab's node with `cluster stop --system`.")

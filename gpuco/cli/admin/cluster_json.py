@@ -39,3 +39,27 @@ class Joined(ThisNode):
 class JoinedLab(Joined):
     comes_back_after_reboot: bool
     """A service connects this node again after a reboot."""
+
+
+class Stopped(TypedDict):
+    name: str | None
+    """This node's name. Null if it is in no cluster of yours."""
+
+
+class Restarted(TypedDict):
+    name: str
+    """This node's name."""
+    problem: str | None
+    """Why it is not connected yet. It keeps trying. Null if it is connected."""
+
+
+class Leaving(TypedDict):
+    name: str
+    """This node's name."""
+    jobs: list[str]
+    """The ids of the lab's jobs that are still on it. Without `--force`, it leaves once they have ended."""
+
+
+class NamedNode(TypedDict):
+    name: str
+    """The node that is forgotten, or that now takes work by itself."""

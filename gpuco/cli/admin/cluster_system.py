@@ -14,17 +14,19 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import socket
 import stat
 import struct
+import sys
 from pathlib import Path
 
 import psutil
 
 from gpuco.cli import output
 from gpuco.cli.admin import service
-from gpuco.cli.admin.cluster_json import JoinedLab
+from gpuco.cli.admin.cluster_json import JoinedLab, Leaving, NamedNode, Restarted, Stopped
 from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.admin.cluster_status import about_lab_node
 from gpuco.client.autostart import ensure_agent, stop_agent
@@ -59,15 +61,13 @@ def run(options: argparse.Namespace) -> None:
     elif not node:
         raise GpucoError("This node is in no lab. `gpuco cluster start --system` makes one.")
     elif options.action == "restart":
-        _restart(home, node)
+        _restart(home, node, options.json)
     elif options.action == "stop":
-        _processes(home, account_of(home, node.account_uid)).stop()
-        output.say(f"{node.name} is disconnected, and its jobs keep running. `{_connecting(node)}` connects it again.")
+        _stop(home, node, options.json)
     elif options.action == "leave":
-        _leave(home, node, options.force)
+        _leave(home, node, options.force, options.json)
     else:
-        call(home, requests.WORK_ALONE)
-        output.say(f"{node.name} takes work by itself until the lab's head is back.")
+        _work_alone(home, node, options.json)
 
 
 def _connect(home: Home, before: LabNode | None, options: argparse.Namespace) -> None:
@@ -153,11 +153,20 @@ def _tell_of(home: Home, node: LabNode, processes: LabProcesses, as_json: bool) 
         )
 
 
-def _restart(home: Home, node: LabNode) -> None:
-    """Restart the agent, with the options that it has, and the lab's processes. Either may be stopped."""
+def _restart(home: Home, node: LabNode, as_json: bool) -> None:
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):  # each step tells how it went
+        problem = _restart_processes(home, node)
+    if as_json:
+        output.print_json(Restarted(name=node.name, problem=problem))
+
+
+def _restart_processes(home: Home, node: LabNode) -> str | None:
+    """Restart the agent, with the options that it has, and the lab's processes. Either may be stopped.
+
+    Return why the node is not connected yet, if it is not.
+    """
     if service.runs_system_agent(home):
-        service.install_system_services(dry_run=False)
-        return
+        return service.install_system_services(dry_run=False)
     Catalog(home).check_all()
     words = ["--system"]
     if answers(home):
@@ -165,7 +174,7 @@ def _restart(home: Home, node: LabNode) -> None:
         stop_agent(home)
     ensure_agent(home, words)
     output.say(f"The agent is running. Its log is {home.agent_log}")
-    service.restart_in_lab(LabProcesses(home, account_of(home, node.account_uid)), node)
+    return service.restart_in_lab(LabProcesses(home, account_of(home, node.account_uid)), node)
 
 
 def _options_of_agent(home: Home) -> list[str]:
@@ -179,8 +188,27 @@ def _options_of_agent(home: Home) -> list[str]:
         raise GpucoError("Cannot tell how the agent was started. Run `gpuco agent --stop`, and try again.") from None
 
 
-def _leave(home: Home, node: LabNode, force: bool) -> None:
-    if jobs := call(home, requests.LEAVE_LAB, force=force):
+def _stop(home: Home, node: LabNode, as_json: bool) -> None:
+    _processes(home, account_of(home, node.account_uid)).stop()
+    if as_json:
+        output.print_json(Stopped(name=node.name))
+    else:
+        output.say(f"{node.name} is disconnected, and its jobs keep running. `{_connecting(node)}` connects it again.")
+
+
+def _work_alone(home: Home, node: LabNode, as_json: bool) -> None:
+    call(home, requests.WORK_ALONE)
+    if as_json:
+        output.print_json(NamedNode(name=node.name))
+    else:
+        output.say(f"{node.name} takes work by itself until the lab's head is back.")
+
+
+def _leave(home: Home, node: LabNode, force: bool, as_json: bool) -> None:
+    jobs = call(home, requests.LEAVE_LAB, force=force)
+    if as_json:
+        output.print_json(Leaving(name=node.name, jobs=jobs))
+    elif jobs:
         output.say(
             f"{node.name} takes no more of the lab's jobs. It leaves once it has finished "
             f"{counted(len(jobs), 'job')}: {' '.join(jobs)}"

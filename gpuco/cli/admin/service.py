@@ -96,21 +96,24 @@ def runs_system_agent(home: Home) -> bool:
         return False
 
 
-def install_system_services(dry_run: bool) -> None:
-    """Install and restart the agent's service, and on a lab's node the lab's too."""
+def install_system_services(dry_run: bool) -> str | None:
+    """Install and restart the agent's service, and on a lab's node the lab's too. Return as `restart_in_lab` does."""
     (agent := Service(for_user=False, dry_run=dry_run)).install()
     if node := files.load_node(agent.home):
         account = account_of(agent.home, node.account_uid)
         if dry_run:
             LabService(dry_run).install_for(account)
         else:
-            restart_in_lab(LabUnitProcesses(agent.home, account), node)
+            return restart_in_lab(LabUnitProcesses(agent.home, account), node)
+    return None
 
 
-def restart_in_lab(processes: LabProcesses, node: LabNode) -> None:
+def restart_in_lab(processes: LabProcesses, node: LabNode) -> str | None:
+    """Return why the node is not connected yet, if it is not."""
     control.require_packages()
     problem = joining.restart(processes, node, read_token(processes.home.lab_token))
     output.say(problem or f"{node.name} is connected to the lab at {node.head}.")
+    return problem
 
 
 class Service:
