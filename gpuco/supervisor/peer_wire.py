@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import socket
+
+from gpuco.attempt.peers import Peers, endpoints_in
+from gpuco.supervisor import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuco.attempt.messages import Facts, Spec
     from gpuco.attempt.peers import Word
+    from gpuco.attempt.signals import Control
 
 WORDS: tuple[Word, ...] = ("hello", "alive", "finished", "ended", "noted")
 LONGEST_DATAGRAM = 64
@@ -48,3 +56,25 @@ class PeerWire:
 
     def close(self) -> None:
         self._socket.close()
+
+
+def join(spec: Spec, control: Control, record: Callable[[Facts], None]) -> PeerWire | None:
+    """Begin the heartbeats of a part of a job across nodes. Without them it runs all the same."""
+    wire, endpoints, rank = None, endpoints_in(control.variables), int(control.variables.get("GPUCO_NODE_RANK", 0))
+    if spec.get("cut_off_after_s") and rank < len(endpoints):
+        with contextlib.suppress(OSError):
+            wire = PeerWire(endpoints, rank, spec["run_id"])
+            others = set(range(len(endpoints))) - {rank}
+            control.peers = Peers(spec, others, wire, processes.uptime_s, record)
+    return wire
+
+
+def leave(wire: PeerWire | None, control: Control, exit_facts: Facts) -> Facts:
+    """Tell the other parts of this one's end. Return what that adds to the facts of its exit."""
+    if not (wire and (peers := control.peers)):
+        return {}
+    added = control.begin_farewell(exit_facts)
+    while (wait_s := peers.step_farewell()) is not None:
+        select.select([wire], [], [], wait_s)
+    wire.close()
+    return added

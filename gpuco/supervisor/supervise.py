@@ -9,17 +9,15 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import select
 import signal
 import socket
 import time
 
-from gpuco.attempt.peers import Peers, endpoints_in
 from gpuco.attempt.phases import BEING_ENDED
 from gpuco.attempt.signals import Control
 from gpuco.client.submission import to_wire
 from gpuco.common.text import printable
-from gpuco.supervisor import nccl, other_parts, processes, program, remote_terminal, scope
+from gpuco.supervisor import nccl, other_parts, peer_wire, processes, program, remote_terminal, scope
 from gpuco.supervisor.agent_link import AgentLink
 from gpuco.supervisor.attachments import Attachments
 from gpuco.supervisor.code import Code
@@ -28,7 +26,6 @@ from gpuco.supervisor.job_output import JobOutput
 from gpuco.supervisor.memory_watch import MemoryWatch
 from gpuco.supervisor.observer import Observer
 from gpuco.supervisor.output import LogScanner
-from gpuco.supervisor.peer_wire import PeerWire
 from gpuco.supervisor.serving.served_code import NotServedError
 from gpuco.supervisor.stacks import read_stacks
 from gpuco.supervisor.trial import try_suspension
@@ -46,7 +43,6 @@ LEFTOVERS_NOTICE = "\n[gpuco: the job's main process had ended, so gpuco ended w
 FAILURE_NOTICE = "\n[gpuco: the job fails, since what it had left running ended with {}: {}]\n"
 MEMORY_NOTICE = "\n[gpuco: killed before it could freeze the host: it went on taking unified memory, with {} left]\n"
 CUT_OFF_NOTICE = "\n[gpuco: this part of the job was ended, since {}]\n"
-OTHER_PARTS_NOTICE = "\n[gpuco: the job fails, since its other nodes could not be told of the script's end: {}]\n"
 BACKGROUND_NOTICE = "gpuco: the job goes on while what it left running works. Ctrl-C ends that.\n"
 
 
@@ -60,7 +56,7 @@ class Supervisor:
         self._pipes: JobOutput | None = None
         self._code: Code | None = None
         self._memory: MemoryWatch | None = None
-        self._wire: PeerWire | None = None
+        self._wire: peer_wire.PeerWire | None = None
         self._why_untried: str | None = None  # why the driver is not trusted to suspend it
 
     def run(self) -> None:
@@ -73,10 +69,12 @@ class Supervisor:
         self._spec = spec
         self._host_sleep_s = slept_before_s = _host_sleep_s()
         if not (outcome := self._launch()):
-            self._join_peers()
+            self._wire = peer_wire.join(spec, self._control, self._link.record)
             self._watch()
-            self._leave_peers()
-            self._end_other_parts()
+            self._exit |= peer_wire.leave(self._wire, self._control, self._exit)
+            if notice := other_parts.end(self._batch_job, spec["environment"], self._control.status.why, self._exit):
+                self._say(notice)
+                self._exit = {"exit_code": 1}
         if self._batch_job:
             self._batch_job.clean_up()
         outcome = outcome or self._sum_up()
@@ -239,23 +237,6 @@ class Supervisor:
         """Have the agent remove them if this process cannot."""
         self._link.record({"temporary_paths": (*self._link.facts.get("temporary_paths", ()), *map(to_wire, paths))})
 
-    def _join_peers(self) -> None:
-        """Begin the heartbeats of a part of a job across nodes. Without them it runs all the same."""
-        spec, variables = self._spec, self._control.variables
-        endpoints, rank = endpoints_in(variables), int(variables.get("GPUCO_NODE_RANK", 0))
-        if spec.get("cut_off_after_s") and rank < len(endpoints):
-            with contextlib.suppress(OSError):
-                self._wire = PeerWire(endpoints, rank, spec["run_id"])
-                others = set(range(len(endpoints))) - {rank}
-                self._control.peers = Peers(spec, others, self._wire, processes.uptime_s, self._link.record)
-
-    def _leave_peers(self) -> None:
-        if self._wire and (peers := self._control.peers):
-            self._exit |= self._control.begin_farewell(self._exit)
-            while (wait_s := peers.step_farewell()) is not None:
-                select.select([self._wire], [], [], wait_s)
-            self._wire.close()
-
     def _watch(self) -> None:
         control, host = self._control, self._host
         while self._reap() and not (self._exit and self._is_over()):
@@ -274,16 +255,6 @@ class Supervisor:
             if control.has_ended:
                 return
             self._wait_until(min(due_at, host.move_gives_up_at, self._observer.next_read_at))
-
-    def _end_other_parts(self) -> None:
-        """If they cannot be told of a success, the job fails, or they would wait for ever."""
-        if not (self._batch_job and (command := self._batch_job.command_to_end_other_parts)):
-            return
-        is_own_end = self._control.status.why in (None, "exited") and not self._has_asked_for_requeue
-        has_succeeded = is_own_end and self._exit.get("exit_code") == 0
-        if (problem := other_parts.end(command, self._spec["environment"], has_succeeded)) and has_succeeded:
-            self._say(OTHER_PARTS_NOTICE.format(printable(problem)))
-            self._exit = {"exit_code": 1}
 
     def _check_memory(self, is_over: bool = False) -> None:
         if self._memory and (left_mib := self._memory.left_at_kill_mib(is_over)) is not None:
