@@ -20,12 +20,12 @@ from gpuco.agent.execution.time_edits import check_new_limit
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.manager import CardManager
 from gpuco.agent.gpus.tracer import Tracer
+from gpuco.agent.lab_membership import LabMembership
 from gpuco.agent.ops.admin_notifier import AdminNotifier
 from gpuco.agent.ops.calendar import Calendar
 from gpuco.agent.ops.lab_accounts import NodeAccounts
 from gpuco.agent.ops.metrics import keep_metrics_file, metrics_text
 from gpuco.agent.ports import AgentPorts
-from gpuco.agent.seals.member import LabMember, read_membership
 from gpuco.agent.servers.loans import Loans
 from gpuco.agent.settings import Settings
 from gpuco.agent.store import NodeStore
@@ -39,7 +39,6 @@ from gpuco.common.text import printable
 from gpuco.model.config import Config
 from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Outcome, Request
-from gpuco.model.lab import LabRules
 from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.versions import RESTART
@@ -71,9 +70,10 @@ class Agent(QueueService):
 
     def __init__(self, home: Home, settings: Settings, store: NodeStore, ports: AgentPorts, has_users: bool) -> None:
         self._settings = settings
-        self.lab: LabMember | None = None
-        self._lab_problem: str | None = None
-        self._read_membership(home, store, ports, has_users)
+        self.membership = LabMembership(
+            home, settings, store, ports, self._apply_settings, lambda: self._warn(self._config_warnings())
+        )
+        self.membership.read(has_users)
         core = Core(settings.policy, settings.config, store.knowledge(), store.baselines(), has_users)
         super().__init__(home, store, ports, core)
         self.estimator = core.estimator
@@ -258,7 +258,7 @@ class Agent(QueueService):
             return f"The agent's Python or gpuco has been deleted or replaced. {RESTART} Jobs keep running."
         return (
             conditions.driver_problem
-            or self._lab_problem
+            or self.membership.problem
             or self.node.cuda_problem
             or floors.budget_problem(self.node)
             or ("The disk is full." if conditions.disk_problem else None)
@@ -271,25 +271,13 @@ class Agent(QueueService):
         except GpucoError as error:
             log.error("The old settings stay. %s", error)
             raise
-        self._read_membership(self.home, self.store, self.ports, self.node.has_users)
+        self.membership.read(self.node.has_users)
         refused = self.loans.read_config(self._settings.config)
         self._apply_settings()
         log.info("The config has been read again: policy %s", self.node.policy.name)
         warnings = [f"{key}: this takes effect at the next restart." for key in waiting]
         warnings += filter(None, [self.scopes.shortfall(self.node.config.jobs)])
         return self._warn([*warnings, *self.gpus.config_problems(), *self._config_warnings(), *refused])
-
-    def follow_lab(self, lab: LabMember, rules: LabRules) -> None:
-        lab.keep(rules)
-        self._settings.follow(rules)
-        self._apply_settings()
-        self._warn(self._config_warnings())
-
-    def leave_lab(self, lab: LabMember) -> None:
-        lab.forget()
-        self.lab = None
-        self._settings.follow(None)
-        self._apply_settings()
 
     def stop(self) -> None:
         if not self.ended.done():
@@ -333,16 +321,6 @@ class Agent(QueueService):
             with self.store.transaction:
                 self._recorder.record_attempts()
 
-    def _read_membership(self, home: Home, store: NodeStore, ports: AgentPorts, has_users: bool) -> None:
-        """A node that cannot take part in its lab still has its own jobs to look after."""
-        try:
-            self._lab_problem, found = None, read_membership(home) if has_users else None
-            if not (found and self.lab and found == (self.lab.node, self.lab.token)):
-                self.lab = found and LabMember(home, store, ports, ports.look_at_places, *found)
-        except GpucoError as error:
-            self.lab, self._lab_problem = None, str(error)
-        self._settings.follow(self.lab.rules if self.lab and not self.lab.node.is_head else None)
-
     def _apply_settings(self) -> None:
         self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))
         self.changed.fire()
@@ -368,7 +346,7 @@ class Agent(QueueService):
         pending = [] if self._committer.pending else self._intake.pending_events(self.core.others_might_fit)
         pending += self.calendar.pending_events(self.clock.now(), can_count=not self._committer.pending)
         pending += self._groups.pending_events(self.clock.now(), self._settings.config.users.groups)
-        pending += self.lab_accounts.pending_events(self.lab)
+        pending += self.lab_accounts.pending_events(self.membership.lab)
         return self.core.handle(self.clock.now(), events.ConditionsChanged(conditions), *pending, *batch)
 
     def _act_on(self, decided: list[actions.Action], start_follows: bool = False) -> None:
@@ -423,7 +401,7 @@ class Agent(QueueService):
     def _config_warnings(self) -> list[str]:
         overruled = (f"{key} is ignored, since the lab's head sets it." for key in self._settings.overruled_keys)
         warnings = [*unknown_names(self.node.config), *notify_warnings(self.home, self.node.config), *overruled]
-        return [*warnings, *filter(None, [self._lab_problem])]
+        return [*warnings, *filter(None, [self.membership.problem])]
 
     def _warn(self, warnings: list[str]) -> list[str]:
         for warning in warnings:

@@ -159,7 +159,7 @@ def policy(caller: NodeCaller, name: str | None = None) -> Policies:
     agent, catalog = caller.queue, Catalog(caller.queue.home)
     if name is not None:
         caller.require_admin("switch the policy")
-        if agent.lab and not agent.lab.node.is_head:
+        if (lab := agent.membership.lab) and not lab.node.is_head:
             raise InputError("The lab has one policy. Switch it on its head; `gpuco cluster status` names that.")
         if name.endswith(".toml"):
             raise InputError(f"Give a policy's name. Put a file of your own in {agent.home.profiles}/policies first.")

@@ -12,7 +12,7 @@ from gpuco.server.access import Peer
 
 
 def lab_of(caller: NodeCaller) -> LabMember:
-    if not (lab := caller.queue.lab):
+    if not (lab := caller.queue.membership.lab):
         raise GpucoError("This node is in no lab. `sudo gpuco cluster join --system` joins one.")
     return lab
 

@@ -109,7 +109,7 @@ class Door:
         return self._for_users.knows(name) or self._for_head.knows(name)
 
     def handle(self, request: Incoming) -> Any:
-        lab, router = self._agent.lab, self._for_users
+        lab, router = self._agent.membership.lab, self._for_users
         if lab and request.peer.owner.uid == lab.node.account_uid:
             lab.heard_at, router = asyncio.get_running_loop().time(), self._for_head
         if not router.knows(request.name):

@@ -27,7 +27,7 @@ def sync_lab(head: NodeCaller, rules_version: float | None, sealed_rules: str | 
     elif sealed_rules:
         rules = lab.seals.open(LabRules, sealed_rules)
         if not lab.rules or rules.version > lab.rules.version:
-            agent.follow_lab(lab, rules)
+            agent.membership.follow(lab, rules)
     if lab.works_alone:
         lab.set_works_alone(False)
     reply["rules_version"] = lab.rules.version if lab.rules else None
@@ -37,7 +37,7 @@ def sync_lab(head: NodeCaller, rules_version: float | None, sealed_rules: str | 
 def release_node(head: NodeCaller) -> None:
     if not (lab := lab_of(head)).is_leaving:
         raise NotAllowedError("This node has not asked to leave the lab.")
-    head.queue.leave_lab(lab)
+    head.queue.membership.leave(lab)
 
 
 def is_head_silent(caller: NodeCaller) -> bool:
@@ -62,7 +62,7 @@ def leave_lab(caller: NodeCaller, force: bool = False) -> list[str]:
     lab, jobs = lab_of(caller), caller.queue.store.jobs
     lab_ids = jobs.column_of("json_extract(job, '$.lab_id')", jobs.ids_where(in_states(OPEN_STATES)))
     if force:
-        caller.queue.leave_lab(lab)
+        caller.queue.membership.leave(lab)
     elif lab.node.is_head:
         raise InputError("The head holds the lab's queue, so the lab ends when it leaves. To do that, add --force.")
     elif is_head_silent(caller):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +12,10 @@ from gpuco.agent.seals.cipher import BadSealError, Seals
 from gpuco.agent.seals.packs import UserPacks
 from gpuco.agent.seals.places import Look, Places
 from gpuco.agent.seals.tickets import Tickets
-from gpuco.common.errors import GpucoError, InputError
+from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.model.config import Config
 from gpuco.model.lab import LabNode, LabRules, LabUser, with_lab_keys
-from gpuco.model.plain import from_plain
 from gpuco.model.policy import Policy
 from gpuco.queue.ports import Ports
 from gpuco.queue.store import Store
@@ -82,17 +80,3 @@ class LabMember:
         """Tell clients whether a plain `submit` goes to this node's own queue."""
         marker = Path(self._home.works_alone_marker)
         marker.touch() if self.works_alone or self.is_leaving else marker.unlink(missing_ok=True)
-
-
-def read_membership(home: Home) -> tuple[LabNode, str] | None:
-    """Return this node's place in its lab and the lab's token, if it is in one."""
-    with contextlib.suppress(FileNotFoundError):
-        text = Path(home.lab_file).read_bytes()
-        try:
-            return from_plain(LabNode, json.loads(text)), Path(home.lab_token).read_text().strip()
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"This node cannot take part in its lab: {error}. Run `gpuco cluster join --system` again, "
-                f"or delete {home.lab_file} to leave it."
-            ) from None
-    return None
