@@ -68,3 +68,10 @@ def test_restart(printed, lab_node, monkeypatch, has_service, problem):
     monkeypatch.setattr(service.Service, "install", lambda self: output.say("The service is running."))
     monkeypatch.setattr(joining, "restart", lambda *_: problem)
     assert printed("restart", "--system") == {"name": "ws2", "problem": problem}
+
+
+@pytest.mark.parametrize(("options", "words"), [((), "It leaves once"), (("--force",), "has left the lab")])
+def test_the_text_of_leave_says_whether_the_node_has_left(lab_node, capsys, options, words):
+    cluster_system.call.return_value = ["c4"]
+    assert not main(["cluster", "leave", "--system", *options])
+    assert words in "".join(capsys.readouterr())

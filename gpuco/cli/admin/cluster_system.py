@@ -208,6 +208,8 @@ def _leave(home: Home, node: LabNode, force: bool, as_json: bool) -> None:
     jobs = call(home, requests.LEAVE_LAB, force=force)
     if as_json:
         output.print_json(Leaving(name=node.name, jobs=jobs))
+    elif jobs and force:
+        output.say(f"{node.name} has left the lab. These of the lab's jobs are still in its queue: {' '.join(jobs)}")
     elif jobs:
         output.say(
             f"{node.name} takes no more of the lab's jobs. It leaves once it has finished "
