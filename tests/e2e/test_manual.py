@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -28,6 +29,7 @@ PROJECT = {
     "serve.py": "import socket, time; server = socket.create_server(('127.0.0.1', 0)); time.sleep(3600)",
     "job.sbatch": "#!/bin/bash\n#SBATCH --gres=gpu:1 --time=1:00:00\nsrun python train.py\n",
 }
+BEFORE = {"shared-server.md": "gpuco submit --at +1h -- true\n"}
 # What each page's commands must print, on either output
 PRINTS = {
     "README.md": ["Epoch 3/3", "top showed the cards"],
@@ -40,13 +42,14 @@ PRINTS = {
     "laptop.md": ["Epoch 3/3", "web answered 200"],
     "llm-server.md": ["ollama"],
     "long-jobs.md": [],
+    "maintain.md": ["a deadline", "maintenance"],
     "notebooks.md": ["evaluated --port", "ready"],
     "overnight.md": ["done"],
     "power.md": ["efficient", "report.html"],
-    "python.md": ["done", "[0, 8, 16"],
+    "python.md": ["done", "best: {'lr': '0.01'} 0.89", "[0, 8, 16"],
     "results.md": ["±", "top showed the cards", "web answered 200"],
     "rules.md": ["max_gpus"],
-    "shared-server.md": ["a deadline", "maintenance"],
+    "shared-server.md": ["holiday"],
     "slurm.md": ["COMPLETED"],
     "sweeps.md": ["val_loss=0.433", "0.343"],
 }
@@ -56,7 +59,8 @@ def run_page(page, folder, env):
     """Run the page's script, and check what it printed."""
     env = env | {"HELPER": str(SUPPORT / "helper.py"), "ROOT": str(manual.ROOT)}
     env["PATH"] = f"{os.path.dirname(GPUCO)}:{env['PATH']}"
-    script = (SUPPORT / "prelude.sh").read_text() + manual.script_of(page).replace(" ada ", f" {getpass.getuser()} ")
+    script = (SUPPORT / "prelude.sh").read_text() + BEFORE.get(page.name, "")
+    script += re.sub(r"(?<=--user )ada", getpass.getuser(), manual.script_of(page))
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     result = subprocess.run(["bash", "-c", script], env=env, cwd=folder, text=True, **streams)
     assert result.returncode == 0, result.stdout
