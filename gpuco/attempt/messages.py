@@ -45,11 +45,12 @@ class MemoryGuardSpec(TypedDict):
     mock_folder: str | None  # whose jobs' memory counts as taken from the host's
 
 
-class TaskControlSpec(TypedDict, total=False):
-    waits_for_all: bool  # for every descendant, working or not, up to the time limit
+class OptionalControlSpec(TypedDict, total=False):
+    requeue_at_limit: bool
+    waits_for_all: bool  # a task's: for every descendant, working or not, up to the time limit
 
 
-class ControlSpec(TaskControlSpec):
+class ControlSpec(OptionalControlSpec):
     """The part of the spec that decides when a job is signalled. Times are the agent's, which runs at `speed`."""
 
     speed: float
@@ -78,6 +79,7 @@ class OptionalSpec(TypedDict, total=False):
     batch_id: int
     port: int | None
     is_service: bool
+    cpu_count: float | None  # that it was given
     prints_into_log: bool
     container: dict[str, Any]
     scope: dict[str, Any] | None

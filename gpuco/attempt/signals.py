@@ -48,6 +48,7 @@ class Control:
         self._stop_at = math.inf
         self._output: Output | None = None
         self._script: HeldScript | None = None  # whose program has had the checkpoint signal
+        self._owed_signal: int | None = None  # the checkpoint signal, once an sbatch script's --signal has come first
         self._has_main, self._has_main_failed = True, False
         self._background: Background | None = None  # once its main process has exited, unless that is the end
         self._left_mib: int | None = None  # of unified memory, when it was killed for taking that
@@ -285,17 +286,38 @@ class Control:
 
     def _step_limit(self, now: float) -> float:
         """Return when the next signal before the limit is due."""
-        checkpoint_at = slurm_signal_at = math.inf
-        if self.status.phase == "running" and not self._saving.lacks_handler:
-            checkpoint_at = self._limit.checkpoint_at(self._limit_at)
-        if now >= checkpoint_at:
-            self._ask_to_save(self._spec["checkpoint_signal"], "time_limit", now)
-            checkpoint_at = math.inf
-        if self.status.phase == "running":
-            slurm_signal_at = self._limit.step_slurm_signal(self._host, self._limit_at, now)
+        if now >= self._checkpoint_at:
+            self._send_checkpoint_signal(now)
+        if now >= self._slurm_signal_at:
+            self._send_slurm_signal(now)
         if now >= self._limit_at:
             self.stop("time_limit", self._spec["grace_s"], now)
-        return min(checkpoint_at, slurm_signal_at)
+        return min((at for at in (self._checkpoint_at, self._slurm_signal_at) if at > now), default=math.inf)
+
+    @property
+    def _checkpoint_at(self) -> float:
+        is_wanted = self.status.phase == "running" or (self.status.phase == "saving" and self._owed_signal)
+        return self._limit.checkpoint_at(self._limit_at) if is_wanted and not self._saving.lacks_handler else math.inf
+
+    @property
+    def _slurm_signal_at(self) -> float:
+        return self._limit.slurm_signal_at(self._limit_at) if self.status.phase == "running" else math.inf
+
+    def _send_checkpoint_signal(self, now: float) -> None:
+        if not self._owed_signal:
+            self._ask_to_save(self._spec["checkpoint_signal"], "time_limit", now)
+            return
+        self._host.send(self._host.savers(self._owed_signal), self._owed_signal)  # none, if they have saved and gone
+        self._owed_signal = None
+
+    def _send_slurm_signal(self, now: float) -> None:
+        number, to_batch_shell = self._limit.take_slurm_signal()
+        targets = self._host.slurm_targets(number, to_batch_shell)
+        if targets and self._limit.slurm_signal_asks_to_save:
+            self._begin_saving(targets if to_batch_shell else self._host.savers(number) or targets, "time_limit", now)
+            own = getattr(signal, self._spec["checkpoint_signal"] or "", None)
+            self._owed_signal = own if to_batch_shell or own != number else None  # a second one could end the save
+        self._host.send(targets, number)
 
     # Saving
 
@@ -321,14 +343,18 @@ class Control:
     def _ask_to_save(self, name: str | None, cause: EndCause, now: float) -> bool:
         if not (name and (handlers := self._saving.handlers(name))):
             return False
+        self._begin_saving(handlers, cause, now)
+        self._host.send(handlers, getattr(signal, name))
+        return True
+
+    def _begin_saving(self, programs: list[Any], cause: EndCause, now: float) -> None:
+        """Call it just before the programs are signalled."""
         self._halts.resume(now)
         self._cause = cause
         self.enter("saving", now, cause)
-        self._saving.watch(handlers, self._output, now)
-        script = HeldScript(self._host, handlers, self._has_reached_end)
+        self._saving.watch(programs, self._output, now)
+        script = HeldScript(self._host, programs, self._has_reached_end)
         self._script = script if script.shells else None
-        self._host.send(handlers, getattr(signal, name))
-        return True
 
     # A part of a job across nodes
 

@@ -58,6 +58,8 @@ class Runner:
             "port": attempt.port,
             "is_service": job.request.is_service,
             "checkpoint_signal": job.request.checkpoint_signal,
+            "requeue_at_limit": job.request.requeue_at_limit,
+            "cpu_count": job.request.cpus,
             "output_path": command.output and command.output.replace("{id}", str(job.id)),
             "runs_before": runs_here + command.runs_elsewhere,
             "lease_s": job.request.lease_s,

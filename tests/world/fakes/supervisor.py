@@ -29,6 +29,7 @@ class Supervisor:
         self.facts, self.control, self.notification = {}, None, None
         self.run_id = spec.get("run_id")  # the same for the parts of one run of a job across nodes
         self.earlier_runs, self.runs_before = spec.get("earlier_runs"), spec.get("runs_before")
+        self.warns_s = ((spec["slurm"] or {}).get("signal") or {}).get("before_limit_s", 0.0)  # a script's --signal
         self._spec, self._log_path, self._timeline = spec, log_path, machine.world.timeline
         self._agent, self._unaccepted, self._orders, self._unread_output = None, [], [], b""
         self._exit, self._timer, self._is_hung = {}, None, False

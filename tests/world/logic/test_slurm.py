@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 
 def script(directives):
     Path("job.sbatch").write_text(f"#!/bin/bash\n#SBATCH {directives}\ntrain\n")
@@ -72,3 +74,35 @@ def test_an_array_that_has_been_removed_still_counts_as_a_whole(world):
     world.gpuco("clean 1 2")
     later = [world.submit(script(f"-G 0 -d {kind}:1")) for kind in ("afterok", "afternotok")]
     assert [world.wait(job)["state"] for job in later] == ["cancelled", "done"]
+
+
+def warned(world, options, behaviour="saves=USR1", signal="USR1@40", where=""):
+    """Submit a script whose program needs more than its time limit, unless it finishes at the signal."""
+    return world.submit(f"{options} {script(f'-t 2 --signal={signal} {where}')} work=130 {behaviour}")
+
+
+@pytest.mark.parametrize("options", ["--requeue-at-limit", "--requeue-at-limit --checkpoint USR1"])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_an_exit_after_the_scripts_signal_ends_only_a_slice(world, options, nodes):
+    world.start(nodes=nodes)
+    first = world.run_of(job := warned(world, options, "saves=USR1 save=20", where=f"-N {nodes}"))
+    assert (world.wait(job)["state"], first.signal_names) == ("done", ["SIGUSR1"])
+    assert (len(world.runs_of(job)), world.runs_of(job)[-1].has_finished) == (2 * nodes, True)
+    assert "handles that signal" not in world.gpuco(f"show {job}").out
+
+
+@pytest.mark.parametrize(
+    ("options", "behaviour", "reason"),
+    [
+        ("--checkpoint USR1", "saves=USR1", "time_limit"),
+        ("--requeue-at-limit", "saves=USR1 finishes=60 work=100", "finished"),
+    ],
+)
+def test_the_scripts_signal_is_judged_like_the_checkpoint_signal(world, options, behaviour, reason):
+    job = warned(world, options, behaviour)
+    assert (world.wait(job)["reason_code"], len(world.runs_of(job))) == (reason, 1)
+
+
+def test_another_checkpoint_signal_still_follows_the_scripts(world):
+    first = world.run_of(job := warned(world, "--requeue-at-limit --checkpoint USR2", "saves=USR1,USR2 save=20"))
+    assert (world.wait(job)["state"], first.signal_names) == ("done", ["SIGUSR1", "SIGUSR2"])

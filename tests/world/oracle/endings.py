@@ -214,7 +214,7 @@ def is_at_its_limit(told, run, at):
     delay, at = delays.on_node(run.machine, [run]), min(at, run.first_ending_at)
     requests = told.jobs[run.local_job].requests_during(delay.earliest_unheard(at, delays.PROMPT_S), at)
     limit_s = min(request["time_limit_s"] or math.inf for request in requests)
-    saving_s = min(_saving_s(told, run), SHARE_TO_SAVE * limit_s)
+    saving_s = max(min(_saving_s(told, run), SHARE_TO_SAVE * limit_s), run.supervisor.warns_s)
     return run.running_s(at) - turns.least_extension_s(told, run, at) >= limit_s - saving_s - ROUNDING_S
 
 

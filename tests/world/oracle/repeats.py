@@ -68,7 +68,8 @@ def _was_warned_of_its_limit(told, run, at):
     limit_s = max(request["time_limit_s"] or math.inf for request in requests)
     saving_s = min(config.get("jobs", {}).get("checkpoint_s", 120.0) for _, config in run.machine.configs)
     limit_s += turns.most_extension_s(told, run, at) + 2 * endings.ROUNDING_S * run.has_shared
-    return run.running_s(at) >= limit_s - min(saving_s, endings.SHARE_TO_SAVE * limit_s) - 0.01
+    lead_s = max(min(saving_s, endings.SHARE_TO_SAVE * limit_s), run.supervisor.warns_s)
+    return run.running_s(at) >= limit_s - lead_s - 0.01
 
 
 def _may_have_moved(told, job, run, following):
