@@ -25,7 +25,9 @@ def write(home: Home) -> str:
         os.makedirs(parent, 0o700, exist_ok=True)
         os.makedirs(folder, 0o755, exist_ok=True)
         for name in SLURM_COMMAND_NAMES:
-            _write_command(os.path.join(folder, name), os.fsencode(f'#!/bin/sh\nexec {start} {name} "$@"\n'))
+            # These two pass the environment on, and dash would drop exported functions, such as `module`.
+            shell = "/bin/bash" if name in ("sbatch", "srun") else "/bin/sh"
+            _write_command(os.path.join(folder, name), os.fsencode(f'#!{shell}\nexec {start} {name} "$@"\n'))
     except OSError as error:
         raise GpucoError(f"Cannot write {folder}: {error.strerror}. Make room there, or fix its permissions.") from None
     return folder
