@@ -37,6 +37,22 @@ def test_a_script_queues_its_next_link_with_sbatch(agent, itself, interpreter):
     assert agent.show(3)["request"]["on"] == []
 
 
+def test_exported_functions_reach_a_job_its_tasks_and_its_next_link(agent, shell):
+    body = 'module $1; srun bash -c "module task"; [ $1 = next ] || sbatch -Q -W "$0" next'
+    (agent.work / "job.sh").write_text(f"#!/bin/bash -e\n#SBATCH -G 0\n{body}\n")
+    shell("module() { echo $1 >> loaded; }; export -f module; sbatch -W job.sh first")
+    assert (agent.work / "loaded").read_text().split() == ["first", "task", "next", "task"]
+
+
+def test_a_job_that_is_requeued_from_outside_takes_the_mended_code(agent, shell):
+    (agent.work / "job.sh").write_text(f"#!/bin/bash\n#SBATCH -G 0\n{sys.executable} v.py\n")
+    (agent.work / "v.py").write_text("raise SystemExit('old')")
+    shell("git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm one && sbatch -W job.sh", 1)
+    (agent.work / "v.py").write_text("print('mended')")
+    shell("scontrol requeue 1")
+    assert (agent.ended(1)["state"], (agent.work / "slurm-1.out").read_text()) == ("done", "old\nmended\n")
+
+
 def test_a_wrapped_line_and_a_script_on_standard_input(agent, shell):
     line = "sbatch --parsable --wait -a 1-2 --wrap 'i=$SLURM_ARRAY_TASK_ID; echo {i} ${i}; exit $((i + 2))'"
     assert shell(line, status=4) == "1\n"

@@ -89,6 +89,8 @@ class Invocation:
     def _may_use_current_code(self) -> bool:
         if self.name == "show":
             return "now" in self._own or "--diff=now" in self._own
+        if self.name == "slurm":
+            return self.words[1:2] == ["scontrol"] and "requeue" in self.words
         return "--same-code" not in self._own if self.name == "retry" else "--current-code" in self._own
 
 

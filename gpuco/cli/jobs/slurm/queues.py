@@ -14,7 +14,7 @@ from gpuco.protocol import requests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from gpuco.protocol.replies.jobs import Change, JobView
@@ -55,14 +55,20 @@ def named(words: Iterable[str]) -> tuple[list[Row], list[str]]:
 
 
 def change(request: Request[list[Change]], rows: list[Row], **arguments: Any) -> list[Change]:
+    """A retry takes the code as it is now, since under Slurm a job reads its files when it runs."""
     changes, home = [], Home()
+    send: Callable[..., list[Change]] = call
+    if request == requests.RETRY:
+        from gpuco.client.snapshot.renewal import call_with_current_code
+
+        send = call_with_current_code
     shared = [row.job["id"] for row in rows if not row.other_node]
     for place in (home, home.cluster()):
         if jobs := [str(job_id) for job_id in shared if isinstance(job_id, str) == place.is_cluster]:
-            changes += call(place, request, jobs=jobs, **arguments)
+            changes += send(place, request, jobs=jobs, **arguments)
     for node in sorted({row.other_node for row in rows} - {""}):
         jobs = [str(row.number) for row in rows if row.other_node == node]
-        changes += call(queue_of(home, node), request, jobs=jobs, **arguments)
+        changes += send(queue_of(home, node), request, jobs=jobs, **arguments)
     return changes
 
 
