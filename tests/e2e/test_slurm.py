@@ -120,6 +120,31 @@ def test_the_tasks_are_signalled_and_their_end_is_the_jobs(agent, launcher):
     assert (agent.ended(job)["state"], agent.log(job)) == ("done", "ready\nafter\n")
 
 
+@pytest.mark.parametrize(
+    ("to", "lines"),
+    [("", "srun {}; echo after"), ("B:", "trap 'kill -USR1 $!; wait; exit 0' USR1; srun {} & wait; echo after")],
+)
+def test_a_job_in_slices_that_saves_at_its_scripts_signal_runs_again(agent, to, lines):
+    (agent.work / "train.py").write_text(
+        "import os, signal, sys\nsignal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))\n"
+        "if 'SLURM_RESTART_COUNT' not in os.environ:\n    print('step 29/50', flush=True)\n    signal.pause()\n"
+    )
+    name = script(agent, f"-t 10:00:00 --signal={to}USR1@30000", lines.format(f"{sys.executable} train.py"))
+    job = agent.submit("--requeue-at-limit", name)
+    until(lambda: agent.log(job))
+    agent.run("edit", job, "--time", "30001s")
+    ended = agent.ended(job)
+    assert (ended["state"], [each["cause"] for each in ended["attempts"]]) == ("done", ["time_limit", "exited"])
+    assert (agent.work / "slurm-1.out").read_text().count("after") == 1
+
+
+def test_a_job_is_told_only_of_the_cpus_that_it_has_got(agent):
+    agent.configure("[jobs]\ncpus = 2")
+    agent.ask("reload")
+    body = "echo $SLURM_CPUS_PER_TASK; srun -n1 printenv SLURM_CPUS_PER_TASK"
+    assert [output_of(agent, f"-G 0 -n {tasks} -c 8", body).split() for tasks in (1, 2)] == [["2", "2"], ["1", "1"]]
+
+
 def test_a_cancel_lets_the_tasks_save_and_a_job_that_may_not_be_requeued_is_not(agent):
     code = "import signal, sys; signal.signal(15, lambda *_: sys.exit('saved')); print('ready'); signal.pause()"
     agent.configure("[jobs]\ngrace_s = 2000")

@@ -252,6 +252,15 @@ def test_a_missing_module_command_and_a_hidden_slurm_are_named(submitted, capsys
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path}")
     submitted("--gres=none --begin=0001-01-01", " module load cuda", " [ -e done ] || sbatch $0")
     assert ["line 3" in (error := capsys.readouterr().err), "line 4" in error] == [True, True]
+    assert "export -f module" in error
+
+
+def test_an_exported_function_counts_as_the_module_command(submitted, capsys, monkeypatch):
+    monkeypatch.setenv("BASH_FUNC_module%%", "() { :; }")
+    submitted("-G 1", " module load cuda")
+    assert "`module`" not in capsys.readouterr().err
+    submitted("--export=NONE", " module load cuda")
+    assert "Remove the line. " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -172,6 +173,8 @@ class BatchJob:
             "SLURM_JOB_GID": str(os.getgid()),
         }
         own.setdefault("SLURM_JOB_PARTITION", "gpuco")
+        if cpus := spec.get("cpu_count"):
+            own |= _cpu_variables(own, math.ceil(cpus), cards.count(",") + 1)
         given = own.get("TMPDIR", "")
         # The scratch folder of the job that submitted this one goes with that job.
         own["TMPDIR"] = self._scratch if _IN_SCRATCH.match(given) else _usable_folder(given)
@@ -242,6 +245,15 @@ class BatchJob:
             from_wire(paths["output"])
         ):
             self.output_paths[2] = paths["error"]
+
+
+def _cpu_variables(asked: dict[str, str], cpus: int, cards: int) -> dict[str, str]:
+    """Return the counts of CPUs, cut down to those that the job has got. Programs start that many workers."""
+    tasks = int(asked.get("SLURM_TASKS_PER_NODE", "1").partition("(")[0])
+    most = dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), cpus)
+    most |= {"SLURM_CPUS_PER_TASK": max(1, cpus // tasks), "SLURM_CPUS_PER_GPU": max(1, cpus // cards)}
+    parts = {name: asked[name].partition("(") for name in most.keys() & asked.keys()}  # as in 8(x2)
+    return {name: f"{min(int(count), most[name])}{mark}{nodes}" for name, (count, mark, nodes) in parts.items()}
 
 
 def _local(text: str) -> str:

@@ -116,6 +116,8 @@ class OptionTable:
 
             close = get_close_matches(spelling[:100], self._long, n=1, cutoff=0.75)
             remedy = f"Did you mean --{close[0]}?" if close else self._remedy
+            if self._program == "sbatch" and (own := _own_flag(spelling)):
+                remedy = f"It is gpuco's own. Give it to `gpuco submit`, or put it on a line such as `#gpuco {own}`"
             remedy = "Start the container in the script" if spelling.startswith("container-") else remedy
             raise BadOptionError(f"{self._program} has no option --{spelling[:100]}. {remedy}")
         if equals and not self._takes[names[0]]:
@@ -132,6 +134,15 @@ class OptionTable:
                 yield name, word[after:] or None
                 return
             yield name, None
+
+
+def _own_flag(spelling: str) -> str | None:
+    """Return the option of `gpuco submit` with that spelling and its kind of value, if a script may have it."""
+    from gpuco.client.option import FLAG
+    from gpuco.client.option_table import taken_by
+
+    found = (option for option in taken_by("script").values() if option.flag == f"--{spelling}")
+    return next((own.flag if own.value is FLAG else f"{own.flag} {own.metavar}" for own in found), None)
 
 
 SBATCH = OptionTable("sbatch", _SHARED + _SBATCH_ONLY)

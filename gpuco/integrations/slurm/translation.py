@@ -129,10 +129,13 @@ class Translation:
                 environment |= {name: inherited[name]} if name in inherited else {}
             else:  # sbatch's manual lets the caller's own value win, but sbatch does not
                 environment[name] = os.fsencode(value)
-        has_modules = b"MODULEPATH" in inherited or shutil.which("module")
+        has_function = any(name.startswith((b"BASH_FUNC_module%", b"BASH_FUNC_module(")) for name in environment)
+        has_modules = has_function or b"MODULEPATH" in inherited or shutil.which("module")
         if not has_modules and (line := self._script.line_matching(r"^[ \t]*(?:module|ml)[ \t]+[\w-]")):
+            stand_in = ", or type `module() { :; }; ml() { :; }; export -f module ml` in bash" * passes_all
             self._note(
-                f"line {line} uses `module`, which this machine lacks. Activate what it needs before you submit."
+                f"line {line} will fail, since it uses `module`, which this machine lacks. Remove the line{stand_in}. "
+                "Then activate what the job needs, and submit it again."
             )
         real = None if self._script.is_from_sbatch else real_sbatch(os.fsdecode(inherited.get(b"PATH", b"")))
         if real and (
@@ -147,7 +150,8 @@ class Translation:
         - The output goes to `slurm-%j.out` by default, or to `slurm-%A_%a.out` in an array. Later attempts append.
           `gpuco logs` has both streams. A file that you cannot write is refused.
         - `--signal` without `B:` goes to the programs that handle it, or else to the tasks. An exit with code 0 after
-          it is a success.
+          it is a success. With `--requeue-at-limit` or `--checkpoint`, it counts as the checkpoint signal: the job is
+          done only if its count has reached the end, and only then does a script without `B:` go on.
         """
         script, values = self._script, self._script.values
         default = "slurm-%A_%a.out" if options.array and not _has_parameters(options) else "slurm-%j.out"
@@ -180,7 +184,8 @@ class Translation:
         - A script that names no GPU gets one. With `--exclusive` it gets all, and shares none.
         - A type of GPU, such as `a100`, picks the cards with that name. A type that the node lacks is ignored, and so
           are other generic resources.
-        - More CPUs than the node has are cut down. More RAM than it has is refused.
+        - More CPUs than the node has are cut down, in the `SLURM_CPUS_*` variables too. More RAM than it has is
+          refused.
         - Tasks and GPUs must divide evenly among the nodes.
         - `--account` charges the project of that name. If the config has no projects, it is ignored.
         """

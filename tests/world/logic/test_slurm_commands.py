@@ -114,9 +114,17 @@ def test_how_jobs_ended(world):
     assert world.wait(4)["state"] == "done"
 
 
+def test_gpucos_own_options_and_commands_are_pointed_to(world):
+    for typed, line in (("--requeue-at-limit", "--requeue-at-limit`"), ("--checkpoint=USR1", "--checkpoint SIGNAL`")):
+        assert f"`#gpuco {line}" in world.gpuco(f"slurm sbatch {typed} --wrap true", status=255).err
+    for name, own in {"salloc": "run", "seff": "report", "sprio": "why", "sreport": "stats", "sstat": "show"}.items():
+        assert f"`gpuco {own}" in world.gpuco(f"slurm {name}", status=2).err
+
+
 def test_scontrol_shows_and_changes_a_job(world):
     job = sbatch(world, "-H -t 10 -o logs/%x-%j.out --comment=why")
-    slurm(world, f"scontrol update JobId={job} TimeLimit+=5 JobName=new")
+    slurm(world, f"scontrol update JobId={job} TimeLimit+=2 JobName=new")
+    slurm(world, f"scontrol update job {job} TimeLimit+=3")
     shown = dict(word.split("=", 1) for word in slurm(world, f"scontrol -o show job {job}").split())
     assert [shown[key] for key in ("JobState", "Reason", "TimeLimit", "Comment", "Command", "StdOut")] == [
         *("PENDING", "JobHeldUser", "00:15:00", "why", f"{os.getcwd()}/job.sh", f"{os.getcwd()}/logs/new-1.out")
@@ -187,6 +195,9 @@ def test_sinfo_has_one_partition(world):
         ("scancel -w ' '", "--nodelist is empty"),
         ("scancel 1 1-2", "Invalid job id 1-2"),
         ("scancel --signal=USR1 1", "--signal=USR1"),
+        ("scancel --batch -s SIGUSR1 1", "`kill -USR1 $!`"),
+        ("scontrol update job 1", "needs a job and a setting"),
+        ("srun --jobid=1 --overlap --pty bash", "cannot enter a running job"),
         ("scontrol update JobId=1 Partition=x", "updates only TimeLimit"),
         ("scontrol reboot", "no command 'reboot'"),
         ("sacctmgr add account x", "only `list user`"),

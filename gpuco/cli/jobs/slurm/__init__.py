@@ -21,6 +21,14 @@ EXAMPLES = """
 export PATH="$(gpuco slurm):$PATH"
 gpuco slurm squeue --me
 """
+INSTEAD = {
+    "salloc": "`gpuco run`, which waits for cards and opens a shell with them",
+    "sattach": "`gpuco logs -f ID`, which follows a job's output",
+    "seff": "`gpuco report ID`, which tells how well a job used its cards",
+    "sprio": "`gpuco queue` for the order, and `gpuco why ID` for a job's place in it",
+    "sreport": "`gpuco stats`, which sums up the use of the cards",
+    "sstat": "`gpuco show ID` or `gpuco top`, which tell what a running job uses",
+}
 
 
 def configure(parser: Parser) -> None:
@@ -44,6 +52,8 @@ def run(options: argparse.Namespace) -> int:
             print_notice(f"this machine has Slurm's own {real}. This folder hides it, if it comes first on the PATH.")
         return 0
     name, *words = options.command
+    if name in INSTEAD:
+        raise InputError(f"gpuco has no {name}. Use {INSTEAD[name]}.")
     if name not in SLURM_COMMAND_NAMES:
         raise InputError(f"There is no Slurm command {name!r}. See `gpuco slurm --help`.")
     if HOST_CALL in os.environ and name in ("sbatch", "srun"):

@@ -24,8 +24,11 @@ def run(words: list[str]) -> int:
     arguments.refuse_empty(*FILTERS)
     signal = arguments.value("signal")
     if signal is not None and signal.upper().removeprefix("SIG") not in ("KILL", "9"):
+        kill = f"kill -{signal[:100].upper().removeprefix('SIG')}"
         raise ValueError(
-            f"gpuco's scancel has no --signal={signal[:100]}. Without --signal it sends SIGTERM, and cancels the job"
+            f"gpuco's scancel can only end a job, so it has no --signal={signal[:100]}. In the script, start the step "
+            f"with `srun ... &` and use `{kill} $!`, which reaches its tasks. From outside, find the program with `ps` "
+            f"on the job's node, and use `{kill} PID`. Without --signal, scancel sends SIGTERM and cancels the job"
         )
     wanted = states.parse(arguments.items("state")) or states.OPEN
     if arguments.words:

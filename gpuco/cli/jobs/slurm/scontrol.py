@@ -29,7 +29,8 @@ def run(words: list[str]) -> int:
     """Carry out one command.
 
     `update JobId=ID` takes UPDATABLE. `TimeLimit=UNLIMITED` is refused where a rule gives every job a limit. `requeue`
-    takes a job that has ended. A running job can only requeue itself, as Lightning and submitit do on their `--signal`.
+    takes a job that has ended, and gives it your code and its script as they are now, like `gpuco retry`. A running job
+    can only requeue itself, as Lightning and submitit do on their `--signal`. It then keeps its code.
     """
     arguments = Arguments(OPTIONS, words)
     command, *rest = arguments.words or [""]
@@ -111,9 +112,11 @@ def _requeue(words: list[str]) -> None:
 
 
 def _update(words: list[str]) -> None:
+    if words[1:] and words[0].lower() in ("job", "jobid"):
+        words = [f"job={words[1]}", *words[2:]]
     settings = {key.lower(): value for key, _, value in (word.partition("=") for word in words)}
     if not (job := settings.pop("jobid", None) or settings.pop("job", None)) or not settings:
-        raise ValueError(f"gpuco's scontrol updates only jobs. Give JobId=ID and some of {UPDATABLE}")
+        raise ValueError(f"update needs a job and a setting, as in JobId=42 TimeLimit=30. It can set {UPDATABLE}")
     rows = _open_jobs([job])
     options: dict[str, object] = {}
     for key, value in settings.items():
