@@ -31,7 +31,7 @@ def run(words: list[str]) -> int:
     if "jobid" in given:
         raise ValueError(
             "gpuco's srun cannot enter a running job, so it has no --jobid. The job runs as ordinary processes, "
-            "so any shell on its node can look at it. `gpuco show ID` names its cards, and `gpuco logs -f ID` follows it"
+            "so a shell on its node can look at it. `gpuco show ID` names its cards, and `gpuco logs -f ID` follows it"
         )
     for option in (option for option in given if option in REFUSED):
         raise ValueError(f"gpuco's srun has no --{option}. Remove it")
