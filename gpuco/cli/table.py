@@ -15,6 +15,7 @@ STYLES = {
     "running": "cyan",
     "busy": "cyan",
     "paused": "yellow",
+    "suspended": "yellow",
     "held": "yellow",
     "done": "green",
     "idle": "green",

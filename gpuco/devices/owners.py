@@ -16,7 +16,13 @@ MAX_COMMAND_LENGTH = 300
 
 def describe(process: GpuProcess) -> OutsideProcess:
     """Return the process's facts. One in another pid namespace, or one that has just ended, has no user and no name."""
-    facts: OutsideProcess = {"pid": process.pid, "used_mib": process.used_mib, "user": None, "name": None}
+    facts: OutsideProcess = {
+        "pid": process.pid,
+        "used_mib": process.used_mib,
+        "user": None,
+        "name": None,
+        "server": process.server,
+    }
     try:
         found = psutil.Process(process.pid)
         return facts | {"user": found.username(), "name": found.name()}

@@ -6,6 +6,7 @@ import shlex
 
 from gpuco.common.units import counted
 from gpuco.display import figures
+from gpuco.protocol.rows import shown_state
 from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
@@ -103,7 +104,7 @@ def job_facts(job: JobView) -> Facts:
 def _state(job: JobView) -> str:
     if job["reason_code"] in TROUBLES and job["warnings"]:  # its warning follows
         return job["state"]
-    return job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
+    return job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{shown_state(job)}: {job['reason']}"
 
 
 def _readiness(job: JobView) -> str | None:

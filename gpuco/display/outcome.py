@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuco.display import ranking
-from gpuco.protocol.rows import TROUBLE_NAMES
+from gpuco.protocol.rows import TROUBLE_NAMES, shown_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def note_of(run: RunView | JobView) -> str | None:
 
 def outcome_text(run: RunView | JobView) -> str:
     """Return the outcome with any note, as in "done, NaN" or "done, slowed"."""
-    outcome, note = outcome_of(run), note_of(run)
+    outcome, note = shown_state(run) if run["state"] == "paused" else outcome_of(run), note_of(run)
     codes = (outcome, note != outcome and note, run.get(SLOWED) and "slowed")
     return ", ".join(in_words(code) for code in codes if code)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuco.display import figures, ranking
-from gpuco.protocol.rows import TROUBLE_NAMES
+from gpuco.protocol.rows import TROUBLE_NAMES, shown_state
 from gpuco.protocol.troubles import OUT_OF_REACH
 
 TYPE_CHECKING = False
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def known_state(row: Row) -> str:
     """Return the row's state, unless its node is out of reach."""
-    return "unreachable" if row["reason_code"] in OUT_OF_REACH else row["state"]
+    return "unreachable" if row["reason_code"] in OUT_OF_REACH else shown_state(row)
 
 
 def shown_trouble(row: Row) -> str | None:

@@ -146,7 +146,7 @@ def _running_job(job: Running, now: float) -> Entry:
     if job["out_of_reach"]:
         return Entry(str(job["id"]), f"{job['name']}: its node is out of reach", "")
     facts = [
-        "paused" if job["state"] == "paused" else None,
+        "suspended" if job["is_suspended"] else "paused" if job["state"] == "paused" else None,
         *map(TROUBLE_NAMES.get, job["warnings"]),
         None if job["progress"] is None else f"{job['progress']:.0%}",
         _end(job["expected_end_at"], now) or "no end is known",

@@ -9,7 +9,7 @@ from gpuco.common.units import DAY_S
 from gpuco.display import ranking, status_attention
 from gpuco.display.outcome import SLOWED, outcome_of
 from gpuco.display.run_settings import differing, settings_of
-from gpuco.protocol.rows import unpacked
+from gpuco.protocol.rows import shown_state, unpacked
 from gpuco.protocol.troubles import OUT_OF_REACH
 
 TYPE_CHECKING = False
@@ -134,6 +134,7 @@ def _running(run: RunView) -> Running:
         "name": run["name"],
         "group": run["group"],
         "state": run["state"],
+        "is_suspended": shown_state(run) == "suspended",
         "progress": run.get("progress"),
         "expected_end_at": run.get("expected_end_at"),
         "metrics": _main_metrics(run),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gpuco.common.units import counted
 from gpuco.display import figures
 from gpuco.display.job import BEING_ENDED
+from gpuco.protocol.rows import shown_state
 from gpuco.protocol.troubles import TROUBLES
 
 TYPE_CHECKING = False
@@ -33,7 +34,11 @@ def dated_lines(decisions: list[Decision], with_subject: bool) -> Iterator[str]:
 
 def why_lines(answer: Explanation) -> Iterator[str]:
     yield _headline(answer)
-    yield from (f"  GPU {card['index']}  {card['text']}" for card in answer["gpus"])
+    if answer["blocked"]:
+        yield f"  Waiting will not help: {answer['blocked']}."
+    for card in answer["gpus"]:
+        yield (label := f"  GPU {card['index']}  ") + card["text"]
+        yield from (" " * len(label) + detail for detail in card["details"])
     width = max((len(node["name"]) for node in answer.get("nodes", ())), default=0)
     yield from (f"  {node['name']:{width}}  {node['text']}" for node in answer.get("nodes", ()))
     yield from dated_lines(_without_repeated_ending(answer["decisions"]), with_subject=False)
@@ -68,7 +73,7 @@ def _headline(answer: Explanation) -> str:
     if answer["state"] == "queued" and answer.get("nodes"):
         return f"{subject} is waiting for a node."
     if "nodes" in answer and answer["state"] in ("queued", "running", "paused"):
-        return f"{subject} is {answer['state']}: {answer['reason']}."
+        return f"{subject} is {shown_state(answer)}: {answer['reason']}."
     if answer["state"] in ("queued", "held", "paused"):
         return f"{subject} is {answer['reason']}."
     if answer["state"] == "running" and answer["reason_code"] in BEING_ENDED:

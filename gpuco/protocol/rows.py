@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from gpuco.protocol.replies.cards import CardIndex
-    from gpuco.protocol.replies.jobs import CodedText, JobView
+    from gpuco.protocol.replies.jobs import CodedText, Explanation, JobView
     from gpuco.protocol.replies.live import Row
     from gpuco.protocol.replies.runs import PackedRun, RunView
 
+WHILE_SUSPENDED = ("suspended", "suspended_for", "suspended_too_long", "suspended_until_resume", "restoring")
 LONGEST_NAME = 200
 TROUBLE_NAMES = {"stalled": "stalled", "not_finite": "NaN", "starved": "starved"}
 
@@ -100,6 +101,11 @@ def needs_attention(job: JobView) -> bool:
     if job["state"] not in ("running", "paused"):
         return job["ended_at"] is not None
     return bool(troubles_of(job)) or any(each["code"] in RULE_WARNINGS for each in job["warnings"])
+
+
+def shown_state(job: JobView | RunView | Row | Explanation) -> str:
+    """Return the job's state for a person to read, with `suspended` apart from `paused`."""
+    return "suspended" if job["state"] == "paused" and job["reason_code"] in WHILE_SUSPENDED else job["state"]
 
 
 def has_succeeded(job: JobView) -> bool:

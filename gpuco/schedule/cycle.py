@@ -291,7 +291,7 @@ class Cycle:
         return snapshot
 
     @property
-    def _may_preempt(self) -> bool:
+    def may_preempt(self) -> bool:
         """A suspension is quick, and reserves nothing meanwhile, so the next pre-emption waits for it."""
         return sum(held.is_promised for held in self.snapshot.reservations) >= len(self.commitments.promised)
 
@@ -299,7 +299,7 @@ class Cycle:
         """Find a pre-emption that would give a card of its own to a job that is about to be slowed by sharing."""
         snapshot, job = self.snapshot, choice.job
         is_slowed = any(gain.at_work(snapshot, view) for view in choice.placement.cards) and not job.request.fraction
-        if not (is_slowed and self._may_preempt and preemption.preemptible(snapshot)):
+        if not (is_slowed and self.may_preempt and preemption.preemptible(snapshot)):
             return None
         if job.id in self.commitments.promised or monthly_budget.spent_account(snapshot.node, job):
             return None
@@ -309,7 +309,7 @@ class Cycle:
     def _find_preemption(self) -> Preemption | None:
         """Find a pre-emption for the first job in line that could then start, and has no cards promised to it."""
         promised = self.commitments.promised
-        if not (self._may_preempt and (preemption.preemptible(self.snapshot) or services.idle_services(self.snapshot))):
+        if not (self.may_preempt and (preemption.preemptible(self.snapshot) or services.idle_services(self.snapshot))):
             return None
         for turn in walk(self.snapshot, self._count_read):
             if turn.job.id in promised:

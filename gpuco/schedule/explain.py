@@ -8,11 +8,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from gpuco.common.units import memory_text
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule import availability, loans
 from gpuco.schedule.blockers import NEVER_FOR_THIS_JOB
 from gpuco.schedule.cycle import Choice, Cycle
+from gpuco.schedule.explain_preemption import with_why_jobs_stay
 from gpuco.schedule.rules import (
     ORDER,
     advance_reservations,
@@ -22,7 +24,6 @@ from gpuco.schedule.rules import (
     order,
     place_in_line,
     room,
-    suspension,
 )
 from gpuco.schedule.rules.contention import memory_intensive
 from gpuco.schedule.rules.types import Contest, Placement
@@ -44,7 +45,16 @@ _STATES: dict[str, CardState] = {
     "denied": "lost",
     "near_limit": "cooling",
 }
-_TAKEN = ("running", "unshared", "lent", "not_lent")
+_TAKEN = ("running", "unshared", "lent")
+_OCCUPIED = ("running", "unshared", "unshared_outside", "no_room_beside", "outside_large")
+_OUTLOOKS = ("needs_it_there", "stops_no_service", "until_idle", "never_borrows", "server_spared")
+
+
+class CardObstacle(NamedTuple):
+    view: CardView
+    reason: Reason
+    memory: list[Reason]  # empty unless the job does not fit beside what is there
+    is_occupied: bool  # what is on the card keeps the job off it
 
 
 class Wait(NamedTuple):
@@ -78,22 +88,46 @@ def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
         view.card.info.index: objections[view.uuid].reason if view.uuid in objections else because("free")
         for view in sorted(snapshot.cards.values(), key=lambda view: view.card.info.index)
     }
-    for view in snapshot.cards.values() if job.request.gpus == 1 else ():
-        index = view.card.info.index
-        if by_card[index].code in _TAKEN and (why := suspension.why_not_lent(snapshot, view)):
-            by_card[index] = because("not_lent", taken=by_card[index], why=why)
     for view in (view for view in snapshot.cards.values() if view.uuid in objections and view.is_in_use):
         by_card[view.card.info.index] = _with_outlook(snapshot, job, view, by_card[view.card.info.index])
     if problem := availability.refusal(node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
-    return Wait(
-        _summary(by_card, job.request.gpus) or because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card
-    )
+    if (index := _most_telling(by_card, job.request.gpus)) is None:
+        return Wait(because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card)
+    view = next(view for view in snapshot.cards.values() if view.card.info.index == index)
+    return Wait(because("card_blocked", gpu=index, why=_in_full(cycle, job, view, by_card[index])), by_card)
+
+
+def why_not_each_card(node: Node, cycle: Cycle, job: Job) -> Iterator[CardObstacle]:
+    """Yield all that keeps the job off each card. That costs too much for a list of jobs."""
+    views = {view.card.info.index: view for view in cycle.snapshot.cards.values()}
+    for index, why in _obstacle(node, cycle, job).by_card.items():
+        view, cause = views[index], _without_outlook(why).code
+        memory = _memory_on(cycle.snapshot, view) if cause == "no_room_beside" else []
+        reason = _in_full(cycle, job, view, why).with_ids(node.known_as)
+        yield CardObstacle(view, reason, memory, cause in _OCCUPIED or cause.startswith("outside_"))
+
+
+def _memory_on(snapshot: Snapshot, view: CardView) -> list[Reason]:
+    """Give the figures that lead from the card's size to the room that is left on it."""
+    other_mib = view.foreign_mib - sum(each.used_mib for each in view.outsiders)
+    note = f"other programs hold {memory_text(other_mib)}" if other_mib > 0 else None
+    size = because("card_for_jobs", capacity_mib=view.card.info.capacity_mib or 0, note=note)
+    return [size, *room.set_aside(snapshot, view)]
+
+
+def _in_full(cycle: Cycle, job: Job, view: CardView, why: Reason) -> Reason:
+    is_taken = _without_outlook(why).code in (*_TAKEN, *_OCCUPIED)
+    return with_why_jobs_stay(cycle, job, view, why) if is_taken else why
+
+
+def _without_outlook(why: Reason) -> Reason:
+    return why.facts["why"] if why.code in _OUTLOOKS else why
 
 
 def _with_outlook(snapshot: Snapshot, job: Job, view: CardView, why: Reason) -> Reason:
     """Add whether a service or a server that keeps the job off this card will make way."""
-    if why.code not in ("running", "unshared", "unshared_outside", "no_room_beside", "outside_large"):
+    if why.code not in _OCCUPIED:
         return why
     config = snapshot.node.config
     for service in (each.job for each in snapshot.tenants(view) if each.job.request.is_service):
@@ -153,8 +187,8 @@ def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[C
     return "idle", reserved.reason if reserved else because("free")
 
 
-def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
-    """Return the most useful of the cards' reasons. "Runs a job" is used only if no other card matters."""
+def _most_telling(by_card: dict[int, Reason], gpus: int) -> int | None:
+    """Return the index of the card whose reason is most useful. "Runs a job" is used only if no other card matters."""
     relevant = {i: reason for i, reason in by_card.items() if reason.code not in ("free", *NEVER_FOR_THIS_JOB)}
     unusual = [index for index, reason in relevant.items() if reason.code not in _TAKEN]
     would_do = sum(reason.code in ("free", *_TAKEN) for reason in by_card.values())
@@ -162,8 +196,7 @@ def _summary(by_card: dict[int, Reason], gpus: int) -> Reason | None:
         unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
     if not unusual and len(relevant) != 1:
         return None
-    index = (unusual or list(relevant))[0]
-    return because("card_blocked", gpu=index, why=relevant[index])
+    return (unusual or list(relevant))[0]
 
 
 def _why_chosen(choice: Choice) -> Reason:

@@ -20,7 +20,7 @@ CLASS_STYLES = {"compute": "red", "memory": "magenta", "light": "green", "unknow
 CLASS_LETTERS = {"compute": "C", "memory": "M", "light": "L", "unknown": "?"}
 STATE_STYLES = {"running": "cyan", "paused": "italic", "held": "italic", "done": "green", "failed": "bold red"}
 STATE_STYLES |= {"cancelled": "dim", "stopped": "green", "cooling": "blue", "drained": "italic", "lost": "bold red"}
-STATE_STYLES |= {"unreachable": "bold red"}
+STATE_STYLES |= {"unreachable": "bold red", "suspended": "italic"}
 
 style_of = functools.cache(Style.parse)
 

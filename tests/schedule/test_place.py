@@ -73,7 +73,7 @@ def test_a_job_waits_for_the_card_that_its_learned_peak_fits():
     assert rig.started == [1]
     assert rig.why(2) == {
         0: "needs 8.8 GiB, has 5.9 GiB in all",
-        1: "needs 9.7 GiB, has 2.1 GiB free beside what is allotted to job 1. "
+        1: "needs 9.7 GiB, has 2.1 GiB free beside what is set aside for job 1. "
         "For this job: 1 equal run peaked at 8.8 GiB, plus a margin of 900 MiB",
     }
 

@@ -60,7 +60,7 @@ def test_a_job_starts_beside_its_users_outside_process_once_that_has_idled_for_a
     rig.wait(50)
     assert [reason.text for reason in rig.start_of(1).why_here[::2]] == [
         "it fits beside idle pid 77",
-        "pid 77 is allotted 2.6 GiB: it has held at most 1.5 GiB, plus a margin of 1.2 GiB",
+        "2.6 GiB is set aside for pid 77: it has held at most 1.5 GiB, plus a margin of 1.2 GiB",
     ]
 
 
@@ -86,7 +86,7 @@ def test_an_outside_process_is_allotted_the_most_that_it_has_held():
     rig = beside(replace(NOTEBOOK, used_mib=9500), for_s=10)
     rig.show(NOTEBOOK)
     rig.wait(80)
-    assert "free beside what is allotted to pid 77" in rig.why(rig.submit("cool", vram_mib=1000))[0]
+    assert "free beside what is set aside for pid 77" in rig.why(rig.submit("cool", vram_mib=1000))[0]
 
 
 @pytest.mark.parametrize("unlisted_mib", [0, 2000])

@@ -21,17 +21,17 @@ def pair(first, second=None, runs=1, config=Config(), **request):
 
 def test_two_jobs_share_when_their_peaks_fit_and_more_gets_done():
     rig = pair(BERT)
-    assert rig.start_of(2).why_here[0].text == "it fits beside job 1, and sharing gets +35% of a card more done"
+    assert rig.start_of(2).why_here[0].text == "it fits beside job 1, and by sharing, the card does 35% more work"
     assert rig.start_of(2).relies_on_files
 
 
 @pytest.mark.parametrize(
     ("first", "second", "wishes", "words"),
     [
-        (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is allotted to job 1"),
+        (BERT | {"peak_mib": 5500}, None, {}, "needs 5.9 GiB, has 5.8 GiB free beside what is set aside for job 1"),
         (BERT | {"peak_mib": None}, BERT, {}, "job 1's memory has not settled"),
         (BERT, BERT | {"peak_mib": None}, {}, "its size is not known, so it takes most of a card"),
-        (BERT | {"utilization": 1.0}, None, {}, "gain too little: -7%"),
+        (BERT | {"utilization": 1.0}, None, {}, "would change by -7%"),
         (BERT, None, {"exclusive": True}, "job 2 runs alone"),
         (BERT | {"run_s": 13 * 3600}, BERT, {}, "two runs have yet to agree"),
     ],
@@ -60,7 +60,7 @@ def test_three_light_jobs_run_together_and_the_fourth_says_why_it_waits():
     rig = Rig()
     rig.submit(*["cool"] * 4, vram_mib=3500)
     assert rig.why(4) == {
-        0: "needs 3.8 GiB, has 450 MiB free beside what is allotted to jobs 1, 2, 3. "
+        0: "needs 3.8 GiB, has 450 MiB free beside what is set aside for jobs 1, 2, 3. "
         "For this job: it declares 3.4 GiB, plus a margin of 350 MiB"
     }
 
@@ -178,5 +178,5 @@ def test_time_lost_to_sharing_is_given_back_under_a_limit_that_is_set_later():
 def test_why_says_whether_a_service_will_make_way():
     rig = Rig()
     service = rig.submit("cool", is_service=True, preemptible=True, vram_mib=9000)
-    assert "Job 1 makes way once it has been idle for 5 min" in rig.reason(rig.submit("new", vram_mib=9000))
-    assert "Job 1 cannot make way" in rig.reason(rig.submit("new", vram_mib=9000, uses_services=(service,)))
+    assert "Job 1 gives way once it has been idle for 5 min" in rig.reason(rig.submit("new", vram_mib=9000))
+    assert "Job 1 cannot give way" in rig.reason(rig.submit("new", vram_mib=9000, uses_services=(service,)))

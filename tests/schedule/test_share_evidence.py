@@ -46,8 +46,8 @@ def test_a_job_is_joined_once_its_own_peak_has_settled_and_why_gives_each_margin
     assert rig.why(rig.submit("small")) == {0: "running job 1; not shared: job 1's memory has not settled yet"}
     rig.wait(40)
     assert evidence(rig, 2) == [
-        "it is allotted 1.1 GiB: 1 equal run peaked at 1000 MiB, plus a margin of 100 MiB",
-        "job 1 is allotted 2.6 GiB: its own peak has settled at 1.5 GiB, plus a margin of 1.2 GiB",
+        "1.1 GiB is set aside for this job: 1 equal run peaked at 1000 MiB, plus a margin of 100 MiB",
+        "2.6 GiB is set aside for job 1: its own peak has settled at 1.5 GiB, plus a margin of 1.2 GiB",
     ]
 
 
@@ -99,7 +99,7 @@ def test_a_kind_that_has_grown_late_before_is_allotted_that_much_more():
     rig.show((2, 1500, 30))
     rig.wait(SETTLED_S)
     rig.submit("small")
-    assert evidence(rig, 3)[1].startswith("job 2 is allotted 6.3 GiB: its own peak has settled at 1.5 GiB")
+    assert evidence(rig, 3)[1].startswith("6.3 GiB is set aside for job 2: its own peak has settled at 1.5 GiB")
     assert "its kind has surprised before" in evidence(rig, 3)[1]
 
 
@@ -115,7 +115,7 @@ def test_a_small_script_that_is_edited_and_submitted_twice_runs_together():
     rig.teach("script", fingerprint="before", **SMALL)
     rig.submit("script", "script")
     assert evidence(rig, 2)[0] == (
-        "it is allotted 2 GiB: 1 other run of its script peaked at 1000 MiB, plus a margin of 1000 MiB"
+        "2 GiB is set aside for this job: 1 other run of its script peaked at 1000 MiB, plus a margin of 1000 MiB"
     )
     assert not rig.start_of(2).relies_on_files
 

@@ -72,9 +72,7 @@ def test_who_may_borrow_a_card(lender, newcomer, is_suspended):
     rig = lending(**lender)
     short = rig.submit("short", **newcomer)
     assert was_asked(rig) == is_suspended
-    assert ("not lent: this job is not more urgent" in rig.reason(short)) == (
-        not is_suspended and lender != {"suspendable": False}
-    )
+    assert ("Job 1 is not suspended: " in rig.reason(short)) == (not is_suspended and lender != {"suspendable": False})
 
 
 @pytest.mark.parametrize("process", [GpuProcess(7, 500, 50, job_id=1), GpuProcess(7, 2000, 50)])
@@ -82,8 +80,9 @@ def test_a_job_with_a_second_process_or_beside_an_outside_one_is_not_suspended(p
     rig = lending()
     rig.set(0, processes=(*rig.readings[0].processes, process))
     rig.tick()
-    rig.submit("urgent", priority=1)
+    urgent = rig.submit("urgent", priority=1)
     assert not was_asked(rig)
+    assert ("more than one process" if process.job_id else "something else is at work") in rig.reason(urgent)
 
 
 def test_the_next_short_job_gets_the_card_without_another_move_but_not_past_the_bound():

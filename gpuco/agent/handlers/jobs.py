@@ -8,6 +8,7 @@ from typing import Annotated
 from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import alerts_of
 from gpuco.agent.views.errors import add_error
+from gpuco.agent.views.obstacles import card_rejection
 from gpuco.agent.views.reservations import reservation_views
 from gpuco.client.logs import LogFile
 from gpuco.common.errors import GpucoError
@@ -18,6 +19,7 @@ from gpuco.queue.intake import WINDOW
 from gpuco.queue.store.job_rows import in_states
 from gpuco.queue.views.job import duration_view
 from gpuco.schedule import events, explain, yielding
+from gpuco.schedule.blockers import blockers_of
 
 
 def show(caller: NodeCaller, job: str) -> JobView:
@@ -39,8 +41,10 @@ def why(caller: NodeCaller, job: str) -> Explanation:
     uuids = node.cards if is_waiting else record.attempts[-1].gpu_uuids if record.attempts else ()
     answer["alerts"] = [alert for uuid in uuids if uuid in node.cards for alert in alerts_of(node, node.cards[uuid])]
     if is_waiting and record.gate is None:
-        by_card = explain.why_waiting(node, cycle, record.job).by_card
-        answer["gpus"] = [{"index": index, "code": each.code, "text": each.text} for index, each in by_card.items()]
+        obstacles = explain.why_not_each_card(node, cycle, record.job)
+        answer["gpus"] = [card_rejection(record.job, each) for each in obstacles]
+        if blockers := blockers_of(cycle.snapshot, record.job):
+            answer["blocked"] = blockers.reason(node.known_as).text
         answer["jobs_ahead"] = _jobs_ahead(caller, record.job)
         reservations = cycle.snapshot.reservations
         answer["is_overdue"] = any(each.job.id == record.job.id and each.is_overdue for each in reservations)

@@ -12,6 +12,7 @@ from gpuco.client.lab_nodes import of_lab_or_node
 from gpuco.common.errors import NoAgentError
 from gpuco.common.paths import Home
 from gpuco.display import figures
+from gpuco.display.outside import outside_name
 from gpuco.display.reservations import describe
 from gpuco.protocol import requests
 from gpuco.protocol.node_labels import labelled
@@ -20,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuco.protocol.replies.cards import CardIndex, CardView
     from gpuco.protocol.replies.jobs import ReservationView
+    from gpuco.protocol.replies.node import ServerView
 
 EXAMPLES = """
 gpuco gpus
@@ -50,10 +52,21 @@ def run(options: argparse.Namespace) -> None:
     if is_of_nodes:
         return
     agent = call(Home(), requests.PING)
-    output.say(*(f"The server {server['name']} {server['text']}." for server in agent["servers"]))
+    for server in agent["servers"]:
+        output.say(f"The server {server['name']} {server['text']}.", *_how_to_get_back(server))
     output.say(*(f"{text}." for text in agent["gone_cards"]))
     if budget_w := agent["budget_w"]:
         output.say(agent["budget_problem"] or _budget_line(cards, budget_w))
+
+
+def _how_to_get_back(server: ServerView) -> list[str]:
+    if server["state"] != "lent":
+        return []
+    cards = " ".join(map(str, server["gpus"]))
+    return [
+        f"  To give it the card back now, run `gpuco drain {cards}`. Then cancel the jobs there, or wait for them.",
+        f"  Later, `gpuco resume {cards}` lets jobs use the card, and `gpuco retry ID` queues a cancelled job again.",
+    ]
 
 
 def _budget_line(cards: list[CardView], budget_w: float) -> str:
@@ -90,9 +103,7 @@ def _row(card: CardView) -> tuple[object, ...]:
         figures.quantity(card["utilization_pct"], "%"),
         figures.memory(card["free_mib"]),
         card["reason"]
-        + "".join(
-            f"; outside: pid {each['pid']} of {each['user'] or 'an unknown user'}" for each in card["outside"][:3]
-        )
+        + "".join(f"; outside: {outside_name(each)}" for each in card["outside"][:3])
         + ("; throttled by heat" if card["throttled"] else "")
         + _limit_text(card),
     )

@@ -136,4 +136,5 @@ def _print_lanes(jobs: list[PlannedJob], now: float) -> None:
             lines[at] = lines[at].ljust(first) + bar[: last - first]
         for at, line in enumerate(lines):
             print(f"{'' if at else f'GPU {index}':{margin}}{line}")
-    print(f"{'':{margin}}now{f'in {figures.roughly(span_s)}':>{columns - 3}}\n")
+    is_endless = all(job["end_at"] is None and job["state"] != "queued" for job in jobs)
+    print(f"{'':{margin}}now{'no end' if is_endless else f'in {figures.roughly(span_s)}':>{columns - 3}}\n")

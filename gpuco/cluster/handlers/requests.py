@@ -15,6 +15,7 @@ from gpuco.cluster import renewal_on_node
 from gpuco.cluster.coordinator.labels import JobLabels
 from gpuco.cluster.coordinator.members import TIMEOUT_S, Member
 from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.cluster.handlers.blocked import blocked_among
 from gpuco.cluster.placement.bidding import BidRequest, all_bids, bids_of
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.model.job import Request
@@ -169,6 +170,9 @@ async def why(caller: Caller, job: str) -> Explanation:
                 each | {"job": view["id"]} for each in there["decisions"] if each["topic"] != "end"
             ]
             answer["gpus"] = there["gpus"]
+    if view["state"] == "queued" and record.gate is None and record.job.request.gpus:
+        blocked = (await blocked_among(caller.queue, [record.job.id])).get(record.job.id)
+        answer["blocked"] = blocked.text if blocked else None
     return answer
 
 

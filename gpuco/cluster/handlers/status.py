@@ -8,17 +8,13 @@ import functools
 from collections.abc import AsyncIterator
 
 from gpuco.cluster.coordinator.members import Member
-from gpuco.cluster.coordinator.service import Coordinator
+from gpuco.cluster.handlers.blocked import blocked_among
 from gpuco.cluster.handlers.requests import Caller
-from gpuco.cluster.placement.bidding import BidRequest, all_bids
 from gpuco.common.errors import GpucoError
-from gpuco.model.job import Job
 from gpuco.protocol import requests
-from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.runs import BlockedJobs, NodeProblem, PackedRun, StatusPart
 from gpuco.protocol.status_labels import label_status
 from gpuco.queue.handlers.status import StatusQuery, blocked_jobs, note_look, period_of, status_parts
-from gpuco.schedule.bid import Bid
 from gpuco.schedule.placer import cluster_snapshot
 
 MOST_SUBQUEUES = 50  # that are checked for blockers, each by a bid from every node
@@ -47,30 +43,13 @@ async def _add_errors(caller: Caller, runs: list[PackedRun]) -> None:
 
 
 async def _blocked(caller: Caller) -> list[BlockedJobs]:
-    """Ask for fresh bids, since the dispatcher stops asking about jobs once the nodes are full."""
-    coordinator, store = caller.queue, caller.queue.store.jobs
+    coordinator = caller.queue
     line = cluster_snapshot(coordinator.core, coordinator.bound.values()).line
     subqueues = [*((job,) for job in coordinator.standing_by()), *(entry.jobs for entry in line.entries.values())]
     own = [each for each in subqueues if each[0].request.gpus and each[0].kind.user == caller.user]
     by_first = {jobs[0].id: jobs for jobs in own[:MOST_SUBQUEUES]}
-    asked = [
-        BidRequest.of(coordinator.home, record.job, record.command, store.environment(record.job.id))
-        for record in store.get_all(list(by_first))
-    ]
-    bids = await all_bids(coordinator.members.values(), asked) if asked else []
-    reasons = {each.job.id: _why_blocked(coordinator, each.job, its) for each, its in zip(asked, bids, strict=True)}
-    return blocked_jobs(caller, ((by_first[job_id], reason) for job_id, reason in reasons.items() if reason))
-
-
-def _why_blocked(coordinator: Coordinator, job: Job, bids: dict[str, Bid]) -> Reason | None:
-    """Return the reason of the first blocked node, if too few others are left. One that is out of reach may be back."""
-    bids = {name: bid for name, bid in bids.items() if job.request.node in (None, name)}
-    blocked = {name: bid.blockers for name, bid in bids.items() if bid.blockers}
-    open_count = sum(not bid.refusal or bid.is_full for bid in bids.values()) - len(blocked)
-    if not open_count < job.request.nodes <= open_count + len(blocked):
-        return None
-    node = min(blocked)
-    return because("on_node", node=node, why=blocked[node].reason(functools.partial(coordinator.job_labels().of, node)))
+    reasons = await blocked_among(coordinator, list(by_first))
+    return blocked_jobs(caller, ((by_first[job_id], reason) for job_id, reason in reasons.items()))
 
 
 async def _of_node(caller: Caller, member: Member, since_at: float, told: set[str]) -> list[StatusPart]:

@@ -76,6 +76,8 @@ class OutsideProcess(TypedDict):
     """Its user. Null if it has just ended, or is in another pid namespace."""
     name: str | None
     """The name of its program. Null in the same cases."""
+    server: str | None
+    """Its name under `[servers]` in the config, if it has one."""
 
 
 class CardProcess(OutsideProcess):

@@ -351,6 +351,8 @@ class Decision(CodedText):
 class CardRejection(CodedText):
     index: int
     """The card's index."""
+    details: list[str]
+    """What is on the card, and the memory that is set aside for each."""
 
 
 class NodeRejection(TypedDict):
@@ -391,6 +393,8 @@ class Explanation(HasClass, Forecast, _ClusterExplanation):
     """How many jobs are before it in line. Null if it is not in line."""
     is_overdue: bool
     """So many jobs have started ahead of it that it goes next."""
+    blocked: str | None
+    """What will keep it waiting until a person acts, with the remedy."""
     gpus: list[CardRejection]
     """While it is in line: why it does not get each card."""
     warnings: list[CodedText]

@@ -100,6 +100,8 @@ class Running(TypedDict):
     """Its sweep or `--group`."""
     state: ShownState
     """`running` or `paused`."""
+    is_suspended: bool
+    """It is `paused`, with its GPU memory moved into RAM."""
     progress: float | None
     """The share of its work that is done, from 0 to 1."""
     expected_end_at: float | None

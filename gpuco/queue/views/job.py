@@ -125,6 +125,7 @@ class JobViews(ABC):
             "decisions": self.of_decisions(self.store.decisions.on_job(job_id)),
             "jobs_ahead": None,
             "is_overdue": False,
+            "blocked": None,
             "gpus": [],
         }
 

@@ -113,10 +113,10 @@ JOB_SCORERS = [
 VICTIM_FILTERS = [
     VictimFilter("allowed by its user", victims.is_allowed),
     VictimFilter("no service", victims.is_no_service),
-    VictimFilter("at work", victims.is_at_work),
-    VictimFilter("started in turn", victims.started_in_turn),
-    VictimFilter("can pause or save", victims.can_make_way),
-    VictimFilter("alone on its cards", victims.is_alone),
+    VictimFilter("at work", victims.is_at_work, "not_at_work"),
+    VictimFilter("started in turn", victims.started_in_turn, "started_overdue"),
+    VictimFilter("can pause or save", victims.can_make_way, "cannot_give_way"),
+    VictimFilter("alone on its cards", victims.is_alone, "shares_so_stays"),
 ]
 # The first objection keeps it from being pre-empted for one job. `preemption.consider` then weighs the cost.
 PREEMPTION_FILTERS = [

@@ -73,7 +73,7 @@ def _stop_services_for(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
 def consider(snapshot: Snapshot, job: Job) -> Preemption | Rejection:
     """Return the best pre-emption after which the job could start, if one is worth its cost."""
     needs = snapshot.line.needs_of(job)
-    verdicts = [(victim, _objection_to_preempting(snapshot, victim, job, needs)) for victim in preemptible(snapshot)]
+    verdicts = [(victim, objection_to_preempting(snapshot, victim, job, needs)) for victim in preemptible(snapshot)]
     objections = [objection for _, objection in verdicts if objection]
     options = []
     for victims in _sets_of([victim for victim, objection in verdicts if not objection], job):
@@ -129,7 +129,7 @@ def _without(snapshot: Snapshot, victims: Sequence[RunningJob]) -> Snapshot:
     return ended.with_settled(uuid for victim in victims for uuid in victim.gpus)
 
 
-def _objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
+def objection_to_preempting(snapshot: Snapshot, victim: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
     """Return why the running job should not be pre-empted for this one, or None if it may be."""
     sized = functools.partial(size_s, snapshot.ranking)
     challenge = Challenge(snapshot, victim, job, needs, method_for(snapshot, victim, job), sized)

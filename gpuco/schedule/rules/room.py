@@ -53,10 +53,16 @@ def why_not_joined(running: RunningJob, capacity_mib: int) -> str | None:
 def why_it_fits(snapshot: Snapshot, candidate: Candidate, view: CardView) -> list[Reason]:
     """Give the evidence and the margin of everything on the card."""
     capacity_mib = view.card.info.capacity_mib or 0
+    own = candidate.needs.claim(capacity_mib, _all_rest(snapshot, view))
+    return [because("allotted", who="this job", mib=own.mib, why=own.evidence), *set_aside(snapshot, view)]
+
+
+def set_aside(snapshot: Snapshot, view: CardView) -> list[Reason]:
+    """Give the claim of each job and idle outside process on the card, with its evidence."""
+    capacity_mib = view.card.info.capacity_mib or 0
     claimed = {f"job {each.job.known_as}": each.needs.claim(capacity_mib) for each in snapshot.tenants(view)}
     claimed |= {f"pid {each.pid}": claims.of_outside_process(each.peak_mib, capacity_mib) for each in view.outsiders}
-    everyone = {"it": candidate.needs.claim(capacity_mib, _all_rest(snapshot, view))} | claimed
-    return [because("allotted", who=who, mib=claim.mib, why=claim.evidence) for who, claim in everyone.items()]
+    return [because("allotted", who=who, mib=claim.mib, why=claim.evidence) for who, claim in claimed.items()]
 
 
 @per_snapshot

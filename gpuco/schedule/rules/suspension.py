@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuco.common.limits import RESTORE_MARGIN_MIB
 from gpuco.model.gpu import MOVE_S_PER_MIB
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import room, sharing
 from gpuco.schedule.rules.filters import host_left
 from gpuco.schedule.rules.types import Objection
@@ -20,6 +20,8 @@ from gpuco.schedule.state.needs_index import Above
 MUCH_SHORTER = 3.0
 BROKEN = ("lost", "no_cuda", "fatal_xid", "probe_failed")
 NOT_WORTH_IT = because("not_worth_preempting")
+ONE_CARD_ONLY, LESS_URGENT = because("one_card_only"), because("less_urgent")
+NEEDS_PRIORITY, NOT_SHORT_ENOUGH = because("needs_priority"), because("too_little_gain")
 
 
 class GiveBack(NamedTuple):
@@ -48,43 +50,25 @@ def lenders(snapshot: Snapshot) -> dict[int, RunningJob]:
 
 def objection_to_lending(snapshot: Snapshot, lender: RunningJob, job: Job, needs: JobEstimate) -> Objection | None:
     request, own = job.request, lender.job.request
-    is_reserved = any(lender.gpus[0] in held.gpus for held in snapshot.reservations_against(job))
     tenants = snapshot.tenants(snapshot.cards[lender.gpus[0]])
-    if request.gpus != 1 or is_reserved or any(each.job.request.priority > request.priority for each in tenants):
-        return Objection(NOT_WORTH_IT, to_all=True)
+    if request.gpus != 1:
+        return Objection(ONE_CARD_ONLY, to_all=True)
+    if any(each.job.request.priority > request.priority for each in tenants):
+        return Objection(LESS_URGENT, to_all=True)
+    if any(lender.gpus[0] in held.gpus for held in snapshot.reservations_against(job)):
+        return Objection(because("kept_for_other"), to_all=True)
     if _keeps_card_for_ever(needs):
-        return Objection(NOT_WORTH_IT, to_needs=_keeps_card_for_ever)
+        return Objection(because("would_never_return"), to_needs=_keeps_card_for_ever)
     if request.priority > own.priority:
         return None
     if own.is_service or request.fronted_at < own.fronted_at:
-        return Objection(NOT_WORTH_IT, to_all=True)
+        return Objection(NEEDS_PRIORITY, to_all=True)
     # The borrower goes before every job that waits for this card.
     first_s = min(each.left.index_s for each in tenants if each.job.request.priority == request.priority)
     is_too_long = Above(
         {_borrowing_s: min((first_s - moves_s(lender)) / MUCH_SHORTER, snapshot.node.config.suspension.max_s)}
     )
-    return Objection(NOT_WORTH_IT, to_needs=is_too_long) if is_too_long(needs) else None
-
-
-def why_not_lent(snapshot: Snapshot, view: CardView) -> Reason | None:
-    """Return why the suspendable job on this card does not lend it to a waiting job, if there is such a job."""
-    working = [each for each in snapshot.tenants(view) if not each.state.is_suspended]
-    if not (running := next((each for each in working if each.job.request.suspendable), None)):
-        return None
-    job, node = running.job, snapshot.node
-    if node.suspension_problem:
-        return because("node_cannot_suspend", problem=node.suspension_problem)
-    if not node.policy.order.preempt:
-        code = "policy_never_suspends"
-    elif len(working) > 1:
-        code = "shares_so_stays"
-    elif job.kind.short_id in node.knowledge.unsuspendable:
-        code = "kind_failed_to_suspend"
-    elif snapshot.now < running.state.order.protected_until:
-        code = "suspended_lately"
-    else:
-        code = "too_little_gain" if _can_go(snapshot, running) else "cannot_be_suspended"
-    return because(code, job=job.id, left_s=running.state.order.protected_until - snapshot.now)
+    return Objection(NOT_SHORT_ENOUGH, to_needs=is_too_long) if is_too_long(needs) else None
 
 
 def moves_s(lender: RunningJob) -> float:

@@ -152,6 +152,7 @@ class Challenge(NamedTuple):
 class VictimFilter(NamedTuple):
     name: str
     check: Callable[[Snapshot, RunningJob], bool]
+    code: str | None = None  # of the reason that `why` gives for a --preemptible job that fails it
 
 
 class PreemptionFilter(NamedTuple):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 
 from gpuco.model.job import Job
+from gpuco.protocol.reasons import because
 from gpuco.schedule.rules import advance_reservations, suspension
 from gpuco.schedule.rules.backfill import MEAN_RUN_S
-from gpuco.schedule.rules.suspension import MUCH_SHORTER, NOT_WORTH_IT
+from gpuco.schedule.rules.suspension import LESS_URGENT, MUCH_SHORTER, NEEDS_PRIORITY, NOT_SHORT_ENOUGH
 from gpuco.schedule.rules.types import Challenge, Method, Objection
 from gpuco.schedule.snapshot import RunningJob, Snapshot
 from gpuco.schedule.state.needs import JobEstimate
 from gpuco.schedule.state.needs_index import Above
-
-NEVER = Objection(NOT_WORTH_IT, to_all=True)
 
 
 def method_for(snapshot: Snapshot, victim: RunningJob, job: Job) -> Method:
@@ -58,7 +57,7 @@ def keeps_out_of_reservations(challenge: Challenge) -> Objection | None:
     node = challenge.snapshot.node
     run_s = advance_reservations.run_figure(node) if node.has_users else MEAN_RUN_S
     outlasts_slack = Above({run_s: advance_reservations.slack_s(challenge.snapshot, challenge.victim)})
-    return Objection(NOT_WORTH_IT, to_needs=outlasts_slack) if outlasts_slack(challenge.needs) else None
+    return Objection(because("into_reservation"), to_needs=outlasts_slack) if outlasts_slack(challenge.needs) else None
 
 
 def may_borrow(challenge: Challenge) -> Objection | None:
@@ -67,19 +66,23 @@ def may_borrow(challenge: Challenge) -> Objection | None:
 
 
 def is_as_urgent(challenge: Challenge) -> Objection | None:
-    return NEVER if challenge.job.request.priority < challenge.victim.job.request.priority else None
+    return (
+        Objection(LESS_URGENT, to_all=True)
+        if challenge.job.request.priority < challenge.victim.job.request.priority
+        else None
+    )
 
 
 def is_comparable(challenge: Challenge) -> Objection | None:
     request, own = challenge.job.request, challenge.victim.job.request
     differs = request.gpus != 1 or own.gpus != 1 or request.fronted_at < own.fronted_at
-    return NEVER if challenge.is_by_length and differs else None
+    return Objection(NEEDS_PRIORITY, to_all=True) if challenge.is_by_length and differs else None
 
 
 def is_much_shorter(challenge: Challenge) -> Objection | None:
     is_too_long = Above({_run_s_to_preempt: challenge.victim.left.seconds / MUCH_SHORTER})
     is_refused = challenge.is_by_length and is_too_long(challenge.needs)
-    return Objection(NOT_WORTH_IT, to_needs=is_too_long) if is_refused else None
+    return Objection(NOT_SHORT_ENOUGH, to_needs=is_too_long) if is_refused else None
 
 
 def is_shorter_by_measure(challenge: Challenge) -> Objection | None:
@@ -89,7 +92,7 @@ def is_shorter_by_measure(challenge: Challenge) -> Objection | None:
     if not (is_rival and job.request.priority == victim.job.request.priority):
         return None
     is_too_long = Above({_claimants_limit_s: victim.left.seconds / MUCH_SHORTER})
-    return Objection(NOT_WORTH_IT, to_needs=is_too_long) if is_too_long(needs) else None
+    return Objection(because("only_claims_short"), to_needs=is_too_long) if is_too_long(needs) else None
 
 
 def ranks_ahead(challenge: Challenge) -> Objection | None:
@@ -101,7 +104,7 @@ def ranks_ahead(challenge: Challenge) -> Objection | None:
     if snapshot.line.place(job, own_s).rank < snapshot.line.place(victim.job, victim.left.seconds).rank:
         return None
     return Objection(
-        NOT_WORTH_IT,
+        because("has_waited_longer"),
         to_needs=lambda other: size_s(other) >= own_s,
         to_jobs=lambda other: other.submitted_at >= job.submitted_at,
     )

@@ -1,4 +1,4 @@
-"""The memory that a job is allotted on a shared card: the evidence for it, and the margin on that."""
+"""The memory that is set aside for a job on a shared card: the evidence for it, and the margin on that."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ import { element, withAttributes } from "./dom.js";
 const AGE_SHOWN_FROM_S = 15;
 const TONES = [
   [/failed|NaN|stalled|unreachable/, "bad"],
-  [/starved|held|paused|slowed/, "warning"],
+  [/starved|held|paused|suspended|slowed/, "warning"],
   [/running/, "active"],
   [/done/, "good"],
 ];

@@ -85,6 +85,31 @@ def test_gpus_and_status_show_the_loan_to_every_user(world):
     assert "llm" not in world.gpuco("status", user="eve").out
 
 
+def test_gpus_says_how_to_get_the_server_back_and_that_works(world):
+    server, job = lend(world, work_s=5000, system=False)
+    text = world.gpuco("gpus").out
+    assert all(f"`gpuco {command}`" in text for command in ("drain 0", "resume 0", "retry ID"))
+    world.gpuco("drain 0")
+    world.gpuco(f"cancel {job}")
+    world.until(lambda: server.is_loaded, 60)
+    world.gpuco("resume 0")
+    world.gpuco(f"retry {job}")
+    world.wait(job, "running", timeout_s=300)
+
+
+@pytest.mark.parametrize("free", ["stop", "sleep"])
+def test_gpus_says_that_a_server_that_was_started_by_hand_is_back(world, free):
+    server = start(world, free=free)
+    world.wait(world.submit("--exclusive --vram 8G -- train vram=500 work=500"), "running", timeout_s=100)
+    world.run_for(5)
+    assert "already back" not in world.gpuco("gpus").out
+    assert server.start()
+    world.run_for(5)
+    text = " ".join(world.gpuco("gpus").out.split())
+    assert "It is already back on the card, and holds 9.8 GiB" in text
+    assert f"pid {server.load.pid} (the server llm)" in text
+
+
 @pytest.mark.parametrize("how", ["kill", "stop"])
 def test_with_no_agent_the_server_comes_back_once_the_borrower_has_ended(world, how):
     server, job = lend(world)
@@ -241,7 +266,7 @@ def test_a_service_is_told_that_it_cannot_borrow(world):
     service = world.submit("--service --vram 8G -- serve work=200 vram=8000 load=idle")
     world.run_for(400)
     assert "A service cannot borrow from the server llm" in " ".join(world.gpuco(f"why {service}").out.split())
-    assert "beside the server llm, which will not make way. A service" in " ".join(world.gpuco("status").out.split())
+    assert "beside the server llm, which will not give way. A service" in " ".join(world.gpuco("status").out.split())
 
 
 def test_after_a_reboot_the_server_is_brought_back_before_any_job_starts(world):

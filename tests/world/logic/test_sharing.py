@@ -32,7 +32,7 @@ def test_jobs_share_once_a_run_has_shown_their_memory_and_the_plan_says_when(one
     jobs = [train(one_card, 5120, work=2000), train(one_card, 5120, work=2000), train(one_card, 5120)]
     one_card.run_for(10)
     assert [one_card.state(job) for job in jobs] == ["running", "running", "queued"]
-    assert "free beside what is allotted to jobs 2, 3" in one_card.gpuco("why 4").out
+    assert "free beside what is set aside for jobs 2, 3" in one_card.gpuco("why 4").out
     assert [job["id"] for job in one_card.gpuco("plan --json").json["jobs"]] == [2, 3, 4]
     assert "|2" in one_card.gpuco("plan").out
     assert "starts in" in one_card.gpuco("queue").out

@@ -199,7 +199,7 @@ def test_a_job_that_a_service_keeps_waiting_for_ever_is_told_with_the_remedy(wor
     assert blocked(world) == {}  # until its memory has settled, either may fit
     world.wait(small)
     assert blocked(world) == {
-        (job,): f"cannot start beside service {service}, which will not make way. "
+        (job,): f"cannot start beside service {service}, which will not give way. "
         f"Cancel service {service}, or submit it with --preemptible. With a smaller --vram this job may fit"
     }
     screen = " ".join(world.gpuco("status").out.split())
@@ -225,7 +225,7 @@ def test_a_preemptible_service_blocks_a_job_that_needs_it_there(world):
     service = world.submit(f"--service --preemptible {NOTEBOOK} listens=0")
     job = world.submit(f"--after-ready {service} {LARGE}")
     world.run_for(120)
-    assert "make way. This job comes after it is ready" in blocked(world)[job,]
+    assert "give way. This job comes after it is ready" in blocked(world)[job,]
 
 
 def test_only_jobs_without_another_card_are_blocked_and_only_their_user_is_told(world):
@@ -236,7 +236,7 @@ def test_only_jobs_without_another_card_are_blocked_and_only_their_user_is_told(
     jobs = world.submit(f"--on 0 {LARGE}"), world.submit("--gpus 2 -- train")
     (text,) = blocked(world).values()
     assert (list(blocked(world)), blocked(world, user="bob")) == ([jobs], {})
-    assert f"service {service}, which will not make way. Ask its owner to cancel service {service}" in text
+    assert f"service {service}, which will not give way. Ask its owner to cancel service {service}" in text
 
 
 def test_all_of_a_long_sweep_is_counted_as_blocked(world, monkeypatch):
@@ -258,7 +258,7 @@ def test_an_outside_process_blocks_a_job_once_it_has_long_been_idle(world):
     world.run_for(120)
     assert blocked(world) == {}
     world.run_for(240)
-    assert f"beside idle pid {process.pid}, which will not make way. End idle pid {process.pid}" in blocked(world)[job,]
+    assert f"beside idle pid {process.pid}, which will not give way. End idle pid {process.pid}" in blocked(world)[job,]
 
 
 def test_a_clusters_job_is_blocked_only_if_too_few_nodes_are_left(world):

@@ -33,6 +33,8 @@ def test_a_short_job_borrows_the_card_and_every_view_says_so(world):
     assert (world.run_of(long).state, world.run_of(long).process.is_stopped) == ("suspended", True)
     assert f"suspended to let job {short} run" in world.gpuco("queue --json").json[0]["reason"]
     assert f"is suspended to let job {short} run" in world.gpuco(f"why {long}").out
+    for command in ("queue", "status", f"show {long}"):
+        assert ("suspended" in (text := world.gpuco(command).out), "paused" in text) == (True, False)
     assert "suspended; back in" in world.gpuco("plan").out
     assert world.gpuco("gpus --json").json[0]["reason"] == f"running job {short}, with job {long} suspended"
     assert world.wait(short)["state"] == "done"
