@@ -47,4 +47,4 @@ def test_an_outside_process_on_a_jobs_card_is_shown_with_its_user(agent):
     outsider = agent.spawn("mock-job", "sgemm", "--work", "1d", "--vram", "2G", env={"CUDA_VISIBLE_DEVICES": "0"})
     ((labels, count),) = until(lambda: metrics(agent)["gpuco_gpu_outside_processes"])
     assert (labels["gpu"], count) == ("0", 1)
-    assert f"outside: pid {outsider.pid} of {labels['user']}" in agent.run("gpus").stdout
+    assert re.search(rf"outside: pid {outsider.pid} \(.+\) of {labels['user']}", agent.run("gpus").stdout)
