@@ -17,8 +17,9 @@ _Reader = Callable[[Any, str], Any]
 
 
 class SchemaError(ValueError):
-    def __init__(self, key: str, problem: str) -> None:
+    def __init__(self, key: str, problem: str, given: object = None) -> None:
         super().__init__(f"{key}: {problem}" if key else problem)
+        self.key, self.given = key, given
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _scalar_reader(kind: type, bounds: Between) -> _Reader:
     def read(data: Any, key: str) -> Any:
         if type(data) in accepted and (not numeric or (bounds.low <= data <= bounds.high and abs(data) < largest)):
             return kind(data)
-        raise SchemaError(key, f"must be {wanted}, not {_short_repr(data)}.")
+        raise SchemaError(key, f"must be {wanted}, not {_short_repr(data)}.", data)
 
     return read
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli
 
+from gpuco.client.values import memory_mib, seconds
 from gpuco.common.errors import InputError
 from gpuco.model.plain import SchemaError, from_plain
 from gpuco.settings.encoding import decode_unicode
@@ -38,4 +41,14 @@ def build(cls: type[T], table: dict[str, Any], path: Path) -> T:
     try:
         return from_plain(cls, migrated(cls, table))
     except SchemaError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}{_as_number(error)}") from None
+
+
+def _as_number(error: SchemaError) -> str:
+    """Say what to write in place of a duration or a size as the command line takes it."""
+    name = error.key.rpartition(".")[2]
+    for ending, parse, unit in (("_s", seconds, "seconds"), ("_mib", memory_mib, "MiB")):
+        if name.endswith(ending) and isinstance(error.given, str):
+            with contextlib.suppress(ArgumentTypeError):
+                return f" It is in {unit}, so write: {name} = {parse(error.given):.15g}"
+    return ""

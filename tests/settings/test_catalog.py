@@ -19,6 +19,8 @@ def write(catalog, name, content):
         ("config.toml", 'polcy = "fifo"', "polcy: unknown key. Did you mean 'policy'?"),
         ("config.toml", 'policy = "fif"', "policy: There is no policy 'fif'. Did you mean 'fifo'?"),
         ("config.toml", "[jobs]\ngrace_s = -1", "jobs.grace_s: must be a number, 0 or more, not -1"),
+        ("config.toml", '[jobs]\nmax_time_s = "7d"', "write: max_time_s = 604800"),
+        ("config.toml", '[jobs]\nram_mib = "16G"', "write: ram_mib = 16384"),
         ("config.toml", "[jobs]\ngrace_s = nan", "jobs.grace_s: must be a number"),
         ("config.toml", "[jobs]\ngrace_s = inf", "jobs.grace_s: must be a number"),
         ("config.toml", "[jobs]\ncpu_slots = true", "must be a whole number from 1 to 100000, not true"),
