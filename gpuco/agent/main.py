@@ -27,6 +27,7 @@ from gpuco.common.log_format import start_logging
 from gpuco.common.paths import Home
 from gpuco.common.units import counted
 from gpuco.model.config import Config
+from gpuco.queue.private_files import give_logs_back, make_private
 from gpuco.queue.store.schema import damaged, is_damage, open_database
 from gpuco.server.listener import Listener
 
@@ -62,6 +63,7 @@ def recover(home: Home) -> list[str]:
     from gpuco.queue.store.salvage import salvage
 
     with _as_the_only_agent(home):
+        make_private(home, home.is_system)
         saved = salvage(home)
     lines = [f"Recovered {counted(saved.jobs, 'job')}. The old file is kept as {saved.kept_as}"]
     held = (
@@ -87,8 +89,11 @@ def _as_the_only_agent(home: Home, take_over: bool = False) -> Iterator[StateFol
 async def _run(
     home: Home, folder: StateFolder, settings: Settings, recording: Recording | None, for_all_users: bool
 ) -> None:
+    make_private(home, for_all_users)
     manager, store, config = systemd.Manager(), NodeStore(open_database(home.database)), settings.config
     folder.remember_database()
+    if for_all_users:
+        give_logs_back(home, store)
     manager.feed_watchdog()
     ports = real_agent_ports(home, config, store, recording, for_all_users)
     agent, loop = Agent(home, settings, store, ports, for_all_users), asyncio.get_running_loop()
