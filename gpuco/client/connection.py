@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 REPLY_TIMEOUT_S = 60.0
 _NO_CLUSTER = "No cluster answers on this node. `gpuco cluster status` tells why, and how to start one."
-_NO_SERVICE = "This machine's gpuco service is not running. An administrator can `systemctl start gpuco`."
 _NO_AGENT = "No agent is running. `gpuco submit` or `gpuco agent --detach` starts one."
 _HEAD_GONE = "The cluster's head did not answer. See `gpuco cluster status`, and then check `gpuco queue --cluster`."
 _GONE = "The agent went away before it answered. Once it runs again, check `gpuco queue`."
@@ -145,10 +144,20 @@ def answers(home: Home) -> bool:
 
 def _side_of(home: Home) -> versions.Side:
     if home.is_system or home.is_lab:
-        return versions.SYSTEM_SERVICE
+        from gpuco.client.system_unit import restart_advice
+
+        return versions.system_service(restart_advice(home.node))
     if home.is_cluster:
         return versions.HEAD
     return versions.USER_SERVICE if not home.chosen and os.path.exists(home.user_unit) else versions.AGENT
+
+
+def _not_running(home: Home) -> str:
+    if not (home.is_system or home.is_lab):
+        return _NO_CLUSTER if home.is_cluster else _NO_AGENT
+    from gpuco.client.system_unit import start_command
+
+    return f"This machine's gpuco service is not running. An administrator can run `{start_command(home.node)}`."
 
 
 def _connect(link: _socket.socket, home: Home) -> None:
@@ -156,8 +165,7 @@ def _connect(link: _socket.socket, home: Home) -> None:
         with SocketAddress(home.socket) as address:
             link.connect(address)
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        problem = _NO_SERVICE if home.is_system or home.is_lab else _NO_CLUSTER if home.is_cluster else _NO_AGENT
-        raise NotListeningError(problem) from None
+        raise NotListeningError(_not_running(home)) from None
     except OSError as error:
         raise GpucoError(
             f"Cannot reach the agent at {home.socket}: {error.strerror}. Set GPUCO_HOME to a folder of your own."

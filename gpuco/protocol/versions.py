@@ -26,14 +26,15 @@ CLIENT = Side(
 )
 AGENT = Side("the agent", f"{RESTART} {_ELSEWHERE}")
 USER_SERVICE = Side("your gpuco service", f"Restart it with `gpuco service install --user`. {_ELSEWHERE}")
-SYSTEM_SERVICE = Side(
-    "this machine's gpuco service", f"An administrator can restart it with `gpuco service install`. {_ELSEWHERE}"
-)
 HEAD = Side("the cluster's head", f"Upgrade gpuco there, and run {_REJOIN.format('start')}.")
 NODE = Side("this node", f"Upgrade gpuco here, and run {_REJOIN.format('join')}.")
 _UPGRADE_IN_LAB = "An administrator can upgrade gpuco {}, and run `gpuco cluster restart --system`."
 LAB_HEAD = Side("the lab's head", _UPGRADE_IN_LAB.format("there"))
 LAB_NODE = Side("this node", _UPGRADE_IN_LAB.format("here"))
+
+
+def system_service(restart_advice: str) -> Side:
+    return Side("this machine's gpuco service", f"{restart_advice} {_ELSEWHERE}")
 
 
 def mismatch(own: Side, other: Side, other_version: str) -> VersionMismatchError:

@@ -30,7 +30,7 @@ def printed(monkeypatch, tmp_path, capsys):
 def lab_node(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr(files, "load_node", lambda home: LabNode("ws2", False, "127.0.0.1", 999, "127.0.0.1:7737"))
-    monkeypatch.setattr(service, "runs_system_agent", lambda home: False)
+    monkeypatch.setattr(cluster_system, "runs_system_agent", lambda home: False)
     monkeypatch.setattr(cluster_system, "answers", lambda home: False)
     for name in ("call", "account_of", "LabProcesses", "ensure_agent"):
         monkeypatch.setattr(cluster_system, name, Mock())
@@ -64,7 +64,7 @@ def test_leave(printed, lab_node, jobs):
 @pytest.mark.parametrize("has_service", [False, True])
 @pytest.mark.parametrize("problem", [None, "ws2 is not connected yet, and keeps trying."])
 def test_restart(printed, lab_node, monkeypatch, has_service, problem):
-    monkeypatch.setattr(service, "runs_system_agent", lambda home: has_service)
+    monkeypatch.setattr(cluster_system, "runs_system_agent", lambda home: has_service)
     monkeypatch.setattr(service.Service, "install", lambda self: output.say("The service is running."))
     monkeypatch.setattr(joining, "restart", lambda *_: problem)
     assert printed("restart", "--system") == {"name": "ws2", "problem": problem}

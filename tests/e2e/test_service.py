@@ -9,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuco.cli.admin import unit
+from gpuco.client.system_unit import is_for_home
 from gpuco.common.paths import Home
 from tests.support.live import until
 
@@ -113,7 +114,7 @@ def test_the_system_service_is_the_agent_of_its_own_home_alone(monkeypatch):
     folders = [None, "/srv/gpuco", "/srv/gpuco2"]
     for own in folders:
         text = unit.unit_text(False, {"GPUCO_HOME": own})
-        assert [folder for folder in folders if unit.is_for_home(text, Home(folder))] == [own]
+        assert [folder for folder in folders if is_for_home(text, Home(folder))] == [own]
 
 
 def test_a_dry_run_prints_the_unit_explains_lingering_and_changes_nothing(live):

@@ -12,6 +12,7 @@ from gpuco.agent.lab.door import as_if_typed_here
 from gpuco.agent.lab.head_link import ask_head, relay
 from gpuco.agent.seals.users import user_of
 from gpuco.agent.service import Agent
+from gpuco.client.system_unit import restart_advice
 from gpuco.common.errors import InputError, NotAllowedError
 from gpuco.model.plain import Between, Count
 from gpuco.protocol import requests, versions
@@ -105,4 +106,5 @@ class Gateway(Router):
 
 def listener_for(agent: Agent) -> Listener:
     connections = Connections(max_per_user=MAX_PER_USER)
-    return Listener(agent.home.lab_socket, Gateway(agent), True, versions.SYSTEM_SERVICE, connections)
+    side = versions.system_service(restart_advice(agent.home))
+    return Listener(agent.home.lab_socket, Gateway(agent), True, side, connections)

@@ -15,6 +15,7 @@ from gpuco.cli import output
 from gpuco.cli.log_options import add_reading_options, read_log
 from gpuco.cli.parser import Parser
 from gpuco.client.connection import call
+from gpuco.client.system_unit import start_command
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.units import counted
@@ -65,15 +66,17 @@ def run(options: argparse.Namespace) -> None:
         from gpuco.agent.main import take_over
 
         take_over(home)
-        output.say(
-            f"{home.state_dir} now belongs to this host. `gpuco submit` or `gpuco agent --detach` starts an agent."
-        )
+        command = f"`{start_command(home)}`" if home.is_system else "`gpuco submit` or `gpuco agent --detach`"
+        output.say(f"{home.state_dir} now belongs to this host. {command} starts an agent.")
     elif options.recover:
         from gpuco.agent.main import recover
 
         output.say(*recover(home))
     elif home.is_system and not options.system and not (home.chosen and os.geteuid() == 0):
-        raise GpucoError("This machine has a system agent, so you need none. `gpuco ping` shows whether it runs.")
+        raise GpucoError(
+            "This machine has a system agent, which serves all users. "
+            f"If `gpuco ping` gets no answer, an administrator can run `{start_command(home)}`."
+        )
     else:
         _start(home, options)
 

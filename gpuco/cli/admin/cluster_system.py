@@ -31,6 +31,7 @@ from gpuco.cli.admin.cluster_options import node_name, read_token, stored_token
 from gpuco.cli.admin.cluster_status import about_lab_node
 from gpuco.client.autostart import ensure_agent, stop_agent
 from gpuco.client.connection import answers, call
+from gpuco.client.system_unit import has_systemd, runs_system_agent
 from gpuco.cluster import addresses, control
 from gpuco.cluster.admission import await_head
 from gpuco.cluster.lab_setup import files, joining
@@ -149,7 +150,7 @@ def _tell_of(home: Home, node: LabNode, processes: LabProcesses, as_json: bool) 
     else:
         output.say(
             "No service brings it back after a reboot. Run `gpuco cluster restart --system` then"
-            + (", or `gpuco service install` now." if service.has_systemd() else ", as from your init system.")
+            + (", or `gpuco service install` now." if has_systemd() else ", as from your init system.")
         )
 
 
@@ -165,7 +166,7 @@ def _restart_processes(home: Home, node: LabNode) -> str | None:
 
     Return why the node is not connected yet, if it is not.
     """
-    if service.runs_system_agent(home):
+    if runs_system_agent(home):
         return service.install_system_services(dry_run=False)
     Catalog(home).check_all()
     words = ["--system"]
@@ -220,7 +221,7 @@ def _leave(home: Home, node: LabNode, force: bool, as_json: bool) -> None:
 
 
 def _processes(home: Home, account: Account) -> LabProcesses:
-    return service.LabUnitProcesses(home, account) if service.runs_system_agent(home) else LabProcesses(home, account)
+    return service.LabUnitProcesses(home, account) if runs_system_agent(home) else LabProcesses(home, account)
 
 
 def _connecting(node: LabNode) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 import tomli_w
 
 from gpuco.cli import output
+from gpuco.cli.admin.checked_home import home_to_check
 from gpuco.cli.admin.server_checks import server_warnings
 from gpuco.cli.parser import Parser
 from gpuco.client import notify_targets
@@ -43,7 +44,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    home = Home()
+    home = home_to_check()
     catalog = Catalog(home)
     if options.path:
         output.print_json(home.config) if options.json else print(home.config)

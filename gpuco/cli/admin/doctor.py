@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 from gpuco.cli import output
 from gpuco.cli.admin import card_test
+from gpuco.cli.admin.checked_home import home_to_check
 from gpuco.cli.admin.server_checks import server_warnings
 from gpuco.cli.gone_cards import describe_gone
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_facts
 from gpuco.client.connection import call
 from gpuco.client.logout import logout_warnings
+from gpuco.client.system_unit import start_command
 from gpuco.common.errors import GpucoError, NoAgentError, NoCardError
 from gpuco.common.paths import Home
 from gpuco.devices.backends import open_reader
@@ -56,9 +58,9 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     test_options = card_test.options_from(options)
-    report, config = _report(Home(), options.backend)
+    report, config = _report(home := home_to_check(), options.backend)
     if not options.json:
-        _print(report)
+        _print(report, home)
     test_status = card_test.run(report, config, test_options, is_quiet=options.json) if test_options else 0
     if options.json:
         output.print_json(report)
@@ -187,8 +189,8 @@ def _check_cuda(report: Checkup, config: Config, site: dict[str, Any]) -> None:
         report["warnings"].append(f"{result.problem}. Jobs run all the same, but CUDA has not been checked.")
 
 
-def _print(report: Checkup) -> None:
-    agent = report["agent"]
+def _print(report: Checkup, home: Home) -> None:
+    agent, start = report["agent"], start_command(home) if home.is_system else "gpuco submit"
     print_facts(
         "gpuco",
         [
@@ -198,7 +200,7 @@ def _print(report: Checkup) -> None:
                 "agent",
                 f"running as pid {agent['pid']}, policy {agent['policy']}"
                 if agent
-                else "not running; `gpuco submit` starts one",
+                else f"not running; `{start}` starts one",
             ),
             (
                 "driver",

@@ -24,6 +24,7 @@ from gpuco.cli.parser import Parser
 from gpuco.client.autostart import stop_agent
 from gpuco.client.connection import answers, call
 from gpuco.client.logout import survive_logout
+from gpuco.client.system_unit import has_systemd
 from gpuco.cluster import control
 from gpuco.cluster.lab_setup import files, joining
 from gpuco.cluster.lab_setup.account import Account, account_of
@@ -82,18 +83,6 @@ def run(options: argparse.Namespace) -> int:
         LabService(options.dry_run).uninstall()
         service.uninstall()
     return 0
-
-
-def has_systemd() -> bool:
-    return os.path.isdir("/run/systemd/system")
-
-
-def runs_system_agent(home: Home) -> bool:
-    """Whether the system service is the agent of this home."""
-    try:
-        return has_systemd() and unit.is_for_home(os.fsdecode(Path(SYSTEM_UNIT).read_bytes()), home)
-    except OSError:
-        return False
 
 
 def install_system_services(dry_run: bool) -> str | None:

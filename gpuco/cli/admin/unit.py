@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import gpuco
+from gpuco.client.system_unit import quoted
 from gpuco.cluster.membership import MARK, folder_of
 from gpuco.common.paths import Home
 from gpuco.settings.catalog import SHIPPED
@@ -24,40 +25,35 @@ def unit_text(for_user: bool, environment: Mapping[str, str], python: str = sys.
     """Return the unit file. Root's Python runs isolated, so no user's folder or variable can inject code."""
     text = (UNITS / ("gpuco-user.service" if for_user else "gpuco.service")).read_text()
     inherited = [name for name in INHERITED_VARIABLES if for_user or name == "GPUCO_HOME"]
-    program = f"{_quoted(python)}{'' if for_user else ' -I'} -m gpuco"
+    program = f"{quoted(python)}{'' if for_user else ' -I'} -m gpuco"
     return _with_variables(text.replace(PLACEHOLDER, program), {name: environment.get(name) for name in inherited})
 
 
 def cluster_unit_text(marks: Mapping[str, str], environment: Mapping[str, str]) -> str:
     """Return the user unit that keeps this node in its cluster. `marks` are the variables by which it is found."""
-    text = (UNITS / "gpuco-cluster.service").read_text().replace(PYTHON_PLACEHOLDER, _quoted(sys.executable))
+    text = (UNITS / "gpuco-cluster.service").read_text().replace(PYTHON_PLACEHOLDER, quoted(sys.executable))
     return _with_variables(text, {name: environment.get(name) for name in INHERITED_VARIABLES} | dict(marks))
 
 
 def lab_unit_text(home: Home, account: str, python: str = sys.executable) -> str:
     """Return the system unit that keeps this node in its lab."""
-    text = (UNITS / "gpuco-lab.service").read_text().replace(PYTHON_PLACEHOLDER, f"{_quoted(python)} -I")
+    text = (UNITS / "gpuco-lab.service").read_text().replace(PYTHON_PLACEHOLDER, f"{quoted(python)} -I")
     own = home.lab_account_dir
     settings = {
         "ConditionPathExists": home.lab_file.replace("%", "%%"),
         "User": account,
-        "ReadWritePaths": _quoted(own),
+        "ReadWritePaths": quoted(own),
     }
     if any(Path(own).is_relative_to(folder) for folder in ("/tmp", "/var/tmp")):  # which a private one would hide
-        settings |= {"PrivateTmp": "no", "ReadWritePaths": f"{_quoted(own)} /tmp"}
+        settings |= {"PrivateTmp": "no", "ReadWritePaths": f"{quoted(own)} /tmp"}
     lines = (line.partition("=") for line in text.splitlines() if not line.startswith("Environment="))
     text = "".join(f"{key}{sign}{settings.get(key, value)}\n" for key, sign, value in lines)
     return _with_variables(text, {"GPUCO_HOME": own, MARK: str(folder_of(Home(own, system=False)))})
 
 
-def is_for_home(text: str, home: Home) -> bool:
-    """Whether an agent's unit runs it with this GPUCO_HOME, or like this without one."""
-    return _quoted(f"GPUCO_HOME={home.chosen}") in text if home.chosen else "GPUCO_HOME=" not in text
-
-
 def _with_variables(text: str, folders: Mapping[str, str | None]) -> str:
     values = {name: os.path.abspath(folder) for name, folder in folders.items() if folder}
-    lines = "".join(f"Environment={_quoted(f'{name}={value}')}\n" for name, value in values.items())
+    lines = "".join(f"Environment={quoted(f'{name}={value}')}\n" for name, value in values.items())
     return text.replace("ExecStart=", f"{lines}WorkingDirectory=/\nExecStart=")
 
 
@@ -107,10 +103,3 @@ def _path_steps(path: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _lines(path: Path) -> list[str]:
     return path.read_text(errors="replace").splitlines()
-
-
-def _quoted(word: str) -> str:
-    """Quote a word by the rules of systemd.syntax(7)."""
-    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%")):
-        word = word.replace(special, escaped)
-    return f'"{word}"'
