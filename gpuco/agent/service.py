@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
+from gpuco.agent.execution.forgotten import journaled_attempts, refuse_forgotten_jobs
 from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
@@ -33,6 +34,7 @@ from gpuco.agent.views.curves import node_curves
 from gpuco.agent.views.errors import add_error
 from gpuco.agent.views.jobs import NodeViews
 from gpuco.attempt.verdict import Ending
+from gpuco.client.system_unit import restart_advice
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
@@ -97,14 +99,13 @@ class Agent(QueueService):
 
     async def start(self, waits_for_driver: bool, is_under_systemd: bool = False) -> None:
         """Take over whatever the last agent left: its queue, and its running jobs."""
+        refuse_forgotten_jobs(self.store, self.ports)
         if is_under_systemd:
             await self.ports.threads.run(self.scopes.probe)
         if problem := self.scopes.shortfall(self.node.config.jobs):
             log.warning("%s", problem)
         self._warn([*self._config_warnings(), *self.loans.read_config(self.node.config)])
-        with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
-            if (held := catch_up_with_logs(self.store, self.home, self.clock.now())) is not None:
-                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
+        self._catch_up_after_restore()
         convert_old_snapshots(self)
         publish_default(self)
         discovered = await self.gpus.discover(waits_for_driver)
@@ -255,7 +256,8 @@ class Agent(QueueService):
         """Return what an administrator should put right, if anything."""
         conditions = self.node.conditions
         if conditions.launcher_problem or self.ports.launcher.is_outdated():
-            return f"The agent's Python or gpuco has been deleted or replaced. {RESTART} Jobs keep running."
+            advice = restart_advice(self.home) if self.node.has_users else RESTART
+            return f"The agent's Python or gpuco has been deleted or replaced. {advice} Jobs keep running."
         return (
             conditions.driver_problem
             or self.membership.problem
@@ -320,6 +322,15 @@ class Agent(QueueService):
             self.check_group_budgets()
             with self.store.transaction:
                 self._recorder.record_attempts()
+
+    def _catch_up_after_restore(self) -> None:
+        highest_id = max([self.last_ids.of_jobs, *(job_id for job_id, _ in journaled_attempts(self.ports))])
+        with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
+            if (held := catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id)) is not None:
+                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
+            with self.store.transaction:
+                self.last_ids.skip()
+        self.last_ids.note()
 
     def _apply_settings(self) -> None:
         self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))

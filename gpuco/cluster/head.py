@@ -25,6 +25,7 @@ from gpuco.queue.handlers import changes, edit, retry
 from gpuco.queue.handlers.router import Router, route
 from gpuco.queue.handlers.routes import QUEUE_ROUTES
 from gpuco.queue.old_snapshots import convert_old_snapshots
+from gpuco.queue.private_files import make_private
 from gpuco.queue.real_ports import real_ports
 from gpuco.queue.store import Store
 from gpuco.queue.store.schema import open_database
@@ -60,6 +61,7 @@ CLUSTER_ROUTES = [
 async def coordinate(home: Home, channel_to: Callable[[str], Channel], is_lab: bool = False) -> None:
     own = home.own_cluster()
     own.make_folders()
+    make_private(own, has_users=False)
     store = Store(open_database(own.database), ID_PREFIX)
     ports = real_ports(own, store, has_users=False)
     coordinator = Coordinator(own, store, ports, None if is_lab else lambda: Catalog(home).config())
@@ -79,6 +81,8 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
     """Start the coordinator's tasks, and return the router of its requests."""
     with contextlib.suppress(sqlite3.OperationalError), coordinator.store.transaction:  # it starts on a full disk too
         coordinator.store.set_value("clock", coordinator.clock.anchor)
+        coordinator.last_ids.skip()
+    coordinator.last_ids.note()
     convert_old_snapshots(coordinator)
     handovers, gang_runs = Handovers(coordinator), GangRuns(coordinator)
     admission = Admission(coordinator, handovers, channel_to)

@@ -61,6 +61,8 @@ class Launcher(Protocol):
     def connect(self, name: str) -> Link | None:
         """Connect to a supervisor, which then sends all its facts. After None, its journal is final."""
 
+    def journal_names(self) -> list[str]: ...
+
     def read_journal(self, name: str) -> dict[str, Any] | None:
         """Return its facts, merged and unchecked, or None if there is no such journal."""
 

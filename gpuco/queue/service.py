@@ -20,6 +20,7 @@ from gpuco.queue.notifier import Notifier
 from gpuco.queue.notify_line import line_for
 from gpuco.queue.ports import Ports
 from gpuco.queue.store import Store
+from gpuco.queue.store.last_ids import LastIds
 from gpuco.queue.store.outbox import Notice
 from gpuco.queue.store.records import JobRecord
 from gpuco.queue.supervision.supervisors import Supervisors
@@ -41,6 +42,7 @@ class QueueService(ABC):
         self.home, self.store, self.clock, self.core, self.node = home, store, clock, core, core.node
         self.node.clock_speed = clock.speed
         self.lifecycle, self.queue_id = Lifecycle(store, self.running_gpu_s), store.queue_id()
+        self.last_ids = LastIds(home, store)
         self.changed = ChangeSignal()  # a job's or a card's state has changed, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.waits_since: list[float] = []  # when each `wait` that is under way began
@@ -139,6 +141,7 @@ class QueueService(ABC):
         """Open a transaction, and give the time. Afterwards the core, waiters and notifications hear of the change."""
         with self.store.transaction:
             yield self.clock.now()
+        self.last_ids.note()
         self.feed()
         self.changed.fire()
         self._notifier.wake()

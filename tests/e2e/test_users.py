@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -126,8 +127,11 @@ def test_root_signals_nothing_on_a_users_word(lab):
 def test_no_client_starts_a_private_agent_beside_a_stopped_system_one(lab):
     lab.admin.run("agent", "--stop")
     lab.process.wait()
-    assert "systemctl start gpuco" in lab.run("submit", "--", "true", status=1).stderr
-    assert "you need none" in lab.ada.run("agent", "--detach", status=1)
+    assert (
+        f"`sudo GPUCO_HOME={lab.home} gpuco agent --system --detach`"
+        in lab.run("submit", "--", "true", status=1).stderr
+    )
+    assert "--system --detach" in lab.ada.run("agent", "--detach", status=1)
     lab.run("ping", status=1)
 
 
@@ -161,3 +165,38 @@ def test_the_groups_of_the_calling_process_decide_who_may_submit_and_administer(
     lab.admin.run("agent", "--reload")
     assert "Only the group" in lab.bob.run("submit", "--", "true", status=1)
     assert "Not yours" in lab.bob.run("cancel", lab.ada.submit("--hold", "--", "true"), status=1)
+
+
+def test_a_restored_state_folder_is_private_again_and_each_user_has_their_own_files(lab):
+    lab.ada.run("wait", job := lab.ada.submit("--", "echo", "result"))
+    lab.kill()
+    for path in (store := lab.home / "code/61001/packs", account := lab.home / "lab/cluster"):
+        path.mkdir(parents=True, exist_ok=True)
+        (path / "file").touch()
+    (lab.home / "lab.json").write_text('{"account_uid": 61003}')
+    (token := lab.home / "cluster-token").touch()
+    subprocess.run(["chown", "-R", str(lab.bob.uid), lab.home], check=True)
+    subprocess.run(["chmod", "-R", "a+rX", lab.home], check=True)
+    lab.start("--system")
+    owners = dict.fromkeys([*lab.home.glob("gpuco.db*"), token], ())
+    assert len(owners) == 4
+    owners |= {lab.home / f"logs/{job}.1.log": (lab.ada,), store / "file": (lab.ada,), account / "file": (lab.admin,)}
+    users = lab.ada, lab.bob, lab.admin
+    assert {path: tuple(user for user in users if user.can_read(path)) for path in owners} == owners
+
+
+def test_the_command_that_a_refusal_names_ends_the_job_that_a_restored_database_misses(lab):
+    lab.run("agent", "--stop")
+    lab.process.wait()
+    backup = (database := lab.home / "gpuco.db").read_bytes()
+    lab.start("--system")
+    (pid,) = lab.pids(job := lab.ada.submit("--", *GATED))
+    lab.run("agent", "--stop")
+    lab.process.wait()
+    database.write_bytes(backup)
+    said = lab.run("agent", "--system", "--backend", "mock", status=1).stderr
+    assert f"job {job} of " in said
+    subprocess.run(re.search(r"`(kill [\d ]+)`", said)[1], shell=True)
+    until(lambda: not is_alive(pid) and '"cause"' in (lab.home / f"running/{job}.1.journal").read_text())
+    lab.start("--system")
+    assert lab.ada.submit("--", "true") == job + 1

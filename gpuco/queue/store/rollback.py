@@ -15,14 +15,14 @@ from gpuco.queue.store.salvage import skip_ids
 WAITING = "state IN ('queued', 'held')"
 
 
-def catch_up_with_logs(store: Store, home: Home, now: float) -> int | None:
+def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int) -> int | None:
     """Hold the waiting jobs, which may have run, and give no new job the id, and so the log, of a forgotten one.
 
-    Return how many were held, or None if the database knows every log.
+    `highest_id` is known to have been given. Return how many were held, or None if the database misses nothing.
     """
     next_id = store.jobs.next_id()
     first_id = min(store.jobs.ids_where(WAITING, most=1), default=next_id)
-    highest_id, last_attempts = 0, dict[int, int]()
+    last_attempts = dict[int, int]()
     for job_id, number in _logged_attempts(home):
         highest_id = max(highest_id, job_id)
         if first_id <= job_id < next_id:

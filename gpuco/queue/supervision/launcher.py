@@ -61,6 +61,9 @@ class ForkingLauncher(LauncherProcess):
         except (FileNotFoundError, ConnectionRefusedError):
             return None
 
+    def journal_names(self) -> list[str]:
+        return [path.stem for path in Path(self._home.running).glob("*.journal")]
+
     def read_journal(self, name: str) -> dict[str, Any] | None:
         """Read its start and its end. Weeks of pauses make a long journal, in which each replaces the last."""
         try:

@@ -131,6 +131,9 @@ class Launcher:
                 return Link(self._loop, ours)
         return None
 
+    def journal_names(self):
+        return [name.removeprefix(self._prefix) for name in self._machine.journals if name.startswith(self._prefix)]
+
     def read_journal(self, name):
         return json.loads(json.dumps(self._machine.journals.get(self._prefix + name)))
 

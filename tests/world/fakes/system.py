@@ -80,7 +80,7 @@ def _users(world):
         return _loop().uid if _loop() else world.uid
 
     yield from ((os, name, uid) for name in ("getuid", "geteuid"))
-    yield from ((os, name, lambda *_: None) for name in ("chown", "fchown"))
+    yield from ((os, name, lambda *_, **__: None) for name in ("chown", "fchown"))
     yield os, "getgrouplist", users.groups_of
     yield pwd, "getpwuid", users.by_uid
     yield pwd, "getpwnam", users.by_name

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
 
+from gpuco.common.errors import GpucoError
 from tests.world import terminal
 
 SHORT = "-- train work=5"
@@ -38,11 +40,15 @@ def back_up(world):
 
 def restore(world, backup):
     world.node.agent.stop()
+    put_back(world, backup)
+    world.node.agent.start()
+
+
+def put_back(world, backup):
     for ending in ("", "-wal", "-shm"):
         Path(world.node.home.database + ending).unlink(missing_ok=True)
     if backup:
         shutil.copy(backup, world.node.home.database)
-    world.node.agent.start()
 
 
 def states(run):
@@ -81,3 +87,45 @@ def test_a_backup_that_misses_nothing_holds_nothing(world, run):
     run("retry --done 1")
     restore(world, back_up(world))
     assert states(run) == {1: "queued"}
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize("recovers", [True, False])
+def test_no_agent_starts_while_a_job_runs_whose_start_the_database_misses(world, run, is_stored, recovers):
+    backup = None if is_stored else back_up(world)
+    run("submit --hold -- train work=600")
+    backup = backup or back_up(world)
+    run("release 1")
+    world.timeline.run(60, until=lambda: world.runs)
+    world.node.agent.stop()
+    put_back(world, backup)
+    if recovers:
+        run("agent --recover")
+    with pytest.raises(GpucoError, match=r"job 1 of ada \(pid (\d+)\).*`kill \1`"):
+        world.node.agent.start()
+    world.errors.clear()
+    world.timeline.run(3600, until=lambda: not world.node.living_runs)
+    world.timeline.run(30)
+    world.node.agent.start()
+    assert states(run) == ({1: "held"} if is_stored else {})
+    assert run(f"submit {SHORT}") == "2"
+
+
+def test_the_ids_of_jobs_and_groups_that_left_no_log_are_not_given_again(world, run):
+    backup = back_up(world)
+    run(f"submit --hold --array 1-3 {SHORT}")
+    restore(world, backup)
+    run(f"submit --hold --array 1-2 {SHORT}")
+    assert [job["id"] for job in json.loads(run("queue --json g2"))] == [4, 5]
+
+
+def test_a_private_agent_closes_what_a_restore_has_opened(world, run):
+    run(f"wait {run(f'submit {SHORT}')}")
+    home, backup = world.node.home, back_up(world)
+    backup.chmod(0o644)
+    (token := Path(home.lab_token)).touch()
+    for path in (token, home.logs, home.running):
+        os.chmod(path, 0o755)
+    restore(world, backup)
+    databases = [home.database + ending for ending in ("", "-wal", "-shm")]
+    assert [os.stat(path).st_mode & 0o077 for path in (*databases, token, home.logs, home.running)] == [0] * 6
