@@ -149,7 +149,7 @@ def _dispatch(words: list[str]) -> int:
     if name not in COMMANDS:
         from gpuco.cli.mistakes import unknown_command
 
-        raise InputError(unknown_command(name, COMMANDS))
+        raise InputError(unknown_command(name, words[1:], COMMANDS))
     return _run(name, words)
 
 
@@ -165,9 +165,10 @@ def _run(name: str, words: list[str]) -> int:
     try:
         return int(module.run(parser.parse(words[1:])) or 0)
     except InputError as error:
-        from gpuco.cli.mistakes import other_command
+        from gpuco.cli.mistakes import other_command, other_option
 
-        raise (InputError(f"{error} {hint}") if (hint := other_command(name, words[1:])) else error) from None
+        hint = other_option(name, str(error)) or other_command(name, words[1:])
+        raise (InputError(f"{error} {hint}") if hint else error) from None
 
 
 def _has_an_agent() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+DIFF = "show ID --diff OTHER_ID"
 # Ours, with what task-spooler, pueue, Slurm, PBS, LSF, Docker and the shell call it
 OTHERS_WORDS = {
     "submit -- COMMAND": "add enqueue push start launch exec batch sbatch qsub bsub",
@@ -16,6 +17,8 @@ OTHERS_WORDS = {
     "show ID": "info inspect describe get scontrol sstat",
     "report ID": "seff",
     "why ID": "sprio",
+    DIFF: "diff",
+    "results": "compare",
     "retry ID": "restart rerun requeue resubmit",
     "hold ID": "pause stash suspend qhold bstop",
     "release ID": "unhold unpause continue qrls bresume",
@@ -28,16 +31,35 @@ OTHERS_WORDS = {
     "--version": "version",
 }
 RETRY_NOT_RESUME = "`resume` is for drained cards. `gpuco retry ID` runs a job again, and `release ID` ends its hold."
+NO_COMMAND_FOR = dict.fromkeys(
+    ("backup", "restore"),
+    "To back up the queue, run `sqlite3 gpuco.db '.backup FILE'` in gpuco's state folder. "
+    "To get a job's code back, run `gpuco show ID --write-code FOLDER`. ",
+)
+PRIORITY = "Give a number, such as `--priority 10`. Higher goes first, and the default is 0."
+FRONT = "To let it go first, give `--priority 10`. Or submit it, and then run `gpuco edit ID --front`."
 
 
-def unknown_command(name: str, commands: Iterable[str]) -> str:
-    known = {each: each for each in commands} | {w: ours for ours, words in OTHERS_WORDS.items() for w in words.split()}
-    closest = difflib.get_close_matches(name.lower()[:100], commands, 1) or difflib.get_close_matches(
-        name[:100], known, 1
+def unknown_command(name: str, words: list[str], commands: Iterable[str]) -> str:
+    known = {each: each for each in commands} | {w: ours for ours, its in OTHERS_WORDS.items() for w in its.split()}
+    typed = name.lower()[:100]
+    likeness = 0.72 if typed[3:] else 0.6  # a longer word that is less alike is another word, and no slip
+    closest = difflib.get_close_matches(typed, commands, 1, likeness) or difflib.get_close_matches(
+        typed, known, 1, likeness
     )
-    meant = known.get(name.lower()) or (known[closest[0]] if closest else None)
-    guess = f"Did you mean `gpuco {meant}`? " if meant else ""
-    return f"There is no command {name[:100]!r}. {guess}`gpuco --help-all` lists them."
+    meant = known.get(typed) or (known[closest[0]] if closest else None)
+    if meant == DIFF and len(words) == 2 and not any(word.startswith("-") for word in words):
+        meant = f"show {words[1][:100]} --diff {words[0][:100]}"
+    guess = NO_COMMAND_FOR.get(typed) or (f"Did you mean `gpuco {meant}`? " if meant else "")
+    return f"There is no command {name[:100]!r}. {guess}`gpuco --help-all` lists the commands."
+
+
+def other_option(name: str, error: str) -> str | None:
+    """Return what to type, if the parser has refused a wish to go first."""
+    if error.startswith("argument --priority:"):
+        return PRIORITY
+    is_front = error.startswith("unrecognized arguments:") and "--front" in error.replace(".", " ").split()
+    return FRONT if is_front and name in ("submit", "run") else None
 
 
 def other_command(name: str, words: list[str]) -> str | None:

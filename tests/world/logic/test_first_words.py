@@ -77,3 +77,30 @@ def test_the_wrong_one_of_two_like_commands_points_to_the_right_one(world):
     world.admin("drain 1")
     assert not world.admin("resume 1").err
     assert "resume" not in world.gpuco("retry 99", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("diff 1 2", "`gpuco show 2 --diff 1`?"),
+        ("diff", "`gpuco show ID --diff OTHER_ID`?"),
+        ("compare 1 2", "`gpuco results`?"),
+        ("requeue 1", "`gpuco retry ID`?"),
+        ("tpo", "`gpuco top`?"),
+        ("shwo", "`gpuco show`?"),
+        ("backup", "'backup'. To back up"),
+        ("restore", "'restore'. To back up"),
+        ("verify", "'verify'. `gpuco --help-all`"),
+        ("submit --front -- train", "`--priority 10`"),
+        ("submit --priority high -- train", "`--priority 10`"),
+        ("edit 1 --priority high", "`--priority 10`"),
+    ],
+)
+def test_a_guess_is_answered_with_what_to_type(world, line, hint):
+    with world.logged_in("ada"):
+        _, out, err = terminal.run(line.split())
+    assert hint in out + err
+
+
+def test_the_short_help_of_submit_has_the_priority(capsys):
+    assert "\n  --priority N" in help_of(capsys, "submit", "--help")

@@ -57,8 +57,9 @@ Queue a command, or a sweep of them, and print the ids. The job gets your code, 
 environment as they are now, so you can go on editing. If no agent is running, one is started.
 """
 MOST_NEEDED = (
-    *("--gpus", "--vram", "--exclusive", "--time", "--name", "--param", "--array", "--max-running", "--after", "--at"),
-    *("--retries", "--stop-if", "--notify", "--output", "--shell", "--like", "--wait", "--dry-run", "--node"),
+    *("--gpus", "--vram", "--exclusive", "--time", "--name", "--priority", "--param", "--array", "--max-running"),
+    *("--after", "--at", "--retries", "--stop-if", "--notify", "--output", "--shell", "--like", "--wait"),
+    *("--dry-run", "--node"),
 )
 FIRST_EXAMPLES = """
 gpuco submit -- python train.py --lr 0.1
