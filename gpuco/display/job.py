@@ -40,7 +40,6 @@ NAME_THE_STATE = (
     "unstranded",
     "moved_from",
     "stopped_early",
-    "not_finite_ended",
 )
 # Those of a running job that is being ended.
 BEING_ENDED = (

@@ -385,7 +385,7 @@ WORDING = {
     "too_many_slices": "reached its time limit {count} times in a row with no sign of getting further. Check that it "
     "loads its checkpoint; `gpuco retry` then goes on, and a longer --estimate allows more slices",
     "stalled_ended": "ended by --stop-if, since it had stalled: {evidence}",
-    "not_finite_ended": "failed by --stop-if, since {evidence}",
+    "not_finite_ended": "rejected by --stop-if, since {evidence}",
     "stopped_early": "stopped early, since {evidence}",
     # Warnings
     "stalled": "stalled: {evidence}",
@@ -446,7 +446,7 @@ PUBLIC_WORDING = {
     "notify_failed": "its --notify failed",
     "retrying": "it failed, and is queued again for a retry",
     "not_finite": "its loss is not finite",
-    "not_finite_ended": "failed by --stop-if, since its loss was not finite",
+    "not_finite_ended": "rejected by --stop-if, since its loss was not finite",
     "stopped_early": "stopped early",
     "refused_by": "a node refused it",
 }

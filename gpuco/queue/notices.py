@@ -18,9 +18,10 @@ from gpuco.common.text import printable
 from gpuco.common.units import tally_text
 from gpuco.model.job import Job
 from gpuco.protocol.reasons import AnyReason
+from gpuco.protocol.rows import LONGEST_NAME
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
-from gpuco.queue.store.records import GroupRecord
+from gpuco.queue.store.records import GroupRecord, JobRecord
 
 WARNINGS_OF_A_GROUP = 10  # until it has ended
 
@@ -34,9 +35,7 @@ def of_jobs(store: Store, ended_ids: Sequence[int]) -> None:
             "GPUCO_JOB_NAME": job.name,
             "GPUCO_STATE": record.state,
             "GPUCO_EXIT_CODE": "" if outcome is None or outcome.exit_code is None else str(outcome.exit_code),
-            "GPUCO_MESSAGE": printable(
-                f"Job {store.label(job.id)} ({job.name}): {record.reason and record.reason.text}"
-            ),
+            "GPUCO_MESSAGE": printable(f"{_subject(store, record)}: {record.reason and record.reason.text}"),
         }
         store.notices.add(job.id, record.command.notify or "", variables)
 
@@ -61,7 +60,8 @@ def of_held_jobs(store: Store, group: GroupRecord, job_ids: Sequence[int], reaso
 
 
 def of_warning(store: Store, job: Job, line: str, warning: AnyReason, more: str = "") -> None:
-    message = printable(f"Job {store.label(job.id)} ({job.name}): {warning.text}{more}")
+    (record,) = store.jobs.get_all([job.id])
+    message = printable(f"{_subject(store, record)}: {warning.text}{more}")
     variables = {"GPUCO_JOB_ID": str(store.label(job.id)), "GPUCO_JOB_NAME": job.name, "GPUCO_STATE": "running"}
     store.notices.add(job.id, line, variables | {"GPUCO_WARNING": warning.code, "GPUCO_MESSAGE": message})
 
@@ -98,3 +98,10 @@ def of_group(store: Store, group: GroupRecord, held_because: str | None = None) 
     # The job that it was to run as may have been removed before the group was retried.
     job_ids = store.jobs.ids_where("id = ?", group.notify_as) or store.jobs.ids_where("group_id = ?", group.id, most=1)
     store.notices.add(job_ids[0], group.notify, variables)
+
+
+def _subject(store: Store, record: JobRecord) -> str:
+    """Name the job with its parameters. Secrets among them are masked."""
+    parameters = (record.command.masked or record.command).parameters
+    name = " ".join((record.job.name, *(f"{name}={value}" for name, value in parameters.items())))
+    return f"Job {store.label(record.job.id)} ({name[:LONGEST_NAME]}{'…' * bool(name[LONGEST_NAME:])})"

@@ -215,3 +215,16 @@ def test_a_job_across_nodes_stalls_only_when_all_its_workers_have(world):
     world.run_for(5)
     assert (view["state"], view["reason_code"]) == ("failed", "stalled_ended")
     assert told(world) == [("stalled", "running"), (None, "failed")]
+
+
+def test_a_notification_names_the_parameters_and_masks_secrets(world):
+    world.gpuco(
+        "submit --notify tell --stop-if not_finite --param lr=1,2 --param api_key=hush-hush-hush-42 "
+        "-- train work=100 diverges=1 lr={lr} --api-key {api_key}"
+    )
+    told = world.gpuco("wait g1", status=1).err
+    assert "failed: rejected by --stop-if, since" in told
+    world.until(lambda: world.notifications)
+    messages = [variables["GPUCO_MESSAGE"] for _, _, variables in world.notifications]
+    assert any(each.startswith("Job 1 (train lr=1 api_key=***): ") for each in messages), messages
+    assert "hush" not in str(messages)
