@@ -79,9 +79,12 @@ class Parser(argparse.ArgumentParser):
         help = "print JSON with only these keys, such as id,state,metrics.val_acc"
         self.add_argument("--fields", metavar="A,B", const=items, action=_AddFields, help=help)
 
+    def add_png(self, meaning: str) -> None:
+        self.add_argument("--png", metavar="FILE", help=f"{meaning}: as PNG, unless FILE ends in .pdf or .svg")
+
     def add_report_options(self) -> None:
         self.add_argument("--html", metavar="FILE", help="also write one page that works offline")
-        self.add_argument("--png", metavar="FILE", help="also save the figure")
+        self.add_png("also save the figure")
         self.add_argument("--no-plots", action="store_true", help="leave out the terminal's plots")
         self.add_json()
 

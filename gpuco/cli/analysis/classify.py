@@ -27,7 +27,7 @@ gpuco classify bert.csv resnet.csv --png classes.png
 
 def configure(parser: Parser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", help="an export, or - for standard input")
-    parser.add_argument("--png", metavar="FILE", help="also save the plot")
+    parser.add_png("also save the plot")
     parser.add_json()
 
 
@@ -37,10 +37,11 @@ def run(options: argparse.Namespace) -> None:
     output.refuse_to_overwrite((options.png,), options.files)
     jobs = {path: read_profile(path) for path in options.files}
     if options.png:
+        from gpuco.recordings.report.drawing import format_of
         from gpuco.recordings.report.figure import draw_classes
 
         points = [(os.path.basename(path), job.counters) for path, job in jobs.items()]
-        output.write_file(options.png, draw_classes(points, "png"))
+        output.write_file(options.png, draw_classes(points, format_of(options.png)))
     results: dict[str, Classification] = {
         path: {
             "class": by_counters(job.counters).job_class,

@@ -53,6 +53,7 @@ def present(
         if figures["unfinished"]["mean"]:
             warnings.append(f"Under {policy}, the times leave out {left_out}: {figures['unfinished']['mean']:g}.")
     if options.png:
+        from gpuco.recordings.report.drawing import format_of
         from gpuco.recordings.report.figure import draw_policies
 
         panels = {
@@ -60,7 +61,8 @@ def present(
             for name, (label, _) in COLUMNS.items()
             if name not in ("longest_delay_s", "peak_w")
         }
-        output.write_file(options.png, draw_policies({k: v for k, v in panels.items() if all(v.values())}))
+        panels = {label: figures for label, figures in panels.items() if all(figures.values())}
+        output.write_file(options.png, draw_policies(panels, format_of(options.png)))
     if options.json:
         for policy, its_stories in stories.items():
             summary[policy]["jobs"] = [story_json(story) for story in its_stories]

@@ -29,10 +29,12 @@ def present(
 
         output.write_file(options.html, render_page(title, labelled, outcomes).encode())
     if options.png:
+        from gpuco.recordings.report.drawing import format_of
         from gpuco.recordings.report.figure import draw_cards
 
         shown = [pair for pair in labelled if pair[1].busy_periods] or labelled
-        output.write_file(options.png, draw_cards([(_heading(*pair), pair[1]) for pair in shown[:MAX_PANELS]], "png"))
+        panels = [(_heading(*pair), pair[1]) for pair in shown[:MAX_PANELS]]
+        output.write_file(options.png, draw_cards(panels, format_of(options.png)))
     if options.json:
         output.print_json(summary.as_json(cards, outcomes))
         return

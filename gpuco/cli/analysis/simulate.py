@@ -75,7 +75,7 @@ def configure(parser: Parser) -> None:
     add("--cluster", metavar="NAME", help="one virtual cluster of a Philly trace")
     add("--suspendable", action="store_true", help="make every single-GPU job suspendable")
     add("--details", action="store_true", help="also give each job's story; for random work, that of the first seed")
-    add("--png", metavar="FILE", help="also save the plot")
+    parser.add_png("also save the plot")
     parser.add_json()
 
 

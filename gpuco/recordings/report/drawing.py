@@ -25,7 +25,13 @@ STYLE = {
     "axes.edgecolor": "#94a3b8",
 }
 
-ImageFormat = Literal["png", "svg"]
+ImageFormat = Literal["png", "svg", "pdf"]
+
+
+def format_of(path: str) -> ImageFormat:
+    """Return the format that a file's ending names, or else PNG."""
+    name = path.lower()
+    return "pdf" if name.endswith(".pdf") else "svg" if name.endswith(".svg") else "png"
 
 
 @contextlib.contextmanager

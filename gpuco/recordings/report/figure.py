@@ -47,7 +47,7 @@ def draw_classes(jobs: Sequence[tuple[str, Counters]], image_format: ImageFormat
         return to_bytes(figure, image_format)
 
 
-def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> bytes:
+def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]], image_format: ImageFormat) -> bytes:
     """Draw each policy's mean and error for each metric, as ratios to the first policy's mean."""
     with styled():
         figure = Figure(figsize=(2.2 * len(panels) + 1, 3.2), layout="constrained")
@@ -58,7 +58,7 @@ def draw_policies(panels: Mapping[str, Mapping[str, Mapping[str, float]]]) -> by
             axes.set_title(label)
         figure.axes[0].invert_yaxis()
         figure.supxlabel("simulated, as ratios to the first policy, with 95% intervals", size=9)
-        return to_bytes(figure, "png")
+        return to_bytes(figure, image_format)
 
 
 def _draw_card(panel: SubFigure, title: str, card: CardAnalysis) -> None:

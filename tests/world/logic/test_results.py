@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuco.cli.inspect.results.mean_curve import mean_curve
 from gpuco.client.connection import call
 from gpuco.common.paths import Home
 from gpuco.protocol import requests
@@ -249,3 +250,54 @@ def test_a_short_view_says_what_the_full_one_does(world, nodes):
         for key in ("group_id", "has_template"):
             run.pop(key, None)
         assert unpacked(run) == unpacked(cut_down(view, run["batch"], view["state"] in ("queued", "held")))
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.pdf", b"%PDF"), ("a.SVG", b"<?xml"), ("a.jpg", b"\x89PNG"), ("pdf", b"\x89PNG")]
+)
+def test_a_figure_has_the_format_that_its_name_says(world, name, start):
+    play(world, world.submit(f"-- {SILENT}"), *epochs(0.1, 0.2, 0.3, 0.4))
+    for command in ("results 1", "report 1"):
+        world.gpuco(f"{command} --png {name}")
+        assert Path(name).read_bytes().startswith(start)
+        Path(name).unlink()
+
+
+def test_a_figure_of_means_has_a_line_and_a_band_for_each_row(sweep, monkeypatch):
+    figures = []
+    monkeypatch.setattr("gpuco.cli.inspect.results.figure.to_bytes", lambda figure, _: figures.append(figure) or b"")
+    sweep.gpuco("results g1 lr=1,3 --mean-over seed --columns val_acc --png a.png")
+    (axes,) = figures[0].axes
+    assert [list(line.get_ydata()) for line in axes.lines] == [pytest.approx([0.5, 0.7, 0.6, 0.65]), [0.1, 0.2]]
+    band = [y for x, y in axes.collections[0].get_paths()[0].vertices if x == 2]
+    assert (min(band), max(band)) == pytest.approx((0.7 - 0.02**0.5, 0.7 + 0.02**0.5))
+    assert axes.get_ylim()[1] > max(band)
+    assert figures[0].legends[0].texts[0].get_text() == "lr=1 (mean ± deviation, n=2)"
+    sweep.gpuco("results g1 lr=2 --mean-over seed --columns val_acc --png a.png")
+    assert not figures[1].axes[0].collections
+
+
+def test_a_mean_curve_interpolates_and_ends_with_its_shortest_run():
+    mean = mean_curve([[(0, 0.0), (4, 4.0), (9, 9.0)], [(1, 3.0), (2, 4.0), (3, None), (5, 7.0)]])
+    assert (mean.xs, mean.means) == ([1, 2, 3, 5], pytest.approx([2, 3, float("nan"), 6], nan_ok=True))
+    assert mean_curve([[(1, 1.0)], [(2, 1.0)]]) is None
+
+
+def test_rows_that_their_code_splits_say_so(world):
+    world.start(cards=3).gpuco(f"submit --keep-going --param seed=1..3 -- {SILENT} out={{seed}}")
+    for job in (1, 2, 3):
+        play(world, job, "loss=1 acc=1", code=int(job == 2))
+    assert "code" not in world.gpuco("results g1").out + world.gpuco("results g1 --mean-over seed").out
+    world.repository.edit()
+    world.gpuco("retry --failed g1")
+    world.until(lambda: len(world.runs_of(2)) == 2)
+    world.runs_of(2)[1].finish()
+    world.wait(2)
+    table = world.gpuco("results g1 --mean-over seed").out
+    assert "different code. `--mean-over seed,code`" in table
+    assert all("`gpuco show 2 --diff 1`" in each for each in (table, world.gpuco("results g1").out))
+    together = world.gpuco("results g1 --mean-over seed --mean-over code,seed").out
+    assert together == world.gpuco("results g1 --mean-over seed,code").out
+    assert (together.splitlines()[1].split()[0], "--diff" in together) == ("3", False)
+    assert cells(world, "1 --columns loss --columns acc")[0] == ["id", "seed", "state", "loss", "acc"]
+    assert world.gpuco("results 1 --fields id --fields state").json == [{"id": 1, "state": "done"}]

@@ -55,12 +55,14 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--best", metavar="METRIC:min", type=_goal, help="rank by the lowest value that it ever reached; or METRIC:max"
     )
-    parser.add_argument("--mean-over", metavar="PARAM", help="average the runs that differ only in this, such as seed")
+    parser.add_argument(
+        "--mean-over", metavar="A,B", action="append", help="average the runs that differ only in these, such as seed"
+    )
     parser.add_argument(
         "--columns", metavar="A,B", action="append", help="show these: names, globs such as 'val_*', or all"
     )
     parser.add_argument("--history", action="store_true", help="give each metric's curve")
-    parser.add_argument("--png", metavar="FILE", help="also draw the curves")
+    parser.add_png("also draw the curves")
     parser.add_csv_or_json()
     parser.add_fields("results.AnyRow")
 
@@ -146,15 +148,21 @@ class Comparison:
         if metrics[MOST_PANELS:]:
             print_notice(f"only {MOST_PANELS} of {len(metrics)} metrics are drawn. Choose them with --columns.")
         from gpuco.cli.inspect.results.figure import Series, draw
+        from gpuco.recordings.report.drawing import format_of
 
         if self._over:
             groups = self._best_first(self._means())
             names = differing(group.parameters for group in groups)
-            series = [Series(settings_text(group.parameters, names) or "all runs", group.runs) for group in groups]
+            series = [
+                Series(
+                    settings_text(each.parameters, names) or "all runs", each.counted or each.runs, len(each.counted)
+                )
+                for each in groups
+            ]
         else:
             names = differing(row.parameters for row in self._rows)
             series = [Series(_label(row, names), [row]) for row in self._best_first(self._rows)]
-        output.write_file(path, draw(series, metrics[:MOST_PANELS], self._goal))
+        output.write_file(path, draw(series, metrics[:MOST_PANELS], self._goal, format_of(path)))
 
     def _ask(self, request: Request[list[Item]], **arguments: Any) -> Iterator[Item]:
         """Yield the items as they arrive. A reply that the head passes on from a node comes in one piece."""
@@ -163,16 +171,15 @@ class Comparison:
             yield from call(home, request, **asked) if home.via else stream(home, request, **asked)
 
     def _averaged_over(self) -> list[str]:
-        if (typed := self._options.mean_over) is None:
+        if self._options.mean_over is None:
             return []
+        typed = ",".join(self._options.mean_over)
         if not self._names.parameters and all(not row.run["command"] for row in self._rows):
             raise InputError(f"These jobs are another user's, {PRIVATE}.")
         if not self._names.parameters:
             raise InputError(f"These jobs have no parameter, and the same arguments, so none differs in {typed!r}.")
-        return [
-            find(word.strip().removeprefix(PARAMETER), [*self._names.parameters, "code"], "a parameter")
-            for word in typed.split(",")
-        ]
+        known, words = [*self._names.parameters, "code"], typed.split(",")
+        return list(dict.fromkeys(find(word.strip().removeprefix(PARAMETER), known, "a parameter") for word in words))
 
     def _add_curves(self) -> None:
         """Fetch only the curves that are needed: a thousand jobs can have four million points."""

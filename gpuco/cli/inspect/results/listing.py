@@ -57,6 +57,7 @@ def print_runs(rows: Sequence[RunRow], columns: Columns, goal: Goal | None) -> N
         keep_case=True,
         cut=columns.to_cut,
     )
+    explain_code(rows)
     if CHANGED_FILES in headers:
         output.say(f"{CHANGED_FILES} are those of which a job read a later version than was submitted.")
 
@@ -73,6 +74,14 @@ def identifying_columns(rows: Sequence[RunRow], columns: Columns) -> list[tuple[
 def slowed_columns(rows: Sequence[RunRow]) -> list[tuple[str, Sequence[object]]]:
     """Return the column of a CSV that marks the slowed runs, if there are any."""
     return [(SLOWED, [row.slowed_pct for row in rows])] if any(row.slowed_pct for row in rows) else []
+
+
+def explain_code(rows: Sequence[RunRow]) -> None:
+    """Name the command that compares the latest code with another. Live code was not kept, so it cannot be compared."""
+    kept = [row.run for row in rows if row.run["code"] and not row.run["code"].startswith("live")]
+    kept.sort(key=lambda run: run["ended_at"] or float("inf"))
+    if other := next((run for run in kept if run["code"] != kept[-1]["code"]), None):
+        output.say(f"The jobs' code differs. `gpuco show {kept[-1]['id']} --diff {other['id']}` shows how.")
 
 
 def explain_slowed(rows: Sequence[RunRow]) -> None:

@@ -2,7 +2,8 @@
 
 With `--mean-over`, runs share a row if they agree in all other parameters and arguments, and in their code.
 `--mean-over seed,code` ignores the code. Only runs that are `done`, and did not go NaN, count. The deviation is that of
-a sample.
+a sample. `--png` draws each row's mean with a band of one deviation, as far as all its runs that count have values.
+Between two values of a run, it interpolates. A row in which no run counts has each run's own line.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections import Counter
 
 from gpuco.cli import output
 from gpuco.cli.inspect.results.headers import Metric, Parameter, told_apart
+from gpuco.cli.inspect.results.listing import explain_code
 from gpuco.cli.table import print_table
 from gpuco.common.units import ranges_text
 from gpuco.display import figures
@@ -58,7 +60,7 @@ class MeanRow(Row):
 
 def mean_rows(rows: Sequence[RunRow], over: Sequence[str]) -> list[MeanRow]:
     """Group the runs by all that tells them apart but `over`. That includes their code."""
-    has_versions = CODE not in over and len({row.run["code"] for row in rows} - {None}) > 1
+    has_versions = _has_versions(rows, over)
     settings = [_without(row.parameters, over) for row in rows]
     labels = [
         name
@@ -174,9 +176,20 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
         optional=("jobs",),
     )
     output.say(f"The mean over {' and '.join(over)}, with the sample deviation, of the n runs that are done.")
-    if rows[1:] and all(len(row.runs) == 1 for row in rows):
+    runs = [each for row in rows for each in row.runs]
+    has_versions = _has_versions(runs, over)
+    if has_versions and len(mean_rows(runs, [*over, CODE])) < len(rows):
+        remedy = f"`--mean-over {','.join((*over, CODE))}` puts them together"
+        output.say(f"Runs with the same settings are in separate rows, since they ran different code. {remedy}.")
+    elif rows[1:] and all(len(row.runs) == 1 for row in rows):
         others = ", ".join(differing(row.parameters for row in rows))
         output.say(f"No two runs differ in that alone, but also in {others}. --mean-over takes several, with commas.")
+    if has_versions:
+        explain_code(runs)
+
+
+def _has_versions(rows: Sequence[RunRow], over: Sequence[str]) -> bool:
+    return CODE not in over and len({row.run["code"] for row in rows} - {None}) > 1
 
 
 def _why_left_out(row: RunRow) -> str | None:
