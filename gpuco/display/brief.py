@@ -12,7 +12,7 @@ from collections import Counter
 from gpuco.common.text import printable
 from gpuco.common.units import duration_text, ranges_text, tally_text
 from gpuco.display import figures, ranking
-from gpuco.display.outcome import in_words, outcome_of, outcome_text
+from gpuco.display.outcome import in_words, marked, outcome_of, outcome_text
 from gpuco.display.run_settings import settings_text
 from gpuco.display.status_summary import best_of
 from gpuco.protocol.rows import cut_down, name_with_parameters, unpacked
@@ -70,7 +70,7 @@ def _summary(runs: Sequence[RunView]) -> Iterator[str]:
     goal = ranking.default_goal(runs)
     if best := goal and best_of(list(runs), goal):
         run = next(run for run in runs if run["id"] == best["id"])
-        settings = _cut(settings_text(best["parameters"], best["parameters"]), LONGEST_NAME)
+        settings = marked(_cut(settings_text(best["parameters"], best["parameters"]), LONGEST_NAME), run["state"])
         so_far = " so far" if any(each["ended_at"] is None for each in runs) else ""
         yield f"Best{so_far}: job {run['id']}{f' ({settings})' if settings else ''}, {_metrics_text(run, goal)}"
     ids: dict[str, list[JobId]] = {}

@@ -39,6 +39,11 @@ def outcome_text(run: RunView | JobView) -> str:
     return ", ".join(in_words(code) for code in codes if code)
 
 
+def marked(settings: str, state: str) -> str:
+    """Return the settings of a sweep's best run, behind a mark if it was ended before its own end."""
+    return ", ".join(filter(None, ("did not finish" * (state == "cancelled"), settings)))
+
+
 def in_words(code: str) -> str:
     """Word an outcome or a note."""
     return TROUBLE_NAMES.get(code) or code.replace("_", " ")

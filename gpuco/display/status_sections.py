@@ -6,6 +6,7 @@ from collections import namedtuple
 
 from gpuco.common.units import DAY_S, counted, duration_text, ranges_text, tally_text
 from gpuco.display import figures
+from gpuco.display.outcome import marked
 from gpuco.display.run_settings import settings_text
 from gpuco.protocol.rows import TROUBLE_NAMES
 
@@ -89,6 +90,17 @@ def waste_line(status: Status) -> str | None:
     return f"Wasted: {_hours(waste['total'])} of {_hours(used)} GPU hours ({causes})."
 
 
+def retry_line(status: Status, width: int) -> str | None:
+    """Say how to run the failed jobs again. The command names their groups, or else their ids, if those fit."""
+    if not status["failures"]:
+        return None
+    groups = [sweep["group"] for sweep in status["sweeps"] if "failed" in sweep["counts"]]
+    ids = [str(job_id) for failure in status["failures"] for job_id in failure["ids"]]
+    line = "To run failed jobs again: `gpuco retry --failed {}`."
+    named = line.format(" ".join(groups or ids))
+    return named if len(named) <= width and named.isascii() else line.format("GROUP" if groups else "ID")
+
+
 def _attention(items: Sequence[Attention]) -> list[Entry]:
     alike: dict[object, list[Attention]] = {}
     for at, item in enumerate(items):
@@ -116,7 +128,7 @@ def _sweep(sweep: Sweep) -> Entry:
     text = f"{len(slowed_ids):,} slowed by sharing; {text}" if slowed_ids else text
     if best := sweep["best"]:
         so_far = " so far" if {"running", "queued", "held"} & sweep["counts"].keys() else ""
-        settings = settings_text(best["parameters"], best["parameters"])
+        settings = marked(settings_text(best["parameters"], best["parameters"]), best["state"])
         settings = ", ".join(filter(None, (settings, "slowed" * (best["id"] in slowed_ids))))
         value = f"{best['metric']}={figures.metric(best['value'])}"
         text = f"best{so_far} {value} by {best['id']}{f' ({settings})' if settings else ''}; {text}"

@@ -37,6 +37,8 @@ def print_screen(status: Status) -> None:
     spare = LINES - len(head) - len(foot) - len(hints) - len(sections)
     sections = _shortened(sections, spare)
     spare -= sum(len(section.entries) for section in sections)
+    if spare > 0 and (retry := status_sections.retry_line(status, width)):
+        hints, spare = [retry, *hints], spare - 1
     subjects = (width_of(printable(entry.subject)) for section in sections for entry in section.entries)
     subject_width = min(WIDEST_SUBJECT, max(subjects, default=0))
     output.say(*head)

@@ -12,7 +12,7 @@ from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.units import tally_text
 from gpuco.display import curve_layout, figures, ranking
-from gpuco.display.outcome import SLOWED, outcome_of, outcome_text
+from gpuco.display.outcome import SLOWED, marked, outcome_of, outcome_text
 from gpuco.display.run_settings import differing, settings_of, settings_text
 from gpuco.protocol import requests
 from gpuco.protocol.replies.jobs import JobView
@@ -61,7 +61,7 @@ def _sweep(home: Home, members: list[JobView], user: str) -> tuple[Section, Swee
         value, own = best["metrics"][goal.metric], settings[best["id"]]
         title = "Best so far" if any(run["ended_at"] is None for run in runs) else "Best"
         claim = f"the {'lowest' if goal.direction == 'min' else 'highest'} last {goal.metric}, {figures.metric(value)}"
-        text.append(f"{title}: job {best['id']} ({labels[best['id']]}), with {claim}.")
+        text.append(f"{title}: job {best['id']} ({marked(labels[best['id']], best['state'])}), with {claim}.")
         best_json = {
             "id": best["id"],
             "metric": goal.metric,
