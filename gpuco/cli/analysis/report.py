@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     from gpuco.recordings.telemetry import from_telemetry
 
     agent = call(home, requests.PING)
-    outcomes = outcomes_of_job(home, job) if job else outcomes_of_period(home, last_s, agent["user"])
+    outcomes = outcomes_of_job(home, job) if job else outcomes_of_period(home, last_s, agent["now"], agent["user"])
     if job:
         has_cards = job["attempts"][-1]["gpus"] and not job.get("parts")
         cards = call(home, requests.TELEMETRY, job=reference_to(job)) if has_cards else []

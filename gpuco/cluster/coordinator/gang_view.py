@@ -89,6 +89,7 @@ class GangView:
         ends_at = (part.ending.at for part in self._gang.parts if part.ending)
         ended_at = max((*ends_at, *(each["ended_at"] for each in launched if each["ended_at"])), default=None)
         where: AttemptView = view["attempts"][0] | {"node": view["node"] or "", "remote_id": view["id"]}
+        where["gpu_hours"], where["wasted_gpu_hours"] = self.gpu_hours, view.get("wasted_gpu_hours", {})
         return where | {"remote_number": 1, "parts": self.parts, "ended_at": ended_at if self._result else None}
 
     def _first_at_work(self) -> str | None:

@@ -66,7 +66,14 @@ class _ClusterAttempt(TypedDict, total=False):
     """In a cluster: the attempt's number on that node."""
 
 
-class AttemptView(_ClusterAttempt):
+class _AttemptHours(TypedDict, total=False):
+    gpu_hours: Public[float]
+    """What it was charged. A cluster lacks this for an attempt that an earlier release ran."""
+    wasted_gpu_hours: Private[dict[str, float]]
+    """The parts of that which were wasted, as for the job. It is there if `gpu_hours` is."""
+
+
+class AttemptView(_ClusterAttempt, _AttemptHours):
     number: Public[int]
     """Its number, from 1."""
     gpus: Public[list[int]]

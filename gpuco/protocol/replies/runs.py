@@ -51,7 +51,7 @@ class _Run(_WhereItRan, _InStatus, _Submitted, _Slowed):
     stop_early: str | None
     code: str | None  # the version of its snapshot, or "live" and any commit
     changed_files: list[str]
-    gpu_hours: float
+    gpu_hours: float  # in a status, these two are without the attempts that ended before its period
     wasted_gpu_hours: dict[str, float]
 
 

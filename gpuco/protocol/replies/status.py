@@ -170,6 +170,7 @@ class Status(TypedDict):
     waiting: Waiting
     """Your jobs that wait."""
     gpu_hours: float
-    """What the jobs that run or have ended in the period were charged, each as a whole."""
+    """What the jobs that run or have ended in the period were charged. An attempt that ended before the period does not
+    count, and any other counts as a whole."""
     wasted_gpu_hours: Waste
     """The part of that which was wasted."""

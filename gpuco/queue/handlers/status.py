@@ -53,7 +53,8 @@ async def status_parts(
     )
     queued = _queued(caller, views, query.from_clusters_too)
     yield [{"period": period, "sweeps": list(sweeps.values()), "held": _held(caller, views), "queued": queued}]
-    async for runs in run_pages(RunViews(views, query.from_clusters_too), sorted({*recent, *running, *members})):
+    run_views = RunViews(views, query.from_clusters_too, period["since_at"])
+    async for runs in run_pages(run_views, sorted({*recent, *running, *members})):
         failed = [run for run in runs if run["state"] == "failed" and (run["ended_at"] or 0.0) >= period["since_at"]]
         await add_errors(failed)
         yield [{"runs": runs}]

@@ -13,6 +13,7 @@ from gpuco.common.paths import Home
 from gpuco.learn.duration import Duration
 from gpuco.model.job import WAITING_STATES, Command, Job, KeptCode, MaskedCommand, Outcome, Request
 from gpuco.model.profile import Usage
+from gpuco.protocol.job_hours import hours_of
 from gpuco.protocol.reasons import PUBLIC_WORDING, AnyReason, Reason, because
 from gpuco.protocol.replies.cards import CardIndex
 from gpuco.protocol.replies.jobs import (
@@ -131,7 +132,7 @@ class JobViews(ABC):
 
     def _build(self, record: JobRecord) -> JobView:
         job, usage, reason, now = record.job, self._usage(record), self._reason(record), self.node.now
-        attempts = [self._attempt(record, attempt) for attempt in record.attempts]
+        attempts = [self._attempt(record, attempt, usage) for attempt in record.attempts]
         last = attempts[-1] if attempts and record.state not in WAITING_STATES else None
         outcome = record.attempts[-1].outcome if last else None
         is_open, command, current = record.ended_at is None, record.command, record.attempts[-1] if last else None
@@ -144,6 +145,7 @@ class JobViews(ABC):
             for each in attempt.warnings
             if attempt is current or each.code not in TROUBLES
         }
+        gpu_hours, wasted_gpu_hours = hours_of(attempts)
         lost_to_sharing_s, slowed_pct = loss_to_sharing(record, usage, now)
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
@@ -183,8 +185,8 @@ class JobViews(ABC):
             "run_s": (record.ended_at or now) - last["started_at"] if last else None,
             "suspended_s": usage.suspended_s,
             "is_suspended": False,
-            "gpu_hours": _gpu_s(record, usage) / 3600,
-            "wasted_gpu_hours": _wasted_gpu_hours(record, usage),
+            "gpu_hours": gpu_hours,
+            "wasted_gpu_hours": wasted_gpu_hours,
             "kind": job.kind.short_id,
             "command": shown["command"],
             "parameters": shown["parameters"],
@@ -286,9 +288,10 @@ class JobViews(ABC):
     def _blocked_batches(self) -> dict[int, int]:
         return blocked_by_held_sweeps(self.store)
 
-    def _attempt(self, record: JobRecord, attempt: AttemptRecord) -> AttemptView:
+    def _attempt(self, record: JobRecord, attempt: AttemptRecord, usage: Usage) -> AttemptView:
         outcome, command, changed = attempt.outcome, record.command, attempt.changed_files(record.command)
         has_log = not (record.job.request.attached or record.is_removed)
+        used = attempt if outcome else usage
         return {
             "number": attempt.number,
             "gpus": list(attempt.gpu_indices),
@@ -302,20 +305,9 @@ class JobViews(ABC):
             "script_changed": None if attempt.files is None else (command.script or command.program) in changed,
             "changed_files": changed,
             "log": self._home.log_of(record.job.id, attempt.number) if has_log else None,
+            "gpu_hours": (used.gpu_s or 0.0) / 3600,
+            "wasted_gpu_hours": {code: each_s / 3600 for code, each_s in used.wasted_gpu_s.items()},
         }
-
-
-def _gpu_s(record: JobRecord, usage: Usage) -> float:
-    """Return what the job was charged, in all its attempts."""
-    return sum((attempt.gpu_s if attempt.outcome else usage.gpu_s) or 0.0 for attempt in record.attempts)
-
-
-def _wasted_gpu_hours(record: JobRecord, usage: Usage) -> dict[str, float]:
-    hours: dict[str, float] = {}
-    for attempt in record.attempts:
-        for code, gpu_s in (attempt.wasted_gpu_s if attempt.outcome else usage.wasted_gpu_s).items():
-            hours[code] = hours.get(code, 0.0) + gpu_s / 3600
-    return hours
 
 
 def duration_view(duration: Duration) -> DurationView:

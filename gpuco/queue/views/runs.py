@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuco.learn.arguments import digest_if_random
 from gpuco.model.job import WAITING_STATES
+from gpuco.protocol.job_hours import in_period
 from gpuco.protocol.replies.runs import PackedRun
 from gpuco.protocol.rows import code_label, cut_down
 from gpuco.protocol.troubles import RULE_WARNINGS
@@ -23,7 +24,9 @@ from gpuco.queue.views.sharing import slowed_pct
 
 
 class RunViews:
-    def __init__(self, views: JobViews, from_clusters_too: bool = True) -> None:
+    def __init__(self, views: JobViews, from_clusters_too: bool = True, since_at: float | None = None) -> None:
+        """With `since_at`, a run lacks the GPU hours of the attempts that ended before then."""
+        self._since_at = since_at
         self._views, self._store, self._from_clusters_too = views, views.store, from_clusters_too
         self._group_label = functools.cache(views.store.groups.label_of)
         self._variables: dict[object, dict[str, str]] = {}  # the jobs of one template share theirs
@@ -35,7 +38,8 @@ class RunViews:
             i: self._from_row(row) for i, row in rows.items() if self._from_clusters_too or not row.submission.origin
         }
         for record in self._store.jobs.get_all([job_id for job_id, run in runs.items() if run is None]):
-            runs[record.job.id] = cut_down(self._views.of(record), record.batch_id, record.state in WAITING_STATES)
+            view = in_period(self._views.of(record), self._since_at)
+            runs[record.job.id] = cut_down(view, record.batch_id, record.state in WAITING_STATES)
         return [self._with_submission(run, rows[job_id]) for job_id in job_ids if (run := runs.get(job_id))]
 
     def _with_submission(self, run: PackedRun, row: RunRow) -> PackedRun:
@@ -94,10 +98,12 @@ class RunViews:
         }
         if not row.attempt:
             return run
-        return _with_report(run, row.attempt[-1]) if self._store.id_prefix else _with_attempt(run, row)
+        if self._store.id_prefix:
+            return _with_report(run, row.attempt[-1], self._since_at)
+        return _with_attempt(run, row, self._since_at)
 
 
-def _with_attempt(run: PackedRun, row: RunRow) -> PackedRun | None:
+def _with_attempt(run: PackedRun, row: RunRow, since_at: float | None) -> PackedRun | None:
     warnings, gpu_s, wasted_gpu_s, files, code_version, git_commit, changed_files, *rest = row.attempt
     lost_s, started_at, ended_at, suspended_s, _ = rest
     if files is None or not (code_version or files == row.submission.files) or (changed_files and not code_version):
@@ -109,16 +115,18 @@ def _with_attempt(run: PackedRun, row: RunRow) -> PackedRun | None:
     run["metrics"], run["changed_files"] = row.metrics_json or "{}", changed_files or []
     run["warnings"] = [each for each in warnings or () if each["code"] not in RULE_WARNINGS]
     run["code"] = code_label(code_version, git_commit or row.submission.git_commit)
-    run["gpu_hours"] = (gpu_s or 0.0) / 3600
-    run["wasted_gpu_hours"] = {code: each_s / 3600 for code, each_s in (wasted_gpu_s or {}).items()}
+    if not (since_at and ended_at and ended_at < since_at):
+        run["gpu_hours"] = (gpu_s or 0.0) / 3600
+        run["wasted_gpu_hours"] = {code: each_s / 3600 for code, each_s in (wasted_gpu_s or {}).items()}
     return run
 
 
-def _with_report(run: PackedRun, handover: dict[str, Any] | None) -> PackedRun | None:
+def _with_report(run: PackedRun, handover: dict[str, Any] | None, since_at: float | None) -> PackedRun | None:
     """Add what a node last told its cluster. A report that an earlier release stored lacks some keys."""
-    report = json.loads(handover["view"]) if handover and handover.get("view") else {}
+    report: Any = json.loads(handover["view"]) if handover and handover.get("view") else {}
     if not handover or "wasted_gpu_hours" not in report:
         return None
+    report = in_period(report, since_at)
     run["node"], run["remote_id"] = handover["node"], handover.get("remote_id")
     run["metrics"], run["warnings"] = json.dumps(report["metrics"]), report["warnings"]
     run["code"] = code_label(report["snapshot"], report["git_commit"] or report["submitted_commit"])

@@ -55,7 +55,8 @@ class PeriodOutcomes(TypedDict):
     """How many jobs are `running`, and how many ended in the period as `done`, `failed`, `cancelled` and
     `stopped_early`, where there are any. Other users' jobs count too."""
     gpu_hours: float
-    """What those jobs were charged. Each counts with all its hours, also those before the period."""
+    """What those jobs were charged. An attempt that ended before the period does not count, and any other counts as a
+    whole."""
     wasted_gpu_hours: Waste
     """The part of that which was wasted. Only an administrator sees what other users' jobs lost to a stall or to
     NaN."""

@@ -272,3 +272,53 @@ def test_a_clusters_job_is_blocked_only_if_too_few_nodes_are_left(world):
     assert list(blocked(world)) == [jobs]
     assert blocked(world)[jobs].startswith(f"on ws2: cannot start beside service {service},")
     assert set(blocked(world, "--cluster")) == {jobs, (f"ws2:{local}",)}
+
+
+@pytest.mark.parametrize("where", ["", "--cluster"])
+def test_an_attempt_that_ended_before_the_period_does_not_count_again(world, where):
+    world.start(cards=1, nodes=2 if where else 1)
+    job = world.submit(f"{where} --stop-if stalled -- train work=100 hangs=traceback hang=inf")
+    first_h = world.wait(job)["gpu_hours"]
+    world.run_for(60)
+    assert "stalled" in world.gpuco("status").out.partition("Wasted:")[2]
+    since_at = world.now
+    world.gpuco(f"retry {job}")
+    first, second = world.wait(job)["attempts"]
+    assert (first["gpu_hours"], list(first["wasted_gpu_hours"])) == (first_h, ["stalled"])
+    assert second["gpu_hours"] * HOUR_S == pytest.approx(100, abs=15)
+    period = f"--since {world.now - since_at + 5:.0f}s"
+    for told in (status(world), *([] if where else [world.gpuco(f"report --json {period}").json["outcomes"]])):
+        assert (told["gpu_hours"], told["wasted_gpu_hours"]["total"]) == (second["gpu_hours"], 0)
+    whole = status(world, "--since 1d")
+    assert whole["gpu_hours"] == pytest.approx(first_h + second["gpu_hours"])
+    assert whole["wasted_gpu_hours"]["stalled"] == first["wasted_gpu_hours"]["stalled"]
+
+
+def test_a_retry_that_is_cancelled_before_it_starts_has_used_nothing(world):
+    world.start(cards=1)
+    job = failed(world, "KeyError: 'y'")
+    world.run_for(5)
+    world.gpuco("status")
+    world.admin("drain 0")
+    world.gpuco(f"retry {job}")
+    world.gpuco(f"cancel {job}")
+    assert (status(world)["ended"], status(world)["gpu_hours"]) == ({"cancelled": 1}, 0)
+
+
+def test_failures_come_with_the_command_that_runs_them_again(world):
+    assert "retry" not in world.gpuco("status").out
+    assert f"`gpuco retry --failed {failed(world, 'KeyError: 1')}`" in world.gpuco("status").out
+    world.gpuco("submit --group night --array 1-2 -- train work=5 exit={i}")
+    world.gpuco("wait night", status=1)
+    assert "`gpuco retry --failed night`" in world.gpuco("status").out
+
+
+def test_a_best_run_that_did_not_finish_is_marked(world):
+    world.start(cards=2).gpuco(f"submit --param size=1,2 -- {SILENT}")
+    for job in (1, 2):
+        world.run_of(job).print(f"val_acc=0.{job}")
+    world.run_for(20)
+    world.gpuco("cancel g1")
+    world.gpuco("wait g1", status=1)
+    for command in ("status", "report"):
+        assert "2 (did not finish, size=2)" in world.gpuco(command).out

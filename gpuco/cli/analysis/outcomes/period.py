@@ -14,6 +14,7 @@ from gpuco.common.units import counted, ranges_text, tally_text
 from gpuco.display import figures, ranking
 from gpuco.display.outcome import in_words, outcome_of, outcome_text
 from gpuco.protocol import requests
+from gpuco.protocol.job_hours import in_period
 from gpuco.protocol.replies.jobs import JobView
 from gpuco.protocol.replies.status import Failure
 from gpuco.protocol.rows import name_with_parameters, troubles_of
@@ -25,10 +26,11 @@ MOST_ROWS, MOST_JOBS_PLOTTED, METRICS_OF_A_JOB = 15, 6, 2
 LONGEST_NAME, LONGEST_CAUSE = 60, 300
 
 
-def outcomes_of_period(home: Home, last_s: float, user: str) -> Outcomes | None:
-    """Return None if no job ran. A job that runs, or that ended in the period, counts as a whole."""
+def outcomes_of_period(home: Home, last_s: float, now: float, user: str) -> Outcomes | None:
+    """Return None if no job ran. An attempt that runs, or that ended in the period, counts as a whole."""
     running = [job for job in call(home, requests.QUEUE, most=MOST_RUNNING) if job["state"] in ("running", "paused")]
-    by_id = {job["id"]: job for job in (*running, *call(home, requests.HISTORY, last_s=last_s)) if job["attempts"]}
+    found = (in_period(job, now - last_s) for job in (*running, *call(home, requests.HISTORY, last_s=last_s)))
+    by_id = {job["id"]: job for job in found if job["attempts"]}
     if not (jobs := list(by_id.values())):
         return None
     _add_errors(home, [job for job in jobs if job["state"] == "failed"][-MOST_ERRORS_READ:])
