@@ -51,7 +51,6 @@ from gpuco.queue.housekeeping import run_housekeeping
 from gpuco.queue.old_snapshots import convert_old_snapshots
 from gpuco.queue.service import QueueService
 from gpuco.queue.store.records import JobRecord
-from gpuco.queue.store.rollback import catch_up_with_logs
 from gpuco.queue.unix_groups import UnixGroups
 from gpuco.schedule import actions, events, orders
 from gpuco.schedule.core import Core
@@ -105,7 +104,7 @@ class Agent(QueueService):
         if problem := self.scopes.shortfall(self.node.config.jobs):
             log.warning("%s", problem)
         self._warn([*self._config_warnings(), *self.loans.read_config(self.node.config)])
-        self._catch_up_after_restore()
+        self.catch_up_after_restore(job_id for job_id, _ in journaled_attempts(self.ports))
         convert_old_snapshots(self)
         publish_default(self)
         discovered = await self.gpus.discover(waits_for_driver)
@@ -322,15 +321,6 @@ class Agent(QueueService):
             self.check_group_budgets()
             with self.store.transaction:
                 self._recorder.record_attempts()
-
-    def _catch_up_after_restore(self) -> None:
-        highest_id = max([self.last_ids.of_jobs, *(job_id for job_id, _ in journaled_attempts(self.ports))])
-        with contextlib.suppress(sqlite3.OperationalError):  # an agent must start on a full disk too
-            if (held := catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id)) is not None:
-                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
-            with self.store.transaction:
-                self.last_ids.skip()
-        self.last_ids.note()
 
     def _apply_settings(self) -> None:
         self.feed(events.ConfigChanged(self._settings.config), events.PolicyChanged(self._settings.policy))

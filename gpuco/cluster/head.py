@@ -81,8 +81,7 @@ def assemble(coordinator: Coordinator, channel_to: Callable[[str], Channel]) -> 
     """Start the coordinator's tasks, and return the router of its requests."""
     with contextlib.suppress(sqlite3.OperationalError), coordinator.store.transaction:  # it starts on a full disk too
         coordinator.store.set_value("clock", coordinator.clock.anchor)
-        coordinator.last_ids.skip()
-    coordinator.last_ids.note()
+    coordinator.catch_up_after_restore()
     convert_old_snapshots(coordinator)
     handovers, gang_runs = Handovers(coordinator), GangRuns(coordinator)
     admission = Admission(coordinator, handovers, channel_to)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -23,6 +25,7 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.last_ids import LastIds
 from gpuco.queue.store.outbox import Notice
 from gpuco.queue.store.records import JobRecord
+from gpuco.queue.store.rollback import catch_up_with_logs
 from gpuco.queue.supervision.supervisors import Supervisors
 from gpuco.queue.tasks import Tasks
 from gpuco.queue.verdicts import Verdicts
@@ -30,6 +33,8 @@ from gpuco.queue.views.job import JobViews
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 from gpuco.server.access import Peer
+
+log = logging.getLogger(__name__)
 
 
 class QueueService(ABC):
@@ -135,6 +140,16 @@ class QueueService(ABC):
     def check_command(self, argv: Sequence[str], request: Request) -> Iterable[str]:
         """Raise an error for a command that cannot be run well. Return any notices about it."""
         return ()
+
+    def catch_up_after_restore(self, known_ids: Iterable[int] = ()) -> None:
+        """If the database is older than the files beside it, hold the waiting jobs, and skip the ids that it forgot."""
+        highest_id = max([self.last_ids.of_jobs, *known_ids])
+        with contextlib.suppress(sqlite3.OperationalError):  # it must start on a full disk too
+            if (held := catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id)) is not None:
+                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
+            with self.store.transaction:
+                self.last_ids.skip()
+        self.last_ids.note()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:

@@ -17,8 +17,10 @@ SHORT = "-- train work=5"
 
 @pytest.fixture
 def run(world):
-    world.start(system=False, cards=1)
+    return runner(world.start(system=False, cards=1))
 
+
+def runner(world):
     def run(line):
         with world.logged_in("ada"):
             status, out, err = terminal.run(line.split())
@@ -28,10 +30,10 @@ def run(world):
     return run
 
 
-def back_up(world):
+def back_up(world, home=None):
     backup = world.folder / "backup.db"
     with (
-        contextlib.closing(sqlite3.connect(world.node.home.database)) as live,
+        contextlib.closing(sqlite3.connect((home or world.node.home).database)) as live,
         contextlib.closing(sqlite3.connect(backup)) as copy,
     ):
         live.backup(copy)
@@ -44,11 +46,11 @@ def restore(world, backup):
     world.node.agent.start()
 
 
-def put_back(world, backup):
+def put_back(world, backup, home=None):
     for ending in ("", "-wal", "-shm"):
-        Path(world.node.home.database + ending).unlink(missing_ok=True)
+        Path((home or world.node.home).database + ending).unlink(missing_ok=True)
     if backup:
-        shutil.copy(backup, world.node.home.database)
+        shutil.copy(backup, (home or world.node.home).database)
 
 
 def states(run):
@@ -129,3 +131,17 @@ def test_a_private_agent_closes_what_a_restore_has_opened(world, run):
     restore(world, backup)
     databases = [home.database + ending for ending in ("", "-wal", "-shm")]
     assert [os.stat(path).st_mode & 0o077 for path in (*databases, token, home.logs, home.running)] == [0] * 6
+
+
+def test_a_restored_head_holds_the_jobs_that_may_have_run(world):
+    run = runner(world.start(nodes=2, cards=1))
+    run(f"submit --cluster --at +1m {SHORT}")
+    backup = back_up(world, home := world.node.home.own_cluster())
+    run("wait c1")
+    run(f"submit --cluster --hold {SHORT}")
+    world.head.crash()
+    put_back(world, backup, home)
+    world.head.start()
+    world.timeline.run(120)
+    assert (json.loads(run("show --json c1"))["state"], len(world.runs)) == ("held", 1)
+    assert run(f"submit --cluster {SHORT}") == "c3"
