@@ -87,7 +87,7 @@ def job_facts(job: JobView) -> Facts:
         ("not before", figures.moment(job["not_before"])),
         ("started", figures.moment(job["started_at"])),
         ("ended", figures.moment(job["ended_at"])),
-        ("run time", figures.duration(job["run_s"])),
+        ("run time", _run_time(job)),
         ("progress", progress and f"{progress['done']:g} of {round(progress['total'] or 0) or 'an unknown number'}"),
         ("metrics", figures.metrics(job["metrics"]) or None),
         ("work left", job["work_left"] and f"{figures.estimate(job['work_left'])}, at full speed"),
@@ -104,6 +104,13 @@ def _state(job: JobView) -> str:
     if job["reason_code"] in TROUBLES and job["warnings"]:  # its warning follows
         return job["state"]
     return job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{shown_state(job)}: {job['reason']}"
+
+
+def _run_time(job: JobView) -> str | None:
+    total = figures.duration(job["total_run_s"])
+    if job["run_s"] is None or len(job["attempts"]) < 2:
+        return total
+    return f"{total}, of which {figures.duration(job['run_s'])} in its last attempt"
 
 
 def _readiness(job: JobView) -> str | None:

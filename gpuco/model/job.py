@@ -171,6 +171,7 @@ class Job:
     lab_id: int | None = None  # on a node: its id in the lab's queue, if it came from there
     shares_users_card: bool = False  # of such a job: the head counts no card for it, since it joins one of its user's
     waited_in_lab_s: float = 0.0  # of such a job: before it was handed over
+    ended_for_s: float = 0.0  # between its ends and their retries
     public_name: str | None = None  # shown to other users, if its name was made from its arguments
     whole_run_s: float | None = None  # as its progress showed, before it was pre-empted
     # Of a run in slices: the most that its progress has shown as done at a time limit, and the least as left

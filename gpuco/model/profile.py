@@ -53,6 +53,23 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Consumption:
+    """The figures of a `Usage` that are given for the whole job, and so are kept of every attempt."""
+
+    energy_wh: float | None = None
+    throttled_s: float | None = None
+    lost_to_limit_s: float | None = None
+    energy_saved_wh: float | None = None
+    peak_mib: int | None = None
+
+    @staticmethod
+    def of(usage: Usage) -> Consumption:
+        return Consumption(
+            usage.energy_wh, usage.throttled_s, usage.lost_to_limit_s, usage.energy_saved_wh, usage.peak_mib
+        )
+
+
+@dataclass(frozen=True)
 class CurvePoint:
     power_share: Annotated[float, Between(0.01, 1)]
     """The power, as a share of what the job draws with no limit of gpuco's."""

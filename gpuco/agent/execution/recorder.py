@@ -18,6 +18,7 @@ from gpuco.attempt.verdict import BY_A_RULE
 from gpuco.common.text import printable
 from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
+from gpuco.model.profile import Consumption
 from gpuco.protocol.reasons import (
     CARD_ALERTS,
     JOB_WARNINGS,
@@ -218,7 +219,10 @@ class Recorder:
         else:
             ended = replace(attempt, meter=None, gpu_s=finish.usage.gpu_s, wasted_gpu_s=finish.usage.wasted_gpu_s)
             ended = replace(
-                ended, lost_to_sharing_s=finish.usage.lost_to_sharing_s, suspended_s=finish.usage.suspended_s
+                ended,
+                lost_to_sharing_s=finish.usage.lost_to_sharing_s,
+                suspended_s=finish.usage.suspended_s,
+                consumption=Consumption.of(finish.usage),
             )
             store.jobs.save_attempt(job_id, ended)
             self._save_curves(job_id)

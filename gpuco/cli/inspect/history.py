@@ -1,4 +1,8 @@
-"""List the jobs that have ended, with their waiting, GPU hours, energy and throttling."""
+"""List the jobs that have ended, with their waiting, GPU hours, energy and throttling.
+
+A row is of the whole job, with all its attempts. In the CSV, `started_at` is its first start, and `run_s` the sum of
+its attempts. The table ends with the sum of the GPU hours, so `gpuco history NAME` gives those of a name or a group.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ COMPLETES = ("done", "failed", "cancelled")
 ROWS_ON_A_TERMINAL = 50
 TIMES = ("submitted_at", "started_at", "ended_at")
 COLUMNS = ("id", "name", "user", "group", "node", "state", "exit_code", "class", "gpus", *TIMES, "wait_s", "run_s")
-COLUMNS_OF_USE = ("gpu_hours", "energy_wh", "throttled_s", "peak_memory_mib", "reason")
+COLUMNS_OF_USE = ("gpu_hours", "energy_wh", "throttled_s", "peak_memory_mib", "reason", "attempts")
 
 
 def configure(parser: Parser) -> None:
@@ -49,8 +53,9 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     is_brief = output.is_terminal() and not (options.json or options.csv or options.last)
     which: dict[str, Any] = {**period_arguments(options), "user": options.user, "state": options.state}
-    which |= {"most": ROWS_ON_A_TERMINAL if is_brief else options.last, "project": options.project}
-    if named := options.jobs + (options.group or []):
+    named = options.jobs + (options.group or [])  # the sum of these must be whole, however few are listed
+    which |= {"most": ROWS_ON_A_TERMINAL if is_brief and not named else options.last, "project": options.project}
+    if named:
         jobs = ask_each(requests.HISTORY, named, options, **which)
     else:
         jobs = of_lab_or_node(Home(), lambda queue: _history_of(queue, which), options.cluster)
@@ -62,13 +67,16 @@ def run(options: argparse.Namespace) -> None:
         output.print_csv(headers, ([*_cells(job), *map(job["parameters"].get, names)] for job in jobs))
     elif jobs:
         headers = ("id", "name", "user", "state", "ended", "waited", "ran", "gpu hours", "energy", "throttled")
-        names = short_names(jobs) if output.is_terminal() else list(map(name_with_parameters, jobs))
-        rows = list(map(_row, jobs, names))
+        listed = jobs[-ROWS_ON_A_TERMINAL:] if is_brief else jobs
+        names = short_names(listed) if output.is_terminal() else list(map(name_with_parameters, listed))
+        rows = list(map(_row, listed, names))
         print_table(
             headers, rows, cut=("name",), optional=("throttled", "energy", "gpu hours", "user", "waited", "ended")
         )
-        if is_brief and len(jobs) == ROWS_ON_A_TERMINAL:
-            output.say(f"These are the last {len(jobs)}. --last N, a pipe or --csv gets more.")
+        if is_brief and len(listed) == ROWS_ON_A_TERMINAL:
+            output.say(f"These are the last {len(listed)}. --last N, a pipe or --csv gets more.")
+        if jobs[1:]:
+            output.say(f"{len(jobs):,} jobs used {sum(job['gpu_hours'] for job in jobs):,.2f} GPU hours.")
     else:
         output.say("No such job has ended.")
 
@@ -90,6 +98,8 @@ def _history_of(queue: Home, which: dict[str, Any]) -> list[JobView]:
 
 def _cells(job: JobView) -> list[object]:
     cells: dict[str, Any] = {**job, "gpus": " ".join(map(str, job["gpus"]))}
+    cells |= {"run_s": job["total_run_s"], "attempts": len(job["attempts"])}
+    cells |= {"started_at": job["attempts"][0]["started_at"]} if job["attempts"][1:] else {}
     cells |= {name: figures.moment(cells[name]) for name in TIMES}
     return [cells[name] for name in (*COLUMNS, *COLUMNS_OF_USE)]
 
@@ -102,7 +112,7 @@ def _row(job: JobView, name: str) -> tuple[object, ...]:
         job["state"],
         figures.moment(job["ended_at"], "%b %d %H:%M"),
         figures.briefly(job["wait_s"]),
-        job["run_s"] and figures.briefly(job["run_s"]),
+        job["total_run_s"] and figures.briefly(job["total_run_s"]),
         figures.quantity(job["gpu_hours"], "", 2),
         figures.quantity(job["energy_wh"], " Wh"),
         (job["throttled_s"] and figures.briefly(job["throttled_s"])) or None,

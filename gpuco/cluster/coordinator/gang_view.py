@@ -9,6 +9,7 @@ from gpuco.protocol.reasons import because
 from gpuco.protocol.replies.jobs import AttemptView, CodedText, JobView, PartView
 from gpuco.queue.store.records import AttemptRecord
 from gpuco.queue.views.job import public_reason
+from gpuco.queue.views.whole_job import until_given_up
 
 GATHERING_WORDS = {"unsent": "not asked yet, so as not to hold its cards", "holding": "ready"}
 PARTS_NAMED = 4
@@ -20,7 +21,7 @@ class GangView:
     ) -> None:
         assert attempt.gang is not None
         self._gang, self._nodes, self._result = attempt.gang, [p.node for p in attempt.parts], attempt.gang.result()
-        newer = latest or {}
+        self._attempt, newer = attempt, latest or {}
         stored = {at: json.loads(part.view) for at, part in enumerate(attempt.parts) if part.view and at not in newer}
         self._views: dict[int, JobView] = dict(sorted((stored | dict(newer)).items()))
         if is_for_others:
@@ -64,6 +65,12 @@ class GangView:
         if self._result and self._result.ending.kind in ("lost", "unused"):
             view["exit_code"] = view["signal"] = view["likely_cause"] = None
         return view
+
+    def finished(self) -> JobView | None:
+        """Return `whole`, for an attempt that is over. Parts that only held their cards have not run."""
+        if not (view := self.whole()):
+            return None
+        return until_given_up(view, self._attempt) if self._gang.is_committed else view | {"run_s": None}
 
     def while_open(self, view: JobView, lost_nodes: list[str]) -> JobView:
         """Give the view the state and the reason of the whole."""

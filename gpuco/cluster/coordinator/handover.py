@@ -221,7 +221,7 @@ class Handovers:
         with coordinator.changing() as now:
             stored = view_to_store(view) if view else attempt.handover.view
             ended, views = replace(attempt, handover=replace(attempt.handover, view=stored)), [view] if view else []
-            self._jobs.save_attempt(job.id, results.with_run_times(ended, views, now))
+            self._save_as_ended(job.id, ended, now)
             self._forget(job.id, attempt)
             coordinator.store.groups.charge(job.group, HOUR_S * json.loads(stored or "{}").get("gpu_hours", 0.0))
             coordinator.earlier_runs.note_end(job.id)
@@ -245,9 +245,14 @@ class Handovers:
                     coordinator.store.set_value(
                         ABANDONED, [*self._attempts.abandoned(), [record.job.id, attempt.number]]
                     )
+                    self._save_as_ended(record.job.id, attempt, now)
                     coordinator.lifecycle.move([record.job.id], "queued", because("moved_from", node=member.name), now)
                 coordinator.bound.pop(record.job.id, None)
                 coordinator.seen.pop(record.job.id, None)
+
+    def _save_as_ended(self, job_id: int, attempt: AttemptRecord, now: float) -> None:
+        stored = attempt.handover and attempt.handover.view
+        self._jobs.save_attempt(job_id, results.with_run_times(attempt, [json.loads(stored)] if stored else [], now))
 
     def _save(self, job_id: int, attempt: AttemptRecord, handover: Handover) -> None:
         with self._coordinator.changing():

@@ -17,6 +17,7 @@ from gpuco.protocol.replies.jobs import AttemptView, JobView
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import Handover, JobRecord
 from gpuco.queue.views.job import JobViews, public_reason
+from gpuco.queue.views.whole_job import until_given_up, with_sums_of
 from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import PLANNED_JOBS
 from gpuco.schedule.placer import cluster_snapshot
@@ -78,19 +79,23 @@ class ClusterViews(JobViews):
         if record.job.request.is_gang:
             return self._of_gang(record, view)
         handovers = [attempt.handover for attempt in record.attempts if attempt.handover]
-        reported = [json.loads(each.view) if each.view else None for each in handovers]
+        reported = [
+            until_given_up(json.loads(each.handover.view), each) if each.handover.view else None
+            for each in record.attempts
+            if each.handover
+        ]
         if handovers and record.state not in WAITING_STATES:
             reported[-1] = self._cluster.seen.get(record.job.id) or reported[-1]
             view = self._with_report(record, view, handovers[-1], reported[-1])
-        view["wait_s"] = (view["started_at"] or view["ended_at"] or self.node.now) - view["submitted_at"]
-        view["attempts"] = _attempts([each for each in reported if each])
-        return view
+        stays = [each for each in reported if each]
+        return with_sums_of(view, stays) | {"attempts": _attempts(stays)}
 
     def _of_gang(self, record: JobRecord, own: JobView) -> JobView:
         tries = [GangView(attempt) for attempt in record.attempts]
         if tries and record.state == "running":
             latest = self._cluster.parts_seen.get(record.job.id)
             tries[-1] = GangView(record.attempts[-1], latest, not self.may_see(record.job.kind.user))
+        tries_seen = [each.finished() for each in tries]
         view, is_latest = own, tries and record.state not in WAITING_STATES
         # A cancel drops the attempt of a job that had not started, so the last one may be from before.
         if is_latest and (record.state == "running" or tries[-1].state == record.state):
@@ -104,7 +109,8 @@ class ClusterViews(JobViews):
                 view["run_s"] = view["started_at"] and (record.ended_at or 0.0) - view["started_at"]
             else:
                 view = tries[-1].while_open(view, lost)
-        view["wait_s"] = (view["started_at"] or view["ended_at"] or self.node.now) - view["submitted_at"]
+            tries_seen[-1] = view
+        view = with_sums_of(view, [each | {"attempts": []} for each in tries_seen if each])
         view["gpu_hours"] = sum(each.gpu_hours for each in tries)
         ran = filter(None, (each.attempt() for each in tries))
         view["attempts"] = [attempt | {"number": number} for number, attempt in enumerate(ran, 1)]

@@ -252,9 +252,11 @@ class JobView(HasClass, Forecast, _ClusterJob):
     ended_at: Time[float | None]
     """When it ended. Null until then."""
     wait_s: Public[float]
-    """The time from its submission to the start of its last attempt. Without one, to its end or to now."""
+    """The time that it has waited, before its first attempt and between attempts."""
     run_s: Public[float | None]
-    """The time from the start of its last attempt to its end, or to now."""
+    """How long its last attempt ran, or has run. Null while it waits."""
+    total_run_s: Public[float | None]
+    """How long all its attempts ran. Null if it has had none."""
     gpu_hours: Public[float]
     """What it was charged, in all its attempts."""
     wasted_gpu_hours: Private[dict[str, float]]
@@ -307,11 +309,11 @@ class JobView(HasClass, Forecast, _ClusterJob):
     power_limit_cause: Public[str | None]
     """Why that limit was set: `energy`, `heat` or `budget`."""
     lost_to_limit_s: Public[float | None]
-    """An estimate of the time that gpuco's power limits cost it."""
+    """An estimate of the time that gpuco's power limits cost it, in all its attempts."""
     energy_saved_wh: Public[float | None]
     """An estimate of the energy that they saved."""
     peak_memory_mib: Public[int | None]
-    """The most GPU memory that it used on one card."""
+    """The most GPU memory that it used on one card, in any attempt."""
     utilization_pct: Public[float | None]
     """The mean utilisation of its cards, over the whole attempt."""
     cpus_used: Public[float | None]
@@ -325,9 +327,9 @@ class JobView(HasClass, Forecast, _ClusterJob):
     power_w: Public[float | None]
     """What it draws on one card."""
     energy_wh: Public[float | None]
-    """The energy that it used, on all its cards."""
+    """The energy that it used, on all its cards and in all its attempts."""
     throttled_s: Public[float | None]
-    """How long heat slowed its cards."""
+    """How long heat slowed its cards, in all its attempts."""
     slowed_by_heat: Public[str | None]
     """A sentence on what that cost, with the remedy. Null unless it was over 3% of its time."""
     git_commit: Private[str | None]

@@ -83,7 +83,9 @@ class Jobs(JobRows):
         changes = "gate = NULL, ended_at = ?1"
         if state not in ENDED_STATES:
             ready_at = "coalesce(ready_at, ?1)" if state == "running" else "?1"  # a cluster's job may still wait
-            changes = f"ended_at = NULL, usage = NULL, ready_at = {ready_at}"
+            ended_for_s = "coalesce(json_extract(job, '$.ended_for_s'), 0) + max(0, ?1 - ended_at)"
+            job = f"CASE WHEN ended_at IS NULL THEN job ELSE json_set(job, '$.ended_for_s', {ended_for_s}) END"
+            changes = f"job = {job}, ended_at = NULL, usage = NULL, ready_at = {ready_at}"
         changes += ", ending = NULL, standing_order = NULL"
         moved = self._sql(
             f"UPDATE jobs SET {changes}, state = ?, {_SET_REASON}, mark = ? WHERE id IN {LISTED} AND +{sources}",

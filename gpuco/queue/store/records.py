@@ -12,7 +12,7 @@ from gpuco.attempt.verdict import Ending
 from gpuco.learn.usage import Meter
 from gpuco.model.job import WAITING_STATES, Command, Job, JobState, KeptCode, Outcome
 from gpuco.model.plain import Metric
-from gpuco.model.profile import Usage
+from gpuco.model.profile import Consumption, Usage
 from gpuco.protocol.reasons import AnyReason, WordedReason
 from gpuco.protocol.replies.jobs import Topic
 from gpuco.protocol.troubles import TROUBLES
@@ -85,8 +85,9 @@ class AttemptRecord:
     grace_s: float | None = None  # at its time limit, as its supervisor was told
     was_overdue: bool = False  # when it started, which protects it from pre-emption
     wasted_gpu_s: dict[str, float] = field(default_factory=dict)  # by the code of its warning, once it has ended
-    lost_to_sharing_s: float | None = None  # these two are set once it has ended
+    lost_to_sharing_s: float | None = None  # these three are set once it has ended
     suspended_s: float | None = None
+    consumption: Consumption | None = None
     stacks: str | None = None  # of its Python processes, when it last stalled
 
     def changed_files(self, command: Command) -> list[str]:

@@ -32,6 +32,7 @@ from gpuco.queue.conditions import VERBS
 from gpuco.queue.dependencies import blocked_by_held_sweeps
 from gpuco.queue.store import Store
 from gpuco.queue.store.records import AttemptRecord, Dependency, JobRecord, Until
+from gpuco.queue.views import whole_job
 from gpuco.queue.views.sharing import loss_to_sharing
 from gpuco.queue.views.slurm import slurm_view
 from gpuco.schedule.core import Core
@@ -78,6 +79,7 @@ class JobViews(ABC):
 
     def of(self, record: JobRecord) -> JobView:
         view = self._build(record)
+        view["wait_s"] = whole_job.wait_s(record, view, self.node.now)
         return view if self.may_see(record.job.kind.user) else _for_others(view)
 
     def with_exact_command(self, record: JobRecord, view: JobView) -> JobView:
@@ -147,6 +149,7 @@ class JobViews(ABC):
         }
         gpu_hours, wasted_gpu_hours = hours_of(attempts)
         lost_to_sharing_s, slowed_pct = loss_to_sharing(record, usage, now)
+        used = whole_job.consumption_of(record, usage)
         work_left = self._work_left(job) if is_open and not job.request.is_service else None
         return {
             "id": self.store.label(job.id),
@@ -181,8 +184,9 @@ class JobViews(ABC):
             "submitted_at": job.submitted_at,
             "started_at": last["started_at"] if last else None,
             "ended_at": record.ended_at,
-            "wait_s": (last["started_at"] if last else record.ended_at or now) - job.submitted_at,
-            "run_s": (record.ended_at or now) - last["started_at"] if last else None,
+            "wait_s": 0.0,  # `of` works it out from the finished view
+            "run_s": (last["ended_at"] or record.ended_at or now) - last["started_at"] if last else None,
+            "total_run_s": whole_job.total_run_s(record, record.ended_at or now),
             "suspended_s": usage.suspended_s,
             "is_suspended": False,
             "gpu_hours": gpu_hours,
@@ -215,17 +219,17 @@ class JobViews(ABC):
             "lost_to_ceiling_s": usage.lost_to_ceiling_s,
             "power_limit_w": usage.limited_to_w,
             "power_limit_cause": usage.limited_by,
-            "lost_to_limit_s": usage.lost_to_limit_s,
-            "energy_saved_wh": usage.energy_saved_wh,
-            "peak_memory_mib": usage.peak_mib,
+            "lost_to_limit_s": used.lost_to_limit_s,
+            "energy_saved_wh": used.energy_saved_wh,
+            "peak_memory_mib": used.peak_mib,
             "utilization_pct": usage.utilization_pct,
             "cpus_used": usage.cpus,
             "peak_ram_mib": usage.ram_mib,
             "card_use": usage.card_use,
             "stacks": None,  # only `show` gives them
             "power_w": usage.power_w,
-            "energy_wh": usage.energy_wh,
-            "throttled_s": usage.throttled_s,
+            "energy_wh": used.energy_wh,
+            "throttled_s": used.throttled_s,
             "slowed_by_heat": usage.slowed_by_heat,
             "git_commit": last["git_commit"] if last else None,
             "script_changed": last["script_changed"] if last else None,

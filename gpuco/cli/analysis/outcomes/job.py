@@ -58,7 +58,9 @@ def _headline(job: JobView) -> str:
     if job["state"] in ("failed", "cancelled"):
         outcome = job["reason"] if job["reason_code"] in NAME_THE_STATE else f"{job['state']}: {job['reason']}"
     took = (
-        f" It {'ran' if job['ended_at'] else 'has run'} for {figures.duration(job['run_s'])}." if job["run_s"] else ""
+        f" It {'ran' if job['ended_at'] else 'has run'} for {figures.duration(job['total_run_s'])}."
+        if job["total_run_s"]
+        else ""
     )
     return f"Job {job['id']} ({name_with_parameters(job)}): {outcome.rstrip('.')}.{took}"
 

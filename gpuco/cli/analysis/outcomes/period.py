@@ -119,7 +119,7 @@ def _failures(failures: Sequence[Failure]) -> Section:
 
 
 def _other_jobs(home: Home, jobs: Sequence[JobView], title: str) -> Section:
-    longest = sorted(jobs, key=lambda job: (-job["gpu_hours"], -(job["run_s"] or 0.0)))[:MOST_ROWS]
+    longest = sorted(jobs, key=lambda job: (-job["gpu_hours"], -(job["total_run_s"] or 0.0)))[:MOST_ROWS]
     metrics = {job["id"]: ranking.main_metrics([job], most=METRICS_OF_A_JOB) for job in longest}
     plots = []
     for job in [job for job in longest if job["metrics"]][:MOST_JOBS_PLOTTED]:
@@ -134,7 +134,7 @@ def _other_jobs(home: Home, jobs: Sequence[JobView], title: str) -> Section:
             _name(job),
             *[job["user"]] * has_users,
             outcome_text(job),
-            figures.duration(job["run_s"]),
+            figures.duration(job["total_run_s"]),
             figures.quantity(job["utilization_pct"], "%"),
             figures.metrics({name: job["metrics"][name] for name in metrics[job["id"]]}) or None,
         )
