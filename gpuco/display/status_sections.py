@@ -37,13 +37,16 @@ LISTED_ONE_BY_ONE = 2  # more jobs than these, if they are done or have one warn
 
 def headline(status: Status) -> str:
     since_at, ago_s = status["since_at"], status["now"] - status["since_at"]
+    ended = tally_text(status["ended"]) or "no job of yours has ended"
+    if status["since"] == "default":
+        return f"In the last {ago_s / 3600:.0f} hours: {ended}."
     start = figures.moment(since_at, "%a %H:%M" if ago_s < 6 * DAY_S else "%Y-%m-%d %H:%M")
     why = (
         f"your last look, {duration_text(ago_s)} ago"
         if status["since"] == "last_look"
         else f"{duration_text(ago_s)} ago"
     )
-    return f"Since {start} ({why}): {tally_text(status['ended']) or 'no job of yours has ended'}."
+    return f"Since {start} ({why}): {ended}."
 
 
 def sections(status: Status) -> list[Section]:

@@ -322,3 +322,8 @@ def test_a_best_run_that_did_not_finish_is_marked(world):
     world.gpuco("wait g1", status=1)
     for command in ("status", "report"):
         assert "2 (did not finish, size=2)" in world.gpuco(command).out
+
+
+def test_a_first_look_names_no_time_from_before_the_queue(world):
+    world.wait(world.submit("-- train work=2"))
+    assert world.gpuco("status").out.startswith("In the last 24 hours: 1 done.")
