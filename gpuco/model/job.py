@@ -85,6 +85,7 @@ class Request(RequestOptions):
     holds_up_gang: bool = False  # of a gang's part: another part holds its cards while this one waits
     requeue_at_reboot: bool = False
     time_set_by: Literal["user", "rule", "admin"] = "user"  # an administrator's limit may exceed the maximum
+    is_shell: bool = False  # in a terminal, where it waits for commands
     is_worker: bool = False  # of an executor
     in_container: bool = False  # its work may be outside its tree of processes, so it neither shares nor is suspended
     card_choices: tuple[CardChoice, ...] = ()
@@ -104,6 +105,11 @@ class Request(RequestOptions):
     @property
     def has_terminal(self) -> bool:
         return self.attached or self.attached_remotely
+
+    @property
+    def has_no_end(self) -> bool:
+        """Whether it runs until it is stopped, so that no other run says how long it takes."""
+        return self.is_service or (self.is_shell and not self.estimate_s)
 
     @property
     def required_nodes(self) -> tuple[str, ...]:

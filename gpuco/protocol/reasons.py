@@ -230,7 +230,7 @@ WORDING = {
     "shortest": "it was the shortest waiting job, counting the time waited: {run_s:duration} ({source})",
     "critical_path": "of its pipeline's ready steps, it had the most work after it",
     "step_ranked": "its pipeline ranks it like a job of {run_s:duration}; counting the time waited, none was shorter",
-    "service": "a service ranks like a job of {run_s:duration}; counting the time waited, none was shorter",
+    "service": "with no end, it ranks like a job of {run_s:duration}; counting the time waited, none was shorter",
     "others_estimates_false": "job {job} has an --estimate, and its user's have proved false",
     "holds_up_gang": "its other parts held their cards while it waited",
     "others_out_of_hours": "job {job} goes last, since {account} has used this month's {hours:g} GPU hours",

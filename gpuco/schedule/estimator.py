@@ -51,8 +51,8 @@ class Estimator:
 
     def running_needs(self, attempt: Attempt) -> JobEstimate:
         worked_s, left_s, footprint = self.worked_s(attempt), self.left(attempt).median_s, attempt.meter.footprint
-        is_service, estimate = attempt.job.request.is_service, self.behaviour(attempt)
-        to_come_mib = 0.0 if is_service else footprint.growth_mib_s * left_s
+        estimate = self.behaviour(attempt)
+        to_come_mib = 0.0 if attempt.job.request.has_no_end else footprint.growth_mib_s * left_s
         own = OwnPeak(attempt.meter.peak_mib or 0, footprint.is_settled, to_come_mib)
         if (cpus := attempt.meter.watch.cpus).seconds >= SHORT_MEASUREMENT_S:
             estimate = replace(estimate, busy_cpus=cpus.value)
@@ -113,7 +113,7 @@ class Estimator:
     def left_to_show(self, attempt: Attempt) -> Duration:
         """Return `left`, or where that is a mere guess, what progress of doubtful scope suggests."""
         left = self.left(attempt)
-        is_guess = not (left.is_evidence or attempt.job.request.is_service or attempt.is_stalled)
+        is_guess = not (left.is_evidence or attempt.job.request.has_no_end or attempt.is_stalled)
         if is_guess and (doubtful := attempt.progress.doubtful_left(self.worked_s(attempt))):
             return doubtful.times(self._stretch(attempt)).within(self._allowed_s(attempt))
         return left
@@ -213,7 +213,7 @@ class Estimator:
 
     def _at_face_value(self, job: Job, from_history: Duration) -> Duration:
         """Estimate the whole run from the first known: progress, `--estimate`, earlier runs, a sibling, a guess."""
-        if job.request.is_service:
+        if job.request.has_no_end:
             return ENDLESS
         if job.whole_run_s:
             return Duration(job.whole_run_s, EARLIER_ATTEMPT_SPREAD, "progress")

@@ -147,3 +147,13 @@ def test_a_job_that_gpuco_ended_never_exits_0(agent):
     until((agent.work / "ready").exists)
     agent.run("cancel", 1, "--grace", "1h")
     assert (run.wait(), agent.ended(1)["state"]) == (1, "cancelled")
+
+
+def test_a_job_behind_a_shell_is_expected_at_its_time_limit(agent):
+    terminal = Terminal(agent, GPUCO, "run", "--time", "4h", "--", "sh")
+    terminal.type("echo $((6 * 7))\n")
+    terminal.expect("42")
+    waiting = agent.show(agent.submit_gated("--gpus", 2))
+    assert waiting["expected_start_at"] - agent.show(1)["started_at"] == pytest.approx(4 * 3600, rel=0.02)
+    terminal.type("exit\n")
+    assert terminal.status() == 0

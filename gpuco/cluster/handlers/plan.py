@@ -95,7 +95,8 @@ class _Timeline:
             return
         start_at = self._within_limits_at(job, chosen[-1][0])
         run_s = max(bids[node].work_s * bids[node].slowness for _, node, _ in chosen)
-        end_at = math.inf if job.request.is_service else start_at + min(run_s, job.request.time_limit_s or run_s)
+        is_endless = job.request.is_service or work["source"] == "service"
+        end_at = math.inf if is_endless else start_at + min(run_s, job.request.time_limit_s or run_s)
         if start_at == math.inf or any(self._is_reserved(node, cards, end_at) for _, node, cards in chosen):
             return
         for _, node, cards in chosen:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.client import notify_targets
-from gpuco.client.command import SCRIPT_ENDINGS
+from gpuco.client.command import SCRIPT_ENDINGS, is_bare_shell
 from gpuco.client.option_table import stored_in
 from gpuco.client.output_file import filled
 from gpuco.common.errors import InputError
@@ -200,6 +200,8 @@ def _new_jobs(
         job = Job(
             0, name, kind_of(kind), now, own_requests[each.findings], arguments, fingerprint_of(each.files), each.inputs
         )
+        if request.has_terminal and is_bare_shell(each.argv):
+            job = replace(job, request=replace(job.request, is_shell=True))
         if owner and job.name == usual_name and not each.script.endswith(SCRIPT_ENDINGS):
             job = replace(job, public_name=os.path.basename((command.masked or command).argv[0])[:NAME_LENGTH])
         if lab := caller.from_lab:

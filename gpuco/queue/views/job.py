@@ -150,7 +150,7 @@ class JobViews(ABC):
         gpu_hours, wasted_gpu_hours = hours_of(attempts)
         lost_to_sharing_s, slowed_pct = loss_to_sharing(record, usage, now)
         used = whole_job.consumption_of(record, usage)
-        work_left = self._work_left(job) if is_open and not job.request.is_service else None
+        work_left = self._work_left(job) if is_open and not job.request.has_no_end else None
         return {
             "id": self.store.label(job.id),
             "origin": job.origin,

@@ -78,14 +78,14 @@ def by_critical_path(contest: Contest) -> Reason | None:
 
 
 def service_size_s(ranking: Ranking, needs: JobEstimate, so_far_s: float) -> float:
-    """Give a service the default size, or it would rank behind every job that ends."""
-    if not (needs.request.is_service and _ranks_by_run_time(ranking.node)):
+    """Give a service or a shell the default size, or it would rank behind every job that ends."""
+    if not (needs.request.has_no_end and _ranks_by_run_time(ranking.node)):
         return so_far_s
     return _service_run_s(ranking.node, needs) * (max(1, needs.request.gpus) if ranking.node.has_users else 1)
 
 
 def by_service(contest: Contest) -> Reason | None:
-    is_ranked_so = contest.job.request.is_service and _ranks_by_run_time(contest.snapshot.node)
+    is_ranked_so = contest.job.request.has_no_end and _ranks_by_run_time(contest.snapshot.node)
     return because("service", run_s=_service_run_s(contest.snapshot.node, contest.job)) if is_ranked_so else None
 
 

@@ -112,7 +112,7 @@ def _borrowing_s(needs: JobEstimate) -> float:
 
 
 def _keeps_card_for_ever(needs: JobEstimate) -> bool:
-    return needs.request.is_service and not (needs.request.suspendable or needs.request.time_limit_s)
+    return needs.request.has_no_end and not (needs.request.suspendable or needs.request.time_limit_s)
 
 
 def _can_go(snapshot: Snapshot, running: RunningJob) -> bool:
