@@ -50,7 +50,7 @@ def test_history_has_one_line_a_job_at_80_columns_with_what_differs(agent):
     terminal = Terminal(agent, "env", "COLUMNS=80", "NO_COLOR=1", GPUCO, "history")
     assert terminal.status() == 0
     lines = terminal.seen.splitlines()
-    assert sorted(line.split()[1] for line in lines[1:]) == ["lr=0.01", "lr=0.1"]
+    assert sorted(line.split()[1] for line in lines[1:-1]) == ["lr=0.01", "lr=0.1"]
     assert max(map(len, lines)) <= 80
 
 

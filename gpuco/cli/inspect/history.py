@@ -19,6 +19,7 @@ from gpuco.client.lab_nodes import of_lab_or_node, on_every_node
 from gpuco.client.values import positive
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
+from gpuco.common.units import counted
 from gpuco.display import figures
 from gpuco.protocol import requests
 from gpuco.protocol.rows import name_with_parameters, short_names
@@ -75,8 +76,8 @@ def run(options: argparse.Namespace) -> None:
         )
         if is_brief and len(listed) == ROWS_ON_A_TERMINAL:
             output.say(f"These are the last {len(listed)}. --last N, a pipe or --csv gets more.")
-        if jobs[1:]:
-            output.say(f"{len(jobs):,} jobs used {sum(job['gpu_hours'] for job in jobs):,.2f} GPU hours.")
+        if named or jobs[1:]:
+            output.say(f"{counted(len(jobs), 'job')} used {sum(job['gpu_hours'] for job in jobs):,.2f} GPU hours.")
     else:
         output.say("No such job has ended.")
 

@@ -14,6 +14,7 @@ from gpuco.cli.inspect.period import period_arguments
 from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
+from gpuco.common.errors import InputError
 from gpuco.common.paths import Home
 from gpuco.display import figures
 from gpuco.protocol import requests
@@ -37,9 +38,15 @@ OF_USE = ("idle_gpu_hours", "outside_gpu_hours", "longest_wait_s", "utilization"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--by", choices=KEYS, help="one of the tables")
+    parser.add_argument("--by", type=_table, choices=KEYS, help="one of the tables")
     parser.add_cluster("the sum of all the nodes of your cluster")
     parser.add_accounting_options()
+
+
+def _table(word: str) -> str:
+    if word in ("name", "group"):
+        raise InputError(f"There is no table by {word}. `gpuco history {word.upper()}` sums the GPU hours of one.")
+    return word
 
 
 def run(options: argparse.Namespace) -> None:

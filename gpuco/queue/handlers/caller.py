@@ -290,15 +290,25 @@ class CallerAt(Generic[D]):
         may_be_a_name = 1 < len(words) < 20 and not all(word == "@" or _NUMBERS.fullmatch(word) for word in words)
         return [str(job_id)] if may_be_a_name and (job_id := self._named(" ".join(words))) else references
 
-    def _named(self, name: str) -> int | None:
-        """Return the caller's job of that name. An administrator who has none finds another user's."""
+    def with_namesakes(self, references: tuple[str, ...]) -> Iterator[str]:
+        """Replace a name that several jobs have with all their ids, for a command that changes nothing."""
+        for word in references:
+            is_name = not (word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word))
+            job_ids = self._ids_named(word, most=-1) if is_name else []
+            yield from (str(self.queue.store.label(job_id)) for job_id in job_ids) if job_ids[1:] else [word]
+
+    def _ids_named(self, name: str, most: int) -> list[int]:
+        """Return the caller's jobs of that name, newest first. An administrator who has none finds other users'."""
         store, wanted = self.queue.store, printable(name.replace(",", " "))
         has_name = "replace(replace(json_extract(job, '$.name'), ', ', ' '), ',', ' ') = ?"
-        job_ids = store.jobs.ids_where(
-            f"user = ? AND {has_name}", self.user, wanted, order="id DESC", most=NAMES_LISTED + 1
-        )
+        job_ids = store.jobs.ids_where(f"user = ? AND {has_name}", self.user, wanted, order="id DESC", most=most)
         if not job_ids and self.queue.node.has_users and self.is_admin:
-            job_ids = store.jobs.ids_where(has_name, wanted, order="id DESC", most=NAMES_LISTED + 1)
+            job_ids = store.jobs.ids_where(has_name, wanted, order="id DESC", most=most)
+        return job_ids
+
+    def _named(self, name: str) -> int | None:
+        """Return the one job of that name."""
+        store, job_ids = self.queue.store, self._ids_named(name, most=NAMES_LISTED + 1)
         if len(job_ids) > 1:
             states = store.jobs.column_of("state", job_ids[:NAMES_LISTED])
             candidates = ", ".join(f"{store.label(job_id)} ({state})" for job_id, state in reversed(states.items()))

@@ -63,7 +63,7 @@ def history(
         "+user = ?": user,
         "+state = ?": state,
         "json_extract(job, '$.request.project') = ?": project and printable(project),
-        f"id IN {LISTED}": listed(caller.job_ids(jobs)) if jobs else None,
+        f"id IN {LISTED}": listed(caller.job_ids(caller.with_namesakes(jobs))) if jobs else None,
     }
     given = {condition: value for condition, value in filters.items() if value is not None}
     newest_first = caller.queue.store.jobs.ids_where(

@@ -76,3 +76,15 @@ def test_history_sums_the_gpu_hours_of_a_group(world):
     hours = sum(job["gpu_hours"] for job in world.gpuco("history tuning --json").json)
     assert world.gpuco("history tuning").out.splitlines()[-1] == f"2 jobs used {hours:.2f} GPU hours."
     assert len(world.gpuco("history tuning --csv").out.splitlines()) == 3
+    assert "`gpuco history GROUP`" in world.gpuco("stats --by group", status=2).err
+    assert "gpuco history NAME" in world.gpuco("stats --by name", status=2).err
+
+
+@pytest.mark.parametrize("is_lab", [False, True])
+def test_history_takes_a_name_for_all_the_jobs_that_have_it(world, is_lab):
+    if is_lab:
+        world.start_lab("", nodes=2)
+    for name in ("probe", "other", "probe"):
+        world.wait(world.submit(f"--name {name} -- evaluate work=1"))
+    assert world.gpuco("history probe").out.splitlines()[-1].startswith("2 jobs used")
+    assert world.gpuco("history other").out.splitlines()[-1].startswith("1 job used")
