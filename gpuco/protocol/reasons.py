@@ -72,6 +72,7 @@ WORDING = {
     "unknown_size": "its size is not known, so it takes most of a card; --vram says what it needs",
     # Why a card is not shared
     "unshared": "running {jobs:jobs}; not shared: {why}",
+    "shared_too_late": "the jobs would be slower, and might run into the reservation for {holder} in {left_s:duration}",
     "unshared_outside": "{use}; not shared: {why}",
     "until_idle": "{why}. {who} gives way once it has been idle for {idle_s:duration}",
     "needs_it_there": "{why}. Job {job} cannot give way, since this job comes after it is ready",

@@ -86,6 +86,7 @@ CARD_FILTERS = [
     CardFilter("lab's allowance", allowances.within_allowed_cards),
     CardFilter("borrowed", services.off_borrowed_cards),
     CardFilter("sharing", sharing.may_join),
+    CardFilter("sharing before a reservation", advance_reservations.shared_ends_in_time),
     CardFilter("free memory", filters.free_memory),
     CardFilter("unified memory", filters.unified_memory),
     CardFilter("reserved", backfill.card_reserved),

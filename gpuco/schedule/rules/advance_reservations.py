@@ -21,22 +21,43 @@ UNKNOWN_RUN_S = DAY_S  # or a weekly reservation would keep a job without a limi
 
 
 def ends_in_time(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
-    node, now, (job, needs) = snapshot.node, snapshot.now, candidate
-    if not node.windows or not (window := next(node.windows_against(job.kind.user, [view.uuid], now), None)):
+    """Object if the job could run into a reservation even with the card to itself."""
+    node, now = snapshot.node, snapshot.now
+    if not (window := _next_window(snapshot, candidate, view)):
         return None
     if (left_s := window.starts_at - now) <= 0:
         return Objection(reason_of(window, now), to_all=True)
-    speed = node.speed_of(view.card) * gain.offer(snapshot, needs, view).speed
-    notice_s = node.saving_s(job) if window.reservation.ends_jobs else 0.0
-    tenants = gain.at_work(snapshot, view)
+    if _fits_before(snapshot, candidate, window, node.speed_of(view.card), 1.0):
+        return None
+    return Objection(reason_of(window, now), to_needs=Above({run_figure(node): left_s}))
+
+
+def shared_ends_in_time(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Objection | None:
+    """Object if sharing could slow the job, or one that it joins, so much that it runs into a reservation."""
+    if not (window := _next_window(snapshot, candidate, view)) or not (tenants := gain.at_work(snapshot, view)):
+        return None
+    node, left_s = snapshot.node, window.starts_at - snapshot.now
+    why = because("shared_too_late", holder=window.reservation.holder, left_s=left_s)
+    reason = because("unshared", jobs=list(view.job_ids), why=why)
     least_speed = fair_speed(1 + len(tenants))  # sharing extends a time limit
     if any(slack_s(snapshot, each) < _longest_left_s(snapshot, each) * (1 / least_speed - 1) for each in tenants):
-        return Objection(reason_of(window, now), to_all=True)
-    longest_run_s = run_figure(node)
-    speed = min(speed, least_speed) if node.has_users else speed  # the offer can rest on --class
-    if needs.time_limit_s <= left_s * least_speed or longest_run_s(needs) <= (left_s - notice_s) * speed:
+        return Objection(reason, to_all=True)
+    speed = node.speed_of(view.card) * gain.offer(snapshot, candidate.needs, view).speed
+    if _fits_before(snapshot, candidate, window, speed, least_speed):
         return None
-    return Objection(reason_of(window, now), to_needs=Above({longest_run_s: left_s}))
+    return Objection(reason, to_needs=Above({run_figure(node): left_s}))
+
+
+def _next_window(snapshot: Snapshot, candidate: Candidate, view: CardView) -> Window | None:
+    node, user = snapshot.node, candidate.job.kind.user
+    return next(node.windows_against(user, [view.uuid], snapshot.now), None) if node.windows else None
+
+
+def _fits_before(snapshot: Snapshot, candidate: Candidate, window: Window, speed: float, least_speed: float) -> bool:
+    node, (job, needs), left_s = snapshot.node, candidate, window.starts_at - snapshot.now
+    notice_s = node.saving_s(job) if window.reservation.ends_jobs else 0.0
+    speed = min(speed, least_speed) if node.has_users else speed  # the offer can rest on --class
+    return needs.time_limit_s <= left_s * least_speed or run_figure(node)(needs) <= (left_s - notice_s) * speed
 
 
 def run_figure(node: NodeSettings) -> Figure:
