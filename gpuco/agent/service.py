@@ -17,7 +17,7 @@ from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
 from gpuco.agent.execution.services import Services
-from gpuco.agent.execution.time_edits import check_new_limit
+from gpuco.agent.execution.time_edits import check_new_limit, reservations_met
 from gpuco.agent.gpus import requests
 from gpuco.agent.gpus.manager import CardManager
 from gpuco.agent.gpus.tracer import Tracer
@@ -207,9 +207,11 @@ class Agent(QueueService):
         if news := list(self._groups.pending_events(self.clock.now(), self.node.config.users.groups)):
             self.core.apply(self.clock.now(), *news)  # this very request is judged by its user's groups
 
-    def check_running_edit(self, job: Job, changes_limit: bool) -> None:
+    def check_running_edit(self, job: Job, changes_limit: bool) -> str | None:
         if changes_limit and (follower := self.runner.followers.get(job.id)) and job.id in self.node.running:
             check_new_limit(self.core, follower, job, self.clock.now())
+            return reservations_met(self.node, job)
+        return None
 
     def apply_running_edit(self, job: Job) -> None:
         self.feed(events.Edited(job))

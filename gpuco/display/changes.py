@@ -64,3 +64,4 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
     for message, ids in by_message.items():
         verbs = {"is": "is", "was": "was"} if len(ids) == 1 else {"is": "are", "was": "were"}
         yield f"{'Jobs' if len(ids) > 1 else 'Job'} {ranges_text(ids)} {message.format_map(verbs)}."
+    yield from (f"Job {change['id']} {change['warning']}." for change in changes if "warning" in change)

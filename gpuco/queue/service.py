@@ -91,8 +91,8 @@ class QueueService(ABC):
         """End a running job as hopeless, after its chance to save."""
 
     @abstractmethod
-    def check_running_edit(self, job: Job, changes_limit: bool) -> None:
-        """Raise an error if the running job cannot become this."""
+    def check_running_edit(self, job: Job, changes_limit: bool) -> str | None:
+        """Raise an error if the running job cannot become this. Return any warning, in words that follow its id."""
 
     @abstractmethod
     def apply_running_edit(self, job: Job) -> None:

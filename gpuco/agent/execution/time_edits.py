@@ -7,10 +7,12 @@ import math
 from gpuco.attempt.phases import BEING_ENDED
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.units import duration_text
+from gpuco.model.advance_reservation import Window
 from gpuco.model.job import Job
 from gpuco.queue.supervision.follower import Follower
 from gpuco.schedule.core import Core
 from gpuco.schedule.rules import advance_reservations, extensions
+from gpuco.schedule.state.node import Node
 
 
 def check_new_limit(core: Core, follower: Follower, job: Job, now: float) -> None:
@@ -26,13 +28,31 @@ def check_new_limit(core: Core, follower: Follower, job: Job, now: float) -> Non
         _check_extension(core, job)
 
 
+def reservations_met(node: Node, job: Job) -> str | None:
+    """Say which reservation the running job can first run into with its limit, and which one would end it."""
+    windows = list(advance_reservations.windows_in_limit(node, job, node.now))
+    ending = next((each for each in windows if each.reservation.ends_jobs), None)
+    parts = []
+    if windows and windows[0] is not ending:
+        parts.append(f"may run into {_named(node, windows[0])}, and keeps its cards then")
+    if ending:
+        parts.append(f"will be ended before its limit, for {_named(node, ending)}")
+    return ". It ".join(parts) + ". `gpuco reserve` lists the reservations" if parts else None
+
+
+def _named(node: Node, window: Window) -> str:
+    return f"reservation {window.reservation.id} (for {window.reservation.holder}, {_when(node, window)})"
+
+
+def _when(node: Node, window: Window) -> str:
+    return f"in {duration_text(window.starts_at - node.now)}" if window.starts_at > node.now else "now"
+
+
 def _check_extension(core: Core, job: Job) -> None:
     node = core.node
     if window := advance_reservations.window_entered(node, job):
-        left_s = window.starts_at - node.now
         raise InputError(
-            f"Job {job.known_as}'s cards are reserved for {window.reservation.holder} "
-            f"{f'in {duration_text(left_s)}' if left_s > 0 else 'now'}. "
+            f"Job {job.known_as}'s cards are reserved for {window.reservation.holder} {_when(node, window)}. "
             "Give a shorter --time, or ask an administrator."
         )
     if passed := extensions.job_delayed_by(core.cycle.snapshot, job, node.running[job.id].meter):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+from collections.abc import Iterator
 from typing import Annotated
 
 from gpuco.agent.gpus.requests import card_at
@@ -11,12 +12,15 @@ from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.ops.calendar import WEEK_S
 from gpuco.agent.views.reservations import reservation_views
 from gpuco.common.errors import InputError
-from gpuco.common.units import DAY_S
-from gpuco.model.advance_reservation import AdvanceReservation
+from gpuco.common.units import DAY_S, counted, ranges_text
+from gpuco.model.advance_reservation import AdvanceReservation, Window
 from gpuco.model.plain import Between, Count
+from gpuco.protocol.reasons import CARD_PROBLEMS
 from gpuco.protocol.replies.jobs import ReservationView
 from gpuco.protocol.replies.node import Reserved
 from gpuco.queue.handlers.checks import check_user
+from gpuco.schedule import availability
+from gpuco.schedule.state.node import Node
 from gpuco.server.access import gid_of
 
 MAX_RESERVATIONS = 200
@@ -63,7 +67,28 @@ def reserve(
     view = next((each for each in reservation_views(node) if each["id"] == number), None)
     if view is None:
         raise InputError("That reservation is over already. Give a later end.")
-    return {"reservation": view, "running": list(map(node.known_as, sorted(running)))}
+    notices = [*_cards_out_of_use(node, uuids), *_limits_on_holder(node, window)] if user or group else []
+    return {"reservation": view, "running": list(map(node.known_as, sorted(running))), "notices": notices}
+
+
+def _cards_out_of_use(node: Node, uuids: tuple[str, ...]) -> Iterator[str]:
+    by_problem: dict[str, list[int]] = {}
+    for card in map(node.cards.__getitem__, uuids):
+        if (why := availability.unavailable_reason(node, card)) and why.code in (*CARD_PROBLEMS, "excluded", "denied"):
+            by_problem.setdefault(why.text.rstrip("."), []).append(card.info.index)
+    for problem, indices in by_problem.items():
+        yield f"GPU {ranges_text(indices)} is {problem}. The reservation does not change that."
+
+
+def _limits_on_holder(node: Node, window: Window) -> Iterator[str]:
+    rules, count = list(map(node.rules_of, window.users)), len(window.reservation.uuids)
+    most = sum(0 if each.barred else count if each.max_gpus is None else each.max_gpus for each in rules)
+    if rules and most < count:
+        keys = ", ".join(sorted({each.keys["barred" if each.barred else "max_gpus"] for each in rules}))
+        yield (
+            f"{window.reservation.holder} may use {counted(most, 'GPU')} at a time ({keys}), and this reserves "
+            f"{count}. Change that rule in the config, or reserve fewer."
+        )
 
 
 def reservations(caller: NodeCaller, remove: tuple[Count, ...] = ()) -> list[ReservationView]:

@@ -69,7 +69,7 @@ async def write_sealed_packs(
             await head.queue.ports.threads.run(functools.partial(lab.packs_of(user).write_sealed, spans, pieces))
 
 
-def pass_edit_on(head: NodeCaller, job: Count, context: str, batch: str, seal: str) -> None:
+def pass_edit_on(head: NodeCaller, job: Count, context: str, batch: str, seal: str) -> changes.Changes:
     """Give a running job its latest edit, as the user who made that."""
     lab, (record, copy) = lab_of(head), lab_copy(head, job)
     work = open_work(lab.seals, context, batch, seal)
@@ -78,9 +78,10 @@ def pass_edit_on(head: NodeCaller, job: Count, context: str, batch: str, seal: s
         raise BadSealError
     editor = acting_for(head, look_up(edits.editor, lab.node), FromLab(record.job.lab_id or 0))
     own_fields = tuple(edit.EDITABLE_WHILE_RUNNING.intersection(edits.last_fields) - {"max_running"})
-    edit.edit(editor, (str(job),), edits.resources, own_fields, name=edits.name)
+    reply = edit.edit(editor, (str(job),), edits.resources, own_fields, name=edits.name)
     with head.queue.changing():
         head.queue.store.jobs.set_command(job, replace(record.command, lab_copy=replace(copy, edits=edits.count)))
+    return reply
 
 
 def cancel(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuco.client.connection import call
 from gpuco.client.lab_nodes import ids_on, on_every_node, queue_of
@@ -14,7 +14,11 @@ from gpuco.protocol import requests
 from gpuco.protocol.node_labels import labelled
 from gpuco.protocol.replies.jobs import JobId, ReservationView
 
-Booked = tuple[ReservationView, list[JobId]]  # with the jobs that may still run then
+
+class Booked(NamedTuple):
+    view: ReservationView
+    running: list[JobId]  # the jobs that may still run then
+    notices: list[str]
 
 
 class Booking:
@@ -28,7 +32,8 @@ class Booking:
         times = {"starts_in_s": starts_in_s, "ends_in_s": ends_in_s}
         reply = call(queue, requests.RESERVE, None, **times, ends_jobs=ends_jobs, **self._arguments)
         node, view = queue.via or queue.named_as, reply["reservation"]
-        return labelled(view, node) if node else view, ids_on(queue, reply["running"])
+        notices = [f"{node}: {each}" if node else each for each in reply.get("notices", ())]
+        return Booked(labelled(view, node) if node else view, ids_on(queue, reply["running"]), notices)
 
     def on_every_node(self, home: Home, ends_jobs: bool) -> list[Booked]:
         reached, problems = on_every_node(home, lambda queue: call(queue, requests.PING))
@@ -57,7 +62,7 @@ class Booking:
 
 
 def _take_back(home: Home, booked: list[Booked]) -> None:
-    for view, _running in booked:
+    for view in (each.view for each in booked):
         node, _, number = str(view["id"]).rpartition(":")
         try:
             call(queue_of(home, node), requests.RESERVATIONS, remove=[int(number)])

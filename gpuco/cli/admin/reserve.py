@@ -107,7 +107,9 @@ def _reserve(options: argparse.Namespace) -> None:
         booked = [booking.on(queue_of(home, options.node), options.end_jobs)]
     else:
         booked = booking.on_every_node(home, options.end_jobs)
-    views, running = [view for view, _ in booked], [job_id for _, its in booked for job_id in its]
+    views, running = [each.view for each in booked], [job_id for each in booked for job_id in each.running]
+    for notice in (notice for each in booked for notice in each.notices):
+        print_notice(notice)
     if options.json:
         whole = {"id": ",".join(str(view["id"]) for view in views), "node": None} if views[1:] else {}
         output.print_json({**views[0], **whole, "running": running}, options.fields)

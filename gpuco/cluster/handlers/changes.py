@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from gpuco.cluster.coordinator.handover import Handovers
 from gpuco.cluster.gangs.runs import GangRuns
@@ -14,8 +14,9 @@ from gpuco.model.lab import BATCH_SEAL, CONTEXT_SEAL
 from gpuco.model.plain import to_plain
 from gpuco.protocol import requests
 from gpuco.protocol.reasons import because
-from gpuco.protocol.replies.jobs import JobView
+from gpuco.protocol.replies.jobs import JobId, JobView
 from gpuco.queue.handlers import edit
+from gpuco.queue.handlers.changes import Changes
 
 Reply = TypeVar("Reply")
 
@@ -44,7 +45,8 @@ def after_taking_back(
                 if run.job_id in named:
                     run.give_up(because("gang_taken_back"))
             if handler is edit.edit:
-                await _edit_running_jobs(caller, arguments)
+                warnings = await _edit_running_jobs(caller, arguments)
+                return cast(Reply, edit.with_warnings(cast(Changes, handler(caller, **arguments)), warnings))
             return handler(caller, **arguments)
 
     return change
@@ -61,21 +63,26 @@ def _chosen(caller: Caller, arguments: dict[str, Any]) -> set[int]:
     return set(named)
 
 
-async def _edit_running_jobs(caller: Caller, arguments: dict[str, Any]) -> None:
+async def _edit_running_jobs(caller: Caller, arguments: dict[str, Any]) -> dict[JobId, str | None]:
+    """Return the nodes' warnings."""
+    warnings: dict[JobId, str | None] = {}
     trial: dict[str, Any] = arguments | {"dry_run": True}
     running = {each["id"] for each in edit.edit(caller, **trial)}
     for job_id, view in list(caller.queue.on_nodes()):
         if job_id in running and view["state"] in ("running", "paused"):
-            await _edit_on_node(caller, job_id, view, arguments)
+            for change in await _edit_on_node(caller, job_id, view, arguments) or ():  # None from an older node
+                warnings[caller.queue.store.label(job_id)] = change.get("warning")
+    return warnings
 
 
-async def _edit_on_node(caller: Caller, job_id: int, view: JobView, arguments: dict[str, Any]) -> None:
+async def _edit_on_node(caller: Caller, job_id: int, view: JobView, arguments: dict[str, Any]) -> Changes:
     member = caller.queue.member(view["node"] or "")
     if not member.is_in_lab:
         plain = {name: to_plain(value) for name, value in arguments.items()} | {"jobs": [str(view["id"])]}
         plain["resources"] = to_plain(arguments.get("resources", Request()).for_node)
-        await member.ask(requests.EDIT, **plain)
-    elif reseal := arguments["seals"].get(str(job_id)):
+        return await member.ask(requests.EDIT, **plain)
+    if reseal := arguments["seals"].get(str(job_id)):
         stored = caller.queue.store.jobs.environment(job_id)
         seals = {"context": stored[CONTEXT_SEAL], "batch": stored[BATCH_SEAL], "seal": reseal.after}
-        await member.ask(requests.PASS_EDIT_ON, job=view["id"], **seals)
+        return await member.ask(requests.PASS_EDIT_ON, job=view["id"], **seals)
+    return []

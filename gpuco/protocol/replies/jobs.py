@@ -523,6 +523,8 @@ class _ChangeExtras(TypedDict, total=False):
     """From `retry`: it had been stopped early, and so was left alone."""
     edited: bool
     """From `edit`: it was changed. From `hold`: its hold has become an administrator's."""
+    warning: str
+    """From `edit`: the reservations that the running job meets within its new time limit."""
     node: str
     """For a job whose id names its node, such as `ws2:7`: that node."""
 

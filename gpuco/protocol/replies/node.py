@@ -120,6 +120,7 @@ class Drained(TypedDict):
 class Reserved(TypedDict):
     reservation: ReservationView
     running: list[JobId]  # other users' jobs on its cards, which may not have ended by then
+    notices: list[str]  # what keeps its holder from using all of its cards
 
 
 class TotalsKey(TypedDict, total=False):

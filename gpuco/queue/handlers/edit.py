@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from gpuco.model.job import WAITING_STATES, Job, Request
 from gpuco.model.lab import Reseal
 from gpuco.model.plain import Between, Count, Seconds
 from gpuco.protocol.reasons import because
+from gpuco.protocol.replies.jobs import JobId
 from gpuco.queue.handlers.admin_settings import check_group_setting, with_admin_settings
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.changes import Changes, Selection
@@ -65,8 +66,7 @@ def edit(
     limited = {job.group for job in editable if job.group and "max_running" in changes}
     check_group_setting(caller, limited, "max_running")
     check_group_setting(caller, set(budgeted.values()), "max_gpu_hours")
-    for job_id in running:
-        queue.check_running_edit(edited[job_id], changes_limit="time_limit_s" in changes)
+    warnings = {store.label(i): queue.check_running_edit(edited[i], "time_limit_s" in changes) for i in running}
     job_ids = list(edited)
     if dry_run:
         return [{"id": job_id, "was": "running", "state": "running"} for job_id in running]
@@ -86,7 +86,11 @@ def edit(
     for job_id in running:
         queue.apply_running_edit(edited[job_id])
     labels = set(map(store.label, (*job_ids, *budgeted)))
-    return [change | {"edited": change["id"] in labels} for change in chosen.changes()]
+    return with_warnings([change | {"edited": change["id"] in labels} for change in chosen.changes()], warnings)
+
+
+def with_warnings(changes: Changes, by_job: Mapping[JobId, str | None]) -> Changes:
+    return [each | {"warning": warning} if (warning := by_job.get(each["id"])) else each for each in changes]
 
 
 def _check(caller: Caller, jobs: list[Job], changes: dict[str, Any], name: str | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 
 from gpuco.common.units import DAY_S
 from gpuco.learn.slowdown import fair_speed
@@ -101,12 +102,20 @@ def _longest_left_s(snapshot: Snapshot, running: RunningJob) -> float:
 
 def window_entered(node: Node, edited: Job) -> Window | None:
     """Return the window that a running job would run into, or further into, with its new time limit."""
-    attempt = node.running[edited.id]
-    limits_s = attempt.job.request.time_limit_s or math.inf, edited.request.time_limit_s or math.inf
+    old_end_at, new_end_at = _limit_at(node, node.running[edited.id].job), _limit_at(node, edited)
+    return next(windows_in_limit(node, edited, old_end_at), None) if new_end_at > old_end_at else None
+
+
+def windows_in_limit(node: Node, job: Job, since: float) -> Iterator[Window]:
+    """Yield the windows that close a running job's cards to it, from that time until the limit that `job` has."""
+    windows, end_at = node.windows_against(job.kind.user, node.running[job.id].gpus, since), _limit_at(node, job)
+    return itertools.takewhile(lambda window: window.starts_at < end_at, windows)
+
+
+def _limit_at(node: Node, job: Job) -> float:
+    attempt = node.running[job.id]
     counts_from = node.now + attempt.meter.pace.extension.granted_s - attempt.limited_s(node.now)
-    old_end_at, new_end_at = (counts_from + limit_s for limit_s in limits_s)
-    windows = node.windows_against(edited.kind.user, attempt.gpus, old_end_at) if new_end_at > old_end_at else ()
-    return next((window for window in windows if window.starts_at < new_end_at), None)
+    return counts_from + (job.request.time_limit_s or math.inf)
 
 
 def never_fits(node: Node, user: str, request: Request) -> bool:
