@@ -32,6 +32,8 @@ MESSAGES = {
 
 
 def took_effect(request: str, change: Change) -> bool:
+    if "refused" in change:
+        return False
     return change["was"] in MESSAGES[request][0] or change.get("edited", False) or change["was"] != change["state"]
 
 
@@ -39,7 +41,9 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
     by_message: dict[str, list[JobId]] = {}
     for change in changes:
         usual, otherwise = MESSAGES[request]
-        if request == "retry" and took_effect(request, change):
+        if "refused" in change:
+            usual, otherwise = {}, "{is} " + change["refused"]
+        elif request == "retry" and took_effect(request, change):
             otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
         elif request == "hold" and change.get("edited"):
             usual, otherwise = {}, "{is} now held until an administrator's release"

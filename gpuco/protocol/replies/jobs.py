@@ -523,6 +523,8 @@ class _ChangeExtras(TypedDict, total=False):
     """From `retry`: it had been stopped early, and so was left alone."""
     edited: bool
     """From `edit`: it was changed. From `hold`: its hold has become an administrator's."""
+    refused: str
+    """From `release` and `retry`: why it was left as it is, if an administrator or a budget holds it."""
     warning: str
     """From `edit`: the reservations that the running job meets within its new time limit."""
     node: str

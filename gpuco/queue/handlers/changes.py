@@ -61,6 +61,7 @@ class Selection:
             job_ids = self._without_lab_copies(job_ids, are_named=not all_in)
         states = self._store.column_of("state", job_ids)
         self.before: dict[int, JobState] = {job_id: states[job_id] for job_id in job_ids}
+        self._left_out: Changes = []
 
     def _without_lab_copies(self, job_ids: list[int], are_named: bool) -> list[int]:
         lab_ids = self._store.column_of("json_extract(job, '$.lab_id')", job_ids)
@@ -94,14 +95,20 @@ class Selection:
         if held and held == self.before.keys():
             labels = ranges_text(map(self._caller.queue.store.label, held))
             self._caller.require_admin(f"{action} job {labels}, since one has held it")
-        elif held:
-            self.before = {job_id: state for job_id, state in self.before.items() if job_id not in held}
+        self.leave_out(held, f"held by an administrator, and only an administrator may {action} such a job")
+
+    def leave_out(self, job_ids: Iterable[int], why: str) -> None:
+        """Take these jobs out of the selection. The reply still lists them, with the reason."""
+        for job_id in sorted(job_ids):
+            state = self.before.pop(job_id)
+            self._left_out.append({"id": self._label(job_id), "was": state, "state": state, "refused": why})
 
     def changes(self) -> Changes:
         now = self._store.column_of("state", self.before)
-        return [
+        changes: Changes = [
             {"id": self._label(job_id), "was": was, "state": now.get(job_id)} for job_id, was in self.before.items()
         ]
+        return changes + self._left_out
 
 
 def cancel(
@@ -170,8 +177,7 @@ def release(
         if set(over_budget) == set(chosen.that_were("held")):
             reason_text = caller.views.of(caller.record(str(over_budget[0])))["reason"]
             raise InputError(f"Job {caller.queue.store.label(over_budget[0])} is {reason_text}.")
-        for job_id in over_budget:
-            del chosen.before[job_id]
+        chosen.leave_out(over_budget, "held by a group's budget. Raise that with `gpuco edit GROUP --max-gpu-hours N`")
     with caller.queue.changing() as now:
         for job_ids, signature in chosen.signed(chosen.that_were("held"), "released", reason):
             caller.queue.lifecycle.move(job_ids, "queued", because("released", **signature), now)
