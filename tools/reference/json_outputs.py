@@ -38,7 +38,7 @@ OUTPUTS = (
     Output(("why",), "One {0}. Without a job, a list of the latest {1} objects.", (jobs.Explanation, jobs.Decision)),
     Output(("plan",), "One {0}", (jobs.Plan,)),
     Output(("gpus",), "A list of {0}", (cards.CardView,)),
-    Output(("stats",), "One {0}. With `--by`, it has only that key.", (node.Stats,)),
+    Output(("stats",), "One {0}. With `--by`, it has only the keys that you name.", (node.Stats,)),
     Output(
         ("reserve",),
         "A list of {0}. For a new reservation, just that one, with `running`: the ids of other users' jobs on its "

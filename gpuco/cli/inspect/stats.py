@@ -6,6 +6,7 @@ Running jobs count, and so do those that `gpuco clean` has removed. A job that s
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from typing import Any
 
@@ -38,7 +39,7 @@ OF_USE = ("idle_gpu_hours", "outside_gpu_hours", "longest_wait_s", "utilization"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--by", type=_table, choices=KEYS, help="one of the tables")
+    parser.add_argument("--by", type=_table, choices=KEYS, action="append", help="only this table; repeat it for more")
     parser.add_cluster("the sum of all the nodes of your cluster")
     parser.add_accounting_options()
 
@@ -53,15 +54,13 @@ def run(options: argparse.Namespace) -> None:
     home, period = Home().cluster() if options.cluster else Home().default_queue(), period_arguments(options)
     reply = call(home, requests.STATS, None, user=options.user, **period)
     everything: dict[str, Any] = dict(reply)
-    tables = {by: everything[by] for by in KEYS if options.by in (None, by)}
+    tables = {by: everything[by] for by in options.by or KEYS}
     if not (options.by or any(row["project"] for row in tables["project"])):
         del tables["project"]
     if options.json:
         output.print_json(tables if options.by else everything)
     elif options.csv:
-        keys = KEYS[options.by] if options.by else ("by", "user", "kind", "gpu")
-        columns = (*keys, *MEASURES, *OF_LIMITS, *OF_USE, *(() if options.by else ("project",)))
-        output.print_csv(columns, (map({**row, "by": by}.get, columns) for by in tables for row in tables[by]))
+        _print_csv(tables, options.by)
     else:
         for by, rows in tables.items():
             _print_table(by, rows)
@@ -74,6 +73,19 @@ def run(options: argparse.Namespace) -> None:
             _print_budgets(budgets)
     for silent in reply.get("out_of_reach", ()):
         print(f"gpuco: {_missing(silent)}", file=sys.stderr)
+
+
+def _print_csv(tables: dict[str, list[Totals]], chosen: list[str] | None) -> None:
+    names = [key for key in ("user", "kind", "gpu", "project") if any(key in KEYS[by] for by in chosen or KEYS)]
+    columns = (*(["by"] if len(tables) > 1 else []), *names, *MEASURES, *OF_LIMITS, *OF_USE)
+    rows = ({**row, **_whole_counts(row), "by": by} for by in tables for row in tables[by])
+    output.print_csv(columns, (map(row.get, columns) for row in rows))
+
+
+def _whole_counts(row: Totals) -> dict[str, int]:
+    """A count has a fraction only where a job is split among its cards."""
+    counts = {"attempts": row["attempts"], "failed": row["failed"]}
+    return {name: int(count) for name, count in counts.items() if count == int(count)}
 
 
 def _missing(silent: SilentNode) -> str:
@@ -125,15 +137,15 @@ def _percent(share: float | None) -> str | None:
 
 
 def _print_budgets(budgets: list[Budget]) -> None:
-    rows = [
-        (
-            each["account"],
-            each["name"],
-            *(f"{h:.1f}" for h in (each["monthly_gpu_hours"], each["used_gpu_hours"], each["left_gpu_hours"])),
-        )
-        for each in budgets
-    ]
+    rows = [(each["account"], each["name"], *_budget_hours(each)) for each in budgets]
     print_table(("of", "name", "budget", "used", "left"), rows, ("name",), "GPU hours this month")
+
+
+def _budget_hours(budget: Budget) -> list[str]:
+    """Return the budget, its used part and the rest, with enough decimals for two digits of the budget."""
+    hours = budget["monthly_gpu_hours"], budget["used_gpu_hours"], budget["left_gpu_hours"]
+    decimals = max(1, 1 - math.floor(math.log10(hours[0] or 1)))
+    return [f"{each:.{decimals}f}" for each in hours]
 
 
 def _limit_row(by: str, row: Totals) -> tuple[object, ...]:
