@@ -223,7 +223,7 @@ WORDING = {
     "stranded": "will not run, since {what} {ending}; it is queued again if you retry that",
     "unstranded": "queued again, since what it needs is being retried",
     "retried": "queued again by `gpuco retry`{by:from}{note:note}",
-    "edited": "edited{by:by}{note:note}",
+    "edited": "edited{by:by}{note:note}{options:colon}",
     "moved_to_front": "moved to the front{by:by}{note:note}",
     "its_turn": "waiting for its turn",
     # Why a job went next
@@ -473,7 +473,7 @@ COUNTED_NOUNS = {
     "other_runs": "other run",
 }
 JOB_FACTS = ("job", "jobs", "rivals", "suspended")  # each is an id, or a list of them
-OPTIONAL_FORMS = {"by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
+OPTIONAL_FORMS = {"colon": ": {}", "by": " by {}", "from": " from {}", "note": " ({})", "free_now": "; {} free so far"}
 
 
 def listed(noun: str, ids: Sequence[object]) -> str:

@@ -6,6 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import get_args
 
 from gpuco.agent.execution.job_env import container_launch, job_cpus, job_environment, scope_variables
 from gpuco.agent.execution.runner import Runner
@@ -14,7 +15,7 @@ from gpuco.agent.execution.services import service_variables
 from gpuco.agent.execution.trials import SUSPENSION_PROBLEM
 from gpuco.agent.gpus.requests import has_mps
 from gpuco.agent.store import NodeStore
-from gpuco.attempt.verdict import BY_A_RULE
+from gpuco.attempt.verdict import BY_A_RULE, EndReason
 from gpuco.common.text import printable
 from gpuco.model.job import Job, Request
 from gpuco.model.plain import suggest
@@ -67,6 +68,7 @@ class Recorder:
         self._estimator, self._scopes, self._boot_id = queue.core.estimator, scopes, queue.ports.processes.boot_id()
         self.unsaved: set[int] = set()  # jobs whose attempts have new files or warnings
         self._curves_due_at = 0.0
+        self._logged_endings: dict[int, str] = {}  # by running job: why it was told to end
 
     def record_attempts(self) -> None:
         """Store what has changed about running attempts. It can wait for the next write: their journals have it."""
@@ -101,7 +103,7 @@ class Recorder:
                 self._store.jobs.direct(job_id, order, ending)
             case actions.Finish():
                 self._finish(action)
-                yield functools.partial(_log, f"Job {action.job_id}", action.reason)
+                yield functools.partial(self._log_finish, action.job_id, action.reason)
                 yield functools.partial(self._runner.forget, action.job_id)
             case actions.RecordRun(kind, run):
                 self._store.learned.add_run(kind, run)
@@ -137,6 +139,12 @@ class Recorder:
             self._store.save_baseline(uuid, self._node.cards[uuid].heat.baseline)
         subject = f"Job {job_id}" if job_id else "The node" if index is None else f"GPU {index}"
         yield functools.partial(_log, subject, reason)
+        if attempt and reason.code in get_args(EndReason):
+            yield functools.partial(self._logged_endings.update, {attempt.job.id: reason.text})
+
+    def _log_finish(self, job_id: int, reason: AnyReason) -> None:
+        if self._logged_endings.pop(job_id, None) != reason.text:
+            _log(f"Job {job_id}", reason)
 
     def _start(self, start: actions.Start) -> Iterator[Effect]:
         job, node, jobs = start.job, self._node, self._store.jobs

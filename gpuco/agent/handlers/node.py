@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from gpuco.agent.handlers.caller import NodeCaller
 from gpuco.agent.views.cards import card_views
 from gpuco.agent.views.servers import server_views
 from gpuco.common.errors import InputError
+from gpuco.common.units import ranges_text
 from gpuco.common.users import user_name
 from gpuco.model.gpu import Drain
 from gpuco.model.plain import Count
@@ -23,6 +25,8 @@ from gpuco.schedule import events
 from gpuco.schedule.power import floors
 from gpuco.schedule.state.node import Node
 from gpuco.settings.catalog import Catalog
+
+log = logging.getLogger(__name__)
 
 
 def ping(caller: NodeCaller) -> AgentView:
@@ -114,14 +118,21 @@ def drain(
     faults = {uuid: fault for uuid, fault in node.faults.items() if uuid not in resumed}
     decision = because("drained" if on else "undrained", note=note)
     retries_suspension = bool(node.suspension_problem and not (on or named))
+    was_out, node_resumes = _out_of_use(node), node.drain.whole_node and not wanted.whole_node
+    has_changed = (wanted, faults) != (node.drain, node.faults)
     with agent.changing() as now:
         agent.store.set_value("drain", wanted)
         if retries_suspension:
             agent.runner.trials.forget()
         agent.store.save_faults(agent.ports.processes.boot_id(), faults)
-        for index in (indices or [None]) if (wanted, faults) != (node.drain, node.faults) else ():
+        for index in (indices or [None]) if has_changed else ():
             agent.store.decisions.add(now, [None], DecisionRecord.of("note", decision, index))
     agent.feed(events.DrainChanged(wanted), events.FaultsChanged(faults))
+    back = sorted(was_out - _out_of_use(node))
+    if has_changed:
+        cards = indices if on else back
+        what = f"GPU {ranges_text(cards)}" if cards and (named or not node_resumes) else "the whole node"
+        log.info("%s %s %s%s", caller.user, "drained" if on else "resumed", what, f" ({note})" if note else "")
     if retries_suspension:
         agent.feed(events.SuspensionTrialForgotten())
     if resets_cooling:
@@ -131,10 +142,15 @@ def drain(
     return {
         "whole_node": wanted.whole_node,
         "gpus": sorted(card.info.index for card in drained),
+        "resumed": back,
         "running": list(map(node.known_as, sorted(running))),
         "quarantined": sorted(node.cards[uuid].info.index for uuid in faults if uuid in node.cards),
         "retries_suspension": retries_suspension,
     }
+
+
+def _out_of_use(node: Node) -> set[int]:
+    return {card.info.index for uuid, card in node.cards.items() if node.drain.covers(uuid) or uuid in node.faults}
 
 
 def _drained(drain: Drain, named: set[str], releases_driver: bool, note: str | None) -> Drain:

@@ -53,14 +53,17 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
     if options.json:
         output.print_json(state)
         return
+    if resumed := state.get("resumed"):
+        output.say(f"Resumed: GPU {ranges_text(resumed)}.")
     if state["whole_node"] or state["gpus"]:
         running = f" Still running there: job {ranges_text(ids)}." if (ids := ids_on(node, state["running"])) else ""
         drained = "the whole node" if state["whole_node"] else f"GPU {ranges_text(state['gpus'])}"
-        output.say(f"Drained: {drained}.{running}{' The agent has let go of the driver.' if release else ''}")
+        released = " The agent has let go of the driver." if release else ""
+        output.say(f"{'Drained' if on else 'Still drained'}: {drained}.{running}{released}")
     if state["retries_suspension"]:
         output.say("Suspension will be tried again, before the next job with --suspendable starts.")
     if quarantined := state["quarantined"]:
-        output.say(f"Quarantined after a fault: GPU {ranges_text(quarantined)}.")
+        output.say(f"{'Quarantined' if on else 'Still quarantined'} after a fault: GPU {ranges_text(quarantined)}.")
     if not on and (still_out := sorted({*state["gpus"], *quarantined})):
         words = [*map(str, still_out), *(["--node", options.node] if options.node else [])]
         output.say(f"`gpuco resume {' '.join(words)}` lets that take jobs again.")

@@ -66,6 +66,8 @@ def run(options: argparse.Namespace) -> None:
     home = Home()
     for node, numbers in _by_node(options.remove or [], options.node).items():
         call(queue_of(home, node), requests.RESERVATIONS, remove=numbers)
+        if not options.json:
+            output.say(*(f"Reservation {f'{node}:' if node else ''}{n} is removed." for n in dict.fromkeys(numbers)))
     if options.node or not home.is_in_lab():
         views = call(queue_of(home, options.node), requests.RESERVATIONS)
     else:

@@ -109,6 +109,8 @@ class Drained(TypedDict):
     """The whole node is now drained."""
     gpus: list[int]
     """The indices of the cards that are now drained."""
+    resumed: list[int]
+    """The indices of the cards that this command has brought back."""
     running: list[JobId]
     """The ids of the jobs that still run there."""
     quarantined: list[int]

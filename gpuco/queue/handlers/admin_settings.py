@@ -11,8 +11,8 @@ from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.store.records import GroupRecord, NewJob
 
 # By the names in `Job.set_by_admin`
-_FLAGS = {option.field: option.flag for option in OPTIONS.values() if option.record and "edit" in option.places}
-_FLAGS |= {"gpus": "--gpus", "fraction": "--gpus", "on": "--on", "name": "--name"}
+FLAGS = {option.field: option.flag for option in OPTIONS.values() if option.record and "edit" in option.places}
+FLAGS |= {"gpus": "--gpus", "fraction": "--gpus", "on": "--on", "name": "--name"}
 _IS_SET_IN_GROUP = "group_id = ? AND EXISTS (SELECT 1 FROM json_each(job, '$.set_by_admin') WHERE value = ?)"
 
 
@@ -22,7 +22,7 @@ def with_admin_settings(caller: Caller, before: Job, after: Job, named: Collecti
         for name in _changed(before, after, named):
             _refuse(caller, name, f"job {caller.queue.store.label(before.id)}")
     elif caller.queue.node.has_users and caller.user != before.kind.user:
-        return replace(after, set_by_admin=tuple(sorted({*before.set_by_admin, *(_FLAGS.keys() & named)})))
+        return replace(after, set_by_admin=tuple(sorted({*before.set_by_admin, *(FLAGS.keys() & named)})))
     return after
 
 
@@ -69,4 +69,4 @@ def _changed(before: Job, after: Job, named: Collection[str]) -> Iterable[str]:
 
 def _refuse(caller: Caller, name: str, what: str) -> None:
     or_more_runs = ", or add runs after it" if name == "time_limit_s" else ""
-    caller.require_admin(f"change the {_FLAGS[name]} of {what}{or_more_runs}, since one has set it")
+    caller.require_admin(f"change the {FLAGS[name]} of {what}{or_more_runs}, since one has set it")

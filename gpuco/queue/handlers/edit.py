@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -13,9 +13,9 @@ from gpuco.common.masking import Secrets
 from gpuco.model.job import WAITING_STATES, Job, Request
 from gpuco.model.lab import Reseal
 from gpuco.model.plain import Between, Count, Seconds
-from gpuco.protocol.reasons import because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.protocol.replies.jobs import JobId
-from gpuco.queue.handlers.admin_settings import check_group_setting, with_admin_settings
+from gpuco.queue.handlers.admin_settings import FLAGS, check_group_setting, with_admin_settings
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.handlers.changes import Changes, Selection
 from gpuco.queue.handlers.checks import checked
@@ -61,7 +61,8 @@ def edit(
         changes = {"priority": _front_priority(caller, editable)} | changes | {"fronted_at": queue.clock.now()}
     edited = _edited_jobs(caller, editable, changes, (gpus, all_gpus, on), name and Secrets().mask_named("", name))
     given = {"gpus": all_gpus or gpus, "on": on, "name": name, "delay_s": delay_s, "max_gpu_hours": max_gpu_hours}
-    named = {*changes, *(key for key, value in given.items() if value is not None)}
+    typed = {*(EDITABLE & set(fields)), *(key for key, value in given.items() if value is not None)}
+    named = {*changes, *typed}
     edited = {job.id: with_admin_settings(caller, job, edited[job.id], named) for job in editable}
     limited = {job.group for job in editable if job.group and "max_running" in changes}
     check_group_setting(caller, limited, "max_running")
@@ -79,8 +80,8 @@ def edit(
         if delay_s is not None:
             _put_off(caller, job_ids, now, delay_s)
         for own_ids, signature in chosen.signed(job_ids, "edited", reason):
-            note = because("moved_to_front" if front else "code_renewed" if renewals else "edited", **signature)
-            store.decisions.add(now, own_ids, DecisionRecord.of("note", note))
+            for note in _notes(typed, front, bool(renewals), signature):
+                store.decisions.add(now, own_ids, DecisionRecord.of("note", note))
         _renew_and_release(caller, renewals or (), job_ids, now)
         _apply_budgets(caller, set(budgeted.values()), max_gpu_hours, editable, now)
     for job_id in running:
@@ -91,6 +92,13 @@ def edit(
 
 def with_warnings(changes: Changes, by_job: Mapping[JobId, str | None]) -> Changes:
     return [each | {"warning": warning} if (warning := by_job.get(each["id"])) else each for each in changes]
+
+
+def _notes(typed: set[str], front: bool, renews: bool, signature: dict[str, str]) -> Iterator[Reason]:
+    if typed or not (front or renews):
+        yield because("edited", options=", ".join(sorted({FLAGS[name] for name in typed})), **signature)
+    if front or renews:
+        yield because("moved_to_front" if front else "code_renewed", **signature)
 
 
 def _check(caller: Caller, jobs: list[Job], changes: dict[str, Any], name: str | None) -> None:
