@@ -269,7 +269,7 @@ WORDING = {
     "beside_paused": "its memory fits beside job {job}, which is paused",
     "borrows": "it borrows the card from suspended {jobs:jobs}",
     "no_gpu": "it needs no GPU",
-    "expected": "expected {job_class} ({evidence})",
+    "expected": "it was expected to be {job_class:job_class} ({evidence})",
     "after_cooldown": "GPU {gpu} had cooled for {cooled_s:duration} first",
     # In a cluster
     "only_node": "sent to {node}, the only node that could run it",
@@ -500,6 +500,8 @@ class _Wording(string.Formatter):
                 return f"on {listed('GPU', value)}" if value else "without a GPU"
             case "free_gpus":
                 return "a free GPU" if value == 1 else f"{value} free GPUs"
+            case "job_class":
+                return "a light job" if value == "light" else f"{value}-bound"
             case "overdue":
                 return " and is overdue" if value else ""
             case noun if noun in COUNTED_NOUNS:

@@ -58,6 +58,7 @@ def plan(caller: NodeCaller) -> Plan:
         attempt = node.running.get(job_id)
         job = attempt.job if attempt else node.backlog.jobs[job_id]
         low_at, high_at = core.plan.start_ranges.get(job_id, (None, None))
+        left = estimator.left(attempt) if attempt else estimator.expect(job).duration
         slots.append(
             {
                 "id": job_id,
@@ -71,7 +72,8 @@ def plan(caller: NodeCaller) -> Plan:
                 "restored_at": slot.restored_at,
                 "start_low_at": low_at,
                 "start_high_at": high_at,
-                "work_left": duration_view(estimator.left(attempt) if attempt else estimator.expect(job).duration),
+                "work_left": duration_view(left),
+                "typical_work_s": left.median_s,
                 "reason": None if attempt else explain.why_waiting(core.node, core.cycle, job).reason.text,
             }
         )

@@ -1,8 +1,8 @@
 """Show when and where the running and the next waiting jobs are expected to run.
 
 It is a forecast by the scheduler's own rules, from the learned run times and slowdowns. About four jobs in five
-start within the range in brackets. Each job is taken to run for its median time, so where runs differ widely it
-ends sooner than its work left, their mean, suggests. The plan changes as jobs arrive and as gpuco learns.
+start within the range in brackets. Each job is taken to run for its median time. Where runs differ widely,
+that is less than their mean, which `gpuco why` gives. The plan changes as jobs arrive and as gpuco learns.
 """
 
 from __future__ import annotations
@@ -55,13 +55,11 @@ def run(options: argparse.Namespace) -> None:
                 figures.listed(job["gpus"]),
                 _start(job, now),
                 _end(job, now),
-                figures.estimate(job["work_left"]) if job["end_at"] else "a service",
+                _work_left(job),
             )
             for job in jobs
         ]
         print_table(("id", "name", "gpus", "starts", "ends", "work left"), rows, ("name", "work left"))
-        if any(_ends_before_its_work(job, now) for job in jobs):
-            output.say("Where runs differ widely, the end is that of a typical run, and the work left is their mean.")
         _print_waits(jobs)
     output.say(*map(describe, plan["reservations"]))
     if plan["unplanned"]:
@@ -87,10 +85,12 @@ def _end(job: PlannedJob, now: float) -> str:
     return f"{end}, after a checkpoint" if job["preempted_at"] else end
 
 
-def _ends_before_its_work(job: PlannedJob, now: float) -> bool:
-    if job["end_at"] is None or job["preempted_at"]:
-        return False
-    return job["end_at"] - max(now, job["start_at"]) < 0.9 * job["work_left"]["seconds"]
+def _work_left(job: PlannedJob) -> str:
+    """Give the time that the job's end in the plan rests on."""
+    if job["end_at"] is None:
+        return "a service"
+    work = job["work_left"]
+    return figures.estimate(work | {"seconds": job.get("typical_work_s", work["seconds"])})
 
 
 def _print_waits(jobs: list[PlannedJob]) -> None:

@@ -116,6 +116,7 @@ class _Timeline:
                 "restored_at": None,
                 "preempted_at": None,
                 "work_left": work,
+                "typical_work_s": work["seconds"],
                 "reason": reason,
             }
         )

@@ -447,6 +447,8 @@ class PlannedJob(TypedDict):
     """If it is pre-empted in the plan: when it saves and leaves its card."""
     work_left: DurationView
     """The run time that it still needs."""
+    typical_work_s: float
+    """The work left that the plan counts on. Where runs differ widely it is their median, and `work_left` the mean."""
     reason: str | None
     """Why it waits. Null if it runs."""
 

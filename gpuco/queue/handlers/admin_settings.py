@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpuco.client.option_table import OPTIONS
-from gpuco.model.job import Job
+from gpuco.model.job import Job, Request
 from gpuco.queue.handlers.caller import Caller
 from gpuco.queue.store.records import GroupRecord, NewJob
 
@@ -19,8 +19,12 @@ _IS_SET_IN_GROUP = "group_id = ? AND EXISTS (SELECT 1 FROM json_each(job, '$.set
 def with_admin_settings(caller: Caller, before: Job, after: Job, named: Collection[str]) -> Job:
     """Return the edited job, with a note of what an administrator has set. Refuse its owner's change of that."""
     if not caller.is_admin:
+        what = f"job {caller.queue.store.label(before.id)}"
         for name in _changed(before, after, named):
-            _refuse(caller, name, f"job {caller.queue.store.label(before.id)}")
+            _refuse(caller, name, what)
+        if "time_limit_s" in before.set_by_admin and _runs_more_often(before.request, after.request):
+            flags = f"{FLAGS['retries']} or {FLAGS['requeue_at_limit']}"  # it would go on past that limit
+            caller.require_admin(f"let {what} run again with {flags}, since one has set its --time")
     elif caller.queue.node.has_users and caller.user != before.kind.user:
         return replace(after, set_by_admin=tuple(sorted({*before.set_by_admin, *(FLAGS.keys() & named)})))
     return after
@@ -62,11 +66,11 @@ def _changed(before: Job, after: Job, named: Collection[str]) -> Iterable[str]:
     for name in before.set_by_admin:
         if old[name] != new[name] if name in old else name in named:
             yield name
-    runs_more_often = new["retries"] > old["retries"] or new["requeue_at_limit"] > old["requeue_at_limit"]
-    if runs_more_often and "time_limit_s" in before.set_by_admin:  # it would go on past that limit
-        yield "time_limit_s"
+
+
+def _runs_more_often(before: Request, after: Request) -> bool:
+    return after.retries > before.retries or after.requeue_at_limit > before.requeue_at_limit
 
 
 def _refuse(caller: Caller, name: str, what: str) -> None:
-    or_more_runs = ", or add runs after it" if name == "time_limit_s" else ""
-    caller.require_admin(f"change the {FLAGS[name]} of {what}{or_more_runs}, since one has set it")
+    caller.require_admin(f"change the {FLAGS[name]} of {what}, since one has set it")
