@@ -18,6 +18,9 @@ MAX_AHEAD_S = 3653 * 86_400.0
 def seconds_until(text: str, now: float | None = None) -> float:
     """Return the seconds until `22:30`, `tomorrow 7am`, `fri 18:00`, `2031-03-01 14:00`, `+2h`, or epoch seconds."""
     words, now = text.strip().lower(), time.time() if now is None else now
+    words = "tomorrow 0:00" if words == "tomorrow" else words  # its start, as for a date
+    if re.fullmatch(DAY, words) and (words in WEEKDAYS or words.endswith("day")):
+        raise ArgumentTypeError(f"{text!r} needs a time of day. Write one after the day, as in '{words} 18:00'")
     is_epoch, delay = re.fullmatch(r"\d{10}(\.\d*)?", words), re.sub(r"^(now)? *(\+|in )?", "", words)
     if is_bare_number(delay) and not is_epoch:
         _refuse_bare_number(text, delay, may_be_time_of_day=delay == words)

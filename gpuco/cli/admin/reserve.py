@@ -42,7 +42,9 @@ def configure(parser: Parser) -> None:
         "--remove", type=_reservation_ids, nargs="+", metavar="ID", help="remove these reservations, such as 3 or ws2:3"
     )
     parser.add_argument("--node", metavar="NAME", help="in a lab: that node's (default: all, or this one's with GPU)")
-    parser.add_argument("--from", dest="start", metavar="TIME", help="22:30, 'fri 9:00' or a date (default: now)")
+    parser.add_argument(
+        "--from", dest="start", metavar="TIME", help="22:30, 'fri 9:00', tomorrow or a date (default: now)"
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--until", metavar="TIME", help="when it ends")
     add("--for", dest="length", type=positive_duration_s, metavar="DURATION", help="how long it lasts")

@@ -10,6 +10,7 @@ from gpuco.client.option_table import SECTIONS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
+    from collections.abc import Callable, Mapping
 
     from gpuco.client.option import Place
 
@@ -19,8 +20,14 @@ def variables(options: argparse.Namespace) -> dict[bytes, bytes]:
     return dict(os.fsencode(each).partition(b"=")[::2] for each in options.env or ())
 
 
-def add_options(parser: argparse.ArgumentParser, place: Place, **own_help: str) -> None:
-    """`own_help` is by name, for options whose usual help does not fit the command."""
+def add_options(
+    parser: argparse.ArgumentParser,
+    place: Place,
+    own_types: Mapping[str, Callable[[str], object]] | None = None,
+    /,
+    **own_help: str,
+) -> None:
+    """`own_types` and `own_help` are by name, for options whose usual parser or help does not fit the command."""
     for title, options in SECTIONS.items():
         add = parser.add_argument_group(title).add_argument  # the help leaves out an empty one
         for option in options:
@@ -38,7 +45,7 @@ def add_options(parser: argparse.ArgumentParser, place: Place, **own_help: str) 
                     dest=option.name,
                     help=text,
                     action=action,
-                    type=value.parse or str,
+                    type=(own_types or {}).get(option.name) or value.parse or str,
                     choices=value.choices,
                     metavar=option.metavar,
                 )
