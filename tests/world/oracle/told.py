@@ -179,7 +179,7 @@ class Told:
 
     def _on_change(self, command, exchange, options):
         facts = (command, exchange.name, command.began_at, command.ended_at)
-        for each in exchange.result or ():
+        for each in (each for each in exchange.result or () if "refused" not in each):
             change = Change(*facts, True, options, each["was"], each["state"], each.get("edited", True))
             self.job(exchange.machine, each["id"]).changes.append(change)
         if exchange.is_unanswered:
