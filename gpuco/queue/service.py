@@ -50,6 +50,7 @@ class QueueService(ABC):
         self.last_ids = LastIds(home, store)
         self.changed = ChangeSignal()  # a job's or a card's state has changed, or something was decided
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.reading_accounts = asyncio.Lock()  # one `stats` at a time
         self.waits_since: list[float] = []  # when each `wait` that is under way began
         self.cluster_polls: dict[str, tuple[float, tuple[int, ...]]] = {}  # by user: when, and for which jobs
         self.tasks = Tasks(self.fail)

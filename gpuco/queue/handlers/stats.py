@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -17,7 +16,6 @@ from gpuco.queue.views.budgets import budget_views
 from gpuco.schedule.monitor.charges import OUTSIDE
 from gpuco.server.access import is_user
 
-_ONE_AT_A_TIME = asyncio.Lock()
 BREAKDOWNS = {"user": ("user",), "kind": ("user", "kind"), "card": ("card",), "project": ("project",), "node": ()}
 
 
@@ -39,7 +37,7 @@ async def sum_up(caller: Caller, query: Query, cards: Cards, unstored_at: Callab
     """`unstored_at` returns the rows of what is still running."""
     queue, (last_s, user, since_at, until_at) = caller.queue, query
     is_current = until_at is None or until_at >= queue.clock.now()  # budgets are for this month
-    async with _ONE_AT_A_TIME:
+    async with queue.reading_accounts:
         now = queue.clock.now()
         since, until = now - last_s if last_s else since_at, min(now, math.inf if until_at is None else until_at)
         rows, began_at = await _read(queue, since, until, now, unstored_at(now))
