@@ -139,7 +139,7 @@ def test_a_restored_head_holds_the_jobs_that_may_have_run(world):
     backup = back_up(world, home := world.node.home.own_cluster())
     run("wait c1")
     run(f"submit --cluster --hold {SHORT}")
-    world.head.crash()
+    world.head.kill()
     put_back(world, backup, home)
     world.head.start()
     world.timeline.run(120)
