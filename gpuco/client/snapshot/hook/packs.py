@@ -11,7 +11,6 @@ from __future__ import annotations
 import os
 import posix  # the hook replaces functions of `os`, and these must see the real files
 import zlib
-from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +43,8 @@ class Manifest:
             end = os.fstat(descriptor).st_size - OFFSET_DIGITS
             start = int(os.pread(descriptor, OFFSET_DIGITS, max(0, end)), 16)
             text = os.fsdecode(zlib.decompress(os.pread(descriptor, end - start, start)))
-            name, self.root, self.parent, holders = islice(fields := iter(text.split("\0")), 4)
+            fields = iter(text.split("\0"))
+            name, self.root, self.parent, holders = (next(fields, "") for _ in range(4))
         except (ValueError, zlib.error):
             name = ""
         finally:
