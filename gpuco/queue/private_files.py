@@ -16,13 +16,25 @@ from gpuco.common.users import user_name
 from gpuco.queue.store import Store
 
 ROOT = 0
-PRIVATE = ("gpuco.db*", "agent.log*", "*.lock", "last-ids", "running", "loans", "lab-arrivals", "cluster")
+PRIVATE = (
+    "gpuco.db*",
+    "agent.log*",
+    "agent.lock",
+    "start.lock",
+    "last-ids",
+    "running",
+    "loans",
+    "lab-arrivals",
+    "cluster",
+)
 PRIVATE_WITHOUT_USERS = ("logs", "code", "snapshots", "kept-snapshots")
 
 
 def make_private(home: Home, has_users: bool) -> None:
     """Close the files to other users, or raise an error. Call it before the database is opened."""
     folder = Path(home.state_dir)
+    if has_users:  # first, so that nobody else can change what is in it meanwhile
+        _close(os.path.realpath(folder), ROOT, to_others=0o022)
     patterns = PRIVATE if has_users else PRIVATE + PRIVATE_WITHOUT_USERS
     paths = [str(path) for pattern in patterns for path in folder.glob(pattern)]
     # An agent's own folder is left as it is, since GPUCO_HOME may be one that has other uses.
@@ -30,10 +42,13 @@ def make_private(home: Home, has_users: bool) -> None:
         _close(path, ROOT if has_users else None)
     if not has_users:
         return
-    for path in (home.state_dir, home.lab_file, home.code):
+    for path in (home.lab_file, home.code):
         _close(path, ROOT, to_others=0o022)
+    with _refusing(home.code):
+        if not (mode := os.stat(home.code).st_mode) & stat.S_IXOTH:  # users must pass through it to their own stores
+            os.chmod(home.code, stat.S_IMODE(mode) | 0o011)
     for store in Path(home.code).glob("*"):
-        if store.name.isdecimal():
+        if store.name.isdecimal() and not store.is_symlink():
             _give_back(str(store), int(store.name))
     _close(home.lab_account_dir)
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # the agent reports a bad file later
@@ -60,7 +75,7 @@ def _give_back(folder: str, uid: int) -> None:
     """Give a user's folder to that user again. Root enters it only if it is another's, and follows no link."""
     _close(folder)
     with _refusing(folder):
-        if os.stat(folder).st_uid == uid:
+        if os.path.islink(folder) or os.stat(folder).st_uid == uid:
             return
         gid = -1
         with contextlib.suppress(KeyError):
@@ -72,8 +87,10 @@ def _give_back(folder: str, uid: int) -> None:
 
 
 def _close(path: str, uid: int | None = None, to_others: int = 0o077) -> None:
+    """A link is left alone. What it leads to is no copy of ours, but a place that somebody has chosen."""
     with _refusing(path):
-        status = os.stat(path)
+        if stat.S_ISLNK((status := os.lstat(path)).st_mode):
+            return
         if uid is not None and uid != status.st_uid:
             os.chown(path, uid, -1)
         if status.st_mode & to_others:

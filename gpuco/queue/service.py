@@ -146,7 +146,8 @@ class QueueService(ABC):
         """If the database is older than the files beside it, hold the waiting jobs, and skip the ids that it forgot."""
         highest_id = max([self.last_ids.of_jobs, *known_ids])
         with contextlib.suppress(sqlite3.OperationalError):  # it must start on a full disk too
-            if (held := catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id)) is not None:
+            held = catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id, self.last_ids.is_ahead())
+            if held is not None:
                 log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
             with self.store.transaction:
                 self.last_ids.skip()

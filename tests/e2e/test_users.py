@@ -177,6 +177,7 @@ def test_a_restored_state_folder_is_private_again_and_each_user_has_their_own_fi
     (token := lab.home / "cluster-token").touch()
     subprocess.run(["chown", "-R", str(lab.bob.uid), lab.home], check=True)
     subprocess.run(["chmod", "-R", "a+rX", lab.home], check=True)
+    (lab.home / "code").chmod(0o700)
     lab.start("--system")
     owners = dict.fromkeys([*lab.home.glob("gpuco.db*"), token], ())
     assert len(owners) == 4

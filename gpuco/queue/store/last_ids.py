@@ -1,4 +1,4 @@
-"""Keeps the highest ids in a file beside the database, so that a database from a backup gives none of them again."""
+"""Keeps the highest ids in a file beside the database, so that one from a backup is noticed, and repeats none."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpuco.common.paths import Home
 from gpuco.queue.store import Store
 from gpuco.queue.store.salvage import skip_ids
 
-TABLES = ("jobs", "groups")
+TABLES = ("jobs", "groups", "decisions")  # a decision is stored for each start and each cancel
 DIGITS = 15
 
 
@@ -19,12 +19,16 @@ class LastIds:
         self._path, self._store = Path(home.state_dir, "last-ids"), store
         self._noted = [0] * len(TABLES)
         with contextlib.suppress(OSError, ValueError):
-            jobs, groups = (int(word[:DIGITS]) for word in self._path.read_bytes().split())
-            self._noted = [jobs, groups]
+            jobs, groups, decisions = (int(word[:DIGITS]) for word in self._path.read_bytes().split())
+            self._noted = [jobs, groups, decisions]
 
     @property
     def of_jobs(self) -> int:
         return self._noted[0]
+
+    def is_ahead(self) -> bool:
+        """Whether the database lacks something that was once committed."""
+        return any(noted > stored for noted, stored in zip(self._noted, self._stored(), strict=True))
 
     def skip(self) -> None:
         """Make the database's new ids come after the file's. Call it in a transaction."""

@@ -15,7 +15,7 @@ from gpuco.queue.store.salvage import skip_ids
 WAITING = "state IN ('queued', 'held')"
 
 
-def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int) -> int | None:
+def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int, is_known_old: bool) -> int | None:
     """Hold the waiting jobs, which may have run, and give no new job the id, and so the log, of a forgotten one.
 
     `highest_id` is known to have been given. Return how many were held, or None if the database misses nothing.
@@ -33,7 +33,7 @@ def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int) ->
         for job_id in logged
         for number in range(_starts(store, job_id) + 1, last_attempts[job_id] + 1)
     ]
-    if not forgotten and highest_id < next_id:
+    if not (forgotten or is_known_old) and highest_id < next_id:
         return None
     with store.transaction:
         store.jobs.move(waiting := store.jobs.ids_where("state = 'queued'"), "held", because("recovered"), now)

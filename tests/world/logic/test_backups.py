@@ -138,10 +138,31 @@ def test_a_restored_head_holds_the_jobs_that_may_have_run(world):
     run(f"submit --cluster --at +1m {SHORT}")
     backup = back_up(world, home := world.node.home.own_cluster())
     run("wait c1")
-    run(f"submit --cluster --hold {SHORT}")
     world.head.kill()
     put_back(world, backup, home)
     world.head.start()
     world.timeline.run(120)
     assert (json.loads(run("show --json c1"))["state"], len(world.runs)) == ("held", 1)
-    assert run(f"submit --cluster {SHORT}") == "c3"
+
+
+@pytest.mark.parametrize("afterwards", [["wait 1", "clean --yes"], ["cancel 1"]])
+def test_a_restore_holds_a_job_that_has_left_no_log(world, run, afterwards):
+    run(f"submit --at +1m {SHORT}")
+    backup = back_up(world)
+    for line in afterwards:
+        run(line)
+    restore(world, backup)
+    assert states(run) == {1: "held"}
+    run("release 1")
+    world.node.agent.restart()
+    assert states(run) != {1: "held"}
+
+
+def test_what_is_not_the_agents_own_keeps_its_mode(world, run):
+    folder = Path(world.node.home.state_dir)
+    for path in (others := (world.folder / "elsewhere", folder / "uv.lock")):
+        path.touch()
+        path.chmod(0o644)
+    (folder / "agent.log.old").symlink_to(others[0])
+    world.node.agent.restart()
+    assert [path.stat().st_mode & 0o777 for path in others] == [0o644] * 2
