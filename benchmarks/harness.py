@@ -49,7 +49,7 @@ def report(results: Iterable[Result]) -> int:
     for result in results:
         is_met = result.value >= result.target if result.is_floor else result.value <= result.target
         wrong = None if is_met else result.wrong_target
-        has_passed = is_met or (wrong is not None and result.value <= wrong.bound)
+        has_passed = is_met or (wrong is not None and not result.is_floor and result.value <= wrong.bound)
         failed += not has_passed
         target = f"at {'least' if result.is_floor else 'most'} {result.target:g}"
         verdict = "ok" if is_met else "missed" if has_passed else "FAILED"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import manual
-from tests.support.live import GPUCO
+from tests.support.live import GPUCO, until
 from tests.support.repositories import make_repository
 from tests.support.ssh_box import SSHD, SshBox, make_keys
 
@@ -36,7 +36,7 @@ PRINTS = {
     "tutorial.md": ["some failed", "out of GPU memory", "will not run", "all six are in\n", "0.96", "report.html"],
     "agents.md": ["val_acc=0.8", '"val_acc"'],
     "chains.md": ["queued 0 jobs for 0 of 3 steps"],
-    "install.md": ["exclude"],
+    "install.md": ["exclude = [\n    0,"],
     "jobs.md": ["Epoch 3/3", "big"],
     "lab.md": [],
     "laptop.md": ["Epoch 3/3", "web answered 200"],
@@ -83,6 +83,8 @@ def test_a_page_on_one_machine(agent, page):
     for job in agent.ask("queue"):
         assert job["not_before"] or agent.ended(job["id"])
     assert "failed" not in agent.states()
+    if page.stem == "overnight":
+        until(lambda: (path := agent.work / "jobs.txt").exists() and "done" in path.read_text())
 
 
 def test_the_page_on_a_lab_parses(live):
