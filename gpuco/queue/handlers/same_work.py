@@ -10,7 +10,7 @@ as the work. Nor does a job that has been removed.
 from __future__ import annotations
 
 from gpuco.common.errors import InputError
-from gpuco.common.units import ranges_text
+from gpuco.common.units import counted, ranges_text
 from gpuco.model.job import OPEN_STATES, JobState
 from gpuco.protocol.reasons import because
 from gpuco.queue.handlers.caller import Caller
@@ -33,11 +33,13 @@ def find(
     twins = [twin for twin in store.jobs.with_identities(by_identity) if twin[2] in ("done", *OPEN_STATES)]
     stored = store.outcomes.jobs(twin[1] for twin in twins)
     held_ids = set(store.jobs.ids_where(f"id IN {LISTED} AND +{HELD_BY_GPUCO}", listed(stored)))
+    ever_done = {twin[0] for twin in twins if twin[2] == "done" and stored[twin[1]].request.purpose != "trial"}
     twins = [
         twin for twin in twins if twin[1] in held_ids or has_same_inputs(stored[twin[1]], by_identity[twin[0]].job)
     ]
     done: dict[int, JobState] = {identity: state for identity, _, state, _ in twins if state == "done"}
     _tell_of_other_code(caller, [job_id for _, job_id, state, _ in twins if state == "done"], new[0])
+    _tell_of_other_scripts(caller, len(ever_done - {twin[0] for twin in twins}))
     unended = [twin for twin in twins if twin[0] not in done]
     if name and (outside := [job_id for _, job_id, _, group_id in unended if not group or group_id != group.id]):
         raise InputError(
@@ -46,6 +48,14 @@ def find(
         )
     held = {job_id: by_identity[identity] for identity, job_id, _, _ in unended if job_id in held_ids}
     return {identity: "queued" if job_id in held else state for identity, job_id, state, _ in unended} | done, held
+
+
+def _tell_of_other_scripts(caller: Caller, count: int) -> None:
+    if count:
+        caller.notices.append(
+            f"{counted(count, 'job')} {'was' if count == 1 else 'were'} done with another version of the script or "
+            "its configs, and so must run again."
+        )
 
 
 def _tell_of_other_code(caller: Caller, done_ids: list[int], new: NewJob) -> None:

@@ -184,3 +184,16 @@ def test_a_group_whose_jobs_were_all_skipped_can_be_waited_for(world):
         world.gpuco(f"submit --group {group} --skip-done --array 1-2 -- {QUICK}")
         world.gpuco(f"wait {group}")
     assert world.wait(world.submit(f"--after second -- {QUICK}"))["state"] == "done"
+
+
+def test_skip_done_says_what_runs_again_since_its_script_has_changed(world):
+    world.start(cards=1, system=False)
+    (script := world.repository.root / "fit.py").write_text("a = 1")
+    line = "--skip-done -- train work=1 script=fit.py seed={i}"
+    for count, text in ((3, "a = 1"), (1, "a = 2")):
+        script.write_text(text)
+        for job in world.gpuco(f"submit --array 1-{count} {line}").ids:
+            world.wait(job)
+    told = world.gpuco(f"submit --dry-run --array 1-4 {line}").err
+    assert "that would be 3 jobs; skipped: 1 done" in told
+    assert "2 jobs were done with another version of the script or its configs, and so must run again" in told
