@@ -19,6 +19,7 @@ STYLE = {
     "font.size": 9,
     "text.parse_math": False,  # dollar signs in a name are not TeX
     "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType, since the checks of publishers refuse Type 3
     "svg.fonttype": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,

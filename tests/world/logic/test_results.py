@@ -86,7 +86,7 @@ def test_a_mean_has_only_sound_runs_and_says_which_it_left_out(sweep):
         *(("3", "1", "1"), ("1", "2", "0"), ("2", "0", "2"))
     ]
     table = sweep.gpuco("results g1 --mean-over seed").out
-    assert "0.65 ± 0.071" in table
+    assert "0.650 ± 0.071" in table
     assert "1 failed, 1 NaN" in table
 
 
@@ -301,3 +301,10 @@ def test_rows_that_their_code_splits_say_so(world):
     assert (together.splitlines()[1].split()[0], "--diff" in together) == ("3", False)
     assert cells(world, "1 --columns loss --columns acc")[0] == ["id", "seed", "state", "loss", "acc"]
     assert world.gpuco("results 1 --fields id --fields state").json == [{"id": 1, "state": "done"}]
+
+
+def test_a_pdf_has_no_type_3_fonts(world):
+    play(world, world.submit(f"-- {SILENT}"), *epochs(0.1, 0.2, 0.3, 0.4))
+    for command in ("results 1", "report 1"):
+        world.gpuco(f"{command} --png a.pdf")
+        assert b"/Type3" not in Path("a.pdf").read_bytes()

@@ -17,7 +17,6 @@ from gpuco.cli.inspect.results.headers import Metric, Parameter, told_apart
 from gpuco.cli.inspect.results.listing import explain_code
 from gpuco.cli.table import print_table
 from gpuco.common.units import ranges_text
-from gpuco.display import figures
 from gpuco.display.outcome import STOPPED_EARLY, in_words
 from gpuco.display.placeholders import patterns_of
 from gpuco.display.result_rows import Row
@@ -149,6 +148,7 @@ def print_csv(rows: Sequence[MeanRow], columns: Columns) -> None:
 
 def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) -> None:
     has_left_out, has_slowed = any(row.left_out for row in rows), any(row.slowed_ids for row in rows)
+    formats = {name: _format_of(rows, name) for name in columns.metrics}
     print_table(
         told_apart(
             [
@@ -164,7 +164,7 @@ def print_means(rows: Sequence[MeanRow], columns: Columns, over: Sequence[str]) 
             [
                 *map(row.parameters.get, columns.parameters),
                 len(row.counted),
-                *(_cell(row, name) for name in columns.metrics),
+                *(_cell(row, name, formats[name]) for name in columns.metrics),
                 ranges_text((each.run["id"] for each in row.counted), max_ranges=3) or None,
                 *[f"{len(row.slowed_ids)} of {len(row.counted)}" if row.slowed_ids else None] * has_slowed,
                 *[_left_out_text(row)] * has_left_out,
@@ -220,12 +220,31 @@ def _without(settings: Settings, names: Sequence[str]) -> Settings:
     return {name: value for name, value in settings.items() if name not in names}
 
 
-def _cell(row: MeanRow, name: str) -> str | None:
+def _format_of(rows: Sequence[MeanRow], name: str) -> str:
+    """Return one format for a column's means and deviations.
+
+    It shows three digits of each mean, and two of each deviation as far as five of its mean reach.
+    """
+    pairs = [(mean, row.deviations[name]) for row in rows if (mean := row.metrics.get(name)) is not None]
+    if all(deviation is None for _, deviation in pairs):
+        return ".5g"
+    decimals = 0
+    for mean, deviation in pairs:
+        for_deviation = min(_decimals_for(deviation, 2), _decimals_for(mean or deviation, 5))
+        decimals = max(decimals, _decimals_for(mean, 3), for_deviation)
+    return ".3e" if decimals > 8 or any(abs(mean) >= 1e9 for mean, _ in pairs) else f".{decimals}f"
+
+
+def _decimals_for(value: float | None, digits: int) -> int:
+    return digits - 1 - math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+
+
+def _cell(row: MeanRow, name: str, spec: str) -> str | None:
     if name not in row.metrics:
         return None
-    deviation, count = row.deviations[name], row.counts[name]
-    text = figures.metric(row.metrics[name])
-    text += "" if deviation is None else f" {'±' if output.is_unicode() else '+-'} {deviation:.2g}"
+    mean, deviation, count = row.metrics[name], row.deviations[name], row.counts[name]
+    text = "nan" if mean is None else format(mean, spec)
+    text += "" if deviation is None else f" {'±' if output.is_unicode() else '+-'} {deviation:{spec}}"
     return text if count == len(row.counted) else f"{text} (n={count})"
 
 
