@@ -58,8 +58,10 @@ def other_option(name: str, error: str) -> str | None:
     """Return what to type, if the parser has refused a wish to go first."""
     if error.startswith("argument --priority:"):
         return PRIORITY
-    is_front = error.startswith("unrecognized arguments:") and "--front" in error.replace(".", " ").split()
-    return FRONT if is_front and name in ("submit", "run") else None
+    unknown = set(error.replace(".", " ").split()) if error.startswith("unrecognized arguments:") else set()
+    if name == "edit" and "--urgent" in unknown:
+        return "To let it go first, give `--priority 10` or `--front`."
+    return FRONT if unknown & {"--front", "--urgent"} and name in ("submit", "run") else None
 
 
 def other_command(name: str, words: list[str]) -> str | None:

@@ -29,6 +29,13 @@ MESSAGES = {
         "cannot be changed: {state}",
     ),
 }
+NEW_CODE = (
+    ". The code has changed, so gpuco now runs your current code. To keep a job's old code next time, add --same-code"
+)
+FOR_RUNNING = {
+    "hold": "cannot be held: running. `gpuco cancel ID` ends a job, and `gpuco retry ID` starts it again later",
+    "retry": "{was} not retried: running. To start a job again, first end it with `gpuco cancel ID`",
+}
 
 
 def took_effect(request: str, change: Change) -> bool:
@@ -45,6 +52,7 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
             usual, otherwise = {}, "{is} " + change["refused"]
         elif request == "retry" and took_effect(request, change):
             otherwise = "{is} released" if change["was"] == "held" else "{is} queued again"
+            otherwise += NEW_CODE if change.get("code_changed") else ""
         elif request == "hold" and change.get("edited"):
             usual, otherwise = {}, "{is} now held until an administrator's release"
         elif request == "edit" and change["was"] == "running":
@@ -52,10 +60,12 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
                 "{is} changed"
                 if change.get("edited")
                 else "{is} running, so only --time, --estimate, --name, --priority, --stop-if and --stop-early "
-                "can change"
+                "can change. For another option, run `gpuco cancel ID`, then this edit, then `gpuco retry ID`"
             )
         elif request == "edit" and change.get("edited"):  # its group's budget
             otherwise = "{is} changed"
+        elif request in FOR_RUNNING and change["was"] == "running":
+            otherwise = FOR_RUNNING[request]
         elif change.get("stopped_early"):
             otherwise = "{was} not retried: stopped early. Give a run's own id to have it run to its end"
         elif request == "retry" and {each["was"] for each in changes} == {"done"}:

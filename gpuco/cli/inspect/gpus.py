@@ -53,19 +53,24 @@ def run(options: argparse.Namespace) -> None:
         return
     agent = call(Home(), requests.PING)
     for server in agent["servers"]:
-        output.say(f"The server {server['name']} {server['text']}.", *_how_to_get_back(server))
+        output.say(f"The server {server['name']} {server['text']}.", *_how_to_get_back(server, cards))
     output.say(*(f"{text}." for text in agent["gone_cards"]))
     if budget_w := agent["budget_w"]:
         output.say(agent["budget_problem"] or _budget_line(cards, budget_w))
 
 
-def _how_to_get_back(server: ServerView) -> list[str]:
+def _how_to_get_back(server: ServerView, views: list[CardView]) -> list[str]:
     if server["state"] != "lent":
         return []
     cards = " ".join(map(str, server["gpus"]))
+    undrained = " ".join(
+        str(each["index"]) for each in views if each["index"] in server["gpus"] and not each["drained"]
+    )
+    drain = f"run `gpuco drain {undrained}`. Then " if undrained else ""
     return [
-        f"  To give it the card back now, run `gpuco drain {cards}`. Then cancel the jobs there, or wait for them.",
-        f"  Later, `gpuco resume {cards}` lets jobs use the card, and `gpuco retry ID` queues a cancelled job again.",
+        f"  To give it the card back now, {drain}cancel the jobs there, or wait for them.",
+        f"  Later, `gpuco resume {cards}` lets jobs use the card.",
+        "  `gpuco retry --same-code ID` queues a cancelled job again, with the code that it had.",
     ]
 
 

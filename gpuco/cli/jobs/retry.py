@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 
+from gpuco.cli import output
 from gpuco.cli.jobs.changes import all_in_a_lab, ask_for_changes, report
 from gpuco.cli.parser import Parser, chosen_jobs
 from gpuco.client.selectors import routes_with_selectors
@@ -43,4 +44,7 @@ def run(options: argparse.Namespace) -> int:
     places = routes_with_selectors(Home(), references, options.cluster) if places is None else places
     changes = ask_for_changes(requests.RETRY, places, not options.same_code, reason=options.reason, states=states)
     status = report(requests.RETRY, changes, options, "You have no such job.")
+    has_cancelled = any(each["state"] == "cancelled" and not each.get("stopped_early") for each in changes)
+    if options.failed and has_cancelled and not options.json:
+        output.say("To retry cancelled jobs too, leave out --failed.")
     return 0 if options.failed else status  # that none had failed is no failure

@@ -523,6 +523,8 @@ class _ChangeExtras(TypedDict, total=False):
     """From `retry`: it still cannot run, since a job that it comes after has failed."""
     stopped_early: bool
     """From `retry`: it had been stopped early, and so was left alone."""
+    code_changed: bool
+    """From `retry`: it now runs your current code, which differs from the code that it had."""
     edited: bool
     """From `edit`: it was changed. From `hold`: its hold has become an administrator's."""
     refused: str

@@ -70,9 +70,12 @@ def renewed_ids(renewals: Sequence[Renewal]) -> set[int]:
     return {job_id for renewal in renewals for job_id in renewal.ids}
 
 
-def renew(caller: Caller, renewals: Sequence[Renewal], job_ids: Collection[int]) -> list[int]:
-    """Give the new code to those of these jobs that are the caller's, and return them. Call it in a transaction."""
-    store, renewed = caller.queue.store, []
+def renew(caller: Caller, renewals: Sequence[Renewal], job_ids: Collection[int]) -> dict[int, bool]:
+    """Give the new code to those of these jobs that are the caller's. Call it in a transaction.
+
+    Return whether the code of each has changed.
+    """
+    store, renewed = caller.queue.store, {}
     for record, renewal, found in _matched(caller, renewals, job_ids):
         job, command = record.job, record.command
         refuse_what_cannot_hold(caller, job.request, [found.findings])
@@ -85,8 +88,12 @@ def renew(caller: Caller, renewals: Sequence[Renewal], job_ids: Collection[int])
             text = script_text(from_wire(renewal.batch_script), command.argv[command.slurm.script_position])
             command = replace(command, slurm=replace(command.slurm, script_text=text))
         _store_anew(store, record, job, replace(command, submitted_wall_at=caller.queue.clock.wall_time()))
-        renewed.append(job.id)
+        renewed[job.id] = _version_of(command) != _version_of(record.command)
     return renewed
+
+
+def _version_of(command: Command) -> tuple[str | None, str | None]:
+    return command.code.version if command.code else None, command.slurm.script_text if command.slurm else None
 
 
 def renew_like(store: Store, twins: dict[int, NewJob]) -> None:

@@ -76,13 +76,15 @@ def retry(
         for group_id in {job.group for job in again if job.group}:
             chosen.before |= dict.fromkeys(queue.lifecycle.release_held_after_failures(group_id, now), "held")
         waiting = store.jobs.ids_where(f"id IN {LISTED} AND +{in_states(WAITING_STATES)}", listed(coming_back))
-        renew(caller, renewals or (), set(waiting))
+        has_changed = renew(caller, renewals or (), set(waiting))
+    with_new_code = {store.label(job_id) for job_id in has_changed if has_changed[job_id]}
     dependency_failed = set(map(store.label, chosen.where("+mark = 'stranded'")))
     labels = set(map(store.label, left_alone))
     return [
         change
         | {"dependency_failed": change["id"] in dependency_failed}
         | ({"stopped_early": True} if change["id"] in labels else {})
+        | ({"code_changed": True} if change["id"] in with_new_code else {})
         for change in chosen.changes()
     ]
 

@@ -115,3 +115,34 @@ def test_options_may_stand_between_ids_and_a_group_of_one_is_its_job(world):
     assert [job["id"] for job in world.gpuco(f"cancel --json {first} --grace 0 {second}").json] == [first, second]
     assert world.show("solo")["id"] == first
     assert "unrecognized arguments: --nope" in world.gpuco(f"cancel {first} --nope {second}", status=2).err
+
+
+def test_retry_says_when_the_code_has_changed(world):
+    world.start(cards=1, system=False)
+    world.wait(job := world.submit("-- train work=1 exit=1"))
+    assert world.gpuco(f"retry {job}").out == "Job 1 is queued again.\n"
+    world.wait(job)
+    world.repository.edit()
+    assert world.gpuco(f"retry --same-code {job}").out == "Job 1 is queued again.\n"
+    world.wait(job)
+    told = world.gpuco(f"retry {job}").out
+    assert all(words in told for words in ("now runs your current code", "--same-code"))
+
+
+def test_retry_of_the_failed_says_how_to_retry_the_cancelled(world):
+    world.start(cards=1, system=False)
+    world.gpuco(f"cancel {world.submit('--hold -- train')}")
+    assert "leave out --failed" in world.gpuco("retry --failed 1").out
+
+
+@pytest.mark.parametrize("command", ["edit --suspendable", "hold", "retry"])
+def test_what_a_running_job_refuses_comes_with_the_next_step(world, command):
+    world.start(cards=1, system=False)
+    world.run_of(job := world.submit("-- train work=100"))
+    assert "`gpuco cancel ID`" in world.gpuco(f"{command} {job}", status=1).out
+
+
+@pytest.mark.parametrize("line", ["submit --urgent -- train", "edit 1 --urgent"])
+def test_urgent_points_to_priority(world, line):
+    world.start(cards=1, system=False)
+    assert "--priority 10" in world.gpuco(line, status=2).err

@@ -88,8 +88,10 @@ def test_gpus_and_status_show_the_loan_to_every_user(world):
 def test_gpus_says_how_to_get_the_server_back_and_that_works(world):
     server, job = lend(world, work_s=5000, system=False)
     text = world.gpuco("gpus").out
-    assert all(f"`gpuco {command}`" in text for command in ("drain 0", "resume 0", "retry ID"))
+    assert all(f"`gpuco {command}`" in text for command in ("drain 0", "resume 0", "retry --same-code ID"))
     world.gpuco("drain 0")
+    assert "gpuco drain" not in (text := world.gpuco("gpus").out)
+    assert "`gpuco resume 0`" in text
     world.gpuco(f"cancel {job}")
     world.until(lambda: server.is_loaded, 60)
     world.gpuco("resume 0")
