@@ -134,7 +134,7 @@ def _code(job: JobView) -> Facts:
             ("git commit", commit),
             ("submitted at", job["submitted_commit"] if job["submitted_commit"] != commit else None),
             ("uncommitted", uncommitted),
-            ("their diff", job["diff"]),
+            ("changes saved in", job["diff"]),
             ("changed", changed),
         ]
     commit = commit or job["submitted_commit"]
@@ -145,7 +145,7 @@ def _code(job: JobView) -> Facts:
         ("not all kept" if code["packs"] else "code not kept", code["problem"]),
         ("git commit", commit),
         ("uncommitted", f"see `gpuco show {job['id']} --diff`" if is_unknown else uncommitted),
-        ("their diff", uncommitted and job["diff"]),
+        ("changes saved in", uncommitted and job["diff"]),
         ("read in another version", changed),
     ]
 

@@ -61,6 +61,7 @@ WORDING = {
     "server_problem": "the server {server}: {problem}",
     # What is set aside for a job on a shared card
     "allotted": "{mib:memory} is set aside for {who}: {why}",
+    "allotted_all": "the whole card is set aside for {who}: {why}",
     "card_for_jobs": "the card has {capacity_mib:memory}{note:note}",
     "declared": "it declares {peak_mib:memory}, plus a margin of {margin_mib:memory}",
     "equal_runs": "{runs:equal_runs} peaked at {peak_mib:memory}, plus a margin of {margin_mib:memory}",
@@ -184,7 +185,7 @@ WORDING = {
     "one_at_a_time": "the policy runs one job at a time, and job {job} is running",
     "card_blocked": "GPU {gpu}: {why}",
     "cannot_run": "it no longer fits this node. {problem}",
-    "node_drained": "the node is drained{note:note}; `gpuco resume` on it ends that",
+    "node_drained": "the node is drained{note:note}; run `gpuco resume` on that node to let it take jobs again",
     "disk_full": "no job starts until the agent's disk has room ({problem})",
     "no_launcher": "the agent can start no job, since its Python or gpuco has changed ({problem}). "
     "Restart it: `gpuco agent --stop`, then `gpuco agent --detach`",
@@ -386,7 +387,7 @@ WORDING = {
     "too_many_slices": "reached its time limit {count} times in a row with no sign of getting further. Check that it "
     "loads its checkpoint; `gpuco retry` then goes on, and a longer --estimate allows more slices",
     "stalled_ended": "ended by --stop-if, since it had stalled: {evidence}",
-    "not_finite_ended": "rejected by --stop-if, since {evidence}",
+    "not_finite_ended": "--stop-if counts it as failed, since {evidence}",
     "stopped_early": "stopped early, since {evidence}",
     # Warnings
     "stalled": "stalled: {evidence}",
@@ -447,7 +448,7 @@ PUBLIC_WORDING = {
     "notify_failed": "its --notify failed",
     "retrying": "it failed, and is queued again for a retry",
     "not_finite": "its loss is not finite",
-    "not_finite_ended": "rejected by --stop-if, since its loss was not finite",
+    "not_finite_ended": "--stop-if counts it as failed, since its loss was not finite",
     "stopped_early": "stopped early",
     "refused_by": "a node refused it",
 }

@@ -142,7 +142,7 @@ def _report(home: Home, backend: Backend | None) -> tuple[Checkup, Config]:
 
 def _problems_of(agent: AgentView) -> list[str]:
     closed = "The agent has let go of the driver" if agent["has_let_go_of_driver"] else "The node is drained"
-    problems = [f"{closed}, so no job starts. `gpuco resume` ends that."] if agent["drained"] else []
+    problems = [f"{closed}, so no job starts. `gpuco resume` lets jobs start again."] if agent["drained"] else []
     problems += (f"The server {each['name']} {each['text']}" for each in agent["servers"] if each["problem"])
     return problems + list(filter(None, (agent["budget_problem"], agent["enforcement_problem"])))
 

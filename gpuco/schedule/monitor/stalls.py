@@ -105,9 +105,7 @@ def _evidence(attempt: Attempt, lull: Lull) -> str:
         signs.append(f"it has left its {'cards' if several else 'card'} idle")
     if lull.is_host_seen and lull.cards == "idle":
         is_blocked = watch.host and watch.host.waits_for_disk
-        signs.append(
-            "it has waited for a disk or a file server" if is_blocked else "it has used next to no CPU or disk"
-        )
+        signs.append("it has waited for a disk or a file server" if is_blocked else "it has used almost no CPU or disk")
     last_words = {
         "prompt": "it waits at a debugger's prompt; ",
         "traceback": "it printed a traceback and did not exit; ",

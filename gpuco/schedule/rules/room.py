@@ -54,7 +54,7 @@ def why_it_fits(snapshot: Snapshot, candidate: Candidate, view: CardView) -> lis
     """Give the evidence and the margin of everything on the card."""
     capacity_mib = view.card.info.capacity_mib or 0
     own = candidate.needs.claim(capacity_mib, _all_rest(snapshot, view))
-    return [because("allotted", who="this job", mib=own.mib, why=own.evidence), *set_aside(snapshot, view)]
+    return [_allotted("this job", own, capacity_mib), *set_aside(snapshot, view)]
 
 
 def set_aside(snapshot: Snapshot, view: CardView) -> list[Reason]:
@@ -62,7 +62,14 @@ def set_aside(snapshot: Snapshot, view: CardView) -> list[Reason]:
     capacity_mib = view.card.info.capacity_mib or 0
     claimed = {f"job {each.job.known_as}": each.needs.claim(capacity_mib) for each in snapshot.tenants(view)}
     claimed |= {f"pid {each.pid}": claims.of_outside_process(each.peak_mib, capacity_mib) for each in view.outsiders}
-    return [because("allotted", who=who, mib=claim.mib, why=claim.evidence) for who, claim in claimed.items()]
+    return [_allotted(who, claim, capacity_mib) for who, claim in claimed.items()]
+
+
+def _allotted(who: str, claim: claims.Claim, capacity_mib: int) -> Reason:
+    """Describe a claim. The part of its margin that is beyond the card has no effect, and is left out."""
+    if claim.mib > capacity_mib:
+        return because("allotted_all", who=who, why=claim._replace(mib=max(capacity_mib, claim.peak_mib)).evidence)
+    return because("allotted", who=who, mib=claim.mib, why=claim.evidence)
 
 
 @per_snapshot

@@ -16,7 +16,7 @@ def told(world):
 @pytest.mark.parametrize(
     ("how", "evidence"),
     [
-        ("idle", "it has printed nothing, it has left its card idle and it has used next to no CPU or disk"),
+        ("idle", "it has printed nothing, it has left its card idle and it has used almost no CPU or disk"),
         ("spinning", "its card has spun at 100% with no memory traffic"),
         ("traceback", "it printed a traceback and did not exit"),
         ("prompt", "it waits at a debugger's prompt"),
@@ -223,7 +223,7 @@ def test_a_notification_names_the_parameters_and_masks_secrets(world):
         "-- train work=100 diverges=1 lr={lr} --api-key {api_key}"
     )
     told = world.gpuco("wait g1", status=1).err
-    assert "failed: rejected by --stop-if, since" in told
+    assert "failed: --stop-if counts it as failed, since" in told
     world.until(lambda: world.notifications)
     messages = [variables["GPUCO_MESSAGE"] for _, _, variables in world.notifications]
     assert any(each.startswith("Job 1 (train lr=1 api_key=***): ") for each in messages), messages

@@ -80,3 +80,11 @@ def test_the_plan_of_a_service_alone_has_no_end(world):
     world.submit(f"--service {NOTEBOOK}")
     world.run_for(100)
     assert world.gpuco("plan").out.splitlines()[1].split() == ["now", "no", "end"]
+
+
+def test_no_more_than_the_whole_card_is_said_to_be_set_aside(world):
+    world.start(cards=1, system=False)
+    service = world.submit(f"--service {NOTEBOOK} vram=9000")
+    world.run_for(400)
+    text = why(world, world.submit("--vram 1G -- train"))
+    assert f"the whole card is set aside for job {service}: its own peak has settled at 8.8 GiB" in text
