@@ -84,7 +84,7 @@ def test_a_page_on_one_machine(agent, page):
         assert job["not_before"] or agent.ended(job["id"])
     assert "failed" not in agent.states()
     if page.stem == "overnight":
-        until(lambda: (path := agent.work / "jobs.txt").exists() and "done" in path.read_text())
+        until(lambda: (path := agent.work / "jobs.txt").exists() and "finished" in path.read_text())
 
 
 def test_the_page_on_a_lab_parses(live):
