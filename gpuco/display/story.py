@@ -9,7 +9,7 @@ from gpuco.common.units import counted
 from gpuco.display import figures
 from gpuco.display.job import BEING_ENDED
 from gpuco.protocol.rows import shown_state
-from gpuco.protocol.troubles import TROUBLES
+from gpuco.protocol.troubles import PRESENT_WARNINGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def why_lines(answer: Explanation) -> Iterator[str]:
     if saving := figures.power_saving(answer):
         yield f"  Power limit: {saving}"
     yield from (f"  GPU {alert['gpu']}: {alert['text']}" for alert in answer["alerts"])
-    yield from (f"  Warning: {each['text']}" for each in answer["warnings"] if each["code"] in TROUBLES)
+    yield from (f"  Warning: {each['text']}" for each in answer["warnings"] if each["code"] in PRESENT_WARNINGS)
     if answer["work_left"]:
         yield f"  Work left, at full speed: {figures.estimate(answer['work_left'])}"
 
@@ -62,6 +62,8 @@ def _without_repeated_ending(decisions: list[Decision]) -> list[Decision]:
 def _headline(answer: Explanation) -> str:
     known_class = "" if answer["class"] == "unknown" else f", {answer['class']}"
     subject = f"Job {answer['id']} ({answer['name']}{known_class})"
+    if answer["reason_code"] == "over_user_limit":
+        return f"{subject} {answer['reason']}."
     if answer["state"] == "queued" and answer["jobs_ahead"] is not None:
         cards_tell_all = any(card["code"] != "free" for card in answer["gpus"])
         ahead = f"behind {counted(answer['jobs_ahead'], 'job')}" if answer["jobs_ahead"] else "first in line"

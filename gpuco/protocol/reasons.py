@@ -26,6 +26,7 @@ WORDING = {
     "cuda_back": "CUDA works again",
     "xid": "the driver reported Xid {xid}",
     "xid_on_its_card": "the driver reported Xid {xid} on GPU {gpu}",
+    "its_card_lost": "its GPU {gpu} is {why}. If the job makes no progress, cancel it and use `gpuco retry`",
     "locked": "taken by another gpuco agent",
     "no_reading": "waiting for a fresh reading",
     "running": "running {jobs:jobs}",
@@ -45,7 +46,7 @@ WORDING = {
     "own_reservation": "reserved for this job's user",
     "set_aside": "reserved for {holder}{note:note} for another {left_s:duration}",
     "set_aside_soon": "reserved for {holder}{note:note} in {left_s:duration}, and this job may not have ended by then. "
-    "A shorter --time lets it start",
+    "A shorter --time lets it use this card when it is free",
     "over_budget": "held back by the power budget: even at the lowest limits it adds {need_w:.0f} W, "
     "and {left_w:.0f} of {budget_w:.0f} W are left",
     "over_budget_unlimited": "held back by the power budget: with no limit to hold it, it may add "
@@ -196,8 +197,8 @@ WORDING = {
     "An accurate {flag} on each job may let more run",
     "user_host_short": "needs {need}; {user} may have at most {most} at a time ({key}), and their jobs count as "
     "{used}. An accurate {flag} on each job may let more run",
-    "over_user_limit": "asks for {asked}, and {user} may now have at most {most} ({key}). Lower its {flag} with "
-    "`gpuco edit`",
+    "over_user_limit": "can never start as it is: it asks for {asked}, and {user} may now have at most {most} "
+    "({key}). Lower its {flag} with `gpuco edit`, or ask an administrator",
     "lab_limit_full": "{user} may have at most {most} at a time in the whole lab ({key})",
     "awaits_allowance": "waiting for the lab's head, which counts {keys} across all nodes",
     "user_barred": "{user} is barred from running jobs here ({key}). Ask an administrator",

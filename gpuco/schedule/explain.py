@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from gpuco.common.units import memory_text
 from gpuco.model.job import Job
-from gpuco.protocol.reasons import Reason, because
+from gpuco.protocol.reasons import CARD_PROBLEMS, Reason, because
 from gpuco.schedule import availability, loans
 from gpuco.schedule.blockers import NEVER_FOR_THIS_JOB
 from gpuco.schedule.cycle import Choice, Cycle
@@ -20,6 +20,7 @@ from gpuco.schedule.rules import (
     advance_reservations,
     allowances,
     evaluate,
+    limits,
     monthly_budget,
     order,
     place_in_line,
@@ -46,6 +47,7 @@ _STATES: dict[str, CardState] = {
     "near_limit": "cooling",
 }
 _TAKEN = ("running", "unshared", "lent")
+_CLOSED = (*CARD_PROBLEMS, "set_aside", "set_aside_soon")
 _OCCUPIED = ("running", "unshared", "unshared_outside", "no_room_beside", "outside_large")
 _OUTLOOKS = ("needs_it_there", "stops_no_service", "until_idle", "never_borrows", "server_spared")
 
@@ -77,6 +79,8 @@ def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
         if any(snapshot.running[i].job.request.is_worker for i in victim_ids if i in snapshot.running):
             return Wait(because("awaits_workers", jobs=list(victim_ids)), {})
         return Wait(because("awaits_suspension" if is_suspension else "awaits_checkpoint", jobs=list(victim_ids)), {})
+    if too_large := limits.why_too_large(node, job):
+        return Wait(too_large, {})
     if verdict.reason and verdict.reason.code == "awaits_allowance":  # the head is asked only for the next job
         otherwise = evaluate(allowances.waived(snapshot), job)
         verdict = verdict if isinstance(otherwise, Placement) else otherwise
@@ -92,7 +96,8 @@ def _obstacle(node: Node, cycle: Cycle, job: Job) -> Wait:
         by_card[view.card.info.index] = _with_outlook(snapshot, job, view, by_card[view.card.info.index])
     if problem := availability.refusal(node, job.request):
         return Wait(because("cannot_run", problem=problem), by_card)
-    if (index := _most_telling(by_card, job.request.gpus)) is None:
+    in_use = {view.card.info.index for view in snapshot.cards.values() if view.is_in_use}
+    if (index := _most_telling(by_card, job.request.gpus, in_use)) is None:
         return Wait(because("no_card", gpus=job.request.gpus, usable=verdict.usable), by_card)
     view = next(view for view in snapshot.cards.values() if view.card.info.index == index)
     return Wait(because("card_blocked", gpu=index, why=_in_full(cycle, job, view, by_card[index])), by_card)
@@ -187,13 +192,17 @@ def card_status(node: Node, card: Card, reserved: Reservation | None) -> tuple[C
     return "idle", reserved.reason if reserved else because("free")
 
 
-def _most_telling(by_card: dict[int, Reason], gpus: int) -> int | None:
+def _most_telling(by_card: dict[int, Reason], gpus: int, in_use: set[int]) -> int | None:
     """Return the index of the card whose reason is most useful. "Runs a job" is used only if no other card matters."""
     relevant = {i: reason for i, reason in by_card.items() if reason.code not in ("free", *NEVER_FOR_THIS_JOB)}
+    free_count = sum(reason.code == "free" for reason in by_card.values())
+    open_to_shorter = [i for i, reason in relevant.items() if reason.code == "set_aside_soon" and i not in in_use]
+    if open_to_shorter and free_count + len(open_to_shorter) >= gpus:
+        return open_to_shorter[0]
     unusual = [index for index, reason in relevant.items() if reason.code not in _TAKEN]
-    would_do = sum(reason.code in ("free", *_TAKEN) for reason in by_card.values())
-    if len(unusual) < len(relevant) and would_do >= gpus:
-        unusual = [index for index in unusual if relevant[index].code not in ("drained", "draining")]
+    closed = {index for index, reason in relevant.items() if reason.code in _CLOSED}
+    if free_count + len(relevant) - len(closed) >= gpus:  # the job can do without those
+        unusual = [index for index in unusual if index not in closed]
     if not unusual and len(relevant) != 1:
         return None
     return (unusual or list(relevant))[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gpuco.attempt.state import StandingOrder
@@ -20,7 +20,7 @@ from gpuco.queue.store.records import JobRecord
 from gpuco.queue.supervision.follower import Follower
 from gpuco.queue.supervision.readiness import why_not_ready
 from gpuco.queue.views.job import JobViews
-from gpuco.schedule import explain
+from gpuco.schedule import availability, explain
 from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import Plan
 from gpuco.schedule.monitor.waste import with_efficiency
@@ -84,7 +84,15 @@ class NodeViews(JobViews):
         is_idle = attempt and (attempt.warned_at_idle_s or attempt.is_warned_of_unused_cards)
         is_warned = {"idle_warning": is_idle, "reservation_warning": attempt}
         view["warnings"] = [each for each in view["warnings"] if is_warned.get(each["code"], True)]
+        if attempt and (lost := self._lost_card(attempt.gpus)):
+            view["warnings"].append({"code": lost.code, "text": lost.text})
         return view
+
+    def _lost_card(self, uuids: Iterable[str]) -> Reason | None:
+        for card in filter(None, map(self.node.cards.get, uuids)):
+            if (why := availability.unavailable_reason(self.node, card)) and why.code == "lost":
+                return because("its_card_lost", gpu=card.info.index, why=why)
+        return None
 
     def _add_expected_times(self, view: JobView, record: JobRecord) -> None:
         """Fill in the job's times from the plan, but leave out those that rest on no evidence."""

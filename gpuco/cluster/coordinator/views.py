@@ -22,6 +22,7 @@ from gpuco.schedule.core import Core
 from gpuco.schedule.forecast.plan import PLANNED_JOBS
 from gpuco.schedule.placer import cluster_snapshot
 from gpuco.schedule.rules import check_limits, place_in_line
+from gpuco.schedule.rules.limits import why_too_large
 from gpuco.schedule.snapshot import Snapshot
 
 MAX_OBSTACLES = 3
@@ -136,7 +137,7 @@ class ClusterViews(JobViews):
             return self._kept_back[job.id]
         limit = check_limits(self._snapshot, job)
         if limit and limit.reason:
-            return limit.reason
+            return why_too_large(self._snapshot.node, job) or limit.reason
         obstacles = self.obstacles_of(job)
         relevant = [
             f"{name}: {text.rstrip('.')}" for name, text in obstacles.items() if job.request.node in (None, name)

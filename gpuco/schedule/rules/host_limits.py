@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuco.common.units import memory_text
-from gpuco.model.job import Kind
+from gpuco.model.job import Job, Kind
 from gpuco.model.user_rules import UserRules
-from gpuco.protocol.reasons import because
+from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import RunningJob, Snapshot, per_snapshot
 from gpuco.schedule.state.needs import LEARNED_CPUS_COUNT_FOR, Candidate, JobEstimate
@@ -33,6 +33,15 @@ class HostLimit(NamedTuple):
     def most(self, rules: UserRules) -> float | None:
         most: float | None = getattr(rules, self.key)
         return most
+
+    def facts(self, user: str, rules: UserRules) -> dict[str, str]:
+        return {"user": user, "most": self.text(self.most(rules) or 0), "key": rules.keys[self.key], "flag": self.flag}
+
+    def why_too_large(self, job: Job, rules: UserRules) -> Reason | None:
+        asked = (getattr(job.request, self.field) or 0) * job.request.nodes
+        if (most := self.most(rules)) and asked > most:
+            return because("over_user_limit", asked=self.text(asked), **self.facts(job.kind.user, rules))
+        return None
 
 
 def _expected_ram_mib(needs: JobEstimate) -> float:
@@ -92,9 +101,8 @@ def _over(
     used, by_kind = _in_use(snapshot, user, limit)
     used += getattr(snapshot.node.lab.held_by(user), limit.field)
     used += sum(limit.expected(snapshot.line.needs_of(each)) for each in promised if each.kind.user == user)
-    facts = {"user": user, "most": limit.text(most), "key": rules.keys[limit.key], "flag": limit.flag}
-    if limit.declared(needs) > most:  # the rule is newer than the job
-        reason = because("over_user_limit", asked=limit.text(limit.declared(needs)), **facts)
+    facts = limit.facts(user, rules)
+    if reason := limit.why_too_large(job, rules):
         return Objection(reason, to_needs=Above({limit.declared: most}))
     if used >= most - ROUNDING:  # so there is no room even for a job of unknown size
         return Objection(because("user_host_full", used=limit.text(used), **facts), to_all=True)

@@ -6,14 +6,17 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+from gpuco.common.units import counted
 from gpuco.model.job import Job, Request
 from gpuco.model.user_rules import UserRules
 from gpuco.protocol.reasons import Reason, because
 from gpuco.schedule.rules import sharing
+from gpuco.schedule.rules.host_limits import HOST_LIMITS
 from gpuco.schedule.rules.types import Objection
 from gpuco.schedule.snapshot import CardView, Snapshot, per_snapshot
 from gpuco.schedule.state.line import shape_of
 from gpuco.schedule.state.needs import Candidate
+from gpuco.schedule.state.node import NodeSettings
 
 
 def with_time_rules(rules: UserRules, request: Request) -> Request:
@@ -44,6 +47,16 @@ def user_limits(snapshot: Snapshot, candidate: Candidate) -> Objection | None:
         return None
     reason = because("user_gpus_full", user=user, gpus=limits.max_gpus, note=limits.keys["max_gpus"])
     return unless_it_can_join(snapshot, candidate, reason)
+
+
+def why_too_large(node: NodeSettings, job: Job) -> Reason | None:
+    """Return the reason if the job is by itself over a limit, which is then newer than the job."""
+    user, gpus = job.kind.user, job.request.gpus * job.request.nodes
+    rules = node.rules_of(user)
+    if node.has_users and rules.max_gpus is not None and gpus > rules.max_gpus:
+        asked, most = counted(gpus, "GPU"), counted(rules.max_gpus, "GPU")
+        return because("over_user_limit", asked=asked, user=user, most=most, key=rules.keys["max_gpus"], flag="--gpus")
+    return next(filter(None, (limit.why_too_large(job, rules) for limit in HOST_LIMITS)), None)
 
 
 def could_share(snapshot: Snapshot, job: Job) -> bool:

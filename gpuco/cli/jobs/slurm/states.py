@@ -88,6 +88,8 @@ def reason_of(job: JobView) -> str:
     """
     code, text = job["reason_code"], job["reason"]
     # A job's view has only the text of a reason's facts, and of the reason of the card that keeps it waiting.
+    if code == "over_user_limit" and "--gpus" in text:
+        return REASONS["user_gpus_full"]
     if code in ("user_host_full", "user_host_short", "over_user_limit"):
         return "AssocGrpMemLimit" if " of RAM" in text else "AssocGrpCpuLimit"
     if code == "card_blocked" and (reserved := re.match(r"GPU \S+: reserved for (?!job |this job)(\w+)", text)):
