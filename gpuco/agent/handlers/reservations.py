@@ -68,7 +68,18 @@ def reserve(
     if view is None:
         raise InputError("That reservation is over already. Give a later end.")
     notices = [*_cards_out_of_use(node, uuids), *_limits_on_holder(node, window)] if user or group else []
+    notices += (_overlap_notice(node, new, other) for other in _overlapped(caller, new))
     return {"reservation": view, "running": list(map(node.known_as, sorted(running))), "notices": notices}
+
+
+def _overlap_notice(node: Node, new: AdvanceReservation, other: AdvanceReservation) -> str:
+    maintenance, held = (new, other) if new.holder == "maintenance" else (other, new)
+    indices = sorted(node.cards[uuid].info.index for uuid in new.uuids if uuid in other.uuids)
+    fate = "are ended too" if maintenance.ends_jobs else "do not start there either"
+    return (
+        f"it is made, and overlaps reservation {other.id}, for {other.holder}, on GPU {ranges_text(indices)}. "
+        f"Maintenance comes first, so {held.holder}'s jobs {fate}."
+    )
 
 
 def _cards_out_of_use(node: Node, uuids: tuple[str, ...]) -> Iterator[str]:
@@ -86,8 +97,8 @@ def _limits_on_holder(node: Node, window: Window) -> Iterator[str]:
     if rules and most < count:
         keys = ", ".join(sorted({each.keys["barred" if each.barred else "max_gpus"] for each in rules}))
         yield (
-            f"{window.reservation.holder} may use {counted(most, 'GPU')} at a time ({keys}), and this reserves "
-            f"{count}. Change that rule in the config, or reserve fewer."
+            f"the reservation is made, but {window.reservation.holder} may use {counted(most, 'GPU')} at a time "
+            f"({keys}), and this reserves {count}. The rest will stay idle, unless you change that rule in the config."
         )
 
 
@@ -117,11 +128,17 @@ def _check(caller: NodeCaller, new: AdvanceReservation) -> None:
         raise InputError("A weekly reservation must be shorter than a week. Shorten it, or drop --weekly.")
     if len(calendar.reservations) >= MAX_RESERVATIONS:
         raise InputError(f"There can be at most {MAX_RESERVATIONS} reservations. Remove some.")
-    for other in calendar.reservations:  # maintenance may overlap any, and then comes first
-        if set(other.uuids) & set(new.uuids) and len({other.holder, new.holder} - {"maintenance"}) == 2:
+    for other in _overlapped(caller, new):
+        if "maintenance" not in (other.holder, new.holder):  # which may overlap any, and then comes first
+            raise InputError(f"That overlaps reservation {other.id}, for {other.holder}. Pick other cards or times.")
+
+
+def _overlapped(caller: NodeCaller, new: AdvanceReservation) -> Iterator[AdvanceReservation]:
+    """Yield the reservations of other holders that have one of its cards at the same time."""
+    calendar, now = caller.queue.calendar, caller.queue.clock.now()
+    for other in calendar.reservations:
+        if set(other.uuids) & set(new.uuids) and other.holder != new.holder:
             since = max(now, new.starts_at, other.starts_at)
             pairs = itertools.product(calendar.windows_of(new, since), calendar.windows_of(other, since))
             if any(one.starts_at < two.ends_at and two.starts_at < one.ends_at for one, two in pairs):
-                raise InputError(
-                    f"That overlaps reservation {other.id}, for {other.holder}. Pick other cards or times."
-                )
+                yield other

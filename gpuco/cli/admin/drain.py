@@ -17,7 +17,9 @@ from gpuco.client.lab_nodes import ids_on, queue_of
 from gpuco.client.values import indices
 from gpuco.common.errors import GpucoError, InputError
 from gpuco.common.paths import Home
+from gpuco.common.text import print_notice
 from gpuco.common.units import ranges_text
+from gpuco.display.reservations import describe
 from gpuco.protocol import requests
 
 RELEASE_TIMEOUT_S, POLL_S = 30.0, 0.05
@@ -50,6 +52,8 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
     state = call(node, requests.DRAIN, **arguments, **release)
     if release:
         _await_release(node)
+    if on:
+        _mention_reservations(node, arguments["indices"])
     if options.json:
         output.print_json(state)
         return
@@ -69,6 +73,13 @@ def run(options: argparse.Namespace, on: bool = True) -> None:
         output.say(f"`gpuco resume {' '.join(words)}` lets that take jobs again.")
     elif not (state["whole_node"] or state["gpus"] or quarantined):
         output.say("Nothing is drained: every GPU takes jobs.")
+
+
+def _mention_reservations(node: Home, drained: list[int]) -> None:
+    """Name the reservations of users and groups on these cards. No cards means the whole node."""
+    for view in call(node, requests.RESERVATIONS):
+        if (view["user"] or view["group"]) and (not drained or set(drained) & set(view["gpus"])):
+            print_notice(f"a drained card takes no job, even for the holder of its reservation. {describe(view)}")
 
 
 def _await_release(node: Home) -> None:

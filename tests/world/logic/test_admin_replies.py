@@ -48,7 +48,7 @@ def test_a_reservation_says_what_its_holder_cannot_use(world):
     said = world.admin("reserve 0-1 --user bob --from +2h --for 1h").err
     assert "bob may use 1 GPU at a time (users.limits.bob.max_gpus), and this reserves 2" in said
     assert not world.admin("reserve 0 --user bob --from +4h --for 1h").err
-    assert not world.admin("reserve --maintenance --for 1h").err
+    assert "is drained" not in world.admin("reserve --maintenance --for 1h").err
     assert world.admin("reserve --remove 3").out.startswith("Reservation 3 is removed.\n")
 
 
