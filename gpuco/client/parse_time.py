@@ -12,6 +12,7 @@ from gpuco.client.values import is_bare_number, seconds
 PAST_TOLERANCE_S = 60.0  # a time this recent was probably in the future when the user chose it
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 DAY = f"today|tomorrow|(?:{'|'.join(WEEKDAYS)})[a-z]*"
+CLOCK = r"(\d\d?)(?::(\d\d)(?::(\d\d))?|(?= *[ap]m)) *([ap]m)?"
 MAX_AHEAD_S = 3653 * 86_400.0
 
 
@@ -27,12 +28,11 @@ def seconds_until(text: str, now: float | None = None) -> float:
     try:
         if is_epoch:
             at = float(words)
-        elif re.match(r"\d{4}-\d\d-\d\d", words):
-            at = datetime.datetime.fromisoformat(words.upper().replace("Z", "+00:00")).timestamp()
-        elif clock := re.fullmatch(
-            rf"({DAY})? *(\d\d?)(?::(\d\d)(?::(\d\d))?|(?= *[ap]m)) *([ap]m)?",
-            words,
-        ):
+        elif dated := re.fullmatch(rf"(?:({'|'.join(WEEKDAYS)})[a-z]* +)?(\d{{4}}-\d\d-\d\d.*)", words):
+            at = (date := _dated(dated[2])).timestamp()
+            if dated[1] not in (None, WEEKDAYS[date.weekday()]):
+                raise ValueError(text)
+        elif clock := re.fullmatch(rf"({DAY})? *{CLOCK}", words):
             at = _next_at(now, *clock.groups())
         else:
             at = now + seconds(delay or "0")
@@ -61,20 +61,29 @@ def date_at(text: str) -> float | None:
         return None
     words = re.sub(r"^(\d{4})-(\d+)(?:-(\d+))?", lambda d: f"{d[1]}-{int(d[2]):02}-{int(d[3] or 1):02}", words)
     try:
-        return max(0.0, datetime.datetime.fromisoformat(words.replace("Z", "+00:00")).timestamp())
+        return max(0.0, _dated(words.lower()).timestamp())
     except (ValueError, OverflowError):
         raise ArgumentTypeError(f"{text!r} is not a date such as 2031-03, 2031-03-01 or 2031-03-01T14:00") from None
 
 
-def _next_at(
-    now: float, day: str | None, hour: str, minute: str | None, second: str | None, am_pm: str | None
-) -> float:
+def _dated(words: str) -> datetime.datetime:
+    """Parse a date in lower case, with any time of day that may follow `tomorrow`, or in ISO form."""
+    if clock := re.fullmatch(rf"(?:t| +){CLOCK}", words[10:]):
+        return _on_day(datetime.datetime.fromisoformat(words[:10]), *clock.groups())
+    return datetime.datetime.fromisoformat(words.upper().replace("Z", "+00:00"))
+
+
+def _on_day(
+    day: datetime.datetime, hour: str, minute: str | None, second: str | None, am_pm: str | None
+) -> datetime.datetime:
     if am_pm and not 1 <= int(hour) <= 12:
         raise ValueError(hour)
     hours = int(hour) % 12 + (12 if am_pm == "pm" else 0) if am_pm else int(hour)
-    at = datetime.datetime.fromtimestamp(now).replace(
-        hour=hours, minute=int(minute or 0), second=int(second or 0), microsecond=0
-    )
+    return day.replace(hour=hours, minute=int(minute or 0), second=int(second or 0), microsecond=0)
+
+
+def _next_at(now: float, day: str | None, *clock: str) -> float:
+    at = _on_day(datetime.datetime.fromtimestamp(now), *clock)
     if day and day[:3] in WEEKDAYS:
         at += datetime.timedelta(days=(WEEKDAYS.index(day[:3]) - at.weekday()) % 7)
         return (at + datetime.timedelta(days=7 if at.timestamp() < now - PAST_TOLERANCE_S else 0)).timestamp()
