@@ -6,6 +6,7 @@ import argparse
 
 from gpuco.cli.jobs.changes import change_jobs
 from gpuco.cli.parser import Parser
+from gpuco.common.text import print_notice
 from gpuco.protocol import requests
 
 EXAMPLES = """
@@ -23,4 +24,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return change_jobs(requests.HOLD, options, "None of your jobs is queued.")
+    status = change_jobs(requests.HOLD, options, "None of your jobs is queued.")
+    if options.user and not (options.jobs or options.group or options.json):
+        print_notice(f"{options.user}'s running jobs go on, and new jobs are not held. `gpuco cancel ID` ends a job.")
+    return status

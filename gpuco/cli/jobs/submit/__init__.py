@@ -70,7 +70,7 @@ gpuco submit job.sbatch
 """
 ORDER_NOTICE = (
     "gpuco: jobs do not start in the order of submission; those expected to be shorter may go first. To keep an "
-    'order, submit with `--after-any @`, or set policy = "fifo" in the config. This note is shown only once.'
+    "order, submit with `--after-any @`{or_else}. This note is shown only once."
 )
 
 
@@ -198,7 +198,8 @@ def _print_reply(home: Home, reply: Submitted, options: argparse.Namespace, is_s
     if problem := reply.get("dependency_failed"):
         print_notice(f"it {problem}.")
     if reply.get("needs_order_notice"):
-        print(ORDER_NOTICE, file=sys.stderr)
+        or_else = "" if home.is_system else ', or set policy = "fifo" in the config'
+        print(ORDER_NOTICE.format(or_else=or_else), file=sys.stderr)
         with contextlib.suppress(GpucoError):  # the job is queued, so this must not fail the command
             call(home, requests.ORDER_NOTICE_GIVEN)
 
