@@ -33,7 +33,8 @@ OTHERS_WORDS = {
 RETRY_NOT_RESUME = "`resume` is for drained cards. `gpuco retry ID` runs a job again, and `release ID` ends its hold."
 NO_COMMAND_FOR = dict.fromkeys(
     ("backup", "restore"),
-    "To back up the queue, run `sqlite3 gpuco.db '.backup FILE'` in gpuco's state folder. "
+    "To back up the queue, run `(umask 077; sqlite3 gpuco.db '.backup FILE')` in gpuco's state folder. "
+    "The `umask` keeps the copy private, since it holds jobs' secrets. "
     "To get a job's code back, run `gpuco show ID --write-code FOLDER`. ",
 )
 PRIORITY = "Give a number, such as `--priority 10`. Higher goes first, and the default is 0."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from gpuco.cli import output
 from gpuco.cli.parser import chosen_jobs
@@ -38,6 +39,8 @@ def change_jobs(request: Request[list[Change]], options: argparse.Namespace, if_
         if_none = if_none.replace("your", f"{user}'s")
         arguments["user"] = user
     references, home = chosen_jobs(options), Home()
+    if user is None and "user" in options and home.is_system and os.geteuid() == 0:
+        if_none += " For another user's jobs, give `--user NAME`."
     arguments |= {"all_mine": options.all, "reason": options.reason}
     if references or not home.is_in_lab():
         return report(request, ask_each(request, references, options, **arguments), options, if_none)
