@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from gpuco.agent.execution.code_recorder import record_changes
 from gpuco.agent.execution.committer import Committer
 from gpuco.agent.execution.forgotten import journaled_attempts, refuse_forgotten_jobs
+from gpuco.agent.execution.lost_ends import hold_jobs_with_lost_ends
 from gpuco.agent.execution.recorder import Recorder
 from gpuco.agent.execution.runner import Runner
 from gpuco.agent.execution.scopes import Scopes
@@ -143,6 +144,7 @@ class Agent(QueueService):
         try:
             if any(isinstance(event, events.Exited) for event in batch):  # an end can hold or free other jobs
                 self._act_on(ends := self.core.apply(self.clock.now(), *batch), bool(self.node.backlog.jobs))
+                self.last_ids.note()  # this end may be all that a backup misses
                 if any(isinstance(end, actions.Finish) and set(end.gpus) & self.node.cards.keys() for end in ends):
                     return  # a sample of its cards follows at once, and with it a decision
                 batch = ()
@@ -155,6 +157,9 @@ class Agent(QueueService):
                 self.gpus.keep_awake()
         except Exception as error:  # the core and the disk may now disagree, and only a restart fixes that
             self.fail(error)
+
+    def hold_lost_jobs(self) -> None:
+        hold_jobs_with_lost_ends(self.store, self.ports)
 
     def catch_up(self) -> None:
         """Write what a full disk had kept out of the store."""

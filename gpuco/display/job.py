@@ -23,6 +23,7 @@ Facts = list[tuple[str, object]]
 NAME_THE_STATE = (
     "held",
     "recovered",
+    "recovered_hold",
     "tripped",
     "out_of_budget",
     "code_not_served",

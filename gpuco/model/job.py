@@ -309,6 +309,7 @@ EndCause = Literal[
     "never_launched",
     "reboot",
     "unsupervised",
+    "end_unknown",
     "preempted",
     "files_changed",
     "code_not_served",

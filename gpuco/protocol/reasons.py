@@ -206,6 +206,7 @@ WORDING = {
     "An administrator can raise monthly_gpu_hours",
     "goes_last": "{waiting}. It goes last, since {account} has used this month's {hours:g} GPU hours",
     "recovered": "held, since the database was recovered or restored; `gpuco release` it unless it has run",
+    "recovered_hold": "{hold}. It may have run, since the database was recovered or restored",
     "group_full": "its group runs at most {most} at a time",
     "needs": "waiting for {what} to {verb}",
     "needs_held_sweep": "{waiting}, but {group} is held, since its first jobs failed; see `gpuco queue --all {group}`",
@@ -381,6 +382,7 @@ WORDING = {
     "requeued_at_reboot": "the machine rebooted while it ran, and its script has --requeue, so it is queued again",
     "requeued": "it called `scontrol requeue`, and is queued again",
     "unsupervised": "its supervisor was killed, so its exit code is unknown",
+    "end_unknown": "how it ended is unknown, since the database was recovered or restored",
     "supervisor_lost": "its supervisor was killed. It runs on, but its progress is no longer read, and its exit code "
     "will be unknown, so it will not be retried",
     "leftovers": "ended {count:processes} that it left behind",

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuco.attempt.verdict import Ending
 from gpuco.common.paths import Home
+from gpuco.common.units import counted
 from gpuco.model.curve import JobsCurves
 from gpuco.model.job import CardChoice, Job, Request
 from gpuco.protocol.reasons import Reason, because
@@ -25,7 +26,7 @@ from gpuco.queue.store import Store
 from gpuco.queue.store.last_ids import LastIds
 from gpuco.queue.store.outbox import Notice
 from gpuco.queue.store.records import JobRecord
-from gpuco.queue.store.rollback import catch_up_with_logs
+from gpuco.queue.store.rollback import RESTORED_AT, catch_up_with_logs
 from gpuco.queue.supervision.supervisors import Supervisors
 from gpuco.queue.tasks import Tasks
 from gpuco.queue.verdicts import Verdicts
@@ -33,6 +34,8 @@ from gpuco.queue.views.job import JobViews
 from gpuco.schedule import events
 from gpuco.schedule.core import Core
 from gpuco.server.access import Peer
+
+TELL_OF_RESTORE_S = 120.0  # real time; an agent may be started twice, to survive a logout
 
 log = logging.getLogger(__name__)
 
@@ -146,12 +149,28 @@ class QueueService(ABC):
         """If the database is older than the files beside it, hold the waiting jobs, and skip the ids that it forgot."""
         highest_id = max([self.last_ids.of_jobs, *known_ids])
         with contextlib.suppress(sqlite3.OperationalError):  # it must start on a full disk too
-            held = catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id, self.last_ids.is_ahead())
-            if held is not None:
-                log.warning("The database is older than the logs. Held, in case they have run: %d waiting jobs.", held)
+            is_old = catch_up_with_logs(self.store, self.home, self.clock.now(), highest_id, self.last_ids.is_ahead())
+            self.hold_lost_jobs()
+            if is_old:
+                log.warning("%s", self.restore_notice())
             with self.store.transaction:
                 self.last_ids.skip()
         self.last_ids.note()
+
+    def hold_lost_jobs(self) -> None:  # noqa: B027
+        """Hold the jobs whose ends a restore has lost. A cluster's head hears of those from its nodes."""
+
+    def restore_notice(self) -> str | None:
+        """Return what to tell of a restore that was noticed just now."""
+        at = self.store.get_value(RESTORED_AT)
+        if at is None or not 0 <= self.clock.real_s(self.clock.now() - at) < TELL_OF_RESTORE_S:
+            return None
+        held = self.store.jobs.count_where("state = 'held'")
+        advice = ". Check `gpuco queue`, and `gpuco release` those that have not run" if held else ""
+        return (
+            "The database is older than the state beside it, as after a restore from a backup. "
+            f"Later submissions, drains and reservations are lost. Held: {counted(held, 'job')}{advice}."
+        )
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[float]:

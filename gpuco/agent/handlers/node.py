@@ -47,6 +47,7 @@ def ping(caller: NodeCaller) -> AgentView:
         "system": agent.node.has_users,
         "admin": caller.is_admin,
         "problem": agent.problem(),
+        "restore_notice": agent.restore_notice(),
         "gone_cards": [reason.text for reason in agent.node.gone_card_reasons],
         "budget_problem": floors.budget_problem(agent.node),
         "budget_w": agent.node.config.power.budget_w,

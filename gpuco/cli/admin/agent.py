@@ -124,9 +124,9 @@ def _detach(home: Home, options: argparse.Namespace) -> None:
     given |= {"--interval": options.interval, "--gpus": options.gpus}
     words = [f"{flag}={value}" for flag, value in given.items() if value]
     has_started = ensure_agent(home, [*words, "--system"] if options.system else words)
-    call(home, requests.PING)  # it may be of another version
+    agent = call(home, requests.PING)  # it may be of another version
     if has_started:
-        output.say(f"The agent is running. Its log is {home.agent_log}")
+        output.say(f"The agent is running. Its log is {home.agent_log}", *filter(None, [agent.get("restore_notice")]))
     elif words:
         raise GpucoError("An agent is already running, with its own options. `gpuco agent --stop` ends it.")
     else:

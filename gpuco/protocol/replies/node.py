@@ -36,6 +36,8 @@ class _OfANode(TypedDict, total=False):
     """You may administer it."""
     budget_w: float | None
     """Its `power.budget_w`."""
+    restore_notice: str | None
+    """What was lost and held, for two minutes after it has found that its database is from a backup."""
     gone_cards: list[str]
     """A sentence for each card that was there at the agent's last start, and is gone."""
     budget_problem: str | None

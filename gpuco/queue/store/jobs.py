@@ -134,6 +134,10 @@ class Jobs(JobRows):
             self.unmark(job_ids, reason)
         self._sql(f"UPDATE jobs SET mark = ? WHERE id IN {LISTED}", (mark, listed(job_ids)))
 
+    def set_reason(self, job_ids: Sequence[int], reason: AnyReason) -> None:
+        query = f"UPDATE jobs SET {_SET_REASON} WHERE id IN {LISTED}"
+        self._sql(query, (reason.code, dump(reason.text), listed(job_ids)))
+
     def unmark(self, job_ids: Sequence[int], reason: AnyReason) -> None:
         query = f"UPDATE jobs SET mark = NULL, {_SET_REASON} WHERE id IN {LISTED}"
         self._sql(query, (reason.code, dump(reason.text), listed(job_ids)))

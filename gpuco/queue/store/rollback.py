@@ -7,41 +7,42 @@ import os
 from collections.abc import Iterator
 
 from gpuco.common.paths import Home
-from gpuco.protocol.reasons import because
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import LISTED, listed
-from gpuco.queue.store.salvage import skip_ids
+from gpuco.queue.store.salvage import hold_what_may_have_run, skip_ids
 
-WAITING = "state IN ('queued', 'held')"
+RESTORED_AT = "restore noticed at"
+OPEN = "state IN ('queued', 'held', 'running')"
 
 
-def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int, is_known_old: bool) -> int | None:
+def catch_up_with_logs(store: Store, home: Home, now: float, highest_id: int, is_known_old: bool) -> bool:
     """Hold the waiting jobs, which may have run, and give no new job the id, and so the log, of a forgotten one.
 
-    `highest_id` is known to have been given. Return how many were held, or None if the database misses nothing.
+    `highest_id` is known to have been given. Return whether the database misses anything.
     """
     next_id = store.jobs.next_id()
-    first_id = min(store.jobs.ids_where(WAITING, most=1), default=next_id)
+    first_id = min(store.jobs.ids_where(OPEN, most=1), default=next_id)
     last_attempts = dict[int, int]()
     for job_id, number in _logged_attempts(home):
         highest_id = max(highest_id, job_id)
         if first_id <= job_id < next_id:
             last_attempts[job_id] = max(number, last_attempts.get(job_id, 0))
-    logged = store.jobs.ids_where(f"id IN {LISTED} AND +{WAITING}", listed(last_attempts))
+    logged = store.jobs.ids_where(f"id IN {LISTED} AND +{OPEN}", listed(last_attempts))
     forgotten = [
         home.log_of(job_id, number)
         for job_id in logged
         for number in range(_starts(store, job_id) + 1, last_attempts[job_id] + 1)
     ]
     if not (forgotten or is_known_old) and highest_id < next_id:
-        return None
+        return False
     with store.transaction:
-        store.jobs.move(waiting := store.jobs.ids_where("state = 'queued'"), "held", because("recovered"), now)
+        hold_what_may_have_run(store, now)
+        store.set_value(RESTORED_AT, now)
         skip_ids(store, "jobs", f"SELECT {highest_id} AS id")
     for path in forgotten:  # or a new attempt would append to it
         with contextlib.suppress(OSError):
             os.rename(path, f"{path}.before-restore")
-    return len(waiting)
+    return True
 
 
 def _logged_attempts(home: Home) -> Iterator[tuple[int, int]]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,11 @@ from gpuco.model.profile import Run
 from gpuco.protocol.reasons import because
 from gpuco.queue.store import Store
 from gpuco.queue.store.documents import load
+from gpuco.queue.store.job_rows import load_reason
+from gpuco.queue.store.records import HELD_BY_GPUCO
 from gpuco.queue.store.schema import MIGRATIONS, damage_marker, migrate, open_to_read, refuse_newer
 
+MAY_MISS_ENDS = "may miss ends"  # of jobs that it has as running
 AT_ONCE = 500
 MAX_MISSES = 20_000  # rows in a row that cannot be read, before the rest of a table is given up
 _UNREADABLE = (sqlite3.Error, ValueError, TypeError)
@@ -101,7 +105,7 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
             load(Kind, kind), load(Run, run)
         except _UNREADABLE:
             sql("DELETE FROM runs WHERE id = ?", (run_id,))
-    jobs.move(waiting := jobs.ids_where("state = 'queued'"), "held", because("recovered"), 0.0)
+    held = hold_what_may_have_run(store, 0.0)
     sql("DELETE FROM removed_jobs WHERE id IN (SELECT id FROM jobs)")
     logged = (name.partition(".")[0] for name in os.listdir(home.logs))
     highest_logged = max((int(number) for number in logged if number.isdecimal()), default=0)
@@ -109,7 +113,22 @@ def _repair(store: Store, home: Home) -> tuple[int, int]:
     skip_ids(
         store, "groups", "SELECT id FROM groups UNION SELECT group_id FROM outcomes UNION SELECT on_group FROM needs"
     )
-    return jobs.count_where("1"), len(waiting)
+    return jobs.count_where("1"), held
+
+
+def hold_what_may_have_run(store: Store, now: float) -> int:
+    """Hold the waiting jobs, and return how many there are. The next agent looks at the running ones."""
+    jobs, reason = store.jobs, because("recovered")
+    jobs.unmark(jobs.ids_where(HELD_BY_GPUCO), reason)  # or a retry or a higher budget would release them
+    by_hold = defaultdict[str | None, list[int]](list)
+    unwarned = jobs.ids_where("state = 'held' AND coalesce(reason_code, '') NOT IN ('recovered', 'recovered_hold')")
+    for job_id, text in jobs.column_of("reason", unwarned).items():
+        by_hold[text].append(job_id)
+    for text, job_ids in by_hold.items():
+        jobs.set_reason(job_ids, because("recovered_hold", hold=(load_reason(None, text) or because("held")).text))
+    jobs.move(jobs.ids_where("state = 'queued'"), "held", reason, now)
+    store.set_value(MAY_MISS_ENDS, True)
+    return jobs.count_where("state = 'held'")
 
 
 def skip_ids(store: Store, table: str, used_ids: str) -> None:

@@ -166,3 +166,88 @@ def test_what_is_not_the_agents_own_keeps_its_mode(world, run):
     (folder / "agent.log.old").symlink_to(others[0])
     world.node.agent.restart()
     assert [path.stat().st_mode & 0o777 for path in others] == [0o644] * 2
+
+
+def shown(run, job_id):
+    return json.loads(run(f"show --json {job_id}"))
+
+
+@pytest.mark.parametrize("has_dependant", [True, False])
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_job_that_ended_after_the_backup_is_held_and_not_failed(world, run, has_dependant, recovers):
+    run("submit --notify tell -- train work=600")
+    if has_dependant:
+        run(f"submit --after 1 {SHORT}")
+    world.timeline.run(120)
+    backup = back_up(world)
+    run("wait --all")
+    (log := Path(world.node.home.log_of(1, 1))).write_text("its result")
+    world.timeline.run(7200)
+    world.node.agent.stop()
+    put_back(world, backup)
+    if recovers:
+        Path(world.node.home.state_dir, "last-ids").unlink()
+        run("agent --recover")
+    world.node.agent.start()
+    world.timeline.run(60)
+    assert shown(run, 1)["state"] == "held"
+    assert states(run) == dict.fromkeys([1, 2] if has_dependant else [1], "held")
+    assert shown(run, 1)["reason_code"] == "recovered"
+    assert run("logs 1") == "its result"
+    assert not any(word in run("status") + run("show 1") for word in ("killed", "failed", "retry"))
+    with contextlib.closing(sqlite3.connect(world.node.home.database)) as database:
+        assert 60 < database.execute("SELECT sum(gpu_s) FROM ledger").fetchone()[0] <= 120
+    if has_dependant:
+        run("release 2")
+        world.timeline.run(60)
+        assert states(run) == {1: "held", 2: "queued"}
+    run("release 1")
+    run("wait --all")
+    assert (len(world.runs_of(1)), log.read_text()) == (2, "its result")
+
+
+def test_a_job_that_still_runs_after_a_restore_is_adopted(world, run):
+    run("submit -- train work=600")
+    world.timeline.run(60)
+    backup = back_up(world)
+    run(f"submit --hold {SHORT}")
+    restore(world, backup)
+    assert states(run) == {1: "running"}
+    run("wait 1")
+
+
+def test_a_job_that_was_held_in_the_backup_says_that_it_may_have_run(world, run):
+    run(f"submit --hold {SHORT}")
+    run(f"submit --at +1m {SHORT}")
+    run("hold 2 --reason lunch")
+    backup = back_up(world)
+    run("release 1 2")
+    run("wait 1 2")
+    restore(world, backup)
+    assert all("may have run" in shown(run, job_id)["reason"] for job_id in (1, 2))
+    assert "lunch" in shown(run, 2)["reason"]
+
+
+def test_detach_tells_of_a_restore(world, run, monkeypatch):
+    run(f"submit --at +1d {SHORT}")
+    backup = back_up(world)
+    run(f"submit --hold {SHORT}")
+    monkeypatch.setattr("gpuco.client.autostart.ensure_agent", lambda *_: True)
+    assert "older" not in run("agent --detach")
+    restore(world, backup)
+    world.node.agent.restart()  # as to survive a logout
+    said = run("agent --detach")
+    assert all(words in said for words in ("is older than", "Held: 1 job", "drains and reservations"))
+    world.timeline.run(3600)
+    assert "older" not in run("agent --detach")
+
+
+def test_the_hint_for_a_backup_keeps_it_private(world, run):
+    with world.logged_in("ada"):
+        assert "umask 077" in terminal.run(["backup"])[2]
+
+
+@pytest.mark.parametrize("verb", ["release", "hold", "cancel"])
+def test_root_is_told_how_to_reach_other_users_jobs(world, verb):
+    world.submit(f"--hold {SHORT}")
+    assert "--user NAME" in world.admin(f"{verb} --all").out
