@@ -93,7 +93,7 @@ class Agent(QueueService):
         self._loop = asyncio.get_running_loop()
         self._recorder = Recorder(self, store, self.runner, self.scopes)
         self._services = Services(self, self.runner.followers)
-        self._committer = Committer(store, self._recorder, home.state_dir, ports.disk_bytes)
+        self._committer = Committer(store, self._recorder, home.state_dir, ports.disk_bytes, self.last_ids.note)
         self._timer: asyncio.TimerHandle | None = None
         self._has_taken_over = False  # until then it knows only a part of the queue, and decides nothing
 
@@ -144,7 +144,6 @@ class Agent(QueueService):
         try:
             if any(isinstance(event, events.Exited) for event in batch):  # an end can hold or free other jobs
                 self._act_on(ends := self.core.apply(self.clock.now(), *batch), bool(self.node.backlog.jobs))
-                self.last_ids.note()  # this end may be all that a backup misses
                 if any(isinstance(end, actions.Finish) and set(end.gpus) & self.node.cards.keys() for end in ends):
                     return  # a sample of its cards follows at once, and with it a decision
                 batch = ()

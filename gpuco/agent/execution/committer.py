@@ -28,13 +28,18 @@ log = logging.getLogger(__name__)
 
 class Committer:
     def __init__(
-        self, store: Store, recorder: Recorder, state_dir: str, disk_bytes: Callable[[], tuple[int, int]]
+        self,
+        store: Store,
+        recorder: Recorder,
+        state_dir: str,
+        disk_bytes: Callable[[], tuple[int, int]],
+        on_flushed: Callable[[], None],
     ) -> None:
         self.problem: str | None = None  # why no job may start
         self.pending: list[actions.Action] = []
         self._is_flushed = True
         self._store, self._recorder, self._state_dir = store, recorder, state_dir
-        self._disk_bytes = disk_bytes
+        self._disk_bytes, self._on_flushed = disk_bytes, on_flushed
 
     def commit(self, decided: Sequence[actions.Action], start_follows: bool = False) -> list[Effect] | None:
         """Write the actions and return their effects, or None on failure. All but the starts are then kept for a retry.
@@ -61,6 +66,8 @@ class Committer:
             ]
             return None
         self.pending, self._is_flushed = [], not start_follows
+        if self._is_flushed:
+            self._on_flushed()
         return effects
 
     def check_disk_space(self, now: float) -> None:
@@ -72,6 +79,7 @@ class Committer:
                 with self._store.transaction:
                     self._store.set_value("room at", now)
                 self._is_flushed = True
+                self._on_flushed()
                 self._set_problem(None if has_room and not self.pending else self.problem)
         except (OSError, sqlite3.OperationalError) as error:
             self._set_problem(str(error))
