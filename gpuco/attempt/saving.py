@@ -30,10 +30,13 @@ class Saving:
     def next_look_at(self) -> float:
         return self._watch.next_look_at if self._watch else math.inf
 
+    def find(self, name: str | None) -> list[Any]:
+        number = getattr(signal, name or "SIGTERM")
+        return self._host.savers(number) or self._host.trapping_shells(number)
+
     def handlers(self, name: str | None) -> list[Any]:
         """Return the processes that handle the signal. Without any, it would kill the job, and the agent is told."""
-        number = getattr(signal, name or "SIGTERM")
-        handlers = self._host.savers(number) or self._host.trapping_shells(number)
+        handlers = self.find(name)
         if self.lacks_handler == bool(handlers):
             self.lacks_handler = not handlers
             self._report({"lacks_handler": self.lacks_handler})

@@ -49,6 +49,7 @@ class Control:
         self._output: Output | None = None
         self._script: HeldScript | None = None  # whose program has had the checkpoint signal
         self._owed_signal: int | None = None  # the checkpoint signal, once an sbatch script's --signal has come first
+        self._had_handler = False  # for the checkpoint signal, when that --signal was sent
         self._has_main, self._has_main_failed = True, False
         self._background: Background | None = None  # once its main process has exited, unless that is the end
         self._left_mib: int | None = None  # of unified memory, when it was killed for taking that
@@ -305,7 +306,9 @@ class Control:
 
     def _send_checkpoint_signal(self, now: float) -> None:
         if not self._owed_signal:
-            self._ask_to_save(self._spec["checkpoint_signal"], "time_limit", now)
+            name = self._spec["checkpoint_signal"]
+            if not self._had_handler or self._saving.find(name):  # or it has left at the script's signal
+                self._ask_to_save(name, "time_limit", now)
             return
         self._host.send(self._host.savers(self._owed_signal), self._owed_signal)  # none, if they have saved and gone
         self._owed_signal = None
@@ -317,6 +320,8 @@ class Control:
             self._begin_saving(targets if to_batch_shell else self._host.savers(number) or targets, "time_limit", now)
             own = getattr(signal, self._spec["checkpoint_signal"] or "", None)
             self._owed_signal = own if to_batch_shell or own != number else None  # a second one could end the save
+        elif name := self._spec["checkpoint_signal"]:
+            self._had_handler |= bool(self._saving.find(name))
         self._host.send(targets, number)
 
     # Saving

@@ -24,7 +24,7 @@ class TimeLimit:
     @property
     def slurm_signal_asks_to_save(self) -> bool:
         """Whether an exit after an sbatch script's --signal is judged as one after the checkpoint signal."""
-        return bool(self._spec["checkpoint_signal"] or self._spec.get("requeue_at_limit"))
+        return bool(self._spec.get("requeue_at_limit"))
 
     def checkpoint_at(self, reached_at: float) -> float:
         """Return when to send the checkpoint signal, so that the job can save before its limit."""

@@ -249,7 +249,7 @@ class Supervisor:
             self._check_memory()
             if result := host.take_move_result():
                 control.on_moved(*result, self._now())
-            if self._has_asked_for_requeue and not self._exit and control.status.phase not in BEING_ENDED:
+            if self._has_asked_for_requeue and not self._exit and control.status.phase != "stopping":
                 control.stop("requeued", self._spec["grace_s"], self._now())
             due_at = control.step(self._now()) / self._spec["speed"]
             if control.has_ended:

@@ -138,6 +138,32 @@ def test_a_job_in_slices_that_saves_at_its_scripts_signal_runs_again(agent, to, 
     assert (agent.work / "slurm-1.out").read_text().count("after") == 1
 
 
+def test_a_script_goes_on_after_its_signal_and_is_not_said_to_lack_a_handler(agent):
+    code = "import signal, sys; signal.signal(10, lambda *_: sys.exit(0)); print('ready'); signal.pause()"
+    body = f'srun {sys.executable} -c "{code}"\necho after; sleep 1000'
+    job = agent.submit("--checkpoint", "USR1", script(agent, "-t 10:00:00 --signal=USR1@30000", body))
+    until(lambda: agent.log(job))
+    agent.run("edit", job, "--time", "30001s")
+    until(lambda: "after" in agent.log(job))
+    agent.run("edit", job, "--time", f"{agent.show(job)['run_s'] + 4:.0f}s")
+    agent.ended(job)
+    assert "handles that signal" not in agent.run("show", job).stdout
+
+
+def test_a_job_in_slices_can_requeue_itself_after_its_scripts_signal(agent):
+    (agent.work / "train.py").write_text(
+        "import os, signal, time\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: os.system('scontrol requeue $SLURM_JOB_ID'))\n"
+        "if 'SLURM_RESTART_COUNT' not in os.environ:\n    print('ready', flush=True)\n    time.sleep(1000)\n"
+    )
+    name = script(agent, "-t 10:00:00 --signal=USR1@30000", f"srun {sys.executable} train.py")
+    job = agent.submit("--requeue-at-limit", name)
+    until(lambda: agent.log(job))
+    agent.run("edit", job, "--time", "30001s")
+    ended = agent.ended(job)
+    assert (ended["state"], [each["cause"] for each in ended["attempts"]]) == ("done", ["requeued", "exited"])
+
+
 def test_a_job_is_told_only_of_the_cpus_that_it_has_got(agent):
     agent.configure("[jobs]\ncpus = 2")
     agent.ask("reload")

@@ -209,12 +209,12 @@ def _has_a_part_that_ends(told, run, at):
     return not is_whole or any(each.supervisor.was_killed or each.first_ending_at < at for each in (*others, run))
 
 
-def is_at_its_limit(told, run, at):
+def is_at_its_limit(told, run, at, counts_scripts_signal=True):
     """The time that it has lost to sharing does not count."""
     delay, at = delays.on_node(run.machine, [run]), min(at, run.first_ending_at)
     requests = told.jobs[run.local_job].requests_during(delay.earliest_unheard(at, delays.PROMPT_S), at)
     limit_s = min(request["time_limit_s"] or math.inf for request in requests)
-    saving_s = max(min(_saving_s(told, run), SHARE_TO_SAVE * limit_s), run.supervisor.warns_s)
+    saving_s = max(min(_saving_s(told, run), SHARE_TO_SAVE * limit_s), run.supervisor.warns_s * counts_scripts_signal)
     return run.running_s(at) - turns.least_extension_s(told, run, at) >= limit_s - saving_s - ROUNDING_S
 
 

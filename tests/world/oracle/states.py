@@ -71,7 +71,9 @@ def _of_job(told, job, runs):
     last = runs[-1] if runs else None
     is_of_last = last and view["started_at"] and (view["attempts"][-1]["cause"] or "") not in UNSTARTED
     is_cut_trial = last and last.was_told_to_end and job.submission and job.submission.words[0] == "profile"
-    if state == "done" and not (is_cut_trial or (last and last.has_finished and last.exit_code == 0)):
+    # Without slices, an exit with 0 after a script's --signal is a success.
+    was_warned = last and last.supervisor.warns_s and last.was_asked_to_save and not view["request"]["requeue_at_limit"]
+    if state == "done" and not (is_cut_trial or (last and (last.has_finished or was_warned) and last.exit_code == 0)):
         yield "it never finished with 0"
     if state == "cancelled" and not _may_be_cancelled(told, job):
         yield "nobody cancelled it"
@@ -139,7 +141,7 @@ CAUSES = {  # by the code of a failed job's reason: whether it is true of its la
     "signalled": lambda told, run: run.main.status < 0 or (run.is_detached and run.process.status < 0),
     "out_of_memory": lambda told, run: run.ran_out_of_memory,
     "out_of_memory_shared": lambda told, run: run.ran_out_of_memory and run.has_shared,
-    "time_limit": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
+    "time_limit": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at, counts_scripts_signal=False),
     "too_many_slices": lambda told, run: endings.is_at_its_limit(told, run, run.ended_at),
     "reservation_ended": lambda told, run: endings.is_in_a_reservations_way(told, run, run.ended_at),
     "idle_ended": lambda told, run: endings.has_been_idle(told, run, run.ended_at) or watching.has_stalled(run),
