@@ -26,7 +26,8 @@ def write(home: Home) -> str:
         os.makedirs(folder, 0o755, exist_ok=True)
         for name in SLURM_COMMAND_NAMES:
             # These two pass the environment on, and dash would drop exported functions, such as `module`.
-            shell = "/bin/bash" if name in ("sbatch", "srun") else "/bin/sh"
+            # With -p, bash does not run $BASH_ENV, whose output would mix with theirs.
+            shell = "/bin/bash -p" if name in ("sbatch", "srun") else "/bin/sh"
             _write_command(os.path.join(folder, name), os.fsencode(f'#!{shell}\nexec {start} {name} "$@"\n'))
     except OSError as error:
         raise GpucoError(f"Cannot write {folder}: {error.strerror}. Make room there, or fix its permissions.") from None
