@@ -7,10 +7,6 @@ import os
 import stat
 import zlib
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 SCRIPT_ENDINGS = (".py", ".sh", ".bash", ".jl", ".R", ".r", ".lua", ".m", ".ipynb")
 TAKE_DASH_M = ("python", "torchrun", "uv", "accelerate", "pdm")  # for these, -m names a module
@@ -35,12 +31,6 @@ def find_shell_line(argv: list[str]) -> tuple[int, int] | None:
         if has_line and at < len(argv):
             return shell_at, at
     return None
-
-
-def is_bare_shell(argv: Sequence[str]) -> bool:
-    """Whether it starts a shell that is given nothing to run, as in `bash -l` or `env A=1 zsh`."""
-    words = [word for word in argv if not word.startswith("-")]
-    return bool(words) and os.path.basename(words[-1]) in SHELLS and not split_script(list(argv))[0]
 
 
 def plain_words(argv: list[str]) -> list[str]:

@@ -2,18 +2,31 @@
 
 import pytest
 
-from gpuco.client.command import is_bare_shell
+from gpuco.client.programs.bare_shell import is_bare_shell
 from tests.support.rig import Rig
 
 SHELL = {"is_shell": True, "attached": True, "exclusive": True, "purpose": "experiment"}
 
 
-@pytest.mark.parametrize("line", ["bash", "/bin/zsh -l", "env A=1 bash -i", "srun --ntasks=1 -- bash"])
+@pytest.mark.parametrize(
+    "line", ["bash", "/bin/zsh -l", "env A=1 bash -i", "srun --ntasks=1 -- bash", "docker run -it image bash"]
+)
 def test_a_shell_with_nothing_to_run_is_recognised(line):
     assert is_bare_shell(line.split())
 
 
-@pytest.mark.parametrize("line", ["bash job.sh", "bash job", "bash -c nvidia-smi", "python a.py --with bash", "python"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash job.sh",
+        "bash job",
+        "bash -c nvidia-smi",
+        "python a.py --with bash",
+        "python",
+        "./train --shell bash",
+        "make sh",
+    ],
+)
 def test_other_commands_are_no_such_shell(line):
     assert not is_bare_shell(line.split())
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuco.client import notify_targets
-from gpuco.client.command import SCRIPT_ENDINGS, is_bare_shell
+from gpuco.client.command import SCRIPT_ENDINGS
 from gpuco.client.option_table import stored_in
 from gpuco.client.output_file import filled
+from gpuco.client.programs.bare_shell import is_bare_shell
 from gpuco.common.errors import InputError
 from gpuco.common.limits import MAX_SWEEP_JOBS, NAME_LENGTH
 from gpuco.common.masking import Secrets
