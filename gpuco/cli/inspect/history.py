@@ -16,6 +16,7 @@ from gpuco.cli.parser import Parser
 from gpuco.cli.table import print_table
 from gpuco.client.connection import call
 from gpuco.client.lab_nodes import of_lab_or_node, on_every_node
+from gpuco.client.selectors import as_typed
 from gpuco.client.values import positive
 from gpuco.common.paths import Home
 from gpuco.common.text import print_notice
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
     named = options.jobs + (options.group or [])  # the sum of these must be whole, however few are listed
     which |= {"most": ROWS_ON_A_TERMINAL if is_brief and not named else options.last, "project": options.project}
     if named:
-        jobs = ask_each(requests.HISTORY, named, options, **which)
+        jobs = ask_each(requests.HISTORY, as_typed(named), options, **which)
     else:
         jobs = of_lab_or_node(Home(), lambda queue: _history_of(queue, which), options.cluster)
     if options.json:

@@ -256,8 +256,8 @@ class CallerAt(Generic[D]):
         if removed_since is not None and (group_id := self.known_group_id(word)):
             group_ids = {group_id, *(each for each, at in self._former_groups(word) if at >= removed_since)}
             return [job_id for each in sorted(group_ids) for job_id in rows.ids_where("group_id = ?", each)]
-        if job_id := self._named(word):
-            return [job_id]
+        if job_ids := self._all_named(word):
+            return job_ids
         if self._former_groups(word):
             raise NoSuchJobError(f"The jobs of {word} have been removed. Submit them again if you need them.")
         _refuse_cluster_id(word)
@@ -277,24 +277,24 @@ class CallerAt(Generic[D]):
         So it does with a selection by parameters, which a job loses when it is removed.
         """
         whole, narrowed = self._selected(list(references), self.queue.clock.now())
-        return tuple(
-            word
-            if word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word)
-            else str(self._named(word) or word)
-            for word in split([*whole, *map(str, narrowed)])
-        )
+        resolved: list[str] = []
+        for word in split([*whole, *map(str, narrowed)]):
+            resolved += [*map(str, self._all_named(word) if self._is_name(word) else ())] or [word]
+        return tuple(resolved)
+
+    def _is_name(self, word: str) -> bool:
+        return not (word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word))
 
     def _joined(self, references: list[str]) -> list[str]:
-        """Return the id of the job whose name has a space or a comma, if that is what the words are."""
+        """Return the ids of the jobs whose name has a space or a comma, if that is what the words are."""
         words = unmarked(references)
         may_be_a_name = 1 < len(words) < 20 and not all(word == "@" or _NUMBERS.fullmatch(word) for word in words)
-        return [str(job_id)] if may_be_a_name and (job_id := self._named(" ".join(words))) else references
+        return [*map(str, self._all_named(" ".join(words)) if may_be_a_name else ())] or references
 
     def with_namesakes(self, references: tuple[str, ...]) -> Iterator[str]:
         """Replace a name that several jobs have with all their ids, for a command that changes nothing."""
         for word in references:
-            is_name = not (word == "@" or _NUMBERS.fullmatch(word) or self.known_group_id(word))
-            job_ids = self._ids_named(word, most=-1) if is_name else []
+            job_ids = self._ids_named(word, most=-1) if self._is_name(word) else []
             yield from (str(self.queue.store.label(job_id)) for job_id in job_ids) if job_ids[1:] else [word]
 
     def _ids_named(self, name: str, most: int) -> list[int]:
@@ -305,6 +305,15 @@ class CallerAt(Generic[D]):
         if not job_ids and self.queue.node.has_users and self.is_admin:
             job_ids = store.jobs.ids_where(has_name, wanted, order="id DESC", most=most)
         return job_ids
+
+    def _all_named(self, name: str) -> list[int]:
+        """Return the one job of that name, or all of them if they are the caller's and in one group."""
+        jobs, job_ids = self.queue.store.jobs, self._ids_named(name, most=-1)
+        if job_ids[1:] and jobs.any_where("id = ? AND user = ?", job_ids[0], self.user):
+            group_id, *others = set(jobs.column_of("group_id", job_ids).values())
+            if group_id and not others:
+                return job_ids[::-1]
+        return [job_id] if (job_id := self._named(name)) else []
 
     def _named(self, name: str) -> int | None:
         """Return the one job of that name."""
