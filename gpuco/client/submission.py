@@ -133,7 +133,7 @@ class Submission:
 
     def spelled_out(self, argv: list[str]) -> list[str]:
         """Return a command that does the same, and in which a shell script that has no file can be read."""
-        if self.script_text and (script := command.split_script(argv)[0]) in argv:
+        if self.script_text and (script := self._script or command.split_script(argv)[0]) in argv:
             shell, rest = argv[: argv.index(script)], argv[argv.index(script) :]
             if any(os.path.basename(word) in command.SHELLS for word in shell):
                 return [*shell, "-c", self.script_text, *rest]

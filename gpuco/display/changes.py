@@ -71,7 +71,10 @@ def change_lines(request: str, changes: list[Change]) -> Iterator[str]:
         elif request == "retry" and {each["was"] for each in changes} == {"done"}:
             otherwise = "{was} not retried: done. --done retries such jobs too"
         elif request == "retry" and change.get("dependency_failed"):
-            otherwise = "still cannot run. Retry what failed before it; `gpuco why` names that"
+            otherwise = (
+                "still cannot run. Retry what failed before it; `gpuco why` names that. "
+                "Or use `gpuco submit --like ID`, which drops the dependencies"
+            )
         by_message.setdefault(usual.get(change["was"], otherwise).replace("{state}", change["was"]), []).append(
             change["id"]
         )

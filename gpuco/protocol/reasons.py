@@ -386,8 +386,8 @@ WORDING = {
     "supervisor_lost": "its supervisor was killed. It runs on, but its progress is no longer read, and its exit code "
     "will be unknown, so it will not be retried",
     "leftovers": "ended {count:processes} that it left behind",
-    "next_slice": "reached its time limit of {limit_s:duration}, and is queued again to go on{note:note}",
-    "too_many_slices": "reached its time limit {count} times in a row with no sign of getting further. Check that it "
+    "next_slice": "ended at or before its time limit of {limit_s:duration}, and is queued again to go on{note:note}",
+    "too_many_slices": "used {count} slices of time in a row with no sign of getting further. Check that it "
     "loads its checkpoint; `gpuco retry` then goes on, and a longer --estimate allows more slices",
     "stalled_ended": "ended by --stop-if, since it had stalled: {evidence}",
     "not_finite_ended": "--stop-if counts it as failed, since {evidence}",

@@ -40,7 +40,10 @@ def test_a_script_queues_its_next_link_with_sbatch(agent, itself, interpreter):
 def test_exported_functions_reach_a_job_its_tasks_and_its_next_link(agent, shell):
     body = 'module $1; srun bash -c "module task"; [ $1 = next ] || sbatch -Q -W "$0" next'
     (agent.work / "job.sh").write_text(f"#!/bin/bash -e\n#SBATCH -G 0\n{body}\n")
-    shell("module() { echo $1 >> loaded; }; export -f module; sbatch -W job.sh first")
+    (agent.work / "greet").write_text("echo hello")
+    line = "module() { echo $1 >> loaded; }; export -f module; BASH_ENV=$PWD/greet sbatch --parsable -W job.sh first"
+    assert shell(line) == "1\n"
+    assert (agent.work / "slurm-1.out").read_text() == "hello\n" * 2  # from the script and its task
     assert (agent.work / "loaded").read_text().split() == ["first", "task", "next", "task"]
 
 
@@ -51,6 +54,9 @@ def test_a_job_that_is_requeued_from_outside_takes_the_mended_code(agent, shell)
     (agent.work / "v.py").write_text("print('mended')")
     shell("scontrol requeue 1")
     assert (agent.ended(1)["state"], (agent.work / "slurm-1.out").read_text()) == ("done", "old\nmended\n")
+    (agent.work / "v.py").write_text("print('newest')")
+    shell("rm job.sh; scontrol requeue 1")
+    assert (agent.ended(1)["state"], (agent.work / "slurm-1.out").read_text()) == ("done", "old\nmended\nnewest\n")
 
 
 def test_a_wrapped_line_and_a_script_on_standard_input(agent, shell):

@@ -144,7 +144,9 @@ def test_a_shell_may_have_options_and_the_script_arguments(submitted):
 def test_what_means_nothing_here_gets_one_line(submitted, capsys):
     submitted("-G 1 -p gpu -A lab", "--qos=long --mail-type=END --mail-user=a@example.org")
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.endswith("--partition, --qos, --mail-type, --mail-user.")
+    assert line.endswith(
+        "--partition, --qos, --mail-type, --mail-user. For a message at its end, use gpuco's --notify."
+    )
 
 
 def test_lines_that_sbatch_would_not_see_are_ignored_and_named(submitted, capsys):

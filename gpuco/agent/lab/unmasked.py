@@ -86,3 +86,4 @@ def _complete(batch: StoredBatch, stored: StoredWork) -> None:
     batch["directory"], batch["environment"] = work.context.context.directory, work.context.context.environment
     batch["batch_script"] = work.job.command.argv[slurm.script_position] if slurm and slurm.has_file else None
     batch["script_text"] = slurm.script_text if slurm and not slurm.has_file else None
+    batch["stored_script"] = slurm.script_text if slurm else None

@@ -94,6 +94,7 @@ class Translation:
         """Fill in the options that neither the command line nor a #gpuco line has given.
 
         - `--requeue` also queues the job again after a reboot.
+        - `--test-only` checks the script and queues nothing. It gives no start time.
         - `hetjob` is refused, and so are options from a cluster's plugins.
         """
         script = self._script
@@ -116,7 +117,8 @@ class Translation:
             self.requeues_at_reboot = True
         options.dry_run |= "test-only" in script.values
         if self._ignored:
-            self._note(f"ignored, since they mean nothing here: {', '.join(self._ignored)}.")
+            instead = " For a message at its end, use gpuco's --notify." * ("mail-type" in script.values)
+            self._note(f"ignored, since they mean nothing here: {', '.join(self._ignored)}.{instead}")
         if script.misplaced_lines:
             self._note(misplaced_notice(script))
 
@@ -150,8 +152,8 @@ class Translation:
         - The output goes to `slurm-%j.out` by default, or to `slurm-%A_%a.out` in an array. Later attempts append.
           `gpuco logs` has both streams. A file that you cannot write is refused.
         - `--signal` without `B:` goes to the programs that handle it, or else to the tasks. An exit with code 0 after
-          it is a success. With `--requeue-at-limit` or `--checkpoint`, it counts as the checkpoint signal: the job is
-          done only if its count has reached the end, and only then does a script without `B:` go on.
+          it is a success. With `--requeue-at-limit`, it counts as the checkpoint signal: the job is done only if its
+          printed progress has reached the end, and only then does a script without `B:` go on.
         """
         script, values = self._script, self._script.values
         default = "slurm-%A_%a.out" if options.array and not _has_parameters(options) else "slurm-%j.out"

@@ -564,6 +564,7 @@ class StoredBatch(TypedDict):
     environment: dict[str, str]
     batch_script: str | None
     script_text: str | None  # in its place, if it has no file
+    stored_script: str | None  # the text that it last had, with or without a file
     has_sent_code: bool
     jobs: list[StoredCommand]
 

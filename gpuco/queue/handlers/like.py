@@ -42,6 +42,7 @@ def job_to_copy(caller: Caller, reference: str) -> JobToCopy:
         "environment": environment,
         "batch_script": command.argv[slurm.script_position] if (slurm := command.slurm) and slurm.has_file else None,
         "script_text": slurm.script_text if slurm and not slurm.has_file else None,
+        "stored_script": None,  # `slurm` has it
         "has_sent_code": bool(command.code and command.code.is_sent),
         "jobs": [{"id": job.id, "argv": argv, "parameters": command.parameters, "script": _own_script(record)}],
         "options": {name: value for name, value in options.items() if value is not None and value is not False},

@@ -131,6 +131,7 @@ def jobs_code(
                 "environment": store.jobs.environment(job_id),
                 "batch_script": command.argv[slurm.script_position] if slurm and slurm.has_file else None,
                 "script_text": slurm.script_text if slurm and not slurm.has_file else None,
+                "stored_script": slurm.script_text if slurm else None,
                 "has_sent_code": False,
                 "jobs": [],
             }

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuco.protocol.reasons import because
+
 
 def script(directives):
     Path("job.sbatch").write_text(f"#!/bin/bash\n#SBATCH {directives}\ntrain\n")
@@ -94,11 +96,11 @@ def test_an_exit_after_the_scripts_signal_ends_only_a_slice(world, options, node
 @pytest.mark.parametrize(
     ("options", "behaviour", "reason"),
     [
-        ("--checkpoint USR1", "saves=USR1", "time_limit"),
+        ("--checkpoint USR1", "saves=USR1", "finished"),
         ("--requeue-at-limit", "saves=USR1 finishes=60 work=100", "finished"),
     ],
 )
-def test_the_scripts_signal_is_judged_like_the_checkpoint_signal(world, options, behaviour, reason):
+def test_an_exit_after_the_scripts_signal_is_a_success_unless_slices_remain(world, options, behaviour, reason):
     job = warned(world, options, behaviour)
     assert (world.wait(job)["reason_code"], len(world.runs_of(job))) == (reason, 1)
 
@@ -106,3 +108,7 @@ def test_the_scripts_signal_is_judged_like_the_checkpoint_signal(world, options,
 def test_another_checkpoint_signal_still_follows_the_scripts(world):
     first = world.run_of(job := warned(world, "--requeue-at-limit --checkpoint USR2", "saves=USR1,USR2 save=20"))
     assert (world.wait(job)["state"], first.signal_names) == ("done", ["SIGUSR1", "SIGUSR2"])
+
+
+def test_a_slice_that_saved_early_is_not_said_to_have_reached_its_limit():
+    assert because("next_slice", limit_s=60, note=None).text.startswith("ended at or before its time limit")

@@ -189,6 +189,9 @@ def test_sinfo_has_one_partition(world):
         ("squeue -t DONE", "Invalid job state specified: DONE"),
         ("squeue -j 99", "Invalid job id specified"),
         ("sacct -o Bogus", 'Invalid field requested: "Bogus"'),
+        ("sacct -D", "`gpuco history`"),
+        ("sacct --duplicates", "`gpuco history`"),
+        ("scontrol update JobId=1 NumCPUs=1", "`gpuco edit --cpus`"),
         ("sacct -S soon", "Give a time"),
         ("scancel", "No job identification provided"),
         ("scancel --name ''", "--name is empty"),
@@ -278,3 +281,26 @@ def test_a_reservation_shows_in_squeue_and_maintenance_in_sinfo(world, holder, r
     world.run_for(3)
     assert lines(world, f"squeue -h -j {job} -o %r") == [reason]
     assert lines(world, "sinfo -h -R -o '%t %E'") == listed
+
+
+def test_an_arrays_id_and_its_name_mean_all_of_it(world):
+    sbatch(world, "-G 0 -J seeds -a 0-2", "train")
+    world.gpuco("cancel 1")
+    world.gpuco("wait 1", status=1)
+    assert "Jobs 1-3 are" in world.gpuco("retry seeds").out
+    world.gpuco("cancel seeds")
+    assert world.gpuco("wait --brief seeds", status=1).out == world.gpuco("wait --brief 1-3", status=1).out
+    assert "3 jobs used" in world.gpuco("history 1").out
+    assert "Several jobs" in world.gpuco("logs seeds", status=2).err
+    sbatch(world, "-H -J seeds -a 0-1")
+    assert "Several jobs" in world.gpuco("cancel seeds", status=2).err
+
+
+def test_a_job_whose_dependency_has_failed_is_not_requeued(world):
+    first = sbatch(world, "-H")
+    later = sbatch(world, f"-d afterok:{first}")
+    slurm(world, f"scancel {first}")
+    world.wait(later)
+    refusal = world.gpuco(f"slurm scontrol requeue {later}", status=1).err
+    for text in (refusal, world.gpuco(f"retry {later}", status=1).out):
+        assert re.search("still cannot run.*`gpuco submit --like", text)

@@ -61,7 +61,7 @@ def change(request: Request[list[Change]], rows: list[Row], **arguments: Any) ->
     if request == requests.RETRY:
         from gpuco.client.snapshot.renewal import call_with_current_code
 
-        send = call_with_current_code
+        send, arguments["may_lack_script"] = call_with_current_code, True
     shared = [row.job["id"] for row in rows if not row.other_node]
     for place in (home, home.cluster()):
         if jobs := [str(job_id) for job_id in shared if isinstance(job_id, str) == place.is_cluster]:

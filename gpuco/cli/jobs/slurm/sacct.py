@@ -118,6 +118,8 @@ def run(words: list[str]) -> int:
     that ran again shows its last attempt, and one that `gpuco clean` removed is gone. `TotalCPU`, `MaxVMSize` and the
     `Ave` fields are blank.
     """
+    if "-D" in words or "--duplicates" in words:
+        raise ValueError("gpuco's sacct has no option -D (--duplicates). `gpuco history` counts all attempts of a job")
     arguments = Arguments(OPTIONS, words, {"format": "SACCT_FORMAT"})
     arguments.refuse_words()
     arguments.refuse_empty("jobs")

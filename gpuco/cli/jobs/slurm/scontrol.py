@@ -17,6 +17,7 @@ from gpuco.client.edits import edit_request
 from gpuco.common.errors import GpucoError
 from gpuco.common.paths import Home
 from gpuco.common.text import printable
+from gpuco.display.changes import change_lines
 from gpuco.integrations.slurm import formats
 from gpuco.integrations.slurm.job import REQUEUE_SIGNAL
 from gpuco.protocol import requests
@@ -29,8 +30,9 @@ def run(words: list[str]) -> int:
     """Carry out one command.
 
     `update JobId=ID` takes UPDATABLE. `TimeLimit=UNLIMITED` is refused where a rule gives every job a limit. `requeue`
-    takes a job that has ended, and gives it your code and its script as they are now, like `gpuco retry`. A running job
-    can only requeue itself, as Lightning and submitit do on their `--signal`. It then keeps its code.
+    takes a job that has ended, and gives it your code and its script as they are now, like `gpuco retry`. If the script
+    has been deleted, its stored copy runs. A running job can only requeue itself, as Lightning and submitit do on their
+    `--signal`. It then keeps its code.
     """
     arguments = Arguments(OPTIONS, words)
     command, *rest = arguments.words or [""]
@@ -108,7 +110,9 @@ def _requeue(words: list[str]) -> None:
     rows = _jobs(words)
     for row in (row for row in rows if row.state in states.OPEN - {"PENDING"}):
         raise ValueError(f"job {row.id} is running, so only it can requeue itself. Cancel it, and requeue it then")
-    queues.change(requests.RETRY, rows, states=["done", "failed", "cancelled"])
+    changes = queues.change(requests.RETRY, rows, states=["done", "failed", "cancelled"])
+    if blocked := [change for change in changes if change.get("dependency_failed")]:
+        raise ValueError(" ".join(change_lines(requests.RETRY, blocked)))
 
 
 def _update(words: list[str]) -> None:
@@ -158,6 +162,8 @@ def _edit_option(key: str, value: str, row: Row) -> dict[str, object]:
             return {"at": (formats.begin_at(value, now := datetime.datetime.now()) - now).total_seconds()}
         case "arraytaskthrottle":
             return {"max_running": None if value == "0" else formats.count(value)}
+        case "numcpus" | "mincpusnode" | "cpuspertask":
+            raise ValueError("Use `gpuco edit --cpus`")
     raise ValueError(f"gpuco's scontrol updates only {UPDATABLE}")
 
 
