@@ -83,15 +83,18 @@ def test_kills_at_any_point_lose_no_job_run_none_twice_and_invent_no_exit_code(l
 def test_a_submit_whose_reply_was_lost_makes_one_job(agent):
     """A stand-in on the socket passes the first request on, and drops the reply."""
     path, real = agent.home / "agent.sock", agent.home / "real.sock"
+    (process := psutil.Process(agent.process.pid)).suspend()  # or it might notice, and make its socket again
+    until(lambda: process.status() == psutil.STATUS_STOPPED)
     path.rename(real)
     with socket.socket(socket.AF_UNIX) as stand_in, socket.socket(socket.AF_UNIX) as onward:
         stand_in.bind(str(path))
         stand_in.listen()
         client = agent.spawn("submit", "--array", "1-3", "--", "true", stdout=-1)
         with stand_in.accept()[0] as link, link.makefile("rb") as lines:
-            onward.connect(str(real))
+            real.replace(path)
+            process.resume()
+            onward.connect(str(path))
             onward.sendall(lines.readline())
             assert onward.recv(1)
-            real.replace(path)
     assert client.communicate()[0] == b"1\n2\n3\n"
     assert len(agent.states()) == 3
