@@ -61,6 +61,7 @@ class Listener:
         self._connections = connections or Connections()
         self._server: asyncio.Server | None = None
         self._identity: tuple[int, int] | None = None
+        self._is_closed = False
 
     async def listen(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
@@ -78,11 +79,16 @@ class Listener:
             with contextlib.suppress(OSError):  # as on a full disk; the next round tries again
                 check()
                 if not self._has_its_file():
-                    await self.close()
+                    await self._stop_listening()
                     await self.listen()
                     log.warning("%s had been deleted or replaced, so it was made again", self._path)
 
     async def close(self) -> None:
+        """A request that has not been answered by now may be dropped, as if the service had ended already."""
+        self._is_closed = True
+        await self._stop_listening()
+
+    async def _stop_listening(self) -> None:
         if self._has_its_file():
             os.unlink(self._path)
         server, self._server, self._identity = self._server, None, None
@@ -109,6 +115,8 @@ class Listener:
             except ConnectionError:
                 raise
             except Exception as error:
+                if self._is_closed and not isinstance(error, GpucoError):  # the service has closed its store
+                    return
                 reply = error_reply(error if isinstance(error, GpucoError) else self._service.explain(error))
             await send(reply)
 
