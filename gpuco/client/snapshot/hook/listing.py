@@ -36,6 +36,11 @@ class Listing:
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
         files = self._files
         if files.may_be_kept(name := text_of(path)):
+            # Most are the modules of libraries, which matter only if they are links. Locating one takes five calls.
+            if (last := name.rpartition("/")[2]) not in files.names and last != "__init__.py":
+                own = posix.stat(path, dir_fd=dir_fd, follow_symlinks=False)
+                if not stat.S_ISLNK(own.st_mode):
+                    return own
             place = files.locate(name, dir_fd, follow_symlinks)
             if status := self._served_status(place, follow_symlinks):
                 return status
