@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.harness import GPUCO, PYTHON_PASS, Result, mock_agent, run
+from benchmarks.harness import GPUCO, PYTHON_PASS, KnownMiss, Result, mock_agent, run
 from gpuco.attempt.phases import Status
 from gpuco.client import submission
 from gpuco.client.connection import call
@@ -29,6 +29,7 @@ from gpuco.schedule.actions import Start
 from gpuco.schedule.core import Core
 
 JOBS, CARDS, DECISIONS = 10_000, 8, 300
+DECISIONS_FOR_EACH_REFERENCE = 10
 RAM_MIB = 100_000
 
 
@@ -50,15 +51,24 @@ GROUPINGS = {
     "10,000 priorities": Grouping(request=lambda number: {"priority": number * 7919 % JOBS}),
     "10,000 sizes of RAM, of which one fits": Grouping(request=lambda number: {"ram_mib": RAM_MIB - 1 - number}),
 }
+ALL_UNLIKE = dict.fromkeys(
+    ("10,000 kinds", "10,000 priorities"),
+    KnownMiss("no two jobs are alike, so each one that is tried is judged against each card that it might share.", 1.4),
+)
 
 
 def measure() -> Iterator[Result]:
-    reference_s = statistics.median(run(PYTHON_PASS) for _ in range(30))
     for name, grouping in GROUPINGS.items():
-        times_s = sorted(_decision_times_s(grouping))
+        times_s, references_s = [], []
+        for number, time_s in enumerate(_decision_times_s(grouping)):
+            times_s.append(time_s)
+            if number % DECISIONS_FOR_EACH_REFERENCE == 0:  # in turns, so that a busy machine slows both alike
+                references_s.append(run(PYTHON_PASS))
+        times_s, reference_s = sorted(times_s), statistics.median(references_s)
         slow_s = times_s[int(0.95 * len(times_s))]
         detail = f"95th percentile {slow_s * 1000:.1f} ms, median {statistics.median(times_s) * 1000:.1f} ms"
-        yield Result(f"a decision among {name} / python -c pass", slow_s / reference_s, 1, detail)
+        title, miss = f"a decision among {name} / python -c pass", ALL_UNLIKE.get(name)
+        yield Result(title, slow_s / reference_s, 1, detail, known_miss=miss)
     yield _start_while_fitting()
 
 

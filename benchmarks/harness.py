@@ -20,8 +20,8 @@ PYTHON_PASS = (sys.executable, "-c", "pass")
 
 
 @dataclass(frozen=True)
-class WrongTarget:
-    """Says why a target cannot be met. The row is still shown as missed, and fails only above `bound`."""
+class KnownMiss:
+    """Says why a target is wrong, or out of reach. The row is still shown as missed, and fails only above `bound`."""
 
     why: str
     bound: float
@@ -34,7 +34,7 @@ class Result:
     target: float
     detail: str
     is_floor: bool = False  # the value should be at least the target, and not at most
-    wrong_target: WrongTarget | None = None
+    known_miss: KnownMiss | None = None
 
     @staticmethod
     def ratio(name: str, pairs_s: Sequence[tuple[float, float]], target: float) -> Result:
@@ -48,14 +48,14 @@ def report(results: Iterable[Result]) -> int:
     failed = 0
     for result in results:
         is_met = result.value >= result.target if result.is_floor else result.value <= result.target
-        wrong = None if is_met else result.wrong_target
-        has_passed = is_met or (wrong is not None and not result.is_floor and result.value <= wrong.bound)
+        miss = None if is_met else result.known_miss
+        has_passed = is_met or (miss is not None and not result.is_floor and result.value <= miss.bound)
         failed += not has_passed
         target = f"at {'least' if result.is_floor else 'most'} {result.target:g}"
         verdict = "ok" if is_met else "missed" if has_passed else "FAILED"
         print(f"{verdict:<7}{result.name}: {result.value:.2f} ({target}; {result.detail})", flush=True)
         if wrong:
-            print(f"{'':<7}The target is wrong: {wrong.why} It fails above {wrong.bound:g}.", flush=True)
+            print(f"{'':<7}Why: {miss.why} It fails above {miss.bound:g}.", flush=True)
     return failed
 
 

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator
 from multiprocessing import Pool
 
-from benchmarks.harness import Result, WrongTarget
+from benchmarks.harness import KnownMiss, Result
 from gpuco.sim.network_fleet import STRATEGIES, NetworkFleet, arrivals, unequal_links
 
 JOBS, SEEDS = {4: 400, 32: 150}, range(6)  # the jobs are by the number of nodes
@@ -18,11 +18,11 @@ REGIMES = {
     "bound by the network, many": (1000.0, 0.2, 0.85),
     "that hardly send": (10.0, 0.6, 1.0),
 }
-WRONG_ON_FOUR_NODES = {
-    "bound by the network, few": WrongTarget(
+MISSED_ON_FOUR_NODES = {
+    "bound by the network, few": KnownMiss(
         "on four idle nodes the best placement gives 0.90, as in the row above, and at this load jobs seldom meet.", 0.9
     ),
-    "that hardly send": WrongTarget(
+    "that hardly send": KnownMiss(
         "gpuco fills nodes up, to keep whole ones free, and on this mix of sizes spreading happens to do better.", 1.03
     ),
 }
@@ -34,8 +34,8 @@ def measure() -> Iterator[Result]:
             runs = pool.starmap(_ratios, [(nodes, load, traffic_mib_s, seed) for seed in SEEDS], chunksize=1)
         ratios = list(map(statistics.geometric_mean, zip(*runs, strict=True)))
         detail = f"simulated; {ratios[0]:.2f} of first fit's, {ratios[1]:.2f} of least loaded's"
-        title, wrong = f"{nodes} nodes, jobs {name}", WRONG_ON_FOUR_NODES.get(name) if nodes == 4 else None
-        yield Result(f"{title}: completion / the better rule's", max(ratios), target, detail, wrong_target=wrong)
+        title, miss = f"{nodes} nodes, jobs {name}", MISSED_ON_FOUR_NODES.get(name) if nodes == 4 else None
+        yield Result(f"{title}: completion / the better rule's", max(ratios), target, detail, known_miss=miss)
 
 
 def _ratios(nodes: int, load: float, traffic_mib_s: float, seed: int) -> list[float]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import queues
-from benchmarks.harness import Result, WrongTarget, run
+from benchmarks.harness import KnownMiss, Result, run
 
 JOBS, JOBS_IF_SLOW, ROUNDS, SLOTS = 400, 40, 3, 4
 
@@ -52,8 +52,8 @@ def _compare() -> Iterator[Result]:
         )
     for position, (what, (most, bound)) in enumerate(TARGETS.items() if "gq-local" in medians else ()):
         ours_s, theirs_s = medians["gpuco"][position], medians["gq-local"][position]
-        detail, wrong = f"{ours_s * 1e3:.1f} ms against {theirs_s * 1e3:.1f} ms", WrongTarget(MORE_WORK, bound)
-        yield Result(f"{what} / gq-local's", ours_s / theirs_s, most, detail, wrong_target=wrong)
+        detail, miss = f"{ours_s * 1e3:.1f} ms against {theirs_s * 1e3:.1f} ms", KnownMiss(MORE_WORK, bound)
+        yield Result(f"{what} / gq-local's", ours_s / theirs_s, most, detail, known_miss=miss)
 
 
 def _seconds_a_job(queue: queues.Queue, count: int) -> float:
