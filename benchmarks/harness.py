@@ -54,7 +54,7 @@ def report(results: Iterable[Result]) -> int:
         target = f"at {'least' if result.is_floor else 'most'} {result.target:g}"
         verdict = "ok" if is_met else "missed" if has_passed else "FAILED"
         print(f"{verdict:<7}{result.name}: {result.value:.2f} ({target}; {result.detail})", flush=True)
-        if wrong:
+        if miss:
             print(f"{'':<7}Why: {miss.why} It fails above {miss.bound:g}.", flush=True)
     return failed
 
