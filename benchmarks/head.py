@@ -2,6 +2,9 @@
 
 A decision lasts from a job's end on a node until that node has the next. Its time is the head's CPU time and its
 pauses. Ray, the network and waits for the disk are left out. `python -m benchmarks.head N` tries N nodes.
+
+Ray adds about 2 ms of the head's CPU for each message. That is 500 pings that a real head passed on to a node in
+another network namespace, less 500 that it answered itself. The sum with this benchmark was never measured as a whole.
 """
 
 from __future__ import annotations

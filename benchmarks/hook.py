@@ -21,6 +21,7 @@ from gpuco.client.snapshot.hook import view
 DATA_FILES, DATA_BYTES = 100_000, 4096
 PYTHON_WITH_TORCH = Path(__file__).parents[1] / ".venv-frameworks/bin/python"
 ONE_CALL = KnownMiss("the hook adds one call of a Python function, and that alone is 3% of a cached read.", 1.05)
+EACH_LOOK = KnownMiss("torch makes some 14,000 calls of `stat` as it loads, and each goes through the hook.", 1.06)
 EACH_NAME = KnownMiss(
     "reading a kept file's name takes about 1 µs, which is more start-ups on a machine that starts Python fast.", 6.5
 )
@@ -52,7 +53,8 @@ def measure() -> Iterator[Result]:
         hooked = _submit(folder / "small", 2000)
         if PYTHON_WITH_TORCH.exists():
             command = [str(PYTHON_WITH_TORCH), "-c", "import torch"]
-            yield compare("`import torch` with the hook", [*hooked, *command], ["env", *command], 1.03, 30)
+            result = compare("`import torch` with the hook", [*hooked, *command], ["env", *command], 1.03, 30)
+            yield replace(result, known_miss=EACH_LOOK)
         else:
             print("`import torch` is left out: `make test-frameworks` installs it.")
         inside, outside = folder / "small/project/data", folder / "data"
