@@ -6,6 +6,7 @@ import contextlib
 import os
 import sqlite3
 from pathlib import Path
+from urllib.parse import quote
 
 from gpuco.common.errors import GpucoError
 from gpuco.queue.store.erasure import erase
@@ -262,4 +263,5 @@ def damaged(path: str, error: BaseException) -> GpucoError:
 
 def open_to_read(path: str) -> sqlite3.Connection:
     """Open a read-only connection, for slow queries in another thread or process."""
-    return sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, check_same_thread=False)
+    # `Path.as_uri` would load urllib.request, and with it OpenSSL, from Python 3.14 on.
+    return sqlite3.connect(f"file://{quote(os.fsencode(path))}?mode=ro", uri=True, check_same_thread=False)
